@@ -1,0 +1,13 @@
+"""What runs when: the stage graph, the Prefect flow, the command line and the report."""
+
+from typing import TYPE_CHECKING
+
+from ..schemas.lazy import exports
+
+if TYPE_CHECKING:
+    from .api import run
+    from .runner import Result
+
+__all__ = ["Result", "run"]
+
+__getattr__ = exports(__name__, {"Result": ".runner", "run": ".api"})

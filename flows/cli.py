@@ -1,0 +1,177 @@
+"""The command line. Each command imports what it needs when it runs, so that --help is instant."""
+
+import gc
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="From your own text to word vectors and encoders.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Overrides = Annotated[
+    list[str] | None,
+    Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as words.min_count=2."),
+]
+WorkspaceArgument = Annotated[Path, Argument(help="A workspace's folder.")]
+ModelArgument = Annotated[str, Argument(help="WORKSPACE/models/NAME, or NAME@N for version N.")]
+Output = Annotated[Path, Option("--output", "-o", metavar="WORKSPACE", help="The workspace.")]
+Local = Annotated[bool, Option("--local", help="Use neither Prefect nor Ray.")]
+Count = Annotated[int, Option("--count", "-n", min=1, help="How many to list.")]
+
+
+@app.command()
+def demo(
+    overrides: Overrides = None, output: Output = Path("textmill-demo"), local: Local = False
+) -> None:
+    """Run the whole pipeline on Python's own documentation."""
+    from ..schemas.workspace import Workspace
+    from . import api
+    from .demo import prepare
+    from .display import new_console
+    from .printing import masked_text, print_result
+    from .rows import read_rows
+
+    console, workspace = new_console(), Workspace(output)
+    workspace.create()
+    console.print("Reading the documentation of Python and the installed packages", style="dim")
+    result = api.run(prepare(workspace.root), overrides or (), local=local)
+    for example in islice(read_rows(workspace, "masks@encoder"), 1):
+        console.print("\nA masked example", style="bold")
+        console.print(masked_text(example["pieces"]))
+    print_result(result)
+
+
+@app.command()
+def run(
+    recipe: Annotated[Path, Argument(help="The recipe's YAML file.")],
+    overrides: Overrides = None,
+    local: Local = False,
+    stage: Annotated[
+        str | None, Option(metavar="NAME", help="Only this stage or model, and what it needs.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would run, and why.")] = False,
+) -> None:
+    """Build what is stale in a recipe."""
+    from ..schemas.loading import load_recipe
+    from . import api
+    from .printing import print_result, print_table
+    from .runner import Run
+
+    if dry_run:
+        print_table(Run(load_recipe(recipe, overrides or ()), stage).explain())
+    else:
+        print_result(api.run(recipe, overrides or (), local=local, stage=stage))
+
+
+@app.command()
+def train(
+    method: Annotated[str, Argument(help="See `textmill methods`.")],
+    files: Annotated[
+        list[str],
+        Argument(metavar="FILE... [KEY=VALUE]...", help="Sources, and settings such as dim=50."),
+    ],
+    output: Output,
+) -> None:
+    """Train one model on this machine, with no recipe to write."""
+    from ..schemas.files import write_text
+    from ..schemas.loading import dump_recipe
+    from . import api
+    from .printing import print_result
+    from .shorthand import one_model_recipe
+
+    recipe = one_model_recipe(method, files, output)
+    result = api.run(recipe, local=True)
+    write_text(Path(recipe.workspace, "recipe.yaml"), dump_recipe(recipe))
+    print_result(result)
+
+
+@app.command()
+def status(
+    workspace: WorkspaceArgument,
+    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List a workspace's stages, counters and timings."""
+    from ..schemas.workspace import Workspace
+    from .printing import print_status
+
+    print_status(Workspace.existing(workspace), json)
+
+
+@app.command()
+def show(
+    workspace: WorkspaceArgument,
+    stage: Annotated[str, Argument(help="Such as documents, words or masks.")],
+    json: Annotated[bool, Option("--json", help="Print JSON lines, with nothing cut.")] = False,
+    limit: Annotated[int, Option(min=0, help="Rows to print; 0 is all.")] = 10,
+) -> None:
+    """Print a stage's rows."""
+    from ..schemas.workspace import Workspace
+    from .printing import print_rows
+    from .rows import read_rows
+
+    print_rows(islice(read_rows(Workspace.existing(workspace), stage), limit or None), json)
+
+
+@app.command()
+def neighbors(model: ModelArgument, words: list[str], count: Count = 10) -> None:
+    """List the words nearest to each given word."""
+    from ..trainers.methods import load_kind
+    from .printing import print_table
+
+    vectors = load_kind(model, "vectors")
+    for word, nearest in [(word, vectors.neighbors(word, count)) for word in words]:
+        print_table(((other, f"{cosine:.3f}") for other, cosine in nearest), (word, "cosine"))
+
+
+@app.command()
+def fill(
+    model: ModelArgument,
+    text: Annotated[str, Argument(help="Text with [MASK] for each hidden token.")],
+    count: Count = 5,
+) -> None:
+    """List the likeliest tokens for each [MASK] in a text."""
+    from ..trainers.methods import load_kind
+    from .printing import print_table
+
+    for number, best in enumerate(load_kind(model, "encoder").fill(text, count), 1):
+        rows = ((token.removeprefix(" "), f"{chance:.3f}") for token, chance in best)
+        print_table(rows, (f"blank {number}", "probability"))
+
+
+@app.command()
+def methods() -> None:
+    """List the methods that a recipe can name."""
+    from ..trainers.methods import METHODS
+    from .printing import print_table
+
+    rows = ((name, ", ".join(m.needs), m.settings.__doc__) for name, m in METHODS.items())
+    print_table(rows, ("method", "reads", "what it is"))
+
+
+def main() -> None:
+    # Imports make most of this process's objects. Collecting among them takes a fifth of start-up.
+    gc.set_threshold(200_000)
+    for stream in (sys.stdout, sys.stderr):
+        getattr(stream, "reconfigure", dict)(errors="backslashreplace")
+    try:
+        app()
+    except Exception as error:
+        from ..schemas.errors import TextmillError
+        from .wording import printable
+
+        if not isinstance(error, TextmillError | OSError):
+            raise
+        lines = map(printable, str(error).split("\n"))
+        print("Error:", "\n".join(lines), file=sys.stderr)
+        sys.exit(2)
+    finally:
+        gc.freeze()  # nor is there any need to collect them on the way out

@@ -1,0 +1,105 @@
+"""What the commands print: results, the state of a workspace, and rows."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.table import Table
+from rich.text import Text
+
+from ..schemas.files import read_json
+from ..schemas.workspace import Workspace
+from .display import new_console
+from .runner import Result
+from .wording import counters_line, duration, metric_lines, printable
+
+_EDIT_STYLES = {"mask": "black on yellow", "random": "black on magenta", "keep": "black on cyan"}
+_LONGEST_CELL = 300
+
+
+def print_table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> None:
+    console = new_console()
+    table = Table(*headers, box=None, show_header=bool(headers), pad_edge=False)
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else printable(str(cell)) for cell in row))
+    for column in table.columns:
+        column.overflow = "fold"
+    if not console.is_terminal:
+        console.width = 10_000  # in a pipe or a file, a row is a line
+    for line in console.render_lines(table, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text)
+
+
+def print_result(result: Result) -> None:
+    console = new_console()
+    for name, folder in result.models.items():
+        console.print(Text.assemble("\n", (name, "bold"), f"  {folder}"))
+        lines = metric_lines(result.metrics[name])
+        if (folder / "neighbors.json").exists():
+            nearest = read_json(folder / "neighbors.json").items()
+            lines += [(f"near {word}", ", ".join(w for w, _ in near)) for word, near in nearest]
+        print_table((f"  {label}", value) for label, value in lines)
+    console.print(f"\nReport: {result.report}")
+
+
+def print_status(workspace: Workspace, as_json: bool) -> None:
+    state = workspace.read_state()
+    if as_json:
+        stages = {
+            name: record.model_dump(exclude={"input_paths"})
+            | {"path": str(workspace.root / record.path)}
+            for name, record in state.stages.items()
+        }
+        print(json.dumps({"stages": stages, "generation": state.generation.number}, indent=1))
+        return
+    print_table(
+        (
+            (name, r.key[:8], duration(r.seconds), counters_line(r.counters) or r.path)
+            for name, r in state.stages.items()
+        ),
+        ("stage", "key", "time", "counters"),
+    )
+    new_console().print(f"\nGeneration {state.generation.number}. Report: {workspace.report}")
+
+
+def print_rows(rows: Iterable[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
+        return
+    rows = iter(rows)
+    # A page at a time, so that all the rows of a large artifact never stand in memory.
+    while page := [_readable(row) for _, row in zip(range(1000), rows, strict=False)]:
+        headers = list(dict.fromkeys(name for row in page for name in row))
+        print_table(([row.get(name, "") for name in headers] for row in page), headers)
+
+
+def masked_text(pieces: list[dict[str, str]]) -> Text:
+    """Edited spans are coloured, and bracketed for where there is no colour."""
+    text = Text()
+    for piece in pieces:
+        words, kind = printable(piece["text"]), piece.get("kind")
+        if kind:
+            text.append(" " * words.startswith(" "))
+            label = "" if kind == "mask" else f"{kind}: "
+            text.append(f"[{label}{words.removeprefix(' ')}]", _EDIT_STYLES.get(kind, "reverse"))
+        else:
+            text.append(words)
+    return text
+
+
+def _readable(row: dict[str, Any]) -> dict[str, Any]:
+    if "pieces" in row:
+        return {"row": row["row"], "example": masked_text(row["pieces"])}
+    return {name: _cell(value, name) for name, value in row.items() if name != "word_starts"}
+
+
+def _cell(value: Any, name: str) -> str:
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    if isinstance(value, list):
+        value = " ".join(map(repr, value[:_LONGEST_CELL]))
+    text = repr(value) if name == "token" else str(value)
+    return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}..."

@@ -1,0 +1,131 @@
+"""Each stage's artifact as rows that a person can read."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..schemas.artifacts import Manifest
+from ..schemas.errors import TextmillError
+from ..schemas.tables import Edit, Split, document_name
+from ..schemas.workspace import Workspace
+from ..transforms.text.bpe import FIRST_MERGE, Vocabulary
+from ..transforms.text.pairs import Rows
+from ..transforms.text.shards import shard_tokens
+
+Row = dict[str, Any]
+# Opens the artifact of a stage that this one was made from.
+Inputs = Callable[[str], Manifest]
+
+
+def read_rows(workspace: Workspace, name: str) -> Iterator[Row]:
+    record = workspace.record(name)
+    if record.stage not in _READERS:
+        raise TextmillError(f"{name} is a model. Try it with `textmill neighbors` or `fill`.")
+    manifest = workspace.manifest(record.path)
+    return _READERS[record.stage](manifest, lambda s: workspace.manifest(record.input_paths[s]))
+
+
+def _each(table: pa.Table) -> Iterator[Row]:
+    for batch in table.to_batches(64):
+        yield from batch.to_pylist()
+
+
+def _split(number: int) -> str:
+    return Split(number).name.lower()
+
+
+def _vocabulary(tokenizer: Manifest) -> Vocabulary:
+    return Vocabulary.of(tokenizer.parts[0].table("tokens"))
+
+
+def _documents(manifest: Manifest, _: Inputs) -> Iterator[Row]:
+    for part in manifest.parts:
+        documents, selection = (_each(part.table(name)) for name in ("documents", "selection"))
+        for row, chosen in zip(documents, selection, strict=True):
+            name = document_name(row["id"], row["source"], row["line"])
+            twin = {"twin": chosen["twin"]} if chosen["twin"] else {}
+            yield {"id": name, "split": _split(chosen["split"]), **twin, "text": row["text"]}
+
+
+def _chunks(manifest: Manifest, _: Inputs) -> Iterator[Row]:
+    for part in manifest.parts:
+        dictionary = part.table("dictionary")["chunk"].to_pylist()
+        for row in _each(part.table("chunks")):
+            yield {"split": _split(row["split"]), "chunks": [dictionary[c] for c in row["chunks"]]}
+
+
+def _words(manifest: Manifest, _: Inputs) -> Iterator[Row]:
+    return _each(manifest.parts[0].table("words"))
+
+
+def _cooccurrence(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
+    """Both halves of the matrix, though only one is stored."""
+    words = inputs("words").parts[0].table("words")["word"].to_pylist()
+    for part in manifest.parts:
+        table = part.table("cooccurrence")
+        rows, unit = Rows.of(table), int(table.schema.metadata[b"unit"])
+        for word, start, end in zip(
+            rows.words.tolist(), rows.offsets, rows.offsets[1:], strict=False
+        ):
+            cells = rows.contexts[start:end].tolist(), rows.weights[start:end].tolist()
+            for context, weight in zip(*cells, strict=True):
+                for a, b in dict.fromkeys([(word, context), (context, word)]):
+                    yield {"word": words[a], "context": words[b], "weight": weight / unit}
+
+
+def _tokenizer(manifest: Manifest, _: Inputs) -> Iterator[Row]:
+    """The merges in the order of their learning, then the special tokens and bytes."""
+    vocabulary = _vocabulary(manifest)
+    for id in [*range(FIRST_MERGE, len(vocabulary)), *range(FIRST_MERGE)]:
+        halves = [half for half in vocabulary.halves[id].tolist() if half >= 0]
+        yield {"id": id, "token": vocabulary.spell(id), "merges": [*map(vocabulary.spell, halves)]}
+
+
+def _shards(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
+    vocabulary = _vocabulary(inputs("tokenizer"))
+    for part in manifest.parts:
+        for row in _each(part.table("shard")):
+            text = vocabulary.decode(row["tokens"])
+            ids = {"tokens": row["tokens"], "word_starts": row["word_starts"]}
+            yield {"split": _split(row["split"]), "text": text, **ids}
+
+
+def _masks(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
+    """`pieces` are the text in order. An edited one has a `kind` and the `input` put there."""
+    vocabulary, shards = _vocabulary(inputs("tokenizer")), inputs("shards").parts
+    shard = cache(lambda number: shard_tokens(shards[number].table("shard")))
+    for part in manifest.having("train"):
+        for number, row in enumerate(_each(part.table("train")), part.index):
+            spans = [shard(s["shard"])[s["token_start"] : s["token_end"]] for s in row["segments"]]
+            tokens, pieces, at = np.concatenate(spans).tolist(), [], 0
+            for edit in row["edits"]:
+                pieces.append({"text": vocabulary.decode(tokens[at : edit["token_start"]])})
+                at = edit["token_end"]
+                pieces.append(
+                    {
+                        "text": vocabulary.decode(tokens[edit["token_start"] : at]),
+                        "kind": Edit(edit["kind"]).name.lower(),
+                        "input": vocabulary.decode(edit["replacement"]),
+                    }
+                )
+            pieces.append({"text": vocabulary.decode(tokens[at:])})
+            yield {
+                **row,
+                "row": number,
+                "tokens": tokens,
+                "pieces": [p for p in pieces if p["text"]],
+            }
+
+
+_READERS: dict[str, Callable[[Manifest, Inputs], Iterator[Row]]] = {
+    "documents": _documents,
+    "chunks": _chunks,
+    "words": _words,
+    "cooccurrence": _cooccurrence,
+    "tokenizer": _tokenizer,
+    "shards": _shards,
+    "masks": _masks,
+}

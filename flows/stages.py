@@ -1,0 +1,125 @@
+"""The table of data stages, and the graph that a recipe's models make of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .. import transforms
+from ..schemas.artifacts import fingerprint
+from ..schemas.errors import TextmillError, suggest
+from ..schemas.models import SIZES, Neural
+from ..schemas.recipe import Recipe
+from ..schemas.settings import Cooccurrence, Masks, Settings, Spans, Tokenizer, Words
+from ..trainers.methods import METHODS
+
+
+class Stage(NamedTuple):
+    needs: tuple[str, ...]
+    transform: str  # its exported name
+    # From the recipe and the model that needs the stage: the transform's arguments, and its key.
+    settings: Callable[[Recipe, Any], dict[str, Settings]]
+    defines_ids: bool = False
+
+
+def _corpus(recipe: Recipe, _: Any) -> dict[str, Settings]:
+    return {"corpus": recipe.corpus}
+
+
+def _cooccurrence(recipe: Recipe, model: Cooccurrence | None) -> dict[str, Settings]:
+    window = (model or Cooccurrence()).window
+    return {"settings": Cooccurrence(window=window), "words": recipe.words}
+
+
+def _tokenizer(recipe: Recipe, model: Neural | None) -> dict[str, Settings]:
+    suited = SIZES[model.size].vocabulary if model else None
+    return {"settings": Tokenizer(size=recipe.tokenizer.size or suited)}
+
+
+def _masks(recipe: Recipe, model: Any) -> dict[str, Settings]:
+    model = model or METHODS["spanbert"].settings()
+    spans = model.model_dump(include=set(Spans.model_fields))
+    return {"settings": Masks(**spans, rows=model.steps * model.batch, seed=recipe.seed)}
+
+
+STAGES = {
+    "documents": Stage((), "ReadDocuments", _corpus),
+    "chunks": Stage(("documents",), "CutChunks", lambda *_: {}),
+    "words": Stage(("chunks",), "CountWords", lambda r, _: {"settings": r.words}, True),
+    "cooccurrence": Stage(("chunks", "words"), "CountCooccurrences", _cooccurrence),
+    "tokenizer": Stage(("chunks",), "TrainTokenizer", _tokenizer, True),
+    "shards": Stage(
+        ("chunks", "tokenizer"), "EncodeShards", lambda r, _: {"words": Words(split=r.words.split)}
+    ),
+    "masks": Stage(("shards", "tokenizer"), "MaskSpans", _masks),
+}
+MODEL = "model"
+
+
+@dataclass(eq=False)
+class Node:
+    """A model, or a stage with particular settings. Models with equal needs share their nodes."""
+
+    stage: str
+    settings: dict[str, Any]
+    needs: dict[str, "Node"]
+    users: list[str] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+    def transform(self, **arguments: Any) -> Any:
+        return getattr(transforms, STAGES[self.stage].transform)(**self.settings, **arguments)
+
+
+class Graph:
+    """`nodes` has all that the recipe could build, and `wanted` this run's share, in order."""
+
+    def __init__(self, recipe: Recipe, target: str | None):
+        self._recipe = recipe
+        self._stages: dict[str, Node] = {}
+        models = [
+            Node(
+                MODEL, {"model": model}, self._needs(METHODS[model.method].needs, name), [], [name]
+            )
+            for name, model in recipe.models.items()
+        ]
+        if target in STAGES and all(node.stage != target for node in self._stages.values()):
+            self._needs((target,), None)
+        for node in self._stages.values():
+            shared = sum(other.stage == node.stage for other in self._stages.values()) == 1
+            node.names = [node.stage] if shared else [f"{node.stage}@{user}" for user in node.users]
+        self.nodes = [*self._stages.values(), *models]
+        wanted = set(self._targets(target))
+        for node in reversed(self.nodes):
+            wanted.update(node.needs.values() if node in wanted else ())
+        self.wanted = [node for node in self.nodes if node in wanted]
+
+    def _needs(self, stages: tuple[str, ...], user: str | None) -> dict[str, Node]:
+        nodes = {}
+        for stage in stages:
+            needs = self._needs(STAGES[stage].needs, user)
+            settings = STAGES[stage].settings(self._recipe, self._recipe.models.get(user or ""))
+            identity = fingerprint(stage, settings, [id(node) for node in needs.values()])
+            nodes[stage] = node = self._stages.setdefault(identity, Node(stage, settings, needs))
+            if user and user not in node.users:
+                node.users.append(user)
+        return nodes
+
+    def _targets(self, target: str | None) -> list[Node]:
+        if target is None and not self._recipe.models:
+            raise TextmillError(
+                "The recipe has no models. Add one, such as `models: {vectors: {method: glove}}`, "
+                "or name a data stage with --stage."
+            )
+        targets = [
+            node
+            for node in self.nodes
+            if target in (None, *node.names, *(f"{node.stage}@{user}" for user in node.users))
+            or target == node.stage != MODEL
+        ]
+        if not targets:
+            known = dict.fromkeys([*STAGES, *(name for node in self.nodes for name in node.names)])
+            raise TextmillError(f"There is no stage {target!r}. {suggest(str(target), known)}")
+        return targets

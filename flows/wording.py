@@ -1,0 +1,67 @@
+"""Counters and metrics in words, for the terminal, the report and the model card alike."""
+
+import json
+import unicodedata
+from typing import Any
+
+from ..schemas.artifacts import Manifest
+from ..trainers.methods import METHODS
+
+_LOSSES = {"mlm": "masked-LM loss", "sbo": "span boundary loss"}
+_WHOLE_WORDS = _LOSSES | {
+    "frequency": "baseline: token frequency",
+    "other_context": "control: another example's context",
+}
+_USE = {
+    "vectors": 'textmill.trainers.load(FOLDER).neighbors("word")\n'
+    'gensim.models.KeyedVectors.load_word2vec_format(f"{FOLDER}/vectors.txt")',
+    "encoder": 'textmill.trainers.load(FOLDER).fill("Text with a [MASK] in it.")\n'
+    "transformers.AutoModelForMaskedLM.from_pretrained(FOLDER)",
+}
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, with nothing in it that a terminal would obey."""
+    if text.isprintable():
+        return text
+    return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+
+
+def counters_line(counters: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counters.items())
+
+
+def metric_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
+    lines = [("training loss", f"{metrics['loss']:.4f}")] if "loss" in metrics else []
+    for kind, score, form in (("similarity", "spearman", ".3f"), ("analogies", "accuracy", ".1%")):
+        for name, found in metrics.get(kind, {}).items():
+            value = "none" if found[score] is None else format(found[score], form)
+            lines.append((f"{name}, {score}", f"{value} (coverage {found['coverage']:.0%})"))
+    for group, title, names in (
+        ("validation", "held-out spans", _LOSSES),
+        ("whole_words", "held-out words", _WHOLE_WORDS),
+    ):
+        found = metrics.get(group, {})
+        lines += [(f"{title}, {names[key]}", f"{found[key]:.2f}") for key in names if key in found]
+    return lines
+
+
+def model_card(
+    name: str, about: dict[str, Any], metrics: dict[str, Any], inputs: dict[str, Manifest]
+) -> str:
+    settings = {key: value for key, value in about.items() if key not in ("format", "kind")}
+    data = [f"- {stage}: {counters_line(found.counters)}" for stage, found in inputs.items()]
+    scores = [f"- {label}: {value}" for label, value in metric_lines(metrics)]
+    sections = [
+        f"# {name}",
+        f"{METHODS[about['method']].settings.__doc__} Made by textmill from `recipe.yaml`.",
+        f"## Use\n\n```python\n{_USE[about['kind']]}\n```",
+        "## Data\n\n" + "\n".join(data),
+        "## Scores\n\n" + ("\n".join(scores) or "None: no text was held out."),
+        f"## Settings\n\n```json\n{json.dumps(settings, indent=1)}\n```",
+    ]
+    return "\n\n".join(sections) + "\n"

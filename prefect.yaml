@@ -1,0 +1,23 @@
+# prefect work-pool create textmill --type process
+# prefect deploy --all
+# prefect worker start --pool textmill
+name: textmill
+
+# The worker runs the textmill that is installed beside it. Recipes' paths start at this folder.
+pull:
+  - prefect.deployments.steps.set_working_directory:
+      directory: "{{ $PWD }}"
+
+deployments:
+  - name: pipeline
+    description: Builds what is stale in a recipe's workspace.
+    entrypoint: textmill.flows.prefect_flow.pipeline
+    parameters:
+      recipe: recipes/wikipedia.yaml
+    work_pool:
+      name: textmill
+      job_variables:
+        env:
+          DO_NOT_TRACK: "1"
+          PREFECT_SERVER_ANALYTICS_ENABLED: "false"
+          PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY: "false"

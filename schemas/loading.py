@@ -1,0 +1,116 @@
+"""From YAML and KEY=VALUE overrides to a recipe, with errors that a person can act on."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from .errors import TextmillError, suggest
+from .recipe import Recipe
+
+RecipeLike = Recipe | Mapping[str, Any] | str | Path
+
+
+def load_recipe(given: RecipeLike, overrides: Sequence[str] = ()) -> Recipe:
+    """A checked recipe with absolute paths. A file's paths start at its folder, others' here."""
+    origin, folder = "recipe", Path.cwd()
+    if isinstance(given, Recipe):
+        fields = recipe_fields(given)
+    elif isinstance(given, Mapping):
+        fields = copy.deepcopy(dict(given))
+    else:
+        origin, folder, fields = str(given), Path(given).parent, _read(Path(given))
+    for override in overrides:
+        _apply(override, fields)
+    try:
+        return Recipe.model_validate(fields).anchored(folder)
+    except ValidationError as error:
+        lines = (f"{origin}: {_describe(problem)}" for problem in error.errors())
+        raise TextmillError("\n".join(lines)) from None
+
+
+def recipe_fields(recipe: Recipe) -> dict[str, Any]:
+    """The keys that were set, as plain data that loads to the same recipe."""
+    fields = recipe.model_dump(mode="json", exclude_unset=True)
+    for name, model in recipe.models.items():
+        fields["models"][name]["method"] = model.method
+    return fields
+
+
+def dump_recipe(recipe: Recipe) -> str:
+    """YAML with every default filled in."""
+    fields = recipe.model_dump(mode="json")
+    # A source inherits from the corpus whatever it does not set itself.
+    fields["corpus"]["sources"] = recipe_fields(recipe)["corpus"]["sources"]
+    for name, model in recipe.models.items():
+        fields["models"][name] = {"method": model.method} | fields["models"][name]
+    return yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML's default is to let the later of two equal keys win in silence."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                problem = f"the key {key.value!r} appears twice"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        fields = yaml.load(path.read_bytes(), _Loader)
+    except OSError as error:
+        raise TextmillError(f"{path}: cannot read the recipe: {error.strerror}.") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise TextmillError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None
+    except yaml.YAMLError:
+        raise TextmillError(f"{path}: the recipe is not UTF-8 text. Save it as UTF-8.") from None
+    if not isinstance(fields, dict):
+        raise TextmillError(f"{path}: a recipe needs the keys workspace, corpus and models.")
+    return fields
+
+
+def _apply(override: str, fields: dict[str, Any]) -> None:
+    key, equals, text = override.partition("=")
+    if not equals or not key:
+        raise TextmillError(f"{override!r} is no setting. Write KEY=VALUE, such as seed=1.")
+    *parents, last = key.split(".")
+    for parent in parents:
+        inner = fields.get(parent) or {}
+        if not isinstance(inner, dict):
+            raise TextmillError(f"{override!r}: {parent} has no keys of its own. Set it whole.")
+        # A copy, since a YAML anchor may share this mapping with another model.
+        fields[parent] = fields = dict(inner)
+    try:
+        fields[last] = yaml.safe_load(text)
+    except yaml.YAMLError:
+        fields[last] = text
+
+
+def _describe(problem: Any) -> str:
+    place = [str(part) for part in problem["loc"]]
+    if place[:1] == ["models"] and len(place) > 2:
+        del place[2]  # pydantic puts the method's name here
+    match problem["type"]:
+        case "missing":
+            text = "this key is required."
+        case "union_tag_not_found":
+            text = "a model needs a method, such as {method: glove}. See `textmill methods`."
+        case "union_tag_invalid":
+            method, known = problem["ctx"]["tag"], problem["ctx"]["expected_tags"]
+            text = f"unknown method {method!r}. {suggest(method, yaml.safe_load(f'[{known}]'))}"
+        case "value_error":
+            text = str(problem["ctx"]["error"])
+        case "model_type" | "dict_type" | "model_attributes_type":
+            text = f"expected keys and values, not {problem['input']!r}."
+        case _:
+            text = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r}."
+    return f"{'.'.join(place)}: {text}" if place else text

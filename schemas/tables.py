@@ -1,0 +1,98 @@
+"""The Arrow schemas of the stages' files. Ranges are half-open."""
+
+from enum import IntEnum
+
+import pyarrow as pa
+
+
+class Split(IntEnum):
+    """What a document is for. The last two are dropped, and say why."""
+
+    TRAIN = 0
+    VALIDATION = 1
+    TEST = 2
+    DUPLICATE = 3
+    EMPTY = 4
+
+
+class Edit(IntEnum):
+    """What happened to a range of tokens. New objectives append their kinds."""
+
+    MASK = 0
+    RANDOM = 1
+    KEEP = 2
+
+
+_ids = pa.large_list(pa.uint32())
+_source = pa.dictionary(pa.int32(), pa.string())
+
+# `id` is the user's own, or null. `listed` is the split that the recipe put the file in.
+DOCUMENTS = pa.schema(
+    {
+        "id": pa.string(),
+        "source": _source,
+        "line": pa.int64(),
+        "listed": pa.uint8(),
+        "hash": pa.binary(16),
+        "text": pa.large_string(),
+    }
+)
+# Row for row beside DOCUMENTS. `twin` names the copy that a duplicate gave way to.
+SELECTION = pa.schema({"split": pa.uint8(), "twin": pa.string()})
+
+# A partition's distinct chunks, counted over its training text, and its documents as their ids.
+DICTIONARY = pa.schema({"chunk": pa.large_string(), "count": pa.int64()})
+CHUNKS = pa.schema({"document": pa.int64(), "split": pa.uint8(), "chunks": _ids})
+
+# One partition's share of the words, or of the pieces that BPE learns from.
+COUNTS = pa.schema({"key": pa.large_string(), "count": pa.int64()})
+# A word's id is its row: the commonest first, ties in byte order.
+WORDS = pa.schema({"word": pa.large_string(), "count": pa.int64()})
+# Training text as word ids, with -1 before and after every line.
+WORD_IDS = pa.schema({"id": pa.int32()})
+
+# The matrix is symmetric, so a row has only the contexts up to its own id, in rising order.
+# A weight is a whole number of units; the schema's metadata says how many `unit`s make 1.
+COOCCURRENCE = pa.schema(
+    {"word": pa.uint32(), "contexts": _ids, "weights": pa.large_list(pa.int64())}
+)
+
+# Tokens by id: their bytes (empty for a special token), and the two ids merged to make each.
+TOKENS = pa.schema({"bytes": pa.large_binary(), "left": pa.int32(), "right": pa.int32()})
+
+SHARD = pa.schema(
+    {
+        "document": pa.int64(),
+        "split": pa.uint8(),
+        "tokens": _ids,
+        "word_starts": pa.large_list(pa.bool_()),
+    }
+)
+# By token id, over the training text.
+FREQUENCIES = pa.schema({"count": pa.int64()})
+
+# Positions in the shard's tokens, taken as one flat array.
+PASSAGES = pa.schema({"token_start": pa.int64(), "token_end": pa.int64()})
+SEGMENT = pa.struct({"shard": pa.int32(), "token_start": pa.int64(), "token_end": pa.int64()})
+# Positions in the example's segments laid end to end, before any edit or special token. Edits are
+# in order and do not overlap. `target` is for what the shards cannot say, such as an entity's id.
+EDIT = pa.struct(
+    {
+        "token_start": pa.int32(),
+        "token_end": pa.int32(),
+        "kind": pa.uint8(),
+        "replacement": _ids,
+        "target": pa.int64(),
+    }
+)
+MASKS = pa.schema(
+    {
+        "segments": pa.large_list(SEGMENT),
+        "edits": pa.large_list(EDIT),
+        "labels": pa.large_list(pa.int64()),
+    }
+)
+
+
+def document_name(user_id: str | None, source: str, line: int) -> str:
+    return f"{source}:{line}" if user_id is None else user_id

@@ -1,0 +1,142 @@
+"""The workspace on disk: where things lie, what the last run made, and who may write."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from .artifacts import FORMAT, MANIFEST, Manifest, check_format
+from .errors import TextmillError, suggest
+from .files import TEMPORARY_SUFFIX, read_json, write_json
+
+
+class Record(BaseModel):
+    """The current artifact of a stage or a model."""
+
+    stage: str
+    key: str
+    path: str
+    seconds: float
+    finished: str
+    settings: dict[str, Any]
+    inputs: dict[str, str]  # digests of their content
+    input_paths: dict[str, str]
+    counters: dict[str, int]
+    notes: list[str]
+
+
+class Generation(BaseModel):
+    """The vocabularies that ids refer to, as the content digest of each stage that defines some."""
+
+    number: int = 1
+    pins: dict[str, str] = {}
+
+    def pin(self, stage: str, content: str) -> None:
+        """Other ids for a stage that has some start a new generation."""
+        if self.pins.get(stage, content) != content:
+            self.number, self.pins = self.number + 1, {}
+        self.pins[stage] = content
+
+
+class State(BaseModel):
+    format: int = FORMAT
+    generation: Generation = Generation()
+    stages: dict[str, Record] = {}
+
+
+class Workspace:
+    def __init__(self, root: str | Path):
+        self.root = Path(root).absolute()
+        self.data = self.root / "data"
+        self.training = self.root / "training"
+        self.ledger = self.root / "ledger.json"
+        self.log = self.root / "logs" / "textmill.log"
+        self.tensorboard = self.root / "logs" / "tensorboard"
+        self.report = self.root / "report.html"
+        self._state = self.root / "workspace.json"
+
+    @classmethod
+    def existing(cls, root: str | Path) -> "Workspace":
+        workspace = cls(root)
+        if not workspace._state.is_file():
+            raise TextmillError(f"{root} is no workspace, or no stage has finished in it yet.")
+        return workspace
+
+    def create(self) -> None:
+        try:
+            self.log.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise TextmillError(f"{self.root} cannot be a workspace: {error.strerror}.") from None
+
+    def report_is_stale(self) -> bool:
+        exists = self.report.exists()
+        return not exists or self.report.stat().st_mtime_ns < self._state.stat().st_mtime_ns
+
+    def read_state(self) -> State:
+        if not self._state.is_file():
+            return State()
+        try:
+            fields = read_json(self._state)
+            check_format(fields, self._state)
+            return State.model_validate(fields)
+        except ValueError:
+            raise TextmillError(
+                f"{self._state} is damaged. Delete it and run again: the artifacts are reused."
+            ) from None
+
+    def write_state(self, state: State) -> None:
+        write_json(self._state, state.model_dump())
+
+    def record(self, name: str) -> Record:
+        """Of a stage, `STAGE@MODEL` or a model."""
+        stages = self.read_state().stages
+        instances = [known for known in stages if known.startswith(f"{name}@")]
+        if record := stages.get(name) or stages.get(name.partition("@")[0]):
+            return record
+        advice = f"Say which: {', '.join(instances)}." if instances else suggest(name, stages)
+        raise TextmillError(f"{self.root} has no stage {name!r}. {advice}")
+
+    def manifest(self, path: str) -> Manifest:
+        if manifest := Manifest.read(self.root / path / MANIFEST):
+            return manifest
+        raise TextmillError(
+            f"{self.root / path} has missing or damaged files. Run the recipe to mend it."
+        )
+
+    def is_intact(self, record: Record) -> bool:
+        paths = (record.path, *record.input_paths.values())
+        return all(Manifest.read(self.root / path / MANIFEST) for path in paths)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other runs out. The operating system frees the lock of a run that dies."""
+        from filelock import FileLock, Timeout
+
+        self.create()
+        holder = self.root / ".holder"
+        try:
+            held = FileLock(self.root / ".lock").acquire(timeout=0)
+        except Timeout:
+            who = holder.read_text() if holder.exists() else "unknown"
+            raise TextmillError(
+                f"{self.root} is in use by another run (process {who}). Wait for it, or stop it."
+            ) from None
+        with held:
+            if holder.exists():  # the last run died, perhaps in the middle of a file
+                self._sweep()
+            holder.write_text(str(os.getpid()))
+            try:
+                yield
+            finally:
+                holder.unlink(missing_ok=True)
+
+    def _sweep(self) -> None:
+        for path in list(self.root.rglob(f".*{TEMPORARY_SUFFIX}")):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)

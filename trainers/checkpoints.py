@@ -1,0 +1,69 @@
+"""Checkpoints: one safetensors file each, whole or absent."""
+
+import json
+import logging
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from ..schemas.artifacts import FORMAT, check_format
+from ..schemas.files import atomic
+from .job import Job
+
+_NAME = re.compile(r"step-(\d+)(?:-of-(\d+))?\.safetensors")
+
+
+class Checkpoint(NamedTuple):
+    step: int
+    arrays: dict[str, np.ndarray]
+    notes: dict[str, Any]
+
+
+class Checkpoints:
+    """Up to the step `shared`, training does not depend on its `total`, so a longer run can go on
+    from there. A later checkpoint serves only its own total, which its name says.
+    """
+
+    def __init__(self, job: Job, total: int, shared: int):
+        self.job, self.total, self.shared = job, total, shared
+        self._saved = time.monotonic()
+
+    def latest(self) -> Checkpoint | None:
+        for step, total, path in sorted(self._stored(), reverse=True):
+            if total == self._total_at(step):
+                try:
+                    with safe_open(path, "np") as file:
+                        notes = json.loads(file.metadata()["notes"])
+                        check_format(notes, path)
+                        return Checkpoint(step, file.get_tensors(), notes)
+                except SafetensorError as error:
+                    logging.getLogger(__name__).warning("Passing over %s: %s", path, error)
+        return None
+
+    def save_if_due(
+        self, step: int, arrays: Callable[[], dict[str, np.ndarray]], notes: dict[str, Any]
+    ) -> None:
+        waited = time.monotonic() - self._saved >= self.job.settings.checkpoint_seconds
+        if self.job.rank or not (waited or step in (self.shared, self.total)):
+            return
+        total = self._total_at(step)
+        name = f"step-{step}-of-{total}" if total else f"step-{step}"
+        with atomic(self.job.folder / f"{name}.safetensors") as path:
+            save_file(arrays(), path, {"notes": json.dumps({"format": FORMAT, **notes})})
+        for older, its_total, path in self._stored():
+            if older < step and its_total == total:
+                path.unlink(missing_ok=True)
+        self._saved = time.monotonic()
+
+    def _total_at(self, step: int) -> int:
+        return self.total if step > self.shared else 0
+
+    def _stored(self) -> list[tuple[int, int, Path]]:
+        named = ((_NAME.fullmatch(path.name), path) for path in self.job.folder.glob("step-*"))
+        return [(int(name[1]), int(name[2] or 0), path) for name, path in named if name]

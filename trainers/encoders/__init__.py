@@ -1,0 +1,1 @@
+"""Encoders that learn by filling in masked text."""

@@ -1,0 +1,58 @@
+"""The table of methods. A new method is its settings, a module that trains it, and a line here."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..schemas.artifacts import check_format
+from ..schemas.errors import TextmillError
+from ..schemas.files import read_json
+from ..schemas.lazy import resolve
+from ..schemas.models import Glove, ModelSettings, SpanBert
+from ..schemas.versions import find_model
+from .job import Job
+
+
+class Method(NamedTuple):
+    settings: type[ModelSettings]
+    needs: tuple[str, ...]  # the stages that it reads
+    trainer: str  # a function of a Job
+    kind: str  # a key of KINDS
+    spreads: bool  # whether several workers can train it together
+    version: int = 1  # raise it when the same job would give another model
+
+
+METHODS = {
+    "glove": Method(Glove, ("words", "cooccurrence"), ".vectors.glove:train", "vectors", False),
+    "spanbert": Method(
+        SpanBert, ("tokenizer", "shards", "masks"), ".encoders.spanbert:train", "encoder", True
+    ),
+}
+
+# The class that opens each kind of published model.
+KINDS = {"vectors": ".vectors.model:WordVectors", "encoder": ".encoders.model:Encoder"}
+
+
+def train(job: Job) -> None:
+    resolve(METHODS[job.method].trainer, __package__)(job)
+
+
+def load(path: str | Path) -> Any:
+    """Opens `WORKSPACE/models/NAME`, or `NAME@N` for an earlier version.
+
+    Word vectors offer `[word]` and `neighbors`, and an encoder offers `fill`.
+    """
+    folder = find_model(path)
+    about = read_json(folder / "model.json")
+    check_format(about, folder)
+    try:
+        return resolve(KINDS[about["kind"]], __package__).open(folder, about)
+    except FileNotFoundError as error:
+        raise TextmillError(f"{path} is incomplete: {error}. Run its recipe again.") from None
+
+
+def load_kind(path: str | Path, kind: str) -> Any:
+    found = read_json(find_model(path) / "model.json")
+    if found["kind"] != kind:
+        able = ", ".join(name for name, method in METHODS.items() if method.kind == kind)
+        raise TextmillError(f"{path} is a {found['method']} model. This command is for {able}.")
+    return load(path)

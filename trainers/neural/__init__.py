@@ -1,0 +1,1 @@
+"""What all neural methods share: the loop, its examples and the transformer."""

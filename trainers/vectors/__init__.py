@@ -1,0 +1,1 @@
+"""Word vectors. Nothing here loads torch."""

@@ -1,0 +1,40 @@
+"""The `chunks` stage: text as ids of distinct chunks, so that later stages see each only once."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..schemas import tables
+from ..schemas.artifacts import Part
+from ..schemas.tables import Split
+from .steps import Stage
+from .store import Writer
+from .text.arrays import Ragged, column, histogram, numbers
+from .text.chunks import cut_chunks
+
+
+class CutChunks(Stage):
+    """Partitions of documents in. Out, each one's `dictionary`, and its kept text as `chunks`."""
+
+    name = "chunks"
+
+    def expand(self, input_or_inputs: Any) -> Any:
+        return input_or_inputs | "Cut and number" >> self.each(cut_partition)
+
+
+def cut_partition(partition: Part, out: Writer) -> Iterator[Part]:
+    splits = numbers(partition.table("selection"), "split")
+    kept = np.flatnonzero(splits <= Split.TEST)
+    texts = column(partition.table("documents"), "text")
+    if len(kept) < len(splits):
+        texts, splits = texts.take(pa.array(kept)), splits[kept]
+    dictionary, documents = cut_chunks(Ragged.of(texts))
+    counts = histogram(documents, splits == Split.TRAIN, len(dictionary))
+    yield partition.holding(
+        out.table("dictionary", tables.DICTIONARY, dictionary, counts)
+        | out.table("chunks", tables.CHUNKS, kept, splits, documents.as_lists()),
+        chunks=len(documents.values),
+        dictionary_entries=len(dictionary),
+    )

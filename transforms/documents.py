@@ -1,0 +1,143 @@
+"""The `documents` stage: source files to partitions of text, and what each document is for."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from ..schemas import tables
+from ..schemas.artifacts import Part
+from ..schemas.errors import TextmillError
+from ..schemas.ledger import Ledger, SourceFile
+from ..schemas.settings import Corpus
+from ..schemas.tables import Split
+from .steps import Gather, Stage
+from .store import Store, Writer
+from .text.arrays import Ragged, column, numbers
+from .text.readers import Document, Reader
+from .text.selection import choose_splits, find_duplicates
+
+PARTITION_BYTES = 16 << 20
+# Small files share a partition. Compressed text grows about fourfold.
+BUNDLE_BYTES = PARTITION_BYTES // 4
+
+
+class ReadDocuments(Stage):
+    """Starts a pipeline: one part for each partition, with `documents` and their `selection`."""
+
+    name = "documents"
+
+    def __init__(self, corpus: Corpus, store: Store, files: Sequence[SourceFile] | None = None):
+        """`files` are those of a workspace's ledger. Without them the sources are listed now."""
+        super().__init__(store)
+        self.corpus = corpus
+        self.files = Ledger(0, {}).scan(corpus, store.root)[1] if files is None else files
+
+    def expand(self, input_or_inputs: Any) -> Any:
+        shares = self.corpus.share("validation"), self.corpus.share("test")
+        return (
+            input_or_inputs
+            | "List" >> beam.Create(list(bundles(self.files)), reshuffle=False)
+            | "Parse" >> self.each(parse_files)
+            | "Gather" >> Gather()
+            | "Select" >> self.each(select_documents, shares, self.corpus.dedup)
+        )
+
+
+def bundles(files: Sequence[SourceFile]) -> Iterator[list[SourceFile]]:
+    bundle: list[SourceFile] = []
+    size = 0
+    for file in files:
+        if bundle and (size + file.size > BUNDLE_BYTES or file.batch != bundle[0].batch):
+            yield bundle
+            bundle, size = [], 0
+        bundle.append(file)
+        size += file.size
+    yield bundle
+
+
+def parse_files(files: list[SourceFile], out: Writer) -> Iterator[Part]:
+    """Drops nothing, so that a partition never depends on another."""
+    rows: list[tuple[SourceFile, Document]] = []
+    notes, size, index = [], 0, 0
+    for file in files:
+        reader, empty = Reader(file.path, file.reading), True
+        for document in reader:
+            if size >= PARTITION_BYTES:
+                yield _write_partition(Part(files[0].batch, files[0].path, index), rows, out)
+                rows, size, index = [], 0, index + 1
+            rows.append((file, document))
+            size, empty = size + len(document.text) + 32, False
+        notes += [f"{file.path} has no text."] if empty else reader.notes
+    last = _write_partition(Part(files[0].batch, files[0].path, index), rows, out)
+    yield replace(last, counters={"files": len(files)}, notes=list(dict.fromkeys(notes)))
+
+
+def _write_partition(place: Part, rows: list[tuple[SourceFile, Document]], out: Writer) -> Part:
+    listed = {split.name.lower(): int(split) for split in Split}
+    texts = [document.text for _, document in rows]
+    return place.holding(
+        out.table(
+            "documents",
+            tables.DOCUMENTS,
+            [document.id for _, document in rows],
+            [file.path for file, _ in rows],
+            [document.line for _, document in rows],
+            [listed[file.split] for file, _ in rows],
+            [xxhash.xxh3_128_digest(text) for text in texts],
+            pa.array(texts, pa.large_binary()).view(pa.large_string()),
+        )
+    )
+
+
+def select_documents(
+    partitions: list[Part], shares: tuple[float, float], dedup: str, out: Writer
+) -> Iterator[Part]:
+    """The one step that sees all partitions. It reads hashes and lengths, never the text."""
+    read = [partition.table("documents") for partition in partitions]
+    hashes = np.concatenate([_hashes(table) for table in read])
+    sizes = np.concatenate([Ragged.of(column(table, "text")).lengths for table in read])
+    listed = np.concatenate([numbers(table, "listed") for table in read])
+    splits = choose_splits(hashes, sizes, listed, *shares)
+    twins = find_duplicates(hashes, sizes, splits) if dedup == "exact" else np.full(len(sizes), -1)
+    splits[twins >= 0] = Split.DUPLICATE
+    _require_training_text(partitions, splits)
+
+    starts = np.cumsum([0, *(len(table) for table in read)])
+    for partition, start, end in zip(partitions, starts, starts[1:], strict=False):
+        names: list[str | None] = [None] * (end - start)
+        for row in np.flatnonzero(twins[start:end] >= 0):
+            home = np.searchsorted(starts, twins[start + row], "right") - 1
+            names[row] = _name(read[home], int(twins[start + row] - starts[home]))
+        counters = Counter(partition.counters, documents=int(end - start))
+        counters["bytes"] = int(sizes[start:end].sum())
+        for split, count in zip(Split, np.bincount(splits[start:end]), strict=False):
+            if count:
+                counters[split.name.lower()] = int(count)
+        selection = out.table("selection", tables.SELECTION, splits[start:end], names)
+        yield replace(partition, files=partition.files | selection, counters=dict(counters))
+
+
+def _hashes(documents: pa.Table) -> np.ndarray:
+    data = column(documents, "hash").buffers()[1] or b""
+    return np.frombuffer(data, "<u8", 2 * len(documents)).reshape(-1, 2)
+
+
+def _name(documents: pa.Table, row: int) -> str:
+    return tables.document_name(*(documents[key][row].as_py() for key in ("id", "source", "line")))
+
+
+def _require_training_text(partitions: list[Part], splits: np.ndarray) -> None:
+    if (splits == Split.TRAIN).any():
+        return
+    if (splits == Split.EMPTY).all():
+        raise TextmillError(f"{partitions[0].source} has no text, and nor has any other source.")
+    raise TextmillError(
+        "No document is left to train on: each is held out or is a copy of one that is. "
+        "Set corpus.validation and corpus.test to 0, or add text."
+    )

@@ -1,0 +1,80 @@
+"""Runs a stage on this machine: Beam's in-memory runner, with its steps in a pool of threads.
+
+Beam's own parallel modes listen on every interface, and hang when a worker dies. The kernels
+release the GIL, so threads are enough.
+"""
+
+import uuid
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextvars import ContextVar
+from typing import Any, ClassVar
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+
+from ..schemas.artifacts import Part
+from .store import Step, Store
+
+# Told a step's name, and how many of its calls are done out of how many.
+Progress = Callable[[str, int, int], None]
+
+_building: ContextVar["Pool | None"] = ContextVar("pool", default=None)
+
+
+class Pool:
+    """Beam pickles every DoFn, even in memory, so they find their pool by its token."""
+
+    _open: ClassVar[dict[str, "Pool"]] = {}
+
+    def __init__(self, workers: int, progress: Progress | None = None):
+        self.token = uuid.uuid4().hex
+        self._threads = ThreadPoolExecutor(workers, thread_name_prefix="textmill")
+        self._progress = progress
+        self._output: list[Part] = []
+        self._error: BaseException | None = None
+
+    @classmethod
+    def current(cls) -> "Pool | None":
+        return _building.get()
+
+    @classmethod
+    def named(cls, token: str) -> "Pool":
+        return cls._open[token]
+
+    def run(self, transform: beam.PTransform, *inputs: Sequence[Part]) -> list[Part]:
+        """The sorted output of a transform that is given a collection for each of `inputs`."""
+        token, self._open[self.token] = self.token, self
+        reset = _building.set(self)
+        try:
+            # The default runner would download one.
+            pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions([]))
+            collections = tuple(
+                pipeline | f"Input {number}" >> beam.Create(parts, reshuffle=False)
+                for number, parts in enumerate(inputs)
+            )
+            given: Any = collections if len(inputs) > 1 else (*collections, pipeline)[0]
+            _ = given | transform | beam.Map(lambda part: Pool.named(token)._output.append(part))
+            pipeline.run()
+        except Exception:
+            if self._error:  # as the step raised it, without Beam's wrapping
+                raise self._error from None
+            raise
+        finally:
+            _building.reset(reset)
+            self._threads.shutdown(cancel_futures=True)
+            del self._open[token]
+        return sorted(self._output)
+
+    def submit(self, store: Store, stage: str, step: Step, *arguments: Any) -> Future[list[Part]]:
+        return self._threads.submit(store.call, stage, step, *arguments)
+
+    def results(self, step: Step, started: list[Future[list[Part]]]) -> list[Part]:
+        for done, future in enumerate(as_completed(started), 1):
+            if error := future.exception():
+                self._error = error
+                raise RuntimeError(f"{step.__name__} failed") from error
+            if self._progress:
+                self._progress(step.__name__.replace("_", " "), done, len(started))
+        return [part for future in started for part in future.result()]

@@ -1,0 +1,62 @@
+"""Where steps write, and how finished work is found again."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ..schemas.artifacts import STAGE_VERSIONS, File, Manifest, Part, fingerprint
+from ..schemas.files import atomic, write_text
+
+# A step takes an element, its further arguments and a Writer, and yields parts.
+Step = Callable[..., Iterable[Part]]
+
+
+class Writer:
+    """Writes the files of one call of a step."""
+
+    def __init__(self, folder: Path, key: str):
+        self.folder, self.key, self.written = folder, key, 0
+
+    def table(self, name: str, schema: pa.Schema, *columns: Any) -> dict[str, File]:
+        """An uncompressed Arrow file of one batch, so that readers can map it and copy nothing."""
+        path = self.folder / f"{name}-{self.key}-{self.written}.arrow"
+        self.written += 1
+        arrays = [
+            column if isinstance(column, pa.Array) else pa.array(column, field.type)
+            for column, field in zip(columns, schema, strict=True)
+        ]
+        with (
+            atomic(path) as temporary,
+            pa.OSFile(str(temporary), "wb") as sink,
+            pa.ipc.new_file(sink, schema) as file,
+        ):
+            file.write_batch(pa.record_batch(arrays, schema=schema))
+        return {name: File.at(path)}
+
+    def text(self, name: str, text: str) -> dict[str, File]:
+        write_text(self.folder / name, text)
+        return {name: File.at(self.folder / name)}
+
+
+class Store:
+    """A folder that all workers can reach.
+
+    Each call of a step leaves a receipt under a hash of its inputs, and is not made again while
+    its files are intact. So a new source costs only its own share, and a killed stage goes on.
+    """
+
+    def __init__(self, root: str | Path, artifact: str | None = None):
+        """New files go to `root/STAGE/artifact`, or else to one folder for each call."""
+        self.root, self.artifact = Path(root).absolute(), artifact
+
+    def call(self, stage: str, step: Step, *arguments: Any) -> list[Part]:
+        key = fingerprint(stage, STAGE_VERSIONS[stage], step.__name__, arguments)
+        receipt = self.root / stage / "receipts" / f"{key}.json"
+        if done := Manifest.read(receipt):
+            return done.parts
+        parts = list(step(*arguments, Writer(self.root / stage / (self.artifact or key), key)))
+        # A receipt that a power cut loses only costs its work again.
+        Manifest(stage, key, {}, {}, parts).write(receipt, sync=False)
+        return parts

@@ -1,0 +1,1 @@
+"""Readers, plain functions and kernels. Nothing here imports Beam, so trainers may use it."""

@@ -1,0 +1,115 @@
+"""Arrow's lists and strings as the flat arrays that kernels take, without copies."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from .jit import kernel
+
+
+class Ragged(NamedTuple):
+    """Rows of different lengths: row i is `values[offsets[i]:offsets[i + 1]]`."""
+
+    offsets: np.ndarray
+    values: np.ndarray
+
+    @classmethod
+    def of(cls, array: pa.Array) -> "Ragged":
+        """From large lists, or from large strings as their UTF-8 bytes."""
+        if len(array) == 0:
+            offsets = np.zeros(1, np.int64)
+        else:
+            offsets = np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, 8 * array.offset)
+        if pa.types.is_large_list(array.type):
+            values = array.values.to_numpy(zero_copy_only=False)
+        else:
+            values = np.frombuffer(array.buffers()[2] or b"", np.uint8)
+        start, end = offsets[0], offsets[-1]
+        return cls(offsets - start if start else offsets, values[start:end]).frozen()
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def frozen(self) -> "Ragged":
+        """Read-only, as mapped files are. numba would compile a kernel once for each kind."""
+        offsets, values = self.offsets.view(), self.values.view()
+        offsets.flags.writeable = values.flags.writeable = False
+        return Ragged(offsets, values)
+
+    def as_lists(self) -> pa.Array:
+        return pa.LargeListArray.from_arrays(pa.array(self.offsets), pa.array(self.values))
+
+    def as_strings(self) -> pa.Array:
+        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.values)]
+        return pa.Array.from_buffers(pa.large_string(), len(self.offsets) - 1, buffers)
+
+
+def column(table: pa.Table, name: str) -> pa.Array:
+    chunked = table.column(name)
+    return chunked.chunk(0) if chunked.num_chunks == 1 else chunked.combine_chunks()
+
+
+def numbers(table: pa.Table, name: str) -> np.ndarray:
+    return column(table, name).to_numpy()
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64, copy=False)
+
+
+def number_distinct(strings: Ragged) -> tuple[pa.Array, np.ndarray]:
+    """The distinct strings in order of appearance, and each string's id among them."""
+    encoded = strings.as_strings().dictionary_encode()
+    return encoded.dictionary, encoded.indices.to_numpy().view(np.uint32)
+
+
+def expand(rows: Ragged, entries: Ragged, wanted: np.ndarray | None = None) -> Ragged:
+    """Replaces each id in `rows` by that row of `entries`. Rows not `wanted` become empty."""
+    if wanted is None:
+        wanted = np.ones(len(rows.offsets) - 1, np.bool_)
+    rows, entries = rows.frozen(), entries.frozen()
+    offsets = _expanded_offsets(rows, entries.offsets, wanted)
+    values = np.empty(offsets[-1], entries.values.dtype)
+    _expand(rows, entries, wanted, values)
+    return Ragged(offsets, values)
+
+
+def histogram(rows: Ragged, wanted: np.ndarray, size: int) -> np.ndarray:
+    """How often each id below `size` occurs in the wanted rows."""
+    counts = np.zeros(size, np.int64)
+    _histogram(rows.frozen(), wanted, counts)
+    return counts
+
+
+@kernel
+def _expanded_offsets(rows: Ragged, entry_offsets: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    offsets, size = np.zeros(len(wanted) + 1, np.int64), 0
+    for row in range(len(wanted)):
+        if wanted[row]:
+            for entry in rows.values[rows.offsets[row] : rows.offsets[row + 1]]:
+                size += entry_offsets[entry + 1] - entry_offsets[entry]
+        offsets[row + 1] = size
+    return offsets
+
+
+@kernel
+def _expand(rows: Ragged, entries: Ragged, wanted: np.ndarray, out: np.ndarray) -> None:
+    offsets, values = entries
+    size = 0
+    for row in range(len(wanted)):
+        if wanted[row]:
+            for entry in rows.values[rows.offsets[row] : rows.offsets[row + 1]]:
+                at, end = offsets[entry], offsets[entry + 1]
+                while at < end:  # most entries have one value: too few for a vector copy
+                    out[size] = values[at]
+                    at, size = at + 1, size + 1
+
+
+@kernel
+def _histogram(rows: Ragged, wanted: np.ndarray, counts: np.ndarray) -> None:
+    for row in range(len(wanted)):
+        if wanted[row]:
+            for value in rows.values[rows.offsets[row] : rows.offsets[row + 1]]:
+                counts[value] += 1

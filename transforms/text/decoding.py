@@ -1,0 +1,97 @@
+"""From a file's bytes to UTF-8 with plain line ends, or an error that says where that fails."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ...schemas.errors import TextmillError
+
+BLOCK_BYTES = 1 << 20
+COMPRESSED_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz"}
+_OPENERS: dict[tuple[bytes, ...], Any] = {
+    (b"\x1f\x8b",): gzip.open,
+    tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.open,
+    (b"\xfd7zXZ\x00",): lzma.open,
+}
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8",
+}
+_SET_ENCODING = (
+    "Set corpus.encoding to the file's encoding (such as windows-1252 or utf-16-le), "
+    "or leave the file out if it is not text"
+)
+
+
+def read_lines(path: str, encoding: str, remedy: str = _SET_ENCODING) -> Iterator[bytes]:
+    """Every line, without its end. A line may be of any length."""
+    done, begun = 0, []
+    try:
+        for block in _utf8_blocks(path, encoding):
+            *whole, rest = block.split(b"\n")
+            if whole:
+                whole[0], begun = b"".join([*begun, whole[0]]), []
+                yield from _checked(whole, done, path, remedy)
+                done += len(whole)
+            begun.append(rest)
+        if any(begun):
+            yield from _checked([b"".join(begun)], done, path, remedy)
+    except UnicodeError as error:
+        raise TextmillError(
+            f"{path}, after line {done}: the text is not {getattr(error, 'encoding', encoding)}. "
+            f"{remedy}."
+        ) from None
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        cause = getattr(error, "strerror", None) or f"the archive is cut off or damaged ({error})"
+        raise TextmillError(f"{path}, after line {done}: {cause}. Replace the file.") from None
+
+
+def _utf8_blocks(path: str, encoding: str) -> Iterator[bytes]:
+    with Path(path).open("rb") as raw:
+        start = raw.peek(16)
+        opener = next((_OPENERS[magic] for magic in _OPENERS if start.startswith(magic)), None)
+        stream = opener(raw) if opener else raw
+        block = stream.read(BLOCK_BYTES)
+        if encoding == "auto":
+            encoding = next((_MARKS[mark] for mark in _MARKS if block.startswith(mark)), "utf-8")
+        decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)()
+        first, after_return = True, False
+        while block:
+            text = decoder.decode(block).encode() if decoder else block
+            if first:
+                text, first = text.removeprefix(codecs.BOM_UTF8), False
+            if after_return:  # a block may end between the halves of CRLF
+                text = text.removeprefix(b"\n")
+            after_return = text.endswith(b"\r")
+            yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+            block = stream.read(BLOCK_BYTES)
+        if decoder:
+            yield decoder.decode(b"", final=True).encode()
+
+
+def _checked(lines: list[bytes], done: int, path: str, remedy: str) -> list[bytes]:
+    if _is_text(b"\n".join(lines)):
+        return lines
+    number = next(n for n, line in enumerate(lines, done + 1) if not _is_text(line))
+    raise TextmillError(f"{path}, line {number}: this is not UTF-8 text. {remedy}.")
+
+
+def _is_text(data: bytes) -> bool:
+    """Arrow checks UTF-8 several times as fast as decoding it would."""
+    offsets = pa.array([0, len(data)], pa.int64()).buffers()[1]
+    try:
+        buffers = [None, offsets, pa.py_buffer(data)]
+        pa.Array.from_buffers(pa.large_string(), 1, buffers).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return b"\0" not in data

@@ -1,0 +1,44 @@
+"""How kernels are compiled, and the processor instructions that numba does not offer."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros as _trailing_zeros
+from numba.extending import intrinsic
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def kernel(function: F) -> F:
+    """Compiled on first use, kept on disk, and free of the GIL. Indices are not checked."""
+    return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+
+
+def inlined(function: F) -> F:
+    """A kernel's helper, where a call would cost more than the work."""
+    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+
+
+def call_llvm(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(returns, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+@intrinsic
+def _prefetch(_: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t)
+        read, keep, as_data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, as_data)
+
+    return types.void(array, types.intp), emit
+
+
+# prefetch(array, flat index): starts loading that cache line. The index may be out of bounds.
+prefetch: Any = _prefetch
+trailing_zeros: Any = _trailing_zeros

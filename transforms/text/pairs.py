@@ -1,0 +1,164 @@
+"""Counts co-occurrences with no sorting or hashing of pairs.
+
+A word's positions are put side by side, and its row is then summed in a dense accumulator.
+"""
+
+import math
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from .arrays import Ragged, column, numbers, offsets_of
+from .jit import kernel, prefetch, trailing_zeros
+
+END = -1  # stands before and after every line in a stream of word ids
+RANGE_WORDS = 1 << 21
+MOST_RANGES = 256
+
+
+class Rows(NamedTuple):
+    """The rows from `start` on, each with its contexts up to its own id."""
+
+    start: int
+    offsets: np.ndarray
+    contexts: np.ndarray
+    weights: np.ndarray
+
+    @classmethod
+    def of(cls, table: pa.Table) -> "Rows":
+        contexts, weights = (Ragged.of(column(table, name)) for name in ("contexts", "weights"))
+        return cls(int(numbers(table, "word")[0]), *contexts, weights.values)
+
+    @property
+    def words(self) -> np.ndarray:
+        return np.arange(self.start, self.start + len(self.offsets) - 1, dtype=np.uint32)
+
+    @property
+    def cells(self) -> int:
+        """Of the whole matrix, where all but the diagonal stands twice."""
+        filled = np.diff(self.offsets) > 0
+        diagonal = self.contexts[self.offsets[1:][filled] - 1] == self.words[filled]
+        return 2 * len(self.contexts) - int(diagonal.sum())
+
+
+def unit_of(window: int) -> int:
+    """Weights are whole numbers of 1/unit, so that their sums are the same in any order.
+
+    1/distance is exact up to a distance of 22. Beyond that it is rounded by under 3e-9, which
+    leaves room in 64 bits for a cell of weight 39 billion.
+    """
+    return math.lcm(*range(1, min(window, 22) + 1))
+
+
+def row_ranges(counts: np.ndarray) -> list[tuple[int, int]]:
+    """Ranges of word ids with about equal shares of the text."""
+    before = offsets_of(counts)
+    ranges = min(MOST_RANGES, -(-int(before[-1]) // RANGE_WORDS))
+    edges = np.searchsorted(before, np.arange(1, ranges) * (before[-1] // ranges))
+    return list(pairwise(sorted({0, *edges.tolist(), len(counts)})))
+
+
+def count_rows(ids: np.ndarray, start: int, end: int, window: int) -> Rows:
+    positions = _positions_by_word(ids, start, end, np.empty(len(ids) + 1, np.int64))
+    by_distance = np.rint(unit_of(window) / np.arange(1, window + 1)).astype(np.int64)
+    # Room for the worst case. Pages that are never written cost no memory.
+    room = np.minimum(2 * window * positions.lengths, np.arange(start, end) + 1).sum()
+    contexts, weights = np.empty(room, np.uint32), np.empty(room, np.int64)
+    offsets = _accumulate(ids, positions, start, by_distance, contexts, weights)
+    return Rows(start, offsets, contexts[: offsets[-1]], weights[: offsets[-1]])
+
+
+def sum_rows(groups: Iterable[Rows]) -> Rows:
+    """The sum of several counts of one range."""
+    from scipy.sparse import csr_array
+
+    start, total = 0, None
+    for rows in groups:
+        start, height = rows.start, len(rows.offsets) - 1
+        matrix = csr_array((rows.weights, rows.contexts, rows.offsets), (height, start + height))
+        total = matrix if total is None else total + matrix
+    assert total is not None
+    return Rows(start, total.indptr.astype(np.int64), total.indices.astype(np.uint32), total.data)
+
+
+@kernel
+def _positions_by_word(ids: np.ndarray, start: int, end: int, found: np.ndarray) -> Ragged:
+    count = 0
+    for at in range(len(ids)):
+        found[np.uint64(count)] = at
+        count += np.uint64(ids[at] - start) < np.uint64(end - start)
+    offsets = np.zeros(end - start + 2, np.int64)
+    for at in found[:count]:
+        offsets[ids[at] - start + 2] += 1
+    for row in range(1, len(offsets)):
+        offsets[row] += offsets[row - 1]
+    positions = np.empty(count, np.int64)
+    for at in found[:count]:
+        positions[offsets[ids[at] - start + 1]] = at
+        offsets[ids[at] - start + 1] += 1
+    return Ragged(offsets[:-1], positions)
+
+
+@kernel
+def _accumulate(
+    ids: np.ndarray,
+    positions: Ragged,
+    start: int,
+    by_distance: np.ndarray,
+    contexts: np.ndarray,
+    weights: np.ndarray,
+) -> np.ndarray:
+    height, window = len(positions.offsets) - 1, len(by_distance)
+    offsets, size = np.zeros(height + 1, np.int64), 0
+    sums = np.zeros(start + height + 1, np.int64)
+    touched = np.empty(len(sums) + 1, np.uint32)
+    bits = np.zeros(len(sums) // 64 + 1, np.uint64)
+    used = np.zeros(len(bits) // 64 + 1, np.uint64)
+    for row in range(height):
+        # Contexts beyond the diagonal all land in one spare sum, which spares a branch.
+        spare, count = start + row + 1, 0
+        sums[spare] = 1
+        for index in range(positions.offsets[row], positions.offsets[row + 1]):
+            coming = positions.values[min(index + 8, len(positions.values) - 1)]
+            prefetch(ids, coming - window)
+            prefetch(ids, coming + window)
+            for direction in (-1, 1):
+                at = positions.values[index]
+                for distance in range(window):
+                    at += direction
+                    if ids[np.uint64(at)] == END:
+                        break
+                    context = np.uint64(min(ids[np.uint64(at)], spare))
+                    touched[np.uint64(count)] = context
+                    count += sums[context] == 0
+                    sums[context] += by_distance[distance]
+        sums[spare] = 0
+        _put_in_order(touched[:count], contexts[size:], bits, used)
+        for cell in range(size, size + count):
+            weights[cell], sums[contexts[cell]] = sums[contexts[cell]], 0
+        size += count
+        offsets[row + 1] = size
+    return offsets
+
+
+@kernel
+def _put_in_order(
+    distinct: np.ndarray, out: np.ndarray, bits: np.ndarray, used: np.ndarray
+) -> None:
+    """Sorts by setting `bits` and taking them back. `used` has a bit for each word of `bits`."""
+    size, one = 0, np.uint64(1)
+    for value in distinct:
+        bits[value >> 6] |= one << np.uint64(value & 63)
+        used[value >> 12] |= one << np.uint64(value >> 6 & 63)
+    for high in range(len(used)):
+        while used[high]:
+            middle = high * 64 + np.int64(trailing_zeros(used[high]))
+            used[high] &= used[high] - one
+            word, bits[middle] = bits[middle], 0
+            while word:
+                out[size] = middle * 64 + np.int64(trailing_zeros(word))
+                word &= word - one
+                size += 1

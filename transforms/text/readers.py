@@ -1,0 +1,173 @@
+"""From a file to documents. A format is a method of `Reader` and a line in `FORMATS`."""
+
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import orjson
+
+from ...schemas.errors import TextmillError
+from ...schemas.settings import Reading
+from .decoding import COMPRESSED_SUFFIXES, read_lines
+
+USUAL_TEXT_FIELDS = ("text", "content", "body")
+SAMPLE_BYTES = 1 << 20
+
+
+class Document(NamedTuple):
+    line: int
+    id: str | None
+    text: bytes
+
+
+class Reader:
+    """Iterates over a file's documents. `notes` then says what it chose by itself."""
+
+    def __init__(self, path: str, reading: Reading):
+        self.path, self.reading = path, reading
+        self.notes: list[str] = []
+
+    def __iter__(self) -> Iterator[Document]:
+        name = Path(self.path.lower())
+        suffix = Path(name.stem).suffix if name.suffix in COMPRESSED_SUFFIXES else name.suffix
+        if suffix in UNREAD and self.reading.documents == "auto":
+            raise TextmillError(
+                f"{self.path}: {suffix} files are not supported, only plain text and JSON lines. "
+                "Leave it out, or set corpus.documents to read it as plain text."
+            )
+        lines = read_lines(self.path, self.reading.encoding)
+        return FORMATS.get(suffix, Reader.plain_text)(self, lines)
+
+    def plain_text(self, lines: Iterator[bytes]) -> Iterator[Document]:
+        unit = self.reading.documents
+        if unit == "auto":
+            sample = _sample(lines)
+            unit = "paragraph" if _has_paragraphs(sample) else "line"
+            self.notes.append(f"In plain text each {unit} is a document (corpus.documents).")
+            lines = chain(sample, lines)
+        start, held = 0, []
+        for number, line in enumerate(lines, 1):
+            blank = not line or line.isspace()
+            if unit == "line":
+                if not blank:
+                    yield Document(number, None, line)
+            elif not blank or (held and unit == "file"):
+                start = start if held else number
+                held.append(line)
+            elif held:
+                yield Document(start, None, b"\n".join(held))
+                held = []
+        if held:
+            yield Document(start, None, b"\n".join(held))
+
+    def json_lines(self, lines: Iterator[bytes]) -> Iterator[Document]:
+        fields = self.reading.text_field
+        for number, line in enumerate(lines, 1):
+            if not line or line.isspace():
+                continue
+            try:
+                record = _parse(line)
+                if not fields:
+                    fields = [_find_text_field(record)]
+                    self.notes.append(
+                        f"The text is in the field {fields[0]!r} (corpus.text_field)."
+                    )
+                yield Document(number, _id(record, self.reading.id_field), _text(record, fields))
+            except ValueError as error:
+                raise TextmillError(f"{self.path}, line {number}: {error}") from None
+
+
+FORMATS = dict.fromkeys((".jsonl", ".ndjson", ".json"), Reader.json_lines)
+# Taken as plain text, these would train a model on their markup without a word of warning.
+UNREAD = {".csv", ".tsv", ".parquet", ".arrow", ".html", ".htm", ".xml", ".pdf", ".docx", ".xlsx"}
+UNREAD |= {".zip", ".tar", ".tgz", ".zst"}
+
+
+def _sample(lines: Iterator[bytes]) -> list[bytes]:
+    sample, size = [], 0
+    while size < SAMPLE_BYTES and (line := next(lines, None)) is not None:
+        sample.append(line)
+        size += len(line) + 1
+    return sample
+
+
+def _has_paragraphs(lines: list[bytes]) -> bool:
+    return b"x x" in b" ".join(b"".join(b"x" if ln.strip() else b" " for ln in lines).split())
+
+
+def _parse(line: bytes) -> dict[str, Any]:
+    try:
+        record = orjson.loads(line)
+    except orjson.JSONDecodeError as error:
+        raise ValueError(
+            f"not valid JSON at column {error.colno} ({error.msg}). "
+            "Each line must be one whole JSON object: mend or remove it."
+        ) from None
+    if not isinstance(record, dict):
+        raise ValueError('not a JSON object. Each line must be one, such as {"text": "..."}.')
+    return record
+
+
+def _find_text_field(record: dict[str, Any]) -> str:
+    for usual in USUAL_TEXT_FIELDS:
+        for name in record:
+            if name.lower() == usual and isinstance(record[name], str | None):
+                return name
+    candidates = [name for name, value in _leaves(record) if isinstance(value, str)]
+    candidates = [name for name in candidates if name.lower() != "id"]
+    if len(candidates) == 1:
+        return candidates[0]
+    names = ", ".join(candidates or record)
+    raise ValueError(f"it is not plain which field has the text. Set corpus.text_field: {names}.")
+
+
+def _leaves(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, dict) and prefix.count(".") < 8:
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+_ABSENT = object()
+
+
+def _field(record: Any, name: str) -> Any:
+    if name in record:
+        return record[name]
+    for key in name.split("."):
+        if record is None:
+            return None
+        if not isinstance(record, dict) or key not in record:
+            return _ABSENT
+        record = record[key]
+    return record
+
+
+def _absent(record: dict[str, Any], name: str, key: str) -> ValueError:
+    names = ", ".join(name for name, _ in _leaves(record)) or "none"
+    return ValueError(f"there is no field {name!r} (corpus.{key}). Its fields are: {names}.")
+
+
+def _text(record: dict[str, Any], fields: list[str]) -> bytes:
+    """Null or blank text gives an empty document, which is counted."""
+    values = [_field(record, name) for name in fields]
+    if all(value is _ABSENT for value in values):
+        raise _absent(record, fields[0], "text_field")
+    texts = []
+    for name, value in zip(fields, values, strict=True):
+        if isinstance(value, str):
+            texts += [value] if value and not value.isspace() else []
+        elif value is not None and value is not _ABSENT:
+            raise ValueError(f"the field {name!r} is not a string. Check corpus.text_field.")
+    return "\n\n".join(texts).encode()
+
+
+def _id(record: dict[str, Any], name: str | None) -> str | None:
+    value = _field(record, name or "id")
+    if value is _ABSENT and name:
+        raise _absent(record, name, "id_field")
+    if value is _ABSENT or value is None:
+        return None
+    return value if isinstance(value, str) else orjson.dumps(value).decode()

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import site
 import sys
 import tempfile
@@ -31,6 +32,8 @@ RAY_ENVIRONMENT = {
     "RAY_prestart_worker_first_driver": "0",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
 }
+# Ray keeps the first token that it reads, so all that this process starts share one.
+_TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
@@ -51,6 +54,8 @@ def local_ray(cpus: int) -> Iterator[None]:
         # unless it finds this file in its home folder. So it gets a home of its own, from which
         # packages installed with `pip --user` must still be found.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        Path(home, ".ray").mkdir()
+        Path(home, ".ray", "auth_token").write_text(_TOKEN)
         try:
             with environment(HOME=home, USERPROFILE=home, PYTHONUSERBASE=site.getuserbase()):
                 ray.init(

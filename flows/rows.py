@@ -94,30 +94,28 @@ def _shards(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
 
 
 def _masks(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
-    """`pieces` are the text in order. An edited one has a `kind` and the `input` put there."""
     vocabulary, shards = _vocabulary(inputs("tokenizer")), inputs("shards").parts
     shard = cache(lambda number: shard_tokens(shards[number].table("shard")))
     for part in manifest.having("train"):
         for number, row in enumerate(_each(part.table("train")), part.index):
             spans = [shard(s["shard"])[s["token_start"] : s["token_end"]] for s in row["segments"]]
-            tokens, pieces, at = np.concatenate(spans).tolist(), [], 0
-            for edit in row["edits"]:
-                pieces.append({"text": vocabulary.decode(tokens[at : edit["token_start"]])})
-                at = edit["token_end"]
-                pieces.append(
-                    {
-                        "text": vocabulary.decode(tokens[edit["token_start"] : at]),
-                        "kind": Edit(edit["kind"]).name.lower(),
-                        "input": vocabulary.decode(edit["replacement"]),
-                    }
-                )
-            pieces.append({"text": vocabulary.decode(tokens[at:])})
-            yield {
-                **row,
-                "row": number,
-                "tokens": tokens,
-                "pieces": [p for p in pieces if p["text"]],
-            }
+            tokens = np.concatenate(spans).tolist()
+            pieces = masked_pieces(tokens, row["edits"], vocabulary.decode)
+            yield {"row": number, **row, "tokens": tokens, "pieces": pieces}
+
+
+def masked_pieces(
+    tokens: list[int], edits: list[Row], decode: Callable[[list[int]], str]
+) -> list[Row]:
+    """The text in order. An edited piece has a `kind`, and the `input` that is put there."""
+    pieces, at = [], 0
+    for edit in edits:
+        pieces.append({"text": decode(tokens[at : edit["token_start"]])})
+        at, kind = edit["token_end"], Edit(edit["kind"]).name.lower()
+        text, put = decode(tokens[edit["token_start"] : at]), decode(edit["replacement"])
+        pieces.append({"text": text, "kind": kind, "input": put})
+    pieces.append({"text": decode(tokens[at:])})
+    return [piece for piece in pieces if any(piece.values())]
 
 
 _READERS: dict[str, Callable[[Manifest, Inputs], Iterator[Row]]] = {

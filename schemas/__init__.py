@@ -1,9 +1,14 @@
 """What is agreed: the recipe, the stages' settings, Arrow schemas and the workspace on disk."""
 
-from .artifacts import Part
+from typing import TYPE_CHECKING
+
 from .errors import TextmillError
-from .recipe import Recipe
-from .settings import Cooccurrence, Corpus, Masks, Tokenizer, Words
+from .lazy import exports
+
+if TYPE_CHECKING:
+    from .artifacts import Part
+    from .recipe import Recipe
+    from .settings import Cooccurrence, Corpus, Masks, Tokenizer, Words
 
 __all__ = [
     "Cooccurrence",
@@ -15,3 +20,9 @@ __all__ = [
     "Tokenizer",
     "Words",
 ]
+
+__getattr__ = exports(
+    __name__,
+    {"Part": ".artifacts", "Recipe": ".recipe"}
+    | dict.fromkeys(("Cooccurrence", "Corpus", "Masks", "Tokenizer", "Words"), ".settings"),
+)

@@ -6,7 +6,7 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from apache_beam.pvalue import AsSingleton
 
 from ..schemas import tables
 from ..schemas.artifacts import Part
@@ -14,7 +14,7 @@ from ..schemas.settings import Cooccurrence, Words
 from ..schemas.tables import Split
 from .steps import Gather, Stage
 from .store import Store, Writer
-from .text.arrays import Ragged, column, expand, numbers
+from .text.arrays import Ragged, column, expand, numbers, pc
 from .text.pairs import END, Rows, count_rows, row_ranges, sum_rows, unit_of
 from .text.words import LINE_END, split_words
 
@@ -34,7 +34,7 @@ class CountCooccurrences(Stage):
 
     def expand(self, input_or_inputs: Any) -> Any:
         chunks, words = input_or_inputs
-        vocabulary = beam.pvalue.AsSingleton(words)
+        vocabulary = AsSingleton(words)
         split, lowercase = self.words.split, self.words.lowercase
         return (
             chunks

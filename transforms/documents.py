@@ -1,6 +1,5 @@
 """The `documents` stage: source files to partitions of text, and what each document is for."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -114,13 +113,13 @@ def select_documents(
         for row in np.flatnonzero(twins[start:end] >= 0):
             home = np.searchsorted(starts, twins[start + row], "right") - 1
             names[row] = _name(read[home], int(twins[start + row] - starts[home]))
-        counters = Counter(partition.counters, documents=int(end - start))
+        counters = partition.counters | {"documents": int(end - start)}
         counters["bytes"] = int(sizes[start:end].sum())
         for split, count in zip(Split, np.bincount(splits[start:end]), strict=False):
             if count:
                 counters[split.name.lower()] = int(count)
         selection = out.table("selection", tables.SELECTION, splits[start:end], names)
-        yield replace(partition, files=partition.files | selection, counters=dict(counters))
+        yield replace(partition, files=partition.files | selection, counters=counters)
 
 
 def _hashes(documents: pa.Table) -> np.ndarray:

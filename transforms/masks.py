@@ -11,6 +11,7 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
+from apache_beam.pvalue import AsSingleton
 
 from ..schemas import tables
 from ..schemas.artifacts import Part
@@ -51,17 +52,18 @@ class MaskSpans(Stage):
 
     def expand(self, input_or_inputs: Any) -> Any:
         shards, tokenizer = input_or_inputs
-        masks, side = self.settings, beam.pvalue.AsSingleton
+        masks = self.settings
         how = Spans(**masks.model_dump(include=set(Spans.model_fields)))
         passages = (
             shards
             | "Cut passages" >> self.each(cut_shard, masks.length - FRAME_TOKENS)
             | "Gather" >> Gather()
         )
+        corpus = AsSingleton(passages), AsSingleton(tokenizer)
         return (
             passages
             | "Plan blocks" >> beam.FlatMap(plan_blocks, masks)
-            | "Mask" >> self.each(mask_block, side(passages), side(tokenizer), how, masks.seed)
+            | "Mask" >> self.each(mask_block, *corpus, how, masks.seed)
         )
 
 

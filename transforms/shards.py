@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-import apache_beam as beam
 import numpy as np
+from apache_beam.pvalue import AsSingleton
 
 from ..schemas import tables
 from ..schemas.artifacts import Part
@@ -29,7 +29,7 @@ class EncodeShards(Stage):
 
     def expand(self, input_or_inputs: Any) -> Any:
         chunks, tokenizer = input_or_inputs
-        vocabulary = beam.pvalue.AsSingleton(tokenizer)
+        vocabulary = AsSingleton(tokenizer)
         return chunks | "Encode" >> self.each(encode_partition, vocabulary, self.split)
 
 

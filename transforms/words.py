@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..schemas import tables
 from ..schemas.artifacts import Part
@@ -14,7 +13,7 @@ from ..schemas.errors import TextmillError
 from ..schemas.settings import Words
 from .steps import Gather, Stage
 from .store import Store, Writer
-from .text.arrays import Ragged, column, numbers
+from .text.arrays import Ragged, column, numbers, pc
 from .text.counts import merge_counts, sum_by_key
 from .text.words import LINE_END, split_words
 

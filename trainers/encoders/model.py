@@ -34,7 +34,8 @@ class Encoder:
         *before, last = text.split("[MASK]")
         if not before:
             raise TextmillError("Put [MASK] in the text, where the blank is.")
-        cls, sep, mask = map(self.tokenizer.token_to_id, ("[CLS]", "[SEP]", "[MASK]"))
+        vocabulary = self.tokenizer.get_vocab()
+        cls, sep, mask = (vocabulary[token] for token in ("[CLS]", "[SEP]", "[MASK]"))
         ids, blanks = [cls], []
         for piece in before:  # the space before a blank belongs to the token that fills it
             ids += [*self._ids(piece.rstrip()), mask]

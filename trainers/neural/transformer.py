@@ -56,7 +56,8 @@ class Block(nn.Module):
         """[row, position, width], or [wanted positions, width] at a fraction of the cost."""
         rows, _, width = x.shape
         if wanted is None:
-            attended = self.attend(*self.qkv(x).chunk(3, dim=-1), mask)
+            queries, keys, values = self.qkv(x).chunk(3, dim=-1)
+            attended = self.attend(queries, keys, values, mask)
         else:
             weight, bias = (p.split([width, 2 * width]) for p in (self.qkv.weight, self.qkv.bias))
             keys, values = F.linear(x, weight[1], bias[1]).chunk(2, dim=-1)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
 from ...schemas.errors import TextmillError
+from ...transforms.text.arrays import pc
 
 _ROWS_AT_ONCE = 4096
 

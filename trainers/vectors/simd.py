@@ -18,7 +18,8 @@ from ...transforms.text.jit import call_llvm
 
 CLIP = 100.0
 
-_features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+_context: Any = cpu_target.target_context
+_features = _context.codegen().magic_tuple()[2].split(",")
 IS_X86 = "+avx2" in _features
 LANES = 16 if "+avx512f" in _features else 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)

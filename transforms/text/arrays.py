@@ -1,11 +1,14 @@
 """Arrow's lists and strings as the flat arrays that kernels take, without copies."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute
 
 from .jit import kernel
+
+pc: Any = pyarrow.compute  # its functions are made at import, out of a type checker's sight
 
 
 class Ragged(NamedTuple):

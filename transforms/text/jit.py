@@ -1,7 +1,7 @@
 """How kernels are compiled, and the processor instructions that numba does not offer."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numba
 from llvmlite import ir
@@ -10,17 +10,18 @@ from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros as _trailing_zeros
 from numba.extending import intrinsic
 
-F = TypeVar("F", bound=Callable[..., Any])
+# numba checks the types of a call when it compiles, and takes numpy's scalars for `int`.
+Compiled = Callable[..., Any]
 
 
-def kernel(function: F) -> F:
+def kernel(function: Callable[..., Any]) -> Compiled:
     """Compiled on first use, kept on disk, and free of the GIL. Indices are not checked."""
-    return cast(F, numba.njit(nogil=True, cache=True, error_model="numpy")(function))
+    return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
 
 
-def inlined(function: F) -> F:
+def inlined(function: Callable[..., Any]) -> Compiled:
     """A kernel's helper, where a call would cost more than the work."""
-    return cast(F, numba.njit(inline="always", error_model="numpy")(function))
+    return numba.njit(inline="always", error_model="numpy")(function)
 
 
 def call_llvm(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:

@@ -6,7 +6,7 @@ A word's positions are put side by side, and its row is then summed in a dense a
 import math
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -75,12 +75,12 @@ def sum_rows(groups: Iterable[Rows]) -> Rows:
     """The sum of several counts of one range."""
     from scipy.sparse import csr_array
 
-    start, total = 0, None
+    start: int = 0
+    total: Any = None
     for rows in groups:
         start, height = rows.start, len(rows.offsets) - 1
         matrix = csr_array((rows.weights, rows.contexts, rows.offsets), (height, start + height))
         total = matrix if total is None else total + matrix
-    assert total is not None
     return Rows(start, total.indptr.astype(np.int64), total.indices.astype(np.uint32), total.data)
 
 

@@ -78,7 +78,7 @@ class Reader:
                 raise TextmillError(f"{self.path}, line {number}: {error}") from None
 
 
-FORMATS = dict.fromkeys((".jsonl", ".ndjson", ".json"), Reader.json_lines)
+FORMATS = {".jsonl": Reader.json_lines, ".ndjson": Reader.json_lines, ".json": Reader.json_lines}
 # Taken as plain text, these would train a model on their markup without a word of warning.
 UNREAD = {".csv", ".tsv", ".parquet", ".arrow", ".html", ".htm", ".xml", ".pdf", ".docx", ".xlsx"}
 UNREAD |= {".zip", ".tar", ".tgz", ".zst"}

@@ -5,10 +5,9 @@ from functools import cache
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import regex
 
-from .arrays import Ragged, offsets_of
+from .arrays import Ragged, offsets_of, pc
 from .characters import classify_bytes
 from .jit import kernel
 

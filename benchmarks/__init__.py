@@ -1,0 +1,1 @@
+"""textmill beside its peers. See docs/benchmarks.md."""

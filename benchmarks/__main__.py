@@ -1,0 +1,52 @@
+"""Runs textmill and its peers in turn, and prints ratios, peak memory and quality."""
+
+import argparse
+import os
+from pathlib import Path
+
+from . import encoder, tokens, vectors
+from .harness import Setting, measure_one, run_benchmark
+
+BENCHMARKS = {
+    "counts": vectors.COUNTS,
+    "glove": vectors.GLOVE,
+    "bpe": tokens.BPE,
+    "shards": tokens.SHARDS,
+    "masks": encoder.MASKS,
+    "step": encoder.step_benchmark(dropout=0.1),
+    "step-no-dropout": encoder.step_benchmark(dropout=0.0),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; all if none is given")
+    add("--data", type=Path, default=os.environ.get("TEXTMILL_DATA"), help="or set TEXTMILL_DATA")
+    add("--files", type=int, help="use only the first so many files of the corpus")
+    add("--rounds", type=int, default=3)
+    add("--threads", type=int, default=2)
+    add("--glove", type=Path, help="the folder with Stanford's four GloVe programs")
+    add("--folder", type=Path, default=Path("runs/benchmarks"), help="for inputs and results")
+    add("--fresh", action="store_true", help="measure again what an earlier call has finished")
+    add("--contender", nargs=2, help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if unknown := set(given.names) - set(BENCHMARKS):
+        parser.error(f"there is no benchmark {min(unknown)!r}")
+    corpus = (
+        sorted(given.data.glob("corpus/enwiki/*.jsonl.gz"))[: given.files] if given.data else []
+    )
+    if not corpus:
+        parser.error("--data must name a folder with corpus/enwiki/*.jsonl.gz")
+    folder = given.folder.absolute() / f"{len(corpus)}-files-{given.threads}-threads"
+    setting = Setting(
+        given.data, [p.absolute() for p in corpus], folder, given.threads, given.glove
+    )
+    if given.contender:  # the harness calls itself so, to have each in a new process
+        measure_one(BENCHMARKS[given.contender[0]], given.contender[1], setting)
+        return
+    for name in given.names or BENCHMARKS:
+        run_benchmark(name, BENCHMARKS[name], setting, given.rounds, given.fresh)
+
+
+main()

@@ -1,0 +1,70 @@
+import os
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import pytest
+
+from helpers import ENCODER, VECTORS, build, rows
+
+HOSTILE = "<script>document.title='ran'</script> <img/src=x> \"onclick=\" {{7*7}} <b>bolder</b> "
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture
+def hostile_report(corpus_of):
+    models = {"v": VECTORS, "e": ENCODER}
+    return build(corpus_of([HOSTILE * 9], models=models, words={"split": "whitespace"})).report
+
+
+def test_the_report_has_stages_curves_neighbours_and_masks(built):
+    recipe, result = built
+    page = Page(result.report.read_text())
+    examples = rows(recipe, "masks")[:6]
+
+    assert "300 documents" in page.text
+    assert f"{result.metrics['encoder']['whole_words']['frequency']:.2f}" in page.text
+    assert "Nearest words" in page.text
+    assert [a["src"][:18] for tag, a in page.tags if tag == "img"] == ["data:image/svg+xml"] * 2
+    marks = [a["class"] for tag, a in page.tags if tag == "mark" and "title" in a]
+    assert marks == [piece["kind"] for e in examples for piece in e["pieces"] if "kind" in piece]
+    assert all("".join(piece["text"] for piece in e["pieces"]) in page.text for e in examples)
+
+
+def test_users_text_stays_text(hostile_report):
+    page = Page(hostile_report.read_text())
+
+    assert "<b>bolder</b>" in page.text
+    assert not {tag for tag, _ in page.tags} & {"script", "b", "link"}
+    assert all(
+        a.get("src", "data:").startswith("data:") and "onclick" not in a for _, a in page.tags
+    )
+
+
+@pytest.mark.slow
+def test_a_browser_shows_it_as_text(hostile_report, tmp_path):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not installed")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync".split()
+    flags += ["--disable-background-networking", "--disable-component-update"]
+    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+
+    dom = subprocess.check_output(
+        [chromium, *flags, "--dump-dom", hostile_report.as_uri()], text=True
+    )
+
+    assert "<title>workspace · textmill</title>" in dom
+    assert "&lt;b&gt;bolder&lt;/b&gt;" in dom

@@ -1,0 +1,165 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from helpers import VECTORS, build, manifest, rows, sentences, write_jsonl
+from textmill.flows import runner
+from textmill.schemas import TextmillError
+from textmill.schemas.loading import load_recipe
+from textmill.schemas.workspace import Workspace
+from textmill.trainers import methods
+
+ALL = [*"documents chunks words cooccurrence tokenizer shards masks vectors encoder".split()]
+
+
+def explain(recipe, *overrides):
+    return dict(runner.Run(load_recipe(recipe, overrides)).explain())
+
+
+def snapshot(recipe):
+    files = (path for path in Path(recipe["workspace"]).rglob("[!.]*") if path.is_file())
+    return {path: path.stat().st_mtime_ns for path in files}
+
+
+@pytest.fixture
+def copy(built, tmp_path):
+    """The built workspace in another place, which must make no difference."""
+    shutil.copytree(built[0]["workspace"], tmp_path / "copy", symlinks=True)
+    return built[0] | {"workspace": str(tmp_path / "copy")}
+
+
+def test_a_second_run_builds_and_writes_nothing(built):
+    recipe, first = built
+    before = snapshot(recipe)
+
+    second = build(recipe)
+
+    assert (first.built, second.built) == (ALL, [])
+    assert second.metrics == first.metrics
+    assert snapshot(recipe) == before
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [
+        ("compute={data: {workers: 7}, train: {workers: 3, threads: 5}}", ""),
+        ("models.encoder.log_every=7", ""),
+        ("models.encoder.micro_batch=2", ""),
+        ("tracking=[]", ""),
+        ("models.vectors.dim=5", "vectors"),
+        ("models.vectors.window=2", "cooccurrence vectors"),
+        ("models.encoder.rate=0.01", "encoder"),
+        ("models.encoder.mask_rate=0.3", "masks encoder"),
+        ("seed=1", "masks vectors encoder"),
+        ("tokenizer.size=290", "tokenizer shards masks encoder"),
+        ("words.min_count=250", "words cooccurrence vectors"),
+        ("corpus.dedup=none", "documents"),  # no duplicates, so the same content
+    ],
+)
+def test_exactly_the_affected_stages_run(copy, override, expected):
+    assert build(copy, override).built == expected.split()
+
+
+def test_going_back_to_earlier_settings_publishes_the_earlier_version(copy):
+    assert build(copy, "models.vectors.dim=5").models["vectors"].resolve().name == "2"
+
+    again = build(copy)
+
+    assert (again.built, again.models["vectors"].resolve().name) == ([], "1")
+
+
+def test_deleted_outputs_are_made_again(copy):
+    root = Path(copy["workspace"])
+    Path(manifest(copy, "shards").parts[0].files["shard"].path).unlink()
+    (root / "models/vectors/vectors.txt").unlink()
+    (root / "models/encoder").unlink()
+    (root / "report.html").unlink()
+    assert explain(copy)["shards"] == "would run: its files are missing or damaged"
+
+    result = build(copy)
+
+    assert result.built == ["shards", "vectors"]
+    assert result.report.exists()
+    assert all(methods.load(folder) for folder in result.models.values())
+
+
+def test_an_edited_source_is_taken_in_and_starts_a_generation(recipe, tmp_path):
+    build(recipe, stage="words")
+    write_jsonl(tmp_path / "corpus.jsonl", sentences(300, seed=1))
+    assert explain(recipe)["documents"] == "would run: sources changed"
+
+    assert build(recipe, stage="words").built == ["documents", "chunks", "words"]
+    assert rows(recipe, "documents")[0]["text"] == next(sentences(1, seed=1))
+    assert Workspace(recipe["workspace"]).read_state().generation.number == 2
+
+
+def test_a_dry_run_says_why_and_writes_nothing(built, recipe):
+    assert explain(recipe)["documents"] == "would run: it has not been built"
+    assert not Path(recipe["workspace"]).exists()
+
+    plan = explain(built[0], "models.vectors.window=2")
+
+    assert {name: why for name, why in plan.items() if why != "up to date"} == {
+        "cooccurrence": "would run: window changed",
+        "vectors": "would run: it needs cooccurrence",
+    }
+
+
+def test_models_with_other_needs_get_their_own_instance_of_a_stage(copy):
+    copy["models"] = {"vectors": VECTORS, "same": VECTORS, "wide": VECTORS | {"window": 9}}
+
+    assert build(copy).built == ["cooccurrence@wide", "same", "wide"]
+    assert manifest(copy, "cooccurrence@same").key == manifest(copy, "cooccurrence@vectors").key
+    with pytest.raises(TextmillError, match="Say which: cooccurrence@vectors"):
+        rows(copy, "cooccurrence")
+
+
+def test_new_evaluation_files_score_the_model_without_training_it(copy, tmp_path, monkeypatch):
+    (tmp_path / "sim.txt").write_text("bread butter 9\nbread anchor 1\nbread zebra 1\n")
+    key = manifest(copy, "vectors").key
+    monkeypatch.delattr(methods, "train")
+
+    result = build(copy, f"evaluation.similarity={tmp_path / 'sim.txt'}")
+
+    assert result.metrics["vectors"]["similarity"]["sim"]["coverage"] == 2 / 3
+    assert manifest(copy, "vectors").key == key
+
+
+@pytest.mark.parametrize("name", ["vectors", "encoder"])
+def test_a_nan_loss_is_named_and_the_last_good_model_stays(copy, name):
+    published = Path(copy["workspace"], "models", name)
+    before = manifest(copy, name)
+
+    with pytest.raises(TextmillError, match=f"{name}: the loss became NaN.*models.{name}.rate"):
+        build(copy, f"models.{name}.rate=1e38")
+
+    assert manifest(copy, name) == before
+    assert json.loads((published / "manifest.json").read_text())["key"] == before.key
+    assert {path.name for path in published.resolve().parent.iterdir()} == {"1", "current"}
+
+
+def test_a_broken_record_leaves_the_last_good_artifacts(copy, tmp_path):
+    (tmp_path / "new.jsonl").write_text('{"text": "fine"}\n{"text": ')
+    sources = [*copy["corpus"]["sources"], str(tmp_path / "new.jsonl")]
+
+    with pytest.raises(TextmillError, match=r"^\S+new\.jsonl, line 2: .*remove it\.$"):
+        build(copy, f"corpus.sources={sources}")
+
+    assert build(copy).built == []
+
+
+@pytest.mark.parametrize(
+    ("overrides", "stage", "message"),
+    [
+        ([], "shard", "Did you mean 'shards'"),
+        (["models={}"], None, "has no models"),
+        (["evaluation.analogies=missing.txt"], None, "missing.txt: no such file"),
+        (["corpus.sources=missing.txt"], None, "missing.txt: no such file"),
+    ],
+)
+def test_what_can_be_known_is_said_before_any_work(recipe, overrides, stage, message):
+    with pytest.raises(TextmillError, match=message):
+        build(recipe, *overrides, stage=stage)
+    assert not Path(recipe["workspace"]).exists()

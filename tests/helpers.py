@@ -1,0 +1,69 @@
+"""Small corpora, and short ways to run things on them."""
+
+import json
+import random
+import sys
+from pathlib import Path
+
+import pyarrow as pa
+from hypothesis import strategies as st
+
+from textmill.flows import run
+from textmill.flows.rows import read_rows
+from textmill.schemas.workspace import Workspace
+from textmill.transforms.text.arrays import Ragged
+
+ROOT = Path(__file__).parent.parent
+TEXTMILL = str(Path(sys.executable).with_name("textmill"))
+
+TOPICS = {
+    "kitchen": "bread butter cheese onion garlic pepper noodle carrot tomato potato".split(),
+    "harbour": "anchor vessel sailor rudder compass captain lantern cargo island dolphin".split(),
+}
+AWKWARD = [*"ab sT1'.\n\t", "  ", "'ll", "'re", "é", "e\u0301", "ß", "Σ", "İ", "日本", "😀"]
+AWKWARD += ["\u00a0", "\u2003", "\u3000", "\u0085", "\x1c", "\r", "½", "कि", "[MASK]"]
+awkward_text = st.lists(st.sampled_from(AWKWARD) | st.characters(codec="utf-8"), max_size=25)
+awkward_texts = st.lists(awkward_text.map("".join), max_size=6)
+
+VECTORS = {"method": "glove", "dim": 12, "epochs": 4, "window": 4}
+ENCODER = {"method": "spanbert", "steps": 10, "batch": 6, "length": 24, "warmup": 3, "log_every": 1}
+
+
+def sentences(count, seed=0):
+    """Each document keeps mostly to one topic, so there is something to learn."""
+    draw = random.Random(seed)
+    for _ in range(count):
+        own, other = draw.sample(list(TOPICS.values()), 2)
+        words = [*own, "the", "and"] * 20 + other
+        yield " ".join(draw.choices(words, k=draw.randint(5, 40))) + "."
+
+
+def write_jsonl(path, texts):
+    path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+    return path
+
+
+def ragged(texts):
+    return Ragged.of(pa.array(texts, pa.large_string()))
+
+
+def rows_of(rows):
+    return [rows.values[a:b].tolist() for a, b in zip(rows.offsets, rows.offsets[1:], strict=False)]
+
+
+def build(recipe, *overrides, stage=None):
+    return run(recipe, overrides, local=True, stage=stage)
+
+
+def rows(recipe, stage):
+    return list(read_rows(Workspace(recipe["workspace"]), stage))
+
+
+def manifest(recipe, stage):
+    workspace = Workspace(recipe["workspace"])
+    return workspace.manifest(workspace.record(stage).path)
+
+
+def history(result, name, key):
+    records = json.loads((result.models[name] / "history.json").read_text())
+    return [record[key] for record in records if key in record]

@@ -1,0 +1,95 @@
+import pytest
+import yaml
+
+from helpers import ROOT
+from textmill.schemas import Recipe, TextmillError
+from textmill.schemas.loading import dump_recipe, load_recipe
+
+LEAST = {"workspace": "w", "corpus": {"sources": ["a.txt"]}, "models": {"m": {"method": "glove"}}}
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("modles={}", "unknown key 'modles'. Did you mean 'models'?"),
+        ("models.m.dimm=3", "models.m: unknown key 'dimm'. Did you mean 'dim'?"),
+        ("compute.train.worker=2", "compute.train: unknown key 'worker'. Did you mean 'workers'?"),
+        ("corpus.sources=[{pth: a}]", "corpus.sources.0: unknown key 'pth'. Did you mean 'path'?"),
+        ("models.m.method=glov", "unknown method 'glov'. Did you mean 'glove'?"),
+        ("models.other.dim=3", "models.other: a model needs a method"),
+        ("models.m.dim=0", "models.m.dim: should be greater than or equal to 1, not 0."),
+        ("models.m.rate=.nan", "models.m.rate: should be a finite number"),
+        ("models={../up: {method: glove}}", "'../up' cannot name a model"),
+        ("models.words.method=glove", "'words' names a stage"),
+        ("models.M.method=glove", "differ only in case"),
+        ("corpus.validation=1.5", "1.5 is no share"),
+        ("corpus.test=0.995", "leave nothing to train on"),
+        ("corpus.encoding=klingon", "'klingon' is no text encoding"),
+        ("words.split=whitspace", "Did you mean 'whitespace'?"),
+        ("words.split=(", "is no regular expression"),
+        ("workspace=s3://bucket/x", "URLs are not supported"),
+        ("workspace=${NO_SUCH_VARIABLE}/x", "NO_SUCH_VARIABLE is not set"),
+        ("seed", "Write KEY=VALUE"),
+        ("workspace.deep=1", "workspace has no keys"),
+    ],
+)
+def test_a_mistake_is_named_with_its_place(override, message):
+    with pytest.raises(TextmillError) as raised:
+        load_recipe(LEAST, [override])
+    assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("workspace: a\nworkspace: b\n", "line 2: not valid YAML: the key 'workspace' appears"),
+        ("corpus:\n\tsources: a\n", "line 2: not valid YAML"),
+        ("", "needs the keys workspace"),
+        ("workspace: a\n", "corpus: this key is required"),
+    ],
+)
+def test_a_broken_file_is_named(tmp_path, text, message):
+    (tmp_path / "r.yaml").write_text(text)
+    with pytest.raises(TextmillError, match=f"r.yaml.*{message}"):
+        load_recipe(tmp_path / "r.yaml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_paths_start_at_the_recipes_folder(tmp_path, monkeypatch, encoding):
+    monkeypatch.setenv("TESTS", "/sets")
+    fields = LEAST | {"evaluation": {"similarity": "${TESTS}/ws.tsv"}}
+    (tmp_path / "r.yaml").write_text(yaml.safe_dump(fields), encoding)
+
+    recipe = load_recipe(tmp_path / "r.yaml", ["corpus.validation=[dev.txt]"])
+
+    assert recipe.workspace == str(tmp_path / "w")
+    assert recipe.corpus.sources[0].path == str(tmp_path / "a.txt")
+    assert recipe.corpus.validation == [str(tmp_path / "dev.txt")]
+    assert recipe.evaluation.similarity == ["/sets/ws.tsv"]
+
+
+def test_an_override_changes_one_key_even_through_an_anchor():
+    shared = {"method": "glove", "dim": 7}
+    recipe = load_recipe(LEAST | {"models": {"a": shared, "b": shared}}, ["models.a.rate=1e-3"])
+
+    assert (recipe.models["a"].rate, recipe.models["a"].dim) == (0.001, 7)
+    assert recipe.models["b"].rate == 0.05
+
+
+def test_size_sets_the_defaults_that_are_not_given():
+    base = load_recipe(LEAST, ["models.m={method: spanbert, size: base, batch: 7}"]).models["m"]
+
+    assert (base.length, base.dropout, base.batch) == (512, 0.1, 7)
+
+
+def test_a_saved_recipe_loads_to_the_same_settings():
+    overrides = ["corpus.sources=[a, {path: b, encoding: cp1252}]", "models.e.method=spanbert"]
+    recipe = load_recipe(Recipe(**LEAST), overrides)
+
+    assert load_recipe(yaml.safe_load(dump_recipe(recipe))).model_dump() == recipe.model_dump()
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda p: p.name)
+def test_shipped_recipes_load(path, monkeypatch):
+    monkeypatch.setenv("TEXTMILL_DATA", "/data")
+    assert load_recipe(path).models

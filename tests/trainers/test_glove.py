@@ -1,0 +1,135 @@
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numba
+import numpy as np
+import pytest
+import yaml
+from gensim.models import KeyedVectors
+
+from helpers import TEXTMILL, TOPICS, build, history, manifest, rows
+from textmill.schemas import TextmillError
+from textmill.trainers import load
+from textmill.trainers.vectors import glove, simd
+from textmill.trainers.vectors.tiles import make_tiles
+
+
+@numba.njit
+def native(words, contexts, slope, rate):
+    product = simd.dot(words, 1, contexts, 0)
+    simd.adagrad(words, 1, contexts, 0, slope, rate)
+    return product
+
+
+def portable(words, contexts, slope, rate):
+    product = simd.portable_dot(words, 1, contexts, 0)
+    simd.portable_adagrad(words, 1, contexts, 0, slope, rate)
+    return product
+
+
+@pytest.mark.parametrize("step", [native, portable])
+@pytest.mark.parametrize("slope", [0.3, -500])
+@pytest.mark.parametrize("dim", [1, 16, 100])
+def test_both_kernels_take_the_authors_step(step, slope, dim):
+    random, parameters = np.random.default_rng(dim), glove.Parameters.empty(2, dim)
+    words, contexts = (parameters.views(dim)[name] for name in ("words", "contexts"))
+    for table in (words, contexts):
+        table[:] = random.uniform([[-1], [1]], [[1], [3]], table.shape)
+    (w, w_sums), (c, c_sums), untouched = words[1].copy(), contexts[0].copy(), words[0].copy()
+
+    product = step(parameters.words, parameters.contexts, np.float32(slope), np.float32(0.05))
+
+    assert product == pytest.approx(w @ c, abs=1e-5)
+    for new, own, sums, other in ((words[1], w, w_sums, c), (contexts[0], c, c_sums, w)):
+        g = 0.05 * np.clip(slope * other, -100, 100)
+        assert new[0] - own == pytest.approx(-g / np.sqrt(sums), rel=1e-3, abs=1e-6)
+        assert new[1] == pytest.approx(sums + g**2, rel=1e-5)
+    assert (words[0] == untouched).all()
+
+
+def test_an_epoch_visits_every_cell_once_with_the_papers_cost(built):
+    recipe, _ = built
+    ids = {row["word"]: id for id, row in enumerate(rows(recipe, "words"))}
+    cells = [(ids[r["word"]], ids[r["context"]], r["weight"]) for r in rows(recipe, "cooccurrence")]
+    i, j, x = map(np.array, zip(*cells, strict=True))
+    job = SimpleNamespace(settings=SimpleNamespace(rate=0), seed=0, threads=2)
+    with ThreadPoolExecutor(2) as pool:
+        tiles = make_tiles(manifest(recipe, "cooccurrence").parts, len(ids), 100, 0.75, 0, pool)
+        parameters = glove.Parameters.empty(tiles.blocks * tiles.block_size, 5)
+        views = list(parameters.views(5).values())
+        for number, view in enumerate(views):  # a rate of 0 and infinite sums keep them still
+            view[:, 0], view[:, 1] = np.random.default_rng(number).random(view[:, 0].shape), np.inf
+        w, c, b, d = (view[tiles.rows_of(np.arange(len(ids))), 0] for view in views)
+
+        cost = glove.run_epoch(tiles, parameters, job, 1, pool)
+
+    errors = (w[i] * c[j]).sum(axis=1) + b[i, 0] + d[j, 0] - np.log(x)
+    assert x.min() < 100 < x.max()
+    assert cost == pytest.approx(0.5 * np.minimum(1, (x / 100) ** 0.75) @ errors**2, rel=1e-5)
+
+
+def test_neighbours_share_a_topic_and_gensim_agrees(recipe):
+    result = build(recipe, "models.vectors.epochs=50", stage="vectors")
+    ours = load(result.models["vectors"])
+    theirs = KeyedVectors.load_word2vec_format(result.models["vectors"] / "vectors.txt")
+
+    assert theirs.index_to_key == ours.words
+    assert (theirs.vectors == ours.vectors).all()
+    for words in TOPICS.values():
+        nearest = [word for word, _ in ours.neighbors(words[0].upper(), 5)]
+        assert set(nearest) <= {*words, "the", "and"}
+        assert nearest == [word for word, _ in theirs.most_similar(words[0], topn=5)]
+
+
+def test_threads_and_a_stop_on_the_way_change_nothing(built, recipe):
+    expected = built[1].models["vectors"]
+    build(recipe, "models.vectors.epochs=2", "compute.train.threads=1", stage="vectors")
+    with pytest.MonkeyPatch.context() as patch:
+        epochs, run_epoch = [], glove.run_epoch
+        patch.setattr(glove, "run_epoch", lambda *a: epochs.append(a[3]) or run_epoch(*a))
+        resumed = build(recipe, "compute.train.threads=3", stage="vectors").models["vectors"]
+
+    assert epochs == [3, 4]
+    for name in ("vectors.txt", "history.json"):
+        assert (resumed / name).read_bytes() == (expected / name).read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma"], ids=["portable", "avx2"])
+def test_other_processors_train_the_same_vectors(built, recipe, tmp_path, features):
+    if features and not simd.IS_X86:
+        pytest.skip("this processor has no AVX2")
+    (tmp_path / "r.yaml").write_text(yaml.safe_dump(recipe))
+    processor = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
+    command = [TEXTMILL, "run", tmp_path / "r.yaml", "--local", "--stage", "vectors"]
+    subprocess.run(command, env=os.environ | processor, check=True)
+
+    expected = load(built[1].models["vectors"]).vectors
+    assert load(tmp_path / "workspace/models/vectors").vectors == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("split", ["whitespace", "[^,]+"])
+def test_odd_keys_stay_apart_in_gensim(corpus_of, split):
+    words = ['"a', "nan", "NULL", "a\u200bb", "a\\", "#", "1e5", "\ufeffb"]
+    text = "\u00a0".join(words) + "\t" + "\u2028".join(words)
+    settings = {"split": split, "lowercase": False}
+    recipe = corpus_of([text], words=settings, models={"v": {"method": "glove", "dim": 3}})
+
+    folder = build(recipe).models["v"]
+
+    keys = KeyedVectors.load_word2vec_format(folder / "vectors.txt").index_to_key
+    assert keys == load(folder).words == sorted(words)
+
+
+def test_no_counts_is_a_named_error(corpus_of):
+    with pytest.raises(TextmillError, match="v: no two words"):
+        build(corpus_of(["one", "two"], models={"v": {"method": "glove"}}))
+
+
+def test_the_loss_falls(built):
+    losses = history(built[1], "vectors", "train/loss")
+
+    assert len(losses) == 4
+    assert losses == sorted(losses, reverse=True)

@@ -1,0 +1,182 @@
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from helpers import build, history, manifest, rows
+from textmill.schemas.models import SpanBert
+from textmill.trainers import ShardDataset, checkpoints
+from textmill.trainers.encoders import spanbert
+from textmill.trainers.job import Job
+from textmill.trainers.neural import loop
+from textmill.trainers.neural.examples import Examples
+from textmill.trainers.neural.optimiser import Optimiser, rate_at
+from textmill.trainers.neural.transformer import Dropout, Shape
+from textmill.transforms import masks
+from textmill.transforms.text.bpe import CLS, PAD, SEP
+
+
+def examples_of(recipe):
+    return Examples(manifest(recipe, "masks").parts, manifest(recipe, "shards").parts, "train")
+
+
+def gradient(examples, **settings):
+    settings = SpanBert(batch=6, clip=1e9, **settings)
+    torch.manual_seed(0)
+    objective = spanbert.SpanBert(Shape(2, 16, 2, 300, 24))
+    optimiser = Optimiser(objective, settings)
+    job = Job("m", settings, 0, {}, Path(), Path())
+    return loop.train_step(job, objective, optimiser, examples, 1), optimiser.gradient
+
+
+@pytest.fixture
+def steps_taken(monkeypatch):
+    taken, train_step = [], loop.train_step
+    monkeypatch.setattr(loop, "train_step", lambda *a: taken.append(a[-1]) or train_step(*a))
+    return taken
+
+
+def same_model(a, b):
+    names = ("model.safetensors", "heads.safetensors", "history.json", "metrics.json")
+    return all((a / name).read_bytes() == (b / name).read_bytes() for name in names)
+
+
+def test_the_schedule_warms_up_holds_and_decays():
+    settings = SpanBert(steps=10, warmup=2, decay=0.3, rate=4)
+
+    assert [rate_at(settings, step) for step in range(1, 11)] == [2, 4, 4, 4, 4, 4, 4, 3, 2, 1]
+
+
+def test_the_optimiser_is_clipped_adamw_without_decay_on_vectors():
+    torch.manual_seed(0)
+    ours, theirs, x = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2), torch.randn(5, 3)
+    theirs.load_state_dict(ours.state_dict())
+    optimiser = Optimiser(ours, SpanBert(weight_decay=0.5, clip=0.7))
+    groups = [{"params": [theirs.weight]}, {"params": [theirs.bias], "weight_decay": 0}]
+    reference = torch.optim.AdamW(groups, 0.1, (0.9, 0.999), weight_decay=0.5)
+    for _ in range(5):
+        optimiser.gradient.zero_()
+        reference.zero_grad()
+        (ours(x).square().sum() + theirs(x).square().sum()).backward()
+        norm = torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.7)
+        assert optimiser.clip() == pytest.approx(norm.item(), rel=1e-4)
+        optimiser.step(0.1)
+        reference.step()
+
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_dropout_drops_its_share_and_keeps_the_mean():
+    torch.manual_seed(0)
+    out = Dropout(0.1)(torch.ones(100_001, 4))
+
+    assert (out == 0).float().mean(dim=0).tolist() == pytest.approx([0.1] * 4, abs=0.004)
+    assert out.mean().item() == pytest.approx(1, abs=0.003)
+    assert (Dropout(0.1).eval()(out) == out).all()
+
+
+@pytest.mark.parametrize("micro_batch", [1, 4])
+def test_micro_batches_give_the_gradient_of_one_batch(built, micro_batch):
+    examples = examples_of(built[0])
+    assert len(set(np.bincount(examples.batch(range(6)).targets.row))) > 1
+
+    (losses, whole), (same, split) = gradient(examples), gradient(examples, micro_batch=micro_batch)
+
+    assert same == pytest.approx(losses, rel=1e-5)
+    assert (split - whole).norm() < 1e-5 * whole.norm()
+
+
+def test_a_batch_with_nothing_to_score_gives_zero(built):
+    batch = examples_of(built[0]).batch(range(6))
+    bare = batch._replace(targets=batch.targets.where(batch.targets.row < 0))
+
+    losses, found = gradient(SimpleNamespace(batch=lambda _: bare))
+
+    assert (losses["mlm"], losses["sbo"], found.abs().sum()) == (0, 0, 0)
+
+
+@pytest.mark.parametrize(("size", "workers"), [(101, 3), (2, 3), (64, 1)])
+def test_workers_share_a_batch_with_no_row_lost_or_doubled(size, workers):
+    jobs = (
+        Job("m", SpanBert(), 0, {}, Path(), Path(), rank=r, workers=workers) for r in range(workers)
+    )
+
+    shares = [loop.own_batches(job, SimpleNamespace(batch=list), 500, size) for job in jobs]
+
+    assert [row for share in shares for batch in share for row in batch] == [
+        *range(500, 500 + size)
+    ]
+
+
+def test_batches_are_the_stored_rows_across_blocks(recipe, monkeypatch):
+    monkeypatch.setattr(masks, "BLOCK_TOKENS", 7 * 24)
+    build(recipe, stage="masks")
+
+    batch = examples_of(recipe).batch(range(5, 30))
+
+    for number, row in enumerate(rows(recipe, "masks")[5:30]):
+        ids, targets = [CLS, *row["tokens"], SEP], []
+        for edit in row["edits"]:
+            start, end = edit["token_start"] + 1, edit["token_end"] + 1
+            targets += [(number, at, ids[at], start, end) for at in range(start, end)]
+            ids[start:end] = edit["replacement"]
+        assert batch.ids[number].tolist() == ids + [PAD] * (batch.ids.shape[1] - len(ids))
+        assert list(zip(*batch.targets.where(batch.targets.row == number), strict=True)) == targets
+
+
+def test_a_crash_while_saving_resumes_bit_for_bit(recipe, tmp_path, steps_taken):
+    recipe["models"]["encoder"] |= {"dropout": 0.1, "checkpoint_seconds": 0, "log_every": 4}
+    unbroken = build(recipe, f"workspace={tmp_path / 'unbroken'}", stage="encoder")
+
+    def die_at_step_seven(arrays, path, notes, save=checkpoints.save_file):
+        save(arrays, path, notes)
+        if steps_taken[-1] == 7:
+            raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoints, "save_file", die_at_step_seven)
+        build(recipe, stage="encoder")
+    steps_taken.clear()
+    resumed = build(recipe, stage="encoder")
+
+    assert steps_taken == [7, 8, 9, 10]
+    assert same_model(resumed.models["encoder"], unbroken.models["encoder"])
+
+
+def test_raising_steps_goes_on_from_before_the_decay(built, recipe, steps_taken):
+    build(recipe, "models.encoder.steps=5", stage="encoder")
+    steps_taken.clear()
+
+    longer = build(recipe, stage="encoder")
+
+    assert steps_taken == [5, 6, 7, 8, 9, 10]
+    assert same_model(longer.models["encoder"], built[1].models["encoder"])
+
+
+def test_a_damaged_checkpoint_is_passed_over(built, recipe, tmp_path):
+    build(recipe, "models.encoder.steps=5", stage="encoder")
+    [checkpoint] = (tmp_path / "workspace/training").rglob("step-4.safetensors")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
+
+    assert same_model(build(recipe, stage="encoder").models["encoder"], built[1].models["encoder"])
+
+
+@pytest.mark.parametrize(("name", "tag"), [("encoder", "train/sbo"), ("vectors", "train/loss")])
+def test_tensorboard_has_the_history(built, name, tag):
+    recipe, result = built
+    [folder] = Path(recipe["workspace"], "logs/tensorboard", name).iterdir()
+
+    events = EventAccumulator(str(folder), {"tensors": 0}).Reload().Tensors(tag)
+
+    logged = [event.tensor_proto.float_val[0] for event in events]
+    assert logged == pytest.approx(history(result, name, tag))
+
+
+def test_the_dataset_has_a_splits_documents(built):
+    recipe, _ = built
+    expected = [row["tokens"] for row in rows(recipe, "shards") if row["split"] == "validation"]
+
+    assert [ids.tolist() for ids in ShardDataset(recipe["workspace"], "validation")] == expected

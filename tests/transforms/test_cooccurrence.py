@@ -1,0 +1,83 @@
+from collections import Counter
+from fractions import Fraction
+from itertools import permutations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import build, manifest, rows, sentences
+from textmill.transforms import cooccurrence, documents
+from textmill.transforms.text import pairs
+
+
+def counts_by_definition(lines, window):
+    counts = Counter()
+    for words in lines:
+        for i, j in permutations(range(len(words)), 2):
+            if abs(i - j) <= window:
+                counts[words[i], words[j]] += Fraction(1, abs(i - j))
+    return counts
+
+
+def shown(recipe):
+    found = rows(recipe, "cooccurrence")
+    assert len(found) == manifest(recipe, "cooccurrence").counters["cells"]
+    return {(row["word"], row["context"]): row["weight"] for row in found}
+
+
+def count(lines, start, end, window):
+    ids = np.array([pairs.END, *(id for line in lines for id in [*line, pairs.END])], np.int32)
+    ids.flags.writeable = False
+    return pairs.count_rows(ids, start, end, window)
+
+
+def cells(counted, window):
+    words = np.repeat(counted.words, np.diff(counted.offsets))
+    found = zip(words.tolist(), counted.contexts.tolist(), counted.weights.tolist(), strict=True)
+    return [((w, c), Fraction(weight, pairs.unit_of(window))) for w, c, weight in found]
+
+
+ids = st.sampled_from([0, 1, 2, 63, 64, 4095, 4096, 70_000])
+texts = st.lists(st.lists(ids, max_size=30), max_size=4)
+
+
+@given(first=texts, second=texts, window=st.integers(1, 22), start=ids)
+def test_rows_are_exact_sorted_and_add_up(first, second, window, start):
+    counted = pairs.sum_rows(count(lines, start, 70_001, window) for lines in (first, second))
+
+    expected = counts_by_definition(first + second, window).items()
+    assert cells(counted, window) == sorted(c for c in expected if c[0][0] >= max(start, c[0][1]))
+
+
+def test_a_wide_window_is_right_to_eight_digits():
+    lines = [[0, 1, 2] * 30]
+    expected = counts_by_definition(lines, 50)
+
+    for cell, weight in cells(count(lines, 0, 3, 50), 50):
+        assert float(weight) == pytest.approx(float(expected[cell]), rel=1e-8)
+
+
+def test_the_worked_example(corpus_of):
+    recipe = corpus_of(["a b a"], models={"m": {"method": "glove", "window": 2}})
+    build(recipe, stage="cooccurrence")
+
+    assert shown(recipe) == {("a", "b"): 2, ("b", "a"): 2, ("a", "a"): 1}
+
+
+@pytest.mark.parametrize("scale", [300, 1500, 10**6])
+def test_the_stage_matches_the_definition_however_it_is_cut(corpus_of, monkeypatch, scale):
+    monkeypatch.setattr(documents, "PARTITION_BYTES", 2 * scale)
+    monkeypatch.setattr(cooccurrence, "GROUP_WORDS", scale)
+    monkeypatch.setattr(pairs, "RANGE_WORDS", scale)
+    texts = [
+        t.replace(" and ", f" rare{n} ", 1).replace(" the ", "\n")
+        for n, t in enumerate(sentences(90))
+    ]
+    build(recipe := corpus_of(texts, words={"min_count": 2}), stage="cooccurrence")
+
+    known = {row["word"] for row in rows(recipe, "words")}
+    lines = "\n".join(texts).replace(".", "").split("\n")
+    expected = counts_by_definition([[w for w in line.split() if w in known] for line in lines], 10)
+    assert shown(recipe) == {cell: float(weight) for cell, weight in expected.items()}

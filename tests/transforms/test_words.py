@@ -1,0 +1,86 @@
+import unicodedata
+from collections import Counter
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import regex
+from hypothesis import given
+
+from helpers import awkward_texts, build, manifest, ragged, rows, rows_of, sentences
+from textmill.schemas import TextmillError
+from textmill.transforms.text import counts
+from textmill.transforms.text.chunks import cut_chunks
+from textmill.transforms.text.words import split_words
+
+
+def by_unicode(line):
+    runs = groupby(line, lambda c: unicodedata.category(c)[0] in "LMN")
+    return ["".join(run) for is_word, run in runs if is_word]
+
+
+DEFINITIONS = {
+    "unicode": by_unicode,
+    "whitespace": str.split,
+    r"\p{L}+|\d*": lambda line: [w for w in regex.findall(r"\p{L}+|\d*", line) if w],
+}
+
+
+@given(awkward_texts)
+def test_chunks_join_to_the_text_and_start_only_at_spaces(texts):
+    dictionary, ids = cut_chunks(ragged(texts))
+    dictionary = dictionary.to_pylist()
+
+    assert len(set(dictionary)) == len(dictionary)
+    for text, row in zip(texts, rows_of(ids), strict=True):
+        expected = regex.split(r"(?<=[^\s\x00-\x20])(?= )", text) if text else []
+        assert [dictionary[id] for id in row] == expected
+
+
+@pytest.mark.parametrize("split", DEFINITIONS)
+@given(texts=awkward_texts)
+def test_words_match_their_definition(split, texts):
+    words, offsets = split_words(ragged(texts), split, lowercase=True)
+
+    for number, text in enumerate(texts):
+        lines = [[*DEFINITIONS[split](line), "\n"] for line in text.split("\n")]
+        expected = [word.lower() for line in lines for word in line][:-1]
+        assert words.to_pylist()[offsets[number] : offsets[number + 1]] == expected
+
+
+def test_the_vocabulary_is_that_of_the_training_text_in_order(corpus_of):
+    recipe = corpus_of([text.title() for text in sentences(60)], words={"min_count": 50})
+    build(recipe, "corpus.validation=0.2", stage="words")
+
+    training = [row["text"] for row in rows(recipe, "documents") if row["split"] == "train"]
+    counted = Counter(by_unicode(" ".join(training).lower()))
+    kept = sorted(((w, n) for w, n in counted.items() if n >= 50), key=lambda e: (-e[1], e[0]))
+    assert 0 < len(kept) < len(counted)
+    assert [(row["word"], row["count"]) for row in rows(recipe, "words")] == kept
+    rare = counted.total() - sum(n for _, n in kept)
+    assert manifest(recipe, "words").counters["rare_words"] == rare
+
+
+def test_counts_pass_32_bits_however_they_are_merged(monkeypatch):
+    monkeypatch.setattr(counts, "MERGE_ROWS", 1)
+    keys = pa.array(["a", "b"], pa.large_string())
+    table = pa.table({"key": keys, "count": np.array([3_000_000_000, 1])})
+
+    merged, sums = counts.merge_counts([table] * 5)
+
+    assert (merged.to_pylist(), sums.tolist()) == (["a", "b"], [15_000_000_000, 5])
+
+
+def test_every_word_of_a_huge_line_without_spaces_is_counted(corpus_of):
+    build(recipe := corpus_of(["ab,c," * 1_000_000]), stage="words")
+
+    assert rows(recipe, "words") == [{"word": w, "count": 1_000_000} for w in ("ab", "c")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [("a b a", "No word occurs 3 times"), ("?! ...", "has no words")]
+)
+def test_an_empty_vocabulary_is_refused(corpus_of, text, message):
+    with pytest.raises(TextmillError, match=message):
+        build(corpus_of([text]), "words.min_count=3", stage="words")

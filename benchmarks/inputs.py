@@ -51,7 +51,7 @@ def recipe(setting: Setting, sources: list[Path], workspace: Path, **keys: Any) 
 
 
 def warm_up(setting: Setting, stage: str, **keys: Any) -> None:
-    """Runs a stage on a few lines, which imports the libraries and compiles or loads the kernels."""
+    """Runs a stage on a few lines, which imports the libraries and loads the kernels."""
     from textmill.flows import run
 
     source, workspace = setting.folder / "warm-up.txt", setting.folder / "warm-up"

@@ -25,7 +25,8 @@ def run(
         if local:
             return checked.execute()
         keep_prefect_at_home()
-        from .prefect_flow import pipeline
+        from .prefect_flow import ensure_server, pipeline
 
         checked.display.say("Starting the Prefect flow")
+        ensure_server()
         return pipeline(recipe_fields(checked.recipe), stage=stage)

@@ -1,10 +1,15 @@
 """The Prefect flow: a task for each stage and model, with training on Ray Train."""
 
+import atexit
+import subprocess
+import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from prefect import flow, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
+from prefect.settings import get_current_settings
 
 from ..schemas.loading import load_recipe
 from .ray_train import RayTrainer
@@ -34,3 +39,25 @@ def _as_task(name: str, work: Callable[[], str]) -> None:
         get_run_logger().info("%s", work())
 
     bring_up_to_date()
+
+
+def ensure_server() -> None:
+    """Unless the user has named a server, starts Prefect's temporary one on loopback."""
+    settings = get_current_settings()
+    if not settings.api.url and settings.server.ephemeral.enabled:
+        _start_temporary_server()
+
+
+@cache
+def _start_temporary_server() -> None:
+    from prefect.server.api.server import SubprocessASGIServer
+
+    server = SubprocessASGIServer()
+    server.start()
+    assert server.server_process
+    # Prefect stops it at exit. If we are killed instead, the guard's input ends and it does so.
+    code = f"import os, sys; sys.stdin.read(); os.kill({server.server_process.pid}, 15)"
+    guard = subprocess.Popen(
+        [sys.executable, "-I", "-c", code], stdin=subprocess.PIPE, stderr=subprocess.DEVNULL
+    )
+    atexit.register(guard.kill)

@@ -51,5 +51,5 @@ def logging_to(workspace: Workspace) -> Iterator[None]:
         yield
     finally:
         logging.captureWarnings(False)
-        root.handlers = before or [logging.NullHandler()]
+        root.handlers = before
         handler.close()

@@ -27,6 +27,7 @@ RAY_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
     "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     # Ray is here for a few long actors, so it need not start an idle worker for each core.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
@@ -54,7 +55,8 @@ def local_ray(cpus: int) -> Iterator[None]:
         # unless it finds this file in its home folder. So it gets a home of its own, from which
         # packages installed with `pip --user` must still be found.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        Path(home, ".ray").mkdir()
+        Path(home, ".ray").mkdir(0o700)
+        Path(home, ".ray", "auth_token").touch(0o600)
         Path(home, ".ray", "auth_token").write_text(_TOKEN)
         try:
             with environment(HOME=home, USERPROFILE=home, PYTHONUSERBASE=site.getuserbase()):

@@ -17,7 +17,7 @@ from .stages import MODEL
 from .wording import counters_line, duration, metric_lines
 
 MASKED_EXAMPLES = 6
-_CURVES = {"loss": "loss", "mlm": "masked LM", "sbo": "span boundary"}
+_CURVES = {"loss": ("loss", "C0"), "mlm": ("masked LM", "C0"), "sbo": ("span boundary", "C1")}
 
 
 def write_report(workspace: Workspace) -> None:
@@ -62,17 +62,11 @@ def _draw(history: list[dict[str, float]], unit: str) -> str:
 
     figure = Figure((6, 3.2))
     axes = figure.add_axes((0.11, 0.15, 0.87, 0.82), xlabel=unit, ylabel="loss")
-    for (term, label), colour in zip(_CURVES.items(), ("C0", "C0", "C1"), strict=True):
-        for split, style in (
-            ("train", {"linewidth": 1.2}),
-            ("validation", {"ls": "", "marker": "o"}),
-        ):
+    for term, (label, colour) in _CURVES.items():
+        for split, style in (("train", "-" if len(history) > 30 else ".-"), ("validation", "o")):
             name = f"{split}/{term}"
             if points := [(record["step"], record[name]) for record in history if name in record]:
-                dots = {"marker": "."} if len(points) < 30 else {}
-                axes.plot(
-                    *zip(*points, strict=True), c=colour, label=f"{label}, {split}", **dots | style
-                )
+                axes.plot(*zip(*points, strict=True), style, c=colour, label=f"{label}, {split}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

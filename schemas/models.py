@@ -51,7 +51,7 @@ def _defaults(*values: float) -> dict[str, Any]:
 
 
 SIZES = {
-    "tiny": Size(2, 128, 2, 4_000, _defaults(2_500, 32, 64, 2e-3, 100, 0.0)),
+    "tiny": Size(2, 128, 2, 4_000, _defaults(3_000, 32, 64, 1e-3, 100, 0.0)),
     "mini": Size(4, 256, 4, 8_000, _defaults(10_000, 64, 128, 1e-3, 500, 0.1)),
     "small": Size(4, 512, 8, 16_000, _defaults(30_000, 128, 128, 5e-4, 1_000, 0.1)),
     "medium": Size(8, 512, 8, 30_000, _defaults(50_000, 256, 256, 3e-4, 2_000, 0.1)),

@@ -61,7 +61,8 @@ def test_two_workers_give_one_workers_losses_and_listen_only_on_loopback(built, 
     assert flow_runs()[-1].state.is_completed()
 
     print(*sorted(listeners.seen), sep="\n")
-    workers = [pid for name, pid, *_ in listeners.seen if name.startswith("ray::RayTrain")]
+    ports = {(pid, port) for name, pid, _, port in listeners.seen if "RayTrainWorker" in name}
+    workers = [pid for pid, _ in ports]
     assert sum(workers.count(pid) > 1 for pid in set(workers)) == 2  # Ray's socket, and gloo's
     assert [socket for socket in listeners.seen if not is_loopback(socket[2])] == []
 

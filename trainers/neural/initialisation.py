@@ -13,8 +13,9 @@ from torch import nn
 from .transformer import INIT_STD, Block, Transformer
 
 POSITION_WIDTH = 32
-# A head's starting logit at its neighbour. Elsewhere the logits are near 0.
-SHARPNESS = 8.0
+# A head's starting logit at its neighbour. Elsewhere the logits are near 0. From a softer start,
+# a high rate washes the pattern out before it has been of use.
+SHARPNESS = 14.0
 
 
 @torch.no_grad()

@@ -87,7 +87,9 @@ def join_group(group: list[Part], out: Writer) -> Iterator[Part]:
 
 
 def pair_with_ranges(group: Part, vocabulary: Part) -> list[tuple[Part, int, int]]:
-    return [(group, *rows) for rows in row_ranges(numbers(vocabulary.table("words"), "count"))]
+    """Rare words have the most cells, so they go first and leave no long task for the end."""
+    ranges = row_ranges(numbers(vocabulary.table("words"), "count"))
+    return [(group, *rows) for rows in reversed(ranges)]
 
 
 def count_range(task: tuple[Part, int, int], window: int, out: Writer) -> Iterator[Part]:

@@ -22,6 +22,7 @@ from .text.readers import Document, Reader
 from .text.selection import choose_splits, find_duplicates
 
 PARTITION_BYTES = 16 << 20
+ROW_BYTES = 32  # what a document takes beside its text
 # Small files share a partition. Compressed text grows about fourfold.
 BUNDLE_BYTES = PARTITION_BYTES // 4
 
@@ -62,33 +63,38 @@ def bundles(files: Sequence[SourceFile]) -> Iterator[list[SourceFile]]:
 
 def parse_files(files: list[SourceFile], out: Writer) -> Iterator[Part]:
     """Drops nothing, so that a partition never depends on another."""
-    rows: list[tuple[SourceFile, Document]] = []
-    notes, size, index = [], 0, 0
+    place = Part(files[0].batch, files[0].path)
+    held: list[tuple[SourceFile, list[Document]]] = []
+    notes, size = [], 0
     for file in files:
-        reader, empty = Reader(file.path, file.reading), True
+        reader, documents = Reader(file.path, file.reading), []
+        held.append((file, documents))
         for document in reader:
             if size >= PARTITION_BYTES:
-                yield _write_partition(Part(files[0].batch, files[0].path, index), rows, out)
-                rows, size, index = [], 0, index + 1
-            rows.append((file, document))
-            size, empty = size + len(document.text) + 32, False
-        notes += [f"{file.path} has no text."] if empty else reader.notes
-    last = _write_partition(Part(files[0].batch, files[0].path, index), rows, out)
+                yield _write_partition(place, held, out)
+                place, documents, size = replace(place, index=place.index + 1), [], 0
+                held = [(file, documents)]
+            documents.append(document)
+            size += len(document[2]) + ROW_BYTES
+        notes += reader.notes if documents else [f"{file.path} has no text."]
+    last = _write_partition(place, held, out)
     yield replace(last, counters={"files": len(files)}, notes=list(dict.fromkeys(notes)))
 
 
-def _write_partition(place: Part, rows: list[tuple[SourceFile, Document]], out: Writer) -> Part:
-    listed = {split.name.lower(): int(split) for split in Split}
-    texts = [document.text for _, document in rows]
+def _write_partition(
+    place: Part, held: list[tuple[SourceFile, list[Document]]], out: Writer
+) -> Part:
+    lines, ids, texts = ([row[n] for _, rows in held for row in rows] for n in range(3))
+    file_of = np.arange(len(held), dtype=np.int32).repeat([len(rows) for _, rows in held])
     return place.holding(
         out.table(
             "documents",
             tables.DOCUMENTS,
-            [document.id for _, document in rows],
-            [file.path for file, _ in rows],
-            [document.line for _, document in rows],
-            [listed[file.split] for file, _ in rows],
-            [xxhash.xxh3_128_digest(text) for text in texts],
+            ids,
+            pa.DictionaryArray.from_arrays(file_of, [file.path for file, _ in held]),
+            lines,
+            np.array([Split[file.split.upper()] for file, _ in held], np.uint8)[file_of],
+            list(map(xxhash.xxh3_128_digest, texts)),
             pa.array(texts, pa.large_binary()).view(pa.large_string()),
         )
     )

@@ -4,6 +4,7 @@ Beam's own parallel modes listen on every interface, and hang when a worker dies
 release the GIL, so threads are enough.
 """
 
+import threading
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
@@ -13,6 +14,7 @@ from typing import Any, ClassVar
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
+from apache_beam.runners.worker import statesampler
 
 from ..schemas.artifacts import Part
 from .store import Step, Store
@@ -22,6 +24,22 @@ Progress = Callable[[str, int, int], None]
 
 _building: ContextVar["Pool | None"] = ContextVar("pool", default=None)
 
+# Each bundle ends by waiting for Beam's profiling thread, which no option wakes more often than
+# every 200 ms. Over a stage's bundles that comes to as much as the work on 100 MB of text.
+if statesampler.StateSampler.__init__.__defaults__ == (200,):
+    statesampler.StateSampler.__init__.__defaults__ = (5,)
+
+
+class _Options(PipelineOptions):
+    """Remembers its views, since Beam builds an argument parser for each new one."""
+
+    _views: ClassVar[dict[type, Any]] = {}
+
+    def view_as(self, cls: Any) -> Any:
+        if cls not in self._views:
+            self._views[cls] = super().view_as(cls)
+        return self._views[cls]
+
 
 class Pool:
     """Beam pickles every DoFn, even in memory, so they find their pool by its token."""
@@ -30,7 +48,9 @@ class Pool:
 
     def __init__(self, workers: int, progress: Progress | None = None):
         self.token = uuid.uuid4().hex
-        self._threads = ThreadPoolExecutor(workers, thread_name_prefix="textmill")
+        # The spare threads wait for the disk.
+        self._turns = threading.Semaphore(workers)
+        self._threads = ThreadPoolExecutor(2 * workers, thread_name_prefix="textmill")
         self._progress = progress
         self._output: list[Part] = []
         self._error: BaseException | None = None
@@ -49,7 +69,7 @@ class Pool:
         reset = _building.set(self)
         try:
             # The default runner would download one.
-            pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions([]))
+            pipeline = beam.Pipeline(FnApiRunner(), _Options([]))
             collections = tuple(
                 pipeline | f"Input {number}" >> beam.Create(parts, reshuffle=False)
                 for number, parts in enumerate(inputs)
@@ -68,7 +88,7 @@ class Pool:
         return sorted(self._output)
 
     def submit(self, store: Store, stage: str, step: Step, *arguments: Any) -> Future[list[Part]]:
-        return self._threads.submit(store.call, stage, step, *arguments)
+        return self._threads.submit(store.call, stage, step, *arguments, turn=self._turns)
 
     def results(self, step: Step, started: list[Future[list[Part]]]) -> list[Part]:
         for done, future in enumerate(as_completed(started), 1):

@@ -1,13 +1,14 @@
 """Where steps write, and how finished work is found again."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from ..schemas.artifacts import STAGE_VERSIONS, File, Manifest, Part, fingerprint
-from ..schemas.files import atomic, write_text
+from ..schemas.files import atomic, flush, write_text
 
 # A step takes an element, its further arguments and a Writer, and yields parts.
 Step = Callable[..., Iterable[Part]]
@@ -17,22 +18,23 @@ class Writer:
     """Writes the files of one call of a step."""
 
     def __init__(self, folder: Path, key: str):
-        self.folder, self.key, self.written = folder, key, 0
+        self.folder, self.key = folder, key
+        self.written: list[Path] = []
 
     def table(self, name: str, schema: pa.Schema, *columns: Any) -> dict[str, File]:
         """An uncompressed Arrow file of one batch, so that readers can map it and copy nothing."""
-        path = self.folder / f"{name}-{self.key}-{self.written}.arrow"
-        self.written += 1
+        path = self.folder / f"{name}-{self.key}-{len(self.written)}.arrow"
         arrays = [
             column if isinstance(column, pa.Array) else pa.array(column, field.type)
             for column, field in zip(columns, schema, strict=True)
         ]
         with (
-            atomic(path) as temporary,
+            atomic(path, sync=False) as temporary,
             pa.OSFile(str(temporary), "wb") as sink,
             pa.ipc.new_file(sink, schema) as file,
         ):
             file.write_batch(pa.record_batch(arrays, schema=schema))
+        self.written.append(path)
         return {name: File.at(path)}
 
     def text(self, name: str, text: str) -> dict[str, File]:
@@ -51,12 +53,23 @@ class Store:
         """New files go to `root/STAGE/artifact`, or else to one folder for each call."""
         self.root, self.artifact = Path(root).absolute(), artifact
 
-    def call(self, stage: str, step: Step, *arguments: Any) -> list[Part]:
+    def call(
+        self,
+        stage: str,
+        step: Step,
+        *arguments: Any,
+        turn: AbstractContextManager[Any] | None = None,
+    ) -> list[Part]:
+        """`turn` is held while the step works, and not while the disk catches up."""
         key = fingerprint(stage, STAGE_VERSIONS[stage], step.__name__, arguments)
         receipt = self.root / stage / "receipts" / f"{key}.json"
         if done := Manifest.read(receipt):
             return done.parts
-        parts = list(step(*arguments, Writer(self.root / stage / (self.artifact or key), key)))
+        writer = Writer(self.root / stage / (self.artifact or key), key)
+        with turn or nullcontext():
+            parts = list(step(*arguments, writer))
+        for path in writer.written:
+            flush(path)
         # A receipt that a power cut loses only costs its work again.
         Manifest(stage, key, {}, {}, parts).write(receipt, sync=False)
         return parts

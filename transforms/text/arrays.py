@@ -62,10 +62,9 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64, copy=False)
 
 
-def number_distinct(strings: Ragged) -> tuple[pa.Array, np.ndarray]:
-    """The distinct strings in order of appearance, and each string's id among them."""
-    encoded = strings.as_strings().dictionary_encode()
-    return encoded.dictionary, encoded.indices.to_numpy().view(np.uint32)
+def padded(data: np.ndarray) -> np.ndarray:
+    """A copy of these bytes that a kernel can read eight at a time."""
+    return np.concatenate([data, np.zeros(8, np.uint8)])
 
 
 def expand(rows: Ragged, entries: Ragged, wanted: np.ndarray | None = None) -> Ragged:

@@ -9,7 +9,8 @@ import pyarrow as pa
 import tokenizers
 
 from ...schemas.settings import SPECIAL_TOKENS
-from .arrays import Ragged, expand, number_distinct, numbers
+from .arrays import Ragged, expand, numbers
+from .distinct import number_distinct
 from .jit import inlined, kernel
 from .pieces import cut_pieces
 

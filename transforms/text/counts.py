@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pyarrow as pa
 
-from .arrays import column, numbers
+from .arrays import Ragged, column, numbers
+from .distinct import number_distinct
 
 # Tables are merged this many rows at a time, so memory follows the distinct keys, not the corpus.
 MERGE_ROWS = 4 << 20
@@ -13,10 +14,10 @@ MERGE_ROWS = 4 << 20
 
 def sum_by_key(keys: pa.Array, counts: np.ndarray) -> tuple[pa.Array, np.ndarray]:
     """The distinct keys whose counts are not all 0, in order of appearance, and their sums."""
-    encoded = keys.dictionary_encode()
-    sums = np.zeros(len(encoded.dictionary), np.int64)
-    np.add.at(sums, encoded.indices.to_numpy(), counts)
-    return encoded.dictionary.filter(pa.array(sums > 0)), sums[sums > 0]
+    distinct, ids = number_distinct(Ragged.of(keys))
+    sums = np.zeros(len(distinct), np.int64)
+    np.add.at(sums, ids, counts)
+    return distinct.filter(pa.array(sums > 0)), sums[sums > 0]
 
 
 def merge_counts(tables: Iterable[pa.Table]) -> tuple[pa.Array, np.ndarray]:

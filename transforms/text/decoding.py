@@ -38,14 +38,14 @@ def read_lines(path: str, encoding: str, remedy: str = _SET_ENCODING) -> Iterato
     done, begun = 0, []
     try:
         for block in _utf8_blocks(path, encoding):
-            *whole, rest = block.split(b"\n")
-            if whole:
-                whole[0], begun = b"".join([*begun, whole[0]]), []
-                yield from _checked(whole, done, path, remedy)
-                done += len(whole)
+            whole, line_end, rest = block.rpartition(b"\n")
+            if line_end:
+                lines, begun = _checked(b"".join([*begun, whole]), done, path, remedy), []
+                yield from lines
+                done += len(lines)
             begun.append(rest)
         if any(begun):
-            yield from _checked([b"".join(begun)], done, path, remedy)
+            yield from _checked(b"".join(begun), done, path, remedy)
     except UnicodeError as error:
         raise TextmillError(
             f"{path}, after line {done}: the text is not {getattr(error, 'encoding', encoding)}. "
@@ -79,8 +79,9 @@ def _utf8_blocks(path: str, encoding: str) -> Iterator[bytes]:
             yield decoder.decode(b"", final=True).encode()
 
 
-def _checked(lines: list[bytes], done: int, path: str, remedy: str) -> list[bytes]:
-    if _is_text(b"\n".join(lines)):
+def _checked(text: bytes, done: int, path: str, remedy: str) -> list[bytes]:
+    lines = text.split(b"\n")
+    if _is_text(text):
         return lines
     number = next(n for n, line in enumerate(lines, done + 1) if not _is_text(line))
     raise TextmillError(f"{path}, line {number}: this is not UTF-8 text. {remedy}.")

@@ -15,7 +15,7 @@ from .arrays import Ragged, column, numbers, offsets_of
 from .jit import kernel, prefetch, trailing_zeros
 
 END = -1  # stands before and after every line in a stream of word ids
-RANGE_WORDS = 1 << 21
+RANGE_WORDS = 3 << 20
 MOST_RANGES = 256
 
 
@@ -62,10 +62,10 @@ def row_ranges(counts: np.ndarray) -> list[tuple[int, int]]:
 
 
 def count_rows(ids: np.ndarray, start: int, end: int, window: int) -> Rows:
-    positions = _positions_by_word(ids, start, end, np.empty(len(ids) + 1, np.int64))
+    positions = _positions_by_word(ids, start, end, np.empty(len(ids) + 1, np.uint32))
     by_distance = np.rint(unit_of(window) / np.arange(1, window + 1)).astype(np.int64)
     # Room for the worst case. Pages that are never written cost no memory.
-    room = np.minimum(2 * window * positions.lengths, np.arange(start, end) + 1).sum()
+    room = np.minimum(2 * window * positions.lengths, np.arange(start, end) + 1).sum() + 1
     contexts, weights = np.empty(room, np.uint32), np.empty(room, np.int64)
     offsets = _accumulate(ids, positions, start, by_distance, contexts, weights)
     return Rows(start, offsets, contexts[: offsets[-1]], weights[: offsets[-1]])
@@ -95,7 +95,7 @@ def _positions_by_word(ids: np.ndarray, start: int, end: int, found: np.ndarray)
         offsets[ids[at] - start + 2] += 1
     for row in range(1, len(offsets)):
         offsets[row] += offsets[row - 1]
-    positions = np.empty(count, np.int64)
+    positions = np.empty(count, np.uint32)
     for at in found[:count]:
         positions[offsets[ids[at] - start + 1]] = at
         offsets[ids[at] - start + 1] += 1
@@ -113,35 +113,63 @@ def _accumulate(
 ) -> np.ndarray:
     height, window = len(positions.offsets) - 1, len(by_distance)
     offsets, size = np.zeros(height + 1, np.int64), 0
-    sums = np.zeros(start + height + 1, np.int64)
+    sums = np.zeros(start + height + window, np.int64)
     touched = np.empty(len(sums) + 1, np.uint32)
     bits = np.zeros(len(sums) // 64 + 1, np.uint64)
     used = np.zeros(len(bits) // 64 + 1, np.uint64)
     for row in range(height):
-        # Contexts beyond the diagonal all land in one spare sum, which spares a branch.
-        spare, count = start + row + 1, 0
-        sums[spare] = 1
-        for index in range(positions.offsets[row], positions.offsets[row + 1]):
-            coming = positions.values[min(index + 8, len(positions.values) - 1)]
-            prefetch(ids, coming - window)
-            prefetch(ids, coming + window)
-            for direction in (-1, 1):
-                at = positions.values[index]
-                for distance in range(window):
-                    at += direction
-                    if ids[np.uint64(at)] == END:
-                        break
-                    context = np.uint64(min(ids[np.uint64(at)], spare))
-                    touched[np.uint64(count)] = context
-                    count += sums[context] == 0
-                    sums[context] += by_distance[distance]
-        sums[spare] = 0
-        _put_in_order(touched[:count], contexts[size:], bits, used)
+        spare, first, last = start + row + 1, positions.offsets[row], positions.offsets[row + 1]
+        sums[spare : spare + window] = 1
+        if 2 * window * (last - first) > spare:  # reading all sums is cheaper than tracking them
+            _add_windows(ids, positions.values, first, last, by_distance, spare, sums, None)
+            count = 0
+            for context in range(spare):
+                contexts[size + count] = context
+                count += sums[context] > 0
+        else:
+            count = _add_windows(
+                ids, positions.values, first, last, by_distance, spare, sums, touched
+            )
+            _put_in_order(touched[:count], contexts[size:], bits, used)
+        sums[spare : spare + window] = 0
         for cell in range(size, size + count):
             weights[cell], sums[contexts[cell]] = sums[contexts[cell]], 0
         size += count
         offsets[row + 1] = size
     return offsets
+
+
+@kernel
+def _add_windows(
+    ids: np.ndarray,
+    positions: np.ndarray,
+    first: int,
+    last: int,
+    by_distance: np.ndarray,
+    spare: int,
+    sums: np.ndarray,
+    touched: np.ndarray | None,
+) -> int:
+    """Contexts beyond the diagonal land in the sums from `spare` on, which saves a branch."""
+    count, window = 0, len(by_distance)
+    for index in range(first, last):
+        coming = positions[min(index + 12, len(positions) - 1)]
+        prefetch(ids, coming - window)
+        prefetch(ids, coming)
+        prefetch(ids, coming + window)
+        for direction in (-1, 1):
+            at = np.int64(positions[index])
+            for distance in range(window):
+                at += direction
+                word = ids[np.uint64(at)]
+                if word == END:
+                    break
+                context = np.uint64(min(word, spare + distance))
+                if touched is not None:
+                    touched[np.uint64(count)] = context
+                    count += sums[context] == 0
+                sums[context] += by_distance[distance]
+    return count
 
 
 @kernel

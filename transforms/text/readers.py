@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
@@ -15,10 +15,8 @@ USUAL_TEXT_FIELDS = ("text", "content", "body")
 SAMPLE_BYTES = 1 << 20
 
 
-class Document(NamedTuple):
-    line: int
-    id: str | None
-    text: bytes
+# Its first line, the user's id and its text. A named tuple would double the cost of a short line.
+Document = tuple[int, str | None, bytes]
 
 
 class Reader:
@@ -51,15 +49,15 @@ class Reader:
             blank = not line or line.isspace()
             if unit == "line":
                 if not blank:
-                    yield Document(number, None, line)
+                    yield number, None, line
             elif not blank or (held and unit == "file"):
                 start = start if held else number
                 held.append(line)
             elif held:
-                yield Document(start, None, b"\n".join(held))
+                yield start, None, b"\n".join(held)
                 held = []
         if held:
-            yield Document(start, None, b"\n".join(held))
+            yield start, None, b"\n".join(held)
 
     def json_lines(self, lines: Iterator[bytes]) -> Iterator[Document]:
         fields = self.reading.text_field
@@ -73,7 +71,7 @@ class Reader:
                     self.notes.append(
                         f"The text is in the field {fields[0]!r} (corpus.text_field)."
                     )
-                yield Document(number, _id(record, self.reading.id_field), _text(record, fields))
+                yield number, _id(record, self.reading.id_field), _text(record, fields)
             except ValueError as error:
                 raise TextmillError(f"{self.path}, line {number}: {error}") from None
 

@@ -42,11 +42,15 @@ class Ragged(NamedTuple):
         return Ragged(offsets, values)
 
     def as_lists(self) -> pa.Array:
-        return pa.LargeListArray.from_arrays(pa.array(self.offsets), pa.array(self.values))
+        return pa.LargeListArray.from_arrays(pa.array(self.offsets), pa.array(self._used()))
 
     def as_strings(self) -> pa.Array:
-        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.values)]
+        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self._used())]
         return pa.Array.from_buffers(pa.large_string(), len(self.offsets) - 1, buffers)
+
+    def _used(self) -> np.ndarray:
+        """Arrow would pad a file with whatever lies in the spare room, and no two would match."""
+        return self.values[: self.offsets[-1]]
 
 
 def column(table: pa.Table, name: str) -> pa.Array:

@@ -1,0 +1,43 @@
+"""Rewrites the tables in recipe.md from the settings' own descriptions: python docs/reference.py"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from textmill.schemas import Recipe
+from textmill.schemas.models import SIZES
+from textmill.trainers.methods import METHODS
+
+PAGE = Path(__file__).with_name("recipe.md")
+MARK = "<!-- reference.py writes the rest of this page. -->\n"
+
+
+def rows(settings: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in settings.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from rows(field.annotation, f"{prefix}{name}.")
+        elif name != "method":
+            default = "required" if field.is_required() else f"`{json.dumps(field.default)}`"
+            yield f"| `{prefix}{name}` | {default.replace('`null`', 'unset')} | {field.description} |"
+
+
+def table(title: str, settings: type[BaseModel]) -> list[str]:
+    return ["", f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|", *rows(settings)]
+
+
+def page() -> str:
+    lines = table("Keys", Recipe)
+    for name, method in METHODS.items():
+        lines += table(f"`method: {name}`", method.settings)
+    columns = ["size", "layers", "width", "heads", "tokenizer.size", *SIZES["tiny"].defaults]
+    lines += ["", "## Sizes", "", f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
+    for name, size in SIZES.items():
+        lines.append(f"| {' | '.join(map(str, [name, *size[:-1], *size.defaults.values()]))} |")
+    lines += ["", "Only `tiny` has been trained to the end with its defaults."]
+    return PAGE.read_text("utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")

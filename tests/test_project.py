@@ -1,0 +1,68 @@
+"""The docs say what the code does, and imports point down."""
+
+import ast
+import re
+import runpy
+
+import pytest
+import yaml
+
+from helpers import ROOT, sentences
+from textmill.flows.quiet import PREFECT_ENVIRONMENT
+from textmill.schemas.loading import load_recipe
+
+FORBIDDEN = {
+    "schemas": r"transforms|trainers|flows|apache_beam|prefect|ray|torch",
+    "transforms": r"trainers|flows|prefect|ray|torch",
+    "transforms/text": r"apache_beam",
+    "trainers": r"flows|transforms(?!\.text)|apache_beam|prefect|ray|transformers",
+    "trainers/vectors": r"torch",
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("folder", FORBIDDEN)
+def test_imports_point_down(folder):
+    imported = set()
+    for path in (ROOT / folder).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module or "")
+
+    assert "numpy" in imported or "pydantic" in imported
+    assert [name for name in imported if re.match(rf"({FORBIDDEN[folder]})\b", name)] == []
+
+
+def test_the_recipe_reference_is_up_to_date():
+    script = runpy.run_path(str(ROOT / "docs/reference.py"))
+
+    assert script["page"]() == script["PAGE"].read_text("utf-8"), "run python docs/reference.py"
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/recipe.md"])
+def test_the_docs_recipes_load(page):
+    assert [load_recipe(yaml.safe_load(block)) for block in blocks(page, "yaml")]
+
+
+def test_the_docs_python_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notes.txt").write_text("\n".join(sentences(200)))
+
+    for block in blocks("docs/commands.md", "python"):
+        exec(block, {})
+
+    printed = capsys.readouterr().out
+    assert "(100,) [(" in printed
+    assert printed.count("{'word': ") == 3
+
+
+def test_a_workers_runs_send_no_analytics():
+    [deployment] = yaml.safe_load((ROOT / "prefect.yaml").read_text())["deployments"]
+    wanted = {key: value for key, value in PREFECT_ENVIRONMENT.items() if "EPHEMERAL" not in key}
+
+    assert deployment["work_pool"]["job_variables"]["env"] == wanted

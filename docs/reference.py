@@ -20,7 +20,8 @@ def rows(settings: type[BaseModel], prefix: str = "") -> Iterator[str]:
             yield from rows(field.annotation, f"{prefix}{name}.")
         elif name != "method":
             default = "required" if field.is_required() else f"`{json.dumps(field.default)}`"
-            yield f"| `{prefix}{name}` | {default.replace('`null`', 'unset')} | {field.description} |"
+            default = "unset" if field.default is None else default
+            yield f"| `{prefix}{name}` | {default} | {field.description} |"
 
 
 def table(title: str, settings: type[BaseModel]) -> list[str]:

@@ -82,16 +82,10 @@ def train(
     output: Output,
 ) -> None:
     """Train one model on this machine, with no recipe to write."""
-    from ..schemas.files import write_text
-    from ..schemas.loading import dump_recipe
-    from . import api
     from .printing import print_result
-    from .shorthand import one_model_recipe
+    from .shorthand import train_one
 
-    recipe = one_model_recipe(method, files, output)
-    result = api.run(recipe, local=True)
-    write_text(Path(recipe.workspace, "recipe.yaml"), dump_recipe(recipe))
-    print_result(result)
+    print_result(train_one(method, files, output))
 
 
 @app.command()
@@ -168,9 +162,9 @@ def main() -> None:
         from ..schemas.errors import TextmillError
         from .wording import printable
 
-        if not isinstance(error, TextmillError | OSError):
+        if not isinstance(error, TextmillError | OSError | MemoryError):
             raise
-        lines = map(printable, str(error).split("\n"))
+        lines = map(printable, (str(error) or "out of memory").split("\n"))
         print("Error:", "\n".join(lines), file=sys.stderr)
         sys.exit(2)
     finally:

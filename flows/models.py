@@ -31,6 +31,9 @@ def train_here(job: Job) -> None:
 class Models:
     def __init__(self, recipe: Recipe, workspace: Workspace, display: Display, nodes: list[Node]):
         self.recipe, self.workspace, self.display = recipe, workspace, display
+        for node in nodes:
+            if node.stage == MODEL:
+                Versions(workspace.root, node.name).refuse_strangers()
         self._word_tests = None
         named = recipe.evaluation.similarity or recipe.evaluation.analogies
         if named and any(node.stage == MODEL and self._kind(node) == "vectors" for node in nodes):

@@ -1,9 +1,8 @@
 """The Prefect flow: a task for each stage and model, with training on Ray Train."""
 
 import atexit
-import subprocess
-import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
@@ -12,6 +11,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.settings import get_current_settings
 
 from ..schemas.loading import load_recipe
+from .guard import descendants, guarding
 from .ray_train import RayTrainer
 from .runner import Result, Run
 
@@ -52,12 +52,7 @@ def ensure_server() -> None:
 def _start_temporary_server() -> None:
     from prefect.server.api.server import SubprocessASGIServer
 
-    server = SubprocessASGIServer()
-    server.start()
-    assert server.server_process
-    # Prefect stops it at exit. If we are killed instead, the guard's input ends and it does so.
-    code = f"import os, sys; sys.stdin.read(); os.kill({server.server_process.pid}, 15)"
-    guard = subprocess.Popen(
-        [sys.executable, "-I", "-c", code], stdin=subprocess.PIPE, stderr=subprocess.DEVNULL
-    )
-    atexit.register(guard.kill)
+    before, until_exit = descendants(), ExitStack()
+    SubprocessASGIServer().start()  # Prefect stops it at exit
+    until_exit.enter_context(guarding([*descendants() - before]))
+    atexit.register(until_exit.close)

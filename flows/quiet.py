@@ -45,11 +45,12 @@ def logging_to(workspace: Workspace) -> Iterator[None]:
     handler = logging.FileHandler(workspace.log, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     root = logging.getLogger()
-    before, root.handlers = root.handlers, [handler]
+    before = root.handlers[:]
+    root.handlers[:] = [handler]
     logging.captureWarnings(True)
     try:
         yield
     finally:
         logging.captureWarnings(False)
-        root.handlers = before
+        root.handlers[:] = before
         handler.close()

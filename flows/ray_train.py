@@ -18,6 +18,7 @@ from ..schemas.errors import TextmillError
 from ..schemas.recipe import TrainCompute, cores
 from ..trainers import methods
 from ..trainers.job import Job
+from .guard import descendants, guarding
 from .quiet import environment
 
 RAY_ENVIRONMENT = {
@@ -58,6 +59,7 @@ def local_ray(cpus: int) -> Iterator[None]:
         Path(home, ".ray").mkdir(0o700)
         Path(home, ".ray", "auth_token").touch(0o600)
         Path(home, ".ray", "auth_token").write_text(_TOKEN)
+        before = descendants()
         try:
             with environment(HOME=home, USERPROFILE=home, PYTHONUSERBASE=site.getuserbase()):
                 ray.init(
@@ -68,7 +70,8 @@ def local_ray(cpus: int) -> Iterator[None]:
                     configure_logging=False,
                     log_to_driver=False,
                 )
-            yield
+            with guarding([*descendants() - before]):  # Ray's agents outlive a killed driver
+                yield
         finally:
             ray.shutdown()
 

@@ -37,7 +37,8 @@ class Run:
     def __init__(self, recipe: Recipe, stage: str | None = None):
         self.recipe, self.workspace = recipe, Workspace(recipe.workspace)
         self.graph, self.display = Graph(recipe, stage), Display()
-        list_files(recipe.corpus, self.workspace.root)
+        self.workspace.refuse_strangers()
+        list_files(recipe.corpus, self.workspace.not_sources())
         self._models = Models(recipe, self.workspace, self.display, self.graph.wanted)
         self._made: dict[Node, Manifest] = {}
         self._built: list[str] = []
@@ -73,7 +74,9 @@ class Run:
     def _look_around(self) -> None:
         self._state = self.workspace.read_state()
         self._known = Ledger.read(self.workspace.ledger)
-        self._ledger, self._files = self._known.scan(self.recipe.corpus, self.workspace.root)
+        self._ledger, self._files = self._known.scan(
+            self.recipe.corpus, self.workspace.not_sources()
+        )
 
     def _describe(self, node: Node) -> Manifest:
         """The manifest that this node should have, but for its parts."""

@@ -1,16 +1,33 @@
-"""The recipe that `textmill train METHOD FILE... KEY=VALUE...` stands for."""
+"""`textmill train METHOD FILE... KEY=VALUE...`, and the recipe that it stands for."""
 
 import re
 from pathlib import Path
 
 from ..schemas.errors import TextmillError, suggest
-from ..schemas.loading import load_recipe
+from ..schemas.files import write_text
+from ..schemas.loading import dump_recipe, load_recipe
 from ..schemas.recipe import Recipe
+from ..schemas.settings import Corpus, Words
+from ..schemas.workspace import Workspace
 from ..trainers.methods import METHODS
+from .api import run
+from .runner import Result
+
+_HEADER = "# Saved by `textmill train`, which will write over it.\n"
+
+
+def train_one(method: str, arguments: list[str], workspace: Path) -> Result:
+    recipe = one_model_recipe(method, arguments, workspace)
+    saved = Workspace(recipe.workspace).recipe
+    if saved.exists() and not saved.read_bytes().startswith(_HEADER.encode()):
+        raise TextmillError(f"{saved} would be written over. Move it, or choose another workspace.")
+    result = run(recipe, local=True)
+    write_text(saved, _HEADER + dump_recipe(recipe))
+    return result
 
 
 def one_model_recipe(method: str, arguments: list[str], workspace: Path) -> Recipe:
-    """Bare keys are the model's, unless only the recipe has them, as it has `seed`."""
+    """Bare keys are the model's, but for those of the recipe, its corpus and its words."""
     if method not in METHODS:
         raise TextmillError(f"There is no method {method!r}. {suggest(method, METHODS)}")
     files, overrides = [], []
@@ -20,6 +37,10 @@ def one_model_recipe(method: str, arguments: list[str], workspace: Path) -> Reci
             files.append(argument)
         elif setting[1] in Recipe.model_fields:
             overrides.append(argument)
+        elif setting[1] in Words.model_fields:
+            overrides.append(f"words.{argument}")
+        elif setting[1] in Corpus.model_fields:
+            overrides.append(f"corpus.{argument}")
         else:
             overrides.append(f"models.{method}.{argument}")
     if not files:

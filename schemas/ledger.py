@@ -2,12 +2,12 @@
 
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from .artifacts import FORMAT, File
+from .artifacts import FORMAT, File, check_format
 from .errors import TextmillError
 from .files import read_json, write_json
 from .settings import Corpus, Reading, Source
@@ -44,13 +44,17 @@ class Ledger:
     def read(cls, path: Path) -> "Ledger":
         if not path.exists():
             return cls(0, {})
-        fields = read_json(path)
-        return cls(fields["batches"], {name: Entry(**e) for name, e in fields["entries"].items()})
+        try:
+            fields = read_json(path)
+            check_format(fields, path)
+            return cls(fields["batches"], {n: Entry(**e) for n, e in fields["entries"].items()})
+        except (ValueError, KeyError):
+            raise TextmillError(f"{path} is damaged. Delete it and run again.") from None
 
     def write(self, path: Path) -> None:
         write_json(path, {"format": FORMAT, **asdict(self)})
 
-    def scan(self, corpus: Corpus, skip: Path | None = None) -> tuple["Ledger", list[SourceFile]]:
+    def scan(self, corpus: Corpus, skip: Sequence[Path] = ()) -> tuple["Ledger", list[SourceFile]]:
         """Today's ledger and files. What is new or changed forms the next batch."""
         entries, files = {}, []
         for path, (split, reading) in list_files(corpus, skip).items():
@@ -76,19 +80,37 @@ class Ledger:
         return Entry(file.size, file.checksum, changed_ns, batch)
 
 
-def list_files(corpus: Corpus, skip: Path | None = None) -> dict[Path, tuple[str, Reading]]:
+def list_files(corpus: Corpus, skip: Sequence[Path] = ()) -> dict[Path, tuple[str, Reading]]:
     """Each file once, with its split and how to read it. One that is listed as held out is so.
 
     Folders and globs pass over `skip`, so that a workspace may lie among its sources.
     """
-    files, shared = {}, corpus.model_dump(include=set(Reading.model_fields))
+    splits: dict[Path, str] = {}
+    own: dict[Path, dict[str, Any]] = {}
     for split, source in _sources(corpus):
-        reading = Reading(**shared | source.model_dump(exclude_unset=True, exclude={"path"}))
         paths = _expand(source.path, skip)
-        if all(path.is_file() and path.stat().st_size == 0 for path in paths):
+        keys = source.model_dump(exclude_unset=True, exclude={"path"})
+        for path in paths:
+            _require_plain_file(path)
+            earlier = own.get(path, {})
+            if clash := [key for key in keys if earlier.get(key, keys[key]) != keys[key]]:
+                raise TextmillError(f"{path} is listed twice with different {clash[0]}. Keep one.")
+            splits[path], own[path] = split, earlier | keys
+        if not any(path.stat().st_size for path in paths):
             raise TextmillError(f"{source.path} is empty. Give it text, or leave it out.")
-        files |= dict.fromkeys(paths, (split, reading))
-    return files
+    shared = corpus.model_dump(include=set(Reading.model_fields))
+    return {path: (split, Reading(**shared | own[path])) for path, split in splits.items()}
+
+
+def _require_plain_file(path: Path) -> None:
+    if not path.is_file():
+        raise TextmillError(
+            f"{path} is a pipe, a device or a broken link. A source must be a file."
+        )
+    try:
+        str(path).encode()
+    except UnicodeEncodeError:
+        raise TextmillError(f"{path}: this file's name is not UTF-8. Rename it.") from None
 
 
 def _sources(corpus: Corpus) -> Iterator[tuple[str, Source]]:
@@ -99,7 +121,7 @@ def _sources(corpus: Corpus) -> Iterator[tuple[str, Source]]:
             yield from ((split, Source(path=path)) for path in paths)
 
 
-def _expand(pattern: str, skip: Path | None) -> list[Path]:
+def _expand(pattern: str, skip: Sequence[Path]) -> list[Path]:
     """The files that a source names. Folders and globs leave out hidden files, as a shell does."""
     path = Path(pattern).absolute()
     if path.is_file():
@@ -109,8 +131,8 @@ def _expand(pattern: str, skip: Path | None) -> list[Path]:
     found = []
     for match in glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True):  # noqa: PTH207
         found += _files_in(root / match)
-    if skip and not root.is_relative_to(skip):
-        found = [file for file in found if not file.is_relative_to(skip)]
+    passed_over = {place for place in skip if not root.is_relative_to(place)}
+    found = [file for file in found if passed_over.isdisjoint((file, *file.parents))]
     if not found:
         cause = "this folder has no files" if root == path else "no such file or folder"
         raise TextmillError(f"{pattern}: {cause}. Check the paths under `corpus`.")

@@ -73,6 +73,8 @@ def _read(path: Path) -> dict[str, Any]:
         raise TextmillError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None
     except yaml.YAMLError:
         raise TextmillError(f"{path}: the recipe is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError as error:
+        raise TextmillError(f"{path}: a value looks like a date, but {error}. Quote it.") from None
     if not isinstance(fields, dict):
         raise TextmillError(f"{path}: a recipe needs the keys workspace, corpus and models.")
     return fields
@@ -91,7 +93,7 @@ def _apply(override: str, fields: dict[str, Any]) -> None:
         fields[parent] = fields = dict(inner)
     try:
         fields[last] = yaml.safe_load(text)
-    except yaml.YAMLError:
+    except (yaml.YAMLError, ValueError):
         fields[last] = text
 
 

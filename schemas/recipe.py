@@ -123,4 +123,4 @@ def _absolute(path: str, folder: Path) -> str:
     expanded = re.sub(r"\$\{(\w+)\}", variable, path)
     if "://" in expanded:
         raise TextmillError(f"{path}: URLs are not supported. Name a local file or folder.")
-    return os.path.normpath(folder.absolute() / Path(expanded).expanduser())
+    return os.path.normpath(folder.absolute() / os.path.expanduser(expanded))  # noqa: PTH111

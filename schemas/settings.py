@@ -45,6 +45,10 @@ def _share_or_files(given: Any) -> Any:
     try:
         share = float(given)
     except (TypeError, ValueError):
+        if given is None or str(given).endswith("%"):
+            raise ValueError(
+                "expected a share such as 0.05, 0 for none, or a list of files"
+            ) from None
         return _listed(given)
     if not 0 <= share < 1:
         raise ValueError(f"{given} is no share from 0 up to 1, nor a list of files")
@@ -73,7 +77,7 @@ class Reading(Settings):
     documents: Literal["auto", "paragraph", "line", "file"] = Field(
         default="auto",
         description="What one document of plain text is. `auto` takes paragraphs if blank lines "
-        "divide the start of the file, and otherwise lines.",
+        "often divide the start of the file, and otherwise lines.",
     )
 
     @field_validator("encoding")
@@ -109,7 +113,7 @@ class Corpus(Reading):
     dedup: Literal["none", "exact"] = Field(
         default="exact",
         description="`exact` keeps one copy of identical documents. Those under 100 bytes, such "
-        "as queries, keep their repeats.",
+        "as queries, keep their repeats within one split.",
     )
     validation: HeldOut = Field(
         default=0.01,

@@ -1,5 +1,6 @@
 """A model's immutable versions, and the switch to the current one."""
 
+import filecmp
 import shutil
 from pathlib import Path
 
@@ -21,6 +22,12 @@ class Versions:
 
     def path(self, number: int) -> Path:
         return self.folder / str(number)
+
+    def refuse_strangers(self) -> None:
+        """Publishing replaces what is there, which must be a link or a copy of a version."""
+        path = self.published
+        if path.exists() and not path.is_symlink() and not (path / MANIFEST).exists():
+            raise TextmillError(f"{path} was not made by textmill. Move it, or rename the model.")
 
     def draft(self) -> Path:
         """An empty folder to fill and then `add`."""
@@ -54,8 +61,8 @@ class Versions:
         return self._pointer.read_text() if self._pointer.exists() else None
 
     def _shows(self, number: int) -> bool:
-        shown, wanted = (folder / MANIFEST for folder in (self.published, self.path(number)))
-        return shown.exists() and shown.read_bytes() == wanted.read_bytes()
+        names = [file.name for file in self.path(number).iterdir()]
+        return filecmp.cmpfiles(self.path(number), self.published, names)[0] == names
 
 
 def find_model(model: str | Path) -> Path:

@@ -57,6 +57,7 @@ class Workspace:
         self.log = self.root / "logs" / "textmill.log"
         self.tensorboard = self.root / "logs" / "tensorboard"
         self.report = self.root / "report.html"
+        self.recipe = self.root / "recipe.yaml"  # of `textmill train`
         self._state = self.root / "workspace.json"
 
     @classmethod
@@ -66,9 +67,29 @@ class Workspace:
             raise TextmillError(f"{root} is no workspace, or no stage has finished in it yet.")
         return workspace
 
+    @property
+    def own_paths(self) -> list[Path]:
+        others = (self.root / name for name in ("models", "versions"))
+        return [self.data, self.training, *others, self.ledger, self.report, self._state]
+
+    def refuse_strangers(self) -> None:
+        """A workspace may share a folder with other files, but never takes the place of one."""
+        if self.log.exists() or (self.data / "documents" / "receipts").exists():
+            return
+        if taken := [path.name for path in self.own_paths if path.exists()]:
+            raise TextmillError(
+                f"{self.root} is no workspace, and has its own {', '.join(taken)}, which a run "
+                "would write to. Choose a new folder as the workspace."
+            )
+
+    def not_sources(self) -> list[Path]:
+        return [self.root, *self.own_paths, self.log.parent, self.recipe]
+
     def create(self) -> None:
+        self.refuse_strangers()
         try:
             self.log.parent.mkdir(parents=True, exist_ok=True)
+            self.log.open("a").close()
         except OSError as error:
             raise TextmillError(f"{self.root} cannot be a workspace: {error.strerror}.") from None
 

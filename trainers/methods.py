@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..schemas.artifacts import check_format
+from ..schemas.artifacts import MANIFEST, Manifest, check_format
 from ..schemas.errors import TextmillError
 from ..schemas.files import read_json
 from ..schemas.lazy import resolve
@@ -46,8 +46,12 @@ def load(path: str | Path) -> Any:
     check_format(about, folder)
     try:
         return resolve(KINDS[about["kind"]], __package__).open(folder, about)
-    except FileNotFoundError as error:
-        raise TextmillError(f"{path} is incomplete: {error}. Run its recipe again.") from None
+    except Exception:
+        if not Manifest.read(folder / MANIFEST):
+            raise TextmillError(
+                f"{path} has missing or damaged files. Run its recipe again."
+            ) from None
+        raise
 
 
 def load_kind(path: str | Path, kind: str) -> Any:

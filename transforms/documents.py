@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
@@ -12,6 +13,7 @@ import xxhash
 from ..schemas import tables
 from ..schemas.artifacts import Part
 from ..schemas.errors import TextmillError
+from ..schemas.files import checksum
 from ..schemas.ledger import Ledger, SourceFile
 from ..schemas.settings import Corpus
 from ..schemas.tables import Split
@@ -36,7 +38,7 @@ class ReadDocuments(Stage):
         """`files` are those of a workspace's ledger. Without them the sources are listed now."""
         super().__init__(store)
         self.corpus = corpus
-        self.files = Ledger(0, {}).scan(corpus, store.root)[1] if files is None else files
+        self.files = Ledger(0, {}).scan(corpus, [store.root])[1] if files is None else files
 
     def expand(self, input_or_inputs: Any) -> Any:
         shares = self.corpus.share("validation"), self.corpus.share("test")
@@ -76,6 +78,10 @@ def parse_files(files: list[SourceFile], out: Writer) -> Iterator[Part]:
                 held = [(file, documents)]
             documents.append(document)
             size += len(document[2]) + ROW_BYTES
+        if checksum(Path(file.path)) != file.checksum:
+            raise TextmillError(
+                f"{file.path} changed while it was read. Run again once it is whole."
+            )
         notes += reader.notes if documents else [f"{file.path} has no text."]
     last = _write_partition(place, held, out)
     yield replace(last, counters={"files": len(files)}, notes=list(dict.fromkeys(notes)))
@@ -84,15 +90,16 @@ def parse_files(files: list[SourceFile], out: Writer) -> Iterator[Part]:
 def _write_partition(
     place: Part, held: list[tuple[SourceFile, list[Document]]], out: Writer
 ) -> Part:
-    lines, ids, texts = ([row[n] for _, rows in held for row in rows] for n in range(3))
+    documents = [document for _, rows in held for document in rows]
+    texts = [text for _, _, text in documents]
     file_of = np.arange(len(held), dtype=np.int32).repeat([len(rows) for _, rows in held])
     return place.holding(
         out.table(
             "documents",
             tables.DOCUMENTS,
-            ids,
+            [id for _, id, _ in documents],
             pa.DictionaryArray.from_arrays(file_of, [file.path for file, _ in held]),
-            lines,
+            [line for line, _, _ in documents],
             np.array([Split[file.split.upper()] for file, _ in held], np.uint8)[file_of],
             list(map(xxhash.xxh3_128_digest, texts)),
             pa.array(texts, pa.large_binary()).view(pa.large_string()),

@@ -33,7 +33,7 @@ def test_help_imports_nothing_heavy():
 
 def test_train_is_light_and_saves_a_recipe_that_is_up_to_date(tmp_path):
     (tmp_path / "a=b.txt.gz").write_bytes(gzip.compress("\n".join(sentences(50)).encode()))
-    settings = ["dim=7", "seed=3", "words.min_count=2"]
+    settings = ["dim=7", "seed=3", "min_count=2"]
     out = tmp_path / "w"
 
     loaded = modules_after("train", "glove", tmp_path / "a=b.txt.gz", "-o", out, *settings)
@@ -105,6 +105,8 @@ def test_models_can_be_tried(built):
         ("train glove a.txt -o w dimm=3", "Did you mean 'dim'?"),
         ("train glov a.txt -o w", "Did you mean 'glove'?"),
         ("train glove a.txt -o a.txt", "cannot be a workspace"),
+        ("train glove a.txt -o .", "recipe.yaml would be written over"),
+        ("train glove ~nobody-at-all/a.txt -o w", "no such file"),
         ("status .", "is no workspace"),
         ("show {w} word", "Did you mean 'words'?"),
         ("neighbors {w} bread", "is no model"),
@@ -114,6 +116,7 @@ def test_models_can_be_tried(built):
 )
 def test_a_mistake_gets_status_two_and_one_line(built, tmp_path, arguments, message):
     (tmp_path / "a.txt").write_text("some text")
+    (tmp_path / "recipe.yaml").write_text("# mine")
     command = [TEXTMILL, *arguments.format(w=built[0]["workspace"]).split()]
 
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

@@ -163,3 +163,38 @@ def test_what_can_be_known_is_said_before_any_work(recipe, overrides, stage, mes
     with pytest.raises(TextmillError, match=message):
         build(recipe, *overrides, stage=stage)
     assert not Path(recipe["workspace"]).exists()
+
+
+@pytest.mark.parametrize("own", ["models/vectors/mine.bin", "data/mine.txt", "report.html"])
+def test_a_workspace_never_takes_the_place_of_the_users_files(recipe, own):
+    (mine := Path(recipe["workspace"], own)).parent.mkdir(parents=True)
+    mine.write_text("mine")
+
+    with pytest.raises(TextmillError, match="Choose a new folder"):
+        build(recipe)
+
+    assert list(snapshot(recipe)) == [mine]
+
+
+def test_publishing_never_replaces_a_folder_of_the_users(copy):
+    Path(copy["workspace"], "models/other").mkdir()
+    with pytest.raises(TextmillError, match="was not made by textmill"):
+        build(copy, "models.other.method=glove")
+
+
+def test_a_workspace_among_its_sources_is_not_read_as_text(recipe, tmp_path):
+    recipe["workspace"], recipe["corpus"]["sources"] = str(tmp_path), [str(tmp_path)]
+    build(recipe, stage="words")
+
+    assert build(recipe, stage="words").built == []
+
+
+def test_a_damaged_copy_of_a_model_is_named_and_then_mended(built, tmp_path):
+    shutil.copytree(built[0]["workspace"], tmp_path / "w", symlinks=False)
+    (model := tmp_path / "w/models/vectors").joinpath("vectors.txt").write_text("2 3\na 1\n")
+    with pytest.raises(TextmillError, match="damaged files"):
+        methods.load(model)
+
+    build(built[0], f"workspace={tmp_path / 'w'}")
+
+    assert "bread" in methods.load(model)

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,7 @@ def test_folders_and_globs_give_each_visible_file_once(tmp_path):
         (root / name).write_text("text")
     (root / "deep" / "loop").symlink_to(root)
 
-    files = list_files(Corpus(sources=[root, root / "*.txt"]), skip=root / "workspace")
+    files = list_files(Corpus(sources=[root, root / "*.txt"]), skip=[root / "workspace"])
 
     assert sorted(files) == [root / "a.txt", root / "deep/b.txt"]
 
@@ -61,3 +62,22 @@ def test_a_missing_or_empty_source_is_named(tmp_path, name, message):
     with pytest.raises(TextmillError, match=message) as raised:
         list_files(Corpus(sources=[tmp_path / name]))
     assert str(tmp_path / name) in str(raised.value)
+
+
+def test_a_file_that_is_listed_again_keeps_its_reading_keys(tmp_path):
+    (tmp_path / "dev").write_text("text")
+    source = {"path": str(tmp_path), "text_field": "body"}
+
+    [(split, reading)] = list_files(Corpus(sources=[source], validation=tmp_path / "dev")).values()
+
+    assert (split, reading.text_field) == ("validation", ["body"])
+    with pytest.raises(TextmillError, match="listed twice with different text_field"):
+        list_files(Corpus(sources=[source, source | {"text_field": "title"}]))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems may not allow these files")
+@pytest.mark.parametrize(("name", "message"), [("pipe", "is a pipe"), ("caf\udce9", "not UTF-8")])
+def test_what_cannot_be_a_source_is_named(tmp_path, name, message):
+    (os.mkfifo if name == "pipe" else Path.touch)(tmp_path / name)
+    with pytest.raises(TextmillError, match=message):
+        list_files(Corpus(sources=[tmp_path]))

@@ -23,6 +23,8 @@ LEAST = {"workspace": "w", "corpus": {"sources": ["a.txt"]}, "models": {"m": {"m
         ("models.words.method=glove", "'words' names a stage"),
         ("models.M.method=glove", "differ only in case"),
         ("corpus.validation=1.5", "1.5 is no share"),
+        ("corpus.validation=5%", "expected a share such as 0.05"),
+        ("seed=2024-13-45", "seed: should be a valid integer"),
         ("corpus.test=0.995", "leave nothing to train on"),
         ("corpus.encoding=klingon", "'klingon' is no text encoding"),
         ("words.split=whitspace", "Did you mean 'whitespace'?"),
@@ -44,6 +46,7 @@ def test_a_mistake_is_named_with_its_place(override, message):
     [
         ("workspace: a\nworkspace: b\n", "line 2: not valid YAML: the key 'workspace' appears"),
         ("corpus:\n\tsources: a\n", "line 2: not valid YAML"),
+        ("seed: 2024-13-45", "looks like a date"),
         ("", "needs the keys workspace"),
         ("workspace: a\n", "corpus: this key is required"),
     ],

@@ -57,6 +57,7 @@ def test_no_coverage_gives_no_score(models):
     "text",
     [
         "# a comment\nSun\tmoon\t7.5\r\n\r\ncat\tdog\t3",
+        "id,w1,w2,score\n1,sun,moon,7.5\n2,cat,dog,3\n",
         "sun moon 7.5\ncat dog 3\n",
         "Ratings\nword1;word2;score\nsun;moon;7,5\n;;\ncat;dog;3\n",
         ",word1,word2,similarity\n0,sun-n,moon-n,7.5\n1,cat-n,dog-n,3\n",

@@ -33,8 +33,9 @@ def test_dropped_documents_are_counted_and_name_their_twin(corpus_of):
     assert manifest(recipe, "documents").counters.items() >= {"duplicate": 1, "empty": 1}.items()
 
 
-def test_the_held_out_copy_wins(corpus_of, tmp_path):
-    recipe, held_out = corpus_of([LONG, "other"]), write_jsonl(tmp_path / "z.jsonl", [LONG])
+@pytest.mark.parametrize("text", [LONG, "short"])
+def test_the_held_out_copy_wins(corpus_of, tmp_path, text):
+    recipe, held_out = corpus_of([text, "other"]), write_jsonl(tmp_path / "z.jsonl", [text])
     build(recipe, "corpus.dedup=exact", f"corpus.validation=[{held_out}]", stage="documents")
 
     assert splits(recipe) == ["duplicate", "train", "validation"]
@@ -79,3 +80,18 @@ def test_a_file_of_blank_lines_is_refused_alone_and_noted_among_others(corpus_of
 def test_holding_everything_out_is_refused(corpus_of):
     with pytest.raises(TextmillError, match="No document is left to train on"):
         build(corpus_of(["text"]), "corpus.validation=0.9999999", stage="documents")
+
+
+def test_a_file_that_changes_under_the_run_is_not_cached(corpus_of, tmp_path, monkeypatch):
+    recipe, reader = corpus_of(["one", "two"]), documents.Reader
+
+    def rewritten_meanwhile(*arguments):
+        write_jsonl(tmp_path / "texts.jsonl", ["one"])
+        return reader(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(TextmillError, match="changed while"):
+        patch.setattr(documents, "Reader", rewritten_meanwhile)
+        build(recipe, stage="documents")
+    build(corpus_of(["one", "two"]), stage="documents")
+
+    assert [row["text"] for row in rows(recipe, "documents")] == ["one", "two"]

@@ -28,6 +28,9 @@ def read(tmp_path):
     [
         ("a\nb\n \n\nc", "auto", {1: "a\nb", 5: "c"}),
         ("\na\nb\n\n", "auto", {2: "a", 3: "b"}),
+        ("a\n\n" + "b\n" * 200, "auto", {1: "a"} | dict.fromkeys(range(3, 203), "b")),
+        ('{"text": "a"}', "auto", {1: "a"}),
+        ('{"text": "a"}', "line", {1: '{"text": "a"}'}),
         ("a\nb\n\nc", "line", {1: "a", 2: "b", 4: "c"}),
         ("a\nb\n", "paragraph", {1: "a\nb"}),
         ("\na\n\nc\n", "file", {2: "a\n\nc"}),
@@ -71,6 +74,19 @@ def test_fields_may_be_several_nested_or_null(read):
     documents = read("a.jsonl", content, text_field=["a", "b.c"], id_field="k")
 
     assert documents == [(1, "x", "A\n\nC"), (2, "2", "D"), (3, "3", "")]
+
+
+def test_a_field_that_no_record_has_is_a_misspelling(read):
+    with pytest.raises(TextmillError, match=r"no field 'abstarct'.*title, abstract"):
+        read("a.jsonl", '{"title": "a", "abstract": "b"}', text_field=["title", "abstarct"])
+
+
+def test_whatever_python_writes_as_json_is_read(read):
+    records = [{"id": 2**70 + 1, "text": "a"}, {"text": "cut \ud83d", "score": float("nan")}]
+
+    documents = read("a.jsonl", "\n".join(map(json.dumps, records)))
+
+    assert documents == [(1, str(2**70 + 1), "a"), (2, None, "cut \ufffd")]
 
 
 def test_a_lone_string_field_is_the_text(read):

@@ -34,6 +34,8 @@ class Encoder:
         *before, last = text.split("[MASK]")
         if not before:
             raise TextmillError("Put [MASK] in the text, where the blank is.")
+        if any("\ud800" <= character <= "\udfff" for character in text):
+            raise TextmillError("The text is not valid Unicode. Check the terminal's encoding.")
         vocabulary = self.tokenizer.get_vocab()
         cls, sep, mask = (vocabulary[token] for token in ("[CLS]", "[SEP]", "[MASK]"))
         ids, blanks = [cls], []

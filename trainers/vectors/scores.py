@@ -78,10 +78,15 @@ def read_pairs(path: str) -> list[Pair]:
     """Two words and a rating, divided by tabs, commas, semicolons or spaces, under any header."""
     lines = [(number, line) for number, line in _lines(path) if not line.startswith("#")]
     delimiter = next((d for d in "\t;," if lines and d in lines[-1][1]), None)
-    pairs, numbered, headed = [], False, False
-    for number, line in lines:
-        fields = next(csv.reader([line], delimiter=delimiter)) if delimiter else line.split()
-        fields = [field.strip().lower() for field in fields[numbered:]]
+    rows = [
+        (number, next(csv.reader([line], delimiter=delimiter)) if delimiter else line.split())
+        for number, line in lines
+    ]
+    later = [fields for _, fields in rows[len(rows) // 2 :] if any(fields)]
+    numbered = all(len(fields) > 3 and fields[0].strip().isdigit() for fields in later)
+    pairs, headed = [], False
+    for number, row in rows:
+        fields = [field.strip().lower() for field in row[numbered:]]
         if not any(fields):
             continue
         rating = next((r for r in map(_number, fields[2:]) if r is not None), None)
@@ -90,7 +95,7 @@ def read_pairs(path: str) -> list[Pair]:
         elif pairs or headed:
             raise TextmillError(f"{path}, line {number}: expected two words and a rating.")
         elif sum(map(bool, fields)) >= 3:  # anything shorter is a title above the header
-            headed, numbered = True, not fields[0]
+            headed = True
     if not pairs:
         raise TextmillError(f"{path} has no line with two words and a rating.")
     if all(re.search(r".-[nvj]$", word) for pair in pairs for word in pair[:2]):

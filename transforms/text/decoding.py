@@ -83,8 +83,9 @@ def _checked(text: bytes, done: int, path: str, remedy: str) -> list[bytes]:
     lines = text.split(b"\n")
     if _is_text(text):
         return lines
-    number = next(n for n, line in enumerate(lines, done + 1) if not _is_text(line))
-    raise TextmillError(f"{path}, line {number}: this is not UTF-8 text. {remedy}.")
+    number, line = next(found for found in enumerate(lines, done + 1) if not _is_text(found[1]))
+    why = " (it has a NUL byte)" if b"\0" in line else ""
+    raise TextmillError(f"{path}, line {number}: this is not UTF-8 text{why}. {remedy}.")
 
 
 def _is_text(data: bytes) -> bool:

@@ -1,7 +1,9 @@
 """From a file to documents. A format is a method of `Reader` and a line in `FORMATS`."""
 
+import json
+import re
 from collections.abc import Iterator
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from .decoding import COMPRESSED_SUFFIXES, read_lines
 
 USUAL_TEXT_FIELDS = ("text", "content", "body")
 SAMPLE_BYTES = 1 << 20
+MEAN_PARAGRAPH_LINES = 50
 
 
 # Its first line, the user's id and its text. A named tuple would double the cost of a short line.
@@ -29,13 +32,21 @@ class Reader:
     def __iter__(self) -> Iterator[Document]:
         name = Path(self.path.lower())
         suffix = Path(name.stem).suffix if name.suffix in COMPRESSED_SUFFIXES else name.suffix
-        if suffix in UNREAD and self.reading.documents == "auto":
-            raise TextmillError(
-                f"{self.path}: {suffix} files are not supported, only plain text and JSON lines. "
-                "Leave it out, or set corpus.documents to read it as plain text."
-            )
+        told = self.reading.documents != "auto"
+        if suffix in UNREAD:
+            if not told:
+                raise TextmillError(
+                    f"{self.path}: {suffix} files are not supported, only plain text and JSON "
+                    "lines. Leave it out, or set corpus.documents to read it as plain text."
+                )
+            self.notes.append(f"{suffix} files are read as plain text (corpus.documents is set).")
         lines = read_lines(self.path, self.reading.encoding)
-        return FORMATS.get(suffix, Reader.plain_text)(self, lines)
+        if suffix in FORMATS:
+            return FORMATS[suffix](self, lines)
+        sample = _sample(lines)
+        if not told and _starts_with_a_record(sample):  # such as a Spark job's part-00000
+            return self.json_lines(chain(sample, lines))
+        return self.plain_text(chain(sample, lines))
 
     def plain_text(self, lines: Iterator[bytes]) -> Iterator[Document]:
         unit = self.reading.documents
@@ -60,7 +71,8 @@ class Reader:
             yield start, None, b"\n".join(held)
 
     def json_lines(self, lines: Iterator[bytes]) -> Iterator[Document]:
-        fields = self.reading.text_field
+        fields, record = self.reading.text_field or [], None
+        unseen = fields
         for number, line in enumerate(lines, 1):
             if not line or line.isspace():
                 continue
@@ -71,9 +83,20 @@ class Reader:
                     self.notes.append(
                         f"The text is in the field {fields[0]!r} (corpus.text_field)."
                     )
-                yield number, _id(record, self.reading.id_field), _text(record, fields)
+                unseen = [name for name in unseen if _field(record, name) is _ABSENT]
+                text = self._encode(_text(record, fields))
+                yield number, _id(record, line, self.reading.id_field), text
             except ValueError as error:
                 raise TextmillError(f"{self.path}, line {number}: {error}") from None
+        if record and unseen:  # one record may lack a field, but if all do it is a misspelling
+            raise TextmillError(f"{self.path}: {_absent(record, unseen[0], 'text_field')}")
+
+    def _encode(self, text: str) -> bytes:
+        try:
+            return text.encode()
+        except UnicodeEncodeError:
+            self.notes.append(f"{self.path} has halves of surrogate pairs, which became U+FFFD.")
+            return re.sub("[\ud800-\udfff]", "\ufffd", text).encode()
 
 
 FORMATS = {".jsonl": Reader.json_lines, ".ndjson": Reader.json_lines, ".json": Reader.json_lines}
@@ -91,17 +114,29 @@ def _sample(lines: Iterator[bytes]) -> list[bytes]:
 
 
 def _has_paragraphs(lines: list[bytes]) -> bool:
-    return b"x x" in b" ".join(b"".join(b"x" if ln.strip() else b" " for ln in lines).split())
+    """A stray blank line, such as under a title, does not make them."""
+    sizes = [len([*run]) for filled, run in groupby(lines, lambda x: bool(x.strip())) if filled]
+    return len(sizes) > 1 and sum(sizes) <= MEAN_PARAGRAPH_LINES * len(sizes)
+
+
+def _starts_with_a_record(lines: list[bytes]) -> bool:
+    try:
+        return bool(_parse(next((line for line in lines if line.strip()), b"")))
+    except ValueError:
+        return False
 
 
 def _parse(line: bytes) -> dict[str, Any]:
     try:
         record = orjson.loads(line)
     except orjson.JSONDecodeError as error:
-        raise ValueError(
-            f"not valid JSON at column {error.colno} ({error.msg}). "
-            "Each line must be one whole JSON object: mend or remove it."
-        ) from None
+        try:
+            record = json.loads(line)  # Python also writes NaN, and halves of surrogate pairs
+        except (ValueError, RecursionError):
+            raise ValueError(
+                f"not valid JSON at column {error.colno} ({error.msg}). "
+                "Each line must be one whole JSON object: mend or remove it."
+            ) from None
     if not isinstance(record, dict):
         raise ValueError('not a JSON object. Each line must be one, such as {"text": "..."}.')
     return record
@@ -148,7 +183,7 @@ def _absent(record: dict[str, Any], name: str, key: str) -> ValueError:
     return ValueError(f"there is no field {name!r} (corpus.{key}). Its fields are: {names}.")
 
 
-def _text(record: dict[str, Any], fields: list[str]) -> bytes:
+def _text(record: dict[str, Any], fields: list[str]) -> str:
     """Null or blank text gives an empty document, which is counted."""
     values = [_field(record, name) for name in fields]
     if all(value is _ABSENT for value in values):
@@ -159,13 +194,16 @@ def _text(record: dict[str, Any], fields: list[str]) -> bytes:
             texts += [value] if value and not value.isspace() else []
         elif value is not None and value is not _ABSENT:
             raise ValueError(f"the field {name!r} is not a string. Check corpus.text_field.")
-    return "\n\n".join(texts).encode()
+    return "\n\n".join(texts)
 
 
-def _id(record: dict[str, Any], name: str | None) -> str | None:
+def _id(record: dict[str, Any], line: bytes, name: str | None) -> str | None:
     value = _field(record, name or "id")
     if value is _ABSENT and name:
         raise _absent(record, name, "id_field")
     if value is _ABSENT or value is None:
         return None
-    return value if isinstance(value, str) else orjson.dumps(value).decode()
+    if isinstance(value, float):  # as orjson reads an integer beyond 64 bits
+        value = _field(json.loads(line), name or "id")
+    text = value if isinstance(value, str) else json.dumps(value)
+    return text.encode(errors="backslashreplace").decode()

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...schemas.tables import Split
 
-# Shorter documents, such as queries and headings, repeat for a reason.
+# Shorter documents, such as queries and headings, repeat for a reason, within one split.
 SHORTEST_DUPLICATE_BYTES = 100
 
 
@@ -25,10 +25,14 @@ def choose_splits(
 
 def find_duplicates(hashes: np.ndarray, sizes: np.ndarray, splits: np.ndarray) -> np.ndarray:
     """For each document the copy that wins over it, or -1: a held-out one, else the earliest."""
-    rows = np.flatnonzero(sizes >= SHORTEST_DUPLICATE_BYTES)
+    rows = np.flatnonzero(sizes)
     rows = rows[np.lexsort((-splits[rows].astype(np.int8), hashes[rows, 1], hashes[rows, 0]))]
     repeats = np.zeros(len(rows), np.bool_)
     repeats[1:] = (hashes[rows[1:]] == hashes[rows[:-1]]).all(axis=1)
+    winners = rows[~repeats][np.cumsum(~repeats) - 1]
+    loses = repeats & (
+        (sizes[rows] >= SHORTEST_DUPLICATE_BYTES) | (splits[rows] != splits[winners])
+    )
     twins = np.full(len(sizes), -1)
-    twins[rows[repeats]] = rows[~repeats][np.cumsum(~repeats) - 1][repeats]
+    twins[rows[loses]] = winners[loses]
     return twins

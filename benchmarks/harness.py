@@ -6,7 +6,7 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -81,7 +81,8 @@ def run_benchmark(
             print(f"  {label} is absent: it needs {contender.needs}")
     wanted = [(label, number) for number in range(rounds) for label in present]
     if missing := [key for key in wanted if key not in results]:
-        benchmark.prepare(setting)
+        with redirect_stdout(None):
+            benchmark.prepare(setting)
     for label, number in missing:
         result = _in_a_process(name, label, setting) | {"contender": label, "round": number}
         if judge := benchmark.contenders[label].judge:

@@ -86,7 +86,7 @@ def encode_textmill(setting: Setting, clock: Clock) -> str:
 
 
 def encode_datatrove(setting: Setting, clock: Clock) -> str:
-    """One task whose tokenizer has all threads, so that no worker process has to start."""
+    """One task whose tokenizer has all the threads. Two tasks, or smaller batches, are slower."""
     from datatrove.executor import LocalPipelineExecutor
     from datatrove.pipeline.readers import JsonlReader
     from datatrove.pipeline.tokens import DocumentTokenizer
@@ -95,7 +95,7 @@ def encode_datatrove(setting: Setting, clock: Clock) -> str:
     out, tokenizer = setting.scratch / "out", str(setting.folder / "tokenizer.json")
     steps = [
         JsonlReader(str(setting.corpus[0].parent), paths_file=str(listed)),
-        DocumentTokenizer(str(out), tokenizer, shuffle_documents=False, batch_size=256),
+        DocumentTokenizer(str(out), tokenizer, shuffle_documents=False),
     ]
     with clock.running():
         LocalPipelineExecutor(steps, logging_dir=str(setting.scratch / "logs")).run()

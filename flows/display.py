@@ -12,7 +12,7 @@ from rich.text import Text
 from ..schemas.files import read_json
 from ..schemas.workspace import Record
 from ..trainers.job import Job
-from .wording import counters_line, duration, printable
+from .wording import duration, printable, record_line
 
 # Where there is no terminal to redraw, such as in a log, a long step prints a line this often.
 PLAIN_SECONDS = 30
@@ -50,7 +50,7 @@ class Display:
 
     def finished(self, name: str, record: Record, reused: bool) -> str:
         took = "reused" if reused else duration(record.seconds)
-        detail = counters_line(record.counters) or record.path
+        detail = record_line(record)
         line = Text.assemble((f"{name:<13}", "bold"), (f"{took:>9}  ", "dim"), detail)
         self.console.print(line)
         for note in [] if reused else record.notes[:5]:

@@ -12,7 +12,7 @@ from ..schemas.files import read_json
 from ..schemas.workspace import Workspace
 from .display import new_console
 from .runner import Result
-from .wording import counters_line, duration, metric_lines, printable
+from .wording import duration, metric_lines, printable, record_line
 
 _EDIT_STYLES = {"mask": "black on yellow", "random": "black on magenta", "keep": "black on cyan"}
 _LONGEST_CELL = 300
@@ -57,7 +57,7 @@ def print_status(workspace: Workspace, as_json: bool) -> None:
         return
     print_table(
         (
-            (name, r.key[:8], duration(r.seconds), counters_line(r.counters) or r.path)
+            (name, r.key[:8], duration(r.seconds), record_line(r))
             for name, r in state.stages.items()
         ),
         ("stage", "key", "time", "counters"),

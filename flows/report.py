@@ -14,7 +14,7 @@ from ..schemas.workspace import Record, Workspace
 from ..trainers.methods import METHODS
 from .rows import read_rows
 from .stages import MODEL
-from .wording import counters_line, duration, metric_lines
+from .wording import duration, metric_lines, record_line
 
 MASKED_EXAMPLES = 6
 _CURVES = {"loss": ("loss", "C0"), "mlm": ("masked LM", "C0"), "sbo": ("span boundary", "C1")}
@@ -24,7 +24,7 @@ def write_report(workspace: Workspace) -> None:
     stages = workspace.read_state().stages
     intact = {name: record for name, record in stages.items() if workspace.is_intact(record)}
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    pages.filters |= {"duration": duration, "counters": counters_line}
+    pages.filters |= {"duration": duration, "summary": record_line}
     template = files(__package__ or "").joinpath("report.html").read_text("utf-8")
     page = pages.from_string(template).render(
         title=workspace.root.name,

@@ -5,6 +5,7 @@ import unicodedata
 from typing import Any
 
 from ..schemas.artifacts import Manifest
+from ..schemas.workspace import Record
 from ..trainers.methods import METHODS
 
 _LOSSES = {"mlm": "masked-LM loss", "sbo": "span boundary loss"}
@@ -32,7 +33,16 @@ def duration(seconds: float) -> str:
 
 
 def counters_line(counters: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counters.items())
+    def phrase(name: str, count: int) -> str:
+        name = "in the vocabulary" if name == "vocabulary" else name.replace("_", " ")
+        return f"{count:,} {name.replace('ies', 'y').removesuffix('s') if count == 1 else name}"
+
+    return ", ".join(phrase(name, count) for name, count in counters.items())
+
+
+def record_line(record: Record) -> str:
+    """A stage's counters, or a model's version."""
+    return counters_line(record.counters) or f"version {record.path.rpartition('/')[2]}"
 
 
 def metric_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:

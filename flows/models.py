@@ -98,6 +98,7 @@ class Models:
             {stage: found.content for stage, found in inputs.items() if stage != "masks"},
         )
         workers, threads = recipe.compute.train.layout(method.spreads)
+        board = self.workspace.tensorboard / node.name / wanted.key
         return Job(
             name=node.name,
             settings=model,
@@ -105,9 +106,7 @@ class Models:
             inputs=inputs,
             folder=self.workspace.training / node.name / lineage,
             out=out,
-            tensorboard=self.workspace.tensorboard / node.name / wanted.key
-            if recipe.tracking
-            else None,
+            tensorboard=board if "tensorboard" in recipe.tracking else None,
             threads=threads,
             workers=workers,
         )

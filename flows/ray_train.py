@@ -113,7 +113,11 @@ class RayTrainer:
                 for failure in getattr(error, "worker_failures", {}).values():
                     if isinstance(failure, TextmillError | OSError):
                         raise failure from None
-                raise
+                logging.getLogger(__name__).exception("Training %s failed", job.name)
+                raise TextmillError(
+                    f"{job.name}: a training worker failed or was killed. The cause is in the "
+                    "workspace's logs/textmill.log. Run again to go on from the last checkpoint."
+                ) from error
 
 
 def _off_the_main_thread(work: Any) -> None:

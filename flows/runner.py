@@ -110,7 +110,8 @@ class Run:
     def _bring_up_to_date(self, node: Node, trainer: Trainer) -> str:
         started, wanted = time.monotonic(), self._describe(node)
         inputs = {stage: self._made[need] for stage, need in node.needs.items()}
-        if not (found := (reused := self._find(node, wanted))):
+        found = reused = self._find(node, wanted)
+        if not found:
             if node.stage == MODEL:
                 found = self._models.build(node, wanted, inputs, trainer)
             else:

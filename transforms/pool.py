@@ -74,7 +74,7 @@ class Pool:
                 pipeline | f"Input {number}" >> beam.Create(parts, reshuffle=False)
                 for number, parts in enumerate(inputs)
             )
-            given: Any = collections if len(inputs) > 1 else (*collections, pipeline)[0]
+            given: Any = collections[0] if len(inputs) == 1 else collections or pipeline
             _ = given | transform | beam.Map(lambda part: Pool.named(token)._output.append(part))
             pipeline.run()
         except Exception:

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 
 import psutil
@@ -88,6 +89,21 @@ def test_a_workers_nan_reaches_the_user_and_fails_the_flow(recipe):
         run(recipe, ["models.vectors.rate=1e38"], stage="vectors")
 
     assert flow_runs()[-1].state.is_failed()
+
+
+def test_a_killed_worker_is_named_without_a_traceback(recipe, tmp_path):
+    def kill_the_worker():
+        while not any(tmp_path.glob("workspace/training/vectors/*/progress.json")):
+            time.sleep(0.1)
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if "RayTrainWorker" in process.name():
+                    process.kill()
+
+    threading.Thread(target=kill_the_worker, daemon=True).start()
+
+    with pytest.raises(TextmillError, match="vectors: a training worker failed or was killed"):
+        run(recipe, ["models.vectors.epochs=20000", "tracking=[]"], stage="vectors")
 
 
 def test_a_prefect_worker_completes_a_deployed_run(recipe, prefect_server, tmp_path):

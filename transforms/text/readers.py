@@ -43,18 +43,18 @@ class Reader:
         lines = read_lines(self.path, self.reading.encoding)
         if suffix in FORMATS:
             return FORMATS[suffix](self, lines)
-        sample = _sample(lines)
-        if not told and _starts_with_a_record(sample):  # such as a Spark job's part-00000
-            return self.json_lines(chain(sample, lines))
-        return self.plain_text(chain(sample, lines))
+        if told:
+            return self.plain_text(lines)
+        sample, lines = _peek(lines)
+        # A file of records may have no suffix, as a Spark job's part-00000 has none.
+        return self.json_lines(lines) if _starts_with_a_record(sample) else self.plain_text(lines)
 
     def plain_text(self, lines: Iterator[bytes]) -> Iterator[Document]:
         unit = self.reading.documents
         if unit == "auto":
-            sample = _sample(lines)
+            sample, lines = _peek(lines)
             unit = "paragraph" if _has_paragraphs(sample) else "line"
             self.notes.append(f"In plain text each {unit} is a document (corpus.documents).")
-            lines = chain(sample, lines)
         start, held = 0, []
         for number, line in enumerate(lines, 1):
             blank = not line or line.isspace()
@@ -105,12 +105,13 @@ UNREAD = {".csv", ".tsv", ".parquet", ".arrow", ".html", ".htm", ".xml", ".pdf",
 UNREAD |= {".zip", ".tar", ".tgz", ".zst"}
 
 
-def _sample(lines: Iterator[bytes]) -> list[bytes]:
+def _peek(lines: Iterator[bytes]) -> tuple[list[bytes], Iterator[bytes]]:
+    """The first lines, and all the lines."""
     sample, size = [], 0
     while size < SAMPLE_BYTES and (line := next(lines, None)) is not None:
         sample.append(line)
         size += len(line) + 1
-    return sample
+    return sample, chain(sample, lines)
 
 
 def _has_paragraphs(lines: list[bytes]) -> bool:

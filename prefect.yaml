@@ -14,10 +14,17 @@ deployments:
     entrypoint: textmill.flows.prefect_flow.pipeline
     parameters:
       recipe: recipes/wikipedia.yaml
-    work_pool:
+    work_pool: &pool
       name: textmill
       job_variables:
         env:
           DO_NOT_TRACK: "1"
           PREFECT_SERVER_ANALYTICS_ENABLED: "false"
           PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY: "false"
+  - name: stage
+    description: Builds one stage or model, and whatever stale it needs.
+    entrypoint: textmill.flows.prefect_flow.pipeline
+    parameters:
+      recipe: recipes/wikipedia.yaml
+      stage: documents
+    work_pool: *pool

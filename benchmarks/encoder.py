@@ -89,17 +89,22 @@ def _time_steps(step: Callable[[Any, int], float], setting: Setting, clock: Cloc
 
 
 def step_textmill(dropout: float, setting: Setting, clock: Clock) -> str:
+    from textmill.schemas.compute import TrainCompute
     from textmill.schemas.models import SpanBert
     from textmill.trainers.encoders.masked_lm import MaskedLM
     from textmill.trainers.job import Job
     from textmill.trainers.neural.initialisation import initialise
     from textmill.trainers.neural.loop import train_step
     from textmill.trainers.neural.optimiser import Optimiser
+    from textmill.trainers.neural.replica import Replica
     from textmill.trainers.neural.transformer import Shape
 
-    job = Job("step", SpanBert(**_model(dropout)), 0, {}, Path(), Path())
+    job = Job(
+        "step", SpanBert(**_model(dropout)), 0, {}, Path(), Path(), TrainCompute(device="cpu")
+    )
     initialise(model := MaskedLM(Shape(4, 256, 4, VOCABULARY, LENGTH, dropout)))
-    step = partial(train_step, job, model, Optimiser(model, job.settings))
+    network = Replica(model, job)
+    step = partial(train_step, job, network, Optimiser(network.weights, job.settings))
     return _time_steps(lambda examples, number: step(examples, number)["mlm"], setting, clock)
 
 

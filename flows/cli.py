@@ -21,16 +21,17 @@ Overrides = Annotated[
     list[str] | None,
     Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as words.min_count=2."),
 ]
-WorkspaceArgument = Annotated[Path, Argument(help="A workspace's folder.")]
+RecipeArgument = Annotated[str, Argument(help="The recipe's YAML file.")]
+WorkspaceArgument = Annotated[str, Argument(help="A workspace's folder or URL.")]
 ModelArgument = Annotated[str, Argument(help="WORKSPACE/models/NAME, or NAME@N for version N.")]
-Output = Annotated[Path, Option("--output", "-o", metavar="WORKSPACE", help="The workspace.")]
+Output = Annotated[str, Option("--output", "-o", metavar="WORKSPACE", help="The workspace.")]
 Local = Annotated[bool, Option("--local", help="Use neither Prefect nor Ray.")]
 Count = Annotated[int, Option("--count", "-n", min=1, help="How many to list.")]
 
 
 @app.command()
 def demo(
-    overrides: Overrides = None, output: Output = Path("textmill-demo"), local: Local = False
+    overrides: Overrides = None, output: Output = "textmill-demo", local: Local = False
 ) -> None:
     """Run the whole pipeline on Python's own documentation."""
     from ..schemas.workspace import Workspace
@@ -52,7 +53,7 @@ def demo(
 
 @app.command()
 def run(
-    recipe: Annotated[Path, Argument(help="The recipe's YAML file.")],
+    recipe: RecipeArgument,
     overrides: Overrides = None,
     local: Local = False,
     stage: Annotated[
@@ -86,6 +87,39 @@ def train(
     from .shorthand import train_one
 
     print_result(train_one(method, files, output))
+
+
+@app.command()
+def serve(
+    recipes: Annotated[list[Path], Argument(help="The recipes' YAML files.")],
+    port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 4200,
+) -> None:
+    """Start Prefect's server, UI and a worker, with the recipes deployed."""
+    from .serve import serve
+
+    serve(recipes, port)
+
+
+@app.command()
+def deploy(
+    recipe: RecipeArgument,
+    overrides: Overrides = None,
+    pool: Annotated[str, Option(help="The work pool that takes the runs.")] = "textmill",
+    cron: Annotated[str | None, Option(help="A schedule, such as '0 3 * * *'.")] = None,
+    timezone: Annotated[str | None, Option(help="Of the schedule. Default: UTC.")] = None,
+    name: Annotated[str | None, Option(help="Default: the recipe file's name.")] = None,
+) -> None:
+    """Deploy a recipe to the Prefect server that PREFECT_API_URL names."""
+    from ..schemas.loading import load_recipe
+    from ..schemas.places import locate
+    from .quiet import keep_prefect_at_home
+
+    checked = load_recipe(recipe, overrides or ())
+    keep_prefect_at_home()
+    from .deployments import deploy
+
+    for deployed in deploy(checked, name or Path(locate(recipe).name).stem, pool, cron, timezone):
+        print(f"Deployed {deployed} to the pool {pool}")
 
 
 @app.command()

@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 
 from ..schemas.files import write_text
+from ..schemas.places import Place
 
 CORPUS_CHARACTERS = 12_000_000
 RECIPE = {
@@ -26,7 +27,7 @@ _PLAIN_WORD = re.compile(r"(?<!\S)[A-Za-z][a-z]*[.,;:]?(?!\S)")
 _PASSED_OVER = {"test", "tests", "site-packages", "dist-packages", "__pycache__"}
 
 
-def prepare(workspace: Path) -> Path:
+def prepare(workspace: Place) -> Place:
     """Writes the corpus and the recipe, unless they are there. Gives the recipe's path."""
     corpus, recipe = workspace / "corpus.jsonl", workspace / "demo.yaml"
     if not corpus.exists():

@@ -1,17 +1,14 @@
 """What a run shows in the terminal while it works."""
 
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
+from rich import progress as bars
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from ..schemas.files import read_json
-from ..schemas.workspace import Record
-from ..trainers.job import Job
+from .observer import Observer, Outcome, Progress
 from .wording import duration, printable, record_line
 
 # Where there is no terminal to redraw, such as in a log, a long step prints a line this often.
@@ -24,72 +21,65 @@ def new_console() -> Console:
 
 
 class Bar:
-    def __init__(self, console: Console, progress: Progress, name: str, doing: str):
-        self._console, self._progress, self._name = console, progress, name
-        self._task = progress.add_task(name, total=None, detail=doing)
+    def __init__(self, console: Console, name: str):
+        self._console, self._name = console, name
+        self.live = bars.Progress(
+            bars.SpinnerColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(20),
+            bars.TextColumn("{task.fields[detail]}", markup=False),
+            bars.TimeRemainingColumn(),
+            console=console,
+            transient=True,
+            disable=not (console.is_terminal or console.is_jupyter),
+        )
+        self._task = self.live.add_task(name, total=None, detail="starting")
         self._unit, self._printed = "", time.monotonic()
 
-    def show(self, unit: str, done: int, total: int, more: str = "") -> None:
+    def show(self, progress: Progress) -> None:
+        unit, done, total, loss = progress
         if unit != self._unit:
-            self._progress.reset(self._task, total=total, completed=done)
+            self.live.remove_task(self._task)
+            self._task = self.live.add_task(self._name, True, total or None, done, detail=unit)
             self._unit = unit
-        speed, left = self._progress.tasks[0].speed, self._progress.tasks[0].time_remaining
-        detail = f"{done:,}/{total:,} {unit}" + (f", {speed:.1f}/s" if speed else "") + more
-        self._progress.update(self._task, completed=done, total=total, detail=detail)
+        if not total:
+            return
+        speed, left = self.live.tasks[0].speed, self.live.tasks[0].time_remaining
+        detail = f"{done:,}/{total:,} {unit}" + (f", {speed:.1f}/s" if speed else "")
+        detail += "" if loss is None else f", loss {loss:.3f}"
+        self.live.update(self._task, completed=done, total=total, detail=detail)
         if not self._console.is_terminal and time.monotonic() - self._printed > PLAIN_SECONDS:
             self._console.print(f"  {self._name}: {detail}, {duration(left or 0)} left")
             self._printed = time.monotonic()
 
 
-class Display:
+class Display(Observer):
     def __init__(self) -> None:
         self.console = new_console()
+        self._bar: Bar | None = None
 
     def say(self, text: str) -> None:
-        self.console.print(text, style="dim")
+        self.console.print(printable(text), style="dim")
 
-    def finished(self, name: str, record: Record, reused: bool) -> str:
-        took = "reused" if reused else duration(record.seconds)
-        detail = record_line(record)
-        line = Text.assemble((f"{name:<13}", "bold"), (f"{took:>9}  ", "dim"), detail)
-        self.console.print(line)
-        for note in [] if reused else record.notes[:5]:
-            self.say(f"{'':24}{printable(note)}")
-        if not reused and len(record.notes) > 5:
-            self.say(f"{'':24}{len(record.notes) - 5:,} more notes are in the report.")
-        return line.plain
+    def advance(self, progress: Progress) -> None:
+        if self._bar:
+            self._bar.show(progress)
 
-    @contextmanager
-    def bar(self, name: str, doing: str = "starting") -> Iterator[Bar]:
-        with Progress(
-            SpinnerColumn(),
-            TextColumn("{task.description}", markup=False),
-            BarColumn(20),
-            TextColumn("{task.fields[detail]}", markup=False),
-            TimeRemainingColumn(),
-            console=self.console,
-            transient=True,
-            disable=not (self.console.is_terminal or self.console.is_jupyter),
-        ) as progress:
-            yield Bar(self.console, progress, name, doing)
+    def finished(self, outcome: Outcome) -> None:
+        record, notes = outcome.record, [] if outcome.reused else outcome.record.notes
+        took = "reused" if outcome.reused else duration(record.seconds)
+        name = (f"{outcome.name:<13}", "bold")
+        self.console.print(Text.assemble(name, (f"{took:>9}  ", "dim"), record_line(record)))
+        for note in notes[:5]:
+            self.say(f"{'':24}{note}")
+        if len(notes) > 5:
+            self.say(f"{'':24}{len(notes) - 5:,} more notes are in the report.")
 
     @contextmanager
-    def watching(self, job: Job) -> Iterator[None]:
-        """A bar that follows the job's progress file, wherever the job runs."""
-        job.progress.unlink(missing_ok=True)
-        over = threading.Event()
-
-        def watch(bar: Bar) -> None:
-            while not over.wait(0.25):
-                with suppress(OSError):
-                    now = read_json(job.progress)
-                    bar.show(now["unit"], now["done"], now["total"], f", loss {now['loss']:.3f}")
-
-        with self.bar(job.name) as bar:
-            watcher = threading.Thread(target=watch, args=(bar,), daemon=True)
-            watcher.start()
-            try:
+    def working(self, name: str) -> Iterator[None]:
+        self._bar = Bar(self.console, name)
+        try:
+            with self._bar.live:
                 yield
-            finally:
-                over.set()
-                watcher.join()
+        finally:
+            self._bar = None

@@ -16,7 +16,9 @@ def guarding(processes: list[psutil.Process]) -> Iterator[None]:
         with suppress(psutil.Error):
             known.append(f"{process.pid}:{process.create_time()}")
     command = [sys.executable, "-P", __file__, *known]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as guard:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    ) as guard:
         try:
             yield
         finally:
@@ -27,13 +29,31 @@ def descendants() -> set[psutil.Process]:
     return set(psutil.Process().children(recursive=True))
 
 
+def end(process: psutil.Process, seconds: float = 20) -> None:
+    """Asks a process to end, and then kills whatever is left of it and its descendants."""
+    family = _family(process)
+    with suppress(psutil.Error):
+        process.terminate()
+        process.wait(seconds)
+    for member in {*family, *(late for known in family for late in _family(known))}:
+        with suppress(psutil.Error):
+            member.kill()
+
+
+def _family(process: psutil.Process) -> list[psutil.Process]:
+    try:
+        return [process, *process.children(recursive=True)]
+    except psutil.Error:
+        return []
+
+
 def _guard(known: list[str]) -> None:
     sys.stdin.read()
     for pid, created in (entry.split(":") for entry in known):
         with suppress(psutil.Error):
             process = psutil.Process(int(pid))
             if abs(process.create_time() - float(created)) < 1:  # else its id has been reused
-                process.kill()
+                end(process, 0)
 
 
 if __name__ == "__main__":

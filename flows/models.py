@@ -1,39 +1,38 @@
 """A model's way from its key to a published version: train, score, describe, switch."""
 
-import shutil
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..schemas.artifacts import FORMAT, MANIFEST, STAGE_VERSIONS, File, Manifest, Part, fingerprint
 from ..schemas.files import read_json, write_json, write_text
 from ..schemas.loading import dump_recipe
+from ..schemas.places import Place, Url, copy_folder, relative, remove_folder
 from ..schemas.recipe import Recipe
 from ..schemas.versions import Versions
 from ..schemas.workspace import Workspace
 from ..trainers import methods
 from ..trainers.job import Job
 from ..trainers.methods import METHODS
-from .display import Display
+from .backend import Backend
+from .observer import Progress
 from .stages import MODEL, Node
+from .trackers import Subject, require_trackers
+from .tracking import Tracking
+from .watching import watching
 from .wording import model_card
 
-# Trains a job, on as many workers as it asks for.
-Trainer = Callable[[Job], None]
 _SCORES = ("similarity", "analogies")
 _NEIGHBOURS_SHOWN = 6
 
 
-def train_here(job: Job) -> None:
-    methods.train(replace(job, workers=1, threads=job.workers * job.threads))
-
-
 class Models:
-    def __init__(self, recipe: Recipe, workspace: Workspace, display: Display, nodes: list[Node]):
-        self.recipe, self.workspace, self.display = recipe, workspace, display
+    def __init__(self, recipe: Recipe, workspace: Workspace, nodes: list[Node]):
+        self.recipe, self.workspace = recipe, workspace
         for node in nodes:
             if node.stage == MODEL:
                 Versions(workspace.root, node.name).refuse_strangers()
+                require_trackers([*recipe.tracking])
         self._word_tests = None
         named = recipe.evaluation.similarity or recipe.evaluation.analogies
         if named and any(node.stage == MODEL and self._kind(node) == "vectors" for node in nodes):
@@ -54,7 +53,7 @@ class Models:
 
     def find(
         self, name: str, wanted: Manifest, scored: bool = True
-    ) -> tuple[Path, Manifest] | None:
+    ) -> tuple[Place, Manifest] | None:
         versions = Versions(self.workspace.root, name)
         for folder in map(versions.path, reversed(versions.numbers())):
             found = Manifest.read(folder / MANIFEST)
@@ -63,27 +62,37 @@ class Models:
         return None
 
     def build(
-        self, node: Node, wanted: Manifest, inputs: dict[str, Manifest], trainer: Trainer
-    ) -> tuple[Path, Manifest]:
-        versions = Versions(self.workspace.root, node.name)
-        draft = versions.draft()
-        try:
-            if trained := self.find(node.name, wanted, scored=False):
-                shutil.copytree(trained[0], draft, dirs_exist_ok=True)
+        self, node: Node, wanted: Manifest, inputs: dict[str, Manifest], backend: Backend
+    ) -> tuple[Place, Manifest]:
+        versions, observer = Versions(self.workspace.root, node.name), backend.observer
+        trained = self.find(node.name, wanted, scored=False)
+        subject = Subject(self.workspace.root.name, node.name, wanted.key, wanted.settings)
+        trackers = [] if trained else [*self.recipe.tracking]
+        with (
+            versions.draft() as draft,
+            Tracking(trackers, subject, self.workspace.logs, observer) as tracking,
+        ):
+            if trained:
+                copy_folder(trained[0], draft)
                 (draft / MANIFEST).unlink()
             else:
-                job = self._job(node, wanted, inputs, draft)
-                with self.display.watching(job):
-                    trainer(job)
-            with self.display.bar(node.name, "scoring"):
-                self._finish(node, wanted, inputs, draft)
+                self._train(self._job(node, wanted, inputs, draft), backend, tracking)
+            observer.advance(Progress("scoring"))
+            tracking.metrics = self._finish(node, wanted, inputs, draft)
             folder = versions.path(versions.add(draft))
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-        return folder, self.workspace.manifest(str(folder))
+        return folder, self.workspace.manifest(relative(folder, self.workspace.root))
 
-    def publish(self, name: str, version: Path) -> None:
+    def publish(self, name: str, version: Place) -> None:
         Versions(self.workspace.root, name).publish(int(version.name))
+
+    def _train(self, job: Job, backend: Backend, tracking: Tracking) -> None:
+        """With a bucket, the draft is on this machine, so workers hand over through the bucket."""
+        out = job.folder / "out" if isinstance(job.folder, Url) else job.out
+        with watching(job, backend.observer, tracking):
+            backend.train(replace(job, out=out))
+        if out != job.out:
+            copy_folder(out, job.out)
+            remove_folder(out)
 
     def _kind(self, node: Node) -> str:
         return METHODS[node.settings["model"].method].kind
@@ -97,8 +106,6 @@ class Models:
             {key: value for key, value in wanted.settings.items() if key != model.duration},
             {stage: found.content for stage, found in inputs.items() if stage != "masks"},
         )
-        workers, threads = recipe.compute.train.layout(method.spreads)
-        board = self.workspace.tensorboard / node.name / wanted.key
         return Job(
             name=node.name,
             settings=model,
@@ -106,13 +113,13 @@ class Models:
             inputs=inputs,
             folder=self.workspace.training / node.name / lineage,
             out=out,
-            tensorboard=board if "tensorboard" in recipe.tracking else None,
-            threads=threads,
-            workers=workers,
+            compute=recipe.compute.train,
         )
 
-    def _finish(self, node: Node, wanted: Manifest, inputs: dict[str, Manifest], out: Path) -> None:
-        """Adds to the trainer's files all that makes a version."""
+    def _finish(
+        self, node: Node, wanted: Manifest, inputs: dict[str, Manifest], out: Path
+    ) -> dict[str, Any]:
+        """Adds to the trainer's files all that makes a version. Gives its metrics."""
         about = {"format": FORMAT, "kind": self._kind(node), **wanted.settings}
         write_json(out / "model.json", about)
         metrics = {k: v for k, v in read_json(out / "metrics.json").items() if k not in _SCORES}
@@ -126,3 +133,4 @@ class Models:
         write_text(out / "README.md", model_card(node.name, about, metrics, inputs))
         files = {path.name: File.at(path) for path in sorted(out.iterdir())}
         replace(wanted, parts=[Part(files=files)]).write(out / MANIFEST)
+        return metrics

@@ -1,19 +1,21 @@
-"""The Prefect flow: a task for each stage and model, with training on Ray Train."""
+"""The Prefect flow."""
 
 import atexit
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
-from prefect import flow, get_run_logger, task
-from prefect.cache_policies import NO_CACHE
-from prefect.settings import get_current_settings
+from prefect import flow, get_client
+from prefect.runtime import deployment
+from prefect.settings import PREFECT_SERVER_LOGGING_LEVEL, get_current_settings, temporary_settings
 
+from ..schemas.errors import TextmillError
 from ..schemas.loading import load_recipe
+from .api import run_on_ray
+from .form import submitted_recipe
 from .guard import descendants, guarding
-from .ray_train import RayTrainer
-from .runner import Result, Run
+from .prefect_tasks import Tasks
+from .runner import Result
 
 
 @flow(name="textmill", persist_result=False)
@@ -27,25 +29,36 @@ def pipeline(
         overrides: Settings to change for this run, such as `models.encoder.steps=5000`.
         stage: Builds only this stage or model, and what it needs.
     """
-    run = Run(load_recipe(recipe, overrides or ()), stage)
-    with RayTrainer(run.recipe.compute.train) as trainer:
-        return run.execute(trainer, _as_task)
-
-
-def _as_task(name: str, work: Callable[[], str]) -> None:
-    # The workspace knows what is stale, so Prefect caches nothing.
-    @task(name=name, task_run_name=name, cache_policy=NO_CACHE, persist_result=False)
-    def bring_up_to_date() -> None:
-        get_run_logger().info("%s", work())
-
-    bring_up_to_date()
+    deployed: Any = deployment.id
+    if deployed and isinstance(recipe, dict):
+        with get_client(sync_client=True) as client:
+            found = client.read_deployment(deployed)
+        recipe = submitted_recipe(found.parameter_openapi_schema or {}, found.parameters, recipe)
+    # Nobody is there to start a scheduled run again, so it waits for a workspace that is in use.
+    return run_on_ray(load_recipe(recipe, overrides or ()), stage, Tasks(), wait=bool(deployed))
 
 
 def ensure_server() -> None:
     """Unless the user has named a server, starts Prefect's temporary one on loopback."""
     settings = get_current_settings()
-    if not settings.api.url and settings.server.ephemeral.enabled:
+    if settings.api.url:
+        require_server()
+    elif settings.server.ephemeral.enabled:
         _start_temporary_server()
+
+
+def require_server() -> str:
+    """The API of the server that the user has named."""
+    if not (url := get_current_settings().api.url):
+        raise TextmillError(
+            "No Prefect server is named. Set PREFECT_API_URL, or try `textmill serve`."
+        )
+    with get_client(sync_client=True) as client:
+        if error := client.api_healthcheck():
+            raise TextmillError(
+                f"The Prefect server at {url} does not answer: {error}. Check PREFECT_API_URL."
+            )
+    return url
 
 
 @cache
@@ -53,6 +66,8 @@ def _start_temporary_server() -> None:
     from prefect.server.api.server import SubprocessASGIServer
 
     before, until_exit = descendants(), ExitStack()
-    SubprocessASGIServer().start()  # Prefect stops it at exit
+    # It shares the terminal, and logs tracebacks if it is still busy when Prefect stops it at exit.
+    with temporary_settings({PREFECT_SERVER_LOGGING_LEVEL: "CRITICAL"}):
+        SubprocessASGIServer().start()
     until_exit.enter_context(guarding([*descendants() - before]))
     atexit.register(until_exit.close)

@@ -2,19 +2,36 @@
 
 import logging
 import os
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
+from ..schemas.buckets import ADDRESS_VARIABLES
+from ..schemas.compute import Compute
+from ..schemas.errors import TextmillError
+from ..schemas.files import write_text
+from ..schemas.places import Url
 from ..schemas.workspace import Workspace
 
-# prefect.yaml gives a worker's runs the same settings against analytics.
-PREFECT_ENVIRONMENT = {
+# Deployments, and prefect.yaml, give these to a worker's runs.
+NO_ANALYTICS = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+}
+PREFECT_ENVIRONMENT = NO_ANALYTICS | {
     # With no PREFECT_API_URL a run has its own server, whose first start is slow.
     "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
     "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
+}
+RAY_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "900",
+    "RAY_TRAIN_METRICS_ENABLED": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
 }
 
 
@@ -38,19 +55,48 @@ def environment(**values: str) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def runtime_env(compute: Compute) -> dict[str, Any]:
+    """The recipe's, and where the buckets are. Credentials never travel: nodes have their own."""
+    addresses = {name: os.environ[name] for name in ADDRESS_VARIABLES if name in os.environ}
+    given = compute.runtime_env.get("env_vars") or {}
+    return compute.runtime_env | {"env_vars": addresses | {k: str(v) for k, v in given.items()}}
+
+
+def hush_ray() -> None:
+    for name in ("ray", "ray.train", "ray.data"):
+        logging.getLogger(name).handlers, logging.getLogger(name).propagate = [], True
+
+
 @contextmanager
-def logging_to(workspace: Workspace) -> Iterator[None]:
+def logging_to(workspace: Workspace | None) -> Iterator[None]:
     """Sends log records and warnings to the workspace's log file, in place of the terminal."""
-    workspace.create()
-    handler = logging.FileHandler(workspace.log, encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     root = logging.getLogger()
     before = root.handlers[:]
-    root.handlers[:] = [handler]
-    logging.captureWarnings(True)
-    try:
-        yield
-    finally:
-        logging.captureWarnings(False)
-        root.handlers[:] = before
-        handler.close()
+    with _log_file(workspace) as path:
+        handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+        root.handlers[:] = [handler]
+        logging.captureWarnings(True)
+        try:
+            yield
+        finally:
+            logging.captureWarnings(False)
+            root.handlers[:] = before
+            handler.close()
+
+
+@contextmanager
+def _log_file(workspace: Workspace | None) -> Iterator[Path]:
+    """An object cannot be appended to, so a bucket gets a run's log at its end."""
+    if workspace:
+        workspace.create()
+    if not isinstance(log := workspace.log if workspace else Path(os.devnull), Url):
+        yield log
+        return
+    with tempfile.TemporaryDirectory(prefix="textmill-") as folder:
+        try:
+            yield Path(folder, "log")
+        finally:
+            with suppress(TextmillError, OSError):
+                if text := Path(folder, "log").read_text("utf-8"):
+                    write_text(log, log.read_text() + text)

@@ -1,126 +1,77 @@
-"""Trains jobs through Ray Train, on a Ray that listens on loopback and calls nobody."""
+"""Trains one job through Ray Train. Checkpoints are the job's own, so any team can resume them."""
 
 import logging
 import os
-import secrets
-import site
+import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from ..schemas.errors import TextmillError
-from ..schemas.recipe import TrainCompute, cores
+import psutil
+import ray
+import ray.train
+from ray.train.backend import Backend, BackendConfig
+from ray.train.collective import broadcast_from_rank_zero
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+from ..schemas.errors import PassingFault, TextmillError
 from ..trainers import methods
 from ..trainers.job import Job
-from .guard import descendants, guarding
-from .quiet import environment
-
-RAY_ENVIRONMENT = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    # Otherwise Ray looks up a route to a public address, and listens on every interface.
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
-    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "600",
-    "RAY_TRAIN_METRICS_ENABLED": "0",
-    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-    # Ray is here for a few long actors, so it need not start an idle worker for each core.
-    "RAY_enable_worker_prestart": "0",
-    "RAY_prestart_worker_first_driver": "0",
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-}
-# Ray keeps the first token that it reads, so all that this process starts share one.
-_TOKEN = secrets.token_hex(32)
+from ..trainers.team import Team
 
 
-@contextmanager
-def local_ray(cpus: int) -> Iterator[None]:
-    """Starts Ray on this machine, unless this process has already joined one."""
-    with environment(**RAY_ENVIRONMENT), tempfile.TemporaryDirectory(prefix="textmill-") as home:
-        import ray
-        import ray.train
-        from ray._private import ray_constants
+class _SharedGpus(Backend):
+    share_cuda_visible_devices = True  # NCCL needs to see the other GPUs of its node
 
-        if ray.is_initialized():
-            yield
-            return
-        ray_constants.ENABLE_RAY_CLUSTER = False  # read too early if Ray was already imported
-        for name in ("ray", "ray.train", "ray.data"):
-            logging.getLogger(name).handlers, logging.getLogger(name).propagate = [], True
-        # Even with its statistics off, Ray asks the clouds' metadata addresses where it runs,
-        # unless it finds this file in its home folder. So it gets a home of its own, from which
-        # packages installed with `pip --user` must still be found.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        Path(home, ".ray").mkdir(0o700)
-        Path(home, ".ray", "auth_token").touch(0o600)
-        Path(home, ".ray", "auth_token").write_text(_TOKEN)
-        before = descendants()
+
+class _Config(BackendConfig):
+    @property
+    def backend_cls(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return _SharedGpus
+
+
+def train_on_ray(job: Job, workers: int, resources: dict[str, float], one_machine: bool) -> None:
+    with tempfile.TemporaryDirectory(prefix="textmill-") as scratch:
+        here = {"scratch": scratch, "home": str(Path.home())} if one_machine else {}
+        # Not TorchTrainer: its rendezvous listens on every interface, and GloVe may need no torch.
+        trainer = DataParallelTrainer(
+            _work,
+            train_loop_config={"job": job, **here},
+            backend_config=_Config(),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=workers, use_gpu="GPU" in resources, resources_per_worker=resources
+            ),
+            run_config=ray.train.RunConfig(
+                name="train",
+                storage_path=scratch,
+                failure_config=ray.train.FailureConfig(controller_failure_limit=0),
+            ),
+        )
         try:
-            with environment(HOME=home, USERPROFILE=home, PYTHONUSERBASE=site.getuserbase()):
-                ray.init(
-                    address="local",
-                    num_cpus=cpus,
-                    include_dashboard=False,
-                    object_store_memory=100 << 20,  # the data stays in the workspace
-                    configure_logging=False,
-                    log_to_driver=False,
-                )
-            with guarding([*descendants() - before]):  # Ray's agents outlive a killed driver
-                yield
-        finally:
-            ray.shutdown()
-
-
-class RayTrainer:
-    """Starts Ray for the first job that is stale, and keeps it for the others."""
-
-    def __init__(self, compute: TrainCompute):
-        workers, threads = compute.layout(spread=True)
-        self._cpus = max(cores(), workers * threads)
-        self._stack, self._started = ExitStack(), False
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
-
-    def __call__(self, job: Job) -> None:
-        if not self._started:
-            self._stack.enter_context(local_ray(self._cpus))
-            self._started = True
-        from ray.train import RunConfig, ScalingConfig, TrainingFailedError
-        from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
-
-        with tempfile.TemporaryDirectory(prefix="textmill-") as scratch:
-            # Not TorchTrainer: its rendezvous listens on every interface, and GloVe needs no torch.
-            trainer = DataParallelTrainer(
-                _work,
-                train_loop_config={"job": job, "scratch": scratch, "home": str(Path.home())},
-                scaling_config=ScalingConfig(
-                    num_workers=job.workers, resources_per_worker={"CPU": job.threads}
-                ),
-                run_config=RunConfig(name="train", storage_path=scratch),
-            )
-            try:
-                _off_the_main_thread(trainer.fit)
-            except TrainingFailedError as error:
-                for failure in getattr(error, "worker_failures", {}).values():
-                    if isinstance(failure, TextmillError | OSError):
-                        raise failure from None
-                logging.getLogger(__name__).exception("Training %s failed", job.name)
+            _off_the_main_thread(trainer.fit)
+        except ray.train.TrainingFailedError as error:
+            logging.getLogger(__name__).exception("Training %s failed", job.name)
+            for failure in getattr(error, "worker_failures", {}).values():
+                if isinstance(failure, TextmillError | OSError):
+                    raise failure from None
+            if "timed out" in str(getattr(error, "controller_failure", "")):
                 raise TextmillError(
-                    f"{job.name}: a training worker failed or was killed. The cause is in the "
-                    "workspace's logs/textmill.log. Run again to go on from the last checkpoint."
-                ) from error
+                    f"{job.name}: Ray found no room for {workers} x {resources}. "
+                    "Lower compute.train.workers, or add nodes."
+                ) from None
+            raise PassingFault(
+                f"{job.name}: a training worker failed or was lost. The cause is in the "
+                "workspace's logs/textmill.log, and the last checkpoint is kept."
+            ) from None
 
 
-def _off_the_main_thread(work: Any) -> None:
+def _off_the_main_thread(work: Callable[[], Any]) -> None:
     """There Ray Train would take Ctrl-C for itself, and for good, and answer it with status 0."""
     done: Future[None] = Future()
 
@@ -135,16 +86,49 @@ def _off_the_main_thread(work: Any) -> None:
 
 
 def _work(config: dict[str, Any]) -> None:
-    import ray.train
+    context = ray.train.get_context()
+    job = replace(config["job"], team=Team(context.get_world_rank(), context.get_world_size()))
+    if "home" in config:  # with the user's credentials and caches, unlike Ray's private one
+        os.environ["HOME"] = config["home"]
+    if on_gpu := bool(ray.get_gpu_ids()):
+        import torch
+        from ray.train.torch import get_device
 
-    os.environ["HOME"] = config["home"]  # where numba may keep its compiled kernels
-    job = replace(config["job"], rank=ray.train.get_context().get_world_rank())
-    if job.workers == 1:
+        torch.cuda.set_device(get_device())
+    if job.team.size == 1:
         return methods.train(job)
     import torch.distributed as dist
 
-    meeting = Path(config["scratch"], "rendezvous").as_uri()
-    dist.init_process_group("gloo", meeting, rank=job.rank, world_size=job.workers)
+    dist.init_process_group(
+        "cpu:gloo,cuda:nccl" if on_gpu else "gloo",
+        store=_meet_in(config["scratch"]) if "scratch" in config else _meet_over_tcp(job.team),
+        rank=job.team.rank,
+        world_size=job.team.size,
+    )
     methods.train(job)
-    dist.barrier()
+    job.team.sum([0])  # nobody leaves while another still needs it
     dist.destroy_process_group()
+
+
+def _meet_in(folder: str) -> Any:
+    dist: Any = import_module("torch.distributed")
+    for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+        os.environ[name] = "lo0" if sys.platform == "darwin" else "lo"
+    return dist.FileStore(str(Path(folder, "rendezvous")), -1)
+
+
+def _meet_over_tcp(team: Team) -> Any:
+    """On the address that Ray uses. Left to itself, gloo often picks loopback."""
+    dist: Any = import_module("torch.distributed")
+    own = ray.util.get_node_ip_address()
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(address.address == own for address in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    if not team.leads:
+        return dist.TCPStore(*broadcast_from_rank_zero(None))  # pyright: ignore[reportOptionalIterable]
+    family = socket.AF_INET6 if ":" in own else socket.AF_INET
+    listener = socket.create_server((own, 0), family=family)
+    address = broadcast_from_rank_zero((own, listener.getsockname()[1]))
+    return dist.TCPStore(
+        *address, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+    )

@@ -1,19 +1,22 @@
 """Walks the graph: keys each node, and builds those whose artifact is absent."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 from ..schemas.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint
 from ..schemas.files import read_json
-from ..schemas.ledger import Ledger, list_files
-from ..schemas.recipe import Recipe, cores
+from ..schemas.ledger import Ledger
+from ..schemas.places import Place, relative
+from ..schemas.recipe import Recipe
+from ..schemas.sources import list_files
 from ..schemas.workspace import Record, Workspace
-from .display import Display
-from .models import Models, Trainer, train_here
+from .backend import Backend
+from .models import Models
+from .observer import Observer, Outcome
 from .stages import MODEL, STAGES, Graph, Node
 
 
@@ -21,14 +24,10 @@ from .stages import MODEL, STAGES, Graph, Node
 class Result:
     """Each model's folder and `metrics.json`, the report, and what was not reused."""
 
-    models: dict[str, Path]
+    models: dict[str, Place]
     metrics: dict[str, dict[str, Any]]
-    report: Path
+    report: Place
     built: list[str]
-
-
-# Runs the work of one named node, which says how it went.
-Scheduler = Callable[[str, Callable[[], str]], object]
 
 
 class Run:
@@ -36,12 +35,13 @@ class Run:
 
     def __init__(self, recipe: Recipe, stage: str | None = None):
         self.recipe, self.workspace = recipe, Workspace(recipe.workspace)
-        self.graph, self.display = Graph(recipe, stage), Display()
+        self.graph = Graph(recipe, stage)
         self.workspace.refuse_strangers()
-        list_files(recipe.corpus, self.workspace.not_sources())
-        self._models = Models(recipe, self.workspace, self.display, self.graph.wanted)
+        sources = list_files(recipe.corpus, self.workspace.not_sources())
+        # Whoever works for this run must see these.
+        self.shared_files = [str(self.workspace.log), str(next(iter(sources)))]
+        self._models = Models(recipe, self.workspace, self.graph.wanted)
         self._made: dict[Node, Manifest] = {}
-        self._built: list[str] = []
 
     def explain(self) -> Iterator[tuple[str, str]]:
         """What `execute` would do with each node, and why. It writes nothing."""
@@ -55,21 +55,22 @@ class Run:
                 self._made[node] = found[1]
             yield node.name, "up to date" if found else f"would run: {self._why(node, wanted)}"
 
-    def execute(
-        self, trainer: Trainer = train_here, schedule: Scheduler = lambda _, work: work()
-    ) -> Result:
-        with self.workspace.locked():
+    def execute(self, backend: Backend, observer: Observer, wait: bool = False) -> Result:
+        """With `wait`, a workspace that is in use is waited for."""
+        with self.workspace.locked(observer.say if wait else None) as self._confirm_lock:
             self._look_around()
-            for node in self.graph.wanted:
-                schedule(node.name, lambda node=node: self._bring_up_to_date(node, trainer))
+            outcomes = [
+                observer.follow(node.name, partial(self._bring_up_to_date, node, backend))
+                for node in self.graph.wanted
+            ]
             if self.workspace.report_is_stale():
                 from .report import write_report
 
                 write_report(self.workspace)
-        names = [node.name for node in self.graph.wanted if node.stage == MODEL]
-        models = {name: self.workspace.root / "models" / name for name in names}
-        metrics = {name: read_json(folder / "metrics.json") for name, folder in models.items()}
-        return Result(models, metrics, self.workspace.report, self._built)
+        metrics = {each.name: each.metrics for each in outcomes if each.record.stage == MODEL}
+        models = {name: self.workspace.root / "models" / name for name in metrics}
+        built = [each.name for each in outcomes if not each.reused]
+        return Result(models, metrics, self.workspace.report, built)
 
     def _look_around(self) -> None:
         self._state = self.workspace.read_state()
@@ -90,7 +91,7 @@ class Run:
         key = fingerprint(node.stage, STAGE_VERSIONS[node.stage], settings, inputs)
         return Manifest(node.stage, key, settings, inputs, [])
 
-    def _find(self, node: Node, wanted: Manifest) -> tuple[Path, Manifest] | None:
+    def _find(self, node: Node, wanted: Manifest) -> tuple[Place, Manifest] | None:
         if node.stage == MODEL:
             return self._models.find(node.name, wanted)
         folder = self.workspace.data / node.stage / wanted.key
@@ -107,47 +108,43 @@ class Run:
             return f"{', '.join(changed)} changed"
         return "its files are missing or damaged" if last.key == wanted.key else "textmill changed"
 
-    def _bring_up_to_date(self, node: Node, trainer: Trainer) -> str:
+    def _bring_up_to_date(self, node: Node, backend: Backend) -> Outcome:
         started, wanted = time.monotonic(), self._describe(node)
         inputs = {stage: self._made[need] for stage, need in node.needs.items()}
-        found = reused = self._find(node, wanted)
-        if not found:
-            if node.stage == MODEL:
-                found = self._models.build(node, wanted, inputs, trainer)
-            else:
-                found = self._run_stage(node, wanted, inputs)
-            self._built.append(node.name)
-        folder, self._made[node] = found
+        reused = self._find(node, wanted)
+        build = self._models.build if node.stage == MODEL else self._run_stage
+        folder, self._made[node] = reused or build(node, wanted, inputs, backend)
+        self._confirm_lock()
+        told = {}
         if node.stage == MODEL:
             self._models.publish(node.name, folder)
+            told = {name: read_json(folder / f"{name}.json") for name in ("metrics", "history")}
         if node.stage == "documents" and self._ledger != self._known:
             self._ledger.write(self.workspace.ledger)
         record = self._record(node, folder, time.monotonic() - started, bool(reused))
-        return self.display.finished(node.name, record, bool(reused))
+        return Outcome(name=node.name, record=record, reused=bool(reused), **told)
 
     def _run_stage(
-        self, node: Node, wanted: Manifest, inputs: dict[str, Manifest]
-    ) -> tuple[Path, Manifest]:
-        with self.display.bar(node.name) as bar:
-            from ..transforms.pool import Pool
-            from ..transforms.store import Store
+        self, node: Node, wanted: Manifest, inputs: dict[str, Manifest], backend: Backend
+    ) -> tuple[Place, Manifest]:
+        from ..transforms.store import Store
 
-            store = Store(self.workspace.data, wanted.key)
-            transform = node.transform(store=store, **({} if inputs else {"files": self._files}))
-            pool = Pool(self.recipe.compute.data.workers or cores(), bar.show)
-            parts = pool.run(transform, *(manifest.parts for manifest in inputs.values()))
+        store = Store(self.workspace.data, wanted.key)
+        transform = node.transform(store=store, **({} if inputs else {"files": self._files}))
+        parts = backend.run_stage(transform, [manifest.parts for manifest in inputs.values()])
         manifest = Manifest(wanted.stage, wanted.key, wanted.settings, wanted.inputs, parts)
         folder = self.workspace.data / node.stage / wanted.key
         manifest.write(folder / MANIFEST)
         return folder, manifest
 
-    def _record(self, node: Node, folder: Path, seconds: float, reused: bool) -> Record:
+    def _record(self, node: Node, folder: Place, seconds: float, reused: bool) -> Record:
         """Makes this artifact the node's current one."""
-        manifest, stages, before = self._made[node], self._state.stages, self._state.model_dump()
+        state = self._state.model_copy(deep=True)  # a write that fails is tried again
+        manifest, stages = self._made[node], state.stages
         record = Record(
             stage=node.stage,
             key=manifest.key,
-            path=folder.relative_to(self.workspace.root).as_posix(),
+            path=relative(folder, self.workspace.root),
             seconds=round(seconds, 3),
             finished=datetime.now(UTC).isoformat(timespec="seconds"),
             settings=manifest.settings,
@@ -164,8 +161,9 @@ class Run:
             for name in [n for n, r in stages.items() if r.stage == node.stage and n not in names]:
                 del stages[name]
             if STAGES[node.stage].defines_ids:
-                self._state.generation.pin(node.name, manifest.content)
+                state.generation.pin(node.name, manifest.content)
         stages.update(dict.fromkeys(node.names, record))
-        if self._state.model_dump() != before:
-            self.workspace.write_state(self._state)
+        if state != self._state:
+            self.workspace.write_state(state)
+            self._state = state
         return record

@@ -16,7 +16,7 @@ from .runner import Result
 _HEADER = "# Saved by `textmill train`, which will write over it.\n"
 
 
-def train_one(method: str, arguments: list[str], workspace: Path) -> Result:
+def train_one(method: str, arguments: list[str], workspace: str) -> Result:
     recipe = one_model_recipe(method, arguments, workspace)
     saved = Workspace(recipe.workspace).recipe
     if saved.exists() and not saved.read_bytes().startswith(_HEADER.encode()):
@@ -26,7 +26,7 @@ def train_one(method: str, arguments: list[str], workspace: Path) -> Result:
     return result
 
 
-def one_model_recipe(method: str, arguments: list[str], workspace: Path) -> Recipe:
+def one_model_recipe(method: str, arguments: list[str], workspace: str) -> Recipe:
     """Bare keys are the model's, but for those of the recipe, its corpus and its words."""
     if method not in METHODS:
         raise TextmillError(f"There is no method {method!r}. {suggest(method, METHODS)}")

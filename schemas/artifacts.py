@@ -2,8 +2,8 @@
 
 import dataclasses
 import json
-import os
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 import xxhash
 from pydantic import BaseModel
 
+from . import cache
 from .errors import TextmillError
-from .files import checksum, read_json, write_json
+from .files import atomic, checksum, read_json, temporary_name, write_json
+from .places import Place, Url, at_once, follow, locate, relative
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -42,14 +44,44 @@ class File:
     def at(cls, path: Path) -> "File":
         return cls(str(path), path.stat().st_size, checksum(path))
 
+    @classmethod
+    def write(cls, place: Place, fill: Callable[[Path], object]) -> "File":
+        """`fill` writes to the path that it is given. What goes to a bucket stays in the cache."""
+        if isinstance(place, Path):
+            with atomic(place, sync=False) as temporary:
+                fill(temporary)
+            return cls.at(place)
+        cache.make_room()
+        temporary = temporary_name(cache.place_of("new"))
+        try:
+            fill(temporary)
+            file = dataclasses.replace(cls.at(temporary), path=str(place))
+            place.upload(temporary)
+            temporary.replace(cache.place_of(file.checksum))
+        finally:
+            temporary.unlink(missing_ok=True)
+        return file
+
+    def local(self) -> Path:
+        """The file itself, or this machine's copy of it."""
+        if isinstance(place := locate(self.path), Path):
+            return place
+        if not cache.find(self.checksum, self.size):
+            cache.make_room()
+            with atomic(cache.place_of(self.checksum), sync=False) as temporary:
+                place.download(temporary)
+                if checksum(temporary) != self.checksum:
+                    raise TextmillError(f"{place} is damaged. Delete it and run again.")
+        return cache.place_of(self.checksum)
+
     def is_intact(self, listed_ns: int) -> bool:
         """Only a file that was touched after it was listed is read again."""
         try:
-            stat = Path(self.path).stat()
+            stat = (place := locate(self.path)).stat()
         except OSError:
             return False
         return stat.st_size == self.size and (
-            stat.st_mtime_ns <= listed_ns or checksum(Path(self.path)) == self.checksum
+            stat.st_mtime_ns <= listed_ns or checksum(place) == self.checksum
         )
 
 
@@ -71,8 +103,20 @@ class Part:
         """One of this part's Arrow files, memory-mapped."""
         import pyarrow as pa
 
-        with pa.memory_map(self.files[name].path) as source:
+        with pa.memory_map(str(self.files[name].local())) as source:
             return pa.ipc.open_file(source).read_all()
+
+    def columns(self, name: str, *wanted: str) -> "pa.Table":
+        """Some columns of a file. Nothing else is fetched from a bucket."""
+        import pyarrow as pa
+
+        file = self.files[name]
+        if isinstance(place := locate(file.path), Path) or cache.find(file.checksum, file.size):
+            return self.table(name).select(wanted)
+        with place.random_access() as source:
+            fields = list(map(pa.ipc.open_file(source).schema.get_field_index, wanted))
+            only = pa.ipc.IpcReadOptions(included_fields=fields)
+            return pa.ipc.open_file(source, options=only).read_all()
 
     def holding(self, files: dict[str, File], **counters: int) -> "Part":
         """The part that the next step makes of this one."""
@@ -109,15 +153,15 @@ class Manifest:
     def having(self, name: str) -> list[Part]:
         return [part for part in self.parts if name in part.files]
 
-    def write(self, path: Path, sync: bool = True) -> None:
+    def write(self, path: Place, sync: bool = True) -> None:
         fields = {"format": FORMAT, **dataclasses.asdict(self), "counters": self.counters}
         for part in fields["parts"]:
             for file in part["files"].values():  # relative, so that a workspace can be moved
-                file["path"] = Path(os.path.relpath(file["path"], path.parent)).as_posix()
+                file["path"] = relative(locate(file["path"]), path.parent)
         write_json(path, fields, sync)
 
     @classmethod
-    def read(cls, path: Path) -> "Manifest | None":
+    def read(cls, path: Place) -> "Manifest | None":
         """The manifest, unless it or one of its files is missing or damaged."""
         try:
             fields, listed_ns = read_json(path), path.stat().st_mtime_ns
@@ -127,14 +171,16 @@ class Manifest:
         parts = [Part(**part) for part in fields["parts"]]
         for part, listed in zip(parts, fields["parts"], strict=True):
             for name, file in listed["files"].items():
-                where = os.path.normpath(path.parent / file["path"])
+                where = str(follow(path.parent, file["path"]))
                 part.files[name] = File(where, file["size"], file["checksum"])
-                if not part.files[name].is_intact(listed_ns):
-                    return None
+        files = [file for part in parts for file in part.files.values()]
+        each = at_once if isinstance(path, Url) else map
+        if not all(each(lambda file: file.is_intact(listed_ns), files)):
+            return None
         return cls(fields["stage"], fields["key"], fields["settings"], fields["inputs"], parts)
 
 
-def check_format(fields: dict[str, Any], path: Path) -> None:
+def check_format(fields: dict[str, Any], path: Place) -> None:
     if int(fields.get("format", FORMAT)) > FORMAT:
         raise TextmillError(
             f"{path} has format {fields['format']}, and this textmill reads up to {FORMAT}. "

@@ -8,6 +8,10 @@ class TextmillError(Exception):
     """A mistake in the recipe, the data or the command. The message names cause and remedy."""
 
 
+class PassingFault(TextmillError):
+    """A store, a node or the network failed. The same work may well succeed a little later."""
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or all of them if none is near."""
     known = list(known)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import xxhash
+
+from .places import Place, Url
 
 TEMPORARY_SUFFIX = ".textmill-tmp"
 
@@ -18,8 +21,13 @@ def temporary_name(path: Path) -> Path:
 
 
 @contextmanager
-def atomic(path: Path, sync: bool = True) -> Iterator[Path]:
+def atomic(path: Place, sync: bool = True) -> Iterator[Path]:
     """A name to write under. The file takes the place of `path` once the block has succeeded."""
+    if isinstance(path, Url):
+        with tempfile.TemporaryDirectory(prefix="textmill-") as folder:
+            yield Path(folder, "upload")
+            path.upload(Path(folder, "upload"))
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = temporary_name(path)
     try:
@@ -36,22 +44,22 @@ def flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def write_text(path: Path, text: str, sync: bool = True) -> None:
+def write_text(path: Place, text: str, sync: bool = True) -> None:
     with atomic(path, sync) as temporary:
         temporary.write_bytes(text.encode())
 
 
-def write_json(path: Path, value: Any, sync: bool = True) -> None:
+def write_json(path: Place, value: Any, sync: bool = True) -> None:
     write_text(path, json.dumps(value, indent=1) + "\n", sync)
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Place) -> Any:
     return json.loads(path.read_bytes())
 
 
-def checksum(path: Path) -> str:
+def checksum(path: Place) -> str:
     digest, buffer = xxhash.xxh3_128(), memoryview(bytearray(1 << 20))
-    with path.open("rb", buffering=0) as file:
+    with path.stream() if isinstance(path, Url) else path.open("rb", buffering=0) as file:
         while size := file.readinto(buffer):
             digest.update(buffer[:size])
     return digest.hexdigest()

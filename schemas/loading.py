@@ -9,20 +9,22 @@ import yaml
 from pydantic import ValidationError
 
 from .errors import TextmillError, suggest
+from .places import Place, locate
 from .recipe import Recipe
 
-RecipeLike = Recipe | Mapping[str, Any] | str | Path
+RecipeLike = Recipe | Mapping[str, Any] | str | Place
 
 
 def load_recipe(given: RecipeLike, overrides: Sequence[str] = ()) -> Recipe:
     """A checked recipe with absolute paths. A file's paths start at its folder, others' here."""
-    origin, folder = "recipe", Path.cwd()
+    origin, folder = "recipe", locate(Path())
     if isinstance(given, Recipe):
         fields = recipe_fields(given)
     elif isinstance(given, Mapping):
         fields = copy.deepcopy(dict(given))
     else:
-        origin, folder, fields = str(given), Path(given).parent, _read(Path(given))
+        path = locate(given)
+        origin, folder, fields = str(given), path.parent, _read(path)
     for override in overrides:
         _apply(override, fields)
     try:
@@ -41,13 +43,17 @@ def recipe_fields(recipe: Recipe) -> dict[str, Any]:
 
 
 def dump_recipe(recipe: Recipe) -> str:
-    """YAML with every default filled in."""
+    return yaml.safe_dump(resolved_fields(recipe), sort_keys=False, allow_unicode=True)
+
+
+def resolved_fields(recipe: Recipe) -> dict[str, Any]:
+    """With every default filled in."""
     fields = recipe.model_dump(mode="json")
     # A source inherits from the corpus whatever it does not set itself.
     fields["corpus"]["sources"] = recipe_fields(recipe)["corpus"]["sources"]
     for name, model in recipe.models.items():
         fields["models"][name] = {"method": model.method} | fields["models"][name]
-    return yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
+    return fields
 
 
 class _Loader(yaml.SafeLoader):
@@ -63,7 +69,7 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Place) -> dict[str, Any]:
     try:
         fields = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:

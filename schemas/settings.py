@@ -95,7 +95,7 @@ class Reading(Settings):
 class Source(Reading):
     """Files with reading settings of their own."""
 
-    path: str = Field(description="A file, a folder or a glob.")
+    path: str = Field(description="A file, a folder or a glob, on a disk or in a bucket.")
 
 
 def _sources(given: Any) -> Any:
@@ -107,8 +107,8 @@ class Corpus(Reading):
 
     sources: Annotated[list[Source], BeforeValidator(_sources)] = Field(
         min_length=1,
-        description="Files, folders or globs. An entry may be `{path: ...}` with its own "
-        "`text_field`, `id_field`, `encoding` and `documents`.",
+        description="Files, folders or globs, also as s3:// or gs:// URLs. An entry may be "
+        "`{path: ...}` with its own `text_field`, `id_field`, `encoding` and `documents`.",
     )
     dedup: Literal["none", "exact"] = Field(
         default="exact",

@@ -34,6 +34,7 @@ DOCUMENTS = pa.schema(
         "line": pa.int64(),
         "listed": pa.uint8(),
         "hash": pa.binary(16),
+        "size": pa.int64(),
         "text": pa.large_string(),
     }
 )

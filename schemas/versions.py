@@ -2,72 +2,106 @@
 
 import filecmp
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .artifacts import MANIFEST
+from .artifacts import MANIFEST, Manifest
 from .errors import TextmillError, suggest
 from .files import flush, temporary_name, write_text
+from .places import Place, Url, children, copy_folder, locate, on_disk, remove_folder
 
 
 class Versions:
     """`versions/NAME/current` holds the number that counts. `models/NAME` follows it."""
 
-    def __init__(self, workspace: Path, name: str):
+    def __init__(self, workspace: Place, name: str):
         self.folder = workspace / "versions" / name
         self.published = workspace / "models" / name
         self._pointer = self.folder / "current"
 
     def numbers(self) -> list[int]:
-        return sorted(int(p.name) for p in self.folder.glob("*") if p.name.isdecimal())
+        """In a bucket, a version whose upload broke off has no manifest, and does not count."""
+        folders = [folder for folder in children(self.folder) if folder.name.isdecimal()]
+        return sorted(
+            int(f.name) for f in folders if isinstance(f, Path) or (f / MANIFEST).exists()
+        )
 
-    def path(self, number: int) -> Path:
+    def path(self, number: int) -> Place:
         return self.folder / str(number)
+
+    def current(self) -> int | None:
+        text = self._pointer.read_text() if self._pointer.is_file() else ""
+        return int(text) if text.strip().isdecimal() else None
 
     def refuse_strangers(self) -> None:
         """Publishing replaces what is there, which must be a link or a copy of a version."""
         path = self.published
-        if path.exists() and not path.is_symlink() and not (path / MANIFEST).exists():
+        ours = self.current() is not None if isinstance(path, Url) else path.is_symlink()
+        if not ours and path.exists() and not (path / MANIFEST).exists():
             raise TextmillError(f"{path} was not made by textmill. Move it, or rename the model.")
 
-    def draft(self) -> Path:
-        """An empty folder to fill and then `add`."""
-        draft = temporary_name(self._pointer)
-        draft.mkdir(parents=True)
-        return draft
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """An empty folder on this machine, to fill and then `add`."""
+        if isinstance(self._pointer, Url):
+            draft = Path(tempfile.mkdtemp(prefix="textmill-"))
+        else:
+            (draft := temporary_name(self._pointer)).mkdir(parents=True)
+        try:
+            yield draft
+        finally:
+            remove_folder(draft)
 
     def add(self, draft: Path) -> int:
-        for file in draft.iterdir():
-            flush(file)
         number = max(self.numbers(), default=0) + 1
-        draft.rename(self.path(number))
+        if isinstance(folder := self.path(number), Url):
+            remove_folder(folder)
+            copy_folder(draft, folder, last=MANIFEST)
+        else:
+            for file in draft.iterdir():
+                flush(file)
+            draft.rename(folder)
         return number
 
     def publish(self, number: int) -> None:
-        if self._current() == str(number) and self._shows(number):
-            return
-        write_text(self._pointer, str(number))
-        self.published.parent.mkdir(exist_ok=True)
-        new, old = temporary_name(self.published), temporary_name(self.published)
-        try:
-            new.symlink_to(Path("..", "versions", self.folder.name, str(number)), True)
-        except OSError:  # Windows, without the right to make links
-            shutil.copytree(self.path(number), new)
-        if self.published.is_dir() and not (self.published.is_symlink() and new.is_symlink()):
-            self.published.rename(old)
-        new.replace(self.published)
-        shutil.rmtree(old, ignore_errors=True)
-
-    def _current(self) -> str | None:
-        return self._pointer.read_text() if self._pointer.exists() else None
-
-    def _shows(self, number: int) -> bool:
-        names = [file.name for file in self.path(number).iterdir()]
-        return filecmp.cmpfiles(self.path(number), self.published, names)[0] == names
+        version, shown = self.path(number), self.published
+        if self.current() != number:
+            write_text(self._pointer, str(number))
+        if isinstance(version, Path) and isinstance(shown, Path):
+            _link(version, shown)
+        elif _content(version) != _content(shown):
+            with on_disk(version) as copy:
+                remove_folder(shown)
+                copy_folder(copy, shown, last=MANIFEST)
 
 
-def find_model(model: str | Path) -> Path:
+def _link(version: Path, shown: Path) -> None:
+    names = [file.name for file in version.iterdir()]
+    if shown.resolve() == version.resolve() or (
+        not shown.is_symlink() and filecmp.cmpfiles(version, shown, names)[0] == names
+    ):
+        return
+    shown.parent.mkdir(exist_ok=True)
+    new, old = temporary_name(shown), temporary_name(shown)
+    try:
+        new.symlink_to(Path("..", *version.parts[-3:]), True)
+    except OSError:  # Windows, without the right to make links
+        shutil.copytree(version, new)
+    if shown.is_dir() and not (shown.is_symlink() and new.is_symlink()):
+        shown.rename(old)
+    new.replace(shown)
+    remove_folder(old)
+
+
+def _content(folder: Place) -> str | None:
+    return manifest.content if (manifest := Manifest.read(folder / MANIFEST)) else None
+
+
+def find_model(model: str | Place) -> Place:
     """The folder that `WORKSPACE/models/NAME` or `WORKSPACE/models/NAME@N` stands for."""
-    path = Path(model).absolute()
+    path = locate(model)
     name, at, number = path.name.rpartition("@")
     if at and number.isdecimal() and not path.exists():
         versions = Versions(path.parent.parent, name)
@@ -75,8 +109,16 @@ def find_model(model: str | Path) -> Path:
             known = [str(n) for n in versions.numbers()]
             raise TextmillError(f"{model}: there is no such version. {suggest(number, known)}")
         return versions.path(int(number))
+    if isinstance(path, Url) and path.parent.name == "models":
+        # The copy there is for other tools. Only the pointer switches in one step.
+        versions = Versions(path.parent.parent, path.name)
+        if current := versions.current():
+            return versions.path(current)
     if (path / "model.json").is_file():
-        return path.resolve()
-    near = [*path.glob("models/*/model.json"), *path.parent.glob("*/model.json")]
-    advice = suggest(str(path), [str(file.parent) for file in near]) if near else ""
+        return path.resolve() if isinstance(path, Path) else path
+    near = []
+    with suppress(PermissionError):
+        for folder in [*children(path / "models"), *children(path.parent)[:100]]:
+            near += [str(folder)] * (folder / "model.json").is_file()
+    advice = suggest(str(path), near) if near else ""
     raise TextmillError(f"{model} is no model. {advice or 'Models lie in WORKSPACE/models/NAME.'}")

@@ -1,17 +1,16 @@
-"""The workspace on disk: where things lie, what the last run made, and who may write."""
+"""The workspace: where things lie, and what the last run made."""
 
-import os
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 from pydantic import BaseModel
 
+from . import locks
 from .artifacts import FORMAT, MANIFEST, Manifest, check_format
 from .errors import TextmillError, suggest
-from .files import TEMPORARY_SUFFIX, read_json, write_json
+from .files import read_json, write_json, write_text
+from .places import Place, Url, locate
 
 
 class Record(BaseModel):
@@ -49,26 +48,26 @@ class State(BaseModel):
 
 
 class Workspace:
-    def __init__(self, root: str | Path):
-        self.root = Path(root).absolute()
+    def __init__(self, root: str | Place):
+        self.root = locate(root)
         self.data = self.root / "data"
         self.training = self.root / "training"
         self.ledger = self.root / "ledger.json"
-        self.log = self.root / "logs" / "textmill.log"
-        self.tensorboard = self.root / "logs" / "tensorboard"
+        self.logs = self.root / "logs"
+        self.log = self.logs / "textmill.log"
         self.report = self.root / "report.html"
         self.recipe = self.root / "recipe.yaml"  # of `textmill train`
         self._state = self.root / "workspace.json"
 
     @classmethod
-    def existing(cls, root: str | Path) -> "Workspace":
+    def existing(cls, root: str | Place) -> "Workspace":
         workspace = cls(root)
         if not workspace._state.is_file():
             raise TextmillError(f"{root} is no workspace, or no stage has finished in it yet.")
         return workspace
 
     @property
-    def own_paths(self) -> list[Path]:
+    def own_paths(self) -> list[Place]:
         others = (self.root / name for name in ("models", "versions"))
         return [self.data, self.training, *others, self.ledger, self.report, self._state]
 
@@ -82,11 +81,13 @@ class Workspace:
                 "would write to. Choose a new folder as the workspace."
             )
 
-    def not_sources(self) -> list[Path]:
-        return [self.root, *self.own_paths, self.log.parent, self.recipe]
+    def not_sources(self) -> list[Place]:
+        return [self.root, *self.own_paths, self.logs, self.recipe]
 
     def create(self) -> None:
         self.refuse_strangers()
+        if isinstance(self.log, Url):
+            return None if self.log.exists() else write_text(self.log, "")
         try:
             self.log.parent.mkdir(parents=True, exist_ok=True)
             self.log.open("a").close()
@@ -132,32 +133,8 @@ class Workspace:
         paths = (record.path, *record.input_paths.values())
         return all(Manifest.read(self.root / path / MANIFEST) for path in paths)
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other runs out. The operating system frees the lock of a run that dies."""
-        from filelock import FileLock, Timeout
-
+    def locked(
+        self, waiting: Callable[[str], None] | None = None
+    ) -> AbstractContextManager[Callable[[], None]]:
         self.create()
-        holder = self.root / ".holder"
-        try:
-            held = FileLock(self.root / ".lock").acquire(timeout=0)
-        except Timeout:
-            who = holder.read_text() if holder.exists() else "unknown"
-            raise TextmillError(
-                f"{self.root} is in use by another run (process {who}). Wait for it, or stop it."
-            ) from None
-        with held:
-            if holder.exists():  # the last run died, perhaps in the middle of a file
-                self._sweep()
-            holder.write_text(str(os.getpid()))
-            try:
-                yield
-            finally:
-                holder.unlink(missing_ok=True)
-
-    def _sweep(self) -> None:
-        for path in list(self.root.rglob(f".*{TEMPORARY_SUFFIX}")):
-            if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path, ignore_errors=True)
-            else:
-                path.unlink(missing_ok=True)
+        return locks.locked(self.root, waiting)

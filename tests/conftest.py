@@ -1,30 +1,33 @@
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
-import time
-import urllib.request
+import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from helpers import ENCODER, VECTORS, build, sentences, write_jsonl
+from servers import S3_KEYS, answers, free_port, minio, wait_until
 from textmill.flows.quiet import keep_prefect_at_home
+from textmill.schemas.places import locate
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    """Before anything imports Prefect: no analytics, and not the developer's own server."""
+    """Before anything imports Prefect: no analytics, and none of the developer's servers."""
     for name in [name for name in os.environ if name.startswith("PREFECT_")]:
         del os.environ[name]
     os.environ["PREFECT_HOME"] = home = tempfile.mkdtemp(prefix="textmill-prefect-")
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
+    for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", "WANDB_"))]:
+        del os.environ[name]
+    os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "TEXTMILL_CACHE": f"{home}/cache"}
     keep_prefect_at_home()
 
 
@@ -72,8 +75,35 @@ def data():
 
 
 @pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """The address of a real MinIO on loopback."""
+    address = f"127.0.0.1:{free_port()}"
+    command = minio(tmp_path_factory.mktemp("minio"), address)
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            wait_until(lambda: answers(f"http://{address}/minio/health/cluster"), server)
+            yield address
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """An empty bucket."""
+    from pyarrow.fs import S3FileSystem
+
+    for name, value in (S3_KEYS | {"AWS_ENDPOINT_URL": f"http://{s3_server}"}).items():
+        monkeypatch.setenv(name, value)
+    store = S3FileSystem(
+        endpoint_override=s3_server, scheme="http", region="us-east-1", allow_bucket_creation=True
+    )
+    store.create_dir(name := uuid.uuid4().hex)
+    return locate(f"s3://{name}")
+
+
+@pytest.fixture(scope="session")
 def shared_ray():
-    from textmill.flows.ray_train import local_ray
+    from textmill.flows.local_ray import local_ray
 
     with local_ray(cpus=4):
         yield
@@ -84,8 +114,7 @@ def prefect_server(tmp_path_factory):
     """The URL of a real server on loopback, which flows in this process use too."""
     from prefect.settings import PREFECT_API_URL, temporary_settings
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     url, log = f"http://127.0.0.1:{port}/api", tmp_path_factory.mktemp("prefect") / "server.log"
     command = ["server", "start", "--host", "127.0.0.1", "--port", str(port), "--no-ui"]
     with log.open("w") as output:
@@ -93,13 +122,7 @@ def prefect_server(tmp_path_factory):
             [sys.executable, "-m", "prefect", *command], stdout=output, stderr=output
         )
     try:
-        for _ in range(600):
-            try:
-                urllib.request.urlopen(f"{url}/health").close()
-                break
-            except OSError:
-                assert server.poll() is None, log.read_text()
-                time.sleep(0.3)
+        wait_until(lambda: answers(f"{url}/health"), server)
         with temporary_settings({PREFECT_API_URL: url}):
             yield url
             from prefect.events.worker import EventsWorker

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from helpers import ROOT, sentences
-from textmill.flows.quiet import PREFECT_ENVIRONMENT
+from textmill.flows.quiet import NO_ANALYTICS
 from textmill.schemas.loading import load_recipe
 
 FORBIDDEN = {
@@ -62,7 +62,6 @@ def test_the_docs_python_runs(tmp_path, monkeypatch, capsys):
 
 
 def test_a_workers_runs_send_no_analytics():
-    [deployment] = yaml.safe_load((ROOT / "prefect.yaml").read_text())["deployments"]
-    wanted = {key: value for key, value in PREFECT_ENVIRONMENT.items() if "EPHEMERAL" not in key}
+    deployments = yaml.safe_load((ROOT / "prefect.yaml").read_text())["deployments"]
 
-    assert deployment["work_pool"]["job_variables"]["env"] == wanted
+    assert [d["work_pool"]["job_variables"]["env"] for d in deployments] == [NO_ANALYTICS] * 2

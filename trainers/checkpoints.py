@@ -1,11 +1,10 @@
-"""Checkpoints: one safetensors file each, whole or absent."""
+"""Checkpoints: one safetensors file each, whole or absent, for any number of workers."""
 
 import json
 import logging
 import re
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from safetensors.numpy import save_file
 
 from ..schemas.artifacts import FORMAT, check_format
 from ..schemas.files import atomic
+from ..schemas.places import Place, children, on_disk
 from .job import Job
 
 _NAME = re.compile(r"step-(\d+)(?:-of-(\d+))?\.safetensors")
@@ -35,35 +35,38 @@ class Checkpoints:
         self._saved = time.monotonic()
 
     def latest(self) -> Checkpoint | None:
-        for step, total, path in sorted(self._stored(), reverse=True):
+        for step, total, place in sorted(self._stored(), reverse=True):
             if total == self._total_at(step):
                 try:
-                    with safe_open(path, "np") as file:
+                    with on_disk(place) as path, safe_open(path, "np") as file:
                         notes = json.loads(file.metadata()["notes"])
-                        check_format(notes, path)
+                        check_format(notes, place)
                         return Checkpoint(step, file.get_tensors(), notes)
                 except SafetensorError as error:
-                    logging.getLogger(__name__).warning("Passing over %s: %s", path, error)
+                    logging.getLogger(__name__).warning("Passing over %s: %s", place, error)
         return None
 
     def save_if_due(
         self, step: int, arrays: Callable[[], dict[str, np.ndarray]], notes: dict[str, Any]
     ) -> None:
+        """All workers call `arrays` together, so that it can gather what each of them holds."""
+        team = self.job.team
         waited = time.monotonic() - self._saved >= self.job.settings.checkpoint_seconds
-        if self.job.rank or not (waited or step in (self.shared, self.total)):
+        if step not in (self.shared, self.total) and not team.any(waited and team.leads):
             return
-        total = self._total_at(step)
-        name = f"step-{step}-of-{total}" if total else f"step-{step}"
-        with atomic(self.job.folder / f"{name}.safetensors") as path:
-            save_file(arrays(), path, {"notes": json.dumps({"format": FORMAT, **notes})})
-        for older, its_total, path in self._stored():
-            if older < step and its_total == total:
-                path.unlink(missing_ok=True)
+        total, gathered = self._total_at(step), arrays()
+        if team.leads:
+            name = f"step-{step}-of-{total}" if total else f"step-{step}"
+            with atomic(self.job.folder / f"{name}.safetensors") as path:
+                save_file(gathered, path, {"notes": json.dumps({"format": FORMAT, **notes})})
+            for older, its_total, place in self._stored():
+                if older < step and its_total == total:
+                    place.unlink(missing_ok=True)
         self._saved = time.monotonic()
 
     def _total_at(self, step: int) -> int:
         return self.total if step > self.shared else 0
 
-    def _stored(self) -> list[tuple[int, int, Path]]:
-        named = ((_NAME.fullmatch(path.name), path) for path in self.job.folder.glob("step-*"))
-        return [(int(name[1]), int(name[2] or 0), path) for name, path in named if name]
+    def _stored(self) -> list[tuple[int, int, Place]]:
+        named = ((_NAME.fullmatch(place.name), place) for place in children(self.job.folder))
+        return [(int(name[1]), int(name[2] or 0), place) for name, place in named if name]

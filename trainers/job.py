@@ -1,37 +1,42 @@
 """What a trainer is handed, and what it hands back."""
 
 import math
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..schemas.artifacts import Manifest
+from ..schemas.compute import TrainCompute
 from ..schemas.errors import TextmillError
 from ..schemas.files import write_json
+from ..schemas.places import Place
+from .team import Team
 
 
 @dataclass(frozen=True)
 class Job:
-    """One model to train, as one of `workers` sees it. Only rank 0 writes."""
+    """One model to train, as one worker of the team sees it. Only the leader writes."""
 
     name: str
     settings: Any
     seed: int
     inputs: dict[str, Manifest]
-    folder: Path  # checkpoints and progress, shared with runs that differ only in duration
-    out: Path  # the model's files go here
-    tensorboard: Path | None = None
+    folder: Place  # checkpoints and progress, shared with runs that differ only in duration
+    out: Place  # the model's files go here
+    compute: TrainCompute = field(default_factory=TrainCompute)
     threads: int = 1
-    rank: int = 0
-    workers: int = 1
+    team: Team = field(default_factory=Team)
 
     @property
     def method(self) -> str:
         return self.settings.method
 
     @property
-    def progress(self) -> Path:
+    def progress(self) -> Place:
         return self.folder / "progress.json"
+
+    @property
+    def history(self) -> Place:
+        return self.folder / "history.json"
 
     def require_finite(self, value: float, when: str) -> None:
         if not math.isfinite(value):

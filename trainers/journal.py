@@ -1,49 +1,49 @@
-"""A training's record of itself: its history, TensorBoard's logs and the progress file."""
+"""A training's record of itself, which whoever started it can follow from another machine."""
 
-import shutil
 import time
-from typing import Any, Self
+from contextlib import suppress
+from typing import Self
 
+from ..schemas.errors import PassingFault
 from ..schemas.files import write_json
+from ..schemas.places import Place, Url
 from .job import Job
+
+# Between two writes of the progress to a disk. The history, and a bucket, wait ten times as long.
+PAUSE_SECONDS = 0.2
 
 
 class Journal:
     """A resumed run starts from its checkpoint's history, so curves have no gaps or repeats."""
 
     def __init__(self, job: Job, total: int, unit: str, history: list[dict[str, float]]):
-        self.job, self.total, self.unit = job, total, unit
-        self.history: list[dict[str, float]] = []
-        self._board: Any = None
-        self._shown = 0.0
-        if job.tensorboard and job.rank == 0:
-            from tensorboard.summary import Writer
-
-            shutil.rmtree(job.tensorboard, ignore_errors=True)
-            self._board = Writer(str(job.tensorboard))
-        for record in history:
-            self.record(int(record["step"]), {k: v for k, v in record.items() if k != "step"})
+        self.job, self.total, self.unit, self.history = job, total, unit, history
+        self._written: dict[Place, float] = {}
+        self._records = 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._board:
-            self._board.close()
+        self._write(self.job.history, self.history, 0)
 
     def record(self, step: int, values: dict[str, float]) -> None:
         self.history.append({"step": step, **values})
-        if self._board:
-            for name, value in values.items():
-                self._board.add_scalar(name, value, step)
-            self._board.flush()
 
     def advance(self, step: int, loss: float) -> None:
-        """Whoever started the job watches this file, in whichever process the job runs."""
-        if self.job.rank == 0 and time.monotonic() - self._shown > 0.2:
-            progress = {"done": step, "total": self.total, "unit": self.unit, "loss": loss}
-            try:
-                write_json(self.job.progress, progress, sync=False)
-            except PermissionError:  # Windows, while the watcher has it open
-                return
-            self._shown = time.monotonic()
+        job = self.job
+        if len(self.history) > self._records and self._write(job.history, self.history, 10):
+            self._records = len(self.history)
+        progress = {"done": step, "total": self.total, "unit": self.unit, "loss": loss}
+        pauses = 10 if isinstance(job.progress, Url) else 1
+        self._write(job.progress, progress | {"records": self._records}, pauses)
+
+    def _write(self, place: Place, value: object, pauses: int) -> bool:
+        last = self._written.get(place)
+        if not self.job.team.leads or (last and time.monotonic() - last < pauses * PAUSE_SECONDS):
+            return False
+        # Neither is worth a training. Windows refuses while the watcher has the file open.
+        with suppress(PermissionError, PassingFault):
+            write_json(place, value, sync=False)
+        self._written[place] = time.monotonic()
+        return True

@@ -1,6 +1,5 @@
 """The table of methods. A new method is its settings, a module that trains it, and a line here."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..schemas.artifacts import MANIFEST, Manifest, check_format
@@ -8,6 +7,7 @@ from ..schemas.errors import TextmillError
 from ..schemas.files import read_json
 from ..schemas.lazy import resolve
 from ..schemas.models import Glove, ModelSettings, SpanBert
+from ..schemas.places import Place, on_disk
 from ..schemas.versions import find_model
 from .job import Job
 
@@ -17,7 +17,7 @@ class Method(NamedTuple):
     needs: tuple[str, ...]  # the stages that it reads
     trainer: str  # a function of a Job
     kind: str  # a key of KINDS
-    spreads: bool  # whether several workers can train it together
+    takes_a_gpu: bool
     version: int = 1  # raise it when the same job would give another model
 
 
@@ -36,7 +36,7 @@ def train(job: Job) -> None:
     resolve(METHODS[job.method].trainer, __package__)(job)
 
 
-def load(path: str | Path) -> Any:
+def load(path: str | Place) -> Any:
     """Opens `WORKSPACE/models/NAME`, or `NAME@N` for an earlier version.
 
     Word vectors offer `[word]` and `neighbors`, and an encoder offers `fill`.
@@ -45,7 +45,8 @@ def load(path: str | Path) -> Any:
     about = read_json(folder / "model.json")
     check_format(about, folder)
     try:
-        return resolve(KINDS[about["kind"]], __package__).open(folder, about)
+        with on_disk(folder) as files:
+            return resolve(KINDS[about["kind"]], __package__).open(files, about)
     except Exception:
         if not Manifest.read(folder / MANIFEST):
             raise TextmillError(
@@ -54,7 +55,7 @@ def load(path: str | Path) -> Any:
         raise
 
 
-def load_kind(path: str | Path, kind: str) -> Any:
+def load_kind(path: str | Place, kind: str) -> Any:
     found = read_json(find_model(path) / "model.json")
     if found["kind"] != kind:
         able = ", ".join(name for name, method in METHODS.items() if method.kind == kind)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
@@ -13,13 +12,13 @@ import xxhash
 from ..schemas import tables
 from ..schemas.artifacts import Part
 from ..schemas.errors import TextmillError
-from ..schemas.files import checksum
-from ..schemas.ledger import Ledger, SourceFile
+from ..schemas.ledger import Ledger, SourceFile, content_of
+from ..schemas.places import at_once, locate
 from ..schemas.settings import Corpus
 from ..schemas.tables import Split
 from .steps import Gather, Stage
 from .store import Store, Writer
-from .text.arrays import Ragged, column, numbers
+from .text.arrays import column, numbers
 from .text.readers import Document, Reader
 from .text.selection import choose_splits, find_duplicates
 
@@ -27,6 +26,7 @@ PARTITION_BYTES = 16 << 20
 ROW_BYTES = 32  # what a document takes beside its text
 # Small files share a partition. Compressed text grows about fourfold.
 BUNDLE_BYTES = PARTITION_BYTES // 4
+_ALL_BUT_TEXT = [name for name in tables.DOCUMENTS.names if name != "text"]
 
 
 class ReadDocuments(Stage):
@@ -78,7 +78,7 @@ def parse_files(files: list[SourceFile], out: Writer) -> Iterator[Part]:
                 held = [(file, documents)]
             documents.append(document)
             size += len(document[2]) + ROW_BYTES
-        if checksum(Path(file.path)) != file.checksum:
+        if content_of(locate(file.path)) != file.checksum:
             raise TextmillError(
                 f"{file.path} changed while it was read. Run again once it is whole."
             )
@@ -102,6 +102,7 @@ def _write_partition(
             [line for line, _, _ in documents],
             np.array([Split[file.split.upper()] for file, _ in held], np.uint8)[file_of],
             list(map(xxhash.xxh3_128_digest, texts)),
+            list(map(len, texts)),
             pa.array(texts, pa.large_binary()).view(pa.large_string()),
         )
     )
@@ -111,9 +112,9 @@ def select_documents(
     partitions: list[Part], shares: tuple[float, float], dedup: str, out: Writer
 ) -> Iterator[Part]:
     """The one step that sees all partitions. It reads hashes and lengths, never the text."""
-    read = [partition.table("documents") for partition in partitions]
+    read = at_once(lambda part: part.columns("documents", *_ALL_BUT_TEXT), partitions)
     hashes = np.concatenate([_hashes(table) for table in read])
-    sizes = np.concatenate([Ragged.of(column(table, "text")).lengths for table in read])
+    sizes = np.concatenate([numbers(table, "size") for table in read])
     listed = np.concatenate([numbers(table, "listed") for table in read])
     splits = choose_splits(hashes, sizes, listed, *shares)
     twins = find_duplicates(hashes, sizes, splits) if dedup == "exact" else np.full(len(sizes), -1)

@@ -59,7 +59,8 @@ class MaskSpans(Stage):
             | "Cut passages" >> self.each(cut_shard, masks.length - FRAME_TOKENS)
             | "Gather" >> Gather()
         )
-        corpus = AsSingleton(passages), AsSingleton(tokenizer)
+        frequencies = passages | "Sum frequencies" >> self.each(sum_frequencies)
+        corpus = AsSingleton(passages), AsSingleton(frequencies), AsSingleton(tokenizer)
         return (
             passages
             | "Plan blocks" >> beam.FlatMap(plan_blocks, masks)
@@ -78,6 +79,10 @@ def cut_shard(shard: Part, length: int, out: Writer) -> Iterator[Part]:
     yield shard.holding(files, **counters)
 
 
+def sum_frequencies(shards: list[Part], out: Writer) -> Iterator[Part]:
+    yield Part(files=out.table("frequencies", tables.FREQUENCIES, token_frequencies(shards)))
+
+
 def plan_blocks(shards: list[Part], masks: Masks) -> Iterator[Block]:
     size = BLOCK_TOKENS // masks.length
     for start in range(0, masks.rows, size):
@@ -88,7 +93,13 @@ def plan_blocks(shards: list[Part], masks: Masks) -> Iterator[Block]:
 
 
 def mask_block(
-    block: Block, shards: list[Part], tokenizer: Part, how: Spans, seed: int, out: Writer
+    block: Block,
+    shards: list[Part],
+    frequencies: Part,
+    tokenizer: Part,
+    how: Spans,
+    seed: int,
+    out: Writer,
 ) -> Iterator[Part]:
     split, stream = STREAMS[block.stream].name.lower(), list(STREAMS).index(block.stream)
     rows = np.arange(block.start, block.end)
@@ -100,7 +111,7 @@ def mask_block(
         picked, shares = spans.pick_words(passages, wordlike, how.mask_rate, seeds), (1.0, 0.0)
     else:
         picked, shares = spans.pick_spans(passages, how, seeds), (0.8, 0.1)
-    edits = spans.corrupt(passages.tokens, picked, shares, token_frequencies(shards), seeds)
+    edits = spans.corrupt(passages.tokens, picked, shares, token_frequencies([frequencies]), seeds)
 
     segments = pa.StructArray.from_arrays(passages.places, type=tables.SEGMENT)
     one_each = pa.LargeListArray.from_arrays(np.arange(len(rows) + 1), segments)

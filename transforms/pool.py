@@ -1,7 +1,7 @@
-"""Runs a stage on this machine: Beam's in-memory runner, with its steps in a pool of threads.
+"""Runs a stage on Beam's in-memory runner, with its steps in threads or sent to other machines.
 
 Beam's own parallel modes listen on every interface, and hang when a worker dies. The kernels
-release the GIL, so threads are enough.
+release the GIL, so on one machine threads are enough.
 """
 
 import threading
@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, ClassVar
 
 import apache_beam as beam
@@ -21,6 +22,8 @@ from .store import Step, Store
 
 # Told a step's name, and how many of its calls are done out of how many.
 Progress = Callable[[str, int, int], None]
+# Has another machine make a `Store.call`, given the store and the call's arguments.
+Sender = Callable[..., list[Part]]
 
 _building: ContextVar["Pool | None"] = ContextVar("pool", default=None)
 
@@ -41,16 +44,26 @@ class _Options(PipelineOptions):
         return self._views[cls]
 
 
+def feed(pipeline: beam.Pipeline, inputs: Sequence[Sequence[Part]]) -> Any:
+    """What a stage is applied to: the pipeline, a collection of parts, or a tuple of them."""
+    collections = tuple(
+        pipeline | f"Input {number}" >> beam.Create(parts, reshuffle=False)
+        for number, parts in enumerate(inputs)
+    )
+    return collections[0] if len(inputs) == 1 else collections or pipeline
+
+
 class Pool:
     """Beam pickles every DoFn, even in memory, so they find their pool by its token."""
 
     _open: ClassVar[dict[str, "Pool"]] = {}
 
-    def __init__(self, workers: int, progress: Progress | None = None):
+    def __init__(self, workers: int, progress: Progress | None = None, send: Sender | None = None):
         self.token = uuid.uuid4().hex
-        # The spare threads wait for the disk.
-        self._turns = threading.Semaphore(workers)
-        self._threads = ThreadPoolExecutor(2 * workers, thread_name_prefix="textmill")
+        # Here, spare threads wait for the disk.
+        self._call = send or partial(Store.call, turn=threading.Semaphore(workers))
+        self._threads = ThreadPoolExecutor(workers if send else 2 * workers, "textmill")
+        self._waits = not send
         self._progress = progress
         self._output: list[Part] = []
         self._error: BaseException | None = None
@@ -70,12 +83,8 @@ class Pool:
         try:
             # The default runner would download one.
             pipeline = beam.Pipeline(FnApiRunner(), _Options([]))
-            collections = tuple(
-                pipeline | f"Input {number}" >> beam.Create(parts, reshuffle=False)
-                for number, parts in enumerate(inputs)
-            )
-            given: Any = collections[0] if len(inputs) == 1 else collections or pipeline
-            _ = given | transform | beam.Map(lambda part: Pool.named(token)._output.append(part))
+            parts = feed(pipeline, inputs) | transform
+            _ = parts | beam.Map(lambda part: Pool.named(token)._output.append(part))
             pipeline.run()
         except Exception:
             if self._error:  # as the step raised it, without Beam's wrapping
@@ -83,12 +92,12 @@ class Pool:
             raise
         finally:
             _building.reset(reset)
-            self._threads.shutdown(cancel_futures=True)
+            self._threads.shutdown(self._waits, cancel_futures=True)
             del self._open[token]
         return sorted(self._output)
 
     def submit(self, store: Store, stage: str, step: Step, *arguments: Any) -> Future[list[Part]]:
-        return self._threads.submit(store.call, stage, step, *arguments, turn=self._turns)
+        return self._threads.submit(self._call, store, stage, step, *arguments)
 
     def results(self, step: Step, started: list[Future[list[Part]]]) -> list[Part]:
         for done, future in enumerate(as_completed(started), 1):

@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from ..schemas.artifacts import STAGE_VERSIONS, File, Manifest, Part, fingerprint
-from ..schemas.files import atomic, flush, write_text
+from ..schemas.files import flush
+from ..schemas.places import Place, locate
 
 # A step takes an element, its further arguments and a Writer, and yields parts.
 Step = Callable[..., Iterable[Part]]
@@ -17,41 +18,41 @@ Step = Callable[..., Iterable[Part]]
 class Writer:
     """Writes the files of one call of a step."""
 
-    def __init__(self, folder: Path, key: str):
+    def __init__(self, folder: Place, key: str):
         self.folder, self.key = folder, key
-        self.written: list[Path] = []
+        self.written: list[Place] = []
 
     def table(self, name: str, schema: pa.Schema, *columns: Any) -> dict[str, File]:
         """An uncompressed Arrow file of one batch, so that readers can map it and copy nothing."""
-        path = self.folder / f"{name}-{self.key}-{len(self.written)}.arrow"
         arrays = [
             column if isinstance(column, pa.Array) else pa.array(column, field.type)
             for column, field in zip(columns, schema, strict=True)
         ]
-        with (
-            atomic(path, sync=False) as temporary,
-            pa.OSFile(str(temporary), "wb") as sink,
-            pa.ipc.new_file(sink, schema) as file,
-        ):
-            file.write_batch(pa.record_batch(arrays, schema=schema))
-        self.written.append(path)
-        return {name: File.at(path)}
+
+        def fill(path: Path) -> None:
+            with pa.OSFile(str(path), "wb") as sink, pa.ipc.new_file(sink, schema) as file:
+                file.write_batch(pa.record_batch(arrays, schema=schema))
+
+        return {name: self._write(f"{name}-{self.key}-{len(self.written)}.arrow", fill)}
 
     def text(self, name: str, text: str) -> dict[str, File]:
-        write_text(self.folder / name, text)
-        return {name: File.at(self.folder / name)}
+        return {name: self._write(name, lambda path: path.write_bytes(text.encode()))}
+
+    def _write(self, name: str, fill: Callable[[Path], object]) -> File:
+        self.written.append(self.folder / name)
+        return File.write(self.folder / name, fill)
 
 
 class Store:
-    """A folder that all workers can reach.
+    """A folder or a URL that all workers can reach.
 
     Each call of a step leaves a receipt under a hash of its inputs, and is not made again while
     its files are intact. So a new source costs only its own share, and a killed stage goes on.
     """
 
-    def __init__(self, root: str | Path, artifact: str | None = None):
+    def __init__(self, root: str | Place, artifact: str | None = None):
         """New files go to `root/STAGE/artifact`, or else to one folder for each call."""
-        self.root, self.artifact = Path(root).absolute(), artifact
+        self.root, self.artifact = locate(root), artifact
 
     def call(
         self,
@@ -69,7 +70,8 @@ class Store:
         with turn or nullcontext():
             parts = list(step(*arguments, writer))
         for path in writer.written:
-            flush(path)
+            if isinstance(path, Path):
+                flush(path)
         # A receipt that a power cut loses only costs its work again.
         Manifest(stage, key, {}, {}, parts).write(receipt, sync=False)
         return parts

@@ -47,6 +47,24 @@ def flow_runs():
         return sorted(client.read_flow_runs(), key=lambda flow_run: flow_run.created)
 
 
+def task_runs(count):
+    """Of the last flow run. They reach the server a little after it has ended."""
+    from prefect import get_client
+
+    last = flow_runs()[-1].id
+    with get_client(sync_client=True) as client:
+        for _ in range(100):
+            found = [task for task in client.read_task_runs() if task.flow_run_id == last]
+            if sum(task.state.is_final() for task in found) >= count:
+                break
+            time.sleep(0.3)
+    return {task.name: task for task in found}
+
+
+def vectors_of(result):
+    return (result.models["vectors"] / "vectors.txt").read_bytes()
+
+
 def test_two_workers_give_one_workers_losses_and_listen_only_on_loopback(built, recipe):
     (listeners := Listeners()).start()
     result = run(recipe, [TWO_WORKERS])
@@ -59,29 +77,32 @@ def test_two_workers_give_one_workers_losses_and_listen_only_on_loopback(built, 
     words = result.metrics["encoder"]["whole_words"]
     assert words == pytest.approx(expected.metrics["encoder"]["whole_words"], rel=1e-4)
     assert result.metrics["vectors"] == expected.metrics["vectors"]
+    assert vectors_of(result) == vectors_of(expected)
     assert flow_runs()[-1].state.is_completed()
 
     print(*sorted(listeners.seen), sep="\n")
     ports = {(pid, port) for name, pid, _, port in listeners.seen if "RayTrainWorker" in name}
     workers = [pid for pid, _ in ports]
-    assert sum(workers.count(pid) > 1 for pid in set(workers)) == 2  # Ray's socket, and gloo's
+    assert sum(workers.count(pid) > 1 for pid in set(workers)) == 4  # with Ray's and gloo's
     assert [socket for socket in listeners.seen if not is_loopback(socket[2])] == []
 
 
-def test_a_run_stopped_on_one_worker_resumes_on_three(recipe, tmp_path):
-    """With two rows a step, one of the three has nothing to do."""
-    recipe["models"]["encoder"] |= {"batch": 2, "checkpoint_seconds": 0}
-    expected = build(recipe, f"workspace={tmp_path / 'unbroken'}", stage="encoder")
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit):
-        step = loop.train_step
-        patch.setattr(loop, "train_step", lambda *a: step(*a) if a[-1] < 8 else sys.exit())
-        build(recipe, stage="encoder")
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+def test_training_stopped_on_two_workers_resumes_on_three(recipe, tmp_path, strategy):
+    """With two rows a step, one of the three has nothing to do. Equal losses mean equal rows."""
+    recipe["models"]["encoder"] |= {"batch": 2}
+    recipe["compute"] = {"train": {"threads": 1, "strategy": strategy}}
+    expected = build(recipe, f"workspace={tmp_path / 'unbroken'}")
+    shorter = ["models.encoder.steps=9", "models.vectors.epochs=2", "compute.train.workers=2"]
+    stopped = history(run(recipe, shorter), "encoder", "train/mlm")
 
-    result = run(recipe, ["compute.train={workers: 3, threads: 1}"], stage="encoder")
+    result = run(recipe, ["compute.train.workers=3"])
 
     losses, unbroken = (history(r, "encoder", "train/mlm") for r in (result, expected))
-    assert losses[:7] == unbroken[:7]
+    assert losses[:7] == stopped[:7]
     assert losses == pytest.approx(unbroken, rel=1e-4)
+    assert vectors_of(result) == vectors_of(expected)
 
 
 def test_a_workers_nan_reaches_the_user_and_fails_the_flow(recipe):
@@ -91,19 +112,60 @@ def test_a_workers_nan_reaches_the_user_and_fails_the_flow(recipe):
     assert flow_runs()[-1].state.is_failed()
 
 
-def test_a_killed_worker_is_named_without_a_traceback(recipe, tmp_path):
+def test_a_killed_worker_is_retried_from_its_checkpoint(recipe, tmp_path):
     def kill_the_worker():
-        while not any(tmp_path.glob("workspace/training/vectors/*/progress.json")):
-            time.sleep(0.1)
+        while not any(tmp_path.glob("workspace/training/vectors/*/step-*")):
+            time.sleep(0.01)
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
                 if "RayTrainWorker" in process.name():
                     process.kill()
 
+    recipe["models"]["vectors"] |= {"epochs": 600, "checkpoint_seconds": 0.1}
+    expected = build(recipe, f"workspace={tmp_path / 'unbroken'}", stage="vectors")
     threading.Thread(target=kill_the_worker, daemon=True).start()
 
-    with pytest.raises(TextmillError, match="vectors: a training worker failed or was killed"):
-        run(recipe, ["models.vectors.epochs=20000", "tracking=[]"], stage="vectors")
+    result = run(recipe, stage="vectors")
+
+    assert vectors_of(result) == vectors_of(expected)
+    assert task_runs(5)["vectors"].run_count == 2
+
+
+def test_each_stage_is_a_task_with_artifacts_and_reused_ones_are_marked(recipe):
+    from prefect import get_client
+
+    build(recipe, stage="vectors")
+
+    run(recipe, stage="vectors")
+    states = {name: task_run.state_name for name, task_run in task_runs(5).items()}
+    run(recipe, stage="tokenizer")
+
+    assert states == dict.fromkeys("documents chunks words cooccurrence vectors".split(), "Reused")
+    assert task_runs(3)["tokenizer"].state_name == "Completed"
+    with get_client(sync_client=True) as client:
+        made = sorted(client.read_artifacts(), key=lambda artifact: artifact.created)
+    latest = {artifact.key: artifact.data for artifact in made}
+    assert {"counter": "documents", "count": 300} in json.loads(latest["documents-counters"])
+    assert json.loads(latest["vectors-scores"])[0]["score"] == "training loss"
+    assert latest["vectors-curves"].startswith("data:image/svg")
+    assert latest["tokenizer-progress"] == 100
+
+
+def test_fsdp_on_two_workers_gives_one_workers_losses_and_resumes_on_one(built, recipe):
+    """Three rows each, in micro-batches of two."""
+    sharded = "compute.train={workers: 2, threads: 1, strategy: fsdp, activation_checkpointing: on}"
+    recipe["models"]["encoder"] |= {"micro_batch": 2, "validate_every": 2}
+    run(recipe, [sharded, "models.encoder.steps=5"], stage="encoder")
+
+    with pytest.MonkeyPatch.context() as patch:
+        steps, step = [], loop.train_step
+        patch.setattr(loop, "train_step", lambda *a: steps.append(a[-1]) or step(*a))
+        result = build(recipe, stage="encoder")
+
+    assert steps == [5, 6, 7, 8, 9, 10]
+    for key in ("train/mlm", "train/sbo", "train/gradient_norm"):
+        expected = history(built[1], "encoder", key)
+        assert history(result, "encoder", key) == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_prefect_worker_completes_a_deployed_run(recipe, prefect_server, tmp_path):

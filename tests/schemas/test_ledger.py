@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from textmill.schemas import Corpus, TextmillError
-from textmill.schemas.ledger import Ledger, list_files
+from textmill.schemas.ledger import Ledger
+from textmill.schemas.sources import list_files
 
 
 def batches(files):

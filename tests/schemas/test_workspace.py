@@ -73,10 +73,10 @@ def test_publishing_switches_the_model_and_keeps_earlier_versions(tmp_path, monk
         monkeypatch.setattr(Path, "symlink_to", refuse)
     versions = Versions(tmp_path, "m")
     for text in ("first", "second"):
-        draft = versions.draft()
-        for name in ("model.json", "manifest.json"):
-            (draft / name).write_text(text)
-        versions.publish(versions.add(draft))
+        with versions.draft() as draft:
+            for name in ("model.json", "manifest.json"):
+                (draft / name).write_text(text)
+            versions.publish(versions.add(draft))
 
     assert (find_model(tmp_path / "models/m") / "model.json").read_text() == "second"
     assert (find_model(tmp_path / "models/m@1") / "model.json").read_text() == "first"

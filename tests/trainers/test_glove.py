@@ -12,8 +12,10 @@ from gensim.models import KeyedVectors
 from helpers import TEXTMILL, TOPICS, build, history, manifest, rows
 from textmill.schemas import TextmillError
 from textmill.trainers import load
+from textmill.trainers.team import Team
 from textmill.trainers.vectors import glove, simd
-from textmill.trainers.vectors.tiles import make_tiles
+from textmill.trainers.vectors.ring import Ring
+from textmill.trainers.vectors.tiles import count_blocks, make_tiles
 
 
 @numba.njit
@@ -54,16 +56,20 @@ def test_an_epoch_visits_every_cell_once_with_the_papers_cost(built):
     ids = {row["word"]: id for id, row in enumerate(rows(recipe, "words"))}
     cells = [(ids[r["word"]], ids[r["context"]], r["weight"]) for r in rows(recipe, "cooccurrence")]
     i, j, x = map(np.array, zip(*cells, strict=True))
-    job = SimpleNamespace(settings=SimpleNamespace(rate=0), seed=0, threads=2)
+    settings = SimpleNamespace(rate=0, dim=5, x_max=100, alpha=0.75)
+    job = SimpleNamespace(settings=settings, threads=2, team=Team())
+    ring = Ring(job.team, count_blocks(len(ids)))
     with ThreadPoolExecutor(2) as pool:
-        tiles = make_tiles(manifest(recipe, "cooccurrence").parts, len(ids), 100, 0.75, 0, pool)
+        tiles = make_tiles(
+            manifest(recipe, "cooccurrence").parts, len(ids), ring.own, settings, 0, pool
+        )
         parameters = glove.Parameters.empty(tiles.blocks * tiles.block_size, 5)
         views = list(parameters.views(5).values())
         for number, view in enumerate(views):  # a rate of 0 and infinite sums keep them still
             view[:, 0], view[:, 1] = np.random.default_rng(number).random(view[:, 0].shape), np.inf
         w, c, b, d = (view[tiles.rows_of(np.arange(len(ids))), 0] for view in views)
 
-        cost = glove.run_epoch(tiles, parameters, job, 1, pool)
+        cost = glove.run_epoch(tiles, parameters, job, ring, pool)
 
     errors = (w[i] * c[j]).sum(axis=1) + b[i, 0] + d[j, 0] - np.log(x)
     assert x.min() < 100 < x.max()
@@ -88,10 +94,10 @@ def test_threads_and_a_stop_on_the_way_change_nothing(built, recipe):
     build(recipe, "models.vectors.epochs=2", "compute.train.threads=1", stage="vectors")
     with pytest.MonkeyPatch.context() as patch:
         epochs, run_epoch = [], glove.run_epoch
-        patch.setattr(glove, "run_epoch", lambda *a: epochs.append(a[3]) or run_epoch(*a))
+        patch.setattr(glove, "run_epoch", lambda *a: epochs.append(a) or run_epoch(*a))
         resumed = build(recipe, "compute.train.threads=3", stage="vectors").models["vectors"]
 
-    assert epochs == [3, 4]
+    assert len(epochs) == 2
     for name in ("vectors.txt", "history.json"):
         assert (resumed / name).read_bytes() == (expected / name).read_bytes()
 

@@ -7,6 +7,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from helpers import build, history, manifest, rows
+from textmill.schemas.compute import TrainCompute
 from textmill.schemas.models import SpanBert
 from textmill.trainers import ShardDataset, checkpoints
 from textmill.trainers.encoders import spanbert
@@ -14,7 +15,9 @@ from textmill.trainers.job import Job
 from textmill.trainers.neural import loop
 from textmill.trainers.neural.examples import Examples
 from textmill.trainers.neural.optimiser import Optimiser, rate_at
+from textmill.trainers.neural.replica import Replica
 from textmill.trainers.neural.transformer import Dropout, Shape
+from textmill.trainers.team import Team
 from textmill.transforms import masks
 from textmill.transforms.text.bpe import CLS, PAD, SEP
 
@@ -26,10 +29,10 @@ def examples_of(recipe):
 def gradient(examples, **settings):
     settings = SpanBert(batch=6, clip=1e9, **settings)
     torch.manual_seed(0)
-    objective = spanbert.SpanBert(Shape(2, 16, 2, 300, 24))
-    optimiser = Optimiser(objective, settings)
-    job = Job("m", settings, 0, {}, Path(), Path())
-    return loop.train_step(job, objective, optimiser, examples, 1), optimiser.gradient
+    job = Job("m", settings, 0, {}, Path(), Path(), TrainCompute(device="cpu"))
+    network = Replica(spanbert.SpanBert(Shape(2, 16, 2, 300, 24)), job)
+    losses = loop.train_step(job, network, Optimiser(network.weights, settings), examples, 1)
+    return losses, torch.cat([weight.grad.flatten() for weight in network.weights.values()])
 
 
 @pytest.fixture
@@ -54,11 +57,11 @@ def test_the_optimiser_is_clipped_adamw_without_decay_on_vectors():
     torch.manual_seed(0)
     ours, theirs, x = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2), torch.randn(5, 3)
     theirs.load_state_dict(ours.state_dict())
-    optimiser = Optimiser(ours, SpanBert(weight_decay=0.5, clip=0.7))
+    optimiser = Optimiser(dict(ours.named_parameters()), SpanBert(weight_decay=0.5, clip=0.7))
     groups = [{"params": [theirs.weight]}, {"params": [theirs.bias], "weight_decay": 0}]
     reference = torch.optim.AdamW(groups, 0.1, (0.9, 0.999), weight_decay=0.5)
     for _ in range(5):
-        optimiser.gradient.zero_()
+        optimiser.forget_gradient()
         reference.zero_grad()
         (ours(x).square().sum() + theirs(x).square().sum()).backward()
         norm = torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.7)
@@ -91,24 +94,28 @@ def test_micro_batches_give_the_gradient_of_one_batch(built, micro_batch):
 
 def test_a_batch_with_nothing_to_score_gives_zero(built):
     batch = examples_of(built[0]).batch(range(6))
-    bare = batch._replace(targets=batch.targets.where(batch.targets.row < 0))
+    bare = batch.blank()
 
     losses, found = gradient(SimpleNamespace(batch=lambda _: bare))
 
     assert (losses["mlm"], losses["sbo"], found.abs().sum()) == (0, 0, 0)
 
 
-@pytest.mark.parametrize(("size", "workers"), [(101, 3), (2, 3), (64, 1)])
-def test_workers_share_a_batch_with_no_row_lost_or_doubled(size, workers):
-    jobs = (
-        Job("m", SpanBert(), 0, {}, Path(), Path(), rank=r, workers=workers) for r in range(workers)
-    )
+class Rows(list):
+    def blank(self):
+        return []
 
-    shares = [loop.own_batches(job, SimpleNamespace(batch=list), 500, size) for job in jobs]
 
-    assert [row for share in shares for batch in share for row in batch] == [
-        *range(500, 500 + size)
-    ]
+@pytest.mark.parametrize(("size", "workers"), [(101, 3), (2, 3), (64, 1), (97, 3)])
+def test_workers_take_equal_turns_with_no_row_lost_or_doubled(size, workers):
+    teams = [Team(rank, workers) for rank in range(workers)]
+    jobs = [Job("m", SpanBert(), 0, {}, Path(), Path(), team=team) for team in teams]
+
+    shares = [[*loop.own_batches(job, SimpleNamespace(batch=Rows), 500, size)] for job in jobs]
+
+    taken = [row for share in shares for batch in share for row in batch]
+    assert taken == [*range(500, 500 + size)]
+    assert len(set(map(len, shares))) == 1
 
 
 def test_batches_are_the_stored_rows_across_blocks(recipe, monkeypatch):

@@ -40,7 +40,7 @@ _CONFIG = {
 }
 
 
-def export(model: MaskedLM, tokenizer: str, folder: Path) -> None:
+def export(model: MaskedLM, tokenizer: Path, folder: Path) -> None:
     """Heads that BERT lacks go to `heads.safetensors`, under our own names."""
     shape, weights, heads = model.encoder.shape, {}, {}
     for name, weight in model.state_dict().items():

@@ -5,8 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..neural.devices import send
 from ..neural.examples import Batch
-from ..neural.loop import Objective
+from ..neural.replica import Objective
 from ..neural.transformer import NORM_EPSILON, Shape, Transformer
 
 
@@ -34,11 +35,11 @@ class States:
         self._states = encoder(*map(torch.from_numpy, (batch.ids, batch.lengths, wanted)))
 
     def at(self, rows: np.ndarray, positions: np.ndarray) -> Tensor:
-        return self._states.index_select(0, torch.from_numpy(self._slots[rows, positions]))
+        return self._states.index_select(0, send(self._slots[rows, positions], self._states.device))
 
 
 def summed_loss(logits: Tensor, tokens: np.ndarray) -> Tensor:
-    return F.cross_entropy(logits, torch.from_numpy(tokens), reduction="sum")
+    return F.cross_entropy(logits, send(tokens, logits.device), reduction="sum")
 
 
 class MaskedLM(Objective):

@@ -1,16 +1,18 @@
 """From an objective to a published encoder: train it, see whether it reads context, export it."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ...schemas.models import SIZES
+from ...schemas.places import to_fill
 from ...transforms.text.bpe import FIRST_BYTE
 from ...transforms.text.shards import token_frequencies
 from ..job import Job
 from ..neural.examples import Batch, Examples
 from ..neural.initialisation import initialise
 from ..neural.loop import evaluate, fit, own_batches
+from ..neural.replica import Replica
 from ..neural.transformer import Shape
 from .hugging_face import export
 from .masked_lm import MaskedLM
@@ -33,23 +35,25 @@ def pretrain(job: Job, kind: type[MaskedLM]) -> None:
         initialise(objective)
         return objective
 
-    objective, history = fit(job, build, training, validation)
+    network, history = fit(job, build, training, validation)
     metrics: dict[str, Any] = {"steps": settings.steps}
     if len(validation):
-        metrics["validation"] = evaluate(job, objective, own_batches(job, validation))
-        metrics["whole_words"] = _probe(job, objective, probe, token_frequencies(shards))
-    if job.rank == 0:
-        export(objective, tokenizer.parts[0].files["tokenizer.json"].path, job.out)
+        metrics["validation"] = evaluate(job, network, own_batches(job, validation))
+        metrics["whole_words"] = _probe(job, network, probe, token_frequencies(shards))
+    if job.team.leads:
+        with to_fill(job.out) as out:
+            trained = cast(MaskedLM, network.objective.cpu())
+            export(trained, tokenizer.parts[0].files["tokenizer.json"].local(), out)
         job.finish({name: value for name, value in metrics.items() if value != {}}, history)
 
 
-def _probe(job: Job, objective: MaskedLM, probe: Examples, counts: np.ndarray) -> dict[str, Any]:
+def _probe(job: Job, network: Replica, probe: Examples, counts: np.ndarray) -> dict[str, Any]:
     """Losses on held-out whole words, beside two that no reading of the context can lower."""
     whole = probe.batch(range(len(probe)))
     if not len(tokens := whole.targets.token):
         return {}
-    own = evaluate(job, objective, own_batches(job, probe))
-    other = evaluate(job, objective, own_batches(job, _OtherContexts(whole)))
+    own = evaluate(job, network, own_batches(job, probe))
+    other = evaluate(job, network, own_batches(job, _OtherContexts(whole)))
     smoothed = (counts[tokens] + 1) / (counts.sum() + len(counts) - FIRST_BYTE)
     baselines = {"frequency": float(-np.log(smoothed).mean()), "other_context": other["mlm"]}
     return own | baselines | {"tokens": len(tokens)}

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ..job import Job
+from ..neural.devices import send
 from ..neural.examples import Batch, Targets
 from ..neural.transformer import NORM_EPSILON, Shape
 from .masked_lm import MaskedLM, States, TokenHead, summed_loss
@@ -29,7 +30,7 @@ class SpanBoundary(nn.Module):
     def forward(self, states: States, inner: Targets, embeddings: Tensor) -> Tensor:
         before = states.at(inner.row, inner.span_start - 1)  # [target, width]
         after = states.at(inner.row, inner.span_end)
-        offset = self.offset(torch.from_numpy(inner.position - inner.span_start))
+        offset = self.offset(send(inner.position - inner.span_start, before.device))
         logits = self.head(self.mix(torch.cat([before, after, offset], dim=-1)), embeddings)
         return summed_loss(logits, inner.token)
 

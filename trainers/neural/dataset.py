@@ -1,12 +1,11 @@
 """Token shards for a training loop of the user's own."""
 
-from pathlib import Path
-
 import numpy as np
 import torch
 from torch.utils.data import Dataset
 
 from ...schemas.errors import TextmillError, suggest
+from ...schemas.places import Place
 from ...schemas.tables import Split
 from ...schemas.workspace import Workspace
 from ...transforms.text.arrays import column, numbers, offsets_of
@@ -15,7 +14,7 @@ from ...transforms.text.arrays import column, numbers, offsets_of
 class ShardDataset(Dataset[torch.Tensor]):
     """The documents of one split as token ids, with no special tokens, from memory-mapped files."""
 
-    def __init__(self, workspace: str | Path, split: str = "train", stage: str = "shards"):
+    def __init__(self, workspace: str | Place, split: str = "train", stage: str = "shards"):
         splits = {name.lower(): Split[name] for name in ("TRAIN", "VALIDATION", "TEST")}
         if split not in splits:
             raise TextmillError(f"There is no split {split!r}. {suggest(split, splits)}")

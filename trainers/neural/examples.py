@@ -31,6 +31,10 @@ class Batch(NamedTuple):
     lengths: np.ndarray
     targets: Targets
 
+    def blank(self) -> "Batch":
+        """With nothing to predict, so that it adds nothing to any loss."""
+        return self._replace(targets=self.targets.where(self.targets.row < 0))
+
 
 class Stream(Protocol):
     """Examples by index: all that the loop asks of its data."""

@@ -1,11 +1,17 @@
 """AdamW, its schedule, and the state that a checkpoint holds."""
 
+import math
+from collections.abc import Iterator
+from typing import Any
+
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor
 from torch.optim.adamw import adamw
 
 from ...schemas.models import Neural
+from ..team import Team
+from .replica import assign, own_share, whole
 
 BETAS, EPSILON = (0.9, 0.999), 1e-8
 
@@ -23,35 +29,39 @@ def rate_at(settings: Neural, step: int) -> float:
 
 
 class Optimiser:
-    """All gradients are views of one tensor, so that workers sum them in a single call."""
+    """Works on this worker's share of each tensor. A checkpoint holds them whole."""
 
-    def __init__(self, network: nn.Module, settings: Neural):
-        self.settings = settings
-        self.weights = dict(network.named_parameters())
-        sizes = [weight.numel() for weight in self.weights.values()]
-        self.gradient = torch.zeros(sum(sizes))
-        for weight, view in zip(self.weights.values(), self.gradient.split(sizes), strict=True):
-            weight.grad = view.view_as(weight)
+    def __init__(self, weights: dict[str, Any], settings: Neural, sharing: Team | None = None):
+        """`sharing` is the team that the weights are divided among, if they are."""
+        self.weights, self.settings, self._sharing = weights, settings, sharing or Team()
         self.state = {
-            "weight": {name: weight.detach() for name, weight in self.weights.items()},
-            "mean": {name: torch.zeros_like(weight) for name, weight in self.weights.items()},
-            "square": {name: torch.zeros_like(weight) for name, weight in self.weights.items()},
-            "steps": {name: torch.zeros(1) for name in self.weights},
+            "weight": {name: weight.detach() for name, weight in weights.items()},
+            "mean": {name: torch.zeros_like(weight) for name, weight in weights.items()},
+            "square": {name: torch.zeros_like(weight) for name, weight in weights.items()},
+            "steps": {name: torch.zeros(1, device=w.device) for name, w in weights.items()},
         }
+
+    def forget_gradient(self) -> None:
+        for weight in self.weights.values():
+            weight.grad = None
 
     def clip(self) -> float:
         """Scales the gradient down to the limit, and gives its norm before that."""
-        norm = torch.dot(self.gradient, self.gradient).sqrt().item()
+        gradients = [own_share(weight.grad) for weight in self.weights.values()]
+        own = torch.nn.utils.get_total_norm(gradients).item()
+        norm = math.sqrt(self._sharing.sum([own * own])[0])
         if norm > self.settings.clip:
-            self.gradient *= self.settings.clip / norm
+            torch._foreach_mul_(gradients, self.settings.clip / norm)  # pyright: ignore
         return norm
 
     def step(self, rate: float) -> None:
         # The function, because the class imports torch's compiler, which takes seconds.
         for is_matrix, decay in ((True, self.settings.weight_decay), (False, 0.0)):
             names = [name for name, w in self.weights.items() if (w.dim() > 1) == is_matrix]
-            weights, means, squares, steps = ([s[n] for n in names] for s in self.state.values())
-            gradients = [g for name in names if (g := self.weights[name].grad) is not None]
+            weights, means, squares, steps = (
+                [own_share(state[name]) for name in names] for state in self.state.values()
+            )
+            gradients = [own_share(self.weights[name].grad) for name in names]
             adamw(
                 weights,
                 gradients,
@@ -69,14 +79,15 @@ class Optimiser:
                 maximize=False,
             )
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        """Views of the live state."""
-        return {
-            f"{kind}/{name}": tensor.numpy()
-            for kind, tensors in self.state.items()
-            for name, tensor in tensors.items()
-        }
+    def arrays(self, wanted: bool = True) -> dict[str, np.ndarray]:
+        """The whole state. A worker that does not want it still has to hand in its share."""
+        gathered = ((name, whole(tensor)) for name, tensor in self._named())
+        return {name: tensor.cpu().numpy() for name, tensor in gathered if wanted}
 
     def restore(self, saved: dict[str, np.ndarray]) -> None:
-        for name, array in self.arrays().items():
-            array[...] = saved[name]
+        for name, tensor in self._named():
+            assign(tensor, torch.from_numpy(saved[name]))
+
+    def _named(self) -> Iterator[tuple[str, Tensor]]:
+        for kind, tensors in self.state.items():
+            yield from ((f"{kind}/{name}", tensor) for name, tensor in tensors.items())

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .devices import send
+
 NORM_EPSILON = 1e-12
 INIT_STD = 0.02
 
@@ -31,15 +33,34 @@ class Dropout(nn.Module):
         self.dropped = min(round(rate * 2**16), 2**16 - 1)
 
     @property
-    def active(self) -> bool:
-        return self.training and self.dropped > 0
+    def rate(self) -> float:
+        return self.dropped / 2**16 if self.training else 0.0
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.active:
+        if not self.rate:
             return x
+        if not x.is_cpu or x.dtype != torch.float32 or torch.compiler.is_compiling():
+            return F.dropout(x, self.rate)
         bits = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
         draws = bits.view(torch.int16)[: x.numel()].view(x.shape).to(x.dtype)
         return x * draws.ge_(self.dropped - 2**15).mul_(2**16 / (2**16 - self.dropped))
+
+
+class Wanted(NamedTuple):
+    """The positions whose states are read. Worked out on the CPU, so a GPU is never waited for."""
+
+    places: Tensor  # among all positions of the batch
+    # Each row's queries move to its front, so attention pays for the fullest row only.
+    slots: Tensor
+    most: int
+
+    @classmethod
+    def of(cls, wanted: Tensor, device: torch.device) -> "Wanted":
+        per_row = wanted.sum(dim=1, keepdim=True)
+        most = max(1, int(per_row.max()))
+        masks = wanted, torch.arange(most) < per_row
+        places, slots = (send(mask.flatten().nonzero()[:, 0], device) for mask in masks)
+        return cls(places, slots, most)
 
 
 class Block(nn.Module):
@@ -52,7 +73,7 @@ class Block(nn.Module):
         self.output_norm = nn.LayerNorm(width, NORM_EPSILON)
         self.dropout = Dropout(shape.dropout)
 
-    def forward(self, x: Tensor, mask: Tensor | None, wanted: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None, wanted: Wanted | None = None) -> Tensor:
         """[row, position, width], or [wanted positions, width] at a fraction of the cost."""
         rows, _, width = x.shape
         if wanted is None:
@@ -61,13 +82,10 @@ class Block(nn.Module):
         else:
             weight, bias = (p.split([width, 2 * width]) for p in (self.qkv.weight, self.qkv.bias))
             keys, values = F.linear(x, weight[1], bias[1]).chunk(2, dim=-1)
-            x = x.flatten(0, 1).index_select(0, wanted.flatten().nonzero()[:, 0])
-            # Each row's queries move to its front, so attention pays for the fullest row only.
-            per_row = wanted.sum(dim=1, keepdim=True)
-            most = max(1, int(per_row.max()))
-            slots = (torch.arange(most) < per_row).flatten().nonzero()[:, 0]
-            queries = x.new_zeros(rows * most, width)
-            queries = queries.index_copy(0, slots, F.linear(x, weight[0], bias[0]))
+            places, slots, most = wanted
+            x = x.flatten(0, 1).index_select(0, places)
+            asked = F.linear(x, weight[0], bias[0])
+            queries = asked.new_zeros(rows * most, width).index_copy(0, slots, asked)
             attended = self.attend(queries.view(rows, most, width), keys, values, mask)
             attended = attended.flatten(0, 1).index_select(0, slots)
         x = self.attention_norm(x + self.dropout(self.out(attended)))
@@ -77,11 +95,11 @@ class Block(nn.Module):
         q, k, v = (
             t.unflatten(-1, (self.heads, -1)).transpose(1, 2) for t in (queries, keys, values)
         )
-        if self.dropout.active:
+        if self.dropout.rate and q.is_cpu:  # where torch has no fused attention with dropout
             logits = q / math.sqrt(q.shape[-1]) @ k.mT
             mixed = self.dropout((logits if mask is None else logits.add_(mask)).softmax(-1)) @ v
         else:
-            mixed = F.scaled_dot_product_attention(q, k, v, mask)
+            mixed = F.scaled_dot_product_attention(q, k, v, mask, self.dropout.rate)
         return mixed.transpose(1, 2).flatten(2)
 
 
@@ -97,12 +115,16 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
 
     def forward(self, ids: Tensor, lengths: Tensor, wanted: Tensor) -> Tensor:
-        """The last layer's states where `wanted` [row, position] is true, in reading order."""
-        length = ids.shape[1]
-        x = self.tokens(ids) + (self.positions.weight[:length] + self.segments.weight[0])
-        x = self.dropout(self.norm(x))
-        padding = (torch.arange(length) >= lengths[:, None])[:, None, None]
-        mask = x.new_zeros(padding.shape).masked_fill(padding, -math.inf) if padding.any() else None
+        """The last layer's states where `wanted` [row, position] is true, in reading order.
+
+        The arguments are on the CPU, wherever the weights are.
+        """
+        length, device = ids.shape[1], self.tokens.weight.device
+        x = self.tokens(send(ids, device))
+        x = self.dropout(self.norm(x + (self.positions.weight[:length] + self.segments.weight[0])))
+        padding, mask = (torch.arange(length) >= lengths[:, None])[:, None, None], None
+        if padding.any():
+            mask = send(torch.zeros(padding.shape).masked_fill(padding, -math.inf), device)
         for block in self.blocks:
-            x = block(x, mask, wanted if block is self.blocks[-1] else None)
+            x = block(x, mask, Wanted.of(wanted, device) if block is self.blocks[-1] else None)
         return x

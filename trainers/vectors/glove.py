@@ -1,7 +1,7 @@
 """GloVe (Pennington et al. 2014): J = sum f(X_ij) (w_i . c_j + b_i + b'_j - log X_ij)^2.
 
 In each round every block of words meets one block of contexts. No two tiles of a round share a
-row, so the result is the same on any number of threads.
+row, so the result is the same on any number of threads and workers.
 """
 
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -11,14 +11,16 @@ import numpy as np
 
 from ...schemas.errors import TextmillError
 from ...schemas.models import Glove
+from ...schemas.places import to_fill
 from ...transforms.text.arrays import column
 from ...transforms.text.jit import inlined, kernel
 from ..checkpoints import Checkpoints
 from ..job import Job
 from ..journal import Journal
 from .model import write_vectors
+from .ring import Ring
 from .simd import adagrad, dot, new_table
-from .tiles import Tiles, make_tiles, tile_of
+from .tiles import Tiles, count_blocks, make_tiles, tile_of
 
 
 class Parameters(NamedTuple):
@@ -39,6 +41,10 @@ class Parameters(NamedTuple):
         named = self._asdict().items()
         return {name: table.reshape(len(table), 2, -1)[:, :, :dim] for name, table in named}
 
+    def by_block(self, dim: int, blocks: int, *names: str) -> list[np.ndarray]:
+        views = self.views(dim)
+        return [views[n].reshape(blocks, -1, *views[n].shape[1:], copy=False) for n in names]
+
 
 def train(job: Job) -> None:
     glove: Glove = job.settings
@@ -56,7 +62,8 @@ def train(job: Job) -> None:
         ThreadPoolExecutor(job.threads) as pool,
         Journal(job, glove.epochs, "epochs", saved.notes["history"] if saved else []) as journal,
     ):
-        tiles = make_tiles(counts.parts, len(words), glove.x_max, glove.alpha, job.seed, pool)
+        ring = Ring(job.team, count_blocks(len(words)))
+        tiles = make_tiles(counts.parts, len(words), ring.own, glove, job.seed, pool)
         rows = tiles.rows_of(np.arange(len(words)))
         parameters = Parameters.empty(tiles.blocks * tiles.block_size, glove.dim)
         views, random = parameters.views(glove.dim), np.random.default_rng(job.seed)
@@ -66,39 +73,43 @@ def train(job: Job) -> None:
             else:
                 view[rows, 0] = (random.random((len(rows), view.shape[2]), "f") - 0.5) / glove.dim
 
+        def gathered() -> dict[str, np.ndarray]:
+            ring.gather(parameters.by_block(glove.dim, tiles.blocks, *views))
+            return {name: view[rows] for name, view in views.items()}
+
         for epoch in range(saved.step + 1 if saved else 1, glove.epochs + 1):
-            loss = run_epoch(tiles, parameters, job, epoch, pool) / cells
+            loss = run_epoch(tiles, parameters, job, ring, pool) / cells
             job.require_finite(loss, f"in epoch {epoch}")
             journal.record(epoch, {"train/loss": loss})
             journal.advance(epoch, loss)
-            checkpoints.save_if_due(
-                epoch,
-                lambda: {name: view[rows] for name, view in views.items()},
-                {"history": journal.history},
-            )
+            # The last epoch is always saved, and so leaves every worker with all the rows.
+            checkpoints.save_if_due(epoch, gathered, {"history": journal.history})
         vectors = views["words"][rows, 0] + views["contexts"][rows, 0]
         job.require_finite(float(vectors.sum()), "in the last epoch")
-        write_vectors(job.out / "vectors.txt", words, vectors, pool)
-    job.finish({"loss": journal.history[-1]["train/loss"]}, journal.history)
+        if job.team.leads:
+            with to_fill(job.out) as out:
+                write_vectors(out / "vectors.txt", words, vectors, pool)
+            job.finish({"loss": journal.history[-1]["train/loss"]}, journal.history)
 
 
-def run_epoch(tiles: Tiles, parameters: Parameters, job: Job, epoch: int, pool: Executor) -> float:
+def run_epoch(tiles: Tiles, parameters: Parameters, job: Job, ring: Ring, pool: Executor) -> float:
     """The summed cost, with the factor 0.5 that the authors' program logs."""
-    blocks, rate = np.arange(tiles.blocks), np.float32(job.settings.rate)
+    blocks, own = np.arange(tiles.blocks), np.array(ring.own, np.int64)
     sizes = np.diff(tiles.offsets).reshape(tiles.blocks, tiles.blocks)
-    sizes, total = sizes + sizes.T, 0.0
-    for shift in np.random.default_rng([job.seed, epoch]).permutation(tiles.blocks):
-        partners, costs = (blocks + shift) % tiles.blocks, np.zeros(tiles.blocks)
-        work = np.cumsum(sizes[blocks, partners])
-        edges = np.searchsorted(work, np.arange(1, job.threads) * work[-1] / job.threads)
+    sizes, costs, rate = sizes + sizes.T, np.zeros(tiles.blocks), np.float32(job.settings.rate)
+    contexts = parameters.by_block(job.settings.dim, tiles.blocks, "contexts", "context_biases")
+    for shift in range(tiles.blocks):
+        partners = (blocks + shift) % tiles.blocks
+        work = np.cumsum(sizes[own, partners[own]])
+        edges = np.searchsorted(work, np.arange(1, job.threads) * work.max(initial=0) / job.threads)
         started = [
             pool.submit(_train_tiles, tiles, parameters, share, partners, rate, costs)
-            for share in np.split(blocks, edges)
+            for share in np.split(own, edges)
         ]
         for future in started:
             future.result()
-        total += costs.sum()
-    return float(total)
+        ring.turn(contexts, shift)
+    return float(job.team.sum(costs).sum())
 
 
 @inlined
@@ -136,4 +147,4 @@ def _train_tiles(
                 j = contexts + (cell["first"] if mirrored else cell["second"])
                 if i != j or not mirrored:
                     cost += _step(parameters, i, j, cell, rate)
-        costs[block] = 0.5 * cost
+        costs[block] += 0.5 * cost

@@ -4,12 +4,12 @@ import csv
 import math
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...schemas.errors import TextmillError
+from ...schemas.places import locate
 from ...schemas.recipe import Evaluation
 from ...transforms.text.decoding import read_lines
 from .model import WordVectors
@@ -116,12 +116,12 @@ def read_analogies(path: str) -> list[list[str]]:
 
 
 def _named(paths: list[str]) -> list[tuple[str, str]]:
-    names = [Path(path).name.partition(".")[0] for path in paths]
+    names = [locate(path).name.partition(".")[0] for path in paths]
     return [(n if names.count(n) == 1 else p, p) for n, p in zip(names, paths, strict=True)]
 
 
 def _lines(path: str) -> Iterator[tuple[int, str]]:
-    if not Path(path).is_file():
+    if not locate(path).is_file():
         raise TextmillError(f"{path}: no such file. Check the paths under `evaluation`.")
     lines = enumerate(read_lines(path, "auto", remedy="Save the file as UTF-8"), 1)
     return ((number, line.decode()) for number, line in lines if line.strip())

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...schemas.artifacts import Part
+from ...schemas.models import Glove
 from ...transforms.text.arrays import offsets_of
 from ...transforms.text.jit import inlined, kernel
 from ...transforms.text.pairs import Rows
@@ -35,24 +36,33 @@ class Tiles(NamedTuple):
         return words % self.blocks * self.block_size + words // self.blocks
 
 
-def make_tiles(
-    parts: Sequence[Part], vocabulary: int, x_max: float, alpha: float, seed: int, pool: Executor
-) -> Tiles:
-    """Takes log X and f(X) = min(1, (X / x_max)^alpha) once, and not in every epoch."""
+def count_blocks(vocabulary: int) -> int:
     blocks = int(np.clip(vocabulary // BLOCK_WORDS, FEWEST_BLOCKS, MOST_BLOCKS))
-    blocks = max(blocks, -(-vocabulary // 2**16))
+    return max(blocks, -(-vocabulary // 2**16))
+
+
+def make_tiles(
+    parts: Sequence[Part], vocabulary: int, own: range, glove: Glove, seed: int, pool: Executor
+) -> Tiles:
+    """Takes log X and f(X) = min(1, (X / x_max)^alpha) once, and not in every epoch.
+
+    Tiles that touch none of this worker's `own` blocks are left empty.
+    """
+    blocks = count_blocks(vocabulary)
+    is_own = np.isin(np.arange(blocks), own)
+    needed = (is_own[:, None] | is_own).ravel()
     places, homes = np.divmod(np.arange(vocabulary, dtype=np.uint32), np.uint32(blocks))
-    tables = [part.table("cooccurrence") for part in parts]
+    tables = list(pool.map(lambda part: part.table("cooccurrence"), parts))
     unit = float(tables[0].schema.metadata[b"unit"])
     ranges = [Rows.of(table) for table in tables]
 
-    sizes = np.stack(list(pool.map(_tile_sizes, ranges, repeat(homes), repeat(blocks))))
+    sizes = np.stack(list(pool.map(_tile_sizes, ranges, repeat(homes), repeat(blocks)))) * needed
     offsets = offsets_of(sizes.sum(axis=0))
     tiles = Tiles(blocks, -(-vocabulary // blocks), offsets, np.empty(offsets[-1], CELL))
     cursors = offsets[:-1] + np.cumsum(sizes, axis=0) - sizes
 
     def deal(rows: Rows, cursor: np.ndarray) -> None:
-        _deal(rows, homes, places, cursor, tiles, unit, np.log(x_max), alpha)
+        _deal(rows, homes, places, cursor, tiles, unit, np.log(glove.x_max), glove.alpha)
 
     list(pool.map(deal, ranges, cursors))
     list(pool.map(_shuffle, repeat(tiles), range(blocks), repeat(seed)))
@@ -89,6 +99,8 @@ def _deal(
         for at in range(rows.offsets[row], rows.offsets[row + 1]):
             context = rows.contexts[at]
             tile = tile_of(homes[word], homes[context], tiles.blocks)
+            if tiles.offsets[tile] == tiles.offsets[tile + 1]:
+                continue
             cell = tiles.cells[cursors[tile]]
             cursors[tile] += 1
             in_order = homes[word] <= homes[context]

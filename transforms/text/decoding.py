@@ -3,17 +3,20 @@
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
 
 from ...schemas.errors import TextmillError
+from ...schemas.places import Place, Url, locate
 
 BLOCK_BYTES = 1 << 20
+REQUEST_BYTES = 16 << 20
 COMPRESSED_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz"}
 _OPENERS: dict[tuple[bytes, ...], Any] = {
     (b"\x1f\x8b",): gzip.open,
@@ -56,8 +59,19 @@ def read_lines(path: str, encoding: str, remedy: str = _SET_ENCODING) -> Iterato
         raise TextmillError(f"{path}, after line {done}: {cause}. Replace the file.") from None
 
 
+@contextmanager
+def _opened(place: Place) -> Iterator[io.BufferedReader]:
+    """An object is read in large requests, and is never kept on the disk."""
+    if isinstance(place, Url):
+        with place.stream() as stream:
+            yield io.BufferedReader(stream, REQUEST_BYTES)
+    else:
+        with place.open("rb") as file:
+            yield file
+
+
 def _utf8_blocks(path: str, encoding: str) -> Iterator[bytes]:
-    with Path(path).open("rb") as raw:
+    with _opened(locate(path)) as raw:
         start = raw.peek(16)
         opener = next((_OPENERS[magic] for magic in _OPENERS if start.startswith(magic)), None)
         stream = opener(raw) if opener else raw

@@ -10,6 +10,7 @@ from typing import Any
 import orjson
 
 from ...schemas.errors import TextmillError
+from ...schemas.places import locate
 from ...schemas.settings import Reading
 from .decoding import COMPRESSED_SUFFIXES, read_lines
 
@@ -30,7 +31,7 @@ class Reader:
         self.notes: list[str] = []
 
     def __iter__(self) -> Iterator[Document]:
-        name = Path(self.path.lower())
+        name = Path(locate(self.path).name.lower())
         suffix = Path(name.stem).suffix if name.suffix in COMPRESSED_SUFFIXES else name.suffix
         told = self.reading.documents != "auto"
         if suffix in UNREAD:

@@ -1,0 +1,85 @@
+"""A recipe as a form in Prefect's UI, and the recipe that a filled form stands for.
+
+The form shows every key with its value. Only those that were changed are laid over the recipe as
+it was written, so a default that depends on another key, as `steps` does on `size`, follows it.
+"""
+
+from typing import Any
+
+from ..schemas.loading import load_recipe, recipe_fields, resolved_fields
+from ..schemas.recipe import Recipe
+from .stages import STAGES, Graph
+
+Fields = dict[str, Any]
+WRITTEN = "x-textmill-recipe"  # the form's schema carries the recipe as it was written
+
+_OVERRIDES = {
+    "title": "overrides",
+    "description": "Further settings as KEY=VALUE, such as models.encoder.steps=5000.",
+    "type": "array",
+    "items": {"type": "string"},
+}
+
+
+def form_of(recipe: Recipe, one_stage: bool) -> tuple[Fields, Fields]:
+    """A deployment's parameter schema, and its parameters."""
+    fields = _plain(Recipe.model_json_schema(), "recipe")
+    fields["properties"]["models"] = {
+        "title": "models",
+        "description": Recipe.model_fields["models"].description,
+        "type": "object",
+        "position": fields["properties"]["models"]["position"],
+        "properties": {n: _plain(m.model_json_schema(), n) for n, m in recipe.models.items()},
+    }
+    properties, values = (
+        {"recipe": fields, "overrides": _OVERRIDES},
+        {"recipe": resolved_fields(recipe)},
+    )
+    if one_stage:
+        nodes = Graph(recipe, "documents").nodes
+        names = list(dict.fromkeys([*STAGES, *(name for node in nodes for name in node.names)]))
+        about = "The stage or model to build, after whatever stale it needs."
+        stage = {"title": "stage", "description": about, "type": "string", "enum": names}
+        properties, values = {"stage": stage} | properties, values | {"stage": names[0]}
+    placed = {name: field | {"position": n} for n, (name, field) in enumerate(properties.items())}
+    return {"type": "object", "properties": placed, WRITTEN: recipe_fields(recipe)}, values
+
+
+def submitted_recipe(schema: Fields, defaults: Fields, submitted: Fields) -> Fields:
+    """What is left out keeps the deployment's value."""
+    if WRITTEN not in schema:
+        return submitted
+    shown, stored = resolved_fields(load_recipe(schema[WRITTEN])), defaults.get("recipe")
+    filled = _over(stored if isinstance(stored, dict) else {}, submitted)
+    return _over(schema[WRITTEN], _changes(shown, filled))
+
+
+def _over(base: Fields, top: Fields) -> Fields:
+    nested = [k for k in top if isinstance(top[k], dict) and isinstance(base.get(k), dict)]
+    return base | top | {key: _over(base[key], top[key]) for key in nested}
+
+
+def _changes(shown: Fields, filled: Fields) -> Fields:
+    changes = {}
+    for key, value in filled.items():
+        if key not in shown or value != shown[key]:
+            nested = isinstance(value, dict) and isinstance(shown.get(key), dict)
+            changes[key] = _changes(shown[key], value) if nested else value
+    return changes
+
+
+def _plain(schema: Fields, title: str, definitions: Fields | None = None) -> Fields:
+    """Keys as titles, and no references, required keys or defaults for the UI to fill in."""
+    definitions = dict(schema.get("$defs") or definitions or {})
+    if "$ref" in schema:
+        schema = definitions[schema["$ref"].rpartition("/")[2]] | schema
+    plain = {k: v for k, v in schema.items() if k not in ("$defs", "$ref", "default", "required")}
+    plain["title"] = title
+    if "properties" in plain:
+        plain["properties"] = {
+            name: _plain(field, name, definitions) | {"position": position}
+            for position, (name, field) in enumerate(plain["properties"].items())
+        }
+    if "items" in plain:
+        plain["items"] = _plain(plain["items"], title, definitions)
+    return plain

@@ -1,0 +1,36 @@
+"""Follows a training through the files that it writes, on whichever machine it runs."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ..schemas.errors import TextmillError
+from ..schemas.files import read_json
+from ..schemas.places import Url
+from ..trainers.job import Job
+from .observer import Observer, Progress
+from .tracking import Tracking
+
+
+@contextmanager
+def watching(job: Job, observer: Observer, tracking: Tracking) -> Iterator[None]:
+    for stale in (job.progress, job.history):
+        stale.unlink(missing_ok=True)
+    over = threading.Event()
+
+    def watch() -> None:
+        while not over.wait(2 if isinstance(job.progress, Url) else 0.25):
+            with suppress(OSError, TextmillError):
+                now = read_json(job.progress)
+                observer.advance(Progress(now["unit"], now["done"], now["total"], now["loss"]))
+                if now["records"] > tracking.records:
+                    tracking.catch_up(read_json(job.history))
+
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()
+        with suppress(OSError, TextmillError):
+            tracking.catch_up(read_json(job.history))

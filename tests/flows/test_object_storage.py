@@ -1,0 +1,109 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from helpers import TEXTMILL, build, manifest
+from servers import answers, free_port, wait_until
+from textmill.flows import observer
+from textmill.schemas.errors import PassingFault
+from textmill.schemas.places import Url, copy_file, locate
+from textmill.trainers import ShardDataset, load
+from textmill.trainers.neural import loop
+
+STAGES = "documents chunks words cooccurrence tokenizer shards masks".split()
+
+
+@pytest.fixture
+def gcs(monkeypatch, tmp_path):
+    """An empty bucket of an emulator on loopback."""
+    port, program = (
+        free_port(),
+        shutil.which("gcp-storage-emulator", path=os.path.dirname(TEXTMILL)),
+    )  # noqa: PTH120
+    options = f"start --host 127.0.0.1 --port {port} --in-memory --default-bucket b -q".split()
+    with subprocess.Popen([program, *options], cwd=tmp_path) as server:
+        try:
+            wait_until(lambda: answers(f"http://127.0.0.1:{port}/"), server)
+            monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
+            yield locate("gs://b")
+        finally:
+            server.kill()
+
+
+@pytest.mark.parametrize("store", ["s3", "gcs"])
+def test_a_workspace_in_a_bucket_equals_one_on_a_disk(store, recipe, tmp_path, request):
+    bucket = request.getfixturevalue(store)
+    copy_file(tmp_path / "corpus.jsonl", bucket / "text/corpus.jsonl")
+    recipe["corpus"]["sources"] = [f"{bucket}/text/*.jsonl"]
+    remote = recipe | {"workspace": f"{bucket}/w"}
+
+    expected, result = build(recipe), build(remote)
+    shutil.rmtree(os.environ["TEXTMILL_CACHE"])
+
+    for stage in STAGES:
+        assert manifest(remote, stage).content == manifest(recipe, stage).content
+    assert result.metrics == expected.metrics
+    for name in ("vectors/vectors.txt", "encoder/model.safetensors"):
+        published = (bucket / "w/models" / name).read_bytes()
+        assert published == (tmp_path / "workspace/models" / name).read_bytes()
+    ours, theirs = (load(r.models["encoder"]).fill("a [MASK]") for r in (result, expected))
+    assert ours == theirs
+    assert ShardDataset(remote["workspace"])[3].equal(ShardDataset(recipe["workspace"])[3])
+    assert b"Masked examples" in result.report.read_bytes()
+    assert any("tfevents" in file.name for file in (bucket / "w/logs/tensorboard").files())
+    assert build(remote).built == []
+
+
+def test_commands_take_urls_also_for_the_recipe(s3, recipe, tmp_path):
+    def textmill(*arguments):
+        return subprocess.check_output([TEXTMILL, *arguments], text=True, cwd=tmp_path)
+
+    recipe |= {"workspace": "w", "corpus": {"sources": ["corpus.jsonl"]}}
+    (tmp_path / "r.yaml").write_text(yaml.safe_dump(recipe))
+    for name in ("r.yaml", "corpus.jsonl"):
+        copy_file(tmp_path / name, s3 / name)
+
+    assert f"Report: {s3}/w/report.html" in textmill(
+        "run", f"{s3}/r.yaml", "--local", "--stage=vectors"
+    )
+    assert "version 1" in textmill("status", f"{s3}/w")
+    assert "bread" in textmill("show", f"{s3}/w", "words", "--limit", "0")
+    assert "cosine" in textmill("neighbors", f"{s3}/w/models/vectors@1", "bread")
+
+
+def test_a_passing_fault_of_the_store_costs_only_the_work_since_the_checkpoint(
+    s3, built, recipe, monkeypatch, capsys
+):
+    def upload(url, path, real=Url.upload):
+        if url.name == "step-6.safetensors" and steps.count(6) == 1:
+            raise PassingFault("The store did not answer.")
+        real(url, path)
+
+    steps, step = [], loop.train_step
+    monkeypatch.setattr(loop, "train_step", lambda *a: steps.append(a[-1]) or step(*a))
+    monkeypatch.setattr(Url, "upload", upload)
+    monkeypatch.setattr(observer, "RETRY_SECONDS", (0,))
+
+    result = build(
+        recipe, f"workspace={s3}/w", "models.encoder.checkpoint_seconds=0", stage="encoder"
+    )
+
+    assert steps == [1, 2, 3, 4, 5, 6, 6, 7, 8, 9, 10]
+    assert result.metrics["encoder"] == built[1].metrics["encoder"]
+    assert "did not answer. Trying again." in capsys.readouterr().out
+
+
+def test_a_fault_that_stays_ends_the_run(monkeypatch):
+    def work():
+        attempts.append(1)
+        raise PassingFault("down")
+
+    attempts = []
+    monkeypatch.setattr(observer, "RETRY_SECONDS", (0, 0, 0))
+    with pytest.raises(PassingFault):
+        observer.Observer().follow("words", work)
+
+    assert len(attempts) == 4

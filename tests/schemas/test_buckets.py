@@ -1,0 +1,201 @@
+import gzip
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pytest
+
+from servers import free_port, wait_until
+from textmill.schemas import Corpus, TextmillError, cache, locks
+from textmill.schemas.artifacts import File, Manifest, Part
+from textmill.schemas.errors import PassingFault
+from textmill.schemas.files import atomic, write_json, write_text
+from textmill.schemas.ledger import Ledger
+from textmill.schemas.places import children, locate, relative
+from textmill.schemas.sources import list_files
+from textmill.schemas.versions import Versions, find_model
+from textmill.schemas.workspace import Workspace
+from textmill.transforms.store import Writer
+from textmill.transforms.text.decoding import read_lines
+
+NAMES = ["a.txt", "b.jsonl", "deep/c.txt", "deep/er/d é+%20.txt", ".hidden", "deep/.git/e.txt"]
+NAMES += ["odd [1]/f.txt", "deeper.txt"]
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TEXTMILL_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.mark.parametrize(
+    "pattern", ["", "deep", "deep/", "*.txt", "**/*.txt", "d*", "*/*/*", "?.*", "odd [1]", ".h*"]
+)
+def test_a_source_names_the_same_files_as_on_a_disk(s3, tmp_path, pattern):
+    for root in (s3, tmp_path):
+        for name in NAMES:
+            write_text(root / name, "text")
+
+    remote, local = (
+        {relative(file, root) for file in list_files(Corpus(sources=[f"{root}/{pattern}"]))}
+        for root in (s3, tmp_path)
+    )
+
+    assert remote == local != set()
+
+
+def test_an_object_that_is_written_over_joins_the_next_batch(s3):
+    corpus = Corpus(sources=[str(s3)])
+    for name in "ab":
+        write_text(s3 / name, "same")
+    first, _ = Ledger(0, {}).scan(corpus)
+    write_text(s3 / "a", "else")
+    write_text(s3 / "b", "same")
+
+    assert [(file.path[-1], file.batch) for file in first.scan(corpus)[1]] == [("b", 1), ("a", 2)]
+
+
+def test_objects_are_read_as_they_are_and_a_cut_off_one_is_named(s3):
+    packed = gzip.compress(b"one\ntwo\n")
+    for name, data in (("whole.gz", packed), ("cut.gz", packed[:-9])):
+        with atomic(s3 / name) as path:
+            path.write_bytes(data)
+
+    assert list(read_lines(str(s3 / "whole.gz"), "auto")) == [b"one", b"two"]
+    with pytest.raises(TextmillError, match=r"cut\.gz.*cut off"):
+        list(read_lines(str(s3 / "cut.gz"), "auto"))
+
+
+def test_a_failed_write_leaves_the_old_object(s3):
+    write_text(s3 / "f", "old")
+    with pytest.raises(KeyboardInterrupt), atomic(s3 / "f") as temporary:
+        temporary.write_text("half")
+        raise KeyboardInterrupt
+
+    assert [file.read_text() for file in s3.files()] == ["old"]
+
+
+def test_the_endpoint_may_be_in_the_url(s3, s3_server, monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    root = locate(f"{s3}/w?endpoint_override={s3_server}&scheme=http")
+    part = Part(files={"f": File.write(root / "f", lambda path: path.write_text("1"))})
+    Manifest("words", "", {}, {}, [part]).write(root / "sub/manifest.json")
+
+    assert Manifest.read(root / "sub/manifest.json").parts[0].files == part.files
+
+
+def test_the_stores_errors_name_cause_and_remedy(s3, monkeypatch):
+    with pytest.raises(TextmillError, match="no such bucket"):
+        Workspace("s3://absent/w").create()
+    with pytest.raises(TextmillError, match="no such object or folder"):
+        list_files(Corpus(sources=[f"{s3}/absent/*.txt"]))
+    with pytest.raises(TextmillError, match="Did you mean 'region'"):
+        locate(f"{s3}?regoin=x").exists()
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(TextmillError, match="access was refused") as raised:
+        (s3 / "f").exists()
+    assert not isinstance(raised.value, PassingFault)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    with pytest.raises(PassingFault, match="did not answer"):
+        (s3 / "f").exists()
+
+
+def test_copies_are_fetched_once_checked_and_make_room(s3, monkeypatch):
+    old, new = (File.write(s3 / n, lambda path, n=n: path.write_text(n * 100)) for n in "ab")
+    write_text(s3 / "a", "x" * 100)
+    assert old.local().read_text() == "a" * 100
+
+    os.utime(old.local(), (0, 0))
+    monkeypatch.setenv("TEXTMILL_CACHE_GB", "150e-9")
+    monkeypatch.setattr(cache, "_tidied", -1e9)
+    cache.make_room()
+
+    assert os.listdir(cache.folder() / "files") == [new.checksum]  # noqa: PTH208
+    with pytest.raises(TextmillError, match="a is damaged"):
+        old.local()
+
+
+def test_some_columns_cost_no_copy(s3):
+    schema = pa.schema({"text": pa.string(), "n": pa.int64()})
+    part = Part(files=Writer(s3, "key").table("t", schema, ["a", "b"], [1, 2]))
+    part.files["t"].local().unlink()
+
+    assert part.columns("t", "n").to_pydict() == {"n": [1, 2]}
+    assert children(cache.folder() / "files") == []
+
+
+def test_a_version_whose_upload_broke_off_does_not_count(s3):
+    versions = Versions(s3, "m")
+    for text in ("first", "second"):
+        write_text(versions.path(len(versions.numbers()) + 1) / "half", "")
+        with versions.draft() as draft:
+            (draft / "model.json").write_text(text)
+            part = Part(files={"model.json": File.at(draft / "model.json")})
+            Manifest("model", text, {}, {}, [part]).write(draft / "manifest.json")
+            versions.publish(versions.add(draft))
+
+    assert versions.numbers() == [1, 2]
+    assert not (versions.path(2) / "half").exists()
+    assert (s3 / "models/m/model.json").read_text() == "second"
+    assert find_model(f"{s3}/models/m") == versions.path(2)
+    assert (find_model(f"{s3}/models/m@1") / "model.json").read_text() == "first"
+
+
+@pytest.fixture(params=["disk", "bucket"])
+def root(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(locks, "RETRY_SECONDS", 0.02)
+    return tmp_path if request.param == "disk" else request.getfixturevalue("s3")
+
+
+def test_runs_that_start_together_take_turns(root):
+    inside, most, told = set(), [], []
+
+    def work(number):
+        with Workspace(root).locked(told.append):
+            inside.add(number)
+            time.sleep(0.2)
+            most.append(len(inside))
+            inside.remove(number)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(work, range(4)))
+
+    assert most == [1] * 4
+    assert f"process {os.getpid()} on " in told[0]
+
+
+def test_a_killed_runs_lock_frees_itself(root):
+    code = "import sys; from textmill.schemas.workspace import Workspace\n"
+    code += "with Workspace(sys.argv[1]).locked(): print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, str(root)], **pipes) as other:
+        other.stdout.readline()
+        with pytest.raises(TextmillError, match=f"process {other.pid}"), Workspace(root).locked():
+            pass
+        other.kill()
+
+    with Workspace(root).locked() as confirm:
+        confirm()
+
+
+def test_another_machines_lease_holds_until_it_lapses(s3, monkeypatch):
+    write_json(s3 / ".leases/other", {"host": "far", "process": 2**22, "processes": "elsewhere"})
+    with pytest.raises(TextmillError, match="on far"), Workspace(s3).locked():
+        pass
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.01)
+
+    with Workspace(s3).locked():
+        assert not (s3 / ".leases/other").exists()
+
+
+def test_a_lease_is_renewed_and_its_loss_is_noticed(s3, monkeypatch):
+    monkeypatch.setattr(locks, "RENEW_SECONDS", 0.3)
+    with Workspace(s3).locked() as confirm:
+        [(lease, taken)] = (s3 / ".leases").files().items()
+        wait_until(lambda: lease.stat().st_mtime_ns > taken.st_mtime_ns, seconds=20)
+        lease.unlink()
+
+        with pytest.raises(TextmillError, match="another took it over"):
+            confirm()

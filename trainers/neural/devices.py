@@ -1,0 +1,49 @@
+"""Which processor a network trains on, and how arrays get there."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...schemas.compute import TrainCompute
+from ...schemas.errors import TextmillError
+
+
+def choose_device(compute: TrainCompute, workers: int) -> torch.device:
+    present = {
+        "cuda": torch.cuda.is_available(),
+        "mps": torch.backends.mps.is_available() and workers == 1,  # it has no collectives
+        "cpu": True,
+    }
+    name = next(filter(present.get, present)) if compute.device == "auto" else compute.device
+    if not present[name]:
+        alone = " for more than one worker" if name == "mps" and workers > 1 else ""
+        raise TextmillError(
+            f"compute.train.device is {name}, but torch {torch.__version__} finds no such "
+            f"device{alone}. Set it to auto."
+        )
+    return torch.device(name, torch.cuda.current_device()) if name == "cuda" else torch.device(name)
+
+
+def precision_on(device: torch.device, compute: TrainCompute) -> AbstractContextManager[Any]:
+    suited = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    if compute.precision == "bf16" or (compute.precision == "auto" and suited):
+        return torch.autocast(device.type, torch.bfloat16)
+    return nullcontext()
+
+
+def send(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """Does not wait for a GPU to finish what it was given before."""
+    tensor = torch.as_tensor(values, device="cpu")
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def seed_on(device: torch.device, *numbers: int) -> None:
+    seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        torch.get_device_module(device).manual_seed(seed)

@@ -49,7 +49,8 @@ class Bar:
         detail += "" if loss is None else f", loss {loss:.3f}"
         self.live.update(self._task, completed=done, total=total, detail=detail)
         if not self._console.is_terminal and time.monotonic() - self._printed > PLAIN_SECONDS:
-            self._console.print(f"  {self._name}: {detail}, {duration(left or 0)} left")
+            detail += f", {duration(left)} left" if left else ""
+            self._console.print(f"  {self._name}: {detail}")
             self._printed = time.monotonic()
 
 

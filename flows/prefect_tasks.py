@@ -33,6 +33,11 @@ class Tasks(Display):
     def follow(self, name: str, work: Callable[[], Outcome]) -> Outcome:
         outcomes, patience = [], Patience()
 
+        def is_worth_retrying(_: Any, __: Any, state: Any) -> bool:
+            if worth := patience.pause_after(state.data) is not None:
+                self.say(f"{state.data} Trying again.")
+            return worth
+
         # The workspace knows what is stale, so Prefect caches nothing.
         @task(
             name=name,
@@ -41,7 +46,7 @@ class Tasks(Display):
             persist_result=False,
             retries=MOST_RETRIES,
             retry_delay_seconds=list(RETRY_SECONDS),
-            retry_condition_fn=lambda _, __, state: patience.pause_after(state.data) is not None,
+            retry_condition_fn=is_worth_retrying,
         )
         def bring_up_to_date() -> Any:
             outcomes.append(outcome := self.attempt(name, work))

@@ -1,6 +1,5 @@
 """The backend of a flow: training on Ray Train, and on a cluster the data steps as Ray tasks."""
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -15,6 +14,7 @@ from . import cluster
 from .backend import Backend
 from .local_ray import local_ray
 from .observer import Observer, Progress
+from .wording import resources_line
 
 
 class RayBackend(Backend):
@@ -40,12 +40,13 @@ class RayBackend(Backend):
             return run_on_runner(self.compute.beam, transform, *inputs)
         if self._is_local:
             return super().run_stage(transform, inputs)
-        from ..transforms.pool import Pool
-
         resources = {"CPU": 1} | self.compute.data.resources
         if not (room := cluster.room_for(resources, self._connect())):
-            self.observer.say(f"No node has {resources} for a data worker. Waiting for one.")
-        with _Tasks(resources) as tasks:
+            self.observer.say(f"No node has {resources_line(resources)}. Waiting for one.")
+        from ..transforms.pool import Pool
+        from .ray_tasks import RayTasks
+
+        with RayTasks(resources) as tasks:
             pool = Pool(self.compute.data.workers or room or 1, self.count, tasks.send)
             parts = pool.run(transform, *inputs)
         calls = ", ".join(f"{count:,} on {node}" for node, count in sorted(tasks.nodes.items()))
@@ -73,7 +74,8 @@ class RayBackend(Backend):
         wanted, room = self.compute.train.workers, cluster.room_for(resources, nodes)
         if room >= wanted:
             return wanted
-        short = f"{job.name}: there is room for {room} of {wanted} workers with {resources} each."
+        each = resources_line(resources)
+        short = f"{job.name}: there is room for {room} of {wanted} workers with {each} each."
         if room and (self._is_local or room < cluster.room_for(resources, self._connect())):
             self.observer.say(f"{short} Going on with {room}.")
             return room
@@ -102,44 +104,3 @@ class RayBackend(Backend):
         nodes = ray.nodes() if self._is_local else cluster.living_nodes()
         self._seen = (self._seen or {}) | {node["NodeID"]: node for node in nodes}
         return nodes
-
-
-class _Tasks:
-    """Makes each call of a step a Ray task. Ray sends it elsewhere if its node is lost."""
-
-    def __init__(self, resources: dict[str, float]):
-        import ray
-
-        custom = dict(resources)
-        self._task: Any = ray.remote(
-            num_cpus=custom.pop("CPU"),
-            num_gpus=custom.pop("GPU", 0),
-            memory=int(custom.pop("memory", 0)) or None,  # pyright: ignore[reportArgumentType]
-            resources=custom,
-            scheduling_strategy="SPREAD",
-            max_retries=3,
-        )(_call)
-        self._started: set[Any] = set()
-        self.nodes: Counter[str] = Counter()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        import ray
-
-        for task in list(self._started):
-            ray.cancel(task, force=True)
-
-    def send(self, *arguments: Any) -> list[Part]:
-        self._started.add(task := self._task.remote(*arguments))
-        node, parts = cluster.result_of(task)
-        self._started.discard(task)
-        self.nodes[node] += 1
-        return parts
-
-
-def _call(store: Any, *arguments: Any) -> tuple[str, list[Part]]:
-    import ray
-
-    return ray.util.get_node_ip_address(), store.call(*arguments)

@@ -24,6 +24,7 @@ from ..schemas.errors import PassingFault, TextmillError
 from ..trainers import methods
 from ..trainers.job import Job
 from ..trainers.team import Team
+from .wording import resources_line
 
 
 class _SharedGpus(Backend):
@@ -62,8 +63,8 @@ def train_on_ray(job: Job, workers: int, resources: dict[str, float], one_machin
                     raise failure from None
             if "timed out" in str(getattr(error, "controller_failure", "")):
                 raise TextmillError(
-                    f"{job.name}: Ray found no room for {workers} x {resources}. "
-                    "Lower compute.train.workers, or add nodes."
+                    f"{job.name}: Ray found no room for {workers} workers with "
+                    f"{resources_line(resources)} each. Lower compute.train.workers, or add nodes."
                 ) from None
             raise PassingFault(
                 f"{job.name}: a training worker failed or was lost. The cause is in the "

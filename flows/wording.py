@@ -40,6 +40,10 @@ def counters_line(counters: dict[str, int]) -> str:
     return ", ".join(phrase(name, count) for name, count in counters.items())
 
 
+def resources_line(resources: dict[str, float]) -> str:
+    return " and ".join(f"{amount:g} {name}" for name, amount in resources.items())
+
+
 def record_line(record: Record) -> str:
     """A stage's counters, or a model's version."""
     return counters_line(record.counters) or f"version {record.path.rpartition('/')[2]}"

@@ -6,6 +6,8 @@ from pydantic import Field, model_validator
 
 from .settings import Cooccurrence, Settings, Spans
 
+_METHOD = "How the model is trained. It decides which other keys there are."
+
 
 class ModelSettings(Settings):
     """What every method has."""
@@ -23,7 +25,7 @@ class Glove(Cooccurrence, ModelSettings):
 
     duration = "epochs"
 
-    method: Literal["glove"] = "glove"
+    method: Literal["glove"] = Field(default="glove", description=_METHOD)
     dim: int = Field(default=100, ge=1, description="Width of a vector.")
     epochs: int = Field(default=15, ge=1, description="Passes over the counts.")
     x_max: float = Field(
@@ -90,18 +92,20 @@ class Neural(ModelSettings):
     log_every: int = Field(default=20, ge=1, description="Steps between training loss records.")
     validate_every: int = Field(default=250, ge=1, description="Steps between validations.")
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _defaults_by_size(cls, given: Any) -> Any:
-        if isinstance(given, dict) and (size := SIZES.get(str(given.get("size", "tiny")))):
-            return size.defaults | given
-        return given
+    def _defaults_by_size(cls, given: Any, validate: Any) -> Any:
+        if not isinstance(given, dict) or not (size := SIZES.get(str(given.get("size", "tiny")))):
+            return validate(given)
+        settings = validate(size.defaults | given)
+        settings.model_fields_set.intersection_update(given)  # so they follow a later `size`
+        return settings
 
 
 class SpanBert(Spans, Neural):
     """An encoder trained on masked spans and their boundaries (Joshi et al. 2020)."""
 
-    method: Literal["spanbert"] = "spanbert"
+    method: Literal["spanbert"] = Field(default="spanbert", description=_METHOD)
     length: int = _by_size("length", "Tokens in an example, with [CLS] and [SEP].", ge=8, le=32_768)
 
 

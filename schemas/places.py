@@ -73,12 +73,19 @@ class Url:
         return next(filter(None, tags), str(self.stat()).encode()).decode().strip('"')
 
     def iterdir(self) -> Iterator["Url"]:
-        return (replace(self, key=info.path) for info in self._list(recursive=False))
+        """From the objects' names, since not every store lists folders."""
+        names = {relative(file, self).partition("/")[0] for file in self.files()}
+        return (self / name for name in sorted(names))
 
     def files(self) -> dict["Url", Stat]:
         """The objects under this folder, at any depth."""
-        found = (info for info in self._list(recursive=True) if info.is_file)
-        return {replace(self, key=info.path): Stat(info.size, info.mtime_ns) for info in found}
+        from pyarrow.fs import FileSelector
+
+        with self._using() as store:
+            found = store.get_file_info(
+                FileSelector(self.key, allow_not_found=True, recursive=True)
+            )
+        return {replace(self, key=f.path): Stat(f.size, f.mtime_ns) for f in found if f.is_file}
 
     def read_bytes(self) -> bytes:
         with self.stream() as file:
@@ -103,13 +110,18 @@ class Url:
                 sink.write(block)
 
     def upload(self, path: Path) -> None:
-        """In one call: a stream that Ctrl-C interrupts would close, and so commit its half."""
-        from pyarrow import fs
+        """Off the main thread: a stream that Ctrl-C interrupts would close, and commit its half.
 
-        with self._using() as store:
-            disk, source = fs.LocalFileSystem(), str(path.absolute())
-            ends = {"source_filesystem": disk, "destination_filesystem": store}
-            fs.copy_files(source, self.key, **ends, chunk_size=_COPY_BYTES, use_threads=False)
+        pyarrow's `copy_files` will not do, since it ignores a failure of the last request.
+        """
+        import pyarrow as pa
+
+        def send(data: pa.Buffer) -> None:
+            with self._using() as store, store.open_output_stream(self.key, None) as sink:
+                sink.write(data)
+
+        with pa.memory_map(str(path)) as source:
+            at_once(send, [source.read_buffer()])
 
     def unlink(self, missing_ok: bool = False) -> None:
         with suppress(FileNotFoundError if missing_ok else ()), self._using() as store:  # pyright: ignore
@@ -118,12 +130,6 @@ class Url:
     def _info(self) -> Any:
         with self._using() as store:
             return store.get_file_info(self.key)
-
-    def _list(self, recursive: bool) -> list[Any]:
-        from pyarrow.fs import FileSelector
-
-        with self._using() as store:
-            return store.get_file_info(FileSelector(self.key, True, recursive))
 
     @contextmanager
     def _using(self) -> Iterator[Any]:

@@ -118,7 +118,8 @@ def find_model(model: str | Place) -> Place:
         return path.resolve() if isinstance(path, Path) else path
     near = []
     with suppress(PermissionError):
-        for folder in [*children(path / "models"), *children(path.parent)[:100]]:
+        siblings = children(path.parent) if path.parent.name == "models" else []
+        for folder in [*children(path / "models"), *siblings]:
             near += [str(folder)] * (folder / "model.json").is_file()
     advice = suggest(str(path), near) if near else ""
     raise TextmillError(f"{model} is no model. {advice or 'Models lie in WORKSPACE/models/NAME.'}")

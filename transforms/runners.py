@@ -24,8 +24,8 @@ def run_on_runner(options: Sequence[str], stage: Stage, *inputs: Sequence[Part])
         with beam.Pipeline(options=_parse(options)) as pipeline:
             parts = feed(pipeline, inputs) | name >> stage | "Gather output" >> Gather()
             _ = parts | beam.Map(lambda parts: Manifest(name, "", {}, {}, parts).write(listing))
-    except TextmillError:
-        raise
+    except TextmillError as error:
+        raise type(error)(str(error).partition(" [while running")[0]) from None
     except Exception as error:
         logging.getLogger(__name__).exception("The pipeline of %s failed", name)
         if ours := _OURS.search(str(error)):  # as text, in the traceback of a distant worker

@@ -155,6 +155,7 @@ def test_runs_that_start_together_take_turns(root):
     def work(number):
         with Workspace(root).locked(told.append):
             inside.add(number)
+            wait_until(lambda: told)
             time.sleep(0.2)
             most.append(len(inside))
             inside.remove(number)

@@ -9,6 +9,7 @@ from ...schemas.places import to_fill
 from ...transforms.text.bpe import FIRST_BYTE
 from ...transforms.text.shards import token_frequencies
 from ..job import Job
+from ..neural.devices import memory_advice
 from ..neural.examples import Batch, Examples
 from ..neural.initialisation import initialise
 from ..neural.loop import evaluate, fit, own_batches
@@ -35,7 +36,8 @@ def pretrain(job: Job, kind: type[MaskedLM]) -> None:
         initialise(objective)
         return objective
 
-    network, history = fit(job, build, training, validation)
+    with memory_advice(job.name):
+        network, history = fit(job, build, training, validation)
     metrics: dict[str, Any] = {"steps": settings.steps}
     if len(validation):
         metrics["validation"] = evaluate(job, network, own_batches(job, validation))

@@ -1,6 +1,7 @@
 """Which processor a network trains on, and how arrays get there."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,17 @@ def precision_on(device: torch.device, compute: TrainCompute) -> AbstractContext
     if compute.precision == "bf16" or (compute.precision == "auto" and suited):
         return torch.autocast(device.type, torch.bfloat16)
     return nullcontext()
+
+
+@contextmanager
+def memory_advice(name: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise TextmillError(
+            f"{name}: the GPU is out of memory. Lower models.{name}.micro_batch, which leaves the "
+            "result as it is, or set compute.train.activation_checkpointing or strategy: fsdp."
+        ) from None
 
 
 def send(values: np.ndarray | Tensor, device: torch.device) -> Tensor:

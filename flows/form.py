@@ -4,15 +4,20 @@ The form shows every key with its value. Only those that were changed are laid o
 it was written, so a default that depends on another key, as `steps` does on `size`, follows it.
 """
 
+import json
 from typing import Any
 
+from ..schemas.errors import TextmillError
 from ..schemas.loading import load_recipe, recipe_fields, resolved_fields
+from ..schemas.models import Neural
 from ..schemas.recipe import Recipe
 from .stages import STAGES, Graph
 
 Fields = dict[str, Any]
 WRITTEN = "x-textmill-recipe"  # the form's schema carries the recipe as it was written
 
+# The keys that are most often changed come first, each within its own group.
+_FIRST = ["workspace", "models", "corpus", "sources", "path", "method", "size", "steps", "dim"]
 _OVERRIDES = {
     "title": "overrides",
     "description": "Further settings as KEY=VALUE, such as models.encoder.steps=5000.",
@@ -33,7 +38,7 @@ def form_of(recipe: Recipe, one_stage: bool) -> tuple[Fields, Fields]:
     }
     properties, values = (
         {"recipe": fields, "overrides": _OVERRIDES},
-        {"recipe": resolved_fields(recipe)},
+        {"recipe": _without_nulls(resolved_fields(recipe))},
     )
     if one_stage:
         nodes = Graph(recipe, "documents").nodes
@@ -50,8 +55,24 @@ def submitted_recipe(schema: Fields, defaults: Fields, submitted: Fields) -> Fie
     if WRITTEN not in schema:
         return submitted
     shown, stored = resolved_fields(load_recipe(schema[WRITTEN])), defaults.get("recipe")
-    filled = _over(stored if isinstance(stored, dict) else {}, submitted)
+    filled = _over(_typed(stored) if isinstance(stored, dict) else {}, _typed(submitted))
     return _over(schema[WRITTEN], _changes(shown, filled))
+
+
+def _typed(fields: Fields) -> Fields:
+    """The UI sends a free-form mapping as JSON text, which the server leaves so in a schedule."""
+    typed = {}
+    for key, value in fields.items():
+        if not isinstance(value, dict):
+            typed[key] = value
+        elif value.get("__prefect_kind") != "json":
+            typed[key] = _typed(value)
+        elif text := value.get("value"):
+            try:
+                typed[key] = json.loads(text)
+            except ValueError as error:
+                raise TextmillError(f"The form's field {key} is not JSON: {error}.") from None
+    return typed
 
 
 def _over(base: Fields, top: Fields) -> Fields:
@@ -68,17 +89,29 @@ def _changes(shown: Fields, filled: Fields) -> Fields:
     return changes
 
 
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return [*map(_without_nulls, value)] if isinstance(value, list) else value
+
+
+def _place(key: str) -> int:
+    return _FIRST.index(key) if key in _FIRST else len(_FIRST) + (key in Neural.unkeyed)
+
+
 def _plain(schema: Fields, title: str, definitions: Fields | None = None) -> Fields:
     """Keys as titles, and no references, required keys or defaults for the UI to fill in."""
     definitions = dict(schema.get("$defs") or definitions or {})
     if "$ref" in schema:
         schema = definitions[schema["$ref"].rpartition("/")[2]] | schema
+    if len(choices := schema.get("anyOf", ())) == 2 and choices[1] == {"type": "null"}:
+        schema = {k: v for k, v in schema.items() if k != "anyOf"} | choices[0]  # empty is unset
     plain = {k: v for k, v in schema.items() if k not in ("$defs", "$ref", "default", "required")}
     plain["title"] = title
     if "properties" in plain:
         plain["properties"] = {
-            name: _plain(field, name, definitions) | {"position": position}
-            for position, (name, field) in enumerate(plain["properties"].items())
+            name: _plain(plain["properties"][name], name, definitions) | {"position": position}
+            for position, name in enumerate(sorted(plain["properties"], key=_place))
         }
     if "items" in plain:
         plain["items"] = _plain(plain["items"], title, definitions)

@@ -52,17 +52,15 @@ class Tasks(Display):
             outcomes.append(outcome := self.attempt(name, work))
             return Completed(name="Reused" if outcome.reused else "Completed")
 
-        self._name, self._artifact = name, None
+        self._name, self._artifact, self._updated = name, None, time.monotonic()
         bring_up_to_date()
         return outcomes[-1]
 
-    @contextmanager
-    def working(self, name: str) -> Iterator[None]:
+    def attempt(self, name: str, work: Callable[[], Outcome]) -> Outcome:
         outside = self._logger, self._context
         self._logger, self._context = get_run_logger(), copy_context()
         try:
-            with super().working(name):
-                yield
+            return super().attempt(name, work)
         finally:
             self._logger, self._context = outside
 
@@ -80,7 +78,7 @@ class Tasks(Display):
     def finished(self, outcome: Outcome) -> None:
         super().finished(outcome)
         name, record = outcome.name, outcome.record
-        self._logger.info("%s", "Reused: " * outcome.reused + record_line(record))
+        self._logger.info("%s%s: %s", name, " (reused)" * outcome.reused, record_line(record))
         if self._artifact:
             self._show(100, "done")
         with _as_decoration():

@@ -157,7 +157,7 @@ def locate(given: "str | Place") -> Place:
         return Path(url2pathname(key)).absolute()
     if "@" in key.partition("/")[0] or re.search(r"(access|secret)_key=|token=", query):
         raise TextmillError(
-            f"One of the {scheme}:// URLs holds credentials, which would be stored with each model. "
+            f"One of the {scheme}:// URLs holds credentials, which each model would record. "
             "Put them in the environment."
         )
     if scheme not in SCHEMES:

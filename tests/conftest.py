@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from helpers import ENCODER, VECTORS, build, sentences, write_jsonl
+from helpers import build, small_recipe, write_jsonl
 from servers import S3_KEYS, answers, free_port, minio, wait_until
 from textmill.flows.quiet import keep_prefect_at_home
 from textmill.schemas.places import locate
@@ -29,18 +29,6 @@ def pytest_configure(config):
         del os.environ[name]
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "TEXTMILL_CACHE": f"{home}/cache"}
     keep_prefect_at_home()
-
-
-def small_recipe(folder):
-    return {
-        "workspace": str(folder / "workspace"),
-        "corpus": {
-            "sources": [str(write_jsonl(folder / "corpus.jsonl", sentences(300)))],
-            "validation": 0.1,
-        },
-        "tokenizer": {"size": 300},
-        "models": {"vectors": dict(VECTORS), "encoder": dict(ENCODER)},
-    }
 
 
 @pytest.fixture

@@ -43,6 +43,18 @@ def write_jsonl(path, texts):
     return path
 
 
+def small_recipe(folder):
+    return {
+        "workspace": str(folder / "workspace"),
+        "corpus": {
+            "sources": [str(write_jsonl(folder / "corpus.jsonl", sentences(300)))],
+            "validation": 0.1,
+        },
+        "tokenizer": {"size": 300},
+        "models": {"vectors": dict(VECTORS), "encoder": dict(ENCODER)},
+    }
+
+
 def ragged(texts):
     return Ragged.of(pa.array(texts, pa.large_string()))
 

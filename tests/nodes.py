@@ -72,7 +72,7 @@ class Node:
 
 
 class Cluster:
-    """A head with one CPU and an S3 server with the bucket `mill`, and one worker node at a time."""
+    """A head with an S3 server and its bucket `mill`, and one worker node. Each has one CPU."""
 
     def __init__(self):
         tools = all(map(shutil.which, ("unshare", "nsenter", "ip")))

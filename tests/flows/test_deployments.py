@@ -49,6 +49,17 @@ def test_a_default_that_was_edited_in_the_ui_counts_unless_a_run_sets_it_back(re
     assert seeds == [5, 0]
 
 
+def test_a_schedules_json_fields_are_read_and_its_empty_ones_change_nothing(recipe):
+    recipe["compute"] = {"train": {"resources": {"kept": 1}}}
+    schema, defaults = form_of(load_recipe(recipe), one_stage=False)
+    empty = {"__prefect_kind": "json"}
+    sent = {"train": {"resources": empty}, "data": {"resources": empty | {"value": '{"new": 2}'}}}
+
+    compute = load_recipe(submitted_recipe(schema, defaults, {"compute": sent})).compute
+
+    assert (compute.train.resources, compute.data.resources) == ({"kept": 1}, {"new": 2})
+
+
 @pytest.fixture
 def client(prefect_server):
     from prefect import get_client

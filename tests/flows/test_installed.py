@@ -73,6 +73,28 @@ def test_the_demo_runs_from_a_git_url(repository, tmp_path):
     run_demo([textmill, "demo", *SHORT], tmp_path / "project")
 
 
+def test_a_wheel_deploys_to_a_teams_server_and_its_worker_needs_no_checkout(
+    repository, prefect_server, recipe, tmp_path
+):
+    def call(*command):
+        environment = os.environ | {"PREFECT_API_URL": prefect_server}
+        subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=400)
+
+    subprocess.run([*PIP, "wheel", "--no-deps", "-w", tmp_path, repository], check=True)
+    textmill = install(next(tmp_path.glob("*.whl")), tmp_path / "environment")
+    prefect = [textmill.with_name("python"), "-m", "prefect", "--no-prompt"]
+    (tmp_path / "notes.yaml").write_text(json.dumps(recipe))
+
+    call(*prefect, "work-pool", "create", "wheel", "--type", "process")
+    call(textmill, "deploy", "notes.yaml", "--pool", "wheel", "--cron", "0 3 1 1 *")
+    (tmp_path / "notes.yaml").unlink()
+    call(*prefect, "deployment", "run", "textmill/notes-stage", "--param", "stage=words")
+    call(*prefect, "worker", "start", "--pool", "wheel", "--run-once")
+
+    state = json.loads((tmp_path / "workspace/workspace.json").read_text())
+    assert list(state["stages"]) == ["documents", "chunks", "words"]
+
+
 def test_the_demo_runs_from_a_wheel_and_addresses_only_loopback(repository, tmp_path):
     """The network namespace has no route out, so even a fault here would reach nobody."""
     isolated = ["unshare", "--map-root-user", "--net"]

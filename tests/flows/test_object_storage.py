@@ -2,6 +2,8 @@ import os
 import shutil
 import subprocess
 
+from pathlib import Path
+
 import pytest
 import yaml
 
@@ -21,8 +23,8 @@ def gcs(monkeypatch, tmp_path):
     """An empty bucket of an emulator on loopback."""
     port, program = (
         free_port(),
-        shutil.which("gcp-storage-emulator", path=os.path.dirname(TEXTMILL)),
-    )  # noqa: PTH120
+        shutil.which("gcp-storage-emulator", path=Path(TEXTMILL).parent),
+    )
     options = f"start --host 127.0.0.1 --port {port} --in-memory --default-bucket b -q".split()
     with subprocess.Popen([program, *options], cwd=tmp_path) as server:
         try:

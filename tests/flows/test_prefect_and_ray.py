@@ -61,6 +61,14 @@ def task_runs(count):
     return {task.name: task for task in found}
 
 
+def latest_artifacts():
+    from prefect import get_client
+
+    with get_client(sync_client=True) as client:
+        made = sorted(client.read_artifacts(), key=lambda artifact: artifact.created)
+    return {artifact.key: artifact.data for artifact in made}
+
+
 def vectors_of(result):
     return (result.models["vectors"] / "vectors.txt").read_bytes()
 
@@ -129,11 +137,10 @@ def test_a_killed_worker_is_retried_from_its_checkpoint(recipe, tmp_path):
 
     assert vectors_of(result) == vectors_of(expected)
     assert task_runs(5)["vectors"].run_count == 2
+    assert latest_artifacts()["vectors-progress"] == 100
 
 
 def test_each_stage_is_a_task_with_artifacts_and_reused_ones_are_marked(recipe):
-    from prefect import get_client
-
     build(recipe, stage="vectors")
 
     run(recipe, stage="vectors")
@@ -142,13 +149,10 @@ def test_each_stage_is_a_task_with_artifacts_and_reused_ones_are_marked(recipe):
 
     assert states == dict.fromkeys("documents chunks words cooccurrence vectors".split(), "Reused")
     assert task_runs(3)["tokenizer"].state_name == "Completed"
-    with get_client(sync_client=True) as client:
-        made = sorted(client.read_artifacts(), key=lambda artifact: artifact.created)
-    latest = {artifact.key: artifact.data for artifact in made}
+    latest = latest_artifacts()
     assert {"counter": "documents", "count": 300} in json.loads(latest["documents-counters"])
     assert json.loads(latest["vectors-scores"])[0]["score"] == "training loss"
     assert latest["vectors-curves"].startswith("data:image/svg")
-    assert latest["tokenizer-progress"] == 100
 
 
 def test_fsdp_on_two_workers_gives_one_workers_losses_and_resumes_on_one(built, recipe):

@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from . import encoder, tokens, vectors
+from . import encoder, tokens, vectors, workers
 from .harness import Setting, measure_one, run_benchmark
 
 BENCHMARKS = {
@@ -15,6 +15,9 @@ BENCHMARKS = {
     "masks": encoder.MASKS,
     "step": encoder.step_benchmark(dropout=0.1),
     "step-no-dropout": encoder.step_benchmark(dropout=0.0),
+    "ray-tasks": workers.scaling_benchmark(on_ray=True, copies=4),
+    "ray-tasks-small": workers.scaling_benchmark(on_ray=True, copies=1),
+    "threads": workers.scaling_benchmark(on_ray=False, copies=4),
 }
 
 

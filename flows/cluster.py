@@ -10,7 +10,7 @@ import xxhash
 
 from ..schemas.compute import Compute
 from ..schemas.errors import PassingFault, TextmillError
-from .quiet import RAY_ENVIRONMENT, environment, hush_ray, runtime_env
+from .quiet import RAY_ENVIRONMENT, environment, runtime_env, start_ray
 
 ANSWER_SECONDS = 20
 # The first task on a node may have to install the runtime environment.
@@ -30,17 +30,11 @@ def joined(compute: Compute) -> Iterator[None]:
         if ray.is_initialized():
             yield
             return
-        hush_ray()
         try:
             if compute.ray != "auto":  # Ray itself would keep trying for many minutes
                 host, _, port = compute.ray.rpartition(":")
                 socket.create_connection((host.strip("[]"), int(port)), ANSWER_SECONDS).close()
-            ray.init(
-                compute.ray,
-                runtime_env=runtime_env(compute),
-                configure_logging=False,
-                log_to_driver=False,
-            )
+            start_ray(compute.ray, runtime_env=runtime_env(compute))
         except Exception as error:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise TextmillError(

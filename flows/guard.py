@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -30,21 +31,15 @@ def descendants() -> set[psutil.Process]:
 
 
 def end(process: psutil.Process, seconds: float = 20) -> None:
-    """Asks a process to end, and then kills whatever is left of it and its descendants."""
-    family = _family(process)
+    """Asks a process to end, and then in turn those that it leaves. What does not is killed."""
     with suppress(psutil.Error):
-        process.terminate()
-        process.wait(seconds)
-    for member in {*family, *(late for known in family for late in _family(known))}:
-        with suppress(psutil.Error):
-            member.kill()
-
-
-def _family(process: psutil.Process) -> list[psutil.Process]:
-    try:
-        return [process, *process.children(recursive=True)]
-    except psutil.Error:
-        return []
+        for member in [process, *process.children(recursive=True)]:  # parents come first
+            with suppress(psutil.NoSuchProcess):
+                member.terminate()
+                deadline = time.monotonic() + seconds
+                while member.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                    time.sleep(0.05)
+                member.kill()
 
 
 def _guard(known: list[str]) -> None:

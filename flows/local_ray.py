@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from .guard import descendants, guarding
-from .quiet import RAY_ENVIRONMENT, environment, hush_ray
+from .quiet import RAY_ENVIRONMENT, environment, start_ray
 
 LOCAL_ENVIRONMENT = RAY_ENVIRONMENT | {
     # Otherwise Ray looks up a route to a public address, and listens on every interface.
@@ -26,14 +26,12 @@ def local_ray(cpus: int) -> Iterator[None]:
     """Starts Ray on this machine, unless this process has already joined one."""
     with environment(**LOCAL_ENVIRONMENT), tempfile.TemporaryDirectory(prefix="textmill-") as home:
         import ray
-        import ray.train
         from ray._private import ray_constants
 
         if ray.is_initialized():
             yield
             return
         ray_constants.ENABLE_RAY_CLUSTER = False  # read too early if Ray was already imported
-        hush_ray()
         # Even with its statistics off, Ray asks the clouds' metadata addresses where it runs,
         # unless it finds this file in its home folder. So it gets a home of its own, from which
         # packages installed with `pip --user` must still be found.
@@ -44,13 +42,11 @@ def local_ray(cpus: int) -> Iterator[None]:
         before = descendants()
         try:
             with environment(HOME=home, USERPROFILE=home, PYTHONUSERBASE=site.getuserbase()):
-                ray.init(
-                    address="local",
+                start_ray(
+                    "local",
                     num_cpus=cpus,
                     include_dashboard=False,
                     object_store_memory=100 << 20,  # the data stays in the workspace
-                    configure_logging=False,
-                    log_to_driver=False,
                 )
             with guarding([*descendants() - before]):  # Ray's agents outlive a killed driver
                 yield

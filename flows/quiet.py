@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -28,6 +29,7 @@ PREFECT_ENVIRONMENT = NO_ANALYTICS | {
 }
 RAY_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it would answer a cancellation with a stack dump
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "900",
     "RAY_TRAIN_METRICS_ENABLED": "0",
@@ -62,9 +64,17 @@ def runtime_env(compute: Compute) -> dict[str, Any]:
     return compute.runtime_env | {"env_vars": addresses | {k: str(v) for k, v in given.items()}}
 
 
-def hush_ray() -> None:
+def start_ray(address: str, **options: Any) -> None:
+    """Ray takes over neither the terminal nor SIGTERM, by which Prefect cancels a run."""
+    import ray
+    import ray.train
+
     for name in ("ray", "ray.train", "ray.data"):
         logging.getLogger(name).handlers, logging.getLogger(name).propagate = [], True
+    handler = signal.getsignal(signal.SIGTERM)
+    ray.init(address, configure_logging=False, log_to_driver=False, **options)
+    with suppress(ValueError, TypeError):  # off the main thread, Ray could not take it either
+        signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

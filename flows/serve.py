@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from httpx import HTTPError
 
 from ..schemas.errors import TextmillError
 from ..schemas.loading import load_recipe
@@ -24,6 +25,7 @@ START_SECONDS = 300
 _DEFAULTS = {
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     "PREFECT_WORKER_QUERY_SECONDS": "2",
+    "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
 }
 
 
@@ -51,6 +53,8 @@ def serve(recipes: Sequence[Path], port: int) -> None:
         start = ["server", "start", "--host", "127.0.0.1", "--port", str(port)]
         server = stack.enter_context(_prefect(start, log))
         _prepare(server, log)
+        _close_dead_runs()
+        stack.callback(_close_dead_runs)
         seen = {path: _redeploy(path, None, display) for path in recipes}
         worker = stack.enter_context(_prefect(["worker", "start", "--pool", POOL], log))
         display.console.print(f"The UI is at {address}/v2/deployments. Ctrl-C ends it all.")
@@ -83,6 +87,7 @@ def _prefect(arguments: list[str], log: Path) -> Iterator[subprocess.Popen[bytes
             yield process
         finally:
             end(handle)
+            process.wait()
 
 
 def _prepare(server: subprocess.Popen[bytes], log: Path) -> None:
@@ -102,6 +107,23 @@ def _prepare(server: subprocess.Popen[bytes], log: Path) -> None:
             client.create_work_pool(
                 WorkPoolCreate(name=POOL, type="process", base_job_template=template)
             )
+
+
+def _close_dead_runs() -> None:
+    """A run that ended with its worker would stay Running, and keep the next one waiting."""
+    from prefect import get_client
+    from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
+    from prefect.states import Crashed
+
+    started = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
+    with suppress(HTTPError), get_client(sync_client=True) as client:
+        for run in client.read_flow_runs(
+            flow_run_filter=FlowRunFilter.model_validate(started),
+            work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": [POOL]}}),
+        ):
+            pid = (run.infrastructure_pid or "").rpartition(":")[2]
+            if not (pid.isdecimal() and psutil.pid_exists(int(pid))):
+                client.set_flow_run_state(run.id, Crashed(message="Its worker ended."), force=True)
 
 
 def _redeploy(path: Path, deployed: bytes | None, display: Display) -> bytes | None:

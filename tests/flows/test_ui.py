@@ -5,7 +5,8 @@ import os
 import re
 import shutil
 import signal
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 from types import SimpleNamespace
 
 import httpx
@@ -106,7 +107,8 @@ def start_long_training(page, served):
     page.get_by_role("button", name="Select stage").click()
     page.get_by_role("option", name="encoder").click()
     page.get_by_role("spinbutton", name=re.compile("^steps")).fill("50000")
-    page.get_by_role("spinbutton", name="checkpoint_seconds").last.fill("0")
+    for field in page.get_by_role("spinbutton", name="checkpoint_seconds").all():
+        field.fill("1")
     training = served.folder / "workspace/training/encoder"
     earlier, run = set(training.rglob("step-*")), submit(page)
     wait_until(lambda: set(training.rglob("step-*")) - earlier, served.process)
@@ -185,7 +187,7 @@ def test_cancelling_ends_the_workers_and_frees_the_workspace(served, page):
 
 
 def test_ctrl_c_ends_everything_even_in_the_middle_of_a_run(served, page):
-    start_long_training(page, served)
+    run = start_long_training(page, served)
     family = served.process.children(recursive=True)
     page.goto("about:blank")
 
@@ -194,3 +196,6 @@ def test_ctrl_c_ends_everything_even_in_the_middle_of_a_run(served, page):
     assert served.process.wait(90) == 0
     wait_until(lambda: not alive(family), seconds=30)
     assert "Traceback" not in (served.folder / "printed").read_text()
+    with closing(sqlite3.connect(served.folder / "prefect/prefect.db")) as database:
+        states = dict(database.execute("select id, state_type from flow_run"))
+    assert states[run] == "CRASHED"

@@ -1,21 +1,25 @@
 """Joins a Ray cluster, and checks that its nodes can take part in a run."""
 
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import xxhash
 
 from ..schemas.compute import Compute
+from ..schemas.environment import environment
 from ..schemas.errors import PassingFault, TextmillError
-from .quiet import RAY_ENVIRONMENT, environment, runtime_env, start_ray
+from .quiet import RAY_ENVIRONMENT, runtime_env, start_ray
 
 ANSWER_SECONDS = 20
 # The first task on a node may have to install the runtime environment.
 FIRST_ANSWER_SECONDS = 900
-_INSTALL = "Install the same textmill on every node, or name its wheel in compute.runtime_env."
+INSTALL_ADVICE = (
+    "Install the same textmill on every node, or name its wheel in compute.runtime_env."
+)
 
 Node = dict[str, Any]  # as `ray.nodes` gives it
 
@@ -47,6 +51,7 @@ def joined(compute: Compute) -> Iterator[None]:
             ray.shutdown()
 
 
+@cache
 def code_digest() -> str:
     """Versions do not tell two checkouts apart, and a stage's bytes depend on its code."""
     here, digest = Path(__file__).parent.parent, xxhash.xxh3_64()
@@ -56,8 +61,12 @@ def code_digest() -> str:
     return digest.hexdigest()
 
 
-def check_nodes(files: Sequence[str]) -> list[Node]:
-    """The nodes that can work. Each must have this code, and see these files."""
+def living_nodes(files: Sequence[str], known: Container[str]) -> list[Node]:
+    """Those that answer, since Ray goes on listing a lost one for some time.
+
+    One whose id is not `known` must also have this code, and see these files.
+    """
+    import ray
 
     def look() -> str | None:  # an inner function travels whole, even to where textmill is absent
         try:
@@ -72,17 +81,14 @@ def check_nodes(files: Sequence[str]) -> list[Node]:
                 return f"cannot see {file}. Use a bucket, or a disk that all nodes share."
         return None
 
-    digest, install = code_digest(), _INSTALL
-    answers = _ask_each(look, FIRST_ANSWER_SECONDS)
+    digest, install = code_digest(), INSTALL_ADVICE
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    old, new = ([n for n in nodes if (n["NodeID"] in known) == is_old] for is_old in (True, False))
+    answers = _ask(old, lambda: None, ANSWER_SECONDS) + _ask(new, look, FIRST_ANSWER_SECONDS)
     for node, complaint in answers:
         if complaint:
             raise TextmillError(f"The Ray node {node['NodeManagerAddress']} {complaint}")
     return [node for node, _ in answers]
-
-
-def living_nodes() -> list[Node]:
-    """Ray goes on listing a lost node for some time."""
-    return [node for node, _ in _ask_each(lambda: None, ANSWER_SECONDS)]
 
 
 def room_for(resources: dict[str, float], nodes: list[Node]) -> int:
@@ -93,11 +99,10 @@ def room_for(resources: dict[str, float], nodes: list[Node]) -> int:
     )
 
 
-def _ask_each(question: Callable[[], Any], seconds: float) -> list[tuple[Node, Any]]:
+def _ask(nodes: list[Node], question: Callable[[], Any], seconds: float) -> list[tuple[Node, Any]]:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
     ask: Any = ray.remote(num_cpus=0, max_retries=0)(question)
     places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
     asked = [ask.options(scheduling_strategy=place).remote() for place in places]

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ..schemas.environment import environment
 from .guard import descendants, guarding
-from .quiet import RAY_ENVIRONMENT, environment, start_ray
+from .quiet import RAY_ENVIRONMENT, start_ray
 
 LOCAL_ENVIRONMENT = RAY_ENVIRONMENT | {
     # Otherwise Ray looks up a route to a public address, and listens on every interface.

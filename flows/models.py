@@ -79,6 +79,7 @@ class Models:
                 self._train(self._job(node, wanted, inputs, draft), backend, tracking)
             observer.advance(Progress("scoring"))
             tracking.metrics = self._finish(node, wanted, inputs, draft)
+            self.workspace.confirm_lock()
             folder = versions.path(versions.add(draft))
         return folder, self.workspace.manifest(relative(folder, self.workspace.root))
 
@@ -91,6 +92,7 @@ class Models:
         with watching(job, backend.observer, tracking):
             backend.train(replace(job, out=out))
         if out != job.out:
+            self.workspace.confirm_lock()
             copy_folder(out, job.out)
             remove_folder(out)
 

@@ -13,6 +13,7 @@ from ..schemas.workspace import Record
 RETRY_SECONDS = (2.0, 10.0, 30.0)
 # An attempt that lasted so long got somewhere, and is not held against the next ones.
 FORGIVEN_SECONDS = 600
+MOST_RETRIES = 20
 
 
 class Progress(NamedTuple):
@@ -36,13 +37,15 @@ class Patience:
     """Decides whether failed work is tried again."""
 
     def __init__(self) -> None:
-        self._failures, self._since = 0, time.monotonic()
+        self._failures, self._in_all, self._since = 0, 0, time.monotonic()
 
     def pause_after(self, error: object) -> float | None:
         if time.monotonic() - self._since > FORGIVEN_SECONDS:
             self._failures = 0
         self._failures, self._since = self._failures + 1, time.monotonic()
-        if isinstance(error, PassingFault) and self._failures <= len(RETRY_SECONDS):
+        self._in_all += 1
+        within = self._failures <= len(RETRY_SECONDS) and self._in_all <= MOST_RETRIES
+        if isinstance(error, PassingFault) and within:
             return RETRY_SECONDS[self._failures - 1]
         return None
 

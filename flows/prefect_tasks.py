@@ -14,12 +14,10 @@ from prefect.states import Completed
 
 from .curves import draw_curves
 from .display import Display
-from .observer import RETRY_SECONDS, Outcome, Patience, Progress
+from .observer import MOST_RETRIES, RETRY_SECONDS, Outcome, Patience, Progress
 from .wording import metric_lines, record_line
 
 PROGRESS_SECONDS = 2.0
-# `Patience` decides. Prefect only needs a bound.
-MOST_RETRIES = 1000
 
 
 class Tasks(Display):

@@ -27,6 +27,8 @@ PREFECT_ENVIRONMENT = NO_ANALYTICS | {
     "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
     "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
 }
+TRACKER_VARIABLES = ["MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"]
+TRACKER_VARIABLES += ["WANDB_BASE_URL", "WANDB_ENTITY", "WANDB_MODE", "WANDB_PROJECT"]
 RAY_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it would answer a cancellation with a stack dump
@@ -43,23 +45,10 @@ def keep_prefect_at_home() -> None:
         os.environ.setdefault(name, value)
 
 
-@contextmanager
-def environment(**values: str) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                del os.environ[name]
-            else:
-                os.environ[name] = value
-
-
 def runtime_env(compute: Compute) -> dict[str, Any]:
-    """The recipe's, and where the buckets are. Credentials never travel: nodes have their own."""
-    addresses = {name: os.environ[name] for name in ADDRESS_VARIABLES if name in os.environ}
+    """The recipe's, and where buckets and trackers are. Nodes bring their own credentials."""
+    named = {name: os.environ.get(name) for name in (*ADDRESS_VARIABLES, *TRACKER_VARIABLES)}
+    addresses = {name: value for name, value in named.items() if value and "@" not in value}
     given = compute.runtime_env.get("env_vars") or {}
     return compute.runtime_env | {"env_vars": addresses | {k: str(v) for k, v in given.items()}}
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from ..schemas.environment import environment
 from ..schemas.errors import TextmillError
 from ..schemas.loading import load_recipe, recipe_fields
 from ..schemas.places import locate
@@ -29,13 +30,15 @@ Event = tuple[str, Any]
 
 
 def submit(recipe: Recipe, stage: str | None, observer: Observer, wait: bool) -> Result:
-    order = {"recipe": recipe_fields(recipe), "stage": stage, "wait": wait}
+    inside = load_recipe(recipe, ["compute.ray=auto", "compute.runtime_env={}"])
+    order = {"recipe": recipe_fields(inside), "stage": stage, "wait": wait}
     # Users' text never meets the job's shell.
     encoded = base64.urlsafe_b64encode(json.dumps(order).encode()).decode()
     try:
         from ray.job_submission import JobSubmissionClient
 
-        client = JobSubmissionClient(recipe.compute.ray)
+        with environment(RAY_API_SERVER_ADDRESS=recipe.compute.ray):  # else RAY_ADDRESS would win
+            client = JobSubmissionClient(recipe.compute.ray)
         job = client.submit_job(
             entrypoint=f"python -P -m {__name__} {encoded}", runtime_env=runtime_env(recipe.compute)
         )
@@ -129,8 +132,7 @@ def _be_the_job(encoded: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # a stopped job frees the workspace
     order, printer = json.loads(base64.urlsafe_b64decode(encoded)), _Printer()
     try:
-        recipe = load_recipe(order["recipe"], ["compute.ray=auto", "compute.runtime_env={}"])
-        result = run_on_ray(recipe, order["stage"], printer, order["wait"])
+        result = run_on_ray(load_recipe(order["recipe"]), order["stage"], printer, order["wait"])
     except (TextmillError, OSError) as error:
         printer.emit("error", str(error))
         sys.exit(2)

@@ -8,8 +8,9 @@ from typing import Any, Self
 import ray
 
 from ..schemas.artifacts import Part
+from ..schemas.errors import TextmillError
 from ..transforms.store import Store
-from .cluster import result_of
+from .cluster import INSTALL_ADVICE, code_digest, result_of
 
 WATCH_SECONDS = 1.0
 _VANISHED = 2  # Ray's reason of death for a node that did not take its leave
@@ -50,7 +51,7 @@ class RayTasks:
         attempts, sent_at = {}, None
         while not self._over.is_set():
             if sent_at != self._vanished:
-                sent_at, task = self._vanished, self._task.remote(*arguments)
+                sent_at, task = self._vanished, self._task.remote(code_digest(), *arguments)
                 attempts[task.future()] = task
                 self._unfinished.add(task)
             for answer in wait(attempts, WATCH_SECONDS, FIRST_COMPLETED).done:
@@ -69,5 +70,10 @@ def _count_vanished() -> int:
     return sum(not node["Alive"] and node.get("DeathReason") == _VANISHED for node in ray.nodes())
 
 
-def _call(store: Store, *arguments: Any) -> tuple[str, list[Part]]:
-    return ray.util.get_node_ip_address(), store.call(*arguments)
+def _call(digest: str, store: Store, *arguments: Any) -> tuple[str, list[Part]]:
+    node = ray.util.get_node_ip_address()
+    if code_digest() != digest:  # it may have joined in the middle of the stage
+        raise TextmillError(
+            f"The Ray node {node} has another version of textmill. {INSTALL_ADVICE}"
+        )
+    return node, store.call(*arguments)

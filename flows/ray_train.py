@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import socket
 import sys
 import tempfile
@@ -61,7 +62,7 @@ def train_on_ray(job: Job, workers: int, resources: dict[str, float], one_machin
             for failure in getattr(error, "worker_failures", {}).values():
                 if isinstance(failure, TextmillError | OSError):
                     raise failure from None
-            if "timed out" in str(getattr(error, "controller_failure", "")):
+            if re.search("timed out|Insufficient", str(getattr(error, "controller_failure", ""))):
                 raise TextmillError(
                     f"{job.name}: Ray found no room for {workers} workers with "
                     f"{resources_line(resources)} each. Lower compute.train.workers, or add nodes."
@@ -70,6 +71,13 @@ def train_on_ray(job: Job, workers: int, resources: dict[str, float], one_machin
                 f"{job.name}: a training worker failed or was lost. The cause is in the "
                 "workspace's logs/textmill.log, and the last checkpoint is kept."
             ) from None
+
+
+def sees_cuda() -> bool:
+    """Ray also counts Apple's and Intel's GPUs, and those that this torch was not built for."""
+    import torch
+
+    return torch.cuda.is_available()
 
 
 def _off_the_main_thread(work: Callable[[], Any]) -> None:
@@ -91,7 +99,7 @@ def _work(config: dict[str, Any]) -> None:
     job = replace(config["job"], team=Team(context.get_world_rank(), context.get_world_size()))
     if "home" in config:  # with the user's credentials and caches, unlike Ray's private one
         os.environ["HOME"] = config["home"]
-    if on_gpu := bool(ray.get_gpu_ids()):
+    if on_gpu := bool(ray.get_gpu_ids()) and sees_cuda():
         import torch
         from ray.train.torch import get_device
 
@@ -126,7 +134,8 @@ def _meet_over_tcp(team: Team) -> Any:
         if any(address.address == own for address in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
     if not team.leads:
-        return dist.TCPStore(*broadcast_from_rank_zero(None))  # pyright: ignore[reportOptionalIterable]
+        leader: Any = broadcast_from_rank_zero(None)
+        return dist.TCPStore(*leader)
     family = socket.AF_INET6 if ":" in own else socket.AF_INET
     listener = socket.create_server((own, 0), family=family)
     address = broadcast_from_rank_zero((own, listener.getsockname()[1]))

@@ -57,7 +57,7 @@ class Run:
 
     def execute(self, backend: Backend, observer: Observer, wait: bool = False) -> Result:
         """With `wait`, a workspace that is in use is waited for."""
-        with self.workspace.locked(observer.say if wait else None) as self._confirm_lock:
+        with self.workspace.locked(observer.say if wait else None):
             self._look_around()
             outcomes = [
                 observer.follow(node.name, partial(self._bring_up_to_date, node, backend))
@@ -114,7 +114,7 @@ class Run:
         reused = self._find(node, wanted)
         build = self._models.build if node.stage == MODEL else self._run_stage
         folder, self._made[node] = reused or build(node, wanted, inputs, backend)
-        self._confirm_lock()
+        self.workspace.confirm_lock()
         told = {}
         if node.stage == MODEL:
             self._models.publish(node.name, folder)

@@ -24,7 +24,7 @@ MANIFEST = "manifest.json"
 
 # Raise a stage's version when it would write other bytes for the same input.
 STAGE_VERSIONS = {
-    "documents": 1,
+    "documents": 2,
     "chunks": 1,
     "words": 1,
     "cooccurrence": 1,

@@ -2,12 +2,14 @@
 
 import os
 import re
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl
 
+from .environment import environment
 from .errors import PassingFault, TextmillError, suggest
 
 SCHEMES = {"s3": "s3", "gs": "gs", "gcs": "gs"}
@@ -22,6 +24,7 @@ ADDRESS_VARIABLES = (
 )
 _OPTIONS = ("endpoint_override", "scheme", "region", "anonymous")
 _PATIENCE_SECONDS = 15
+_CONNECTING = threading.Lock()
 
 _REFUSED = r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE|PERMISSION_DENIED|UNAUTHENTICATED|s 40[13]"
 _PASSING = (
@@ -32,7 +35,8 @@ _PASSING = (
 def file_system(scheme: str, bucket: str, query: str) -> Any:
     """One client for each bucket, for as long as the environment stays the same."""
     names = (*ADDRESS_VARIABLES, "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_PROFILE")
-    return _connect(scheme, bucket, query, tuple(map(os.environ.get, names)))
+    with _CONNECTING:
+        return _connect(scheme, bucket, query, tuple(map(os.environ.get, names)))
 
 
 @cache
@@ -56,19 +60,20 @@ def _connect(scheme: str, bucket: str, query: str, _: object) -> Any:
 def _s3(bucket: str, options: dict[str, str], common: dict[str, Any]) -> Any:
     from pyarrow import fs
 
-    if common["endpoint_override"] or common["anonymous"] or _first("AWS_ACCESS_KEY_ID"):
-        # The client would still ask the cloud's metadata address for a region and a role.
-        os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
-    region = options.get("region") or _first("AWS_REGION", "AWS_DEFAULT_REGION")
-    if not region:
-        region = "us-east-1" if common["endpoint_override"] else fs.resolve_s3_region(bucket)
-    return fs.S3FileSystem(
-        **common,
-        region=region,
-        connect_timeout=_PATIENCE_SECONDS,
-        request_timeout=4 * _PATIENCE_SECONDS,
-        allow_delayed_open=True,  # a small object then takes one request, and not three
-    )
+    # A new client asks the cloud's metadata address for a region and a role, even if it has keys.
+    told = common["endpoint_override"] or common["anonymous"] or _first("AWS_ACCESS_KEY_ID")
+    disabled = _first("AWS_EC2_METADATA_DISABLED") or ("true" if told else "false")
+    with environment(AWS_EC2_METADATA_DISABLED=disabled):
+        region = options.get("region") or _first("AWS_REGION", "AWS_DEFAULT_REGION")
+        if not region:
+            region = "us-east-1" if common["endpoint_override"] else fs.resolve_s3_region(bucket)
+        return fs.S3FileSystem(
+            **common,
+            region=region,
+            connect_timeout=_PATIENCE_SECONDS,
+            request_timeout=4 * _PATIENCE_SECONDS,
+            allow_delayed_open=True,  # a small object then takes one request, and not three
+        )
 
 
 def _gcs(common: dict[str, Any]) -> Any:

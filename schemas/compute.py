@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from .settings import Names, Settings
 
-Resources = dict[str, Annotated[float, Field(ge=0)]]
+Resources = dict[str, Annotated[float, Field(gt=0)]]
 _RESOURCES = "Ray resources that each worker asks for, such as `{memory: 8e9}` or a cluster's own."
 
 
@@ -24,8 +24,8 @@ class DataCompute(Settings):
     workers: int | None = Field(
         default=None,
         ge=1,
-        description="Partitions worked on at once. Unset: one for each core of the machine or "
-        "the cluster.",
+        description="Partitions worked on at once. Unset: as many as the machine or the "
+        "cluster has room for.",
     )
     resources: Resources = Field(default={}, description=_RESOURCES)
 

@@ -43,7 +43,10 @@ def recipe_fields(recipe: Recipe) -> dict[str, Any]:
 
 
 def dump_recipe(recipe: Recipe) -> str:
-    return yaml.safe_dump(resolved_fields(recipe), sort_keys=False, allow_unicode=True)
+    """YAML to publish. Ray's environment and Beam's options may hold secrets, so they stay out."""
+    fields = resolved_fields(recipe)
+    del fields["compute"]["runtime_env"], fields["compute"]["beam"]
+    return yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
 
 
 def resolved_fields(recipe: Recipe) -> dict[str, Any]:

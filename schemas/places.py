@@ -164,7 +164,7 @@ def locate(given: "str | Place") -> Place:
         raise TextmillError(f"{given}: only s3:// and gs:// URLs are supported.")
     if not key.strip("/"):
         raise TextmillError(f"{given} names no bucket. Write {scheme}://BUCKET/FOLDER.")
-    return Url(SCHEMES[scheme], key.strip("/"), query)
+    return Url(SCHEMES[scheme], posixpath.normpath(key.strip("/")), query)
 
 
 def relative(place: Place, folder: Place) -> str:

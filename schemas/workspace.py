@@ -1,7 +1,7 @@
 """The workspace: where things lie, and what the last run made."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from pydantic import BaseModel
@@ -58,6 +58,7 @@ class Workspace:
         self.report = self.root / "report.html"
         self.recipe = self.root / "recipe.yaml"  # of `textmill train`
         self._state = self.root / "workspace.json"
+        self.confirm_lock: Callable[[], None] = lambda: None  # raises once the lock is lost
 
     @classmethod
     def existing(cls, root: str | Place) -> "Workspace":
@@ -133,8 +134,8 @@ class Workspace:
         paths = (record.path, *record.input_paths.values())
         return all(Manifest.read(self.root / path / MANIFEST) for path in paths)
 
-    def locked(
-        self, waiting: Callable[[str], None] | None = None
-    ) -> AbstractContextManager[Callable[[], None]]:
+    @contextmanager
+    def locked(self, waiting: Callable[[str], None] | None = None) -> Iterator[Callable[[], None]]:
         self.create()
-        return locks.locked(self.root, waiting)
+        with locks.locked(self.root, waiting) as self.confirm_lock:
+            yield self.confirm_lock

@@ -31,6 +31,13 @@ def pytest_configure(config):
     keep_prefect_at_home()
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`pytest -m gpu` must work where Beam and the peers, which other tests import, are absent."""
+    if config.option.markexpr == "gpu" and collection_path.match("test_*.py"):
+        return "mark.gpu" not in collection_path.read_text("utf-8")
+    return None
+
+
 @pytest.fixture
 def recipe(tmp_path):
     return small_recipe(tmp_path)

@@ -44,7 +44,9 @@ def test_the_recipe_reference_is_up_to_date():
     assert script["page"]() == script["PAGE"].read_text("utf-8"), "run python docs/reference.py"
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in ("recipe", "buckets", "cluster", "gpus"))])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{name}.md" for name in ("recipe", "buckets", "cluster", "gpus"))]
+)
 def test_the_docs_recipes_load(page):
     assert [load_recipe(yaml.safe_load(block)) for block in blocks(page, "yaml")]
 

@@ -9,9 +9,9 @@ import yaml
 from helpers import TEXTMILL, build, manifest
 from servers import answers, free_port, wait_until
 from textmill.flows import observer
-from textmill.schemas.errors import PassingFault
-from textmill.schemas.places import Url, copy_file, locate
-from textmill.trainers import ShardDataset, load
+from textmill.schemas.errors import PassingFault, TextmillError
+from textmill.schemas.places import Url, copy_file, locate, remove_folder
+from textmill.trainers import ShardDataset, load, methods
 from textmill.trainers.neural import loop
 
 STAGES = "documents chunks words cooccurrence tokenizer shards masks".split()
@@ -97,14 +97,28 @@ def test_a_passing_fault_of_the_store_costs_only_the_work_since_the_checkpoint(
     assert "did not answer. Trying again." in capsys.readouterr().out
 
 
-def test_a_fault_that_stays_ends_the_run(monkeypatch):
+def test_a_run_that_lost_its_lease_adds_no_version(s3, recipe, monkeypatch):
+    def train_and_lose(job, train=methods.train):
+        train(job)
+        remove_folder(s3 / "w/.leases")
+
+    monkeypatch.setattr(methods, "train", train_and_lose)
+    with pytest.raises(TextmillError, match="another took it over"):
+        build(recipe, f"workspace={s3}/w", stage="vectors")
+
+    assert not (s3 / "w/versions").files()
+
+
+@pytest.mark.parametrize(("forgiven_seconds", "expected"), [(600, 4), (-1, 21)])
+def test_a_fault_that_stays_ends_the_run(monkeypatch, forgiven_seconds, expected):
     def work():
         attempts.append(1)
         raise PassingFault("down")
 
     attempts = []
+    monkeypatch.setattr(observer, "FORGIVEN_SECONDS", forgiven_seconds)
     monkeypatch.setattr(observer, "RETRY_SECONDS", (0, 0, 0))
     with pytest.raises(PassingFault):
         observer.Observer().follow("words", work)
 
-    assert len(attempts) == 4
+    assert len(attempts) == expected

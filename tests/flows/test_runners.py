@@ -1,11 +1,18 @@
+from pathlib import Path
+
 import pytest
 
 from helpers import manifest
 from servers import free_port
 from textmill.flows.api import run_on_ray
 from textmill.flows.observer import Observer
+from textmill.flows.quiet import runtime_env
+from textmill.flows.ray_backend import RayBackend
 from textmill.schemas import TextmillError
-from textmill.schemas.loading import load_recipe
+from textmill.schemas.compute import Compute
+from textmill.schemas.loading import dump_recipe, load_recipe
+from textmill.schemas.models import SpanBert
+from textmill.trainers.job import Job
 
 
 def run(recipe, stage, *overrides):
@@ -43,3 +50,45 @@ def test_a_runner_or_cluster_that_is_not_there_is_named(recipe, override, messag
         pytest.skip("this process has already joined a Ray")
     with pytest.raises(TextmillError, match=message):
         run(recipe, "documents", override.replace("PORT", str(free_port())))
+
+
+def test_secrets_reach_neither_a_published_recipe_nor_the_nodes(recipe, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hush")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "postgresql://user:hush@host/runs")
+    monkeypatch.setenv("WANDB_PROJECT", "news")
+    recipe["compute"] = {"beam": ["--runner=X", "--key=hush"], "runtime_env": {"pip": ["hush"]}}
+
+    sent = runtime_env(load_recipe(recipe).compute)["env_vars"]
+
+    assert "hush" not in dump_recipe(load_recipe(recipe)) + str(sent)
+    assert sent["WANDB_PROJECT"] == "news"
+
+
+@pytest.mark.parametrize(
+    ("ray", "gpus", "device", "cuda", "expected"),
+    [
+        ("auto", [2], "auto", False, (2, 1)),
+        ("auto", [2], "cpu", False, (2, None)),
+        ("auto", [0], "cuda", False, (2, 1)),  # the cluster may grow
+        ("auto", [2, 1], "auto", False, (1, 1)),  # a GPU was lost
+        ("auto", [2, 0], "auto", False, (2, 1)),  # all were, so it waits
+        ("local", [1], "auto", True, (1, 1)),
+        ("local", [1], "auto", False, (2, None)),  # Ray counts Apple's GPU
+    ],
+)
+def test_what_workers_ask_for_follows_the_gpus(monkeypatch, ray, gpus, device, cuda, expected):
+    from textmill.flows import ray_train
+
+    def nodes():
+        backend._seen |= {f"{count}": (node := {"Resources": {"CPU": 8, "GPU": count}})}
+        return [node]
+
+    compute = Compute(ray=ray, train={"workers": 2, "threads": 1, "device": device})
+    backend, asked = RayBackend(compute, Observer(), []), []
+    monkeypatch.setattr(backend, "_nodes", nodes)
+    monkeypatch.setattr(ray_train, "sees_cuda", lambda: cuda)
+    monkeypatch.setattr(ray_train, "train_on_ray", lambda *a: asked.append((a[1], a[2].get("GPU"))))
+    for count in gpus:  # noqa: B007
+        backend.train(Job("m", SpanBert(), 0, {}, Path(), Path()))
+
+    assert asked[-1] == expected

@@ -1,5 +1,7 @@
 import gzip
 import os
+import re
+import shutil
 import subprocess
 import sys
 import time
@@ -8,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pytest
 
-from servers import free_port, wait_until
+from servers import S3_KEYS, free_port, wait_until
 from textmill.schemas import Corpus, TextmillError, cache, locks
 from textmill.schemas.artifacts import File, Manifest, Part
 from textmill.schemas.errors import PassingFault
@@ -31,7 +33,8 @@ def own_cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "pattern", ["", "deep", "deep/", "*.txt", "**/*.txt", "d*", "*/*/*", "?.*", "odd [1]", ".h*"]
+    "pattern",
+    ["", "deep", "deep/", "deep//er", "*.txt", "**/*.txt", "d*", "*/*/*", "?.*", "odd [1]", ".h*"],
 )
 def test_a_source_names_the_same_files_as_on_a_disk(s3, tmp_path, pattern):
     for root in (s3, tmp_path):
@@ -100,6 +103,21 @@ def test_the_stores_errors_name_cause_and_remedy(s3, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
     with pytest.raises(PassingFault, match="did not answer"):
         (s3 / "f").exists()
+
+
+def test_a_client_with_keys_asks_no_metadata_address(tmp_path):
+    """In a network namespace with no route at all, so even a fault here would reach nobody."""
+    isolated = ["unshare", "--map-root-user", "--net"]
+    if not all(map(shutil.which, ("unshare", "strace"))) or subprocess.call([*isolated, "true"]):
+        pytest.skip("this needs Linux's network namespaces and strace")
+    code = "from textmill.schemas.places import locate\n"
+    code += "locate('s3://mill/f?endpoint_override=127.0.0.1:9').exists()"
+    traced = ["strace", "-f", "-e", "trace=connect", "-o", tmp_path / "trace"]
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("AWS_")} | S3_KEYS
+
+    subprocess.run([*isolated, *traced, sys.executable, "-c", code], env=environment)
+
+    assert set(re.findall(r'inet_addr\("(.*?)"', (tmp_path / "trace").read_text())) == {"127.0.0.1"}
 
 
 def test_copies_are_fetched_once_checked_and_make_room(s3, monkeypatch):

@@ -11,6 +11,9 @@ from ..trainers.job import Job
 from .observer import Observer, Progress
 from .tracking import Tracking
 
+# A file may not be there yet, and an object may be replaced while it is read.
+_NOT_YET = (OSError, ValueError, TextmillError)
+
 
 @contextmanager
 def watching(job: Job, observer: Observer, tracking: Tracking) -> Iterator[None]:
@@ -20,7 +23,7 @@ def watching(job: Job, observer: Observer, tracking: Tracking) -> Iterator[None]
 
     def watch() -> None:
         while not over.wait(2 if isinstance(job.progress, Url) else 0.25):
-            with suppress(OSError, TextmillError):
+            with suppress(*_NOT_YET):
                 now = read_json(job.progress)
                 observer.advance(Progress(now["unit"], now["done"], now["total"], now["loss"]))
                 if now["records"] > tracking.records:
@@ -32,5 +35,5 @@ def watching(job: Job, observer: Observer, tracking: Tracking) -> Iterator[None]
     finally:
         over.set()
         watcher.join()
-        with suppress(OSError, TextmillError):
+        with suppress(*_NOT_YET):
             tracking.catch_up(read_json(job.history))

@@ -129,7 +129,7 @@ def locked(root: Place, waiting: Callable[[str], None] | None) -> Iterator[Calla
 def _read(holder: Place) -> dict[str, Any]:
     try:
         return read_json(holder)
-    except (OSError, ValueError):
+    except (OSError, ValueError, TextmillError):  # it was replaced or removed while it was read
         return {}
 
 

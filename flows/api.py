@@ -6,8 +6,9 @@ from ..schemas.loading import RecipeLike, load_recipe, recipe_fields
 from ..schemas.recipe import Recipe
 from .backend import Backend
 from .display import Display
+from .logs import logging_to
 from .observer import Observer
-from .quiet import keep_prefect_at_home, logging_to
+from .quiet import keep_prefect_at_home
 from .runner import Result, Run
 from .stages import Graph
 

@@ -1,20 +1,13 @@
-"""Keeps the libraries from calling out, and their chatter off the terminal."""
+"""How Prefect and Ray are started, so that they call nobody and leave the terminal alone."""
 
 import logging
 import os
 import signal
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 from ..schemas.buckets import ADDRESS_VARIABLES
 from ..schemas.compute import Compute
-from ..schemas.errors import TextmillError
-from ..schemas.files import write_text
-from ..schemas.places import Url
-from ..schemas.workspace import Workspace
 
 # Deployments, and prefect.yaml, give these to a worker's runs.
 NO_ANALYTICS = {
@@ -64,38 +57,3 @@ def start_ray(address: str, **options: Any) -> None:
     ray.init(address, configure_logging=False, log_to_driver=False, **options)
     with suppress(ValueError, TypeError):  # off the main thread, Ray could not take it either
         signal.signal(signal.SIGTERM, handler)
-
-
-@contextmanager
-def logging_to(workspace: Workspace | None) -> Iterator[None]:
-    """Sends log records and warnings to the workspace's log file, in place of the terminal."""
-    root = logging.getLogger()
-    before = root.handlers[:]
-    with _log_file(workspace) as path:
-        handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
-        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
-        root.handlers[:] = [handler]
-        logging.captureWarnings(True)
-        try:
-            yield
-        finally:
-            logging.captureWarnings(False)
-            root.handlers[:] = before
-            handler.close()
-
-
-@contextmanager
-def _log_file(workspace: Workspace | None) -> Iterator[Path]:
-    """An object cannot be appended to, so a bucket gets a run's log at its end."""
-    if workspace:
-        workspace.create()
-    if not isinstance(log := workspace.log if workspace else Path(os.devnull), Url):
-        yield log
-        return
-    with tempfile.TemporaryDirectory(prefix="textmill-") as folder:
-        try:
-            yield Path(folder, "log")
-        finally:
-            with suppress(TextmillError, OSError):
-                if text := Path(folder, "log").read_text("utf-8"):
-                    write_text(log, log.read_text() + text)

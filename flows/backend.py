@@ -18,13 +18,14 @@ class Backend:
     def run_stage(self, transform: Any, inputs: Sequence[Sequence[Part]]) -> list[Part]:
         from ..transforms.pool import Pool
 
-        return Pool(self.compute.data.workers or cores(), self.count).run(transform, *inputs)
+        return Pool(self.compute.data_workers_here(), self.count).run(transform, *inputs)
 
     def train(self, job: Job) -> None:
         train = self.compute.train
         # A recipe that was written for a cluster may ask for more than this machine has.
         threads = train.workers * train.threads if train.threads else cores()
-        methods.train(replace(job, threads=min(threads, max(cores(), train.threads or 1))))
+        threads = min(threads, max(cores(), train.threads or 1))
+        methods.train(replace(job, threads=threads, memory=self.compute.memory))
 
     def count(self, unit: str, done: int, total: int) -> None:
         self.observer.advance(Progress(unit, done, total))

@@ -137,16 +137,21 @@ def status(
 @app.command()
 def show(
     workspace: WorkspaceArgument,
-    stage: Annotated[str, Argument(help="Such as documents, words or masks.")],
+    stage: Annotated[
+        str,
+        Argument(help="Such as documents, words or masks. `dropped` is the documents left out."),
+    ],
     json: Annotated[bool, Option("--json", help="Print JSON lines, with nothing cut.")] = False,
     limit: Annotated[int, Option(min=0, help="Rows to print; 0 is all.")] = 10,
+    reason: Annotated[str | None, Option(help="Only those dropped for it, such as broken.")] = None,
 ) -> None:
     """Print a stage's rows."""
     from ..schemas.workspace import Workspace
     from .printing import print_rows
     from .rows import read_rows
 
-    print_rows(islice(read_rows(Workspace.existing(workspace), stage), limit or None), json)
+    rows = read_rows(Workspace.existing(workspace), stage, reason)
+    print_rows(islice(rows, limit or None), json)
 
 
 @app.command()

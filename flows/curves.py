@@ -1,7 +1,10 @@
-"""Loss curves, for the report and for Prefect's UI."""
+"""Charts as SVG data URIs, for the report and for Prefect's UI."""
 
 import base64
 import io
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
 
 from ..trainers.methods import METHODS
 
@@ -9,20 +12,57 @@ _CURVES = {"loss": ("loss", "C0"), "mlm": ("masked LM", "C0"), "sbo": ("span bou
 
 
 def draw_curves(history: list[dict[str, float]], method: str) -> str:
-    """An SVG data URI."""
-    from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    figure, unit = Figure((6, 3.2)), METHODS[method].settings.duration
-    axes = figure.add_axes((0.11, 0.15, 0.87, 0.82), xlabel=unit, ylabel="loss")
+    axes = _axes(METHODS[method].settings.duration, "loss")
     for term, (label, colour) in _CURVES.items():
         for split, style in (("train", "-" if len(history) > 30 else ".-"), ("validation", "o")):
             name = f"{split}/{term}"
             if points := [(record["step"], record[name]) for record in history if name in record]:
                 axes.plot(*zip(*points, strict=True), style, c=colour, label=f"{label}, {split}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend(frameon=False)
+    return _picture(axes)
+
+
+def draw_lengths(counts: Sequence[int]) -> str:
+    """`counts[n]` documents have from 2^n up to 2^(n + 1) bytes."""
+    axes = _axes("bytes in a document", "documents")
+    used = [power for power, count in enumerate(counts) if count]
+    powers = range(used[0], used[-1] + 2)
+    axes.stairs([counts[n] for n in powers[:-1]], [2**n for n in powers], fill=True)
+    _logarithmic(axes.set_xscale, axes.xaxis)
+    return _picture(axes)
+
+
+def draw_zipf(ranks: Sequence[int], counts: Sequence[int]) -> str:
+    axes = _axes("rank of a word", "occurrences")
+    axes.plot(ranks, counts, label="this corpus")
+    scale = median(rank * count for rank, count in zip(ranks, counts, strict=True))
+    axes.plot(ranks, [scale / rank for rank in ranks], "--", c="0.5", label="Zipf's law: 1 / rank")
+    _logarithmic(axes.set_xscale, axes.xaxis)
+    _logarithmic(axes.set_yscale, axes.yaxis)
+    axes.legend(frameon=False)
+    return _picture(axes)
+
+
+def _axes(x: str, y: str) -> Any:
+    from matplotlib.figure import Figure
+
+    return Figure((6, 3.2)).add_axes((0.13, 0.15, 0.84, 0.82), xlabel=x, ylabel=y)
+
+
+def _logarithmic(set_scale: Any, axis: Any) -> None:
+    """Minor ticks and labels in TeX would take a second to lay out."""
+    from matplotlib.ticker import EngFormatter, NullLocator
+
+    set_scale("log")
+    axis.set_major_formatter(EngFormatter(sep=""))
+    axis.set_minor_locator(NullLocator())
+
+
+def _picture(axes: Any) -> str:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    axes.legend(frameon=False)
-    figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
+    axes.figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()

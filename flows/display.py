@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from .observer import Observer, Outcome, Progress
-from .wording import duration, printable, record_line
+from .wording import drops_line, duration, printable, record_line
 
 # Where there is no terminal to redraw, such as in a log, a long step prints a line this often.
 PLAIN_SECONDS = 30
@@ -71,6 +71,8 @@ class Display(Observer):
         took = "reused" if outcome.reused else duration(record.seconds)
         name = (f"{outcome.name:<13}", "bold")
         self.console.print(Text.assemble(name, (f"{took:>9}  ", "dim"), record_line(record)))
+        if not outcome.reused and (drops := drops_line(record.counters)):
+            notes = [drops, *notes]
         for note in notes[:5]:
             self.say(f"{'':24}{note}")
         if len(notes) > 5:

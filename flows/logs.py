@@ -22,13 +22,15 @@ def logging_to(workspace: Workspace | None) -> Iterator[None]:
         handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
         root.handlers[:] = [handler]
+        handler.handleError = lambda record: None  # a full disk is reported once, by the run
         logging.captureWarnings(True)
         try:
             yield
         finally:
             logging.captureWarnings(False)
             root.handlers[:] = before
-            handler.close()
+            with suppress(OSError):
+                handler.close()
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any
 from ..schemas.artifacts import FORMAT, MANIFEST, STAGE_VERSIONS, File, Manifest, Part, fingerprint
 from ..schemas.files import read_json, write_json, write_text
 from ..schemas.loading import dump_recipe
+from ..schemas.memory import release_memory
 from ..schemas.places import Place, Url, copy_folder, relative, remove_folder
 from ..schemas.recipe import Recipe
 from ..schemas.versions import Versions
@@ -44,7 +45,10 @@ class Models:
         """Evaluation files are listed among the inputs, but are no part of the key."""
         model = node.settings["model"]
         settings = model.model_dump(mode="json", exclude=model.unkeyed) | {"seed": self.recipe.seed}
+        if weights := self.recipe.corpus.weights:
+            settings["weights"] = [*weights.values()]
         if self._kind(node) == "vectors":
+            settings["normalize"] = self.recipe.corpus.normalize
             settings["words"] = self.recipe.words.model_dump(include={"split", "lowercase"})
         key = fingerprint(METHODS[model.method].version, settings, inputs)
         if self._kind(node) == "vectors":
@@ -77,6 +81,7 @@ class Models:
                 (draft / MANIFEST).unlink()
             else:
                 self._train(self._job(node, wanted, inputs, draft), backend, tracking)
+            release_memory()
             observer.advance(Progress("scoring"))
             tracking.metrics = self._finish(node, wanted, inputs, draft)
             self.workspace.confirm_lock()

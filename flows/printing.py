@@ -12,7 +12,7 @@ from ..schemas.files import read_json
 from ..schemas.workspace import Workspace
 from .display import new_console
 from .runner import Result
-from .wording import duration, metric_lines, printable, record_line
+from .wording import drops_line, duration, metric_lines, printable, record_line
 
 _EDIT_STYLES = {"mask": "black on yellow", "random": "black on magenta", "keep": "black on cyan"}
 _LONGEST_CELL = 300
@@ -62,6 +62,8 @@ def print_status(workspace: Workspace, as_json: bool) -> None:
         ),
         ("stage", "key", "time", "counters"),
     )
+    if (read := state.stages.get("documents")) and (drops := drops_line(read.counters)):
+        new_console().print(f"\n{drops}")
     new_console().print(f"\nGeneration {state.generation.number}. Report: {workspace.report}")
 
 
@@ -73,6 +75,7 @@ def print_rows(rows: Iterable[dict[str, Any]], as_json: bool) -> None:
     # A page at a time, so that all the rows of a large artifact never stand in memory.
     while page := [_readable(row) for _, row in zip(range(1000), rows, strict=False)]:
         headers = list(dict.fromkeys(name for row in page for name in row))
+        headers.sort(key=lambda name: name == "text" and "entity" not in headers)
         print_table(([row.get(name, "") for name in headers] for row in page), headers)
 
 
@@ -101,5 +104,7 @@ def _cell(value: Any, name: str) -> str:
         return f"{value:.3f}"
     if isinstance(value, list):
         value = " ".join(map(repr, value[:_LONGEST_CELL]))
+    if name in ("id", "twin", "source", "twin_source") and str(value).count("/") > 2:
+        value = ".../" + "/".join(value.split("/")[-2:])
     text = repr(value) if name == "token" else str(value)
     return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}..."

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, Self
 
 from ..schemas.artifacts import Part
-from ..schemas.compute import Compute, cores
+from ..schemas.compute import Compute, cores, memory_here
 from ..schemas.errors import TextmillError
 from ..trainers.job import Job
 from ..trainers.methods import METHODS
@@ -79,7 +79,11 @@ class RayBackend(Backend):
                 f"Ray Train workers of {job.name}: {workers} x {resources_line(resources)}"
             )
         self.observer.advance(Progress("starting the workers"))
-        train_on_ray(replace(job, threads=threads), workers, resources, self._is_local)
+        memory = self.compute.memory
+        memory = str(memory_here(memory) // workers) if self._is_local else memory
+        train_on_ray(
+            replace(job, threads=threads, memory=memory), workers, resources, self._is_local
+        )
 
     def _workers_for(self, job: Job, resources: dict[str, float], nodes: list[Node]) -> int:
         """A cluster that was always too small may be about to grow. One that has shrunk goes on."""

@@ -10,6 +10,7 @@ from ..schemas.files import read_json, write_text
 from ..schemas.places import Place
 from ..schemas.workspace import Record, Workspace
 from ..trainers.methods import METHODS
+from .corpus_report import describe_corpus
 from .curves import draw_curves
 from .rows import read_rows
 from .stages import MODEL
@@ -22,11 +23,12 @@ def write_report(workspace: Workspace) -> None:
     stages = workspace.read_state().stages
     intact = {name: record for name, record in stages.items() if workspace.is_intact(record)}
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    pages.filters |= {"duration": duration, "summary": record_line}
+    pages.filters |= {"duration": duration, "summary": record_line, "count": "{:,}".format}
     template = files(__package__ or "").joinpath("report.html").read_text("utf-8")
     page = pages.from_string(template).render(
         title=workspace.root.name,
         stages=stages,
+        corpus=describe_corpus(workspace, intact),
         longest=max(0.001, *(record.seconds for record in stages.values())),
         models={
             n: _model(workspace.root / r.path, r) for n, r in intact.items() if r.stage == MODEL
@@ -46,7 +48,11 @@ def _model(folder: Place, record: Record) -> dict[str, Any]:
     return {
         "summary": method.__doc__,
         "version": folder.name,
-        "settings": {key: value for key, value in record.settings.items() if key != "words"},
+        "settings": {
+            key: value
+            for key, value in record.settings.items()
+            if key not in ("words", "normalize")
+        },
         "metrics": metric_lines(read_json(folder / "metrics.json")),
         "curves": draw_curves(history, record.settings["method"]) if history else None,
         "neighbors": read_json(nearest) if nearest.exists() else {},

@@ -1,7 +1,7 @@
 """Each stage's artifact as rows that a person can read."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,24 @@ import pyarrow as pa
 
 from ..schemas.artifacts import Manifest
 from ..schemas.errors import TextmillError
-from ..schemas.tables import Edit, Split, document_name
+from ..schemas.tables import Edit, Split
 from ..schemas.workspace import Workspace
 from ..transforms.text.bpe import FIRST_MERGE, Vocabulary
 from ..transforms.text.pairs import Rows
 from ..transforms.text.shards import shard_tokens
+from .document_rows import document_rows, dropped_rows, name_of
 
 Row = dict[str, Any]
 # Opens the artifact of a stage that this one was made from.
 Inputs = Callable[[str], Manifest]
 
 
-def read_rows(workspace: Workspace, name: str) -> Iterator[Row]:
+def read_rows(workspace: Workspace, name: str, reason: str | None = None) -> Iterator[Row]:
+    """`dropped` is no stage, but the rest of `documents`. A `reason` picks among those."""
+    if name == "dropped" or (name == "documents" and reason):
+        return dropped_rows(workspace.manifest(workspace.record("documents").path), reason)
+    if reason:
+        raise TextmillError("--reason is for `textmill show WORKSPACE dropped`.")
     record = workspace.record(name)
     if record.stage not in _READERS:
         raise TextmillError(f"{name} is a model. Try it with `textmill neighbors` or `fill`.")
@@ -42,12 +48,16 @@ def _vocabulary(tokenizer: Manifest) -> Vocabulary:
 
 
 def _documents(manifest: Manifest, _: Inputs) -> Iterator[Row]:
-    for part in manifest.parts:
-        documents, selection = (_each(part.table(name)) for name in ("documents", "selection"))
-        for row, chosen in zip(documents, selection, strict=True):
-            name = document_name(row["id"], row["source"], row["line"])
-            twin = {"twin": chosen["twin"]} if chosen["twin"] else {}
-            yield {"id": name, "split": _split(chosen["split"]), **twin, "text": row["text"]}
+    return document_rows(manifest, [Split.TRAIN, Split.VALIDATION, Split.TEST])
+
+
+def _mentions(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
+    for part, pages in zip(manifest.parts, inputs("documents").parts, strict=True):
+        documents = pages.table("documents")
+        name = cache(partial(name_of, documents))
+        yield from (
+            row | {"document": name(row["document"])} for row in _each(part.table("mentions"))
+        )
 
 
 def _chunks(manifest: Manifest, _: Inputs) -> Iterator[Row]:
@@ -120,6 +130,7 @@ def masked_pieces(
 
 _READERS: dict[str, Callable[[Manifest, Inputs], Iterator[Row]]] = {
     "documents": _documents,
+    "mentions": _mentions,
     "chunks": _chunks,
     "words": _words,
     "cooccurrence": _cooccurrence,

@@ -8,8 +8,10 @@ from functools import partial
 from typing import Any
 
 from ..schemas.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint
+from ..schemas.errors import explaining_a_full_disk
 from ..schemas.files import read_json
 from ..schemas.ledger import Ledger
+from ..schemas.memory import release_memory
 from ..schemas.places import Place, relative
 from ..schemas.recipe import Recipe
 from ..schemas.sources import list_files
@@ -40,6 +42,7 @@ class Run:
         sources = list_files(recipe.corpus, self.workspace.not_sources())
         # Whoever works for this run must see these.
         self.shared_files = [str(self.workspace.log), str(next(iter(sources)))]
+        self._word_lists = _digests_of_word_lists(recipe)
         self._models = Models(recipe, self.workspace, self.graph.wanted)
         self._made: dict[Node, Manifest] = {}
 
@@ -57,7 +60,10 @@ class Run:
 
     def execute(self, backend: Backend, observer: Observer, wait: bool = False) -> Result:
         """With `wait`, a workspace that is in use is waited for."""
-        with self.workspace.locked(observer.say if wait else None):
+        with (
+            explaining_a_full_disk(self.workspace.root),
+            self.workspace.locked(observer.say if wait else None),
+        ):
             self._look_around()
             outcomes = [
                 observer.follow(node.name, partial(self._bring_up_to_date, node, backend))
@@ -87,6 +93,8 @@ class Run:
         settings = {}
         for group in node.settings.values():
             settings |= group.model_dump(mode="json", exclude={"sources"})
+        # Files count by their content, and those of the corpus are in the ledger.
+        settings |= {key: digest for key, digest in self._word_lists.items() if key in settings}
         inputs = inputs or {"sources": fingerprint(self._files)}
         key = fingerprint(node.stage, STAGE_VERSIONS[node.stage], settings, inputs)
         return Manifest(node.stage, key, settings, inputs, [])
@@ -114,6 +122,7 @@ class Run:
         reused = self._find(node, wanted)
         build = self._models.build if node.stage == MODEL else self._run_stage
         folder, self._made[node] = reused or build(node, wanted, inputs, backend)
+        release_memory()
         self.workspace.confirm_lock()
         told = {}
         if node.stage == MODEL:
@@ -167,3 +176,14 @@ class Run:
             self.workspace.write_state(state)
             self._state = state
         return record
+
+
+def _digests_of_word_lists(recipe: Recipe) -> dict[str, str]:
+    named = {
+        key: paths for key in ("dictionary", "stop_words") if (paths := getattr(recipe.words, key))
+    }
+    if not named:
+        return {}
+    from ..transforms.text.word_lists import read_words
+
+    return {key: fingerprint(read_words(paths, key)) for key, paths in named.items()}

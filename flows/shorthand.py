@@ -3,11 +3,12 @@
 import re
 from pathlib import Path
 
+from ..schemas.corpus import Corpus
 from ..schemas.errors import TextmillError, suggest
 from ..schemas.files import write_text
 from ..schemas.loading import dump_recipe, load_recipe
 from ..schemas.recipe import Recipe
-from ..schemas.settings import Corpus, Words
+from ..schemas.settings import Words
 from ..schemas.workspace import Workspace
 from ..trainers.methods import METHODS
 from .api import run

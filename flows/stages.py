@@ -9,7 +9,7 @@ from ..schemas.artifacts import fingerprint
 from ..schemas.errors import TextmillError, suggest
 from ..schemas.models import SIZES, Neural
 from ..schemas.recipe import Recipe
-from ..schemas.settings import Cooccurrence, Masks, Settings, Spans, Tokenizer, Words
+from ..schemas.settings import Cooccurrence, Masks, Mix, Normalization, Settings, Spans, Splitting
 from ..trainers.methods import METHODS
 
 
@@ -25,31 +25,40 @@ def _corpus(recipe: Recipe, _: Any) -> dict[str, Settings]:
     return {"corpus": recipe.corpus}
 
 
+def _mix(recipe: Recipe) -> dict[str, Settings]:
+    return {"mix": Mix(weights=weights)} if (weights := recipe.corpus.weights) else {}
+
+
 def _cooccurrence(recipe: Recipe, model: Cooccurrence | None) -> dict[str, Settings]:
     window = (model or Cooccurrence()).window
-    return {"settings": Cooccurrence(window=window), "words": recipe.words}
+    return {"settings": Cooccurrence(window=window), "words": recipe.words, **_mix(recipe)}
 
 
 def _tokenizer(recipe: Recipe, model: Neural | None) -> dict[str, Settings]:
     suited = SIZES[model.size].vocabulary if model else None
-    return {"settings": Tokenizer(size=recipe.tokenizer.size or suited)}
+    settings = recipe.tokenizer.model_copy(update={"size": recipe.tokenizer.size or suited})
+    return {"settings": settings, "text": Normalization(normalize=recipe.corpus.normalize)}
+
+
+def _shards(recipe: Recipe, _: Any) -> dict[str, Settings]:
+    return {"words": Splitting(**recipe.words.model_dump(include=set(Splitting.model_fields)))}
 
 
 def _masks(recipe: Recipe, model: Any) -> dict[str, Settings]:
     model = model or METHODS["spanbert"].settings()
     spans = model.model_dump(include=set(Spans.model_fields))
-    return {"settings": Masks(**spans, rows=model.steps * model.batch, seed=recipe.seed)}
+    masks = Masks(**spans, rows=model.steps * model.batch, seed=recipe.seed)
+    return {"settings": masks, **_mix(recipe)}
 
 
 STAGES = {
     "documents": Stage((), "ReadDocuments", _corpus),
+    "mentions": Stage(("documents",), "ResolveMentions", lambda *_: {}),
     "chunks": Stage(("documents",), "CutChunks", lambda *_: {}),
     "words": Stage(("chunks",), "CountWords", lambda r, _: {"settings": r.words}, True),
     "cooccurrence": Stage(("chunks", "words"), "CountCooccurrences", _cooccurrence),
     "tokenizer": Stage(("chunks",), "TrainTokenizer", _tokenizer, True),
-    "shards": Stage(
-        ("chunks", "tokenizer"), "EncodeShards", lambda r, _: {"words": Words(split=r.words.split)}
-    ),
+    "shards": Stage(("chunks", "tokenizer"), "EncodeShards", _shards),
     "masks": Stage(("shards", "tokenizer"), "MaskSpans", _masks),
 }
 MODEL = "model"

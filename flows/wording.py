@@ -13,6 +13,23 @@ _WHOLE_WORDS = _LOSSES | {
     "frequency": "baseline: token frequency",
     "other_context": "control: another example's context",
 }
+# Why a document is dropped: what `Split` says, in words. This module must not import Arrow.
+REASONS = {
+    "broken": "cannot be read",
+    "not_text": "a picture or another file with no prose",
+    "empty": "has no text",
+    "filtered": "does not match corpus.where",
+    "too_short": "under corpus.filters.min_length",
+    "too_long": "over corpus.filters.max_length",
+    "symbols": "over corpus.filters.max_symbols",
+    "repetition": "over corpus.filters.max_repetition",
+    "duplicate": "identical to its twin",
+    "near_duplicate": "nearly the same as its twin",
+    "overlap": "shares a passage with its twin, in an evaluation file",
+    "redirect": "a wiki's redirect",
+    "other_namespace": "a wiki's page that is no article",
+    "evaluation": "in corpus.overlap.files, and only compared with",
+}
 _USE = {
     "vectors": 'textmill.trainers.load(FOLDER).neighbors("word")\n'
     'gensim.models.KeyedVectors.load_word2vec_format(f"{FOLDER}/vectors.txt")',
@@ -37,7 +54,14 @@ def counters_line(counters: dict[str, int]) -> str:
         name = "in the vocabulary" if name == "vocabulary" else name.replace("_", " ")
         return f"{count:,} {name.replace('ies', 'y').removesuffix('s') if count == 1 else name}"
 
-    return ", ".join(phrase(name, count) for name, count in counters.items())
+    return ", ".join(phrase(name, count) for name, count in counters.items() if name not in REASONS)
+
+
+def drops_line(counters: dict[str, int]) -> str | None:
+    if not (drops := {name: counters[name] for name in REASONS if counters.get(name)}):
+        return None
+    listed = ", ".join(f"{count:,} {name}" for name, count in drops.items())
+    return f"Dropped: {listed}. See `textmill show WORKSPACE dropped`."
 
 
 def resources_line(resources: dict[str, float]) -> str:
@@ -46,6 +70,8 @@ def resources_line(resources: dict[str, float]) -> str:
 
 def record_line(record: Record) -> str:
     """A stage's counters, or a model's version."""
+    if dropped := sum(record.counters.get(reason, 0) for reason in REASONS):
+        return counters_line(record.counters | {"dropped": dropped})
     return counters_line(record.counters) or f"version {record.path.rpartition('/')[2]}"
 
 

@@ -7,8 +7,9 @@ from .lazy import exports
 
 if TYPE_CHECKING:
     from .artifacts import Part
+    from .corpus import Corpus
     from .recipe import Recipe
-    from .settings import Cooccurrence, Corpus, Masks, Tokenizer, Words
+    from .settings import Cooccurrence, Masks, Tokenizer, Words
 
 __all__ = [
     "Cooccurrence",
@@ -23,6 +24,6 @@ __all__ = [
 
 __getattr__ = exports(
     __name__,
-    {"Part": ".artifacts", "Recipe": ".recipe"}
-    | dict.fromkeys(("Cooccurrence", "Corpus", "Masks", "Tokenizer", "Words"), ".settings"),
+    {"Corpus": ".corpus", "Part": ".artifacts", "Recipe": ".recipe"}
+    | dict.fromkeys(("Cooccurrence", "Masks", "Tokenizer", "Words"), ".settings"),
 )

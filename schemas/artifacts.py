@@ -24,13 +24,14 @@ MANIFEST = "manifest.json"
 
 # Raise a stage's version when it would write other bytes for the same input.
 STAGE_VERSIONS = {
-    "documents": 2,
-    "chunks": 1,
-    "words": 1,
-    "cooccurrence": 1,
-    "tokenizer": 1,
-    "shards": 1,
-    "masks": 1,
+    "documents": 3,
+    "mentions": 1,
+    "chunks": 2,
+    "words": 2,
+    "cooccurrence": 2,
+    "tokenizer": 2,
+    "shards": 2,
+    "masks": 2,
 }
 
 
@@ -89,7 +90,8 @@ class File:
 class Part:
     """One partition or key range of a stage's output: the element that moves through Beam.
 
-    Parts sort by the ledger's batch, then by source and index, so new text comes last.
+    Parts sort by the ledger's batch, then by source and index, so new text comes last. Where
+    sources have weights, `origin` is the entry of `corpus.sources` that the text came from.
     """
 
     batch: int = 0
@@ -98,6 +100,7 @@ class Part:
     files: dict[str, File] = field(default_factory=dict, compare=False)
     counters: dict[str, int] = field(default_factory=dict, compare=False)
     notes: list[str] = field(default_factory=list, compare=False)
+    origin: str = field(default="", compare=False)
 
     def table(self, name: str) -> "pa.Table":
         """One of this part's Arrow files, memory-mapped."""
@@ -118,10 +121,14 @@ class Part:
             only = pa.ipc.IpcReadOptions(included_fields=fields)
             return pa.ipc.open_file(source, options=only).read_all()
 
-    def holding(self, files: dict[str, File], **counters: int) -> "Part":
+    def holding(self, files: dict[str, File], /, **counters: int) -> "Part":
         """The part that the next step makes of this one."""
         counters = {name: int(count) for name, count in counters.items()}
-        return Part(self.batch, self.source, self.index, files, counters)
+        return Part(self.batch, self.source, self.index, files, counters, [], self.origin)
+
+    def only(self, *names: str) -> "Part":
+        """A step that is given no more than it reads is not repeated when the rest changes."""
+        return self.holding({name: self.files[name] for name in names if name in self.files})
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,12 @@
 
 import os
 import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from .memory import TASK_BYTES, memory_here
 from .settings import Names, Settings
 
 Resources = dict[str, Annotated[float, Field(gt=0)]]
@@ -87,8 +89,17 @@ class Compute(Settings):
         description="Beam's own pipeline options, such as `[--runner=FlinkRunner]`. The data "
         "stages then run there.",
     )
+    memory: str | None = Field(
+        default=None,
+        description="What the work may take on one machine, such as `4GB`. Beyond it, fewer "
+        "partitions are worked on at once and GloVe's counts stay on the disk. Unset: half of "
+        "the machine's.",
+    )
     data: DataCompute = DataCompute()
     train: TrainCompute = TrainCompute()
+
+    def data_workers_here(self) -> int:
+        return max(1, min(self.data.workers or cores(), memory_here(self.memory) // TASK_BYTES))
 
     @property
     def submits_a_job(self) -> bool:
@@ -102,6 +113,14 @@ class Compute(Settings):
         if not re.fullmatch(r"local|auto|https?://[^\s/@]+(/\S*)?|[^\s/]+:\d{1,5}", address):
             raise ValueError(f"{address!r} is none of local, auto, HOST:PORT and http://HOST:PORT")
         return address
+
+    @field_validator("memory")
+    @classmethod
+    def _is_a_size(cls, size: str | None) -> str | None:
+        with suppress(ValueError):
+            if size is None or memory_here(size) >= 10**6:
+                return size
+        raise ValueError(f"{size!r} is no amount of memory such as 4GB or 512MiB")
 
     @field_validator("beam")
     @classmethod

@@ -1,6 +1,9 @@
 """The error that users are meant to read."""
 
-from collections.abc import Iterable
+import errno
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +13,25 @@ class TextmillError(Exception):
 
 class PassingFault(TextmillError):
     """A store, a node or the network failed. The same work may well succeed a little later."""
+
+
+@contextmanager
+def explaining_a_full_disk(place: object) -> Iterator[None]:
+    """Libraries in Rust and C++ report one only in their message."""
+    try:
+        yield
+    except TextmillError:
+        raise
+    except Exception as error:
+        by_number = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if not by_number and not re.search(
+            "No space left on|Disk quota exceeded|File too large", str(error)
+        ):
+            raise
+        raise TextmillError(
+            f"There is no space left on the disk to write to {place}. Free some, or move the "
+            "workspace, and run again. What was finished is kept."
+        ) from None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -58,8 +58,8 @@ def read_json(path: Place) -> Any:
 
 
 def checksum(path: Place) -> str:
-    digest, buffer = xxhash.xxh3_128(), memoryview(bytearray(1 << 20))
+    digest = xxhash.xxh3_128()
     with path.stream() if isinstance(path, Url) else path.open("rb", buffering=0) as file:
-        while size := file.readinto(buffer):
-            digest.update(buffer[:size])
+        while block := file.read(1 << 18):
+            digest.update(block)
     return digest.hexdigest()

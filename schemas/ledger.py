@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from .artifacts import FORMAT, check_format
+from .corpus import Corpus, Reading
 from .errors import TextmillError
 from .files import checksum, read_json, write_json
 from .places import Place, Url, at_once
-from .settings import Corpus, Reading
 from .sources import list_files
 
 
@@ -32,6 +32,7 @@ class SourceFile:
     batch: int
     split: str
     reading: Reading
+    origin: str
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ class Ledger:
             raise TextmillError(f"{path} is damaged. Delete it and run again.") from None
 
     def write(self, path: Place) -> None:
-        write_json(path, {"format": FORMAT, **asdict(self)})
+        entries = {name: vars(entry) for name, entry in self.entries.items()}
+        write_json(path, {"format": FORMAT, "batches": self.batches, "entries": entries})
 
     def scan(self, corpus: Corpus, skip: Sequence[Place] = ()) -> tuple["Ledger", list[SourceFile]]:
         """Today's ledger and files. What is new or changed forms the next batch."""

@@ -9,10 +9,11 @@ from pydantic import Field, field_validator
 
 from .artifacts import STAGE_VERSIONS
 from .compute import Compute
+from .corpus import Corpus
 from .errors import TextmillError
 from .models import Model
 from .places import Place, Url, follow, locate
-from .settings import Corpus, Names, Settings, Tokenizer, Words
+from .settings import Names, Settings, Tokenizer, Words
 
 
 class Evaluation(Settings):
@@ -56,7 +57,7 @@ class Recipe(Settings):
         for name in models:
             if not re.fullmatch(r"\w[\w-]*", name):
                 raise ValueError(f"{name!r} cannot name a model: use letters, digits, _ and -")
-            if name in STAGE_VERSIONS:
+            if name in STAGE_VERSIONS or name == "dropped":
                 raise ValueError(f"{name!r} names a stage: give the model another name")
         if len({name.casefold() for name in models}) < len(models):
             raise ValueError("two names differ only in case, which some file systems ignore")
@@ -69,7 +70,12 @@ class Recipe(Settings):
         for source in fields["corpus"]["sources"]:
             source["path"] = _absolute(source["path"], folder)
         lists = [fields["corpus"].get(split) for split in ("validation", "test")]
-        for paths in [*lists, *fields.get("evaluation", {}).values()]:
+        lists.append(fields["corpus"].get("overlap", {}).get("files"))
+        for paths in [
+            *lists,
+            *fields.get("words", {}).values(),
+            *fields.get("evaluation", {}).values(),
+        ]:
             if isinstance(paths, list):
                 paths[:] = [_absolute(path, folder) for path in paths]
         return Recipe.model_validate(fields | {"models": self.models})

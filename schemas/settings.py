@@ -1,6 +1,5 @@
-"""What each data stage can be told. A stage's settings are part of its key."""
+"""What the data stages can be told. A stage's settings are part of its key."""
 
-import codecs
 from typing import Annotated, Any, Literal
 
 import regex
@@ -36,101 +35,33 @@ class Settings(BaseModel):
         return given
 
 
-def _listed(given: Any) -> Any:
+def listed(given: Any) -> Any:
     items = given if isinstance(given, list | tuple) else [given]
     return [str(item) if hasattr(item, "__fspath__") else item for item in items]
 
 
-def _share_or_files(given: Any) -> Any:
-    try:
-        share = float(given)
-    except (TypeError, ValueError):
-        if given is None or str(given).endswith("%"):
-            raise ValueError(
-                "expected a share such as 0.05, 0 for none, or a list of files"
-            ) from None
-        return _listed(given)
-    if not 0 <= share < 1:
-        raise ValueError(f"{given} is no share from 0 up to 1, nor a list of files")
-    return share
+Names = Annotated[list[str], BeforeValidator(listed)]
 
 
-Names = Annotated[list[str], BeforeValidator(_listed)]
-HeldOut = Annotated[float | list[str], BeforeValidator(_share_or_files)]
+class Normalization(Settings):
+    """The form that all text is brought to. Models bring what they are asked to it too."""
 
-
-class Reading(Settings):
-    """How to read a file."""
-
-    text_field: Names | None = Field(
-        default=None,
-        description="The JSON fields that hold the text, dotted for nesting. Several are joined "
-        "by a blank line. Found by itself where that is plain.",
-    )
-    id_field: str | None = Field(
-        default=None, description="The JSON field that names a document; `id` if there is one."
-    )
-    encoding: str = Field(
-        default="auto",
-        description="A Python codec name. `auto` is UTF-8, or what a byte-order mark says.",
-    )
-    documents: Literal["auto", "paragraph", "line", "file"] = Field(
-        default="auto",
-        description="What one document of plain text is. `auto` takes paragraphs if blank lines "
-        "often divide the start of the file, and otherwise lines.",
+    normalize: Literal["nfc", "nfkc", "none"] = Field(
+        default="nfc",
+        description="Unicode's `nfc` composes accents. `nfkc` also replaces ligatures, full-width "
+        "letters and superscripts. `none` keeps the text as it is.",
     )
 
-    @field_validator("encoding")
+    @field_validator("normalize", mode="before")
     @classmethod
-    def _is_a_codec(cls, name: str) -> str:
-        try:
-            if name != "auto":
-                "a".encode(name)
-                return codecs.lookup(name).name
-        except LookupError:
-            raise ValueError(f"{name!r} is no text encoding that Python knows") from None
-        return name
+    def _in_any_case(cls, form: Any) -> Any:
+        return form.lower() if isinstance(form, str) else form
 
 
-class Source(Reading):
-    """Files with reading settings of their own."""
+class Mix(Settings):
+    """The share of training that each entry of `corpus.sources` has."""
 
-    path: str = Field(description="A file, a folder or a glob, on a disk or in a bucket.")
-
-
-def _sources(given: Any) -> Any:
-    return [{"path": item} if isinstance(item, str) else item for item in _listed(given)]
-
-
-class Corpus(Reading):
-    """The text."""
-
-    sources: Annotated[list[Source], BeforeValidator(_sources)] = Field(
-        min_length=1,
-        description="Files, folders or globs, also as s3:// or gs:// URLs. An entry may be "
-        "`{path: ...}` with its own `text_field`, `id_field`, `encoding` and `documents`.",
-    )
-    dedup: Literal["none", "exact"] = Field(
-        default="exact",
-        description="`exact` keeps one copy of identical documents. Those under 100 bytes, such "
-        "as queries, keep their repeats within one split.",
-    )
-    validation: HeldOut = Field(
-        default=0.01,
-        description="Held-out text that training is scored on: a share of the documents, chosen "
-        "by a hash of their text, or a list of files.",
-    )
-    test: HeldOut = Field(default=0.0, description="Text that no stage learns from or scores on.")
-
-    def share(self, split: Literal["validation", "test"]) -> float:
-        held_out = getattr(self, split)
-        return 0.0 if isinstance(held_out, list) else held_out
-
-    @model_validator(mode="after")
-    def _leaves_training_text(self) -> "Corpus":
-        if self.share("validation") + self.share("test") >= 1:
-            raise ValueError("validation and test together leave nothing to train on")
-        return self
+    weights: dict[str, Annotated[float, Field(gt=0)]] = {}
 
 
 class Splitting(Settings):
@@ -140,6 +71,16 @@ class Splitting(Settings):
         default="unicode",
         description="`unicode` (runs of letters, marks and digits), `whitespace`, or a regular "
         "expression that matches a word. A word never holds white space.",
+    )
+    segmenter: Literal["auto", "chinese", "japanese", "none"] = Field(
+        default="auto",
+        description="Divides the runs of `split: unicode` further: `chinese`, `japanese` or "
+        "`none`. `auto` takes whichever the text needs. Each needs the extra of its name.",
+    )
+    dictionary: Names = Field(
+        default=[],
+        description="Files of Chinese or Japanese words to keep whole, one at the start of each "
+        "line.",
     )
 
     @field_validator("split")
@@ -158,6 +99,9 @@ class Words(Splitting):
     """The vocabulary of word vectors."""
 
     lowercase: bool = Field(default=True, description="Count words in lower case.")
+    stop_words: Names = Field(
+        default=[], description="Files of words to leave out of the vocabulary, one on each line."
+    )
     min_count: int | None = Field(
         default=None,
         ge=1,
@@ -183,6 +127,13 @@ class Tokenizer(Settings):
         le=10_000_000,
         description="Tokens, with the 256 bytes and 4 special ones. Unset, it suits each model's "
         "`size`, and is 30,000 without a model.",
+    )
+    sample: int = Field(
+        default=12_000_000,
+        ge=1000,
+        le=700_000_000,
+        description="Bytes of distinct words to learn from. If the text has more, the rarest are "
+        "sampled. Learning takes about 50 times as much memory.",
     )
 
 

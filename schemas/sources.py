@@ -7,35 +7,49 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from .corpus import EVERY_FIELD, Corpus, Reading, Source
 from .errors import TextmillError
 from .places import Place, Url, locate, relative
-from .settings import Corpus, Reading, Source
 
 
-def list_files(corpus: Corpus, skip: Sequence[Place] = ()) -> dict[Place, tuple[str, Reading]]:
+class Listing(NamedTuple):
+    split: str
+    reading: Reading
+    origin: str  # the entry whose weight it has, if sources have weights
+
+
+def list_files(corpus: Corpus, skip: Sequence[Place] = ()) -> dict[Place, Listing]:
     """Each file once, with its split and how to read it. One that is listed as held out is so.
 
     Folders and globs pass over `skip`, so that a workspace may lie among its sources.
     """
-    splits: dict[Place, str] = {}
+    shared = corpus.model_dump(include=set(Reading.model_fields))
+    usual, weights = Reading(**shared), corpus.weights
+    evaluation = Reading(text_field=[EVERY_FIELD])
+    files: dict[Place, Listing] = {}
     own: dict[Place, dict[str, Any]] = {}
     for split, source in _sources(corpus):
         place = locate(source.path)
         paths = _expand_url(place, skip) if isinstance(place, Url) else _expand(place, skip)
         keys = source.model_dump(exclude_unset=True, exclude={"path"})
+        if weights and split == "train":
+            keys["weight"] = source.path
         for path in paths:
             if isinstance(path, Path):
                 _require_plain_file(path)
             earlier = own.get(path, {})
             if clash := [key for key in keys if earlier.get(key, keys[key]) != keys[key]]:
                 raise TextmillError(f"{path} is listed twice with different {clash[0]}. Keep one.")
-            splits[path], own[path] = split, earlier | keys
+            own[path] = earlier | keys
+            reading = evaluation if split == "evaluation" else usual
+            if told := {key: value for key, value in own[path].items() if key != "weight"}:
+                reading = reading.model_copy(update=told)
+            files[path] = Listing(split, reading, own[path].get("weight", ""))
         if not any(path.stat().st_size for path in paths):
             raise TextmillError(f"{source.path} is empty. Give it text, or leave it out.")
-    shared = corpus.model_dump(include=set(Reading.model_fields))
-    return {path: (split, Reading(**shared | own[path])) for path, split in splits.items()}
+    return files
 
 
 def _require_plain_file(path: Path) -> None:
@@ -51,6 +65,7 @@ def _require_plain_file(path: Path) -> None:
 
 def _sources(corpus: Corpus) -> Iterator[tuple[str, Source]]:
     yield from (("train", source) for source in corpus.sources)
+    yield from (("evaluation", Source(path=path)) for path in corpus.overlap.files)
     for split in ("validation", "test"):
         paths: Any = getattr(corpus, split)
         if isinstance(paths, list):
@@ -69,11 +84,12 @@ def _expand(path: Path, skip: Sequence[Place]) -> list[Place]:
     passed_over = {
         place for place in skip if isinstance(place, Path) and not root.is_relative_to(place)
     }
-    found = [file for file in found if passed_over.isdisjoint((file, *file.parents))]
+    prefixes = tuple(f"{place}{os.sep}" for place in passed_over)
+    found = [file for file in found if not f"{file}{os.sep}".startswith(prefixes)]
     if not found:
         cause = "this folder has no files" if root == path else "no such file or folder"
         raise TextmillError(f"{path}: {cause}. Check the paths under `corpus`.")
-    return [*sorted(set(found))]
+    return [*sorted(set(found), key=str)]
 
 
 def _files_in(path: Path) -> list[Path]:

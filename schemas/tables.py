@@ -6,13 +6,32 @@ import pyarrow as pa
 
 
 class Split(IntEnum):
-    """What a document is for. The last two are dropped, and say why."""
+    """What a document is for. All after TEST are dropped, and say why."""
 
     TRAIN = 0
     VALIDATION = 1
     TEST = 2
     DUPLICATE = 3
     EMPTY = 4
+    NEAR_DUPLICATE = 5
+    OVERLAP = 6
+    BROKEN = 7
+    NOT_TEXT = 8
+    FILTERED = 9
+    TOO_SHORT = 10
+    TOO_LONG = 11
+    SYMBOLS = 12
+    REPETITION = 13
+    REDIRECT = 14
+    OTHER_NAMESPACE = 15
+    EVALUATION = 16
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+DROPPED = [split.label for split in Split if split > Split.TEST]
 
 
 class Edit(IntEnum):
@@ -26,27 +45,66 @@ class Edit(IntEnum):
 _ids = pa.large_list(pa.uint32())
 _source = pa.dictionary(pa.int32(), pa.string())
 
-# `id` is the user's own, or null. `listed` is the split that the recipe put the file in.
+# `id` is the user's own, or null. `listed` is the split that the recipe put the file in, or why the
+# reader set the record aside, which `detail` then explains. Only a wiki's pages have a `title`.
 DOCUMENTS = pa.schema(
     {
         "id": pa.string(),
+        "title": pa.string(),
         "source": _source,
         "line": pa.int64(),
         "listed": pa.uint8(),
+        "detail": pa.string(),
         "hash": pa.binary(16),
         "size": pa.int64(),
         "text": pa.large_string(),
     }
 )
-# Row for row beside DOCUMENTS. `twin` names the copy that a duplicate gave way to.
-SELECTION = pa.schema({"split": pa.uint8(), "twin": pa.string()})
+# Row for row beside DOCUMENTS.
+SELECTION = pa.schema({"split": pa.uint8()})
+# The rows that gave way to another document, which is numbered through all partitions.
+TWINS = pa.schema({"row": pa.int64(), "twin": pa.int64()})
+
+# Tables with a `bucket` are sorted by it, so that a step can read one range of each partition's.
+# What equal or similar documents share. `band` is 0 for the text's hash, then those of MinHash.
+# Of two documents the lower `rank` wins: that is the held-out one, then the earlier batch's, then
+# the lower hash's.
+KEYS = pa.schema(
+    {
+        "bucket": pa.uint16(),
+        "key": pa.uint64(),
+        "band": pa.uint8(),
+        "row": pa.int32(),
+        "rank": pa.uint64(),
+    }
+)
+# Beside DOCUMENTS: what is known before documents are compared. A signature may be empty.
+SURVEY = pa.schema(
+    {
+        "split": pa.uint8(),
+        "twin": pa.int64(),
+        "signature": pa.large_list(pa.uint16()),
+    }
+)
+# Both are numbered through all partitions. Sorted by `loser`.
+MATCHES = pa.schema({"loser": pa.int64(), "winner": pa.int64(), "exact": pa.bool_()})
+# The hashes of the evaluation files' runs of words, sorted, each with a document that has it.
+NGRAMS = pa.schema({"key": pa.uint64(), "document": pa.int64()})
+
+_span = {"document": pa.int64(), "char_start": pa.int64(), "char_end": pa.int64()}
+# `key` is a hash of the wiki's name and a title: the link's target, or the redirect's own.
+LINKS = pa.schema(_span | {"key": pa.uint64(), "target": pa.large_string()})
+REDIRECTS = pa.schema({"key": pa.uint64(), "target_key": pa.uint64(), "target": pa.large_string()})
+MENTIONS = pa.schema(_span | {"text": pa.large_string(), "entity": pa.large_string()})
 
 # A partition's distinct chunks, counted over its training text, and its documents as their ids.
 DICTIONARY = pa.schema({"chunk": pa.large_string(), "count": pa.int64()})
 CHUNKS = pa.schema({"document": pa.int64(), "split": pa.uint8(), "chunks": _ids})
 
 # One partition's share of the words, or of the pieces that BPE learns from.
-COUNTS = pa.schema({"key": pa.large_string(), "count": pa.int64()})
+COUNTS = pa.schema({"bucket": pa.uint16(), "key": pa.large_string(), "count": pa.int64()})
+# The wiki templates that were left out because textmill does not know them.
+TEMPLATES = pa.schema({"name": pa.string(), "count": pa.int64()})
 # A word's id is its row: the commonest first, ties in byte order.
 WORDS = pa.schema({"word": pa.large_string(), "count": pa.int64()})
 # Training text as word ids, with -1 before and after every line.

@@ -18,6 +18,7 @@ FORBIDDEN = {
     "trainers": r"flows|transforms(?!\.text)|apache_beam|prefect|ray|transformers",
     "trainers/vectors": r"torch",
 }
+PAGES_WITH_RECIPES = ("recipe", "sources", "cleaning", "buckets", "cluster", "gpus")
 
 
 def blocks(page, language):
@@ -45,7 +46,7 @@ def test_the_recipe_reference_is_up_to_date():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{name}.md" for name in ("recipe", "buckets", "cluster", "gpus"))]
+    "page", ["README.md", *(f"docs/{name}.md" for name in PAGES_WITH_RECIPES)]
 )
 def test_the_docs_recipes_load(page):
     assert [load_recipe(yaml.safe_load(block)) for block in blocks(page, "yaml")]

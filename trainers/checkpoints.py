@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
 
 from ..schemas.artifacts import FORMAT, check_format
 from ..schemas.files import atomic
 from ..schemas.places import Place, children, on_disk
 from .job import Job
+from .tensors import read_into, write_tensors
 
 _NAME = re.compile(r"step-(\d+)(?:-of-(\d+))?\.safetensors")
 
@@ -34,20 +34,22 @@ class Checkpoints:
         self.job, self.total, self.shared = job, total, shared
         self._saved = time.monotonic()
 
-    def latest(self) -> Checkpoint | None:
+    def latest(self, into: dict[str, Any] | None = None) -> Checkpoint | None:
+        """Given arrays to read `into`, it brings none of its own."""
         for step, total, place in sorted(self._stored(), reverse=True):
             if total == self._total_at(step):
                 try:
                     with on_disk(place) as path, safe_open(path, "np") as file:
                         notes = json.loads(file.metadata()["notes"])
                         check_format(notes, place)
-                        return Checkpoint(step, file.get_tensors(), notes)
+                        read_into(path, into or {})
+                        return Checkpoint(step, {} if into else file.get_tensors(), notes)
                 except SafetensorError as error:
                     logging.getLogger(__name__).warning("Passing over %s: %s", place, error)
         return None
 
     def save_if_due(
-        self, step: int, arrays: Callable[[], dict[str, np.ndarray]], notes: dict[str, Any]
+        self, step: int, arrays: Callable[[], dict[str, Any]], notes: dict[str, Any]
     ) -> None:
         """All workers call `arrays` together, so that it can gather what each of them holds."""
         team = self.job.team
@@ -58,7 +60,7 @@ class Checkpoints:
         if team.leads:
             name = f"step-{step}-of-{total}" if total else f"step-{step}"
             with atomic(self.job.folder / f"{name}.safetensors") as path:
-                save_file(gathered, path, {"notes": json.dumps({"format": FORMAT, **notes})})
+                write_tensors(path, gathered, {"notes": json.dumps({"format": FORMAT, **notes})})
             for older, its_total, place in self._stored():
                 if older < step and its_total == total:
                     place.unlink(missing_ok=True)

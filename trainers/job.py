@@ -24,6 +24,7 @@ class Job:
     out: Place  # the model's files go here
     compute: TrainCompute = field(default_factory=TrainCompute)
     threads: int = 1
+    memory: str | None = None  # this worker's share of `compute.memory`
     team: Team = field(default_factory=Team)
 
     @property

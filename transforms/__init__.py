@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .cooccurrence import CountCooccurrences
     from .documents import ReadDocuments
     from .masks import MaskSpans
+    from .mentions import ResolveMentions
     from .shards import EncodeShards
     from .store import Store
     from .tokenizer import TrainTokenizer
@@ -21,6 +22,7 @@ __all__ = [
     "EncodeShards",
     "MaskSpans",
     "ReadDocuments",
+    "ResolveMentions",
     "Store",
     "TrainTokenizer",
 ]
@@ -34,6 +36,7 @@ __getattr__ = exports(
         "EncodeShards": ".shards",
         "MaskSpans": ".masks",
         "ReadDocuments": ".documents",
+        "ResolveMentions": ".mentions",
         "Store": ".store",
         "TrainTokenizer": ".tokenizer",
     },

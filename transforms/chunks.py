@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
@@ -21,7 +22,11 @@ class CutChunks(Stage):
     name = "chunks"
 
     def expand(self, input_or_inputs: Any) -> Any:
-        return input_or_inputs | "Cut and number" >> self.each(cut_partition)
+        return (
+            input_or_inputs
+            | "Take text" >> beam.Map(Part.only, "documents", "selection")
+            | "Cut and number" >> self.each(cut_partition)
+        )
 
 
 def cut_partition(partition: Part, out: Writer) -> Iterator[Part]:

@@ -15,15 +15,16 @@ from apache_beam.pvalue import AsSingleton
 
 from ..schemas import tables
 from ..schemas.artifacts import Part
-from ..schemas.settings import Masks, Spans
+from ..schemas.settings import Masks, Mix, Spans
 from ..schemas.tables import Split
 from .steps import Gather, Stage
 from .store import Store, Writer
 from .text import spans
 from .text.arrays import Ragged, column, numbers
 from .text.bpe import Vocabulary
+from .text.mixing import draw_rows
 from .text.passages import Passages, cut_passages
-from .text.random import seeds_of, shuffled
+from .text.random import seeds_of
 from .text.shards import token_frequencies
 
 BLOCK_TOKENS = 2 << 20
@@ -46,9 +47,9 @@ class MaskSpans(Stage):
 
     name = "masks"
 
-    def __init__(self, settings: Masks, store: Store):
+    def __init__(self, settings: Masks, store: Store, mix: Mix | None = None):
         super().__init__(store)
-        self.settings = settings
+        self.settings, self.mix = settings, mix or Mix()
 
     def expand(self, input_or_inputs: Any) -> Any:
         shards, tokenizer = input_or_inputs
@@ -64,7 +65,7 @@ class MaskSpans(Stage):
         return (
             passages
             | "Plan blocks" >> beam.FlatMap(plan_blocks, masks)
-            | "Mask" >> self.each(mask_block, *corpus, how, masks.seed)
+            | "Mask" >> self.each(mask_block, *corpus, how, self.mix, masks.seed)
         )
 
 
@@ -98,13 +99,14 @@ def mask_block(
     frequencies: Part,
     tokenizer: Part,
     how: Spans,
+    mix: Mix,
     seed: int,
     out: Writer,
 ) -> Iterator[Part]:
     split, stream = STREAMS[block.stream].name.lower(), list(STREAMS).index(block.stream)
     rows = np.arange(block.start, block.end)
-    total = sum(shard.counters[split] for shard in shards)
-    passages = Passages.read(shards, split, shuffled(rows, total, seed), how.length - FRAME_TOKENS)
+    wanted = draw_rows(rows, shards, split, mix if block.stream == "train" else Mix(), seed)
+    passages = Passages.read(shards, split, wanted, how.length - FRAME_TOKENS)
     seeds = seeds_of(rows, seed, stream)
     if block.stream == "probe":
         wordlike = Vocabulary.of(tokenizer.table("tokens")).wordlike

@@ -1,15 +1,15 @@
 """Runs a stage on Beam's in-memory runner, with its steps in threads or sent to other machines.
 
 Beam's own parallel modes listen on every interface, and hang when a worker dies. The kernels
-release the GIL, so on one machine threads are enough.
+release the GIL, so on one machine threads are enough for all but parsing.
 """
 
 import threading
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextvars import ContextVar
-from functools import partial
 from typing import Any, ClassVar
 
 import apache_beam as beam
@@ -18,12 +18,16 @@ from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.runners.worker import statesampler
 
 from ..schemas.artifacts import Part
+from .processes import Processes
 from .store import Step, Store
 
 # Told a step's name, and how many of its calls are done out of how many.
 Progress = Callable[[str, int, int], None]
 # Has another machine make a `Store.call`, given the store and the call's arguments.
 Sender = Callable[..., list[Part]]
+
+# Processes take most of a second to start. A step that holds the GIL gets them after this long.
+THREADS_FIRST_SECONDS = 1.5
 
 _building: ContextVar["Pool | None"] = ContextVar("pool", default=None)
 
@@ -60,10 +64,11 @@ class Pool:
 
     def __init__(self, workers: int, progress: Progress | None = None, send: Sender | None = None):
         self.token = uuid.uuid4().hex
+        self._workers, self._send, self._turn = workers, send, threading.Semaphore(workers)
+        self._processes: Processes | None = None
+        self._starting = threading.Lock()
         # Here, spare threads wait for the disk.
-        self._call = send or partial(Store.call, turn=threading.Semaphore(workers))
         self._threads = ThreadPoolExecutor(workers if send else 2 * workers, "textmill")
-        self._waits = not send
         self._progress = progress
         self._output: list[Part] = []
         self._error: BaseException | None = None
@@ -92,12 +97,30 @@ class Pool:
             raise
         finally:
             _building.reset(reset)
-            self._threads.shutdown(self._waits, cancel_futures=True)
+            self._threads.shutdown(False, cancel_futures=True)
+            with self._starting:
+                self._workers = 1
+                if self._processes:
+                    self._processes.close()
+            self._threads.shutdown(not self._send)
             del self._open[token]
         return sorted(self._output)
 
-    def submit(self, store: Store, stage: str, step: Step, *arguments: Any) -> Future[list[Part]]:
-        return self._threads.submit(self._call, store, stage, step, *arguments)
+    def submit(self, call: tuple[Any, ...], holds_the_gil: bool) -> Future[list[Part]]:
+        """`call` has the arguments of `Store.call`."""
+        if self._send:
+            return self._threads.submit(self._send, *call)
+        if holds_the_gil:
+            return self._threads.submit(self._call_apart, call, time.monotonic())
+        return self._threads.submit(Store.call, *call, turn=self._turn)
+
+    def _call_apart(self, call: tuple[Any, ...], submitted: float) -> list[Part]:
+        with self._turn:
+            with self._starting:
+                apart = self._workers > 1 and time.monotonic() - submitted > THREADS_FIRST_SECONDS
+                if apart and not self._processes:
+                    self._processes = Processes(self._workers)
+            return self._processes.call(*call) if apart and self._processes else Store.call(*call)
 
     def results(self, step: Step, started: list[Future[list[Part]]]) -> list[Part]:
         for done, future in enumerate(as_completed(started), 1):

@@ -8,13 +8,13 @@ from apache_beam.pvalue import AsSingleton
 
 from ..schemas import tables
 from ..schemas.artifacts import Part
-from ..schemas.settings import Words
+from ..schemas.settings import Splitting
 from ..schemas.tables import Split
 from .steps import Stage
 from .store import Store, Writer
 from .text.arrays import Ragged, column, expand, histogram, numbers
 from .text.bpe import Vocabulary
-from .text.words import word_edges
+from .text.words import Splitter, find_words, word_edges
 
 
 class EncodeShards(Stage):
@@ -22,25 +22,30 @@ class EncodeShards(Stage):
 
     name = "shards"
 
-    def __init__(self, words: Words, store: Store):
-        """`words.split` says where words start, for masks that cover whole words."""
+    def __init__(self, words: Splitting, store: Store):
+        """`words` says where words start, for masks that cover whole words."""
         super().__init__(store)
-        self.split = words.split
+        self.words = words
 
     def expand(self, input_or_inputs: Any) -> Any:
         chunks, tokenizer = input_or_inputs
         vocabulary = AsSingleton(tokenizer)
-        return chunks | "Encode" >> self.each(encode_partition, vocabulary, self.split)
+        return chunks | "Encode" >> self.each(encode_partition, vocabulary, Splitter.of(self.words))
 
 
-def encode_partition(partition: Part, tokenizer: Part, split: str, out: Writer) -> Iterator[Part]:
+def encode_partition(
+    partition: Part, tokenizer: Part, how: Splitter, out: Writer
+) -> Iterator[Part]:
     """Encodes each distinct chunk once, and looks the documents up."""
     vocabulary = Vocabulary.of(tokenizer.table("tokens"))
-    chunks = Ragged.of(column(partition.table("dictionary"), "chunk"))
+    dictionary = partition.table("dictionary")
+    chunks = Ragged.of(column(dictionary, "chunk"))
+    firsts, ends = find_words(chunks, how)
+    words = np.diff(np.searchsorted(firsts[chunks.values[firsts] != ord("\n")], chunks.offsets))
     encoded = vocabulary.encode(chunks)
     # A token that straddles an edge has no edge at its first byte, and so joins the two words.
     sizes = vocabulary.sizes[encoded.values]
-    starts = Ragged(encoded.offsets, word_edges(chunks, split)[np.cumsum(sizes) - sizes])
+    starts = Ragged(encoded.offsets, word_edges(chunks, firsts, ends)[np.cumsum(sizes) - sizes])
 
     table = partition.table("chunks")
     documents, splits = Ragged.of(column(table, "chunks")), numbers(table, "split")
@@ -52,4 +57,5 @@ def encode_partition(partition: Part, tokenizer: Part, split: str, out: Writer) 
         | out.table("frequencies", tables.FREQUENCIES, frequencies),
         tokens=len(tokens.values),
         training_tokens=frequencies.sum(),
+        training_words=int(words @ numbers(dictionary, "count")),
     )

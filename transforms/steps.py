@@ -24,10 +24,11 @@ class Stage(beam.PTransform):
         super().__init__()
         self.store = store
 
-    def each(self, step: Step, *arguments: Any) -> beam.PTransform:
+    def each(self, step: Step, *arguments: Any, holds_the_gil: bool = False) -> beam.PTransform:
         """Calls `step(element, *arguments, writer)` in parallel. Arguments may be side inputs."""
         if pool := Pool.current():
-            return beam.ParDo(_InPool(pool.token, self.store, self.name, step), *arguments)
+            call = _InPool(pool.token, self.store, self.name, step, holds_the_gil)
+            return beam.ParDo(call, *arguments)
         return _Redistributed(self.store, self.name, step, arguments)
 
 
@@ -71,14 +72,16 @@ class _Redistributed(beam.PTransform):
 class _InPool(beam.DoFn):
     """Starts every element of the bundle in the pool, and emits the results at its end."""
 
-    def __init__(self, token: str, store: Store, stage: str, step: Step):
+    def __init__(self, token: str, store: Store, stage: str, step: Step, holds_the_gil: bool):
         super().__init__()
         self.token, self.store, self.stage, self.step = token, store, stage, step
+        self.holds_the_gil = holds_the_gil
         self.started: list[Future[list[Part]]] = []
 
     def process(self, element: Any, *arguments: Any, **_: Any) -> None:
         pool = Pool.named(self.token)
-        self.started.append(pool.submit(self.store, self.stage, self.step, element, *arguments))
+        call = self.store, self.stage, self.step, element, *arguments
+        self.started.append(pool.submit(call, self.holds_the_gil))
 
     def finish_bundle(self) -> Iterator[Any]:  # pyright: ignore[reportIncompatibleMethodOverride]
         started, self.started = self.started, []

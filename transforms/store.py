@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..schemas.artifacts import STAGE_VERSIONS, File, Manifest, Part, fingerprint
+from ..schemas.errors import explaining_a_full_disk
 from ..schemas.files import flush
 from ..schemas.places import Place, locate
 
@@ -38,6 +39,13 @@ class Writer:
     def text(self, name: str, text: str) -> dict[str, File]:
         return {name: self._write(name, lambda path: path.write_bytes(text.encode()))}
 
+    def packed(self, name: str, data: bytes) -> dict[str, File]:
+        def fill(path: Path) -> None:
+            with pa.output_stream(str(path), "lz4") as sink:
+                sink.write(data)
+
+        return {name: self._write(f"{name}-{self.key}-{len(self.written)}.lz4", fill)}
+
     def _write(self, name: str, fill: Callable[[Path], object]) -> File:
         self.written.append(self.folder / name)
         return File.write(self.folder / name, fill)
@@ -67,11 +75,12 @@ class Store:
         if done := Manifest.read(receipt):
             return done.parts
         writer = Writer(self.root / stage / (self.artifact or key), key)
-        with turn or nullcontext():
-            parts = list(step(*arguments, writer))
-        for path in writer.written:
-            if isinstance(path, Path):
-                flush(path)
-        # A receipt that a power cut loses only costs its work again.
-        Manifest(stage, key, {}, {}, parts).write(receipt, sync=False)
+        with explaining_a_full_disk(self.root):
+            with turn or nullcontext():
+                parts = list(step(*arguments, writer))
+            for path in writer.written:
+                if isinstance(path, Path):
+                    flush(path)
+            # A receipt that a power cut loses only costs its work again.
+            Manifest(stage, key, {}, {}, parts).write(receipt, sync=False)
         return parts

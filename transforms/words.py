@@ -11,11 +11,12 @@ from ..schemas import tables
 from ..schemas.artifacts import Part
 from ..schemas.errors import TextmillError
 from ..schemas.settings import Words
-from .steps import Gather, Stage
+from .steps import Stage
 from .store import Store, Writer
+from .sums import SumCounts, write_counts
 from .text.arrays import Ragged, column, numbers, pc
-from .text.counts import merge_counts, sum_by_key
-from .text.words import LINE_END, split_words
+from .text.word_lists import read_words
+from .text.words import LINE_END, Splitter, split_words
 
 USUAL_MIN_COUNT = 5
 FEWEST_WORDS = 100
@@ -32,40 +33,52 @@ class CountWords(Stage):
 
     def expand(self, input_or_inputs: Any) -> Any:
         words = self.settings
+        stop = read_words(words.stop_words, "stop_words")
+        stop = [word.lower() for word in stop] if words.lowercase else stop
         return (
             input_or_inputs
-            | "Count" >> self.each(count_words, words.split, words.lowercase)
-            | "Gather" >> Gather()
-            | "Merge and rank" >> self.each(rank_words, words.min_count)
+            | "Count" >> self.each(count_words, Splitter.of(words), words.lowercase)
+            | "Sum" >> SumCounts(self)
+            | "Rank" >> self.each(rank_words, words.min_count, stop)
         )
 
 
-def count_words(partition: Part, split: str, lowercase: bool, out: Writer) -> Iterator[Part]:
+def count_words(partition: Part, how: Splitter, lowercase: bool, out: Writer) -> Iterator[Part]:
     dictionary = partition.table("dictionary")
-    words, offsets = split_words(Ragged.of(column(dictionary, "chunk")), split, lowercase)
-    distinct, counts = sum_by_key(words, np.repeat(numbers(dictionary, "count"), np.diff(offsets)))
-    yield partition.holding(out.table("counts", tables.COUNTS, distinct, counts))
-
-
-def rank_words(partitions: list[Part], min_count: int | None, out: Writer) -> Iterator[Part]:
-    words, counts = merge_counts(partition.table("counts") for partition in partitions)
+    words, offsets = split_words(Ragged.of(column(dictionary, "chunk")), how, lowercase)
+    counts = np.repeat(numbers(dictionary, "count"), np.diff(offsets))
     counts[np.asarray(pc.equal(words, LINE_END))] = 0
-    notes = []
-    if min_count is None:
-        min_count = USUAL_MIN_COUNT
-        if (counts >= min_count).sum() < FEWEST_WORDS:
-            min_count, notes = 1, ["The corpus is small, so every word is kept (words.min_count)."]
-    kept = counts >= min_count
-    if not counts.any():
-        raise TextmillError("The training text has no words. Check the sources and words.split.")
-    if not kept.any():
+    yield partition.holding(write_counts(words, counts, out))
+
+
+def rank_words(
+    ranges: list[Part], min_count: int | None, stop: list[str], out: Writer
+) -> Iterator[Part]:
+    def at_least(count: int) -> pa.Table:
+        found = (part.table("counts") for part in ranges)
+        return pa.concat_tables(t.filter(pc.greater_equal(t["count"], count)) for t in found)
+
+    def stopped(table: pa.Table) -> pa.Array:
+        return pc.is_in(table["key"], pa.array(stop, pa.large_string()))
+
+    total = stops = 0
+    for table in (part.table("counts") for part in ranges):
+        total += numbers(table, "count").sum()
+        stops += numbers(table.filter(stopped(table)), "count").sum() if stop else 0
+    if total == stops:
+        raise TextmillError("The training text has no words. Check the sources and `words`.")
+    kept, notes = at_least(min_count or USUAL_MIN_COUNT), []
+    if min_count is None and len(kept) < FEWEST_WORDS:
+        kept, notes = at_least(1), ["The corpus is small, so every word is kept (words.min_count)."]
+    kept = kept.filter(pc.invert(stopped(kept)))
+    if not len(kept):
         raise TextmillError(f"No word occurs {min_count} times. Lower words.min_count or add text.")
-    ranked = pa.table({"word": words, "count": counts}).filter(pa.array(kept))
-    ranked = ranked.sort_by([("count", "descending"), ("word", "ascending")])
+    kept = kept.sort_by([("count", "descending"), ("key", "ascending")])
     part = Part().holding(
-        out.table("words", tables.WORDS, column(ranked, "word"), column(ranked, "count")),
-        words=counts.sum(),
-        vocabulary=kept.sum(),
-        rare_words=counts[~kept].sum(),
+        out.table("words", tables.WORDS, column(kept, "key"), column(kept, "count")),
+        words=total,
+        vocabulary=len(kept),
+        rare_words=total - stops - numbers(kept, "count").sum(),
+        **({"stop_words": stops} if stop else {}),
     )
     yield replace(part, notes=notes)

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
@@ -26,7 +27,8 @@ class Page(HTMLParser):
 @pytest.fixture
 def hostile_report(corpus_of):
     models = {"v": VECTORS, "e": ENCODER}
-    return build(corpus_of([HOSTILE * 9], models=models, words={"split": "whitespace"})).report
+    recipe = corpus_of([HOSTILE * 9, HOSTILE], models=models, words={"split": "whitespace"})
+    return build(recipe, "corpus.filters.min_length=100").report
 
 
 def test_the_report_has_stages_curves_neighbours_and_masks(built):
@@ -37,17 +39,32 @@ def test_the_report_has_stages_curves_neighbours_and_masks(built):
     assert "300 documents" in page.text
     assert f"{result.metrics['encoder']['whole_words']['frequency']:.2f}" in page.text
     assert "Nearest words" in page.text
-    assert [a["src"][:18] for tag, a in page.tags if tag == "img"] == ["data:image/svg+xml"] * 2
+    assert [a["src"][:18] for tag, a in page.tags if tag == "img"] == ["data:image/svg+xml"] * 4
     marks = [a["class"] for tag, a in page.tags if tag == "mark" and "title" in a]
     assert marks == [piece["kind"] for e in examples for piece in e["pieces"] if "kind" in piece]
     assert all("".join(piece["text"] for piece in e["pieces"]) in page.text for e in examples)
+
+
+def test_the_report_describes_the_corpus(corpus_of, tmp_path):
+    (tmp_path / "more.txt").write_text("aa bb aa\n")
+    recipe = corpus_of(["cc " * 40, "cc " * 40, "tiny"], tokenizer={"size": 260})
+    recipe["corpus"] |= {"dedup": "exact", "filters": {"min_length": 5}}
+    recipe["corpus"]["sources"].append(str(tmp_path / "more.txt"))
+
+    text = " ".join(Page(build(recipe, stage="shards").report.read_text()).text.split())
+
+    assert "texts.jsonl1102 120 Bytes more.txt1100 8 Bytes" in text
+    assert f"{128 / 43:.2f} tokens per word" in text  # with no merges, a token is a byte
+    assert re.search(r"duplicateidentical to its twin1 \S+jsonl:2, twin of \S+jsonl:1 cc cc", text)
+    assert re.search(r"too_short.*jsonl:3 tiny", text)
 
 
 def test_users_text_stays_text(hostile_report):
     page = Page(hostile_report.read_text())
 
     assert "<b>bolder</b>" in page.text
-    assert not {tag for tag, _ in page.tags} & {"script", "b", "link"}
+    assert not {tag for tag, _ in page.tags} & {"script", "link"}
+    assert "<b>bolder" not in hostile_report.read_text()
     assert all(
         a.get("src", "data:").startswith("data:") and "onclick" not in a for _, a in page.tags
     )

@@ -21,7 +21,7 @@ from textmill.schemas.sources import list_files
 from textmill.schemas.versions import Versions, find_model
 from textmill.schemas.workspace import Workspace
 from textmill.transforms.store import Writer
-from textmill.transforms.text.decoding import read_lines
+from textmill.transforms.text.readers.decoding import read_lines
 
 NAMES = ["a.txt", "b.jsonl", "deep/c.txt", "deep/er/d é+%20.txt", ".hidden", "deep/.git/e.txt"]
 NAMES += ["odd [1]/f.txt", "deeper.txt"]
@@ -66,9 +66,9 @@ def test_objects_are_read_as_they_are_and_a_cut_off_one_is_named(s3):
         with atomic(s3 / name) as path:
             path.write_bytes(data)
 
-    assert list(read_lines(str(s3 / "whole.gz"), "auto")) == [b"one", b"two"]
+    assert list(read_lines(str(s3 / "whole.gz"))) == [(1, "one"), (2, "two")]
     with pytest.raises(TextmillError, match=r"cut\.gz.*cut off"):
-        list(read_lines(str(s3 / "cut.gz"), "auto"))
+        list(read_lines(str(s3 / "cut.gz")))
 
 
 def test_a_failed_write_leaves_the_old_object(s3):

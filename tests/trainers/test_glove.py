@@ -11,11 +11,13 @@ from gensim.models import KeyedVectors
 
 from helpers import TEXTMILL, TOPICS, build, history, manifest, rows
 from textmill.schemas import TextmillError
-from textmill.trainers import load
+from textmill.trainers import load, tensors
 from textmill.trainers.team import Team
 from textmill.trainers.vectors import glove, simd
 from textmill.trainers.vectors.ring import Ring
+from textmill.trainers.vectors.spill import Spill
 from textmill.trainers.vectors.tiles import count_blocks, make_tiles
+from textmill.transforms.text import pairs
 
 
 @numba.njit
@@ -60,9 +62,8 @@ def test_an_epoch_visits_every_cell_once_with_the_papers_cost(built):
     job = SimpleNamespace(settings=settings, threads=2, team=Team())
     ring = Ring(job.team, count_blocks(len(ids)))
     with ThreadPoolExecutor(2) as pool:
-        tiles = make_tiles(
-            manifest(recipe, "cooccurrence").parts, len(ids), ring.own, settings, 0, pool
-        )
+        parts, spills = manifest(recipe, "cooccurrence").parts, (Spill(None), Spill(None))
+        tiles = make_tiles(parts, len(ids), ring.own, settings, 0, pool, spills)
         parameters = glove.Parameters.empty(tiles.blocks * tiles.block_size, 5)
         views = list(parameters.views(5).values())
         for number, view in enumerate(views):  # a rate of 0 and infinite sums keep them still
@@ -100,6 +101,21 @@ def test_threads_and_a_stop_on_the_way_change_nothing(built, recipe):
     assert len(epochs) == 2
     for name in ("vectors.txt", "history.json"):
         assert (resumed / name).read_bytes() == (expected / name).read_bytes()
+
+
+def test_spilling_and_the_cut_of_the_counts_change_nothing(built, recipe, monkeypatch):
+    monkeypatch.setattr(pairs, "RANGE_WORDS", 1000)
+    monkeypatch.setattr(tensors, "SLICE_VALUES", 50)
+    reads, read = [], Spill.read
+    monkeypatch.setattr(Spill, "read", lambda *a: reads.append(a) or read(*a))
+
+    build(recipe, "compute.memory=1MB", "models.vectors.epochs=1", stage="vectors")
+    spilled = build(recipe, "compute.memory=1MB", stage="vectors").models["vectors"]
+
+    assert reads
+    assert len(manifest(recipe, "cooccurrence").parts) > 3
+    expected = built[1].models["vectors"]
+    assert (spilled / "vectors.txt").read_bytes() == (expected / "vectors.txt").read_bytes()
 
 
 @pytest.mark.slow

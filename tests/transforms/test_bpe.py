@@ -161,3 +161,19 @@ def test_real_text_gets_the_ids_of_tokenizers(corpus_of, data, path):
     build(recipe := corpus_of(texts, tokenizer={"size": 8000}), stage="shards")
 
     assert [row["tokens"] for row in rows(recipe, "shards")] == reference_of(recipe)(texts)
+
+
+def test_a_sample_of_the_pieces_gives_nearly_as_good_a_vocabulary(corpus_of):
+    draw = np.random.default_rng(0)
+    syllables = ["".join(letters) for letters in product("bdgklmnst", "aeiou")]
+    chances = 1 / np.arange(1, 46)
+    words = ["".join(draw.choice(syllables, 4, p=chances / chances.sum())) for _ in range(5000)]
+    texts = [" ".join(words[rank % 5000] for rank in draw.zipf(1.1, 100)) for _ in range(300)]
+    recipe, tokens = corpus_of(texts, tokenizer={"size": 400}), []
+
+    for sample, is_sampled in ((100_000, False), (8000, True)):
+        build(recipe, f"tokenizer.sample={sample}", stage="shards")
+        assert ("sample" in "".join(manifest(recipe, "tokenizer").notes)) == is_sampled
+        tokens.append(manifest(recipe, "shards").counters["tokens"])
+
+    assert tokens[1] == pytest.approx(tokens[0], rel=0.03)

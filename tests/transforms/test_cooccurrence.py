@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import build, manifest, rows, sentences
-from textmill.transforms import cooccurrence, documents
+from textmill.transforms import cooccurrence, parsing
 from textmill.transforms.text import pairs
 
 
@@ -45,7 +45,8 @@ texts = st.lists(st.lists(ids, max_size=30), max_size=4)
 
 @given(first=texts, second=texts, window=st.integers(1, 22), start=ids)
 def test_rows_are_exact_sorted_and_add_up(first, second, window, start):
-    counted = pairs.sum_rows(count(lines, start, 70_001, window) for lines in (first, second))
+    counts = [count(first, 0, 64, window), count(first, 64, 70_001, window)]
+    counted = pairs.sum_rows([*counts, count(second, start, 70_001, window)], start, 70_001)
 
     expected = counts_by_definition(first + second, window).items()
     assert cells(counted, window) == sorted(c for c in expected if c[0][0] >= max(start, c[0][1]))
@@ -68,9 +69,10 @@ def test_the_worked_example(corpus_of):
 
 @pytest.mark.parametrize("scale", [300, 1500, 10**6])
 def test_the_stage_matches_the_definition_however_it_is_cut(corpus_of, monkeypatch, scale):
-    monkeypatch.setattr(documents, "PARTITION_BYTES", 2 * scale)
+    monkeypatch.setattr(parsing, "PARTITION_BYTES", 2 * scale)
     monkeypatch.setattr(cooccurrence, "GROUP_WORDS", scale)
     monkeypatch.setattr(pairs, "RANGE_WORDS", scale)
+    monkeypatch.setattr(pairs, "SUM_CELLS", scale)
     texts = [
         t.replace(" and ", f" rare{n} ", 1).replace(" the ", "\n")
         for n, t in enumerate(sentences(90))

@@ -1,59 +1,31 @@
-import numpy as np
-import pytest
+import gzip
+import json
+import unicodedata
 
-from helpers import build, manifest, rows, sentences, write_jsonl
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import AWKWARD, build, manifest, rows, sentences, write_jsonl
 from textmill.schemas import TextmillError
 from textmill.schemas.tables import Split
-from textmill.transforms import documents
+from textmill.trainers import load
+from textmill.transforms import documents, parsing, pool
+from textmill.transforms.text.normalising import normalised
+from textmill.transforms.text.readers import stream
 from textmill.transforms.text.selection import choose_splits
-
-LONG = "A sentence that is long enough to count as a document. " * 2
-
-
-def splits(recipe):
-    return [row["split"] for row in rows(recipe, "documents")]
 
 
 def test_nothing_is_lost_between_partitions(corpus_of, monkeypatch):
-    monkeypatch.setattr(documents, "PARTITION_BYTES", 1000)
+    monkeypatch.setattr(parsing, "PARTITION_BYTES", 1000)
     texts = list(sentences(50))
     build(recipe := corpus_of(texts), stage="documents")
 
     assert len(manifest(recipe, "documents").parts) > 5
     assert [row["text"] for row in rows(recipe, "documents")] == texts
-
-
-def test_dropped_documents_are_counted_and_name_their_twin(corpus_of):
-    recipe = corpus_of([LONG, "short", LONG, "short", " "])
-    build(recipe, "corpus.dedup=exact", stage="documents")
-
-    found = rows(recipe, "documents")
-    assert splits(recipe) == ["train", "train", "duplicate", "train", "empty"]
-    assert found[2]["twin"] == found[0]["id"]
-    assert manifest(recipe, "documents").counters.items() >= {"duplicate": 1, "empty": 1}.items()
-
-
-@pytest.mark.parametrize("text", [LONG, "short"])
-def test_the_held_out_copy_wins(corpus_of, tmp_path, text):
-    recipe, held_out = corpus_of([text, "other"]), write_jsonl(tmp_path / "z.jsonl", [text])
-    build(recipe, "corpus.dedup=exact", f"corpus.validation=[{held_out}]", stage="documents")
-
-    assert splits(recipe) == ["duplicate", "train", "validation"]
-
-
-def test_the_earlier_batch_wins_and_deleting_it_revives_its_twin(corpus_of, tmp_path):
-    recipe = corpus_of([LONG])
-    recipe["corpus"] |= {"sources": [str(tmp_path / "*.jsonl")], "dedup": "exact"}
-    build(recipe, stage="documents")
-    write_jsonl(tmp_path / "a-late-copy.jsonl", [LONG])
-
-    build(recipe, stage="documents")
-    assert "a-late-copy" in rows(recipe, "documents")[1]["id"]
-    assert splits(recipe) == ["train", "duplicate"]
-
-    (tmp_path / "texts.jsonl").unlink()
-    build(recipe, stage="documents")
-    assert splits(recipe) == ["train"]
 
 
 def test_shares_are_met_and_independent_of_each_other():
@@ -83,15 +55,96 @@ def test_holding_everything_out_is_refused(corpus_of):
 
 
 def test_a_file_that_changes_under_the_run_is_not_cached(corpus_of, tmp_path, monkeypatch):
-    recipe, reader = corpus_of(["one", "two"]), documents.Reader
+    recipe, reader = corpus_of(["one", "two"]), parsing.Reader
 
     def rewritten_meanwhile(*arguments):
         write_jsonl(tmp_path / "texts.jsonl", ["one"])
         return reader(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(TextmillError, match="changed while"):
-        patch.setattr(documents, "Reader", rewritten_meanwhile)
+        patch.setattr(parsing, "Reader", rewritten_meanwhile)
         build(recipe, stage="documents")
     build(corpus_of(["one", "two"]), stage="documents")
 
     assert [row["text"] for row in rows(recipe, "documents")] == ["one", "two"]
+
+
+@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.json", "a.csv", "a.txt", "a.parquet"])
+def test_one_large_file_is_shared_and_reads_the_same(corpus_of, tmp_path, monkeypatch, name):
+    texts, path = list(sentences(600)), tmp_path / name
+    records = [{"text": text} for text in texts]
+    if name == "a.parquet":
+        pa.parquet.write_table(pa.Table.from_pylist(records), path)
+    elif name == "a.jsonl.gz":
+        path.write_bytes(gzip.compress(write_jsonl(path, texts).read_bytes()))
+    else:
+        lines = {"a.json": [json.dumps(records, indent=1)], "a.csv": ["text", *texts]}
+        path.write_text("\n".join(lines.get(name, texts)))
+    build(whole := corpus_of([]), f"corpus.sources={path}", stage="documents")
+    monkeypatch.setattr(documents, "LARGE_BYTES", 0)
+    monkeypatch.setattr(stream, "BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(pool, "THREADS_FIRST_SECONDS", 0 if name == "a.csv" else 100)
+    shared = whole | {"workspace": str(tmp_path / "shared")}
+
+    build(shared, f"corpus.sources={path}", "compute.data.workers=2", stage="documents")
+
+    assert len(manifest(shared, "documents").parts) > 2
+    assert rows(shared, "documents") == rows(whole, "documents")
+    assert [row["text"] for row in rows(shared, "documents")] == texts
+    assert manifest(shared, "documents").counters == manifest(whole, "documents").counters
+    assert manifest(shared, "documents").notes == manifest(whole, "documents").notes
+
+
+@pytest.mark.parametrize("large", [0, 10**9])
+def test_what_cannot_be_read_stops_the_run_or_is_set_aside(corpus_of, tmp_path, monkeypatch, large):
+    monkeypatch.setattr(documents, "LARGE_BYTES", large)
+    monkeypatch.setattr(documents, "ENOUGH_FILES", 10**9)
+    (folder := tmp_path / "mixed").mkdir()
+    (folder / "a.jsonl").write_text('{"text": "one"}\n{"text": tw\n{"text": "three"}\n')
+    (folder / "b.txt.gz").write_bytes(gzip.compress(b"four\nfive\nsi")[:-8])
+    (folder / "c.pdf").write_bytes(b"%PDF-1.7")
+    (folder / "d.png").write_bytes(b"\x89PNG")
+    recipe = corpus_of([])
+    recipe["corpus"]["sources"] = [str(folder)]
+    with pytest.raises(TextmillError, match=r"(?s)mixed/[abc]\.\S+, line [123]: .*on_error: skip"):
+        build(recipe, stage="documents")
+
+    build(recipe, "corpus.on_error=skip", stage="documents")
+
+    assert [row["text"] for row in rows(recipe, "documents")] == ["one", "three", "four", "five"]
+    dropped = [(r["id"].rpartition("/")[2], r["reason"]) for r in rows(recipe, "dropped")]
+    assert dropped == [
+        ("a.jsonl:2", "broken"),
+        ("b.txt.gz:3", "broken"),
+        ("c.pdf:1", "broken"),
+        ("d.png:1", "not_text"),
+    ]
+    assert rows(recipe, "dropped")[0]["text"] == '{"text": tw'
+    assert manifest(recipe, "documents").counters["broken"] == 3
+
+
+def test_a_document_longer_than_a_partition_becomes_several(corpus_of, monkeypatch):
+    monkeypatch.setattr(parsing, "LONGEST_DOCUMENT", 100)
+    build(recipe := corpus_of([text := "a few words " * 20 + "日本語" * 50]), stage="documents")
+
+    pieces = [row["text"] for row in rows(recipe, "documents")]
+    assert "".join(pieces) == text
+    assert max(len(piece.encode()) for piece in pieces) <= 100
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFKC"])
+@given(
+    st.lists(st.sampled_from([*AWKWARD, *"\u0301\u0323\u0338<=\u1100\u1161\u11a8\u212bﬁか\u3099"]))
+)
+def test_normalising_is_unicodes(form, pieces):
+    text = "".join(pieces)
+
+    assert normalised(text.encode(), form).decode() == unicodedata.normalize(form, text)
+
+
+def test_composed_and_decomposed_text_is_one_word_also_in_a_query(corpus_of):
+    recipe = corpus_of(["café ﬁn", "cafe\u0301 fin"], models={"v": {"method": "glove", "dim": 2}})
+    vectors = load(build(recipe, "corpus.normalize=NFKC").models["v"])
+
+    assert vectors.words == ["café", "fin"]
+    assert "cafe\u0301" in vectors

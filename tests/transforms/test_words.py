@@ -1,6 +1,5 @@
 import unicodedata
 from collections import Counter
-from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -9,15 +8,17 @@ import regex
 from hypothesis import given
 
 from helpers import awkward_texts, build, manifest, ragged, rows, rows_of, sentences
-from textmill.schemas import TextmillError
-from textmill.transforms.text import counts
+from textmill.schemas import Part, TextmillError
+from textmill.transforms import parsing, sums
+from textmill.transforms.store import Writer
+from textmill.transforms.text import ranges
 from textmill.transforms.text.chunks import cut_chunks
-from textmill.transforms.text.words import split_words
+from textmill.transforms.text.words import Splitter, split_words
 
 
 def by_unicode(line):
-    runs = groupby(line, lambda c: unicodedata.category(c)[0] in "LMN")
-    return ["".join(run) for is_word, run in runs if is_word]
+    kinds = "".join("M" if c in "\u200c\u200d" else unicodedata.category(c)[0] for c in line)
+    return [line[slice(*word.span())] for word in regex.finditer("[LN][LMN]*", kinds)]
 
 
 DEFINITIONS = {
@@ -41,7 +42,7 @@ def test_chunks_join_to_the_text_and_start_only_at_spaces(texts):
 @pytest.mark.parametrize("split", DEFINITIONS)
 @given(texts=awkward_texts)
 def test_words_match_their_definition(split, texts):
-    words, offsets = split_words(ragged(texts), split, lowercase=True)
+    words, offsets = split_words(ragged(texts), Splitter(split, "none"), lowercase=True)
 
     for number, text in enumerate(texts):
         lines = [[*DEFINITIONS[split](line), "\n"] for line in text.split("\n")]
@@ -49,7 +50,9 @@ def test_words_match_their_definition(split, texts):
         assert words.to_pylist()[offsets[number] : offsets[number + 1]] == expected
 
 
-def test_the_vocabulary_is_that_of_the_training_text_in_order(corpus_of):
+def test_the_vocabulary_is_that_of_the_training_text_in_order(corpus_of, monkeypatch):
+    monkeypatch.setattr(parsing, "PARTITION_BYTES", 2000)
+    monkeypatch.setattr(ranges, "RANGE_BYTES", 2000)
     recipe = corpus_of([text.title() for text in sentences(60)], words={"min_count": 50})
     build(recipe, "corpus.validation=0.2", stage="words")
 
@@ -62,14 +65,36 @@ def test_the_vocabulary_is_that_of_the_training_text_in_order(corpus_of):
     assert manifest(recipe, "words").counters["rare_words"] == rare
 
 
-def test_counts_pass_32_bits_however_they_are_merged(monkeypatch):
-    monkeypatch.setattr(counts, "MERGE_ROWS", 1)
-    keys = pa.array(["a", "b"], pa.large_string())
-    table = pa.table({"key": keys, "count": np.array([3_000_000_000, 1])})
+def test_counts_pass_32_bits(tmp_path):
+    keys, out = pa.array(["a", "b", "a"], pa.large_string()), Writer(tmp_path, "key")
+    part = Part(files=sums.write_counts(keys, np.array([2_000_000_000, 1, 1_000_000_000]), out))
 
-    merged, sums = counts.merge_counts([table] * 5)
+    (summed,) = sums.sum_counts((0, ranges.BUCKETS), [part] * 5, out)
 
-    assert (merged.to_pylist(), sums.tolist()) == (["a", "b"], [15_000_000_000, 5])
+    found = {row["key"]: row["count"] for row in summed.table("counts").to_pylist()}
+    assert found == {"a": 15_000_000_000, "b": 5}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [["हिन्दी", "भाषा"], ["தமிழ்", "மொழி"], ["می\u200cخواهم", "كَتَبَ"], ["ශ්\u200dරී", "שָׁלוֹם"]],
+)
+def test_marks_and_joiners_stay_in_their_words_and_make_none(words):
+    found, _ = split_words(ragged([" ❤\ufe0f\u200d🔥 ".join(words)]), Splitter(), False)
+
+    assert found.to_pylist() == words
+
+
+def test_stop_words_leave_the_vocabulary_and_an_edit_of_the_list_counts(corpus_of, tmp_path):
+    recipe = corpus_of(["The cat and the dog"], words={"stop_words": str(tmp_path / "stop.txt")})
+    found = []
+    for listed in ("THE\r\n", "# common words\nthe\nand\n"):
+        (tmp_path / "stop.txt").write_text(listed)
+        build(recipe, stage="words")
+        found.append([row["word"] for row in rows(recipe, "words")])
+
+    assert found == [["and", "cat", "dog"], ["cat", "dog"]]
+    assert manifest(recipe, "words").counters["stop_words"] == 3
 
 
 def test_every_word_of_a_huge_line_without_spaces_is_counted(corpus_of):

@@ -5,22 +5,27 @@ row, so the result is the same on any number of threads and workers.
 """
 
 from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from ...schemas import cache
 from ...schemas.errors import TextmillError
+from ...schemas.memory import TASK_BYTES, memory_here, release_memory
 from ...schemas.models import Glove
 from ...schemas.places import to_fill
-from ...transforms.text.arrays import column
+from ...transforms.text.arrays import Ragged, column
 from ...transforms.text.jit import inlined, kernel
 from ..checkpoints import Checkpoints
 from ..job import Job
 from ..journal import Journal
+from ..tensors import Reordered, slices
 from .model import write_vectors
 from .ring import Ring
 from .simd import adagrad, dot, new_table
-from .tiles import Tiles, count_blocks, make_tiles, tile_of
+from .spill import Spill
+from .tiles import CELL, Tiles, count_blocks, make_tiles, place_of
 
 
 class Parameters(NamedTuple):
@@ -56,60 +61,96 @@ def train(job: Job) -> None:
             f"{job.name}: no two words of the vocabulary share a line, so there are no counts to "
             "learn from. Add running text, or lower words.min_count."
         )
-    checkpoints = Checkpoints(job, glove.epochs, shared=glove.epochs)
-    saved = checkpoints.latest()
-    with (
-        ThreadPoolExecutor(job.threads) as pool,
-        Journal(job, glove.epochs, "epochs", saved.notes["history"] if saved else []) as journal,
-    ):
-        ring = Ring(job.team, count_blocks(len(words)))
-        tiles = make_tiles(counts.parts, len(words), ring.own, glove, job.seed, pool)
+    checkpoints, ring = (
+        Checkpoints(job, glove.epochs, shared=glove.epochs),
+        Ring(job.team, count_blocks(len(words))),
+    )
+    memory, folder = memory_here(job.memory), _spill_folder(job, len(words), cells)
+    with ThreadPoolExecutor(job.threads) as pool, Spill(folder) as spill:
+        with (
+            ThreadPoolExecutor(max(1, min(job.threads, memory // TASK_BYTES))) as few,
+            Spill(folder) as first,
+        ):
+            tiles = make_tiles(
+                counts.parts, len(words), ring.own, glove, job.seed, few, (first, spill)
+            )
+        release_memory()
         rows = tiles.rows_of(np.arange(len(words)))
         parameters = Parameters.empty(tiles.blocks * tiles.block_size, glove.dim)
-        views, random = parameters.views(glove.dim), np.random.default_rng(job.seed)
-        for name, view in views.items():
-            if saved:
-                view[rows] = saved.arrays[name]
-            else:
-                view[rows, 0] = (random.random((len(rows), view.shape[2]), "f") - 0.5) / glove.dim
+        views = parameters.views(glove.dim)
+        by_word = {name: Reordered(view, rows) for name, view in views.items()}
+        if not (saved := checkpoints.latest(into=by_word)):
+            _initialise([Reordered(view[:, 0], rows) for view in views.values()], job)
 
-        def gathered() -> dict[str, np.ndarray]:
+        def gathered() -> dict[str, Reordered]:
             ring.gather(parameters.by_block(glove.dim, tiles.blocks, *views))
-            return {name: view[rows] for name, view in views.items()}
+            return by_word
 
-        for epoch in range(saved.step + 1 if saved else 1, glove.epochs + 1):
-            loss = run_epoch(tiles, parameters, job, ring, pool) / cells
-            job.require_finite(loss, f"in epoch {epoch}")
-            journal.record(epoch, {"train/loss": loss})
-            journal.advance(epoch, loss)
-            # The last epoch is always saved, and so leaves every worker with all the rows.
-            checkpoints.save_if_due(epoch, gathered, {"history": journal.history})
-        vectors = views["words"][rows, 0] + views["contexts"][rows, 0]
+        history = saved.notes["history"] if saved else []
+        with Journal(job, glove.epochs, "epochs", history) as journal:
+            for epoch in range(saved.step + 1 if saved else 1, glove.epochs + 1):
+                loss = run_epoch(tiles, parameters, job, ring, pool) / cells
+                job.require_finite(loss, f"in epoch {epoch}")
+                journal.record(epoch, {"train/loss": loss})
+                journal.advance(epoch, loss)
+                # The last epoch is always saved, and so leaves every worker with all the rows.
+                checkpoints.save_if_due(epoch, gathered, {"history": journal.history})
+        vectors = views["words"][:, 0]
+        vectors += views["contexts"][:, 0]
         job.require_finite(float(vectors.sum()), "in the last epoch")
         if job.team.leads:
             with to_fill(job.out) as out:
-                write_vectors(out / "vectors.txt", words, vectors, pool)
+                write_vectors(out / "vectors.txt", words, Reordered(vectors, rows), pool)
             job.finish({"loss": journal.history[-1]["train/loss"]}, journal.history)
+
+
+def _spill_folder(job: Job, vocabulary: int, cells: int) -> Path | None:
+    """None if the tiles fit in memory. Half of the cells are kept, for a while twice over."""
+    model = vocabulary * job.settings.dim * 16  # two vectors a word, and their AdaGrad sums
+    if job.memory and model > memory_here(job.memory):
+        raise TextmillError(
+            f"{job.name}: {vocabulary:,} words of {job.settings.dim:,} numbers take "
+            f"{model / 1e6:,.0f} MB to train, and cannot stay on the disk. Raise compute.memory "
+            "or words.min_count, or lower dim."
+        )
+    needed = model + cells * CELL.itemsize + TASK_BYTES
+    if needed <= memory_here(job.memory):
+        return None
+    return job.folder if isinstance(job.folder, Path) else cache.folder()
+
+
+def _initialise(tables: list[Reordered], job: Job) -> None:
+    random = np.random.default_rng(job.seed)
+    for table in tables:
+        for rows in slices(table.shape):
+            table[rows] = (random.random(table[rows].shape, "f") - 0.5) / job.settings.dim
 
 
 def run_epoch(tiles: Tiles, parameters: Parameters, job: Job, ring: Ring, pool: Executor) -> float:
     """The summed cost, with the factor 0.5 that the authors' program logs."""
     blocks, own = np.arange(tiles.blocks), np.array(ring.own, np.int64)
-    sizes = np.diff(tiles.offsets).reshape(tiles.blocks, tiles.blocks)
-    sizes, costs, rate = sizes + sizes.T, np.zeros(tiles.blocks), np.float32(job.settings.rate)
+    costs, rate = np.zeros(tiles.blocks), np.float32(job.settings.rate)
     contexts = parameters.by_block(job.settings.dim, tiles.blocks, "contexts", "context_biases")
+    diagonal = tiles.diagonal(0)
     for shift in range(tiles.blocks):
         partners = (blocks + shift) % tiles.blocks
-        work = np.cumsum(sizes[own, partners[own]])
+        work = np.cumsum(_tile_sizes(diagonal, partners)[own])
         edges = np.searchsorted(work, np.arange(1, job.threads) * work.max(initial=0) / job.threads)
         started = [
-            pool.submit(_train_tiles, tiles, parameters, share, partners, rate, costs)
+            pool.submit(_train_tiles, diagonal, parameters, share, partners, rate, costs)
             for share in np.split(own, edges)
         ]
+        diagonal = tiles.diagonal(shift + 1)  # it may come from the disk meanwhile
         for future in started:
             future.result()
         ring.turn(contexts, shift)
     return float(job.team.sum(costs).sum())
+
+
+@kernel
+def _tile_sizes(diagonal: Ragged, partners: np.ndarray) -> np.ndarray:
+    places = np.array([place_of(a, partners[a], len(partners)) for a in range(len(partners))])
+    return np.diff(diagonal.offsets)[places]
 
 
 @inlined
@@ -128,21 +169,22 @@ def _step(p: Parameters, i: int, j: int, cell: np.ndarray, rate: np.float32) -> 
 
 @kernel
 def _train_tiles(
-    tiles: Tiles,
+    diagonal: Ragged,
     parameters: Parameters,
     blocks: np.ndarray,
     partners: np.ndarray,
     rate: np.float32,
     costs: np.ndarray,
 ) -> None:
+    block_size = len(parameters.words) // len(partners)
     for block in blocks:
         partner, cost = partners[block], 0.0
-        tile = tile_of(block, partner, tiles.blocks)
-        words, contexts = block * tiles.block_size, partner * tiles.block_size
+        tile = place_of(block, partner, len(partners))
+        words, contexts = block * block_size, partner * block_size
         # A tile on the diagonal is its own mirror image.
         for mirrored in range(block > partner, 1 + (block >= partner)):
-            for at in range(tiles.offsets[tile], tiles.offsets[tile + 1]):
-                cell = tiles.cells[at]
+            for at in range(diagonal.offsets[tile], diagonal.offsets[tile + 1]):
+                cell = diagonal.values[at]
                 i = words + (cell["second"] if mirrored else cell["first"])
                 j = contexts + (cell["first"] if mirrored else cell["second"])
                 if i != j or not mirrored:

@@ -1,5 +1,6 @@
 """Published word vectors, in word2vec's text format."""
 
+import unicodedata
 from concurrent.futures import Executor
 from difflib import get_close_matches
 from functools import cached_property
@@ -19,13 +20,18 @@ _ROWS_AT_ONCE = 4096
 class WordVectors:
     """`words` are in falling order of frequency, and `vectors` has a row for each."""
 
-    def __init__(self, words: list[str], vectors: np.ndarray, lowercase: bool):
+    def __init__(
+        self, words: list[str], vectors: np.ndarray, lowercase: bool, normalize: str = "none"
+    ):
         self.words, self.vectors, self.lowercase = words, vectors, lowercase
+        self._form: Any = normalize.upper()
         self._ids = {word: id for id, word in enumerate(words)}
 
     @classmethod
     def open(cls, folder: Path, about: dict[str, Any]) -> "WordVectors":
-        return cls(*read_vectors(folder / "vectors.txt"), about["words"]["lowercase"])
+        return cls(
+            *read_vectors(folder / "vectors.txt"), about["words"]["lowercase"], about["normalize"]
+        )
 
     def __len__(self) -> int:
         return len(self.words)
@@ -38,7 +44,8 @@ class WordVectors:
 
     @cached_property
     def normalised(self) -> np.ndarray:
-        return self.vectors / np.maximum(np.linalg.norm(self.vectors, axis=1, keepdims=True), 1e-30)
+        norms = np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors))
+        return self.vectors / np.maximum(norms, 1e-30)[:, None]
 
     def neighbors(self, word: str, count: int = 10) -> list[tuple[str, float]]:
         """The nearest other words, with their cosines."""
@@ -50,11 +57,12 @@ class WordVectors:
     def sample_words(self, count: int = 8) -> list[str]:
         """Common words to judge the vectors by, spread out after the function words."""
         common = self.words[: max(len(self) // 10, min(len(self), 200))][:3000]
-        words = [word for word in common if len(word) > 4 and word.isalpha()] or common
+        words = [word for word in common if len(word.encode()) > 4 and word.isalpha()] or common
         places = np.linspace(len(words) // 20, len(words) - 1, count).astype(int)
         return list(dict.fromkeys(words[place] for place in places))
 
     def _fold(self, word: str) -> str:
+        word = word if self._form == "NONE" else unicodedata.normalize(self._form, word)
         return word.lower() if self.lowercase else word
 
     def _id(self, word: str) -> int:
@@ -65,7 +73,7 @@ class WordVectors:
         return self._ids[self._fold(word)]
 
 
-def write_vectors(path: Path, words: pa.Array, vectors: np.ndarray, pool: Executor) -> None:
+def write_vectors(path: Path, words: pa.Array, vectors: Any, pool: Executor) -> None:
     """Each number has the fewest digits that read back as the same float."""
     dim, space = vectors.shape[1], pa.scalar(" ", pa.large_string())
 
@@ -87,15 +95,19 @@ def read_vectors(path: Path) -> tuple[list[str], np.ndarray]:
         size, dim = map(int, file.readline().split())
         longest = max(map(len, file), default=0)
     types = {"word": pa.large_string()} | dict.fromkeys(map(str, range(dim)), pa.float32())
-    table = pyarrow.csv.read_csv(
+    batches = pyarrow.csv.open_csv(
         path,
         pyarrow.csv.ReadOptions(skip_rows=1, column_names=[*types], block_size=longest + 2**22),
         pyarrow.csv.ParseOptions(delimiter=" ", quote_char=False),
         pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
     )
-    if len(table) != size:
+    words, vectors = [], np.empty((size, dim), np.float32)
+    for batch in batches:
+        rows = slice(len(words), len(words) + len(batch))
+        vectors[rows] = np.stack([values.to_numpy() for values in batch.columns[1:]], axis=1)
+        words += batch["word"].to_pylist()
+    if len(words) != size:
         raise TextmillError(
-            f"{path} has {len(table):,} of its {size:,} words. Run its recipe again."
+            f"{path} has {len(words):,} of its {size:,} words. Run its recipe again."
         )
-    vectors = np.stack([values.to_numpy() for values in table.columns[1:]], axis=1)
-    return table["word"].to_pylist(), vectors
+    return words, vectors

@@ -11,7 +11,7 @@ import numpy as np
 from ...schemas.errors import TextmillError
 from ...schemas.places import locate
 from ...schemas.recipe import Evaluation
-from ...transforms.text.decoding import read_lines
+from ...transforms.text.readers.decoding import read_lines
 from .model import WordVectors
 
 # word2vec's own evaluation keeps to the commonest words.
@@ -123,8 +123,7 @@ def _named(paths: list[str]) -> list[tuple[str, str]]:
 def _lines(path: str) -> Iterator[tuple[int, str]]:
     if not locate(path).is_file():
         raise TextmillError(f"{path}: no such file. Check the paths under `evaluation`.")
-    lines = enumerate(read_lines(path, "auto", remedy="Save the file as UTF-8"), 1)
-    return ((number, line.decode()) for number, line in lines if line.strip())
+    return read_lines(path)
 
 
 def _number(field: str) -> float | None:

@@ -65,10 +65,12 @@ class Vocabulary:
     def spell(self, id: int) -> str:
         return self.decode([id], "backslashreplace")
 
-    def to_json(self) -> str:
+    def to_json(self, normalize: str = "none") -> str:
         """The file that `tokenizers` and `transformers` open."""
         names = [*SPECIAL_TOKENS, *(_printable(token) for token in self.tokens[FIRST_BYTE:])]
         frame = tokenizers.Tokenizer(tokenizers.models.BPE())
+        if normalize != "none":
+            frame.normalizer = getattr(tokenizers.normalizers, normalize.upper())()
         frame.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
         frame.decoder = tokenizers.decoders.ByteLevel()
         frame.post_processor = tokenizers.processors.TemplateProcessing(

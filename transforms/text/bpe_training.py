@@ -7,13 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schemas.errors import TextmillError
 from .arrays import Ragged
 from .bpe import FIRST_BYTE, FIRST_MERGE
 from .jit import inlined, kernel
 
 NONE = -1
-MOST_BYTES = 700_000_000  # so that three occurrences a byte can be numbered in 32 bits
 
 # A place is the first byte of a token, and `pair` is what it forms with the next token.
 _PLACE = np.dtype(
@@ -35,13 +33,11 @@ class _Spelling(NamedTuple):
 
 
 def learn_merges(pieces: Ragged, counts: np.ndarray, most: int) -> np.ndarray:
-    """[merge, 2] token ids. Of equally common pairs, the first in byte order wins."""
+    """[merge, 2] token ids. Of equally common pairs, the first in byte order wins.
+
+    Three occurrences a byte are numbered in 32 bits, which is the limit of `tokenizer.sample`.
+    """
     size = len(pieces.values)
-    if size > MOST_BYTES:
-        raise TextmillError(
-            f"The corpus has {size:,} bytes of distinct words, and BPE can learn from "
-            f"{MOST_BYTES:,}. Name fewer sources."
-        )
     most = min(most, size)
     places = np.empty(size, _PLACE)
     places["weight"] = np.repeat(counts, pieces.lengths)

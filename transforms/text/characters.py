@@ -7,13 +7,18 @@ import numpy as np
 from .jit import inlined, kernel
 
 
+def character_table(data: np.ndarray, value_of: Callable[[str], int], kind: type) -> np.ndarray:
+    """By code point, for the characters in this valid UTF-8."""
+    present = np.zeros(0x110000, np.uint8)
+    _mark_present(data, present)
+    table, points = np.zeros(len(present), kind), np.flatnonzero(present)
+    table[points] = [value_of(chr(point)) for point in points.tolist()]
+    return table
+
+
 def classify_bytes(data: np.ndarray, class_of: Callable[[str], int]) -> np.ndarray:
     """For each byte of valid UTF-8, the class of the character that it belongs to."""
-    table = np.zeros(0x110000, np.uint8)
-    _mark_present(data, table)
-    present = np.flatnonzero(table)
-    table[present] = [class_of(chr(point)) for point in present.tolist()]
-    return _look_up(data, table)
+    return _look_up(data, character_table(data, class_of, np.uint8))
 
 
 @inlined

@@ -31,6 +31,11 @@ def number_distinct(strings: Ragged) -> tuple[pa.Array, np.ndarray]:
         _move(full, table, hashes)
 
 
+def hash_strings(strings: Ragged) -> np.ndarray:
+    """32 bits that are the same in every run."""
+    return _hash_all(Ragged(strings.offsets, padded(strings.values)).frozen(), np.uint64(0))
+
+
 @inlined
 def _head(data: np.ndarray, start: int, size: int) -> np.uint64:
     """The first eight bytes, or all if there are fewer."""

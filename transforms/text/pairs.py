@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Ragged, column, numbers, offsets_of
+from .arrays import Ragged, column, numbers
 from .jit import kernel, prefetch, trailing_zeros
 
 END = -1  # stands before and after every line in a stream of word ids
-RANGE_WORDS = 3 << 20
-MOST_RANGES = 256
+# A range of rows is counted from about so many words, and can have at most about so many cells.
+RANGE_WORDS, RANGE_CELLS = 6 << 20, 20 << 20
+SUM_CELLS = 8 << 20
 
 
 class Rows(NamedTuple):
@@ -53,17 +54,28 @@ def unit_of(window: int) -> int:
     return math.lcm(*range(1, min(window, 22) + 1))
 
 
-def row_ranges(counts: np.ndarray) -> list[tuple[int, int]]:
-    """Ranges of word ids with about equal shares of the text."""
-    before = offsets_of(counts)
-    ranges = min(MOST_RANGES, -(-int(before[-1]) // RANGE_WORDS))
-    edges = np.searchsorted(before, np.arange(1, ranges) * (before[-1] // ranges))
-    return list(pairwise(sorted({0, *edges.tolist(), len(counts)})))
+def ranges_to_count(counts: np.ndarray, window: int) -> list[tuple[int, int]]:
+    """Ranges of word ids, given how often each word occurs. A row has only the lower contexts."""
+    lower = np.cumsum(counts) / max(1, counts.sum())
+    cells = np.minimum(2 * window * counts * lower, np.cumsum(counts > 0))
+    return _even_ranges(counts / RANGE_WORDS + cells / RANGE_CELLS)
 
 
-def count_rows(ids: np.ndarray, start: int, end: int, window: int) -> Rows:
+def ranges_to_sum(cells: np.ndarray) -> list[tuple[int, int]]:
+    return _even_ranges(cells / SUM_CELLS)
+
+
+def _even_ranges(costs: np.ndarray) -> list[tuple[int, int]]:
+    """As few as cost about 1 each."""
+    before = np.cumsum(costs)
+    ranges = max(1, math.ceil(before[-1]))
+    edges = np.searchsorted(before, np.arange(1, ranges) * before[-1] / ranges)
+    return list(pairwise(sorted({0, *edges.tolist(), len(costs)})))
+
+
+def count_rows(ids: np.ndarray, start: int, end: int, window: int, scale: int = 1) -> Rows:
     positions = _positions_by_word(ids, start, end, np.empty(len(ids) + 1, np.uint32))
-    by_distance = np.rint(unit_of(window) / np.arange(1, window + 1)).astype(np.int64)
+    by_distance = np.rint(unit_of(window) / np.arange(1, window + 1)).astype(np.int64) * scale
     # Room for the worst case. Pages that are never written cost no memory.
     room = np.minimum(2 * window * positions.lengths, np.arange(start, end) + 1).sum() + 1
     contexts, weights = np.empty(room, np.uint32), np.empty(room, np.int64)
@@ -71,16 +83,20 @@ def count_rows(ids: np.ndarray, start: int, end: int, window: int) -> Rows:
     return Rows(start, offsets, contexts[: offsets[-1]], weights[: offsets[-1]])
 
 
-def sum_rows(groups: Iterable[Rows]) -> Rows:
-    """The sum of several counts of one range."""
+def sum_rows(counts: Iterable[Rows], start: int, end: int) -> Rows:
+    """The sum of these rows of several counts, each of which has some of them."""
     from scipy.sparse import csr_array
 
-    start: int = 0
-    total: Any = None
-    for rows in groups:
-        start, height = rows.start, len(rows.offsets) - 1
-        matrix = csr_array((rows.weights, rows.contexts, rows.offsets), (height, start + height))
-        total = matrix if total is None else total + matrix
+    total: Any = csr_array((end - start, end), dtype=np.int64)
+    for rows in counts:
+        wanted = np.clip(np.arange(start, end + 1) - rows.start, 0, len(rows.offsets) - 1)
+        offsets = rows.offsets[wanted]
+        cells = slice(offsets[0], offsets[-1])
+        contexts, offsets = (
+            rows.contexts[cells].view(np.int32),
+            (offsets - offsets[0]).astype(np.int32),
+        )
+        total = total + csr_array((rows.weights[cells], contexts, offsets), total.shape)
     return Rows(start, total.indptr.astype(np.int64), total.indices.astype(np.uint32), total.data)
 
 

@@ -1,26 +1,52 @@
 """Splits text into words."""
 
 import unicodedata
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import pyarrow as pa
 import regex
 
+from ...schemas.settings import Splitting
 from .arrays import Ragged, offsets_of, pc
 from .characters import classify_bytes
 from .jit import kernel
+from .segmenters import segment
+from .word_lists import read_words
 
 # Listed among the words, because windows stop there.
 LINE_END = "\n"
-GAP, WORD, BREAK = range(3)
+# A JOINER goes on with a word, but starts none. All from WORD on start one.
+GAP, BREAK, JOINER, WORD, HAN, KANA = range(6)
+# Below this share of its bytes in a language, a text only quotes names, and needs no segmenter.
+LEAST_SHARE = 0.05
+
+_HAN, _KANA = regex.compile(r"\p{Han}"), regex.compile(r"[\p{Hiragana}\p{Katakana}]")
+
+
+@dataclass(frozen=True)
+class Splitter:
+    """The settings of `Splitting`, with the words of its dictionary in place of their files."""
+
+    split: str = "unicode"
+    segmenter: str = "auto"
+    dictionary: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, settings: Splitting) -> "Splitter":
+        listed = read_words(settings.dictionary, "dictionary")
+        words = (word for word in listed if _HAN.search(word) or _KANA.search(word))
+        return cls(settings.split, settings.segmenter, tuple(words))
 
 
 @cache
 def _by_unicode(character: str) -> int:
     if character == LINE_END:
         return BREAK
-    return WORD if unicodedata.category(character)[0] in "LMN" else GAP
+    if (category := unicodedata.category(character)[0]) in "LN":
+        return HAN if _HAN.match(character) else KANA if _KANA.match(character) else WORD
+    return JOINER if category == "M" or character in "\u200c\u200d" else GAP
 
 
 def _by_whitespace(character: str) -> int:
@@ -32,20 +58,18 @@ def _by_whitespace(character: str) -> int:
 RULES = {"unicode": _by_unicode, "whitespace": _by_whitespace}
 
 
-def split_words(texts: Ragged, split: str, lowercase: bool) -> tuple[pa.Array, np.ndarray]:
+def split_words(texts: Ragged, how: Splitter, lowercase: bool) -> tuple[pa.Array, np.ndarray]:
     """All words and line ends in order, and the offsets of each text among them."""
-    starts, ends = _find_words(texts, split)
-    data = _copy_spans(texts.values, starts, ends)
-    words = Ragged(offsets_of(ends - starts), data).as_strings()
+    starts, ends = find_words(texts, how)
+    words = _spans(texts.values, starts, ends)
     return _lower(words) if lowercase else words, np.searchsorted(starts, texts.offsets)
 
 
-def word_edges(texts: Ragged, split: str) -> np.ndarray:
+def word_edges(texts: Ragged, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """For each byte, whether a word or the run of marks between two words starts there.
 
     A space goes with what follows it, as it does in a token.
     """
-    starts, ends = _find_words(texts, split)
     edges = np.zeros(len(texts.values) + 1, np.bool_)
     edges[starts] = edges[ends] = True
     edges[1:] &= texts.values != ord(" ")
@@ -53,13 +77,55 @@ def word_edges(texts: Ragged, split: str) -> np.ndarray:
     return edges[:-1]
 
 
-def _find_words(texts: Ragged, split: str) -> tuple[np.ndarray, np.ndarray]:
-    classes = classify_bytes(texts.values, RULES.get(split, _by_whitespace))
+def find_words(texts: Ragged, how: Splitter) -> tuple[np.ndarray, np.ndarray]:
+    """The first byte of each word or line end, and the byte after its last."""
+    classes = classify_bytes(texts.values, RULES.get(how.split, _by_whitespace))
     starts, ends = np.empty((2, len(classes)), np.int64)
     count = _find_runs(texts.offsets, classes, starts, ends)
-    if split in RULES:
-        return starts[:count], ends[:count]
-    return _match_within(texts.values.tobytes(), starts[:count], ends[:count], split)
+    starts, ends = starts[:count], ends[:count]
+    if how.split not in RULES:
+        return _match_within(texts.values.tobytes(), starts, ends, how.split)
+    if how.segmenter == "none" or not (classes >= HAN).any():
+        return starts, ends
+    unspaced = _highest(classes, starts, ends) >= HAN
+    cuts = [np.zeros(0, np.int64)]
+    for language, wanted in _languages(texts, classes, starts, how.segmenter).items():
+        runs = np.flatnonzero(unspaced & wanted)
+        cuts.append(_cuts_within(texts.values, starts[runs], ends[runs], language, how.dictionary))
+    return np.sort(np.concatenate([starts, *cuts])), np.sort(np.concatenate([ends, *cuts]))
+
+
+def _languages(
+    texts: Ragged, classes: np.ndarray, starts: np.ndarray, told: str
+) -> dict[str, np.ndarray]:
+    """Which runs each segmenter gets. Kana anywhere in a text make its Han characters Japanese."""
+    if told != "auto":
+        return {told: np.ones(len(starts), np.bool_)}
+    japanese = _highest(classes, texts.offsets[:-1], texts.offsets[1:]) == KANA
+    in_japanese = japanese.repeat(texts.lengths)
+    sizes = {"japanese": (in_japanese & (classes >= HAN)).sum()}
+    sizes["chinese"] = (classes >= HAN).sum() - sizes["japanese"]
+    # Japanese has many headings and names with no kana at all.
+    sizes["chinese"] *= sizes["chinese"] > sizes["japanese"] / 2
+    needed = [name for name, size in sizes.items() if size > LEAST_SHARE * len(classes)]
+    if len(needed) < 2:
+        return {name: np.ones(len(starts), np.bool_) for name in needed}
+    return {"japanese": in_japanese[starts], "chinese": ~in_japanese[starts]}
+
+
+def _cuts_within(
+    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, language: str, listed: tuple[str, ...]
+) -> np.ndarray:
+    offsets, runs = offsets_of(ends - starts), _spans(data, starts, ends).to_pylist()
+    found = np.fromiter(segment(runs, language, listed), np.int64)
+    run = np.searchsorted(offsets, found, "right") - 1
+    inner = found != offsets[run]
+    cuts = starts[run[inner]] + (found - offsets[run])[inner]
+    return np.unique(cuts)
+
+
+def _spans(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
+    return Ragged(offsets_of(ends - starts), _copy_spans(data, starts, ends)).as_strings()
 
 
 def _match_within(
@@ -95,13 +161,22 @@ def _find_runs(
         at, end = offsets[row], offsets[row + 1]
         while at < end:
             start, at = at, at + 1
-            if classes[start] == WORD:
-                while at < end and classes[at] == WORD:
+            if classes[start] >= WORD:
+                while at < end and classes[at] >= JOINER:
                     at += 1
-            if classes[start] != GAP:
+            if classes[start] >= WORD or classes[start] == BREAK:
                 starts[count], ends[count] = start, at
                 count += 1
     return count
+
+
+@kernel
+def _highest(classes: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    highest = np.zeros(len(starts), np.uint8)
+    for span in range(len(starts)):
+        for at in range(starts[span], ends[span]):
+            highest[span] = max(highest[span], classes[at])
+    return highest
 
 
 @kernel

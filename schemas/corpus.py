@@ -1,0 +1,232 @@
+"""What the `documents` stage can be told: the sources, how to read them, and what to drop."""
+
+import codecs
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from .settings import Names, Normalization, Settings, listed
+
+EVERY_FIELD = "*"
+
+
+def _share_or_files(given: Any) -> Any:
+    try:
+        share = float(given)
+    except (TypeError, ValueError):
+        if given is None or str(given).endswith("%"):
+            raise ValueError(
+                "expected a share such as 0.05, 0 for none, or a list of files"
+            ) from None
+        return listed(given)
+    if not 0 <= share < 1:
+        raise ValueError(f"{given} is no share from 0 up to 1, nor a list of files")
+    return share
+
+
+def _spelled(given: Any) -> Any:
+    """Values are compared as text, since a table has nothing else."""
+    return [json.dumps(v) if v is None or isinstance(v, bool) else str(v) for v in listed(given)]
+
+
+HeldOut = Annotated[float | list[str], BeforeValidator(_share_or_files)]
+Values = Annotated[list[str], BeforeValidator(_spelled)]
+FormatName = Literal[
+    "auto", "text", "markdown", "html", "json", "csv", "tsv", "parquet", "arrow", "mediawiki"
+]
+
+
+class Reading(Settings):
+    """How to read a file."""
+
+    format: FormatName = Field(
+        default="auto",
+        description="`text`, `markdown`, `html`, `json`, `csv`, `tsv`, `parquet`, `arrow` or "
+        "`mediawiki`. `auto` goes by the file's name, and then by its start.",
+    )
+    text_field: Names | None = Field(
+        default=None,
+        description="The fields or columns that hold the text, dotted for nesting. Several are "
+        "joined by a blank line, and `*` is all that hold prose. Found by itself where that is "
+        "plain.",
+    )
+    id_field: str | None = Field(
+        default=None, description="The field that names a document; `id` if there is one."
+    )
+    where: dict[str, Values] = Field(
+        default={},
+        description="Keeps only the records whose fields have one of these values, such as "
+        "`{lang: en, year: [2024, 2025]}`.",
+    )
+    encoding: str = Field(
+        default="auto",
+        description="A Python codec name. `auto` is UTF-8, or what the file says or plainly is.",
+    )
+    documents: Literal["auto", "paragraph", "line", "file"] = Field(
+        default="auto",
+        description="What one document of plain text, Markdown or HTML is. For plain text `auto` "
+        "takes paragraphs if blank lines often divide the start of the file, and otherwise lines. "
+        "For the others it takes the file.",
+    )
+    records: str | None = Field(
+        default=None,
+        description="Of a JSON file that is one object, the field with the list of records. "
+        "Found by itself if there is only one.",
+    )
+    delimiter: str | None = Field(
+        default=None,
+        min_length=1,
+        max_length=1,
+        description="Between a table's cells. Unset: a comma, a semicolon, a tab or a bar.",
+    )
+    header: int | None = Field(
+        default=None,
+        ge=0,
+        description="The line with a table's column names. With 0 there is none, and the columns "
+        "are `1`, `2` and so on. Found by itself if unset.",
+    )
+    quotes: bool | None = Field(
+        default=None,
+        description="Whether a table's cells may stand in double quotes. Found by itself if unset.",
+    )
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_a_codec(cls, name: str) -> str:
+        try:
+            if name != "auto":
+                "a".encode(name)
+                return codecs.lookup(name).name
+        except (LookupError, UnicodeError):
+            raise ValueError(f"{name!r} is no text encoding that Python knows") from None
+        return name
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _can_divide_cells(cls, given: Any) -> Any:
+        given = "\t" if given in ("tab", "\\t") else given
+        if isinstance(given, str) and (not given.isascii() or given in ('"', "\n", "\r", "\0")):
+            raise ValueError(f"{given!r} cannot be a delimiter")
+        return given
+
+    @field_validator("header", mode="before")
+    @classmethod
+    def _takes_yes_or_no(cls, given: Any) -> Any:
+        return int(given) if isinstance(given, bool) else given
+
+
+class Source(Reading):
+    """Files with reading settings of their own."""
+
+    path: str = Field(description="A file, a folder or a glob, on a disk or in a bucket.")
+    weight: float | None = Field(
+        default=None,
+        gt=0,
+        description="This entry's share of training, against the others' weights, whatever its "
+        "size. Once one entry has a weight, those without have 1.",
+    )
+
+
+def _sources(given: Any) -> Any:
+    return [{"path": item} if isinstance(item, str) else item for item in listed(given)]
+
+
+class Filters(Settings):
+    """Drop documents of poor quality. All are off unless set."""
+
+    min_length: int = Field(default=0, ge=0, description="Fewest characters in a document.")
+    max_length: int | None = Field(default=None, ge=1, description="Most characters.")
+    max_symbols: float = Field(
+        default=1.0,
+        ge=0,
+        le=1,
+        description="Greatest share of punctuation and symbols among the characters other than "
+        "white space. Prose has under 0.2.",
+    )
+    max_repetition: float = Field(
+        default=1.0,
+        ge=0,
+        le=1,
+        description="Greatest share of a document's runs of five words that repeat an earlier "
+        "one. Prose has under 0.3.",
+    )
+
+
+class MinHash(Settings):
+    """How `dedup: near` finds copies."""
+
+    threshold: float = Field(
+        default=0.8,
+        ge=0,
+        le=1,
+        description="Least Jaccard similarity of two documents' shingles, as the hashes estimate "
+        "it. Below 0.75, also lower `rows`.",
+    )
+    shingle: int = Field(default=5, ge=1, le=100, description="Words in a shingle.")
+    bands: int = Field(default=14, ge=1, le=64, description="Chances for two documents to meet.")
+    rows: int = Field(default=8, ge=1, le=16, description="Hashes that must agree in one band.")
+
+
+class Overlap(Settings):
+    """Keeps evaluation text out of training."""
+
+    files: Names = Field(
+        default=[],
+        description="Evaluation files, such as a benchmark's questions. They are only compared "
+        "with. So are files under `validation` and `test`, unless `dedup` is `none`.",
+    )
+    words: int = Field(
+        default=13,
+        ge=0,
+        le=100,
+        description="A training document is dropped if it shares a run of so many words with one "
+        "of those files. 0 turns this off.",
+    )
+
+
+class Corpus(Reading, Normalization):
+    """The text."""
+
+    sources: Annotated[list[Source], BeforeValidator(_sources)] = Field(
+        min_length=1,
+        description="Files, folders or globs, also as s3:// or gs:// URLs. An entry may be "
+        "`{path: ...}` with a `weight`, and with its own keys from `format` to `quotes`.",
+    )
+    on_error: Literal["stop", "skip"] = Field(
+        default="stop",
+        description="`skip` sets a record or a file that cannot be read aside as `broken`.",
+    )
+    filters: Filters = Filters()
+    dedup: Literal["none", "exact", "near"] = Field(
+        default="exact",
+        description="`exact` keeps one copy of identical documents, and `near` also of similar "
+        "ones. Those under 100 bytes, such as queries, keep their repeats within one split.",
+    )
+    minhash: MinHash = MinHash()
+    validation: HeldOut = Field(
+        default=0.01,
+        description="Held-out text that training is scored on: a share of the documents, chosen "
+        "by a hash of their text, or a list of files.",
+    )
+    test: HeldOut = Field(default=0.0, description="Text that no stage learns from or scores on.")
+    overlap: Overlap = Overlap()
+
+    def share(self, split: Literal["validation", "test"]) -> float:
+        held_out = getattr(self, split)
+        return 0.0 if isinstance(held_out, list) else held_out
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """By each entry's path. Empty if the sources are mixed as they come."""
+        if all(source.weight is None for source in self.sources):
+            return {}
+        return {source.path: source.weight or 1.0 for source in self.sources}
+
+    @model_validator(mode="after")
+    def _leaves_training_text(self) -> "Corpus":
+        if self.share("validation") + self.share("test") >= 1:
+            raise ValueError("validation and test together leave nothing to train on")
+        if self.weights and len(self.weights) < len(self.sources):
+            raise ValueError("with weights, each path can be only one entry of sources")
+        return self

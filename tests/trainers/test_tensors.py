@@ -1,0 +1,31 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+from safetensors import safe_open
+
+from textmill.trainers import tensors
+from textmill.trainers.tensors import Reordered, read_into, write_tensors
+
+kinds = st.sampled_from(["f2", "f4", "f8", "i4", "i8", "u1", "?"])
+
+
+@given(st.dictionaries(st.text("ab.é", min_size=1), arrays(kinds, array_shapes(min_dims=0))))
+def test_the_library_reads_what_was_written(tmp_path_factory, written):
+    write_tensors(path := tmp_path_factory.getbasetemp() / "tensors", written, {"step": "3"})
+
+    with safe_open(path, "np") as file:
+        assert file.metadata() == {"step": "3"}
+        assert sorted(file.keys()) == sorted(written)
+        for name, array in written.items():
+            np.testing.assert_array_equal(file.get_tensor(name), array, strict=True)
+
+
+def test_rows_go_out_and_come_back_in_slices(tmp_path, monkeypatch):
+    monkeypatch.setattr(tensors, "SLICE_VALUES", 7)
+    table, back = np.arange(15.0).reshape(5, 3), np.zeros((5, 3))
+
+    write_tensors(tmp_path / "t", {"t": Reordered(table, np.array([4, 2, 0, 1, 3]))}, {})
+    read_into(tmp_path / "t", {"t": Reordered(back, np.arange(5))})
+
+    assert back[:, 0].tolist() == [12, 6, 0, 3, 9]

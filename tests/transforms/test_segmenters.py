@@ -1,0 +1,88 @@
+import gzip
+import sys
+from itertools import accumulate, pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers import build, manifest, ragged, rows
+from textmill.schemas import TextmillError
+from textmill.transforms.text.bpe import Vocabulary
+from textmill.transforms.text.words import Splitter, split_words
+
+
+def words(*texts, **how):
+    return split_words(ragged(texts), Splitter(**how), lowercase=True)[0].to_pylist()
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        "我们 喜欢 学习 历史",
+        "我們 喜歡 學習 歷史",
+        "我们 用 python 学习 历史",
+        "私 は 東京 で 歴史 を 学ぶ",
+    ],
+)
+def test_the_language_is_told_by_its_script(expected):
+    assert words(expected.replace(" ", "") + "。") == expected.split()
+
+
+def test_one_partition_may_hold_both_languages():
+    assert (
+        words("私は歴史を学ぶ", "我们喜欢学习历史")
+        == "私 は 歴史 を 学ぶ 我们 喜欢 学习 历史".split()
+    )
+
+
+@pytest.mark.parametrize("segmenter", ["chinese", "japanese"])
+@given(text=st.text("我们学习東京はをーカナ々𠮷a1\u3099\u200d。 \n", max_size=30))
+def test_segmenting_only_divides_words(segmenter, text):
+    found = words(text, segmenter=segmenter, dictionary=("们学", "東京は"))
+
+    assert "".join(found) == "".join(words(text, segmenter="none"))
+    assert all(found)
+
+
+def test_a_run_of_any_length_is_segmented():
+    assert len(words("東京の歴史" * 10_000)) > 29_000
+
+
+def test_the_dictionary_and_the_stop_list_reach_words_and_masks(corpus_of, tmp_path):
+    (tmp_path / "terms.txt").write_bytes("\ufeff云端磨坊 100 n\n".encode("gb18030"))
+    (tmp_path / "stop.txt").write_text("的\n", "utf-8")
+    settings = {"dictionary": str(tmp_path / "terms.txt"), "stop_words": str(tmp_path / "stop.txt")}
+    recipe = corpus_of(["我们喜欢云端磨坊的历史"], words=settings, tokenizer={"size": 260})
+    for stage in ("words", "shards"):
+        build(recipe, stage=stage)
+
+    assert {row["word"] for row in rows(recipe, "words")} == {"我们", "喜欢", "云端磨坊", "历史"}
+    (row,) = rows(recipe, "shards")
+    starts = [at for at, starts in enumerate(row["word_starts"]) if starts]
+    decode = Vocabulary.of(manifest(recipe, "tokenizer").parts[0].table("tokens")).decode
+    units = [decode(row["tokens"][a:b]) for a, b in pairwise([*starts, None])]
+    assert units == ["我们", "喜欢", "云端磨坊", "的", "历史"]
+
+
+def test_the_extra_is_named_only_when_it_is_needed(monkeypatch):
+    monkeypatch.setitem(sys.modules, "rjieba", None)
+
+    assert words("a long English text " * 20 + "北京大学")[-1] == "北京大学"
+    with pytest.raises(TextmillError, match=r"extra `chinese`.*words\.segmenter"):
+        words("我们喜欢学习历史")
+
+
+def test_chinese_words_mostly_agree_with_a_treebanks(data):
+    def spans(sentence):
+        return set(pairwise(accumulate(map(len, sentence), initial=0)))
+
+    common = total = 0
+    with gzip.open(data / "zh/zh_gsdsimp-ud-dev.conllu.gz", "rt", encoding="utf-8") as file:
+        for block in file.read().strip().split("\n\n"):
+            forms = [line.split("\t")[1] for line in block.split("\n") if line[0] != "#"]
+            gold = spans(words(*forms, segmenter="none"))
+            found = spans(words("".join(forms), segmenter="chinese"))
+            common, total = common + len(gold & found), total + len(gold) + len(found)
+
+    assert 2 * common / total > 0.7  # single characters score 0.3

@@ -1,0 +1,143 @@
+"""From a file's bytes to UTF-8 with plain line ends.
+
+Bytes that are not text are passed on as invalid UTF-8, so that only their own record is lost.
+"""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ....schemas.errors import TextmillError
+from ....schemas.places import Place, Url, locate
+from .encodings import declared_encoding, guess_encoding, is_text, why_not_text
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+READ_BYTES = 1 << 20
+REQUEST_BYTES = 16 << 20
+# Past its first GROWTH_FLOOR bytes, an archive may hold this many times its own size.
+MOST_GROWTH, GROWTH_FLOOR = 500, 256 << 20
+COMPRESSED_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd"}
+
+_LONG_WINDOWS: Any = {zstd.DecompressionParameter.window_log_max: 31}
+_OPENERS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda raw: zstd.open(raw, options=_LONG_WINDOWS),
+}
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+
+codecs.register_error("textmill.invalid", lambda error: ("\udcff", error.end))  # pyright: ignore
+
+
+class Unreadable(Exception):
+    """The file, or the rest of it, cannot be read. The message gives the cause and the remedy."""
+
+
+class Decoder:
+    """Iterates over a file's text, a little at a time. `notes` says what it chose by itself."""
+
+    def __init__(self, path: str, encoding: str, notes: list[str]):
+        self._place, self._encoding, self._notes = locate(path), encoding, notes
+
+    def __iter__(self) -> Iterator[bytes]:
+        first, after_return = True, False
+        for text in filter(None, self._as_utf8()):
+            if first:
+                text, first = text.removeprefix(codecs.BOM_UTF8), False
+            if after_return:  # a read may end between the halves of CRLF
+                text = text.removeprefix(b"\n")
+            after_return = text.endswith(b"\r")
+            yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
+
+    def _as_utf8(self) -> Iterator[bytes]:
+        """Text that starts as ASCII leaves its encoding open until the first other byte."""
+        encoding, decoder = None if self._encoding == "auto" else self._encoding, None
+        for number, block in enumerate(self._decompressed()):
+            if not encoding:
+                encoding = declared_encoding(block) if number == 0 else None
+            if not encoding and (b"\0" in block or not block.isascii()):
+                encoding = guess_encoding(block)
+                if encoding != "utf-8":
+                    self._notes.append(f"{self._place} is read as {encoding} (corpus.encoding).")
+            if not decoder and encoding not in (None, "utf-8"):
+                decoder = codecs.getincrementaldecoder(encoding)("textmill.invalid")
+            yield _decode(decoder, block) if decoder else block
+        if decoder:
+            yield _decode(decoder, b"")
+
+    def _decompressed(self) -> Iterator[bytes]:
+        begun: list[bytes] = []
+        try:
+            with _opened(self._place) as raw:
+                start = raw.peek(16)
+                opener = next((o for magic, o in _OPENERS.items() if re.match(magic, start)), None)
+                if not opener:
+                    yield from iter(lambda: raw.read(READ_BYTES), b"")
+                    return
+                stream, size, total = opener(raw), 0, 0
+                # `read` would discard what it had before the damage.
+                while more := stream.read1(READ_BYTES - size):
+                    begun.append(more)
+                    if (size := size + len(more)) == READ_BYTES:
+                        require_modest_growth(total := total + size, raw.tell())
+                        yield b"".join(begun)
+                        begun, size = [], 0
+                yield b"".join(begun)
+        except _DAMAGE as error:
+            yield b"".join(begun)
+            cause = getattr(error, "strerror", None)
+            cause = cause or f"the archive is cut off or damaged ({error})"
+            raise Unreadable(f"{cause}. Replace the file.") from None
+
+
+def require_modest_growth(decompressed: int, compressed: int) -> None:
+    if decompressed > max(GROWTH_FLOOR, MOST_GROWTH * compressed):
+        raise Unreadable(
+            f"it unpacks to over {MOST_GROWTH} times its size, which real text does not. If it is "
+            "meant to, store it without compression."
+        )
+
+
+def read_lines(path: str) -> Iterator[tuple[int, str]]:
+    """The lines of a small file, such as a list of words, with their numbers."""
+    try:
+        lines = b"".join(Decoder(path, "auto", [])).split(b"\n")
+    except Unreadable as error:
+        raise TextmillError(f"{path}: {error}") from None
+    for number, line in enumerate(lines, 1):
+        if not is_text(line):
+            why = why_not_text(line)
+            raise TextmillError(f"{path}, line {number}: {why} Save the file as UTF-8.")
+        if (text := line.decode()).strip():
+            yield number, text
+
+
+def _decode(decoder: codecs.IncrementalDecoder, block: bytes) -> bytes:
+    try:
+        return decoder.decode(block, final=not block).encode(errors="surrogateescape")
+    except UnicodeError as error:
+        raise Unreadable(f"{error}. Check corpus.encoding, such as utf-16-le.") from None
+
+
+@contextmanager
+def _opened(place: Place) -> Iterator[io.BufferedReader]:
+    """An object is read in large requests, and is never kept on the disk."""
+    if isinstance(place, Url):
+        with place.stream() as stream:
+            yield io.BufferedReader(stream, REQUEST_BYTES)
+    else:
+        with place.open("rb") as file:
+            yield file

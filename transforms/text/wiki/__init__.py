@@ -1,0 +1,1 @@
+"""MediaWiki dumps: pages as prose, with their links."""

@@ -20,7 +20,11 @@ with atheris.instrument_imports(include=["textmill.transforms.text.wiki"]):
 
 SITE = Site("test", True, {"datei": 6, "talk": 1})
 # Coverage does not reach into regular expressions, so one invalid byte stands for a whole mark.
-MARKS = "[[ ]] {{ }} {{{ }}} \n{| \n|} \n== ==\n \n* <!-- --> '' -{ }- zh-hans: [http://a &#x".split(" ")
+MARKS = (
+    "[[ ]] {{ }} {{{ }}} \n{| \n|} \n== ==\n \n* <!-- --> '' -{ }- zh-hans: [http://a &#x".split(
+        " "
+    )
+)
 MARKS += "<ref> </ref> <nowiki> </nowiki> <math> </math> <table> </table> <sup> <br> File:".split()
 MARKS += "<page> </page> <title> </title> <text> </text> <ns> </ns> <redirect/> #REDIRECT".split()
 NAMES = sorted(TEMPLATES)
@@ -34,7 +38,9 @@ def spelled(found):
 
 
 def check(data):
-    wikitext = re.sub("[\udc80-\udcff]([^\udc80-\udcff]?)", spelled, data.decode("utf-8", "surrogateescape"))
+    wikitext = re.sub(
+        "[\udc80-\udcff]([^\udc80-\udcff]?)", spelled, data.decode("utf-8", "surrogateescape")
+    )
     text, links = read_wikitext(wikitext, SITE, Counter())
     edges = [0, *(edge for link in links for edge in link[:2]), len(text)]
     assert edges == sorted(edges)

@@ -45,9 +45,7 @@ def test_the_recipe_reference_is_up_to_date():
     assert script["page"]() == script["PAGE"].read_text("utf-8"), "run python docs/reference.py"
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{name}.md" for name in PAGES_WITH_RECIPES)]
-)
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES_WITH_RECIPES)])
 def test_the_docs_recipes_load(page):
     assert [load_recipe(yaml.safe_load(block)) for block in blocks(page, "yaml")]
 

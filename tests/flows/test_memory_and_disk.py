@@ -9,7 +9,9 @@ from textmill.schemas import TextmillError
 from textmill.schemas.compute import Compute
 
 
-@pytest.mark.parametrize(("memory", "workers"), [("100MB", 1), ("1GB", 2), ("2 GiB", 4), ("9GB", 8)])
+@pytest.mark.parametrize(
+    ("memory", "workers"), [("100MB", 1), ("1GB", 2), ("2 GiB", 4), ("9GB", 8)]
+)
 def test_no_more_steps_run_at_once_than_fit_in_memory(memory, workers):
     assert Compute(memory=memory, data={"workers": 8}).data_workers_here() == workers
 

@@ -144,7 +144,7 @@ def test_a_broken_record_leaves_the_last_good_artifacts(copy, tmp_path):
     (tmp_path / "new.jsonl").write_text('{"text": "fine"}\n{"text": ')
     sources = [*copy["corpus"]["sources"], str(tmp_path / "new.jsonl")]
 
-    with pytest.raises(TextmillError, match=r"^\S+new\.jsonl, line 2: .*remove it\.$"):
+    with pytest.raises(TextmillError, match=r"^\S+new\.jsonl, line 2: .*\n.*counted\.$"):
         build(copy, f"corpus.sources={sources}")
 
     assert build(copy).built == []

@@ -31,7 +31,7 @@ def test_a_runner_that_the_options_name_gives_the_same_bytes(built, recipe):
 
 def test_a_workers_error_reaches_the_user_in_a_line(recipe, tmp_path):
     (tmp_path / "corpus.jsonl").write_text('{"text": ')
-    with pytest.raises(TextmillError, match=r"^\S+corpus\.jsonl, line 1: .*remove it\.$"):
+    with pytest.raises(TextmillError, match=r"^\S+corpus\.jsonl, line 1: .*\n.*counted\.$"):
         run(recipe, "documents", "compute.beam=[--runner=DirectRunner]")
 
 

@@ -48,7 +48,7 @@ def test_a_source_overrides_only_the_reading_keys_that_it_sets(tmp_path):
     (tmp_path / "a").write_text("text")
     corpus = Corpus(sources=[{"path": str(tmp_path), "encoding": "cp1252"}], documents="line")
 
-    [(_, reading)] = list_files(corpus).values()
+    [(_, reading, _)] = list_files(corpus).values()
 
     assert (reading.encoding, reading.documents) == ("cp1252", "line")
 
@@ -69,7 +69,9 @@ def test_a_file_that_is_listed_again_keeps_its_reading_keys(tmp_path):
     (tmp_path / "dev").write_text("text")
     source = {"path": str(tmp_path), "text_field": "body"}
 
-    [(split, reading)] = list_files(Corpus(sources=[source], validation=tmp_path / "dev")).values()
+    [(split, reading, _)] = list_files(
+        Corpus(sources=[source], validation=tmp_path / "dev")
+    ).values()
 
     assert (split, reading.text_field) == ("validation", ["body"])
     with pytest.raises(TextmillError, match="listed twice with different text_field"):

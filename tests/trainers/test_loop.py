@@ -138,13 +138,13 @@ def test_a_crash_while_saving_resumes_bit_for_bit(recipe, tmp_path, steps_taken)
     recipe["models"]["encoder"] |= {"dropout": 0.1, "checkpoint_seconds": 0, "log_every": 4}
     unbroken = build(recipe, f"workspace={tmp_path / 'unbroken'}", stage="encoder")
 
-    def die_at_step_seven(arrays, path, notes, save=checkpoints.save_file):
-        save(arrays, path, notes)
+    def die_at_step_seven(*arguments, save=checkpoints.write_tensors):
+        save(*arguments)
         if steps_taken[-1] == 7:
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(checkpoints, "save_file", die_at_step_seven)
+        patch.setattr(checkpoints, "write_tensors", die_at_step_seven)
         build(recipe, stage="encoder")
     steps_taken.clear()
     resumed = build(recipe, stage="encoder")

@@ -62,7 +62,7 @@ class Dialect:
             return data.rfind(b"\n") + 1
         mark = re.escape(self.delimiter.encode())
         spaces = b"" if self.delimiter == " " else b" *+"
-        quoted = rb'"[^"]*+(?:""[^"]*+)*+"(?:(?=[%s\n])|[^\n]++)' % mark
+        quoted = rb'"[^"]*+(?:""[^"]*+)*+"(?:[^%s\n][^\n]*+)?+' % mark
         cell = rb'%s(?:%s|(?!")[^%s\n]*+)' % (spaces, quoted, mark)
         # In `re`, a possessive group that fails can leave its position behind.
         rows = regex.match(rb"(?:%s(?:%s%s)*+\n)*+" % (cell, mark, cell), data)
@@ -200,6 +200,8 @@ def _with_quoting(
     as_quoted = quoted.sample(head, whole)
     if unquoted or any(row.cells is None for row in as_quoted):
         return literal if _usual_width(rows)[1] >= _usual_width(as_quoted)[1] else quoted
+    if all(cell[:1] == cell[-1:] == '"' for cell in rows[0].cells or ()):
+        return quoted
     spans_rows = any(len(row.lines) > 1 for row in as_quoted)
     width, share = _usual_width(rows)
     return literal if spans_rows and width > 1 and share == 1 else quoted

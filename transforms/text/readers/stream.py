@@ -65,7 +65,10 @@ class Stream:
         while not last:
             for head, last in self.heads(BLOCK_BYTES):
                 if size := len(head) if last else cut(head):
+                    ends_in_damage = self._damage and len(head) == len(self._held)
                     yield Block(self.line, self.take(size), last)
+                    if ends_in_damage and self._damage:
+                        raise self._damage
                     break
                 if last:
                     yield Block(self.line, b"", last)

@@ -4,10 +4,16 @@ import argparse
 import os
 from pathlib import Path
 
-from . import encoder, tokens, vectors, workers
+from . import duplicates, encoder, memory, reading, tokens, vectors, workers
 from .harness import Setting, measure_one, run_benchmark
 
 BENCHMARKS = {
+    "wiki": reading.WIKI,
+    "near": duplicates.NEAR,
+    "files": reading.files_benchmark("documents"),
+    "files-counts": reading.files_benchmark("cooccurrence"),
+    "memory": memory.memory_benchmark(local=True),
+    "memory-ray": memory.memory_benchmark(local=False),
     "counts": vectors.COUNTS,
     "glove": vectors.GLOVE,
     "bpe": tokens.BPE,

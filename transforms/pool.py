@@ -26,7 +26,7 @@ Progress = Callable[[str, int, int], None]
 # Has another machine make a `Store.call`, given the store and the call's arguments.
 Sender = Callable[..., list[Part]]
 
-# Processes take most of a second to start. A step that holds the GIL gets them after this long.
+# Processes take most of a second to start, so only a stage that has lasted this long gets them.
 THREADS_FIRST_SECONDS = 1.5
 
 _building: ContextVar["Pool | None"] = ContextVar("pool", default=None)
@@ -66,7 +66,7 @@ class Pool:
         self.token = uuid.uuid4().hex
         self._workers, self._send, self._turn = workers, send, threading.Semaphore(workers)
         self._processes: Processes | None = None
-        self._starting = threading.Lock()
+        self._starting, self._began = threading.Lock(), time.monotonic()
         # Here, spare threads wait for the disk.
         self._threads = ThreadPoolExecutor(workers if send else 2 * workers, "textmill")
         self._progress = progress
@@ -111,13 +111,13 @@ class Pool:
         if self._send:
             return self._threads.submit(self._send, *call)
         if holds_the_gil:
-            return self._threads.submit(self._call_apart, call, time.monotonic())
+            return self._threads.submit(self._call_apart, call)
         return self._threads.submit(Store.call, *call, turn=self._turn)
 
-    def _call_apart(self, call: tuple[Any, ...], submitted: float) -> list[Part]:
+    def _call_apart(self, call: tuple[Any, ...]) -> list[Part]:
         with self._turn:
             with self._starting:
-                apart = self._workers > 1 and time.monotonic() - submitted > THREADS_FIRST_SECONDS
+                apart = self._workers > 1 and time.monotonic() - self._began > THREADS_FIRST_SECONDS
                 if apart and not self._processes:
                     self._processes = Processes(self._workers)
             return self._processes.call(*call) if apart and self._processes else Store.call(*call)

@@ -1,5 +1,6 @@
 """Worker processes, for steps that are mostly Python and so gain nothing from threads."""
 
+import gc
 import os
 import signal
 import threading
@@ -42,5 +43,6 @@ def _serve(parent: int) -> None:
         os._exit(1)
 
     first_parent = psutil.Process().ppid()
+    gc.set_threshold(200_000)  # parsing makes many objects, and no cycles
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

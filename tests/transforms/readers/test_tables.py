@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 TEXTS = ["One, two; three.", 'She said "no" twice', "A third text"]
@@ -30,6 +30,8 @@ ROWS = [["id", "text", "year"], *([n, text, 2020 + n] for n, text in enumerate(T
 def test_what_the_csv_module_writes_is_read_however_it_is_cut(
     read, texts, delimiter, quoting, block
 ):
+    # Where quotes may be ordinary text, a cell with a line end and a delimiter reads two ways.
+    assume(delimiter in ",;" or not any("\n" in text and delimiter in text for text in texts))
     content = table([["id", "text"], *enumerate(texts)], delimiter=delimiter, quoting=quoting)
 
     found = read.rows("a.csv", content, block=block)

@@ -200,8 +200,6 @@ def _with_quoting(
     as_quoted = quoted.sample(head, whole)
     if unquoted or any(row.cells is None for row in as_quoted):
         return literal if _usual_width(rows)[1] >= _usual_width(as_quoted)[1] else quoted
-    if all(cell[:1] == cell[-1:] == '"' for cell in rows[0].cells or ()):
-        return quoted
     spans_rows = any(len(row.lines) > 1 for row in as_quoted)
     width, share = _usual_width(rows)
     return literal if spans_rows and width > 1 and share == 1 else quoted

@@ -14,7 +14,6 @@ from .site import Kind, Site, decode_entities
 OPEN, LABEL, CLOSE, BREAK = "\x01\x02\x03\x04"
 DEEPEST_LINK = 3  # a link, in a picture's caption, in another's
 
-_CONTROL = re.compile("[\x00-\x08]")
 _TABLE_EDGE = re.compile(r"\n[ :]*+(?:(\{\|)|\|\})|<(?:(table)\b|/table\s*+>)", re.IGNORECASE)
 _TABLE_ROW = re.compile(r"\n[ :]*+(?:\{\||[|!])[^\n]*+")
 _ELEMENTS = (
@@ -35,12 +34,11 @@ _LINK = re.compile(
     r"\[\[([^\[\]|\n\x01]*+)(?:\|((?:[^\[\]]++|\[[^\[\]]*+\]|\](?!\]))*))?\]\]"
     r"([a-zß-öø-ɏ\u0300-\u036fά-ώа-џґ]*+)"
 )
-_MARKS = re.compile("\x01\\d+\x02|\x03")
 _EMPHASIS = re.compile("''+")
 _SWITCH = re.compile(r"__[A-Z][A-Z_]{1,30}__")
 _STRAYS = re.compile(r"\[\[|\]\]|\{\{+|\}\}+")
 # What is left of brackets that held only templates, such as a pronunciation.
-_HOLLOW = re.compile(r"\([ ,;:]*+\)|（[ ,;:，；：、]*+）|(?<=[(（])[ ,;，；、]++")
+_HOLLOW = re.compile(r"\([ ,;:]*+\)|（[ ,;:，；：、]*+）|(\(|（)[ ,;，；、]++")
 _WORD = re.compile(r"\w")
 _LOOSE_MARK = re.compile(r" (?=[,;.](?: |$))")
 _SOURCES = set(
@@ -55,7 +53,9 @@ _SOURCES = set(
 
 def read_wikitext(wikitext: str, site: Site, unknown: Counter[str]) -> tuple[str, list[Link]]:
     """A line for each paragraph, heading and item. Unknown templates are added to `unknown`."""
-    text = expand_templates(remove_tags(_CONTROL.sub("", wikitext)), unknown)
+    for control in map(chr, range(9)):
+        wikitext = wikitext.replace(control, "")
+    text = expand_templates(remove_tags(wikitext), unknown)
     text = _remove_tables(f"\n{text}")
     if "-{" in text:
         text = _VARIANTS.sub(_first_variant, text)
@@ -150,20 +150,21 @@ def _prose(text: str) -> str:
 
 
 def _tidy(line: str) -> str:
-    line = _HOLLOW.sub("", line) if "(" in line or "（" in line else line
+    line = _HOLLOW.sub(r"\1", line) if "(" in line or "（" in line else line
     line = decode_entities(line) if "&" in line else line
     return _LOOSE_MARK.sub("", " ".join(line.split()))
 
 
 def _take_links(text: str, targets: list[str]) -> tuple[str, list[Link]]:
-    pieces, links, at, size, start, target = [], [], 0, 0, 0, ""
-    for mark in _MARKS.finditer(text):
-        pieces.append(piece := text[at : mark.start()])
-        at, size = mark.end(), size + len(piece)
-        if mark[0] != CLOSE:
-            start, target = size, targets[int(mark[0][1:-1])]
-        elif target and (label := piece.strip()):
-            start += piece.index(label)
-            links.append(Link(start, start + len(label), target))
-            target = ""
-    return "".join([*pieces, text[at:]]), links
+    first, *marked = text.split(OPEN)
+    pieces, links = [first := first.replace(CLOSE, "")], []
+    size = len(first)
+    for piece in marked:
+        number, _, piece = piece.partition(LABEL)
+        label, closed, rest = piece.partition(CLOSE)
+        if closed and (words := label.strip()):
+            start = size + label.index(words)
+            links.append(Link(start, start + len(words), targets[int(number)]))
+        pieces.append(piece := label + rest.replace(CLOSE, ""))
+        size += len(piece)
+    return "".join(pieces), links

@@ -56,6 +56,9 @@ class Site:
 
     def title_of(self, target: str) -> str:
         """The one spelling that MediaWiki files a page under. Empty if it is no title."""
+        if target.isascii() and target.replace(" ", "").isalnum():  # as most are
+            title = " ".join(target.split())
+            return title[0].upper() + title[1:] if self.capitalises else title
         if "%" in target:
             target = unquote(target)
         if "&" in target:

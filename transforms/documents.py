@@ -1,5 +1,7 @@
 """The `documents` stage: source files to partitions of text, and what each document is for."""
 
+import pickle
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -32,18 +34,23 @@ class ReadDocuments(Stage):
         """`files` are those of a workspace's ledger. Without them the sources are listed now."""
         super().__init__(store)
         self.corpus = corpus
-        self.files = Ledger(0, {}).scan(corpus, [store.root])[1] if files is None else files
+        files = Ledger(0, {}).scan(corpus, [store.root])[1] if files is None else files
+        self._lists_held_out = any(file.split != "train" for file in files)
+        self._large = large_files(files)
+        # Beam compresses each transform with bzip2, which is very slow on a long list of names.
+        small = bundles([file for file in files if file.path not in self._large])
+        self._small = zlib.compress(pickle.dumps([(bundle, None) for bundle in small]), 1)
 
     def expand(self, input_or_inputs: Any) -> Any:
         return self._clean(self._parse(input_or_inputs))
 
     def _parse(self, pipeline: Any) -> Any:
-        large = large_files(self.files)
-        small = [
-            (bundle, None) for bundle in bundles([f for f in self.files if f.path not in large])
-        ]
-        how = Parsing(self.corpus.normalize, self.corpus.on_error)
-        tasks = pipeline | "List" >> beam.Create(small, reshuffle=False)
+        large, how = self._large, Parsing(self.corpus.normalize, self.corpus.on_error)
+        tasks = (
+            pipeline
+            | "List" >> beam.Create([self._small], reshuffle=False)
+            | "Unpack" >> beam.FlatMap(lambda packed: pickle.loads(zlib.decompress(packed)))
+        )
         if not large:
             return tasks | "Parse" >> self.each(parse_files, how, holds_the_gil=True)
         cut = (
@@ -67,7 +74,7 @@ class ReadDocuments(Stage):
         how = cleaning.Cleaning(*shares, corpus.filters, corpus.dedup, near, corpus.overlap.words)
         held_out = None
         compared = corpus.overlap.files or corpus.dedup != "none"
-        if compared and how.overlap_words and any(file.split != "train" for file in self.files):
+        if compared and how.overlap_words and self._lists_held_out:
             held_out = AsSingleton(
                 partitions
                 | "Gather for the index" >> Gather()

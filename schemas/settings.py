@@ -1,6 +1,6 @@
 """What the data stages can be told. A stage's settings are part of its key."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import regex
 from pydantic import (
@@ -32,7 +32,13 @@ class Settings(BaseModel):
         for key in given:
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
-        return given
+        return {key: _as_chosen(cls.model_fields[key].annotation, v) for key, v in given.items()}
+
+
+def _as_chosen(kind: Any, value: Any) -> Any:
+    """One of a few fixed words may be written in any letter case."""
+    is_choice = get_origin(kind) is Literal and isinstance(value, str)
+    return value.lower() if is_choice and value.lower() in get_args(kind) else value
 
 
 def listed(given: Any) -> Any:
@@ -51,11 +57,6 @@ class Normalization(Settings):
         description="Unicode's `nfc` composes accents. `nfkc` also replaces ligatures, full-width "
         "letters and superscripts. `none` keeps the text as it is.",
     )
-
-    @field_validator("normalize", mode="before")
-    @classmethod
-    def _in_any_case(cls, form: Any) -> Any:
-        return form.lower() if isinstance(form, str) else form
 
 
 class Mix(Settings):

@@ -101,3 +101,11 @@ def test_a_saved_recipe_loads_to_the_same_settings():
 def test_shipped_recipes_load(path, monkeypatch):
     monkeypatch.setenv("TEXTMILL_DATA", "/data")
     assert load_recipe(path).models
+
+
+def test_choices_may_have_any_letter_case():
+    corpus = {"sources": ["A.txt"], "dedup": "NEAR", "normalize": "NFKC", "text_field": "Body"}
+
+    found = load_recipe({"workspace": "w", "corpus": corpus}).corpus
+
+    assert (found.dedup, found.normalize, found.text_field) == ("near", "nfkc", ["Body"])

@@ -65,6 +65,8 @@ def why_not_text(record: bytes) -> str:
 
 
 def encoding_advice(record: bytes) -> str:
+    if b"\0" in record:
+        return f"{why_not_text(record)} Remove it, or set corpus.encoding if the file is UTF-16."
     likely = dict.fromkeys([_guesses(record)[0][0], "windows-1252", "gb18030"])
     likely.pop("utf-8", None)
     return f"{why_not_text(record)} Set corpus.encoding, perhaps to {' or '.join(likely)}."

@@ -1,14 +1,15 @@
 """What the `documents` stage can be told: the sources, how to read them, and what to drop."""
 
 import codecs
-import json
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from .settings import Names, Normalization, Settings, listed
 
-EVERY_FIELD = "*"
+EVERY_FIELD, EVERY_STRING = "*", "**"
+# YAML takes these words for true and false.
+_TRUTHS = {True: ["true", "yes", "on"], False: ["false", "no", "off"]}
 
 
 def _share_or_files(given: Any) -> Any:
@@ -19,6 +20,8 @@ def _share_or_files(given: Any) -> Any:
             raise ValueError(
                 "expected a share such as 0.05, 0 for none, or a list of files"
             ) from None
+        if any(isinstance(item, dict) for item in listed(given)):
+            raise ValueError("give paths here, and a file's own keys under sources") from None
         return listed(given)
     if not 0 <= share < 1:
         raise ValueError(f"{given} is no share from 0 up to 1, nor a list of files")
@@ -27,7 +30,15 @@ def _share_or_files(given: Any) -> Any:
 
 def _spelled(given: Any) -> Any:
     """Values are compared as text, since a table has nothing else."""
-    return [json.dumps(v) if v is None or isinstance(v, bool) else str(v) for v in listed(given)]
+    return [spelling for value in listed(given) for spelling in _spellings(value)]
+
+
+def _spellings(value: Any) -> list[str]:
+    if isinstance(value, bool):
+        return _TRUTHS[value]
+    if isinstance(value, float) and value.is_integer():
+        return [str(value), str(int(value))]
+    return ["null" if value is None else str(value)]
 
 
 HeldOut = Annotated[float | list[str], BeforeValidator(_share_or_files)]
@@ -48,8 +59,8 @@ class Reading(Settings):
     text_field: Names | None = Field(
         default=None,
         description="The fields or columns that hold the text, dotted for nesting. Several are "
-        "joined by a blank line, and `*` is all that hold prose. Found by itself where that is "
-        "plain.",
+        "joined by a blank line, `*` is all that hold prose, and `**` every string. Found by "
+        "itself where that is plain.",
     )
     id_field: str | None = Field(
         default=None, description="The field that names a document; `id` if there is one."

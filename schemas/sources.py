@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .corpus import EVERY_FIELD, Corpus, Reading, Source
+from .corpus import EVERY_STRING, Corpus, Reading, Source
 from .errors import TextmillError
 from .places import Place, Url, locate, relative
 
@@ -27,7 +27,7 @@ def list_files(corpus: Corpus, skip: Sequence[Place] = ()) -> dict[Place, Listin
     """
     shared = corpus.model_dump(include=set(Reading.model_fields))
     usual, weights = Reading(**shared), corpus.weights
-    evaluation = Reading(text_field=[EVERY_FIELD])
+    evaluation = Reading(text_field=[EVERY_STRING], encoding=corpus.encoding)
     files: dict[Place, Listing] = {}
     own: dict[Place, dict[str, Any]] = {}
     for split, source in _sources(corpus):

@@ -199,3 +199,15 @@ def test_dropping_everything_says_why(corpus_of):
         TextmillError, match=r"No document is left to train on\. There are 1 too_sh"
     ):
         build(corpus_of(["text"]), "corpus.filters.min_length=9", stage="documents")
+
+
+def test_an_evaluation_file_takes_nothing_from_the_held_out_text(corpus_of, tmp_path):
+    shared, other = "the same question " * 9, "some other text"
+    for name in ("dev", "questions"):
+        write_jsonl(tmp_path / f"{name}.jsonl", [shared])
+    held_out = f"corpus.validation={tmp_path}/dev.jsonl", f"corpus.overlap.files={tmp_path}/q*"
+
+    build(recipe := corpus_of([shared, other]), *held_out, "corpus.dedup=exact", stage="documents")
+
+    kept = {row["text"]: row["split"] for row in rows(recipe, "documents")}
+    assert kept == {shared: "validation", other: "train"}

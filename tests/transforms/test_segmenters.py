@@ -86,3 +86,12 @@ def test_chinese_words_mostly_agree_with_a_treebanks(data):
             common, total = common + len(gold & found), total + len(gold) + len(found)
 
     assert 2 * common / total > 0.7  # single characters score 0.3
+
+
+def test_words_of_other_scripts_stay_whole_within_chinese(corpus_of):
+    build(
+        recipe := corpus_of(["印地语हिन्दी是一种语言。我们在café喝咖啡，Москва是首都"]),
+        stage="words",
+    )
+
+    assert {"हिन्दी", "café", "москва", "语言"} <= {row["word"] for row in rows(recipe, "words")}

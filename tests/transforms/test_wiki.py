@@ -32,6 +32,7 @@ def parsed(wikitext):
             "1 1/2 jours As of May 2010",
         ),
         ("10<sup>3</sup> H<sub>2</sub>O, <math>x=2</math><math>\\int</math>", "10^3 H2O, x=2"),
+        ("* -5 or 5{{frac|1|2}} ({{frac|4}})\n\n!Kung", "-5 or 5 1/2 (1/4)\n!Kung"),
         ("Ann ({{IPAc-en|a|n}}; born 1990) ({{pron}})", "Ann (born 1990)"),
         ("a\n{|\n| b\n{|\n| c\n|}\nd\n|}\ne <table><tr><td>f</table>", "a\ne"),
         ("a\n{| class=x\n| b\n{{end}}\n\nThe rest.", "a\nThe rest."),

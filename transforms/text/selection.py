@@ -10,7 +10,7 @@ from .jit import kernel
 SHORTEST_DUPLICATE_BYTES = 100
 
 # By how firmly they are held out. A document never gives way to one further down.
-_PRECEDENCE = (Split.EVALUATION, Split.TEST, Split.VALIDATION, Split.TRAIN)
+_PRECEDENCE = (Split.TEST, Split.VALIDATION, Split.EVALUATION, Split.TRAIN)
 _SPLIT_SHIFT, _BATCH_SHIFT = np.uint64(62), np.uint64(38)
 
 
@@ -62,7 +62,7 @@ def pair_up(
     other_split = (ranks[later] ^ ranks[best]) >> _SPLIT_SHIFT > 0
     loses = (bands[later] == 0) & same_text & (other_split | (ranks[later] & np.uint64(1) == 0))
     # An evaluation file is never trained on, so its own repeats do not matter.
-    losing = ranks[later] >> _SPLIT_SHIFT > 0
+    losing = ranks[later] >> _SPLIT_SHIFT != _PRECEDENCE.index(Split.EVALUATION)
     pairs = np.stack([later, best], axis=1)
     met = pairs[(bands[later] > 0) & losing]
     neighbours = met[met[:, 0] - 1 > met[:, 1], :1] - np.array([0, 1])

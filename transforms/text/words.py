@@ -92,7 +92,10 @@ def find_words(texts: Ragged, how: Splitter) -> tuple[np.ndarray, np.ndarray]:
     for language, wanted in _languages(texts, classes, starts, how.segmenter).items():
         runs = np.flatnonzero(unspaced & wanted)
         cuts.append(_cuts_within(texts.values, starts[runs], ends[runs], language, how.dictionary))
-    return np.sort(np.concatenate([starts, *cuts])), np.sort(np.concatenate([ends, *cuts]))
+    # The segmenters take the words of other scripts apart, letter by letter.
+    at = np.concatenate(cuts)
+    at = at[(np.maximum(classes[at - 1], classes[at]) >= HAN) & (classes[at] != JOINER)]
+    return np.sort(np.concatenate([starts, at])), np.sort(np.concatenate([ends, at]))
 
 
 def _languages(

@@ -33,7 +33,7 @@ _BY_SUFFIX = {suffix: name for name, (_, known) in FORMATS.items() for suffix in
 # These hold no prose, so a folder may have them.
 NOT_TEXT = set(
     ".png .jpg .jpeg .gif .webp .svg .ico .bmp .tif .tiff .mp3 .wav .mp4 .mov .webm .woff .woff2 "
-    ".ttf .otf .css .crc .ds_store".split()
+    ".ttf .otf .css .js .crc .ds_store thumbs.db desktop.ini".split()
 )
 # These hold text that is out of reach. Taken as plain text, they would teach a model their markup.
 UNREAD = set(
@@ -66,7 +66,7 @@ class Reader:
         stream = Stream(Decoder(self.path, reading.encoding, self.notes))
         try:
             if self.name == "auto":
-                if (suffix := _suffix(place.name)) in NOT_TEXT:
+                if {suffix := _suffix(place.name), place.name.lower()} & NOT_TEXT:
                     yield Document(1, None, b"", Split.NOT_TEXT, f"a {suffix} file")
                     return
                 self.name = _BY_SUFFIX.get(suffix) or _by_content(stream, suffix, reading)

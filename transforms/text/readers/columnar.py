@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from ....schemas.corpus import Reading
+from ....schemas.corpus import EVERY_STRING, Reading
 from ....schemas.places import Place, Url
 from . import stream
-from .decoding import Unreadable, require_modest_growth
+from .decoding import Unreadable, is_compressed, require_modest_growth
 from .fields import SAMPLE_RECORDS, Fields, fold
 from .formats import Document, Format, broken
 from .stream import Block
@@ -32,7 +32,9 @@ class Columnar(Format):
             return cls(Fields([], None, False, {})), iter(())
         fields = Fields.choose(_records(first[:SAMPLE_RECORDS]), reading, notes)
         wanted = {fold(part) for name in fields.names for part in (name, name.partition(".")[0])}
-        return cls(fields), _blocks(place, [n for n in first.schema.names if fold(n) in wanted])
+        return cls(fields), _blocks(
+            place, [n for n in first.schema.names if {fold(n), EVERY_STRING} & wanted]
+        )
 
     def parse(self, block: Block) -> Iterator[Document]:
         records = (record for batch in pa.ipc.open_stream(block.data) for record in _records(batch))
@@ -94,7 +96,7 @@ def _batches(place: Place, columns: list[str] | None = None) -> Iterator[Iterato
 
 
 def _read(file: Any, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
-    magic = file.read(6)
+    magic = file.read(16)
     file.seek(0)
     if magic.startswith(b"PAR1"):
         from pyarrow.parquet import ParquetFile
@@ -102,7 +104,9 @@ def _read(file: Any, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
         parquet = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
         yield from parquet.iter_batches(ROWS_AT_ONCE, columns=columns, use_threads=False)
         return
-    if magic == b"ARROW1":
+    if is_compressed(magic):
+        raise Unreadable("Parquet and Arrow files are not read within an archive. Unpack it.")
+    if magic.startswith(b"ARROW1"):
         reader = pa.ipc.open_file(file)
         batches = map(reader.get_batch, range(reader.num_record_batches))
     else:

@@ -103,6 +103,10 @@ class Decoder:
             raise Unreadable(f"{cause}. Replace the file.") from None
 
 
+def is_compressed(start: bytes) -> bool:
+    return any(re.match(magic, start) for magic in _OPENERS)
+
+
 def require_modest_growth(decompressed: int, compressed: int) -> None:
     if decompressed > max(GROWTH_FLOOR, MOST_GROWTH * compressed):
         raise Unreadable(

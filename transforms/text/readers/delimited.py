@@ -12,7 +12,7 @@ import regex
 
 from ....schemas.corpus import Reading
 from .decoding import Unreadable
-from .encodings import is_text
+from .encodings import encoding_advice, is_text
 from .fields import SAMPLE_RECORDS, USUAL_TEXT_FIELDS, Fields, fold
 from .formats import Document, Format, broken
 from .stream import LONGEST_RECORD, Block, Stream
@@ -23,6 +23,7 @@ HEADER_ROWS = 30  # how far down the header is looked for
 MOST_WORDS_IN_A_NAME = 5
 
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ -]*")
+_UNSPACED = re.compile("[\u3040-\u9fff]")
 
 csv.field_size_limit(max(LONGEST_RECORD, csv.field_size_limit()))
 
@@ -41,20 +42,23 @@ class Dialect:
     def rows(self, data: bytes, first_line: int = 1) -> Iterator[Row]:
         """All but the blank ones."""
         lines = data.decode(errors="surrogateescape").split("\n")
-        reader = csv.reader(
-            (line + "\n" for line in lines),
-            delimiter=self.delimiter,
-            quoting=csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE,
-            skipinitialspace=self.quotes and self.delimiter != " ",
-            strict=True,
-        )
-        while (done := reader.line_num) < len(lines):
+        done = 0
+        while (start := done) < len(lines):
+            reader = csv.reader(
+                (lines[at] + "\n" for at in range(start, len(lines))),
+                delimiter=self.delimiter,
+                quoting=csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE,
+                skipinitialspace=self.quotes and self.delimiter != " ",
+                strict=True,
+            )
             try:
-                cells = next(reader)
-            except csv.Error:
-                cells = None
-            if cells is None or any(map(str.strip, cells)):
-                yield Row(first_line + done, lines[done : reader.line_num], cells)
+                for cells in reader:
+                    first, done = done, start + reader.line_num
+                    if any(map(str.strip, cells)):
+                        yield Row(first_line + first, lines[first:done], cells)
+            except csv.Error:  # a quote that is left open costs its own line, and no later one
+                yield Row(first_line + done, [lines[done]], None)
+                done += 1
 
     def cut(self, data: bytes) -> int:
         """Goes by the same rules as the `csv` module: a quote counts only at a cell's start."""
@@ -94,6 +98,8 @@ class Csv(Format):
                 break
         if not rows:
             return cls(dialect, [], Fields(["text"], None, False, {}))
+        if not is_text(_bytes(rows[0])) and not all(is_text(_bytes(row)) for row in rows[1:3]):
+            raise Unreadable(encoding_advice(head))
         header = _find_header(rows, reading)
         if header:
             if header is not rows[0] and reading.header is None and not told:
@@ -107,13 +113,22 @@ class Csv(Format):
             columns = _distinct([""] * _usual_width(rows)[0])
         sample = [dict(zip(columns, row.cells or (), strict=False)) for row in rows]
         sample = [dict.fromkeys(columns, "") | record for record in sample or [{}]]
-        return cls(dialect, columns, Fields.choose(sample, reading, notes, fixed=True))
+        doubtful = header and reading.header is None and not _names_a_text(header, reading)
+        advice = " If the table has no header, set corpus.header to 0." if doubtful else ""
+        try:
+            fields = Fields.choose(sample, reading, notes, fixed=True)
+        except Unreadable as error:
+            raise Unreadable(f"{error}{advice}") from None
+        if advice and not reading.text_field and _words_in(fields.text[0]) > 2:
+            notes[-1] += advice
+        return cls(dialect, columns, fields)
 
     def cut(self, data: bytes) -> int:
         return self.dialect.cut(data)
 
     def parse(self, block: Block) -> Iterator[Document]:
         sound, width = is_text(block.data), len(self.columns)
+        missing = 0  # cells, at the end of the row before
         for row in self.dialect.rows(block.data, block.line):
             try:
                 if not sound and not is_text(_bytes(row)):
@@ -129,7 +144,14 @@ class Csv(Format):
                         f"Quote the text that holds {self.dialect.delimiter!r}, or check "
                         "corpus.delimiter and corpus.header."
                     )
-                if row.cells != self.columns:  # files that were joined repeat their header
+                goes_on, missing = 0 < missing == len(row.cells) - 1, width - len(row.cells)
+                if goes_on and missing:
+                    raise ValueError(
+                        "this row seems to be the rest of the one before. Quote the cell that "
+                        "holds the line end."
+                    )
+                # Files that were joined repeat their header.
+                if [row.cells[0].strip('\ufeff"'), *row.cells[1:]] != self.columns:
                     record = dict(zip(self.columns, row.cells, strict=False))
                     yield self.fields.document(row.line, record)
             except ValueError as error:
@@ -219,16 +241,29 @@ def _find_header(rows: list[Row], reading: Reading) -> Row | None:
         row for row, count in zip(top, filled, strict=True) if count >= min(full, max(2, full - 1))
     )
     named = next((row for row in top if _names_a_text(row, reading) and _has_names(row)), None)
-    if named:
+    below = [row.cells or [] for row in rows if row.line > first.line and row.cells != first.cells]
+    is_data = (
+        not _has_names(first)
+        or any(  # a name does not come again in its own column
+            cell.strip() and any(cells[at : at + 1] == [cell] for cells in below)
+            for at, cell in enumerate(first.cells or ())
+        )
+    )
+    # Below a header as wide as itself, a cell that says "text" is only a value.
+    if named and (is_data or filled[top.index(first)] < max(2, filled[top.index(named)])):
         return named
-    return first if _has_names(first) else None
+    return None if is_data and first is not named else first
+
+
+def _words_in(cell: str) -> float:
+    return len(cell.split()) + len(_UNSPACED.findall(cell)) / 2
 
 
 def _has_names(row: Row) -> bool:
     cells = [cell.strip() for cell in row.cells or ()]
     numbers = sum(bool(_NUMBER_OR_DATE.fullmatch(cell)) for cell in cells)
     wordy = [
-        c for c in cells if len(c.split()) > MOST_WORDS_IN_A_NAME or c.endswith((".", "。", "!"))
+        c for c in cells if _words_in(c) > MOST_WORDS_IN_A_NAME or c.endswith((".", "。", "!"))
     ]
     usual = any(fold(cell) in USUAL_TEXT_FIELDS for cell in cells)
     return not wordy and not numbers if not usual else len(wordy) + numbers < len(cells) / 2

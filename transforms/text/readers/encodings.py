@@ -21,6 +21,7 @@ _DECLARED = re.compile(
 _WIDER = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "gbk": "gb18030"}
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x19\ufffd]")
 _WESTERN = set("àáâãäåæçèéêëìíîïñòóôõöøùúûüßœÀÁÄÅÆÇÈÉÊÍÎÑÓÔÖØÚÜ‘’“”„–—…•€£§©®™°±·×«»¿¡ºªµ\xa0")
+_WESTERN |= set("²³¹¼½¾´÷¢¥‚‹›‰†\xadÂÃÕÇŒÿ")
 
 
 def is_text(data: bytes) -> bool:
@@ -67,7 +68,9 @@ def why_not_text(record: bytes) -> str:
 def encoding_advice(record: bytes) -> str:
     if b"\0" in record:
         return f"{why_not_text(record)} Remove it, or set corpus.encoding if the file is UTF-16."
-    likely = dict.fromkeys([_guesses(record)[0][0], "windows-1252", "gb18030"])
+    guess, confidence = _guesses(record)[0]
+    usual = ["windows-1252", "gb18030"]
+    likely = dict.fromkeys([guess, *usual] if confidence >= SURE else [*usual, guess])
     likely.pop("utf-8", None)
     return f"{why_not_text(record)} Set corpus.encoding, perhaps to {' or '.join(likely)}."
 

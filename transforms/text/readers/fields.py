@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from ....schemas.corpus import EVERY_FIELD, Reading
+from ....schemas.corpus import EVERY_FIELD, EVERY_STRING, Reading
 from ....schemas.tables import Split
 from .decoding import Unreadable
 from .formats import Document
 
 USUAL_TEXT_FIELDS = ("text", "content", "body")
-USUAL_ID_FIELDS = ("id", "_id")
+USUAL_ID_FIELDS = ("id", "_id", "_id.$oid")
 SAMPLE_RECORDS = 200
 DEEPEST_FIELD = 8
 
 # Two words, or four characters of a script that has no spaces.
 _PROSE = re.compile(r"[^\W\d_]\S{,3}\s+\S{,12}?[^\W\d_]|[\u0e00-\u0eff\u3040-\u9fff]{4}")
+_SENTENCE = re.compile(" |.[。，！？]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _ABSENT: Any = object()
 
@@ -38,6 +39,9 @@ class Fields:
     ) -> "Fields":
         """From the first records. With `fixed` fields, as in a table, those are all there are."""
         records = [record for record in sample[:SAMPLE_RECORDS] if isinstance(record, dict)]
+        if reading.text_field == [EVERY_STRING]:
+            id = next((n for r in records[:1] for n in r if fold(n) in USUAL_ID_FIELDS), None)
+            return cls([EVERY_STRING], reading.id_field or id, False, reading.where)
         if not records:
             return cls([] if sample else reading.text_field or ["text"], None, False, reading.where)
         found: dict[str, list[Any]] = {}
@@ -45,7 +49,7 @@ class Fields:
             found.setdefault(name, []).append(value)
 
         def require(name: str, key: str) -> None:
-            if all(_field(record, name) is _ABSENT for record in records):
+            if all(field_of(record, name) is _ABSENT for record in records):
                 raise Unreadable(_absent(name, key, [*found]))
 
         for name in reading.where:
@@ -78,19 +82,21 @@ class Fields:
 
     def document(self, line: int, record: Any) -> Document:
         """Raises ValueError. Null or blank text gives an empty document, which is counted."""
-        if not self.text:
+        if not self.text or (self.text == [EVERY_STRING] and not isinstance(record, dict)):
             return Document(line, None, _encode(_text_of(record, "the record")))
         if not isinstance(record, dict):
             raise ValueError('not a JSON object. Each record must be one, such as {"text": "..."}.')
-        id = _field(record, self.id) if self.id else None
+        id = field_of(record, self.id) if self.id else None
         if id is _ABSENT and self.id_required:
             raise ValueError(_absent(str(self.id), "id_field", [n for n, _ in _leaves(record)]))
         if id is not None:
             id = None if id is _ABSENT or id == "" else _encode(_spell(id)).decode()
-        values = [_field(record, name) for name in self.text]
+        values = [field_of(record, name) for name in self.text]
+        if self.text == [EVERY_STRING]:
+            values = ["\n\n".join(_strings([v for n, v in _leaves(record) if n != self.id]))]
         texts = map(_text_of, values, self.text)
         for name, wanted in self.where.items():
-            has = _field(record, name)
+            has = field_of(record, name)
             has = [*map(_spell, has if isinstance(has, list) else [has])]
             if {*map(fold, has)}.isdisjoint(map(fold, wanted)):
                 text = "\n\n".join(_strings(values))
@@ -125,7 +131,7 @@ def _leaves(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, A
         for key, inner in value.items():
             yield from _leaves(inner, f"{name}.{key}" if name else str(key), depth + 1)
     elif depth < DEEPEST_FIELD and isinstance(value, list) and value and isinstance(value[0], dict):
-        for inner in value[:SAMPLE_RECORDS]:
+        for inner in value:
             yield from _leaves(inner, name, depth + 1)
     elif name:
         yield name, value
@@ -157,19 +163,19 @@ def _is_prose(texts: list[str]) -> bool:
     return len(words) < 100 or len(set(words)) > 20 or len(texts[0]) > 200
 
 
-def _field(record: Any, name: str, depth: int = 0) -> Any:
+def field_of(record: Any, name: str, depth: int = 0) -> Any:
     """Dots go into objects, and into each item of a list. Letter case matters only for a tie."""
     if isinstance(record, dict):
         if name in record:
             return record[name]
         keys = {fold(str(key)): key for key in record}
-        head, _, rest = name.partition(".")
         if fold(name) in keys:
             return record[keys[fold(name)]]
-        if rest and fold(head) in keys:
-            return _field(record[head if head in record else keys[fold(head)]], rest)
+        for head, rest in ((name[:at], name[at + 1 :]) for at, c in enumerate(name) if c == "."):
+            if fold(head) in keys:
+                return field_of(record[head if head in record else keys[fold(head)]], rest)
     elif isinstance(record, list) and depth < DEEPEST_FIELD:
-        found = [v for item in record if (v := _field(item, name, depth + 1)) is not _ABSENT]
+        found = [v for item in record if (v := field_of(item, name, depth + 1)) is not _ABSENT]
         return found if found or not record else _ABSENT
     return None if record is None else _ABSENT
 
@@ -189,9 +195,11 @@ def _text_of(value: Any, name: str, depth: int = 0) -> str:
         return ""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return str(value)
+    if isinstance(value, dict) and depth and "type" in value:  # a part of a chat's message
+        return _text_of(value.get("text"), name, depth + 1)
     if isinstance(value, list) and depth < DEEPEST_FIELD and not _has_numbers(value):
         items = [text for item in value if (text := _text_of(item, name, depth + 1))]
-        spaced = sum(" " in item.strip() for item in items)
+        spaced = sum(bool(_SENTENCE.search(item.strip())) for item in items)
         tokens = 2 * spaced < len(items) and not isinstance(value[0], list)
         return (" " if tokens else "\n").join(items)
     raise ValueError(f"{name} is neither text nor a list of texts. Check corpus.text_field.")

@@ -13,26 +13,30 @@ import orjson
 from ....schemas.corpus import Reading
 from .decoding import Unreadable
 from .encodings import is_text
-from .fields import SAMPLE_RECORDS, USUAL_TEXT_FIELDS, Fields, fold
+from .fields import SAMPLE_RECORDS, USUAL_TEXT_FIELDS, Fields, field_of, fold
 from .formats import Document, Format, broken
 from .stream import Block, Stream
 
 DEEPEST_LIST = 3  # how far into an object its list of records is looked for
 _LIST_OF_RECORDS = re.compile(rb'\[\s*(?:\{|"[^"]* [^"]* )')
+_LONG_TEXT = re.compile(rb'"(?:[^"\\]|\\.){300}')
+_SPLIT_TABLE = re.compile(rb'\{\s*"columns"\s*:\s*\[(?s:.*?)"data"\s*:\s*\[\s*\[')
 
 
 @dataclass
 class Json(Format):
     fields: Fields
-    # lines; values; array; or wrapped or named, for a list within an object; or keyed.
+    # lines; values; array; wrapped or named, for a list within an object; pages, for such a list
+    # in each value; or keyed or split, for a table.
     layout: str
+    records: str | None
 
     @classmethod
     def detect(cls, stream: Stream, reading: Reading, notes: list[str]) -> Self:
         for head, whole in stream.heads():
             if not (found := _find_layout(head, whole, reading, notes)):
                 continue
-            self = cls(Fields([], None, False, {}), found[0])
+            self = cls(Fields([], None, False, {}), found[0], reading.records)
             rest = head[found[1] :]
             block = Block(1, rest if whole else rest[: self.cut(rest)], False)
             if block.data or whole:
@@ -56,11 +60,11 @@ class Json(Format):
             try:
                 if isinstance(record, _Fault):
                     raise ValueError(record.why)
-                for value in self._unpack(_parse(record)):
+                for place, value in enumerate(self._unpack(_parse(record))):
                     document = self.fields.document(line, value)
                     if document.id and len(document.id) > 18 and document.id.lstrip("-").isdigit():
                         # orjson rounds an integer beyond 64 bits.
-                        exact = value if self.layout == "keyed" else json.loads(record)
+                        exact = self._unpack(json.loads(record, strict=False))[place]
                         document = self.fields.document(line, exact)
                     yield document
             except _Invalid as error:
@@ -89,14 +93,23 @@ class Json(Format):
             return "more follows the end of the array. Put each array in a file of its own."
         if self.layout == "wrapped" and _LIST_OF_RECORDS.search(rest):
             return "another list of records follows. Set corpus.records to the one that is meant."
+        if listed and _has_another_value(rest):
+            return "another object follows the one with the records. Put each in a file of its own."
         return None
 
     def _unpack(self, value: Any) -> list[Any]:
         """An object of objects is a table as pandas writes it: by column, or by row."""
+        if self.layout == "pages":
+            if not isinstance(records := field_of(value, self.records or ""), list):
+                raise ValueError(f"there is no list {self.records!r} here (corpus.records).")
+            return records
+        if self.layout == "split":
+            names = [*map(str, value["columns"])]
+            return [dict(zip(names, row, strict=False)) for row in value["data"]]
         if self.layout != "keyed":
             return [value]
         first = next(iter(value.values()))
-        if all(key.isdigit() for key in first):
+        if all(key.isdigit() for key in first) or {*map(fold, value)} & {*USUAL_TEXT_FIELDS}:
             return [{name: column.get(key) for name, column in value.items()} for key in first]
         return [{"id": key} | record for key, record in value.items()]
 
@@ -148,6 +161,10 @@ def _find_layout(
         fold(name) in named and (reading.text_field or head[at : at + 1] == b'"')
         for name, at in members.items()
     )
+    if reading.records and len(values) > 1:
+        return "pages", start
+    if _SPLIT_TABLE.match(head, start) and "data" in members and not reading.records:
+        return ("split", start) if whole else None
     alone = whole and len(values) == 1 and not reading.records
     if alone and (len(members) > 1 or not has_text) and _is_keyed(head, members):
         return "keyed", start
@@ -157,6 +174,12 @@ def _find_layout(
     if reading.records in lists:
         return "named", lists[reading.records] + 1
     of_records = [name for name, at in lists.items() if _LIST_OF_RECORDS.match(head, at)]
+    prose = [name for name, at in members.items() if _LONG_TEXT.match(head, at)]
+    if of_records and prose and not reading.records:
+        raise Unreadable(
+            f"it is not plain where the text is. Set corpus.text_field: {', '.join(prose)}; or "
+            f"corpus.records: {', '.join(of_records)}."
+        )
     if len(of_records) == 1 and not reading.records:
         notes.append(f"The records are in the list {of_records[0]!r} (corpus.records).")
         return "wrapped", lists[of_records[0]] + 1
@@ -166,6 +189,15 @@ def _find_layout(
         names = ", ".join(of_records) or "none"
         raise Unreadable(f"set corpus.records to the list of records. This file has: {names}.")
     return "values", start
+
+
+def _has_another_value(rest: bytes) -> bool:
+    """After the brackets that close a list and the objects around it."""
+    spans, stop = [], 0
+    for _ in range(DEEPEST_LIST + 1):
+        if rest[stop : stop + 1] in (b"]", b"}"):
+            spans, stop = _find_values(rest, stop + 1)
+    return bool(spans) and stop == len(rest)
 
 
 def _members(head: bytes, start: int) -> Iterator[tuple[str, int]]:

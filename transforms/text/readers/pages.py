@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 
+import yaml
+
 from ....schemas.corpus import Reading
 from .encodings import is_text
 from .formats import Document, Format, broken
@@ -21,6 +23,7 @@ _PARAGRAPHS = set(
     "address article aside blockquote body caption center details div dl fieldset figcaption "
     "figure footer form h1 h2 h3 h4 h5 h6 header hr main ol p pre section table title ul".split()
 )
+_NEEDS_NO_END = set("br hr img wbr source p li dt dd tr td th".split())
 _SPACED = {"td", "th", "button", "label"}
 _FRONT_MATTER = re.compile(r"---\n(\w[\w -]*:.*?)\n(?:---|\.\.\.) *(?:\n|$)", re.DOTALL)
 _TITLE = re.compile(r"""(?m)^title: *["']?(.*?)["']?$""")
@@ -61,18 +64,26 @@ class Markdown(Html):
 
     def _html(self, block: Block) -> str:
         text = block.data.decode()
-        if block.line == 1 and (matter := _FRONT_MATTER.match(text)):
+        if block.line == 1 and (matter := _FRONT_MATTER.match(text)) and _is_yaml(matter[1]):
             text = "\n\n".join([*_TITLE.findall(matter[1]), text[matter.end() :]])
         parser = _markdown()
         tokens = parser.parse(text)
         if any(token.level >= DEEPEST_BLOCK - 1 for token in tokens):  # the parser stops there
             raise ValueError(f"quotes or lists are nested {DEEPEST_BLOCK} deep. Flatten them.")
-        return parser.renderer.render(tokens, parser.options, {})
+        closed = {name.lower() for name in re.findall(r"</(\w+)", text)}
+        return parser.renderer.render(tokens, parser.options, {"closed": closed})
+
+
+def _is_yaml(text: str) -> bool:
+    try:
+        return isinstance(yaml.compose(text, yaml.SafeLoader), yaml.MappingNode)
+    except (yaml.YAMLError, RecursionError):
+        return False
 
 
 @cache
 def _markdown() -> Any:
-    """Prose often has a <placeholder> or a List<T>, so only real elements count as HTML."""
+    """Prose often has a <placeholder> or names a <script>, so only closed elements are HTML."""
     from html import escape
 
     from lxml.html.defs import tags
@@ -80,10 +91,11 @@ def _markdown() -> Any:
 
     known = tags | _UNSEEN | _LINES | _PARAGRAPHS
 
-    def raw_html(_: Any, tokens: Any, at: int, *__: Any) -> str:
+    def raw_html(_: Any, tokens: Any, at: int, __: Any, page: Any) -> str:
+        real = known & page["closed"] | _NEEDS_NO_END
         return re.sub(
             r"</?([A-Za-z][\w-]*)",
-            lambda tag: tag[0] if tag[1].lower() in known else escape(tag[0]),
+            lambda tag: tag[0] if tag[1].lower() in real else escape(tag[0]),
             tokens[at].content,
         )
 

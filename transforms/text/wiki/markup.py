@@ -16,6 +16,7 @@ DEEPEST_LINK = 3  # a link, in a picture's caption, in another's
 
 _TABLE_EDGE = re.compile(r"\n[ :]*+(?:(\{\|)|\|\})|<(?:(table)\b|/table\s*+>)", re.IGNORECASE)
 _TABLE_ROW = re.compile(r"\n[ :]*+(?:\{\||[|!])[^\n]*+")
+_TABLE_BAR = re.compile(r"\n[ :]*+\{?\|")
 _ELEMENTS = (
     "a abbr b bdi bdo big blockquote br caption center cite code data dd del dfn div dl dt em font "
     "h[1-6] hr i ins kbd li mark noinclude ol onlyinclude p poem q rb rp rt ruby s samp small span "
@@ -79,7 +80,8 @@ def _remove_tables(text: str) -> str:
             spans.append((start, edge.end()))
     edges = [0, *(edge for span in spans for edge in span), len(text)]
     kept = (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-    return _TABLE_ROW.sub("", "\n".join(kept))
+    text = "\n".join(kept)
+    return _TABLE_ROW.sub("", text) if _TABLE_BAR.search(text) else text
 
 
 def _first_variant(markup: re.Match[str]) -> str:
@@ -139,7 +141,7 @@ def _prose(text: str) -> str:
             continue
         listed = line[:1] in "*#:;" or line.startswith("----")
         if listed:
-            line = "" if sources_level else line.removeprefix("----").lstrip("*#:; -")
+            line = "" if sources_level else line.lstrip("-" if line[:1] == "-" else "*#:; ")
         for number, part in enumerate(line.split(BREAK)):
             if part and _WORD.search(part := _tidy(part)):
                 pieces += [f"\n{title}" for _, title in headings if title]

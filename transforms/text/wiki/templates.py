@@ -56,8 +56,9 @@ def _value(arguments: Arguments) -> str:
 
 
 def _fraction(arguments: Arguments) -> str:
+    """The space keeps it apart from a whole number that stands before the template."""
     *whole, above, below = ["1", "", *_positional(arguments)]
-    return " ".join([*whole[2:], f"{above or 1}/{below}"]) if below else "/"
+    return f"{' '.join(whole[2:])} {above or 1}/{below}" if below else "/"
 
 
 def _date(arguments: Arguments) -> str:

@@ -4,7 +4,7 @@ import argparse
 import os
 from pathlib import Path
 
-from . import duplicates, encoder, memory, reading, tokens, vectors, workers
+from . import duplicates, encoder, memory, reading, tokens, vectors, word2vec, workers
 from .harness import Setting, measure_one, run_benchmark
 
 BENCHMARKS = {
@@ -16,6 +16,9 @@ BENCHMARKS = {
     "memory-ray": memory.memory_benchmark(local=False),
     "counts": vectors.COUNTS,
     "glove": vectors.GLOVE,
+    **{method: word2vec.equal_benchmark(method) for method in word2vec.RATES},
+    "defaults": word2vec.DEFAULTS,
+    "methods": word2vec.EVERY_METHOD,
     "bpe": tokens.BPE,
     "shards": tokens.SHARDS,
     "masks": encoder.MASKS,
@@ -39,6 +42,7 @@ def main() -> None:
     add("--folder", type=Path, default=Path("runs/benchmarks"), help="for inputs and results")
     add("--fresh", action="store_true", help="measure again what an earlier call has finished")
     add("--contender", nargs=2, help=argparse.SUPPRESS)
+    add("--seed", type=int, default=0, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if unknown := set(given.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {min(unknown)!r}")
@@ -49,7 +53,7 @@ def main() -> None:
         parser.error("--data must name a folder with corpus/enwiki/*.jsonl.gz")
     folder = given.folder.absolute() / f"{len(corpus)}-files-{given.threads}-threads"
     setting = Setting(
-        given.data, [p.absolute() for p in corpus], folder, given.threads, given.glove
+        given.data, [p.absolute() for p in corpus], folder, given.threads, given.glove, given.seed
     )
     if given.contender:  # the harness calls itself so, to have each in a new process
         measure_one(BENCHMARKS[given.contender[0]], given.contender[1], setting)

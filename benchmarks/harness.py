@@ -23,6 +23,7 @@ class Setting:
     folder: Path
     threads: int
     glove: Path | None
+    seed: int  # the number of the round
 
     @property
     def scratch(self) -> Path:
@@ -34,6 +35,7 @@ class Setting:
 class Clock:
     seconds: float = 0.0
     tokens: int = 0  # where contenders do different amounts of work
+    training: float = 0.0  # of those seconds, where that is told apart
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -59,7 +61,7 @@ class Benchmark:
 
 def measure_one(benchmark: Benchmark, name: str, setting: Setting) -> None:
     quality = benchmark.contenders[name].run(setting, clock := Clock())
-    result = {"seconds": clock.seconds, "tokens": clock.tokens, "quality": quality}
+    result = vars(clock) | {"quality": quality}
     (setting.scratch / "result.json").write_text(json.dumps(result))
 
 
@@ -84,7 +86,7 @@ def run_benchmark(
         with redirect_stdout(None):
             benchmark.prepare(setting)
     for label, number in missing:
-        result = _in_a_process(name, label, setting) | {"contender": label, "round": number}
+        result = _in_a_process(name, label, number, setting) | {"contender": label, "round": number}
         if judge := benchmark.contenders[label].judge:
             result["quality"] = judge(setting)
         results[label, number] = result
@@ -94,12 +96,13 @@ def run_benchmark(
     _print({label: [results[label, number] for number in range(rounds)] for label in present})
 
 
-def _in_a_process(name: str, label: str, setting: Setting) -> dict[str, Any]:
+def _in_a_process(name: str, label: str, seed: int, setting: Setting) -> dict[str, Any]:
     shutil.rmtree(setting.scratch, ignore_errors=True)
     setting.scratch.mkdir()
     if hasattr(os, "sync"):
         os.sync()  # the last contender's writes are not this one's to wait for
     command = [sys.executable, "-m", "benchmarks", *sys.argv[1:], "--contender", name, label]
+    command += ["--seed", str(seed)]
     threads = dict.fromkeys(("RAYON_NUM_THREADS", "OMP_NUM_THREADS"), str(setting.threads))
     log, peak = setting.folder / "last.log", 0
     with log.open("w") as output:
@@ -123,9 +126,19 @@ def _print(results: dict[str, list[dict[str, Any]]]) -> None:
     for label, rounds in results.items():
         cost, peak = median(costs[label]), max(result["peak"] for result in rounds)
         speed = f"{1 / cost:,.0f} tokens/s" if rounds[0]["tokens"] else f"{cost:.2f} s"
-        print(f"  {label:<28}{speed:>20}{peak / 1e9:>7.2f} GB   {rounds[-1]['quality'] or ''}")
+        print(f"  {label:<28}{speed:>20}{peak / 1e9:>7.2f} GB")
+        for quality in dict.fromkeys(result["quality"] for result in rounds if result["quality"]):
+            print(f"      {quality}")
     ours = [label for label in results if label.startswith("textmill")]
     for own, peer in ((own, peer) for own in ours for peer in results if peer not in ours):
-        ratios = sorted(theirs / mine for theirs, mine in zip(costs[peer], costs[own], strict=True))
-        spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f} in {len(ratios)} rounds"
-        print(f"  {own} is {median(ratios):.2f}x as fast as {peer} ({spread})", flush=True)
+        print(f"  {own} is {_ratio(costs[peer], costs[own], peer)}", flush=True)
+        theirs, mine = ([r.get("training") for r in results[label]] for label in (peer, own))
+        if all(theirs + mine):
+            alone = f"{median(mine):.1f} s and {median(theirs):.1f} s"
+            print(f"  Training alone takes {alone}: {_ratio(theirs, mine, peer)}", flush=True)
+
+
+def _ratio(theirs: list[float], mine: list[float], peer: str) -> str:
+    ratios = sorted(a / b for a, b in zip(theirs, mine, strict=True))
+    spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f} in {len(ratios)} rounds"
+    return f"{median(ratios):.2f}x as fast as {peer} ({spread})"

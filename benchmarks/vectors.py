@@ -70,7 +70,7 @@ def _their_cells(setting: Setting) -> str:
     return f"{(setting.scratch / 'cells').stat().st_size // 16:,} cells"
 
 
-def _scores(path: str, setting: Setting) -> str:
+def gensim_scores(path: str, setting: Setting) -> str:
     """gensim judges both."""
     from gensim.models import KeyedVectors
 
@@ -102,8 +102,10 @@ GLOVE = Benchmark(
     _prepare,
     {
         "textmill": Contender(
-            partial(textmill_command, "v"), partial(_scores, "models/v/vectors.txt")
+            partial(textmill_command, "v"), partial(gensim_scores, "models/v/vectors.txt")
         ),
-        "Stanford": Contender(partial(stanford, 4), partial(_scores, "vectors.txt"), "--glove"),
+        "Stanford": Contender(
+            partial(stanford, 4), partial(gensim_scores, "vectors.txt"), "--glove"
+        ),
     },
 )

@@ -1,7 +1,7 @@
 """Rewrites the tables in recipe.md from the settings' own descriptions: python docs/reference.py"""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -24,14 +24,19 @@ def rows(settings: type[BaseModel], prefix: str = "") -> Iterator[str]:
             yield f"| `{prefix}{name}` | {default} | {field.description} |"
 
 
-def table(title: str, settings: type[BaseModel]) -> list[str]:
-    return ["", f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|", *rows(settings)]
+def table(title: str, listed: Iterable[str]) -> list[str]:
+    return ["", f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|", *listed]
 
 
 def page() -> str:
-    lines = table("Keys", Recipe)
+    lines = table("Keys", rows(Recipe))
+    listed: dict[str, dict[str, None]] = {}  # by row, the methods that have it
     for name, method in METHODS.items():
-        lines += table(f"`method: {name}`", method.settings)
+        for row in rows(method.settings):
+            listed.setdefault(row, {})[name] = None
+    for group in dict.fromkeys(tuple(names) for names in listed.values()):
+        title = "every method" if len(group) == len(METHODS) else ", ".join(f"`{n}`" for n in group)
+        lines += table(f"Keys of {title}", (r for r, names in listed.items() if (*names,) == group))
     columns = ["size", "layers", "width", "heads", "tokenizer.size", *SIZES["tiny"].defaults]
     lines += ["", "## Sizes", "", f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
     for name, size in SIZES.items():

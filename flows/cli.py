@@ -9,6 +9,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from . import trying
+
 app = typer.Typer(
     help="From your own text to word vectors and encoders.",
     no_args_is_help=True,
@@ -16,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(trying.app)
 
 Overrides = Annotated[
     list[str] | None,
@@ -23,10 +26,8 @@ Overrides = Annotated[
 ]
 RecipeArgument = Annotated[str, Argument(help="The recipe's YAML file.")]
 WorkspaceArgument = Annotated[str, Argument(help="A workspace's folder or URL.")]
-ModelArgument = Annotated[str, Argument(help="WORKSPACE/models/NAME, or NAME@N for version N.")]
 Output = Annotated[str, Option("--output", "-o", metavar="WORKSPACE", help="The workspace.")]
 Local = Annotated[bool, Option("--local", help="Use neither Prefect nor Ray.")]
-Count = Annotated[int, Option("--count", "-n", min=1, help="How many to list.")]
 
 
 @app.command()
@@ -152,32 +153,6 @@ def show(
 
     rows = read_rows(Workspace.existing(workspace), stage, reason)
     print_rows(islice(rows, limit or None), json)
-
-
-@app.command()
-def neighbors(model: ModelArgument, words: list[str], count: Count = 10) -> None:
-    """List the words nearest to each given word."""
-    from ..trainers.methods import load_kind
-    from .printing import print_table
-
-    vectors = load_kind(model, "vectors")
-    for word, nearest in [(word, vectors.neighbors(word, count)) for word in words]:
-        print_table(((other, f"{cosine:.3f}") for other, cosine in nearest), (word, "cosine"))
-
-
-@app.command()
-def fill(
-    model: ModelArgument,
-    text: Annotated[str, Argument(help="Text with [MASK] for each hidden token.")],
-    count: Count = 5,
-) -> None:
-    """List the likeliest tokens for each [MASK] in a text."""
-    from ..trainers.methods import load_kind
-    from .printing import print_table
-
-    for number, best in enumerate(load_kind(model, "encoder").fill(text, count), 1):
-        rows = ((token.removeprefix(" "), f"{chance:.3f}") for token, chance in best)
-        print_table(rows, (f"blank {number}", "probability"))
 
 
 @app.command()

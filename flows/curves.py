@@ -14,7 +14,7 @@ _CURVES = {"loss": ("loss", "C0"), "mlm": ("masked LM", "C0"), "sbo": ("span bou
 def draw_curves(history: list[dict[str, float]], method: str) -> str:
     from matplotlib.ticker import MaxNLocator
 
-    axes = _axes(METHODS[method].settings.duration, "loss")
+    axes = _axes(METHODS[method].settings.unit, "loss")
     for term, (label, colour) in _CURVES.items():
         for split, style in (("train", "-" if len(history) > 30 else ".-"), ("validation", "o")):
             name = f"{split}/{term}"

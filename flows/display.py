@@ -45,7 +45,8 @@ class Bar:
         if not total:
             return
         speed, left = self.live.tasks[0].speed, self.live.tasks[0].time_remaining
-        detail = f"{done:,}/{total:,} {unit}" + (f", {speed:.1f}/s" if speed else "")
+        detail = f"{done:,}/{total:,} {unit}"
+        detail += f", {speed:,.{int(speed < 100)}f}/s" if speed else ""
         detail += "" if loss is None else f", loss {loss:.3f}"
         self.live.update(self._task, completed=done, total=total, detail=detail)
         if not self._console.is_terminal and time.monotonic() - self._printed > PLAIN_SECONDS:

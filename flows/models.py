@@ -5,12 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from ..schemas.artifacts import FORMAT, MANIFEST, STAGE_VERSIONS, File, Manifest, Part, fingerprint
+from ..schemas.errors import TextmillError
 from ..schemas.files import read_json, write_json, write_text
+from ..schemas.ledger import content_of
 from ..schemas.loading import dump_recipe
 from ..schemas.memory import release_memory
-from ..schemas.places import Place, Url, copy_folder, relative, remove_folder
+from ..schemas.places import Place, Url, copy_folder, locate, relative, remove_folder
 from ..schemas.recipe import Recipe
-from ..schemas.versions import Versions
+from ..schemas.versions import Versions, find_model
 from ..schemas.workspace import Workspace
 from ..trainers import methods
 from ..trainers.job import Job
@@ -34,6 +36,8 @@ class Models:
             if node.stage == MODEL:
                 Versions(workspace.root, node.name).refuse_strangers()
                 require_trackers([*recipe.tracking])
+        models = (node.settings["model"] for node in nodes if node.stage == MODEL)
+        self._inits = {p: _content_of(p) for model in models if (p := getattr(model, "init", None))}
         self._word_tests = None
         named = recipe.evaluation.similarity or recipe.evaluation.analogies
         if named and any(node.stage == MODEL and self._kind(node) == "vectors" for node in nodes):
@@ -45,11 +49,15 @@ class Models:
         """Evaluation files are listed among the inputs, but are no part of the key."""
         model = node.settings["model"]
         settings = model.model_dump(mode="json", exclude=model.unkeyed) | {"seed": self.recipe.seed}
+        if settings.get("init"):
+            settings["init"] = self._inits[model.init]
         if weights := self.recipe.corpus.weights:
             settings["weights"] = [*weights.values()]
         if self._kind(node) == "vectors":
             settings["normalize"] = self.recipe.corpus.normalize
-            settings["words"] = self.recipe.words.model_dump(include={"split", "lowercase"})
+            settings["words"] = self.recipe.words.model_dump(
+                include={"split", "lowercase", "unknown"}
+            )
         key = fingerprint(METHODS[model.method].version, settings, inputs)
         if self._kind(node) == "vectors":
             inputs = inputs | {"evaluation": fingerprint(self._word_tests)}
@@ -121,6 +129,7 @@ class Models:
             folder=self.workspace.training / node.name / lineage,
             out=out,
             compute=recipe.compute.train,
+            weights=recipe.corpus.weights,
         )
 
     def _finish(
@@ -131,13 +140,24 @@ class Models:
         write_json(out / "model.json", about)
         metrics = {k: v for k, v in read_json(out / "metrics.json").items() if k not in _SCORES}
         if self._kind(node) == "vectors":
+            from .word_map import map_words
+
             vectors = methods.load(out)
             metrics |= self._word_tests.score(vectors) if self._word_tests else {}
             write_json(out / "metrics.json", metrics)
             nearest = {w: vectors.neighbors(w, _NEIGHBOURS_SHOWN) for w in vectors.sample_words()}
             write_json(out / "neighbors.json", nearest)
+            write_json(out / "map.json", map_words(vectors, nearest))
         write_text(out / "recipe.yaml", dump_recipe(self.recipe))
         write_text(out / "README.md", model_card(node.name, about, metrics, inputs))
         files = {path.name: File.at(path) for path in sorted(out.iterdir())}
         replace(wanted, parts=[Part(files=files)]).write(out / MANIFEST)
         return metrics
+
+
+def _content_of(init: str) -> str:
+    """A model's key depends on the vectors that it starts from, wherever they lie."""
+    place = locate(init)
+    if not place.is_file() and not (place := find_model(init) / "vectors.txt").is_file():
+        raise TextmillError(f"{init} has no word vectors to start from. Check init.")
+    return content_of(place)

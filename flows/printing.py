@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from ..schemas.files import read_json
@@ -20,7 +20,12 @@ _LONGEST_CELL = 300
 
 def print_table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> None:
     console = new_console()
-    table = Table(*headers, box=None, show_header=bool(headers), pad_edge=False)
+    table = Table(
+        *(Column(Text(printable(h))) for h in headers),
+        box=None,
+        show_header=bool(headers),
+        pad_edge=False,
+    )
     for row in rows:
         table.add_row(*(cell if isinstance(cell, Text) else printable(str(cell)) for cell in row))
     for column in table.columns:
@@ -31,6 +36,10 @@ def print_table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> N
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
         text.rstrip()
         console.print(text)
+
+
+def print_nearest(title: str, nearest: list[tuple[str, float]]) -> None:
+    print_table(((word, f"{cosine:.3f}") for word, cosine in nearest), (title, "cosine"))
 
 
 def print_result(result: Result) -> None:

@@ -63,11 +63,14 @@ class RayBackend(Backend):
         nodes, train = self._nodes(), self.compute.train
         from .ray_train import sees_cuda, train_on_ray
 
+        method = METHODS[job.method]
         threads = train.threads_here() if self._is_local else train.threads or 1
+        if self._is_local and not method.spreads:
+            threads *= train.workers
         resources = {"CPU": float(threads)} | ({} if self._is_local else train.resources)
         # A lost GPU counts too: waiting for the next beats going on with CPUs.
         has_gpus = any(node["Resources"].get("GPU") for node in self._seen.values())
-        if not METHODS[job.method].takes_a_gpu:
+        if not method.takes_a_gpu or (method.kind == "vectors" and not train.vectors_in_torch):
             resources.pop("GPU", None)
         elif train.device == "cuda" or (
             train.device == "auto" and has_gpus and (not self._is_local or sees_cuda())
@@ -87,7 +90,8 @@ class RayBackend(Backend):
 
     def _workers_for(self, job: Job, resources: dict[str, float], nodes: list[Node]) -> int:
         """A cluster that was always too small may be about to grow. One that has shrunk goes on."""
-        wanted, room = self.compute.train.workers, cluster.room_for(resources, nodes)
+        wanted = self.compute.train.workers if METHODS[job.method].spreads else 1
+        room = cluster.room_for(resources, nodes)
         if room >= wanted:
             return wanted
         each = resources_line(resources)

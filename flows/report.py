@@ -14,6 +14,7 @@ from .corpus_report import describe_corpus
 from .curves import draw_curves
 from .rows import read_rows
 from .stages import MODEL
+from .word_map import HEIGHT, WIDTH
 from .wording import duration, metric_lines, record_line
 
 MASKED_EXAMPLES = 6
@@ -28,6 +29,7 @@ def write_report(workspace: Workspace) -> None:
     page = pages.from_string(template).render(
         title=workspace.root.name,
         stages=stages,
+        map_size=(WIDTH, HEIGHT),
         corpus=describe_corpus(workspace, intact),
         longest=max(0.001, *(record.seconds for record in stages.values())),
         models={
@@ -51,9 +53,10 @@ def _model(folder: Place, record: Record) -> dict[str, Any]:
         "settings": {
             key: value
             for key, value in record.settings.items()
-            if key not in ("words", "normalize")
+            if key not in ("words", "normalize") and value is not None
         },
         "metrics": metric_lines(read_json(folder / "metrics.json")),
         "curves": draw_curves(history, record.settings["method"]) if history else None,
         "neighbors": read_json(nearest) if nearest.exists() else {},
+        "map": read_json(folder / "map.json") if nearest.exists() else [],
     }

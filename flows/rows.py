@@ -1,7 +1,9 @@
 """Each stage's artifact as rows that a person can read."""
 
+import heapq
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from ..schemas.errors import TextmillError
 from ..schemas.tables import Edit, Split
 from ..schemas.workspace import Workspace
 from ..transforms.text.bpe import FIRST_MERGE, Vocabulary
+from ..transforms.text.lines import END, ids_of, vocabulary_of
 from ..transforms.text.pairs import Rows
 from ..transforms.text.shards import shard_tokens
 from .document_rows import document_rows, dropped_rows, name_of
@@ -71,19 +74,35 @@ def _words(manifest: Manifest, _: Inputs) -> Iterator[Row]:
     return _each(manifest.parts[0].table("words"))
 
 
+def _lines(manifest: Manifest, _: Inputs) -> Iterator[Row]:
+    """A word that is not in the vocabulary is None."""
+    words = [*vocabulary_of(manifest.parts[0])[0].to_pylist(), None, None]
+    for ids in map(ids_of, manifest.parts):
+        for start, end in pairwise(np.flatnonzero(ids == END)):
+            if end > start + 1:
+                yield {"words": [words[id] for id in ids[start + 1 : end]]}
+
+
+def _ngrams(manifest: Manifest, _: Inputs) -> Iterator[Row]:
+    ranges = (_each(part.table("ngrams")) for part in manifest.parts)
+    return heapq.merge(*ranges, key=lambda row: (-row["count"], row["ngram"]))
+
+
 def _cooccurrence(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
     """Both halves of the matrix, though only one is stored."""
-    words = inputs("words").parts[0].table("words")["word"].to_pylist()
+    words = vocabulary_of(inputs("lines").parts[0])[0].to_pylist()
     for part in manifest.parts:
         table = part.table("cooccurrence")
         rows, unit = Rows.of(table), int(table.schema.metadata[b"unit"])
-        for word, start, end in zip(
-            rows.words.tolist(), rows.offsets, rows.offsets[1:], strict=False
-        ):
+        for word, (start, end) in enumerate(pairwise(rows.offsets), rows.start):
             cells = rows.contexts[start:end].tolist(), rows.weights[start:end].tolist()
-            for context, weight in zip(*cells, strict=True):
-                for a, b in dict.fromkeys([(word, context), (context, word)]):
-                    yield {"word": words[a], "context": words[b], "weight": weight / unit}
+            for column, weight in zip(*cells, strict=True):
+                context, side = divmod(column, rows.sides)
+                for a, b, after in [(word, context, side), (context, word, not side)][
+                    : 1 + (word != context)
+                ]:
+                    row = {"word": words[a], "context": words[b], "weight": weight / unit}
+                    yield row | {"side": "after" if after else "before"} if rows.sides > 1 else row
 
 
 def _tokenizer(manifest: Manifest, _: Inputs) -> Iterator[Row]:
@@ -133,6 +152,9 @@ _READERS: dict[str, Callable[[Manifest, Inputs], Iterator[Row]]] = {
     "mentions": _mentions,
     "chunks": _chunks,
     "words": _words,
+    "lines": _lines,
+    "ngrams": _ngrams,
+    "phrases": _lines,
     "cooccurrence": _cooccurrence,
     "tokenizer": _tokenizer,
     "shards": _shards,

@@ -91,8 +91,9 @@ class Run:
         if node.stage == MODEL:
             return self._models.describe(node, inputs)
         settings = {}
-        for group in node.settings.values():
-            settings |= group.model_dump(mode="json", exclude={"sources"})
+        for name, group in node.settings.items():
+            fields = group.model_dump(mode="json", exclude={"sources"})
+            settings |= {f"{name}.{k}" if k in settings else k: v for k, v in fields.items()}
         # Files count by their content, and those of the corpus are in the ledger.
         settings |= {key: digest for key, digest in self._word_lists.items() if key in settings}
         inputs = inputs or {"sources": fingerprint(self._files)}

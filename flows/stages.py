@@ -29,9 +29,13 @@ def _mix(recipe: Recipe) -> dict[str, Settings]:
     return {"mix": Mix(weights=weights)} if (weights := recipe.corpus.weights) else {}
 
 
-def _cooccurrence(recipe: Recipe, model: Cooccurrence | None) -> dict[str, Settings]:
-    window = (model or Cooccurrence()).window
-    return {"settings": Cooccurrence(window=window), "words": recipe.words, **_mix(recipe)}
+def _cooccurrence(recipe: Recipe, model: Any) -> dict[str, Settings]:
+    keys = {key: getattr(model, key) for key in Cooccurrence.model_fields if hasattr(model, key)}
+    return {"settings": Cooccurrence(**keys), **_mix(recipe)}
+
+
+def _phrases(recipe: Recipe, _: Any) -> dict[str, Settings]:
+    return {"words": recipe.words, "ngrams": recipe.ngrams}
 
 
 def _tokenizer(recipe: Recipe, model: Neural | None) -> dict[str, Settings]:
@@ -56,7 +60,10 @@ STAGES = {
     "mentions": Stage(("documents",), "ResolveMentions", lambda *_: {}),
     "chunks": Stage(("documents",), "CutChunks", lambda *_: {}),
     "words": Stage(("chunks",), "CountWords", lambda r, _: {"settings": r.words}, True),
-    "cooccurrence": Stage(("chunks", "words"), "CountCooccurrences", _cooccurrence),
+    "lines": Stage(("chunks", "words"), "EncodeLines", lambda r, _: {"words": r.words}),
+    "ngrams": Stage(("lines",), "CountNgrams", lambda r, _: {"settings": r.ngrams}),
+    "phrases": Stage(("lines", "ngrams"), "JoinPhrases", _phrases),
+    "cooccurrence": Stage(("lines",), "CountCooccurrences", _cooccurrence),
     "tokenizer": Stage(("chunks",), "TrainTokenizer", _tokenizer, True),
     "shards": Stage(("chunks", "tokenizer"), "EncodeShards", _shards),
     "masks": Stage(("shards", "tokenizer"), "MaskSpans", _masks),
@@ -105,13 +112,17 @@ class Graph:
             wanted.update(node.needs.values() if node in wanted else ())
         self.wanted = [node for node in self.nodes if node in wanted]
 
-    def _needs(self, stages: tuple[str, ...], user: str | None) -> dict[str, Node]:
+    def _needs(
+        self, stages: tuple[str, ...], user: str | None, joined: bool = True
+    ) -> dict[str, Node]:
+        """With phrases, those stand in for the lines, but not in the stages that make them."""
         nodes = {}
-        for stage in stages:
-            needs = self._needs(STAGES[stage].needs, user)
+        for need in stages:
+            stage = "phrases" if need == "lines" and joined and self._recipe.words.phrases else need
+            needs = self._needs(STAGES[stage].needs, user, stage not in ("ngrams", "phrases"))
             settings = STAGES[stage].settings(self._recipe, self._recipe.models.get(user or ""))
             identity = fingerprint(stage, settings, [id(node) for node in needs.values()])
-            nodes[stage] = node = self._stages.setdefault(identity, Node(stage, settings, needs))
+            nodes[need] = node = self._stages.setdefault(identity, Node(stage, settings, needs))
             if user and user not in node.users:
                 node.users.append(user)
         return nodes

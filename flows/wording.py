@@ -77,6 +77,8 @@ def record_line(record: Record) -> str:
 
 def metric_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
     lines = [("training loss", f"{metrics['loss']:.4f}")] if "loss" in metrics else []
+    if "explained" in metrics:
+        lines.append(("share of the matrix explained", f"{metrics['explained']:.1%}"))
     for kind, score, form in (("similarity", "spearman", ".3f"), ("analogies", "accuracy", ".1%")):
         for name, found in metrics.get(kind, {}).items():
             value = "none" if found[score] is None else format(found[score], form)

@@ -9,12 +9,15 @@ if TYPE_CHECKING:
     from .artifacts import Part
     from .corpus import Corpus
     from .recipe import Recipe
-    from .settings import Cooccurrence, Masks, Tokenizer, Words
+    from .settings import Cooccurrence, Masks, Mix, Ngrams, Normalization, Tokenizer, Words
 
 __all__ = [
     "Cooccurrence",
     "Corpus",
     "Masks",
+    "Mix",
+    "Ngrams",
+    "Normalization",
     "Part",
     "Recipe",
     "TextmillError",
@@ -25,5 +28,8 @@ __all__ = [
 __getattr__ = exports(
     __name__,
     {"Corpus": ".corpus", "Part": ".artifacts", "Recipe": ".recipe"}
-    | dict.fromkeys(("Cooccurrence", "Masks", "Tokenizer", "Words"), ".settings"),
+    | dict.fromkeys(
+        ("Cooccurrence", "Masks", "Mix", "Ngrams", "Normalization", "Tokenizer", "Words"),
+        ".settings",
+    ),
 )

@@ -51,7 +51,12 @@ class TrainCompute(Settings):
     device: Literal["auto", "cpu", "cuda", "mps"] = Field(
         default="auto",
         description="Where networks train: `cpu`, `cuda` or `mps`. `auto` takes a CUDA GPU, else "
-        "Apple's MPS for a single worker, else the CPU. GloVe trains on CPUs.",
+        "Apple's MPS for a single worker, else the CPU. Word vectors take no GPU unasked.",
+    )
+    vectors: Literal["auto", "kernels", "torch"] = Field(
+        default="auto",
+        description="What skip-gram, CBOW and GloVe train in: `kernels` for CPUs, or `torch`. "
+        "`auto` is `torch` where `device` is `cuda` or `mps`.",
     )
     precision: Literal["auto", "fp32", "bf16"] = Field(
         default="auto",
@@ -67,6 +72,12 @@ class TrainCompute(Settings):
     activation_checkpointing: bool = Field(
         default=False, description="Saves memory by computing each layer again for its gradient."
     )
+
+    @property
+    def vectors_in_torch(self) -> bool:
+        return self.vectors == "torch" or (
+            self.vectors == "auto" and self.device in ("cuda", "mps")
+        )
 
     def threads_here(self) -> int:
         """Of each worker, where all share this machine."""

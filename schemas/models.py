@@ -1,41 +1,11 @@
 """Each method's settings, as they stand under `models` in a recipe."""
 
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, model_validator
 
-from .settings import Cooccurrence, Settings, Spans
-
-_METHOD = "How the model is trained. It decides which other keys there are."
-
-
-class ModelSettings(Settings):
-    """What every method has."""
-
-    # These change how training is watched or fitted into memory, and never its key.
-    unkeyed: ClassVar[set[str]] = {"checkpoint_seconds"}
-    # Raising this setting continues from a checkpoint.
-    duration: ClassVar[str]
-
-    checkpoint_seconds: float = Field(default=60, ge=0, description="Time between checkpoints.")
-
-
-class Glove(Cooccurrence, ModelSettings):
-    """Word vectors fitted to log co-occurrence counts (Pennington et al. 2014)."""
-
-    duration = "epochs"
-
-    method: Literal["glove"] = Field(default="glove", description=_METHOD)
-    dim: int = Field(default=100, ge=1, description="Width of a vector.")
-    epochs: int = Field(default=15, ge=1, description="Passes over the counts.")
-    x_max: float = Field(
-        default=10,
-        gt=0,
-        description="The count at which a pair has full weight. The paper's 100 suits billions "
-        "of words.",
-    )
-    alpha: float = Field(default=0.75, ge=0, description="Exponent of the weighting function.")
-    rate: float = Field(default=0.05, gt=0, description="AdaGrad's learning rate.")
+from . import vectors
+from .settings import ModelSettings, Spans, method_named
 
 
 class Size(NamedTuple):
@@ -71,7 +41,7 @@ class Neural(ModelSettings):
     """What the training loop is told."""
 
     unkeyed = ModelSettings.unkeyed | {"micro_batch", "log_every", "validate_every"}
-    duration = "steps"
+    duration = unit = "steps"
 
     size: Literal["tiny", "mini", "small", "medium", "base", "large"] = Field(
         default="tiny", description="The network's shape. It also sets the defaults marked so."
@@ -105,8 +75,22 @@ class Neural(ModelSettings):
 class SpanBert(Spans, Neural):
     """An encoder trained on masked spans and their boundaries (Joshi et al. 2020)."""
 
-    method: Literal["spanbert"] = Field(default="spanbert", description=_METHOD)
+    method: Literal["spanbert"] = method_named("spanbert")
     length: int = _by_size("length", "Tokens in an example, with [CLS] and [SEP].", ge=8, le=32_768)
 
 
-Model = Annotated[Glove | SpanBert, Field(discriminator="method")]
+Model = Annotated[
+    vectors.SkipGram
+    | vectors.Cbow
+    | vectors.FastText
+    | vectors.Glove
+    | vectors.Ppmi
+    | vectors.Lsa
+    | vectors.Hal
+    | vectors.Coals
+    | vectors.Hellinger
+    | vectors.SenseClusters
+    | vectors.SenseAtoms
+    | SpanBert,
+    Field(discriminator="method"),
+]

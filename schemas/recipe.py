@@ -13,7 +13,7 @@ from .corpus import Corpus
 from .errors import TextmillError
 from .models import Model
 from .places import Place, Url, follow, locate
-from .settings import Names, Settings, Tokenizer, Words
+from .settings import Names, Ngrams, Settings, Tokenizer, Words
 
 
 class Evaluation(Settings):
@@ -37,6 +37,7 @@ class Recipe(Settings):
     seed: int = Field(default=0, ge=0, lt=2**63, description="Seeds order, masks and weights.")
     corpus: Corpus
     words: Words = Words()
+    ngrams: Ngrams = Ngrams()
     tokenizer: Tokenizer = Tokenizer()
     models: dict[str, Model] = Field(default={}, description="The models to train, by name.")
     evaluation: Evaluation = Evaluation()
@@ -78,7 +79,13 @@ class Recipe(Settings):
         ]:
             if isinstance(paths, list):
                 paths[:] = [_absolute(path, folder) for path in paths]
-        return Recipe.model_validate(fields | {"models": self.models})
+        models = {
+            name: model.model_copy(update={"init": _absolute(init, folder)})
+            if (init := getattr(model, "init", None))
+            else model
+            for name, model in self.models.items()
+        }
+        return Recipe.model_validate(fields | {"models": models})
 
 
 def _absolute(path: str, folder: Place) -> str:

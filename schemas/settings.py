@@ -1,6 +1,6 @@
 """What the data stages can be told. A stage's settings are part of its key."""
 
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 import regex
 from pydantic import (
@@ -47,6 +47,35 @@ def listed(given: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(listed)]
+
+
+class ModelSettings(Settings):
+    """What every method has."""
+
+    # These change how training is watched or fitted into memory, and never its key.
+    unkeyed: ClassVar[set[str]] = {"checkpoint_seconds"}
+    # Raising this setting, if there is one, continues from a checkpoint.
+    duration: ClassVar[str] = ""
+    # What the steps of its history are.
+    unit: ClassVar[str] = ""
+
+    checkpoint_seconds: float = Field(default=60, ge=0, description="Time between checkpoints.")
+
+
+def method_named(name: str) -> Any:
+    about = "How the model is trained. It decides which other keys there are."
+    return Field(default=name, description=about)
+
+
+def with_default(settings: type[Settings], key: str, default: Any) -> Any:
+    field = settings.model_fields[key]
+    bounds = {
+        name: getattr(b, name)
+        for b in field.metadata
+        for name in ("gt", "ge", "le")
+        if hasattr(b, name)
+    }
+    return Field(default=default, description=field.description, **bounds)
 
 
 class Normalization(Settings):
@@ -109,13 +138,44 @@ class Words(Splitting):
         description="Rarer words are left out. Unset, it is 5, or 1 if 5 would leave fewer than "
         "100 words.",
     )
+    unknown: bool = Field(
+        default=False,
+        description="The rarer words all become `<unk>`, whose vector stands for any word that "
+        "a model does not know.",
+    )
+    phrases: bool = Field(
+        default=False, description="Join n-grams such as `new york` into words: `new_york`."
+    )
+    phrase_score: float = Field(
+        default=100,
+        gt=0,
+        description="How many times as often as by chance a phrase's parts must meet.",
+    )
 
 
-class Cooccurrence(Settings):
-    """Which pairs of words count."""
+class Ngrams(Settings):
+    """The runs of words that are counted."""
 
-    window: int = Field(
-        default=10, ge=1, le=1000, description="Words on each side, weighted by 1/distance."
+    longest: int = Field(default=3, ge=2, le=10, description="Most words in an n-gram.")
+    min_count: int = Field(default=5, ge=1, description="Rarer n-grams are left out.")
+
+
+class Window(Settings):
+    """Which pairs of words count, and for how much."""
+
+    window: int = Field(default=10, ge=1, le=1000, description="Words on each side.")
+    weighting: Literal["harmonic", "ramped", "flat"] = Field(
+        default="harmonic",
+        description="A pair counts 1/distance (`harmonic`), window - distance + 1 (`ramped`) or 1 "
+        "(`flat`).",
+    )
+
+
+class Cooccurrence(Window):
+    """The counts of pairs."""
+
+    sides: Literal["together", "apart"] = Field(
+        default="together", description="Whether contexts before and after a word are told apart."
     )
 
 

@@ -89,7 +89,7 @@ SURVEY = pa.schema(
 # Both are numbered through all partitions. Sorted by `loser`.
 MATCHES = pa.schema({"loser": pa.int64(), "winner": pa.int64(), "exact": pa.bool_()})
 # The hashes of the evaluation files' runs of words, sorted, each with a document that has it.
-NGRAMS = pa.schema({"key": pa.uint64(), "document": pa.int64()})
+SHINGLES = pa.schema({"key": pa.uint64(), "document": pa.int64()})
 
 _span = {"document": pa.int64(), "char_start": pa.int64(), "char_end": pa.int64()}
 # `key` is a hash of the wiki's name and a title: the link's target, or the redirect's own.
@@ -107,11 +107,17 @@ COUNTS = pa.schema({"bucket": pa.uint16(), "key": pa.large_string(), "count": pa
 TEMPLATES = pa.schema({"name": pa.string(), "count": pa.int64()})
 # A word's id is its row: the commonest first, ties in byte order.
 WORDS = pa.schema({"word": pa.large_string(), "count": pa.int64()})
-# Training text as word ids, with -1 before and after every line.
+# Training text as word ids, with -1 before and after every line, and -2 for a word left out.
 WORD_IDS = pa.schema({"id": pa.int32()})
+# Where in those ids each document starts, with a -1.
+STARTS = pa.schema({"start": pa.int64()})
+# An n-gram's words are divided by spaces.
+NGRAMS = pa.schema({"ngram": pa.large_string(), "count": pa.int64()})
+PHRASES = pa.schema({"words": _ids, "id": pa.int32()})
 
 # The matrix is symmetric, so a row has only the contexts up to its own id, in rising order.
 # A weight is a whole number of units; the schema's metadata says how many `unit`s make 1.
+# If it says that there are 2 `sides`, context 2c is c before the word, and 2c + 1 is c after it.
 COOCCURRENCE = pa.schema(
     {"word": pa.uint32(), "contexts": _ids, "weights": pa.large_list(pa.int64())}
 )

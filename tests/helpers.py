@@ -5,6 +5,7 @@ import random
 import sys
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 from hypothesis import strategies as st
 
@@ -79,3 +80,11 @@ def manifest(recipe, stage):
 def history(result, name, key):
     records = json.loads((result.models[name] / "history.json").read_text())
     return [record[key] for record in records if key in record]
+
+
+def topic_gap(vectors):
+    """The mean cosine within the topics, less that between them."""
+    a, b = (np.stack([vectors[word] for word in words]) for words in TOPICS.values())
+    a, b = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in (a, b))
+    others = ~np.eye(len(a), dtype=bool)
+    return ((a @ a.T)[others].mean() + (b @ b.T)[others].mean()) / 2 - (a @ b.T).mean()

@@ -25,6 +25,7 @@ class Job:
     compute: TrainCompute = field(default_factory=TrainCompute)
     threads: int = 1
     memory: str | None = None  # this worker's share of `compute.memory`
+    weights: dict[str, float] = field(default_factory=dict)  # of `corpus.sources`
     team: Team = field(default_factory=Team)
 
     @property

@@ -12,11 +12,13 @@ from .job import Job
 # Between two writes of the progress to a disk. The history, and a bucket, wait ten times as long.
 PAUSE_SECONDS = 0.2
 
+History = list[dict[str, float]]
+
 
 class Journal:
     """A resumed run starts from its checkpoint's history, so curves have no gaps or repeats."""
 
-    def __init__(self, job: Job, total: int, unit: str, history: list[dict[str, float]]):
+    def __init__(self, job: Job, total: int, unit: str, history: History):
         self.job, self.total, self.unit, self.history = job, total, unit, history
         self._written: dict[Place, float] = {}
         self._records = 0
@@ -30,7 +32,7 @@ class Journal:
     def record(self, step: int, values: dict[str, float]) -> None:
         self.history.append({"step": step, **values})
 
-    def advance(self, step: int, loss: float) -> None:
+    def advance(self, step: int, loss: float | None = None) -> None:
         job = self.job
         if len(self.history) > self._records and self._write(job.history, self.history, 10):
             self._records = len(self.history)

@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple
 
+from ..schemas import vectors
 from ..schemas.artifacts import MANIFEST, Manifest, check_format
 from ..schemas.errors import TextmillError
 from ..schemas.files import read_json
 from ..schemas.lazy import resolve
-from ..schemas.models import Glove, ModelSettings, SpanBert
-from ..schemas.places import Place, on_disk
+from ..schemas.models import SpanBert
+from ..schemas.places import Place, locate, on_disk
+from ..schemas.settings import ModelSettings
 from ..schemas.versions import find_model
 from .job import Job
 
@@ -18,11 +20,28 @@ class Method(NamedTuple):
     trainer: str  # a function of a Job
     kind: str  # a key of KINDS
     takes_a_gpu: bool
+    spreads: bool = True  # over several workers
     version: int = 1  # raise it when the same job would give another model
 
 
+def _vectors(settings: Any, module: str, counts: bool = False, gpu: bool = False) -> Method:
+    needs = ("lines", "cooccurrence") if counts else ("lines",)
+    spreads = not issubclass(settings, vectors.Factored)
+    return Method(settings, needs, f".vectors.{module}:train", "vectors", gpu, spreads)
+
+
 METHODS = {
-    "glove": Method(Glove, ("words", "cooccurrence"), ".vectors.glove:train", "vectors", False),
+    "skipgram": _vectors(vectors.SkipGram, "word2vec", gpu=True),
+    "cbow": _vectors(vectors.Cbow, "word2vec", gpu=True),
+    "fasttext": _vectors(vectors.FastText, "fasttext"),
+    "glove": _vectors(vectors.Glove, "glove", counts=True, gpu=True),
+    "ppmi": _vectors(vectors.Ppmi, "counts", counts=True),
+    "lsa": _vectors(vectors.Lsa, "counts"),
+    "hal": _vectors(vectors.Hal, "counts", counts=True),
+    "coals": _vectors(vectors.Coals, "counts", counts=True),
+    "hellinger": _vectors(vectors.Hellinger, "counts", counts=True),
+    "sense-clusters": _vectors(vectors.SenseClusters, "sense_clusters", gpu=True),
+    "sense-atoms": _vectors(vectors.SenseAtoms, "sense_atoms", gpu=True),
     "spanbert": Method(
         SpanBert, ("tokenizer", "shards", "masks"), ".encoders.spanbert:train", "encoder", True
     ),
@@ -37,10 +56,12 @@ def train(job: Job) -> None:
 
 
 def load(path: str | Place) -> Any:
-    """Opens `WORKSPACE/models/NAME`, or `NAME@N` for an earlier version.
+    """Opens `WORKSPACE/models/NAME`, or `NAME@N` for an earlier version, or a file of vectors.
 
-    Word vectors offer `[word]` and `neighbors`, and an encoder offers `fill`.
+    Word vectors offer `[word]`, `neighbors`, `analogy` and `senses`, and an encoder offers `fill`.
     """
+    if locate(path).is_file():
+        return resolve(".vectors.exchange:open_file", __package__)(locate(path))
     folder = find_model(path)
     about = read_json(folder / "model.json")
     check_format(about, folder)
@@ -56,6 +77,8 @@ def load(path: str | Place) -> Any:
 
 
 def load_kind(path: str | Place, kind: str) -> Any:
+    if kind == "vectors" and locate(path).is_file():
+        return load(path)
     found = read_json(find_model(path) / "model.json")
     if found["kind"] != kind:
         able = ", ".join(name for name, method in METHODS.items() if method.kind == kind)

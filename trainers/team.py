@@ -24,6 +24,12 @@ class Team:
             _distributed().all_reduce(_tensor(total))
         return total
 
+    def add_up(self, array: np.ndarray) -> None:
+        """Every worker's array becomes the sum of all."""
+        if self.size > 1:
+            _distributed().all_reduce(_tensor(buffer := np.ascontiguousarray(array)))
+            array[...] = buffer
+
     def any(self, own: bool) -> bool:
         return bool(self.sum([own])[0])
 
@@ -33,12 +39,12 @@ class Team:
             _distributed().broadcast(_tensor(buffer := np.ascontiguousarray(array)), source)
             array[...] = buffer
 
-    def exchange(self, outgoing: np.ndarray, to: int, incoming: np.ndarray, source: int) -> None:
-        dist, buffer = _distributed(), np.empty(incoming.shape, incoming.dtype)
+    def exchange(self, outgoing: np.ndarray, to: int, source: int) -> np.ndarray:
+        dist, buffer = _distributed(), np.empty(outgoing.shape, outgoing.dtype)
         sending = dist.isend(_tensor(np.ascontiguousarray(outgoing)), to)
         dist.recv(_tensor(buffer), source)
         sending.wait()
-        incoming[...] = buffer
+        return buffer
 
 
 def _distributed() -> Any:

@@ -8,8 +8,11 @@ if TYPE_CHECKING:
     from .chunks import CutChunks
     from .cooccurrence import CountCooccurrences
     from .documents import ReadDocuments
+    from .lines import EncodeLines
     from .masks import MaskSpans
     from .mentions import ResolveMentions
+    from .ngrams import CountNgrams
+    from .phrases import JoinPhrases
     from .shards import EncodeShards
     from .store import Store
     from .tokenizer import TrainTokenizer
@@ -17,9 +20,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CountCooccurrences",
+    "CountNgrams",
     "CountWords",
     "CutChunks",
+    "EncodeLines",
     "EncodeShards",
+    "JoinPhrases",
     "MaskSpans",
     "ReadDocuments",
     "ResolveMentions",
@@ -31,9 +37,12 @@ __getattr__ = exports(
     __name__,
     {
         "CountCooccurrences": ".cooccurrence",
+        "CountNgrams": ".ngrams",
         "CountWords": ".words",
         "CutChunks": ".chunks",
+        "EncodeLines": ".lines",
         "EncodeShards": ".shards",
+        "JoinPhrases": ".phrases",
         "MaskSpans": ".masks",
         "ReadDocuments": ".documents",
         "ResolveMentions": ".mentions",

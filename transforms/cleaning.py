@@ -56,7 +56,7 @@ def index_held_out(partitions: list[Part], words: int, out: Writer) -> Iterator[
             documents.append(part.counters["first"] + rows.repeat(shingles.lengths))
     distinct, firsts = np.unique(np.concatenate(keys), return_index=True)
     yield Part(
-        files=out.table("ngrams", tables.NGRAMS, distinct, np.concatenate(documents)[firsts])
+        files=out.table("shingles", tables.SHINGLES, distinct, np.concatenate(documents)[firsts])
     )
 
 
@@ -88,9 +88,9 @@ def survey(partition: Part, how: Cleaning, held_out: Part | None, out: Writer) -
 
     twins = np.full(len(table), -1)
     if held_out:
-        training, ngrams = np.flatnonzero(splits == Split.TRAIN), held_out.table("ngrams")
+        training, listed_runs = np.flatnonzero(splits == Split.TRAIN), held_out.table("shingles")
         shingles = find_shingles(_texts(partition, training), how.overlap_words)
-        known = numbers(ngrams, "key"), numbers(ngrams, "document")
+        known = numbers(listed_runs, "key"), numbers(listed_runs, "document")
         twins[training] = selection.find_overlaps(shingles, *known)
     lengths = np.zeros(len(table), np.int64)
     lengths[signed] = signatures.shape[1]

@@ -11,14 +11,13 @@ from apache_beam.pvalue import AsSingleton
 
 from ..schemas import tables
 from ..schemas.artifacts import Part
-from ..schemas.settings import Cooccurrence, Mix, Words
-from ..schemas.tables import Split
+from ..schemas.settings import Cooccurrence, Mix
 from .steps import Gather, Stage
 from .store import Store, Writer
-from .text.arrays import Ragged, column, expand, numbers, pc
+from .text.arrays import Ragged, column
+from .text.lines import END, GAP, ids_of
 from .text.mixing import scales_of
-from .text.pairs import END, Rows, count_rows, ranges_to_count, ranges_to_sum, sum_rows, unit_of
-from .text.words import LINE_END, Splitter, split_words
+from .text.pairs import Rows, count_rows, ranges_to_count, ranges_to_sum, sum_rows, weights_of
 
 # Partitions are counted together up to this many words. Fewer groups leave less to sum.
 GROUP_WORDS = 32 << 20
@@ -26,26 +25,21 @@ WHOLE_SCALE = 1024  # a source's weight is rounded to so many parts
 
 
 class CountCooccurrences(Stage):
-    """`(chunks, words)` in, one part of `cooccurrence` rows for each range of words out."""
+    """Lines in, one part of `cooccurrence` rows for each range of words out."""
 
     name = "cooccurrence"
 
-    def __init__(self, settings: Cooccurrence, words: Words, store: Store, mix: Mix | None = None):
-        """`words` must be the settings that the vocabulary was counted with."""
+    def __init__(self, settings: Cooccurrence, store: Store, mix: Mix | None = None):
         super().__init__(store)
-        self.window, self.words, self.mix = settings.window, words, mix or Mix()
+        self.settings, self.mix = settings, mix or Mix()
 
     def expand(self, input_or_inputs: Any) -> Any:
-        chunks, words = input_or_inputs
-        vocabulary = AsSingleton(words)
-        how, lowercase = Splitter.of(self.words), self.words.lowercase
         counts = (
-            chunks
-            | "Look up" >> self.each(look_up_words, vocabulary, how, lowercase)
+            input_or_inputs
             | "Gather partitions" >> Gather()
             | "Form groups" >> beam.FlatMap(form_groups, self.mix)
-            | "Join" >> self.each(join_group, vocabulary, self.window)
-            | "Count" >> self.each(count_range, self.window)
+            | "Join" >> self.each(join_group, self.settings.window)
+            | "Count" >> self.each(count_range, self.settings)
             | "Gather ranges" >> Gather()
         )
         return (
@@ -55,25 +49,6 @@ class CountCooccurrences(Stage):
         )
 
 
-def look_up_words(
-    partition: Part, vocabulary: Part, how: Splitter, lowercase: bool, out: Writer
-) -> Iterator[Part]:
-    """Words outside the vocabulary go before distances are taken, as in the authors' code."""
-    chunks = Ragged.of(column(partition.table("dictionary"), "chunk"))
-    words, offsets = split_words(chunks, how, lowercase)
-    known = column(vocabulary.table("words"), "word")
-    ids = np.asarray(pc.index_in(words, known).fill_null(END))
-    kept = (ids != END) | np.asarray(pc.equal(words, LINE_END))
-    ids_of_chunks = Ragged(np.concatenate([[0], np.cumsum(kept)])[offsets], ids[kept])
-
-    documents = partition.table("chunks")
-    training = numbers(documents, "split") == Split.TRAIN
-    text = expand(Ragged.of(column(documents, "chunks")), ids_of_chunks, training)
-    stream = np.insert(text.values, text.offsets, END)
-    words = int(np.count_nonzero(stream != END))
-    yield partition.holding(out.table("ids", tables.WORD_IDS, stream), ids=len(stream), words=words)
-
-
 def form_groups(partitions: list[Part], mix: Mix) -> Iterator[tuple[list[Part], int]]:
     """Each of one batch and one origin. With weights, also how many parts each count is worth."""
     scales = scales_of(partitions, "words", mix)
@@ -81,37 +56,43 @@ def form_groups(partitions: list[Part], mix: Mix) -> Iterator[tuple[list[Part], 
         scale = max(1, round(scales[origin] * WHOLE_SCALE)) if mix.weights else 0
         group, size = [], 0
         for partition in (p for p in partitions if (p.batch, p.origin) == (batch, origin)):
-            if group and size + partition.counters["ids"] > GROUP_WORDS:
+            if group and size + _length(partition) > GROUP_WORDS:
                 yield group, scale
                 group, size = [], 0
             group.append(partition)
-            size += partition.counters["ids"]
+            size += _length(partition)
         yield group, scale
 
 
-def join_group(
-    task: tuple[list[Part], int], vocabulary: Part, window: int, out: Writer
-) -> Iterator[Part]:
+def _length(partition: Part) -> int:
+    """No less than the number of its ids."""
+    return partition.files["ids"].size // 4
+
+
+def join_group(task: tuple[list[Part], int], window: int, out: Writer) -> Iterator[Part]:
     """The group's ids, once for each range of rows.
 
+    Words outside the vocabulary go before distances are taken, as in the code of GloVe's authors.
     Rare words have the most cells, so they go first and leave no long task for the end.
     """
     group, scale = task
-    stream, size = np.empty(sum(part.counters["ids"] for part in group), np.int32), 0
-    counts = np.zeros(vocabulary.counters["vocabulary"] + 1, np.int64)
-    for ids in (numbers(partition.table("ids"), "id") for partition in group):
+    stream, size = np.empty(sum(map(_length, group)), np.int32), 0
+    counts = np.zeros(len(group[0].table("words")) + 1, np.int64)
+    for ids in (ids[ids != GAP] for ids in map(ids_of, group)):
         stream[size : (size := size + len(ids))] = ids
         counts += np.bincount(ids - END, minlength=len(counts))
-    files = out.table("ids", tables.WORD_IDS, stream) if len(group) > 1 else group[0].files
+    files = out.table("ids", tables.WORD_IDS, stream[:size])
     for start, end in reversed(ranges_to_count(counts[1:], window)):
         yield group[0].holding(files, start=start, end=end, scale=scale)
 
 
-def count_range(group: Part, window: int, out: Writer) -> Iterator[Part]:
+def count_range(group: Part, settings: Cooccurrence, out: Writer) -> Iterator[Part]:
     start, end, scale = (group.counters[name] for name in ("start", "end", "scale"))
-    rows = count_rows(numbers(group.table("ids"), "id"), start, end, window, scale or 1)
-    unit = unit_of(window) * (WHOLE_SCALE if scale else 1)
-    part = _write(rows, tables.COOCCURRENCE.with_metadata({"unit": str(unit)}), out)
+    by_distance, unit = weights_of(settings)
+    sides = 2 if settings.sides == "apart" else 1
+    rows = count_rows(ids_of(group), start, end, by_distance * (scale or 1), sides)
+    about = {"unit": str(unit * (WHOLE_SCALE if scale else 1)), "sides": str(sides)}
+    part = _write(rows, tables.COOCCURRENCE.with_metadata(about), out)
     yield replace(group, files=part.files, counters=part.counters | {"start": start, "end": end})
 
 

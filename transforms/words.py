@@ -15,7 +15,8 @@ from .steps import Stage
 from .store import Store, Writer
 from .sums import SumCounts, write_counts
 from .text.arrays import Ragged, column, numbers, pc
-from .text.word_lists import read_words
+from .text.lines import UNKNOWN_WORD
+from .text.word_lists import stop_words
 from .text.words import LINE_END, Splitter, split_words
 
 USUAL_MIN_COUNT = 5
@@ -33,13 +34,11 @@ class CountWords(Stage):
 
     def expand(self, input_or_inputs: Any) -> Any:
         words = self.settings
-        stop = read_words(words.stop_words, "stop_words")
-        stop = [word.lower() for word in stop] if words.lowercase else stop
         return (
             input_or_inputs
             | "Count" >> self.each(count_words, Splitter.of(words), words.lowercase)
             | "Sum" >> SumCounts(self)
-            | "Rank" >> self.each(rank_words, words.min_count, stop)
+            | "Rank" >> self.each(rank_words, words.min_count, stop_words(words), words.unknown)
         )
 
 
@@ -52,7 +51,7 @@ def count_words(partition: Part, how: Splitter, lowercase: bool, out: Writer) ->
 
 
 def rank_words(
-    ranges: list[Part], min_count: int | None, stop: list[str], out: Writer
+    ranges: list[Part], min_count: int | None, stop: list[str], unknown: bool, out: Writer
 ) -> Iterator[Part]:
     def at_least(count: int) -> pa.Table:
         found = (part.table("counts") for part in ranges)
@@ -73,12 +72,17 @@ def rank_words(
     kept = kept.filter(pc.invert(stopped(kept)))
     if not len(kept):
         raise TextmillError(f"No word occurs {min_count} times. Lower words.min_count or add text.")
+    rare = total - stops - numbers(kept, "count").sum()
+    if unknown and rare:  # the text may have that word already
+        added = pa.table([[0], [UNKNOWN_WORD], [rare]], schema=kept.schema)
+        kept = pa.concat_tables([kept, added]).group_by("key").aggregate([("count", "sum")])
+        kept = kept.rename_columns({"count_sum": "count"})
     kept = kept.sort_by([("count", "descending"), ("key", "ascending")])
     part = Part().holding(
         out.table("words", tables.WORDS, column(kept, "key"), column(kept, "count")),
         words=total,
         vocabulary=len(kept),
-        rare_words=total - stops - numbers(kept, "count").sum(),
+        rare_words=rare,
         **({"stop_words": stops} if stop else {}),
     )
     yield replace(part, notes=notes)

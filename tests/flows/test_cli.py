@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from helpers import TEXTMILL, build, sentences
 from textmill.flows.cli import app
 from textmill.flows.demo import documentation
+from textmill.trainers.methods import METHODS
 
 HEAVY = {"apache_beam", "numba", "prefect", "ray", "torch", "transformers"}
 
@@ -42,7 +43,7 @@ def test_train_is_light_and_saves_a_recipe_that_is_up_to_date(tmp_path):
     assert (out / "models/glove/vectors.txt").read_text().startswith("22 7\n")
     saved = yaml.safe_load((out / "recipe.yaml").read_text())
     assert (saved["seed"], saved["words"]["min_count"]) == (3, 2)
-    assert call("run", out / "recipe.yaml", "--dry-run").count("up to date") == 5
+    assert call("run", out / "recipe.yaml", "--dry-run").count("up to date") == 6
     assert not modules_after("run", out / "recipe.yaml", "--local") & HEAVY
 
 
@@ -94,7 +95,7 @@ def test_models_can_be_tried(built):
 
     assert len(call("neighbors", f"{models['vectors']}@1", "bread", "-n", 4).splitlines()) == 5
     assert call("fill", models["encoder"], "the [MASK] and [MASK]").count("probability") == 2
-    assert [line.split()[0] for line in call("methods").splitlines()][1:] == ["glove", "spanbert"]
+    assert [line.split()[0] for line in call("methods").splitlines()][1:] == [*METHODS]
 
 
 @pytest.mark.parametrize(

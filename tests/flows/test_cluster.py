@@ -91,7 +91,7 @@ def equals_a_local_run(booted, recipe):
 
     booted.head.run("textmill", "run", recipe, "--local")
     expected = describe(recipe.parent / "local")
-    assert len(expected) == 9
+    assert len(expected) == 10
     return check
 
 

@@ -29,11 +29,13 @@ def test_vectors_that_cannot_fit_are_refused_before_training(recipe):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's mount namespaces")
-@pytest.mark.parametrize("kilobytes", [8, 150, 400, 3000])
+@pytest.mark.parametrize(
+    "kilobytes", [150, *(pytest.param(n, marks=pytest.mark.slow) for n in (8, 400, 3000))]
+)
 def test_a_full_disk_is_named_and_the_run_goes_on_once_there_is_room(
     built, recipe, tmp_path, kilobytes
 ):
-    """The disk fills up in the first stage, in a later one, and under each model."""
+    """The disk fills up in the first stage, in later ones, and under a model."""
     if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
         pytest.skip("mount namespaces are not allowed here")
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe))

@@ -14,7 +14,7 @@ from textmill.schemas.places import Url, copy_file, locate, remove_folder
 from textmill.trainers import ShardDataset, load, methods
 from textmill.trainers.neural import loop
 
-STAGES = "documents chunks words cooccurrence tokenizer shards masks".split()
+STAGES = "documents chunks words lines cooccurrence tokenizer shards masks".split()
 
 
 @pytest.fixture

@@ -11,9 +11,10 @@ import psutil
 import pytest
 import yaml
 
-from helpers import ROOT, build, history
+from helpers import ROOT, build, history, topic_gap
 from textmill.flows import run
 from textmill.schemas import TextmillError
+from textmill.trainers import load
 from textmill.trainers.neural import loop
 
 pytestmark = pytest.mark.usefixtures("prefect_server", "shared_ray")
@@ -113,6 +114,19 @@ def test_training_stopped_on_two_workers_resumes_on_three(recipe, tmp_path, stra
     assert vectors_of(result) == vectors_of(expected)
 
 
+@pytest.mark.slow
+def test_two_workers_learn_word2vec_and_take_torchs_steps_together(recipe):
+    skipgram = {"method": "skipgram", "dim": 12, "sample": 0, "epochs": 3}
+    recipe["models"] = {"skipgram": skipgram, "glove": recipe["models"]["vectors"]}
+    alone = build(recipe, "compute.train.vectors=torch", f"workspace={recipe['workspace']}-1")
+
+    shared = run(recipe, [TWO_WORKERS, "compute.train.vectors=torch"])
+
+    for name, metrics in alone.metrics.items():
+        assert shared.metrics[name]["loss"] == pytest.approx(metrics["loss"], rel=0.1)
+    assert topic_gap(load(shared.models["skipgram"])) > 0.2
+
+
 def test_a_workers_nan_reaches_the_user_and_fails_the_flow(recipe):
     with pytest.raises(TextmillError, match=r"^vectors: the loss became NaN"):
         run(recipe, ["models.vectors.rate=1e38"], stage="vectors")
@@ -136,7 +150,7 @@ def test_a_killed_worker_is_retried_from_its_checkpoint(recipe, tmp_path):
     result = run(recipe, stage="vectors")
 
     assert vectors_of(result) == vectors_of(expected)
-    assert task_runs(5)["vectors"].run_count == 2
+    assert task_runs(6)["vectors"].run_count == 2
     assert latest_artifacts()["vectors-progress"] == 100
 
 
@@ -144,10 +158,12 @@ def test_each_stage_is_a_task_with_artifacts_and_reused_ones_are_marked(recipe):
     build(recipe, stage="vectors")
 
     run(recipe, stage="vectors")
-    states = {name: task_run.state_name for name, task_run in task_runs(5).items()}
+    states = {name: task_run.state_name for name, task_run in task_runs(6).items()}
     run(recipe, stage="tokenizer")
 
-    assert states == dict.fromkeys("documents chunks words cooccurrence vectors".split(), "Reused")
+    assert states == dict.fromkeys(
+        "documents chunks words lines cooccurrence vectors".split(), "Reused"
+    )
     assert task_runs(3)["tokenizer"].state_name == "Completed"
     latest = latest_artifacts()
     assert {"counter": "documents", "count": 300} in json.loads(latest["documents-counters"])

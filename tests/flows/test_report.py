@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -39,6 +40,8 @@ def test_the_report_has_stages_curves_neighbours_and_masks(built):
     assert "300 documents" in page.text
     assert f"{result.metrics['encoder']['whole_words']['frequency']:.2f}" in page.text
     assert "Nearest words" in page.text
+    labels = {(a["x"], a["y"]) for tag, a in page.tags if tag == "text"}
+    assert len(labels) == len(json.loads((result.models["vectors"] / "map.json").read_text())) > 10
     assert [a["src"][:18] for tag, a in page.tags if tag == "img"] == ["data:image/svg+xml"] * 4
     marks = [a["class"] for tag, a in page.tags if tag == "mark" and "title" in a]
     assert marks == [piece["kind"] for e in examples for piece in e["pieces"] if "kind" in piece]

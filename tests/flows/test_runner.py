@@ -11,7 +11,7 @@ from textmill.schemas.loading import load_recipe
 from textmill.schemas.workspace import Workspace
 from textmill.trainers import methods
 
-ALL = [*"documents chunks words cooccurrence tokenizer shards masks vectors encoder".split()]
+ALL = [*"documents chunks words lines cooccurrence tokenizer shards masks vectors encoder".split()]
 
 
 def explain(recipe, *overrides):
@@ -54,7 +54,7 @@ def test_a_second_run_builds_and_writes_nothing(built):
         ("models.encoder.mask_rate=0.3", "masks encoder"),
         ("seed=1", "masks vectors encoder"),
         ("tokenizer.size=290", "tokenizer shards masks encoder"),
-        ("words.min_count=250", "words cooccurrence vectors"),
+        ("words.min_count=250", "words lines cooccurrence vectors"),
         ("corpus.dedup=none", "documents"),  # no duplicates, so the same content
     ],
 )

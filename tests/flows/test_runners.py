@@ -24,7 +24,7 @@ def test_a_runner_that_the_options_name_gives_the_same_bytes(built, recipe):
 
     stages = run(recipe, "cooccurrence").built + run(recipe, "masks").built
 
-    assert len(stages) == 7
+    assert len(stages) == 8
     for stage in stages:
         assert manifest(recipe, stage).content == manifest(built[0], stage).content
 

@@ -85,8 +85,12 @@ def open_form(page, served, name):
 
 
 def submit(page):
-    with page.expect_response("**/create_flow_run") as answer:
-        page.get_by_role("button", name="Submit").click()
+    """Prefect answers 503 while its SQLite file is locked. The UI leaves it to us to try again."""
+    for _ in range(5):
+        with page.expect_response("**/create_flow_run") as answer:
+            page.get_by_role("button", name="Submit").click()
+        if answer.value.status != 503:
+            break
     assert answer.value.ok, answer.value.text()
     return answer.value.json()["id"]
 
@@ -176,10 +180,14 @@ def test_cancelling_ends_the_workers_and_frees_the_workspace(served, page):
     theirs = set(served.process.children(recursive=True)) - before
     assert any("RayTrainWorker" in process.name() for process in theirs)
 
-    page.goto(f"{served.url}/v2/runs/flow-run/{run}")
-    page.get_by_role("button", name="Open menu").first.click()
-    page.get_by_role("menuitem", name="Cancel").click()
-    page.get_by_role("button", name="Cancel Flow Run").click()
+    for _ in range(5):
+        page.goto(f"{served.url}/v2/runs/flow-run/{run}")
+        page.get_by_role("button", name="Open menu").first.click()
+        page.get_by_role("menuitem", name="Cancel").click()
+        with page.expect_response("**/set_state") as answer:
+            page.get_by_role("button", name="Cancel Flow Run").click()
+        if answer.value.status != 503:
+            break
 
     wait_until(lambda: state_of(served, run) == "CANCELLED", seconds=120)
     wait_until(lambda: not alive(theirs), seconds=60)

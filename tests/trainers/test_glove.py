@@ -11,6 +11,7 @@ from gensim.models import KeyedVectors
 
 from helpers import TEXTMILL, TOPICS, build, history, manifest, rows
 from textmill.schemas import TextmillError
+from textmill.schemas.compute import TrainCompute
 from textmill.trainers import load, tensors
 from textmill.trainers.team import Team
 from textmill.trainers.vectors import glove, simd
@@ -59,7 +60,7 @@ def test_an_epoch_visits_every_cell_once_with_the_papers_cost(built):
     cells = [(ids[r["word"]], ids[r["context"]], r["weight"]) for r in rows(recipe, "cooccurrence")]
     i, j, x = map(np.array, zip(*cells, strict=True))
     settings = SimpleNamespace(rate=0, dim=5, x_max=100, alpha=0.75)
-    job = SimpleNamespace(settings=settings, threads=2, team=Team())
+    job = SimpleNamespace(compute=TrainCompute(), settings=settings, threads=2, team=Team())
     ring = Ring(job.team, count_blocks(len(ids)))
     with ThreadPoolExecutor(2) as pool:
         parts, spills = manifest(recipe, "cooccurrence").parts, (Spill(None), Spill(None))

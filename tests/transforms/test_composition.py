@@ -24,7 +24,8 @@ def test_a_pipeline_of_ones_own_gives_the_files_of_a_run(built, tmp_path):
         read = pipeline | t.ReadDocuments(Corpus(**recipe["corpus"]), store)
         chunks = read | t.CutChunks(store)
         vocabulary = chunks | t.CountWords(words, store)
-        pairs = (chunks, vocabulary) | t.CountCooccurrences(Cooccurrence(window=4), words, store)
+        lines = (chunks, vocabulary) | t.EncodeLines(words, store)
+        pairs = lines | t.CountCooccurrences(Cooccurrence(window=4), store)
         tokenizer = chunks | t.TrainTokenizer(Tokenizer(size=300), store)
         shards = (chunks, tokenizer) | t.EncodeShards(words, store)
         examples = (shards, tokenizer) | t.MaskSpans(Masks(rows=60, length=24), store)
@@ -40,7 +41,7 @@ def test_a_pipeline_of_ones_own_gives_the_files_of_a_run(built, tmp_path):
     assert sorted(checksum for line in lines for checksum in json.loads(line)) == checksums(
         expected
     )
-    steps = {f"CountCooccurrences/{step}" for step in ("Look up", "Count", "Gather ranges", "Sum")}
+    steps = {f"CountCooccurrences/{step}" for step in ("Join", "Count", "Gather ranges", "Sum")}
     assert steps <= pipeline.applied_labels
 
 
@@ -72,13 +73,14 @@ def test_with_pinned_ids_a_new_file_costs_only_its_share(recipe, tmp_path):
     chunks, store = manifest(recipe, "chunks").parts, t.Store(data, "next")
 
     grown = Pool(2).run(t.EncodeShards(Words(), store), chunks, tokenizer)
-    count = t.CountCooccurrences(Cooccurrence(window=4), Words(), store)
-    counts = Pool(2).run(count, chunks, words)
+    lines = Pool(2).run(t.EncodeLines(Words(), store), chunks, words)
+    counts = Pool(2).run(t.CountCooccurrences(Cooccurrence(window=4), store), lines)
 
     assert [part.files for part in grown[:-1]] == [part.files for part in shards]
     assert all(path.stat().st_mtime_ns == time for path, time in before.items())
-    assert len(list((data / "cooccurrence/next").glob("ids-*"))) == 1
-    as_one_batch = [type(p)(0, p.source, p.index, p.files) for p in chunks]
-    afresh = t.CountCooccurrences(Cooccurrence(window=4), Words(), t.Store(tmp_path / "afresh"))
-    rebuilt = Pool(2).run(afresh, as_one_batch, words)
+    for stage in ("lines", "cooccurrence"):
+        assert len(list((data / stage / "next").glob("ids-*"))) == 1
+    as_one_batch = [type(p)(0, p.source, p.index, p.files, p.counters) for p in lines]
+    afresh = t.CountCooccurrences(Cooccurrence(window=4), t.Store(tmp_path / "afresh"))
+    rebuilt = Pool(2).run(afresh, as_one_batch)
     assert counts[0].table("cooccurrence") == rebuilt[0].table("cooccurrence")

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import build, manifest, rows, sentences
+from textmill.schemas import Cooccurrence
 from textmill.transforms import cooccurrence, parsing
 from textmill.transforms.text import pairs
 
@@ -30,13 +31,14 @@ def shown(recipe):
 def count(lines, start, end, window):
     ids = np.array([pairs.END, *(id for line in lines for id in [*line, pairs.END])], np.int32)
     ids.flags.writeable = False
-    return pairs.count_rows(ids, start, end, window)
+    return pairs.count_rows(ids, start, end, pairs.weights_of(Cooccurrence(window=window))[0], 1)
 
 
 def cells(counted, window):
     words = np.repeat(counted.words, np.diff(counted.offsets))
     found = zip(words.tolist(), counted.contexts.tolist(), counted.weights.tolist(), strict=True)
-    return [((w, c), Fraction(weight, pairs.unit_of(window))) for w, c, weight in found]
+    unit = pairs.weights_of(Cooccurrence(window=window))[1]
+    return [((w, c), Fraction(weight, unit)) for w, c, weight in found]
 
 
 ids = st.sampled_from([0, 1, 2, 63, 64, 4095, 4096, 70_000])
@@ -83,3 +85,21 @@ def test_the_stage_matches_the_definition_however_it_is_cut(corpus_of, monkeypat
     lines = "\n".join(texts).replace(".", "").split("\n")
     expected = counts_by_definition([[w for w in line.split() if w in known] for line in lines], 10)
     assert shown(recipe) == {cell: float(weight) for cell, weight in expected.items()}
+
+
+@pytest.mark.parametrize("weighting", ["flat", "ramped"])
+def test_other_windows_keep_before_and_after_apart(corpus_of, monkeypatch, weighting):
+    monkeypatch.setattr(parsing, "PARTITION_BYTES", 2000)
+    monkeypatch.setattr(cooccurrence, "GROUP_WORDS", 500)
+    texts, model = list(sentences(40)), {"method": "hal", "window": 3, "weighting": weighting}
+    build(recipe := corpus_of(texts, models={"m": model}), stage="cooccurrence")
+
+    expected = Counter()
+    for words in (text.rstrip(".").split() for text in texts):
+        for i, j in permutations(range(len(words)), 2):
+            if abs(i - j) <= 3:
+                weight = 1 if weighting == "flat" else 4 - abs(i - j)
+                expected[words[i], words[j], "after" if j > i else "before"] += weight
+    found = rows(recipe, "cooccurrence")
+    assert {(r["word"], r["context"], r["side"]): r["weight"] for r in found} == expected
+    assert manifest(recipe, "cooccurrence").counters["cells"] == len(expected)

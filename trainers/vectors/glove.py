@@ -13,15 +13,15 @@ import numpy as np
 from ...schemas import cache
 from ...schemas.errors import TextmillError
 from ...schemas.memory import TASK_BYTES, memory_here, release_memory
-from ...schemas.models import Glove
-from ...schemas.places import to_fill
-from ...transforms.text.arrays import Ragged, column
+from ...schemas.vectors import Glove
+from ...transforms.text.arrays import Ragged
 from ...transforms.text.jit import inlined, kernel
+from ...transforms.text.lines import vocabulary_of
 from ..checkpoints import Checkpoints
 from ..job import Job
 from ..journal import Journal
 from ..tensors import Reordered, slices
-from .model import write_vectors
+from .publishing import initial_vectors, publish, require_room
 from .ring import Ring
 from .simd import adagrad, dot, new_table
 from .spill import Spill
@@ -53,7 +53,7 @@ class Parameters(NamedTuple):
 
 def train(job: Job) -> None:
     glove: Glove = job.settings
-    words = column(job.inputs["words"].parts[0].table("words"), "word")
+    words = vocabulary_of(job.inputs["lines"].parts[0])[0]
     counts = job.inputs["cooccurrence"]
     cells = counts.counters["cells"]
     if not cells:
@@ -65,6 +65,7 @@ def train(job: Job) -> None:
         Checkpoints(job, glove.epochs, shared=glove.epochs),
         Ring(job.team, count_blocks(len(words))),
     )
+    known, initial = initial_vectors(job, words)
     memory, folder = memory_here(job.memory), _spill_folder(job, len(words), cells)
     with ThreadPoolExecutor(job.threads) as pool, Spill(folder) as spill:
         with (
@@ -81,6 +82,8 @@ def train(job: Job) -> None:
         by_word = {name: Reordered(view, rows) for name, view in views.items()}
         if not (saved := checkpoints.latest(into=by_word)):
             _initialise([Reordered(view[:, 0], rows) for view in views.values()], job)
+            for name in ("words", "contexts"):  # what is published is their sum
+                views[name][rows[known], 0] = initial / 2
 
         def gathered() -> dict[str, Reordered]:
             ring.gather(parameters.by_block(glove.dim, tiles.blocks, *views))
@@ -97,22 +100,13 @@ def train(job: Job) -> None:
                 checkpoints.save_if_due(epoch, gathered, {"history": journal.history})
         vectors = views["words"][:, 0]
         vectors += views["contexts"][:, 0]
-        job.require_finite(float(vectors.sum()), "in the last epoch")
-        if job.team.leads:
-            with to_fill(job.out) as out:
-                write_vectors(out / "vectors.txt", words, Reordered(vectors, rows), pool)
-            job.finish({"loss": journal.history[-1]["train/loss"]}, journal.history)
+    publish(job, words, Reordered(vectors, rows), journal.history)
 
 
 def _spill_folder(job: Job, vocabulary: int, cells: int) -> Path | None:
     """None if the tiles fit in memory. Half of the cells are kept, for a while twice over."""
     model = vocabulary * job.settings.dim * 16  # two vectors a word, and their AdaGrad sums
-    if job.memory and model > memory_here(job.memory):
-        raise TextmillError(
-            f"{job.name}: {vocabulary:,} words of {job.settings.dim:,} numbers take "
-            f"{model / 1e6:,.0f} MB to train, and cannot stay on the disk. Raise compute.memory "
-            "or words.min_count, or lower dim."
-        )
+    require_room(job, vocabulary, model)
     needed = model + cells * CELL.itemsize + TASK_BYTES
     if needed <= memory_here(job.memory):
         return None
@@ -128,29 +122,42 @@ def _initialise(tables: list[Reordered], job: Job) -> None:
 
 def run_epoch(tiles: Tiles, parameters: Parameters, job: Job, ring: Ring, pool: Executor) -> float:
     """The summed cost, with the factor 0.5 that the authors' program logs."""
-    blocks, own = np.arange(tiles.blocks), np.array(ring.own, np.int64)
-    costs, rate = np.zeros(tiles.blocks), np.float32(job.settings.rate)
+    blocks, own, costs = (
+        np.arange(tiles.blocks),
+        np.array(ring.own, np.int64),
+        np.zeros(tiles.blocks),
+    )
     contexts = parameters.by_block(job.settings.dim, tiles.blocks, "contexts", "context_biases")
+    in_torch, rate = None, np.float32(job.settings.rate)
+    if job.compute.vectors_in_torch:
+        from .torch_glove import TorchEpoch
+
+        in_torch = TorchEpoch([*parameters.views(job.settings.dim).values()], tiles.blocks, job)
     diagonal = tiles.diagonal(0)
     for shift in range(tiles.blocks):
         partners = (blocks + shift) % tiles.blocks
-        work = np.cumsum(_tile_sizes(diagonal, partners)[own])
-        edges = np.searchsorted(work, np.arange(1, job.threads) * work.max(initial=0) / job.threads)
-        started = [
-            pool.submit(_train_tiles, diagonal, parameters, share, partners, rate, costs)
-            for share in np.split(own, edges)
-        ]
+        places, started = _places_of(partners)[own], []
+        if in_torch:
+            costs[0] += in_torch.train(diagonal, own, partners[own], places)
+        else:
+            work = np.cumsum(np.diff(diagonal.offsets)[places])
+            evenly = np.arange(1, job.threads) * work.max(initial=0) / job.threads
+            started = [
+                pool.submit(_train_tiles, diagonal, parameters, share, partners, rate, costs)
+                for share in np.split(own, np.searchsorted(work, evenly))
+            ]
         diagonal = tiles.diagonal(shift + 1)  # it may come from the disk meanwhile
         for future in started:
             future.result()
-        ring.turn(contexts, shift)
+        ring.turn(in_torch.contexts if in_torch else contexts, shift)
+    if in_torch:
+        in_torch.finish()
     return float(job.team.sum(costs).sum())
 
 
 @kernel
-def _tile_sizes(diagonal: Ragged, partners: np.ndarray) -> np.ndarray:
-    places = np.array([place_of(a, partners[a], len(partners)) for a in range(len(partners))])
-    return np.diff(diagonal.offsets)[places]
+def _places_of(partners: np.ndarray) -> np.ndarray:
+    return np.array([place_of(a, partners[a], len(partners)) for a in range(len(partners))])
 
 
 @inlined

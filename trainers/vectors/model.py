@@ -1,20 +1,27 @@
-"""Published word vectors, in word2vec's text format."""
+"""Published word vectors."""
 
 import unicodedata
-from concurrent.futures import Executor
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
+from safetensors.numpy import load_file
 
 from ...schemas.errors import TextmillError
-from ...transforms.text.arrays import pc
+from ...transforms.text.lines import UNKNOWN_WORD
+from .files import read_vectors
+from .subwords import Hashing, Subwords
 
-_ROWS_AT_ONCE = 4096
+Nearest = list[tuple[str, float]]
+
+
+class Sense(NamedTuple):
+    share: float  # of the word's uses, or of its weight on the atoms
+    vector: np.ndarray
+    neighbors: Nearest
 
 
 class WordVectors:
@@ -24,35 +31,71 @@ class WordVectors:
         self, words: list[str], vectors: np.ndarray, lowercase: bool, normalize: str = "none"
     ):
         self.words, self.vectors, self.lowercase = words, vectors, lowercase
+        self.subwords: Subwords | None = None
         self._form: Any = normalize.upper()
-        self._ids = {word: id for id, word in enumerate(words)}
+        self._ids = {word: id for id, word in reversed(list(enumerate(words)))}
+        self._unknown: int | None = None
+        self._senses: dict[str, np.ndarray] = {}
 
     @classmethod
     def open(cls, folder: Path, about: dict[str, Any]) -> "WordVectors":
-        return cls(
-            *read_vectors(folder / "vectors.txt"), about["words"]["lowercase"], about["normalize"]
-        )
+        words = about["words"]
+        self = cls(*read_vectors(folder / "vectors.txt"), words["lowercase"], about["normalize"])
+        self._unknown = self._ids.get(UNKNOWN_WORD) if words["unknown"] else None
+        if "buckets" in about:
+            hashing = Hashing(about["min_n"], about["max_n"], about["buckets"])
+            self.subwords = Subwords(hashing, **load_file(folder / "subwords.safetensors"))
+        if "senses" in about:
+            self._senses = load_file(folder / "senses.safetensors")
+        return self
 
     def __len__(self) -> int:
         return len(self.words)
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.words)
+
     def __contains__(self, word: str) -> bool:
-        return self._fold(word) in self._ids
+        """Whether it is in the vocabulary. Other words may have vectors too."""
+        return self._id(word) is not None
 
     def __getitem__(self, word: str) -> np.ndarray:
-        return self.vectors[self._id(word)]
+        """An unseen word gets the mean of its n-grams or that of `<unk>`, if there are any."""
+        try:
+            return self._own_vector(word)
+        except TextmillError:
+            if self._unknown is None:
+                raise
+            return self.vectors[self._unknown]
 
     @cached_property
     def normalised(self) -> np.ndarray:
-        norms = np.sqrt(np.einsum("ij,ij->i", self.vectors, self.vectors))
-        return self.vectors / np.maximum(norms, 1e-30)[:, None]
+        return unit_rows(self.vectors)
 
-    def neighbors(self, word: str, count: int = 10) -> list[tuple[str, float]]:
+    @cached_property
+    def folded_ids(self) -> dict[str, int]:
+        """By lower case, each word's commonest spelling."""
+        return {word.lower(): id for id, word in reversed(list(enumerate(self.words)))}
+
+    def neighbors(self, word: str, count: int = 10) -> Nearest:
         """The nearest other words, with their cosines."""
-        own = self._id(word)
-        cosines = self.normalised @ self.normalised[own]
-        nearest = [id for id in np.argsort(-cosines)[: count + 1] if id != own][:count]
-        return [(self.words[id], float(cosines[id])) for id in nearest]
+        return self._nearest(self._own_vector(word), [word], count)
+
+    def analogy(self, a: str, b: str, c: str, count: int = 10) -> Nearest:
+        """a is to b as c is to these."""
+        vectors = unit_rows(np.stack([self._own_vector(word) for word in (a, b, c)]))
+        return self._nearest(vectors[1] - vectors[0] + vectors[2], [a, b, c], count)
+
+    def senses(self, word: str, count: int = 10) -> list[Sense]:
+        """The largest first, each with its nearest words. A word that was not split has one."""
+        if not (found := self._senses):
+            raise TextmillError("This model has no senses. Train sense-clusters or sense-atoms.")
+        own, places = self._own_vector(word), np.flatnonzero(found["words"] == self._id(word))
+        listed = zip(
+            found["shares"][places].tolist(), found["vectors"][found["rows"][places]], strict=True
+        )
+        ordered = sorted(listed, key=lambda sense: -sense[0]) or [(1.0, own)]
+        return [Sense(share, v, self._nearest(v, [word], count)) for share, v in ordered]
 
     def sample_words(self, count: int = 8) -> list[str]:
         """Common words to judge the vectors by, spread out after the function words."""
@@ -61,53 +104,35 @@ class WordVectors:
         places = np.linspace(len(words) // 20, len(words) - 1, count).astype(int)
         return list(dict.fromkeys(words[place] for place in places))
 
+    def _nearest(self, vector: np.ndarray, but: Iterable[str], count: int) -> Nearest:
+        if not vector.any():  # as when none of a word's counts is above chance
+            return []
+        cosines, given = self.normalised @ unit_rows(vector), set(map(self._id, but))
+        nearest = [id for id in np.argsort(-cosines)[: count + len(given)] if id not in given]
+        return [(self.words[id], float(cosines[id])) for id in nearest[:count]]
+
     def _fold(self, word: str) -> str:
         word = word if self._form == "NONE" else unicodedata.normalize(self._form, word)
         return word.lower() if self.lowercase else word
 
-    def _id(self, word: str) -> int:
-        if word not in self:
-            near = ", ".join(get_close_matches(self._fold(word), self.words))
-            advice = f" Near spellings: {near}." if near else ""
-            raise TextmillError(f"{word!r} is not among the {len(self):,} words.{advice}")
-        return self._ids[self._fold(word)]
+    def _id(self, word: str) -> int | None:
+        """`new york` stands for `new_york`."""
+        spellings = word, self._fold(word), "_".join(self._fold(word).split())
+        return next((self._ids[each] for each in spellings if each in self._ids), None)
+
+    def _own_vector(self, word: str) -> np.ndarray:
+        if (id := self._id(word)) is not None:
+            return self.vectors[id]
+        if self.subwords:
+            sums, counts = self.subwords.sums_of(["_".join(self._fold(word).split())])
+            if sums.any():
+                return sums[0] / int(counts[0])
+        near = ", ".join(get_close_matches(self._fold(word), self.words))
+        advice = f" Near spellings: {near}." if near else ""
+        raise TextmillError(f"{word!r} is not among the {len(self):,} words.{advice}")
 
 
-def write_vectors(path: Path, words: pa.Array, vectors: Any, pool: Executor) -> None:
-    """Each number has the fewest digits that read back as the same float."""
-    dim, space = vectors.shape[1], pa.scalar(" ", pa.large_string())
-
-    def lines(start: int) -> bytes:
-        rows = vectors[start : start + _ROWS_AT_ONCE]
-        digits = pa.array(rows.ravel()).cast(pa.large_string())
-        listed = pa.LargeListArray.from_arrays(np.arange(len(rows) + 1) * dim, digits)
-        keys = words.slice(start, len(rows))
-        joined = pc.binary_join_element_wise(keys, pc.binary_join(listed, space), space)
-        return b"\n".join([*joined.cast(pa.large_binary()).to_pylist(), b""])
-
-    with path.open("wb") as file:
-        file.write(f"{len(words)} {dim}\n".encode())
-        file.writelines(pool.map(lines, range(0, len(words), _ROWS_AT_ONCE)))
-
-
-def read_vectors(path: Path) -> tuple[list[str], np.ndarray]:
-    with path.open("rb") as file:
-        size, dim = map(int, file.readline().split())
-        longest = max(map(len, file), default=0)
-    types = {"word": pa.large_string()} | dict.fromkeys(map(str, range(dim)), pa.float32())
-    batches = pyarrow.csv.open_csv(
-        path,
-        pyarrow.csv.ReadOptions(skip_rows=1, column_names=[*types], block_size=longest + 2**22),
-        pyarrow.csv.ParseOptions(delimiter=" ", quote_char=False),
-        pyarrow.csv.ConvertOptions(column_types=types, null_values=[]),
-    )
-    words, vectors = [], np.empty((size, dim), np.float32)
-    for batch in batches:
-        rows = slice(len(words), len(words) + len(batch))
-        vectors[rows] = np.stack([values.to_numpy() for values in batch.columns[1:]], axis=1)
-        words += batch["word"].to_pylist()
-    if len(words) != size:
-        raise TextmillError(
-            f"{path} has {len(words):,} of its {size:,} words. Run its recipe again."
-        )
-    return words, vectors
+def unit_rows(vectors: np.ndarray) -> np.ndarray:
+    """Zeros stay zeros."""
+    norms = np.sqrt(np.einsum("...j,...j->...", vectors, vectors))
+    return vectors / np.maximum(norms, 1e-30)[..., None]

@@ -6,6 +6,7 @@ worker before it, and takes the first of the worker after it. After an epoch all
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ class Ring:
         self._team, self._blocks, self._members = team, blocks, min(team.size, blocks)
         self.own = self._run_of(team.rank)
 
-    def turn(self, contexts: Iterable[np.ndarray], shift: int) -> None:
+    def turn(self, contexts: Iterable[Any], shift: int) -> None:
         """Ends the round `shift`."""
         if self._members > 1 and self.own:
             first, next_ = (
@@ -27,7 +28,7 @@ class Ring:
             )
             before, after = ((self._team.rank + step) % self._members for step in (-1, 1))
             for table in contexts:
-                self._team.exchange(table[first], before, table[next_], after)
+                table[next_] = self._team.exchange(table[first], before, after)
 
     def gather(self, tables: Iterable[np.ndarray]) -> None:
         """Between epochs, brings every worker's copy of the tables up to date."""

@@ -3,16 +3,18 @@
 import csv
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
+from statistics import mode
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...schemas.errors import TextmillError
-from ...schemas.places import locate
+from ...schemas.places import children, locate
 from ...schemas.recipe import Evaluation
 from ...transforms.text.readers.decoding import read_lines
-from .model import WordVectors
+from .model import WordVectors, unit_rows
 
 # word2vec's own evaluation keeps to the commonest words.
 ANALOGY_WORDS = 30_000
@@ -31,6 +33,22 @@ class WordTests(NamedTuple):
             {name: read_analogies(path) for name, path in _named(evaluation.analogies)},
         )
 
+    @classmethod
+    def of_files(cls, given: list[str]) -> "WordTests":
+        """Files of either kind, or folders of them."""
+        paths = []
+        for place in map(locate, given):
+            within = (
+                sorted(p for p in children(place) if not p.name.startswith("."))
+                if not place.is_file()
+                else []
+            )
+            paths += [str(path) for path in within if path.is_file()] or [str(place)]
+        analogies = [path for path in paths if _has_analogies(path)]
+        return cls.read(
+            Evaluation(similarity=[p for p in paths if p not in analogies], analogies=analogies)
+        )
+
     def score(self, model: WordVectors) -> dict[str, Any]:
         scores = {
             "similarity": {n: similarity(model, pairs) for n, pairs in self.similarity.items()},
@@ -40,9 +58,14 @@ class WordTests(NamedTuple):
 
 
 def similarity(model: WordVectors, pairs: list[Pair]) -> dict[str, Any]:
-    """Spearman's correlation of cosines with ratings, over the pairs whose words are known."""
-    ids, unit = _folded_ids(model.words), model.normalised
-    known = [(ids[a], ids[b], rating) for a, b, rating in pairs if a in ids and b in ids]
+    """Spearman's correlation of cosines with ratings, over the pairs whose words have vectors."""
+    ids = model.folded_ids
+    unit = {w: model.normalised[ids[w]] for pair in pairs for w in pair[:2] if w in ids}
+    if model.subwords:
+        unseen = list({word for pair in pairs for word in pair[:2]} - {*unit})
+        sums = unit_rows(model.subwords.sums_of(unseen)[0])
+        unit |= {word: vector for word, vector in zip(unseen, sums, strict=True) if vector.any()}
+    known = [(a, b, rating) for a, b, rating in pairs if a in unit and b in unit]
     cosines = _ranks([unit[a] @ unit[b] for a, b, _ in known])
     ratings = _ranks([rating for *_, rating in known])
     defined = len(set(cosines)) > 1 and len(set(ratings)) > 1
@@ -53,7 +76,7 @@ def similarity(model: WordVectors, pairs: list[Pair]) -> dict[str, Any]:
 def analogies(model: WordVectors, questions: list[list[str]]) -> dict[str, Any]:
     """For a:b :: c:?, the word nearest to b - a + c, other than those three."""
     words, unit = model.words[:ANALOGY_WORDS], model.normalised[:ANALOGY_WORDS]
-    ids = _folded_ids(words)
+    ids = {word: id for word, id in model.folded_ids.items() if id < ANALOGY_WORDS}
     folded = np.array([ids[word.lower()] for word in words])
     known = np.array([[ids[w] for w in q] for q in questions if all(w in ids for w in q)])
     right = 0
@@ -77,21 +100,15 @@ def analogies(model: WordVectors, questions: list[list[str]]) -> dict[str, Any]:
 def read_pairs(path: str) -> list[Pair]:
     """Two words and a rating, divided by tabs, commas, semicolons or spaces, under any header."""
     lines = [(number, line) for number, line in _lines(path) if not line.startswith("#")]
-    delimiter = next((d for d in "\t;," if lines and d in lines[-1][1]), None)
-    rows = [
-        (number, next(csv.reader([line], delimiter=delimiter)) if delimiter else line.split())
-        for number, line in lines
-    ]
-    later = [fields for _, fields in rows[len(rows) // 2 :] if any(fields)]
-    numbered = all(len(fields) > 3 and fields[0].strip().isdigit() for fields in later)
+    delimiter = next((d for d in "\t;," if lines and lines[-1][1].count(d) > 1), None)
+    rows = [(number, _fields(line, delimiter)) for number, line in lines]
+    rows = [(number, fields) for number, fields in rows if any(fields)]
+    first, rated = _columns([fields for _, fields in rows[len(rows) // 2 :]])
     pairs, headed = [], False
-    for number, row in rows:
-        fields = [field.strip().lower() for field in row[numbered:]]
-        if not any(fields):
-            continue
-        rating = next((r for r in map(_number, fields[2:]) if r is not None), None)
-        if rating is not None and all(fields[:2]):
-            pairs.append((fields[0], fields[1], rating))
+    for number, fields in rows:
+        rating = _number(fields[rated]) if rated < len(fields) else None
+        if rating is not None and all(fields[first : first + 2]):
+            pairs.append((fields[first], fields[first + 1], rating))
         elif pairs or headed:
             raise TextmillError(f"{path}, line {number}: expected two words and a rating.")
         elif sum(map(bool, fields)) >= 3:  # anything shorter is a title above the header
@@ -101,6 +118,29 @@ def read_pairs(path: str) -> list[Pair]:
     if all(re.search(r".-[nvj]$", word) for pair in pairs for word in pair[:2]):
         return [(a[:-2], b[:-2], rating) for a, b, rating in pairs]  # MEN's parts of speech
     return pairs
+
+
+def _fields(line: str, delimiter: str | None) -> list[str]:
+    """Spelled as a vocabulary would have them. A lone quote between tabs is a word."""
+    quoted = delimiter and line.count('"') % 2 == 0
+    fields = (
+        next(csv.reader([line], delimiter=delimiter or "")) if quoted else line.split(delimiter)
+    )
+    return ["_".join(unicodedata.normalize("NFC", field.lower()).split()) for field in fields]
+
+
+def _columns(rows: list[list[str]]) -> tuple[int, int]:
+    """That of the first word, and that of the rating. Row numbers or labels may come first."""
+    first = int(all(len(row) > 3 and row[0].isdigit() for row in rows))
+    places = (
+        next((at for at in range(first + 2, len(row)) if _number(row[at]) is not None), first + 2)
+        for row in rows
+    )
+    rated = mode([*places] or [2])
+    if rated == first + 3:  # the label is whichever column varies less
+        before, after = ({row[at] for row in rows if at < len(row)} for at in (first, first + 2))
+        first += len(before) < len(after)
+    return first, rated
 
 
 def read_analogies(path: str) -> list[list[str]]:
@@ -115,6 +155,13 @@ def read_analogies(path: str) -> list[list[str]]:
     return questions
 
 
+def _has_analogies(path: str) -> bool:
+    lines = [line.split() for _, line in _lines(path) if not line.lstrip().startswith((":", "#"))]
+    return 2 * sum(
+        len(words) == 4 and all(_number(w) is None for w in words) for words in lines
+    ) > len(lines)
+
+
 def _named(paths: list[str]) -> list[tuple[str, str]]:
     names = [locate(path).name.partition(".")[0] for path in paths]
     return [(n if names.count(n) == 1 else p, p) for n, p in zip(names, paths, strict=True)]
@@ -122,7 +169,7 @@ def _named(paths: list[str]) -> list[tuple[str, str]]:
 
 def _lines(path: str) -> Iterator[tuple[int, str]]:
     if not locate(path).is_file():
-        raise TextmillError(f"{path}: no such file. Check the paths under `evaluation`.")
+        raise TextmillError(f"{path}: no such file.")
     return read_lines(path)
 
 
@@ -132,11 +179,6 @@ def _number(field: str) -> float | None:
     except ValueError:
         return None
     return value if math.isfinite(value) else None
-
-
-def _folded_ids(words: list[str]) -> dict[str, int]:
-    """Tests ignore case, and take a word's commonest spelling."""
-    return {word.lower(): id for id, word in reversed(list(enumerate(words)))}
 
 
 def _ranks(values: list[Any]) -> np.ndarray:

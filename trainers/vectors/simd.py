@@ -11,18 +11,14 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from ...transforms.text.jit import call_llvm
+from .lanes import FEATURES, LANES, VECTOR, new_rows, splat
 
 CLIP = 100.0
 
-_context: Any = cpu_target.target_context
-_features = _context.codegen().magic_tuple()[2].split(",")
-IS_X86 = "+avx2" in _features
-LANES = 16 if "+avx512f" in _features else 8
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+IS_X86 = "+avx2" in FEATURES
 _FAST = ("fast",)
 
 
@@ -62,24 +58,19 @@ def _rows(context: Any, builder: Any, table: Any, arguments: Any) -> tuple[Any, 
         array = context.make_array(table)(context, builder, array)
         columns = builder.extract_value(array.shape, 1)
         start = builder.gep(array.data, [builder.mul(row, columns)])
-        pointers.append(builder.bitcast(start, _VECTOR.as_pointer()))
+        pointers.append(builder.bitcast(start, VECTOR.as_pointer()))
     return pointers[0], pointers[1], builder.udiv(columns, cgutils.intp_t(2 * LANES))
-
-
-def _splat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(_VECTOR(None), value, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(cgutils.int32_t, LANES)(None))
 
 
 def _reciprocal_root(builder: Any, value: Any) -> Any:
     if LANES == 8:
-        return call_llvm(builder, "llvm.x86.avx.rsqrt.ps.256", _VECTOR, value)
+        return call_llvm(builder, "llvm.x86.avx.rsqrt.ps.256", VECTOR, value)
     every_lane = ir.IntType(16)(-1)
-    return call_llvm(builder, "llvm.x86.avx512.rsqrt14.ps.512", _VECTOR, value, value, every_lane)
+    return call_llvm(builder, "llvm.x86.avx512.rsqrt14.ps.512", VECTOR, value, value, every_lane)
 
 
 def _clip(builder: Any, value: Any) -> Any:
-    for beyond, limit in ((">", _VECTOR([CLIP] * LANES)), ("<", _VECTOR([-CLIP] * LANES))):
+    for beyond, limit in ((">", VECTOR([CLIP] * LANES)), ("<", VECTOR([-CLIP] * LANES))):
         value = builder.select(builder.fcmp_ordered(beyond, value, limit), limit, value)
     return value
 
@@ -88,7 +79,7 @@ def _clip(builder: Any, value: Any) -> Any:
 def _x86_dot(_: Any, words: Any, i: Any, contexts: Any, j: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         w, c, vectors = _rows(context, builder, words, arguments)
-        total = cgutils.alloca_once_value(builder, _VECTOR(None))
+        total = cgutils.alloca_once_value(builder, VECTOR(None))
         with cgutils.for_range(builder, vectors) as loop:
             pair = (builder.load(builder.gep(row, [loop.index]), align=4) for row in (w, c))
             product = builder.fmul(*pair, flags=_FAST)
@@ -105,7 +96,7 @@ def _x86_dot(_: Any, words: Any, i: Any, contexts: Any, j: Any) -> Any:
 def _x86_adagrad(_: Any, words: Any, i: Any, contexts: Any, j: Any, slope: Any, rate: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
         w, c, vectors = _rows(context, builder, words, arguments)
-        slope, rate = _splat(builder, arguments[4]), _splat(builder, arguments[5])
+        slope, rate = splat(builder, arguments[4]), splat(builder, arguments[5])
         with cgutils.for_range(builder, vectors) as loop:
             places = [builder.gep(row, [loop.index]) for row in (w, c)]
             old = [builder.load(place, align=4) for place in places]
@@ -128,8 +119,6 @@ adagrad: Any = _x86_adagrad if IS_X86 else portable_adagrad
 def new_table(rows: int, dim: int) -> np.ndarray:
     """Weights of 0 and sums of 1, padded to whole vectors, and aligned to cache lines."""
     width = -(-dim // LANES) * LANES
-    memory = np.zeros(rows * 2 * width + 16, np.float32)
-    start = -memory.ctypes.data % 64 // 4
-    table = memory[start : start + rows * 2 * width].reshape(rows, 2 * width)
+    table = new_rows(rows, 2 * width)
     table[:, width:] = 1
     return table

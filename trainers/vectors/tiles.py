@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...schemas.artifacts import Part
-from ...schemas.models import Glove
+from ...schemas.vectors import Glove
 from ...transforms.text.arrays import Ragged, offsets_of
 from ...transforms.text.jit import inlined, kernel
 from ...transforms.text.pairs import Rows

@@ -12,11 +12,22 @@ from numba.extending import intrinsic
 
 # numba checks the types of a call when it compiles, and takes numpy's scalars for `int`.
 Compiled = Callable[..., Any]
+_BARE: Any = {"error_model": "numpy", "_nrt": False}
 
 
 def kernel(function: Callable[..., Any]) -> Compiled:
     """Compiled on first use, kept on disk, and free of the GIL. Indices are not checked."""
     return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+
+
+def bare_kernel(function: Callable[..., Any]) -> Compiled:
+    """One that makes no arrays, and so counts no references. Each count would wait for memory."""
+    return numba.njit(nogil=True, cache=True, **_BARE)(function)
+
+
+def helper(function: Callable[..., Any]) -> Compiled:
+    """Of a bare kernel. LLVM inlines it, which compiles sooner than numba's own inlining."""
+    return numba.njit(**_BARE | {"forceinline": True, "no_cpython_wrapper": True})(function)
 
 
 def inlined(function: Callable[..., Any]) -> Compiled:

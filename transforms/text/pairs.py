@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ...schemas.settings import Window
 from .arrays import Ragged, column, numbers
 from .jit import kernel, prefetch, trailing_zeros
+from .lines import END
 
-END = -1  # stands before and after every line in a stream of word ids
 # A range of rows is counted from about so many words, and can have at most about so many cells.
 RANGE_WORDS, RANGE_CELLS = 6 << 20, 20 << 20
 SUM_CELLS = 8 << 20
@@ -27,11 +28,13 @@ class Rows(NamedTuple):
     offsets: np.ndarray
     contexts: np.ndarray
     weights: np.ndarray
+    sides: int  # with 2, context 2c is c before the word, and 2c + 1 is c after it
 
     @classmethod
     def of(cls, table: pa.Table) -> "Rows":
         contexts, weights = (Ragged.of(column(table, name)) for name in ("contexts", "weights"))
-        return cls(int(numbers(table, "word")[0]), *contexts, weights.values)
+        sides = int(table.schema.metadata[b"sides"])
+        return cls(int(numbers(table, "word")[0]), *contexts, weights.values, sides)
 
     @property
     def words(self) -> np.ndarray:
@@ -41,17 +44,21 @@ class Rows(NamedTuple):
     def cells(self) -> int:
         """Of the whole matrix, where all but the diagonal stands twice."""
         filled = np.diff(self.offsets) > 0
-        diagonal = self.contexts[self.offsets[1:][filled] - 1] == self.words[filled]
-        return 2 * len(self.contexts) - int(diagonal.sum())
+        diagonal = self.contexts[self.offsets[1:][filled] - 1] // self.sides == self.words[filled]
+        return 2 * len(self.contexts) - self.sides * int(diagonal.sum())
 
 
-def unit_of(window: int) -> int:
-    """Weights are whole numbers of 1/unit, so that their sums are the same in any order.
+def weights_of(settings: Window) -> tuple[np.ndarray, int]:
+    """By distance, in whole numbers of 1/unit, whose sums no order changes. And the unit.
 
     1/distance is exact up to a distance of 22. Beyond that it is rounded by under 3e-9, which
     leaves room in 64 bits for a cell of weight 39 billion.
     """
-    return math.lcm(*range(1, min(window, 22) + 1))
+    distances = np.arange(1, settings.window + 1, dtype=np.int64)
+    if settings.weighting == "harmonic":
+        unit = math.lcm(*range(1, min(settings.window, 22) + 1))
+        return np.rint(unit / distances).astype(np.int64), unit
+    return distances[::-1].copy() if settings.weighting == "ramped" else np.ones_like(distances), 1
 
 
 def ranges_to_count(counts: np.ndarray, window: int) -> list[tuple[int, int]]:
@@ -73,31 +80,35 @@ def _even_ranges(costs: np.ndarray) -> list[tuple[int, int]]:
     return list(pairwise(sorted({0, *edges.tolist(), len(costs)})))
 
 
-def count_rows(ids: np.ndarray, start: int, end: int, window: int, scale: int = 1) -> Rows:
+def count_rows(ids: np.ndarray, start: int, end: int, by_distance: np.ndarray, sides: int) -> Rows:
     positions = _positions_by_word(ids, start, end, np.empty(len(ids) + 1, np.uint32))
-    by_distance = np.rint(unit_of(window) / np.arange(1, window + 1)).astype(np.int64) * scale
     # Room for the worst case. Pages that are never written cost no memory.
-    room = np.minimum(2 * window * positions.lengths, np.arange(start, end) + 1).sum() + 1
-    contexts, weights = np.empty(room, np.uint32), np.empty(room, np.int64)
-    offsets = _accumulate(ids, positions, start, by_distance, contexts, weights)
-    return Rows(start, offsets, contexts[: offsets[-1]], weights[: offsets[-1]])
+    room = np.minimum(
+        2 * len(by_distance) * positions.lengths, sides * np.arange(start + 1, end + 1)
+    )
+    contexts, weights = np.empty(room.sum() + 1, np.uint32), np.empty(room.sum() + 1, np.int64)
+    offsets = _accumulate(ids, positions, start, by_distance, sides, contexts, weights)
+    return Rows(start, offsets, contexts[: offsets[-1]], weights[: offsets[-1]], sides)
 
 
 def sum_rows(counts: Iterable[Rows], start: int, end: int) -> Rows:
     """The sum of these rows of several counts, each of which has some of them."""
     from scipy.sparse import csr_array
 
-    total: Any = csr_array((end - start, end), dtype=np.int64)
+    total: Any = csr_array((end - start, 2 * end), dtype=np.int64)
+    sides = 1
     for rows in counts:
         wanted = np.clip(np.arange(start, end + 1) - rows.start, 0, len(rows.offsets) - 1)
-        offsets = rows.offsets[wanted]
+        offsets, sides = rows.offsets[wanted], rows.sides
         cells = slice(offsets[0], offsets[-1])
         contexts, offsets = (
             rows.contexts[cells].view(np.int32),
             (offsets - offsets[0]).astype(np.int32),
         )
         total = total + csr_array((rows.weights[cells], contexts, offsets), total.shape)
-    return Rows(start, total.indptr.astype(np.int64), total.indices.astype(np.uint32), total.data)
+    return Rows(
+        start, total.indptr.astype(np.int64), total.indices.astype(np.uint32), total.data, sides
+    )
 
 
 @kernel
@@ -124,27 +135,32 @@ def _accumulate(
     positions: Ragged,
     start: int,
     by_distance: np.ndarray,
+    sides: int,
     contexts: np.ndarray,
     weights: np.ndarray,
 ) -> np.ndarray:
     height, window = len(positions.offsets) - 1, len(by_distance)
     offsets, size = np.zeros(height + 1, np.int64), 0
-    sums = np.zeros(start + height + window, np.int64)
+    sums = np.zeros(sides * (start + height) + window, np.int64)
     touched = np.empty(len(sums) + 1, np.uint32)
     bits = np.zeros(len(sums) // 64 + 1, np.uint64)
     used = np.zeros(len(bits) // 64 + 1, np.uint64)
     for row in range(height):
-        spare, first, last = start + row + 1, positions.offsets[row], positions.offsets[row + 1]
+        spare, first, last = (
+            sides * (start + row + 1),
+            positions.offsets[row],
+            positions.offsets[row + 1],
+        )
         sums[spare : spare + window] = 1
         if 2 * window * (last - first) > spare:  # reading all sums is cheaper than tracking them
-            _add_windows(ids, positions.values, first, last, by_distance, spare, sums, None)
+            _add_windows(ids, positions.values, first, last, by_distance, sides, spare, sums, None)
             count = 0
             for context in range(spare):
                 contexts[size + count] = context
                 count += sums[context] > 0
         else:
             count = _add_windows(
-                ids, positions.values, first, last, by_distance, spare, sums, touched
+                ids, positions.values, first, last, by_distance, sides, spare, sums, touched
             )
             _put_in_order(touched[:count], contexts[size:], bits, used)
         sums[spare : spare + window] = 0
@@ -162,6 +178,7 @@ def _add_windows(
     first: int,
     last: int,
     by_distance: np.ndarray,
+    sides: int,
     spare: int,
     sums: np.ndarray,
     touched: np.ndarray | None,
@@ -174,13 +191,13 @@ def _add_windows(
         prefetch(ids, coming)
         prefetch(ids, coming + window)
         for direction in (-1, 1):
-            at = np.int64(positions[index])
+            at, side = np.int64(positions[index]), (sides - 1) * (direction > 0)
             for distance in range(window):
                 at += direction
                 word = ids[np.uint64(at)]
                 if word == END:
                     break
-                context = np.uint64(min(word, spare + distance))
+                context = np.uint64(min(sides * word + side, spare + distance))
                 if touched is not None:
                     touched[np.uint64(count)] = context
                     count += sums[context] == 0

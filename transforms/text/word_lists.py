@@ -5,6 +5,7 @@ import unicodedata
 
 from ...schemas.errors import TextmillError
 from ...schemas.places import locate
+from ...schemas.settings import Words
 from .readers.decoding import read_lines
 
 # Dictionaries for jieba and MeCab go on with a frequency and tags.
@@ -21,3 +22,8 @@ def read_words(paths: list[str], key: str) -> list[str]:
         words |= {entry[0] for line in lines if (entry := _ENTRY.match(line))}
     forms = {unicodedata.normalize(form, word) for word in words for form in ("NFC", "NFKC")}
     return sorted(words | forms)
+
+
+def stop_words(settings: Words) -> list[str]:
+    listed = read_words(settings.stop_words, "stop_words")
+    return [word.lower() for word in listed] if settings.lowercase else list(listed)

@@ -65,7 +65,7 @@ class Decoder:
     def _as_utf8(self) -> Iterator[bytes]:
         """Text that starts as ASCII leaves its encoding open until the first other byte."""
         encoding, decoder = None if self._encoding == "auto" else self._encoding, None
-        for number, block in enumerate(self._decompressed()):
+        for number, block in enumerate(decompressed(self._place)):
             if not encoding:
                 encoding = declared_encoding(block) if number == 0 else None
             if not encoding and (b"\0" in block or not block.isascii()):
@@ -78,29 +78,30 @@ class Decoder:
         if decoder:
             yield _decode(decoder, b"")
 
-    def _decompressed(self) -> Iterator[bytes]:
-        begun: list[bytes] = []
-        try:
-            with _opened(self._place) as raw:
-                start = raw.peek(16)
-                opener = next((o for magic, o in _OPENERS.items() if re.match(magic, start)), None)
-                if not opener:
-                    yield from iter(lambda: raw.read(READ_BYTES), b"")
-                    return
-                stream, size, total = opener(raw), 0, 0
-                # `read` would discard what it had before the damage.
-                while more := stream.read1(READ_BYTES - size):
-                    begun.append(more)
-                    if (size := size + len(more)) == READ_BYTES:
-                        require_modest_growth(total := total + size, raw.tell())
-                        yield b"".join(begun)
-                        begun, size = [], 0
-                yield b"".join(begun)
-        except _DAMAGE as error:
+
+def decompressed(place: Place) -> Iterator[bytes]:
+    begun: list[bytes] = []
+    try:
+        with _opened(place) as raw:
+            start = raw.peek(16)
+            opener = next((o for magic, o in _OPENERS.items() if re.match(magic, start)), None)
+            if not opener:
+                yield from iter(lambda: raw.read(READ_BYTES), b"")
+                return
+            stream, size, total = opener(raw), 0, 0
+            # `read` would discard what it had before the damage.
+            while more := stream.read1(READ_BYTES - size):
+                begun.append(more)
+                if (size := size + len(more)) == READ_BYTES:
+                    require_modest_growth(total := total + size, raw.tell())
+                    yield b"".join(begun)
+                    begun, size = [], 0
             yield b"".join(begun)
-            cause = getattr(error, "strerror", None)
-            cause = cause or f"the archive is cut off or damaged ({error})"
-            raise Unreadable(f"{cause}. Replace the file.") from None
+    except _DAMAGE as error:
+        yield b"".join(begun)
+        cause = getattr(error, "strerror", None)
+        cause = cause or f"the archive is cut off or damaged ({error})"
+        raise Unreadable(f"{cause}. Replace the file.") from None
 
 
 def is_compressed(start: bytes) -> bool:

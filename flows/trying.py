@@ -1,0 +1,105 @@
+"""The commands that try a published model, or another tool's vectors."""
+
+from json import dumps
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer()
+
+Model = Annotated[str, Argument(help="WORKSPACE/models/NAME, or NAME@N for version N.")]
+Vectors = Annotated[
+    str, Argument(help="WORKSPACE/models/NAME[@N], or a file of word2vec, GloVe or fastText.")
+]
+Count = Annotated[int, Option("--count", "-n", min=1, help="How many to list.")]
+
+
+@app.command()
+def neighbors(model: Vectors, words: list[str], count: Count = 10) -> None:
+    """List the words nearest to each given word."""
+    from ..trainers.methods import load_kind
+    from .printing import print_nearest
+
+    vectors = load_kind(model, "vectors")
+    for word, nearest in [(word, vectors.neighbors(word, count)) for word in words]:
+        print_nearest(word, nearest)
+
+
+@app.command()
+def analogy(model: Vectors, a: str, b: str, c: str, count: Count = 5) -> None:
+    """A is to B as C is to what? For example: man king woman."""
+    from ..trainers.methods import load_kind
+    from .printing import print_nearest
+
+    print_nearest(f"{a} : {b} :: {c} : ?", load_kind(model, "vectors").analogy(a, b, c, count))
+
+
+@app.command()
+def senses(model: Model, words: list[str], count: Count = 8) -> None:
+    """List each given word's senses, with their nearest words."""
+    from ..trainers.methods import load_kind
+    from .printing import print_table
+
+    vectors = load_kind(model, "vectors")
+    rows = [
+        (f"{word} {number}", f"{sense.share:.0%}", ", ".join(near for near, _ in sense.neighbors))
+        for word in words
+        for number, sense in enumerate(vectors.senses(word, count), 1)
+    ]
+    print_table(rows, ("sense", "share", "nearest words"))
+
+
+@app.command()
+def evaluate(
+    model: Vectors,
+    files: Annotated[list[str], Argument(help="Similarity or analogy files, or folders of them.")],
+    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Score word vectors against people's similarity ratings, and on analogies."""
+    from ..trainers.methods import load_kind
+    from ..trainers.vectors.scores import WordTests
+    from .printing import print_table
+    from .wording import metric_lines
+
+    scores = WordTests.of_files(files).score(load_kind(model, "vectors"))
+    if json:
+        print(dumps(scores, indent=1))
+    else:
+        print_table(metric_lines(scores))
+
+
+@app.command()
+def export(
+    model: Vectors,
+    output: Annotated[str, Option("--output", "-o", help="A file; for projector, a folder.")],
+    format: Annotated[
+        str,
+        Option("--format", "-f", help="word2vec, word2vec-binary, glove, projector or fasttext."),
+    ] = "word2vec",
+) -> None:
+    """Write word vectors in another tool's format."""
+    from ..schemas.errors import explaining_a_full_disk
+    from ..schemas.places import locate
+    from ..trainers.methods import load_kind
+    from ..trainers.vectors import exchange
+
+    vectors = load_kind(model, "vectors")
+    with explaining_a_full_disk(output):
+        exchange.export(vectors, format, locate(output))
+    print(f"Wrote {len(vectors):,} words to {output}")
+
+
+@app.command()
+def fill(
+    model: Model,
+    text: Annotated[str, Argument(help="Text with [MASK] for each hidden token.")],
+    count: Count = 5,
+) -> None:
+    """List the likeliest tokens for each [MASK] in a text."""
+    from ..trainers.methods import load_kind
+    from .printing import print_table
+
+    for number, best in enumerate(load_kind(model, "encoder").fill(text, count), 1):
+        rows = ((token.removeprefix(" "), f"{chance:.3f}") for token, chance in best)
+        print_table(rows, (f"blank {number}", "probability"))

@@ -1,0 +1,140 @@
+import gzip
+
+import numpy as np
+import pytest
+from gensim.models import FastText, KeyedVectors
+from gensim.models.fasttext import ft_ngram_hashes, load_facebook_vectors, save_facebook_model
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from helpers import TOPICS, build, sentences, small_recipe
+from textmill.schemas import TextmillError
+from textmill.trainers import load
+from textmill.trainers.vectors.exchange import export
+from textmill.trainers.vectors.model import WordVectors
+from textmill.trainers.vectors.subwords import Hashing
+
+WORDS = ["bread", "breadcrumb", "buttér", "anchor日本"]
+words = st.text("abé日😀<1.", min_size=1, max_size=6)
+
+
+@pytest.fixture(scope="module")
+def subwords(tmp_path_factory):
+    model = {"method": "fasttext", "dim": 10, "buckets": 5000, "sample": 0, "epochs": 3}
+    recipe = small_recipe(tmp_path_factory.mktemp("fasttext")) | {"models": {"m": model}}
+    return load(build(recipe).models["m"])
+
+
+@given(words, st.integers(1, 4), st.integers(0, 3))
+def test_ngrams_go_to_fasttexts_buckets(word, shortest, more):
+    found = Hashing(shortest, shortest + more, 2_000_000).of_words([word]).values
+
+    assert sorted(found) == sorted(ft_ngram_hashes(word, shortest, shortest + more, 2_000_000))
+
+
+def test_where_has_five_trigrams():
+    assert len(Hashing(3, 3, 100).of_words(["where"]).values) == 5
+
+
+@pytest.mark.parametrize("tool", ["gensim", "fasttext", "textmill"])
+def test_the_bin_gives_our_vectors_of_seen_and_unseen_words(subwords, tmp_path, tool):
+    export(subwords, "fasttext", path := tmp_path / "m.bin")
+
+    opener = {"gensim": load_facebook_vectors, "textmill": load}.get(tool)
+    theirs = (opener or pytest.importorskip("fasttext").load_model)(str(path))
+
+    for word in WORDS:
+        assert theirs[word] == pytest.approx(subwords[word], abs=1e-5)
+
+
+def test_an_unseen_word_is_near_the_word_that_it_contains(subwords):
+    assert "anchors" not in subwords
+    assert subwords.neighbors("anchors", 1)[0][0] in TOPICS["harbour"]
+
+
+def test_another_tools_bin_is_read(tmp_path):
+    theirs = FastText(
+        [text.split() for text in sentences(50)], vector_size=6, bucket=900, workers=1
+    )
+    save_facebook_model(theirs, str(tmp_path / "m.bin"))
+
+    for word in WORDS:
+        assert load(tmp_path / "m.bin")[word] == pytest.approx(theirs.wv[word], abs=1e-5)
+
+
+@given(
+    st.lists(words.map("w{}".format), min_size=3, max_size=3, unique=True),
+    arrays("f4", (3, 4), elements=st.floats(-9, 9, width=32)),
+    st.sampled_from(["word2vec", "word2vec-binary", "glove"]),
+)
+def test_gensim_and_we_read_what_is_exported(tmp_path_factory, listed, vectors, format):
+    export(
+        WordVectors(listed, vectors, False), format, path := tmp_path_factory.getbasetemp() / "v"
+    )
+
+    ours = load(path)
+    theirs = KeyedVectors.load_word2vec_format(
+        path, binary="binary" in format, no_header=format == "glove"
+    )
+
+    assert ours.words == theirs.index_to_key == listed
+    assert ours.vectors.tolist() == theirs.vectors.tolist() == vectors.tolist()
+
+
+def test_tensorboard_finds_the_projectors_files(subwords, tmp_path):
+    from google.protobuf import text_format
+    from tensorboard.plugins.projector import ProjectorConfig
+
+    export(subwords, "projector", tmp_path)
+
+    (about,) = text_format.Parse(
+        (tmp_path / "projector_config.pbtxt").read_text(), ProjectorConfig()
+    ).embeddings
+    assert (tmp_path / about.metadata_path).read_text().split() == subwords.words
+    assert (
+        np.loadtxt(tmp_path / about.tensor_path, "f4", delimiter="\t") == subwords.vectors
+    ).all()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"2 2\r\nCat 1 2 \r\n. . . 3 4e-1 \r\n",
+        "\ufeffCat\t1\t2\n\n. . .\t3\t.4".encode(),
+        gzip.compress(b"Cat 1.0 2.0\n. . . 3 0.4\n"),
+    ],
+)
+def test_text_as_other_tools_write_it(tmp_path, content):
+    (tmp_path / "v").write_bytes(content)
+
+    found = load(tmp_path / "v")
+
+    assert list(found) == ["Cat", ". . ."]
+    assert found.vectors == pytest.approx(np.array([[1, 2], [3, 0.4]]))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "has no vectors"),
+        (b"3 2\na 1 2\n", "has 1 words, and its header says 3"),
+        (b"a 1 2\nb 1\n", "line 2: expected a word and 2 numbers"),
+        (b"a 1.0 2.0\nb 1.0 2.0 3.0\n", "line 2: expected"),
+        (b"a 1 nan\n", "line 1: expected"),
+        (b"1 1\na \0\0\xc0\x7f\n", "'a' is NaN"),
+        (b"Some prose here\n", "line 1: expected"),
+        (b"2 2\na \0\0\0\0\0\0\0\0\nb \0", "has 1 words"),
+        (b"\xba\x16\x4f\x2f\x0c\0\0\0", "cut off"),
+    ],
+)
+def test_a_damaged_file_is_named(tmp_path, content, message):
+    (tmp_path / "v").write_bytes(content)
+    with pytest.raises(TextmillError, match=message):
+        load(tmp_path / "v")
+
+
+def test_only_fasttext_has_a_bin(built, tmp_path):
+    with pytest.raises(TextmillError, match="Only a fasttext model"):
+        export(load(built[1].models["vectors"]), "fasttext", tmp_path / "m.bin")
+    assert list(tmp_path.iterdir()) == []

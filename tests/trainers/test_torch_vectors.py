@@ -1,0 +1,78 @@
+"""The torch paths against the kernels. These tests need no Beam, so that a GPU can run them."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+
+from textmill.schemas import Cooccurrence, tables
+from textmill.schemas.artifacts import Manifest, Part
+from textmill.schemas.compute import TrainCompute
+from textmill.schemas.files import read_json
+from textmill.trainers.job import Job
+from textmill.trainers.methods import METHODS, train
+from textmill.trainers.vectors.files import read_vectors
+from textmill.trainers.vectors.model import unit_rows
+from textmill.transforms.store import Writer
+from textmill.transforms.text import pairs
+from textmill.transforms.text.arrays import Ragged
+
+GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")]
+WORDS, TOPICS = 600, 30
+
+
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    """Words follow Zipf's law. A third of a line's are of its topic, which is the id modulo 30."""
+    random, out = np.random.default_rng(0), Writer(tmp_path_factory.mktemp("lines"), "test")
+    chances = 1 / np.arange(5, WORDS + 5)
+    ids = random.choice(WORDS, (6000, 20), p=chances / chances.sum())
+    own = ids // TOPICS * TOPICS + random.integers(TOPICS, size=(len(ids), 1))
+    ids = np.where(random.random(ids.shape) < 1 / 3, own, ids)
+    stream = np.append(np.insert(ids, 0, -1, axis=1), -1).astype(np.int32)
+    names = pa.array(map(str, range(WORDS)), pa.large_string())
+    files = out.table("ids", tables.WORD_IDS, stream)
+    files |= out.table("words", tables.WORDS, names, np.bincount(ids.ravel()))
+
+    by_distance, unit = pairs.weights_of(Cooccurrence())
+    rows = pairs.count_rows(stream, 0, WORDS, by_distance, 1)
+    schema = tables.COOCCURRENCE.with_metadata({"unit": str(unit), "sides": "1"})
+    lists = (Ragged(rows.offsets, values).as_lists() for values in (rows.contexts, rows.weights))
+    counts = Part().holding(out.table("cooccurrence", schema, rows.words, *lists), cells=rows.cells)
+    parts = {"lines": Part().holding(files, words=ids.size), "cooccurrence": counts}
+    return {stage: Manifest(stage, "", {}, {}, [part]) for stage, part in parts.items()}
+
+
+def trained(inputs, model, compute):
+    """The last loss, and the share of the words whose nearest word is of their topic."""
+    settings = METHODS[model["method"]].settings(dim=32, **model)
+    with tempfile.TemporaryDirectory() as folder:
+        train(Job("m", settings, 0, inputs, Path(folder), Path(folder), compute))
+        unit = unit_rows(read_vectors(Path(folder, "vectors.txt"))[1])
+        loss = read_json(Path(folder, "metrics.json"))["loss"]
+    nearest = (unit @ unit.T - 2 * np.eye(WORDS)).argmax(axis=1)
+    return loss, (nearest % TOPICS == np.arange(WORDS) % TOPICS).mean()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=GPU)])
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"method": "skipgram", "epochs": 4},
+        {"method": "cbow", "epochs": 8},
+        {"method": "cbow", "epochs": 4, "loss": "softmax"},
+        {"method": "glove", "epochs": 25},
+    ],
+    ids=["skipgram", "cbow", "softmax", "glove"],
+)
+def test_torch_learns_as_well_as_the_kernels(inputs, model, device):
+    loss, quality = trained(inputs, model, TrainCompute())
+
+    found = trained(inputs, model, TrainCompute(device=device, vectors="torch"))
+
+    assert quality > 0.5
+    assert found[0] == pytest.approx(loss, rel=0.05)
+    assert found[1] > quality - 0.05

@@ -1,0 +1,26 @@
+"""fastText (Bojanowski et al. 2017): skip-gram on the mean of a word and its n-grams."""
+
+import numpy as np
+
+from ...schemas.vectors import FastText
+from ...transforms.text.arrays import Ragged
+from ..job import Job
+from .publishing import publish
+from .subwords import Hashing
+from .text import Text
+from .word2vec import fit, means_of, new_network
+
+
+def train(job: Job) -> None:
+    """Only the buckets that the vocabulary reaches get a row."""
+    settings: FastText = job.settings
+    text, hashing = Text.of(job), Hashing(settings.min_n, settings.max_n, settings.buckets)
+    ngrams, words = hashing.of_words(text.words.to_pylist()), len(text.words)
+    used, places = np.unique(ngrams.values, return_inverse=True)
+    rows = np.insert(words + places, ngrams.offsets[:-1], np.arange(words)).astype(np.int32)
+    pieces = Ragged(ngrams.offsets + np.arange(words + 1), rows)
+    net = new_network(job, text, pieces)
+    history = fit(job, text, net)
+    subwords = {"used": used, "rows": net.inputs[words:, : settings.dim]}
+    vectors = means_of(net.inputs, pieces)[:, : settings.dim]
+    publish(job, text.words, vectors, history, subwords=subwords)

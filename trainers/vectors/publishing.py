@@ -1,0 +1,67 @@
+"""How every word-vector method starts and ends."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...schemas.errors import TextmillError
+from ...schemas.memory import memory_here
+from ...schemas.places import to_fill
+from ..job import Job
+from ..journal import History
+from ..methods import load_kind
+from ..tensors import slices, write_tensors
+from .files import write_vectors
+
+
+def require_room(job: Job, words: int, size: int) -> None:
+    if job.memory and size > memory_here(job.memory):
+        raise TextmillError(
+            f"{job.name}: {words:,} words of {job.settings.dim:,} numbers take "
+            f"{size / 1e6:,.0f} MB to train, and cannot stay on the disk. Raise compute.memory or "
+            "words.min_count, or lower dim."
+        )
+
+
+def initial_vectors(job: Job, words: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The ids of the words that `init` has, and their vectors. Letter case may differ."""
+    settings = job.settings
+    if not settings.init:
+        return np.zeros(0, int), np.zeros((0, settings.dim), np.float32)
+    given = load_kind(settings.init, "vectors")
+    if given.vectors.shape[1] != settings.dim:
+        raise TextmillError(
+            f"{settings.init} has vectors of {given.vectors.shape[1]} numbers. Set "
+            f"models.{job.name}.dim to that, or name another file."
+        )
+    exact = {word: row for row, word in enumerate(given.words)}
+    rows = np.array([exact.get(w, given.folded_ids.get(w.lower(), -1)) for w in words.to_pylist()])
+    if not len(known := np.flatnonzero(rows >= 0)):
+        raise TextmillError(f"{settings.init} has none of the words of this text. Check init.")
+    return known, given.vectors[rows[known]]
+
+
+def publish(
+    job: Job,
+    words: pa.Array,
+    vectors: Any,
+    history: History,
+    metrics: dict[str, Any] | None = None,
+    **extras: dict[str, np.ndarray],
+) -> None:
+    """Each of the `extras` becomes a safetensors file of its name."""
+    if history:
+        job.require_finite(
+            sum(float(vectors[s].sum()) for s in slices(vectors.shape)), "at the end"
+        )
+    if not job.team.leads:
+        return
+    with to_fill(job.out) as out, ThreadPoolExecutor(job.threads) as pool:
+        write_vectors(out / "vectors.txt", words, vectors, pool)
+        for name, arrays in extras.items():
+            write_tensors(Path(out, f"{name}.safetensors"), arrays, {})
+    loss = {"loss": history[-1]["train/loss"]} if history else {}
+    job.finish(loss | (metrics or {}), history)

@@ -1,0 +1,70 @@
+"""The `lines` stage: the training text as word ids, which all word-level methods start from."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from apache_beam.pvalue import AsSingleton
+
+from ..schemas import tables
+from ..schemas.artifacts import Part
+from ..schemas.settings import Words
+from ..schemas.tables import Split
+from .steps import Stage
+from .store import Store, Writer
+from .text.arrays import Ragged, column, expand, numbers, pc
+from .text.lines import END, GAP, UNKNOWN_WORD
+from .text.word_lists import stop_words
+from .text.words import LINE_END, Splitter, split_words
+
+
+class EncodeLines(Stage):
+    """`(chunks, words)` in. Out, each partition's `ids` and `starts`, beside the `words`."""
+
+    name = "lines"
+
+    def __init__(self, words: Words, store: Store):
+        """`words` must be the settings that the vocabulary was counted with."""
+        super().__init__(store)
+        self.words = words
+
+    def expand(self, input_or_inputs: Any) -> Any:
+        chunks, vocabulary = input_or_inputs
+        words = self.words
+        stop = stop_words(words) if words.unknown else None
+        how = Splitter.of(words), words.lowercase, stop
+        return chunks | "Look up" >> self.each(look_up_words, AsSingleton(vocabulary), *how)
+
+
+def look_up_words(
+    partition: Part,
+    vocabulary: Part,
+    how: Splitter,
+    lowercase: bool,
+    stop: list[str] | None,
+    out: Writer,
+) -> Iterator[Part]:
+    """Given `stop` words, only those leave gaps, and the rare ones become the unknown word."""
+    chunks = Ragged.of(column(partition.table("dictionary"), "chunk"))
+    words, offsets = split_words(chunks, how, lowercase)
+    known = column(vocabulary.table("words"), "word")
+    ids = np.array(pc.index_in(words, known).fill_null(GAP))
+    if stop is not None and (unknown := pc.index(known, UNKNOWN_WORD).as_py()) >= 0:
+        ids[(ids == GAP) & ~np.asarray(pc.is_in(words, pa.array(stop, words.type)))] = unknown
+    ids[np.asarray(pc.equal(words, LINE_END))] = END
+
+    documents = partition.table("chunks")
+    training = numbers(documents, "split") == Split.TRAIN
+    text = expand(Ragged.of(column(documents, "chunks")), Ragged(offsets, ids), training)
+    edges = np.append(text.offsets[:-1][training], len(text.values))
+    starts = (edges + np.arange(len(edges)))[:-1]
+    yield write_lines(partition, np.insert(text.values, edges, END), starts, vocabulary, out)
+
+
+def write_lines(
+    partition: Part, ids: np.ndarray, starts: np.ndarray, vocabulary: Part, out: Writer
+) -> Part:
+    files = out.table("ids", tables.WORD_IDS, ids) | out.table("starts", tables.STARTS, starts)
+    words, gaps = (int(np.count_nonzero(found)) for found in (ids >= 0, ids == GAP))
+    return partition.holding(files | vocabulary.only("words").files, words=words, gaps=gaps)

@@ -66,6 +66,7 @@ class Pool:
         self.token = uuid.uuid4().hex
         self._workers, self._send, self._turn = workers, send, threading.Semaphore(workers)
         self._processes: Processes | None = None
+        self.will_hold_the_gil = False  # in a step that has not begun
         self._starting, self._began = threading.Lock(), time.monotonic()
         # Here, spare threads wait for the disk.
         self._threads = ThreadPoolExecutor(workers if send else 2 * workers, "textmill")
@@ -84,7 +85,8 @@ class Pool:
     def run(self, transform: beam.PTransform, *inputs: Sequence[Part]) -> list[Part]:
         """The sorted output of a transform that is given a collection for each of `inputs`."""
         token, self._open[self.token] = self.token, self
-        reset = _building.set(self)
+        reset, timer = _building.set(self), threading.Timer(THREADS_FIRST_SECONDS, self._get_ready)
+        timer.start()
         try:
             # The default runner would download one.
             pipeline = beam.Pipeline(FnApiRunner(), _Options([]))
@@ -96,6 +98,7 @@ class Pool:
                 raise self._error from None
             raise
         finally:
+            timer.cancel()
             _building.reset(reset)
             self._threads.shutdown(False, cancel_futures=True)
             with self._starting:
@@ -111,8 +114,15 @@ class Pool:
         if self._send:
             return self._threads.submit(self._send, *call)
         if holds_the_gil:
+            self.will_hold_the_gil = False
             return self._threads.submit(self._call_apart, call)
         return self._threads.submit(Store.call, *call, turn=self._turn)
+
+    def _get_ready(self) -> None:
+        """While a large file is being cut, the other cores can start the processes."""
+        with self._starting:
+            if self.will_hold_the_gil and self._workers > 1 and not (self._send or self._processes):
+                self._processes = Processes(self._workers)
 
     def _call_apart(self, call: tuple[Any, ...]) -> list[Part]:
         with self._turn:

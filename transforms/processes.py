@@ -20,6 +20,7 @@ class Processes:
         from loky import ProcessPoolExecutor
 
         self._executor = ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),))
+        self._executor.submit(int)  # the first call starts them all
 
     def call(self, *arguments: Any) -> list[Part]:
         try:

@@ -27,6 +27,7 @@ class Stage(beam.PTransform):
     def each(self, step: Step, *arguments: Any, holds_the_gil: bool = False) -> beam.PTransform:
         """Calls `step(element, *arguments, writer)` in parallel. Arguments may be side inputs."""
         if pool := Pool.current():
+            pool.will_hold_the_gil |= holds_the_gil
             call = _InPool(pool.token, self.store, self.name, step, holds_the_gil)
             return beam.ParDo(call, *arguments)
         return _Redistributed(self.store, self.name, step, arguments)

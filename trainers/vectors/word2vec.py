@@ -57,10 +57,9 @@ def new_network(job: Job, text: Text, pieces: Ragged | None = None) -> Network:
     for some in slices(inputs.shape):
         inputs[some, :dim] = (random.random((some.stop - some.start, dim), "f") * 2 - 1) / dim
     known, vectors = initial_vectors(job, text.words)
-    if len(pieces.values):
-        inputs[known, :dim] += (vectors - means_of(inputs, pieces)[known, :dim]) * pieces.lengths[
-            known, None
-        ]
+    if len(known) and len(pieces.values):
+        lacking = vectors - means_of(inputs, pieces)[known, :dim]
+        inputs[known, :dim] += lacking * pieces.lengths[known, None]
     else:
         inputs[known, :dim] = vectors
     noise, negatives = (

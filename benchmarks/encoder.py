@@ -90,7 +90,7 @@ def _time_steps(step: Callable[[Any, int], float], setting: Setting, clock: Cloc
 
 def step_textmill(dropout: float, setting: Setting, clock: Clock) -> str:
     from textmill.schemas.compute import TrainCompute
-    from textmill.schemas.models import SpanBert
+    from textmill.schemas.encoders import SpanBert
     from textmill.trainers.encoders.masked_lm import MaskedLM
     from textmill.trainers.job import Job
     from textmill.trainers.neural.initialisation import initialise

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from textmill.schemas import Recipe
-from textmill.schemas.models import SIZES
+from textmill.schemas.neural import SIZES
 from textmill.trainers.methods import METHODS
 
 PAGE = Path(__file__).with_name("recipe.md")

@@ -7,19 +7,21 @@ from statistics import median
 from typing import Any
 
 from ..trainers.methods import METHODS
-
-_CURVES = {"loss": ("loss", "C0"), "mlm": ("masked LM", "C0"), "sbo": ("span boundary", "C1")}
+from .wording import LOSSES
 
 
 def draw_curves(history: list[dict[str, float]], method: str) -> str:
     from matplotlib.ticker import MaxNLocator
 
     axes = _axes(METHODS[method].settings.unit, "loss")
-    for term, (label, colour) in _CURVES.items():
+    labels = {"loss": "loss"} | LOSSES
+    terms = [term for term in labels if any(f"train/{term}" in record for record in history)]
+    for colour, term in enumerate(terms):
         for split, style in (("train", "-" if len(history) > 30 else ".-"), ("validation", "o")):
             name = f"{split}/{term}"
             if points := [(record["step"], record[name]) for record in history if name in record]:
-                axes.plot(*zip(*points, strict=True), style, c=colour, label=f"{label}, {split}")
+                label = labels[term] if split == "train" else "held out" * (term == terms[-1])
+                axes.plot(*zip(*points, strict=True), style, c=f"C{colour}", label=label or None)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
     return _picture(axes)

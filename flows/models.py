@@ -36,11 +36,12 @@ class Models:
             if node.stage == MODEL:
                 Versions(workspace.root, node.name).refuse_strangers()
                 require_trackers([*recipe.tracking])
-        models = (node.settings["model"] for node in nodes if node.stage == MODEL)
+        vectors = [n for n in nodes if n.stage == MODEL and self._kind(n) == "vectors"]
+        models = (node.settings["model"] for node in vectors)
         self._inits = {p: _content_of(p) for model in models if (p := getattr(model, "init", None))}
         self._word_tests = None
         named = recipe.evaluation.similarity or recipe.evaluation.analogies
-        if named and any(node.stage == MODEL and self._kind(node) == "vectors" for node in nodes):
+        if named and vectors:
             from ..trainers.vectors.scores import WordTests
 
             self._word_tests = WordTests.read(recipe.evaluation)
@@ -49,8 +50,10 @@ class Models:
         """Evaluation files are listed among the inputs, but are no part of the key."""
         model = node.settings["model"]
         settings = model.model_dump(mode="json", exclude=model.unkeyed) | {"seed": self.recipe.seed}
-        if settings.get("init"):
+        if settings.get("init") and self._kind(node) == "vectors":
             settings["init"] = self._inits[model.init]
+        elif settings.get("init"):
+            settings = {k: v for k, v in settings.items() if k not in model.architecture}
         if weights := self.recipe.corpus.weights:
             settings["weights"] = [*weights.values()]
         if self._kind(node) == "vectors":
@@ -149,7 +152,7 @@ class Models:
             write_json(out / "neighbors.json", nearest)
             write_json(out / "map.json", map_words(vectors, nearest))
         write_text(out / "recipe.yaml", dump_recipe(self.recipe))
-        write_text(out / "README.md", model_card(node.name, about, metrics, inputs))
+        write_text(out / "README.md", model_card(node.name, about, metrics, inputs, out))
         files = {path.name: File.at(path) for path in sorted(out.iterdir())}
         replace(wanted, parts=[Part(files=files)]).write(out / MANIFEST)
         return metrics

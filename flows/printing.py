@@ -12,9 +12,9 @@ from ..schemas.files import read_json
 from ..schemas.workspace import Workspace
 from .display import new_console
 from .runner import Result
-from .wording import drops_line, duration, metric_lines, printable, record_line
+from .wording import drops_line, duration, edit_label, metric_lines, printable, record_line
 
-_EDIT_STYLES = {"mask": "black on yellow", "random": "black on magenta", "keep": "black on cyan"}
+_EDIT_COLOURS = {"random": "magenta", "keep": "cyan", "sample": "green"}
 _LONGEST_CELL = 300
 
 
@@ -93,10 +93,13 @@ def masked_text(pieces: list[dict[str, str]]) -> Text:
     text = Text()
     for piece in pieces:
         words, kind = printable(piece["text"]), piece.get("kind")
-        if kind:
+        if kind == "break":
+            text.append(" ‖ ", "bold")
+        elif kind:
             text.append(" " * words.startswith(" "))
-            label = "" if kind == "mask" else f"{kind}: "
-            text.append(f"[{label}{words.removeprefix(' ')}]", _EDIT_STYLES.get(kind, "reverse"))
+            label = edit_label(piece)
+            style = f"black on {_EDIT_COLOURS.get(kind, 'yellow')}"
+            text.append(f"[{label and f'{label}: '}{words.removeprefix(' ')}]", style)
         else:
             text.append(words)
     return text
@@ -104,7 +107,14 @@ def masked_text(pieces: list[dict[str, str]]) -> Text:
 
 def _readable(row: dict[str, Any]) -> dict[str, Any]:
     if "pieces" in row:
-        return {"row": row["row"], "example": masked_text(row["pieces"])}
+        example = masked_text(row["pieces"])
+        if "answer" in row:
+            example.append(f"\n→ {printable(row['answer'])}", "bold")
+        for line in row.get("attention", []):
+            sees, target = " ".join("·1"[bit] for bit in line["sees"]), printable(line["target"])
+            shown = f"{line['position']:>4}  {printable(line['input'])}{target and f' → {target}'}"
+            example.append(f"\n    {sees}{shown}")
+        return {"row": row["row"], "example": example}
     return {name: _cell(value, name) for name, value in row.items() if name != "word_starts"}
 
 

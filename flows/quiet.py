@@ -22,6 +22,7 @@ PREFECT_ENVIRONMENT = NO_ANALYTICS | {
 }
 TRACKER_VARIABLES = ["MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"]
 TRACKER_VARIABLES += ["WANDB_BASE_URL", "WANDB_ENTITY", "WANDB_MODE", "WANDB_PROJECT"]
+HUB_VARIABLES = ["HF_ENDPOINT", "HF_HUB_OFFLINE"]
 RAY_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it would answer a cancellation with a stack dump
@@ -39,8 +40,9 @@ def keep_prefect_at_home() -> None:
 
 
 def runtime_env(compute: Compute) -> dict[str, Any]:
-    """The recipe's, and where buckets and trackers are. Nodes bring their own credentials."""
-    named = {name: os.environ.get(name) for name in (*ADDRESS_VARIABLES, *TRACKER_VARIABLES)}
+    """The recipe's, and where buckets, trackers and the hub are. Nodes bring their credentials."""
+    names = (*ADDRESS_VARIABLES, *TRACKER_VARIABLES, *HUB_VARIABLES)
+    named = {name: os.environ.get(name) for name in names}
     addresses = {name: value for name, value in named.items() if value and "@" not in value}
     given = compute.runtime_env.get("env_vars") or {}
     return compute.runtime_env | {"env_vars": addresses | {k: str(v) for k, v in given.items()}}

@@ -15,9 +15,9 @@ from .curves import draw_curves
 from .rows import read_rows
 from .stages import MODEL
 from .word_map import HEIGHT, WIDTH
-from .wording import duration, metric_lines, record_line
+from .wording import duration, edit_label, metric_lines, record_line
 
-MASKED_EXAMPLES = 6
+MASKED_EXAMPLES, NGRAMS_SHOWN = 6, 60
 
 
 def write_report(workspace: Workspace) -> None:
@@ -25,6 +25,7 @@ def write_report(workspace: Workspace) -> None:
     intact = {name: record for name, record in stages.items() if workspace.is_intact(record)}
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     pages.filters |= {"duration": duration, "summary": record_line, "count": "{:,}".format}
+    pages.filters["label"] = edit_label
     template = files(__package__ or "").joinpath("report.html").read_text("utf-8")
     page = pages.from_string(template).render(
         title=workspace.root.name,
@@ -35,13 +36,17 @@ def write_report(workspace: Workspace) -> None:
         models={
             n: _model(workspace.root / r.path, r) for n, r in intact.items() if r.stage == MODEL
         },
-        masks={
-            name: list(islice(read_rows(workspace, name), MASKED_EXAMPLES))
-            for name, record in intact.items()
-            if record.stage == "masks"
-        },
+        masks=_first_rows(workspace, intact, "masks", MASKED_EXAMPLES),
+        lexicons=_first_rows(workspace, intact, "lexicon", NGRAMS_SHOWN),
     )
     write_text(workspace.report, page)
+
+
+def _first_rows(
+    workspace: Workspace, records: dict[str, Record], stage: str, count: int
+) -> dict[str, list[Any]]:
+    names = (name for name, record in records.items() if record.stage == stage)
+    return {name: list(islice(read_rows(workspace, name), count)) for name in names}
 
 
 def _model(folder: Place, record: Record) -> dict[str, Any]:

@@ -11,13 +11,14 @@ import pyarrow as pa
 
 from ..schemas.artifacts import Manifest
 from ..schemas.errors import TextmillError
-from ..schemas.tables import Edit, Split
+from ..schemas.tables import Split
 from ..schemas.workspace import Workspace
 from ..transforms.text.bpe import FIRST_MERGE, Vocabulary
 from ..transforms.text.lines import END, ids_of, vocabulary_of
 from ..transforms.text.pairs import Rows
-from ..transforms.text.shards import shard_tokens
+from ..transforms.text.tokens import Tokens
 from .document_rows import document_rows, dropped_rows, name_of
+from .mask_rows import mask_rows
 
 Row = dict[str, Any]
 # Opens the artifact of a stage that this one was made from.
@@ -44,10 +45,6 @@ def _each(table: pa.Table) -> Iterator[Row]:
 
 def _split(number: int) -> str:
     return Split(number).name.lower()
-
-
-def _vocabulary(tokenizer: Manifest) -> Vocabulary:
-    return Vocabulary.of(tokenizer.parts[0].table("tokens"))
 
 
 def _documents(manifest: Manifest, _: Inputs) -> Iterator[Row]:
@@ -106,45 +103,33 @@ def _cooccurrence(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
 
 
 def _tokenizer(manifest: Manifest, _: Inputs) -> Iterator[Row]:
-    """The merges in the order of their learning, then the special tokens and bytes."""
-    vocabulary = _vocabulary(manifest)
+    """Our merges in the order of their learning, then the rest. Of another's, the last first."""
+    if "tokens" not in (part := manifest.parts[0]).files:
+        tokens = Tokens.of(part)
+        yield from ({"id": id, "token": tokens.spell([id])} for id in reversed(range(len(tokens))))
+        return
+    vocabulary = Vocabulary.of(part.table("tokens"))
     for id in [*range(FIRST_MERGE, len(vocabulary)), *range(FIRST_MERGE)]:
         halves = [half for half in vocabulary.halves[id].tolist() if half >= 0]
         yield {"id": id, "token": vocabulary.spell(id), "merges": [*map(vocabulary.spell, halves)]}
 
 
 def _shards(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
-    vocabulary = _vocabulary(inputs("tokenizer"))
+    tokenizer = Tokens.of(inputs("tokenizer").parts[0]).tokenizer
     for part in manifest.parts:
         for row in _each(part.table("shard")):
-            text = vocabulary.decode(row["tokens"])
+            text = tokenizer.decode(row["tokens"], skip_special_tokens=False)
             ids = {"tokens": row["tokens"], "word_starts": row["word_starts"]}
             yield {"split": _split(row["split"]), "text": text, **ids}
 
 
-def _masks(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
-    vocabulary, shards = _vocabulary(inputs("tokenizer")), inputs("shards").parts
-    shard = cache(lambda number: shard_tokens(shards[number].table("shard")))
-    for part in manifest.having("train"):
-        for number, row in enumerate(_each(part.table("train")), part.index):
-            spans = [shard(s["shard"])[s["token_start"] : s["token_end"]] for s in row["segments"]]
-            tokens = np.concatenate(spans).tolist()
-            pieces = masked_pieces(tokens, row["edits"], vocabulary.decode)
-            yield {"row": number, **row, "tokens": tokens, "pieces": pieces}
+def _lexicon(manifest: Manifest, _: Inputs) -> Iterator[Row]:
+    rows = _each(manifest.parts[0].table("lexicon"))
+    return (row | {"ngram": row["ngram"].strip()} for row in rows)
 
 
-def masked_pieces(
-    tokens: list[int], edits: list[Row], decode: Callable[[list[int]], str]
-) -> list[Row]:
-    """The text in order. An edited piece has a `kind`, and the `input` that is put there."""
-    pieces, at = [], 0
-    for edit in edits:
-        pieces.append({"text": decode(tokens[at : edit["token_start"]])})
-        at, kind = edit["token_end"], Edit(edit["kind"]).name.lower()
-        text, put = decode(tokens[edit["token_start"] : at]), decode(edit["replacement"])
-        pieces.append({"text": text, "kind": kind, "input": put})
-    pieces.append({"text": decode(tokens[at:])})
-    return [piece for piece in pieces if any(piece.values())]
+def _init(manifest: Manifest, _: Inputs) -> Iterator[Row]:
+    return ({"file": name, "bytes": file.size} for name, file in manifest.parts[0].files.items())
 
 
 _READERS: dict[str, Callable[[Manifest, Inputs], Iterator[Row]]] = {
@@ -156,7 +141,9 @@ _READERS: dict[str, Callable[[Manifest, Inputs], Iterator[Row]]] = {
     "ngrams": _ngrams,
     "phrases": _lines,
     "cooccurrence": _cooccurrence,
+    "init": _init,
     "tokenizer": _tokenizer,
     "shards": _shards,
-    "masks": _masks,
+    "lexicon": _lexicon,
+    "masks": mask_rows,
 }

@@ -19,7 +19,8 @@ from ..schemas.workspace import Record, Workspace
 from .backend import Backend
 from .models import Models
 from .observer import Observer, Outcome
-from .stages import MODEL, STAGES, Graph, Node
+from .stages import INIT, MODEL, STAGES, Graph, Node
+from .starts import Start, suited
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,10 @@ class Run:
     """Making one finds the mistakes that can be known before any work."""
 
     def __init__(self, recipe: Recipe, stage: str | None = None):
-        self.recipe, self.workspace = recipe, Workspace(recipe.workspace)
-        self.graph = Graph(recipe, stage)
+        inits = (n.settings[INIT] for n in Graph(recipe, stage).wanted if n.stage == INIT)
+        self._starts = {init: Start(init) for init in inits}
+        self.recipe = recipe = suited(recipe, self._starts)
+        self.workspace, self.graph = Workspace(recipe.workspace), Graph(recipe, stage)
         self.workspace.refuse_strangers()
         sources = list_files(recipe.corpus, self.workspace.not_sources())
         # Whoever works for this run must see these.
@@ -90,6 +93,8 @@ class Run:
         inputs = {stage: self._made[need].content for stage, need in node.needs.items()}
         if node.stage == MODEL:
             return self._models.describe(node, inputs)
+        if node.stage == INIT:
+            inputs = {"checkpoint": self._starts[node.settings[INIT]].digest}
         settings = {}
         for name, group in node.settings.items():
             fields = group.model_dump(mode="json", exclude={"sources"})
@@ -140,10 +145,14 @@ class Run:
         from ..transforms.store import Store
 
         store = Store(self.workspace.data, wanted.key)
-        transform = node.transform(store=store, **({} if inputs else {"files": self._files}))
-        parts = backend.run_stage(transform, [manifest.parts for manifest in inputs.values()])
-        manifest = Manifest(wanted.stage, wanted.key, wanted.settings, wanted.inputs, parts)
         folder = self.workspace.data / node.stage / wanted.key
+        if node.stage == INIT:
+            with explaining_a_full_disk(folder):
+                parts = [self._starts[node.settings[INIT]].bring(folder)]
+        else:
+            transform = node.transform(store=store, **({} if inputs else {"files": self._files}))
+            parts = backend.run_stage(transform, [manifest.parts for manifest in inputs.values()])
+        manifest = Manifest(wanted.stage, wanted.key, wanted.settings, wanted.inputs, parts)
         manifest.write(folder / MANIFEST)
         return folder, manifest
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from .. import transforms
 from ..schemas.artifacts import fingerprint
 from ..schemas.errors import TextmillError, suggest
-from ..schemas.models import SIZES, Neural
+from ..schemas.neural import SIZES, Neural
 from ..schemas.recipe import Recipe
-from ..schemas.settings import Cooccurrence, Masks, Mix, Normalization, Settings, Spans, Splitting
+from ..schemas.settings import Cooccurrence, Mix, Normalization, Settings, Splitting
+from ..schemas.tokens import Init, Lexicon, Masks, Tokenizer
 from ..trainers.methods import METHODS
 
 
@@ -38,9 +39,38 @@ def _phrases(recipe: Recipe, _: Any) -> dict[str, Settings]:
     return {"words": recipe.words, "ngrams": recipe.ngrams}
 
 
+def _origin(recipe: Recipe, model: Any) -> Any:
+    """The model that this one goes on from, through any others above it, or else itself."""
+    return _origin(recipe, above) if (above := _above(recipe, model)) else model
+
+
+def _above(recipe: Recipe, model: Any) -> Any:
+    return recipe.models.get(model.init or "") if isinstance(model, Neural) else None
+
+
+def _init(recipe: Recipe, model: Neural | None) -> dict[str, Settings]:
+    if model and (name := _origin(recipe, model).init):
+        return {"init": Init(name=name, weights=True)}
+    if not recipe.tokenizer.pretrained:
+        raise TextmillError("No model has an init from outside, and no tokenizer is pretrained.")
+    return {"init": Init(name=recipe.tokenizer.pretrained, weights=False)}
+
+
+def _given_tokenizer(recipe: Recipe, _: Any) -> dict[str, Settings]:
+    return {"settings": Tokenizer(add_words=recipe.tokenizer.add_words)}
+
+
+def _lexicon(_: Recipe, model: Any) -> dict[str, Settings]:
+    return {
+        "settings": Lexicon(**model.model_dump(include=set(Lexicon.model_fields)) if model else {})
+    }
+
+
 def _tokenizer(recipe: Recipe, model: Neural | None) -> dict[str, Settings]:
-    suited = SIZES[model.size].vocabulary if model else None
-    settings = recipe.tokenizer.model_copy(update={"size": recipe.tokenizer.size or suited})
+    suited = SIZES[_origin(recipe, model).size].vocabulary if model else None
+    settings = recipe.tokenizer.model_copy(
+        update={"size": recipe.tokenizer.size or suited, "add_words": 0}
+    )
     return {"settings": settings, "text": Normalization(normalize=recipe.corpus.normalize)}
 
 
@@ -50,8 +80,7 @@ def _shards(recipe: Recipe, _: Any) -> dict[str, Settings]:
 
 def _masks(recipe: Recipe, model: Any) -> dict[str, Settings]:
     model = model or METHODS["spanbert"].settings()
-    spans = model.model_dump(include=set(Spans.model_fields))
-    masks = Masks(**spans, rows=model.steps * model.batch, seed=recipe.seed)
+    masks = Masks(**model.masks(), rows=model.steps * model.batch, seed=recipe.seed)
     return {"settings": masks, **_mix(recipe)}
 
 
@@ -64,11 +93,24 @@ STAGES = {
     "ngrams": Stage(("lines",), "CountNgrams", lambda r, _: {"settings": r.ngrams}),
     "phrases": Stage(("lines", "ngrams"), "JoinPhrases", _phrases),
     "cooccurrence": Stage(("lines",), "CountCooccurrences", _cooccurrence),
+    "init": Stage((), "", _init),  # no Beam job: the run itself fetches it
     "tokenizer": Stage(("chunks",), "TrainTokenizer", _tokenizer, True),
     "shards": Stage(("chunks", "tokenizer"), "EncodeShards", _shards),
+    "lexicon": Stage(("shards", "tokenizer"), "MineLexicon", _lexicon),
     "masks": Stage(("shards", "tokenizer"), "MaskSpans", _masks),
 }
-MODEL = "model"
+MODEL, INIT = "model", "init"
+
+
+def _stage_for(name: str, recipe: Recipe, model: Any) -> Stage:
+    """Two stages take another form for some models."""
+    if name == "tokenizer" and (
+        recipe.tokenizer.pretrained or getattr(_origin(recipe, model), "init", None)
+    ):
+        return Stage((INIT, "chunks"), "ImportTokenizer", _given_tokenizer, True)
+    if name == "masks" and model and "lexicon" in METHODS[model.method].needs:
+        return STAGES[name]._replace(needs=(*STAGES[name].needs, "lexicon"))
+    return STAGES[name]
 
 
 @dataclass(eq=False)
@@ -80,13 +122,14 @@ class Node:
     needs: dict[str, "Node"]
     users: list[str] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
+    exported: str = ""  # the name of its transform
 
     @property
     def name(self) -> str:
         return self.names[0]
 
     def transform(self, **arguments: Any) -> Any:
-        return getattr(transforms, STAGES[self.stage].transform)(**self.settings, **arguments)
+        return getattr(transforms, self.exported)(**self.settings, **arguments)
 
 
 class Graph:
@@ -95,18 +138,21 @@ class Graph:
     def __init__(self, recipe: Recipe, target: str | None):
         self._recipe = recipe
         self._stages: dict[str, Node] = {}
-        models = [
-            Node(
-                MODEL, {"model": model}, self._needs(METHODS[model.method].needs, name), [], [name]
-            )
-            for name, model in recipe.models.items()
-        ]
+        models: dict[str, Node] = {}
+        for name, model in recipe.models.items():
+            needs = self._needs(METHODS[model.method].needs, name)
+            if isinstance(model, Neural) and model.init:
+                above = models.get(model.init)
+                needs |= {INIT: above} if above else self._needs((INIT,), name)
+            models[name] = Node(MODEL, {"model": model}, needs, [], [name])
         if target in STAGES and all(node.stage != target for node in self._stages.values()):
             self._needs((target,), None)
         for node in self._stages.values():
             shared = sum(other.stage == node.stage for other in self._stages.values()) == 1
             node.names = [node.stage] if shared else [f"{node.stage}@{user}" for user in node.users]
-        self.nodes = [*self._stages.values(), *models]
+        # A fault in a checkpoint shows before any work on the text.
+        stages = sorted(self._stages.values(), key=lambda node: node.stage != INIT)
+        self.nodes = [*stages, *models.values()]
         wanted = set(self._targets(target))
         for node in reversed(self.nodes):
             wanted.update(node.needs.values() if node in wanted else ())
@@ -116,13 +162,15 @@ class Graph:
         self, stages: tuple[str, ...], user: str | None, joined: bool = True
     ) -> dict[str, Node]:
         """With phrases, those stand in for the lines, but not in the stages that make them."""
-        nodes = {}
+        nodes, model = {}, self._recipe.models.get(user or "")
         for need in stages:
             stage = "phrases" if need == "lines" and joined and self._recipe.words.phrases else need
-            needs = self._needs(STAGES[stage].needs, user, stage not in ("ngrams", "phrases"))
-            settings = STAGES[stage].settings(self._recipe, self._recipe.models.get(user or ""))
+            form = _stage_for(stage, self._recipe, model)
+            needs = self._needs(form.needs, user, stage not in ("ngrams", "phrases"))
+            settings = form.settings(self._recipe, model)
             identity = fingerprint(stage, settings, [id(node) for node in needs.values()])
-            nodes[need] = node = self._stages.setdefault(identity, Node(stage, settings, needs))
+            new = Node(stage, settings, needs, exported=form.transform)
+            nodes[need] = node = self._stages.setdefault(identity, new)
             if user and user not in node.users:
                 node.users.append(user)
         return nodes

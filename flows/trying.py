@@ -93,10 +93,10 @@ def export(
 @app.command()
 def fill(
     model: Model,
-    text: Annotated[str, Argument(help="Text with [MASK] for each hidden token.")],
+    text: Annotated[str, Argument(help="Text with [MASK] for a blank, or [MASK*3] for 3 tokens.")],
     count: Count = 5,
 ) -> None:
-    """List the likeliest tokens for each [MASK] in a text."""
+    """List the likeliest fillings for each blank in a text."""
     from ..trainers.methods import load_kind
     from .printing import print_table
 

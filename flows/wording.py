@@ -2,16 +2,36 @@
 
 import json
 import unicodedata
+from pathlib import Path
 from typing import Any
 
 from ..schemas.artifacts import Manifest
+from ..schemas.files import read_json
 from ..schemas.workspace import Record
 from ..trainers.methods import METHODS
 
-_LOSSES = {"mlm": "masked-LM loss", "sbo": "span boundary loss"}
-_WHOLE_WORDS = _LOSSES | {
+LOSSES = {
+    "mlm": "masked-LM",
+    "nsp": "next-sentence",
+    "sbo": "span boundary",
+    "units": "n-gram unit",
+    "tokens": "unit's token",
+    "generator": "generator",
+    "rtd": "replaced-token",
+    "decoder": "decoder",
+}
+_WHOLE_WORDS = {
+    "mlm": "masked-LM loss",
+    "sbo": "span boundary loss",
     "frequency": "baseline: token frequency",
     "other_context": "control: another example's context",
+}
+_HEADS = {
+    "head": "masked-LM head",
+    "next": "next-sentence head",
+    "boundary": "span boundary head",
+    "ngrams": "n-gram rows",
+    "detector": "replaced-token head",
 }
 # Why a document is dropped: what `Split` says, in words. This module must not import Arrow.
 REASONS = {
@@ -34,7 +54,7 @@ _USE = {
     "vectors": 'textmill.trainers.load(FOLDER).neighbors("word")\n'
     'gensim.models.KeyedVectors.load_word2vec_format(f"{FOLDER}/vectors.txt")',
     "encoder": 'textmill.trainers.load(FOLDER).fill("Text with a [MASK] in it.")\n'
-    "transformers.AutoModelForMaskedLM.from_pretrained(FOLDER)",
+    'textmill.trainers.load(FOLDER).embed(["One sentence.", "And another."])',
 }
 
 
@@ -83,25 +103,51 @@ def metric_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
         for name, found in metrics.get(kind, {}).items():
             value = "none" if found[score] is None else format(found[score], form)
             lines.append((f"{name}, {score}", f"{value} (coverage {found['coverage']:.0%})"))
-    for group, title, names in (
-        ("validation", "held-out spans", _LOSSES),
-        ("whole_words", "held-out words", _WHOLE_WORDS),
-    ):
-        found = metrics.get(group, {})
-        lines += [(f"{title}, {names[key]}", f"{found[key]:.2f}") for key in names if key in found]
+    if created := metrics.get("created"):
+        lines.append(("created, as init lacks them", ", ".join(_HEADS.get(h, h) for h in created)))
+    losses, baselines = metrics.get("validation", {}), metrics.get("baselines", {})
+    for term in (term for term in LOSSES if term in losses):
+        beside = f" (baseline {baselines[term]:.2f})" if term in baselines else ""
+        lines.append((f"held-out examples, {LOSSES[term]} loss", f"{losses[term]:.2f}{beside}"))
+    words, before = metrics.get("whole_words", {}), metrics.get("before", {})
+    for key in (key for key in _WHOLE_WORDS if key in words):
+        beside = f" (before training {before[key]:.2f})" if key == "mlm" and before else ""
+        lines.append((f"held-out words, {_WHOLE_WORDS[key]}", f"{words[key]:.2f}{beside}"))
     return lines
 
 
+def edit_label(piece: dict[str, Any]) -> str:
+    """What became of a piece of an example, unless it is simply masked."""
+    kind = {"mask": "", "sample": "sampled", "sentinel": piece["input"].strip()}
+    return " ".join(
+        filter(None, [kind.get(piece["kind"], piece["kind"]), "n-gram" * ("ngram" in piece)])
+    )
+
+
+def _use(kind: str, folder: Path) -> str:
+    if kind == "vectors" or not (classes := read_json(folder / "config.json").get("architectures")):
+        return _USE[kind]
+    return f"{_USE[kind]}\ntransformers.{classes[0]}.from_pretrained(FOLDER)"
+
+
 def model_card(
-    name: str, about: dict[str, Any], metrics: dict[str, Any], inputs: dict[str, Manifest]
+    name: str,
+    about: dict[str, Any],
+    metrics: dict[str, Any],
+    inputs: dict[str, Manifest],
+    folder: Path,
 ) -> str:
     settings = {key: value for key, value in about.items() if key not in ("format", "kind")}
-    data = [f"- {stage}: {counters_line(found.counters)}" for stage, found in inputs.items()]
+    data = [
+        f"- {stage}: {counters_line(found.counters)}"
+        for stage, found in inputs.items()
+        if found.counters
+    ]
     scores = [f"- {label}: {value}" for label, value in metric_lines(metrics)]
     sections = [
         f"# {name}",
         f"{METHODS[about['method']].settings.__doc__} Made by textmill from `recipe.yaml`.",
-        f"## Use\n\n```python\n{_USE[about['kind']]}\n```",
+        f"## Use\n\n```python\n{_use(about['kind'], folder)}\n```",
         "## Data\n\n" + "\n".join(data),
         "## Scores\n\n" + ("\n".join(scores) or "None: no text was held out."),
         f"## Settings\n\n```json\n{json.dumps(settings, indent=1)}\n```",

@@ -9,11 +9,13 @@ if TYPE_CHECKING:
     from .artifacts import Part
     from .corpus import Corpus
     from .recipe import Recipe
-    from .settings import Cooccurrence, Masks, Mix, Ngrams, Normalization, Tokenizer, Words
+    from .settings import Cooccurrence, Mix, Ngrams, Normalization, Words
+    from .tokens import Lexicon, Masks, Tokenizer
 
 __all__ = [
     "Cooccurrence",
     "Corpus",
+    "Lexicon",
     "Masks",
     "Mix",
     "Ngrams",
@@ -28,8 +30,6 @@ __all__ = [
 __getattr__ = exports(
     __name__,
     {"Corpus": ".corpus", "Part": ".artifacts", "Recipe": ".recipe"}
-    | dict.fromkeys(
-        ("Cooccurrence", "Masks", "Mix", "Ngrams", "Normalization", "Tokenizer", "Words"),
-        ".settings",
-    ),
+    | dict.fromkeys(("Cooccurrence", "Mix", "Ngrams", "Normalization", "Words"), ".settings")
+    | dict.fromkeys(("Lexicon", "Masks", "Tokenizer"), ".tokens"),
 )

@@ -32,9 +32,11 @@ STAGE_VERSIONS = {
     "ngrams": 1,
     "phrases": 1,
     "cooccurrence": 3,
+    "init": 1,
     "tokenizer": 2,
     "shards": 2,
-    "masks": 2,
+    "lexicon": 1,
+    "masks": 3,
 }
 
 

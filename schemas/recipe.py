@@ -12,8 +12,10 @@ from .compute import Compute
 from .corpus import Corpus
 from .errors import TextmillError
 from .models import Model
+from .neural import Neural
 from .places import Place, Url, follow, locate
-from .settings import Names, Ngrams, Settings, Tokenizer, Words
+from .settings import Names, Ngrams, Settings, Words
+from .tokens import Tokenizer
 
 
 class Evaluation(Settings):
@@ -54,7 +56,7 @@ class Recipe(Settings):
 
     @field_validator("models")
     @classmethod
-    def _names_suit_folders(cls, models: dict[str, Model]) -> dict[str, Model]:
+    def _names_suit_folders_and_inits(cls, models: dict[str, Model]) -> dict[str, Model]:
         for name in models:
             if not re.fullmatch(r"\w[\w-]*", name):
                 raise ValueError(f"{name!r} cannot name a model: use letters, digits, _ and -")
@@ -62,6 +64,13 @@ class Recipe(Settings):
                 raise ValueError(f"{name!r} names a stage: give the model another name")
         if len({name.casefold() for name in models}) < len(models):
             raise ValueError("two names differ only in case, which some file systems ignore")
+        for number, (name, model) in enumerate(models.items()):
+            if not isinstance(model, Neural) or model.init not in models:
+                continue
+            if model.init not in [*models][:number]:
+                raise ValueError(f"{name} starts from {model.init}, which must stand above it")
+            if not isinstance(models[model.init], Neural):
+                raise ValueError(f"{name} cannot start from {model.init}, which is word vectors")
         return models
 
     def anchored(self, folder: Place) -> "Recipe":
@@ -79,13 +88,27 @@ class Recipe(Settings):
         ]:
             if isinstance(paths, list):
                 paths[:] = [_absolute(path, folder) for path in paths]
-        models = {
-            name: model.model_copy(update={"init": _absolute(init, folder)})
-            if (init := getattr(model, "init", None))
-            else model
-            for name, model in self.models.items()
-        }
+        if self.tokenizer.pretrained:
+            fields["tokenizer"]["pretrained"] = _checkpoint(self.tokenizer.pretrained, folder)
+        models = dict(self.models)
+        for name, model in self.models.items():
+            is_neural = isinstance(model, Neural)
+            if (init := getattr(model, "init", None)) and not (is_neural and init in models):
+                anchor = _checkpoint if is_neural else _absolute
+                models[name] = model.model_copy(update={"init": anchor(init, folder)})
         return Recipe.model_validate(fields | {"models": models})
+
+
+def is_hub_name(name: str) -> bool:
+    """Of an anchored recipe, whose folders are all absolute."""
+    return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*(@\S+)?", name))
+
+
+def _checkpoint(name: str, folder: Place) -> str:
+    """What could be either is a folder if there is one."""
+    path = _absolute(name, folder)
+    exists = any(locate(each).exists() for each in (path, path.rpartition("@")[0] or path))
+    return name if is_hub_name(name) and not exists else path
 
 
 def _absolute(path: str, folder: Place) -> str:

@@ -14,8 +14,6 @@ from pydantic import (
 
 from .errors import suggest
 
-SPECIAL_TOKENS = ("[PAD]", "[CLS]", "[SEP]", "[MASK]")
-
 
 class Settings(BaseModel):
     """Frozen, and strict about keys."""
@@ -177,42 +175,3 @@ class Cooccurrence(Window):
     sides: Literal["together", "apart"] = Field(
         default="together", description="Whether contexts before and after a word are told apart."
     )
-
-
-class Tokenizer(Settings):
-    """The byte-level BPE vocabulary of neural models."""
-
-    size: int | None = Field(
-        default=None,
-        ge=256 + len(SPECIAL_TOKENS),
-        le=10_000_000,
-        description="Tokens, with the 256 bytes and 4 special ones. Unset, it suits each model's "
-        "`size`, and is 30,000 without a model.",
-    )
-    sample: int = Field(
-        default=12_000_000,
-        ge=1000,
-        le=700_000_000,
-        description="Bytes of distinct words to learn from. If the text has more, the rarest are "
-        "sampled. Learning takes about 50 times as much memory.",
-    )
-
-
-class Spans(Settings):
-    """How SpanBERT's examples are cut and masked."""
-
-    length: int = Field(
-        default=128, ge=8, le=32_768, description="Tokens in an example, with [CLS] and [SEP]."
-    )
-    mask_rate: float = Field(default=0.15, gt=0, lt=1, description="Share of tokens to mask.")
-    span_p: float = Field(
-        default=0.2, gt=0, le=1, description="Parameter of the geometric span length."
-    )
-    max_span: int = Field(default=10, ge=1, le=1000, description="Longest span drawn, in words.")
-
-
-class Masks(Spans):
-    """A stream of examples."""
-
-    rows: int = Field(ge=0, description="Training examples to write: steps times batch.")
-    seed: int = Field(default=0, ge=0, lt=2**63)

@@ -40,6 +40,9 @@ class Edit(IntEnum):
     MASK = 0
     RANDOM = 1
     KEEP = 2
+    SAMPLE = 3  # masked, for a generator to fill in
+    SENTINEL = 4
+    SUFFIX = 5  # cut off, for a decoder to write
 
 
 _ids = pa.large_list(pa.uint32())
@@ -136,8 +139,23 @@ SHARD = pa.schema(
 # By token id, over the training text.
 FREQUENCIES = pa.schema({"count": pa.int64()})
 
+# An n-gram's id is its row: the highest `t` first.
+LEXICON = pa.schema(
+    {
+        "ngram": pa.large_string(),
+        "words": pa.uint8(),
+        "count": pa.int64(),
+        "t": pa.float64(),
+        "tokens": _ids,
+    }
+)
+# The words that its n-grams may have, as `spell_ids` writes their tokens.
+LEXICON_WORDS = pa.schema({"key": pa.large_string(), "count": pa.int64(), "stop": pa.bool_()})
+
 # Positions in the shard's tokens, taken as one flat array.
-PASSAGES = pa.schema({"token_start": pa.int64(), "token_end": pa.int64()})
+PASSAGES = pa.schema(
+    {"token_start": pa.int64(), "token_end": pa.int64(), "document_end": pa.int64()}
+)
 SEGMENT = pa.struct({"shard": pa.int32(), "token_start": pa.int64(), "token_end": pa.int64()})
 # Positions in the example's segments laid end to end, before any edit or special token. Edits are
 # in order and do not overlap. `target` is for what the shards cannot say, such as an entity's id.

@@ -2,12 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from ..schemas import vectors
+from ..schemas import encoders, vectors
 from ..schemas.artifacts import MANIFEST, Manifest, check_format
 from ..schemas.errors import TextmillError
 from ..schemas.files import read_json
 from ..schemas.lazy import resolve
-from ..schemas.models import SpanBert
 from ..schemas.places import Place, locate, on_disk
 from ..schemas.settings import ModelSettings
 from ..schemas.versions import find_model
@@ -30,6 +29,11 @@ def _vectors(settings: Any, module: str, counts: bool = False, gpu: bool = False
     return Method(settings, needs, f".vectors.{module}:train", "vectors", gpu, spreads)
 
 
+def _encoder(settings: Any, module: str, *more: str) -> Method:
+    needs = ("tokenizer", "shards", *more, "masks")
+    return Method(settings, needs, f".encoders.{module}:train", "encoder", True, version=2)
+
+
 METHODS = {
     "skipgram": _vectors(vectors.SkipGram, "word2vec", gpu=True),
     "cbow": _vectors(vectors.Cbow, "word2vec", gpu=True),
@@ -42,9 +46,11 @@ METHODS = {
     "hellinger": _vectors(vectors.Hellinger, "counts", counts=True),
     "sense-clusters": _vectors(vectors.SenseClusters, "sense_clusters", gpu=True),
     "sense-atoms": _vectors(vectors.SenseAtoms, "sense_atoms", gpu=True),
-    "spanbert": Method(
-        SpanBert, ("tokenizer", "shards", "masks"), ".encoders.spanbert:train", "encoder", True
-    ),
+    "bert": _encoder(encoders.Bert, "bert"),
+    "roberta": _encoder(encoders.Roberta, "bert"),
+    "spanbert": _encoder(encoders.SpanBert, "spanbert"),
+    "ernie-gram": _encoder(encoders.ErnieGram, "ernie_gram", "lexicon"),
+    "t5": _encoder(encoders.T5, "t5"),
 }
 
 # The class that opens each kind of published model.
@@ -58,7 +64,8 @@ def train(job: Job) -> None:
 def load(path: str | Place) -> Any:
     """Opens `WORKSPACE/models/NAME`, or `NAME@N` for an earlier version, or a file of vectors.
 
-    Word vectors offer `[word]`, `neighbors`, `analogy` and `senses`, and an encoder offers `fill`.
+    Word vectors offer `[word]`, `neighbors`, `analogy` and `senses`. An encoder offers `fill`
+    and `embed`.
     """
     if locate(path).is_file():
         return resolve(".vectors.exchange:open_file", __package__)(locate(path))

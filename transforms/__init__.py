@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from .chunks import CutChunks
     from .cooccurrence import CountCooccurrences
     from .documents import ReadDocuments
+    from .lexicon import MineLexicon
     from .lines import EncodeLines
     from .masks import MaskSpans
     from .mentions import ResolveMentions
     from .ngrams import CountNgrams
     from .phrases import JoinPhrases
+    from .pretrained import ImportTokenizer
     from .shards import EncodeShards
     from .store import Store
     from .tokenizer import TrainTokenizer
@@ -25,8 +27,10 @@ __all__ = [
     "CutChunks",
     "EncodeLines",
     "EncodeShards",
+    "ImportTokenizer",
     "JoinPhrases",
     "MaskSpans",
+    "MineLexicon",
     "ReadDocuments",
     "ResolveMentions",
     "Store",
@@ -42,8 +46,10 @@ __getattr__ = exports(
         "CutChunks": ".chunks",
         "EncodeLines": ".lines",
         "EncodeShards": ".shards",
+        "ImportTokenizer": ".pretrained",
         "JoinPhrases": ".phrases",
         "MaskSpans": ".masks",
+        "MineLexicon": ".lexicon",
         "ReadDocuments": ".documents",
         "ResolveMentions": ".mentions",
         "Store": ".store",

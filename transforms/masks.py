@@ -15,23 +15,26 @@ from apache_beam.pvalue import AsSingleton
 
 from ..schemas import tables
 from ..schemas.artifacts import Part
-from ..schemas.settings import Masks, Mix, Spans
+from ..schemas.errors import TextmillError
+from ..schemas.settings import Mix
 from ..schemas.tables import Split
+from ..schemas.tokens import Masks
 from .steps import Gather, Stage
 from .store import Store, Writer
-from .text import spans
+from .text import hiding
 from .text.arrays import Ragged, column, numbers
-from .text.bpe import Vocabulary
 from .text.mixing import draw_rows
-from .text.passages import Passages, cut_passages
+from .text.passages import FRAME_TOKENS, Passages, Segments, cut_passages
 from .text.random import seeds_of
+from .text.sentence_pairs import TRIES, draw_pairs
 from .text.shards import token_frequencies
+from .text.tokens import Tokens
 
 BLOCK_TOKENS = 2 << 20
 HELD_OUT_TOKENS = 1 << 16
-FRAME_TOKENS = 2  # [CLS] and [SEP]
 
-# `validation` has training's kind of masks. `probe` hides single whole words, always by [MASK].
+# `validation` has training's kind of masks. `probe` has the same passages and hidden words under
+# every method, so that models can be compared on it.
 STREAMS = {"train": Split.TRAIN, "validation": Split.VALIDATION, "probe": Split.VALIDATION}
 
 
@@ -43,7 +46,10 @@ class Block:
 
 
 class MaskSpans(Stage):
-    """`(shards, tokenizer)` in. Out, blocks of `train` rows, then `validation` and `probe`."""
+    """`(shards, tokenizer)` in, and a lexicon after them if n-grams are to be hidden.
+
+    Out, blocks of `train` rows, then `validation` and `probe`.
+    """
 
     name = "masks"
 
@@ -52,45 +58,77 @@ class MaskSpans(Stage):
         self.settings, self.mix = settings, mix or Mix()
 
     def expand(self, input_or_inputs: Any) -> Any:
-        shards, tokenizer = input_or_inputs
-        masks = self.settings
-        how = Spans(**masks.model_dump(include=set(Spans.model_fields)))
-        passages = (
-            shards
-            | "Cut passages" >> self.each(cut_shard, masks.length - FRAME_TOKENS)
-            | "Gather" >> Gather()
-        )
+        shards, tokenizer, *lexicon = input_or_inputs
+        if self.settings.hide == "ngrams" and not lexicon:
+            raise TextmillError("To hide n-grams, give MaskSpans (shards, tokenizer, lexicon).")
+        how = self.settings.model_copy(update={"rows": 0})  # so a longer stream keeps the blocks
+        cuts = {stream: _cut_of(stream, how) for stream in STREAMS}
+        passages = shards | "Cut passages" >> self.each(cut_shard, cuts) | "Gather" >> Gather()
         frequencies = passages | "Sum frequencies" >> self.each(sum_frequencies)
-        corpus = AsSingleton(passages), AsSingleton(frequencies), AsSingleton(tokenizer)
+        corpus = map(AsSingleton, (passages, frequencies, tokenizer))
+        known = AsSingleton(lexicon[0]) if lexicon else None
         return (
             passages
-            | "Plan blocks" >> beam.FlatMap(plan_blocks, masks)
-            | "Mask" >> self.each(mask_block, *corpus, how, self.mix, masks.seed)
+            | "Plan blocks" >> beam.FlatMap(plan_blocks, self.settings)
+            | "Mask" >> self.each(mask_block, *corpus, known, how, self.mix)
         )
 
 
-def cut_shard(shard: Part, length: int, out: Writer) -> Iterator[Part]:
+def _cut_of(stream: str, how: Masks) -> tuple[int, bool]:
+    """The tokens of text in an example, and whether it is packed."""
+    if stream == "probe":
+        return how.length - FRAME_TOKENS, False
+    return hiding.text_length(how), how.layout == "packed"
+
+
+def cut_shard(shard: Part, cuts: dict[str, tuple[int, bool]], out: Writer) -> Iterator[Part]:
     table = shard.table("shard")
     starts, splits = Ragged.of(column(table, "word_starts")), numbers(table, "split")
     files, counters = dict(shard.files), {}
-    for split in (Split.TRAIN, Split.VALIDATION):
-        bounds = cut_passages(starts, splits == split, length)
-        files |= out.table(f"passages-{split.name.lower()}", tables.PASSAGES, *bounds)
-        counters[split.name.lower()] = len(bounds[0])
+    for stream, split in STREAMS.items():
+        bounds, firsts = cut_passages(starts, splits == split, *cuts[stream])
+        files |= out.table(f"passages-{stream}", tables.PASSAGES, *bounds)
+        files |= out.table(f"firsts-{stream}", tables.STARTS, firsts)
+        counters[stream] = len(firsts) - 1
     yield shard.holding(files, **counters)
 
 
 def sum_frequencies(shards: list[Part], out: Writer) -> Iterator[Part]:
-    yield Part(files=out.table("frequencies", tables.FREQUENCIES, token_frequencies(shards)))
+    if not (frequencies := token_frequencies(shards)).any():
+        raise TextmillError("The tokenizer finds no tokens in the training text. Check the corpus.")
+    yield Part(files=out.table("frequencies", tables.FREQUENCIES, frequencies))
 
 
 def plan_blocks(shards: list[Part], masks: Masks) -> Iterator[Block]:
     size = BLOCK_TOKENS // masks.length
     for start in range(0, masks.rows, size):
         yield Block("train", start, min(start + size, masks.rows))
-    held_out = sum(shard.counters["validation"] for shard in shards)
     for stream in ("validation", "probe"):
+        held_out = sum(shard.counters[stream] for shard in shards)
         yield Block(stream, 0, min(held_out, max(64, HELD_OUT_TOKENS // masks.length)))
+
+
+def choose_text(
+    block: Block, shards: list[Part], tokens: Tokens, how: Masks, mix: Mix
+) -> tuple[Segments, Ragged, np.ndarray]:
+    """The block's segments and labels, and the seeds that its masks are drawn from."""
+    stream, rows = block.stream, np.arange(block.start, block.end)
+    mix = mix if stream == "train" else Mix()
+    wanted = draw_rows(rows, shards, stream, mix, how.seed)
+    if how.copies and stream == "train":  # all else then follows from the passage and its copy
+        rows = wanted * how.copies + rows // sum(s.counters[stream] for s in shards) % how.copies
+    seeds = seeds_of(rows, how.seed, list(STREAMS).index(stream))
+    segments = Segments.find(shards, stream, wanted)
+    if how.layout != "pairs" or stream == "probe":
+        return segments, Ragged(np.zeros(len(rows) + 1, np.int64), np.zeros(0, np.int64)), seeds
+
+    def others(attempt: int) -> Segments:
+        drawn = draw_rows(rows * TRIES + attempt, shards, stream, mix, how.seed ^ 0x5EED)
+        return Segments.find(shards, stream, drawn)
+
+    length = hiding.text_length(how)
+    segments, labels = draw_pairs(shards, segments, others, length, tokens.ends_sentence, seeds)
+    return segments, Ragged(np.arange(len(rows) + 1), labels), seeds
 
 
 def mask_block(
@@ -98,32 +136,27 @@ def mask_block(
     shards: list[Part],
     frequencies: Part,
     tokenizer: Part,
-    how: Spans,
+    lexicon: Part | None,
+    how: Masks,
     mix: Mix,
-    seed: int,
     out: Writer,
 ) -> Iterator[Part]:
-    split, stream = STREAMS[block.stream].name.lower(), list(STREAMS).index(block.stream)
-    rows = np.arange(block.start, block.end)
-    wanted = draw_rows(rows, shards, split, mix if block.stream == "train" else Mix(), seed)
-    passages = Passages.read(shards, split, wanted, how.length - FRAME_TOKENS)
-    seeds = seeds_of(rows, seed, stream)
-    if block.stream == "probe":
-        wordlike = Vocabulary.of(tokenizer.table("tokens")).wordlike
-        picked, shares = spans.pick_words(passages, wordlike, how.mask_rate, seeds), (1.0, 0.0)
-    else:
-        picked, shares = spans.pick_spans(passages, how, seeds), (0.8, 0.1)
-    edits = spans.corrupt(passages.tokens, picked, shares, token_frequencies([frequencies]), seeds)
+    stream, tokens = block.stream, Tokens.of(tokenizer, how.decodes)
+    segments, labels, seeds = choose_text(block, shards, tokens, how, mix)
+    passages = Passages.read(shards, segments, _cut_of(stream, how)[0])
+    ngrams = Ragged.of(column(lexicon.table("lexicon"), "tokens")) if lexicon else None
+    text = hiding.Text(passages, seeds, tokens, token_frequencies([frequencies]), ngrams)
+    edits = (hiding.probe if stream == "probe" else hiding.HIDE[how.hide])(text, how)
 
-    segments = pa.StructArray.from_arrays(passages.places, type=tables.SEGMENT)
-    one_each = pa.LargeListArray.from_arrays(np.arange(len(rows) + 1), segments)
-    no_labels = Ragged(np.zeros(len(rows) + 1, np.int64), np.zeros(0, np.int64)).as_lists()
-    files = out.table(block.stream, tables.MASKS, one_each, edits, no_labels)
-    part = Part(batch=stream, index=block.start)
-    if block.stream == "train":
-        counts = {"tokens": passages.lengths.sum(), "masked_tokens": picked.sum()}
-        yield part.holding(files, rows=len(rows), spans=len(edits.values), **counts)
+    places = pa.StructArray.from_arrays(segments[1:4], type=tables.SEGMENT)
+    columns = pa.LargeListArray.from_arrays(segments.offsets, places), edits, labels.as_lists()
+    files = out.table(stream, tables.MASKS, *columns)
+    part = Part(batch=list(STREAMS).index(stream), index=block.start)
+    if stream == "train":
+        starts, ends = (edits.values.field(f"token_{n}").to_numpy() for n in ("start", "end"))
+        counts = {"tokens": passages.lengths.sum(), "masked_tokens": (ends - starts).sum()}
+        yield part.holding(files, rows=len(seeds), spans=len(starts), **counts)
     else:
         none = "No text is held out, so there will be no validation scores (corpus.validation)."
-        part = part.holding(files, **{f"{block.stream}_rows": len(rows)})
-        yield replace(part, notes=[] if len(rows) else [none])
+        part = part.holding(files, **{f"{stream}_rows": len(seeds)})
+        yield replace(part, notes=[] if len(seeds) else [none])

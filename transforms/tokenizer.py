@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from ..schemas import tables
 from ..schemas.artifacts import Part
-from ..schemas.settings import Normalization, Tokenizer
+from ..schemas.settings import Normalization
+from ..schemas.tokens import Tokenizer
 from .steps import Stage
 from .store import Store, Writer
 from .sums import SumCounts, write_counts

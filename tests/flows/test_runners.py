@@ -10,8 +10,8 @@ from textmill.flows.quiet import runtime_env
 from textmill.flows.ray_backend import RayBackend
 from textmill.schemas import TextmillError
 from textmill.schemas.compute import Compute
+from textmill.schemas.encoders import SpanBert
 from textmill.schemas.loading import dump_recipe, load_recipe
-from textmill.schemas.models import SpanBert
 from textmill.trainers.job import Job
 
 

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from textmill.schemas import TextmillError
 from textmill.schemas.compute import TrainCompute
-from textmill.schemas.models import SpanBert
+from textmill.schemas.encoders import SpanBert
 from textmill.trainers.encoders import spanbert
 from textmill.trainers.job import Job
 from textmill.trainers.neural import loop

@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from helpers import build, history, manifest, rows
 from textmill.schemas.compute import TrainCompute
-from textmill.schemas.models import SpanBert
+from textmill.schemas.encoders import SpanBert
 from textmill.trainers import ShardDataset, checkpoints
 from textmill.trainers.encoders import spanbert
 from textmill.trainers.job import Job

@@ -1,64 +1,82 @@
-"""BERT's masked language model (Devlin et al. 2019), which the other objectives add to."""
+"""BERT's two losses (Devlin et al. 2019), which the other objectives add to. RoBERTa has one."""
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..neural.batches import Batch, Layout
 from ..neural.devices import send
-from ..neural.examples import Batch
-from ..neural.replica import Objective
-from ..neural.transformer import NORM_EPSILON, Shape, Transformer
+from ..neural.layers import norm_of
+from ..neural.objective import Objective, summed_loss
+from ..neural.shape import Shape
+from ..neural.transformer import Stack, Transformer
+
+Places = tuple[np.ndarray, np.ndarray]  # rows and slots
 
 
 class TokenHead(nn.Module):
     """Dense, GELU and norm, then the input embeddings as the output layer."""
 
-    def __init__(self, shape: Shape):
+    def __init__(self, shape: Shape, width: int | None = None):
         super().__init__()
-        self.dense = nn.Linear(shape.width, shape.width)
-        self.norm = nn.LayerNorm(shape.width, NORM_EPSILON)
+        self.dense = nn.Linear(width or shape.width, shape.width, shape.biases)
+        self.norm = norm_of(shape)
         self.bias = nn.Parameter(torch.zeros(shape.vocabulary))
 
     def forward(self, states: Tensor, embeddings: Tensor) -> Tensor:
-        return F.linear(self.norm(F.gelu(self.dense(states))), embeddings, self.bias)
+        return F.linear(self.transform(states), embeddings, self.bias)
+
+    def transform(self, states: Tensor) -> Tensor:
+        return self.norm(F.gelu(self.dense(states)))
+
+
+class NextSentence(nn.Module):
+    def __init__(self, shape: Shape):
+        super().__init__()
+        self.pooler, self.classes = nn.Linear(shape.width, shape.width), nn.Linear(shape.width, 2)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.classes(self.pooler(states).tanh())
 
 
 class States:
-    """The encoder's output at the positions that a loss reads. No others are computed."""
+    """The last layer's output at the places that a loss reads. No others are computed."""
 
-    def __init__(self, encoder: Transformer, batch: Batch, *places: tuple[np.ndarray, np.ndarray]):
-        wanted = np.zeros(batch.ids.shape, np.bool_)
-        for rows, positions in places:
-            wanted[rows, positions] = True
-        self._slots = wanted.cumsum().reshape(wanted.shape) - 1
-        self._states = encoder(*map(torch.from_numpy, (batch.ids, batch.lengths, wanted)))
+    def __init__(self, stack: Stack, x: Tensor, layout: Layout, *places: Places):
+        wanted = np.zeros(layout.ids.shape, np.bool_)
+        for rows, slots in places:
+            wanted[rows, slots] = True
+        self._numbers = wanted.cumsum().reshape(wanted.shape) - 1
+        self._states = stack.read(x, layout, wanted)
 
-    def at(self, rows: np.ndarray, positions: np.ndarray) -> Tensor:
-        return self._states.index_select(0, send(self._slots[rows, positions], self._states.device))
-
-
-def summed_loss(logits: Tensor, tokens: np.ndarray) -> Tensor:
-    return F.cross_entropy(logits, send(tokens, logits.device), reduction="sum")
+    def at(self, rows: np.ndarray, slots: np.ndarray) -> Tensor:
+        return self._states.index_select(0, send(self._numbers[rows, slots], self._states.device))
 
 
 class MaskedLM(Objective):
-    terms = ("mlm",)
-
-    def __init__(self, shape: Shape):
+    def __init__(self, shape: Shape, next_sentence: bool = False):
         super().__init__()
         self.encoder, self.head = Transformer(shape), TokenHead(shape)
+        self.next = NextSentence(shape) if next_sentence else None
+        self.terms = {"mlm": 1.0} | ({"nsp": 1.0} if next_sentence else {})
 
-    def counts(self, batch: Batch) -> dict[str, int]:
-        return {"mlm": len(batch.targets.token)}
+    def answers(self, batch: Batch) -> dict[str, np.ndarray]:
+        return {"mlm": batch.targets.token} | ({"nsp": batch.labels} if self.next else {})
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        states = States(self.encoder, batch, (batch.targets.row, batch.targets.position))
-        return {"mlm": self.masked_loss(states, batch)}
+        return self.losses(batch)[0]
 
-    def masked_loss(self, states: States, batch: Batch) -> Tensor:
-        masked = batch.targets
-        return summed_loss(self.logits(states.at(masked.row, masked.position)), masked.token)
+    def losses(self, batch: Batch, *places: Places) -> tuple[dict[str, Tensor], States]:
+        """Also the states, which include those at these `places`."""
+        layout, masked, labels = batch
+        hidden, firsts = (masked.row, masked.slot), (np.arange(len(labels)), 0 * labels)
+        x = self.encoder.place(self.encoder.look_up(layout.ids), layout)
+        states = States(self.encoder, x, layout, hidden, firsts, *places)
+        losses = {"mlm": summed_loss(self.logits(states.at(*hidden)), masked.token)}
+        if self.next:
+            losses["nsp"] = summed_loss(self.next(states.at(*firsts)), labels)
+        return losses, states
 
     def logits(self, states: Tensor) -> Tensor:
         return self.head(states, self.encoder.tokens.weight)

@@ -1,53 +1,136 @@
-"""A published encoder, which takes raw text."""
+"""A published encoder, or encoder and decoder, which takes raw text."""
 
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from tokenizers import Tokenizer
+from torch import Tensor
 
 from ...schemas.errors import TextmillError
-from .hugging_face import restore
+from ...transforms.text.tokens import SENTINELS, Tokens
+from ..hub.checkpoint import Checkpoint
+from ..neural.batches import Layout
+from ..neural.blocks import Memory
+from .blanks import Filling, find_blanks, search
 from .masked_lm import MaskedLM
+from .t5 import T5
+
+BATCH_TOKENS = 4096
 
 
 class Encoder:
-    def __init__(self, network: MaskedLM, tokenizer: Tokenizer):
-        self.network, self.tokenizer = network, tokenizer
+    def __init__(self, network: Any, tokens: Tokens):
+        self.network, self.tokenizer, self._tokens = network, tokens.tokenizer, tokens
+        self.tokenizer.encode_special_tokens = True
+        self._shape = network.encoder.shape
+        spare = self._shape.vocabulary - len(tokens)
+        self._no_text = torch.from_numpy(np.pad(tokens.special, (0, spare), constant_values=True))
 
-    @classmethod
-    def open(cls, folder: Path, about: dict[str, Any]) -> "Encoder":
-        tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
-        tokenizer.encode_special_tokens = True  # in text they stay text; `fill` places the masks
-        return cls(restore(folder), tokenizer)
+    @staticmethod
+    def open(folder: Path, about: dict[str, Any]) -> "Encoder":
+        files = {path.name: path for path in folder.iterdir()}
+        checkpoint = Checkpoint.read(files, str(folder))
+        shape = checkpoint.shape
+        tokens = Tokens.open(files).suited(decodes := shape.decoder_layers > 0)
+        checkpoint.load_into(network := T5(shape, tokens) if decodes else MaskedLM(shape))
+        return (EncoderDecoder if decodes else Encoder)(network.eval(), tokens)
 
     @torch.no_grad()
-    def logits(self, ids: list[int]) -> torch.Tensor:
+    def logits(self, ids: list[int]) -> Tensor:
         """[position, vocabulary], for ids that include [CLS] and [SEP]."""
-        if len(ids) > (most := self.network.encoder.shape.length):
-            raise TextmillError(f"The text has {len(ids)} tokens, and this model reads {most}.")
-        row, everywhere = torch.tensor([ids]), torch.ones(1, len(ids), dtype=torch.bool)
-        return self.network.logits(self.network.encoder(row, torch.tensor([len(ids)]), everywhere))
+        return self.network.logits(self.network.encoder(self._layout([ids]))[0])
 
+    @torch.no_grad()
     def fill(self, text: str, count: int = 5) -> list[list[tuple[str, float]]]:
-        """For each [MASK] in the text, the likeliest tokens and their probabilities."""
-        *before, last = text.split("[MASK]")
-        if not before:
-            raise TextmillError("Put [MASK] in the text, where the blank is.")
-        if any("\ud800" <= character <= "\udfff" for character in text):
-            raise TextmillError("The text is not valid Unicode. Check the terminal's encoding.")
-        vocabulary = self.tokenizer.get_vocab()
-        cls, sep, mask = (vocabulary[token] for token in ("[CLS]", "[SEP]", "[MASK]"))
-        ids, blanks = [cls], []
-        for piece in before:  # the space before a blank belongs to the token that fills it
-            ids += [*self._ids(piece.rstrip()), mask]
-            blanks.append(len(ids) - 1)
-        chances = self.logits([*ids, *self._ids(last), sep])[blanks].softmax(dim=-1)
-        best = chances.topk(min(count, chances.shape[-1]))
-        return [
-            [(self.tokenizer.decode([id], False), p) for id, p in zip(tokens, ps, strict=True)]
-            for tokens, ps in zip(best.indices.tolist(), best.values.tolist(), strict=True)
-        ]
+        """For each [MASK] in the text, or [MASK*3] for three tokens, the likeliest fillings."""
+        pieces, sizes = find_blanks(text)
+        fillings = self._fill([self._ids(piece) for piece in pieces], sizes, count)
+        return [[(self._tokens.spell(ids), chance) for ids, chance in best] for best in fillings]
+
+    @torch.no_grad()
+    def embed(self, texts: str | Sequence[str]) -> np.ndarray:
+        """The mean of a text's last states, at length 1. A long text is read in several windows."""
+        if isinstance(texts, str):
+            return self.embed([texts])[0]
+        size, windows = self._shape.length - len(self._framed([])), []
+        for number, ids in enumerate(map(self._ids, texts)):
+            starts = range(0, len(ids) or 1, size)
+            windows += [(number, self._framed(ids[at : at + size])) for at in starts]
+        windows.sort(key=lambda window: len(window[1]))
+        sums = torch.zeros(len(texts), self._shape.width)
+        while windows:
+            rows = max(1, BATCH_TOKENS // len(windows[-1][1]))
+            numbers, ids = zip(*windows[-rows:], strict=True)
+            del windows[-rows:]
+            layout = self._layout(list(ids))
+            states = self.network.encoder(layout) * torch.from_numpy(layout.real)[..., None]
+            sums.index_add_(0, torch.tensor(numbers), states.sum(dim=1))
+        return torch.nn.functional.normalize(sums).numpy()
+
+    def _fill(
+        self, pieces: list[list[int]], sizes: list[int | None], count: int
+    ) -> Iterator[list[Filling]]:
+        """Each blank with the others masked."""
+        ids, starts = self._framed([])[:1], []
+        for piece, size in zip(pieces, sizes, strict=False):
+            starts.append(len(ids) + len(piece))
+            ids += piece + [self._tokens.id("mask")] * (size or 1)
+        ids += [*pieces[-1], self._tokens.frame.sep]
+
+        def next_chances(start: int, begun: list[list[int]]) -> Tensor:
+            layout = self._layout([ids[:start] + own + ids[start + len(own) :] for own in begun])
+            wanted = layout.real & (np.arange(len(ids)) == start + len(begun[0]))
+            return self.network.logits(self.network.encoder(layout, wanted)).softmax(dim=-1)
+
+        for start, size in zip(starts, sizes, strict=True):
+            yield search(partial(next_chances, start), size or 1, count, self._no_text)
 
     def _ids(self, text: str) -> list[int]:
-        return self.tokenizer.encode(text, add_special_tokens=False).ids
+        if any("\ud800" <= character <= "\udfff" for character in text):
+            raise TextmillError("The text is not valid Unicode. Check the terminal's encoding.")
+        return self._tokens.ids(text)
+
+    def _framed(self, ids: list[int]) -> list[int]:
+        cls, sep, _ = self._tokens.frame
+        return [cls] * (cls >= 0) + ids + [sep]
+
+    def _layout(self, rows: list[list[int]]) -> Layout:
+        if (most := self._shape.longest) and (length := max(map(len, rows))) > most:
+            raise TextmillError(f"The text has {length} tokens, and this model reads {most}.")
+        return Layout.of(rows, self._tokens.frame.pad)
+
+
+class EncoderDecoder(Encoder):
+    """Its [MASK] is a blank of any length."""
+
+    @torch.no_grad()
+    def logits(self, ids: list[int], written: list[int] | None = None) -> Tensor:
+        """[position, vocabulary] of the decoder. What it has `written` starts with padding."""
+        memory = self.network.encode(self._layout([ids]))
+        layout = self._layout([written or [self.network.start]])
+        return self.network.logits(self.network.decode(memory, layout)[0])
+
+    def _fill(
+        self, pieces: list[list[int]], sizes: list[int | None], count: int
+    ) -> Iterator[list[Filling]]:
+        """Each blank after the best fillings of those before it."""
+        network, sentinels = self.network, self._tokens.sentinels
+        if len(sizes) >= (most := min(len(sentinels), SENTINELS)):
+            raise TextmillError(f"This model fills at most {most - 1} blanks at once.")
+        ids = [id for piece, mark in zip(pieces, sentinels, strict=False) for id in (*piece, mark)]
+        states, written = network.encode(self._layout([self._framed(ids[:-1])]))[0], [network.start]
+
+        def next_chances(begun: list[list[int]]) -> Tensor:
+            memory = Memory(states.expand(len(begun), -1, -1), None)
+            last = network.decode(memory, self._layout([written + own for own in begun]))[:, -1]
+            return network.logits(last).softmax(dim=-1)
+
+        for sentinel, size in zip(sentinels, sizes, strict=False):
+            written.append(sentinel)
+            yield (
+                best := search(next_chances, size, count, self._no_text, [*sentinels, network.end])
+            )
+            written += best[0][0]

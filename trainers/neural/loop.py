@@ -1,25 +1,24 @@
 """The one training loop of every neural model. It needs neither Ray nor Beam."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
 
-from ...schemas.models import Neural
+from ...schemas.neural import Neural
 from ..checkpoints import Checkpoints
 from ..job import Job
 from ..journal import Journal
-from ..team import Team
+from .batches import Batch, Stream
 from .devices import seed_on, send
-from .examples import Batch, Stream
+from .objective import Objective
 from .optimiser import Optimiser, decay_start, rate_at
-from .replica import Objective, Replica, whole
+from .replica import Replica, whole
 
 
 def fit(
     job: Job, build: Callable[[], Objective], training: Stream, validation: Stream
-) -> tuple[Replica, list[dict[str, float]]]:
+) -> tuple[Objective, list[dict[str, float]]]:
     """Trains from the last checkpoint, if there is one. Gives the whole network and its history."""
     settings: Neural = job.settings
     torch.set_num_threads(job.threads)
@@ -36,7 +35,9 @@ def fit(
     with Journal(job, settings.steps, "steps", notes["history"]) as journal:
         for step in range(done + 1, settings.steps + 1):
             recent.append(train_step(job, network, optimiser, training, step))
-            journal.advance(step, sum(recent[-1][term] for term in network.objective.terms))
+            journal.advance(
+                step, sum(w * recent[-1][t] for t, w in network.objective.terms.items())
+            )
             if step % settings.log_every == 0 or step == settings.steps:
                 means = {name: float(np.mean([r[name] for r in recent])) for name in recent[0]}
                 journal.record(step, {f"train/{name}": mean for name, mean in means.items()})
@@ -49,10 +50,10 @@ def fit(
             checkpoints.save_if_due(step, lambda: optimiser.arrays(job.team.leads), notes)
 
     trained = build()
-    trained.load_state_dict({name: whole(w.detach()).cpu() for name, w in network.weights.items()})
+    learned = {name: whole(weight.detach()).cpu() for name, weight in network.weights.items()}
+    trained.load_state_dict(trained.state_dict() | learned)
     job.require_finite(sum(p.detach().sum().item() for p in trained.parameters()), "at the end")
-    plain = job.compute.model_copy(update={"compile": False, "device": network.device.type})
-    return Replica(trained.eval(), replace(job, team=Team(), compute=plain)), journal.history
+    return trained.eval(), journal.history
 
 
 def train_step(
@@ -65,6 +66,8 @@ def train_step(
     batches = list(own_batches(job, examples, (step - 1) * settings.batch, settings.batch))
     totals = team.sum(np.sum([_counts(objective, batch) for batch in batches], axis=0)).clip(1)
     divisors = send(totals.astype(np.float32), network.device)
+    # The workers' gradients will be averaged.
+    weights = send(team.size * np.array([*objective.terms.values()], np.float32), network.device)
 
     objective.train()
     optimiser.forget_gradient()
@@ -72,7 +75,7 @@ def train_step(
     for batch in batches:
         with network.accumulating(more_to_come=batch is not batches[-1]):
             shares = network(batch) / divisors
-            (team.size * shares.sum()).backward()  # the workers' gradients will be averaged
+            (weights * shares).sum().backward()
         losses += shares.detach()
     norm, rate = optimiser.clip(), rate_at(settings, step)
     means = team.sum(losses.tolist())
@@ -100,6 +103,7 @@ def own_batches(
 def evaluate(job: Job, network: Replica, batches: Iterable[Batch]) -> dict[str, float]:
     """The mean of each loss that has targets, over all workers' batches."""
     objective = network.objective.eval()
+    seed_on(network.device, job.seed, 0, job.team.rank)  # for an objective that samples
     own = np.zeros((2, len(objective.terms)))
     for batch in batches:
         own += [network(batch).tolist(), _counts(objective, batch)]

@@ -9,11 +9,9 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from ...schemas.models import Neural
+from ...schemas.neural import Neural
 from ..team import Team
 from .replica import assign, own_share, whole
-
-BETAS, EPSILON = (0.9, 0.999), 1e-8
 
 
 def decay_start(settings: Neural) -> int:
@@ -55,6 +53,7 @@ class Optimiser:
         return norm
 
     def step(self, rate: float) -> None:
+        beta1, beta2, epsilon = self.settings.adam
         # The function, because the class imports torch's compiler, which takes seconds.
         for is_matrix, decay in ((True, self.settings.weight_decay), (False, 0.0)):
             names = [name for name, w in self.weights.items() if (w.dim() > 1) == is_matrix]
@@ -69,9 +68,9 @@ class Optimiser:
                 squares,
                 [],
                 steps,
-                beta1=BETAS[0],
-                beta2=BETAS[1],
-                eps=EPSILON,
+                beta1=beta1,
+                beta2=beta2,
+                eps=epsilon,
                 lr=rate,
                 weight_decay=decay,
                 fused=True,

@@ -9,33 +9,19 @@ import torch
 from torch import Tensor, nn
 
 from ..job import Job
+from .batches import Batch
+from .blocks import Block
 from .devices import choose_device, precision_on
-from .examples import Batch
-from .transformer import Block
-
-
-class Objective(nn.Module):
-    """A network and its losses. It knows nothing of workers, accumulation or checkpoints.
-
-    It gives each loss as a sum and a count. The loop divides by the count over all workers and
-    micro-batches, so splitting a batch leaves the gradient as it is, and no targets add zero.
-    """
-
-    terms: tuple[str, ...]
-
-    def counts(self, batch: Batch) -> dict[str, int]:
-        raise NotImplementedError
-
-    def forward(self, batch: Batch) -> dict[str, Tensor]:
-        raise NotImplementedError
+from .objective import Objective
 
 
 class Replica:
     """Every worker must call it equally often. Gradients come out as the mean over workers."""
 
-    def __init__(self, objective: Objective, job: Job):
+    def __init__(self, objective: Objective, job: Job, workers: int | None = None):
+        """`workers` is the size of the team that chose the device, if the job has another."""
         self.objective, self._compute = objective, job.compute
-        self.device = choose_device(job.compute, job.team.size)
+        self.device = choose_device(job.compute, workers or job.team.size)
         self.is_sharded = job.team.size > 1 and job.compute.strategy == "fsdp"
         self._spread: Any = objective
         layers = [module for module in objective.modules() if isinstance(module, Block)]

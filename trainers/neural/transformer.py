@@ -1,130 +1,129 @@
-"""A compact transformer encoder with BERT's layout: learned positions, and norms after each sum."""
+"""One compact transformer. A `Shape` makes it BERT, RoBERTa, ModernBERT or either half of T5.
 
-import math
-from typing import NamedTuple
+Layouts are on the CPU, wherever the weights are.
+"""
 
+from functools import cache
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .attention import ATTENTIONS, HIDDEN
+from .batches import Layout
+from .blocks import Block, Memory, View, Wanted
 from .devices import send
-
-NORM_EPSILON = 1e-12
-INIT_STD = 0.02
-
-
-class Shape(NamedTuple):
-    layers: int
-    width: int
-    heads: int
-    vocabulary: int
-    length: int
-    dropout: float = 0.0
+from .layers import Dropout, norm_of
+from .positions import Sinusoids, bucket_of, turns_of
+from .shape import ROTARY_BASE, Shape
 
 
-class Dropout(nn.Module):
-    """On a CPU, torch's own dropout takes as long as a small layer's matrix products.
+def mask_of(visible: np.ndarray, device: torch.device) -> Tensor | None:
+    """From [row, query, key] to what is added to each head's logits."""
+    return None if visible.all() else torch.where(send(visible, device), 0.0, HIDDEN)[:, None]
 
-    This one cuts four 16-bit draws from each random number, so its rate is a multiple of 2^-16.
-    """
 
-    def __init__(self, rate: float):
+class Stack(nn.Module):
+    """The layers, from vectors to vectors. One that `decodes` looks back only, and at a memory."""
+
+    def __init__(self, shape: Shape, decodes: bool = False):
         super().__init__()
-        self.dropped = min(round(rate * 2**16), 2**16 - 1)
+        self.shape, self.decodes, self.dropout = shape, decodes, Dropout(shape.dropout)
+        layers = shape.decoder_layers if decodes else shape.layers
+        self.blocks = nn.ModuleList(Block(shape, layer, decodes) for layer in range(layers))
+        is_relative = "relative" in shape.positions
+        self.relative = nn.Embedding(shape.buckets[0], shape.heads) if is_relative else None
+        self.final_norm = norm_of(shape) if shape.norm_first else None
 
-    @property
-    def rate(self) -> float:
-        return self.dropped / 2**16 if self.training else 0.0
+    def read(
+        self,
+        x: Tensor,
+        layout: Layout,
+        wanted: np.ndarray | None = None,
+        memory: Memory | None = None,
+    ) -> Tensor:
+        """[row, slot, width], or only the states where `wanted` is true, in reading order."""
+        shape, x = self.shape, self.dropout(x)
+        few = None if wanted is None else Wanted.of(wanted, x.device)
 
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.rate:
-            return x
-        if not x.is_cpu or x.dtype != torch.float32 or torch.compiler.is_compiling():
-            return F.dropout(x, self.rate)
-        bits = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        draws = bits.view(torch.int16)[: x.numel()].view(x.shape).to(x.dtype)
-        return x * draws.ge_(self.dropped - 2**15).mul_(2**16 / (2**16 - self.dropped))
+        @cache
+        def view(window: int, base: float, is_last: bool) -> View:
+            slots = None
+            if is_last and few and not ATTENTIONS[shape.attention].needs_every_query:
+                slots = np.argsort(~np.asarray(wanted), axis=1, kind="stable")[:, : few.most]
+            return self._view(layout, slots, window, base, x.device)
+
+        for layer, block in enumerate(self.blocks):
+            window = shape.windows[layer] if shape.windows else 0
+            base = shape.rotary_bases[layer] if shape.rotary_bases else ROTARY_BASE
+            is_last = few is not None and layer == len(self.blocks) - 1
+            x = block(x, view(window, base, is_last), few if is_last else None, memory)
+        return x if self.final_norm is None else self.dropout(self.final_norm(x))
+
+    def _view(
+        self,
+        layout: Layout,
+        slots: np.ndarray | None,
+        window: int,
+        base: float,
+        device: torch.device,
+    ) -> View:
+        """For the queries in these `slots` of each row, or in all."""
+        keys = queries = _positions(layout)
+        visible = layout.real[:, None] if layout.visible is None else layout.visible
+        if slots is not None:
+            rows = np.arange(len(slots))[:, None]
+            queries = np.broadcast_to(keys, layout.ids.shape)[rows, slots]
+            visible = visible if layout.visible is None else visible[rows, slots]
+        offsets = cache(lambda: keys[:, None] - queries[:, :, None])
+        if window:
+            visible = visible & (np.abs(offsets()) <= window)
+        if self.decodes:  # padding comes last, so no real query sees it
+            visible = offsets() <= 0
+        mask, turns = mask_of(visible, device), None
+        if self.relative is not None:
+            buckets = send(bucket_of(offsets(), self.shape, self.decodes), device)
+            bias = self.relative(buckets).permute(0, 3, 1, 2)
+            mask = bias if mask is None else mask + bias
+        if self.shape.positions == "rotary":
+            a, b = (turns_of(torch.from_numpy(p), self.shape, base) for p in (queries, keys))
+            turns = send(a, device), send(b, device)
+        return View(mask, turns)
 
 
-class Wanted(NamedTuple):
-    """The positions whose states are read. Worked out on the CPU, so a GPU is never waited for."""
+class Transformer(Stack):
+    """The layers, and the embeddings before them."""
 
-    places: Tensor  # among all positions of the batch
-    # Each row's queries move to its front, so attention pays for the fullest row only.
-    slots: Tensor
-    most: int
-
-    @classmethod
-    def of(cls, wanted: Tensor, device: torch.device) -> "Wanted":
-        per_row = wanted.sum(dim=1, keepdim=True)
-        most = max(1, int(per_row.max()))
-        masks = wanted, torch.arange(most) < per_row
-        places, slots = (send(mask.flatten().nonzero()[:, 0], device) for mask in masks)
-        return cls(places, slots, most)
-
-
-class Block(nn.Module):
     def __init__(self, shape: Shape):
-        super().__init__()
-        width, self.heads = shape.width, shape.heads
-        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
-        self.attention_norm = nn.LayerNorm(width, NORM_EPSILON)
-        self.output_norm = nn.LayerNorm(width, NORM_EPSILON)
-        self.dropout = Dropout(shape.dropout)
-
-    def forward(self, x: Tensor, mask: Tensor | None, wanted: Wanted | None = None) -> Tensor:
-        """[row, position, width], or [wanted positions, width] at a fraction of the cost."""
-        rows, _, width = x.shape
-        if wanted is None:
-            queries, keys, values = self.qkv(x).chunk(3, dim=-1)
-            attended = self.attend(queries, keys, values, mask)
-        else:
-            weight, bias = (p.split([width, 2 * width]) for p in (self.qkv.weight, self.qkv.bias))
-            keys, values = F.linear(x, weight[1], bias[1]).chunk(2, dim=-1)
-            places, slots, most = wanted
-            x = x.flatten(0, 1).index_select(0, places)
-            asked = F.linear(x, weight[0], bias[0])
-            queries = asked.new_zeros(rows * most, width).index_copy(0, slots, asked)
-            attended = self.attend(queries.view(rows, most, width), keys, values, mask)
-            attended = attended.flatten(0, 1).index_select(0, slots)
-        x = self.attention_norm(x + self.dropout(self.out(attended)))
-        return self.output_norm(x + self.dropout(self.down(F.gelu(self.up(x)))))
-
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-        q, k, v = (
-            t.unflatten(-1, (self.heads, -1)).transpose(1, 2) for t in (queries, keys, values)
-        )
-        if self.dropout.rate and q.is_cpu:  # where torch has no fused attention with dropout
-            logits = q / math.sqrt(q.shape[-1]) @ k.mT
-            mixed = self.dropout((logits if mask is None else logits.add_(mask)).softmax(-1)) @ v
-        else:
-            mixed = F.scaled_dot_product_attention(q, k, v, mask, self.dropout.rate)
-        return mixed.transpose(1, 2).flatten(2)
-
-
-class Transformer(nn.Module):
-    def __init__(self, shape: Shape):
-        super().__init__()
-        self.shape = shape
+        super().__init__(shape)
         self.tokens = nn.Embedding(shape.vocabulary, shape.width)
-        self.positions = nn.Embedding(shape.length, shape.width)
-        self.segments = nn.Embedding(2, shape.width)
-        self.norm = nn.LayerNorm(shape.width, NORM_EPSILON)
-        self.dropout = Dropout(shape.dropout)
-        self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
+        self.positions = None
+        if "learned" in shape.positions:
+            self.positions = nn.Embedding(shape.first_position + shape.length, shape.width)
+        elif shape.positions == "sinusoidal":
+            self.positions = Sinusoids(shape.length, shape.width)
+        self.segments = nn.Embedding(shape.segments, shape.width) if shape.segments else None
+        self.norm = norm_of(shape) if shape.embedding_norm else nn.Identity()
 
-    def forward(self, ids: Tensor, lengths: Tensor, wanted: Tensor) -> Tensor:
-        """The last layer's states where `wanted` [row, position] is true, in reading order.
+    def forward(self, layout: Layout, wanted: np.ndarray | None = None) -> Tensor:
+        return self.read(self.place(self.look_up(layout.ids), layout), layout, wanted)
 
-        The arguments are on the CPU, wherever the weights are.
-        """
-        length, device = ids.shape[1], self.tokens.weight.device
-        x = self.tokens(send(ids, device))
-        x = self.dropout(self.norm(x + (self.positions.weight[:length] + self.segments.weight[0])))
-        padding, mask = (torch.arange(length) >= lengths[:, None])[:, None, None], None
-        if padding.any():
-            mask = send(torch.zeros(padding.shape).masked_fill(padding, -math.inf), device)
-        for block in self.blocks:
-            x = block(x, mask, Wanted.of(wanted, device) if block is self.blocks[-1] else None)
-        return x
+    def look_up(self, ids: np.ndarray) -> Tensor:
+        return self.tokens(send(ids, self.tokens.weight.device))
+
+    def place(self, x: Tensor, layout: Layout) -> Tensor:
+        """Adds positions and segments to the tokens' vectors."""
+        added = []
+        if self.positions is not None:
+            positions = send(_positions(layout) + self.shape.first_position, x.device)
+            added.append(F.embedding(positions, self.positions.weight))
+        if self.segments is not None and (layout.segments is None or self.shape.segments == 1):
+            added.append(self.segments.weight[0])
+        elif self.segments is not None:
+            added.append(self.segments(send(np.asarray(layout.segments), x.device)))
+        return self.norm(x + sum(added[1:], added[0]) if added else x)
+
+
+def _positions(layout: Layout) -> np.ndarray:
+    return np.arange(layout.ids.shape[1])[None] if layout.positions is None else layout.positions

@@ -8,7 +8,7 @@ import orjson
 import pyarrow as pa
 import tokenizers
 
-from ...schemas.settings import SPECIAL_TOKENS
+from ...schemas.tokens import SPECIAL_TOKENS
 from .arrays import Ragged, expand, numbers
 from .distinct import number_distinct
 from .jit import inlined, kernel
@@ -45,12 +45,6 @@ class Vocabulary:
     @cached_property
     def sizes(self) -> np.ndarray:
         return np.fromiter(map(len, self.tokens), np.int64, len(self))
-
-    @cached_property
-    def wordlike(self) -> np.ndarray:
-        """Whether a token has a letter or a digit, or is a fragment of a character."""
-        texts = (token.decode(errors="replace") for token in self.tokens)
-        return np.array([any(c.isalnum() or c == "\ufffd" for c in text) for text in texts])
 
     def encode(self, texts: Ragged) -> Ragged:
         """Special tokens in the text stay text: no merge makes one."""

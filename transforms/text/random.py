@@ -51,3 +51,24 @@ def shuffled(rows: np.ndarray, size: int, seed: int) -> np.ndarray:
                 break
         out[at] = value
     return out
+
+
+@kernel
+def uniforms(seeds: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The next number of each of these rows, which may repeat."""
+    drawn = np.empty(len(rows))
+    for at in range(len(rows)):
+        drawn[at] = uniform(seeds, rows[at])
+    return drawn
+
+
+@inlined
+def first_above(rising: np.ndarray, value: float) -> int:
+    low, high = 0, len(rising) - 1
+    while low < high:
+        middle = (low + high) // 2
+        if rising[middle] > value:
+            high = middle
+        else:
+            low = middle + 1
+    return low

@@ -1,0 +1,175 @@
+"""The checkpoints that a recipe starts from: checked at once, and brought in by `init`."""
+
+import json
+import os
+import re
+import shutil
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from ..schemas.artifacts import File, Part, fingerprint
+from ..schemas.errors import PassingFault, TextmillError
+from ..schemas.ledger import content_of
+from ..schemas.neural import Neural
+from ..schemas.places import Place, children, locate, on_disk
+from ..schemas.recipe import Recipe, is_hub_name
+from ..schemas.tokens import Init
+from ..schemas.versions import find_model
+from ..trainers.hub.families import read_shape
+from ..trainers.neural.shape import Shape
+
+# The first that a checkpoint has is read. An index lists further files.
+_WEIGHTS = [
+    f"{n}{i}" for n in ("model.safetensors", "pytorch_model.bin") for i in ("", ".index.json")
+]
+_READ = re.compile(
+    r"(tokenizer|special_tokens|added_tokens|vocab|merges|config|heads|(pytorch_)?model).*"
+)
+
+
+class Start:
+    """A folder, or a model of the hub. Nothing large is fetched until it is needed."""
+
+    def __init__(self, init: Init):
+        self.name, self._weights = init.name, init.weights
+        self._repository, _, self._revision = init.name.partition("@")
+
+    @cached_property
+    def digest(self) -> str:
+        if not is_hub_name(self.name):
+            files = (f for f in children(self._folder) if _READ.fullmatch(f.name) and f.is_file())
+            return fingerprint(sorted((file.name, content_of(file)) for file in files))
+        # All files then come from one commit, whose name the hub's cache gives to their folder.
+        first = self._find("config.json") or self._find("tokenizer.json")
+        self._revision = (first or self._require("config.json")).parent.name
+        return self._revision
+
+    @cached_property
+    def shape(self) -> Shape:
+        return read_shape(self._fields("config.json"), self.name)
+
+    def bring(self, folder: Place) -> Part:
+        """Workers then need neither the hub nor the user's folder."""
+        from ..transforms.text.pretrained import read_tokenizer
+        from ..transforms.text.tokens import FILES
+
+        places = self._weight_files() if self._weights else []
+        tokens, files = read_tokenizer(self.name, self._bytes), {}
+        texts = tokens.tokenizer.to_str(), json.dumps(tokens.config)
+        for name, text in zip(FILES, texts, strict=True):
+            files[name] = File.write(folder / name, partial(Path.write_bytes, data=text.encode()))
+        for place in places:
+            with on_disk(place) as path:
+                files[place.name] = File.write(folder / place.name, partial(shutil.copyfile, path))
+        size = sum(file.size for file in files.values())
+        return Part().holding(files, vocabulary=len(tokens), megabytes=-(-size // 10**6))
+
+    def _weight_files(self) -> list[Place]:
+        if not (found := next(filter(None, map(self._find, _WEIGHTS)), None)):
+            raise TextmillError(f"{self.name} has neither model.safetensors nor pytorch_model.bin.")
+        names = [found.name]
+        if found.name.endswith(".json"):
+            names = sorted(
+                {Path(n).name for n in self._fields(found.name).get("weight_map", {}).values()}
+            )
+        heads = self._find("heads.safetensors")
+        return [*map(self._require, ["config.json", *names]), *([heads] if heads else [])]
+
+    def _fields(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self._require(name).read_bytes()))
+        except (ValueError, TypeError):
+            raise TextmillError(f"{self.name}: {name} is not a JSON object.") from None
+
+    def _bytes(self, name: str) -> bytes | None:
+        return place.read_bytes() if (place := self._find(name)) else None
+
+    def _require(self, name: str) -> Place:
+        if found := self._find(name):
+            return found
+        if is_hub_name(self.name):
+            raise TextmillError(f"{self.name} is no folder, and the hub has no {name} for it.")
+        raise TextmillError(f"{self.name} has no {name}. Is it a checkpoint of transformers?")
+
+    @cached_property
+    def _folder(self) -> Place:
+        place = locate(self.name)
+        if place.parent.name == "models" and (place.parent.parent / "versions").exists():
+            return find_model(place)
+        if not children(place):
+            what = "is a file. Name its folder" if place.is_file() else "is empty or does not exist"
+            raise TextmillError(f"The checkpoint {self.name} {what}.")
+        return place
+
+    def _find(self, name: str) -> Place | None:
+        if is_hub_name(self.name):
+            return _download(self._repository, self._revision or None, name)
+        return self._folder / name if (self._folder / name).is_file() else None
+
+
+def _download(repository: str, revision: str | None, name: str) -> Path | None:
+    """The hub's own client honours HF_ENDPOINT, HF_HUB_OFFLINE, HF_HOME and HF_TOKEN."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import constants, errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, name, revision=revision))
+    except errors.LocalEntryNotFoundError as error:
+        # A mirror may not say what it is that it lacks.
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        if status == 404 or (constants.HF_HUB_OFFLINE and name != "config.json"):
+            return None
+        if constants.HF_HUB_OFFLINE:
+            raise TextmillError(
+                f"{repository} is no folder and not in the hub's cache, and HF_HUB_OFFLINE is set."
+            ) from None
+        cause = str(error.__cause__ or "no answer").strip().partition("\n")[0]
+        raise TextmillError(
+            f"{repository} is no folder, and the hub at {constants.ENDPOINT} did not give its "
+            f"{name} ({cause}). Check the name and HF_ENDPOINT, or set HF_HUB_OFFLINE=1."
+        ) from None
+    except errors.EntryNotFoundError:
+        return None
+    except errors.RevisionNotFoundError:
+        raise TextmillError(f"{repository} has no revision {revision!r}.") from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise TextmillError(
+            f"{repository} is neither a folder nor a model that the hub at {constants.ENDPOINT} "
+            "will give. Check the name. A private or gated model needs HF_TOKEN."
+        ) from None
+    except errors.HfHubHTTPError as error:
+        raise PassingFault(f"{repository}: the hub failed: {str(error).strip()}") from None
+
+
+def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
+    """Refuses a model that cannot go on from its `init`, and shortens a default `length` to fit."""
+    shapes: dict[str, Shape] = {}
+    models = dict(recipe.models)
+    for name, model in recipe.models.items():
+        if not isinstance(model, Neural):
+            continue
+        if not model.init:
+            shapes[name] = Shape.new(model, 0)
+            continue
+        start = starts.get(Init(name=model.init, weights=True))
+        if not (shape := start.shape if start else shapes.get(model.init)):
+            continue  # no part of this run
+        shapes[name] = shape
+        if problem := _mismatch(model, shape):
+            raise TextmillError(f"models.{name}: {model.init} {problem}")
+        if shape.longest and model.length > shape.longest:
+            models[name] = model.model_copy(update={"length": shape.longest})
+    return recipe.model_copy(update={"models": models})
+
+
+def _mismatch(model: Any, shape: Shape) -> str | None:
+    if shape.decoder_layers and not model.decodes:
+        return f"has a decoder, which {model.method} does not train. Use the method t5."
+    if model.decodes and not shape.decoder_layers:
+        return "has no decoder, which t5 needs. Use roberta, spanbert or another encoder's method."
+    if shape.longest and model.length > shape.longest and "length" in model.model_fields_set:
+        return f"reads at most {shape.longest} tokens. Lower length, which is {model.length}."
+    if shape.attention != "full" and getattr(model, "objective", "") == "comprehensive":
+        return f"has {shape.attention} attention, which takes no mask. Set objective to explicit."
+    return None

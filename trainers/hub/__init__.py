@@ -1,0 +1,1 @@
+"""Checkpoints as `transformers` and its hub keep them, to and from our own transformer."""

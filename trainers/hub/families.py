@@ -1,0 +1,194 @@
+"""The table of architectures that can be read, and what their `config.json` says of a shape."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+from ...schemas.errors import TextmillError
+from ..neural.shape import INIT_STD, T5_LAYOUT, Shape
+from . import names
+
+Config = dict[str, Any]
+OURS = "textmill"  # the `model_type` of what `transformers` has no class for
+
+_ACTIVATIONS = {name: name for name in ("gelu", "gelu_new", "relu", "silu")}
+_ACTIVATIONS |= {"gelu_pytorch_tanh": "gelu_new", "swish": "silu"}
+_BERT_KEYS = {
+    "layers": "num_hidden_layers",
+    "width": "hidden_size",
+    "heads": "num_attention_heads",
+    "vocabulary": "vocab_size",
+    "length": "max_position_embeddings",
+    "inner": "intermediate_size",
+}
+_DISTILBERT_KEYS = _BERT_KEYS | dict(
+    layers="n_layers", width="dim", heads="n_heads", inner="hidden_dim"
+)
+_T5_KEYS = {
+    "layers": "num_layers",
+    "width": "d_model",
+    "heads": "num_heads",
+    "vocabulary": "vocab_size",
+    "inner": "d_ff",
+    "head_width": "d_kv",
+}
+
+
+def _take(config: Config, keys: dict[str, str], **only: Any) -> Config:
+    """Our fields from their keys. `only` has the one value that we can follow, for some others."""
+    for key, value in only.items():
+        if config.get(key, value) not in (value, None):
+            raise ValueError(f"{key} is {config[key]!r}, and textmill has only {value!r}")
+    return {ours: int(config[theirs]) for ours, theirs in keys.items()}
+
+
+def _bert(config: Config, **own: Any) -> Shape:
+    only = {"position_embedding_type": "absolute", "is_decoder": False, "hidden_act": "gelu"}
+    fields = _take(config, _BERT_KEYS, **only, tie_word_embeddings=True)
+    fields |= {
+        "segments": config.get("type_vocab_size", 2),
+        "epsilon": config.get("layer_norm_eps", 1e-12),
+    }
+    return Shape(**fields | config.get(OURS, {}) | own)
+
+
+def _roberta(config: Config) -> Shape:
+    first = config.get("pad_token_id", 1) + 1
+    return _bert(config, first_position=first, length=config["max_position_embeddings"] - first)
+
+
+def _distilbert(config: Config) -> Shape:
+    fields = _take(config, _DISTILBERT_KEYS, activation="gelu", tie_word_embeddings=True)
+    return Shape(**fields, segments=0)
+
+
+def _modernbert(config: Config) -> Shape:
+    unbiased = dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), False)
+    only = {"classifier_activation": "gelu", "decoder_bias": True, "tie_word_embeddings": True}
+    fields = _take(config, _BERT_KEYS, **unbiased, **only, rope_scaling=None)
+    every = config.get("global_attn_every_n_layers", 3)
+    usual = [
+        "sliding_attention" if n % every else "full_attention" for n in range(fields["layers"])
+    ]
+    kinds = config.get("layer_types") or usual
+    bases = {
+        "full_attention": config.get("global_rope_theta", 160_000),
+        "sliding_attention": config.get("local_rope_theta", 10_000),
+    }
+    for kind, rope in (config.get("rope_parameters") or {}).items():
+        bases[kind] = _take(rope, {"base": "rope_theta"}, rope_type="default")["base"]
+    window = config.get("local_attention", 128) // 2
+    return Shape(
+        **fields,
+        activation=_activation(config.get("hidden_activation", "gelu")),
+        gated=True,
+        biases=False,
+        epsilon=config.get("norm_eps", 1e-5),
+        norm_first=True,
+        segments=0,
+        positions="rotary",
+        rotary_bases=tuple(bases[kind] or bases["full_attention"] for kind in kinds),
+        interleaved=False,
+        windows=tuple(window * (kind == "sliding_attention") for kind in kinds),
+    )
+
+
+def _t5(config: Config) -> Shape:
+    fields = (
+        _take(config, _T5_KEYS) | T5_LAYOUT | {"epsilon": config.get("layer_norm_epsilon", 1e-6)}
+    )
+    gated, _, activation = (kind := config.get("feed_forward_proj", "relu")).rpartition("-")
+    return Shape(
+        **fields,
+        length=config.get("n_positions", 512),
+        activation=_activation("gelu_new" if kind == "gated-gelu" else activation),
+        gated=bool(gated),
+        buckets=(
+            config.get("relative_attention_num_buckets", 32),
+            config.get("relative_attention_max_distance", 128),
+        ),
+        decoder_layers=config.get("num_decoder_layers") or fields["layers"],
+        scaled_output=config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True)),
+    )
+
+
+def _ours(config: Config) -> Shape:
+    return Shape(**{k: tuple(v) if isinstance(v, list) else v for k, v in config["shape"].items()})
+
+
+def _activation(name: str) -> str:
+    if name not in _ACTIVATIONS:
+        raise ValueError(f"its activation is {name!r}, and textmill has {', '.join(_ACTIVATIONS)}")
+    return _ACTIVATIONS[name]
+
+
+class Family(NamedTuple):
+    architecture: str  # the class that opens it
+    base: str  # what the names of its body start with
+    shape: Callable[[Config], Shape]
+    names: Callable[[Shape], names.Names]
+
+
+FAMILIES = {
+    "bert": Family("BertForMaskedLM", "bert.", _bert, lambda _: names.BERT),
+    "distilbert": Family(
+        "DistilBertForMaskedLM", "distilbert.", _distilbert, lambda _: names.DISTILBERT
+    ),
+    "roberta": Family("RobertaForMaskedLM", "roberta.", _roberta, lambda _: names.ROBERTA),
+    "xlm-roberta": Family("XLMRobertaForMaskedLM", "roberta.", _roberta, lambda _: names.ROBERTA),
+    "modernbert": Family(
+        "ModernBertForMaskedLM", "model.", _modernbert, lambda _: names.MODERNBERT
+    ),
+    "t5": Family("T5ForConditionalGeneration", "", _t5, lambda shape: names.t5(shape.gated)),
+    # These two are read only where textmill wrote them.
+    "roformer": Family("RoFormerForMaskedLM", "roformer.", _bert, lambda _: names.ROFORMER),
+    OURS: Family("", "", _ours, lambda _: {}),
+}
+
+
+def read_shape(config: Config, name: str) -> Shape:
+    kind = str(config.get("model_type"))
+    if kind not in FAMILIES or (kind == "roformer" and OURS not in config):
+        what = f"is a {kind} model" if "model_type" in config else "names no model_type"
+        known = ", ".join(list(FAMILIES)[:-2])
+        raise TextmillError(f"{name} {what}. textmill can go on from these: {known}.")
+    try:
+        return FAMILIES[kind].shape(config)
+    except KeyError as error:
+        raise TextmillError(f"{name}: config.json lacks {error}.") from None
+    except (ValueError, TypeError) as error:
+        raise TextmillError(f"{name} is a kind of {kind} that cannot be read: {error}.") from None
+
+
+def new_config(shape: Shape, pad: int, end: int) -> Config:
+    """For a network that was made here, in the family that computes the same if there is one."""
+    if shape.decoder_layers:
+        config = {theirs: getattr(shape, ours) for ours, theirs in _T5_KEYS.items()}
+        return config | {
+            "model_type": "t5",
+            "d_ff": shape.inner_width,
+            "d_kv": shape.attention_width // shape.heads,
+            "n_positions": shape.length,
+            "feed_forward_proj": shape.activation,
+            "dropout_rate": shape.dropout,
+            "is_encoder_decoder": True,
+            "tie_word_embeddings": False,  # to them this also means that the output is not scaled
+            "pad_token_id": pad,
+            "decoder_start_token_id": pad,
+            "eos_token_id": end,
+        }
+    if shape.attention != "full" or "relative" in shape.positions:
+        return {"model_type": OURS, "shape": asdict(shape)}
+    return {theirs: getattr(shape, ours) for ours, theirs in _BERT_KEYS.items()} | {
+        "model_type": "roformer" if shape.positions == "rotary" else "bert",
+        "intermediate_size": shape.inner_width,
+        "hidden_dropout_prob": shape.dropout,
+        "attention_probs_dropout_prob": shape.dropout,
+        "hidden_act": shape.activation,
+        "layer_norm_eps": shape.epsilon,
+        "initializer_range": INIT_STD,
+        "type_vocab_size": shape.segments,
+        "pad_token_id": pad,
+        "tie_word_embeddings": True,
+        OURS: {"positions": shape.positions},
+    }

@@ -1,0 +1,107 @@
+"""What each family calls our modules. `{}` is a layer. Several of theirs are stacked in one."""
+
+Names = dict[str, list[str]]
+
+
+def _layers(ours: str, theirs: str, parts: dict[str, str]) -> Names:
+    return {
+        f"{ours}.blocks.{{}}.{part}": [f"{theirs}.{name}" for name in names.split()]
+        for part, names in parts.items()
+    }
+
+
+def _like_bert(base: str) -> Names:
+    parts = {
+        "qkv": "attention.self.query attention.self.key attention.self.value",
+        "out": "attention.output.dense",
+        "attention_norm": "attention.output.LayerNorm",
+        "up": "intermediate.dense",
+        "down": "output.dense",
+        "output_norm": "output.LayerNorm",
+    }
+    return _layers("encoder", f"{base}.encoder.layer.{{}}", parts) | _embeddings(base)
+
+
+def _embeddings(base: str) -> Names:
+    return {
+        "encoder.tokens": [f"{base}.embeddings.word_embeddings"],
+        "encoder.positions": [f"{base}.embeddings.position_embeddings"],
+        "encoder.segments": [f"{base}.embeddings.token_type_embeddings"],
+        "encoder.norm": [f"{base}.embeddings.LayerNorm"],
+    }
+
+
+def _head(dense: str, norm: str, bias: str) -> Names:
+    return {"head.dense": [dense], "head.norm": [norm], "head": [bias]}
+
+
+_BERT_HEAD = _head(
+    "cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm", "cls.predictions"
+)
+BERT = _like_bert("bert") | _BERT_HEAD
+BERT |= {"next.pooler": ["bert.pooler.dense"], "next.classes": ["cls.seq_relationship"]}
+
+ROFORMER = _like_bert("roformer") | _BERT_HEAD
+
+ROBERTA = _like_bert("roberta") | _head("lm_head.dense", "lm_head.layer_norm", "lm_head")
+ROBERTA |= {"next.pooler": ["roberta.pooler.dense"]}
+
+DISTILBERT = _embeddings("distilbert") | _head(
+    "vocab_transform", "vocab_layer_norm", "vocab_projector"
+)
+DISTILBERT |= _layers(
+    "encoder",
+    "distilbert.transformer.layer.{}",
+    {
+        "qkv": "attention.q_lin attention.k_lin attention.v_lin",
+        "out": "attention.out_lin",
+        "attention_norm": "sa_layer_norm",
+        "up": "ffn.lin1",
+        "down": "ffn.lin2",
+        "output_norm": "output_layer_norm",
+    },
+)
+
+MODERNBERT = _head("head.dense", "head.norm", "decoder") | {
+    "encoder.tokens": ["model.embeddings.tok_embeddings"],
+    "encoder.norm": ["model.embeddings.norm"],
+    "encoder.final_norm": ["model.final_norm"],
+}
+MODERNBERT |= _layers(
+    "encoder",
+    "model.layers.{}",
+    {
+        "qkv": "attn.Wqkv",
+        "out": "attn.Wo",
+        "attention_norm": "attn_norm",
+        "up": "mlp.Wi",
+        "down": "mlp.Wo",
+        "output_norm": "mlp_norm",
+    },
+)
+
+
+def t5(gated: bool) -> Names:
+    names = {"encoder.tokens": ["shared"], "output": ["lm_head"]}
+    for half, last in (("encoder", 1), ("decoder", 2)):
+        dense = f"{last}.DenseReluDense"
+        parts = {
+            "qkv": "0.SelfAttention.q 0.SelfAttention.k 0.SelfAttention.v",
+            "out": "0.SelfAttention.o",
+            "attention_norm": "0.layer_norm",
+            "up": f"{dense}.wi_0 {dense}.wi_1" if gated else f"{dense}.wi",
+            "down": f"{dense}.wo",
+            "output_norm": f"{last}.layer_norm",
+        }
+        names |= _layers(half, f"{half}.block.{{}}.layer", parts)
+        names[f"{half}.relative"] = [
+            f"{half}.block.0.layer.0.SelfAttention.relative_attention_bias"
+        ]
+        names[f"{half}.final_norm"] = [f"{half}.final_layer_norm"]
+    cross = {
+        "cross.query": "EncDecAttention.q",
+        "cross.key_value": "EncDecAttention.k EncDecAttention.v",
+        "cross.out": "EncDecAttention.o",
+        "cross.norm": "layer_norm",
+    }
+    return names | _layers("decoder", "decoder.block.{}.layer.1", cross)

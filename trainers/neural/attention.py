@@ -1,0 +1,105 @@
+"""Full attention, and two kinds whose cost grows only as fast as the length.
+
+Each takes queries, keys and values as [row, head, slot, width], and a mask to add to the logits.
+"""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .devices import send
+from .layers import Dropout
+from .shape import Shape
+
+HIDDEN = -1e9  # finite, so that a query that sees nothing gives no NaN
+
+
+class Full(nn.Module):
+    needs_every_query = False
+
+    def __init__(self, shape: Shape, layer: int):
+        super().__init__()
+        self.dropout = Dropout(shape.dropout)
+        self.scale = (shape.attention_width // shape.heads) ** -0.5 if shape.scaled else 1.0
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        if self.dropout.rate and q.is_cpu:  # where torch has no fused attention with dropout
+            logits = q * self.scale @ k.mT
+            return self.dropout((logits if mask is None else logits.add_(mask)).softmax(-1)) @ v
+        return F.scaled_dot_product_attention(q, k, v, mask, self.dropout.rate, scale=self.scale)
+
+
+class Linformer(Full):
+    """Keys and values are projected along the length (Wang et al. 2020). It masks padding only."""
+
+    def __init__(self, shape: Shape, layer: int):
+        super().__init__(shape, layer)
+        # Each starts as the mean of a stretch of the text, so that a head can look near itself.
+        stretches = torch.arange(shape.length) * shape.attention_size // shape.length
+        means = F.normalize(F.one_hot(stretches).T.float(), p=1)
+        self.keys, self.values = nn.Parameter(means.contiguous()), nn.Parameter(means.contiguous())
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        def project(matrix: Tensor, x: Tensor) -> Tensor:
+            own = matrix[None, :, : x.shape[2]].expand(len(x), -1, -1)
+            own = own if mask is None else own * (mask[:, 0] == 0)
+            return (
+                (own @ x.transpose(1, 2).flatten(2)).unflatten(2, (x.shape[1], -1)).transpose(1, 2)
+            )
+
+        return super().forward(q, project(self.keys, k), project(self.values, v), None)
+
+
+class BigBird(Full):
+    """A block of queries sees itself, its neighbours, the global blocks and some random ones.
+
+    The first blocks are global, and see everything (Zaheer et al. 2020). It masks padding only.
+    """
+
+    needs_every_query = True
+    GLOBAL, WINDOW, RANDOM = 2, 3, 3
+
+    def __init__(self, shape: Shape, layer: int):
+        super().__init__(shape, layer)
+        self.size = shape.attention_size
+        # [query block, key block], with -1 for none. Each layer's is the same for good.
+        count, random = -(-shape.length // self.size), np.random.RandomState(layer)
+        self.plan = np.full((count, self.GLOBAL + self.WINDOW + self.RANDOM), -1)
+        for block, seen in enumerate(self.plan):
+            near = range(max(0, block - self.WINDOW // 2), block + self.WINDOW // 2 + 1)
+            fixed = sorted({*range(self.GLOBAL), *near})
+            others = random.permutation(np.setdiff1d(np.arange(count), fixed))[: self.RANDOM]
+            seen[: len(fixed) + len(others)] = [*fixed, *others]
+
+    def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        (rows, heads, length, width), first = q.shape, self.GLOBAL * self.size
+        everywhere = super().forward(q[:, :, :first], k, v, mask)
+        if length <= first:
+            return everywhere
+        count, spare = -(-length // self.size), -length % self.size
+        plan = self.plan[self.GLOBAL : count]
+        absent = ((plan < 0) | (plan >= count)).repeat(self.size, axis=1)
+        wanted = send(plan.clip(0, count - 1).ravel(), q.device)
+
+        def blocks(x: Tensor) -> Tensor:  # [row, block, slot, head, width]
+            x = x.transpose(1, 2)
+            return (F.pad(x, (0, 0, 0, 0, 0, spare)) if spare else x).unflatten(1, (count, -1))
+
+        def by_query_block(x: Tensor) -> Tensor:
+            return x.reshape(rows * len(plan), -1, heads, width).transpose(1, 2)
+
+        mask = q.new_zeros(rows, length) if mask is None else mask[:, 0, 0]
+        mask = F.pad(mask, (0, spare), value=HIDDEN).view(rows, count, -1).index_select(1, wanted)
+        mask = mask.view(rows, len(plan), -1).masked_fill(send(absent, q.device), HIDDEN)
+        near = super().forward(
+            by_query_block(blocks(q)[:, self.GLOBAL :]),
+            by_query_block(blocks(k).index_select(1, wanted)),
+            by_query_block(blocks(v).index_select(1, wanted)),
+            mask.flatten(0, 1)[:, None, None],
+        )
+        near = near.transpose(1, 2).reshape(rows, -1, heads, width)[:, : length - first]
+        return torch.cat([everywhere.transpose(1, 2), near], dim=1).transpose(1, 2)
+
+
+ATTENTIONS = {"full": Full, "linformer": Linformer, "bigbird": BigBird}

@@ -1,0 +1,124 @@
+"""One layer of a transformer."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .attention import ATTENTIONS, Full
+from .devices import send
+from .layers import ACTIVATIONS, Dropout, norm_of
+from .positions import rotate
+from .shape import Shape
+
+
+class Wanted(NamedTuple):
+    """The slots whose states are read. Worked out on the CPU, so a GPU is never waited for."""
+
+    places: Tensor  # among all slots of the batch
+    # Each row's queries move to its front, so attention pays for the fullest row only.
+    fronts: Tensor
+    most: int
+
+    @classmethod
+    def of(cls, wanted: np.ndarray, device: torch.device) -> "Wanted":
+        per_row = wanted.sum(axis=1, keepdims=True)
+        most = max(1, int(per_row.max()))
+        flags = wanted, np.arange(most) < per_row
+        places, fronts = (send(np.flatnonzero(each), device) for each in flags)
+        return cls(places, fronts, most)
+
+
+class View(NamedTuple):
+    """What a layer's queries may see, and for rotary positions their turns and the keys'."""
+
+    mask: Tensor | None = None
+    turns: tuple[Tensor, Tensor] | None = None
+
+
+class Memory(NamedTuple):
+    """An encoder's states, and the mask of their padding."""
+
+    states: Tensor
+    mask: Tensor | None
+
+
+def _heads(x: Tensor, heads: int) -> Tensor:
+    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, shape: Shape):
+        super().__init__()
+        self.heads, self.norm, self.attention = shape.heads, norm_of(shape), Full(shape, 0)
+        self.query = nn.Linear(shape.width, shape.attention_width, shape.biases)
+        self.key_value = nn.Linear(shape.width, 2 * shape.attention_width, shape.biases)
+        self.out = nn.Linear(shape.attention_width, shape.width, shape.biases)
+
+    def forward(self, x: Tensor, memory: Memory) -> Tensor:
+        projected = self.query(self.norm(x)), *self.key_value(memory.states).chunk(2, dim=-1)
+        mixed = self.attention(*(_heads(each, self.heads) for each in projected), memory.mask)
+        return self.out(mixed.transpose(1, 2).flatten(2))
+
+
+class Block(nn.Module):
+    def __init__(self, shape: Shape, layer: int, decodes: bool = False):
+        super().__init__()
+        self.shape, self.dropout = shape, Dropout(shape.dropout)
+        self.qkv = nn.Linear(shape.width, 3 * shape.attention_width, shape.biases)
+        self.attention = ATTENTIONS[shape.attention](shape, layer)
+        self.out = nn.Linear(shape.attention_width, shape.width, shape.biases)
+        self.cross = CrossAttention(shape) if decodes else None
+        self.up = nn.Linear(shape.width, (1 + shape.gated) * shape.inner_width, shape.biases)
+        self.down = nn.Linear(shape.inner_width, shape.width, shape.biases)
+        just_normed = layer == 0 and shape.norm_first and shape.embedding_norm
+        self.attention_norm = nn.Identity() if just_normed else norm_of(shape)
+        self.output_norm = norm_of(shape)
+
+    def forward(
+        self, x: Tensor, view: View, wanted: Wanted | None = None, memory: Memory | None = None
+    ) -> Tensor:
+        """[row, slot, width], or [wanted slots, width] at a fraction of the cost."""
+        before = self.shape.norm_first
+        attended = self.attend(self.attention_norm(x) if before else x, view, wanted)
+        x = x if wanted is None else x.flatten(0, 1).index_select(0, wanted.places)
+        x = x + self.dropout(self.out(attended))
+        if not before:
+            x = self.attention_norm(x)
+            return self.output_norm(x + self.dropout(self.feed_forward(x)))
+        if self.cross is not None:
+            x = x + self.dropout(self.cross(x, memory))
+        return x + self.dropout(self.feed_forward(self.output_norm(x)))
+
+    def feed_forward(self, x: Tensor) -> Tensor:
+        activate, inner = ACTIVATIONS[self.shape.activation], self.up(x)
+        if self.shape.gated:
+            inner, gate = inner.chunk(2, dim=-1)
+            return self.down(activate(inner) * gate)
+        return self.down(activate(inner))
+
+    def attend(self, x: Tensor, view: View, wanted: Wanted | None) -> Tensor:
+        if wanted is None or self.attention.needs_every_query:
+            attended = self._mix(*self.qkv(x).chunk(3, dim=-1), view=view)
+            return (
+                attended
+                if wanted is None
+                else attended.flatten(0, 1).index_select(0, wanted.places)
+            )
+        rows, width = len(x), self.shape.attention_width
+        weights = self.qkv.weight.split([width, 2 * width])
+        biases = self.qkv.bias.split([width, 2 * width]) if self.shape.biases else (None, None)
+        keys, values = F.linear(x, weights[1], biases[1]).chunk(2, dim=-1)
+        asked = F.linear(x.flatten(0, 1).index_select(0, wanted.places), weights[0], biases[0])
+        queries = asked.new_zeros(rows * wanted.most, width).index_copy(0, wanted.fronts, asked)
+        attended = self._mix(queries.view(rows, wanted.most, width), keys, values, view=view)
+        return attended.flatten(0, 1).index_select(0, wanted.fronts)
+
+    def _mix(self, *projected: Tensor, view: View) -> Tensor:
+        q, k, v = (_heads(each, self.shape.heads) for each in projected)
+        if view.turns is not None:
+            q = rotate(q, view.turns[0], self.shape.interleaved)
+            k = rotate(k, view.turns[1], self.shape.interleaved)
+        return self.attention(q, k, v, view.mask).transpose(1, 2).flatten(2)

@@ -1,0 +1,161 @@
+"""Any tokenizer, ours or a checkpoint's: its special tokens, what its ids spell, and encoding."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain, count, takewhile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+import regex
+from tokenizers import AddedToken, Tokenizer
+from tokenizers.processors import TemplateProcessing
+
+from ...schemas.artifacts import Part
+from .arrays import Ragged, offsets_of
+
+FILES = ("tokenizer.json", "tokenizer_config.json")
+# What each role's token is called, where the configuration does not say.
+ROLES = {
+    "pad": ("[PAD]", "<pad>"),
+    "cls": ("[CLS]", "<s>"),
+    "sep": ("[SEP]", "</s>"),
+    "mask": ("[MASK]", "<mask>"),
+    "unk": ("[UNK]", "<unk>"),
+}
+SENTINELS = 100
+_AT_ONCE = 10_000  # texts, since the library's record of each takes a kilobyte
+_SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}\n][\p{Pe}\p{Pf}\"']*\s*$")
+
+
+class Frame(NamedTuple):
+    """The ids around an example's text. An encoder-decoder's has nothing before it: `cls` is -1."""
+
+    cls: int
+    sep: int
+    pad: int
+
+
+class Tokens:
+    def __init__(self, tokenizer: Tokenizer, config: Mapping[str, Any]):
+        """`config` is a `tokenizer_config.json`."""
+        self.tokenizer, self.roles = tokenizer, {}
+        for role, usual in ROLES.items():
+            named = config.get(f"{role}_token")
+            names = (named["content"] if isinstance(named, dict) else named, *usual)
+            known = (name for name in names if name and tokenizer.token_to_id(name) is not None)
+            if name := next(known, None):
+                self.roles[role] = name
+        self.decodes = bool(config.get("decodes"))
+
+    @classmethod
+    def open(cls, files: Mapping[str, Path]) -> "Tokens":
+        config = orjson.loads(files[FILES[1]].read_bytes()) if FILES[1] in files else {}
+        return cls(Tokenizer.from_buffer(files[FILES[0]].read_bytes()), config)
+
+    @classmethod
+    def of(cls, part: Part, decodes: bool | None = None) -> "Tokens":
+        """Given whether a network `decodes`, it has the special tokens that the network needs."""
+        return _kept(tuple((n, part.files[n]) for n in FILES if n in part.files), decodes)
+
+    def suited(self, decodes: bool) -> "Tokens":
+        """Missing tokens come last, so the ids of text stay as they are."""
+        roles = ("pad", "sep") if decodes else ("pad", "cls", "sep", "mask")
+        missing = [ROLES[role][0] for role in roles if role not in self.roles]
+        if decodes and not self.sentinels:
+            missing += [f"<extra_id_{number}>" for number in range(SENTINELS)]
+        tokenizer = Tokenizer.from_str(self.tokenizer.to_str()) if missing else self.tokenizer
+        tokenizer.add_special_tokens([AddedToken(t, lstrip=True, special=True) for t in missing])
+        suited = Tokens(tokenizer, self.config | {"decodes": decodes})
+        if missing:
+            cls, sep = [] if decodes else [suited.roles["cls"]], suited.roles["sep"]
+            tokenizer.post_processor = TemplateProcessing(
+                [*cls, "$A", sep],
+                [*cls, "$A", sep, "$B:1", f"{sep}:1"],
+                [(name, tokenizer.token_to_id(name)) for name in (*cls, sep)],
+            )
+        return suited
+
+    def __len__(self) -> int:
+        return self.tokenizer.get_vocab_size()
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return {f"{role}_token": name for role, name in self.roles.items()}
+
+    def id(self, role: str) -> int:
+        """-1 if no token has this role."""
+        id = self.tokenizer.token_to_id(self.roles[role]) if role in self.roles else None
+        return -1 if id is None else id
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(-1 if self.decodes else self.id("cls"), self.id("sep"), self.id("pad"))
+
+    @cached_property
+    def sentinels(self) -> list[int]:
+        ids: Any = (self.tokenizer.token_to_id(f"<extra_id_{number}>") for number in count())
+        return list(takewhile(lambda id: id is not None, ids))
+
+    @cached_property
+    def special(self) -> np.ndarray:
+        """For each id, whether it is no text."""
+        added = self.tokenizer.get_added_tokens_decoder()
+        ids = [id for id, token in added.items() if token.special]
+        return np.isin(np.arange(len(self)), [*ids, *map(self.id, self.roles), *self.sentinels])
+
+    @cached_property
+    def wordlike(self) -> np.ndarray:
+        """Whether a token has a letter or a digit, or is a fragment of a character."""
+        found = [any(c.isalnum() or c == "\ufffd" for c in text) for text in self._texts]
+        return np.array(found) & ~self.special
+
+    @cached_property
+    def ends_sentence(self) -> np.ndarray:
+        return np.array([bool(_SENTENCE_END.search(text)) for text in self._texts])
+
+    def spell(self, ids: Sequence[int]) -> str:
+        """As they read amid a text, and so with the space before a word."""
+        first = max(0, self.id("sep"))  # a decoder drops the space at the start
+        before = self.tokenizer.decode([first], False)
+        return self.tokenizer.decode([first, *ids], False)[len(before) :]
+
+    def ids(self, text: str) -> list[int]:
+        return self._reader.encode(text, add_special_tokens=False).ids
+
+    def encode(self, texts: Sequence[str]) -> tuple[Ragged, np.ndarray]:
+        """Each text's ids, and the first and last character of each token, as [token, 2]."""
+        lengths, ids, spans = [], [np.zeros(0, np.uint32)], [np.zeros(0, np.int64)]
+        for at in range(0, len(texts), _AT_ONCE):
+            found = self._reader.encode_batch(texts[at : at + _AT_ONCE], add_special_tokens=False)
+            lengths += map(len, found)
+            ids.append(np.fromiter(chain.from_iterable(each.ids for each in found), np.uint32))
+            pairs = chain.from_iterable(each.offsets for each in found)
+            spans.append(np.fromiter(chain.from_iterable(pairs), np.int64))
+        encoded = Ragged(offsets_of(np.array(lengths)), np.concatenate(ids))
+        return encoded, np.concatenate(spans).reshape(-1, 2)
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return self.tokenizer.decode_batch([[id] for id in range(len(self))], False)
+
+    @cached_property
+    def _reader(self) -> Tokenizer:
+        """A copy to which special tokens in a text are text."""
+        fields = orjson.loads(self.tokenizer.to_str())
+        fields["post_processor"] = fields["truncation"] = fields["padding"] = None
+        if fields["model"]["type"] == "Unigram":  # they are pieces too, until they hold a space
+            for id, piece in enumerate(fields["model"]["vocab"]):
+                piece[0] = " " * bool(self.special[id]) + piece[0]
+        for token in fields["added_tokens"]:
+            token["special"] = bool(self.special[token["id"]])
+        reader = Tokenizer.from_buffer(orjson.dumps(fields))
+        reader.encode_special_tokens = True
+        return reader
+
+
+@lru_cache(2)
+def _kept(files: tuple[Any, ...], decodes: bool | None) -> Tokens:
+    tokens = Tokens.open({name: file.local() for name, file in files})
+    return tokens if decodes is None else tokens.suited(decodes)

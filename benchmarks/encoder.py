@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from .harness import Benchmark, Clock, Contender, Setting
@@ -20,15 +19,19 @@ def mask_textmill(setting: Setting, clock: Clock) -> str:
     from textmill.trainers.neural.examples import Examples
     from textmill.transforms import MaskSpans, Store
     from textmill.transforms.pool import Pool
+    from textmill.transforms.text.bpe import CLS, PAD, SEP
+    from textmill.transforms.text.tokens import Frame
 
     warm_up(setting, "masks")
     shards, tokenizer = (artifact(setting, stage).parts for stage in ("shards", "tokenizer"))
     stage, masked = MaskSpans(Masks(rows=MASKED_ROWS, length=LENGTH), Store(setting.scratch)), 0
     with clock.running():
-        examples = Examples(Pool(1).run(stage, shards, tokenizer), shards, "train")
+        examples = Examples(
+            Pool(1).run(stage, shards, tokenizer), shards, "train", Frame(CLS, SEP, PAD)
+        )
         for start in range(0, MASKED_ROWS, BATCH):
             batch = examples.batch(range(start, start + BATCH))
-            clock.tokens += int(batch.lengths.sum())
+            clock.tokens += int(batch.layout.lengths.sum())
             masked += len(batch.targets.token)
     return f"{masked / clock.tokens:.1%} masked"
 
@@ -75,12 +78,10 @@ def _time_steps(step: Callable[[Any, int], float], setting: Setting, clock: Cloc
     """Both contenders train on the same batches."""
     import torch
 
-    from textmill.trainers.neural.examples import Examples
+    from .steps import examples_in
 
     torch.set_num_threads(setting.threads)
-    examples = Examples(
-        artifact(setting, "masks").parts, artifact(setting, "shards").parts, "train"
-    )
+    examples = examples_in(setting.folder / "workspace")
     losses = [step(examples, number) for number in range(1, WARM_STEPS + 1)]
     with clock.running():
         losses += [step(examples, WARM_STEPS + number) for number in range(1, STEPS + 1)]
@@ -89,23 +90,14 @@ def _time_steps(step: Callable[[Any, int], float], setting: Setting, clock: Cloc
 
 
 def step_textmill(dropout: float, setting: Setting, clock: Clock) -> str:
-    from textmill.schemas.compute import TrainCompute
-    from textmill.schemas.encoders import SpanBert
-    from textmill.trainers.encoders.masked_lm import MaskedLM
-    from textmill.trainers.job import Job
-    from textmill.trainers.neural.initialisation import initialise
-    from textmill.trainers.neural.loop import train_step
-    from textmill.trainers.neural.optimiser import Optimiser
-    from textmill.trainers.neural.replica import Replica
-    from textmill.trainers.neural.transformer import Shape
+    from textmill.schemas.memory import reusing_memory
+    from textmill.trainers.neural.shape import Shape
 
-    job = Job(
-        "step", SpanBert(**_model(dropout)), 0, {}, Path(), Path(), TrainCompute(device="cpu")
-    )
-    initialise(model := MaskedLM(Shape(4, 256, 4, VOCABULARY, LENGTH, dropout)))
-    network = Replica(model, job)
-    step = partial(train_step, job, network, Optimiser(network.weights, job.settings))
-    return _time_steps(lambda examples, number: step(examples, number)["mlm"], setting, clock)
+    from .steps import masked_lm_step
+
+    step = masked_lm_step(Shape(4, 256, 4, VOCABULARY, LENGTH, dropout), BATCH, device="cpu")
+    with reusing_memory():
+        return _time_steps(step, setting, clock)
 
 
 def step_transformers(dropout: float, setting: Setting, clock: Clock) -> str:
@@ -127,9 +119,9 @@ def step_transformers(dropout: float, setting: Setting, clock: Clock) -> str:
 
     def step(examples: Any, number: int) -> float:
         batch = examples.batch(range((number - 1) * BATCH, number * BATCH))
-        ids = torch.from_numpy(batch.ids)
+        ids = torch.from_numpy(batch.layout.ids)
         labels = torch.full_like(ids, -100)
-        labels[batch.targets.row, batch.targets.position] = torch.from_numpy(batch.targets.token)
+        labels[batch.targets.row, batch.targets.slot] = torch.from_numpy(batch.targets.token)
         loss = model(ids, attention_mask=ids != 0, labels=labels).loss
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

@@ -8,52 +8,24 @@ It needs no data, and neither Beam, Prefect nor Ray. Without a GPU it runs on th
 import argparse
 import time
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from statistics import median
 
 import numpy as np
 import torch
 
 from textmill.schemas.compute import TrainCompute
-from textmill.schemas.models import SIZES, SpanBert
-from textmill.trainers.encoders.masked_lm import MaskedLM
-from textmill.trainers.job import Job
+from textmill.schemas.neural import SIZES
 from textmill.trainers.neural.devices import choose_device, precision_on
-from textmill.trainers.neural.examples import Batch, Targets
-from textmill.trainers.neural.initialisation import initialise
-from textmill.trainers.neural.loop import train_step
-from textmill.trainers.neural.optimiser import Optimiser
-from textmill.trainers.neural.replica import Replica
-from textmill.trainers.neural.transformer import Shape
+from textmill.trainers.neural.shape import Shape
+
+from .steps import MASK_RATE, RandomRows, masked_lm_step
 
 # The makers' figures for dense bf16, by the first part of the device's name that fits.
 PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
-MASK_RATE, WARM_STEPS = 0.15, 5
+WARM_STEPS = 5
 
 Step = Callable[[int], object]
-
-
-class RandomRows:
-    """Lengths vary a little, as those of passages that end with a word do."""
-
-    def __init__(self, shape: Shape):
-        self.shape, self.masked = shape, round(MASK_RATE * shape.length)
-
-    def __len__(self) -> int:
-        return 2**31
-
-    def batch(self, rows: range) -> Batch:
-        random, size, length = np.random.default_rng(rows.start), len(rows), self.shape.length
-        lengths = length - np.arange(size) % 3
-        ids = random.integers(4, self.shape.vocabulary, (size, length))
-        ids[np.arange(length) >= lengths[:, None]] = 0
-        row = np.arange(size).repeat(self.masked)
-        position = (
-            1 + np.sort(random.random((size, length - 4)).argsort()[:, : self.masked]).ravel()
-        )
-        targets = Targets(row, position, ids[row, position], position, position + 1)
-        ids[row, position] = 3
-        return Batch(ids, lengths, targets)
 
 
 def flops_per_token(shape: Shape) -> float:
@@ -67,14 +39,7 @@ def flops_per_token(shape: Shape) -> float:
     return 3 * (layers + MASK_RATE * 2 * width * (width + shape.vocabulary))
 
 
-def ours(shape: Shape, job: Job) -> Step:
-    initialise(model := MaskedLM(shape))
-    network, rows = Replica(model, job), RandomRows(shape)
-    optimiser = Optimiser(network.weights, job.settings)
-    return lambda number: train_step(job, network, optimiser, rows, number)
-
-
-def theirs(shape: Shape, job: Job) -> Step:
+def theirs(shape: Shape, batch: int, micro_batch: int, compute: TrainCompute) -> Step:
     from transformers import BertConfig, BertForMaskedLM
 
     config = BertConfig(
@@ -88,24 +53,24 @@ def theirs(shape: Shape, job: Job) -> Step:
         attention_probs_dropout_prob=shape.dropout,
         attn_implementation="sdpa",
     )
-    device, rows, settings = choose_device(job.compute, 1), RandomRows(shape), job.settings
+    device, rows = choose_device(compute, 1), RandomRows(shape)
     model = BertForMaskedLM(config).to(device).train()
-    optimiser = torch.optim.AdamW(model.parameters(), settings.rate, fused=True)
-    forward = torch.compile(model) if job.compute.compile else model
+    optimiser = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+    forward = torch.compile(model) if compute.compile else model
 
     def step(number: int) -> float:
         total = torch.zeros((), device=device)
-        starts = range((number - 1) * settings.batch, number * settings.batch, settings.micro_batch)
+        starts = range((number - 1) * batch, number * batch, micro_batch)
         for start in starts:
-            ids, _, targets = rows.batch(range(start, start + settings.micro_batch))
+            (ids, *_), targets, _ = rows.batch(range(start, start + micro_batch))
             labels = np.full_like(ids, -100)
-            labels[targets.row, targets.position] = targets.token
+            labels[targets.row, targets.slot] = targets.token
             ids, labels = (torch.from_numpy(array).to(device) for array in (ids, labels))
-            with precision_on(device, job.compute):
+            with precision_on(device, compute):
                 loss = forward(ids, attention_mask=ids != 0, labels=labels).loss / len(starts)
             loss.backward()
             total += loss.detach()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), settings.clip)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         optimiser.zero_grad()
         return total.item()
@@ -137,14 +102,16 @@ def main() -> None:
 
     shape = Shape(*SIZES[given.size][:4], given.length, given.dropout)
     batch = given.accumulate * given.micro_batch
-    settings = SpanBert(batch=batch, micro_batch=given.micro_batch, rate=1e-4, steps=10**6)
-    job = Job("gpu", settings, 0, {}, Path(), Path(), TrainCompute(compile=given.compile))
-    device = choose_device(job.compute, 1)
+    device = choose_device(compute := TrainCompute(compile=given.compile), 1)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     peak = given.peak or next((v for known, v in PEAK_TFLOPS.items() if known in name), None)
     print(f"{name}: {given.size}, {batch} x {given.length} tokens a step, compile {given.compile}")
 
-    steps = {"textmill": ours(shape, job), "BertForMaskedLM": theirs(shape, job)}
+    ours = masked_lm_step(shape, batch, given.micro_batch, compile=given.compile)
+    steps = {
+        "textmill": partial(ours, RandomRows(shape)),
+        "BertForMaskedLM": theirs(shape, batch, given.micro_batch, compute),
+    }
     rates: dict[str, list[float]] = {label: [] for label in steps}
     for step in steps.values():
         seconds(step, range(1, 1 + WARM_STEPS), device)

@@ -75,7 +75,15 @@ def score(folder: Path, passages: Passages) -> float:
     return float(total / count)
 
 
-def train_theirs(workspace: Workspace, rate: float, steps: int, out: Path) -> float:
+class Frugal(hf.BertForMaskedLM):
+    """The same gradient in less time, for a second opinion that is not timed."""
+
+    def forward(self, input_ids: Any, attention_mask: Any, labels: Any) -> dict[str, Any]:
+        states = self.bert(input_ids, attention_mask).last_hidden_state[labels >= 0]
+        return {"loss": torch.nn.functional.cross_entropy(self.cls(states), labels[labels >= 0])}
+
+
+def train_theirs(workspace: Workspace, kind: type, rate: float, steps: int, out: Path) -> float:
     """Gives the seconds of training. Dropout is off, as ours is: no text is seen often enough."""
     file = workspace.manifest(workspace.record("tokenizer").path).parts[0].files["tokenizer.json"]
     names = {f"{name}_token": f"[{name.upper()}]" for name in ("pad", "cls", "sep", "mask")}
@@ -105,7 +113,7 @@ def train_theirs(workspace: Workspace, rate: float, steps: int, out: Path) -> fl
     )
     hf.set_seed(0)
     collator = hf.DataCollatorForLanguageModeling(tokenizer, whole_word_mask=True)
-    model = hf.BertForMaskedLM(config)
+    model = kind(config)
     trainer = hf.Trainer(model, arguments, collator, Passages(workspace, Split.TRAIN))
     seconds = trainer.train().metrics["train_runtime"]
     model.save_pretrained(out)
@@ -132,6 +140,7 @@ def main() -> None:
     add(
         "--minutes", type=float, nargs=2, default=(10, 50), help="ours and theirs; 0 leaves one out"
     )
+    add("--also", type=float, nargs="*", default=[], help="more rates for the peer's long run")
     add("--threads", type=int, default=2)
     given = parser.parse_args()
     if not given.data:
@@ -159,15 +168,14 @@ def main() -> None:
 
     ours, theirs = given.minutes
     if theirs:
-        trials = {
-            rate: kept(
-                f"trial-{rate:g}", Split.VALIDATION, train_theirs, workspace, rate, TRIAL_STEPS
-            )
-            for rate in RATES
-        }
+        peer = train_theirs, workspace, hf.BertForMaskedLM
+        trials = {r: kept(f"trial-{r:g}", Split.VALIDATION, *peer, r, TRIAL_STEPS) for r in RATES}
         rate = min(trials, key=lambda rate: trials[rate]["loss"])
         steps = int(60 * theirs * TRIAL_STEPS / min(trial["seconds"] for trial in trials.values()))
-        kept(f"transformers-{theirs:g}", Split.TEST, train_theirs, workspace, rate, steps)
+        kept(f"transformers-{theirs:g}", Split.TEST, *peer, rate, steps)
+        for rate in given.also:
+            name = f"transformers-{theirs:g}-at-{rate:g}"
+            kept(name, Split.TEST, train_theirs, workspace, Frugal, rate, steps)
     if ours:
         trial = kept("trial-textmill", Split.VALIDATION, train_ours, recipe, TRIAL_STEPS)
         steps = int(60 * ours * TRIAL_STEPS / trial["seconds"])

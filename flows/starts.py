@@ -143,7 +143,7 @@ def _download(repository: str, revision: str | None, name: str) -> Path | None:
 
 
 def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
-    """Refuses a model that cannot go on from its `init`, and shortens a default `length` to fit."""
+    """Refuses a model that cannot go on from its `init`, and fits the others to theirs."""
     shapes: dict[str, Shape] = {}
     models = dict(recipe.models)
     for name, model in recipe.models.items():
@@ -159,7 +159,9 @@ def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
         if problem := _mismatch(model, shape):
             raise TextmillError(f"models.{name}: {model.init} {problem}")
         if shape.longest and model.length > shape.longest:
-            models[name] = model.model_copy(update={"length": shape.longest})
+            models[name] = model = model.model_copy(update={"length": shape.longest})
+        if shape.attention != "full" and getattr(model, "packed", False):
+            models[name] = model.model_copy(update={"packed": False})
     return recipe.model_copy(update={"models": models})
 
 

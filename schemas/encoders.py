@@ -66,9 +66,14 @@ class Roberta(Encoder):
 
     method: Literal["roberta"] = method_named("roberta")
     whole_words: bool = _WHOLE_WORDS
+    packed: bool = Field(
+        default=True,
+        description="Fill each example with further documents. Only `full` attention can keep them "
+        "apart, so the others never pack.",
+    )
 
     def masks(self) -> dict[str, Any]:
-        layout = "packed" if self.attention == "full" else "single"  # only it keeps documents apart
+        layout = "packed" if self.packed and self.attention == "full" else "single"
         hide = "words" if self.whole_words else "tokens"
         return super().masks() | dict(layout=layout, hide=hide, merge=False)
 

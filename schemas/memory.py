@@ -2,7 +2,8 @@
 
 import ctypes
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pydantic import ByteSize, TypeAdapter
@@ -27,6 +28,20 @@ def _installed_memory() -> int:
         with suppress(OSError, ValueError):
             limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
     return min(limits)
+
+
+@contextmanager
+def reusing_memory() -> Iterator[None]:
+    """glibc would hand a step's tensors back to the system, and fault them in again in the next."""
+    trim_threshold, mmap_threshold = -1, -3
+    set_option = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+    set_option = set_option or (lambda *_: 0)
+    set_option(mmap_threshold, 32 << 20)  # the highest that it would reach by itself
+    set_option(trim_threshold, 2**31 - 1)
+    try:
+        yield
+    finally:
+        set_option(trim_threshold, 64 << 20)
 
 
 def release_memory() -> None:

@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 from textmill.flows import run
 from textmill.flows.rows import read_rows
 from textmill.schemas.workspace import Workspace
+from textmill.trainers.neural.examples import Examples
 from textmill.transforms.text.arrays import Ragged
+from textmill.transforms.text.tokens import Tokens
 
 ROOT = Path(__file__).parent.parent
 TEXTMILL = str(Path(sys.executable).with_name("textmill"))
@@ -75,6 +77,15 @@ def rows(recipe, stage):
 def manifest(recipe, stage):
     workspace = Workspace(recipe["workspace"])
     return workspace.manifest(workspace.record(stage).path)
+
+
+def tokens_of(recipe, decodes=False):
+    return Tokens.of(manifest(recipe, "tokenizer").parts[0], decodes)
+
+
+def examples_of(recipe, masks="masks", stream="train", decodes=False):
+    parts = (manifest(recipe, stage).parts for stage in (masks, "shards"))
+    return Examples(*parts, stream, tokens_of(recipe, decodes).frame)
 
 
 def history(result, name, key):

@@ -4,53 +4,35 @@ import socket
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
 
+from networks import OBJECTIVES, Counting
 from textmill.schemas import TextmillError
 from textmill.schemas.compute import TrainCompute
 from textmill.schemas.encoders import SpanBert
-from textmill.trainers.encoders import spanbert
 from textmill.trainers.job import Job
 from textmill.trainers.neural import loop
-from textmill.trainers.neural.examples import Batch, Targets
 from textmill.trainers.neural.initialisation import initialise
-from textmill.trainers.neural.transformer import Shape
 from textmill.trainers.team import Team
 
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")]
 APPLE = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no Apple GPU")
 CUDA, MPS = pytest.param("cuda", marks=GPU), pytest.param("mps", marks=APPLE)
-SHAPE = Shape(2, 128, 2, 64, 16)
 
 
-class Counting:
-    """Rows of rising ids, of uneven lengths, each with one masked span."""
-
-    def __len__(self):
-        return 5
-
-    def batch(self, rows):
-        numbers = np.array(rows)
-        lengths, start = 12 + numbers % 5, (2 + numbers % 6).repeat(2)
-        ids = (4 + (7 * numbers[:, None] + np.arange(16)) % 60) * (np.arange(16) < lengths[:, None])
-        row, position = np.arange(len(rows)).repeat(2), start + np.tile([0, 1], len(rows))
-        targets = Targets(row, position, ids[row, position], start, start + 2)
-        ids[row, position] = 3
-        return Batch(ids, lengths, targets)
-
-
-def train(folder, steps=6, dropout=0.0, team=None, **compute):
+def train(folder, steps=6, dropout=0.0, team=None, method="spanbert", **compute):
     def build():
-        initialise(objective := spanbert.SpanBert(SHAPE._replace(dropout=dropout)))
+        initialise(objective := OBJECTIVES[method](dropout))
         return objective
 
     settings = SpanBert(steps=steps, batch=7, micro_batch=3, warmup=2, decay=0, log_every=1)
     job = Job("m", settings, 0, {}, folder, Path(), TrainCompute(**compute))
-    _, history = loop.fit(replace(job, team=team or Team()), build, Counting(), Counting())
-    return [value for record in history for key, value in record.items() if key.endswith("mlm")]
+    rows = Counting(method)
+    trained, history = loop.fit(replace(job, team=team or Team()), build, rows, rows)
+    term = next(iter(trained.terms))
+    return [value for record in history for key, value in record.items() if key.endswith(term)]
 
 
 @pytest.fixture(scope="module")
@@ -92,20 +74,31 @@ def test_a_checkpoint_moves_between_devices(expected, tmp_path, device):
     assert losses[-2:] == pytest.approx(expected[-2:], rel=1e-3)
 
 
+@pytest.mark.parametrize("device", ["cpu", CUDA])
+@pytest.mark.parametrize("method", OBJECTIVES)
+def test_every_objective_learns_in_bf16(tmp_path, device, method):
+    losses = train(tmp_path, 12, 0.1, method=method, device=device, precision="bf16")
+
+    assert losses[-1] < losses[0] - 0.1
+
+
 def one_of_two(rank, folder, device, strategy, expected):
     if device == "cuda":
         torch.cuda.set_device(rank)
     backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
     dist.init_process_group(backend, (folder / "meeting").as_uri(), rank=rank, world_size=2)
-    losses = train(folder, team=Team(rank, 2), device=device, strategy=strategy, precision="fp32")
-    assert losses == pytest.approx(expected, rel=1e-3)
+    compute = {"device": device, "strategy": strategy, "precision": "fp32"}
+    for method, alone in expected.items():
+        losses = train(folder / method, team=Team(rank, 2), method=method, **compute)
+        # Each worker draws its own samples from the generator.
+        assert losses == pytest.approx(alone, rel=0.1 if method == "ernie-gram" else 1e-3), method
     dist.destroy_process_group()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
-def test_two_ranks_give_one_ranks_losses(expected, tmp_path, monkeypatch, device, strategy):
+def test_two_ranks_give_one_ranks_losses(tmp_path, monkeypatch, device, strategy):
     if device == "cuda" and torch.cuda.device_count() < 2:
         pytest.skip("this needs two GPUs")
     for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
@@ -113,16 +106,20 @@ def test_two_ranks_give_one_ranks_losses(expected, tmp_path, monkeypatch, device
     monkeypatch.syspath_prepend(Path(__file__).parent)
     from test_devices import one_of_two as importable
 
+    expected = {
+        name: train(tmp_path / "one" / name, method=name, device="cpu") for name in OBJECTIVES
+    }
     torch.multiprocessing.spawn(importable, (tmp_path, device, strategy, expected), nprocs=2)
 
-    assert (tmp_path / "step-6.safetensors").exists()
+    assert (tmp_path / "t5/step-6.safetensors").exists()
 
 
-def test_a_step_reads_nothing_back_from_the_device_and_leaves_nothing_on_the_cpu():
+@pytest.mark.parametrize("method", OBJECTIVES)
+def test_a_step_reads_nothing_back_from_the_device_and_leaves_nothing_on_the_cpu(method):
     """The meta device has no values, and like a GPU refuses to mix with the CPU."""
-    objective = spanbert.SpanBert(SHAPE._replace(dropout=0.1)).to("meta")
+    objective = OBJECTIVES[method](0.1).to("meta")
 
-    sum(objective(Counting().batch(range(5))).values()).backward()
+    sum(objective(Counting(method).batch(range(5))).values()).backward()
 
     assert all(weight.grad.is_meta for weight in objective.parameters())
 

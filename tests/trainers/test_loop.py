@@ -6,24 +6,20 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from helpers import build, history, manifest, rows
+from helpers import build, examples_of, history, rows
 from textmill.schemas.compute import TrainCompute
 from textmill.schemas.encoders import SpanBert
 from textmill.trainers import ShardDataset, checkpoints
 from textmill.trainers.encoders import spanbert
 from textmill.trainers.job import Job
 from textmill.trainers.neural import loop
-from textmill.trainers.neural.examples import Examples
+from textmill.trainers.neural.layers import Dropout
 from textmill.trainers.neural.optimiser import Optimiser, rate_at
 from textmill.trainers.neural.replica import Replica
-from textmill.trainers.neural.transformer import Dropout, Shape
+from textmill.trainers.neural.shape import Shape
 from textmill.trainers.team import Team
 from textmill.transforms import masks
 from textmill.transforms.text.bpe import CLS, PAD, SEP
-
-
-def examples_of(recipe):
-    return Examples(manifest(recipe, "masks").parts, manifest(recipe, "shards").parts, "train")
 
 
 def gradient(examples, **settings):
@@ -123,14 +119,18 @@ def test_batches_are_the_stored_rows_across_blocks(recipe, monkeypatch):
     build(recipe, stage="masks")
 
     batch = examples_of(recipe).batch(range(5, 30))
+    laid_out = batch.layout.ids
 
     for number, row in enumerate(rows(recipe, "masks")[5:30]):
         ids, targets = [CLS, *row["tokens"], SEP], []
         for edit in row["edits"]:
             start, end = edit["token_start"] + 1, edit["token_end"] + 1
-            targets += [(number, at, ids[at], start, end) for at in range(start, end)]
+            targets += [
+                (number, at, ids[at], start, end, at - start, edit["kind"], -1)
+                for at in range(start, end)
+            ]
             ids[start:end] = edit["replacement"]
-        assert batch.ids[number].tolist() == ids + [PAD] * (batch.ids.shape[1] - len(ids))
+        assert laid_out[number].tolist() == ids + [PAD] * (laid_out.shape[1] - len(ids))
         assert list(zip(*batch.targets.where(batch.targets.row == number), strict=True)) == targets
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import torch
 
+from ...schemas.memory import reusing_memory
 from ...schemas.neural import Neural
 from ..checkpoints import Checkpoints
 from ..job import Job
@@ -32,7 +33,7 @@ def fit(
         done, notes = saved.step, saved.notes
     recent: list[dict[str, float]] = notes["recent"]
 
-    with Journal(job, settings.steps, "steps", notes["history"]) as journal:
+    with reusing_memory(), Journal(job, settings.steps, "steps", notes["history"]) as journal:
         for step in range(done + 1, settings.steps + 1):
             recent.append(train_step(job, network, optimiser, training, step))
             journal.advance(

@@ -1,0 +1,102 @@
+"""Small random checkpoints of each family, saved by `transformers` with its own tokenizers."""
+
+import json
+
+import tokenizers
+import torch
+import transformers as hf
+
+from helpers import sentences
+
+_SIZE = dict(hidden_size=32, num_hidden_layers=3, num_attention_heads=2, intermediate_size=48)
+_T5 = dict(d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=2, decoder_start_token_id=0)
+_ROBERTA = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+
+
+def _learned(kind, special, **options):
+    kind.train_from_iterator(
+        [*sentences(50), "<x_0>"], 300, special_tokens=special, show_progress=False, **options
+    )
+    model = json.loads(kind.to_str())["model"]
+    return model["vocab"], [tuple(pair) for pair in model.get("merges", [])]
+
+
+def _wordpiece():
+    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    return hf.BertTokenizer(_learned(tokenizers.BertWordPieceTokenizer(), special)[0])
+
+
+def _bpe():
+    return hf.RobertaTokenizer(*_learned(tokenizers.ByteLevelBPETokenizer(), _ROBERTA))
+
+
+def _pieces(special):
+    vocabulary, _ = _learned(tokenizers.SentencePieceUnigramTokenizer(), special, unk_token="<unk>")
+    return [tuple(piece) for piece in vocabulary]
+
+
+def _t5():
+    sentinels = [(f"<extra_id_{number}>", 0.0) for number in range(99, -1, -1)]
+    return hf.T5Tokenizer(_pieces(["<pad>", "</s>", "<unk>"]) + sentinels)
+
+
+FAMILIES = {
+    "bert": (_wordpiece, hf.BertForPreTraining, _SIZE),
+    "bert-body": (_wordpiece, hf.BertModel, _SIZE),
+    "distilbert": (
+        _wordpiece,
+        hf.DistilBertForMaskedLM,
+        dict(dim=32, n_layers=2, n_heads=2, hidden_dim=48),
+    ),
+    "roberta": (_bpe, hf.RobertaForMaskedLM, _SIZE | {"type_vocab_size": 1}),
+    "xlm-roberta": (
+        lambda: hf.XLMRobertaTokenizer(_pieces(_ROBERTA)),
+        hf.XLMRobertaForMaskedLM,
+        _SIZE,
+    ),
+    "modernbert": (
+        _bpe,
+        hf.ModernBertForMaskedLM,
+        _SIZE
+        | dict(
+            local_attention=8,
+            pad_token_id=1,
+            bos_token_id=0,
+            eos_token_id=2,
+            cls_token_id=0,
+            sep_token_id=2,
+        ),
+    ),
+    "t5": (_t5, hf.T5ForConditionalGeneration, _T5),
+    "t5-gated": (
+        _t5,
+        hf.T5ForConditionalGeneration,
+        _T5 | dict(feed_forward_proj="gated-gelu", tie_word_embeddings=False, num_decoder_layers=3),
+    ),
+}
+
+
+def save_checkpoint(family, folder):
+    make_tokenizer, kind, config = FAMILIES[family]
+    torch.manual_seed(0)
+    tokenizer = make_tokenizer()
+    model = kind(kind.config_class(vocab_size=len(tokenizer), **config))
+    for weight in model.parameters():  # or every norm and bias could stand for any other
+        weight.data += 0.1 * torch.randn_like(weight)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def open_theirs(folder):
+    """The model, and the names of the weights that it found none for."""
+    decodes = hf.AutoConfig.from_pretrained(folder).is_encoder_decoder
+    auto = hf.AutoModelForSeq2SeqLM if decodes else hf.AutoModelForMaskedLM
+    model, report = auto.from_pretrained(folder, output_loading_info=True, dtype=torch.float32)
+    return model, report["missing_keys"]
+
+
+@torch.no_grad()
+def their_logits(model, ids, written=None):
+    decoder = {"decoder_input_ids": torch.tensor([written])} if written else {}
+    return model(torch.tensor([ids]), **decoder).logits[0]

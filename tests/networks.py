@@ -1,0 +1,80 @@
+"""Small networks and batches that need no workspace, and so neither Beam, Prefect nor Ray."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+
+from textmill.schemas import encoders
+from textmill.schemas.tables import Edit
+from textmill.trainers.encoders.ernie_gram import ErnieGram
+from textmill.trainers.encoders.masked_lm import MaskedLM
+from textmill.trainers.encoders.spanbert import SpanBert
+from textmill.trainers.encoders.t5 import T5
+from textmill.trainers.neural.batches import Batch, Layout, Targets
+from textmill.trainers.neural.shape import Shape
+from textmill.transforms.text.arrays import Ragged
+
+LEXICON = Ragged(np.arange(0, 121, 2), 4 + (np.arange(60)[:, None] + [0, 1]).ravel() % 60)
+T5_TOKENS = SimpleNamespace(sentinels=[3, 2], frame=(-1, 1, 0))
+
+
+def shape_of(dropout, kind=encoders.Bert, **settings):
+    return replace(Shape.new(kind(length=16, **settings), 64), dropout=dropout)
+
+
+def _masked_lm(**settings):
+    return lambda dropout: MaskedLM(shape_of(dropout, **settings))
+
+
+OBJECTIVES = {
+    "bert": lambda dropout: MaskedLM(shape_of(dropout), next_sentence=True),
+    "spanbert": lambda dropout: SpanBert(shape_of(dropout)),
+    "ernie-gram": lambda dropout: ErnieGram(
+        shape_of(dropout, positions="learned+relative"), LEXICON, encoders.ErnieGram()
+    ),
+    "t5": lambda dropout: T5(shape_of(dropout, encoders.T5), T5_TOKENS),
+    "linformer": _masked_lm(attention="linformer", projection=8, positions="sinusoidal"),
+    "bigbird": _masked_lm(attention="bigbird", block=2, positions="rotary"),
+}
+
+
+def batch_with(spans, lengths, ids=None):
+    """`spans` are (row, start, end). Their tokens stay in the input."""
+    if ids is None:
+        ids = np.random.default_rng(0).integers(4, 50, (len(lengths), max(lengths)))
+    targets = [
+        (row, at, ids[row, at], a, b, at - a, Edit.MASK, -1)
+        for row, a, b in spans
+        for at in range(a, b)
+    ]
+    return Batch(Layout(ids, np.array(lengths)), Targets(*np.array(targets).T.copy()))
+
+
+class Counting:
+    """Rows of rising ids, of uneven lengths, each with two tokens hidden as the method hides them."""
+
+    def __init__(self, method):
+        self.method = method
+
+    def __len__(self):
+        return 5
+
+    def batch(self, rows):
+        numbers = np.array(rows)
+        lengths, starts = 12 + numbers % 5, 2 + numbers % 6
+        ids = (4 + (7 * numbers[:, None] + np.arange(16)) % 60) * (np.arange(16) < lengths[:, None])
+        spans = zip(range(len(rows)), starts, starts + 2, strict=True)
+        layout, hidden, labels = batch_with(spans, lengths, ids)
+        if self.method in ("ernie-gram", "t5"):
+            kind = Edit.SENTINEL if self.method == "t5" else Edit.SAMPLE
+            hidden = hidden._replace(
+                slot=hidden.span_start,
+                span_end=hidden.span_start + 1,
+                kind=0 * hidden.kind + kind,
+                target=hidden.token[::2].repeat(2) - 4,
+            )
+        ids[hidden.row, hidden.slot] = 3
+        if self.method == "bert":
+            layout, labels = layout._replace(segments=ids % 2), numbers % 2
+        return Batch(layout, hidden, labels)

@@ -93,9 +93,7 @@ def utilisation(data: Path, folder: Path, rounds: int) -> None:
         peaks.append(matmul_peak())
         times.append(seconds(partial(steps, watched)))
     shares = [flops / took / peak for took, peak in zip(times, peaks, strict=True)]
-    print(
-        f"4 x 256 on {BATCH} x {LENGTH} tokens, no dropout: {flops / median(times) / 1e9:.0f} GFLOP/s"
-    )
+    print(f"4 x 256 on {BATCH} x {LENGTH} tokens: {flops / median(times) / 1e9:.0f} GFLOP/s")
     print(f"  {spread(shares, '.1%')} of the matmul peak of {median(peaks) / 1e9:.0f}")
     print(f"  {1 - watched.tokens / watched.slots:.2%} padding")
     print(f"  {watched.seconds / sum(times):.2%} of the time waiting for data")

@@ -29,7 +29,7 @@ from textmill.transforms.text.bpe import CLS, MASK, PAD, SEP
 from textmill.transforms.text.passages import cut_passages
 
 SIZE, BATCH, LENGTH = SIZES["tiny"], 32, 64
-RATES, TRIAL_STEPS, WARM_UP = (5e-4, 1e-3, 2e-3), 1000, 200
+RATES, TRIAL_STEPS, WARM_UP = (2.5e-4, 5e-4, 1e-3), 1000, 200
 
 
 class Passages(torch.utils.data.Dataset):
@@ -76,7 +76,7 @@ def score(folder: Path, passages: Passages) -> float:
 
 
 class Frugal(hf.BertForMaskedLM):
-    """The same gradient in less time, for a second opinion that is not timed."""
+    """The same gradient in less time, for runs that are not timed."""
 
     def forward(self, input_ids: Any, attention_mask: Any, labels: Any) -> dict[str, Any]:
         states = self.bert(input_ids, attention_mask).last_hidden_state[labels >= 0]
@@ -140,7 +140,7 @@ def main() -> None:
     add(
         "--minutes", type=float, nargs=2, default=(10, 50), help="ours and theirs; 0 leaves one out"
     )
-    add("--also", type=float, nargs="*", default=[], help="more rates for the peer's long run")
+    add("--untimed", type=float, nargs="*", help="take the peer's steps at these rates, cheaply")
     add("--threads", type=int, default=2)
     given = parser.parse_args()
     if not given.data:
@@ -172,8 +172,9 @@ def main() -> None:
         trials = {r: kept(f"trial-{r:g}", Split.VALIDATION, *peer, r, TRIAL_STEPS) for r in RATES}
         rate = min(trials, key=lambda rate: trials[rate]["loss"])
         steps = int(60 * theirs * TRIAL_STEPS / min(trial["seconds"] for trial in trials.values()))
-        kept(f"transformers-{theirs:g}", Split.TEST, *peer, rate, steps)
-        for rate in given.also:
+        if given.untimed is None:
+            kept(f"transformers-{theirs:g}", Split.TEST, *peer, rate, steps)
+        for rate in given.untimed or ():
             name = f"transformers-{theirs:g}-at-{rate:g}"
             kept(name, Split.TEST, train_theirs, workspace, Frugal, rate, steps)
     if ours:

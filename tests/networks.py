@@ -52,7 +52,7 @@ def batch_with(spans, lengths, ids=None):
 
 
 class Counting:
-    """Rows of rising ids, of uneven lengths, each with two tokens hidden as the method hides them."""
+    """Rows of rising ids, of uneven lengths, with two tokens hidden in the method's way."""
 
     def __init__(self, method):
         self.method = method

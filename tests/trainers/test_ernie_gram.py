@@ -1,4 +1,4 @@
-"""The example has six tokens in the units x1, x2 x3, x4, x5 and x6. The second and fourth are picked."""
+"""The example's units are x1, x2 x3, x4, x5 and x6. The second and the fourth are picked."""
 
 import math
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from textmill.schemas import Recipe
-from textmill.schemas.neural import SIZES
+from textmill.schemas.neural import CONTINUING, SIZES
 from textmill.trainers.methods import METHODS
 
 PAGE = Path(__file__).with_name("recipe.md")
@@ -41,6 +41,7 @@ def page() -> str:
     lines += ["", "## Sizes", "", f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
     for name, size in SIZES.items():
         lines.append(f"| {' | '.join(map(str, [name, *size[:-1], *size.defaults.values()]))} |")
+    lines.append(f"| With `init` | | | | | {' | '.join(map(str, CONTINUING.values()))} |")
     lines += ["", "Only `tiny` has been trained to the end with its defaults."]
     return PAGE.read_text("utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
 

@@ -62,6 +62,10 @@ class Start:
         for place in places:
             with on_disk(place) as path:
                 files[place.name] = File.write(folder / place.name, partial(shutil.copyfile, path))
+        if self._weights:
+            from ..trainers.encoders.model import read_network
+
+            read_network({name: file.local() for name, file in files.items()}, self.name)
         size = sum(file.size for file in files.values())
         return Part().holding(files, vocabulary=len(tokens), megabytes=-(-size // 10**6))
 

@@ -18,7 +18,7 @@ FORBIDDEN = {
     "trainers": r"flows|transforms(?!\.text)|apache_beam|prefect|ray|transformers",
     "trainers/vectors": r"torch",
 }
-PAGES_WITH_RECIPES = ("recipe", "sources", "cleaning", "buckets", "cluster", "gpus")
+PAGES_WITH_RECIPES = ("recipe", "sources", "cleaning", "buckets", "cluster", "gpus", "encoders")
 
 
 def blocks(page, language):

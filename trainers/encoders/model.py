@@ -1,6 +1,6 @@
 """A published encoder, or encoder and decoder, which takes raw text."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,21 @@ from ...transforms.text.tokens import SENTINELS, Tokens
 from ..hub.checkpoint import Checkpoint
 from ..neural.batches import Layout
 from ..neural.blocks import Memory
+from ..neural.objective import Objective
 from .blanks import Filling, find_blanks, search
 from .masked_lm import MaskedLM
 from .t5 import T5
 
 BATCH_TOKENS = 4096
+
+
+def read_network(files: Mapping[str, Path], name: str) -> tuple[Checkpoint, Objective, Tokens]:
+    """With the plainest network that fits the checkpoint, which is checked but not yet loaded."""
+    checkpoint = Checkpoint.read(files, name)
+    tokens = Tokens.open(files).suited(checkpoint.shape.decoder_layers > 0)
+    network = T5(checkpoint.shape, tokens) if tokens.decodes else MaskedLM(checkpoint.shape)
+    checkpoint.check(network)
+    return checkpoint, network, tokens
 
 
 class Encoder:
@@ -32,11 +42,9 @@ class Encoder:
     @staticmethod
     def open(folder: Path, about: dict[str, Any]) -> "Encoder":
         files = {path.name: path for path in folder.iterdir()}
-        checkpoint = Checkpoint.read(files, str(folder))
-        shape = checkpoint.shape
-        tokens = Tokens.open(files).suited(decodes := shape.decoder_layers > 0)
-        checkpoint.load_into(network := T5(shape, tokens) if decodes else MaskedLM(shape))
-        return (EncoderDecoder if decodes else Encoder)(network.eval(), tokens)
+        checkpoint, network, tokens = read_network(files, str(folder))
+        checkpoint.load_into(network)
+        return (EncoderDecoder if tokens.decodes else Encoder)(network.eval(), tokens)
 
     @torch.no_grad()
     def logits(self, ids: list[int]) -> Tensor:

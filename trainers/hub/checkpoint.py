@@ -66,23 +66,28 @@ class Checkpoint:
     def load_into(self, objective: Objective) -> list[str]:
         """Gives the heads that the checkpoint lacks, in whole or part. They stay as they are."""
         own = objective.state_dict()
+        given = {key: self.weights[key] for key in own if key in self.weights}
+        created = {key.partition(".")[0]: None for key in own if key not in given}
+        inherited = objective.inherited(self.weights)
+        replace(self, weights=given | inherited).check(objective)
+        objective.load_state_dict(given | inherited, strict=False)
+        return list(created)
+
+    def check(self, objective: Objective) -> None:
+        """That it has the whole of the objective's body, and everything in the right shape."""
+        own = objective.state_dict()
         if lacking := [key for key in own if key.startswith(_BODY) and key not in self.weights]:
             theirs = dict(self._names()).get(lacking[0], lacking)[0]
             raise TextmillError(
                 f"{self.name} lacks {len(lacking)} of the tensors that its config.json calls for, "
                 f"such as {theirs}."
             )
-        given = {key: self.weights[key] for key in own if key in self.weights}
-        created = {key.partition(".")[0]: None for key in own if key not in given}
-        given |= objective.inherited(self.weights)
-        for key, tensor in given.items():
-            if tensor.shape != own[key].shape:
+        for key, tensor in self.weights.items():
+            if key in own and tensor.shape != own[key].shape:
                 raise TextmillError(
                     f"{self.name}: {key} has the shape {[*tensor.shape]}, and its config.json "
                     f"calls for {[*own[key].shape]}."
                 )
-        objective.load_state_dict(given, strict=False)
-        return list(created)
 
     def write(self, folder: Path, tokens: Tokens) -> None:
         """What the family's class has no place for goes to `heads.safetensors`."""

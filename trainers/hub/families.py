@@ -153,10 +153,16 @@ def read_shape(config: Config, name: str) -> Shape:
         known = ", ".join(list(FAMILIES)[:-2])
         raise TextmillError(f"{name} {what}. textmill can go on from these: {known}.")
     try:
-        return FAMILIES[kind].shape(config)
+        shape = FAMILIES[kind].shape(config)
+        for size in ("layers", "width", "heads", "vocabulary", "length"):
+            if getattr(shape, size) < 1:
+                raise ValueError(f"it gives {getattr(shape, size)} for its {size}")
+        if shape.attention_width % shape.heads:
+            raise ValueError(f"{shape.heads} heads cannot share a width of {shape.width}")
+        return shape
     except KeyError as error:
         raise TextmillError(f"{name}: config.json lacks {error}.") from None
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, AttributeError, ZeroDivisionError) as error:
         raise TextmillError(f"{name} is a kind of {kind} that cannot be read: {error}.") from None
 
 

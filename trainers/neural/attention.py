@@ -16,8 +16,6 @@ HIDDEN = -1e9  # finite, so that a query that sees nothing gives no NaN
 
 
 class Full(nn.Module):
-    needs_every_query = False
-
     def __init__(self, shape: Shape, layer: int):
         super().__init__()
         self.dropout = Dropout(shape.dropout)
@@ -37,7 +35,7 @@ class Linformer(Full):
         super().__init__(shape, layer)
         # Each starts as the mean of a stretch of the text, so that a head can look near itself.
         stretches = torch.arange(shape.length) * shape.attention_size // shape.length
-        means = F.normalize(F.one_hot(stretches).T.float(), p=1)
+        means = F.normalize(F.one_hot(stretches, shape.attention_size).T.float(), p=1)
         self.keys, self.values = nn.Parameter(means.contiguous()), nn.Parameter(means.contiguous())
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
@@ -55,9 +53,9 @@ class BigBird(Full):
     """A block of queries sees itself, its neighbours, the global blocks and some random ones.
 
     The first blocks are global, and see everything (Zaheer et al. 2020). It masks padding only.
+    Queries stand in every slot, or else equally many stand for each block.
     """
 
-    needs_every_query = True
     GLOBAL, WINDOW, RANDOM = 2, 3, 3
 
     def __init__(self, shape: Shape, layer: int):
@@ -73,33 +71,34 @@ class BigBird(Full):
             seen[: len(fixed) + len(others)] = [*fixed, *others]
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
-        (rows, heads, length, width), first = q.shape, self.GLOBAL * self.size
-        everywhere = super().forward(q[:, :, :first], k, v, mask)
-        if length <= first:
-            return everywhere
-        count, spare = -(-length // self.size), -length % self.size
-        plan = self.plan[self.GLOBAL : count]
+        (rows, heads, length, width), asked = k.shape, q.shape[2]
+        count = -(-length // self.size)
+        if count <= self.GLOBAL:
+            return super().forward(q, k, v, mask)
+        plan, each = self.plan[self.GLOBAL : count], self.size if asked == length else asked // count
         absent = ((plan < 0) | (plan >= count)).repeat(self.size, axis=1)
         wanted = send(plan.clip(0, count - 1).ravel(), q.device)
 
-        def blocks(x: Tensor) -> Tensor:  # [row, block, slot, head, width]
-            x = x.transpose(1, 2)
-            return (F.pad(x, (0, 0, 0, 0, 0, spare)) if spare else x).unflatten(1, (count, -1))
+        def blocks(x: Tensor, size: int) -> Tensor:  # [row, block, slot, head, width]
+            x, spare = x.transpose(1, 2), count * size - x.shape[2]
+            return (F.pad(x, (0, 0, 0, 0, 0, spare)) if spare else x).unflatten(1, (count, size))
 
         def by_query_block(x: Tensor) -> Tensor:
             return x.reshape(rows * len(plan), -1, heads, width).transpose(1, 2)
 
+        firsts, rest = blocks(q, each).split([self.GLOBAL, len(plan)], dim=1)
+        everywhere = super().forward(firsts.flatten(1, 2).transpose(1, 2), k, v, mask)
         mask = q.new_zeros(rows, length) if mask is None else mask[:, 0, 0]
-        mask = F.pad(mask, (0, spare), value=HIDDEN).view(rows, count, -1).index_select(1, wanted)
-        mask = mask.view(rows, len(plan), -1).masked_fill(send(absent, q.device), HIDDEN)
+        mask = F.pad(mask, (0, -length % self.size), value=HIDDEN).view(rows, count, -1)
+        mask = mask.index_select(1, wanted).view(rows, len(plan), -1)
         near = super().forward(
-            by_query_block(blocks(q)[:, self.GLOBAL :]),
-            by_query_block(blocks(k).index_select(1, wanted)),
-            by_query_block(blocks(v).index_select(1, wanted)),
-            mask.flatten(0, 1)[:, None, None],
+            by_query_block(rest),
+            by_query_block(blocks(k, self.size).index_select(1, wanted)),
+            by_query_block(blocks(v, self.size).index_select(1, wanted)),
+            mask.masked_fill(send(absent, q.device), HIDDEN).flatten(0, 1)[:, None, None],
         )
-        near = near.transpose(1, 2).reshape(rows, -1, heads, width)[:, : length - first]
-        return torch.cat([everywhere.transpose(1, 2), near], dim=1).transpose(1, 2)
+        near = near.transpose(1, 2).reshape(rows, -1, heads, width)
+        return torch.cat([everywhere.transpose(1, 2), near], dim=1)[:, :asked].transpose(1, 2)
 
 
 ATTENTIONS = {"full": Full, "linformer": Linformer, "bigbird": BigBird}

@@ -18,17 +18,20 @@ class Wanted(NamedTuple):
     """The slots whose states are read. Worked out on the CPU, so a GPU is never waited for."""
 
     places: Tensor  # among all slots of the batch
-    # Each row's queries move to its front, so attention pays for the fullest row only.
+    # A block's queries move to its front, so attention pays for the fullest block only.
     fronts: Tensor
-    most: int
+    slots: np.ndarray  # [row, query]: where each came from
 
     @classmethod
-    def of(cls, wanted: np.ndarray, device: torch.device) -> "Wanted":
-        per_row = wanted.sum(axis=1, keepdims=True)
-        most = max(1, int(per_row.max()))
-        flags = wanted, np.arange(most) < per_row
+    def of(cls, wanted: np.ndarray, block: int, device: torch.device) -> "Wanted":
+        rows, length = wanted.shape
+        blocks = np.pad(wanted, ((0, 0), (0, -length % block))).reshape(rows, -1, block)
+        counts = blocks.sum(axis=2, keepdims=True)
+        most = max(1, int(counts.max()))
+        flags = wanted, np.arange(most) < counts
         places, fronts = (send(np.flatnonzero(each), device) for each in flags)
-        return cls(places, fronts, most)
+        slots = np.argsort(~blocks, kind="stable")[..., :most] + np.c_[0:length:block]
+        return cls(places, fronts, slots.reshape(rows, -1).clip(max=length - 1))
 
 
 class View(NamedTuple):
@@ -100,20 +103,15 @@ class Block(nn.Module):
         return self.down(activate(inner))
 
     def attend(self, x: Tensor, view: View, wanted: Wanted | None) -> Tensor:
-        if wanted is None or self.attention.needs_every_query:
-            attended = self._mix(*self.qkv(x).chunk(3, dim=-1), view=view)
-            return (
-                attended
-                if wanted is None
-                else attended.flatten(0, 1).index_select(0, wanted.places)
-            )
-        rows, width = len(x), self.shape.attention_width
+        if wanted is None:
+            return self._mix(*self.qkv(x).chunk(3, dim=-1), view=view)
+        width = self.shape.attention_width
         weights = self.qkv.weight.split([width, 2 * width])
         biases = self.qkv.bias.split([width, 2 * width]) if self.shape.biases else (None, None)
         keys, values = F.linear(x, weights[1], biases[1]).chunk(2, dim=-1)
         asked = F.linear(x.flatten(0, 1).index_select(0, wanted.places), weights[0], biases[0])
-        queries = asked.new_zeros(rows * wanted.most, width).index_copy(0, wanted.fronts, asked)
-        attended = self._mix(queries.view(rows, wanted.most, width), keys, values, view=view)
+        queries = asked.new_zeros(wanted.slots.size, width).index_copy(0, wanted.fronts, asked)
+        attended = self._mix(queries.view(len(x), -1, width), keys, values, view=view)
         return attended.flatten(0, 1).index_select(0, wanted.fronts)
 
     def _mix(self, *projected: Tensor, view: View) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .attention import ATTENTIONS, HIDDEN
+from .attention import HIDDEN
 from .batches import Layout
 from .blocks import Block, Memory, View, Wanted
 from .devices import send
@@ -45,13 +45,12 @@ class Stack(nn.Module):
     ) -> Tensor:
         """[row, slot, width], or only the states where `wanted` is true, in reading order."""
         shape, x = self.shape, self.dropout(x)
-        few = None if wanted is None else Wanted.of(wanted, x.device)
+        size = shape.attention_size if shape.attention == "bigbird" else x.shape[1]
+        few = None if wanted is None else Wanted.of(wanted, size, x.device)
 
         @cache
         def view(window: int, base: float, is_last: bool) -> View:
-            slots = None
-            if is_last and few and not ATTENTIONS[shape.attention].needs_every_query:
-                slots = np.argsort(~np.asarray(wanted), axis=1, kind="stable")[:, : few.most]
+            slots = few.slots if is_last and few else None
             return self._view(layout, slots, window, base, x.device)
 
         for layer, block in enumerate(self.blocks):

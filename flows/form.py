@@ -9,7 +9,7 @@ from typing import Any
 
 from ..schemas.errors import TextmillError
 from ..schemas.loading import load_recipe, recipe_fields, resolved_fields
-from ..schemas.models import Neural
+from ..schemas.neural import Neural
 from ..schemas.recipe import Recipe
 from .stages import STAGES, Graph
 

@@ -53,7 +53,7 @@ def masked_pieces(
 
     At each of the `breaks` between segments stands a piece of the kind `break`.
     """
-    marks = [{"token_start": at, "token_end": at} for at in breaks or []]
+    marks = [Row(token_start=at, token_end=at) for at in breaks or []]
     pieces, at = [], 0
     for edit in sorted(marks + edits, key=lambda edit: edit["token_start"]):
         pieces.append({"text": spell(tokens[at : edit["token_start"]])})

@@ -104,7 +104,9 @@ def metric_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
             value = "none" if found[score] is None else format(found[score], form)
             lines.append((f"{name}, {score}", f"{value} (coverage {found['coverage']:.0%})"))
     if created := metrics.get("created"):
-        lines.append(("created, as init lacks them", ", ".join(_HEADS.get(h, h) for h in created)))
+        lines.append(
+            ("created, as init lacks them", ", ".join(_HEADS.get(h, str(h)) for h in created))
+        )
     losses, baselines = metrics.get("validation", {}), metrics.get("baselines", {})
     for term in (term for term in LOSSES if term in losses):
         beside = f" (baseline {baselines[term]:.2f})" if term in baselines else ""

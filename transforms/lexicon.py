@@ -80,7 +80,7 @@ def _words_of(shard: Part) -> tuple[pa.Array, np.ndarray]:
 
 def count_words(shard: Part, out: Writer) -> Iterator[Part]:
     words, left = _words_of(shard)
-    totals = {f"{order}-grams": np.count_nonzero(left >= order) for order in (1, *SHARES)}
+    totals = {f"{order}-grams": (left >= order).sum() for order in (1, *SHARES)}
     yield shard.holding(write_counts(words, np.ones(len(words), np.int64), out), **totals)
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import threading
+from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
@@ -224,7 +225,7 @@ def test_the_hubs_mirror_and_offline_settings_are_honoured(saved, tmp_path):
             found = self.path.startswith("/acme/bert/resolve/") and file.exists()
             self.send_response(200 if found else 404)
             self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", file.name)
+            self.send_header("ETag", sha256(file.name.encode()).hexdigest())
             self.send_header("Content-Length", len(body := file.read_bytes() if found else b""))
             self.end_headers()
             return body

@@ -17,7 +17,7 @@ Filling = tuple[list[int], float]  # tokens, and their probability
 def find_blanks(text: str) -> tuple[list[str], list[int | None]]:
     """The pieces of text around the blanks, and each blank's tokens if it says how many."""
     parts = _BLANK.split(text)
-    pieces, sizes = parts[::2], [size and int(size) for size in parts[1::2]]
+    pieces, sizes = parts[::2], [int(size) if size else None for size in parts[1::2]]
     if not sizes:
         raise TextmillError("Put [MASK] in the text where the blank is, or [MASK*3] for 3 tokens.")
     if any(size is not None and not 1 <= size <= LONGEST_BLANK for size in sizes):

@@ -94,7 +94,8 @@ class ErnieGram(MaskedLM):
         masks, classes = (units.row, units.slot), self._classes(units)
         x, losses = self.encoder.look_up(layout.ids), {}
 
-        judged, replaced = np.nonzero(_judged(batch) & bool(self.generator)), None
+        rows, slots = np.nonzero(_judged(batch) & bool(self.generator))
+        judged, replaced = (rows, slots), None
         if self.generator:
             logits = self._generate(self.generator, x, batch.layout, units)
             losses["generator"] = summed_loss(logits, classes)

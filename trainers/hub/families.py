@@ -113,7 +113,8 @@ def _t5(config: Config) -> Shape:
 
 
 def _ours(config: Config) -> Shape:
-    return Shape(**{k: tuple(v) if isinstance(v, list) else v for k, v in config["shape"].items()})
+    fields: Config = {k: tuple(v) if isinstance(v, list) else v for k, v in config["shape"].items()}
+    return Shape(**fields)
 
 
 def _activation(name: str) -> str:

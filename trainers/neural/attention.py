@@ -22,7 +22,13 @@ class Full(nn.Module):
         self.scale = (shape.attention_width // shape.heads) ** -0.5 if shape.scaled else 1.0
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
-        if self.dropout.rate and q.is_cpu:  # where torch has no fused attention with dropout
+        return self.attend(q, k, v, mask)
+
+    def attend(
+        self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, few_queries: bool = False
+    ) -> Tensor:
+        # On a CPU, torch's fused attention has no dropout, and is slow on a few queries at a time.
+        if q.is_cpu and (self.dropout.rate or few_queries):
             logits = q * self.scale @ k.mT
             return self.dropout((logits if mask is None else logits.add_(mask)).softmax(-1)) @ v
         return F.scaled_dot_product_attention(q, k, v, mask, self.dropout.rate, scale=self.scale)
@@ -75,30 +81,30 @@ class BigBird(Full):
         count = -(-length // self.size)
         if count <= self.GLOBAL:
             return super().forward(q, k, v, mask)
-        plan, each = self.plan[self.GLOBAL : count], self.size if asked == length else asked // count
+        plan, each = (
+            self.plan[self.GLOBAL : count],
+            self.size if asked == length else asked // count,
+        )
         absent = ((plan < 0) | (plan >= count)).repeat(self.size, axis=1)
         wanted = send(plan.clip(0, count - 1).ravel(), q.device)
 
-        def blocks(x: Tensor, size: int) -> Tensor:  # [row, block, slot, head, width]
-            x, spare = x.transpose(1, 2), count * size - x.shape[2]
-            return (F.pad(x, (0, 0, 0, 0, 0, spare)) if spare else x).unflatten(1, (count, size))
+        def blocks(x: Tensor, size: int) -> Tensor:  # [row and head, block, slot, width]
+            spare = count * size - x.shape[2]
+            return (F.pad(x, (0, 0, 0, spare)) if spare else x).reshape(-1, count, size, width)
 
-        def by_query_block(x: Tensor) -> Tensor:
-            return x.reshape(rows * len(plan), -1, heads, width).transpose(1, 2)
+        def seen(x: Tensor) -> Tensor:
+            return (
+                blocks(x, self.size).index_select(1, wanted).view(len(rest), len(plan), -1, width)
+            )
 
         firsts, rest = blocks(q, each).split([self.GLOBAL, len(plan)], dim=1)
-        everywhere = super().forward(firsts.flatten(1, 2).transpose(1, 2), k, v, mask)
+        everywhere = self.attend(firsts.reshape(rows, heads, -1, width), k, v, mask, True)
         mask = q.new_zeros(rows, length) if mask is None else mask[:, 0, 0]
         mask = F.pad(mask, (0, -length % self.size), value=HIDDEN).view(rows, count, -1)
         mask = mask.index_select(1, wanted).view(rows, len(plan), -1)
-        near = super().forward(
-            by_query_block(rest),
-            by_query_block(blocks(k, self.size).index_select(1, wanted)),
-            by_query_block(blocks(v, self.size).index_select(1, wanted)),
-            mask.masked_fill(send(absent, q.device), HIDDEN).flatten(0, 1)[:, None, None],
-        )
-        near = near.transpose(1, 2).reshape(rows, -1, heads, width)
-        return torch.cat([everywhere.transpose(1, 2), near], dim=1)[:, :asked].transpose(1, 2)
+        mask = mask.masked_fill(send(absent, q.device), HIDDEN).repeat_interleave(heads, dim=0)
+        near = self.attend(rest, seen(k), seen(v), mask[:, :, None], True)
+        return torch.cat([everywhere, near.reshape(rows, heads, -1, width)], dim=2)[:, :, :asked]
 
 
 ATTENTIONS = {"full": Full, "linformer": Linformer, "bigbird": BigBird}

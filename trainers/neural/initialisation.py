@@ -41,7 +41,7 @@ def initialise(network: nn.Module) -> None:
             _by_absolute_positions(module)
         elif isinstance(module, Stack) and module.relative is not None:
             _by_relative_bias(module, module.relative.weight)
-        elif isinstance(module, Stack):
+        elif isinstance(module, Stack) and module.shape.biases:
             _by_rotation(module)
         elif isinstance(module, CrossAttention):
             _look_for_the_same_token(module)

@@ -32,7 +32,7 @@ def mask_rows(manifest: Manifest, inputs: Callable[[str], Manifest]) -> Iterator
         for number, row in enumerate(stored, part.index):
             texts = [shard(s["shard"])[s["token_start"] : s["token_end"]] for s in row["segments"]]
             row["tokens"] = np.concatenate(texts).tolist()
-            edits = row["edits"] if how.hide == "ngrams" else _joined(row["edits"])
+            edits = row["edits"] if how.hide in ("ngrams", "swaps") else _joined(row["edits"])
             breaks = np.cumsum([len(text) for text in texts])[:-1].tolist()
             row["pieces"] = masked_pieces(row["tokens"], edits, tokens.spell, breaks)
             if row["labels"]:
@@ -65,7 +65,9 @@ def masked_pieces(
             "text": spell(tokens[edit["token_start"] : at]),
             "input": spell(edit["replacement"]),
         }
-        is_ngram = {"ngram": True} if edit["target"] is not None else {}
+        is_ngram = (
+            {"ngram": True} if edit["target"] is not None and edit["kind"] != Edit.MENTION else {}
+        )
         pieces.append(piece | {"kind": Edit(edit["kind"]).name.lower()} | is_ngram)
     pieces.append({"text": spell(tokens[at:])})
     return [piece for piece in pieces if any(piece.values())]

@@ -36,7 +36,7 @@ class Models:
             if node.stage == MODEL:
                 Versions(workspace.root, node.name).refuse_strangers()
                 require_trackers([*recipe.tracking])
-        vectors = [n for n in nodes if n.stage == MODEL and self._kind(n) == "vectors"]
+        vectors = [n for n in nodes if n.stage == MODEL and self._has_words(n)]
         models = (node.settings["model"] for node in vectors)
         self._inits = {p: _content_of(p) for model in models if (p := getattr(model, "init", None))}
         self._word_tests = None
@@ -50,19 +50,19 @@ class Models:
         """Evaluation files are listed among the inputs, but are no part of the key."""
         model = node.settings["model"]
         settings = model.model_dump(mode="json", exclude=model.unkeyed) | {"seed": self.recipe.seed}
-        if settings.get("init") and self._kind(node) == "vectors":
+        if settings.get("init") and self._has_words(node):
             settings["init"] = self._inits[model.init]
         elif settings.get("init"):
             settings = {k: v for k, v in settings.items() if k not in model.architecture}
         if weights := self.recipe.corpus.weights:
             settings["weights"] = [*weights.values()]
-        if self._kind(node) == "vectors":
+        if self._has_words(node):
             settings["normalize"] = self.recipe.corpus.normalize
             settings["words"] = self.recipe.words.model_dump(
                 include={"split", "lowercase", "unknown"}
             )
         key = fingerprint(METHODS[model.method].version, settings, inputs)
-        if self._kind(node) == "vectors":
+        if self._has_words(node):
             inputs = inputs | {"evaluation": fingerprint(self._word_tests)}
         return Manifest(MODEL, key, settings, inputs, [])
 
@@ -115,12 +115,15 @@ class Models:
     def _kind(self, node: Node) -> str:
         return METHODS[node.settings["model"].method].kind
 
+    def _has_words(self, node: Node) -> bool:
+        return "lines" in METHODS[node.settings["model"].method].needs
+
     def _job(self, node: Node, wanted: Manifest, inputs: dict[str, Manifest], out: Path) -> Job:
         model, recipe = node.settings["model"], self.recipe
         method = METHODS[model.method]
         # Checkpoints serve any duration. A longer stream of masks begins with the shorter one.
         lineage = fingerprint(
-            [method.version, *(STAGE_VERSIONS[stage] for stage in inputs)],
+            [method.version, *(STAGE_VERSIONS.get(stage) for stage in inputs)],
             {key: value for key, value in wanted.settings.items() if key != model.duration},
             {stage: found.content for stage, found in inputs.items() if stage != "masks"},
         )
@@ -142,11 +145,16 @@ class Models:
         about = {"format": FORMAT, "kind": self._kind(node), **wanted.settings}
         write_json(out / "model.json", about)
         metrics = {k: v for k, v in read_json(out / "metrics.json").items() if k not in _SCORES}
-        if self._kind(node) == "vectors":
+        if "mentions" in inputs:
+            from ..trainers.knowledge.carrying import carry
+
+            carry(inputs, out)
+        if self._kind(node) != "encoder":
             from .word_map import map_words
 
             vectors = methods.load(out)
-            metrics |= self._word_tests.score(vectors) if self._word_tests else {}
+            if self._word_tests and self._has_words(node):
+                metrics |= self._word_tests.score(vectors)
             write_json(out / "metrics.json", metrics)
             nearest = {w: vectors.neighbors(w, _NEIGHBOURS_SHOWN) for w in vectors.sample_words()}
             write_json(out / "neighbors.json", nearest)

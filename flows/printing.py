@@ -14,7 +14,7 @@ from .display import new_console
 from .runner import Result
 from .wording import drops_line, duration, edit_label, metric_lines, printable, record_line
 
-_EDIT_COLOURS = {"random": "magenta", "keep": "cyan", "sample": "green"}
+_EDIT_COLOURS = {"random": "magenta", "keep": "cyan", "sample": "green", "swap": "red"}
 _LONGEST_CELL = 300
 
 
@@ -119,6 +119,10 @@ def _readable(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _cell(value: Any, name: str) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, dict):
+        value = ", ".join(f"{key} {share:.2f}" for key, share in value.items())
     if isinstance(value, float):
         return f"{value:.3f}"
     if isinstance(value, list):

@@ -12,6 +12,7 @@ from ..schemas.workspace import Record, Workspace
 from ..trainers.methods import METHODS
 from .corpus_report import describe_corpus
 from .curves import draw_curves
+from .knowledge_report import describe_knowledge
 from .rows import read_rows
 from .stages import MODEL
 from .word_map import HEIGHT, WIDTH
@@ -32,6 +33,7 @@ def write_report(workspace: Workspace) -> None:
         stages=stages,
         map_size=(WIDTH, HEIGHT),
         corpus=describe_corpus(workspace, intact),
+        knowledge=describe_knowledge(workspace, intact),
         longest=max(0.001, *(record.seconds for record in stages.values())),
         models={
             n: _model(workspace.root / r.path, r) for n, r in intact.items() if r.stage == MODEL

@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Callable, Iterator
-from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -17,7 +16,8 @@ from ..transforms.text.bpe import FIRST_MERGE, Vocabulary
 from ..transforms.text.lines import END, ids_of, vocabulary_of
 from ..transforms.text.pairs import Rows
 from ..transforms.text.tokens import Tokens
-from .document_rows import document_rows, dropped_rows, name_of
+from .document_rows import document_rows, dropped_rows
+from .knowledge_rows import anchor_rows, entity_rows, mention_rows
 from .mask_rows import mask_rows
 
 Row = dict[str, Any]
@@ -49,15 +49,6 @@ def _split(number: int) -> str:
 
 def _documents(manifest: Manifest, _: Inputs) -> Iterator[Row]:
     return document_rows(manifest, [Split.TRAIN, Split.VALIDATION, Split.TEST])
-
-
-def _mentions(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
-    for part, pages in zip(manifest.parts, inputs("documents").parts, strict=True):
-        documents = pages.table("documents")
-        name = cache(partial(name_of, documents))
-        yield from (
-            row | {"document": name(row["document"])} for row in _each(part.table("mentions"))
-        )
 
 
 def _chunks(manifest: Manifest, _: Inputs) -> Iterator[Row]:
@@ -134,7 +125,10 @@ def _init(manifest: Manifest, _: Inputs) -> Iterator[Row]:
 
 _READERS: dict[str, Callable[[Manifest, Inputs], Iterator[Row]]] = {
     "documents": _documents,
-    "mentions": _mentions,
+    "entities": entity_rows,
+    "tagger": _init,
+    "mentions": mention_rows,
+    "anchors": anchor_rows,
     "chunks": _chunks,
     "words": _words,
     "lines": _lines,

@@ -10,6 +10,8 @@ from typing import Any
 from ..schemas.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint
 from ..schemas.errors import explaining_a_full_disk
 from ..schemas.files import read_json
+from ..schemas.knowledge import COLUMNS
+from ..schemas.knowledge_files import TableFile, list_tables
 from ..schemas.ledger import Ledger
 from ..schemas.memory import release_memory
 from ..schemas.places import Place, relative
@@ -17,9 +19,10 @@ from ..schemas.recipe import Recipe
 from ..schemas.sources import list_files
 from ..schemas.workspace import Record, Workspace
 from .backend import Backend
+from .knowledge_files import without_own_dumps
 from .models import Models
 from .observer import Observer, Outcome
-from .stages import INIT, MODEL, STAGES, Graph, Node
+from .stages import FETCHED, INIT, MODEL, STAGES, TAGGER, Graph, Node
 from .starts import Start, suited
 
 
@@ -37,14 +40,18 @@ class Run:
     """Making one finds the mistakes that can be known before any work."""
 
     def __init__(self, recipe: Recipe, stage: str | None = None):
-        inits = (n.settings[INIT] for n in Graph(recipe, stage).wanted if n.stage == INIT)
-        self._starts = {init: Start(init) for init in inits}
-        self.recipe = recipe = suited(recipe, self._starts)
-        self.workspace, self.graph = Workspace(recipe.workspace), Graph(recipe, stage)
+        fetched = [node for node in Graph(recipe, stage).wanted if node.stage in FETCHED]
+        self._starts = {init: Start(init) for init in (node.settings[INIT] for node in fetched)}
+        for node in (node for node in fetched if node.stage == TAGGER):
+            self._starts[node.settings[INIT]].require_tags()
+        recipe, self.workspace = suited(recipe, self._starts), Workspace(recipe.workspace)
         self.workspace.refuse_strangers()
-        sources = list_files(recipe.corpus, self.workspace.not_sources())
+        sources = [*map(str, list_files(recipe.corpus, self.workspace.not_sources()))]
+        self.recipe = recipe = without_own_dumps(recipe, {*sources})
+        self.graph = Graph(recipe, stage)
+        tables = [file.table.path for files in self._list_tables().values() for file in files[:1]]
         # Whoever works for this run must see these.
-        self.shared_files = [str(self.workspace.log), str(next(iter(sources)))]
+        self.shared_files = [str(self.workspace.log), *sources[:1], *tables]
         self._word_lists = _digests_of_word_lists(recipe)
         self._models = Models(recipe, self.workspace, self.graph.wanted)
         self._made: dict[Node, Manifest] = {}
@@ -81,7 +88,12 @@ class Run:
         built = [each.name for each in outcomes if not each.reused]
         return Result(models, metrics, self.workspace.report, built)
 
+    def _list_tables(self) -> dict[Node, list[TableFile]]:
+        nodes = (node for node in self.graph.wanted if node.tables)
+        return {node: list_tables(self.recipe.knowledge, *node.tables) for node in nodes}
+
     def _look_around(self) -> None:
+        self._tables = self._list_tables()
         self._state = self.workspace.read_state()
         self._known = Ledger.read(self.workspace.ledger)
         self._ledger, self._files = self._known.scan(
@@ -93,14 +105,16 @@ class Run:
         inputs = {stage: self._made[need].content for stage, need in node.needs.items()}
         if node.stage == MODEL:
             return self._models.describe(node, inputs)
-        if node.stage == INIT:
+        if node.stage in FETCHED:
             inputs = {"checkpoint": self._starts[node.settings[INIT]].digest}
         settings = {}
         for name, group in node.settings.items():
-            fields = group.model_dump(mode="json", exclude={"sources"})
+            fields = group.model_dump(mode="json", exclude={"sources", *COLUMNS})
             settings |= {f"{name}.{k}" if k in settings else k: v for k, v in fields.items()}
         # Files count by their content, and those of the corpus are in the ledger.
         settings |= {key: digest for key, digest in self._word_lists.items() if key in settings}
+        if node.tables:
+            inputs["files"] = fingerprint(self._tables[node])
         inputs = inputs or {"sources": fingerprint(self._files)}
         key = fingerprint(node.stage, STAGE_VERSIONS[node.stage], settings, inputs)
         return Manifest(node.stage, key, settings, inputs, [])
@@ -146,11 +160,12 @@ class Run:
 
         store = Store(self.workspace.data, wanted.key)
         folder = self.workspace.data / node.stage / wanted.key
-        if node.stage == INIT:
+        if node.stage in FETCHED:
             with explaining_a_full_disk(folder):
                 parts = [self._starts[node.settings[INIT]].bring(folder)]
         else:
-            transform = node.transform(store=store, **({} if inputs else {"files": self._files}))
+            files = self._tables.get(node, None if inputs else self._files)
+            transform = node.transform(store=store, **({} if files is None else {"files": files}))
             parts = backend.run_stage(transform, [manifest.parts for manifest in inputs.values()])
         manifest = Manifest(wanted.stage, wanted.key, wanted.settings, wanted.inputs, parts)
         manifest.write(folder / MANIFEST)

@@ -4,9 +4,11 @@ import re
 from pathlib import Path
 
 from ..schemas.corpus import Corpus
-from ..schemas.errors import TextmillError, suggest
+from ..schemas.errors import TextmillError
 from ..schemas.files import write_text
+from ..schemas.knowledge import Knowledge
 from ..schemas.loading import dump_recipe, load_recipe
+from ..schemas.models import unknown_method
 from ..schemas.recipe import Recipe
 from ..schemas.settings import Words
 from ..schemas.workspace import Workspace
@@ -28,9 +30,9 @@ def train_one(method: str, arguments: list[str], workspace: str) -> Result:
 
 
 def one_model_recipe(method: str, arguments: list[str], workspace: str) -> Recipe:
-    """Bare keys are the model's, but for those of the recipe, its corpus and its words."""
+    """Bare keys are the model's, but for those of the recipe, its corpus, words and knowledge."""
     if method not in METHODS:
-        raise TextmillError(f"There is no method {method!r}. {suggest(method, METHODS)}")
+        raise TextmillError((why := unknown_method(method, METHODS))[0].upper() + why[1:])
     files, overrides = [], []
     for argument in arguments:
         setting = re.match(r"(\w+)[\w.-]*=", argument)
@@ -42,10 +44,15 @@ def one_model_recipe(method: str, arguments: list[str], workspace: str) -> Recip
             overrides.append(f"words.{argument}")
         elif setting[1] in Corpus.model_fields:
             overrides.append(f"corpus.{argument}")
+        elif setting[1] in Knowledge.model_fields:
+            overrides.append(f"knowledge.{argument}")
         else:
             overrides.append(f"models.{method}.{argument}")
     if not files:
         raise TextmillError("Name at least one file, folder or glob to train on.")
     models = {method: {"method": method}}
-    fields = {"workspace": workspace, "corpus": {"sources": files}, "models": models}
+    read = (
+        {"knowledge": {"triples": files}} if method == "transe" else {"corpus": {"sources": files}}
+    )
+    fields = {"workspace": workspace, **read, "models": models}
     return load_recipe(fields, overrides)

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..schemas.artifacts import File, Part, fingerprint
 from ..schemas.errors import PassingFault, TextmillError
+from ..schemas.knowledge_models import SalientSpans
 from ..schemas.ledger import content_of
 from ..schemas.neural import Neural
 from ..schemas.places import Place, children, locate, on_disk
@@ -48,6 +49,14 @@ class Start:
     @cached_property
     def shape(self) -> Shape:
         return read_shape(self._fields("config.json"), self.name)
+
+    def require_tags(self) -> None:
+        config = self._fields("config.json")
+        if self.shape.decoder_layers or "O" not in dict(config.get("id2label") or {}).values():
+            raise TextmillError(
+                f"knowledge.tagger: {self.name} tags no names: its config.json has no label O. "
+                "Choose a model for token classification, such as dslim/bert-base-NER."
+            )
 
     def bring(self, folder: Place) -> Part:
         """Workers then need neither the hub nor the user's folder."""
@@ -160,6 +169,8 @@ def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
         if not (shape := start.shape if start else shapes.get(model.init)):
             continue  # no part of this run
         shapes[name] = shape
+        if isinstance(model, SalientSpans):
+            models[name] = model = model.model_copy(update={"decoder": shape.decoder_layers > 0})
         if problem := _mismatch(model, shape):
             raise TextmillError(f"models.{name}: {model.init} {problem}")
         if shape.longest and model.length > shape.longest:

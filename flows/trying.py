@@ -1,5 +1,6 @@
 """The commands that try a published model, or another tool's vectors."""
 
+import sys
 from json import dumps
 from typing import Annotated
 
@@ -13,6 +14,7 @@ Vectors = Annotated[
     str, Argument(help="WORKSPACE/models/NAME[@N], or a file of word2vec, GloVe or fastText.")
 ]
 Count = Annotated[int, Option("--count", "-n", min=1, help="How many to list.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 @app.command()
@@ -53,20 +55,41 @@ def senses(model: Model, words: list[str], count: Count = 8) -> None:
 @app.command()
 def evaluate(
     model: Vectors,
-    files: Annotated[list[str], Argument(help="Similarity or analogy files, or folders of them.")],
-    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    files: Annotated[
+        list[str],
+        Argument(help="Similarity or analogy files, or for an encoder facts: LAMA, BEAR, triples."),
+    ],
+    templates: Annotated[
+        list[str] | None,
+        Option(metavar="FILE", help="A relation, a tab and `[X] is made by [Y].` on each line."),
+    ] = None,
+    json: Json = False,
 ) -> None:
-    """Score word vectors against people's similarity ratings, and on analogies."""
-    from ..trainers.methods import load_kind
-    from ..trainers.vectors.scores import WordTests
-    from .printing import print_table
-    from .wording import metric_lines
+    """Score word vectors on similarity and analogies, or ask an encoder for facts."""
+    from .evaluating import evaluate_model, print_scores
 
-    scores = WordTests.of_files(files).score(load_kind(model, "vectors"))
+    scores = evaluate_model(model, files, templates or [])
     if json:
         print(dumps(scores, indent=1))
     else:
-        print_table(metric_lines(scores))
+        print_scores(scores)
+
+
+@app.command()
+def link(
+    model: Annotated[str, Argument(help="WORKSPACE/models/NAME[@N], or a workspace.")],
+    text: Annotated[str, Argument(help="The text, or - to read it from the standard input.")],
+    json: Json = False,
+) -> None:
+    """Find the entities and dates in a text."""
+    from .evaluating import open_linker
+    from .printing import print_rows
+
+    text = sys.stdin.buffer.read().decode(errors="surrogateescape") if text == "-" else text
+    links = open_linker(model).link(text)
+    print_rows((link._asdict() for link in links), json)
+    if not (links or json):
+        print("No mention was found.")
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """Counters and metrics in words, for the terminal, the report and the model card alike."""
 
 import json
+import re
 import unicodedata
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,17 @@ LOSSES = {
     "generator": "generator",
     "rtd": "replaced-token",
     "decoder": "decoder",
+    "dea": "entity denoising",
+    "link": "linking",
+    "swaps": "replaced-mention",
+    "retrieval": "entity retrieval",
+}
+_SHARES = {
+    "hidden_entities": "hidden entities found",
+    "linked": "mentions linked as the corpus has them",
+    "swaps_found": "replaced mentions found",
+    "true_found": "true mentions accepted",
+    "retrieved": "entities found among their batch's",
 }
 _WHOLE_WORDS = {
     "mlm": "masked-LM loss",
@@ -32,6 +44,10 @@ _HEADS = {
     "boundary": "span boundary head",
     "ngrams": "n-gram rows",
     "detector": "replaced-token head",
+    "knowledge": "knowledge layers",
+    "denoiser": "entity denoising head",
+    "judge": "replaced-mention head",
+    "describer": "encoder of descriptions",
 }
 # Why a document is dropped: what `Split` says, in words. This module must not import Arrow.
 REASONS = {
@@ -53,6 +69,8 @@ REASONS = {
 _USE = {
     "vectors": 'textmill.trainers.load(FOLDER).neighbors("word")\n'
     'gensim.models.KeyedVectors.load_word2vec_format(f"{FOLDER}/vectors.txt")',
+    "entities": 'textmill.trainers.load(FOLDER).neighbors("a name or an id")\n'
+    'pyarrow.ipc.open_file(f"{FOLDER}/entities.arrow").read_all()',
     "encoder": 'textmill.trainers.load(FOLDER).fill("Text with a [MASK] in it.")\n'
     'textmill.trainers.load(FOLDER).embed(["One sentence.", "And another."])',
 }
@@ -72,7 +90,9 @@ def duration(seconds: float) -> str:
 def counters_line(counters: dict[str, int]) -> str:
     def phrase(name: str, count: int) -> str:
         name = "in the vocabulary" if name == "vocabulary" else name.replace("_", " ")
-        return f"{count:,} {name.replace('ies', 'y').removesuffix('s') if count == 1 else name}"
+        one = re.sub(r"^(\w+?)(?:(ies)|(?<=as)es|s)\b", lambda m: m[1] + "y" * bool(m[2]), name)
+        one = one if one != name else name.replace("ies", "y").removesuffix("s")
+        return f"{count:,} {one if count == 1 and not name.startswith('by ') else name}"
 
     return ", ".join(phrase(name, count) for name, count in counters.items() if name not in REASONS)
 
@@ -103,6 +123,9 @@ def metric_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
         for name, found in metrics.get(kind, {}).items():
             value = "none" if found[score] is None else format(found[score], form)
             lines.append((f"{name}, {score}", f"{value} (coverage {found['coverage']:.0%})"))
+    for split, ranks in metrics.get("ranking", {}).items():
+        found = f"{ranks['mrr']:.3f} (Hits@10 {ranks['hits@10']:.3f}, {ranks['triples']:,} triples)"
+        lines.append((f"{split} triples, filtered MRR", found))
     if created := metrics.get("created"):
         lines.append(
             ("created, as init lacks them", ", ".join(_HEADS.get(h, str(h)) for h in created))
@@ -111,23 +134,38 @@ def metric_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
     for term in (term for term in LOSSES if term in losses):
         beside = f" (baseline {baselines[term]:.2f})" if term in baselines else ""
         lines.append((f"held-out examples, {LOSSES[term]} loss", f"{losses[term]:.2f}{beside}"))
+    lines += [
+        (f"held-out examples, {_SHARES[s]}", f"{losses[s]:.1%}") for s in _SHARES if s in losses
+    ]
     words, before = metrics.get("whole_words", {}), metrics.get("before", {})
     for key in (key for key in _WHOLE_WORDS if key in words):
         beside = f" (before training {before[key]:.2f})" if key == "mlm" and before else ""
         lines.append((f"held-out words, {_WHOLE_WORDS[key]}", f"{words[key]:.2f}{beside}"))
-    return lines
+    return lines + [("note", note) for note in metrics.get("notes", ())]
+
+
+def cloze_rows(scores: dict[str, Any]) -> tuple[list[list[str]], list[str]]:
+    """A table's rows and headers."""
+    columns = {"p@1": "P@1", "majority": "majority", "shuffled": "entity vectors shuffled"}
+    keys = [key for key in columns if key in scores]
+    rows = [
+        [name, f"{own['facts']:,}", *(f"{own[key]:.1%}" for key in keys)]
+        for name, own in [*scores["relations"].items(), ("mean", scores)]
+    ]
+    return rows, ["relation", "facts", *(columns[key] for key in keys)]
 
 
 def edit_label(piece: dict[str, Any]) -> str:
     """What became of a piece of an example, unless it is simply masked."""
     kind = {"mask": "", "sample": "sampled", "sentinel": piece["input"].strip()}
+    kind["swap"] = f"{piece['input'].strip()} replaces"
     return " ".join(
         filter(None, [kind.get(piece["kind"], piece["kind"]), "n-gram" * ("ngram" in piece)])
     )
 
 
 def _use(kind: str, folder: Path) -> str:
-    if kind == "vectors" or not (classes := read_json(folder / "config.json").get("architectures")):
+    if kind != "encoder" or not (classes := read_json(folder / "config.json").get("architectures")):
         return _USE[kind]
     return f"{_USE[kind]}\ntransformers.{classes[0]}.from_pretrained(FOLDER)"
 

@@ -8,6 +8,7 @@ from .lazy import exports
 if TYPE_CHECKING:
     from .artifacts import Part
     from .corpus import Corpus
+    from .knowledge import Knowledge
     from .recipe import Recipe
     from .settings import Cooccurrence, Mix, Ngrams, Normalization, Words
     from .tokens import Lexicon, Masks, Tokenizer
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Cooccurrence",
     "Corpus",
+    "Knowledge",
     "Lexicon",
     "Masks",
     "Mix",
@@ -29,7 +31,7 @@ __all__ = [
 
 __getattr__ = exports(
     __name__,
-    {"Corpus": ".corpus", "Part": ".artifacts", "Recipe": ".recipe"}
+    {"Corpus": ".corpus", "Knowledge": ".knowledge", "Part": ".artifacts", "Recipe": ".recipe"}
     | dict.fromkeys(("Cooccurrence", "Mix", "Ngrams", "Normalization", "Words"), ".settings")
     | dict.fromkeys(("Lexicon", "Masks", "Tokenizer"), ".tokens"),
 )

@@ -24,11 +24,14 @@ MANIFEST = "manifest.json"
 
 # Raise a stage's version when it would write other bytes for the same input.
 STAGE_VERSIONS = {
-    "documents": 3,
+    "documents": 4,
+    "entities": 1,
+    "tagger": 1,
     "mentions": 1,
     "chunks": 2,
     "words": 2,
     "lines": 1,
+    "anchors": 1,
     "ngrams": 1,
     "phrases": 1,
     "cooccurrence": 3,

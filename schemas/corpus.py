@@ -3,7 +3,7 @@
 import codecs
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from .settings import Names, Normalization, Settings, listed
 
@@ -41,6 +41,27 @@ def _spellings(value: Any) -> list[str]:
     return ["null" if value is None else str(value)]
 
 
+def _codec(name: str) -> str:
+    try:
+        if name != "auto":
+            "a".encode(name)
+            return codecs.lookup(name).name
+    except (LookupError, UnicodeError):
+        raise ValueError(f"{name!r} is no text encoding that Python knows") from None
+    return name
+
+
+def _delimiter(given: Any) -> Any:
+    given = "\t" if given in ("tab", "\\t") else given
+    if isinstance(given, str) and (not given.isascii() or given in ('"', "\n", "\r", "\0")):
+        raise ValueError(f"{given!r} cannot be a delimiter")
+    return given
+
+
+Encoding = Annotated[str, AfterValidator(_codec)]
+Delimiter = Annotated[
+    Annotated[str, Field(min_length=1, max_length=1)] | None, BeforeValidator(_delimiter)
+]
 HeldOut = Annotated[float | list[str], BeforeValidator(_share_or_files)]
 Values = Annotated[list[str], BeforeValidator(_spelled)]
 FormatName = Literal[
@@ -70,7 +91,7 @@ class Reading(Settings):
         description="Keeps only the records whose fields have one of these values, such as "
         "`{lang: en, year: [2024, 2025]}`.",
     )
-    encoding: str = Field(
+    encoding: Encoding = Field(
         default="auto",
         description="A Python codec name. `auto` is UTF-8, or what the file says or plainly is.",
     )
@@ -85,10 +106,8 @@ class Reading(Settings):
         description="Of a JSON file that is one object, the field with the list of records. "
         "Found by itself if there is only one.",
     )
-    delimiter: str | None = Field(
+    delimiter: Delimiter = Field(
         default=None,
-        min_length=1,
-        max_length=1,
         description="Between a table's cells. Unset: a comma, a semicolon, a tab or a bar.",
     )
     header: int | None = Field(
@@ -101,25 +120,6 @@ class Reading(Settings):
         default=None,
         description="Whether a table's cells may stand in double quotes. Found by itself if unset.",
     )
-
-    @field_validator("encoding")
-    @classmethod
-    def _is_a_codec(cls, name: str) -> str:
-        try:
-            if name != "auto":
-                "a".encode(name)
-                return codecs.lookup(name).name
-        except (LookupError, UnicodeError):
-            raise ValueError(f"{name!r} is no text encoding that Python knows") from None
-        return name
-
-    @field_validator("delimiter", mode="before")
-    @classmethod
-    def _can_divide_cells(cls, given: Any) -> Any:
-        given = "\t" if given in ("tab", "\\t") else given
-        if isinstance(given, str) and (not given.isascii() or given in ('"', "\n", "\r", "\0")):
-            raise ValueError(f"{given!r} cannot be a delimiter")
-        return given
 
     @field_validator("header", mode="before")
     @classmethod

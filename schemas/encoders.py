@@ -12,9 +12,14 @@ _WHOLE_WORDS = Field(default=False, description="Mask all of a word's tokens, or
 
 
 class Denoising(Neural):
-    decodes: ClassVar[bool] = False  # whether the network has a decoder
+    reads_mentions: ClassVar[bool] = False  # in its batches, and not only through its masks
 
     mask_rate: float = Field(default=0.15, gt=0, lt=1, description="Share of the text to hide.")
+
+    @property
+    def decodes(self) -> bool:
+        """Whether the network has a decoder."""
+        return False
 
     def masks(self) -> dict[str, Any]:
         """What this method asks of the `masks` stage."""
@@ -137,14 +142,16 @@ class ErnieGram(Lexicon, Encoder):
 class T5(Denoising):
     """An encoder and a decoder that writes out the hidden text (Raffel et al. 2020)."""
 
-    decodes = True
-
     method: Literal["t5"] = method_named("t5")
     objective: Literal["spans", "prefix"] = Field(
         default="spans",
         description="Restore `spans` that sentinels stand for, or go on from a `prefix`.",
     )
     mean_span: float = Field(default=3, ge=1, description="Tokens in a span, on average.")
+
+    @property
+    def decodes(self) -> bool:
+        return True
 
     def masks(self) -> dict[str, Any]:
         hide = "sentinels" if self.objective == "spans" else "suffix"

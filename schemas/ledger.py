@@ -64,7 +64,7 @@ class Ledger:
             SourceFile(path, entry.size, entry.checksum, entry.batch, *how)
             for (path, entry), how in zip(entries.items(), listed.values(), strict=True)
         ]
-        batches = max(self.batches, *(entry.batch for entry in entries.values()))
+        batches = max([self.batches, *(entry.batch for entry in entries.values())])
         return Ledger(batches, entries), sorted(files, key=lambda f: (f.batch, f.path))
 
     def _look_at(self, path: Place) -> Entry:

@@ -8,7 +8,8 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from .errors import TextmillError, suggest
+from .errors import TextmillError
+from .models import unknown_method
 from .places import Place, locate
 from .recipe import Recipe
 
@@ -52,8 +53,10 @@ def dump_recipe(recipe: Recipe) -> str:
 def resolved_fields(recipe: Recipe) -> dict[str, Any]:
     """With every default filled in."""
     fields = recipe.model_dump(mode="json")
-    # A source inherits from the corpus whatever it does not set itself.
-    fields["corpus"]["sources"] = recipe_fields(recipe)["corpus"]["sources"]
+    if recipe.corpus.sources:  # each inherits from the corpus whatever it does not set itself
+        fields["corpus"]["sources"] = recipe_fields(recipe)["corpus"]["sources"]
+    else:
+        del fields["corpus"]
     for name, model in recipe.models.items():
         fields["models"][name] = {"method": model.method} | fields["models"][name]
     return fields
@@ -117,7 +120,7 @@ def _describe(problem: Any) -> str:
             text = "a model needs a method, such as {method: glove}. See `textmill methods`."
         case "union_tag_invalid":
             method, known = problem["ctx"]["tag"], problem["ctx"]["expected_tags"]
-            text = f"unknown method {method!r}. {suggest(method, yaml.safe_load(f'[{known}]'))}"
+            text = unknown_method(method, yaml.safe_load(f"[{known}]"))
         case "value_error":
             text = str(problem["ctx"]["error"])
         case "model_type" | "dict_type" | "model_attributes_type":

@@ -1,10 +1,12 @@
 """The settings that may stand under `models` in a recipe."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from pydantic import Field
 
-from . import encoders, vectors
+from . import encoders, knowledge_models, vectors
+from .errors import suggest
 
 Model = Annotated[
     vectors.SkipGram
@@ -22,6 +24,23 @@ Model = Annotated[
     | encoders.Roberta
     | encoders.SpanBert
     | encoders.ErnieGram
-    | encoders.T5,
+    | encoders.T5
+    | knowledge_models.TransE
+    | knowledge_models.Wikipedia2Vec
+    | knowledge_models.Blink
+    | knowledge_models.ErnieBaidu
+    | knowledge_models.SalientSpans
+    | knowledge_models.ErnieThu
+    | knowledge_models.KnowBert
+    | knowledge_models.Wklm,
     Field(discriminator="method"),
 ]
+
+
+def unknown_method(name: str, known: Iterable[str]) -> str:
+    if name.lower() == "ernie":
+        return (
+            "three methods are called ERNIE. Which is meant? ernie-baidu masks phrases and "
+            "entities, ernie-thu reads entity vectors, and ernie-gram predicts whole n-grams."
+        )
+    return f"unknown method {name!r}. {suggest(name, known)}"

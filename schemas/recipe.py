@@ -3,14 +3,16 @@
 import os
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from .artifacts import STAGE_VERSIONS
 from .compute import Compute
 from .corpus import Corpus
-from .errors import TextmillError
+from .errors import TextmillError, suggest
+from .knowledge import COLUMNS, Knowledge
+from .knowledge_models import Blink, EntityReader, EntityVectors
 from .models import Model
 from .neural import Neural
 from .places import Place, Url, follow, locate
@@ -37,7 +39,8 @@ class Recipe(Settings):
         description="The folder, or the s3:// or gs:// URL, for all that the run makes.",
     )
     seed: int = Field(default=0, ge=0, lt=2**63, description="Seeds order, masks and weights.")
-    corpus: Corpus
+    corpus: Corpus = Corpus.model_construct(sources=[])
+    knowledge: Knowledge = Knowledge()
     words: Words = Words()
     ngrams: Ngrams = Ngrams()
     tokenizer: Tokenizer = Tokenizer()
@@ -48,6 +51,28 @@ class Recipe(Settings):
         description="Where losses are logged: `tensorboard`, `mlflow`, `wandb`.",
     )
     compute: Compute = Compute()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _an_empty_corpus_is_none(cls, given: Any) -> Any:
+        is_empty = isinstance(given, dict) and given.get("knowledge") and not given.get("corpus")
+        return {k: v for k, v in given.items() if k != "corpus"} if is_empty else given
+
+    @model_validator(mode="after")
+    def _has_what_it_names(self) -> Self:
+        if not (self.corpus.sources or self.knowledge.entities or self.knowledge.triples):
+            raise ValueError("corpus: this key is required.")
+        named: dict[str, tuple[Any, ...]] = {
+            "knowledge.rerank": (self.knowledge.reranker, Blink, "no blink model")
+        }
+        for name, model in self.models.items():
+            if isinstance(model, EntityReader):
+                named[f"models.{name}.vectors"] = model.vectors, EntityVectors, "no entity vectors"
+        for key, (name, kind, lack) in named.items():
+            if name and not isinstance(self.models.get(name), kind):
+                fit = [other for other, model in self.models.items() if isinstance(model, kind)]
+                raise ValueError(f"{key}: the recipe has {lack} {name!r}. {suggest(name, fit)}")
+        return self
 
     @field_validator("workspace", mode="before")
     @classmethod
@@ -69,18 +94,23 @@ class Recipe(Settings):
                 continue
             if model.init not in [*models][:number]:
                 raise ValueError(f"{name} starts from {model.init}, which must stand above it")
-            if not isinstance(models[model.init], Neural):
-                raise ValueError(f"{name} cannot start from {model.init}, which is word vectors")
+            if not isinstance(above := models[model.init], Neural):
+                kind = "entity" if isinstance(above, EntityVectors) else "word"
+                raise ValueError(f"{name} cannot start from {model.init}, which is {kind} vectors")
         return models
 
     def anchored(self, folder: Place) -> "Recipe":
         """This recipe with absolute paths, where relative ones started at `folder`."""
         fields = self.model_dump(exclude_unset=True)
         fields["workspace"] = _absolute(self.workspace, folder)
-        for source in fields["corpus"]["sources"]:
-            source["path"] = _absolute(source["path"], folder)
-        lists = [fields["corpus"].get(split) for split in ("validation", "test")]
-        lists.append(fields["corpus"].get("overlap", {}).get("files"))
+        corpus, knowledge = fields.get("corpus", {}), fields.get("knowledge", {})
+        for files in (corpus.get("sources"), *map(knowledge.get, COLUMNS)):
+            for entry in files or ():
+                entry["path"] = _absolute(entry["path"], folder)
+        if self.knowledge.tagger:
+            knowledge["tagger"] = _checkpoint(self.knowledge.tagger, folder)
+        lists = [corpus.get(split) for split in ("validation", "test")]
+        lists.append(corpus.get("overlap", {}).get("files"))
         for paths in [
             *lists,
             *fields.get("words", {}).values(),

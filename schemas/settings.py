@@ -70,7 +70,7 @@ def with_default(settings: type[Settings], key: str, default: Any) -> Any:
     bounds = {
         name: getattr(b, name)
         for b in field.metadata
-        for name in ("gt", "ge", "le")
+        for name in ("gt", "ge", "lt", "le")
         if hasattr(b, name)
     }
     return Field(default=default, description=field.description, **bounds)

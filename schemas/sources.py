@@ -31,14 +31,11 @@ def list_files(corpus: Corpus, skip: Sequence[Place] = ()) -> dict[Place, Listin
     files: dict[Place, Listing] = {}
     own: dict[Place, dict[str, Any]] = {}
     for split, source in _sources(corpus):
-        place = locate(source.path)
-        paths = _expand_url(place, skip) if isinstance(place, Url) else _expand(place, skip)
+        paths = files_at(source.path, skip, "corpus")
         keys = source.model_dump(exclude_unset=True, exclude={"path"})
         if weights and split == "train":
             keys["weight"] = source.path
         for path in paths:
-            if isinstance(path, Path):
-                _require_plain_file(path)
             earlier = own.get(path, {})
             if clash := [key for key in keys if earlier.get(key, keys[key]) != keys[key]]:
                 raise TextmillError(f"{path} is listed twice with different {clash[0]}. Keep one.")
@@ -47,9 +44,24 @@ def list_files(corpus: Corpus, skip: Sequence[Place] = ()) -> dict[Place, Listin
             if told := {key: value for key, value in own[path].items() if key != "weight"}:
                 reading = reading.model_copy(update=told)
             files[path] = Listing(split, reading, own[path].get("weight", ""))
-        if not any(path.stat().st_size for path in paths):
-            raise TextmillError(f"{source.path} is empty. Give it text, or leave it out.")
     return files
+
+
+def files_at(path: str, skip: Sequence[Place], key: str) -> list[Place]:
+    """Those of a file, a folder or a glob, which the recipe names under `key`."""
+    place, advice = locate(path), f"Check the paths under `{key}`."
+    found = _expand_url(place, skip) if isinstance(place, Url) else _expand(place, skip)
+    if not found and isinstance(place, Url):
+        raise TextmillError(f"{place}: no such object or folder. {advice}")
+    if not found:
+        cause = "this folder has no files" if Path(path).is_dir() else "no such file or folder"
+        raise TextmillError(f"{place}: {cause}. {advice}")
+    for file in found:
+        if isinstance(file, Path):
+            _require_plain_file(file)
+    if not any(file.stat().st_size for file in found):
+        raise TextmillError(f"{path} is empty. Give it text, or leave it out.")
+    return found
 
 
 def _require_plain_file(path: Path) -> None:
@@ -86,9 +98,6 @@ def _expand(path: Path, skip: Sequence[Place]) -> list[Place]:
     }
     prefixes = tuple(f"{place}{os.sep}" for place in passed_over)
     found = [file for file in found if not f"{file}{os.sep}".startswith(prefixes)]
-    if not found:
-        cause = "this folder has no files" if root == path else "no such file or folder"
-        raise TextmillError(f"{path}: {cause}. Check the paths under `corpus`.")
     return [*sorted(set(found), key=str)]
 
 
@@ -127,8 +136,6 @@ def _expand_url(url: Url, skip: Sequence[Place]) -> list[Place]:
         if _matches(relative(file, root).split("/"), names[fixed:])
         and not any(map(file.is_relative_to, passed_over))
     ]
-    if not found:
-        raise TextmillError(f"{url}: no such object or folder. Check the paths under `corpus`.")
     return [*sorted(found)]
 
 

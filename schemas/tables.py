@@ -43,6 +43,8 @@ class Edit(IntEnum):
     SAMPLE = 3  # masked, for a generator to fill in
     SENTINEL = 4
     SUFFIX = 5  # cut off, for a decoder to write
+    MENTION = 6  # a mention that is asked about
+    SWAP = 7  # a mention that another entity's name replaces
 
 
 _ids = pa.large_list(pa.uint32())
@@ -97,7 +99,14 @@ SHINGLES = pa.schema({"key": pa.uint64(), "document": pa.int64()})
 _span = {"document": pa.int64(), "char_start": pa.int64(), "char_end": pa.int64()}
 # `key` is a hash of the wiki's name and a title: the link's target, or the redirect's own.
 LINKS = pa.schema(_span | {"key": pa.uint64(), "target": pa.large_string()})
-REDIRECTS = pa.schema({"key": pa.uint64(), "target_key": pa.uint64(), "target": pa.large_string()})
+REDIRECTS = pa.schema(
+    {
+        "key": pa.uint64(),
+        "target_key": pa.uint64(),
+        "target": pa.large_string(),
+        "title": pa.large_string(),
+    }
+)
 MENTIONS = pa.schema(_span | {"text": pa.large_string(), "entity": pa.large_string()})
 
 # A partition's distinct chunks, counted over its training text, and its documents as their ids.

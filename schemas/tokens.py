@@ -94,7 +94,19 @@ class Masks(Spans):
     layout: Literal["single", "packed", "pairs"] = Field(
         default="single", description="One passage, as many as fill the row, or a sentence pair."
     )
-    hide: Literal["spans", "words", "tokens", "ngrams", "sentinels", "suffix"] = "spans"
+    hide: Literal[
+        "spans",
+        "words",
+        "tokens",
+        "ngrams",
+        "sentinels",
+        "suffix",
+        "units",
+        "salient",
+        "salient-sentinels",
+        "swaps",
+        "mention",
+    ] = "spans"
     merge: bool = Field(
         default=True,
         description="Of spans, words and tokens: whether those that touch have one fate, as in "
@@ -103,8 +115,14 @@ class Masks(Spans):
     copies: int | None = Field(default=None, ge=1, description="Passes after which masks repeat.")
     mean_span: float = Field(default=3, ge=1, description="Tokens that a sentinel stands for.")
     sampled: float = Field(default=0, ge=0, le=1, description="Share of units for a generator.")
+    entity_share: float = Field(default=0, ge=0, le=1, description="Examples that hide mentions.")
+    phrase_share: float = Field(default=0, ge=0, le=1, description="Examples that hide phrases.")
+
+    @property
+    def reads_mentions(self) -> bool:
+        return self.hide in ("units", "salient", "salient-sentinels", "swaps", "mention")
 
     @property
     def decodes(self) -> bool:
         """Whether the hidden text is for a decoder to write."""
-        return self.hide in ("sentinels", "suffix")
+        return self.hide in ("sentinels", "suffix", "salient-sentinels")

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from ..schemas import encoders, vectors
+from ..schemas import knowledge_models as knowledge
 from ..schemas.artifacts import MANIFEST, Manifest, check_format
 from ..schemas.errors import TextmillError
 from ..schemas.files import read_json
@@ -21,6 +22,7 @@ class Method(NamedTuple):
     takes_a_gpu: bool
     spreads: bool = True  # over several workers
     version: int = 1  # raise it when the same job would give another model
+    opens: str = ""  # the class of its published models, if not that of its kind
 
 
 def _vectors(settings: Any, module: str, counts: bool = False, gpu: bool = False) -> Method:
@@ -32,6 +34,12 @@ def _vectors(settings: Any, module: str, counts: bool = False, gpu: bool = False
 def _encoder(settings: Any, module: str, *more: str) -> Method:
     needs = ("tokenizer", "shards", *more, "masks")
     return Method(settings, needs, f".encoders.{module}:train", "encoder", True, version=2)
+
+
+def _linked(settings: Any, module: str, *more: str, kind: str = "encoder") -> Method:
+    needs = ("mentions", "tokenizer", "shards", *more, "masks")
+    opens = ".knowledge.model:LinkedEncoder" * issubclass(settings, knowledge.EntityReader)
+    return Method(settings, needs, f".knowledge.{module}:train", kind, True, opens=opens)
 
 
 METHODS = {
@@ -51,10 +59,31 @@ METHODS = {
     "spanbert": _encoder(encoders.SpanBert, "spanbert"),
     "ernie-gram": _encoder(encoders.ErnieGram, "ernie_gram", "lexicon"),
     "t5": _encoder(encoders.T5, "t5"),
+    "transe": Method(
+        knowledge.TransE, ("entities",), ".knowledge.transe:train", "entities", True, False
+    ),
+    "wikipedia2vec": Method(
+        knowledge.Wikipedia2Vec,
+        ("entities", "mentions", "lines", "anchors"),
+        ".knowledge.wikipedia2vec:train",
+        "entities",
+        False,
+    ),
+    "blink": _linked(knowledge.Blink, "blink", kind="entities"),
+    "ernie-baidu": _linked(knowledge.ErnieBaidu, "masking", "lexicon"),
+    "salient-spans": _linked(knowledge.SalientSpans, "masking"),
+    "ernie-thu": _linked(knowledge.ErnieThu, "ernie_thu"),
+    "knowbert": _linked(knowledge.KnowBert, "knowbert"),
+    "wklm": _linked(knowledge.Wklm, "wklm"),
 }
 
 # The class that opens each kind of published model.
-KINDS = {"vectors": ".vectors.model:WordVectors", "encoder": ".encoders.model:Encoder"}
+KINDS = {
+    "vectors": ".vectors.model:WordVectors",
+    "encoder": ".encoders.model:Encoder",
+    "entities": ".knowledge.entity_vectors:EntityVectors",
+}
+_LINKER = ".knowledge.carrying:carried_linker"
 
 
 def train(job: Job) -> None:
@@ -65,7 +94,8 @@ def load(path: str | Place) -> Any:
     """Opens `WORKSPACE/models/NAME`, or `NAME@N` for an earlier version, or a file of vectors.
 
     Word vectors offer `[word]`, `neighbors`, `analogy` and `senses`. An encoder offers `fill`
-    and `embed`.
+    and `embed`. Entity vectors are used as word vectors are. A model that was trained on mentions
+    has a `linker`, which offers `link`.
     """
     if locate(path).is_file():
         return resolve(".vectors.exchange:open_file", __package__)(locate(path))
@@ -74,7 +104,11 @@ def load(path: str | Place) -> Any:
     check_format(about, folder)
     try:
         with on_disk(folder) as files:
-            return resolve(KINDS[about["kind"]], __package__).open(files, about)
+            method = METHODS[about["method"]]
+            model = resolve(method.opens or KINDS[about["kind"]], __package__).open(files, about)
+            if "mentions" in method.needs:
+                model.linker = resolve(_LINKER, __package__)(files, about)
+            return model
     except Exception:
         if not Manifest.read(folder / MANIFEST):
             raise TextmillError(
@@ -87,7 +121,22 @@ def load_kind(path: str | Place, kind: str) -> Any:
     if kind == "vectors" and locate(path).is_file():
         return load(path)
     found = read_json(find_model(path) / "model.json")
-    if found["kind"] != kind:
-        able = ", ".join(name for name, method in METHODS.items() if method.kind == kind)
-        raise TextmillError(f"{path} is a {found['method']} model. This command is for {able}.")
+    kinds = (kind, "entities") if kind == "vectors" else (kind,)
+    _require(path, found, [name for name, method in METHODS.items() if method.kind in kinds])
     return load(path)
+
+
+def load_linker(path: str | Place) -> Any:
+    """The linker of a model, without its network."""
+    about = read_json((folder := find_model(path)) / "model.json")
+    check_format(about, folder)
+    _require(path, about, [name for name, method in METHODS.items() if "mentions" in method.needs])
+    with on_disk(folder) as files:
+        return resolve(_LINKER, __package__)(files, about)
+
+
+def _require(path: str | Place, about: dict[str, Any], able: list[str]) -> None:
+    if about["method"] not in able:
+        raise TextmillError(
+            f"{path} is a {about['method']} model. This command is for {', '.join(able)}."
+        )

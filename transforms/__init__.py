@@ -5,11 +5,14 @@ from typing import TYPE_CHECKING
 from ..schemas.lazy import exports
 
 if TYPE_CHECKING:
+    from .anchors import CollectAnchors
     from .chunks import CutChunks
     from .cooccurrence import CountCooccurrences
     from .documents import ReadDocuments
+    from .entities import ReadEntities
     from .lexicon import MineLexicon
     from .lines import EncodeLines
+    from .linking import LinkMentions
     from .masks import MaskSpans
     from .mentions import ResolveMentions
     from .ngrams import CountNgrams
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from .words import CountWords
 
 __all__ = [
+    "CollectAnchors",
     "CountCooccurrences",
     "CountNgrams",
     "CountWords",
@@ -29,9 +33,11 @@ __all__ = [
     "EncodeShards",
     "ImportTokenizer",
     "JoinPhrases",
+    "LinkMentions",
     "MaskSpans",
     "MineLexicon",
     "ReadDocuments",
+    "ReadEntities",
     "ResolveMentions",
     "Store",
     "TrainTokenizer",
@@ -40,6 +46,7 @@ __all__ = [
 __getattr__ = exports(
     __name__,
     {
+        "CollectAnchors": ".anchors",
         "CountCooccurrences": ".cooccurrence",
         "CountNgrams": ".ngrams",
         "CountWords": ".words",
@@ -48,9 +55,11 @@ __getattr__ = exports(
         "EncodeShards": ".shards",
         "ImportTokenizer": ".pretrained",
         "JoinPhrases": ".phrases",
+        "LinkMentions": ".linking",
         "MaskSpans": ".masks",
         "MineLexicon": ".lexicon",
         "ReadDocuments": ".documents",
+        "ReadEntities": ".entities",
         "ResolveMentions": ".mentions",
         "Store": ".store",
         "TrainTokenizer": ".tokenizer",

@@ -6,7 +6,7 @@ sees the same example at the same place, and a longer stream begins with the sho
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
@@ -21,10 +21,11 @@ from ..schemas.tables import Split
 from ..schemas.tokens import Masks
 from .steps import Gather, Stage
 from .store import Store, Writer
-from .text import hiding
-from .text.arrays import Ragged, column, numbers
+from .text import hiding, mention_hiding
+from .text.arrays import Ragged, column, numbers, spread_ranges
 from .text.mixing import draw_rows
 from .text.passages import FRAME_TOKENS, Passages, Segments, cut_passages
+from .text.placing import Placed
 from .text.random import seeds_of
 from .text.sentence_pairs import TRIES, draw_pairs
 from .text.shards import token_frequencies
@@ -32,6 +33,8 @@ from .text.tokens import Tokens
 
 BLOCK_TOKENS = 2 << 20
 HELD_OUT_TOKENS = 1 << 16
+POOL_TOKENS = 1 << 19  # of the examples whose names are swapped into a block's
+HIDE = hiding.HIDE | mention_hiding.HIDE
 
 # `validation` has training's kind of masks. `probe` has the same passages and hidden words under
 # every method, so that models can be compared on it.
@@ -43,6 +46,14 @@ class Block:
     stream: str
     start: int
     end: int
+
+
+class Cut(NamedTuple):
+    tokens: int  # of text in an example
+    packed: bool = False
+    # "whole" cuts through no mention. "any" also drops passages with none, and "entity" those with
+    # none that is linked.
+    mentions: str = ""
 
 
 class MaskSpans(Stage):
@@ -74,23 +85,44 @@ class MaskSpans(Stage):
         )
 
 
-def _cut_of(stream: str, how: Masks) -> tuple[int, bool]:
-    """The tokens of text in an example, and whether it is packed."""
+def _cut_of(stream: str, how: Masks) -> Cut:
     if stream == "probe":
-        return how.length - FRAME_TOKENS, False
-    return hiding.text_length(how), how.layout == "packed"
+        return Cut(how.length - FRAME_TOKENS)
+    needs = {"units": "whole", "swaps": "entity", "mention": "entity"}.get(how.hide, "any")
+    return Cut(hiding.text_length(how), how.layout == "packed", needs * how.reads_mentions)
 
 
-def cut_shard(shard: Part, cuts: dict[str, tuple[int, bool]], out: Writer) -> Iterator[Part]:
+def cut_shard(shard: Part, cuts: dict[str, Cut], out: Writer) -> Iterator[Part]:
     table = shard.table("shard")
     starts, splits = Ragged.of(column(table, "word_starts")), numbers(table, "split")
     files, counters = dict(shard.files), {}
     for stream, split in STREAMS.items():
-        bounds, firsts = cut_passages(starts, splits == split, *cuts[stream])
+        cut = Cut(*cuts[stream])
+        if cut.mentions:
+            bounds, firsts = _cut_at_mentions(shard, starts, splits == split, cut)
+        else:
+            bounds, firsts = cut_passages(starts, splits == split, cut.tokens, cut.packed)
         files |= out.table(f"passages-{stream}", tables.PASSAGES, *bounds)
         files |= out.table(f"firsts-{stream}", tables.STARTS, firsts)
         counters[stream] = len(firsts) - 1
     yield shard.holding(files, **counters)
+
+
+def _cut_at_mentions(
+    shard: Part, word_starts: Ragged, wanted: np.ndarray, cut: Cut
+) -> tuple[np.ndarray, np.ndarray]:
+    if "mentions" not in shard.files:
+        raise TextmillError("To hide mentions, give EncodeShards (chunks, tokenizer, mentions).")
+    table, flags = shard.table("mentions"), word_starts.values.copy()
+    starts, ends = numbers(table, "token_start"), numbers(table, "token_end")
+    flags[spread_ranges(starts + 1, ends)[1]] = False
+    bounds, firsts = cut_passages(Ragged(word_starts.offsets, flags).frozen(), wanted, cut.tokens)
+    if cut.mentions == "whole":
+        return bounds, firsts
+    counted = (numbers(table, "entity") >= 0) | (cut.mentions == "any")
+    lasts = np.searchsorted(ends[counted], bounds[1], "right")
+    bounds = bounds[:, np.searchsorted(starts[counted], bounds[0]) < lasts]
+    return bounds, np.arange(bounds.shape[1] + 1)
 
 
 def sum_frequencies(shards: list[Part], out: Writer) -> Iterator[Part]:
@@ -101,6 +133,11 @@ def sum_frequencies(shards: list[Part], out: Writer) -> Iterator[Part]:
 
 def plan_blocks(shards: list[Part], masks: Masks) -> Iterator[Block]:
     size = BLOCK_TOKENS // masks.length
+    if not any(shard.counters["train"] for shard in shards) and masks.reads_mentions:
+        raise TextmillError(
+            "The training text mentions no entity, so this method has nothing to learn from. See "
+            "`textmill show WORKSPACE mentions`, and check the aliases and knowledge.case."
+        )
     for start in range(0, masks.rows, size):
         yield Block("train", start, min(start + size, masks.rows))
     for stream in ("validation", "probe"):
@@ -142,11 +179,22 @@ def mask_block(
     out: Writer,
 ) -> Iterator[Part]:
     stream, tokens = block.stream, Tokens.of(tokenizer, how.decodes)
-    segments, labels, seeds = choose_text(block, shards, tokens, how, mix)
-    passages = Passages.read(shards, segments, _cut_of(stream, how)[0])
     ngrams = Ragged.of(column(lexicon.table("lexicon"), "tokens")) if lexicon else None
-    text = hiding.Text(passages, seeds, tokens, token_frequencies([frequencies]), ngrams)
-    edits = (hiding.probe if stream == "probe" else hiding.HIDE[how.hide])(text, how)
+    corpus, cut = (tokens, token_frequencies([frequencies]), ngrams), _cut_of(stream, how)
+
+    def read(block: Block) -> tuple[Segments, Ragged, hiding.Text]:
+        segments, labels, seeds = choose_text(block, shards, tokens, how, mix)
+        passages, mentions = Passages.read(shards, segments, cut.tokens), None
+        if cut.mentions:
+            mentions = Placed.read(lambda shard: shards[shard].table("mentions"), *segments[:4])
+        return segments, labels, hiding.Text(passages, seeds, *corpus, mentions)
+
+    segments, labels, text = read(block)
+    passages, seeds = text.passages, text.seeds
+    if cut.mentions and how.hide == "swaps":  # equally many, wherever the stream ends
+        end = block.start + POOL_TOKENS // how.length * bool(len(seeds))
+        text = text._replace(others=read(replace(block, end=end))[2])
+    edits = (hiding.probe if stream == "probe" else HIDE[how.hide])(text, how)
 
     places = pa.StructArray.from_arrays(segments[1:4], type=tables.SEGMENT)
     columns = pa.LargeListArray.from_arrays(segments.offsets, places), edits, labels.as_lists()

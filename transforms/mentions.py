@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
-import numpy as np
 import pyarrow as pa
 from apache_beam.pvalue import AsSingleton
 
@@ -13,7 +12,8 @@ from ..schemas.artifacts import Part
 from ..schemas.tables import Split
 from .steps import Gather, Stage
 from .store import Writer
-from .text.arrays import column, numbers, pc
+from .text.arrays import column, numbers
+from .text.wiki.redirects import follow, targets_of
 
 
 class ResolveMentions(Stage):
@@ -22,12 +22,7 @@ class ResolveMentions(Stage):
     name = "mentions"
 
     def expand(self, input_or_inputs: Any) -> Any:
-        redirects = (
-            input_or_inputs
-            | "Take redirects" >> beam.Map(Part.only, "redirects")
-            | "Gather" >> Gather()
-            | "Follow redirects" >> self.each(follow_redirects)
-        )
+        redirects = input_or_inputs | FollowRedirects(self)
         return (
             input_or_inputs
             | "Take links" >> beam.Map(Part.only, "documents", "selection", "links")
@@ -35,33 +30,33 @@ class ResolveMentions(Stage):
         )
 
 
+class FollowRedirects(beam.PTransform):
+    """Parts in. Out, one part with the end of each of their `redirects`."""
+
+    def __init__(self, stage: Stage):
+        super().__init__()
+        self.stage = stage
+
+    def expand(self, input_or_inputs: Any) -> Any:
+        return (
+            input_or_inputs
+            | "Take redirects" >> beam.Map(Part.only, "redirects")
+            | "Gather" >> Gather()
+            | "Follow" >> self.stage.each(follow_redirects)
+        )
+
+
 def follow_redirects(partitions: list[Part], out: Writer) -> Iterator[Part]:
-    """Sorted by key, each with the end of its chain. A loop ends at one of its own titles."""
     found = [part.table("redirects") for part in partitions if "redirects" in part.files]
     table = pa.concat_tables(found or [tables.REDIRECTS.empty_table()])
-    # Of two dumps of one wiki, the later says where a title leads.
-    keys, from_end = np.unique(numbers(table, "key")[::-1], return_index=True)
-    rows = len(table) - 1 - from_end
-    following, goes_on = _look_up(keys, numbers(table, "target_key")[rows])
-    steps = np.where(goes_on, following, np.arange(len(keys)))
-    lowest = np.arange(len(keys))  # on the way from each redirect
-    for _ in range(len(keys).bit_length()):
-        lowest, steps = np.minimum(lowest, lowest[steps]), steps[steps]
-    ends = table.take(rows[np.where(goes_on[steps], lowest[steps], steps)])
-    files = out.table(
-        "redirects", tables.REDIRECTS, keys, *(column(ends, n) for n in ("target_key", "target"))
-    )
-    yield Part(files=files)
+    yield Part(files=out.table("redirects", tables.REDIRECTS, *follow(table)))
 
 
 def resolve_links(partition: Part, redirects: Part, out: Writer) -> Iterator[Part]:
     links = partition.table("links") if "links" in partition.files else tables.LINKS.empty_table()
     splits = numbers(partition.table("selection"), "split")
     links = links.filter(pa.array(splits[numbers(links, "document")] <= Split.TEST))
-    table = redirects.table("redirects")
-    rows, redirected = _look_up(numbers(table, "key"), numbers(links, "key"))
-    targets = column(table, "target").take(rows[redirected])
-    entities = pc.replace_with_mask(column(links, "target"), pa.array(redirected), targets)
+    entities, redirected = targets_of(links, redirects.table("redirects"))
 
     spans = [numbers(links, name) for name in ("document", "char_start", "char_end")]
     texts, text, current, words = column(partition.table("documents"), "text"), "", -1, []
@@ -71,11 +66,3 @@ def resolve_links(partition: Part, redirects: Part, out: Writer) -> Iterator[Par
         words.append(text[start:end])
     files = out.table("mentions", tables.MENTIONS, *spans, words, entities)
     yield partition.holding(files, mentions=len(links), redirected=redirected.sum())
-
-
-def _look_up(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each is among the sorted keys, and whether it is there."""
-    rows = np.searchsorted(keys, wanted)
-    found = rows < len(keys)
-    found[found] = keys[rows[found]] == wanted[found]
-    return rows, found

@@ -181,7 +181,7 @@ def _write_pages(pages: list[tuple[int, Page]], out: Writer) -> Part:
         for link in page.links
     ]
     redirects = [
-        (key(page, page.title), key(page, page.redirect), page.redirect)
+        (key(page, page.title), key(page, page.redirect), page.redirect, page.title)
         for _, page in pages
         if page.redirect
     ]

@@ -3,23 +3,30 @@
 from collections.abc import Iterator
 from typing import Any
 
+import apache_beam as beam
 import numpy as np
 from apache_beam.pvalue import AsSingleton
 
-from ..schemas import tables
+from ..schemas import knowledge_tables, tables
 from ..schemas.artifacts import Part
 from ..schemas.settings import Splitting
 from ..schemas.tables import Split
-from .steps import Stage
+from .steps import Join, Stage
 from .store import Store, Writer
-from .text.arrays import Ragged, column, expand, histogram, numbers, offsets_of
+from .text.arrays import Ragged, column, expand, histogram, numbers, offsets_of, pc
 from .text.bpe import Vocabulary
+from .text.distinct import hash_strings
+from .text.knowledge.base import KnowledgeBase
+from .text.placing import characters_before, place_mentions
 from .text.tokens import Tokens
 from .text.words import Splitter, find_words, word_edges
 
 
 class EncodeShards(Stage):
-    """`(chunks, tokenizer)` in. Out, each partition's `shard` and its token `frequencies`."""
+    """`(chunks, tokenizer)` in. Out, each partition's `shard` and its token `frequencies`.
+
+    Given the output of `LinkMentions` as a third input, each also has its `mentions`.
+    """
 
     name = "shards"
 
@@ -29,9 +36,19 @@ class EncodeShards(Stage):
         self.words = words
 
     def expand(self, input_or_inputs: Any) -> Any:
-        chunks, tokenizer = input_or_inputs
-        vocabulary = AsSingleton(tokenizer)
-        return chunks | "Encode" >> self.each(encode_partition, vocabulary, Splitter.of(self.words))
+        chunks, tokenizer, *mentions = input_or_inputs
+        vocabulary, words = AsSingleton(tokenizer), Splitter.of(self.words)
+        shards = chunks | "Encode" >> self.each(encode_partition, vocabulary, words)
+        if not mentions:
+            return shards
+        linker = mentions[0] | "Linker" >> beam.Filter(lambda part: "aliases" in part.files)
+        linked = mentions[0] | "Linked" >> beam.Filter(lambda part: "linked" in part.files)
+        placed = (
+            (chunks, linked)
+            | "Join text" >> Join()
+            | "Place" >> self.each(place_in_tokens, vocabulary, AsSingleton(linker))
+        )
+        return (shards, placed) | "Join shards" >> Join()
 
 
 def encode_partition(
@@ -60,6 +77,34 @@ def encode_partition(
         training_words=int(words @ numbers(dictionary, "count")),
         **({"unknown_tokens": frequencies[unknown]} if unknown >= 0 else {}),
     )
+
+
+def place_in_tokens(partition: Part, tokenizer: Part, linker: Part, out: Writer) -> Iterator[Part]:
+    """A mention is left out if it has no token, or shares its first with the one before."""
+    chunks = Ragged.of(column(partition.table("dictionary"), "chunk"))
+    starts, ends = place_mentions(partition, *_token_spans(tokenizer, chunks))
+    kept = (starts < ends) & (starts >= np.append(0, ends[:-1]))
+    linked = partition.table("linked").filter(kept)
+    entities, places = np.unique(numbers(linked, "entity"), return_inverse=True)
+    types = column(KnowledgeBase(linker).take(entities[entities >= 0], "type"), "type")
+    types = hash_strings(Ragged.of(pc.replace_substring_regex(types, r"\|.*", "")))
+    types = np.append(np.zeros(len(entities) - len(types), np.uint32), types)[places]
+    choice = (column(linked, name) for name in knowledge_tables.PLACED.names[2:-1])
+    files = out.table("mentions", knowledge_tables.PLACED, starts[kept], ends[kept], *choice, types)
+    lost = {"mentions_without_own_tokens": (~kept).sum()} if not kept.all() else {}
+    yield partition.holding(files, mentions=len(linked), **lost)
+
+
+def _token_spans(tokenizer: Part, chunks: Ragged) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The offsets of each chunk's tokens, and the characters of it where they start and end."""
+    if "tokens" not in tokenizer.files:
+        encoded, spans = Tokens.of(tokenizer).encode(chunks.as_strings().to_pylist())
+        return encoded.offsets, spans[:, 0], spans[:, 1]
+    vocabulary, characters = Vocabulary.of(tokenizer.table("tokens")), characters_before(chunks)
+    encoded = vocabulary.encode(chunks)
+    edges = offsets_of(vocabulary.sizes[encoded.values])
+    bases = characters[chunks.offsets[:-1]].repeat(encoded.lengths)
+    return encoded.offsets, characters[edges[:-1] + 1] - 1 - bases, characters[edges[1:]] - bases
 
 
 def _encode_ours(tokenizer: Part, chunks: Ragged, edges: np.ndarray) -> tuple[Ragged, np.ndarray]:

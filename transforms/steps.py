@@ -36,7 +36,7 @@ class Stage(beam.PTransform):
 class Gather(beam.PTransform):
     """One sorted list of parts for each key, or one of all parts."""
 
-    def __init__(self, key: Callable[[Part], int] = lambda _: 0):
+    def __init__(self, key: Callable[[Part], Any] = lambda _: 0):
         super().__init__()
         self.key = key
 
@@ -48,6 +48,20 @@ class Gather(beam.PTransform):
             | "Group" >> beam.GroupByKey()
             | "Sort" >> beam.MapTuple(lambda _, parts: sorted(parts))
         )
+
+
+class Join(beam.PTransform):
+    """Several collections in. Out, for each partition, one part with all its files and counters."""
+
+    def expand(self, input_or_inputs: Any) -> Any:
+        def joined(parts: list[Part]) -> Part:
+            parts = sorted(parts, key=lambda part: -len(part.files))  # as they come is by chance
+            files = dict(sorted(each for part in parts for each in part.files.items()))
+            counters = {name: count for part in parts for name, count in part.counters.items()}
+            return parts[0].holding(files, **counters)
+
+        by_place = Gather(lambda part: (part.batch, part.source, part.index))
+        return input_or_inputs | beam.Flatten() | by_place | beam.Map(joined)
 
 
 class _Redistributed(beam.PTransform):

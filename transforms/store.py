@@ -11,6 +11,7 @@ from ..schemas.artifacts import STAGE_VERSIONS, File, Manifest, Part, fingerprin
 from ..schemas.errors import explaining_a_full_disk
 from ..schemas.files import flush
 from ..schemas.places import Place, locate
+from .text.arrays import column
 
 # A step takes an element, its further arguments and a Writer, and yields parts.
 Step = Callable[..., Iterable[Part]]
@@ -35,6 +36,9 @@ class Writer:
                 file.write_batch(pa.record_batch(arrays, schema=schema))
 
         return {name: self._write(f"{name}-{self.key}-{len(self.written)}.arrow", fill)}
+
+    def whole(self, name: str, table: pa.Table) -> dict[str, File]:
+        return self.table(name, table.schema, *(column(table, n) for n in table.column_names))
 
     def text(self, name: str, text: str) -> dict[str, File]:
         return {name: self._write(name, lambda path: path.write_bytes(text.encode()))}

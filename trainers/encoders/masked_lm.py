@@ -10,7 +10,7 @@ from ..neural.devices import send
 from ..neural.layers import norm_of
 from ..neural.objective import Objective, summed_loss
 from ..neural.shape import Shape
-from ..neural.transformer import Stack, Transformer
+from ..neural.transformer import Around, Stack, Transformer
 
 Places = tuple[np.ndarray, np.ndarray]  # rows and slots
 
@@ -43,12 +43,14 @@ class NextSentence(nn.Module):
 class States:
     """The last layer's output at the places that a loss reads. No others are computed."""
 
-    def __init__(self, stack: Stack, x: Tensor, layout: Layout, *places: Places):
+    def __init__(
+        self, stack: Stack, x: Tensor, layout: Layout, *places: Places, around: Around | None = None
+    ):
         wanted = np.zeros(layout.ids.shape, np.bool_)
         for rows, slots in places:
             wanted[rows, slots] = True
         self._numbers = wanted.cumsum().reshape(wanted.shape) - 1
-        self._states = stack.read(x, layout, wanted)
+        self._states = stack.read(x, layout, wanted, around=around)
 
     def at(self, rows: np.ndarray, slots: np.ndarray) -> Tensor:
         return self._states.index_select(0, send(self._numbers[rows, slots], self._states.device))
@@ -67,12 +69,17 @@ class MaskedLM(Objective):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         return self.losses(batch)[0]
 
-    def losses(self, batch: Batch, *places: Places) -> tuple[dict[str, Tensor], States]:
+    def read(self, layout: Layout, wanted: np.ndarray | None = None) -> Tensor:
+        return self.encoder(layout, wanted)
+
+    def losses(
+        self, batch: Batch, *places: Places, around: Around | None = None
+    ) -> tuple[dict[str, Tensor], States]:
         """Also the states, which include those at these `places`."""
         layout, masked, labels = batch
         hidden, firsts = (masked.row, masked.slot), (np.arange(len(labels)), 0 * labels)
         x = self.encoder.place(self.encoder.look_up(layout.ids), layout)
-        states = States(self.encoder, x, layout, hidden, firsts, *places)
+        states = States(self.encoder, x, layout, hidden, firsts, *places, around=around)
         losses = {"mlm": summed_loss(self.logits(states.at(*hidden)), masked.token)}
         if self.next:
             losses["nsp"] = summed_loss(self.next(states.at(*firsts)), labels)

@@ -20,6 +20,7 @@ from .masked_lm import MaskedLM
 from .t5 import T5
 
 BATCH_TOKENS = 4096
+RANKED_TOKENS = 128  # blanks at once, since each gets a logit for every token
 
 
 def read_network(files: Mapping[str, Path], name: str) -> tuple[Checkpoint, Objective, Tokens]:
@@ -49,13 +50,13 @@ class Encoder:
     @torch.no_grad()
     def logits(self, ids: list[int]) -> Tensor:
         """[position, vocabulary], for ids that include [CLS] and [SEP]."""
-        return self.network.logits(self.network.encoder(self._layout([ids]))[0])
+        return self.network.logits(self.network.read(self._layout([ids]))[0])
 
     @torch.no_grad()
     def fill(self, text: str, count: int = 5) -> list[list[tuple[str, float]]]:
         """For each [MASK] in the text, or [MASK*3] for three tokens, the likeliest fillings."""
         pieces, sizes = find_blanks(text)
-        fillings = self._fill([self._ids(piece) for piece in pieces], sizes, count)
+        fillings = self._fill(self._read([pieces])[0], sizes, count)
         return [[(self._tokens.spell(ids), chance) for ids, chance in best] for best in fillings]
 
     @torch.no_grad()
@@ -64,7 +65,7 @@ class Encoder:
         if isinstance(texts, str):
             return self.embed([texts])[0]
         size, windows = self._shape.length - len(self._framed([])), []
-        for number, ids in enumerate(map(self._ids, texts)):
+        for number, [ids] in enumerate(self._read([[text] for text in texts])):
             starts = range(0, len(ids) or 1, size)
             windows += [(number, self._framed(ids[at : at + size])) for at in starts]
         windows.sort(key=lambda window: len(window[1]))
@@ -74,9 +75,43 @@ class Encoder:
             numbers, ids = zip(*windows[-rows:], strict=True)
             del windows[-rows:]
             layout = self._layout(list(ids))
-            states = self.network.encoder(layout) * torch.from_numpy(layout.real)[..., None]
+            states = self.network.read(layout) * torch.from_numpy(layout.real)[..., None]
             sums.index_add_(0, torch.tensor(numbers), states.sum(dim=1))
         return torch.nn.functional.normalize(sums).numpy()
+
+    @torch.no_grad()
+    def rank(self, texts: Sequence[Sequence[str]], options: Sequence[Sequence[int]]) -> np.ndarray:
+        """[text, option]: the mean log probability of an option's tokens between two pieces."""
+        read = self._read([[before.rstrip(), after] for before, after in texts])
+        sizes = np.array([len(option) for option in options])
+        scores = np.empty((len(texts), len(options)), np.float32)
+        for size in np.unique(sizes).tolist():
+            own = np.flatnonzero(sizes == size)
+            ids = torch.tensor([options[number] for number in own.tolist()])
+            for at in range(0, len(read), rows := max(1, RANKED_TOKENS // size)):
+                found = self._chances(read[at : at + rows], ids)
+                scores[at : at + rows, own] = found.mean(dim=-1).numpy()
+        return scores
+
+    def ids_amid(self, text: str, is_spaced: bool = True) -> list[int]:
+        """Its tokens where a space comes before it."""
+        return self._ids(" " * is_spaced + text)
+
+    def single_tokens(self) -> list[tuple[int]]:
+        return [(id,) for id in np.flatnonzero(~self._no_text.numpy()).tolist()]
+
+    def _chances(self, texts: list[list[list[int]]], options: Tensor) -> Tensor:
+        """[text, option, token], each with all of the option masked."""
+        size, masks = options.shape[1], [self._tokens.id("mask")] * options.shape[1]
+        layout = self._layout([self._framed(before + masks + after) for before, after in texts])
+        places = np.arange(layout.ids.shape[1]) - np.c_[[1 + len(before) for before, _ in texts]]
+        states = self.network.read(layout, (places >= 0) & (places < size))
+        chances = self.network.logits(states).log_softmax(dim=-1).unflatten(0, (-1, size))
+        return chances[:, torch.arange(size), options]
+
+    def _read(self, texts: Sequence[Sequence[str]]) -> list[list[list[int]]]:
+        """The ids of each text's pieces, between which it has blanks."""
+        return [[*map(self._ids, pieces)] for pieces in texts]
 
     def _fill(
         self, pieces: list[list[int]], sizes: list[int | None], count: int
@@ -91,7 +126,7 @@ class Encoder:
         def next_chances(start: int, begun: list[list[int]]) -> Tensor:
             layout = self._layout([ids[:start] + own + ids[start + len(own) :] for own in begun])
             wanted = layout.real & (np.arange(len(ids)) == start + len(begun[0]))
-            return self.network.logits(self.network.encoder(layout, wanted)).softmax(dim=-1)
+            return self.network.logits(self.network.read(layout, wanted)).softmax(dim=-1)
 
         for start, size in zip(starts, sizes, strict=True):
             yield search(partial(next_chances, start), size or 1, count, self._no_text)
@@ -120,6 +155,19 @@ class EncoderDecoder(Encoder):
         memory = self.network.encode(self._layout([ids]))
         layout = self._layout([written or [self.network.start]])
         return self.network.logits(self.network.decode(memory, layout)[0])
+
+    def _chances(self, texts: list[list[list[int]]], options: Tensor) -> Tensor:
+        """Each token after those before it. Options that start alike are decoded once."""
+        network, sentinel, found = self.network, self._tokens.sentinels[0], []
+        rows = [[network.start, sentinel, *option[:-1]] for option in options.tolist()]
+        begun, places = np.unique(rows, axis=0, return_inverse=True)
+        written, steps = self._layout(begun.tolist()), torch.arange(options.shape[1])
+        for before, after in texts:
+            states = network.read(self._layout([self._framed([*before, sentinel, *after])]))
+            last = network.decode(Memory(states.expand(len(begun), -1, -1), None), written)[:, 1:]
+            chances = network.logits(last).log_softmax(dim=-1)
+            found.append(chances[torch.from_numpy(places).view(-1, 1), steps, options])
+        return torch.stack(found)
 
     def _fill(
         self, pieces: list[list[int]], sizes: list[int | None], count: int

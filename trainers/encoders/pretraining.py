@@ -1,7 +1,8 @@
 """From an objective to a published encoder: start it, train it, score it, export it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,13 +20,20 @@ from ..neural.shape import Shape
 from .scores import examples_of, probe, score
 
 
-def pretrain(job: Job, make: Callable[[Shape, Tokens], Objective]) -> None:
+def pretrain(
+    job: Job,
+    make: Callable[[Shape, Tokens], Objective],
+    add_files: Callable[[Objective, Path], None] | None = None,
+    notes: Sequence[str] = (),
+) -> None:
     tokens = Tokens.of(job.inputs["tokenizer"].parts[0], job.settings.decodes)
     start, metrics = _start(job, tokens), dict[str, Any](steps=job.settings.steps)
+    metrics |= {"notes": [*notes]} if notes else {}
 
     def build() -> Objective:
         seed_on(torch.device("cpu"), job.seed)  # so every worker starts alike, on any device
         initialise(objective := make(start.shape, tokens))
+        objective.initialise()
         if start.weights and (created := start.load_into(objective)):
             metrics["created"] = created
         return objective
@@ -40,6 +48,8 @@ def pretrain(job: Job, make: Callable[[Shape, Tokens], Objective]) -> None:
     if job.team.leads:
         with to_fill(job.out) as out:
             replace(start, weights=start.weights | trained.cpu().state_dict()).write(out, tokens)
+            if add_files:
+                add_files(trained, out)
         job.finish(metrics, history)
 
 

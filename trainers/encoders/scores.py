@@ -10,7 +10,7 @@ import numpy as np
 from ...transforms.text.shards import token_frequencies
 from ...transforms.text.tokens import Frame
 from ..job import Job
-from ..neural.examples import Examples, OtherContexts
+from ..neural.examples import Examples, LinkedExamples, OtherContexts
 from ..neural.loop import evaluate, own_batches
 from ..neural.objective import Objective
 from ..neural.replica import Replica
@@ -19,7 +19,10 @@ from ..team import Team
 BASELINE_TOKENS = 2 << 20  # of training examples, whose answers are counted
 
 
-def examples_of(job: Job, stream: str, frame: Frame, kind: type[Examples] = Examples) -> Examples:
+def examples_of(
+    job: Job, stream: str, frame: Frame, kind: type[Examples] | None = None
+) -> Examples:
+    kind = kind or (LinkedExamples if job.settings.reads_mentions else Examples)
     return kind(job.inputs["masks"].parts, job.inputs["shards"].parts, stream, frame)
 
 
@@ -29,7 +32,10 @@ def score(job: Job, objective: Objective, frame: Frame) -> dict[str, Any]:
     losses = _losses(job, objective, validation)
     baselines = _baselines(job, objective, examples_of(job, "train", frame), validation)
     if share := losses.get("replaced"):  # the best that one answer for every token can do
-        baselines["rtd"] = -sum(p * math.log(p) for p in (share, 1 - share) if p)
+        term = "rtd" if "rtd" in losses else "swaps"
+        baselines[term] = -sum(p * math.log(p) for p in (share, 1 - share) if p)
+    for term in [term for term in losses if term.endswith("_baseline")]:
+        baselines[term.removesuffix("_baseline")] = losses.pop(term)
     found = {
         "validation": losses,
         "baselines": baselines,
@@ -40,10 +46,10 @@ def score(job: Job, objective: Objective, frame: Frame) -> dict[str, Any]:
 
 def probe(job: Job, objective: Objective, frame: Frame) -> dict[str, Any]:
     """On the held-out whole words that all methods share."""
-    words = examples_of(job, "probe", frame)
-    if not len(words) or not len(tokens := words.batch(range(len(words))).targets.token):
+    words, plain = examples_of(job, "probe", frame), objective.for_probe()
+    if not (plain and len(words) and len(tokens := words.batch(range(len(words))).targets.token)):
         return {}
-    plain, others = objective.for_probe(), examples_of(job, "probe", frame, OtherContexts)
+    others = examples_of(job, "probe", frame, OtherContexts)
     return _losses(job, plain, words) | {
         "frequency": float(-np.log(_token_chances(job, 0)[tokens]).mean()),
         "other_context": _losses(job, plain, others)["mlm"],

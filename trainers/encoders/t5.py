@@ -38,6 +38,9 @@ class T5(Objective):
         states = states.flatten(0, 1).index_select(0, send(np.flatnonzero(scored), states.device))
         return dict.fromkeys(self.terms, summed_loss(self.logits(states), written.ids[scored]))
 
+    def read(self, layout: Layout) -> Tensor:
+        return self.encoder(layout)
+
     def encode(self, layout: Layout) -> Memory:
         states = self.encoder(layout)
         return Memory(states, mask_of(layout.real[:, None], states.device))

@@ -5,14 +5,37 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 
+class Mentions(NamedTuple):
+    """One entry for each mention, in reading order. -1 is no entity, and pads the candidates."""
+
+    row: np.ndarray
+    start: np.ndarray  # slots
+    end: np.ndarray
+    entity: np.ndarray
+    candidates: np.ndarray  # [mention, candidate], as are the priors
+    priors: np.ndarray
+    draw: np.ndarray  # in [0, 1), and the same wherever its example is read
+
+    @classmethod
+    def none(cls, count: int = 0, candidates: int = 1) -> "Mentions":
+        """Or so many to be filled in."""
+        lists = np.full((count, candidates), -1), np.zeros((count, candidates), np.float32)
+        row, start, end = np.zeros((3, count), np.int64)
+        return cls(row, start, end, np.full(count, -1), *lists, np.zeros(count))
+
+    def where(self, wanted: np.ndarray) -> "Mentions":
+        return Mentions(*(field[wanted] for field in self))
+
+
 class Layout(NamedTuple):
-    """A transformer's input. All but `lengths` start with [row, slot]."""
+    """A transformer's input. All but `lengths` and `mentions` start with [row, slot]."""
 
     ids: np.ndarray
     lengths: np.ndarray
     positions: np.ndarray | None = None  # unset, they are the slots
     segments: np.ndarray | None = None  # BERT's A and B
     visible: np.ndarray | None = None  # [row, query, key]; unset, all but padding
+    mentions: Mentions | None = None
 
     @classmethod
     def of(cls, rows: list[list[int]], pad: int = 0) -> "Layout":
@@ -48,7 +71,7 @@ class Batch(NamedTuple):
 
     def blank(self) -> "Batch":
         """With nothing to predict, so that it adds nothing to any loss."""
-        return Batch(self.layout, self.targets.where(self.targets.row < 0))
+        return Batch(self.layout._replace(mentions=None), self.targets.where(self.targets.row < 0))
 
     @property
     def scored(self) -> np.ndarray:

@@ -81,26 +81,34 @@ class Block(nn.Module):
         self.output_norm = norm_of(shape)
 
     def forward(
-        self, x: Tensor, view: View, wanted: Wanted | None = None, memory: Memory | None = None
-    ) -> Tensor:
-        """[row, slot, width], or [wanted slots, width] at a fraction of the cost."""
+        self,
+        x: Tensor,
+        view: View,
+        wanted: Wanted | None = None,
+        memory: Memory | None = None,
+        added: Tensor | None = None,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """[row, slot, width], or [wanted slots, width] at a fraction of the cost.
+
+        What is `added` joins the feed-forward layer's inner sums. Its inner states then come too.
+        """
         before = self.shape.norm_first
+
+        def own(values: Tensor) -> Tensor:
+            return values if wanted is None else values.flatten(0, 1).index_select(0, wanted.places)
+
         attended = self.attend(self.attention_norm(x) if before else x, view, wanted)
-        x = x if wanted is None else x.flatten(0, 1).index_select(0, wanted.places)
-        x = x + self.dropout(self.out(attended))
-        if not before:
-            x = self.attention_norm(x)
-            return self.output_norm(x + self.dropout(self.feed_forward(x)))
+        x = own(x) + self.dropout(self.out(attended))
         if self.cross is not None:
             x = x + self.dropout(self.cross(x, memory))
-        return x + self.dropout(self.feed_forward(self.output_norm(x)))
-
-    def feed_forward(self, x: Tensor) -> Tensor:
-        activate, inner = ACTIVATIONS[self.shape.activation], self.up(x)
-        if self.shape.gated:
-            inner, gate = inner.chunk(2, dim=-1)
-            return self.down(activate(inner) * gate)
-        return self.down(activate(inner))
+        x = x if before else self.attention_norm(x)
+        sums = self.up(self.output_norm(x) if before else x)
+        sums, gate = sums.chunk(2, dim=-1) if self.shape.gated else (sums, None)
+        inner = ACTIVATIONS[self.shape.activation](sums if added is None else sums + own(added))
+        inner = inner if gate is None else inner * gate
+        x = x + self.dropout(self.down(inner))
+        x = x if before else self.output_norm(x)
+        return x if added is None else (x, inner)
 
     def attend(self, x: Tensor, view: View, wanted: Wanted | None) -> Tensor:
         if wanted is None:

@@ -8,11 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ...schemas.artifacts import Part
-from ...transforms.text.arrays import Ragged, column
+from ...transforms.text.arrays import Ragged, column, offsets_of
 from ...transforms.text.jit import kernel
+from ...transforms.text.placing import Placed
+from ...transforms.text.random import seeds_of, uniforms
 from ...transforms.text.shards import shard_tokens
 from ...transforms.text.tokens import Frame
-from .batches import Batch, Layout, Targets
+from .batches import Batch, Layout, Mentions, Targets
 
 
 class _Block(NamedTuple):
@@ -93,6 +95,36 @@ class Examples:
 
     def _context(self, text: np.ndarray, rows: range) -> np.ndarray:
         return text
+
+
+class LinkedExamples(Examples):
+    """With their mentions. Their slots are as if no edit changed the length of the text."""
+
+    def __init__(self, masks: Sequence[Part], shards: Sequence[Part], stream: str, frame: Frame):
+        super().__init__(masks, shards, stream, frame)
+        self._mentions = lru_cache(4096)(lambda number: shards[number].table("mentions"))
+
+    def batch(self, rows: range) -> Batch:
+        batch, found = super().batch(rows), map(self._find, rows)
+        own = [
+            b.segments.values[b.segments.offsets[at] : b.segments.offsets[at + 1]]
+            for b, at in found
+        ]
+        offsets = offsets_of(np.array([len(segments) for segments in own]))
+        placed = Placed.read(self._mentions, offsets, *np.concatenate(own).T)
+        candidates, priors = (Ragged.of(column(placed.table, n)) for n in ("candidates", "priors"))
+        mentions = Mentions.none(len(placed.row), candidates.lengths.max(initial=1))
+        filled = np.arange(mentions.priors.shape[1]) < candidates.lengths[:, None]
+        mentions.candidates[filled], mentions.priors[filled] = candidates.values, priors.values
+        seeds = seeds_of((rows.start + placed.row) << 16 | placed.start, 0, 0)
+        mentions = mentions._replace(
+            row=placed.row,
+            start=placed.start + 1 + placed.segment,
+            end=placed.end + 1 + placed.segment,
+            entity=placed.field("entity").astype(np.int64),
+            draw=uniforms(seeds, np.arange(len(seeds))),
+        )
+        return batch._replace(layout=batch.layout._replace(mentions=mentions))
 
 
 class OtherContexts(Examples):

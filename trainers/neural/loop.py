@@ -25,7 +25,8 @@ def fit(
     torch.set_num_threads(job.threads)
     seed_on(torch.device("cpu"), job.seed)  # so every worker starts alike, on any device
     network = Replica(build(), job)
-    optimiser = Optimiser(network.weights, settings, job.team if network.is_sharded else None)
+    sharing = job.team if network.is_sharded else None
+    optimiser = Optimiser(network.weights, settings, sharing, network.objective.rate_scale)
     checkpoints = Checkpoints(job, settings.steps, shared=decay_start(settings))
     done, notes = 0, {"history": [], "recent": []}
     if saved := checkpoints.latest():

@@ -30,8 +30,15 @@ class Objective(nn.Module):
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         raise NotImplementedError
 
-    def for_probe(self) -> "Objective":
-        """What is scored on the masks that all methods share."""
+    def initialise(self) -> None:
+        """Sets the starting weights that are not the usual ones."""
+
+    def rate_scale(self, name: str) -> float:
+        """What the learning rate is multiplied by for this weight."""
+        return 1.0
+
+    def for_probe(self) -> "Objective | None":
+        """What is scored on the masks that all methods share, if it predicts tokens."""
         return self
 
     def inherited(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

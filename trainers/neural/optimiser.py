@@ -1,7 +1,8 @@
 """AdamW, its schedule, and the state that a checkpoint holds."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,17 @@ def rate_at(settings: Neural, step: int) -> float:
 class Optimiser:
     """Works on this worker's share of each tensor. A checkpoint holds them whole."""
 
-    def __init__(self, weights: dict[str, Any], settings: Neural, sharing: Team | None = None):
+    def __init__(
+        self,
+        weights: dict[str, Any],
+        settings: Neural,
+        sharing: Team | None = None,
+        rate_scale: Callable[[str], float] = lambda _: 1.0,
+    ):
         """`sharing` is the team that the weights are divided among, if they are."""
+        self._groups: dict[tuple[float, float], list[str]] = defaultdict(list)
+        for name, weight in weights.items():
+            self._groups[settings.weight_decay * (weight.dim() > 1), rate_scale(name)].append(name)
         self.weights, self.settings, self._sharing = weights, settings, sharing or Team()
         self.state = {
             "weight": {name: weight.detach() for name, weight in weights.items()},
@@ -55,8 +65,7 @@ class Optimiser:
     def step(self, rate: float) -> None:
         beta1, beta2, epsilon = self.settings.adam
         # The function, because the class imports torch's compiler, which takes seconds.
-        for is_matrix, decay in ((True, self.settings.weight_decay), (False, 0.0)):
-            names = [name for name, w in self.weights.items() if (w.dim() > 1) == is_matrix]
+        for (decay, scale), names in self._groups.items():
             weights, means, squares, steps = (
                 [own_share(state[name]) for name in names] for state in self.state.values()
             )
@@ -71,7 +80,7 @@ class Optimiser:
                 beta1=beta1,
                 beta2=beta2,
                 eps=epsilon,
-                lr=rate,
+                lr=rate * scale,
                 weight_decay=decay,
                 fused=True,
                 amsgrad=False,

@@ -3,7 +3,9 @@
 Layouts are on the CPU, wherever the weights are.
 """
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +19,10 @@ from .devices import send
 from .layers import Dropout, norm_of
 from .positions import Sinusoids, bucket_of, turns_of
 from .shape import ROTARY_BASE, Shape
+
+# Stands in for each layer. It is given the layer's number, its input, and the layer as a function
+# of that input and of what may be `added` in it.
+Around = Callable[[int, Tensor, Callable[..., Any]], Tensor]
 
 
 def mask_of(visible: np.ndarray, device: torch.device) -> Tensor | None:
@@ -42,6 +48,7 @@ class Stack(nn.Module):
         layout: Layout,
         wanted: np.ndarray | None = None,
         memory: Memory | None = None,
+        around: Around | None = None,
     ) -> Tensor:
         """[row, slot, width], or only the states where `wanted` is true, in reading order."""
         shape, x = self.shape, self.dropout(x)
@@ -53,11 +60,15 @@ class Stack(nn.Module):
             slots = few.slots if is_last and few else None
             return self._view(layout, slots, window, base, x.device)
 
-        for layer, block in enumerate(self.blocks):
+        def run(layer: int, x: Tensor, added: Tensor | None = None) -> Any:
             window = shape.windows[layer] if shape.windows else 0
             base = shape.rotary_bases[layer] if shape.rotary_bases else ROTARY_BASE
             is_last = few is not None and layer == len(self.blocks) - 1
-            x = block(x, view(window, base, is_last), few if is_last else None, memory)
+            seen = view(window, base, is_last)
+            return self.blocks[layer](x, seen, few if is_last else None, memory, added)
+
+        for layer in range(len(self.blocks)):
+            x = around(layer, x, partial(run, layer)) if around else run(layer, x)
         return x if self.final_norm is None else self.dropout(self.final_norm(x))
 
     def _view(

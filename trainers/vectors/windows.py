@@ -46,6 +46,17 @@ class _Scratch(NamedTuple):
 
 def train_windows(ids: np.ndarray, net: Network, rate: float, seed: int) -> tuple[float, int]:
     """`ids` start and end with END. Gives the summed loss of some predictions, and their number."""
+    return _train(ids, net, _scratch_for(net), rate, seed)
+
+
+def train_pairs(
+    pairs: np.ndarray, net: Network, noise: Noise, first: int, rate: float, seed: int
+) -> None:
+    """Each is an input row and an output row. Negatives are the rows from `first` on."""
+    _train_pairs(np.ascontiguousarray(pairs), net, noise, first, _scratch_for(net), rate, seed)
+
+
+def _scratch_for(net: Network) -> _Scratch:
     ring, groups, width = 2 * net.window + 1, net.negatives // GROUP + 1, net.inputs.shape[1]
     sizes = ring, max(ring, net.most_pieces), groups * GROUP, net.negatives
     labels, rates = np.zeros((2, groups, LANES), np.float32)
@@ -53,10 +64,37 @@ def train_windows(ids: np.ndarray, net: Network, rate: float, seed: int) -> tupl
     rows, members, targets, coming = (np.empty(size, np.int64) for size in sizes)
     slopes = np.zeros((groups, ring, LANES), np.float32)
     scores = np.empty(0 if net.negatives else len(net.outputs) + 4 * width, np.float32)
-    scratch = _Scratch(
+    return _Scratch(
         new_rows(2 * ring, width), rows, members, targets, coming, labels, rates, slopes, scores
     )
-    return _train(ids, net, scratch, rate, seed)
+
+
+@bare_kernel
+def _train_pairs(
+    pairs: np.ndarray,
+    net: Network,
+    noise: Noise,
+    first: int,
+    scratch: _Scratch,
+    rate: float,
+    seed: int,
+) -> None:
+    size, negatives, (thresholds, aliases) = net.inputs.strides[0], net.negatives, noise
+    inputs, outputs = np.int64(net.inputs.ctypes.data), np.int64(net.outputs.ctypes.data)
+    _, rows, _, targets, coming, labels, rates, slopes, _ = scratch
+    for place in range(negatives):
+        coming[place] = first + draw_noise(thresholds, aliases, mix(~seed, place))
+    for at in range(len(pairs)):
+        ahead = min(at + FETCH_AHEAD, len(pairs) - 1)
+        _fetch_row(inputs + pairs[ahead, 0] * size, size)
+        _fetch_row(outputs + pairs[ahead, 1] * size, size)
+        rows[0], centre = inputs + pairs[at, 0] * size, outputs + pairs[at, 1] * size
+        _aim(centre, outputs, size, targets, coming, rates, rate)
+        for place in range(negatives):
+            bits = mix(~seed, (at + 1) * negatives + place + 1)
+            coming[place] = first + draw_noise(thresholds, aliases, bits)
+            _fetch_row(outputs + coming[place] * size, size)
+        _learn(rows, 0, 1, targets, size, labels, rates, slopes)
 
 
 @bare_kernel
@@ -67,7 +105,7 @@ def _train(
     inputs, outputs = np.int64(net.inputs.ctypes.data), np.int64(net.outputs.ctypes.data)
     means, rows, members, targets, coming, labels, rates, slopes, scores = scratch
     (offsets, pieces), (thresholds, aliases) = net.pieces, net.noise
-    first_mean, ring, groups = np.int64(means.ctypes.data), len(rows), len(labels)
+    first_mean, ring = np.int64(means.ctypes.data), len(rows)
     for place in range(negatives):
         coming[place] = draw_noise(thresholds, aliases, mix(~seed, place))
     loss, counted, steps = 0.0, 0, 0
@@ -109,22 +147,12 @@ def _train(
                     loss += _softmax_step(row, outputs, ids[at], size, rate, scores)
                 counted += some
                 continue
-            for place in range(len(targets)):
-                targets[place], live = centre, place == 0
-                if 0 < place <= negatives:
-                    targets[place] = outputs + coming[place - 1] * size
-                    live = targets[place] != centre
-                    bits = mix(~seed, (steps + 1) * negatives + place)
-                    coming[place - 1] = draw_noise(thresholds, aliases, bits)
-                    _fetch_row(outputs + coming[place - 1] * size, size)
-                rates[place // GROUP, place % GROUP] = rate * live
-            for group in range(groups):
-                aims = np.int64(labels.ctypes.data) + group * LANE_BYTES
-                gains = np.int64(rates.ctypes.data) + group * LANE_BYTES
-                found = np.int64(slopes.ctypes.data) + group * ring * LANE_BYTES
-                six = _six(targets, group * GROUP)
-                _find_slopes(rows, start, some, six, size, load(aims), load(gains), found)
-                _descend(rows, start, some, six, size, found)
+            _aim(centre, outputs, size, targets, coming, rates, rate)
+            for place in range(negatives):
+                bits = mix(~seed, (steps + 1) * negatives + place + 1)
+                coming[place] = draw_noise(thresholds, aliases, bits)
+                _fetch_row(outputs + coming[place] * size, size)
+            _learn(rows, start, some, targets, size, labels, rates, slopes)
             if steps % LOSS_EVERY == 0:
                 loss, counted = loss + _loss_of(slopes, some, rate), counted + some
             steps += 1
@@ -135,6 +163,44 @@ def _train(
             count = _addresses(offsets, pieces, ids[at - window], inputs, size, members)
             _hand_back(first_mean + (at - window) % ring * 2 * size, members, count, size)
     return loss, counted
+
+
+@helper
+def _aim(
+    centre: int,
+    outputs: int,
+    size: int,
+    targets: np.ndarray,
+    negatives: np.ndarray,
+    rates: np.ndarray,
+    rate: float,
+) -> None:
+    for place in range(len(targets)):
+        targets[place], live = centre, place == 0
+        if 0 < place <= len(negatives):
+            targets[place] = outputs + negatives[place - 1] * size
+            live = targets[place] != centre
+        rates[place // GROUP, place % GROUP] = rate * live
+
+
+@helper
+def _learn(
+    rows: np.ndarray,
+    start: int,
+    count: int,
+    targets: np.ndarray,
+    size: int,
+    labels: np.ndarray,
+    rates: np.ndarray,
+    slopes: np.ndarray,
+) -> None:
+    for group in range(len(labels)):
+        aims = np.int64(labels.ctypes.data) + group * LANE_BYTES
+        gains = np.int64(rates.ctypes.data) + group * LANE_BYTES
+        found = np.int64(slopes.ctypes.data) + group * len(rows) * LANE_BYTES
+        six = _six(targets, group * GROUP)
+        _find_slopes(rows, start, count, six, size, load(aims), load(gains), found)
+        _descend(rows, start, count, six, size, found)
 
 
 @helper

@@ -6,6 +6,7 @@ An epoch has several rounds. After each, the workers merge what they have learne
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,13 @@ Task = tuple[np.void, float, int]
 Stretch = tuple[np.ndarray, float, int]
 
 
+class Round(NamedTuple):
+    number: int  # in its epoch
+    rounds: int
+    rate: float
+    seed: int
+
+
 def train(job: Job) -> None:
     text = Text.of(job)
     net = new_network(job, text)
@@ -42,7 +50,8 @@ def train(job: Job) -> None:
     publish(job, text.words, net.inputs[:, : job.settings.dim], history)
 
 
-def new_network(job: Job, text: Text, pieces: Ragged | None = None) -> Network:
+def new_network(job: Job, text: Text, pieces: Ragged | None = None, more: int = 0) -> Network:
+    """Both tables have `more` rows after those of the words."""
     settings: Word2Vec = job.settings
     words, dim, softmax = len(text.words), settings.dim, settings.loss == "softmax"
     if softmax and words > MOST_SOFTMAX_WORDS:
@@ -51,8 +60,8 @@ def new_network(job: Job, text: Text, pieces: Ragged | None = None) -> Network:
             f"are {words:,}. Raise words.min_count, or set loss to negative."
         )
     pieces = pieces or Ragged(np.zeros(1, np.int64), np.zeros(0, np.int32))
-    rows = max(words, int(pieces.values.max(initial=0)) + 1)
-    require_room(job, words, 4 * dim * (rows + words) * min(2, job.team.size))
+    rows = max(words + more, int(pieces.values.max(initial=0)) + 1)
+    require_room(job, words, 4 * dim * (rows + words + more) * min(2, job.team.size))
     inputs, random = new_rows(rows, dim), np.random.default_rng(job.seed)
     for some in slices(inputs.shape):
         inputs[some, :dim] = (random.random((some.stop - some.start, dim), "f") * 2 - 1) / dim
@@ -69,7 +78,7 @@ def new_network(job: Job, text: Text, pieces: Ragged | None = None) -> Network:
     is_cbow = job.method == "cbow"
     return Network(
         inputs,
-        new_rows(words, dim),
+        new_rows(words + more, dim),
         pieces,
         int(pieces.lengths.max(initial=0)),
         noise,
@@ -88,9 +97,17 @@ def means_of(inputs: np.ndarray, pieces: Ragged) -> np.ndarray:
 
 
 def fit(
-    job: Job, text: Text, net: Network, before: History | None = None, fits: int = 1
+    job: Job,
+    text: Text,
+    net: Network,
+    before: History | None = None,
+    fits: int = 1,
+    also: Callable[[Round], None] | None = None,
 ) -> History:
-    """Of several `fits` in one job, each goes on with the history of those `before` it."""
+    """Of several `fits` in one job, each goes on with the history of those `before` it.
+
+    What a method `also` learns, it learns after each round's text.
+    """
     settings: Word2Vec = job.settings
     words, before = sizes_of(text.blocks).sum(), before or []
     rounds = min(len(text.blocks), max(FEWEST_ROUNDS, int(words / ROUND_WORDS / len(text.words))))
@@ -112,6 +129,8 @@ def fit(
             tasks, done = _round(job, text, step, rounds, epochs)
             start = [table.copy() for table in tables.values()] if job.team.size > 1 else []
             losses, count = job.team.sum(learn(stretch, tasks[job.team.rank :: job.team.size]))
+            if also:
+                also(Round(step % rounds, rounds, *tasks[len(tasks) // 2][1:]))
             for table, old in zip(tables.values(), start, strict=False):
                 merge(table, old, job.team)
             loss = losses / max(1, count)

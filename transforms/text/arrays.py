@@ -66,6 +66,21 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64, copy=False)
 
 
+def look_up(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each is among the sorted keys, and whether it is there."""
+    rows = np.searchsorted(keys, wanted)
+    found = rows < len(keys)
+    found[found] = keys[rows[found]] == wanted[found]
+    return rows, found
+
+
+def spread_ranges(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For every number in each range, in order: which range it is in, and the number."""
+    sizes = np.maximum(ends - starts, 0)
+    owners = np.arange(len(sizes)).repeat(sizes)
+    return owners, np.arange(len(owners)) + (starts - offsets_of(sizes)[:-1])[owners]
+
+
 def padded(data: np.ndarray) -> np.ndarray:
     """A copy of these bytes that a kernel can read eight at a time."""
     return np.concatenate([data, np.zeros(8, np.uint8)])

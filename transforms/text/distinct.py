@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from .arrays import Ragged, padded
 from .jit import inlined, kernel, load_word, prefetch
+from .random import mix
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
@@ -34,6 +35,23 @@ def number_distinct(strings: Ragged) -> tuple[pa.Array, np.ndarray]:
 def hash_strings(strings: Ragged) -> np.ndarray:
     """32 bits that are the same in every run."""
     return _hash_all(Ragged(strings.offsets, padded(strings.values)).frozen(), np.uint64(0))
+
+
+def long_hashes(strings: Ragged) -> np.ndarray:
+    """64 bits, which can stand for a string among many millions."""
+    return _hash_fully(Ragged(strings.offsets, padded(strings.values)).frozen())
+
+
+@kernel
+def _hash_fully(strings: Ragged) -> np.ndarray:
+    offsets, data = strings
+    hashes = np.empty(len(offsets) - 1, np.uint64)
+    for number in range(len(hashes)):
+        start, end = offsets[number], offsets[number + 1]
+        hashes[number] = mix(0, end - start)
+        for at in range(start, end, 8):
+            hashes[number] = mix(hashes[number] ^ _head(data, at, end - at), 0)
+    return hashes
 
 
 @inlined

@@ -45,6 +45,15 @@ def one_each(ids: np.ndarray) -> Ragged:
     return Ragged(np.arange(len(ids) + 1), ids)
 
 
+def merged(*each: pa.Array) -> pa.Array:
+    """Several lists of edits for the same examples, as one in reading order."""
+    edits = pa.concat_arrays([lists.flatten() for lists in each])
+    rows = np.concatenate([lists.value_parent_indices() for lists in each])
+    order = np.lexsort((edits.field("token_start"), rows))
+    offsets = offsets_of(np.bincount(rows, minlength=len(each[0])))
+    return pa.LargeListArray.from_arrays(offsets, edits.take(order))
+
+
 def mask_all(runs: Runs, mask: int) -> pa.Array:
     offsets = offsets_of(runs.end - runs.start)
     return runs.edits(Edit.MASK, Ragged(offsets, np.full(offsets[-1], mask)))

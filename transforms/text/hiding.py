@@ -13,6 +13,7 @@ from .arrays import Ragged
 from .edits import Runs, corrupt, mask_all, one_each
 from .lexicon import NO_NGRAM, segment
 from .passages import FRAME_TOKENS, Passages
+from .placing import Placed
 from .random import uniforms
 from .tokens import SENTINELS, Tokens
 
@@ -27,6 +28,8 @@ class Text(NamedTuple):
     tokens: Tokens
     frequencies: np.ndarray
     lexicon: Ragged | None = None
+    mentions: Placed | None = None
+    others: "Text | None" = None  # examples whose mentions may stand in for these
 
     @property
     def most_spans(self) -> int:
@@ -34,10 +37,16 @@ class Text(NamedTuple):
         return min(len(self.tokens.sentinels), SENTINELS) - 1
 
 
+def room_for_swaps(how: Masks) -> int:
+    """The tokens by which other names may lengthen an example."""
+    return how.length // 8
+
+
 def text_length(how: Masks) -> int:
     """The most tokens of text that an example's `length` has room for."""
     if how.hide != "sentinels":
-        return how.length - (1 if how.decodes else FRAME_TOKENS + (how.layout == "pairs"))
+        spare = {"swaps": room_for_swaps(how), "mention": 2}.get(how.hide, 0)
+        return how.length - spare - (1 if how.decodes else FRAME_TOKENS + (how.layout == "pairs"))
 
     def input_length(tokens: int) -> int:
         hidden, spans = picking.corruption_counts(
@@ -51,7 +60,7 @@ def text_length(how: Masks) -> int:
     return tokens
 
 
-def _corrupt(text: Text, how: Masks, picked: np.ndarray) -> pa.Array:
+def corrupt_picked(text: Text, how: Masks, picked: np.ndarray) -> pa.Array:
     """SpanBERT draws random tokens by frequency, and BERT evenly."""
     runs = Runs.of(picked, text.passages.segment_starts if how.merge else picked)
     frequencies = text.frequencies if how.merge else (~text.tokens.special).astype(np.int64)
@@ -59,14 +68,16 @@ def _corrupt(text: Text, how: Masks, picked: np.ndarray) -> pa.Array:
 
 
 def _spans(text: Text, how: Masks) -> pa.Array:
-    return _corrupt(text, how, picking.pick_spans(text.passages, how.mask_rate, how, text.seeds))
+    return corrupt_picked(
+        text, how, picking.pick_spans(text.passages, how.mask_rate, how, text.seeds)
+    )
 
 
 def _words_or_tokens(text: Text, how: Masks) -> pa.Array:
     lengths, _, word_starts, _ = text.passages
     every = np.ones_like(word_starts)
     groups = word_starts if how.hide == "words" else every
-    return _corrupt(
+    return corrupt_picked(
         text, how, picking.pick_groups(groups, every, lengths, how.mask_rate, text.seeds)
     )
 
@@ -86,7 +97,7 @@ def _ngrams(text: Text, how: Masks) -> pa.Array:
     return runs.edits(kinds, one_each(np.full(len(ids), mask)), pa.array(ids, mask=ids == NO_NGRAM))
 
 
-def _put_sentinels(text: Text, picked: np.ndarray) -> pa.Array:
+def put_sentinels(text: Text, picked: np.ndarray) -> pa.Array:
     begun = np.cumsum(picked & np.diff(picked, axis=1, prepend=False), axis=1)
     runs = Runs.of(picked & (begun <= text.most_spans), text.passages.segment_starts)
     ids = np.array(text.tokens.sentinels)[begun[runs.row, runs.start] - 1]
@@ -95,7 +106,7 @@ def _put_sentinels(text: Text, picked: np.ndarray) -> pa.Array:
 
 def _sentinels(text: Text, how: Masks) -> pa.Array:
     counts = how.mask_rate, how.mean_span, text.most_spans
-    return _put_sentinels(text, picking.pick_runs(text.passages, *counts, text.seeds))
+    return put_sentinels(text, picking.pick_runs(text.passages, *counts, text.seeds))
 
 
 def _suffix(text: Text, _: Masks) -> pa.Array:
@@ -112,7 +123,7 @@ def probe(text: Text, how: Masks) -> pa.Array:
         return _suffix(text, how)
     picked = picking.pick_lone_words(text.passages, text.tokens.wordlike, PROBE_RATE, text.seeds)
     if how.decodes:
-        return _put_sentinels(text, picked)
+        return put_sentinels(text, picked)
     return mask_all(Runs.of(picked, text.passages.segment_starts), text.tokens.id("mask"))
 
 

@@ -5,6 +5,10 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
+import pyarrow as pa
+
+from .arrays import pc
+
 _ASCII = bytes(range(128))
 
 
@@ -21,6 +25,15 @@ def normalised(text: bytes, form: Any) -> bytes:
     if len(lines := text.split(b"\n")) > 1:
         return b"\n".join([normalised(line, form) for line in lines])
     return unicodedata.normalize(form, text.decode()).encode()
+
+
+def normalise(texts: pa.Array, form: Any) -> pa.Array:
+    """By the name that a recipe gives the form."""
+    if form == "none":
+        return texts
+    wide = pc.invert(pc.string_is_ascii(texts))
+    normal = [unicodedata.normalize(form.upper(), text) for text in texts.filter(wide).to_pylist()]
+    return pc.replace_with_mask(texts, wide, pa.array(normal, texts.type))
 
 
 def normalised_between(text: str, edges: Sequence[int], form: Any) -> tuple[str, list[int]]:

@@ -42,33 +42,67 @@ def pick_runs(
     return _pick_runs(passages, counts, seeds)
 
 
-@kernel
 def pick_groups(
-    starts: np.ndarray, counted: np.ndarray, lengths: np.ndarray, rate: float, seeds: np.ndarray
+    starts: np.ndarray,
+    counted: np.ndarray,
+    lengths: np.ndarray,
+    rate: float,
+    seeds: np.ndarray,
+    first: np.ndarray | None = None,
 ) -> np.ndarray:
     """BERT's draw: groups in random order, each taken whole if it fits, and the first in any case.
 
     The budget is `rate` of the `counted` tokens, and a group costs as many as it has of those.
+    Groups with a token that is flagged `first` are drawn before the rest.
     """
-    picked, groups = np.zeros_like(starts), np.empty((starts.shape[1], 3), np.int64)
+    first = np.zeros_like(starts) if first is None else first
+    return _pick_groups(starts, counted, lengths, rate, seeds, first)
+
+
+@kernel
+def _pick_groups(
+    starts: np.ndarray,
+    counted: np.ndarray,
+    lengths: np.ndarray,
+    rate: float,
+    seeds: np.ndarray,
+    first: np.ndarray,
+) -> np.ndarray:
+    picked, groups = np.zeros_like(starts), np.empty((2, starts.shape[1], 3), np.int64)
+    counts = np.zeros(2, np.int64)
     for row, length in enumerate(lengths):
-        count = total = end = used = 0
+        counts[0] = counts[1] = total = end = used = 0
         while end < length:
             start, end = word_at(starts, row, length, end)
-            cost = 0
+            cost = tier = 0
             for at in range(start, end):
-                cost += counted[row, at]
-            groups[count, 0], groups[count, 1], groups[count, 2] = start, end, cost
-            count, total = count + 1, total + cost
+                cost, tier = cost + counted[row, at], tier | first[row, at]
+            at = counts[tier]
+            groups[tier, at, 0], groups[tier, at, 1], groups[tier, at, 2] = start, end, cost
+            counts[tier], total = at + 1, total + cost
         budget = max(1, round(rate * total))
-        while count and used < budget:
-            drawn, count = int(uniform(seeds, row) * count), count - 1
-            if not used or used + groups[drawn, 2] <= budget:
-                used += groups[drawn, 2]
-                for at in range(groups[drawn, 0], groups[drawn, 1]):
-                    picked[row, at] = True
-            for field in range(3):
-                groups[drawn, field] = groups[count, field]
+        for tier in (1, 0):
+            count = counts[tier]
+            while count and used < budget:
+                drawn, count = int(uniform(seeds, row) * count), count - 1
+                if not used or used + groups[tier, drawn, 2] <= budget:
+                    used += groups[tier, drawn, 2]
+                    for at in range(groups[tier, drawn, 0], groups[tier, drawn, 1]):
+                        picked[row, at] = True
+                for field in range(3):
+                    groups[tier, drawn, field] = groups[tier, count, field]
+    return picked
+
+
+@kernel
+def pick_apart(rows: np.ndarray, wanted: np.ndarray, costs: np.ndarray, room: int) -> np.ndarray:
+    """Of the `wanted` items, those that follow no picked one and that their row has room for."""
+    picked, left = np.zeros_like(wanted), room
+    for at in range(len(rows)):
+        follows = at > 0 and rows[at] == rows[at - 1]
+        left = left if follows else room
+        picked[at] = wanted[at] and costs[at] <= left and not (follows and picked[at - 1])
+        left -= costs[at] * picked[at]
     return picked
 
 

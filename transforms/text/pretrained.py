@@ -96,8 +96,8 @@ def with_pieces(tokens: Tokens, pieces: Iterable[str]) -> Tokens:
     fields = orjson.loads(tokenizer.to_str())
     model, names = fields["model"], {tokenizer.id_to_token(id): id for id in range(len(tokens))}
     split = {piece: [part.value for part in tokenizer.model.tokenize(piece)] for piece in pieces}
+    ranks: dict[tuple[str, str], int] = {}
     if model["type"] == "BPE":
-        ranks: dict[tuple[str, str], int] = {}
         for parts in split.values():
             _merge_whole(parts, ranks)
         model["merges"] += map(list, ranks)

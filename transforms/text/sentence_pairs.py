@@ -31,7 +31,7 @@ def draw_pairs(
     # B starts anywhere in its passage, and reads on from there.
     other = other._replace(end=np.minimum(other.start + 2 * length, other.document_end))
     a, b = Passages.read(shards, own, length), Passages.read(shards, other, 2 * length)
-    openings = [_sentence_starts(passages, ends_sentence) for passages in (a, b)]
+    openings = [sentence_starts(passages, ends_sentence) for passages in (a, b)]
     cut, start, end, labels = _split(a, b, *openings, own.end == own.document_end, seeds)
     second = [np.where(labels == NEXT, *both) for both in zip(own[1:], other[1:], strict=True)]
     first = own.shard, own.start, own.start + cut, own.document_end
@@ -40,7 +40,7 @@ def draw_pairs(
     return Segments(2 * own.offsets, *fields), labels
 
 
-def _sentence_starts(passages: Passages, ends_sentence: np.ndarray) -> np.ndarray:
+def sentence_starts(passages: Passages, ends_sentence: np.ndarray) -> np.ndarray:
     ends = ends_sentence[passages.tokens]
     return passages.word_starts & np.roll(ends, 1, axis=1) & ~ends
 

@@ -115,6 +115,12 @@ class Tokens:
     def ends_sentence(self) -> np.ndarray:
         return np.array([bool(_SENTENCE_END.search(text)) for text in self._texts])
 
+    @cached_property
+    def spaced(self) -> np.ndarray:
+        """Whether a token holds the space before it."""
+        names = (self.tokenizer.id_to_token(id) or "" for id in range(len(self)))
+        return np.array([name.startswith(("\u0120", "\u2581")) for name in names])
+
     def spell(self, ids: Sequence[int]) -> str:
         """As they read amid a text, and so with the space before a word."""
         first = max(0, self.id("sep"))  # a decoder drops the space at the start

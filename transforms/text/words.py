@@ -61,8 +61,12 @@ RULES = {"unicode": _by_unicode, "whitespace": _by_whitespace}
 def split_words(texts: Ragged, how: Splitter, lowercase: bool) -> tuple[pa.Array, np.ndarray]:
     """All words and line ends in order, and the offsets of each text among them."""
     starts, ends = find_words(texts, how)
+    return words_at(texts, starts, ends, lowercase), np.searchsorted(starts, texts.offsets)
+
+
+def words_at(texts: Ragged, starts: np.ndarray, ends: np.ndarray, lowercase: bool) -> pa.Array:
     words = _spans(texts.values, starts, ends)
-    return _lower(words) if lowercase else words, np.searchsorted(starts, texts.offsets)
+    return _lower(words) if lowercase else words
 
 
 def word_edges(texts: Ragged, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -66,7 +66,7 @@ class Reader:
         stream = Stream(Decoder(self.path, reading.encoding, self.notes))
         try:
             if self.name == "auto":
-                if {suffix := _suffix(place.name), place.name.lower()} & NOT_TEXT:
+                if {suffix := suffix_of(place.name), place.name.lower()} & NOT_TEXT:
                     yield Document(1, None, b"", Split.NOT_TEXT, f"a {suffix} file")
                     return
                 self.name = _BY_SUFFIX.get(suffix) or _by_content(stream, suffix, reading)
@@ -83,7 +83,7 @@ class Reader:
     @property
     def unit(self) -> str:
         """What a document's `line` counts."""
-        name = _BY_SUFFIX.get(_suffix(self.path), "text") if self.name == "auto" else self.name
+        name = _BY_SUFFIX.get(suffix_of(self.path), "text") if self.name == "auto" else self.name
         return _class_of(name).unit
 
     def layout(self) -> str:
@@ -101,9 +101,9 @@ def _class_of(name: str) -> Any:
     return resolve(FORMATS[name][0], __package__)
 
 
-def _suffix(name: str) -> str:
+def suffix_of(name: str) -> str:
     stem, dot, suffix = name.lower().rpartition(".")
-    return _suffix(stem) if dot + suffix in COMPRESSED_SUFFIXES else dot and dot + suffix
+    return suffix_of(stem) if dot + suffix in COMPRESSED_SUFFIXES else dot and dot + suffix
 
 
 def _by_content(stream: Stream, suffix: str, reading: Reading) -> str:

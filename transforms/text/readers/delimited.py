@@ -92,7 +92,7 @@ class Csv(Format):
             )
         head, dialect, rows = b"", Dialect(cls.usual_delimiter, True), []
         for head, whole in stream.heads():
-            dialect = _find_dialect(head, whole, reading, cls.usual_delimiter)
+            dialect = find_dialect(head, whole, reading, cls.usual_delimiter)
             rows = [row for row in dialect.sample(head, whole) if row.cells]
             if len(rows) > 2:
                 break
@@ -179,7 +179,7 @@ def _usual_width(rows: list[Row]) -> tuple[int, float]:
     return width, widths[width] / max(1, len(rows))
 
 
-def _find_dialect(head: bytes, whole: bool, reading: Reading, usual: str) -> Dialect:
+def find_dialect(head: bytes, whole: bool, reading: Reading, usual: str) -> Dialect:
     """The delimiter that frees the text's name in the header, or that gives the evenest table."""
 
     def merit(dialect: Dialect) -> tuple[bool, bool, float, bool]:

@@ -90,14 +90,14 @@ class Fields:
         if id is _ABSENT and self.id_required:
             raise ValueError(_absent(str(self.id), "id_field", [n for n, _ in _leaves(record)]))
         if id is not None:
-            id = None if id is _ABSENT or id == "" else _encode(_spell(id)).decode()
+            id = None if id is _ABSENT or id == "" else _encode(spell(id)).decode()
         values = [field_of(record, name) for name in self.text]
         if self.text == [EVERY_STRING]:
             values = ["\n\n".join(_strings([v for n, v in _leaves(record) if n != self.id]))]
         texts = map(_text_of, values, self.text)
         for name, wanted in self.where.items():
             has = field_of(record, name)
-            has = [*map(_spell, has if isinstance(has, list) else [has])]
+            has = [*map(spell, has if isinstance(has, list) else [has])]
             if {*map(fold, has)}.isdisjoint(map(fold, wanted)):
                 text = "\n\n".join(_strings(values))
                 return Document(
@@ -180,6 +180,15 @@ def field_of(record: Any, name: str, depth: int = 0) -> Any:
     return None if record is None else _ABSENT
 
 
+def field_names(records: Sequence[Any]) -> list[str]:
+    return list(dict.fromkeys(name for record in records for name, _ in _leaves(record)))
+
+
+def value_at(record: Any, name: str) -> Any:
+    """None if there is none."""
+    return None if (value := field_of(record, name)) is _ABSENT else value
+
+
 def _text_of(value: Any, name: str, depth: int = 0) -> str:
     """Tokens are joined by spaces. Sentences, and lists of tokens, go on lines of their own."""
     if isinstance(value, bytes):
@@ -205,7 +214,7 @@ def _text_of(value: Any, name: str, depth: int = 0) -> str:
     raise ValueError(f"{name} is neither text nor a list of texts. Check corpus.text_field.")
 
 
-def _spell(value: Any) -> str:
+def spell(value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -20,6 +20,7 @@ from .stream import Block, Stream
 DEEPEST_LIST = 3  # how far into an object its list of records is looked for
 _LIST_OF_RECORDS = re.compile(rb'\[\s*(?:\{|"[^"]* [^"]* )')
 _LONG_TEXT = re.compile(rb'"(?:[^"\\]|\\.){300}')
+_LONG_NUMBER = re.compile(rb"\d{19}")
 _SPLIT_TABLE = re.compile(rb'\{\s*"columns"\s*:\s*\[(?s:.*?)"data"\s*:\s*\[\s*\[')
 
 
@@ -71,6 +72,21 @@ class Json(Format):
                 yield broken(line + error.lines_in, record, error)
             except ValueError as error:
                 yield broken(line, record, error)
+
+    def values(
+        self, block: Block, fault: Callable[[int, object], Exception]
+    ) -> Iterator[tuple[int, Any]]:
+        """Each record with its line, for a reader that wants more than text."""
+        for line, record in self._records(block):
+            try:
+                if isinstance(record, _Fault):
+                    raise ValueError(record.why)
+                value = _parse(record)
+                if _LONG_NUMBER.search(record):  # which orjson rounds
+                    value = json.loads(record, strict=False)
+                yield from ((line, each) for each in self._unpack(value))
+            except ValueError as error:
+                raise fault(line + getattr(error, "lines_in", 0), error) from None
 
     def _records(self, block: Block) -> Iterator[tuple[int, bytes]]:
         data, line, done = block.data, block.line, 0

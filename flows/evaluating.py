@@ -1,0 +1,64 @@
+"""What `textmill evaluate` and `textmill link` do with a published model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..schemas.errors import TextmillError
+from ..schemas.lazy import resolve
+from ..schemas.places import locate
+from ..schemas.workspace import Workspace
+from ..trainers.methods import load, load_linker
+from ..transforms.text.knowledge.base import KnowledgeBase
+from .printing import print_table
+from .stages import RERANKER
+from .wording import cloze_rows, metric_lines
+
+_LEFT_OUT = {
+    "no_template": "whose relation has no template",
+    "several_tokens": "whose answer is more than one token of this model",
+}
+
+
+def evaluate_model(path: str, files: Sequence[str], templates: Sequence[str]) -> dict[str, Any]:
+    if not hasattr(model := load(path), "fill"):
+        from ..trainers.vectors.scores import WordTests
+
+        if templates:
+            raise TextmillError(f"{path} has vectors, and only an encoder fills in templates.")
+        return WordTests.of_files([*files]).score(model)
+    from ..trainers.knowledge.cloze import probe_facts
+    from ..trainers.knowledge.cloze_files import read_relations
+
+    base = model.linker.base if hasattr(model, "linker") else _base_beside(path)
+    return probe_facts(model, read_relations(files, templates, base))
+
+
+def print_scores(scores: dict[str, Any]) -> None:
+    if "relations" not in scores:
+        return print_table(metric_lines(scores))
+    print_table(*cloze_rows(scores))
+    for reason, count in scores["left_out"].items():
+        print(f"Left out: {count:,} of the facts, {_LEFT_OUT[reason]}.")
+
+
+def open_linker(path: str) -> Any:
+    """Of a model, or of a workspace's `mentions`."""
+    from ..transforms.text.linking.linker import Linker
+
+    if not (stages := (workspace := Workspace(path)).read_state().stages):
+        return load_linker(path)
+    records = (stages[name] for name in sorted(stages) if stages[name].stage == "mentions")
+    if not (record := next((r for r in records if "entities" in r.inputs), None)):
+        raise TextmillError(f"{path} has no linker. Give its recipe `knowledge`, and run it.")
+    reranker = None
+    if model := record.input_paths.get(RERANKER):
+        open_reranker = resolve("..trainers.knowledge.blink:open_reranker", __package__)
+        reranker = open_reranker(workspace.manifest(model).parts[0])
+    return Linker(workspace.manifest(record.path).parts[0], reranker)
+
+
+def _base_beside(model: str) -> KnowledgeBase | None:
+    """A model that reads only text is asked with the names that its workspace has for the ids."""
+    workspace = Workspace(locate(model).parent.parent)
+    record = workspace.read_state().stages.get("entities")
+    return KnowledgeBase(workspace.manifest(record.path).parts[0]) if record else None

@@ -1,0 +1,136 @@
+import bz2
+import json
+
+import pytest
+
+from helpers import build, manifest, rows
+from textmill.schemas import TextmillError
+from textmill.transforms.text.knowledge.base import KnowledgeBase
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(entities=None, triples=None, name="entities.csv", **table):
+        recipe = {"workspace": str(tmp_path / "workspace"), "knowledge": {}}
+        if entities:
+            (tmp_path / name).write_bytes(
+                entities.encode() if isinstance(entities, str) else entities
+            )
+            recipe["knowledge"]["entities"] = {"path": str(tmp_path / name), **table}
+        if triples:
+            (tmp_path / "triples").write_text(triples, "utf-8")
+            recipe["knowledge"]["triples"] = str(tmp_path / "triples")
+        build(recipe)
+        return rows(recipe, "entities"), manifest(recipe, "entities")
+
+    return read
+
+
+def named_triples(found):
+    base = KnowledgeBase(found.parts[0])
+    ids = base.take(range(len(base)), "id")["id"].to_pylist()
+    return [(ids[h], base.relations[r], ids[t]) for h, r, t in base.triples().tolist()]
+
+
+TWO = [
+    {
+        "id": "007",
+        "name": "NA",
+        "aliases": ["North America", "N, A"],
+        "type": "place",
+        "description": "",
+    },
+    {"id": "b", "name": "Bern", "aliases": [], "type": "", "description": 'a "city"'},
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", 'id,name,aliases,type,description\n007,NA,"North America|N, A",place,\nb,Bern,,,"a ""city"""\n'),
+        ("a.csv", '\ufeffID;Name;Aliases;Type;Description\r\n007;NA;North America | N, A;place;\r\nb;Bern;;;"a ""city"""'),
+        ("a.tsv", 'name\tid\ttype\taliases\tdescription\nNA\t007\tplace\tNorth America|N, A\t\nBern\tb\t\t\ta "city"\n'),
+        ("a.jsonl", "\n".join(map(json.dumps, TWO))),
+        ("a.json", json.dumps(TWO, indent=1)),
+    ],
+)  # fmt: skip
+def test_every_format_gives_the_same_entities(read, name, text):
+    assert read(text, name=name)[0] == TWO
+
+
+def test_rows_with_one_id_are_merged(read):
+    found, _ = read(
+        "id,name,aliases,type\n1,Bern,Berne,city\n2,Basel,,\n1,Berna,Berne|Bern,capital\n"
+    )
+
+    assert [(row["id"], row["name"], row["aliases"], row["type"]) for row in found] == [
+        ("1", "Bern", ["Berne", "Berna"], "city|capital"),
+        ("2", "Basel", [], ""),
+    ]
+
+
+def test_other_columns_can_be_mapped_and_the_error_says_how(read):
+    table = "sku,product,price\nk1,Kettle,4\n"
+    with pytest.raises(TextmillError, match=r"no column 'id'.*sku, product, price.*columns"):
+        read(table)
+
+    found, stage = read(table, columns={"id": "sku", "name": "product"})
+
+    assert [(row["id"], row["name"]) for row in found] == [("k1", "Kettle")]
+    assert "not read: price" in stage.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,name\n1,Bern\n,Basel\n", "line 3: this entity has no id"),
+        ("id,name\n1,Bern\n2,Basel\n3,Washington, D.C.\n", "line 4: this row has 3 cells"),
+        ('{"id": 1, "name": "Bern"}\n{"id": 2\n', "line 2"),
+        ("id,name\n", "has no entities"),
+    ],
+)
+def test_a_fault_names_its_line(read, text, message):
+    with pytest.raises(TextmillError, match=message):
+        read(text)
+
+
+def test_triples_with_unknown_ends_are_counted_and_reported(read):
+    _, stage = read("id,name\n1,Bern\n2,Aare\n", "2\tflows by\t1\n2\tflows by\t9\nAare\tin\tBern\n")
+
+    assert named_triples(stage) == [("2", "flows by", "1"), ("2", "in", "1")]
+    assert stage.counters["triples_with_unknown_ends"] == 1
+    assert "1 of 3 triples" in stage.notes[0]
+    assert "line 2: '9'" in stage.notes[0]
+
+
+def test_n_triples_bring_labels_and_facts(read):
+    label = "<http://www.w3.org/2000/01/rdf-schema#label>"
+    found, stage = read(
+        triples=f'<http://x.org/B> {label} "B\\u00e2le"@fr .\n<http://x.org/B> {label} "Basel"@en .\n'
+        "# a comment\n<http://x.org/B> <http://x.org/on> <http://x.org/The_Rhine> .\n"
+    )
+
+    assert [row["name"] for row in found] == ["Basel", "The Rhine"]
+    assert len(named_triples(stage)) == 1
+
+
+def test_added_rows_leave_the_numbers_as_they_were(read):
+    before, _ = read("id,name\nz,Zug\na,Aarau\n")
+    after, _ = read("id,name\nz,Zug\na,Aarau\nb,Bern\n")
+
+    assert after[:2] == before
+    assert len(after) == 3
+
+
+@pytest.mark.parametrize("name", ["wikidata-2019-sample", "wikidata-early-head"])
+def test_wikidata_dumps(read, data, name):
+    dump = (data / f"knowledge/wikidata/{name}.json.bz2").read_bytes()
+    lines = (line.rstrip(b",") for line in bz2.decompress(dump).splitlines())
+    items = [
+        item for line in lines if len(line) > 2 and (item := json.loads(line))["type"] == "item"
+    ]
+    labels = {i["id"]: i["labels"]["en"]["value"] for i in items if "en" in (i.get("labels") or {})}
+
+    found, _ = read(dump, name="dump.json.bz2")
+
+    assert {row["id"]: row["name"] for row in found} == labels

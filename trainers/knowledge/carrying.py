@@ -1,0 +1,30 @@
+"""What a published model takes along, so that it needs no workspace: its linker and its vectors."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ...schemas.artifacts import File, Manifest, Part
+from ...transforms.text.linking.linker import SETTINGS, Linker
+from .entity_table import FILE
+
+PREFIX = "linker-"
+
+
+def carry(inputs: Mapping[str, Manifest], out: Path) -> None:
+    for name, file in inputs["mentions"].parts[0].files.items():
+        shutil.copyfile(file.local(), out / (name if name == SETTINGS else f"{PREFIX}{name}.arrow"))
+    if "vectors" in inputs:
+        shutil.copyfile(inputs["vectors"].parts[0].files[FILE].local(), out / FILE)
+
+
+def carried_linker(folder: Path, about: dict[str, Any]) -> Linker:
+    """A `blink` model chooses among the candidates itself."""
+    paths = {path.stem.removeprefix(PREFIX): path for path in folder.glob(f"{PREFIX}*.arrow")}
+    paths[SETTINGS], reranker = folder / SETTINGS, None
+    if about["method"] == "blink":
+        from .blink import read_reranker
+
+        reranker = read_reranker({path.name: path for path in folder.iterdir()})
+    return Linker(Part(files={n: File(str(path), 0, "") for n, path in paths.items()}), reranker)

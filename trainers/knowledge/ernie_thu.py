@@ -1,0 +1,120 @@
+"""Tsinghua's ERNIE (Zhang et al. 2019): layers that fuse tokens with entities, and denoising.
+
+A knowledge layer is a layer of the encoder whose feed-forward part also takes the entity that is
+aligned with a token. So with no entities, the network is the plain encoder that it exports.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...schemas import knowledge_models
+from ...schemas.errors import TextmillError
+from ...schemas.tables import Edit
+from ...transforms.text.tokens import Tokens
+from ..job import Job
+from ..neural.batches import Batch, Layout, Mentions
+from ..neural.devices import send
+from ..neural.layers import Dropout
+from ..neural.objective import summed_loss
+from ..neural.shape import Shape
+from ..neural.transformer import Around
+from .attending import Attend, Grid
+from .entity_table import EntityTable
+from .reader import Reader, mentions_of, touched, train_reader
+
+RANDOM, HIDDEN = 0.05, 0.15  # of the alignments
+
+
+class Fusion(nn.Module):
+    """The entities' side of a knowledge layer. Nothing reads what the last would hand on."""
+
+    def __init__(self, shape: Shape, width: int, is_last: bool):
+        super().__init__()
+        self.attend, self.dropout = Attend(width, 0, shape.dropout), Dropout(shape.dropout)
+        self.up = nn.Linear(width, shape.inner_width, bias=False)
+        self.down = None if is_last else nn.Linear(shape.inner_width, width)
+        self.norm = None if is_last else nn.LayerNorm(width)
+
+
+class ErnieThu(Reader):
+    def __init__(
+        self, shape: Shape, _: Tokens, table: EntityTable, settings: knowledge_models.ErnieThu
+    ):
+        super().__init__(shape, table, settings.next_sentence)
+        layers = settings.knowledge_layers or min(shape.layers, max(2, shape.layers // 2))
+        if layers > shape.layers:
+            raise TextmillError(f"knowledge_layers is {layers}, and there are only {shape.layers}.")
+        self.knowledge = nn.ModuleList(
+            Fusion(shape, table.width, number == layers - 1) for number in range(layers)
+        )
+        self.denoiser = nn.Linear(shape.width, table.width)
+        self.terms |= {"dea": 1.0, "dea_baseline": 0.0, "hidden_entities": 0.0}
+
+    def counts(self, batch: Batch) -> dict[str, int]:
+        aligned, _, is_hidden = self._corrupted(batch)
+        own = dict.fromkeys(("dea", "dea_baseline"), len(aligned.row))
+        return super().counts(batch) | own | {"hidden_entities": int(is_hidden.sum())}
+
+    def all_losses(self, batch: Batch) -> dict[str, Tensor]:
+        aligned, shown, is_hidden = self._corrupted(batch)
+        around = self._around(batch.layout, aligned._replace(entity=shown).where(~is_hidden))
+        losses, states = self.losses(batch, (aligned.row, aligned.start), around=around)
+        guesses = self.denoiser(states.at(aligned.row, aligned.start))
+        entities, answers = np.unique(np.append(aligned.entity, -1), return_inverse=True)
+        logits = (
+            guesses @ send(self.table[entities], guesses.device).T / math.sqrt(self.table.width)
+        )
+        logits = logits.masked_fill(send(entities < 0, logits.device), -1e9)
+        right = logits.argmax(dim=1) == send(answers[:-1], logits.device)
+        chance = len(aligned.row) * math.log(max(1, len(entities) - 1))
+        return losses | {
+            "dea": summed_loss(logits, answers[:-1]),
+            "dea_baseline": torch.tensor(chance, device=logits.device),
+            "hidden_entities": (right & send(is_hidden, right.device)).sum().float(),
+        }
+
+    def around(self, layout: Layout) -> Around:
+        return self._around(layout, self._aligned(layout))
+
+    def _aligned(self, layout: Layout) -> Mentions:
+        return mentions_of(layout).where(self.table.has(mentions_of(layout).entity))
+
+    def _corrupted(self, batch: Batch) -> tuple[Mentions, np.ndarray, np.ndarray]:
+        """An entity under a mask is hidden too, or its vector would give the tokens away."""
+        aligned, known = self._aligned(batch.layout), self.table.entities
+        drawn = known[(aligned.draw / RANDOM % 1 * len(known)).astype(np.int64)]
+        masked = batch._replace(targets=batch.targets.where(batch.targets.kind != Edit.KEEP))
+        is_hidden = (aligned.draw >= 1 - HIDDEN) | touched(aligned, masked)
+        return aligned, np.where(aligned.draw < RANDOM, drawn, aligned.entity), is_hidden
+
+    def _around(self, layout: Layout, shown: Mentions) -> Around:
+        device, first = self.head.bias.device, self.encoder.shape.layers - len(self.knowledge)
+        grid = Grid.of(shown.row, len(layout.ids), device)
+        slots = send(shown.row * layout.ids.shape[1] + shown.start, device)
+        entities = send(self.table[shown.entity], device)
+
+        def around(layer: int, x: Tensor, run: Callable[..., Any]) -> Tensor:
+            nonlocal entities
+            if layer < first:
+                return run(x)
+            fusion: Any = self.knowledge[layer - first]
+            rows = grid.spread(entities)
+            entities = grid.gather(fusion.attend(rows, rows, grid.mask))
+            added = fusion.up(entities)
+            added = added.new_zeros(layout.ids.size, added.shape[1]).index_copy(0, slots, added)
+            x, inner = run(x, added.unflatten(0, layout.ids.shape))
+            if fusion.down is not None:
+                change = fusion.down(inner.flatten(0, 1).index_select(0, slots))
+                entities = fusion.norm(entities + fusion.dropout(change))
+            return x
+
+        return around
+
+
+def train(job: Job) -> None:
+    train_reader(job, ErnieThu)

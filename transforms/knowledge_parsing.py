@@ -1,0 +1,74 @@
+"""The steps that turn a knowledge base's files into blocks of rows. They import no Beam."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..schemas import knowledge_tables as tables
+from ..schemas.artifacts import Part
+from ..schemas.errors import TextmillError
+from ..schemas.knowledge_files import TableFile
+from ..schemas.tables import Split
+from .store import Writer
+from .text.knowledge.base import KnowledgeBase, keys_of
+from .text.knowledge.items import Entity, Statement
+from .text.knowledge.reading import read_claims, read_items
+from .text.knowledge.records import Opened
+
+BLOCK_ROWS = 100_000
+
+
+def parse_table(
+    task: tuple[int, TableFile], language: str, ends_are_entities: bool, out: Writer
+) -> Iterator[Part]:
+    """Blocks of `rows` and `statements`. The last part has the file's counters and notes."""
+    (number, file), passed_over, found = task, Counter[str](), 0
+    describes = file.key == "entities" or ends_are_entities
+    place = Part(number, file.table.path)
+    with Opened(file.key, file.table) as opened:
+        items = read_items(opened, language)
+        while block := list(islice(items, BLOCK_ROWS)):
+            rows = [item for item in block if isinstance(item, Entity)]
+            statements = [item for item in block if isinstance(item, Statement)]
+            passed_over.update(item for item in block if isinstance(item, str))
+            if not describes:
+                passed_over["labels_among_triples"] += len(rows)
+                rows = []
+            if ends_are_entities:
+                ends = dict.fromkeys(end for each in statements for end in (each.head, each.tail))
+                rows += map(Entity, ends)
+            found += len(rows) + len(statements)
+            files = _write("rows", tables.ENTITIES, rows, out)
+            files |= _write("statements", tables.STATEMENTS, statements, out)
+            yield place.holding(files, split=Split[file.table.split.upper()])
+            place = replace(place, index=place.index + 1)
+    if not found:
+        lack = f" None has a label in {language!r} (knowledge.language)." * bool(+passed_over)
+        raise TextmillError(f"{file.table.path} has no {file.key}.{lack}")
+    yield replace(place.holding({}, **+passed_over), notes=opened.notes)
+
+
+def parse_claims(task: tuple[int, TableFile], base: Part, out: Writer) -> Iterator[Part]:
+    """Blocks of the mentions that the user's linker wrote."""
+    (number, file), index = task, 0
+    with Opened(file.key, file.table) as opened:
+        claims = read_claims(opened)
+        while block := list(islice(claims, BLOCK_ROWS)):
+            names, starts, ends, ids, texts, lines = zip(*block, strict=True)
+            keys = keys_of(pa.array(names))
+            entities = KnowledgeBase(base).find(pa.array(ids))
+            table = pa.table([keys, starts, ends, entities, texts, lines], schema=tables.CLAIMS)
+            files = out.whole("claims", table.take(np.argsort(keys, kind="stable")))
+            yield Part(number, file.table.path, index).holding(files, claims=len(block))
+            index += 1
+    if not index:
+        raise TextmillError(f"{file.table.path} has no mentions.")
+
+
+def _write(name: str, schema: pa.Schema, rows: Sequence[Any], out: Writer) -> dict[str, Any]:
+    return out.table(name, schema, *zip(*rows, strict=True)) if rows else {}

@@ -1,0 +1,231 @@
+"""The steps that make a linker of a knowledge base and of the training text's links."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from ..schemas import knowledge_tables as tables
+from ..schemas.artifacts import File, Part
+from ..schemas.errors import TextmillError
+from ..schemas.knowledge_tables import Mention
+from ..schemas.tables import Split
+from .store import Writer
+from .text.arrays import column, look_up, numbers, offsets_of, pc
+from .text.knowledge.base import KnowledgeBase, blocks_of
+from .text.linking import aliases, profiles
+from .text.linking.aliases import Aliases
+from .text.linking.atoms import OPENS, Atoms, batches
+from .text.linking.common_words import common_words
+from .text.linking.given import claims_of, links_of
+from .text.linking.linker import SETTINGS, Terms
+from .text.linking.matching import FORMS, find_aliases, forms_of, linked_keys
+from .text.linking.spans import Spans
+from .text.normalising import normalise
+
+ALIAS_WEIGHT = 0.3  # beside a name, or one link
+SAMPLE_CHARACTERS = 1 << 19  # of each partition, whose words are counted
+PROFILED_AT_ONCE = 50_000
+_NO_KEYS = np.zeros(0, np.uint64)
+
+
+def list_aliases(block: Part, first: Part, terms: Terms, out: Writer) -> Iterator[Part]:
+    """`block.index` is the number of its first entity."""
+    table, names = block.table("entities"), column(first.table("entities"), "name")
+    others = column(table, "aliases")
+    texts = pa.concat_arrays([column(table, "name"), others.flatten()])
+    owners = np.append(np.arange(len(table)), pc.list_parent_indices(others)) + block.index
+    atoms = Atoms.of(normalise(texts, terms.normalize), None, terms.linking.case != "ignore")
+    ranges, is_name = (atoms.offsets[:-1], atoms.offsets[1:]), np.arange(len(texts)) < len(table)
+    initials = pc.utf8_slice_codeunits(names, 0, 1)
+    capitals_matter = (pc.sum(pc.utf8_is_lower(initials)).as_py() or 0) > 0.02 * len(names)
+    rules = aliases.rules_of(atoms, ranges, is_name, terms.language, capitals_matter)
+    weights = np.where(is_name, 1, ALIAS_WEIGHT)
+    files = _write_rows([aliases.alias_rows(atoms, ranges, owners, weights, rules)], out)
+    never = texts.filter(rules & aliases.RULE == aliases.NEVER)
+    part = block.holding(files, aliases_never_linked=len(never))
+    yield replace(part, notes=[text[:40] for text in never[:5].to_pylist()])
+
+
+def find_given(
+    partition: Part, redirects: Part, base: Part, claims: list[Part], terms: Terms, out: Writer
+) -> Iterator[Part]:
+    """The mentions that need no linker, the aliases that they teach, and a count of the words."""
+    splits = numbers(partition.table("selection"), "split")
+    claimed = claims_of(partition, claims, terms.normalize)
+    links = links_of(partition, redirects, KnowledgeBase(base))
+    found = Spans.joined([claimed, links.where(~np.isin(links.text, claimed.text))])
+    found = found.where((splits[found.text] <= Split.TEST) & (found.end > found.start))
+    given = found.apart()
+    learned = [
+        _anchors(atoms, own, ranges, terms)
+        for atoms, own, ranges in _taught(partition, given, terms)
+    ]
+    marked = given._replace(kind=np.where(given.entity < 0, Mention.NAME, given.kind))
+    files = out.table("given", tables.GIVEN, *marked) | _write_rows(learned, out)
+    files |= out.table("claimed", tables.ROWS, np.unique(claimed.text))
+    files |= out.table("words", tables.WORD_COUNTS, *_count_words(partition, splits))
+    yield partition.holding(
+        partition.only("documents", "selection").files | files,
+        claims=len(claimed.text),
+        overlapping_mentions=len(found.text) - len(given.text),
+        anchors=len(given.text),
+        known_anchors=(given.entity >= 0).sum(),
+    )
+
+
+def index_aliases(listed: list[Part], base: Part, terms: Terms, out: Writer) -> Iterator[Part]:
+    counts, degrees = np.zeros((3, profiles.BINS)), np.zeros(base.counters["entities"], np.int64)
+    for table in (part.table("words") for part in listed if "words" in part.files):
+        counts[:, numbers(table, "bin")] += [numbers(table, n) for n in table.column_names[1:]]
+    for triples in KnowledgeBase(base).triple_blocks():
+        np.add.at(degrees, triples[:, ::2].ravel(), 1)
+    rows, exact = [part.table("rows") for part in listed], terms.linking.case == "exact"
+    columns = aliases.index_rows(rows, degrees, counts[1] > counts[2], exact)
+    prefixes = [numbers(part.table("prefixes"), "key") for part in listed]
+    ambiguous = aliases.ambiguous_entities(*columns[:2])
+    yield Part().holding(
+        out.table("aliases", tables.ALIASES, *columns)
+        | out.table("sieve", tables.SIEVE, aliases.sieve_of(columns[0], prefixes))
+        | out.table("barred", tables.BARRED, np.zeros(len(columns[0]), np.uint8))
+        | out.table("ambiguous", tables.ROWS, ambiguous)
+        | out.table("chances", tables.CHANCES, profiles.word_chances(counts[0], terms.language)),
+        ambiguous=len(ambiguous),
+    )
+
+
+def survey_links(partition: Part, index: Part, terms: Terms, out: Writer) -> Iterator[Part]:
+    """How often the documents that have links do link each alias, and the words around those."""
+    table = Aliases.of(*map(index.table, ("aliases", "sieve", "barred")))
+    ambiguous, empty = numbers(index.table("ambiguous"), "entity"), np.zeros(0, np.int64)
+    uses, contexts = [(empty, empty)], [(empty, empty, empty)]
+    for atoms, given, ranges in _taught(partition, Spans.of(partition.table("given")), terms):
+        firsts, _, rows, _ = find_aliases(atoms, table, _NO_KEYS)
+        slots = rows * len(FORMS) + forms_of(atoms, firsts)
+        texts, slots = np.divmod(np.unique(atoms.text_at(atoms.start[firsts]) << 34 | slots), 2**34)
+        linked = np.sort(linked_keys(given.text, aliases.spell_ranges(atoms, *ranges)[0]))
+        uses.append((slots, look_up(linked, linked_keys(texts, table.key[slots // len(FORMS)]))[1]))
+        own = look_up(ambiguous, given.entity)[1]
+        owners, bins = profiles.words_near(atoms, given.text[own], (ranges[0][own], ranges[1][own]))
+        contexts.append(profiles.count_pairs(given.entity[own][owners], bins))
+    slots, is_linked = map(np.concatenate, zip(*uses, strict=True))
+    slots, places, documents = np.unique(slots, return_inverse=True, return_counts=True)
+    linked = np.bincount(places[is_linked > 0], minlength=len(slots))
+    words = profiles.count_pairs(*map(np.concatenate, zip(*contexts, strict=True)))
+    files = out.table("uses", tables.USES, slots, documents, linked)
+    files |= out.table("contexts", tables.CONTEXTS, *words)
+    yield partition.holding(files, **partition.counters)
+
+
+def profile_starts(index: Part) -> Iterable[int]:
+    return range(0, max(1, index.counters["ambiguous"]), PROFILED_AT_ONCE)
+
+
+def profile_entities(
+    first: int, index: Part, base: Part, surveys: list[Part], out: Writer
+) -> Iterator[Part]:
+    entities = numbers(index.table("ambiguous"), "entity")[first : first + PROFILED_AT_ONCE]
+    contexts, chances = [s.table("contexts") for s in surveys], index.table("chances")
+    found = profiles.build_profiles(
+        KnowledgeBase(base), entities, contexts, numbers(chances, "chance")
+    )
+    yield Part(index=first).holding(out.table("profiles", tables.PROFILES, *found))
+
+
+def assemble_linker(
+    profiled: list[Part], index: Part, base: Part, surveys: list[Part], terms: Terms, out: Writer
+) -> Iterator[Part]:
+    files = index.only("aliases", "sieve").files | out.text(SETTINGS, terms.dump())
+    files |= out.table("barred", tables.BARRED, _barred(index.table("aliases"), surveys, terms))
+    files |= out.whole("profiles", pa.concat_tables(part.table("profiles") for part in profiled))
+    yield Part(files=files | base.only("index", *blocks_of(base, "entities")).files)
+
+
+def account(linker: Part, listed: list[Part], claims: list[Part], terms: Terms) -> Part:
+    """Says what was left out on the way."""
+
+    def total(counter: str, parts: list[Part] = listed) -> int:
+        return sum(part.counters.get(counter, 0) for part in parts)
+
+    notes, given = [], total("claims", claims)
+    counters = {name: total(name) for name in ("aliases_never_linked", "overlapping_mentions")}
+    counters["mentions_of_unknown_documents"] = lost = max(0, given - total("claims"))
+    advice = "A document is named by the `id` that `textmill show WORKSPACE documents` prints."
+    if given and lost == given:
+        raise TextmillError(f"knowledge.mentions names no document of the corpus. {advice}")
+    if lost:
+        notes.append(f"Left out: {lost:,} of the given mentions, in no known document. {advice}")
+    if examples := [repr(note) for part in listed for note in part.notes][:5]:
+        notes.append(
+            f"Never linked: aliases that are one character, a number or a very common word, such "
+            f"as {', '.join(examples)}."
+        )
+    if not len(common_words(terms.language).keys):
+        notes.append(f"No common words of {terms.language!r} are known, so any may be linked.")
+    return replace(
+        linker, counters={n: count for n, count in counters.items() if count}, notes=notes
+    )
+
+
+def entity_blocks(base: Part) -> Iterator[Part]:
+    names = blocks_of(base, "entities")
+    firsts = offsets_of(np.array([len(base.columns(name, "id")) for name in names]))
+    for name, first in zip(names, firsts.tolist(), strict=False):
+        yield Part(index=first, files={"entities": base.files[name]})
+
+
+def _taught(
+    partition: Part, given: Spans, terms: Terms
+) -> Iterator[tuple[Atoms, Spans, tuple[np.ndarray, np.ndarray]]]:
+    """The training documents that have links, some at a time, with those and their atoms."""
+    splits, rows = numbers(partition.table("selection"), "split"), np.unique(given.text)
+    texts = column(partition.table("documents"), "text")
+    for some, own in batches(texts, rows[splits[rows] == Split.TRAIN]):
+        atoms = terms.atoms_of(own)
+        spans = given.among(some).moved(atoms.firsts)
+        yield atoms, spans, atoms.within(spans.start, spans.end)
+
+
+def _anchors(
+    atoms: Atoms, given: Spans, ranges: tuple[np.ndarray, np.ndarray], terms: Terms
+) -> tuple[pa.Table, np.ndarray]:
+    ones = np.ones(len(given.text), np.bool_)
+    rules = aliases.rules_of(atoms, ranges, ones, terms.language, False) | aliases.ANCHOR
+    return aliases.alias_rows(atoms, ranges, given.entity, ones.astype(np.float32), rules)
+
+
+def _write_rows(found: list[tuple[pa.Table, np.ndarray]], out: Writer) -> dict[str, File]:
+    rows = pa.concat_tables([tables.ALIAS_ROWS.empty_table(), *(rows for rows, _ in found)])
+    prefixes = np.unique(np.concatenate([_NO_KEYS, *(keys for _, keys in found)]))
+    return out.whole("rows", rows) | out.table("prefixes", tables.PREFIXES, prefixes)
+
+
+def _count_words(partition: Part, splits: np.ndarray) -> list[np.ndarray]:
+    texts, rows = (
+        column(partition.table("documents"), "text"),
+        np.flatnonzero(splits == Split.TRAIN),
+    )
+    rows = rows[:: 1 + len(rows) // 1000]
+    sample = pc.utf8_slice_codeunits(texts.take(rows), 0, SAMPLE_CHARACTERS // max(1, len(rows)))
+    atoms = Atoms.of(sample)
+    bins, places = np.unique(atoms.bin, return_inverse=True)
+    is_word = atoms.bin > 0
+    is_amid = is_word & (atoms.flags & OPENS == 0)
+    kinds = is_word, is_word & (atoms.capitals == 0), is_amid & (atoms.capitals > 0)
+    return [bins, *(np.bincount(places[kind], minlength=len(bins)) for kind in kinds)]
+
+
+def _barred(rows: pa.Table, surveys: list[Part], terms: Terms) -> np.ndarray:
+    """Links that mostly lead out of the knowledge base say nothing against its own aliases."""
+    barred = np.zeros(len(rows), np.uint8)
+    uses = pa.concat_tables(part.table("uses") for part in surveys)
+    uses = uses.group_by("slot").aggregate([("documents", "sum"), ("linked", "sum")])
+    chances = (numbers(uses, "linked_sum") + 0.5) / (numbers(uses, "documents_sum") + 1)
+    seldom = numbers(uses, "slot")[chances < terms.linking.min_link_probability]
+    np.bitwise_or.at(barred, seldom // len(FORMS), (1 << seldom % len(FORMS)).astype(np.uint8))
+    known, anchors = (sum(s.counters[n] for s in surveys) for n in ("known_anchors", "anchors"))
+    if 2 * known < anchors:
+        keys = numbers(rows, "key")
+        barred[np.searchsorted(keys, keys[numbers(rows, "rule") & aliases.ANCHOR == 0])] = 0
+    return barred

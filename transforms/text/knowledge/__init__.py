@@ -1,0 +1,1 @@
+"""Reads a knowledge base, and looks things up in it."""

@@ -1,0 +1,76 @@
+"""From a knowledge base's file to its entities and triples."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ....schemas.knowledge import Table
+from ..readers.fields import spell
+from .items import Entity, Item, Statement
+from .ntriples import read_ntriples
+from .records import Fault, Opened
+from .wikidata import read_wikidata
+
+_WIKI = re.compile(rb"\s*(<\?xml[^>]*>\s*)?<mediawiki[\s>]")
+_WIKIDATA = re.compile(rb'\s*\[?\s*\{(?=[^\n]*"(labels|claims)"\s*:\s*\{)(?=[^\n]*"[QPL]\d+")')
+_NTRIPLES = re.compile(rb"(\s*#[^\n]*\n)*\s*(<[^<>\s]*>|_:\S+)\s*<[^<>\s]*>[^\n]*\.[ \t]*(\n|#|$)")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_TURTLE = re.compile(rb"(?im)^\s*@?(prefix|base)\s+\S*\s*<")
+
+
+def is_wiki(table: Table) -> bool:
+    with Opened("entities", table) as file:
+        return bool(_WIKI.match(file.head))
+
+
+def read_items(file: Opened, language: str) -> Iterator[Item]:
+    if _WIKIDATA.match(file.head):
+        return read_wikidata(file, language)
+    if _NTRIPLES.match(file.head):
+        return read_ntriples(file, language)
+    if _TURTLE.search(file.head, 0, 4096) or file.head.lstrip().startswith((b"<?xml", b"<rdf")):
+        raise Fault(1, "of RDF, only N-Triples are read. Convert the file, as `riot` does.")
+    return _entities(file) if file.key == "entities" else _statements(file)
+
+
+def text_of(value: Any) -> str:
+    """Of a cell, or of a JSON value. pandas writes NaN for no value."""
+    if isinstance(value, str):
+        return value.strip() if value.isascii() else _SURROGATE.sub("\ufffd", value.strip())
+    if isinstance(value, list):
+        return " ".join(filter(None, map(text_of, value)))
+    return "" if value is None or value != value else spell(value)
+
+
+def _listed(value: Any) -> list[str]:
+    texts = map(text_of, value) if isinstance(value, list) else text_of(value).split("|")
+    return [text for text in map(str.strip, texts) if text]
+
+
+def _entities(file: Opened) -> Iterator[Entity]:
+    for line, (id, name, aliases, types, description, page) in file.records():
+        if not (id := text_of(id)):
+            raise Fault(line, "this entity has no id. Give it one, or take the row out.")
+        name, *others = (_listed(name) or [""]) if isinstance(name, list) else [text_of(name)]
+        aliases = others + _listed(aliases) if aliases else others
+        kind = "|".join(_listed(types)) if types else ""
+        yield Entity(id, name, aliases, kind, text_of(description), text_of(page))
+
+
+def _statements(file: Opened) -> Iterator[Statement]:
+    for line, values in file.records():
+        head, relation, tail = map(text_of, values)
+        if not (head and relation and tail):
+            raise Fault(line, "a triple needs a head, a relation and a tail, divided by tabs.")
+        yield Statement(head, relation, tail, line)
+
+
+def read_claims(file: Opened) -> Iterator[tuple[str, int, int, str, str, int]]:
+    """A mention's document, start, end, entity, text and line."""
+    for line, (document, *span, entity, text) in file.records():
+        start, end = (text_of(edge).removesuffix(".0") for edge in span)
+        if not re.fullmatch(r"[0-9]{1,12} [0-9]{1,12}", f"{start} {end}") or int(start) >= int(end):
+            raise Fault(line, f"{start!r} to {end!r} is no range of characters. They count from 0.")
+        if not (document := text_of(document)):
+            raise Fault(line, "this mention names no document.")
+        yield document, int(start), int(end), text_of(entity), text_of(text), line

@@ -1,0 +1,174 @@
+"""The table of aliases: which entities a run of atoms may stand for, and on what terms."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ....schemas import knowledge_tables as tables
+from ..arrays import numbers
+from ..jit import kernel
+from ..random import mix
+from .atoms import LETTERED, UNSPACED, WORD, Atoms
+from .common_words import common_words
+
+# A row's rule says how the text must spell the alias.
+FREE = 0  # in any case, though its own counts for more
+CASED = 1  # in its own, but for the capital that opens a sentence
+AMID = 2  # nor where any word would have its capitals
+NEVER = 3
+RULE = 3
+FAMILIAR = 4  # a word that many longer names have
+ANCHOR = 8  # the row comes from links
+
+MAY_END, MAY_GO_ON = 1, 2  # the sieve's bits
+LONGEST_ALIAS = 32  # atoms
+
+# Zipf values: `was` has 6.8, `time` 6.3, `target` 4.9, `apple` 4.8 and `insulin` 3.7.
+FUNCTION_WORD, EVERYDAY_WORD, COMMON_WORD, FAMILIAR_WORD, LISTED_WORD = 5.5, 5.2, 4.3, 3.5, 3.0
+SHORT, SHORT_IN_CAPITALS = 4, 6  # characters
+
+
+class Aliases(NamedTuple):
+    key: np.ndarray
+    entity: np.ndarray
+    spelling: np.ndarray
+    weight: np.ndarray
+    rule: np.ndarray
+    barred: np.ndarray  # at an alias's first row, a bit for each form that is seldom linked
+    sieve: np.ndarray
+
+    @classmethod
+    def of(cls, rows: pa.Table, sieve: pa.Table, barred: pa.Table) -> "Aliases":
+        return cls(*(numbers(t, name) for t in (rows, barred, sieve) for name in t.column_names))
+
+
+def rules_of(
+    atoms: Atoms,
+    ranges: tuple[np.ndarray, np.ndarray],
+    is_name: np.ndarray,
+    language: str,
+    capitals_matter: bool,
+) -> np.ndarray:
+    """Where `capitals_matter`, the knowledge base writes common nouns without any."""
+    zipf = np.where(atoms.flags & WORD, common_words(language).zipf_of(atoms.key), 9)
+    rarest, words, size, flags, has_capitals, is_loud = _measure(atoms, *ranges, zipf)
+    is_one = words == 1
+    is_common = rarest >= np.where(is_one, COMMON_WORD, EVERYDAY_WORD)
+    is_short = size <= np.where(is_loud, SHORT_IN_CAPITALS, SHORT)
+    is_proper = capitals_matter & has_capitals & (rarest >= LISTED_WORD)
+    rules = np.where(is_common | is_short | is_proper, CASED, FREE)
+    rules[has_capitals & (rarest >= FUNCTION_WORD) & is_one] = AMID
+    is_plain = rarest >= np.where(is_name | ~is_one, FUNCTION_WORD, COMMON_WORD)
+    never = is_plain & ~has_capitals & (flags & UNSPACED == 0)
+    never |= (size < 2) | (flags & LETTERED == 0) | (ranges[1] - ranges[0] > LONGEST_ALIAS)
+    rules[never] = NEVER
+    return (rules | FAMILIAR * (is_one & has_capitals & (rarest >= FAMILIAR_WORD))).astype(np.uint8)
+
+
+def alias_rows(
+    atoms: Atoms,
+    ranges: tuple[np.ndarray, np.ndarray],
+    entities: np.ndarray,
+    weights: np.ndarray,
+    rules: np.ndarray,
+) -> tuple[pa.Table, np.ndarray]:
+    """Those that may be linked, and the keys of their beginnings."""
+    kept = rules & RULE != NEVER
+    firsts, lasts = ranges[0][kept], ranges[1][kept]
+    keys, spellings, _, prefixes = spell_ranges(atoms, firsts, lasts)
+    bins = np.where(lasts - firsts == 1, atoms.bin[firsts], 0)
+    columns = [keys, entities[kept], spellings, weights[kept], rules[kept], bins]
+    return pa.table(columns, tables.ALIAS_ROWS.names).cast(tables.ALIAS_ROWS), np.unique(prefixes)
+
+
+def index_rows(
+    blocks: Sequence[pa.Table], degrees: np.ndarray, is_lower: np.ndarray, exact: bool
+) -> list[np.ndarray]:
+    """The columns of `ALIASES`. Rows that differ only in weight become one.
+
+    `is_lower` says of each bin whether the corpus mostly writes it without a capital.
+    """
+
+    def joined(name: str) -> np.ndarray:
+        return np.concatenate([numbers(block, name) for block in blocks])
+
+    keys, entities = joined("key"), joined("entity")
+    order = _order(keys, entities, joined("spelling"))
+    keys, entities = keys[order], entities[order]
+    spellings, weights, rules = (joined(name)[order] for name in ("spelling", "weight", "rule"))
+    named = rules & ANCHOR == 0
+    weights[named] *= 1 + np.log1p(degrees[entities[named]], dtype=np.float32) / 2
+    rules += (rules & RULE == FREE) & exact
+    rules += (rules & RULE == CASED) & (rules & FAMILIAR > 0) & is_lower[joined("bin")[order]]
+    is_new = np.zeros(len(keys), np.bool_)
+    for values in (keys, entities, spellings, rules):
+        is_new[1:] |= values[1:] != values[:-1]
+    is_new[:1] = True
+    weights = np.add.reduceat(weights, np.flatnonzero(is_new)) if len(keys) else weights
+    return [keys[is_new], entities[is_new], spellings[is_new], weights, rules[is_new]]
+
+
+def sieve_of(keys: np.ndarray, prefixes: Sequence[np.ndarray]) -> np.ndarray:
+    """Most words of a text start no alias, and one look here says so."""
+    size = len(keys) + sum(map(len, prefixes))
+    sieve = np.zeros(1 << max(12, (4 * size).bit_length()), np.uint8)
+    last = np.uint64(len(sieve) - 1)
+    sieve[keys & last] = MAY_END
+    for some in prefixes:
+        sieve[some & last] |= MAY_GO_ON
+    return sieve
+
+
+def ambiguous_entities(keys: np.ndarray, entities: np.ndarray) -> np.ndarray:
+    """Those that share an alias with another, or with links that lead to no entity."""
+    rivals = np.flatnonzero((keys[1:] == keys[:-1]) & (entities[1:] != entities[:-1]))
+    found = np.union1d(entities[rivals], entities[rivals + 1])
+    return found[found >= 0]
+
+
+def _order(keys: np.ndarray, entities: np.ndarray, spellings: np.ndarray) -> np.ndarray:
+    """Few keys repeat, and only those need a sort by all three."""
+    order = np.argsort(keys, kind="stable")
+    same = np.diff(keys[order]) == 0
+    shared = np.flatnonzero(np.append(same, False) | np.append(False, same))
+    own = order[shared]
+    order[shared] = own[np.lexsort((spellings[own], entities[own], keys[own]))]
+    return order
+
+
+@kernel
+def spell_ranges(atoms: Atoms, firsts: np.ndarray, lasts: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each range's key; its spelling, also without a first capital; and all keys on the way."""
+    keys, spellings = np.zeros(len(firsts), np.uint64), np.zeros((2, len(firsts)), np.uint32)
+    prefixes, count = np.empty(np.maximum(lasts - firsts, 0).sum(), np.uint64), 0
+    for number in range(len(firsts)):
+        key = rest = np.uint64(0)
+        for at in range(firsts[number], lasts[number]):
+            if at > firsts[number]:
+                prefixes[count], count, rest = key, count + 1, mix(rest, atoms.capitals[at])
+            key = mix(key, atoms.key[at])
+        own = atoms.capitals[firsts[number]] if lasts[number] > firsts[number] else 0
+        keys[number], spellings[0, number] = key, mix(rest, own)
+        spellings[1, number] = mix(rest, own >> 1 << 1)
+    return keys, spellings[0], spellings[1], prefixes[:count]
+
+
+@kernel
+def _measure(
+    atoms: Atoms, firsts: np.ndarray, lasts: np.ndarray, zipf: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    rarest, counts = np.full(len(firsts), 9.0), np.zeros((3, len(firsts)), np.int64)
+    has_capitals, is_loud = np.zeros(len(firsts), np.bool_), np.ones(len(firsts), np.bool_)
+    for number in range(len(firsts)):
+        for at in range(firsts[number], lasts[number]):
+            size, capitals = atoms.end[at] - atoms.start[at], atoms.capitals[at]
+            rarest[number] = min(rarest[number], zipf[at])
+            counts[0, number] += atoms.flags[at] & WORD
+            counts[1, number] += size
+            counts[2, number] |= atoms.flags[at]
+            has_capitals[number] |= capitals > 0
+            if atoms.flags[at] & LETTERED and size > 1:
+                is_loud[number] &= capitals > 1
+    return rarest, counts[0], counts[1], counts[2], has_capitals, is_loud & has_capitals

@@ -1,0 +1,85 @@
+"""The mentions that need no linker: a wiki's links, and what the user's own linker wrote."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import PurePath
+
+import numpy as np
+import pyarrow as pa
+
+from ....schemas.artifacts import Part
+from ....schemas.errors import TextmillError
+from ....schemas.knowledge_tables import GIVEN, Mention
+from ....schemas.tables import Split, document_name
+from ..arrays import column, numbers, spread_ranges
+from ..knowledge.base import KnowledgeBase, keys_of
+from ..normalising import normalise
+from ..wiki.redirects import targets_of
+from .spans import Spans
+
+FURTHEST_SHIFT = 0.1  # of a mention's offset, by which cleaning the text may have moved it
+
+
+def links_of(partition: Part, redirects: Part, base: KnowledgeBase) -> Spans:
+    if "links" not in partition.files:
+        return Spans.of()
+    links = partition.table("links")
+    entities = base.find(targets_of(links, redirects.table("redirects"))[0])
+    texts, starts, ends = (numbers(links, name) for name in GIVEN.names[:3])
+    return Spans(texts, starts, ends, entities, np.full(len(links), Mention.LINK, np.uint8))
+
+
+def claims_of(partition: Part, claims: Sequence[Part], form: str) -> Spans:
+    """Those of dropped documents have no places, since their text may not have been kept."""
+    if not claims:
+        return Spans.of()
+    documents, splits = partition.table("documents"), numbers(partition.table("selection"), "split")
+    named = [*_names(documents)]
+    rows, names = zip(*named, strict=True) if named else ((), ())
+    keys, found = keys_of(pa.array(names, pa.large_string())), []
+    texts, current, text = column(documents, "text"), -1, ""
+    for block in claims:
+        table = block.table("claims")
+        edges = (np.searchsorted(numbers(table, "key"), keys, side) for side in ("left", "right"))
+        owners, places = spread_ranges(*edges)
+        for owner, claim in zip(owners.tolist(), table.take(places).to_pylist(), strict=True):
+            if (row := rows[owner]) != current:
+                current, text = row, texts[row].as_py()
+            span = (0, 0) if splits[row] > Split.TEST else _place(claim, text, form, block.source)
+            found.append((row, *span, claim["entity"], Mention.GIVEN))
+    columns = [*zip(*found, strict=True)] or [[]] * len(GIVEN)
+    return Spans.of(pa.table(columns, schema=GIVEN))
+
+
+def _names(documents: pa.Table) -> Iterator[tuple[int, str]]:
+    """A file that is one document is also known by its path, its name and the name's stem."""
+    stored = documents.select(["id", "source", "line"]).to_pylist()
+    sizes = Counter(row["source"] for row in stored)
+    for number, row in enumerate(stored):
+        names = {document_name(*row.values())}
+        if row["id"] is None and sizes[path := row["source"]] == 1:
+            names |= {path, PurePath(path).name, PurePath(path).stem}
+        yield from ((number, name) for name in sorted(names))
+
+
+def _place(claim: dict, text: str, form: str, file: str) -> tuple[int, int]:
+    """A mention that says what it reads is found again where cleaning has moved it."""
+    start, end, where = claim["char_start"], claim["char_end"], f"{file}, line {claim['line']}"
+    words = normalise(pa.array([claim["text"]]), form)[0].as_py() if claim["text"] else ""
+    if not words and end > len(text):
+        raise TextmillError(
+            f"{where}: the mention ends at {end}, and its document has {len(text)} characters. "
+            "Offsets count characters, not bytes."
+        )
+    if not words or text[start:end].strip() == words:
+        return start, end
+    reach = 20 + int(FURTHEST_SHIFT * start)
+    before = text.rfind(words, max(0, start - reach), start + len(words))
+    after = text.find(words, start, start + reach + len(words))
+    if not (near := [at for at in (before, after) if at >= 0]):
+        raise TextmillError(
+            f"{where}: its document has {text[start:end][:80]!r} from {start} to {end}, and "
+            f"{words[:80]!r} is nowhere near. See `textmill show WORKSPACE documents --json`."
+        )
+    start = min(near, key=lambda at: abs(at - start))
+    return start, start + len(words)

@@ -1,0 +1,87 @@
+"""Mentions in the units of a partition's text, such as tokens, and in the examples cut from it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ...schemas import knowledge_tables as tables
+from ...schemas.artifacts import Part
+from .arrays import Ragged, column, expand, numbers, offsets_of, spread_ranges
+
+
+def characters_before(chunks: Ragged) -> np.ndarray:
+    """For each byte, and for the end, how many characters have begun before it."""
+    return offsets_of(chunks.values & 0xC0 != 0x80)
+
+
+def place_mentions(
+    partition: Part, offsets: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The range of the units that each mention touches, counted through the partition.
+
+    Distinct chunk i has the units from `offsets[i]` on. Each starts and ends at a character of it.
+    """
+    chunks = Ragged.of(column(partition.table("dictionary"), "chunk"))
+    table, linked = partition.table("chunks"), partition.table("linked")
+    documents = Ragged.of(column(table, "chunks"))
+    firsts = offsets_of(np.diff(characters_before(chunks)[chunks.offsets])[documents.values])
+    bases = firsts[:-1].repeat(np.diff(offsets)[documents.values])
+    rows = np.searchsorted(numbers(table, "document"), numbers(linked, "document"))
+
+    def find(edges: np.ndarray, name: str, side: str) -> np.ndarray:
+        flat = bases + expand(documents, Ragged(offsets, edges.astype(np.int64))).values
+        wanted = firsts[documents.offsets[rows]] + numbers(linked, name)
+        return np.searchsorted(flat, wanted, side)  # pyright: ignore
+
+    return find(ends, "char_start", "right"), find(starts, "char_end", "left")
+
+
+class Placed(NamedTuple):
+    """The mentions that lie whole in some examples, in reading order."""
+
+    row: np.ndarray
+    segment: np.ndarray  # its number in the row
+    start: np.ndarray  # in the row's segments laid end to end
+    end: np.ndarray
+    table: pa.Table  # of `PLACED`
+
+    @classmethod
+    def read(
+        cls,
+        mentions_of: Callable[[int], pa.Table],
+        offsets: np.ndarray,
+        shards: np.ndarray,
+        starts: np.ndarray,
+        ends: np.ndarray,
+    ) -> "Placed":
+        """Example i has the segments from `offsets[i]` to the next."""
+        found, owners = [tables.PLACED.empty_table()], [np.zeros(0, np.int64)]
+        for home in np.unique(shards).tolist():
+            own, table = np.flatnonzero(shards == home), mentions_of(home)
+            firsts = np.searchsorted(numbers(table, "token_start"), starts[own])
+            lasts = np.searchsorted(numbers(table, "token_end"), ends[own], "right")
+            segments, rows = spread_ranges(firsts, lasts)
+            found.append(table.take(rows))
+            owners.append(own[segments])
+        order = np.argsort(segments := np.concatenate(owners), kind="stable")
+        table, segments = pa.concat_tables(found).take(order).combine_chunks(), segments[order]
+        rows, before = np.searchsorted(offsets, segments, "right") - 1, offsets_of(ends - starts)
+        shift = before[segments] - before[offsets[rows]] - starts[segments]
+        start, end = (numbers(table, name) + shift for name in ("token_start", "token_end"))
+        return cls(rows, segments - offsets[rows], start, end, table)
+
+    def where(self, wanted: np.ndarray) -> "Placed":
+        rows = np.flatnonzero(wanted) if wanted.dtype == np.bool_ else wanted
+        return Placed._make([*(field[rows] for field in self[:4]), self.table.take(rows)])
+
+    def field(self, name: str) -> np.ndarray:
+        return numbers(self.table, name)
+
+    def covering(self, shape: tuple[int, ...], inner: bool = False) -> np.ndarray:
+        """[example, token]: their tokens, or with `inner` all but each one's first."""
+        flags = np.zeros(shape, np.bool_)
+        owners, places = spread_ranges(self.start + inner, self.end)
+        flags[self.row[owners], places] = True
+        return flags

@@ -8,6 +8,7 @@ Both are cut in two. The linker's constants were chosen on `--split validation`.
 import argparse
 import json
 import os
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -36,22 +37,24 @@ def linker_of(workspace: Path, sources: list[str], knowledge: dict[str, Any], **
 
 def score(linker: Any, pages: list[Page]) -> str:
     """A wiki links only a first mention, so there any link to an entity of the page is right."""
-    right = said = found = 0
+    right = said = found = met = 0
     for text, labels, span in pages:
         links = {(m.char_start, m.char_end, m.entity) for m in linker.link(text) if m.entity}
         links = {link for link in links if not span or span[0] <= link[0] < span[1]}
         true = set().union(*labels)
         found += sum(bool(own & links) for own in labels)
+        met += sum(any(link[:2] == label[:2] for link in links for label in own) for own in labels)
         if not span:
             links, true = ({entity for *_, entity in each} for each in (links, true))
         right, said = right + len(links & true), said + len(links)
     precision, recall = right / said, found / (total := sum(len(page.labels) for page in pages))
+    about = f"{total:,} labels; of those whose span was linked, {found / met:.3f} are right"
     f1 = 2 * precision * recall / (precision + recall)
-    return f"precision {precision:.3f}  recall {recall:.3f}  F1 {f1:.3f}  ({total:,} labels)"
+    return f"precision {precision:.3f}  recall {recall:.3f}  F1 {f1:.3f}  ({about})"
 
 
 def choices(linker: Any, pages: list[Page]) -> Iterator[tuple[bool, bool]]:
-    """Of the labelled mentions with several candidates: is the prior's right, and is the linker's?"""
+    """Of the labelled mentions with several candidates: is the prior right, and the linker?"""
     for text, labels, _ in pages:
         true = {(start, end): entity for own in labels for start, end, entity in own}
         for link in linker.link(text):
@@ -80,8 +83,11 @@ def on_dumps(dumps: list[str], folder: Path, split: str) -> None:
             label = row["char_start"], row["char_end"], row["entity"]
             labels.setdefault(row["document"], []).append({label})
     documents = list(read_rows(workspace, "documents"))
+    uses = Counter(document["id"] for document in documents)  # a few pages are in two dumps
     pages = [
-        Page(d["text"], labels.get(d["id"], []), None) for d in documents if d["split"] == split
+        Page(d["text"], labels.get(d["id"], []), None)
+        for d in documents
+        if d["split"] == split and uses[d["id"]] == 1
     ]
     texts = write_rows(folder / "text.jsonl", (d for d in documents if d["split"] == "train"))
     entities = write_rows(folder / "entities.jsonl", read_rows(workspace, "entities"))

@@ -65,4 +65,4 @@ def wikidata_sample(data: Path) -> tuple[list[Row], list[list[str]]]:
         for head, relation, tail in map(str.split, read_lines(folder / "train.txt.gz"))
         if head in known and tail in known
     ]
-    return entities + lama_entities(data, facts), triples + [*map(triple_of, facts)]
+    return entities + lama_entities(data, facts), [*triples, *map(triple_of, facts)]

@@ -26,17 +26,18 @@ class TransE(Vectors, EntityVectors):
     epochs: int | None = Field(
         default=None,
         ge=1,
-        description="Passes over the triples. Unset: 30, or as many as make 500 steps.",
+        description="Passes over the triples. Unset: 10, or as many as make 500 steps.",
     )
     loss: Literal["softmax", "margin"] = Field(
         default="softmax",
         description="A `softmax` over the negatives, or the paper's `margin` against one.",
     )
-    negatives: int = Field(default=512, ge=1, description="Entities that a batch is told from.")
+    negatives: int = Field(default=1024, ge=1, description="Entities that a batch is told from.")
     margin: float = Field(default=1, gt=0, description="Of the `margin` loss.")
-    batch: int = Field(default=1024, ge=1, description="Triples in a step.")
-    rate: float = Field(default=0.1, gt=0, description="AdaGrad's learning rate.")
-    dropout: float = Field(default=0, ge=0, lt=1, description="On the vectors, under `softmax`.")
+    batch: int = Field(default=512, ge=1, description="Triples in a step.")
+    rate: float = Field(
+        default=0.3, gt=0, description="AdaGrad's learning rate. It falls to 0 in the second half."
+    )
 
 
 class Wikipedia2Vec(Word2Vec, EntityVectors):

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..schemas import knowledge_tables as tables
 from ..schemas.artifacts import File, Part
 from ..schemas.errors import TextmillError
-from ..schemas.knowledge_tables import Mention
+from ..schemas.knowledge_tables import NO_ENTITY, Mention
 from ..schemas.tables import Split
 from .store import Writer
 from .text.arrays import column, look_up, numbers, offsets_of, pc
@@ -24,7 +24,8 @@ from .text.linking.matching import FORMS, find_aliases, forms_of, linked_keys
 from .text.linking.spans import Spans
 from .text.normalising import normalise
 
-ALIAS_WEIGHT = 0.3  # beside a name, or one link
+ALIAS_WEIGHT, STRANGER_WEIGHT = 0.3, 2.0  # beside a name, or one link
+LARGE_BASE = 5_000  # entities
 SAMPLE_CHARACTERS = 1 << 19  # of each partition, whose words are counted
 PROFILED_AT_ONCE = 50_000
 _NO_KEYS = np.zeros(0, np.uint64)
@@ -38,11 +39,16 @@ def list_aliases(block: Part, first: Part, terms: Terms, out: Writer) -> Iterato
     owners = np.append(np.arange(len(table)), pc.list_parent_indices(others)) + block.index
     atoms = Atoms.of(normalise(texts, terms.normalize), None, terms.linking.case != "ignore")
     ranges, is_name = (atoms.offsets[:-1], atoms.offsets[1:]), np.arange(len(texts)) < len(table)
-    initials = pc.utf8_slice_codeunits(names, 0, 1)
-    capitals_matter = (pc.sum(pc.utf8_is_lower(initials)).as_py() or 0) > 0.02 * len(names)
-    rules = aliases.rules_of(atoms, ranges, is_name, terms.language, capitals_matter)
-    weights = np.where(is_name, 1, ALIAS_WEIGHT)
-    files = _write_rows([aliases.alias_rows(atoms, ranges, owners, weights, rules)], out)
+    is_lower = pc.utf8_is_lower(pc.utf8_slice_codeunits(names, 0, 1))
+    has_nouns = (pc.sum(is_lower).as_py() or 0) > 0.02 * len(names)
+    style = aliases.Style(terms.language, has_nouns, len(names) >= LARGE_BASE)
+    rules = aliases.rules_of(atoms, ranges, is_name, style)
+    found = [aliases.alias_rows(atoms, ranges, owners, np.where(is_name, 1, ALIAS_WEIGHT), rules)]
+    if style.is_large:  # `John` is the alias of a pope, and of many whom the base lacks
+        doubted = np.where(~is_name & (rules & aliases.FAMILIAR > 0), rules, aliases.NEVER)
+        rest = np.full(len(texts), NO_ENTITY), np.full(len(texts), STRANGER_WEIGHT), doubted
+        found.append(aliases.alias_rows(atoms, ranges, *rest))
+    files = _write_rows(found, out)
     never = texts.filter(rules & aliases.RULE == aliases.NEVER)
     part = block.holding(files, aliases_never_linked=len(never))
     yield replace(part, notes=[text[:40] for text in never[:5].to_pylist()])
@@ -191,7 +197,7 @@ def _anchors(
     atoms: Atoms, given: Spans, ranges: tuple[np.ndarray, np.ndarray], terms: Terms
 ) -> tuple[pa.Table, np.ndarray]:
     ones = np.ones(len(given.text), np.bool_)
-    rules = aliases.rules_of(atoms, ranges, ones, terms.language, False) | aliases.ANCHOR
+    rules = aliases.rules_of(atoms, ranges, ones, aliases.Style(terms.language)) | aliases.ANCHOR
     return aliases.alias_rows(atoms, ranges, given.entity, ones.astype(np.float32), rules)
 
 

@@ -8,7 +8,7 @@ from textmill.flows.shorthand import train_one
 from textmill.schemas.knowledge_models import TransE
 from textmill.trainers import load
 from textmill.trainers.knowledge.ranking import rank_triples
-from textmill.trainers.knowledge.transe import Translations
+from textmill.trainers.knowledge.transe import Translations, margin_loss, softmax_loss
 
 
 def test_ranks_are_filtered_and_ties_get_their_mean():
@@ -43,12 +43,31 @@ def test_transe_finds_the_steps_of_a_grid(tmp_path, loss):
     assert result.metrics["v"]["ranking"]["test"]["hits@10"] > 0.8  # chance has 10 in 64
 
 
+@pytest.mark.parametrize("loss", ["softmax", "margin"])
+def test_transes_gradients_are_those_of_its_loss(loss):
+    torch.manual_seed(0)
+    queries, answers, others = tensors = [torch.randn(5, 3, requires_grad=True) for _ in range(3)]
+    true, false = (queries - answers).norm(dim=1), torch.cdist(queries, others)
+    same = torch.tensor([1]), torch.tensor([3])
+    if loss == "margin":
+        expected = (0.5 + true - false.diag()).relu()
+        found = margin_loss(*(each.detach() for each in tensors), 0.5)
+    else:
+        logits = torch.cat([-true[:, None], -false.index_put(same, torch.tensor(1e9))], dim=1)
+        expected = -logits.log_softmax(dim=1)[:, 0]
+        found = softmax_loss(*(each.detach() for each in tensors), same)
+
+    gradients = torch.autograd.grad(expected.sum(), tensors)
+    for ours, theirs in zip(found, [expected[:, None], *gradients], strict=True):
+        assert torch.allclose(ours, theirs, atol=1e-5)
+
+
 def test_a_symmetric_relation_shrinks_towards_no_step():
     torch.manual_seed(0)
     model = Translations(20, 1, TransE(dim=8), torch.device("cpu"))
     pairs = torch.tensor([[n, 0, n ^ 1] for n in range(20)])
     for _ in range(300):
-        model.step(pairs)
+        model.step(pairs, 0.1)
 
     assert model.relations.values.norm() < 0.05 * model.entities.values.norm(dim=1).mean()
 

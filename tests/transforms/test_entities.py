@@ -47,13 +47,22 @@ TWO = [
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("a.csv", 'id,name,aliases,type,description\n007,NA,"North America|N, A",place,\nb,Bern,,,"a ""city"""\n'),
-        ("a.csv", '\ufeffID;Name;Aliases;Type;Description\r\n007;NA;North America | N, A;place;\r\nb;Bern;;;"a ""city"""'),
-        ("a.tsv", 'name\tid\ttype\taliases\tdescription\nNA\t007\tplace\tNorth America|N, A\t\nBern\tb\t\t\ta "city"\n'),
+        (
+            "a.csv",
+            'id,name,aliases,type,description\n007,NA,"North America|N, A",place,\nb,Bern,,,"a ""city"""\n',
+        ),
+        (
+            "a.csv",
+            '\ufeffID;Name;Aliases;Type;Description\r\n007;NA;North America | N, A;place;\r\nb;Bern;;;"a ""city"""',
+        ),
+        (
+            "a.tsv",
+            'name\tid\ttype\taliases\tdescription\nNA\t007\tplace\tNorth America|N, A\t\nBern\tb\t\t\ta "city"\n',
+        ),
         ("a.jsonl", "\n".join(map(json.dumps, TWO))),
         ("a.json", json.dumps(TWO, indent=1)),
     ],
-)  # fmt: skip
+)
 def test_every_format_gives_the_same_entities(read, name, text):
     assert read(text, name=name)[0] == TWO
 
@@ -101,6 +110,14 @@ def test_triples_with_unknown_ends_are_counted_and_reported(read):
     assert stage.counters["triples_with_unknown_ends"] == 1
     assert "1 of 3 triples" in stage.notes[0]
     assert "line 2: '9'" in stage.notes[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['["1", "on", 2]', '[["1", "on", 2]]', "tail,relation,head\n2,on,1", "1 on 2", "1\ton\t2\r\n"],
+)
+def test_every_form_of_triples(read, text):
+    assert named_triples(read("id,name\n1,Bern\n2,Aare\n", text)[1]) == [("1", "on", "2")]
 
 
 def test_n_triples_bring_labels_and_facts(read):

@@ -1,5 +1,6 @@
 import json
 import unicodedata
+from itertools import pairwise
 
 import pyarrow as pa
 import pytest
@@ -53,16 +54,25 @@ def linker(tmp_path_factory):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("The New York Times left New York for York.", [("New York Times", "nyt"), ("New York", "ny"), ("York", "york")]),
+        (
+            "The New York Times left New York for York.",
+            [("New York Times", "nyt"), ("New York", "ny"), ("York", "york")],
+        ),
         ("Yorkshire, NewYork and my_York", []),
         ("in New\nYork's parks", [("New\nYork", "ny")]),
         ("all is New\n\nYork is old", [("York", "york")]),
         ("It was there. Was it? The WAS gene is.", [("WAS", "was")]),
         ("IT WAS GREAT", []),
         ("Will it rain? We will ask Will.", [("Will", "will")]),
-        ("QUICKSILVER and Quicksilver, nyc and wasp", [("QUICKSILVER", "metal"), ("Quicksilver", "metal")]),
+        (
+            "QUICKSILVER and Quicksilver, nyc and wasp",
+            [("QUICKSILVER", "metal"), ("Quicksilver", "metal")],
+        ),
         ("in C++, not C or 7", [("C++", "cpp")]),
-        ("😀 İİ é\u0301 ß to Zu\u0308rich and ZÜRICH", [("Zu\u0308rich", "zurich"), ("ZÜRICH", "zurich")]),
+        (
+            "😀 İİ é\u0301 ß to Zu\u0308rich and ZÜRICH",
+            [("Zu\u0308rich", "zurich"), ("ZÜRICH", "zurich")],
+        ),
         ("中国是发展中国家\uff0c他在北京大学读书。", [("中国", "china"), ("北京大学", "pku")]),
         ("Mercury has a short orbit of the sun.", [("Mercury", "planet")]),
         ("Old thermometers hold Mercury, a toxic metal.", [("Mercury", "metal")]),
@@ -70,7 +80,7 @@ def linker(tmp_path_factory):
         ("We spoke of Mercury, or quicksilver.", [("Mercury", "metal"), ("quicksilver", "metal")]),
         ("", []),
     ],
-)  # fmt: skip
+)
 def test_what_is_linked(linker, text, expected):
     assert linked(linker, text) == expected
 
@@ -90,7 +100,7 @@ def test_mentions_are_in_order_and_cover_their_text(linker, pieces):
     assert [link.text for link in links] == [
         text[link.char_start : link.char_end] for link in links
     ]
-    assert all(a.char_end <= b.char_start for a, b in zip(links, links[1:], strict=False))
+    assert all(a.char_end <= b.char_start for a, b in pairwise(links))
     assert sum(link.entity == "ny" for link in links) == max(0, len(pieces) - 1)
 
 
@@ -108,11 +118,14 @@ def test_atoms_leave_out_only_white_space(texts):
         ("born 12 March 1815 in", ["12 March 1815"]),
         ("on March 3rd, 1999, and in Sept. 2001.", ["March 3rd, 1999", "Sept. 2001"]),
         ("2024-02-29 or 29.02.2024", ["2024-02-29", "29.02.2024"]),
-        ("the 1990s, 1914-1918, the 5th century BC, 44 BC", ["1990s", "1914", "1918", "5th century BC", "44 BC"]),
+        (
+            "the 1990s, 1914-1918, the 5th century BC, 44 BC",
+            ["1990s", "1914", "1918", "5th century BC", "44 BC"],
+        ),
         ("于1949年10月1日成立", ["1949年10月1日"]),
         ("$1999, 3.1415, 1500.25, 12 may go, 19999, v2020", []),
     ],
-)  # fmt: skip
+)
 def test_dates(text, dates):
     found = find_dates(Atoms.of(pa.array([text])))
 

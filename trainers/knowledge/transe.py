@@ -23,7 +23,8 @@ from .entity_vectors import write_entities
 from .ranking import rank_triples
 from .text_vectors import vectors_of_texts
 
-EPOCHS, FEWEST_STEPS = 30, 500
+EPOCHS, FEWEST_STEPS = 10, 500
+LEAST = 1e-2  # distance, since a gradient is divided by it
 MOST_RANKED = 10**9  # scores of one held-out split. A larger one is sampled
 
 
@@ -33,15 +34,13 @@ class Rows:
     def __init__(self, values: Tensor):
         self.values, self.squares = values, values.new_zeros(len(values))
 
-    def take(self, numbers: Tensor) -> tuple[Tensor, Tensor]:
-        """A copy of the distinct rows, for gradients, and the place of each number among them."""
-        self._taken, places = numbers.unique(return_inverse=True)
-        return self.values.index_select(0, self._taken).requires_grad_(), places
-
-    def descend(self, gradient: Tensor, rate: float) -> None:
-        self.squares.index_add_(0, self._taken, gradient.square().mean(dim=1))
-        steps = -rate * (self.squares[self._taken] + 1e-12).rsqrt()
-        self.values.index_add_(0, self._taken, gradient * steps[:, None])
+    def descend(self, numbers: Tensor, gradients: Tensor, rate: float) -> None:
+        """A row may be named more than once."""
+        rows, places = numbers.unique(return_inverse=True)
+        sums = gradients.new_zeros(len(rows), gradients.shape[1]).index_add_(0, places, gradients)
+        self.squares.index_add_(0, rows, sums.square().mean(dim=1))
+        steps = -rate * (self.squares[rows] + 1e-12).rsqrt()
+        self.values.index_add_(0, rows, sums.mul_(steps[:, None]))
 
     def normalise(self, numbers: Tensor) -> None:
         self.values[numbers] = F.normalize(self.values[numbers])
@@ -50,7 +49,36 @@ class Rows:
 def distances(queries: Tensor, others: Tensor) -> Tensor:
     """[query, other], by one matrix product."""
     lengths = queries.square().sum(dim=1, keepdim=True) + others.square().sum(dim=1)
-    return torch.addmm(lengths, queries, others.T, alpha=-2).clamp_min(1e-9).sqrt()
+    return lengths.addmm_(queries, others.T, alpha=-2).clamp_min_(LEAST**2).sqrt_()
+
+
+def softmax_loss(
+    queries: Tensor, answers: Tensor, others: Tensor, same: tuple[Tensor, Tensor]
+) -> tuple[Tensor, ...]:
+    """Each query's loss, and the gradients of their sum for the three. Autograd is slower.
+
+    `same` lists the queries whose answer is among the others, and its place there.
+    """
+    gaps, apart = queries - answers, distances(queries, others)
+    true = gaps.norm(dim=1, keepdim=True).clamp_min_(LEAST)
+    nearest = torch.minimum(true, apart.amin(dim=1, keepdim=True))
+    odds = (nearest - apart).exp_().index_put_(same, apart.new_zeros(()))
+    rest = odds.sum(dim=1, keepdim=True)
+    total = rest + (nearest - true).exp()
+    pulls, pushes = gaps * (rest / total / true), odds.div_(apart).div_(total)
+    of_queries = torch.addmm(pulls - pushes.sum(dim=1, keepdim=True) * queries, pushes, others)
+    of_others = torch.addmm(-pushes.sum(dim=0)[:, None] * others, pushes.T, queries)
+    return true - nearest + total.log(), of_queries, -pulls, of_others
+
+
+def margin_loss(
+    queries: Tensor, answers: Tensor, others: Tensor, margin: float
+) -> tuple[Tensor, ...]:
+    """The same, where each query has one other."""
+    true, false = queries - answers, queries - others
+    losses = (margin + true.norm(dim=1, keepdim=True) - false.norm(dim=1, keepdim=True)).relu()
+    pulls, pushes = (F.normalize(gaps) * (losses > 0) for gaps in (true, false))
+    return losses, pulls - pushes, -pulls, pushes
 
 
 class Translations:
@@ -62,34 +90,34 @@ class Translations:
         self.entities, self.relations = (Rows(F.normalize(s, out=s).to(device)) for s in starts)
         self.settings = settings
 
-    def step(self, triples: Tensor) -> Tensor:
-        """Gives the mean loss."""
-        how, size, device = self.settings, len(self.entities.values), triples.device
-        count = len(triples) if how.loss == "margin" else how.negatives
-        every = how.loss == "softmax" and size <= count
-        others = torch.arange(size) if every else torch.randint(size, (count,))
-        numbers = torch.cat([triples[:, 0], triples[:, 2], others.to(device)])
+    def step(self, triples: Tensor, rate: float) -> Tensor:
+        """Asks for each tail and each head, or under the margin for one of them. Gives the loss."""
+        how, table, (heads, relations, tails) = self.settings, self.entities.values, triples.T
+        given, wanted, relations = (
+            torch.cat([heads, tails]),
+            torch.cat([tails, heads]),
+            relations.repeat(2),
+        )
+        signs = table.new_tensor([[1], [-1]]).repeat_interleave(len(triples), dim=0)
         if how.loss == "margin":
-            self.entities.normalise(numbers)
-        entities, places = self.entities.take(numbers)
-        relations, own = self.relations.take(triples[:, 1])
-        vectors = F.dropout(entities.index_select(0, places), how.dropout * (how.loss == "softmax"))
-        heads, tails, wrong = vectors.split([len(triples), len(triples), len(others)])
-        steps = relations.index_select(0, own)
-        true = (heads + steps - tails).norm(dim=1)
-        if how.loss == "margin":
-            is_head = torch.rand(len(triples), 1, device=device) < 0.5
-            false = torch.where(is_head, wrong + steps - tails, heads + steps - wrong).norm(dim=1)
-            loss = (how.margin + true - false).relu().mean()
+            own = torch.arange(len(triples)) + len(triples) * torch.randint(2, (len(triples),))
+            given, wanted, relations, signs = given[own], wanted[own], relations[own], signs[own]
+            others = torch.randint(len(table), (len(triples),)).to(table.device)
+            self.entities.normalise(torch.cat([given, wanted, others]))
+        elif len(table) < 16 * how.negatives:
+            others = torch.randperm(len(table))[: how.negatives].sort()[0].to(table.device)
         else:
-            false = distances(torch.cat([tails - steps, heads + steps]), wrong)
-            is_true = places[: 2 * len(triples), None] == places[2 * len(triples) :]
-            logits = torch.cat([-true.repeat(2)[:, None], (-false).masked_fill(is_true, -1e9)], 1)
-            loss = -logits.log_softmax(dim=1)[:, 0].mean()
-        gradients = torch.autograd.grad(loss, [entities, relations])
-        for table, gradient in zip((self.entities, self.relations), gradients, strict=True):
-            table.descend(gradient, how.rate)
-        return loss.detach()
+            others = torch.randint(len(table), (how.negatives,)).unique().to(table.device)
+        queries = table[given].addcmul_(signs, self.relations.values[relations])
+        if how.loss == "margin":
+            losses, *gradients = margin_loss(queries, table[wanted], table[others], how.margin)
+        else:
+            places = torch.searchsorted(others, wanted).clamp_max(len(others) - 1)
+            same = (rows := (others[places] == wanted).nonzero()[:, 0]), places[rows]
+            losses, *gradients = softmax_loss(queries, table[wanted], table[others], same)
+        self.relations.descend(relations, signs * gradients[0], rate)
+        self.entities.descend(torch.cat([given, wanted, others]), torch.cat(gradients), rate)
+        return losses.mean()
 
     def score(self, entities: np.ndarray, relations: np.ndarray, forwards: bool) -> np.ndarray:
         table, steps = self.entities.values, self.relations.values[relations]
@@ -151,7 +179,8 @@ def _fit(job: Job, base: KnowledgeBase, triples: np.ndarray) -> tuple[Translatio
             seed_on(device, job.seed, epoch)
             batches = torch.randperm(len(triples)).tensor_split(steps)
             rows = (torch.from_numpy(triples[batch.numpy()]).long().to(device) for batch in batches)
-            loss = float(sum(map(model.step, rows))) / steps
+            rate = settings.rate * min(1, 2 * (epochs + 0.5 - epoch) / epochs)
+            loss = float(sum(model.step(batch, rate) for batch in rows)) / steps
             job.require_finite(loss, f"in epoch {epoch}")
             journal.record(epoch, {"train/loss": loss})
             journal.advance(epoch, loss)

@@ -1,5 +1,6 @@
 """A table or a JSON file as records with our column names, whatever the file calls them."""
 
+import json
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -21,6 +22,7 @@ Record = tuple[int, list[Any]]
 # Of each kind of file, how many of the first columns it cannot do without.
 _REQUIRED = {"entities": 2, "triples": 3, "mentions": 4}
 _JSON = re.compile(rb'\s*(\{\s*"|\[\s*[{\[\]])')
+_LIST = re.compile(rb'\s*\[\s*("|\d+\s*,)')
 
 
 class Fault(Exception):
@@ -61,6 +63,8 @@ class Opened:
     def records(self) -> Iterator[Record]:
         if b"\0" in self.head or self.head.startswith((b"PAR1", b"PK\3\4")):
             raise Unreadable("this is no text file. Export it as CSV, TSV or JSON lines.")
+        if self.key == "triples" and _LIST.match(self.head):
+            return self._of_lists()
         return self._of_json() if _JSON.match(self.head) else self._of_table()
 
     def _blocks(self, cut: Any) -> Iterator[Block]:
@@ -95,6 +99,14 @@ class Opened:
         if unread := [name for name in names if name and name not in chosen.values()]:
             self.notes.append(f"{self.table.path}: not read: {', '.join(unread[:12])} (columns).")
         return [*chosen.values()]
+
+    def _of_lists(self) -> Iterator[Record]:
+        for number, line in self.lines():
+            try:
+                head, relation, tail = json.loads(line)
+            except (ValueError, TypeError):
+                raise Fault(number, "expected a JSON list of head, relation and tail.") from None
+            yield number, [head, relation, tail]
 
     def _of_json(self) -> Iterator[Record]:
         layout, chosen = Json.detect(self.stream, Reading(text_field=[EVERY_STRING]), []), None

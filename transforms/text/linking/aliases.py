@@ -25,9 +25,17 @@ ANCHOR = 8  # the row comes from links
 MAY_END, MAY_GO_ON = 1, 2  # the sieve's bits
 LONGEST_ALIAS = 32  # atoms
 
-# Zipf values: `was` has 6.8, `time` 6.3, `target` 4.9, `apple` 4.8 and `insulin` 3.7.
-FUNCTION_WORD, EVERYDAY_WORD, COMMON_WORD, FAMILIAR_WORD, LISTED_WORD = 5.5, 5.2, 4.3, 3.5, 3.0
+# Zipf values: `the` has 7.7, `was` 6.8, `time` 6.3, `target` 4.9, `apple` 4.8 and `insulin` 3.7.
+ARTICLE, FUNCTION_WORD, EVERYDAY_WORD, COMMON_WORD, LISTED_WORD = 7.5, 5.5, 5.2, 4.3, 3.0
 SHORT, SHORT_IN_CAPITALS = 4, 6  # characters
+
+
+class Style(NamedTuple):
+    """Of a knowledge base."""
+
+    language: str
+    capitals_matter: bool = False  # it writes common nouns without any
+    is_large: bool = False  # so that some entity has almost any word as an alias, by chance
 
 
 class Aliases(NamedTuple):
@@ -45,26 +53,26 @@ class Aliases(NamedTuple):
 
 
 def rules_of(
-    atoms: Atoms,
-    ranges: tuple[np.ndarray, np.ndarray],
-    is_name: np.ndarray,
-    language: str,
-    capitals_matter: bool,
+    atoms: Atoms, ranges: tuple[np.ndarray, np.ndarray], is_name: np.ndarray, style: Style
 ) -> np.ndarray:
-    """Where `capitals_matter`, the knowledge base writes common nouns without any."""
-    zipf = np.where(atoms.flags & WORD, common_words(language).zipf_of(atoms.key), 9)
+    zipf = np.where(atoms.flags & WORD, common_words(style.language).zipf_of(atoms.key), 9)
     rarest, words, size, flags, has_capitals, is_loud = _measure(atoms, *ranges, zipf)
     is_one = words == 1
     is_common = rarest >= np.where(is_one, COMMON_WORD, EVERYDAY_WORD)
     is_short = size <= np.where(is_loud, SHORT_IN_CAPITALS, SHORT)
-    is_proper = capitals_matter & has_capitals & (rarest >= LISTED_WORD)
+    is_proper = style.capitals_matter & has_capitals & (rarest >= LISTED_WORD)
     rules = np.where(is_common | is_short | is_proper, CASED, FREE)
     rules[has_capitals & (rarest >= FUNCTION_WORD) & is_one] = AMID
-    is_plain = rarest >= np.where(is_name | ~is_one, FUNCTION_WORD, COMMON_WORD)
-    never = is_plain & ~has_capitals & (flags & UNSPACED == 0)
+    is_trusted = ~is_one | (is_name & (not style.is_large))
+    never = (rarest >= np.where(is_trusted, FUNCTION_WORD, COMMON_WORD)) & ~has_capitals
+    never &= flags & UNSPACED == 0
+    if style.is_large:  # `the North`
+        first = np.append(np.where(atoms.flags & WORD, zipf, 0), 0)[ranges[0]]
+        never |= (first >= ARTICLE) & ~is_name & ~is_one
     never |= (size < 2) | (flags & LETTERED == 0) | (ranges[1] - ranges[0] > LONGEST_ALIAS)
     rules[never] = NEVER
-    return (rules | FAMILIAR * (is_one & has_capitals & (rarest >= FAMILIAR_WORD))).astype(np.uint8)
+    is_familiar = has_capitals & (rarest >= (LISTED_WORD if style.is_large else COMMON_WORD))
+    return (rules | FAMILIAR * (is_one & is_familiar)).astype(np.uint8)
 
 
 def alias_rows(
@@ -98,8 +106,8 @@ def index_rows(
     order = _order(keys, entities, joined("spelling"))
     keys, entities = keys[order], entities[order]
     spellings, weights, rules = (joined(name)[order] for name in ("spelling", "weight", "rule"))
-    named = rules & ANCHOR == 0
-    weights[named] *= 1 + np.log1p(degrees[entities[named]], dtype=np.float32) / 2
+    named = (rules & ANCHOR == 0) & (entities >= 0)
+    weights[named] *= np.sqrt(1 + degrees, dtype=np.float32)[entities[named]]
     rules += (rules & RULE == FREE) & exact
     rules += (rules & RULE == CASED) & (rules & FAMILIAR > 0) & is_lower[joined("bin")[order]]
     is_new = np.zeros(len(keys), np.bool_)

@@ -25,9 +25,10 @@ from .profiles import Profiles, score_contexts
 from .spans import Spans
 
 SETTINGS = "linker.json"
-CONTEXT_WEIGHT = 0.5  # words are not independent, so their evidence counts for less than it says
-ELSEWHERE = 3.0  # is added to the logit of an entity that the same text surely mentions
-RUNNING_ON = 2.0  # the odds that a familiar word beside another capital is part of a longer name
+CONTEXT_WEIGHT = 0.25  # words are not independent, so their evidence counts for less than it says
+ELSEWHERE = 2.0  # is added to the logit of an entity that the same text surely mentions
+BY_CHANCE = 0.5  # what the context gives any candidate, and so must give none of them too
+RUNNING_ON = 0.4  # the chance that a familiar word beside another capital is a name of its own
 
 # Given texts, mentions in them and their candidates, a logit for each candidate.
 Reranker = Callable[[pa.Array, Spans, Ragged], np.ndarray]
@@ -106,7 +107,7 @@ class Linker:
         firsts, lasts, _, familiar = find_aliases(atoms, self._aliases, np.sort(linked))
         starts, ends = atoms.start[firsts], atoms.end[lasts - 1]
         found = Spans.unlinked(atoms.text_at(starts), starts, ends, Mention.ALIAS)
-        doubted = starts[(familiar > 0) & runs_on(atoms, firsts, lasts)]
+        doubted = starts[runs_on(atoms, firsts, lasts, familiar > 0)]
         beaten = found.meet(given) | found.meet(dates, True) | found.meet(names, True)
         spans = given
         for more in (found.where(~beaten & (matched is None or matched[found.text])), dates, names):
@@ -115,8 +116,8 @@ class Linker:
         firsts, lasts = atoms.within(spans.start, spans.end)
         ranges = firsts, np.where(spans.kind > Mention.ALIAS, firsts, lasts)
         options = candidates_of(atoms, self._aliases, ranges, spans.entity, how)
-        odds = RUNNING_ON * look_up(doubted, spans.start)[1]
-        spans, confidence = self._choose(texts, atoms, spans, ranges, options, odds)
+        is_doubted = look_up(doubted, spans.start)[1]
+        spans, confidence = self._choose(texts, atoms, spans, ranges, options, is_doubted)
         spans, priors = spans.moved(-atoms.firsts), Ragged(options.entities.offsets, options.priors)
         columns = [*spans, options.entities.as_lists(), priors.as_lists(), confidence]
         return pa.table(columns, tables.LINKED.names).cast(tables.LINKED)
@@ -128,34 +129,33 @@ class Linker:
         spans: Spans,
         ranges: tuple[np.ndarray, np.ndarray],
         options: Candidates,
-        odds_against: np.ndarray,
+        is_doubted: np.ndarray,
     ) -> tuple[Spans, np.ndarray]:
         """A softmax over each alias's candidates, and over none of them."""
         (offsets, entities), sizes, how = options.entities, options.entities.lengths, self.terms
         owners, is_open = np.arange(len(sizes)).repeat(sizes), spans.kind == Mention.ALIAS
-        nothing = (1 - np.bincount(owners, options.priors, len(sizes))).clip(1e-6) + odds_against
-        logits = np.log(options.priors, dtype=np.float64)
+        nothing = (1 - np.bincount(owners, options.priors, len(sizes))).clip(1e-9)
+        logits, is_known = np.log(options.priors, dtype=np.float64), np.zeros(len(owners), np.bool_)
         if how.linking.rerank != "prior":
-            doubtful = np.flatnonzero(is_open & (sizes > 0) & ((sizes > 1) | (nothing > 0.01)))
+            has_rivals = is_open & ((sizes > 1) | (nothing > 0.01))
             if self.reranker:
                 logits += self._rerank(texts, spans.moved(-atoms.firsts), options.entities, is_open)
             else:
-                where = spans.text, *ranges, options.entities, doubtful
-                logits += CONTEXT_WEIGHT * score_contexts(atoms, self._profiles, *where)
-            is_sure = np.where(is_open[owners], ~look_up(doubtful, owners)[1], False)
-            is_sure |= entities == spans.entity[owners]
-            in_text = spans.text[owners] << 32 | entities
-            asked = look_up(doubtful, owners)[1]
-            logits[asked] += ELSEWHERE * look_up(np.unique(in_text[is_sure]), in_text[asked])[1]
+                where = spans.text, *ranges, options.entities, np.flatnonzero(has_rivals)
+                scores = CONTEXT_WEIGHT * score_contexts(atoms, self._profiles, *where)
+                logits += scores - np.minimum(BY_CHANCE, _highest(scores, offsets))[owners]
+            asked, in_text = (has_rivals | is_doubted)[owners], spans.text[owners] << 32 | entities
+            is_sure = (is_open[owners] & ~asked) | (entities == spans.entity[owners])
+            is_known[asked] = look_up(np.unique(in_text[is_sure]), in_text[asked])[1]
+            logits += ELSEWHERE * is_known
 
-        some = np.flatnonzero(sizes)
-        highest = np.log(nothing)
-        highest[some] = np.maximum.reduceat(logits, offsets[some]) if len(some) else 0
+        highest = _highest(logits, offsets)
         totals = np.bincount(owners, np.exp(logits - highest[owners]), len(sizes))
         confidence = np.where(sizes > 0, 1 / (totals + nothing * np.exp(-highest)), 0)
-        best = np.full(len(sizes), NO_ENTITY, np.int32)
-        tops = np.flatnonzero(logits == highest[owners])[::-1]
+        best, tops = np.full(len(sizes), NO_ENTITY), np.flatnonzero(logits == highest[owners])[::-1]
         best[owners[tops]] = entities[tops]
+        is_doubted[owners[tops[is_known[tops]]]] = False
+        confidence[is_doubted] *= RUNNING_ON
         links = is_open & (confidence >= how.linking.min_confidence - 1e-5) & (sizes > 0)
         kinds = np.where(
             is_open & ~links, np.where(sizes, Mention.UNSURE, Mention.NAME), spans.kind
@@ -171,6 +171,13 @@ class Linker:
         own = Ragged.of(options.as_lists().filter(asked))
         logits[asked.repeat(options.lengths)] = self.reranker(texts, spans.where(asked), own)
         return logits
+
+
+def _highest(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Of each row, or 0 for an empty one."""
+    highest, filled = np.zeros(len(offsets) - 1), np.flatnonzero(np.diff(offsets))
+    highest[filled] = np.maximum.reduceat(values, offsets[filled]) if len(filled) else 0
+    return highest
 
 
 def describe(linked: pa.Table, base: KnowledgeBase, text_of: Callable[[int], str]) -> list[Link]:

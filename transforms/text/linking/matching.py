@@ -144,12 +144,18 @@ def find_aliases(atoms: Atoms, aliases: Aliases, linked: np.ndarray) -> np.ndarr
     return found[:count].T.copy()
 
 
-def runs_on(atoms: Atoms, firsts: np.ndarray, lasts: np.ndarray) -> np.ndarray:
-    """Whether a capitalised word that is no alias stands next to each: `Denzel Washington`."""
-    is_word = (atoms.flags & (WORD | OPENS) == WORD) & (atoms.end - atoms.start > 1)
-    goes_on = np.append(is_word & (atoms.capitals & 1 > 0), False)
-    before = goes_on[firsts - 1] & goes_on[firsts] & (np.append(-1, lasts[:-1]) != firsts)
-    return before | (goes_on[lasts] & (np.append(firsts[1:], -1) != lasts))
+def runs_on(
+    atoms: Atoms, firsts: np.ndarray, lasts: np.ndarray, familiar: np.ndarray
+) -> np.ndarray:
+    """Whether each is a familiar word in a longer run of capitals, as in `Denzel Washington`.
+
+    A neighbour that is an unmistakable alias is a name of its own.
+    """
+    goes_on = np.append((atoms.flags & (WORD | OPENS) == WORD) & (atoms.capitals & 1 > 0), False)
+    is_named = np.zeros_like(goes_on)
+    is_named[firsts[~familiar]] = is_named[lasts[~familiar] - 1] = True
+    is_free = goes_on & ~is_named
+    return familiar & ((is_free[firsts - 1] & goes_on[firsts]) | is_free[lasts])
 
 
 @kernel

@@ -4,7 +4,18 @@ import argparse
 import os
 from pathlib import Path
 
-from . import duplicates, encoder, memory, reading, tokens, vectors, word2vec, workers
+from . import (
+    duplicates,
+    encoder,
+    entities,
+    graphs,
+    memory,
+    reading,
+    tokens,
+    vectors,
+    word2vec,
+    workers,
+)
 from .harness import Setting, measure_one, run_benchmark
 
 BENCHMARKS = {
@@ -24,6 +35,11 @@ BENCHMARKS = {
     "masks": encoder.MASKS,
     "step": encoder.step_benchmark(dropout=0.1),
     "step-no-dropout": encoder.step_benchmark(dropout=0.0),
+    "aliases": entities.ALIASES,
+    "entities-memory": entities.MEMORY,
+    "transe": graphs.TRANSE,
+    "transe-fb15k": graphs.FB15K,
+    "wikipedia2vec": graphs.WIKIPEDIA2VEC,
     "ray-tasks": workers.scaling_benchmark(on_ray=True, copies=4),
     "ray-tasks-small": workers.scaling_benchmark(on_ray=True, copies=1),
     "threads": workers.scaling_benchmark(on_ray=False, copies=4),

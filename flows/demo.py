@@ -10,15 +10,19 @@ import yaml
 
 from ..schemas.files import write_text
 from ..schemas.places import Place
+from .demo_knowledge import modules_and_classes
 
 CORPUS_CHARACTERS = 12_000_000
 RECIPE = {
     "workspace": ".",
     "corpus": {"sources": ["corpus.jsonl"], "validation": 0.02},
+    "knowledge": {"entities": "entities.jsonl", "triples": "triples.jsonl"},
     "tokenizer": {"size": 2_000},
     "models": {
         "vectors": {"method": "glove", "dim": 64, "epochs": 25},
-        "encoder": {"method": "spanbert", "size": "tiny", "steps": 1_200},
+        "encoder": {"method": "spanbert", "size": "tiny", "steps": 1_000},
+        "knowledgeable": {"method": "ernie-thu", "init": "encoder", "steps": 300, "length": 64}
+        | {"rate": 1e-3, "warmup": 30, "dropout": 0, "next_sentence": False},
     },
 }
 
@@ -28,12 +32,15 @@ _PASSED_OVER = {"test", "tests", "site-packages", "dist-packages", "__pycache__"
 
 
 def prepare(workspace: Place) -> Place:
-    """Writes the corpus and the recipe, unless they are there. Gives the recipe's path."""
+    """Writes the corpus, the knowledge base and the recipe, unless they are there. Gives the recipe's path."""
     corpus, recipe = workspace / "corpus.jsonl", workspace / "demo.yaml"
     if not corpus.exists():
         paths = sysconfig.get_paths()
         roots = dict.fromkeys(Path(paths[name]) for name in ("stdlib", "purelib", "platlib"))
-        write_text(corpus, "".join(json.dumps(record) + "\n" for record in documentation(*roots)))
+        records = list(documentation(*roots))
+        entities, triples = modules_and_classes([*roots], [record["id"] for record in records])
+        for name, rows in (("entities", entities), ("triples", triples), ("corpus", records)):
+            write_text(workspace / f"{name}.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
     if not recipe.exists():
         write_text(recipe, yaml.safe_dump(RECIPE, sort_keys=False))
     return recipe

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from .corpus import Corpus
     from .knowledge import Knowledge
     from .recipe import Recipe
-    from .settings import Cooccurrence, Mix, Ngrams, Normalization, Words
+    from .settings import Cooccurrence, Mix, Ngrams, Normalization, Window, Words
     from .tokens import Lexicon, Masks, Tokenizer
 
 __all__ = [
@@ -26,12 +26,15 @@ __all__ = [
     "Recipe",
     "TextmillError",
     "Tokenizer",
+    "Window",
     "Words",
 ]
 
 __getattr__ = exports(
     __name__,
     {"Corpus": ".corpus", "Knowledge": ".knowledge", "Part": ".artifacts", "Recipe": ".recipe"}
-    | dict.fromkeys(("Cooccurrence", "Mix", "Ngrams", "Normalization", "Words"), ".settings")
+    | dict.fromkeys(
+        ("Cooccurrence", "Mix", "Ngrams", "Normalization", "Window", "Words"), ".settings"
+    )
     | dict.fromkeys(("Lexicon", "Masks", "Tokenizer"), ".tokens"),
 )

@@ -3,11 +3,13 @@
 import ast
 import re
 import runpy
+import shlex
+import subprocess
 
 import pytest
 import yaml
 
-from helpers import ROOT, sentences
+from helpers import ROOT, TEXTMILL, sentences
 from textmill.flows.quiet import NO_ANALYTICS
 from textmill.schemas.loading import load_recipe
 
@@ -18,7 +20,16 @@ FORBIDDEN = {
     "trainers": r"flows|transforms(?!\.text)|apache_beam|prefect|ray|transformers",
     "trainers/vectors": r"torch",
 }
-PAGES_WITH_RECIPES = ("recipe", "sources", "cleaning", "buckets", "cluster", "gpus", "encoders")
+PAGES_WITH_RECIPES = (
+    "recipe",
+    "sources",
+    "cleaning",
+    "buckets",
+    "cluster",
+    "gpus",
+    "encoders",
+    "knowledge",
+)
 
 
 def blocks(page, language):
@@ -62,6 +73,27 @@ def test_the_docs_python_runs(tmp_path, monkeypatch, capsys):
     printed = capsys.readouterr().out
     assert "(100,) [(" in printed
     assert printed.count("{'word': ") == 3
+
+
+@pytest.mark.slow
+def test_the_guide_runs_and_its_encoder_knows_the_graph(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    guide = (ROOT / "docs/guide.md").read_text("utf-8")
+    for name, text in re.findall(r"\n`(\w+\.(?:csv|yaml))`.*?```\w+\n(.*?)```", guide, re.DOTALL):
+        (tmp_path / name).write_text(text)
+    exec(*blocks("docs/guide.md", "python"), {})
+
+    printed = [
+        subprocess.run(
+            [TEXTMILL, *shlex.split(line)[1:]], capture_output=True, text=True, check=True
+        ).stdout
+        for block in blocks("docs/guide.md", "sh")
+        for line in block.splitlines()
+    ]
+
+    assert "mercury-room  Mercury  alias" in printed[2]
+    assert re.search(r"mean +6 +100.0% +50.0%", printed[4])
+    assert printed[5].splitlines()[1].startswith("Postgres")
 
 
 def test_a_workers_runs_send_no_analytics():

@@ -17,6 +17,7 @@ from helpers import ROOT
 pytestmark = pytest.mark.slow
 PIP = [sys.executable, "-m", "pip"]
 SHORT = ["models.encoder.steps=5", "models.vectors.epochs=1", "compute.train.workers=2"]
+SHORT += ["models.knowledgeable.steps=5", "models.entity-vectors={method: transe, epochs: 1}"]
 
 
 @pytest.fixture(scope="module")

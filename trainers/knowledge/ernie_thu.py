@@ -28,6 +28,7 @@ from .entity_table import EntityTable
 from .reader import Reader, mentions_of, touched, train_reader
 
 RANDOM, HIDDEN = 0.05, 0.15  # of the alignments
+NEW = 5.0  # the rate of its own weights beside that of the rest, when going on from `init`
 
 
 class Fusion(nn.Module):
@@ -52,8 +53,12 @@ class ErnieThu(Reader):
         self.knowledge = nn.ModuleList(
             Fusion(shape, table.width, number == layers - 1) for number in range(layers)
         )
+        self.continues = bool(settings.init)
         self.denoiser = nn.Linear(shape.width, table.width)
         self.terms |= {"dea": 1.0, "dea_baseline": 0.0, "hidden_entities": 0.0}
+
+    def rate_scale(self, name: str) -> float:
+        return NEW if self.continues and name.startswith(("knowledge.", "denoiser.")) else 1.0
 
     def counts(self, batch: Batch) -> dict[str, int]:
         aligned, _, is_hidden = self._corrupted(batch)

@@ -1,7 +1,7 @@
 """KnowBERT (Peters et al. 2019): between two layers, a block that links mentions and reads them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -88,6 +88,13 @@ class KnowBert(Reader):
 
     def initialise(self) -> None:
         self.knowledge.initialise()
+
+    def inherited(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """A new block's norm starts at the scale of the states that the next layer is used to."""
+        if "knowledge.up.weight" in weights or self.encoder.shape.norm_first:
+            return {}
+        gains = weights[f"encoder.blocks.{self.below - 1}.output_norm.weight"]
+        return {"knowledge.norm.weight": gains.square().mean().sqrt().expand_as(gains)}
 
     def rate_scale(self, name: str) -> float:
         if not self.continues or not name.startswith(("encoder.", "knowledge.")):

@@ -5,8 +5,8 @@ corpus:
   sources:
     - ${TEXTMILL_DATA}/corpus/enwiki
 models:
-  bert: {method: bert}
-  roberta: {method: roberta}
-  spanbert: {method: spanbert}
-  ernie-gram: {method: ernie-gram}
-  t5: {method: t5}
+  bert: &brief {method: bert, steps: 1500, validate_every: 500}
+  roberta: {<<: *brief, method: roberta}
+  spanbert: {<<: *brief, method: spanbert}
+  ernie-gram: {<<: *brief, method: ernie-gram}
+  t5: {<<: *brief, method: t5}

@@ -72,6 +72,11 @@ class Blink(Encoder, EntityVectors):
         return {"length": self.length, "hide": "mention"}
 
 
+def _fact_share(default: float) -> Any:
+    about = "Share of the examples in which a triple's tail is picked first, if its head is near."
+    return Field(default=default, ge=0, le=1, description=about)
+
+
 def _share(default: float, units: str) -> Any:
     return Field(
         default=default,
@@ -106,13 +111,15 @@ class SalientSpans(Encoder):
     decoder: bool = Field(
         default=False, description="Train a T5. With `init`, the checkpoint decides."
     )
+    fact_share: float = _fact_share(0)
 
     @property
     def decodes(self) -> bool:
         return self.decoder
 
     def masks(self) -> dict[str, Any]:
-        return {"length": self.length, "hide": "salient-sentinels" if self.decoder else "salient"}
+        hide = "salient-sentinels" if self.decoder else "salient"
+        return {"length": self.length, "hide": hide, "fact_share": self.fact_share}
 
 
 class EntityReader(Encoder):
@@ -130,13 +137,16 @@ class EntityReader(Encoder):
         description="`units` are whole words, and mentions first in half of the examples. "
         "`salient` is one mention in each sentence. The paper has `tokens`.",
     )
+    fact_share: float = _fact_share(0.75)
     next_sentence: bool = Field(
         default=True, description="Train on BERT's sentence pairs, with its loss on them."
     )
 
     def masks(self) -> dict[str, Any]:
         how = dict(hide=self.masking, layout="pairs" if self.next_sentence else "single")
-        return super().masks() | how | dict(merge=False, entity_share=0.5)
+        return (
+            super().masks() | how | dict(merge=False, entity_share=0.5, fact_share=self.fact_share)
+        )
 
 
 class ErnieThu(EntityReader):
@@ -149,6 +159,10 @@ class ErnieThu(EntityReader):
         default=None,
         ge=1,
         description="How many of the last layers read entities. Unset: half, and at least 2.",
+    )
+    masks_attend: bool = Field(
+        default=True,
+        description="A mask attends to the entities directly. In the paper, none does.",
     )
 
 

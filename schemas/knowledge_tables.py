@@ -42,6 +42,9 @@ TRIPLES = pa.schema(
     {"head": pa.int32(), "relation": pa.int32(), "tail": pa.int32(), "split": pa.uint8()}
 )
 
+# Each training triple's head and tail as one number, sorted.
+PAIRS = pa.schema({"key": pa.int64()})
+
 # The user's mentions, sorted by a hash of the document's name.
 CLAIMS = pa.schema(
     {
@@ -106,8 +109,11 @@ LINKED = pa.schema(
     | {"confidence": pa.float32()}
 )
 # The same in a shard's tokens, taken as one flat array. `type` is a hash of the entity's first.
+# `is_tail` says that it ends a triple whose head is mentioned nearby.
 PLACED = pa.schema(
-    {"token_start": pa.int64(), "token_end": pa.int64()} | _choice | {"type": pa.uint32()}
+    {"token_start": pa.int64(), "token_end": pa.int64()}
+    | _choice
+    | {"type": pa.uint32(), "is_tail": pa.bool_()}
 )
 # The ids of the words on each side of a mention, as far as its line goes.
 ANCHORS = pa.schema({"entity": pa.int32(), "before": _ids, "after": _ids})

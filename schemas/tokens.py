@@ -116,6 +116,7 @@ class Masks(Spans):
     mean_span: float = Field(default=3, ge=1, description="Tokens that a sentinel stands for.")
     sampled: float = Field(default=0, ge=0, le=1, description="Share of units for a generator.")
     entity_share: float = Field(default=0, ge=0, le=1, description="Examples that hide mentions.")
+    fact_share: float = Field(default=0, ge=0, le=1, description="Examples that hide facts' tails.")
     phrase_share: float = Field(default=0, ge=0, le=1, description="Examples that hide phrases.")
 
     @property

@@ -145,6 +145,8 @@ def assemble_linker(
     files = index.only("aliases", "sieve").files | out.text(SETTINGS, terms.dump())
     files |= out.table("barred", tables.BARRED, _barred(index.table("aliases"), surveys, terms))
     files |= out.whole("profiles", pa.concat_tables(part.table("profiles") for part in profiled))
+    ends = (t[:, 0].astype(np.int64) << 32 | t[:, 2] for t in KnowledgeBase(base).triple_blocks())
+    files |= out.table("pairs", tables.PAIRS, np.unique(np.concatenate([np.zeros(0, int), *ends])))
     yield Part(files=files | base.only("index", *blocks_of(base, "entities")).files)
 
 

@@ -17,7 +17,7 @@ from .text.arrays import Ragged, column, expand, histogram, numbers, offsets_of,
 from .text.bpe import Vocabulary
 from .text.distinct import hash_strings
 from .text.knowledge.base import KnowledgeBase
-from .text.placing import characters_before, place_mentions
+from .text.placing import characters_before, find_tails, place_mentions
 from .text.tokens import Tokens
 from .text.words import Splitter, find_words, word_edges
 
@@ -89,8 +89,10 @@ def place_in_tokens(partition: Part, tokenizer: Part, linker: Part, out: Writer)
     types = column(KnowledgeBase(linker).take(entities[entities >= 0], "type"), "type")
     types = hash_strings(Ragged.of(pc.replace_substring_regex(types, r"\|.*", "")))
     types = np.append(np.zeros(len(entities) - len(types), np.uint32), types)[places]
-    choice = (column(linked, name) for name in knowledge_tables.PLACED.names[2:-1])
-    files = out.table("mentions", knowledge_tables.PLACED, starts[kept], ends[kept], *choice, types)
+    choice = (column(linked, name) for name in knowledge_tables.PLACED.names[2:-2])
+    tails = find_tails(linked, starts[kept], numbers(linker.table("pairs"), "key"))
+    columns = starts[kept], ends[kept], *choice, types, tails
+    files = out.table("mentions", knowledge_tables.PLACED, *columns)
     lost = {"mentions_without_own_tokens": (~kept).sum()} if not kept.all() else {}
     yield partition.holding(files, mentions=len(linked), **lost)
 

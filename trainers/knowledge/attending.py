@@ -12,7 +12,7 @@ from ..neural.attention import HIDDEN
 from ..neural.devices import send
 from ..neural.layers import Dropout
 
-HEADS = 4
+HEADS, SHARE = 4, 0.5
 
 
 class Grid(NamedTuple):
@@ -23,10 +23,15 @@ class Grid(NamedTuple):
     mask: Tensor  # what is added to the logits of attention to them
 
     @classmethod
-    def of(cls, rows: np.ndarray, size: int, device: torch.device) -> "Grid":
+    def of(
+        cls, rows: np.ndarray, size: int, device: torch.device, seen: np.ndarray | bool = True
+    ) -> "Grid":
+        """Only those that are `seen` are attended to."""
         counts = np.bincount(rows, minlength=size)
         real = np.arange(max(1, counts.max())) < counts[:, None]
-        mask = torch.where(send(real, device), 0.0, HIDDEN)[:, None, None]
+        visible = real.copy()
+        visible[real] = seen
+        mask = torch.where(send(visible, device), 0.0, HIDDEN)[:, None, None]
         return cls(real, send(np.flatnonzero(real), device), mask)
 
     def spread(self, values: Tensor) -> Tensor:
@@ -50,6 +55,13 @@ class Attend(nn.Module):
         if inner:
             self.feed = nn.Sequential(nn.Linear(width, inner), nn.GELU(), nn.Linear(inner, width))
             self.feed_norm = nn.LayerNorm(width)
+
+    @torch.no_grad()
+    def initialise(self) -> None:
+        """It starts out adding a share of the mean of what it sees. Noise would hand on nothing."""
+        same = torch.eye(len(self.out.weight))
+        self.key_value.weight[len(same) :] += same
+        self.out.weight += SHARE * same
 
     def forward(self, x: Tensor, seen: Tensor, mask: Tensor) -> Tensor:
         projected = self.query(x), *self.key_value(seen).chunk(2, dim=-1)

@@ -2,6 +2,8 @@
 
 A knowledge layer is a layer of the encoder whose feed-forward part also takes the entity that is
 aligned with a token. So with no entities, the network is the plain encoder that it exports.
+
+With `masks_attend`, each mask has an empty place among the entities, from which it attends to them.
 """
 
 import math
@@ -14,6 +16,7 @@ from torch import Tensor, nn
 
 from ...schemas import knowledge_models
 from ...schemas.errors import TextmillError
+from ...schemas.knowledge_tables import NO_ENTITY
 from ...schemas.tables import Edit
 from ...transforms.text.tokens import Tokens
 from ..job import Job
@@ -44,7 +47,7 @@ class Fusion(nn.Module):
 
 class ErnieThu(Reader):
     def __init__(
-        self, shape: Shape, _: Tokens, table: EntityTable, settings: knowledge_models.ErnieThu
+        self, shape: Shape, tokens: Tokens, table: EntityTable, settings: knowledge_models.ErnieThu
     ):
         super().__init__(shape, table, settings.next_sentence)
         layers = settings.knowledge_layers or min(shape.layers, max(2, shape.layers // 2))
@@ -54,8 +57,14 @@ class ErnieThu(Reader):
             Fusion(shape, table.width, number == layers - 1) for number in range(layers)
         )
         self.continues = bool(settings.init)
+        self.mask = tokens.id("mask") if settings.masks_attend else -1
         self.denoiser = nn.Linear(shape.width, table.width)
         self.terms |= {"dea": 1.0, "dea_baseline": 0.0, "hidden_entities": 0.0}
+
+    def initialise(self) -> None:
+        fusion: Any
+        for fusion in self.knowledge:
+            fusion.attend.initialise()
 
     def rate_scale(self, name: str) -> float:
         return NEW if self.continues and name.startswith(("knowledge.", "denoiser.")) else 1.0
@@ -99,9 +108,13 @@ class ErnieThu(Reader):
 
     def _around(self, layout: Layout, shown: Mentions) -> Around:
         device, first = self.head.bias.device, self.encoder.shape.layers - len(self.knowledge)
-        grid = Grid.of(shown.row, len(layout.ids), device)
-        slots = send(shown.row * layout.ids.shape[1] + shown.start, device)
-        entities = send(self.table[shown.entity], device)
+        numbers = np.full(layout.ids.shape, NO_ENTITY)
+        numbers[shown.row, shown.start] = shown.entity
+        is_aligned = numbers != NO_ENTITY
+        has_slot = is_aligned | ((layout.ids == self.mask) & is_aligned.any(axis=1, keepdims=True))
+        grid = Grid.of(has_slot.nonzero()[0], len(layout.ids), device, is_aligned[has_slot])
+        slots = send(np.flatnonzero(has_slot), device)
+        entities = send(self.table[numbers[has_slot]], device)
 
         def around(layer: int, x: Tensor, run: Callable[..., Any]) -> Tensor:
             nonlocal entities

@@ -27,7 +27,7 @@ MASK_ENTITY = -2
 MASKED, RANDOM = 0.8, 0.1  # of the mentions that have a hidden token
 MARGIN = 0.2
 LEAST_PRIOR = 0.25  # that passes the threshold, before any training
-BELOW, BLOCK = 0.4, 2.0  # their rates beside that of the layers above, when going on from `init`
+BELOW, BLOCK = 0.4, 4.0  # their rates beside that of the layers above, when going on from `init`
 
 
 class Recontextualiser(nn.Module):
@@ -49,6 +49,7 @@ class Recontextualiser(nn.Module):
         nn.init.orthogonal_(self.down.weight)
         self.up.weight.copy_(torch.linalg.pinv(self.down.weight))
         self.special.weight.normal_()
+        self.back.initialise()
         first: Any = self.score[0]
         last: Any = self.score[2]
         first.weight[0], last.weight[0, 0], last.bias[0] = torch.tensor([0, 1]), 1, -LEAST_PRIOR

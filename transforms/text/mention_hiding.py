@@ -44,6 +44,12 @@ def _one_in_each(groups: np.ndarray, draws: np.ndarray) -> np.ndarray:
     return order[np.diff(groups[order], prepend=-1) != 0]
 
 
+def _tails(text: Text, how: Masks) -> np.ndarray:
+    """Which mentions go first: those that end a triple, in `fact_share` of the examples."""
+    asks = uniforms(text.seeds, np.arange(len(text.seeds))) < how.fact_share
+    return asks[_mentions(text).row] & _mentions(text).field("is_tail")
+
+
 def _unit_starts(text: Text) -> np.ndarray:
     """Words, where a mention counts as one."""
     mentions, starts = _mentions(text), text.passages.word_starts
@@ -57,11 +63,12 @@ def _units(text: Text, how: Masks) -> pa.Array:
     starts, lengths = _unit_starts(text), text.passages.lengths
     levels = uniforms(text.seeds, np.arange(len(lengths)))[:, None]
     first = _mentions(text).covering(starts.shape) & (levels < how.entity_share)
+    tails = _mentions(text).where(_tails(text, how)).covering(starts.shape)
     if text.lexicon is not None:
         units = segment(text.passages._replace(word_starts=starts), text.lexicon)
         starts = starts & units.starts
         first |= (units.ngrams != NO_NGRAM) & (levels >= 1 - how.phrase_share)
-    every = np.ones_like(starts)
+    every, first = np.ones_like(starts), np.where(tails.any(axis=1, keepdims=True), tails, first)
     picked = picking.pick_groups(starts, every, lengths, how.mask_rate, text.seeds, first)
     return corrupt_picked(text, how, picked)
 
@@ -71,7 +78,8 @@ def _salient(text: Text, how: Masks) -> pa.Array:
     opens = sentence_starts(text.passages, text.tokens.ends_sentence)
     opens = opens & ~mentions.covering(shape, inner=True) | text.passages.segment_starts
     sentences = opens.cumsum().reshape(shape)[mentions.row, mentions.start]
-    chosen = mentions.where(_one_in_each(sentences, uniforms(text.seeds, mentions.row)))
+    draws = uniforms(text.seeds, mentions.row) - _tails(text, how)
+    chosen = mentions.where(_one_in_each(sentences, draws))
     if how.decodes:
         return put_sentinels(text, chosen.covering(shape))
     return mask_all(_runs(chosen, shape[0]), text.tokens.id("mask"))

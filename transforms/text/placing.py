@@ -8,7 +8,9 @@ import pyarrow as pa
 
 from ...schemas import knowledge_tables as tables
 from ...schemas.artifacts import Part
-from .arrays import Ragged, column, expand, numbers, offsets_of, spread_ranges
+from .arrays import Ragged, column, expand, look_up, numbers, offsets_of, spread_ranges
+
+NEAR_MENTIONS, NEAR_TOKENS = 6, 48
 
 
 def characters_before(chunks: Ragged) -> np.ndarray:
@@ -36,6 +38,24 @@ def place_mentions(
         return np.searchsorted(flat, wanted, side)  # pyright: ignore
 
     return find(ends, "char_start", "right"), find(starts, "char_end", "left")
+
+
+def find_tails(linked: pa.Table, starts: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Whether each mention ends one of the triples in `pairs`, whose head is mentioned near it."""
+    rows = np.flatnonzero((numbers(linked, "entity") >= 0) & bool(len(pairs)))
+    entities, documents = (
+        numbers(linked, "entity")[rows].astype(int),
+        numbers(linked, "document")[rows],
+    )
+    found, starts = np.zeros(len(linked), np.bool_), starts[rows]
+    for gap in range(1, NEAR_MENTIONS + 1):
+        is_near = (starts[gap:] - starts[:-gap] <= NEAR_TOKENS) & (
+            documents[gap:] == documents[:-gap]
+        )
+        first = np.flatnonzero(is_near & (entities[gap:] != entities[:-gap]))
+        for head, tail in ((first, first + gap), (first + gap, first)):
+            found[rows[tail]] |= look_up(pairs, entities[head] << 32 | entities[tail])[1]
+    return found
 
 
 class Placed(NamedTuple):
@@ -77,7 +97,7 @@ class Placed(NamedTuple):
         return Placed._make([*(field[rows] for field in self[:4]), self.table.take(rows)])
 
     def field(self, name: str) -> np.ndarray:
-        return numbers(self.table, name)
+        return column(self.table, name).to_numpy(zero_copy_only=False)
 
     def covering(self, shape: tuple[int, ...], inner: bool = False) -> np.ndarray:
         """[example, token]: their tokens, or with `inner` all but each one's first."""

@@ -21,12 +21,13 @@ from .public_knowledge import Row, lama_entities, lama_facts, triple_of, write_r
 
 MOST_SENTENCES, STATED_PROBES = 3, 3_000
 TRAINING = {"init": "google/bert_uncased_L-2_H-128_A-2", "length": 48, "rate": 5e-4, "dropout": 0}
-READING = {"masking": "salient", "next_sentence": False}  # so the text-only twin is salient-spans
+READING = {"masking": "salient", "next_sentence": False}
 MODELS: dict[str, dict[str, Any]] = {
-    "salient-spans": {},
     "ernie-thu": READING,
     "knowbert": READING,
+    "text-only": {"method": "salient-spans", "fact_share": 0.75},  # the masks of those two
     "roberta": {"packed": False},
+    "salient-spans": {},
     "ernie-baidu": {},
     "wklm": {},
 }
@@ -83,7 +84,7 @@ def main() -> None:
     add("--data", type=Path, default=os.environ.get("TEXTMILL_DATA"), help="or set TEXTMILL_DATA")
     add("--folder", type=Path, default=Path("runs/benchmarks/facts"))
     add("--split", choices=("validation", "test"), default="test")
-    add("--steps", type=int, default=3_000)
+    add("--steps", type=int, default=1_500)
     add("--threads", type=int, default=2)
     given = parser.parse_args()
     if not given.data:

@@ -88,7 +88,7 @@ def pykeen(
 
 
 def _write_dump(setting: Setting) -> None:
-    """The English dumps' pages a few times, under new titles, since the package keeps one of each."""
+    """The English dumps' pages a few times, under new titles: the package keeps one of each."""
     dumps = [bz2.decompress(p.read_bytes()) for p in sorted(setting.data.glob("wiki/enwiki-*"))]
     pages = b"".join(re.findall(rb"(?s)  <page>.*?</page>\n", b"".join(dumps)))
     copies = (pages.replace(b"</title>", b" %d</title>" % n) for n in range(1, DUMP_COPIES))

@@ -32,7 +32,7 @@ _PASSED_OVER = {"test", "tests", "site-packages", "dist-packages", "__pycache__"
 
 
 def prepare(workspace: Place) -> Place:
-    """Writes the corpus, the knowledge base and the recipe, unless they are there. Gives the recipe's path."""
+    """Writes the text, the knowledge base and the recipe, unless they are there. Gives the last."""
     corpus, recipe = workspace / "corpus.jsonl", workspace / "demo.yaml"
     if not corpus.exists():
         paths = sysconfig.get_paths()

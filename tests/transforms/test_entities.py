@@ -49,15 +49,18 @@ TWO = [
     [
         (
             "a.csv",
-            'id,name,aliases,type,description\n007,NA,"North America|N, A",place,\nb,Bern,,,"a ""city"""\n',
+            "id,name,aliases,type,description\n"
+            '007,NA,"North America|N, A",place,\nb,Bern,,,"a ""city"""\n',
         ),
         (
             "a.csv",
-            '\ufeffID;Name;Aliases;Type;Description\r\n007;NA;North America | N, A;place;\r\nb;Bern;;;"a ""city"""',
+            "\ufeffID;Name;Aliases;Type;Description\r\n"
+            '007;NA;North America | N, A;place;\r\nb;Bern;;;"a ""city"""',
         ),
         (
             "a.tsv",
-            'name\tid\ttype\taliases\tdescription\nNA\t007\tplace\tNorth America|N, A\t\nBern\tb\t\t\ta "city"\n',
+            "name\tid\ttype\taliases\tdescription\n"
+            'NA\t007\tplace\tNorth America|N, A\t\nBern\tb\t\t\ta "city"\n',
         ),
         ("a.jsonl", "\n".join(map(json.dumps, TWO))),
         ("a.json", json.dumps(TWO, indent=1)),
@@ -123,7 +126,8 @@ def test_every_form_of_triples(read, text):
 def test_n_triples_bring_labels_and_facts(read):
     label = "<http://www.w3.org/2000/01/rdf-schema#label>"
     found, stage = read(
-        triples=f'<http://x.org/B> {label} "B\\u00e2le"@fr .\n<http://x.org/B> {label} "Basel"@en .\n'
+        triples=f'<http://x.org/B> {label} "B\\u00e2le"@fr .\n'
+        f'<http://x.org/B> {label} "Basel"@en .\n'
         "# a comment\n<http://x.org/B> <http://x.org/on> <http://x.org/The_Rhine> .\n"
     )
 

@@ -25,6 +25,11 @@ def evaluate_model(path: str, files: Sequence[str], templates: Sequence[str]) ->
 
         if templates:
             raise TextmillError(f"{path} has vectors, and only an encoder fills in templates.")
+        if hasattr(model, "entities") and len(model.entities) == len(model):
+            raise TextmillError(
+                f"{path} has no words to score. For transe, list held-out triples under "
+                "knowledge.triples with `split: test`, and its run ranks them."
+            )
         return WordTests.of_files([*files]).score(model)
     from ..trainers.knowledge.cloze import probe_facts
     from ..trainers.knowledge.cloze_files import read_relations
@@ -39,6 +44,8 @@ def print_scores(scores: dict[str, Any]) -> None:
     print_table(*cloze_rows(scores))
     for reason, count in scores["left_out"].items():
         print(f"Left out: {count:,} of the facts, {_LEFT_OUT[reason]}.")
+    if count := scores["not_entities"]:
+        print(f"Asked as they are written: {count:,} of the facts, with an end that is no entity.")
 
 
 def open_linker(path: str) -> Any:

@@ -17,7 +17,8 @@ EXAMPLES, EXAMPLE_CHARACTERS = 5, 500
 
 
 def describe_knowledge(workspace: Workspace, stages: dict[str, Record]) -> dict[str, Any] | None:
-    record = next((r for r in stages.values() if "documents_with_entities" in r.counters), None)
+    records = (stages[name] for name in sorted(stages))  # the plain name first
+    record = next((r for r in records if "documents_with_entities" in r.counters), None)
     if not record:
         return None
     manifest, pages = map(workspace.manifest, (record.path, record.input_paths["documents"]))

@@ -50,6 +50,8 @@ def one_model_recipe(method: str, arguments: list[str], workspace: str) -> Recip
             overrides.append(f"models.{method}.{argument}")
     if not files:
         raise TextmillError("Name at least one file, folder or glob to train on.")
+    if method == "transe" and any(each.startswith("knowledge.triples=") for each in overrides):
+        raise TextmillError("The files of transe are its triples. List them all without triples=.")
     models = {method: {"method": method}}
     read = (
         {"knowledge": {"triples": files}} if method == "transe" else {"corpus": {"sources": files}}

@@ -19,9 +19,9 @@ COLUMNS = {
         "page": ("page",),
     },
     "triples": {
-        "head": ("head", "subject", "source", "head_id", "subject_id"),
-        "relation": ("relation", "predicate", "property"),
-        "tail": ("tail", "object", "target", "tail_id", "object_id"),
+        "head": ("head", "subject", "source", "from", "src", "entity1", "head_id", "subject_id"),
+        "relation": ("relation", "predicate", "property", "rel", "relationship"),
+        "tail": ("tail", "object", "target", "to", "dst", "entity2", "tail_id", "object_id"),
     },
     "mentions": {
         "document": ("document", "doc", "document_id", "doc_id"),

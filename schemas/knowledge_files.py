@@ -24,7 +24,8 @@ def list_tables(settings: Settings, *keys: str) -> list[TableFile]:
         for place in files_at(table.path, [], f"knowledge.{key}"):
             try:
                 own = table.model_copy(update={"path": str(place)})
-                found[key, place] = TableFile(key, own, content_of(place))
+                if own.split != "train" or (key, place) not in found:  # held out, if ever listed so
+                    found[key, place] = TableFile(key, own, content_of(place))
             except OSError as error:
                 raise TextmillError(f"{place}: cannot read this file: {error.strerror}.") from None
     return [*found.values()]

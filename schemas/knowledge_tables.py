@@ -56,6 +56,10 @@ CLAIMS = pa.schema(
         "line": pa.int64(),
     }
 )
+# The documents of a partition that those name.
+NAMED = pa.schema(
+    {"key": pa.uint64(), "name": _text, "document": pa.int64(), "is_kept": pa.bool_()}
+)
 # A wiki's links and the user's mentions, in reading order and without overlaps.
 GIVEN = pa.schema(
     {

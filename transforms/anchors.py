@@ -56,7 +56,8 @@ def collect_anchors(
     offsets, characters = np.searchsorted(starts, chunks.offsets), characters_before(chunks)
     bases = characters[chunks.offsets[:-1]].repeat(np.diff(offsets))
     edges = characters[starts] - bases, characters[ends] - bases
-    firsts, lasts = place_mentions(partition, offsets, *edges)
+    first, last = place_mentions(partition, offsets, *edges)
+    firsts, lasts = first.unit, last.unit + 1
 
     table, linked = partition.table("chunks"), partition.table("linked")
     documents, entities = numbers(linked, "document"), numbers(linked, "entity")

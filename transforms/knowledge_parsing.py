@@ -64,7 +64,10 @@ def parse_claims(task: tuple[int, TableFile], base: Part, out: Writer) -> Iterat
             entities = KnowledgeBase(base).find(pa.array(ids))
             table = pa.table([keys, starts, ends, entities, texts, lines], schema=tables.CLAIMS)
             files = out.whole("claims", table.take(np.argsort(keys, kind="stable")))
-            yield Part(number, file.table.path, index).holding(files, claims=len(block))
+            unknown = [at for at in np.flatnonzero(entities < 0).tolist() if ids[at]]
+            counts = {"claims": len(block), "mentions_of_unknown_entities": len(unknown)}
+            notes = [f"{file.table.path}, line {lines[at]}: {ids[at]!r}" for at in unknown[:1]]
+            yield Part(number, file.table.path, index, files, counts, notes)
             index += 1
     if not index:
         raise TextmillError(f"{file.table.path} has no mentions.")

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from ..schemas import knowledge_tables as tables
 from ..schemas.artifacts import File, Part
-from ..schemas.errors import TextmillError
 from ..schemas.knowledge_tables import NO_ENTITY, Mention
 from ..schemas.tables import Split
 from .store import Writer
@@ -17,7 +16,6 @@ from .text.knowledge.base import KnowledgeBase, blocks_of
 from .text.linking import aliases, profiles
 from .text.linking.aliases import Aliases
 from .text.linking.atoms import OPENS, Atoms, batches
-from .text.linking.common_words import common_words
 from .text.linking.given import claims_of, links_of
 from .text.linking.linker import SETTINGS, Terms
 from .text.linking.matching import FORMS, find_aliases, forms_of, linked_keys
@@ -59,7 +57,7 @@ def find_given(
 ) -> Iterator[Part]:
     """The mentions that need no linker, the aliases that they teach, and a count of the words."""
     splits = numbers(partition.table("selection"), "split")
-    claimed = claims_of(partition, claims, terms.normalize)
+    claimed, named = claims_of(partition, claims, terms.normalize)
     links = links_of(partition, redirects, KnowledgeBase(base))
     found = Spans.joined([claimed, links.where(~np.isin(links.text, claimed.text))])
     found = found.where((splits[found.text] <= Split.TEST) & (found.end > found.start))
@@ -70,11 +68,10 @@ def find_given(
     ]
     marked = given._replace(kind=np.where(given.entity < 0, Mention.NAME, given.kind))
     files = out.table("given", tables.GIVEN, *marked) | _write_rows(learned, out)
-    files |= out.table("claimed", tables.ROWS, np.unique(claimed.text))
+    files |= out.whole("claimed", named)
     files |= out.table("words", tables.WORD_COUNTS, *_count_words(partition, splits))
     yield partition.holding(
         partition.only("documents", "selection").files | files,
-        claims=len(claimed.text),
         overlapping_mentions=len(found.text) - len(given.text),
         anchors=len(given.text),
         known_anchors=(given.entity >= 0).sum(),
@@ -148,32 +145,6 @@ def assemble_linker(
     ends = (t[:, 0].astype(np.int64) << 32 | t[:, 2] for t in KnowledgeBase(base).triple_blocks())
     files |= out.table("pairs", tables.PAIRS, np.unique(np.concatenate([np.zeros(0, int), *ends])))
     yield Part(files=files | base.only("index", *blocks_of(base, "entities")).files)
-
-
-def account(linker: Part, listed: list[Part], claims: list[Part], terms: Terms) -> Part:
-    """Says what was left out on the way."""
-
-    def total(counter: str, parts: list[Part] = listed) -> int:
-        return sum(part.counters.get(counter, 0) for part in parts)
-
-    notes, given = [], total("claims", claims)
-    counters = {name: total(name) for name in ("aliases_never_linked", "overlapping_mentions")}
-    counters["mentions_of_unknown_documents"] = lost = max(0, given - total("claims"))
-    advice = "A document is named by the `id` that `textmill show WORKSPACE documents` prints."
-    if given and lost == given:
-        raise TextmillError(f"knowledge.mentions names no document of the corpus. {advice}")
-    if lost:
-        notes.append(f"Left out: {lost:,} of the given mentions, in no known document. {advice}")
-    if examples := [repr(note) for part in listed for note in part.notes][:5]:
-        notes.append(
-            f"Never linked: aliases that are one character, a number or a very common word, such "
-            f"as {', '.join(examples)}."
-        )
-    if not len(common_words(terms.language).keys):
-        notes.append(f"No common words of {terms.language!r} are known, so any may be linked.")
-    return replace(
-        linker, counters={n: count for n, count in counters.items() if count}, notes=notes
-    )
 
 
 def entity_blocks(base: Part) -> Iterator[Part]:

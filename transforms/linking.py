@@ -21,6 +21,7 @@ from ..schemas.tables import Split
 from . import linker_building as building
 from .entities import PAGE_FILES
 from .knowledge_parsing import parse_claims
+from .linker_account import account
 from .mentions import FollowRedirects
 from .steps import Gather, Stage
 from .store import Store, Writer
@@ -114,7 +115,7 @@ class LinkMentions(Stage):
             | "Take text" >> beam.Map(Part.only, "documents", "selection", "given", "claimed")
             | "Link" >> self.each(link_text, AsSingleton(linker), tagger, reranker, how.match)
         )
-        told = linker | "Account" >> beam.Map(building.account, AsSingleton(listed), claims, terms)
+        told = linker | "Account" >> beam.Map(account, AsSingleton(listed), claims, terms)
         return (
             (told, linked)
             | "Output" >> beam.Flatten()
@@ -154,7 +155,7 @@ def link_text(
     find_names = resolve(TAGGER, __package__)(tagger) if tagger else lambda _: None
     splits, given = numbers(partition.table("selection"), "split"), partition.table("given")
     matched = np.full(len(splits), match != "none")
-    matched[numbers(partition.table("claimed"), "entity")] = match == "all"
+    matched[numbers(partition.table("claimed"), "document")] = match == "all"
     found, kept = [tables.LINKED.empty_table()], np.flatnonzero(splits <= Split.TEST)
     for rows, texts in batches(column(partition.table("documents"), "text"), kept):
         table = linker.find(texts, Spans.of(given).among(rows), matched[rows], find_names(texts))

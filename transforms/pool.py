@@ -18,6 +18,7 @@ from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
 from apache_beam.runners.worker import statesampler
 
 from ..schemas.artifacts import Part
+from ..schemas.errors import TextmillError
 from .processes import Processes
 from .store import Step, Store
 
@@ -93,9 +94,11 @@ class Pool:
             parts = feed(pipeline, inputs) | transform
             _ = parts | beam.Map(lambda part: Pool.named(token)._output.append(part))
             pipeline.run()
-        except Exception:
+        except Exception as error:
             if self._error:  # as the step raised it, without Beam's wrapping
                 raise self._error from None
+            if isinstance(error, TextmillError):
+                raise type(error)(str(error).partition(" [while running")[0]) from None
             raise
         finally:
             timer.cancel()

@@ -1,6 +1,7 @@
 """The `shards` stage: each partition's documents as token ids, with the starts of words."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
@@ -80,10 +81,17 @@ def encode_partition(
 
 
 def place_in_tokens(partition: Part, tokenizer: Part, linker: Part, out: Writer) -> Iterator[Part]:
-    """A mention is left out if it has no token, or shares its first with the one before."""
-    chunks = Ragged.of(column(partition.table("dictionary"), "chunk"))
-    starts, ends = place_mentions(partition, *_token_spans(tokenizer, chunks))
-    kept = (starts < ends) & (starts >= np.append(0, ends[:-1]))
+    """A mention is left out if it has no token of its own, or one that holds other letters too."""
+    chunks, tokens = Ragged.of(column(partition.table("dictionary"), "chunk")), Tokens.of(tokenizer)
+    encoded, *spans = _token_spans(tokenizer, chunks)
+    first, last = place_mentions(partition, encoded.offsets, *spans)
+    ids = np.append(
+        expand(Ragged.of(column(partition.table("chunks"), "chunks")), encoded).values, 0
+    )
+    is_wider = tokens.wordlike[ids[first.unit]] & (first.beyond > tokens.spaced[ids[first.unit]])
+    is_wider |= tokens.wordlike[ids[last.unit]] & (last.beyond > 0)
+    starts, ends = first.unit, last.unit + 1
+    kept = (starts < ends) & (starts >= np.append(0, ends[:-1])) & ~is_wider
     linked = partition.table("linked").filter(kept)
     entities, places = np.unique(numbers(linked, "entity"), return_inverse=True)
     types = column(KnowledgeBase(linker).take(entities[entities >= 0], "type"), "type")
@@ -94,19 +102,24 @@ def place_in_tokens(partition: Part, tokenizer: Part, linker: Part, out: Writer)
     columns = starts[kept], ends[kept], *choice, types, tails
     files = out.table("mentions", knowledge_tables.PLACED, *columns)
     lost = {"mentions_without_own_tokens": (~kept).sum()} if not kept.all() else {}
-    yield partition.holding(files, mentions=len(linked), **lost)
+    note = (
+        "Some mentions share a token with the text beside them, and are left out. A smaller "
+        "tokenizer.size has fewer such tokens."
+    )
+    part = partition.holding(files, mentions=len(linked), **lost)
+    yield replace(part, notes=[note] * bool(len(kept) and kept.mean() < 0.98))
 
 
-def _token_spans(tokenizer: Part, chunks: Ragged) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The offsets of each chunk's tokens, and the characters of it where they start and end."""
+def _token_spans(tokenizer: Part, chunks: Ragged) -> tuple[Ragged, np.ndarray, np.ndarray]:
+    """Each chunk's tokens, and the characters of it where they start and end."""
     if "tokens" not in tokenizer.files:
         encoded, spans = Tokens.of(tokenizer).encode(chunks.as_strings().to_pylist())
-        return encoded.offsets, spans[:, 0], spans[:, 1]
+        return encoded, spans[:, 0], spans[:, 1]
     vocabulary, characters = Vocabulary.of(tokenizer.table("tokens")), characters_before(chunks)
     encoded = vocabulary.encode(chunks)
     edges = offsets_of(vocabulary.sizes[encoded.values])
     bases = characters[chunks.offsets[:-1]].repeat(encoded.lengths)
-    return encoded.offsets, characters[edges[:-1] + 1] - 1 - bases, characters[edges[1:]] - bases
+    return encoded, characters[edges[:-1] + 1] - 1 - bases, characters[edges[1:]] - bases
 
 
 def _encode_ours(tokenizer: Part, chunks: Ragged, edges: np.ndarray) -> tuple[Ragged, np.ndarray]:

@@ -5,6 +5,7 @@ Only parts cross Beam's shuffle. A part names its files, so the data itself stay
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
@@ -58,7 +59,8 @@ class Join(beam.PTransform):
             parts = sorted(parts, key=lambda part: -len(part.files))  # as they come is by chance
             files = dict(sorted(each for part in parts for each in part.files.items()))
             counters = {name: count for part in parts for name, count in part.counters.items()}
-            return parts[0].holding(files, **counters)
+            notes = [note for part in parts for note in part.notes]
+            return replace(parts[0].holding(files, **counters), notes=notes)
 
         by_place = Gather(lambda part: (part.batch, part.source, part.index))
         return input_or_inputs | beam.Flatten() | by_place | beam.Map(joined)

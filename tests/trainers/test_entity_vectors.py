@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from firms import CITIES, FIRMS, city_of, firm_recipe, product_of
+from firms import CITIES, FIRMS, firm_recipe, product_of
 
 from helpers import build, rows, write_jsonl
 from textmill.flows.shorthand import train_one
@@ -112,9 +112,11 @@ def test_wikipedia2vec_aligns_words_and_entities_only_through_anchors(tmp_path):
 
 @pytest.mark.slow
 def test_blink_reranks_by_description_and_finds_an_entity_that_the_text_never_names(tmp_path):
-    recipe = firm_recipe(tmp_path, b={"method": "blink", "steps": 250, "length": 24, "warmup": 30})
-    entities = [f"{firm},{firm},in {city_of(firm)}" for firm in FIRMS]
-    entities += [f"new-{city},Newco,in {city}" for city in CITIES]
+    recipe = firm_recipe(tmp_path, b={"method": "blink", "steps": 150, "length": 24, "warmup": 30})
+    names = [*FIRMS[:8], "Newco"]  # each of a firm in every city
+    entities = [f"{name}-{city},{name},in {city}" for name in names for city in CITIES]
+    texts = (f"{name} is based in {city}." for name in names[:-1] for city in CITIES)
+    write_jsonl(tmp_path / "text.jsonl", texts)
     (tmp_path / "entities.csv").write_text("\n".join(["id,name,description", *entities]))
     recipe["knowledge"] = {
         "entities": recipe["knowledge"]["entities"],
@@ -122,10 +124,10 @@ def test_blink_reranks_by_description_and_finds_an_entity_that_the_text_never_na
         "min_confidence": 0,
     }
     asked = write_jsonl(tmp_path / "asked.jsonl", [f"Newco is based in {city}." for city in CITIES])
-    recipe["corpus"]["test"] = [str(asked)]
+    recipe["corpus"] |= {"test": [str(asked)], "validation": 0}
 
     model = load(build(recipe).models["b"])
 
     by_stage = [row["entity"] for row in rows(recipe, "mentions") if row["text"] == "Newco"]
     assert by_stage == [model.linker.link(f"Newco is based in {c}.")[0].entity for c in CITIES]
-    assert sum(found == f"new-{city}" for found, city in zip(by_stage, CITIES, strict=True)) >= 4
+    assert sum(found == f"Newco-{city}" for found, city in zip(by_stage, CITIES, strict=True)) >= 4

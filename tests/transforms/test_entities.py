@@ -123,6 +123,32 @@ def test_every_form_of_triples(read, text):
     assert named_triples(read("id,name\n1,Bern\n2,Aare\n", text)[1]) == [("1", "on", "2")]
 
 
+def test_a_header_of_triples_is_never_taken_for_one(read):
+    assert named_triples(read(triples="entity1,entity2,relation\na,b,on")[1]) == [("a", "on", "b")]
+    with pytest.raises(TextmillError, match="no column 'head'"):
+        read(triples="left,right,relation\na,b,on")
+
+
+def test_triples_that_are_listed_as_held_out_stay_so(tmp_path):
+    (graph := tmp_path / "graph").mkdir()
+    (graph / "train.tsv").write_text("a\ton\tb\n")
+    (graph / "test.tsv").write_text("b\ton\tc\n")
+    files = [{"path": str(graph / "test.tsv"), "split": "test"}, str(graph)]
+    build(recipe := {"workspace": str(tmp_path / "w"), "knowledge": {"triples": files}})
+
+    assert named_triples(manifest(recipe, "entities")) == [("a", "on", "b")]
+
+
+def test_aliases_in_other_forms_are_read_or_remarked_on(read):
+    late = [{"id": n, "name": "A"} for n in range(3000)] + [
+        {"id": "z", "name": "Z", "synonyms": "Y"}
+    ]
+
+    assert read("\n".join(map(json.dumps, late)), name="a.jsonl")[0][-1]["aliases"] == ["Y"]
+    assert read("id,name,aliases\n1,A,\"['B', 'C']\"\n2,D,[]")[0][0]["aliases"] == ["B", "C"]
+    assert "only | divides" in read("id,name,aliases\n1,A,B; C")[1].notes[0]
+
+
 def test_n_triples_bring_labels_and_facts(read):
     label = "<http://www.w3.org/2000/01/rdf-schema#label>"
     found, stage = read(

@@ -252,6 +252,33 @@ def test_shards_carry_mentions_in_token_positions(tmp_path):
     assert expected[:2] == ["Zürich", "New York Times"]
 
 
+def test_a_mention_that_shares_a_token_with_other_letters_is_left_out_and_counted(tmp_path):
+    texts = [f"{n} 他在中国 York" for n in range(30)]
+    recipe = recipe_of(tmp_path, texts) | {"tokenizer": {"size": 300}}
+    build(recipe | {"models": {"e": {"method": "wklm"}}}, stage="shards")
+    shards = manifest(recipe, "shards")
+
+    assert shards.counters["mentions"] == shards.counters["mentions_without_own_tokens"] == 30
+    assert "share a token" in shards.notes[0]
+
+
+def test_given_mentions_name_files_by_enough_of_their_paths(tmp_path):
+    recipe = recipe_of(tmp_path, [], mentions=str(tmp_path / "given.csv"))
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "1.md").write_text(f"Gotham, {folder}")
+    recipe["corpus"]["sources"] = [str(tmp_path / folder) for folder in "ab"]
+    (tmp_path / "given.csv").write_text("document,start,end,entity\n1.md,0,6,ny")
+    with pytest.raises(TextmillError, match=r"2 documents are called '1\.md'.*ids\.$"):
+        build(recipe)
+
+    (tmp_path / "given.csv").write_text("document,start,end,entity\na/1.md,0,6,ny\nb/1.md,0,6,NY")
+    build(recipe)
+
+    assert [row["entity"] for row in rows(recipe, "mentions")] == ["ny", None]
+    assert "line 3: 'NY'" in manifest(recipe, "mentions").notes[0]
+
+
 @pytest.mark.slow
 def test_a_tagger_marks_the_names_that_the_base_lacks(tmp_path):
     text = "Volunteers from Greenpeace met in York, and in Yorkshire Dales."

@@ -36,6 +36,7 @@ def probe_facts(model: Encoder, relations: dict[str, Relation]) -> dict[str, Any
     keys = [key for key in next(iter(scores.values())) if key != "facts"]
     means = {key: float(np.mean([each[key] for each in scores.values()])) for key in keys}
     total = {"facts": sum(each["facts"] for each in scores.values())}
+    total["not_entities"] = sum(not f.is_named for each in relations.values() for f in each.facts)
     return total | means | {"left_out": dict(+left_out), "relations": scores}
 
 

@@ -1,6 +1,8 @@
 """Reads facts and their templates: LAMA's files, BEAR's, or tables of the user's own."""
 
+import csv
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
@@ -25,6 +27,7 @@ class Fact(NamedTuple):
     subject: str
     answer: str
     template: str = ""  # where it comes with a sentence of its own
+    is_named: bool = True  # or one of its ends is no entity's id, and stands for itself
 
 
 class Relation(NamedTuple):
@@ -90,10 +93,12 @@ def _listed_templates(file: Opened) -> Iterator[tuple[int, Any, Any, list[str]]]
     if not file.head.lstrip().startswith(b"{"):
         for number, line in file.lines():
             text = line.decode(errors="replace").strip()
-            relation, _, template = text.partition("\t" if "\t" in text else ",")
-            if template.startswith('"') and template.endswith('"'):
-                template = template[1:-1].replace('""', '"')
-            if number > 1 or template.strip().lower() != "template":
+            mark = found[0] if (found := re.search("[\t;,]", text)) else "\t"
+            relation, *cells = next(csv.reader([text], delimiter=mark))
+            template = next((cell for cell in cells if "[X]" in cell and "[Y]" in cell), "")
+            if "[Y]" in text and mark == "," and '"' not in text:  # whose commas are its own
+                template = text.partition(mark)[2]
+            if number > 1 or "[" in text or not cells:
                 yield number, relation.strip(), template.strip(), []
     elif b'"templates"' in file.head:
         try:
@@ -116,7 +121,9 @@ def _facts(path: str, base: KnowledgeBase | None) -> Iterator[tuple[str, Fact, b
         if b'"obj_label"' not in file.head:
             triples = [item for item in read_items(file, "en") if isinstance(item, Statement)]
             names = _names([end for each in triples for end in (each.head, each.tail)], base)
-            yield from ((t.relation, Fact(names[t.head], names[t.tail]), True) for t in triples)
+            for head, relation, tail, _ in triples:
+                known = base is None or (head in names and tail in names)
+                yield relation, Fact(names.get(head, head), names.get(tail, tail), "", known), True
             return
         stem = locate(path).name.partition(".")[0].removesuffix("_test")
         for number, row in _json_lines(file):
@@ -133,11 +140,11 @@ def _facts(path: str, base: KnowledgeBase | None) -> Iterator[tuple[str, Fact, b
 
 
 def _names(ends: list[str], base: KnowledgeBase | None) -> dict[str, str]:
-    """What is no entity's id stands for itself."""
-    names = {end: end for end in ends}
-    if base is not None and names:
-        entities = base.find(pa.array(names))
-        known = (end for end, entity in zip([*names], entities, strict=True) if entity >= 0)
-        found = base.take(entities[entities >= 0], "name")["name"].to_pylist()
-        names |= zip(known, found, strict=True)
-    return names
+    """Of those that are entities."""
+    if base is None or not ends:
+        return {}
+    entities = base.find(pa.array(ends))
+    known = (end for end, entity in zip(ends, entities, strict=True) if entity >= 0)
+    return dict(
+        zip(known, base.take(entities[entities >= 0], "name")["name"].to_pylist(), strict=True)
+    )

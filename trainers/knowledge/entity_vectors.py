@@ -71,10 +71,10 @@ class EntityVectors(WordVectors):
         return np.argsort(-numbers(self.entities, "count"), kind="stable")
 
     def _id(self, word: str) -> int | None:
-        """Of entities with one name, the commonest."""
+        """A word comes before an id. Of entities with one name, the commonest."""
         if word in self._ids:
             return self._ids[word]
-        row = self._row(column(self.entities, "id"), word)
+        row = self._row(column(self.entities, "id"), word.removeprefix(PREFIX))
         row = self._row(column(self.entities, "name"), word) if row is None else row
         if row is None and super()._id(word) is None:
             row = self._row(pc.utf8_lower(column(self.entities, "name")), word.lower())

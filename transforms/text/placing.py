@@ -18,10 +18,15 @@ def characters_before(chunks: Ragged) -> np.ndarray:
     return offsets_of(chunks.values & 0xC0 != 0x80)
 
 
+class Edge(NamedTuple):
+    unit: np.ndarray
+    beyond: np.ndarray  # its characters outside the mention
+
+
 def place_mentions(
     partition: Part, offsets: np.ndarray, starts: np.ndarray, ends: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The range of the units that each mention touches, counted through the partition.
+) -> tuple[Edge, Edge]:
+    """The first and the last of the units that each mention touches, counted through the partition.
 
     Distinct chunk i has the units from `offsets[i]` on. Each starts and ends at a character of it.
     """
@@ -32,12 +37,14 @@ def place_mentions(
     bases = firsts[:-1].repeat(np.diff(offsets)[documents.values])
     rows = np.searchsorted(numbers(table, "document"), numbers(linked, "document"))
 
-    def find(edges: np.ndarray, name: str, side: str) -> np.ndarray:
-        flat = bases + expand(documents, Ragged(offsets, edges.astype(np.int64))).values
-        wanted = firsts[documents.offsets[rows]] + numbers(linked, name)
-        return np.searchsorted(flat, wanted, side)  # pyright: ignore
+    def flat(edges: np.ndarray) -> np.ndarray:
+        own = bases + expand(documents, Ragged(offsets, edges.astype(np.int64))).values
+        return np.append(own, firsts[-1] + 1)
 
-    return find(ends, "char_start", "right"), find(starts, "char_end", "left")
+    starts, ends, before = flat(starts), flat(ends), firsts[documents.offsets[rows]]
+    opens, closes = before + numbers(linked, "char_start"), before + numbers(linked, "char_end")
+    first, last = np.searchsorted(ends, opens, "right"), np.searchsorted(starts, closes) - 1
+    return Edge(first, opens - starts[first]), Edge(last, ends[last] - closes)
 
 
 def find_tails(linked: pa.Table, starts: np.ndarray, pairs: np.ndarray) -> np.ndarray:

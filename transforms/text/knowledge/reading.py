@@ -1,7 +1,9 @@
 """From a knowledge base's file to its entities and triples."""
 
+import ast
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from ....schemas.knowledge import Table
@@ -14,6 +16,7 @@ from .wikidata import read_wikidata
 _WIKI = re.compile(rb"\s*(<\?xml[^>]*>\s*)?<mediawiki[\s>]")
 _WIKIDATA = re.compile(rb'\s*\[?\s*\{(?=[^\n]*"(labels|claims)"\s*:\s*\{)(?=[^\n]*"[QPL]\d+")')
 _NTRIPLES = re.compile(rb"(\s*#[^\n]*\n)*\s*(<[^<>\s]*>|_:\S+)\s*<[^<>\s]*>[^\n]*\.[ \t]*(\n|#|$)")
+_LIST = re.compile(r"""\s*\[\s*(["'].*["'])?\s*]\s*""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TURTLE = re.compile(rb"(?im)^\s*@?(prefix|base)\s+\S*\s*<")
 
@@ -43,18 +46,29 @@ def text_of(value: Any) -> str:
 
 
 def _listed(value: Any) -> list[str]:
+    """pandas writes a list into a cell as Python would."""
+    if isinstance(value, str) and _LIST.fullmatch(value):
+        with suppress(ValueError, SyntaxError):
+            value = ast.literal_eval(value.strip())
     texts = map(text_of, value) if isinstance(value, list) else text_of(value).split("|")
     return [text for text in map(str.strip, texts) if text]
 
 
 def _entities(file: Opened) -> Iterator[Entity]:
+    bars = commas = 0
     for line, (id, name, aliases, types, description, page) in file.records():
         if not (id := text_of(id)):
             raise Fault(line, "this entity has no id. Give it one, or take the row out.")
         name, *others = (_listed(name) or [""]) if isinstance(name, list) else [text_of(name)]
+        if aliases and isinstance(aliases, str) and not aliases.startswith("["):
+            bars, commas = bars + ("|" in aliases), commas + (";" in aliases or "," in aliases)
         aliases = others + _listed(aliases) if aliases else others
         kind = "|".join(_listed(types)) if types else ""
         yield Entity(id, name, aliases, kind, text_of(description), text_of(page))
+    if commas and not bars:
+        file.notes.append(
+            f"{file.table.path}: only | divides aliases. A comma or ; is part of one."
+        )
 
 
 def _statements(file: Opened) -> Iterator[Statement]:

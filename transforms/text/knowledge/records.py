@@ -94,7 +94,8 @@ class Opened:
             raise Unreadable(
                 f"there is no column {self._wanted()[lacking[0]][0]!r}. The file has: "
                 f"{', '.join(names[:30]) or 'none'}. Say which is which, as in knowledge."
-                f"{self.key}: {{path: ..., columns: {{{lacking[0]}: ...}}}}."
+                f"{self.key}: {{path: ..., columns: {{{lacking[0]}: ...}}}}. A table with no "
+                "header has the columns 1, 2 and so on."
             )
         if unread := [name for name in names if name and name not in chosen.values()]:
             self.notes.append(f"{self.table.path}: not read: {', '.join(unread[:12])} (columns).")
@@ -122,8 +123,18 @@ class Opened:
                 if chosen is None:  # a column that is seldom filled may first come much later
                     found = self._choose(field_names([record for _, record in first]))
                     usual = self._wanted().values()
-                    chosen = [name or own[0] for name, own in zip(found, usual, strict=True)]
-                yield line, [value_at(value, name) for name in chosen]
+                    chosen = [
+                        (name,) if name else own for name, own in zip(found, usual, strict=True)
+                    ]
+                yield (
+                    line,
+                    [
+                        value_at(value, own[0])
+                        if len(own) == 1
+                        else next((value[n] for n in own if n in value), None)
+                        for own in chosen
+                    ],
+                )
 
     def _of_table(self) -> Iterator[Record]:
         known = {fold(name) for names in self._wanted().values() for name in names}
@@ -167,5 +178,9 @@ class Opened:
         if mapped and all(map(str.isdigit, mapped)):
             return None, numbers
         if self.key == "triples" and named(header) < 2 and not mapped:
-            return None, [*COLUMNS["triples"]]
+            header = top[0]
+            if not {fold(cell) for cell in header.cells or ()} & {"relation", "predicate"}:
+                if len(header.cells or ()) != len(COLUMNS["triples"]):
+                    raise Fault(header.line, "expected triples: a head, a relation and a tail.")
+                return None, [*COLUMNS["triples"]]
         return header, [cell.strip() for cell in header.cells or ()]

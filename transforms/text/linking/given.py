@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ....schemas.artifacts import Part
 from ....schemas.errors import TextmillError
-from ....schemas.knowledge_tables import GIVEN, Mention
+from ....schemas.knowledge_tables import GIVEN, NAMED, Mention
 from ....schemas.tables import Split, document_name
 from ..arrays import column, numbers, spread_ranges
 from ..knowledge.base import KnowledgeBase, keys_of
@@ -29,36 +29,52 @@ def links_of(partition: Part, redirects: Part, base: KnowledgeBase) -> Spans:
     return Spans(texts, starts, ends, entities, np.full(len(links), Mention.LINK, np.uint8))
 
 
-def claims_of(partition: Part, claims: Sequence[Part], form: str) -> Spans:
-    """Those of dropped documents have no places, since their text may not have been kept."""
+def claims_of(partition: Part, claims: Sequence[Part], form: str) -> tuple[Spans, pa.Table]:
+    """The mentions of its kept documents, and the rows of `NAMED` for all that were meant."""
     if not claims:
-        return Spans.of()
+        return Spans.of(), NAMED.empty_table()
     documents, splits = partition.table("documents"), numbers(partition.table("selection"), "split")
-    named = [*_names(documents)]
-    rows, names = zip(*named, strict=True) if named else ((), ())
+    rows, names = [*zip(*_names(documents), strict=True)] or ((), ())
     keys, found = keys_of(pa.array(names, pa.large_string())), []
-    texts, current, text = column(documents, "text"), -1, ""
+    texts, current, text, meant = column(documents, "text"), -1, "", set[int]()
     for block in claims:
         table = block.table("claims")
         edges = (np.searchsorted(numbers(table, "key"), keys, side) for side in ("left", "right"))
         owners, places = spread_ranges(*edges)
         for owner, claim in zip(owners.tolist(), table.take(places).to_pylist(), strict=True):
-            if (row := rows[owner]) != current:
+            meant.add(owner)
+            if splits[row := rows[owner]] > Split.TEST:
+                continue
+            if row != current:
                 current, text = row, texts[row].as_py()
-            span = (0, 0) if splits[row] > Split.TEST else _place(claim, text, form, block.source)
+            span = _place(claim, text, form, block.source)
             found.append((row, *span, claim["entity"], Mention.GIVEN))
     columns = [*zip(*found, strict=True)] or [[]] * len(GIVEN)
-    return Spans.of(pa.table(columns, schema=GIVEN))
+    named = [
+        {
+            "key": keys[n],
+            "name": names[n],
+            "document": rows[n],
+            "is_kept": splits[rows[n]] <= Split.TEST,
+        }
+        for n in sorted(meant)
+    ]
+    return Spans.of(pa.table(columns, schema=GIVEN)), pa.Table.from_pylist(named, NAMED)
 
 
 def _names(documents: pa.Table) -> Iterator[tuple[int, str]]:
-    """A file that is one document is also known by its path, its name and the name's stem."""
+    """A file that is one document is also known by the end of its path, and by its name's stem."""
     stored = documents.select(["id", "source", "line"]).to_pylist()
     sizes = Counter(row["source"] for row in stored)
     for number, row in enumerate(stored):
         names = {document_name(*row.values())}
         if row["id"] is None and sizes[path := row["source"]] == 1:
-            names |= {path, PurePath(path).name, PurePath(path).stem}
+            steps = PurePath(path).parts
+            names |= {
+                path,
+                PurePath(path).stem,
+                *("/".join(steps[-n:]) for n in range(1, len(steps))),
+            }
         yield from ((number, name) for name in sorted(names))
 
 

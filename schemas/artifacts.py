@@ -39,7 +39,7 @@ STAGE_VERSIONS = {
     "tokenizer": 2,
     "shards": 2,
     "lexicon": 1,
-    "masks": 3,
+    "masks": 4,
 }
 
 

@@ -63,6 +63,12 @@ class MaskedLM(Objective):
         self.next = NextSentence(shape) if next_sentence else None
         self.terms = {"mlm": 1.0} | ({"nsp": 1.0} if next_sentence else {})
 
+    @torch.no_grad()
+    def initialise(self) -> None:
+        """For pairs, [CLS] starts with no position, so it looks at all tokens and not at one."""
+        if self.next and isinstance(self.encoder.positions, nn.Embedding):
+            self.encoder.positions.weight[0] = 0
+
     def answers(self, batch: Batch) -> dict[str, np.ndarray]:
         return {"mlm": batch.targets.token} | ({"nsp": batch.labels} if self.next else {})
 

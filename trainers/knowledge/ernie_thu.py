@@ -62,6 +62,7 @@ class ErnieThu(Reader):
         self.terms |= {"dea": 1.0, "dea_baseline": 0.0, "hidden_entities": 0.0}
 
     def initialise(self) -> None:
+        super().initialise()
         fusion: Any
         for fusion in self.knowledge:
             fusion.attend.initialise()

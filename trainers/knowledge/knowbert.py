@@ -88,6 +88,7 @@ class KnowBert(Reader):
         self.terms |= {"link": 1.0, "linked": 0.0}
 
     def initialise(self) -> None:
+        super().initialise()
         self.knowledge.initialise()
 
     def inherited(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -23,7 +23,9 @@ POSITION_WIDTH = 32
 # a high rate washes the pattern out before it has been of use.
 SHARPNESS = 14.0
 # The same for a relative bias, which every layer shares, and which Adam moves only slowly.
-BIAS_SHARPNESS = 4.0
+BIAS_SHARPNESS = 7.0
+# Where no norm follows the embeddings, they start so much larger, or the first layer drowns them.
+BARE_TOKENS, HANDED_ON = 6, 0.4
 
 
 @torch.no_grad()
@@ -45,6 +47,11 @@ def initialise(network: nn.Module) -> None:
             _by_rotation(module)
         elif isinstance(module, CrossAttention):
             _look_for_the_same_token(module)
+        if isinstance(module, Transformer) and not module.shape.embedding_norm:
+            module.tokens.weight *= BARE_TOKENS
+            block: Any
+            for block in module.blocks:
+                _hand_on(block.qkv.weight.chunk(3)[2], block.out.weight)
 
 
 def _neighbour(head: int) -> int:
@@ -109,3 +116,10 @@ def _look_for_the_same_token(cross: CrossAttention) -> None:
     same = math.sqrt(SHARPNESS * cross.heads / width) * torch.eye(*cross.query.weight.shape)
     cross.query.weight += same
     cross.key_value.weight[:width] += same
+    _hand_on(cross.key_value.weight[width:], cross.out.weight)
+
+
+def _hand_on(values: Tensor, out: Tensor) -> None:
+    """What a head looks at reaches the next layer, and does not fade in two products of noise."""
+    nn.init.orthogonal_(values, HANDED_ON)
+    nn.init.orthogonal_(out, HANDED_ON)

@@ -53,7 +53,7 @@ class Shape:
         layers, width, heads, *_ = SIZES[settings.size]
         size = layers, width, heads, vocabulary, settings.length, settings.dropout
         if settings.decodes:
-            return cls(*size, **T5_LAYOUT, activation="relu", decoder_layers=layers)
+            return cls(*size, **T5_LAYOUT, activation="relu", decoder_layers=layers, tied=False)
         sizes = {"linformer": min(settings.projection, settings.length), "bigbird": settings.block}
         return cls(
             *size,

@@ -97,9 +97,9 @@ def _ngrams(text: Text, how: Masks) -> pa.Array:
     return runs.edits(kinds, one_each(np.full(len(ids), mask)), pa.array(ids, mask=ids == NO_NGRAM))
 
 
-def put_sentinels(text: Text, picked: np.ndarray) -> pa.Array:
+def put_sentinels(text: Text, picked: np.ndarray, most: int | None = None) -> pa.Array:
     begun = np.cumsum(picked & np.diff(picked, axis=1, prepend=False), axis=1)
-    runs = Runs.of(picked & (begun <= text.most_spans), text.passages.segment_starts)
+    runs = Runs.of(picked & (begun <= (most or text.most_spans)), text.passages.segment_starts)
     ids = np.array(text.tokens.sentinels)[begun[runs.row, runs.start] - 1]
     return runs.edits(Edit.SENTINEL, one_each(ids))
 
@@ -122,8 +122,9 @@ def probe(text: Text, how: Masks) -> pa.Array:
     if how.hide == "suffix":
         return _suffix(text, how)
     picked = picking.pick_lone_words(text.passages, text.tokens.wordlike, PROBE_RATE, text.seeds)
-    if how.decodes:
-        return put_sentinels(text, picked)
+    if how.decodes:  # a new decoder knows no more sentinels than its examples have
+        counts = text_length(how), how.mask_rate, how.mean_span, text.most_spans
+        return put_sentinels(text, picked, picking.corruption_counts(*counts)[1])
     return mask_all(Runs.of(picked, text.passages.segment_starts), text.tokens.id("mask"))
 
 

@@ -5,8 +5,8 @@ corpus:
   sources:
     - ${TEXTMILL_DATA}/corpus/enwiki
 models:
-  bert: &brief {method: bert, steps: 1500, validate_every: 500}
-  roberta: {<<: *brief, method: roberta}
-  spanbert: {<<: *brief, method: spanbert}
-  ernie-gram: {<<: *brief, method: ernie-gram}
-  t5: {<<: *brief, method: t5}
+  bert: {method: bert, steps: 5000}        # the next-sentence loss falls only after 1,500
+  roberta: {method: roberta, steps: 1500}
+  spanbert: {method: spanbert, steps: 1500}
+  ernie-gram: {method: ernie-gram, steps: 1500}
+  t5: {method: t5, steps: 900}

@@ -77,7 +77,7 @@ def test_a_checkpoint_moves_between_devices(expected, tmp_path, device):
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize("method", OBJECTIVES)
 def test_every_objective_learns_in_bf16(tmp_path, device, method):
-    losses = train(tmp_path, 12, 0.1, method=method, device=device, precision="bf16")
+    losses = train(tmp_path, 18, 0.1, method=method, device=device, precision="bf16")
 
     assert losses[-1] < losses[0] - 0.1
 

@@ -1,6 +1,7 @@
 """T5 (Raffel et al. 2020): an encoder reads what is left, and a decoder writes what was hidden."""
 
 import copy
+import re
 
 import numpy as np
 import torch.nn.functional as F
@@ -17,6 +18,8 @@ from ..neural.transformer import Stack, Transformer, mask_of
 from .decoder_targets import decoder_targets
 from .pretraining import pretrain
 
+ATTENTION_RATE = 0.1
+
 
 class T5(Objective):
     def __init__(self, shape: Shape, tokens: Tokens):
@@ -25,6 +28,10 @@ class T5(Objective):
         self.output = None if shape.tied else nn.Linear(shape.width, shape.vocabulary, bias=False)
         self.sentinels, (_, self.end, self.start) = tokens.sentinels, tokens.frame
         self.terms, self.unscored = {"decoder": 1.0}, []
+
+    def rate_scale(self, name: str) -> float:
+        """T5 does not scale its attention logits, so at the full rate they soon swamp the bias."""
+        return ATTENTION_RATE if re.search(r"\.(qkv|query|key_value)\.", name) else 1.0
 
     def answers(self, batch: Batch) -> dict[str, np.ndarray]:
         written, scored = self._written(batch)

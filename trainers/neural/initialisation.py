@@ -113,7 +113,8 @@ def _by_relative_bias(stack: Stack, bias: Tensor) -> None:
 def _look_for_the_same_token(cross: CrossAttention) -> None:
     """So a decoder that has just written a sentinel reads the encoder's state at that sentinel."""
     width = len(cross.query.weight)
-    same = math.sqrt(SHARPNESS * cross.heads / width) * torch.eye(*cross.query.weight.shape)
+    # Only a part of each state is its token.
+    same = 1.5 * math.sqrt(SHARPNESS * cross.heads / width) * torch.eye(*cross.query.weight.shape)
     cross.query.weight += same
     cross.key_value.weight[:width] += same
     _hand_on(cross.key_value.weight[width:], cross.out.weight)

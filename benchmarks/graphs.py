@@ -17,7 +17,7 @@ from .public_knowledge import read_lines
 
 SPLITS = {"train": "train", "validation": "valid", "test": "test"}
 TARGET_MRR, MOST_EPOCHS = 0.33, 40
-PYKEEN_RATE = 0.01  # the best of 0.003, 0.01 and 0.03 after two epochs
+PYKEEN_RATE = 0.03  # the best of 0.003, 0.01 and 0.03 after an epoch
 DUMP_COPIES = 3
 
 
@@ -73,7 +73,8 @@ def pykeen(
         loss="crossentropy",
         random_seed=setting.seed,
     )
-    loop = LCWATrainingLoop(model, train, torch.optim.Adam(model.parameters(), rate))
+    optimiser = torch.optim.Adam(model.parameters(), rate)
+    loop = LCWATrainingLoop(model=model, triples_factory=train, optimizer=optimiser)
 
     def mrr(split: str) -> float:
         known = {"additional_filter_triples": [*ids.values()], "batch_size": 64, "use_tqdm": False}

@@ -68,9 +68,13 @@ def compare(name: str, folder: Path, pages: list[Page], *recipe: Any, **corpus: 
     prior = linker_of(folder, sources, knowledge | {"rerank": "prior"}, **corpus)
     print(f"{'  by the prior alone':<28}{score(prior, pages)}")
     forced = linker_of(folder, sources, knowledge | {"min_confidence": 0}, **corpus)
-    by_prior, by_context = zip(*choices(forced, pages), strict=True)
+    print_choices("ambiguous", forced, pages)
+
+
+def print_choices(what: str, linker: Any, pages: list[Page]) -> None:
+    by_prior, by_context = zip(*choices(linker, pages), strict=True)
     shares = (f"{sum(each) / len(each):.1%}" for each in (by_prior, by_context))
-    print("  {} ambiguous: the prior gets {}, and context {}".format(len(by_prior), *shares))
+    print("  {} {}: the prior gets {}, and context {}".format(len(by_prior), what, *shares))
 
 
 def on_dumps(dumps: list[str], folder: Path, split: str) -> None:
@@ -111,8 +115,18 @@ def on_wiki_fair(data: Path, dumps: list[str], folder: Path, split: str) -> None
                 labels.setdefault(root, set()).add((*label["span"], label["entity_id"]))
         pages.append(Page(article["text"], [*labels.values()], article["evaluation_span"]))
     texts = write_rows(folder / "text.jsonl", ({"text": each["text"]} for each in articles))
-    compare("Wiki-Fair, with anchors", folder / "anchors", pages, [texts, *dumps], knowledge)
-    compare("Wiki-Fair, without", folder / "plain", pages, [texts], knowledge)
+    ids = {entity["page"].casefold(): entity["id"] for entity in entities if entity.get("page")}
+    linked = [
+        Page(
+            each["text"],
+            [{(*span, ids.get(title.casefold(), ""))} for span, title in each["hyperlinks"]],
+            None,
+        )
+        for each in articles[split == "test" :: 2]
+    ]
+    for name, sources in (("with anchors", [texts, *dumps]), ("without", [texts])):
+        compare(f"Wiki-Fair, {name}", folder / name, pages, sources, knowledge)
+        print_choices("ambiguous among its own links", open_linker(str(folder / name)), linked)
 
 
 def main() -> None:

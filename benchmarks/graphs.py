@@ -16,7 +16,7 @@ from .inputs import recipe
 from .public_knowledge import read_lines
 
 SPLITS = {"train": "train", "validation": "valid", "test": "test"}
-TARGET_MRR, MOST_EPOCHS = 0.33, 40
+TARGET_MRR, MOST_EPOCHS, MOST_SECONDS = 0.33, 100, 75
 PYKEEN_RATE = 0.03  # the best of 0.003, 0.01 and 0.03 after an epoch
 DUMP_COPIES = 3
 
@@ -53,7 +53,7 @@ def pykeen(
 ) -> str:
     """As CoDEx's authors train it: a softmax over all entities, with reciprocal relations.
 
-    It stops when the validation MRR reaches the target. Only its training is timed.
+    It stops when the validation MRR reaches the target, or its time is up. Only its training is timed.
     """
     import torch
     from pykeen.evaluation import RankBasedEvaluator
@@ -83,7 +83,7 @@ def pykeen(
     for epoch in range(1, most + 1):
         with clock.running():
             loop.train(train, epoch, 32, continue_training=epoch > 1, use_tqdm=False)
-        if (found := mrr("validation")) >= TARGET_MRR:
+        if (found := mrr("validation")) >= TARGET_MRR or clock.seconds > MOST_SECONDS:
             break
     return f"validation MRR {found:.3f} after {epoch} epochs, test MRR {mrr('test'):.3f}"
 

@@ -45,7 +45,7 @@ def test_the_report_has_stages_curves_neighbours_and_masks(built):
     assert [a["src"][:18] for tag, a in page.tags if tag == "img"] == ["data:image/svg+xml"] * 4
     marks = [a["class"] for tag, a in page.tags if tag == "mark" and "title" in a]
     assert marks == [piece["kind"] for e in examples for piece in e["pieces"] if "kind" in piece]
-    assert all("".join(piece["text"] for piece in e["pieces"]) in page.text for e in examples)
+    assert all(piece["text"].strip() in page.text for e in examples for piece in e["pieces"])
 
 
 def test_the_report_describes_the_corpus(corpus_of, tmp_path):

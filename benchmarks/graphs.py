@@ -53,7 +53,7 @@ def pykeen(
 ) -> str:
     """As CoDEx's authors train it: a softmax over all entities, with reciprocal relations.
 
-    It stops when the validation MRR reaches the target, or its time is up. Only its training is timed.
+    It stops when the validation MRR reaches the target, or time is up. Only training is timed.
     """
     import torch
     from pykeen.evaluation import RankBasedEvaluator

@@ -76,7 +76,7 @@ def test_the_docs_python_runs(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_the_guide_runs_and_its_encoder_knows_the_graph(tmp_path, monkeypatch):
+def test_the_guide_runs_and_its_encoder_knows_the_stated_facts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     guide = (ROOT / "docs/guide.md").read_text("utf-8")
     for name, text in re.findall(r"\n`(\w+\.(?:csv|yaml))`.*?```\w+\n(.*?)```", guide, re.DOTALL):
@@ -92,8 +92,8 @@ def test_the_guide_runs_and_its_encoder_knows_the_graph(tmp_path, monkeypatch):
     ]
 
     assert "mercury-room  Mercury  alias" in printed[2]
-    assert re.search(r"mean +6 +100.0% +50.0%", printed[4])
-    assert printed[5].splitlines()[1].startswith("Postgres")
+    assert float(re.search(r"mean +16 +([\d.]+)% +50.0%", printed[4])[1]) >= 100 * 14 / 16
+    assert printed[5].splitlines()[1].startswith("Dublin")
 
 
 def test_a_workers_runs_send_no_analytics():

@@ -76,10 +76,13 @@ def test_a_checkpoint_moves_between_devices(expected, tmp_path, device):
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize("method", OBJECTIVES)
-def test_every_objective_learns_in_bf16(tmp_path, device, method):
-    losses = train(tmp_path, 18, 0.1, method=method, device=device, precision="bf16")
+def test_every_objective_follows_its_fp32_losses_in_bf16(tmp_path, device, method):
+    exact, rounded = (
+        train(tmp_path / precision, method=method, device=device, precision=precision)
+        for precision in ("fp32", "bf16")
+    )
 
-    assert losses[-1] < losses[0] - 0.1
+    assert rounded == pytest.approx(exact, rel=3e-2)
 
 
 def one_of_two(rank, folder, device, strategy, expected):

@@ -49,6 +49,11 @@ class _Options(PipelineOptions):
         return self._views[cls]
 
 
+def unlabelled(error: TextmillError) -> TextmillError:
+    """Without the name of the transform, which Beam adds to the message."""
+    return type(error)(str(error).partition(" [while running")[0])
+
+
 def feed(pipeline: beam.Pipeline, inputs: Sequence[Sequence[Part]]) -> Any:
     """What a stage is applied to: the pipeline, a collection of parts, or a tuple of them."""
     collections = tuple(
@@ -98,7 +103,7 @@ class Pool:
             if self._error:  # as the step raised it, without Beam's wrapping
                 raise self._error from None
             if isinstance(error, TextmillError):
-                raise type(error)(str(error).partition(" [while running")[0]) from None
+                raise unlabelled(error) from None
             raise
         finally:
             timer.cancel()

@@ -9,7 +9,7 @@ from apache_beam.options.pipeline_options import PipelineOptions, StandardOption
 
 from ..schemas.artifacts import Manifest, Part
 from ..schemas.errors import PassingFault, TextmillError
-from .pool import feed
+from .pool import feed, unlabelled
 from .steps import Gather, Stage
 
 _OURS = re.compile(r"errors\.(TextmillError|PassingFault): (.*?)(?: \[while running.*)?$", re.M)
@@ -25,7 +25,7 @@ def run_on_runner(options: Sequence[str], stage: Stage, *inputs: Sequence[Part])
             parts = feed(pipeline, inputs) | name >> stage | "Gather output" >> Gather()
             _ = parts | beam.Map(lambda parts: Manifest(name, "", {}, {}, parts).write(listing))
     except TextmillError as error:
-        raise type(error)(str(error).partition(" [while running")[0]) from None
+        raise unlabelled(error) from None
     except Exception as error:
         logging.getLogger(__name__).exception("The pipeline of %s failed", name)
         if ours := _OURS.search(str(error)):  # as text, in the traceback of a distant worker

@@ -28,3 +28,12 @@ deployments:
       recipe: recipes/wikipedia.yaml
       stage: documents
     work_pool: *pool
+  - name: refresh
+    description: Takes in new text, and has each model go on from its last version.
+    entrypoint: textmill.flows.prefect_flow.refreshing
+    parameters:
+      recipe: recipes/wikipedia.yaml
+    schedules:
+      - {cron: 0 * * * *, active: false}
+    concurrency_limit: 1
+    work_pool: *pool

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 from ..schemas.lazy import exports
 
 if TYPE_CHECKING:
-    from .api import run
+    from .api import refresh, run
     from .runner import Result
 
-__all__ = ["Result", "run"]
+__all__ = ["Result", "refresh", "run"]
 
-__getattr__ = exports(__name__, {"Result": ".runner", "run": ".api"})
+__getattr__ = exports(__name__, {"Result": ".runner", "refresh": ".api", "run": ".api"})

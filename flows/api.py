@@ -1,6 +1,7 @@
 """The way in from Python."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..schemas.loading import RecipeLike, load_recipe, recipe_fields
 from ..schemas.recipe import Recipe
@@ -8,6 +9,7 @@ from .backend import Backend
 from .display import Display
 from .logs import logging_to
 from .observer import Observer
+from .orders import FEED, Order
 from .quiet import keep_prefect_at_home
 from .runner import Result, Run
 from .stages import Graph
@@ -19,36 +21,68 @@ def run(
     *,
     local: bool = False,
     stage: str | None = None,
+    rebuild: bool = False,
 ) -> Result:
     """Builds what is stale, as a Prefect flow that trains through Ray Train.
 
     `recipe` is a `Recipe`, a dict or a YAML file's path, and `overrides` are `KEY=VALUE` strings.
     `local` uses neither Prefect nor Ray. `stage` builds only that stage or model, and its inputs.
+    `rebuild` derives new ids where a refresh has kept them.
     """
-    recipe, display = load_recipe(recipe, overrides), Display()
+    order = Order(stage, rebuild=rebuild)
+    return carry_out(load_recipe(recipe, overrides), order, local, Display())
+
+
+def refresh(
+    recipe: RecipeLike,
+    overrides: Sequence[str] = (),
+    *,
+    local: bool = False,
+    stage: str | None = None,
+) -> Result:
+    """Takes in what has changed with the ids kept, and has each model go on from its last version.
+
+    The arguments are those of `run`.
+    """
+    recipe, order = load_recipe(recipe, overrides), Order(stage, refresh=True)
+    if not (local or recipe.compute.submits_a_job):  # no server is started only to find nothing
+        local = all(why == "up to date" for _, why in Run(recipe, order).explain())
+        order = replace(order, trains=not local)
+    return carry_out(recipe, order, local, Display())
+
+
+def carry_out(
+    recipe: Recipe, order: Order, local: bool, display: Display, wait: bool = False
+) -> Result:
     if local:
-        with logging_to((checked := Run(recipe, stage)).workspace):
-            return checked.execute(Backend(recipe.compute, display), display)
+        with logging_to((checked := Run(recipe, order)).workspace):
+            return checked.execute(Backend(recipe.compute, display), display, wait)
     # A mistake shows here, before any server has started. A job's files may be out of sight.
-    Graph(recipe, stage)
-    with logging_to(None if recipe.compute.submits_a_job else Run(recipe, stage).workspace):
+    Graph(recipe, order.stage)
+    with logging_to(None if recipe.compute.submits_a_job else Run(recipe, order).workspace):
         keep_prefect_at_home()
-        from .prefect_flow import ensure_server, pipeline
+        from .prefect_flow import ensure_server, pipeline, refreshing
 
         display.say("Starting the Prefect flow")
         ensure_server()
-        return pipeline(recipe_fields(recipe), stage=stage)
+        if not order.refresh:
+            return pipeline(recipe_fields(recipe), stage=order.stage, rebuild=order.rebuild)
+        before = FEED.set(order.feed if wait else None)
+        try:
+            return refreshing(recipe_fields(recipe), stage=order.stage)
+        finally:
+            FEED.reset(before)
 
 
-def run_on_ray(recipe: Recipe, stage: str | None, observer: Observer, wait: bool) -> Result:
+def run_on_ray(recipe: Recipe, order: Order, observer: Observer, wait: bool) -> Result:
     """What the flow does. With `wait`, a workspace that is in use is waited for."""
     if recipe.compute.submits_a_job:
         from .ray_job import submit
 
-        return submit(recipe, stage, observer, wait)
+        return submit(recipe, order, observer, wait)
     from .ray_backend import RayBackend
 
-    checked = Run(recipe, stage)
+    checked = Run(recipe, order)
     with (
         logging_to(checked.workspace),
         RayBackend(recipe.compute, observer, checked.shared_files) as backend,

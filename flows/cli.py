@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from . import trying
+from . import refreshing, trying
+from .arguments import DryRun, Local, OneStage, Output, Overrides, RecipeArgument, WorkspaceArgument
 
 app = typer.Typer(
     help="From your own text to word vectors and encoders.",
@@ -18,16 +19,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(refreshing.app)
 app.add_typer(trying.app)
-
-Overrides = Annotated[
-    list[str] | None,
-    Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as words.min_count=2."),
-]
-RecipeArgument = Annotated[str, Argument(help="The recipe's YAML file.")]
-WorkspaceArgument = Annotated[str, Argument(help="A workspace's folder or URL.")]
-Output = Annotated[str, Option("--output", "-o", metavar="WORKSPACE", help="The workspace.")]
-Local = Annotated[bool, Option("--local", help="Use neither Prefect nor Ray.")]
 
 
 @app.command()
@@ -57,21 +50,25 @@ def run(
     recipe: RecipeArgument,
     overrides: Overrides = None,
     local: Local = False,
-    stage: Annotated[
-        str | None, Option(metavar="NAME", help="Only this stage or model, and what it needs.")
-    ] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Say what would run, and why.")] = False,
+    stage: OneStage = None,
+    dry_run: DryRun = False,
+    rebuild: Annotated[
+        bool, Option("--rebuild", help="Derive new ids where a refresh has kept them.")
+    ] = False,
 ) -> None:
     """Build what is stale in a recipe."""
     from ..schemas.loading import load_recipe
     from . import api
+    from .orders import Order
     from .printing import print_result, print_table
     from .runner import Run
 
     if dry_run:
-        print_table(Run(load_recipe(recipe, overrides or ()), stage).explain())
+        print_table(
+            Run(load_recipe(recipe, overrides or ()), Order(stage, rebuild=rebuild)).explain()
+        )
     else:
-        print_result(api.run(recipe, overrides or (), local=local, stage=stage))
+        print_result(api.run(recipe, overrides or (), local=local, stage=stage, rebuild=rebuild))
 
 
 @app.command()
@@ -107,7 +104,7 @@ def deploy(
     overrides: Overrides = None,
     pool: Annotated[str, Option(help="The work pool that takes the runs.")] = "textmill",
     cron: Annotated[str | None, Option(help="A schedule, such as '0 3 * * *'.")] = None,
-    timezone: Annotated[str | None, Option(help="Of the schedule. Default: UTC.")] = None,
+    timezone: Annotated[str | None, Option(help="Of the schedules. Default: UTC.")] = None,
     name: Annotated[str | None, Option(help="Default: the recipe file's name.")] = None,
 ) -> None:
     """Deploy a recipe to the Prefect server that PREFECT_API_URL names."""
@@ -128,7 +125,7 @@ def status(
     workspace: WorkspaceArgument,
     json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
-    """List a workspace's stages, counters and timings."""
+    """List a workspace's stages, its backlog, and its models' scores by version."""
     from ..schemas.workspace import Workspace
     from .printing import print_status
 

@@ -94,5 +94,6 @@ def _grouped(files: dict[str, Counter[str]]) -> list[tuple[str, Counter[str]]]:
 
 def _zipf(words: Manifest) -> str:
     counts = words.parts[0].columns("words", "count")["count"].to_numpy()
+    counts = -np.sort(-counts[counts > 0]) if counts.any() else np.ones(1, int)
     ranks = np.unique(np.geomspace(1, len(counts), 200).round().astype(int))
     return draw_zipf(ranks.tolist(), counts[ranks - 1].tolist())

@@ -1,4 +1,4 @@
-"""Deploys a recipe to a Prefect server: the whole pipeline, and a single stage."""
+"""Deploys a recipe to a Prefect server: the whole pipeline, a single stage, and the refresh."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,18 +14,25 @@ from pydantic import ValidationError
 from ..schemas.errors import TextmillError, suggest
 from ..schemas.recipe import Recipe
 from .form import form_of
-from .prefect_flow import pipeline, require_server
+from .prefect_flow import pipeline, refreshing, require_server
 from .quiet import NO_ANALYTICS
 
-ENTRY_POINT = f"{pipeline.fn.__module__}.pipeline"  # a module, so workers need no checkout
 OWN_SCHEDULE = "textmill-cron"
+HOURLY = "0 * * * *"
+# By the end of a deployment's name: its flow, and what it does.
+KINDS = {
+    "": (pipeline, "Builds all that is stale in the recipe's workspace."),
+    "-stage": (pipeline, "Builds one stage or model in the recipe's workspace."),
+    "-refresh": (refreshing, "Takes in new text, and has each model go on from its last version."),
+}
 
 
 def deploy(
     recipe: Recipe, name: str, pool: str, cron: str | None = None, timezone: str | None = None
 ) -> list[str]:
     """Gives the deployments' names. Schedules that were added in the UI are kept."""
-    schedule = _schedule(cron, timezone) if cron else None
+    crons = {"": cron, "-refresh": recipe.refresh.cron}
+    schedules = {kind: _schedule(own, timezone) for kind, own in crons.items() if own}
     if unfit := set(name) & set("/%&><"):
         raise TextmillError(f"A deployment's name cannot hold {min(unfit)!r}. Choose another.")
     url = require_server()
@@ -35,15 +42,11 @@ def deploy(
                 f"{url} has no work pool {pool!r}. {suggest(pool, pools)} "
                 "`prefect work-pool create NAME --type process` makes one."
             )
-        return [
-            _deploy(client, recipe, name, pool, schedule, one_stage=False),
-            _deploy(client, recipe, f"{name}-stage", pool, None, one_stage=True),
-        ]
+        return [_deploy(client, recipe, name, kind, pool, schedules.get(kind)) for kind in KINDS]
 
 
-def _deploy(
-    client: Any, recipe: Recipe, name: str, pool: str, schedule: Any, one_stage: bool
-) -> str:
+def _deploy(client: Any, recipe: Recipe, stem: str, kind: str, pool: str, schedule: Any) -> str:
+    name, (flow, description) = stem + kind, KINDS[kind]
     schedules, paused, variables = [schedule] if schedule else [], False, {}
     try:
         old = client.read_deployment_by_name(f"{pipeline.name}/{name}")
@@ -55,14 +58,14 @@ def _deploy(
             if not (schedule and kept.slug == OWN_SCHEDULE)
         ]
     except ObjectNotFound:
-        pass
-    schema, parameters = form_of(recipe, one_stage)
-    what = "one stage or model" if one_stage else "all that is stale"
+        if flow is refreshing and not schedule:  # to be switched on in the UI
+            schedules = [_schedule(HOURLY, None, active=False)]
+    schema, parameters = form_of(recipe, kind == "-stage", rebuilds=not kind)
     client.create_deployment(
         client.create_flow_from_name(pipeline.name),
         name,
-        description=f"Builds {what} in the recipe's workspace.",
-        entrypoint=ENTRY_POINT,
+        description=description,
+        entrypoint=f"{flow.fn.__module__}.{flow.fn.__name__}",  # so workers need no checkout
         work_pool_name=pool,
         parameters=parameters,
         parameter_openapi_schema=schema,
@@ -75,14 +78,14 @@ def _deploy(
     return f"{pipeline.name}/{name}"
 
 
-def _schedule(cron: str, timezone: str | None) -> DeploymentScheduleCreate:
+def _schedule(cron: str, timezone: str | None, active: bool = True) -> DeploymentScheduleCreate:
     try:
         when = CronSchedule(cron=cron, timezone=timezone)
     except ValidationError as error:
         if error.errors()[0]["loc"] == ("timezone",):
             raise TextmillError(f"{timezone!r} is no time zone such as Europe/Paris.") from None
         raise TextmillError(f"{cron!r} is no cron schedule such as '0 3 * * *'.") from None
-    return DeploymentScheduleCreate(schedule=when, active=True, slug=OWN_SCHEDULE)
+    return DeploymentScheduleCreate(schedule=when, active=active, slug=OWN_SCHEDULE)
 
 
 @contextmanager

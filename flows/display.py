@@ -74,6 +74,7 @@ class Display(Observer):
         self.console.print(Text.assemble(name, (f"{took:>9}  ", "dim"), record_line(record)))
         if not outcome.reused and (drops := drops_line(record.counters)):
             notes = [drops, *notes]
+        notes = [outcome.verdict, *notes] if outcome.verdict else notes
         for note in notes[:5]:
             self.say(f"{'':24}{note}")
         if len(notes) > 5:

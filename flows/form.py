@@ -26,7 +26,7 @@ _OVERRIDES = {
 }
 
 
-def form_of(recipe: Recipe, one_stage: bool) -> tuple[Fields, Fields]:
+def form_of(recipe: Recipe, one_stage: bool, rebuilds: bool = False) -> tuple[Fields, Fields]:
     """A deployment's parameter schema, and its parameters."""
     fields = _plain(Recipe.model_json_schema(), "recipe")
     fields["properties"]["models"] = {
@@ -46,6 +46,9 @@ def form_of(recipe: Recipe, one_stage: bool) -> tuple[Fields, Fields]:
         about = "The stage or model to build, after whatever stale it needs."
         stage = {"title": "stage", "description": about, "type": "string", "enum": names}
         properties, values = {"stage": stage} | properties, values | {"stage": names[0]}
+    if rebuilds:
+        about = "Derive new ids where a refresh has kept them."
+        properties["rebuild"] = {"title": "rebuild", "description": about, "type": "boolean"}
     placed = {name: field | {"position": n} for n, (name, field) in enumerate(properties.items())}
     return {"type": "object", "properties": placed, WRITTEN: recipe_fields(recipe)}, values
 

@@ -1,37 +1,61 @@
 """A model's way from its key to a published version: train, score, describe, switch."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..schemas.artifacts import FORMAT, MANIFEST, STAGE_VERSIONS, File, Manifest, Part, fingerprint
 from ..schemas.errors import TextmillError
 from ..schemas.files import read_json, write_json, write_text
-from ..schemas.ledger import content_of
+from ..schemas.lineage import LINEAGE, Lineage, Version
 from ..schemas.loading import dump_recipe
 from ..schemas.memory import release_memory
-from ..schemas.places import Place, Url, copy_folder, locate, relative, remove_folder
+from ..schemas.pieces import content_of
+from ..schemas.places import (
+    Place,
+    Url,
+    children,
+    copy_folder,
+    locate,
+    on_disk,
+    relative,
+    remove_folder,
+)
 from ..schemas.recipe import Recipe
+from ..schemas.refresh import Refresh, Replay
 from ..schemas.versions import Versions, find_model
 from ..schemas.workspace import Workspace
 from ..trainers import methods
 from ..trainers.job import Job
 from ..trainers.methods import METHODS
 from .backend import Backend
+from .following import following
 from .observer import Progress
+from .orders import Feed
+from .plans import Plan
 from .stages import MODEL, Node
 from .trackers import Subject, require_trackers
 from .tracking import Tracking
-from .watching import watching
 from .wording import model_card
 
 _SCORES = ("similarity", "analogies")
 _NEIGHBOURS_SHOWN = 6
+_REFRESH = "refresh-"
+
+
+@dataclass(frozen=True)
+class Given:
+    """What a model is made of, and what is to become of it."""
+
+    plan: Plan
+    inputs: dict[str, Manifest]
+    documents: Manifest | None
+    replay: Replay | None  # if it goes on
 
 
 class Models:
-    def __init__(self, recipe: Recipe, workspace: Workspace, nodes: list[Node]):
-        self.recipe, self.workspace = recipe, workspace
+    def __init__(self, recipe: Recipe, workspace: Workspace, nodes: list[Node], feed: Feed):
+        self.recipe, self.workspace, self._feed = recipe, workspace, feed
         for node in nodes:
             if node.stage == MODEL:
                 Versions(workspace.root, node.name).refuse_strangers()
@@ -46,8 +70,8 @@ class Models:
 
             self._word_tests = WordTests.read(recipe.evaluation)
 
-    def describe(self, node: Node, inputs: dict[str, str]) -> Manifest:
-        """Evaluation files are listed among the inputs, but are no part of the key."""
+    def settings_of(self, node: Node) -> dict[str, Any]:
+        """Those that make its key."""
         model = node.settings["model"]
         settings = model.model_dump(mode="json", exclude=model.unkeyed) | {"seed": self.recipe.seed}
         if settings.get("init") and self._has_words(node):
@@ -61,7 +85,18 @@ class Models:
             settings["words"] = self.recipe.words.model_dump(
                 include={"split", "lowercase", "unknown"}
             )
-        key = fingerprint(METHODS[model.method].version, settings, inputs)
+        return settings
+
+    def describe(self, node: Node, inputs: dict[str, str], plan: Plan) -> Manifest:
+        """Evaluation files are listed among the inputs, but are no part of the key."""
+        settings, version = self.settings_of(node), METHODS[node.settings["model"].method].version
+        if plan.last and plan.what == "go on":
+            settings["refresh"] = self.recipe.refresh.model_dump(include=Refresh.keyed)
+            inputs = inputs | {"last": plan.last.manifest.content}
+        key = fingerprint(version, settings, inputs)
+        if plan.last and plan.what == "stay":
+            last = plan.last.manifest
+            key, settings, inputs = last.key, last.settings, last.inputs
         if self._has_words(node):
             inputs = inputs | {"evaluation": fingerprint(self._word_tests)}
         return Manifest(MODEL, key, settings, inputs, [])
@@ -70,14 +105,15 @@ class Models:
         self, name: str, wanted: Manifest, scored: bool = True
     ) -> tuple[Place, Manifest] | None:
         versions = Versions(self.workspace.root, name)
-        for folder in map(versions.path, reversed(versions.numbers())):
-            found = Manifest.read(folder / MANIFEST)
+        current = versions.current()
+        for number in sorted(versions.numbers(), key=lambda n: (n != current, -n)):
+            found = Manifest.read((folder := versions.path(number)) / MANIFEST)
             if found and found.key == wanted.key and (not scored or found.inputs == wanted.inputs):
                 return folder, found
         return None
 
     def build(
-        self, node: Node, wanted: Manifest, inputs: dict[str, Manifest], backend: Backend
+        self, node: Node, wanted: Manifest, given: Given, backend: Backend
     ) -> tuple[Place, Manifest]:
         versions, observer = Versions(self.workspace.root, node.name), backend.observer
         trained = self.find(node.name, wanted, scored=False)
@@ -91,10 +127,12 @@ class Models:
                 copy_folder(trained[0], draft)
                 (draft / MANIFEST).unlink()
             else:
-                self._train(self._job(node, wanted, inputs, draft), backend, tracking)
-            release_memory()
-            observer.advance(Progress("scoring"))
-            tracking.metrics = self._finish(node, wanted, inputs, draft)
+                with self._feed.meanwhile(given.plan.basis.batch):
+                    self._train(self._job(node, wanted, given, draft), backend, tracking)
+                    release_memory()
+                    observer.advance(Progress("scoring"))
+                    self._complete(node, wanted, given, draft)
+            tracking.metrics = self._finish(node, wanted, given.inputs, draft)
             self.workspace.confirm_lock()
             folder = versions.path(versions.add(draft))
         return folder, self.workspace.manifest(relative(folder, self.workspace.root))
@@ -102,10 +140,16 @@ class Models:
     def publish(self, name: str, version: Place) -> None:
         Versions(self.workspace.root, name).publish(int(version.name))
 
+    def forget_refreshes(self, name: str) -> None:
+        """Their checkpoints serve only until one has ended."""
+        for folder in children(self.workspace.training / name):
+            if folder.name.startswith(_REFRESH):
+                remove_folder(folder)
+
     def _train(self, job: Job, backend: Backend, tracking: Tracking) -> None:
         """With a bucket, the draft is on this machine, so workers hand over through the bucket."""
         out = job.folder / "out" if isinstance(job.folder, Url) else job.out
-        with watching(job, backend.observer, tracking):
+        with following(job, backend.observer, tracking):
             backend.train(replace(job, out=out))
         if out != job.out:
             self.workspace.confirm_lock()
@@ -118,9 +162,9 @@ class Models:
     def _has_words(self, node: Node) -> bool:
         return "lines" in METHODS[node.settings["model"].method].needs
 
-    def _job(self, node: Node, wanted: Manifest, inputs: dict[str, Manifest], out: Path) -> Job:
-        model, recipe = node.settings["model"], self.recipe
-        method = METHODS[model.method]
+    def _job(self, node: Node, wanted: Manifest, given: Given, out: Path) -> Job:
+        model, recipe, inputs = node.settings["model"], self.recipe, given.inputs
+        method, last = METHODS[model.method], given.replay and given.plan.last
         # Checkpoints serve any duration. A longer stream of masks begins with the shorter one.
         lineage = fingerprint(
             [method.version, *(STAGE_VERSIONS.get(stage) for stage in inputs)],
@@ -129,26 +173,60 @@ class Models:
         )
         return Job(
             name=node.name,
-            settings=model,
-            seed=recipe.seed,
+            settings=model.continued(recipe.refresh) if last else model,
+            seed=(recipe.seed + last.number) % 2**63
+            if last and self._has_words(node)
+            else recipe.seed,
             inputs=inputs,
-            folder=self.workspace.training / node.name / lineage,
+            folder=self.workspace.training
+            / node.name
+            / (_REFRESH + wanted.key if last else lineage),
             out=out,
             compute=recipe.compute.train,
             weights=recipe.corpus.weights,
+            last=last.manifest if last else None,
+            replay=given.replay,
         )
 
-    def _finish(
-        self, node: Node, wanted: Manifest, inputs: dict[str, Manifest], out: Path
-    ) -> dict[str, Any]:
-        """Adds to the trainer's files all that makes a version. Gives its metrics."""
+    def _complete(self, node: Node, wanted: Manifest, given: Given, out: Path) -> None:
+        """Adds to the trainer's files what the model carries, and where it comes from."""
+        from .provenance import write_provenance
+
+        plan, inputs = given.plan, given.inputs
         about = {"format": FORMAT, "kind": self._kind(node), **wanted.settings}
         write_json(out / "model.json", about)
-        metrics = {k: v for k, v in read_json(out / "metrics.json").items() if k not in _SCORES}
         if "mentions" in inputs:
             from ..trainers.knowledge.carrying import carry
 
             carry(inputs, out)
+        lineage = Lineage(basis=plan.basis, roots=plan.roots, origin=wanted.key)
+        forebears = [found for found in inputs.values() if found.stage == MODEL]
+        if given.replay and (last := plan.last):
+            refusal = self._judge(node, given, last, given.replay, out)
+            lineage.basis = plan.basis.model_copy(update={"refusal": refusal})
+            lineage.origin, lineage.parent = last.lineage.origin, last.number
+            forebears.append(last.manifest)
+        write_provenance(out, given.documents, forebears)
+        write_json(out / LINEAGE, lineage.model_dump())
+
+    def _judge(self, node: Node, given: Given, last: Version, replay: Replay, out: Path) -> str:
+        from . import gate
+
+        metrics = read_json(out / "metrics.json")
+        compared = metrics.get("refresh", {})
+        if self._kind(node) != "encoder":
+            documents = given.documents if self._has_words(node) else None
+            texts = gate.judged_texts(documents, replay) if documents else {}
+            with on_disk(last.folder) as before:
+                compared |= gate.compare_vectors(before, out, given.inputs, texts, self.recipe)
+        write_json(out / "metrics.json", metrics | {"refresh": compared})
+        return gate.refusal_of(compared, self.recipe.refresh.tolerance)
+
+    def _finish(
+        self, node: Node, wanted: Manifest, inputs: dict[str, Manifest], out: Path
+    ) -> dict[str, Any]:
+        """Scores and describes a version. Gives its metrics."""
+        metrics = {k: v for k, v in read_json(out / "metrics.json").items() if k not in _SCORES}
         if self._kind(node) != "encoder":
             from .word_map import map_words
 
@@ -160,6 +238,7 @@ class Models:
             write_json(out / "neighbors.json", nearest)
             write_json(out / "map.json", map_words(vectors, nearest))
         write_text(out / "recipe.yaml", dump_recipe(self.recipe))
+        about = read_json(out / "model.json")
         write_text(out / "README.md", model_card(node.name, about, metrics, inputs, out))
         files = {path.name: File.at(path) for path in sorted(out.iterdir())}
         replace(wanted, parts=[Part(files=files)]).write(out / MANIFEST)

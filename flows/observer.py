@@ -31,6 +31,7 @@ class Outcome(BaseModel):
     reused: bool
     metrics: dict[str, Any] = {}
     history: list[dict[str, float]] = []
+    verdict: str = ""  # of a refresh
 
 
 class Patience:

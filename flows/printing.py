@@ -11,11 +11,22 @@ from rich.text import Text
 from ..schemas.files import read_json
 from ..schemas.workspace import Workspace
 from .display import new_console
+from .freshness import describe_freshness
+from .freshness_wording import backlog_rows, drift_line, version_rows
 from .runner import Result
-from .wording import drops_line, duration, edit_label, metric_lines, printable, record_line
+from .wording import (
+    counters_line,
+    drops_line,
+    duration,
+    edit_label,
+    metric_lines,
+    printable,
+    record_line,
+    size,
+)
 
 _EDIT_COLOURS = {"random": "magenta", "keep": "cyan", "sample": "green", "swap": "red"}
-_LONGEST_CELL = 300
+_LONGEST_CELL, _IDS_SHOWN = 300, 5
 
 
 def print_table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> None:
@@ -42,9 +53,11 @@ def print_nearest(title: str, nearest: list[tuple[str, float]]) -> None:
     print_table(((word, f"{cosine:.3f}") for word, cosine in nearest), (title, "cosine"))
 
 
-def print_result(result: Result) -> None:
+def print_result(result: Result, only: Sequence[str] | None = None) -> None:
     console = new_console()
     for name, folder in result.models.items():
+        if only is not None and name not in only:
+            continue
         console.print(Text.assemble("\n", (name, "bold"), f"  {folder}"))
         lines = metric_lines(result.metrics[name])
         if (folder / "neighbors.json").exists():
@@ -55,14 +68,16 @@ def print_result(result: Result) -> None:
 
 
 def print_status(workspace: Workspace, as_json: bool) -> None:
-    state = workspace.read_state()
+    state, freshness, console = workspace.read_state(), describe_freshness(workspace), new_console()
+    generation, is_kept = state.generation.number, state.generation.kept is not None
     if as_json:
         stages = {
             name: record.model_dump(exclude={"input_paths"})
             | {"path": str(workspace.root / record.path)}
             for name, record in state.stages.items()
         }
-        print(json.dumps({"stages": stages, "generation": state.generation.number}, indent=1))
+        about = {"stages": stages, "generation": generation, "kept": is_kept}
+        print(json.dumps(about | freshness, indent=1))
         return
     print_table(
         (
@@ -71,9 +86,44 @@ def print_status(workspace: Workspace, as_json: bool) -> None:
         ),
         ("stage", "key", "time", "counters"),
     )
-    if (read := state.stages.get("documents")) and (drops := drops_line(read.counters)):
-        new_console().print(f"\n{drops}")
-    new_console().print(f"\nGeneration {state.generation.number}. Report: {workspace.report}")
+    read = state.stages.get("documents")
+    lines = [drops_line(read.counters) if read else None, drift_line(freshness["drift"])]
+    lines += [f"Set aside: {printable(fault)}" for fault in freshness["set_aside"].values()]
+    if any(lines):
+        console.print("", *filter(None, lines), sep="\n")
+    if rows := backlog_rows(freshness):
+        console.print()
+        print_table(rows, ("", "backlog", "lag"))
+    for name, model in freshness["models"].items():
+        if len(model["versions"]) > 1 or model["refusal"]:
+            rows, headers = version_rows(model)
+            console.print()
+            print_table(rows, (name, *headers[1:]))
+        if model["refusal"]:
+            console.print(f"Its last refresh was not published: {model['refusal']}.")
+    kept = ", whose ids are kept" * is_kept
+    console.print(f"\nGeneration {generation}{kept}. Report: {workspace.report}")
+
+
+def print_cleaned(cleaned: Any) -> None:
+    console, freed = new_console(), cleaned.freed
+    console.print(f"Removed {counters_line({'files': freed.files})}, {size(freed.bytes)}.")
+    if not cleaned.excluded:
+        return
+    console.print(
+        f"No data artifact has the text of the {counters_line({'excluded ids': cleaned.excluded})}."
+    )
+    if cleaned.keeps_pieces:
+        console.print("The kept tokenizer may have pieces of it, until `textmill run --rebuild`.")
+    if not cleaned.learned:
+        console.print("No version of a model has learned from it.")
+        return
+    console.print("These versions have learned from it, and so will those that go on from them:")
+    print_table(
+        (f"  {version}", ", ".join(ids[:_IDS_SHOWN]) + f" and {more:,} more" * (more > 0))
+        for version, ids in cleaned.learned.items()
+        for more in [len(ids) - _IDS_SHOWN]
+    )
 
 
 def print_rows(rows: Iterable[dict[str, Any]], as_json: bool) -> None:

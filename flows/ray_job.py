@@ -18,6 +18,7 @@ from ..schemas.loading import load_recipe, recipe_fields
 from ..schemas.places import locate
 from ..schemas.recipe import Recipe
 from .observer import Observer, Outcome, Progress
+from .orders import Order
 from .quiet import runtime_env
 from .runner import Result
 
@@ -29,11 +30,11 @@ SILENCE_SECONDS = 300
 Event = tuple[str, Any]
 
 
-def submit(recipe: Recipe, stage: str | None, observer: Observer, wait: bool) -> Result:
+def submit(recipe: Recipe, order: Order, observer: Observer, wait: bool) -> Result:
     inside = load_recipe(recipe, ["compute.ray=auto", "compute.runtime_env={}"])
-    order = {"recipe": recipe_fields(inside), "stage": stage, "wait": wait}
+    sent = {"recipe": recipe_fields(inside), "order": order.plain(), "wait": wait}
     # Users' text never meets the job's shell.
-    encoded = base64.urlsafe_b64encode(json.dumps(order).encode()).decode()
+    encoded = base64.urlsafe_b64encode(json.dumps(sent).encode()).decode()
     try:
         from ray.job_submission import JobSubmissionClient
 
@@ -72,7 +73,7 @@ def _relay(events: Iterator[Event], observer: Observer) -> Result:
         observer.follow(event[1], lambda: Outcome(**until("outcome")[1]))
     result = event[1]
     models = {name: locate(place) for name, place in result["models"].items()}
-    return Result(models, result["metrics"], locate(result["report"]), result["built"])
+    return Result(**result | {"models": models, "report": locate(result["report"])})
 
 
 def _events(client: Any, job: str) -> Iterator[Event]:
@@ -130,14 +131,16 @@ def _be_the_job(encoded: str) -> None:
     from .api import run_on_ray
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # a stopped job frees the workspace
-    order, printer = json.loads(base64.urlsafe_b64decode(encoded)), _Printer()
+    sent, printer = json.loads(base64.urlsafe_b64decode(encoded)), _Printer()
     try:
-        result = run_on_ray(load_recipe(order["recipe"]), order["stage"], printer, order["wait"])
+        result = run_on_ray(
+            load_recipe(sent["recipe"]), Order(**sent["order"]), printer, sent["wait"]
+        )
     except (TextmillError, OSError) as error:
         printer.emit("error", str(error))
         sys.exit(2)
     places = {"models": {n: str(p) for n, p in result.models.items()}, "report": str(result.report)}
-    printer.emit("result", {"metrics": result.metrics, "built": result.built, **places})
+    printer.emit("result", vars(result) | places)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """`report.html`: one page about a workspace, which needs no other file."""
 
+import time
 from importlib.resources import files
 from itertools import islice
 from typing import Any
@@ -12,6 +13,8 @@ from ..schemas.workspace import Record, Workspace
 from ..trainers.methods import METHODS
 from .corpus_report import describe_corpus
 from .curves import draw_curves
+from .freshness import describe_freshness
+from .freshness_wording import backlog_rows, drift_line, version_rows
 from .knowledge_report import describe_knowledge
 from .rows import read_rows
 from .stages import MODEL
@@ -22,7 +25,7 @@ MASKED_EXAMPLES, NGRAMS_SHOWN = 6, 60
 
 
 def write_report(workspace: Workspace) -> None:
-    stages = workspace.read_state().stages
+    stages, freshness = workspace.read_state().stages, describe_freshness(workspace)
     intact = {name: record for name, record in stages.items() if workspace.is_intact(record)}
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     pages.filters |= {"duration": duration, "summary": record_line, "count": "{:,}".format}
@@ -31,6 +34,11 @@ def write_report(workspace: Workspace) -> None:
     page = pages.from_string(template).render(
         title=workspace.root.name,
         stages=stages,
+        written=time.strftime("%Y-%m-%d %H:%M %Z"),
+        backlog=backlog_rows(freshness),
+        drift=drift_line(freshness["drift"]),
+        set_aside=[*freshness["set_aside"].values()],
+        histories={n: (*version_rows(m), m["refusal"]) for n, m in freshness["models"].items()},
         map_size=(WIDTH, HEIGHT),
         corpus=describe_corpus(workspace, intact),
         knowledge=describe_knowledge(workspace, intact),
@@ -60,7 +68,7 @@ def _model(folder: Place, record: Record) -> dict[str, Any]:
         "settings": {
             key: value
             for key, value in record.settings.items()
-            if key not in ("words", "normalize") and value is not None
+            if key not in ("words", "normalize", "refresh") and value is not None
         },
         "metrics": metric_lines(read_json(folder / "metrics.json")),
         "curves": draw_curves(history, record.settings["method"]) if history else None,

@@ -13,8 +13,8 @@ from ..schemas.errors import TextmillError
 from ..schemas.tables import Split
 from ..schemas.workspace import Workspace
 from ..transforms.text.bpe import FIRST_MERGE, Vocabulary
+from ..transforms.text.counts import Counts
 from ..transforms.text.lines import END, ids_of, vocabulary_of
-from ..transforms.text.pairs import Rows
 from ..transforms.text.tokens import Tokens
 from .document_rows import document_rows, dropped_rows
 from .knowledge_rows import anchor_rows, entity_rows, mention_rows
@@ -79,9 +79,8 @@ def _ngrams(manifest: Manifest, _: Inputs) -> Iterator[Row]:
 def _cooccurrence(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
     """Both halves of the matrix, though only one is stored."""
     words = vocabulary_of(inputs("lines").parts[0])[0].to_pylist()
-    for part in manifest.parts:
-        table = part.table("cooccurrence")
-        rows, unit = Rows.of(table), int(table.schema.metadata[b"unit"])
+    counts = Counts(manifest.parts, len(words))
+    for rows in map(counts.rows, counts.ranges):
         for word, (start, end) in enumerate(pairwise(rows.offsets), rows.start):
             cells = rows.contexts[start:end].tolist(), rows.weights[start:end].tolist()
             for column, weight in zip(*cells, strict=True):
@@ -89,7 +88,7 @@ def _cooccurrence(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
                 for a, b, after in [(word, context, side), (context, word, not side)][
                     : 1 + (word != context)
                 ]:
-                    row = {"word": words[a], "context": words[b], "weight": weight / unit}
+                    row = {"word": words[a], "context": words[b], "weight": weight / counts.unit}
                     yield row | {"side": "after" if after else "before"} if rows.sides > 1 else row
 
 

@@ -136,7 +136,7 @@ def _redeploy(path: Path, deployed: bytes | None, display: Display) -> bytes | N
         return deployed
     if text != deployed:
         try:
-            display.say(f"Deployed {' and '.join(deploy(load_recipe(path), path.stem, POOL))}")
+            display.say(f"Deployed {', '.join(deploy(load_recipe(path), path.stem, POOL))}")
         except TextmillError as error:
             if deployed is None:
                 raise

@@ -1,7 +1,7 @@
 """The table of data stages, and the graph that a recipe's models make of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .. import transforms
@@ -11,9 +11,13 @@ from ..schemas.knowledge import Base
 from ..schemas.knowledge_models import EntityReader, EntityVectors, TransE
 from ..schemas.neural import SIZES, Neural
 from ..schemas.recipe import Recipe
+from ..schemas.refresh import Replay
 from ..schemas.settings import Cooccurrence, Mix, Normalization, Settings, Splitting, Window
 from ..schemas.tokens import Init, Lexicon, Masks, Tokenizer
+from ..schemas.workspace import MODEL
 from ..trainers.methods import METHODS
+
+WHOLE = ("",)
 
 
 class Stage(NamedTuple):
@@ -21,7 +25,8 @@ class Stage(NamedTuple):
     transform: str  # its exported name
     # From the recipe and the model that needs the stage: the transform's arguments, and its key.
     settings: Callable[[Recipe, Any], dict[str, Settings]]
-    defines_ids: bool = False
+    # What a generation keeps of it: the files whose names start so, or with `WHOLE` all of it.
+    ids: tuple[str, ...] = ()
     tables: tuple[str, ...] = ()  # the keys of `knowledge` whose files it reads
 
 
@@ -108,23 +113,25 @@ def _masks(recipe: Recipe, model: Any) -> dict[str, Settings]:
 
 STAGES = {
     "documents": Stage((), "ReadDocuments", _corpus),
-    "entities": Stage((), "ReadEntities", _entities, tables=("entities", "triples")),
+    "entities": Stage((), "ReadEntities", _entities, ("ids-",), tables=("entities", "triples")),
     "tagger": Stage((), "", _tagger),
-    "mentions": Stage(("documents", "entities"), "LinkMentions", _linker, tables=("mentions",)),
+    "mentions": Stage(
+        ("documents", "entities"), "LinkMentions", _linker, ("words",), ("mentions",)
+    ),
     "chunks": Stage(("documents",), "CutChunks", lambda *_: {}),
-    "words": Stage(("chunks",), "CountWords", lambda r, _: {"settings": r.words}, True),
+    "words": Stage(("chunks",), "CountWords", lambda r, _: {"settings": r.words}, ("spellings",)),
     "lines": Stage(("chunks", "words"), "EncodeLines", lambda r, _: {"words": r.words}),
     "anchors": Stage(("documents", "chunks", "lines", "mentions"), "CollectAnchors", _anchors),
     "ngrams": Stage(("lines",), "CountNgrams", lambda r, _: {"settings": r.ngrams}),
-    "phrases": Stage(("lines", "ngrams"), "JoinPhrases", _phrases),
+    "phrases": Stage(("lines", "ngrams"), "JoinPhrases", _phrases, ("spellings", "chosen")),
     "cooccurrence": Stage(("lines",), "CountCooccurrences", _cooccurrence),
     "init": Stage((), "", _init),
-    "tokenizer": Stage(("chunks",), "TrainTokenizer", _tokenizer, True),
+    "tokenizer": Stage(("chunks",), "TrainTokenizer", _tokenizer, WHOLE),
     "shards": Stage(("chunks", "tokenizer"), "EncodeShards", _shards),
-    "lexicon": Stage(("shards", "tokenizer"), "MineLexicon", _lexicon),
+    "lexicon": Stage(("shards", "tokenizer"), "MineLexicon", _lexicon, WHOLE),
     "masks": Stage(("shards", "tokenizer"), "MaskSpans", _masks),
 }
-MODEL, INIT, TAGGER = "model", "init", "tagger"
+INIT, TAGGER, MASKS = "init", "tagger", "masks"
 FETCHED = (INIT, TAGGER)  # by the run itself, with no Beam job
 # What a node calls a model that it needs, and the one that is added where a recipe has none.
 VECTORS, RERANKER, ADDED_VECTORS = "vectors", "reranker", "entity-vectors"
@@ -146,7 +153,7 @@ def _stage_for(name: str, recipe: Recipe, model: Any) -> Stage:
     if name == "tokenizer" and (
         recipe.tokenizer.pretrained or getattr(_origin(recipe, model), "init", None)
     ):
-        return Stage((INIT, "chunks"), "ImportTokenizer", _given_tokenizer, True)
+        return Stage((INIT, "chunks"), "ImportTokenizer", _given_tokenizer, WHOLE)
     if (more := {"masks": "lexicon", "shards": "mentions"}.get(name)) and more in reads:
         return stage._replace(needs=(*stage.needs, more))
     return stage
@@ -180,13 +187,28 @@ class Node:
     names: list[str] = field(default_factory=list)
     exported: str = ""  # the name of its transform
     tables: tuple[str, ...] = ()
+    ids: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
         return self.names[0]
 
+    @property
+    def upstream(self) -> dict[str, "Node"]:
+        """The data stages that it rests on, by their kind."""
+        own = [need for need in self.needs.values() if need.stage != MODEL]
+        found = {stage: node for need in own for stage, node in need.upstream.items()}
+        return found | {need.stage: need for need in own}
+
     def transform(self, **arguments: Any) -> Any:
         return getattr(transforms, self.exported)(**self.settings, **arguments)
+
+
+def replaying(model: Node, recipe: Recipe, replay: Replay) -> Node:
+    """The masks with which a network goes on."""
+    masks, own = model.needs[MASKS], model.settings["model"].continued(recipe.refresh)
+    names = [f"{MASKS}@{model.name}"] if len(masks.names) > 1 else masks.names
+    return replace(masks, settings=_masks(recipe, own) | {"replay": replay}, names=names)
 
 
 class Graph:
@@ -246,7 +268,7 @@ class Graph:
             needs = self._needs(form.needs, user, stage not in ("ngrams", "phrases"))
             settings = form.settings(self._recipe, model)
             identity = fingerprint(stage, settings, [id(node) for node in needs.values()])
-            new = Node(stage, settings, needs, exported=form.transform, tables=form.tables)
+            new = Node(stage, settings, needs, [], [], form.transform, form.tables, form.ids)
             nodes[need] = node = self._stages.setdefault(identity, new)
             if user and user not in node.users:
                 node.users.append(user)

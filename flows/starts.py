@@ -11,8 +11,8 @@ from typing import Any
 from ..schemas.artifacts import File, Part, fingerprint
 from ..schemas.errors import PassingFault, TextmillError
 from ..schemas.knowledge_models import SalientSpans
-from ..schemas.ledger import content_of
 from ..schemas.neural import Neural
+from ..schemas.pieces import content_of
 from ..schemas.places import Place, children, locate, on_disk
 from ..schemas.recipe import Recipe, is_hub_name
 from ..schemas.tokens import Init

@@ -64,7 +64,15 @@ REASONS = {
     "overlap": "shares a passage with its twin, in an evaluation file",
     "redirect": "a wiki's redirect",
     "other_namespace": "a wiki's page that is no article",
+    "replaced": "a later record has its id",
+    "excluded": "its id is in corpus.exclude, and its text is not stored",
     "evaluation": "in corpus.overlap.files, and only compared with",
+}
+# What two versions are compared on.
+COMPARED = {
+    "pinned": "the pinned held-out data",
+    "earlier": "earlier training data, as none is held out,",
+    "new": "new held-out text",
 }
 _USE = {
     "vectors": 'textmill.trainers.load(FOLDER).neighbors("word")\n'
@@ -84,7 +92,16 @@ def printable(text: str) -> str:
 
 
 def duration(seconds: float) -> str:
+    if seconds >= 7200:
+        return f"{seconds / 3600:.1f} h"
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+
+
+def size(count: float) -> str:
+    units = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
+    return next(
+        (f"{count / n:,.1f} {unit}" for unit, n in units if count >= n), f"{count:.0f} bytes"
+    )
 
 
 def counters_line(counters: dict[str, int]) -> str:
@@ -141,7 +158,27 @@ def metric_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
     for key in (key for key in _WHOLE_WORDS if key in words):
         beside = f" (before training {before[key]:.2f})" if key == "mlm" and before else ""
         lines.append((f"held-out words, {_WHOLE_WORDS[key]}", f"{words[key]:.2f}{beside}"))
+    lines += comparison_rows(metrics.get("refresh", {}))
     return lines + [("note", note) for note in metrics.get("notes", ())]
+
+
+def comparison_rows(compared: dict[str, Any]) -> list[tuple[str, str]]:
+    """Of a version with the one that it went on from."""
+    rows = [
+        (
+            f"{compared['measure']} on {text.rstrip(',')}",
+            f"{own['before']:.3f} → {own['after']:.3f}",
+        )
+        for key, text in COMPARED.items()
+        if (own := compared.get(key))
+    ]
+    cosines = compared.get("cosine", {}).items()
+    return rows + [(f"cosine of frequent {kind} with before", f"{c:.3f}") for kind, c in cosines]
+
+
+def comparison_line(compared: dict[str, Any]) -> str:
+    line = "; ".join(f"{label}: {value}" for label, value in comparison_rows(compared))
+    return f"{line[0].upper()}{line[1:]}." if line else "There was nothing to judge it on."
 
 
 def cloze_rows(scores: dict[str, Any]) -> tuple[list[list[str]], list[str]]:

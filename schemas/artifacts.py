@@ -24,17 +24,17 @@ MANIFEST = "manifest.json"
 
 # Raise a stage's version when it would write other bytes for the same input.
 STAGE_VERSIONS = {
-    "documents": 4,
-    "entities": 1,
+    "documents": 5,
+    "entities": 2,
     "tagger": 1,
-    "mentions": 1,
+    "mentions": 2,
     "chunks": 2,
-    "words": 2,
-    "lines": 1,
+    "words": 3,
+    "lines": 2,
     "anchors": 1,
     "ngrams": 1,
-    "phrases": 1,
-    "cooccurrence": 3,
+    "phrases": 2,
+    "cooccurrence": 4,
     "init": 1,
     "tokenizer": 2,
     "shards": 2,
@@ -54,10 +54,10 @@ class File:
         return cls(str(path), path.stat().st_size, checksum(path))
 
     @classmethod
-    def write(cls, place: Place, fill: Callable[[Path], object]) -> "File":
+    def write(cls, place: Place, fill: Callable[[Path], object], sync: bool = False) -> "File":
         """`fill` writes to the path that it is given. What goes to a bucket stays in the cache."""
         if isinstance(place, Path):
-            with atomic(place, sync=False) as temporary:
+            with atomic(place, sync) as temporary:
                 fill(temporary)
             return cls.at(place)
         cache.make_room()
@@ -148,6 +148,7 @@ class Manifest:
     settings: dict[str, Any]
     inputs: dict[str, str]
     parts: list[Part]
+    receipts: list[str] = field(default_factory=list, compare=False)  # of the calls that made it
 
     @property
     def content(self) -> str:
@@ -169,10 +170,14 @@ class Manifest:
         return [part for part in self.parts if name in part.files]
 
     def write(self, path: Place, sync: bool = True) -> None:
-        fields = {"format": FORMAT, **dataclasses.asdict(self), "counters": self.counters}
-        for part in fields["parts"]:
-            for file in part["files"].values():  # relative, so that a workspace can be moved
-                file["path"] = relative(locate(file["path"]), path.parent)
+        def stored(file: File) -> dict[str, Any]:  # relative, so that a workspace can be moved
+            return vars(file) | {"path": relative(locate(file.path), path.parent)}
+
+        parts = [
+            vars(part) | {"files": {name: stored(file) for name, file in part.files.items()}}
+            for part in self.parts
+        ]
+        fields = {"format": FORMAT, **vars(self), "parts": parts, "counters": self.counters}
         write_json(path, fields, sync)
 
     @classmethod
@@ -192,7 +197,8 @@ class Manifest:
         each = at_once if isinstance(path, Url) else map
         if not all(each(lambda file: file.is_intact(listed_ns), files)):
             return None
-        return cls(fields["stage"], fields["key"], fields["settings"], fields["inputs"], parts)
+        about = (fields[name] for name in ("stage", "key", "settings", "inputs"))
+        return cls(*about, parts=parts, receipts=fields.get("receipts", []))
 
 
 def check_format(fields: dict[str, Any], path: Place) -> None:

@@ -208,6 +208,15 @@ class Corpus(Reading, Normalization):
         default="stop",
         description="`skip` sets a record or a file that cannot be read aside as `broken`.",
     )
+    replace: Literal["auto", "always", "never"] = Field(
+        default="auto",
+        description="Whether a later record takes the place of one with the same id. Without "
+        "`id_field`, `auto` passes over a batch in which the ids plainly repeat.",
+    )
+    exclude: Names = Field(
+        default=[], description="Ids of documents whose text is never stored or learned from."
+    )
+    exclude_files: Names = Field(default=[], description="Files of such ids, one on each line.")
     filters: Filters = Filters()
     dedup: Literal["none", "exact", "near"] = Field(
         default="exact",

@@ -15,6 +15,10 @@ class PassingFault(TextmillError):
     """A store, a node or the network failed. The same work may well succeed a little later."""
 
 
+class Diverged(TextmillError):
+    """A loss became NaN or infinite."""
+
+
 @contextmanager
 def explaining_a_full_disk(place: object) -> Iterator[None]:
     """Libraries in Rust and C++ report one only in their message."""

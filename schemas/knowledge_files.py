@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .errors import TextmillError
 from .knowledge import Table
-from .ledger import content_of
+from .pieces import content_of
 from .settings import Settings
 from .sources import files_at
 

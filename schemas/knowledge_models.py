@@ -1,10 +1,12 @@
 """The settings of the methods that read a knowledge base."""
 
+import math
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from .encoders import Denoising, Encoder
+from .refresh import Refresh
 from .settings import ModelSettings, method_named, with_default
 from .tokens import Lexicon
 from .vectors import Vectors, Word2Vec
@@ -38,6 +40,10 @@ class TransE(Vectors, EntityVectors):
     rate: float = Field(
         default=0.3, gt=0, description="AdaGrad's learning rate. It falls to 0 in the second half."
     )
+
+    def continued(self, refresh: Refresh) -> Self:
+        epochs = refresh.epochs or (self.epochs and math.ceil(self.epochs / 3))
+        return self.model_copy(update={"epochs": epochs, "rate": self.rate * refresh.rate_scale})
 
 
 class Wikipedia2Vec(Word2Vec, EntityVectors):

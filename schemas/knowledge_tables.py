@@ -31,6 +31,8 @@ ENTITIES = pa.schema(
         "page": _text,
     }
 )
+# Their ids alone, which a generation keeps.
+IDS = pa.schema({"id": _text})
 # Triples as a file has them.
 STATEMENTS = pa.schema({"head": _text, "relation": _text, "tail": _text, "line": pa.int64()})
 # For each of the files' rows, its entity. Also a set of entities, sorted.

@@ -1,88 +1,178 @@
 """The source files as they were last seen, and in which batch each one came."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+import time
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
 
 from .artifacts import FORMAT, check_format
 from .corpus import Corpus, Reading
 from .errors import TextmillError
-from .files import checksum, read_json, write_json
+from .files import read_json, write_json
+from .pieces import Piece, content_of, follow, may_grow
+from .piles import pile_up
 from .places import Place, Url, at_once
-from .sources import list_files
+from .sources import Listing, list_files
+
+BUNDLE_BYTES = 4 << 20  # of small files that share a partition. Compressed text grows fourfold
+FILE_BYTES = 4 << 10  # that take as long to read as one more file does
+MOST_SMALL_GROUPS = 8
+# An object's time is only good to the second, and the store has its own clock.
+TRUSTED_AGE_NS = 60 * 10**9
+
+# Says whether a new or changed file is complete, and is told whether it may go on growing for good.
+IsReady = Callable[[Place, bool], bool]
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A file as it was last seen. An edit makes it a member of a new batch."""
+    """An edit makes a file a member of a new batch. Lines added to it are a piece of their own."""
 
-    size: int
-    checksum: str
-    changed_ns: list[int]
-    batch: int
+    stamp: list[int]
+    pieces: list[Piece]
+    unfinished: bool = False  # its last line is not taken yet
+    young: bool = False  # an object that could have been replaced without a new stamp
+    fault: str = ""  # why it is set aside until it changes
 
 
 @dataclass(frozen=True)
 class SourceFile:
-    """All that decides which documents a file gives."""
+    """All that decides which documents a file gives, or the share of it that is in one group."""
 
     path: str
-    size: int
-    checksum: str
-    batch: int
+    batch: int  # the last of its group
+    pieces: list[Piece]
     split: str
     reading: Reading
     origin: str
+
+    @property
+    def size(self) -> int:
+        return self.pieces[-1].end - self.pieces[0].start
 
 
 @dataclass(frozen=True)
 class Ledger:
     batches: int
     entries: dict[str, Entry]
+    groups: list[list[int]] = field(default_factory=list)  # the first and last of joined batches
+    times: dict[str, float] = field(default_factory=dict)  # at which each batch was found
+    excluded: list[str] = field(default_factory=list)
+    corpus: dict[str, Any] = field(default_factory=dict)  # so that the sources can be listed again
 
     @classmethod
     def read(cls, path: Place) -> "Ledger":
         if not path.exists():
             return cls(0, {})
         try:
-            fields = read_json(path)
-            check_format(fields, path)
-            return cls(fields["batches"], {n: Entry(**e) for n, e in fields["entries"].items()})
-        except (ValueError, KeyError):
+            check_format(fields := read_json(path), path)
+            del fields["format"]
+            return cls(**fields | {"entries": {n: _entry(e) for n, e in fields["entries"].items()}})
+        except (ValueError, KeyError, TypeError):
             raise TextmillError(f"{path} is damaged. Delete it and run again.") from None
 
     def write(self, path: Place) -> None:
         entries = {name: vars(entry) for name, entry in self.entries.items()}
-        write_json(path, {"format": FORMAT, "batches": self.batches, "entries": entries})
+        write_json(path, {"format": FORMAT, **vars(self), "entries": entries})
 
     def scan(self, corpus: Corpus, skip: Sequence[Place] = ()) -> tuple["Ledger", list[SourceFile]]:
-        """Today's ledger and files. What is new or changed forms the next batch."""
-        listed = list_files(corpus, skip)
-        each = at_once if any(isinstance(path, Url) for path in listed) else map
-        entries = dict(zip(map(str, listed), each(self._look_at, listed), strict=True))
-        files = [
-            SourceFile(path, entry.size, entry.checksum, entry.batch, *how)
-            for (path, entry), how in zip(entries.items(), listed.values(), strict=True)
-        ]
-        batches = max([self.batches, *(entry.batch for entry in entries.values())])
-        return Ledger(batches, entries), sorted(files, key=lambda f: (f.batch, f.path))
+        """Today's ledger and files."""
+        ledger = self.updated(listed := list_files(corpus, skip))
+        return ledger, ledger.files(listed)
 
-    def _look_at(self, path: Place) -> Entry:
+    def updated(self, listed: Collection[Place], is_ready: IsReady | None = None) -> "Ledger":
+        """What is new or changed forms the next batch. `is_ready` makes this a stream's look."""
+        each = at_once if any(isinstance(path, Url) for path in listed) else map
+        found = zip(listed, each(partial(self._look_at, is_ready=is_ready), listed), strict=True)
+        entries = {str(path): entry for path, entry in found if entry}
+        batches = sorted({piece.batch for entry in entries.values() for piece in entry.pieces})
+        times = {str(batch): self.times.get(str(batch)) or time.time() for batch in batches}
+        return replace(self, batches=max([self.batches, *batches]), entries=entries, times=times)
+
+    def files(self, listed: Mapping[Place, Listing]) -> list[SourceFile]:
+        """In the order in which they came."""
+        files = [
+            SourceFile(str(path), group, [*pieces], *how)
+            for path, how in listed.items()
+            if (entry := self.entries.get(str(path)))
+            for group, pieces in groupby(entry.pieces, lambda piece: self._group_of(piece.batch))
+        ]
+        return sorted(files, key=lambda file: (file.batch, file.pieces[0].batch, file.path))
+
+    def without(self, faults: Mapping[str, str]) -> "Ledger":
+        """Sets these files aside. One without a fault is simply looked at again next time."""
+        aside = {path: Entry(self.entries[path].stamp, [], fault=f) for path, f in faults.items()}
+        entries = {n: e for n, e in (self.entries | aside).items() if e.pieces or e.fault}
+        return replace(self, entries=entries)
+
+    def compacted(self, walls: Collection[int]) -> "Ledger":
+        """Joins small batches, so that they share partitions. None in `walls` joins the next."""
+        sizes: Counter[int] = Counter()
+        for piece in (piece for entry in self.entries.values() for piece in entry.pieces):
+            sizes[self._group_of(piece.batch)] += piece.end - piece.start + FILE_BYTES
+        if sum(size < BUNDLE_BYTES // 2 for size in sizes.values()) <= MOST_SMALL_GROUPS:
+            return self
+        lasts, firsts = sorted(sizes), {last: first for first, last in self.groups}
+        edges = {bisect_left(lasts, wall + 1) for wall in walls}
+        piles = pile_up([sizes[last] for last in lasts], 16 * FILE_BYTES, BUNDLE_BYTES, edges)
+        spans = ([firsts.get(lasts[p[0]], lasts[p[0]]), lasts[p[-1]]] for p in piles)
+        return replace(self, groups=[span for span in spans if span[0] < span[1]])
+
+    def _group_of(self, batch: int) -> int:
+        at = bisect_left(self.groups, batch, key=lambda span: span[1])
+        return (
+            self.groups[at][1] if at < len(self.groups) and self.groups[at][0] <= batch else batch
+        )
+
+    def _look_at(self, path: Place, is_ready: IsReady | None) -> Entry | None:
         known = self.entries.get(str(path))
         try:
-            stat, changed_ns = path.stat(), []
-            if isinstance(stat, os.stat_result):
-                # Tools that copy a file may restore its mtime, but none can restore its ctime.
-                changed_ns = [stat.st_mtime_ns, stat.st_ctime_ns]
-                if known and (known.size, known.changed_ns) == (stat.st_size, changed_ns):
-                    return known
-            digest = content_of(path)
+            stamp = stamp_of(path)
+            is_whole = known and not (known.fault or known.unfinished)
+            if known and known.stamp == stamp and (is_ready or is_whole) and not known.young:
+                return known
+            return self._read(path, stamp, known, is_ready)
         except OSError as error:
-            raise TextmillError(f"{path}: cannot read this source: {error.strerror}.") from None
-        batch = known.batch if known and known.checksum == digest else self.batches + 1
-        return Entry(stat.st_size, digest, changed_ns, batch)
+            fault = f"{path}: cannot read this source: {error.strerror}."
+            if not is_ready:
+                raise TextmillError(fault) from None
+            return None if isinstance(error, FileNotFoundError) else Entry([], [], fault=fault)
+
+    def _read(
+        self, path: Place, stamp: list[int], known: Entry | None, is_ready: IsReady | None
+    ) -> Entry | None:
+        old, size, batch = known.pieces if known else [], stamp[0], self.batches + 1
+        if isinstance(path, Path) and (is_ready or len(old) > 1) and may_grow(path):
+            pieces, unfinished = follow(path, old, size, batch)
+            if is_ready:  # what is being written over is waited for
+                is_due = pieces[: len(old)] == old or is_ready(path, True)
+                return Entry(stamp, pieces, unfinished) if is_due else known
+            if pieces == old and not unfinished:
+                return Entry(stamp, old)
+        if is_ready and not (known and known.stamp == stamp) and not is_ready(path, False):
+            return known
+        whole = Piece(0, size, 1, content_of(path), batch)
+        if len(old) == 1 and old[0].checksum == whole.checksum:
+            whole = old[0]
+        young = isinstance(path, Url) and time.time_ns() - stamp[1] < TRUSTED_AGE_NS
+        return Entry(stamp, [whole], young=young) if size or not is_ready else None
 
 
-def content_of(source: Place) -> str:
-    """A file's checksum, or an object's tag, which costs no download."""
-    return source.tag() if isinstance(source, Url) else checksum(source)
+def stamp_of(path: Place) -> list[int]:
+    """A file's size and times. Tools that copy one may restore its mtime, but never its ctime."""
+    stat = (isinstance(path, Url) and path.listed) or path.stat()
+    ctime = [stat.st_ctime_ns] if isinstance(stat, os.stat_result) else []
+    return [stat.st_size, stat.st_mtime_ns, *ctime]
+
+
+def _entry(fields: dict[str, Any]) -> Entry:
+    if "pieces" not in fields:  # it was written when a file could have only one
+        size, times = fields["size"], fields["changed_ns"]
+        return Entry([size, *times], [Piece(0, size, 1, fields["checksum"], fields["batch"])])
+    return replace(Entry(**fields), pieces=[Piece(*piece) for piece in fields["pieces"]])

@@ -1,9 +1,10 @@
 """The settings that all neural methods share, and the sizes that give them defaults."""
 
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from .refresh import Refresh
 from .settings import ModelSettings
 
 
@@ -31,6 +32,7 @@ SIZES = {
 }
 # Gentle enough for a checkpoint of any size.
 CONTINUING = _defaults(1_000, 32, 128, 1e-4, 100, 0.1)
+REFRESH_STEPS = 500
 
 
 def _by_size(key: str, description: str, **bounds: Any) -> Any:
@@ -74,6 +76,11 @@ class Neural(ModelSettings):
     )
     log_every: int = Field(default=20, ge=1, description="Steps between training loss records.")
     validate_every: int = Field(default=250, ge=1, description="Steps between validations.")
+
+    def continued(self, refresh: Refresh) -> Self:
+        steps = refresh.steps or min(self.steps, REFRESH_STEPS)
+        schedule = {"steps": steps, "warmup": min(self.warmup, steps // 10), "decay": 0.9}
+        return self.model_copy(update=schedule | {"rate": self.rate / 2 * refresh.rate_scale})
 
     @model_validator(mode="wrap")
     @classmethod

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -35,12 +35,13 @@ class Url:
     scheme: str
     key: str  # BUCKET/FOLDER/NAME
     query: str = ""  # options of the file system, such as endpoint_override=HOST:PORT
+    listed: Stat | None = field(default=None, compare=False)  # by the listing that it came from
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.key}" + (f"?{self.query}" if self.query else "")
 
     def __truediv__(self, name: str) -> "Url":
-        return replace(self, key=posixpath.normpath(f"{self.key}/{name}"))
+        return Url(self.scheme, posixpath.normpath(f"{self.key}/{name}"), self.query)
 
     @property
     def name(self) -> str:
@@ -48,7 +49,7 @@ class Url:
 
     @property
     def parent(self) -> "Url":
-        return replace(self, key=posixpath.dirname(self.key) or self.key)
+        return Url(self.scheme, posixpath.dirname(self.key) or self.key, self.query)
 
     def is_relative_to(self, other: "Place") -> bool:
         same_store = isinstance(other, Url) and self.scheme == other.scheme
@@ -85,7 +86,8 @@ class Url:
             found = store.get_file_info(
                 FileSelector(self.key, allow_not_found=True, recursive=True)
             )
-        return {replace(self, key=f.path): Stat(f.size, f.mtime_ns) for f in found if f.is_file}
+        stats = {f.path: Stat(f.size, f.mtime_ns) for f in found if f.is_file}
+        return {replace(self, key=key, listed=stat): stat for key, stat in stats.items()}
 
     def read_bytes(self) -> bytes:
         with self.stream() as file:

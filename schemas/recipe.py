@@ -16,6 +16,7 @@ from .knowledge_models import Blink, EntityReader, EntityVectors
 from .models import Model
 from .neural import Neural
 from .places import Place, Url, follow, locate
+from .refresh import Refresh
 from .settings import Names, Ngrams, Settings, Words
 from .tokens import Tokenizer
 
@@ -46,6 +47,7 @@ class Recipe(Settings):
     tokenizer: Tokenizer = Tokenizer()
     models: dict[str, Model] = Field(default={}, description="The models to train, by name.")
     evaluation: Evaluation = Evaluation()
+    refresh: Refresh = Refresh()
     tracking: list[Literal["tensorboard", "mlflow", "wandb"]] = Field(
         default=["tensorboard"],
         description="Where losses are logged: `tensorboard`, `mlflow`, `wandb`.",
@@ -107,9 +109,15 @@ class Recipe(Settings):
         for files in (corpus.get("sources"), *map(knowledge.get, COLUMNS)):
             for entry in files or ():
                 entry["path"] = _absolute(entry["path"], folder)
+        for id in self.corpus.exclude[:3] if isinstance(folder, Path) else ():
+            if os.path.isfile(str(folder / id)):  # noqa: PTH113
+                raise TextmillError(
+                    f"corpus.exclude lists ids, and {id} is a file. Name a file of ids under "
+                    "corpus.exclude_files."
+                )
         if self.knowledge.tagger:
             knowledge["tagger"] = _checkpoint(self.knowledge.tagger, folder)
-        lists = [corpus.get(split) for split in ("validation", "test")]
+        lists = [corpus.get(split) for split in ("validation", "test", "exclude_files")]
         lists.append(corpus.get("overlap", {}).get("files"))
         for paths in [
             *lists,

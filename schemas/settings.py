@@ -1,6 +1,6 @@
 """What the data stages can be told. A stage's settings are part of its key."""
 
-from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 import regex
 from pydantic import (
@@ -56,8 +56,17 @@ class ModelSettings(Settings):
     duration: ClassVar[str] = ""
     # What the steps of its history are.
     unit: ClassVar[str] = ""
+    # A refresh goes on from the last version even if these have changed.
+    adjustable: ClassVar[set[str]] = {
+        *("seed", "weights", "steps", "epochs", "batch", "rate", "warmup", "decay", "weight_decay"),
+        *("clip", "dropout", "mask_rate", "micro_batch", "sample", "negatives"),
+    }
 
     checkpoint_seconds: float = Field(default=60, ge=0, description="Time between checkpoints.")
+
+    def continued(self, refresh: Any) -> Self:
+        """The settings with which it goes on from its last version."""
+        return self
 
 
 def method_named(name: str) -> Any:

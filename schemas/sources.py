@@ -20,10 +20,13 @@ class Listing(NamedTuple):
     origin: str  # the entry whose weight it has, if sources have weights
 
 
-def list_files(corpus: Corpus, skip: Sequence[Place] = ()) -> dict[Place, Listing]:
+def list_files(
+    corpus: Corpus, skip: Sequence[Place] = (), faults: dict[str, str] | None = None
+) -> dict[Place, Listing]:
     """Each file once, with its split and how to read it. One that is listed as held out is so.
 
-    Folders and globs pass over `skip`, so that a workspace may lie among its sources.
+    Folders and globs pass over `skip`, so that a workspace may lie among its sources. Given
+    `faults`, an entry with no files and what cannot be a source go there, and are no error.
     """
     shared = corpus.model_dump(include=set(Reading.model_fields))
     usual, weights = Reading(**shared), corpus.weights
@@ -31,7 +34,7 @@ def list_files(corpus: Corpus, skip: Sequence[Place] = ()) -> dict[Place, Listin
     files: dict[Place, Listing] = {}
     own: dict[Place, dict[str, Any]] = {}
     for split, source in _sources(corpus):
-        paths = files_at(source.path, skip, "corpus")
+        paths = files_at(source.path, skip, "corpus", faults)
         keys = source.model_dump(exclude_unset=True, exclude={"path"})
         if weights and split == "train":
             keys["weight"] = source.path
@@ -47,32 +50,36 @@ def list_files(corpus: Corpus, skip: Sequence[Place] = ()) -> dict[Place, Listin
     return files
 
 
-def files_at(path: str, skip: Sequence[Place], key: str) -> list[Place]:
+def files_at(
+    path: str, skip: Sequence[Place], key: str, faults: dict[str, str] | None = None
+) -> list[Place]:
     """Those of a file, a folder or a glob, which the recipe names under `key`."""
     place, advice = locate(path), f"Check the paths under `{key}`."
     found = _expand_url(place, skip) if isinstance(place, Url) else _expand(place, skip)
+    wrong = {str(file): fault for file in found if (fault := _fault_of(file))}
     if not found and isinstance(place, Url):
-        raise TextmillError(f"{place}: no such object or folder. {advice}")
-    if not found:
+        wrong[str(place)] = f"{place}: no such object or folder. {advice}"
+    elif not found:
         cause = "this folder has no files" if Path(path).is_dir() else "no such file or folder"
-        raise TextmillError(f"{place}: {cause}. {advice}")
-    for file in found:
-        if isinstance(file, Path):
-            _require_plain_file(file)
+        wrong[str(place)] = f"{place}: {cause}. {advice}"
+    if faults is not None:
+        faults |= wrong
+        return [file for file in found if str(file) not in wrong]
+    if wrong:
+        raise TextmillError(next(iter(wrong.values())))
     if not any(file.stat().st_size for file in found):
         raise TextmillError(f"{path} is empty. Give it text, or leave it out.")
     return found
 
 
-def _require_plain_file(path: Path) -> None:
-    if not path.is_file():
-        raise TextmillError(
-            f"{path} is a pipe, a device or a broken link. A source must be a file."
-        )
+def _fault_of(file: Place) -> str | None:
+    if isinstance(file, Path) and not file.is_file():
+        return f"{file} is a pipe, a device or a broken link. A source must be a file."
     try:
-        str(path).encode()
+        str(file).encode()
     except UnicodeEncodeError:
-        raise TextmillError(f"{path}: this file's name is not UTF-8. Rename it.") from None
+        return f"{file}: this file's name is not UTF-8. Rename it."
+    return None
 
 
 def _sources(corpus: Corpus) -> Iterator[tuple[str, Source]]:

@@ -1,6 +1,7 @@
 """The Arrow schemas of the stages' files. Ranges are half-open."""
 
 from enum import IntEnum
+from typing import Any
 
 import pyarrow as pa
 
@@ -25,6 +26,8 @@ class Split(IntEnum):
     REDIRECT = 14
     OTHER_NAMESPACE = 15
     EVALUATION = 16
+    REPLACED = 17
+    EXCLUDED = 18
 
     @property
     def label(self) -> str:
@@ -52,12 +55,14 @@ _source = pa.dictionary(pa.int32(), pa.string())
 
 # `id` is the user's own, or null. `listed` is the split that the recipe put the file in, or why the
 # reader set the record aside, which `detail` then explains. Only a wiki's pages have a `title`.
+# `batch` is the ledger's, or 0 in a file that is listed as held out.
 DOCUMENTS = pa.schema(
     {
         "id": pa.string(),
         "title": pa.string(),
         "source": _source,
         "line": pa.int64(),
+        "batch": pa.int32(),
         "listed": pa.uint8(),
         "detail": pa.string(),
         "hash": pa.binary(16),
@@ -81,6 +86,16 @@ KEYS = pa.schema(
         "band": pa.uint8(),
         "row": pa.int32(),
         "rank": pa.uint64(),
+    }
+)
+# The documents that have an id, by a hash of it. The pieces of one record have one `place`.
+NAMES = pa.schema(
+    {
+        "bucket": pa.uint16(),
+        "key": pa.uint64(),
+        "place": pa.uint64(),
+        "row": pa.int32(),
+        "batch": pa.int32(),
     }
 )
 # Beside DOCUMENTS: what is known before documents are compared. A signature may be empty.
@@ -117,8 +132,10 @@ CHUNKS = pa.schema({"document": pa.int64(), "split": pa.uint8(), "chunks": _ids}
 COUNTS = pa.schema({"bucket": pa.uint16(), "key": pa.large_string(), "count": pa.int64()})
 # The wiki templates that were left out because textmill does not know them.
 TEMPLATES = pa.schema({"name": pa.string(), "count": pa.int64()})
-# A word's id is its row: the commonest first, ties in byte order.
+# A word's id is its row: the commonest first, ties in byte order, then any that were appended.
 WORDS = pa.schema({"word": pa.large_string(), "count": pa.int64()})
+# The same without the counts, which new text changes.
+SPELLINGS = pa.schema({"word": pa.large_string()})
 # Training text as word ids, with -1 before and after every line, and -2 for a word left out.
 WORD_IDS = pa.schema({"id": pa.int32()})
 # Where in those ids each document starts, with a -1.
@@ -188,3 +205,14 @@ MASKS = pa.schema(
 
 def document_name(user_id: str | None, source: str, line: int) -> str:
     return f"{source}:{line}" if user_id is None else user_id
+
+
+def document_names(documents: pa.Table) -> pa.Array:
+    """The same for all rows of `DOCUMENTS`."""
+    import pyarrow.compute
+
+    pc: Any = pyarrow.compute
+    ids, *place = (documents[name].combine_chunks() for name in ("id", "source", "line"))
+    if not ids.null_count:
+        return ids
+    return pc.coalesce(ids, pc.binary_join_element_wise(*(c.cast(pa.string()) for c in place), ":"))

@@ -1,9 +1,11 @@
 """The settings of the word-vector methods."""
 
-from typing import Any, ClassVar, Literal
+import math
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from .refresh import Refresh
 from .settings import ModelSettings, Window, method_named, with_default
 
 
@@ -37,6 +39,10 @@ class Glove(Window, Trained):
     alpha: float = Field(default=0.75, ge=0, description="Exponent of the weighting function.")
     rate: float = Field(default=0.05, gt=0, description="AdaGrad's learning rate.")
 
+    def continued(self, refresh: Refresh) -> Self:
+        epochs = refresh.epochs or math.ceil(self.epochs / 3)
+        return self.model_copy(update={"epochs": epochs, "rate": self.rate * refresh.rate_scale})
+
 
 class Word2Vec(Trained):
     """Vectors that predict the words around them."""
@@ -67,6 +73,10 @@ class Word2Vec(Trained):
         description="Words with a greater share of the text than this are thinned out, and with 0 "
         "none are. Unset: 0.0001, or 100 uses if that is more.",
     )
+
+    def continued(self, refresh: Refresh) -> Self:
+        epochs, rate = refresh.epochs or self.epochs, self.rate / 2 * refresh.rate_scale
+        return self.model_copy(update={"epochs": epochs, "rate": rate})
 
     def epochs_for(self, words: float) -> int:
         return self.epochs or min(20, max(5, round(30e6 / words)))

@@ -10,6 +10,7 @@ from pathlib import Path
 from .artifacts import MANIFEST, Manifest
 from .errors import TextmillError, suggest
 from .files import flush, temporary_name, write_text
+from .lineage import Version
 from .places import Place, Url, children, copy_folder, locate, on_disk, remove_folder
 
 
@@ -34,6 +35,15 @@ class Versions:
     def current(self) -> int | None:
         text = self._pointer.read_text() if self._pointer.is_file() else ""
         return int(text) if text.strip().isdecimal() else None
+
+    def read(self, number: int | None) -> Version | None:
+        return Version.read(self.path(number)) if number else None
+
+    def remove(self, number: int) -> None:
+        """In one step, as far as readers can tell."""
+        if isinstance(folder := self.path(number), Url):
+            (folder / MANIFEST).unlink(missing_ok=True)
+        remove_folder(folder if isinstance(folder, Url) else folder.rename(temporary_name(folder)))
 
     def refuse_strangers(self) -> None:
         """Publishing replaces what is there, which must be a link or a copy of a version."""

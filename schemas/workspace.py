@@ -10,7 +10,10 @@ from . import locks
 from .artifacts import FORMAT, MANIFEST, Manifest, check_format
 from .errors import TextmillError, suggest
 from .files import read_json, write_json, write_text
+from .lineage import Basis, Version
 from .places import Place, Url, locate
+
+MODEL = "model"  # stands for the stage of one
 
 
 class Record(BaseModel):
@@ -29,28 +32,31 @@ class Record(BaseModel):
 
 
 class Generation(BaseModel):
-    """The vocabularies that ids refer to, as the content digest of each stage that defines some."""
+    """The vocabularies that ids refer to. Both mappings go by the names of the stages."""
 
     number: int = 1
-    pins: dict[str, str] = {}
-
-    def pin(self, stage: str, content: str) -> None:
-        """Other ids for a stage that has some start a new generation."""
-        if self.pins.get(stage, content) != content:
-            self.number, self.pins = self.number + 1, {}
-        self.pins[stage] = content
+    kept: int | None = None  # once a refresh keeps the ids: the last batch that they came from
+    pins: dict[str, str] = {}  # a digest of the ids as they were derived
+    identities: dict[str, str] = {}  # the folder of `ids/` that keeps them
 
 
 class State(BaseModel):
     format: int = FORMAT
     generation: Generation = Generation()
     stages: dict[str, Record] = {}
+    # By model, what it was last given, if that was refused or rolled back.
+    attempts: dict[str, Basis] = {}
+
+    def last_given(self, name: str, published: Version) -> Basis:
+        own = published.lineage.basis
+        return max(own, self.attempts.get(name, own), key=lambda basis: basis.time)
 
 
 class Workspace:
     def __init__(self, root: str | Place):
         self.root = locate(root)
         self.data = self.root / "data"
+        self.ids = self.root / "ids"
         self.training = self.root / "training"
         self.ledger = self.root / "ledger.json"
         self.logs = self.root / "logs"
@@ -70,7 +76,7 @@ class Workspace:
     @property
     def own_paths(self) -> list[Place]:
         others = (self.root / name for name in ("models", "versions"))
-        return [self.data, self.training, *others, self.ledger, self.report, self._state]
+        return [self.data, self.ids, self.training, *others, self.ledger, self.report, self._state]
 
     def refuse_strangers(self) -> None:
         """A workspace may share a folder with other files, but never takes the place of one."""
@@ -111,8 +117,13 @@ class Workspace:
                 f"{self._state} is damaged. Delete it and run again: the artifacts are reused."
             ) from None
 
-    def write_state(self, state: State) -> None:
-        write_json(self._state, state.model_dump())
+    @contextmanager
+    def changing_state(self) -> Iterator[State]:
+        """Under the lock. It is written only if it has changed."""
+        before = (state := self.read_state()).model_copy(deep=True)
+        yield state
+        if state != before:
+            write_json(self._state, state.model_dump())
 
     def record(self, name: str) -> Record:
         """Of a stage, `STAGE@MODEL` or a model."""
@@ -131,7 +142,7 @@ class Workspace:
         )
 
     def is_intact(self, record: Record) -> bool:
-        paths = (record.path, *record.input_paths.values())
+        paths = (record.path, *(() if record.stage == MODEL else record.input_paths.values()))
         return all(Manifest.read(self.root / path / MANIFEST) for path in paths)
 
     @contextmanager

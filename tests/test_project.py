@@ -99,4 +99,4 @@ def test_the_guide_runs_and_its_encoder_knows_the_stated_facts(tmp_path, monkeyp
 def test_a_workers_runs_send_no_analytics():
     deployments = yaml.safe_load((ROOT / "prefect.yaml").read_text())["deployments"]
 
-    assert [d["work_pool"]["job_variables"]["env"] for d in deployments] == [NO_ANALYTICS] * 2
+    assert [d["work_pool"]["job_variables"]["env"] for d in deployments] == [NO_ANALYTICS] * 3

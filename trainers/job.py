@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ..schemas.artifacts import Manifest
 from ..schemas.compute import TrainCompute
-from ..schemas.errors import TextmillError
+from ..schemas.errors import Diverged
 from ..schemas.files import write_json
 from ..schemas.places import Place
+from ..schemas.refresh import Replay
 from .team import Team
 
 
@@ -27,6 +29,8 @@ class Job:
     memory: str | None = None  # this worker's share of `compute.memory`
     weights: dict[str, float] = field(default_factory=dict)  # of `corpus.sources`
     team: Team = field(default_factory=Team)
+    last: Manifest | None = None  # the version that it goes on from, whose ids are these too
+    replay: Replay | None = None
 
     @property
     def method(self) -> str:
@@ -40,9 +44,13 @@ class Job:
     def history(self) -> Place:
         return self.folder / "history.json"
 
+    def last_file(self, name: str) -> Path | None:
+        file = self.last and self.last.parts[0].files.get(name)
+        return file.local() if file else None
+
     def require_finite(self, value: float, when: str) -> None:
         if not math.isfinite(value):
-            raise TextmillError(
+            raise Diverged(
                 f"{self.name}: the loss became NaN or infinite {when}, and nothing was published. "
                 f"Lower models.{self.name}.rate, which is {self.settings.rate:g}."
             )

@@ -57,6 +57,11 @@ def write_tensors(path: Path, arrays: Mapping[str, Any], metadata: dict[str, str
                 file.write(array[part].tobytes())
 
 
+def rows_in(path: Path, name: str) -> int:
+    with safe_open(path, "np") as file:
+        return file.get_slice(name).get_shape()[0]
+
+
 def read_into(path: Path, arrays: Mapping[str, Any]) -> None:
     for name, array in arrays.items():
         for part in slices(array.shape):

@@ -11,11 +11,12 @@ from ..schemas import knowledge_tables as tables
 from ..schemas.artifacts import Part
 from ..schemas.settings import Window, Words
 from ..schemas.tables import Split
+from .mentions import apart
 from .steps import Gather, Join, Stage
 from .store import Store, Writer
 from .text.arrays import Ragged, column, expand, numbers, offsets_of, pc, spread_ranges
 from .text.knowledge.base import KnowledgeBase
-from .text.lines import GAP
+from .text.lines import GAP, spellings_of
 from .text.placing import characters_before, place_mentions
 from .text.words import Splitter, find_words, words_at
 
@@ -33,10 +34,9 @@ class CollectAnchors(Stage):
     def expand(self, input_or_inputs: Any) -> Any:
         documents, chunks, lines, mentions = input_or_inputs
         vocabulary = (
-            lines | Gather() | beam.Map(lambda parts: Part(files=parts[0].only("words").files))
+            lines | Gather() | beam.Map(lambda parts: Part(files=parts[0].only("spellings").files))
         )
-        linker = mentions | "Linker" >> beam.Filter(lambda part: "aliases" in part.files)
-        linked = mentions | "Linked" >> beam.Filter(lambda part: "linked" in part.files)
+        linker, linked = apart(mentions)
         pages = documents | beam.Map(Part.only, "documents")
         known = AsSingleton(vocabulary), AsSingleton(linker)
         return (pages, chunks, linked) | Join() | self.each(collect_anchors, *known, *self.how)
@@ -66,7 +66,7 @@ def collect_anchors(
     firsts, lasts, rows, documents, entities = (
         values[kept] for values in (firsts, lasts, rows, documents, entities)
     )
-    known = column(vocabulary.table("words"), "word")
+    known = spellings_of(vocabulary)
     ids = np.array(pc.index_in(words_at(chunks, starts, ends, lowercase), known).fill_null(GAP))
     ids[chunks.values[starts] == ord("\n")] = -1
     text = expand(Ragged.of(column(table, "chunks")), Ragged(offsets, ids))

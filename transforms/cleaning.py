@@ -16,6 +16,7 @@ from ..schemas.artifacts import Part
 from ..schemas.corpus import Filters, MinHash
 from ..schemas.errors import TextmillError
 from ..schemas.tables import Split
+from .replacing import losers_of, write_names
 from .store import Writer
 from .text import minhash, selection
 from .text.arrays import Ragged, column, numbers, offsets_of
@@ -24,6 +25,7 @@ from .text.ranges import bucket_order, read_range
 from .text.shingles import find_shingles
 
 PAIRS_AT_ONCE = 200_000
+_SURVEYED = ("survey", "keys", "names")
 _HELD_OUT = [Split.VALIDATION, Split.TEST, Split.EVALUATION]
 
 
@@ -84,7 +86,7 @@ def survey(partition: Part, how: Cleaning, held_out: Part | None, out: Writer) -
             [bands, np.tile(np.arange(near.bands, dtype=np.uint8) + 1, len(signed))]
         )
         rows = np.concatenate([rows, signed.repeat(near.bands)])
-    ranks = selection.rank_documents(hashes, sizes, splits, partition.batch)[rows]
+    ranks = selection.rank_documents(hashes, sizes, splits, numbers(table, "batch"))[rows]
 
     twins = np.full(len(table), -1)
     if held_out:
@@ -99,17 +101,23 @@ def survey(partition: Part, how: Cleaning, held_out: Part | None, out: Writer) -
     columns = keys[order], bands[order], rows[order], ranks[order]
     files = out.table("survey", tables.SURVEY, splits, twins, lists)
     files |= out.table("keys", tables.KEYS, buckets, *columns)
-    yield replace(partition, files=partition.files | files)
+    yield replace(partition, files=partition.files | files | write_names(table, out))
 
 
 def match_range(
-    edges: tuple[int, int], partitions: list[Part], near: MinHash | None, out: Writer
+    edges: tuple[int, int],
+    partitions: list[Part],
+    replaced: list[Part],
+    near: MinHash | None,
+    out: Writer,
 ) -> Iterator[Part]:
+    """A document that has been replaced keeps no copy of itself out."""
     slices = list(read_range(partitions, "keys", edges))
     keys, firsts = pa.concat_tables(slices), [part.counters["first"] for part in partitions]
     documents = numbers(keys, "row") + np.repeat(firsts, [len(table) for table in slices])
-    hashes, bands, ranks = (numbers(keys, name) for name in ("key", "band", "rank"))
-    same, similar = selection.pair_up(hashes, bands, ranks, documents)
+    stands = ~np.isin(documents, losers_of(replaced))
+    hashes, bands, ranks = (numbers(keys, name)[stands] for name in ("key", "band", "rank"))
+    same, similar = selection.pair_up(hashes, bands, ranks, documents[stands])
     if near and len(similar):
         similar = np.unique(similar, axis=0)
         groups = np.split(similar, range(PAIRS_AT_ONCE, len(similar), PAIRS_AT_ONCE))
@@ -135,27 +143,34 @@ def _agreement(pairs: np.ndarray, partitions: list[Part], hashes: int) -> np.nda
     return (signatures[places[:, 0]] == signatures[places[:, 1]]).mean(axis=1)
 
 
-def select(partition: Part, matches: list[Part], out: Writer) -> Iterator[Part]:
+def select(
+    partition: Part, matches: list[Part], replaced: list[Part], out: Writer
+) -> Iterator[Part]:
     table, counters = partition.table("survey"), dict(partition.counters)
     splits, twins = numbers(table, "split").copy(), numbers(table, "twin").copy()
     splits[twins >= 0] = Split.OVERLAP
     first = counters.pop("first")
-    lost = pa.concat_tables(read_range(matches, "matches", (first, first + len(table)), "loser"))
+    own = first, first + len(table)
+    lost = pa.concat_tables(read_range(matches, "matches", own, "loser"))
     losers, winners = numbers(lost, "loser") - first, numbers(lost, "winner")
     exact = column(lost, "exact").to_numpy(zero_copy_only=False)
     order = np.lexsort((winners, ~exact))
     rows, best = np.unique(losers[order], return_index=True)
     twins[rows] = winners[order[best]]
     splits[rows] = np.where(exact[order[best]], Split.DUPLICATE, Split.NEAR_DUPLICATE)
+    for lost in read_range(replaced, "matches", own, "loser"):
+        rows = numbers(lost, "loser") - first
+        twins[rows], splits[rows] = numbers(lost, "winner"), Split.REPLACED
 
     counts = np.bincount(splits, minlength=len(Split)).tolist()
     counters |= {split.label: counts[split] for split in Split}
-    files = {name: f for name, f in partition.files.items() if name not in ("survey", "keys")}
+    files = {name: f for name, f in partition.files.items() if name not in _SURVEYED}
     files |= out.table("selection", tables.SELECTION, splits)
     if len(rows := np.flatnonzero(twins >= 0)):
         files |= out.table("twins", tables.TWINS, rows, twins[rows])
     kept = {name: count for name, count in counters.items() if count or name == "documents"}
-    yield replace(partition, files=files, counters=kept)
+    notes = [*partition.notes, *{note for part in replaced for note in part.notes}]
+    yield replace(partition, files=files, counters=kept, notes=notes)
 
 
 def require_training_text(partitions: list[Part], _: Writer) -> list[Part]:

@@ -11,18 +11,21 @@ from apache_beam.pvalue import AsSingleton
 
 from ..schemas.artifacts import Part
 from ..schemas.corpus import Corpus
-from ..schemas.ledger import Ledger, SourceFile
+from ..schemas.ledger import BUNDLE_BYTES, Ledger, SourceFile
 from . import cleaning
-from .parsing import PARTITION_BYTES, Parsing, Task, cut_file, parse_files
+from .exclusions import Exclusions, account_for, excluded_ids
+from .parsing import Parsed, Parsing, Task, cut_file, keep_parsed, parse_files
+from .replacing import match_names
 from .steps import Gather, Stage
 from .store import Store
 from .text.ranges import plan_ranges
 
-# Small files share a partition. Compressed text grows about fourfold.
-BUNDLE_BYTES = PARTITION_BYTES // 4
 # A large file is cut into blocks for all workers, unless enough others keep them busy. The blocks
-# cost a copy of it in the workspace.
+# cost a copy of it in the workspace, while the stage runs.
 LARGE_BYTES, ENOUGH_FILES = 8 << 20, 32
+
+# By their batch and path.
+Files = dict[tuple[int, str], SourceFile]
 
 
 class ReadDocuments(Stage):
@@ -30,42 +33,64 @@ class ReadDocuments(Stage):
 
     name = "documents"
 
-    def __init__(self, corpus: Corpus, store: Store, files: Sequence[SourceFile] | None = None):
-        """`files` are those of a workspace's ledger. Without them the sources are listed now."""
+    def __init__(
+        self,
+        corpus: Corpus,
+        store: Store,
+        files: Sequence[SourceFile] | None = None,
+        excluded: Sequence[str] | None = None,
+    ):
+        """`files` and `excluded` are those of a workspace's ledger, or else are looked up now."""
         super().__init__(store)
         self.corpus = corpus
         files = Ledger(0, {}).scan(corpus, [store.root])[1] if files is None else files
+        self._excluded = excluded_ids(corpus) if excluded is None else [*excluded]
         self._lists_held_out = any(file.split != "train" for file in files)
         self._large = large_files(files)
         # Beam compresses each transform with bzip2, which is very slow on a long list of names.
-        small = bundles([file for file in files if file.path not in self._large])
+        small = bundles([file for file in files if (file.batch, file.path) not in self._large])
         self._small = zlib.compress(pickle.dumps([(bundle, None) for bundle in small]), 1)
 
     def expand(self, input_or_inputs: Any) -> Any:
-        return self._clean(self._parse(input_or_inputs))
+        partitions = self._clean(self._parse(input_or_inputs))
+        if not self._excluded:
+            return partitions
+        return partitions | "Gather all" >> Gather() | self.each(account_for, self._excluded)
 
     def _parse(self, pipeline: Any) -> Any:
-        large, how = self._large, Parsing(self.corpus.normalize, self.corpus.on_error)
+        large, parsing = self._large, Parsing(self.corpus.normalize, self.corpus.on_error)
+        how = parsing, Exclusions(frozenset(self._excluded))
         tasks = (
             pipeline
             | "List" >> beam.Create([self._small], reshuffle=False)
             | "Unpack" >> beam.FlatMap(lambda packed: pickle.loads(zlib.decompress(packed)))
         )
         if not large:
-            return tasks | "Parse" >> self.each(parse_files, how, holds_the_gil=True)
+            return tasks | "Parse" >> self.each(parse_files, *how, holds_the_gil=True)
+        new = [
+            f for f in large.values() if not self.store.has_done(self.name, keep_parsed, f, *how)
+        ]
         cut = (
             pipeline
-            | "List large files" >> beam.Create(list(large.values()), reshuffle=False)
-            | "Cut" >> self.each(cut_file, how.on_error)
+            | "List new files" >> beam.Create(new, reshuffle=False)
+            | "Cut" >> self.each(cut_file, parsing)
         )
         blocks = cut | "Blocks" >> beam.FlatMap(_task_of_block, large)
         parsed = (
             (tasks, blocks)
             | beam.Flatten()
-            | "Parse" >> self.each(parse_files, how, holds_the_gil=True)
+            | "Parse" >> self.each(parse_files, *how, holds_the_gil=True)
         )
         unreadable = cut | "Unreadable" >> beam.Filter(lambda part: "block" not in part.files)
-        return (parsed, unreadable) | "All partitions" >> beam.Flatten()
+        found = (parsed, unreadable) | "Parsed" >> beam.Flatten() | "Gather parsed" >> Gather()
+        kept = (
+            pipeline
+            | "List large files" >> beam.Create([*large.values()], reshuffle=False)
+            | "Keep"
+            >> self.each(keep_parsed, *how, AsSingleton(found | beam.Map(Parsed), Parsed([])))
+        )
+        small = parsed | "Small" >> beam.Filter(lambda part: (part.batch, part.source) not in large)
+        return (small, kept) | "All partitions" >> beam.Flatten()
 
     def _clean(self, partitions: Any) -> Any:
         corpus = self.corpus
@@ -86,32 +111,43 @@ class ReadDocuments(Stage):
             | "Gather" >> Gather()
             | "Number" >> beam.Map(cleaning.number_documents)
         )
+        every, replaced = AsSingleton(surveyed), []
+        if corpus.replace != "never":
+            named = corpus.id_field or any(source.id_field for source in corpus.sources)
+            replaced = AsSingleton(
+                surveyed
+                | "Plan ranges of ids" >> beam.FlatMap(plan_ranges, "names")
+                | "Match ids"
+                >> self.each(match_names, every, bool(named or corpus.replace != "auto"))
+                | "Gather replaced" >> Gather()
+            )
         matches = (
             surveyed
             | "Plan ranges" >> beam.FlatMap(plan_ranges, "keys")
-            | "Match" >> self.each(cleaning.match_range, AsSingleton(surveyed), near)
+            | "Match" >> self.each(cleaning.match_range, every, replaced, near)
             | "Gather matches" >> Gather()
         )
         return (
             surveyed
             | "Spread" >> beam.FlatMap(lambda parts: parts)
-            | "Select" >> self.each(cleaning.select, AsSingleton(matches))
+            | "Select" >> self.each(cleaning.select, AsSingleton(matches), replaced)
             | "Gather selections" >> Gather()
             | "Check" >> self.each(cleaning.require_training_text)
         )
 
 
-def large_files(files: Sequence[SourceFile]) -> dict[str, SourceFile]:
+def large_files(files: Sequence[SourceFile]) -> Files:
     batches: Counter[int] = Counter()
     for file in files:
         batches[file.batch] += file.size
-    return {f.path: f for f in files if f.size > max(LARGE_BYTES, batches[f.batch] / ENOUGH_FILES)}
+    large = (f for f in files if f.size > max(LARGE_BYTES, batches[f.batch] / ENOUGH_FILES))
+    return {(file.batch, file.path): file for file in large}
 
 
 def bundles(files: Sequence[SourceFile]) -> Iterator[list[SourceFile]]:
     bundle: list[SourceFile] = []
     size = 0
-    for file in files:
+    for file in sorted(files, key=lambda file: (file.batch, file.origin)):
         first = bundle[0] if bundle else file
         if (file.batch, file.origin) != (first.batch, first.origin) or (
             bundle and size + file.size > BUNDLE_BYTES
@@ -124,5 +160,5 @@ def bundles(files: Sequence[SourceFile]) -> Iterator[list[SourceFile]]:
         yield bundle
 
 
-def _task_of_block(part: Part, files: dict[str, SourceFile]) -> list[Task]:
-    return [([files[part.source]], part)] if "block" in part.files else []
+def _task_of_block(part: Part, files: Files) -> list[Task]:
+    return [([files[part.batch, part.source]], part)] if "block" in part.files else []

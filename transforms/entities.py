@@ -11,10 +11,11 @@ import pyarrow as pa
 from apache_beam.pvalue import AsSingleton, PCollection
 
 from ..schemas import knowledge_tables as tables
-from ..schemas.artifacts import Part
+from ..schemas.artifacts import File, Part
 from ..schemas.corpus import Corpus, Source
 from ..schemas.knowledge import Base
 from ..schemas.knowledge_files import TableFile, list_tables
+from ..schemas.refresh import Kept
 from .documents import ReadDocuments
 from .knowledge_parsing import BLOCK_ROWS, parse_table
 from .mentions import FollowRedirects
@@ -38,9 +39,16 @@ class ReadEntities(Stage):
 
     name = "entities"
 
-    def __init__(self, settings: Base, store: Store, files: Sequence[TableFile] | None = None):
+    def __init__(
+        self,
+        settings: Base,
+        store: Store,
+        files: Sequence[TableFile] | None = None,
+        kept: Kept | None = None,
+    ):
         """Without `files`, those of the settings are listed now."""
         super().__init__(store)
+        self._known = kept and kept.ids
         files = list_tables(settings, "entities", "triples") if files is None else files
         dumps = [file for file in files if file.key == "entities" and is_wiki(file.table)]
         self._dumps = [Source(path=file.table.path, encoding=file.table.encoding) for file in dumps]
@@ -67,7 +75,7 @@ class ReadEntities(Stage):
             | "Parse" >> self.each(parse_table, *self._how, holds_the_gil=True)
         )
         parsed = (of_tables, of_pages) | "All blocks" >> beam.Flatten() | "Gather" >> Gather()
-        numbers = parsed | "Number" >> self.each(number_entities)
+        numbers = parsed | "Number" >> self.each(number_entities, self._known)
         merged = (
             numbers
             | "Plan blocks" >> beam.FlatMap(_block_starts)
@@ -99,12 +107,23 @@ def list_pages(partition: Part, redirects: Part, out: Writer) -> Iterator[Part]:
     yield place.holding(out.whole("rows", rows))
 
 
-def number_entities(parsed: list[Part], out: Writer) -> Iterator[Part]:
-    """In order of appearance, so that rows added at the end leave the numbers as they were."""
-    ids = (column(part.table("rows"), "id") for part in parsed if "rows" in part.files)
-    entities, firsts = number_rows(np.concatenate([*map(keys_of, ids)]))
-    files = out.table("numbers", tables.ROWS, entities) | numbered("rows", parsed)
-    yield Part().holding(files, entities=len(firsts))
+def number_entities(parsed: list[Part], known: Part | None, out: Writer) -> Iterator[Part]:
+    """In order of appearance, after those that are `known`. Each of those gets a bare row."""
+    bare = [Part(files=_write_bare(ids, out)) for ids in _known_ids(known or Part())]
+    blocks = [part for part in [*bare, *parsed] if "rows" in part.files]
+    keys = [keys_of(column(part.table("rows"), "id")) for part in blocks]
+    entities, firsts = number_rows(np.concatenate(keys))
+    files = out.table("numbers", tables.ROWS, entities) | numbered("rows", blocks)
+    yield Part().holding(files, entities=len(firsts), known=sum(map(len, keys[: len(bare)])))
+
+
+def _known_ids(known: Part) -> Iterator[pa.Array]:
+    return (column(known.columns(name, "id"), "id") for name in blocks_of(known, "ids"))
+
+
+def _write_bare(ids: pa.Array, out: Writer) -> dict[str, File]:
+    blank = pa.repeat(pa.scalar("", ids.type), len(ids))
+    return out.table("rows", tables.ENTITIES, ids, blank, [[]] * len(ids), blank, blank, blank)
 
 
 def _block_starts(numbers: Part) -> Iterable[int]:
@@ -117,7 +136,14 @@ def merge_block(first: int, rows: Part, out: Writer) -> Iterator[Part]:
     blocks = [*map(rows.table, blocks_of(rows, "rows"))]
     columns = merge_rows(take_rows(blocks, own), entities[own] - first)
     counts = {"entities": len(columns[0]), "aliases": len(columns[2].values)}
-    yield Part(index=first).holding(out.table("entities", tables.ENTITIES, *columns), **counts)
+    # One that no file has any more keeps its number. With no name, it is not linked.
+    is_listed = np.zeros(len(columns[0]), np.bool_)
+    is_listed[entities[own[own >= rows.counters["known"]]] - first] = True
+    if not is_listed.all():
+        columns[1] = pc.if_else(is_listed, columns[1], "")
+        counts["retired_entities"] = int((~is_listed).sum())
+    files = out.table("entities", tables.ENTITIES, *columns)
+    yield Part(index=first).holding(files | out.table("ids", tables.IDS, columns[0]), **counts)
 
 
 def index_entities(blocks: list[Part], parsed: list[Part], out: Writer) -> Iterator[Part]:
@@ -126,7 +152,8 @@ def index_entities(blocks: list[Part], parsed: list[Part], out: Writer) -> Itera
     relations = {r: None for table in listed for r in pc.unique(table["relation"]).to_pylist()}
     files |= out.table("relations", tables.RELATIONS, list(relations))
     counters = _summed([*blocks, *(part for part in parsed if not part.files)])
-    part = Part(batch=-1).holding(numbered("entities", blocks) | files, **counters)
+    files = numbered("entities", blocks) | numbered("ids", blocks) | files
+    part = Part(batch=-1).holding(files, **counters)
     yield replace(part, notes=[note for each in parsed for note in each.notes])
 
 

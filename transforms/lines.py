@@ -1,8 +1,10 @@
 """The `lines` stage: the training text as word ids, which all word-level methods start from."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 from apache_beam.pvalue import AsSingleton
@@ -14,7 +16,7 @@ from ..schemas.tables import Split
 from .steps import Stage
 from .store import Store, Writer
 from .text.arrays import Ragged, column, expand, numbers, pc
-from .text.lines import END, GAP, UNKNOWN_WORD
+from .text.lines import END, GAP, UNKNOWN_WORD, spellings_of
 from .text.word_lists import stop_words
 from .text.words import LINE_END, Splitter, split_words
 
@@ -34,7 +36,17 @@ class EncodeLines(Stage):
         words = self.words
         stop = stop_words(words) if words.unknown else None
         how = Splitter.of(words), words.lowercase, stop
-        return chunks | "Look up" >> self.each(look_up_words, AsSingleton(vocabulary), *how)
+        spellings = AsSingleton(vocabulary | "Spellings" >> beam.Map(Part.only, "spellings"))
+        return (
+            chunks
+            | "Look up" >> self.each(look_up_words, spellings, *how)
+            | "Add the words" >> beam.Map(beside, AsSingleton(vocabulary))
+        )
+
+
+def beside(lines: Part, vocabulary: Part) -> Part:
+    """Only afterwards, since the ids stand when the counts change."""
+    return replace(lines, files=lines.files | vocabulary.files)
 
 
 def look_up_words(
@@ -48,9 +60,10 @@ def look_up_words(
     """Given `stop` words, only those leave gaps, and the rare ones become the unknown word."""
     chunks = Ragged.of(column(partition.table("dictionary"), "chunk"))
     words, offsets = split_words(chunks, how, lowercase)
-    known = column(vocabulary.table("words"), "word")
+    known = spellings_of(vocabulary)
     ids = np.array(pc.index_in(words, known).fill_null(GAP))
-    if stop is not None and (unknown := pc.index(known, UNKNOWN_WORD).as_py()) >= 0:
+    unknown = -1 if stop is None else pc.index(known, UNKNOWN_WORD).as_py()
+    if unknown >= 0:
         ids[(ids == GAP) & ~np.asarray(pc.is_in(words, pa.array(stop, words.type)))] = unknown
     ids[np.asarray(pc.equal(words, LINE_END))] = END
 
@@ -59,12 +72,13 @@ def look_up_words(
     text = expand(Ragged.of(column(documents, "chunks")), Ragged(offsets, ids), training)
     edges = np.append(text.offsets[:-1][training], len(text.values))
     starts = (edges + np.arange(len(edges)))[:-1]
-    yield write_lines(partition, np.insert(text.values, edges, END), starts, vocabulary, out)
+    yield write_lines(partition, np.insert(text.values, edges, END), starts, unknown, out)
 
 
 def write_lines(
-    partition: Part, ids: np.ndarray, starts: np.ndarray, vocabulary: Part, out: Writer
+    partition: Part, ids: np.ndarray, starts: np.ndarray, unknown: int, out: Writer
 ) -> Part:
     files = out.table("ids", tables.WORD_IDS, ids) | out.table("starts", tables.STARTS, starts)
     words, gaps = (int(np.count_nonzero(found)) for found in (ids >= 0, ids == GAP))
-    return partition.holding(files | vocabulary.only("words").files, words=words, gaps=gaps)
+    rare = {"unknown_words": int((ids == unknown).sum())} if unknown >= 0 else {}
+    return partition.holding(files, words=words, gaps=gaps, **rare)

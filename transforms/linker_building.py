@@ -47,7 +47,7 @@ def list_aliases(block: Part, first: Part, terms: Terms, out: Writer) -> Iterato
         rest = np.full(len(texts), NO_ENTITY), np.full(len(texts), STRANGER_WEIGHT), doubted
         found.append(aliases.alias_rows(atoms, ranges, *rest))
     files = _write_rows(found, out)
-    never = texts.filter(rules & aliases.RULE == aliases.NEVER)
+    never = texts.filter((rules & aliases.RULE == aliases.NEVER) & (np.diff(atoms.offsets) > 0))
     part = block.holding(files, aliases_never_linked=len(never))
     yield replace(part, notes=[text[:40] for text in never[:5].to_pylist()])
 
@@ -78,10 +78,28 @@ def find_given(
     )
 
 
-def index_aliases(listed: list[Part], base: Part, terms: Terms, out: Writer) -> Iterator[Part]:
-    counts, degrees = np.zeros((3, profiles.BINS)), np.zeros(base.counters["entities"], np.int64)
-    for table in (part.table("words") for part in listed if "words" in part.files):
+def teaching(listed: list[Part]) -> list[Part]:
+    """Text without links teaches nothing, so more of it leaves the linker as it is."""
+    return [part for part in listed if part.counters.get("anchors", 1)]
+
+
+def sum_words(listed: list[Part], out: Writer) -> Iterator[Part]:
+    counts = _counts_of([part for part in listed if "words" in part.files])
+    bins = np.flatnonzero(counts.any(axis=0))
+    yield Part(files=out.table("words", tables.WORD_COUNTS, bins, *counts[:, bins]))
+
+
+def _counts_of(parts: list[Part]) -> np.ndarray:
+    counts = np.zeros((3, profiles.BINS), np.int64)
+    for table in (part.table("words") for part in parts):
         counts[:, numbers(table, "bin")] += [numbers(table, n) for n in table.column_names[1:]]
+    return counts
+
+
+def index_aliases(
+    listed: list[Part], words: Part, base: Part, terms: Terms, out: Writer
+) -> Iterator[Part]:
+    counts, degrees = _counts_of([words]), np.zeros(base.counters["entities"], np.int64)
     for triples in KnowledgeBase(base).triple_blocks():
         np.add.at(degrees, triples[:, ::2].ravel(), 1)
     rows, exact = [part.table("rows") for part in listed], terms.linking.case == "exact"
@@ -198,7 +216,7 @@ def _count_words(partition: Part, splits: np.ndarray) -> list[np.ndarray]:
 def _barred(rows: pa.Table, surveys: list[Part], terms: Terms) -> np.ndarray:
     """Links that mostly lead out of the knowledge base say nothing against its own aliases."""
     barred = np.zeros(len(rows), np.uint8)
-    uses = pa.concat_tables(part.table("uses") for part in surveys)
+    uses = pa.concat_tables([tables.USES.empty_table(), *(part.table("uses") for part in surveys)])
     uses = uses.group_by("slot").aggregate([("documents", "sum"), ("linked", "sum")])
     chances = (numbers(uses, "linked_sum") + 0.5) / (numbers(uses, "documents_sum") + 1)
     seldom = numbers(uses, "slot")[chances < terms.linking.min_link_probability]

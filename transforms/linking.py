@@ -16,11 +16,13 @@ from ..schemas.knowledge import Knowledge, Linking
 from ..schemas.knowledge_files import TableFile, list_tables
 from ..schemas.knowledge_tables import Mention
 from ..schemas.lazy import resolve
+from ..schemas.refresh import Kept
 from ..schemas.settings import Normalization, Splitting
 from ..schemas.tables import Split
 from . import linker_building as building
 from .entities import PAGE_FILES
 from .knowledge_parsing import parse_claims
+from .lines import beside
 from .linker_account import account
 from .mentions import FollowRedirects
 from .steps import Gather, Stage
@@ -59,11 +61,13 @@ class LinkMentions(Stage):
         text: Normalization | None = None,
         words: Splitting | None = None,
         files: Sequence[TableFile] | None = None,
+        kept: Kept | None = None,
     ):
         """Without `files`, those of `settings.mentions` are listed now."""
         super().__init__(store)
         self.settings, form = settings, (text or Normalization()).normalize
         self._files = list_tables(settings, "mentions") if files is None else files
+        self._words = kept and kept.ids  # how often the corpus has each word
         splitter = Splitter.of(words or Splitting())
         self._terms = Terms(settings.only(Linking), settings.language, form, splitter)
 
@@ -96,12 +100,22 @@ class LinkMentions(Stage):
         first = AsSingleton(blocks | "First block" >> beam.Filter(lambda part: not part.index))
         named = blocks | "List aliases" >> self.each(building.list_aliases, first, terms)
         listed = (named, given) | "All aliases" >> beam.Flatten() | "Gather aliases" >> Gather()
-        indexes = listed | "Index" >> self.each(building.index_aliases, base, terms)
+        if self._words:
+            words = pipeline | "Kept words" >> beam.Create([self._words], reshuffle=False)
+        else:
+            words = listed | "Sum words" >> self.each(building.sum_words)
+        indexes = (
+            listed
+            | "Teaching" >> beam.Map(building.teaching)
+            | "Index" >> self.each(building.index_aliases, AsSingleton(words), base, terms)
+        )
         index = AsSingleton(indexes)
         surveys = AsSingleton(
             given
+            | "With links" >> beam.Filter(lambda part: part.counters["anchors"])
             | "Survey" >> self.each(building.survey_links, index, terms)
-            | "Gather surveys" >> Gather()
+            | "Gather surveys" >> Gather(),
+            default_value=[],
         )
         linker = (
             indexes
@@ -115,7 +129,11 @@ class LinkMentions(Stage):
             | "Take text" >> beam.Map(Part.only, "documents", "selection", "given", "claimed")
             | "Link" >> self.each(link_text, AsSingleton(linker), tagger, reranker, how.match)
         )
-        told = linker | "Account" >> beam.Map(account, AsSingleton(listed), claims, terms)
+        told = (
+            linker
+            | "Add the words" >> beam.Map(beside, AsSingleton(words))
+            | "Account" >> beam.Map(account, AsSingleton(listed), claims, terms)
+        )
         return (
             (told, linked)
             | "Output" >> beam.Flatten()

@@ -16,6 +16,7 @@ from apache_beam.pvalue import AsSingleton
 from ..schemas import tables
 from ..schemas.artifacts import Part
 from ..schemas.errors import TextmillError
+from ..schemas.refresh import Replay
 from ..schemas.settings import Mix
 from ..schemas.tables import Split
 from ..schemas.tokens import Masks
@@ -23,7 +24,7 @@ from .steps import Gather, Stage
 from .store import Store, Writer
 from .text import hiding, mention_hiding
 from .text.arrays import Ragged, column, numbers, spread_ranges
-from .text.mixing import draw_rows
+from .text.mixing import draw_rows, settled
 from .text.passages import FRAME_TOKENS, Passages, Segments, cut_passages
 from .text.placing import Placed
 from .text.random import seeds_of
@@ -39,6 +40,10 @@ HIDE = hiding.HIDE | mention_hiding.HIDE
 # `validation` has training's kind of masks. `probe` has the same passages and hidden words under
 # every method, so that models can be compared on it.
 STREAMS = {"train": Split.TRAIN, "validation": Split.VALIDATION, "probe": Split.VALIDATION}
+# A model that goes on is also scored on the new text's share of `validation`, and where nothing is
+# held out on the older text's share of `train`.
+BY_AGE = {"fresh": "validation", "earlier": "train"}
+NUMBERS = {stream: number for number, stream in enumerate(STREAMS | BY_AGE)}
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Block:
     stream: str
     start: int
     end: int
+    replay: Replay | None = None
 
 
 class Cut(NamedTuple):
@@ -64,9 +70,11 @@ class MaskSpans(Stage):
 
     name = "masks"
 
-    def __init__(self, settings: Masks, store: Store, mix: Mix | None = None):
+    def __init__(
+        self, settings: Masks, store: Store, mix: Mix | None = None, replay: Replay | None = None
+    ):
         super().__init__(store)
-        self.settings, self.mix = settings, mix or Mix()
+        self.settings, self.mix, self.replay = settings, mix or Mix(), replay
 
     def expand(self, input_or_inputs: Any) -> Any:
         shards, tokenizer, *lexicon = input_or_inputs
@@ -75,12 +83,14 @@ class MaskSpans(Stage):
         how = self.settings.model_copy(update={"rows": 0})  # so a longer stream keeps the blocks
         cuts = {stream: _cut_of(stream, how) for stream in STREAMS}
         passages = shards | "Cut passages" >> self.each(cut_shard, cuts) | "Gather" >> Gather()
+        if self.replay:
+            passages |= "Divide by age" >> beam.Map(by_age, self.replay, _held_out_rows(how))
         frequencies = passages | "Sum frequencies" >> self.each(sum_frequencies)
         corpus = map(AsSingleton, (passages, frequencies, tokenizer))
         known = AsSingleton(lexicon[0]) if lexicon else None
         return (
             passages
-            | "Plan blocks" >> beam.FlatMap(plan_blocks, self.settings)
+            | "Plan blocks" >> beam.FlatMap(plan_blocks, self.settings, self.replay)
             | "Mask" >> self.each(mask_block, *corpus, known, how, self.mix)
         )
 
@@ -125,24 +135,51 @@ def _cut_at_mentions(
     return bounds, np.arange(bounds.shape[1] + 1)
 
 
+def _held_out_rows(how: Masks) -> int:
+    return max(64, HELD_OUT_TOKENS // how.length)
+
+
+def by_age(shards: list[Part], replay: Replay, rows: int) -> list[Part]:
+    """The held-out streams keep to the generation's first text, if that has enough of them."""
+    first = sum(shard.counters["validation"] for shard in shards if shard.batch <= replay.pinned)
+    pinned = replay.pinned if 4 * first >= rows else max(replay.pinned, replay.since)
+    is_judged = any(s.counters["validation"] for s in shards if s.batch <= pinned)
+
+    def divided(shard: Part) -> Part:
+        own, is_new = shard.counters, shard.batch > replay.since
+        counters = {name: own[name] * (shard.batch <= pinned) for name in ("validation", "probe")}
+        counters["fresh"] = own["validation"] * is_new
+        counters["earlier"] = own["train"] * (not is_new and not is_judged)
+        files = {
+            f"{kind}-{stream}": shard.files[f"{kind}-{of}"]
+            for stream, of in BY_AGE.items()
+            for kind in ("passages", "firsts")
+        }
+        return shard.holding(shard.files | files, **own | counters)
+
+    return [*map(divided, shards)]
+
+
 def sum_frequencies(shards: list[Part], out: Writer) -> Iterator[Part]:
     if not (frequencies := token_frequencies(shards)).any():
         raise TextmillError("The tokenizer finds no tokens in the training text. Check the corpus.")
     yield Part(files=out.table("frequencies", tables.FREQUENCIES, frequencies))
 
 
-def plan_blocks(shards: list[Part], masks: Masks) -> Iterator[Block]:
+def plan_blocks(shards: list[Part], masks: Masks, replay: Replay | None) -> Iterator[Block]:
     size = BLOCK_TOKENS // masks.length
     if not any(shard.counters["train"] for shard in shards) and masks.reads_mentions:
         raise TextmillError(
             "The training text mentions no entity, so this method has nothing to learn from. See "
             "`textmill show WORKSPACE mentions`, and check the aliases and knowledge.case."
         )
+    replay = replay and settled(replay, shards, "train", masks.rows)
     for start in range(0, masks.rows, size):
-        yield Block("train", start, min(start + size, masks.rows))
-    for stream in ("validation", "probe"):
+        yield Block("train", start, min(start + size, masks.rows), replay)
+    for stream in ("validation", "probe", *(BY_AGE if replay else ())):
         held_out = sum(shard.counters[stream] for shard in shards)
-        yield Block(stream, 0, min(held_out, max(64, HELD_OUT_TOKENS // masks.length)))
+        if held_out or stream not in BY_AGE:
+            yield Block(stream, 0, min(held_out, _held_out_rows(masks)))
 
 
 def choose_text(
@@ -151,16 +188,18 @@ def choose_text(
     """The block's segments and labels, and the seeds that its masks are drawn from."""
     stream, rows = block.stream, np.arange(block.start, block.end)
     mix = mix if stream == "train" else Mix()
-    wanted = draw_rows(rows, shards, stream, mix, how.seed)
+    # Each refresh replays other text.
+    seed = how.seed ^ (block.replay.since + 1 << 20 if block.replay else 0)
+    wanted = draw_rows(rows, shards, stream, mix, seed, block.replay)
     if how.copies and stream == "train":  # all else then follows from the passage and its copy
         rows = wanted * how.copies + rows // sum(s.counters[stream] for s in shards) % how.copies
-    seeds = seeds_of(rows, how.seed, list(STREAMS).index(stream))
+    seeds = seeds_of(rows, seed, NUMBERS[stream])
     segments = Segments.find(shards, stream, wanted)
     if how.layout != "pairs" or stream == "probe":
         return segments, Ragged(np.zeros(len(rows) + 1, np.int64), np.zeros(0, np.int64)), seeds
 
     def others(attempt: int) -> Segments:
-        drawn = draw_rows(rows * TRIES + attempt, shards, stream, mix, how.seed ^ 0x5EED)
+        drawn = draw_rows(rows * TRIES + attempt, shards, stream, mix, seed ^ 0x5EED, block.replay)
         return Segments.find(shards, stream, drawn)
 
     length = hiding.text_length(how)
@@ -199,7 +238,7 @@ def mask_block(
     places = pa.StructArray.from_arrays(segments[1:4], type=tables.SEGMENT)
     columns = pa.LargeListArray.from_arrays(segments.offsets, places), edits, labels.as_lists()
     files = out.table(stream, tables.MASKS, *columns)
-    part = Part(batch=list(STREAMS).index(stream), index=block.start)
+    part = Part(batch=NUMBERS[stream], index=block.start)
     if stream == "train":
         starts, ends = (edits.values.field(f"token_{n}").to_numpy() for n in ("start", "end"))
         counts = {"tokens": passages.lengths.sum(), "masked_tokens": (ends - starts).sum()}

@@ -42,12 +42,21 @@ class FollowRedirects(beam.PTransform):
             input_or_inputs
             | "Take redirects" >> beam.Map(Part.only, "redirects")
             | "Gather" >> Gather()
+            | "Of wikis" >> beam.Map(lambda parts: [part for part in parts if part.files])
             | "Follow" >> self.stage.each(follow_redirects)
         )
 
 
+def apart(mentions: Any) -> tuple[Any, Any]:
+    """Of the output of `LinkMentions`: the linker's files, and the partitions that it linked."""
+    linker = mentions | "Linker" >> beam.FlatMap(
+        lambda part: [Part(files=part.files)] * ("aliases" in part.files)
+    )
+    return linker, mentions | "Linked" >> beam.Filter(lambda part: "linked" in part.files)
+
+
 def follow_redirects(partitions: list[Part], out: Writer) -> Iterator[Part]:
-    found = [part.table("redirects") for part in partitions if "redirects" in part.files]
+    found = [part.table("redirects") for part in partitions]
     table = pa.concat_tables(found or [tables.REDIRECTS.empty_table()])
     yield Part(files=out.table("redirects", tables.REDIRECTS, *follow(table)))
 

@@ -14,7 +14,7 @@ from .steps import Stage
 from .store import Store, Writer
 from .sums import SumCounts, write_counts
 from .text.arrays import column, pc
-from .text.lines import UNKNOWN_WORD, ids_of, vocabulary_of
+from .text.lines import UNKNOWN_WORD, ids_of, spellings_of
 
 
 class CountNgrams(Stage):
@@ -30,6 +30,7 @@ class CountNgrams(Stage):
         orders = range(2, self.settings.longest + 1)
         return (
             input_or_inputs
+            | "Take ids" >> beam.Map(Part.only, "ids", "spellings")
             | "Orders" >> beam.FlatMap(lambda part: [(part, order) for order in orders])
             | "Count" >> self.each(count_ngrams)
             | "Sum" >> SumCounts(self)
@@ -41,7 +42,7 @@ class CountNgrams(Stage):
 def count_ngrams(task: tuple[Part, int], out: Writer) -> Iterator[Part]:
     """None crosses a line end, or a word that is not in the vocabulary."""
     partition, order = task
-    ids, words = ids_of(partition), vocabulary_of(partition)[0]
+    ids, words = ids_of(partition), spellings_of(partition)
     known = (ids >= 0) & (ids != pc.index(words, UNKNOWN_WORD).as_py())
     before = np.concatenate([[0], np.cumsum(known, dtype=np.int32)])
     starts = np.flatnonzero(before[order:] - before[:-order] == order)

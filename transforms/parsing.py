@@ -4,9 +4,12 @@ They drop nothing, so a partition never depends on another. They import no Beam,
 is started to run them is soon ready.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +19,12 @@ import xxhash
 from ..schemas import tables
 from ..schemas.artifacts import Part
 from ..schemas.errors import TextmillError
-from ..schemas.ledger import SourceFile, content_of
+from ..schemas.ledger import SourceFile
+from ..schemas.pieces import may_grow, still_has
 from ..schemas.places import locate
-from ..schemas.tables import Split
-from .store import Writer
+from ..schemas.tables import Split, document_name
+from .exclusions import Exclusions
+from .store import Unkeyed, Writer
 from .text.normalising import normalised, normalised_between
 from .text.readers import Reader, format_of
 from .text.readers.formats import Document, Link, Page
@@ -31,6 +36,7 @@ LONGEST_DOCUMENT = 16 << 20
 ROW_BYTES = 64  # what a document or a link takes beside its text
 PARTS_OF_A_BLOCK = 1 << 16
 SIMILAR_NOTES = 3
+MOST_FAULTS = 20  # files that one error names
 
 
 class Parsing(NamedTuple):
@@ -42,13 +48,13 @@ class Parsing(NamedTuple):
 Task = tuple[list[SourceFile], Part | None]
 
 
-def cut_file(file: SourceFile, on_error: str, out: Writer) -> Iterator[Part]:
+def cut_file(file: SourceFile, how: Parsing, out: Writer) -> Iterator[Part]:
     """Only finds where records end, which is far less work than parsing them."""
-    reader, layout = Reader(file.path, file.reading), {}
+    reader, layout = _reader_of(file), {}
     for number, block in enumerate(reader.blocks()):
         place = Part(file.batch, file.path, number * PARTS_OF_A_BLOCK, origin=file.origin)
         if isinstance(block, Document):
-            yield from _Partitions(place, Parsing("none", on_error), out).of(file, [block], "line")
+            yield from _Partitions(place, how, Exclusions(), out).of(file, [block], "line")
         else:
             layout = layout or out.text(f"layout-{out.key}.json", reader.layout())
             files = {"layout": next(iter(layout.values()))} | out.packed("block", block.data)
@@ -57,39 +63,75 @@ def cut_file(file: SourceFile, on_error: str, out: Writer) -> Iterator[Part]:
     _require_unchanged(file)
 
 
-def parse_files(task: Task, how: Parsing, out: Writer) -> Iterator[Part]:
+def parse_files(task: Task, how: Parsing, excluded: Exclusions, out: Writer) -> Iterator[Part]:
     files, piece = task
     if piece:
-        partitions = _Partitions(piece.holding({}), how, out)
+        partitions = _Partitions(piece.holding({}), how, excluded, out)
         layout = format_of(piece.files["layout"].local().read_bytes())
         with pa.input_stream(str(piece.files["block"].local()), "lz4") as packed:
             block = Block(piece.counters["line"], packed.read(), bool(piece.counters["last"]))
         partitions.notes += piece.notes
-        partitions.files = int(piece.index == 0)
+        partitions.files = int(piece.index == 0 and not files[0].pieces[0].start)
         yield from partitions.of(files[0], layout.parse(block), layout.unit)
         return
-    partitions = _Partitions(Part(files[0].batch, files[0].path, origin=files[0].origin), how, out)
+    place, faults = Part(files[0].batch, files[0].path, origin=files[0].origin), list[str]()
+    partitions = _Partitions(place, how, excluded, out)
     for file in files:
-        reader, before = Reader(file.path, file.reading), partitions.count
-        yield from partitions.add(file, reader, reader.unit)
-        _require_unchanged(file)
-        partitions.files += 1
-        partitions.notes += (
-            reader.notes if partitions.count > before else [f"{file.path} has no text."]
-        )
+        reader, before = _reader_of(file), partitions.count
+        try:
+            yield from partitions.add(file, reader, reader.unit)
+            _require_unchanged(file)
+        except _Unfit as fault:
+            faults.append(str(fault))
+        if len(faults) == MOST_FAULTS:
+            break
+        is_start = not file.pieces[0].start
+        partitions.files += is_start
+        empty = [f"{file.path} has no text."] * is_start
+        partitions.notes += reader.notes if partitions.count > before else empty
+    if faults:  # each starts with its file's name, and one piece of advice is enough
+        firsts, advice = zip(*(fault.partition("\n")[::2] for fault in faults), strict=True)
+        raise TextmillError("\n".join([*firsts, max(advice)]).strip())
     yield partitions.write()
 
 
+def keep_parsed(
+    file: SourceFile, _: Parsing, __: Exclusions, parsed: "Parsed", ___: Writer
+) -> Iterator[Part]:
+    """Its receipt leads from a large file straight to its partitions, so the blocks may go."""
+    return (part for part in parsed.parts if (part.batch, part.source) == (file.batch, file.path))
+
+
+@dataclass
+class Parsed(Unkeyed):
+    parts: list[Part]
+
+
+class _Unfit(TextmillError):
+    pass
+
+
+def _reader_of(file: SourceFile) -> Reader:
+    """A file that may be growing is read as far as the ledger has seen it."""
+    first, last = file.pieces[0], file.pieces[-1]
+    with suppress(OSError):
+        if first.start or may_grow(locate(file.path)):
+            return Reader(file.path, file.reading, range(first.start, last.end), first.line)
+    return Reader(file.path, file.reading)
+
+
 def _require_unchanged(file: SourceFile) -> None:
-    if content_of(locate(file.path)) != file.checksum:
-        raise TextmillError(f"{file.path} changed while it was read. Run again once it is whole.")
+    with suppress(FileNotFoundError):
+        if still_has(locate(file.path), file.pieces):
+            return
+    raise _Unfit(f"{file.path} changed while it was read. Run again once it is whole.")
 
 
 class _Partitions:
     """Takes documents, and writes them whenever there are enough."""
 
-    def __init__(self, place: Part, how: Parsing, out: Writer):
-        self._place, self._how, self._out = place, how, out
+    def __init__(self, place: Part, how: Parsing, excluded: Exclusions, out: Writer):
+        self._place, self._how, self._excluded, self._out = place, how, excluded.ids, out
         self._held: list[tuple[SourceFile, list[Document]]] = []
         self._size = self.count = self.files = 0
         self.notes: list[str] = []
@@ -98,12 +140,19 @@ class _Partitions:
         return [*self.add(file, documents, unit), self.write()]
 
     def add(self, file: SourceFile, documents: Iterable[Document], unit: str) -> Iterator[Part]:
+        """A broken line that was added to a file never keeps the lines after it out."""
         form, held = self._how.normalize.upper(), []
+        added = next((piece.line for piece in file.pieces if piece.start), math.inf)
         self._held.append((file, held))
         for whole in documents:
-            if whole.dropped is Split.BROKEN and self._how.on_error == "stop":
-                raise TextmillError(
-                    f"{file.path}, {unit} {whole.line}: {whole.detail}\n"
+            if self._excluded and document_name(whole.id, file.path, whole.line) in self._excluded:
+                whole = Document(whole.line, whole.id, b"", Split.EXCLUDED)
+            stops = whole.dropped is Split.BROKEN and self._how.on_error == "stop"
+            if stops and whole.line < added:
+                _require_unchanged(file)
+                why = " ".join(str(whole.detail).splitlines())
+                raise _Unfit(
+                    f"{file.path}, {unit} {whole.line}: {why}\n"
                     "With corpus.on_error: skip, what cannot be read is set aside and counted."
                 )
             if form != "NONE" and (text := normalised(whole.text, form)) != whole.text:
@@ -142,6 +191,7 @@ class _Partitions:
                 file_of, pa.array([f.path for f, _ in held], pa.string())
             ),
             [document.line for document in documents],
+            np.concatenate([np.zeros(0, np.int32), *starmap(_batches_of, held)]),
             np.where(dropped > 0, dropped, listed),
             [document.detail for document in documents],
             list(map(xxhash.xxh3_128_digest, texts)),
@@ -149,6 +199,8 @@ class _Partitions:
             pa.array(texts, pa.large_binary()).view(pa.large_string()),
         )
         counters = {"files": self.files, "documents": len(documents), "bytes": sum(map(len, texts))}
+        if excluded := int((dropped == Split.EXCLUDED).sum()):
+            counters[Split.EXCLUDED.label] = excluded
         if pages := [(row, d.page) for row, d in enumerate(documents) if d.page]:
             wiki = _write_pages(pages, out)
             files, counters = files | wiki.files, counters | wiki.counters
@@ -156,6 +208,14 @@ class _Partitions:
         self._place = replace(self._place, index=self._place.index + 1)
         self._held, self._size, self.files, self.notes = [], 0, 0, []
         return part
+
+
+def _batches_of(file: SourceFile, documents: list[Document]) -> np.ndarray:
+    batches = np.array([piece.batch * (file.split == "train") for piece in file.pieces], np.int32)
+    if len(batches) == 1:
+        return batches.repeat(len(documents))
+    firsts, lines = [piece.line for piece in file.pieces[1:]], [each.line for each in documents]
+    return batches[np.searchsorted(firsts, lines, "right")]
 
 
 def _with_links_moved(document: Document, form: str) -> bytes:

@@ -20,7 +20,7 @@ from apache_beam.runners.worker import statesampler
 from ..schemas.artifacts import Part
 from ..schemas.errors import TextmillError
 from .processes import Processes
-from .store import Step, Store
+from .store import Step, Store, name_of_receipt
 
 # Told a step's name, and how many of its calls are done out of how many.
 Progress = Callable[[str, int, int], None]
@@ -78,6 +78,7 @@ class Pool:
         self._threads = ThreadPoolExecutor(workers if send else 2 * workers, "textmill")
         self._progress = progress
         self._output: list[Part] = []
+        self._receipts: set[str] = set()
         self._error: BaseException | None = None
 
     @classmethod
@@ -115,10 +116,13 @@ class Pool:
                     self._processes.close()
             self._threads.shutdown(not self._send)
             del self._open[token]
+        if store := getattr(transform, "store", None):
+            store.used = self._receipts
         return sorted(self._output)
 
     def submit(self, call: tuple[Any, ...], holds_the_gil: bool) -> Future[list[Part]]:
         """`call` has the arguments of `Store.call`."""
+        self._receipts.add(name_of_receipt(*call[1:]))
         if self._send:
             return self._threads.submit(self._send, *call)
         if holds_the_gil:

@@ -9,6 +9,7 @@ from apache_beam.options.pipeline_options import PipelineOptions, StandardOption
 
 from ..schemas.artifacts import Manifest, Part
 from ..schemas.errors import PassingFault, TextmillError
+from ..schemas.places import children, remove_folder
 from .pool import feed, unlabelled
 from .steps import Gather, Stage
 
@@ -41,6 +42,9 @@ def run_on_runner(options: Sequence[str], stage: Stage, *inputs: Sequence[Part])
             f"{stage.store.root} must be in a bucket, or on a disk that they all share."
         )
     listing.unlink()
+    marks = stage.store.marks(name)
+    stage.store.used = {mark.name.replace(",", "/") for mark in children(marks)}
+    remove_folder(marks)
     return output.parts
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import apache_beam as beam
 import numpy as np
 from apache_beam.pvalue import AsSingleton
 
@@ -12,6 +11,7 @@ from ..schemas import knowledge_tables, tables
 from ..schemas.artifacts import Part
 from ..schemas.settings import Splitting
 from ..schemas.tables import Split
+from .mentions import apart
 from .steps import Join, Stage
 from .store import Store, Writer
 from .text.arrays import Ragged, column, expand, histogram, numbers, offsets_of, pc
@@ -42,8 +42,7 @@ class EncodeShards(Stage):
         shards = chunks | "Encode" >> self.each(encode_partition, vocabulary, words)
         if not mentions:
             return shards
-        linker = mentions[0] | "Linker" >> beam.Filter(lambda part: "aliases" in part.files)
-        linked = mentions[0] | "Linked" >> beam.Filter(lambda part: "linked" in part.files)
+        linker, linked = apart(mentions[0])
         placed = (
             (chunks, linked)
             | "Join text" >> Join()

@@ -12,8 +12,9 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from ..schemas.artifacts import Part
+from ..schemas.files import write_text
 from .pool import Pool
-from .store import Step, Store
+from .store import Step, Store, name_of_receipt
 
 
 class Stage(beam.PTransform):
@@ -77,6 +78,9 @@ class _Redistributed(beam.PTransform):
         store, stage, step = self.store, self.stage, self.step
 
         def call(element: Any, *arguments: Any) -> Iterable[Part]:
+            if store.artifact:
+                mark = name_of_receipt(stage, step, element, *arguments).replace("/", ",")
+                write_text(store.marks(stage) / mark, "", sync=False)
             return store.call(stage, step, element, *arguments)
 
         return (

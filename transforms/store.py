@@ -17,6 +17,13 @@ from .text.arrays import column
 Step = Callable[..., Iterable[Part]]
 
 
+class Unkeyed:
+    """An argument that is no part of a call's key. It says itself whether earlier work stands."""
+
+    def accepts(self, parts: list[Part]) -> bool:
+        return True
+
+
 class Writer:
     """Writes the files of one call of a step."""
 
@@ -65,6 +72,7 @@ class Store:
     def __init__(self, root: str | Place, artifact: str | None = None):
         """New files go to `root/STAGE/artifact`, or else to one folder for each call."""
         self.root, self.artifact = locate(root), artifact
+        self.used: set[str] = set()  # receipts, as whoever ran the stage has heard of them
 
     def call(
         self,
@@ -74,10 +82,10 @@ class Store:
         turn: AbstractContextManager[Any] | None = None,
     ) -> list[Part]:
         """`turn` is held while the step works, and not while the disk catches up."""
-        key = fingerprint(stage, STAGE_VERSIONS[stage], step.__name__, arguments)
-        receipt = self.root / stage / "receipts" / f"{key}.json"
-        if done := Manifest.read(receipt):
-            return done.parts
+        receipt = self.root / name_of_receipt(stage, step, *arguments)
+        if (done := _done(receipt, arguments)) is not None:
+            return done
+        key = receipt.name.removesuffix(".json")
         writer = Writer(self.root / stage / (self.artifact or key), key)
         with explaining_a_full_disk(self.root):
             with turn or nullcontext():
@@ -88,3 +96,23 @@ class Store:
             # A receipt that a power cut loses only costs its work again.
             Manifest(stage, key, {}, {}, parts).write(receipt, sync=False)
         return parts
+
+    def has_done(self, stage: str, step: Step, *arguments: Any) -> bool:
+        return _done(self.root / name_of_receipt(stage, step, *arguments), arguments) is not None
+
+    def marks(self, stage: str) -> Place:
+        """Where a runner's workers say which receipts they have used."""
+        return self.root / stage / f"{self.artifact}" / "used"
+
+
+def name_of_receipt(stage: str, step: Step, *arguments: Any) -> str:
+    keyed = [argument for argument in arguments if not isinstance(argument, Unkeyed)]
+    key = fingerprint(stage, STAGE_VERSIONS[stage], step.__name__, keyed)
+    return f"{stage}/receipts/{key}.json"
+
+
+def _done(receipt: Place, arguments: tuple[Any, ...]) -> list[Part] | None:
+    if not (done := Manifest.read(receipt)):
+        return None
+    judges = (argument for argument in arguments if isinstance(argument, Unkeyed))
+    return done.parts if all(judge.accepts(done.parts) for judge in judges) else None

@@ -6,32 +6,42 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
-from apache_beam.pvalue import AsSingleton
 
 from ..schemas import tables
 from ..schemas.artifacts import File, Part
+from ..schemas.piles import layers_of
 from .steps import Gather, Stage
 from .store import Writer
 from .text.arrays import Ragged, column, numbers
 from .text.distinct import hash_strings, number_distinct
 from .text.ranges import bucket_order, plan_ranges, read_range
 
+SMALL_LAYER_BYTES = 1 << 20
+
 
 class SumCounts(beam.PTransform):
     """Parts with `counts` in. Out, one list of parts in whose `counts` each key stands once."""
 
-    def __init__(self, stage: Stage):
+    def __init__(self, stage: Stage, base: int | None = None):
+        """The batches after `base` are first summed apart, so the sum of the others stands."""
         super().__init__()
-        self.stage = stage
+        self.stage, self.base = stage, base
 
     def expand(self, input_or_inputs: Any) -> Any:
-        partitions = input_or_inputs | "Gather" >> Gather()
-        return (
-            partitions
-            | "Plan ranges" >> beam.FlatMap(plan_ranges, "counts")
-            | "Sum" >> self.stage.each(sum_counts, AsSingleton(partitions))
-            | "Gather ranges" >> Gather()
-        )
+        sums = input_or_inputs | "Gather" >> Gather()
+        for name, base in [("layers", self.base)] * (self.base is not None) + [("all", None)]:
+            sums = (
+                sums
+                | f"Plan {name}" >> beam.FlatMap(plan_sums, base)
+                | f"Sum {name}" >> self.stage.each(sum_counts)
+                | f"Gather {name}" >> Gather()
+            )
+        return sums
+
+
+def plan_sums(parts: list[Part], base: int | None) -> Iterator[tuple[tuple[int, int], list[Part]]]:
+    for layer in layers_of(parts, lambda part: part.files["counts"].size, base, SMALL_LAYER_BYTES):
+        yield from ((edges, layer) for edges in plan_ranges(layer, "counts"))
 
 
 def write_counts(keys: pa.Array, counts: np.ndarray, out: Writer) -> dict[str, File]:
@@ -44,7 +54,8 @@ def write_counts(keys: pa.Array, counts: np.ndarray, out: Writer) -> dict[str, F
     return out.table("counts", tables.COUNTS, buckets, distinct.take(order), sums[order])
 
 
-def sum_counts(edges: tuple[int, int], partitions: list[Part], out: Writer) -> Iterator[Part]:
+def sum_counts(task: tuple[tuple[int, int], list[Part]], out: Writer) -> Iterator[Part]:
+    edges, partitions = task
     table = pa.concat_tables(read_range(partitions, "counts", edges)).combine_chunks()
     files = write_counts(column(table, "key"), numbers(table, "count"), out)
-    yield Part(index=edges[0], files=files)
+    yield Part(partitions[0].batch, index=edges[0], files=files)

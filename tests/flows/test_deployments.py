@@ -83,7 +83,7 @@ def test_deploying_again_replaces_its_own_schedule_and_keeps_the_users(client, r
     deploy(load_recipe(recipe, ["seed=8"]), "news", "team")
 
     found = client.read_deployment(first.id)
-    assert names == ["textmill/news", "textmill/news-stage"]
+    assert names == ["textmill/news", "textmill/news-stage", "textmill/news-refresh"]
     assert found.parameters["recipe"]["seed"] == 8
     schedules = {(s.schedule.cron, s.schedule.timezone, s.active) for s in found.schedules}
     assert schedules == {("0 4 1 1 *", None, False), ("0 5 1 1 *", "Europe/Paris", True)}

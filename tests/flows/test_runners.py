@@ -6,6 +6,7 @@ from helpers import manifest
 from servers import free_port
 from textmill.flows.api import run_on_ray
 from textmill.flows.observer import Observer
+from textmill.flows.orders import Order
 from textmill.flows.quiet import runtime_env
 from textmill.flows.ray_backend import RayBackend
 from textmill.schemas import TextmillError
@@ -16,7 +17,7 @@ from textmill.trainers.job import Job
 
 
 def run(recipe, stage, *overrides):
-    return run_on_ray(load_recipe(recipe, overrides), stage, Observer(), wait=False)
+    return run_on_ray(load_recipe(recipe, overrides), Order(stage), Observer(), wait=False)
 
 
 def test_a_runner_that_the_options_name_gives_the_same_bytes(built, recipe):

@@ -19,6 +19,7 @@ from textmill.trainers.vectors.ring import Ring
 from textmill.trainers.vectors.spill import Spill
 from textmill.trainers.vectors.tiles import count_blocks, make_tiles
 from textmill.transforms.text import pairs
+from textmill.transforms.text.counts import Counts
 
 
 @numba.njit
@@ -64,7 +65,7 @@ def test_an_epoch_visits_every_cell_once_with_the_papers_cost(built):
     ring = Ring(job.team, count_blocks(len(ids)))
     with ThreadPoolExecutor(2) as pool:
         parts, spills = manifest(recipe, "cooccurrence").parts, (Spill(None), Spill(None))
-        tiles = make_tiles(parts, len(ids), ring.own, settings, 0, pool, spills)
+        tiles = make_tiles(Counts(parts, len(ids)), len(ids), ring.own, settings, 0, pool, spills)
         parameters = glove.Parameters.empty(tiles.blocks * tiles.block_size, 5)
         views = list(parameters.views(5).values())
         for number, view in enumerate(views):  # a rate of 0 and infinite sums keep them still

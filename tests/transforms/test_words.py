@@ -69,7 +69,7 @@ def test_counts_pass_32_bits(tmp_path):
     keys, out = pa.array(["a", "b", "a"], pa.large_string()), Writer(tmp_path, "key")
     part = Part(files=sums.write_counts(keys, np.array([2_000_000_000, 1, 1_000_000_000]), out))
 
-    (summed,) = sums.sum_counts((0, ranges.BUCKETS), [part] * 5, out)
+    (summed,) = sums.sum_counts(((0, ranges.BUCKETS), [part] * 5), out)
 
     found = {row["key"]: row["count"] for row in summed.table("counts").to_pylist()}
     assert found == {"a": 15_000_000_000, "b": 5}

@@ -57,6 +57,16 @@ def probe(job: Job, objective: Objective, frame: Frame) -> dict[str, Any]:
     }
 
 
+def losses_by_age(job: Job, objective: Objective, frame: Frame) -> dict[str, float]:
+    """The whole objective, on the texts by which a refresh is judged."""
+    found = {}
+    for text, stream in (("pinned", "validation"), ("earlier", "earlier"), ("new", "fresh")):
+        if len(examples := examples_of(job, stream, frame)):
+            losses = _losses(job, objective, examples)
+            found[text] = sum(objective.terms[term] * loss for term, loss in losses.items())
+    return found
+
+
 def _losses(job: Job, objective: Objective, examples: Examples) -> dict[str, float]:
     """Each worker has the whole network here, and scores its share."""
     plain = job.compute.model_copy(update={"compile": False, "activation_checkpointing": False})

@@ -14,7 +14,7 @@ PREFIX = "linker-"
 
 def carry(inputs: Mapping[str, Manifest], out: Path) -> None:
     files = inputs["mentions"].parts[0].files
-    for name, file in (each for each in files.items() if each[0] != "pairs"):
+    for name, file in (each for each in files.items() if each[0] not in ("pairs", "words")):
         shutil.copyfile(file.local(), out / (name if name == SETTINGS else f"{PREFIX}{name}.arrow"))
     if "vectors" in inputs:
         shutil.copyfile(inputs["vectors"].parts[0].files[FILE].local(), out / FILE)

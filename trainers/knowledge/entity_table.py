@@ -10,7 +10,7 @@ import pyarrow as pa
 from ...schemas.artifacts import Manifest
 from ...transforms.text.arrays import column, look_up, numbers
 
-FILE = "entities.arrow"
+FILE, RELATIONS = "entities.arrow", "relations.safetensors"
 MEASURED_ROWS = 100_000
 
 

@@ -28,6 +28,7 @@ def write_entities(
     """`vectors` has a row for each of the `words`, and then for each of the sorted `entities`."""
     known = base.take(entities, "id", "name")
     ids, names = column(known, "id"), column(known, "name")
+    names = pc.if_else(pc.equal(names, ""), ids, names)  # one that is retired has none
     columns = {"entity": entities.astype(np.int32), "id": ids, "name": names, "count": counts}
     write_table(out / FILE, columns, vectors[len(vectors) - len(entities) :])
     keys = _keys(ids, names)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from safetensors import safe_open
+from safetensors.torch import load_file
 from torch import Tensor
 
 from ...schemas.errors import TextmillError
@@ -19,6 +21,8 @@ from ..job import Job
 from ..journal import History, Journal
 from ..neural.devices import choose_device, seed_on
 from ..tensors import write_tensors
+from ..vectors.publishing import STATE, keep_state
+from .entity_table import FILE, RELATIONS, EntityTable
 from .entity_vectors import write_entities
 from .ranking import rank_triples
 from .text_vectors import vectors_of_texts
@@ -144,6 +148,7 @@ def train(job: Job) -> None:
     if len(triples):
         torch.set_num_threads(job.threads)
         model, history = _fit(job, base, triples)
+        keep_state(job, {n: t.cpu().numpy() for n, t in model.arrays().items() if "squares" in n})
         vectors, relations = (t.values.cpu().numpy() for t in (model.entities, model.relations))
         metrics: dict[str, Any] = {"loss": history[-1]["train/loss"]} | _ranks(job, model, base)
     else:
@@ -155,16 +160,19 @@ def train(job: Job) -> None:
         write_entities(out, base, np.arange(len(base)), counts, vectors)
         if relations is not None:
             names = {str(number): name for number, name in enumerate(base.relations)}
-            write_tensors(out / "relations.safetensors", {"vectors": relations}, names)
+            write_tensors(out / RELATIONS, {"vectors": relations}, names)
     job.finish(metrics, history)
 
 
 def _fit(job: Job, base: KnowledgeBase, triples: np.ndarray) -> tuple[Translations, History]:
     settings: TransE = job.settings
     device, steps = choose_device(job.compute, 1), math.ceil(len(triples) / settings.batch)
-    epochs = settings.epochs or max(EPOCHS, math.ceil(FEWEST_STEPS / steps))
+    epochs = settings.epochs or max(EPOCHS, math.ceil(FEWEST_STEPS / steps)) // (
+        3 if job.last else 1
+    )
     seed_on(device, job.seed)
     model = Translations(len(base), len(base.relations), settings, device)
+    _go_on(job, model, base)
     checkpoints, done, history = Checkpoints(job, epochs, epochs), 0, []
     if saved := checkpoints.latest():
         done, history = saved.step, saved.notes["history"]
@@ -186,6 +194,23 @@ def _fit(job: Job, base: KnowledgeBase, triples: np.ndarray) -> tuple[Translatio
             journal.advance(epoch, loss)
             checkpoints.save_if_due(epoch, arrays, {"history": history})
     return model, history
+
+
+def _go_on(job: Job, model: Translations, base: KnowledgeBase) -> None:
+    """Entities have kept their numbers, and relations are known by their names."""
+    if last := job.last_file(FILE):
+        vectors = torch.tensor(EntityTable(last).vectors)
+        model.entities.values[: len(vectors)] = vectors
+    if not ((state := job.last_file(STATE)) and (stored := job.last_file(RELATIONS))):
+        return
+    squares, steps = load_file(state), load_file(stored)["vectors"]
+    model.entities.squares[: len(squares["entities/squares"])] = squares["entities/squares"]
+    with safe_open(stored, "np") as file:
+        before = {name: int(number) for number, name in file.metadata().items()}
+    for number, name in enumerate(base.relations):
+        if name in before:
+            model.relations.values[number] = steps[before[name]]
+            model.relations.squares[number] = squares["relations/squares"][before[name]]
 
 
 def _ranks(job: Job, model: Translations, base: KnowledgeBase) -> dict[str, Any]:

@@ -19,9 +19,9 @@ from ...transforms.text.knowledge.base import KnowledgeBase
 from ...transforms.text.random import mix
 from ..job import Job
 from ..vectors.sampling import Noise, keep_chances
-from ..vectors.text import Text, sizes_of
+from ..vectors.text import Text
 from ..vectors.windows import train_pairs
-from ..vectors.word2vec import Round, fit, new_network
+from ..vectors.word2vec import Round, fit, keep_network, new_network
 from .entity_vectors import write_entities
 
 USUAL_MIN_COUNT, FEWEST_ENTITIES = 5, 1000
@@ -57,8 +57,8 @@ def train(job: Job) -> None:
     rows[kept] = words + np.arange(len(kept))
     edges = rows[edges][(rows[edges] >= 0).all(axis=1)]
     edges = np.random.default_rng(job.seed).permutation(np.concatenate([edges, edges[:, ::-1]]))
-    net, evenly = new_network(job, text, more=len(kept)), Noise.of(np.ones(len(kept)), 0)
-    chances = keep_chances(text.counts, settings.sample_for(sizes_of(text.blocks).sum()))
+    net, evenly = new_network(job, text, entities=kept), Noise.of(np.ones(len(kept)), 0)
+    chances = keep_chances(text.counts, settings.sample_for(text.size))
 
     def tasks(turn: Round) -> Iterator[tuple[Anchors | None, slice]]:
         for own in [*anchors * settings.anchors, *[None] * settings.graph]:
@@ -82,6 +82,7 @@ def train(job: Job) -> None:
     history = fit(job, text, net, also=learn_entities)
     vectors = net.inputs[:, : settings.dim]
     job.require_finite(float(vectors.sum()), "at the end")
+    keep_network(job, net, kept)
     if job.team.leads:
         with to_fill(job.out) as out:
             write_entities(out, base, kept, counts[kept], vectors, text.words)

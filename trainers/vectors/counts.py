@@ -10,12 +10,12 @@ from ...schemas.errors import TextmillError
 from ...schemas.settings import Mix
 from ...schemas.vectors import Coals, Factored, Lsa, Ppmi
 from ...transforms.text.arrays import numbers
+from ...transforms.text.counts import Counts
 from ...transforms.text.lines import ids_of, vocabulary_of
 from ...transforms.text.mixing import scales_of
-from ...transforms.text.pairs import Rows
 from ..job import Job
 from ..journal import Journal
-from .publishing import publish, require_room
+from .publishing import publish, require_room, rotation
 from .svd import SPARE_DIRECTIONS, truncated_svd
 
 Matrix = Any  # sparse, by rows, of 32-bit floats
@@ -95,6 +95,8 @@ def train(job: Job) -> None:
     whole = np.square(matrix.data).sum(dtype=np.float64)
     whole -= centred * np.square(_sums(matrix, 0)).sum() / len(words)
     vectors = left * (values**settings.power).astype(np.float32)
+    if (turn := rotation(job, vectors)) is not None:
+        vectors = vectors @ turn
     publish(
         job, words, vectors, [], {"explained": float(np.square(values).sum() / max(whole, 1e-30))}
     )
@@ -110,11 +112,10 @@ def dampen(counts: Matrix, settings: Factored) -> Matrix:
 
 def _by_word(job: Job, words: int) -> Matrix:
     """Only half of it is stored. The rest is its mirror image, with before and after exchanged."""
-    counts, blocks, sides = job.inputs["cooccurrence"], [], 1
-    _require_room(job, words, counts.counters["cells"], words)
-    for table in (part.table("cooccurrence") for part in counts.parts):
-        rows, unit = Rows.of(table), float(table.schema.metadata[b"unit"])
-        weights, sides = (rows.weights / unit).astype(np.float32), rows.sides
+    counts, blocks, sides = Counts(job.inputs["cooccurrence"].parts, words), [], 1
+    _require_room(job, words, counts.most_cells, words)
+    for rows in map(counts.rows, counts.ranges):
+        weights, sides = (rows.weights / counts.unit).astype(np.float32), rows.sides
         cells = weights, rows.contexts.astype(np.int32), rows.offsets.astype(np.int32)
         blocks.append(sparse.csr_array(cells, (len(rows.words), sides * words)))
     lower: Matrix = sparse.vstack(blocks, "csr")

@@ -8,7 +8,7 @@ from ..job import Job
 from .publishing import publish
 from .subwords import Hashing
 from .text import Text
-from .word2vec import fit, means_of, new_network
+from .word2vec import fit, keep_network, means_of, new_network, restore_rows
 
 
 def train(job: Job) -> None:
@@ -20,7 +20,10 @@ def train(job: Job) -> None:
     rows = np.insert(words + places, ngrams.offsets[:-1], np.arange(words)).astype(np.int32)
     pieces = Ragged(ngrams.offsets + np.arange(words + 1), rows)
     net = new_network(job, text, pieces)
+    if last := job.last_file("subwords.safetensors"):
+        restore_rows(last, "used", used, rows=net.inputs[words:, : settings.dim])
     history = fit(job, text, net)
+    keep_network(job, net)
     subwords = {"used": used, "rows": net.inputs[words:, : settings.dim]}
     vectors = means_of(net.inputs, pieces)[:, : settings.dim]
     publish(job, text.words, vectors, history, subwords=subwords)

@@ -15,13 +15,14 @@ from ...schemas.errors import TextmillError
 from ...schemas.memory import TASK_BYTES, memory_here, release_memory
 from ...schemas.vectors import Glove
 from ...transforms.text.arrays import Ragged
+from ...transforms.text.counts import Counts
 from ...transforms.text.jit import inlined, kernel
 from ...transforms.text.lines import vocabulary_of
 from ..checkpoints import Checkpoints
 from ..job import Job
 from ..journal import Journal
-from ..tensors import Reordered, slices
-from .publishing import initial_vectors, publish, require_room
+from ..tensors import Reordered, read_into, rows_in, slices
+from .publishing import STATE, initial_vectors, keep_state, publish, require_room
 from .ring import Ring
 from .simd import adagrad, dot, new_table
 from .spill import Spill
@@ -54,9 +55,8 @@ class Parameters(NamedTuple):
 def train(job: Job) -> None:
     glove: Glove = job.settings
     words = vocabulary_of(job.inputs["lines"].parts[0])[0]
-    counts = job.inputs["cooccurrence"]
-    cells = counts.counters["cells"]
-    if not cells:
+    counts = Counts(job.inputs["cooccurrence"].parts, len(words))
+    if not counts.most_cells:
         raise TextmillError(
             f"{job.name}: no two words of the vocabulary share a line, so there are no counts to "
             "learn from. Add running text, or lower words.min_count."
@@ -66,15 +66,13 @@ def train(job: Job) -> None:
         Ring(job.team, count_blocks(len(words))),
     )
     known, initial = initial_vectors(job, words)
-    memory, folder = memory_here(job.memory), _spill_folder(job, len(words), cells)
+    memory, folder = memory_here(job.memory), _spill_folder(job, len(words), counts.most_cells)
     with ThreadPoolExecutor(job.threads) as pool, Spill(folder) as spill:
         with (
             ThreadPoolExecutor(max(1, min(job.threads, memory // TASK_BYTES))) as few,
             Spill(folder) as first,
         ):
-            tiles = make_tiles(
-                counts.parts, len(words), ring.own, glove, job.seed, few, (first, spill)
-            )
+            tiles = make_tiles(counts, len(words), ring.own, glove, job.seed, few, (first, spill))
         release_memory()
         rows = tiles.rows_of(np.arange(len(words)))
         parameters = Parameters.empty(tiles.blocks * tiles.block_size, glove.dim)
@@ -84,6 +82,9 @@ def train(job: Job) -> None:
             _initialise([Reordered(view[:, 0], rows) for view in views.values()], job)
             for name in ("words", "contexts"):  # what is published is their sum
                 views[name][rows[known], 0] = initial / 2
+            if state := job.last_file(STATE):
+                own = rows[: rows_in(state, "words")]
+                read_into(state, {name: Reordered(view, own) for name, view in views.items()})
 
         def gathered() -> dict[str, Reordered]:
             ring.gather(parameters.by_block(glove.dim, tiles.blocks, *views))
@@ -92,12 +93,13 @@ def train(job: Job) -> None:
         history = saved.notes["history"] if saved else []
         with Journal(job, glove.epochs, "epochs", history) as journal:
             for epoch in range(saved.step + 1 if saved else 1, glove.epochs + 1):
-                loss = run_epoch(tiles, parameters, job, ring, pool) / cells
+                loss = run_epoch(tiles, parameters, job, ring, pool) / tiles.cells
                 job.require_finite(loss, f"in epoch {epoch}")
                 journal.record(epoch, {"train/loss": loss})
                 journal.advance(epoch, loss)
                 # The last epoch is always saved, and so leaves every worker with all the rows.
                 checkpoints.save_if_due(epoch, gathered, {"history": journal.history})
+        keep_state(job, by_word)
         vectors = views["words"][:, 0]
         vectors += views["contexts"][:, 0]
     publish(job, words, Reordered(vectors, rows), journal.history)

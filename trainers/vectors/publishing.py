@@ -14,7 +14,12 @@ from ..job import Job
 from ..journal import History
 from ..methods import load_kind
 from ..tensors import slices, write_tensors
-from .files import write_vectors
+from .files import read_vectors, write_vectors
+from .model import unit_rows
+
+# What a refresh needs to go on, beside the vectors.
+STATE = "training.safetensors"
+ALIGNED_WORDS = 10_000
 
 
 def require_room(job: Job, words: int, size: int) -> None:
@@ -29,7 +34,7 @@ def require_room(job: Job, words: int, size: int) -> None:
 def initial_vectors(job: Job, words: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The ids of the words that `init` has, and their vectors. Letter case may differ."""
     settings = job.settings
-    if not settings.init:
+    if job.last or not settings.init:
         return np.zeros(0, int), np.zeros((0, settings.dim), np.float32)
     given = load_kind(settings.init, "vectors")
     if given.vectors.shape[1] != settings.dim:
@@ -42,6 +47,21 @@ def initial_vectors(job: Job, words: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     if not len(known := np.flatnonzero(rows >= 0)):
         raise TextmillError(f"{settings.init} has none of the words of this text. Check init.")
     return known, given.vectors[rows[known]]
+
+
+def keep_state(job: Job, arrays: dict[str, Any]) -> None:
+    if job.team.leads:
+        with to_fill(job.out) as out:
+            write_tensors(out / STATE, arrays, {})
+
+
+def rotation(job: Job, vectors: np.ndarray) -> np.ndarray | None:
+    """What turns them nearest to the last version's common words: orthogonal Procrustes."""
+    if not (path := job.last_file("vectors.txt")):
+        return None
+    last = read_vectors(path)[1][:ALIGNED_WORDS]
+    left, _, right = np.linalg.svd(unit_rows(vectors[: len(last)]).T @ unit_rows(last))
+    return left @ right
 
 
 def publish(

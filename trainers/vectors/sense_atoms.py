@@ -8,7 +8,7 @@ from ..journal import Journal
 from .model import unit_rows
 from .publishing import publish
 from .text import Text
-from .word2vec import fit, new_network
+from .word2vec import fit, keep_network, new_network
 
 WORDS_FOR_AN_ATOM = 15  # a small vocabulary gets fewer atoms
 LEARNED_FROM = 30_000  # the commonest words. The vectors of rarer ones are mostly noise
@@ -20,6 +20,7 @@ def train(job: Job) -> None:
     text = Text.of(job)
     net = new_network(job, text)
     history = fit(job, text, net)
+    keep_network(job, net)
     if not job.team.leads:
         return
     vectors = net.inputs[:, : settings.dim]

@@ -16,9 +16,9 @@ from ...transforms.text.jit import inlined, kernel
 from ...transforms.text.lines import END, ids_of
 from ..job import Job
 from .model import unit_rows
-from .publishing import publish, require_room
+from .publishing import publish, require_room, rotation
 from .text import Text
-from .word2vec import fit, new_network
+from .word2vec import fit, keep_network, new_network
 
 REACH = 5  # words on each side of a use
 MOST_USES = 1000  # of a word, to cluster
@@ -40,6 +40,9 @@ def train(job: Job) -> None:
     text = Text.of(job)
     net = new_network(job, text)
     history = fit(job, text, net, fits=2)
+    keep_network(job, net)
+    if job.replay:  # the senses are found anew, so they learn from all of the text
+        text = Text.of(replace(job, replay=None))
     vectors = net.inputs[:, : settings.dim]
     vectors = vectors - (text.counts / text.counts.sum()).astype(np.float32) @ vectors
     senses = _find_senses(job, text, unit_rows(vectors) * _idf(job, len(vectors))[:, None])
@@ -54,14 +57,19 @@ def train(job: Job) -> None:
         counts=counts,
         relabel=lambda ids: _relabel(ids, senses),
     )
-    net = new_network(job, labelled)
+    first, net = net, new_network(replace(job, last=None), labelled)
+    if job.last:
+        net.inputs[:], net.outputs[:] = first.inputs[owners], first.outputs[owners]
+    del first
     history = fit(job, labelled, net, history, fits=2)
 
     by_sense, shares = (
         net.inputs[:, : settings.dim],
-        (counts / text.counts[owners]).astype(np.float32),
+        np.where(text.counts[owners], counts / text.counts[owners].clip(1), 1).astype(np.float32),
     )
     vectors = np.add.reduceat(by_sense * shares[:, None], senses.firsts[:-1])
+    if (turn := rotation(job, vectors)) is not None:
+        vectors, by_sense = vectors @ turn, by_sense @ turn
     several = (np.diff(senses.firsts)[owners] > 1) & (counts > 0)
     listed = np.flatnonzero(several).astype(np.int32)
     found = {
@@ -82,15 +90,18 @@ def _idf(job: Job, words: int) -> np.ndarray:
 
 
 def _find_senses(job: Job, text: Text, neighbours: np.ndarray) -> Senses:
-    """Only the commonest words have enough uses."""
+    """Only the commonest words have enough uses. After a refresh they may not be the first."""
     settings: SenseClusters = job.settings
-    split, dim = int(np.count_nonzero(text.counts >= settings.min_uses)), neighbours.shape[1]
+    used, dim = text.counts * (text.counts >= settings.min_uses), neighbours.shape[1]
+    split = len(np.trim_zeros(used, "b"))
     require_room(
-        job, len(text.words), 4 * dim * (3 * len(text.words) + 3 * split * settings.senses)
+        job,
+        len(text.words),
+        4 * dim * (3 * len(text.words) + 3 * int(np.count_nonzero(used)) * settings.senses),
     )
     random, centres = np.random.default_rng(job.seed), []
     for first in range(0, split, WORDS_AT_ONCE):
-        counts = text.counts[first : min(split, first + WORDS_AT_ONCE)]
+        counts = used[first : min(split, first + WORDS_AT_ONCE)]
         offsets = offsets_of(np.minimum(counts, MOST_USES))
         uses, seen = (
             Ragged(offsets, np.zeros((offsets[-1], dim), np.float32)),
@@ -99,7 +110,8 @@ def _find_senses(job: Job, text: Text, neighbours: np.ndarray) -> Senses:
         for ids in text.streams:
             _gather_uses(ids, neighbours, first, counts, seen, uses)
         for own in np.split(uses.values, offsets[1:-1]):
-            centres.append(cluster(unit_rows(own), settings.senses, random))
+            one = np.zeros((1, dim), np.float32)
+            centres.append(cluster(unit_rows(own), settings.senses, random) if len(own) else one)
     sizes = [*map(len, centres), *[1] * (len(text.words) - split)]
     unsplit = np.zeros((len(text.words) - split, dim), np.float32)
     return Senses(offsets_of(np.array(sizes)), np.concatenate([*centres, unsplit]), neighbours)
@@ -141,7 +153,7 @@ def _gather_uses(
     """Of the words from `first` on, evenly through the text."""
     for at in range(len(ids)):
         word = ids[at] - first
-        if 0 <= word < len(counts):
+        if 0 <= word < len(counts) and counts[word]:
             room = uses.offsets[word + 1] - uses.offsets[word]
             place = seen[word] * room // counts[word]
             seen[word] += 1

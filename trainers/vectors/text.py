@@ -8,13 +8,15 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from ...schemas.artifacts import Part
 from ...schemas.settings import Mix
 from ...transforms.text.lines import END, ids_of, vocabulary_of
-from ...transforms.text.mixing import scales_of
+from ...transforms.text.mixing import scales_of, sizes_by_age, strata_of
 from ..job import Job
 
 FEWEST_BLOCK_WORDS, MOST_BLOCK_WORDS = 200, 10_000
 FEWEST_BLOCKS = 1000
+FEWEST_REFRESHED = 100_000  # words in a pass of a refresh
 # A source with a weight has its blocks several times, of which each keeps a `share` of the lines.
 BLOCK = np.dtype([("stream", "i4"), ("start", "i8"), ("end", "i8"), ("share", "f8")])
 
@@ -25,26 +27,26 @@ class Text:
     counts: np.ndarray
     streams: list[np.ndarray]
     blocks: np.ndarray
+    size: float  # of all the text, of which a refresh reads only some
     relabel: Callable[[np.ndarray], np.ndarray] = lambda ids: ids
 
     @classmethod
     def of(cls, job: Job) -> Self:
         parts = job.inputs["lines"].parts
-        streams, scales = (
-            list(map(ids_of, parts)),
-            scales_of(parts, "words", Mix(weights=job.weights)),
-        )
+        streams, scales = list(map(ids_of, parts)), _scales(job, parts)
         size = int(
             np.clip(sum(map(len, streams)) // FEWEST_BLOCKS, FEWEST_BLOCK_WORDS, MOST_BLOCK_WORDS)
         )
         blocks = []
-        for number, (part, stream) in enumerate(zip(parts, streams, strict=True)):
-            edges, scale = _edges(stream, size), scales[part.origin]
+        for number in np.flatnonzero(scales).tolist():
+            edges, scale = _edges(streams[number], size), scales[number]
             own = np.empty(len(edges) - 1, BLOCK)
             own["stream"], own["start"], own["end"] = number, edges[:-1], edges[1:]
             own["share"] = scale / math.ceil(scale)
             blocks += [own] * math.ceil(scale)
-        return cls(*vocabulary_of(parts[0]), streams, np.concatenate(blocks))
+        blocks = np.concatenate(blocks)
+        whole = sum(map(len, streams)) if job.replay else sizes_of(blocks).sum()
+        return cls(*vocabulary_of(parts[0]), streams, blocks, whole)
 
     def read(self, block: np.void) -> np.ndarray:
         return self.relabel(self.streams[block["stream"]][block["start"] : block["end"]])
@@ -52,6 +54,24 @@ class Text:
 
 def sizes_of(blocks: np.ndarray) -> np.ndarray:
     return (blocks["end"] - blocks["start"]) * blocks["share"]
+
+
+def _scales(job: Job, parts: list[Part]) -> np.ndarray:
+    """How often an epoch reads each part. A refresh reads the new text and as much of the old."""
+    mix, replay = Mix(weights=job.weights), job.replay
+    if not replay:
+        by_origin = scales_of(parts, "words", mix)
+        return np.array([by_origin[part.origin] for part in parts])
+    old, new = sizes_by_age(parts, "words", replay)
+    if replay.share is None:
+        total = new + min(old, max(new, FEWEST_REFRESHED - new))
+        replay = replay.model_copy(update={"share": 1 - new / total})
+    else:
+        total = max(new / (1 - replay.share) if old else 0, min(old + new, FEWEST_REFRESHED))
+    sizes, scales = np.array([part.counters["words"] for part in parts]), np.zeros(len(parts))
+    for members, share in strata_of(parts, "words", mix, replay):
+        scales[members] = total * share / sizes[members].sum()
+    return scales
 
 
 def _edges(stream: np.ndarray, size: int) -> np.ndarray:

@@ -5,15 +5,14 @@ cache. The matrix is symmetric, so one list of cells serves a tile and its mirro
 needs one diagonal of tiles, so the others can stay on the disk.
 """
 
-from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schemas.artifacts import Part
 from ...schemas.vectors import Glove
 from ...transforms.text.arrays import Ragged, offsets_of
+from ...transforms.text.counts import Counts
 from ...transforms.text.jit import inlined, kernel
 from ...transforms.text.pairs import Rows
 from ...transforms.text.random import mix
@@ -30,6 +29,7 @@ class Tiles(NamedTuple):
     blocks: int
     block_size: int
     diagonals: list[tuple[np.ndarray, Any]]  # the offsets of each one's tiles, and its cells
+    cells: int  # of the whole matrix
 
     def rows_of(self, words: np.ndarray) -> np.ndarray:
         """Where words lie in a table that keeps each block together."""
@@ -47,7 +47,7 @@ def count_blocks(vocabulary: int) -> int:
 
 
 def make_tiles(
-    parts: Sequence[Part],
+    counts: Counts,
     vocabulary: int,
     own: range,
     glove: Glove,
@@ -57,16 +57,16 @@ def make_tiles(
 ) -> Tiles:
     """Takes log X and f(X) = min(1, (X / x_max)^alpha) once, and not in every epoch.
 
-    Each part is sorted by tile into the first spill, and each diagonal is then gathered from all
-    parts into the second. Tiles that touch none of this worker's `own` blocks are left empty.
+    Each range is sorted by tile into the first spill, and each diagonal is then gathered from all
+    of them into the second. Tiles that touch none of this worker's `own` blocks are left empty.
     """
     blocks = count_blocks(vocabulary)
     tile_of = _number_tiles(np.isin(np.arange(blocks), own))
     places, homes = np.divmod(np.arange(vocabulary, dtype=np.uint32), np.uint32(blocks))
 
-    def deal(part: Part) -> tuple[Any, Any]:
-        table = part.table("cooccurrence")
-        rows, unit = Rows.of(table), float(table.schema.metadata[b"unit"])
+    def deal(edges: tuple[int, int]) -> tuple[Any, Any]:
+        rows, unit = counts.rows(edges), float(counts.unit)
+        sizes.append(rows.cells)
         offsets = offsets_of(_tile_sizes(rows, homes, tile_of))
         dealt = Ragged(offsets.copy(), np.empty(offsets[-1], CELL))
         _deal(rows, homes, places, tile_of, dealt, unit, np.log(glove.x_max), glove.alpha)
@@ -81,8 +81,10 @@ def make_tiles(
         _shuffle(Ragged(offsets, diagonal.values), distance, seed)
         return offsets, spills[1].keep(diagonal.values)
 
-    dealt = list(pool.map(deal, parts))
-    return Tiles(blocks, -(-vocabulary // blocks), list(pool.map(gather, range(blocks // 2 + 1))))
+    sizes = list[int]()
+    dealt = list(pool.map(deal, counts.ranges))
+    diagonals = list(pool.map(gather, range(blocks // 2 + 1)))
+    return Tiles(blocks, -(-vocabulary // blocks), diagonals, sum(sizes))
 
 
 @inlined

@@ -6,20 +6,22 @@ An epoch has several rounds. After each, the workers merge what they have learne
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from safetensors import safe_open
 
 from ...schemas.errors import TextmillError
 from ...schemas.vectors import Word2Vec
-from ...transforms.text.arrays import Ragged
+from ...transforms.text.arrays import Ragged, look_up
 from ..checkpoints import Checkpoints
 from ..job import Job
 from ..journal import History, Journal
 from ..team import Team
 from ..tensors import slices
 from .lanes import new_rows
-from .publishing import initial_vectors, publish, require_room
+from .publishing import STATE, initial_vectors, keep_state, publish, require_room
 from .sampling import Noise, keep_chances, thin_out
 from .text import Text, sizes_of
 from .windows import Network, train_windows
@@ -29,6 +31,7 @@ MOST_SOFTMAX_WORDS = 20_000
 # A merge costs in proportion to the vocabulary, so a round has this many words for each of those.
 ROUND_WORDS, FEWEST_ROUNDS = 50, 10
 SHARING = 6
+_NONE, _FIRST_ENTITY = np.zeros(0, np.int64), 1 << 32
 
 # A block, its rate and its seed.
 Task = tuple[np.void, float, int]
@@ -47,12 +50,16 @@ def train(job: Job) -> None:
     text = Text.of(job)
     net = new_network(job, text)
     history = fit(job, text, net)
+    keep_network(job, net)
     publish(job, text.words, net.inputs[:, : job.settings.dim], history)
 
 
-def new_network(job: Job, text: Text, pieces: Ragged | None = None, more: int = 0) -> Network:
-    """Both tables have `more` rows after those of the words."""
+def new_network(
+    job: Job, text: Text, pieces: Ragged | None = None, entities: np.ndarray = _NONE
+) -> Network:
+    """Both tables have a row for each of the sorted `entities`, after those of the words."""
     settings: Word2Vec = job.settings
+    more = len(entities)
     words, dim, softmax = len(text.words), settings.dim, settings.loss == "softmax"
     if softmax and words > MOST_SOFTMAX_WORDS:
         raise TextmillError(
@@ -75,10 +82,13 @@ def new_network(job: Job, text: Text, pieces: Ragged | None = None, more: int = 
         Noise.of(text.counts, settings.noise_power),
         0 if softmax else settings.negatives,
     )
-    is_cbow = job.method == "cbow"
+    is_cbow, outputs = job.method == "cbow", new_rows(words + more, dim)
+    if state := job.last_file(STATE):
+        keys = _keys(words + more, entities)
+        restore_rows(state, "keys", keys, inputs=inputs[:, :dim], outputs=outputs[:, :dim])
     return Network(
         inputs,
-        new_rows(words + more, dim),
+        outputs,
         pieces,
         int(pieces.lengths.max(initial=0)),
         noise,
@@ -87,6 +97,24 @@ def new_network(job: Job, text: Text, pieces: Ragged | None = None, more: int = 
         is_cbow,
         SHARING,
     )
+
+
+def keep_network(job: Job, net: Network, entities: np.ndarray = _NONE) -> None:
+    rows, dim = len(net.outputs), job.settings.dim
+    tables = {"inputs": net.inputs[:rows, :dim], "outputs": net.outputs[:, :dim]}
+    keep_state(job, tables | {"keys": _keys(rows, entities)})
+
+
+def _keys(rows: int, entities: np.ndarray) -> np.ndarray:
+    return np.append(np.arange(rows - len(entities)), _FIRST_ENTITY + entities)
+
+
+def restore_rows(path: Path, name: str, keys: np.ndarray, **tables: np.ndarray) -> None:
+    """Each row gets the stored one of its key. The file has its sorted keys under `name`."""
+    with safe_open(path, "np") as file:
+        rows, found = look_up(file.get_tensor(name), keys)
+        for own, table in tables.items():
+            table[np.flatnonzero(found)] = file.get_tensor(own)[rows[found]]
 
 
 def means_of(inputs: np.ndarray, pieces: Ragged) -> np.ndarray:
@@ -111,14 +139,14 @@ def fit(
     settings: Word2Vec = job.settings
     words, before = sizes_of(text.blocks).sum(), before or []
     rounds = min(len(text.blocks), max(FEWEST_ROUNDS, int(words / ROUND_WORDS / len(text.words))))
-    epochs = settings.epochs_for(words)
+    epochs = settings.epochs_for(text.size)
     total, earlier = epochs * rounds, int(bool(before))
     checkpoints = Checkpoints(replace(job, folder=job.folder / f"fit-{earlier}"), total, total)
     # Without the padding, which depends on the processor.
     tables = {"inputs": net.inputs[:, : settings.dim], "outputs": net.outputs[:, : settings.dim]}
     saved = checkpoints.latest(into=tables)
     history = saved.notes["history"] if saved else before
-    chances, learn = keep_chances(text.counts, settings.sample_for(words)), _learner(job, net)
+    chances, learn = keep_chances(text.counts, settings.sample_for(text.size)), _learner(job, net)
 
     def stretch(task: Task) -> Stretch:
         block, rate, seed = task

@@ -15,6 +15,10 @@ def ids_of(partition: Part) -> np.ndarray:
     return numbers(partition.table("ids"), "id")
 
 
+def spellings_of(partition: Part) -> pa.Array:
+    return column(partition.table("spellings"), "word")
+
+
 def vocabulary_of(partition: Part) -> tuple[pa.Array, np.ndarray]:
     """The words by id, and their counts in all of the text."""
     table = partition.table("words")

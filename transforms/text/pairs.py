@@ -36,6 +36,12 @@ class Rows(NamedTuple):
         sides = int(table.schema.metadata[b"sides"])
         return cls(int(numbers(table, "word")[0]), *contexts, weights.values, sides)
 
+    def frozen(self) -> "Rows":
+        """Read-only, as mapped files are."""
+        offsets, contexts = Ragged(self.offsets, self.contexts).frozen()
+        weights = Ragged(self.offsets, self.weights).frozen().values
+        return Rows(self.start, offsets, contexts, weights, self.sides)
+
     @property
     def words(self) -> np.ndarray:
         return np.arange(self.start, self.start + len(self.offsets) - 1, dtype=np.uint32)

@@ -34,13 +34,13 @@ def competes(splits: np.ndarray) -> np.ndarray:
 
 
 def rank_documents(
-    hashes: np.ndarray, sizes: np.ndarray, splits: np.ndarray, batch: int
+    hashes: np.ndarray, sizes: np.ndarray, splits: np.ndarray, batches: np.ndarray
 ) -> np.ndarray:
     """From the highest bits down: the split, the batch, the hash, and whether the text is short."""
     place = np.select([splits == split for split in _PRECEDENCE], range(4)).astype(np.uint64)
     tie = hashes[:, 0] << np.uint64(26) >> np.uint64(27) << np.uint64(1)
     short = (sizes < SHORTEST_DUPLICATE_BYTES).astype(np.uint64)
-    return place << _SPLIT_SHIFT | np.uint64(batch) << _BATCH_SHIFT | tie | short
+    return place << _SPLIT_SHIFT | batches.astype(np.uint64) << _BATCH_SHIFT | tie | short
 
 
 def pair_up(

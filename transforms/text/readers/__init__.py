@@ -47,8 +47,9 @@ _MARKUP = re.compile(
 class Reader:
     """One file. `notes` says what was chosen unasked. What cannot be read comes as `broken`."""
 
-    def __init__(self, path: str, reading: Reading):
-        self.path, self._reading = path, reading
+    def __init__(self, path: str, reading: Reading, span: range | None = None, line: int = 1):
+        """Of JSON lines, a `span` of bytes may be read, which starts with that `line`."""
+        self.path, self._reading, self._span, self._line = path, reading, span, line
         self.notes: list[str] = []
         self.name = reading.format
         self.format: Format | None = None  # known once the first block has come
@@ -63,7 +64,9 @@ class Reader:
     def blocks(self) -> Iterator[Block | Document]:
         """The last may be a document that stands for the file, or for what was left of it."""
         place, reading = locate(self.path), self._reading
-        stream = Stream(Decoder(self.path, reading.encoding, self.notes))
+        span = self._span
+        head = Decoder(self.path, reading.encoding, self.notes, span and range(span.stop))
+        stream = Stream(head)
         try:
             if self.name == "auto":
                 if {suffix := suffix_of(place.name), place.name.lower()} & NOT_TEXT:
@@ -75,6 +78,9 @@ class Reader:
                 self.format, blocks = kind.open(place, reading, self.notes)
             else:
                 self.format = kind.detect(stream, reading, self.notes)
+                if span and span.start:  # the file's start has told how to read it
+                    stream = Stream(Decoder(self.path, head.encoding, self.notes, span))
+                    stream.line = self._line
                 blocks = stream.blocks(self.format.cut)  # pyright: ignore
             yield from blocks
         except Unreadable as error:

@@ -49,8 +49,10 @@ class Unreadable(Exception):
 class Decoder:
     """Iterates over a file's text, a little at a time. `notes` says what it chose by itself."""
 
-    def __init__(self, path: str, encoding: str, notes: list[str]):
-        self._place, self._encoding, self._notes = locate(path), encoding, notes
+    def __init__(self, path: str, encoding: str, notes: list[str], span: range | None = None):
+        """Only a plain file on a disk can have a `span` of bytes."""
+        self._place, self._notes, self._span = locate(path), notes, span
+        self.encoding = encoding  # `auto` until it is known
 
     def __iter__(self) -> Iterator[bytes]:
         first, after_return = True, False
@@ -64,14 +66,16 @@ class Decoder:
 
     def _as_utf8(self) -> Iterator[bytes]:
         """Text that starts as ASCII leaves its encoding open until the first other byte."""
-        encoding, decoder = None if self._encoding == "auto" else self._encoding, None
-        for number, block in enumerate(decompressed(self._place)):
+        encoding, decoder = None if self.encoding == "auto" else self.encoding, None
+        blocks = _bytes_in(self._place, self._span) if self._span else decompressed(self._place)
+        for number, block in enumerate(blocks):
             if not encoding:
                 encoding = declared_encoding(block) if number == 0 else None
             if not encoding and (b"\0" in block or not block.isascii()):
                 encoding = guess_encoding(block)
                 if encoding != "utf-8":
                     self._notes.append(f"{self._place} is read as {encoding} (corpus.encoding).")
+            self.encoding = encoding or "auto"
             if not decoder and encoding not in (None, "utf-8"):
                 decoder = codecs.getincrementaldecoder(encoding)("textmill.invalid")
             yield _decode(decoder, block) if decoder else block
@@ -102,6 +106,15 @@ def decompressed(place: Place) -> Iterator[bytes]:
         cause = getattr(error, "strerror", None)
         cause = cause or f"the archive is cut off or damaged ({error})"
         raise Unreadable(f"{cause}. Replace the file.") from None
+
+
+def _bytes_in(place: Place, span: range) -> Iterator[bytes]:
+    try:
+        with _opened(place) as raw:
+            raw.seek(span.start)
+            yield from (raw.read(min(READ_BYTES, span.stop - at)) for at in span[::READ_BYTES])
+    except OSError as error:
+        raise Unreadable(f"{error.strerror}. Replace the file.") from None
 
 
 def is_compressed(start: bytes) -> bool:

@@ -16,7 +16,7 @@ _NOT_YET = (OSError, ValueError, TextmillError)
 
 
 @contextmanager
-def watching(job: Job, observer: Observer, tracking: Tracking) -> Iterator[None]:
+def following(job: Job, observer: Observer, tracking: Tracking) -> Iterator[None]:
     for stale in (job.progress, job.history):
         stale.unlink(missing_ok=True)
     over = threading.Event()

@@ -1,0 +1,18 @@
+"""The arguments that several commands take."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+Overrides = Annotated[
+    list[str] | None,
+    Argument(metavar="[KEY=VALUE]...", help="Settings to change, such as words.min_count=2."),
+]
+RecipeArgument = Annotated[str, Argument(help="The recipe's YAML file.")]
+WorkspaceArgument = Annotated[str, Argument(help="A workspace's folder or URL.")]
+Output = Annotated[str, Option("--output", "-o", metavar="WORKSPACE", help="The workspace.")]
+Local = Annotated[bool, Option("--local", help="Use neither Prefect nor Ray.")]
+OneStage = Annotated[
+    str | None, Option(metavar="NAME", help="Only this stage or model, and what it needs.")
+]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would run, and why.")]

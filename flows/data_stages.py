@@ -1,0 +1,151 @@
+"""A data stage's way from its key to its artifact."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..schemas.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint
+from ..schemas.errors import TextmillError, explaining_a_full_disk
+from ..schemas.knowledge import COLUMNS
+from ..schemas.knowledge_files import list_tables
+from ..schemas.places import Place, children
+from ..schemas.recipe import Recipe
+from ..schemas.refresh import Kept
+from ..schemas.tokens import Init
+from ..schemas.workspace import State, Workspace
+from .backend import Backend
+from .generation import Ids, digest_of
+from .intake import Intake
+from .stages import FETCHED, INIT, WHOLE, Node
+from .starts import Start
+
+# Files count by their content, and those of the corpus are in the ledger.
+_PATHS = {"sources", "exclude", "exclude_files", *COLUMNS}
+_VOCABULARIES, _LAYERED = ("words", "phrases"), ("words", "cooccurrence")
+_KEPT = "kept ids"
+
+
+class DataStages:
+    def __init__(
+        self, recipe: Recipe, workspace: Workspace, nodes: list[Node], starts: dict[Init, Start]
+    ):
+        self._recipe, self._workspace, self._starts = recipe, workspace, starts
+        self._nodes, self._word_lists = nodes, _digests_of_word_lists(recipe)
+        self._list_tables()
+
+    def look_around(self, intake: Intake, ids: Ids, state: State, kept: int | None) -> None:
+        self._intake, self._ids, self._state, self._batch = intake, ids, state, kept
+        self._list_tables()
+
+    @property
+    def knowledge(self) -> str:
+        """A digest of all that the user says of it."""
+        return fingerprint([*self.tables.values()], self._recipe.knowledge)
+
+    def describe(self, node: Node, made: dict[Node, Manifest]) -> Manifest:
+        inputs = {stage: made[need].content for stage, need in node.needs.items()}
+        if node.stage in FETCHED:
+            inputs = {"checkpoint": self._starts[node.settings[INIT]].digest}
+        settings = {}
+        for name, group in node.settings.items():
+            fields = group.model_dump(mode="json", exclude=_PATHS)
+            settings |= {f"{name}.{k}" if k in settings else k: v for k, v in fields.items()}
+        settings |= {key: digest for key, digest in self._word_lists.items() if key in settings}
+        if node.tables:
+            inputs["files"] = fingerprint(self.tables[node])
+        if not inputs:
+            inputs = {"sources": fingerprint(self._intake.files)}
+            inputs |= (
+                {"excluded": fingerprint(ids)} if (ids := self._intake.ledger.excluded) else {}
+            )
+        if node.ids:
+            self._ids.identify(node, settings, made)
+        if kept := self._kept(node, made):
+            inputs |= {_KEPT: digest_of(pin[1], node.ids)} if (pin := self._ids.kept(node)) else {}
+            settings |= {name: True for name in ("grow", "forget") if getattr(kept, name)}
+            settings |= {"layers_after": kept.batch} if node.stage == "cooccurrence" else {}
+        key = fingerprint(node.stage, STAGE_VERSIONS[node.stage], settings, inputs)
+        return Manifest(node.stage, key, settings, inputs, [])
+
+    def find(self, node: Node, wanted: Manifest) -> tuple[Place, Manifest] | None:
+        pin = self._ids.kept(node)
+        if pin and node.ids == WHOLE:
+            return pin
+        keys = [wanted.key]
+        if pin:  # what has just derived or appended those ids would only make them again
+            inputs = {name: digest for name, digest in wanted.inputs.items() if name != _KEPT}
+            for record in (r for r in self._state.stages.values() if r.stage == node.stage):
+                own = {name: digest for name, digest in record.inputs.items() if name != _KEPT}
+                terms = node.stage, STAGE_VERSIONS[node.stage], wanted.settings, record.inputs
+                keys += [record.key] * (own == inputs and fingerprint(*terms) == record.key)
+        for key in reversed(keys):
+            found = Manifest.read((folder := self._workspace.data / node.stage / key) / MANIFEST)
+            if found and (key == wanted.key or digest_of(found, node.ids) == wanted.inputs[_KEPT]):
+                return folder, found
+        return None
+
+    def build(
+        self, node: Node, wanted: Manifest, made: dict[Node, Manifest], backend: Backend
+    ) -> tuple[Place, Manifest]:
+        while node.stage == "documents":
+            self._intake.require_files()
+            try:
+                return self._build(node, wanted, made, backend)
+            except TextmillError as error:
+                if not self._intake.set_aside(error):
+                    raise
+            if found := self.find(node, wanted := self.describe(node, made)):
+                return found
+        built = self._build(node, wanted, made, backend)
+        return (node.ids == WHOLE and self._ids.keep(node, built[1])) or built
+
+    def _build(
+        self, node: Node, wanted: Manifest, made: dict[Node, Manifest], backend: Backend
+    ) -> tuple[Place, Manifest]:
+        from ..transforms.store import Store
+
+        store = Store(self._workspace.data, wanted.key)
+        folder = self._workspace.data / node.stage / wanted.key
+        if node.stage in FETCHED:
+            with explaining_a_full_disk(folder):
+                parts = [self._starts[node.settings[INIT]].bring(folder)]
+        else:
+            given: dict[str, Any] = {"kept": kept} if (kept := self._kept(node, made)) else {}
+            if node.tables:
+                given["files"] = self.tables[node]
+            elif not node.needs:
+                given = {"files": self._intake.files, "excluded": self._intake.ledger.excluded}
+            inputs = [made[need].parts for need in node.needs.values()]
+            parts = backend.run_stage(node.transform(store=store, **given), inputs)
+        manifest = replace(wanted, parts=parts, receipts=sorted(store.used))
+        manifest.write(folder / MANIFEST)
+        if node.stage == "documents":  # the copies of large files, excluded text and all
+            for block in (place for place in children(folder) if place.name.endswith(".lz4")):
+                block.unlink(missing_ok=True)
+        return folder, manifest
+
+    def _kept(self, node: Node, made: dict[Node, Manifest]) -> Kept | None:
+        """For a stage that extends the generation's ids, or counts its later batches apart."""
+        if self._batch is None or node.ids == WHOLE:
+            return None
+        if pin := self._ids.kept(node):
+            has_words = node.stage in _VOCABULARIES
+            grow, forget = self._recipe.refresh.grow, bool(self._intake.ledger.excluded)
+            return Kept(self._batch, pin[1].parts[0], has_words and grow, has_words and forget)
+        parts = (part for need in node.needs.values() for part in made[need].parts)
+        has_later = node.stage in _LAYERED and any(part.batch > self._batch for part in parts)
+        return Kept(self._batch) if has_later else None
+
+    def _list_tables(self) -> None:
+        nodes = (node for node in self._nodes if node.tables)
+        self.tables = {node: list_tables(self._recipe.knowledge, *node.tables) for node in nodes}
+
+
+def _digests_of_word_lists(recipe: Recipe) -> dict[str, str]:
+    named = {
+        key: paths for key in ("dictionary", "stop_words") if (paths := getattr(recipe.words, key))
+    }
+    if not named:
+        return {}
+    from ..transforms.text.word_lists import read_words
+
+    return {key: fingerprint(read_words(paths, key)) for key, paths in named.items()}

@@ -1,0 +1,81 @@
+"""Compares a version that has gone on with the published one, and says whether to publish it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ..schemas.artifacts import Manifest, Part
+from ..schemas.recipe import Recipe
+from ..schemas.refresh import Replay
+from ..schemas.tables import Split
+from ..trainers import methods
+from ..trainers.knowledge import comparing as entities
+from ..trainers.vectors import comparing as words
+from ..transforms.text.arrays import column, numbers, pc
+from ..transforms.text.knowledge.base import KnowledgeBase
+from .wording import COMPARED
+
+MOST_CHARACTERS, ENOUGH_BYTES = 1 << 20, 1 << 16
+FEWEST_CHARACTERS = 5_000  # of one document
+
+
+def compare_vectors(
+    last: Path, new: Path, inputs: dict[str, Manifest], texts: dict[str, pa.Array], recipe: Recipe
+) -> dict[str, Any]:
+    """A network has compared itself already, on its own losses."""
+    found: dict[str, Any] = {"cosine": {}}
+    if "entities" in inputs or "mentions" in inputs:
+        found["cosine"]["entities"] = entities.frequent_cosine(last, new)
+    if "lines" in inputs:
+        before, after = methods.load(last), methods.load(new)
+        size = len(before) - len(getattr(before, "entities", ()))
+        found["cosine"]["words"] = words.frequent_cosine(before, after, size)
+        found["measure"] = "context error"
+        for name in (name for name in texts if name != "earlier" or "pinned" not in found):
+            if errors := words.context_errors(before, after, texts[name], recipe.words):
+                found[name] = errors
+    elif "entities" in inputs:
+        base = KnowledgeBase(inputs["entities"].parts[0])
+        found |= {"measure": "1 - MRR", **entities.ranking_errors(last, new, base)}
+    return found
+
+
+def judged_texts(documents: Manifest, replay: Replay) -> dict[str, pa.Array]:
+    """The generation's first held-out text, or with too little of that all that is not new."""
+    old = [part for part in documents.parts if part.batch <= replay.since]
+    first = _sample([p for p in documents.parts if p.batch <= replay.pinned], Split.VALIDATION)
+    return {
+        "pinned": first if first.nbytes > ENOUGH_BYTES else _sample(old, Split.VALIDATION),
+        "earlier": _sample(old, Split.TRAIN),
+        "new": _sample([p for p in documents.parts if p.batch > replay.since], Split.VALIDATION),
+    }
+
+
+def refusal_of(compared: dict[str, Any], tolerance: float) -> str:
+    """Nothing if it is good enough. What two standard errors explain is not held against it."""
+    if not (text := next((t for t in ("pinned", "earlier") if t in compared), None)):
+        return ""
+    before, after, noise = (compared[text].get(key, 0) for key in ("before", "after", "noise"))
+    if after <= before * (1 + tolerance) + 2 * noise:
+        return ""
+    return (
+        f"its {compared['measure']} on {COMPARED[text]} rose from {before:.3f} to {after:.3f}, "
+        f"by more than {100 * tolerance:g}% (refresh.tolerance)"
+    )
+
+
+def _sample(parts: list[Part], split: Split) -> pa.Array:
+    """The starts of documents from all over, of about so many characters in all."""
+    total = sum(part.counters.get(split.label, 0) for part in parts)
+    parts = [part for part in parts if split.label in part.counters]
+    found = [pa.array([], pa.large_string())]
+    for part in (some := parts[:: 1 + len(parts) // 16]):
+        table, room = part.table("documents"), MOST_CHARACTERS // len(some)
+        rows = np.flatnonzero(numbers(part.table("selection"), "split") == split)
+        longest = max(FEWEST_CHARACTERS, MOST_CHARACTERS // total)
+        sizes = numbers(table, "size")[rows].clip(max=longest)
+        texts = column(table, "text").take(rows[:: 1 + sizes.sum() // room])
+        found.append(pc.utf8_slice_codeunits(texts, 0, longest))
+    return pa.concat_arrays(found)

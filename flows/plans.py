@@ -1,0 +1,63 @@
+"""Decides what becomes of a model: it stays, goes on from its last version, or starts anew."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ..schemas.artifacts import Manifest
+from ..schemas.lineage import Basis, Version
+from ..schemas.settings import ModelSettings
+from ..schemas.workspace import State
+from .orders import Order
+
+
+@dataclass(frozen=True)
+class Plan:
+    what: Literal["stay", "go on", "start"]
+    basis: Basis
+    roots: dict[str, str]
+    last: Version | None = None  # the published one
+    why: str = ""  # a refresh cannot go on from it
+
+
+def decide(
+    name: str,
+    plan: Plan,
+    settings: dict[str, Any],
+    state: State,
+    order: Order,
+    documents: Manifest | None,
+) -> Plan:
+    """`plan` has what the model would be given now."""
+    now, last = plan.basis, plan.last
+
+    def to(what: Any, why: str = "") -> Plan:
+        return Plan(what, now, plan.roots, last, why)
+
+    if not last or order.rebuild:
+        return to("start")
+    seen = state.last_given(name, last)
+    is_same = (seen.settings, seen.inputs) == (now.settings, now.inputs)
+    if not order.refresh:
+        is_streamed = name in state.attempts or state.generation.kept is not None
+        return to("stay" if is_same and is_streamed else "start")
+    if why := _hindrance(last, plan.roots, settings):
+        return to("stay") if is_same else to("start", why)
+    has_news = (seen.ids, seen.documents) != (now.ids, now.documents)
+    has_news |= bool(documents and backlog_of(documents, seen)[0])
+    is_retried = seen.refusal and (seen.settings, seen.refresh) != (now.settings, now.refresh)
+    return to("go on" if has_news or is_retried else "stay")
+
+
+def backlog_of(documents: Manifest, seen: Basis) -> tuple[int, int]:
+    """The training documents that came after a model was last given any, and about their bytes."""
+    new = [p.counters for p in documents.parts if p.batch > seen.batch and "train" in p.counters]
+    size = sum(own["bytes"] * own["train"] // own["documents"] for own in new)
+    return sum(own["train"] for own in new), size
+
+
+def _hindrance(last: Version, roots: dict[str, str], settings: dict[str, Any]) -> str:
+    before = last.manifest.settings
+    fixed = [key for key in settings if key not in ModelSettings.adjustable]
+    changed = [key for key in fixed if before.get(key) != settings[key]]
+    changed += [stage for stage, root in roots.items() if last.lineage.roots.get(stage) != root]
+    return f"{', '.join(dict.fromkeys(changed))} changed" if changed else ""

@@ -1,0 +1,90 @@
+"""The commands that keep a workspace fresh."""
+
+import signal
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+from typer import Argument
+
+from .arguments import DryRun, Local, OneStage, Overrides, RecipeArgument
+
+app = typer.Typer()
+
+
+@app.command()
+def refresh(
+    recipe: RecipeArgument,
+    overrides: Overrides = None,
+    local: Local = False,
+    stage: OneStage = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Take in new text with the ids kept, and have each model go on."""
+    from ..schemas.loading import load_recipe
+    from . import api
+    from .orders import Order
+    from .printing import print_result, print_table
+    from .runner import Run
+
+    if dry_run:
+        print_table(Run(load_recipe(recipe, overrides or ()), Order(stage, refresh=True)).explain())
+        return
+    result = api.refresh(recipe, overrides or (), local=local, stage=stage)
+    print_result(result, only=[name for name in result.built if name not in result.refused])
+
+
+@app.command()
+def watch(recipe: RecipeArgument, overrides: Overrides = None, local: Local = False) -> None:
+    """Refresh as text arrives, until Ctrl-C."""
+    from .watcher import Watcher
+
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        Watcher(recipe, overrides or (), local).watch()
+
+
+@app.command()
+def rollback(
+    model: Annotated[
+        str, Argument(help="WORKSPACE/models/NAME for the version before, or NAME@N for that one.")
+    ],
+) -> None:
+    """Publish an earlier version of a model."""
+    from .display import Display
+    from .upkeep import roll_back
+
+    before, now = roll_back(model, Display().say)
+    print(
+        f"Version {now} is published"
+        + f", in place of {before}" * (before not in (None, now))
+        + "."
+    )
+
+
+@app.command()
+def clean(
+    workspace: Annotated[
+        str, Argument(help="A workspace. Or a recipe, whose data stages then run first.")
+    ],
+    overrides: Overrides = None,
+) -> None:
+    """Remove what nothing refers to, and with it the text of excluded documents."""
+    from ..schemas.errors import TextmillError
+    from ..schemas.loading import load_recipe
+    from ..schemas.places import locate
+    from ..schemas.workspace import Workspace
+    from . import api, upkeep
+    from .display import Display
+    from .orders import Order
+    from .printing import print_cleaned
+
+    display = Display()
+    if locate(workspace).is_file():
+        recipe = load_recipe(workspace, overrides or ())
+        Workspace.existing(workspace := recipe.workspace)
+        api.carry_out(recipe, Order(trains=False), True, display, wait=True)
+    elif overrides:
+        raise TextmillError(f"{workspace} is no recipe, so it has no {overrides[0]!r} to change.")
+    print_cleaned(upkeep.clean(Workspace.existing(workspace), display.say))

@@ -1,0 +1,162 @@
+"""`textmill watch`: takes text in as it arrives, and trains when enough has built up."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from ..schemas.errors import PassingFault, TextmillError
+from ..schemas.knowledge import COLUMNS
+from ..schemas.loading import RecipeLike, load_recipe
+from ..schemas.pieces import GROWING_SUFFIXES
+from ..schemas.places import Place, is_url
+from ..schemas.sources import files_at, list_files
+from ..schemas.workspace import Workspace
+from .api import carry_out
+from .backend import Backend
+from .display import Display
+from .logs import logging_to
+from .observer import Observer
+from .orders import Feed, Order
+from .runner import Run
+from .settling import Settling
+from .stages import Graph
+from .wording import duration
+
+POLL_SECONDS, BUCKET_POLL_SECONDS = 0.25, 2.0
+RETRY_SECONDS, REPORT_SECONDS = 30.0, 60.0
+
+
+class Watcher(Feed):
+    def __init__(self, given: RecipeLike, overrides: Sequence[str] = (), local: bool = False):
+        super().__init__()
+        self._given, self._overrides, self._local = given, overrides, local
+        self._recipe = recipe = load_recipe(given, overrides)
+        Graph(recipe, None)
+        if recipe.compute.submits_a_job and not local:
+            raise TextmillError(
+                "A Ray job cannot be kept watching. Run this on a node of the cluster with "
+                "compute.ray=auto, or schedule the refresh deployment."
+            )
+        self._workspace, self._display = Workspace(recipe.workspace), Display()
+        self._settling, self._pause = Settling(), POLL_SECONDS
+        self._view: Any = None  # of the files, when they were last taken in
+        self._said: set[str] = set()
+        self._retry = self._due = self._report = float("inf")
+        self._not_before = 0.0
+
+    def watch(self, stop: threading.Event | None = None) -> None:
+        """Until Ctrl-C or `stop`."""
+        stop = stop or threading.Event()
+        with logging_to(self._workspace):
+            self._display.say(
+                f"Watching for new text. Ctrl-C ends it. Report: {self._workspace.report}"
+            )
+            while not stop.wait(self.turn()):
+                pass
+
+    def turn(self) -> float:
+        """One look, and whatever it calls for. Gives the seconds until the next."""
+        with self._surviving():
+            self._reload()
+        self._take_in(None)
+        if time.time() >= max(self._due, self._not_before):
+            self._not_before = time.time() + RETRY_SECONDS
+            with self._surviving():
+                order = Order(refresh=True, feed=self)
+                carry_out(self._recipe, order, self._local, self._display, wait=True)
+                self._not_before = 0
+            self._view, self._due = None, float("inf")
+        elif time.monotonic() >= self._report:
+            self._write_report()
+        return self._pause
+
+    def is_ready(self, path: Place, may_grow: bool) -> bool:
+        return super().is_ready(path, may_grow) and self._settling.is_settled(path, may_grow)
+
+    @contextmanager
+    def meanwhile(self, batch: int) -> Iterator[None]:
+        over = threading.Event()
+
+        def keep_up() -> None:
+            while not over.wait(self._pause):
+                self._take_in(batch)
+
+        (thread := threading.Thread(target=keep_up, daemon=True)).start()
+        try:
+            yield
+        finally:
+            over.set()
+            thread.join()
+
+    def _reload(self) -> None:
+        recipe = load_recipe(self._given, self._overrides)
+        if recipe != self._recipe:
+            Graph(recipe, None)
+            if recipe.workspace != self._recipe.workspace:
+                raise TextmillError("The recipe names another workspace now. Start again for that.")
+            self._recipe, self._view, self._not_before = recipe, None, 0
+
+    def _take_in(self, beside: int | None) -> None:
+        with self._surviving():
+            view = self._look()
+            if view is None or (view == self._view and time.monotonic() < self._retry):
+                return
+            self._view, self._retry, started = view, float("inf"), time.monotonic()
+            run = Run(self._recipe, Order(refresh=True, trains=False, beside=beside, feed=self))
+            is_first = not self._workspace.ledger.exists() and beside is None
+            observer = self._display if is_first else Observer()
+            with run.workspace.locked(self._display.say) if beside is None else nullcontext():
+                result = run.bring_up_to_date(Backend(self._recipe.compute, observer), observer)
+            self._due = run.due()
+            if result.built:
+                self._report = min(self._report, time.monotonic() + REPORT_SECONDS)
+                took = duration(time.monotonic() - started)
+                self._display.console.print(
+                    f"{time.strftime('%X')}  {run.summary()} It took {took}."
+                )
+            self._say(run.remarks(), forget_others=True)
+
+    def _look(self) -> Any:
+        """All that a run would go by. None while a file that is no source is being written."""
+        recipe, settling = self._recipe, self._settling
+        settling.seconds = recipe.refresh.settle
+        sources = list_files(recipe.corpus, self._workspace.not_sources(), {})
+        tables = [table.path for key in COLUMNS for table in getattr(recipe.knowledge, key)]
+        named = [*tables, *recipe.corpus.exclude_files]
+        others = [file for path in named for file in files_at(path, [], "knowledge", {})]
+        seen = settling.look([*sources, *others])
+        is_remote = any(map(is_url, named)) or any(is_url(s.path) for s in recipe.corpus.sources)
+        self._pause = BUCKET_POLL_SECONDS if is_remote else POLL_SECONDS + len(seen) / 10_000
+        if not all(seen[path][1] for path in others if path in seen):
+            return None
+        return {
+            path: (stamp, is_settled)
+            for path, (stamp, is_settled) in seen.items()
+            if is_settled or path.name.lower().endswith(GROWING_SUFFIXES)
+        }
+
+    def _write_report(self) -> None:
+        from .report import write_report
+
+        self._report = float("inf")
+        with self._surviving(), self._workspace.locked(self._display.say):
+            write_report(self._workspace)
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        """A mistake is tried again once something has changed, and a passing fault also in time."""
+        try:
+            yield
+        except (TextmillError, OSError) as error:
+            if isinstance(error, PassingFault | OSError):
+                self._retry = time.monotonic() + RETRY_SECONDS
+            self._say([f"Error: {error}"])
+
+    def _say(self, remarks: list[str], forget_others: bool = False) -> None:
+        """Each once, for as long as it holds."""
+        for remark in (remark for remark in remarks if remark not in self._said):
+            for line in remark.split("\n"):
+                self._display.say(line)
+        self._said = {*remarks} if forget_others else self._said | {*remarks}

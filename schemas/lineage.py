@@ -1,0 +1,50 @@
+"""Where a model's version comes from, and what it has been given."""
+
+from dataclasses import dataclass
+
+from pydantic import BaseModel
+
+from .artifacts import MANIFEST, Manifest
+from .files import read_json
+from .places import Place
+
+LINEAGE = "lineage.json"
+
+
+class Basis(BaseModel):
+    """What a training was given. The strings are digests."""
+
+    settings: str
+    refresh: str
+    inputs: dict[str, str]
+    ids: str  # the vocabularies and the knowledge base
+    batch: int  # the ledger's last
+    documents: int
+    time: float
+    refusal: str = ""  # why what came of it was not published
+
+
+class Lineage(BaseModel):
+    basis: Basis
+    roots: dict[str, str]  # the ids and models that it rests on, as they first were
+    origin: str  # the key of the version from which all its forebears went on
+    parent: int | None = None
+
+
+@dataclass(frozen=True)
+class Version:
+    folder: Place
+    manifest: Manifest
+    lineage: Lineage
+
+    @classmethod
+    def read(cls, folder: Place) -> "Version | None":
+        """Unless it is damaged, or was made before versions knew their lineage."""
+        manifest = Manifest.read(folder / MANIFEST)
+        if not manifest or LINEAGE not in manifest.parts[0].files:
+            return None
+        return cls(folder, manifest, Lineage.model_validate(read_json(folder / LINEAGE)))
+
+    @property
+    def number(self) -> int:
+        return int(self.folder.name)

@@ -1,0 +1,347 @@
+"""The data side of a refresh: what comes in, and that it comes to what a rebuild would."""
+
+import gzip
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+from firms import FIRMS, firm_recipe, reports
+from streams import (
+    deliver,
+    files_in,
+    freshness,
+    ids_in,
+    lines_of,
+    records,
+    stream_recipe,
+    take_in,
+    unordered,
+    with_the_same_ids,
+)
+
+from helpers import VECTORS, build, manifest, rows, write_jsonl
+from textmill.flows import run
+from textmill.schemas import TextmillError
+from textmill.schemas.workspace import Workspace
+from textmill.transforms import cooccurrence, documents, sums
+
+COUNTS = ("documents", "words", "cooccurrence")
+
+
+@pytest.fixture
+def stream(tmp_path):
+    return stream_recipe(tmp_path)
+
+
+@pytest.fixture
+def inbox(stream):
+    return Path(stream["corpus"]["sources"][0])
+
+
+def counted(recipe, *overrides):
+    return take_in(recipe, *overrides, stage="cooccurrence")
+
+
+def read(recipe, *overrides):
+    take_in(recipe, *overrides, stage="documents")
+    return ids_in(recipe)
+
+
+def names(*listed):
+    return sorted(record["id"] for some in listed for record in some)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {},
+        {"words": {"unknown": True, "phrases": True, "phrase_score": 1}, "refresh": {"grow": True}},
+    ],
+    ids=["plain", "growing with phrases"],
+)
+def test_any_history_of_files_comes_to_a_rebuild_with_the_same_ids(
+    stream, inbox, tmp_path, monkeypatch, keys
+):
+    monkeypatch.setattr(cooccurrence, "SMALL_LAYER_WORDS", 0)
+    monkeypatch.setattr(sums, "SMALL_LAYER_BYTES", 0)
+    stream |= keys
+    build(stream, stage="cooccurrence")
+    draw, first = random.Random(0), [row["word"] for row in rows(stream, "words")]
+    for step, what in enumerate("new new grow new edit grow delete new".split()):
+        some = draw.choice(sorted(inbox.glob("n*")) or [None])
+        if what == "delete":
+            some.unlink()
+        elif what == "grow":
+            some.write_text(some.read_text() + lines_of(records(f"more{step}", 9)))
+        else:
+            deliver(
+                stream, some.name if what == "edit" else f"n{step}.jsonl", records(f"n{step}", 20)
+            )
+        counted(stream)
+
+    counted(rebuilt := with_the_same_ids(stream, tmp_path / "rebuilt"))
+
+    assert len({part.batch for part in manifest(stream, "cooccurrence").parts}) > 1
+    assert [unordered(stream, s) == unordered(rebuilt, s) for s in COUNTS] == [True] * 3
+    words = [row["word"] for row in rows(stream, "words")]
+    assert words[: len(first)] == first
+    assert ("n7" in words) == bool(keys)
+
+
+def test_with_every_word_appended_the_counts_are_those_of_a_fresh_workspace(stream, tmp_path):
+    stream |= {"words": {"min_count": 2}, "refresh": {"grow": True}}
+    deliver(stream, "rare.jsonl", [{"text": "bread zebra butter"}])
+    counted(stream)
+    deliver(stream, "later.jsonl", [{"text": "zebra zebra anchor"}, *records("later", 30)])
+
+    counted(stream)
+
+    build(fresh := stream | {"workspace": str(tmp_path / "fresh")}, stage="cooccurrence")
+    assert {"word": "zebra", "context": "bread", "weight": 1} in rows(stream, "cooccurrence")
+    assert [unordered(stream, s) == unordered(fresh, s) for s in COUNTS] == [True] * 3
+
+
+def test_a_new_file_leaves_the_tokenizer_and_the_old_shards_alone(stream, capsys):
+    build(stream, stage="shards")
+    build(stream, stage="lines")
+    tokenizer, old = manifest(stream, "tokenizer").content, manifest(stream, "shards").parts[0]
+    before = {file.path: Path(file.path).stat().st_mtime_ns for file in old.files.values()}
+    deliver(stream, "new.jsonl", [{"text": f"bread {'quartz ' * n}"} for n in range(1, 30)])
+
+    result, _ = take_in(stream, stage="shards"), take_in(stream, stage="lines")
+
+    assert result.built == ["documents", "chunks", "shards"]
+    assert manifest(stream, "tokenizer").content == tokenizer
+    assert manifest(stream, "shards").parts[0].files == old.files
+    assert before == {path: Path(path).stat().st_mtime_ns for path in before}
+    drift = freshness(stream)["drift"]
+    lengths = [
+        len(r["text"].split()) for r in rows(stream, "documents")[200:] if r["split"] == "train"
+    ]
+    assert drift["words_outside"]["new"] == pytest.approx(1 - len(lengths) / sum(lengths))
+    assert drift["tokens_per_word"]["new"] > 1.5 * drift["tokens_per_word"]["first"]
+    assert "not in the vocabulary (refresh.grow): quartz" in capsys.readouterr().out
+
+
+def test_with_nothing_new_nothing_is_written(stream):
+    stream["models"] = {"vectors": VECTORS}
+    build(stream)
+    assert take_in(stream).built == []
+    before = {path: path.stat().st_mtime_ns for path in files_in(stream) if path.name[0] != "."}
+
+    assert take_in(stream).built == build(stream).built == []
+    assert before == {path: path.stat().st_mtime_ns for path in before}
+
+
+def test_run_keeps_the_ids_and_says_so_until_a_rebuild(stream, capsys):
+    take_in(stream, stage="words")
+    deliver(stream, "new.jsonl", [{"text": f"{n} {'quartz ' * 99}"} for n in range(30)])
+
+    build(stream, stage="words")
+    assert "ids of generation 1 are kept" in capsys.readouterr().out
+    assert "quartz" not in [row["word"] for row in rows(stream, "words")]
+
+    run(stream, local=True, stage="words", rebuild=True)
+    assert rows(stream, "words")[0]["word"] == "quartz"
+    generation = Workspace(stream["workspace"]).read_state().generation
+    assert (generation.number, generation.kept) == (2, None)
+
+
+def test_lost_ids_are_named(stream):
+    take_in(stream, stage="words")
+    next(Path(stream["workspace"]).glob("ids/words-*/*.arrow")).unlink()
+
+    with pytest.raises(TextmillError, match=r"lost some of this generation's ids.*--rebuild"):
+        take_in(stream, stage="words")
+
+
+def test_a_late_copy_gives_way_until_the_first_is_deleted(stream, inbox):
+    stream["corpus"] |= {"dedup": "near", "validation": 0}
+    text = " ".join(f"word{n}" for n in range(200))
+    deliver(stream, "z.jsonl", [{"id": "monday", "text": text}])
+    read(stream)
+    deliver(stream, "a.jsonl", [{"id": "friday", "text": f"{text} again"}])
+
+    assert "friday" not in read(stream)
+    assert [(r["id"], r["twin"]) for r in rows(stream, "dropped")] == [("friday", "monday")]
+
+    (inbox / "z.jsonl").unlink()
+    assert "friday" in read(stream)
+
+
+def test_a_later_record_replaces_the_one_with_its_id(stream, inbox):
+    first = records("first", 200)
+    copy = {"id": "copy", "text": first[0]["text"]}
+    read(stream)
+    deliver(stream, "b.jsonl", [copy])
+    read(stream)
+    update = [{"id": "first-0", "text": "one"}, {"id": "first-0", "text": "two"}, first[1]]
+    deliver(stream, "a.jsonl", [*update, {"id": "first-2", "text": ""}])
+
+    assert read(stream) == names(first[:2], first[3:], [copy])
+    assert {r["id"]: r["text"] for r in rows(stream, "documents")}["first-0"] == "two"
+    replaced = [row for row in rows(stream, "dropped") if row["reason"] == "replaced"]
+    assert [row["twin_source"][-9:] for row in replaced] == [f"a.jsonl:{n}" for n in (2, 3, 4, 2)]
+
+    (inbox / "a.jsonl").unlink()
+    assert read(stream) == names(first)
+
+
+@pytest.mark.parametrize(
+    ("override", "kept"),
+    [("seed=0", 400), ("corpus.id_field=id", 200), ("corpus.replace=always", 200)],
+)
+def test_files_that_each_count_from_one_are_no_updates_unless_one_says_so(stream, override, kept):
+    deliver(stream, "second.jsonl", records("first", 200, seed=1))
+
+    build(stream, override, stage="documents")
+
+    assert len(ids_in(stream)) == kept
+    assert any("ids repeat" in note for note in manifest(stream, "documents").notes) == (kept > 200)
+
+
+def test_a_file_that_grows_is_read_line_by_line_however_it_is_cut(stream, inbox):
+    listed = [record | {"text": "é " + record["text"]} for record in records("log", 6)]
+    data = lines_of(listed).replace("\\u00e9", "é").replace("}\n", "}\r\n", 3).encode()
+    ends = [at for at in range(len(data)) if data[at : at + 1] == b"}"]
+    cuts = [ends[0] + 3, ends[1] + 1, ends[1] + 3, data.index(b"\xa9", ends[2]), ends[4] + 1]
+    (inbox / "first.jsonl").unlink()
+
+    for cut in [*cuts, len(data)]:
+        (inbox / "log.jsonl").write_bytes(data[:cut])
+        assert read(stream) == names(listed[: sum(end < cut for end in ends)])
+        assert freshness(stream)["backlog"]["files"] == (cut == cuts[3])
+
+    assert [row["text"] for row in rows(stream, "documents")] == [r["text"] for r in listed]
+    assert manifest(stream, "documents").counters["documents"] == 6
+
+
+def test_a_broken_line_that_is_added_keeps_nothing_else_out(stream, inbox):
+    read(stream)
+    with (inbox / "first.jsonl").open("a") as file:
+        file.write('{"text": oops}\n' + lines_of(more := records("more", 3)))
+
+    assert read(stream) == names(records("first", 200), more)
+    assert [(r["id"][-9:], r["reason"]) for r in rows(stream, "dropped")] == [
+        ("jsonl:201", "broken")
+    ]
+
+
+def test_bad_files_are_set_aside_and_reported_until_they_are_mended(stream, inbox, capsys):
+    first, good, late = (
+        records(name, n) for name, n in (("first", 200), ("good", 5), ("late", 50))
+    )
+    read(stream)
+    packed = gzip.compress(lines_of(late).encode())
+    (inbox / "cut.jsonl.gz").write_bytes(packed[:-50])
+    (inbox / "bad.jsonl").write_text('{"text": "fine"}\n{"text": oops}\n')
+    (inbox / "scan.pdf").write_bytes(b"%PDF-1.4")
+    (inbox / "coming.jsonl.part").write_text(lines_of(records("coming", 2)))
+    (inbox / "link").symlink_to("nowhere")
+    deliver(stream, "good.jsonl", good)
+
+    assert read(stream) == names(first, good)
+    assert capsys.readouterr().out.count("Set aside:") == 4
+    aside = {Path(path).name: why for path, why in freshness(stream)["set_aside"].items()}
+    assert sorted(aside) == ["bad.jsonl", "cut.jsonl.gz", "scan.pdf"]
+    assert "line 2: not valid JSON" in aside["bad.jsonl"]
+    assert take_in(stream, stage="documents").built == []
+
+    (inbox / "cut.jsonl.gz").write_bytes(packed)
+    assert read(stream) == names(first, good, late)
+
+
+def test_a_folder_that_has_vanished_is_no_deletion(stream, inbox, tmp_path):
+    stream["corpus"]["sources"] += [str(write_jsonl(tmp_path / "own.jsonl", ["some text"]))]
+    read(stream)
+    (tmp_path / "own.jsonl").unlink()
+    assert len(read(stream)) == 200
+
+    shutil.rmtree(inbox)
+    with pytest.raises(TextmillError, match="inbox is gone, with all its files"):
+        read(stream)
+
+
+def test_small_batches_come_to_share_their_files(stream, inbox, tmp_path):
+    counts, every = [], records("first", 200)
+    for number in range(36):
+        every += (new := records(f"b{number}", 3))
+        again = {"id": "again", "text": f"in batch {number}"}
+        with (inbox / ("log.jsonl" if number % 2 else f"{99 - number}.jsonl")).open("a") as file:
+            file.write(lines_of([*new, again]))
+        take_in(stream, stage="chunks")
+        counts.append(len(files_in(stream)))
+        assert [r["text"] for r in rows(stream, "documents") if r["id"] == "again"] == [
+            again["text"]
+        ]
+
+    assert ids_in(stream) == names(every, [again])
+    assert max(counts[24:]) <= 1.1 * max(counts[:12])
+
+
+def test_a_large_file_is_not_cut_again_once_its_blocks_are_gone(stream, monkeypatch):
+    monkeypatch.setattr(documents, "LARGE_BYTES", 1000)
+    read(stream)
+    deliver(stream, "new.jsonl", [{"id": "new", "text": "new"}])
+    old = manifest(stream, "documents").parts[0].files["documents"]
+
+    assert len(read(stream)) == 201
+    assert manifest(stream, "documents").parts[0].files["documents"] == old
+    assert not [path for path in files_in(stream) if path.suffix == ".lz4"]
+
+
+def test_a_name_is_linked_once_it_is_added_and_the_old_ids_stay(tmp_path):
+    recipe = firm_recipe(tmp_path)
+    table = tmp_path / "entities.csv"
+    header, first, second, *rest = table.read_text().split("\n")
+    table.write_text("\n".join([header, second, *rest]))
+    take_in(recipe)
+    before = [row["id"] for row in rows(recipe, "entities")]
+    assert FIRMS[0] not in {row["text"] for row in rows(recipe, "mentions")}
+
+    table.write_text("\n".join([header, first, *reversed(rest)]))
+    recipe["corpus"]["sources"] += [str(write_jsonl(tmp_path / "more.jsonl", reports(50, seed=1)))]
+    take_in(recipe)
+
+    assert [row["id"] for row in rows(recipe, "entities")] == [*before, "F0"]
+    linked = {row["text"]: row["entity"] for row in rows(recipe, "mentions")}
+    assert (linked[FIRMS[0]], linked.get(FIRMS[1]), linked[FIRMS[2]]) == ("F0", None, "F2")
+    take_in(rebuilt := with_the_same_ids(recipe, tmp_path / "rebuilt"))
+    assert unordered(recipe, "mentions") == unordered(rebuilt, "mentions")
+
+
+def test_more_text_without_links_is_the_only_text_that_is_linked(tmp_path):
+    build(recipe := firm_recipe(tmp_path))
+    old = manifest(recipe, "mentions").having("linked")[0].files
+    recipe["corpus"]["sources"] += [str(write_jsonl(tmp_path / "more.jsonl", reports(50, seed=1)))]
+
+    take_in(recipe)
+
+    assert [part.files == old for part in manifest(recipe, "mentions").having("linked")] == [1, 0]
+
+
+def test_a_prefix_of_a_bucket_is_followed_into_a_bucket(s3, tmp_path):
+    def put(name, listed):
+        (tmp_path / "upload").write_text(lines_of(listed))
+        (s3 / "inbox" / name).upload(tmp_path / "upload")
+
+    recipe = {"workspace": str(s3 / "w"), "corpus": {"sources": [str(s3 / "inbox")]}}
+    recipe |= {
+        "models": {"vectors": VECTORS},
+        "refresh": {"keep": 1, "tolerance": 1},
+        "tracking": [],
+    }
+    put("a.jsonl", records("a", 100))
+    put("b.jsonl", records("b", 50))
+    take_in(recipe)
+    put("b.jsonl", edited := records("c", 50))
+    put("d.jsonl", records("d", 20))
+    assert freshness(recipe)["backlog"]["files"] == 2
+
+    result = take_in(recipe)
+
+    assert ids_in(recipe) == names(records("a", 100), edited, records("d", 20))
+    assert "refresh" in result.metrics["vectors"]
+    assert sorted(place.name for place in (s3 / "w/versions/vectors").iterdir()) == ["2", "current"]
+    assert take_in(recipe).built == []

@@ -4,13 +4,15 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from ..schemas.errors import PassingFault, TextmillError
 from ..schemas.knowledge import COLUMNS
+from ..schemas.ledger import stamp_of
 from ..schemas.loading import RecipeLike, load_recipe
 from ..schemas.pieces import GROWING_SUFFIXES
-from ..schemas.places import Place, is_url
+from ..schemas.places import Place, Url, is_url, locate
 from ..schemas.sources import files_at, list_files
 from ..schemas.workspace import Workspace
 from .api import carry_out
@@ -25,7 +27,7 @@ from .stages import Graph
 from .wording import duration
 
 POLL_SECONDS, BUCKET_POLL_SECONDS = 0.25, 2.0
-RETRY_SECONDS, REPORT_SECONDS = 30.0, 60.0
+RETRY_SECONDS, LONGEST_RETRY_SECONDS, REPORT_SECONDS = 30, 3600, 60
 
 
 class Watcher(Feed):
@@ -43,18 +45,17 @@ class Watcher(Feed):
         self._settling, self._pause = Settling(), POLL_SECONDS
         self._view: Any = None  # of the files, when they were last taken in
         self._said: set[str] = set()
-        self._retry = self._due = self._report = float("inf")
-        self._not_before = 0.0
+        self._retry = self._due = self._report = float("inf")  # the times of the next
+        self._failures, self._not_before = 0, 0.0  # of training
+        self._stamp = self._recipe_stamp()
 
-    def watch(self, stop: threading.Event | None = None) -> None:
-        """Until Ctrl-C or `stop`."""
-        stop = stop or threading.Event()
+    def watch(self) -> None:
         with logging_to(self._workspace):
             self._display.say(
                 f"Watching for new text. Ctrl-C ends it. Report: {self._workspace.report}"
             )
-            while not stop.wait(self.turn()):
-                pass
+            while True:
+                time.sleep(self.turn())
 
     def turn(self) -> float:
         """One look, and whatever it calls for. Gives the seconds until the next."""
@@ -62,12 +63,7 @@ class Watcher(Feed):
             self._reload()
         self._take_in(None)
         if time.time() >= max(self._due, self._not_before):
-            self._not_before = time.time() + RETRY_SECONDS
-            with self._surviving():
-                order = Order(refresh=True, feed=self)
-                carry_out(self._recipe, order, self._local, self._display, wait=True)
-                self._not_before = 0
-            self._view, self._due = None, float("inf")
+            self._train()
         elif time.monotonic() >= self._report:
             self._write_report()
         return self._pause
@@ -90,13 +86,28 @@ class Watcher(Feed):
             over.set()
             thread.join()
 
+    def _train(self) -> None:
+        """After each failure it waits twice as long."""
+        self._failures += 1
+        with self._surviving():
+            order = Order(refresh=True, feed=self)
+            carry_out(self._recipe, order, self._local, self._display, wait=True)
+            self._failures, self._report = 0, float("inf")
+        pause = min(RETRY_SECONDS * (2**self._failures - 1), LONGEST_RETRY_SECONDS)
+        self._view, self._due, self._not_before = None, float("inf"), time.time() + pause
+
+    def _recipe_stamp(self) -> list[int] | None:
+        given = self._given
+        return stamp_of(locate(given)) if isinstance(given, str | Path | Url) else None
+
     def _reload(self) -> None:
-        recipe = load_recipe(self._given, self._overrides)
-        if recipe != self._recipe:
-            Graph(recipe, None)
-            if recipe.workspace != self._recipe.workspace:
-                raise TextmillError("The recipe names another workspace now. Start again for that.")
-            self._recipe, self._view, self._not_before = recipe, None, 0
+        if (stamp := self._recipe_stamp()) == self._stamp:
+            return
+        self._stamp = stamp
+        Graph(recipe := load_recipe(self._given, self._overrides), None)
+        if recipe.workspace != self._recipe.workspace:
+            raise TextmillError("The recipe names another workspace now. Start again for that.")
+        self._recipe, self._view, self._not_before = recipe, None, 0
 
     def _take_in(self, beside: int | None) -> None:
         with self._surviving():

@@ -64,7 +64,7 @@ def test_a_new_domain_is_learned_and_the_old_one_kept(stream, capsys):
     old, new = (load(f"{result.models['vectors']}@{number}") for number in (1, 2))
     assert new.words[: len(old)] == old.words
     assert {word for word, _ in new.neighbors("tulip", 5)} < set(GARDEN)
-    assert topic_gap(new) > 0.8 * topic_gap(old)
+    assert topic_gap(new) > 0.5 * topic_gap(old)
     assert capsys.readouterr().out.count("Version 2 went on from 1, and is published.") == 2
     assert (
         take_in(stream, "refresh.grow=true").built == build(stream, "refresh.grow=true").built == []

@@ -41,7 +41,7 @@ def test_a_pipeline_of_ones_own_gives_the_files_of_a_run(built, tmp_path):
     assert sorted(checksum for line in lines for checksum in json.loads(line)) == checksums(
         expected
     )
-    steps = {f"CountCooccurrences/{step}" for step in ("Join", "Count", "Gather ranges", "Sum")}
+    steps = {f"CountCooccurrences/{step}" for step in ("Join", "Count", "Gather layers", "Sum")}
     assert steps <= pipeline.applied_labels
 
 

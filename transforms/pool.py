@@ -13,12 +13,11 @@ from contextvars import ContextVar
 from typing import Any, ClassVar
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
-from apache_beam.runners.worker import statesampler
 
 from ..schemas.artifacts import Part
 from ..schemas.errors import TextmillError
+from .overheads import Options
 from .processes import Processes
 from .store import Step, Store, name_of_receipt
 
@@ -31,22 +30,6 @@ Sender = Callable[..., list[Part]]
 THREADS_FIRST_SECONDS = 1.5
 
 _building: ContextVar["Pool | None"] = ContextVar("pool", default=None)
-
-# Each bundle ends by waiting for Beam's profiling thread, which no option wakes more often than
-# every 200 ms. Over a stage's bundles that comes to as much as the work on 100 MB of text.
-if statesampler.StateSampler.__init__.__defaults__ == (200,):
-    statesampler.StateSampler.__init__.__defaults__ = (5,)
-
-
-class _Options(PipelineOptions):
-    """Remembers its views, since Beam builds an argument parser for each new one."""
-
-    _views: ClassVar[dict[type, Any]] = {}
-
-    def view_as(self, cls: Any) -> Any:
-        if cls not in self._views:
-            self._views[cls] = super().view_as(cls)
-        return self._views[cls]
 
 
 def unlabelled(error: TextmillError) -> TextmillError:
@@ -96,7 +79,7 @@ class Pool:
         timer.start()
         try:
             # The default runner would download one.
-            pipeline = beam.Pipeline(FnApiRunner(), _Options([]))
+            pipeline = beam.Pipeline(FnApiRunner(), Options([]))
             parts = feed(pipeline, inputs) | transform
             _ = parts | beam.Map(lambda part: Pool.named(token)._output.append(part))
             pipeline.run()

@@ -56,15 +56,15 @@ class Refresh(Settings):
     rate_scale: float = Field(
         default=1,
         gt=0,
-        description="Multiplies the rate at which models go on. That is half of their own for "
-        "networks and word2vec, and their own under AdaGrad, which remembers its sums.",
+        description="Multiplies the rate at which models go on. That is half of its own for a "
+        "network, a fifth for word2vec, and its own under AdaGrad, which remembers its sums.",
     )
     replay: float | None = Field(
         default=None,
         ge=0,
         lt=1,
-        description="Share of a continued training that is older text. Unset: half, or as near as "
-        "neither the old text nor the new is repeated too often.",
+        description="Share of a continued training that is older text. Unset: 0.5 for networks and "
+        "0.8 for word2vec, or as near as no text is repeated too often.",
     )
     grow: bool = Field(
         default=False, description="Append the words that have reached `words.min_count`."

@@ -75,7 +75,7 @@ class Word2Vec(Trained):
     )
 
     def continued(self, refresh: Refresh) -> Self:
-        epochs, rate = refresh.epochs or self.epochs, self.rate / 2 * refresh.rate_scale
+        epochs, rate = refresh.epochs or self.epochs, self.rate / 5 * refresh.rate_scale
         return self.model_copy(update={"epochs": epochs, "rate": rate})
 
     def epochs_for(self, words: float) -> int:

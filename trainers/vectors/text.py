@@ -17,6 +17,7 @@ from ..job import Job
 FEWEST_BLOCK_WORDS, MOST_BLOCK_WORDS = 200, 10_000
 FEWEST_BLOCKS = 1000
 FEWEST_REFRESHED = 100_000  # words in a pass of a refresh
+REPLAYED = 4  # old words for a new one. With fewer, common words drift to the new text's senses
 # A source with a weight has its blocks several times, of which each keeps a `share` of the lines.
 BLOCK = np.dtype([("stream", "i4"), ("start", "i8"), ("end", "i8"), ("share", "f8")])
 
@@ -57,14 +58,14 @@ def sizes_of(blocks: np.ndarray) -> np.ndarray:
 
 
 def _scales(job: Job, parts: list[Part]) -> np.ndarray:
-    """How often an epoch reads each part. A refresh reads the new text and as much of the old."""
+    """How often an epoch reads each part. A refresh reads the new text and a sample of the old."""
     mix, replay = Mix(weights=job.weights), job.replay
     if not replay:
         by_origin = scales_of(parts, "words", mix)
         return np.array([by_origin[part.origin] for part in parts])
     old, new = sizes_by_age(parts, "words", replay)
     if replay.share is None:
-        total = new + min(old, max(new, FEWEST_REFRESHED - new))
+        total = new + min(old, max(REPLAYED * new, FEWEST_REFRESHED - new))
         replay = replay.model_copy(update={"share": 1 - new / total})
     else:
         total = max(new / (1 - replay.share) if old else 0, min(old + new, FEWEST_REFRESHED))

@@ -29,6 +29,7 @@ PAGES_WITH_RECIPES = (
     "gpus",
     "encoders",
     "knowledge",
+    "refreshing",
 )
 
 

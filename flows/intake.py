@@ -31,7 +31,7 @@ class Intake:
         self._refuse_lost_folders()
         self.ledger = replace(
             known,
-            batches=known.batches or max([0, *walls] if len(walls) > 1 else [0]),  # if it was lost
+            batches=known.batches or max(walls, default=1) - 1,  # if it is lost, no text is new
             excluded=_excluded(corpus),
             corpus=corpus.model_dump(mode="json", exclude_unset=True, exclude={"exclude"}),
         ).updated(self._listed, is_ready)

@@ -108,7 +108,10 @@ class Models:
         current = versions.current()
         for number in sorted(versions.numbers(), key=lambda n: (n != current, -n)):
             found = Manifest.read((folder := versions.path(number)) / MANIFEST)
-            if found and found.key == wanted.key and (not scored or found.inputs == wanted.inputs):
+            is_complete = (
+                found and found.inputs == wanted.inputs and LINEAGE in found.parts[0].files
+            )
+            if found and found.key == wanted.key and (is_complete or not scored):
                 return folder, found
         return None
 
@@ -126,6 +129,8 @@ class Models:
             if trained:
                 copy_folder(trained[0], draft)
                 (draft / MANIFEST).unlink()
+                if not (draft / LINEAGE).exists():
+                    self._complete(node, wanted, given, draft)
             else:
                 with self._feed.meanwhile(given.plan.basis.batch):
                     self._train(self._job(node, wanted, given, draft), backend, tracking)

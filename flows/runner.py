@@ -90,7 +90,9 @@ class Run:
         with self.workspace.locked(observer.say if wait else None):
             result = self.bring_up_to_date(backend, observer)
             if self._kept is not None:
-                for line in [self.summary(), *self.remarks()]:
+                news = self.news() or ("" if result.built else "No source has anything new.")
+                drift = self.drift() if result.built else ""
+                for line in filter(None, [news, drift, *self.remarks()]):
                     observer.say(line)
             if self.workspace.report_is_stale():
                 from .report import write_report
@@ -124,10 +126,13 @@ class Run:
         models = {name: workspace.root / "models" / name for name in metrics}
         return Result(models, metrics, workspace.report, built, self._planner.refused)
 
-    def summary(self) -> str:
+    def news(self) -> str:
+        counters = next((m.counters for m in self._made.values() if m.stage == "documents"), {})
         news = self._intake.news()
-        drift = news and drift_line(drift_of(self._made.values(), self._kept))
-        return " ".join(filter(None, [f"Sources: {news or 'nothing new'}.", drift]))
+        return f"{news}. Training documents: {counters.get('train', 0):,}." if news else ""
+
+    def drift(self) -> str:
+        return drift_line(drift_of(self._made.values(), self._kept)) or ""
 
     def remarks(self) -> list[str]:
         return self._intake.problems()
@@ -157,20 +162,19 @@ class Run:
 
     def _steps(self) -> Iterator[Node]:
         """In a stream, masks are made only for a model that is about to train on them."""
-        order, made = self.order, self._made
-        are_lazy = not order.trains or (self._kept is not None and not order.stage)
+        order, made, batch = self.order, self._made, self._intake.ledger.batches
+        is_a_stream = self._kept is not None or not order.trains
+        is_asked_for = (order.stage or "").partition("@")[0] == MASKS
         for node in self.graph.wanted:
-            if node.stage == MASKS and (are_lazy or (self._kept and order.stage in node.users)):
+            if node.stage == MASKS and is_a_stream and not is_asked_for:
                 continue
-            is_ready = all(need in made for need in node.needs.values() if need.stage != MASKS)
-            if node.stage == MODEL and is_ready:
-                if not self._planner.plan(
-                    node, self._intake.ledger.batches, self._stages.knowledge
-                ):
+            has_inputs = all(need in made for need in node.needs.values() if need.stage != MASKS)
+            if node.stage == MODEL and has_inputs:
+                if not self._planner.plan(node, batch, self._stages.knowledge):
                     continue
-                if MASKS in node.needs and node.needs[MASKS] not in made:
-                    yield from [node.needs[MASKS]] * (are_lazy or self._kept is not None)
-            if is_ready or order.trains:
+                if is_a_stream and (masks := node.needs.get(MASKS)) and masks not in made:
+                    yield masks
+            if has_inputs or order.trains:
                 yield node
 
     def _describe(self, node: Node) -> Manifest:
@@ -216,7 +220,7 @@ class Run:
     def _record(self, node: Node, seconds: float, reused: bool) -> Record:
         """Makes this artifact the node's current one."""
         manifest, path = self._made[node], self._paths[node]
-        is_apart = node.ids == WHOLE and not path.startswith("data/")
+        needs = {} if node.ids == WHOLE and self._kept is not None else node.needs
         record = Record(
             stage=node.stage,
             key=manifest.key,
@@ -225,7 +229,7 @@ class Run:
             finished=datetime.now(UTC).isoformat(timespec="seconds"),
             settings=manifest.settings,
             inputs=manifest.inputs,
-            input_paths={} if is_apart else {s: self._paths[n] for s, n in node.needs.items()},
+            input_paths={stage: self._paths[need] for stage, need in needs.items()},
             counters=manifest.counters,
             notes=manifest.notes,
         )
@@ -236,9 +240,7 @@ class Run:
                 record.seconds, record.finished = earlier.seconds, earlier.finished
             if node.stage != MODEL:  # a stage's instances are renamed as models come and go
                 names = {name for other in self.graph.nodes for name in other.names}
-                for name in [
-                    n for n, r in stages.items() if r.stage == node.stage and n not in names
-                ]:
+                for name in {n for n, old in stages.items() if old.stage == node.stage} - names:
                     del stages[name]
             if node.ids:
                 self._ids.take(node, manifest, state.generation)

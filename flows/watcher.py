@@ -19,7 +19,7 @@ from .api import carry_out
 from .backend import Backend
 from .display import Display
 from .logs import logging_to
-from .observer import Observer
+from .observer import Observer, Outcome
 from .orders import Feed, Order
 from .runner import Run
 from .settling import Settling
@@ -28,6 +28,12 @@ from .wording import duration
 
 POLL_SECONDS, BUCKET_POLL_SECONDS = 0.25, 2.0
 RETRY_SECONDS, LONGEST_RETRY_SECONDS, REPORT_SECONDS = 30, 3600, 60
+
+
+class _Changes(Display):
+    def finished(self, outcome: Outcome) -> None:
+        if not outcome.reused:
+            super().finished(outcome)
 
 
 class Watcher(Feed):
@@ -41,8 +47,9 @@ class Watcher(Feed):
                 "A Ray job cannot be kept watching. Run this on a node of the cluster with "
                 "compute.ray=auto, or schedule the refresh deployment."
             )
-        self._workspace, self._display = Workspace(recipe.workspace), Display()
+        self._workspace, self._display = Workspace(recipe.workspace), _Changes()
         self._settling, self._pause = Settling(), POLL_SECONDS
+        self._drift = ""
         self._view: Any = None  # of the files, when they were last taken in
         self._said: set[str] = set()
         self._retry = self._due = self._report = float("inf")  # the times of the next
@@ -123,10 +130,9 @@ class Watcher(Feed):
             self._due = run.due()
             if result.built:
                 self._report = min(self._report, time.monotonic() + REPORT_SECONDS)
-                took = duration(time.monotonic() - started)
-                self._display.console.print(
-                    f"{time.strftime('%X')}  {run.summary()} It took {took}."
-                )
+                took, self._drift = duration(time.monotonic() - started), run.drift()
+                news = run.news() or f"Brought up to date: {', '.join(result.built)}."
+                self._display.console.print(f"{time.strftime('%X')} {took:>8}  {news}")
             self._say(run.remarks(), forget_others=True)
 
     def _look(self) -> Any:
@@ -152,6 +158,8 @@ class Watcher(Feed):
         from .report import write_report
 
         self._report = float("inf")
+        if self._drift:
+            self._display.say(self._drift)
         with self._surviving(), self._workspace.locked(self._display.say):
             write_report(self._workspace)
 

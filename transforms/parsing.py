@@ -18,7 +18,7 @@ import xxhash
 
 from ..schemas import tables
 from ..schemas.artifacts import Part
-from ..schemas.errors import TextmillError
+from ..schemas.errors import PassingFault, TextmillError
 from ..schemas.ledger import SourceFile
 from ..schemas.pieces import may_grow, still_has
 from ..schemas.places import locate
@@ -81,7 +81,9 @@ def parse_files(task: Task, how: Parsing, excluded: Exclusions, out: Writer) -> 
         try:
             yield from partitions.add(file, reader, reader.unit)
             _require_unchanged(file)
-        except _Unfit as fault:
+        except PassingFault:
+            raise
+        except TextmillError as fault:
             faults.append(str(fault))
         if len(faults) == MOST_FAULTS:
             break
@@ -107,10 +109,6 @@ class Parsed(Unkeyed):
     parts: list[Part]
 
 
-class _Unfit(TextmillError):
-    pass
-
-
 def _reader_of(file: SourceFile) -> Reader:
     """A file that may be growing is read as far as the ledger has seen it."""
     first, last = file.pieces[0], file.pieces[-1]
@@ -124,7 +122,7 @@ def _require_unchanged(file: SourceFile) -> None:
     with suppress(FileNotFoundError):
         if still_has(locate(file.path), file.pieces):
             return
-    raise _Unfit(f"{file.path} changed while it was read. Run again once it is whole.")
+    raise TextmillError(f"{file.path} changed while it was read. Run again once it is whole.")
 
 
 class _Partitions:
@@ -151,7 +149,7 @@ class _Partitions:
             if stops and whole.line < added:
                 _require_unchanged(file)
                 why = " ".join(str(whole.detail).splitlines())
-                raise _Unfit(
+                raise TextmillError(
                     f"{file.path}, {unit} {whole.line}: {why}\n"
                     "With corpus.on_error: skip, what cannot be read is set aside and counted."
                 )

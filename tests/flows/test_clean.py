@@ -98,7 +98,7 @@ def test_the_commands(tmp_path):
 
     assert "Version 2 went on from 1" in textmill("refresh", "r.yaml", "--local")
     idle = textmill("refresh", "r.yaml")
-    assert "nothing new" in idle
+    assert "No source has anything new." in idle
     assert "Prefect" not in idle
     assert (
         textmill("rollback", "workspace/models/vectors")

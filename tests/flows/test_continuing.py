@@ -15,7 +15,7 @@ from textmill.flows.gate import refusal_of
 from textmill.flows.upkeep import roll_back
 from textmill.schemas import TextmillError
 from textmill.schemas.versions import Versions
-from textmill.trainers import load
+from textmill.trainers import load, methods
 from textmill.trainers.methods import METHODS
 
 GARDEN = "tulip daisy spade hedge shovel meadow willow clover thistle orchid".split()
@@ -161,6 +161,21 @@ def test_another_architecture_starts_anew_and_says_why(stream, capsys):
 
     assert "It started anew, since dim changed." in capsys.readouterr().out
     assert load(result.models["vectors"]).vectors.shape[1] == 5
+
+
+def test_a_version_from_before_lineages_gets_one_without_training(stream, monkeypatch):
+    path = Path(stream["workspace"], "versions/encoder/1/manifest.json")
+    fields = json.loads(path.read_text())
+    for name in ("lineage.json", "trained-on.arrow"):
+        del fields["parts"][0]["files"][name]
+        path.with_name(name).unlink()
+    path.write_text(json.dumps(fields))
+    monkeypatch.delattr(methods, "train")
+
+    take_in(stream)
+
+    assert [v["version"] for v in freshness(stream)["models"]["encoder"]["versions"]] == [2]
+    assert take_in(stream).built == []
 
 
 def test_a_batch_of_copies_trains_nothing(stream):

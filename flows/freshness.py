@@ -84,7 +84,7 @@ def _model(
     """Its backlog is the text that the published version has not learned from."""
     versions = Versions(workspace.root, name)
     published, backlog, listed = versions.read(versions.current()), None, []
-    if published and documents and published.lineage.basis.documents:
+    if published and documents and published.lineage.basis.text:
         count, size = backlog_of(documents, basis := published.lineage.basis)
         times = [found for batch, found in ledger.times.items() if int(batch) > basis.batch]
         backlog = {"documents": count, "bytes": size, "lag": _since(times if count else [])}

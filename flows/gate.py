@@ -46,16 +46,18 @@ def judged_texts(documents: Manifest, replay: Replay) -> dict[str, pa.Array]:
     """The generation's first held-out text, or with too little of that all that is not new."""
     old = [part for part in documents.parts if part.batch <= replay.since]
     first = _sample([p for p in documents.parts if p.batch <= replay.pinned], Split.VALIDATION)
+    new = _sample([part for part in documents.parts if part.batch > replay.since], Split.VALIDATION)
+    earlier = _sample(old, Split.TRAIN)
     return {
         "pinned": first if first.nbytes > ENOUGH_BYTES else _sample(old, Split.VALIDATION),
-        "earlier": _sample(old, Split.TRAIN),
-        "new": _sample([p for p in documents.parts if p.batch > replay.since], Split.VALIDATION),
+        "earlier": earlier if len(earlier) or len(new) else _sample(documents.parts, Split.TRAIN),
+        "new": new,
     }
 
 
 def refusal_of(compared: dict[str, Any], tolerance: float) -> str:
     """Nothing if it is good enough. What two standard errors explain is not held against it."""
-    if not (text := next((t for t in ("pinned", "earlier") if t in compared), None)):
+    if not (text := next((t for t in COMPARED if t in compared), None)):
         return ""
     before, after, noise = (compared[text].get(key, 0) for key in ("before", "after", "noise"))
     if after <= before * (1 + tolerance) + 2 * noise:

@@ -8,11 +8,16 @@ from ..schemas.corpus import Corpus
 from ..schemas.errors import TextmillError
 from ..schemas.ledger import IsReady, Ledger
 from ..schemas.places import locate
+from ..schemas.recipe import Recipe
 from ..schemas.sources import list_files
 from ..schemas.workspace import Workspace
 from .wording import counters_line
 
 FAULTS_SHOWN = 5
+
+
+class NoText(TextmillError):
+    """A stream has not begun."""
 
 
 class Intake:
@@ -41,7 +46,7 @@ class Intake:
 
     def require_files(self) -> None:
         if not self.files:
-            raise TextmillError("\n".join(["No source has any text yet.", *self.problems()]))
+            raise NoText("\n".join(["No source has any text yet.", *self.problems()]))
 
     def set_aside(self, error: TextmillError) -> bool:
         """The files that an error of the `documents` stage names, if a stream can do without."""
@@ -75,8 +80,9 @@ class Intake:
 
     def problems(self) -> list[str]:
         entries = self.ledger.entries
-        faults = [*self._faults.values(), *(e.fault for e in entries.values() if e.fault)]
-        lines = [f"Set aside: {fault}" for fault in faults[:FAULTS_SHOWN]]
+        faults = [f"Set aside: {entry.fault}" for entry in entries.values() if entry.fault]
+        unlisted = [fault.partition(" Check the paths")[0] for fault in self._faults.values()]
+        lines = [*(f"Nothing to read: {fault}" for fault in unlisted), *faults[:FAULTS_SHOWN]]
         if len(faults) > FAULTS_SHOWN:
             lines.append(f"`textmill status` lists {len(faults) - FAULTS_SHOWN:,} more.")
         waiting = [path for path, entry in entries.items() if entry.unfinished][:FAULTS_SHOWN]
@@ -93,6 +99,18 @@ class Intake:
                     f"{folder} is gone, with all its files. Bring it back, or take it out of "
                     "corpus.sources."
                 )
+
+
+def without_empty_shares(recipe: Recipe, faults: Collection[str]) -> Recipe:
+    """While a stream's source has no files, the others have its share of training."""
+    weights, sources = recipe.corpus.weights, recipe.corpus.sources
+    filled = [source for source in sources if str(locate(source.path)) not in faults]
+    if not weights or len(filled) in (0, len(sources)):
+        return recipe
+    filled = [source.model_copy(update={"weight": weights[source.path]}) for source in filled]
+    return recipe.model_copy(
+        update={"corpus": recipe.corpus.model_copy(update={"sources": filled})}
+    )
 
 
 def _excluded(corpus: Corpus) -> list[str]:

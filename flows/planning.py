@@ -17,7 +17,7 @@ from .backend import Backend
 from .generation import Ids, digest_of
 from .models import Given, Models
 from .orders import Order
-from .plans import Plan, backlog_of, decide
+from .plans import Plan, backlog_of, decide, text_of
 from .stages import INIT, MASKS, MODEL, Node, replaying
 from .sweeping import prune_versions
 from .wording import comparison_line
@@ -52,12 +52,13 @@ class Planner:
             inputs={stage: made[n].content for stage, n in node.needs.items() if stage != MASKS},
             ids=fingerprint(ids),
             batch=batch,
-            documents=documents.counters["train"] if documents else 0,
+            text=text_of(documents) if documents else 0,
+            weights=settings.get("weights", []),
             time=time.time(),
         )
         versions = Versions(self._workspace.root, node.name)
         plan = Plan("start", basis, roots, versions.read(versions.current()))
-        plan = decide(node.name, plan, settings, self._state, self._order, documents)
+        plan = decide(node.name, plan, settings, self._state, self._order)
         if not self._order.trains and plan.what != "stay":
             self._postponed[node], plan = plan, replace(plan, what="stay")
         self.plans[node], node.needs = plan, dict(node.needs)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ..schemas.artifacts import Manifest
+from ..schemas.artifacts import TEXT_DIGEST, Manifest
 from ..schemas.lineage import Basis, Version
 from ..schemas.settings import ModelSettings
 from ..schemas.workspace import State
@@ -25,7 +25,6 @@ def decide(
     settings: dict[str, Any],
     state: State,
     order: Order,
-    documents: Manifest | None,
 ) -> Plan:
     """`plan` has what the model would be given now."""
     now, last = plan.basis, plan.last
@@ -35,21 +34,30 @@ def decide(
 
     if not last or order.rebuild:
         return to("start")
-    seen = state.last_given(name, last)
+    own, seen = last.lineage.basis, state.last_given(name, last)
     is_same = (seen.settings, seen.inputs) == (now.settings, now.inputs)
     if not order.refresh:
         is_streamed = name in state.attempts or state.generation.kept is not None
-        return to("stay" if is_same and is_streamed else "start")
+        is_current = (own.settings, own.inputs) == (now.settings, now.inputs)
+        return to(
+            "stay" if is_streamed and (is_current or (is_same and not seen.refusal)) else "start"
+        )
     if why := _hindrance(last, plan.roots, settings):
         return to("stay") if is_same else to("start", why)
-    has_news = (seen.ids, seen.documents) != (now.ids, now.documents)
-    has_news |= bool(documents and backlog_of(documents, seen)[0])
+    if now.has_the_data_of(own):
+        return to("stay")
     is_retried = seen.refusal and (seen.settings, seen.refresh) != (now.settings, now.refresh)
-    return to("go on" if has_news or is_retried else "stay")
+    return to("go on" if is_retried or not now.has_the_data_of(seen) else "stay")
+
+
+def text_of(documents: Manifest) -> int:
+    return sum(part.counters.get(TEXT_DIGEST, 0) for part in documents.parts)
 
 
 def backlog_of(documents: Manifest, seen: Basis) -> tuple[int, int]:
     """The training documents that came after a model was last given any, and about their bytes."""
+    if seen.text == text_of(documents):
+        return 0, 0
     new = [p.counters for p in documents.parts if p.batch > seen.batch and "train" in p.counters]
     size = sum(own["bytes"] * own["train"] // own["documents"] for own in new)
     return sum(own["train"] for own in new), size

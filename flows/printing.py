@@ -108,17 +108,18 @@ def print_status(workspace: Workspace, as_json: bool) -> None:
 def print_cleaned(cleaned: Any) -> None:
     console, freed = new_console(), cleaned.freed
     console.print(f"Removed {counters_line({'files': freed.files})}, {size(freed.bytes)}.")
-    if not cleaned.excluded:
+    if cleaned.excluded is None:
+        return
+    excluded = counters_line({"documents": cleaned.excluded})
+    console.print(f"Excluded: {excluded}, whose text no data artifact has.")
+    for remark in cleaned.remarks:
+        console.print(printable(remark))
+    if not cleaned.learned:
+        console.print("No version of a model has learned from a document with those ids.")
         return
     console.print(
-        f"No data artifact has the text of the {counters_line({'excluded ids': cleaned.excluded})}."
+        "These versions have learned from those ids, and so will those that go on from them:"
     )
-    if cleaned.keeps_pieces:
-        console.print("The kept tokenizer may have pieces of it, until `textmill run --rebuild`.")
-    if not cleaned.learned:
-        console.print("No version of a model has learned from it.")
-        return
-    console.print("These versions have learned from it, and so will those that go on from them:")
     print_table(
         (f"  {version}", ", ".join(ids[:_IDS_SHOWN]) + f" and {more:,} more" * (more > 0))
         for version, ids in cleaned.learned.items()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Annotated
 
 import typer
-from typer import Argument
+from typer import Argument, Option
 
 from .arguments import DryRun, Local, OneStage, Overrides, RecipeArgument
 
@@ -69,6 +69,7 @@ def clean(
         str, Argument(help="A workspace. Or a recipe, whose data stages then run first.")
     ],
     overrides: Overrides = None,
+    local: Annotated[bool, Option("--local", hidden=True)] = True,  # it always is
 ) -> None:
     """Remove what nothing refers to, and with it the text of excluded documents."""
     from ..schemas.errors import TextmillError
@@ -81,10 +82,10 @@ def clean(
     from .printing import print_cleaned
 
     display = Display()
-    if locate(workspace).is_file():
+    if is_a_recipe := locate(workspace).is_file() or workspace.endswith((".yaml", ".yml")):
         recipe = load_recipe(workspace, overrides or ())
         Workspace.existing(workspace := recipe.workspace)
         api.carry_out(recipe, Order(trains=False), True, display, wait=True)
     elif overrides:
         raise TextmillError(f"{workspace} is no recipe, so it has no {overrides[0]!r} to change.")
-    print_cleaned(upkeep.clean(Workspace.existing(workspace), display.say))
+    print_cleaned(upkeep.clean(Workspace.existing(workspace), display.say, is_a_recipe))

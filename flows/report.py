@@ -1,16 +1,20 @@
 """`report.html`: one page about a workspace, which needs no other file."""
 
 import time
+from collections.abc import Callable
 from importlib.resources import files
 from itertools import islice
 from typing import Any
 
 import jinja2
 
+from ..schemas.artifacts import MANIFEST, Manifest
 from ..schemas.files import read_json, write_text
-from ..schemas.places import Place
+from ..schemas.ledger import Ledger
+from ..schemas.places import children
 from ..schemas.workspace import Record, Workspace
 from ..trainers.methods import METHODS
+from ..transforms.text.lines import spellings_of
 from .corpus_report import describe_corpus
 from .curves import draw_curves
 from .freshness import describe_freshness
@@ -27,6 +31,9 @@ MASKED_EXAMPLES, NGRAMS_SHOWN = 6, 60
 def write_report(workspace: Workspace) -> None:
     stages, freshness = workspace.read_state().stages, describe_freshness(workspace)
     intact = {name: record for name, record in stages.items() if workspace.is_intact(record)}
+    # What was made before a document was excluded may have its words.
+    has_exclusions = bool(Ledger.read(workspace.ledger).excluded)
+    hides_ngrams = has_exclusions and bool(children(workspace.ids))
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     pages.filters |= {"duration": duration, "summary": record_line, "count": "{:,}".format}
     pages.filters["label"] = edit_label
@@ -44,10 +51,10 @@ def write_report(workspace: Workspace) -> None:
         knowledge=describe_knowledge(workspace, intact),
         longest=max(0.001, *(record.seconds for record in stages.values())),
         models={
-            n: _model(workspace.root / r.path, r) for n, r in intact.items() if r.stage == MODEL
+            n: _model(workspace, r, has_exclusions) for n, r in intact.items() if r.stage == MODEL
         },
         masks=_first_rows(workspace, intact, "masks", MASKED_EXAMPLES),
-        lexicons=_first_rows(workspace, intact, "lexicon", NGRAMS_SHOWN),
+        lexicons={} if hides_ngrams else _first_rows(workspace, intact, "lexicon", NGRAMS_SHOWN),
     )
     write_text(workspace.report, page)
 
@@ -59,9 +66,20 @@ def _first_rows(
     return {name: list(islice(read_rows(workspace, name), count)) for name in names}
 
 
-def _model(folder: Place, record: Record) -> dict[str, Any]:
+def _words_of_today(workspace: Workspace, record: Record) -> Callable[[str], bool]:
+    if not (path := record.input_paths.get("lines")):
+        return lambda _: True
+    lines = Manifest.read(workspace.root / path / MANIFEST)
+    words = set(spellings_of(lines.parts[0]).to_pylist() if lines else ())
+    return lambda word: word in words or word.startswith("ENTITY/")
+
+
+def _model(workspace: Workspace, record: Record, has_exclusions: bool) -> dict[str, Any]:
+    folder = workspace.root / record.path
+    is_shown = _words_of_today(workspace, record) if has_exclusions else lambda _: True
     method = METHODS[record.settings["method"]].settings
     history, nearest = read_json(folder / "history.json"), folder / "neighbors.json"
+    labels = read_json(folder / "map.json") if nearest.exists() else []
     return {
         "summary": method.__doc__,
         "version": folder.name,
@@ -72,6 +90,10 @@ def _model(folder: Place, record: Record) -> dict[str, Any]:
         },
         "metrics": metric_lines(read_json(folder / "metrics.json")),
         "curves": draw_curves(history, record.settings["method"]) if history else None,
-        "neighbors": read_json(nearest) if nearest.exists() else {},
-        "map": read_json(folder / "map.json") if nearest.exists() else [],
+        "neighbors": {
+            word: [pair for pair in near if is_shown(pair[0])]
+            for word, near in (read_json(nearest) if nearest.exists() else {}).items()
+            if is_shown(word)
+        },
+        "map": [label for label in labels if is_shown(label["word"])],
     }

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..schemas.artifacts import Manifest
+from ..schemas.corpus import UNMATCHED
 from ..schemas.errors import explaining_a_full_disk
 from ..schemas.files import read_json
 from ..schemas.memory import release_memory
@@ -21,7 +22,7 @@ from .data_stages import DataStages
 from .freshness import drift_of
 from .freshness_wording import drift_line
 from .generation import Ids, keep_ids
-from .intake import Intake
+from .intake import Intake, without_empty_shares
 from .knowledge_files import without_own_dumps
 from .models import Models
 from .observer import Observer, Outcome
@@ -61,6 +62,7 @@ class Run:
         self.workspace.refuse_strangers()
         faults = {} if self._is_a_stream(self.workspace.read_state()) else None
         sources = [*map(str, list_files(recipe.corpus, self.workspace.not_sources(), faults))]
+        self._corpus, recipe = recipe.corpus, without_empty_shares(recipe, faults or {})
         self.recipe = recipe = without_own_dumps(recipe, {*sources})
         self.graph = Graph(recipe, order.stage)
         self._stages = DataStages(recipe, self.workspace, self.graph.wanted, starts)
@@ -108,9 +110,7 @@ class Run:
             if order.refresh:
                 keep_ids(workspace)
             self._look_around()
-            if order.rebuild:
-                self._ids.start_anew()
-            elif self._kept is not None and not order.refresh:
+            if self._kept is not None and not order.refresh:
                 observer.say(
                     f"The ids of generation {self._state.generation.number} are kept. "
                     "`textmill run --rebuild` derives new ones."
@@ -135,7 +135,9 @@ class Run:
         return drift_line(drift_of(self._made.values(), self._kept)) or ""
 
     def remarks(self) -> list[str]:
-        return self._intake.problems()
+        read = (made for made in self._made.values() if made.stage == "documents")
+        lacking = [note for made in read for note in made.notes if note.startswith(UNMATCHED)]
+        return self._intake.problems() + lacking
 
     def due(self) -> float:
         """The time at which a watcher should train, if nothing more comes."""
@@ -156,7 +158,7 @@ class Run:
             if is_a_stream and (published := versions.read(versions.current())):
                 walls.add(published.lineage.basis.batch)
         is_ready = order.feed.is_ready if is_a_stream else None
-        self._intake = Intake(self.recipe.corpus, self.workspace, is_ready, [*filter(None, walls)])
+        self._intake = Intake(self._corpus, self.workspace, is_ready, [*filter(None, walls)])
         self._stages.look_around(self._intake, self._ids, state, self._kept)
         self._planner = Planner(self._models, order, state, self._ids, self._made)
 
@@ -198,6 +200,8 @@ class Run:
         ]
         if changed:
             return f"{', '.join(changed)} changed"
+        if node.ids and self.order.rebuild:
+            return "its ids are derived anew"
         return "its files are missing or damaged" if last.key == wanted.key else "textmill changed"
 
     def _bring_up_to_date(self, node: Node, backend: Backend) -> Outcome:
@@ -233,6 +237,8 @@ class Run:
             counters=manifest.counters,
             notes=manifest.notes,
         )
+        if node.ids and self.order.rebuild and not self._ids.roots:  # not before there are new ones
+            self._ids.start_anew()
         with self.workspace.changing_state() as state:
             stages = state.stages
             earlier = next((old for old in stages.values() if old.key == record.key), None)

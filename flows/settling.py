@@ -44,7 +44,7 @@ class Settling:
         except OSError:
             return None
         if not seen:  # only then is the disk's clock believed
-            seen = _Seen(stamp, now - max(0, time.time() - stamp[-1] / 1e9), now)
+            seen = _Seen(stamp, now - max(0, time.time() - stamp[1] / 1e9), now)
         elif seen.stamp != stamp:
             seen = _Seen(stamp, now, now if seen.is_settled else seen.stirred)
         quiet = now - seen.changed

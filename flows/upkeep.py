@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..schemas.artifacts import MANIFEST, Manifest
+from ..schemas.corpus import UNMATCHED
 from ..schemas.errors import TextmillError
 from ..schemas.ledger import Ledger
 from ..schemas.places import children, locate, relative, remove_folder
@@ -18,9 +19,9 @@ Say = Callable[[str], None]
 
 class Cleaned(NamedTuple):
     freed: Freed
-    excluded: int
+    excluded: int | None  # documents, if any id is excluded
     learned: dict[str, list[str]]  # by `NAME@N`, the excluded ids that it has learned from
-    keeps_pieces: bool  # a kept tokenizer may have come from their text
+    remarks: list[str]
 
 
 def roll_back(model: str, say: Say) -> tuple[int | None, int]:
@@ -62,17 +63,28 @@ def _last_good(versions: Versions, current: int, name: str) -> int:
     raise TextmillError(f"{name} has no good version before {current}. It has: {known}.")
 
 
-def clean(workspace: Workspace, say: Say) -> Cleaned:
+def clean(workspace: Workspace, say: Say, has_just_run: bool = False) -> Cleaned:
+    """If its recipe `has_just_run`, the ids of the stages that are out of date are of no use."""
     with workspace.locked(say):
         with workspace.changing_state() as state:
             _forget_outdated(state)
+            identities = state.generation.identities
+            idle = {n: identities[n] for n in identities.keys() - state.stages.keys()}
+            for name in idle if has_just_run else ():
+                del identities[name]
         freed = [sweep(workspace), *_remove_checkpoints(workspace)]
         write_report(workspace)
         excluded = Ledger.read(workspace.ledger).excluded
         learned = _learned(workspace, excluded) if excluded else {}
-    has_pieces = any(folder.name.startswith(("tok", "lex")) for folder in children(workspace.ids))
+    read, kept = state.stages.get("documents"), {folder.name for folder in children(workspace.ids)}
+    remarks = [note for note in (read.notes if read else ()) if note.startswith(UNMATCHED)]
+    if any(name.startswith(("tokenizer", "lexicon")) for name in kept):
+        remarks.append("The kept tokenizer may have pieces of it, until `textmill run --rebuild`.")
+    if any(name.startswith(("words", "phrases")) for name in kept & {*idle.values()}):
+        remarks.append("A kept vocabulary may have words of it, until `textmill clean RECIPE`.")
+    found = read.counters.get("excluded", 0) if read else 0
     total = Freed(*map(sum, zip(*freed, strict=True)))
-    return Cleaned(total, len(excluded), learned, bool(excluded) and has_pieces)
+    return Cleaned(total, found if excluded else None, learned, remarks)
 
 
 def _forget_outdated(state: State) -> None:

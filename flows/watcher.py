@@ -11,6 +11,7 @@ from ..schemas.errors import PassingFault, TextmillError
 from ..schemas.knowledge import COLUMNS
 from ..schemas.ledger import stamp_of
 from ..schemas.loading import RecipeLike, load_recipe
+from ..schemas.memory import use_one_heap
 from ..schemas.pieces import GROWING_SUFFIXES
 from ..schemas.places import Place, Url, is_url, locate
 from ..schemas.sources import files_at, list_files
@@ -18,6 +19,7 @@ from ..schemas.workspace import Workspace
 from .api import carry_out
 from .backend import Backend
 from .display import Display
+from .intake import NoText
 from .logs import logging_to
 from .observer import Observer, Outcome
 from .orders import Feed, Order
@@ -57,6 +59,7 @@ class Watcher(Feed):
         self._stamp = self._recipe_stamp()
 
     def watch(self) -> None:
+        use_one_heap()
         with logging_to(self._workspace):
             self._display.say(
                 f"Watching for new text. Ctrl-C ends it. Report: {self._workspace.report}"
@@ -171,7 +174,7 @@ class Watcher(Feed):
         except (TextmillError, OSError) as error:
             if isinstance(error, PassingFault | OSError):
                 self._retry = time.monotonic() + RETRY_SECONDS
-            self._say([f"Error: {error}"])
+            self._say([f"{'Error: ' * (not isinstance(error, NoText))}{error}"])
 
     def _say(self, remarks: list[str], forget_others: bool = False) -> None:
         """Each once, for as long as it holds."""

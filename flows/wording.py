@@ -71,7 +71,7 @@ REASONS = {
 # What two versions are compared on.
 COMPARED = {
     "pinned": "the pinned held-out data",
-    "earlier": "earlier training data, as none is held out,",
+    "earlier": "training data, as no earlier data is held out,",
     "new": "new held-out text",
 }
 _USE = {
@@ -178,7 +178,11 @@ def comparison_rows(compared: dict[str, Any]) -> list[tuple[str, str]]:
 
 def comparison_line(compared: dict[str, Any]) -> str:
     line = "; ".join(f"{label}: {value}" for label, value in comparison_rows(compared))
-    return f"{line[0].upper()}{line[1:]}." if line else "There was nothing to judge it on."
+    line = line and f"{line[0].upper()}{line[1:]}. "
+    if not COMPARED.keys() & compared:
+        return f"{line}There was too little data to judge it on."
+    is_unanchored = not compared.keys() & {"pinned", "earlier"}
+    return (line + "No earlier text is left to judge it on." * is_unanchored).strip()
 
 
 def cloze_rows(scores: dict[str, Any]) -> tuple[list[list[str]], list[str]]:

@@ -21,10 +21,12 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+# Among a partition's counters, and not among its stage's: the sum of its training texts' hashes.
+TEXT_DIGEST = "text_digest"
 
 # Raise a stage's version when it would write other bytes for the same input.
 STAGE_VERSIONS = {
-    "documents": 5,
+    "documents": 6,
     "entities": 2,
     "tagger": 1,
     "mentions": 2,
@@ -160,7 +162,7 @@ class Manifest:
         total: Counter[str] = Counter()
         for part in self.parts:
             total.update(part.counters)
-        return dict(total)
+        return {name: count for name, count in total.items() if name != TEXT_DIGEST}
 
     @property
     def notes(self) -> list[str]:

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from .settings import Names, Normalization, Settings, listed
 
 EVERY_FIELD, EVERY_STRING = "*", "**"
+UNMATCHED = "No source has"  # starts the note on excluded ids that name nothing
 # YAML takes these words for true and false.
 _TRUTHS = {True: ["true", "yes", "on"], False: ["false", "no", "off"]}
 

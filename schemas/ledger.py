@@ -5,9 +5,10 @@ import time
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,15 @@ from .artifacts import FORMAT, check_format
 from .corpus import Corpus, Reading
 from .errors import TextmillError
 from .files import read_json, write_json
-from .pieces import Piece, content_of, follow, may_grow
+from .pieces import GROWING_SUFFIXES, Piece, content_of, follow, may_grow, still_has
 from .piles import pile_up
-from .places import Place, Url, at_once
+from .places import Place, Url, at_once, locate
 from .sources import Listing, list_files
 
 BUNDLE_BYTES = 4 << 20  # of small files that share a partition. Compressed text grows fourfold
 FILE_BYTES = 4 << 10  # that take as long to read as one more file does
 MOST_SMALL_GROUPS = 8
+MOST_LOGS = 16  # among which one that was rotated is looked for
 # An object's time is only good to the second, and the store has its own clock.
 TRUSTED_AGE_NS = 60 * 10**9
 
@@ -91,6 +93,7 @@ class Ledger:
         each = at_once if any(isinstance(path, Url) for path in listed) else map
         found = zip(listed, each(partial(self._look_at, is_ready=is_ready), listed), strict=True)
         entries = {str(path): entry for path, entry in found if entry}
+        entries |= self._renamed(entries) if is_ready else {}
         batches = sorted({piece.batch for entry in entries.values() for piece in entry.pieces})
         times = {str(batch): self.times.get(str(batch)) or time.time() for batch in batches}
         return replace(self, batches=max([self.batches, *batches]), entries=entries, times=times)
@@ -123,6 +126,32 @@ class Ledger:
         piles = pile_up([sizes[last] for last in lasts], 16 * FILE_BYTES, BUNDLE_BYTES, edges)
         spans = ([firsts.get(lasts[p[0]], lasts[p[0]]), lasts[p[-1]]] for p in piles)
         return replace(self, groups=[span for span in spans if span[0] < span[1]])
+
+    def _renamed(self, entries: dict[str, Entry]) -> dict[str, Entry]:
+        """Text that has only moved keeps its batches, also in a log that was rotated."""
+        firsts = {name: entry.pieces[0] for name, entry in entries.items() if entry.pieces}
+        new = [name for name, first in firsts.items() if first.batch > self.batches]
+        lost = {
+            entry.pieces[0].checksum: (name, entry.pieces)
+            for name, entry in self.entries.items()
+            if new and entry.pieces and firsts.get(name) != entry.pieces[0]
+        }
+        moved = {}
+        for name in new:
+            if len((found := lost.get(firsts[name].checksum, ("", [])))[1]) == 1:
+                moved[name] = replace(entries[name], pieces=lost.pop(found[1][0].checksum)[1])
+        logs = [name for name in new if name not in moved and name.endswith(GROWING_SUFFIXES)]
+        for name, (key, (old, pieces)) in product(logs[:MOST_LOGS], [*lost.items()][:MOST_LOGS]):
+            path, size = locate(name), entries[name].stamp[0]
+            if name in moved or key not in lost or old == name or size < pieces[-1].end:
+                continue
+            with suppress(OSError):
+                if isinstance(path, Path) and may_grow(path) and still_has(path, pieces):
+                    moved[name] = Entry(
+                        entries[name].stamp, *follow(path, pieces, size, self.batches + 1)
+                    )
+                    del lost[key]
+        return moved
 
     def _group_of(self, batch: int) -> int:
         at = bisect_left(self.groups, batch, key=lambda span: span[1])

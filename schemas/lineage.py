@@ -19,9 +19,13 @@ class Basis(BaseModel):
     inputs: dict[str, str]
     ids: str  # the vocabularies and the knowledge base
     batch: int  # the ledger's last
-    documents: int
+    text: int  # of the training documents, in any order and any files
+    weights: list[float]
     time: float
     refusal: str = ""  # why what came of it was not published
+
+    def has_the_data_of(self, other: "Basis") -> bool:
+        return (self.ids, self.text, self.weights) == (other.ids, other.text, other.weights)
 
 
 class Lineage(BaseModel):

@@ -10,6 +10,7 @@ from pydantic import ByteSize, TypeAdapter
 
 # Partitions and key ranges are sized so that one call of a step takes no more than this.
 TASK_BYTES = 450_000_000
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 
 def memory_here(setting: str | None) -> int:
@@ -30,18 +31,26 @@ def _installed_memory() -> int:
     return min(limits)
 
 
+def _set_option(number: int, value: int) -> None:
+    """Of glibc's allocator."""
+    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+        set_option(number, value)
+
+
 @contextmanager
 def reusing_memory() -> Iterator[None]:
     """glibc would hand a step's tensors back to the system, and fault them in again in the next."""
-    trim_threshold, mmap_threshold = -1, -3
-    set_option = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
-    set_option = set_option or (lambda *_: 0)
-    set_option(mmap_threshold, 32 << 20)  # the highest that it would reach by itself
-    set_option(trim_threshold, 2**31 - 1)
+    _set_option(_MMAP_THRESHOLD, 32 << 20)  # the highest that it would reach by itself
+    _set_option(_TRIM_THRESHOLD, 2**31 - 1)
     try:
         yield
     finally:
-        set_option(trim_threshold, 64 << 20)
+        _set_option(_TRIM_THRESHOLD, 64 << 20)
+
+
+def use_one_heap() -> None:
+    """For a process that lasts. New threads would get heaps of their own, which each keep some."""
+    _set_option(_ARENA_MAX, 1)
 
 
 def release_memory() -> None:

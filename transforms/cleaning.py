@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from ..schemas import tables
-from ..schemas.artifacts import Part
+from ..schemas.artifacts import TEXT_DIGEST, Part
 from ..schemas.corpus import Filters, MinHash
 from ..schemas.errors import TextmillError
 from ..schemas.tables import Split
@@ -64,8 +64,7 @@ def index_held_out(partitions: list[Part], words: int, out: Writer) -> Iterator[
 
 def survey(partition: Part, how: Cleaning, held_out: Part | None, out: Writer) -> Iterator[Part]:
     table = partition.table("documents")
-    data = column(table, "hash").buffers()[1] or b""
-    hashes = np.frombuffer(data, "<u8", 2 * len(table)).reshape(-1, 2)
+    hashes = _hashes(table)
     sizes, listed = numbers(table, "size"), numbers(table, "listed")
     splits = selection.choose_splits(hashes, sizes, listed, how.validation, how.test)
     if how.filters != Filters():
@@ -164,6 +163,8 @@ def select(
 
     counts = np.bincount(splits, minlength=len(Split)).tolist()
     counters |= {split.label: counts[split] for split in Split}
+    hashes = _hashes(partition.columns("documents", "hash"))[splits == Split.TRAIN, 0]
+    counters[TEXT_DIGEST] = int((hashes >> np.uint64(24)).sum())
     files = {name: f for name, f in partition.files.items() if name not in _SURVEYED}
     files |= out.table("selection", tables.SELECTION, splits)
     if len(rows := np.flatnonzero(twins >= 0)):
@@ -186,6 +187,11 @@ def require_training_text(partitions: list[Part], _: Writer) -> list[Part]:
         row = broken.table("documents").slice(int(rows.argmax()), 1).to_pylist()[0]
         advice = f"{row['source']}, line {row['line']}: {row['detail']}"
     raise TextmillError(f"No document is left to train on. There are {found}.\n{advice}")
+
+
+def _hashes(documents: pa.Table) -> np.ndarray:
+    data = column(documents, "hash").buffers()[1] or b""
+    return np.frombuffer(data, "<u8", 2 * len(documents)).reshape(-1, 2)
 
 
 def _texts(partition: Part, rows: np.ndarray) -> Ragged:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute
 
 from ..schemas.artifacts import Part
-from ..schemas.corpus import Corpus
+from ..schemas.corpus import UNMATCHED, Corpus
 from ..schemas.tables import Split, document_names
 from .store import Unkeyed, Writer
 
@@ -44,7 +44,7 @@ def account_for(partitions: list[Part], ids: list[str], _: Writer) -> Iterator[P
     found = {id for t in tables for id in document_names(t).filter(_is_excluded(t)).to_pylist()}
     if lacking := [id for id in ids if id not in found]:
         first, examples = partitions[0], ", ".join(map(repr, lacking[:IDS_SHOWN]))
-        note = f"No source has {len(lacking):,} of the excluded ids, such as {examples}."
+        note = f"{UNMATCHED} {len(lacking):,} of the excluded ids, such as {examples}."
         partitions = [replace(first, notes=[note, *first.notes]), *partitions[1:]]
     yield from partitions
 

@@ -144,12 +144,14 @@ def by_age(shards: list[Part], replay: Replay, rows: int) -> list[Part]:
     first = sum(shard.counters["validation"] for shard in shards if shard.batch <= replay.pinned)
     pinned = replay.pinned if 4 * first >= rows else max(replay.pinned, replay.since)
     is_judged = any(s.counters["validation"] for s in shards if s.batch <= pinned)
+    has_old = any(s.counters["train"] for s in shards if s.batch <= replay.since)
+    is_judged |= not has_old and any(s.counters["validation"] for s in shards)
 
     def divided(shard: Part) -> Part:
         own, is_new = shard.counters, shard.batch > replay.since
         counters = {name: own[name] * (shard.batch <= pinned) for name in ("validation", "probe")}
         counters["fresh"] = own["validation"] * is_new
-        counters["earlier"] = own["train"] * (not is_new and not is_judged)
+        counters["earlier"] = own["train"] * (not is_judged and not (is_new and has_old))
         files = {
             f"{kind}-{stream}": shard.files[f"{kind}-{of}"]
             for stream, of in BY_AGE.items()

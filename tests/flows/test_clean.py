@@ -6,7 +6,7 @@ import pytest
 import yaml
 from streams import deliver, files_in, ids_in, records, stream_recipe, take_in
 
-from helpers import ENCODER, TEXTMILL, VECTORS, build, manifest, rows
+from helpers import ENCODER, TEXTMILL, VECTORS, build, manifest, rows, sentences
 from textmill.flows.upkeep import clean
 from textmill.schemas import TextmillError
 from textmill.schemas.workspace import Workspace
@@ -64,6 +64,23 @@ def test_only_the_partition_with_an_excluded_id_is_read_again_and_it_can_come_ba
     assert len(ids_in(recipe)) == 202
     with pytest.raises(TextmillError, match=r"is a file.*exclude_files"):
         take_in(recipe, f"corpus.exclude={tmp_path / 'ids.txt'}")
+
+
+def test_no_word_of_excluded_text_is_left_by_a_model_that_is_not_refreshed(tmp_path):
+    recipe = stream_recipe(tmp_path, vectors=VECTORS)
+    recipe["corpus"]["validation"], recipe["words"] = 0, {"min_count": 50}
+    text = "\n".join(sentences(200)).replace("bread", "zqxjkv")
+    deliver(recipe, "more.jsonl", [SECRET | {"text": text}])
+    take_in(recipe)
+    assert Path("report.html") in holding(recipe, "zqxjkv")
+    recipe["corpus"]["exclude"], workspace = ["secret", "typo"], Workspace(recipe["workspace"])
+
+    take_in(recipe | {"models": {}}, stage="chunks")
+
+    remarks = clean(workspace, print).remarks
+    assert ("'typo'" in remarks[0], "clean RECIPE" in remarks[1]) == (True, True)
+    assert len(clean(workspace, print, has_just_run=True).remarks) == 1
+    assert holding(recipe, "zqxjkv") == []
 
 
 def test_cleaning_keeps_all_that_the_next_run_needs(tmp_path):

@@ -128,7 +128,7 @@ def test_with_nothing_held_out_the_earlier_text_judges(tmp_path):
 
     refused = take_in(recipe, "refresh.rate_scale=3000").refused
 
-    assert "earlier training data" in refused["encoder"]
+    assert "on training data" in refused["encoder"]
     assert "vectors" in refused
 
 
@@ -176,6 +176,30 @@ def test_a_version_from_before_lineages_gets_one_without_training(stream, monkey
 
     assert [v["version"] for v in freshness(stream)["models"]["encoder"]["versions"]] == [2]
     assert take_in(stream).built == []
+
+
+def test_other_text_is_new_though_no_file_is_and_undoing_it_is_not(tmp_path):
+    take_in(stream := stream_recipe(tmp_path, vectors=VECTORS) | {"words": {"min_count": 50}})
+    model, exclude = f"{stream['workspace']}/models/vectors", "corpus.exclude=[first-{}]".format
+    stream["refresh"] = {"tolerance": 1}
+    ids = [row["id"][6:] for row in rows(stream, "documents") if row["split"] == "train"]
+
+    for number, id in enumerate(ids[:2], 2):
+        take_in(stream, exclude(id), stage="vectors")
+        assert published(stream, "vectors") == number
+
+    roll_back(f"{model}@1", print)
+    assert "vectors" not in take_in(stream, stage="vectors").built
+
+
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_ruin_shows_even_when_no_earlier_text_is_left(tmp_path, share):
+    recipe = stream_recipe(tmp_path, vectors=VECTORS | {"epochs": 20}, encoder=ENCODER)
+    recipe["corpus"]["validation"] = share
+    build(recipe)
+    deliver(recipe, "first.jsonl", records("first", 200)[1:])
+
+    assert sorted(take_in(recipe, "refresh.rate_scale=3000").refused) == ["encoder", "vectors"]
 
 
 def test_a_batch_of_copies_trains_nothing(stream):

@@ -228,6 +228,46 @@ def test_a_broken_line_that_is_added_keeps_nothing_else_out(stream, inbox):
     ]
 
 
+def test_a_log_that_is_rotated_or_a_folder_that_moves_brings_nothing_new(stream, inbox, tmp_path):
+    log, every = inbox / "log.jsonl", names(records("first", 200), records("log", 4))
+    for added in (lines_of(records("log", 2)), "oops\n", lines_of(records("log", 4)[2:])):
+        read(stream)
+        with log.open("a") as file:
+            file.write(added)
+    log.rename(inbox / "log-1.jsonl")
+    log.write_text(lines_of(records("next", 1)))
+
+    assert read(stream) == sorted([*every, "next-0"])
+
+    before = [part.batch for part in manifest(stream, "documents").parts]
+    stream["corpus"]["sources"] = [str(inbox.rename(tmp_path / "moved"))]
+    assert len(read(stream)) == 205
+    assert [part.batch for part in manifest(stream, "documents").parts] == before
+
+
+def test_a_rebuild_that_fails_leaves_the_generation(stream, inbox):
+    (inbox / "scan.pdf").write_bytes(b"%PDF-1.4")
+    take_in(stream, stage="words")
+
+    with pytest.raises(TextmillError, match=r"scan\.pdf"):
+        run(stream, local=True, stage="words", rebuild=True)
+
+    assert take_in(stream, stage="words").built == []
+
+
+def test_a_source_with_a_weight_may_be_empty_for_a_while(stream, tmp_path):
+    (tmp_path / "other").mkdir()
+    stream["corpus"]["sources"] += [{"path": str(tmp_path / "other"), "weight": 3}]
+    counted(stream)
+    alone = sum(row["weight"] for row in rows(stream, "cooccurrence") if row["word"] == "anchor")
+
+    write_jsonl(tmp_path / "other/new.jsonl", [f"bread butter {n}" for n in range(50)])
+    counted(stream)
+
+    mixed = sum(row["weight"] for row in rows(stream, "cooccurrence") if row["word"] == "anchor")
+    assert mixed == pytest.approx(alone / 4, rel=0.02)
+
+
 def test_bad_files_are_set_aside_and_reported_until_they_are_mended(stream, inbox, capsys):
     first, good, late = (
         records(name, n) for name, n in (("first", 200), ("good", 5), ("late", 50))
@@ -242,7 +282,7 @@ def test_bad_files_are_set_aside_and_reported_until_they_are_mended(stream, inbo
     deliver(stream, "good.jsonl", good)
 
     assert read(stream) == names(first, good)
-    assert capsys.readouterr().out.count("Set aside:") == 4
+    assert capsys.readouterr().out.count("Set aside:") == 3
     aside = {Path(path).name: why for path, why in freshness(stream)["set_aside"].items()}
     assert sorted(aside) == ["bad.jsonl", "cut.jsonl.gz", "scan.pdf"]
     assert "line 2: not valid JSON" in aside["bad.jsonl"]

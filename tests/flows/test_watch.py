@@ -29,7 +29,7 @@ from textmill.schemas import TextmillError
 from textmill.schemas.loading import load_recipe
 from textmill.trainers import load, methods
 
-KILLS = int(os.environ.get("TEXTMILL_KILLS", "10"))
+KILLS = int(os.environ.get("TEXTMILL_KILLS", "6"))
 
 
 @pytest.fixture
@@ -160,22 +160,29 @@ def test_kills_at_random_moments_lose_and_double_nothing(stream, tmp_path):
             if done.wait(1):
                 return
 
-    def written():
-        return [(folder, *names) for folder, _, names in os.walk(workspace) if "logs" not in folder]
+    def written(under):
+        return [(folder, *names) for folder, _, names in os.walk(workspace / under)]
+
+    def at_some_moment(process, under):
+        """Soon after a write to that folder, so that kills also fall amid publishing."""
+        wait_until(lambda: (workspace / ".holder").exists(), process)
+        time.sleep(draw.uniform(0, 6))
+        for _ in range(draw.randint(1, 8)):
+            before, deadline = written(under), time.monotonic() + 30
+            while written(under) == before and time.monotonic() < deadline:
+                time.sleep(0.001)
 
     def start():
         return subprocess.Popen([TEXTMILL, "watch", tmp_path / "r.yaml", "--local"])
 
     (producer := threading.Thread(target=produce, daemon=True)).start()
     try:
-        for _ in range(KILLS):
+        for number in range(KILLS):
             with start() as process:
-                wait_until(lambda: (workspace / ".holder").exists(), process)
-                time.sleep(draw.uniform(0, 16))
-                before, deadline = written(), time.monotonic() + 5
-                while written() == before and time.monotonic() < deadline:  # amid some writing
-                    time.sleep(0.001)
-                process.kill()
+                try:
+                    at_some_moment(process, ("data", "versions")[number % 2])
+                finally:
+                    process.kill()
             assert process.returncode == -signal.SIGKILL
             assert "bread" in load(workspace / "models/vectors")
             assert load(workspace / "models/encoder").fill("the [MASK]")

@@ -62,7 +62,7 @@ def losses_by_age(job: Job, objective: Objective, frame: Frame) -> dict[str, flo
     """The whole objective, on the texts by which a refresh is judged."""
     found = {}
     for text, stream in (("pinned", "validation"), ("earlier", "earlier"), ("new", "fresh")):
-        if len(examples := examples_of(job, stream, frame)) > FEW_ROWS * (text == "new"):
+        if len(examples := examples_of(job, stream, frame)) > FEW_ROWS * bool(found):
             losses = _losses(job, objective, examples)
             found[text] = sum(objective.terms[term] * loss for term, loss in losses.items())
     return found

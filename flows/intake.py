@@ -75,6 +75,8 @@ class Intake:
             "files grown": grown,
             "files changed": len(changed) - grown,
             "files gone": len(before.keys() - now.keys()),
+            "ids excluded": len({*self.ledger.excluded} - {*self._known.excluded}),
+            "ids no longer excluded": len({*self._known.excluded} - {*self.ledger.excluded}),
         }
         return counters_line({name: count for name, count in counts.items() if count}) or None
 

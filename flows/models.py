@@ -1,5 +1,7 @@
 """A model's way from its key to a published version: train, score, describe, switch."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -31,7 +33,6 @@ from ..trainers.methods import METHODS
 from .backend import Backend
 from .following import following
 from .observer import Progress
-from .orders import Feed
 from .plans import Plan
 from .stages import MODEL, Node
 from .trackers import Subject, require_trackers
@@ -41,6 +42,9 @@ from .wording import model_card
 _SCORES = ("similarity", "analogies")
 _NEIGHBOURS_SHOWN = 6
 _REFRESH = "refresh-"
+
+# What goes on beside a training.
+Meanwhile = Callable[[], AbstractContextManager[object]]
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,10 @@ class Given:
 
 
 class Models:
-    def __init__(self, recipe: Recipe, workspace: Workspace, nodes: list[Node], feed: Feed):
-        self.recipe, self.workspace, self._feed = recipe, workspace, feed
+    def __init__(
+        self, recipe: Recipe, workspace: Workspace, nodes: list[Node], meanwhile: Meanwhile
+    ):
+        self.recipe, self.workspace, self._meanwhile = recipe, workspace, meanwhile
         for node in nodes:
             if node.stage == MODEL:
                 Versions(workspace.root, node.name).refuse_strangers()
@@ -132,7 +138,7 @@ class Models:
                 if not (draft / LINEAGE).exists():
                     self._complete(node, wanted, given, draft)
             else:
-                with self._feed.meanwhile(given.plan.basis.batch):
+                with self._meanwhile():
                     self._train(self._job(node, wanted, given, draft), backend, tracking)
                     release_memory()
                     observer.advance(Progress("scoring"))

@@ -3,6 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..schemas.places import Place
 from ..schemas.tokens import Init
@@ -10,6 +11,13 @@ from .starts import Start
 
 # Those of a download or a copy that has not ended.
 UNFINISHED_SUFFIXES = (".tmp", ".temp", ".part", ".partial", ".crdownload", "._COPYING_", "~")
+
+
+class Training(NamedTuple):
+    """One that is under way."""
+
+    batch: int  # the last that it reads
+    paths: list[str]  # of the artifacts that its run has
 
 
 class Feed:
@@ -21,8 +29,8 @@ class Feed:
     def is_ready(self, path: Place, may_grow: bool) -> bool:
         return not path.name.endswith(UNFINISHED_SUFFIXES)
 
-    def meanwhile(self, batch: int) -> AbstractContextManager[object]:
-        """Is entered while a model trains on the text up to this batch."""
+    def meanwhile(self, training: Training) -> AbstractContextManager[object]:
+        """Is entered while a model trains."""
         return nullcontext()
 
 
@@ -36,7 +44,7 @@ class Order:
     refresh: bool = False
     rebuild: bool = False
     trains: bool = True
-    beside: int | None = None  # the last batch of a training that holds the lock meanwhile
+    beside: Training | None = None  # whose run holds the lock meanwhile
     feed: Feed = field(default_factory=lambda: FEED.get() or Feed())
 
     def plain(self) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
@@ -26,7 +27,7 @@ from .intake import Intake, without_empty_shares
 from .knowledge_files import without_own_dumps
 from .models import Models
 from .observer import Observer, Outcome
-from .orders import Order
+from .orders import Order, Training
 from .planning import Planner
 from .stages import FETCHED, INIT, MASKS, MODEL, TAGGER, WHOLE, Graph, Node
 from .starts import Start, suited
@@ -69,7 +70,7 @@ class Run:
         tables = [file.table.path for files in self._stages.tables.values() for file in files[:1]]
         # Whoever works for this run must see these.
         self.shared_files = [str(self.workspace.log), *sources[:1], *tables]
-        self._models = Models(recipe, self.workspace, self.graph.wanted, order.feed)
+        self._models = Models(recipe, self.workspace, self.graph.wanted, self._meanwhile)
         self._made: dict[Node, Manifest] = {}
         self._paths: dict[Node, str] = {}
 
@@ -120,8 +121,9 @@ class Run:
                 for node in self._steps()
             ]
             built = [each.name for each in outcomes if not each.reused]
-            if order.refresh and built and order.beside is None:
-                sweep(workspace, self._state.stages.values())
+            if order.refresh and built:  # someone may still be reading what was current
+                before = [record.path for record in self._state.stages.values()]
+                sweep(workspace, before + (order.beside.paths if order.beside else []))
         metrics = {each.name: each.metrics for each in outcomes if each.record.stage == MODEL}
         models = {name: workspace.root / "models" / name for name in metrics}
         return Result(models, metrics, workspace.report, built, self._planner.refused)
@@ -143,6 +145,10 @@ class Run:
         """The time at which a watcher should train, if nothing more comes."""
         return self._planner.due(self._intake.ledger)
 
+    def _meanwhile(self) -> AbstractContextManager[object]:
+        training = Training(self._intake.ledger.batches, [*self._paths.values()])
+        return self.order.feed.meanwhile(training)
+
     def _is_a_stream(self, state: State) -> bool:
         order = self.order
         return order.refresh or (state.generation.kept is not None and not order.rebuild)
@@ -152,7 +158,8 @@ class Run:
         order, is_a_stream = self.order, self._is_a_stream(state)
         self._kept = state.generation.kept if is_a_stream else None
         self._ids = Ids(self.workspace, self._kept is not None)
-        walls = {self._kept, order.beside, *(basis.batch for basis in state.attempts.values())}
+        walls = {given.batch for given in (order.beside, *state.attempts.values()) if given}
+        walls.add(self._kept or 0)
         for name in (name for name, record in state.stages.items() if record.stage == MODEL):
             versions = Versions(self.workspace.root, name)
             if is_a_stream and (published := versions.read(versions.current())):

@@ -12,7 +12,7 @@ from ..schemas.artifacts import MANIFEST, STAGE_VERSIONS
 from ..schemas.files import read_json
 from ..schemas.places import Place, Url, at_once, children, relative, remove_folder
 from ..schemas.versions import Versions
-from ..schemas.workspace import MODEL, Record, Workspace
+from ..schemas.workspace import MODEL, Workspace
 
 
 class Freed(NamedTuple):
@@ -20,15 +20,15 @@ class Freed(NamedTuple):
     bytes: int
 
 
-def sweep(workspace: Workspace, also: Iterable[Record] = ()) -> Freed:
+def sweep(workspace: Workspace, also: Iterable[str] = ()) -> Freed:
     """Keeps the current artifacts, their inputs, and the work that their next build will reuse.
 
-    The artifacts of `also` stay too, for whoever may still be reading them.
+    The artifacts at the paths in `also` stay too.
     """
     state, root = workspace.read_state(), workspace.root
     each = at_once if isinstance(root, Url) else map
     current = [record for record in state.stages.values() if record.stage != MODEL]
-    paths = {p for r in (*current, *also) for p in (r.path, *r.input_paths.values())}
+    paths = {*also} | {path for r in current for path in (r.path, *r.input_paths.values())}
     names = [f"{path}/{MANIFEST}" for path in paths]
     listings = dict(zip(names, each(lambda name: _read(root / name), names), strict=True))
     used = (listings[f"{record.path}/{MANIFEST}"].get("receipts", ()) for record in current)

@@ -22,7 +22,7 @@ from .display import Display
 from .intake import NoText
 from .logs import logging_to
 from .observer import Observer, Outcome
-from .orders import Feed, Order
+from .orders import Feed, Order, Training
 from .runner import Run
 from .settling import Settling
 from .stages import Graph
@@ -82,12 +82,12 @@ class Watcher(Feed):
         return super().is_ready(path, may_grow) and self._settling.is_settled(path, may_grow)
 
     @contextmanager
-    def meanwhile(self, batch: int) -> Iterator[None]:
+    def meanwhile(self, training: Training) -> Iterator[None]:
         over = threading.Event()
 
         def keep_up() -> None:
             while not over.wait(self._pause):
-                self._take_in(batch)
+                self._take_in(training)
 
         (thread := threading.Thread(target=keep_up, daemon=True)).start()
         try:
@@ -119,7 +119,7 @@ class Watcher(Feed):
             raise TextmillError("The recipe names another workspace now. Start again for that.")
         self._recipe, self._view, self._not_before = recipe, None, 0
 
-    def _take_in(self, beside: int | None) -> None:
+    def _take_in(self, beside: Training | None) -> None:
         with self._surviving():
             view = self._look()
             if view is None or (view == self._view and time.monotonic() < self._retry):

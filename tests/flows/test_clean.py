@@ -49,7 +49,9 @@ def test_excluded_text_is_purged_and_its_learners_are_listed(tmp_path, monkeypat
     assert holding(recipe, "zqxjkv") == []
 
 
-def test_only_the_partition_with_an_excluded_id_is_read_again_and_it_can_come_back(tmp_path):
+def test_only_the_partition_with_an_excluded_id_is_read_again_and_it_can_come_back(
+    tmp_path, capsys
+):
     take_in(recipe := stream_recipe(tmp_path), stage="documents")
     path = deliver(recipe, "new.jsonl", [{"text": "no id"}, SECRET])
     take_in(recipe, stage="documents")
@@ -62,6 +64,7 @@ def test_only_the_partition_with_an_excluded_id_is_read_again_and_it_can_come_ba
     assert manifest(recipe, "documents").parts[0].files["documents"] == old
     take_in(recipe, stage="documents")
     assert len(ids_in(recipe)) == 202
+    assert "2 ids no longer excluded" in capsys.readouterr().out
     with pytest.raises(TextmillError, match=r"is a file.*exclude_files"):
         take_in(recipe, f"corpus.exclude={tmp_path / 'ids.txt'}")
 

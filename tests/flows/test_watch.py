@@ -117,8 +117,9 @@ def test_text_is_taken_in_while_a_model_trains_and_is_new_to_the_next(stream, mo
     watcher, train = Watcher(stream, ["refresh.min_text=1"], local=True), methods.train
 
     def slowly(job):
-        deliver(stream, "late.jsonl", records("late", 20))
-        wait_until(lambda: "late-0" in ids_in(stream), seconds=60)
+        for step in range(4):  # each outdates, and then removes, what the one before it made
+            deliver(stream, "late.jsonl", records(f"late{step}", 20))
+            wait_until(lambda id=f"late{step}-0": id in ids_in(stream), seconds=60)
         train(job)
 
     deliver(stream, "early.jsonl", records("early", 20))

@@ -63,8 +63,8 @@ class Refresh(Settings):
         default=None,
         ge=0,
         lt=1,
-        description="Share of a continued training that is older text. Unset: 0.5 for networks and "
-        "0.8 for word2vec, or as near as no text is repeated too often.",
+        description="Share of a continued training that is older text. Unset: 0.5 for networks, "
+        "0.8 for word2vec and 0.9 for fastText, or as near as no text is repeated too often.",
     )
     grow: bool = Field(
         default=False, description="Append the words that have reached `words.min_count`."

@@ -17,7 +17,9 @@ from ..job import Job
 FEWEST_BLOCK_WORDS, MOST_BLOCK_WORDS = 200, 10_000
 FEWEST_BLOCKS = 1000
 FEWEST_REFRESHED = 100_000  # words in a pass of a refresh
-REPLAYED = 4  # old words for a new one. With fewer, common words drift to the new text's senses
+# Old words for a new one. With fewer, common words drift to the new text's senses, and under
+# fastText so do all that share their character n-grams.
+REPLAYED, REPLAYED_BY_FASTTEXT = 4, 9
 # A source with a weight has its blocks several times, of which each keeps a `share` of the lines.
 BLOCK = np.dtype([("stream", "i4"), ("start", "i8"), ("end", "i8"), ("share", "f8")])
 
@@ -65,7 +67,8 @@ def _scales(job: Job, parts: list[Part]) -> np.ndarray:
         return np.array([by_origin[part.origin] for part in parts])
     old, new = sizes_by_age(parts, "words", replay)
     if replay.share is None:
-        total = new + min(old, max(REPLAYED * new, FEWEST_REFRESHED - new))
+        times = REPLAYED_BY_FASTTEXT if job.method == "fasttext" else REPLAYED
+        total = new + min(old, max(times * new, FEWEST_REFRESHED - new))
         replay = replay.model_copy(update={"share": 1 - new / total})
     else:
         total = max(new / (1 - replay.share) if old else 0, min(old + new, FEWEST_REFRESHED))

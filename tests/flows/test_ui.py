@@ -110,7 +110,7 @@ def start_long_training(page, served):
     open_form(page, served, "notes-stage")
     page.get_by_role("button", name="Select stage").click()
     page.get_by_role("option", name="encoder").click()
-    page.get_by_role("spinbutton", name=re.compile("^steps")).fill("50000")
+    page.get_by_role("spinbutton", name=re.compile("^steps")).first.fill("50000")
     for field in page.get_by_role("spinbutton", name="checkpoint_seconds").all():
         field.fill("1")
     training = served.folder / "workspace/training/encoder"
@@ -126,7 +126,7 @@ def alive(processes):
 def test_a_run_from_the_form_shows_its_stages_and_artifacts(served, page):
     open_form(page, served, "notes")
     page.get_by_text("Passes over the counts.").wait_for()
-    page.get_by_role("spinbutton", name="epochs").fill("7")
+    page.get_by_role("spinbutton", name="epochs").first.fill("7")
     run = submit(page)
 
     assert await_end(served, run) == "COMPLETED"

@@ -30,7 +30,7 @@ def masked_lm_step(
     job = Job("step", settings, 0, {}, Path(), Path(), TrainCompute(**compute))
     initialise(model := MaskedLM(shape))
     network = Replica(model, job)
-    optimiser = Optimiser(network.weights, settings)
+    optimiser = Optimiser(network.weights, settings, None, network.objective)
     return lambda examples, number: train_step(job, network, optimiser, examples, number)["mlm"]
 
 

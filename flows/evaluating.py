@@ -1,5 +1,7 @@
 """What `textmill evaluate` and `textmill link` do with a published model."""
 
+import json
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,9 +11,9 @@ from ..schemas.places import locate
 from ..schemas.workspace import Workspace
 from ..trainers.methods import load, load_linker
 from ..transforms.text.knowledge.base import KnowledgeBase
-from .printing import print_table
+from .printing import print_rows, print_table
 from .stages import RERANKER
-from .wording import cloze_rows, metric_lines
+from .wording import cloze_rows, metric_lines, printable
 
 _LEFT_OUT = {
     "no_template": "whose relation has no template",
@@ -19,12 +21,39 @@ _LEFT_OUT = {
 }
 
 
-def evaluate_model(path: str, files: Sequence[str], templates: Sequence[str]) -> dict[str, Any]:
-    if not hasattr(model := load(path), "fill"):
+def report(
+    path: str,
+    files: Sequence[str],
+    templates: Sequence[str],
+    reading: dict[str, Any],
+    each: bool,
+    as_json: bool,
+) -> None:
+    model = load(path)
+    if templates and not hasattr(model, "fill"):
+        raise TextmillError(f"{path} is no encoder, and only an encoder fills in templates.")
+    if not hasattr(model, "perplexity"):
+        if each or reading:
+            raise TextmillError(f"{path} is no language model, and only those score documents.")
+        scores = evaluate_model(path, files, templates, model)
+        return print(json.dumps(scores, indent=1)) if as_json else print_scores(scores)
+    from .scoring import Documents, score_all, score_each, score_lines
+
+    documents = Documents(files, reading)
+    if each:
+        print_rows(score_each(model, documents), as_json)
+    else:
+        scores = score_all(model, documents)
+        print(json.dumps(scores, indent=1)) if as_json else print_table(score_lines(scores))
+    sys.stderr.writelines(f"{printable(remark)}\n" for remark in documents.remarks())
+
+
+def evaluate_model(
+    path: str, files: Sequence[str], templates: Sequence[str], model: Any = None
+) -> dict[str, Any]:
+    if not hasattr(model := load(path) if model is None else model, "fill"):
         from ..trainers.vectors.scores import WordTests
 
-        if templates:
-            raise TextmillError(f"{path} has vectors, and only an encoder fills in templates.")
         if hasattr(model, "entities") and len(model.entities) == len(model):
             raise TextmillError(
                 f"{path} has no words to score. For transe, list held-out triples under "

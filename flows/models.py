@@ -170,6 +170,9 @@ class Models:
     def _kind(self, node: Node) -> str:
         return METHODS[node.settings["model"].method].kind
 
+    def _has_vectors(self, node: Node) -> bool:
+        return self._kind(node) in ("vectors", "entities")
+
     def _has_words(self, node: Node) -> bool:
         return "lines" in METHODS[node.settings["model"].method].needs
 
@@ -225,7 +228,7 @@ class Models:
 
         metrics = read_json(out / "metrics.json")
         compared = metrics.get("refresh", {})
-        if self._kind(node) != "encoder":
+        if self._has_vectors(node):
             documents = given.documents if self._has_words(node) else None
             texts = gate.judged_texts(documents, replay) if documents else {}
             with on_disk(last.folder) as before:
@@ -238,7 +241,7 @@ class Models:
     ) -> dict[str, Any]:
         """Scores and describes a version. Gives its metrics."""
         metrics = {k: v for k, v in read_json(out / "metrics.json").items() if k not in _SCORES}
-        if self._kind(node) != "encoder":
+        if self._has_vectors(node):
             from .word_map import map_words
 
             vectors = methods.load(out)

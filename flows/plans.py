@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from ..schemas.artifacts import TEXT_DIGEST, Manifest
 from ..schemas.lineage import Basis, Version
-from ..schemas.settings import ModelSettings
 from ..schemas.workspace import State
+from ..trainers.methods import METHODS
 from .orders import Order
 
 
@@ -64,8 +64,8 @@ def backlog_of(documents: Manifest, seen: Basis) -> tuple[int, int]:
 
 
 def _hindrance(last: Version, roots: dict[str, str], settings: dict[str, Any]) -> str:
-    before = last.manifest.settings
-    fixed = [key for key in settings if key not in ModelSettings.adjustable]
+    before, adjustable = last.manifest.settings, METHODS[settings["method"]].settings.adjustable
+    fixed = [key for key in settings if key not in adjustable]
     changed = [key for key in fixed if before.get(key) != settings[key]]
     changed += [stage for stage, root in roots.items() if last.lineage.roots.get(stage) != root]
     return f"{', '.join(dict.fromkeys(changed))} changed" if changed else ""

@@ -33,7 +33,9 @@ def read_rows(workspace: Workspace, name: str, reason: str | None = None) -> Ite
         raise TextmillError("--reason is for `textmill show WORKSPACE dropped`.")
     record = workspace.record(name)
     if record.stage not in _READERS:
-        raise TextmillError(f"{name} is a model. Try it with `textmill neighbors` or `fill`.")
+        raise TextmillError(
+            f"{name} is a model. Try it with `textmill neighbors`, `fill` or `generate`."
+        )
     manifest = workspace.manifest(record.path)
     return _READERS[record.stage](manifest, lambda s: workspace.manifest(record.input_paths[s]))
 
@@ -71,7 +73,16 @@ def _lines(manifest: Manifest, _: Inputs) -> Iterator[Row]:
                 yield {"words": [words[id] for id in ids[start + 1 : end]]}
 
 
-def _ngrams(manifest: Manifest, _: Inputs) -> Iterator[Row]:
+def _histories(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
+    name = Tokens.of(inputs("tokenizer").parts[0]).predicting().tokenizer.id_to_token
+    for row in (row for part in manifest.parts for row in _each(part.table("histories"))):
+        *history, token, count = row.values()
+        yield {"history": [*map(name, history[::-1])], "token": name(token), "count": count}
+
+
+def _ngrams(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
+    if manifest.having("histories"):
+        return _histories(manifest, inputs)
     ranges = (_each(part.table("ngrams")) for part in manifest.parts)
     return heapq.merge(*ranges, key=lambda row: (-row["count"], row["ngram"]))
 

@@ -9,7 +9,8 @@ from ..schemas.artifacts import fingerprint
 from ..schemas.errors import TextmillError, suggest
 from ..schemas.knowledge import Base
 from ..schemas.knowledge_models import EntityReader, EntityVectors, TransE
-from ..schemas.neural import SIZES, Neural
+from ..schemas.language import Kglm, NeuralLanguage, Ngram, Order
+from ..schemas.neural import SIZES, Continuing, Neural
 from ..schemas.recipe import Recipe
 from ..schemas.refresh import Replay
 from ..schemas.settings import Cooccurrence, Mix, Normalization, Settings, Splitting, Window
@@ -53,11 +54,11 @@ def _origin(recipe: Recipe, model: Any) -> Any:
 
 
 def _above(recipe: Recipe, model: Any) -> Any:
-    return recipe.models.get(model.init or "") if isinstance(model, Neural) else None
+    return recipe.models.get(model.init or "") if isinstance(model, Continuing) else None
 
 
-def _init(recipe: Recipe, model: Neural | None) -> dict[str, Settings]:
-    if model and (name := _origin(recipe, model).init):
+def _init(recipe: Recipe, model: Any) -> dict[str, Settings]:
+    if name := getattr(_origin(recipe, model), "init", None):
         return {"init": Init(name=name, weights=True)}
     if not recipe.tokenizer.pretrained:
         raise TextmillError("No model has an init from outside, and no tokenizer is pretrained.")
@@ -93,12 +94,21 @@ def _lexicon(_: Recipe, model: Any) -> dict[str, Settings]:
     }
 
 
-def _tokenizer(recipe: Recipe, model: Neural | None) -> dict[str, Settings]:
-    suited = SIZES[_origin(recipe, model).size].vocabulary if model else None
+def _tokenizer(recipe: Recipe, model: Any) -> dict[str, Settings]:
+    origin = _origin(recipe, model)
+    suited = SIZES[origin.size].vocabulary if isinstance(origin, Neural) else None
     settings = recipe.tokenizer.model_copy(
         update={"size": recipe.tokenizer.size or suited, "add_words": 0}
     )
     return {"settings": settings, "text": Normalization(normalize=recipe.corpus.normalize)}
+
+
+def _word_list(recipe: Recipe, _: Any) -> dict[str, Settings]:
+    return {"words": recipe.words, "text": Normalization(normalize=recipe.corpus.normalize)}
+
+
+def _order(_: Recipe, model: Ngram) -> dict[str, Settings]:
+    return {"settings": Order(order=model.order)}
 
 
 def _shards(recipe: Recipe, _: Any) -> dict[str, Settings]:
@@ -107,7 +117,7 @@ def _shards(recipe: Recipe, _: Any) -> dict[str, Settings]:
 
 def _masks(recipe: Recipe, model: Any) -> dict[str, Settings]:
     model = model or METHODS["spanbert"].settings()
-    masks = Masks(**model.masks(), rows=model.steps * model.batch, seed=recipe.seed)
+    masks = Masks(**model.masks(), rows=model.rows, seed=recipe.seed)
     return {"settings": masks, **_mix(recipe)}
 
 
@@ -150,9 +160,12 @@ def _stage_for(name: str, recipe: Recipe, model: Any) -> Stage:
             return Stage(("documents",), "ResolveMentions", lambda *_: {})
         networks = [TAGGER] * bool(knowledge.tagger) + [RERANKER] * bool(knowledge.reranker)
         return stage._replace(needs=(*stage.needs, *networks))
-    if name == "tokenizer" and (
-        recipe.tokenizer.pretrained or getattr(_origin(recipe, model), "init", None)
-    ):
+    if name == "ngrams" and isinstance(model, Ngram):
+        return Stage(("shards", "tokenizer"), "CountHistories", _order)
+    init, tokens = (getattr(_origin(recipe, model), key, None) for key in ("init", "tokens"))
+    if name == "tokenizer" and tokens == "words" and not init:
+        return Stage(("words",), "ListWords", _word_list)  # the words' ids are the ones to keep
+    if name == "tokenizer" and (recipe.tokenizer.pretrained or init):
         return Stage((INIT, "chunks"), "ImportTokenizer", _given_tokenizer, WHOLE)
     if (more := {"masks": "lexicon", "shards": "mentions"}.get(name)) and more in reads:
         return stage._replace(needs=(*stage.needs, more))
@@ -168,7 +181,7 @@ def _with_vectors(recipe: Recipe) -> Recipe:
     models = dict(recipe.models)
     first = next((name for name, m in models.items() if isinstance(m, EntityVectors)), None)
     for name, model in recipe.models.items():
-        if isinstance(model, EntityReader) and not model.vectors:
+        if isinstance(model, EntityReader | Kglm) and not model.vectors:
             if not first and ADDED_VECTORS in recipe.models:
                 raise TextmillError(f"{name} needs entity vectors. Rename {ADDED_VECTORS}.")
             models = models if first else {ADDED_VECTORS: TransE()} | models
@@ -246,10 +259,10 @@ class Graph:
             raise TextmillError(f"{name} needs itself, by way of init and vectors. Change one.")
         model, self._models[name] = self._recipe.models[name], None
         needs = self._needs(METHODS[model.method].needs, name)
-        if isinstance(model, Neural) and model.init:
+        if isinstance(model, Continuing) and model.init:
             is_above = model.init in self._recipe.models
             needs |= {INIT: self._model(model.init)} if is_above else self._needs((INIT,), name)
-        if isinstance(model, EntityReader) and model.vectors:
+        if isinstance(model, EntityReader | NeuralLanguage) and model.vectors:
             needs[VECTORS] = self._model(model.vectors)
         node = self._models[name] = Node(MODEL, {"model": model}, needs, [], [name])
         return node

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from typing import Any
 from ..schemas.artifacts import File, Part, fingerprint
 from ..schemas.errors import PassingFault, TextmillError
 from ..schemas.knowledge_models import SalientSpans
-from ..schemas.neural import Neural
+from ..schemas.language import KnnLm, NeuralLanguage
+from ..schemas.neural import Continuing, Neural
 from ..schemas.pieces import content_of
 from ..schemas.places import Place, children, locate, on_disk
 from ..schemas.recipe import Recipe, is_hub_name
@@ -24,6 +26,7 @@ from ..trainers.neural.shape import Shape
 _WEIGHTS = [
     f"{n}{i}" for n in ("model.safetensors", "pytorch_model.bin") for i in ("", ".index.json")
 ]
+_LSTMS = {"lstm", "bilm", "kglm"}
 _READ = re.compile(
     r"(tokenizer|special_tokens|added_tokens|vocab|merges|config|heads|(pytorch_)?model).*"
 )
@@ -52,7 +55,11 @@ class Start:
 
     def require_tags(self) -> None:
         config = self._fields("config.json")
-        if self.shape.decoder_layers or "O" not in dict(config.get("id2label") or {}).values():
+        if (
+            self.shape.decoder_layers
+            or self.shape.causal
+            or "O" not in dict(config.get("id2label") or {}).values()
+        ):
             raise TextmillError(
                 f"knowledge.tagger: {self.name} tags no names: its config.json has no label O. "
                 "Choose a model for token classification, such as dslim/bert-base-NER."
@@ -72,11 +79,18 @@ class Start:
             with on_disk(place) as path:
                 files[place.name] = File.write(folder / place.name, partial(shutil.copyfile, path))
         if self._weights:
-            from ..trainers.encoders.model import read_network
-
-            read_network({name: file.local() for name, file in files.items()}, self.name)
+            self._check({name: file.local() for name, file in files.items()})
         size = sum(file.size for file in files.values())
         return Part().holding(files, vocabulary=len(tokens), megabytes=-(-size // 10**6))
+
+    def _check(self, files: dict[str, Path]) -> None:
+        from ..trainers.encoders.model import read_network
+        from ..trainers.language.neural import plain_network, read_predictor
+
+        if self.shape.causal:
+            read_predictor(files, plain_network, self.name)
+        else:
+            read_network(files, self.name)
 
     def _weight_files(self) -> list[Place]:
         if not (found := next(filter(None, map(self._find, _WEIGHTS)), None)):
@@ -160,7 +174,7 @@ def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
     shapes: dict[str, Shape] = {}
     models = dict(recipe.models)
     for name, model in recipe.models.items():
-        if not isinstance(model, Neural):
+        if not isinstance(model, Continuing):
             continue
         if not model.init:
             shapes[name] = Shape.new(model, 0)
@@ -173,6 +187,10 @@ def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
             models[name] = model = model.model_copy(update={"decoder": shape.decoder_layers > 0})
         if problem := _mismatch(model, shape):
             raise TextmillError(f"models.{name}: {model.init} {problem}")
+        if not isinstance(model, Neural):
+            continue
+        if shape.cell:
+            shapes[name] = replace(shape, cell=getattr(model, "method", ""))
         if shape.longest and model.length > shape.longest:
             models[name] = model = model.model_copy(update={"length": shape.longest})
         if shape.attention != "full" and getattr(model, "packed", False):
@@ -181,6 +199,14 @@ def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
 
 
 def _mismatch(model: Any, shape: Shape) -> str | None:
+    own = shape.cell or "gpt"
+    if shape.causal != isinstance(model, NeuralLanguage | KnnLm):
+        kind = f"a language model. Use the method {own}." if shape.causal else "no language model."
+        return f"is {kind}"
+    if isinstance(model, KnnLm):
+        return "is a kglm, whose probabilities rest on entities too." if own == "kglm" else None
+    if shape.causal and model.method != own and not {model.method, own} <= _LSTMS:
+        return f"is another kind of network. Use the method {own}."
     if shape.decoder_layers and not model.decodes:
         return f"has a decoder, which {model.method} does not train. Use the method t5."
     if model.decodes and not shape.decoder_layers:

@@ -1,7 +1,6 @@
 """The commands that try a published model, or another tool's vectors."""
 
 import sys
-from json import dumps
 from typing import Annotated
 
 import typer
@@ -57,22 +56,61 @@ def evaluate(
     model: Vectors,
     files: Annotated[
         list[str],
-        Argument(help="Similarity or analogy files, or for an encoder facts: LAMA, BEAR, triples."),
+        Argument(
+            help="Similarity or analogy files. For an encoder, facts: LAMA, BEAR, triples. For a "
+            "language model, text as a corpus has it."
+        ),
     ],
     templates: Annotated[
         list[str] | None,
         Option(metavar="FILE", help="A relation, a tab and `[X] is made by [Y].` on each line."),
     ] = None,
     json: Json = False,
+    each: Annotated[bool, Option("--each", help="Score each document of the text.")] = False,
+    documents: Annotated[
+        str | None, Option(help="What one is in plain text: line, paragraph or file.")
+    ] = None,
+    text_field: Annotated[
+        list[str] | None, Option(help="The field or column that holds the text.")
+    ] = None,
 ) -> None:
-    """Score word vectors on similarity and analogies, or ask an encoder for facts."""
-    from .evaluating import evaluate_model, print_scores
+    """Score vectors on similarity and analogies, an encoder on facts, a language model on text."""
+    from .evaluating import report
 
-    scores = evaluate_model(model, files, templates or [])
-    if json:
-        print(dumps(scores, indent=1))
-    else:
-        print_scores(scores)
+    reading = {"documents": documents, "text_field": text_field}
+    report(model, files, templates or [], {k: v for k, v in reading.items() if v}, each, json)
+
+
+@app.command()
+def generate(
+    model: Model,
+    prompt: Annotated[
+        str, Argument(help="The text to go on with, or - for the standard input.")
+    ] = "",
+    max_tokens: Annotated[int, Option("--max-tokens", "-n", help="The most that it writes.")] = 50,
+    beams: Annotated[int, Option(help="Search so many texts at once.")] = 1,
+    length_penalty: Annotated[
+        float, Option(help="Beams are ranked by log probability over length to this power.")
+    ] = 1.0,
+    temperature: Annotated[float | None, Option(help="Sample, with the logits so divided.")] = None,
+    top_k: Annotated[int | None, Option(help="Sample among so many likeliest tokens.")] = None,
+    top_p: Annotated[float | None, Option(help="Sample among those that make this share.")] = None,
+    seed: Annotated[int | None, Option(help="Makes sampling repeatable.")] = None,
+    fact: Annotated[
+        list[str] | None,
+        Option(metavar="HEAD|RELATION|TAIL", help="For a kglm, a fact to put in place of its own."),
+    ] = None,
+) -> None:
+    """Write with a language model or T5: greedily, unless told to search or to sample."""
+    from .generating import print_writing
+
+    how = dict(max_tokens=max_tokens, beams=beams, length_penalty=length_penalty, seed=seed)
+    how |= dict(temperature=temperature, top_k=top_k, top_p=top_p)
+    print_writing(model, _text_or_input(prompt), how, fact or [])
+
+
+def _text_or_input(text: str) -> str:
+    return sys.stdin.buffer.read().decode(errors="surrogateescape") if text == "-" else text
 
 
 @app.command()
@@ -85,8 +123,7 @@ def link(
     from .evaluating import open_linker
     from .printing import print_rows
 
-    text = sys.stdin.buffer.read().decode(errors="surrogateescape") if text == "-" else text
-    links = open_linker(model).link(text)
+    links = open_linker(model).link(_text_or_input(text))
     print_rows((link._asdict() for link in links), json)
     if not (links or json):
         print("No mention was found.")

@@ -24,6 +24,11 @@ LOSSES = {
     "link": "linking",
     "swaps": "replaced-mention",
     "retrieval": "entity retrieval",
+    "next": "next-token",
+    "previous": "previous-token",
+    "joint": "token and entity",
+    "unlikelihood": "unlikelihood",
+    "repeats": "repeated 4-gram",
 }
 _SHARES = {
     "hidden_entities": "hidden entities found",
@@ -47,6 +52,8 @@ _HEADS = {
     "knowledge": "knowledge layers",
     "denoiser": "entity denoising head",
     "judge": "replaced-mention head",
+    "reverse": "backward layers",
+    "choices": "choice of entities",
     "describer": "encoder of descriptions",
 }
 # Why a document is dropped: what `Split` says, in words. This module must not import Arrow.
@@ -81,6 +88,8 @@ _USE = {
     'pyarrow.ipc.open_file(f"{FOLDER}/entities.arrow").read_all()',
     "encoder": 'textmill.trainers.load(FOLDER).fill("Text with a [MASK] in it.")\n'
     'textmill.trainers.load(FOLDER).embed(["One sentence.", "And another."])',
+    "language": 'textmill.trainers.load(FOLDER).generate("A text may start", top_p=0.9)\n'
+    'textmill.trainers.load(FOLDER).perplexity(["One text.", "And another."])',
 }
 
 
@@ -143,6 +152,17 @@ def metric_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
     for split, ranks in metrics.get("ranking", {}).items():
         found = f"{ranks['mrr']:.3f} (Hits@10 {ranks['hits@10']:.3f}, {ranks['triples']:,} triples)"
         lines.append((f"{split} triples, filtered MRR", found))
+    if "ngrams" in metrics:
+        lines.append(("n-grams by order", " + ".join(f"{n:,}" for n in metrics["ngrams"])))
+    if "from_vectors" in metrics:
+        lines.append(("embeddings started from vectors", f"{metrics['from_vectors']:,}"))
+    if store := metrics.get("store"):
+        mix = f"weight {store['weight']:g}, temperature {store['temperature']:.3g}"
+        lines.append(("stored contexts", f"{store['keys']:,} ({mix})"))
+    if own := metrics.get("held_out"):
+        beside = f", {own['base']:,.2f} without the store" if "base" in own else ""
+        found = f"{own['perplexity']:,.2f} ({own['tokens']:,} tokens{beside})"
+        lines.append(("held-out perplexity", found))
     if created := metrics.get("created"):
         lines.append(
             ("created, as init lacks them", ", ".join(_HEADS.get(h, str(h)) for h in created))
@@ -206,7 +226,8 @@ def edit_label(piece: dict[str, Any]) -> str:
 
 
 def _use(kind: str, folder: Path) -> str:
-    if kind != "encoder" or not (classes := read_json(folder / "config.json").get("architectures")):
+    config = folder / "config.json"
+    if not (config.exists() and (classes := read_json(config).get("architectures"))):
         return _USE[kind]
     return f"{_USE[kind]}\ntransformers.{classes[0]}.from_pretrained(FOLDER)"
 

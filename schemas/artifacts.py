@@ -168,6 +168,10 @@ class Manifest:
     def notes(self) -> list[str]:
         return list(dict.fromkeys(note for part in self.parts for note in part.notes))
 
+    def local_files(self) -> dict[str, Path]:
+        """Of a model or a checkpoint, on this machine."""
+        return {name: file.local() for name, file in self.parts[0].files.items()}
+
     def having(self, name: str) -> list[Part]:
         return [part for part in self.parts if name in part.files]
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from . import encoders, knowledge_models, vectors
+from . import encoders, knowledge_models, language, vectors
 from .errors import suggest
 
 Model = Annotated[
@@ -32,7 +32,15 @@ Model = Annotated[
     | knowledge_models.SalientSpans
     | knowledge_models.ErnieThu
     | knowledge_models.KnowBert
-    | knowledge_models.Wklm,
+    | knowledge_models.Wklm
+    | language.Ngram
+    | language.WindowModel
+    | language.Rnn
+    | language.Lstm
+    | language.BiLm
+    | language.Gpt
+    | language.KnnLm
+    | language.Kglm,
     Field(discriminator="method"),
 ]
 

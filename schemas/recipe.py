@@ -13,12 +13,14 @@ from .corpus import Corpus
 from .errors import TextmillError, suggest
 from .knowledge import COLUMNS, Knowledge
 from .knowledge_models import Blink, EntityReader, EntityVectors
+from .language import Kglm, KnnLm, Language, NeuralLanguage
 from .models import Model
-from .neural import Neural
+from .neural import Continuing, Neural
 from .places import Place, Url, follow, locate
 from .refresh import Refresh
 from .settings import Names, Ngrams, Settings, Words
 from .tokens import Tokenizer
+from .vectors import Vectors
 
 
 class Evaluation(Settings):
@@ -68,8 +70,10 @@ class Recipe(Settings):
             "knowledge.rerank": (self.knowledge.reranker, Blink, "no blink model")
         }
         for name, model in self.models.items():
-            if isinstance(model, EntityReader):
+            if isinstance(model, EntityReader | Kglm):
                 named[f"models.{name}.vectors"] = model.vectors, EntityVectors, "no entity vectors"
+            elif isinstance(model, NeuralLanguage):
+                named[f"models.{name}.vectors"] = model.vectors, Vectors, "no word vectors"
         for key, (name, kind, lack) in named.items():
             if name and not isinstance(self.models.get(name), kind):
                 fit = [other for other, model in self.models.items() if isinstance(model, kind)]
@@ -91,14 +95,21 @@ class Recipe(Settings):
                 raise ValueError(f"{name!r} names a stage: give the model another name")
         if len({name.casefold() for name in models}) < len(models):
             raise ValueError("two names differ only in case, which some file systems ignore")
-        for number, (name, model) in enumerate(models.items()):
-            if not isinstance(model, Neural) or model.init not in models:
+        for number, (name, model) in enumerate([*models.items()]):
+            if isinstance(model, KnnLm) and not model.init:
+                models[name] = model = _on_the_nearest(name, model, [*models.items()][:number])
+            if not isinstance(model, Continuing) or model.init not in models:
                 continue
             if model.init not in [*models][:number]:
                 raise ValueError(f"{name} starts from {model.init}, which must stand above it")
             if not isinstance(above := models[model.init], Neural):
-                kind = "entity" if isinstance(above, EntityVectors) else "word"
-                raise ValueError(f"{name} cannot start from {model.init}, which is {kind} vectors")
+                kind = "entity vectors" if isinstance(above, EntityVectors) else "word vectors"
+                kind = "no plain network" if isinstance(above, Language | KnnLm) else kind
+                advice = ". Name them under vectors" * isinstance(model, NeuralLanguage)
+                raise ValueError(
+                    f"{name} cannot start from {model.init}, which is {kind}"
+                    + advice * (kind == "word vectors")
+                )
         return models
 
     def anchored(self, folder: Place) -> "Recipe":
@@ -130,11 +141,18 @@ class Recipe(Settings):
             fields["tokenizer"]["pretrained"] = _checkpoint(self.tokenizer.pretrained, folder)
         models = dict(self.models)
         for name, model in self.models.items():
-            is_neural = isinstance(model, Neural)
+            is_neural = isinstance(model, Continuing)
             if (init := getattr(model, "init", None)) and not (is_neural and init in models):
                 anchor = _checkpoint if is_neural else _absolute
                 models[name] = model.model_copy(update={"init": anchor(init, folder)})
         return Recipe.model_validate(fields | {"models": models})
+
+
+def _on_the_nearest(name: str, model: KnnLm, above: list[tuple[str, Model]]) -> KnnLm:
+    fit = [n for n, other in above if isinstance(other, NeuralLanguage) and other.method != "kglm"]
+    if not fit:
+        raise ValueError(f"{name} needs a neural language model. Put one above it, or set init")
+    return model.model_copy(update={"init": fit[-1]})
 
 
 def is_hub_name(name: str) -> bool:

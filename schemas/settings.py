@@ -8,11 +8,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ValidationError,
     field_validator,
     model_validator,
 )
 
-from .errors import suggest
+from .errors import TextmillError, suggest
 
 
 class Settings(BaseModel):
@@ -21,6 +22,20 @@ class Settings(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False
     )
+
+    @classmethod
+    def checked(cls, given: dict[str, Any]) -> Self:
+        """From arguments, and not from a recipe. The first fault is told in a sentence."""
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = ": ".join(
+                [*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")]
+            )
+            raise TextmillError(
+                problem if problem.endswith((".", "?")) else f"{problem}."
+            ) from None
 
     @model_validator(mode="before")
     @classmethod

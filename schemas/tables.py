@@ -203,6 +203,15 @@ MASKS = pa.schema(
 )
 
 
+def histories(order: int) -> pa.Schema:
+    """A language model's n-grams, sorted by these columns. `back_1` is the token before `token`.
+
+    The token that ends a text also stands for its start, and for all before that.
+    """
+    names = [*(f"back_{distance}" for distance in range(1, order)), "token"]
+    return pa.schema(dict.fromkeys(names, pa.uint32()) | {"count": pa.int64()})
+
+
 def document_name(user_id: str | None, source: str, line: int) -> str:
     return f"{source}:{line}" if user_id is None else user_id
 

@@ -106,6 +106,7 @@ class Masks(Spans):
         "salient-sentinels",
         "swaps",
         "mention",
+        "nothing",
     ] = "spans"
     merge: bool = Field(
         default=True,
@@ -127,3 +128,8 @@ class Masks(Spans):
     def decodes(self) -> bool:
         """Whether the hidden text is for a decoder to write."""
         return self.hide in ("sentinels", "suffix", "salient-sentinels")
+
+    @property
+    def suiting(self) -> bool | None:
+        """What `Tokens.of` is told. A language model's rows need no special token."""
+        return None if self.hide == "nothing" else self.decodes

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ..schemas import encoders, vectors
+from ..schemas import encoders, language, vectors
 from ..schemas import knowledge_models as knowledge
 from ..schemas.artifacts import MANIFEST, Manifest, check_format
 from ..schemas.errors import TextmillError
@@ -42,6 +42,13 @@ def _linked(settings: Any, module: str, *more: str, kind: str = "encoder") -> Me
     return Method(settings, needs, f".knowledge.{module}:train", kind, True, opens=opens)
 
 
+def _language(settings: Any, module: str, opens: str, *needs: str) -> Method:
+    is_network, place = issubclass(settings, language.Neural), f".language.{module}"
+    needs = ("tokenizer", "shards", *needs, *["masks"] * is_network)
+    own = f"{place}:train", "language", settings is not language.Ngram, is_network
+    return Method(settings, needs, *own, opens=f"{place}:{opens}")
+
+
 METHODS = {
     "skipgram": _vectors(vectors.SkipGram, "word2vec", gpu=True),
     "cbow": _vectors(vectors.Cbow, "word2vec", gpu=True),
@@ -75,6 +82,14 @@ METHODS = {
     "ernie-thu": _linked(knowledge.ErnieThu, "ernie_thu"),
     "knowbert": _linked(knowledge.KnowBert, "knowbert"),
     "wklm": _linked(knowledge.Wklm, "wklm"),
+    "ngram": _language(language.Ngram, "ngram", "NgramModel", "ngrams"),
+    "window": _language(language.WindowModel, "neural", "NeuralModel"),
+    "rnn": _language(language.Rnn, "neural", "NeuralModel"),
+    "lstm": _language(language.Lstm, "neural", "NeuralModel"),
+    "bilm": _language(language.BiLm, "bilm", "BiModel"),
+    "gpt": _language(language.Gpt, "neural", "NeuralModel"),
+    "knn-lm": _language(language.KnnLm, "knn", "KnnModel"),
+    "kglm": _language(language.Kglm, "kglm", "GraphModel", "entities", "mentions"),
 }
 
 # The class that opens each kind of published model.
@@ -94,8 +109,9 @@ def load(path: str | Place) -> Any:
     """Opens `WORKSPACE/models/NAME`, or `NAME@N` for an earlier version, or a file of vectors.
 
     Word vectors offer `[word]`, `neighbors`, `analogy` and `senses`. An encoder offers `fill`
-    and `embed`. Entity vectors are used as word vectors are. A model that was trained on mentions
-    has a `linker`, which offers `link`.
+    and `embed`. Entity vectors are used as word vectors are. A language model offers `generate`,
+    `stream`, `score` and `perplexity`. A model that was trained on mentions has a `linker`, which
+    offers `link`.
     """
     if locate(path).is_file():
         return resolve(".vectors.exchange:open_file", __package__)(locate(path))
@@ -124,6 +140,16 @@ def load_kind(path: str | Place, kind: str) -> Any:
     kinds = (kind, "entities") if kind == "vectors" else (kind,)
     _require(path, found, [name for name, method in METHODS.items() if method.kind in kinds])
     return load(path)
+
+
+def load_writer(path: str | Place) -> Any:
+    """A language model, or an encoder with a decoder."""
+    about = read_json(find_model(path) / "model.json")
+    if about["kind"] in ("language", "encoder") and hasattr(model := load(path), "stream"):
+        return model
+    _require(
+        path, about, [*(n for n, method in METHODS.items() if method.kind == "language"), "t5"]
+    )
 
 
 def load_linker(path: str | Place) -> Any:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from safetensors import safe_open
@@ -40,7 +40,17 @@ def slices(shape: tuple[int, ...]) -> Iterator[slice]:
     return (slice(start, min(start + rows, shape[0])) for start in range(0, shape[0], rows))
 
 
-def write_tensors(path: Path, arrays: Mapping[str, Any], metadata: dict[str, str]) -> None:
+class Outline(NamedTuple):
+    """Of an array that is still to come."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+def write_header(
+    file: BinaryIO, arrays: Mapping[str, Any], metadata: dict[str, str]
+) -> dict[str, int]:
+    """Gives where in the file each array is to start, in order."""
     header: dict[str, Any] = {"__metadata__": metadata}
     names, size = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize), 0  # for alignment
     for name in names:
@@ -50,11 +60,27 @@ def write_tensors(path: Path, arrays: Mapping[str, Any], metadata: dict[str, str
         header[name] = {"dtype": code, "shape": shape, "data_offsets": offsets}
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
+    start = file.write(len(text).to_bytes(8, "little") + text)
+    return {name: start + header[name]["data_offsets"][0] for name in names}
+
+
+def write_tensors(path: Path, arrays: Mapping[str, Any], metadata: dict[str, str]) -> None:
     with path.open("wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        for array in map(arrays.__getitem__, names):
+        for array in map(arrays.__getitem__, write_header(file, arrays, metadata)):
             for part in slices(array.shape) if array.shape else [...]:
                 file.write(array[part].tobytes())
+
+
+def map_tensors(path: Path) -> dict[str, np.ndarray]:
+    """Arrays of numbers, which are read from the disk as they are used."""
+    data, arrays = np.asarray(np.memmap(path, np.uint8, "r")), {}
+    start = 8 + int(data[:8].view("<u8")[0])
+    for name, about in json.loads(data[8:start].tobytes()).items():
+        if name != "__metadata__":
+            (first, last), code = about["data_offsets"], about["dtype"]
+            kind = f"<{code[0].lower()}{int(code[1:]) // 8}"
+            arrays[name] = data[start + first : start + last].view(kind).reshape(about["shape"])
+    return arrays
 
 
 def rows_in(path: Path, name: str) -> int:

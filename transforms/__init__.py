@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .cooccurrence import CountCooccurrences
     from .documents import ReadDocuments
     from .entities import ReadEntities
+    from .histories import CountHistories
     from .lexicon import MineLexicon
     from .lines import EncodeLines
     from .linking import LinkMentions
@@ -21,11 +22,13 @@ if TYPE_CHECKING:
     from .shards import EncodeShards
     from .store import Store
     from .tokenizer import TrainTokenizer
+    from .word_tokenizer import ListWords
     from .words import CountWords
 
 __all__ = [
     "CollectAnchors",
     "CountCooccurrences",
+    "CountHistories",
     "CountNgrams",
     "CountWords",
     "CutChunks",
@@ -34,6 +37,7 @@ __all__ = [
     "ImportTokenizer",
     "JoinPhrases",
     "LinkMentions",
+    "ListWords",
     "MaskSpans",
     "MineLexicon",
     "ReadDocuments",
@@ -48,6 +52,7 @@ __getattr__ = exports(
     {
         "CollectAnchors": ".anchors",
         "CountCooccurrences": ".cooccurrence",
+        "CountHistories": ".histories",
         "CountNgrams": ".ngrams",
         "CountWords": ".words",
         "CutChunks": ".chunks",
@@ -56,6 +61,7 @@ __getattr__ = exports(
         "ImportTokenizer": ".pretrained",
         "JoinPhrases": ".phrases",
         "LinkMentions": ".linking",
+        "ListWords": ".word_tokenizer",
         "MaskSpans": ".masks",
         "MineLexicon": ".lexicon",
         "ReadDocuments": ".documents",

@@ -219,7 +219,7 @@ def mask_block(
     mix: Mix,
     out: Writer,
 ) -> Iterator[Part]:
-    stream, tokens = block.stream, Tokens.of(tokenizer, how.decodes)
+    stream, tokens = block.stream, Tokens.of(tokenizer, how.suiting)
     ngrams = Ragged.of(column(lexicon.table("lexicon"), "tokens")) if lexicon else None
     corpus, cut = (tokens, token_frequencies([frequencies]), ngrams), _cut_of(stream, how)
 
@@ -243,8 +243,10 @@ def mask_block(
     part = Part(batch=NUMBERS[stream], index=block.start)
     if stream == "train":
         starts, ends = (edits.values.field(f"token_{n}").to_numpy() for n in ("start", "end"))
-        counts = {"tokens": passages.lengths.sum(), "masked_tokens": (ends - starts).sum()}
-        yield part.holding(files, rows=len(seeds), spans=len(starts), **counts)
+        counts = {"spans": len(starts), "tokens": passages.lengths.sum()}
+        counts["masked_tokens"] = (ends - starts).sum()
+        counts = {"tokens": counts["tokens"]} if how.hide == "nothing" else counts
+        yield part.holding(files, rows=len(seeds), **counts)
     else:
         none = "No text is held out, so there will be no validation scores (corpus.validation)."
         part = part.holding(files, **{f"{stream}_rows": len(seeds)})

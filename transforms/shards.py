@@ -65,8 +65,10 @@ def encode_partition(
 
     table = partition.table("chunks")
     documents, splits = Ragged.of(column(table, "chunks")), numbers(table, "split")
-    tokens = expand(documents, encoded)
-    columns = tokens.as_lists(), expand(documents, starts).as_lists()
+    tokens, starts = expand(documents, encoded), expand(documents, starts)
+    if "tokens" not in tokenizer.files and (kept := Tokens.of(tokenizer).tidy(tokens)) is not None:
+        tokens, starts = tokens.where(kept), starts.where(kept)
+    columns = tokens.as_lists(), starts.as_lists()
     frequencies = histogram(tokens, splits == Split.TRAIN, tokenizer.counters["vocabulary"])
     unknown = -1 if "tokens" in tokenizer.files else Tokens.of(tokenizer).id("unk")
     yield partition.holding(
@@ -84,13 +86,14 @@ def place_in_tokens(partition: Part, tokenizer: Part, linker: Part, out: Writer)
     chunks, tokens = Ragged.of(column(partition.table("dictionary"), "chunk")), Tokens.of(tokenizer)
     encoded, *spans = _token_spans(tokenizer, chunks)
     first, last = place_mentions(partition, encoded.offsets, *spans)
-    ids = np.append(
-        expand(Ragged.of(column(partition.table("chunks"), "chunks")), encoded).values, 0
-    )
+    text = expand(Ragged.of(column(partition.table("chunks"), "chunks")), encoded)
+    ids = np.append(text.values, 0)
     is_wider = tokens.wordlike[ids[first.unit]] & (first.beyond > tokens.spaced[ids[first.unit]])
     is_wider |= tokens.wordlike[ids[last.unit]] & (last.beyond > 0)
     starts, ends = first.unit, last.unit + 1
     kept = (starts < ends) & (starts >= np.append(0, ends[:-1])) & ~is_wider
+    if (remaining := tokens.tidy(text)) is not None:
+        starts, ends = offsets_of(remaining)[[starts, ends]]
     linked = partition.table("linked").filter(kept)
     entities, places = np.unique(numbers(linked, "entity"), return_inverse=True)
     types = column(KnowledgeBase(linker).take(entities[entities >= 0], "type"), "type")

@@ -10,10 +10,13 @@ import torch
 from torch import Tensor
 
 from ...schemas.errors import TextmillError
+from ...schemas.language import Decoding
 from ...transforms.text.tokens import SENTINELS, Tokens
 from ..hub.checkpoint import Checkpoint
+from ..language.decoding import spelled, write
+from ..language.model import Writer
 from ..neural.batches import Layout
-from ..neural.blocks import Memory
+from ..neural.blocks import Memory, Past
 from ..neural.objective import Objective
 from .blanks import Filling, find_blanks, search
 from .masked_lm import MaskedLM
@@ -95,7 +98,7 @@ class Encoder:
 
     def ids_amid(self, text: str, is_spaced: bool = True) -> list[int]:
         """Its tokens where a space comes before it."""
-        return self._ids(" " * is_spaced + text)
+        return self._tokens.ids(" " * is_spaced + text)
 
     def single_tokens(self) -> list[tuple[int]]:
         return [(id,) for id in np.flatnonzero(~self._no_text.numpy()).tolist()]
@@ -111,7 +114,7 @@ class Encoder:
 
     def _read(self, texts: Sequence[Sequence[str]]) -> list[list[list[int]]]:
         """The ids of each text's pieces, between which it has blanks."""
-        return [[*map(self._ids, pieces)] for pieces in texts]
+        return [[*map(self._tokens.ids, pieces)] for pieces in texts]
 
     def _fill(
         self, pieces: list[list[int]], sizes: list[int | None], count: int
@@ -131,11 +134,6 @@ class Encoder:
         for start, size in zip(starts, sizes, strict=True):
             yield search(partial(next_chances, start), size or 1, count, self._no_text)
 
-    def _ids(self, text: str) -> list[int]:
-        if any("\ud800" <= character <= "\udfff" for character in text):
-            raise TextmillError("The text is not valid Unicode. Check the terminal's encoding.")
-        return self._tokens.ids(text)
-
     def _framed(self, ids: list[int]) -> list[int]:
         cls, sep, _ = self._tokens.frame
         return [cls] * (cls >= 0) + ids + [sep]
@@ -146,7 +144,7 @@ class Encoder:
         return Layout.of(rows, self._tokens.frame.pad)
 
 
-class EncoderDecoder(Encoder):
+class EncoderDecoder(Encoder, Writer):
     """Its [MASK] is a blank of any length."""
 
     @torch.no_grad()
@@ -155,6 +153,19 @@ class EncoderDecoder(Encoder):
         memory = self.network.encode(self._layout([ids]))
         layout = self._layout([written or [self.network.start]])
         return self.network.logits(self.network.decode(memory, layout)[0])
+
+    @torch.no_grad()
+    def _write(self, prompt: str, how: Decoding) -> Iterator[str]:
+        network, past = self.network, Past()
+        memory = network.encode(self._layout([self._framed(self._tokens.ids(prompt))]))
+
+        @torch.no_grad()
+        def read(rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
+            past.update({name: value[rows] for name, value in past.items()})
+            states = network.decode(memory, Layout.full(ids), past)[:, -1]
+            return network.logits(states).log_softmax(dim=-1).numpy()
+
+        return spelled(self._tokens, write(read, [network.start], how, network.end), opens=True)
 
     def _chances(self, texts: list[list[list[int]]], options: Tensor) -> Tensor:
         """Each token after those before it. Options that start alike are decoded once."""

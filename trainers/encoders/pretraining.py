@@ -9,8 +9,7 @@ import torch
 
 from ...schemas.places import to_fill
 from ...transforms.text.tokens import Tokens
-from ..hub.checkpoint import Checkpoint
-from ..hub.growth import grown
+from ..hub.starting import start_of
 from ..job import Job
 from ..neural.devices import memory_advice, seed_on
 from ..neural.initialisation import initialise
@@ -27,7 +26,8 @@ def pretrain(
     notes: Sequence[str] = (),
 ) -> None:
     tokens = Tokens.of(job.inputs["tokenizer"].parts[0], job.settings.decodes)
-    start, metrics = _start(job, tokens), dict[str, Any](steps=job.settings.steps)
+    start = start_of(job, tokens, job.last or job.inputs.get("init"))
+    metrics = dict[str, Any](steps=job.settings.steps)
     metrics |= {"notes": [*notes]} if notes else {}
 
     def build() -> Objective:
@@ -56,11 +56,3 @@ def pretrain(
             if add_files:
                 add_files(trained, out)
         job.finish(metrics, history)
-
-
-def _start(job: Job, tokens: Tokens) -> Checkpoint:
-    if not (given := job.last or job.inputs.get("init")):
-        return Checkpoint.new(Shape.new(job.settings, len(tokens)), tokens)
-    files = {name: file.local() for name, file in given.parts[0].files.items()}
-    start = grown(Checkpoint.read(files, job.settings.init or job.name), Tokens.open(files), tokens)
-    return replace(start, shape=replace(start.shape, dropout=job.settings.dropout))

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ...transforms.text.tokens import Tokens
 from ..job import Job
 from ..neural.batches import Batch, Layout
-from ..neural.blocks import Memory
+from ..neural.blocks import Memory, Past
 from ..neural.devices import send
 from ..neural.objective import Objective, summed_loss
 from ..neural.shape import Shape
@@ -52,8 +52,9 @@ class T5(Objective):
         states = self.encoder(layout)
         return Memory(states, mask_of(layout.real[:, None], states.device))
 
-    def decode(self, memory: Memory, written: Layout) -> Tensor:
-        return self.decoder.read(self.encoder.look_up(written.ids), written, memory=memory)
+    def decode(self, memory: Memory, written: Layout, past: Past | None = None) -> Tensor:
+        x = self.encoder.look_up(written.ids)
+        return self.decoder.read(x, written, memory=memory, past=past)
 
     def logits(self, states: Tensor) -> Tensor:
         shape = self.encoder.shape

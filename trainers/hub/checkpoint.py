@@ -21,9 +21,9 @@ from .families import FAMILIES, OURS, Config, new_config, read_shape
 
 WEIGHTS, HEADS = "model.safetensors", "heads.safetensors"
 _BODY = ("encoder.", "decoder.", "output.")
-# Tables that follow from the shape, and one that T5 has and never reads.
+# Tables and masks that follow from the shape, and one that T5 has and never reads.
 _DERIVED = re.compile(
-    r"position_ids$|embed_positions|inv_freq$|EncDecAttention\.relative_attention"
+    r"position_ids$|embed_positions|inv_freq$|EncDecAttention\.relative_attention|\.attn\.(masked_)?bias$"
 )
 # Tied weights may be stored under either of their names, or both.
 _COPIES = {
@@ -54,7 +54,9 @@ class Checkpoint:
         for ours, theirs in empty._names():
             if all(key in stored for key in theirs):
                 parts = [stored.pop(key) for key in theirs]
-                weights[ours] = parts[0] if len(parts) == 1 else torch.cat(parts)
+                weights[ours] = empty._turned(
+                    ours, parts[0] if len(parts) == 1 else torch.cat(parts)
+                )
         for ours, pattern in _COPIES.items():
             for key in [key for key in stored if re.fullmatch(pattern, key)]:
                 weights.setdefault(ours, stored.pop(key))
@@ -96,7 +98,9 @@ class Checkpoint:
             rest["output.weight"] = rest["encoder.tokens.weight"]
         for ours, keys in self._names():
             if ours in rest:
-                theirs |= zip(keys, rest.pop(ours).chunk(len(keys)), strict=True)
+                theirs |= zip(
+                    keys, self._turned(ours, rest.pop(ours)).chunk(len(keys)), strict=True
+                )
         if kind == OURS:
             theirs = {key: rest.pop(key) for key in [*rest] if key.startswith((*_BODY, "head."))}
         if kind == "roformer":
@@ -113,6 +117,10 @@ class Checkpoint:
         write_json(folder / "config.json", self._written_config())
         self._write_tokenizer(folder, tokens)
 
+    def _turned(self, name: str, tensor: Tensor) -> Tensor:
+        is_turned = FAMILIES[self.config["model_type"]].transposes and ".blocks." in name
+        return tensor.t() if is_turned else tensor
+
     def _written_config(self) -> Config:
         kind = self.config["model_type"]
         if kind == OURS:
@@ -127,7 +135,8 @@ class Checkpoint:
     def _write_tokenizer(self, folder: Path, tokens: Tokens) -> None:
         (folder / FILES[0]).write_bytes(tokens.tokenizer.to_str().encode())
         inputs = ["input_ids", *["token_type_ids"] * (self.shape.segments > 1), "attention_mask"]
-        ends = {"bos_token": tokens.roles.get("cls"), "eos_token": tokens.roles["sep"]}
+        first = tokens.roles.get("sep" if self.shape.causal else "cls")
+        ends = {"bos_token": first, "eos_token": tokens.roles["sep"]}
         config = tokens.config | {
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_max_length": self.shape.length,

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from ...schemas.errors import TextmillError
-from ..neural.shape import INIT_STD, T5_LAYOUT, Shape
+from ..neural.shape import GPT_LAYOUT, INIT_STD, LLAMA_LAYOUT, ROTARY_BASE, T5_LAYOUT, Shape
 from . import names
 
 Config = dict[str, Any]
@@ -24,6 +24,13 @@ _BERT_KEYS = {
 _DISTILBERT_KEYS = _BERT_KEYS | dict(
     layers="n_layers", width="dim", heads="n_heads", inner="hidden_dim"
 )
+_GPT2_KEYS = {
+    "layers": "n_layer",
+    "width": "n_embd",
+    "heads": "n_head",
+    "vocabulary": "vocab_size",
+    "length": "n_positions",
+}
 _T5_KEYS = {
     "layers": "num_layers",
     "width": "d_model",
@@ -112,6 +119,33 @@ def _t5(config: Config) -> Shape:
     )
 
 
+def _gpt2(config: Config) -> Shape:
+    only = {"scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False}
+    own = {
+        "inner": config.get("n_inner") or 0,
+        "activation": _activation(config.get("activation_function", "gelu_new")),
+        "epsilon": config.get("layer_norm_epsilon", 1e-5),
+        "scaled": config.get("scale_attn_weights", True),
+    }
+    return Shape(**_take(config, _GPT2_KEYS, **only) | GPT_LAYOUT | own)
+
+
+def _llama(config: Config) -> Shape:
+    only = {"num_key_value_heads": config["num_attention_heads"], "rope_scaling": None}
+    fields = _take(config, _BERT_KEYS, **only, attention_bias=False, mlp_bias=False)
+    rope = {"rope_theta": config.get("rope_theta", ROTARY_BASE)} | (
+        config.get("rope_parameters") or {}
+    )
+    base = _take(rope, {"base": "rope_theta"}, rope_type="default")["base"]
+    own = {
+        "head_width": config.get("head_dim") or 0,
+        "activation": _activation(config.get("hidden_act", "silu")),
+        "epsilon": config.get("rms_norm_eps", 1e-6),
+        "rotary_bases": (base,) * fields["layers"],
+    }
+    return Shape(**fields | LLAMA_LAYOUT | own)
+
+
 def _ours(config: Config) -> Shape:
     fields: Config = {k: tuple(v) if isinstance(v, list) else v for k, v in config["shape"].items()}
     return Shape(**fields)
@@ -128,6 +162,7 @@ class Family(NamedTuple):
     base: str  # what the names of its body start with
     shape: Callable[[Config], Shape]
     names: Callable[[Shape], names.Names]
+    transposes: bool = False  # the matrices of its layers
 
 
 FAMILIES = {
@@ -141,6 +176,8 @@ FAMILIES = {
         "ModernBertForMaskedLM", "model.", _modernbert, lambda _: names.MODERNBERT
     ),
     "t5": Family("T5ForConditionalGeneration", "", _t5, lambda shape: names.t5(shape.gated)),
+    "gpt2": Family("GPT2LMHeadModel", "transformer.", _gpt2, lambda _: names.GPT2, True),
+    "llama": Family("LlamaForCausalLM", "model.", _llama, lambda _: names.LLAMA),
     # These two are read only where textmill wrote them.
     "roformer": Family("RoFormerForMaskedLM", "roformer.", _bert, lambda _: names.ROFORMER),
     OURS: Family("", "", _ours, lambda _: {}),
@@ -167,6 +204,15 @@ def read_shape(config: Config, name: str) -> Shape:
         raise TextmillError(f"{name} is a kind of {kind} that cannot be read: {error}.") from None
 
 
+def _causal_config(shape: Shape) -> Config:
+    if shape.positions == "rotary":
+        config = {theirs: getattr(shape, ours) for ours, theirs in _BERT_KEYS.items()}
+        return config | {"model_type": "llama", "rms_norm_eps": shape.epsilon}
+    config = {theirs: getattr(shape, ours) for ours, theirs in _GPT2_KEYS.items()}
+    dropouts = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), shape.dropout)
+    return config | dropouts | {"model_type": "gpt2"}
+
+
 def new_config(shape: Shape, pad: int, end: int) -> Config:
     """For a network that was made here, in the family that computes the same if there is one."""
     if shape.decoder_layers:
@@ -184,8 +230,11 @@ def new_config(shape: Shape, pad: int, end: int) -> Config:
             "decoder_start_token_id": pad,
             "eos_token_id": end,
         }
-    if shape.attention != "full" or "relative" in shape.positions:
+    if shape.cell or shape.attention != "full" or "relative" in shape.positions:
         return {"model_type": OURS, "shape": asdict(shape)}
+    if shape.causal:
+        ends = {"bos_token_id": end, "eos_token_id": end, "pad_token_id": end}
+        return _causal_config(shape) | ends | {"tie_word_embeddings": True}
     return {theirs: getattr(shape, ours) for ours, theirs in _BERT_KEYS.items()} | {
         "model_type": "roformer" if shape.positions == "rotary" else "bert",
         "intermediate_size": shape.inner_width,

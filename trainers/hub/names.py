@@ -81,6 +81,44 @@ MODERNBERT |= _layers(
 )
 
 
+GPT2 = {
+    "encoder.tokens": ["transformer.wte"],
+    "encoder.positions": ["transformer.wpe"],
+    "encoder.final_norm": ["transformer.ln_f"],
+    "output": ["lm_head"],
+}
+GPT2 |= _layers(
+    "encoder",
+    "transformer.h.{}",
+    {
+        "qkv": "attn.c_attn",
+        "out": "attn.c_proj",
+        "attention_norm": "ln_1",
+        "up": "mlp.c_fc",
+        "down": "mlp.c_proj",
+        "output_norm": "ln_2",
+    },
+)
+
+LLAMA = {
+    "encoder.tokens": ["model.embed_tokens"],
+    "encoder.final_norm": ["model.norm"],
+    "output": ["lm_head"],
+}
+LLAMA |= _layers(
+    "encoder",
+    "model.layers.{}",
+    {
+        "qkv": "self_attn.q_proj self_attn.k_proj self_attn.v_proj",
+        "out": "self_attn.o_proj",
+        "attention_norm": "input_layernorm",
+        "up": "mlp.gate_proj mlp.up_proj",
+        "down": "mlp.down_proj",
+        "output_norm": "post_attention_layernorm",
+    },
+)
+
+
 def t5(gated: bool) -> Names:
     names = {"encoder.tokens": ["shared"], "output": ["lm_head"]}
     for half, last in (("encoder", 1), ("decoder", 2)):

@@ -22,10 +22,17 @@ def carry(inputs: Mapping[str, Manifest], out: Path) -> None:
 
 def carried_linker(folder: Path, about: dict[str, Any]) -> Linker:
     """A `blink` model chooses among the candidates itself."""
-    paths = {path.stem.removeprefix(PREFIX): path for path in folder.glob(f"{PREFIX}*.arrow")}
-    paths[SETTINGS], reranker = folder / SETTINGS, None
+    files, reranker = {path.name: path for path in folder.iterdir()}, None
     if about["method"] == "blink":
         from .blink import read_reranker
 
-        reranker = read_reranker({path.name: path for path in folder.iterdir()})
-    return Linker(Part(files={n: File(str(path), 0, "") for n, path in paths.items()}), reranker)
+        reranker = read_reranker(files)
+    return Linker(carried_part(files), reranker)
+
+
+def carried_part(files: Mapping[str, Path]) -> Part:
+    names = {
+        n.removeprefix(PREFIX).removesuffix(".arrow"): n for n in files if n.startswith(PREFIX)
+    }
+    names[SETTINGS] = SETTINGS
+    return Part(files={name: File(str(files[own]), 0, "") for name, own in names.items()})

@@ -3,6 +3,9 @@
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import pyarrow as pa
+
+from ...transforms.text.arrays import Ragged, column
 
 
 class Mentions(NamedTuple):
@@ -23,6 +26,26 @@ class Mentions(NamedTuple):
         row, start, end = np.zeros((3, count), np.int64)
         return cls(row, start, end, np.full(count, -1), *lists, np.zeros(count))
 
+    @classmethod
+    def listed(
+        cls, table: pa.Table, row: np.ndarray, start: np.ndarray, end: np.ndarray
+    ) -> "Mentions":
+        """From a table that has their entities, candidates and priors."""
+        candidates, priors = (Ragged.of(column(table, name)) for name in ("candidates", "priors"))
+        found = cls.none(len(row), candidates.lengths.max(initial=1))
+        filled = np.arange(found.priors.shape[1]) < candidates.lengths[:, None]
+        found.candidates[filled], found.priors[filled] = candidates.values, priors.values
+        entity = column(table, "entity").to_numpy(zero_copy_only=False).astype(np.int64)
+        return found._replace(row=row, start=start, end=end, entity=entity)
+
+    @classmethod
+    def joined(cls, some: "list[Mentions]") -> "Mentions":
+        found = cls.none(sum(len(each.row) for each in some), max(m.priors.shape[1] for m in some))
+        for each, start in zip(some, np.cumsum([0, *(len(m.row) for m in some)]), strict=False):
+            for field, own in zip(found, each, strict=True):
+                field[start:][tuple(map(slice, own.shape))] = own
+        return found
+
     def where(self, wanted: np.ndarray) -> "Mentions":
         return Mentions(*(field[wanted] for field in self))
 
@@ -42,6 +65,10 @@ class Layout(NamedTuple):
         lengths = np.array([len(row) for row in rows])
         return cls(np.array([row + [pad] * (lengths.max() - len(row)) for row in rows]), lengths)
 
+    @classmethod
+    def full(cls, ids: np.ndarray) -> "Layout":
+        return cls(ids, np.full(len(ids), ids.shape[1]))
+
     @property
     def real(self) -> np.ndarray:
         """[row, slot]: what is not padding."""
@@ -59,6 +86,12 @@ class Targets(NamedTuple):
     offset: np.ndarray  # its place in the hidden span
     kind: np.ndarray  # of the edit
     target: np.ndarray  # the edit's, or -1
+
+    @classmethod
+    def of(cls, answers: np.ndarray, wanted: np.ndarray) -> "Targets":
+        """From two arrays of [row, slot], for tokens that no edit hid."""
+        row, slot = np.nonzero(wanted)
+        return cls(row, slot, answers[row, slot], slot, slot + 1, 0 * row, 0 * row, 0 * row - 1)
 
     def where(self, wanted: np.ndarray) -> "Targets":
         return Targets(*(field[wanted] for field in self))

@@ -13,6 +13,9 @@ from .layers import ACTIVATIONS, Dropout, norm_of
 from .positions import rotate
 from .shape import Shape
 
+# What a network keeps of the text that it has read, so as to go on from there. Rows come first.
+Past = dict[str, Tensor]
+
 
 class Wanted(NamedTuple):
     """The slots whose states are read. Worked out on the CPU, so a GPU is never waited for."""
@@ -39,6 +42,7 @@ class View(NamedTuple):
 
     mask: Tensor | None = None
     turns: tuple[Tensor, Tensor] | None = None
+    past: Past | None = None  # the keys and values before these slots, which theirs are added to
 
 
 class Memory(NamedTuple):
@@ -53,15 +57,19 @@ def _heads(x: Tensor, heads: int) -> Tensor:
 
 
 class CrossAttention(nn.Module):
-    def __init__(self, shape: Shape):
+    def __init__(self, shape: Shape, layer: int):
         super().__init__()
+        self._name = f"memory {layer}"
         self.heads, self.norm, self.attention = shape.heads, norm_of(shape), Full(shape, 0)
         self.query = nn.Linear(shape.width, shape.attention_width, shape.biases)
         self.key_value = nn.Linear(shape.width, 2 * shape.attention_width, shape.biases)
         self.out = nn.Linear(shape.attention_width, shape.width, shape.biases)
 
-    def forward(self, x: Tensor, memory: Memory) -> Tensor:
-        projected = self.query(self.norm(x)), *self.key_value(memory.states).chunk(2, dim=-1)
+    def forward(self, x: Tensor, memory: Memory, past: Past | None) -> Tensor:
+        past = {} if past is None else past
+        if self._name not in past:
+            past[self._name] = self.key_value(memory.states)
+        projected = self.query(self.norm(x)), *past[self._name].chunk(2, dim=-1)
         mixed = self.attention(*(_heads(each, self.heads) for each in projected), memory.mask)
         return self.out(mixed.transpose(1, 2).flatten(2))
 
@@ -69,11 +77,11 @@ class CrossAttention(nn.Module):
 class Block(nn.Module):
     def __init__(self, shape: Shape, layer: int, decodes: bool = False):
         super().__init__()
-        self.shape, self.dropout = shape, Dropout(shape.dropout)
+        self.shape, self.layer, self.dropout = shape, layer, Dropout(shape.dropout)
         self.qkv = nn.Linear(shape.width, 3 * shape.attention_width, shape.biases)
         self.attention = ATTENTIONS[shape.attention](shape, layer)
         self.out = nn.Linear(shape.attention_width, shape.width, shape.biases)
-        self.cross = CrossAttention(shape) if decodes else None
+        self.cross = CrossAttention(shape, layer) if decodes else None
         self.up = nn.Linear(shape.width, (1 + shape.gated) * shape.inner_width, shape.biases)
         self.down = nn.Linear(shape.inner_width, shape.width, shape.biases)
         just_normed = layer == 0 and shape.norm_first and shape.embedding_norm
@@ -100,7 +108,7 @@ class Block(nn.Module):
         attended = self.attend(self.attention_norm(x) if before else x, view, wanted)
         x = own(x) + self.dropout(self.out(attended))
         if self.cross is not None:
-            x = x + self.dropout(self.cross(x, memory))
+            x = x + self.dropout(self.cross(x, memory, view.past))
         x = x if before else self.attention_norm(x)
         sums = self.up(self.output_norm(x) if before else x)
         sums, gate = sums.chunk(2, dim=-1) if self.shape.gated else (sums, None)
@@ -127,4 +135,10 @@ class Block(nn.Module):
         if view.turns is not None:
             q = rotate(q, view.turns[0], self.shape.interleaved)
             k = rotate(k, view.turns[1], self.shape.interleaved)
+        if (past := view.past) is not None:
+            k, v = (
+                torch.cat([past[name], own], dim=2) if name in past else own
+                for name, own in ((f"keys {self.layer}", k), (f"values {self.layer}", v))
+            )
+            past |= {f"keys {self.layer}": k, f"values {self.layer}": v}
         return self.attention(q, k, v, view.mask).transpose(1, 2).flatten(2)

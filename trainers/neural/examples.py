@@ -84,6 +84,12 @@ class Examples:
             )
         return Batch(layout, Targets(*hidden), labels)
 
+    def segments(self, rows: range) -> Ragged:
+        """Each a shard, a start and an end."""
+        found = [(block.segments, at) for block, at in map(self._find, rows)]
+        own = [values[offsets[at] : offsets[at + 1]] for (offsets, values), at in found]
+        return Ragged(offsets_of(np.array([len(each) for each in own])), np.concatenate(own))
+
     def _find(self, row: int) -> tuple[_Block, int]:
         number = bisect_right(self._starts, row) - 1
         return self._block(number), row - self._starts[number]
@@ -105,25 +111,12 @@ class LinkedExamples(Examples):
         self._mentions = lru_cache(4096)(lambda number: shards[number].table("mentions"))
 
     def batch(self, rows: range) -> Batch:
-        batch, found = super().batch(rows), map(self._find, rows)
-        own = [
-            b.segments.values[b.segments.offsets[at] : b.segments.offsets[at + 1]]
-            for b, at in found
-        ]
-        offsets = offsets_of(np.array([len(segments) for segments in own]))
-        placed = Placed.read(self._mentions, offsets, *np.concatenate(own).T)
-        candidates, priors = (Ragged.of(column(placed.table, n)) for n in ("candidates", "priors"))
-        mentions = Mentions.none(len(placed.row), candidates.lengths.max(initial=1))
-        filled = np.arange(mentions.priors.shape[1]) < candidates.lengths[:, None]
-        mentions.candidates[filled], mentions.priors[filled] = candidates.values, priors.values
+        batch, (offsets, segments) = super().batch(rows), self.segments(rows)
+        placed = Placed.read(self._mentions, offsets, *segments.T)
+        slots = (at + 1 + placed.segment for at in (placed.start, placed.end))
         seeds = seeds_of((rows.start + placed.row) << 16 | placed.start, 0, 0)
-        mentions = mentions._replace(
-            row=placed.row,
-            start=placed.start + 1 + placed.segment,
-            end=placed.end + 1 + placed.segment,
-            entity=placed.field("entity").astype(np.int64),
-            draw=uniforms(seeds, np.arange(len(seeds))),
-        )
+        mentions = Mentions.listed(placed.table, placed.row, *slots)
+        mentions = mentions._replace(draw=uniforms(seeds, np.arange(len(seeds))))
         return batch._replace(layout=batch.layout._replace(mentions=mentions))
 
 

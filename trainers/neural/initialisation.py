@@ -29,12 +29,17 @@ BARE_TOKENS, HANDED_ON = 6, 0.4
 
 
 @torch.no_grad()
-def initialise(network: nn.Module) -> None:
+def initialise_plainly(network: nn.Module) -> None:
     for module in network.modules():
         if isinstance(module, nn.Linear | nn.Embedding):
             module.weight.normal_(std=INIT_STD)
         if isinstance(module, nn.Linear) and module.bias is not None:
             module.bias.zero_()
+
+
+@torch.no_grad()
+def initialise(network: nn.Module) -> None:
+    initialise_plainly(network)
     for module in network.modules():
         if isinstance(module, Transformer) and module.segments is not None:
             module.segments.weight[0] = 0

@@ -26,8 +26,9 @@ def fit(
     seed_on(torch.device("cpu"), job.seed)  # so every worker starts alike, on any device
     network = Replica(build(), job)
     sharing = job.team if network.is_sharded else None
-    optimiser = Optimiser(network.weights, settings, sharing, network.objective.rate_scale)
-    checkpoints = Checkpoints(job, settings.steps, shared=decay_start(settings))
+    optimiser = Optimiser(network.weights, settings, sharing, network.objective)
+    period = settings.period  # within one, a network has a state that no checkpoint holds
+    checkpoints = Checkpoints(job, settings.steps, decay_start(settings) // period * period)
     done, notes = 0, {"history": [], "recent": []}
     if saved := checkpoints.latest():
         optimiser.restore(saved.arrays)
@@ -48,8 +49,9 @@ def fit(
                 losses = evaluate(job, network, own_batches(job, validation))
                 job.require_finite(sum(losses.values()), f"in the validation at step {step}")
                 journal.record(step, {f"validation/{name}": v for name, v in losses.items()})
-            notes = {"history": journal.history, "recent": recent}
-            checkpoints.save_if_due(step, lambda: optimiser.arrays(job.team.leads), notes)
+            if step % period == 0 or step == settings.steps:
+                notes = {"history": journal.history, "recent": recent}
+                checkpoints.save_if_due(step, lambda: optimiser.arrays(job.team.leads), notes)
 
     trained = build()
     learned = {name: whole(weight.detach()).cpu() for name, weight in network.weights.items()}
@@ -66,12 +68,12 @@ def train_step(
     objective, team = network.objective, job.team
     seed_on(network.device, job.seed, step, team.rank)  # so a checkpoint needs no random state
     batches = list(own_batches(job, examples, (step - 1) * settings.batch, settings.batch))
+    objective.train().step = step
     totals = team.sum(np.sum([_counts(objective, batch) for batch in batches], axis=0)).clip(1)
     divisors = send(totals.astype(np.float32), network.device)
     # The workers' gradients will be averaged.
     weights = send(team.size * np.array([*objective.terms.values()], np.float32), network.device)
 
-    objective.train()
     optimiser.forget_gradient()
     losses = torch.zeros_like(divisors)
     for batch in batches:

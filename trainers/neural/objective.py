@@ -19,6 +19,7 @@ class Objective(nn.Module):
 
     # What each mean counts for in the loss. One that counts for nothing is only reported.
     terms: dict[str, float]
+    step = 0  # that the loop is at
 
     def answers(self, batch: Batch) -> dict[str, np.ndarray]:
         """For each term, the classes that it is to predict."""
@@ -36,6 +37,10 @@ class Objective(nn.Module):
     def rate_scale(self, name: str) -> float:
         """What the learning rate is multiplied by for this weight."""
         return 1.0
+
+    def orthogonalises(self, name: str) -> bool:
+        """Whether Muon moves this matrix, and not AdamW."""
+        return False
 
     def for_probe(self) -> "Objective | None":
         """What is scored on the masks that all methods share, if it predicts tokens."""

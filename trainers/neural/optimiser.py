@@ -1,8 +1,8 @@
-"""AdamW, its schedule, and the state that a checkpoint holds."""
+"""AdamW and Muon, their schedule, and the state that a checkpoint holds."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,10 @@ from torch.optim.adamw import adamw
 
 from ...schemas.neural import Neural
 from ..team import Team
+from .objective import Objective
 from .replica import assign, own_share, whole
+
+MOMENTUM = 0.95  # Muon's
 
 
 def decay_start(settings: Neural) -> int:
@@ -27,6 +30,19 @@ def rate_at(settings: Neural, step: int) -> float:
     return settings.rate * min(1.0, rising) * min(1.0, falling)
 
 
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """With all its singular values near 1, by five steps of Newton-Schulz (Jordan et al. 2024)."""
+    is_tall = matrix.shape[0] > matrix.shape[1]
+    x = (matrix.T if is_tall else matrix) / (matrix.norm() + 1e-12)
+    x = x.bfloat16() if x.is_cuda else x
+    for _ in range(5):
+        square = x @ x.T
+        x = torch.addmm(
+            x, torch.addmm(square, square, square, beta=-4.775, alpha=2.0315), x, beta=3.4445
+        )
+    return (x.T if is_tall else x).to(matrix.dtype)
+
+
 class Optimiser:
     """Works on this worker's share of each tensor. A checkpoint holds them whole."""
 
@@ -35,12 +51,15 @@ class Optimiser:
         weights: dict[str, Any],
         settings: Neural,
         sharing: Team | None = None,
-        rate_scale: Callable[[str], float] = lambda _: 1.0,
+        objective: Objective | None = None,
     ):
         """`sharing` is the team that the weights are divided among, if they are."""
         self._groups: dict[tuple[float, float], list[str]] = defaultdict(list)
-        for name, weight in weights.items():
-            self._groups[settings.weight_decay * (weight.dim() > 1), rate_scale(name)].append(name)
+        objective = objective or Objective()
+        self._matrices = [*filter(objective.orthogonalises, weights)]
+        for name in (name for name in weights if name not in self._matrices):
+            decay = settings.weight_decay * (weights[name].dim() > 1)
+            self._groups[decay, objective.rate_scale(name)].append(name)
         self.weights, self.settings, self._sharing = weights, settings, sharing or Team()
         self.state = {
             "weight": {name: weight.detach() for name, weight in weights.items()},
@@ -86,6 +105,16 @@ class Optimiser:
                 amsgrad=False,
                 maximize=False,
             )
+        for name in self._matrices:  # its steps are as large as AdamW's (Liu et al. 2025)
+            weight, mean, gradient = (
+                self.state["weight"][name],
+                self.state["mean"][name],
+                self.weights[name].grad,
+            )
+            mean.lerp_(gradient, 1 - MOMENTUM)
+            assign(gradient, orthogonalised(whole(gradient.lerp_(mean, MOMENTUM))))
+            weight.mul_(1 - rate * self.settings.weight_decay)
+            weight.sub_(gradient, alpha=0.2 * math.sqrt(max(weight.shape)) * rate)
 
     def arrays(self, wanted: bool = True) -> dict[str, np.ndarray]:
         """The whole state. A worker that does not want it still has to hand in its share."""

@@ -1,8 +1,9 @@
-"""All that tells one transformer from another. Without torch, for a quick check of a recipe."""
+"""All that tells one network from another. Without torch, for a quick check of a recipe."""
 
 from dataclasses import dataclass
 from typing import Any
 
+from ...schemas.language import Gpt, Recurrent
 from ...schemas.neural import SIZES
 
 INIT_STD = 0.02
@@ -46,12 +47,24 @@ class Shape:
     decoder_layers: int = 0
     tied: bool = True  # the output layer to the embeddings
     scaled_output: bool = False  # a decoder's states, by the root of the width
+    causal: bool = False  # it is a language model, whose tokens see only those before them
+
+    # A network that is no transformer has its method here. `inner` is then its hidden width.
+    cell: str = ""
+    window: int = 0
+    cutoffs: tuple[int, ...] = ()  # of an adaptive softmax
 
     @classmethod
     def new(cls, settings: Any, vocabulary: int) -> "Shape":
         """For a method that starts from no checkpoint."""
         layers, width, heads, *_ = SIZES[settings.size]
         size = layers, width, heads, vocabulary, settings.length, settings.dropout
+        if isinstance(settings, Recurrent):
+            return cls._recurrent(settings, vocabulary)
+        if isinstance(settings, Gpt) and settings.preset == "modern":
+            return cls(*size, **LLAMA_LAYOUT, inner=8 * width // 3 // 32 * 32)
+        if isinstance(settings, Gpt):
+            return cls(*size, **GPT_LAYOUT)
         if settings.decodes:
             return cls(*size, **T5_LAYOUT, activation="relu", decoder_layers=layers, tied=False)
         sizes = {"linformer": min(settings.projection, settings.length), "bigbird": settings.block}
@@ -61,6 +74,24 @@ class Shape:
             attention=settings.attention,
             attention_size=sizes.get(settings.attention, 0),
         )
+
+    @classmethod
+    def _recurrent(cls, how: Any, vocabulary: int) -> "Shape":
+        usual = [2_000 * 5**n for n in range(8) if 2 * 2_000 * 5**n < vocabulary > 10_000]
+        cutoffs = tuple(
+            c for c in (usual if how.cutoffs is None else how.cutoffs) if c < vocabulary
+        )
+        size = (
+            how.layers,
+            how.width,
+            1,
+            vocabulary,
+            how.period * how.length,
+            how.dropout,
+            how.hidden,
+        )
+        own = {"cell": how.method, "window": getattr(how, "window", 0), "cutoffs": cutoffs}
+        return cls(*size, **own, tied=how.tied, causal=True, segments=0)
 
     @property
     def attention_width(self) -> int:
@@ -73,9 +104,26 @@ class Shape:
     @property
     def longest(self) -> int | None:
         """The most tokens that it can read, if it has a limit."""
-        return None if self.positions == "relative" else self.length
+        return None if self.positions == "relative" or self.cell else self.length
 
 
+GPT_LAYOUT: dict[str, Any] = {
+    "causal": True,
+    "activation": "gelu_new",
+    "epsilon": 1e-5,
+    "norm_first": True,
+    "embedding_norm": False,
+    "segments": 0,
+}
+LLAMA_LAYOUT = GPT_LAYOUT | {
+    "activation": "silu",
+    "gated": True,
+    "biases": False,
+    "norm": "rms",
+    "epsilon": 1e-6,
+    "positions": "rotary",
+    "interleaved": False,
+}
 T5_LAYOUT: dict[str, Any] = {
     "scaled": False,
     "biases": False,

@@ -41,6 +41,10 @@ class Ragged(NamedTuple):
         offsets.flags.writeable = values.flags.writeable = False
         return Ragged(offsets, values)
 
+    def where(self, wanted: np.ndarray) -> "Ragged":
+        """The same rows, with only the wanted values."""
+        return Ragged(offsets_of(wanted)[self.offsets], self.values[wanted])
+
     def as_lists(self) -> pa.Array:
         return pa.LargeListArray.from_arrays(pa.array(self.offsets), pa.array(self._used()))
 

@@ -117,10 +117,15 @@ def _suffix(text: Text, _: Masks) -> pa.Array:
     return runs.edits(Edit.SUFFIX, Ragged(np.zeros(len(runs.row) + 1, np.int64), np.zeros(0)))
 
 
+def _nothing(text: Text, _: Masks) -> pa.Array:
+    none = np.zeros_like(text.passages.word_starts)
+    return mask_all(Runs.of(none, none), 0)
+
+
 def probe(text: Text, how: Masks) -> pa.Array:
-    """Single whole words, the same under every method. A prefix LM has only its own kind."""
-    if how.hide == "suffix":
-        return _suffix(text, how)
+    """Single whole words, the same under every method that fills in blanks."""
+    if how.hide in ("suffix", "nothing"):
+        return HIDE[how.hide](text, how)
     picked = picking.pick_lone_words(text.passages, text.tokens.wordlike, PROBE_RATE, text.seeds)
     if how.decodes:  # a new decoder knows no more sentinels than its examples have
         counts = text_length(how), how.mask_rate, how.mean_span, text.most_spans
@@ -135,4 +140,5 @@ HIDE: dict[str, Callable[[Text, Masks], pa.Array]] = {
     "ngrams": _ngrams,
     "sentinels": _sentinels,
     "suffix": _suffix,
+    "nothing": _nothing,
 }

@@ -51,18 +51,30 @@ def _prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), emit
 
 
+def _word_at(context: Any, builder: Any, data: Any, arguments: Any) -> Any:
+    start = context.make_array(data)(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(start, [arguments[1]]), ir.IntType(64).as_pointer())
+
+
 @intrinsic
 def _load_word(_: Any, data: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        start = context.make_array(data)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(start, [arguments[1]]), ir.IntType(64).as_pointer())
-        return builder.load(address, align=1)
+        return builder.load(_word_at(context, builder, data, arguments), align=1)
 
     return types.uint64(data, types.intp), emit
 
 
+@intrinsic
+def _store_word(_: Any, data: Any, index: Any, word: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _word_at(context, builder, data, arguments), align=1)
+
+    return types.void(data, types.intp, types.uint64), emit
+
+
 # load_word(bytes, index): the eight bytes from there on, the first in the lowest bits.
 load_word: Any = _load_word
+store_word: Any = _store_word
 # prefetch(array, flat index): starts loading that cache line. The index may be out of bounds.
 prefetch: Any = _prefetch
 trailing_zeros: Any = _trailing_zeros

@@ -9,7 +9,7 @@ import tokenizers
 from tokenizers import AddedToken, Tokenizer, pre_tokenizers
 
 from ...schemas.errors import TextmillError
-from .tokens import Tokens
+from .tokens import WORDS, Tokens
 
 # One of a checkpoint's files, if it has that file.
 Find = Callable[[str], bytes | None]
@@ -36,7 +36,9 @@ def read_tokenizer(name: str, find: Find) -> Tokens:
     if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.Metaspace):
         steps = [pre_tokenizers.WhitespaceSplit(), tokenizer.pre_tokenizer]
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
-    tokens = Tokens(tokenizer, config)
+    tokens = Tokens.make(tokenizer, config)
+    if WORDS in config:
+        return tokens
     if tokens.ids("".join(_SAMPLE)) != [id for chunk in _SAMPLE for id in tokens.ids(chunk)]:
         raise TextmillError(
             f"{name}: its tokenizer reads a word differently amid a text than alone, and textmill "
@@ -109,7 +111,7 @@ def with_pieces(tokens: Tokens, pieces: Iterable[str]) -> Tokens:
         model["vocab"] = [[name, scores.get(name, 0.0)] for name in names]
     else:
         model["vocab"] = names
-    return Tokens(Tokenizer.from_buffer(orjson.dumps(fields)), tokens.config)
+    return Tokens.make(Tokenizer.from_buffer(orjson.dumps(fields)), tokens.config)
 
 
 def _merge_whole(parts: list[str], ranks: dict[tuple[str, str], int]) -> None:

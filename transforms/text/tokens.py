@@ -13,6 +13,9 @@ from tokenizers import AddedToken, Tokenizer
 from tokenizers.processors import TemplateProcessing
 
 from ...schemas.artifacts import Part
+from ...schemas.errors import TextmillError
+from ...schemas.files import write_json
+from ...schemas.lazy import resolve
 from .arrays import Ragged, offsets_of
 
 FILES = ("tokenizer.json", "tokenizer_config.json")
@@ -25,6 +28,8 @@ ROLES = {
     "unk": ("[UNK]", "<unk>"),
 }
 SENTINELS = 100
+END_OF_TEXT = "<|endoftext|>"
+WORDS = "words"  # in a configuration, how a vocabulary of whole words finds them
 _AT_ONCE = 10_000  # texts, since the library's record of each takes a kilobyte
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}\n][\p{Pe}\p{Pf}\"']*\s*$")
 
@@ -49,10 +54,19 @@ class Tokens:
                 self.roles[role] = name
         self.decodes = bool(config.get("decodes"))
 
+    @staticmethod
+    def make(tokenizer: Tokenizer, config: Mapping[str, Any]) -> "Tokens":
+        kind = resolve(".word_tokens:WordTokens", __package__) if WORDS in config else Tokens
+        return kind(tokenizer, config)
+
     @classmethod
     def open(cls, files: Mapping[str, Path]) -> "Tokens":
         config = orjson.loads(files[FILES[1]].read_bytes()) if FILES[1] in files else {}
-        return cls(Tokenizer.from_buffer(files[FILES[0]].read_bytes()), config)
+        return cls.make(Tokenizer.from_buffer(files[FILES[0]].read_bytes()), config)
+
+    def write(self, folder: Path, **config: Any) -> None:
+        (folder / FILES[0]).write_bytes(self.tokenizer.to_str().encode())
+        write_json(folder / FILES[1], config | self.config)
 
     @classmethod
     def of(cls, part: Part, decodes: bool | None = None) -> "Tokens":
@@ -67,7 +81,7 @@ class Tokens:
             missing += [f"<extra_id_{number}>" for number in range(SENTINELS)]
         tokenizer = Tokenizer.from_str(self.tokenizer.to_str()) if missing else self.tokenizer
         tokenizer.add_special_tokens([AddedToken(t, lstrip=True, special=True) for t in missing])
-        suited = Tokens(tokenizer, self.config | {"decodes": decodes})
+        suited = self.make(tokenizer, self.config | {"decodes": decodes})
         if missing:
             cls, sep = [] if decodes else [suited.roles["cls"]], suited.roles["sep"]
             tokenizer.post_processor = TemplateProcessing(
@@ -76,6 +90,29 @@ class Tokens:
                 [(name, tokenizer.token_to_id(name)) for name in (*cls, sep)],
             )
         return suited
+
+    def predicting(self) -> "Tokens":
+        """For a language model. Its `sep` ends a text, and stands before one."""
+        if (end := self.roles.get("sep")) and self._opening in ([], [self.id("sep")]):
+            return self
+        tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
+        tokenizer.add_special_tokens([end := end or END_OF_TEXT])
+        if self._opening:
+            ends = [(end, tokenizer.token_to_id(end))]
+            tokenizer.post_processor = TemplateProcessing([end, "$A"], [end, "$A", "$B"], ends)
+        return self.make(tokenizer, self.config | {"sep_token": end})
+
+    def prompt(self, text: str) -> list[int]:
+        """With `sep` before it where `transformers` would put one, or where there is no text."""
+        return self._opening + self.ids(text) or [self.id("sep")]
+
+    def tidy(self, documents: Ragged) -> np.ndarray | None:
+        """Which of the tokens of their chunks remain in whole documents, if not all."""
+        return None
+
+    @cached_property
+    def _opening(self) -> list[int]:
+        return self.tokenizer.encode("").ids
 
     def __len__(self) -> int:
         return self.tokenizer.get_vocab_size()
@@ -128,6 +165,7 @@ class Tokens:
         return self.tokenizer.decode([first, *ids], False)[len(before) :]
 
     def ids(self, text: str) -> list[int]:
+        require_unicode(text)
         return self._reader.encode(text, add_special_tokens=False).ids
 
     def encode(self, texts: Sequence[str]) -> tuple[Ragged, np.ndarray]:
@@ -159,6 +197,15 @@ class Tokens:
         reader = Tokenizer.from_buffer(orjson.dumps(fields))
         reader.encode_special_tokens = True
         return reader
+
+
+def require_unicode(text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise TextmillError(
+            "The text is not valid Unicode. Check the terminal's encoding."
+        ) from None
 
 
 @lru_cache(2)

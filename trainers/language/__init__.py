@@ -1,0 +1,1 @@
+"""Language models: counted and neural, how they are scored, and how they write."""

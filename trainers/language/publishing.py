@@ -1,0 +1,99 @@
+"""Scores a new language model on held-out shards, beside the version that it went on from."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ...schemas.artifacts import Part
+from ...schemas.tables import Split
+from ...transforms.text.arrays import Ragged, column, numbers
+from ...transforms.text.placing import Placed
+from ...transforms.text.tokens import Tokens
+from ..job import Job
+from ..neural.batches import Mentions
+from .model import LanguageModel, Score, Text
+
+FEWEST_TOKENS = 1_000  # to which a long document is cut, and on which a new text is judged
+
+
+def tokens_of(job: Job) -> Tokens:
+    return Tokens.of(job.inputs["tokenizer"].parts[0]).predicting()
+
+
+def sample_texts(shards: Sequence[Part], split: Split, end: int, most: int) -> list[Text]:
+    """All documents, or else the starts of documents from all over, of about so many tokens."""
+    sizes, rows = [np.zeros(0, np.int64)], []
+    for shard in shards:
+        table = shard.table("shard")
+        lengths = Ragged.of(column(table, "tokens")).lengths
+        rows.append(own := np.flatnonzero((numbers(table, "split") == split) & (lengths > 0)))
+        sizes.append(lengths[own] + 1)
+    lengths = np.concatenate(sizes)
+    longest = most if lengths.sum() <= most else max(FEWEST_TOKENS, most // len(lengths))
+    stride, passed, texts = max(1, math.ceil(lengths.clip(max=longest).sum() / most)), 0, []
+    for shard, own in zip(shards, rows, strict=True):
+        offsets, values = Ragged.of(column(shard.table("shard"), "tokens"))
+        for row in own[-passed % stride :: stride]:
+            start, stop = offsets[row], min(offsets[row + 1], offsets[row] + longest)
+            ids = np.append(values[start:stop].astype(np.int64), end)[:longest]
+            texts.append(Text(ids, _mentions(shard, start, stop)))
+        passed += len(own)
+    return texts
+
+
+def held_out_scores(job: Job, model: LanguageModel) -> dict[str, Any]:
+    found, shards = dict[str, Any](), job.inputs["shards"].parts
+    if texts := sample_texts(shards, Split.VALIDATION, model.end, model.scored_tokens):
+        logs = np.concatenate(model.log_chances(texts))
+        perplexity = Score(-logs.sum(dtype=float), len(logs)).perplexity
+        found["held_out"] = {"perplexity": perplexity, "tokens": len(logs)}
+    if job.last:
+        found["refresh"] = _compare(job, type(model).of(job.last.local_files()), model)
+    return found
+
+
+def _compare(job: Job, before: LanguageModel, after: LanguageModel) -> dict[str, Any]:
+    """As for other models: on the generation's first held-out text, or what stands in for it."""
+    assert job.replay
+    shards, found = job.inputs["shards"].parts, dict[str, Any](measure="loss")
+    old = [shard for shard in shards if shard.batch <= job.replay.since]
+
+    def sample(parts: Sequence[Part], split: Split = Split.VALIDATION) -> list[Text]:
+        return sample_texts(parts, split, after.end, after.scored_tokens)
+
+    pinned = sample([shard for shard in shards if shard.batch <= job.replay.pinned])
+    pinned = pinned if _size(pinned) > after.scored_tokens // 4 else sample(old) or pinned
+    new = sample([shard for shard in shards if shard.batch > job.replay.since])
+    texts = {"pinned": pinned, "new": new if _size(new) >= FEWEST_TOKENS or not old else []}
+    # Counts and stored contexts know their training text by heart, so it says nothing of them.
+    if not pinned and hasattr(job.settings, "steps"):
+        texts["earlier"] = sample(old or shards, Split.TRAIN)
+    for name, own in texts.items():
+        if own and (losses := _losses(own, before, after)):
+            found[name] = losses
+    return found
+
+
+def _losses(texts: list[Text], before: LanguageModel, after: LanguageModel) -> dict[str, float]:
+    """Where the vocabulary has grown, only the tokens that both know count."""
+    known, unknown = len(before.tokens), before.tokens.id("unk")
+    older = [text._replace(ids=np.where(text.ids < known, text.ids, unknown)) for text in texts]
+    counted = np.concatenate([(t.ids != unknown) | (known == len(after.tokens)) for t in older])
+    logs = {"before": before.log_chances(older), "after": after.log_chances(texts)}
+    own = {when: -np.concatenate(each)[counted].astype(float) for when, each in logs.items()}
+    noise = (own["after"] - own["before"]).std() / math.sqrt(len(own["after"]))
+    return {when: float(each.mean()) for when, each in own.items()} | {"noise": float(noise)}
+
+
+def _size(texts: list[Text]) -> int:
+    return sum(len(text.ids) for text in texts)
+
+
+def _mentions(shard: Part, start: int, end: int) -> Mentions | None:
+    if "mentions" not in shard.files:
+        return None
+    bounds = map(np.array, ([0, 1], [0], [start], [end]))
+    placed = Placed.read(lambda _: shard.table("mentions"), *bounds)
+    return Mentions.listed(placed.table, placed.row, placed.start, placed.end)

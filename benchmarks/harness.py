@@ -49,7 +49,7 @@ class Contender(NamedTuple):
 
     run: Callable[[Setting, Clock], str | None]
     judge: Callable[[Setting], str] | None = None
-    needs: str = "textmill"  # a module, or "--glove"
+    needs: str = "textmill"  # a module, a program, or "--glove"
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,8 @@ def run_benchmark(
     results = {(result["contender"], result["round"]): result for result in done}
     present = []
     for label, contender in benchmark.contenders.items():
-        if setting.glove if contender.needs == "--glove" else find_spec(contender.needs):
+        needs = contender.needs
+        if setting.glove if needs == "--glove" else find_spec(needs) or shutil.which(needs):
             present.append(label)
         else:
             print(f"  {label} is absent: it needs {contender.needs}")

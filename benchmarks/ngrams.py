@@ -1,0 +1,46 @@
+"""A 5-gram Kneser-Ney model, from a text file to an ARPA file, beside KenLM's `lmplz`."""
+
+import json
+import subprocess
+import sys
+from itertools import islice
+from pathlib import Path
+
+from .harness import Benchmark, Clock, Contender, Setting
+from .inputs import recipe, split_text, warm_up
+
+KEYS = {"models": {"m": {"method": "ngram"}}, "words": {"min_count": 1, "split": "whitespace"}}
+
+
+def _prepare(setting: Setting) -> None:
+    split_text(setting)
+    warm_up(setting, "m", **KEYS)
+
+
+def _sizes(path: Path) -> str:
+    with path.open(encoding="utf-8") as file:
+        return " + ".join(f"{int(line.partition('=')[2]):,}" for line in islice(file, 1, 6))
+
+
+def textmill(setting: Setting, clock: Clock) -> str:
+    fields = recipe(setting, [split_text(setting)], setting.scratch / "workspace", **KEYS)
+    (path := setting.scratch / "recipe.yaml").write_text(json.dumps(fields))
+    with clock.running():
+        subprocess.run(
+            [Path(sys.executable).with_name("textmill"), "run", path, "--local"], check=True
+        )
+    return _sizes(setting.scratch / "workspace/models/m/model.arpa")
+
+
+def lmplz(setting: Setting, clock: Clock) -> str:
+    files = ["--text", split_text(setting), "--arpa", setting.scratch / "model.arpa"]
+    with clock.running():
+        subprocess.run(["lmplz", "-o", "5", "-S", "2G", "-T", setting.scratch, *files], check=True)
+    return _sizes(files[-1])
+
+
+NGRAM = Benchmark(
+    "a 5-gram Kneser-Ney model, from text to ARPA, with start-up",
+    _prepare,
+    {"textmill": Contender(textmill), "lmplz": Contender(lmplz, needs="lmplz")},
+)

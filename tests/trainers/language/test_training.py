@@ -1,0 +1,215 @@
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from streams import deliver, records, stream_recipe, take_in
+
+from helpers import (
+    TOPICS,
+    VECTORS,
+    build,
+    history,
+    manifest,
+    rows,
+    sentences,
+    small_recipe,
+    topic_gap,
+)
+from textmill.schemas.errors import TextmillError
+from textmill.schemas.language import Lstm
+from textmill.trainers import load
+from textmill.trainers.language.knn import mixed, votes_of
+from textmill.trainers.language.sequences import Sequences
+
+QUICK = {"steps": 60, "batch": 16, "length": 32, "warmup": 5, "rate": 0.01}
+SMALL = QUICK | {"width": 16, "hidden": 24}
+AWD = {
+    "weight_drop": 0.2,
+    "embedding_drop": 0.1,
+    "activation_penalty": 0.2,
+    "slowness_penalty": 0.1,
+}
+MODELS = {
+    "window": SMALL | {"method": "window", "sampling": "linear"},
+    "rnn": SMALL | {"method": "rnn", "tied": False},
+    "bilm": SMALL | {"method": "bilm"},
+    "gpt": QUICK | {"method": "gpt", "tokens": "words", "rate": 0.002, "unlikelihood": 0.1},
+    "lstm": SMALL | AWD | {"method": "lstm", "cutoffs": [8]},
+    "knn": {"method": "knn-lm", "neighbors": 64},
+}
+KITCHEN, HARBOUR = (" ".join(words[:6]) for words in TOPICS.values())
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    recipe = small_recipe(tmp_path_factory.mktemp("language")) | {"models": MODELS}
+    return recipe, build(recipe)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_learns_the_topics_and_writes_on_them(trained, name):
+    model, texts = load(trained[1].models[name]), [*sentences(30, seed=5)]
+    mixed_up = [*zip(KITCHEN.split(), HARBOUR.split(), strict=True)]
+
+    assert model.perplexity(texts) < 19  # knowing the frequencies alone gives 22
+    assert (
+        model.perplexity([KITCHEN, HARBOUR]) < model.perplexity([" ".join(sum(mixed_up, ()))]) / 1.3
+    )
+    assert set(model.generate(HARBOUR, top_k=3, seed=1).split()) <= {
+        *TOPICS["harbour"],
+        "the",
+        "and",
+    }
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_scoring_and_writing_have_the_same_probabilities(trained, name):
+    model = load(trained[1].models[name])
+    [text], read = model.read([KITCHEN]), model.reader()
+
+    stepwise = [read(np.zeros(1, int), np.array([[id]]))[0] for id in [model.end, *text.ids[:-1]]]
+
+    assert np.exp(stepwise).sum(axis=1) == pytest.approx(1, abs=1e-4)
+    assert np.array(stepwise)[range(7), text.ids] == pytest.approx(
+        model.log_chances([text])[0], abs=1e-3
+    )
+
+
+def test_a_gpt_writes_and_scores_beyond_its_length(trained):
+    model = load(trained[1].models["gpt"])
+
+    assert model.score(" ".join([KITCHEN] * 30))[0].tokens == 181
+    assert 0 < model.repetition([*sentences(30)])["greedy"] <= 1
+
+
+def test_a_words_contextual_vector_depends_on_both_sides(trained):
+    model = load(trained[1].models["bilm"])
+    (words, first), (_, second) = (model.contextual(f"bread the {w}") for w in ("onion", "anchor"))
+
+    assert words == ["bread", "the", "onion"] and first.shape == (3, 32)
+    assert (first[1] == second[1]).tolist() == [True] * 16 + [False] * 16
+
+
+def test_a_pass_predicts_each_token_and_each_end_once_in_order(trained):
+    recipe, settings = trained[0], Lstm(**MODELS["lstm"] | {"batch": 1})
+    inputs = {"masks": manifest(recipe, "masks@lstm"), "shards": manifest(recipe, "shards")}
+    stream = Sequences(SimpleNamespace(inputs=inputs, settings=settings), "train", 0, True)
+    wanted = [row["tokens"] for row in rows(recipe, "shards") if row["split"] == "train"]
+    pairs = sorted(pair for ids in wanted for pair in zip([0, *ids], [*ids, 0], strict=True))
+    found, step = [], 0
+    while len(found) < len(pairs):
+        layout, (row, slot, token, *_), _ = stream.batch(range(step, step := step + 1))
+        found += zip(layout.ids[row, slot].tolist(), token.tolist(), strict=True)
+
+    assert sorted(found) == pairs
+
+
+def test_micro_batches_and_a_longer_run_give_the_same_weights(recipe, tmp_path):
+    """Both need each row's state to be carried, and no checkpoint amid a row."""
+    recipe["models"] = {"m": SMALL | {"method": "lstm", "dropout": 0, "steps": 30, "log_every": 1}}
+    first = build(recipe, "models.m.steps=25")
+    longer = build(recipe)
+    whole = build(recipe | {"workspace": str(tmp_path / "other")}, "models.m.micro_batch=5")
+
+    assert history(first, "m", "train/next")[:16] == history(longer, "m", "train/next")[:16]
+    weights = (load_file(result.models["m"] / "model.safetensors") for result in (longer, whole))
+    torch.testing.assert_close(*weights, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize("width", [8, 16])
+def test_embeddings_start_from_word_vectors(recipe, width):
+    own = {"method": "lstm", "vectors": "v", "steps": 0, "width": width}
+    result = build(recipe | {"models": {"v": VECTORS | {"epochs": 30}, "m": own}})
+    model = load(result.models["m"])
+    table = model.network.encoder.tokens.weight.detach().numpy()
+
+    assert result.metrics["m"]["from_vectors"] == 22
+    assert (
+        topic_gap({w: table[model.tokens.ids(w)[0]] for own in TOPICS.values() for w in own}) > 0.4
+    )
+
+
+def test_the_worked_knn_mix():
+    voted = (votes_of(np.array([[1.0, 2, 3]]), 1) * [1, 0, 1]).sum(axis=1)
+
+    assert voted == pytest.approx(0.7553, abs=1e-4)
+    assert np.exp(mixed(np.log([0.2]), voted, 0.25)) == pytest.approx(0.3388, abs=1e-4)
+    assert np.exp(mixed(np.log([0.2]), voted, 0)) == pytest.approx(0.2)
+
+
+def test_the_store_has_the_training_text_alone_and_recalls_it(trained):
+    recipe, result = trained
+    texts = [row["text"] for row in rows(recipe, "documents") if row["split"] == "train"]
+    base, model = load(result.models["lstm"]), load(result.models["knn"])
+    model.mix = model.mix._replace(weight=0.9, temperature=1e-4)
+
+    assert model.index.ntotal == sum(score.tokens for score in base.score(texts))
+    assert model.perplexity(texts[:20]) < base.perplexity(texts[:20]) / 3
+    held_out = result.metrics["knn"]["held_out"]
+    assert (
+        held_out["perplexity"]
+        <= held_out["base"]
+        == pytest.approx(result.metrics["lstm"]["held_out"]["perplexity"])
+    )
+
+
+def test_a_published_network_can_be_gone_on_from(trained, recipe):
+    own = {"method": "bilm", "init": str(trained[1].models["lstm"]), "steps": 0}
+    result = build(recipe | {"models": {"m": own}})
+
+    assert result.metrics["m"]["created"] == ["reverse"]
+    assert load(result.models["m"]).score(KITCHEN) == load(trained[1].models["lstm"]).score(KITCHEN)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        ("lstm", {"method": "gpt", "init": "a"}, "Use the method lstm"),
+        ("gpt", {"method": "bert", "init": "a"}, "is a language model"),
+        ("bert", {"method": "gpt", "init": "a"}, "is no language model"),
+        ("bert", {"method": "knn-lm"}, "needs a neural language model"),
+        ("ngram", {"method": "knn-lm", "init": "a"}, "no plain network"),
+        ("glove", {"method": "lstm", "init": "a"}, "Name them under vectors"),
+        ("lstm", {"method": "lstm", "vectors": "a"}, "no word vectors"),
+    ],
+)
+def test_a_start_that_cannot_be_is_refused(recipe, first, second, message):
+    with pytest.raises(TextmillError, match=message):
+        build(recipe | {"models": {"a": {"method": first}, "b": second}})
+
+
+def test_all_go_on_with_new_text_and_new_words(tmp_path):
+    models = {name: MODELS[name] for name in ("gpt", "lstm", "knn")} | {
+        "ngram": {"method": "ngram", "order": 2}
+    }
+    recipe = stream_recipe(tmp_path, **models) | {"refresh": {"grow": True, "tolerance": 0.5}}
+    first = build(recipe).models
+    before = {name: load(first[name]) for name in models}
+    news = [own | {"text": f"{own['text']} zebra crossing"} for own in records("second", 100)]
+    deliver(recipe, "second.jsonl", news)
+
+    result = take_in(recipe)
+
+    for name in models:
+        after, lineage = (
+            load(result.models[name]),
+            json.loads((result.models[name] / "lineage.json").read_text()),
+        )
+        assert lineage["parent"] == 1 and result.metrics[name]["refresh"].keys() >= {
+            "pinned",
+            "new",
+        }
+        assert after.tokens.ids(KITCHEN) == before[name].tokens.ids(KITCHEN)
+        assert (before[name].score("zebra")[0].unknown, after.score("zebra")[0].unknown) == (1, 0)
+        assert after.generate(f"{KITCHEN} zebra", max_tokens=1) == " crossing"
+
+
+def test_a_refresh_that_ruins_a_network_is_not_published(tmp_path):
+    recipe = stream_recipe(tmp_path, m=MODELS["lstm"])
+    build(recipe)
+    deliver(recipe, "second.jsonl", records("second", 50))
+
+    assert "pinned held-out data rose" in take_in(recipe, "refresh.rate_scale=1000").refused["m"]

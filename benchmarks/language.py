@@ -22,8 +22,8 @@ TUNING = {"method": "gpt", "init": "gpt", "steps": 300, "batch": 8, "rate": 3e-4
 TUNING |= {"dropout": 0, "decay": 0.5}
 MODELS: dict[str, dict[str, Any]] = {
     "ngram": {"method": "ngram"},
-    "window": NETWORK | {"method": "window", "rate": 2e-3},
-    "rnn": NETWORK | {"method": "rnn", "rate": 1e-3},
+    "window": NETWORK | {"method": "window"},
+    "rnn": NETWORK | {"method": "rnn"},
     "lstm": NETWORK | {"method": "lstm"},
     "gpt": SMALL_GPT | {"steps": 1_500, "validate_every": 500},
     "knn-lm": {"method": "knn-lm", "init": "lstm"},

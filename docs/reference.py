@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from textmill.schemas import Recipe
+from textmill.schemas.language import RECURRENT_SIZES
 from textmill.schemas.neural import CONTINUING, SIZES
 from textmill.trainers.methods import METHODS
 
@@ -42,6 +43,11 @@ def page() -> str:
     for name, size in SIZES.items():
         lines.append(f"| {' | '.join(map(str, [name, *size[:-1], *size.defaults.values()]))} |")
     lines.append(f"| With `init` | | | | | {' | '.join(map(str, CONTINUING.values()))} |")
+    columns = ["size", *RECURRENT_SIZES["tiny"]]
+    lines += ["", "Of the language models that are no transformers:", ""]
+    lines += [f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
+    for name, own in RECURRENT_SIZES.items():
+        lines.append(f"| {' | '.join(map(str, [name, *own.values()]))} |")
     lines += ["", "Only `tiny` has been trained to the end with its defaults."]
     return PAGE.read_text("utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
 

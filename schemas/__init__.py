@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .artifacts import Part
     from .corpus import Corpus
     from .knowledge import Knowledge
+    from .language import Order
     from .recipe import Recipe
     from .settings import Cooccurrence, Mix, Ngrams, Normalization, Window, Words
     from .tokens import Lexicon, Masks, Tokenizer
@@ -22,6 +23,7 @@ __all__ = [
     "Mix",
     "Ngrams",
     "Normalization",
+    "Order",
     "Part",
     "Recipe",
     "TextmillError",
@@ -36,5 +38,6 @@ __getattr__ = exports(
     | dict.fromkeys(
         ("Cooccurrence", "Mix", "Ngrams", "Normalization", "Window", "Words"), ".settings"
     )
-    | dict.fromkeys(("Lexicon", "Masks", "Tokenizer"), ".tokens"),
+    | dict.fromkeys(("Lexicon", "Masks", "Tokenizer"), ".tokens")
+    | {"Order": ".language"},
 )

@@ -29,6 +29,7 @@ PAGES_WITH_RECIPES = (
     "gpus",
     "encoders",
     "knowledge",
+    "language",
     "refreshing",
 )
 
@@ -68,7 +69,7 @@ def test_the_docs_python_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "notes.txt").write_text("\n".join(sentences(200)))
 
-    for block in blocks("docs/commands.md", "python"):
+    for block in blocks("docs/commands.md", "python") + blocks("docs/language.md", "python"):
         exec(block, {})
 
     printed = capsys.readouterr().out

@@ -33,7 +33,7 @@ def write_arpa(path: Path, tiers: list[Tier], tokens: Tokens, threads: int) -> N
         words, (low, owners) = [tier.tokens[first:last]], _owners(tier.starts, first, last)
         for shorter in tiers[order - 1 : 0 : -1]:
             size = owners[-1] + 1
-            words.append(shorter.oldest[low : low + size][owners])
+            words.insert(1, shorter.oldest[low : low + size][owners])
             low, parents = _owners(shorter.children, low, low + size)
             owners = parents[owners]
         backoffs = np.zeros(last - first, np.float32)

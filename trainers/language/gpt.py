@@ -41,7 +41,7 @@ class Gpt(Predictor):
         if (
             positions := layout.positions
         ) is not None:  # texts that share a row see only themselves
-            texts, is_plain = np.cumsum(positions == 0, axis=1), not (positions[:, 1:] == 0).any()
+            texts, is_plain = np.cumsum(positions <= 0, axis=1), not (positions[:, 1:] == 0).any()
             own = {"positions": positions.clip(0), "visible": texts[:, :, None] == texts[:, None]}
             layout = Layout.full(layout.ids) if is_plain else layout._replace(**own)
         return self.encoder(layout, past=past)

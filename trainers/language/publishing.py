@@ -15,7 +15,8 @@ from ..job import Job
 from ..neural.batches import Mentions
 from .model import LanguageModel, Score, Text
 
-FEWEST_TOKENS = 1_000  # to which a long document is cut, and on which a new text is judged
+FEWEST_TOKENS = 1_000  # to which a long document is cut
+FEW_TOKENS = 200  # of new text, whose loss would say nothing
 
 
 def tokens_of(job: Job) -> Tokens:
@@ -66,7 +67,7 @@ def _compare(job: Job, before: LanguageModel, after: LanguageModel) -> dict[str,
     pinned = sample([shard for shard in shards if shard.batch <= job.replay.pinned])
     pinned = pinned if _size(pinned) > after.scored_tokens // 4 else sample(old) or pinned
     new = sample([shard for shard in shards if shard.batch > job.replay.since])
-    texts = {"pinned": pinned, "new": new if _size(new) >= FEWEST_TOKENS or not old else []}
+    texts = {"pinned": pinned, "new": new if _size(new) > FEW_TOKENS or not old else []}
     # Counts and stored contexts know their training text by heart, so it says nothing of them.
     if not pinned and hasattr(job.settings, "steps"):
         texts["earlier"] = sample(old or shards, Split.TRAIN)

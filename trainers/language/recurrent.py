@@ -17,6 +17,7 @@ from .predictor import Predictor, at_targets
 from .softmax import Softmax
 
 EMBEDDING_STD = 0.1
+UNGATED_RATE = 0.1
 
 
 class RowDropout(Dropout):
@@ -78,6 +79,10 @@ class Recurrent(Predictor):
         self.head.bias.copy_(torch.cat([head, *(own / own.sum() for own in tails)]).log())
         if self.head.clusters is not None:
             self.head.clusters.bias.copy_(torch.stack([own.sum() for own in tails]).log())
+
+    def rate_scale(self, name: str) -> float:
+        """With no gate to damp it, plain recurrence soon saturates at the full rate."""
+        return UNGATED_RATE if self.shape.cell == "rnn" and ".cells." in name else 1.0
 
     @property
     def softmax(self) -> Softmax:

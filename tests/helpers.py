@@ -28,6 +28,7 @@ AWKWARD += ["\u00a0", "\u2003", "\u3000", "\u0085", "\x1c", "\r", "½", "कि"
 awkward_text = st.lists(st.sampled_from(AWKWARD) | st.characters(codec="utf-8"), max_size=25)
 awkward_texts = st.lists(awkward_text.map("".join), max_size=6)
 
+ONE_THREAD = {"compute": {"train": {"threads": 1}}}  # more only slow a very small network
 VECTORS = {"method": "glove", "dim": 12, "epochs": 4, "window": 4}
 ENCODER = {"method": "spanbert", "steps": 10, "batch": 6, "length": 24, "warmup": 3, "log_every": 1}
 

@@ -60,10 +60,11 @@ class Checkpoint:
         for ours, pattern in _COPIES.items():
             for key in [key for key in stored if re.fullmatch(pattern, key)]:
                 weights.setdefault(ours, stored.pop(key))
+        weights = stored | weights
         output, tokens = weights.get("output.weight"), weights.get("encoder.tokens.weight")
         if tied := output is None or tokens is None or torch.equal(output, tokens):
             weights.pop("output.weight", None)
-        return cls(config, replace(empty.shape, tied=tied), stored | weights, name)
+        return cls(config, replace(empty.shape, tied=tied), weights, name)
 
     def load_into(self, objective: Objective) -> list[str]:
         """Gives the heads that the checkpoint lacks, in whole or part. They stay as they are."""

@@ -4,7 +4,7 @@ import torch
 import transformers as hf
 
 from checkpoints import save_checkpoint
-from helpers import build, small_recipe
+from helpers import ONE_THREAD, build, small_recipe
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
 
@@ -41,7 +41,9 @@ def made(tmp_path_factory):
         "modern": QUICK | {"preset": "modern"},
         "words": QUICK | {"tokens": "words"},
     }
-    return build(small_recipe(tmp_path_factory.mktemp("gpt")) | {"models": models}).models
+    return build(
+        small_recipe(tmp_path_factory.mktemp("gpt")) | {"models": models} | ONE_THREAD
+    ).models
 
 
 @pytest.mark.parametrize("name", ["gpt2", "modern", "words"])

@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 from streams import deliver, records, stream_recipe, take_in
 
 from helpers import (
+    ONE_THREAD,
     TOPICS,
     VECTORS,
     build,
@@ -45,7 +46,7 @@ KITCHEN, HARBOUR = (" ".join(words[:6]) for words in TOPICS.values())
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    recipe = small_recipe(tmp_path_factory.mktemp("language")) | {"models": MODELS}
+    recipe = small_recipe(tmp_path_factory.mktemp("language")) | {"models": MODELS} | ONE_THREAD
     return recipe, build(recipe)
 
 
@@ -110,6 +111,7 @@ def test_a_pass_predicts_each_token_and_each_end_once_in_order(trained):
 def test_micro_batches_and_a_longer_run_give_the_same_weights(recipe, tmp_path):
     """Both need each row's state to be carried, and no checkpoint amid a row."""
     recipe["models"] = {"m": SMALL | {"method": "lstm", "dropout": 0, "steps": 30, "log_every": 1}}
+    recipe |= ONE_THREAD
     first = build(recipe, "models.m.steps=25")
     longer = build(recipe)
     whole = build(recipe | {"workspace": str(tmp_path / "other")}, "models.m.micro_batch=5")
@@ -185,7 +187,11 @@ def test_all_go_on_with_new_text_and_new_words(tmp_path):
     models = {name: MODELS[name] for name in ("gpt", "lstm", "knn")} | {
         "ngram": {"method": "ngram", "order": 2}
     }
-    recipe = stream_recipe(tmp_path, **models) | {"refresh": {"grow": True, "tolerance": 0.5}}
+    recipe = (
+        stream_recipe(tmp_path, **models)
+        | {"refresh": {"grow": True, "tolerance": 0.5}}
+        | ONE_THREAD
+    )
     first = build(recipe).models
     before = {name: load(first[name]) for name in models}
     news = [own | {"text": f"{own['text']} zebra crossing"} for own in records("second", 100)]
@@ -208,7 +214,7 @@ def test_all_go_on_with_new_text_and_new_words(tmp_path):
 
 
 def test_a_refresh_that_ruins_a_network_is_not_published(tmp_path):
-    recipe = stream_recipe(tmp_path, m=MODELS["lstm"])
+    recipe = stream_recipe(tmp_path, m=MODELS["lstm"]) | ONE_THREAD
     build(recipe)
     deliver(recipe, "second.jsonl", records("second", 50))
 

@@ -7,12 +7,12 @@ from ..schemas.loading import RecipeLike, load_recipe, recipe_fields
 from ..schemas.recipe import Recipe
 from .backend import Backend
 from .display import Display
+from .graph import Graph
 from .logs import logging_to
 from .observer import Observer
 from .orders import FEED, Order
 from .quiet import keep_prefect_at_home
 from .runner import Result, Run
-from .stages import Graph
 
 
 def run(

@@ -16,3 +16,4 @@ OneStage = Annotated[
     str | None, Option(metavar="NAME", help="Only this stage or model, and what it needs.")
 ]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would run, and why.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]

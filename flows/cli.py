@@ -9,11 +9,20 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from . import refreshing, trying
-from .arguments import DryRun, Local, OneStage, Output, Overrides, RecipeArgument, WorkspaceArgument
+from . import refreshing, task_commands, trying
+from .arguments import (
+    DryRun,
+    Json,
+    Local,
+    OneStage,
+    Output,
+    Overrides,
+    RecipeArgument,
+    WorkspaceArgument,
+)
 
 app = typer.Typer(
-    help="From your own text to word vectors and encoders.",
+    help="From your own text to word vectors, language models and encoders.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -21,6 +30,7 @@ app = typer.Typer(
 )
 app.add_typer(refreshing.app)
 app.add_typer(trying.app)
+app.add_typer(task_commands.app)
 
 
 @app.command()
@@ -123,7 +133,7 @@ def deploy(
 @app.command()
 def status(
     workspace: WorkspaceArgument,
-    json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    json: Json = False,
 ) -> None:
     """List a workspace's stages, its backlog, and its models' scores by version."""
     from ..schemas.workspace import Workspace

@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any
 
-from ..trainers.methods import METHODS
+from ..schemas.errors import TextmillError
+from ..schemas.files import atomic
+from ..schemas.places import locate
+from ..trainers.methods import TRAINERS
 from .wording import LOSSES
 
 
 def draw_curves(history: list[dict[str, float]], method: str) -> str:
     from matplotlib.ticker import MaxNLocator
 
-    axes = _axes(METHODS[method].settings.unit, "loss")
+    axes = _axes(TRAINERS[method].settings.unit, "loss")
     labels = {"loss": "loss"} | LOSSES
     terms = [term for term in labels if any(f"train/{term}" in record for record in history)]
     for colour, term in enumerate(terms):
@@ -48,6 +51,33 @@ def draw_zipf(ranks: Sequence[int], counts: Sequence[int]) -> str:
     return _picture(axes)
 
 
+def draw_scores(tables: Sequence[Any]) -> Any:
+    """A figure with each model's seeds, their mean, and its interval."""
+    from matplotlib.figure import Figure
+
+    heights = [0.9 + 0.35 * len(table.scored) for table in tables]
+    figure = Figure((6, sum(heights)), layout="constrained")
+    rows = figure.subplots(len(tables), squeeze=False, height_ratios=heights)
+    for [axes], table in zip(rows, tables, strict=True):
+        for row, (name, (value, _, low, high)) in enumerate(table.estimates.items()):
+            axes.plot([100 * low, 100 * high], [row, row], c="C0")
+            axes.plot(100 * value, row, "o", c="C0")
+            axes.plot(
+                100 * (seeds := table.scored[name].by_seed), [row] * len(seeds), "|", c="C1", ms=12
+            )
+        axes.set_yticks(range(len(table.scored)), [*table.scored], parse_math=False)
+        axes.set(xlabel=f"{table.title}, in %", ylim=(len(table.scored) - 0.5, -0.5))
+        _plain(axes)
+    return figure
+
+
+def save_scores(tables: Sequence[Any], path: str) -> None:
+    if (kind := path.rpartition(".")[2].lower()) not in ("svg", "png", "pdf"):
+        raise TextmillError(f"{path} must end in .svg, .png or .pdf.")
+    with atomic(locate(path)) as temporary:
+        draw_scores(tables).savefig(temporary, format=kind, dpi=150)
+
+
 def _axes(x: str, y: str) -> Any:
     from matplotlib.figure import Figure
 
@@ -63,8 +93,16 @@ def _logarithmic(set_scale: Any, axis: Any) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def _picture(axes: Any) -> str:
+def _plain(axes: Any) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    axes.figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
+
+
+def _picture(axes: Any) -> str:
+    _plain(axes)
+    return as_uri(axes.figure)
+
+
+def as_uri(figure: Any) -> str:
+    figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()

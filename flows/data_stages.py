@@ -7,15 +7,18 @@ from ..schemas.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint
 from ..schemas.errors import TextmillError, explaining_a_full_disk
 from ..schemas.knowledge import COLUMNS
 from ..schemas.knowledge_files import list_tables
+from ..schemas.pieces import content_of
 from ..schemas.places import Place, children
 from ..schemas.recipe import Recipe
 from ..schemas.refresh import Kept
+from ..schemas.sources import files_at
+from ..schemas.tasks import SPLITS, Labels
 from ..schemas.tokens import Init
 from ..schemas.workspace import State, Workspace
 from .backend import Backend
 from .generation import Ids, digest_of
 from .intake import Intake
-from .stages import FETCHED, INIT, WHOLE, Node
+from .stages import FETCHED, INIT, LABELS, WHOLE, Node
 from .starts import Start
 
 # Files count by their content, and those of the corpus are in the ledger.
@@ -45,9 +48,13 @@ class DataStages:
         inputs = {stage: made[need].content for stage, need in node.needs.items()}
         if node.stage in FETCHED:
             inputs = {"checkpoint": self._starts[node.settings[INIT]].digest}
+        if node.stage == LABELS:
+            inputs = {"files": _digest_of_labels(node.settings["settings"])}
         settings = {}
         for name, group in node.settings.items():
-            fields = group.model_dump(mode="json", exclude=_PATHS)
+            fields = group.model_dump(
+                mode="json", exclude={*SPLITS} if node.stage == LABELS else _PATHS
+            )
             settings |= {f"{name}.{k}" if k in settings else k: v for k, v in fields.items()}
         settings |= {key: digest for key, digest in self._word_lists.items() if key in settings}
         if node.tables:
@@ -108,6 +115,10 @@ class DataStages:
         if node.stage in FETCHED:
             with explaining_a_full_disk(folder):
                 parts = [self._starts[node.settings[INIT]].bring(folder)]
+        elif node.stage == LABELS:
+            from ..transforms.text.labelled.splits import write_splits
+
+            parts = [write_splits(node.settings["settings"], folder)]
         else:
             given: dict[str, Any] = {"kept": kept} if (kept := self._kept(node, made)) else {}
             if node.tables:
@@ -138,6 +149,17 @@ class DataStages:
     def _list_tables(self) -> None:
         nodes = (node for node in self._nodes if node.tables)
         self.tables = {node: list_tables(self._recipe.knowledge, *node.tables) for node in nodes}
+
+
+def _digest_of_labels(how: Labels) -> str:
+    """A file's name counts too, since it says how the file is read."""
+
+    def digest(given: Any) -> Any:
+        if not isinstance(given, list):
+            return given
+        return [(f.name, content_of(f)) for path in given for f in files_at(path, (), "tasks")]
+
+    return fingerprint([digest(getattr(how, split)) for split in SPLITS])
 
 
 def _digests_of_word_lists(recipe: Recipe) -> dict[str, str]:

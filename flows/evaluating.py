@@ -1,7 +1,6 @@
 """What `textmill evaluate` and `textmill link` do with a published model."""
 
 import json
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +10,9 @@ from ..schemas.places import locate
 from ..schemas.workspace import Workspace
 from ..trainers.methods import load, load_linker
 from ..transforms.text.knowledge.base import KnowledgeBase
-from .printing import print_rows, print_table
+from .printing import print_remarks, print_rows, print_table
 from .stages import RERANKER
-from .wording import cloze_rows, metric_lines, printable
+from .wording import cloze_rows, metric_lines
 
 _LEFT_OUT = {
     "no_template": "whose relation has no template",
@@ -28,13 +27,20 @@ def report(
     reading: dict[str, Any],
     each: bool,
     as_json: bool,
+    encoder: str | None = None,
 ) -> None:
     model = load(path)
     if templates and not hasattr(model, "fill"):
         raise TextmillError(f"{path} is no encoder, and only an encoder fills in templates.")
+    if encoder and getattr(model, "kind", "") != "seq2seq":
+        raise TextmillError("--bertscore is for a model of seq2seq.")
     if not hasattr(model, "perplexity"):
         if each or reading:
             raise TextmillError(f"{path} is no language model, and only those score documents.")
+        if hasattr(model, "predict"):
+            from .predicting import print_task_scores
+
+            return print_task_scores(model, files, encoder, as_json)
         scores = evaluate_model(path, files, templates, model)
         return print(json.dumps(scores, indent=1)) if as_json else print_scores(scores)
     from .scoring import Documents, score_all, score_each, score_lines
@@ -45,7 +51,7 @@ def report(
     else:
         scores = score_all(model, documents)
         print(json.dumps(scores, indent=1)) if as_json else print_table(score_lines(scores))
-    sys.stderr.writelines(f"{printable(remark)}\n" for remark in documents.remarks())
+    print_remarks(documents.remarks())
 
 
 def evaluate_model(

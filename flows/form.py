@@ -11,7 +11,8 @@ from ..schemas.errors import TextmillError
 from ..schemas.loading import load_recipe, recipe_fields, resolved_fields
 from ..schemas.neural import Neural
 from ..schemas.recipe import Recipe
-from .stages import STAGES, Graph
+from .graph import Graph
+from .stages import STAGES
 
 Fields = dict[str, Any]
 WRITTEN = "x-textmill-recipe"  # the form's schema carries the recipe as it was written
@@ -29,19 +30,20 @@ _OVERRIDES = {
 def form_of(recipe: Recipe, one_stage: bool, rebuilds: bool = False) -> tuple[Fields, Fields]:
     """A deployment's parameter schema, and its parameters."""
     fields = _plain(Recipe.model_json_schema(), "recipe")
-    fields["properties"]["models"] = {
-        "title": "models",
-        "description": Recipe.model_fields["models"].description,
-        "type": "object",
-        "position": fields["properties"]["models"]["position"],
-        "properties": {n: _plain(m.model_json_schema(), n) for n, m in recipe.models.items()},
-    }
+    for key, named in (("models", recipe.models), ("tasks", recipe.tasks)):
+        fields["properties"][key] = {
+            "title": key,
+            "description": Recipe.model_fields[key].description,
+            "type": "object",
+            "position": fields["properties"][key]["position"],
+            "properties": {n: _plain(own.model_json_schema(), n) for n, own in named.items()},
+        }
     properties, values = (
         {"recipe": fields, "overrides": _OVERRIDES},
         {"recipe": _without_nulls(resolved_fields(recipe))},
     )
     if one_stage:
-        nodes = Graph(recipe, "documents").nodes
+        nodes = Graph(recipe, "documents" if recipe.has_data else None).nodes
         names = list(dict.fromkeys([*STAGES, *(name for node in nodes for name in node.names)]))
         about = "The stage or model to build, after whatever stale it needs."
         stage = {"title": "stage", "description": about, "type": "string", "enum": names}

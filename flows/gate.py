@@ -12,9 +12,11 @@ from ..schemas.refresh import Replay
 from ..schemas.tables import Split
 from ..trainers import methods
 from ..trainers.knowledge import comparing as entities
+from ..trainers.tasks.comparing import Scored
 from ..trainers.vectors import comparing as words
 from ..transforms.text.arrays import column, numbers, pc
 from ..transforms.text.knowledge.base import KnowledgeBase
+from .task_wording import SCORES
 from .wording import COMPARED
 
 MOST_CHARACTERS, ENOUGH_BYTES = 1 << 20, 1 << 16
@@ -65,6 +67,21 @@ def refusal_of(compared: dict[str, Any], tolerance: float) -> str:
     return (
         f"its {compared['measure']} on {COMPARED[text]} rose from {before:.3f} to {after:.3f}, "
         f"by more than {100 * tolerance:g}% (refresh.tolerance)"
+    )
+
+
+def compare_on_task(task: str, before: Scored, after: Scored) -> dict[str, Any]:
+    means = {"before": before.by_seed.mean(), "after": after.by_seed.mean()}
+    return {"name": task, "score": after.name, **means, "noise": after.gain_over(before).error}
+
+
+def task_refusal(compared: dict[str, Any], tolerance: float) -> str:
+    before, after = compared["before"], compared["after"]
+    if after >= before - tolerance * abs(before) - 2 * compared["noise"]:
+        return ""
+    return (
+        f"its {SCORES[compared['score']]} on the dev examples of {compared['name']} fell from "
+        f"{before:.1%} to {after:.1%}, by more than {100 * tolerance:g}% (refresh.tolerance)"
     )
 
 

@@ -29,12 +29,13 @@ from ..schemas.versions import Versions, find_model
 from ..schemas.workspace import Workspace
 from ..trainers import methods
 from ..trainers.job import Job
-from ..trainers.methods import METHODS
+from ..trainers.methods import TASK, TRAINERS
+from ..trainers.tasks.files import own_files
 from .backend import Backend
 from .following import following
 from .observer import Progress
 from .plans import Plan
-from .stages import MODEL, Node
+from .stages import BASELINE, INIT, LABELS, MODEL, Node
 from .trackers import Subject, require_trackers
 from .tracking import Tracking
 from .wording import model_card
@@ -55,6 +56,7 @@ class Given:
     inputs: dict[str, Manifest]
     documents: Manifest | None
     replay: Replay | None  # if it goes on
+    labels: Manifest | None = None  # of the task that a refresh is judged on
 
 
 class Models:
@@ -80,6 +82,8 @@ class Models:
         """Those that make its key."""
         model = node.settings["model"]
         settings = model.model_dump(mode="json", exclude=model.unkeyed) | {"seed": self.recipe.seed}
+        if self._kind(node) == TASK:
+            return settings | {"method": model.method}
         if settings.get("init") and self._has_words(node):
             settings["init"] = self._inits[model.init]
         elif settings.get("init"):
@@ -94,12 +98,12 @@ class Models:
         return settings
 
     def describe(self, node: Node, inputs: dict[str, str], plan: Plan) -> Manifest:
-        """Evaluation files are listed among the inputs, but are no part of the key."""
-        settings, version = self.settings_of(node), METHODS[node.settings["model"].method].version
+        """Evaluation files and a baseline are among the inputs, but are no part of the key."""
+        settings, version = self.settings_of(node), TRAINERS[node.settings["model"].method].version
         if plan.last and plan.what == "go on":
             settings["refresh"] = self.recipe.refresh.model_dump(include=Refresh.keyed)
             inputs = inputs | {"last": plan.last.manifest.content}
-        key = fingerprint(version, settings, inputs)
+        key = fingerprint(version, settings, {k: v for k, v in inputs.items() if k != BASELINE})
         if plan.last and plan.what == "stay":
             last = plan.last.manifest
             key, settings, inputs = last.key, last.settings, last.inputs
@@ -135,14 +139,14 @@ class Models:
             if trained:
                 copy_folder(trained[0], draft)
                 (draft / MANIFEST).unlink()
-                if not (draft / LINEAGE).exists():
-                    self._complete(node, wanted, given, draft)
+                if not (draft / LINEAGE).exists() or self._kind(node) == TASK:
+                    self._complete(node, wanted, given, draft, backend)
             else:
                 with self._meanwhile():
                     self._train(self._job(node, wanted, given, draft), backend, tracking)
                     release_memory()
                     observer.advance(Progress("scoring"))
-                    self._complete(node, wanted, given, draft)
+                    self._complete(node, wanted, given, draft, backend)
             tracking.metrics = self._finish(node, wanted, given.inputs, draft)
             self.workspace.confirm_lock()
             folder = versions.path(versions.add(draft))
@@ -168,17 +172,20 @@ class Models:
             remove_folder(out)
 
     def _kind(self, node: Node) -> str:
-        return METHODS[node.settings["model"].method].kind
+        return TRAINERS[node.settings["model"].method].kind
 
     def _has_vectors(self, node: Node) -> bool:
         return self._kind(node) in ("vectors", "entities")
 
     def _has_words(self, node: Node) -> bool:
-        return "lines" in METHODS[node.settings["model"].method].needs
+        return "lines" in TRAINERS[node.settings["model"].method].needs
 
     def _job(self, node: Node, wanted: Manifest, given: Given, out: Path) -> Job:
         model, recipe, inputs = node.settings["model"], self.recipe, given.inputs
-        method, last = METHODS[model.method], given.replay and given.plan.last
+        if self._kind(node) == TASK:
+            self._forget_trials(node, job := self._trial_job(node, inputs, out))
+            return job
+        method, last = TRAINERS[model.method], given.replay and given.plan.last
         # Checkpoints serve any duration. A longer stream of masks begins with the shorter one.
         lineage = fingerprint(
             [method.version, *(STAGE_VERSIONS.get(stage) for stage in inputs)],
@@ -202,21 +209,44 @@ class Models:
             replay=given.replay,
         )
 
-    def _complete(self, node: Node, wanted: Manifest, given: Given, out: Path) -> None:
+    def _trial_job(self, node: Node, inputs: dict[str, Manifest], out: Path) -> Job:
+        """Its folder goes by the weights that it starts from, so it finds what a gate has run."""
+        model, inputs = node.settings["model"], {s: m for s, m in inputs.items() if s != BASELINE}
+        files = own_files(inputs[INIT].parts[0].files) if INIT in inputs else {}
+        settings = self.settings_of(node) | {model.duration: TRAINERS[model.method].version}
+        folder = (
+            self.workspace.training
+            / node.name
+            / fingerprint(settings, files, inputs[LABELS].content)
+        )
+        return Job(
+            node.name, model, self.recipe.seed, inputs, folder, out, self.recipe.compute.train
+        )
+
+    def _forget_trials(self, node: Node, *but: Job) -> None:
+        for folder in children(self.workspace.training / node.name):
+            if folder not in [job.folder for job in but]:
+                remove_folder(folder)
+
+    def _complete(
+        self, node: Node, wanted: Manifest, given: Given, out: Path, backend: Backend
+    ) -> None:
         """Adds to the trainer's files what the model carries, and where it comes from."""
         from .provenance import write_provenance
 
         plan, inputs = given.plan, given.inputs
-        about = {"format": FORMAT, "kind": self._kind(node), **wanted.settings}
+        about = {"format": FORMAT, **wanted.settings, "kind": self._kind(node)}
         write_json(out / "model.json", about)
         if "mentions" in inputs:
             from ..trainers.knowledge.carrying import carry
 
             carry(inputs, out)
         lineage = Lineage(basis=plan.basis, roots=plan.roots, origin=wanted.key)
-        forebears = [found for found in inputs.values() if found.stage == MODEL]
+        forebears = [m for name, m in inputs.items() if m.stage == MODEL and name != BASELINE]
         if given.replay and (last := plan.last):
             refusal = self._judge(node, given, last, given.replay, out)
+            if node.gate and given.labels and not refusal:
+                refusal = self._judge_on_task(node.gate, given.labels, last, out, backend)
             lineage.basis = plan.basis.model_copy(update={"refusal": refusal})
             lineage.origin, lineage.parent = last.lineage.origin, last.number
             forebears.append(last.manifest)
@@ -236,6 +266,26 @@ class Models:
         write_json(out / "metrics.json", metrics | {"refresh": compared})
         return gate.refusal_of(compared, self.recipe.refresh.tolerance)
 
+    def _judge_on_task(
+        self, node: Node, labels: Manifest, last: Version, out: Path, backend: Backend
+    ) -> str:
+        from ..trainers.tasks.comparing import Scored
+        from . import gate
+
+        files, scores = {path.name: File.at(path) for path in out.iterdir()}, []
+        versions = last.manifest, replace(last.manifest, parts=[Part(files=files)])
+        jobs = [self._trial_job(node, {LABELS: labels, INIT: each}, out) for each in versions]
+        self._forget_trials(node, *jobs)
+        quiet = Tracking([], Subject("", node.name, "", {}), self.workspace.logs, backend.observer)
+        for job in jobs:
+            with Versions(self.workspace.root, node.name).draft() as draft:
+                self._train(replace(job, out=draft), backend, quiet)
+                scores.append(Scored.read(draft.joinpath, "dev"))
+        metrics = read_json(out / "metrics.json")
+        metrics["refresh"]["task"] = own = gate.compare_on_task(node.users[0], *scores)
+        write_json(out / "metrics.json", metrics)
+        return gate.task_refusal(own, self.recipe.refresh.tolerance)
+
     def _finish(
         self, node: Node, wanted: Manifest, inputs: dict[str, Manifest], out: Path
     ) -> dict[str, Any]:
@@ -251,6 +301,13 @@ class Models:
             nearest = {w: vectors.neighbors(w, _NEIGHBOURS_SHOWN) for w in vectors.sample_words()}
             write_json(out / "neighbors.json", nearest)
             write_json(out / "map.json", map_words(vectors, nearest))
+        if self._kind(node) == TASK:
+            from .comparing import against_baseline
+
+            metrics.pop(BASELINE, None)
+            if baseline := inputs.get(BASELINE):
+                metrics[BASELINE] = against_baseline(out, node.needs[BASELINE].name, baseline)
+            write_json(out / "metrics.json", metrics)
         write_text(out / "recipe.yaml", dump_recipe(self.recipe))
         about = read_json(out / "model.json")
         write_text(out / "README.md", model_card(node.name, about, metrics, inputs, out))

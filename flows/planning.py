@@ -12,13 +12,13 @@ from ..schemas.places import Place
 from ..schemas.refresh import Refresh, Replay
 from ..schemas.versions import Versions
 from ..schemas.workspace import State
-from ..trainers.methods import METHODS
+from ..trainers.methods import TRAINERS
 from .backend import Backend
 from .generation import Ids, digest_of
 from .models import Given, Models
 from .orders import Order
 from .plans import Plan, backlog_of, decide, text_of
-from .stages import INIT, MASKS, MODEL, Node, replaying
+from .stages import INIT, LABELS, MASKS, MODEL, Node, replaying
 from .sweeping import prune_versions
 from .wording import comparison_line
 
@@ -46,10 +46,13 @@ class Planner:
         if entities := numbered.get("entities"):
             ids += [made[entities].content, knowledge * ("mentions" in node.upstream)]
         documents = self._documents_of(node)
+        inputs = {stage: made[n].content for stage, n in node.needs.items() if stage != MASKS}
+        if settings.get("random") and INIT in roots:  # it learns nothing of a later version
+            inputs[INIT] = roots[INIT]
         basis = Basis(
-            settings=fingerprint(METHODS[settings["method"]].version, settings),
+            settings=fingerprint(TRAINERS[settings["method"]].version, settings),
             refresh=fingerprint(self._recipe.refresh.model_dump(include=Refresh.keyed)),
-            inputs={stage: made[n].content for stage, n in node.needs.items() if stage != MASKS},
+            inputs=inputs,
             ids=fingerprint(ids),
             batch=batch,
             text=text_of(documents) if documents else 0,
@@ -79,7 +82,8 @@ class Planner:
         """The version that is published afterwards, and what a refresh decided."""
         plan, name, refusal = self.plans[node], node.name, ""
         inputs = {stage: self._made[need] for stage, need in node.needs.items()}
-        given = Given(plan, inputs, self._documents_of(node), self._replay(plan))
+        labels = self._made[node.gate.needs[LABELS]] if node.gate else None
+        given = Given(plan, inputs, self._documents_of(node), self._replay(plan), labels)
         try:
             found = found or self._models.build(node, wanted, given, backend)
         except Diverged:

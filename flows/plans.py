@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ..schemas.artifacts import TEXT_DIGEST, Manifest
 from ..schemas.lineage import Basis, Version
 from ..schemas.workspace import State
-from ..trainers.methods import METHODS
+from ..trainers.methods import TASKS, TRAINERS
 from .orders import Order
 
 
@@ -36,6 +36,8 @@ def decide(
         return to("start")
     own, seen = last.lineage.basis, state.last_given(name, last)
     is_same = (seen.settings, seen.inputs) == (now.settings, now.inputs)
+    if settings["method"] in TASKS:  # it is fine-tuned anew on whatever it rests on
+        return to("stay" if is_same else "start")
     if not order.refresh:
         is_streamed = name in state.attempts or state.generation.kept is not None
         is_current = (own.settings, own.inputs) == (now.settings, now.inputs)
@@ -64,7 +66,7 @@ def backlog_of(documents: Manifest, seen: Basis) -> tuple[int, int]:
 
 
 def _hindrance(last: Version, roots: dict[str, str], settings: dict[str, Any]) -> str:
-    before, adjustable = last.manifest.settings, METHODS[settings["method"]].settings.adjustable
+    before, adjustable = last.manifest.settings, TRAINERS[settings["method"]].settings.adjustable
     fixed = [key for key in settings if key not in adjustable]
     changed = [key for key in fixed if before.get(key) != settings[key]]
     changed += [stage for stage, root in roots.items() if last.lineage.roots.get(stage) != root]

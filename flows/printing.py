@@ -67,6 +67,27 @@ def print_result(result: Result, only: Sequence[str] | None = None) -> None:
     console.print(f"\nReport: {result.report}")
 
 
+def print_remarks(remarks: Iterable[str]) -> None:
+    """Apart from the output, which may go to a file."""
+    sys.stderr.writelines(f"{printable(remark)}\n" for remark in remarks)
+
+
+def print_comparisons(tables: Sequence[Any], as_json: bool) -> None:
+    if as_json:
+        return print(json.dumps([table.fields() for table in tables], indent=1))
+    console = new_console()
+    for table in tables:
+        console.print("\n" * (table is not tables[0]) + table.title, style="bold")
+        print_table(table.rows(), table.headers)
+        console.print()
+        print_table(table.bars())
+        console.print(*map(printable, table.remarks()), sep="\n")
+    if len(tables) > 1:
+        console.print(
+            "\nEach table has its own examples, so only models within one are comparable."
+        )
+
+
 def print_status(workspace: Workspace, as_json: bool) -> None:
     state, freshness, console = workspace.read_state(), describe_freshness(workspace), new_console()
     generation, is_kept = state.generation.number, state.generation.kept is not None

@@ -9,7 +9,7 @@ from ..schemas.artifacts import Part
 from ..schemas.compute import Compute, cores, memory_here
 from ..schemas.errors import TextmillError
 from ..trainers.job import Job
-from ..trainers.methods import METHODS
+from ..trainers.methods import TRAINERS
 from . import cluster
 from .backend import Backend
 from .cluster import Node
@@ -63,7 +63,7 @@ class RayBackend(Backend):
         nodes, train = self._nodes(), self.compute.train
         from .ray_train import sees_cuda, train_on_ray
 
-        method = METHODS[job.method]
+        method = TRAINERS[job.method]
         threads = train.threads_here() if self._is_local else train.threads or 1
         if self._is_local and not method.spreads:
             threads *= train.workers
@@ -90,7 +90,7 @@ class RayBackend(Backend):
 
     def _workers_for(self, job: Job, resources: dict[str, float], nodes: list[Node]) -> int:
         """A cluster that was always too small may be about to grow. One that has shrunk goes on."""
-        wanted = self.compute.train.workers if METHODS[job.method].spreads else 1
+        wanted = self.compute.train.workers if TRAINERS[job.method].spreads else 1
         room = cluster.room_for(resources, nodes)
         if room >= wanted:
             return wanted

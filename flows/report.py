@@ -13,10 +13,12 @@ from ..schemas.files import read_json, write_text
 from ..schemas.ledger import Ledger
 from ..schemas.places import children
 from ..schemas.workspace import Record, Workspace
-from ..trainers.methods import METHODS
+from ..trainers.methods import TRAINERS
+from ..trainers.tasks.files import ATTENTION
 from ..transforms.text.lines import spellings_of
+from .comparing import tables_of, tuned_in
 from .corpus_report import describe_corpus
-from .curves import draw_curves
+from .curves import as_uri, draw_curves, draw_scores
 from .freshness import describe_freshness
 from .freshness_wording import backlog_rows, drift_line, version_rows
 from .knowledge_report import describe_knowledge
@@ -34,6 +36,7 @@ def write_report(workspace: Workspace) -> None:
     # What was made before a document was excluded may have its words.
     has_exclusions = bool(Ledger.read(workspace.ledger).excluded)
     hides_ngrams = has_exclusions and bool(children(workspace.ids))
+    tuned = {name: folder for name, folder in tuned_in(workspace).items() if name in intact}
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     pages.filters |= {"duration": duration, "summary": record_line, "count": "{:,}".format}
     pages.filters["label"] = edit_label
@@ -53,6 +56,7 @@ def write_report(workspace: Workspace) -> None:
         models={
             n: _model(workspace, r, has_exclusions) for n, r in intact.items() if r.stage == MODEL
         },
+        comparisons=[(t, as_uri(draw_scores([t]))) for t in tables_of(tuned)],
         masks=_first_rows(workspace, intact, "masks", MASKED_EXAMPLES),
         lexicons={} if hides_ngrams else _first_rows(workspace, intact, "lexicon", NGRAMS_SHOWN),
     )
@@ -77,7 +81,7 @@ def _words_of_today(workspace: Workspace, record: Record) -> Callable[[str], boo
 def _model(workspace: Workspace, record: Record, has_exclusions: bool) -> dict[str, Any]:
     folder = workspace.root / record.path
     is_shown = _words_of_today(workspace, record) if has_exclusions else lambda _: True
-    method = METHODS[record.settings["method"]].settings
+    method = TRAINERS[record.settings["method"]].settings
     history, nearest = read_json(folder / "history.json"), folder / "neighbors.json"
     labels = read_json(folder / "map.json") if nearest.exists() else []
     return {
@@ -86,7 +90,7 @@ def _model(workspace: Workspace, record: Record, has_exclusions: bool) -> dict[s
         "settings": {
             key: value
             for key, value in record.settings.items()
-            if key not in ("words", "normalize", "refresh") and value is not None
+            if key not in ("words", "normalize", "refresh") and value not in (None, {})
         },
         "metrics": metric_lines(read_json(folder / "metrics.json")),
         "curves": draw_curves(history, record.settings["method"]) if history else None,
@@ -95,5 +99,6 @@ def _model(workspace: Workspace, record: Record, has_exclusions: bool) -> dict[s
             for word, near in (read_json(nearest) if nearest.exists() else {}).items()
             if is_shown(word)
         },
+        "attention": read_json(folder / ATTENTION) if (folder / ATTENTION).exists() else None,
         "map": [label for label in labels if is_shown(label["word"])],
     }

@@ -34,7 +34,7 @@ def read_rows(workspace: Workspace, name: str, reason: str | None = None) -> Ite
     record = workspace.record(name)
     if record.stage not in _READERS:
         raise TextmillError(
-            f"{name} is a model. Try it with `textmill neighbors`, `fill` or `generate`."
+            f"{name} is a model. Try it with `textmill neighbors`, `fill`, `generate` or `predict`."
         )
     manifest = workspace.manifest(record.path)
     return _READERS[record.stage](manifest, lambda s: workspace.manifest(record.input_paths[s]))
@@ -133,6 +133,16 @@ def _init(manifest: Manifest, _: Inputs) -> Iterator[Row]:
     return ({"file": name, "bytes": file.size} for name, file in manifest.parts[0].files.items())
 
 
+def _labels(manifest: Manifest, _: Inputs) -> Iterator[Row]:
+    from ..transforms.text.labelled.splits import stored_splits
+
+    for split, examples in stored_splits(manifest.parts[0]).items():
+        for example in examples:
+            yield {"split": split} | {
+                k: v for k, v in example.items() if k not in ("words", "group")
+            }
+
+
 _READERS: dict[str, Callable[[Manifest, Inputs], Iterator[Row]]] = {
     "documents": _documents,
     "entities": entity_rows,
@@ -150,4 +160,5 @@ _READERS: dict[str, Callable[[Manifest, Inputs], Iterator[Row]]] = {
     "shards": _shards,
     "lexicon": _lexicon,
     "masks": mask_rows,
+    "labels": _labels,
 }

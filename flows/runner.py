@@ -23,14 +23,15 @@ from .data_stages import DataStages
 from .freshness import drift_of
 from .freshness_wording import drift_line
 from .generation import Ids, keep_ids
+from .graph import Graph
 from .intake import Intake, without_empty_shares
 from .knowledge_files import without_own_dumps
 from .models import Models
 from .observer import Observer, Outcome
 from .orders import Order, Training
 from .planning import Planner
-from .stages import FETCHED, INIT, MASKS, MODEL, TAGGER, WHOLE, Graph, Node
-from .starts import Start, suited
+from .stages import FETCHED, INIT, MASKS, MODEL, TAGGER, WHOLE, Node
+from .starts import start_for, suited
 from .sweeping import sweep
 
 
@@ -53,10 +54,11 @@ class Run:
 
     def __init__(self, recipe: Recipe, order: Order | None = None):
         self.order = order = order or Order()
+        self._has_data = recipe.has_data
         fetched = [node for node in Graph(recipe, order.stage).wanted if node.stage in FETCHED]
         starts = order.feed.starts
         for node in fetched:
-            start = starts.setdefault(node.settings[INIT], Start(node.settings[INIT]))
+            start = starts.setdefault(node.settings[INIT], start_for(node.settings[INIT]))
             if node.stage == TAGGER:
                 start.require_tags()
         recipe, self.workspace = suited(recipe, starts), Workspace(recipe.workspace)
@@ -151,7 +153,8 @@ class Run:
 
     def _is_a_stream(self, state: State) -> bool:
         order = self.order
-        return order.refresh or (state.generation.kept is not None and not order.rebuild)
+        is_kept = state.generation.kept is not None and self._has_data
+        return order.refresh or (is_kept and not order.rebuild)
 
     def _look_around(self) -> None:
         self._state = state = self.workspace.read_state()

@@ -16,9 +16,9 @@ from httpx import HTTPError
 from ..schemas.errors import TextmillError
 from ..schemas.loading import load_recipe
 from .display import Display
+from .graph import Graph
 from .guard import end, guarding
 from .quiet import keep_prefect_at_home
-from .stages import Graph
 
 POOL = "textmill"
 START_SECONDS = 300

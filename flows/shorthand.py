@@ -1,10 +1,11 @@
-"""`textmill train METHOD FILE... KEY=VALUE...`, and the recipe that it stands for."""
+"""The recipes that `textmill train` and `textmill finetune` stand for."""
 
 import re
 from pathlib import Path
+from typing import Any
 
 from ..schemas.corpus import Corpus
-from ..schemas.errors import TextmillError
+from ..schemas.errors import TextmillError, suggest
 from ..schemas.files import write_text
 from ..schemas.knowledge import Knowledge
 from ..schemas.loading import dump_recipe, load_recipe
@@ -12,7 +13,7 @@ from ..schemas.models import unknown_method
 from ..schemas.recipe import Recipe
 from ..schemas.settings import Words
 from ..schemas.workspace import Workspace
-from ..trainers.methods import METHODS
+from ..trainers.methods import METHODS, TASKS
 from .api import run
 from .runner import Result
 
@@ -58,3 +59,22 @@ def one_model_recipe(method: str, arguments: list[str], workspace: str) -> Recip
     )
     fields = {"workspace": workspace, **read, "models": models}
     return load_recipe(fields, overrides)
+
+
+def one_task_recipe(
+    model: str, kind: str, name: str, files: dict[str, Any], settings: list[str], workspace: str
+) -> Recipe:
+    """Bare keys are the task's, but for those of the recipe."""
+    if kind not in TASKS:
+        raise TextmillError(f"There is no task {kind!r}. {suggest(kind, TASKS)}")
+    task = {"kind": kind, "init": model, "seeds": 1}
+    for split, paths in ((split, paths) for split, paths in files.items() if paths):
+        is_share = split != "train" and len(paths) == 1 and re.fullmatch(r"0?\.\d+", paths[0])
+        task[split] = float(paths[0]) if is_share else paths
+    if stray := [setting for setting in settings if "=" not in setting]:
+        raise TextmillError(
+            f"{stray[0]!r} is no KEY=VALUE. Each file needs its own --train, --dev or --test."
+        )
+    shared = ("seed=", "compute.", "tracking=")
+    overrides = [own if own.startswith(shared) else f"tasks.{name}.{own}" for own in settings]
+    return load_recipe({"workspace": workspace, "tasks": {name: task}}, overrides)

@@ -1,15 +1,13 @@
-"""The table of data stages, and the graph that a recipe's models make of them."""
+"""The table of data stages, and the node that stands for one, or for a model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from .. import transforms
-from ..schemas.artifacts import fingerprint
-from ..schemas.errors import TextmillError, suggest
+from ..schemas.errors import TextmillError
 from ..schemas.knowledge import Base
-from ..schemas.knowledge_models import EntityReader, EntityVectors, TransE
-from ..schemas.language import Kglm, NeuralLanguage, Ngram, Order
+from ..schemas.language import Ngram, Order
 from ..schemas.neural import SIZES, Continuing, Neural
 from ..schemas.recipe import Recipe
 from ..schemas.refresh import Replay
@@ -141,13 +139,13 @@ STAGES = {
     "lexicon": Stage(("shards", "tokenizer"), "MineLexicon", _lexicon, WHOLE),
     "masks": Stage(("shards", "tokenizer"), "MaskSpans", _masks),
 }
-INIT, TAGGER, MASKS = "init", "tagger", "masks"
+INIT, TAGGER, MASKS, LABELS = "init", "tagger", "masks", "labels"
 FETCHED = (INIT, TAGGER)  # by the run itself, with no Beam job
-# What a node calls a model that it needs, and the one that is added where a recipe has none.
-VECTORS, RERANKER, ADDED_VECTORS = "vectors", "reranker", "entity-vectors"
+# What a node calls a model that it needs.
+VECTORS, RERANKER, BASELINE = "vectors", "reranker", "baseline"
 
 
-def _stage_for(name: str, recipe: Recipe, model: Any) -> Stage:
+def stage_for(name: str, recipe: Recipe, model: Any) -> Stage:
     """Some stages take another form for some recipes and models."""
     stage, knowledge = STAGES[name], recipe.knowledge
     reads = METHODS[model.method].needs if model else ()
@@ -176,19 +174,6 @@ def _reads_mentions(model: Any) -> bool:
     return "mentions" in METHODS[model.method].needs
 
 
-def _with_vectors(recipe: Recipe) -> Recipe:
-    """Every model that reads entity vectors then names them."""
-    models = dict(recipe.models)
-    first = next((name for name, m in models.items() if isinstance(m, EntityVectors)), None)
-    for name, model in recipe.models.items():
-        if isinstance(model, EntityReader | Kglm) and not model.vectors:
-            if not first and ADDED_VECTORS in recipe.models:
-                raise TextmillError(f"{name} needs entity vectors. Rename {ADDED_VECTORS}.")
-            models = models if first else {ADDED_VECTORS: TransE()} | models
-            models[name] = model.model_copy(update={VECTORS: first or ADDED_VECTORS})
-    return recipe.model_copy(update={"models": models})
-
-
 @dataclass(eq=False)
 class Node:
     """A model, or a stage with particular settings. Models with equal needs share their nodes."""
@@ -201,6 +186,7 @@ class Node:
     exported: str = ""  # the name of its transform
     tables: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
+    gate: "Node | None" = None  # of a model: itself on the task that a refresh is judged on
 
     @property
     def name(self) -> str:
@@ -222,93 +208,3 @@ def replaying(model: Node, recipe: Recipe, replay: Replay) -> Node:
     masks, own = model.needs[MASKS], model.settings["model"].continued(recipe.refresh)
     names = [f"{MASKS}@{model.name}"] if len(masks.names) > 1 else masks.names
     return replace(masks, settings=_masks(recipe, own) | {"replay": replay}, names=names)
-
-
-class Graph:
-    """`nodes` has all that the recipe could build, and `wanted` this run's share, in order."""
-
-    def __init__(self, recipe: Recipe, target: str | None):
-        self._recipe = recipe = _with_vectors(recipe)
-        self._stages: dict[str, Node] = {}
-        self._models: dict[str, Node | None] = {}
-        if reranker := recipe.knowledge.reranker:  # it learns from mentions that it has not chosen
-            plain = recipe.knowledge.model_copy(update={"rerank": "context"})
-            self._recipe = recipe.model_copy(update={"knowledge": plain})
-            self._model(reranker)
-            self._recipe = recipe
-        models = [*map(self._model, recipe.models)]
-        own = {}
-        if recipe.knowledge.is_given:  # it is built even if no model reads it
-            own = self._needs(("mentions" if recipe.corpus.sources else "entities",), None)
-        if target in STAGES and all(node.stage != target for node in self._stages.values()):
-            self._needs((target,), None)
-        for node in self._stages.values():
-            alone = sum(other.stage == node.stage for other in self._stages.values()) == 1
-            is_plain = alone or node in own.values() or not node.users
-            node.names = [node.stage] if is_plain else [f"{node.stage}@{u}" for u in node.users]
-        # A fault in a checkpoint shows before any work on the text.
-        stages = sorted(self._stages.values(), key=lambda node: node.stage not in FETCHED)
-        self.nodes = _in_order([*stages, *models])
-        wanted = set(_in_order(self._targets(target)))
-        self.wanted = [node for node in self.nodes if node in wanted]
-
-    def _model(self, name: str) -> Node:
-        if name in self._models:
-            if node := self._models[name]:
-                return node
-            raise TextmillError(f"{name} needs itself, by way of init and vectors. Change one.")
-        model, self._models[name] = self._recipe.models[name], None
-        needs = self._needs(METHODS[model.method].needs, name)
-        if isinstance(model, Continuing) and model.init:
-            is_above = model.init in self._recipe.models
-            needs |= {INIT: self._model(model.init)} if is_above else self._needs((INIT,), name)
-        if isinstance(model, EntityReader | NeuralLanguage) and model.vectors:
-            needs[VECTORS] = self._model(model.vectors)
-        node = self._models[name] = Node(MODEL, {"model": model}, needs, [], [name])
-        return node
-
-    def _needs(
-        self, stages: tuple[str, ...], user: str | None, joined: bool = True
-    ) -> dict[str, Node]:
-        """With phrases, those stand in for the lines, but not in the stages that make them."""
-        nodes, model = {}, self._recipe.models.get(user or "")
-        for need in stages:
-            if need == RERANKER:
-                nodes[need] = self._model(self._recipe.knowledge.rerank)
-                continue
-            stage = "phrases" if need == "lines" and joined and self._recipe.words.phrases else need
-            form = _stage_for(stage, self._recipe, model)
-            needs = self._needs(form.needs, user, stage not in ("ngrams", "phrases"))
-            settings = form.settings(self._recipe, model)
-            identity = fingerprint(stage, settings, [id(node) for node in needs.values()])
-            new = Node(stage, settings, needs, [], [], form.transform, form.tables, form.ids)
-            nodes[need] = node = self._stages.setdefault(identity, new)
-            if user and user not in node.users:
-                node.users.append(user)
-        return nodes
-
-    def _targets(self, target: str | None) -> list[Node]:
-        if target is None and not self.nodes:
-            raise TextmillError(
-                "The recipe has no models. Add one, such as `models: {vectors: {method: glove}}`, "
-                "or name a data stage with --stage."
-            )
-        targets = [
-            node
-            for node in self.nodes
-            if target in (None, *node.names, *(f"{node.stage}@{user}" for user in node.users))
-            or target == node.stage != MODEL
-        ]
-        if not targets:
-            known = dict.fromkeys([*STAGES, *(name for node in self.nodes for name in node.names)])
-            raise TextmillError(f"There is no stage {target!r}. {suggest(str(target), known)}")
-        return targets
-
-
-def _in_order(nodes: list[Node], found: dict[Node, None] | None = None) -> list[Node]:
-    """These, each after all that it needs."""
-    found = {} if found is None else found
-    for node in (node for node in nodes if node not in found):
-        _in_order([*node.needs.values()], found)
-        found[node] = None
-    return [*found]

@@ -17,10 +17,11 @@ from ..schemas.neural import Continuing, Neural
 from ..schemas.pieces import content_of
 from ..schemas.places import Place, children, locate, on_disk
 from ..schemas.recipe import Recipe, is_hub_name
-from ..schemas.tokens import Init
+from ..schemas.tokens import Foundation, Init
 from ..schemas.versions import find_model
 from ..trainers.hub.families import read_shape
 from ..trainers.neural.shape import Shape
+from ..trainers.tasks.files import VECTORS_FILE, own_files
 
 # The first that a checkpoint has is read. An index lists further files.
 _WEIGHTS = [
@@ -75,9 +76,7 @@ class Start:
         texts = tokens.tokenizer.to_str(), json.dumps(tokens.config)
         for name, text in zip(FILES, texts, strict=True):
             files[name] = File.write(folder / name, partial(Path.write_bytes, data=text.encode()))
-        for place in places:
-            with on_disk(place) as path:
-                files[place.name] = File.write(folder / place.name, partial(shutil.copyfile, path))
+        files |= {place.name: _copy(place, folder / place.name) for place in places}
         if self._weights:
             self._check({name: file.local() for name, file in files.items()})
         size = sum(file.size for file in files.values())
@@ -133,6 +132,41 @@ class Start:
         if is_hub_name(self.name):
             return _download(self._repository, self._revision or None, name)
         return self._folder / name if (self._folder / name).is_file() else None
+
+
+class Whole(Start):
+    """What a task starts from: any checkpoint, any of our models, or a file of vectors."""
+
+    @cached_property
+    def digest(self) -> str:
+        own = sorted((name, content_of(place)) for name, place in self._own.items())
+        return fingerprint(own) if own else super().digest
+
+    def bring(self, folder: Place) -> Part:
+        if not self._own:
+            return super().bring(folder)
+        files = {name: _copy(place, folder / name) for name, place in self._own.items()}
+        return Part().holding(files, megabytes=-(-sum(f.size for f in files.values()) // 10**6))
+
+    @cached_property
+    def _own(self) -> dict[str, Place]:
+        if is_hub_name(self.name):
+            return {}
+        if (place := locate(self.name)).is_file():
+            return {VECTORS_FILE: place}
+        files = {file.name: file for file in children(self._folder) if file.is_file()}
+        if "model.json" not in files and (self._folder / "models").exists():
+            find_model(self._folder)
+        return own_files(files) if "model.json" in files else {}
+
+
+def start_for(init: Init) -> Start:
+    return (Whole if isinstance(init, Foundation) else Start)(init)
+
+
+def _copy(source: Place, target: Place) -> File:
+    with on_disk(source) as path:
+        return File.write(target, partial(shutil.copyfile, path))
 
 
 def _download(repository: str, revision: str | None, name: str) -> Path | None:

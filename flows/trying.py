@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from .arguments import Json
+
 app = typer.Typer()
 
 Model = Annotated[str, Argument(help="WORKSPACE/models/NAME, or NAME@N for version N.")]
@@ -13,7 +15,6 @@ Vectors = Annotated[
     str, Argument(help="WORKSPACE/models/NAME[@N], or a file of word2vec, GloVe or fastText.")
 ]
 Count = Annotated[int, Option("--count", "-n", min=1, help="How many to list.")]
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
 @app.command()
@@ -58,7 +59,7 @@ def evaluate(
         list[str],
         Argument(
             help="Similarity or analogy files. For an encoder, facts: LAMA, BEAR, triples. For a "
-            "language model, text as a corpus has it."
+            "language model, text as a corpus has it. For a fine-tuned model, labelled files."
         ),
     ],
     templates: Annotated[
@@ -73,12 +74,23 @@ def evaluate(
     text_field: Annotated[
         list[str] | None, Option(help="The field or column that holds the text.")
     ] = None,
+    bertscore: Annotated[
+        str | None, Option(metavar="MODEL", help="For seq2seq, the encoder that BERTScore uses.")
+    ] = None,
 ) -> None:
-    """Score vectors on similarity and analogies, an encoder on facts, a language model on text."""
+    """Score a model on files of word pairs, facts, text or labelled examples."""
     from .evaluating import report
 
     reading = {"documents": documents, "text_field": text_field}
-    report(model, files, templates or [], {k: v for k, v in reading.items() if v}, each, json)
+    report(
+        model,
+        files,
+        templates or [],
+        {k: v for k, v in reading.items() if v},
+        each,
+        json,
+        bertscore,
+    )
 
 
 @app.command()
@@ -106,7 +118,8 @@ def generate(
 
     how = dict(max_tokens=max_tokens, beams=beams, length_penalty=length_penalty, seed=seed)
     how |= dict(temperature=temperature, top_k=top_k, top_p=top_p)
-    print_writing(model, _text_or_input(prompt), how, fact or [])
+    text = _text_or_input(prompt).removesuffix("\n") if prompt == "-" else prompt
+    print_writing(model, text, how, fact or [])
 
 
 def _text_or_input(text: str) -> str:

@@ -19,13 +19,13 @@ from ..schemas.workspace import Workspace
 from .api import carry_out
 from .backend import Backend
 from .display import Display
+from .graph import Graph
 from .intake import NoText
 from .logs import logging_to
 from .observer import Observer, Outcome
 from .orders import Feed, Order, Training
 from .runner import Run
 from .settling import Settling
-from .stages import Graph
 from .wording import duration
 
 POLL_SECONDS, BUCKET_POLL_SECONDS = 0.25, 2.0

@@ -9,7 +9,8 @@ from typing import Any
 from ..schemas.artifacts import Manifest
 from ..schemas.files import read_json
 from ..schemas.workspace import Record
-from ..trainers.methods import METHODS
+from ..trainers.methods import TRAINERS
+from .task_wording import SCORES, task_lines
 
 LOSSES = {
     "mlm": "masked-LM",
@@ -90,6 +91,8 @@ _USE = {
     'textmill.trainers.load(FOLDER).embed(["One sentence.", "And another."])',
     "language": 'textmill.trainers.load(FOLDER).generate("A text may start", top_p=0.9)\n'
     'textmill.trainers.load(FOLDER).perplexity(["One text.", "And another."])',
+    "task": 'textmill.trainers.load(FOLDER).predict(["One text.", {"text": "And another."}])\n'
+    'textmill.trainers.load(FOLDER).evaluate(["labelled-file"])',
 }
 
 
@@ -142,6 +145,8 @@ def record_line(record: Record) -> str:
 
 
 def metric_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
+    if "task" in metrics:
+        return task_lines(metrics)
     lines = [("training loss", f"{metrics['loss']:.4f}")] if "loss" in metrics else []
     if "explained" in metrics:
         lines.append(("share of the matrix explained", f"{metrics['explained']:.1%}"))
@@ -192,6 +197,9 @@ def comparison_rows(compared: dict[str, Any]) -> list[tuple[str, str]]:
         for key, text in COMPARED.items()
         if (own := compared.get(key))
     ]
+    if own := compared.get("task"):
+        label = f"{SCORES[own['score']]} on the dev examples of {own['name']}"
+        rows.append((label, f"{own['before']:.1%} → {own['after']:.1%}"))
     cosines = compared.get("cosine", {}).items()
     return rows + [(f"cosine of frequent {kind} with before", f"{c:.3f}") for kind, c in cosines]
 
@@ -199,9 +207,9 @@ def comparison_rows(compared: dict[str, Any]) -> list[tuple[str, str]]:
 def comparison_line(compared: dict[str, Any]) -> str:
     line = "; ".join(f"{label}: {value}" for label, value in comparison_rows(compared))
     line = line and f"{line[0].upper()}{line[1:]}. "
-    if not COMPARED.keys() & compared:
+    if not {*COMPARED, "task"} & {*compared}:
         return f"{line}There was too little data to judge it on."
-    is_unanchored = not compared.keys() & {"pinned", "earlier"}
+    is_unanchored = not compared.keys() & {"pinned", "earlier", "task"}
     return (line + "No earlier text is left to judge it on." * is_unanchored).strip()
 
 
@@ -227,7 +235,8 @@ def edit_label(piece: dict[str, Any]) -> str:
 
 def _use(kind: str, folder: Path) -> str:
     config = folder / "config.json"
-    if not (config.exists() and (classes := read_json(config).get("architectures"))):
+    classes = read_json(config).get("architectures") if config.exists() else None
+    if not classes or (kind == "task" and classes[0].endswith(("LM", "LMHeadModel"))):
         return _USE[kind]
     return f"{_USE[kind]}\ntransformers.{classes[0]}.from_pretrained(FOLDER)"
 
@@ -248,7 +257,7 @@ def model_card(
     scores = [f"- {label}: {value}" for label, value in metric_lines(metrics)]
     sections = [
         f"# {name}",
-        f"{METHODS[about['method']].settings.__doc__} Made by textmill from `recipe.yaml`.",
+        f"{TRAINERS[about['method']].settings.__doc__} Made by textmill from `recipe.yaml`.",
         f"## Use\n\n```python\n{_use(about['kind'], folder)}\n```",
         "## Data\n\n" + "\n".join(data),
         "## Scores\n\n" + ("\n".join(scores) or "None: no text was held out."),

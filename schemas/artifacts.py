@@ -42,6 +42,7 @@ STAGE_VERSIONS = {
     "shards": 2,
     "lexicon": 1,
     "masks": 4,
+    "labels": 1,
 }
 
 

@@ -8,10 +8,11 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from .errors import TextmillError
+from .errors import TextmillError, suggest
 from .models import unknown_method
 from .places import Place, locate
 from .recipe import Recipe
+from .tasks import COLUMNS
 
 RecipeLike = Recipe | Mapping[str, Any] | str | Place
 
@@ -40,6 +41,8 @@ def recipe_fields(recipe: Recipe) -> dict[str, Any]:
     fields = recipe.model_dump(mode="json", exclude_unset=True)
     for name, model in recipe.models.items():
         fields["models"][name]["method"] = model.method
+    for name, task in recipe.tasks.items():
+        fields["tasks"][name]["kind"] = task.kind
     return fields
 
 
@@ -111,11 +114,17 @@ def _apply(override: str, fields: dict[str, Any]) -> None:
 
 def _describe(problem: Any) -> str:
     place = [str(part) for part in problem["loc"]]
-    if place[:1] == ["models"] and len(place) > 2:
+    if place[:1] in (["models"], ["tasks"]) and len(place) > 2:
         del place[2]  # pydantic puts the method's name here
     match problem["type"]:
         case "missing":
             text = "this key is required."
+        case "union_tag_not_found" if place[0] == "tasks":
+            text = f"a task needs a kind: {', '.join(COLUMNS)}."
+        case "union_tag_invalid" if place[0] == "tasks":
+            text = (
+                f"unknown kind {problem['ctx']['tag']!r}. {suggest(problem['ctx']['tag'], COLUMNS)}"
+            )
         case "union_tag_not_found":
             text = "a model needs a method, such as {method: glove}. See `textmill methods`."
         case "union_tag_invalid":

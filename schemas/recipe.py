@@ -19,6 +19,7 @@ from .neural import Continuing, Neural
 from .places import Place, Url, follow, locate
 from .refresh import Refresh
 from .settings import Names, Ngrams, Settings, Words
+from .tasks import RANDOM, SPLITS, Task
 from .tokens import Tokenizer
 from .vectors import Vectors
 
@@ -48,6 +49,7 @@ class Recipe(Settings):
     ngrams: Ngrams = Ngrams()
     tokenizer: Tokenizer = Tokenizer()
     models: dict[str, Model] = Field(default={}, description="The models to train, by name.")
+    tasks: dict[str, Task] = Field(default={}, description="What they are scored on, by name.")
     evaluation: Evaluation = Evaluation()
     refresh: Refresh = Refresh()
     tracking: list[Literal["tensorboard", "mlflow", "wandb"]] = Field(
@@ -59,12 +61,13 @@ class Recipe(Settings):
     @model_validator(mode="before")
     @classmethod
     def _an_empty_corpus_is_none(cls, given: Any) -> Any:
-        is_empty = isinstance(given, dict) and given.get("knowledge") and not given.get("corpus")
+        is_empty = isinstance(given, dict) and not given.get("corpus")
+        is_empty = is_empty and (given.get("knowledge") or given.get("tasks"))
         return {k: v for k, v in given.items() if k != "corpus"} if is_empty else given
 
     @model_validator(mode="after")
     def _has_what_it_names(self) -> Self:
-        if not (self.corpus.sources or self.knowledge.entities or self.knowledge.triples):
+        if not (self.has_data or (self.tasks and not self.models)):
             raise ValueError("corpus: this key is required.")
         named: dict[str, tuple[Any, ...]] = {
             "knowledge.rerank": (self.knowledge.reranker, Blink, "no blink model")
@@ -80,14 +83,33 @@ class Recipe(Settings):
                 raise ValueError(f"{key}: the recipe has {lack} {name!r}. {suggest(name, fit)}")
         return self
 
+    @model_validator(mode="after")
+    def _tasks_have_their_models(self) -> Self:
+        for name, task in self.tasks.items():
+            if lacking := [own for own in task.models or () if own not in self.models]:
+                advice = suggest(lacking[0], self.models)
+                raise ValueError(f"tasks.{name}.models: there is no {lacking[0]!r}. {advice}")
+            if name in self.models:
+                raise ValueError(f"{name!r} names both a model and a task. Rename one.")
+        if (gate := self.refresh.gate) and gate not in self.tasks:
+            raise ValueError(
+                f"refresh.gate: there is no task {gate!r}. {suggest(gate, self.tasks)}"
+            )
+        return self
+
+    @property
+    def has_data(self) -> bool:
+        """To pretrain on."""
+        return bool(self.corpus.sources or self.knowledge.entities or self.knowledge.triples)
+
     @field_validator("workspace", mode="before")
     @classmethod
     def _takes_a_path(cls, workspace: Any) -> Any:
         return str(workspace) if isinstance(workspace, Path | Url) else workspace
 
-    @field_validator("models")
+    @field_validator("models", "tasks")
     @classmethod
-    def _names_suit_folders_and_inits(cls, models: dict[str, Model]) -> dict[str, Model]:
+    def _names_suit_folders(cls, models: dict[str, Any]) -> dict[str, Any]:
         for name in models:
             if not re.fullmatch(r"\w[\w-]*", name):
                 raise ValueError(f"{name!r} cannot name a model: use letters, digits, _ and -")
@@ -95,6 +117,11 @@ class Recipe(Settings):
                 raise ValueError(f"{name!r} names a stage: give the model another name")
         if len({name.casefold() for name in models}) < len(models):
             raise ValueError("two names differ only in case, which some file systems ignore")
+        return models
+
+    @field_validator("models")
+    @classmethod
+    def _inits_stand_above(cls, models: dict[str, Model]) -> dict[str, Model]:
         for number, (name, model) in enumerate([*models.items()]):
             if isinstance(model, KnnLm) and not model.init:
                 models[name] = model = _on_the_nearest(name, model, [*models.items()][:number])
@@ -145,7 +172,21 @@ class Recipe(Settings):
             if (init := getattr(model, "init", None)) and not (is_neural and init in models):
                 anchor = _checkpoint if is_neural else _absolute
                 models[name] = model.model_copy(update={"init": anchor(init, folder)})
-        return Recipe.model_validate(fields | {"models": models})
+        tasks = {name: self._anchored_task(task, folder) for name, task in self.tasks.items()}
+        return Recipe.model_validate(
+            fields | {"models": models} | ({"tasks": tasks} if tasks else {})
+        )
+
+    def _anchored_task(self, task: Task, folder: Place) -> Task:
+        own: dict[str, Any] = {
+            split: [_absolute(path, folder) for path in paths]
+            for split in SPLITS
+            if isinstance(paths := getattr(task, split), list)
+        }
+        for key in ("init", "baseline"):
+            if (name := getattr(task, key)) not in (None, RANDOM, "auto", "none", *self.models):
+                own[key] = _checkpoint(name, folder)
+        return task.model_copy(update=own)
 
 
 def _on_the_nearest(name: str, model: KnnLm, above: list[tuple[str, Model]]) -> KnnLm:

@@ -40,7 +40,7 @@ class Refresh(Settings):
     """What `textmill refresh` and `textmill watch` do."""
 
     # These change what a continued model learns, or whether it is published.
-    keyed: ClassVar[set[str]] = {"steps", "epochs", "rate_scale", "replay", "tolerance"}
+    keyed: ClassVar[set[str]] = {"steps", "epochs", "rate_scale", "replay", "tolerance", "gate"}
 
     steps: int | None = Field(
         default=None,
@@ -74,6 +74,11 @@ class Refresh(Settings):
         ge=0,
         description="Share by which a new version may be worse than the published one on the "
         "pinned held-out data.",
+    )
+    gate: str | None = Field(
+        default=None,
+        min_length=1,
+        description="One of `tasks`. A new version must hold up on its dev examples too.",
     )
     keep: int = Field(default=5, ge=1, description="Versions of each model that a refresh keeps.")
     min_text: Annotated[str, BeforeValidator(_checked_size)] = Field(

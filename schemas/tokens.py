@@ -54,6 +54,13 @@ class Init(Settings):
     weights: bool  # or only its tokenizer
 
 
+class Foundation(Init):
+    """What a task starts from. One of our models comes whole, and so does a file of vectors."""
+
+    weights: bool = True
+    whole: bool = True
+
+
 class Lexicon(Settings):
     """ERNIE-Gram's phrases."""
 

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ..schemas import encoders, language, vectors
+from ..schemas import encoders, language, tasks, vectors
 from ..schemas import knowledge_models as knowledge
 from ..schemas.artifacts import MANIFEST, Manifest, check_format
 from ..schemas.errors import TextmillError
@@ -92,17 +92,36 @@ METHODS = {
     "kglm": _language(language.Kglm, "kglm", "GraphModel", "entities", "mentions"),
 }
 
+
+def _task(settings: Any) -> Method:
+    return Method(settings, ("labels",), ".tasks.tuning:train", TASK, True, False)
+
+
+TASK = "task"
+TASKS = {
+    "classify": _task(tasks.Classify),
+    "tag": _task(tasks.Tag),
+    "qa": _task(tasks.Qa),
+    "coref": _task(tasks.Coref),
+    "relation": _task(tasks.Relation),
+    "typing": _task(tasks.Typing),
+    "parse": _task(tasks.Parse),
+    "seq2seq": _task(tasks.Seq2Seq),
+}
+TRAINERS = METHODS | TASKS
+
 # The class that opens each kind of published model.
 KINDS = {
     "vectors": ".vectors.model:WordVectors",
     "encoder": ".encoders.model:Encoder",
     "entities": ".knowledge.entity_vectors:EntityVectors",
+    TASK: ".tasks.model:Tuned",
 }
 _LINKER = ".knowledge.carrying:carried_linker"
 
 
 def train(job: Job) -> None:
-    resolve(METHODS[job.method].trainer, __package__)(job)
+    resolve(TRAINERS[job.method].trainer, __package__)(job)
 
 
 def load(path: str | Place) -> Any:
@@ -111,7 +130,7 @@ def load(path: str | Place) -> Any:
     Word vectors offer `[word]`, `neighbors`, `analogy` and `senses`. An encoder offers `fill`
     and `embed`. Entity vectors are used as word vectors are. A language model offers `generate`,
     `stream`, `score` and `perplexity`. A model that was trained on mentions has a `linker`, which
-    offers `link`.
+    offers `link`. A fine-tuned model offers `predict` and `evaluate`.
     """
     if locate(path).is_file():
         return resolve(".vectors.exchange:open_file", __package__)(locate(path))
@@ -120,7 +139,7 @@ def load(path: str | Place) -> Any:
     check_format(about, folder)
     try:
         with on_disk(folder) as files:
-            method = METHODS[about["method"]]
+            method = TRAINERS[about["method"]]
             model = resolve(method.opens or KINDS[about["kind"]], __package__).open(files, about)
             if "mentions" in method.needs:
                 model.linker = resolve(_LINKER, __package__)(files, about)
@@ -138,7 +157,7 @@ def load_kind(path: str | Place, kind: str) -> Any:
         return load(path)
     found = read_json(find_model(path) / "model.json")
     kinds = (kind, "entities") if kind == "vectors" else (kind,)
-    _require(path, found, [name for name, method in METHODS.items() if method.kind in kinds])
+    _require(path, found, [name for name, method in TRAINERS.items() if method.kind in kinds])
     return load(path)
 
 

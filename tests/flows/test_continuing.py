@@ -237,7 +237,8 @@ def test_every_other_method_goes_on_with_new_text_and_new_entities(tmp_path):
         "transe": {"method": "transe", "dim": 8},
         "wikipedia2vec": {"method": "wikipedia2vec", "dim": 8},
     }
-    models |= {n: NEURAL | {"method": n} for n in METHODS if n not in (*WORD_METHODS, *models)}
+    for name in (name for name in METHODS if name not in (*WORD_METHODS, *models)):
+        models[name] = {"method": name} | ({} if name in ("ngram", "knn-lm") else NEURAL)
     recipe = firm_recipe(tmp_path, **models) | {"tracking": [], "refresh": {"tolerance": 1}}
     recipe["knowledge"]["rerank"] = "blink"
     build(recipe)

@@ -83,6 +83,14 @@ class Encoder:
         return torch.nn.functional.normalize(sums).numpy()
 
     @torch.no_grad()
+    def token_states(self, text: str) -> tuple[Tensor, Tensor]:
+        """The last states of as much as it can read, and which of them are the text's own."""
+        ids = self._framed(self._read([[text]])[0][0][: self._shape.length - 2])
+        is_own = torch.ones(len(ids), dtype=torch.bool)
+        is_own[0], is_own[-1] = self._tokens.frame.cls < 0, False
+        return self.network.read(self._layout([ids]))[0], is_own
+
+    @torch.no_grad()
     def rank(self, texts: Sequence[Sequence[str]], options: Sequence[Sequence[int]]) -> np.ndarray:
         """[text, option]: the mean log probability of an option's tokens between two pieces."""
         read = self._read([[before.rstrip(), after] for before, after in texts])

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from safetensors import SafetensorError
@@ -30,6 +31,13 @@ _COPIES = {
     "encoder.tokens.weight": r"(.*\.)?(decoder|vocab_projector|embed_tokens)\.weight",
     "head.bias": r".*\.decoder\.bias",
 }
+
+
+class TaskHead(NamedTuple):
+    """What a task's class has beyond the body, under the names of `transformers`."""
+
+    weights: dict[str, Tensor]
+    config: Config
 
 
 @dataclass(frozen=True)
@@ -92,9 +100,10 @@ class Checkpoint:
                     f"calls for {[*own[key].shape]}."
                 )
 
-    def write(self, folder: Path, tokens: Tokens) -> None:
+    def write(self, folder: Path, tokens: Tokens, task: TaskHead | None = None) -> None:
         """What the family's class has no place for goes to `heads.safetensors`."""
-        kind, shape, rest, theirs = self.config["model_type"], self.shape, dict(self.weights), {}
+        kind, shape, rest = self.config["model_type"], self.shape, dict(self.weights)
+        theirs = dict(task.weights if task else {})
         if shape.decoder_layers and shape.tied and not shape.scaled_output:
             rest["output.weight"] = rest["encoder.tokens.weight"]
         for ours, keys in self._names():
@@ -115,7 +124,7 @@ class Checkpoint:
                     for key, t in tensors.items()
                 }
                 save_file(own, folder / name, {"format": "pt"})
-        write_json(folder / "config.json", self._written_config())
+        write_json(folder / "config.json", self._written_config() | (task.config if task else {}))
         self._write_tokenizer(folder, tokens)
 
     def _turned(self, name: str, tensor: Tensor) -> Tensor:
@@ -126,7 +135,7 @@ class Checkpoint:
         kind = self.config["model_type"]
         if kind == OURS:
             return self.config | {"shape": asdict(self.shape)}
-        stale = ("_name_or_path", "torch_dtype", "auto_map", "id2label", "label2id")
+        stale = ("_name_or_path", "torch_dtype", "auto_map", "id2label", "label2id", "problem_type")
         return {key: value for key, value in self.config.items() if key not in stale} | {
             "architectures": [FAMILIES[kind].architecture],
             "vocab_size": self.shape.vocabulary,

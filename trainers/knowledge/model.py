@@ -1,7 +1,7 @@
 """A published encoder that links the text it is given, and reads the entities' vectors."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any
@@ -10,9 +10,11 @@ import numpy as np
 
 from ...schemas.lazy import resolve
 from ...transforms.text.linking.linker import Linker
+from ...transforms.text.tokens import Tokens
 from ..encoders.model import Encoder, read_network
 from ..methods import METHODS
 from ..neural.batches import Layout, Mentions
+from ..neural.shape import Shape
 from .entity_table import FILE, EntityTable
 
 NETWORKS = {"ernie-thu": ".ernie_thu:ErnieThu", "knowbert": ".knowbert:KnowBert"}
@@ -25,6 +27,16 @@ class Mentioning(int):
     mention: dict[str, Any]
 
 
+def reader_of(
+    shape: Shape, tokens: Tokens, files: Mapping[str, Path], about: dict[str, Any]
+) -> Any:
+    """A published model's network, without its weights."""
+    kind = METHODS[about["method"]].settings
+    settings = kind.model_construct(**{k: v for k, v in about.items() if k in kind.model_fields})
+    make = resolve(NETWORKS[about["method"]], __package__)
+    return make(shape, tokens, EntityTable(files[FILE]), settings)
+
+
 class LinkedEncoder(Encoder):
     linker: Linker
 
@@ -32,12 +44,7 @@ class LinkedEncoder(Encoder):
     def open(folder: Path, about: dict[str, Any]) -> "LinkedEncoder":
         files = {path.name: path for path in folder.iterdir()}
         checkpoint, _, tokens = read_network(files, str(folder))
-        kind = METHODS[about["method"]].settings
-        settings = kind.model_construct(
-            **{k: v for k, v in about.items() if k in kind.model_fields}
-        )
-        make = resolve(NETWORKS[about["method"]], __package__)
-        network = make(checkpoint.shape, tokens, EntityTable(files[FILE]), settings)
+        network = reader_of(checkpoint.shape, tokens, files, about)
         checkpoint.load_into(network)
         return LinkedEncoder(network.eval(), tokens)
 

@@ -81,7 +81,7 @@ def train_step(
             shares = network(batch) / divisors
             (weights * shares).sum().backward()
         losses += shares.detach()
-    norm, rate = optimiser.clip(), rate_at(settings, step)
+    norm, rate = optimiser.clip(), objective.own_rate() or rate_at(settings, step)
     means = team.sum(losses.tolist())
     job.require_finite(means.sum() + norm, f"at step {step}")
     optimiser.step(rate)

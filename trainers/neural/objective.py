@@ -38,6 +38,10 @@ class Objective(nn.Module):
         """What the learning rate is multiplied by for this weight."""
         return 1.0
 
+    def own_rate(self) -> float | None:
+        """At this step, if it has a schedule of its own."""
+        return None
+
     def orthogonalises(self, name: str) -> bool:
         """Whether Muon moves this matrix, and not AdamW."""
         return False

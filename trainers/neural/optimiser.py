@@ -74,7 +74,9 @@ class Optimiser:
 
     def clip(self) -> float:
         """Scales the gradient down to the limit, and gives its norm before that."""
-        gradients = [own_share(weight.grad) for weight in self.weights.values()]
+        gradients = [
+            own_share(weight.grad) for weight in self.weights.values() if weight.grad is not None
+        ]
         own = torch.nn.utils.get_total_norm(gradients).item()
         norm = math.sqrt(self._sharing.sum([own * own])[0])
         if norm > self.settings.clip:
@@ -84,7 +86,8 @@ class Optimiser:
     def step(self, rate: float) -> None:
         beta1, beta2, epsilon = self.settings.adam
         # The function, because the class imports torch's compiler, which takes seconds.
-        for (decay, scale), names in self._groups.items():
+        for (decay, scale), group in self._groups.items():
+            names = [name for name in group if self.weights[name].grad is not None]
             weights, means, squares, steps = (
                 [own_share(state[name]) for name in names] for state in self.state.values()
             )

@@ -46,7 +46,7 @@ class Replica:
                 self._spread = nn.parallel.DistributedDataParallel(
                     objective, gradient_as_bucket_view=True, init_sync=False
                 )
-        self.weights = dict(objective.named_parameters())
+        self.weights = {name: w for name, w in objective.named_parameters() if w.requires_grad}
 
     def __call__(self, batch: Batch) -> Tensor:
         """The summed losses, in the order of the objective's terms."""

@@ -1,7 +1,7 @@
 """Published word vectors."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
@@ -39,14 +39,18 @@ class WordVectors:
 
     @classmethod
     def open(cls, folder: Path, about: dict[str, Any]) -> "WordVectors":
+        return cls.of({path.name: path for path in folder.iterdir()}, about)
+
+    @classmethod
+    def of(cls, files: Mapping[str, Path], about: dict[str, Any]) -> "WordVectors":
         words = about["words"]
-        self = cls(*read_vectors(folder / "vectors.txt"), words["lowercase"], about["normalize"])
+        self = cls(*read_vectors(files["vectors.txt"]), words["lowercase"], about["normalize"])
         self._unknown = self._ids.get(UNKNOWN_WORD) if words["unknown"] else None
         if "buckets" in about:
             hashing = Hashing(about["min_n"], about["max_n"], about["buckets"])
-            self.subwords = Subwords(hashing, **load_file(folder / "subwords.safetensors"))
+            self.subwords = Subwords(hashing, **load_file(files["subwords.safetensors"]))
         if "senses" in about:
-            self._senses = load_file(folder / "senses.safetensors")
+            self._senses = load_file(files["senses.safetensors"])
         return self
 
     def __len__(self) -> int:

@@ -160,13 +160,14 @@ def test_kenlm_gives_the_same_scores(models, name):
 
 def test_words_that_look_like_the_formats_own_stay_words(corpus_of):
     kenlm = pytest.importorskip("kenlm")
-    words = WORDS | {"split": r"[^,\n]+"}
-    recipe = corpus_of(["<s>,</s>,a b,\\<s>"] * 3, words=words, models={"m": {"method": "ngram"}})
+    recipe = corpus_of(
+        ["<s> </s> a\x01b \\<s>"] * 3, words=WORDS, models={"m": {"method": "ngram"}}
+    )
     result = build(recipe)
 
-    assert load(result.models["m"]).generate() == "<s> </s> a b \\<s>"
+    assert load(result.models["m"]).generate() == "<s> </s> a\x01b \\<s>"
     theirs = kenlm.Model(str(result.models["m"] / "model.arpa"))
-    assert [own[1] for own in theirs.full_scores(r"\<s> \</s> \a\x20b \\<s>")] == [2, 3, 4, 5, 5]
+    assert [own[1] for own in theirs.full_scores(r"\<s> \</s> \a\x01b \\<s>")] == [2, 3, 4, 5, 5]
     assert "give no discounts" in result.metrics["m"]["notes"][0]
     assert sum(row["count"] for row in rows(recipe, "ngrams")) == 15
 

@@ -28,7 +28,9 @@ def assert_alike(folder, ours, prompts=PROMPTS, tokens=20):
             torch.testing.assert_close(ours.logits(ids), logs, atol=3e-4, rtol=0)
         for way in WAYS:
             keys = {key.replace("beams", "num_beams"): value for key, value in way.items()}
-            [written] = theirs.generate(**given, max_new_tokens=tokens, **keys).tolist()
+            [written] = theirs.generate(
+                **given, max_new_tokens=tokens, use_cache=not is_t5, **keys
+            ).tolist()
             own = [id for id in written[1 if is_t5 else len(ids) :] if id != tokenizer.eos_token_id]
             expected = tokenizer.decode(own, clean_up_tokenization_spaces=False)
             assert ours.generate(prompt, max_tokens=tokens, **way).strip() == expected.strip()
@@ -39,14 +41,14 @@ def made(tmp_path_factory):
     models = {
         "gpt2": QUICK,
         "modern": QUICK | {"preset": "modern"},
-        "words": QUICK | {"tokens": "words"},
+        "whole": QUICK | {"tokens": "words"},
     }
     return build(
         small_recipe(tmp_path_factory.mktemp("gpt")) | {"models": models} | ONE_THREAD
     ).models
 
 
-@pytest.mark.parametrize("name", ["gpt2", "modern", "words"])
+@pytest.mark.parametrize("name", ["gpt2", "modern", "whole"])
 def test_transformers_reads_our_exports_alike(made, name):
     assert_alike(made[name], load(made[name]))
 

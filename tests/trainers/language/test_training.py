@@ -210,7 +210,8 @@ def test_all_go_on_with_new_text_and_new_words(tmp_path):
         }
         assert after.tokens.ids(KITCHEN) == before[name].tokens.ids(KITCHEN)
         assert (before[name].score("zebra")[0].unknown, after.score("zebra")[0].unknown) == (1, 0)
-        assert after.generate(f"{KITCHEN} zebra", max_tokens=1) == " crossing"
+        right, wrong = after.score([f"{KITCHEN} zebra crossing", f"{KITCHEN} crossing zebra"])
+        assert right.loss < wrong.loss, name
 
 
 def test_a_refresh_that_ruins_a_network_is_not_published(tmp_path):

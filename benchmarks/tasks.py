@@ -1,0 +1,124 @@
+"""Every task on its real data, from a pretrained start and from random weights.
+
+    python -m benchmarks.tasks [NAME...]
+
+The vectors and the language models are first trained on the Wikipedia sample. Results are kept.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from textmill.flows import run
+from textmill.flows.task_wording import SCORES
+
+from .language import parser_of
+
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+LANGUAGE = {"tokens": "subwords", "steps": 4_000, "validate_every": 2_000}
+MODELS = {
+    "skipgram": {"method": "skipgram"},
+    "lstm": {"method": "lstm"} | LANGUAGE,
+    "bilm": {"method": "bilm"} | LANGUAGE,
+}
+
+
+def _splits(kind: str, pattern: str, *names: str) -> dict[str, Any]:
+    names = names or ("train", "dev", "test")
+    return {"kind": kind} | dict(
+        zip(("train", "dev", "test"), map(pattern.format, names), strict=False)
+    )
+
+
+SHARES = {"dev": 0.1, "test": 0.1}
+SETS: dict[str, dict[str, Any]] = {
+    "sst2": _splits("classify", "eval/classification/sst2/{}.tsv.gz"),
+    "stsb": _splits("classify", "eval/classification/stsb/{}.csv.gz"),
+    "wnut": _splits("tag", "eval/ner/wnut17/{}.conll.gz"),
+    "uner": _splits(
+        "tag", "eval/ner/uner-ewt/en_ewt-ud-{}.iob2.gz", "train-prerelease", "dev", "test"
+    )
+    | {"relabel": dict.fromkeys(("B-OTH", "I-OTH", "B-O"), "O")},
+    "pos": _splits("tag", "eval/ud/en_ewt-ud-{}.conllu.gz"),
+    "squad": _splits("qa", "eval/qa/{}.json.gz", "squad-dev-v1.1") | SHARES,
+    "cmrc": _splits("qa", "zh/cmrc2018_{}.json.gz", "dev") | {"test": "zh/cmrc2018_trial.json.gz"},
+    "gum": _splits("coref", "eval/coref/ontogum-{}.conllu.gz"),
+    "litbank": _splits("coref", "eval/coref/{}.conll.gz", "litbank") | SHARES,
+    "fewrel": _splits("relation", "knowledge/fewrel/{}.json.gz", "val_wiki") | SHARES,
+    "entity": _splits("typing", "knowledge/open-entity/{}.jsonl.gz"),
+    "ewt": _splits("parse", "eval/ud/en_ewt-ud-{}.conllu.gz"),
+    "multi30k": {"kind": "seq2seq"}
+    | {
+        split: [f"eval/multi30k/{name}.{side}.gz" for side in ("de", "en")]
+        for split, name in (("train", "train"), ("dev", "val"), ("test", "test_2016_flickr"))
+    },
+}
+# By name, whose first word is the set: where it starts, and its settings.
+RUNS: dict[str, tuple[str, dict[str, Any]]] = {
+    **{name: (TINY, {}) for name in SETS if name not in ("multi30k", "ewt")},
+    "sst2-bag": ("skipgram", {}),
+    "sst2-ulmfit": ("lstm", {}),
+    "sst2-shots": (
+        "distilgpt2",
+        {"network": "few-shot", "relabel": {"0": "negative", "1": "positive"}},
+    ),
+    "wnut-window": ("skipgram", {}),
+    "wnut-taglm": ("bilm", {}),
+    "squad-bidaf": ("skipgram", {}),
+    "gum-pairs": (TINY, {"network": "pairs"}),
+    "gum-ranking": (TINY, {"network": "ranking"}),
+    "ewt-transition": ("skipgram", {"network": "transition", "tags": "upos"}),
+    "ewt-graph": ("skipgram", {}),
+    "multi30k": ("random", {}),
+    "multi30k-none": ("random", {"attention": "none"}),
+    "multi30k-transformer": ("random", {"network": "transformer"}),
+}
+
+
+def task_of(name: str, data: Path) -> dict[str, Any]:
+    def placed(given: Any) -> Any:
+        if isinstance(given, list):
+            return [*map(placed, given)]
+        return str(data.absolute() / given) if isinstance(given, str) else given
+
+    own = SETS[name.partition("-")[0]]
+    return own | {key: placed(own[key]) for key in own.keys() & {"train", "dev", "test"}}
+
+
+def main() -> None:
+    parser = parser_of("tasks", __doc__)
+    parser.add_argument("names", nargs="*", default=[*RUNS], help=f"of {', '.join(RUNS)}")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--split", choices=("dev", "test"), default="test")
+    parser.add_argument("--no-control", action="store_true", help="leave out the random start")
+    given = parser.parse_args()
+    compute = {"data": {"workers": given.threads}, "train": {"threads": given.threads}}
+    for name in given.names:
+        start, settings = RUNS[name]
+        if start in MODELS:
+            recipe = {"workspace": str(given.folder / start), "models": {start: MODELS[start]}}
+            corpus = {"sources": [str(given.data.absolute() / "corpus/enwiki")]}
+            start = str(
+                run(recipe | {"corpus": corpus, "compute": compute}, local=True).models[start]
+            )
+        task = task_of(name, given.data) | settings | {"init": start, "seeds": 1}
+        if given.split == "dev" and not isinstance(task["test"], float):
+            del task["test"]
+        tasks = {"tuned": task}
+        tasks |= (
+            {} if given.no_control or start == "random" else {"control": task | {"random": True}}
+        )
+        recipe = {
+            "workspace": str(given.folder / "runs" / name),
+            "tasks": tasks,
+            "compute": compute,
+        }
+        overrides = [f"tasks.{own}.{setting}" for own in tasks for setting in given.set]
+        for own, metrics in run(recipe, overrides, local=True).metrics.items():
+            scores, trivial = metrics[given.split], metrics["trivial"][given.split]
+            listed = ", ".join(f"{SCORES[key]} {value:.1%}" for key, value in scores.items())
+            about = f"trivial {next(iter(trivial.values())):.1%}, {metrics['seeds'][0]['seconds']:.0f} s"
+            print(f"= {name} {own}: {listed} ({about})", flush=True)
+
+
+if __name__ == "__main__":
+    main()

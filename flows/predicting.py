@@ -1,0 +1,117 @@
+"""What `textmill predict` and `textmill evaluate` do with a fine-tuned model."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..trainers.methods import TASK, load_kind
+from ..transforms.text.labelled import files_of, read_examples
+from ..transforms.text.labelled.files import Example, LabelledFile, Remarks
+from ..transforms.text.labelled.trees import as_conllu
+from ..transforms.text.readers import suffix_of
+from .printing import print_remarks, print_rows, print_table
+from .task_wording import SCORES
+from .wording import printable
+
+AT_ONCE = 4096  # examples
+_FILE_NAME = re.compile(r"(s3|gs)://.*|\S+\.(txt|jsonl?|[ct]sv|conllu?|parquet)(\.\w+)?")
+_SHOWN = ("id", "text", "pair", "question")
+
+
+def print_predictions(path: str, inputs: Sequence[str], more: Example, as_json: bool) -> None:
+    model, remarks = load_kind(path, TASK), Remarks()
+    examples = [
+        model.example(own | more) for given in inputs for own in _read(model, given, remarks)
+    ]
+    for at in range(0, len(examples), AT_ONCE):
+        pairs = zip(some := examples[at : at + AT_ONCE], model.predict(some), strict=True)
+        if as_json:
+            print_rows(({k: e[k] for k in _SHOWN if k in e} | found for e, found in pairs), True)
+        elif model.kind == "parse":
+            trees = (
+                as_conllu(e | own, n) for n, (e, own) in enumerate(pairs, at + 1) if own["heads"]
+            )
+            sys.stdout.writelines(map(_for_terminal, trees))
+        elif model.kind == "seq2seq":
+            sys.stdout.writelines(f"{printable(found['target'])}\n" for _, found in pairs)
+        else:
+            print_rows((row for pair in pairs for row in _rows(*pair)), False)
+    print_remarks([*remarks.lines(), *(f"{flaw}: {n:,}." for flaw, n in model.head.flaws.items())])
+
+
+def print_task_scores(model: Any, files: Sequence[str], encoder: str | None, as_json: bool) -> None:
+    judge = encoder and load_kind(encoder, "encoder")
+    examples = read_examples(files, model.settings, remarks := Remarks())
+    scores = model.measured(examples, found := model.head.predict(examples))[0]
+    if judge:
+        from ..trainers.tasks.bertscore import bertscore
+
+        scores["bertscore"] = bertscore(
+            judge, *([e["target"] for e in own] for own in (found, examples))
+        )
+    rows = [
+        ("examples", f"{len(examples):,}"),
+        *((SCORES[k], f"{v:.1%}") for k, v in scores.items()),
+    ]
+    print(json.dumps(scores, indent=1)) if as_json else print_table(rows)
+    print_remarks(remarks.lines())
+
+
+def _read(model: Any, given: str, remarks: Remarks) -> Iterator[Example]:
+    if given == "-":
+        yield from _texts(model, sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape"))
+    elif not (os.path.isfile(given) or _FILE_NAME.fullmatch(given)):  # noqa: PTH113
+        yield {"text": given}
+    else:
+        for path in files_of([given]):
+            file = LabelledFile(path, model.settings, remarks, False)
+            if text := file.explaining(_plain_text)[0]:
+                yield from _texts(model, text)
+            else:
+                yield from read_examples([path], model.settings, remarks, labelled=False)
+
+
+def _plain_text(file: LabelledFile) -> Iterator[str | None]:
+    """None if the file has records or columns. Those have a blank line after each sentence."""
+    if file.is_table or file.is_json or suffix_of(file.path).startswith((".conll", ".iob", ".bio")):
+        return iter([None])
+    rows = [line for line in file.lines[:200] if line.strip() and not line.startswith("#")]
+    is_even = len({len(row.split()) for row in rows}) == 1 and "" in file.lines[:200]
+    has_columns = file.how.kind != "seq2seq" and (is_even or all("\t" in row for row in rows))
+    return iter([None if has_columns else "\n".join(file.lines) + "\n"])
+
+
+def _texts(model: Any, text: str) -> list[Example]:
+    is_whole = model.kind in ("qa", "coref")
+    return [
+        {"text": own}
+        for own in ([text] if is_whole else re.split(r"\r?\n", text.removesuffix("\n")))
+    ]
+
+
+def _rows(example: Example, found: Example) -> list[dict[str, Any]]:
+    if "spans" in found:
+        return [{"entity": s["text"]} | s | {"text": example["text"]} for s in found["spans"]] or [
+            {"entity": "(none)", "text": example["text"]}
+        ]
+    if "tags" in found:
+        return [{"word": w, "tag": t} for w, t in zip(found["words"], found["tags"], strict=True)]
+    if "clusters" in found:
+        lines = [" | ".join(mention["text"] for mention in own) for own in found["clusters"]]
+        return [{"mentions of one thing": line} for line in lines or ["(none)"]]
+    found = {key: ", ".join(own) if key == "labels" else own for key, own in found.items()}
+    return [
+        found
+        | {
+            key: example[key]
+            for key in (["question"] if "answer" in found else _SHOWN[1:3])
+            if key in example
+        }
+    ]
+
+
+def _for_terminal(text: str) -> str:
+    return re.sub(r"[^\n\t]+", lambda run: printable(run[0]), text) if sys.stdout.isatty() else text

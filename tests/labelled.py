@@ -1,0 +1,99 @@
+"""Small labelled sets whose answers follow from a rule, and short ways to fine-tune on them."""
+
+import json
+import random
+
+from helpers import ONE_THREAD, TOPICS, build
+
+PEOPLE, PLACES = ["Ana", "Bo", "Cyril", "Dara"], ["Oslo", "New York", "Lima"]
+THINGS = [*TOPICS["kitchen"], *TOPICS["harbour"]]
+
+
+def _classify(draw):
+    label = draw.choice([*TOPICS])
+    return {"text": " ".join(draw.choices(TOPICS[label], k=draw.randint(2, 6))), "label": label}
+
+
+def _scores(draw):
+    count = draw.randint(0, 4)
+    words = draw.choices(TOPICS["kitchen"], k=count) + draw.choices(TOPICS["harbour"], k=4 - count)
+    return {"text": draw.choice(THINGS), "pair": " ".join(words), "score": 10 + count / 2}
+
+
+def _tag(draw):
+    person, place = draw.choice(PEOPLE), draw.choice(PLACES)
+    before = " ".join(draw.choices(THINGS, k=draw.randint(1, 4)))
+    text = f"{before} {person} left {place} with {draw.choice(THINGS)}."
+    named = {person: "PER", place: "LOC"}
+    return {"text": text, "spans": [[at := text.index(n), at + len(n), named[n]] for n in named]}
+
+
+def _qa(draw):
+    words = draw.choices(THINGS, k=draw.randint(3, 9))
+    words.insert(draw.randint(0, 3), answer := draw.choice(PLACES))
+    return {"context": " ".join(words), "question": "where?", "answers": [answer]}
+
+
+def _relation(draw):
+    a, b = draw.sample(THINGS, 2)
+    label = "same" if (a in TOPICS["kitchen"]) else "other"
+    return {"text": f"the [[{a}]] and the <<{b}>> {draw.choice(THINGS)}", "label": label}
+
+
+def _typing(draw):
+    name, types = draw.choice([(PEOPLE, ["person", "agent"]), (PLACES, ["place"])])
+    return {"text": f"{draw.choice(THINGS)} and [[{draw.choice(name)}]]", "labels": types}
+
+
+def _seq2seq(draw):
+    words = draw.choices(TOPICS["kitchen"][:6], k=draw.randint(2, 5))
+    return {"source": " ".join(words), "target": " ".join(words[::-1])}
+
+
+def conllu(words, heads=None, relations=None, marks=None):
+    blank = ["_"] * len(words)
+    columns = zip(words, heads or blank, relations or blank, marks or blank, strict=True)
+    rows = (
+        f"{n}\t{w}\t_\tX\t_\t_\t{h}\t{r}\t_\t{m}\n" for n, (w, h, r, m) in enumerate(columns, 1)
+    )
+    return "".join(rows) + "\n"
+
+
+def _parse(draw):
+    count = draw.randint(0, 2)
+    words = [draw.choice(PEOPLE), "left", "the", *["old"] * count, draw.choice(THINGS)]
+    heads = [2, 0, *[len(words)] * (count + 1), 2]
+    return conllu(words, heads, ["nsubj", "root", "det", *["amod"] * count, "obj"])
+
+
+def _coref(draw):
+    people = draw.sample(draw.sample(PEOPLE, 2) * 2, 4)
+    sentences = (
+        conllu([name, "left", draw.choice(THINGS), "."], marks=[f"Entity=({name})", *"___"])
+        for name in people
+    )
+    return "# newdoc\n" + "".join(sentences)
+
+
+_MAKERS = {name[1:]: make for name, make in globals().items() if name[0] == "_" and callable(make)}
+
+
+def write_set(folder, name, count=120, seed=0):
+    draw = random.Random(seed)
+    made = [_MAKERS[name](draw) for _ in range(count)]
+    is_text = isinstance(made[0], str)
+    path = folder / f"{name}-{seed}.{'conllu' if is_text else 'jsonl'}"
+    path.write_text("".join(made if is_text else (json.dumps(each) + "\n" for each in made)))
+    return str(path)
+
+
+def task_of(folder, name, count=120, **settings):
+    files = {"train": write_set(folder, name, count), "dev": write_set(folder, name, 20, seed=1)}
+    return {"kind": name.replace("scores", "classify"), "seeds": 1, **files, **settings}
+
+
+def tune(folder, task, start):
+    """The model's folder, and its metrics."""
+    recipe = {"workspace": str(folder / "tuned"), "tasks": {"t": task | {"init": str(start)}}}
+    result = build(recipe | {"tracking": []} | ONE_THREAD)
+    return result.models["t"], result.metrics["t"]

@@ -1,0 +1,135 @@
+"""A published model of a task."""
+
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from ...schemas.errors import TextmillError
+from ...schemas.files import read_json, write_json
+from ...transforms.text.labelled import read_examples
+from ...transforms.text.labelled.files import Example, Remarks
+from ...transforms.text.labelled.mentions import marked
+from ...transforms.text.tokens import FILES, require_unicode
+from ..hub.checkpoint import HEADS
+from ..methods import TASKS
+from .bases import Source
+from .files import BASE, LEXICON, WEIGHTS, own_files
+from .head import Head, Setup
+from .measures import MEASURES
+from .measures.texts import chrf
+from .networks import network_for
+
+_MENTIONS = {"relation": 2, "typing": 1}
+
+
+def own_weights(head: Head, with_transformer: bool = False) -> dict[str, Tensor]:
+    """All that training may have changed."""
+    others = ("base.frozen.", *["base.network."] * (head.on_transformer and not with_transformer))
+    # A frozen network that is random has no file to come from.
+    others = others[head.how.random :]
+    return {n: w.cpu().clone() for n, w in head.state_dict().items() if not n.startswith(others)}
+
+
+class Tuned:
+    def __init__(self, head: Head):
+        self.head, self.settings, self.kind = head, head.how, head.how.kind
+
+    @classmethod
+    def open(cls, folder: Path, about: dict[str, Any]) -> "Tuned":
+        files, kind = (
+            {path.name: path for path in folder.iterdir()},
+            TASKS[about["method"]].settings,
+        )
+        known = {key: value for key, value in about.items() if key in kind.model_fields}
+        how = kind.model_construct(**known | {"kind": about["method"]})
+        source = Source(
+            {name: path for name, path in files.items() if name != "model.json"}, str(folder)
+        )
+        head = network_for(how, source)[1](Setup(source, how, read_json(files[LEXICON]), True))
+        head.load_state_dict(load_file(files[WEIGHTS]), strict=False)
+        return cls(head.eval())
+
+    def write(self, folder: Path) -> None:
+        head, source = self.head, self.head.setup.source
+        for name, path in own_files(source.files).items():
+            is_tuned = name.startswith(("model", "pytorch_model", "config.")) or name in (
+                HEADS,
+                *FILES,
+            )
+            if name not in ("model.json", BASE) and not (head.on_transformer and is_tuned):
+                shutil.copyfile(path, folder / name)
+        if head.on_transformer:
+            head.base.checkpoint().write(folder, head.base.tokens, head.exported())
+        write_json(folder / BASE, source.about)
+        write_json(folder / LEXICON, head.setup.lexicon)
+        save_file(own_weights(head), folder / WEIGHTS)
+
+    def predict(self, given: str | Mapping[str, Any] | Sequence[Any]) -> Any:
+        """For a text or for each of several. A dict has its `text`, and any `pair` or `question`.
+
+        A mention is marked as [[so]], and a relation's tail as <<so>>.
+        """
+        if isinstance(given, str | Mapping):
+            return self.predict([given])[0]
+        examples = [*map(self.example, given)]
+        found = self.head.predict(examples) if examples else []
+        return [_told(example["text"], own) for example, own in zip(examples, found, strict=True)]
+
+    def example(self, given: str | Mapping[str, Any]) -> Example:
+        example = {"text": given} if isinstance(given, str) else dict(given)
+        for key in ("text", *["question"] * (self.kind == "qa"), *example.keys() & {"pair"}):
+            if not isinstance(example.get(key), str):
+                raise TextmillError(
+                    f"A model of {self.kind} needs each example's {key}, as a text."
+                )
+            require_unicode(example[key])
+        if self.kind not in _MENTIONS or "mentions" in example:
+            return example
+        try:
+            return example | marked(example["text"], _MENTIONS[self.kind])
+        except ValueError as error:
+            raise TextmillError(f"{str(error)[0].upper()}{str(error)[1:]}") from None
+
+    def evaluate(self, files: str | Sequence[str]) -> dict[str, float]:
+        """Its scores on labelled files, which are read as its own were."""
+        paths = [str(files)] if isinstance(files, str | Path) else [*map(str, files)]
+        examples = read_examples(paths, self.settings, Remarks())
+        return self.measured(examples, self.head.predict(examples))[0]
+
+    def measured(
+        self, truth: Sequence[Example], found: Sequence[Example]
+    ) -> tuple[dict[str, float], np.ndarray]:
+        name = self.head.measure
+        if name in ("spans", "tags") and name not in truth[0]:
+            raise TextmillError(f"This model gives {name}, and those examples have none.")
+        if name == "scores":
+            from .classify import score_of
+
+            truth = [{"label": score_of(example["label"])} for example in truth]
+        scores = MEASURES[name].scores(rows := MEASURES[name].count(truth, found))
+        return scores | ({"chrf": chrf(truth, found)} if name == "texts" else {}), rows
+
+
+def _told(text: str, found: Example) -> Example:
+    """Spans with their text, and counted in characters."""
+
+    def span(start: int, end: int, *label: str) -> dict[str, Any]:
+        return {"text": text[start:end], "start": start, "end": end} | dict(
+            zip(["label"], label, strict=False)
+        )
+
+    words = found.get("words", [])
+    if "clusters" in found:
+        return {
+            "clusters": [
+                [span(words[a][0], words[b - 1][1]) for a, b in own] for own in found["clusters"]
+            ]
+        }
+    if "tags" in found:
+        return {"words": [text[start:end] for start, end in words], "tags": found["tags"]}
+    return {"spans": [span(*own) for own in found["spans"]]} if "spans" in found else found

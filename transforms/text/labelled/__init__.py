@@ -1,0 +1,47 @@
+"""From labelled files to examples: plain dicts, each with a `text`. A kind is a line in `READERS`.
+
+A span is a start and an end that count characters. `words` is the spans of a text's words.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ....schemas.errors import TextmillError
+from ....schemas.sources import files_at
+from ....schemas.tasks import Labelling
+from .aligned import read_aligned
+from .answers import read_questions
+from .classes import read_classes
+from .clusters import read_clusters
+from .files import Example, LabelledFile, Remarks
+from .mentions import read_relations, read_types
+from .tags import read_tags
+from .trees import read_trees
+
+READERS: dict[str, Callable[[LabelledFile], Iterator[Example]]] = {
+    "classify": read_classes,
+    "tag": read_tags,
+    "qa": read_questions,
+    "coref": read_clusters,
+    "relation": read_relations,
+    "typing": read_types,
+    "parse": read_trees,
+    "seq2seq": lambda file: read_aligned([file]),
+}
+
+
+def files_of(paths: Sequence[str]) -> list[str]:
+    return [str(file) for path in paths for file in files_at(path, (), "tasks")]
+
+
+def read_examples(
+    paths: Sequence[str], how: Labelling, remarks: Remarks, labelled: bool = True
+) -> list[Example]:
+    """Where they need not be `labelled`, no example is left out."""
+    files = [LabelledFile(path, how, remarks, labelled) for path in files_of(paths)]
+    if how.kind == "seq2seq":
+        examples = [*read_aligned(files)]
+    else:
+        examples = [example for file in files for example in file.explaining(READERS[how.kind])]
+    if not examples:
+        raise TextmillError(f"There are no examples in {', '.join(paths)}.")
+    return examples

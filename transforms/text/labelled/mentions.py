@@ -1,0 +1,82 @@
+"""Texts with the spans of their `mentions`: two with a `label`, or one with `labels`."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..readers.fields import spell, value_at
+from .files import Example, LabelledFile
+from .words import TEXTS, WORDS, Span, checked_span, joined, list_at, text_at
+
+_MARKED = re.compile(r"\[\[(.+?)\]\]|<<(.+?)>>", re.DOTALL)
+_AROUND = "left_context_token", "mention_span", "right_context_token"
+
+
+def read_relations(file: LabelledFile) -> Iterator[Example]:
+    label = file.column("label", ("label", "relation"), file.labelled)
+    ends = {"head": ("head", "h", "subject"), "tail": ("tail", "t", "object")}
+    for fields, example in _mentioning(file, ends):
+        if not file.labelled:
+            yield example
+        elif found := file.label(value_at(fields, label or "")):
+            yield example | {"label": found}
+        else:
+            file.flaw("Left out, with no label")
+
+
+def read_types(file: LabelledFile) -> Iterator[Example]:
+    labels = file.column("labels", ("labels", "types", "y_str", "label"), file.labelled)
+    for fields, example in _mentioning(file, {"mention": ("mention", "span")}):
+        types = {*map(file.label, list_at(fields, labels))} - {""}
+        yield example | ({"labels": sorted(types)} if file.labelled else {})
+
+
+def marked(text: str, count: int) -> Example:
+    """From a text that has its mention as [[so]], and a tail as <<so>>."""
+    spans, lost = dict[int, list[Span]](), 0
+    for match in _MARKED.finditer(text):
+        own = match.start() - lost, match.end() - (lost := lost + 4)
+        spans.setdefault(match.lastindex or 0, []).append(own)
+    if [len(spans.get(n, ())) for n in (1, 2)] != [1, count - 1]:
+        what = (
+            "one mention as [[so]]" if count == 1 else "the head as [[so]] and the tail as <<so>>"
+        )
+        raise ValueError(f"the text must mark {what}, or come with their offsets.")
+    mentions = [spans[n + 1][0] for n in range(count)]
+    return {"text": _MARKED.sub(r"\1\2", text), "mentions": mentions}
+
+
+def _mentioning(
+    file: LabelledFile, wanted: dict[str, tuple[str, ...]]
+) -> Iterator[tuple[dict[str, Any], Example]]:
+    """Offsets count characters, or words where the record has a list of those."""
+    if file.column("mention", _AROUND[1:2], False) == _AROUND[1]:  # as Open Entity has it
+        for fields in file.each():
+            whole = joined([text_at(fields, name) for name in _AROUND])
+            yield fields, {"text": whole["text"], "mentions": [whole["words"][1]]}
+        return
+    words = file.column("words", WORDS, False)
+    text = None if words else file.column("text", TEXTS)
+    names = [file.column(ours, usual, False) for ours, usual in wanted.items()]
+    for fields in file.each():
+        own = joined([*map(spell, list_at(fields, words))]) if words else None
+        own = own or {"text": text_at(fields, text)}
+        if all(names) or (len(names) == 1 and "start" in fields):
+            given = (value_at(fields, name) if name else fields for name in names)
+            yield fields, own | {"mentions": [_span(each, own) for each in given]}
+        else:
+            yield fields, marked(own["text"], len(names))
+
+
+def _span(given: Any, example: Example) -> Span:
+    match given:
+        case str() if given and given in example["text"]:
+            return (start := example["text"].index(given)), start + len(given)
+        case [str(), _, [[int(), *_] as places, *_]]:  # FewRel lists the words of each mention
+            given = [places[0], places[0] + len(places)]
+        case {"pos": list(places)}:
+            given = places
+    if "words" not in example:
+        return checked_span(given, len(example["text"]))
+    first, end = checked_span(given, len(words := example["words"]), "words")
+    return words[first][0], words[end - 1][1]

@@ -1,0 +1,100 @@
+"""The `labels` stage: a task's examples by split, and what is doubtful about them."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import orjson
+import xxhash
+
+from ....schemas.artifacts import File, Part
+from ....schemas.errors import TextmillError
+from ....schemas.places import Place
+from ....schemas.tasks import SPLITS, Labels
+from . import read_examples
+from .files import Example, Remarks
+
+
+def write_splits(how: Labels, folder: Place) -> Part:
+    splits, remarks = read_splits(how)
+    files = {}
+    for split, examples in splits.items():
+        data = b"".join(orjson.dumps(example) + b"\n" for example in examples)
+        files[split] = File.write(folder / f"{split}.jsonl", partial(Path.write_bytes, data=data))
+    counters = {split: len(examples) for split, examples in splits.items()}
+    return Part(files=files, counters=counters, notes=remarks.lines())
+
+
+def stored_splits(part: Part) -> dict[str, list[Example]]:
+    lines = {split: file.local().read_bytes().splitlines() for split, file in part.files.items()}
+    return {split: [*map(orjson.loads, own)] for split, own in lines.items()}
+
+
+def read_splits(how: Labels) -> tuple[dict[str, list[Example]], Remarks]:
+    remarks, given = Remarks(), {split: getattr(how, split) for split in SPLITS}
+    splits = {
+        s: read_examples(own, how, remarks) for s, own in given.items() if isinstance(own, list)
+    }
+    shares = {split: own for split, own in given.items() if isinstance(own, float)}
+    splits |= _divided(splits["train"], shares)
+    shapes = {
+        s: {frozenset(e.keys() & {"pair", "tags", "spans"}) for e in splits[s]} for s in splits
+    }
+    if len(kinds := set[frozenset[str]]().union(*shapes.values())) > 1:
+        having = " and ".join(sorted(", ".join(sorted(kind)) or "one text" for kind in kinds))
+        raise TextmillError(f"The task's examples are of different kinds: some have {having}.")
+    remarks.notes[:0] = _doubts(splits, how)
+    return {split: splits[split] for split in SPLITS if split in splits}, remarks
+
+
+def labels_in(example: Example) -> list[str]:
+    own = [example["label"]] if "label" in example else [s[2] for s in example.get("spans", ())]
+    return own + [x for key in ("tags", "labels", "relations") for x in example.get(key, ())]
+
+
+def are_scores(labels: list[str]) -> bool:
+    """Numbers, some of which have fractions."""
+    try:
+        values = [float(label) for label in labels]
+    except ValueError:
+        return False
+    return all(map(math.isfinite, values)) and not all(value.is_integer() for value in values)
+
+
+def _divided(examples: list[Example], shares: dict[str, float]) -> dict[str, list[Example]]:
+    """The questions of one article stay together, and so do the copies of one text."""
+    keys = [xxhash.xxh3_64_intdigest(e.get("group", e["text"]).encode()) for e in examples]
+    groups, homes = sorted({*keys}), dict[int, str]()
+    for split, share in shares.items():
+        count = max(1, round(share * len(groups)))
+        homes |= dict.fromkeys(groups[len(homes) : len(homes) + count], split)
+    if len(homes) == len(groups):
+        raise TextmillError(
+            f"Holding out {' and '.join(shares)} would leave nothing to train on, as there are "
+            f"only {len(groups)} distinct texts or articles. Give each split its own file."
+        )
+    pairs = [(homes.get(key, "train"), e) for key, e in zip(keys, examples, strict=True)]
+    return {split: [e for home, e in pairs if home == split] for split in ("train", *shares)}
+
+
+def _doubts(splits: dict[str, list[Example]], how: Labels) -> Iterator[str]:
+    def identity(example: Example) -> str:
+        return str([example.get(key) for key in ("text", "pair", "question", "mentions")])
+
+    known, seen = (
+        {x for e in splits["train"] for x in labels_in(e)},
+        {*map(identity, splits["train"])},
+    )
+    is_scored = how.kind == "classify" and are_scores([*known])
+    for split, examples in ((split, own) for split, own in splits.items() if split != "train"):
+        new = Counter(x for e in examples for x in labels_in(e) if x not in known)
+        if new and not is_scored:
+            some = ", ".join(repr(label) for label, _ in new.most_common(5))
+            yield (
+                f"Labels of {split} that train lacks, and that count as mistakes: {len(new):,}, "
+                f"used {new.total():,} times ({some})."
+            )
+        if copies := sum(identity(example) in seen for example in examples):
+            yield f"Examples of {split} that train has too: {copies:,}."

@@ -1,0 +1,66 @@
+"""The words and spans of an example."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+import regex
+
+from ..readers.fields import spell, value_at
+from .files import Example
+
+Span = Sequence[int]
+TEXTS = ("text", "sentence", "content", "body")
+WORDS = ("words", "tokens", "token")
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+_WORD = regex.compile(
+    rf"(?V1)\w+?(?=n['’]t\b)|n['’]t\b|\b['’](?:s|re|ve|ll|d|m)\b|[\w--[{UNSPACED}]]+|\S\p{{M}}*"
+)
+
+
+def find_words(text: str) -> list[Span]:
+    """Each mark is a word, and so is each Chinese or Japanese character."""
+    return [match.span() for match in _WORD.finditer(text)]
+
+
+def words_in(example: Example) -> list[str]:
+    return [example["text"][start:end] for start, end in spans_in(example)]
+
+
+def spans_in(example: Example) -> list[Span]:
+    return example["words"] if "words" in example else find_words(example["text"])
+
+
+def joined(words: Sequence[str]) -> Example:
+    ends = accumulate(len(word) + 1 for word in words)
+    spans = [(end - 1 - len(word), end - 1) for word, end in zip(words, ends, strict=True)]
+    return {"text": " ".join(words), "words": spans}
+
+
+def text_at(fields: dict[str, Any], name: str | None) -> str:
+    value = value_at(fields, name) if name else None
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):
+        return " ".join(value)
+    if isinstance(value, dict | list):
+        raise ValueError(f"{name} is no text.")
+    return "" if value is None or value != value else spell(value)
+
+
+def list_at(fields: dict[str, Any], name: str | None) -> list[Any]:
+    value = value_at(fields, name) if name else None
+    if isinstance(value, str):
+        return value.split()
+    if not isinstance(value, list | None):
+        raise ValueError(f"{name} is no list.")
+    return value or []
+
+
+def checked_span(given: Any, size: int, unit: str = "characters") -> tuple[int, int]:
+    """From a list that starts with its start and end, or an object that has them."""
+    if isinstance(given, dict):
+        names = ("start", "start_offset", "begin"), ("end", "end_offset")
+        given = [next((given[name] for name in own if name in given), None) for own in names]
+    match given:
+        case [int(start), int(end), *_] if 0 <= start < end <= size:
+            return start, end
+    raise ValueError(f"{spell(given)[:60]} is no start and end within the text's {size} {unit}.")

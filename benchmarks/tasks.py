@@ -116,7 +116,8 @@ def main() -> None:
         for own, metrics in run(recipe, overrides, local=True).metrics.items():
             scores, trivial = metrics[given.split], metrics["trivial"][given.split]
             listed = ", ".join(f"{SCORES[key]} {value:.1%}" for key, value in scores.items())
-            about = f"trivial {next(iter(trivial.values())):.1%}, {metrics['seeds'][0]['seconds']:.0f} s"
+            seconds = metrics["seeds"][0]["seconds"]
+            about = f"trivial {next(iter(trivial.values())):.1%}, {seconds:.0f} s"
             print(f"= {name} {own}: {listed} ({about})", flush=True)
 
 

@@ -10,6 +10,9 @@ from helpers import ENCODER, ONE_THREAD, TOPICS, VECTORS, build, small_recipe, w
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
 from textmill.trainers.tasks.networks import NETWORKS
+from textmill.trainers.tasks.ulmfit import slanted
+from textmill.transforms.text.labelled import read_examples
+from textmill.transforms.text.labelled.files import Remarks
 
 BRIEF = {"steps": 10, "batch": 4, "warmup": 2}
 SMALL = {"layers": 2, "width": 16, "hidden": 16, "tokens": "subwords"} | BRIEF
@@ -22,7 +25,7 @@ CASES = [
     ("classify", "vectors", {}),
     ("classify", "random", {"network": "lstm"}),
     ("classify", "lstm", {"epochs": 16}),
-    ("scores", "encoder", {}),
+    ("scores", "encoder", {"rate": 0.001}),
     ("scores", "vectors", {}),
     ("tag", "encoder", {"length": 16, "epochs": 20}),
     ("tag", "vectors", {}),
@@ -63,16 +66,7 @@ def test_a_rule_is_learned_and_the_published_model_stands_alone(
     shutil.rmtree(tmp_path / "tuned")
     assert model.evaluate(task["dev"]) == pytest.approx(metrics["dev"])
 
-
-@pytest.mark.parametrize(("name", "start", "settings"), CASES)
-def test_neither_padding_nor_an_empty_text_changes_a_prediction(
-    starts, tmp_path, name, start, settings
-):
-    from textmill.transforms.text.labelled import read_examples
-    from textmill.transforms.text.labelled.files import Remarks
-
-    task = task_of(tmp_path, name, 30, **QUICK | settings | {"epochs": 1})
-    model = load(tune(tmp_path, task, starts[start])[0])
+    # Padding changes no prediction, and an empty text is no fault.
     examples = read_examples([task["dev"]], model.settings, Remarks(), labelled=False)[:6]
     if not ({"tags", "network"} & {*settings} and name in ("parse", "coref")):
         examples.append(
@@ -139,8 +133,6 @@ def test_few_shot_takes_the_label_that_the_model_finds_likeliest(recipe, tmp_pat
 
 
 def test_ulmfit_thaws_a_layer_with_each_pass_on_a_slanted_triangle(starts, tmp_path):
-    from textmill.trainers.tasks.ulmfit import slanted
-
     task = task_of(tmp_path, "classify", epochs=0)
     head = load(tune(tmp_path, task, starts["lstm"])[0]).head
     items = head.items([{"text": "bread", "label": "kitchen"}], True)

@@ -1,0 +1,225 @@
+import gzip
+import json
+
+import conllu as their_conllu
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from labelled import conllu
+
+from helpers import awkward_text
+from textmill.schemas.errors import TextmillError
+from textmill.schemas.tasks import Labelling, Labels
+from textmill.transforms.text.labelled import read_examples
+from textmill.transforms.text.labelled.files import Remarks
+from textmill.transforms.text.labelled.splits import read_splits
+from textmill.transforms.text.labelled.trees import as_conllu
+from textmill.transforms.text.labelled.words import words_in
+
+ROWS = [("a fine film, truly", "1"), ("dull café food", "0"), ("I said so twice", "1")]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(kind, name, content, labelled=True, **how):
+        if isinstance(content, list):
+            content = "".join(json.dumps(record) + "\n" for record in content)
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        read.remarks = Remarks()
+        how = Labelling(kind=kind, **how)
+        return read_examples([str(tmp_path / name)], how, read.remarks, labelled)
+
+    return read
+
+
+def table(form, header=""):
+    return header + "".join(form.format(*row) + "\n" for row in ROWS)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.tsv", table("{}\t{}")),
+        ("a.txt", table("{1}\t{0}")),
+        ("a.tsv", table("x\t{1}\t\t{0}")),
+        ("a.csv", table('"{}",{}', "Sentence,Label\n").replace("\n", "\r\n").encode("utf-8-sig")),
+        ("a.csv", table("{};{}", "remark;stars\n").encode("utf-16")),
+        ("a.tsv.gz", gzip.compress(table("7\t{}\t{}", "idx\ttext\tlabel\n").encode())),
+        ("a.jsonl", [{"text": text, "label": int(label)} for text, label in ROWS]),
+        ("a", json.dumps([{"text": t, "label": float(x)} for t, x in ROWS], indent=1)),
+    ],
+    ids=range(8),
+)
+def test_classes_in_any_layout(read, name, content):
+    assert read("classify", name, content) == [{"text": t, "label": x} for t, x in ROWS]
+
+
+def test_parquet_pairs_and_nested_fields(read, tmp_path):
+    pq.write_table(pa.table({"premise": ["p"], "hypothesis": ["h"], "label": [2]}), tmp_path / "t")
+
+    assert read("classify", "a.parquet", (tmp_path / "t").read_bytes(), relabel={2: "no"}) == [
+        {"text": "p", "pair": "h", "label": "no"}
+    ]
+    nested = [{"text": "half \ud83d", "meta": {"y": "a"}}, {"text": "none", "meta": {}}]
+    assert read("classify", "a.jsonl", nested, columns={"label": "meta.y"}) == [
+        {"text": "half \ufffd", "label": "a"}
+    ]
+    assert read.remarks.lines()[0].startswith("Left out, with no label: 1, first in")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.conll", "#\tO\nNew\tB-LOC\nYork\tI-LOC\n\t\n"),
+        ("a.txt", "-DOCSTART- -X- O\n\n# SYM O\nNew NNP I-LOC\nYork NNP I-LOC"),
+        ("a.tsv", "# text = a\tb\n1\t#\tO\t-\n2\tNew\tB-LOC\t-\tme\n3\tYork\tE-LOC\n"),
+        ("a.jsonl", [{"tokens": ["#", "New", "York"], "ner_tags": ["O", "B-LOC", "L-LOC"]}]),
+        ("a.jsonl", [{"text": "# New York", "spans": [{"start": 1, "end": 10, "label": "LOC"}]}]),
+        ("a.jsonl", [{"text": "# New York", "label": [[2, 10, "LOC"]]}]),
+    ],
+    ids=range(6),
+)
+def test_entities_in_any_layout(read, name, content):
+    [example] = read("tag", name, content)
+
+    assert (words_in(example), example["spans"]) == (["#", "New", "York"], [[2, 10, "LOC"]])
+
+
+TREE = "# sent_id = 7\n1-2\tdon't\t_\t_\t_\t_\t_\t_\t_\t_\n" + conllu(["do", "n't"], [0, 1], "ab")
+
+
+def test_conllu_gives_tags_and_trees_and_is_written_back(read):
+    assert read("tag", "a.conllu", TREE)[0]["tags"] == ["X", "X"]
+    assert read("tag", "a.conllu", TREE, columns={"tags": "deprel"})[0]["tags"] == ["a", "b"]
+    [tree], [bare] = read("parse", "a.conllu", TREE), read("parse", "a.conllu", TREE, False)
+
+    assert as_conllu(bare | tree, 1) == TREE
+
+
+@given(awkward_text.map("".join))
+def test_any_text_gives_valid_conllu(text):
+    words = words_in({"text": f"a {text}"})
+    tree = {"text": f"a {text}", "heads": [*range(len(words))], "relations": ["dep"] * len(words)}
+
+    [sentence] = their_conllu.parse(as_conllu(tree, 1))
+
+    assert [token["form"] for token in sentence] == words
+
+
+def test_wrong_offsets_are_mended_and_counted(read):
+    answers = [("b", 2), ("b", 5), ("z", 0), (" b", 1)]
+    asked = [{"question": "?", "answers": [{"text": t, "answer_start": n}]} for t, n in answers]
+    squad = {"version": 1, "data": [{"paragraphs": [{"context": "a b c b", "qas": asked}]}]}
+
+    examples = read("qa", "a.json", json.dumps(squad))
+
+    assert [example["span"] for example in examples] == [(2, 3), (6, 7), None, (2, 3)]
+    assert [*read.remarks.flaws.values()] == [1, 1]
+
+
+def test_clusters_in_both_formats(read):
+    marks = ["(1|(2)", "1)", "-", "(2)"]
+    rows = "".join(f"d 0 {n} w{n} * {mark}\n" for n, mark in enumerate(marks))
+    older = f"#begin document (d); part 0\n{rows}#end document\n" * 2
+    newer = conllu("wxyz", marks=["Entity=(1-a-b(2-c)|X=y", "Entity=1)", "_", "Entity=(2-c)"])
+
+    found = read("coref", "a.conll", older) + read("coref", "a.conllu", newer)
+
+    assert [sorted(own["clusters"]) for own in found] == [[[(0, 1), (3, 4)], [(0, 2)]]] * 3
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        json.dumps(
+            {"r": [{"tokens": ["a", "bb", "c"], "h": ["", "Q", [[1, 2]]], "t": ["", "", [[0]]]}]}
+        ),
+        [{"token": ["a", "bb", "c"], "h": {"pos": [1, 3]}, "t": {"pos": [0, 1]}, "relation": "r"}],
+        [{"text": "a bb c", "head": [2, 6], "tail": "a", "label": "r"}],
+        [{"text": "<<a>> [[bb c]]", "label": "r"}],
+    ],
+    ids=range(4),
+)
+def test_relations_in_any_layout(read, content):
+    [example] = read("relation", "a.json", content)
+
+    assert (example["text"], example["mentions"], example["label"]) == (
+        "a bb c",
+        [(2, 6), (0, 1)],
+        "r",
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "content", "fault"),
+    [
+        ("classify", "a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 2: not valid JSON"),
+        ("classify", "a.jsonl", [{"text": "a b", "x": 1, "y2": 2}], "no field 'label'.*x, y2"),
+        ("classify", "a.jsonl", [{"text": "a", "label": [1]}], "line 1: a label must be one"),
+        ("classify", "a.csv", 'text,label\na,1\nb,1\n"c,1\n', "line 4: a quote is not closed"),
+        ("classify", "a.tsv", "", "There are no examples"),
+        ("tag", "a.conll", "a\tO\nb\n", "line 2: this row ends after column 1"),
+        ("tag", "a.conll", "a\tO\nb\tB-X\nc\tPER\n", "'PER' is neither O"),
+        ("tag", "a.conll", b"a\tO\n\0\0\0\xff\0b\tO\n", "a.conll"),
+        ("tag", "a.jsonl", [{"text": "a", "spans": [[0, 9, "X"]]}], "within the text's 1 char"),
+        ("tag", "a.jsonl", [{"tokens": ["a"], "tags": []}], "not a tag for each"),
+        ("qa", "a.json", '{"data": [{"paragraphs": [{"context": "a"}]}]}', "record 1: there is no"),
+        ("coref", "a.conllu", conllu("ab", marks=["_", "Entity=(1"]), "line 2: .* never ends"),
+        ("coref", "a.conllu", conllu("ab"), "marks no mention"),
+        ("parse", "a.conllu", conllu("abc", [0, 3, 2]), "line 1: .* no tree"),
+        ("typing", "a.jsonl", [{"text": "a", "labels": ["x"]}], "must mark one mention"),
+        ("seq2seq", "a.de", "ein Satz\n", "only one side"),
+    ],
+    ids=range(16),
+)
+def test_faults_name_their_place_and_cause(read, kind, name, content, fault):
+    with pytest.raises(TextmillError, match=fault):
+        read(kind, name, content)
+
+
+def test_shares_keep_an_article_together_and_doubts_are_told(tmp_path):
+    asked = [
+        {"title": n % 10, "context": "a", "question": f"{n}", "answers": ["a"]}
+        for n in range(1, 51)
+    ]
+    (tmp_path / "a.json").write_text(json.dumps([a | {"title": f"t{a['title']}"} for a in asked]))
+    for name, labels in (("train.tsv", "ab"), ("dev.tsv", "acc")):
+        (tmp_path / name).write_text("text\tlabel\n" + "".join(f"t{x}\t{x}\n" for x in labels))
+
+    splits, _ = read_splits(Labels(kind="qa", train=tmp_path / "a.json", dev=0.2, test=0.1))
+    _, remarks = read_splits(
+        Labels(kind="classify", train=tmp_path / "train.tsv", dev=tmp_path / "dev.tsv")
+    )
+
+    assert [len({e["group"] for e in own}) for own in splits.values()] == [7, 2, 1]
+    assert remarks.lines() == [
+        "Labels of dev that train lacks, and that count as mistakes: 1, used 2 times ('c').",
+        "Examples of dev that train has too: 1.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "count", "flaws"),
+    [
+        ("classify", "eval/classification/sst2/train.tsv.gz", 6_920, 0),
+        ("classify", "eval/classification/cola/in_domain_train.tsv.gz", 8_551, 0),
+        ("classify", "eval/classification/stsb/train.csv.gz", 5_749, 0),
+        ("tag", "eval/ner/wnut17/train.conll.gz", 3_394, 0),
+        ("tag", "eval/ner/wnut17/test.conll.gz", 1_287, 0),
+        ("tag", "eval/ner/uner-ewt/en_ewt-ud-train-prerelease.iob2.gz", 12_543, 0),
+        ("qa", "eval/qa/squad-dev-v1.1.json.gz", 10_570, 0),
+        ("qa", "zh/cmrc2018_dev.json.gz", 3_219, 200),
+        ("coref", "eval/coref/litbank.conll.gz", 100, 0),
+        ("coref", "eval/coref/ontogum-dev.conllu.gz", 12, 0),
+        ("relation", "knowledge/fewrel/val_wiki.json.gz", 11_200, 0),
+        ("typing", "knowledge/open-entity/train.jsonl.gz", 693, 0),
+        ("parse", "eval/ud/en_ewt-ud-dev.conllu.gz", 2_001, 0),
+    ],
+)
+def test_the_public_sets_are_read_whole(data, kind, path, count, flaws):
+    examples = read_examples([str(data / path)], Labelling(kind=kind), remarks := Remarks())
+
+    assert (len(examples), remarks.flaws.total()) == (count, flaws)
+    if kind == "classify":
+        assert ("pair" in examples[0], float(examples[0]["label"]) >= 0) == ("stsb" in path, True)

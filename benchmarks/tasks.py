@@ -5,6 +5,9 @@
 The vectors and the language models are first trained on the Wikipedia sample. Results are kept.
 """
 
+import gzip
+import json
+import random
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +15,7 @@ from textmill.flows import run
 from textmill.flows.task_wording import SCORES
 
 from .language import parser_of
+from .public_knowledge import write_rows
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 LANGUAGE = {"tokens": "subwords", "steps": 4_000, "validate_every": 2_000}
@@ -82,6 +86,16 @@ def task_of(name: str, data: Path) -> dict[str, Any]:
 
     own = SETS[name.partition("-")[0]]
     return own | {key: placed(own[key]) for key in own.keys() & {"train", "dev", "test"}}
+
+
+def small_squad(data: Path, folder: Path) -> dict[str, str]:
+    """Writes three splits of some of SQuAD's articles, and gives their files."""
+    given = json.loads(gzip.decompress((data / "eval/qa/squad-dev-v1.1.json.gz").read_bytes()))
+    articles, files = random.Random(0).sample(given["data"], len(given["data"])), {}
+    for split, count in (("train", 12), ("dev", 2), ("test", 6)):
+        own, articles = articles[:count], articles[count:]
+        files[split] = write_rows(folder.absolute() / f"squad-{split}.json", [{"data": own}])
+    return files
 
 
 def main() -> None:

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
 from textmill.schemas import Recipe
 from textmill.schemas.language import RECURRENT_SIZES
 from textmill.schemas.neural import CONTINUING, SIZES
-from textmill.trainers.methods import METHODS
+from textmill.trainers.methods import METHODS, TASKS
 
 PAGE = Path(__file__).with_name("recipe.md")
 MARK = "<!-- reference.py writes the rest of this page. -->\n"
@@ -19,7 +20,7 @@ def rows(settings: type[BaseModel], prefix: str = "") -> Iterator[str]:
     for name, field in settings.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from rows(field.annotation, f"{prefix}{name}.")
-        elif name != "method":
+        elif name not in ("method", "kind"):
             default = "required" if field.is_required() else f"`{json.dumps(field.default)}`"
             default = "unset" if field.default is None else default
             yield f"| `{prefix}{name}` | {default} | {field.description} |"
@@ -29,15 +30,21 @@ def table(title: str, listed: Iterable[str]) -> list[str]:
     return ["", f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|", *listed]
 
 
-def page() -> str:
-    lines = table("Keys", rows(Recipe))
-    listed: dict[str, dict[str, None]] = {}  # by row, the methods that have it
-    for name, method in METHODS.items():
+def grouped(methods: dict[str, Any], every: str) -> Iterator[str]:
+    """A table for each set of these that share some keys."""
+    listed: dict[str, dict[str, None]] = {}  # by row, those that have it
+    for name, method in methods.items():
         for row in rows(method.settings):
             listed.setdefault(row, {})[name] = None
     for group in dict.fromkeys(tuple(names) for names in listed.values()):
-        title = "every method" if len(group) == len(METHODS) else ", ".join(f"`{n}`" for n in group)
-        lines += table(f"Keys of {title}", (r for r, names in listed.items() if (*names,) == group))
+        title = every if len(group) == len(methods) else ", ".join(f"`{n}`" for n in group)
+        own = (row for row, names in listed.items() if (*names,) == group)
+        yield from table(f"Keys of {title}", own)
+
+
+def page() -> str:
+    lines = table("Keys", rows(Recipe))
+    lines += [*grouped(METHODS, "every method"), *grouped(TASKS, "every task")]
     columns = ["size", "layers", "width", "heads", "tokenizer.size", *SIZES["tiny"].defaults]
     lines += ["", "## Sizes", "", f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
     for name, size in SIZES.items():

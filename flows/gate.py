@@ -1,29 +1,57 @@
 """Compares a version that has gone on with the published one, and says whether to publish it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from ..schemas.artifacts import Manifest, Part
+from ..schemas.artifacts import File, Manifest, Part
+from ..schemas.files import read_json, write_json
+from ..schemas.places import on_disk
 from ..schemas.recipe import Recipe
 from ..schemas.refresh import Replay
 from ..schemas.tables import Split
+from ..schemas.versions import Versions
 from ..trainers import methods
 from ..trainers.knowledge import comparing as entities
 from ..trainers.tasks.comparing import Scored
 from ..trainers.vectors import comparing as words
 from ..transforms.text.arrays import column, numbers, pc
 from ..transforms.text.knowledge.base import KnowledgeBase
+from .backend import Backend
+from .jobs import Jobs
+from .plans import Given
+from .stages import INIT, LABELS, Node
 from .task_wording import SCORES
+from .trackers import Subject
+from .tracking import Tracking
 from .wording import COMPARED
 
 MOST_CHARACTERS, ENOUGH_BYTES = 1 << 20, 1 << 16
 FEWEST_CHARACTERS = 5_000  # of one document
 
 
-def compare_vectors(
+def judge(node: Node, given: Given, out: Path, jobs: Jobs, backend: Backend) -> str:
+    """Why the version in `out` is refused, or nothing. The comparison joins its metrics."""
+    assert given.plan.last and given.replay
+    last, recipe, metrics = given.plan.last, jobs.recipe, read_json(out / "metrics.json")
+    compared = metrics.setdefault("refresh", {})
+    if node.has_vectors:
+        documents = given.documents if node.has_words else None
+        texts = _judged_texts(documents, given.replay) if documents else {}
+        with on_disk(last.folder) as before:
+            compared |= _compare_vectors(before, out, given.inputs, texts, recipe)
+    refusal = refusal_of(compared, recipe.refresh.tolerance)
+    if node.gate and given.labels and not refusal:
+        own = _compare_on_task(node.gate, given.labels, last.manifest, out, jobs, backend)
+        compared["task"], refusal = own, task_refusal(own, recipe.refresh.tolerance)
+    write_json(out / "metrics.json", metrics)
+    return refusal
+
+
+def _compare_vectors(
     last: Path, new: Path, inputs: dict[str, Manifest], texts: dict[str, pa.Array], recipe: Recipe
 ) -> dict[str, Any]:
     """A network has compared itself already, on its own losses."""
@@ -44,7 +72,7 @@ def compare_vectors(
     return found
 
 
-def judged_texts(documents: Manifest, replay: Replay) -> dict[str, pa.Array]:
+def _judged_texts(documents: Manifest, replay: Replay) -> dict[str, pa.Array]:
     """The generation's first held-out text, or with too little of that all that is not new."""
     old = [part for part in documents.parts if part.batch <= replay.since]
     first = _sample([p for p in documents.parts if p.batch <= replay.pinned], Split.VALIDATION)
@@ -70,9 +98,21 @@ def refusal_of(compared: dict[str, Any], tolerance: float) -> str:
     )
 
 
-def compare_on_task(task: str, before: Scored, after: Scored) -> dict[str, Any]:
+def _compare_on_task(
+    node: Node, labels: Manifest, last: Manifest, out: Path, jobs: Jobs, backend: Backend
+) -> dict[str, Any]:
+    """Fine-tunes both versions, and reads their scores on dev."""
+    new = replace(last, parts=[Part(files={path.name: File.at(path) for path in out.iterdir()})])
+    quiet = Tracking([], Subject("", node.name, "", {}), jobs.workspace.logs, backend.observer)
+    scores = []
+    for job in jobs.trials(node, [{LABELS: labels, INIT: each} for each in (last, new)], out):
+        with Versions(jobs.workspace.root, node.name).draft() as draft:
+            jobs.run(replace(job, out=draft), backend, quiet)
+            scores.append(Scored.read(draft.joinpath, "dev"))
+    before, after = scores
     means = {"before": before.by_seed.mean(), "after": after.by_seed.mean()}
-    return {"name": task, "score": after.name, **means, "noise": after.gain_over(before).error}
+    noise = after.gain_over(before).error
+    return {"name": node.users[0], "score": after.name, **means, "noise": noise}
 
 
 def task_refusal(compared: dict[str, Any], tolerance: float) -> str:

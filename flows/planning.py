@@ -15,9 +15,9 @@ from ..schemas.workspace import State
 from ..trainers.methods import TRAINERS
 from .backend import Backend
 from .generation import Ids, digest_of
-from .models import Given, Models
+from .models import Models
 from .orders import Order
-from .plans import Plan, backlog_of, decide, text_of
+from .plans import Given, Plan, backlog_of, decide, text_of
 from .stages import INIT, LABELS, MASKS, MODEL, Node, replaying
 from .sweeping import prune_versions
 from .wording import comparison_line
@@ -128,7 +128,7 @@ class Planner:
             if refusal:
                 state.attempts[name] = plan.basis.model_copy(update={"refusal": refusal})
         if self._order.refresh:
-            self._models.forget_refreshes(name)
+            self._models.jobs.forget_refreshes(name)
             prune_versions(self._workspace, name, self._recipe.refresh.keep)
 
     def _documents_of(self, node: Node) -> Manifest | None:

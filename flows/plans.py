@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from ..schemas.artifacts import TEXT_DIGEST, Manifest
 from ..schemas.lineage import Basis, Version
+from ..schemas.refresh import Replay
 from ..schemas.workspace import State
 from ..trainers.methods import TASKS, TRAINERS
 from .orders import Order
@@ -17,6 +18,17 @@ class Plan:
     roots: dict[str, str]
     last: Version | None = None  # the published one
     why: str = ""  # a refresh cannot go on from it
+
+
+@dataclass(frozen=True)
+class Given:
+    """What a model is made of, and what is to become of it."""
+
+    plan: Plan
+    inputs: dict[str, Manifest]
+    documents: Manifest | None
+    replay: Replay | None  # if it goes on
+    labels: Manifest | None = None  # of the task that a refresh is judged on
 
 
 def decide(

@@ -14,7 +14,7 @@ from ..schemas.refresh import Replay
 from ..schemas.settings import Cooccurrence, Mix, Normalization, Settings, Splitting, Window
 from ..schemas.tokens import Init, Lexicon, Masks, Tokenizer
 from ..schemas.workspace import MODEL
-from ..trainers.methods import METHODS
+from ..trainers.methods import METHODS, TRAINERS, Method
 
 WHOLE = ("",)
 
@@ -191,6 +191,18 @@ class Node:
     @property
     def name(self) -> str:
         return self.names[0]
+
+    @property
+    def method(self) -> Method:
+        return TRAINERS[self.settings["model"].method]
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.method.kind in ("vectors", "entities")
+
+    @property
+    def has_words(self) -> bool:
+        return "lines" in self.method.needs
 
     @property
     def upstream(self) -> dict[str, "Node"]:

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import yaml
 
-from helpers import ROOT, TEXTMILL, sentences
+from helpers import ROOT, TEXTMILL, TOPICS, sentences
 from textmill.flows.quiet import NO_ANALYTICS
 from textmill.schemas.loading import load_recipe
 
@@ -31,6 +31,7 @@ PAGES_WITH_RECIPES = (
     "knowledge",
     "language",
     "refreshing",
+    "tasks",
 )
 
 
@@ -69,11 +70,18 @@ def test_the_docs_python_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "notes.txt").write_text("\n".join(sentences(200)))
 
-    for block in blocks("docs/commands.md", "python") + blocks("docs/language.md", "python"):
-        exec(block, {})
+    rows = (
+        f"{words[n % len(words)]} {n},{topic}" for topic, words in TOPICS.items() for n in range(9)
+    )
+    (tmp_path / "topics.csv").write_text("\n".join(["text,label", *rows]))
+
+    for page in ("commands", "language", "tasks"):
+        for block in blocks(f"docs/{page}.md", "python"):
+            exec(block, {})
 
     printed = capsys.readouterr().out
     assert "(100,) [(" in printed
+    assert "{'label': " in printed
     assert printed.count("{'word': ") == 3
 
 

@@ -12,7 +12,7 @@ from rouge_score.rouge_scorer import RougeScorer
 from scipy import stats
 from scorch import scores as scorch
 from sklearn import metrics as sklearn
-from transformers.data.metrics import squad_metrics
+from torchmetrics.functional.text import squad
 
 from textmill.trainers.tasks.alignment import Aligner
 from textmill.trainers.tasks.comparing import Scored
@@ -82,8 +82,8 @@ def test_answers_agree_with_squad(own, right):
 
     ours = scores("answers", [{"question": "?", "answers": right}], [{"answer": own}])
 
-    assert ours["f1"] == pytest.approx(max(squad_metrics.compute_f1(a, own) for a in right))
-    assert ours["exact_match"] == max(squad_metrics.compute_exact(a, own) for a in right)
+    theirs = squad({"prediction_text": own, "id": ""}, {"answers": {"text": right}, "id": ""})
+    assert ours == pytest.approx({name: value.item() / 100 for name, value in theirs.items()}, 1e-5)
 
 
 def test_chinese_answers_count_by_characters():

@@ -7,6 +7,7 @@ from pathlib import Path
 from helpers import rows, sentences
 from textmill.flows import refresh
 from textmill.flows.freshness import describe_freshness
+from textmill.schemas.versions import Versions
 from textmill.schemas.workspace import Workspace
 
 
@@ -62,6 +63,10 @@ def unordered(recipe, stage):
 
 def ids_in(recipe, stage="documents"):
     return sorted(row["id"] for row in rows(recipe, stage))
+
+
+def published(recipe, name):
+    return Versions(Path(recipe["workspace"]), name).current()
 
 
 def freshness(recipe):

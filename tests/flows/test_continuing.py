@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from firms import firm_recipe, reports
-from streams import deliver, freshness, records, stream_recipe, take_in
+from streams import published, deliver, freshness, records, stream_recipe, take_in
 
 from helpers import ENCODER, VECTORS, build, manifest, rows, topic_gap, write_jsonl
 from textmill.flows.gate import refusal_of
@@ -26,10 +26,6 @@ def garden(count, seed=0):
     draw = random.Random(seed)
     texts = (" ".join(draw.choices([*GARDEN, "the", "and"], k=40)) for _ in range(count))
     return [{"id": f"garden{seed}-{n}", "text": text} for n, text in enumerate(texts)]
-
-
-def published(recipe, name):
-    return Versions(Path(recipe["workspace"]), name).current()
 
 
 @pytest.fixture(scope="module")

@@ -124,4 +124,5 @@ def real_of(rows: Sequence[Any], device: torch.device) -> Tensor:
 
 def pick(states: Tensor, places: np.ndarray) -> Tensor:
     """Rows of a matrix, in the shape of the places. Its gradient is the same in every run."""
-    return states.index_select(0, send(places.ravel(), states.device)).view(*places.shape, -1)
+    rows = states.index_select(0, send(places.ravel(), states.device))
+    return rows.view(*places.shape, states.shape[1])

@@ -32,7 +32,8 @@ SHOWN_TOKENS = 24  # on each side of an attention map
 def learn_tokenizer(texts: Sequence[str], size: int) -> Tokenizer:
     """A byte-level BPE of both sides."""
     tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(), decoders.ByteLevel()
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    tokenizer.decoder = decoders.ByteLevel()
     options: Any = {"special_tokens": ["<pad>", "</s>"], "show_progress": False, "min_frequency": 2}
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     tokenizer.train_from_iterator(

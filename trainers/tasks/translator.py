@@ -12,6 +12,8 @@ from ..neural.devices import send
 from ..neural.layers import Dropout
 from .word_base import BiLstm
 
+SPREAD = 0.1  # of the embeddings, which suits the softmax. The LSTMs read them scaled up to 1.
+
 
 class Attention(nn.Module):
     """From the decoder's states and the encoder's, to weights as [row, written, source]."""
@@ -39,7 +41,7 @@ class Translator(nn.Module):
             nn.Embedding(vocabulary, width),
             nn.Parameter(torch.zeros(vocabulary)),
         )
-        nn.init.normal_(self.tokens.weight, std=0.1)
+        nn.init.normal_(self.tokens.weight, std=SPREAD)
         self.encoder, self.decoder = BiLstm(width, width // 2), Lstm(width, width)
         self.bridge = nn.Linear(width, 2 * width)
         self.attention = None if score == "none" else Attention(score, width)
@@ -65,4 +67,4 @@ class Translator(nn.Module):
         return self.dropout(self.combine(states).tanh())
 
     def _look_up(self, ids: np.ndarray) -> Tensor:
-        return self.dropout(self.tokens(send(ids, self.bias.device)))
+        return self.dropout(self.tokens(send(ids, self.bias.device)) / SPREAD)

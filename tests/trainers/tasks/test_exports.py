@@ -45,7 +45,7 @@ def test_fine_tuned_encoders_open_in_the_matching_classes(family, tmp_path):
     chance, id = theirs(**tokenizer(text, return_tensors="pt")).logits[0].softmax(0).max(0)
     expected = {
         "label": theirs.config.id2label[id.item()],
-        "probability": pytest.approx(chance, 1e-4),
+        "probability": pytest.approx(chance.item(), 1e-4),
     }
     assert load(folder).predict(text) == expected
 

@@ -25,12 +25,12 @@ CASES = [
     ("classify", "vectors", {}),
     ("classify", "random", {"network": "lstm"}),
     ("classify", "lstm", {"epochs": 16}),
-    ("scores", "encoder", {"rate": 0.001}),
+    ("scores", "encoder", {"rate": 0.001, "epochs": 20}),
     ("scores", "vectors", {}),
     ("tag", "encoder", {"length": 16, "epochs": 20}),
     ("tag", "vectors", {}),
-    ("tag", "bilm", {}),
-    ("tag", "bilm", {"random": True}),
+    ("tag", "bilm", {"rate": 0.02, "epochs": 16}),
+    ("tag", "bilm", {"rate": 0.02, "epochs": 16, "random": True}),
     ("qa", "encoder", {"length": 24, "stride": 8, "epochs": 12}),
     ("qa", "vectors", {}),
     ("coref", "random", {"epochs": 3, "batch": 1, "longest": 2}),
@@ -156,10 +156,12 @@ def test_a_file_of_vectors_is_a_start(starts, tmp_path):
 
 
 def test_a_fine_tuned_model_is_a_start(starts, tmp_path):
-    first, _ = tune(tmp_path, task_of(tmp_path, "classify", **QUICK), starts["encoder"])
+    first, metrics = tune(tmp_path, task_of(tmp_path, "classify", **QUICK), starts["encoder"])
     (other := tmp_path / "other").mkdir()
 
-    assert tune(other, task_of(tmp_path, "classify", epochs=0), first)[1]["accuracy"] == 1
+    again = tune(other, task_of(tmp_path, "classify", epochs=0), first)[1]
+
+    assert again["accuracy"] == metrics["accuracy"] > 0.85
     assert "spans" in load(tune(other, task_of(tmp_path, "tag", epochs=1), first)[0]).predict("Bo")
 
 

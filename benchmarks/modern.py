@@ -36,11 +36,9 @@ def main() -> None:
     for kind, settings in trials + [(Ours, Gpt(steps=n, preset="modern")) for n in given.own_steps]:
         torch.manual_seed(0)
         job = job_in(given.folder, settings, given.threads)
-        learner, examples, held_out = (
-            kind(job),
-            stream_of(job, "train"),
-            stream_of(job, "validation"),
-        )
+        learner = kind(job)
+        examples = stream_of(job, "train")
+        held_out = stream_of(job, "validation")
         started = time.perf_counter()
         with reusing_memory() if kind is Ours else nullcontext():
             for number in range(1, settings.steps + 1):

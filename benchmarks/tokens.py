@@ -55,10 +55,8 @@ def train_gigatoken(setting: Setting, clock: Clock) -> str:
 def _compression(setting: Setting, path: str) -> str:
     from tokenizers import Tokenizer
 
-    tokenizer, sample = (
-        Tokenizer.from_file(path),
-        "".join(next(zip(*[texts(setting)] * 50, strict=False))),
-    )
+    tokenizer = Tokenizer.from_file(path)
+    sample = "".join(next(zip(*[texts(setting)] * 50, strict=False)))
     ratio = len(sample.encode()) / len(tokenizer.encode(sample).ids)
     return f"{tokenizer.get_vocab_size():,} tokens, {ratio:.3f} bytes a token"
 
@@ -99,10 +97,8 @@ def encode_datatrove(setting: Setting, clock: Clock) -> str:
     ]
     with clock.running():
         LocalPipelineExecutor(steps, logging_dir=str(setting.scratch / "logs")).run()
-    ids, ends = (
-        np.fromfile(next(out.glob("*.ds")), "<u2"),
-        np.fromfile(next(out.glob("*.index")), "<i8"),
-    )
+    ids = np.fromfile(next(out.glob("*.ds")), "<u2")
+    ends = np.fromfile(next(out.glob("*.index")), "<i8")
     return _digest(np.split(ids, ends[:-1]))
 
 

@@ -74,10 +74,8 @@ def gensim_scores(path: str, setting: Setting) -> str:
     """gensim judges both."""
     from gensim.models import KeyedVectors
 
-    vectors, sets = (
-        KeyedVectors.load_word2vec_format(setting.scratch / path),
-        setting.data / "eval/words",
-    )
+    vectors = KeyedVectors.load_word2vec_format(setting.scratch / path)
+    sets = setting.data / "eval/words"
     wordsim, simlex = (
         vectors.evaluate_word_pairs(sets / name)[1].statistic
         for name in ("wordsim353.tsv", "simlex999.txt")

@@ -40,11 +40,9 @@ class Table:
 
     def rows(self) -> Iterator[list[str]]:
         for name, own in self.scored.items():
-            (_, _, low, high), gain, runs = (
-                self.estimates[name],
-                self.gains.get(name),
-                own.metrics["seeds"],
-            )
+            _, _, low, high = self.estimates[name]
+            gain = self.gains.get(name)
+            runs = own.metrics["seeds"]
             yield [
                 name,
                 spread_of(own.by_seed.tolist()),
@@ -58,10 +56,8 @@ class Table:
 
     def bars(self) -> Iterator[tuple[str, str]]:
         """Each interval as a line of text, and then their axis."""
-        low, high = (
-            min(e.low for e in self.estimates.values()),
-            max(e.high for e in self.estimates.values()),
-        )
+        low = min(e.low for e in self.estimates.values())
+        high = max(e.high for e in self.estimates.values())
 
         def bar(estimate: Estimate) -> str:
             places = (estimate.low, estimate.value, estimate.high)

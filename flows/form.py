@@ -38,10 +38,8 @@ def form_of(recipe: Recipe, one_stage: bool, rebuilds: bool = False) -> tuple[Fi
             "position": fields["properties"][key]["position"],
             "properties": {n: _plain(own.model_json_schema(), n) for n, own in named.items()},
         }
-    properties, values = (
-        {"recipe": fields, "overrides": _OVERRIDES},
-        {"recipe": _without_nulls(resolved_fields(recipe))},
-    )
+    properties = {"recipe": fields, "overrides": _OVERRIDES}
+    values = {"recipe": _without_nulls(resolved_fields(recipe))}
     if one_stage:
         nodes = Graph(recipe, "documents" if recipe.has_data else None).nodes
         names = list(dict.fromkeys([*STAGES, *(name for node in nodes for name in node.names)]))

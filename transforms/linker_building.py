@@ -199,10 +199,8 @@ def _write_rows(found: list[tuple[pa.Table, np.ndarray]], out: Writer) -> dict[s
 
 
 def _count_words(partition: Part, splits: np.ndarray) -> list[np.ndarray]:
-    texts, rows = (
-        column(partition.table("documents"), "text"),
-        np.flatnonzero(splits == Split.TRAIN),
-    )
+    texts = column(partition.table("documents"), "text")
+    rows = np.flatnonzero(splits == Split.TRAIN)
     rows = rows[:: 1 + len(rows) // 1000]
     sample = pc.utf8_slice_codeunits(texts.take(rows), 0, SAMPLE_CHARACTERS // max(1, len(rows)))
     atoms = Atoms.of(sample)

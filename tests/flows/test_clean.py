@@ -125,10 +125,8 @@ def test_the_commands(tmp_path):
         == "Version 1 is published, in place of 2.\n"
     )
     assert "is no model" in textmill("rollback", "workspace/models/vector")
-    status, report = (
-        textmill("status", "workspace"),
-        (tmp_path / "workspace/report.html").read_text(),
-    )
+    status = textmill("status", "workspace")
+    report = (tmp_path / "workspace/report.html").read_text()
     for shown in (status, report):
         assert all(words in shown for words in ("Set aside:", " documents, ", "went on from"))
     assert "&lt;b&gt;.pdf" in report

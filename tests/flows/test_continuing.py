@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from firms import firm_recipe, reports
-from streams import published, deliver, freshness, records, stream_recipe, take_in
+from streams import deliver, freshness, published, records, stream_recipe, take_in
 
 from helpers import ENCODER, VECTORS, build, manifest, rows, topic_gap, write_jsonl
 from textmill.flows.gate import refusal_of

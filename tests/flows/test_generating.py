@@ -48,10 +48,8 @@ def test_scores_of_a_worked_example(model, tmp_path):
     (path := tmp_path / "test.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
     a, c = 4 / 10 * 2 / 10 * 2 / 8, 1 / 10 * 1 / 7
 
-    together, each = (
-        call("evaluate", model, path, "--json"),
-        call("evaluate", model, path, "--json", "--each"),
-    )
+    together = call("evaluate", model, path, "--json")
+    each = call("evaluate", model, path, "--json", "--each")
 
     assert json.loads(together.stdout) == {
         "documents": 2,

@@ -20,10 +20,8 @@ STAGES = "documents chunks words lines cooccurrence tokenizer shards masks".spli
 @pytest.fixture
 def gcs(monkeypatch, tmp_path):
     """An empty bucket of an emulator on loopback."""
-    port, program = (
-        free_port(),
-        shutil.which("gcp-storage-emulator", path=Path(TEXTMILL).parent),
-    )
+    port = free_port()
+    program = shutil.which("gcp-storage-emulator", path=Path(TEXTMILL).parent)
     options = f"start --host 127.0.0.1 --port {port} --in-memory --default-bucket b -q".split()
     with subprocess.Popen([program, *options], cwd=tmp_path) as server:
         try:

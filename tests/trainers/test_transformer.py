@@ -92,10 +92,8 @@ def test_linformer_with_as_many_keys_as_tokens_is_full_attention():
 
 @pytest.mark.parametrize("length", [5, 8, 37, 64])
 def test_bigbird_is_full_attention_under_its_pattern(length):
-    bird, inputs = (
-        BigBird(Shape(1, 16, 2, 9, 64, attention_size=4), 0),
-        torch.randn(3, 2, 2, length, 8),
-    )
+    bird = BigBird(Shape(1, 16, 2, 9, 64, attention_size=4), 0)
+    inputs = torch.randn(3, 2, 2, length, 8)
     blocks = np.array([np.isin(np.arange(16), seen) for seen in bird.plan])
     assert all(
         blocks[b, [0, 1, b - 1, b, b + 1]].all() and blocks[b].sum() == 8 for b in range(3, 15)

@@ -20,11 +20,9 @@ NO_PIECES = Ragged(np.zeros(1, np.int64), np.zeros(0, np.int32))
 
 
 def network(dim, negatives, noise_word, is_cbow=False, pieces=NO_PIECES, window=1, words=5):
-    inputs, outputs, random = (
-        new_rows(words + 3, dim),
-        new_rows(words, dim),
-        np.random.default_rng(0),
-    )
+    inputs = new_rows(words + 3, dim)
+    outputs = new_rows(words, dim)
+    random = np.random.default_rng(0)
     for table in (inputs, outputs):
         table[:, :dim] = random.normal(0, dim**-0.25, (len(table), dim))
     noise = Noise.of(np.eye(words)[noise_word], 1)
@@ -194,10 +192,8 @@ def test_a_source_is_read_as_often_as_its_weight_says(recipe, tmp_path, monkeypa
         seen.update(ids.tolist())
         return 1.0, 1
 
-    small, large = (
-        write_jsonl(tmp_path / "a.jsonl", ["b b b"] * 100),
-        write_jsonl(tmp_path / "b.jsonl", ["a a a"] * 2000),
-    )
+    small = write_jsonl(tmp_path / "a.jsonl", ["b b b"] * 100)
+    large = write_jsonl(tmp_path / "b.jsonl", ["a a a"] * 2000)
     sources = [{"path": str(small), "weight": 3}, {"path": str(large)}]
     recipe |= {
         "corpus": {"sources": sources, "validation": 0},

@@ -133,10 +133,8 @@ def test_shingles_are_equal_just_when_their_words_are(texts, words):
             wide = (run for run in runs if sum(1 if t in "日本" else 2 for t in run) >= 2 * words)
             yield from [run] if (run := next(wide, None)) else []
 
-    found, expected = (
-        rows_of(find_shingles(ragged(texts), words)),
-        [[*by_definition(t)] for t in texts],
-    )
+    found = rows_of(find_shingles(ragged(texts), words))
+    expected = [[*by_definition(t)] for t in texts]
 
     assert [*map(len, found)] == [*map(len, expected)]
     pairs = {pair for a, b in zip(found, expected, strict=True) for pair in zip(a, b, strict=True)}

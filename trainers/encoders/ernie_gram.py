@@ -139,10 +139,8 @@ class ErnieGram(MaskedLM):
         ids = {tuple(ngram): id for id, ngram in enumerate(before)}
         for new, ngram in enumerate(tokens.tolist()):
             if (old := ids.get(tuple(ngram))) is not None:
-                rows[new], bias[new] = (
-                    weights["ngrams.rows.weight"][old],
-                    weights["ngrams.bias"][old],
-                )
+                rows[new] = weights["ngrams.rows.weight"][old]
+                bias[new] = weights["ngrams.bias"][old]
         return {"ngrams.tokens": tokens, "ngrams.rows.weight": rows, "ngrams.bias": bias}
 
     def _classes(self, units: Targets) -> np.ndarray:

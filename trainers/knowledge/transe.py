@@ -97,11 +97,9 @@ class Translations:
     def step(self, triples: Tensor, rate: float) -> Tensor:
         """Asks for each tail and each head, or under the margin for one of them. Gives the loss."""
         how, table, (heads, relations, tails) = self.settings, self.entities.values, triples.T
-        given, wanted, relations = (
-            torch.cat([heads, tails]),
-            torch.cat([tails, heads]),
-            relations.repeat(2),
-        )
+        given = torch.cat([heads, tails])
+        wanted = torch.cat([tails, heads])
+        relations = relations.repeat(2)
         signs = table.new_tensor([[1], [-1]]).repeat_interleave(len(triples), dim=0)
         if how.loss == "margin":
             own = torch.arange(len(triples)) + len(triples) * torch.randint(2, (len(triples),))

@@ -20,10 +20,8 @@ _AWKWARD = re.compile(r"[\0- \x7f]")
 
 
 def write_arpa(path: Path, tiers: list[Tier], tokens: Tokens, threads: int) -> None:
-    names, end = (
-        Ragged.of(pa.array([*names_of(tokens), START], pa.large_string())),
-        tokens.id("sep"),
-    )
+    names = Ragged.of(pa.array([*names_of(tokens), START], pa.large_string()))
+    end = tokens.id("sep")
     names, start = Ragged(names.offsets, padded(names.values)), len(tokens)
     ids = np.arange(len(tokens))
     alone = tiers[1].extend(0 * ids, ids) if len(tiers) > 1 else np.full(len(ids), -1)

@@ -67,10 +67,8 @@ class Grounded(Recurrent):
     def __init__(self, knowledge: Knowledge, shape: Shape, end: int, settings: Any = None):
         super().__init__(shape, end, settings)
         self.knowledge, table = knowledge, knowledge.table
-        self.choices, self.terms["joint"] = (
-            Choices(shape.width, table.width),
-            self.terms.pop("next"),
-        )
+        self.choices = Choices(shape.width, table.width)
+        self.terms["joint"] = self.terms.pop("next")
         vectors = table[table.entities] / np.float32(table.width**0.25)
         for name, rows in (("vectors", vectors), ("codes", knowledge.graph.codes() / 4)):
             self.register_buffer(name, torch.from_numpy(rows).float(), persistent=False)
@@ -119,10 +117,8 @@ class Grounded(Recurrent):
         led = relations[mention, parent, relation] * send(np.array(shares, np.float32), own.device)
         reached = led.new_zeros(*candidates.shape, parents.shape[1])
         reached = reached.index_put((mention, number, parent), led.clamp(min=LEAST_CHANCE), True)
-        kinds, spelled = (
-            self.choices.kind(own).log_softmax(dim=1),
-            self._spelled(states, batch, mentions),
-        )
+        kinds = self.choices.kind(own).log_softmax(dim=1)
+        spelled = self._spelled(states, batch, mentions)
         return Options(kinds, new, spelled, parents, logits, reached)
 
     def new_entities(self, states: Tensor) -> Tensor:
@@ -166,10 +162,8 @@ class Grounded(Recurrent):
 
     def _spelled(self, states: Tensor, batch: Batch, mentions: Mentions) -> Tensor:
         firsts, tokens, steps = places_of(batch, mentions), batch.targets.token, []
-        sizes, has_next = (
-            mentions.end - mentions.start,
-            np.append(np.diff(batch.targets.slot) == 1, False),
-        )
+        sizes = mentions.end - mentions.start
+        has_next = np.append(np.diff(batch.targets.slot) == 1, False)
         for mention, number in zip(*np.nonzero(mentions.candidates >= 0), strict=True):
             first, size = firsts[mention], sizes[mention]
             steps += [(mention, number, at) for at in range(size + has_next[first + size - 1])]

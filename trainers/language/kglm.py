@@ -106,10 +106,8 @@ class GraphModel(NeuralModel):
 
 
 def train(job: Job) -> None:
-    table, base = (
-        EntityTable.of(job.inputs["vectors"]),
-        KnowledgeBase(job.inputs["entities"].parts[0]),
-    )
+    table = EntityTable.of(job.inputs["vectors"])
+    base = KnowledgeBase(job.inputs["entities"].parts[0])
     facts = Graph(base.triples(), base.relations, table.has)
     if not len(facts.triples):
         raise TextmillError(

@@ -28,10 +28,8 @@ def estimated_scores(network: Grounded, batch: Batch, samples: int) -> np.ndarra
     following[wanted.row, wanted.slot], is_read[wanted.row, wanted.slot] = wanted.token, True
     is_read = np.flip(np.logical_or.accumulate(np.flip(is_read, 1), 1), 1)  # with what leads up
     whole = Batch(layout, Targets.of(following, is_read))
-    states, candidates = (
-        at_targets(network.read(layout), whole),
-        mentions.candidates[:, :MOST_CANDIDATES],
-    )
+    states = at_targets(network.read(layout), whole)
+    candidates = mentions.candidates[:, :MOST_CANDIDATES]
     candidates = np.where(network.knowledge.graph.has(candidates), candidates, -1)
     mentions = mentions._replace(candidates=candidates).where((candidates >= 0).any(axis=1))
     plain = network.choices.kind(states).log_softmax(dim=1)[:, NONE]
@@ -40,10 +38,8 @@ def estimated_scores(network: Grounded, batch: Batch, samples: int) -> np.ndarra
     kinds, new, spelled, logits, reached = map(_array, options[:3] + options[4:])
     chosen, random = np.full((samples, len(near)), -1), np.random.default_rng(0)
     for number, first in enumerate(places_of(whole, mentions)):
-        own, candidates = (
-            slice(first, first + mentions.end[number] - mentions.start[number]),
-            mentions.candidates[number],
-        )
+        own = slice(first, first + mentions.end[number] - mentions.start[number])
+        candidates = mentions.candidates[number]
         parents = options.parents[number]
         holds = (chosen[:, near[number], None] == parents).any(axis=1) & (parents >= 0)
         related = softmax(np.where(holds, logits[number], -1e9), axis=1) @ reached[number].T

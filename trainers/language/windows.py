@@ -34,10 +34,8 @@ def windows(
     while cut:
         length = cut[-1].stop - cut[-1].start
         some = [cut.pop() for _ in range(min(len(cut), max(1, BATCH_TOKENS // length)))]
-        grid, wanted = (
-            np.full((len(some), length + 1), end),
-            np.zeros((len(some), length), np.bool_),
-        )
+        grid = np.full((len(some), length + 1), end)
+        wanted = np.zeros((len(some), length), np.bool_)
         for row, (number, start, first, stop) in enumerate(some):
             grid[row, (start == 0) : stop - start + 1] = texts[number].ids[max(0, start - 1) : stop]
             wanted[row, first - start : stop - start] = True

@@ -81,10 +81,8 @@ class BigBird(Full):
         count = -(-length // self.size)
         if count <= self.GLOBAL:
             return super().forward(q, k, v, mask)
-        plan, each = (
-            self.plan[self.GLOBAL : count],
-            self.size if asked == length else asked // count,
-        )
+        plan = self.plan[self.GLOBAL : count]
+        each = self.size if asked == length else asked // count
         absent = ((plan < 0) | (plan >= count)).repeat(self.size, axis=1)
         wanted = send(plan.clip(0, count - 1).ravel(), q.device)
 

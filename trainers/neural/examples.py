@@ -148,10 +148,8 @@ def _lay_out(
             lengths[row - first] += put.offsets[edit + 1] - put.offsets[edit] - size
             hidden += size
 
-    slots, targets = (
-        np.zeros((3, last - first, lengths.max()), np.int64),
-        np.empty((8, hidden), np.int64),
-    )
+    slots = np.zeros((3, last - first, lengths.max()), np.int64)
+    targets = np.empty((8, hidden), np.int64)
     read = count = 0
     for row in range(first, last):
         is_pair = labels.offsets[row + 1] > labels.offsets[row]

@@ -76,10 +76,8 @@ def _by_absolute_positions(transformer: Transformer) -> None:
 
     A head's keys copy them. Its queries rotate them to the position of its neighbour.
     """
-    shape, reserved = (
-        transformer.shape,
-        min(POSITION_WIDTH, transformer.shape.width // transformer.shape.heads),
-    )
+    shape = transformer.shape
+    reserved = min(POSITION_WIDTH, transformer.shape.width // transformer.shape.heads)
     transformer.tokens.weight[:, :reserved] = 0
     frequencies = frequencies_of(shape.width)[: reserved // 2]
     if isinstance(transformer.positions, nn.Embedding):

@@ -109,11 +109,9 @@ class Optimiser:
                 maximize=False,
             )
         for name in self._matrices:  # its steps are as large as AdamW's (Liu et al. 2025)
-            weight, mean, gradient = (
-                self.state["weight"][name],
-                self.state["mean"][name],
-                self.weights[name].grad,
-            )
+            weight = self.state["weight"][name]
+            mean = self.state["mean"][name]
+            gradient = self.weights[name].grad
             mean.lerp_(gradient, 1 - MOMENTUM)
             assign(gradient, orthogonalised(whole(gradient.lerp_(mean, MOMENTUM))))
             weight.mul_(1 - rate * self.settings.weight_decay)

@@ -43,10 +43,8 @@ class Classifier(Head):
     @classmethod
     def gather(cls, examples: Sequence[Example], how: Any, source: Source) -> dict[str, Any]:
         labels = [example["label"] for example in examples]
-        sides, regression = (
-            ["text", *examples[0].keys() & {"pair"}],
-            getattr(how, "regression", False),
-        )
+        sides = ["text", *examples[0].keys() & {"pair"}]
+        regression = getattr(how, "regression", False)
         if regression or (regression is None and are_scores(labels)):
             values = [*map(score_of, labels)]
             return {"sides": sides, "labels": [], "moments": [np.mean(values), np.std(values) or 1]}

@@ -41,10 +41,8 @@ class Tuned:
 
     @classmethod
     def open(cls, folder: Path, about: dict[str, Any]) -> "Tuned":
-        files, kind = (
-            {path.name: path for path in folder.iterdir()},
-            TASKS[about["method"]].settings,
-        )
+        files = {path.name: path for path in folder.iterdir()}
+        kind = TASKS[about["method"]].settings
         known = {key: value for key, value in about.items() if key in kind.model_fields}
         how = kind.model_construct(**known | {"kind": about["method"]})
         source = Source(

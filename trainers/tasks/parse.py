@@ -115,19 +115,15 @@ class Graph(Parser):
         return (forms * pick(head, above)[:, None]).sum(dim=2), places
 
     def loss(self, items: Sequence[Item]) -> Tensor:
-        (arcs, *views), (heads, labels) = (
-            self.scores(items),
-            zip(*(i.wanted for i in items), strict=True),
-        )
+        arcs, *views = self.scores(items)
+        heads, labels = zip(*(i.wanted for i in items), strict=True)
         logits, places = self.label_logits(*views, heads, arcs.shape[1])
         attached = summed_loss(pick(arcs.flatten(0, 1), places), np.concatenate(heads))
         return attached + summed_loss(logits, np.concatenate(labels))
 
     def answer(self, items: Sequence[Item]) -> list[Example]:
-        (arcs, *views), decode = (
-            self.scores(items),
-            eisner if self.how.decoder == "eisner" else edmonds,
-        )
+        arcs, *views = self.scores(items)
+        decode = eisner if self.how.decoder == "eisner" else edmonds
         rows = zip(
             arcs.log_softmax(dim=2).cpu().numpy(), (item.size for item in items), strict=True
         )

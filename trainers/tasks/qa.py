@@ -107,10 +107,8 @@ class SpanHead(Reader):
                 number, (_, (passage, start, stop)) = rows[at]
                 score, first, last = best_span(own[slot : slot + stop - start], self.how.longest)
                 span = int(passage.spans[start + first, 0]), int(passage.spans[start + last, 1])
-                best[number], nothing[number] = (
-                    max(best[number], (score, *span)),
-                    min(nothing[number], own[0].sum()),
-                )
+                best[number] = max(best[number], (score, *span))
+                nothing[number] = min(nothing[number], own[0].sum())
         return [
             _answer(
                 item.given[0], *(() if self.setup.lexicon["abstains"] and none > score else span)

@@ -63,10 +63,8 @@ class Linear(Head):
         for example in train:
             for word, tag in zip(words_in(example), tags_of(example), strict=True):
                 seen[word][tag] += 1
-        best, other = (
-            {w: commonest(own) for w, own in seen.items()},
-            commonest(tag for example in train for tag in tags_of(example)),
-        )
+        best = {w: commonest(own) for w, own in seen.items()}
+        other = commonest(tag for example in train for tag in tags_of(example))
         return [self._told([best.get(w, other) for w in words_in(e)], e["words"]) for e in examples]
 
     def their_head(self) -> tuple[str, dict[str, str]] | None:

@@ -87,10 +87,8 @@ class Transitions(Parser):
 
     def __init__(self, setup: Setup):
         super().__init__(setup, 0)
-        self.narrow, self.children_labels = (
-            nn.Linear(self.width, WORD),
-            nn.Embedding(1 + len(self.labels), LABEL),
-        )
+        self.narrow = nn.Linear(self.width, WORD)
+        self.children_labels = nn.Embedding(1 + len(self.labels), LABEL)
         self.hidden = nn.Linear(WORDS * WORD + CHILDREN * LABEL, 4 * self.how.hidden)
         self.output = nn.Linear(4 * self.how.hidden, 1 + 2 * len(self.labels))
         self._moves = np.repeat([SHIFT, LEFT, RIGHT], [1, len(self.labels), len(self.labels)])

@@ -37,10 +37,8 @@ class Translator(nn.Module):
     def __init__(self, vocabulary: int, hidden: int, score: str, dropout: float):
         super().__init__()
         width, self.dropout = hidden // 2 * 2, Dropout(dropout)
-        self.tokens, self.bias = (
-            nn.Embedding(vocabulary, width),
-            nn.Parameter(torch.zeros(vocabulary)),
-        )
+        self.tokens = nn.Embedding(vocabulary, width)
+        self.bias = nn.Parameter(torch.zeros(vocabulary))
         nn.init.normal_(self.tokens.weight, std=SPREAD)
         self.encoder, self.decoder = BiLstm(width, width // 2), Lstm(width, width)
         self.bridge = nn.Linear(width, 2 * width)

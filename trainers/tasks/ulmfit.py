@@ -35,10 +35,8 @@ class RecurrentBase(Base):
     def __init__(self, setup: Setup):
         super().__init__()
         dropout = 0.2 if setup.how.dropout is None else setup.how.dropout
-        self.tokens, self.network = (
-            setup.source.tokens,
-            language_model(setup.source, setup.loads, dropout),
-        )
+        self.tokens = setup.source.tokens
+        self.network = language_model(setup.source, setup.loads, dropout)
         self.width = self.network.shape.width
 
     def read(self, texts: Sequence[str], words: Any = None) -> list[Passage]:

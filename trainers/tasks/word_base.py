@@ -66,10 +66,8 @@ class WordBase(Base):
         super().__init__()
         self.source, self._is_random = source, how.random
         self._known = {word: id for id, word in enumerate(known, 1)}
-        self.learned, self.letters = (
-            nn.Embedding(1 + len(known), LEARNED),
-            nn.Embedding(1 + BYTES, LETTER, 0),
-        )
+        self.learned = nn.Embedding(1 + len(known), LEARNED)
+        self.letters = nn.Embedding(1 + BYTES, LETTER, 0)
         nn.init.normal_(self.learned.weight, std=0.1)
         self.filters = nn.Conv1d(LETTER, SPELLED, 3, padding=1)
         self.dropout = Dropout(0.3 if how.dropout is None else how.dropout)

@@ -61,10 +61,8 @@ def train(job: Job) -> None:
             f"{job.name}: no two words of the vocabulary share a line, so there are no counts to "
             "learn from. Add running text, or lower words.min_count."
         )
-    checkpoints, ring = (
-        Checkpoints(job, glove.epochs, shared=glove.epochs),
-        Ring(job.team, count_blocks(len(words))),
-    )
+    checkpoints = Checkpoints(job, glove.epochs, shared=glove.epochs)
+    ring = Ring(job.team, count_blocks(len(words)))
     known, initial = initial_vectors(job, words)
     memory, folder = memory_here(job.memory), _spill_folder(job, len(words), counts.most_cells)
     with ThreadPoolExecutor(job.threads) as pool, Spill(folder) as spill:
@@ -124,11 +122,9 @@ def _initialise(tables: list[Reordered], job: Job) -> None:
 
 def run_epoch(tiles: Tiles, parameters: Parameters, job: Job, ring: Ring, pool: Executor) -> float:
     """The summed cost, with the factor 0.5 that the authors' program logs."""
-    blocks, own, costs = (
-        np.arange(tiles.blocks),
-        np.array(ring.own, np.int64),
-        np.zeros(tiles.blocks),
-    )
+    blocks = np.arange(tiles.blocks)
+    own = np.array(ring.own, np.int64)
+    costs = np.zeros(tiles.blocks)
     contexts = parameters.by_block(job.settings.dim, tiles.blocks, "contexts", "context_biases")
     in_torch, rate = None, np.float32(job.settings.rate)
     if job.compute.vectors_in_torch:

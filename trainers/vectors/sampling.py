@@ -40,11 +40,9 @@ def draw_noise(thresholds: np.ndarray, aliases: np.ndarray, bits: np.uint64) -> 
 @kernel
 def thin_out(ids: np.ndarray, chances: np.ndarray, share: float, seed: int) -> np.ndarray:
     """Keeps a `share` of the lines, and each word by its chance. END stands at both ends."""
-    kept, size, taken = (
-        np.full(len(ids) + 2, END, np.int32),
-        1,
-        mix(seed, len(ids)) < share * 2.0**64,
-    )
+    kept = np.full(len(ids) + 2, END, np.int32)
+    size = 1
+    taken = mix(seed, len(ids)) < share * 2.0**64
     for at in range(len(ids)):
         draw = np.int64(mix(seed, at) >> _HALF) * 2.0**-32
         kept[size] = ids[at]

@@ -63,9 +63,9 @@ def train(job: Job) -> None:
     del first
     history = fit(job, labelled, net, history, fits=2)
 
-    by_sense, shares = (
-        net.inputs[:, : settings.dim],
-        np.where(text.counts[owners], counts / text.counts[owners].clip(1), 1).astype(np.float32),
+    by_sense = net.inputs[:, : settings.dim]
+    shares = np.where(text.counts[owners], counts / text.counts[owners].clip(1), 1).astype(
+        np.float32
     )
     vectors = np.add.reduceat(by_sense * shares[:, None], senses.firsts[:-1])
     if (turn := rotation(job, vectors)) is not None:
@@ -103,10 +103,8 @@ def _find_senses(job: Job, text: Text, neighbours: np.ndarray) -> Senses:
     for first in range(0, split, WORDS_AT_ONCE):
         counts = used[first : min(split, first + WORDS_AT_ONCE)]
         offsets = offsets_of(np.minimum(counts, MOST_USES))
-        uses, seen = (
-            Ragged(offsets, np.zeros((offsets[-1], dim), np.float32)),
-            np.zeros_like(counts),
-        )
+        uses = Ragged(offsets, np.zeros((offsets[-1], dim), np.float32))
+        seen = np.zeros_like(counts)
         for ids in text.streams:
             _gather_uses(ids, neighbours, first, counts, seen, uses)
         for own in np.split(uses.values, offsets[1:-1]):

@@ -36,12 +36,10 @@ def portable_adagrad(
 ) -> None:
     """The authors' AdaGrad: the rate is inside the sums, and a step uses the sum before it."""
     width, clip = words.shape[1] // 2, np.float32(CLIP)
-    w, w_sums, c, c_sums = (
-        words[i, :width],
-        words[i, width:],
-        contexts[j, :width],
-        contexts[j, width:],
-    )
+    w = words[i, :width]
+    w_sums = words[i, width:]
+    c = contexts[j, :width]
+    c_sums = contexts[j, width:]
     for k in range(width):
         w_step = rate * min(max(slope * c[k], -clip), clip)
         c_step = rate * min(max(slope * w[k], -clip), clip)

@@ -155,10 +155,8 @@ def _append(more: Ragged, diagonal: Ragged) -> None:
 def _shuffle(diagonal: Ragged, distance: int, seed: int) -> None:
     held, blocks = np.empty(1, CELL), len(diagonal.offsets) - 1
     for block in range(blocks):
-        cells, partner = (
-            diagonal.values[diagonal.offsets[block] : diagonal.offsets[block + 1]],
-            (block + distance) % blocks,
-        )
+        cells = diagonal.values[diagonal.offsets[block] : diagonal.offsets[block + 1]]
+        partner = (block + distance) % blocks
         key = mix(seed, min(block, partner) * blocks + max(block, partner))
         for at in range(1, len(cells)):
             other = (mix(key, at) >> np.uint64(32)) * np.uint64(at + 1) >> np.uint64(32)

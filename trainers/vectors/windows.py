@@ -261,16 +261,12 @@ def _find_slopes(
         a = b = c = d = e = f = zero
         for at in range(0, size, LANE_BYTES):
             x = load(own + at)
-            a, b, c = (
-                a + x * load(six[0] + at),
-                b + x * load(six[1] + at),
-                c + x * load(six[2] + at),
-            )
-            d, e, f = (
-                d + x * load(six[3] + at),
-                e + x * load(six[4] + at),
-                f + x * load(six[5] + at),
-            )
+            a = a + x * load(six[0] + at)
+            b = b + x * load(six[1] + at)
+            c = c + x * load(six[2] + at)
+            d = d + x * load(six[3] + at)
+            e = e + x * load(six[4] + at)
+            f = f + x * load(six[5] + at)
         dots = add_pairs(
             add_pairs(add_pairs(a, b), add_pairs(c, d)), add_pairs(add_pairs(e, f), zero)
         )

@@ -78,10 +78,8 @@ def new_network(
         inputs[known, :dim] += lacking * pieces.lengths[known, None]
     else:
         inputs[known, :dim] = vectors
-    noise, negatives = (
-        Noise.of(text.counts, settings.noise_power),
-        0 if softmax else settings.negatives,
-    )
+    noise = Noise.of(text.counts, settings.noise_power)
+    negatives = 0 if softmax else settings.negatives
     is_cbow, outputs = job.method == "cbow", new_rows(words + more, dim)
     if state := job.last_file(STATE):
         keys = _keys(words + more, entities)
@@ -180,10 +178,8 @@ def _round(job: Job, text: Text, step: int, rounds: int, epochs: int) -> tuple[l
     epoch, number = divmod(step, rounds)
     random = np.random.default_rng([job.seed, epoch])
     blocks = random.permutation(text.blocks)
-    seeds, shares = (
-        random.integers(2**62, size=len(blocks)),
-        sizes_of(blocks) / sizes_of(blocks).sum(),
-    )
+    seeds = random.integers(2**62, size=len(blocks))
+    shares = sizes_of(blocks) / sizes_of(blocks).sum()
     done = epoch + np.cumsum(shares)
     rates = job.settings.rate * np.maximum(LAST_RATE, 1 - (done - shares / 2) / epochs)
     own = slice(len(blocks) * number // rounds, len(blocks) * (number + 1) // rounds)

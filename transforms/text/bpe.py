@@ -136,11 +136,9 @@ def _encode(pieces: Ragged, halves: np.ndarray) -> Ragged:
     for piece in range(len(offsets) - 1):
         start, n = pieces.offsets[piece], pieces.offsets[piece + 1] - pieces.offsets[piece]
         for at in range(n):
-            token[at], before[at], after[at] = (
-                FIRST_BYTE + pieces.values[start + at],
-                at - 1,
-                at + 1,
-            )
+            token[at] = FIRST_BYTE + pieces.values[start + at]
+            before[at] = at - 1
+            after[at] = at + 1
         for at in range(n - 1):
             tree[n + at] = _entry(table, token[at], token[at + 1], at)
         tree[2 * n - 1] = _NO_MERGE

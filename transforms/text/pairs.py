@@ -107,10 +107,8 @@ def sum_rows(counts: Iterable[Rows], start: int, end: int) -> Rows:
         wanted = np.clip(np.arange(start, end + 1) - rows.start, 0, len(rows.offsets) - 1)
         offsets, sides = rows.offsets[wanted], rows.sides
         cells = slice(offsets[0], offsets[-1])
-        contexts, offsets = (
-            rows.contexts[cells].view(np.int32),
-            (offsets - offsets[0]).astype(np.int32),
-        )
+        contexts = rows.contexts[cells].view(np.int32)
+        offsets = (offsets - offsets[0]).astype(np.int32)
         total = total + csr_array((rows.weights[cells], contexts, offsets), total.shape)
     return Rows(
         start, total.indptr.astype(np.int64), total.indices.astype(np.uint32), total.data, sides
@@ -152,11 +150,9 @@ def _accumulate(
     bits = np.zeros(len(sums) // 64 + 1, np.uint64)
     used = np.zeros(len(bits) // 64 + 1, np.uint64)
     for row in range(height):
-        spare, first, last = (
-            sides * (start + row + 1),
-            positions.offsets[row],
-            positions.offsets[row + 1],
-        )
+        spare = sides * (start + row + 1)
+        first = positions.offsets[row]
+        last = positions.offsets[row + 1]
         sums[spare : spare + window] = 1
         if 2 * window * (last - first) > spare:  # reading all sums is cheaper than tracking them
             _add_windows(ids, positions.values, first, last, by_distance, sides, spare, sums, None)

@@ -56,10 +56,8 @@ class Passages(NamedTuple):
     @classmethod
     def read(cls, shards: Sequence[Part], segments: Segments, length: int) -> "Passages":
         offsets, shard, starts, ends, _ = segments
-        before, rows = (
-            offsets_of(ends - starts),
-            np.arange(len(offsets) - 1).repeat(np.diff(offsets)),
-        )
+        before = offsets_of(ends - starts)
+        rows = np.arange(len(offsets) - 1).repeat(np.diff(offsets))
         places = rows * length + before[:-1] - before[offsets[rows]]
         tokens = np.zeros((len(offsets) - 1, length), np.uint32)
         word_starts, segment_starts = np.zeros((2, *tokens.shape), np.bool_)

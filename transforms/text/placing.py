@@ -50,10 +50,8 @@ def place_mentions(
 def find_tails(linked: pa.Table, starts: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Whether each mention ends one of the triples in `pairs`, whose head is mentioned near it."""
     rows = np.flatnonzero((numbers(linked, "entity") >= 0) & bool(len(pairs)))
-    entities, documents = (
-        numbers(linked, "entity")[rows].astype(int),
-        numbers(linked, "document")[rows],
-    )
+    entities = numbers(linked, "entity")[rows].astype(int)
+    documents = numbers(linked, "document")[rows]
     found, starts = np.zeros(len(linked), np.bool_), starts[rows]
     for gap in range(1, NEAR_MENTIONS + 1):
         is_near = (starts[gap:] - starts[:-gap] <= NEAR_TOKENS) & (

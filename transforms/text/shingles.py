@@ -22,10 +22,8 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 def find_shingles(texts: Ragged, words: int, whole: bool = False) -> Ragged:
     """Of each text, in order. With `whole`, a text with fewer words is one shingle."""
     codes = character_table(texts.values, _code_of, np.uint32)
-    offsets, hashes = (
-        np.zeros(len(texts.offsets), np.int64),
-        np.empty(len(texts.values) // 2 + len(texts.offsets), np.uint64),
-    )
+    offsets = np.zeros(len(texts.offsets), np.int64)
+    hashes = np.empty(len(texts.values) // 2 + len(texts.offsets), np.uint64)
     _shingle(texts.frozen(), codes, 2 * words, whole, offsets, hashes)
     return Ragged(offsets, hashes[: offsets[-1]]).frozen()
 

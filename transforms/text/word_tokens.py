@@ -62,10 +62,8 @@ class WordTokens(Tokens):
         starts, ends = find_words(data, self._splitter)
         words = words_at(data, starts, ends, self._how["lowercase"]).to_pylist()
         ids = np.array([self._ids.get(word, UNKNOWN) for word in words], np.uint32)
-        encoded, before = (
-            Ragged(np.searchsorted(starts, data.offsets), ids),
-            characters_before(data),
-        )
+        encoded = Ragged(np.searchsorted(starts, data.offsets), ids)
+        before = characters_before(data)
         firsts = before[data.offsets[:-1]].repeat(encoded.lengths)
         return encoded, np.stack([before[starts] - firsts, before[ends] - firsts], axis=1)
 

@@ -146,10 +146,8 @@ def test_pruning_keeps_the_ngrams_above_each_count(models):
 
 @pytest.mark.parametrize("name", [name for name in KINDS if name != "kn1"])
 def test_kenlm_gives_the_same_scores(models, name):
-    theirs, ours = (
-        pytest.importorskip("kenlm").Model(str(models[name] / "model.arpa")),
-        load(models[name]),
-    )
+    theirs = pytest.importorskip("kenlm").Model(str(models[name] / "model.arpa"))
+    ours = load(models[name])
 
     for text, logs in zip(texts := ours.read(UNSEEN), ours.log_chances(texts), strict=True):
         line = " ".join(map(ours.tokens.tokenizer.id_to_token, text.ids[:-1]))

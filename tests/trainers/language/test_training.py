@@ -200,10 +200,8 @@ def test_all_go_on_with_new_text_and_new_words(tmp_path):
     result = take_in(recipe)
 
     for name in models:
-        after, lineage = (
-            load(result.models[name]),
-            json.loads((result.models[name] / "lineage.json").read_text()),
-        )
+        after = load(result.models[name])
+        lineage = json.loads((result.models[name] / "lineage.json").read_text())
         assert lineage["parent"] == 1 and result.metrics[name]["refresh"].keys() >= {
             "pinned",
             "new",

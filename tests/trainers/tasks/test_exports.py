@@ -55,10 +55,8 @@ def test_fine_tuned_encoders_open_in_the_matching_classes(family, tmp_path):
     assert load(folder).predict({"text": text, "pair": "onion"})["score"] == pytest.approx(score)
 
     folder = tune(tmp_path, task_of(tmp_path, "tag", 20, **BRIEF), start)[0]
-    (theirs, tokenizer), head = (
-        opened(hf.AutoModelForTokenClassification, folder),
-        load(folder).head,
-    )
+    theirs, tokenizer = opened(hf.AutoModelForTokenClassification, folder)
+    head = load(folder).head
     [passage] = head.read_words([{"text": text}])
     logits = theirs(**tokenizer(text, return_tensors="pt")).logits[:, passage.firsts + 1]
     torch.testing.assert_close(head.logits([passage]), logits)

@@ -182,11 +182,9 @@ def test_the_crf_matches_brute_force():
     crf, logits, lengths = Crf(3), torch.randn(3, 4, 3), [4, 1, 3]
     for weight in crf.parameters():
         weight.data.normal_()
-    real, tags, total = (
-        torch.arange(4) < torch.tensor(lengths)[:, None],
-        torch.randint(3, (3, 4)),
-        0,
-    )
+    real = torch.arange(4) < torch.tensor(lengths)[:, None]
+    tags = torch.randint(3, (3, 4))
+    total = 0
     for row, size in enumerate(lengths):
         paths = {
             path: crf.firsts[path[0]]

@@ -38,7 +38,10 @@ def scores(rows: np.ndarray) -> dict[str, float]:
 
     sums = rows[:, :10].sum(axis=0).astype(int).tolist()
     bleu = BLEU.compute_bleu(sums[:4], sums[4:8], sums[8], sums[9], "exp").score / 100
-    return {"bleu": min(1.0, bleu), **dict(zip(ROUGES, rows[:, 10:].mean(axis=0).tolist(), strict=True))}
+    return {
+        "bleu": min(1.0, bleu),
+        **dict(zip(ROUGES, rows[:, 10:].mean(axis=0).tolist(), strict=True)),
+    }
 
 
 def chrf(truth: Examples, found: Examples) -> float:

@@ -83,10 +83,8 @@ def _doubts(splits: dict[str, list[Example]], how: Labels) -> Iterator[str]:
     def identity(example: Example) -> str:
         return str([example.get(key) for key in ("text", "pair", "question", "mentions")])
 
-    known, seen = (
-        {x for e in splits["train"] for x in labels_in(e)},
-        {*map(identity, splits["train"])},
-    )
+    known = {x for e in splits["train"] for x in labels_in(e)}
+    seen = {*map(identity, splits["train"])}
     is_scored = how.kind == "classify" and are_scores([*known])
     for split, examples in ((split, own) for split, own in splits.items() if split != "train"):
         new = Counter(x for e in examples for x in labels_in(e) if x not in known)

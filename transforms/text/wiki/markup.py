@@ -131,10 +131,8 @@ def _prose(text: str) -> str:
     for line in text.split("\n"):
         line, ran_on, runs_on = line.strip(), runs_on, False
         if len(line) > 2 and line[0] == line[-1] == "=":
-            level, title = (
-                len(line) - len(line.lstrip("=")),
-                _tidy(line.strip("=").replace(BREAK, " ")),
-            )
+            level = len(line) - len(line.lstrip("="))
+            title = _tidy(line.strip("=").replace(BREAK, " "))
             headings = [*(h for h in headings[-6:] if h[0] < level), (level, title)]
             if sources_level is None or level <= sources_level:
                 sources_level = level if title.lower() in _SOURCES else None

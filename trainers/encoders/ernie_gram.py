@@ -19,6 +19,7 @@ from ..job import Job
 from ..neural.batches import Batch, Layout, Targets
 from ..neural.devices import send
 from ..neural.objective import Objective, summed_loss
+from ..neural.products import Linear, linear
 from ..neural.shape import Shape
 from ..neural.transformer import Stack
 from .masked_lm import MaskedLM, States, TokenHead
@@ -44,7 +45,7 @@ class Ngrams(nn.Module):
     def logits(self, head: TokenHead, states: Tensor, embeddings: Tensor) -> Tensor:
         """Over the joint vocabulary."""
         mixed = head.transform(states)
-        parts = F.linear(mixed, embeddings, head.bias), F.linear(mixed, self.rows.weight, self.bias)
+        parts = linear(mixed, embeddings, head.bias), linear(mixed, self.rows.weight, self.bias)
         return torch.cat(parts, dim=-1)
 
 
@@ -59,7 +60,7 @@ class Generator(nn.Module):
         if shape.attention != "full":
             sparse = {"attention": shape.attention, "attention_size": shape.attention_size}
             own = replace(own, positions="rotary", **sparse)
-        self.narrow, self.stack = nn.Linear(shape.width, own.width), Stack(own)
+        self.narrow, self.stack = Linear(shape.width, own.width), Stack(own)
         self.head = TokenHead(shape, own.width)
 
 
@@ -75,7 +76,7 @@ class ErnieGram(MaskedLM):
             self.terms["tokens"] = 1.0
         if settings.generates:
             self.generator = Generator(shape)
-            layers = nn.Linear(shape.width, shape.width), nn.GELU(), nn.Linear(shape.width, 1)
+            layers = Linear(shape.width, shape.width), nn.GELU(), Linear(shape.width, 1)
             self.detector = nn.Sequential(*layers)
             self.terms |= {"generator": 1.0, "rtd": settings.detection_weight, "replaced": 0.0}
 

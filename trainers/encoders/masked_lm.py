@@ -9,6 +9,7 @@ from ..neural.batches import Batch, Layout
 from ..neural.devices import send
 from ..neural.layers import norm_of
 from ..neural.objective import Objective, summed_loss
+from ..neural.products import Linear, linear
 from ..neural.shape import Shape
 from ..neural.transformer import Around, Stack, Transformer
 
@@ -20,12 +21,12 @@ class TokenHead(nn.Module):
 
     def __init__(self, shape: Shape, width: int | None = None):
         super().__init__()
-        self.dense = nn.Linear(width or shape.width, shape.width, shape.biases)
+        self.dense = Linear(width or shape.width, shape.width, shape.biases)
         self.norm = norm_of(shape)
         self.bias = nn.Parameter(torch.zeros(shape.vocabulary))
 
     def forward(self, states: Tensor, embeddings: Tensor) -> Tensor:
-        return F.linear(self.transform(states), embeddings, self.bias)
+        return linear(self.transform(states), embeddings, self.bias)
 
     def transform(self, states: Tensor) -> Tensor:
         return self.norm(F.gelu(self.dense(states)))
@@ -34,7 +35,7 @@ class TokenHead(nn.Module):
 class NextSentence(nn.Module):
     def __init__(self, shape: Shape):
         super().__init__()
-        self.pooler, self.classes = nn.Linear(shape.width, shape.width), nn.Linear(shape.width, 2)
+        self.pooler, self.classes = Linear(shape.width, shape.width), Linear(shape.width, 2)
 
     def forward(self, states: Tensor) -> Tensor:
         return self.classes(self.pooler(states).tanh())

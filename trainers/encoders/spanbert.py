@@ -9,6 +9,7 @@ from ..neural.batches import Batch, Targets
 from ..neural.devices import send
 from ..neural.layers import norm_of
 from ..neural.objective import summed_loss
+from ..neural.products import Linear
 from ..neural.shape import Shape
 from .masked_lm import MaskedLM, States, TokenHead
 from .pretraining import pretrain
@@ -24,7 +25,7 @@ class SpanBoundary(nn.Module):
         super().__init__()
         self.offset = nn.Embedding(MOST_TARGETS, OFFSET_WIDTH)
         self.mix = nn.Sequential(
-            nn.Linear(2 * shape.width + OFFSET_WIDTH, shape.width), nn.GELU(), norm_of(shape)
+            Linear(2 * shape.width + OFFSET_WIDTH, shape.width), nn.GELU(), norm_of(shape)
         )
         self.head = TokenHead(shape)
 

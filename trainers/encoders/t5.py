@@ -4,8 +4,7 @@ import copy
 import re
 
 import numpy as np
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...transforms.text.tokens import Tokens
 from ..job import Job
@@ -13,6 +12,7 @@ from ..neural.batches import Batch, Layout
 from ..neural.blocks import Memory, Past
 from ..neural.devices import send
 from ..neural.objective import Objective, summed_loss
+from ..neural.products import Linear, linear
 from ..neural.shape import Shape
 from ..neural.transformer import Stack, Transformer, mask_of
 from .decoder_targets import decoder_targets
@@ -25,7 +25,7 @@ class T5(Objective):
     def __init__(self, shape: Shape, tokens: Tokens):
         super().__init__()
         self.encoder, self.decoder = Transformer(shape), Stack(shape, decodes=True)
-        self.output = None if shape.tied else nn.Linear(shape.width, shape.vocabulary, bias=False)
+        self.output = None if shape.tied else Linear(shape.width, shape.vocabulary, bias=False)
         self.sentinels, (_, self.end, self.start) = tokens.sentinels, tokens.frame
         self.terms, self.unscored = {"decoder": 1.0}, []
 
@@ -59,7 +59,7 @@ class T5(Objective):
     def logits(self, states: Tensor) -> Tensor:
         shape = self.encoder.shape
         states = states * shape.width**-0.5 if shape.scaled_output else states
-        return F.linear(states, (self.output or self.encoder.tokens).weight)
+        return linear(states, (self.output or self.encoder.tokens).weight)
 
     def for_probe(self) -> Objective:
         """Scored on the hidden text alone, as an encoder is."""

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..neural.layers import Dropout
+from ..neural.products import Linear
 from .sequences import GAP
 
 SHUT = -1e4  # added to a gate's sum
@@ -20,7 +21,7 @@ SHUT = -1e4  # added to a gate's sum
 class Window(nn.Module):
     def __init__(self, width: int, out: int, window: int):
         super().__init__()
-        self.window, self.dense = window, nn.Linear(window * width, out)
+        self.window, self.dense = window, Linear(window * width, out)
 
     def forward(self, x: Tensor, positions: Tensor | None, state: Any) -> tuple[Tensor, Tensor]:
         before = x.new_zeros(len(x), self.window - 1, x.shape[2]) if state is None else state
@@ -34,7 +35,7 @@ class Window(nn.Module):
 class Elman(nn.Module):
     def __init__(self, width: int, out: int):
         super().__init__()
-        self.input, self.recurrent = nn.Linear(width, out), nn.Linear(out, out, bias=False)
+        self.input, self.recurrent = Linear(width, out), Linear(out, out, bias=False)
 
     def forward(self, x: Tensor, positions: Tensor | None, state: Any) -> tuple[Tensor, Tensor]:
         sums, states = self.input(x), []
@@ -51,7 +52,7 @@ class Lstm(nn.Module):
 
     def __init__(self, width: int, out: int, weight_drop: float = 0):
         super().__init__()
-        self.input, self.recurrent = nn.Linear(width, 4 * out), nn.Linear(out, 4 * out, bias=False)
+        self.input, self.recurrent = Linear(width, 4 * out), Linear(out, 4 * out, bias=False)
         self.dropout = Dropout(weight_drop)
 
     def forward(self, x: Tensor, positions: Tensor | None, state: Any) -> tuple[Tensor, Tensor]:

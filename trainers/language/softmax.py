@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..neural.devices import send
+from ..neural.products import ROWS, linear, times, weight_gradient
 
 CHUNK_LOGITS, CHUNK_ROWS = 1 << 21, 512  # at least so many at a time
 
@@ -38,7 +39,7 @@ class Softmax(NamedTuple):
         for rows, own, weight, bias, wanted in self._choices(states, answers):
             size = _rows_at_once(weight) if own.is_cpu else max(1, len(own))
             losses = [
-                F.cross_entropy(F.linear(x, weight, bias), y, reduction="none")
+                F.cross_entropy(linear(x, weight, bias), y, reduction="none")
                 for x, y in zip(own.split(size), wanted.split(size), strict=True)
             ]
             total = total.index_add(0, rows, torch.cat(losses), alpha=-1)
@@ -46,7 +47,7 @@ class Softmax(NamedTuple):
 
     def log_chances(self, states: Tensor) -> Tensor:
         """[state, vocabulary]"""
-        head, *tails = (F.linear(states, *each).float().log_softmax(1) for each in self._layers())
+        head, *tails = (linear(states, *each).float().log_softmax(1) for each in self._layers())
         if not tails:
             return head
         common, *clusters = head.split([self.cutoffs[0], *[1] * len(tails)], dim=1)
@@ -72,7 +73,7 @@ class Softmax(NamedTuple):
 
 
 def _rows_at_once(weight: Tensor) -> int:
-    return max(CHUNK_ROWS, CHUNK_LOGITS // len(weight))
+    return max(CHUNK_ROWS, CHUNK_LOGITS // len(weight) // ROWS * ROWS)
 
 
 class _Loss(torch.autograd.Function):
@@ -85,16 +86,15 @@ class _Loss(torch.autograd.Function):
         total, size = states.new_zeros(()), _rows_at_once(weight)
         by_state, by_weight = torch.empty_like(states), torch.zeros_like(weight)
         by_bias = None if bias is None else torch.zeros_like(bias)
-        room = states.new_empty(min(size, len(states)), len(weight))
         for at in range(0, len(states), size):
             x, own = states[at : at + size], answers[at : at + size, None]
-            logs = torch.mm(x, weight.T, out=room[: len(x)])
-            torch.log_softmax(logs if bias is None else logs.add_(bias), 1, out=logs)
+            logs = times(x, weight, bias)
+            torch.log_softmax(logs, 1, out=logs)
             total -= logs.gather(1, own).sum()
             # Chances so small that they would be denormal make a product many times slower.
             errors = logs.clamp_(min=-60).exp_().scatter_(1, own, -1.0, reduce="add")
-            torch.mm(errors, weight, out=by_state[at : at + size])
-            by_weight.addmm_(errors.T, x)
+            by_state[at : at + size] = times(errors, weight.T)
+            by_weight += weight_gradient(errors, x)
             if by_bias is not None:
                 by_bias += errors.sum(dim=0)
         ctx.gradients = by_state, by_weight, by_bias

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .attention import ATTENTIONS, Full
 from .devices import send
 from .layers import ACTIVATIONS, Dropout, norm_of
 from .positions import rotate
+from .products import Linear, linear
 from .shape import Shape
 
 # What a network keeps of the text that it has read, so as to go on from there. Rows come first.
@@ -61,9 +61,9 @@ class CrossAttention(nn.Module):
         super().__init__()
         self._name = f"memory {layer}"
         self.heads, self.norm, self.attention = shape.heads, norm_of(shape), Full(shape, 0)
-        self.query = nn.Linear(shape.width, shape.attention_width, shape.biases)
-        self.key_value = nn.Linear(shape.width, 2 * shape.attention_width, shape.biases)
-        self.out = nn.Linear(shape.attention_width, shape.width, shape.biases)
+        self.query = Linear(shape.width, shape.attention_width, shape.biases)
+        self.key_value = Linear(shape.width, 2 * shape.attention_width, shape.biases)
+        self.out = Linear(shape.attention_width, shape.width, shape.biases)
 
     def forward(self, x: Tensor, memory: Memory, past: Past | None) -> Tensor:
         past = {} if past is None else past
@@ -78,12 +78,12 @@ class Block(nn.Module):
     def __init__(self, shape: Shape, layer: int, decodes: bool = False):
         super().__init__()
         self.shape, self.layer, self.dropout = shape, layer, Dropout(shape.dropout)
-        self.qkv = nn.Linear(shape.width, 3 * shape.attention_width, shape.biases)
+        self.qkv = Linear(shape.width, 3 * shape.attention_width, shape.biases)
         self.attention = ATTENTIONS[shape.attention](shape, layer)
-        self.out = nn.Linear(shape.attention_width, shape.width, shape.biases)
+        self.out = Linear(shape.attention_width, shape.width, shape.biases)
         self.cross = CrossAttention(shape, layer) if decodes else None
-        self.up = nn.Linear(shape.width, (1 + shape.gated) * shape.inner_width, shape.biases)
-        self.down = nn.Linear(shape.inner_width, shape.width, shape.biases)
+        self.up = Linear(shape.width, (1 + shape.gated) * shape.inner_width, shape.biases)
+        self.down = Linear(shape.inner_width, shape.width, shape.biases)
         just_normed = layer == 0 and shape.norm_first and shape.embedding_norm
         self.attention_norm = nn.Identity() if just_normed else norm_of(shape)
         self.output_norm = norm_of(shape)
@@ -124,8 +124,8 @@ class Block(nn.Module):
         width = self.shape.attention_width
         weights = self.qkv.weight.split([width, 2 * width])
         biases = self.qkv.bias.split([width, 2 * width]) if self.shape.biases else (None, None)
-        keys, values = F.linear(x, weights[1], biases[1]).chunk(2, dim=-1)
-        asked = F.linear(x.flatten(0, 1).index_select(0, wanted.places), weights[0], biases[0])
+        keys, values = linear(x, weights[1], biases[1]).chunk(2, dim=-1)
+        asked = linear(x.flatten(0, 1).index_select(0, wanted.places), weights[0], biases[0])
         queries = asked.new_zeros(wanted.slots.size, width).index_copy(0, wanted.fronts, asked)
         attended = self._mix(queries.view(len(x), -1, width), keys, values, view=view)
         return attended.flatten(0, 1).index_select(0, wanted.fronts)

@@ -14,6 +14,7 @@ from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.words import spans_in, words_in
 from ..neural.devices import send
+from ..neural.products import Linear
 from .bases import Passage, pick
 from .head import Head, Item, Setup
 
@@ -59,12 +60,12 @@ class Ranking(Head):
     def __init__(self, setup: Setup):
         super().__init__(setup)
         width = 3 * (hidden := self.how.hidden) + FEATURE
-        self.narrow, self.attention = nn.Linear(self.base.width, hidden), nn.Linear(hidden, 1)
+        self.narrow, self.attention = Linear(self.base.width, hidden), Linear(hidden, 1)
         self.widths, self.distances = (nn.Embedding(1 + len(BUCKETS), n) for n in (FEATURE, INNER))
         self.matches = nn.Embedding(4, INNER)  # none, the last word, that and the first, or all
-        self.mention = nn.Sequential(nn.Linear(width, INNER), nn.ReLU(), nn.Linear(INNER, 1))
-        self.sides, self.product = nn.Linear(width, 2 * INNER), nn.Linear(width, INNER, bias=False)
-        self.link = nn.Sequential(nn.ReLU(), self.dropout, nn.Linear(INNER, 1))
+        self.mention = nn.Sequential(Linear(width, INNER), nn.ReLU(), Linear(INNER, 1))
+        self.sides, self.product = Linear(width, 2 * INNER), Linear(width, INNER, bias=False)
+        self.link = nn.Sequential(nn.ReLU(), self.dropout, Linear(INNER, 1))
 
     def candidates(self, example: Example) -> list[Any]:
         if "clusters" not in example:

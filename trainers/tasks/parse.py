@@ -12,6 +12,7 @@ from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.files import Example
 from ..neural.devices import send
 from ..neural.objective import summed_loss
+from ..neural.products import Linear
 from .bases import Source, padded, pick, real_of
 from .head import Head, Item, Setup, commonest
 from .trees import edmonds, eisner
@@ -83,9 +84,9 @@ class Graph(Parser):
     def __init__(self, setup: Setup):
         super().__init__(setup, 2)
         self._sizes = [2 * self.how.hidden] * 2 + [LABEL] * 2
-        self.views = nn.Linear(self.width, sum(self._sizes))
-        self.arc = nn.Linear(self._sizes[0], self._sizes[0])  # its bias is the heads' own term
-        self.label = nn.Linear(LABEL + 1, (LABEL + 1) * len(self.labels), bias=False)
+        self.views = Linear(self.width, sum(self._sizes))
+        self.arc = Linear(self._sizes[0], self._sizes[0])  # its bias is the heads' own term
+        self.label = Linear(LABEL + 1, (LABEL + 1) * len(self.labels), bias=False)
         for weight in (*self.arc.parameters(), self.label.weight):
             nn.init.zeros_(weight)
 

@@ -12,6 +12,7 @@ from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.words import find_words
 from ..neural.devices import send
 from ..neural.objective import summed_loss
+from ..neural.products import Linear
 from .bases import Passage, Source, real_of
 from .head import Head, Item, Setup, batches_of, small_linear
 from .transformer_base import Piece
@@ -137,7 +138,7 @@ def _size(row: Sequence[Piece]) -> int:
 class Highway(nn.Module):
     def __init__(self, width: int):
         super().__init__()
-        self.both = nn.Linear(width, 2 * width)
+        self.both = Linear(width, 2 * width)
 
     def forward(self, x: Tensor) -> Tensor:
         gate, change = self.both(x).chunk(2, dim=-1)
@@ -150,12 +151,10 @@ class Bidaf(Reader):
     def __init__(self, setup: Setup):
         super().__init__(setup, 0)
         width = 2 * (hidden := self.how.hidden)
-        self.highway = nn.Sequential(
-            nn.Linear(self.base.width, width), Highway(width), Highway(width)
-        )
-        self.context, self.likeness = BiLstm(width, hidden), nn.Linear(width, 3, bias=False)
+        self.highway = nn.Sequential(Linear(self.base.width, width), Highway(width), Highway(width))
+        self.context, self.likeness = BiLstm(width, hidden), Linear(width, 3, bias=False)
         self.modelling = nn.ModuleList(BiLstm(size, hidden) for size in (4 * width, width, width))
-        self.start, self.end = nn.Linear(5 * width, 1), nn.Linear(5 * width, 1)
+        self.start, self.end = Linear(5 * width, 1), Linear(5 * width, 1)
         self.nothing = nn.Parameter(torch.zeros(1, 1, 2))
 
     def items(self, examples: Sequence[Example], training: bool) -> list[Item]:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ...transforms.text.labelled.files import Example
 from ..neural.devices import send
 from ..neural.objective import summed_loss
+from ..neural.products import Linear
 from .bases import pick
 from .head import Item, Setup
 from .parse import Parser
@@ -87,10 +88,10 @@ class Transitions(Parser):
 
     def __init__(self, setup: Setup):
         super().__init__(setup, 0)
-        self.narrow = nn.Linear(self.width, WORD)
+        self.narrow = Linear(self.width, WORD)
         self.children_labels = nn.Embedding(1 + len(self.labels), LABEL)
-        self.hidden = nn.Linear(WORDS * WORD + CHILDREN * LABEL, 4 * self.how.hidden)
-        self.output = nn.Linear(4 * self.how.hidden, 1 + 2 * len(self.labels))
+        self.hidden = Linear(WORDS * WORD + CHILDREN * LABEL, 4 * self.how.hidden)
+        self.output = Linear(4 * self.how.hidden, 1 + 2 * len(self.labels))
         self._moves = np.repeat([SHIFT, LEFT, RIGHT], [1, len(self.labels), len(self.labels)])
 
     def wanted(self, example: Example) -> Any:

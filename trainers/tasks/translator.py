@@ -10,6 +10,7 @@ from ..neural.batches import Layout
 from ..neural.blocks import Past
 from ..neural.devices import send
 from ..neural.layers import Dropout
+from ..neural.products import Linear
 from .word_base import BiLstm
 
 SPREAD = 0.1  # of the embeddings, which suits the softmax. The LSTMs read them scaled up to 1.
@@ -22,10 +23,10 @@ class Attention(nn.Module):
         super().__init__()
         inner = width if score in ("dot", "multiplicative") else max(1, width // 4)
         self.query = (
-            nn.Identity() if score in ("dot", "multiplicative") else nn.Linear(width, inner, False)
+            nn.Identity() if score in ("dot", "multiplicative") else Linear(width, inner, False)
         )
-        self.key = nn.Identity() if score == "dot" else nn.Linear(width, inner, False)
-        self.mix = nn.Linear(inner, 1, False) if score == "additive" else None
+        self.key = nn.Identity() if score == "dot" else Linear(width, inner, False)
+        self.mix = Linear(inner, 1, False) if score == "additive" else None
 
     def forward(self, states: Tensor, source: Tensor, real: Tensor) -> Tensor:
         q, k = self.query(states), self.key(source)
@@ -41,9 +42,9 @@ class Translator(nn.Module):
         self.bias = nn.Parameter(torch.zeros(vocabulary))
         nn.init.normal_(self.tokens.weight, std=SPREAD)
         self.encoder, self.decoder = BiLstm(width, width // 2), Lstm(width, width)
-        self.bridge = nn.Linear(width, 2 * width)
+        self.bridge = Linear(width, 2 * width)
         self.attention = None if score == "none" else Attention(score, width)
-        self.combine = nn.Linear(width * (1 + bool(self.attention)), width)
+        self.combine = Linear(width * (1 + bool(self.attention)), width)
 
     @property
     def softmax(self) -> Softmax:

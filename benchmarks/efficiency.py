@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -20,6 +21,7 @@ from textmill.schemas.encoders import Roberta
 from textmill.schemas.memory import reusing_memory
 from textmill.schemas.neural import SIZES
 from textmill.trainers.neural.batches import Batch, Stream
+from textmill.trainers.neural.products import linear
 from textmill.trainers.neural.shape import Shape
 
 from .steps import RandomRows, examples_in, masked_lm_step
@@ -57,6 +59,7 @@ def flops_of(work: Callable[[], object]) -> int:
         aten._scaled_dot_product_flash_attention_for_cpu_backward: (
             lambda *shapes, **_: flop_counter.sdpa_backward_flop_count(*shapes[:4])
         ),
+        torch.ops.mkldnn._linear_pointwise: lambda x, weight, *_, **__: 2 * prod(x) * weight[0],
     }
     with flop_counter.FlopCounterMode(display=False, custom_mapping=rules) as counter:
         work()
@@ -64,11 +67,12 @@ def flops_of(work: Callable[[], object]) -> int:
 
 
 def matmul_peak() -> float:
-    """The best of some square products."""
+    """The best of some square products, by either library."""
     rates = []
     for size in (1024, 2048) * 3:
         a, b, out = torch.randn(3, size, size)
         rates.append(2 * size**3 / seconds(partial(torch.mm, a, b, out=out)))
+        rates.append(2 * size**3 / seconds(partial(linear, a, b)))
     return max(rates)
 
 

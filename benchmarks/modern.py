@@ -3,7 +3,7 @@
     python -m benchmarks.modern
 
 Both are 2 x 128 and read the same batches of WikiText-2 in 4,000 subwords. Theirs trains at three
-rates. Ours has its default rate, and a schedule for fewer steps. Only the steps are timed.
+rates. Ours has its defaults, and the same schedule over fewer steps. Only the steps are timed.
 """
 
 import time
@@ -22,8 +22,8 @@ from .language import parser_of, recipe_of
 def main() -> None:
     parser = parser_of("modern", __doc__)
     parser.add_argument("--steps", type=int, default=1_200, help="of theirs")
-    parser.add_argument("--rates", type=float, nargs="*", default=[1e-3, 2e-3, 4e-3])
-    parser.add_argument("--own-steps", type=int, nargs="*", default=[600])
+    parser.add_argument("--rates", type=float, nargs="*", default=[2e-3, 4e-3, 8e-3])
+    parser.add_argument("--own-steps", type=int, nargs="*", default=[400, 600])
     given = parser.parse_args()
     recipe = recipe_of(given.data, given.folder, given.threads)
     run(
@@ -32,7 +32,7 @@ def main() -> None:
         stage="masks",
     )
     torch.set_num_threads(given.threads)
-    trials = [(Theirs, Gpt(steps=given.steps, rate=rate)) for rate in given.rates]
+    trials = [(Theirs, Gpt(steps=given.steps, rate=rate, decay=0.7)) for rate in given.rates]
     for kind, settings in trials + [(Ours, Gpt(steps=n, preset="modern")) for n in given.own_steps]:
         torch.manual_seed(0)
         job = job_in(given.folder, settings, given.threads)

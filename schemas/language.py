@@ -130,8 +130,9 @@ class Gpt(Remedies, NeuralLanguage):
     tokens: Literal["words", "subwords"] = with_default(Language, "tokens", "subwords")
     preset: Literal["gpt2", "modern"] = Field(
         default="gpt2",
-        description="`gpt2`, or `modern`: rotary positions, RMSNorm and a gated feed-forward "
-        "layer, trained by Muon at six times the default rate.",
+        description="`gpt2`, or `modern`: rotary positions, RMSNorm, a gated feed-forward layer "
+        "and an output layer of its own, trained by Muon. Its defaults are 12 times the `rate`, a "
+        "tenth of the `warmup`, `decay` 0.7 and `weight_decay` 0.01.",
     )
     weight_decay: float = with_default(Neural, "weight_decay", 0.1)
 
@@ -140,12 +141,11 @@ class Gpt(Remedies, NeuralLanguage):
 
     @classmethod
     def defaults_of(cls, size: str, given: dict[str, Any]) -> dict[str, Any]:
-        usual, is_modern = SIZES[size].defaults, str(given.get("preset")).lower() == "modern"
-        return (
-            usual | {"rate": 6 * usual["rate"], "warmup": usual["warmup"] // 4}
-            if is_modern
-            else usual
-        )
+        usual = SIZES[size].defaults
+        if str(given.get("preset")).lower() != "modern":
+            return usual
+        faster = {"rate": 12 * usual["rate"], "warmup": usual["warmup"] // 10}
+        return usual | faster | {"decay": 0.7, "weight_decay": 0.01}
 
 
 class Recurrent(NeuralLanguage):

@@ -15,6 +15,9 @@ from ..neural.transformer import Transformer
 from .predictor import Predictor
 from .softmax import Softmax
 
+# The modern preset's embeddings are no output layer, so they can be large and move fast.
+TOKEN_STD, TOKEN_RATE = 0.5, 8.0
+
 
 class Gpt(Predictor):
     def __init__(self, shape: Shape, end: int, settings: Any = None):
@@ -28,7 +31,12 @@ class Gpt(Predictor):
         initialise_plainly(self)
         for block in self.encoder.blocks:
             for layer in (block.out, block.down):
-                layer.weight /= math.sqrt(2 * self.shape.layers)
+                layer.weight *= 0 if self._is_modern else 1 / math.sqrt(2 * self.shape.layers)
+        if self._is_modern:
+            self.encoder.tokens.weight.normal_(std=TOKEN_STD)
+
+    def rate_scale(self, name: str) -> float:
+        return TOKEN_RATE if self._is_modern and name == "encoder.tokens.weight" else 1.0
 
     def orthogonalises(self, name: str) -> bool:
         return self._is_modern and ".blocks." in name and "norm" not in name

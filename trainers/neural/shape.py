@@ -62,7 +62,7 @@ class Shape:
         if isinstance(settings, Recurrent):
             return cls._recurrent(settings, vocabulary)
         if isinstance(settings, Gpt) and settings.preset == "modern":
-            return cls(*size, **LLAMA_LAYOUT, inner=8 * width // 3 // 32 * 32)
+            return cls(*size, **LLAMA_LAYOUT, inner=8 * width // 3 // 32 * 32, tied=False)
         if isinstance(settings, Gpt):
             return cls(*size, **GPT_LAYOUT)
         if settings.decodes:

@@ -188,7 +188,8 @@ def test_scheduled_sampling_feeds_its_share_of_true_tokens(schedule):
 
 
 def test_muon_is_torchs():
-    settings, network = language.Gpt(preset="modern", length=16), network_of("modern")
+    settings = language.Gpt(preset="modern", length=16, weight_decay=0.1)
+    network = network_of("modern")
     weights = dict(network.named_parameters())
     theirs = nn.Parameter((ours := weights["encoder.blocks.0.up.weight"]).detach().clone())
     start, optimiser = ours.detach().clone(), Optimiser(weights, settings, None, network)

@@ -46,7 +46,7 @@ def _typing(draw):
 
 
 def _seq2seq(draw):
-    words = draw.sample("abcdefg", k=draw.randint(3, 5))
+    words = draw.sample("abcdef", k=draw.randint(4, 5))
     return {"source": " ".join(words), "target": " ".join(words[::-1])}
 
 

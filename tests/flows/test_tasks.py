@@ -113,8 +113,8 @@ def test_a_refresh_is_gated_on_dev_and_scores_the_new_version(tmp_path):
 
 def test_a_version_that_only_the_task_finds_worse_is_refused(tmp_path):
     recipe = stream_recipe(tmp_path, m=ENCODER) | ONE_THREAD
-    recipe["tasks"] = {"topic": task_of(tmp_path, "classify", epochs=3, baseline="none")}
-    recipe["refresh"] = {"gate": "topic", "rate_scale": 2_000, "tolerance": 0.1}
+    recipe["tasks"] = {"topic": task_of(tmp_path, "classify", epochs=8, batch=16, baseline="none")}
+    recipe["refresh"] = {"gate": "topic", "rate_scale": 30_000, "tolerance": 0.1}
     build(recipe)
     deliver(recipe, "second.jsonl", records("second", 100))
 

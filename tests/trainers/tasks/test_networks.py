@@ -88,13 +88,13 @@ def test_a_rule_is_learned_and_the_published_model_stands_alone(
     ("start", "settings"),
     [
         *(("random", {"attention": a}) for a in ("multiplicative", "dot", "reduced", "additive")),
-        ("random", {"network": "transformer", "rate": 0.002}),
-        ("t5", {"rate": 0.002}),
-        ("gpt", {"rate": 0.001, "epochs": 20}),
+        ("random", {"network": "transformer", "epochs": 10}),
+        ("t5", {"rate": 0.0005, "epochs": 10}),
+        ("gpt", {"rate": 0.0007}),
     ],
 )
 def test_strings_are_reversed(starts, tmp_path, start, settings):
-    own = {"epochs": 10, "batch": 16, "hidden": 48, "dropout": 0, "rate": 0.01} | settings
+    own = {"epochs": 30, "batch": 16, "hidden": 96, "dropout": 0, "rate": 0.002} | settings
     task = task_of(tmp_path, "seq2seq", 400, **own)
 
     folder, metrics = tune(tmp_path, task, starts[start])

@@ -142,7 +142,7 @@ def theirs(name: str, task: dict[str, Any], seed: int, folder: Path) -> tuple[fl
     arguments.train_sampling_strategy = "random"  # or it would predict in another order
     logits = trainer.predict(peer.features(test := splits["test"])).predictions
     measure = MEASURES[peer.measure]
-    score = measure.main(measure.count(test, peer.predictions(test, logits)))
+    score = measure.main(measure.tally(test, peer.predictions(test, logits)))
     return score, time.perf_counter() - started
 
 

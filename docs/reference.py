@@ -1,4 +1,4 @@
-"""Rewrites the tables in recipe.md from the settings' own descriptions: python docs/reference.py"""
+"""Rewrites the tables of recipe.md and methods.md from the code: python docs/reference.py"""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -12,7 +12,6 @@ from textmill.schemas.language import RECURRENT_SIZES
 from textmill.schemas.neural import CONTINUING, SIZES
 from textmill.trainers.methods import METHODS, TASKS
 
-PAGE = Path(__file__).with_name("recipe.md")
 MARK = "<!-- reference.py writes the rest of this page. -->\n"
 
 
@@ -42,7 +41,7 @@ def grouped(methods: dict[str, Any], every: str) -> Iterator[str]:
         yield from table(f"Keys of {title}", own)
 
 
-def page() -> str:
+def recipe_tables() -> list[str]:
     lines = table("Keys", rows(Recipe))
     lines += [*grouped(METHODS, "every method"), *grouped(TASKS, "every task")]
     columns = ["size", "layers", "width", "heads", "tokenizer.size", *SIZES["tiny"].defaults]
@@ -56,8 +55,28 @@ def page() -> str:
     for name, own in RECURRENT_SIZES.items():
         lines.append(f"| {' | '.join(map(str, [name, *own.values()]))} |")
     lines += ["", "Only `tiny` has been trained to the end with its defaults."]
-    return PAGE.read_text("utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+    return lines
+
+
+def methods_table() -> list[str]:
+    lines = ["", "| Method | Is | Manual | GPU | Several workers |", "|---" * 5 + "|"]
+    for name, method in METHODS.items():
+        page, about = method.trainer.split(".")[1], method.settings.__doc__ or ""
+        able = ["Yes" * method.takes_a_gpu, "Yes" * method.spreads]
+        cells = [f"`{name}`", about.removesuffix("."), f"[{page.title()}]({page}.md)", *able]
+        lines.append(f"| {' | '.join(cells)} |")
+    return lines
+
+
+def pages() -> dict[Path, str]:
+    tables = {"recipe.md": recipe_tables(), "methods.md": methods_table()}
+    paths = {Path(__file__).with_name(name): lines for name, lines in tables.items()}
+    return {
+        path: path.read_text("utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
+        for path, lines in paths.items()
+    }
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), "utf-8")
+    for path, text in pages().items():
+        path.write_text(text, "utf-8")

@@ -20,7 +20,8 @@ def print_alignments(
     if not any(example["text"] and example["target"] for example in examples):
         raise TextmillError(f"{', '.join(files)}: no text has a target to be aligned with.")
     sides = [[words_in({"text": e[key]}) for e in examples] for key in ("text", "target")]
-    aligner = Aligner(*([[word.lower() for word in own] for own in side] for side in sides))
+    sources, targets = ([[word.lower() for word in own] for own in side] for side in sides)
+    aligner = Aligner(sources, targets)
     if unknown := [word for word in words if word.lower() not in aligner.sources]:
         raise TextmillError(f"{unknown[0]!r} is no word of the texts that are translated.")
     print_remarks(remarks.lines())

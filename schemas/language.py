@@ -175,7 +175,8 @@ class Recurrent(NeuralLanguage):
     @field_validator("cutoffs")
     @classmethod
     def _rise(cls, cutoffs: list[int] | None) -> list[int] | None:
-        if any(later <= rank for rank, later in pairwise([0, *(cutoffs or [])])):
+        ranks = [0, *(cutoffs or [])]
+        if ranks != sorted({*ranks}):
             raise ValueError("they must be above 0, and each above the one before it")
         return cutoffs
 

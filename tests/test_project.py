@@ -1,17 +1,19 @@
-"""The docs say what the code does, and imports point down."""
+"""Imports point down, and what was released stays."""
 
 import ast
+import inspect
 import re
 import runpy
-import shlex
-import subprocess
 
 import pytest
+import typer
 import yaml
 
-from helpers import ROOT, TEXTMILL, TOPICS, sentences
+from helpers import ROOT
+from textmill import flows, schemas, trainers, transforms
+from textmill.flows.cli import app
 from textmill.flows.quiet import NO_ANALYTICS
-from textmill.schemas.loading import load_recipe
+from textmill.trainers.methods import TRAINERS
 
 FORBIDDEN = {
     "schemas": r"transforms|trainers|flows|apache_beam|prefect|ray|torch",
@@ -20,23 +22,6 @@ FORBIDDEN = {
     "trainers": r"flows|transforms(?!\.text)|apache_beam|prefect|ray|transformers",
     "trainers/vectors": r"torch",
 }
-PAGES_WITH_RECIPES = (
-    "recipe",
-    "sources",
-    "cleaning",
-    "buckets",
-    "cluster",
-    "gpus",
-    "encoders",
-    "knowledge",
-    "language",
-    "refreshing",
-    "tasks",
-)
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 @pytest.mark.parametrize("folder", FORBIDDEN)
@@ -55,55 +40,31 @@ def test_imports_point_down(folder):
     assert [name for name in imported if re.match(rf"({FORBIDDEN[folder]})\b", name)] == []
 
 
-def test_the_recipe_reference_is_up_to_date():
-    script = runpy.run_path(str(ROOT / "docs/reference.py"))
-
-    assert script["page"]() == script["PAGE"].read_text("utf-8"), "run python docs/reference.py"
-
-
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES_WITH_RECIPES)])
-def test_the_docs_recipes_load(page):
-    assert [load_recipe(yaml.safe_load(block)) for block in blocks(page, "yaml")]
+def signature_of(function):
+    """An argument that may be given by position has that after its name."""
+    for number, own in enumerate(inspect.signature(function).parameters.values()):
+        yield own.name if own.kind == own.KEYWORD_ONLY else f"{own.name}/{number}"
 
 
-def test_the_docs_python_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "notes.txt").write_text("\n".join(sentences(200)))
-
-    rows = (
-        f"{words[n % len(words)]} {n},{topic}" for topic, words in TOPICS.items() for n in range(9)
-    )
-    (tmp_path / "topics.csv").write_text("\n".join(["text,label", *rows]))
-
-    for page in ("commands", "language", "tasks"):
-        for block in blocks(f"docs/{page}.md", "python"):
-            exec(block, {})
-
-    printed = capsys.readouterr().out
-    assert "(100,) [(" in printed
-    assert "{'label': " in printed
-    assert printed.count("{'word': ") == 3
+def interface():
+    """The arguments of what is exported, the flags of each command, and the recipe's keys."""
+    found, rows = {}, runpy.run_path(str(ROOT / "docs/reference.py"))["rows"]
+    for package in (flows, schemas, trainers, transforms):
+        for name in {*package.__all__} - {"TextmillError"}:
+            own = getattr(package, name)
+            found[f"{package.__name__}.{name}"] = getattr(own, "model_fields", signature_of(own))
+    for name, command in typer.main.get_command(app).commands.items():
+        found[f"textmill {name}"] = [f for own in command.params for f in own.opts if f[0] == "-"]
+    for name, own in ({"recipe": schemas.Recipe} | {n: m[0] for n, m in TRAINERS.items()}).items():
+        found[name] = [row.split("`")[1] for row in rows(own)]
+    return {name: [*own] for name, own in sorted(found.items())}
 
 
-@pytest.mark.slow
-def test_the_guide_runs_and_its_encoder_knows_the_stated_facts(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    guide = (ROOT / "docs/guide.md").read_text("utf-8")
-    for name, text in re.findall(r"\n`(\w+\.(?:csv|yaml))`.*?```\w+\n(.*?)```", guide, re.DOTALL):
-        (tmp_path / name).write_text(text)
-    exec(*blocks("docs/guide.md", "python"), {})
+def test_the_released_interface_is_kept():
+    """That file only grows, since whatever went from it would break somebody's program."""
+    released, now = yaml.safe_load((ROOT / "tests/interface.yaml").read_text()), interface()
 
-    printed = [
-        subprocess.run(
-            [TEXTMILL, *shlex.split(line)[1:]], capture_output=True, text=True, check=True
-        ).stdout
-        for block in blocks("docs/guide.md", "sh")
-        for line in block.splitlines()
-    ]
-
-    assert "mercury-room  Mercury  alias" in printed[2]
-    assert float(re.search(r"mean +16 +([\d.]+)% +50.0%", printed[4])[1]) >= 100 * 14 / 16
-    assert printed[5].splitlines()[1].startswith("Dublin")
+    assert {name: [x for x in own if x in now[name]] for name, own in released.items()} == released
 
 
 def test_a_workers_runs_send_no_analytics():

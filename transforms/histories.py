@@ -11,6 +11,7 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
+from apache_beam.pvalue import AsSingleton
 
 from ..schemas import tables
 from ..schemas.artifacts import Part
@@ -35,7 +36,7 @@ class CountHistories(Stage):
 
     def expand(self, input_or_inputs: Any) -> Any:
         shards, tokenizer = input_or_inputs
-        end = beam.pvalue.AsSingleton(tokenizer | "Find the end" >> beam.Map(_end_of))
+        end = AsSingleton(tokenizer | "Find the end" >> beam.Map(_end_of))
         return (
             shards
             | "Take tokens" >> beam.Map(Part.only, "shard")

@@ -112,4 +112,4 @@ def _number(out: np.ndarray, at: int, value: float) -> int:
             out[place] = 46
         else:
             out[place], digits = 48 + digits % np.uint32(10), np.uint32(digits // np.uint32(10))
-    return point + 7
+    return int(point) + 7

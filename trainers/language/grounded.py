@@ -84,9 +84,10 @@ class Grounded(Recurrent):
         mentions = mentions._replace(candidates=mentions.entity[:, None])
         options, plain = self.options(states, batch, mentions), ~covered(batch, mentions)
         related = (options.parent_logits.softmax(dim=1) * options.reached[:, 0]).sum(dim=1)
-        is_new, is_alone = options.reached[:, 0].sum(dim=1) == 0, (options.parents < 0).all(axis=1)
+        is_new = options.reached[:, 0].sum(dim=1) == 0
+        has_parents = np.count_nonzero(options.parents >= 0, axis=1) > 0
         as_new, as_related = options.kinds[:, NEW], options.kinds[:, RELATED]
-        as_new = as_new.logaddexp(as_related + HIDDEN * send(~is_alone, states.device))
+        as_new = as_new.logaddexp(as_related + HIDDEN * send(has_parents, states.device))
         chosen = torch.where(
             is_new, as_new + options.new[:, 0], as_related + related.clamp(min=LEAST_CHANCE).log()
         )
@@ -103,13 +104,11 @@ class Grounded(Recurrent):
         new = self.new_entities(own).gather(1, rows)
         edges: list[tuple[int, int, int, int]] = []
         shares: list[float] = []
-        for mention, parent in zip(*np.nonzero(parents >= 0), strict=True):
-            found = self.knowledge.graph.edges(parents[mention, parent])
-            for number, edge in zip(
-                *np.nonzero(candidates[mention, :, None] == found.tails), strict=True
-            ):
-                edges.append((mention, number, parent, found.relations[edge]))
-                shares.append(found.shares[edge])
+        for mention, parent in np.argwhere(parents >= 0).tolist():
+            found = self.knowledge.graph.edges(parents.item(mention, parent))
+            for number, edge in np.argwhere(candidates[mention, :, None] == found.tails).tolist():
+                edges.append((mention, number, parent, found.relations.item(edge)))
+                shares.append(found.shares.item(edge))
         mention, number, parent, relation = send(
             np.array(edges, np.int64).reshape(-1, 4), own.device
         ).T
@@ -128,8 +127,8 @@ class Grounded(Recurrent):
     def related_entities(self, states: Tensor, parents: np.ndarray) -> tuple[Tensor, Tensor]:
         """The logits of each state's parents, and for each parent its relations' probabilities."""
         has = np.zeros((*parents.shape, len(self.codes)), np.bool_)
-        for state, parent in zip(*np.nonzero(parents >= 0), strict=True):
-            has[state, parent, self.knowledge.graph.edges(parents[state, parent]).kinds] = True
+        for state, parent in np.argwhere(parents >= 0).tolist():
+            has[state, parent, self.knowledge.graph.edges(parents.item(state, parent)).kinds] = True
         logits = (self._vectors_of(parents) * self.choices.parent(states)[:, None]).sum(dim=2)
         relations = (self.choices.relation(states) @ self.codes.T)[:, None]
         return (

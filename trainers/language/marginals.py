@@ -31,7 +31,9 @@ def estimated_scores(network: Grounded, batch: Batch, samples: int) -> np.ndarra
     states = at_targets(network.read(layout), whole)
     candidates = mentions.candidates[:, :MOST_CANDIDATES]
     candidates = np.where(network.knowledge.graph.has(candidates), candidates, -1)
-    mentions = mentions._replace(candidates=candidates).where((candidates >= 0).any(axis=1))
+    mentions = mentions._replace(candidates=candidates).where(
+        candidates.max(axis=1, initial=-1) >= 0
+    )
     plain = network.choices.kind(states).log_softmax(dim=1)[:, NONE]
     logs = _array(plain + network.softmax.scores(states, whole.targets.token))
     options, near = network.options(states, whole, mentions), network.within_reach(layout, mentions)

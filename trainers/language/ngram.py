@@ -91,7 +91,7 @@ def estimate(
 
     def summary(level: Level, order: int) -> list[int]:
         kept, sizes = level.kept(how, order)
-        return [np.count_nonzero(sizes), np.count_nonzero(kept), *level.count_of_counts(how)]
+        return [*(int(np.count_nonzero(own)) for own in (sizes, kept)), *level.count_of_counts(how)]
 
     def survey(part: Part) -> tuple[np.ndarray, np.ndarray]:
         levels = levels_of(part.table("histories"), end)

@@ -37,7 +37,8 @@ def sample_texts(shards: Sequence[Part], split: Split, end: int, most: int) -> l
     for shard, own in zip(shards, rows, strict=True):
         offsets, values = Ragged.of(column(shard.table("shard"), "tokens"))
         for row in own[-passed % stride :: stride]:
-            start, stop = offsets[row], min(offsets[row + 1], offsets[row] + longest)
+            start = int(offsets[row])
+            stop = min(int(offsets[row + 1]), start + longest)
             ids = np.append(values[start:stop].astype(np.int64), end)[:longest]
             texts.append(Text(ids, _mentions(shard, start, stop)))
         passed += len(own)

@@ -82,7 +82,7 @@ class Ranking(Head):
             if training:
                 homes = {tuple(s): n for n, own in enumerate(example["clusters"], 1) for s in own}
                 wanted = np.array([homes.get(span, 0) for span in spans])
-                if lost := len(homes) - np.count_nonzero(wanted):
+                if lost := len(homes) - int(np.count_nonzero(wanted)):
                     self.flaws["Mentions that are too long to find, or cross a sentence"] += lost
             document = Document(
                 passage, np.array(spans, np.int64).reshape(-1, 2), spans_in(example)
@@ -127,7 +127,7 @@ class Ranking(Head):
         return torch.stack(losses).sum()
 
     def count(self, item: Item) -> int:
-        return max(1, np.count_nonzero(item.wanted))
+        return max(1, int(np.count_nonzero(item.wanted)))
 
     def link_loss(self, scores: Tensor, same: Tensor) -> Tensor:
         right = torch.cat([~same.any(dim=1, keepdim=True), same], dim=1)

@@ -81,8 +81,8 @@ class Typing(Head):
     def loss(self, items: Sequence[Item]) -> Tensor:
         logits = self.mentioned(self.base, [item.given for item in items])
         wanted = np.zeros(logits.shape, np.float32)
-        for row, item in zip(wanted, items, strict=True):
-            row[item.wanted] = 1
+        for row, item in enumerate(items):
+            wanted[row, item.wanted] = 1
         return F.binary_cross_entropy_with_logits(
             logits, send(wanted, self.device), reduction="sum"
         )

@@ -109,7 +109,7 @@ class Tuned:
             from .classify import score_of
 
             truth = [{"label": score_of(example["label"])} for example in truth]
-        scores = MEASURES[name].scores(rows := MEASURES[name].count(truth, found))
+        scores = MEASURES[name].scores(rows := MEASURES[name].tally(truth, found))
         return scores | ({"chrf": chrf(truth, found)} if name == "texts" else {}), rows
 
 

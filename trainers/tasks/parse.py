@@ -116,18 +116,18 @@ class Graph(Parser):
         return (forms * pick(head, above)[:, None]).sum(dim=2), places
 
     def loss(self, items: Sequence[Item]) -> Tensor:
-        arcs, *views = self.scores(items)
+        arcs, child, head = self.scores(items)
         heads, labels = zip(*(i.wanted for i in items), strict=True)
-        logits, places = self.label_logits(*views, heads, arcs.shape[1])
+        logits, places = self.label_logits(child, head, heads, arcs.shape[1])
         attached = summed_loss(pick(arcs.flatten(0, 1), places), np.concatenate(heads))
         return attached + summed_loss(logits, np.concatenate(labels))
 
     def answer(self, items: Sequence[Item]) -> list[Example]:
-        arcs, *views = self.scores(items)
+        arcs, child, head = self.scores(items)
         decode = eisner if self.how.decoder == "eisner" else edmonds
         rows = zip(
             arcs.log_softmax(dim=2).cpu().numpy(), (item.size for item in items), strict=True
         )
         heads = [decode(own[: size + 1, : size + 1]) if size else [] for own, size in rows]
-        logits = self.label_logits(*views, heads, arcs.shape[1])[0].float().cpu().numpy()
+        logits = self.label_logits(child, head, heads, arcs.shape[1])[0].float().cpu().numpy()
         return [*map(self.told, heads, np.split(logits, np.cumsum([*map(len, heads)])))]

@@ -11,11 +11,11 @@ def edmonds(scores: np.ndarray) -> list[int]:
     contractions = []
     while cycle := _cycle(heads := scores.argmax(axis=1)):
         rest = np.setdiff1d(np.arange(len(scores)), cycle)
-        entering = scores[np.ix_(cycle, rest)] - scores[cycle, heads[cycle], None]
-        leaving = scores[np.ix_(rest, cycle)]
+        entering = scores[cycle][:, rest] - scores[cycle, heads[cycle], None]
+        leaving = scores[rest][:, cycle]
         contractions.append((heads, np.array(cycle), rest, entering.argmax(0), leaving.argmax(1)))
         scores = np.block(
-            [[scores[np.ix_(rest, rest)], leaving.max(1)[:, None]], [entering.max(0), -np.inf]]
+            [[scores[rest][:, rest], leaving.max(1)[:, None]], [entering.max(0), -np.inf]]
         )
     for outer, cycle, rest, entries, exits in reversed(contractions):
         is_inside = heads[:-1] == len(rest)

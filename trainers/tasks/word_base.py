@@ -90,7 +90,7 @@ class WordBase(Base):
         if self.frozen:
             return passages_of(self.source.tokens, texts, words)
         spelled = ([text[a:b] for a, b in own] for text, own in zip(texts, words, strict=True))
-        return [Passage(*[np.arange(len(own))] * 3, own) for own in spelled]
+        return [Passage(slots := np.arange(len(own)), slots, slots, own) for own in spelled]
 
     def forward(self, passages: Sequence[Passage], more: Tensor | None = None) -> Tensor:
         numbers = dict[str, int]({"": 0})

@@ -32,7 +32,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def scores(name, truth, found):
-    return MEASURES[name].scores(MEASURES[name].count(truth, found))
+    return MEASURES[name].scores(MEASURES[name].tally(truth, found))
 
 
 def each(key, values):

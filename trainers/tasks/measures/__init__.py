@@ -16,7 +16,7 @@ class Measure(NamedTuple):
     rows: Callable[[Sequence[Example], Sequence[Example]], Any]  # from the truth and predictions
     scores: Callable[[np.ndarray], dict[str, float]]  # the first is the one that decides
 
-    def count(self, truth: Sequence[Example], found: Sequence[Example]) -> np.ndarray:
+    def tally(self, truth: Sequence[Example], found: Sequence[Example]) -> np.ndarray:
         return np.array(self.rows(truth, found), np.float64)
 
     def main(self, rows: np.ndarray) -> float:

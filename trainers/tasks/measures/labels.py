@@ -39,7 +39,7 @@ def class_scores(rows: np.ndarray) -> dict[str, float]:
     return {
         "accuracy": share(hits.sum(), size),
         "f1": float(np.mean(2 * hits[used] / (trues + founds)[used])),
-        "matthews": share(hits.sum() * size - trues @ founds, spreads**0.5),
+        "matthews": share(hits.sum() * size - trues @ founds, float(spreads) ** 0.5),
     }
 
 

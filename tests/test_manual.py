@@ -1,0 +1,157 @@
+"""The manual's recipes, commands and Python are run as they stand, on small files."""
+
+import re
+import runpy
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+import typer
+import yaml
+from firms import firm_recipe
+from labelled import PEOPLE
+
+from checkpoints import save_checkpoint
+from helpers import ROOT, TEXTMILL, TOPICS, sentences, write_jsonl
+from textmill.flows.cli import app
+from textmill.schemas.loading import load_recipe
+
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+CLI = typer.main.get_command(app)
+BRIEF = {"steps": 5, "batch": 4, "length": 32}
+# What makes a command brief, by its name.
+ADDED = {
+    "run": ["--local"],
+    "refresh": ["--local", "refresh.steps=2"],
+    "finetune": ["epochs=1", "seeds=2"],
+}
+SERVERS = r"\b(watch|serve|deploy)\b|s3://"  # other tests start those
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in block.splitlines())
+    own = (line.partition(" > ")[0] for line in lines if line.startswith("textmill "))
+    return [shlex.split(line, comments=True)[1:] for line in own]
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    """The files that the manual speaks of."""
+    monkeypatch.chdir(tmp_path)
+    words = "The election of the mayor. The meeting was on an invoice for a king, man and woman."
+    texts = [f"{text} {words}" for text in sentences(200)]
+    for folder in ("exports", "notes", "inbox", "firms"):
+        Path(folder).mkdir()
+    for name in ("notes.txt", "notes/notes.txt", "held-out.txt"):
+        Path(name).write_text("\n".join(texts))
+    write_jsonl(Path("crawl.jsonl"), texts[:5])
+    write_jsonl(Path("exports/all.jsonl.gz"), texts)  # compression is told by the content
+    Path("people.csv").write_text("id,name\n1,mayor\n2,captain\n")
+    rows = (f"{own[n]} {n},{topic}" for topic, own in TOPICS.items() for n in range(9))
+    Path("topics.csv").write_text("\n".join(["text,label", *rows]))
+    for split in ("train", "test"):
+        tagged = (f"{name} B-PER\nleft O\n{w} O\n\n" for name in PEOPLE for w in TOPICS["kitchen"])
+        Path(f"{split}.conll").write_text("".join(tagged))
+    Path("wordsim353.tsv").write_text("bread\tonion\t9\nbread\tcargo\t1\nking\tman\t5\n")
+    Path("questions-words.txt").write_text(": food\nbread butter onion garlic\n")
+    # A folder goes before the hub's checkpoint of that name.
+    save_checkpoint("bert", tmp_path / "google-bert/bert-base-cased")
+    return tmp_path
+
+
+def write_recipe(name, recipe):
+    for model in recipe["models"].values():
+        model |= BRIEF if model["method"] not in ("skipgram", "ngram", "knn-lm") else {}
+    Path(name).write_text(yaml.safe_dump(recipe | {"tracking": []}, sort_keys=False))
+
+
+def follow(listed, capsys):
+    """What each command prints."""
+    printed = []
+    for command in listed:
+        if not re.search(SERVERS, " ".join(command)):
+            assert not CLI(command + ADDED.get(command[0], []), standalone_mode=False)
+            printed.append(capsys.readouterr().out)
+    return printed
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_recipes_load_and_commands_parse(page, desk):
+    for block in blocks(page, "yaml") if page != "docs/guide.md" else ():
+        assert load_recipe(yaml.safe_load(block)).workspace
+    for name, *arguments in commands(page):
+        assert CLI.commands[name].make_context(name, arguments).params
+
+
+def test_the_readme_and_then_a_task(desk, capsys):
+    write_recipe("news.yaml", yaml.safe_load(*blocks("README.md", "yaml")))
+
+    printed = follow(commands("README.md") + commands("docs/tasks.md"), capsys)
+
+    _, neighbors, _, linked, *_, compared, _ = printed
+    assert len(neighbors.splitlines()) > 5
+    assert "mayor" in linked and "date" in linked
+    assert "runs/old" in compared and "runs/new" in compared
+
+
+def test_word_vectors(desk, capsys):
+    *_, scores, _ = follow(commands("docs/vectors.md"), capsys)
+
+    assert "wordsim353" in scores and "questions-words" in scores
+    assert Path("notes.bin").read_bytes().split(b"\n")[0].endswith(b" 100")
+
+
+def test_language_models(desk, capsys):
+    recipe = yaml.safe_load(*blocks("docs/language.md", "yaml"))
+    del recipe["models"]["tuned"]  # it is the hub's
+    write_recipe("notes.yaml", recipe)
+    firms = firm_recipe(desk / "firms", kglm={"method": "kglm"}) | {"workspace": "runs/firms"}
+    write_recipe("firms.yaml", firms)
+    trained = [["run", "notes.yaml"], ["run", "firms.yaml"]]
+
+    *_, written, scores, each, edited = follow(trained + commands("docs/language.md"), capsys)
+
+    assert written.startswith("The meeting was") and edited.startswith("Zortex is based in")
+    assert "perplexity" in scores and len(each.splitlines()) == 5
+
+
+def test_python(desk, capsys):
+    for page in ("commands", "language", "tasks"):
+        for block in blocks(f"docs/{page}.md", "python"):
+            exec(block, {})
+
+    printed = capsys.readouterr().out
+    assert "(100,) [(" in printed
+    assert "{'label': " in printed
+    assert printed.count("{'word': ") == 3
+
+
+def test_the_generated_pages_are_up_to_date():
+    for path, text in runpy.run_path(str(ROOT / "docs/reference.py"))["pages"]().items():
+        assert text == path.read_text("utf-8"), "run python docs/reference.py"
+
+
+@pytest.mark.slow
+def test_the_guide_runs_and_its_encoder_knows_the_stated_facts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    guide = (ROOT / "docs/guide.md").read_text("utf-8")
+    for name, text in re.findall(r"\n`(\w+\.(?:csv|yaml))`.*?```\w+\n(.*?)```", guide, re.DOTALL):
+        (tmp_path / name).write_text(text)
+    exec(*blocks("docs/guide.md", "python"), {})
+
+    printed = [
+        subprocess.run(
+            [TEXTMILL, *shlex.split(line)[1:]], capture_output=True, text=True, check=True
+        ).stdout
+        for block in blocks("docs/guide.md", "sh")
+        for line in block.splitlines()
+    ]
+
+    assert "mercury-room  Mercury  alias" in printed[2]
+    assert float(re.search(r"mean +16 +([\d.]+)% +50.0%", printed[4])[1]) >= 100 * 14 / 16
+    assert printed[5].splitlines()[1].startswith("Dublin")

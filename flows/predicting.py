@@ -5,11 +5,15 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..trainers.methods import TASK, load_kind
 from ..transforms.text.labelled import files_of, read_examples
 from ..transforms.text.labelled.files import Example, LabelledFile, Remarks
+from ..transforms.text.labelled.splits import unknown_labels
+from ..transforms.text.labelled.tags import CHUNK_TAG
 from ..transforms.text.labelled.trees import as_conllu
 from ..transforms.text.readers import suffix_of
 from .printing import print_remarks, print_rows, print_table
@@ -17,7 +21,9 @@ from .task_wording import SCORES
 from .wording import printable
 
 AT_ONCE = 4096  # examples
-_FILE_NAME = re.compile(r"(s3|gs)://.*|\S+\.(txt|jsonl?|[ct]sv|conllu?|parquet)(\.\w+)?")
+_FILE_NAME = re.compile(
+    r"(s3|gs)://.*|\S+\.(txt|jsonl?|ndjson|[ct]sv|tab|conllu?|bio|iob2?|parquet)(\.\w+)?"
+)
 _SHOWN = ("id", "text", "pair", "question")
 
 
@@ -39,7 +45,7 @@ def print_predictions(path: str, inputs: Sequence[str], more: Example, as_json: 
             sys.stdout.writelines(f"{printable(found['target'])}\n" for _, found in pairs)
         else:
             print_rows((row for pair in pairs for row in _rows(*pair)), False)
-    print_remarks([*remarks.lines(), *(f"{flaw}: {n:,}." for flaw, n in model.head.flaws.items())])
+    _print_doubts(model, remarks)
 
 
 def print_task_scores(model: Any, files: Sequence[str], encoder: str | None, as_json: bool) -> None:
@@ -57,31 +63,53 @@ def print_task_scores(model: Any, files: Sequence[str], encoder: str | None, as_
         *((SCORES[k], f"{v:.1%}") for k, v in scores.items()),
     ]
     print(json.dumps(scores, indent=1)) if as_json else print_table(rows)
-    print_remarks(remarks.lines())
+    if labels := model.head.labels:
+        known = {label[2:] if model.head.measure == "spans" else label for label in labels}
+        remarks.notes += unknown_labels(examples, known, "these files")
+    _print_doubts(model, remarks)
+
+
+def _print_doubts(model: Any, remarks: Remarks) -> None:
+    print_remarks([*remarks.lines(), *(f"{flaw}: {n:,}." for flaw, n in model.head.flaws.items())])
 
 
 def _read(model: Any, given: str, remarks: Remarks) -> Iterator[Example]:
     if given == "-":
-        yield from _texts(model, sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape"))
-    elif not (os.path.isfile(given) or _FILE_NAME.fullmatch(given)):  # noqa: PTH113
+        with TemporaryDirectory() as folder:
+            (path := Path(folder, "standard-input")).write_bytes(data := sys.stdin.buffer.read())
+            yield from _read(model, str(path), remarks) if data.strip() else _texts(model, "")
+    elif not _names_files(given):
         yield {"text": given}
     else:
         for path in files_of([given]):
             file = LabelledFile(path, model.settings, remarks, False)
-            if text := file.explaining(_plain_text)[0]:
-                yield from _texts(model, text)
-            else:
+            if file.explaining(lambda own: iter([_has_columns(own)]))[0]:
                 yield from read_examples([path], model.settings, remarks, labelled=False)
+            else:
+                yield from _texts(model, "\n".join(file.lines) + "\n")
 
 
-def _plain_text(file: LabelledFile) -> Iterator[str | None]:
-    """None if the file has records or columns. Those have a blank line after each sentence."""
+def _names_files(given: str) -> bool:
+    """One word may be a text, even if some folder has that name."""
+    is_folder = os.sep in given and os.path.isdir(given)  # noqa: PTH112
+    return is_folder or os.path.isfile(given) or bool(_FILE_NAME.fullmatch(given))  # noqa: PTH113
+
+
+def _has_columns(file: LabelledFile) -> bool:
+    """Or records. Otherwise it is plain text."""
     if file.is_table or file.is_json or suffix_of(file.path).startswith((".conll", ".iob", ".bio")):
-        return iter([None])
-    rows = [line for line in file.lines[:200] if line.strip() and not line.startswith("#")]
-    is_even = len({len(row.split()) for row in rows}) == 1 and "" in file.lines[:200]
-    has_columns = file.how.kind != "seq2seq" and (is_even or all("\t" in row for row in rows))
-    return iter([None if has_columns else "\n".join(file.lines) + "\n"])
+        return True
+    kind, lines = file.how.kind, "\n".join(file.lines[:200]).strip().split("\n")
+    rows = [line for line in lines if line.strip() and not line.startswith("#")]
+    if not rows or kind == "seq2seq":
+        return False
+    widths, lasts = {len(row.split()) for row in rows}, (row.split()[-1] for row in rows)
+    are_tags = all(CHUNK_TAG.fullmatch(last) or last == last.upper() for last in lasts)
+    has_tags = "" in lines if widths == {1} else len(widths) == 1 and len(rows) > 1 and are_tags
+    is_marked = {"tag": has_tags, "coref": lines[0].startswith("#begin document")}.get(kind, False)
+    if found := is_marked or all("\t" in row for row in rows):
+        file.note(f"{Path(file.path).name} was read as columns, and not as plain text.")
+    return found
 
 
 def _texts(model: Any, text: str) -> list[Example]:

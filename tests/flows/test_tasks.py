@@ -45,6 +45,27 @@ def test_from_labelled_files_to_predictions_and_a_comparison(tmp_path):
     assert "F1 on 24 test examples" in (tmp_path / "chart.svg").read_text()
 
 
+def test_predict_tells_plain_text_from_columns(tmp_path, capsys):
+    model = str(tune(tmp_path, task_of(tmp_path, "tag", 20, **QUICK), "random")[0])
+    files = {
+        "Ana saw Bo in Oslo\n\n": ["Ana saw Bo in Oslo", ""],
+        "Ana saw Bo\n\nBo saw Ana\n": ["Ana saw Bo", "", "Bo saw Ana"],
+        "#fun day\n#monday\n": ["#fun day", "#monday"],
+        "Ana B-PER\nleft O\n": ["Ana left"],
+        "Ana\nleft\n\nBo\n": ["Ana left", "Bo"],
+        "id\ttext\n1\tAna saw Bo\n": ["Ana saw Bo"],
+    }
+    for content, texts in files.items():
+        (path := tmp_path / "new.txt").write_text(content)
+        capsys.readouterr()
+        print_predictions(model, [str(path)], {}, True)
+        assert [json.loads(row)["text"] for row in capsys.readouterr().out.splitlines()] == texts
+
+    path.write_text("Ana B-PERSON\n")
+    print_task_scores(load(model), [str(path)], None, False)
+    assert "'PERSON'" in capsys.readouterr().err
+
+
 def test_a_parser_prints_valid_conllu(tmp_path, capsys):
     task = task_of(tmp_path, "parse", 20, **QUICK)
     folder = str(tune(tmp_path, task, "random")[0])

@@ -55,6 +55,48 @@ def test_classes_in_any_layout(read, name, content):
     assert read("classify", name, content) == [{"text": t, "label": x} for t, x in ROWS]
 
 
+@pytest.mark.parametrize(
+    ("header", "how", "expected"),
+    [
+        ("text,question,label", {}, {"text": "b", "pair": "a", "label": "c"}),
+        ("question,passage,label", {}, {"text": "a", "pair": "b", "label": "c"}),
+        ("text,score,sentiment", {}, {"text": "a", "label": "c"}),
+        ("sentence1,sentence2,label", {"text": "sentence2"}, {"text": "b", "label": "c"}),
+    ],
+)
+def test_the_columns_that_were_chosen_are_told(read, header, how, expected):
+    assert read("classify", "a.csv", f"{header}\na,b,c\n", columns=how) == [expected]
+    assert read.remarks.lines()[-1].startswith("Columns: text is")
+
+
+@pytest.mark.parametrize(
+    ("kind", "record", "remark"),
+    [
+        ("tag", {"tokens": ["a", "b"], "ner_tags": [1, 0]}, "scored by accuracy"),
+        ("tag", {"text": "a", "spans": [[0, 1]]}, "Spans with no label"),
+        ("qa", {"context": "a", "question": "?", "answer": ""}, "taken as unanswerable"),
+        ("typing", {"text": "Bo saw Bo", "mention": "Bo", "label": "x"}, "occur again"),
+        ("classify", {"text": "a", "gold_label": "-"}, "with no label"),
+    ],
+)
+def test_what_may_be_misread_is_told(read, kind, record, remark):
+    read(kind, "a.jsonl", [record, record | {"gold_label": "x"}])
+
+    assert remark in read.remarks.lines()[0]
+
+
+def test_a_name_is_whole_words_and_a_type_may_have_several(read):
+    record = {
+        "text": "Indiana is far from India",
+        "mention": "India",
+        "label": "nation state; land",
+    }
+
+    [example] = read("typing", "a.jsonl", [record])
+
+    assert (example["mentions"], example["labels"]) == ([(20, 25)], ["land", "nation state"])
+
+
 def test_parquet_pairs_and_nested_fields(read, tmp_path):
     pq.write_table(pa.table({"premise": ["p"], "hypothesis": ["h"], "label": [2]}), tmp_path / "t")
 
@@ -77,8 +119,18 @@ def test_parquet_pairs_and_nested_fields(read, tmp_path):
         ("a.jsonl", [{"tokens": ["#", "New", "York"], "ner_tags": ["O", "B-LOC", "L-LOC"]}]),
         ("a.jsonl", [{"text": "# New York", "spans": [{"start": 1, "end": 10, "label": "LOC"}]}]),
         ("a.jsonl", [{"text": "# New York", "label": [[2, 10, "LOC"]]}]),
+        (
+            "a.jsonl",
+            [{"text": "# New York", "label": [{"start": 2, "end": 10, "labels": ["LOC"]}]}],
+        ),
+        ("a.tsv", "tokens\ttags\n# New York\tO B-LOC I-LOC\n"),
+        ("a.tsv", "word\ttag\n#\tO\nNew\tB-LOC\nYork\tI-LOC\n"),
+        ("a.txt", "# a remark\n# O\nNew B-LOC\nYork I-LOC\n"),
+        ("a.csv", """tokens,tags\n"['#', 'New', 'York']",['O' 'B-LOC' 'I-LOC']\n"""),
+        ("a.csv", """text,spans\n# New York,"[(2, 10, 'LOC')]"\n"""),
+        ("a.csv", "Sentence #,Word,Tag\n1,#,O\n,New,B-LOC\n1,York,I-LOC\n"),
     ],
-    ids=range(6),
+    ids=range(13),
 )
 def test_entities_in_any_layout(read, name, content):
     [example] = read("tag", name, content)
@@ -160,7 +212,10 @@ def test_relations_in_any_layout(read, content):
         ("classify", "a.csv", 'text,label\na,1\nb,1\n"c,1\n', "line 4: a quote is not closed"),
         ("classify", "a.tsv", "", "is empty"),
         ("tag", "a.conll", "a\tO\nb\n", "line 2: this row ends after column 1"),
-        ("tag", "a.conll", "a\tO\nb\tB-X\nc\tPER\n", "'PER' is neither O"),
+        ("tag", "a.conll", "a\tO\nb\tB-X\nc\tPER\n", "line 1: the tag 'PER' is neither O"),
+        ("tag", "a.csv", "word,tag\na,O\nb,O\n", "no field sentence_id"),
+        ("qa", "a.jsonl", [{"text": "a", "question": "?", "answers": [{"a": 1}]}], 'no "text"'),
+        ("classify", "a.json", '{"train": [{"text": "a"}], "test": []}', "several splits"),
         ("tag", "a.conll", b"a\tO\n\0\0\0\xff\0b\tO\n", "a.conll"),
         ("tag", "a.jsonl", [{"text": "a", "spans": [[0, 9, "X"]]}], "within the text's 1 char"),
         ("tag", "a.jsonl", [{"tokens": ["a"], "tags": []}], "not a tag for each"),
@@ -171,7 +226,7 @@ def test_relations_in_any_layout(read, content):
         ("typing", "a.jsonl", [{"text": "a", "labels": ["x"]}], "must mark one mention"),
         ("seq2seq", "a.de", "ein Satz\n", "only one side"),
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_faults_name_their_place_and_cause(read, kind, name, content, fault):
     with pytest.raises(TextmillError, match=fault):

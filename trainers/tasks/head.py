@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.words import spans_in
 from ..hub.checkpoint import TaskHead
@@ -144,10 +145,23 @@ class Head(Objective):
                 if (given := start.weights.get(f"{name}.{kind}")) is None:
                     continue
                 if ours == "output" and self.labels:
-                    if is_alike and self.ids.keys() <= known.keys():
+                    if is_alike and self._has_labels_of(known):
                         weight.copy_(given[[known[label] for label in self.labels]])
                 elif given.shape == weight.shape and (is_alike or ours != "output"):
                     weight.copy_(given)
+
+    def _has_labels_of(self, known: dict[str, int]) -> bool:
+        theirs = f"The start's labels are {', '.join([*known][:10])}"
+        if lacking := sorted(self.ids.keys() - known.keys()):
+            told = f"{theirs}, so its head is not used. Of the task's (relabel), it lacks"
+            if self.how.epochs == 0:
+                raise TextmillError(f"{told} {', '.join(lacking[:10])}.")
+            self.flaws[told] = len(lacking)
+        elif len(known) > len(self.ids):
+            self.flaws[f"{theirs}. Of those, training lacks and it never gives"] = len(known) - len(
+                self.ids
+            )
+        return not lacking
 
     def exported(self) -> TaskHead | None:
         theirs, family = self.their_head(), FAMILIES[self.base.family]

@@ -162,6 +162,8 @@ def test_a_fine_tuned_model_is_a_start(starts, tmp_path):
     again = tune(other, task_of(tmp_path, "classify", epochs=0), first)[1]
 
     assert again["accuracy"] == metrics["accuracy"] > 0.85
+    with pytest.raises(TextmillError, match=r"labels are harbour, kitchen.*it lacks sea"):
+        tune(other, task_of(tmp_path, "classify", epochs=0, relabel={"harbour": "sea"}), first)
     assert "spans" in load(tune(other, task_of(tmp_path, "tag", epochs=1), first)[0]).predict("Bo")
 
 

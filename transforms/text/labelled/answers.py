@@ -40,6 +40,8 @@ def _example(file: LabelledFile, fields: dict[str, Any], *names: Any) -> Example
     if not file.labelled:
         return example
     given = _answers(value_at(fields, names[2]), fields.get("answer_start"))
+    if not given and not fields.get("is_impossible"):
+        file.flaw("Questions with no answer, taken as unanswerable")
     spans = [span for answer in given if (span := _located(file, text, *answer))]
     own = {"answers": [answer for answer, _ in given], "span": spans[0] if spans else None}
     return example | own | {"group": spell(fields.get("title") or text)}
@@ -52,6 +54,8 @@ def _answers(given: Any, start: Any) -> list[tuple[str, Any]]:
         given = [{"text": t, "answer_start": at} for t, at in zip(texts, starts, strict=False)]
     listed = given if isinstance(given, list) else [given]
     listed = [a if isinstance(a, dict) else {"text": a, "answer_start": start} for a in listed]
+    if any("text" not in answer for answer in listed):
+        raise ValueError('an answer is an object with no "text".')
     found = ((text_at(a, "text"), a.get("answer_start", a.get("start"))) for a in listed)
     return [(text, start) for text, start in found if text.strip()]
 

@@ -2,26 +2,31 @@
 
 from collections.abc import Iterator
 
-from ..readers.fields import spell, value_at
+from ..readers.fields import fold, spell, value_at
 from .files import Example, LabelledFile
 from .words import TEXTS, find_words, text_at
 
 _FIRSTS = ("sentence1", "premise", "question1", "text_a", "text1", "question", *TEXTS, "review")
+_PASSAGES = ("sentence", "passage", "context", "text")  # that go with a question
 _SECONDS = ("pair", "sentence2", "hypothesis", "question2", "text_b", "text2")
-_LABELS = ("label", "gold_label", "labels", "score", "class", "category", "target", "sentiment")
+_LABELS = ("label", "gold_label", "labels", "class", "category", "target", "sentiment", "score")
 
 
 def read_classes(file: LabelledFile) -> Iterator[Example]:
     if not file.records:
         return
     text, pair, label = _columns(file)
+    if not {*file.records[0].fields} <= {"text", "pair", "label"}:
+        chosen = {"text": text, "pair": pair, "label": file.labelled and label}
+        listed = ", ".join(f"{ours} is {name!r}" for ours, name in chosen.items() if name)
+        file.note(f"Columns: {listed} (columns).")
     for fields in file.each():
-        example = {"text": text_at(fields, text)} | (
-            {"pair": text_at(fields, pair)} if pair else {}
-        )
+        example = {"text": text_at(fields, text)}
+        example |= {"pair": text_at(fields, pair)} if pair else {}
+        found = file.label(value_at(fields, label or "")) if file.labelled else ""
         if not file.labelled:
             yield example
-        elif not (found := file.label(value_at(fields, label or ""))):
+        elif not found or (label, found) == ("gold_label", "-"):  # SNLI's mark for no agreement
             file.flaw("Left out, with no label")
         elif not "".join(example.values()).strip():
             file.flaw("Left out, with no text")
@@ -32,7 +37,9 @@ def read_classes(file: LabelledFile) -> Iterator[Example]:
 def _columns(file: LabelledFile) -> tuple[str, str | None, str | None]:
     """Where names do not tell, the texts are the wordy columns, and the label has fewest values."""
     text, label = file.column("text", _FIRSTS, False), file.column("label", _LABELS, False)
-    pair = file.column("pair", _SECONDS + ("sentence",) * (text == "question"), False)
+    asks = fold(text or "") == "question" and "text" not in file.how.columns
+    pair = file.column("pair", _SECONDS + _PASSAGES * asks, False)
+    pair = None if pair == text else pair
     if text and (label or not file.labelled):
         return text, pair, label
     rows = [record.fields for record in file.records]
@@ -56,6 +63,4 @@ def _columns(file: LabelledFile) -> tuple[str, str | None, str | None]:
     if not label and rest and (len(rest) == 1 or all(map(str.isdecimal, rest))):
         label = min(rest, key=lambda n: (len({*values[n]}) == 1, len({*values[n]})))
     label = label or file.column("label", _LABELS, file.labelled)
-    chosen = {"text": text, "pair": pair, "label": file.labelled and label}
-    file.note(f"Columns: {', '.join(f'{k} is {v!r}' for k, v in chosen.items() if v)} (columns).")
     return str(text), pair, label

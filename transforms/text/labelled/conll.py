@@ -23,13 +23,14 @@ class Sentence(NamedTuple):
         return Sentence(self.comments, [self.rows[n] for n in kept], [self.lines[n] for n in kept])
 
 
-def sentences_in(file: LabelledFile) -> Iterator[Sentence]:
+def sentences_in(file: LabelledFile, skipped: int = 0) -> Iterator[Sentence]:
     """The comments of one that follows a document's end may be that document's."""
     lines, found = file.lines, Sentence([], [], [])
     has_tabs = any("\t" in line.strip() for line in lines[:1000] if not line.startswith("#"))
-    for number, line in enumerate([*lines, ""], 1):
+    widths = {len(line.split()) for line in lines[:1000] if not line.startswith("#")}
+    for number, line in enumerate([*lines[skipped:], ""], 1 + skipped):
         line = line.removeprefix("\ufeff")
-        is_bare = has_tabs and "\t" not in line
+        is_bare = "\t" not in line and (has_tabs or len(line.split()) not in widths)
         is_comment = line.startswith("#") and (is_bare or _COMMENT.match(line))
         is_break = not line.strip() or line.startswith("-DOCSTART-")
         if found.rows and (is_break or (is_comment and "document" in line[:16])):

@@ -180,6 +180,8 @@ def _listed_in(value: Any) -> list[Any] | None:
     if all(
         isinstance(own, list) and all(isinstance(r, dict) for r in own) for own in value.values()
     ):
+        if "train" in value:
+            raise ValueError("it holds several splits. Give each its own file.")
         return [{"label": label} | record for label, own in value.items() for record in own]
     return None
 

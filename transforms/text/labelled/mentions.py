@@ -6,7 +6,7 @@ from typing import Any
 
 from ..readers.fields import spell, value_at
 from .files import Example, LabelledFile
-from .words import TEXTS, WORDS, Span, checked_span, joined, list_at, text_at
+from .words import TEXTS, WORDS, Span, checked_span, find_words, joined, list_at, text_at
 
 _MARKED = re.compile(r"\[\[(.+?)\]\]|<<(.+?)>>", re.DOTALL)
 _AROUND = "left_context_token", "mention_span", "right_context_token"
@@ -27,7 +27,7 @@ def read_relations(file: LabelledFile) -> Iterator[Example]:
 def read_types(file: LabelledFile) -> Iterator[Example]:
     labels = file.column("labels", ("labels", "types", "y_str", "label"), file.labelled)
     for fields, example in _mentioning(file, {"mention": ("mention", "span")}):
-        types = {*map(file.label, list_at(fields, labels))} - {""}
+        types = {*map(file.label, list_at(fields, labels, r"[,;|]"))} - {""}
         yield example | ({"labels": sorted(types)} if file.labelled else {})
 
 
@@ -63,15 +63,30 @@ def _mentioning(
         own = own or {"text": text_at(fields, text)}
         if all(names) or (len(names) == 1 and "start" in fields):
             given = (value_at(fields, name) if name else fields for name in names)
-            yield fields, own | {"mentions": [_span(each, own) for each in given]}
+            spans = list[Span]()
+            for each in given:
+                is_name = isinstance(each, str) and each and each in own["text"]
+                spans.append(
+                    _place(file, each, own["text"], spans) if is_name else _span(each, own)
+                )
+            yield fields, own | {"mentions": spans}
         else:
             yield fields, marked(own["text"], len(names))
 
 
+def _place(file: LabelledFile, name: Any, text: str, taken: list[Span]) -> Span:
+    """The first that is whole words, and no other mention's, if there is such a place."""
+    edges = {edge for word in find_words(text) for edge in word}
+    places = [match.span() for match in re.finditer(re.escape(name), text)]
+    places = [place for place in places if edges.issuperset(place)] or places
+    places = [(a, b) for a, b in places if all(b <= c or d <= a for c, d in taken)] or places
+    if len(places) > 1:
+        file.flaw("Mentions without offsets that occur again, and were taken at their first place")
+    return places[0]
+
+
 def _span(given: Any, example: Example) -> Span:
     match given:
-        case str() if given and given in example["text"]:
-            return (start := example["text"].index(given)), start + len(given)
         case [str(), _, [[int(), *_] as places, *_]]:  # FewRel lists the words of each mention
             given = [places[0], places[0] + len(places)]
         case {"pos": list(places)}:

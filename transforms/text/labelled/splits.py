@@ -54,6 +54,15 @@ def labels_in(example: Example) -> list[str]:
     return own + [x for key in ("tags", "labels", "relations") for x in example.get(key, ())]
 
 
+def unknown_labels(examples: list[Example], known: set[str], whose: str) -> Iterator[str]:
+    if new := Counter(x for e in examples for x in labels_in(e) if x not in known):
+        some = ", ".join(repr(label) for label, _ in new.most_common(5))
+        yield (
+            f"Labels of {whose} that train lacks, and that count as mistakes: {len(new):,}, "
+            f"used {new.total():,} times ({some})."
+        )
+
+
 def are_scores(labels: list[str]) -> bool:
     """Numbers, some of which have fractions."""
     try:
@@ -84,15 +93,10 @@ def _doubts(splits: dict[str, list[Example]], how: Labels) -> Iterator[str]:
         return str([example.get(key) for key in ("text", "pair", "question", "mentions")])
 
     known = {x for e in splits["train"] for x in labels_in(e)}
-    seen = {*map(identity, splits["train"])}
+    seen = {split: {*map(identity, splits[split])} for split in ("train", "dev")}
     is_scored = how.kind == "classify" and are_scores([*known])
     for split, examples in ((split, own) for split, own in splits.items() if split != "train"):
-        new = Counter(x for e in examples for x in labels_in(e) if x not in known)
-        if new and not is_scored:
-            some = ", ".join(repr(label) for label, _ in new.most_common(5))
-            yield (
-                f"Labels of {split} that train lacks, and that count as mistakes: {len(new):,}, "
-                f"used {new.total():,} times ({some})."
-            )
-        if copies := sum(identity(example) in seen for example in examples):
-            yield f"Examples of {split} that train has too: {copies:,}."
+        yield from () if is_scored else unknown_labels(examples, known, split)
+        for other in SPLITS[: SPLITS.index(split)]:
+            if copies := sum(identity(example) in seen[other] for example in examples):
+                yield f"Examples of {split} that {other} has too: {copies:,}."

@@ -4,29 +4,48 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..readers.fields import spell
+from ..readers.fields import fold, spell, value_at
 from .conll import CONLLU, Sentence, cells_in, is_conllu, sentences_in
-from .files import Example, LabelledFile
+from .files import Example, LabelledFile, Record
 from .words import TEXTS, WORDS, Span, checked_span, find_words, joined, list_at, text_at
 
 OUTSIDE = "O"
-_CHUNK_TAG = re.compile(r"O|[BIESLUM](-.+)?")
-_TAGS = ("tags", "ner_tags", "labels", "ner", "upos", "pos_tags")
+CHUNK_TAG = re.compile(r"O|[BIESLUM](-.+)?")
+_TAGS = ("tags", "ner_tags", "labels", "ner", "upos", "pos_tags", "tag", "label")
+_LABELS = ("label", "labels", "type", "tag", "entity_group", "entity")
+_SENTENCES = ("sentence_id", "sent_id", "sentence #", "sentence")
 _SPANS = ("spans", "entities", "ents", "labels", "label")
 
 
 def read_tags(file: LabelledFile) -> Iterator[Example]:
     has_records = file.is_json or (file.is_table and not re.search(r"(?i)\.t(sv|ab)\b", file.path))
-    examples = [*(_of_records if has_records else _of_columns)(file)]
+    header = 0 if has_records else _header(file)
+    has_records |= header > 0 and any(" " in row.strip() for row in file.lines[header:][:200])
+    examples = [*(_of_records(file) if has_records else _of_columns(file, header))]
+    lines = [example.pop("line", 0) for example in examples]
     tags = {tag for example in examples for tag in example.get("tags", ())}
-    if all(map(_CHUNK_TAG.fullmatch, tags)):
+    if not (odd := {tag for tag in tags if not CHUNK_TAG.fullmatch(tag)}):
         for example in (example for example in examples if "tags" in example):
             example["spans"] = spans_of(example.pop("tags"), example["words"])
     elif OUTSIDE in tags and any(tag.startswith(("B-", "I-")) for tag in tags):
-        odd = min(tag for tag in tags if not _CHUNK_TAG.fullmatch(tag))
-        file.line = 0
-        raise ValueError(f"the tag {odd!r} is neither O nor like B-PER. Mend it, or set relabel.")
+        found = zip(lines, examples, strict=True)
+        file.line, tag = next((n, tag) for n, own in found for tag in own["tags"] if tag in odd)
+        raise ValueError(f"the tag {tag!r} is neither O nor like B-PER. Mend it, or set relabel.")
+    elif OUTSIDE in tags or all(map(str.isdecimal, tags)):
+        file.note(
+            "The tags are not like B-PER, so they are scored by accuracy. If they stand for "
+            f"entities, name them with relabel, as in {{{min(odd)}: I-PER}}."
+        )
     return iter(examples)
+
+
+def _header(file: LabelledFile) -> int:
+    """The number of the line that names the columns, or 0."""
+    if file.how.header is not None:
+        return file.how.header
+    names = {*map(fold, "".join(file.lines[:1]).split("\t"))}
+    known = {*map(fold, ("id", *_TAGS, *_SPANS))}
+    return int(bool(names & {*WORDS, *TEXTS}) and bool(names & known))
 
 
 def spans_of(tags: Sequence[str], words: Sequence[Span]) -> list[list[Any]]:
@@ -60,11 +79,13 @@ def _tagged(file: LabelledFile, words: list[Any], tags: list[Any]) -> Example:
         return example
     if len(words) != len(tags) or not all(own := [*map(file.label, tags)]):
         raise ValueError(f"there are {len(words)} words, and not a tag for each.")
-    return example | {"tags": own}
+    if spaced := [tag for tag in map(spell, tags) if " " in file.label(tag)]:
+        raise ValueError(f"{spaced[0][:50]!r} is no single tag. Check columns, or set relabel.")
+    return example | {"tags": own, "line": file.line}
 
 
-def _of_columns(file: LabelledFile) -> Iterator[Example]:
-    if not (sentences := [*sentences_in(file)]):
+def _of_columns(file: LabelledFile, header: int) -> Iterator[Example]:
+    if not (sentences := [*sentences_in(file, header)]):
         return
     if has_ids := all(re.fullmatch(r"1|1-\d+|0\.\d+", own.rows[0][0]) for own in sentences):
         sentences = [own.words() for own in sentences]
@@ -91,17 +112,19 @@ def _tag_column(sentences: list[Sentence], word: int) -> int:
         return CONLLU.index("upos")
     rows = [row for sentence in sentences[:500] for row in sentence.rows]
     columns = range(word + 1, max(word + 2, min(map(len, rows))))
-    shares = {n: sum(bool(_CHUNK_TAG.fullmatch(r[n])) for r in rows if r[n:]) for n in columns}
+    shares = {n: sum(bool(CHUNK_TAG.fullmatch(r[n])) for r in rows if r[n:]) for n in columns}
     return max((n for n in columns if shares[n] > 0.9 * len(rows)), default=columns[-1])
 
 
 def _of_records(file: LabelledFile) -> Iterator[Example]:
     words = None if {"spans", "text"} & {*file.how.columns} else file.column("words", WORDS, False)
-    if words and not (
-        file.column("text", TEXTS, False) and file.column("spans", _SPANS[:3], False)
-    ):
+    has_spans = file.column("text", TEXTS, False) and file.column("spans", _SPANS[:3], False)
+    if words and not has_spans:
         tags = file.column("tags", _TAGS, file.labelled)
-        yield from (_tagged(file, list_at(r, words), list_at(r, tags)) for r in file.each())
+        if len(file.records) > 1 and all(_is_word(value_at(r.fields, words)) for r in file.records):
+            yield from _of_words(file, words, tags)
+        else:
+            yield from (_tagged(file, list_at(r, words), list_at(r, tags)) for r in file.each())
         return
     text, spans = file.column("text", TEXTS), file.column("spans", _SPANS, file.labelled)
     for fields in file.each():
@@ -113,14 +136,37 @@ def _of_records(file: LabelledFile) -> Iterator[Example]:
         yield example
 
 
+def _is_word(value: Any) -> bool:
+    return not isinstance(value, list) and " " not in spell(value).strip()
+
+
+def _of_words(file: LabelledFile, word: str, tag: str | None) -> Iterator[Example]:
+    """A record for each word. A sentence's number may stand only at its first."""
+    if not (column := file.column("sentence", _SENTENCES, False)):
+        raise ValueError("each record has one word, and no field sentence_id says whose it is.")
+    sentences, current = list[list[Record]](), None
+    for record in file.records:
+        if (number := text_at(record.fields, column) or current) != current or not sentences:
+            sentences.append([])
+        sentences[-1].append(record)
+        current = number
+    for own in sentences:
+        file.line = own[0].line
+        words, tags = ([text_at(record.fields, name) for record in own] for name in (word, tag))
+        yield _tagged(file, words, tags)
+
+
 def _spans(file: LabelledFile, text: str, given: list[Any]) -> Iterator[list[Any]]:
     for span in given:
         start, end = checked_span(span, len(text))
         if isinstance(span, dict):
-            label = next((span[k] for k in ("label", "type", "tag", "entity") if k in span), None)
+            label = next((span[k] for k in _LABELS if k in span), None)
+            label = label[0] if isinstance(label, list) and len(label) == 1 else label
         else:
             label = span[2] if len(span) > 2 else None
         part = text[start:end]  # white space at its ends is no part of it
         start, end = end - len(part.lstrip()), start + len(part.rstrip())
+        if not file.label(label):
+            file.flaw("Spans with no label, which are called entity")
         if (label := file.label(label) or "entity") != OUTSIDE:
             yield [start, end, label]

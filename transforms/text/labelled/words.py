@@ -1,6 +1,10 @@
 """The words and spans of an example."""
 
+import ast
+import json
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
@@ -11,11 +15,12 @@ from .files import Example
 
 Span = Sequence[int]
 TEXTS = ("text", "sentence", "content", "body")
-WORDS = ("words", "tokens", "token")
+WORDS = ("words", "tokens", "token", "word")
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _WORD = regex.compile(
     rf"(?V1)\w+?(?=n['’]t\b)|n['’]t\b|\b['’](?:s|re|ve|ll|d|m)\b|[\w--[{UNSPACED}]]+|\S\p{{M}}*"
 )
+_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+"""
 
 
 def find_words(text: str) -> list[Span]:
@@ -46,13 +51,26 @@ def text_at(fields: dict[str, Any], name: str | None) -> str:
     return "" if value is None or value != value else spell(value)
 
 
-def list_at(fields: dict[str, Any], name: str | None) -> list[Any]:
+def list_at(fields: dict[str, Any], name: str | None, between: str = r"\s+") -> list[Any]:
+    """A table's cell has it as JSON, Python or numpy write it, or with something `between`."""
     value = value_at(fields, name) if name else None
     if isinstance(value, str):
-        return value.split()
+        listed = _literal(value.strip())
+        return [*filter(None, re.split(between, value))] if listed is None else listed
     if not isinstance(value, list | None):
         raise ValueError(f"{name} is no list.")
     return value or []
+
+
+def _literal(cell: str) -> list[Any] | None:
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return None
+    is_flat = not re.sub(_ITEM, "", cell[1:-1]).strip(", \n")
+    spelled = f"[{','.join(re.findall(_ITEM, cell))}]" if is_flat else cell
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return listed if isinstance(listed := parse(spelled), list) else None
+    return None
 
 
 def checked_span(given: Any, size: int, unit: str = "characters") -> tuple[int, int]:

@@ -18,7 +18,7 @@ from .language import parser_of
 from .public_knowledge import write_rows
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
-LANGUAGE = {"tokens": "subwords", "steps": 4_000, "validate_every": 2_000}
+LANGUAGE = {"tokens": "subwords", "steps": 2_000, "validate_every": 1_000}
 MODELS = {
     "skipgram": {"method": "skipgram"},
     "lstm": {"method": "lstm"} | LANGUAGE,
@@ -59,6 +59,9 @@ SETS: dict[str, dict[str, Any]] = {
 # By name, whose first word is the set: where it starts, and its settings.
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     **{name: (TINY, {}) for name in SETS if name not in ("multi30k", "ewt")},
+    "squad": (TINY, {"epochs": 2}),
+    "cmrc": (TINY, {"epochs": 1}),
+    "litbank": (TINY, {"epochs": 5}),
     "sst2-bag": ("skipgram", {}),
     "sst2-ulmfit": ("lstm", {}),
     "sst2-shots": (
@@ -67,7 +70,7 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "wnut-window": ("skipgram", {}),
     "wnut-taglm": ("bilm", {}),
-    "squad-bidaf": ("skipgram", {}),
+    "squad-bidaf": ("skipgram", {"epochs": 2}),
     "gum-pairs": (TINY, {"network": "pairs"}),
     "gum-ranking": (TINY, {"network": "ranking"}),
     "ewt-transition": ("skipgram", {"network": "transition", "tags": "upos"}),

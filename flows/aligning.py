@@ -9,7 +9,8 @@ from ..trainers.tasks.alignment import Aligner
 from ..transforms.text.labelled import read_examples
 from ..transforms.text.labelled.files import Remarks
 from ..transforms.text.labelled.words import words_in
-from .printing import print_remarks, print_rows
+from .printing import print_remarks
+from .row_printing import print_rows
 
 
 def print_alignments(

@@ -42,7 +42,8 @@ def demo(
     from . import api
     from .demo import prepare
     from .display import new_console
-    from .printing import masked_text, print_result
+    from .printing import print_result
+    from .row_printing import masked_text
     from .rows import read_rows
 
     console, workspace = new_console(), Workspace(output)
@@ -131,10 +132,7 @@ def deploy(
 
 
 @app.command()
-def status(
-    workspace: WorkspaceArgument,
-    json: Json = False,
-) -> None:
+def status(workspace: WorkspaceArgument, json: Json = False) -> None:
     """List a workspace's stages, its backlog, and its models' scores by version."""
     from ..schemas.workspace import Workspace
     from .printing import print_status
@@ -155,7 +153,7 @@ def show(
 ) -> None:
     """Print a stage's rows."""
     from ..schemas.workspace import Workspace
-    from .printing import print_rows
+    from .row_printing import print_rows
     from .rows import read_rows
 
     rows = read_rows(Workspace.existing(workspace), stage, reason)

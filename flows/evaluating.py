@@ -10,7 +10,8 @@ from ..schemas.places import locate
 from ..schemas.workspace import Workspace
 from ..trainers.methods import load, load_linker
 from ..transforms.text.knowledge.base import KnowledgeBase
-from .printing import print_remarks, print_rows, print_table
+from .printing import print_remarks, print_table
+from .row_printing import print_rows
 from .stages import RERANKER
 from .wording import cloze_rows, metric_lines
 

@@ -13,12 +13,7 @@ from ..schemas.lineage import LINEAGE, Lineage
 from ..schemas.loading import dump_recipe
 from ..schemas.memory import release_memory
 from ..schemas.pieces import content_of
-from ..schemas.places import (
-    Place,
-    copy_folder,
-    locate,
-    relative,
-)
+from ..schemas.places import Place, copy_folder, locate, relative
 from ..schemas.recipe import Recipe
 from ..schemas.refresh import Refresh
 from ..schemas.versions import Versions, find_model
@@ -27,12 +22,12 @@ from ..trainers import methods
 from ..trainers.methods import TASK
 from .backend import Backend
 from .jobs import Jobs, keyed
+from .model_card import model_card
 from .observer import Progress
 from .plans import Given, Plan
 from .stages import BASELINE, MODEL, Node
 from .trackers import Subject, require_trackers
 from .tracking import Tracking
-from .wording import model_card
 
 _SCORES = ("similarity", "analogies")
 _NEIGHBOURS_SHOWN = 6

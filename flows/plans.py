@@ -31,13 +31,7 @@ class Given:
     labels: Manifest | None = None  # of the task that a refresh is judged on
 
 
-def decide(
-    name: str,
-    plan: Plan,
-    settings: dict[str, Any],
-    state: State,
-    order: Order,
-) -> Plan:
+def decide(name: str, plan: Plan, settings: dict[str, Any], state: State, order: Order) -> Plan:
     """`plan` has what the model would be given now."""
     now, last = plan.basis, plan.last
 

@@ -16,7 +16,8 @@ from ..transforms.text.labelled.splits import unknown_labels
 from ..transforms.text.labelled.tags import CHUNK_TAG
 from ..transforms.text.labelled.trees import as_conllu
 from ..transforms.text.readers import suffix_of
-from .printing import print_remarks, print_rows, print_table
+from .printing import print_remarks, print_table
+from .row_printing import print_rows
 from .task_wording import SCORES
 from .wording import printable
 

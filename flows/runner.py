@@ -31,7 +31,8 @@ from .observer import Observer, Outcome
 from .orders import Order, Training
 from .planning import Planner
 from .stages import FETCHED, INIT, MASKS, MODEL, TAGGER, WHOLE, Node
-from .starts import start_for, suited
+from .starts import start_for
+from .suiting import suited
 from .sweeping import sweep
 
 

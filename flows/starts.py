@@ -1,33 +1,28 @@
 """The checkpoints that a recipe starts from: checked at once, and brought in by `init`."""
 
 import json
-import os
 import re
 import shutil
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from ..schemas.artifacts import File, Part, fingerprint
-from ..schemas.errors import PassingFault, TextmillError
-from ..schemas.knowledge_models import SalientSpans
-from ..schemas.language import KnnLm, NeuralLanguage
-from ..schemas.neural import Continuing, Neural
+from ..schemas.errors import TextmillError
 from ..schemas.pieces import content_of
 from ..schemas.places import Place, children, locate, on_disk
-from ..schemas.recipe import Recipe, is_hub_name
+from ..schemas.recipe import is_hub_name
 from ..schemas.tokens import Foundation, Init
 from ..schemas.versions import find_model
 from ..trainers.hub.families import read_shape
 from ..trainers.neural.shape import Shape
 from ..trainers.tasks.files import VECTORS_FILE, own_files
+from .downloads import download
 
 # The first that a checkpoint has is read. An index lists further files.
 _WEIGHTS = [
     f"{n}{i}" for n in ("model.safetensors", "pytorch_model.bin") for i in ("", ".index.json")
 ]
-_LSTMS = {"lstm", "bilm", "kglm"}
 _READ = re.compile(
     r"(tokenizer|special_tokens|added_tokens|vocab|merges|config|heads|(pytorch_)?model).*"
 )
@@ -130,7 +125,7 @@ class Start:
 
     def _find(self, name: str) -> Place | None:
         if is_hub_name(self.name):
-            return _download(self._repository, self._revision or None, name)
+            return download(self._repository, self._revision or None, name)
         return self._folder / name if (self._folder / name).is_file() else None
 
 
@@ -167,86 +162,3 @@ def start_for(init: Init) -> Start:
 def _copy(source: Place, target: Place) -> File:
     with on_disk(source) as path:
         return File.write(target, partial(shutil.copyfile, path))
-
-
-def _download(repository: str, revision: str | None, name: str) -> Path | None:
-    """The hub's own client honours HF_ENDPOINT, HF_HUB_OFFLINE, HF_HOME and HF_TOKEN."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import constants, errors, hf_hub_download
-
-    try:
-        return Path(hf_hub_download(repository, name, revision=revision))
-    except errors.LocalEntryNotFoundError as error:
-        # A mirror may not say what it is that it lacks.
-        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-        if status == 404 or (constants.HF_HUB_OFFLINE and name != "config.json"):
-            return None
-        if constants.HF_HUB_OFFLINE:
-            raise TextmillError(
-                f"{repository} is no folder and not in the hub's cache, and HF_HUB_OFFLINE is set."
-            ) from None
-        cause = str(error.__cause__ or "no answer").strip().partition("\n")[0]
-        raise TextmillError(
-            f"{repository} is no folder, and the hub at {constants.ENDPOINT} did not give its "
-            f"{name} ({cause}). Check the name and HF_ENDPOINT, or set HF_HUB_OFFLINE=1."
-        ) from None
-    except errors.EntryNotFoundError:
-        return None
-    except errors.RevisionNotFoundError:
-        raise TextmillError(f"{repository} has no revision {revision!r}.") from None
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise TextmillError(
-            f"{repository} is neither a folder nor a model that the hub at {constants.ENDPOINT} "
-            "will give. Check the name. A private or gated model needs HF_TOKEN."
-        ) from None
-    except errors.HfHubHTTPError as error:
-        raise PassingFault(f"{repository}: the hub failed: {str(error).strip()}") from None
-
-
-def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
-    """Refuses a model that cannot go on from its `init`, and fits the others to theirs."""
-    shapes: dict[str, Shape] = {}
-    models = dict(recipe.models)
-    for name, model in recipe.models.items():
-        if not isinstance(model, Continuing):
-            continue
-        if not model.init:
-            shapes[name] = Shape.new(model, 0)
-            continue
-        start = starts.get(Init(name=model.init, weights=True))
-        if not (shape := start.shape if start else shapes.get(model.init)):
-            continue  # no part of this run
-        shapes[name] = shape
-        if isinstance(model, SalientSpans):
-            models[name] = model = model.model_copy(update={"decoder": shape.decoder_layers > 0})
-        if problem := _mismatch(model, shape):
-            raise TextmillError(f"models.{name}: {model.init} {problem}")
-        if not isinstance(model, Neural):
-            continue
-        if shape.cell:
-            shapes[name] = replace(shape, cell=getattr(model, "method", ""))
-        if shape.longest and model.length > shape.longest:
-            models[name] = model = model.model_copy(update={"length": shape.longest})
-        if shape.attention != "full" and getattr(model, "packed", False):
-            models[name] = model.model_copy(update={"packed": False})
-    return recipe.model_copy(update={"models": models})
-
-
-def _mismatch(model: Any, shape: Shape) -> str | None:
-    own = shape.cell or "gpt"
-    if shape.causal != isinstance(model, NeuralLanguage | KnnLm):
-        kind = f"a language model. Use the method {own}." if shape.causal else "no language model."
-        return f"is {kind}"
-    if isinstance(model, KnnLm):
-        return "is a kglm, whose probabilities rest on entities too." if own == "kglm" else None
-    if shape.causal and model.method != own and not {model.method, own} <= _LSTMS:
-        return f"is another kind of network. Use the method {own}."
-    if shape.decoder_layers and not model.decodes:
-        return f"has a decoder, which {model.method} does not train. Use the method t5."
-    if model.decodes and not shape.decoder_layers:
-        return "has no decoder, which t5 needs. Use roberta, spanbert or another encoder's method."
-    if shape.longest and model.length > shape.longest and "length" in model.model_fields_set:
-        return f"reads at most {shape.longest} tokens. Lower length, which is {model.length}."
-    if shape.attention != "full" and getattr(model, "objective", "") == "comprehensive":
-        return f"has {shape.attention} attention, which takes no mask. Set objective to explicit."
-    return None

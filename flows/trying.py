@@ -81,12 +81,12 @@ def evaluate(
     """Score a model on files of word pairs, facts, text or labelled examples."""
     from .evaluating import report
 
-    reading = {"documents": documents, "text_field": text_field}
+    reading = {k: v for k, v in (("documents", documents), ("text_field", text_field)) if v}
     report(
         model,
         files,
         templates or [],
-        {k: v for k, v in reading.items() if v},
+        reading,
         each,
         json,
         bertscore,
@@ -134,7 +134,7 @@ def link(
 ) -> None:
     """Find the entities and dates in a text."""
     from .evaluating import open_linker
-    from .printing import print_rows
+    from .row_printing import print_rows
 
     links = open_linker(model).link(_text_or_input(text))
     print_rows((link._asdict() for link in links), json)

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ..trainers.vectors.model import unit_rows
+
 WIDTH, HEIGHT = 960, 520
 LINE, LETTER = 17, 7.5  # a label's height, and its width for each letter
 ITERATIONS = 200
@@ -13,8 +15,7 @@ def map_words(model: Any, groups: dict[str, list[tuple[str, float]]]) -> list[di
     """Each sampled word with its neighbours, as labels that lie apart about as their vectors do."""
     group_of = {near: n for n, found in enumerate(groups.values()) for near, _ in found}
     group_of |= {word: n for n, word in enumerate(groups)}
-    vectors = np.stack([model[word] for word in group_of]).astype(float)
-    vectors /= np.maximum(1e-30, np.linalg.norm(vectors, axis=1, keepdims=True))
+    vectors = unit_rows(np.stack([model[word] for word in group_of]).astype(float))
     sizes = np.array([(LETTER * min(30, len(w.encode()) + len(w)) / 2 + 8, LINE) for w in group_of])
     places = _scale_down(1 - vectors @ vectors.T)
     places = (places - places.min(axis=0)) / np.maximum(1e-9, np.ptp(places, axis=0))

@@ -100,11 +100,7 @@ NAMES = pa.schema(
 )
 # Beside DOCUMENTS: what is known before documents are compared. A signature may be empty.
 SURVEY = pa.schema(
-    {
-        "split": pa.uint8(),
-        "twin": pa.int64(),
-        "signature": pa.large_list(pa.uint16()),
-    }
+    {"split": pa.uint8(), "twin": pa.int64(), "signature": pa.large_list(pa.uint16())}
 )
 # Both are numbered through all partitions. Sorted by `loser`.
 MATCHES = pa.schema({"loser": pa.int64(), "winner": pa.int64(), "exact": pa.bool_()})

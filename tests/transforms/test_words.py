@@ -76,8 +76,7 @@ def test_counts_pass_32_bits(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "words",
-    [["हिन्दी", "भाषा"], ["தமிழ்", "மொழி"], ["می\u200cخواهم", "كَتَبَ"], ["ශ්\u200dරී", "שָׁלוֹם"]],
+    "words", [["हिन्दी", "भाषा"], ["தமிழ்", "மொழி"], ["می\u200cخواهم", "كَتَبَ"], ["ශ්\u200dරී", "שָׁלוֹם"]]
 )
 def test_marks_and_joiners_stay_in_their_words_and_make_none(words):
     found, _ = split_words(ragged([" ❤\ufe0f\u200d🔥 ".join(words)]), Splitter(), False)

@@ -1,0 +1,64 @@
+"""Whether each model can go on from its `init`, which is known before any work."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..schemas.errors import TextmillError
+from ..schemas.knowledge_models import SalientSpans
+from ..schemas.language import KnnLm, NeuralLanguage
+from ..schemas.neural import Continuing, Neural
+from ..schemas.recipe import Recipe
+from ..schemas.tokens import Init
+from ..trainers.neural.shape import Shape
+from .starts import Start
+
+_LSTMS = {"lstm", "bilm", "kglm"}
+
+
+def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
+    """Refuses a model that cannot go on from its `init`, and fits the others to theirs."""
+    shapes: dict[str, Shape] = {}
+    models = dict(recipe.models)
+    for name, model in recipe.models.items():
+        if not isinstance(model, Continuing):
+            continue
+        if not model.init:
+            shapes[name] = Shape.new(model, 0)
+            continue
+        start = starts.get(Init(name=model.init, weights=True))
+        if not (shape := start.shape if start else shapes.get(model.init)):
+            continue  # no part of this run
+        shapes[name] = shape
+        if isinstance(model, SalientSpans):
+            models[name] = model = model.model_copy(update={"decoder": shape.decoder_layers > 0})
+        if problem := _mismatch(model, shape):
+            raise TextmillError(f"models.{name}: {model.init} {problem}")
+        if not isinstance(model, Neural):
+            continue
+        if shape.cell:
+            shapes[name] = replace(shape, cell=getattr(model, "method", ""))
+        if shape.longest and model.length > shape.longest:
+            models[name] = model = model.model_copy(update={"length": shape.longest})
+        if shape.attention != "full" and getattr(model, "packed", False):
+            models[name] = model.model_copy(update={"packed": False})
+    return recipe.model_copy(update={"models": models})
+
+
+def _mismatch(model: Any, shape: Shape) -> str | None:
+    own = shape.cell or "gpt"
+    if shape.causal != isinstance(model, NeuralLanguage | KnnLm):
+        kind = f"a language model. Use the method {own}." if shape.causal else "no language model."
+        return f"is {kind}"
+    if isinstance(model, KnnLm):
+        return "is a kglm, whose probabilities rest on entities too." if own == "kglm" else None
+    if shape.causal and model.method != own and not {model.method, own} <= _LSTMS:
+        return f"is another kind of network. Use the method {own}."
+    if shape.decoder_layers and not model.decodes:
+        return f"has a decoder, which {model.method} does not train. Use the method t5."
+    if model.decodes and not shape.decoder_layers:
+        return "has no decoder, which t5 needs. Use roberta, spanbert or another encoder's method."
+    if shape.longest and model.length > shape.longest and "length" in model.model_fields_set:
+        return f"reads at most {shape.longest} tokens. Lower length, which is {model.length}."
+    if shape.attention != "full" and getattr(model, "objective", "") == "comprehensive":
+        return f"has {shape.attention} attention, which takes no mask. Set objective to explicit."
+    return None

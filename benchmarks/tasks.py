@@ -13,6 +13,7 @@ from typing import Any
 
 from textmill.flows import run
 from textmill.flows.task_wording import SCORES
+from textmill.trainers import load
 
 from .language import parser_of
 from .public_knowledge import write_rows
@@ -130,12 +131,17 @@ def main() -> None:
             "compute": compute,
         }
         overrides = [f"tasks.{own}.{setting}" for own in tasks for setting in given.set]
-        for own, metrics in run(recipe, overrides, local=True).metrics.items():
+        result = run(recipe, overrides, local=True)
+        for own, metrics in result.metrics.items():
             scores, trivial = metrics[given.split], metrics["trivial"][given.split]
             listed = ", ".join(f"{SCORES[key]} {value:.1%}" for key, value in scores.items())
             seconds = metrics["seeds"][0]["seconds"]
             about = f"trivial {next(iter(trivial.values())):.1%}, {seconds:.0f} s"
             print(f"= {name} {own}: {listed} ({about})", flush=True)
+        if task["kind"] == "seq2seq":
+            model = load(result.models["tuned"])
+            model.head.how = model.settings.model_copy(update={"beams": 1})
+            print(f"= {name}, greedy: BLEU {model.evaluate(task[given.split])['bleu']:.1%}")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ models: # their steps take about the same time
   ernie-gram: {<<: *pretraining, method: ernie-gram, steps: 1000}
   ernie-thu: {<<: *pretraining, method: ernie-thu, steps: 1000}
 tasks:
-  entities:
+  names:
     kind: tag
     train: ${TEXTMILL_DATA}/eval/ner/wnut17/train.conll.gz
     dev: ${TEXTMILL_DATA}/eval/ner/wnut17/dev.conll.gz

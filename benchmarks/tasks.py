@@ -76,9 +76,9 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "gum-ranking": (TINY, {"network": "ranking"}),
     "ewt-transition": ("skipgram", {"network": "transition", "tags": "upos"}),
     "ewt-graph": ("skipgram", {}),
-    "multi30k": ("random", {"epochs": 4}),
-    "multi30k-none": ("random", {"epochs": 4, "attention": "none"}),
-    "multi30k-transformer": ("random", {"epochs": 4, "network": "transformer"}),
+    "multi30k": ("random", {"epochs": 2}),
+    "multi30k-none": ("random", {"epochs": 2, "attention": "none"}),
+    "multi30k-transformer": ("random", {"epochs": 2, "network": "transformer"}),
 }
 
 

@@ -19,7 +19,7 @@ from .language import parser_of
 from .public_knowledge import write_rows
 
 TINY = "google/bert_uncased_L-2_H-128_A-2"
-LANGUAGE = {"tokens": "subwords", "steps": 2_000, "validate_every": 1_000}
+LANGUAGE = {"tokens": "subwords", "steps": 1_500, "validate_every": 1_500}
 MODELS = {
     "skipgram": {"method": "skipgram"},
     "lstm": {"method": "lstm"} | LANGUAGE,
@@ -60,20 +60,21 @@ SETS: dict[str, dict[str, Any]] = {
 # By name, whose first word is the set: where it starts, and its settings.
 RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     **{name: (TINY, {}) for name in SETS if name not in ("multi30k", "ewt")},
-    "squad": (TINY, {"epochs": 2}),
+    "squad": (TINY, {"epochs": 1}),
     "cmrc": (TINY, {"epochs": 1}),
-    "litbank": (TINY, {"epochs": 5}),
+    "gum": (TINY, {"epochs": 8}),
+    "litbank": (TINY, {"epochs": 4}),
     "sst2-bag": ("skipgram", {}),
-    "sst2-ulmfit": ("lstm", {}),
+    "sst2-ulmfit": ("lstm", {"epochs": 5}),
     "sst2-shots": (
         "distilgpt2",
         {"network": "few-shot", "relabel": {"0": "negative", "1": "positive"}},
     ),
     "wnut-window": ("skipgram", {}),
-    "wnut-taglm": ("bilm", {}),
-    "squad-bidaf": ("skipgram", {"epochs": 2}),
-    "gum-pairs": (TINY, {"network": "pairs"}),
-    "gum-ranking": (TINY, {"network": "ranking"}),
+    "wnut-taglm": ("bilm", {"epochs": 6}),
+    "squad-bidaf": ("skipgram", {"epochs": 1}),
+    "gum-pairs": (TINY, {"network": "pairs", "epochs": 4}),
+    "gum-ranking": (TINY, {"network": "ranking", "epochs": 4}),
     "ewt-transition": ("skipgram", {"network": "transition", "tags": "upos"}),
     "ewt-graph": ("skipgram", {}),
     "multi30k": ("random", {"epochs": 2}),
@@ -96,7 +97,7 @@ def small_squad(data: Path, folder: Path) -> dict[str, str]:
     """Writes three splits of some of SQuAD's articles, and gives their files."""
     given = json.loads(gzip.decompress((data / "eval/qa/squad-dev-v1.1.json.gz").read_bytes()))
     articles, files = random.Random(0).sample(given["data"], len(given["data"])), {}
-    for split, count in (("train", 12), ("dev", 2), ("test", 6)):
+    for split, count in (("train", 6), ("dev", 1), ("test", 4)):
         own, articles = articles[:count], articles[count:]
         files[split] = write_rows(folder.absolute() / f"squad-{split}.json", [{"data": own}])
     return files

@@ -15,10 +15,12 @@ models: # their steps take about the same time
     length: 128
     batch: 16
     rate: 0.0003
-    steps: 1000
-  spanbert: {<<: *pretraining, method: spanbert, steps: 1000}
-  ernie-gram: {<<: *pretraining, method: ernie-gram, steps: 1000}
-  ernie-thu: {<<: *pretraining, method: ernie-thu, steps: 1000}
+    steps: 400
+    warmup: 20
+    validate_every: 1000
+  spanbert: {<<: *pretraining, method: spanbert, steps: 290}
+  ernie-gram: {<<: *pretraining, method: ernie-gram, steps: 130}
+  ernie-thu: {<<: *pretraining, method: ernie-thu, steps: 480}
 tasks:
   names:
     kind: tag

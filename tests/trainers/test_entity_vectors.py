@@ -112,7 +112,7 @@ def test_wikipedia2vec_aligns_words_and_entities_only_through_anchors(tmp_path):
 
 @pytest.mark.slow
 def test_blink_reranks_by_description_and_finds_an_entity_that_the_text_never_names(tmp_path):
-    recipe = firm_recipe(tmp_path, b={"method": "blink", "steps": 150, "length": 24, "warmup": 30})
+    recipe = firm_recipe(tmp_path, b={"method": "blink", "steps": 400, "length": 24, "warmup": 30})
     names = [*FIRMS[:8], "Newco"]  # each of a firm in every city
     entities = [f"{name}-{city},{name},in {city}" for name in names for city in CITIES]
     texts = (f"{name} is based in {city}." for name in names[:-1] for city in CITIES)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...transforms.text.arrays import Ragged, padded
-from ...transforms.text.jit import inlined, kernel, load_word, store_word
+from ...transforms.text.jit import bare_kernel, helper, load_word, store_word
 from ...transforms.text.tokens import Tokens
 from ..threads import in_turn
 from .trie import Tier
@@ -16,6 +16,8 @@ FILE = "model.arpa"
 START, END, UNKNOWN = "<s>", "</s>", "<unk>"
 LINES = 1 << 16  # at a time
 NEVER = -99.0
+# The three digits of each number below 1,000, with the first in the lowest byte.
+_THREE = np.array([int.from_bytes(b"%03d" % n, "little") for n in range(1000)])
 _AWKWARD = re.compile(r"[\0- \x7f]")
 
 
@@ -23,7 +25,7 @@ def write_arpa(path: Path, tiers: list[Tier], tokens: Tokens, threads: int) -> N
     names = Ragged.of(pa.array([*names_of(tokens), START], pa.large_string()))
     end = tokens.id("sep")
     names, start = Ragged(names.offsets, padded(names.values)), len(tokens)
-    ids = np.arange(len(tokens))
+    ids, sizes = np.arange(len(tokens)), names.lengths.astype(np.int32)
     alone = tiers[1].extend(0 * ids, ids) if len(tiers) > 1 else np.full(len(ids), -1)
 
     def lines(order: int, first: int) -> np.ndarray:
@@ -42,7 +44,7 @@ def write_arpa(path: Path, tiers: list[Tier], tokens: Tokens, threads: int) -> N
             backoffs[own >= 0] = tiers[order].backoffs[own[own >= 0]]
         if order > 1:
             words[-1] = np.where(words[-1] == end, np.uint32(start), words[-1])
-        return _print(tier.chances[first:last], np.stack(words[::-1]), backoffs, names)
+        return _print(tier.chances[first:last], np.stack(words[::-1]), backoffs, names, sizes)
 
     opening = tiers[1].backoffs[alone[end]] if alone[end] >= 0 else 0
     more = [f"{NEVER}\t{START}" + f"\t{opening:.6f}" * bool(opening)]
@@ -77,39 +79,47 @@ def _owners(starts: np.ndarray, first: int, last: int) -> tuple[int, np.ndarray]
     return int(low), np.arange(high + 1 - low).repeat(np.diff(edges))
 
 
-@kernel
 def _print(
-    chances: np.ndarray, words: np.ndarray, backoffs: np.ndarray, names: Ragged
+    chances: np.ndarray, words: np.ndarray, backoffs: np.ndarray, names: Ragged, sizes: np.ndarray
 ) -> np.ndarray:
-    offsets, letters = names
-    size = 8 + 24 * len(chances)
-    for word in words.ravel():
-        size += offsets[word + 1] - offsets[word] + 1
-    out, at = np.empty(size, np.uint8), 0
+    out = np.empty(8 + 24 * len(chances) + words.size + sizes[words].sum(), np.uint8)
+    return out[: _fill(out, chances, words, backoffs, *names)]
+
+
+@bare_kernel
+def _fill(
+    out: np.ndarray,
+    chances: np.ndarray,
+    words: np.ndarray,
+    backoffs: np.ndarray,
+    offsets: np.ndarray,
+    letters: np.ndarray,
+) -> int:
+    at = 0
     for line in range(len(chances)):
         at = _number(out, at, min(chances[line], 0))
         for place in range(len(words)):
             out[at], word = 32 if place else 9, words[place, line]
-            length = offsets[word + 1] - offsets[word]
-            for step in range(0, length, 8):
-                store_word(out, at + 1 + step, load_word(letters, offsets[word] + step))
+            start, length = offsets[word], offsets[word + 1] - offsets[word]
+            store_word(out, at + 1, load_word(letters, start))
+            for step in range(8, length, 8):
+                store_word(out, at + 1 + step, load_word(letters, start + step))
             at += 1 + length
         if backoffs[line]:
             out[at] = 9
             at = _number(out, at + 1, backoffs[line])
         out[at], at = 10, at + 1
-    return out[:at]
+    return at
 
 
-@inlined
+@helper
 def _number(out: np.ndarray, at: int, value: float) -> int:
     """With six decimals."""
+    whole, rest = divmod(int(min(abs(np.float64(value)), -NEVER) * 1e6 + 0.5), 1_000_000)
     out[at] = 45
-    digits = np.uint32(min(abs(np.float64(value)), -NEVER) * 1e6 + 0.5)
-    point = at + (value < 0) + 1 + (digits >= 10_000_000)
-    for place in range(point + 6, at + (value < 0) - 1, -1):
-        if place == point:
-            out[place] = 46
-        else:
-            out[place], digits = 48 + digits % np.uint32(10), np.uint32(digits // np.uint32(10))
-    return int(point) + 7
+    at += value < 0
+    out[at] = _THREE[whole] >> 8 & 255
+    at += whole >= 10
+    decimals = _THREE[rest // 1000] << 16 | _THREE[rest % 1000] << 40
+    store_word(out, at, np.uint64(_THREE[whole] >> 16 | 46 << 8 | decimals))
+    return at + 8

@@ -67,7 +67,7 @@ def levels_of(table: pa.Table, end: int) -> list[Level]:
         if length == 1:
             levels.append(Level(*own, token, parent, oldest, np.ones_like(is_whole), is_whole))
             break
-        keys, _, shorter, adjusted = np.unique(parent[history] << 32 | token, True, True, True)
+        keys, shorter, adjusted = np.unique(parent[history] << 32 | token, False, True, True)
         is_real = backs[length - 2][firsts] != end
         levels.append(Level(*own, shorter, parent, oldest, is_real, is_whole))
         history, token, firsts = keys >> 32, keys.astype(np.uint32), firsts[is_new]

@@ -11,6 +11,7 @@ from ..tensors import Outline, map_tensors, write_header
 from .smoothing import Smoothed
 
 FILE = "ngrams.safetensors"
+TOGETHER = 256  # searches
 
 
 class Tier(NamedTuple):
@@ -82,15 +83,28 @@ def write_tiers(path: Path, sizes: np.ndarray, shares: Iterable[Mapping[int, Tie
 def _find(
     starts: np.ndarray, values: np.ndarray, owners: np.ndarray, wanted: np.ndarray
 ) -> np.ndarray:
+    """Many binary searches go in step, so that they wait for memory together."""
     found = np.full(len(owners), -1, np.int64)
-    for at, owner in enumerate(owners):
-        low, size = np.int64(starts[max(owner, 0)]), 0
-        if owner >= 0:
-            size = np.int64(starts[owner + 1]) - low
-        while size > 1:
-            half = size >> 1
-            low += half * (values[low + half] <= wanted[at])
-            size -= half
-        if size and values[low] == wanted[at]:
-            found[at] = low
+    lows, sizes = np.zeros(TOGETHER, np.int64), np.zeros(TOGETHER, np.int64)
+    for first in range(0, len(owners), TOGETHER):
+        count = min(TOGETHER, len(owners) - first)
+        for n in range(count):
+            owner = owners[first + n]
+            lows[n] = starts[max(owner, 0)]
+            sizes[n] = (np.int64(starts[owner + 1]) - lows[n]) * (owner >= 0)
+        going = np.flatnonzero(sizes[:count] > 1)
+        left = len(going)
+        while left:
+            kept = 0
+            for turn in range(left):
+                own = going[turn]
+                half = sizes[own] >> 1
+                lows[own] += half * (values[lows[own] + half] <= wanted[first + own])
+                sizes[own] -= half
+                going[kept] = own
+                kept += sizes[own] > 1
+            left = kept
+        for n in range(count):
+            if sizes[n] and values[lows[n]] == wanted[first + n]:
+                found[first + n] = lows[n]
     return found

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from .observer import Observer, Outcome, Progress
-from .wording import drops_line, duration, printable, record_line
+from .wording import drops_line, duration, pace, printable, record_line
 
 # Where there is no terminal to redraw, such as in a log, a long step prints a line this often.
 PLAIN_SECONDS = 30
@@ -46,7 +46,7 @@ class Bar:
             return
         speed, left = self.live.tasks[0].speed, self.live.tasks[0].time_remaining
         detail = f"{done:,}/{total:,} {unit}"
-        detail += f", {speed:,.{int(speed < 100)}f}/s" if speed else ""
+        detail += f", {pace(speed)}" if speed else ""
         detail += "" if loss is None else f", loss {loss:.3f}"
         self.live.update(self._task, completed=done, total=total, detail=detail)
         if not self._console.is_terminal and time.monotonic() - self._printed > PLAIN_SECONDS:

@@ -92,6 +92,12 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
 
 
+def pace(per_second: float) -> str:
+    if per_second < 1:
+        return f"{duration(1 / per_second)} each"
+    return f"{per_second:,.{int(per_second < 100)}f}/s"
+
+
 def size(count: float) -> str:
     units = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
     return next(

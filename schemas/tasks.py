@@ -151,7 +151,7 @@ class Classify(Tuning):
     )
     regression: bool | None = Field(
         default=None,
-        description="The labels are scores. Unset: if they are numbers with fractions.",
+        description="The labels are scores. Unset: if most are numbers, some with fractions.",
     )
     shots: int = Field(default=8, ge=0, le=256, description="Examples that `few-shot` shows.")
     template: str = Field(

@@ -13,7 +13,7 @@ from textmill.schemas.errors import TextmillError
 from textmill.schemas.tasks import Labelling, Labels
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks
-from textmill.transforms.text.labelled.splits import read_splits
+from textmill.transforms.text.labelled.splits import are_scores, read_splits
 from textmill.transforms.text.labelled.trees import as_conllu
 from textmill.transforms.text.labelled.words import words_in
 
@@ -278,3 +278,18 @@ def test_the_public_sets_are_read_whole(data, kind, path, count, flaws):
     assert (len(examples), remarks.flaws.total()) == (count, flaws)
     if kind == "classify":
         assert ("pair" in examples[0], float(examples[0]["label"]) >= 0) == ("stsb" in path, True)
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ("4.8 0.2 3", True),
+        ("4.8 0.2 N/A N/A N/A", True),
+        ("4.8 0.2 nan", True),
+        ("4,8 0,2 3", True),
+        ("1 2 3.0 other", False),
+        ("good bad 0.5", False),
+    ],
+)
+def test_a_stray_value_does_not_turn_scores_into_classes(labels, expected):
+    assert are_scores(labels.split()) == expected

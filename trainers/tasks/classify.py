@@ -166,7 +166,10 @@ def score_of(label: str) -> float:
             return value
     except ValueError:
         pass
-    raise TextmillError(f"The labels are scores, and {label!r} is no number. Check regression.")
+    raise TextmillError(
+        f"The labels are scores, and {label!r} is no number such as 4.5. Correct it in the file or "
+        "with relabel, or set regression=false if the labels are classes."
+    )
 
 
 def side_by_side(sides: list[Tensor]) -> Tensor:

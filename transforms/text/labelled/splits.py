@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -64,12 +65,12 @@ def unknown_labels(examples: list[Example], known: set[str], whose: str) -> Iter
 
 
 def are_scores(labels: list[str]) -> bool:
-    """Numbers, some of which have fractions."""
-    try:
-        values = [float(label) for label in labels]
-    except ValueError:
-        return False
-    return all(map(math.isfinite, values)) and not all(value.is_integer() for value in values)
+    """Mostly numbers, some with fractions. A stray `N/A` or `4,5` must not make them classes."""
+    distinct, values = {*labels}, list[float]()
+    for label in distinct:
+        with suppress(ValueError):
+            values += filter(math.isfinite, [float(label.replace(",", "."))])
+    return 2 * len(values) > len(distinct) and not all(value.is_integer() for value in values)
 
 
 def _divided(examples: list[Example], shares: dict[str, float]) -> dict[str, list[Example]]:

@@ -1,5 +1,6 @@
 """A task's scores in words."""
 
+from collections.abc import Iterator
 from statistics import mean, stdev
 from typing import Any
 
@@ -47,4 +48,10 @@ def task_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
     chosen = f"seed {about['seed']} of {len(seeds)}, the best on dev; " * (len(seeds) > 1)
     cost = f"{about['steps']:,} steps in {mean(run['seconds'] for run in seeds):,.0f} s"
     lines.append(("training", f"{chosen}{about['network']}, {cost}"))
-    return lines + [("note", note) for note in metrics["notes"]]
+    return lines + [("note", note) for note in (*metrics["notes"], *_advice(metrics))]
+
+
+def _advice(metrics: dict[str, Any]) -> Iterator[str]:
+    name, score = next(iter(metrics["dev"].items()))
+    if metrics["task"]["steps"] and score <= metrics["trivial"]["dev"][name]:
+        yield "On dev it is no better than the trivial baseline. Try more epochs or another rate."

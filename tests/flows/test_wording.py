@@ -1,5 +1,6 @@
 import pytest
 
+from textmill.flows.task_wording import task_lines
 from textmill.flows.wording import pace
 
 
@@ -9,3 +10,17 @@ from textmill.flows.wording import pace
 )
 def test_a_slow_pace_is_told_as_the_time_that_each_takes(per_second, told):
     assert pace(per_second) == told
+
+
+@pytest.mark.parametrize(
+    ("score", "steps", "is_told"), [(0.5, 9, True), (0.6, 9, False), (0.5, 0, False)]
+)
+def test_a_training_that_learned_nothing_gets_advice(score, steps, is_told):
+    scores = {"dev": {"accuracy": score}}
+    metrics = scores | {
+        "task": {"split": "dev", "seed": 0, "network": "bag", "steps": steps},
+        "seeds": [scores | {"seconds": 1}],
+        "trivial": {"dev": {"accuracy": 0.5}},
+        "notes": [],
+    }
+    assert any("more epochs" in text for _, text in task_lines(metrics)) == is_told

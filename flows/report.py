@@ -90,7 +90,7 @@ def _model(workspace: Workspace, record: Record, has_exclusions: bool) -> dict[s
         "settings": {
             key: value
             for key, value in record.settings.items()
-            if key not in ("words", "normalize", "refresh") and value not in (None, {})
+            if key not in ("words", "normalize", "refresh") and value not in (None, {}, "")
         },
         "metrics": metric_lines(read_json(folder / "metrics.json")),
         "curves": draw_curves(history, record.settings["method"]) if history else None,

@@ -31,6 +31,7 @@ class Job:
     team: Team = field(default_factory=Team)
     last: Manifest | None = None  # the version that it goes on from, whose ids are these too
     replay: Replay | None = None
+    turn: str = ""  # which of its several trainings this is, as the progress says
 
     @property
     def method(self) -> str:

@@ -36,7 +36,8 @@ class Journal:
         job = self.job
         if len(self.history) > self._records and self._write(job.history, self.history, 10):
             self._records = len(self.history)
-        progress = {"done": step, "total": self.total, "unit": self.unit, "loss": loss}
+        unit = f"{self.unit} of {job.turn}" if job.turn else self.unit
+        progress = {"done": step, "total": self.total, "unit": unit, "loss": loss}
         pauses = 10 if isinstance(job.progress, Url) else 1
         self._write(job.progress, progress | {"records": self._records}, pauses)
 

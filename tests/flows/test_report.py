@@ -1,13 +1,13 @@
 import json
-import os
 import re
-import shutil
-import subprocess
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
+from browser import chromium_page
+from labelled import task_of, tune
 
-from helpers import ENCODER, VECTORS, build, rows
+from helpers import ENCODER, VECTORS, build, rows, sentences
 
 HOSTILE = "<script>document.title='ran'</script> <img/src=x> \"onclick=\" {{7*7}} <b>bolder</b> "
 
@@ -74,17 +74,28 @@ def test_users_text_stays_text(hostile_report):
 
 
 @pytest.mark.slow
-def test_a_browser_shows_it_as_text(hostile_report, tmp_path):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not installed")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync".split()
-    flags += ["--disable-background-networking", "--disable-component-update"]
-    flags += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+def test_a_browser_shows_it_as_text(hostile_report):
+    with chromium_page(1100) as page:
+        page.goto(hostile_report.as_uri())
 
-    dom = subprocess.check_output(
-        [chromium, *flags, "--dump-dom", hostile_report.as_uri()], text=True
-    )
+        assert page.title() == "workspace · textmill"
+        assert "<b>bolder</b>" in page.inner_text("body")
 
-    assert "<title>workspace · textmill</title>" in dom
-    assert "&lt;b&gt;bolder&lt;/b&gt;" in dom
+
+@pytest.mark.slow
+def test_long_notes_and_wide_tables_squeeze_nothing_out_of_the_page(tmp_path):
+    (folder := tmp_path / ("long name " * 12).strip()).mkdir()
+    task = task_of(folder, "seq2seq", 20, epochs=1, hidden=8)
+    for split in ("train", "dev"):
+        task[split] = [str(folder / f"{split}.{side}") for side in ("de", "en")]
+        for path in task[split]:
+            Path(path).write_text("\n".join(sentences(8)))
+    tune(tmp_path, task, "random")
+
+    with chromium_page(600) as page:
+        page.goto((tmp_path / "tuned/report.html").as_uri())
+        label = page.get_by_text("dev BLEU", exact=True).bounding_box()
+
+        assert "long name" in page.inner_text(".metrics")
+        assert label["width"] > label["height"]
+        assert page.evaluate("document.documentElement.scrollWidth") <= 600

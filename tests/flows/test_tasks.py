@@ -45,6 +45,13 @@ def test_from_labelled_files_to_predictions_and_a_comparison(tmp_path):
     assert "F1 on 24 test examples" in (tmp_path / "chart.svg").read_text()
 
 
+def test_progress_says_which_seed_is_training(tmp_path):
+    tune(tmp_path, task_of(tmp_path, "classify", 20, seeds=2, **QUICK), "random")
+
+    (progress,) = (tmp_path / "tuned").rglob("progress.json")
+    assert json.loads(progress.read_text())["unit"] == "steps of seed 2/2"
+
+
 def test_predict_tells_plain_text_from_columns(tmp_path, capsys):
     model = str(tune(tmp_path, task_of(tmp_path, "tag", 20, **QUICK), "random")[0])
     files = {

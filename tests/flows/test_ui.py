@@ -13,13 +13,12 @@ import httpx
 import psutil
 import pytest
 import yaml
+from browser import chromium_page
 
 from helpers import TEXTMILL, build, small_recipe
 from servers import free_port, wait_until
 
 pytestmark = pytest.mark.slow
-QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic"
-ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 MARKUP = "<b>**bold**<b>"
 
 
@@ -52,12 +51,8 @@ def served(tmp_path_factory):
 
 @pytest.fixture
 def page(served):
-    from playwright.sync_api import sync_playwright
-
-    options = [*QUIET.split(), ONLY_LOOPBACK, "--no-first-run"]
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=options)
-        page, asked = browser.new_page(viewport={"width": 1400, "height": 1000}), []
+    asked = []
+    with chromium_page(1400) as page:
         page.set_default_timeout(90_000)
         page.on("request", lambda request: asked.append(request.url))
         yield page

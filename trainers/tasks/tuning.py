@@ -120,7 +120,8 @@ def _run(
     if (kept := job.folder / f"seed-{seed}.json").exists():
         return read_json(kept)
     started = time.perf_counter()
-    head, run = _fit(replace(job, seed=seed), make, setup, examples)
+    turn = f"seed {seed - job.seed + 1}/{setup.how.seeds}" if setup.how.seeds > 1 else ""
+    head, run = _fit(replace(job, seed=seed, turn=turn), make, setup, examples)
     run |= {"seed": seed, "seconds": time.perf_counter() - started, "rows": {}}
     with atomic(job.folder / f"seed-{seed}.weights") as path:
         save_file(own_weights(head, with_transformer=True), path)

@@ -96,6 +96,6 @@ def test_long_notes_and_wide_tables_squeeze_nothing_out_of_the_page(tmp_path):
         page.goto((tmp_path / "tuned/report.html").as_uri())
         label = page.get_by_text("dev BLEU", exact=True).bounding_box()
 
-        assert "long name" in page.inner_text(".metrics")
+        assert "long name" in page.inner_text(".pair table")
         assert label["width"] > label["height"]
         assert page.evaluate("document.documentElement.scrollWidth") <= 600

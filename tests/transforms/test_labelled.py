@@ -265,6 +265,7 @@ def test_shares_keep_an_article_together_and_doubts_are_told(tmp_path):
         ("tag", "eval/ner/uner-ewt/en_ewt-ud-train-prerelease.iob2.gz", 12_543, 0),
         ("qa", "eval/qa/squad-dev-v1.1.json.gz", 10_570, 0),
         ("qa", "zh/cmrc2018_dev.json.gz", 3_219, 200),
+        ("qa", "zh/cmrc2018_trial.json.gz", 1_000, 7),  # two of its 1,002 questions are empty
         ("coref", "eval/coref/litbank.conll.gz", 100, 0),
         ("coref", "eval/coref/ontogum-dev.conllu.gz", 12, 1),
         ("relation", "knowledge/fewrel/val_wiki.json.gz", 11_200, 0),

@@ -15,14 +15,15 @@ def read_questions(file: LabelledFile) -> Iterator[Example]:
             for paragraph in _objects(article, "paragraphs"):
                 for asked in _objects(paragraph, "qas"):
                     fields = {"title": article.get("title") or file.line} | paragraph | asked
-                    yield _example(file, fields, "context", "question", "answers")
+                    yield from _example(file, fields, "context", "question", "answers")
         return
     names = (
         file.column("text", ("context", "text", "passage")),
         file.column("question", ["question"]),
     )
     answers = file.column("answers", ("answers", "answer"), file.labelled)
-    yield from (_example(file, fields, *names, answers) for fields in file.each())
+    for fields in file.each():
+        yield from _example(file, fields, *names, answers)
 
 
 def _objects(fields: dict[str, Any], name: str) -> list[dict[str, Any]]:
@@ -31,20 +32,24 @@ def _objects(fields: dict[str, Any], name: str) -> list[dict[str, Any]]:
     return list_at(fields, name)
 
 
-def _example(file: LabelledFile, fields: dict[str, Any], *names: Any) -> Example:
+def _example(file: LabelledFile, fields: dict[str, Any], *names: Any) -> list[Example]:
+    """One, or none where it is left out."""
     text, question = (text_at(fields, name) for name in names[:2])
     if not question.strip():
-        raise ValueError("a question is missing or empty.")
+        if not file.labelled or names[1] not in fields:
+            raise ValueError("a question is missing or empty.")
+        file.flaw("Left out, with no question")
+        return []
     example: Example = {"text": text, "question": question}
     example |= {"id": spell(fields["id"])} if "id" in fields else {}
     if not file.labelled:
-        return example
+        return [example]
     given = _answers(value_at(fields, names[2]), fields.get("answer_start"))
     if not given and not fields.get("is_impossible"):
         file.flaw("Questions with no answer, taken as unanswerable")
     spans = [span for answer in given if (span := _located(file, text, *answer))]
     own = {"answers": [answer for answer, _ in given], "span": spans[0] if spans else None}
-    return example | own | {"group": spell(fields.get("title") or text)}
+    return [example | own | {"group": spell(fields.get("title") or text)}]
 
 
 def _answers(given: Any, start: Any) -> list[tuple[str, Any]]:

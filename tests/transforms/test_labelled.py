@@ -222,11 +222,18 @@ def test_relations_in_any_layout(read, content):
         ("qa", "a.json", '{"data": [{"paragraphs": [{"context": "a"}]}]}', "record 1: there is no"),
         ("coref", "a.conllu", conllu("ab", marks=["_", "Entity=(1"]), "line 2: .* never ends"),
         ("coref", "a.conllu", conllu("ab"), "marks no mention"),
+        (
+            "coref",
+            "a.tsv",
+            "1\tShe left\tShe\t0\twiki/Up_(film)\n",
+            "line 1: the last column holds",
+        ),
+        ("qa", "a.json", '[{"paragraphs": [{"context": "a", "qas": [{}]}]}]', "question is miss"),
         ("parse", "a.conllu", conllu("abc", [0, 3, 2]), "line 1: .* no tree"),
         ("typing", "a.jsonl", [{"text": "a", "labels": ["x"]}], "must mark one mention"),
         ("seq2seq", "a.de", "ein Satz\n", "only one side"),
     ],
-    ids=range(19),
+    ids=range(21),
 )
 def test_faults_name_their_place_and_cause(read, kind, name, content, fault):
     with pytest.raises(TextmillError, match=fault):

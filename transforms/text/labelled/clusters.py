@@ -40,6 +40,10 @@ def _document(file: LabelledFile, sentences: list[Sentence]) -> Example:
             marks = row[-1] if len(row) > 4 else ""
             if is_universal:
                 marks = next((own[7:] for own in marks.split("|") if own.startswith("Entity=")), "")
+            elif _BRACKET.sub("", marks).strip("|-_* "):
+                raise ValueError(
+                    f"the last column holds {marks[:50]!r}, where CoNLL-2012 has marks such as (1."
+                )
             for opens, closes_too, closes in _BRACKET.findall(marks):
                 name = re.split(r"[-\[]", opens or closes)[0]
                 opened[name] += [(first, file.line)] * bool(opens)

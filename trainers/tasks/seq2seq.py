@@ -27,6 +27,8 @@ from .transformer_base import TransformerBase
 from .translator import Translator
 
 SHOWN_TOKENS = 24  # on each side of an attention map
+# Times the rate, for a new transformer's embeddings. They start large, and few steps move each row.
+TOKENS_RATE = 20
 
 
 def learn_tokenizer(texts: Sequence[str], size: int) -> Tokenizer:
@@ -175,6 +177,11 @@ class EncoderDecoder(Writer):
         base = TransformerBase(source, self.how, self.setup.loads and not is_new)
         self.tokens, self.length = base.tokens, base.length
         return base
+
+    def rate_scale(self, name: str) -> float:
+        if self.setup.source.kind != "nothing":
+            return 1
+        return TOKENS_RATE if ".tokens." in name else self.base.network.rate_scale(name)
 
     @property
     def softmax(self) -> Softmax:

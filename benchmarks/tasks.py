@@ -77,6 +77,7 @@ RUNS: dict[str, tuple[str, dict[str, Any]]] = {
     "gum-ranking": (TINY, {"network": "ranking", "epochs": 4}),
     "ewt-transition": ("skipgram", {"network": "transition", "tags": "upos"}),
     "ewt-graph": ("skipgram", {}),
+    "ewt-encoder": (TINY, {"epochs": 2}),
     "multi30k": ("random", {"epochs": 2}),
     "multi30k-none": ("random", {"epochs": 2, "attention": "none"}),
     "multi30k-transformer": ("random", {"epochs": 2, "network": "transformer"}),

@@ -107,9 +107,13 @@ class Head(Objective):
         return next(self.parameters()).device
 
     @property
+    def is_tuned(self) -> bool:
+        """Whether it is on the transformer of a checkpoint, and not on a new one or on words."""
+        return self.on_transformer and self.setup.source.kind != "nothing"
+
+    @property
     def rate(self) -> float:
-        is_tuned = self.on_transformer and self.setup.source.kind != "nothing"
-        return self.how.rate or (RATE_BY_WIDTH / self.base.width if is_tuned else NEW_RATE)
+        return self.how.rate or (RATE_BY_WIDTH / self.base.width if self.is_tuned else NEW_RATE)
 
     def rate_scale(self, name: str) -> float:
         is_new = self.on_transformer and self.is_deep and not name.startswith("base.")

@@ -179,7 +179,7 @@ class EncoderDecoder(Writer):
         return base
 
     def rate_scale(self, name: str) -> float:
-        if self.setup.source.kind != "nothing":
+        if self.is_tuned:
             return 1
         return TOKENS_RATE if ".tokens." in name else self.base.network.rate_scale(name)
 

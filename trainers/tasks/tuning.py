@@ -153,8 +153,8 @@ def _fit(
         why = "".join(f" {flaw}: {count:,}." for flaw, count in first.flaws.items())
         raise TextmillError(f"{job.name}: no training example has anything to learn from.{why}")
     passes = Passes(items, batch := min(how.batch, len(items)), job.seed)
-    each, is_tuned = len(passes) // batch, first.on_transformer and setup.source.kind != "nothing"
-    usual = min(MOST_EPOCHS, max(first.epochs[not is_tuned], FEWEST_STEPS / each))
+    each = len(passes) // batch
+    usual = min(MOST_EPOCHS, max(first.epochs[not first.is_tuned], FEWEST_STEPS / each))
     lengths = math.ceil(each * (usual if how.epochs is None else how.epochs)), each
     steps = first.schedule(*lengths)
     settings = Neural.model_construct(

@@ -1,3 +1,6 @@
+import random
+from string import ascii_lowercase
+
 import numpy as np
 import pytest
 import torch
@@ -112,22 +115,32 @@ def test_wikipedia2vec_aligns_words_and_entities_only_through_anchors(tmp_path):
 
 @pytest.mark.slow
 def test_blink_reranks_by_description_and_finds_an_entity_that_the_text_never_names(tmp_path):
-    recipe = firm_recipe(tmp_path, b={"method": "blink", "steps": 400, "length": 24, "warmup": 30})
-    names = [*FIRMS[:8], "Newco"]  # each of a firm in every city
-    entities = [f"{name}-{city},{name},in {city}" for name in names for city in CITIES]
-    texts = (f"{name} is based in {city}." for name in names[:-1] for city in CITIES)
-    write_jsonl(tmp_path / "text.jsonl", texts)
+    """Each name is of a firm in every city, so a linker blind to context is right once in five.
+
+    The names differ in length, or the model would learn the city's position instead.
+    """
+    draw = random.Random(0)
+    names = [
+        "".join(draw.choices(ascii_lowercase, k=draw.randint(3, 8))).title() for _ in range(50)
+    ]
+    firms = {f"{name}-{city}": (name, city) for name in names for city in CITIES}
+    entities = [f"{id},{name},in {city}" for id, (name, city) in firms.items()]
+    texts = {id: f"{name} is based in {city}." for id, (name, city) in firms.items()}
+    seen, unseen = list(firms)[:200], list(firms)[200:]
+    recipe = firm_recipe(tmp_path, b={"method": "blink", "steps": 800, "length": 24, "warmup": 30})
+    write_jsonl(tmp_path / "text.jsonl", map(texts.get, seen))
     (tmp_path / "entities.csv").write_text("\n".join(["id,name,description", *entities]))
     recipe["knowledge"] = {
         "entities": recipe["knowledge"]["entities"],
         "rerank": "b",
         "min_confidence": 0,
     }
-    asked = write_jsonl(tmp_path / "asked.jsonl", [f"Newco is based in {city}." for city in CITIES])
+    asked = write_jsonl(tmp_path / "asked.jsonl", map(texts.get, unseen))
     recipe["corpus"] |= {"test": [str(asked)], "validation": 0}
+    recipe["tokenizer"] = {"size": 300}
 
     model = load(build(recipe).models["b"])
 
-    by_stage = [row["entity"] for row in rows(recipe, "mentions") if row["text"] == "Newco"]
-    assert by_stage == [model.linker.link(f"Newco is based in {c}.")[0].entity for c in CITIES]
-    assert sum(found == f"Newco-{city}" for found, city in zip(by_stage, CITIES, strict=True)) >= 4
+    by_stage = [row["entity"] for row in rows(recipe, "mentions") if row["text"] in names[40:]]
+    assert by_stage == [model.linker.link(texts[id])[0].entity for id in unseen]
+    assert np.mean([found == id for found, id in zip(by_stage, unseen, strict=True)]) > 0.5

@@ -50,13 +50,12 @@ def serve(recipes: Sequence[Path], port: int) -> None:
         (home := get_current_settings().home).mkdir(parents=True, exist_ok=True)
         (log := home / f"textmill-serve-{port}.log").write_bytes(b"")
         display.say(f"Starting Prefect. Its messages go to {log}")
-        start = ["server", "start", "--host", "127.0.0.1", "--port", str(port)]
-        server = stack.enter_context(_prefect(start, log))
+        server = stack.enter_context(_running([f"{__package__}.prefect_server", str(port)], log))
         _prepare(server, log)
         _close_dead_runs()
         stack.callback(_close_dead_runs)
         seen = {path: _redeploy(path, None, display) for path in recipes}
-        worker = stack.enter_context(_prefect(["worker", "start", "--pool", POOL], log))
+        worker = stack.enter_context(_running(["prefect", "worker", "start", "--pool", POOL], log))
         display.console.print(f"The UI is at {address}/v2/deployments. Ctrl-C ends it all.")
         while server.poll() is None and worker.poll() is None:
             time.sleep(1)
@@ -75,9 +74,9 @@ def _require_free(port: int) -> None:
 
 
 @contextmanager
-def _prefect(arguments: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def _running(module: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
     """Out of Ctrl-C's reach, so that the runs end first and the server hears of it."""
-    command = [sys.executable, "-P", "-m", "prefect", *arguments]
+    command = [sys.executable, "-P", "-m", *module]
     with log.open("ab") as output:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import sqlite3
+import threading
 from contextlib import closing, suppress
 from types import SimpleNamespace
 
@@ -79,15 +80,15 @@ def open_form(page, served, name):
     page.get_by_role("menuitem", name="Custom run").click()
 
 
-def submit(page):
-    """Prefect answers 503 while its SQLite file is locked. The UI leaves it to us to try again."""
-    for _ in range(5):
-        with page.expect_response("**/create_flow_run") as answer:
-            page.get_by_role("button", name="Submit").click()
-        if answer.value.status != 503:
-            break
+def press(page, button, request):
+    with page.expect_response(request) as answer:
+        page.get_by_role("button", name=button).click()
     assert answer.value.ok, answer.value.text()
-    return answer.value.json()["id"]
+    return answer.value.json()
+
+
+def submit(page):
+    return press(page, "Submit", "**/create_flow_run")["id"]
 
 
 def await_end(served, run):
@@ -146,7 +147,7 @@ def test_a_schedule_added_in_the_ui_fires_and_reuses_what_is_there(served, page)
     page.get_by_role("button", name="Schedule", exact=True).click()
     page.get_by_role("tab", name="Cron").click()
     page.get_by_role("textbox", name="Value").fill("* * * * *")
-    page.get_by_role("button", name="Save").click()
+    press(page, "Save", "**/schedules")
 
     run = wait_until(fired)
     page.get_by_role("switch", name="toggle Every minute").click()
@@ -155,6 +156,20 @@ def test_a_schedule_added_in_the_ui_fires_and_reuses_what_is_there(served, page)
     open_tab(page, served, run, "Task Runs").get_by_text("Reused").first.wait_for()
     about = json.loads((served.folder / "workspace/models/vectors/model.json").read_text())
     assert (about["epochs"], about["words"]["lowercase"]) == (4, True)
+
+
+def test_a_schedule_is_saved_once_though_the_database_was_locked(served):
+    named = f"{served.url}/api/deployments/name/textmill/notes-stage"
+    schedules = (
+        f"{served.url}/api/deployments/{httpx.get(named, timeout=60).json()['id']}/schedules"
+    )
+    yearly = [{"schedule": {"cron": "0 0 1 1 *"}, "active": False}]
+    database = sqlite3.connect(served.folder / "prefect/prefect.db", 60, check_same_thread=False)
+    database.execute("begin immediate")
+    threading.Timer(2, database.close).start()
+
+    assert httpx.post(schedules, json=yearly, timeout=60).status_code == 201
+    assert len(httpx.get(schedules, timeout=60).json()) == 1
 
 
 def test_an_edited_recipe_is_deployed_again_with_its_schedules(served):
@@ -175,14 +190,10 @@ def test_cancelling_ends_the_workers_and_frees_the_workspace(served, page):
     theirs = set(served.process.children(recursive=True)) - before
     assert any("RayTrainWorker" in process.name() for process in theirs)
 
-    for _ in range(5):
-        page.goto(f"{served.url}/v2/runs/flow-run/{run}")
-        page.get_by_role("button", name="Open menu").first.click()
-        page.get_by_role("menuitem", name="Cancel").click()
-        with page.expect_response("**/set_state") as answer:
-            page.get_by_role("button", name="Cancel Flow Run").click()
-        if answer.value.status != 503:
-            break
+    page.goto(f"{served.url}/v2/runs/flow-run/{run}")
+    page.get_by_role("button", name="Open menu").first.click()
+    page.get_by_role("menuitem", name="Cancel").click()
+    press(page, "Cancel Flow Run", "**/set_state")
 
     wait_until(lambda: state_of(served, run) == "CANCELLED", seconds=120)
     wait_until(lambda: not alive(theirs), seconds=60)

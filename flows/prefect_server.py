@@ -1,0 +1,81 @@
+"""The server process of `textmill serve`: Prefect's own, but it waits for a locked database.
+
+Prefect answers 503 when a request that has read from SQLite wants to write while another does.
+Its Python client then asks again. Its UI does not, so the click would be lost.
+"""
+
+import asyncio
+import sys
+import time
+from http import HTTPStatus
+
+import uvicorn
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+PATIENCE_SECONDS = 10
+PAUSE_SECONDS = 0.1
+
+
+def patient(app: ASGIApp, seconds: float = PATIENCE_SECONDS) -> ASGIApp:
+    """Repeats a request that is answered 503. After `seconds`, that answer goes out."""
+
+    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await app(scope, receive, send)
+        request = [await receive()]
+        while request[-1].get("more_body"):
+            request.append(await receive())
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            if await _answered(app, dict(scope), _replaying(request, receive), send):
+                return
+            await asyncio.sleep(PAUSE_SECONDS)
+        await app(scope, _replaying(request, receive), send)
+
+    return serve
+
+
+def _replaying(request: list[Message], receive: Receive) -> Receive:
+    left = iter(request)
+
+    async def again() -> Message:
+        return next(left, None) or await receive()
+
+    return again
+
+
+async def _answered(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> bool:
+    refused = False
+
+    async def unless_refused(message: Message) -> None:
+        nonlocal refused
+        refused |= message.get("status") == HTTPStatus.SERVICE_UNAVAILABLE
+        if not refused:
+            await send(message)
+
+    try:
+        await app(scope, receive, unless_refused)
+    except Exception:  # Starlette raises an error again once it has answered it
+        if not refused:
+            raise
+    return not refused
+
+
+def main(port: int) -> None:
+    from prefect.server.api.server import create_app
+    from prefect.settings import get_current_settings
+
+    settings = get_current_settings().server
+    uvicorn.run(
+        patient(create_app(final=True)),
+        host="127.0.0.1",
+        port=port,
+        log_level=settings.logging_level.lower(),
+        timeout_keep_alive=settings.api.keepalive_timeout,
+        ws_ping_interval=settings.api.websocket_ping_interval,
+        ws_ping_timeout=settings.api.websocket_ping_timeout,
+    )
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

@@ -102,8 +102,11 @@ class Workspace:
             raise TextmillError(f"{self.root} cannot be a workspace: {error.strerror}.") from None
 
     def report_is_stale(self) -> bool:
-        exists = self.report.exists()
-        return not exists or self.report.stat().st_mtime_ns < self._state.stat().st_mtime_ns
+        """A bucket's times are whole seconds, so there a tie does not say which came first."""
+        if not self.report.exists():
+            return True
+        lead = self.report.stat().st_mtime_ns - self._state.stat().st_mtime_ns
+        return lead <= 0 if isinstance(self.root, Url) else lead < 0
 
     def read_state(self) -> State:
         if not self._state.is_file():

@@ -161,6 +161,18 @@ def test_a_version_whose_upload_broke_off_does_not_count(s3):
     assert (find_model(f"{s3}/models/m@1") / "model.json").read_text() == "first"
 
 
+def test_a_report_is_stale_if_the_state_changed_within_its_second(s3):
+    workspace = Workspace(s3)
+    write_text(workspace.report, "")
+    write_text(s3 / "workspace.json", "")
+    assert workspace.report_is_stale()
+
+    time.sleep(1.1)
+    write_text(workspace.report, "")
+
+    assert not workspace.report_is_stale()
+
+
 @pytest.fixture(params=["disk", "bucket"])
 def root(request, tmp_path, monkeypatch):
     monkeypatch.setattr(locks, "RETRY_SECONDS", 0.02)
@@ -203,7 +215,8 @@ def test_another_machines_lease_holds_until_it_lapses(s3, monkeypatch):
     write_json(s3 / ".leases/other", {"host": "far", "process": 2**22, "processes": "elsewhere"})
     with pytest.raises(TextmillError, match="on far"), Workspace(s3).locked():
         pass
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.01)
+    monkeypatch.setattr(locks, "LEASE_SECONDS", 1)  # the store tells no shorter time
+    time.sleep(1.1)
 
     with Workspace(s3).locked():
         assert not (s3 / ".leases/other").exists()

@@ -1,19 +1,15 @@
 """The Prefect flow."""
 
-import atexit
-from contextlib import ExitStack
-from functools import cache
 from typing import Any
 
 from prefect import flow, get_client
 from prefect.runtime import deployment
-from prefect.settings import PREFECT_SERVER_LOGGING_LEVEL, get_current_settings, temporary_settings
+from prefect.settings import get_current_settings
 
 from ..schemas.errors import TextmillError
 from ..schemas.loading import load_recipe
 from .api import run_on_ray
 from .form import submitted_recipe
-from .guard import descendants, guarding
 from .orders import FEED, Order
 from .prefect_tasks import Tasks
 from .runner import Result
@@ -68,7 +64,9 @@ def ensure_server() -> None:
     if settings.api.url:
         require_server()
     elif settings.server.ephemeral.enabled:
-        _start_temporary_server()
+        from . import temporary_server
+
+        temporary_server.start()
 
 
 def require_server() -> str:
@@ -83,15 +81,3 @@ def require_server() -> str:
                 f"The Prefect server at {url} does not answer: {error}. Check PREFECT_API_URL."
             )
     return url
-
-
-@cache
-def _start_temporary_server() -> None:
-    from prefect.server.api.server import SubprocessASGIServer
-
-    before, until_exit = descendants(), ExitStack()
-    # It shares the terminal, and logs tracebacks if it is still busy when Prefect stops it at exit.
-    with temporary_settings({PREFECT_SERVER_LOGGING_LEVEL: "CRITICAL"}):
-        SubprocessASGIServer().start()
-    until_exit.enter_context(guarding([*descendants() - before]))
-    atexit.register(until_exit.close)

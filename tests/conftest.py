@@ -14,6 +14,8 @@ from servers import S3_KEYS, answers, free_port, minio, wait_until
 from textmill.flows.quiet import keep_prefect_at_home
 from textmill.schemas.places import locate
 
+RAY_NICENESS = 15
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -29,6 +31,14 @@ def pytest_configure(config):
         del os.environ[name]
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "TEXTMILL_CACHE": f"{home}/cache"}
     keep_prefect_at_home()
+    if hasattr(config, "workerinput"):
+        share_the_cores()
+
+
+def share_the_cores():
+    """With the other processes of pytest-xdist."""
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # torch's idle threads would spin
+    os.nice(max(0, RAY_NICENESS - os.nice(0)))  # Ray's workers would starve
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -15,8 +15,10 @@ import psutil
 import pytest
 
 from servers import S3_KEYS, minio, wait_until
+from textmill.flows.quiet import NO_ANALYTICS
 
 HEAD = "10.77.0.1"
+PREFECT = "http://127.0.0.1:4200/api"
 OWN = ["--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 # Ray takes a minute to give up on a silent node. These make it a quarter of that.
 IMPATIENT = {"RAY_health_check_timeout_ms": "4000", "RAY_health_check_failure_threshold": "3"}
@@ -38,11 +40,13 @@ class Node:
     def start(self, *command, **options):
         ours = ("PREFECT", "RAY", "GLOO", "AWS", "TEXTMILL", "XDG")
         environment = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
-        environment |= S3_KEYS | IMPATIENT | dict.fromkeys(("HOME", "TMPDIR"), self.scratch)
+        environment |= S3_KEYS | IMPATIENT | NO_ANALYTICS
+        environment |= dict.fromkeys(("HOME", "TMPDIR"), self.scratch)
         environment |= {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "AWS_ENDPOINT_URL": f"http://{HEAD}:9000",
             "AWS_EC2_METADATA_DISABLED": "true",
+            "PREFECT_API_URL": PREFECT,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": "a" * 64,
@@ -72,7 +76,7 @@ class Node:
 
 
 class Cluster:
-    """A head with an S3 server and its bucket `mill`, and one worker node. Each has one CPU."""
+    """A head with Prefect and an S3 bucket `mill`, and one worker node. Each has one CPU."""
 
     def __init__(self):
         tools = all(map(shutil.which, ("unshare", "nsenter", "ip")))
@@ -87,7 +91,15 @@ class Cluster:
         bridge = f"ip link add name hub type bridge && ip address add {HEAD}/24 dev hub"
         self.head.run("sh", "-c", f"{bridge} && ip link set hub up && mkdir -p ~/data/mill")
         self.head.start(*self._store, stdout=subprocess.DEVNULL)
+        server = self.head.start(
+            "prefect", "server", "start", "--no-ui", "--no-services", stdout=subprocess.DEVNULL
+        )
         self._start_ray(self.head, "--head", "--port=6379")
+        ask = f"import urllib.request as r; r.urlopen('{PREFECT}/health')"
+        wait_until(
+            lambda: not self.head.start("python", "-c", ask, stderr=subprocess.DEVNULL).wait(),
+            server,
+        )
 
     def add_worker(self):
         number, launcher = len(self._nodes) + 1, [*self.head.entering(), "unshare"]

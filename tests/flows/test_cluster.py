@@ -28,9 +28,10 @@ from textmill.schemas.workspace import Workspace
 workspace = Workspace(sys.argv[1])
 found = {n: workspace.manifest(r.path) for n, r in workspace.read_state().stages.items()}
 about = {name: manifest.content for name, manifest in found.items()}
-about["vectors"] = found["vectors"].parts[0].files["vectors.txt"].checksum
-history = read_json(workspace.root / "models/encoder/history.json")
-about["encoder"] = [record["train/mlm"] for record in history if "train/mlm" in record]
+if "encoder" in found:
+    about["vectors"] = found["vectors"].parts[0].files["vectors.txt"].checksum
+    history = read_json(workspace.root / "models/encoder/history.json")
+    about["encoder"] = [record["train/mlm"] for record in history if "train/mlm" in record]
 print(json.dumps(about))
 """
 AWAIT_CHECKPOINT = """
@@ -85,9 +86,9 @@ def equals_a_local_run(booted, recipe):
     def describe(workspace):
         return json.loads(booted.head.run("python", "-c", DESCRIBE, workspace))
 
-    def check(workspace):
-        found = describe(workspace)
-        assert found == expected | {"encoder": pytest.approx(expected["encoder"], rel=1e-3)}
+    def check(workspace, without=()):
+        near = expected | {"encoder": pytest.approx(expected["encoder"], rel=1e-3)}
+        assert describe(workspace) == {name: near[name] for name in near if name not in without}
 
     booted.head.run("textmill", "run", recipe, "--local")
     expected = describe(recipe.parent / "local")
@@ -168,8 +169,10 @@ def test_a_portable_runner_gives_the_same_artifacts(cluster, recipe, equals_a_lo
     cluster.head.start("python", "-m", service, "--port", 8099, stderr=subprocess.DEVNULL)
     options = "--runner=PortableRunner, --job_endpoint=127.0.0.1:8099, --environment_type=LOOPBACK"
 
-    with running(cluster, recipe, "workspace=s3://mill/beam", f"compute.beam=[{options}]") as run:
-        pass
+    for stage in ("cooccurrence", "masks"):  # and so every stage that Beam builds
+        given = ["workspace=s3://mill/beam", f"compute.beam=[{options}]", f"--stage={stage}"]
+        with running(cluster, recipe, *given) as run:
+            pass
+        assert "Ray tasks" not in run.printed()
 
-    assert "Ray tasks" not in run.printed()
-    equals_a_local_run("s3://mill/beam")
+    equals_a_local_run("s3://mill/beam", without=("vectors", "encoder"))

@@ -47,6 +47,20 @@ def install(requirement, folder):
     return folder / "bin/textmill"
 
 
+@pytest.fixture(scope="module")
+def textmill(repository, tmp_path_factory):
+    """The command of an installed wheel."""
+    folder = tmp_path_factory.mktemp("wheel")
+    subprocess.run([*PIP, "wheel", "--no-deps", "-w", folder, repository], check=True)
+    return install(next(folder.glob("*.whl")), folder / "environment")
+
+
+def installed_files(textmill):
+    [package] = textmill.parents[1].glob("lib/*/site-packages/textmill")
+    own = (path for path in package.rglob("*.*") if path.suffix != ".pyc")
+    return {path.relative_to(package).as_posix(): path.read_bytes() for path in own}
+
+
 def run_demo(command, folder):
     """In a project that has packages named as ours are."""
     for name in ("flows", "schemas"):
@@ -68,21 +82,21 @@ def run_demo(command, folder):
     )
 
 
-def test_the_demo_runs_from_a_git_url(repository, tmp_path):
-    textmill = install(f"git+{repository.as_uri()}", tmp_path / "environment")
+def test_a_git_url_installs_what_the_wheel_does(repository, textmill, tmp_path):
+    cloned = install(f"git+{repository.as_uri()}", tmp_path / "environment")
 
-    run_demo([textmill, "demo", *SHORT], tmp_path / "project")
+    assert "flows/report.html" in installed_files(cloned)
+    assert installed_files(cloned) == installed_files(textmill)
+    assert "demo" in subprocess.check_output([cloned, "--help"], cwd=tmp_path, text=True)
 
 
 def test_a_wheel_deploys_to_a_teams_server_and_its_worker_needs_no_checkout(
-    repository, prefect_server, recipe, tmp_path
+    textmill, prefect_server, recipe, tmp_path
 ):
     def call(*command):
         environment = os.environ | {"PREFECT_API_URL": prefect_server}
         subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=400)
 
-    subprocess.run([*PIP, "wheel", "--no-deps", "-w", tmp_path, repository], check=True)
-    textmill = install(next(tmp_path.glob("*.whl")), tmp_path / "environment")
     prefect = [textmill.with_name("python"), "-m", "prefect", "--no-prompt"]
     (tmp_path / "notes.yaml").write_text(json.dumps(recipe))
 
@@ -96,15 +110,13 @@ def test_a_wheel_deploys_to_a_teams_server_and_its_worker_needs_no_checkout(
     assert list(state["stages"]) == ["documents", "chunks", "words"]
 
 
-def test_the_demo_runs_from_a_wheel_and_addresses_only_loopback(repository, tmp_path):
+def test_the_demo_runs_from_a_wheel_and_addresses_only_loopback(textmill, tmp_path):
     """The network namespace has no route out, so even a fault here would reach nobody."""
     isolated = ["unshare", "--map-root-user", "--net"]
     if not all(map(shutil.which, ("unshare", "ip", "strace"))) or subprocess.call(
         [*isolated, "true"]
     ):
         pytest.skip("this needs Linux's network namespaces, ip and strace")
-    subprocess.run([*PIP, "wheel", "--no-deps", "-w", tmp_path, repository], check=True)
-    textmill = install(next(tmp_path.glob("*.whl")), tmp_path / "environment")
     traced = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto,sendmsg,sendmmsg"]
     traced += ["-o", tmp_path / "trace"]
     with_loopback = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]

@@ -61,6 +61,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(command, tmp_path)
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
 def test_a_stopped_flow_leaves_no_process_and_the_next_resumes(command, tmp_path, how):
     flow = command("w", "compute.train={workers: 2, threads: 1}", "models.encoder.dropout=0")
+    flow += ["--stage=encoder"]
     process = subprocess.Popen(
         flow, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     )

@@ -104,14 +104,16 @@ def test_training_stopped_on_two_workers_resumes_on_three(recipe, tmp_path, stra
     recipe["compute"] = {"train": {"threads": 1, "strategy": strategy}}
     expected = build(recipe, f"workspace={tmp_path / 'unbroken'}")
     shorter = ["models.encoder.steps=9", "models.vectors.epochs=2", "compute.train.workers=2"]
-    stopped = history(run(recipe, shorter), "encoder", "train/mlm")
+    stage = None if strategy == "ddp" else "encoder"  # word vectors have no strategy
+    stopped = history(run(recipe, shorter, stage=stage), "encoder", "train/mlm")
 
-    result = run(recipe, ["compute.train.workers=3"])
+    result = run(recipe, ["compute.train.workers=3"], stage=stage)
 
     losses, unbroken = (history(r, "encoder", "train/mlm") for r in (result, expected))
     assert losses[:7] == stopped[:7]
     assert losses == pytest.approx(unbroken, rel=1e-4)
-    assert vectors_of(result) == vectors_of(expected)
+    if not stage:
+        assert vectors_of(result) == vectors_of(expected)
 
 
 @pytest.mark.slow

@@ -2,18 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-all test-slow lint benchmarks
+# Two processes, which each take whole files, since the tests of a file share servers and models.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+.PHONY: demo test test-all test-slow test-long lint benchmarks
 
 demo: .venv/.installed
 	$(BIN)/textmill demo
 
 test: .venv/.installed-test
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: .venv/.installed-test
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m "slow and not long"
 
 test-all: test test-slow
+
+test-long: .venv/.installed-test
+	$(PYTEST) -m long
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 
 import random
 
-from helpers import write_jsonl
+from helpers import ONE_THREAD, write_jsonl
 
 CITIES = "Lisbon Nairobi Oslo Quito Hanoi".split()
 PRODUCTS = "kettles anchors violins ladders".split()
@@ -48,4 +48,5 @@ def firm_recipe(folder, firms=FIRMS, **models):
         },
         "tokenizer": {"size": 400},
         "models": models,
+        **ONE_THREAD,
     }

@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from helpers import rows, sentences
+from helpers import ONE_THREAD, rows, sentences
 from textmill.flows import refresh
 from textmill.flows.freshness import describe_freshness
 from textmill.schemas.versions import Versions
@@ -39,6 +39,7 @@ def stream_recipe(folder, **models):
         "tokenizer": {"size": 300},
         "models": models,
         "tracking": [],
+        **ONE_THREAD,
     }
     deliver(recipe, "first.jsonl", records("first", 200))
     return recipe

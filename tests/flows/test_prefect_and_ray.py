@@ -97,7 +97,7 @@ def test_two_workers_give_one_workers_losses_and_listen_only_on_loopback(built, 
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("strategy", ["ddp", "fsdp"])
+@pytest.mark.parametrize("strategy", ["ddp", pytest.param("fsdp", marks=pytest.mark.long)])
 def test_training_stopped_on_two_workers_resumes_on_three(recipe, tmp_path, strategy):
     """With two rows a step, one of the three has nothing to do. Equal losses mean equal rows."""
     recipe["models"]["encoder"] |= {"batch": 2}
@@ -136,6 +136,7 @@ def test_a_workers_nan_reaches_the_user_and_fails_the_flow(recipe):
     assert flow_runs()[-1].state.is_failed()
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_retried_from_its_checkpoint(recipe, tmp_path):
     def kill_the_worker():
         while not any(tmp_path.glob("workspace/training/vectors/*/step-*")):
@@ -173,6 +174,7 @@ def test_each_stage_is_a_task_with_artifacts_and_reused_ones_are_marked(recipe):
     assert latest["vectors-curves"].startswith("data:image/svg")
 
 
+@pytest.mark.slow
 def test_fsdp_on_two_workers_gives_one_workers_losses_and_resumes_on_one(built, recipe):
     """Three rows each, in micro-batches of two."""
     sharded = "compute.train={workers: 2, threads: 1, strategy: fsdp, activation_checkpointing: on}"
@@ -190,6 +192,7 @@ def test_fsdp_on_two_workers_gives_one_workers_losses_and_resumes_on_one(built, 
         assert history(result, "encoder", key) == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_prefect_worker_completes_a_deployed_run(recipe, prefect_server, tmp_path):
     def prefect(*arguments):
         environment = os.environ | {"PREFECT_API_URL": prefect_server, "PWD": str(ROOT)}

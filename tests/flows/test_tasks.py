@@ -123,7 +123,7 @@ def test_each_model_is_scored_beside_its_baseline_and_nothing_twice(recipe, tmp_
 
 
 def test_a_refresh_is_gated_on_dev_and_scores_the_new_version(tmp_path):
-    recipe = stream_recipe(tmp_path, m=VECTORS | {"method": "skipgram"}) | ONE_THREAD
+    recipe = stream_recipe(tmp_path, m=VECTORS | {"method": "skipgram"})
     recipe["tasks"] = {"topic": task_of(tmp_path, "classify", 30, **QUICK)}
     recipe["refresh"] = {"gate": "topic", "tolerance": 0.5}
     before = build(recipe).metrics["topic-m"]
@@ -140,7 +140,7 @@ def test_a_refresh_is_gated_on_dev_and_scores_the_new_version(tmp_path):
 
 
 def test_a_version_that_only_the_task_finds_worse_is_refused(tmp_path):
-    recipe = stream_recipe(tmp_path, m=ENCODER) | ONE_THREAD
+    recipe = stream_recipe(tmp_path, m=ENCODER)
     recipe["tasks"] = {"topic": task_of(tmp_path, "classify", epochs=8, batch=16, baseline="none")}
     recipe["refresh"] = {"gate": "topic", "rate_scale": 30_000, "tolerance": 0.1}
     build(recipe)
@@ -156,7 +156,7 @@ def test_a_version_that_only_the_task_finds_worse_is_refused(tmp_path):
 
 @pytest.mark.parametrize("method", ["ernie-thu", "knowbert"])
 def test_an_encoder_keeps_its_linker_and_its_entities(tmp_path, method):
-    recipe = firm_recipe(tmp_path, m={"method": method, "steps": 3, "batch": 4}) | ONE_THREAD
+    recipe = firm_recipe(tmp_path, m={"method": method, "steps": 3, "batch": 4})
     rows = [{"text": text, "label": n % 2} for n, text in enumerate(reports(20))]
     (path := tmp_path / "labels.json").write_text(json.dumps(rows))
     task = {"kind": "classify", "train": str(path), "seeds": 1, "epochs": 1}

@@ -1,5 +1,6 @@
 """Going on from a checkpoint of `transformers`, and back to one."""
 
+import gzip
 import json
 import os
 import subprocess
@@ -60,6 +61,16 @@ def test_imported_and_exported_again_it_gives_the_same_logits(saved, corpus_of, 
     assert [row["tokens"] for row in rows(recipe, "shards")] == expected.input_ids
 
 
+@pytest.fixture(scope="module")
+def articles(data, tmp_path_factory):
+    """Two files with every tenth English and Chinese article. TEXTMILL_EVERY=1 takes all."""
+    folder, every = tmp_path_factory.mktemp("articles"), int(os.environ.get("TEXTMILL_EVERY", 10))
+    for path in (data / "corpus/enwiki/part-07.jsonl.gz", data / "zh/zhwiki.jsonl.gz"):
+        with gzip.open(path) as lines:
+            (folder / path.stem).write_bytes(b"".join([*lines][::every]))
+    return folder
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
@@ -74,23 +85,21 @@ def test_imported_and_exported_again_it_gives_the_same_logits(saved, corpus_of, 
         "google/flan-t5-small",
     ],
 )
-def test_the_hubs_checkpoints_give_the_same_logits_and_ids(data, tmp_path, name):
+def test_the_hubs_checkpoints_give_the_same_logits_and_ids(articles, tmp_path, name):
     try:
         tokenizer = hf.AutoTokenizer.from_pretrained(name)
     except OSError:
         pytest.skip(f"the hub does not give {name}")
-    sources = [str(data / "corpus/enwiki/part-07.jsonl.gz"), str(data / "zh/zhwiki.jsonl.gz")]
-    corpus = {"sources": sources, "validation": 0}
+    corpus = {"sources": [str(articles)], "validation": 0}
     recipe = {"workspace": str(tmp_path), "corpus": corpus, "models": {"m": going_on(name)}}
 
     result = build(recipe)
 
     assert_same_logits(name, result.models["m"], "The capital of France is Paris, on the Seine.")
-    every = int(os.environ.get("TEXTMILL_EVERY", 10))
-    texts = [row["text"] for row in rows(recipe, "documents")[::every]]
+    texts = [row["text"] for row in rows(recipe, "documents")]
     expected = tokenizer(texts, add_special_tokens=False, split_special_tokens=True).input_ids
     shards = (part.table("shard")["tokens"] for part in manifest(recipe, "shards").parts)
-    assert [ids for shard in shards for ids in shard.to_pylist()][::every] == expected
+    assert [ids for shard in shards for ids in shard.to_pylist()] == expected
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "t5"])

@@ -8,7 +8,7 @@ import torch
 import transformers as hf
 
 from checkpoints import open_theirs, their_logits
-from helpers import build, history, write_jsonl
+from helpers import ONE_THREAD, build, history, write_jsonl
 from textmill.schemas import TextmillError
 from textmill.trainers import load
 
@@ -46,6 +46,7 @@ def trained(tmp_path_factory):
     corpus = {"sources": [str(write_jsonl(folder / "letters.jsonl", texts))], "validation": 0.2}
     return build(
         {"workspace": str(folder / "w"), "corpus": corpus | {"dedup": "none"}, "models": models}
+        | ONE_THREAD
     )
 
 

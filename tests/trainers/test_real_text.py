@@ -34,6 +34,7 @@ def test_glove_scores_as_stanfords_does(data, workspace):
     assert ours["analogies"]["questions-words"]["accuracy"] == pytest.approx(analogies, abs=1e-3)
 
 
+@pytest.mark.long
 def test_a_default_spanbert_learns_from_context(workspace):
     result = build(RECIPE, f"workspace={workspace}", "corpus.test=0.01", stage="encoder")
     folder, built = result.models["encoder"], {"workspace": workspace}

@@ -9,7 +9,7 @@ from firms import FIRMS, city_of, firm_recipe, reports
 from scipy.special import logsumexp
 from streams import take_in
 
-from helpers import ONE_THREAD, build, write_jsonl
+from helpers import build, write_jsonl
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
 from textmill.trainers.language.grounded import NEW, NONE, RELATED
@@ -22,7 +22,7 @@ TOLD, UNTOLD = FIRMS[:15], FIRMS[15:]
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     models = {"graph": {"method": "transe", "dim": 16, "epochs": 50}, "m": KGLM}
-    recipe = firm_recipe(tmp_path_factory.mktemp("kglm"), TOLD, **models) | ONE_THREAD
+    recipe = firm_recipe(tmp_path_factory.mktemp("kglm"), TOLD, **models)
     return recipe, build(recipe)
 
 
@@ -107,11 +107,7 @@ def test_what_it_writes_from_sums_to_one_and_agrees_with_scoring(model):
 
 
 def test_it_goes_on_with_new_text_and_a_new_relation(tmp_path):
-    recipe = (
-        firm_recipe(tmp_path, TOLD, m=KGLM | {"steps": 20})
-        | {"refresh": {"tolerance": 9}}
-        | ONE_THREAD
-    )
+    recipe = firm_recipe(tmp_path, TOLD, m=KGLM | {"steps": 20}) | {"refresh": {"tolerance": 9}}
     build(recipe)
     recipe["corpus"]["sources"].append(
         str(write_jsonl(tmp_path / "more.jsonl", reports(200, UNTOLD, 1)))

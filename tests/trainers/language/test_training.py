@@ -213,7 +213,7 @@ def test_all_go_on_with_new_text_and_new_words(tmp_path):
 
 
 def test_a_refresh_that_ruins_a_network_is_not_published(tmp_path):
-    recipe = stream_recipe(tmp_path, m=MODELS["lstm"]) | ONE_THREAD
+    recipe = stream_recipe(tmp_path, m=MODELS["lstm"])
     build(recipe)
     deliver(recipe, "second.jsonl", records("second", 50))
 

@@ -41,6 +41,11 @@ def share_the_cores():
     os.nice(max(0, RAY_NICENESS - os.nice(0)))  # Ray's workers would starve
 
 
+def pytest_itemcollected(item):
+    if item.get_closest_marker("long"):
+        item.add_marker("slow")
+
+
 def pytest_ignore_collect(collection_path, config):
     """`pytest -m gpu` must work where Beam and the peers, which other tests import, are absent."""
     if config.option.markexpr == "gpu" and collection_path.match("test_*.py"):
@@ -106,7 +111,7 @@ def s3(s3_server, monkeypatch):
     return locate(f"s3://{name}")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_ray():
     from textmill.flows.local_ray import local_ray
 

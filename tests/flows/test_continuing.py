@@ -227,7 +227,7 @@ def test_every_kind_of_word_vectors_stays_aligned(tmp_path):
     assert {"word": "quartz", "count": 0} in rows(recipe, "words")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_every_other_method_goes_on_with_new_text_and_new_entities(tmp_path):
     models = {
         "transe": {"method": "transe", "dim": 8},

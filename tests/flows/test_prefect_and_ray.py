@@ -116,7 +116,7 @@ def test_training_stopped_on_two_workers_resumes_on_three(recipe, tmp_path, stra
         assert vectors_of(result) == vectors_of(expected)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_workers_learn_word2vec_and_take_torchs_steps_together(recipe):
     skipgram = {"method": "skipgram", "dim": 12, "sample": 0, "epochs": 3}
     recipe["models"] = {"skipgram": skipgram, "glove": recipe["models"]["vectors"]}

@@ -303,7 +303,7 @@ def test_a_folder_that_has_vanished_is_no_deletion(stream, inbox, tmp_path):
         read(stream)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_small_batches_come_to_share_their_files(stream, inbox, tmp_path):
     counts, every = [], records("first", 200)
     for number in range(36):

@@ -45,10 +45,6 @@ def test_a_workers_error_reaches_the_user_in_a_line(recipe, tmp_path):
     ],
 )
 def test_a_runner_or_cluster_that_is_not_there_is_named(recipe, override, message):
-    import ray
-
-    if "ray=127" in override and ray.is_initialized():
-        pytest.skip("this process has already joined a Ray")
     with pytest.raises(TextmillError, match=message):
         run(recipe, "documents", override.replace("PORT", str(free_port())))
 

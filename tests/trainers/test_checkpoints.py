@@ -76,13 +76,13 @@ def articles(data, tmp_path_factory):
     "name",
     [
         "google/bert_uncased_L-2_H-128_A-2",
-        "google-bert/bert-base-cased",
+        pytest.param("google-bert/bert-base-cased", marks=pytest.mark.long),
         "distilbert/distilbert-base-uncased",
         "FacebookAI/roberta-base",
-        "FacebookAI/xlm-roberta-base",
-        "answerdotai/ModernBERT-base",
+        pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.long),
+        pytest.param("answerdotai/ModernBERT-base", marks=pytest.mark.long),
         "google-t5/t5-small",
-        "google/flan-t5-small",
+        pytest.param("google/flan-t5-small", marks=pytest.mark.long),
     ],
 )
 def test_the_hubs_checkpoints_give_the_same_logits_and_ids(articles, tmp_path, name):

@@ -18,7 +18,6 @@ from textmill.trainers.neural.initialisation import initialise
 from textmill.trainers.team import Team
 
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")]
-LONG = [pytest.mark.slow, pytest.mark.long]
 APPLE = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no Apple GPU")
 CUDA, MPS = pytest.param("cuda", marks=GPU), pytest.param("mps", marks=APPLE)
 
@@ -47,7 +46,7 @@ def expected(tmp_path_factory):
     [
         ({"precision": "fp32", "activation_checkpointing": True}, 1e-3),
         ({"precision": "bf16"}, 2e-2),
-        pytest.param({"precision": "fp32", "compile": True}, 1e-3, marks=LONG),
+        pytest.param({"precision": "fp32", "compile": True}, 1e-3, marks=pytest.mark.long),
     ],
     ids=["recomputed", "bf16", "compiled"],
 )

@@ -113,7 +113,6 @@ def test_wikipedia2vec_aligns_words_and_entities_only_through_anchors(tmp_path):
     assert aligned(False) < 0.6
 
 
-@pytest.mark.slow
 @pytest.mark.long
 def test_blink_reranks_by_description_and_finds_an_entity_that_the_text_never_names(tmp_path):
     """Each name is of a firm in every city, so a linker blind to context is right once in five.

@@ -120,7 +120,7 @@ def test_spilling_and_the_cut_of_the_counts_change_nothing(built, recipe, monkey
     assert (spilled / "vectors.txt").read_bytes() == (expected / "vectors.txt").read_bytes()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma"], ids=["portable", "avx2"])
 def test_other_processors_train_the_same_vectors(built, recipe, tmp_path, features):
     if features and not simd.IS_X86:

@@ -180,7 +180,7 @@ def test_lamas_facts_have_a_majority_baseline_and_long_answers_are_counted(train
     assert scores["left_out"] == {"several_tokens": 1}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("method", READERS)
 def test_facts_that_only_the_graph_has_are_read_from_it(tmp_path, method):
     model = {"method": method, "steps": 400, "batch": 16, "length": 32, "warmup": 40}

@@ -9,7 +9,7 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer
 from helpers import ROOT, build, manifest, rows
 from textmill.transforms.text.shards import token_frequencies
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 RECIPE = ROOT / "recipes/wikipedia.yaml"
 # Stanford's programs at the recipe's settings, on all of the text.
 WORDSIM, ANALOGIES = 0.455, 0.316
@@ -34,7 +34,6 @@ def test_glove_scores_as_stanfords_does(data, workspace):
     assert ours["analogies"]["questions-words"]["accuracy"] == pytest.approx(analogies, abs=1e-3)
 
 
-@pytest.mark.long
 def test_a_default_spanbert_learns_from_context(workspace):
     result = build(RECIPE, f"workspace={workspace}", "corpus.test=0.01", stage="encoder")
     folder, built = result.models["encoder"], {"workspace": workspace}

@@ -69,7 +69,7 @@ def test_fine_tuned_encoders_open_in_the_matching_classes(family, tmp_path):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_hub_model_for_squad_gives_the_answers_of_transformers(data, tmp_path):
     import gzip
 

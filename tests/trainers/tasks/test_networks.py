@@ -87,10 +87,14 @@ def test_a_rule_is_learned_and_the_published_model_stands_alone(
 @pytest.mark.parametrize(
     ("start", "settings"),
     [
-        *(("random", {"attention": a}) for a in ("multiplicative", "dot", "reduced", "additive")),
+        ("random", {"attention": "multiplicative"}),
+        *(
+            pytest.param("random", {"attention": attention}, marks=pytest.mark.long)
+            for attention in ("dot", "reduced", "additive")
+        ),
         ("random", {"network": "transformer", "epochs": 10}),
-        ("t5", {"rate": 0.0005, "epochs": 10}),
-        ("gpt", {"rate": 0.0007}),
+        pytest.param("t5", {"rate": 0.0005, "epochs": 10}, marks=pytest.mark.long),
+        pytest.param("gpt", {"rate": 0.0007}, marks=pytest.mark.long),
     ],
 )
 def test_strings_are_reversed(starts, tmp_path, start, settings):

@@ -37,6 +37,12 @@ def unlabelled(error: TextmillError) -> TextmillError:
     return type(error)(str(error).partition(" [while running")[0])
 
 
+def pass_on_interruption(error: Exception) -> None:
+    """Beam turns Ctrl-C, or whatever else a signal raises in a DoFn, into a RuntimeError."""
+    if error.__context__ and not isinstance(error.__context__, Exception):
+        raise error.__context__ from None
+
+
 def feed(pipeline: beam.Pipeline, inputs: Sequence[Sequence[Part]]) -> Any:
     """What a stage is applied to: the pipeline, a collection of parts, or a tuple of them."""
     collections = tuple(
@@ -84,6 +90,7 @@ class Pool:
             _ = parts | beam.Map(lambda part: Pool.named(token)._output.append(part))
             pipeline.run()
         except Exception as error:
+            pass_on_interruption(error)
             if self._error:  # as the step raised it, without Beam's wrapping
                 raise self._error from None
             if isinstance(error, TextmillError):

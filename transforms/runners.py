@@ -10,7 +10,7 @@ from apache_beam.options.pipeline_options import PipelineOptions, StandardOption
 from ..schemas.artifacts import Manifest, Part
 from ..schemas.errors import PassingFault, TextmillError
 from ..schemas.places import children, remove_folder
-from .pool import feed, unlabelled
+from .pool import feed, pass_on_interruption, unlabelled
 from .steps import Gather, Stage
 
 _OURS = re.compile(r"errors\.(TextmillError|PassingFault): (.*?)(?: \[while running.*)?$", re.M)
@@ -28,6 +28,7 @@ def run_on_runner(options: Sequence[str], stage: Stage, *inputs: Sequence[Part])
     except TextmillError as error:
         raise unlabelled(error) from None
     except Exception as error:
+        pass_on_interruption(error)
         logging.getLogger(__name__).exception("The pipeline of %s failed", name)
         if ours := _OURS.search(str(error)):  # as text, in the traceback of a distant worker
             raise (PassingFault if ours[1] == "PassingFault" else TextmillError)(ours[2]) from None

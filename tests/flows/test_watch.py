@@ -190,6 +190,8 @@ def test_kills_at_random_moments_lose_and_double_nothing(stream, tmp_path):
     finally:
         done.set()
         producer.join()
+    sent += (last := records("last", 4))
+    deliver(stream, "last.jsonl", last)  # or the next could be ended before it has begun
     with start() as process:
         try:
             wait_until(lambda: not freshness(stream)["backlog"]["files"], process)

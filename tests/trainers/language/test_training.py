@@ -187,11 +187,7 @@ def test_all_go_on_with_new_text_and_new_words(tmp_path):
     models = {name: MODELS[name] for name in ("gpt", "lstm", "knn")} | {
         "ngram": {"method": "ngram", "order": 2}
     }
-    recipe = (
-        stream_recipe(tmp_path, **models)
-        | {"refresh": {"grow": True, "tolerance": 0.5}}
-        | ONE_THREAD
-    )
+    recipe = stream_recipe(tmp_path, **models) | {"refresh": {"grow": True, "tolerance": 0.5}}
     first = build(recipe).models
     before = {name: load(first[name]) for name in models}
     news = [own | {"text": f"{own['text']} zebra crossing"} for own in records("second", 100)]

@@ -31,7 +31,9 @@ class Outcome(BaseModel):
     reused: bool
     metrics: dict[str, Any] = {}
     history: list[dict[str, float]] = []
-    verdict: str = ""  # of a refresh
+    verdict: str = ""  # what became of a model's new version, in a sentence or two
+    refusal: str = ""  # why it was not published. The other fields are then the published one's
+    comparison: list[tuple[str, str]] = []  # each score of the published and the new version
 
 
 class Patience:
@@ -56,6 +58,10 @@ class Observer:
 
     def say(self, text: str) -> None:
         pass
+
+    def warn(self, text: str) -> None:
+        """Of something that needs the user's attention, though the run goes on."""
+        self.say(text)
 
     def advance(self, progress: Progress) -> None:
         pass

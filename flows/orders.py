@@ -43,9 +43,10 @@ class Order:
     stage: str | None = None
     refresh: bool = False
     rebuild: bool = False
+    force: bool = False  # publishes what the gate would refuse
     trains: bool = True
     beside: Training | None = None  # whose run holds the lock meanwhile
     feed: Feed = field(default_factory=lambda: FEED.get() or Feed())
 
     def plain(self) -> dict[str, object]:
-        return {"stage": self.stage, "refresh": self.refresh, "rebuild": self.rebuild}
+        return {name: getattr(self, name) for name in ("stage", "refresh", "rebuild", "force")}

@@ -98,8 +98,10 @@ class Run:
             if self._kept is not None:
                 news = self.news() or ("" if result.built else "No source has anything new.")
                 drift = self.drift() if result.built else ""
-                for line in filter(None, [news, drift, *self.remarks()]):
+                for line in filter(None, [news, drift]):
                     observer.say(line)
+                for remark in self.remarks():
+                    observer.warn(remark)
             if self.workspace.report_is_stale():
                 from .report import write_report
 
@@ -220,6 +222,7 @@ class Run:
         found = self._find(node, wanted := self._describe(node))
         if node.stage == MODEL:
             folder, made, told["verdict"] = self._planner.carry_out(node, wanted, found, backend)
+            told["refusal"] = self._planner.refused.get(node.name, "")
             told |= {name: read_json(folder / f"{name}.json") for name in ("metrics", "history")}
         else:
             folder, made = found or self._stages.build(node, wanted, self._made, backend)

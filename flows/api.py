@@ -22,14 +22,16 @@ def run(
     local: bool = False,
     stage: str | None = None,
     rebuild: bool = False,
+    force: bool = False,
 ) -> Result:
     """Builds what is stale, as a Prefect flow that trains through Ray Train.
 
     `recipe` is a `Recipe`, a dict or a YAML file's path, and `overrides` are `KEY=VALUE` strings.
     `local` uses neither Prefect nor Ray. `stage` builds only that stage or model, and its inputs.
-    `rebuild` derives new ids where a refresh has kept them.
+    `rebuild` derives new ids where a refresh has kept them. `force` publishes a new version that
+    the gate would refuse; without it, the result's `refused` says why one was not published.
     """
-    order = Order(stage, rebuild=rebuild)
+    order = Order(stage, rebuild=rebuild, force=force)
     return carry_out(load_recipe(recipe, overrides), order, local, Display())
 
 
@@ -39,12 +41,13 @@ def refresh(
     *,
     local: bool = False,
     stage: str | None = None,
+    force: bool = False,
 ) -> Result:
     """Takes in what has changed with the ids kept, and has each model go on from its last version.
 
     The arguments are those of `run`.
     """
-    recipe, order = load_recipe(recipe, overrides), Order(stage, refresh=True)
+    recipe, order = load_recipe(recipe, overrides), Order(stage, refresh=True, force=force)
     if not (local or recipe.compute.submits_a_job):  # no server is started only to find nothing
         local = all(why == "up to date" for _, why in Run(recipe, order).explain())
         order = replace(order, trains=not local)
@@ -65,11 +68,12 @@ def carry_out(
 
         display.say("Starting the Prefect flow")
         ensure_server()
+        fields = recipe_fields(recipe)
         if not order.refresh:
-            return pipeline(recipe_fields(recipe), stage=order.stage, rebuild=order.rebuild)
+            return pipeline(fields, stage=order.stage, rebuild=order.rebuild, force=order.force)
         before = FEED.set(order.feed if wait else None)
         try:
-            return refreshing(recipe_fields(recipe), stage=order.stage)
+            return refreshing(fields, stage=order.stage, force=order.force)
         finally:
             FEED.reset(before)
 

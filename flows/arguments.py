@@ -15,5 +15,8 @@ Local = Annotated[bool, Option("--local", help="Use neither Prefect nor Ray.")]
 OneStage = Annotated[
     str | None, Option(metavar="NAME", help="Only this stage or model, and what it needs.")
 ]
+Force = Annotated[
+    bool, Option("--force", help="Publish a new version even if the gate would refuse it.")
+]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would run, and why.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

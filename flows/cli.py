@@ -12,6 +12,7 @@ from typer import Argument, Option
 from . import refreshing, task_commands, trying
 from .arguments import (
     DryRun,
+    Force,
     Json,
     Local,
     OneStage,
@@ -35,25 +36,30 @@ app.add_typer(task_commands.app)
 
 @app.command()
 def demo(
-    overrides: Overrides = None, output: Output = "textmill-demo", local: Local = False
+    overrides: Overrides = None,
+    output: Output = "textmill-demo",
+    local: Local = False,
+    force: Annotated[
+        bool, Option("--force", help="Replace files that have the names of the demo's own.")
+    ] = False,
 ) -> None:
     """Run the whole pipeline on Python's own documentation."""
     from ..schemas.workspace import Workspace
     from . import api
     from .demo import prepare
     from .display import new_console
-    from .printing import print_result
+    from .printing import end_run
     from .row_printing import masked_text
     from .rows import read_rows
 
     console, workspace = new_console(), Workspace(output)
     workspace.create()
     console.print("Reading the documentation of Python and the installed packages", style="dim")
-    result = api.run(prepare(workspace.root), overrides or (), local=local)
+    result = api.run(prepare(workspace, force), overrides or (), local=local, force=force)
     for example in islice(read_rows(workspace, "masks@encoder"), 1):
         console.print("\nA masked example", style="bold")
         console.print(masked_text(example["pieces"]))
-    print_result(result)
+    end_run(result)
 
 
 @app.command()
@@ -66,20 +72,22 @@ def run(
     rebuild: Annotated[
         bool, Option("--rebuild", help="Derive new ids where a refresh has kept them.")
     ] = False,
+    force: Force = False,
 ) -> None:
     """Build what is stale in a recipe."""
     from ..schemas.loading import load_recipe
     from . import api
     from .orders import Order
-    from .printing import print_result, print_table
+    from .printing import end_run, print_table
     from .runner import Run
 
     if dry_run:
-        print_table(
-            Run(load_recipe(recipe, overrides or ()), Order(stage, rebuild=rebuild)).explain()
-        )
-    else:
-        print_result(api.run(recipe, overrides or (), local=local, stage=stage, rebuild=rebuild))
+        order = Order(stage, rebuild=rebuild, force=force)
+        print_table(Run(load_recipe(recipe, overrides or ()), order).explain())
+        return
+    end_run(
+        api.run(recipe, overrides or (), local=local, stage=stage, rebuild=rebuild, force=force)
+    )
 
 
 @app.command()
@@ -90,12 +98,15 @@ def train(
         Argument(metavar="FILE... [KEY=VALUE]...", help="Sources, and settings such as dim=50."),
     ],
     output: Output,
+    force: Annotated[
+        bool, Option("--force", help="Replace WORKSPACE/recipe.yaml, and pass over the gate.")
+    ] = False,
 ) -> None:
     """Train one model on this machine, with no recipe to write."""
-    from .printing import print_result
+    from .printing import end_run
     from .shorthand import train_one
 
-    print_result(train_one(method, files, output))
+    end_run(train_one(method, files, output, force))
 
 
 @app.command()

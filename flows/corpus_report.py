@@ -1,4 +1,4 @@
-"""What the report says of the corpus. It reads the documents' sizes, and little of their text."""
+"""What the report says of the corpus. It shows none of the text that was dropped."""
 
 import posixpath
 from collections import Counter, defaultdict
@@ -12,6 +12,7 @@ from ..schemas.tables import Split
 from ..schemas.workspace import Record, Workspace
 from .curves import draw_lengths, draw_zipf
 from .document_rows import dropped_rows
+from .sharing import Redactor
 from .wording import REASONS
 
 MOST_SOURCES = 16
@@ -19,7 +20,9 @@ EXAMPLES = 3
 MOST_TEMPLATES = 20
 
 
-def describe_corpus(workspace: Workspace, stages: dict[str, Record]) -> dict[str, Any] | None:
+def describe_corpus(
+    workspace: Workspace, stages: dict[str, Record], redactor: Redactor
+) -> dict[str, Any] | None:
     if "documents" not in stages:
         return None
     documents = workspace.manifest(stages["documents"].path)
@@ -29,7 +32,7 @@ def describe_corpus(workspace: Workspace, stages: dict[str, Record]) -> dict[str
     for part in documents.having("templates"):
         templates.update(dict(zip(*part.table("templates").to_pydict().values(), strict=True)))
     return {
-        "sources": _grouped(sources),
+        "sources": _grouped(sources, redactor),
         "total": sum(sources.values(), Counter()),
         "lengths": draw_lengths(lengths.tolist()),
         "zipf": words and _zipf(workspace.manifest(words.path)),
@@ -39,17 +42,19 @@ def describe_corpus(workspace: Workspace, stages: dict[str, Record]) -> dict[str
             if record.counters.get("training_words")
         },
         "drops": [
-            (
-                reason,
-                meaning,
-                counters[reason],
-                list(islice(dropped_rows(documents, reason), EXAMPLES)),
-            )
+            (reason, meaning, counters[reason], _places(documents, reason, redactor))
             for reason, meaning in REASONS.items()
             if counters.get(reason)
         ],
         "templates": templates.most_common(MOST_TEMPLATES),
     }
+
+
+def _places(documents: Manifest, reason: str, redactor: Redactor) -> list[tuple[str, str]]:
+    """Some files and lines, each with its twin's. Those of an excluded document may be its id."""
+    rows = islice(dropped_rows(documents, reason), 0 if reason == "excluded" else EXAMPLES)
+    places = ((r.get("source") or r["id"], r.get("twin_source") or r.get("twin", "")) for r in rows)
+    return [(redactor.text(place), redactor.text(twin)) for place, twin in places]
 
 
 def _measure(documents: Manifest) -> tuple[dict[str, Counter[str]], np.ndarray]:
@@ -77,10 +82,12 @@ def _measure(documents: Manifest) -> tuple[dict[str, Counter[str]], np.ndarray]:
     return sources, lengths
 
 
-def _grouped(files: dict[str, Counter[str]]) -> list[tuple[str, Counter[str]]]:
+def _grouped(files: dict[str, Counter[str]], redactor: Redactor) -> list[tuple[str, Counter[str]]]:
     """The largest first. Where files are many, their folders stand for them."""
-    groups = {name.replace("\\", "/"): counts for name, counts in files.items()}
-    while len(groups) > MOST_SOURCES:
+    groups: dict[str, Counter[str]] = defaultdict(Counter)
+    for path, counts in files.items():
+        groups[redactor.text(path).replace("\\", "/")].update(counts)
+    while len(groups) > MOST_SOURCES and any("/" in name for name in groups):
         folders: dict[str, Counter[str]] = defaultdict(Counter)
         depth = max(name.count("/") for name in groups)
         for name, counts in groups.items():

@@ -1,5 +1,6 @@
 """A data stage's way from its key to its artifact."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ from ..schemas.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint
 from ..schemas.errors import TextmillError, explaining_a_full_disk
 from ..schemas.knowledge import COLUMNS
 from ..schemas.knowledge_files import list_tables
+from ..schemas.ownership import KEY
 from ..schemas.pieces import content_of
 from ..schemas.places import Place, children
 from ..schemas.recipe import Recipe
@@ -25,6 +27,7 @@ from .starts import Start
 _PATHS = {"sources", "exclude", "exclude_files", *COLUMNS}
 _VOCABULARIES, _LAYERED = ("words", "phrases"), ("words", "cooccurrence")
 _KEPT = "kept ids"
+_BLOCK = re.compile(rf"block-{KEY}-\d+\.lz4")
 
 
 class DataStages:
@@ -51,7 +54,7 @@ class DataStages:
         if node.stage == LABELS:
             inputs = {"files": _digest_of_labels(node.settings["settings"])}
         settings = {}
-        for name, group in node.settings.items():
+        for name, group in self._settings_of(node).items():
             fields = group.model_dump(
                 mode="json", exclude={*SPLITS} if node.stage == LABELS else _PATHS
             )
@@ -61,9 +64,8 @@ class DataStages:
             inputs["files"] = fingerprint(self.tables[node])
         if not inputs:
             inputs = {"sources": fingerprint(self._intake.files)}
-            inputs |= (
-                {"excluded": fingerprint(ids)} if (ids := self._intake.ledger.excluded) else {}
-            )
+            if (ledger := self._intake.ledger).excluded:
+                inputs["excluded"] = fingerprint(ledger.excluded, ledger.excluded_texts)
         if node.ids:
             self._ids.identify(node, settings, made)
         if kept := self._kept(node, made):
@@ -93,20 +95,33 @@ class DataStages:
     def build(
         self, node: Node, wanted: Manifest, made: dict[Node, Manifest], backend: Backend
     ) -> tuple[Place, Manifest]:
-        while node.stage == "documents":
-            self._intake.require_files()
-            try:
-                return self._build(node, wanted, made, backend)
-            except TextmillError as error:
-                if not self._intake.set_aside(error):
-                    raise
-            if found := self.find(node, wanted := self.describe(node, made)):
-                return found
         built = self._build(node, wanted, made, backend)
         return (node.ids == WHOLE and self._ids.keep(node, built[1])) or built
 
+    def read_documents(
+        self, node: Node, found: tuple[Place, Manifest] | None, backend: Backend, rebuilds: bool
+    ) -> tuple[Place, Manifest]:
+        """Runs the stage again after each thing that it finds out. Finished work is reused."""
+        intake = self._intake
+        while True:
+            if not found:
+                sources = intake.arguments()
+                try:
+                    found = self._build(node, self.describe(node, {}), {}, backend, sources)
+                except TextmillError as error:
+                    if not intake.set_aside(error):
+                        raise
+            if found and not intake.revise(found[1], self._batch is not None, rebuilds):
+                return found
+            found = self.find(node, self.describe(node, {}))
+
     def _build(
-        self, node: Node, wanted: Manifest, made: dict[Node, Manifest], backend: Backend
+        self,
+        node: Node,
+        wanted: Manifest,
+        made: dict[Node, Manifest],
+        backend: Backend,
+        sources: dict[str, Any] | None = None,
     ) -> tuple[Place, Manifest]:
         from ..transforms.store import Store
 
@@ -123,16 +138,22 @@ class DataStages:
             given: dict[str, Any] = {"kept": kept} if (kept := self._kept(node, made)) else {}
             if node.tables:
                 given["files"] = self.tables[node]
-            elif not node.needs:
-                given = {"files": self._intake.files, "excluded": self._intake.ledger.excluded}
+            elif sources:
+                given = self._settings_of(node) | sources
             inputs = [made[need].parts for need in node.needs.values()]
             parts = backend.run_stage(node.transform(store=store, **given), inputs)
         manifest = replace(wanted, parts=parts, receipts=sorted(store.used))
         manifest.write(folder / MANIFEST)
         if node.stage == "documents":  # the copies of large files, excluded text and all
-            for block in (place for place in children(folder) if place.name.endswith(".lz4")):
+            for block in (place for place in children(folder) if _BLOCK.fullmatch(place.name)):
                 block.unlink(missing_ok=True)
         return folder, manifest
+
+    def _settings_of(self, node: Node) -> dict[str, Any]:
+        if node.stage != "documents":
+            return node.settings
+        share = {"validation": self._intake.corpus.validation}
+        return {"corpus": node.settings["corpus"].model_copy(update=share)}
 
     def _kept(self, node: Node, made: dict[Node, Manifest]) -> Kept | None:
         """For a stage that extends the generation's ids, or counts its later batches apart."""

@@ -10,7 +10,9 @@ import yaml
 
 from ..schemas.files import write_text
 from ..schemas.places import Place
+from ..schemas.workspace import Workspace
 from .demo_knowledge import modules_and_classes
+from .outputs import require_writable
 
 CORPUS_CHARACTERS = 12_000_000
 RECIPE = {
@@ -31,16 +33,22 @@ _PLAIN_WORD = re.compile(r"(?<!\S)[A-Za-z][a-z]*[.,;:]?(?!\S)")
 _PASSED_OVER = {"test", "tests", "site-packages", "dist-packages", "__pycache__"}
 
 
-def prepare(workspace: Place) -> Place:
+def prepare(workspace: Workspace, force: bool = False) -> Place:
     """Writes the text, the knowledge base and the recipe, unless they are there. Gives the last."""
-    corpus, recipe = workspace / "corpus.jsonl", workspace / "demo.yaml"
+    corpus, recipe = workspace.root / "corpus.jsonl", workspace.root / "demo.yaml"
     if not corpus.exists():
         paths = sysconfig.get_paths()
         roots = dict.fromkeys(Path(paths[name]) for name in ("stdlib", "purelib", "platlib"))
         records = list(documentation(*roots))
         entities, triples = modules_and_classes([*roots], [record["id"] for record in records])
-        for name, rows in (("entities", entities), ("triples", triples), ("corpus", records)):
-            write_text(workspace / f"{name}.jsonl", "".join(json.dumps(row) + "\n" for row in rows))
+        texts = {
+            workspace.root / f"{name}.jsonl": "".join(json.dumps(row) + "\n" for row in rows)
+            for name, rows in (("entities", entities), ("triples", triples), ("corpus", records))
+        }
+        taken = (p for p, text in texts.items() if p.exists() and p.read_bytes() != text.encode())
+        require_writable(taken, [], force)
+        for place, text in texts.items():
+            write_text(place, text)
     if not recipe.exists():
         write_text(recipe, yaml.safe_dump(RECIPE, sort_keys=False))
     return recipe

@@ -63,6 +63,9 @@ class Display(Observer):
     def say(self, text: str) -> None:
         self.console.print(printable(text), style="dim")
 
+    def warn(self, text: str) -> None:
+        self.console.print(printable(text), style="yellow")
+
     def advance(self, progress: Progress) -> None:
         if self._bar:
             self._bar.show(progress)
@@ -70,11 +73,13 @@ class Display(Observer):
     def finished(self, outcome: Outcome) -> None:
         record, notes = outcome.record, [] if outcome.reused else outcome.record.notes
         took = "reused" if outcome.reused else duration(record.seconds)
+        took = "refused" if outcome.refusal else took
         name = (f"{outcome.name:<13}", "bold")
         self.console.print(Text.assemble(name, (f"{took:>9}  ", "dim"), record_line(record)))
         if not outcome.reused and (drops := drops_line(record.counters)):
             notes = [drops, *notes]
-        notes = [outcome.verdict, *notes] if outcome.verdict else notes
+        if outcome.verdict:
+            (self.warn if outcome.refusal else self.say)(f"{'':24}{outcome.verdict}")
         for note in notes[:5]:
             self.say(f"{'':24}{note}")
         if len(notes) > 5:

@@ -1,6 +1,7 @@
 """The ids of a generation. Once a refresh keeps them, `ids/` has copies of its own."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
@@ -9,8 +10,10 @@ from typing import Any
 from ..schemas.artifacts import MANIFEST, File, Manifest, Part, fingerprint
 from ..schemas.errors import TextmillError
 from ..schemas.ledger import Ledger
-from ..schemas.places import Place, children, remove_folder
-from ..schemas.workspace import Generation, Workspace
+from ..schemas.ownership import listed_files, remove_files, remove_listed
+from ..schemas.places import Place, children
+from ..schemas.versions import Versions
+from ..schemas.workspace import IDS_PROVENANCE, MODEL, Generation, State, Workspace
 from .stages import INIT, STAGES, WHOLE, Node
 
 # No setting makes these number anything otherwise.
@@ -19,8 +22,8 @@ ROOT = "root"
 
 
 class Ids:
-    def __init__(self, workspace: Workspace, are_kept: bool):
-        self._workspace, self._are_kept = workspace, are_kept
+    def __init__(self, workspace: Workspace, are_kept: bool, made: dict[Node, Manifest]):
+        self._workspace, self._are_kept, self._made = workspace, are_kept, made
         self._identities: dict[Node, str] = {}
         self._has_turned = False
         self.roots: dict[Node, str] = {}
@@ -60,6 +63,8 @@ class Ids:
         if self._are_kept and not (
             pin and digest_of(pin[1], node.ids) == digest_of(made, node.ids)
         ):
+            if documents := node.upstream.get("documents"):
+                _note_provenance(self._workspace, self._made[documents])
             _copy(
                 made, node.ids, self.note(node, made), self._workspace.ids / self._identities[node]
             )
@@ -74,12 +79,14 @@ class Ids:
             generation.number, self._has_turned = generation.number + 1, True
         generation.pins[node.name], generation.identities[node.name] = root, identity
 
-    def start_anew(self) -> None:
-        with self._workspace.changing_state() as state:
-            if state.generation.kept is not None:
-                state.generation = Generation(number=state.generation.number + 1)
-            state.attempts = {}
-        remove_folder(self._workspace.ids)
+
+def start_generation(workspace: Workspace, kept: int | None = None) -> None:
+    """Drops the kept ids. With `kept`, the last batch so far, the new ones are kept in turn."""
+    with workspace.changing_state() as state:
+        if state.generation.kept is not None:
+            state.generation = Generation(number=state.generation.number + 1, kept=kept)
+        state.attempts = {}
+        _remove_ids(workspace, state)
 
 
 def keep_ids(workspace: Workspace) -> None:
@@ -87,7 +94,7 @@ def keep_ids(workspace: Workspace) -> None:
     with workspace.changing_state() as state:
         if state.generation.kept is not None:
             return
-        remove_folder(workspace.ids)
+        _remove_ids(workspace, state)
         for name, identity in state.generation.identities.items():
             record = state.stages.get(name)
             if record and (made := Manifest.read(workspace.root / record.path / MANIFEST)):
@@ -95,6 +102,46 @@ def keep_ids(workspace: Workspace) -> None:
                 if any(name.startswith(ids) for name in made.parts[0].files):
                     _copy(made, ids, digest_of(made, ids), workspace.ids / identity)
         state.generation.kept = Ledger.read(workspace.ledger).batches or 1
+
+
+def require_provenance(workspace: Workspace) -> None:
+    """Ids that have just been kept came from today's documents, or from the published models'."""
+    state = workspace.read_state()
+    if state.generation.kept is None or (workspace.ids / IDS_PROVENANCE / MANIFEST).exists():
+        return
+    models = [name for name, record in state.stages.items() if record.stage == MODEL]
+    histories = (Versions(workspace.root, name) for name in models)
+    published = filter(None, (versions.read(versions.current()) for versions in histories))
+    if state.generation.identities:
+        manifests = [version.manifest for version in published]
+        _note_provenance(workspace, workspace.current("documents"), manifests)
+
+
+def ids_have_excluded_text(workspace: Workspace, ledger: Ledger) -> bool:
+    """A tokenizer or a vocabulary may spell out words of any document that it was derived from."""
+    if not (
+        ledger.excluded and (found := Manifest.read(workspace.ids / IDS_PROVENANCE / MANIFEST))
+    ):
+        return False
+    from .provenance import excluded_in
+
+    return bool(excluded_in(found, ledger))
+
+
+def _note_provenance(
+    workspace: Workspace, documents: Manifest | None, models: Sequence[Manifest] = ()
+) -> None:
+    from .provenance import extend_provenance
+
+    extend_provenance(workspace.ids / IDS_PROVENANCE, documents, models)
+
+
+def _remove_ids(workspace: Workspace, state: State) -> None:
+    """The gate's examples stay, since the published models are still to be judged on them."""
+    folders = sorted(children(workspace.ids), key=lambda folder: folder.name == IDS_PROVENANCE)
+    for folder in folders:
+        if folder.name not in state.held_out_folders():
+            remove_listed(folder)
 
 
 def digest_of(made: Manifest, ids: tuple[str, ...]) -> str:
@@ -110,9 +157,9 @@ def _copy(made: Manifest, ids: tuple[str, ...], root: str, folder: Place) -> Non
         place = folder / f"{file.checksum}{PurePath(file.path.partition('?')[0]).suffix}"
         return File.write(place, partial(shutil.copyfile, file.local()), sync=True)
 
+    before = listed_files(folder)
     files = {name: copy(file) for name, file in _files_of(made, ids).items()}
     part = replace(made.parts[0], files=files) if ids == WHOLE else Part(files=files)
     Manifest(made.stage, made.key, made.settings, {ROOT: root}, [part]).write(folder / MANIFEST)
     wanted = {file.path for file in files.values()} | {str(folder / MANIFEST)}
-    for place in (place for place in children(folder) if str(place) not in wanted):
-        place.unlink(missing_ok=True)
+    remove_files((place for place in before if str(place) not in wanted), folder)

@@ -65,8 +65,10 @@ class Graph:
             is_plain = alone or node in own.values() or not node.users
             node.names = [node.stage] if is_plain else [f"{node.stage}@{u}" for u in node.users]
         # A fault in a checkpoint or in labels shows before any work on the text.
+        # The documents come next, since an exclusion among them may call for new ids.
         stages = sorted(
-            self._stages.values(), key=lambda node: node.stage not in (*FETCHED, LABELS)
+            self._stages.values(),
+            key=lambda node: (node.stage not in (*FETCHED, LABELS), node.stage != "documents"),
         )
         self.nodes = _in_order([*stages, *models])
         wanted = set(_in_order(self._targets(target)))

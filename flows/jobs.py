@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..schemas.artifacts import STAGE_VERSIONS, Manifest, fingerprint
+from ..schemas.ownership import remove_training
 from ..schemas.places import Url, children, copy_folder, remove_folder
 from ..schemas.recipe import Recipe
 from ..schemas.settings import ModelSettings
@@ -72,7 +73,7 @@ class Jobs:
             )
         for folder in children(home / node.name):
             if folder not in [job.folder for job in jobs]:
-                remove_folder(folder)
+                remove_training(folder)
         return jobs
 
     def run(self, job: Job, backend: Backend, tracking: Tracking) -> None:
@@ -89,4 +90,4 @@ class Jobs:
         """Their checkpoints serve only until one has ended."""
         for folder in children(self.workspace.training / name):
             if folder.name.startswith(_REFRESH):
-                remove_folder(folder)
+                remove_training(folder)

@@ -9,11 +9,11 @@ from typing import Any
 from ..schemas.artifacts import FORMAT, MANIFEST, File, Manifest, Part, fingerprint
 from ..schemas.errors import TextmillError
 from ..schemas.files import read_json, write_json, write_text
+from ..schemas.ledger import Ledger
 from ..schemas.lineage import LINEAGE, Lineage
-from ..schemas.loading import dump_recipe
 from ..schemas.memory import release_memory
 from ..schemas.pieces import content_of
-from ..schemas.places import Place, copy_folder, locate, relative
+from ..schemas.places import Place, copy_file, locate, relative
 from ..schemas.recipe import Recipe
 from ..schemas.refresh import Refresh
 from ..schemas.versions import Versions, find_model
@@ -25,15 +25,19 @@ from .jobs import Jobs, keyed
 from .model_card import model_card
 from .observer import Progress
 from .plans import Given, Plan
+from .sharing import Redactor, shared_recipe
 from .stages import BASELINE, MODEL, Node
 from .trackers import Subject, require_trackers
 from .tracking import Tracking
+from .verdicts import Verdict
 
 _SCORES = ("similarity", "analogies")
 _NEIGHBOURS_SHOWN = 6
 
 # What goes on beside a training.
 Meanwhile = Callable[[], AbstractContextManager[object]]
+# Given a draft and its files, says whether it may be published.
+Judge = Callable[[Place, Manifest], Verdict]
 
 
 class Models:
@@ -41,7 +45,7 @@ class Models:
         self, recipe: Recipe, workspace: Workspace, nodes: list[Node], meanwhile: Meanwhile
     ):
         self.recipe, self.workspace, self._meanwhile = recipe, workspace, meanwhile
-        self.jobs = Jobs(recipe, workspace)
+        self.jobs, self.redactor = Jobs(recipe, workspace), Redactor.of(recipe)
         for node in nodes:
             if node.stage == MODEL:
                 Versions(workspace.root, node.name).refuse_strangers()
@@ -89,25 +93,35 @@ class Models:
             inputs = inputs | {"evaluation": fingerprint(self._word_tests)}
         return Manifest(MODEL, key, settings, inputs, [])
 
+    def has_excluded_text(self, version: Manifest, ledger: Ledger) -> bool:
+        if not ledger.excluded:
+            return False
+        from .provenance import excluded_in
+
+        return bool(excluded_in(version, ledger))
+
     def find(
-        self, name: str, wanted: Manifest, scored: bool = True
+        self, name: str, wanted: Manifest, plan: Plan, scored: bool = True
     ) -> tuple[Place, Manifest] | None:
+        """A version that has learned from excluded text is found only if it is to stay."""
         versions = Versions(self.workspace.root, name)
-        current = versions.current()
+        current = plan.last.number if plan.last else versions.current()
         for number in sorted(versions.numbers(), key=lambda n: (n != current, -n)):
             found = Manifest.read((folder := versions.path(number)) / MANIFEST)
             is_complete = (
                 found and found.inputs == wanted.inputs and LINEAGE in found.parts[0].files
             )
             if found and found.key == wanted.key and (is_complete or not scored):
-                return folder, found
+                ledger = Ledger.read(self.workspace.ledger)
+                if plan.what == "stay" or not self.has_excluded_text(found, ledger):
+                    return folder, found
         return None
 
     def build(
-        self, node: Node, wanted: Manifest, given: Given, backend: Backend
+        self, node: Node, wanted: Manifest, given: Given, backend: Backend, judge: Judge
     ) -> tuple[Place, Manifest]:
         versions, observer = Versions(self.workspace.root, node.name), backend.observer
-        trained = self.find(node.name, wanted, scored=False)
+        trained = self.find(node.name, wanted, given.plan, scored=False)
         subject = Subject(self.workspace.root.name, node.name, wanted.key, wanted.settings)
         trackers = [] if trained else [*self.recipe.tracking]
         with (
@@ -115,16 +129,16 @@ class Models:
             Tracking(trackers, subject, self.workspace.logs, observer) as tracking,
         ):
             if trained:
-                copy_folder(trained[0], draft)
-                (draft / MANIFEST).unlink()
+                for name in trained[1].parts[0].files:
+                    copy_file(trained[0] / name, draft / name)
                 if not (draft / LINEAGE).exists() or node.method.kind == TASK:
-                    self._complete(node, wanted, given, draft, backend)
+                    self._complete(node, wanted, given, draft, None)
             else:
                 with self._meanwhile():
                     self.jobs.run(self.jobs.of(node, wanted, given, draft), backend, tracking)
                     release_memory()
                     observer.advance(Progress("scoring"))
-                    self._complete(node, wanted, given, draft, backend)
+                    self._complete(node, wanted, given, draft, judge)
             tracking.metrics = self._finish(node, wanted, given.inputs, draft)
             self.workspace.confirm_lock()
             folder = versions.path(versions.add(draft))
@@ -134,13 +148,17 @@ class Models:
         Versions(self.workspace.root, name).publish(int(version.name))
 
     def _complete(
-        self, node: Node, wanted: Manifest, given: Given, out: Path, backend: Backend
+        self, node: Node, wanted: Manifest, given: Given, out: Path, judge: Judge | None
     ) -> None:
         """Adds to the trainer's files what the model carries, and where it comes from."""
-        from .provenance import write_provenance
+        from .provenance import FILE, write_provenance
 
         plan, inputs = given.plan, given.inputs
-        about = {"format": FORMAT, **wanted.settings, "kind": node.method.kind}
+        about = {
+            "format": FORMAT,
+            **self.redactor.fields(wanted.settings),
+            "kind": node.method.kind,
+        }
         write_json(out / "model.json", about)
         if "mentions" in inputs:
             from ..trainers.knowledge.carrying import carry
@@ -149,13 +167,15 @@ class Models:
         lineage = Lineage(basis=plan.basis, roots=plan.roots, origin=wanted.key)
         forebears = [m for name, m in inputs.items() if m.stage == MODEL and name != BASELINE]
         if given.replay and (last := plan.last):
-            from .gate import judge
-
-            refusal = judge(node, given, out, self.jobs, backend)
-            lineage.basis = plan.basis.model_copy(update={"refusal": refusal})
             lineage.origin, lineage.parent = last.lineage.origin, last.number
             forebears.append(last.manifest)
         write_provenance(out, given.documents, forebears)
+        if judge:
+            verdict = judge(out, replace(wanted, parts=[Part(files={FILE: File.at(out / FILE)})]))
+            lineage.basis = plan.basis.model_copy(update={"refusal": verdict.refusal})
+            if verdict.compared:
+                metrics = read_json(out / "metrics.json")
+                write_json(out / "metrics.json", metrics | {"refresh": verdict.compared})
         write_json(out / LINEAGE, lineage.model_dump())
 
     def _finish(
@@ -169,7 +189,6 @@ class Models:
             vectors = methods.load(out)
             if self._word_tests and node.has_words:
                 metrics |= self._word_tests.score(vectors)
-            write_json(out / "metrics.json", metrics)
             nearest = {w: vectors.neighbors(w, _NEIGHBOURS_SHOWN) for w in vectors.sample_words()}
             write_json(out / "neighbors.json", nearest)
             write_json(out / "map.json", map_words(vectors, nearest))
@@ -179,12 +198,13 @@ class Models:
             metrics.pop(BASELINE, None)
             if baseline := inputs.get(BASELINE):
                 metrics[BASELINE] = against_baseline(out, node.needs[BASELINE].name, baseline)
-            write_json(out / "metrics.json", metrics)
-        write_text(out / "recipe.yaml", dump_recipe(self.recipe))
+        write_json(out / "metrics.json", metrics := self.redactor.fields(metrics))
+        write_text(out / "recipe.yaml", shared_recipe(self.recipe))
         about = read_json(out / "model.json")
         write_text(out / "README.md", model_card(node.name, about, metrics, inputs, out))
         files = {path.name: File.at(path) for path in sorted(out.iterdir())}
-        replace(wanted, parts=[Part(files=files)]).write(out / MANIFEST)
+        settings = self.redactor.fields(wanted.settings)
+        replace(wanted, settings=settings, parts=[Part(files=files)]).write(out / MANIFEST)
         return metrics
 
 

@@ -25,6 +25,7 @@ from .wording import (
 )
 
 _IDS_SHOWN = 5
+REFUSED_STATUS = 3
 
 
 def print_table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> None:
@@ -63,6 +64,20 @@ def print_result(result: Result, only: Sequence[str] | None = None) -> None:
             lines += [(f"near {word}", ", ".join(w for w, _ in near)) for word, near in nearest]
         print_table((f"  {label}", value) for label, value in lines)
     console.print(f"\nReport: {result.report}")
+
+
+def print_refusals(result: Result) -> None:
+    lines = [f"Refused: {name}: {why}." for name, why in result.refused.items()]
+    if lines:
+        print_remarks([*lines, "Mend the data, or publish the new version with --force."])
+
+
+def end_run(result: Result) -> None:
+    """A script that runs a recipe must not take a refusal for a success."""
+    print_result(result, only=[name for name in result.models if name not in result.refused])
+    print_refusals(result)
+    if result.refused:
+        sys.exit(REFUSED_STATUS)
 
 
 def print_remarks(remarks: Iterable[str]) -> None:
@@ -119,7 +134,7 @@ def print_status(workspace: Workspace, as_json: bool) -> None:
             console.print()
             print_table(rows, (name, *headers[1:]))
         if model["refusal"]:
-            console.print(f"Its last refresh was not published: {model['refusal']}.")
+            console.print(f"Its last new version was not published: {model['refusal']}.")
     kept = ", whose ids are kept" * is_kept
     console.print(f"\nGeneration {generation}{kept}. Report: {workspace.report}")
 
@@ -134,13 +149,15 @@ def print_cleaned(cleaned: Any) -> None:
     for remark in cleaned.remarks:
         console.print(printable(remark))
     if not cleaned.learned:
-        console.print("No version of a model has learned from a document with those ids.")
+        console.print("No version of a model has learned from those documents.")
         return
-    console.print(
-        "These versions have learned from those ids, and so will those that go on from them:"
-    )
-    print_table(
-        (f"  {version}", ", ".join(ids[:_IDS_SHOWN]) + f" and {more:,} more" * (more > 0))
-        for version, ids in cleaned.learned.items()
-        for more in [len(ids) - _IDS_SHOWN]
-    )
+    console.print("These versions have learned from those documents:")
+    for version, ids in cleaned.learned.items():
+        fate = "is published, and stays" if version in cleaned.published else "is removed"
+        more = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
+        console.print(printable(f"  {version} {fate}: {', '.join(ids[:_IDS_SHOWN])}{more}"))
+    if cleaned.published:
+        console.print(
+            "Run or refresh the recipe to replace what is published, and then clean again.",
+            style="yellow",
+        )

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from .arguments import DryRun, Local, OneStage, Overrides, RecipeArgument
+from .arguments import DryRun, Force, Local, OneStage, Overrides, RecipeArgument
 
 app = typer.Typer()
 
@@ -19,19 +19,22 @@ def refresh(
     local: Local = False,
     stage: OneStage = None,
     dry_run: DryRun = False,
+    force: Force = False,
 ) -> None:
     """Take in new text with the ids kept, and have each model go on."""
     from ..schemas.loading import load_recipe
     from . import api
     from .orders import Order
-    from .printing import print_result, print_table
+    from .printing import print_refusals, print_result, print_table
     from .runner import Run
 
     if dry_run:
-        print_table(Run(load_recipe(recipe, overrides or ()), Order(stage, refresh=True)).explain())
+        order = Order(stage, refresh=True, force=force)
+        print_table(Run(load_recipe(recipe, overrides or ()), order).explain())
         return
-    result = api.refresh(recipe, overrides or (), local=local, stage=stage)
+    result = api.refresh(recipe, overrides or (), local=local, stage=stage, force=force)
     print_result(result, only=[name for name in result.built if name not in result.refused])
+    print_refusals(result)
 
 
 @app.command()
@@ -71,7 +74,7 @@ def clean(
     overrides: Overrides = None,
     local: Annotated[bool, Option("--local", hidden=True)] = True,  # it always is
 ) -> None:
-    """Remove what nothing refers to, and with it the text of excluded documents."""
+    """Remove what nothing refers to, excluded text, and the versions that learned from it."""
     from ..schemas.errors import TextmillError
     from ..schemas.loading import load_recipe
     from ..schemas.places import locate

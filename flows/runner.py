@@ -10,7 +10,7 @@ from typing import Any
 
 from ..schemas.artifacts import Manifest
 from ..schemas.corpus import UNMATCHED
-from ..schemas.errors import explaining_a_full_disk
+from ..schemas.errors import TextmillError, explaining_a_full_disk
 from ..schemas.files import read_json
 from ..schemas.memory import release_memory
 from ..schemas.places import Place, relative
@@ -22,7 +22,7 @@ from .backend import Backend
 from .data_stages import DataStages
 from .freshness import drift_of
 from .freshness_wording import drift_line
-from .generation import Ids, keep_ids
+from .generation import Ids, ids_have_excluded_text, keep_ids, require_provenance, start_generation
 from .graph import Graph
 from .intake import Intake, without_empty_shares
 from .knowledge_files import without_own_dumps
@@ -30,7 +30,8 @@ from .models import Models
 from .observer import Observer, Outcome
 from .orders import Order, Training
 from .planning import Planner
-from .stages import FETCHED, INIT, MASKS, MODEL, TAGGER, WHOLE, Node
+from .sharing import paths_in
+from .stages import FETCHED, INIT, MASKS, MODEL, RERANKER, TAGGER, WHOLE, Node
 from .starts import start_for
 from .suiting import suited
 from .sweeping import sweep
@@ -40,7 +41,7 @@ from .sweeping import sweep
 class Result:
     """Each model's folder and `metrics.json`, the report, and what was not reused.
 
-    `refused` says of each model whose new version a refresh did not publish, why not.
+    `refused` says of each model whose new version was not published, why not.
     """
 
     models: dict[str, Place]
@@ -76,6 +77,8 @@ class Run:
         self._models = Models(recipe, self.workspace, self.graph.wanted, self._meanwhile)
         self._made: dict[Node, Manifest] = {}
         self._paths: dict[Node, str] = {}
+        self._built: list[str] = []
+        self._has_acted = False
 
     def explain(self) -> Iterator[tuple[str, str]]:
         """What `execute` would do with each node, and why. It writes nothing."""
@@ -89,19 +92,26 @@ class Run:
                 self._planner.know(node, found[0])
                 if node.ids:
                     self._ids.note(node, found[1])
-            yield node.name, "up to date" if found else f"would run: {self._why(node, wanted)}"
+            if node.stage == MODEL and (refusal := self._planner.plans[node].refusal):
+                yield node.name, f"would be refused: {refusal}"
+            elif not found:
+                yield node.name, f"would run: {self._why(node, wanted)}"
+            elif node.stage == MODEL and not self._is_published(node, found[0]):
+                yield node.name, f"would publish version {found[0].name}, if it passes the gate"
+            else:
+                yield node.name, "up to date"
 
     def execute(self, backend: Backend, observer: Observer, wait: bool = False) -> Result:
         """With `wait`, a workspace that is in use is waited for."""
         with self.workspace.locked(observer.say if wait else None):
             result = self.bring_up_to_date(backend, observer)
-            if self._kept is not None:
-                news = self.news() or ("" if result.built else "No source has anything new.")
+            if self._kept is not None or self.order.refresh:
+                news = self.news() or ("" if self._has_acted else "No source has anything new.")
                 drift = self.drift() if result.built else ""
                 for line in filter(None, [news, drift]):
                     observer.say(line)
-                for remark in self.remarks():
-                    observer.warn(remark)
+            for remark in self.remarks():
+                observer.warn(remark)
             if self.workspace.report_is_stale():
                 from .report import write_report
 
@@ -113,8 +123,7 @@ class Run:
         """The caller holds the lock."""
         order, workspace = self.order, self.workspace
         with explaining_a_full_disk(workspace.root):
-            if order.refresh:
-                keep_ids(workspace)
+            self._prepare()
             self._look_around()
             if self._kept is not None and not order.refresh:
                 observer.say(
@@ -125,13 +134,13 @@ class Run:
                 observer.follow(node.name, partial(self._bring_up_to_date, node, backend))
                 for node in self._steps()
             ]
-            built = [each.name for each in outcomes if not each.reused]
-            if order.refresh and built:  # someone may still be reading what was current
+            self._has_acted = not all(outcome.reused for outcome in outcomes)
+            if order.refresh and self._built:  # someone may still be reading what was current
                 before = [record.path for record in self._state.stages.values()]
                 sweep(workspace, before + (order.beside.paths if order.beside else []))
         metrics = {each.name: each.metrics for each in outcomes if each.record.stage == MODEL}
         models = {name: workspace.root / "models" / name for name in metrics}
-        return Result(models, metrics, workspace.report, built, self._planner.refused)
+        return Result(models, metrics, workspace.report, self._built, self._planner.refused)
 
     def news(self) -> str:
         counters = next((m.counters for m in self._made.values() if m.stage == "documents"), {})
@@ -144,11 +153,35 @@ class Run:
     def remarks(self) -> list[str]:
         read = (made for made in self._made.values() if made.stage == "documents")
         lacking = [note for made in read for note in made.notes if note.startswith(UNMATCHED)]
-        return self._intake.problems() + lacking
+        return self._intake.problems() + lacking + self._published_exclusions()
 
     def due(self) -> float:
         """The time at which a watcher should train, if nothing more comes."""
-        return self._planner.due(self._intake.ledger)
+        return self._planner.due()
+
+    def _published_exclusions(self) -> list[str]:
+        stages, ledger = self.workspace.read_state().stages, self._intake.ledger
+        models = [name for name in stages if stages[name].stage == MODEL and ledger.excluded]
+        return [
+            f"{name} has learned from excluded text, and is published until it is trained again."
+            for name in models
+            if (version := self.workspace.current(name))
+            and self._models.has_excluded_text(version, ledger)
+        ]
+
+    def _prepare(self) -> None:
+        """Stores what must outlast the artifacts that this run may replace."""
+        workspace = self.workspace
+        state = workspace.read_state()
+        if any(r.stage == MODEL and name not in state.gates for name, r in state.stages.items()):
+            from .gate import adopt_published
+
+            adopt_published(workspace)
+        # After a refused `run`, the workspace has the ids of data that was not accepted.
+        attempts = (state.attempts.get(node.name) for node in self.graph.nodes)
+        if self.order.refresh and not any(attempt and attempt.refusal for attempt in attempts):
+            keep_ids(workspace)
+        require_provenance(workspace)
 
     def _meanwhile(self) -> AbstractContextManager[object]:
         training = Training(self._intake.ledger.batches, [*self._paths.values()])
@@ -163,7 +196,6 @@ class Run:
         self._state = state = self.workspace.read_state()
         order, is_a_stream = self.order, self._is_a_stream(state)
         self._kept = state.generation.kept if is_a_stream else None
-        self._ids = Ids(self.workspace, self._kept is not None)
         walls = {given.batch for given in (order.beside, *state.attempts.values()) if given}
         walls.add(self._kept or 0)
         for name in (name for name, record in state.stages.items() if record.stage == MODEL):
@@ -172,20 +204,42 @@ class Run:
                 walls.add(published.lineage.basis.batch)
         is_ready = order.feed.is_ready if is_a_stream else None
         self._intake = Intake(self._corpus, self.workspace, is_ready, [*filter(None, walls)])
+        self._look_at_the_ids(state)
+
+    def _look_at_the_ids(self, state: State) -> None:
+        self._ids = Ids(self.workspace, self._kept is not None, self._made)
         self._stages.look_around(self._intake, self._ids, state, self._kept)
-        self._planner = Planner(self._models, order, state, self._ids, self._made)
+        self._planner = Planner(
+            self._models, self.order, state, self._ids, self._intake, self._made
+        )
+
+    def _after_documents(self, observer: Observer) -> None:
+        """Removes excluded text from the gate's examples, and drops the ids that came from it."""
+        workspace, ledger = self.workspace, self._intake.ledger
+        self._intake.commit()
+        if not ledger.excluded:
+            return
+        from .held_out import remove_excluded
+
+        remove_excluded(workspace, ledger)
+        is_free = self._kept is not None and not self.order.beside
+        if is_free and ids_have_excluded_text(workspace, ledger):
+            observer.say("The kept ids came from excluded text, so a new generation starts.")
+            start_generation(workspace, kept=ledger.batches)
+            self._kept = ledger.batches
+            self._look_at_the_ids(workspace.read_state())
 
     def _steps(self) -> Iterator[Node]:
         """In a stream, masks are made only for a model that is about to train on them."""
-        order, made, batch = self.order, self._made, self._intake.ledger.batches
-        is_a_stream = self._kept is not None or not order.trains
+        order, made = self.order, self._made
+        is_a_stream = self._kept is not None or order.refresh or not order.trains
         is_asked_for = (order.stage or "").partition("@")[0] == MASKS
         for node in self.graph.wanted:
             if node.stage == MASKS and is_a_stream and not is_asked_for:
                 continue
             has_inputs = all(need in made for need in node.needs.values() if need.stage != MASKS)
             if node.stage == MODEL and has_inputs:
-                if not self._planner.plan(node, batch, self._stages.knowledge):
+                if not self._planner.plan(node, self._stages.knowledge):
                     continue
                 if is_a_stream and (masks := node.needs.get(MASKS)) and masks not in made:
                     yield masks
@@ -201,13 +255,14 @@ class Run:
 
     def _find(self, node: Node, wanted: Manifest) -> tuple[Place, Manifest] | None:
         if node.stage == MODEL:
-            return self._models.find(node.name, wanted)
+            return self._models.find(node.name, wanted, self._planner.plans[node])
         return self._stages.find(node, wanted)
 
     def _why(self, node: Node, wanted: Manifest) -> str:
         if not (last := self._state.stages.get(node.name)):
             return "it has not been built"
-        changed = [key for key, value in wanted.settings.items() if last.settings.get(key) != value]
+        before, now = (self._models.redactor.fields(each.settings) for each in (last, wanted))
+        changed = [key for key, value in now.items() if before.get(key) != value]
         changed += [
             name for name, digest in wanted.inputs.items() if last.inputs.get(name) != digest
         ]
@@ -217,23 +272,49 @@ class Run:
             return "its ids are derived anew"
         return "its files are missing or damaged" if last.key == wanted.key else "textmill changed"
 
+    def _is_published(self, model: Node, version: Place) -> bool:
+        return Versions(self.workspace.root, model.name).current() == int(version.name)
+
     def _bring_up_to_date(self, node: Node, backend: Backend) -> Outcome:
-        started, told = time.monotonic(), dict[str, Any]()
+        started, decision = time.monotonic(), None
         found = self._find(node, wanted := self._describe(node))
         if node.stage == MODEL:
-            folder, made, told["verdict"] = self._planner.carry_out(node, wanted, found, backend)
-            told["refusal"] = self._planner.refused.get(node.name, "")
-            told |= {name: read_json(folder / f"{name}.json") for name in ("metrics", "history")}
+            decision = self._planner.carry_out(node, wanted, found, backend)
+            folder, made = decision.folder, decision.manifest
+        elif node.stage == "documents":
+            folder, made = self._stages.read_documents(node, found, backend, self.order.rebuild)
+            found = found if found and found[1].key == made.key else None
         else:
+            if not found and (reranker := node.needs.get(RERANKER)):
+                self._require_todays_ids(reranker)
             folder, made = found or self._stages.build(node, wanted, self._made, backend)
         self._made[node], self._paths[node] = made, relative(folder, self.workspace.root)
         if not found:
+            self._built.append(node.name)
             release_memory()
         self.workspace.confirm_lock()
         if node.stage == "documents":
-            self._intake.commit()
+            self._after_documents(backend.observer)
         record = self._record(node, time.monotonic() - started, bool(found))
-        return Outcome(name=node.name, record=record, reused=bool(found), **told)
+        if not decision:
+            return Outcome(name=node.name, record=record, reused=bool(found))
+        return Outcome(
+            name=node.name,
+            record=record,
+            reused=bool(found) and not decision.verdict,
+            metrics=read_json(folder / "metrics.json"),
+            history=read_json(folder / "history.json"),
+            verdict=decision.verdict,
+            refusal=decision.refusal,
+            comparison=decision.comparison,
+        )
+
+    def _require_todays_ids(self, reranker: Node) -> None:
+        if self._planner.has_other_ids(reranker):
+            raise TextmillError(
+                f"The linker needs {reranker.name}, whose published version has other entities. "
+                "Mend the data, or publish a new one with --force."
+            )
 
     def _record(self, node: Node, seconds: float, reused: bool) -> Record:
         """Makes this artifact the node's current one."""
@@ -252,9 +333,11 @@ class Run:
             notes=manifest.notes,
         )
         if node.ids and self.order.rebuild and not self._ids.roots:  # not before there are new ones
-            self._ids.start_anew()
+            start_generation(self.workspace)
         with self.workspace.changing_state() as state:
             stages = state.stages
+            state.inputs = paths_in(self.recipe)
+            state.variables = state.variables | self.recipe.variables
             earlier = next((old for old in stages.values() if old.key == record.key), None)
             if reused and earlier:
                 record.seconds, record.finished = earlier.seconds, earlier.finished

@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+import xxhash
+
 from ..schemas.corpus import Corpus
 from ..schemas.errors import TextmillError, suggest
 from ..schemas.files import write_text
@@ -16,18 +18,32 @@ from ..schemas.workspace import Workspace
 from ..trainers.methods import METHODS, TASKS
 from .api import run
 from .runner import Result
+from .sharing import paths_in
 
-_HEADER = "# Saved by `textmill train`, which will write over it.\n"
+_HEADER = "# Saved by `textmill train`, which will write over it"
 
 
-def train_one(method: str, arguments: list[str], workspace: str) -> Result:
+def train_one(method: str, arguments: list[str], workspace: str, force: bool = False) -> Result:
     recipe = one_model_recipe(method, arguments, workspace)
     saved = Workspace(recipe.workspace).recipe
-    if saved.exists() and not saved.read_bytes().startswith(_HEADER.encode()):
-        raise TextmillError(f"{saved} would be written over. Move it, or choose another workspace.")
-    result = run(recipe, local=True)
-    write_text(saved, _HEADER + dump_recipe(recipe))
+    if str(saved) in paths_in(recipe):
+        raise TextmillError(f"{saved} is a source, and would be written over. Move it.")
+    if saved.exists() and not (force or _is_as_saved(saved.read_bytes())):
+        raise TextmillError(f"{saved} would be written over. Move it, or pass --force.")
+    result = run(recipe, local=True, force=force)
+    text = dump_recipe(recipe)
+    write_text(saved, _header(text.encode()) + text)
     return result
+
+
+def _header(text: bytes) -> str:
+    return f"{_HEADER} unless it is edited ({xxhash.xxh32_hexdigest(text)}).\n"
+
+
+def _is_as_saved(data: bytes) -> bool:
+    """One with no checksum in its first line counts as unedited."""
+    header, _, text = data.partition(b"\n")
+    return header + b"\n" in (_header(text).encode(), f"{_HEADER}.\n".encode())
 
 
 def one_model_recipe(method: str, arguments: list[str], workspace: str) -> Recipe:

@@ -212,7 +212,7 @@ class Node:
         return found | {need.stage: need for need in own}
 
     def transform(self, **arguments: Any) -> Any:
-        return getattr(transforms, self.exported)(**self.settings, **arguments)
+        return getattr(transforms, self.exported)(**self.settings | arguments)
 
 
 def replaying(model: Node, recipe: Recipe, replay: Replay) -> Node:

@@ -1,18 +1,33 @@
-"""Removes the files that nothing refers to."""
+"""Removes those of textmill's own files that nothing refers to."""
 
-import os
 import posixpath
+import re
 from collections.abc import Iterable
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..schemas import cache
 from ..schemas.artifacts import MANIFEST, STAGE_VERSIONS
-from ..schemas.files import read_json
-from ..schemas.places import Place, Url, at_once, children, relative, remove_folder
+from ..schemas.ownership import (
+    KEY,
+    files_under,
+    read_listing,
+    remove_events,
+    remove_files,
+    remove_listed,
+)
+from ..schemas.places import Url, at_once, children, relative
 from ..schemas.versions import Versions
-from ..schemas.workspace import MODEL, Workspace
+from ..schemas.workspace import IDS_PROVENANCE, MODEL, Workspace
+
+_LISTING = re.compile(rf"data/\w+/(receipts/{KEY}\.json|{KEY}/manifest\.json)")
+# A step signs each file with the key of its call, so those of a call that was killed before it
+# wrote its receipt are known too. The marks of a user's Beam runner are named after receipts.
+_SIGNED = re.compile(
+    rf"data/\w+/{KEY}/([\w-]+-{KEY}(-\d+\.(arrow|lz4)|\.json)|used/\w+,receipts,{KEY}\.json)"
+)
+
+# The fields of manifests and receipts, by their paths in the workspace.
+Listings = dict[str, dict[str, Any]]
 
 
 class Freed(NamedTuple):
@@ -26,55 +41,50 @@ def sweep(workspace: Workspace, also: Iterable[str] = ()) -> Freed:
     The artifacts at the paths in `also` stay too.
     """
     state, root = workspace.read_state(), workspace.root
-    each = at_once if isinstance(root, Url) else map
     current = [record for record in state.stages.values() if record.stage != MODEL]
     paths = {*also} | {path for r in current for path in (r.path, *r.input_paths.values())}
-    names = [f"{path}/{MANIFEST}" for path in paths]
-    listings = dict(zip(names, each(lambda name: _read(root / name), names), strict=True))
-    used = (listings[f"{record.path}/{MANIFEST}"].get("receipts", ()) for record in current)
-    names = [*{f"data/{receipt}" for receipts in used for receipt in receipts}]
-    listings |= zip(names, each(lambda name: _read(root / name), names), strict=True)
-    kept = {*listings} | {
-        posixpath.normpath(f"{posixpath.dirname(name)}/{file['path']}")
-        for name, listing in listings.items()
-        for file in _files_of(listing)
-    }
-    stale = {name: size for name, size in _stored(workspace).items() if name not in kept}
-    # Listings go first, so that none outlives its files.
-    first = [name for name in stale if name.endswith(".json")]
+    in_use = _read_all(workspace, [f"{path}/{MANIFEST}" for path in paths])
+    used = (in_use[f"{record.path}/{MANIFEST}"].get("receipts", ()) for record in current)
+    in_use |= _read_all(workspace, {f"data/{receipt}" for receipts in used for receipt in receipts})
+    kept = {*in_use} | _paths_in(in_use)
+
+    unused = {name: size for name, size in _stored(workspace).items() if name not in kept}
+    found = _read_all(workspace, filter(_LISTING.fullmatch, unused))
+    outdated = {name: listing for name, listing in found.items() if listing}
+    listed = _paths_in(outdated)
+    files = [name for name in unused if name in listed or _SIGNED.fullmatch(name)]
     if isinstance(root, Url):
-        _forget_copies(at_once(lambda name: _read(root / name), first), listings.values())
-    for some in (first, stale.keys() - first):
-        list(each(lambda name: (root / name).unlink(missing_ok=True), some))
-    for folder in {(root / name).parent for name in stale}:
-        if isinstance(folder, Path) and folder.name != "receipts":
-            with suppress(OSError):
-                folder.rmdir()
+        _forget_copies(outdated.values(), in_use.values())
+    # A listing that has lost a file counts as absent. It goes last, as it says what is ours.
+    for names in (files, outdated):
+        remove_files((root / name for name in names), workspace.data)
+
+    in_ids = {*state.generation.identities.values(), *state.held_out_folders(), IDS_PROVENANCE}
     for folder in children(workspace.ids):
-        if folder.name not in state.generation.identities.values():
-            remove_folder(folder)
-    return Freed(len(stale), sum(stale.values()))
+        if folder.name not in in_ids:
+            remove_listed(folder)
+    removed = [*files, *outdated]
+    return Freed(len(removed), sum(unused[name] for name in removed))
 
 
 def prune_versions(workspace: Workspace, name: str, keep: int) -> None:
-    """The published one and the newest stay. One that was refused pushes out no good one."""
-    versions = Versions(workspace.root, name)
+    """The published one, the best and the newest stay. A refused one pushes out no good one."""
+    versions, gate = Versions(workspace.root, name), workspace.read_state().gates.get(name)
     found = {number: versions.read(number) for number in versions.numbers()}
-    good = [n for n, version in found.items() if not (version and version.lineage.basis.refusal)]
-    kept = {*good[-keep:], versions.current(), max(found, default=0)}
-    keys = {version.manifest.key for n, version in found.items() if version and n in kept}
-    for number, version in (each for each in found.items() if each[0] not in kept):
+    good = [n for n, version in found.items() if version and not version.lineage.basis.refusal]
+    kept = {*good[-keep:], versions.current(), gate and gate.best, max(found, default=0)}
+    remove_versions(workspace, name, [number for number in found if number not in kept])
+
+
+def remove_versions(workspace: Workspace, name: str, numbers: list[int]) -> None:
+    """With their loss curves, unless a version that stays has the same key."""
+    versions = Versions(workspace.root, name)
+    keys = {n: read_listing(versions.path(n) / MANIFEST).get("key") for n in versions.numbers()}
+    for number in numbers:
+        key = keys.pop(number)
         versions.remove(number)
-        if version and version.manifest.key not in keys:
-            remove_folder(workspace.logs / "tensorboard" / name / version.manifest.key)
-
-
-def files_under(folder: Place) -> dict[Place, Any]:
-    """Each with its size and time."""
-    if isinstance(folder, Url):
-        return {**folder.files()}
-    found = (Path(at, name) for at, _, names in os.walk(folder) for name in names)
-    return {path: path.lstat() for path in found}
+        if key and key not in keys.values():
+            remove_events(workspace.logs / "tensorboard" / name / key)
 
 
 def _stored(workspace: Workspace) -> dict[str, int]:
@@ -87,11 +97,19 @@ def _stored(workspace: Workspace) -> dict[str, int]:
     }
 
 
-def _read(listing: Place) -> dict[str, Any]:
-    try:
-        return dict(read_json(listing))
-    except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
-        return {}
+def _read_all(workspace: Workspace, names: Iterable[str]) -> Listings:
+    names = list(names)
+    each = at_once if isinstance(workspace.root, Url) else map
+    listings = each(lambda name: read_listing(workspace.root / name), names)
+    return dict(zip(names, listings, strict=True))
+
+
+def _paths_in(listings: Listings) -> set[str]:
+    return {
+        posixpath.normpath(f"{posixpath.dirname(name)}/{file['path']}")
+        for name, listing in listings.items()
+        for file in _files_of(listing)
+    }
 
 
 def _files_of(listing: dict[str, Any], blocks: bool = False) -> list[dict[str, Any]]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..schemas.errors import TextmillError
+from ..schemas.ownership import remove_events
 from ..schemas.places import Place, Url, copy_folder, remove_folder
 from .observer import Observer
 from .trackers import TRACKERS, Record, Subject, Tracker
@@ -59,7 +60,8 @@ class Tracking:
     def _folder(self, name: str) -> Path:
         folder = self._logs / name
         if name == "tensorboard":  # a second file of events would draw each point twice
-            remove_folder(folder := folder / self._subject.model / self._subject.key)
+            folder = folder / self._subject.model / self._subject.key
+            remove_events(folder)
         if isinstance(folder, Url):
             self._mirrors[mirror := Path(tempfile.mkdtemp(prefix="textmill-"))] = folder
             if name == "mlflow":  # all its runs share one database

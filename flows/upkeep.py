@@ -8,11 +8,13 @@ from ..schemas.artifacts import MANIFEST, Manifest
 from ..schemas.corpus import UNMATCHED
 from ..schemas.errors import TextmillError
 from ..schemas.ledger import Ledger
-from ..schemas.places import children, locate, relative, remove_folder
+from ..schemas.ownership import remove_training, training_files
+from ..schemas.places import children, locate, relative
 from ..schemas.versions import Versions, find_model
-from ..schemas.workspace import MODEL, State, Workspace
+from ..schemas.workspace import State, Workspace
+from .provenance import excluded_in
 from .report import write_report
-from .sweeping import Freed, files_under, sweep
+from .sweeping import Freed, remove_versions, sweep
 
 Say = Callable[[str], None]
 
@@ -21,6 +23,7 @@ class Cleaned(NamedTuple):
     freed: Freed
     excluded: int | None  # documents, if any id is excluded
     learned: dict[str, list[str]]  # by `NAME@N`, the excluded ids that it has learned from
+    published: list[str]  # those of them that had to stay
     remarks: list[str]
 
 
@@ -36,11 +39,17 @@ def roll_back(model: str, say: Say) -> tuple[int | None, int]:
         raise TextmillError(f"{model} is in no workspace. Name WORKSPACE/models/NAME.")
     workspace = Workspace.existing(place.parent.parent)
     with workspace.locked(say):
-        before = versions.current()
-        wanted = wanted or _last_good(versions, before or 0, name)
+        before, ledger = versions.current(), Ledger.read(workspace.ledger)
+        wanted = wanted or _last_good(versions, before or 0, name, ledger)
         path = relative(versions.path(wanted), workspace.root)
         found, published = workspace.manifest(path), versions.read(before)
+        if wanted != before and excluded_in(found, ledger):
+            raise TextmillError(
+                f"Version {wanted} of {name} has learned from excluded text, so it cannot be "
+                "published. `textmill clean` removes it."
+            )
         with workspace.changing_state() as state:
+            _lower_the_bar(state, name, versions, wanted)
             if published:  # so that the same text does not undo this
                 given = state.last_given(name, published)
                 state.attempts[name] = given.model_copy(update={"time": time.time(), "refusal": ""})
@@ -52,78 +61,81 @@ def roll_back(model: str, say: Say) -> tuple[int | None, int]:
     return before, wanted
 
 
-def _last_good(versions: Versions, current: int, name: str) -> int:
+def _last_good(versions: Versions, current: int, name: str, ledger: Ledger) -> int:
+    barred = []
     for number in (n for n in reversed(versions.numbers()) if n < current):
-        version = versions.read(number)
-        if version and not version.lineage.basis.refusal:
-            return number
-        if not version and Manifest.read(versions.path(number) / MANIFEST):
+        version, manifest = versions.read(number), Manifest.read(versions.path(number) / MANIFEST)
+        if manifest and excluded_in(manifest, ledger):
+            barred.append(str(number))
+        elif manifest and not (version and version.lineage.basis.refusal):
             return number
     known = ", ".join(map(str, versions.numbers()))
-    raise TextmillError(f"{name} has no good version before {current}. It has: {known}.")
+    why = f" These have learned from excluded text: {', '.join(barred)}." if barred else ""
+    raise TextmillError(f"{name} has no good version before {current}. It has: {known}.{why}")
+
+
+def _lower_the_bar(state: State, name: str, versions: Versions, wanted: int) -> None:
+    """The gate must not hold later versions to one that the user has turned down."""
+    if not (gate := state.gates.get(name)) or wanted == versions.current():
+        return
+    version = versions.read(wanted)
+    if gate.best > wanted or not version or version.lineage.basis.refusal:
+        gate.best, gate.task_best = wanted, {}
+    gate.size = 0
 
 
 def clean(workspace: Workspace, say: Say, has_just_run: bool = False) -> Cleaned:
     """If its recipe `has_just_run`, the ids of the stages that are out of date are of no use."""
     with workspace.locked(say):
         with workspace.changing_state() as state:
-            _forget_outdated(state)
+            state.forget_outdated()
             identities = state.generation.identities
-            idle = {n: identities[n] for n in identities.keys() - state.stages.keys()}
-            for name in idle if has_just_run else ():
+            for name in identities.keys() - state.stages.keys() if has_just_run else ():
                 del identities[name]
-        freed = [sweep(workspace), *_remove_checkpoints(workspace)]
+        ledger = Ledger.read(workspace.ledger)
+        learned, published, freed = _remove_learners(workspace, ledger)
+        models = {version.partition("@")[0] for version in learned}
+        freed += [sweep(workspace), *_remove_checkpoints(workspace, models)]
         write_report(workspace)
-        excluded = Ledger.read(workspace.ledger).excluded
-        learned = _learned(workspace, excluded) if excluded else {}
-    read, kept = state.stages.get("documents"), {folder.name for folder in children(workspace.ids)}
+    read = state.stages.get("documents")
     remarks = [note for note in (read.notes if read else ()) if note.startswith(UNMATCHED)]
-    if any(name.startswith(("tokenizer", "lexicon")) for name in kept):
-        remarks.append("The kept tokenizer may have pieces of it, until `textmill run --rebuild`.")
-    if any(name.startswith(("words", "phrases")) for name in kept & {*idle.values()}):
-        remarks.append("A kept vocabulary may have words of it, until `textmill clean RECIPE`.")
     found = read.counters.get("excluded", 0) if read else 0
     total = Freed(*map(sum, zip(*freed, strict=True)))
-    return Cleaned(total, found if excluded else None, learned, remarks)
+    return Cleaned(total, found if ledger.excluded else None, learned, published, remarks)
 
 
-def _forget_outdated(state: State) -> None:
-    """Those that were made of an earlier artifact, whose text may have to go."""
-    stages = state.stages
-    while True:
-        paths = {record.path for record in stages.values()}
-        outdated = [
-            name
-            for name, record in stages.items()
-            if record.stage != MODEL
-            and any(p.startswith("data/") and p not in paths for p in record.input_paths.values())
-        ]
-        if not outdated:
-            return
-        for name in outdated:
-            del stages[name]
-
-
-def _remove_checkpoints(workspace: Workspace) -> list[Freed]:
-    """A model's latest stay, since a stopped or a longer training goes on from them."""
-    freed = []
-    for model in children(workspace.training):
-        runs = {run: [*files_under(run).values()] for run in children(model)}
-        by_age = sorted(runs, key=lambda run: max((s.st_mtime_ns for s in runs[run]), default=0))
-        for run in by_age[:-1]:
-            remove_folder(run)
-            freed.append(Freed(len(runs[run]), sum(stat.st_size for stat in runs[run])))
-    return freed
-
-
-def _learned(workspace: Workspace, excluded: list[str]) -> dict[str, list[str]]:
-    from .provenance import learned_from
-
-    found = {}
+def _remove_learners(
+    workspace: Workspace, ledger: Ledger
+) -> tuple[dict[str, list[str]], list[str], list[Freed]]:
+    """The versions that have learned from excluded text go, but for a published one."""
+    learned, published, freed = {}, [], []
     for name in sorted(folder.name for folder in children(workspace.root / "versions")):
         versions = Versions(workspace.root, name)
-        for number in versions.numbers():
+        for number in versions.numbers() if ledger.excluded else ():
             version = Manifest.read(versions.path(number) / MANIFEST)
-            if version and (ids := learned_from(version, excluded)):
-                found[f"{name}@{number}"] = ids
-    return found
+            if not (version and (ids := excluded_in(version, ledger))):
+                continue
+            learned[f"{name}@{number}"] = ids
+            if number == versions.current():
+                published.append(f"{name}@{number}")
+                continue
+            sizes = [file.size for file in version.parts[0].files.values()]
+            freed.append(Freed(len(sizes), sum(sizes)))
+            remove_versions(workspace, name, [number])
+    return learned, published, freed
+
+
+def _remove_checkpoints(workspace: Workspace, all_of: set[str]) -> list[Freed]:
+    """A model's latest stay, since a stopped or a longer training goes on from them.
+
+    Those of the models in `all_of` may have learned from excluded text, and all go.
+    """
+    freed = []
+    for model in children(workspace.training):
+        runs = {run: [*training_files(run).values()] for run in children(model)}
+        runs = {run: stats for run, stats in runs.items() if stats}
+        by_age = sorted(runs, key=lambda run: max(stat.st_mtime_ns for stat in runs[run]))
+        for run in by_age if model.name in all_of else by_age[:-1]:
+            remove_training(run)
+            freed.append(Freed(len(runs[run]), sum(stat.st_size for stat in runs[run])))
+    return freed

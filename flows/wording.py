@@ -68,15 +68,11 @@ REASONS = {
     "redirect": "a wiki's redirect",
     "other_namespace": "a wiki's page that is no article",
     "replaced": "a later record has its id",
-    "excluded": "its id is in corpus.exclude, and its text is not stored",
+    "excluded": "is named in corpus.exclude, or is a copy of one that is. Its text is not stored",
     "evaluation": "in corpus.overlap.files, and only compared with",
 }
 # What two versions are compared on.
-COMPARED = {
-    "pinned": "the pinned held-out data",
-    "earlier": "training data, as no earlier data is held out,",
-    "new": "new held-out text",
-}
+COMPARED = {"pinned": "the held-out examples", "new": "new held-out text"}
 
 
 def printable(text: str) -> str:
@@ -177,14 +173,11 @@ def metric_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def comparison_rows(compared: dict[str, Any]) -> list[tuple[str, str]]:
-    """Of a version with the one that it went on from."""
+    """Of a version with the one that was published before it."""
     rows = [
-        (
-            f"{compared['measure']} on {text.rstrip(',')}",
-            f"{own['before']:.3f} → {own['after']:.3f}",
-        )
+        (f"{compared['measure']} on {text}", f"{losses['before']:.3f} → {losses['after']:.3f}")
         for key, text in COMPARED.items()
-        if (own := compared.get(key))
+        if (losses := compared.get(key))
     ]
     if own := compared.get("task"):
         label = f"{SCORES[own['score']]} on the dev examples of {own['name']}"
@@ -195,11 +188,7 @@ def comparison_rows(compared: dict[str, Any]) -> list[tuple[str, str]]:
 
 def comparison_line(compared: dict[str, Any]) -> str:
     line = "; ".join(f"{label}: {value}" for label, value in comparison_rows(compared))
-    line = line and f"{line[0].upper()}{line[1:]}. "
-    if not {*COMPARED, "task"} & {*compared}:
-        return f"{line}There was too little data to judge it on."
-    is_unanchored = not compared.keys() & {"pinned", "earlier", "task"}
-    return (line + "No earlier text is left to judge it on." * is_unanchored).strip()
+    return line and f"{line[0].upper()}{line[1:]}."
 
 
 def cloze_rows(scores: dict[str, Any]) -> tuple[list[list[str]], list[str]]:

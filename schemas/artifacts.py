@@ -26,7 +26,7 @@ TEXT_DIGEST = "text_digest"
 
 # Raise a stage's version when it would write other bytes for the same input.
 STAGE_VERSIONS = {
-    "documents": 6,
+    "documents": 7,
     "entities": 2,
     "tagger": 1,
     "mentions": 2,

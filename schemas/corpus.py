@@ -9,6 +9,11 @@ from .settings import Names, Normalization, Settings, listed
 
 EVERY_FIELD, EVERY_STRING = "*", "**"
 UNMATCHED = "No source has"  # starts the note on excluded ids that name nothing
+# The shares that `validation: auto` chooses among, and what it aims to hold out.
+AUTO_SHARES = (0.01, 0.02, 0.05, 0.1)
+ENOUGH_HELD_OUT_BYTES, ENOUGH_HELD_OUT_DOCUMENTS = 100_000, 30
+# Where the largest share would give less than this, holding out more would only cost text.
+LEAST_HELD_OUT_BYTES, LEAST_HELD_OUT_DOCUMENTS = 1_500, 3
 # YAML takes these words for true and false.
 _TRUTHS = {True: ["true", "yes", "on"], False: ["false", "no", "off"]}
 
@@ -27,6 +32,19 @@ def _share_or_files(given: Any) -> Any:
     if not 0 <= share < 1:
         raise ValueError(f"{given} is no share from 0 up to 1, nor a list of files")
     return share
+
+
+def _auto_or_held_out(given: Any) -> Any:
+    return "auto" if str(given).lower() == "auto" else _share_or_files(given)
+
+
+def share_to_hold_out(documents: int, size: int) -> float:
+    """The least that leaves enough to judge a model on, of so many documents and bytes."""
+    most = AUTO_SHARES[-1]
+    if most * size < LEAST_HELD_OUT_BYTES or most * documents < LEAST_HELD_OUT_DOCUMENTS:
+        return AUTO_SHARES[0]
+    needed = max(ENOUGH_HELD_OUT_BYTES / size, ENOUGH_HELD_OUT_DOCUMENTS / documents)
+    return next((share for share in AUTO_SHARES if share >= needed), most)
 
 
 def _spelled(given: Any) -> Any:
@@ -85,7 +103,9 @@ class Reading(Settings):
         "itself where that is plain.",
     )
     id_field: str | None = Field(
-        default=None, description="The field that names a document; `id` if there is one."
+        default=None,
+        description="The field that names a document. If it is set, a later record replaces an "
+        "earlier one with its id. Unset, `id` names a document and replaces nothing.",
     )
     where: dict[str, Values] = Field(
         default={},
@@ -211,11 +231,13 @@ class Corpus(Reading, Normalization):
     )
     replace: Literal["auto", "always", "never"] = Field(
         default="auto",
-        description="Whether a later record takes the place of one with the same id. Without "
-        "`id_field`, `auto` passes over a batch in which the ids plainly repeat.",
+        description="Whether a later record takes the place of one with the same id. With `auto` "
+        "it does in the sources that have an `id_field`.",
     )
     exclude: Names = Field(
-        default=[], description="Ids of documents whose text is never stored or learned from."
+        default=[],
+        description="Ids of documents whose text is never stored or learned from, nor that of "
+        "their exact copies.",
     )
     exclude_files: Names = Field(default=[], description="Files of such ids, one on each line.")
     filters: Filters = Filters()
@@ -225,16 +247,21 @@ class Corpus(Reading, Normalization):
         "ones. Those under 100 bytes, such as queries, keep their repeats within one split.",
     )
     minhash: MinHash = MinHash()
-    validation: HeldOut = Field(
-        default=0.01,
-        description="Held-out text that training is scored on: a share of the documents, chosen "
-        "by a hash of their text, or a list of files.",
+    validation: Annotated[
+        Literal["auto"] | float | list[str], BeforeValidator(_auto_or_held_out)
+    ] = Field(
+        default="auto",
+        description="Held-out text that models are scored and judged on: a share of the "
+        "documents, chosen by a hash of their text, or a list of files. `auto` is 1%, and up to "
+        "10% of a small corpus.",
     )
     test: HeldOut = Field(default=0.0, description="Text that no stage learns from or scores on.")
     overlap: Overlap = Overlap()
 
     def share(self, split: Literal["validation", "test"]) -> float:
         held_out = getattr(self, split)
+        if held_out == "auto":  # a run settles it once it knows the size of the text
+            return AUTO_SHARES[0]
         return 0.0 if isinstance(held_out, list) else held_out
 
     @property

@@ -1,6 +1,7 @@
 """The source files as they were last seen, and in which batch each one came."""
 
 import os
+import sys
 import time
 from bisect import bisect_left
 from collections import Counter
@@ -40,7 +41,7 @@ class Entry:
     pieces: list[Piece]
     unfinished: bool = False  # its last line is not taken yet
     young: bool = False  # an object that could have been replaced without a new stamp
-    fault: str = ""  # why it is set aside until it changes
+    fault: str = ""  # why it cannot be read as it is now. The pieces are then its last good ones
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,22 @@ class SourceFile:
 
 
 @dataclass(frozen=True)
+class UnreadableFile(SourceFile):
+    """Its documents come from the workspace, as the file no longer has these pieces."""
+
+    end_line: int  # the first that is in a later group
+
+
+@dataclass(frozen=True)
 class Ledger:
     batches: int
     entries: dict[str, Entry]
     groups: list[list[int]] = field(default_factory=list)  # the first and last of joined batches
     times: dict[str, float] = field(default_factory=dict)  # at which each batch was found
     excluded: list[str] = field(default_factory=list)
+    excluded_texts: dict[str, list[str]] = field(default_factory=dict)  # by id, their hashes
+    excluded_copies: list[str] = field(default_factory=list)  # the ids of other such documents
+    validation: float | None = None  # the share that `auto` has come to
     corpus: dict[str, Any] = field(default_factory=dict)  # so that the sources can be listed again
 
     @classmethod
@@ -100,19 +111,22 @@ class Ledger:
 
     def files(self, listed: Mapping[Place, Listing]) -> list[SourceFile]:
         """In the order in which they came."""
-        files = [
-            SourceFile(str(path), group, [*pieces], *how)
-            for path, how in listed.items()
-            if (entry := self.entries.get(str(path)))
-            for group, pieces in groupby(entry.pieces, lambda piece: self._group_of(piece.batch))
-        ]
+        files: list[SourceFile] = []
+        for path, listing in listed.items():
+            if not (entry := self.entries.get(str(path))):
+                continue
+            for group, members in groupby(entry.pieces, lambda piece: self._group_of(piece.batch)):
+                pieces = list(members)
+                if entry.fault:
+                    later = (piece.line for piece in entry.pieces if piece.start >= pieces[-1].end)
+                    end_line = next(later, sys.maxsize)
+                    files.append(UnreadableFile(str(path), group, pieces, *listing, end_line))
+                else:
+                    files.append(SourceFile(str(path), group, pieces, *listing))
         return sorted(files, key=lambda file: (file.batch, file.pieces[0].batch, file.path))
 
-    def without(self, faults: Mapping[str, str]) -> "Ledger":
-        """Sets these files aside. One without a fault is simply looked at again next time."""
-        aside = {path: Entry(self.entries[path].stamp, [], fault=f) for path, f in faults.items()}
-        entries = {n: e for n, e in (self.entries | aside).items() if e.pieces or e.fault}
-        return replace(self, entries=entries)
+    def having(self, entries: Mapping[str, Entry]) -> "Ledger":
+        return replace(self, entries=self.entries | dict(entries))
 
     def compacted(self, walls: Collection[int]) -> "Ledger":
         """Joins small batches, so that they share partitions. None in `walls` joins the next."""
@@ -171,7 +185,9 @@ class Ledger:
             fault = f"{path}: cannot read this source: {error.strerror}."
             if not is_ready:
                 raise TextmillError(fault) from None
-            return None if isinstance(error, FileNotFoundError) else Entry([], [], fault=fault)
+            if isinstance(error, FileNotFoundError):
+                return None
+            return Entry([], known.pieces if known else [], fault=fault)
 
     def _read(
         self, path: Place, stamp: list[int], known: Entry | None, is_ready: IsReady | None

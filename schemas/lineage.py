@@ -20,9 +20,21 @@ class Basis(BaseModel):
     ids: str  # the vocabularies and the knowledge base
     batch: int  # the ledger's last
     text: int  # of the training documents, in any order and any files
+    tables: str | None = None  # the knowledge base's files, or a task's training examples
     weights: list[float]
     time: float
     refusal: str = ""  # why what came of it was not published
+
+    def is_the_same_as(self, other: "Basis") -> bool:
+        return (self.settings, self.inputs) == (other.settings, other.inputs)
+
+    def has_the_sources_of(self, other: "Basis") -> bool:
+        """Whether the user's data is the same, whatever ids were derived from it."""
+        if other.tables is None:  # it is not recorded, so the stages that read them must tell
+            stages = ("entities", "mentions", "labels")
+            are_the_same = all(self.inputs.get(s) == other.inputs.get(s) for s in stages)
+            return self.text == other.text and are_the_same
+        return (self.text, self.tables) == (other.text, other.tables)
 
     def has_the_data_of(self, other: "Basis") -> bool:
         return (self.ids, self.text, self.weights) == (other.ids, other.text, other.weights)

@@ -23,6 +23,8 @@ from .tasks import RANDOM, SPLITS, Task
 from .tokens import Tokenizer
 from .vectors import Vectors
 
+_VARIABLE = r"\$\{(\w+)\}"
+
 
 class Evaluation(Settings):
     """Files that word vectors are scored on."""
@@ -57,6 +59,11 @@ class Recipe(Settings):
         description="Where losses are logged: `tensorboard`, `mlflow`, `wandb`.",
     )
     compute: Compute = Compute()
+    variables: dict[str, str] = Field(
+        default={},
+        description="Filled in by textmill: what each `${VARIABLE}` in a path stood for, so that "
+        "the report and the models can leave it out.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -142,6 +149,8 @@ class Recipe(Settings):
     def anchored(self, folder: Place) -> "Recipe":
         """This recipe with absolute paths, where relative ones started at `folder`."""
         fields = self.model_dump(exclude_unset=True)
+        if used := set(re.findall(_VARIABLE, str(fields))).intersection(os.environ):
+            fields["variables"] = self.variables | {name: os.environ[name] for name in sorted(used)}
         fields["workspace"] = _absolute(self.workspace, folder)
         corpus, knowledge = fields.get("corpus", {}), fields.get("knowledge", {})
         for files in (corpus.get("sources"), *map(knowledge.get, COLUMNS)):
@@ -214,6 +223,6 @@ def _absolute(path: str, folder: Place) -> str:
             raise TextmillError(f"{path}: the environment variable {match[1]} is not set.")
         return os.environ[match[1]]
 
-    expanded = re.sub(r"\$\{(\w+)\}", variable, path)
+    expanded = re.sub(_VARIABLE, variable, path)
     place = follow(locate(folder), os.path.expanduser(expanded))  # noqa: PTH111
     return os.path.normpath(place) if isinstance(place, Path) else str(place)

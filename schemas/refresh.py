@@ -72,15 +72,17 @@ class Refresh(Settings):
     tolerance: float = Field(
         default=0.02,
         ge=0,
-        description="Share by which a new version may be worse than the published one on the "
-        "pinned held-out data.",
+        description="Share by which a new version may be worse than the best one so far, on the "
+        "stored held-out examples. It holds for `run` too.",
     )
     gate: str | None = Field(
         default=None,
         min_length=1,
         description="One of `tasks`. A new version must hold up on its dev examples too.",
     )
-    keep: int = Field(default=5, ge=1, description="Versions of each model that a refresh keeps.")
+    keep: int = Field(
+        default=5, ge=1, description="Versions of each model that a refresh keeps, beside the best."
+    )
     min_text: Annotated[str, BeforeValidator(_checked_size)] = Field(
         default="10MB", description="`watch` trains a model once so much text is new to it."
     )

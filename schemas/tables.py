@@ -55,7 +55,8 @@ _source = pa.dictionary(pa.int32(), pa.string())
 
 # `id` is the user's own, or null. `listed` is the split that the recipe put the file in, or why the
 # reader set the record aside, which `detail` then explains. Only a wiki's pages have a `title`.
-# `batch` is the ledger's, or 0 in a file that is listed as held out.
+# `batch` is the ledger's, or 0 in a file that is listed as held out. An excluded row has no
+# `text`, but keeps its `hash` and `size`.
 DOCUMENTS = pa.schema(
     {
         "id": pa.string(),
@@ -88,14 +89,15 @@ KEYS = pa.schema(
         "rank": pa.uint64(),
     }
 )
-# The documents that have an id, by a hash of it. The pieces of one record have one `place`.
+# The documents that have an id, by a hash of it.
 NAMES = pa.schema(
     {
         "bucket": pa.uint16(),
         "key": pa.uint64(),
-        "place": pa.uint64(),
         "row": pa.int32(),
         "batch": pa.int32(),
+        "source": _source,
+        "line": pa.int64(),
     }
 )
 # Beside DOCUMENTS: what is known before documents are compared. A signature may be empty.
@@ -106,6 +108,8 @@ SURVEY = pa.schema(
 MATCHES = pa.schema({"loser": pa.int64(), "winner": pa.int64(), "exact": pa.bool_()})
 # The hashes of the evaluation files' runs of words, sorted, each with a document that has it.
 SHINGLES = pa.schema({"key": pa.uint64(), "document": pa.int64()})
+# What the gate judges on: a passage with its document's name and hash, or a line of JSON.
+HELD_OUT = pa.schema({"id": pa.string(), "hash": pa.binary(16), "text": pa.large_string()})
 
 _span = {"document": pa.int64(), "char_start": pa.int64(), "char_end": pa.int64()}
 # `key` is a hash of the wiki's name and a title: the link's target, or the redirect's own.

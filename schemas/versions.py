@@ -11,6 +11,7 @@ from .artifacts import MANIFEST, Manifest
 from .errors import TextmillError, suggest
 from .files import flush, temporary_name, write_text
 from .lineage import Version
+from .ownership import listed_files, remove_listed, unlisted_files
 from .places import Place, Url, children, copy_folder, locate, on_disk, remove_folder
 
 
@@ -23,11 +24,11 @@ class Versions:
         self._pointer = self.folder / "current"
 
     def numbers(self) -> list[int]:
-        """In a bucket, a version whose upload broke off has no manifest, and does not count."""
-        folders = [folder for folder in children(self.folder) if folder.name.isdecimal()]
-        return sorted(
-            int(f.name) for f in folders if isinstance(f, Path) or (f / MANIFEST).exists()
-        )
+        """A folder without a manifest is a broken upload, or holds only the user's files."""
+        return [number for number in self._folders() if (self.path(number) / MANIFEST).exists()]
+
+    def _folders(self) -> list[int]:
+        return sorted(int(child.name) for child in children(self.folder) if child.name.isdecimal())
 
     def path(self, number: int) -> Place:
         return self.folder / str(number)
@@ -40,16 +41,25 @@ class Versions:
         return Version.read(self.path(number)) if number else None
 
     def remove(self, number: int) -> None:
-        """In one step, as far as readers can tell."""
-        if isinstance(folder := self.path(number), Url):
-            (folder / MANIFEST).unlink(missing_ok=True)
-        remove_folder(folder if isinstance(folder, Url) else folder.rename(temporary_name(folder)))
+        """On a disk in one step, unless the user has put files beside it, which stay."""
+        folder = self.path(number)
+        if isinstance(folder, Path) and not unlisted_files(folder):
+            remove_folder(folder.rename(temporary_name(folder)))
+        else:
+            remove_listed(folder)
 
     def refuse_strangers(self) -> None:
-        """Publishing replaces what is there, which must be a link or a copy of a version."""
+        """Publishing replaces what is there, which must be a link to a version or a copy of one."""
         path = self.published
-        ours = self.current() is not None if isinstance(path, Url) else path.is_symlink()
-        if not ours and path.exists() and not (path / MANIFEST).exists():
+        if isinstance(path, Url):
+            is_ours = self.current() is not None or bool(listed_files(path))
+        elif path.is_symlink():
+            is_ours = path.readlink().parts[-3:-1] == ("versions", path.name)
+        else:
+            is_ours = bool(listed_files(path))
+            if is_ours and (added := unlisted_files(path)):
+                raise TextmillError(f"{added[0]} is in a folder that publishing replaces. Move it.")
+        if not is_ours and path.exists():
             raise TextmillError(f"{path} was not made by textmill. Move it, or rename the model.")
 
     @contextmanager
@@ -65,9 +75,8 @@ class Versions:
             remove_folder(draft)
 
     def add(self, draft: Path) -> int:
-        number = max(self.numbers(), default=0) + 1
+        number = max(self._folders(), default=0) + 1
         if isinstance(folder := self.path(number), Url):
-            remove_folder(folder)
             copy_folder(draft, folder, last=MANIFEST)
         else:
             for file in draft.iterdir():
@@ -78,12 +87,13 @@ class Versions:
     def publish(self, number: int) -> None:
         version, shown = self.path(number), self.published
         if self.current() != number:
+            self.refuse_strangers()
             write_text(self._pointer, str(number))
         if isinstance(version, Path) and isinstance(shown, Path):
             _link(version, shown)
         elif _content(version) != _content(shown):
             with on_disk(version) as copy:
-                remove_folder(shown)
+                remove_listed(shown)
                 copy_folder(copy, shown, last=MANIFEST)
 
 

@@ -1,7 +1,8 @@
 """The workspace: where things lie, and what the last run made."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
@@ -11,9 +12,11 @@ from .artifacts import FORMAT, MANIFEST, Manifest, check_format
 from .errors import TextmillError, suggest
 from .files import read_json, write_json, write_text
 from .lineage import Basis, Version
-from .places import Place, Url, locate
+from .ownership import read_listing
+from .places import Place, Url, children, locate
 
 MODEL = "model"  # stands for the stage of one
+IDS_PROVENANCE = "provenance"  # the folder of `ids/` that says which documents they came from
 
 
 class Record(BaseModel):
@@ -40,12 +43,45 @@ class Generation(BaseModel):
     identities: dict[str, str] = {}  # the folder of `ids/` that keeps them
 
 
+class GateRecord(BaseModel):
+    """What a model's next version is held to."""
+
+    best: int  # the version with the lowest loss on the examples
+    examples: str  # their folder in `ids/`
+    size: int  # the most data that a published version was given
+    task_best: dict[str, float] = {}  # on `refresh.gate`, by a digest of that task
+
+
 class State(BaseModel):
     format: int = FORMAT
     generation: Generation = Generation()
     stages: dict[str, Record] = {}
     # By model, what it was last given, if that was refused or rolled back.
     attempts: dict[str, Basis] = {}
+    gates: dict[str, GateRecord] = {}
+    # The files, folders and globs that the last run's recipe named, and the variables in them.
+    inputs: list[str] = []
+    variables: dict[str, str] = {}
+
+    def held_out_folders(self) -> set[str]:
+        return {gate.examples for gate in self.gates.values()}
+
+    def forget_outdated(self) -> None:
+        """The data stages that were made of an earlier artifact, whose text may have to go."""
+        while True:
+            paths = {record.path for record in self.stages.values()}
+            outdated = [
+                name
+                for name, record in self.stages.items()
+                if record.stage != MODEL
+                and any(
+                    p.startswith("data/") and p not in paths for p in record.input_paths.values()
+                )
+            ]
+            if not outdated:
+                return
+            for name in outdated:
+                del self.stages[name]
 
     def last_given(self, name: str, published: Version) -> Basis:
         own = published.lineage.basis
@@ -64,6 +100,7 @@ class Workspace:
         self.report = self.root / "report.html"
         self.recipe = self.root / "recipe.yaml"  # of `textmill train`
         self._state = self.root / "workspace.json"
+        self._marker = self.root / ".textmill"
         self.confirm_lock: Callable[[], None] = lambda: None  # raises once the lock is lost
 
     @classmethod
@@ -80,24 +117,38 @@ class Workspace:
 
     def refuse_strangers(self) -> None:
         """A workspace may share a folder with other files, but never takes the place of one."""
-        if self.log.exists() or (self.data / "documents" / "receipts").exists():
-            return
-        if taken := [path.name for path in self.own_paths if path.exists()]:
+        if not self._is_ours() and (taken := [p.name for p in self.own_paths if p.exists()]):
             raise TextmillError(
                 f"{self.root} is no workspace, and has its own {', '.join(taken)}, which a run "
                 "would write to. Choose a new folder as the workspace."
             )
+
+    def _is_ours(self) -> bool:
+        """One from before the marker is known by its state, its ledger or a receipt."""
+        if self._marker.exists():
+            return True
+        for place, key in ((self._state, "generation"), (self.ledger, "batches")):
+            with suppress(OSError, ValueError, TypeError):
+                if key in dict(read_json(place)):
+                    return True
+        receipts = (
+            child for stage in children(self.data) for child in children(stage / "receipts")
+        )
+        return any(map(read_listing, receipts))
 
     def not_sources(self) -> list[Place]:
         return [self.root, *self.own_paths, self.logs, self.recipe]
 
     def create(self) -> None:
         self.refuse_strangers()
-        if isinstance(self.log, Url):
-            return None if self.log.exists() else write_text(self.log, "")
         try:
-            self.log.parent.mkdir(parents=True, exist_ok=True)
-            self.log.open("a").close()
+            if not self._marker.exists():
+                write_text(self._marker, "This folder is a textmill workspace.\n")
+            if isinstance(self.log, Path):
+                self.log.parent.mkdir(exist_ok=True)
+                self.log.open("a").close()
+            elif not self.log.exists():
+                write_text(self.log, "")
         except OSError as error:
             raise TextmillError(f"{self.root} cannot be a workspace: {error.strerror}.") from None
 
@@ -143,6 +194,11 @@ class Workspace:
         raise TextmillError(
             f"{self.root / path} has missing or damaged files. Run the recipe to mend it."
         )
+
+    def current(self, name: str) -> Manifest | None:
+        """A stage's artifact, if it has one that is whole."""
+        record = self.read_state().stages.get(name)
+        return Manifest.read(self.root / record.path / MANIFEST) if record else None
 
     def is_intact(self, record: Record) -> bool:
         paths = (record.path, *(() if record.stage == MODEL else record.input_paths.values()))

@@ -11,7 +11,7 @@ from pathlib import Path
 from firms import firm_recipe
 from labelled import task_of
 
-from helpers import build
+from helpers import TOPICS, build
 from textmill.flows import refresh
 from textmill.trainers import load
 from textmill.trainers.neural import loop
@@ -45,7 +45,7 @@ def answer(folder):
         return model.embed(TEXT).tolist()
     if hasattr(model, "perplexity"):
         return [model.perplexity(TEXT)]
-    return [model.predict("bread butter")["label"]]
+    return [float(model.predict(word)["label"] == "kitchen") for word in TOPICS["kitchen"]]
 
 
 def fill(folder):

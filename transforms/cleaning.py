@@ -19,7 +19,7 @@ from ..schemas.tables import Split
 from .replacing import losers_of, write_names
 from .store import Writer
 from .text import minhash, selection
-from .text.arrays import Ragged, column, numbers, offsets_of
+from .text.arrays import Ragged, column, numbers, offsets_of, pc
 from .text.quality import find_faults
 from .text.ranges import bucket_order, read_range
 from .text.shingles import find_shingles
@@ -143,8 +143,9 @@ def _agreement(pairs: np.ndarray, partitions: list[Part], hashes: int) -> np.nda
 
 
 def select(
-    partition: Part, matches: list[Part], replaced: list[Part], out: Writer
+    partition: Part, matches: list[Part], replaced: list[Part], excluded: list[str], out: Writer
 ) -> Iterator[Part]:
+    """`excluded` has the hashes of the texts that any partition has excluded."""
     table, counters = partition.table("survey"), dict(partition.counters)
     splits, twins = numbers(table, "split").copy(), numbers(table, "twin").copy()
     splits[twins >= 0] = Split.OVERLAP
@@ -160,10 +161,15 @@ def select(
     for lost in read_range(replaced, "matches", own, "loser"):
         rows = numbers(lost, "loser") - first
         twins[rows], splits[rows] = numbers(lost, "winner"), Split.REPLACED
+    documents = partition.columns("documents", "hash", "listed")
+    digests = pa.array(map(bytes.fromhex, excluded), pa.binary(16))
+    is_excluded = np.asarray(pc.is_in(documents["hash"], digests), bool)
+    is_excluded |= numbers(documents, "listed") == Split.EXCLUDED
+    twins[is_excluded], splits[is_excluded] = -1, Split.EXCLUDED
 
     counts = np.bincount(splits, minlength=len(Split)).tolist()
     counters |= {split.label: counts[split] for split in Split}
-    hashes = _hashes(partition.columns("documents", "hash"))[splits == Split.TRAIN, 0]
+    hashes = _hashes(documents)[splits == Split.TRAIN, 0]
     counters[TEXT_DIGEST] = int((hashes >> np.uint64(24)).sum())
     files = {name: f for name, f in partition.files.items() if name not in _SURVEYED}
     files |= out.table("selection", tables.SELECTION, splits)

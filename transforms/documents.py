@@ -11,9 +11,10 @@ from apache_beam.pvalue import AsSingleton
 
 from ..schemas.artifacts import Part
 from ..schemas.corpus import Corpus
-from ..schemas.ledger import BUNDLE_BYTES, Ledger, SourceFile
+from ..schemas.ledger import BUNDLE_BYTES, Ledger, SourceFile, UnreadableFile
 from . import cleaning
-from .exclusions import Exclusions, account_for, excluded_ids
+from .exclusions import ExcludedTexts, Exclusions, account_for, excluded_hashes, excluded_ids
+from .last_good import LastGood, copy_last_good
 from .parsing import Parsed, Parsing, Task, cut_file, keep_parsed, parse_files
 from .replacing import match_names
 from .steps import Gather, Stage
@@ -39,27 +40,47 @@ class ReadDocuments(Stage):
         store: Store,
         files: Sequence[SourceFile] | None = None,
         excluded: Sequence[str] | None = None,
+        excluded_texts: ExcludedTexts | None = None,
+        last_good: LastGood | None = None,
     ):
-        """`files` and `excluded` are those of a workspace's ledger, or else are looked up now."""
+        """The arguments after `store` are a workspace's. Without them the sources are listed."""
         super().__init__(store)
         self.corpus = corpus
         files = Ledger(0, {}).scan(corpus, [store.root])[1] if files is None else files
         self._excluded = excluded_ids(corpus) if excluded is None else [*excluded]
+        self._excluded_texts = dict(excluded_texts or {})
+        self._replacing = _replacing_files(corpus, files)
         self._lists_held_out = any(file.split != "train" for file in files)
+        self._last_good = last_good
+        self._unreadable = [file for file in files if isinstance(file, UnreadableFile)]
+        files = [file for file in files if not isinstance(file, UnreadableFile)]
         self._large = large_files(files)
         # Beam compresses each transform with bzip2, which is very slow on a long list of names.
         small = bundles([file for file in files if (file.batch, file.path) not in self._large])
         self._small = zlib.compress(pickle.dumps([(bundle, None) for bundle in small]), 1)
 
     def expand(self, input_or_inputs: Any) -> Any:
-        partitions = self._clean(self._parse(input_or_inputs))
+        exclusions = Exclusions.of(self._excluded, self._excluded_texts)
+        partitions = self._parse(input_or_inputs, exclusions)
+        if self._unreadable:
+            copied = (
+                input_or_inputs
+                | "List unreadable files" >> beam.Create(self._unreadable, reshuffle=False)
+                | "Copy" >> self.each(copy_last_good, exclusions, self._last_good)
+            )
+            partitions = (partitions, copied) | "With the last good text" >> beam.Flatten()
+        partitions = self._clean(partitions)
         if not self._excluded:
             return partitions
-        return partitions | "Gather all" >> Gather() | self.each(account_for, self._excluded)
+        return (
+            partitions
+            | "Gather all" >> Gather()
+            | self.each(account_for, self._excluded, self._excluded_texts)
+        )
 
-    def _parse(self, pipeline: Any) -> Any:
+    def _parse(self, pipeline: Any, exclusions: Exclusions) -> Any:
         large, parsing = self._large, Parsing(self.corpus.normalize, self.corpus.on_error)
-        how = parsing, Exclusions(frozenset(self._excluded))
+        how = parsing, exclusions
         tasks = (
             pipeline
             | "List" >> beam.Create([self._small], reshuffle=False)
@@ -113,12 +134,10 @@ class ReadDocuments(Stage):
         )
         every, replaced = AsSingleton(surveyed), []
         if corpus.replace != "never":
-            named = corpus.id_field or any(source.id_field for source in corpus.sources)
             replaced = AsSingleton(
                 surveyed
                 | "Plan ranges of ids" >> beam.FlatMap(plan_ranges, "names")
-                | "Match ids"
-                >> self.each(match_names, every, bool(named or corpus.replace != "auto"))
+                | "Match ids" >> self.each(match_names, every, self._replacing)
                 | "Gather replaced" >> Gather()
             )
         matches = (
@@ -127,13 +146,22 @@ class ReadDocuments(Stage):
             | "Match" >> self.each(cleaning.match_range, every, replaced, near)
             | "Gather matches" >> Gather()
         )
+        excluded = []
+        if self._excluded:
+            excluded = AsSingleton(surveyed | "List excluded texts" >> beam.Map(excluded_hashes))
         return (
             surveyed
             | "Spread" >> beam.FlatMap(lambda parts: parts)
-            | "Select" >> self.each(cleaning.select, AsSingleton(matches), replaced)
+            | "Select" >> self.each(cleaning.select, AsSingleton(matches), replaced, excluded)
             | "Gather selections" >> Gather()
             | "Check" >> self.each(cleaning.require_training_text)
         )
+
+
+def _replacing_files(corpus: Corpus, files: Sequence[SourceFile]) -> list[str] | None:
+    """Those whose records replace each other. None stands for all."""
+    named = [file.path for file in files if file.reading.id_field]
+    return None if corpus.replace == "always" or len(named) == len(files) else named
 
 
 def large_files(files: Sequence[SourceFile]) -> Files:

@@ -40,10 +40,7 @@ HIDE = hiding.HIDE | mention_hiding.HIDE
 # `validation` has training's kind of masks. `probe` has the same passages and hidden words under
 # every method, so that models can be compared on it.
 STREAMS = {"train": Split.TRAIN, "validation": Split.VALIDATION, "probe": Split.VALIDATION}
-# A model that goes on is also scored on the new text's share of `validation`, and where nothing is
-# held out on the older text's share of `train`.
-BY_AGE = {"fresh": "validation", "earlier": "train"}
-NUMBERS = {stream: number for number, stream in enumerate(STREAMS | BY_AGE)}
+NUMBERS = {stream: number for number, stream in enumerate(STREAMS)}
 
 
 @dataclass(frozen=True)
@@ -142,24 +139,14 @@ def _held_out_rows(how: Masks) -> int:
 def by_age(shards: list[Part], replay: Replay, rows: int) -> list[Part]:
     """The held-out streams keep to the generation's first text, if that has enough of them."""
     first = sum(shard.counters["validation"] for shard in shards if shard.batch <= replay.pinned)
-    pinned = replay.pinned if 4 * first >= rows else max(replay.pinned, replay.since)
-    is_judged = any(s.counters["validation"] for s in shards if s.batch <= pinned)
-    has_old = any(s.counters["train"] for s in shards if s.batch <= replay.since)
-    is_judged |= not has_old and any(s.counters["validation"] for s in shards)
-
-    def divided(shard: Part) -> Part:
-        own, is_new = shard.counters, shard.batch > replay.since
-        counters = {name: own[name] * (shard.batch <= pinned) for name in ("validation", "probe")}
-        counters["fresh"] = own["validation"] * is_new
-        counters["earlier"] = own["train"] * (not is_judged and not (is_new and has_old))
-        files = {
-            f"{kind}-{stream}": shard.files[f"{kind}-{of}"]
-            for stream, of in BY_AGE.items()
-            for kind in ("passages", "firsts")
-        }
-        return shard.holding(shard.files | files, **own | counters)
-
-    return [*map(divided, shards)]
+    if 4 * first < rows:
+        return shards
+    return [
+        shard.holding(shard.files, **shard.counters | {"validation": 0, "probe": 0})
+        if shard.batch > replay.pinned
+        else shard
+        for shard in shards
+    ]
 
 
 def sum_frequencies(shards: list[Part], out: Writer) -> Iterator[Part]:
@@ -178,10 +165,9 @@ def plan_blocks(shards: list[Part], masks: Masks, replay: Replay | None) -> Iter
     replay = replay and settled(replay, shards, "train", masks.rows)
     for start in range(0, masks.rows, size):
         yield Block("train", start, min(start + size, masks.rows), replay)
-    for stream in ("validation", "probe", *(BY_AGE if replay else ())):
+    for stream in ("validation", "probe"):
         held_out = sum(shard.counters[stream] for shard in shards)
-        if held_out or stream not in BY_AGE:
-            yield Block(stream, 0, min(held_out, _held_out_rows(masks)))
+        yield Block(stream, 0, min(held_out, _held_out_rows(masks)))
 
 
 def choose_text(

@@ -22,7 +22,7 @@ from ..schemas.errors import PassingFault, TextmillError
 from ..schemas.ledger import SourceFile
 from ..schemas.pieces import may_grow, still_has
 from ..schemas.places import locate
-from ..schemas.tables import Split, document_name
+from ..schemas.tables import Split
 from .exclusions import Exclusions
 from .store import Unkeyed, Writer
 from .text.normalising import normalised, normalised_between
@@ -129,8 +129,10 @@ class _Partitions:
     """Takes documents, and writes them whenever there are enough."""
 
     def __init__(self, place: Part, how: Parsing, excluded: Exclusions, out: Writer):
-        self._place, self._how, self._excluded, self._out = place, how, excluded.ids, out
+        self._place, self._how, self._excluded, self._out = place, how, excluded, out
         self._held: list[tuple[SourceFile, list[Document]]] = []
+        self._dropped: dict[int, tuple[bytes, int]] = {}  # by row, an excluded text's hash and size
+        self._rows = 0
         self._size = self.count = self.files = 0
         self.notes: list[str] = []
 
@@ -143,10 +145,12 @@ class _Partitions:
         added = next((piece.line for piece in file.pieces if piece.start), math.inf)
         self._held.append((file, held))
         for whole in documents:
-            if self._excluded and document_name(whole.id, file.path, whole.line) in self._excluded:
-                whole = Document(whole.line, whole.id, b"", Split.EXCLUDED)
+            is_named = bool(self._excluded.ids) and self._excluded.names(
+                whole.id, file.path, whole.line
+            )
+            copied = self._excluded.hash_of_copy(whole.text)
             stops = whole.dropped is Split.BROKEN and self._how.on_error == "stop"
-            if stops and whole.line < added:
+            if stops and whole.line < added and not (is_named or copied):
                 _require_unchanged(file)
                 why = " ".join(str(whole.detail).splitlines())
                 raise TextmillError(
@@ -159,10 +163,21 @@ class _Partitions:
                 if self._size >= PARTITION_BYTES:
                     yield self.write()
                     self._held.append((file, held := []))
+                if self._excluded.ids:
+                    document = self._screened(document, is_named, copied)
                 held.append(document)
+                self._rows += 1
                 links = len(document.page.links) if document.page else 0
                 self._size += len(document.text) + ROW_BYTES * (1 + links)
             self.count += 1
+
+    def _screened(self, document: Document, is_named: bool, copied: bytes | None) -> Document:
+        """Without its text, if it is excluded. `copied` is what the whole record was found as."""
+        digest = xxhash.xxh3_128_digest(document.text)
+        if not (is_named or copied or digest in self._excluded.hashes):
+            return document
+        self._dropped[self._rows] = copied or digest, len(document.text)
+        return Document(document.line, document.id, b"", Split.EXCLUDED)
 
     def _divided(self, document: Document) -> Iterator[Document]:
         """Every later step can then count on the size of a partition."""
@@ -180,6 +195,9 @@ class _Partitions:
         file_of = np.arange(len(held), dtype=np.int32).repeat([len(rows) for _, rows in held])
         listed = np.array([Split[file.split.upper()] for file, _ in held], np.uint8)[file_of]
         dropped = np.array([document.dropped or 0 for document in documents], np.uint8)
+        hashes, sizes = list(map(xxhash.xxh3_128_digest, texts)), list(map(len, texts))
+        for row, (digest, size) in self._dropped.items():
+            hashes[row], sizes[row] = digest, size
         files = out.table(
             "documents",
             tables.DOCUMENTS,
@@ -192,8 +210,8 @@ class _Partitions:
             np.concatenate([np.zeros(0, np.int32), *starmap(_batches_of, held)]),
             np.where(dropped > 0, dropped, listed),
             [document.detail for document in documents],
-            list(map(xxhash.xxh3_128_digest, texts)),
-            list(map(len, texts)),
+            hashes,
+            sizes,
             pa.array(texts, pa.large_binary()).view(pa.large_string()),
         )
         counters = {"files": self.files, "documents": len(documents), "bytes": sum(map(len, texts))}
@@ -205,6 +223,7 @@ class _Partitions:
         part = replace(self._place.holding(files, **counters), notes=_briefly(self.notes))
         self._place = replace(self._place, index=self._place.index + 1)
         self._held, self._size, self.files, self.notes = [], 0, 0, []
+        self._dropped, self._rows = {}, 0
         return part
 
 

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import pytest
 import yaml
-from streams import deliver, files_in, ids_in, records, stream_recipe, take_in
+from streams import deliver, files_in, ids_in, published, records, stream_recipe, take_in
 
-from helpers import ENCODER, TEXTMILL, VECTORS, build, manifest, rows, sentences
-from textmill.flows.upkeep import clean
+from helpers import ENCODER, TEXTMILL, VECTORS, build, manifest, rows, sentences, write_jsonl
+from textmill.flows import run
+from textmill.flows.upkeep import clean, roll_back
 from textmill.schemas import TextmillError
+from textmill.schemas.versions import Versions
 from textmill.schemas.workspace import Workspace
 from textmill.transforms import documents
 
@@ -16,15 +18,15 @@ SECRET = {"id": "secret", "text": "bread zqxjkv " * 6}
 
 
 def holding(recipe, word):
-    """Model's own files aside, which are listed and not changed."""
-    found = (p for p in files_in(recipe) if word.encode() in p.read_bytes())
-    names = (path.relative_to(recipe["workspace"]) for path in found)
-    return [name for name in names if name.parts[0] != "versions"]
+    found = (path for path in files_in(recipe) if word.encode() in path.read_bytes())
+    return [path.relative_to(recipe["workspace"]) for path in found]
 
 
 @pytest.mark.parametrize("bring", [build, take_in])
 @pytest.mark.parametrize("large", [1000, 10**9], ids=["a large file", "a small file"])
-def test_excluded_text_is_purged_and_its_learners_are_listed(tmp_path, monkeypatch, bring, large):
+def test_excluded_text_is_purged_with_the_versions_that_learned_it(
+    tmp_path, monkeypatch, bring, large
+):
     monkeypatch.setattr(documents, "LARGE_BYTES", large)
     recipe = stream_recipe(tmp_path, vectors=VECTORS, encoder=ENCODER)
     recipe["corpus"]["validation"], recipe["refresh"] = 0, {"tolerance": 9}
@@ -38,8 +40,8 @@ def test_excluded_text_is_purged_and_its_learners_are_listed(tmp_path, monkeypat
 
     assert holding(recipe, "zqxjkv") == []
     assert not [path for path in files_in(recipe) if path.suffix == ".lz4"]
-    versions = [1, 2] if bring is take_in else [1]
-    assert cleaned.learned == {f"{m}@{n}": ["secret"] for m in recipe["models"] for n in versions}
+    assert cleaned.learned == {f"{name}@1": ["secret"] for name in recipe["models"]}
+    assert [published(recipe, name) for name in recipe["models"]] == [2, 2]
     assert [(r["id"], r["reason"]) for r in rows(recipe, "dropped")] == [("secret", "excluded")]
     assert "such as 'misspelled'" in manifest(recipe, "documents").notes[0]
     assert bring(recipe).built == []
@@ -80,10 +82,116 @@ def test_no_word_of_excluded_text_is_left_by_a_model_that_is_not_refreshed(tmp_p
 
     take_in(recipe | {"models": {}}, stage="chunks")
 
-    remarks = clean(workspace, print).remarks
-    assert ("'typo'" in remarks[0], "clean RECIPE" in remarks[1]) == (True, True)
-    assert len(clean(workspace, print, has_just_run=True).remarks) == 1
+    cleaned = clean(workspace, print)
+    assert "'typo'" in cleaned.remarks[0]
+    assert cleaned.published == ["vectors@1"]
+    assert {path.parts[:3] for path in holding(recipe, "zqxjkv")} == {("versions", "vectors", "1")}
+
+
+def texts_in(recipe):
+    return [row["text"] for row in rows(recipe, "documents")]
+
+
+@pytest.mark.parametrize("bring", [build, take_in])
+def test_an_exclusion_by_line_follows_its_document(tmp_path, bring):
+    recipe, texts = stream_recipe(tmp_path), ["one", "two", SECRET["text"], "four"]
+    path = write_jsonl(tmp_path / "inbox/log.jsonl", texts)
+    bring(recipe, stage="chunks")
+    recipe["corpus"]["exclude"] = [f"{path}:3"]
+
+    write_jsonl(path, ["zero", *texts])
+    bring(recipe, stage="chunks")
+    assert texts_in(recipe)[-4:] == ["zero", "one", "two", "four"]
+
+    path.rename(tmp_path / "inbox/log-1.jsonl")
+    write_jsonl(path, ["five", "six", "seven"])
+    bring(recipe, stage="chunks")
+    clean(Workspace(recipe["workspace"]), print)
+    assert len(texts_in(recipe)) == 207
     assert holding(recipe, "zqxjkv") == []
+
+
+@pytest.mark.parametrize("named", ["secret", "copy"])
+@pytest.mark.parametrize("when", ["from the start", "later", "as its file goes"])
+def test_an_exclusion_covers_exact_copies(tmp_path, named, when):
+    recipe, text = stream_recipe(tmp_path), SECRET["text"] * 3
+    paths = {
+        id: deliver(recipe, f"{id}.jsonl", [{"id": id, "text": text}]) for id in ("secret", "copy")
+    }
+    if when != "from the start":
+        take_in(recipe, stage="chunks")
+    if when == "as its file goes":
+        paths[named].unlink()
+
+    take_in(recipe, f"corpus.exclude={named}", stage="chunks")
+    clean(Workspace(recipe["workspace"]), print)
+
+    assert len(texts_in(recipe)) == 200
+    assert holding(recipe, "zqxjkv") == []
+
+
+def test_no_command_publishes_a_version_that_learned_from_excluded_text(tmp_path, capsys):
+    recipe = stream_recipe(tmp_path, ngram={"method": "ngram"})
+    recipe["refresh"], model = {"grow": False}, f"{recipe['workspace']}/models/ngram"
+    take_in(recipe)
+    deliver(recipe, "secret.jsonl", [SECRET])
+    take_in(recipe)
+    deliver(recipe, "more.jsonl", records("more", 30))
+    take_in(recipe)
+
+    take_in(recipe, "corpus.exclude=secret")
+
+    assert "Version 4 went on from 1" in capsys.readouterr().out
+    with pytest.raises(TextmillError, match="Version 3 of ngram has learned from excluded text"):
+        roll_back(f"{model}@3", print)
+    assert roll_back(model, print) == (4, 1)
+    assert [*clean(Workspace(recipe["workspace"]), print).learned] == ["ngram@2", "ngram@3"]
+    assert Versions(Path(recipe["workspace"]), "ngram").numbers() == [1, 4]
+
+
+def test_the_examples_that_judge_do_not_outlive_an_exclusion(tmp_path):
+    take_in(recipe := stream_recipe(tmp_path, vectors=VECTORS))
+    held_out = next(row for row in rows(recipe, "documents") if row["split"] == "validation")
+    assert any(path.parts[0] == "ids" for path in holding(recipe, held_out["text"]))
+
+    take_in(recipe, f"corpus.exclude={held_out['id']}")
+    clean(Workspace(recipe["workspace"]), print)
+
+    assert holding(recipe, held_out["text"]) == []
+    assert published(recipe, "vectors") == 1
+
+
+def test_no_file_of_the_users_is_removed_wherever_it_lies(tmp_path):
+    recipe = stream_recipe(tmp_path, vectors=VECTORS)
+    recipe |= {"tracking": ["tensorboard"], "refresh": {"keep": 1, "tolerance": 1}}
+    root, mine = Path(recipe["workspace"]), {}
+    for number in range(3):
+        deliver(recipe, f"{number}.jsonl", records(f"more{number}", 20))
+        take_in(recipe)
+        folders = [path for path in root.rglob("*") if path.is_dir() and not path.is_symlink()]
+        folders += [root / "data/labels", root / "ids/mine", root / "training/vectors/mine"]
+        for folder in (folder for folder in folders if "models" not in folder.parts):
+            folder.mkdir(exist_ok=True)
+            for name in ("gold.csv", "notes.json", "old.lz4"):
+                (folder / name).write_text(mine.setdefault(folder / name, '{"text": "mine"}'))
+    recipe["corpus"]["sources"] += [str(root / "data/documents/notes.json")]
+
+    take_in(recipe, "corpus.exclude=first-1")
+    run(recipe, local=True, rebuild=True)
+    freed = clean(Workspace(root), print).freed
+
+    assert freed.files > 10
+    assert {path: path.read_text() for path in mine} == mine
+    assert not (root / "versions/vectors/2/vectors.txt").exists()
+
+
+def test_a_log_that_the_user_writes_makes_no_folder_a_workspace(recipe):
+    for name in ("logs/textmill.log", "report.html"):
+        (path := Path(recipe["workspace"], name)).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+
+    with pytest.raises(TextmillError, match=r"has its own report\.html"):
+        build(recipe)
 
 
 def test_cleaning_keeps_all_that_the_next_run_needs(tmp_path):
@@ -131,4 +239,13 @@ def test_the_commands(tmp_path):
         assert all(words in shown for words in ("Set aside:", " documents, ", "went on from"))
     assert "&lt;b&gt;.pdf" in report
     cleaned = textmill("clean", "r.yaml", "corpus.exclude=[new-3, first-7]")
-    assert cleaned.split()[-5:] == ["vectors@1", "first-7", "vectors@2", "first-7,", "new-3"]
+    assert "vectors@1 is published, and stays: first-7\n" in cleaned
+    assert "vectors@2 is removed: first-7, new-3\n" in cleaned
+
+    textmill("run", "r.yaml", "--local")
+    deliver(recipe, "first.jsonl", records("first", 5))
+    refused = subprocess.run(
+        [TEXTMILL, "run", "r.yaml", "--local"], capture_output=True, cwd=tmp_path
+    )
+    assert refused.returncode == 3
+    assert b"Refused: vectors: its data has shrunk by over half" in refused.stderr

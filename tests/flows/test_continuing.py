@@ -11,10 +11,10 @@ from firms import firm_recipe, reports
 from streams import deliver, freshness, published, records, stream_recipe, take_in
 
 from helpers import ENCODER, VECTORS, build, manifest, rows, topic_gap, write_jsonl
-from textmill.flows.gate import refusal_of
 from textmill.flows.upkeep import roll_back
 from textmill.schemas import TextmillError
 from textmill.schemas.versions import Versions
+from textmill.schemas.workspace import Workspace
 from textmill.trainers import load, methods
 from textmill.trainers.methods import METHODS
 
@@ -55,8 +55,6 @@ def test_a_new_domain_is_learned_and_the_old_one_kept(stream, capsys):
     compared = result.metrics["encoder"]["refresh"]
     assert compared["new"]["after"] < 0.8 * compared["new"]["before"]
     assert compared["pinned"]["after"] < 1.1 * compared["pinned"]["before"]
-    first = json.loads(Path(stream["workspace"], "versions/encoder/1/metrics.json").read_text())
-    assert compared["pinned"]["before"] == pytest.approx(sum(first["validation"].values()), 0.01)
     old, new = (load(f"{result.models['vectors']}@{number}") for number in (1, 2))
     assert new.words[: len(old)] == old.words
     assert {word for word, _ in new.neighbors("tulip", 5)} < set(GARDEN)
@@ -107,27 +105,6 @@ def test_a_ruinous_refresh_is_not_published_and_a_gentler_one_then_is(stream, sc
     assert freshness(stream)["models"]["encoder"]["backlog"]["documents"] == 0
 
 
-@pytest.mark.parametrize(
-    ("after", "noise", "is_refused"), [(2.19, 0, 0), (2.21, 0, 1), (2.29, 0.05, 0), (np.nan, 0, 1)]
-)
-def test_the_tolerance_is_a_share_beyond_two_standard_errors(after, noise, is_refused):
-    compared = {"measure": "loss", "pinned": {"before": 2, "after": after, "noise": noise}}
-
-    assert bool(refusal_of(compared, 0.1)) == is_refused
-
-
-def test_with_nothing_held_out_the_earlier_text_judges(tmp_path):
-    recipe = stream_recipe(tmp_path, vectors=VECTORS | {"epochs": 20}, encoder=ENCODER)
-    recipe["corpus"]["validation"] = 0
-    build(recipe)
-    deliver(recipe, "garden.jsonl", garden(50))
-
-    refused = take_in(recipe, "refresh.rate_scale=3000").refused
-
-    assert "on training data" in refused["encoder"]
-    assert "vectors" in refused
-
-
 def test_a_rollback_stands_until_new_text_comes_and_few_versions_are_kept(stream):
     del (models := dict(stream["models"]))["encoder"]
     stream |= {"models": models, "refresh": {"keep": 2, "tolerance": 1}}
@@ -135,19 +112,21 @@ def test_a_rollback_stands_until_new_text_comes_and_few_versions_are_kept(stream
     for number in range(3):
         deliver(stream, f"{number}.jsonl", garden(20, number))
         take_in(stream)
-    assert Versions(Path(stream["workspace"]), "vectors").numbers() == [3, 4]
+    best = Workspace(stream["workspace"]).read_state().gates["vectors"].best
+    assert Versions(Path(stream["workspace"]), "vectors").numbers() == sorted({best, 3, 4})
 
     assert roll_back(model, print) == (4, 3)
     assert take_in(stream).built == build(stream).built == []
     assert np.array_equal(load(model).vectors, load(f"{model}@3").vectors)
-    with pytest.raises(TextmillError, match="no good version before 3"):
-        roll_back(model, print)
 
     deliver(stream, "last.jsonl", garden(20, 9))
     take_in(stream)
     newest = freshness(stream)["models"]["vectors"]["versions"][-1]
     assert (newest["version"], newest["from"], published(stream, "vectors")) == (5, 3, 5)
     assert roll_back(f"{model}@4", print) == (5, 4)
+    roll_back(f"{model}@{Versions(Path(stream['workspace']), 'vectors').numbers()[0]}", print)
+    with pytest.raises(TextmillError, match="no good version before"):
+        roll_back(model, print)
 
 
 def test_another_architecture_starts_anew_and_says_why(stream, capsys):
@@ -176,12 +155,10 @@ def test_a_version_from_before_lineages_gets_one_without_training(stream, monkey
 
 def test_other_text_is_new_though_no_file_is_and_undoing_it_is_not(tmp_path):
     take_in(stream := stream_recipe(tmp_path, vectors=VECTORS) | {"words": {"min_count": 50}})
-    model, exclude = f"{stream['workspace']}/models/vectors", "corpus.exclude=[first-{}]".format
-    stream["refresh"] = {"tolerance": 1}
-    ids = [row["id"][6:] for row in rows(stream, "documents") if row["split"] == "train"]
+    model, stream["refresh"] = f"{stream['workspace']}/models/vectors", {"tolerance": 1}
 
-    for number, id in enumerate(ids[:2], 2):
-        take_in(stream, exclude(id), stage="vectors")
+    for number, shortest in ((2, 150), (3, 200)):
+        take_in(stream, f"corpus.filters.min_length={shortest}", stage="vectors")
         assert published(stream, "vectors") == number
 
     roll_back(f"{model}@1", print)

@@ -171,7 +171,7 @@ def test_a_late_copy_gives_way_until_the_first_is_deleted(stream, inbox):
 
 
 def test_a_later_record_replaces_the_one_with_its_id(stream, inbox):
-    first = records("first", 200)
+    stream["corpus"]["id_field"], first = "id", records("first", 200)
     copy = {"id": "copy", "text": first[0]["text"]}
     read(stream)
     deliver(stream, "b.jsonl", [copy])
@@ -198,7 +198,109 @@ def test_files_that_each_count_from_one_are_no_updates_unless_one_says_so(stream
     build(stream, override, stage="documents")
 
     assert len(ids_in(stream)) == kept
-    assert any("ids repeat" in note for note in manifest(stream, "documents").notes) == (kept > 200)
+    assert any("the same id" in note for note in manifest(stream, "documents").notes) == (
+        kept > 200
+    )
+
+
+@pytest.mark.parametrize("bring", [build, take_in])
+@pytest.mark.parametrize("sizes", [(40, 40), (40, 12), (9, 9)])
+def test_a_guessed_id_discards_nothing_whenever_the_files_come(stream, inbox, bring, sizes):
+    (inbox / "first.jsonl").unlink()
+    for number, size in enumerate(sizes):
+        rows_of_a_table = enumerate(records(f"table{number}", size), 1)
+        deliver(stream, f"{number}.jsonl", [row | {"id": id} for id, row in rows_of_a_table])
+        bring(stream, stage="documents")
+
+    assert len(ids_in(stream)) == sum(sizes)
+
+
+def test_only_the_sources_with_an_id_field_replace_and_delete(stream, inbox, tmp_path):
+    (updates := tmp_path / "updates").mkdir()
+    stream["corpus"]["sources"] += [{"path": str(updates), "id_field": "id"}]
+    deletions = [{"id": f"first-{n}", "text": None} for n in range(40)]
+    (updates / "a.jsonl").write_text(lines_of([*records("first", 100, seed=1), *deletions]))
+
+    assert read(stream) == names(records("first", 200), records("first", 100)[40:])
+
+
+def test_files_of_one_batch_replace_in_the_order_of_their_numbers(stream):
+    stream["corpus"]["id_field"] = "id"
+    for number in (2, 9, 10):
+        deliver(stream, f"export-{number}.jsonl", [{"id": "x", "text": f"as of {number}"}])
+
+    read(stream)
+
+    assert [row["text"] for row in rows(stream, "documents") if row["id"] == "x"] == ["as of 10"]
+
+
+@pytest.mark.parametrize("large", [1000, 10**9], ids=["a large file", "a small file"])
+def test_a_file_that_breaks_keeps_its_last_good_text(stream, inbox, monkeypatch, capsys, large):
+    monkeypatch.setattr(documents, "LARGE_BYTES", large)
+    first, packed, edited = records("first", 200), records("packed", 30), records("edited", 30)
+    (path := inbox / "packed.jsonl.gz").write_bytes(gzip.compress(lines_of(packed).encode()))
+    read(stream)
+    path.write_bytes(gzip.compress((lines_of(edited) + "oops\n").encode()))
+
+    assert read(stream) == names(first, packed)
+    assert "Its last good text stays." in capsys.readouterr().out
+    assert take_in(stream, stage="documents").built == []
+
+    deliver(stream, "first.jsonl", first[:150])  # which shared its partition
+    assert read(stream, "corpus.exclude=packed-3") == names(first[:150], packed[:3], packed[4:])
+    assert [row["text"] for row in rows(stream, "dropped")] == [""]
+
+    path.write_bytes(gzip.compress(lines_of(edited).encode()))
+    assert read(stream) == names(first[:150], edited)
+
+
+def test_a_wiki_that_breaks_keeps_its_links(stream, inbox):
+    page = "<page><title>{}</title><ns>0</ns><id>{}</id><revision><text>{}</text></revision></page>"
+    pages = page.format("Oslo", 1, "It is in [[Norway]].") + page.format("Lima", 2, "In [[Peru]].")
+    (inbox / "wiki.xml").write_text(f"<mediawiki>{pages}</mediawiki>")
+    take_in(stream, "corpus.validation=0", stage="mentions")
+    before = rows(stream, "mentions")
+    (inbox / "wiki.xml").write_text("<html-less junk")
+
+    take_in(stream, "corpus.validation=0", stage="mentions")
+
+    assert rows(stream, "mentions") == before
+    assert [row["entity"] for row in before] == ["Norway", "Peru"]
+
+
+def test_a_file_that_a_wrong_key_made_unreadable_is_read_once_the_key_is_mended(stream):
+    read(stream)
+    deliver(stream, "new.jsonl", new := records("new", 5))
+    assert read(stream, "corpus.text_field=txet") == names(records("first", 200))
+
+    assert read(stream) == names(records("first", 200), new)
+
+
+@pytest.mark.parametrize(("count", "share"), [(10, 0.01), (200, 0.1), (4000, 0.1), (8000, 0.05)])
+def test_by_default_a_small_corpus_holds_out_more(stream, count, share):
+    """The records have about 400 bytes, and the aim is 100 kB."""
+    del stream["corpus"]["validation"]
+    deliver(stream, "first.jsonl", records("first", count))
+
+    build(stream, stage="documents")
+
+    assert manifest(stream, "documents").settings["validation"] == share
+    assert build(stream, stage="documents").built == []
+
+
+def test_within_a_generation_no_held_out_text_moves_into_training(stream):
+    def held_out():
+        return {row["id"] for row in rows(stream, "documents") if row["split"] == "validation"}
+
+    del stream["corpus"]["validation"]
+    read(stream)
+    first = held_out()
+    deliver(stream, "more.jsonl", records("more", 8000))
+
+    read(stream)
+
+    assert len(first) > 10
+    assert first < held_out()
 
 
 def test_a_file_that_grows_is_read_line_by_line_however_it_is_cut(stream, inbox):
@@ -305,7 +407,7 @@ def test_a_folder_that_has_vanished_is_no_deletion(stream, inbox, tmp_path):
 
 @pytest.mark.long
 def test_small_batches_come_to_share_their_files(stream, inbox, tmp_path):
-    counts, every = [], records("first", 200)
+    stream["corpus"]["id_field"], counts, every = "id", [], records("first", 200)
     for number in range(36):
         every += (new := records(f"b{number}", 3))
         again = {"id": "again", "text": f"in batch {number}"}
@@ -384,5 +486,7 @@ def test_a_prefix_of_a_bucket_is_followed_into_a_bucket(s3, tmp_path):
 
     assert ids_in(recipe) == names(records("a", 100), edited, records("d", 20))
     assert "refresh" in result.metrics["vectors"]
-    assert sorted(place.name for place in (s3 / "w/versions/vectors").iterdir()) == ["2", "current"]
+    best = Workspace(s3 / "w").read_state().gates["vectors"].best
+    stored = {place.name for place in (s3 / "w/versions/vectors").iterdir()}
+    assert stored == {str(best), "2", "current"}
     assert take_in(recipe).built == []

@@ -16,7 +16,7 @@ from ..neural.initialisation import initialise
 from ..neural.loop import fit
 from ..neural.objective import Objective
 from ..neural.shape import Shape
-from .scores import examples_of, losses_by_age, probe, score
+from .scores import examples_of, probe, score
 
 
 def pretrain(
@@ -42,14 +42,9 @@ def pretrain(
     with memory_advice(job.name):
         if start.weights and (before := probe(job, build(), tokens.frame)):
             metrics["before"] = before
-        earlier = losses_by_age(job, build(), tokens.frame) if job.last else {}
         streams = (examples_of(job, stream, tokens.frame) for stream in ("train", "validation"))
         trained, history = fit(job, build, *streams)
         metrics |= score(job, trained, tokens.frame)
-        if job.last:
-            later = losses_by_age(job, trained, tokens.frame)
-            both = {text: {"before": earlier[text], "after": later[text]} for text in later}
-            metrics["refresh"] = {"measure": "loss", **both}
     if job.team.leads:
         with to_fill(job.out) as out:
             replace(start, weights=start.weights | trained.cpu().state_dict()).write(out, tokens)

@@ -17,7 +17,6 @@ from ..neural.replica import Replica
 from ..team import Team
 
 BASELINE_TOKENS = 2 << 20  # of training examples, whose answers are counted
-FEW_ROWS = 8  # of new text, whose loss would say nothing
 
 
 def examples_of(
@@ -56,16 +55,6 @@ def probe(job: Job, objective: Objective, frame: Frame) -> dict[str, Any]:
         "other_context": _losses(job, plain, others)["mlm"],
         "tokens": len(tokens),
     }
-
-
-def losses_by_age(job: Job, objective: Objective, frame: Frame) -> dict[str, float]:
-    """The whole objective, on the texts by which a refresh is judged."""
-    found = {}
-    for text, stream in (("pinned", "validation"), ("earlier", "earlier"), ("new", "fresh")):
-        if len(examples := examples_of(job, stream, frame)) > FEW_ROWS * bool(found):
-            losses = _losses(job, objective, examples)
-            found[text] = sum(objective.terms[term] * loss for term, loss in losses.items())
-    return found
 
 
 def _losses(job: Job, objective: Objective, examples: Examples) -> dict[str, float]:

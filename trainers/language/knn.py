@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -122,7 +121,7 @@ def train(job: Job) -> None:
     model = KnnModel(network, tokens, index, Mix(min(how.neighbors, index.ntotal), 0, 1))
     model.mix = _tuned(model, validation, how)
     metrics = held_out_scores(job, model) | {"store": model.mix._asdict() | {"keys": index.ntotal}}
-    if alone := held_out_scores(replace(job, last=None), base):
+    if alone := held_out_scores(job, base):
         metrics["held_out"]["base"] = alone["held_out"]["perplexity"]
     with to_fill(job.out) as out:
         start.write(out, tokens)

@@ -1,4 +1,4 @@
-"""Scores a new language model on held-out shards, beside the version that it went on from."""
+"""Scores a new language model on held-out shards."""
 
 import math
 from collections.abc import Sequence
@@ -16,7 +16,6 @@ from ..neural.batches import Mentions
 from .model import LanguageModel, Score, Text
 
 FEWEST_TOKENS = 1_000  # to which a long document is cut
-FEW_TOKENS = 200  # of new text, whose loss would say nothing
 
 
 def tokens_of(job: Job) -> Tokens:
@@ -51,46 +50,7 @@ def held_out_scores(job: Job, model: LanguageModel) -> dict[str, Any]:
         logs = np.concatenate(model.log_chances(texts))
         perplexity = Score(-logs.sum(dtype=float), len(logs)).perplexity
         found["held_out"] = {"perplexity": perplexity, "tokens": len(logs)}
-    if job.last:
-        found["refresh"] = _compare(job, type(model).of(job.last.local_files()), model)
     return found
-
-
-def _compare(job: Job, before: LanguageModel, after: LanguageModel) -> dict[str, Any]:
-    """As for other models: on the generation's first held-out text, or what stands in for it."""
-    assert job.replay
-    shards, found = job.inputs["shards"].parts, dict[str, Any](measure="loss")
-    old = [shard for shard in shards if shard.batch <= job.replay.since]
-
-    def sample(parts: Sequence[Part], split: Split = Split.VALIDATION) -> list[Text]:
-        return sample_texts(parts, split, after.end, after.scored_tokens)
-
-    pinned = sample([shard for shard in shards if shard.batch <= job.replay.pinned])
-    pinned = pinned if _size(pinned) > after.scored_tokens // 4 else sample(old) or pinned
-    new = sample([shard for shard in shards if shard.batch > job.replay.since])
-    texts = {"pinned": pinned, "new": new if _size(new) > FEW_TOKENS or not old else []}
-    # Counts and stored contexts know their training text by heart, so it says nothing of them.
-    if not pinned and hasattr(job.settings, "steps"):
-        texts["earlier"] = sample(old or shards, Split.TRAIN)
-    for name, own in texts.items():
-        if own and (losses := _losses(own, before, after)):
-            found[name] = losses
-    return found
-
-
-def _losses(texts: list[Text], before: LanguageModel, after: LanguageModel) -> dict[str, float]:
-    """Where the vocabulary has grown, only the tokens that both know count."""
-    known, unknown = len(before.tokens), before.tokens.id("unk")
-    older = [text._replace(ids=np.where(text.ids < known, text.ids, unknown)) for text in texts]
-    counted = np.concatenate([(t.ids != unknown) | (known == len(after.tokens)) for t in older])
-    logs = {"before": before.log_chances(older), "after": after.log_chances(texts)}
-    own = {when: -np.concatenate(each)[counted].astype(float) for when, each in logs.items()}
-    noise = (own["after"] - own["before"]).std() / math.sqrt(len(own["after"]))
-    return {when: float(each.mean()) for when, each in own.items()} | {"noise": float(noise)}
-
-
-def _size(texts: list[Text]) -> int:
-    return sum(len(text.ids) for text in texts)
 
 
 def _mentions(shard: Part, start: int, end: int) -> Mentions | None:

@@ -1,0 +1,40 @@
+"""How the gate scores a version of each family of model.
+
+A measure opens a stored version as a user would, and gives it raw examples. So two versions can be
+compared even if they have different vocabularies.
+"""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from ...schemas.lazy import resolve
+from ..methods import TRAINERS
+from .score import Context, Score
+
+
+class Measure(NamedTuple):
+    name: str  # of the loss
+    examples: Literal["texts", "triples", "labels"]
+    function: str
+
+    def score(self, folder: Path, examples: list[str], context: Context) -> Score | None:
+        """None if the examples are too few to judge on."""
+        return resolve(self.function, __package__)(folder, examples, context) if examples else None
+
+
+_CONTEXT_ERROR = Measure("context error", "texts", ".vectors:context_error")
+_BY_KIND = {
+    "vectors": _CONTEXT_ERROR,
+    "language": Measure("bits per byte", "texts", ".language:bits_per_byte"),
+    "encoder": Measure("bits per masked byte", "texts", ".encoders:bits_per_masked_byte"),
+    "task": Measure("error", "labels", ".tasks:task_error"),
+}
+_BY_METHOD = {
+    "wikipedia2vec": _CONTEXT_ERROR,
+    "transe": Measure("1 - MRR", "triples", ".triples:ranking_error"),
+    "blink": Measure("retrieval loss", "texts", ".mentions:retrieval_loss"),
+}
+
+
+def measure_of(method: str) -> Measure:
+    return _BY_METHOD.get(method) or _BY_KIND[TRAINERS[method].kind]

@@ -1,0 +1,27 @@
+"""A language model's loss in bits per byte, which does not depend on how text is cut to tokens."""
+
+import math
+from pathlib import Path
+
+from ..language.model import Score as TextScore
+from ..methods import load
+from .score import FEWEST_WORDS, UNKNOWN_NATS, Context, Score, first_texts
+
+CHARACTERS_PER_TOKEN = 4
+
+
+def bits_per_byte(folder: Path, texts: list[str], _: Context) -> Score | None:
+    model = load(folder)
+    total = TextScore.total(
+        model.score(first_texts(texts, CHARACTERS_PER_TOKEN * model.scored_tokens))
+    )
+    if total.tokens < FEWEST_WORDS:
+        return None
+    scale = 1 / math.log(2) / total.bytes
+    unknown = total.unknown * UNKNOWN_NATS
+    uniform = total.tokens * math.log(len(model.tokens))
+    return Score(
+        loss=scale * (total.loss + unknown),
+        chance=scale * (uniform + unknown),
+        unknown=scale * unknown,
+    )

@@ -1,0 +1,24 @@
+"""A fine-tuned model's error on labelled examples: 1 less its task's main score."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from ...schemas.errors import TextmillError
+from ..methods import load
+from ..tasks.measures import MEASURES
+from .score import Context, Score
+
+RESAMPLES = 100
+
+
+def task_error(folder: Path, examples: list[str], _: Context) -> Score | None:
+    model, truth = load(folder), [*map(json.loads, examples)]
+    try:
+        rows = model.measured(truth, model.head.predict(truth))[1]
+    except TextmillError:  # its labels are of another shape than those of the examples
+        return None
+    main, random = MEASURES[model.head.measure].main, np.random.default_rng(0)
+    resampled = [main(rows[random.integers(len(rows), size=len(rows))]) for _ in range(RESAMPLES)]
+    return Score(1 - float(main(rows)), noise=float(np.std(resampled)))

@@ -27,10 +27,10 @@ TEXT_DIGEST = "text_digest"
 # Raise a stage's version when it would write other bytes for the same input.
 STAGE_VERSIONS = {
     "documents": 6,
-    "entities": 2,
+    "entities": 3,
     "tagger": 1,
-    "mentions": 2,
-    "chunks": 2,
+    "mentions": 3,
+    "chunks": 3,
     "words": 3,
     "lines": 2,
     "anchors": 1,
@@ -42,7 +42,7 @@ STAGE_VERSIONS = {
     "shards": 2,
     "lexicon": 1,
     "masks": 4,
-    "labels": 1,
+    "labels": 2,
 }
 
 

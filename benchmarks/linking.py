@@ -119,7 +119,10 @@ def on_wiki_fair(data: Path, dumps: list[str], folder: Path, split: str) -> None
     linked = [
         Page(
             each["text"],
-            [{(*span, ids.get(title.casefold(), ""))} for span, title in each["hyperlinks"]],
+            [
+                {(*span, ids.get(title.casefold(), ""))}
+                for span, title in each.get("hyperlinks", ())
+            ],
             None,
         )
         for each in articles[split == "test" :: 2]

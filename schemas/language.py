@@ -289,8 +289,8 @@ class KnnLm(Continuing):
 class Decoding(Settings):
     """How the next token is chosen. It is sampled if a temperature, top_k or top_p is given."""
 
-    max_tokens: int = Field(default=50, ge=1)
-    beams: int = Field(default=1, ge=1)
+    max_tokens: int = Field(default=50, ge=1, le=1_000_000)
+    beams: int = Field(default=1, ge=1, le=1_000)
     length_penalty: float = Field(default=1.0, ge=-10, le=10)
     temperature: float | None = Field(default=None, ge=0)
     top_k: int | None = Field(default=None, ge=1)

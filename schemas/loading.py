@@ -1,6 +1,7 @@
 """From YAML and KEY=VALUE overrides to a recipe, with errors that a person can act on."""
 
 import copy
+import reprlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,15 @@ import yaml
 from pydantic import ValidationError
 
 from .errors import TextmillError, suggest
+from .limits import RECIPE_BYTES, exceeded_limits
 from .models import unknown_method
 from .places import Place, locate
 from .recipe import Recipe
+from .recipe_yaml import DEEPEST, OverLimit, parse_override, parse_recipe
 from .tasks import COLUMNS
 
 RecipeLike = Recipe | Mapping[str, Any] | str | Place
+MOST_PROBLEMS = 20  # that one error names
 
 
 def load_recipe(given: RecipeLike, overrides: Sequence[str] = ()) -> Recipe:
@@ -30,10 +34,13 @@ def load_recipe(given: RecipeLike, overrides: Sequence[str] = ()) -> Recipe:
     for override in overrides:
         _apply(override, fields)
     try:
-        return Recipe.model_validate(fields).anchored(folder)
+        recipe = Recipe.model_validate(fields).anchored(folder)
     except ValidationError as error:
-        lines = (f"{origin}: {_describe(problem)}" for problem in error.errors())
+        lines = (f"{origin}: {_describe(problem)}" for problem in error.errors()[:MOST_PROBLEMS])
         raise TextmillError("\n".join(lines)) from None
+    if problems := exceeded_limits(recipe):
+        raise TextmillError("\n".join(f"{origin}: {problem}" for problem in problems))
+    return recipe
 
 
 def recipe_fields(recipe: Recipe) -> dict[str, Any]:
@@ -65,27 +72,20 @@ def resolved_fields(recipe: Recipe) -> dict[str, Any]:
     return fields
 
 
-class _Loader(yaml.SafeLoader):
-    """YAML's default is to let the later of two equal keys win in silence."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                problem = f"the key {key.value!r} appears twice"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
 def _read(path: Place) -> dict[str, Any]:
     try:
-        fields = yaml.load(path.read_bytes(), _Loader)
+        if path.stat().st_size > RECIPE_BYTES:
+            raise TextmillError(
+                f"{path} is larger than the limit of {RECIPE_BYTES >> 20} MB for a recipe. Name "
+                "many files by a folder or a glob, and many ids under corpus.exclude_files."
+            )
+        fields = parse_recipe(path.read_bytes())
     except OSError as error:
         raise TextmillError(f"{path}: cannot read the recipe: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise TextmillError(f"{path}, line {line}: not valid YAML: {error.problem}.") from None
+        verdict = "" if isinstance(error, OverLimit) else "not valid YAML: "
+        raise TextmillError(f"{path}, line {line}: {verdict}{error.problem}.") from None
     except yaml.YAMLError:
         raise TextmillError(f"{path}: the recipe is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
@@ -100,6 +100,8 @@ def _apply(override: str, fields: dict[str, Any]) -> None:
     if not equals or not key:
         raise TextmillError(f"{override!r} is no setting. Write KEY=VALUE, such as seed=1.")
     *parents, last = key.split(".")
+    if len(parents) >= DEEPEST:
+        raise TextmillError(f"{key[:40]}... has more than the limit of {DEEPEST} levels.")
     for parent in parents:
         inner = fields.get(parent) or {}
         if not isinstance(inner, dict):
@@ -107,15 +109,16 @@ def _apply(override: str, fields: dict[str, Any]) -> None:
         # A copy, since a YAML anchor may share this mapping with another model.
         fields[parent] = fields = dict(inner)
     try:
-        fields[last] = yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError):
-        fields[last] = text
+        fields[last] = parse_override(text, [*parents, last])
+    except OverLimit as error:
+        raise TextmillError(f"The value of {key}: {error.problem}.") from None
 
 
 def _describe(problem: Any) -> str:
     place = [str(part) for part in problem["loc"]]
     if place[:1] in (["models"], ["tasks"]) and len(place) > 2:
         del place[2]  # pydantic puts the method's name here
+    given = reprlib.repr(problem["input"])
     match problem["type"]:
         case "missing":
             text = "this key is required."
@@ -133,7 +136,7 @@ def _describe(problem: Any) -> str:
         case "value_error":
             text = str(problem["ctx"]["error"])
         case "model_type" | "dict_type" | "model_attributes_type":
-            text = f"expected keys and values, not {problem['input']!r}."
+            text = f"expected keys and values, not {given}."
         case _:
-            text = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r}."
+            text = f"{problem['msg'].removeprefix('Input ')}, not {given}."
     return f"{'.'.join(place)}: {text}" if place else text

@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
-import regex
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -14,6 +13,7 @@ from pydantic import (
 )
 
 from .errors import TextmillError, suggest
+from .patterns import check_pattern
 
 
 class Settings(BaseModel):
@@ -127,7 +127,8 @@ class Splitting(Settings):
     segmenter: Literal["auto", "chinese", "japanese", "none"] = Field(
         default="auto",
         description="Divides the runs of `split: unicode` further: `chinese`, `japanese` or "
-        "`none`. `auto` takes whichever the text needs. Each needs the extra of its name.",
+        "`none`. `auto` takes whichever each document needs. Each needs the extra of its "
+        "name.",
     )
     dictionary: Names = Field(
         default=[],
@@ -140,10 +141,7 @@ class Splitting(Settings):
     def _is_a_pattern(cls, split: str) -> str:
         if split.isalpha() and split not in ("unicode", "whitespace"):
             raise ValueError(f"unknown rule {split!r}. {suggest(split, ['unicode', 'whitespace'])}")
-        try:
-            regex.compile(split)
-        except regex.error as error:
-            raise ValueError(f"{split!r} is no regular expression: {error}") from None
+        check_pattern(split)
         return split
 
 

@@ -109,3 +109,45 @@ def test_choices_may_have_any_letter_case():
     found = load_recipe({"workspace": "w", "corpus": corpus}).corpus
 
     assert (found.dedup, found.normalize, found.text_field) == ("near", "nfkc", ["Body"])
+
+
+@pytest.mark.parametrize(
+    "text", ["0012", "1_000", "1e3", "1.0e+3", "12:30", "0x1F", "1.10", "no", "2024-01-05", "+1"]
+)
+def test_text_stays_as_it_is_spelled(tmp_path, text):
+    (tmp_path / "r.yaml").write_text(
+        f"workspace: {text}\n"
+        f"corpus: {{sources: [{text}], exclude: [{text}], where: {{{text}: {text}}}}}\n"
+        f"tasks: {{t: {{kind: tag, train: a, dev: [{text}], relabel: {{{text}: {text}}}}}}}\n"
+    )
+    overrides = [f"corpus.exclude=[{text}]", f"corpus.text_field={text}"]
+
+    for recipe in (load_recipe(tmp_path / "r.yaml", given) for given in ([], overrides)):
+        task, path = recipe.tasks["t"], str(tmp_path / text)
+        assert recipe.corpus.exclude == [text]
+        assert recipe.corpus.where == {text: ["false", "no", "off"] if text == "no" else [text]}
+        assert recipe.workspace == recipe.corpus.sources[0].path == task.dev[0] == path
+        assert task.relabel == {text: text}
+    assert recipe.corpus.text_field == [text]
+
+
+def test_numbers_and_truths_stay_where_keys_take_them(tmp_path):
+    (tmp_path / "r.yaml").write_text(
+        "workspace: w\n"
+        "corpus: {sources: [{path: a, header: no, weight: 2}], exclude: &n 1_000, test: .25}\n"
+        "words: {lowercase: off, min_count: null}\n"
+        "models: {a: &a {method: bert, steps: *n, init: 1.10}, b: {<<: [*a], batch: 0x10}}\n"
+    )
+
+    recipe = load_recipe(tmp_path / "r.yaml", ["seed=1_0", "corpus.id_field=null"])
+
+    corpus, model = recipe.corpus, recipe.models["b"]
+    assert (model.steps, model.batch, model.init, recipe.seed) == (1000, 16, "1.10", 10)
+    assert (corpus.exclude, corpus.test, corpus.id_field) == (["1_000"], 0.25, None)
+    assert (corpus.sources[0].header, recipe.words.lowercase) == (0, False)
+
+
+@pytest.mark.parametrize("text", ["#12", "a #1", "a: b", "*a", "|", "null x"])
+def test_an_override_of_text_needs_no_quotes(text):
+    assert load_recipe(LEAST, [f"corpus.exclude={text}"]).corpus.exclude == [text]
+    assert load_recipe(LEAST, [f"corpus.exclude='{text}'"]).corpus.exclude == [text]

@@ -1,5 +1,6 @@
 """Which processor a network trains on, and how arrays get there."""
 
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -43,6 +44,13 @@ def memory_advice(name: str) -> Iterator[None]:
         raise TextmillError(
             f"{name}: the GPU is out of memory. Lower models.{name}.micro_batch, which leaves the "
             "result as it is, or set compute.train.activation_checkpointing or strategy: fsdp."
+        ) from None
+    except RuntimeError as error:
+        if not re.search("DefaultCPUAllocator|MPS backend out of memory", str(error)):
+            raise
+        raise TextmillError(
+            f"{name}: this machine is out of memory. Lower its micro_batch, which leaves the "
+            "result as it is, or make the network or its length smaller."
         ) from None
 
 

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self
 
 import pyarrow as pa
 
 from ....schemas.corpus import EVERY_STRING, Reading
 from ....schemas.places import Place, Url
+from ..arrays import pc
 from . import stream
-from .decoding import Unreadable, is_compressed, require_modest_growth
+from .decoding import RECORD_BYTES, Unreadable, growth_limit, is_compressed, require_modest_growth
 from .fields import SAMPLE_RECORDS, Fields, fold
 from .formats import Document, Format, broken
 from .stream import Block
@@ -27,13 +29,14 @@ class Columnar(Format):
     @classmethod
     def open(cls, place: Place, reading: Reading, notes: list[str]) -> tuple[Self, Iterator[Block]]:
         with _batches(place) as batches:
-            first = next((batch for batch in batches if len(batch)), None)
-        if first is None:
+            records = (record for batch in batches for record in _records(batch))
+            sample = list(islice(records, SAMPLE_RECORDS))
+        if not sample:
             return cls(Fields([], None, False, {})), iter(())
-        fields = Fields.choose(_records(first[:SAMPLE_RECORDS]), reading, notes)
+        fields = Fields.choose(sample, reading, notes)
         wanted = {fold(part) for name in fields.names for part in (name, name.partition(".")[0])}
         return cls(fields), _blocks(
-            place, [n for n in first.schema.names if {fold(n), EVERY_STRING} & wanted]
+            place, [n for n in sample[0] if {fold(n), EVERY_STRING} & wanted]
         )
 
     def parse(self, block: Block) -> Iterator[Document]:
@@ -65,13 +68,12 @@ def _records(batch: pa.RecordBatch) -> list[dict[str, Any]]:
 
 def _blocks(place: Place, columns: list[str]) -> Iterator[Block]:
     held: list[pa.RecordBatch] = []
-    row, size, total, stored = 1, 0, 0, place.stat().st_size
+    row, size = 1, 0
     with _batches(place, columns) as batches:
         for batch in batches:
             held.append(batch)
             size += batch.nbytes
             if size >= stream.BLOCK_BYTES:
-                require_modest_growth(total := total + size, stored)
                 yield Block(row, _serialised(held), False)
                 row, size, held = row + sum(map(len, held)), 0, []
     yield Block(row, _serialised(held), True) if held else Block(row, _serialised([]), True)
@@ -89,10 +91,37 @@ def _serialised(batches: list[pa.RecordBatch]) -> bytes:
 def _batches(place: Place, columns: list[str] | None = None) -> Iterator[Iterator[pa.RecordBatch]]:
     try:
         with place.random_access() if isinstance(place, Url) else pa.OSFile(str(place)) as file:
-            yield _read(file, columns)
+            yield _limited(_read(file, columns), file.size())
     except (pa.ArrowException, OSError) as error:
         cause = str(error).partition("\n")[0].rstrip(". ")
         raise Unreadable(f"the file is cut off or damaged ({cause}). Replace it.") from None
+
+
+def _limited(batches: Iterator[pa.RecordBatch], stored: int) -> Iterator[pa.RecordBatch]:
+    total = 0
+    for batch in batches:
+        total += RECORD_BYTES * len(batch) + sum(map(_size_of, batch.columns))
+        require_modest_growth(total, stored)
+        yield batch
+
+
+def _size_of(column: pa.Array) -> int:
+    """As its rows hold it. Many may share one entry of a dictionary, and most use none."""
+    if not isinstance(column, pa.DictionaryArray):
+        return column.nbytes
+    if column.dictionary.type not in (pa.string(), pa.large_string()):
+        return column.indices.nbytes
+    sizes = pc.binary_length(column.dictionary).take(column.indices)
+    return pc.sum(sizes).as_py() or 0
+
+
+def _rows_at_once(metadata: Any, stored: int) -> int:
+    """Refuses a Parquet file by what it declares. One value may fill a column's whole chunk."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(number) for group in groups for number in range(group.num_columns))
+    sizes = [chunk.total_uncompressed_size for chunk in chunks]
+    require_modest_growth(sum(sizes) + RECORD_BYTES * metadata.num_rows, stored)
+    return min(ROWS_AT_ONCE, growth_limit(stored) // max([1, *sizes]))
 
 
 def _read(file: Any, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
@@ -102,7 +131,8 @@ def _read(file: Any, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
         from pyarrow.parquet import ParquetFile
 
         parquet = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        yield from parquet.iter_batches(ROWS_AT_ONCE, columns=columns, use_threads=False)
+        rows = _rows_at_once(parquet.metadata, file.size())
+        yield from parquet.iter_batches(rows, columns=columns, use_threads=False)
         return
     if is_compressed(magic):
         raise Unreadable("Parquet and Arrow files are not read within an archive. Unpack it.")

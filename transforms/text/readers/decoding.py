@@ -27,7 +27,9 @@ else:
 READ_BYTES = 1 << 20
 REQUEST_BYTES = 16 << 20
 # Past its first GROWTH_FLOOR bytes, an archive may hold this many times its own size.
-MOST_GROWTH, GROWTH_FLOOR = 500, 256 << 20
+MOST_GROWTH, GROWTH_FLOOR = 500, 64 << 20
+# Each line or row counts for so many more bytes, since it may become a document of its own.
+RECORD_BYTES = 64
 COMPRESSED_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd"}
 
 _LONG_WINDOWS: Any = {zstd.DecompressionParameter.window_log_max: 31}
@@ -97,8 +99,11 @@ def decompressed(place: Place) -> Iterator[bytes]:
             while more := stream.read1(READ_BYTES - size):
                 begun.append(more)
                 if (size := size + len(more)) == READ_BYTES:
-                    require_modest_growth(total := total + size, raw.tell())
-                    yield b"".join(begun)
+                    block = b"".join(begun)
+                    line_ends = max(block.count(b"\n"), block.count(b"\r"))
+                    total += size + RECORD_BYTES * line_ends
+                    require_modest_growth(total, raw.tell())
+                    yield block
                     begun, size = [], 0
             yield b"".join(begun)
     except _DAMAGE as error:
@@ -121,11 +126,16 @@ def is_compressed(start: bytes) -> bool:
     return any(re.match(magic, start) for magic in _OPENERS)
 
 
+def growth_limit(compressed: int) -> int:
+    return max(GROWTH_FLOOR, MOST_GROWTH * compressed)
+
+
 def require_modest_growth(decompressed: int, compressed: int) -> None:
-    if decompressed > max(GROWTH_FLOOR, MOST_GROWTH * compressed):
+    if decompressed > growth_limit(compressed):
         raise Unreadable(
-            f"it unpacks to over {MOST_GROWTH} times its size, which real text does not. If it is "
-            "meant to, store it without compression."
+            f"it unpacks to over {MOST_GROWTH} times its size, with {RECORD_BYTES} bytes counted "
+            "for each line or row, which real text does not. If it is meant to, store it as plain "
+            "text or JSON lines without compression."
         )
 
 

@@ -1,8 +1,8 @@
 """Which files a corpus names, on disks and in buckets."""
 
-import glob
 import os
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 from .corpus import EVERY_STRING, Corpus, Reading, Source
 from .errors import TextmillError
 from .places import Place, Url, locate, relative
+from .workspace_files import is_workspace, possible_workspace, written_paths
+
+_WILDCARD = re.compile(r"[*?\[]")
 
 
 class Listing(NamedTuple):
@@ -97,49 +100,71 @@ def _expand(path: Path, skip: Sequence[Place]) -> list[Place]:
         return [path]
     # The part of the path that exists is literal, even if a folder's name has brackets.
     root = next(folder for folder in (path, *path.parents) if folder.is_dir())
-    found = []
-    for match in glob.glob(str(path.relative_to(root)), root_dir=root, recursive=True):  # noqa: PTH207
-        found += _files_in(root / match)
-    passed_over = {
-        place for place in skip if isinstance(place, Path) and not root.is_relative_to(place)
-    }
-    prefixes = tuple(f"{place}{os.sep}" for place in passed_over)
-    found = [file for file in found if not f"{file}{os.sep}".startswith(prefixes)]
-    return [*sorted(set(found), key=str)]
+    on_disk = (place for place in skip if isinstance(place, Path))
+    passed_over: set[Place] = {place for place in on_disk if not root.is_relative_to(place)}
+    return [*sorted(set(_walk(root, path.relative_to(root).parts, passed_over)), key=str)]
 
 
-def _files_in(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path]
+def _walk(root: Path, pattern: Sequence[str], passed_over: set[Place]) -> Iterator[Path]:
+    """Each folder is read once however many links lead to it, by its real path if that matches."""
+    pattern = [*pattern, "**"]  # a folder that matches is searched to any depth
+    direct, linked = [(root, 0)], deque[tuple[Path, int]]()
+    visited = set[tuple[Path, int]]()
+    if is_workspace(root.parent):
+        passed_over = passed_over | {*written_paths(root.parent)}
+    while direct or linked:
+        folder, matched = direct.pop() if direct else linked.popleft()
+        if (state := (folder.resolve(), matched)) in visited:
+            continue
+        visited.add(state)
+        if is_workspace(folder):
+            passed_over = passed_over | {*written_paths(folder)}
+        name, is_last = pattern[matched], matched == len(pattern) - 1
+        if name == "**" and not is_last:
+            direct.append((folder, matched + 1))
+        following = matched if name == "**" else matched + 1
+        for path in _entries(folder, name):
+            if path in passed_over:
+                continue
+            if path.is_dir():
+                (linked if path.is_symlink() else direct).append((path, following))
+            elif all(rest == "**" for rest in pattern[following:]):
+                yield path
 
-    def refuse(error: OSError) -> None:
-        raise TextmillError(f"{error.filename}: cannot list this folder: {error.strerror}.")
 
-    found, visited = [], set()
-    for folder, folders, names in os.walk(path, onerror=refuse, followlinks=True):
-        visited.add(Path(folder).resolve())
-        folders[:] = [
-            name
-            for name in folders
-            if not name.startswith(".") and Path(folder, name).resolve() not in visited
-        ]
-        found += [Path(folder, name) for name in names if not name.startswith(".")]
-    return found
+def _entries(folder: Path, pattern: str) -> list[Path]:
+    """Those whose names fit one part of a glob."""
+    if not _WILDCARD.search(pattern):
+        return [folder / pattern] if os.path.lexists(folder / pattern) else []
+    try:
+        names = sorted(path.name for path in folder.iterdir())
+    except OSError as error:
+        raise TextmillError(f"{folder}: cannot list this folder: {error.strerror}.") from None
+    return [folder / name for name in names if name != "lost+found" and _fits(name, pattern)]
+
+
+def _fits(name: str, pattern: str) -> bool:
+    is_hidden = name.startswith(".") and not pattern.startswith(".")
+    return not is_hidden and fnmatchcase(name, pattern)
 
 
 def _expand_url(url: Url, skip: Sequence[Place]) -> list[Place]:
     if url.is_file():
         return [url]
     names = url.key.split("/")
-    fixed = next(
-        (n for n, name in enumerate(names) if n and re.search(r"[*?\[]", name)), len(names)
-    )
+    fixed = next((n for n, name in enumerate(names) if n and _WILDCARD.search(name)), len(names))
     fixed = len(names) if url.exists() else fixed
     root = replace(url, key="/".join(names[:fixed]))
     passed_over = [place for place in skip if not root.is_relative_to(place)]
+    files = root.files()
+    for folder in {possible_workspace(file) for file in files}:
+        if folder and is_workspace(folder):
+            passed_over += [
+                place for place in written_paths(folder) if not root.is_relative_to(place)
+            ]
     found = [
         file
-        for file in root.files()
+        for file in files
         if _matches(relative(file, root).split("/"), names[fixed:])
         and not any(map(file.is_relative_to, passed_over))
     ]
@@ -148,10 +173,12 @@ def _expand_url(url: Url, skip: Sequence[Place]) -> list[Place]:
 
 def _matches(names: list[str], pattern: list[str]) -> bool:
     """Whether a path, or a folder on it, fits a glob. A hidden name must be asked for."""
-    if not pattern:
-        return not any(name.startswith(".") for name in names)
-    if not names or (names[0].startswith(".") and not pattern[0].startswith(".")):
-        return pattern[0] == "**" and _matches(names, pattern[1:])
-    if pattern[0] == "**":
-        return _matches(names, pattern[1:]) or _matches(names[1:], pattern)
-    return fnmatchcase(names[0], pattern[0]) and _matches(names[1:], pattern[1:])
+    reached = {0}  # how many of the names the pattern so far may stand for
+    for part in [*pattern, "**"]:
+        if part != "**":
+            reached = {n + 1 for n in reached if n < len(names) and _fits(names[n], part)}
+            continue
+        for number, name in enumerate(names):
+            if number in reached and _fits(name, part):
+                reached.add(number + 1)
+    return len(names) in reached

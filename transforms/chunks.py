@@ -13,7 +13,7 @@ from ..schemas.tables import Split
 from .steps import Stage
 from .store import Writer
 from .text.arrays import Ragged, column, histogram, numbers
-from .text.chunks import cut_chunks
+from .text.chunks import CHUNK_LANGUAGES, cut_chunks, separate_languages
 
 
 class CutChunks(Stage):
@@ -35,11 +35,10 @@ def cut_partition(partition: Part, out: Writer) -> Iterator[Part]:
     texts = column(partition.table("documents"), "text")
     if len(kept) < len(splits):
         texts, splits = texts.take(pa.array(kept)), splits[kept]
-    dictionary, documents = cut_chunks(Ragged.of(texts))
+    dictionary, documents, languages = separate_languages(*cut_chunks(Ragged.of(texts)))
     counts = histogram(documents, splits == Split.TRAIN, len(dictionary))
-    yield partition.holding(
-        out.table("dictionary", tables.DICTIONARY, dictionary, counts)
-        | out.table("chunks", tables.CHUNKS, kept, splits, documents.as_lists()),
-        chunks=len(documents.values),
-        dictionary_entries=len(dictionary),
-    )
+    files = out.table("dictionary", tables.DICTIONARY, dictionary, counts)
+    files |= out.table("chunks", tables.CHUNKS, kept, splits, documents.as_lists())
+    if languages is not None:
+        files |= out.table("languages", CHUNK_LANGUAGES, languages)
+    yield partition.holding(files, chunks=len(documents.values), dictionary_entries=len(dictionary))

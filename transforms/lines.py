@@ -16,6 +16,7 @@ from ..schemas.tables import Split
 from .steps import Stage
 from .store import Store, Writer
 from .text.arrays import Ragged, column, expand, numbers, pc
+from .text.chunks import chunks_of
 from .text.lines import END, GAP, UNKNOWN_WORD, spellings_of
 from .text.word_lists import stop_words
 from .text.words import LINE_END, Splitter, split_words
@@ -58,8 +59,8 @@ def look_up_words(
     out: Writer,
 ) -> Iterator[Part]:
     """Given `stop` words, only those leave gaps, and the rare ones become the unknown word."""
-    chunks = Ragged.of(column(partition.table("dictionary"), "chunk"))
-    words, offsets = split_words(chunks, how, lowercase)
+    chunks, languages = chunks_of(partition)
+    words, offsets = split_words(chunks, how, lowercase, languages)
     known = spellings_of(vocabulary)
     ids = np.array(pc.index_in(words, known).fill_null(GAP))
     unknown = -1 if stop is None else pc.index(known, UNKNOWN_WORD).as_py()

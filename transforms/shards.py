@@ -16,10 +16,12 @@ from .steps import Join, Stage
 from .store import Store, Writer
 from .text.arrays import Ragged, column, expand, histogram, numbers, offsets_of, pc
 from .text.bpe import Vocabulary
+from .text.chunks import chunks_of
 from .text.distinct import hash_strings
 from .text.knowledge.base import KnowledgeBase
 from .text.placing import characters_before, find_tails, place_mentions
-from .text.tokens import Tokens
+from .text.scripts import LANGUAGES
+from .text.tokens import WORDS, Tokens
 from .text.words import Splitter, find_words, word_edges
 
 
@@ -56,11 +58,14 @@ def encode_partition(
 ) -> Iterator[Part]:
     """Encodes each distinct chunk once, and looks the documents up."""
     dictionary = partition.table("dictionary")
-    chunks = Ragged.of(column(dictionary, "chunk"))
-    firsts, ends = find_words(chunks, how)
+    chunks, languages = chunks_of(partition)
+    firsts, ends = find_words(chunks, how, languages)
     words = np.diff(np.searchsorted(firsts[chunks.values[firsts] != ord("\n")], chunks.offsets))
-    encode = _encode_ours if "tokens" in tokenizer.files else _encode_theirs
-    encoded, flags = encode(tokenizer, chunks, word_edges(chunks, firsts, ends))
+    edges = word_edges(chunks, firsts, ends)
+    if "tokens" in tokenizer.files:
+        encoded, flags = _encode_ours(tokenizer, chunks, edges)
+    else:
+        encoded, flags = _encode_theirs(tokenizer, chunks, languages, edges)
     starts = Ragged(encoded.offsets, flags)
 
     table = partition.table("chunks")
@@ -83,8 +88,8 @@ def encode_partition(
 
 def place_in_tokens(partition: Part, tokenizer: Part, linker: Part, out: Writer) -> Iterator[Part]:
     """A mention is left out if it has no token of its own, or one that holds other letters too."""
-    chunks, tokens = Ragged.of(column(partition.table("dictionary"), "chunk")), Tokens.of(tokenizer)
-    encoded, *spans = _token_spans(tokenizer, chunks)
+    tokens = Tokens.of(tokenizer)
+    encoded, *spans = _token_spans(tokenizer, *chunks_of(partition))
     first, last = place_mentions(partition, encoded.offsets, *spans)
     text = expand(Ragged.of(column(partition.table("chunks"), "chunks")), encoded)
     ids = np.append(text.values, 0)
@@ -112,16 +117,39 @@ def place_in_tokens(partition: Part, tokenizer: Part, linker: Part, out: Writer)
     yield replace(part, notes=[note] * bool(len(kept) and kept.mean() < 0.98))
 
 
-def _token_spans(tokenizer: Part, chunks: Ragged) -> tuple[Ragged, np.ndarray, np.ndarray]:
+def _token_spans(
+    tokenizer: Part, chunks: Ragged, languages: np.ndarray | None
+) -> tuple[Ragged, np.ndarray, np.ndarray]:
     """Each chunk's tokens, and the characters of it where they start and end."""
     if "tokens" not in tokenizer.files:
-        encoded, spans = Tokens.of(tokenizer).encode(chunks.as_strings().to_pylist())
+        encoded, spans = _encode_chunks(Tokens.of(tokenizer), chunks, languages)
         return encoded, spans[:, 0], spans[:, 1]
     vocabulary, characters = Vocabulary.of(tokenizer.table("tokens")), characters_before(chunks)
     encoded = vocabulary.encode(chunks)
     edges = offsets_of(vocabulary.sizes[encoded.values])
     bases = characters[chunks.offsets[:-1]].repeat(encoded.lengths)
     return encoded, characters[edges[:-1] + 1] - 1 - bases, characters[edges[1:]] - bases
+
+
+def _encode_chunks(
+    tokens: Tokens, chunks: Ragged, languages: np.ndarray | None
+) -> tuple[Ragged, np.ndarray]:
+    """A tokenizer of words would take each chunk for a document, and tell its language from it."""
+    texts, words = chunks.as_strings(), tokens.config.get(WORDS)
+    if languages is None or not words or words["segmenter"] != "auto":
+        return tokens.encode(texts.to_pylist())
+    owners, ids, spans = [], [], []
+    for language in np.unique(languages):
+        rows = np.flatnonzero(languages == language)
+        config = tokens.config | {WORDS: words | {"segmenter": LANGUAGES[language]}}
+        encoded, found = tokens.make(tokens.tokenizer, config).encode(texts.take(rows).to_pylist())
+        owners.append(rows.repeat(encoded.lengths))
+        ids.append(encoded.values)
+        spans.append(found)
+    owners = np.concatenate(owners)
+    order = np.argsort(owners, kind="stable")
+    offsets = offsets_of(np.bincount(owners, minlength=len(texts)))
+    return Ragged(offsets, np.concatenate(ids)[order]), np.concatenate(spans)[order]
 
 
 def _encode_ours(tokenizer: Part, chunks: Ragged, edges: np.ndarray) -> tuple[Ragged, np.ndarray]:
@@ -132,9 +160,11 @@ def _encode_ours(tokenizer: Part, chunks: Ragged, edges: np.ndarray) -> tuple[Ra
     return encoded, edges[np.cumsum(sizes) - sizes]
 
 
-def _encode_theirs(tokenizer: Part, chunks: Ragged, edges: np.ndarray) -> tuple[Ragged, np.ndarray]:
+def _encode_theirs(
+    tokenizer: Part, chunks: Ragged, languages: np.ndarray | None, edges: np.ndarray
+) -> tuple[Ragged, np.ndarray]:
     """Their tokens may skip characters, such as spaces, or share one."""
-    encoded, spans = Tokens.of(tokenizer).encode(chunks.as_strings().to_pylist())
+    encoded, spans = _encode_chunks(Tokens.of(tokenizer), chunks, languages)
     characters = np.flatnonzero(chunks.values & 0xC0 != 0x80)
     firsts = np.searchsorted(characters, chunks.offsets[:-1]).repeat(encoded.lengths)
     starts, ends = spans.T + firsts

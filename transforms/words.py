@@ -15,7 +15,8 @@ from ..schemas.settings import Words
 from .steps import Stage
 from .store import Store, Writer
 from .sums import SumCounts, write_counts
-from .text.arrays import Ragged, column, numbers, pc
+from .text.arrays import column, numbers, pc
+from .text.chunks import chunks_of
 from .text.lines import UNKNOWN_WORD, spellings_of
 from .text.word_lists import stop_words
 from .text.words import LINE_END, Splitter, split_words
@@ -47,7 +48,8 @@ class CountWords(Stage):
 
 def count_words(partition: Part, how: Splitter, lowercase: bool, out: Writer) -> Iterator[Part]:
     dictionary = partition.table("dictionary")
-    words, offsets = split_words(Ragged.of(column(dictionary, "chunk")), how, lowercase)
+    chunks, languages = chunks_of(partition)
+    words, offsets = split_words(chunks, how, lowercase, languages)
     counts = np.repeat(numbers(dictionary, "count"), np.diff(offsets))
     counts[np.asarray(pc.equal(words, LINE_END))] = 0
     yield partition.holding(write_counts(words, counts, out))

@@ -1,12 +1,13 @@
 import gzip
 import sys
+from collections import Counter
 from itertools import accumulate, pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import build, manifest, ragged, rows
+from helpers import build, manifest, ragged, rows, tokens_of
 from textmill.schemas import TextmillError
 from textmill.transforms.text.bpe import Vocabulary
 from textmill.transforms.text.words import Splitter, split_words
@@ -95,3 +96,45 @@ def test_words_of_other_scripts_stay_whole_within_chinese(corpus_of):
     )
 
     assert {"हिन्दी", "café", "москва", "语言"} <= {row["word"] for row in rows(recipe, "words")}
+
+
+CHINESE, JAPANESE = "我们喜欢学习历史。 历史博物馆的历史", "私は歴史を学ぶ。 历史博物馆的历史"
+QUOTING = "She wrote a long book on the past of a museum, called 历史博物馆的历史"
+
+
+def test_a_texts_words_do_not_depend_on_the_texts_beside_it():
+    texts = [CHINESE, "a long English text " * 200, JAPANESE, QUOTING, "歴史"]
+
+    assert words(*texts) == [word for text in texts for word in words(text)]
+    assert words(QUOTING)[-1] == "历史博物馆的历史"
+    assert words(CHINESE)[-1] == "历史"
+
+
+def test_each_stage_divides_a_document_as_a_query_would_be(corpus_of):
+    texts = [" ".join(f"word{n}" for n in range(900)), CHINESE, QUOTING, JAPANESE]
+    recipe = corpus_of(texts, words={"min_count": 1}, models={"m": {"method": "ngram"}})
+    for stage in ("lines", "shards"):
+        build(recipe, stage=stage)
+
+    expected = [words(text) for text in texts]
+    counts = Counter(word for text in expected for word in text)
+    assert {row["word"]: row["count"] for row in rows(recipe, "words")} == counts
+    assert manifest(recipe, "lines").counters["words"] == counts.total()
+    spell = tokens_of(recipe).spell
+    assert [spell(row["tokens"]).split() for row in rows(recipe, "shards")] == expected
+
+
+def test_english_that_quotes_names_needs_no_extra(corpus_of, monkeypatch):
+    for module in ("rjieba", "sudachipy"):
+        monkeypatch.setitem(sys.modules, module, None)
+    texts = [
+        QUOTING,
+        "Beijing (北京)",
+        "I love 北京大学",
+        "Pokémon (ポケットモンスター, Poketto Monsutā)",
+    ]
+    build(recipe := corpus_of(texts), stage="words")
+
+    assert {"北京", "北京大学", "ポケットモンスター"} <= {
+        row["word"] for row in rows(recipe, "words")
+    }

@@ -7,11 +7,15 @@ split or encoded one by one, and give what the whole text would.
 import numpy as np
 import pyarrow as pa
 
-from .arrays import Ragged, padded
+from ...schemas.artifacts import Part
+from .arrays import Ragged, column, numbers, padded
 from .characters import code_point_at
 from .distinct import number_distinct
 from .jit import inlined, kernel, load_word, trailing_zeros
+from .scripts import HAN, KANA, LANGUAGES, count_scripts, languages_of
 
+# Beside a dictionary with any Han or kana: the language of the documents that each chunk is from.
+CHUNK_LANGUAGES = pa.schema({"language": pa.uint8()})
 SPACE = 32
 _WIDE_SPACES = (0x85, 0xA0, 0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000, *range(0x2000, 0x200B))
 _EACH_BYTE = np.uint64(0x0101010101010101)
@@ -25,6 +29,44 @@ def cut_chunks(texts: Ragged) -> tuple[pa.Array, Ragged]:
     offsets = _cut(data, texts.offsets, cuts)
     dictionary, ids = number_distinct(Ragged(cuts[: offsets[-1] + 1], texts.values))
     return dictionary, Ragged(offsets, ids)
+
+
+def separate_languages(
+    dictionary: pa.Array, documents: Ragged
+) -> tuple[pa.Array, Ragged, np.ndarray | None]:
+    """A chunk with Han or kana gets an entry for each language whose documents have it.
+
+    Also gives the entries' languages, if there is such a chunk.
+    """
+    counts = count_scripts(Ragged.of(dictionary))
+    is_unspaced = counts[:, HAN] + counts[:, KANA] > 0
+    if not is_unspaced.any():
+        return dictionary, documents, None
+    languages = languages_of(_sum_by_document(documents.frozen(), counts))
+    of_chunks = np.where(is_unspaced[documents.values], languages.repeat(documents.lengths), 0)
+    pairs = documents.values.astype(np.int64) * len(LANGUAGES) + of_chunks
+    is_used = np.bincount(pairs) > 0
+    chunks, of_entries = np.divmod(np.flatnonzero(is_used), len(LANGUAGES))
+    ids = (np.cumsum(is_used) - 1).astype(documents.values.dtype)[pairs]
+    return dictionary.take(chunks), Ragged(documents.offsets, ids), of_entries.astype(np.uint8)
+
+
+def chunks_of(partition: Part) -> tuple[Ragged, np.ndarray | None]:
+    """The entries of a partition's dictionary, and their languages."""
+    chunks = Ragged.of(column(partition.table("dictionary"), "chunk"))
+    if "languages" not in partition.files:
+        return chunks, None
+    return chunks, numbers(partition.table("languages"), "language")
+
+
+@kernel
+def _sum_by_document(documents: Ragged, counts: np.ndarray) -> np.ndarray:
+    sums = np.zeros((len(documents.offsets) - 1, counts.shape[1]), np.int64)
+    for row in range(len(sums)):
+        for chunk in documents.values[documents.offsets[row] : documents.offsets[row + 1]]:
+            for field in range(counts.shape[1]):
+                sums[row, field] += counts[chunk, field]
+    return sums
 
 
 @inlined

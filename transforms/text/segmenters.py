@@ -19,9 +19,10 @@ def _need(module: str, language: str) -> Any:
         return import_module(module)
     except ImportError:
         raise TextmillError(
-            f"The text is partly {language.title()}, whose words need a segmenter. Install "
+            f"A document is in {language.title()}, whose words need a segmenter. Install "
             f"textmill with its extra `{language}`, as in: pip install '.[{language}]'. Or "
-            "set words.segmenter to none, and each run of letters is one word."
+            "set words.segmenter to the one language of your text, or to none, and each run of "
+            "letters is one word."
         ) from None
 
 

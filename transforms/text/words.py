@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 import regex
 
+from ...schemas.patterns import TimedPattern
 from ...schemas.settings import Splitting
 from .arrays import Ragged, offsets_of, pc
 from .characters import classify_bytes
 from .jit import kernel
+from .scripts import CHINESE, JAPANESE, LANGUAGES, count_scripts, languages_of
 from .segmenters import segment
 from .word_lists import read_words
 
@@ -19,8 +21,6 @@ from .word_lists import read_words
 LINE_END = "\n"
 # A JOINER goes on with a word, but starts none. All from WORD on start one.
 GAP, BREAK, JOINER, WORD, HAN, KANA = range(6)
-# Below this share of its bytes in a language, a text only quotes names, and needs no segmenter.
-LEAST_SHARE = 0.05
 
 _HAN, _KANA = regex.compile(r"\p{Han}"), regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 
@@ -58,9 +58,11 @@ def _by_whitespace(character: str) -> int:
 RULES = {"unicode": _by_unicode, "whitespace": _by_whitespace}
 
 
-def split_words(texts: Ragged, how: Splitter, lowercase: bool) -> tuple[pa.Array, np.ndarray]:
+def split_words(
+    texts: Ragged, how: Splitter, lowercase: bool, languages: np.ndarray | None = None
+) -> tuple[pa.Array, np.ndarray]:
     """All words and line ends in order, and the offsets of each text among them."""
-    starts, ends = find_words(texts, how)
+    starts, ends = find_words(texts, how, languages)
     return words_at(texts, starts, ends, lowercase), np.searchsorted(starts, texts.offsets)
 
 
@@ -81,8 +83,13 @@ def word_edges(texts: Ragged, starts: np.ndarray, ends: np.ndarray) -> np.ndarra
     return edges[:-1]
 
 
-def find_words(texts: Ragged, how: Splitter) -> tuple[np.ndarray, np.ndarray]:
-    """The first byte of each word or line end, and the byte after its last."""
+def find_words(
+    texts: Ragged, how: Splitter, languages: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first byte of each word or line end, and the byte after its last.
+
+    Texts that are chunks come with the `languages` of their documents.
+    """
     classes = classify_bytes(texts.values, RULES.get(how.split, _by_whitespace))
     starts, ends = np.empty((2, len(classes)), np.int64)
     count = _find_runs(texts.offsets, classes, starts, ends)
@@ -93,8 +100,9 @@ def find_words(texts: Ragged, how: Splitter) -> tuple[np.ndarray, np.ndarray]:
         return starts, ends
     unspaced = _highest(classes, starts, ends) >= HAN
     cuts = [np.zeros(0, np.int64)]
-    for language, wanted in _languages(texts, classes, starts, how.segmenter).items():
-        runs = np.flatnonzero(unspaced & wanted)
+    for language, wanted in _runs_by_language(texts, starts, how.segmenter, languages).items():
+        if not len(runs := np.flatnonzero(unspaced & wanted)):
+            continue
         cuts.append(_cuts_within(texts.values, starts[runs], ends[runs], language, how.dictionary))
     # The segmenters take the words of other scripts apart, letter by letter.
     at = np.concatenate(cuts)
@@ -102,22 +110,16 @@ def find_words(texts: Ragged, how: Splitter) -> tuple[np.ndarray, np.ndarray]:
     return np.sort(np.concatenate([starts, at])), np.sort(np.concatenate([ends, at]))
 
 
-def _languages(
-    texts: Ragged, classes: np.ndarray, starts: np.ndarray, told: str
+def _runs_by_language(
+    texts: Ragged, starts: np.ndarray, segmenter: str, languages: np.ndarray | None
 ) -> dict[str, np.ndarray]:
-    """Which runs each segmenter gets. Kana anywhere in a text make its Han characters Japanese."""
-    if told != "auto":
-        return {told: np.ones(len(starts), np.bool_)}
-    japanese = _highest(classes, texts.offsets[:-1], texts.offsets[1:]) == KANA
-    in_japanese = japanese.repeat(texts.lengths)
-    sizes = {"japanese": (in_japanese & (classes >= HAN)).sum()}
-    sizes["chinese"] = (classes >= HAN).sum() - sizes["japanese"]
-    # Japanese has many headings and names with no kana at all.
-    sizes["chinese"] *= sizes["chinese"] > sizes["japanese"] / 2
-    needed = [name for name, size in sizes.items() if size > LEAST_SHARE * len(classes)]
-    if len(needed) < 2:
-        return {name: np.ones(len(starts), np.bool_) for name in needed}
-    return {"japanese": in_japanese[starts], "chinese": ~in_japanese[starts]}
+    """Which of the runs with these starts each segmenter gets."""
+    if segmenter != "auto":
+        return {segmenter: np.ones(len(starts), np.bool_)}
+    if languages is None:
+        languages = languages_of(count_scripts(texts))
+    of_runs = languages.repeat(np.diff(np.searchsorted(starts, texts.offsets)))
+    return {LANGUAGES[language]: of_runs == language for language in (CHINESE, JAPANESE)}
 
 
 def _cuts_within(
@@ -138,15 +140,15 @@ def _spans(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
 def _match_within(
     data: bytes, starts: np.ndarray, ends: np.ndarray, split: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    pattern, found = regex.compile(split), []
+    pattern, found = TimedPattern(split, "words.split"), []
     for at, end in zip(starts.tolist(), ends.tolist(), strict=True):
         run, done = data[at:end].decode(), 0
         if run == LINE_END:
             found.append((at, end))
             continue
-        for match in pattern.finditer(run):
-            start = at + len(run[done : match.start()].encode())
-            at, done = start + len(match[0].encode()), match.end()
+        for char_start, char_end in pattern.spans(run):
+            start = at + len(run[done:char_start].encode())
+            at, done = start + len(run[char_start:char_end].encode()), char_end
             found += [(start, at)] if at > start else []
     starts, ends = np.array(found, np.int64).reshape(-1, 2).T.copy()
     return starts, ends

@@ -15,6 +15,7 @@ from .mentions import apart
 from .steps import Gather, Join, Stage
 from .store import Store, Writer
 from .text.arrays import Ragged, column, expand, numbers, offsets_of, pc, spread_ranges
+from .text.chunks import chunks_of
 from .text.knowledge.base import KnowledgeBase
 from .text.lines import GAP, spellings_of
 from .text.placing import characters_before, place_mentions
@@ -51,8 +52,8 @@ def collect_anchors(
     window: int,
     out: Writer,
 ) -> Iterator[Part]:
-    chunks = Ragged.of(column(partition.table("dictionary"), "chunk"))
-    starts, ends = find_words(chunks, how)
+    chunks, languages = chunks_of(partition)
+    starts, ends = find_words(chunks, how, languages)
     offsets, characters = np.searchsorted(starts, chunks.offsets), characters_before(chunks)
     bases = characters[chunks.offsets[:-1]].repeat(np.diff(offsets))
     edges = characters[starts] - bases, characters[ends] - bases

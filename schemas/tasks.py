@@ -1,5 +1,6 @@
 """The settings of tasks: labelled files, and how a model is fine-tuned on them."""
 
+import operator
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -45,7 +46,8 @@ class Labelling(Settings):
         "`{text: review, label: 3}`. Found by itself where that is plain.",
     )
     relabel: dict[str, str] = Field(
-        default={}, description="Labels to read as others, such as `{B-OTH: O}`."
+        default={},
+        description="Labels to read as others, such as `{Positive: positive, B-OTH: O}`.",
     )
     encoding: Encoding = Field(default="auto", description="As for a corpus.")
     delimiter: Delimiter = Field(default=None, description="As for a corpus.")
@@ -68,6 +70,12 @@ class Labels(Labelling):
         description="Files that choices are made on, or a share of `train` to hold out.",
     )
     test: Held | None = Field(default=None, description="The same, for what is only reported.")
+    distinct_labels: Names = Field(
+        default=[],
+        exclude_if=operator.not_,
+        description="Labels that are classes of their own, though they differ from another only in "
+        "case, spacing or trailing punctuation.",
+    )
 
 
 def _kind(name: str) -> Any:
@@ -81,7 +89,13 @@ def _network(about: str) -> Any:
 class Tuning(Labels, ModelSettings):
     """What every task has."""
 
-    unkeyed = ModelSettings.unkeyed | {*SPLITS, "models", "baseline", "micro_batch"}
+    unkeyed = ModelSettings.unkeyed | {
+        *SPLITS,
+        "models",
+        "baseline",
+        "micro_batch",
+        "distinct_labels",
+    }
     duration, unit = "seeds", "steps"
     architecture: ClassVar[tuple[str, ...]] = ()
 

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 
 import conllu as their_conllu
 import pyarrow as pa
@@ -13,7 +14,7 @@ from textmill.schemas.errors import TextmillError
 from textmill.schemas.tasks import Labelling, Labels
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks
-from textmill.transforms.text.labelled.splits import are_scores, read_splits
+from textmill.transforms.text.labelled.splits import are_scores, labels_in, read_splits
 from textmill.transforms.text.labelled.trees import as_conllu
 from textmill.transforms.text.labelled.words import words_in
 
@@ -301,3 +302,62 @@ def test_the_public_sets_are_read_whole(data, kind, path, count, flaws):
 )
 def test_a_stray_value_does_not_turn_scores_into_classes(labels, expected):
     assert are_scores(labels.split()) == expected
+
+
+def labelled_as(folder, kind, labels, **how):
+    """The labels that a task of this kind reads from a file that has these."""
+    examples = {
+        "classify": lambda n, x: json.dumps({"text": f"text {n}", "label": x}),
+        "typing": lambda n, x: json.dumps({"text": f"[[text]] {n}", "labels": [x]}),
+        "relation": lambda n, x: json.dumps({"text": f"[[text]] <<{n}>>", "label": x}),
+        "tag": lambda n, x: f"word{n}\t{x}\n",
+        "parse": lambda n, x: f"1\tword{n}\t_\t_\t_\t_\t0\t{x}\t_\t_\n",
+    }
+    path = folder / "labelled"
+    path.write_text("\n".join(examples[kind](n, x) for n, x in enumerate(labels)), "utf-8")
+    splits, _ = read_splits(Labels(kind=kind, train=[str(path)], **how))
+    return {x for examples in splits.values() for e in examples for x in labels_in(e)}
+
+
+@pytest.mark.parametrize("kind", ["classify", "typing", "relation", "tag", "parse"])
+def test_labels_that_are_spelled_in_several_ways_stop_the_run_with_both_remedies(tmp_path, kind):
+    labels = ["good", "Good", "good.", "good", "bad"]
+    with pytest.raises(TextmillError, match=r"'good' \(2\), '.*' \(1\), '.*' \(1\)") as raised:
+        labelled_as(tmp_path, kind, labels)
+    remedies = re.findall(r"(relabel|distinct_labels): (.*?[]}])", str(raised.value))
+    merge, keep = ({key: json.loads(value)} for key, value in remedies)
+
+    assert labelled_as(tmp_path, kind, labels, **merge) == {"good", "bad"}
+    assert labelled_as(tmp_path, kind, labels, **keep) == {*labels}
+
+
+@pytest.mark.parametrize(
+    "labels", [["1", "1.0"], ["a b", "a  b"], ["好", "好。"], ["a", "a\u200b"]]
+)
+def test_other_spellings_of_one_label(tmp_path, labels):
+    with pytest.raises(TextmillError, match="differ only in"):
+        labelled_as(tmp_path, "classify", labels)
+
+
+@pytest.mark.parametrize(
+    ("kind", "labels"),
+    [
+        ("tag", ". , : ; ! ? `` '' $ $. $, $( PRP PRP$ -LRB-"),
+        ("classify", "C C++ C# A A+ A- 1 -1 10"),
+        ("classify", "1 1.0 2.5 3.5"),
+    ],
+)
+def test_real_sets_of_labels_and_scores_pass(tmp_path, kind, labels):
+    assert labelled_as(tmp_path, kind, labels.split()) == {*labels.split()}
+
+
+def test_space_around_a_label_and_the_form_of_its_accents_count_for_nothing(tmp_path):
+    assert labelled_as(tmp_path, "classify", ["caf\u00e9", " cafe\u0301\u00a0"]) == {"caf\u00e9"}
+
+
+def test_relabel_reaches_the_type_within_a_tag(tmp_path):
+    tags = ["B-PER", "B-PER", "B-per", "I-per", "B-misc"]
+    with pytest.raises(TextmillError, match="differ only in"):
+        labelled_as(tmp_path, "tag", tags)
+
+    assert labelled_as(tmp_path, "tag", tags, relabel={"per": "PER", "misc": "O"}) == {"PER"}

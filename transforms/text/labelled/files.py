@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -78,7 +79,7 @@ class LabelledFile:
         if isinstance(value, dict | list):
             raise ValueError(f"a label must be one word or number, and not {spell(value)[:50]}.")
         name = "" if value is None or value != value else spell(value).strip()
-        return self.how.relabel.get(name, name)
+        return unicodedata.normalize("NFC", self.how.relabel.get(name, name))
 
     @cached_property
     def lines(self) -> list[str]:

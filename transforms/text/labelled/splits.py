@@ -16,6 +16,7 @@ from ....schemas.places import Place
 from ....schemas.tasks import SPLITS, Labels
 from . import read_examples
 from .files import Example, Remarks
+from .spellings import refuse_misspellings
 
 
 def write_splits(how: Labels, folder: Place) -> Part:
@@ -46,6 +47,9 @@ def read_splits(how: Labels) -> tuple[dict[str, list[Example]], Remarks]:
     if len(kinds := set[frozenset[str]]().union(*shapes.values())) > 1:
         having = " and ".join(sorted(", ".join(sorted(kind)) or "one text" for kind in kinds))
         raise TextmillError(f"The task's examples are of different kinds: some have {having}.")
+    uses = Counter(x for examples in splits.values() for e in examples for x in labels_in(e))
+    if not (how.kind == "classify" and are_scores([*uses])):
+        refuse_misspellings(uses, how.distinct_labels)
     remarks.notes[:0] = _doubts(splits, how)
     return {split: splits[split] for split in SPLITS if split in splits}, remarks
 

@@ -73,11 +73,19 @@ def tags_of(example: Example) -> list[str]:
     return tags
 
 
+def _tag(file: LabelledFile, value: Any) -> str:
+    """`relabel` may name a whole tag, or the PER of B-PER and I-PER."""
+    tag, relabel = file.label(value), file.how.relabel
+    if spell(value).strip() in relabel or not CHUNK_TAG.fullmatch(tag) or tag[2:] not in relabel:
+        return tag
+    return OUTSIDE if relabel[tag[2:]] == OUTSIDE else tag[:2] + relabel[tag[2:]]
+
+
 def _tagged(file: LabelledFile, words: list[Any], tags: list[Any]) -> Example:
     example = joined([*map(spell, words)])
     if not file.labelled:
         return example
-    if len(words) != len(tags) or not all(own := [*map(file.label, tags)]):
+    if len(words) != len(tags) or not all(own := [_tag(file, tag) for tag in tags]):
         raise ValueError(f"there are {len(words)} words, and not a tag for each.")
     if spaced := [tag for tag in map(spell, tags) if " " in file.label(tag)]:
         raise ValueError(f"{spaced[0][:50]!r} is no single tag. Check columns, or set relabel.")

@@ -1,5 +1,6 @@
 """What the `entities` and `mentions` stages can be told."""
 
+import operator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -47,6 +48,23 @@ class Table(Settings):
     split: Literal["train", "validation", "test"] = Field(
         default="train", description="Triples of `validation` and `test` are only scored on."
     )
+    id_prefix: str | dict[Literal["head", "tail"], str] | None = Field(
+        default=None,
+        exclude_if=lambda prefix: prefix is None,
+        description="Is put before each of the file's entity ids, other than IRIs. For triples it "
+        "may be `{head: ..., tail: ...}`.",
+    )
+    synonyms: bool = Field(
+        default=False,
+        exclude_if=operator.not_,
+        description="Its ids are those of other tables, also where it gives them other names.",
+    )
+
+    def prefix_of(self, column: str) -> str | None:
+        """None if the recipe does not say."""
+        if isinstance(self.id_prefix, dict):
+            return self.id_prefix.get("head" if column == "head" else "tail", "")
+        return self.id_prefix
 
 
 def _tables(given: Any) -> Any:
@@ -64,7 +82,8 @@ class Base(Settings):
         default=[],
         description="CSV, TSV or JSON with `id`, `name`, and optionally `aliases` (split by `|`), "
         "`type`, `description` and `page`; N-Triples; or a dump of Wikidata or a wiki. Unset: the "
-        "ends of the triples, or else the pages of a wiki in the corpus.",
+        "ends of the triples, or else the pages of a wiki in the corpus. An entry may be "
+        "`{path: ...}` with `columns`, `encoding`, `delimiter`, `id_prefix` and `synonyms`.",
     )
     triples: Tables = Field(
         default=[], description="Tables of `head`, `relation` and `tail`, or N-Triples."
@@ -82,6 +101,12 @@ class Base(Settings):
     )
 
     @property
+    def id_prefixes(self) -> list[str]:
+        """Those of the tables of entities."""
+        prefixes = (table.id_prefix for table in self.entities)
+        return sorted({prefix for prefix in prefixes if prefix and isinstance(prefix, str)})
+
+    @property
     def reads_the_corpus(self) -> bool:
         return self.wiki or not (self.entities or self.triples)
 
@@ -93,6 +118,13 @@ class Linking(Settings):
         default="auto",
         description="`auto` respects the case of short aliases and common words, and `exact` of "
         "all. `ignore` suits text in one case.",
+    )
+    scope: Literal["auto", "domain", "general"] = Field(
+        default="auto",
+        exclude_if=lambda scope: scope == "auto",
+        description="A `domain`'s entities are linked even by names that are common words. "
+        "`general` ones, as of an encyclopedia, need more evidence. With `auto`, those are general "
+        "that have a wiki `page`, or an id of Wikidata or DBpedia.",
     )
     candidates: int = Field(default=30, ge=1, le=1000, description="Most entities for a mention.")
     min_prior: float = Field(default=0.01, ge=0, le=1, description="Of a candidate.")
@@ -146,6 +178,8 @@ class Knowledge(Linking, Base):
                     )
                 if table.split != "train" and key != "triples":
                     raise ValueError(f"only triples have a split. Take it out of {key}.")
+                if isinstance(table.id_prefix, dict) and key != "triples":
+                    raise ValueError(f"only triples have two ends. Give {key} one id_prefix.")
         return self
 
     @property

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from .errors import TextmillError
 from .knowledge import Table
 from .pieces import content_of
+from .places import Place
 from .settings import Settings
 from .sources import files_at
 
@@ -19,13 +20,36 @@ class TableFile:
 
 
 def list_tables(settings: Settings, *keys: str) -> list[TableFile]:
-    found, named = {}, [(key, table) for key in keys for table in getattr(settings, key)]
-    for key, table in named:
-        for place in files_at(table.path, [], f"knowledge.{key}"):
-            try:
-                own = table.model_copy(update={"path": str(place)})
-                if own.split != "train" or (key, place) not in found:  # held out, if ever listed so
-                    found[key, place] = TableFile(key, own, content_of(place))
-            except OSError as error:
-                raise TextmillError(f"{place}: cannot read this file: {error.strerror}.") from None
-    return [*found.values()]
+    """A file that several entries name is read once, unless they take different things from it."""
+    found: dict[tuple[str, Place], list[Table]] = {}
+    for key in keys:
+        for table in getattr(settings, key):
+            for place in files_at(table.path, [], f"knowledge.{key}"):
+                _add(
+                    table.model_copy(update={"path": str(place)}),
+                    found.setdefault((key, place), []),
+                )
+    files = []
+    for (key, place), tables in found.items():
+        try:
+            checksum = content_of(place)
+        except OSError as error:
+            raise TextmillError(f"{place}: cannot read this file: {error.strerror}.") from None
+        files += [TableFile(key, table, checksum) for table in tables]
+    return files
+
+
+def _add(table: Table, listed: list[Table]) -> None:
+    """Defaults give way to what is set, so a file that is ever listed as held out stays so."""
+    given = table.model_dump(exclude_defaults=True)
+    for number, earlier in enumerate(listed):
+        before = earlier.model_dump(exclude_defaults=True)
+        clashes = [key for key in given if before.get(key, given[key]) != given[key]]
+        if not clashes:
+            listed[number] = Table(**before | given)
+            return
+        if not {"columns", "id_prefix"} & {*clashes}:
+            raise TextmillError(
+                f"{table.path} is listed twice with different {clashes[0]}. Keep one."
+            )
+    listed.append(table)

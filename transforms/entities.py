@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import apache_beam as beam
@@ -13,16 +14,18 @@ from apache_beam.pvalue import AsSingleton, PCollection
 from ..schemas import knowledge_tables as tables
 from ..schemas.artifacts import File, Part
 from ..schemas.corpus import Corpus, Source
+from ..schemas.errors import TextmillError
 from ..schemas.knowledge import Base
 from ..schemas.knowledge_files import TableFile, list_tables
 from ..schemas.refresh import Kept
 from .documents import ReadDocuments
-from .knowledge_parsing import BLOCK_ROWS, parse_table
+from .knowledge_parsing import BLOCK_ROWS, parse_table, refuse_bare_ids
 from .mentions import FollowRedirects
 from .steps import Gather, Stage
 from .store import Store, Writer
 from .text.arrays import column, numbers, pc
-from .text.knowledge.base import blocks_of, find_entities, keys_of, numbered, take_rows
+from .text.knowledge.base import KnowledgeBase, blocks_of, keys_of, numbered, take_rows
+from .text.knowledge.clashes import Rows, check_ids
 from .text.knowledge.merging import index_of, merge_rows, number_rows
 from .text.knowledge.reading import is_wiki
 from .text.knowledge.wiki_pages import entities_of_pages
@@ -51,6 +54,12 @@ class ReadEntities(Stage):
         self._known = kept and kept.ids
         files = list_tables(settings, "entities", "triples") if files is None else files
         dumps = [file for file in files if file.key == "entities" and is_wiki(file.table)]
+        if prefixed := [file.table.path for file in dumps if file.table.id_prefix]:
+            raise TextmillError(
+                f"{prefixed[0]} is a wiki, whose links name its pages by title. Give the "
+                "id_prefix to the other tables."
+            )
+        self._prefixes = settings.id_prefixes
         self._dumps = [Source(path=file.table.path, encoding=file.table.encoding) for file in dumps]
         self._tables = [*enumerate(file for file in files if file not in dumps)]
         self._how = settings.language, not (settings.entities or settings.wiki)
@@ -81,12 +90,12 @@ class ReadEntities(Stage):
             | "Plan blocks" >> beam.FlatMap(_block_starts)
             | "Merge" >> self.each(merge_block, AsSingleton(numbers))
             | "Gather entities" >> Gather()
-            | "Index" >> self.each(index_entities, AsSingleton(parsed))
+            | "Index" >> self.each(index_entities, AsSingleton(parsed), AsSingleton(numbers))
         )
         triples = (
             of_tables
             | "Take triples" >> beam.Filter(lambda part: "statements" in part.files)
-            | "Resolve" >> self.each(resolve_triples, AsSingleton(merged))
+            | "Resolve" >> self.each(resolve_triples, AsSingleton(merged), self._prefixes)
         )
         base = (
             (merged, triples)
@@ -114,7 +123,16 @@ def number_entities(parsed: list[Part], known: Part | None, out: Writer) -> Iter
     keys = [keys_of(column(part.table("rows"), "id")) for part in blocks]
     entities, firsts = number_rows(np.concatenate(keys))
     files = out.table("numbers", tables.ROWS, entities) | numbered("rows", blocks)
-    yield Part().holding(files, entities=len(firsts), known=sum(map(len, keys[: len(bare)])))
+    part = Part().holding(files, entities=len(firsts), known=sum(map(len, keys[: len(bare)])))
+    is_checked = [bool(block.source) and not block.counters.get("synonyms") for block in blocks]
+    checked = [_rows_of(block) for block in compress(blocks, is_checked)]
+    notes = check_ids(checked, entities[np.repeat(is_checked, [*map(len, keys)])])
+    yield replace(part, notes=notes)
+
+
+def _rows_of(block: Part) -> Rows:
+    has_pages = block.batch >= _AFTER_THE_TABLES
+    return Rows("the wiki's pages" if has_pages else block.source, block.table("rows"), has_pages)
 
 
 def _known_ids(known: Part) -> Iterator[pa.Array]:
@@ -146,7 +164,9 @@ def merge_block(first: int, rows: Part, out: Writer) -> Iterator[Part]:
     yield Part(index=first).holding(files | out.table("ids", tables.IDS, columns[0]), **counts)
 
 
-def index_entities(blocks: list[Part], parsed: list[Part], out: Writer) -> Iterator[Part]:
+def index_entities(
+    blocks: list[Part], parsed: list[Part], rows: Part, out: Writer
+) -> Iterator[Part]:
     files = out.table("index", tables.INDEX, *index_of([part.table("entities") for part in blocks]))
     listed = (part.table("statements") for part in parsed if "statements" in part.files)
     relations = {r: None for table in listed for r in pc.unique(table["relation"]).to_pylist()}
@@ -154,12 +174,15 @@ def index_entities(blocks: list[Part], parsed: list[Part], out: Writer) -> Itera
     counters = _summed([*blocks, *(part for part in parsed if not part.files)])
     files = numbered("entities", blocks) | numbered("ids", blocks) | files
     part = Part(batch=-1).holding(files, **counters)
-    yield replace(part, notes=[note for each in parsed for note in each.notes])
+    yield replace(part, notes=[note for each in [*parsed, rows] for note in each.notes])
 
 
-def resolve_triples(block: Part, base: Part, out: Writer) -> Iterator[Part]:
-    table, index = block.table("statements"), base.table("index")
-    heads, tails = (find_entities(index, column(table, end)) for end in ("head", "tail"))
+def resolve_triples(block: Part, base: Part, prefixes: list[str], out: Writer) -> Iterator[Part]:
+    table, entities = block.table("statements"), KnowledgeBase(base)
+    ends = column(table, "head"), column(table, "tail")
+    if not block.counters["has_prefix"]:
+        refuse_bare_ids(pa.concat_arrays(ends), entities, prefixes, block.source)
+    heads, tails = map(entities.find, ends)
     relations = pc.index_in(table["relation"], column(base.table("relations"), "relation"))
     splits = np.full(len(table), block.counters["split"], np.uint8)
     known = (heads >= 0) & (tails >= 0)

@@ -15,6 +15,7 @@ from ..schemas.errors import TextmillError
 from ..schemas.knowledge_files import TableFile
 from ..schemas.tables import Split
 from .store import Writer
+from .text.arrays import pc
 from .text.knowledge.base import KnowledgeBase, keys_of
 from .text.knowledge.items import Entity, Statement
 from .text.knowledge.reading import read_claims, read_items
@@ -45,7 +46,12 @@ def parse_table(
             found += len(rows) + len(statements)
             files = _write("rows", tables.ENTITIES, rows, out)
             files |= _write("statements", tables.STATEMENTS, statements, out)
-            yield place.holding(files, split=Split[file.table.split.upper()])
+            yield place.holding(
+                files,
+                split=Split[file.table.split.upper()],
+                synonyms=file.table.synonyms,
+                has_prefix=file.table.id_prefix is not None,
+            )
             place = replace(place, index=place.index + 1)
     if not found:
         lack = f" None has a label in {language!r} (knowledge.language)." * bool(+passed_over)
@@ -53,7 +59,9 @@ def parse_table(
     yield replace(place.holding({}, **+passed_over), notes=opened.notes)
 
 
-def parse_claims(task: tuple[int, TableFile], base: Part, out: Writer) -> Iterator[Part]:
+def parse_claims(
+    task: tuple[int, TableFile], base: Part, prefixes: list[str], out: Writer
+) -> Iterator[Part]:
     """Blocks of the mentions that the user's linker wrote."""
     (number, file), index = task, 0
     with Opened(file.key, file.table) as opened:
@@ -62,6 +70,8 @@ def parse_claims(task: tuple[int, TableFile], base: Part, out: Writer) -> Iterat
             names, starts, ends, ids, texts, lines = zip(*block, strict=True)
             keys = keys_of(pa.array(names))
             entities = KnowledgeBase(base).find(pa.array(ids))
+            if file.table.id_prefix is None:
+                refuse_bare_ids(pa.array(ids), KnowledgeBase(base), prefixes, file.table.path)
             table = pa.table([keys, starts, ends, entities, texts, lines], schema=tables.CLAIMS)
             files = out.whole("claims", table.take(np.argsort(keys, kind="stable")))
             unknown = [at for at in np.flatnonzero(entities < 0).tolist() if ids[at]]
@@ -71,6 +81,19 @@ def parse_claims(task: tuple[int, TableFile], base: Part, out: Writer) -> Iterat
             index += 1
     if not index:
         raise TextmillError(f"{file.table.path} has no mentions.")
+
+
+def refuse_bare_ids(ids: pa.Array, base: KnowledgeBase, prefixes: list[str], path: str) -> None:
+    """A file that does not say whose ids it has would lose its rows, or give them to others."""
+    for prefix in prefixes:
+        prefixed = pc.binary_replace_slice(ids, 0, 0, prefix)
+        if len(rows := np.flatnonzero(base.find(prefixed) >= 0)):
+            id = ids[rows[0]].as_py()
+            raise TextmillError(
+                f"{path} has the id {id!r}, which may mean {prefix + id!r}. Say whose ids it has, "
+                f"as in {{path: ..., id_prefix: {prefix!r}}}, or with '' that they are whole. "
+                "Triples may have id_prefix: {head: ..., tail: ...}."
+            )
 
 
 def _write(name: str, schema: pa.Schema, rows: Sequence[Any], out: Writer) -> dict[str, Any]:

@@ -36,6 +36,12 @@ def account(linker: Part, listed: list[Part], claims: list[Part], terms: Terms) 
             "Never linked: aliases that are one character, a number or a common word, such as "
             f"{', '.join(examples)}."
         )
+    general = counters.pop("general_entities", 0)
+    if general and terms.linking.scope == "auto":
+        notes.append(
+            f"Taken as an encyclopedia's, and not linked by common words: {general:,} entities "
+            "with a wiki page, or an id of Wikidata or DBpedia (knowledge.scope)."
+        )
     if not len(common_words(terms.language).keys):
         notes.append(f"No common words of {terms.language!r} are known, so any may be linked.")
     told = {

@@ -23,32 +23,35 @@ from .text.linking.spans import Spans
 from .text.normalising import normalise
 
 ALIAS_WEIGHT, STRANGER_WEIGHT = 0.3, 2.0  # beside a name, or one link
-LARGE_BASE = 5_000  # entities
-SAMPLE_CHARACTERS = 1 << 19  # of each partition, whose words are counted
 PROFILED_AT_ONCE = 50_000
 _NO_KEYS = np.zeros(0, np.uint64)
 
 
-def list_aliases(block: Part, first: Part, terms: Terms, out: Writer) -> Iterator[Part]:
+def list_aliases(block: Part, terms: Terms, out: Writer) -> Iterator[Part]:
     """`block.index` is the number of its first entity."""
-    table, names = block.table("entities"), column(first.table("entities"), "name")
+    table = block.table("entities")
     others = column(table, "aliases")
     texts = pa.concat_arrays([column(table, "name"), others.flatten()])
-    owners = np.append(np.arange(len(table)), pc.list_parent_indices(others)) + block.index
+    owners = np.append(np.arange(len(table)), pc.list_parent_indices(others))
     atoms = Atoms.of(normalise(texts, terms.normalize), None, terms.linking.case != "ignore")
-    ranges, is_name = (atoms.offsets[:-1], atoms.offsets[1:]), np.arange(len(texts)) < len(table)
-    is_lower = pc.utf8_is_lower(pc.utf8_slice_codeunits(names, 0, 1))
-    has_nouns = (pc.sum(is_lower).as_py() or 0) > 0.02 * len(names)
-    style = aliases.Style(terms.language, has_nouns, len(names) >= LARGE_BASE)
-    rules = aliases.rules_of(atoms, ranges, is_name, style)
-    found = [aliases.alias_rows(atoms, ranges, owners, np.where(is_name, 1, ALIAS_WEIGHT), rules)]
-    if style.is_large:  # `John` is the alias of a pope, and of many whom the base lacks
-        doubted = np.where(~is_name & (rules & aliases.FAMILIAR > 0), rules, aliases.NEVER)
-        rest = np.full(len(texts), NO_ENTITY), np.full(len(texts), STRANGER_WEIGHT), doubted
-        found.append(aliases.alias_rows(atoms, ranges, *rest))
+    ranges = atoms.offsets[:-1], atoms.offsets[1:]
+    style = aliases.Style.of(table, owners, terms.linking.scope)
+    rules = aliases.rules_of(atoms, ranges, terms.language, style)
+    weights = np.where(style.is_name, 1, ALIAS_WEIGHT)
+    # `John` is the alias of a pope, and of many whom an encyclopedia lacks.
+    is_doubted = style.is_general & ~style.is_name & (rules & aliases.FAMILIAR > 0)
+    strangers = np.full(len(texts), NO_ENTITY), np.full(len(texts), STRANGER_WEIGHT)
+    found = [
+        aliases.alias_rows(atoms, ranges, owners + block.index, weights, rules),
+        aliases.alias_rows(atoms, ranges, *strangers, np.where(is_doubted, rules, aliases.NEVER)),
+    ]
     files = _write_rows(found, out)
     never = texts.filter((rules & aliases.RULE == aliases.NEVER) & (np.diff(atoms.offsets) > 0))
-    part = block.holding(files, aliases_never_linked=len(never))
+    part = block.holding(
+        files,
+        aliases_never_linked=len(never),
+        general_entities=style.is_general[: len(table)].sum(),
+    )
     yield replace(part, notes=[text[:40] for text in never[:5].to_pylist()])
 
 
@@ -66,6 +69,7 @@ def find_given(
         _anchors(atoms, own, ranges, terms)
         for atoms, own, ranges in _taught(partition, given, terms)
     ]
+    targets = given.entity[splits[given.text] == Split.TRAIN]
     marked = given._replace(kind=np.where(given.entity < 0, Mention.NAME, given.kind))
     files = out.table("given", tables.GIVEN, *marked) | _write_rows(learned, out)
     files |= out.whole("claimed", named)
@@ -74,7 +78,8 @@ def find_given(
         partition.only("documents", "selection").files | files,
         overlapping_mentions=len(found.text) - len(given.text),
         anchors=len(given.text),
-        known_anchors=(given.entity >= 0).sum(),
+        training_anchors=len(targets),
+        known_anchors=(targets >= 0).sum(),
     )
 
 
@@ -158,7 +163,8 @@ def assemble_linker(
     profiled: list[Part], index: Part, base: Part, surveys: list[Part], terms: Terms, out: Writer
 ) -> Iterator[Part]:
     files = index.only("aliases", "sieve").files | out.text(SETTINGS, terms.dump())
-    files |= out.table("barred", tables.BARRED, _barred(index.table("aliases"), surveys, terms))
+    barred = _barred(index.table("aliases"), surveys, terms)
+    files |= out.table("barred", tables.BARRED, barred)
     files |= out.whole("profiles", pa.concat_tables(part.table("profiles") for part in profiled))
     ends = (t[:, 0].astype(np.int64) << 32 | t[:, 2] for t in KnowledgeBase(base).triple_blocks())
     files |= out.table("pairs", tables.PAIRS, np.unique(np.concatenate([np.zeros(0, int), *ends])))
@@ -188,7 +194,10 @@ def _anchors(
     atoms: Atoms, given: Spans, ranges: tuple[np.ndarray, np.ndarray], terms: Terms
 ) -> tuple[pa.Table, np.ndarray]:
     ones = np.ones(len(given.text), np.bool_)
-    rules = aliases.rules_of(atoms, ranges, ones, aliases.Style(terms.language)) | aliases.ANCHOR
+    rules = (
+        aliases.rules_of(atoms, ranges, terms.language, aliases.Style.of_anchors(len(ones)))
+        | aliases.ANCHOR
+    )
     return aliases.alias_rows(atoms, ranges, given.entity, ones.astype(np.float32), rules)
 
 
@@ -199,28 +208,34 @@ def _write_rows(found: list[tuple[pa.Table, np.ndarray]], out: Writer) -> dict[s
 
 
 def _count_words(partition: Part, splits: np.ndarray) -> list[np.ndarray]:
+    """All of them, since a sample would depend on where the partition begins and ends."""
     texts = column(partition.table("documents"), "text")
-    rows = np.flatnonzero(splits == Split.TRAIN)
-    rows = rows[:: 1 + len(rows) // 1000]
-    sample = pc.utf8_slice_codeunits(texts.take(rows), 0, SAMPLE_CHARACTERS // max(1, len(rows)))
-    atoms = Atoms.of(sample)
-    bins, places = np.unique(atoms.bin, return_inverse=True)
-    is_word = atoms.bin > 0
-    is_amid = is_word & (atoms.flags & OPENS == 0)
-    kinds = is_word, is_word & (atoms.capitals == 0), is_amid & (atoms.capitals > 0)
-    return [bins, *(np.bincount(places[kind], minlength=len(bins)) for kind in kinds)]
+    counts = np.zeros((3, profiles.BINS), np.int64)
+    for _, some in batches(texts, np.flatnonzero(splits == Split.TRAIN)):
+        atoms = Atoms.of(some)
+        is_word = atoms.bin > 0
+        is_amid = is_word & (atoms.flags & OPENS == 0)
+        kinds = is_word, is_word & (atoms.capitals == 0), is_amid & (atoms.capitals > 0)
+        for row, kind in zip(counts, kinds, strict=True):
+            np.add.at(row, atoms.bin[kind], 1)
+    bins = np.flatnonzero(counts[0])
+    return [bins, *counts[:, bins]]
 
 
 def _barred(rows: pa.Table, surveys: list[Part], terms: Terms) -> np.ndarray:
-    """Links that mostly lead out of the knowledge base say nothing against its own aliases."""
-    barred = np.zeros(len(rows), np.uint8)
+    """A missing link counts against an entity's own alias as far as links lead into the base."""
     uses = pa.concat_tables([tables.USES.empty_table(), *(part.table("uses") for part in surveys)])
     uses = uses.group_by("slot").aggregate([("documents", "sum"), ("linked", "sum")])
-    chances = (numbers(uses, "linked_sum") + 0.5) / (numbers(uses, "documents_sum") + 1)
-    seldom = numbers(uses, "slot")[chances < terms.linking.min_link_probability]
-    np.bitwise_or.at(barred, seldom // len(FORMS), (1 << seldom % len(FORMS)).astype(np.uint8))
-    known, anchors = (sum(s.counters[n] for s in surveys) for n in ("known_anchors", "anchors"))
-    if 2 * known < anchors:
-        keys = numbers(rows, "key")
-        barred[np.searchsorted(keys, keys[numbers(rows, "rule") & aliases.ANCHOR == 0])] = 0
+    firsts, forms = np.divmod(numbers(uses, "slot"), len(FORMS))
+    documents, linked = numbers(uses, "documents_sum"), numbers(uses, "linked_sum")
+
+    known = sum(survey.counters["known_anchors"] for survey in surveys)
+    anchors = sum(survey.counters["training_anchors"] for survey in surveys)
+    keys = numbers(rows, "key")
+    is_listed = look_up(keys[numbers(rows, "rule") & aliases.ANCHOR == 0], keys[firsts])[1]
+    weights = np.where(is_listed, known / max(1, anchors), 1)
+    chances = (linked + 0.5) / (linked + weights * (documents - linked) + 1)
+
+    barred, is_seldom = np.zeros(len(rows), np.uint8), chances < terms.linking.min_link_probability
+    np.bitwise_or.at(barred, firsts[is_seldom], (1 << forms[is_seldom]).astype(np.uint8))
     return barred

@@ -85,7 +85,7 @@ class LinkMentions(Stage):
         parsed = (
             pipeline
             | "List claims" >> beam.Create([*enumerate(self._files)], reshuffle=False)
-            | "Parse claims" >> self.each(parse_claims, base, holds_the_gil=True)
+            | "Parse claims" >> self.each(parse_claims, base, how.id_prefixes, holds_the_gil=True)
         )
         claims = AsSingleton(parsed | "Gather claims" >> Gather(), default_value=[])
 
@@ -97,8 +97,7 @@ class LinkMentions(Stage):
         own = given_in(documents, "documents", claims)
         given = (own, given_in(dumps, "dumps", [])) | "All given" >> beam.Flatten()
         blocks = bases | "Blocks" >> beam.FlatMap(building.entity_blocks)
-        first = AsSingleton(blocks | "First block" >> beam.Filter(lambda part: not part.index))
-        named = blocks | "List aliases" >> self.each(building.list_aliases, first, terms)
+        named = blocks | "List aliases" >> self.each(building.list_aliases, terms)
         listed = (named, given) | "All aliases" >> beam.Flatten() | "Gather aliases" >> Gather()
         if self._words:
             words = pipeline | "Kept words" >> beam.Create([self._words], reshuffle=False)

@@ -181,3 +181,95 @@ def test_wikidata_dumps(read, data, name):
     found, _ = read(dump, name="dump.json.bz2")
 
     assert {row["id"]: row["name"] for row in found} == labels
+
+
+PEOPLE, PRODUCTS = "id,name\n1,Ann Lee\n2,Bob Stone\n", "id,name\n1,Widget\n2,Gizmo Max\n"
+
+
+@pytest.fixture
+def combine(tmp_path, monkeypatch):
+    """Writes files by their names, and reads those that the `knowledge` names."""
+    monkeypatch.chdir(tmp_path)
+
+    def combine(files, **knowledge):
+        for name, text in files.items():
+            (tmp_path / name).write_text(text, "utf-8")
+        build(recipe := {"workspace": "w", "knowledge": knowledge})
+        found = {row["id"]: [row["name"], *row["aliases"]] for row in rows(recipe, "entities")}
+        return found, manifest(recipe, "entities")
+
+    return combine
+
+
+@pytest.mark.parametrize("entities", [["a.csv", "b.csv"], "*.csv"])
+def test_one_id_with_different_names_in_two_tables_is_refused(combine, entities):
+    message = r"'1' is 'Ann Lee' in .*a\.csv, and 'Widget' in .*b\.csv.*id_prefix.*synonyms"
+    with pytest.raises(TextmillError, match=message):
+        combine({"a.csv": PEOPLE, "b.csv": PRODUCTS}, entities=entities)
+
+
+def test_tables_of_the_same_entities_are_merged(combine):
+    more = "id,name,aliases\n1,ANN  LEE,Annie\n2,Robert Stone,Bob Stone\n1,,Lee\n"
+    files = {"a.csv": PEOPLE, "b.csv": more, "c.csv": "id,name\n2,Bobby\n"}
+
+    found, _ = combine(files, entities=["a.csv", "b.csv", {"path": "c.csv", "synonyms": True}])
+
+    assert found == {
+        "1": ["Ann Lee", "ANN  LEE", "Annie", "Lee"],
+        "2": ["Bob Stone", "Robert Stone", "Bobby"],
+    }
+
+
+def test_several_names_within_one_table_are_remarked_on(read):
+    assert "'1', which is 'Ann Lee' and 'Widget'" in read(PEOPLE + "1,Widget\n")[1].notes[0]
+
+
+def test_a_prefix_keeps_a_tables_ids_apart_and_triples_must_say_whose_they_have(combine):
+    files = {"a.csv": PEOPLE, "b.csv": PRODUCTS, "t.tsv": "1\tsells\t2\n", "u.tsv": "p2\tin\tp1\n"}
+    entities = ["*.csv", {"path": "b.csv", "id_prefix": "p"}]
+    with pytest.raises(TextmillError, match=r"t\.tsv has the id '1', which may mean 'p1'"):
+        combine(files, entities=entities, triples="t.tsv")
+
+    triples = [{"path": "t.tsv", "id_prefix": {"tail": "p"}}, "u.tsv"]
+    found, stage = combine(files, entities=entities, triples=triples)
+
+    assert found == {"1": ["Ann Lee"], "2": ["Bob Stone"], "p1": ["Widget"], "p2": ["Gizmo Max"]}
+    assert named_triples(stage) == [("1", "sells", "p2"), ("p2", "in", "p1")]
+
+
+def test_one_file_may_be_listed_for_several_of_its_columns(combine):
+    entities = [
+        {"path": "a.csv", "columns": {"id": n, "name": f"{n}_name"}} for n in ("who", "sku")
+    ]
+
+    found, _ = combine({"a.csv": "who,who_name,sku,sku_name\n1,Ann,k,Kettle\n"}, entities=entities)
+
+    assert found == {"1": ["Ann"], "k": ["Kettle"]}
+
+
+def test_blank_nodes_of_two_files_are_not_one_entity(combine):
+    files = {f"{n}.nt": f"_:b0 <http://x.org/in> <http://x.org/{n}> .\n" for n in "ab"}
+    with pytest.raises(TextmillError, match="both have the blank node _:b0"):
+        combine(files, triples="*.nt")
+
+    found, _ = combine(files, triples=["a.nt", {"path": "b.nt", "id_prefix": "b"}])
+
+    assert [*found] == ["_:b0", "http://x.org/a", "b_:b0", "http://x.org/b"]
+
+
+def test_an_iri_is_not_taken_for_another_that_ends_alike(read):
+    ends = ["http://x.org/product/7", "https://x.org/person/7", "7"]
+    triples = "".join(f"http://x.org/Q1\t{n}\t{end}\n" for n, end in enumerate(ends))
+
+    _, stage = read("id,name\nhttp://x.org/person/7,Ann\nQ1,Bern\n", triples)
+
+    assert named_triples(stage) == [("Q1", n, "http://x.org/person/7") for n in "12"]
+
+
+def test_markdown_fences_are_no_rows(read):
+    found, stage = read(f"Here it is:\n\n```csv\n{PEOPLE}```\n", "```\n1\tknows\t2\n```")
+
+    assert [row["id"] for row in found] == ["1", "2"]
+    assert named_triples(stage) == [("1", "knows", "2")]
+    with pytest.raises(TextmillError, match="line 6: the table ends at the Markdown fence"):
+        read(f"```csv\n{PEOPLE}```\nAnything else?\n")

@@ -289,3 +289,59 @@ def test_a_tagger_marks_the_names_that_the_base_lacks(tmp_path):
         ("York", "alias"),
         ("Yorkshire Dales", "name"),
     ]
+
+
+OURS = "id,name,aliases\n1,search,\n2,target,\n3,Bob Stone,Bob\n4,Kettle,\n5,Atlas,the North\n"
+ON_OURS = "We asked Bob about search, target, the North, a kettle and the Atlas Team."
+
+
+@pytest.mark.parametrize(("count", "name"), [(0, ""), (5005, "Zq{}x"), (50, "zq{}x")])
+def test_other_entities_change_no_link(tmp_path, count, name):
+    others = "".join(f"x{n},{name.format(n)},\n" for n in range(count))
+
+    found = linked(linker_of(tmp_path, entities=OURS + others), ON_OURS)
+
+    assert [entity for _, entity in found] == ["3", "1", "2", "5", "4", "5"]
+
+
+def test_an_encyclopedias_entities_are_not_linked_by_common_words(tmp_path):
+    table = "id,name,page\nQ1,search,\nb,target,Target\nc,payments,\n"
+
+    def found(**knowledge):
+        linker = linker_of(tmp_path, entities=table, **knowledge)
+        return [text for text, _ in linked(linker, "on search, target and payments")]
+
+    assert found() == ["payments"]
+    assert found(scope="domain") == ["search", "target", "payments"]
+    assert found(scope="general") == []
+
+
+def test_the_linker_does_not_depend_on_where_partitions_end(tmp_path):
+    texts = [f"Toxic metal {n}, or the orbit of sun {n * n}." for n in range(1500)]
+    recipe = recipe_of(tmp_path, texts)
+    build(recipe)
+    whole = manifest(recipe, "mentions").parts[0].files["profiles"].checksum
+    recipe["workspace"] += "-of-two"
+    recipe["corpus"]["sources"] = [
+        {"path": str(write_jsonl(tmp_path / f"{n}.jsonl", texts[n::2])), "weight": 1}
+        for n in (0, 1)
+    ]
+    build(recipe)
+
+    linker, *partitions = manifest(recipe, "mentions").parts
+    assert (len(partitions), linker.files["profiles"].checksum) == (2, whole)
+
+
+def test_given_mentions_take_the_prefix_of_their_table(tmp_path):
+    recipe = recipe_of(tmp_path, [], mentions=str(tmp_path / "given.csv"))
+    (tmp_path / "text.jsonl").write_text('{"id": "a", "text": "Gotham sleeps."}')
+    (tmp_path / "given.csv").write_text("document,start,end,entity\na,0,6,ny\n")
+    tables = recipe["knowledge"]
+    tables["entities"] = {"path": tables["entities"], "id_prefix": "geo:"}
+    with pytest.raises(TextmillError, match="'ny', which may mean 'geo:ny'"):
+        build(recipe)
+
+    tables["mentions"] = {"path": tables["mentions"], "id_prefix": "geo:"}
+    build(recipe)
+
+    assert [row["entity"] for row in rows(recipe, "mentions")] == ["geo:ny"]

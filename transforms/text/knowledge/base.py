@@ -14,6 +14,8 @@ from ....schemas.tables import Split
 from ..arrays import Ragged, column, look_up, numbers, offsets_of, pc
 from ..distinct import long_hashes
 
+IRI = "^[a-z]+://"  # how one starts
+
 
 def numbered(name: str, parts: Sequence[Part]) -> dict[str, File]:
     having = (part for part in parts if name in part.files)
@@ -30,7 +32,7 @@ def keys_of(strings: pa.Array) -> np.ndarray:
 
 def iri_ends(strings: pa.Array) -> pa.Array:
     """What follows the last slash or hash of those that are IRIs."""
-    return pc.replace_substring_regex(strings, "^[a-z]+://.*[/#]", "")
+    return pc.replace_substring_regex(strings, f"{IRI}.*[/#]", "")
 
 
 def take_rows(blocks: Sequence[pa.Table], rows: np.ndarray) -> pa.Table:
@@ -50,6 +52,12 @@ def find_entities(index: pa.Table, names: pa.Array) -> np.ndarray:
     rows, found = look_up(keys, keys_of(names))
     rows[~found], found[~found] = look_up(keys, keys_of(iri_ends(names.filter(~found))))
     return np.where(found, entities[rows * found], NO_ENTITY).astype(np.int32)
+
+
+def _are_other_iris(ids: pa.Array, iris: pa.Array) -> np.ndarray:
+    """The scheme does not count, since sites move from http to https."""
+    ours, theirs = (pc.replace_substring_regex(each, IRI, "") for each in (ids, iris))
+    return np.asarray(pc.and_(pc.not_equal(ours, ids), pc.not_equal(ours, theirs)), bool)
 
 
 class KnowledgeBase:
@@ -77,7 +85,13 @@ class KnowledgeBase:
         return take_rows(blocks, np.asarray(entities, np.int64))
 
     def find(self, names: pa.Array) -> np.ndarray:
-        return find_entities(self._index, names)
+        """An IRI never finds an entity with another IRI, though the two may end alike."""
+        entities = find_entities(self._index, names)
+        is_iri = np.asarray(pc.match_substring_regex(names.cast(pa.large_string()), IRI), bool)
+        if len(rows := np.flatnonzero(is_iri & (entities >= 0))):
+            ids = column(self.take(entities[rows], "id"), "id")
+            entities[rows[_are_other_iris(ids, names.take(rows))]] = NO_ENTITY
+        return entities
 
     @cached_property
     def relations(self) -> list[str]:

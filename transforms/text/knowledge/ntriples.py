@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from .items import Entity, Item, Statement
 from .records import Fault, Opened
 
+BLANK_NODE = "_:"
 # By the end of a predicate's IRI, which RDFS, SKOS, FOAF, DC and schema.org then all share.
 _FIELDS: dict[str, str] = dict.fromkeys(("label", "prefLabel", "name", "title"), "name")
 _FIELDS |= dict.fromkeys(("altLabel", "alternateName", "hasExactSynonym"), "aliases")

@@ -8,6 +8,7 @@ from typing import Any
 
 from ....schemas.knowledge import Table
 from ..readers.fields import spell
+from .base import IRI
 from .items import Entity, Item, Statement
 from .ntriples import read_ntriples
 from .records import Fault, Opened
@@ -27,6 +28,24 @@ def is_wiki(table: Table) -> bool:
 
 
 def read_items(file: Opened, language: str) -> Iterator[Item]:
+    items = _read_items(file, language)
+    return (_with_prefixes(item, file.table) for item in items) if file.table.id_prefix else items
+
+
+def _with_prefixes(item: Item, table: Table) -> Item:
+    if isinstance(item, Statement):
+        head = _prefixed(item.head, table.prefix_of("head"))
+        return item._replace(head=head, tail=_prefixed(item.tail, table.prefix_of("tail")))
+    if isinstance(item, Entity):
+        return item._replace(id=_prefixed(item.id, table.prefix_of("head")))
+    return item
+
+
+def _prefixed(id: str, prefix: str | None) -> str:
+    return prefix + id if prefix and id and not re.match(IRI, id) else id
+
+
+def _read_items(file: Opened, language: str) -> Iterator[Item]:
     if _WIKIDATA.match(file.head):
         return read_wikidata(file, language)
     if _NTRIPLES.match(file.head):
@@ -87,4 +106,5 @@ def read_claims(file: Opened) -> Iterator[tuple[str, int, int, str, str, int]]:
             raise Fault(line, f"{start!r} to {end!r} is no range of characters. They count from 0.")
         if not (document := text_of(document)):
             raise Fault(line, "this mention names no document.")
-        yield document, int(start), int(end), text_of(entity), text_of(text), line
+        entity = _prefixed(text_of(entity), file.table.prefix_of("entity"))
+        yield document, int(start), int(end), entity, text_of(text), line

@@ -22,6 +22,8 @@ Record = tuple[int, list[Any]]
 # Of each kind of file, how many of the first columns it cannot do without.
 _REQUIRED = {"entities": 2, "triples": 3, "mentions": 4}
 _JSON = re.compile(rb'\s*(\{\s*"|\[\s*[{\[\]])')
+# A table that was copied from Markdown stands between two of these.
+_FENCE = re.compile(r"(?m)^[ \t]*(`{3,}|~{3,})[\w-]*[ \t,;|]*$")
 _LIST = re.compile(rb'\s*\[\s*("|\d+\s*,)')
 
 
@@ -141,18 +143,29 @@ class Opened:
         reading = Reading(text_field=sorted(known), delimiter=self.table.delimiter)
         usual = "," if suffix_of(self.table.path) == ".csv" else "\t"
         whole = len(self.head) < SAMPLE_BYTES
-        dialect = find_dialect(self.head, whole, reading, usual)
-        top = [row for row in dialect.sample(self.head, whole)[:HEADER_ROWS] if row.cells]
+        head = re.sub(_FENCE.pattern.encode(), b"", self.head)
+        dialect = find_dialect(head, whole, reading, usual)
+        top = [row for row in dialect.sample(head, whole)[:HEADER_ROWS] if row.cells]
         spaced = all(len(row.cells or ()) == 1 and len(row.lines[0].split()) == 3 for row in top)
         if self.key == "triples" and spaced:
             dialect.delimiter = " "
-            top = dialect.sample(self.head, whole)[:HEADER_ROWS]
+            top = dialect.sample(head, whole)[:HEADER_ROWS]
         if not top:
             return
         header, names = self._header(top, known)
         places = [None if name is None else names.index(name) for name in self._choose(names)]
+        first_line, closing_line = (header or top[0]).line, 0
         for block in self._blocks(dialect.cut):
-            for line, _, cells in dialect.rows(block.data, block.line):
+            for line, texts, cells in dialect.rows(block.data, block.line):
+                if _FENCE.fullmatch(texts[0]):
+                    closing_line = line if line > first_line else 0
+                    continue
+                if closing_line:
+                    raise Fault(
+                        line,
+                        f"the table ends at the Markdown fence on line {closing_line}, and this "
+                        "follows it. Take out this text, or the fences.",
+                    )
                 if cells is None:
                     raise Fault(line, "a quote is not closed, or one inside a cell not doubled.")
                 if header and (line <= header.line or cells == header.cells):

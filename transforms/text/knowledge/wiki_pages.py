@@ -47,6 +47,6 @@ def _rows(
         else aliases,
         types.fill_null(""),
         blank if descriptions is None else pc.replace_substring_regex(descriptions, r"\s+", " "),
-        blank,
+        titles,
     ]
     return pa.table(columns, tables.ENTITIES.names).cast(tables.ENTITIES)

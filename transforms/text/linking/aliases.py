@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ....schemas import knowledge_tables as tables
-from ..arrays import numbers
+from ..arrays import numbers, pc
 from ..jit import kernel
 from ..random import mix
 from .atoms import LETTERED, UNSPACED, WORD, Atoms
@@ -29,13 +29,31 @@ LONGEST_ALIAS = 32  # atoms
 ARTICLE, FUNCTION_WORD, EVERYDAY_WORD, COMMON_WORD, LISTED_WORD = 7.5, 5.5, 5.2, 4.3, 3.0
 SHORT, SHORT_IN_CAPITALS = 4, 6  # characters
 
+_PUBLIC_ID = r"^((wd:)?Q[0-9]+|https?://([a-z-]+\.)?(wikidata|dbpedia)\.org/.*)$"
+
 
 class Style(NamedTuple):
-    """Of a knowledge base."""
+    """For each alias, what its entity's own row says. No other entity has any part in it."""
 
-    language: str
-    capitals_matter: bool = False  # it writes common nouns without any
-    is_large: bool = False  # so that some entity has almost any word as an alias, by chance
+    is_name: np.ndarray
+    is_general: np.ndarray  # in an encyclopedia, almost any word is some entity's alias by chance
+    capitals_matter: np.ndarray  # its source would write a common noun without any
+
+    @classmethod
+    def of(cls, entities: pa.Table, owners: np.ndarray, scope: str) -> "Style":
+        """The aliases are the names of these entities, and then their others."""
+        is_general = np.full(len(entities), scope == "general")
+        if scope == "auto":
+            is_public = pc.match_substring_regex(entities["id"], _PUBLIC_ID)
+            is_general = np.asarray(pc.or_(is_public, pc.not_equal(entities["page"], "")), bool)
+        is_title = np.asarray(pc.equal(entities["id"], entities["page"]), bool)
+        capitals_matter = is_general & ~is_title  # a wiki gives each title a capital
+        is_name = np.arange(len(owners)) < len(entities)
+        return cls(is_name, is_general[owners], capitals_matter[owners])
+
+    @classmethod
+    def of_anchors(cls, count: int) -> "Style":
+        return cls(np.ones(count, np.bool_), np.zeros(count, np.bool_), np.zeros(count, np.bool_))
 
 
 class Aliases(NamedTuple):
@@ -53,25 +71,25 @@ class Aliases(NamedTuple):
 
 
 def rules_of(
-    atoms: Atoms, ranges: tuple[np.ndarray, np.ndarray], is_name: np.ndarray, style: Style
+    atoms: Atoms, ranges: tuple[np.ndarray, np.ndarray], language: str, style: Style
 ) -> np.ndarray:
-    zipf = np.where(atoms.flags & WORD, common_words(style.language).zipf_of(atoms.key), 9)
+    is_name, is_general, capitals_matter = style
+    zipf = np.where(atoms.flags & WORD, common_words(language).zipf_of(atoms.key), 9)
     rarest, words, size, flags, has_capitals, is_loud = _measure(atoms, *ranges, zipf)
     is_one = words == 1
     is_common = rarest >= np.where(is_one, COMMON_WORD, EVERYDAY_WORD)
     is_short = size <= np.where(is_loud, SHORT_IN_CAPITALS, SHORT)
-    is_proper = style.capitals_matter & has_capitals & (rarest >= LISTED_WORD)
+    is_proper = capitals_matter & has_capitals & (rarest >= LISTED_WORD)
     rules = np.where(is_common | is_short | is_proper, CASED, FREE)
     rules[has_capitals & (rarest >= FUNCTION_WORD) & is_one] = AMID
-    is_trusted = ~is_one | (is_name & (not style.is_large))
+    is_trusted = ~is_one | (is_name & ~is_general)
     never = (rarest >= np.where(is_trusted, FUNCTION_WORD, COMMON_WORD)) & ~has_capitals
     never &= flags & UNSPACED == 0
-    if style.is_large:  # `the North`
-        first = np.append(np.where(atoms.flags & WORD, zipf, 0), 0)[ranges[0]]
-        never |= (first >= ARTICLE) & ~is_name & ~is_one
+    first = np.append(np.where(atoms.flags & WORD, zipf, 0), 0)[ranges[0]]
+    never |= is_general & (first >= ARTICLE) & ~is_name & ~is_one  # `the North`
     never |= (size < 2) | (flags & LETTERED == 0) | (ranges[1] - ranges[0] > LONGEST_ALIAS)
     rules[never] = NEVER
-    is_familiar = has_capitals & (rarest >= (LISTED_WORD if style.is_large else COMMON_WORD))
+    is_familiar = has_capitals & (rarest >= np.where(is_general, LISTED_WORD, COMMON_WORD))
     return (rules | FAMILIAR * (is_one & is_familiar)).astype(np.uint8)
 
 

@@ -36,14 +36,13 @@ class Redactor:
         starts = {re.split(r"/[^/]*[*\[]|\?", path)[0] for path in paths}
         folders = {start.rpartition("/")[0] + "/" for start in starts} - {"/"}
         self._known = re.compile(rf"(?:{_any_of(folders)})([^\s?]*)(\?\w+=\S*)?")
-        self._variables = {
-            piece: f"${{{name}}}"
-            for name, value in variables.items()
-            for piece in filter(None, value.split("/"))
-        }
         # Only whole names of an absolute value can be left, but any other may be part of a name.
-        whole = {p for v in variables.values() if _is_a_path(v) for p in v.split("/") if p}
-        partial = self._variables.keys() - whole
+        whole: dict[str, str] = {}
+        partial: dict[str, str] = {}
+        for name, value in variables.items():
+            pieces = dict.fromkeys(filter(None, value.split("/")), f"${{{name}}}")
+            (whole if _is_a_path(value) else partial).update(pieces)
+        self._variables = whole | partial
         self._values = re.compile(rf"(?<![^/])(?:{_any_of(whole)})(?![^/:,])|{_any_of(partial)}")
 
     @classmethod

@@ -23,7 +23,12 @@ _REFRESH = "refresh-"
 
 def keyed(model: ModelSettings, recipe: Recipe) -> dict[str, Any]:
     """Those of its own settings that change what it learns."""
-    return model.model_dump(mode="json", exclude=set(model.unkeyed)) | {"seed": recipe.seed}
+    settings = model.model_dump(mode="json", exclude=set(model.unkeyed))
+    if group_size := getattr(model, "group_size", 0):
+        settings["micro_batch"] = group_size  # the name that it has in stored keys
+    if not settings.get("plain_encoder"):
+        settings.pop("plain_encoder", None)
+    return settings | {"seed": recipe.seed}
 
 
 @dataclass(frozen=True)

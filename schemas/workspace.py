@@ -46,6 +46,7 @@ class State(BaseModel):
     stages: dict[str, Record] = {}
     # By model, what it was last given, if that was refused or rolled back.
     attempts: dict[str, Basis] = {}
+    inputs: list[str] = []  # the absolute paths of all of the user's files that the last run read
 
     def last_given(self, name: str, published: Version) -> Basis:
         own = published.lineage.basis

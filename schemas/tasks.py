@@ -153,6 +153,11 @@ class Classify(Tuning):
         default=None,
         description="The labels are scores. Unset: if most are numbers, some with fractions.",
     )
+    plain_encoder: bool = Field(
+        default=False,
+        description="Read a sentence embedder as any other encoder, without its pooling, "
+        "normalisation, length and prompts.",
+    )
     shots: int = Field(default=8, ge=0, le=256, description="Examples that `few-shot` shows.")
     template: str = Field(
         default="Text: {text}\nLabel:",

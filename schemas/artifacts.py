@@ -2,11 +2,15 @@
 
 import dataclasses
 import json
+import logging
+import os
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import xxhash
 from pydantic import BaseModel
@@ -46,6 +50,26 @@ STAGE_VERSIONS = {
 }
 
 
+class _Stamp(NamedTuple):
+    size: int
+    changed_ns: int
+    inode: int
+
+
+def _stamp(place: Place) -> _Stamp:
+    """A tool that writes to a file may restore its mtime, but never its ctime."""
+    stat = place.stat()
+    if not isinstance(stat, os.stat_result):
+        return _Stamp(stat.st_size, stat.st_mtime_ns, 0)
+    return _Stamp(stat.st_size, max(stat.st_mtime_ns, stat.st_ctime_ns), stat.st_ino)
+
+
+@lru_cache(1 << 16)
+def _checksum_at(path: Path, stamp: _Stamp) -> str:
+    """A process reads a file for this once, for as long as the file keeps its stamp."""
+    return checksum(path)
+
+
 @dataclass(frozen=True)
 class File:
     path: str
@@ -54,7 +78,8 @@ class File:
 
     @classmethod
     def at(cls, path: Path) -> "File":
-        return cls(str(path), path.stat().st_size, checksum(path))
+        stamp = _stamp(path)
+        return cls(str(path), stamp.size, _checksum_at(path, stamp))
 
     @classmethod
     def write(cls, place: Place, fill: Callable[[Path], object], sync: bool = False) -> "File":
@@ -75,10 +100,12 @@ class File:
         return file
 
     def local(self) -> Path:
-        """The file itself, or this machine's copy of it."""
+        """The file itself, or this machine's copy of it. Its content is checked first."""
         if isinstance(place := locate(self.path), Path):
+            if self.checksum and not self.has_its_content():
+                raise TextmillError(f"{place} is missing or damaged. Run the recipe to mend it.")
             return place
-        if not cache.find(self.checksum, self.size):
+        if not self.cached():
             cache.make_room()
             with atomic(cache.place_of(self.checksum), sync=False) as temporary:
                 place.download(temporary)
@@ -86,15 +113,58 @@ class File:
                     raise TextmillError(f"{place} is damaged. Delete it and run again.")
         return cache.place_of(self.checksum)
 
-    def is_intact(self, listed_ns: int) -> bool:
-        """Only a file that was touched after it was listed is read again."""
+    def cached(self) -> Path | None:
+        """This machine's copy of a file in a bucket, if it has a sound one."""
+        if not (copy := cache.find(self.checksum, self.size)):
+            return None
+        stamp = _stamp(copy)._replace(changed_ns=0)  # each use of a copy changes its times
+        if _checksum_at(copy, stamp) == self.checksum:
+            return copy
+        _checksum_at.cache_clear()  # the next copy may get the same inode
+        copy.unlink(missing_ok=True)
+        return None
+
+    def has_its_content(self) -> bool:
         try:
-            stat = (place := locate(self.path)).stat()
-        except OSError:
+            if (stamp := _stamp(place := locate(self.path))).size != self.size:
+                return False
+            found = _checksum_at(place, stamp) if isinstance(place, Path) else checksum(place)
+        except (FileNotFoundError, NotADirectoryError):
             return False
-        return stat.st_size == self.size and (
-            stat.st_mtime_ns <= listed_ns or checksum(place) == self.checksum
-        )
+        if found == self.checksum:
+            return True
+        logging.getLogger(__name__).warning("%s is damaged, and is not used.", place)
+        if isinstance(place, Path):  # a new ctime makes the next run look at it, and so mend it
+            with suppress(OSError):
+                os.utime(place, ns=((stat := place.stat()).st_atime_ns, stat.st_mtime_ns))
+        return False
+
+
+def _are_intact(files: list[File], listed_ns: int, in_bucket: bool) -> bool:
+    """Only files that changed after they were listed are read, such as those of a copied workspace.
+
+    The cache notes that they were sound, so they are read once.
+    """
+    each = at_once if in_bucket else map
+    try:
+        stamps = dict(zip(files, each(lambda f: _stamp(locate(f.path)), files), strict=True))
+        if any(stamp.size != file.size for file, stamp in stamps.items()):
+            return False
+        touched = [file for file, stamp in stamps.items() if stamp.changed_ns > listed_ns]
+        if not touched:
+            return True
+        terms = [(file.path, file.checksum, stamps[file]) for file in touched]
+        note = cache.folder() / "sound" / fingerprint(terms)
+        if os.path.exists(note):  # noqa: PTH110
+            return True
+        if not all(each(File.has_its_content, touched)):
+            return False
+    except OSError:
+        return False
+    with suppress(OSError):
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.touch()
+    return True
 
 
 @dataclass(frozen=True, order=True)
@@ -121,12 +191,15 @@ class Part:
             return pa.ipc.open_file(source).read_all()
 
     def columns(self, name: str, *wanted: str) -> "pa.Table":
-        """Some columns of a file. Nothing else is fetched from a bucket."""
+        """Some columns of a file. Nothing else is read, so its checksum is not taken."""
         import pyarrow as pa
 
         file = self.files[name]
-        if isinstance(place := locate(file.path), Path) or cache.find(file.checksum, file.size):
-            return self.table(name).select(wanted)
+        if isinstance(place := locate(file.path), Url):
+            place = file.cached() or place
+        if isinstance(place, Path):
+            with pa.memory_map(str(place)) as source:
+                return pa.ipc.open_file(source).read_all().select(wanted)
         with place.random_access() as source:
             fields = list(map(pa.ipc.open_file(source).schema.get_field_index, wanted))
             only = pa.ipc.IpcReadOptions(included_fields=fields)
@@ -201,8 +274,7 @@ class Manifest:
                 where = str(follow(path.parent, file["path"]))
                 part.files[name] = File(where, file["size"], file["checksum"])
         files = [file for part in parts for file in part.files.values()]
-        each = at_once if isinstance(path, Url) else map
-        if not all(each(lambda file: file.is_intact(listed_ns), files)):
+        if not _are_intact(files, listed_ns, isinstance(path, Url)):
             return None
         about = (fields[name] for name in ("stage", "key", "settings", "inputs"))
         return cls(*about, parts=parts, receipts=fields.get("receipts", []))

@@ -5,18 +5,23 @@ import logging
 import re
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 from safetensors import SafetensorError, safe_open
 
 from ..schemas.artifacts import FORMAT, check_format
-from ..schemas.files import atomic
+from ..schemas.files import atomic, checksum
 from ..schemas.places import Place, children, on_disk
 from .job import Job
 from .tensors import read_into, write_tensors
 
 _NAME = re.compile(r"step-(\d+)(?:-of-(\d+))?\.safetensors")
+# The header opens with the file's checksum, as it was with zeros in that place.
+_SEAL, _UNSEALED = b'{"__metadata__": {"checksum": "', "0" * 32
+_HEADER_START = 8
 
 
 class Checkpoint(NamedTuple):
@@ -39,12 +44,12 @@ class Checkpoints:
         for step, total, place in sorted(self._stored(), reverse=True):
             if total == self._total_at(step):
                 try:
-                    with on_disk(place) as path, safe_open(path, "np") as file:
+                    with on_disk(place) as path, safe_open(_checked(path), "np") as file:
                         notes = json.loads(file.metadata()["notes"])
                         check_format(notes, place)
                         read_into(path, into or {})
                         return Checkpoint(step, {} if into else file.get_tensors(), notes)
-                except SafetensorError as error:
+                except (SafetensorError, _Damaged) as error:
                     logging.getLogger(__name__).warning("Passing over %s: %s", place, error)
         return None
 
@@ -60,7 +65,9 @@ class Checkpoints:
         if team.leads:
             name = f"step-{step}-of-{total}" if total else f"step-{step}"
             with atomic(self.job.folder / f"{name}.safetensors") as path:
-                write_tensors(path, gathered, {"notes": json.dumps({"format": FORMAT, **notes})})
+                text = json.dumps({"format": FORMAT, **notes})
+                write_tensors(path, gathered, {"checksum": _UNSEALED, "notes": text})
+                _seal(path)
             for older, its_total, place in self._stored():
                 if older < step and its_total == total:
                     place.unlink(missing_ok=True)
@@ -72,3 +79,28 @@ class Checkpoints:
     def _stored(self) -> list[tuple[int, int, Place]]:
         named = ((_NAME.fullmatch(place.name), place) for place in children(self.job.folder))
         return [(int(name[1]), int(name[2] or 0), place) for name, place in named if name]
+
+
+class _Damaged(Exception):
+    pass
+
+
+def _seal(path: Path) -> None:
+    digest = checksum(path)
+    with path.open("rb+") as file:
+        file.seek(_HEADER_START + len(_SEAL))
+        file.write(digest.encode())
+
+
+def _checked(path: Path) -> Path:
+    """An older checkpoint has no checksum, and is taken as it is."""
+    with path.open("rb") as file:
+        opening, stored = file.read(_HEADER_START + len(_SEAL)), file.read(len(_UNSEALED))
+        if not opening.endswith(_SEAL):
+            return path
+        digest = xxhash.xxh3_128(opening + _UNSEALED.encode())
+        while block := file.read(1 << 18):
+            digest.update(block)
+    if digest.hexdigest().encode() != stored:
+        raise _Damaged("it is damaged, and no longer has its checksum")
+    return path

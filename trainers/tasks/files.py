@@ -8,15 +8,15 @@ WEIGHTS, LEXICON = "task.weights", "task.json"
 STATISTICS, ATTENTION = "statistics.npz", "attention.json"
 VECTORS_FILE = "vectors.given"  # in any tool's format
 
-_DESCRIPTIONS = {
+DESCRIPTIONS = {
     *("README.md", "recipe.yaml", "manifest.json", "lineage.json", "trained-on.arrow"),
-    *("metrics.json", "history.json", "neighbors.json", "map.json", "store.faiss", "store.json"),
-    *(WEIGHTS, LEXICON, STATISTICS, ATTENTION),
+    *("metrics.json", "history.json", "neighbors.json", "map.json", STATISTICS, ATTENTION),
 }
+_UNREAD = DESCRIPTIONS | {"store.faiss", "store.json", WEIGHTS, LEXICON}
 
 File = TypeVar("File")
 
 
 def own_files(files: Mapping[str, File]) -> dict[str, File]:
     """Without those that only describe it, or that are of an earlier task."""
-    return {name: file for name, file in files.items() if name not in _DESCRIPTIONS}
+    return {name: file for name, file in files.items() if name not in _UNREAD}

@@ -1,8 +1,10 @@
 """Fine-tunes once for each seed on the one loop, and publishes the best on dev."""
 
+import logging
 import math
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,9 +14,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from ...schemas.errors import Diverged, TextmillError
-from ...schemas.files import atomic, read_json, write_json
+from ...schemas.files import atomic, checksum, read_json, write_json
 from ...schemas.neural import Neural
-from ...schemas.places import children, on_disk, to_fill
+from ...schemas.places import Place, children, on_disk, to_fill
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.splits import labels_in, stored_splits
 from ...transforms.text.labelled.words import words_in
@@ -117,14 +119,16 @@ def _run(
     job: Job, seed: int, make: type[Head], setup: Setup, examples: list[Example], held_out: Splits
 ) -> dict[str, Any]:
     """One that has ended is kept in the job's folder. The checkpoints there are of the next."""
-    if (kept := job.folder / f"seed-{seed}.json").exists():
-        return read_json(kept)
+    kept, weights = job.folder / f"seed-{seed}.json", job.folder / f"seed-{seed}.weights"
+    if kept.exists() and (ended := _if_intact(kept, weights)):
+        return ended
     started = time.perf_counter()
     turn = f"seed {seed - job.seed + 1}/{setup.how.seeds}" if setup.how.seeds > 1 else ""
     head, run = _fit(replace(job, seed=seed, turn=turn), make, setup, examples)
     run |= {"seed": seed, "seconds": time.perf_counter() - started, "rows": {}}
-    with atomic(job.folder / f"seed-{seed}.weights") as path:
+    with atomic(weights) as path:
         save_file(own_weights(head, with_transformer=True), path)
+        run["checksum"] = checksum(path)
     model = Tuned(head.to(choose_device(job.compute, 1)))
     for split, own in held_out.items():
         started, found = time.perf_counter(), head.predict(own)
@@ -136,6 +140,16 @@ def _run(
         place.unlink(missing_ok=True)
     write_json(kept, run)
     return run
+
+
+def _if_intact(record: Place, weights: Place) -> dict[str, Any] | None:
+    """An older record has no checksum, and its weights are taken as they are."""
+    with suppress(ValueError, FileNotFoundError):
+        run, found = read_json(record), checksum(weights)
+        if run.get("checksum", found) == found:
+            return run
+    logging.getLogger(__name__).warning("Passing over %s: it or its record is damaged", weights)
+    return None
 
 
 def _fit(

@@ -11,8 +11,7 @@ from .settings import ModelSettings, method_named, with_default
 from .tokens import Lexicon
 from .vectors import Vectors, Word2Vec
 
-# For a loss whose classes are the entities that a worker holds at once.
-_MICRO_BATCH_COUNTS = Encoder.unkeyed - {"micro_batch"}
+GROUP_SIZE = 32
 
 
 class EntityVectors(ModelSettings):
@@ -67,11 +66,11 @@ class Blink(Encoder, EntityVectors):
     """Two encoders that bring a mention and its entity's description together (Wu et al. 2020)."""
 
     reads_mentions = True
-    unkeyed = _MICRO_BATCH_COUNTS
+    group_size = GROUP_SIZE
 
     method: Literal["blink"] = method_named("blink")
     hard_negatives: int = Field(
-        default=2, ge=0, description="Other candidates of each mention that join its batch."
+        default=2, ge=0, description="Other candidates of each mention that join its group."
     )
 
     def masks(self) -> dict[str, Any]:
@@ -158,7 +157,7 @@ class EntityReader(Encoder):
 class ErnieThu(EntityReader):
     """An encoder whose upper layers fuse tokens with entities (Zhang et al. 2019)."""
 
-    unkeyed = _MICRO_BATCH_COUNTS
+    group_size = GROUP_SIZE
 
     method: Literal["ernie-thu"] = method_named("ernie-thu")
     knowledge_layers: int | None = Field(

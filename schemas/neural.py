@@ -61,6 +61,8 @@ class Neural(Continuing):
     duration = unit = "steps"
     adam: ClassVar[tuple[float, float, float]] = (0.9, 0.999, 1e-8)  # the betas and epsilon
     architecture = ("size",)
+    # For a loss that tells an example's entity from those of others: how many form a group.
+    group_size: ClassVar[int] = 0
 
     size: Literal["tiny", "mini", "small", "medium", "base", "large"] = Field(
         default="tiny", description="The network's shape. It also sets the defaults marked so."

@@ -16,6 +16,7 @@ from ...schemas.tables import Edit
 from ...transforms.text.arrays import Ragged, column
 from ...transforms.text.lexicon import LONGEST_NGRAM
 from ..job import Job
+from ..neural import noise
 from ..neural.batches import Batch, Layout, Targets
 from ..neural.devices import send
 from ..neural.objective import Objective, summed_loss
@@ -158,7 +159,7 @@ class ErnieGram(MaskedLM):
         """Puts samples in place of their masks. Says of every slot whether it is now wrong."""
         numbers = np.flatnonzero(units.kind == Edit.SAMPLE)
         rising = logits.index_select(0, send(numbers, x.device)).float().softmax(-1).cumsum(-1)
-        drawn = torch.rand(len(numbers), 1, device=x.device) * rising[:, -1:]
+        drawn = send(noise.draw(self, units.row[numbers]), x.device)[:, None] * rising[:, -1:]
         samples = torch.searchsorted(rising, drawn)[:, 0].clamp(max=rising.shape[1] - 1)
         table = torch.cat([self.encoder.tokens.weight, self.ngrams.rows.weight])
         places = _flat(layout, units.row[numbers], units.slot[numbers], x)

@@ -20,6 +20,7 @@ from ...schemas.knowledge_tables import NO_ENTITY
 from ...schemas.tables import Edit
 from ...transforms.text.tokens import Tokens
 from ..job import Job
+from ..neural.attention import HIDDEN as NEVER
 from ..neural.batches import Batch, Layout, Mentions
 from ..neural.devices import send
 from ..neural.layers import Dropout
@@ -29,6 +30,7 @@ from ..neural.transformer import Around
 from .attending import Attend, Grid
 from .entity_table import EntityTable
 from .reader import Reader, mentions_of, touched, train_reader
+from .rivals import chance_loss, rivals_of
 
 RANDOM, HIDDEN = 0.05, 0.15  # of the alignments
 NEW = 5.0  # the rate of its own weights beside that of the rest, when going on from `init`
@@ -80,16 +82,16 @@ class ErnieThu(Reader):
         around = self._around(batch.layout, aligned._replace(entity=shown).where(~is_hidden))
         losses, states = self.losses(batch, (aligned.row, aligned.start), around=around)
         guesses = self.denoiser(states.at(aligned.row, aligned.start))
-        entities, answers = np.unique(np.append(aligned.entity, -1), return_inverse=True)
+        entities, is_rival = rivals_of(batch, lambda group: self._aligned(group.layout).entity)
+        answers, is_rival = np.searchsorted(entities, aligned.entity), is_rival[aligned.row]
         logits = (
             guesses @ send(self.table[entities], guesses.device).T / math.sqrt(self.table.width)
         )
-        logits = logits.masked_fill(send(entities < 0, logits.device), -1e9)
-        right = logits.argmax(dim=1) == send(answers[:-1], logits.device)
-        chance = len(aligned.row) * math.log(max(1, len(entities) - 1))
+        logits = logits.masked_fill(send(~is_rival, logits.device), NEVER)
+        right = logits.argmax(dim=1) == send(answers, logits.device)
         return losses | {
-            "dea": summed_loss(logits, answers[:-1]),
-            "dea_baseline": torch.tensor(chance, device=logits.device),
+            "dea": summed_loss(logits, answers),
+            "dea_baseline": torch.tensor(chance_loss(is_rival), device=logits.device),
             "hidden_entities": (right & send(is_hidden, right.device)).sum().float(),
         }
 
@@ -113,7 +115,8 @@ class ErnieThu(Reader):
         numbers[shown.row, shown.start] = shown.entity
         is_aligned = numbers != NO_ENTITY
         has_slot = is_aligned | ((layout.ids == self.mask) & is_aligned.any(axis=1, keepdims=True))
-        grid = Grid.of(has_slot.nonzero()[0], len(layout.ids), device, is_aligned[has_slot])
+        owners = has_slot.nonzero()[0]
+        grid = Grid.of(owners, len(layout.ids), device, is_aligned[has_slot])
         slots = send(np.flatnonzero(has_slot), device)
         entities = send(self.table[numbers[has_slot]], device)
 
@@ -129,7 +132,7 @@ class ErnieThu(Reader):
             x, inner = run(x, added.unflatten(0, layout.ids.shape))
             if fusion.down is not None:
                 change = fusion.down(inner.flatten(0, 1).index_select(0, slots))
-                entities = fusion.norm(entities + fusion.dropout(change))
+                entities = fusion.norm(entities + fusion.dropout(change, owners))
             return x
 
         return around

@@ -66,7 +66,7 @@ class Lstm(nn.Module):
         if positions is not None:  # the kernel cannot forget, so one more input shuts its gates
             x = torch.cat([x, (positions == GAP).to(x.dtype)[..., None]], dim=2)
             weight = F.pad(weight, (0, 1), value=SHUT)
-        weights = [weight, self.dropout(self.recurrent.weight), bias, torch.zeros_like(bias)]
+        weights = [weight, self.dropout.shared(self.recurrent.weight), bias, torch.zeros_like(bias)]
         begun = [each[None].contiguous() for each in state.unbind(1)]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "RNN module weights are not part of")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...schemas.language import Remedies, gold_share
+from ..neural import noise
 from ..neural.batches import Batch, Layout
 from ..neural.blocks import Past
 from ..neural.devices import send
@@ -93,9 +94,10 @@ class Predictor(Objective):
             states = at_targets(self.read(layout, past and dict(past)), batch)
             assert layout.positions is not None
             is_fed = np.pad(layout.positions > 0, ((0, 0), (0, 1)))[row, slot + 1]
-            is_fed &= torch.rand(len(row)).numpy() >= gold_share(self._how, self.step)
+            is_fed &= noise.draw(self, row) >= gold_share(self._how, self.step)
             sums = self.softmax.log_chances(states[send(is_fed, states.device)]).exp().cumsum(1)
-            drawn = (sums < torch.rand_like(sums[:, :1]) * sums[:, -1:]).sum(dim=1)
+            shares = send(noise.draw(self, row[is_fed]), sums.device)
+            drawn = (sums < shares[:, None] * sums[:, -1:]).sum(dim=1)
         ids = layout.ids.copy()
         ids[row[is_fed], slot[is_fed] + 1] = drawn.cpu().numpy()
         return layout._replace(ids=ids)

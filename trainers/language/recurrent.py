@@ -23,8 +23,8 @@ UNGATED_RATE = 0.1
 class RowDropout(Dropout):
     """One mask for all the slots of a row (Gal and Ghahramani 2016)."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return x * super().forward(torch.ones_like(x[:, :1])) if self.rate else x
+    def forward(self, x: Tensor, owners: np.ndarray | None = None) -> Tensor:
+        return x * super().forward(torch.ones_like(x[:, :1]), owners) if self.rate else x
 
 
 class Tower(nn.Module):
@@ -93,7 +93,7 @@ class Recurrent(Predictor):
         own = send(np.ascontiguousarray(ids), self.head.bias.device)
         if not self.token_dropout.rate:
             return self.encoder.tokens(own)
-        kept = self.token_dropout(torch.ones_like(self.head.bias))
+        kept = self.token_dropout.shared(torch.ones_like(self.head.bias))
         return self.encoder.tokens(own) * kept[own, None]
 
     def read(self, layout: Layout, past: Past | None = None) -> Tensor:

@@ -79,10 +79,16 @@ class BigBird(Full):
     def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         (rows, heads, length, width), asked = k.shape, q.shape[2]
         count = -(-length // self.size)
-        if count <= self.GLOBAL:
-            return super().forward(q, k, v, mask)
-        plan = self.plan[self.GLOBAL : count]
         each = self.size if asked == length else asked // count
+
+        def attend_to_all(queries: Tensor, few_queries: bool) -> Tensor:
+            # With dropout a block at a time, so that no query's place depends on other rows.
+            pieces = queries.split(each, dim=2) if self.dropout.rate else [queries]
+            return torch.cat([self.attend(p, k, v, mask, few_queries) for p in pieces], dim=2)
+
+        if count <= self.GLOBAL:
+            return attend_to_all(q, False)
+        plan = self.plan[self.GLOBAL : count]
         absent = ((plan < 0) | (plan >= count)).repeat(self.size, axis=1)
         wanted = send(plan.clip(0, count - 1).ravel(), q.device)
 
@@ -96,7 +102,7 @@ class BigBird(Full):
             )
 
         firsts, rest = blocks(q, each).split([self.GLOBAL, len(plan)], dim=1)
-        everywhere = self.attend(firsts.reshape(rows, heads, -1, width), k, v, mask, True)
+        everywhere = attend_to_all(firsts.reshape(rows, heads, -1, width), True)
         mask = q.new_zeros(rows, length) if mask is None else mask[:, 0, 0]
         mask = F.pad(mask, (0, -length % self.size), value=HIDDEN).view(rows, count, -1)
         mask = mask.index_select(1, wanted).view(rows, len(plan), -1)

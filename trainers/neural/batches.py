@@ -50,8 +50,15 @@ class Mentions(NamedTuple):
         return Mentions(*(field[wanted] for field in self))
 
 
+class Groups(NamedTuple):
+    """For a loss that compares examples: the whole groups that a micro-batch has rows of."""
+
+    of_row: np.ndarray
+    batches: "list[Batch]"
+
+
 class Layout(NamedTuple):
-    """A transformer's input. All but `lengths` and `mentions` start with [row, slot]."""
+    """A transformer's input. Its arrays but for `lengths` start with [row, slot]."""
 
     ids: np.ndarray
     lengths: np.ndarray
@@ -59,6 +66,8 @@ class Layout(NamedTuple):
     segments: np.ndarray | None = None  # BERT's A and B
     visible: np.ndarray | None = None  # [row, query, key]; unset, all but padding
     mentions: Mentions | None = None
+    rows: range | None = None  # of the stream, where the loop has read it from one
+    groups: Groups | None = None
 
     @classmethod
     def of(cls, rows: list[list[int]], pad: int = 0) -> "Layout":

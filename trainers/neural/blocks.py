@@ -24,6 +24,7 @@ class Wanted(NamedTuple):
     # A block's queries move to its front, so attention pays for the fullest block only.
     fronts: Tensor
     slots: np.ndarray  # [row, query]: where each came from
+    rows: np.ndarray  # of the places
 
     @classmethod
     def of(cls, wanted: np.ndarray, block: int, device: torch.device) -> "Wanted":
@@ -34,7 +35,8 @@ class Wanted(NamedTuple):
         flags = wanted, np.arange(most) < counts
         places, fronts = (send(np.flatnonzero(each), device) for each in flags)
         slots = np.argsort(~blocks, kind="stable")[..., :most] + np.c_[0:length:block]
-        return cls(places, fronts, slots.reshape(rows, -1).clip(max=length - 1))
+        slots = slots.reshape(rows, -1).clip(max=length - 1)
+        return cls(places, fronts, slots, wanted.nonzero()[0])
 
 
 class View(NamedTuple):
@@ -100,13 +102,13 @@ class Block(nn.Module):
 
         What is `added` joins the feed-forward layer's inner sums. Its inner states then come too.
         """
-        before = self.shape.norm_first
+        before, rows = self.shape.norm_first, None if wanted is None else wanted.rows
 
         def own(values: Tensor) -> Tensor:
             return values if wanted is None else values.flatten(0, 1).index_select(0, wanted.places)
 
         attended = self.attend(self.attention_norm(x) if before else x, view, wanted)
-        x = own(x) + self.dropout(self.out(attended))
+        x = own(x) + self.dropout(self.out(attended), rows)
         if self.cross is not None:
             x = x + self.dropout(self.cross(x, memory, view.past))
         x = x if before else self.attention_norm(x)
@@ -114,7 +116,7 @@ class Block(nn.Module):
         sums, gate = sums.chunk(2, dim=-1) if self.shape.gated else (sums, None)
         inner = ACTIVATIONS[self.shape.activation](sums if added is None else sums + own(added))
         inner = inner if gate is None else inner * gate
-        x = x + self.dropout(self.down(inner))
+        x = x + self.dropout(self.down(inner), rows)
         x = x if before else self.output_norm(x)
         return x if added is None else (x, inner)
 

@@ -2,10 +2,12 @@
 
 from functools import partial
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from . import noise
 from .shape import Shape
 
 ACTIVATIONS = {
@@ -23,9 +25,9 @@ def norm_of(shape: Shape, width: int | None = None) -> nn.Module:
 
 
 class Dropout(nn.Module):
-    """On a CPU, torch's own dropout takes as long as a small layer's matrix products.
+    """On a CPU each example has draws of its own, of 16 bits, so the rate is a multiple of 2^-16.
 
-    This one cuts four 16-bit draws from each random number, so its rate is a multiple of 2^-16.
+    A GPU and the compiler fuse torch's dropout into their kernels, and are left with that.
     """
 
     def __init__(self, rate: float):
@@ -36,11 +38,23 @@ class Dropout(nn.Module):
     def rate(self) -> float:
         return self.dropped / 2**16 if self.training else 0.0
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, owners: np.ndarray | None = None) -> Tensor:
+        """`x` has equally many entries for each row, unless `owners` has each one's row."""
         if not self.rate:
             return x
-        if not x.is_cpu or x.dtype != torch.float32 or torch.compiler.is_compiling():
+        if not x.is_cpu or torch.compiler.is_compiling():
             return F.dropout(x, self.rate)
-        bits = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        draws = bits.view(torch.int16)[: x.numel()].view(x.shape).to(x.dtype)
-        return x * draws.ge_(self.dropped - 2**15).mul_(2**16 / (2**16 - self.dropped))
+        step = noise.current()
+        if owners is None:
+            rows = len(x) if step.rows is None else len(step.rows)
+            owners = np.arange(len(x)) * rows // len(x)
+        draws = noise.draw_bits(step.seeds(self, step.numbers(owners)), x.shape).float()
+        kept = draws.ge_(self.dropped - 2**15).mul_(2**16 / (2**16 - self.dropped))
+        return (x * kept).to(x.dtype)
+
+    def shared(self, weight: Tensor) -> Tensor:
+        """Of a weight, which all the examples of a step read alike."""
+        if not self.rate:
+            return weight
+        with noise.numbered(np.zeros(1)):
+            return self(weight[None])[0]

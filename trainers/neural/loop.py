@@ -1,6 +1,7 @@
 """The one training loop of every neural model. It needs neither Ray nor Beam."""
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -10,8 +11,9 @@ from ...schemas.neural import Neural
 from ..checkpoints import Checkpoints
 from ..job import Job
 from ..journal import Journal
-from .batches import Batch, Stream
+from .batches import Batch, Groups, Stream
 from .devices import seed_on, send
+from .noise import Noise, drawing
 from .objective import Objective
 from .optimiser import Optimiser, decay_start, rate_at
 from .replica import Replica, whole
@@ -67,7 +69,8 @@ def train_step(
     settings: Neural = job.settings
     objective, team = network.objective, job.team
     seed_on(network.device, job.seed, step, team.rank)  # so a checkpoint needs no random state
-    batches = list(own_batches(job, examples, (step - 1) * settings.batch, settings.batch))
+    start = (step - 1) * settings.batch
+    batches = list(own_batches(job, examples, start, settings.batch))
     objective.train().step = step
     totals = team.sum(np.sum([_counts(objective, batch) for batch in batches], axis=0)).clip(1)
     divisors = send(totals.astype(np.float32), network.device)
@@ -76,8 +79,9 @@ def train_step(
 
     optimiser.forget_gradient()
     losses = torch.zeros_like(divisors)
-    for batch in batches:
-        with network.accumulating(more_to_come=batch is not batches[-1]):
+    for rows, batch in zip(_own_rows(job, start, settings.batch), batches, strict=True):
+        noise = Noise.of(objective, job.seed, step, rows or [start])
+        with network.accumulating(more_to_come=batch is not batches[-1]), drawing(noise):
             shares = network(batch) / divisors
             (weights * shares).sum().backward()
         losses += shares.detach()
@@ -96,21 +100,40 @@ def own_batches(
 
     Workers meet in each one, so those with fewer make up the number with blanks.
     """
-    size, team = len(examples) if size is None else size, job.team
+    size, group_size = len(examples) if size is None else size, job.settings.group_size
+    read = lru_cache(2)(examples.batch)
+    for rows in _own_rows(job, start, size):
+        batch = read(rows) if rows else read(range(start, start + 1)).blank()
+        if rows and isinstance(batch, Batch):  # a task's is a list of items
+            groups = _groups(read, rows, range(start, start + size), group_size)
+            batch = batch._replace(layout=batch.layout._replace(rows=rows, groups=groups))
+        yield batch
+
+
+def _own_rows(job: Job, start: int, size: int) -> Iterator[range]:
+    team, micro_batch = job.team, job.settings.micro_batch
     first, last = (start + size * rank // team.size for rank in (team.rank, team.rank + 1))
-    for at in range(first, first - (-size // team.size), job.settings.micro_batch):
-        rows = range(at, min(last, at + job.settings.micro_batch))
-        yield examples.batch(rows) if rows else examples.batch(range(start, start + 1)).blank()
+    for at in range(first, first - (-size // team.size), micro_batch):
+        yield range(at, min(last, at + micro_batch))
+
+
+def _groups(read: Callable[[range], Batch], rows: range, whole: range, size: int) -> Groups | None:
+    """They divide the `whole` step or held-out stream, whatever the workers and micro-batches."""
+    if not size:
+        return None
+    numbers, of_row = np.unique((np.array(rows) - whole.start) // size, return_inverse=True)
+    return Groups(of_row, [read(whole[n * size : (n + 1) * size]) for n in numbers.tolist()])
 
 
 @torch.no_grad()
 def evaluate(job: Job, network: Replica, batches: Iterable[Batch]) -> dict[str, float]:
     """The mean of each loss that has targets, over all workers' batches."""
     objective = network.objective.eval()
-    seed_on(network.device, job.seed, 0, job.team.rank)  # for an objective that samples
     own = np.zeros((2, len(objective.terms)))
     for batch in batches:
-        own += [network(batch).tolist(), _counts(objective, batch)]
+        rows = batch.layout.rows or range(len(batch.layout.ids))
+        with drawing(Noise.of(objective, job.seed, 0, rows)):  # for an objective that samples
+            own += [network(batch).tolist(), _counts(objective, batch)]
     losses, totals = job.team.sum(own).tolist()
     return {t: loss / n for t, loss, n in zip(objective.terms, losses, totals, strict=True) if n}
 

@@ -12,6 +12,7 @@ from ..job import Job
 from .batches import Batch
 from .blocks import Block
 from .devices import choose_device, precision_on
+from .noise import replayed
 from .objective import Objective
 
 
@@ -29,7 +30,8 @@ class Replica:
             if job.compute.activation_checkpointing:
                 from torch.utils.checkpoint import checkpoint
 
-                layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)  # pyright: ignore
+                contexts: Any = {} if job.compute.compile else {"context_fn": replayed}
+                layer.forward = partial(checkpoint, layer.forward, use_reentrant=False, **contexts)  # pyright: ignore
             if job.compute.compile:
                 layer.forward = torch.compile(layer.forward)
         if self.is_sharded:

@@ -74,7 +74,9 @@ class Stack(nn.Module):
 
         for layer in range(len(self.blocks)):
             x = around(layer, x, partial(run, layer)) if around else run(layer, x)
-        return x if self.final_norm is None else self.dropout(self.final_norm(x))
+        if self.final_norm is None:
+            return x
+        return self.dropout(self.final_norm(x), None if few is None else few.rows)
 
     def _view(
         self,

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.words import spans_in, words_in
+from ..neural import noise
 from ..neural.devices import send
 from ..neural.products import Linear
 from .bases import Passage, pick
@@ -119,8 +120,9 @@ class Ranking(Head):
 
     def loss(self, items: Sequence[Item]) -> Tensor:
         losses = []
-        for _, document, homes in items:
-            alone, kept, before, scores = self.scores(document)
+        for row, (_, document, homes) in enumerate(items):
+            with noise.alone(row):
+                alone, kept, before, scores = self.scores(document)
             own, exists = homes[kept], np.c_[: len(kept)] > np.arange(before.shape[1])
             same = send((own[:, None] == own[before]) & (own[:, None] > 0) & exists, self.device)
             losses.append(self.link_loss(scores, same) + self.mention_loss(alone, homes > 0))

@@ -14,6 +14,7 @@ from ..encoders.masked_lm import MaskedLM
 from ..encoders.t5 import T5
 from ..hub.checkpoint import Checkpoint
 from ..language.gpt import Gpt
+from ..neural import noise
 from ..neural.batches import Layout, Mentions
 from ..neural.initialisation import initialise, initialise_plainly
 from .bases import Base, Passage, Source, padded, passages_of, pick
@@ -91,22 +92,28 @@ class TransformerBase(Base):
         states = read(layout, wanted)
         return self.network.head.transform(states) if self.family == "modernbert" else states
 
+    def bare_states(self, layout: Layout) -> Tensor:
+        """Without the layer that ModernBERT's heads share."""
+        return self.network.encoder(layout)
+
     def forward(self, passages: Sequence[Passage]) -> Tensor:
         """A word has its first token's state. A long text is read in windows that overlap."""
-        rows, slots, places, count = [], [], [], 0
-        for passage in passages:
+        rows, owners, slots, places, count = [], [], [], [], 0
+        for number, passage in enumerate(passages):
             firsts, own = np.unique(passage.firsts, return_inverse=True)
             places.append(count + own)
             count += len(firsts)
             for start, first, end, stop in _windows(len(passage.ids), self.room(1)):
                 rows.append([Piece(passage, start, stop)])
+                owners.append(number)
                 slots.append(firsts[(firsts >= first) & (firsts < end)] - start)
         layout, starts = self.lay_out(rows)
         wanted = np.zeros(layout.ids.shape, np.bool_)
         for row, start, own in zip(wanted, starts, slots, strict=True):
             row[start + own] = True
         wanted[-1, -1] |= not count
-        return pick(self.states(layout, wanted), padded(places))
+        with noise.parts_of(np.array(owners)):
+            return pick(self.states(layout, wanted), padded(places))
 
     def checkpoint(self) -> Checkpoint:
         tuned = {

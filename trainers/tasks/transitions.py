@@ -118,7 +118,7 @@ class Transitions(Parser):
         seen = pick(words.flatten(0, 1), rows[:, None] * words.shape[1] + features[:, :WORDS])
         labels = self.children_labels(send(features[:, WORDS:], self.device))
         hidden = self.hidden(torch.cat([seen.flatten(1), labels.flatten(1)], dim=1))
-        return self.output(self.dropout(hidden.relu()))
+        return self.output(self.dropout(hidden.relu(), rows))
 
     def loss(self, items: Sequence[Item]) -> Tensor:
         table = np.concatenate([item.wanted for item in items])

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..neural import noise
 from ..neural.batches import Layout
 from ..neural.devices import send
 from .bases import Base, Passage, passages_of, pick
@@ -87,9 +88,11 @@ class Ulmfit(Classifier):
         if passes >= 0:
             return super().loss(items)
         network, layout = self.base.network, self.base.lay_out([p for i in items for p in i.given])
-        states = pick(network.read(layout).flatten(0, 1), np.flatnonzero(layout.real))
+        with noise.parts_of(np.arange(len(items)).repeat(len(self.sides))):
+            states = pick(network.read(layout).flatten(0, 1), np.flatnonzero(layout.real))
+            states = self.dropout(states, layout.real.nonzero()[0])
         following = np.roll(layout.ids, -1, axis=1)  # both the first slot and padding are ends
-        return network.softmax.loss(self.dropout(states), following[layout.real])
+        return network.softmax.loss(states, following[layout.real])
 
     def logits(self, given: Sequence[Any]) -> Tensor:
         sides = []

@@ -20,6 +20,7 @@ from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.words import Span, find_words
 from ..language.bilm import BiLm
 from ..language.recurrent import Recurrent
+from ..neural import noise
 from ..neural.batches import Layout
 from ..neural.devices import send
 from ..neural.layers import Dropout
@@ -107,7 +108,8 @@ class WordBase(Base):
     def _inputs(self, words: list[str]) -> Tensor:
         device, half = self.learned.weight.device, LETTERS // 2
         ids = np.array([self._known.get(word.lower(), 0) for word in words])
-        ids *= torch.rand(len(ids)).numpy() >= FORGOTTEN if self.training else True
+        if self.training:
+            ids[noise.draw_for(self, ids) < FORGOTTEN] = 0
         letters = np.zeros((len(words), LETTERS), np.int64)
         for row, data in zip(letters, map(str.encode, words), strict=True):
             row[: len(data)] = [byte + 1 for byte in data[:half] + data[half:][-half:]]

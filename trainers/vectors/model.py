@@ -122,6 +122,8 @@ class WordVectors:
     def _id(self, word: str) -> int | None:
         """`new york` stands for `new_york`."""
         spellings = word, self._fold(word), "_".join(self._fold(word).split())
+        if word == UNKNOWN_WORD:  # where it does not stand for the rare words, it is the text's
+            spellings += (f"\\{word}",)
         return next((self._ids[each] for each in spellings if each in self._ids), None)
 
     def _own_vector(self, word: str) -> np.ndarray:

@@ -48,7 +48,9 @@ class WordTokens(Tokens):
         return kept
 
     def spell(self, ids: Sequence[int]) -> str:
-        words = self._words.take(np.asarray(ids, np.int64)).to_pylist()
+        spellings = self._words.take(np.asarray(ids, np.int64))
+        unescaped = pc.replace_substring_regex(spellings, rf"^\\(\\*{UNKNOWN_WORD})$", r"\1")
+        words = unescaped.to_pylist()
         return "".join(word if word == LINE_END else f" {word}" for word in words)
 
     def ids(self, text: str) -> list[int]:

@@ -3,9 +3,12 @@
 import re
 import unicodedata
 
+import pyarrow as pa
+
 from ...schemas.errors import TextmillError
 from ...schemas.places import locate
 from ...schemas.settings import Words
+from .lines import escaped
 from .readers.decoding import read_lines
 
 # Dictionaries for jieba and MeCab go on with a frequency and tags.
@@ -26,4 +29,5 @@ def read_words(paths: list[str], key: str) -> list[str]:
 
 def stop_words(settings: Words) -> list[str]:
     listed = read_words(settings.stop_words, "stop_words")
-    return [word.lower() for word in listed] if settings.lowercase else list(listed)
+    words = [word.lower() for word in listed] if settings.lowercase else listed
+    return escaped(pa.array(words, pa.large_string())).to_pylist()

@@ -12,6 +12,7 @@ from ...schemas.settings import Splitting
 from .arrays import Ragged, offsets_of, pc
 from .characters import classify_bytes
 from .jit import kernel
+from .lines import escaped
 from .segmenters import segment
 from .word_lists import read_words
 
@@ -66,7 +67,7 @@ def split_words(texts: Ragged, how: Splitter, lowercase: bool) -> tuple[pa.Array
 
 def words_at(texts: Ragged, starts: np.ndarray, ends: np.ndarray, lowercase: bool) -> pa.Array:
     words = _spans(texts.values, starts, ends)
-    return _lower(words) if lowercase else words
+    return escaped(_lower(words) if lowercase else words)
 
 
 def word_edges(texts: Ragged, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

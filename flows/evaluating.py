@@ -31,6 +31,8 @@ def report(
     encoder: str | None = None,
 ) -> None:
     model = load(path)
+    if hasattr(model, "embed") and not any(hasattr(model, name) for name in ("fill", "predict")):
+        raise TextmillError(f"{path} is a sentence embedder. Score it with `textmill finetune`.")
     if templates and not hasattr(model, "fill"):
         raise TextmillError(f"{path} is no encoder, and only an encoder fills in templates.")
     if encoder and getattr(model, "kind", "") != "seq2seq":

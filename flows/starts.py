@@ -14,7 +14,10 @@ from ..schemas.places import Place, children, locate, on_disk
 from ..schemas.recipe import is_hub_name
 from ..schemas.tokens import Foundation, Init
 from ..schemas.versions import find_model
+from ..trainers.hub import embedder
+from ..trainers.hub.embedder import Embedder
 from ..trainers.hub.families import read_shape
+from ..trainers.integrity import require_intact
 from ..trainers.neural.shape import Shape
 from ..trainers.tasks.files import VECTORS_FILE, own_files
 from .downloads import download
@@ -49,6 +52,12 @@ class Start:
     def shape(self) -> Shape:
         return read_shape(self._fields("config.json"), self.name)
 
+    @cached_property
+    def is_embedder(self) -> bool:
+        if is_hub_name(self.name) and not self._bytes(embedder.MODULES):
+            return False
+        return embedder.is_embedder(self.name, self._bytes)
+
     def require_tags(self) -> None:
         config = self._fields("config.json")
         if (
@@ -66,6 +75,8 @@ class Start:
         from ..transforms.text.pretrained import read_tokenizer
         from ..transforms.text.tokens import FILES
 
+        if not is_hub_name(self.name):
+            require_intact(self._folder, self.name)
         places = self._weight_files() if self._weights else []
         tokens, files = read_tokenizer(self.name, self._bytes), {}
         texts = tokens.tokenizer.to_str(), json.dumps(tokens.config)
@@ -135,13 +146,28 @@ class Whole(Start):
     @cached_property
     def digest(self) -> str:
         own = sorted((name, content_of(place)) for name, place in self._own.items())
-        return fingerprint(own) if own else super().digest
+        if own:
+            return fingerprint(own)
+        digest = super().digest
+        return fingerprint(digest, self._embedder) if self._embedder else digest
 
     def bring(self, folder: Place) -> Part:
         if not self._own:
-            return super().bring(folder)
+            part = super().bring(folder)
+            if self._embedder:
+                fill = partial(Path.write_bytes, data=self._embedder.dump())
+                part.files[embedder.FILE] = File.write(folder / embedder.FILE, fill)
+            return part
+        if not locate(self.name).is_file():
+            require_intact(self._folder, self.name)
         files = {name: _copy(place, folder / name) for name, place in self._own.items()}
         return Part().holding(files, megabytes=-(-sum(f.size for f in files.values()) // 10**6))
+
+    @cached_property
+    def _embedder(self) -> Embedder | None:
+        if not self.is_embedder:
+            return None
+        return Embedder.read(self.name, self._bytes, self.shape.width, self.shape.length)
 
     @cached_property
     def _own(self) -> dict[str, Place]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from ..schemas.encoders import Denoising
 from ..schemas.errors import TextmillError
 from ..schemas.knowledge_models import SalientSpans
 from ..schemas.language import KnnLm, NeuralLanguage
@@ -33,6 +34,12 @@ def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
             models[name] = model = model.model_copy(update={"decoder": shape.decoder_layers > 0})
         if problem := _mismatch(model, shape):
             raise TextmillError(f"models.{name}: {model.init} {problem}")
+        if start and isinstance(model, Denoising) and not model.plain_encoder and start.is_embedder:
+            raise TextmillError(
+                f"models.{name}: {model.init} is a sentence embedder, and {model.method} would "
+                "ruin its embeddings. Start from an encoder such as google-bert/bert-base-uncased, "
+                f"or set models.{name}.plain_encoder: true to make a plain encoder of this one."
+            )
         if not isinstance(model, Neural):
             continue
         if shape.cell:

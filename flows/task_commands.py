@@ -6,6 +6,7 @@ import typer
 from typer import Argument, Option
 
 from .arguments import Json, Output, Overrides
+from .trying import Force
 
 app = typer.Typer()
 
@@ -76,15 +77,19 @@ def compare(
     output: Annotated[
         str | None, Option("--output", "-o", help="Also draw it to this .svg, .png or .pdf file.")
     ] = None,
+    force: Force = False,
     json: Json = False,
 ) -> None:
     """Show models' scores on a task side by side, and which differences may be noise."""
+    from ..schemas.places import locate
     from .comparing import find_tuned, tables_of
     from .curves import save_scores
+    from .outputs import require_writable
     from .printing import print_comparisons
 
     tables = tables_of(find_tuned(models), split)
     if output:
+        require_writable([locate(output)], models, force)
         save_scores(tables, output)
     print_comparisons(tables, json)
 

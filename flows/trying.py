@@ -14,6 +14,7 @@ Model = Annotated[str, Argument(help="WORKSPACE/models/NAME, or NAME@N for versi
 Vectors = Annotated[
     str, Argument(help="WORKSPACE/models/NAME[@N], or a file of word2vec, GloVe or fastText.")
 ]
+Force = Annotated[bool, Option("--force", help="Replace files that exist, but never a source.")]
 Count = Annotated[int, Option("--count", "-n", min=1, help="How many to list.")]
 
 
@@ -145,22 +146,21 @@ def link(
 @app.command()
 def export(
     model: Vectors,
-    output: Annotated[str, Option("--output", "-o", help="A file; for projector, a folder.")],
+    output: Annotated[str, Option("--output", "-o", help="A file, or a format's folder.")],
     format: Annotated[
         str,
-        Option("--format", "-f", help="word2vec, word2vec-binary, glove, projector or fasttext."),
+        Option(
+            "--format",
+            "-f",
+            help="word2vec, word2vec-binary, glove, projector, fasttext or text-only.",
+        ),
     ] = "word2vec",
+    force: Force = False,
 ) -> None:
-    """Write word vectors in another tool's format."""
-    from ..schemas.errors import explaining_a_full_disk
-    from ..schemas.places import locate
-    from ..trainers.methods import load_kind
-    from ..trainers.vectors import exchange
+    """Write word vectors in another tool's format, or a model's transformer alone."""
+    from . import exporting
 
-    vectors = load_kind(model, "vectors")
-    with explaining_a_full_disk(output):
-        exchange.export(vectors, format, locate(output))
-    print(f"Wrote {len(vectors):,} words to {output}")
+    print(exporting.export(model, format, output, force))
 
 
 @app.command()

@@ -15,6 +15,11 @@ class Denoising(Neural):
     reads_mentions: ClassVar[bool] = False  # in its batches, and not only through its masks
 
     mask_rate: float = Field(default=0.15, gt=0, lt=1, description="Share of the text to hide.")
+    plain_encoder: bool = Field(
+        default=False,
+        description="Go on from a sentence embedder's transformer, though this training ruins its "
+        "embeddings. The result is a plain encoder.",
+    )
 
     @property
     def decodes(self) -> bool:

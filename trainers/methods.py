@@ -4,13 +4,15 @@ from typing import Any, NamedTuple
 
 from ..schemas import encoders, language, tasks, vectors
 from ..schemas import knowledge_models as knowledge
-from ..schemas.artifacts import MANIFEST, Manifest, check_format
+from ..schemas.artifacts import check_format
 from ..schemas.errors import TextmillError
 from ..schemas.files import read_json
 from ..schemas.lazy import resolve
 from ..schemas.places import Place, locate, on_disk
 from ..schemas.settings import ModelSettings
 from ..schemas.versions import find_model
+from .hub.embedder import MODULES
+from .integrity import require_intact
 from .job import Job
 
 
@@ -130,32 +132,28 @@ def load(path: str | Place) -> Any:
     Word vectors offer `[word]`, `neighbors`, `analogy` and `senses`. An encoder offers `fill`
     and `embed`. Entity vectors are used as word vectors are. A language model offers `generate`,
     `stream`, `score` and `perplexity`. A model that was trained on mentions has a `linker`, which
-    offers `link`. A fine-tuned model offers `predict` and `evaluate`.
+    offers `link`. A fine-tuned model offers `predict` and `evaluate`. A folder of
+    sentence-transformers offers `embed`.
     """
     if locate(path).is_file():
         return resolve(".vectors.exchange:open_file", __package__)(locate(path))
-    folder = find_model(path)
-    about = read_json(folder / "model.json")
-    check_format(about, folder)
-    try:
-        with on_disk(folder) as files:
-            method = TRAINERS[about["method"]]
-            model = resolve(method.opens or KINDS[about["kind"]], __package__).open(files, about)
-            if "mentions" in method.needs:
-                model.linker = resolve(_LINKER, __package__)(files, about)
-            return model
-    except Exception:
-        if not Manifest.read(folder / MANIFEST):
-            raise TextmillError(
-                f"{path} has missing or damaged files. Run its recipe again."
-            ) from None
-        raise
+    if (locate(path) / MODULES).is_file():
+        with on_disk(locate(path)) as files:
+            return resolve(".encoders.sentences:SentenceEmbedder", __package__).open(files)
+    folder, about = _find(path)
+    with on_disk(folder) as files:
+        require_intact(files, path)
+        method = TRAINERS[about["method"]]
+        model = resolve(method.opens or KINDS[about["kind"]], __package__).open(files, about)
+        if "mentions" in method.needs:
+            model.linker = resolve(_LINKER, __package__)(files, about)
+        return model
 
 
 def load_kind(path: str | Place, kind: str) -> Any:
     if kind == "vectors" and locate(path).is_file():
         return load(path)
-    found = read_json(find_model(path) / "model.json")
+    found = _find(path)[1]
     kinds = (kind, "entities") if kind == "vectors" else (kind,)
     _require(path, found, [name for name, method in TRAINERS.items() if method.kind in kinds])
     return load(path)
@@ -163,7 +161,7 @@ def load_kind(path: str | Place, kind: str) -> Any:
 
 def load_writer(path: str | Place) -> Any:
     """A language model, or an encoder with a decoder."""
-    about = read_json(find_model(path) / "model.json")
+    about = _find(path)[1]
     if about["kind"] in ("language", "encoder") and hasattr(model := load(path), "stream"):
         return model
     _require(
@@ -173,11 +171,18 @@ def load_writer(path: str | Place) -> Any:
 
 def load_linker(path: str | Place) -> Any:
     """The linker of a model, without its network."""
-    about = read_json((folder := find_model(path)) / "model.json")
-    check_format(about, folder)
+    folder, about = _find(path)
     _require(path, about, [name for name, method in METHODS.items() if "mentions" in method.needs])
     with on_disk(folder) as files:
+        require_intact(files, path)
         return resolve(_LINKER, __package__)(files, about)
+
+
+def _find(path: str | Place) -> tuple[Place, dict[str, Any]]:
+    """The model's folder, and its `model.json`."""
+    require_intact(folder := find_model(path), path, ["model.json"])
+    check_format(about := read_json(folder / "model.json"), folder)
+    return folder, about
 
 
 def _require(path: str | Place, about: dict[str, Any], able: list[str]) -> None:

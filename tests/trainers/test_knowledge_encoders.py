@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import pytest
 import torch
-import transformers
 from firms import CITIES, FIRMS, firm_recipe
 
 from helpers import build, history, manifest, tokens_of
@@ -58,13 +57,6 @@ def test_raw_text_is_linked_and_only_its_entities_are_read(trained, name):
     assert (np.abs(own - control).max(axis=1) > 1e-5).tolist() == [True, False, False]
     assert model.embed(texts[1]) == pytest.approx(own[1], abs=1e-5)
     assert model.fill("Zortex is in [MASK*2].") != model.shuffled().fill("Zortex is in [MASK*2].")
-
-
-def test_without_entities_ernie_thu_is_the_bert_that_it_exports(trained):
-    folder, ids = trained[2].models["ernie-thu"], [1, 70, 80, 90, 2]
-    theirs = transformers.AutoModelForMaskedLM.from_pretrained(folder)(torch.tensor([ids])).logits
-
-    assert torch.allclose(load(folder).logits(ids), theirs[0], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", [*READERS, "wklm"])

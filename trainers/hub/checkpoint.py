@@ -14,11 +14,11 @@ from torch import Tensor
 
 from ...schemas.errors import TextmillError
 from ...schemas.files import read_json, write_json
-from ...transforms.text.tokens import FILES, Tokens
+from ...transforms.text.tokens import Tokens
 from ..neural.objective import Objective
 from ..neural.positions import frequencies_of, waves
 from ..neural.shape import Shape
-from .families import FAMILIES, OURS, Config, new_config, read_shape
+from .families import FAMILIES, OURS, Config, new_config, read_shape, unwrapped, without_paths
 
 WEIGHTS, HEADS = "model.safetensors", "heads.safetensors"
 _BODY = ("encoder.", "decoder.", "output.")
@@ -53,7 +53,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, files: Mapping[str, Path], name: str) -> "Checkpoint":
-        config = read_json(files["config.json"])
+        config = unwrapped(read_json(files["config.json"]))
         empty = cls(config, read_shape(config, name), {}, name)
         stored, base = dict(_tensors(files, name)), FAMILIES[config["model_type"]].base
         if not any(key.startswith(base) for key in stored):  # a body that was saved alone
@@ -125,7 +125,7 @@ class Checkpoint:
                 }
                 save_file(own, folder / name, {"format": "pt"})
         write_json(folder / "config.json", self._written_config() | (task.config if task else {}))
-        self._write_tokenizer(folder, tokens)
+        self._write_tokenizer(folder, tokens, fills_blanks=not (shape.causal or task))
 
     def _turned(self, name: str, tensor: Tensor) -> Tensor:
         is_turned = FAMILIES[self.config["model_type"]].transposes and ".blocks." in name
@@ -136,24 +136,25 @@ class Checkpoint:
         if kind == OURS:
             return self.config | {"shape": asdict(self.shape)}
         stale = ("_name_or_path", "torch_dtype", "auto_map", "id2label", "label2id", "problem_type")
-        return {key: value for key, value in self.config.items() if key not in stale} | {
+        kept = {key: value for key, value in self.config.items() if key not in stale}
+        return without_paths(kept) | {
             "architectures": [FAMILIES[kind].architecture],
             "vocab_size": self.shape.vocabulary,
             "dtype": "float32",
         }
 
-    def _write_tokenizer(self, folder: Path, tokens: Tokens) -> None:
-        (folder / FILES[0]).write_bytes(tokens.tokenizer.to_str().encode())
+    def _write_tokenizer(self, folder: Path, tokens: Tokens, fills_blanks: bool) -> None:
         inputs = ["input_ids", *["token_type_ids"] * (self.shape.segments > 1), "attention_mask"]
         first = tokens.roles.get("sep" if self.shape.causal else "cls")
         ends = {"bos_token": first, "eos_token": tokens.roles["sep"]}
-        config = tokens.config | {
+        config = {
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_max_length": self.shape.length,
             "model_input_names": inputs,
             "clean_up_tokenization_spaces": False,
         }
-        write_json(folder / FILES[1], {role: name for role, name in ends.items() if name} | config)
+        named = {role: name for role, name in ends.items() if name}
+        tokens.write(folder, fills_blanks, **named | config)
 
     def _names(self) -> Iterator[tuple[str, list[str]]]:
         """Each tensor that the family may have, under our name and theirs."""

@@ -2,15 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from ...schemas.errors import TextmillError
+from ...schemas.places import is_url
 from ..neural.shape import GPT_LAYOUT, INIT_STD, LLAMA_LAYOUT, ROTARY_BASE, T5_LAYOUT, Shape
 from . import names
 
 Config = dict[str, Any]
 OURS = "textmill"  # the `model_type` of what `transformers` has no class for
+CONFIG = "config.json"
+# Under this key, such a model may list the configuration of its transformer. It is in a list, since
+# a class of `transformers` would look for its own kind in a mapping.
+TEXT_ONLY = "text_only"
 
+# What these hold is text, even if it looks like a path.
+_LABELS = ("id2label", "relabel", "columns", "template", "split", "delimiter")
 _ACTIVATIONS = {name: name for name in ("gelu", "gelu_new", "relu", "silu")}
 _ACTIVATIONS |= {"gelu_pytorch_tanh": "gelu_new", "swish": "silu"}
 _BERT_KEYS = {
@@ -184,7 +192,28 @@ FAMILIES = {
 }
 
 
+def unwrapped(config: Config) -> Config:
+    is_wrapped = config.get("model_type") == OURS and TEXT_ONLY in config
+    return config[TEXT_ONLY][0] if is_wrapped else config
+
+
+def without_paths(config: Config) -> Config:
+    """For a file that is shared: where a value is a local path or a URL, its last name."""
+
+    def shared(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(shared, value)]
+        if isinstance(value, dict):
+            return {key: v if key in _LABELS else shared(v) for key, v in value.items()}
+        if isinstance(value, str) and (PureWindowsPath(value).root or is_url(value)):
+            return PureWindowsPath(value.partition("?")[0]).name
+        return value
+
+    return shared(config)
+
+
 def read_shape(config: Config, name: str) -> Shape:
+    config = unwrapped(config)
     kind = str(config.get("model_type"))
     if kind not in FAMILIES or (kind == "roformer" and OURS not in config):
         what = f"is a {kind} model" if "model_type" in config else "names no model_type"

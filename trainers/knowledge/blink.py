@@ -4,7 +4,6 @@ Masks stand for the paper's two marks around a mention, and the separator for th
 name, so a checkpoint needs no new tokens.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -25,14 +24,18 @@ from ...transforms.text.linking.spans import Spans
 from ...transforms.text.tokens import Tokens
 from ..encoders.pretraining import pretrain
 from ..hub.checkpoint import Checkpoint
+from ..hub.text_only import reserve_for_textmill
 from ..job import Job
-from ..neural.batches import Batch, Layout
+from ..neural import noise
+from ..neural.attention import HIDDEN
+from ..neural.batches import Batch, Layout, Targets
 from ..neural.devices import send
 from ..neural.objective import Objective, summed_loss
 from ..neural.shape import Shape
 from ..neural.transformer import Transformer
 from .entity_table import FILE, EntityTable
 from .entity_vectors import write_entities
+from .rivals import chance_loss, rivals_of
 
 AT_ONCE = 128  # texts
 CHARACTERS_PER_TOKEN = 8  # at most, for all that matters: no more text is tokenised
@@ -83,23 +86,28 @@ class BiEncoder(Objective):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Each entity stands once among the classes, however many rows mention it."""
-        asked, mentions = batch.targets.where(batch.targets.offset == 0), batch.layout.mentions
-        rivals = np.zeros(1, np.int64)  # a batch with nothing to ask still needs a description
-        if mentions and len(asked.row):
-            own = np.isin(mentions.row << 20 | mentions.start, asked.row << 20 | asked.span_start)
-            rivals = mentions.candidates[
-                own, : self.how.hard_negatives + bool(self.how.hard_negatives)
-            ]
-        entities = np.union1d(asked.target, rivals[rivals >= 0])
+        asked, (entities, is_rival) = _asked(batch), rivals_of(batch, self._entities_in)
+        is_rival = is_rival[asked.row]
         contexts = first_states(self.encoder, batch.layout)
         contexts = contexts.index_select(0, send(asked.row, contexts.device))
-        logits = contexts @ first_states(self.describer, Layout.of(self.describe(entities))).T
+        with noise.numbered(entities):
+            described = first_states(self.describer, Layout.of(self.describe(entities)))
+        logits = (contexts @ described.T).masked_fill(send(~is_rival, contexts.device), HIDDEN)
         answers = np.searchsorted(entities, asked.target)
         return {
             "retrieval": summed_loss(logits, answers),
-            "retrieval_baseline": logits.new_tensor(len(answers) * math.log(len(entities))).float(),
+            "retrieval_baseline": torch.tensor(chance_loss(is_rival), device=logits.device),
             "retrieved": (logits.argmax(dim=1) == send(answers, logits.device)).sum().float(),
         }
+
+    def _entities_in(self, batch: Batch) -> np.ndarray:
+        """The answers, and their mentions' hard negatives."""
+        asked, mentions = _asked(batch), batch.layout.mentions
+        if not (mentions and self.how.hard_negatives):
+            return asked.target
+        is_asked = np.isin(mentions.row << 20 | mentions.start, asked.row << 20 | asked.span_start)
+        candidates = mentions.candidates[is_asked, : self.how.hard_negatives + 1]
+        return np.union1d(asked.target, candidates[candidates >= 0])
 
     def describe(self, entities: np.ndarray) -> list[list[int]]:
         (cls, sep, _), length, rows = self.tokens.frame, self.how.length, []
@@ -109,6 +117,10 @@ class BiEncoder(Objective):
             name, rest = (self.tokens.ids(f" {text}") for text in texts)
             rows.append([*[cls, *name, sep, *rest][: length - 1], sep])
         return rows
+
+
+def _asked(batch: Batch) -> Targets:
+    return batch.targets.where(batch.targets.offset == 0)
 
 
 def train(job: Job) -> None:
@@ -123,6 +135,7 @@ def train(job: Job) -> None:
             found = part.columns("linked", "entity")["entity"].to_numpy()
             counts += np.bincount(found[found >= 0], minlength=len(base))
         write_entities(out, base, entities, counts, np.concatenate(vectors))
+        reserve_for_textmill(out)
 
     pretrain(job, lambda shape, tokens: BiEncoder(shape, tokens, base, job.settings), add_vectors)
 

@@ -10,6 +10,7 @@ from ...schemas.errors import TextmillError
 from ...transforms.text.tokens import Tokens
 from ..encoders.masked_lm import MaskedLM
 from ..encoders.pretraining import pretrain
+from ..hub.text_only import reserve_for_textmill
 from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions
 from ..neural.objective import Objective
@@ -76,4 +77,4 @@ def train_reader(job: Job, make: Callable[..., Reader]) -> None:
         except TextmillError as error:
             raise TextmillError(f"models.{job.name}: {error}") from None
 
-    pretrain(job, build)
+    pretrain(job, build, lambda _, out: reserve_for_textmill(out))

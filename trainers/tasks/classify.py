@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.splits import are_scores
+from ..encoders.sentences import pool
+from ..hub.embedder import Embedder
 from ..neural.devices import send
 from ..neural.objective import summed_loss
 from .bases import Source, real_of
@@ -94,17 +96,25 @@ class Classifier(Head):
 
 
 class Pooler(Classifier):
-    """It reads an encoder's first state, GPT's last, or the mean of T5's."""
+    """It reads an encoder's first state, GPT's last, the mean of T5's, or an embedder's vector."""
 
     def __init__(self, setup: Setup):
         super().__init__(setup)
         width = self.base.width
         self.activation, *self._names = POOLERS.get(self.base.family, (torch.tanh, "", ""))
+        self.embedder = None if setup.how.plain_encoder else Embedder.stored(setup.source.files)
+        if self.embedder:  # a new layer between its vector and the labels would only blur that
+            self.embedder.require_known_modules(setup.source.name)
+            self.activation, self._names = None, ["", ""]
+            self.base.length = min(self.base.length, self.embedder.length)
+            width *= len(self.embedder.pooling)
         self.pooler = small_linear(width, width) if self.activation else None
         self.output = small_linear(width, self.outputs, not self.base.shape.causal)
 
     def read(self, examples: Sequence[Example]) -> list[tuple[int, Any]]:
         rows, room = [], self.base.room(len(self.sides))
+        if embedder := self.embedder:
+            examples = [e | {s: embedder.prompted(e[s]) for s in self.sides} for e in examples]
         for size, passages in super().read(examples):
             if size > room:
                 self.flaws[f"Examples cut to {self.base.length} tokens (length)"] += 1
@@ -115,12 +125,16 @@ class Pooler(Classifier):
 
     def logits(self, given: Sequence[Any]) -> Tensor:
         layout, shape = self.base.lay_out(given)[0], self.base.shape
-        if shape.decoder_layers:
+        if self.embedder:
+            states = pool(self.embedder, self.base.tokens, self.base.bare_states(layout), layout)
+            if self.embedder.normalize:  # to the size of a state, which the rate is made for
+                states = states * math.sqrt(states.shape[1])
+        elif shape.decoder_layers:
             states = mean_of(self.base.states(layout), send(layout.real, self.device))
         else:
             slots = (layout.lengths[:, None] - 1) * shape.causal
             states = self.base.states(layout, np.arange(layout.ids.shape[1]) == slots)
-        states = self.activation(self.pooler(states)) if self.pooler else states
+        states = self.activation(self.pooler(states)) if self.activation and self.pooler else states
         return self.output(self.dropout(states))
 
     def their_head(self) -> tuple[str, dict[str, str]] | None:

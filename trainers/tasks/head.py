@@ -12,6 +12,7 @@ from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.words import spans_in
 from ..hub.checkpoint import TaskHead
+from ..hub.embedder import Embedder
 from ..hub.families import FAMILIES
 from ..neural.layers import Dropout
 from ..neural.objective import Objective
@@ -52,6 +53,7 @@ class Head(Objective):
     # Whether it has layers enough to want the rate of a new network, even on a transformer.
     is_deep: ClassVar[bool] = False
     base: Any
+    embedder: Embedder | None = None  # whose vector for a text it reads
 
     def __init__(self, setup: Setup, layers: int = 1, more: int = 0):
         """On words, its base has so many `layers` of LSTMs."""

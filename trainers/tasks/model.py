@@ -15,7 +15,11 @@ from ...transforms.text.labelled import read_examples
 from ...transforms.text.labelled.files import Example, Remarks
 from ...transforms.text.labelled.mentions import marked
 from ...transforms.text.tokens import FILES, require_unicode
-from ..hub.checkpoint import HEADS
+from ..encoders.sentences import SentenceEmbedder
+from ..hub import embedder
+from ..hub.checkpoint import HEADS, TaskHead
+from ..hub.families import CONFIG, without_paths
+from ..hub.text_only import reserve_for_textmill
 from ..methods import TASKS
 from .bases import Source
 from .files import BASE, LEXICON, WEIGHTS, own_files
@@ -59,11 +63,16 @@ class Tuned:
                 HEADS,
                 *FILES,
             )
-            if name not in ("model.json", BASE) and not (head.on_transformer and is_tuned):
+            is_left = name in ("model.json", BASE) or (name == embedder.FILE and not head.embedder)
+            if not is_left and not (head.on_transformer and is_tuned):
                 shutil.copyfile(path, folder / name)
+        exported = head.exported() if head.on_transformer else None
         if head.on_transformer:
-            head.base.checkpoint().write(folder, head.base.tokens, head.exported())
-        write_json(folder / BASE, source.about)
+            head.base.checkpoint().write(folder, head.base.tokens, exported or TaskHead({}, {}))
+        # What seq2seq trains on a transformer is the whole of that one's own class.
+        if (folder / CONFIG).exists() and not (exported or self.kind == "seq2seq"):
+            reserve_for_textmill(folder)
+        write_json(folder / BASE, without_paths(source.about))
         write_json(folder / LEXICON, head.setup.lexicon)
         save_file(own_weights(head), folder / WEIGHTS)
 
@@ -77,6 +86,15 @@ class Tuned:
         examples = [*map(self.example, given)]
         found = self.head.predict(examples) if examples else []
         return [_told(example["text"], own) for example, own in zip(examples, found, strict=True)]
+
+    def embed(self, texts: str | Sequence[str], prompt: str | None = None) -> np.ndarray:
+        """Of a classifier on a sentence embedder: that one's vectors, with the tuned weights."""
+        if not self.head.embedder:
+            raise TextmillError("Only a classifier that started from a sentence embedder embeds.")
+        base = self.head.base
+        return SentenceEmbedder(base.network.encoder, base.tokens, self.head.embedder).embed(
+            texts, prompt
+        )
 
     def example(self, given: str | Mapping[str, Any]) -> Example:
         example = {"text": given} if isinstance(given, str) else dict(given)

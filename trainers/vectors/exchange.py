@@ -17,6 +17,7 @@ from .fasttext_bin import MAGIC, read_fasttext, write_fasttext
 from .files import is_binary, read_binary, read_text, write_binary, write_vectors
 from .model import WordVectors
 
+_PROJECTOR_FILES = "words.tsv", "projector_config.pbtxt", "vectors.tsv"
 _PROJECTOR = 'embeddings {\n  tensor_path: "vectors.tsv"\n  metadata_path: "words.tsv"\n}\n'
 
 
@@ -48,13 +49,18 @@ def _content(place: Place) -> Any:
     return b"".join(decompressed(place))
 
 
+def files_of(format: str, place: Place) -> list[Place]:
+    """Those that `export` writes."""
+    return [place / name for name in _PROJECTOR_FILES] if format == "projector" else [place]
+
+
 def export(model: WordVectors, format: str, place: Place) -> None:
     if format not in FORMATS:
         raise TextmillError(f"There is no format {format!r}. {suggest(format, FORMATS)}")
     if format == "projector":  # a folder, for `tensorboard --logdir`
-        write_text(place / "words.tsv", "".join(f"{word}\n" for word in model.words))
-        write_text(place / "projector_config.pbtxt", _PROJECTOR)
-        place = place / "vectors.tsv"
+        words, config, place = files_of(format, place)
+        write_text(words, "".join(f"{word}\n" for word in model.words))
+        write_text(config, _PROJECTOR)
     elif isinstance(place, Path) and place.is_dir():
         raise TextmillError(f"{place} is a folder. Name the file to write.")
     elif "word2vec" in format and (spaced := next((w for w in model.words if " " in w), None)):

@@ -9,7 +9,7 @@ import tokenizers
 from tokenizers import AddedToken, Tokenizer, pre_tokenizers
 
 from ...schemas.errors import TextmillError
-from .tokens import WORDS, Tokens
+from .tokens import WORDS, Tokens, restored
 
 # One of a checkpoint's files, if it has that file.
 Find = Callable[[str], bytes | None]
@@ -58,7 +58,7 @@ def _lines(data: bytes) -> list[str]:
 
 def _build(find: Find, config: dict[str, Any]) -> Tokenizer | None:
     if whole := find("tokenizer.json"):
-        return Tokenizer.from_buffer(whole)
+        return restored(whole, config)
     if pieces := find("vocab.txt"):
         usual = {"handle_chinese_chars": "tokenize_chinese_chars", "lowercase": "do_lower_case"}
         options = {ours: config.get(theirs, True) for ours, theirs in usual.items()}

@@ -30,6 +30,7 @@ ROLES = {
 SENTINELS = 100
 END_OF_TEXT = "<|endoftext|>"
 WORDS = "words"  # in a configuration, how a vocabulary of whole words finds them
+_ADDED = "added_tokens_decoder"  # in a configuration, the added tokens by id
 _AT_ONCE = 10_000  # texts, since the library's record of each takes a kilobyte
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}\n][\p{Pe}\p{Pf}\"']*\s*$")
 
@@ -62,11 +63,28 @@ class Tokens:
     @classmethod
     def open(cls, files: Mapping[str, Path]) -> "Tokens":
         config = orjson.loads(files[FILES[1]].read_bytes()) if FILES[1] in files else {}
-        return cls.make(Tokenizer.from_buffer(files[FILES[0]].read_bytes()), config)
+        return cls.make(restored(files[FILES[0]].read_bytes(), config), config)
 
-    def write(self, folder: Path, **config: Any) -> None:
-        (folder / FILES[0]).write_bytes(self.tokenizer.to_str().encode())
-        write_json(folder / FILES[1], config | self.config)
+    def write(self, folder: Path, fills_blanks: bool = False, **config: Any) -> None:
+        """So that other tools too read a special token in a text as text, unless it is a blank.
+
+        `tokenizers` finds in a text whatever the first file lists as added, so only the second
+        lists those. `transformers` finds all of them or none, and a model of blanks needs its own.
+        """
+        fields = orjson.loads(self.tokenizer.to_str())
+        added, model = fields["added_tokens"], self.tokenizer.model
+        blanks = {self.id("mask"), *self.sentinels} if fills_blanks else set()
+
+        def is_listed(token: dict[str, Any]) -> bool:
+            has_no_other_id = model.token_to_id(token["content"]) != token["id"]
+            return has_no_other_id or token["id"] in blanks or not token["special"]
+
+        if fields["model"]["type"] != "Unigram":  # which would find them among its pieces
+            fields["added_tokens"] = [*filter(is_listed, added)]
+        (folder / FILES[0]).write_bytes(orjson.dumps(fields))
+        by_id = {token["id"]: {k: v for k, v in token.items() if k != "id"} for token in added}
+        reading = {"split_special_tokens": not fills_blanks, _ADDED: by_id}
+        write_json(folder / FILES[1], config | self.config | reading)
 
     @classmethod
     def of(cls, part: Part, decodes: bool | None = None) -> "Tokens":
@@ -197,6 +215,17 @@ class Tokens:
         reader = Tokenizer.from_buffer(orjson.dumps(fields))
         reader.encode_special_tokens = True
         return reader
+
+
+def restored(data: bytes, config: Mapping[str, Any]) -> Tokenizer:
+    """A `tokenizer.json`, with the special tokens that only its configuration lists."""
+    tokenizer = Tokenizer.from_buffer(data)
+    added = tokenizer.get_added_tokens_decoder()
+    for id, token in config.get(_ADDED, {}).items():
+        is_unlisted = int(id) not in added and tokenizer.token_to_id(token["content"]) == int(id)
+        if is_unlisted and token.get("special"):
+            tokenizer.add_special_tokens([AddedToken(**token)])
+    return tokenizer
 
 
 def require_unicode(text: str) -> None:

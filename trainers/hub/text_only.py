@@ -1,0 +1,47 @@
+"""Models that are more than their transformer, which is all that `transformers` could run.
+
+Their `config.json` makes that library refuse the folder. The transformer alone is an export.
+"""
+
+import shutil
+from pathlib import Path
+
+from ...schemas.errors import TextmillError
+from ...schemas.files import read_json, write_json, write_text
+from ...transforms.text.tokens import FILES
+from .checkpoint import WEIGHTS
+from .embedder import Embedder
+from .families import CONFIG, OURS, TEXT_ONLY, unwrapped, without_paths
+
+# The auto classes refuse the `model_type`. A class that is named looks for this file, and fails.
+_NO_WEIGHTS = "open-with-textmill-or-export-as-text-only.safetensors"
+_CARD = """\
+# The transformer of a `{method}` model
+
+This is the text-only export of a model that textmill made. It has the transformer and its
+tokenizer. It has none of the entity vectors, knowledge layers, stored contexts or task heads that
+`transformers` has no class for, so its outputs are not those of a model that has any, and that
+model's scores do not hold for it.
+"""
+
+
+def reserve_for_textmill(folder: Path) -> None:
+    config = read_json(folder / CONFIG)
+    if config["model_type"] != OURS:
+        refusing = {"model_type": OURS, "transformers_weights": _NO_WEIGHTS}
+        write_json(folder / CONFIG, refusing | {TEXT_ONLY: [without_paths(config)]})
+
+
+def write_text_only(model: Path, name: str, out: Path) -> None:
+    method = read_json(model / "model.json")["method"]
+    config = unwrapped(read_json(model / CONFIG)) if (model / CONFIG).is_file() else {}
+    if config.get("model_type", OURS) == OURS or not (model / WEIGHTS).is_file():
+        raise TextmillError(
+            f"{name} is a {method} model, with no transformer that `transformers` has a class for."
+        )
+    for file in (WEIGHTS, *FILES):
+        shutil.copyfile(model / file, out / file)
+    write_json(out / CONFIG, without_paths(config))
+    write_text(out / "README.md", _CARD.format(method=method))
+    if embedder := Embedder.stored({path.name: path for path in model.iterdir()}):
+        embedder.write_modules(out)

@@ -17,6 +17,7 @@ from ...schemas.places import to_fill
 from ...schemas.tables import Split
 from ...transforms.text.tokens import Tokens
 from ..hub.starting import start_of
+from ..hub.text_only import reserve_for_textmill
 from ..job import Job
 from ..neural.batches import Batch
 from ..neural.devices import choose_device
@@ -126,6 +127,7 @@ def train(job: Job) -> None:
         metrics["held_out"]["base"] = alone["held_out"]["perplexity"]
     with to_fill(job.out) as out:
         start.write(out, tokens)
+        reserve_for_textmill(out)
         faiss.write_index(index, str(out / INDEX))
         write_json(out / SETTINGS, model.mix._asdict())
     job.finish(metrics, [])

@@ -13,6 +13,7 @@ from ...schemas.settings import Splitting
 from .arrays import Ragged, offsets_of, pc
 from .characters import classify_bytes
 from .jit import kernel
+from .lines import escaped
 from .scripts import CHINESE, JAPANESE, LANGUAGES, count_scripts, languages_of
 from .segmenters import segment
 from .word_lists import read_words
@@ -68,7 +69,7 @@ def split_words(
 
 def words_at(texts: Ragged, starts: np.ndarray, ends: np.ndarray, lowercase: bool) -> pa.Array:
     words = _spans(texts.values, starts, ends)
-    return _lower(words) if lowercase else words
+    return escaped(_lower(words) if lowercase else words)
 
 
 def word_edges(texts: Ragged, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -4,18 +4,34 @@ The form shows every key with its value. Only those that were changed are laid o
 it was written, so a default that depends on another key, as `steps` does on `size`, follows it.
 """
 
+import copy
 import json
+import re
+from collections.abc import Sequence
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+
+import yaml
 
 from ..schemas.errors import TextmillError
 from ..schemas.loading import load_recipe, recipe_fields, resolved_fields
 from ..schemas.neural import Neural
+from ..schemas.places import Place
 from ..schemas.recipe import Recipe
 from .graph import Graph
 from .stages import STAGES
 
 Fields = dict[str, Any]
-WRITTEN = "x-textmill-recipe"  # the form's schema carries the recipe as it was written
+Key = tuple[str, ...]  # of one field of a form, such as ("recipe", "corpus", "where")
+
+# What a deployment has to remember rides in its parameter schema, which the UI leaves alone.
+WRITTEN = "x-textmill-recipe"  # the recipe as it was written
+SHOWN = "x-textmill-parameters"  # the parameters as they were deployed, before any Edit
+FOLDER = "x-textmill-folder"  # where the recipe's relative paths started
+SERVED = "x-textmill-served"  # the process of `textmill serve` that deployed it, if one did
+WITHDRAWN = "x-textmill-withdrawn"  # present while it is no longer served
 
 # The keys that are most often changed come first, each within its own group.
 _FIRST = ["workspace", "models", "corpus", "sources", "path", "method", "size", "steps", "dim"]
@@ -25,10 +41,17 @@ _OVERRIDES = {
     "type": "array",
     "items": {"type": "string"},
 }
+_FORCE = {
+    "title": "force",
+    "description": "Publishes a new version even if the gate would refuse it.",
+    "type": "boolean",
+}
 
 
-def form_of(recipe: Recipe, one_stage: bool, rebuilds: bool = False) -> tuple[Fields, Fields]:
-    """A deployment's parameter schema, and its parameters."""
+def form_of(
+    recipe: Recipe, one_stage: bool, rebuilds: bool = False, folder: Place | None = None
+) -> tuple[Fields, Fields]:
+    """A deployment's parameter schema, and its parameters. `folder` is that of the recipe."""
     fields = _plain(Recipe.model_json_schema(), "recipe")
     for key, named in (("models", recipe.models), ("tasks", recipe.tasks)):
         fields["properties"][key] = {
@@ -49,47 +72,106 @@ def form_of(recipe: Recipe, one_stage: bool, rebuilds: bool = False) -> tuple[Fi
     if rebuilds:
         about = "Derive new ids where a refresh has kept them."
         properties["rebuild"] = {"title": "rebuild", "description": about, "type": "boolean"}
+    properties["force"] = _FORCE
     placed = {name: field | {"position": n} for n, (name, field) in enumerate(properties.items())}
-    return {"type": "object", "properties": placed, WRITTEN: recipe_fields(recipe)}, values
+    remembered = {
+        WRITTEN: recipe_fields(recipe),
+        SHOWN: copy.deepcopy(values),
+        FOLDER: str(folder or Path.cwd()),
+    }
+    return {"type": "object", "properties": placed} | remembered, values
 
 
-def submitted_recipe(schema: Fields, defaults: Fields, submitted: Fields) -> Fields:
+def submitted_recipe(
+    schema: Fields, defaults: Fields, submitted: Fields, overrides: Sequence[str] = ()
+) -> Recipe:
     """What is left out keeps the deployment's value."""
     if WRITTEN not in schema:
-        return submitted
-    shown, stored = resolved_fields(load_recipe(schema[WRITTEN])), defaults.get("recipe")
-    filled = _over(_typed(stored) if isinstance(stored, dict) else {}, _typed(submitted))
-    return _over(schema[WRITTEN], _changes(shown, filled))
+        return load_recipe(submitted, overrides)
+    shown = schema.get(SHOWN) or {"recipe": resolved_fields(load_recipe(schema[WRITTEN]))}
+    filled = values_of(schema, defaults) | values_of(schema, {"recipe": submitted})
+    changes = differing(filled, values_of(schema, shown))
+    fields = with_values({"recipe": schema[WRITTEN]}, changes)["recipe"]
+    return _loaded_in(schema.get(FOLDER), fields, overrides)
 
 
-def _typed(fields: Fields) -> Fields:
-    """The UI sends a free-form mapping as JSON text, which the server leaves so in a schedule."""
-    typed = {}
-    for key, value in fields.items():
-        if not isinstance(value, dict):
-            typed[key] = value
-        elif value.get("__prefect_kind") != "json":
-            typed[key] = _typed(value)
-        elif text := value.get("value"):
-            try:
-                typed[key] = json.loads(text)
-            except ValueError as error:
-                raise TextmillError(f"The form's field {key} is not JSON: {error}.") from None
-    return typed
+def values_of(schema: Fields, parameters: Fields) -> dict[Key, Any]:
+    """Of each field. A list, or a free-form mapping such as `where`, is one field."""
+    values: dict[Key, Any] = {}
+    for name, value in _parsed(parameters).items():
+        field = schema["properties"].get(name, {})
+        if "properties" in field and isinstance(value, dict):
+            values |= {(name, *key): inner for key, inner in values_of(field, value).items()}
+        else:
+            values[name,] = value
+    return values
 
 
-def _over(base: Fields, top: Fields) -> Fields:
-    nested = [k for k in top if isinstance(top[k], dict) and isinstance(base.get(k), dict)]
-    return base | top | {key: _over(base[key], top[key]) for key in nested}
+def differing(values: dict[Key, Any], others: dict[Key, Any]) -> dict[Key, Any]:
+    return {key: value for key, value in values.items() if value != others.get(key)}
 
 
-def _changes(shown: Fields, filled: Fields) -> Fields:
-    changes = {}
-    for key, value in filled.items():
-        if key not in shown or value != shown[key]:
-            nested = isinstance(value, dict) and isinstance(shown.get(key), dict)
-            changes[key] = _changes(shown[key], value) if nested else value
-    return changes
+def with_values(parameters: Fields, values: dict[Key, Any]) -> Fields:
+    changed = copy.deepcopy(parameters)
+    for (*groups, name), value in values.items():
+        group = changed
+        for outer in groups:
+            group[outer] = group.get(outer) or {}
+            group = group[outer]
+        group[name] = copy.deepcopy(value)
+    return changed
+
+
+def field_at(schema: Fields, key: Key) -> Fields:
+    """Empty if the form has none."""
+    for name in key:
+        schema = schema.get("properties", {}).get(name, {})
+    return schema
+
+
+def _loaded_in(folder: str | None, fields: Fields, overrides: Sequence[str]) -> Recipe:
+    """Relative paths never start at the working folder, which a worker deletes after the run."""
+    if folder and Path(folder).is_dir():
+        with chdir(folder):
+            return load_recipe(fields, overrides)
+    # With nowhere to start, they are told by the mark that they take from the working folder.
+    with TemporaryDirectory(prefix="textmill-") as marked:
+        (deep := Path(marked, *["in"] * 16)).mkdir(parents=True)  # so that ../ keeps the mark
+        with chdir(deep):
+            recipe = load_recipe(fields, overrides)
+    if Path(marked).name not in recipe.model_dump_json():
+        return recipe
+    if folder:
+        raise TextmillError(
+            f"A relative path in this run's parameters would start at {folder}, which is no "
+            "folder on this worker. Give the whole path or URL."
+        )
+    raise TextmillError(
+        "This deployment does not say where a relative path in a run's parameters starts. Give "
+        "the whole path, or deploy the recipe again."
+    )
+
+
+def _parsed(value: Any, name: str = "") -> Any:
+    """The UI sends a free-form mapping as JSON text, which some servers leave so in a schedule."""
+    if isinstance(value, list):
+        return [_parsed(item, name) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if not _is_json_text(value):
+        return {
+            key: _parsed(inner, key)
+            for key, inner in value.items()
+            if not _is_json_text(inner) or inner.get("value")
+        }
+    try:
+        return json.loads(value.get("value") or "null")
+    except ValueError as error:
+        raise TextmillError(f"The form's field {name} is not JSON: {error}.") from None
+
+
+def _is_json_text(value: Any) -> bool:
+    return isinstance(value, dict) and value.get("__prefect_kind") == "json"
 
 
 def _without_nulls(value: Any) -> Any:
@@ -116,6 +198,15 @@ def _plain(schema: Fields, title: str, definitions: Fields | None = None) -> Fie
             name: _plain(plain["properties"][name], name, definitions) | {"position": position}
             for position, name in enumerate(sorted(plain["properties"], key=_place))
         }
+    elif plain.get("type") == "object":
+        # A recipe takes more than its schema says, such as a number or one value for a list.
+        plain["additionalProperties"] = True
+        plain["description"] = _with_json_examples(plain.get("description", ""))
     if "items" in plain:
         plain["items"] = _plain(plain["items"], title, definitions)
     return plain
+
+
+def _with_json_examples(description: str) -> str:
+    """The UI's editor of a free-form mapping takes JSON, and not a recipe's YAML."""
+    return re.sub(r"`(\{.*?\})`", lambda m: f"`{json.dumps(yaml.safe_load(m[1]))}`", description)

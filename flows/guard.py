@@ -15,7 +15,7 @@ def guarding(processes: list[psutil.Process]) -> Iterator[None]:
     known = []
     for process in processes:
         with suppress(psutil.Error):
-            known.append(f"{process.pid}:{process.create_time()}")
+            known.append(identity_of(process))
     command = [sys.executable, "-P", __file__, *known]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
@@ -28,6 +28,20 @@ def guarding(processes: list[psutil.Process]) -> Iterator[None]:
 
 def descendants() -> set[psutil.Process]:
     return set(psutil.Process().children(recursive=True))
+
+
+def identity_of(process: psutil.Process) -> str:
+    return f"{process.pid}:{process.create_time()}"
+
+
+def living(identity: str) -> psutil.Process | None:
+    pid, created = identity.split(":")
+    with suppress(psutil.Error):
+        process = psutil.Process(int(pid))
+        is_the_same = abs(process.create_time() - float(created)) < 1  # ids are reused
+        if is_the_same and process.status() != psutil.STATUS_ZOMBIE:
+            return process
+    return None
 
 
 def end(process: psutil.Process, seconds: float = 20) -> None:
@@ -44,11 +58,9 @@ def end(process: psutil.Process, seconds: float = 20) -> None:
 
 def _guard(known: list[str]) -> None:
     sys.stdin.read()
-    for pid, created in (entry.split(":") for entry in known):
-        with suppress(psutil.Error):
-            process = psutil.Process(int(pid))
-            if abs(process.create_time() - float(created)) < 1:  # else its id has been reused
-                end(process, 0)
+    for identity in known:
+        if process := living(identity):
+            end(process, 0)
 
 
 if __name__ == "__main__":

@@ -1,27 +1,45 @@
 """The Prefect flow."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, cast
 
 from prefect import flow, get_client
-from prefect.runtime import deployment
+from prefect.client.schemas.objects import State
+from prefect.exceptions import CancelledRun, TerminationSignal
+from prefect.runtime import deployment, flow_run
 from prefect.settings import get_current_settings
+from prefect.states import Cancelled, Failed
 
 from ..schemas.errors import TextmillError
 from ..schemas.loading import load_recipe
+from ..schemas.recipe import Recipe
 from .api import run_on_ray
-from .form import submitted_recipe
+from .form import WITHDRAWN, submitted_recipe
 from .orders import FEED, Order
-from .prefect_tasks import Tasks
+from .prefect_runs import FLOW, close_tasks_of
+from .prefect_tasks import REFUSED, Tasks, refusal_line
 from .runner import Result
 
 
-@flow(name="textmill", persist_result=False)
+class RefusedRun(TextmillError):
+    """What calling a flow raises if it ends in the state Refused."""
+
+    def __init__(self, result: Result):
+        super().__init__(" ".join(refusal_line(name, why) for name, why in result.refused.items()))
+        self.result = result
+
+    def __reduce__(self) -> tuple[type["RefusedRun"], tuple[Result]]:
+        return RefusedRun, (self.result,)
+
+
+@flow(name=FLOW, persist_result=False)
 def pipeline(
     recipe: str | dict[str, Any],
     overrides: list[str] | None = None,
     stage: str | None = None,
     rebuild: bool = False,
-) -> Result:
+    force: bool = False,
+) -> Result | State:
     """Builds what is stale in a recipe's workspace.
 
     Args:
@@ -29,33 +47,67 @@ def pipeline(
         overrides: Settings to change for this run, such as `models.encoder.steps=5000`.
         stage: Builds only this stage or model, and what it needs.
         rebuild: Derives new ids where a refresh has kept them.
+        force: Publishes a new version even if the gate would refuse it.
     """
-    return _carry_out(recipe, overrides, Order(stage, rebuild=rebuild))
+    return _carry_out(recipe, overrides or [], Order(stage, rebuild=rebuild, force=force))
 
 
-@flow(name="textmill", persist_result=False)
+@flow(name=FLOW, persist_result=False)
 def refreshing(
-    recipe: str | dict[str, Any], overrides: list[str] | None = None, stage: str | None = None
-) -> Result:
+    recipe: str | dict[str, Any],
+    overrides: list[str] | None = None,
+    stage: str | None = None,
+    force: bool = False,
+) -> Result | State:
     """Takes in new text, and has each model go on from its last version.
 
     Args:
         recipe: The path of a recipe file as the worker sees it, or the recipe itself.
         overrides: Settings to change for this run, such as `refresh.steps=100`.
         stage: Refreshes only this stage or model, and what it needs.
+        force: Publishes a new version even if the gate would refuse it.
     """
-    return _carry_out(recipe, overrides, Order(stage, refresh=True))
+    return _carry_out(recipe, overrides or [], Order(stage, refresh=True, force=force))
 
 
-def _carry_out(recipe: str | dict[str, Any], overrides: list[str] | None, order: Order) -> Result:
-    deployed: Any = deployment.id
-    if deployed and isinstance(recipe, dict):
-        with get_client(sync_client=True) as client:
-            found = client.read_deployment(deployed)
-        recipe = submitted_recipe(found.parameter_openapi_schema or {}, found.parameters, recipe)
+def result_of(run: Callable[..., Result | State], recipe: dict[str, Any], **options: Any) -> Result:
+    """Runs a flow in this process, which gets the result of a refused run too."""
+    try:
+        return cast(Result, run(recipe, **options))
+    except RefusedRun as refused:
+        return refused.result
+    except CancelledRun:
+        raise KeyboardInterrupt from None
+
+
+def _carry_out(recipe: str | dict[str, Any], overrides: list[str], order: Order) -> Result | State:
     # Nobody is there to start a scheduled run again, so it waits for a workspace that is in use.
-    wait = bool(deployed or FEED.get())
-    return run_on_ray(load_recipe(recipe, overrides or ()), order, Tasks(), wait)
+    wait = bool(deployment.id or FEED.get())
+    try:
+        result = run_on_ray(_recipe_of(recipe, overrides), order, Tasks(), wait)
+    except KeyboardInterrupt:  # Prefect would call it a crash
+        close_tasks_of(str(flow_run.id))
+        return Cancelled(message="Ctrl-C ended it.")
+    except TerminationSignal:  # Prefect knows whether it is a cancellation
+        close_tasks_of(str(flow_run.id))
+        raise
+    if not result.refused:
+        return result
+    refused = RefusedRun(result)
+    return Failed(name=REFUSED, message=str(refused), data=refused)
+
+
+def _recipe_of(recipe: str | dict[str, Any], overrides: list[str]) -> Recipe:
+    if not deployment.id or isinstance(recipe, str):
+        return load_recipe(recipe, overrides)
+    with get_client(sync_client=True) as client:
+        found = client.read_deployment(str(deployment.id))
+    schema = found.parameter_openapi_schema or {}
+    if WITHDRAWN in schema:
+        raise TextmillError(
+            f"The recipe of {found.name} is no longer served. Name it to `textmill serve` again."
+        )
+    return submitted_recipe(schema, found.parameters, recipe, overrides)
 
 
 def ensure_server() -> None:

@@ -63,6 +63,8 @@ def _relay(events: Iterator[Event], observer: Observer) -> Result:
             match event:
                 case "say", text:
                     observer.say(text)
+                case "warn", text:
+                    observer.warn(text)
                 case "progress", fields:
                     observer.advance(Progress(*fields))
                 case "error", message:
@@ -112,6 +114,9 @@ class _Printer(Observer):
 
     def say(self, text: str) -> None:
         self.emit("say", text)
+
+    def warn(self, text: str) -> None:
+        self.emit("warn", text)
 
     def advance(self, progress: Progress) -> None:
         if not progress.total or time.monotonic() - self._advanced > PROGRESS_SECONDS:

@@ -11,7 +11,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
-from httpx import HTTPError
 
 from ..schemas.errors import TextmillError
 from ..schemas.loading import load_recipe
@@ -22,6 +21,7 @@ from .quiet import keep_prefect_at_home
 
 POOL = "textmill"
 START_SECONDS = 300
+MISSING_SECONDS = 10  # an editor takes a file away only for a moment, as it saves it
 _DEFAULTS = {
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     "PREFECT_WORKER_QUERY_SECONDS": "2",
@@ -47,19 +47,25 @@ def serve(recipes: Sequence[Path], port: int) -> None:
     with suppress(KeyboardInterrupt), ExitStack() as stack:
         from prefect.settings import get_current_settings
 
+        from .deployments import withdraw_abandoned
+        from .prefect_runs import cancel_runs_of, close_dead_runs
+
         (home := get_current_settings().home).mkdir(parents=True, exist_ok=True)
         (log := home / f"textmill-serve-{port}.log").write_bytes(b"")
         display.say(f"Starting Prefect. Its messages go to {log}")
         server = stack.enter_context(_running([f"{__package__}.prefect_server", str(port)], log))
         _prepare(server, log)
-        _close_dead_runs()
-        stack.callback(_close_dead_runs)
-        seen = {path: _redeploy(path, None, display) for path in recipes}
+        close_dead_runs(POOL)
+        stack.callback(close_dead_runs, POOL)
+        served = [_Served(path, display) for path in recipes]
+        withdraw_abandoned(POOL, display.say)
         worker = stack.enter_context(_running(["prefect", "worker", "start", "--pool", POOL], log))
+        stack.callback(cancel_runs_of, psutil.Process(worker.pid), POOL, display.say)
         display.console.print(f"The UI is at {address}/v2/deployments. Ctrl-C ends it all.")
         while server.poll() is None and worker.poll() is None:
             time.sleep(1)
-            seen = {path: _redeploy(path, text, display) for path, text in seen.items()}
+            for recipe in served:
+                recipe.follow()
         raise TextmillError(f"Prefect has stopped. The cause is in {log}.")
 
 
@@ -108,36 +114,36 @@ def _prepare(server: subprocess.Popen[bytes], log: Path) -> None:
             )
 
 
-def _close_dead_runs() -> None:
-    """A run that ended with its worker would stay Running, and keep the next one waiting."""
-    from prefect import get_client
-    from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
-    from prefect.states import Crashed
+class _Served:
+    """A recipe's file, which the deployments follow."""
 
-    started = {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
-    with suppress(HTTPError), get_client(sync_client=True) as client:
-        for run in client.read_flow_runs(
-            flow_run_filter=FlowRunFilter.model_validate(started),
-            work_pool_filter=WorkPoolFilter.model_validate({"name": {"any_": [POOL]}}),
-        ):
-            pid = (run.infrastructure_pid or "").rpartition(":")[2]
-            if not (pid.isdecimal() and psutil.pid_exists(int(pid))):
-                client.set_flow_run_state(run.id, Crashed(message="Its worker ended."), force=True)
+    def __init__(self, path: Path, display: Display):
+        self._path, self._display = path, display
+        self._text: bytes | None = path.read_bytes()  # None while it is withdrawn
+        self._last_read = time.monotonic()
+        self._deploy()
 
+    def follow(self) -> None:
+        from .deployments import withdraw
 
-def _redeploy(path: Path, deployed: bytes | None, display: Display) -> bytes | None:
-    """Gives the text that was last looked at."""
-    from .deployments import deploy
-
-    try:
-        text = path.read_bytes()
-    except OSError:  # an editor is in the middle of saving it
-        return deployed
-    if text != deployed:
         try:
-            display.say(f"Deployed {', '.join(deploy(load_recipe(path), path.stem, POOL))}")
+            text = self._path.read_bytes()
+        except OSError:
+            if self._text is not None and time.monotonic() - self._last_read > MISSING_SECONDS:
+                withdraw(self._path.stem, self._display.say)
+                self._text = None
+            return
+        changed, self._text, self._last_read = text != self._text, text, time.monotonic()
+        try:
+            if changed:
+                self._deploy()
         except TextmillError as error:
-            if deployed is None:
-                raise
-            display.say(f"{error} The last good version stays deployed.")
-    return text
+            self._display.say(f"{error} The deployments stay as they were.")
+
+    def _deploy(self) -> None:
+        from .deployments import deploy
+
+        path, say = self._path, self._display.say
+        folder = path.absolute().parent
+        names = deploy(load_recipe(path), path.stem, POOL, folder=folder, served=True, say=say)
+        say(f"Deployed {', '.join(names)}")

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import signal
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -37,7 +38,8 @@ class _OffTheTerminal(SubprocessASGIServer):
     """It prints tracebacks if it is still busy when Prefect stops it, at the end of a good run."""
 
     def _run_uvicorn_command(self) -> subprocess.Popen[Any]:
-        with _printing_to(_log()):  # Prefect gives the server no streams but this process's
+        # Prefect gives the server no streams and no process group but this process's.
+        with _printing_to(_log()), _blocking_ctrl_c():
             return super()._run_uvicorn_command()
 
 
@@ -52,4 +54,14 @@ def _printing_to(log: Path) -> Iterator[None]:
             undo.callback(os.close, kept := os.dup(stream))
             undo.callback(os.dup2, kept, stream)
             os.dup2(file.fileno(), stream)
+        yield
+
+
+@contextmanager
+def _blocking_ctrl_c() -> Iterator[None]:
+    """A child inherits the block. So the server outlives a Ctrl-C, and records the run's end."""
+    with ExitStack() as undo:
+        if hasattr(signal, "pthread_sigmask"):  # Windows has none
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
         yield

@@ -6,8 +6,9 @@ import re
 import shutil
 import signal
 import sqlite3
+import subprocess
 import threading
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from types import SimpleNamespace
 
 import httpx
@@ -23,6 +24,30 @@ pytestmark = pytest.mark.slow
 MARKUP = "<b>**bold**<b>"
 
 
+def environment_in(folder):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("PREFECT", "RAY"))}
+    return inherited | {"PREFECT_HOME": str(folder / "prefect")}
+
+
+@contextmanager
+def serving(folder, port, *recipes):
+    with (folder / "printed").open("w") as output:
+        process = psutil.Popen(
+            [TEXTMILL, "serve", *recipes, "--port", str(port)],
+            cwd=folder,
+            env=environment_in(folder),
+            stdout=output,
+            stderr=output,
+        )
+    try:
+        wait_until(lambda: "The UI is at" in (folder / "printed").read_text(), process)
+        yield process
+    finally:
+        with suppress(psutil.Error):
+            process.terminate()
+        process.wait(90)
+
+
 @pytest.fixture(scope="module")
 def served(tmp_path_factory):
     if not shutil.which("chromium"):
@@ -31,23 +56,11 @@ def served(tmp_path_factory):
     (folder / f"{MARKUP}.txt").write_text("bread butter 9\nbread anchor 1\nsailor anchor 8\n")
     recipe = small_recipe(folder) | {"evaluation": {"similarity": [str(folder / f"{MARKUP}.txt")]}}
     (folder / "notes.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("PREFECT", "RAY"))}
-    with (folder / "printed").open("w") as output:
-        process = psutil.Popen(
-            [TEXTMILL, "serve", "notes.yaml", "--port", str(port)],
-            cwd=folder,
-            env=environment | {"PREFECT_HOME": str(folder / "prefect")},
-            stdout=output,
-            stderr=output,
-        )
-    try:
-        wait_until(lambda: "The UI is at" in (folder / "printed").read_text(), process)
+    old = recipe | {"workspace": "old", "refresh": {"cron": "0 3 1 1 *"}}
+    (folder / "old.yaml").write_text(yaml.safe_dump(old))
+    with serving(folder, port, "notes.yaml", "old.yaml") as process:
         url = f"http://127.0.0.1:{port}"
-        yield SimpleNamespace(url=url, process=process, folder=folder, recipe=recipe)
-    finally:
-        with suppress(psutil.Error):
-            process.terminate()
-        process.wait(90)
+        yield SimpleNamespace(url=url, port=port, process=process, folder=folder, recipe=recipe)
 
 
 @pytest.fixture
@@ -62,6 +75,24 @@ def page(served):
 
 def flow_runs(served):
     return httpx.post(f"{served.url}/api/flow_runs/filter", timeout=60).json()
+
+
+def deployment(served, name):
+    return httpx.get(f"{served.url}/api/deployments/name/textmill/{name}", timeout=60).json()
+
+
+def stored(served, query, *values):
+    with closing(sqlite3.connect(served.folder / "prefect/prefect.db", 60)) as database:
+        return database.execute(query, values).fetchall()
+
+
+def task_states(served, run):
+    return dict(stored(served, "select name, state_type from task_run where flow_run_id = ?", run))
+
+
+def log_of(served, run):
+    lines = stored(served, "select message from log where flow_run_id = ?", run)
+    return "\n".join(line for (line,) in lines)
 
 
 def state_of(served, run):
@@ -173,15 +204,59 @@ def test_a_schedule_is_saved_once_though_the_database_was_locked(served):
 
 
 def test_an_edited_recipe_is_deployed_again_with_its_schedules(served):
-    def deployment():
-        return httpx.get(f"{served.url}/api/deployments/name/textmill/notes", timeout=60).json()
-
     edited = served.recipe | {"tracking": []}
     (served.folder / "notes.yaml").write_text(yaml.safe_dump(edited))
 
-    wait_until(lambda: deployment()["parameters"]["recipe"]["tracking"] == [], served.process)
+    wait_until(
+        lambda: deployment(served, "notes")["parameters"]["recipe"]["tracking"] == [],
+        served.process,
+    )
 
-    assert [schedule["active"] for schedule in deployment()["schedules"]] == [False]
+    assert [schedule["active"] for schedule in deployment(served, "notes")["schedules"]] == [False]
+
+
+def test_a_default_saved_with_edit_outlasts_a_save_of_the_recipe(served, page):
+    def defaults():
+        return deployment(served, "notes")["parameters"]["recipe"]
+
+    page.goto(f"{served.url}/v2/deployments/deployment/{deployment(served, 'notes')['id']}/edit")
+    page.get_by_role("spinbutton", name="epochs").first.fill("9")
+    with page.expect_response(lambda answer: answer.request.method == "PATCH"):
+        page.get_by_role("button", name="Save").click()
+
+    edited = served.recipe | {"tracking": [], "refresh": {"keep": 7}}
+    (served.folder / "notes.yaml").write_text(yaml.safe_dump(edited))
+
+    wait_until(lambda: defaults()["refresh"]["keep"] == 7, served.process)
+    assert defaults()["models"]["vectors"]["epochs"] == 9
+    said = "textmill/notes: the defaults saved in the UI still hold: models.vectors.epochs=9."
+    wait_until(lambda: said in (served.folder / "printed").read_text(), seconds=30)
+
+
+def test_a_recipe_whose_file_is_gone_is_paused_and_comes_back_as_it_was(served):
+    def paused():
+        return [deployment(served, f"old{kind}")["paused"] for kind in ("", "-stage", "-refresh")]
+
+    url = f"{served.url}/api/deployments/{deployment(served, 'old-stage')['id']}"
+    httpx.patch(url, json={"paused": True}, timeout=60).raise_for_status()
+
+    away = (served.folder / "old.yaml").rename(served.folder / "away")
+    try:
+        wait_until(lambda: all(paused()), served.process, seconds=60)
+    finally:
+        away.rename(served.folder / "old.yaml")
+
+    wait_until(lambda: paused() == [False, True, False], served.process, seconds=60)
+    assert [each["active"] for each in deployment(served, "old-refresh")["schedules"]] == [True]
+
+
+def test_another_recipe_can_be_deployed_to_the_served_pool(served):
+    environment = environment_in(served.folder) | {"PREFECT_API_URL": f"{served.url}/api"}
+    command = [TEXTMILL, "deploy", served.folder / "old.yaml", "--name", "team"]
+
+    subprocess.run(command, env=environment, check=True)
+
+    assert deployment(served, "team-refresh")["work_pool_name"] == "textmill"
 
 
 def test_cancelling_ends_the_workers_and_frees_the_workspace(served, page):
@@ -198,6 +273,9 @@ def test_cancelling_ends_the_workers_and_frees_the_workspace(served, page):
     wait_until(lambda: state_of(served, run) == "CANCELLED", seconds=120)
     wait_until(lambda: not alive(theirs), seconds=60)
     assert build(served.recipe).built == []
+    wait_until(lambda: "Finished in state" in log_of(served, run), seconds=60)
+    assert "Crash" not in log_of(served, run)
+    assert task_states(served, run)["encoder"] == "CANCELLED"
 
 
 def test_ctrl_c_ends_everything_even_in_the_middle_of_a_run(served, page):
@@ -210,6 +288,26 @@ def test_ctrl_c_ends_everything_even_in_the_middle_of_a_run(served, page):
     assert served.process.wait(90) == 0
     wait_until(lambda: not alive(family), seconds=30)
     assert "Traceback" not in (served.folder / "printed").read_text()
-    with closing(sqlite3.connect(served.folder / "prefect/prefect.db")) as database:
-        states = dict(database.execute("select id, state_type from flow_run"))
-    assert states[run] == "CRASHED"
+    tasks = task_states(served, run)
+    assert (tasks.pop("encoder"), set(tasks.values())) == ("CANCELLED", {"COMPLETED"})
+    assert stored(served, "select state_type from flow_run where id = ?", run) == [("CANCELLED",)]
+    assert "Crash" not in log_of(served, run)
+
+
+def test_a_restart_keeps_what_was_set_and_stops_what_is_no_longer_served(served):
+    def waiting(name):
+        query = "select id from flow_run where state_type = 'SCHEDULED' and deployment_id = ?"
+        return stored(served, query, deployment(served, name)["id"])
+
+    with serving(served.folder, served.port, "notes.yaml"):
+        assert deployment(served, "old-refresh")["paused"]
+        assert waiting("old-refresh") == []
+        assert not deployment(served, "team-refresh")["paused"]
+        notes = deployment(served, "notes")
+        assert (notes["paused"], notes["schedules"][0]["active"]) == (False, False)
+        assert notes["parameters"]["recipe"]["models"]["vectors"]["epochs"] == 9
+
+        url = f"{served.url}/api/deployments/{deployment(served, 'old')['id']}/create_flow_run"
+        assert await_end(served, httpx.post(url, json={}, timeout=60).json()["id"]) == "FAILED"
+    assert not (served.folder / "old").exists()
+    assert "team-refresh is in this pool too" in (served.folder / "printed").read_text()

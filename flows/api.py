@@ -61,15 +61,17 @@ def carry_out(
     Graph(recipe, order.stage)
     with logging_to(None if recipe.compute.submits_a_job else Run(recipe, order).workspace):
         keep_prefect_at_home()
-        from .prefect_flow import ensure_server, pipeline, refreshing
+        from .prefect_flow import ensure_server, pipeline, refreshing, result_of
 
         display.say("Starting the Prefect flow")
         ensure_server()
         if not order.refresh:
-            return pipeline(recipe_fields(recipe), stage=order.stage, rebuild=order.rebuild)
+            return result_of(
+                pipeline, recipe_fields(recipe), stage=order.stage, rebuild=order.rebuild
+            )
         before = FEED.set(order.feed if wait else None)
         try:
-            return refreshing(recipe_fields(recipe), stage=order.stage)
+            return result_of(refreshing, recipe_fields(recipe), stage=order.stage)
         finally:
             FEED.reset(before)
 

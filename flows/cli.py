@@ -127,7 +127,9 @@ def deploy(
     keep_prefect_at_home()
     from .deployments import deploy
 
-    for deployed in deploy(checked, name or Path(locate(recipe).name).stem, pool, cron, timezone):
+    file = locate(recipe)
+    name = name or Path(file.name).stem
+    for deployed in deploy(checked, name, pool, cron, timezone, folder=file.parent):
         print(f"Deployed {deployed} to the pool {pool}")
 
 

@@ -64,16 +64,16 @@ def carry_out(
     Graph(recipe, order.stage)
     with logging_to(None if recipe.compute.submits_a_job else Run(recipe, order).workspace):
         keep_prefect_at_home()
-        from .prefect_flow import ensure_server, pipeline, refreshing
+        from .prefect_flow import ensure_server, pipeline, refreshing, result_of
 
         display.say("Starting the Prefect flow")
         ensure_server()
-        fields = recipe_fields(recipe)
+        fields, options = recipe_fields(recipe), {"stage": order.stage, "force": order.force}
         if not order.refresh:
-            return pipeline(fields, stage=order.stage, rebuild=order.rebuild, force=order.force)
+            return result_of(pipeline, fields, rebuild=order.rebuild, **options)
         before = FEED.set(order.feed if wait else None)
         try:
-            return refreshing(fields, stage=order.stage, force=order.force)
+            return result_of(refreshing, fields, **options)
         finally:
             FEED.reset(before)
 

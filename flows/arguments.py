@@ -18,5 +18,6 @@ OneStage = Annotated[
 Force = Annotated[
     bool, Option("--force", help="Publish a new version even if the gate would refuse it.")
 ]
+Replace = Annotated[bool, Option("--force", help="Replace files that exist, but never a source.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would run, and why.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -19,6 +19,7 @@ from .arguments import (
     Output,
     Overrides,
     RecipeArgument,
+    Replace,
     WorkspaceArgument,
 )
 
@@ -39,9 +40,7 @@ def demo(
     overrides: Overrides = None,
     output: Output = "textmill-demo",
     local: Local = False,
-    force: Annotated[
-        bool, Option("--force", help="Replace files that have the names of the demo's own.")
-    ] = False,
+    force: Replace = False,
 ) -> None:
     """Run the whole pipeline on Python's own documentation."""
     from ..schemas.workspace import Workspace

@@ -70,7 +70,7 @@ class DataStages:
             self._ids.identify(node, settings, made)
         if kept := self._kept(node, made):
             inputs |= {_KEPT: digest_of(pin[1], node.ids)} if (pin := self._ids.kept(node)) else {}
-            settings |= {name: True for name in ("grow", "forget") if getattr(kept, name)}
+            settings |= {"grow": True} if kept.grow else {}
             settings |= {"layers_after": kept.batch} if node.stage == "cooccurrence" else {}
         key = fingerprint(node.stage, STAGE_VERSIONS[node.stage], settings, inputs)
         return Manifest(node.stage, key, settings, inputs, [])
@@ -160,9 +160,8 @@ class DataStages:
         if self._batch is None or node.ids == WHOLE:
             return None
         if pin := self._ids.kept(node):
-            has_words = node.stage in _VOCABULARIES
-            grow, forget = self._recipe.refresh.grow, bool(self._intake.ledger.excluded)
-            return Kept(self._batch, pin[1].parts[0], has_words and grow, has_words and forget)
+            grow = node.stage in _VOCABULARIES and self._recipe.refresh.grow
+            return Kept(self._batch, pin[1].parts[0], grow)
         parts = (part for need in node.needs.values() for part in made[need].parts)
         has_later = node.stage in _LAYERED and any(part.batch > self._batch for part in parts)
         return Kept(self._batch) if has_later else None

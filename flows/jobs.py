@@ -16,10 +16,17 @@ from ..trainers.tasks.files import own_files
 from .backend import Backend
 from .following import following
 from .plans import Given
-from .stages import BASELINE, INIT, LABELS, Node
+from .stages import BASELINE, INIT, LABELS, MASKS, Node
 from .tracking import Tracking
 
 _REFRESH = "refresh-"
+# These are part of the name of every stored checkpoint's folder, so they never change. The stages
+# count by their content there, and a new version that writes the same must not lose a training.
+_NAMED_VERSIONS = {
+    **dict.fromkeys(("anchors", "ngrams", "init", "lexicon"), 1),
+    **dict.fromkeys(("entities", "mentions", "lines", "tokenizer", "shards"), 2),
+    "cooccurrence": 4,
+}
 
 
 def keyed(model: ModelSettings, recipe: Recipe) -> dict[str, Any]:
@@ -43,10 +50,11 @@ class Jobs:
             return self.trials(node, [inputs], out)[0]
         last = given.plan.last if given.replay else None
         # Checkpoints serve any duration. A longer stream of masks begins with the shorter one.
+        versions = _NAMED_VERSIONS | {MASKS: STAGE_VERSIONS[MASKS]}
         lineage = fingerprint(
-            [node.method.version, *(STAGE_VERSIONS.get(stage) for stage in inputs)],
+            [node.method.version, *(versions.get(stage) for stage in inputs)],
             {key: value for key, value in wanted.settings.items() if key != model.duration},
-            {stage: found.content for stage, found in inputs.items() if stage != "masks"},
+            {stage: found.content for stage, found in inputs.items() if stage != MASKS},
         )
         folder = _REFRESH + wanted.key if last else lineage
         return Job(

@@ -8,7 +8,9 @@ from ..schemas.artifacts import MANIFEST
 from ..schemas.errors import TextmillError
 from ..schemas.ledger import Ledger
 from ..schemas.places import Place, locate
+from ..schemas.sources import files_at
 from ..schemas.workspace import Workspace
+from ..schemas.workspace_files import is_workspace
 
 
 def require_writable(targets: Iterable[Place], inputs: Sequence[str], force: bool) -> None:
@@ -19,7 +21,7 @@ def require_writable(targets: Iterable[Place], inputs: Sequence[str], force: boo
     """
     targets, read = [*targets], [*map(locate, inputs)]
     folders = dict.fromkeys(folder for place in (*read, *targets) for folder in _lineage(place))
-    workspaces = [Workspace(folder) for folder in folders if _is_workspace(folder)]
+    workspaces = [Workspace(folder) for folder in folders if is_workspace(folder)]
     sources = [source for workspace in workspaces for source in _sources(workspace)]
     for target in targets:
         if reason := _reason_to_keep(target, read, sources, workspaces):
@@ -60,11 +62,6 @@ def _lineage(place: Place) -> Iterator[Place]:
             yield (folder := folder.parent)
 
 
-def _is_workspace(folder: Place) -> bool:
-    others = "ledger.json", "versions", "logs/textmill.log"
-    return _has(folder, "workspace.json") and any(_has(folder, name) for name in others)
-
-
 def _is_model(folder: Place) -> bool:
     return _has(folder, "model.json") and _has(folder, MANIFEST)
 
@@ -77,8 +74,12 @@ def _has(folder: Place, name: str) -> bool:
 
 
 def _sources(workspace: Workspace) -> list[Place]:
-    listed = [*Ledger.read(workspace.ledger).entries, *workspace.read_state().inputs]
-    return [*map(locate, listed), workspace.recipe]
+    """The corpus as it was last read, and the files that the recipe's other keys name now."""
+    ledger = Ledger.read(workspace.ledger)
+    corpus = {source["path"] for source in ledger.corpus.get("sources", ())}
+    named = set(workspace.read_state().inputs) - corpus - {str(workspace.root)}
+    tables = (file for path in named for file in files_at(path, [], "", {}))
+    return [*map(locate, ledger.entries), *tables, workspace.recipe]
 
 
 def _is_among(place: Place, others: Sequence[Place]) -> bool:

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from .arguments import Json, Output, Overrides
-from .trying import Force
+from .arguments import Force, Json, Output, Overrides, Replace
 
 app = typer.Typer()
 
@@ -30,15 +29,16 @@ def finetune(
     test: Held = None,
     name: Annotated[str | None, Option(help="Of the new model. Default: the kind.")] = None,
     overrides: Overrides = None,
+    force: Force = False,
 ) -> None:
     """Fine-tune a model on your labelled examples, and score it."""
     from .api import run
-    from .printing import print_result
+    from .printing import end_run
     from .shorthand import one_task_recipe
 
     files = {"train": train, "dev": dev, "test": test}
     recipe = one_task_recipe(model, kind, name or kind, files, overrides or [], output)
-    print_result(run(recipe, local=True))
+    end_run(run(recipe, local=True, force=force))
 
 
 @app.command()
@@ -77,7 +77,7 @@ def compare(
     output: Annotated[
         str | None, Option("--output", "-o", help="Also draw it to this .svg, .png or .pdf file.")
     ] = None,
-    force: Force = False,
+    force: Replace = False,
     json: Json = False,
 ) -> None:
     """Show models' scores on a task side by side, and which differences may be noise."""

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from .arguments import Json
+from .arguments import Json, Replace
 
 app = typer.Typer()
 
@@ -14,7 +14,6 @@ Model = Annotated[str, Argument(help="WORKSPACE/models/NAME, or NAME@N for versi
 Vectors = Annotated[
     str, Argument(help="WORKSPACE/models/NAME[@N], or a file of word2vec, GloVe or fastText.")
 ]
-Force = Annotated[bool, Option("--force", help="Replace files that exist, but never a source.")]
 Count = Annotated[int, Option("--count", "-n", min=1, help="How many to list.")]
 
 
@@ -155,7 +154,7 @@ def export(
             help="word2vec, word2vec-binary, glove, projector, fasttext or text-only.",
         ),
     ] = "word2vec",
-    force: Force = False,
+    force: Replace = False,
 ) -> None:
     """Write word vectors in another tool's format, or a model's transformer alone."""
     from . import exporting

@@ -119,4 +119,3 @@ class Kept:
     batch: int  # the last from which the ids were derived
     ids: Part | None = None
     grow: bool = False
-    forget: bool = False  # the spellings of the words that no longer occur

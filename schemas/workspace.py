@@ -16,6 +16,7 @@ from .ownership import read_listing
 from .places import Place, Url, children, locate
 
 MODEL = "model"  # stands for the stage of one
+MARKER = ".textmill"
 IDS_PROVENANCE = "provenance"  # the folder of `ids/` that says which documents they came from
 
 
@@ -100,7 +101,7 @@ class Workspace:
         self.report = self.root / "report.html"
         self.recipe = self.root / "recipe.yaml"  # of `textmill train`
         self._state = self.root / "workspace.json"
-        self._marker = self.root / ".textmill"
+        self._marker = self.root / MARKER
         self.confirm_lock: Callable[[], None] = lambda: None  # raises once the lock is lost
 
     @classmethod
@@ -117,19 +118,19 @@ class Workspace:
 
     def refuse_strangers(self) -> None:
         """A workspace may share a folder with other files, but never takes the place of one."""
-        if not self._is_ours() and (taken := [p.name for p in self.own_paths if p.exists()]):
+        if not self.exists() and (taken := [p.name for p in self.own_paths if p.exists()]):
             raise TextmillError(
                 f"{self.root} is no workspace, and has its own {', '.join(taken)}, which a run "
                 "would write to. Choose a new folder as the workspace."
             )
 
-    def _is_ours(self) -> bool:
-        """One from before the marker is known by its state, its ledger or a receipt."""
+    def exists(self) -> bool:
+        """It is known by its marker, or else by its state, its ledger or a receipt."""
         if self._marker.exists():
             return True
         for place, key in ((self._state, "generation"), (self.ledger, "batches")):
-            with suppress(OSError, ValueError, TypeError):
-                if key in dict(read_json(place)):
+            with suppress(OSError, ValueError, TypeError, RecursionError):
+                if place.is_file() and key in dict(read_json(place)):
                     return True
         receipts = (
             child for stage in children(self.data) for child in children(stage / "receipts")

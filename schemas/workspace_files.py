@@ -4,28 +4,25 @@ import re
 from contextlib import suppress
 
 from .artifacts import STAGE_VERSIONS
-from .files import read_json
+from .errors import TextmillError
+from .ownership import KEY
 from .places import Place, children
-from .workspace import Workspace
+from .workspace import MARKER, Workspace
 
-MARKER = ".textmill"
 _RECORDS = ("workspace.json", "ledger.json")
 _LOGS = ("textmill.log", "tensorboard", "mlflow", "wandb")
-_ARTIFACT = re.compile(r"[0-9a-f]{16}|receipts")
+_ARTIFACT = re.compile(f"{KEY}|receipts")
 
 
 def is_workspace(folder: Place) -> bool:
-    with suppress(OSError):
-        if (folder / MARKER).is_file() or Workspace(folder).log.is_file():
-            return True
-    return any(_is_record(folder / name) for name in _RECORDS)
+    with suppress(OSError, TextmillError):  # a user's rights may begin further down
+        return Workspace(folder).exists()
+    return False
 
 
 def possible_workspace(file: Place) -> Place | None:
     """The folder that a file's name would show to be one."""
-    if file.name in (MARKER, *_RECORDS):
-        return file.parent
-    return file.parent.parent if file.name == "textmill.log" else None
+    return file.parent if file.name in (MARKER, *_RECORDS) else None
 
 
 def written_paths(root: Place) -> list[Place]:
@@ -37,10 +34,3 @@ def written_paths(root: Place) -> list[Place]:
     for stage in STAGE_VERSIONS:
         paths += [p for p in children(workspace.data / stage) if _ARTIFACT.fullmatch(p.name)]
     return paths
-
-
-def _is_record(file: Place) -> bool:
-    with suppress(OSError, ValueError, RecursionError):
-        fields = read_json(file) if file.is_file() else None
-        return isinstance(fields, dict) and "format" in fields
-    return False

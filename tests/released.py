@@ -33,7 +33,7 @@ MODELS = {
     "knn-lm": {"method": "knn-lm"},
     "kglm": {"method": "kglm"} | BRIEF,
 }
-UNFINISHED = {"method": "roberta", "checkpoint_seconds": 0} | BRIEF
+UNFINISHED = {"method": "knowbert", "checkpoint_seconds": 0} | BRIEF
 STOPPED_AT = 12
 
 

@@ -121,15 +121,11 @@ def unknown_to(kept: Kept, words: pa.Array, counts: np.ndarray) -> tuple[pa.Arra
 
 
 def recounted(kept: Kept, found: Iterable[pa.Table]) -> tuple[pa.Array, np.ndarray]:
-    """The generation's words, with today's counts. One that is forgotten leaves its id vacant."""
+    """The generation's words, with today's counts."""
     words = spellings_of(kept.ids or Part())
     counts = np.zeros(len(words) + 1, np.int64)
     for table in found:
         counts[np.asarray(pc.index_in(table["key"], words).fill_null(-1))] = table["count"]
-    if kept.forget:
-        gone = (counts[:-1] == 0) & np.asarray(pc.not_equal(words, UNKNOWN_WORD), bool)
-        vacant = pa.array([f"<vacant-{id}>" for id in np.flatnonzero(gone)], words.type)
-        words = pc.replace_with_mask(words, pa.array(gone), vacant)
     return words, counts[:-1]
 
 

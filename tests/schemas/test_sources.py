@@ -44,9 +44,7 @@ def test_each_file_is_listed_once_wherever_links_lead(tmp_path, pattern):
     assert found(tmp_path / "in", pattern) == ["far/2.txt", "real/1.txt"]
 
 
-@pytest.mark.parametrize(
-    "kept", ["workspace.json", "ledger.json", "logs/textmill.log", ".textmill"]
-)
+@pytest.mark.parametrize("kept", ["workspace.json", "ledger.json", ".textmill"])
 def test_of_another_workspace_only_the_users_files_are_read(tmp_path, kept):
     (shared := tmp_path / "texts/shared").mkdir(parents=True)
     source = write_jsonl(shared / "a.jsonl", ["Some text."])

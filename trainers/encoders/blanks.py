@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +13,17 @@ LONGEST_BLANK = 16  # tokens
 _BLANK = re.compile(r"\[MASK(?:\*(\d{1,9}))?\]")
 
 Filling = tuple[list[int], float]  # tokens, and their probability
+
+
+class Cloze(NamedTuple):
+    pieces: list[str]  # the text around the words
+    words: list[str]  # each with any space before it
+
+
+class ClozeLoss(NamedTuple):
+    nats: float  # summed over the words' tokens
+    uniform_nats: float  # the same, had every token been as likely
+    unknown: int  # of those tokens
 
 
 def find_blanks(text: str) -> tuple[list[str], list[int | None]]:

@@ -1,5 +1,6 @@
 """A published encoder, or encoder and decoder, which takes raw text."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ...schemas.errors import TextmillError
@@ -18,11 +20,12 @@ from ..language.model import Writer
 from ..neural.batches import Layout
 from ..neural.blocks import Memory, Past
 from ..neural.objective import Objective
-from .blanks import Filling, find_blanks, search
+from .blanks import Cloze, ClozeLoss, Filling, find_blanks, search
 from .masked_lm import MaskedLM
 from .t5 import T5
 
 BATCH_TOKENS = 4096
+CLOZE_ROWS = 32
 RANKED_TOKENS = 128  # blanks at once, since each gets a logit for every token
 
 
@@ -104,6 +107,17 @@ class Encoder:
                 scores[at : at + rows, own] = found.mean(dim=-1).numpy()
         return scores
 
+    @torch.no_grad()
+    def cloze_loss(self, passages: Sequence[Cloze]) -> ClozeLoss:
+        """All words of a passage are masked at once."""
+        texts = self._read([passage.pieces for passage in passages])
+        answers = [[*map(self._tokens.ids, passage.words)] for passage in passages]
+        batches = (slice(at, at + CLOZE_ROWS) for at in range(0, len(texts), CLOZE_ROWS))
+        nats = sum(self._cloze_nats(texts[rows], answers[rows]) for rows in batches)
+        ids = [id for words in answers for word in words for id in word]
+        uniform = len(ids) * math.log(len(self._tokens))
+        return ClozeLoss(nats, uniform, ids.count(self._tokens.id("unk")))
+
     def ids_amid(self, text: str, is_spaced: bool = True) -> list[int]:
         """Its tokens where a space comes before it."""
         return self._tokens.ids(" " * is_spaced + text)
@@ -119,6 +133,21 @@ class Encoder:
         states = self.network.read(layout, (places >= 0) & (places < size))
         chances = self.network.logits(states).log_softmax(dim=-1).unflatten(0, (-1, size))
         return chances[:, torch.arange(size), options]
+
+    def _cloze_nats(self, texts: list[list[list[int]]], answers: list[list[list[int]]]) -> float:
+        """A passage is cut to the length that the network was trained at."""
+        mask, size = self._tokens.id("mask"), self._shape.length - len(self._framed([]))
+        rows = []
+        for pieces, words in zip(texts, answers, strict=True):
+            ids = list(pieces[0])
+            for word, piece in zip(words, pieces[1:], strict=True):
+                ids += [mask] * len(word) + piece
+            rows += [self._framed(ids[at : at + size]) for at in range(0, len(ids), size)]
+        if not (targets := [id for words in answers for word in words for id in word]):
+            return 0.0
+        layout = self._layout(rows)
+        logits = self.network.logits(self.network.read(layout, layout.real & (layout.ids == mask)))
+        return F.cross_entropy(logits, torch.tensor(targets), reduction="sum").item()
 
     def _read(self, texts: Sequence[Sequence[str]]) -> list[list[list[int]]]:
         """The ids of each text's pieces, between which it has blanks."""
@@ -174,6 +203,26 @@ class EncoderDecoder(Encoder, Writer):
             return network.logits(states).log_softmax(dim=-1).numpy()
 
         return spelled(self._tokens, write(read, [network.start], how, network.end), opens=True)
+
+    def _cloze_nats(self, texts: list[list[list[int]]], answers: list[list[list[int]]]) -> float:
+        """Each word is written after its sentinel, and the sentinels are not scored."""
+        network, sentinels = self.network, self._tokens.sentinels
+        rows, written = [], []
+        for pieces, words in zip(texts, answers, strict=True):
+            ids, answer = list(pieces[0]), [network.start]
+            for sentinel, word, piece in zip(sentinels, words, pieces[1:], strict=False):
+                ids += [sentinel, *piece]
+                answer += [sentinel, *word]
+            rows.append(self._framed(ids))
+            written.append(answer)
+        layout = self._layout(written)
+        states = network.decode(network.encode(self._layout(rows)), layout)[:, :-1]
+        following = layout.ids[:, 1:]
+        is_scored = layout.real[:, 1:] & ~np.isin(following, sentinels)
+        logits = network.logits(states[torch.from_numpy(is_scored)])
+        return F.cross_entropy(
+            logits, torch.from_numpy(following[is_scored]), reduction="sum"
+        ).item()
 
     def _chances(self, texts: list[list[list[int]]], options: Tensor) -> Tensor:
         """Each token after those before it. Options that start alike are decoded once."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import regex
 
-from ..encoders.cloze import Cloze, cloze_loss
+from ..encoders.blanks import Cloze
 from ..methods import load
 from .score import FEWEST_WORDS, UNKNOWN_NATS, Context, Score
 
@@ -23,7 +23,7 @@ def bits_per_masked_byte(folder: Path, texts: list[str], _: Context) -> Score | 
             break
     if masked < FEWEST_WORDS:
         return None
-    found = cloze_loss(load(folder), passages)
+    found = load(folder).cloze_loss(passages)
     size = sum(len(word.encode()) for passage in passages for word in passage.words)
     scale, unknown = 1 / math.log(2) / size, found.unknown * UNKNOWN_NATS
     return Score(

@@ -21,7 +21,7 @@ from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.splits import labels_in, stored_splits
 from ...transforms.text.labelled.words import words_in
 from ..job import Job
-from ..neural.devices import choose_device, seed_on
+from ..neural.devices import choose_device, memory_advice, seed_on
 from ..neural.loop import fit
 from .bases import Source
 from .files import ATTENTION, STATISTICS
@@ -66,9 +66,11 @@ def train(job: Job) -> None:
     network, make = network_for(how, source)
     setup = Setup(source, how, _lexicon(splits["train"], how, source, make))
     held_out = {split: own for split, own in splits.items() if split != "train"}
-    runs = [
-        _run(job, job.seed + n, make, setup, splits["train"], held_out) for n in range(how.seeds)
-    ]
+    with memory_advice(job.name):
+        runs = [
+            _run(job, seed, make, setup, splits["train"], held_out)
+            for seed in range(job.seed, job.seed + how.seeds)
+        ]
     best = max(runs, key=lambda run: next(iter(run["dev"].values())))
 
     head = make(setup).eval()

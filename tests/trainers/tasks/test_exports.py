@@ -63,9 +63,10 @@ def test_fine_tuned_encoders_open_in_the_matching_classes(family, tmp_path):
     assert [*theirs.config.id2label.values()] == head.labels
 
     folder = tune(tmp_path, task_of(tmp_path, "qa", 20, length=40, stride=8, **BRIEF), start)[0]
-    ours = load(folder).predict({"text": (long := f"{text} near an island. " * 5), "question": "a"})
+    long = " ".join([f"{text} near an island."] * 5)
+    ours = load(folder).predict({"text": long, "question": "a"})
     assert ours["answer"] == their_answer(
-        *opened(hf.AutoModelForQuestionAnswering, folder), "a", long.strip(), 40, 8
+        *opened(hf.AutoModelForQuestionAnswering, folder), "a", long, 40, 8
     )
 
 

@@ -9,7 +9,7 @@ from labelled import task_of, tune
 from helpers import build, small_recipe
 from textmill.flows.cli import app
 from textmill.schemas import TextmillError
-from textmill.schemas.workspace import Workspace
+from textmill.schemas.files import read_json, write_json
 
 
 def command(*arguments):
@@ -25,8 +25,8 @@ def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     build(small_recipe(folder), "models.encoder.steps=1")
     (folder / "labels.csv").write_text("text,label\n")
-    with Workspace(folder / "workspace").changing_state() as state:
-        state.inputs.append(str(folder / "labels.csv"))
+    state = folder / "workspace/workspace.json"
+    write_json(state, read_json(state) | {"inputs": [str(folder / "labels.csv")]})
     (folder / "link.txt").symlink_to("corpus.jsonl")
     (folder / "shortcut").symlink_to("workspace/data")
     (folder / "latest").symlink_to("workspace/models/vectors")

@@ -54,7 +54,7 @@ class Tuned:
         )
         head = network_for(how, source)[1](Setup(source, how, read_json(files[LEXICON]), True))
         head.load_state_dict(load_file(files[WEIGHTS]), strict=False)
-        return cls(head.eval())
+        return (TunedEmbedder if head.embedder else cls)(head.eval())
 
     def write(self, folder: Path) -> None:
         head, source = self.head, self.head.setup.source
@@ -86,15 +86,6 @@ class Tuned:
         examples = [*map(self.example, given)]
         found = self.head.predict(examples) if examples else []
         return [_told(example["text"], own) for example, own in zip(examples, found, strict=True)]
-
-    def embed(self, texts: str | Sequence[str], prompt: str | None = None) -> np.ndarray:
-        """Of a classifier on a sentence embedder: that one's vectors, with the tuned weights."""
-        if not self.head.embedder:
-            raise TextmillError("Only a classifier that started from a sentence embedder embeds.")
-        base = self.head.base
-        return SentenceEmbedder(base.network.encoder, base.tokens, self.head.embedder).embed(
-            texts, prompt
-        )
 
     def example(self, given: str | Mapping[str, Any]) -> Example:
         example = {"text": given} if isinstance(given, str) else dict(given)
@@ -129,6 +120,16 @@ class Tuned:
             truth = [{"label": score_of(example["label"])} for example in truth]
         scores = MEASURES[name].scores(rows := MEASURES[name].tally(truth, found))
         return scores | ({"chrf": chrf(truth, found)} if name == "texts" else {}), rows
+
+
+class TunedEmbedder(Tuned):
+    """A classifier that started from a sentence embedder."""
+
+    def embed(self, texts: str | Sequence[str], prompt: str | None = None) -> np.ndarray:
+        """As that one does, with the tuned weights."""
+        base, kept = self.head.base, self.head.embedder
+        assert kept
+        return SentenceEmbedder(base.network.encoder, base.tokens, kept).embed(texts, prompt)
 
 
 def _told(text: str, found: Example) -> Example:

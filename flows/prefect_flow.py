@@ -1,5 +1,6 @@
 """The Prefect flow."""
 
+import logging
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -94,7 +95,13 @@ def _carry_out(recipe: str | dict[str, Any], overrides: list[str], order: Order)
     if not result.refused:
         return result
     refused = RefusedRun(result)
+    logging.getLogger("prefect.flow_runs").addFilter(_is_no_refusals_traceback)
     return Failed(name=REFUSED, message=str(refused), data=refused)
+
+
+def _is_no_refusals_traceback(record: logging.LogRecord) -> bool:
+    """A worker's run would end its log with one, as an "unexpected exception"."""
+    return not (record.exc_info and isinstance(record.exc_info[1], RefusedRun))
 
 
 def _recipe_of(recipe: str | dict[str, Any], overrides: list[str]) -> Recipe:

@@ -10,6 +10,8 @@ from helpers import VECTORS, build
 from servers import wait_until
 from textmill.flows import refresh
 from textmill.flows.observer import Outcome
+from textmill.flows.runner import Result
+from textmill.schemas import TextmillError
 from textmill.schemas.workspace import Workspace
 
 pytestmark = pytest.mark.slow
@@ -61,7 +63,7 @@ def test_a_refused_refresh_says_so_and_claims_no_gain(client, tmp_path):
     deliver(recipe, "more.jsonl", records("more", 30))
     (tmp_path / "inbox/broken.jsonl").write_text('{"text": "bread"}\n{"text": \n')
 
-    result = refresh(recipe, ["refresh.rate_scale=3000"])
+    result = refresh(recipe, ["refresh.rate_scale=1e38"])
 
     run = last_run(client)
     assert list(result.refused) == ["vectors"]
@@ -105,6 +107,22 @@ def test_a_ray_jobs_warnings_and_comparisons_reach_prefect(client, recipe, capsy
     assert warnings_of(client, run) == ["a.jsonl is set aside.", f"vectors: {refused.verdict}"]
     compared = json.loads(artifacts_of(client, run)["vectors-comparison"].data)
     assert compared == [{"score": "error", "published → new": "0.2 → 0.4"}]
+
+
+def test_a_workers_refused_run_logs_no_traceback(client, recipe, monkeypatch, caplog):
+    from prefect.flow_engine import run_flow
+
+    from textmill.flows import prefect_flow
+
+    result = Result({}, {}, Workspace(recipe["workspace"]).report, [], {"vectors": "it is worse"})
+    monkeypatch.setattr(prefect_flow, "run_on_ray", lambda *_: result)
+    logger = logging.getLogger("prefect.flow_runs")  # the one that a worker's process passes
+
+    with pytest.raises(TextmillError, match="vectors is not published: it is worse"):
+        run_flow(prefect_flow.pipeline, parameters={"recipe": recipe}, error_logger=logger)
+
+    assert "Finished in state Refused" in caplog.text
+    assert "Traceback" not in caplog.text
 
 
 @pytest.mark.parametrize("name", ["pipeline", "refreshing"])

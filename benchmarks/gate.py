@@ -10,6 +10,7 @@ import os
 import random
 import shutil
 from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
 
 from textmill.flows import refresh, run
@@ -52,12 +53,12 @@ def main() -> None:
         "corpus": {"sources": [str(folder / "inbox")]},
         "models": {name: MODELS[name] for name in given.models},
         "refresh": {"steps": 60},
-        "compute": {"train": {"threads": 1}},
+        "compute": {"data": {"workers": 1}, "train": {"threads": 1}},
         "tracking": [],
     }
     if {"wikipedia2vec", "knowbert", "blink"}.intersection(given.models):
         recipe["knowledge"] = write_entities(given.data, folder)
-    with redirect_stdout(None):
+    with redirect_stdout(StringIO()):
         run(recipe, local=True)
 
     losses: dict[str, list[float]] = {name: [] for name in given.models}
@@ -66,7 +67,7 @@ def main() -> None:
         batch = lines[FIRST_ARTICLES + number * ARTICLES_IN_A_BATCH :][:ARTICLES_IN_A_BATCH]
         batch = shuffled(batch * 3, draw) if given.text == "noise" else batch
         write_lines(folder / f"inbox/{number + 1}.jsonl", batch)
-        with redirect_stdout(None):
+        with redirect_stdout(StringIO()):
             result = refresh(recipe, local=True)
         for name in given.models:
             marks[name] += "x" if name in result.refused else "."

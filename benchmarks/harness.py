@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
+from io import StringIO
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -84,7 +85,7 @@ def run_benchmark(
             print(f"  {label} is absent: it needs {contender.needs}")
     wanted = [(label, number) for number in range(rounds) for label in present]
     if missing := [key for key in wanted if key not in results]:
-        with redirect_stdout(None):
+        with redirect_stdout(StringIO()):
             benchmark.prepare(setting)
     for label, number in missing:
         result = _in_a_process(name, label, number, setting) | {"contender": label, "round": number}

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import time
 from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -121,7 +122,7 @@ def domain(data: Path, corpus: list[Path], folder: Path, grow: bool) -> None:
     recipe = _recipe(folder, models=models, refresh={"grow": grow})
     for path in corpus[:3]:
         shutil.copyfile(path, folder / "inbox" / path.name)
-    with redirect_stdout(None):
+    with redirect_stdout(StringIO()):
         run(recipe, local=True)
     shutil.copyfile(data / "eval/multi30k/train.en.gz", folder / "inbox/captions.txt.gz")
     _tell("On captions", recipe)
@@ -133,7 +134,7 @@ def domain(data: Path, corpus: list[Path], folder: Path, grow: bool) -> None:
 
 
 def _tell(title: str, recipe: dict[str, Any], *overrides: str) -> None:
-    with redirect_stdout(None):
+    with redirect_stdout(StringIO()):
         result = refresh(recipe, overrides, local=True)
     print(title)
     for name, metrics in result.metrics.items():

@@ -41,7 +41,8 @@ _UNITS = {"texts": "bytes of text", "triples": "entities and triples", "labels":
 _REMEDIES = {
     "texts": "Hold out more with corpus.validation",
     "triples": "Hold out some triples with `split: validation`",
-    "labels": "Give the task dev examples that it does not train on",
+    "labels": "Give the task dev examples that it does not train on, with labels of the same kind "
+    "as before",
 }
 
 

@@ -101,11 +101,15 @@ class Intake:
         before = self.corpus, self.ledger.excluded_texts
         if self.ledger.excluded or self.ledger.excluded_copies:
             self._find_excluded_texts(documents.parts)
-        # Text that was split before the share was recorded keeps its split until it changes.
-        is_recorded = self._known.validation is not None
-        if self._corpus.validation == "auto" and (is_recorded or rebuilds or self.news()):
+        if self._corpus.validation == "auto" and (rebuilds or self._may_split_anew(documents)):
             self._choose_share(documents, keeps_ids)
         return before != (self.corpus, self.ledger.excluded_texts)
+
+    def _may_split_anew(self, documents: Manifest) -> bool:
+        if self._known.validation is None:  # text that was split before keeps that split
+            return bool(self.news())
+        last = self._workspace.read_state().stages.get("documents")
+        return not last or last.key != documents.key
 
     def _choose_share(self, documents: Manifest, keeps_ids: bool) -> None:
         """Within a generation it changes only if it leaves too little to judge a model on."""

@@ -221,6 +221,8 @@ class Planner:
                 return f"it rests on {need.name}, whose published version has earlier ids"
         if self._order.force or not plan.last:
             return ""
+        if plan.basis.has_the_sources_of(plan.last.lineage.basis):
+            return ""
         return self._gate.shrinkage(node, self._given(node, plan))
 
     def _given(self, node: Node, plan: Plan) -> Given:

@@ -3,7 +3,8 @@
 import json
 import random
 
-from helpers import ONE_THREAD, TOPICS, build
+from helpers import ONE_THREAD, TOPICS
+from textmill.flows import run
 
 PEOPLE, PLACES = ["Ana", "Bo", "Cyril", "Dara"], ["Oslo", "New York", "Lima"]
 THINGS = [*TOPICS["kitchen"], *TOPICS["harbour"]]
@@ -93,7 +94,7 @@ def task_of(folder, name, count=120, **settings):
 
 
 def tune(folder, task, start):
-    """The model's folder, and its metrics."""
+    """The model's folder, and its metrics. It replaces whatever task the folder had."""
     recipe = {"workspace": str(folder / "tuned"), "tasks": {"t": task | {"init": str(start)}}}
-    result = build(recipe | {"tracking": []} | ONE_THREAD)
+    result = run(recipe | {"tracking": []} | ONE_THREAD, local=True, force=True)
     return result.models["t"], result.metrics["t"]

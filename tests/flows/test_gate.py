@@ -111,7 +111,7 @@ def test_small_losses_do_not_add_up_and_the_best_version_is_kept(stream):
     deliver(stream, "first.jsonl", [r for r in records("first", 200) if r["text"] not in held_out])
 
     for number in range(8):
-        deliver(stream, f"{number}.jsonl", shuffled(records("first", 8), seed=number))
+        deliver(stream, f"{number}.jsonl", shuffled(records("first", 25), seed=number))
         result = take_in(stream)
         losses.append(math.log(load(model).perplexity(held_out)))
 

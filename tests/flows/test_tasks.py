@@ -147,7 +147,7 @@ def test_a_version_that_only_the_task_finds_worse_is_refused(tmp_path):
     deliver(recipe, "second.jsonl", records("second", 100))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("textmill.flows.gate.refusal_of", lambda *_: "")
+        patch.setattr("textmill.flows.gate._Scores.refusal", lambda *_: "")
         result = take_in(recipe)
 
     assert "accuracy on the dev examples of topic fell" in result.refused["m"]

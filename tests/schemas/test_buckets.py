@@ -147,18 +147,18 @@ def test_some_columns_cost_no_copy(s3):
 def test_a_version_whose_upload_broke_off_does_not_count(s3):
     versions = Versions(s3, "m")
     for text in ("first", "second"):
-        write_text(versions.path(len(versions.numbers()) + 1) / "half", "")
+        write_text(versions.path(max(versions.numbers(), default=0) + 1) / "half", "")
         with versions.draft() as draft:
             (draft / "model.json").write_text(text)
             part = Part(files={"model.json": File.at(draft / "model.json")})
             Manifest("model", text, {}, {}, [part]).write(draft / "manifest.json")
             versions.publish(versions.add(draft))
 
-    assert versions.numbers() == [1, 2]
-    assert not (versions.path(2) / "half").exists()
+    assert versions.numbers() == [2, 4]  # what lies at 1 and 3 might be the user's
+    assert not (versions.path(4) / "half").exists()
     assert (s3 / "models/m/model.json").read_text() == "second"
-    assert find_model(f"{s3}/models/m") == versions.path(2)
-    assert (find_model(f"{s3}/models/m@1") / "model.json").read_text() == "first"
+    assert find_model(f"{s3}/models/m") == versions.path(4)
+    assert (find_model(f"{s3}/models/m@2") / "model.json").read_text() == "first"
 
 
 def test_a_report_is_stale_if_the_state_changed_within_its_second(s3):

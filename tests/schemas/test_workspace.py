@@ -74,8 +74,9 @@ def test_publishing_switches_the_model_and_keeps_earlier_versions(tmp_path, monk
     versions = Versions(tmp_path, "m")
     for text in ("first", "second"):
         with versions.draft() as draft:
-            for name in ("model.json", "manifest.json"):
-                (draft / name).write_text(text)
+            (draft / "model.json").write_text(text)
+            part = Part(files={"model.json": File.at(draft / "model.json")})
+            Manifest("model", text, {}, {}, [part]).write(draft / "manifest.json")
             versions.publish(versions.add(draft))
 
     assert (find_model(tmp_path / "models/m") / "model.json").read_text() == "second"

@@ -9,6 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from helpers import build, examples_of, history, rows
 from textmill.schemas.compute import TrainCompute
 from textmill.schemas.encoders import SpanBert
+from textmill.schemas.files import read_json
 from textmill.trainers import ShardDataset, checkpoints
 from textmill.trainers.encoders import spanbert
 from textmill.trainers.job import Job
@@ -39,8 +40,10 @@ def steps_taken(monkeypatch):
 
 
 def same_model(a, b):
-    names = ("model.safetensors", "heads.safetensors", "history.json", "metrics.json")
-    return all((a / name).read_bytes() == (b / name).read_bytes() for name in names)
+    """Only a later version has a comparison with the one before it among its metrics."""
+    names = ("model.safetensors", "heads.safetensors", "history.json")
+    first, second = (read_json(folder / "metrics.json") | {"refresh": None} for folder in (a, b))
+    return first == second and all((a / n).read_bytes() == (b / n).read_bytes() for n in names)
 
 
 def test_the_schedule_warms_up_holds_and_decays():

@@ -213,4 +213,4 @@ def test_a_refresh_that_ruins_a_network_is_not_published(tmp_path):
     build(recipe)
     deliver(recipe, "second.jsonl", records("second", 50))
 
-    assert "pinned held-out data rose" in take_in(recipe, "refresh.rate_scale=1000").refused["m"]
+    assert "2% worse at most" in take_in(recipe, "refresh.rate_scale=1000").refused["m"]

@@ -1,8 +1,11 @@
 """The way in from Python."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from ..schemas.cache import writable_or_temporary
 from ..schemas.loading import RecipeLike, load_recipe, recipe_fields
 from ..schemas.recipe import Recipe
 from .backend import Backend
@@ -64,6 +67,7 @@ def carry_out(
     Graph(recipe, order.stage)
     with logging_to(None if recipe.compute.submits_a_job else Run(recipe, order).workspace):
         keep_prefect_at_home()
+        os.environ.setdefault("PREFECT_HOME", str(writable_or_temporary(Path.home() / ".prefect")))
         from .prefect_flow import ensure_server, pipeline, refreshing, result_of
 
         display.say("Starting the Prefect flow")

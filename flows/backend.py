@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..schemas.artifacts import Part
-from ..schemas.compute import Compute, cores
+from ..schemas.compute import Compute
+from ..schemas.machine import cores
 from ..trainers import methods
 from ..trainers.job import Job
 from .observer import Observer, Progress

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from ..schemas.machine import limit_thread_pools
 from . import refreshing, task_commands, trying
 from .arguments import (
     DryRun,
@@ -185,6 +186,7 @@ def methods() -> None:
 def main() -> None:
     # Imports make most of this process's objects. Collecting among them takes a fifth of start-up.
     gc.set_threshold(200_000)
+    limit_thread_pools()
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", dict)(errors="backslashreplace")
     try:

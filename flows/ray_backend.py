@@ -6,8 +6,10 @@ from dataclasses import replace
 from typing import Any, Self
 
 from ..schemas.artifacts import Part
-from ..schemas.compute import Compute, cores, memory_here
+from ..schemas.compute import Compute
 from ..schemas.errors import TextmillError
+from ..schemas.machine import cores
+from ..schemas.memory import memory_here
 from ..trainers.job import Job
 from ..trainers.methods import TRAINERS
 from . import cluster

@@ -12,6 +12,7 @@ from ..schemas.artifacts import Manifest
 from ..schemas.corpus import UNMATCHED
 from ..schemas.errors import TextmillError, explaining_a_full_disk
 from ..schemas.files import read_json
+from ..schemas.machine import limit_thread_pools
 from ..schemas.memory import release_memory
 from ..schemas.places import Place, relative
 from ..schemas.recipe import Recipe
@@ -55,6 +56,7 @@ class Run:
     """Making one finds the mistakes that can be known before any work."""
 
     def __init__(self, recipe: Recipe, order: Order | None = None):
+        limit_thread_pools()
         self.order = order = order or Order()
         self._has_data = recipe.has_data
         fetched = [node for node in Graph(recipe, order.stage).wanted if node.stage in FETCHED]

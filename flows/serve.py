@@ -52,6 +52,8 @@ def serve(recipes: Sequence[Path], port: int) -> None:
 
         (home := get_current_settings().home).mkdir(parents=True, exist_ok=True)
         (log := home / f"textmill-serve-{port}.log").write_bytes(b"")
+        # Prefect would copy the UI's files into its own package, which may be read-only.
+        os.environ.setdefault("PREFECT_UI_STATIC_DIRECTORY", str(home / "textmill-ui"))
         display.say(f"Starting Prefect. Its messages go to {log}")
         server = stack.enter_context(_running([f"{__package__}.prefect_server", str(port)], log))
         _prepare(server, log)

@@ -3,10 +3,13 @@
 A copy is named by its checksum and so never goes stale. The least recently used make room.
 """
 
+import atexit
 import os
 import shutil
+import tempfile
 import time
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from .errors import TextmillError
@@ -19,7 +22,18 @@ _tidied = -float("inf")
 
 def folder() -> Path:
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "textmill")
-    return Path(os.environ.get("TEXTMILL_CACHE") or usual)
+    return Path(os.environ.get("TEXTMILL_CACHE") or writable_or_temporary(usual))
+
+
+@cache
+def writable_or_temporary(usual: Path) -> Path:
+    """A hardened container has no home to write to. The stand-in lasts as long as this process."""
+    nearest = next(path for path in (usual, *usual.parents) if os.path.exists(path))  # noqa: PTH110
+    if nearest.is_dir() and os.access(nearest, os.W_OK):
+        return usual
+    temporary = tempfile.mkdtemp(prefix="textmill-")
+    atexit.register(shutil.rmtree, temporary, ignore_errors=True)
+    return Path(temporary)
 
 
 def place_of(checksum: str) -> Path:

@@ -1,23 +1,17 @@
 """Where and how wide the work runs. None of it is part of any key."""
 
-import os
 import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from .machine import cores
 from .memory import TASK_BYTES, memory_here
 from .settings import Names, Settings
 
 Resources = dict[str, Annotated[float, Field(gt=0)]]
 _RESOURCES = "Ray resources that each worker asks for, such as `{memory: 8e9}` or a cluster's own."
-
-
-def cores() -> int:
-    """The cores that this process may use."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 class DataCompute(Settings):

@@ -4,9 +4,10 @@ import ctypes
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 from pydantic import ByteSize, TypeAdapter
+
+from .machine import installed_memory
 
 # Partitions and key ranges are sized so that one call of a step takes no more than this.
 TASK_BYTES = 450_000_000
@@ -15,20 +16,9 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 def memory_here(setting: str | None) -> int:
     """The bytes that `compute.memory` allows on this machine."""
-    return (
-        int(TypeAdapter(ByteSize).validate_python(setting)) if setting else _installed_memory() // 2
-    )
-
-
-def _installed_memory() -> int:
-    """The machine's, or its container's."""
-    import psutil
-
-    limits = [psutil.virtual_memory().total]
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)
+    if not setting:
+        return installed_memory() // 2
+    return int(TypeAdapter(ByteSize).validate_python(setting))
 
 
 def _set_option(number: int, value: int) -> None:

@@ -110,6 +110,25 @@ def test_a_wheel_deploys_to_a_teams_server_and_its_worker_needs_no_checkout(
     assert list(state["stages"]) == ["documents", "chunks", "words"]
 
 
+def test_a_read_only_install_runs_without_a_home(textmill, recipe, tmp_path):
+    isolated = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.call([*isolated, "true"]):
+        pytest.skip("this needs Linux's mount namespaces")
+    installed = textmill.parents[1]
+    read_only = ["sh", "-c", 'mount -o bind,ro "$0" "$0" && exec "$@"', installed]
+    del recipe["models"]["encoder"]
+    (tmp_path / "notes.yaml").write_text(json.dumps(recipe))
+    environment = {"HOME": str(installed / "home"), "PATH": os.environ["PATH"]}
+    for kernel in installed.rglob("*.nb[ic]"):
+        kernel.unlink()
+
+    command = [*isolated, *read_only, textmill, "run", "notes.yaml"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    assert (done.returncode, done.stderr) == (0, "")
+    assert (tmp_path / "workspace/models/vectors/vectors.txt").exists()
+
+
 def test_the_demo_runs_from_a_wheel_and_addresses_only_loopback(textmill, tmp_path):
     """The network namespace has no route out, so even a fault here would reach nobody."""
     isolated = ["unshare", "--map-root-user", "--net"]

@@ -7,12 +7,11 @@ the text is relabelled by cluster, and vectors are trained again.
 from dataclasses import replace
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
 from ...schemas.vectors import SenseClusters
 from ...transforms.text.arrays import Ragged, offsets_of
-from ...transforms.text.jit import inlined, kernel
+from ...transforms.text.jit import inlined, kernel, vectorised_kernel
 from ...transforms.text.lines import END, ids_of
 from ..job import Job
 from .model import unit_rows
@@ -159,7 +158,7 @@ def _gather_uses(
                 _add_context(ids, at, neighbours, uses.values[uses.offsets[word] + place])
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+@vectorised_kernel
 def _relabel(ids: np.ndarray, senses: Senses) -> np.ndarray:
     labels, context = ids.copy(), np.empty(senses.neighbours.shape[1], np.float32)
     firsts, centres, neighbours = senses

@@ -1,6 +1,7 @@
 """How kernels are compiled, and the processor instructions that numba does not offer."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -17,12 +18,24 @@ _BARE: Any = {"error_model": "numpy", "_nrt": False}
 
 def kernel(function: Callable[..., Any]) -> Compiled:
     """Compiled on first use, kept on disk, and free of the GIL. Indices are not checked."""
-    return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    return _cached(function, error_model="numpy")
 
 
 def bare_kernel(function: Callable[..., Any]) -> Compiled:
     """One that makes no arrays, and so counts no references. Each count would wait for memory."""
-    return numba.njit(nogil=True, cache=True, **_BARE)(function)
+    return _cached(function, **_BARE)
+
+
+def vectorised_kernel(function: Callable[..., Any]) -> Compiled:
+    """One whose sums may be reordered, so that they use SIMD instructions."""
+    return _cached(function, fastmath={"reassoc", "contract"})
+
+
+def _cached(function: Callable[..., Any], **options: Any) -> Compiled:
+    compiled: Any = numba.njit(nogil=True, **options)(function)
+    with suppress(RuntimeError):  # no folder is writable, so each process compiles its own
+        compiled.enable_caching()
+    return compiled
 
 
 def helper(function: Callable[..., Any]) -> Compiled:

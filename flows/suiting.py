@@ -5,6 +5,7 @@ from typing import Any
 
 from ..schemas.encoders import Denoising
 from ..schemas.errors import TextmillError
+from ..schemas.extras import require_extra
 from ..schemas.knowledge_models import SalientSpans
 from ..schemas.language import KnnLm, NeuralLanguage
 from ..schemas.neural import Continuing, Neural
@@ -23,6 +24,8 @@ def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
     for name, model in recipe.models.items():
         if not isinstance(model, Continuing):
             continue
+        if isinstance(model, KnnLm):
+            require_extra("knn", "faiss", f"models.{name}: knn-lm")
         if not model.init:
             shapes[name] = Shape.new(model, 0)
             continue

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import faiss
 import numpy as np
 import torch
 
@@ -21,13 +20,13 @@ from ..job import Job
 from ..neural.batches import Batch
 from ..neural.devices import choose_device
 from .decoding import Reader
+from .key_index import KeyIndex, new_index
 from .model import Text
 from .neural import NeuralModel, plain_network, read_predictor
 from .predictor import Follower, at_targets
 from .publishing import held_out_scores, sample_texts, tokens_of
 
 INDEX, SETTINGS = "store.faiss", "store.json"
-PROBES = 8  # of the index's clusters are searched
 KEYS_PER_CLUSTER = 40  # from which the clusters are found
 QUERIES = 2048  # at a time
 WEIGHTS = np.arange(0, 20) / 20
@@ -53,14 +52,14 @@ def mixed(logs: np.ndarray, voted: np.ndarray, weight: float) -> np.ndarray:
 class KnnModel(NeuralModel):
     scored_tokens = 1 << 14
 
-    def __init__(self, network: Any, tokens: Tokens, index: Any, mix: Mix):
-        """The id of a key in the `index` is the token that followed it."""
+    def __init__(self, network: Any, tokens: Tokens, index: KeyIndex, mix: Mix):
         super().__init__(network, tokens)
-        self.index, self.mix, index.nprobe = index, mix, PROBES
+        self.index, self.mix = index, mix
 
     @classmethod
     def of(cls, files: Mapping[str, Path]) -> Self:
-        index, mix = faiss.read_index(str(files[INDEX])), Mix(**read_json(files[SETTINGS]))
+        index, mix = new_index(), Mix(**read_json(files[SETTINGS]))
+        index.read(files[INDEX])
         return cls(*read_predictor(files, plain_network), index, mix)
 
     def nearest(self, keys: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -107,7 +106,6 @@ class KnnModel(NeuralModel):
 def train(job: Job) -> None:
     how, tokens, shards = job.settings, tokens_of(job), job.inputs["shards"].parts
     torch.set_num_threads(job.threads)
-    faiss.omp_set_num_threads(job.threads)
     start, end = start_of(job, tokens, job.inputs["init"]), tokens.id("sep")
     start.load_into(network := plain_network(start.shape, end))
     base = NeuralModel(network.to(choose_device(job.compute, 1)), tokens)
@@ -118,24 +116,22 @@ def train(job: Job) -> None:
             f"{job.name}: no text is held out to choose its weight and temperature on. Set both, "
             "or corpus.validation."
         )
-    index = _store(base, sample_texts(shards, Split.TRAIN, end, how.most_keys), job.seed)
-    model = KnnModel(network, tokens, index, Mix(min(how.neighbors, index.ntotal), 0, 1))
+    index = _store(base, sample_texts(shards, Split.TRAIN, end, how.most_keys), job)
+    model = KnnModel(network, tokens, index, Mix(min(how.neighbors, index.size()), 0, 1))
     model.mix = _tuned(model, validation, how)
-    metrics = held_out_scores(job, model) | {"store": model.mix._asdict() | {"keys": index.ntotal}}
+    metrics = held_out_scores(job, model) | {"store": model.mix._asdict() | {"keys": index.size()}}
     if alone := held_out_scores(job, base):
         metrics["held_out"]["base"] = alone["held_out"]["perplexity"]
     with to_fill(job.out) as out:
         start.write(out, tokens)
         reserve_for_textmill(out)
-        faiss.write_index(index, str(out / INDEX))
+        index.write(out / INDEX)
         write_json(out / SETTINGS, model.mix._asdict())
     job.finish(metrics, [])
 
 
 @torch.no_grad()
-def _store(base: NeuralModel, texts: Sequence[Text], seed: int) -> Any:
-    """Keys are kept whole at half precision, so a distance needs no second look."""
-
+def _store(base: NeuralModel, texts: Sequence[Text], job: Job) -> KeyIndex:
     def entries(texts: Sequence[Text]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for batch, _ in base.batches(texts):
             keys = at_targets(base.network.read_with_keys(batch.layout)[1], batch)
@@ -146,11 +142,10 @@ def _store(base: NeuralModel, texts: Sequence[Text], seed: int) -> Any:
     clusters, reach = max(1, min(int(1.5 * total**0.5), total // 1000)), base.network.reach
     pieces = [Text(ids[at : at + reach]) for ids, _ in texts for at in range(0, len(ids), reach)]
     sample = pieces[:: max(1, total // (KEYS_PER_CLUSTER * max(clusters, reach)))]
-    index: Any = faiss.index_factory(base.network.shape.width, f"IVF{clusters},SQfp16")
-    index.by_residual, index.cp.min_points_per_centroid, index.cp.seed = False, 1, seed % 2**31
-    index.train(np.concatenate([keys for keys, _ in entries(sample)]))
+    index, sampled_keys = new_index(), np.concatenate([keys for keys, _ in entries(sample)])
+    index.cluster(sampled_keys, clusters, job.seed, job.threads)
     for keys, answers in entries(texts):
-        index.add_with_ids(keys, answers)
+        index.add(keys, answers)
     return index
 
 

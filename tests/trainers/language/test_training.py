@@ -148,7 +148,7 @@ def test_the_store_has_the_training_text_alone_and_recalls_it(trained):
     base, model = load(result.models["lstm"]), load(result.models["knn"])
     model.mix = model.mix._replace(weight=0.9, temperature=1e-4)
 
-    assert model.index.ntotal == sum(score.tokens for score in base.score(texts))
+    assert model.index.size() == sum(score.tokens for score in base.score(texts))
     assert model.perplexity(texts[:20]) < base.perplexity(texts[:20]) / 1.5
     held_out = result.metrics["knn"]["held_out"]
     assert (

@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -60,20 +60,37 @@ def _connect(scheme: str, bucket: str, query: str, _: object) -> Any:
 def _s3(bucket: str, options: dict[str, str], common: dict[str, Any]) -> Any:
     from pyarrow import fs
 
+    connect = partial(
+        fs.S3FileSystem,
+        **common,
+        connect_timeout=_PATIENCE_SECONDS,
+        request_timeout=4 * _PATIENCE_SECONDS,
+        allow_delayed_open=True,  # a small object then takes one request, and not three
+    )
     # A new client asks the cloud's metadata address for a region and a role, even if it has keys.
     told = common["endpoint_override"] or common["anonymous"] or _first("AWS_ACCESS_KEY_ID")
     disabled = _first("AWS_EC2_METADATA_DISABLED") or ("true" if told else "false")
     with environment(AWS_EC2_METADATA_DISABLED=disabled):
-        region = options.get("region") or _first("AWS_REGION", "AWS_DEFAULT_REGION")
-        if not region:
-            region = "us-east-1" if common["endpoint_override"] else fs.resolve_s3_region(bucket)
-        return fs.S3FileSystem(
-            **common,
-            region=region,
-            connect_timeout=_PATIENCE_SECONDS,
-            request_timeout=4 * _PATIENCE_SECONDS,
-            allow_delayed_open=True,  # a small object then takes one request, and not three
-        )
+        if region := options.get("region"):
+            return connect(region=region)
+        if not (region := _first("AWS_REGION", "AWS_DEFAULT_REGION")):
+            is_amazon = not common["endpoint_override"]
+            return connect(region=fs.resolve_s3_region(bucket) if is_amazon else "us-east-1")
+        client = connect(region=region)
+        elsewhere = _other_region(client, bucket)
+        return connect(region=elsewhere) if elsewhere else client
+
+
+def _other_region(client: Any, bucket: str) -> str:
+    """The variables name the user's own region, and Arrow follows no redirect to the bucket's."""
+    try:
+        client.get_file_info(bucket)
+    except OSError as error:
+        if located := re.search(r"bucket is located in '([\w-]+)'", str(error)):
+            return located[1]
+        if re.search(_PASSING, str(error)):
+            raise
+    return ""
 
 
 def _gcs(common: dict[str, Any]) -> Any:
@@ -93,12 +110,19 @@ def _first(*variables: str) -> str:
 @contextmanager
 def explained(url: str) -> Iterator[None]:
     """Errors of the store name the URL and a remedy. A missing object stays as on a disk."""
+    from pyarrow import ArrowException
+
     try:
         yield
-    except OSError as error:
+    except (OSError, ArrowException) as error:
         text = str(error)
         said = re.search(r"AWS Error.*|google::cloud::Status.*", text, re.DOTALL)
-        if re.search(r"NO_SUCH_BUCKET|Bucket .* not found", text):
+        if "Empty path component" in text:
+            raise TextmillError(
+                f"{url}: an object with // in its name cannot be read. Rename it, or name the "
+                "others with a glob."
+            ) from None
+        if re.search(r"NO_SUCH_BUCKET|Bucket .* not found|bucket does not exist", text):
             raise TextmillError(f"{url}: there is no such bucket. Create it first.") from None
         if isinstance(error, FileNotFoundError) or not said:
             raise

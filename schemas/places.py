@@ -11,11 +11,14 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote, unquote
 
 from .buckets import SCHEMES, explained, file_system
 from .errors import TextmillError
 
 _URL = re.compile(r"([A-Za-z][\w+.-]+)://(.*?)(?:\?(\w+=.*))?", re.DOTALL)
+_OPTION = re.compile(r"\?\w+=")
+_ENCODED = "encoded=true"  # as the first option: the name is percent-encoded, and meant as it is
 _COPY_BYTES = 8 << 20
 _REQUESTS_AT_ONCE = 16
 
@@ -38,7 +41,11 @@ class Url:
     listed: Stat | None = field(default=None, compare=False)  # by the listing that it came from
 
     def __str__(self) -> str:
-        return f"{self.scheme}://{self.key}" + (f"?{self.query}" if self.query else "")
+        """What `locate` reads as the same object, whatever its name."""
+        key, query = self.key, self.query
+        if _OPTION.search(key) or key != posixpath.normpath(key):
+            key, query = quote(key), "&".join(filter(None, [_ENCODED, query]))
+        return f"{self.scheme}://{key}" + (f"?{query}" if query else "")
 
     def __truediv__(self, name: str) -> "Url":
         return Url(self.scheme, posixpath.normpath(f"{self.key}/{name}"), self.query)
@@ -166,6 +173,9 @@ def locate(given: "str | Place") -> Place:
         raise TextmillError(f"{given}: only s3:// and gs:// URLs are supported.")
     if not key.strip("/"):
         raise TextmillError(f"{given} names no bucket. Write {scheme}://BUCKET/FOLDER.")
+    first_option, _, others = query.partition("&")
+    if first_option == _ENCODED:
+        return Url(SCHEMES[scheme], unquote(key), others)
     return Url(SCHEMES[scheme], posixpath.normpath(key.strip("/")), query)
 
 

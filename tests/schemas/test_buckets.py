@@ -1,22 +1,28 @@
 import gzip
+import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from helpers import build, rows
 from servers import S3_KEYS, free_port, wait_until
 from textmill.schemas import Corpus, TextmillError, cache, locks
 from textmill.schemas.artifacts import File, Manifest, Part
 from textmill.schemas.errors import PassingFault
 from textmill.schemas.files import atomic, write_json, write_text
 from textmill.schemas.ledger import Ledger
-from textmill.schemas.places import children, locate, relative
+from textmill.schemas.places import Url, children, locate, relative
 from textmill.schemas.sources import list_files
 from textmill.schemas.versions import Versions, find_model
 from textmill.schemas.workspace import Workspace
@@ -231,3 +237,75 @@ def test_a_lease_is_renewed_and_its_loss_is_noticed(s3, monkeypatch):
 
         with pytest.raises(TextmillError, match="another took it over"):
             confirm()
+
+
+@given(st.text("a/.?=%&+ é#*", min_size=1), st.sampled_from(["", "region=x&scheme=http"]))
+def test_a_url_of_any_object_is_read_back_as_that_object(name, query):
+    url = Url("s3", f"bucket/{name}", query)
+
+    assert locate(str(url)) == url
+
+
+def test_objects_with_odd_names_are_read(s3):
+    names = ["page?id=3.txt", "a%3Fb=1.txt", "plain.txt"]
+    for name in names:
+        write_text(s3 / name, f"the text of {name}")
+    recipe = {"workspace": f"{s3}/w", "corpus": {"sources": [str(s3)], "validation": 0}}
+
+    build(recipe, stage="documents")
+
+    assert {row["text"] for row in rows(recipe, "documents")} == {f"the text of {n}" for n in names}
+    with pytest.raises(TextmillError, match="// in its name"):
+        Url("s3", f"{s3.key}/a//b.txt").read_text()
+
+
+@pytest.fixture
+def store(monkeypatch):
+    """Starts a server on loopback that answers each request with a status, headers and a body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = answers[0](self)
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": str(len(body))}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else body)
+
+        do_HEAD = do_POST = do_GET
+
+    answers = []
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        address = f"http://127.0.0.1:{server.server_port}"
+        variables = dict.fromkeys(("AWS_ENDPOINT_URL", "STORAGE_EMULATOR_HOST"), address)
+        for name, value in (S3_KEYS | variables).items():
+            monkeypatch.setenv(name, value)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield answers.append
+        server.shutdown()
+
+
+def test_a_bucket_in_another_region_is_followed_there(store, monkeypatch):
+    def answer(request):
+        is_signed_for_it = "/eu-north-1/s3/" in request.headers["Authorization"]
+        return 200 if is_signed_for_it else 301, {"x-amz-bucket-region": "eu-north-1"}, b"text"
+
+    store(answer)
+    monkeypatch.setenv("AWS_REGION", "us-west-2")
+
+    assert locate("s3://far/file").stat().st_size == 4
+
+
+@pytest.mark.parametrize(
+    ("status", "said", "expected"),
+    [
+        (400, "Bucket is a requester pays bucket", "gs://b/file: .*requester pays"),
+        (404, "The specified bucket does not exist.", "no such bucket"),
+    ],
+)
+def test_errors_of_gcs_are_told_in_words(store, status, said, expected):
+    body = json.dumps({"error": {"code": status, "message": said}}).encode()
+    store(lambda _: (status, {"Content-Type": "application/json"}, body))
+
+    with pytest.raises(TextmillError, match=expected):
+        write_text(locate("gs://b/file"), "")

@@ -2,7 +2,10 @@
 #
 #   kubectl apply -f kuberay.yaml
 #   kubectl port-forward service/textmill-head-svc 8265
-#   textmill run news.yaml compute.ray=http://127.0.0.1:8265
+#   textmill run news.yaml compute.ray=http://127.0.0.1:8265 'compute.data.resources={data: 1}' \
+#     compute.train.device=cuda compute.train.workers=4 compute.train.threads=8
+#
+# Without `device=cuda` a model would train on a CPU, since there is no GPU node until one is asked for.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:

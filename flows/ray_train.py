@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import replace
+from datetime import timedelta
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,11 @@ from ..trainers import methods
 from ..trainers.job import Job
 from ..trainers.team import Team
 from .wording import resources_line
+
+# Ray would wait for as many workers as before. The run's own retry goes on with those that fit.
+NO_RETRIES = ray.train.FailureConfig(controller_failure_limit=0, max_preemption_failures=0)
+# The others wait while the leader alone scores, exports and uploads. Ray notices if it dies.
+FINISHING_TIME = timedelta(days=7)
 
 
 class _SharedGpus(Backend):
@@ -52,7 +58,7 @@ def train_on_ray(job: Job, workers: int, resources: dict[str, float], one_machin
             run_config=ray.train.RunConfig(
                 name="train",
                 storage_path=scratch,
-                failure_config=ray.train.FailureConfig(controller_failure_limit=0),
+                failure_config=NO_RETRIES,
             ),
         )
         try:
@@ -114,8 +120,9 @@ def _work(config: dict[str, Any]) -> None:
         rank=job.team.rank,
         world_size=job.team.size,
     )
+    finishing: Any = dist.new_group(backend="gloo", timeout=FINISHING_TIME)
     methods.train(job)
-    job.team.sum([0])  # nobody leaves while another still needs it
+    dist.barrier(finishing)  # nobody leaves while another still needs it
     dist.destroy_process_group()
 
 

@@ -2,10 +2,12 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
+from apache_beam.runners.runner import PipelineState
 
 from ..schemas.artifacts import Manifest, Part
 from ..schemas.errors import PassingFault, TextmillError
@@ -22,7 +24,7 @@ def run_on_runner(options: Sequence[str], stage: Stage, *inputs: Sequence[Part])
     listing = stage.store.root / name / "receipts" / f"{stage.store.artifact}-output.json"
     listing.unlink(missing_ok=True)
     try:
-        with beam.Pipeline(options=_parse(options)) as pipeline:
+        with _cancellable_pipeline(_parse(options)) as pipeline:
             parts = feed(pipeline, inputs) | name >> stage | "Gather output" >> Gather()
             _ = parts | beam.Map(lambda parts: Manifest(name, "", {}, {}, parts).write(listing))
     except TextmillError as error:
@@ -47,6 +49,23 @@ def run_on_runner(options: Sequence[str], stage: Stage, *inputs: Sequence[Part])
     stage.store.used = {mark.name.replace(",", "/") for mark in children(marks)}
     remove_folder(marks)
     return output.parts
+
+
+@contextmanager
+def _cancellable_pipeline(options: PipelineOptions) -> Iterator[beam.Pipeline]:
+    """A job that outlived its run would go on writing to a workspace that is no longer locked."""
+    pipeline = beam.Pipeline(options=options)
+    try:
+        with pipeline:
+            yield pipeline
+    except BaseException:
+        job = getattr(pipeline, "result", None)  # once it has been submitted
+        try:
+            if job and not PipelineState.is_terminal(job.state):
+                job.cancel()
+        except Exception:
+            logging.getLogger(__name__).exception("Beam's job could not be cancelled")
+        raise
 
 
 def _parse(arguments: Sequence[str]) -> PipelineOptions:

@@ -1,6 +1,8 @@
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
+from apache_beam.runners import PipelineRunner
 
 from helpers import manifest
 from servers import free_port
@@ -34,6 +36,36 @@ def test_a_workers_error_reaches_the_user_in_a_line(recipe, tmp_path):
     (tmp_path / "corpus.jsonl").write_text('{"text": ')
     with pytest.raises(TextmillError, match=r"^\S+corpus\.jsonl, line 1: .*\n.*counted\.$"):
         run(recipe, "documents", "compute.beam=[--runner=DirectRunner]")
+
+
+class Interrupted(PipelineRunner):
+    """Its job runs until the user presses Ctrl-C."""
+
+    def run_pipeline(self, pipeline, options):
+        Interrupted.job = Mock(
+            state="RUNNING", **{"wait_until_finish.side_effect": KeyboardInterrupt}
+        )
+        return Interrupted.job
+
+
+def test_stopping_a_run_cancels_its_beam_job(recipe, monkeypatch):
+    monkeypatch.setattr("apache_beam.pipeline.create_runner", lambda _: Interrupted())
+
+    with pytest.raises(KeyboardInterrupt):
+        run(recipe, "documents", "compute.beam=[--runner=Distant]")
+
+    Interrupted.job.cancel.assert_called_once()
+
+
+def test_ray_leaves_the_retry_after_a_preemption_to_the_run():
+    from ray.train.v2._internal.execution.failure_handling import DefaultFailurePolicy
+    from ray.train.v2.api.exceptions import PreemptionError
+
+    from textmill.flows.ray_train import NO_RETRIES
+
+    decision = DefaultFailurePolicy(NO_RETRIES).make_decision(Mock(spec=PreemptionError))
+
+    assert decision.name == "RAISE"
 
 
 @pytest.mark.parametrize(

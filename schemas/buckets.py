@@ -27,6 +27,10 @@ _PATIENCE_SECONDS = 15
 _CONNECTING = threading.Lock()
 
 _REFUSED = r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE|PERMISSION_DENIED|UNAUTHENTICATED|s 40[13]"
+_ROLE_ADVICE = (
+    " A profile's role_arn is not assumed. For that, use a second profile with "
+    "`credential_process = aws configure export-credentials --profile NAME`."
+)
 _PASSING = (
     r"NETWORK_CONNECTION|SLOW_DOWN|THROTTL|UNAVAILABLE|TIMEOUT|INTERNAL|DEADLINE|status 5\d\d"
 )
@@ -128,8 +132,10 @@ def explained(url: str) -> Iterator[None]:
             raise
         cause = " ".join(said[0].split())[:300].rstrip(".")
         if re.search(_REFUSED, cause):
+            advice = _ROLE_ADVICE if url.startswith("s3:") and _first("AWS_PROFILE") else ""
             raise TextmillError(
                 f"{url}: access was refused. Check the credentials in the environment ({cause})."
+                + advice
             ) from None
         if re.search(_PASSING, cause):
             raise PassingFault(f"{url}: the store did not answer ({cause}).") from None

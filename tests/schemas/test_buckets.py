@@ -296,6 +296,14 @@ def test_a_bucket_in_another_region_is_followed_there(store, monkeypatch):
     assert locate("s3://far/file").stat().st_size == 4
 
 
+def test_a_refusal_under_a_profile_says_how_to_assume_its_role(store, monkeypatch):
+    store(lambda _: (403, {}, b""))
+    monkeypatch.setenv("AWS_PROFILE", "analyst")
+
+    with pytest.raises(TextmillError, match=r"access was refused.*credential_process"):
+        locate("s3://far/file").stat()
+
+
 @pytest.mark.parametrize(
     ("status", "said", "expected"),
     [

@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # Two processes, which each take whole files, since the tests of a file share servers and models.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-all test-slow test-long lint benchmarks
+.PHONY: demo test test-all test-slow test-long test-lowest lint benchmarks
 
 demo: .venv/.installed
 	$(BIN)/textmill demo
@@ -20,6 +20,14 @@ test-all: test test-slow
 
 test-long: .venv/.installed-test
 	$(PYTEST) -m long
+
+# The default tests, with each dependency at the lower bound that pyproject.toml gives it.
+test-lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	sed -n '/^dependencies/,/^test =/p' pyproject.toml | grep -oE '[a-z0-9.-]+(\[[a-z]+\])?>=[0-9.]+' \
+		| sed -E 's/(\[.*\])?>=/==/' > .venv-lowest/lowest.txt
+	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/lowest.txt --editable ".[test]"
+	$(subst $(BIN),.venv-lowest/bin,$(PYTEST)) -m "not slow"
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .

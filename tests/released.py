@@ -11,7 +11,7 @@ from pathlib import Path
 from firms import firm_recipe
 from labelled import task_of
 
-from helpers import TOPICS, build
+from helpers import TOPICS, build, sentences, write_jsonl
 from textmill.flows import refresh
 from textmill.trainers import load
 from textmill.trainers.neural import loop
@@ -50,6 +50,8 @@ def answer(folder):
 
 def fill(folder):
     recipe = firm_recipe(folder, **MODELS) | {"tracking": []}
+    # The reports have one template, on which no word vectors are better than chance.
+    recipe["corpus"]["sources"].append(str(write_jsonl(folder / "topics.jsonl", sentences(500))))
     task = task_of(folder, "classify", 40, init="spanbert", epochs=1)
     recipe |= {"tasks": {"topics": task}}
     answers = {name: answer(model) for name, model in build(recipe).models.items()}

@@ -77,9 +77,18 @@ def _delimiter(given: Any) -> Any:
     return given
 
 
+def _comment_mark(given: Any) -> Any:
+    if str(given).lower() in _TRUTHS[False]:
+        return False
+    return "#" if str(given).lower() in _TRUTHS[True] else given
+
+
 Encoding = Annotated[str, AfterValidator(_codec)]
 Delimiter = Annotated[
     Annotated[str, Field(min_length=1, max_length=1)] | None, BeforeValidator(_delimiter)
+]
+Comments = Annotated[
+    Annotated[str, Field(min_length=1)] | Literal[False] | None, BeforeValidator(_comment_mark)
 ]
 HeldOut = Annotated[float | list[str], BeforeValidator(_share_or_files)]
 Values = Annotated[list[str], BeforeValidator(_spelled)]
@@ -88,7 +97,41 @@ FormatName = Literal[
 ]
 
 
-class Reading(Settings):
+class TableOptions(Settings):
+    """How a table is spelled, be it of a corpus, a knowledge base or labels."""
+
+    encoding: Encoding = Field(
+        default="auto",
+        description="A Python codec name. `auto` is UTF-8, or what the file says or plainly is.",
+    )
+    delimiter: Delimiter = Field(
+        default=None,
+        description="Between a table's cells. Unset: a comma, a semicolon, a tab or a bar.",
+    )
+    header: int | None = Field(
+        default=None,
+        ge=0,
+        description="The line with a table's column names. With 0 there is none, and the columns "
+        "are `1`, `2` and so on. Found by itself if unset.",
+    )
+    quotes: bool | None = Field(
+        default=None,
+        description="Whether a table's cells may stand in double quotes. Found by itself if unset.",
+    )
+    comments: Comments = Field(
+        default=None,
+        exclude_if=lambda mark: mark is None,
+        description="What starts a comment line in a table, such as `'#'`, or `false` for none. "
+        "Unset, a line is one if it starts with `# ` or `##` and has too few cells to be a row.",
+    )
+
+    @field_validator("header", mode="before")
+    @classmethod
+    def _takes_yes_or_no(cls, given: Any) -> Any:
+        return int(given) if isinstance(given, bool) else given
+
+
+class Reading(TableOptions):
     """How to read a file."""
 
     format: FormatName = Field(
@@ -112,10 +155,6 @@ class Reading(Settings):
         description="Keeps only the records whose fields have one of these values, such as "
         "`{lang: en, year: [2024, 2025]}`.",
     )
-    encoding: Encoding = Field(
-        default="auto",
-        description="A Python codec name. `auto` is UTF-8, or what the file says or plainly is.",
-    )
     documents: Literal["auto", "paragraph", "line", "file"] = Field(
         default="auto",
         description="What one document of plain text, Markdown or HTML is. For plain text `auto` "
@@ -127,25 +166,6 @@ class Reading(Settings):
         description="Of a JSON file that is one object, the field with the list of records. "
         "Found by itself if there is only one.",
     )
-    delimiter: Delimiter = Field(
-        default=None,
-        description="Between a table's cells. Unset: a comma, a semicolon, a tab or a bar.",
-    )
-    header: int | None = Field(
-        default=None,
-        ge=0,
-        description="The line with a table's column names. With 0 there is none, and the columns "
-        "are `1`, `2` and so on. Found by itself if unset.",
-    )
-    quotes: bool | None = Field(
-        default=None,
-        description="Whether a table's cells may stand in double quotes. Found by itself if unset.",
-    )
-
-    @field_validator("header", mode="before")
-    @classmethod
-    def _takes_yes_or_no(cls, given: Any) -> Any:
-        return int(given) if isinstance(given, bool) else given
 
 
 class Source(Reading):
@@ -223,7 +243,7 @@ class Corpus(Reading, Normalization):
     sources: Annotated[list[Source], BeforeValidator(_sources)] = Field(
         min_length=1,
         description="Files, folders or globs, also as s3:// or gs:// URLs. An entry may be "
-        "`{path: ...}` with a `weight`, and with its own keys from `format` to `quotes`.",
+        "`{path: ...}` with a `weight`, and with its own keys from `encoding` to `records`.",
     )
     on_error: Literal["stop", "skip"] = Field(
         default="stop",

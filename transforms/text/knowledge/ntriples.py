@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from ..readers.records import Fault
 from .items import Entity, Item, Statement
-from .records import Fault, Opened
+from .records import Opened
 
 BLANK_NODE = "_:"
 # By the end of a predicate's IRI, which RDFS, SKOS, FOAF, DC and schema.org then all share.

@@ -1,23 +1,22 @@
 """From a knowledge base's file to its entities and triples."""
 
-import ast
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from ....schemas.knowledge import Table
 from ..readers.fields import spell
+from ..readers.printed import printed_list
+from ..readers.records import Fault
 from .base import IRI
 from .items import Entity, Item, Statement
 from .ntriples import read_ntriples
-from .records import Fault, Opened
+from .records import Opened
 from .wikidata import read_wikidata
 
 _WIKI = re.compile(rb"\s*(<\?xml[^>]*>\s*)?<mediawiki[\s>]")
 _WIKIDATA = re.compile(rb'\s*\[?\s*\{(?=[^\n]*"(labels|claims)"\s*:\s*\{)(?=[^\n]*"[QPL]\d+")')
 _NTRIPLES = re.compile(rb"(\s*#[^\n]*\n)*\s*(<[^<>\s]*>|_:\S+)\s*<[^<>\s]*>[^\n]*\.[ \t]*(\n|#|$)")
-_LIST = re.compile(r"""\s*\[\s*(["'].*["'])?\s*]\s*""")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TURTLE = re.compile(rb"(?im)^\s*@?(prefix|base)\s+\S*\s*<")
 
@@ -64,34 +63,33 @@ def text_of(value: Any) -> str:
     return "" if value is None or value != value else spell(value)
 
 
-def _listed(value: Any) -> list[str]:
-    """pandas writes a list into a cell as Python would."""
-    if isinstance(value, str) and _LIST.fullmatch(value):
-        with suppress(ValueError, SyntaxError):
-            value = ast.literal_eval(value.strip())
-    texts = map(text_of, value) if isinstance(value, list) else text_of(value).split("|")
+def _listed(value: Any, line: int) -> list[str]:
+    """A list, one that was printed into the cell, or texts between bars."""
+    try:
+        items = printed_list(value)
+    except ValueError as error:
+        raise Fault(line, error) from None
+    texts = text_of(value).split("|") if items is None else map(text_of, items)
     return [text for text in map(str.strip, texts) if text]
 
 
 def _entities(file: Opened) -> Iterator[Entity]:
     bars = commas = 0
-    for line, (id, name, aliases, types, description, page) in file.records():
+    for line, (id, name, aliases, types, description, page) in file.values():
         if not (id := text_of(id)):
             raise Fault(line, "this entity has no id. Give it one, or take the row out.")
-        name, *others = (_listed(name) or [""]) if isinstance(name, list) else [text_of(name)]
-        if aliases and isinstance(aliases, str) and not aliases.startswith("["):
+        name, *others = (_listed(name, line) or [""]) if isinstance(name, list) else [text_of(name)]
+        if aliases and isinstance(aliases, str) and not aliases.startswith(("[", "{", "c(")):
             bars, commas = bars + ("|" in aliases), commas + (";" in aliases or "," in aliases)
-        aliases = others + _listed(aliases) if aliases else others
-        kind = "|".join(_listed(types)) if types else ""
+        aliases = others + _listed(aliases, line) if aliases else others
+        kind = "|".join(_listed(types, line)) if types else ""
         yield Entity(id, name, aliases, kind, text_of(description), text_of(page))
     if commas and not bars:
-        file.notes.append(
-            f"{file.table.path}: only | divides aliases. A comma or ; is part of one."
-        )
+        file.note(f"{file.table.path}: only | divides aliases. A comma or ; is part of one.")
 
 
 def _statements(file: Opened) -> Iterator[Statement]:
-    for line, values in file.records():
+    for line, values in file.values():
         head, relation, tail = map(text_of, values)
         if not (head and relation and tail):
             raise Fault(line, "a triple needs a head, a relation and a tail, divided by tabs.")
@@ -100,7 +98,7 @@ def _statements(file: Opened) -> Iterator[Statement]:
 
 def read_claims(file: Opened) -> Iterator[tuple[str, int, int, str, str, int]]:
     """A mention's document, start, end, entity, text and line."""
-    for line, (document, *span, entity, text) in file.records():
+    for line, (document, *span, entity, text) in file.values():
         start, end = (text_of(edge).removesuffix(".0") for edge in span)
         if not re.fullmatch(r"[0-9]{1,12} [0-9]{1,12}", f"{start} {end}") or int(start) >= int(end):
             raise Fault(line, f"{start!r} to {end!r} is no range of characters. They count from 0.")

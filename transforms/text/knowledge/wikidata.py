@@ -5,8 +5,9 @@ from typing import Any
 
 import orjson
 
+from ..readers.records import Fault
 from .items import Entity, Item, Statement
-from .records import Fault, Opened
+from .records import Opened
 
 INSTANCE_OF = "P31"
 ALL_LANGUAGES = "mul"

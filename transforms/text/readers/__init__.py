@@ -72,7 +72,7 @@ class Reader:
                 if {suffix := suffix_of(place.name), place.name.lower()} & NOT_TEXT:
                     yield Document(1, None, b"", Split.NOT_TEXT, f"a {suffix} file")
                     return
-                self.name = _BY_SUFFIX.get(suffix) or _by_content(stream, suffix, reading)
+                self.name = format_by_suffix(place.name) or _by_content(stream, suffix, reading)
             kind = _class_of(self.name)
             if hasattr(kind, "open"):
                 self.format, blocks = kind.open(place, reading, self.notes)
@@ -89,8 +89,8 @@ class Reader:
     @property
     def unit(self) -> str:
         """What a document's `line` counts."""
-        name = _BY_SUFFIX.get(suffix_of(self.path), "text") if self.name == "auto" else self.name
-        return _class_of(name).unit
+        name = format_by_suffix(self.path) if self.name == "auto" else self.name
+        return _class_of(name or "text").unit
 
     def layout(self) -> str:
         """All that another worker needs to parse a block."""
@@ -105,6 +105,10 @@ def format_of(layout: bytes) -> Format:
 @cache
 def _class_of(name: str) -> Any:
     return resolve(FORMATS[name][0], __package__)
+
+
+def format_by_suffix(name: str) -> str | None:
+    return _BY_SUFFIX.get(suffix_of(name))
 
 
 def suffix_of(name: str) -> str:

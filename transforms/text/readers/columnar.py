@@ -1,7 +1,7 @@
 """Parquet and Arrow files. A block is an Arrow stream of the columns that are needed."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
@@ -18,6 +18,7 @@ from .formats import Document, Format, broken
 from .stream import Block
 
 ROWS_AT_ONCE = 256
+MAGIC = (b"PAR1\x15", b"ARROW1\0")
 
 
 @dataclass
@@ -28,8 +29,7 @@ class Columnar(Format):
 
     @classmethod
     def open(cls, place: Place, reading: Reading, notes: list[str]) -> tuple[Self, Iterator[Block]]:
-        with _batches(place) as batches:
-            records = (record for batch in batches for record in _records(batch))
+        with closing(records_of(place)) as records:
             sample = list(islice(records, SAMPLE_RECORDS))
         if not sample:
             return cls(Fields([], None, False, {})), iter(())
@@ -46,6 +46,17 @@ class Columnar(Format):
                 yield self.fields.document(row, record)
             except ValueError as error:
                 yield broken(row, repr(record).encode(), error)
+
+
+def records_of(place: Place) -> Generator[dict[str, Any], None, None]:
+    with _batches(place) as batches:
+        for batch in batches:
+            yield from _records(batch)
+
+
+def metadata_of(place: Place) -> dict[bytes, bytes]:
+    with _batches(place) as batches:
+        return next((batch.schema.metadata for batch in batches), None) or {}
 
 
 def _records(batch: pa.RecordBatch) -> list[dict[str, Any]]:

@@ -34,6 +34,13 @@ class Json(Format):
 
     @classmethod
     def detect(cls, stream: Stream, reading: Reading, notes: list[str]) -> Self:
+        self, sample = cls.sampled(stream, reading, notes)
+        self.fields = Fields.choose(sample, reading, notes)
+        return self
+
+    @classmethod
+    def sampled(cls, stream: Stream, reading: Reading, notes: list[str]) -> tuple[Self, list[Any]]:
+        """The layout with no fields chosen, and the first records."""
         for head, whole in stream.heads():
             if not (found := _find_layout(head, whole, reading, notes)):
                 continue
@@ -46,8 +53,7 @@ class Json(Format):
                     with suppress(ValueError):
                         sample += self._unpack(_parse(record))
                 stream.take(found[1])
-                self.fields = Fields.choose(sample, reading, notes)
-                return self
+                return self, sample
         raise AssertionError("the whole file always has a layout")
 
     def cut(self, data: bytes) -> int:

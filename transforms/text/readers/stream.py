@@ -59,6 +59,10 @@ class Stream:
         self.line += taken.count(b"\n")
         return taken
 
+    def take_lines(self, count: int) -> None:
+        """Of those that have been looked at."""
+        self.take(sum(len(line) + 1 for line in self._held.split(b"\n", count)[:count]))
+
     def blocks(self, cut: Callable[[bytes], int]) -> Iterator[Block]:
         """`cut` says where the last whole record of some text ends, or 0."""
         last = False

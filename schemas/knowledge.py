@@ -3,9 +3,9 @@
 import operator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_serializer, model_validator
 
-from .corpus import Delimiter, Encoding
+from .corpus import TableOptions
 from .errors import suggest
 from .settings import Settings, listed
 
@@ -34,7 +34,7 @@ COLUMNS = {
 }
 
 
-class Table(Settings):
+class Table(TableOptions):
     """Files of a knowledge base."""
 
     path: str = Field(description="A file, a folder or a glob, on a disk or in a bucket.")
@@ -43,8 +43,6 @@ class Table(Settings):
         description="The file's own names for our columns, such as `{id: sku, name: product}`. A "
         "table with no header has the columns `1`, `2` and so on.",
     )
-    encoding: Encoding = Field(default="auto", description="A Python codec name.")
-    delimiter: Delimiter = Field(default=None, description="Between cells. Found by itself.")
     split: Literal["train", "validation", "test"] = Field(
         default="train", description="Triples of `validation` and `test` are only scored on."
     )
@@ -59,6 +57,12 @@ class Table(Settings):
         exclude_if=operator.not_,
         description="Its ids are those of other tables, also where it gives them other names.",
     )
+
+    @model_serializer(mode="wrap")
+    def _without_unset_layout(self, dump: Any) -> dict[str, Any]:
+        """Stored digests of a knowledge base stay valid for as long as these keys are unset."""
+        unset = {key for key in ("header", "quotes") if getattr(self, key) is None}
+        return {key: value for key, value in dump(self).items() if key not in unset}
 
     def prefix_of(self, column: str) -> str | None:
         """None if the recipe does not say."""
@@ -80,10 +84,11 @@ class Base(Settings):
 
     entities: Tables = Field(
         default=[],
-        description="CSV, TSV or JSON with `id`, `name`, and optionally `aliases` (split by `|`), "
-        "`type`, `description` and `page`; N-Triples; or a dump of Wikidata or a wiki. Unset: the "
-        "ends of the triples, or else the pages of a wiki in the corpus. An entry may be "
-        "`{path: ...}` with `columns`, `encoding`, `delimiter`, `id_prefix` and `synonyms`.",
+        description="CSV, TSV, Parquet or JSON with `id`, `name`, and optionally `aliases` (split "
+        "by `|`), `type`, `description` and `page`; N-Triples; or a dump of Wikidata or a wiki. "
+        "Unset: the ends of the triples, or else the pages of a wiki in the corpus. An entry may "
+        "be `{path: ...}` with `columns`, `id_prefix`, `synonyms`, and a corpus's keys from "
+        "`encoding` to `comments`.",
     )
     triples: Tables = Field(
         default=[], description="Tables of `head`, `relation` and `tail`, or N-Triples."

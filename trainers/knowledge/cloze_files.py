@@ -17,7 +17,8 @@ from ...schemas.sources import files_at
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ...transforms.text.knowledge.items import Statement
 from ...transforms.text.knowledge.reading import read_items
-from ...transforms.text.knowledge.records import Fault, Opened
+from ...transforms.text.knowledge.records import Opened
+from ...transforms.text.readers.records import Fault
 
 # The files of templates that LAMA and BEAR keep with their facts, or one folder above.
 USUAL_TEMPLATES = ("relations.jsonl", "metadata_relations.json")

@@ -138,3 +138,52 @@ def test_only_fasttext_has_a_bin(built, tmp_path):
     with pytest.raises(TextmillError, match="Only a fasttext model"):
         export(load(built[1].models["vectors"]), "fasttext", tmp_path / "m.bin")
     assert list(tmp_path.iterdir()) == []
+
+
+ODD_WORDS = ["", "\u00a0", "a\u2003b", "\u2028", "b\x85", "b\t", "b\r", "7", "2.5", "b"]
+
+
+@pytest.mark.parametrize("binary", [False, True])
+@pytest.mark.parametrize("place", [0, 1, 3])
+@pytest.mark.parametrize("odd", [*map(str.encode, ODD_WORDS), "語".encode()[:2]])
+def test_an_odd_word_leaves_a_file_as_gensim_reads_it(tmp_path, odd, place, binary):
+    listed = [word.encode() for word in ("b", "café", "日本")]
+    listed.insert(place, odd)
+    vectors = np.random.default_rng(0).normal(size=(4, 5)).astype("<f4")
+    rows = (row.tobytes() if binary else " ".join(map(str, row)).encode() for row in vectors)
+    lines = (b"%s %s\n" % pair for pair in zip(listed, rows, strict=True))
+    (path := tmp_path / "v").write_bytes(b"4 5\n" + b"".join(lines))
+
+    ours = load(path)
+    theirs = KeyedVectors.load_word2vec_format(path, binary=binary, unicode_errors="replace")
+
+    assert ours.words == [word for word in theirs.index_to_key if word]
+    assert ours.vectors.tolist() == theirs[ours.words].tolist()
+
+
+@pytest.mark.parametrize(
+    ("content", "last"),
+    [
+        (b"1 2\na 1 2\n<unk> 3 4\n", "<unk>"),
+        (
+            b"1 2\na %s<unk> %s" % (np.float32([1, 2]).tobytes(), np.float32([3, 4]).tobytes()),
+            "<unk>",
+        ),
+        (b"route 66 0 0\n 0 0\na 1 2\nb 3 4\n", "b"),
+        ("2 2\nle café 1 2\nb 3 4\n".encode(), "b"),
+    ],
+)
+def test_odd_first_and_last_rows(tmp_path, content, last):
+    (tmp_path / "v").write_bytes(content)
+
+    found = load(tmp_path / "v")
+
+    assert (found.words[-1], found.vectors[-2:].tolist()) == (last, [[1, 2], [3, 4]])
+
+
+def test_a_space_in_a_binary_files_word_gives_no_wrong_vector(tmp_path):
+    row = np.float32([0.1, 0.2, 0.3]).tobytes()
+    (tmp_path / "v").write_bytes(b"2 3\na %snew york %s" % (row, row))
+
+    with pytest.raises(TextmillError, match="word 2, 'new', has no vector"):
+        load(tmp_path / "v")

@@ -14,7 +14,8 @@ from ...schemas.files import atomic, write_text
 from ...schemas.places import Place
 from ...transforms.text.readers.decoding import Unreadable, decompressed, is_compressed
 from .fasttext_bin import MAGIC, read_fasttext, write_fasttext
-from .files import is_binary, read_binary, read_text, write_binary, write_vectors
+from .files import write_binary, write_vectors
+from .foreign import is_binary, read_binary, read_text
 from .model import WordVectors
 
 _PROJECTOR_FILES = "words.tsv", "projector_config.pbtxt", "vectors.tsv"

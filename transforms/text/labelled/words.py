@@ -1,16 +1,14 @@
 """The words and spans of an example."""
 
-import ast
-import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
 import regex
 
 from ..readers.fields import spell, value_at
+from ..readers.printed import parse_printed
 from .files import Example
 
 Span = Sequence[int]
@@ -20,7 +18,6 @@ UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _WORD = regex.compile(
     rf"(?V1)\w+?(?=n['’]t\b)|n['’]t\b|\b['’](?:s|re|ve|ll|d|m)\b|[\w--[{UNSPACED}]]+|\S\p{{M}}*"
 )
-_ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+"""
 
 
 def find_words(text: str) -> list[Span]:
@@ -52,33 +49,11 @@ def text_at(fields: dict[str, Any], name: str | None) -> str:
 
 
 def list_at(fields: dict[str, Any], name: str | None, between: str = r"\s+") -> list[Any]:
-    """A table's cell has it as JSON, Python or numpy write it, or with something `between`."""
+    """A table's cell has it as a program prints it, or with something `between`."""
     value = value_at(fields, name) if name else None
     if isinstance(value, str):
-        listed = _literal(value.strip())
-        return [*filter(None, re.split(between, value))] if listed is None else listed
+        listed = parse_printed(value)
+        return listed if isinstance(listed, list) else [*filter(None, re.split(between, value))]
     if not isinstance(value, list | None):
         raise ValueError(f"{name} is no list.")
     return value or []
-
-
-def _literal(cell: str) -> list[Any] | None:
-    if not (cell.startswith("[") and cell.endswith("]")):
-        return None
-    is_flat = not re.sub(_ITEM, "", cell[1:-1]).strip(", \n")
-    spelled = f"[{','.join(re.findall(_ITEM, cell))}]" if is_flat else cell
-    for parse in (json.loads, ast.literal_eval):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return listed if isinstance(listed := parse(spelled), list) else None
-    return None
-
-
-def checked_span(given: Any, size: int, unit: str = "characters") -> tuple[int, int]:
-    """From a list that starts with its start and end, or an object that has them."""
-    if isinstance(given, dict):
-        names = ("start", "start_offset", "begin"), ("end", "end_offset")
-        given = [next((given[name] for name in own if name in given), None) for own in names]
-    match given:
-        case [int(start), int(end), *_] if 0 <= start < end <= size:
-            return start, end
-    raise ValueError(f"{spell(given)[:60]} is no start and end within the text's {size} {unit}.")

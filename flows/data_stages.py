@@ -173,11 +173,16 @@ class DataStages:
 
 def _digest_of_labels(how: Labels) -> str:
     """A file's name counts too, since it says how the file is read."""
+    from ..transforms.text.labelled.tools.class_labels import info_beside
 
     def digest(given: Any) -> Any:
         if not isinstance(given, list):
             return given
-        return [(f.name, content_of(f)) for path in given for f in files_at(path, (), "tasks")]
+        files = [file for path in given for file in files_at(path, (), "tasks")]
+        return [
+            (file.name, content_of(file))
+            for file in [*files, *filter(None, map(info_beside, files))]
+        ]
 
     return fingerprint([digest(getattr(how, split)) for split in SPLITS])
 

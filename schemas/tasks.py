@@ -5,10 +5,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from .corpus import Delimiter, Encoding
+from .corpus import TableOptions
 from .errors import suggest
 from .neural import SIZES
-from .settings import ModelSettings, Names, Settings, listed, with_default
+from .settings import ModelSettings, Names, listed, with_default
 
 RANDOM = "random"  # in place of a model to start from
 SPLITS = ("train", "dev", "test")
@@ -34,9 +34,12 @@ def _files_or_share(given: Any) -> Any:
 
 
 Held = Annotated[float | list[str], BeforeValidator(_files_or_share)]
+OffsetRule = Literal[
+    "characters", "utf-16", "utf-8", "crlf-as-one", "lf-as-two", "inclusive", "from-1"
+]
 
 
-class Labelling(Settings):
+class Labelling(TableOptions):
     """How to read labelled files."""
 
     kind: str
@@ -49,10 +52,20 @@ class Labelling(Settings):
         default={},
         description="Labels to read as others, such as `{Positive: positive, B-OTH: O}`.",
     )
-    encoding: Encoding = Field(default="auto", description="As for a corpus.")
-    delimiter: Delimiter = Field(default=None, description="As for a corpus.")
-    header: int | None = Field(default=None, ge=0, description="As for a corpus.")
-    quotes: bool | None = Field(default=None, description="As for a corpus.")
+    offsets: Annotated[list[OffsetRule], BeforeValidator(listed)] = Field(
+        default=[],
+        exclude_if=operator.not_,
+        description="How spans that do not quote their text count: `characters`, `utf-16` or "
+        "`utf-8`, and any of `crlf-as-one`, `lf-as-two`, `inclusive` ends and `from-1`. Found by "
+        "itself where that is plain.",
+    )
+
+    @field_validator("offsets")
+    @classmethod
+    def _has_one_unit(cls, rules: list[str]) -> list[str]:
+        if len({*rules} & {"characters", "utf-16", "utf-8"}) > 1:
+            raise ValueError("it may name only one of characters, utf-16 and utf-8")
+        return rules
 
     @model_validator(mode="after")
     def _has_those_columns(self) -> Self:

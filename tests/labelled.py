@@ -4,6 +4,9 @@ import json
 import random
 
 from helpers import ONE_THREAD, TOPICS, build
+from textmill.schemas.tasks import Labelling
+from textmill.transforms.text.labelled import read_examples
+from textmill.transforms.text.labelled.files import Remarks
 
 PEOPLE, PLACES = ["Ana", "Bo", "Cyril", "Dara"], ["Oslo", "New York", "Lima"]
 THINGS = [*TOPICS["kitchen"], *TOPICS["harbour"]]
@@ -97,3 +100,12 @@ def tune(folder, task, start):
     recipe = {"workspace": str(folder / "tuned"), "tasks": {"t": task | {"init": str(start)}}}
     result = build(recipe | {"tracking": []} | ONE_THREAD)
     return result.models["t"], result.metrics["t"]
+
+
+def read_as(folder, kind, content, name="a.jsonl", labelled=True, **settings):
+    """The examples of a file with these bytes, this text or these records, and the remarks."""
+    if isinstance(content, list):
+        content = "".join(json.dumps(record) + "\n" for record in content)
+    (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    settings, remarks = Labelling(kind=kind, **settings), Remarks()
+    return read_examples([str(folder / name)], settings, remarks, labelled), remarks.lines()

@@ -209,7 +209,7 @@ def test_relations_in_any_layout(read, content):
     [
         ("classify", "a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 2: not valid JSON"),
         ("classify", "a.jsonl", [{"text": "a b", "x": 1, "y2": 2}], "no field 'label'.*x, y2"),
-        ("classify", "a.jsonl", [{"text": "a", "label": [1]}], "line 1: a label must be one"),
+        ("classify", "a.jsonl", [{"text": "a", "label": {"b": 1}}], "line 1: a label must be one"),
         ("classify", "a.csv", 'text,label\na,1\nb,1\n"c,1\n', "line 4: a quote is not closed"),
         ("classify", "a.tsv", "", "is empty"),
         ("tag", "a.conll", "a\tO\nb\n", "line 2: this row ends after column 1"),

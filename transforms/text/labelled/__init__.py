@@ -10,7 +10,7 @@ from ....schemas.sources import files_at
 from ....schemas.tasks import Labelling
 from .aligned import read_aligned
 from .answers import read_questions
-from .classes import read_classes
+from .classes import read_classes, with_rejections
 from .clusters import read_clusters
 from .files import Example, LabelledFile, Remarks
 from .mentions import read_relations, read_types
@@ -42,6 +42,10 @@ def read_examples(
         examples = [*read_aligned(files)]
     else:
         examples = [example for file in files for example in file.explaining(READERS[how.kind])]
+    if how.kind == "classify" and labelled:
+        examples = [*with_rejections(examples, remarks)]
     if not examples:
-        raise TextmillError(f"There are no examples in {', '.join(paths)}.")
+        raise TextmillError(
+            " ".join([f"There are no examples in {', '.join(paths)}.", *remarks.lines()])
+        )
     return examples

@@ -4,26 +4,42 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..readers.fields import spell, value_at
+from ..offsets import Mark, Offsets
+from ..readers.fields import fold, spell, value_at
+from ..readers.printed import parse_printed
 from .files import Example, LabelledFile
+from .marks import ENDS, find, mark_of, offsets_of, require
 from .words import list_at, text_at
+
+_PRINTED = re.compile(r"""\[\]$|[\[{]+['"]""")  # which an answer such as [1] is not
 
 
 def read_questions(file: LabelledFile) -> Iterator[Example]:
+    read = [
+        (file.line, e) for fields, names in _questions(file) for e in _example(file, fields, *names)
+    ]
+    offsets = offsets_of(file, [m for _, e in read for m in e.get("answers", ()) if m.start >= 0])
+    for file.line, example in read:
+        if file.labelled:
+            example |= _answered(file, example["answers"], offsets)
+        yield example
+
+
+def _questions(file: LabelledFile) -> Iterator[tuple[dict[str, Any], tuple[str | None, ...]]]:
+    """Each one's fields, and which of them are the passage, the question and the answers."""
     if any("paragraphs" in record.fields for record in file.records[:1]):
         for article in file.each():
             for paragraph in _objects(article, "paragraphs"):
                 for asked in _objects(paragraph, "qas"):
                     fields = {"title": article.get("title") or file.line} | paragraph | asked
-                    yield from _example(file, fields, "context", "question", "answers")
+                    yield fields, ("context", "question", "answers")
         return
     names = (
         file.column("text", ("context", "text", "passage")),
         file.column("question", ["question"]),
+        file.column("answers", ("answers", "answer"), file.labelled),
     )
-    answers = file.column("answers", ("answers", "answer"), file.labelled)
-    for fields in file.each():
-        yield from _example(file, fields, *names, answers)
+    yield from ((fields, names) for fields in file.each())
 
 
 def _objects(fields: dict[str, Any], name: str) -> list[dict[str, Any]]:
@@ -33,7 +49,7 @@ def _objects(fields: dict[str, Any], name: str) -> list[dict[str, Any]]:
 
 
 def _example(file: LabelledFile, fields: dict[str, Any], *names: Any) -> list[Example]:
-    """One, or none where it is left out."""
+    """One, whose answers are still marks, or none where it is left out."""
     text, question = (text_at(fields, name) for name in names[:2])
     if not question.strip():
         if not file.labelled or names[1] not in fields:
@@ -44,36 +60,61 @@ def _example(file: LabelledFile, fields: dict[str, Any], *names: Any) -> list[Ex
     example |= {"id": spell(fields["id"])} if "id" in fields else {}
     if not file.labelled:
         return [example]
-    given = _answers(value_at(fields, names[2]), fields.get("answer_start"))
-    if not given and not fields.get("is_impossible"):
+    is_impossible = fold(spell(fields.get("is_impossible"))) in ("true", "1")
+    marks = (
+        []
+        if is_impossible
+        else _answers(file, text, value_at(fields, names[2]), fields.get("answer_start"))
+    )
+    if not marks and not is_impossible:
         file.flaw("Questions with no answer, taken as unanswerable")
-    spans = [span for answer in given if (span := _located(file, text, *answer))]
-    own = {"answers": [answer for answer, _ in given], "span": spans[0] if spans else None}
-    return [example | own | {"group": spell(fields.get("title") or text)}]
+    group = spell(fields.get("title") or text)
+    return [example | {"answers": marks, "span": None, "group": group}]
 
 
-def _answers(given: Any, start: Any) -> list[tuple[str, Any]]:
+def _answers(file: LabelledFile, passage: str, given: Any, start: Any) -> list[Mark]:
     """From a list of objects, an object of lists, or plain texts."""
+    if isinstance(given, str) and _PRINTED.match(given):
+        given = parse_printed(given)
     if isinstance(given, dict) and isinstance(texts := given.get("text"), list):
         starts = list_at(given, "answer_start") + [None] * len(texts)
         given = [{"text": t, "answer_start": at} for t, at in zip(texts, starts, strict=False)]
     listed = given if isinstance(given, list) else [given]
     listed = [a if isinstance(a, dict) else {"text": a, "answer_start": start} for a in listed]
-    if any("text" not in answer for answer in listed):
-        raise ValueError('an answer is an object with no "text".')
-    found = ((text_at(a, "text"), a.get("answer_start", a.get("start"))) for a in listed)
-    return [(text, start) for text, start in found if text.strip()]
+    marks = []
+    for answer in listed:
+        if "text" not in answer and not answer.keys() & ENDS:
+            raise ValueError('an answer is an object with no "text".')
+        if "text" not in answer:
+            marks.append(mark_of(file, answer, passage))
+        elif (quote := text_at(answer, "text")).strip():
+            at = _offset(answer.get("answer_start", answer.get("start")))
+            marks.append(Mark(passage, at, None, quote, file.line))
+    return marks
 
 
-def _located(file: LabelledFile, text: str, answer: str, given: Any) -> tuple[int, int] | None:
-    start = int(given) if re.fullmatch(r"-?\d+", spell(given)) else None
-    is_right = start is not None and start >= 0 and text.startswith(answer, start)
-    answer = answer.strip()
-    places = [match.start() for match in re.finditer(re.escape(answer), text)]
-    if not places:
+def _offset(given: Any) -> int:
+    """Negative if there is none."""
+    digits = spell(given).removesuffix(".0")
+    return int(digits) if digits.isdecimal() else -1
+
+
+def _answered(file: LabelledFile, marks: list[Mark], offsets: Offsets) -> Example:
+    answers, spans = [], []
+    for mark in marks:
+        span = _located(file, mark, offsets) if mark.quote else require(file, offsets, mark)
+        answers.append(mark.quote or mark.text[slice(*span or ())])
+        spans.append(span)
+    return {"answers": answers, "span": next(filter(None, spans), None)}
+
+
+def _located(file: LabelledFile, mark: Mark, offsets: Offsets) -> tuple[int, int] | None:
+    if mark.start >= 0 and (span := find(file, offsets, mark)):
+        return span
+    answer = (mark.quote or "").strip()
+    if not (places := [match.start() for match in re.finditer(re.escape(answer), mark.text)]):
         return file.flaw("Answers that are not in their passage, and are only scored")
-    if start is not None and not is_right:
+    if mark.start >= 0:
         file.flaw("Answers with a wrong offset, moved to the nearest match")
-    if not (is_right and text.startswith(answer, start)):
-        start = min(places, key=lambda place: abs(place - (start or 0)))
-    return start or 0, (start or 0) + len(answer)
+    start = min(places, key=lambda place: abs(place - mark.start))
+    return start, start + len(answer)

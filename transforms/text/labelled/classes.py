@@ -1,42 +1,75 @@
 """Texts or pairs of texts, each with a `label`, from tables and JSON."""
 
+import re
 from collections.abc import Iterator
+from typing import Any
 
 from ..readers.fields import fold, spell, value_at
-from .files import Example, LabelledFile
+from ..readers.printed import parse_printed
+from .files import REJECTED, Example, LabelledFile, Remarks
 from .words import TEXTS, find_words, text_at
 
 _FIRSTS = ("sentence1", "premise", "question1", "text_a", "text1", "question", *TEXTS, "review")
 _PASSAGES = ("sentence", "passage", "context", "text")  # that go with a question
 _SECONDS = ("pair", "sentence2", "hypothesis", "question2", "text_b", "text2")
-_LABELS = ("label", "gold_label", "labels", "class", "category", "target", "sentiment", "score")
+LABELS = ("label", "gold_label", "labels", "class", "category", "target", "sentiment", "score")
+_INFERENCES = {"entailment", "neutral", "contradiction"}
+_PRINTED = re.compile(r"""\[(['"]|\]$|\d+\]$)""")  # which a range such as [1, 5] is not
 
 
 def read_classes(file: LabelledFile) -> Iterator[Example]:
     if not file.records:
         return
     text, pair, label = _columns(file)
-    if not {*file.records[0].fields} <= {"text", "pair", "label"}:
+    if not {*file.records[0].fields} <= {"text", "pair", "label", REJECTED}:
         chosen = {"text": text, "pair": pair, "label": file.labelled and label}
         listed = ", ".join(f"{ours} is {name!r}" for ours, name in chosen.items() if name)
         file.note(f"Columns: {listed} (columns).")
-    for fields in file.each():
-        example = {"text": text_at(fields, text)}
+    labels = [_label(file, fields, label) if file.labelled else "" for fields in file.each()]
+    # SNLI and the sets that follow it have a hyphen where their annotators did not agree.
+    is_inference = label == "gold_label" or {*map(fold, labels)} - {"", "-"} == _INFERENCES
+    if {"-1", "0", "1", "2"} <= {*labels} and "-2" not in labels:
+        file.note('The label -1 is a class. If it stands for none, set relabel: {-1: ""}.')
+    for fields, found in zip(file.each(), labels, strict=True):
+        example: Example = {"text": text_at(fields, text)}
         example |= {"pair": text_at(fields, pair)} if pair else {}
-        found = file.label(value_at(fields, label or "")) if file.labelled else ""
         if not file.labelled:
             yield example
-        elif not found or (label, found) == ("gold_label", "-"):  # SNLI's mark for no agreement
+        elif not found or (is_inference and found == "-"):
             file.flaw("Left out, with no label")
         elif not "".join(example.values()).strip():
             file.flaw("Left out, with no text")
+        elif fields.get(REJECTED):
+            opposite = file.label(f"not {spell(value_at(fields, label or ''))}")
+            yield example | {"label": found, REJECTED: (opposite, file.place)}
         else:
             yield example | {"label": found}
 
 
+def with_rejections(examples: list[Example], remarks: Remarks) -> Iterator[Example]:
+    """If one label was asked about, its rejection is a class. Among several, it names none."""
+    is_binary = len({example["label"] for example in examples}) == 1
+    for example in examples:
+        if REJECTED not in example:
+            yield example
+            continue
+        opposite, place = example.pop(REJECTED)
+        if is_binary:
+            yield example | {"label": opposite}
+        else:
+            remarks.count("Left out, with a rejected label and no other", place)
+
+
+def _label(file: LabelledFile, fields: dict[str, Any], name: str | None) -> str:
+    """A cell may have it in a printed list, as pandas saves doccano's."""
+    value = value_at(fields, name or "")
+    is_printed = isinstance(value, str) and _PRINTED.match(value) and value not in file.how.relabel
+    return file.label(parse_printed(value) if is_printed else value)
+
+
 def _columns(file: LabelledFile) -> tuple[str, str | None, str | None]:
     """Where names do not tell, the texts are the wordy columns, and the label has fewest values."""
-    text, label = file.column("text", _FIRSTS, False), file.column("label", _LABELS, False)
+    text, label = file.column("text", _FIRSTS, False), file.column("label", LABELS, False)
     asks = fold(text or "") == "question" and "text" not in file.how.columns
     pair = file.column("pair", _SECONDS + _PASSAGES * asks, False)
     pair = None if pair == text else pair
@@ -46,7 +79,7 @@ def _columns(file: LabelledFile) -> tuple[str, str | None, str | None]:
     values = {
         name: ["" if row.get(name) is None else spell(row[name]).strip() for row in rows]
         for name in rows[0]
-        if name not in (text, pair, label)
+        if name not in (text, pair, label, REJECTED)
     }
     sizes = {
         name: sum(cell[start].isalpha() for cell in own[:200] for start, _ in find_words(cell))
@@ -62,5 +95,5 @@ def _columns(file: LabelledFile) -> tuple[str, str | None, str | None]:
     ]
     if not label and rest and (len(rest) == 1 or all(map(str.isdecimal, rest))):
         label = min(rest, key=lambda n: (len({*values[n]}) == 1, len({*values[n]})))
-    label = label or file.column("label", _LABELS, file.labelled)
+    label = label or file.column("label", LABELS, file.labelled)
     return str(text), pair, label

@@ -40,9 +40,15 @@ def sentences_in(file: LabelledFile, skipped: int = 0) -> Iterator[Sentence]:
         if is_comment:
             found.comments.append(line)
         elif not is_break:
-            cells = line.split("\t") if "\t" in line else re.findall("[^ ]+", line)
+            cells = line.split("\t") if "\t" in line else _between_spaces(line)
             found.rows.append([cell.strip(" ") or cell for cell in cells])
             found.lines.append(number)
+
+
+def _between_spaces(line: str) -> list[str]:
+    """Label Studio writes a type of several words as it is: `Ada -X- _ B-FIRST NAME`."""
+    cells = re.findall("[^ ]+", line)
+    return [*cells[:3], " ".join(cells[3:])] if cells[1:3] == ["-X-", "_"] and cells[4:] else cells
 
 
 def cells_in(file: LabelledFile, sentence: Sentence, column: int) -> list[str]:

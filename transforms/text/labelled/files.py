@@ -7,22 +7,28 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from ....schemas.corpus import EVERY_STRING, Reading
+import orjson
+
+from ....schemas.corpus import TableOptions
 from ....schemas.errors import TextmillError
-from ....schemas.tables import Split
 from ....schemas.tasks import Labelling
-from ..readers import Reader, suffix_of
+from ..readers import format_by_suffix
 from ..readers.decoding import Decoder, Unreadable
 from ..readers.encodings import is_text, why_not_text
-from ..readers.fields import Fields, field_names, fold, spell, value_at
-from ..readers.formats import Document
+from ..readers.fields import field_names, fold, spell, value_at
+from ..readers.records import Record, RecordFile
+from ..readers.tables import Expected
 
 Example = dict[str, Any]
-TABLES = (".csv", ".tsv", ".tab", ".parquet", ".pq", ".arrow", ".feather")
-_JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
-_SURROGATE = re.compile(r"\\ud[89a-f]", re.IGNORECASE)
+REJECTED = "_rejected"  # a record's field: its label is what an annotator said that it is not
+# The commonest names of fields, by which a header or a record is known.
+_USUAL_NAMES = (
+    *("text", "sentence", "context", "question", "source", "tokens", "words", "paragraphs"),
+    *("label", "labels", "target", "tags", "spans", "entities", "annotations", "result"),
+)
+_OWNER = "the task's "
 
 
 @dataclass
@@ -33,21 +39,15 @@ class Remarks:
     flaws: Counter[str] = field(default_factory=Counter)
     firsts: dict[str, str] = field(default_factory=dict)
 
+    def count(self, flaw: str, place: str) -> None:
+        self.flaws[flaw] += 1
+        self.firsts.setdefault(flaw, place)
+
     def lines(self) -> list[str]:
         counted = (
             f"{flaw}: {n:,}, first in {self.firsts[flaw]}." for flaw, n in self.flaws.items()
         )
         return [*counted, *dict.fromkeys(self.notes)]
-
-
-class _Whole(Fields):
-    def document(self, line: int, record: Any) -> Document:
-        return Document(line, None, json.dumps(record, default=spell).encode())
-
-
-class Record(NamedTuple):
-    line: int
-    fields: dict[str, Any]
 
 
 class LabelledFile:
@@ -71,12 +71,18 @@ class LabelledFile:
         self._remarks.notes.append(_ours(text))
 
     def flaw(self, what: str) -> None:
-        self._remarks.flaws[what] += 1
-        self._remarks.firsts.setdefault(what, self.place)
+        self._remarks.count(what, self.place)
 
     def label(self, value: Any) -> str:
-        """Empty if there is none."""
-        if isinstance(value, dict | list):
+        """Empty if there is none. A list may hold it."""
+        if isinstance(value, list):
+            if len(labels := sorted({*map(self.label, value)} - {""})) > 1:
+                raise ValueError(
+                    f"there are several labels, {spell(labels)[:80]}, where the task learns one. "
+                    f'Keep one, or leave the others out, as in relabel: {{"{labels[-1]}": ""}}.'
+                )
+            return labels[0] if labels else ""
+        if isinstance(value, dict):
             raise ValueError(f"a label must be one word or number, and not {spell(value)[:50]}.")
         name = "" if value is None or value != value else spell(value).strip()
         return unicodedata.normalize("NFC", self.how.relabel.get(name, name))
@@ -93,18 +99,48 @@ class LabelledFile:
                 raise ValueError(f"{why_not_text(line)} Save the file as UTF-8, or set encoding.")
         return [line.decode() for line in lines[: len(lines) - (not lines[-1])]]
 
+    @cached_property
+    def _format(self) -> str:
+        return RecordFile(self.path, self.how).format
+
+    @property
+    def is_columnar(self) -> bool:
+        return self._format == "columnar"
+
     @property
     def is_table(self) -> bool:
-        return suffix_of(self.path) in TABLES
+        return self.is_columnar or format_by_suffix(self.path) in ("csv", "tsv")
 
     @property
     def is_json(self) -> bool:
-        is_named = suffix_of(self.path) in (".json", ".jsonl", ".ndjson")
-        return not self.is_table and (is_named or bool(_JSON.match("\n".join(self.lines[:20]))))
+        return not self.is_table and "json" in (self._format, format_by_suffix(self.path))
+
+    @cached_property
+    def stored(self) -> list[Record]:
+        """As the file has them. Where several share a line, they are numbered."""
+        listed = _listed_in(self.lines) if self.is_json else None
+        if listed is None:
+            with RecordFile(self.path, self.how, _OWNER) as file:
+                records = [*file.records(Expected([*_USUAL_NAMES, *self._named_columns]))]
+                self._unit = file.unit
+            for note in file.notes:
+                self.note(note)
+            if len({record.line for record in records}) == len(records):
+                return [Record(line, _encodable(fields)) for line, fields in records]
+            listed = [record.fields for record in records]
+        self._unit = "record"
+        return [Record(number, _encodable(fields)) for number, fields in enumerate(listed, 1)]
+
+    @property
+    def _named_columns(self) -> list[str]:
+        return [name for name in self.how.columns.values() if not name.isdecimal()]
 
     @cached_property
     def records(self) -> list[Record]:
-        records = [*(self._of_json() if self.is_json else self._of_table())]
+        """With a field for each text and label, whichever tool wrote the file."""
+        from .tools import plain_records
+
+        records = plain_records(self)
         self.line = 0
         return records
 
@@ -112,17 +148,23 @@ class LabelledFile:
         for self.line, fields in self.records:  # noqa: B020
             yield fields
 
+    def told(self, ours: str) -> str | None:
+        """The name that `columns` gives it, or that of the column whose number it gives."""
+        if not (told := self.how.columns.get(ours)) or not told.isdecimal():
+            return told
+        names = [*dict.fromkeys(name for record in self.stored[:1000] for name in record.fields)]
+        is_number = told not in names and 0 < int(told) <= len(names)
+        return names[int(told) - 1] if is_number else told
+
     def column(self, ours: str, usual: Sequence[str], required: bool = True) -> str | None:
         """The file's name for it."""
         sample = [record.fields for record in self.records[:1000]]
-        names, told = [*dict.fromkeys(key for r in sample for key in r)], self.how.columns.get(ours)
+        names, told = [*dict.fromkeys(key for r in sample for key in r)], self.told(ours)
         for name in [told] if told else usual:
             if own := next((own for own in names if fold(own) == fold(name)), None):
                 return own
             if told and any(value_at(fields, name) is not None for fields in sample):
                 return name
-        if told and told.isdecimal() and 0 < int(told) <= len(names):
-            return names[int(told) - 1]
         if sample and (required or (told and self.labelled)):
             raise ValueError(
                 f"there is no field {told or usual[0]!r}. The file has: "
@@ -131,61 +173,38 @@ class LabelledFile:
             )
         return None
 
-    def _of_table(self) -> Iterator[Record]:
-        told = self.how.model_dump(include={"encoding", "delimiter", "header", "quotes"})
-        kind = "auto" if self.is_table else "tsv"
-        reader = Reader(self.path, Reading(format=kind, text_field=[EVERY_STRING], **told))
-        for block in reader.blocks():
-            layout: Any = reader.format
-            if not isinstance(block, Document):
-                layout.fields = _Whole([], None, False, {})
-            for found in [block] if isinstance(block, Document) else layout.parse(block):
-                self.line, self._unit = found.line, reader.unit
-                if found.dropped == Split.BROKEN:
-                    raise ValueError(found.detail)
-                yield Record(found.line, json.loads(found.text))
-        for note in reader.notes:
-            self.note(note)
 
-    def _of_json(self) -> Iterator[Record]:
-        text, decoder, at, self.line = "\n".join(self.lines), json.JSONDecoder(strict=False), 0, 1
-        values, visible = list[tuple[int, Any]](), re.compile(r"[^\s\ufeff]")
-        while start := visible.search(text, at):
-            self.line += text.count("\n", at, start.start())
-            try:
-                value, at = decoder.raw_decode(text, start.start())
-            except (json.JSONDecodeError, RecursionError) as error:
-                self.line = getattr(error, "lineno", self.line)
-                raise ValueError(f"not valid JSON ({getattr(error, 'msg', 'too deep')}).") from None
-            if _SURROGATE.search(text, start.start(), at):  # half of a pair is no character
-                whole = json.dumps(value, ensure_ascii=False)
-                value = json.loads(re.sub("[\ud800-\udfff]", "\ufffd", whole))
-            values.append((self.line, value))
-            self.line += text.count("\n", start.start(), at)
-        if len(values) == 1 and (inner := _listed_in(values[0][1])) is not None:
-            values, self._unit = [*enumerate(inner, 1)], "record"
-        for self.line, value in values:
-            if not isinstance(value, dict):
-                raise ValueError(
-                    'not a JSON object. Each record must be one, such as {"text": ...}.'
-                )
-            yield Record(self.line, value)
-
-
-def _listed_in(value: Any) -> list[Any] | None:
-    """The records of an array, of an object's `data`, or of lists that stand under their labels."""
+def _listed_in(lines: list[str]) -> list[dict[str, Any]] | None:
+    """The records of one object: SQuAD's `data`, or FewRel's lists under their labels."""
+    try:
+        value = json.loads("\n".join(lines), strict=False)
+    except (ValueError, RecursionError):
+        return None
     if not isinstance(value, dict):
-        return value if isinstance(value, list) else None
-    if isinstance(value.get("data"), list):
-        return value["data"]
-    if all(
-        isinstance(own, list) and all(isinstance(r, dict) for r in own) for own in value.values()
-    ):
-        if "train" in value:
-            raise ValueError("it holds several splits. Give each its own file.")
-        return [{"label": label} | record for label, own in value.items() for record in own]
-    return None
+        return None
+    lists = {
+        name: member
+        for name, member in value.items()
+        if isinstance(member, list) and all(isinstance(record, dict) for record in member)
+    }
+    if "data" in lists:
+        return lists["data"]
+    if len(lists) < len(value):
+        return None
+    if "train" in lists:
+        raise ValueError("it holds several splits. Give each its own file.")
+    return [{"label": label} | record for label, records in lists.items() for record in records]
+
+
+def _encodable(fields: dict[str, Any]) -> dict[str, Any]:
+    """Half of a surrogate pair, as in a tweet that was cut short, is no character."""
+    try:
+        orjson.dumps(fields)
+    except TypeError:
+        spelled = json.dumps(fields, ensure_ascii=False, default=spell)
+        return json.loads(re.sub("[\ud800-\udfff]", "\ufffd", spelled))
+    return fields
 
 
 def _ours(advice: str) -> str:
-    return re.sub(r"\bcorpus\.(?=encoding|header|delimiter|quotes)", "the task's ", advice)
+    return re.sub(rf"\bcorpus\.(?={'|'.join(TableOptions.model_fields)})", _OWNER, advice)

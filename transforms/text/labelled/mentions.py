@@ -4,9 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from ..offsets import Mark, Offsets
 from ..readers.fields import spell, value_at
+from ..readers.printed import parse_printed
 from .files import Example, LabelledFile
-from .words import TEXTS, WORDS, Span, checked_span, find_words, joined, list_at, text_at
+from .marks import ENDS, STARTS, among_words, mark_of, offsets_of, require
+from .words import TEXTS, WORDS, Span, find_words, joined, list_at, text_at
 
 _MARKED = re.compile(r"\[\[(.+?)\]\]|<<(.+?)>>", re.DOTALL)
 _AROUND = "left_context_token", "mention_span", "right_context_token"
@@ -58,20 +61,48 @@ def _mentioning(
     words = file.column("words", WORDS, False)
     text = None if words else file.column("text", TEXTS)
     names = [file.column(ours, usual, False) for ours, usual in wanted.items()]
+    read = []
     for fields in file.each():
-        own = joined([*map(spell, list_at(fields, words))]) if words else None
-        own = own or {"text": text_at(fields, text)}
-        if all(names) or (len(names) == 1 and "start" in fields):
-            given = (value_at(fields, name) if name else fields for name in names)
-            spans = list[Span]()
-            for each in given:
-                is_name = isinstance(each, str) and each and each in own["text"]
-                spans.append(
-                    _place(file, each, own["text"], spans) if is_name else _span(each, own)
-                )
-            yield fields, own | {"mentions": spans}
-        else:
-            yield fields, marked(own["text"], len(names))
+        example = joined([*map(spell, list_at(fields, words))]) if words else None
+        example = example or {"text": text_at(fields, text)}
+        has_mentions = all(names) or (len(names) == 1 and "start" in fields)
+        given = [_given(file, fields, name, example["text"]) for name in names if has_mentions]
+        read.append((example, given))
+    marks = [each for _, given in read for each in given if isinstance(each, Mark)]
+    offsets = offsets_of(file, [] if words else marks)
+    for fields, (example, given) in zip(file.each(), read, strict=True):
+        spans = list[Span]()
+        for each in given:
+            is_name = isinstance(each, str)
+            spans.append(
+                _place(file, each, example["text"], spans)
+                if is_name
+                else _span(file, each, example, offsets)
+            )
+        yield (
+            fields,
+            example | {"mentions": spans} if given else marked(example["text"], len(names)),
+        )
+
+
+def _given(file: LabelledFile, fields: dict[str, Any], name: str | None, text: str) -> Mark | str:
+    """A mention's offsets, or its name where the record has no offsets."""
+    given = value_at(fields, name) if name else None
+    if isinstance(given, str | None):
+        # Offsets may stand beside the name, as `head_start` or as `start`.
+        for prefix in (f"{name}_", "") if file.how.kind == "typing" else (f"{name}_",):
+            beside = {key: fields.get(prefix + key) for key in (*STARTS, *ENDS)}
+            beside = {key: value for key, value in beside.items() if value not in (None, "")}
+            if beside.keys() & STARTS and beside.keys() & ENDS:
+                return mark_of(file, beside | {"text": given}, text)
+        if given and given in text:
+            return given
+    match given := parse_printed(given):
+        case [str(), _, [[int(), *_] as places, *_]]:  # FewRel lists the words of each mention
+            given = [places[0], places[0] + len(places)]
+        case {"pos": [start, end, *_]}:
+            given = given | {"start": start, "end": end}
+    return mark_of(file, given, text)
 
 
 def _place(file: LabelledFile, name: Any, text: str, taken: list[Span]) -> Span:
@@ -85,13 +116,12 @@ def _place(file: LabelledFile, name: Any, text: str, taken: list[Span]) -> Span:
     return places[0]
 
 
-def _span(given: Any, example: Example) -> Span:
-    match given:
-        case [str(), _, [[int(), *_] as places, *_]]:  # FewRel lists the words of each mention
-            given = [places[0], places[0] + len(places)]
-        case {"pos": list(places)}:
-            given = places
-    if "words" not in example:
-        return checked_span(given, len(example["text"]))
-    first, end = checked_span(given, len(words := example["words"]), "words")
-    return words[first][0], words[end - 1][1]
+def _span(file: LabelledFile, mark: Mark, example: Example, offsets: Offsets) -> Span:
+    if "words" in example and (span := among_words(mark, example["words"])):
+        return span
+    if "words" in example and not mark.quote:
+        size = len(example["words"])
+        raise ValueError(
+            f"[{mark.start}, {mark.end}] is no start and end within the text's {size} words."
+        )
+    return require(file, Offsets([mark]) if "words" in example else offsets, mark)

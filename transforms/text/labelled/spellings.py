@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
@@ -32,6 +33,34 @@ def refuse_misspellings(uses: Counter[str], distinct: Collection[str]) -> None:
         f"relabel: {_as_yaml(merged)}. If they are different, give it distinct_labels: "
         f"{_as_yaml([*merged])}."
     )
+
+
+def refuse_respellings(
+    uses: Counter[str], known: Collection[str], distinct: Collection[str]
+) -> None:
+    """Of labels that are scored against a model's `known` ones."""
+    spellings = {_plain(label): label for label in sorted(known)}
+    new = [label for label, _ in uses.most_common() if label not in known and label not in distinct]
+    if not (alike := {x: spellings[_plain(x)] for x in new if _plain(x) in spellings}):
+        return
+    shown = [*alike.items()][:GROUPS_SHOWN]
+    listed = "; ".join(f"{ours!r} ({uses[ours]:,}) and {theirs!r}" for ours, theirs in shown)
+    options = " ".join(f"--relabel {shlex.quote('='.join(pair))}" for pair in shown)
+    raise TextmillError(
+        "Some labels differ from the model's only in case, spacing or punctuation, and would "
+        f"count as mistakes: {listed}. Mend the files, or read them with {options}."
+    )
+
+
+def refuse_numbers_for_names(used: Collection[str], known: Collection[str], whose: str) -> None:
+    """As where one file has the names of a ClassLabel, and another only its numbers."""
+    are_numbers = [all(map(str.isdecimal, labels)) for labels in (used, known)]
+    if used and known and {*used}.isdisjoint(known) and are_numbers[0] != are_numbers[1]:
+        ours, theirs = (", ".join(sorted(labels)[:GROUPS_SHOWN]) for labels in (used, known))
+        raise TextmillError(
+            f"The labels of {whose} ({ours}) are none of those that are learned ({theirs}). "
+            "Give each number its name with relabel."
+        )
 
 
 def _plain(label: str) -> str:

@@ -16,7 +16,7 @@ from ....schemas.places import Place
 from ....schemas.tasks import SPLITS, Labels
 from . import read_examples
 from .files import Example, Remarks
-from .spellings import refuse_misspellings
+from .spellings import refuse_misspellings, refuse_numbers_for_names
 
 
 def write_splits(how: Labels, folder: Place) -> Part:
@@ -50,6 +50,11 @@ def read_splits(how: Labels) -> tuple[dict[str, list[Example]], Remarks]:
     uses = Counter(x for examples in splits.values() for e in examples for x in labels_in(e))
     if not (how.kind == "classify" and are_scores([*uses])):
         refuse_misspellings(uses, how.distinct_labels)
+        learned = {x for e in splits["train"] for x in labels_in(e)}
+        for split in (split for split in splits if split not in shares):
+            refuse_numbers_for_names(
+                {x for e in splits[split] for x in labels_in(e)}, learned, split
+            )
     remarks.notes[:0] = _doubts(splits, how)
     return {split: splits[split] for split in SPLITS if split in splits}, remarks
 

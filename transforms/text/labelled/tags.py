@@ -4,15 +4,18 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..offsets import Mark, Offsets
 from ..readers.fields import fold, spell, value_at
 from .conll import CONLLU, Sentence, cells_in, is_conllu, sentences_in
 from .files import Example, LabelledFile, Record
-from .words import TEXTS, WORDS, Span, checked_span, find_words, joined, list_at, text_at
+from .marks import SPAN_LABELS, mark_of, offsets_of, require
+from .words import TEXTS, WORDS, Span, find_words, joined, list_at, text_at
 
 OUTSIDE = "O"
 CHUNK_TAG = re.compile(r"O|[BIESLUM](-.+)?")
+# A space may stand within an entity's type, as in B-FIRST NAME.
+_SEVERAL_TAGS = re.compile(r"(?![BIESLUM]-).* |.* (O|[BIESLUM]-\S+)( |$)")
 _TAGS = ("tags", "ner_tags", "labels", "ner", "upos", "pos_tags", "tag", "label")
-_LABELS = ("label", "labels", "type", "tag", "entity_group", "entity")
 _SENTENCES = ("sentence_id", "sent_id", "sentence #", "sentence")
 _SPANS = ("spans", "entities", "ents", "labels", "label")
 
@@ -87,7 +90,7 @@ def _tagged(file: LabelledFile, words: list[Any], tags: list[Any]) -> Example:
         return example
     if len(words) != len(tags) or not all(own := [_tag(file, tag) for tag in tags]):
         raise ValueError(f"there are {len(words)} words, and not a tag for each.")
-    if spaced := [tag for tag in map(spell, tags) if " " in file.label(tag)]:
+    if spaced := [tag for tag in map(spell, tags) if _SEVERAL_TAGS.match(file.label(tag))]:
         raise ValueError(f"{spaced[0][:50]!r} is no single tag. Check columns, or set relabel.")
     return example | {"tags": own, "line": file.line}
 
@@ -132,16 +135,28 @@ def _of_records(file: LabelledFile) -> Iterator[Example]:
         if len(file.records) > 1 and all(_is_word(value_at(r.fields, words)) for r in file.records):
             yield from _of_words(file, words, tags)
         else:
-            yield from (_tagged(file, list_at(r, words), list_at(r, tags)) for r in file.each())
+            yield from _of_lists(file, words, tags)
         return
     text, spans = file.column("text", TEXTS), file.column("spans", _SPANS, file.labelled)
-    for fields in file.each():
+    listed = [_marked(file, fields, text, spans) for fields in file.each()]
+    offsets = offsets_of(file, [mark for marks in listed for mark, _ in marks])
+    for fields, marks in zip(file.each(), listed, strict=True):
         example: Example = {"text": (own := text_at(fields, text)), "words": find_words(own)}
         if file.labelled:
-            example["spans"] = [*_spans(file, own, list_at(fields, spans))]
+            example["spans"] = [*_spans(file, marks, offsets)]
             if sorted(example["spans"]) != spans_of(tags_of(example), example["words"]):
                 file.flaw("Texts with a span that cuts a word or meets another, and is never found")
         yield example
+
+
+def _of_lists(file: LabelledFile, words: str, tags: str | None) -> Iterator[Example]:
+    """The hub's test sets have -1 for each tag, which their ClassLabel makes None."""
+    for fields in file.each():
+        given = list_at(fields, tags) if file.labelled else []
+        if given and all(tag is None for tag in given):
+            file.flaw("Left out, with no label")
+        else:
+            yield _tagged(file, list_at(fields, words), given)
 
 
 def _is_word(value: Any) -> bool:
@@ -164,14 +179,28 @@ def _of_words(file: LabelledFile, word: str, tag: str | None) -> Iterator[Exampl
         yield _tagged(file, words, tags)
 
 
-def _spans(file: LabelledFile, text: str, given: list[Any]) -> Iterator[list[Any]]:
-    for span in given:
-        start, end = checked_span(span, len(text))
+def _marked(
+    file: LabelledFile, fields: dict[str, Any], text: str | None, spans: str | None
+) -> list[tuple[Mark, Any]]:
+    """Each span of a record, with each of its labels."""
+    marks = []
+    for span in list_at(fields, spans) if file.labelled else ():
+        mark = mark_of(file, span, text_at(fields, text))
         if isinstance(span, dict):
-            label = next((span[k] for k in _LABELS if k in span), None)
-            label = label[0] if isinstance(label, list) and len(label) == 1 else label
+            label = next((span[k] for k in SPAN_LABELS if k in span), None)
         else:
             label = span[2] if len(span) > 2 else None
+        marks += [
+            (mark, each) for each in (label if label and isinstance(label, list) else [label])
+        ]
+    return marks
+
+
+def _spans(
+    file: LabelledFile, marks: list[tuple[Mark, Any]], offsets: Offsets
+) -> Iterator[list[Any]]:
+    for mark, label in marks:
+        text, (start, end) = mark.text, require(file, offsets, mark)
         part = text[start:end]  # white space at its ends is no part of it
         start, end = end - len(part.lstrip()), start + len(part.rstrip())
         if not file.label(label):

@@ -1,6 +1,6 @@
 """The mentions that need no linker: a wiki's links, and what the user's own linker wrote."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
@@ -14,6 +14,7 @@ from ....schemas.tables import Split, document_name
 from ..arrays import column, numbers, spread_ranges
 from ..knowledge.base import KnowledgeBase, keys_of
 from ..normalising import normalise
+from ..offsets import CHARACTERS, UTF_16, Mark, Offsets, fits_better
 from ..wiki.redirects import targets_of
 from .spans import Spans
 
@@ -35,20 +36,27 @@ def claims_of(partition: Part, claims: Sequence[Part], form: str) -> tuple[Spans
         return Spans.of(), NAMED.empty_table()
     documents, splits = partition.table("documents"), numbers(partition.table("selection"), "split")
     rows, names = [*zip(*_names(documents), strict=True)] or ((), ())
-    keys, found = keys_of(pa.array(names, pa.large_string())), []
-    texts, current, text, meant = column(documents, "text"), -1, "", set[int]()
+    keys = keys_of(pa.array(names, pa.large_string()))
+    texts, meant = column(documents, "text"), set[int]()
+    kept: list[tuple[int, str, dict]] = []  # each claim with its document's row and its file
     for block in claims:
         table = block.table("claims")
         edges = (np.searchsorted(numbers(table, "key"), keys, side) for side in ("left", "right"))
         owners, places = spread_ranges(*edges)
         for owner, claim in zip(owners.tolist(), table.take(places).to_pylist(), strict=True):
             meant.add(owner)
-            if splits[row := rows[owner]] > Split.TEST:
-                continue
-            if row != current:
-                current, text = row, texts[row].as_py()
-            span = _place(claim, text, form, block.source)
-            found.append((row, *span, claim["entity"], Mention.GIVEN))
+            if splits[rows[owner]] <= Split.TEST:
+                kept.append((rows[owner], block.source, claim))
+    groups: dict[tuple[int, str], list[dict]] = defaultdict(list)
+    for row, file, claim in kept:
+        groups[row, file].append(claim)
+    spans = {
+        key: iter(_spans(group, texts[key[0]].as_py(), form, key[1]))
+        for key, group in groups.items()
+    }
+    found = [
+        (row, *next(spans[row, file]), claim["entity"], Mention.GIVEN) for row, file, claim in kept
+    ]
     columns = [*zip(*found, strict=True)] or [[]] * len(GIVEN)
     named = [
         {
@@ -78,17 +86,31 @@ def _names(documents: pa.Table) -> Iterator[tuple[int, str]]:
         yield from ((number, name) for name in sorted(names))
 
 
-def _place(claim: dict, text: str, form: str, file: str) -> tuple[int, int]:
-    """A mention that says what it reads is found again where cleaning has moved it."""
-    start, end, where = claim["char_start"], claim["char_end"], f"{file}, line {claim['line']}"
-    words = normalise(pa.array([claim["text"]]), form)[0].as_py() if claim["text"] else ""
-    if not words and end > len(text):
+def _spans(claims: list[dict], text: str, form: str, file: str) -> list[tuple[int, int]]:
+    """Of one document's mentions. Those that quote their text may count in any unit."""
+    quotes = normalise(pa.array([claim["text"] or "" for claim in claims]), form).to_pylist()
+    marks = [
+        Mark(text, claim["char_start"], claim["char_end"], quote, claim["line"])
+        for claim, quote in zip(claims, quotes, strict=True)
+    ]
+    if fits_better(unquoted := [mark for mark in marks if not mark.quote], UTF_16):
+        raise TextmillError(
+            f"{file}, line {unquoted[0].line}: this document's mentions cut its words, and fit "
+            "them if an emoji counts as two. Count characters, or add each mention's text."
+        )
+    offsets = Offsets(marks, told=CHARACTERS)
+    return [placed[0] if (placed := offsets.place(m)) else _nearest(m, file) for m in marks]
+
+
+def _nearest(mark: Mark, file: str) -> tuple[int, int]:
+    """A mention that quotes its text is found again where cleaning has moved it."""
+    text, start, end, words, line = mark
+    where = f"{file}, line {line}"
+    if not words:
         raise TextmillError(
             f"{where}: the mention ends at {end}, and its document has {len(text)} characters. "
-            "Offsets count characters, not bytes."
+            "Count characters, or add each mention's text."
         )
-    if not words or text[start:end].strip() == words:
-        return start, end
     reach = 20 + int(FURTHEST_SHIFT * start)
     before = text.rfind(words, max(0, start - reach), start + len(words))
     after = text.find(words, start, start + reach + len(words))

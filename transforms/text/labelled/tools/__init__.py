@@ -1,0 +1,27 @@
+"""Annotation tools' exports as plain records. A tool is a small module and a line in `TOOLS`.
+
+Its module has `recognises`, which looks at a record, and `annotations`, which reads the file.
+"""
+
+from ..files import LabelledFile, Record
+from . import argilla, doccano, fasttext, label_studio, prodigy
+from .annotations import records_of
+from .class_labels import with_class_names
+
+TOOLS = {
+    "Label Studio": label_studio,
+    "Argilla": argilla,
+    "Prodigy": prodigy,
+    "doccano": doccano,
+}
+
+
+def plain_records(file: LabelledFile) -> list[Record]:
+    if fasttext.recognises(file):
+        return [*fasttext.records(file)]
+    records = with_class_names(file, file.stored)
+    for name, tool in TOOLS.items():
+        if any(tool.recognises(file, record.fields) for record in records):
+            file.note(f"Read as an export of {name}.")
+            return [*records_of(file, tool.annotations(file, records))]
+    return records

@@ -1,0 +1,99 @@
+"""Prodigy's `db-out`, where each record and each span may have an `answer`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ...readers.fields import spell
+from ..classes import LABELS
+from ..files import REJECTED, LabelledFile, Record
+from ..words import list_at
+from .annotations import Annotation, Fields, are_spans
+
+_VERDICTS = {"accept": None, "reject": "that were rejected", "ignore": "that were ignored"}
+_NO_DATA = {"answer", "accept", "spans", "relations", "options", "versions"}
+_NO_DATA |= {"config", "html", "meta", "score", "priority", "flagged"}
+
+
+def recognises(file: LabelledFile, fields: Fields) -> bool:
+    """An `answer` of "accept" to a question on a passage is no verdict."""
+    is_free_text = file.how.kind in ("qa", "seq2seq") or file.told("label") == "answer"
+    has_hash = "_input_hash" in fields or "_task_hash" in fields
+    return _answer(fields) in _VERDICTS and (has_hash or not is_free_text)
+
+
+def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotation]:
+    suggested: dict[Any, Annotation] = {}
+    for record in records:
+        file.line, fields = record
+        annotation = _annotation(file, record)
+        if fields.get("_view_id") not in ("ner", "spans"):
+            yield annotation
+            continue
+        # These views ask about one of a text's spans at a time.
+        merged = suggested.get(annotation.item)
+        if not merged or (merged.verdict and not annotation.verdict):
+            suggested[annotation.item] = annotation
+        elif not annotation.verdict:
+            merged.spans["spans"] = [
+                *merged.spans.get("spans", ()),
+                *annotation.spans.get("spans", ()),
+            ]
+    yield from suggested.values()
+
+
+def _annotation(file: LabelledFile, record: Record) -> Annotation:
+    fields, answer = record.fields, _answer(record.fields) or "accept"
+    if answer not in _VERDICTS:
+        raise ValueError(f"the answer {answer[:50]!r} is none of accept, reject and ignore.")
+    data = {
+        name: value
+        for name, value in fields.items()
+        if name not in _NO_DATA and not name.startswith("_") and not are_spans(value)
+    }
+    # Several sessions may answer for one text and label.
+    item = spell([fields["_input_hash"], data]) if "_input_hash" in fields else record.line
+    annotation = Annotation(record, item, data, verdict=_VERDICTS[answer])
+    if "spans" in fields:
+        annotation.spans["spans"] = _accepted(file, list_at(fields, "spans"))
+    annotation.relations = [
+        {"head": link.get("head_span"), "tail": link.get("child_span"), "label": link.get("label")}
+        for link in _accepted(file, list_at(fields, "relations"))
+    ]
+    if file.how.kind == "classify" and answer != "ignore":
+        _classify(annotation, answer, file.told("label"))
+    return annotation
+
+
+def _classify(annotation: Annotation, answer: str, told: str | None) -> None:
+    """From the options that were chosen, or from a yes or a no."""
+    fields = annotation.record.fields
+    if told == "answer":
+        annotation.labels["answer"], annotation.verdict = answer, None
+    elif "accept" in fields and told in (None, "accept"):
+        annotation.labels["accept"] = _chosen(fields)
+    elif "label" in fields:
+        annotation.data[REJECTED], annotation.verdict = answer == "reject", None
+    elif not told and not annotation.data.keys() & {*LABELS}:
+        annotation.labels["label"], annotation.verdict = answer, None
+
+
+def _answer(fields: Fields) -> str:
+    answer = fields.get("answer")
+    return answer.strip().lower() if isinstance(answer, str) else ""
+
+
+def _accepted(file: LabelledFile, parts: list[Any]) -> list[Any]:
+    kept = []
+    for part in parts:
+        if isinstance(part, dict) and _VERDICTS.get(_answer(part)):
+            file.flaw("Left out, spans and relations that were rejected or ignored")
+        else:
+            kept.append(part)
+    return kept
+
+
+def _chosen(fields: Fields) -> list[Any]:
+    """An option whose id is a number is known by its text."""
+    options = (option for option in list_at(fields, "options") if isinstance(option, dict))
+    names = {o["id"]: o["text"] for o in options if isinstance(o.get("id"), int) and "text" in o}
+    return [names.get(id, id) if isinstance(id, int) else id for id in list_at(fields, "accept")]

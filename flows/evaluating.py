@@ -29,6 +29,7 @@ def report(
     each: bool,
     as_json: bool,
     encoder: str | None = None,
+    labelling: dict[str, Any] | None = None,
 ) -> None:
     model = load(path)
     if hasattr(model, "embed") and not any(hasattr(model, name) for name in ("fill", "predict")):
@@ -37,13 +38,15 @@ def report(
         raise TextmillError(f"{path} is no encoder, and only an encoder fills in templates.")
     if encoder and getattr(model, "kind", "") != "seq2seq":
         raise TextmillError("--bertscore is for a model of seq2seq.")
+    if labelling and not hasattr(model, "measured"):
+        raise TextmillError(f"--{next(iter(labelling))} is for a fine-tuned model.")
     if not hasattr(model, "perplexity"):
         if each or reading:
             raise TextmillError(f"{path} is no language model, and only those score documents.")
         if hasattr(model, "predict"):
             from .predicting import print_task_scores
 
-            return print_task_scores(model, files, encoder, as_json)
+            return print_task_scores(model, files, encoder, as_json, **labelling or {})
         scores = evaluate_model(path, files, templates, model)
         return print(json.dumps(scores, indent=1)) if as_json else print_scores(scores)
     from .scoring import Documents, score_all, score_each, score_lines

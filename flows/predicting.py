@@ -12,8 +12,8 @@ from typing import Any
 from ..trainers.methods import TASK, load_kind
 from ..transforms.text.labelled import files_of, read_examples
 from ..transforms.text.labelled.files import Example, LabelledFile, Remarks
-from ..transforms.text.labelled.splits import unknown_labels
 from ..transforms.text.labelled.tags import CHUNK_TAG
+from ..transforms.text.labelled.tools import fasttext
 from ..transforms.text.labelled.trees import as_conllu
 from ..transforms.text.readers import suffix_of
 from .printing import print_remarks, print_table
@@ -49,9 +49,11 @@ def print_predictions(path: str, inputs: Sequence[str], more: Example, as_json: 
     _print_doubts(model, remarks)
 
 
-def print_task_scores(model: Any, files: Sequence[str], encoder: str | None, as_json: bool) -> None:
+def print_task_scores(
+    model: Any, files: Sequence[str], encoder: str | None, as_json: bool, **reading: Any
+) -> None:
     judge = encoder and load_kind(encoder, "encoder")
-    examples = read_examples(files, model.settings, remarks := Remarks())
+    examples = model.read(files, remarks := Remarks(), **reading)
     scores = model.measured(examples, found := model.head.predict(examples))[0]
     if judge:
         from ..trainers.tasks.bertscore import bertscore
@@ -64,9 +66,6 @@ def print_task_scores(model: Any, files: Sequence[str], encoder: str | None, as_
         *((SCORES[k], f"{v:.1%}") for k, v in scores.items()),
     ]
     print(json.dumps(scores, indent=1)) if as_json else print_table(rows)
-    if labels := model.head.labels:
-        known = {label[2:] if model.head.measure == "spans" else label for label in labels}
-        remarks.notes += unknown_labels(examples, known, "these files")
     _print_doubts(model, remarks)
 
 
@@ -99,6 +98,8 @@ def _names_files(given: str) -> bool:
 def _has_columns(file: LabelledFile) -> bool:
     """Or records. Otherwise it is plain text."""
     if file.is_table or file.is_json or suffix_of(file.path).startswith((".conll", ".iob", ".bio")):
+        return True
+    if fasttext.recognises(file):
         return True
     kind, lines = file.how.kind, "\n".join(file.lines[:200]).strip().split("\n")
     rows = [line for line in lines if line.strip() and not line.startswith("#")]

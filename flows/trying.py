@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from ..schemas.errors import TextmillError
 from .arguments import Json, Replace
 
 app = typer.Typer()
@@ -77,11 +78,21 @@ def evaluate(
     bertscore: Annotated[
         str | None, Option(metavar="MODEL", help="For seq2seq, the encoder that BERTScore uses.")
     ] = None,
+    relabel: Annotated[
+        list[str] | None, Option(metavar="FROM=TO", help="A label to read as another.")
+    ] = None,
+    offsets: Annotated[
+        list[str] | None, Option(metavar="RULE", help="How spans count, such as utf-16.")
+    ] = None,
 ) -> None:
     """Score a model on files of word pairs, facts, text or labelled examples."""
     from .evaluating import report
 
     reading = {k: v for k, v in (("documents", documents), ("text_field", text_field)) if v}
+    if wrong := [pair for pair in relabel or () if "=" not in pair]:
+        raise TextmillError(f"--relabel {wrong[0]} has no new name. Write it as FROM=TO.")
+    renamed = dict(pair.rsplit("=", 1) for pair in relabel or ())
+    labelling = {k: v for k, v in (("relabel", renamed), ("offsets", offsets)) if v}
     report(
         model,
         files,
@@ -90,6 +101,7 @@ def evaluate(
         each,
         json,
         bertscore,
+        labelling,
     )
 
 

@@ -72,6 +72,13 @@ def test_predict_tells_plain_text_from_columns(tmp_path, capsys):
     print_task_scores(load(model), [str(path)], None, False)
     assert "'PERSON'" in capsys.readouterr().err
 
+    path.write_text("Ana B-PER\n")
+    scores = load(model).evaluate(path)
+    path.write_text("Ana B-per\n")
+    with pytest.raises(TextmillError, match=r"'per' \(1\) and 'PER'.* --relabel per=PER"):
+        print_task_scores(load(model), [str(path)], None, False)
+    assert load(model).evaluate(path, relabel={"per": "PER"}) == scores
+
 
 def test_a_parser_prints_valid_conllu(tmp_path, capsys):
     task = task_of(tmp_path, "parse", 20, **QUICK)

@@ -1,19 +1,23 @@
 """A published model of a task."""
 
 import shutil
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ...schemas.errors import TextmillError
+from ...schemas.errors import TextmillError, suggest
 from ...schemas.files import read_json, write_json
+from ...schemas.tasks import OffsetRule
 from ...transforms.text.labelled import read_examples
 from ...transforms.text.labelled.files import Example, Remarks
 from ...transforms.text.labelled.mentions import marked
+from ...transforms.text.labelled.spellings import refuse_numbers_for_names, refuse_respellings
+from ...transforms.text.labelled.splits import labels_in, unknown_labels
 from ...transforms.text.tokens import FILES, require_unicode
 from ..encoders.sentences import SentenceEmbedder
 from ..hub import embedder
@@ -102,11 +106,39 @@ class Tuned:
         except ValueError as error:
             raise TextmillError(f"{str(error)[0].upper()}{str(error)[1:]}") from None
 
-    def evaluate(self, files: str | Sequence[str]) -> dict[str, float]:
-        """Its scores on labelled files, which are read as its own were."""
+    def evaluate(self, files: str | Sequence[str], **reading: Any) -> dict[str, float]:
+        """Its scores on labelled files, which are read as its own were.
+
+        `reading` may have a further `relabel`, and other `offsets`.
+        """
         paths = [str(files)] if isinstance(files, str | Path) else [*map(str, files)]
-        examples = read_examples(paths, self.settings, Remarks())
+        examples = self.read(paths, Remarks(), **reading)
         return self.measured(examples, self.head.predict(examples))[0]
+
+    def read(
+        self,
+        paths: Sequence[str],
+        remarks: Remarks,
+        relabel: Mapping[str, str] | None = None,
+        offsets: Sequence[str] = (),
+    ) -> list[Example]:
+        """Examples whose labels can be compared with this model's."""
+        known = {label[2:] if self.head.measure == "spans" else label for label in self.head.labels}
+        # If it learned a ClassLabel's numbers, they are not to become names.
+        numbers = {label: label for label in known if label.isdecimal()}
+        for rule in {*offsets} - {*(rules := get_args(OffsetRule))}:
+            raise TextmillError(f"Offsets cannot count as {rule!r}. {suggest(rule, rules)}")
+        changes = {
+            "relabel": numbers | self.settings.relabel | dict(relabel or {}),
+            "offsets": [*offsets] or self.settings.offsets,
+        }
+        examples = read_examples(paths, self.settings.model_copy(update=changes), remarks)
+        if known:
+            uses = Counter(label for example in examples for label in labels_in(example))
+            refuse_respellings(uses, known, self.settings.distinct_labels)
+            refuse_numbers_for_names(uses, known, "these files")
+            remarks.notes += unknown_labels(examples, known, "these files")
+        return examples
 
     def measured(
         self, truth: Sequence[Example], found: Sequence[Example]

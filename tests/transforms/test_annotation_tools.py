@@ -369,3 +369,21 @@ def test_an_impossible_question_has_no_answer(tmp_path):
     table = "context,question,answer,is_impossible\na b,?,b,True\na b,?,b,False\n"
 
     assert [e["span"] for e in read_as(tmp_path, "qa", table, "a.csv")[0]] == [None, (2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("record", "columns", "label"),
+    [
+        ({"text": "a", "answer": "ignore"}, {}, "ignore"),
+        ({"text": "a", "mood.suggestion": "good"}, {"label": "mood.suggestion"}, "good"),
+        (ARGILLA["flat"]("a", "submitted"), {"label": "mood.responses"}, "good"),
+        (task("a", choice("good"), meta={"y": "z"}), {"text": "data.post", "label": "meta.y"}, "z"),
+    ],
+)
+def test_a_field_that_is_plainly_the_label_is_taken(tmp_path, record, columns, label):
+    assert labels(read_as(tmp_path, "classify", [record], columns=columns)[0]) == [("a", label)]
+
+
+def test_a_record_of_another_shape_is_named(tmp_path):
+    with pytest.raises(TextmillError, match="line 2: this record is not as Label Studio writes"):
+        read_as(tmp_path, "classify", [task("a", choice("good")), task("b", "good")])

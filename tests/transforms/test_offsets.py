@@ -109,6 +109,11 @@ def test_a_quote_that_fits_no_counting_is_an_error(tmp_path):
 @pytest.mark.parametrize(
     ("text", "spans", "readings"),
     [
+        (
+            "Bern and Graz.",
+            [[1, 4], [10, 13]],
+            {"characters": ["ern", "raz"], "from-1, inclusive": ["Bern", "Graz"]},
+        ),
         ("🦊我在北京工作", [[4, 6]], {"characters": ["京工"], "utf-16": ["北京"]}),
         (
             "Bern and Graz.",
@@ -124,7 +129,7 @@ def test_what_may_count_in_two_ways_stops_with_both_remedies(tmp_path, text, spa
 
     for rule, expected in readings.items():
         assert f"offsets: [{rule}]" in str(raised.value)
-        assert covered(read_as(tmp_path, "tag", records, offsets=rule)[0]) == expected
+        assert covered(read_as(tmp_path, "tag", records, offsets=rule.split(", "))[0]) == expected
 
 
 @pytest.mark.parametrize(

@@ -124,12 +124,13 @@ class Tuned:
     ) -> list[Example]:
         """Examples whose labels can be compared with this model's."""
         known = {label[2:] if self.head.measure == "spans" else label for label in self.head.labels}
-        # If it learned a ClassLabel's numbers, they are not to become names.
-        numbers = {label: label for label in known if label.isdecimal()}
         for rule in {*offsets} - {*(rules := get_args(OffsetRule))}:
             raise TextmillError(f"Offsets cannot count as {rule!r}. {suggest(rule, rules)}")
         changes = {
-            "relabel": numbers | self.settings.relabel | dict(relabel or {}),
+            # A label that it learned stays so, even as a ClassLabel's number or with a prefix.
+            "relabel": {label: label for label in known}
+            | self.settings.relabel
+            | dict(relabel or {}),
             "offsets": [*offsets] or self.settings.offsets,
         }
         examples = read_examples(paths, self.settings.model_copy(update=changes), remarks)

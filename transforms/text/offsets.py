@@ -36,6 +36,7 @@ _BROWSERS = [UTF_16, ("crlf-as-one",), ("utf-16", "crlf-as-one")]
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}"
 _WITHIN_A_WORD = regex.compile(rf"(?V1)[\w--[{_UNSPACED}]]{{2}}")
 _LAST_LETTER = regex.compile(r"[\p{Lu}\p{Ll}]{2}(?!\w)")
+_FIRST_LETTER = regex.compile(r"(?<!\w)[\p{Lu}\p{Ll}]{2}")
 _BLANK = re.compile(r"\s|\\[nr]")  # Label Studio quotes a line break as a backslash and an n
 
 
@@ -76,7 +77,7 @@ class Offsets:
             rivals = [c for c in _HALF_OPEN if all(_quoted_span(mark, c) for mark in quoted)]
             self._unquoted = _by_word_edges(unquoted, rivals)
             if not quoted:
-                _refuse_short_ends(unquoted, self._unquoted)
+                _refuse_short_spans(unquoted, self._unquoted)
 
     def place(self, mark: Mark) -> tuple[tuple[int, int], Counting] | None:
         """Its characters, and how it counted. None if it covers its quote in no counting."""
@@ -124,12 +125,16 @@ def _by_word_edges(marks: Sequence[Mark], rivals: Sequence[Counting]) -> Countin
     return best
 
 
-def _refuse_short_ends(marks: Sequence[Mark], counting: Counting) -> None:
-    """Most spans lack their word's last letter. That may be an ending, so it is not mended."""
-    spans = ((mark, _in_characters(mark, counting)) for mark in marks)
-    short = [mark for mark, span in spans if span and _LAST_LETTER.match(mark.text, span[1] - 1)]
-    if len(short) > max(1, len(marks) / 2):
-        raise UnknownCounting(short[0], [counting, (*counting, "inclusive")])
+def _refuse_short_spans(marks: Sequence[Mark], counting: Counting) -> None:
+    """Most lack their word's last or first letter. That may be an affix, so it is not mended."""
+    spans = [(mark, span) for mark in marks if (span := _in_characters(mark, counting))]
+    early = [mark for mark, (_, end) in spans if _LAST_LETTER.match(mark.text, end - 1)]
+    late = [
+        mark for mark, (start, _) in spans if start and _FIRST_LETTER.match(mark.text, start - 1)
+    ]
+    for short, rivals in ((early, _EDGES[1:2]), (late, _EDGES[2:])):
+        if len(short) > max(1, len(marks) / 2):
+            raise UnknownCounting(short[0], [counting, *(counting + rival for rival in rivals)])
 
 
 def _moved(marks: Sequence[Mark], one: Counting, other: Counting) -> list[Mark]:

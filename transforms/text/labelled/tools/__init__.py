@@ -1,6 +1,6 @@
 """Annotation tools' exports as plain records. A tool is a small module and a line in `TOOLS`.
 
-Its module has `recognises`, which looks at a record, and `annotations`, which reads the file.
+Its module has `recognises`, which looks at a file, and `annotations`, which reads its records.
 """
 
 from ..files import LabelledFile, Record
@@ -21,7 +21,11 @@ def plain_records(file: LabelledFile) -> list[Record]:
         return [*fasttext.records(file)]
     records = with_class_names(file, file.stored)
     for name, tool in TOOLS.items():
-        if any(tool.recognises(file, record.fields) for record in records):
+        if tool.recognises(file):
             file.note(f"Read as an export of {name}.")
-            return [*records_of(file, tool.annotations(file, records))]
+            try:
+                annotations = [*tool.annotations(file, records)]
+            except (AttributeError, KeyError, TypeError):  # a value of another shape
+                raise ValueError(f"this record is not as {name} writes them. Mend it.") from None
+            return [*records_of(file, annotations)]
     return records

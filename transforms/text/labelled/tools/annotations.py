@@ -12,7 +12,15 @@ from ..words import TEXTS
 
 Fields = dict[str, Any]
 NOT_ANNOTATED = "that nobody has annotated"
-_SPAN_KINDS = ("tag", "typing", "qa")
+# By kind, the key of `columns` that may name the question whose answers are learned.
+_LEARNED = {
+    "classify": "label",
+    "seq2seq": "target",
+    "tag": "spans",
+    "qa": "answers",
+    "typing": "mention",
+    "relation": "label",
+}
 
 
 @dataclass
@@ -38,16 +46,17 @@ def are_spans(value: Any) -> bool:
     return isinstance(first, list | tuple) and [*map(type, first[:2])] == [int, int]
 
 
-def records_of(file: LabelledFile, annotations: Iterable[Annotation]) -> Iterator[Record]:
+def records_of(file: LabelledFile, annotations: list[Annotation]) -> Iterator[Record]:
     items: dict[Hashable, list[Annotation]] = defaultdict(list)
     for annotation in annotations:
         items[annotation.item].append(annotation)
-    reader = _Answers(file, [annotation for item in items.values() for annotation in item])
+    file.line = 0
+    reader = _Answers(file, annotations)
     for item in items.values():
         file.line = item[0].record.line
         if not file.labelled and file.how.kind not in ("relation", "typing"):
             yield Record(file.line, reader.data(item[0]))
-        elif valid := [annotation for annotation in item if not annotation.verdict]:
+        elif valid := [annotation for annotation in item if reader.counts(annotation)]:
             yield from _agreed(file, reader, [a for a in valid if a.is_final] or valid)
         else:
             file.flaw(f"Left out, texts {item[0].verdict}")
@@ -76,21 +85,19 @@ class _Answers:
     """Takes from each annotation what the task's kind needs, under the names in `columns`."""
 
     def __init__(self, file: LabelledFile, annotations: list[Annotation]):
-        self._file, self._kind = file, file.how.kind
+        self._kind, self._key = file.how.kind, _LEARNED[file.how.kind]
         self._names = {ours: file.told(ours) or ours for ours in file.how.columns}
-        self._text = self._question = None
+        finds_its_text = self._kind == "classify" or "text" in self._names
+        self._text = None if finds_its_text else _only_text(annotations)
         valid = [annotation for annotation in annotations if not annotation.verdict]
-        if self._kind in (*_SPAN_KINDS, "relation", "seq2seq") and "text" not in self._names:
-            self._text = _only_text(annotations)
-        if file.labelled and self._kind == "classify":
-            self._question = self._choose("label", [name for a in valid for name in a.labels])
-        if file.labelled and self._kind == "seq2seq":
-            self._question = self._choose("target", [name for a in valid for name in a.texts])
-        self._span_questions = {name for annotation in valid for name in annotation.spans}
-        self._has_relations = any(annotation.relations for annotation in valid)
-        told = self._names.get({"tag": "spans", "qa": "answers"}.get(self._kind, "mention"))
-        if told in self._span_questions:
-            self._span_questions = {told}
+        asked = [*dict.fromkeys(question for each in valid for question in self._answers(each))]
+        # With no question, what is learned stands among the data.
+        self._questions = self._chosen(asked, annotations) if file.labelled else asked
+
+    def counts(self, annotation: Annotation) -> bool:
+        if annotation.verdict == NOT_ANNOTATED and not self._questions:
+            return self._has_named_field(annotation)
+        return not annotation.verdict
 
     def data(self, annotation: Annotation) -> Fields:
         """With any field that `columns` names, also among the tool's bookkeeping."""
@@ -100,47 +107,48 @@ class _Answers:
         return data | {"text": data.get(self._text)} if self._text else data
 
     def records(self, annotation: Annotation) -> Iterator[Fields]:
-        data, name = self.data(annotation), self._name
-        spans = [
-            span
-            for question in self._span_questions & annotation.spans.keys()
-            for span in annotation.spans[question]
-        ]
-        spans = _in_order(map(_essence, spans))
-        if self._kind == "relation" and self._has_relations:
+        data, name, given = self.data(annotation), self._name, self._answers(annotation)
+        answers = [given[question] for question in self._questions if question in given]
+        if not self._questions:
+            yield data
+        elif self._kind in ("classify", "seq2seq"):
+            yield data | {name(self._key): answers[0] if answers else None}
+        elif self._kind == "relation":
             for relation in annotation.relations:
                 ends = {name(end): _essence(relation[end]) for end in ("head", "tail")}
                 yield data | ends | {name("label"): relation["label"]}
-        elif self._kind == "typing" and self._span_questions:
-            yield from (data | {name("mention"): m, name("labels"): t} for m, t in _typed(spans))
-        elif self._kind == "tag" and self._span_questions:
-            yield data | {name("spans"): spans}
-        elif self._kind == "qa" and self._span_questions:
-            yield data | {name("answers"): spans}
-        elif self._question and self._kind == "classify":
-            yield data | {name("label"): annotation.labels.get(self._question)}
-        elif self._question:
-            yield data | {name("target"): annotation.texts.get(self._question)}
+        elif self._kind == "typing":
+            for mention, types in _typed(_in_order(answers)):
+                yield data | {name("mention"): mention, name("labels"): types}
         else:
-            yield data
+            yield data | {name(self._key): _in_order(answers)}
 
     def _name(self, ours: str) -> str:
         return self._names.get(ours, ours)
 
-    def _choose(self, ours: str, asked: list[str]) -> str | None:
-        """The question whose answer is learned. None if that is among the data."""
-        questions = [*dict.fromkeys(asked)]
-        for question in questions:
-            if fold(question) == fold(self._name(ours)):
-                return question
-        if ours in self._names or not questions:
-            return None
-        if len(questions) > 1:
+    def _answers(self, annotation: Annotation) -> Fields:
+        relations = {"relations": annotation.relations} if annotation.relations else {}
+        others = {"classify": annotation.labels, "seq2seq": annotation.texts, "relation": relations}
+        return others.get(self._kind, annotation.spans)
+
+    def _has_named_field(self, annotation: Annotation) -> bool:
+        name = self._names.get(self._key)
+        return name is not None and value_at(self.data(annotation), name) not in (None, "")
+
+    def _chosen(self, questions: list[str], annotations: list[Annotation]) -> list[str]:
+        """Spans are taken from all questions, and a label or a target from one."""
+        takes_one, is_told = self._kind in ("classify", "seq2seq"), self._key in self._names
+        named = [name for name in questions if fold(name) == fold(self._name(self._key))]
+        if named and (takes_one or is_told):
+            return named
+        if any(map(self._has_named_field, annotations)):
+            return []
+        if takes_one and len(questions) > 1:
             raise ValueError(
                 f"the annotators answered several questions: {', '.join(questions)}. Say which "
-                f"to learn, as in columns.{ours}={questions[0]}."
+                f"to learn, as in columns.{self._key}={questions[0]}."
             )
-        return questions[0]
+        return questions
 
 
 def _only_text(annotations: list[Annotation]) -> str | None:
@@ -159,8 +167,9 @@ def _essence(span: Any) -> Fields:
     return {ours: span[key] for ours in keys for key in reversed(keys[ours]) if key in span}
 
 
-def _in_order(spans: Iterable[Fields]) -> list[Fields]:
-    """Each once, by where they start."""
+def _in_order(answers: list[list[Any]]) -> list[Fields]:
+    """Their spans, each once, by where they start."""
+    spans = (_essence(span) for answer in answers for span in answer)
     distinct = {spell(span): span for span in spans}
     starts = {key: spell(span.get("start")).zfill(12) for key, span in distinct.items()}
     return [distinct[key] for key in sorted(distinct, key=lambda key: (starts[key], key))]

@@ -18,7 +18,11 @@ _BOOKKEEPING |= {"annotation", "annotation_agent", "prediction", "prediction_age
 Response = tuple[str, Any, Any, Any]
 
 
-def recognises(file: LabelledFile, fields: Fields) -> bool:
+def recognises(file: LabelledFile) -> bool:
+    return any(_is_exported(record.fields) for record in file.stored)
+
+
+def _is_exported(fields: Fields) -> bool:
     is_nested = isinstance(fields.get("fields"), dict) and "responses" in fields
     is_flat = any(name.endswith((".responses", ".suggestion", "-suggestion")) for name in fields)
     return is_nested or is_flat or fields.keys() >= {"annotation", "annotation_agent", "status"}
@@ -39,6 +43,8 @@ def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotatio
             annotation = Annotation(record, record.line, data)
             annotation.verdict = _VERDICTS.get(status, _UNFINISHED)
             for question, value, _, _ in responses:
+                if f"{question}.responses" in file.how.columns.values():
+                    question += ".responses"
                 if are_spans(value):
                     annotation.spans[question] = value
                 elif value not in (None, []):

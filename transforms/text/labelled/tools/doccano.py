@@ -10,7 +10,11 @@ _ANSWERS = ("label", "labels", "cats", "entities", "annotations")
 _BOOKKEEPING = {"id", "Comments", "relations", "meta", "annotation_approver", "user"}
 
 
-def recognises(file: LabelledFile, fields: Fields) -> bool:
+def recognises(file: LabelledFile) -> bool:
+    return any(_is_exported(record.fields) for record in file.stored)
+
+
+def _is_exported(fields: Fields) -> bool:
     if "id" not in fields or fields.keys().isdisjoint(_ANSWERS):
         return False
     has_old_text = isinstance(fields.get("data"), str) and "text" not in fields

@@ -9,14 +9,13 @@ from ...readers.printed import parse_printed
 from ..files import LabelledFile, Record
 from .annotations import NOT_ANNOTATED, Annotation, Fields, are_spans
 
-_FLAT = {"annotation_id", "annotator", "lead_time"}
-_BOOKKEEPING = {*_FLAT, "id", "created_at", "updated_at", "agreement", "history"}
+_FLAT = {"annotation_id", "annotator"}
+_BOOKKEEPING = {*_FLAT, "id", "lead_time", "created_at", "updated_at", "agreement", "history"}
 _LISTS = {"annotations", "completions", "predictions"}
 
 
-def recognises(file: LabelledFile, fields: Fields) -> bool:
-    is_task = isinstance(fields.get("data"), dict) and not _LISTS.isdisjoint(fields)
-    return is_task or _is_single(fields) or fields.keys() >= _FLAT
+def recognises(file: LabelledFile) -> bool:
+    return any(_is_task(f) or _is_single(f) or f.keys() >= _FLAT for _, f in file.stored)
 
 
 def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotation]:
@@ -33,6 +32,10 @@ def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotatio
             yield Annotation(record, record.line, data, verdict=NOT_ANNOTATED)
         for each in made or ():
             yield _of_results(Annotation(record, record.line, data), each)
+
+
+def _is_task(fields: Fields) -> bool:
+    return isinstance(fields.get("data"), dict) and not _LISTS.isdisjoint(fields)
 
 
 def _is_single(fields: Fields) -> bool:

@@ -10,15 +10,24 @@ from ..words import list_at
 from .annotations import Annotation, Fields, are_spans
 
 _VERDICTS = {"accept": None, "reject": "that were rejected", "ignore": "that were ignored"}
+_JUDGED = {"label", "accept", "spans", "relations", "tokens"}
 _NO_DATA = {"answer", "accept", "spans", "relations", "options", "versions"}
 _NO_DATA |= {"config", "html", "meta", "score", "priority", "flagged"}
 
 
-def recognises(file: LabelledFile, fields: Fields) -> bool:
-    """An `answer` of "accept" to a question on a passage is no verdict."""
-    is_free_text = file.how.kind in ("qa", "seq2seq") or file.told("label") == "answer"
-    has_hash = "_input_hash" in fields or "_task_hash" in fields
-    return _answer(fields) in _VERDICTS and (has_hash or not is_free_text)
+def recognises(file: LabelledFile) -> bool:
+    """Without its hashes, only where `answer` can be nothing but a verdict on other fields."""
+    records = [record.fields for record in file.stored]
+    if any("answer" in fields and "_input_hash" in fields for fields in records):
+        return True
+    if file.how.kind in ("qa", "seq2seq") or "answer" in file.how.columns.values():
+        return False
+    judged = [fields for fields in records if not _JUDGED.isdisjoint(fields)]
+    spans = [
+        span for fields in judged if are_spans(fields.get("spans")) for span in fields["spans"]
+    ]
+    answers = {_answer(each) for each in judged + spans if isinstance(each, dict)} - {""}
+    return bool(answers) and answers <= _VERDICTS.keys()
 
 
 def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotation]:
@@ -69,7 +78,7 @@ def _classify(annotation: Annotation, answer: str, told: str | None) -> None:
     fields = annotation.record.fields
     if told == "answer":
         annotation.labels["answer"], annotation.verdict = answer, None
-    elif "accept" in fields and told in (None, "accept"):
+    elif "accept" in fields:
         annotation.labels["accept"] = _chosen(fields)
     elif "label" in fields:
         annotation.data[REJECTED], annotation.verdict = answer == "reject", None

@@ -30,8 +30,8 @@ TEXT_DIGEST = "text_digest"
 
 # Raise a stage's version when it would write other bytes for the same input.
 STAGE_VERSIONS = {
-    "documents": 7,
-    "entities": 3,
+    "documents": 8,
+    "entities": 4,
     "tagger": 1,
     "mentions": 3,
     "chunks": 3,

@@ -111,3 +111,18 @@ def test_the_limits_on_growth_and_on_a_record(read, monkeypatch):
 
     assert "over 500 times its size" in read.faults("a.txt.bz2", bz2.compress(b"a " * 4_000_000))
     assert re.match("line 3: .* limit of 2 MB", read.faults("a.jsonl", endless, block=1000))
+
+
+@pytest.mark.parametrize(
+    ("declared", "text"), [("iso-8859-2", "śnieg wąż"), ("koi8-r", "да"), ("gbk", "朱镕基")]
+)
+def test_a_page_is_read_as_it_declares_unless_it_was_saved_again(read, declared, text):
+    page = f'<html><!--{" " * 500}--><meta charset="{declared}">{"<br>" * 9000}<p>{text}</p>'
+
+    assert read.texts("a.html", page.encode(declared)) == read.texts("a.html", page) == [text]
+
+
+def test_an_encoding_is_found_after_much_ascii(read):
+    lines = ["“A” start", *["Plain words."] * 5000, *["中文文本是这样的，我们在北京大学学习。"] * 200]
+
+    assert read.texts("a.txt", "\n".join(lines).encode("gb18030")) == lines

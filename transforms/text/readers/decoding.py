@@ -17,7 +17,7 @@ from typing import Any
 
 from ....schemas.errors import TextmillError
 from ....schemas.places import Place, Url, locate
-from .encodings import declared_encoding, guess_encoding, is_text, why_not_text
+from .encodings import encoding_of, is_text, why_not_text
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -55,6 +55,7 @@ class Decoder:
         """Only a plain file on a disk can have a `span` of bytes."""
         self._place, self._notes, self._span = locate(path), notes, span
         self.encoding = encoding  # `auto` until it is known
+        self.magic = b""  # the first bytes as they are stored, once they have been read
 
     def __iter__(self) -> Iterator[bytes]:
         first, after_return = True, False
@@ -70,12 +71,11 @@ class Decoder:
         """Text that starts as ASCII leaves its encoding open until the first other byte."""
         encoding, decoder = None if self.encoding == "auto" else self.encoding, None
         blocks = _bytes_in(self._place, self._span) if self._span else decompressed(self._place)
-        for number, block in enumerate(blocks):
-            if not encoding:
-                encoding = declared_encoding(block) if number == 0 else None
+        for block in blocks:
+            self.magic = self.magic or block[:8]
             if not encoding and (b"\0" in block or not block.isascii()):
-                encoding = guess_encoding(block)
-                if encoding != "utf-8":
+                encoding = encoding_of(block)
+                if not encoding.startswith("utf-"):
                     self._notes.append(f"{self._place} is read as {encoding} (corpus.encoding).")
             self.encoding = encoding or "auto"
             if not decoder and encoding not in (None, "utf-8"):

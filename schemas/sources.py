@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .bookkeeping import without_bookkeeping
 from .corpus import EVERY_STRING, Corpus, Reading, Source
 from .errors import TextmillError
 from .places import Place, Url, locate, relative
@@ -102,7 +103,8 @@ def _expand(path: Path, skip: Sequence[Place]) -> list[Place]:
     root = next(folder for folder in (path, *path.parents) if folder.is_dir())
     on_disk = (place for place in skip if isinstance(place, Path))
     passed_over: set[Place] = {place for place in on_disk if not root.is_relative_to(place)}
-    return [*sorted(set(_walk(root, path.relative_to(root).parts, passed_over)), key=str)]
+    found = set(_walk(root, path.relative_to(root).parts, passed_over))
+    return without_bookkeeping(sorted(found, key=str), root)
 
 
 def _walk(root: Path, pattern: Sequence[str], passed_over: set[Place]) -> Iterator[Path]:
@@ -149,11 +151,13 @@ def _fits(name: str, pattern: str) -> bool:
 
 
 def _expand_url(url: Url, skip: Sequence[Place]) -> list[Place]:
-    if url.is_file():
-        return [url]
     names = url.key.split("/")
+    # Asking what a bucket itself is takes a permission that readers of its objects lack.
+    if len(names) > 1 and url.is_file():
+        return [url]
     fixed = next((n for n, name in enumerate(names) if n and _WILDCARD.search(name)), len(names))
-    fixed = len(names) if url.exists() else fixed
+    if fixed < len(names) and url.exists():
+        fixed = len(names)
     root = replace(url, key="/".join(names[:fixed]))
     passed_over = [place for place in skip if not root.is_relative_to(place)]
     files = root.files()
@@ -168,7 +172,7 @@ def _expand_url(url: Url, skip: Sequence[Place]) -> list[Place]:
         if _matches(relative(file, root).split("/"), names[fixed:])
         and not any(map(file.is_relative_to, passed_over))
     ]
-    return [*sorted(found)]
+    return without_bookkeeping(sorted(found), root)
 
 
 def _matches(names: list[str], pattern: list[str]) -> bool:

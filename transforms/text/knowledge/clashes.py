@@ -12,7 +12,7 @@ import pyarrow as pa
 from ....schemas.errors import TextmillError
 from ..arrays import column, offsets_of, pc
 from .base import IRI, take_rows
-from .ntriples import BLANK_NODE
+from .rdf import BLANK_NODE
 
 ROWS_AT_ONCE = 50_000
 

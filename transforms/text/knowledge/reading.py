@@ -12,10 +12,9 @@ from .base import IRI
 from .items import Entity, Item, Statement
 from .ntriples import read_ntriples
 from .records import Opened
-from .wikidata import read_wikidata
+from .wikidata import is_wikidata, read_wikidata
 
 _WIKI = re.compile(rb"\s*(<\?xml[^>]*>\s*)?<mediawiki[\s>]")
-_WIKIDATA = re.compile(rb'\s*\[?\s*\{(?=[^\n]*"(labels|claims)"\s*:\s*\{)(?=[^\n]*"[QPL]\d+")')
 _NTRIPLES = re.compile(rb"(\s*#[^\n]*\n)*\s*(<[^<>\s]*>|_:\S+)\s*<[^<>\s]*>[^\n]*\.[ \t]*(\n|#|$)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TURTLE = re.compile(rb"(?im)^\s*@?(prefix|base)\s+\S*\s*<")
@@ -23,7 +22,7 @@ _TURTLE = re.compile(rb"(?im)^\s*@?(prefix|base)\s+\S*\s*<")
 
 def is_wiki(table: Table) -> bool:
     with Opened("entities", table) as file:
-        return bool(_WIKI.match(file.head))
+        return file.format == "delimited" and bool(_WIKI.match(file.head))
 
 
 def read_items(file: Opened, language: str) -> Iterator[Item]:
@@ -45,7 +44,9 @@ def _prefixed(id: str, prefix: str | None) -> str:
 
 
 def _read_items(file: Opened, language: str) -> Iterator[Item]:
-    if _WIKIDATA.match(file.head):
+    if file.format == "columnar":
+        return _entities(file) if file.key == "entities" else _statements(file)
+    if is_wikidata(file.head):
         return read_wikidata(file, language)
     if _NTRIPLES.match(file.head):
         return read_ntriples(file, language)

@@ -93,7 +93,19 @@ Comments = Annotated[
 HeldOut = Annotated[float | list[str], BeforeValidator(_share_or_files)]
 Values = Annotated[list[str], BeforeValidator(_spelled)]
 FormatName = Literal[
-    "auto", "text", "markdown", "html", "json", "csv", "tsv", "parquet", "arrow", "mediawiki"
+    "auto",
+    "text",
+    "markdown",
+    "html",
+    "json",
+    "csv",
+    "tsv",
+    "parquet",
+    "arrow",
+    "tagged",
+    "wet",
+    "subtitles",
+    "mediawiki",
 ]
 
 
@@ -136,8 +148,9 @@ class Reading(TableOptions):
 
     format: FormatName = Field(
         default="auto",
-        description="`text`, `markdown`, `html`, `json`, `csv`, `tsv`, `parquet`, `arrow` or "
-        "`mediawiki`. `auto` goes by the file's name, and then by its start.",
+        description="`text`, `markdown`, `html`, `json`, `csv`, `tsv`, `parquet`, `arrow`, "
+        "`tagged`, `wet`, `subtitles` or `mediawiki`. `auto` goes by the file's name, and then by "
+        "its start.",
     )
     text_field: Names | None = Field(
         default=None,

@@ -10,6 +10,9 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from textmill.schemas.corpus import Reading
+from textmill.transforms.text.readers import Reader
+
 TEXTS = ["One, two; three.", 'She said "no" twice', "A third text"]
 
 
@@ -128,3 +131,40 @@ def test_columnar_files_give_nested_fields_tokens_and_ids(read, name, write):
     assert "cut off or damaged" in read.faults(
         name, (read.folder / name).read_bytes()[:-60], **reading
     )
+
+
+def nested(column):
+    rows = pa.LargeListArray.from_arrays(range(len(column) + 1), column)
+    return pa.StructArray.from_arrays([rows], ["lines"])
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda column: column.cast(pa.string_view()),
+        lambda column: column.dictionary_encode(),
+        lambda column: pa.DictionaryArray.from_arrays(
+            pa.array(range(len(column))), column.cast(pa.string_view())
+        ),
+    ],
+)
+@pytest.mark.parametrize(("wrap", "field"), [(lambda column: column, "a"), (nested, "a.lines")])
+def test_views_and_dictionaries_do_not_grow_in_blocks(read, encode, wrap, field):
+    texts = [f"This is the text of row number {n}." for n in range(5000)]
+    table = pa.table({"a": wrap(encode(pa.array(texts)))})
+    with pa.ipc.new_file(path := str(read.folder / "a.arrow"), table.schema) as writer:
+        writer.write_table(table)
+
+    blocks = Reader(path, Reading(text_field=field)).blocks()
+
+    assert sum(len(block.data) for block in blocks) < 2 * sum(map(len, texts))
+    assert read.texts("a.arrow", None, text_field=field) == texts
+
+
+def test_where_reaches_into_a_map(read):
+    about = pa.array([[("lang", "en")], [("lang", "de")]], pa.map_(pa.string(), pa.string()))
+    pa.parquet.write_table(pa.table({"text": ["a", "b"], "meta": about}), read.folder / "a.parquet")
+
+    found = read.documents("a.parquet", None, where={"meta.lang": "de"})
+
+    assert [document.text for document in found if not document.dropped] == [b"b"]

@@ -27,6 +27,9 @@ FORMATS = {
     "tsv": (".delimited:Tsv", ".tsv .tab"),
     "parquet": (".columnar:Columnar", ".parquet .pq"),
     "arrow": (".columnar:Columnar", ".arrow .arrows .feather .ipc"),
+    "tagged": (".wrapped:Tagged", ""),
+    "wet": (".wrapped:Wet", ".wet"),
+    "subtitles": (".subtitles:Subtitles", ".srt .vtt"),
     "mediawiki": ("..wiki.dump:Dump", ""),
 }
 _BY_SUFFIX = {suffix: name for name, (_, known) in FORMATS.items() for suffix in known.split()}
@@ -39,9 +42,11 @@ NOT_TEXT = set(
 UNREAD = set(
     ".pdf .doc .docx .odt .rtf .epub .xls .xlsx .ods .pptx .zip .7z .rar .tar .tgz".split()
 )
+COLUMNAR_MAGIC = (b"PAR1\x15", b"ARROW1\0", b"\xff\xff\xff\xff")
 _MARKUP = re.compile(
     rb"(?is)\s*(?:<\?xml[^>]*>\s*)?(?><!--.*?-->\s*)*<(mediawiki|!doctype html|html)[\s>]"
 )
+_TAGGED = re.compile(rb"(?i)\s*<doc(?:\s[^\n]*)?>[ \t]*[\n<]")
 
 
 class Reader:
@@ -72,7 +77,9 @@ class Reader:
                 if {suffix := suffix_of(place.name), place.name.lower()} & NOT_TEXT:
                     yield Document(1, None, b"", Split.NOT_TEXT, f"a {suffix} file")
                     return
-                self.name = format_by_suffix(place.name) or _by_content(stream, suffix, reading)
+                self.name = format_by_suffix(place.name) or _by_content(
+                    stream, head, suffix, reading
+                )
             kind = _class_of(self.name)
             if hasattr(kind, "open"):
                 self.format, blocks = kind.open(place, reading, self.notes)
@@ -116,7 +123,7 @@ def suffix_of(name: str) -> str:
     return suffix_of(stem) if dot + suffix in COMPRESSED_SUFFIXES else dot and dot + suffix
 
 
-def _by_content(stream: Stream, suffix: str, reading: Reading) -> str:
+def _by_content(stream: Stream, decoder: Decoder, suffix: str, reading: Reading) -> str:
     """Files of records may have no telling suffix, as a Spark job's part-00000 has none."""
     head = stream.peek(SAMPLE_BYTES)
     if suffix in UNREAD or head.startswith(b"%PDF-"):
@@ -126,11 +133,15 @@ def _by_content(stream: Stream, suffix: str, reading: Reading) -> str:
         )
     if markup := _MARKUP.match(head, 0, 4096):
         return "mediawiki" if markup[1] == b"mediawiki" else "html"
+    if _TAGGED.match(head, 0, 4096):
+        return "tagged"
+    if head.startswith(b"WARC/1."):
+        return "wet"
     if suffix == ".xml":
         raise Unreadable(
             "this XML is no MediaWiki dump. Set corpus.format to html to take all of its text."
         )
-    if head.startswith((b"PAR1\x15", b"ARROW1\0")):
+    if decoder.magic.startswith(COLUMNAR_MAGIC):
         return "parquet"
     if head.count(b"\0") > 2 + len(head) // 1000:
         raise Unreadable(

@@ -10,15 +10,14 @@ import pyarrow as pa
 
 from ....schemas.corpus import EVERY_STRING, Reading
 from ....schemas.places import Place, Url
-from ..arrays import pc
 from . import stream
 from .decoding import RECORD_BYTES, Unreadable, growth_limit, is_compressed, require_modest_growth
 from .fields import SAMPLE_RECORDS, Fields, fold
 from .formats import Document, Format, broken
+from .slices import self_contained, size_of, with_plain_dictionaries
 from .stream import Block
 
 ROWS_AT_ONCE = 256
-MAGIC = (b"PAR1\x15", b"ARROW1\0")
 
 
 @dataclass
@@ -64,7 +63,8 @@ def _records(batch: pa.RecordBatch) -> list[dict[str, Any]]:
 
     def values(column: pa.Array) -> list[Any]:
         try:
-            return column.to_pylist()
+            has_maps = "map<" in str(column.type)
+            return column.to_pylist(maps_as_pydicts="lossy" if has_maps else None)
         except (ValueError, OverflowError, ImportError):  # or times that Python cannot hold
             for kind in (pa.large_binary(), pa.large_string()):
                 try:
@@ -81,7 +81,7 @@ def _blocks(place: Place, columns: list[str]) -> Iterator[Block]:
     held: list[pa.RecordBatch] = []
     row, size = 1, 0
     with _batches(place, columns) as batches:
-        for batch in batches:
+        for batch in map(self_contained, batches):
             held.append(batch)
             size += batch.nbytes
             if size >= stream.BLOCK_BYTES:
@@ -111,19 +111,9 @@ def _batches(place: Place, columns: list[str] | None = None) -> Iterator[Iterato
 def _limited(batches: Iterator[pa.RecordBatch], stored: int) -> Iterator[pa.RecordBatch]:
     total = 0
     for batch in batches:
-        total += RECORD_BYTES * len(batch) + sum(map(_size_of, batch.columns))
+        total += RECORD_BYTES * len(batch) + sum(map(size_of, batch.columns))
         require_modest_growth(total, stored)
         yield batch
-
-
-def _size_of(column: pa.Array) -> int:
-    """As its rows hold it. Many may share one entry of a dictionary, and most use none."""
-    if not isinstance(column, pa.DictionaryArray):
-        return column.nbytes
-    if column.dictionary.type not in (pa.string(), pa.large_string()):
-        return column.indices.nbytes
-    sizes = pc.binary_length(column.dictionary).take(column.indices)
-    return pc.sum(sizes).as_py() or 0
 
 
 def _rows_at_once(metadata: Any, stored: int) -> int:
@@ -155,4 +145,5 @@ def _read(file: Any, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         batch = batch.select(columns) if columns else batch
         batch.validate()
+        batch = with_plain_dictionaries(batch)
         yield from (batch.slice(at, ROWS_AT_ONCE) for at in range(0, len(batch), ROWS_AT_ONCE))

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 from ....schemas.corpus import EVERY_STRING, Reading, TableOptions
 from ....schemas.errors import TextmillError
 from ....schemas.places import locate
-from . import UNREAD, format_by_suffix, suffix_of
-from .columnar import MAGIC, metadata_of, records_of
+from . import COLUMNAR_MAGIC, UNREAD, format_by_suffix, suffix_of
+from .columnar import metadata_of, records_of
 from .decoding import Decoder, Unreadable
 from .encodings import encoding_advice, is_text
 from .json_files import Json
@@ -41,7 +41,8 @@ class RecordFile:
 
     def __init__(self, path: str, options: TableOptions, owner: str = "its "):
         self.path, self.options, self._owner, self._notes = path, options, owner, list[str]()
-        self._stream = Stream(Decoder(path, options.encoding, self._notes))
+        self._decoder = Decoder(path, options.encoding, self._notes)
+        self._stream = Stream(self._decoder)
 
     def __enter__(self) -> Self:
         return self
@@ -67,10 +68,11 @@ class RecordFile:
     @cached_property
     def format(self) -> str:
         """`columnar`, `json` or `delimited`."""
-        named = format_by_suffix(self.path)
-        if named in ("parquet", "arrow") or self.head.startswith(MAGIC):
+        if format_by_suffix(self.path) in ("parquet", "arrow"):
             return "columnar"
-        return "json" if _JSON.match(self.head) else "delimited"
+        if _JSON.match(self.head):
+            return "json"
+        return "columnar" if self._decoder.magic.startswith(COLUMNAR_MAGIC) else "delimited"
 
     @property
     def unit(self) -> str:

@@ -15,6 +15,7 @@ from .markup import read_wikitext
 from .site import Kind, Site
 
 KEPT_OF_OTHER_PAGES = 1000  # characters
+PROSE_MODELS = ("wikitext", "text", "markdown")  # and not JSON, CSS, Lua or Wikibase's items
 _END = b"</page>"
 # Old dumps mark a redirect only in its text, by a word of the wiki's language.
 _REDIRECT = re.compile(r"\s*#\s*(\w+)\s*:?\s*\[\[([^\]|]+)")
@@ -67,6 +68,8 @@ class Dump(Format):
         if (xml.findtext("ns") or str(self.site.namespace_of(title))).strip() != "0":
             document.text = wikitext[:KEPT_OF_OTHER_PAGES].encode()
             document.dropped = Split.OTHER_NAMESPACE
+        elif (model := revisions[-1].findtext("model") or "wikitext") not in PROSE_MODELS:
+            document.dropped, document.detail = Split.NOT_TEXT, f"a {model} page"
         elif (target := _redirect(xml, wikitext)) is not None:
             is_article = self.site.kind_of(target, False) is Kind.ARTICLE
             page.redirect = self.site.title_of(target) if is_article else None

@@ -1,0 +1,106 @@
+"""Plain text in which each document has a wrapper: a <doc> element, or a WARC record's header."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+from ....schemas.corpus import Reading
+from .encodings import is_text
+from .formats import Document, Format, broken
+from .pages import visible_text
+from .plain import divide
+from .stream import Block, Stream
+
+_DOC = re.compile(rb"(?is)<doc((?:\s(?:[^>\"\n]|\"[^\n]*?\"(?=[\s>]))*+)?)>(.*)</doc>(.*)")
+_ID = re.compile(rb"""(?i)\b(?:doc)?id=["']?([^"'\s>]+)""")
+_ID_ELEMENT = re.compile(rb"(?i)<(?:docno|docid)>\s*([^<]*?)\s*</")
+# In the collections of TREC, the LDC and Sogou, these say what a document is, and not what it says.
+_METADATA = re.compile(
+    rb"(?is)<(docno|docid|docoldno|dochdr|doctype|fileid|url|date_time|end_time)\b[^>]*>.*?</\1>"
+)
+_ELEMENT = re.compile(rb"\s*<(\w+)[^<>]*>")
+_BLOCK_TAG = re.compile(
+    rb"(?i)<(/?)(?:text|head|headline|hl|dateline|seg|content\w*)(?:\s[^<>]*)?>"
+)
+_WARC_FIELD = re.compile(rb"(?m)^WARC-([\w-]+): *(.*)")
+
+
+@dataclass
+class Wrapped(Format):
+    documents: str
+
+    opening: ClassVar[re.Pattern[bytes]]
+
+    @classmethod
+    def detect(cls, stream: Stream, reading: Reading, notes: list[str]) -> Self:
+        return cls(reading.documents)
+
+    def cut(self, data: bytes) -> int:
+        return max((found.start() for found in self.opening.finditer(data)), default=0)
+
+    def parse(self, block: Block) -> Iterator[Document]:
+        data, line = block.data, block.line
+        starts = sorted({0, *(found.start() for found in self.opening.finditer(data))})
+        for start, end in zip(starts, [*starts[1:], len(data)], strict=True):
+            record = data[start:end]
+            try:
+                if not is_text(record):
+                    raise ValueError
+                if record.strip():
+                    yield from self._documents(line, record)
+            except ValueError as error:
+                yield broken(line, record, error)
+            line += record.count(b"\n")
+
+    def _documents(self, line: int, record: bytes) -> Iterator[Document]:
+        for id, text in self.unwrap(record):
+            if self.documents in ("line", "paragraph"):
+                yield from divide(text, line + 1, self.documents)
+            else:
+                yield Document(line, id.decode() if id else None, text)
+
+    def unwrap(self, record: bytes) -> Iterator[tuple[bytes | None, bytes]]:
+        """The id and the text, if it has a text. Raises ValueError."""
+        raise NotImplementedError
+
+
+@dataclass
+class Tagged(Wrapped):
+    """As WikiExtractor writes it, and as TREC's and Gigaword's SGML has it."""
+
+    opening = re.compile(rb"(?im)(?:^|(?<=</doc>))[ \t]*<doc[\s>]")
+
+    def unwrap(self, record: bytes) -> Iterator[tuple[bytes | None, bytes]]:
+        found = _DOC.fullmatch(record.strip())
+        if not found or found[3]:
+            raise ValueError(
+                "a <doc> is not closed, or text stands outside one. Mend the file, or set "
+                "corpus.format to text."
+            )
+        attributes, body = found[1], found[2]
+        id = _ID.search(attributes) or _ID_ELEMENT.search(body)
+        first = _ELEMENT.match(body)
+        if first and b"</%s>" % first[1] in body:
+            html = _BLOCK_TAG.sub(rb"<\1p>", _METADATA.sub(b"", body))
+            text = visible_text(html.decode()).encode()
+        else:
+            text = (
+                body.strip().replace(b"&lt;", b"<").replace(b"&gt;", b">").replace(b"&amp;", b"&")
+            )
+        yield id and id[1], text
+
+
+@dataclass
+class Wet(Wrapped):
+    """Common Crawl's extracted text."""
+
+    opening = re.compile(rb"(?m)^WARC/1\.[01]\n(?=[\w-]+: )")
+
+    def unwrap(self, record: bytes) -> Iterator[tuple[bytes | None, bytes]]:
+        header, _, body = record.partition(b"\n\n")
+        fields = dict(_WARC_FIELD.findall(header))
+        if fields.get(b"Type") == b"conversion":
+            yield fields.get(b"Target-URI"), body.strip()
+        elif fields.get(b"Type") != b"warcinfo":
+            raise ValueError("this WARC record is no extracted text. Use the crawl's WET files.")

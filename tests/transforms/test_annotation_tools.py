@@ -8,7 +8,9 @@ import pytest
 from labelled import read_as
 
 from textmill.schemas.errors import TextmillError
-from textmill.schemas.tasks import Labels
+from textmill.schemas.tasks import Labelling, Labels
+from textmill.transforms.text.labelled import read_examples
+from textmill.transforms.text.labelled.files import Remarks
 from textmill.transforms.text.labelled.splits import read_splits
 
 TEXT = "Mira joined Blue Owl"
@@ -382,6 +384,16 @@ def test_an_impossible_question_has_no_answer(tmp_path):
 )
 def test_a_field_that_is_plainly_the_label_is_taken(tmp_path, record, columns, label):
     assert labels(read_as(tmp_path, "classify", [record], columns=columns)[0]) == [("a", label)]
+
+
+def test_a_text_that_one_of_doccanos_annotators_never_saw_is_no_example(tmp_path):
+    for name, spans in (("ann", SPANS), ("bo", [])):
+        records = [{"id": 1, "text": TEXT, "label": spans, "Comments": []}]
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps(records[0]))
+
+    examples = read_examples([str(tmp_path)], Labelling(kind="tag"), Remarks())
+
+    assert [example["spans"] for example in examples] == [SPANS]
 
 
 def test_a_record_of_another_shape_is_named(tmp_path):

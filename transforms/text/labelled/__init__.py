@@ -15,6 +15,7 @@ from .clusters import read_clusters
 from .files import Example, LabelledFile, Remarks
 from .mentions import read_relations, read_types
 from .tags import read_tags
+from .tools import doccano
 from .trees import read_trees
 
 READERS: dict[str, Callable[[LabelledFile], Iterator[Example]]] = {
@@ -41,7 +42,9 @@ def read_examples(
     if how.kind == "seq2seq":
         examples = [*read_aligned(files)]
     else:
-        examples = [example for file in files for example in file.explaining(READERS[how.kind])]
+        read = {file: file.explaining(READERS[how.kind]) for file in files}
+        doccano.drop_blank_copies({file: read[file] for file in files if file.tool == "doccano"})
+        examples = [example for file in files for example in read[file]]
     if how.kind == "classify" and labelled:
         examples = [*with_rejections(examples, remarks)]
     if not examples:

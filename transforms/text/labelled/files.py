@@ -14,7 +14,7 @@ import orjson
 from ....schemas.corpus import TableOptions
 from ....schemas.errors import TextmillError
 from ....schemas.tasks import Labelling
-from ..readers import format_by_suffix
+from ..readers import UNREAD, format_by_suffix, suffix_of
 from ..readers.decoding import Decoder, Unreadable
 from ..readers.encodings import is_text, why_not_text
 from ..readers.fields import field_names, fold, spell, value_at
@@ -56,6 +56,7 @@ class LabelledFile:
     def __init__(self, path: str, how: Labelling, remarks: Remarks, labelled: bool):
         self.path, self.how, self.labelled, self._remarks = path, how, labelled, remarks
         self.line, self._unit = 0, "line"
+        self.tool: str | None = None  # that exported it, once its records are read
 
     @property
     def place(self) -> str:
@@ -89,6 +90,8 @@ class LabelledFile:
 
     @cached_property
     def lines(self) -> list[str]:
+        if (suffix := suffix_of(self.path)) in UNREAD:
+            raise ValueError(f"textmill does not read {suffix} files. Unpack it, or export CSV.")
         notes = list[str]()
         lines = b"".join(Decoder(self.path, self.how.encoding, notes)).split(b"\n")
         for note in notes:

@@ -22,6 +22,7 @@ def plain_records(file: LabelledFile) -> list[Record]:
     records = with_class_names(file, file.stored)
     for name, tool in TOOLS.items():
         if tool.recognises(file):
+            file.tool = name
             file.note(f"Read as an export of {name}.")
             try:
                 annotations = [*tool.annotations(file, records)]

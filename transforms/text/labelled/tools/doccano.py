@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ...readers.fields import spell
-from ..files import LabelledFile, Record
+from ..files import Example, LabelledFile, Record
 from .annotations import Annotation, Fields, are_spans
 
 _ANSWERS = ("label", "labels", "cats", "entities", "annotations")
@@ -29,7 +29,8 @@ def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotatio
         data["text"] = data.pop("text" if "text" in data else "data", None)
         annotation = Annotation(record, record.line, data)
         for name in (name for name in _ANSWERS if name in fields):
-            if are_spans(answer := fields[name]):
+            answer = fields[name]
+            if are_spans(answer) or (answer == [] and name != "cats"):
                 annotation.spans[name] = answer
             elif answer and isinstance(answer, list):
                 answer = [each.get("label") if isinstance(each, dict) else each for each in answer]
@@ -49,6 +50,17 @@ def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotatio
             for link in _links(fields)
         ]
         yield annotation
+
+
+def drop_blank_copies(exports: dict[LabelledFile, list[Example]]) -> None:
+    """Each annotator's file has every text, with no spans in those that others annotated."""
+    marked = {e["text"] for examples in exports.values() for e in examples if e.get("spans")}
+    for file, examples in exports.items():
+        kept = [e for e in examples if e.get("spans") or e["text"] not in marked]
+        file.line = 0
+        for _ in range(len(examples) - len(kept)):
+            file.flaw("Left out, texts with no span that another annotator has labelled")
+        examples[:] = kept
 
 
 def _links(fields: Fields) -> list[Fields]:

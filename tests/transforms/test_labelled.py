@@ -233,8 +233,10 @@ def test_relations_in_any_layout(read, content):
         ("parse", "a.conllu", conllu("abc", [0, 3, 2]), "line 1: .* no tree"),
         ("typing", "a.jsonl", [{"text": "a", "labels": ["x"]}], "must mark one mention"),
         ("seq2seq", "a.de", "ein Satz\n", "only one side"),
+        ("classify", "a.jsonl", '```\n{"text": "a"}\n```\n', "does not start with a JSON"),
+        ("tag", "a.zip", b"PK\3\4\0\0", "Unpack it"),
     ],
-    ids=range(21),
+    ids=range(23),
 )
 def test_faults_name_their_place_and_cause(read, kind, name, content, fault):
     with pytest.raises(TextmillError, match=fault):

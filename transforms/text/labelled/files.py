@@ -121,6 +121,11 @@ class LabelledFile:
     @cached_property
     def stored(self) -> list[Record]:
         """As the file has them. Where several share a line, they are numbered."""
+        if self.is_json and self._format != "json" and any(map(str.strip, self.lines)):
+            raise ValueError(
+                "it does not start with a JSON record. Take out what stands before the first, "
+                "such as a comment or a Markdown fence."
+            )
         listed = _listed_in(self.lines) if self.is_json else None
         if listed is None:
             with RecordFile(self.path, self.how, _OWNER) as file:

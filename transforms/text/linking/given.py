@@ -35,7 +35,8 @@ def claims_of(partition: Part, claims: Sequence[Part], form: str) -> tuple[Spans
     if not claims:
         return Spans.of(), NAMED.empty_table()
     documents, splits = partition.table("documents"), numbers(partition.table("selection"), "split")
-    rows, names = [*zip(*_names(documents), strict=True)] or ((), ())
+    known = [*_names(documents)]
+    rows, names = [row for row, _ in known], [name for _, name in known]
     keys = keys_of(pa.array(names, pa.large_string()))
     texts, meant = column(documents, "text"), set[int]()
     kept: list[tuple[int, str, dict]] = []  # each claim with its document's row and its file

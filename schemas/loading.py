@@ -14,7 +14,7 @@ from .limits import RECIPE_BYTES, exceeded_limits
 from .models import unknown_method
 from .places import Place, locate
 from .recipe import Recipe
-from .recipe_yaml import DEEPEST, OverLimit, parse_override, parse_recipe
+from .recipe_yaml import DEEPEST, OverLimit, parse_override, parse_recipe, without_paste_marks
 from .tasks import COLUMNS
 
 RecipeLike = Recipe | Mapping[str, Any] | str | Place
@@ -79,13 +79,15 @@ def _read(path: Place) -> dict[str, Any]:
                 f"{path} is larger than the limit of {RECIPE_BYTES >> 20} MB for a recipe. Name "
                 "many files by a folder or a glob, and many ids under corpus.exclude_files."
             )
-        fields = parse_recipe(path.read_bytes())
+        fields = parse_recipe(without_paste_marks(path.read_bytes()))
     except OSError as error:
         raise TextmillError(f"{path}: cannot read the recipe: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         verdict = "" if isinstance(error, OverLimit) else "not valid YAML: "
-        raise TextmillError(f"{path}, line {line}: {verdict}{error.problem}.") from None
+        has_a_tab = "character '\\t'" in str(error.problem)
+        problem = "it has a tab. Use spaces" if has_a_tab else error.problem
+        raise TextmillError(f"{path}, line {line}: {verdict}{problem}.") from None
     except yaml.YAMLError:
         raise TextmillError(f"{path}: the recipe is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:

@@ -4,6 +4,7 @@ YAML guesses a type from the spelling, so that `0012` is 10 and `no` is false. H
 annotations say whether that guess is wanted.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from types import NoneType, UnionType
@@ -22,6 +23,9 @@ LONGEST_NUMBER = 100  # characters
 _TAG = "tag:yaml.org,2002:"
 _TEXT, _NULL, _BOOL, _MERGE = (f"{_TAG}{name}" for name in ("str", "null", "bool", "merge"))
 
+_FENCE = re.compile(r"(?m)^\ufeff?```(?:ya?ml)?[ \t]*(?=\r?$)")
+_BEFORE_A_VALUE = re.compile(r"(?m)^[ \xa0-]*(?:[\w.-]+:[ \xa0]+)?")
+
 # The annotations that a value may have. Each method has its own for a key such as `size`.
 Types = frozenset[Any]
 
@@ -38,7 +42,7 @@ class _Extent(NamedTuple):
 
 
 class _Loader(yaml.SafeLoader):
-    def __init__(self, text: str | bytes):
+    def __init__(self, text: str):
         super().__init__(text)
         self._extents: dict[yaml.Node, _Extent] = {}
         self._depth = self._repeated = 0
@@ -80,7 +84,13 @@ class _Loader(yaml.SafeLoader):
         )
 
 
-def parse_recipe(text: str | bytes, keys: Sequence[str] = ()) -> Any:
+def without_paste_marks(saved: bytes) -> str:
+    """What was copied from a web page has Markdown fences, or no-break spaces for spaces."""
+    text = yaml.reader.Reader(saved).prefix(len(saved)).rstrip("\0")
+    return _BEFORE_A_VALUE.sub(lambda start: start[0].replace("\xa0", " "), _FENCE.sub("", text))
+
+
+def parse_recipe(text: str, keys: Sequence[str] = ()) -> Any:
     """A whole recipe, or the value that stands under these keys."""
     loader = _Loader(text)
     node = loader.get_single_node()
@@ -97,7 +107,8 @@ def parse_override(text: str, keys: Sequence[str]) -> Any:
         is_yaml = any(get_origin(each) is list for each in types)
     elif any(_is_mapping(each) for each in types | _item_types(types)):
         is_yaml = is_yaml or bare.startswith("{") or ": " in bare
-    if _takes_text(types) and not is_yaml:
+    is_a_mark = str in types and bare.startswith(("#", "!"))  # YAML would make nothing of it
+    if is_a_mark or (_takes_text(types) and not is_yaml):
         return text
     try:
         return parse_recipe(text, keys)

@@ -50,7 +50,7 @@ def test_a_mistake_is_named_with_its_place(override, message):
     ("text", "message"),
     [
         ("workspace: a\nworkspace: b\n", "line 2: not valid YAML: the key 'workspace' appears"),
-        ("corpus:\n\tsources: a\n", "line 2: not valid YAML"),
+        ("corpus:\n\tsources: a\n", "line 2: not valid YAML: it has a tab"),
         ("seed: 2024-13-45", "looks like a date"),
         ("", "needs the keys workspace"),
         ("workspace: a\n", "corpus: this key is required"),
@@ -74,6 +74,23 @@ def test_paths_start_at_the_recipes_folder(tmp_path, monkeypatch, encoding):
     assert recipe.corpus.sources[0].path == str(tmp_path / "a.txt")
     assert recipe.corpus.validation == [str(tmp_path / "dev.txt")]
     assert recipe.evaluation.similarity == ["/sets/ws.tsv"]
+
+
+def test_a_recipe_that_was_pasted_from_a_page_reads_as_a_typed_one(tmp_path):
+    typed = "workspace: w\ncorpus:\n  sources:\n    - a_b.txt\n"
+    pasted = f"```yaml\n{typed}```\n".replace(" ", "\xa0").replace("\n", "\r\n")
+    for name, text in ("a.yaml", typed), ("b.yaml", pasted):
+        (tmp_path / name).write_bytes(text.replace("_", "\xa0").encode("utf-8-sig"))
+
+    recipe = load_recipe(tmp_path / "b.yaml")
+
+    assert recipe == load_recipe(tmp_path / "a.yaml")
+    assert recipe.corpus.sources[0].path.endswith("a\xa0b.txt")
+
+
+@pytest.mark.parametrize(("given", "mark"), [("#", "#"), ("%", "%"), ("true", "#"), ("no", False)])
+def test_a_comments_mark_needs_no_quotes_in_an_override(given, mark):
+    assert load_recipe(LEAST, [f"corpus.comments={given}"]).corpus.comments == mark
 
 
 def test_an_override_changes_one_key_even_through_an_anchor():

@@ -123,6 +123,10 @@ def test_a_page_is_read_as_it_declares_unless_it_was_saved_again(read, declared,
 
 
 def test_an_encoding_is_found_after_much_ascii(read):
-    lines = ["“A” start", *["Plain words."] * 5000, *["中文文本是这样的，我们在北京大学学习。"] * 200]
+    lines = [
+        "“A” start",
+        *["Plain words."] * 5000,
+        *["中文文本是这样的，我们在北京大学学习。"] * 200,
+    ]
 
     assert read.texts("a.txt", "\n".join(lines).encode("gb18030")) == lines

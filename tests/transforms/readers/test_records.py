@@ -92,6 +92,11 @@ def test_json_gives_the_same_records(tmp_path, content):
     assert records(tmp_path / "a", content) == ROWS
 
 
+def test_a_nul_byte_is_named_by_its_line(tmp_path):
+    with pytest.raises(TextmillError, match=r"line 3: .* NUL"):
+        records(tmp_path / "a.csv", "code,river\n1,Aare\n2,Re\0uss\n")
+
+
 def test_a_fault_names_the_file_the_line_and_the_owners_key(tmp_path):
     with pytest.raises(TextmillError, match=r"a\.csv, line 3: .* 3 cells.*the task's comments"):
         records(tmp_path / "a.csv", "code,river\n1,Aare\n# a, b, c\n2,Reuss\n")

@@ -37,5 +37,10 @@ def _items(triples: list[Triple], codes: list[str]) -> Iterator[Item]:
             yield "other_literals"
     literals.sort(key=lambda literal: literal.language not in ("", codes[0]))
     for head, relation, text, _, _ in literals:
-        field = FIELDS[end_of(relation)]
-        yield Entity(head)._replace(**{field: [text] if field == "aliases" else text})
+        match FIELDS[end_of(relation)]:
+            case "name":
+                yield Entity(head, name=text)
+            case "aliases":
+                yield Entity(head, aliases=[text])
+            case _:
+                yield Entity(head, description=text)

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 
 SURE = 0.5  # of chardet's confidence
 WESTERN = "windows-1252"
@@ -43,9 +44,12 @@ def encoding_advice(record: bytes) -> str:
 
 def _is_utf8(data: bytes) -> bool:
     """A few damaged bytes cost their records. chardet would misread the whole file for them."""
-    text, size = codecs.utf_8_decode(data, "ignore")  # it may end within a character
-    invalid = size - len(text.encode())
-    return not invalid or len(text) - len(text.encode("ascii", "ignore")) > 2 * invalid
+    with suppress(UnicodeDecodeError):
+        codecs.utf_8_decode(data)  # which lets it end within a character
+        return True
+    text = data.decode(errors="ignore")
+    valid, invalid = len(text) - len(text.encode("ascii", "ignore")), len(data) - len(text.encode())
+    return valid > 2 * invalid
 
 
 def _detect(data: bytes) -> tuple[str, float]:

@@ -48,6 +48,8 @@ def parse_printed(cell: Any) -> Any:
 
 def printed_list(cell: Any) -> list[Any] | None:
     """For a column that holds lists, where `{}` is empty and `[a, b]` needs no quotes."""
+    if isinstance(cell, str) and not _OPENING.match(cell.lstrip()):
+        return None
     value = parse_printed(cell)
     if isinstance(value, str) and _UNQUOTED.fullmatch(value.strip()):
         items = [item.strip() for item in value.strip()[1:-1].split(", ")]

@@ -94,7 +94,7 @@ class RecordFile:
         """A table with no header, or a JSON list, has the fields `1`, `2` and so on."""
         if self.format == "columnar":
             return map(Record._make, enumerate(records_of(locate(self.path)), 1))
-        if b"\0" in self.head or suffix_of(self.path) in UNREAD:
+        if b"\0\0" in self.head or suffix_of(self.path) in UNREAD:
             raise Unreadable("this is no text file. Export it as CSV, TSV, JSON lines or Parquet.")
         return self._of_json(expected) if self.format == "json" else self._of_table(expected)
 

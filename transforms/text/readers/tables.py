@@ -105,8 +105,9 @@ class DelimitedTable:
 
     def _is_comment(self, row: Row) -> bool:
         """Unless comments are set, a line with a cell for each column is a row."""
-        is_short = len(row.cells or row.lines) < len(self.columns) and len(row.lines) == 1
-        return is_short and self.finds_comments and bool(_COMMENT.match(row.lines[0]))
+        if not (self.finds_comments and _COMMENT.match(row.lines[0])):
+            return False
+        return len(row.lines) == 1 and len(row.cells or row.lines) < len(self.columns)
 
     def _repeats_the_header(self, cells: list[str]) -> bool:
         """As in files that were joined."""

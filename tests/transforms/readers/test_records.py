@@ -61,6 +61,18 @@ def test_a_full_row_is_never_a_comment(read, texts, header):
     assert [[*row.values()] for row in found] == [[text, "1"] for text in texts]
 
 
+@pytest.mark.parametrize(
+    "texts", [["#content", "a", "b"], ["#joy", "#body", "b"], ["a", "# Text", "b"]]
+)
+def test_a_hashtag_that_spells_a_columns_name_is_no_header(read, texts):
+    content = "".join(f"{text}\tgood\n" for text in texts)
+
+    assert read.texts("a.tsv", content, text_field=1) == texts
+    assert [
+        row["1"] for row in records(read.folder / "a.tsv", names=["content", "body", "text"])
+    ] == texts
+
+
 def test_a_corpus_keeps_hashtags_and_a_column_named_by_the_mark(read):
     assert read.texts("a.csv", "text\n# Title\n#joy\n") == ["# Title", "#joy"]
     assert read.texts("a.csv", "text,label\n#joy\n# a remark\nb,1\n") == ["#joy", "b"]

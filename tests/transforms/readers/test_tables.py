@@ -101,6 +101,23 @@ def test_bad_rows_are_named(read, content, fault):
     assert re.fullmatch(f"{fault}.*", read.faults("a.csv", content))
 
 
+def test_a_corpus_reads_lists_and_objects_that_were_printed_into_cells(read):
+    rows = [
+        ["words", "tags", "meta", "code"],
+        ["['Fog' 'lifted']", "{news,sea}", "{'title': 'At sea'}", "['a']"],
+        ["['Ice' 'came']", "{sport}", "{'title': 'On land'}", "a = 1"],
+    ]
+    content = table(rows)
+
+    found = read.documents(
+        "a.csv", content, text_field=["meta.title", "words"], where={"tags": "sea"}
+    )
+
+    assert [d.text for d in found if not d.dropped] == [b"At sea\n\nFog lifted"]
+    assert read.texts("a.csv", content, text_field="code") == ["['a']", "a = 1"]
+    assert "line 2: the list" in read.faults("a.csv", "id,text\n1,['a' 'b' ... 'z']\n")
+
+
 def write_stream(table, path):
     with pa.ipc.new_stream(path, table.schema) as writer:
         writer.write_table(table, 2)

@@ -29,7 +29,17 @@ def find_header(rows: list[Row], names: Collection[str]) -> Row | None:
         for at, cell in enumerate(first.cells or ())
     )
     is_data = comes_again or not _has_names(first, names)
+
+    def may_be_a_hashtag(row: Row) -> bool:
+        """Such as #content, which is then no name behind a comment's mark."""
+        if not row.lines[0].startswith("#") or row.count_of(names) > 1:
+            return False
+        if row is first:
+            return comes_again
+        return not (row.lines[0].startswith("# ") and row in top[:comments])
+
     candidates = [row for row in top if row.count_of(names) and _has_names(row, names)]
+    candidates = [row for row in candidates if not may_be_a_hashtag(row)]
     if not candidates:
         return None if is_data else first
     named = max(candidates, key=lambda row: row.count_of(names))

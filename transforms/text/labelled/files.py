@@ -16,7 +16,7 @@ from ....schemas.errors import TextmillError
 from ....schemas.tasks import Labelling
 from ..readers import UNREAD, format_by_suffix, suffix_of
 from ..readers.decoding import Decoder, Unreadable
-from ..readers.encodings import is_text, why_not_text
+from ..readers.encodings import encoding_advice, is_text
 from ..readers.fields import field_names, fold, spell, value_at
 from ..readers.records import Record, RecordFile
 from ..readers.tables import Expected
@@ -99,7 +99,7 @@ class LabelledFile:
         for number, line in enumerate(lines, 1):
             if not is_text(line) or b"\0" in line:
                 self.line = number
-                raise ValueError(f"{why_not_text(line)} Save the file as UTF-8, or set encoding.")
+                raise ValueError(encoding_advice(line))
         return [line.decode() for line in lines[: len(lines) - (not lines[-1])]]
 
     @cached_property

@@ -209,7 +209,7 @@ def test_relations_in_any_layout(read, content):
     [
         ("classify", "a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 2: not valid JSON"),
         ("classify", "a.jsonl", [{"text": "a b", "x": 1, "y2": 2}], "no field 'label'.*x, y2"),
-        ("classify", "a.jsonl", [{"text": "a", "label": [1]}], "line 1: a label must be one"),
+        ("classify", "a.jsonl", [{"text": "a", "label": {"b": 1}}], "line 1: a label must be one"),
         ("classify", "a.csv", 'text,label\na,1\nb,1\n"c,1\n', "line 4: a quote is not closed"),
         ("classify", "a.tsv", "", "is empty"),
         ("tag", "a.conll", "a\tO\nb\n", "line 2: this row ends after column 1"),
@@ -233,8 +233,10 @@ def test_relations_in_any_layout(read, content):
         ("parse", "a.conllu", conllu("abc", [0, 3, 2]), "line 1: .* no tree"),
         ("typing", "a.jsonl", [{"text": "a", "labels": ["x"]}], "must mark one mention"),
         ("seq2seq", "a.de", "ein Satz\n", "only one side"),
+        ("classify", "a.jsonl", '```\n{"text": "a"}\n```\n', "does not start with a JSON"),
+        ("tag", "a.zip", b"PK\3\4\0\0", "Unpack it"),
     ],
-    ids=range(21),
+    ids=range(23),
 )
 def test_faults_name_their_place_and_cause(read, kind, name, content, fault):
     with pytest.raises(TextmillError, match=fault):

@@ -24,15 +24,22 @@ class Edge(NamedTuple):
 
 
 def place_mentions(
-    partition: Part, offsets: np.ndarray, starts: np.ndarray, ends: np.ndarray
+    partition: Part,
+    offsets: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
+    joined: tuple[Ragged, Ragged] | None = None,
 ) -> tuple[Edge, Edge]:
     """The first and the last of the units that each mention touches, counted through the partition.
 
     Distinct chunk i has the units from `offsets[i]` on. Each starts and ends at a character of it.
+    Where some chunks were `joined`, those are the distinct chunks and the documents as their ids.
     """
-    chunks = Ragged.of(column(partition.table("dictionary"), "chunk"))
     table, linked = partition.table("chunks"), partition.table("linked")
-    documents = Ragged.of(column(table, "chunks"))
+    chunks, documents = joined or (
+        Ragged.of(column(partition.table("dictionary"), "chunk")),
+        Ragged.of(column(table, "chunks")),
+    )
     firsts = offsets_of(np.diff(characters_before(chunks)[chunks.offsets])[documents.values])
     bases = firsts[:-1].repeat(np.diff(offsets)[documents.values])
     rows = np.searchsorted(numbers(table, "document"), numbers(linked, "document"))

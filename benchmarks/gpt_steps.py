@@ -25,7 +25,7 @@ def stream_of(job: Any, name: str) -> Any:
     from textmill.trainers.language.publishing import tokens_of
     from textmill.trainers.language.sequences import Sequences
 
-    return Sequences(job, name, tokens_of(job).id("sep"), has_gaps=False)
+    return Sequences(job, name, tokens_of(job), has_gaps=False)
 
 
 class Ours:

@@ -120,7 +120,7 @@ class Encoder:
 
     def ids_amid(self, text: str, is_spaced: bool = True) -> list[int]:
         """Its tokens where a space comes before it."""
-        return self._tokens.ids(" " * is_spaced + text)
+        return self._tokens.ids_amid(text) if is_spaced else self._tokens.ids(text)
 
     def single_tokens(self) -> list[tuple[int]]:
         return [(id,) for id in np.flatnonzero(~self._no_text.numpy()).tolist()]

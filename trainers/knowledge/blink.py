@@ -114,7 +114,7 @@ class BiEncoder(Objective):
         for entity in self.base.take(entities, "name", "type", "description").to_pylist():
             about = " ".join(f"{entity['type'].replace('|', ', ')} {entity['description']}".split())
             texts = (text[: CHARACTERS_PER_TOKEN * length] for text in (entity["name"], about))
-            name, rest = (self.tokens.ids(f" {text}") for text in texts)
+            name, rest = (self.tokens.ids_amid(text) for text in texts)
             rows.append([*[cls, *name, sep, *rest][: length - 1], sep])
         return rows
 

@@ -49,7 +49,7 @@ class BiModel(NeuralModel):
     def contextual(self, text: str) -> tuple[list[str], np.ndarray]:
         """The text's tokens, and for each the last layers' states: forward, then backward."""
         ids = self.tokens.ids(text)
-        framed = np.array([[self.end, *ids, self.end]])
+        framed = np.array([[self.tokens.start, *ids, self.end]])
         states = self.network.read(Layout.full(framed)), self.network.read_back(framed)
         names = [self.tokens.spell([id]).removeprefix(" ") for id in ids]
         return names, torch.cat(states, dim=2)[0, 1:-1].cpu().numpy()

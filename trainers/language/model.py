@@ -75,7 +75,7 @@ class LanguageModel(Writer):
         raise NotImplementedError
 
     def log_chances(self, texts: Sequence[Text]) -> list[np.ndarray]:
-        """Of each token, after the end token and those before it."""
+        """Of each token, after the start token and those before it."""
         raise NotImplementedError
 
     def reader(self, prompt: str = "") -> Reader:
@@ -102,7 +102,10 @@ class LanguageModel(Writer):
         """The share of 4-grams that repeat an earlier one, in what it writes greedily after
         stretches of these texts, and in what truly follows them. Nothing if they are too short.
         """
+        start = self.tokens.start
         ids = np.concatenate([[self.end], *(text.ids for text in self.read(texts))])
+        if start != self.end:
+            ids = np.insert(ids, np.flatnonzero(ids == self.end) + 1, start)[1:-1]
         size = PROMPT_TOKENS + WRITTEN_TOKENS
         if not len(rows := ids[: len(ids) // size * size].reshape(-1, size)):
             return {}

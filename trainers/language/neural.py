@@ -59,7 +59,7 @@ class NeuralModel(LanguageModel):
         return np.split(logs, edges)[1:-1]
 
     def batches(self, texts: Sequence[Text]) -> Iterator[tuple[Batch, np.ndarray]]:
-        return windows(texts, self.end, self.network.reach, self.network.overlap)
+        return windows(texts, self.tokens.start, self.network.reach, self.network.overlap)
 
     def reader(self, prompt: str = "") -> Reader:
         return Follower(self.network).log_chances
@@ -109,7 +109,8 @@ def teach(
 
     torch.set_num_threads(job.threads)
     with memory_advice(job.name):
-        streams = (Sequences(job, s, end, bool(start.shape.cell)) for s in ("train", "validation"))
+        has_gaps = bool(start.shape.cell)
+        streams = (Sequences(job, s, tokens, has_gaps) for s in ("train", "validation"))
         trained, history = fit(job, build, *streams)
         if not job.team.leads:
             return

@@ -53,6 +53,7 @@ class NgramModel(LanguageModel):
             before = (
                 np.full((len(ids), len(self.tiers)), self.end) if texts is None else texts[rows]
             )
+            ids = np.where(ids == self.tokens.start, self.end, ids)  # one token bounds its counts
             texts = np.hstack([before, ids])[:, -len(self.tiers) :]
             logs, histories = np.tile(self.tiers[0].chances, (len(ids), 1)), 0 * rows
             for distance, tier in enumerate(self.tiers[1:], 1):

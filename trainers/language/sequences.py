@@ -6,7 +6,7 @@ import numpy as np
 
 from ...transforms.text.arrays import Ragged, column
 from ...transforms.text.placing import Placed
-from ...transforms.text.tokens import Frame
+from ...transforms.text.tokens import Frame, Tokens
 from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions, Targets
 from ..neural.examples import Examples
@@ -20,10 +20,11 @@ class Sequences(Examples):
     A batch's labels are its rows' places in the step, by which their states are kept.
     """
 
-    def __init__(self, job: Job, stream: str, end: int, has_gaps: bool):
-        shards, how = job.inputs["shards"].parts, job.settings
+    def __init__(self, job: Job, stream: str, tokens: Tokens, has_gaps: bool):
+        shards, how, end = job.inputs["shards"].parts, job.settings, tokens.id("sep")
         super().__init__(job.inputs["masks"].parts, shards, stream, Frame(end, end, end))
         self._how, self._end, self._gap, self._is_cut = how, end, int(has_gaps), stream == "train"
+        self._start = tokens.start
         self._shards = shards if "mentions" in job.inputs else None
         self._documents = lru_cache(4096)(
             lambda number: Ragged.of(column(shards[number].table("shard"), "tokens"))
@@ -52,7 +53,7 @@ class Sequences(Examples):
             for shard, start, end in own.tolist():
                 edges, tokens = self._documents(shard)
                 first, last = edges[np.searchsorted(edges, start, "right") - 1 :][:2]
-                before = self._end if start == first else tokens[start - 1]
+                before = self._start if start == first else tokens[start - 1]
                 text = np.r_[before, tokens[start:end], [self._end] * int(end == last)]
                 size = min(len(text) - 1, length - slot)
                 grid[:, row, slot : slot + size] = text[:size], text[1 : size + 1], np.arange(size)

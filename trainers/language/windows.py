@@ -20,7 +20,7 @@ class _Window(NamedTuple):
 
 
 def windows(
-    texts: Sequence[Text], end: int, reach: int, overlap: int
+    texts: Sequence[Text], start_token: int, reach: int, overlap: int
 ) -> Iterator[tuple[Batch, np.ndarray]]:
     """With each batch, the places of its targets among the tokens of all the texts."""
     before, cut = offsets_of(np.array([len(text.ids) for text in texts])), []
@@ -34,7 +34,7 @@ def windows(
     while cut:
         length = cut[-1].stop - cut[-1].start
         some = [cut.pop() for _ in range(min(len(cut), max(1, BATCH_TOKENS // length)))]
-        grid = np.full((len(some), length + 1), end)
+        grid = np.full((len(some), length + 1), start_token)
         wanted = np.zeros((len(some), length), np.bool_)
         for row, (number, start, first, stop) in enumerate(some):
             grid[row, (start == 0) : stop - start + 1] = texts[number].ids[max(0, start - 1) : stop]

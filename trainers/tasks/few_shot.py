@@ -38,7 +38,7 @@ class FewShot(Classifier):
     def __init__(self, setup: Setup):
         super().__init__(setup)
         self._tokens = tokens = setup.source.tokens
-        self._names = [tokens.ids(f" {label}") for label in self.labels]
+        self._names = [tokens.ids_amid(label) for label in self.labels]
         if len({*map(tuple, self._names)}) < len(self.labels) or not all(self._names):
             raise TextmillError(
                 "few-shot needs labels that the model can tell apart. Give each a word that it "

@@ -222,7 +222,10 @@ class Continuer(Writer):
         return self.base.network.softmax
 
     def prompt(self, source: list[int]) -> list[int]:
-        return source
+        """The end token parts the two sides, so it does not also open the row."""
+        if self.tokens.start == self.tokens.id("sep"):
+            return source
+        return self.tokens.template(causal=True).first + source
 
     def begin(self, sources: Sequence[list[int]]) -> Past:
         return {}

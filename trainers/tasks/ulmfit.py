@@ -44,8 +44,8 @@ class RecurrentBase(Base):
         return passages_of(self.tokens, texts, None)
 
     def lay_out(self, passages: Sequence[Passage]) -> Layout:
-        end = self.network.end
-        return Layout.of([[end, *passage.ids.tolist()] for passage in passages], end)
+        start, end = self.tokens.start, self.network.end
+        return Layout.of([[start, *passage.ids.tolist()] for passage in passages], end)
 
 
 class Ulmfit(Classifier):

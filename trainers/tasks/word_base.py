@@ -136,7 +136,8 @@ class WordBase(Base):
     @torch.no_grad()
     def _states(self, passages: Sequence[Passage]) -> Tensor:
         network: Any = self.frozen
-        layout = Layout.of([[network.end, *p.ids.tolist(), network.end] for p in passages])
+        start = self.source.tokens.start
+        layout = Layout.of([[start, *p.ids.tolist(), network.end] for p in passages])
         states = [network.read(layout)]
         if isinstance(network, BiLm):  # it forgets the padding, as it does a gap between texts
             states.append(network.read_back(layout.ids, np.where(layout.real, 0, -1)))

@@ -97,7 +97,8 @@ def test_a_words_contextual_vector_depends_on_both_sides(trained):
 def test_a_pass_predicts_each_token_and_each_end_once_in_order(trained):
     recipe, settings = trained[0], Lstm(**MODELS["lstm"] | {"batch": 1})
     inputs = {"masks": manifest(recipe, "masks@lstm"), "shards": manifest(recipe, "shards")}
-    stream = Sequences(SimpleNamespace(inputs=inputs, settings=settings), "train", 0, True)
+    tokens = SimpleNamespace(start=0, id={"sep": 0}.get)
+    stream = Sequences(SimpleNamespace(inputs=inputs, settings=settings), "train", tokens, True)
     wanted = [row["tokens"] for row in rows(recipe, "shards") if row["split"] == "train"]
     pairs = sorted(pair for ids in wanted for pair in zip([0, *ids], [*ids, 0], strict=True))
     found, step = [], 0

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..schemas.artifacts import MANIFEST, File, Manifest, Part, fingerprint
 from ..schemas.errors import TextmillError
+from ..schemas.files import read_json
 from ..schemas.ledger import Ledger
 from ..schemas.ownership import listed_files, remove_files, remove_listed
 from ..schemas.places import Place, children
@@ -33,9 +34,7 @@ class Ids:
         above = [
             self._identities.get(n) for s, n in node.upstream.items() if s not in _UNCONDITIONAL
         ]
-        given = (
-            made[node.needs[INIT]].parts[0].only("tokenizer.json") if INIT in node.needs else None
-        )
+        given = _tokenizer_of(made[node.needs[INIT]]) if INIT in node.needs else None
         terms = () if node.stage in _UNCONDITIONAL else (settings, [*filter(None, above)], given)
         self._identities[node] = f"{node.stage}-{fingerprint(*terms)}"
 
@@ -78,6 +77,14 @@ class Ids:
         if differs and not self._has_turned:
             generation.number, self._has_turned = generation.number + 1, True
         generation.pins[node.name], generation.identities[node.name] = root, identity
+
+
+def _tokenizer_of(init: Manifest) -> Part:
+    """Its configuration counts only where it gives a language model's own start and end."""
+    part = init.parts[0]
+    if "eos_token" in read_json(part.files["tokenizer_config.json"].local()):
+        return part.only("tokenizer.json", "tokenizer_config.json")
+    return part.only("tokenizer.json")
 
 
 def start_generation(workspace: Workspace, kept: int | None = None) -> None:

@@ -6,6 +6,8 @@ import pyarrow as pa
 import pytest
 import regex
 from hypothesis import given
+from tokenizer_files import save_tokenizer, tokens_in
+from tokenizers import AddedToken
 
 from helpers import awkward_texts, build, manifest, rows, tokens_of, write_jsonl
 from textmill.flows.evaluating import open_linker
@@ -250,6 +252,20 @@ def test_shards_carry_mentions_in_token_positions(tmp_path):
     expected = [unicodedata.normalize("NFC", row["text"]) for row in rows(recipe, "mentions")]
     assert [text.strip() for text in spelled] == expected
     assert expected[:2] == ["Zürich", "New York Times"]
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama-2-older-generic"])
+def test_mentions_are_placed_where_a_tokenizer_reads_across_spaces(tmp_path, family):
+    folder = save_tokenizer(family, tmp_path / "start", [AddedToken("heart attack")])
+    texts = [f"{n} heart attack in New York Times , heart attack" for n in range(3)]
+    recipe = recipe_of(tmp_path, texts) | {"tokenizer": {"pretrained": str(folder)}}
+    build(recipe | {"models": {"e": {"method": "wklm"}}}, stage="shards")
+    [shard], tokens = manifest(recipe, "shards").parts, tokens_in(folder)
+
+    ids, placed = shard_tokens(shard.table("shard")), shard.table("mentions").to_pylist()
+    spelled = [tokens.spell(ids[m["token_start"] : m["token_end"]].tolist()) for m in placed]
+
+    assert [text.strip() for text in spelled] == ["New York Times"] * 3
 
 
 def test_a_mention_that_shares_a_token_with_other_letters_is_left_out_and_counted(tmp_path):

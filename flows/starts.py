@@ -17,6 +17,12 @@ from ..schemas.versions import find_model
 from ..trainers.hub import embedder
 from ..trainers.hub.embedder import Embedder
 from ..trainers.hub.families import read_shape
+from ..trainers.hub.plain_weights import (
+    ADAPTER_CONFIG,
+    require_no_adapter,
+    require_plain_config,
+    require_plain_tensors,
+)
 from ..trainers.integrity import require_intact
 from ..trainers.neural.shape import Shape
 from ..trainers.tasks.files import VECTORS_FILE, own_files
@@ -50,7 +56,9 @@ class Start:
 
     @cached_property
     def shape(self) -> Shape:
-        return read_shape(self._fields("config.json"), self.name)
+        config = self._fields("config.json")
+        require_plain_config(self.name, config)
+        return read_shape(config, self.name)
 
     @cached_property
     def is_embedder(self) -> bool:
@@ -90,14 +98,18 @@ class Start:
 
     def _check(self, files: dict[str, Path]) -> None:
         from ..trainers.encoders.model import read_network
+        from ..trainers.hub.checkpoint import stored_tensors
         from ..trainers.language.neural import plain_network, read_predictor
 
+        require_plain_tensors(self.name, stored_tensors(files, self.name))
         if self.shape.causal:
             read_predictor(files, plain_network, self.name)
         else:
             read_network(files, self.name)
 
     def _weight_files(self) -> list[Place]:
+        require_plain_config(self.name, self._fields("config.json"))
+        require_no_adapter(self.name, self._find(ADAPTER_CONFIG) is not None)
         if not (found := next(filter(None, map(self._find, _WEIGHTS)), None)):
             raise TextmillError(f"{self.name} has neither model.safetensors nor pytorch_model.bin.")
         names = [found.name]
@@ -120,6 +132,7 @@ class Start:
     def _require(self, name: str) -> Place:
         if found := self._find(name):
             return found
+        require_no_adapter(self.name, self._find(ADAPTER_CONFIG) is not None)
         if is_hub_name(self.name):
             raise TextmillError(f"{self.name} is no folder, and the hub has no {name} for it.")
         raise TextmillError(f"{self.name} has no {name}. Is it a checkpoint of transformers?")

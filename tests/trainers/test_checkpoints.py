@@ -191,6 +191,23 @@ def without_a_layer(folder):
     save_file({k: v for k, v in weights.items() if ".1." not in k}, folder / "model.safetensors")
 
 
+QUERY = "bert.encoder.layer.0.attention.self.query"
+
+
+def stored(name, dtype=torch.float32):
+    def change(folder):
+        weights = load_file(folder / "model.safetensors")
+        tensor = weights.get(name, torch.ones(1)).to(dtype)
+        save_file(weights | {name: tensor}, folder / "model.safetensors")
+
+    return change
+
+
+def as_an_adapter(folder):
+    (folder / "config.json").rename(folder / "adapter_config.json")
+    (folder / "model.safetensors").rename(folder / "adapter_model.safetensors")
+
+
 @pytest.mark.parametrize(
     ("change", "keys", "message"),
     [
@@ -202,6 +219,13 @@ def without_a_layer(folder):
         (configured(), {"size": "base"}, "brings its own architecture"),
         (configured(hidden_size=64), {}, "config.json calls for"),
         (without_a_layer, {}, "lacks 12 of the tensors"),
+        (configured(quantization_config={"bits": 4}), {}, "quantised .*quantization_config"),
+        (stored(f"{QUERY}.weight", torch.float8_e4m3fn), {}, "quantised .*is float8_e4m3fn"),
+        (stored(f"{QUERY}.weight", torch.int8), {}, "quantised .*is int8"),
+        (stored(f"{QUERY}.weight_scale_inv"), {}, "quantised .*weight_scale_inv"),
+        (stored(f"{QUERY}.lora_A"), {}, "tensors of an adapter"),
+        (as_an_adapter, {}, "has an adapter.*merge_and_unload"),
+        (lambda folder: (folder / "adapter_config.json").write_text("{}"), {}, "has an adapter"),
         (lambda folder: (folder / "config.json").write_text("{"), {}, "not a JSON object"),
         (lambda folder: (folder / "model.safetensors").unlink(), {}, "has neither"),
         (lambda folder: (folder / "model.safetensors").write_text("x"), {}, "is damaged"),
@@ -222,6 +246,17 @@ def test_what_cannot_go_on_is_refused_before_any_work_on_the_text(
         build(recipe)
 
     assert not (tmp_path / "workspace/data/documents").exists()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_no_quantisation(recipe, tmp_path, dtype):
+    recipe["models"] = {"m": going_on(save_checkpoint("bert", tmp_path / "start"))}
+    stored(f"{QUERY}.weight", dtype)(tmp_path / "start")
+    stored("bert.embeddings.position_ids", torch.int64)(tmp_path / "start")
+
+    build(recipe, stage="init")
+
+    assert "model.safetensors" in manifest(recipe, "init").parts[0].files
 
 
 def test_the_hubs_mirror_and_offline_settings_are_honoured(saved, tmp_path):

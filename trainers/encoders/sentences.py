@@ -11,9 +11,15 @@ from torch import Tensor
 from ...schemas.errors import TextmillError
 from ...transforms.text.pretrained import read_tokenizer
 from ...transforms.text.tokens import Tokens
-from ..hub.checkpoint import Checkpoint
+from ..hub.checkpoint import Checkpoint, stored_tensors
 from ..hub.embedder import Embedder
 from ..hub.families import CONFIG
+from ..hub.plain_weights import (
+    ADAPTER_CONFIG,
+    require_no_adapter,
+    require_plain_config,
+    require_plain_tensors,
+)
 from ..neural.attention import HIDDEN
 from ..neural.batches import Layout
 from ..neural.devices import send
@@ -60,11 +66,14 @@ class SentenceEmbedder:
             return (folder / name).read_bytes() if (folder / name).is_file() else None
 
         files, name = {path.name: path for path in folder.iterdir()}, str(folder)
+        require_no_adapter(name, ADAPTER_CONFIG in files)
         if CONFIG not in files:
             raise TextmillError(f"{name} has no {CONFIG}. Is it a checkpoint of transformers?")
         weights = ".safetensors" if any(f.endswith(".safetensors") for f in files) else ".bin"
         read = {file: path for file, path in files.items() if file.endswith((CONFIG, weights))}
+        require_plain_tensors(name, stored_tensors(read, name))
         shape = (checkpoint := Checkpoint.read(read, name)).shape
+        require_plain_config(name, checkpoint.config)
         if shape.causal or shape.decoder_layers:
             raise TextmillError(f"{name} is no encoder, and textmill embeds only with those.")
         embedder = Embedder.read(name, find, shape.width, shape.length)

@@ -15,8 +15,8 @@ from ..schemas.tokens import Tokenizer
 from .steps import Stage
 from .store import Store, Writer
 from .sums import SumCounts, write_counts
+from .text.added_words import as_piece, is_addable, with_pieces
 from .text.arrays import Ragged, column, numbers, pc
-from .text.pretrained import as_piece, with_pieces
 from .text.tokens import FILES, Tokens
 from .text.words import Splitter, split_words
 
@@ -63,7 +63,7 @@ def add_words(ranges: list[Part], checkpoint: Part, most: int, out: Writer) -> I
         if row["key"][0].isalpha() and (piece := as_piece(tokens.tokenizer, row["key"])):
             counts[piece] += row["count"]
     ranked = sorted(counts, key=lambda piece: (-counts[piece], piece))
-    pieces = [piece for piece in ranked if tokens.tokenizer.token_to_id(piece) is None][:most]
+    pieces = [piece for piece in ranked if is_addable(tokens.tokenizer, piece)][:most]
     grown = with_pieces(tokens, pieces)
     files = out.text(FILES[0], grown.tokenizer.to_str())
     files |= out.text(FILES[1], json.dumps(grown.config))

@@ -18,6 +18,7 @@ from .text.arrays import Ragged, column, expand, histogram, numbers, offsets_of,
 from .text.bpe import Vocabulary
 from .text.chunks import chunks_of
 from .text.distinct import hash_strings
+from .text.joins import join_chunks
 from .text.knowledge.base import KnowledgeBase
 from .text.placing import characters_before, find_tails, place_mentions
 from .text.scripts import LANGUAGES
@@ -57,7 +58,8 @@ def encode_partition(
     partition: Part, tokenizer: Part, how: Splitter, out: Writer
 ) -> Iterator[Part]:
     """Encodes each distinct chunk once, and looks the documents up."""
-    dictionary = partition.table("dictionary")
+    dictionary, table = partition.table("dictionary"), partition.table("chunks")
+    documents, splits = Ragged.of(column(table, "chunks")), numbers(table, "split")
     chunks, languages = chunks_of(partition)
     firsts, ends = find_words(chunks, how, languages)
     words = np.diff(np.searchsorted(firsts[chunks.values[firsts] != ord("\n")], chunks.offsets))
@@ -65,11 +67,12 @@ def encode_partition(
     if "tokens" in tokenizer.files:
         encoded, flags = _encode_ours(tokenizer, chunks, edges)
     else:
+        if joined := join_chunks(Tokens.of(tokenizer), chunks, documents):
+            edges = expand(joined.runs, Ragged(chunks.offsets, edges)).values
+            chunks, documents = expand(joined.runs, chunks), joined.documents
         encoded, flags = _encode_theirs(tokenizer, chunks, languages, edges)
     starts = Ragged(encoded.offsets, flags)
 
-    table = partition.table("chunks")
-    documents, splits = Ragged.of(column(table, "chunks")), numbers(table, "split")
     tokens, starts = expand(documents, encoded), expand(documents, starts)
     if "tokens" not in tokenizer.files and (kept := Tokens.of(tokenizer).tidy(tokens)) is not None:
         tokens, starts = tokens.where(kept), starts.where(kept)
@@ -88,10 +91,13 @@ def encode_partition(
 
 def place_in_tokens(partition: Part, tokenizer: Part, linker: Part, out: Writer) -> Iterator[Part]:
     """A mention is left out if it has no token of its own, or one that holds other letters too."""
-    tokens = Tokens.of(tokenizer)
-    encoded, *spans = _token_spans(tokenizer, *chunks_of(partition))
-    first, last = place_mentions(partition, encoded.offsets, *spans)
-    text = expand(Ragged.of(column(partition.table("chunks"), "chunks")), encoded)
+    tokens, (chunks, languages) = Tokens.of(tokenizer), chunks_of(partition)
+    documents = Ragged.of(column(partition.table("chunks"), "chunks"))
+    if "tokens" not in tokenizer.files and (joined := join_chunks(tokens, chunks, documents)):
+        chunks, documents = expand(joined.runs, chunks), joined.documents
+    encoded, starts, ends = _token_spans(tokenizer, chunks, languages)
+    first, last = place_mentions(partition, encoded.offsets, starts, ends, (chunks, documents))
+    text = expand(documents, encoded)
     ids = np.append(text.values, 0)
     is_wider = tokens.wordlike[ids[first.unit]] & (first.beyond > tokens.spaced[ids[first.unit]])
     is_wider |= tokens.wordlike[ids[last.unit]] & (last.beyond > 0)

@@ -124,19 +124,25 @@ class Checkpoint:
                     for key, t in tensors.items()
                 }
                 save_file(own, folder / name, {"format": "pt"})
-        write_json(folder / "config.json", self._written_config() | (task.config if task else {}))
+        config = self._written_config(tokens) | (task.config if task else {})
+        write_json(folder / "config.json", config)
+        pairs = task is not None  # which the head has learned in textmill's template
+        segments = pairs and shape.segments > 1
+        tokens = tokens.following(tokens.template(shape.causal), pairs, segments)
         self._write_tokenizer(folder, tokens, fills_blanks=not (shape.causal or task))
 
     def _turned(self, name: str, tensor: Tensor) -> Tensor:
         is_turned = FAMILIES[self.config["model_type"]].transposes and ".blocks." in name
         return tensor.t() if is_turned else tensor
 
-    def _written_config(self) -> Config:
+    def _written_config(self, tokens: Tokens) -> Config:
         kind = self.config["model_type"]
         if kind == OURS:
             return self.config | {"shape": asdict(self.shape)}
         stale = ("_name_or_path", "torch_dtype", "auto_map", "id2label", "label2id", "problem_type")
         kept = {key: value for key, value in self.config.items() if key not in stale}
+        if self.shape.causal:
+            kept |= {"bos_token_id": tokens.start, "eos_token_id": tokens.id("sep")}
         return without_paths(kept) | {
             "architectures": [FAMILIES[kind].architecture],
             "vocab_size": self.shape.vocabulary,
@@ -145,7 +151,7 @@ class Checkpoint:
 
     def _write_tokenizer(self, folder: Path, tokens: Tokens, fills_blanks: bool) -> None:
         inputs = ["input_ids", *["token_type_ids"] * (self.shape.segments > 1), "attention_mask"]
-        first = tokens.roles.get("sep" if self.shape.causal else "cls")
+        first = tokens.roles.get("sep" if self.shape.causal else "cls")  # unless it has a `bos`
         ends = {"bos_token": first, "eos_token": tokens.roles["sep"]}
         config = {
             "tokenizer_class": "PreTrainedTokenizerFast",
@@ -168,7 +174,8 @@ class Checkpoint:
                     )
 
 
-def _tensors(files: Mapping[str, Path], name: str) -> Iterator[tuple[str, Tensor]]:
+def stored_tensors(files: Mapping[str, Path], name: str) -> Iterator[tuple[str, Tensor]]:
+    """Under the names and with the types that they have in the files."""
     for file, path in files.items():
         if file == HEADS or not file.endswith((".safetensors", ".bin")):
             continue
@@ -177,7 +184,11 @@ def _tensors(files: Mapping[str, Path], name: str) -> Iterator[tuple[str, Tensor
             stored = torch.load(path, "cpu", weights_only=True) if is_pickle else load_file(path)
         except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError):
             raise TextmillError(f"{name}: {file} is damaged, or holds more than tensors.") from None
-        for key, tensor in stored.items():
-            if not _DERIVED.search(key):
-                key = key.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
-                yield key, tensor.float() if tensor.is_floating_point() else tensor
+        yield from stored.items()
+
+
+def _tensors(files: Mapping[str, Path], name: str) -> Iterator[tuple[str, Tensor]]:
+    for key, tensor in stored_tensors(files, name):
+        if not _DERIVED.search(key):
+            key = key.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+            yield key, tensor.float() if tensor.is_floating_point() else tensor

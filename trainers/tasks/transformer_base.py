@@ -50,12 +50,9 @@ class TransformerBase(Base):
         for name, weight in self.network.named_parameters():
             weight.requires_grad_(self._is_tuned(name))
 
-        cls, sep, pad = self.tokens.frame
-        has_two = self.tokens.tokenizer.num_special_tokens_to_add(True) == 4
-        self.pad, self._middle, self._last = sep if pad < 0 else pad, [sep] * (1 + has_two), [sep]
-        self._first = [cls] * (cls >= 0)
-        if shape.causal:
-            self._first, self._middle, self._last = self.tokens.tokenizer.encode("").ids, [sep], []
+        _, sep, pad = self.tokens.frame
+        self.pad = sep if pad < 0 else pad
+        self._first, self._middle, self._last = self.tokens.template(shape.causal)
 
     def read(
         self, texts: Sequence[str], words: Sequence[Sequence[Span]] | None = None

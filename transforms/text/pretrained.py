@@ -1,50 +1,60 @@
-"""A checkpoint's tokenizer from the files that it has, and words added to it."""
+"""A checkpoint's tokenizer from the files that it has, as `transformers` builds it."""
 
-from collections.abc import Callable, Iterable
-from itertools import pairwise
+from collections.abc import Callable
 from typing import Any
 
 import orjson
 import tokenizers
-from tokenizers import AddedToken, Tokenizer, pre_tokenizers
+from tokenizers import AddedToken, Tokenizer
 
 from ...schemas.errors import TextmillError
-from .tokens import WORDS, Tokens, restored
+from .template import Template
+from .tokenizer_classes import BERT, CLASSES, GPT2, Config, class_for, class_name
+from .tokens import ADDED, END_OF_TEXT, ENDS, Tokens, content_of
 
 # One of a checkpoint's files, if it has that file.
 Find = Callable[[str], bytes | None]
 
-_SAMPLE = ["Two", " words,", "  twice\nover", " 日本語", " é."]
+# An uncased vocabulary may have a few entries with capitals, and a cased one has about a third.
+CASED_SHARE = 0.01
+# These find words with a segmenter that no `tokenizer.json` describes.
+_SEGMENTING = ("bertjapanese", "roformer", "phobert", "bertweet")
+_GENERIC = ("", "pretrained", "tokenizersbackend")
 
 
 def read_tokenizer(name: str, find: Find) -> Tokens:
-    """Built as `transformers` builds it."""
     try:
-        config = _fields(find("special_tokens_map.json")) | _fields(find("tokenizer_config.json"))
-        tokenizer = _build(find, config)
+        return _read(find)
     except TextmillError:
         raise
     except Exception as error:  # the library raises nothing more particular
         raise TextmillError(f"{name}: its tokenizer cannot be read: {error}.") from None
-    if tokenizer is None:
-        raise TextmillError(
-            f"{name} has no tokenizer.json, vocab.txt, or vocab.json with merges.txt. To make the "
-            "first, open its tokenizer in transformers and call save_pretrained."
+
+
+def _read(find: Find) -> Tokens:
+    config, model = _config(find), _fields(find("config.json"))
+    kind = class_name(config, model)
+    if kind in _SEGMENTING:
+        raise ValueError(
+            "it finds words with a segmenter that textmill lacks. Choose another checkpoint"
         )
+    if whole := find("tokenizer.json"):
+        tokenizer = Tokenizer.from_buffer(whole)
+        _add_tokens(tokenizer, config, find)
+    else:
+        tokenizer = _from_vocabulary(kind, config, find)
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    if isinstance(tokenizer.pre_tokenizer, pre_tokenizers.Metaspace):
-        steps = [pre_tokenizers.WhitespaceSplit(), tokenizer.pre_tokenizer]
-        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
-    tokens = Tokens.make(tokenizer, config)
-    if WORDS in config:
-        return tokens
-    if tokens.ids("".join(_SAMPLE)) != [id for chunk in _SAMPLE for id in tokens.ids(chunk)]:
-        raise TextmillError(
-            f"{name}: its tokenizer reads a word differently amid a text than alone, and textmill "
-            "encodes each distinct word once. Choose another."
-        )
-    return tokens
+    if isinstance(tokenizer.model, tokenizers.models.BPE):
+        tokenizer.model.dropout = None
+    if found := class_for(kind, tokenizer):
+        config = dict(found.defaults, **config)
+        found.configure(tokenizer, config)
+        tokenizer = Tokenizer.from_str(tokenizer.to_str())  # added tokens are normalised anew
+    if found is BERT or not whole:
+        _require_same_case(tokenizer)
+    tokens = Tokens.make(tokenizer, _without_ends(config))
+    return Tokens.make(tokenizer, tokens.config | _ends(tokens, config, model))
 
 
 def _fields(data: bytes | None) -> dict[str, Any]:
@@ -56,67 +66,120 @@ def _lines(data: bytes) -> list[str]:
     return [line.removesuffix("\r") for line in data.decode("utf-8-sig").rstrip("\n").split("\n")]
 
 
-def _build(find: Find, config: dict[str, Any]) -> Tokenizer | None:
-    if whole := find("tokenizer.json"):
-        return restored(whole, config)
-    if pieces := find("vocab.txt"):
-        usual = {"handle_chinese_chars": "tokenize_chinese_chars", "lowercase": "do_lower_case"}
-        options = {ours: config.get(theirs, True) for ours, theirs in usual.items()}
+def _config(find: Find) -> Config:
+    """The map of special tokens has the last word, unless the newer list of tokens is there."""
+    config, special = (
+        _fields(find("tokenizer_config.json")),
+        _fields(find("special_tokens_map.json")),
+    )
+    return special | config if ADDED in config else config | special
+
+
+def _without_ends(config: Config) -> Config:
+    return {key: value for key, value in config.items() if key not in ENDS}
+
+
+def _from_vocabulary(kind: str, config: Config, find: Find) -> Tokenizer:
+    def is_read_by(reader: object) -> bool:
+        return kind in _GENERIC or CLASSES.get(kind) is reader
+
+    if is_read_by(BERT) and (pieces := find("vocab.txt")):
         ids = {piece: id for id, piece in enumerate(_lines(pieces))}
-        built = tokenizers.BertWordPieceTokenizer(
-            ids, strip_accents=config.get("strip_accents"), **options
-        )
-    elif (vocabulary := find("vocab.json")) and (merges := find("merges.txt")):
-        prefix = config.get("add_prefix_space", False)
+        names = {
+            key: content_of(config.get(key)) for key in ("unk_token", "sep_token", "cls_token")
+        }
+        names = {key: name for key, name in names.items() if name in ids}
+        tokenizer = Tokenizer.from_str(tokenizers.BertWordPieceTokenizer(ids, **names).to_str())
+        BERT.configure(tokenizer, config)
+        _add_tokens(tokenizer, config, find)
+        return tokenizer
+    if is_read_by(GPT2) and (vocabulary := find("vocab.json")) and (merges := find("merges.txt")):
         pairs: Any = [tuple(m.split(" ")) for m in _lines(merges) if not m.startswith("#version")]
-        built = tokenizers.ByteLevelBPETokenizer(_fields(vocabulary), pairs, prefix)
+        built = tokenizers.ByteLevelBPETokenizer(_fields(vocabulary), pairs)
+        tokenizer = Tokenizer.from_str(built.to_str())
+        GPT2.configure(tokenizer, config)
+        _add_tokens(tokenizer, config, find)
+        _add_frame(tokenizer, config)
+        return tokenizer
+    raise ValueError(
+        "it needs a tokenizer.json, BERT's vocab.txt, or GPT-2's vocab.json with merges.txt. To "
+        "make the first, open the tokenizer in transformers and call save_pretrained"
+    )
+
+
+def _add_frame(tokenizer: Tokenizer, config: Config) -> None:
+    """A byte-level vocabulary does not say which tokens are special, or go around a text."""
+    roles = Tokens(tokenizer, _without_ends(config)).roles
+    tokenizer.add_special_tokens([AddedToken(t, lstrip=r == "mask") for r, t in roles.items()])
+    start = tokenizer.token_to_id(content_of(config.get("bos_token")) or END_OF_TEXT)
+    if config.get("add_bos_token") and start is not None:
+        tokenizer.post_processor = Template([start], [start], []).processor(tokenizer)
+    elif {"cls", "sep"} <= set(roles):
+        ends: Any = [(roles[r], tokenizer.token_to_id(roles[r])) for r in ("sep", "cls")]
+        tokenizer.post_processor = tokenizers.processors.RobertaProcessing(*ends)
+
+
+def _add_tokens(tokenizer: Tokenizer, config: Config, find: Find) -> None:
+    """Those that the configuration lists, or else those of the older `added_tokens.json`."""
+    present = {token.content: token for token in tokenizer.get_added_tokens_decoder().values()}
+    if ADDED in config:
+        listed = {int(id): AddedToken(**token) for id, token in config[ADDED].items()}
     else:
-        return None
-    tokenizer = Tokenizer.from_str(built.to_str())
-    listed = {int(id): token for id, token in config.get("added_tokens_decoder", {}).items()}
-    older = {id: {"content": text} for text, id in _fields(find("added_tokens.json")).items()}
-    tokenizer.add_tokens([AddedToken(**token) for _, token in sorted((older | listed).items())])
-    if not pieces:
-        roles = Tokens(tokenizer, config).roles
-        tokenizer.add_special_tokens([AddedToken(t, lstrip=r == "mask") for r, t in roles.items()])
-        if {"cls", "sep"} <= set(roles):
-            ends: Any = [(roles[r], tokenizer.token_to_id(roles[r])) for r in ("sep", "cls")]
-            tokenizer.post_processor = tokenizers.processors.RobertaProcessing(*ends)
-    return tokenizer
+        special = _named_tokens(config)
+        listed = {
+            id: AddedToken(text, special=text in special, normalized=text not in special)
+            for text, id in _fields(find("added_tokens.json")).items()
+            if text not in present
+        }
+    for id, token in sorted(listed.items()):
+        if not (token.special and token.content in present and present[token.content].special):
+            tokenizer.add_tokens([token])
+        if (found := tokenizer.token_to_id(token.content)) != id:
+            raise ValueError(
+                f"the added token {token.content!r} is listed with the id {id}, and would get "
+                f"{found}. Save the tokenizer again from the one that the model was trained with"
+            )
 
 
-def as_piece(tokenizer: Tokenizer, word: str) -> str | None:
-    """How the vocabulary would write a word that follows a space, if it takes it as one."""
-    text = tokenizer.normalizer.normalize_str(f" {word}") if tokenizer.normalizer else f" {word}"
-    pieces = tokenizer.pre_tokenizer.pre_tokenize_str(text) if tokenizer.pre_tokenizer else []
-    return pieces[0][0] if len(pieces) == 1 else None
+def _named_tokens(config: Config) -> set[str | None]:
+    named = [value for key, value in config.items() if key.endswith("_token")]
+    named += config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
+    return {content_of(token) for token in named}
 
 
-def with_pieces(tokens: Tokens, pieces: Iterable[str]) -> Tokens:
-    """Each becomes one token of the model itself, after all the ids that there are."""
+def _require_same_case(tokenizer: Tokenizer) -> None:
+    if not getattr(tokenizer.normalizer, "lowercase", False):
+        return
+    added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
+    pieces = tokenizer.get_vocab().keys() - added
+    cased = sorted(piece for piece in pieces if piece != piece.lower() and piece[0] not in "[<")
+    if len(cased) > CASED_SHARE * len(pieces):
+        raise ValueError(
+            f"it would lower-case all text, though {len(cased):,} of its tokens have capitals, "
+            f'such as {cased[-1 - len(cased) // 4]!r}. Put "do_lower_case": false in the '
+            "tokenizer_config.json of a local copy"
+        )
+
+
+def _ends(tokens: Tokens, config: Config, model: Config) -> dict[str, str]:
+    """A language model's start and end tokens, unless `Tokens` would choose the same."""
     tokenizer = tokens.tokenizer
-    fields = orjson.loads(tokenizer.to_str())
-    model, names = fields["model"], {tokenizer.id_to_token(id): id for id in range(len(tokens))}
-    split = {piece: [part.value for part in tokenizer.model.tokenize(piece)] for piece in pieces}
-    ranks: dict[tuple[str, str], int] = {}
-    if model["type"] == "BPE":
-        for parts in split.values():
-            _merge_whole(parts, ranks)
-        model["merges"] += map(list, ranks)
-    for piece in map("".join, ranks) if model["type"] == "BPE" else split:
-        names.setdefault(piece, len(names))
-    if model["type"] == "Unigram":  # a piece wins if it scores more than its parts together
-        scores = dict(model["vocab"])
-        scores |= {p: max(scores.get(part, -20.0) for part in split[p]) for p in split}
-        model["vocab"] = [[name, scores.get(name, 0.0)] for name in names]
-    else:
-        model["vocab"] = names
-    return Tokens.make(Tokenizer.from_buffer(orjson.dumps(fields)), tokens.config)
+    if "mask" in tokens.roles and model.get("model_type") not in ("gpt2", "llama"):
+        return {}
 
+    def named(key: str) -> str | None:
+        name = content_of(config.get(key))
+        return name if name and tokenizer.token_to_id(name) is not None else None
 
-def _merge_whole(parts: list[str], ranks: dict[tuple[str, str], int]) -> None:
-    """Adds the merges that make one token of these, after those that were added before."""
-    while pairs := list(pairwise(parts)):
-        pair = min(pairs, key=lambda pair: ranks.get(pair, len(ranks)))
-        ranks.setdefault(pair, len(ranks))
-        parts[(at := pairs.index(pair)) : at + 2] = ["".join(pair)]
+    def numbered(key: str) -> str | None:
+        id = ids[0] if isinstance(ids := model.get(f"{key}_id"), list) and ids else ids
+        token = tokenizer.get_added_tokens_decoder().get(id) if isinstance(id, int) else None
+        return token.content if token and token.special else None
+
+    framed = tokenizer.encode("a")
+    leading = framed.tokens[0] if framed.special_tokens_mask[:1] == [1] else None
+    end = named("eos_token") or tokens.roles.get("sep") or numbered("eos_token") or END_OF_TEXT
+    start = leading or named("bos_token") or numbered("bos_token") or end
+    if start == end == tokens.roles.get("sep", END_OF_TEXT):
+        return {}
+    return {"bos_token": start, "eos_token": end}

@@ -1,8 +1,8 @@
 """Any tokenizer, ours or a checkpoint's: its special tokens, what its ids spell, and encoding."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from itertools import chain, count, takewhile
+from itertools import chain, count, pairwise, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,13 +10,13 @@ import numpy as np
 import orjson
 import regex
 from tokenizers import AddedToken, Tokenizer
-from tokenizers.processors import TemplateProcessing
 
 from ...schemas.artifacts import Part
 from ...schemas.errors import TextmillError
 from ...schemas.files import write_json
 from ...schemas.lazy import resolve
 from .arrays import Ragged, offsets_of
+from .template import Template
 
 FILES = ("tokenizer.json", "tokenizer_config.json")
 # What each role's token is called, where the configuration does not say.
@@ -26,12 +26,16 @@ ROLES = {
     "sep": ("[SEP]", "</s>"),
     "mask": ("[MASK]", "<mask>"),
     "unk": ("[UNK]", "<unk>"),
+    "bos": (),
+    "eos": (),
 }
+ENDS = ("bos_token", "eos_token")  # in a configuration, a language model's start and end
 SENTINELS = 100
 END_OF_TEXT = "<|endoftext|>"
 WORDS = "words"  # in a configuration, how a vocabulary of whole words finds them
-_ADDED = "added_tokens_decoder"  # in a configuration, the added tokens by id
-_AT_ONCE = 10_000  # texts, since the library's record of each takes a kilobyte
+ADDED = "added_tokens_decoder"  # in a configuration, the added tokens by id
+_AT_ONCE = 250_000  # characters, since the library keeps about 100 bytes for each token
+_GROUP = 128  # texts
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}\n][\p{Pe}\p{Pf}\"']*\s*$")
 
 
@@ -48,8 +52,7 @@ class Tokens:
         """`config` is a `tokenizer_config.json`."""
         self.tokenizer, self.roles = tokenizer, {}
         for role, usual in ROLES.items():
-            named = config.get(f"{role}_token")
-            names = (named["content"] if isinstance(named, dict) else named, *usual)
+            names = (content_of(config.get(f"{role}_token")), *usual)
             known = (name for name in names if name and tokenizer.token_to_id(name) is not None)
             if name := next(known, None):
                 self.roles[role] = name
@@ -83,7 +86,7 @@ class Tokens:
             fields["added_tokens"] = [*filter(is_listed, added)]
         (folder / FILES[0]).write_bytes(orjson.dumps(fields))
         by_id = {token["id"]: {k: v for k, v in token.items() if k != "id"} for token in added}
-        reading = {"split_special_tokens": not fills_blanks, _ADDED: by_id}
+        reading = {"split_special_tokens": not fills_blanks, ADDED: by_id}
         write_json(folder / FILES[1], config | self.config | reading)
 
     @classmethod
@@ -99,38 +102,55 @@ class Tokens:
             missing += [f"<extra_id_{number}>" for number in range(SENTINELS)]
         tokenizer = Tokenizer.from_str(self.tokenizer.to_str()) if missing else self.tokenizer
         tokenizer.add_special_tokens([AddedToken(t, lstrip=True, special=True) for t in missing])
-        suited = self.make(tokenizer, self.config | {"decodes": decodes})
+        suited = self.make(tokenizer, self.config | dict.fromkeys(ENDS) | {"decodes": decodes})
         if missing:
-            cls, sep = [] if decodes else [suited.roles["cls"]], suited.roles["sep"]
-            tokenizer.post_processor = TemplateProcessing(
-                [*cls, "$A", sep],
-                [*cls, "$A", sep, "$B:1", f"{sep}:1"],
-                [(name, tokenizer.token_to_id(name)) for name in (*cls, sep)],
-            )
+            cls, sep = [] if decodes else [suited.id("cls")], [suited.id("sep")]
+            tokenizer.post_processor = Template(cls, sep, sep).processor(tokenizer)
         return suited
 
     def predicting(self) -> "Tokens":
-        """For a language model. Its `sep` ends a text, and stands before one."""
-        if (end := self.roles.get("sep")) and self._opening in ([], [self.id("sep")]):
+        """For a language model. Its `start` stands before a text, and its `sep` ends one."""
+        end, tokens = self.roles.get("eos") or self.roles.get("sep", END_OF_TEXT), self
+        if end != self.roles.get("sep"):
+            tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
+            tokenizer.add_special_tokens([end])
+            tokens = self.make(tokenizer, self.config | {"sep_token": end})
+        return tokens.following(tokens.template(causal=True))
+
+    @property
+    def start(self) -> int:
+        """What a language model reads before a text. One with no `bos` token reads its end."""
+        return self.id("bos" if "bos" in self.roles else "sep")
+
+    def template(self, causal: bool) -> Template:
+        """A language model's has a start only where the tokenizer adds any token to a text."""
+        cls, sep, _ = self.frame
+        if causal:
+            return Template([self.start] if self._adds_tokens else [], [sep], [])
+        has_two = self.tokenizer.num_special_tokens_to_add(True) == 4
+        return Template([cls] if cls >= 0 else [], [sep, sep] if has_two else [sep], [sep])
+
+    def following(
+        self, template: Template, pairs: bool = False, segments: bool = False
+    ) -> "Tokens":
+        """With a tokenizer that gives other tools this template."""
+        if template.is_followed_by(self.tokenizer, pairs, segments):
             return self
         tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
-        tokenizer.add_special_tokens([end := end or END_OF_TEXT])
-        if self._opening:
-            ends = [(end, tokenizer.token_to_id(end))]
-            tokenizer.post_processor = TemplateProcessing([end, "$A"], [end, "$A", "$B"], ends)
-        return self.make(tokenizer, self.config | {"sep_token": end})
+        tokenizer.post_processor = template.processor(tokenizer)
+        return self.make(tokenizer, self.config | {"decodes": self.decodes})
 
     def prompt(self, text: str) -> list[int]:
-        """With `sep` before it where `transformers` would put one, or where there is no text."""
-        return self._opening + self.ids(text) or [self.id("sep")]
+        """With `start` before it where `transformers` would put one, or where there is no text."""
+        return self.template(causal=True).first + self.ids(text) or [self.start]
 
     def tidy(self, documents: Ragged) -> np.ndarray | None:
         """Which of the tokens of their chunks remain in whole documents, if not all."""
         return None
 
     @cached_property
-    def _opening(self) -> list[int]:
-        return self.tokenizer.encode("").ids
+    def _adds_tokens(self) -> bool:
+        return self.tokenizer.num_special_tokens_to_add(False) > 0
 
     def __len__(self) -> int:
         return self.tokenizer.get_vocab_size()
@@ -186,16 +206,26 @@ class Tokens:
         require_unicode(text)
         return self._reader.encode(text, add_special_tokens=False).ids
 
+    def ids_amid(self, text: str) -> list[int]:
+        """After a word and a space, since some tokenizers add a token at the start of a text."""
+        before, both = self.ids("a"), self.ids(f"a {text}")
+        return both[len(before) :] if both[: len(before)] == before else self.ids(f" {text}")
+
     def encode(self, texts: Sequence[str]) -> tuple[Ragged, np.ndarray]:
         """Each text's ids, and the first and last character of each token, as [token, 2]."""
-        lengths, ids, spans = [], [np.zeros(0, np.uint32)], [np.zeros(0, np.int64)]
-        for at in range(0, len(texts), _AT_ONCE):
-            found = self._reader.encode_batch(texts[at : at + _AT_ONCE], add_special_tokens=False)
-            lengths += map(len, found)
-            ids.append(np.fromiter(chain.from_iterable(each.ids for each in found), np.uint32))
-            pairs = chain.from_iterable(each.offsets for each in found)
-            spans.append(np.fromiter(chain.from_iterable(pairs), np.int64))
-        encoded = Ragged(offsets_of(np.array(lengths)), np.concatenate(ids))
+        lengths, ids = [np.zeros(0, np.int64)], [np.zeros(0, np.uint32)]
+        spans = [np.zeros(0, np.int64)]
+        for batch in _batches(texts):
+            # As the words of one input, texts are still read apart, and share one costly record.
+            groups = [batch[at : at + _GROUP] for at in range(0, len(batch), _GROUP)]
+            found = self._reader.encode_batch(
+                groups, is_pretokenized=True, add_special_tokens=False
+            )
+            for group, each in zip(groups, found, strict=True):
+                lengths.append(np.bincount(np.array(each.word_ids, np.int64), minlength=len(group)))
+                ids.append(np.array(each.ids, np.uint32))
+                spans.append(np.fromiter(chain.from_iterable(each.offsets), np.int64))
+        encoded = Ragged(offsets_of(np.concatenate(lengths)), np.concatenate(ids))
         return encoded, np.concatenate(spans).reshape(-1, 2)
 
     @cached_property
@@ -208,8 +238,12 @@ class Tokens:
         fields = orjson.loads(self.tokenizer.to_str())
         fields["post_processor"] = fields["truncation"] = fields["padding"] = None
         if fields["model"]["type"] == "Unigram":  # they are pieces too, until they hold a space
-            for id, piece in enumerate(fields["model"]["vocab"]):
-                piece[0] = " " * bool(self.special[id]) + piece[0]
+            pieces = fields["model"]["vocab"]
+            hidden = {*np.flatnonzero(self.special[: len(pieces)]).tolist()}
+            for id in hidden:
+                pieces[id][0] = f" {pieces[id][0]}"
+            # Left in this list, they would get new ids and push the other added tokens up.
+            fields["added_tokens"] = [t for t in fields["added_tokens"] if t["id"] not in hidden]
         for token in fields["added_tokens"]:
             token["special"] = bool(self.special[token["id"]])
         reader = Tokenizer.from_buffer(orjson.dumps(fields))
@@ -221,11 +255,22 @@ def restored(data: bytes, config: Mapping[str, Any]) -> Tokenizer:
     """A `tokenizer.json`, with the special tokens that only its configuration lists."""
     tokenizer = Tokenizer.from_buffer(data)
     added = tokenizer.get_added_tokens_decoder()
-    for id, token in config.get(_ADDED, {}).items():
+    for id, token in config.get(ADDED, {}).items():
         is_unlisted = int(id) not in added and tokenizer.token_to_id(token["content"]) == int(id)
         if is_unlisted and token.get("special"):
             tokenizer.add_special_tokens([AddedToken(**token)])
     return tokenizer
+
+
+def content_of(token: str | dict[str, Any] | None) -> str | None:
+    """A configuration names a token by its text, or by a record that has the text."""
+    return token["content"] if isinstance(token, dict) else token
+
+
+def _batches(texts: Sequence[str]) -> Iterator[Sequence[str]]:
+    before = offsets_of(np.fromiter(map(len, texts), np.int64))
+    edges = sorted({0, *np.searchsorted(before, range(0, before[-1], _AT_ONCE)), len(texts)})
+    return (texts[start:end] for start, end in pairwise(edges))
 
 
 def require_unicode(text: str) -> None:

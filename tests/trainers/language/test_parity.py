@@ -1,12 +1,16 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
 import transformers as hf
+from tokenizer_files import save_tokenizer
 
 from checkpoints import save_checkpoint
 from helpers import ONE_THREAD, build, small_recipe
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
+from textmill.trainers.language.gpt import Gpt
 
 PROMPTS = ["bread butter and", "The anchor", "a"]
 WAYS = [{}, {"beams": 4}, {"beams": 3, "length_penalty": 2.0}, {"beams": 5, "length_penalty": 0.0}]
@@ -66,6 +70,42 @@ def test_what_transformers_saves_comes_back_whole(made, name, recipe, tmp_path):
 
     for each in (folder, result.models["m"]):
         assert_alike(each, load(result.models["m"]), PROMPTS[:1], 8)
+
+
+@pytest.mark.parametrize("family", ["llama-2-older", "llama-chat"])
+def test_a_llama_trains_scores_and_writes_between_its_own_start_and_end(
+    family, corpus_of, tmp_path, monkeypatch
+):
+    tokenizer = hf.AutoTokenizer.from_pretrained(save_tokenizer(family, folder := tmp_path / "s"))
+    start, end, texts = (
+        tokenizer.bos_token_id,
+        tokenizer.eos_token_id,
+        ["the heart of\nParis", "of"],
+    )
+    size = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2}
+    config = hf.LlamaConfig(
+        vocab_size=len(tokenizer), num_hidden_layers=1, initializer_range=0.3, **size
+    )
+    torch.manual_seed(0)
+    hf.LlamaForCausalLM(config).save_pretrained(folder)
+    rows = [[start, *tokenizer(text, add_special_tokens=False).input_ids, end] for text in texts]
+    taught, forward = set(), Gpt.forward
+
+    def noting(network, batch):
+        row, slot, token, *_ = batch.targets
+        taught.update(zip(batch.layout.ids[row, slot].tolist(), token.tolist(), strict=True))
+        return forward(network, batch)
+
+    monkeypatch.setattr(Gpt, "forward", noting)
+    model = {"method": "gpt", "init": str(folder), "steps": 1, "batch": 2, "length": 32}
+
+    result = build(corpus_of(texts, models={"m": model}))
+
+    assert taught == {pair for row in rows for pair in pairwise(row)}
+    ours, ids = load(result.models["m"]), torch.tensor(rows[:1])
+    loss = hf.AutoModelForCausalLM.from_pretrained(result.models["m"])(ids, labels=ids).loss
+    assert ours.perplexity(texts[0]) == pytest.approx(loss.exp().item(), rel=1e-4)
+    assert_alike(result.models["m"], ours, texts[:1], 4)
 
 
 def test_a_llama_with_shared_keys_is_refused(recipe, tmp_path):

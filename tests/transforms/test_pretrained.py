@@ -1,0 +1,283 @@
+"""A checkpoint's tokenizer gives the ids that `transformers` gives: in shards, in use, exported."""
+
+import json
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import transformers as hf
+from tokenizer_files import ADDED, FAMILIES, edit, odd_texts, save_tokenizer, tokens_in
+from tokenizers import AddedToken
+
+from textmill.schemas import TextmillError, tables
+from textmill.schemas.artifacts import Part
+from textmill.trainers.hub.checkpoint import Checkpoint, TaskHead
+from textmill.trainers.neural.shape import Shape
+from textmill.transforms.shards import encode_partition
+from textmill.transforms.store import Writer
+from textmill.transforms.text.added_words import as_piece, is_addable, with_pieces
+from textmill.transforms.text.arrays import Ragged
+from textmill.transforms.text.chunks import cut_chunks
+from textmill.transforms.text.joins import join_chunks
+from textmill.transforms.text.tokens import FILES, Tokens
+from textmill.transforms.text.words import Splitter
+
+TEXTS = ["", *odd_texts(300, seed=1), ""]
+
+
+def their_ids(folder, texts=TEXTS):
+    return hf.AutoTokenizer.from_pretrained(folder)(texts, add_special_tokens=False).input_ids
+
+
+def chunked(texts):
+    return cut_chunks(Ragged.of(pa.array(texts, pa.large_string())))
+
+
+def shard_of(tokens, texts, folder):
+    (dictionary, documents), out = chunked(texts), Writer(folder / "stage", "key")
+    rows, splits = np.arange(len(texts)), np.zeros(len(texts), np.uint8)
+    files = out.table("dictionary", tables.DICTIONARY, dictionary, np.ones(len(dictionary), int))
+    files |= out.table("chunks", tables.CHUNKS, rows, splits, documents.as_lists())
+    given = out.text(FILES[0], tokens.tokenizer.to_str())
+    given |= out.text(FILES[1], json.dumps(tokens.config))
+    tokenizer = Part().holding(given, vocabulary=len(tokens))
+    [part] = encode_partition(Part(files=files), tokenizer, Splitter(segmenter="none"), out)
+    return part.table("shard").to_pydict()
+
+
+def exported(tokens, folder, causal, task=None):
+    tokens = tokens.predicting() if causal else tokens.suited(False)
+    (folder := folder / "export").mkdir()
+    shape = Shape(1, 8, 1, len(tokens), 64, causal=causal, segments=0 if causal else 2)
+    Checkpoint.new(shape, tokens).write(folder, tokens, task)
+    return folder
+
+
+def is_causal(family):
+    return FAMILIES[family][1] in ("gpt2", "llama")
+
+
+@pytest.mark.parametrize("added", [[], ADDED], ids=["plain", "added"])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_ids_are_those_of_transformers_in_shards_in_use_and_exported(family, added, tmp_path):
+    expected = their_ids(save_tokenizer(family, tmp_path, added))
+
+    tokens = tokens_in(tmp_path)
+
+    assert [*map(tokens.ids, TEXTS)] == expected
+    assert shard_of(tokens, TEXTS, tmp_path)["tokens"] == expected
+    export = exported(tokens, tmp_path, is_causal(family))
+    assert their_ids(export) == expected
+    for again in (tokens_in(export), Tokens.open({name: export / name for name in FILES})):
+        assert [*map(again.ids, TEXTS)] == expected
+
+
+@pytest.mark.parametrize("added", [[], ADDED], ids=["plain", "added"])
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "phrase-bpe"])
+def test_the_ids_do_not_rest_on_what_the_sample_holds(family, added, tmp_path, monkeypatch):
+    monkeypatch.setattr("textmill.transforms.text.joins._is_confirmed", lambda *_: True)
+    expected = their_ids(save_tokenizer(family, tmp_path, added))
+
+    assert shard_of(tokens_in(tmp_path), TEXTS, tmp_path)["tokens"] == expected
+
+
+@pytest.mark.parametrize("family", ["bert-uncased", "gpt2", "t5", "llama-2-older-generic"])
+def test_texts_that_are_encoded_together_have_their_own_spans(family, tmp_path, monkeypatch):
+    monkeypatch.setattr("textmill.transforms.text.tokens._AT_ONCE", 7000)
+    tokens = tokens_in(save_tokenizer(family, tmp_path, ADDED))
+    tokens.tokenizer.post_processor = None  # which may trim the spans
+    alone = [*map(tokens.tokenizer.encode, TEXTS)]
+
+    encoded, spans = tokens.encode(TEXTS)
+
+    assert encoded.as_lists().to_pylist() == [each.ids for each in alone]
+    assert spans.tolist() == [[*span] for each in alone for span in each.offsets]
+
+
+@pytest.mark.parametrize("family", ["bert-cased", "modernbert", "t5", "llama-2-older", "llama-3"])
+def test_ordinary_text_is_still_encoded_a_distinct_chunk_at_a_time(family, tmp_path):
+    dictionary, documents = chunked(["The heart,  of Paris.\n\nNew 東京 (3.14) café", " the of"])
+
+    tokens = tokens_in(save_tokenizer(family, tmp_path))
+
+    assert join_chunks(tokens, Ragged.of(dictionary), documents) is None
+
+
+def test_only_the_chunks_that_may_start_an_added_phrase_are_joined(tmp_path):
+    tokens = tokens_in(save_tokenizer("bert-uncased", tmp_path, [AddedToken("heart attack")]))
+    dictionary, documents = chunked(["the HEART attack of the heart", "of a heart of"])
+
+    runs, documents = join_chunks(tokens, Ragged.of(dictionary), documents)
+
+    spelled = ["".join(dictionary.take(run).to_pylist()) for run in runs.as_lists().to_pylist()]
+    assert [[spelled[id] for id in ids] for ids in documents.as_lists().to_pylist()] == [
+        ["the", " HEART attack", " of", " the", " heart"],
+        ["of", " a", " heart of"],
+    ]
+
+
+def test_words_start_at_the_same_tokens_in_whole_documents_as_in_chunks(tmp_path):
+    texts = ["the yorker, of Москва (see) straße", "Paris heartattack of"]
+    layouts = (tmp_path / name for name in ("llama-2-older", "llama-2-older-generic"))
+
+    chunks, whole = (shard_of(tokens_in(save_tokenizer(f.name, f)), texts, f) for f in layouts)
+
+    assert chunks == whole
+
+
+def test_an_added_token_that_looks_behind_its_space_is_found_as_in_the_whole_text(tmp_path):
+    texts = [*["of the"] * 99, "of cat , cat"]
+    save_tokenizer("gpt2", tmp_path, [AddedToken(" cat", single_word=True)])
+
+    assert shard_of(tokens_in(tmp_path), texts, tmp_path)["tokens"] == their_ids(tmp_path, texts)
+
+
+def as_vocabulary_files(folder):
+    hf.AutoTokenizer.from_pretrained(folder).backend_tokenizer.model.save(str(folder))
+    (folder / "tokenizer.json").unlink()
+
+
+@pytest.mark.parametrize("has_tokenizer_json", [True, False])
+@pytest.mark.parametrize("listed_in", ["added_tokens.json", "tokenizer_config.json"])
+@pytest.mark.parametrize("family", ["bert-uncased", "bert-cased", "roberta"])
+def test_added_tokens_may_be_listed_elsewhere(family, listed_in, has_tokenizer_json, tmp_path):
+    grown = hf.AutoTokenizer.from_pretrained(save_tokenizer(family, tmp_path / "grown", ADDED))
+    size = len(tokens_in(folder := save_tokenizer(family, tmp_path / "start")))
+    if not has_tokenizer_json:
+        as_vocabulary_files(folder)
+    if listed_in == "added_tokens.json":
+        edit(folder / listed_in, **{t.content: id for id, t in enumerate(ADDED, size)})
+    else:
+        listed = {id: token.__getstate__() for id, token in grown.added_tokens_decoder.items()}
+        edit(folder / listed_in, added_tokens_decoder=listed)
+
+    found = shard_of(tokens_in(folder), TEXTS, tmp_path)["tokens"]
+
+    assert found == their_ids(folder)
+    assert any(size in ids for ids in found)
+
+
+def test_an_added_token_that_would_get_another_id_is_refused(tmp_path):
+    edit(save_tokenizer("bert-uncased", tmp_path) / "added_tokens.json", aspirin=9000)
+
+    with pytest.raises(TextmillError, match="'aspirin' is listed with the id 9000"):
+        tokens_in(tmp_path)
+
+
+@pytest.mark.parametrize("has_tokenizer_json", [True, False])
+@pytest.mark.parametrize("stated", [..., True], ids=["unstated", "stated"])
+def test_a_cased_vocabulary_is_not_lower_cased(stated, has_tokenizer_json, tmp_path):
+    expected = their_ids(save_tokenizer("bert-cased", tmp_path))
+    if not has_tokenizer_json:
+        as_vocabulary_files(tmp_path)
+    edit(tmp_path / "tokenizer_config.json", do_lower_case=stated)
+
+    with pytest.raises(TextmillError, match=r'have capitals.*"do_lower_case": false'):
+        tokens_in(tmp_path)
+
+    edit(tmp_path / "tokenizer_config.json", do_lower_case=False)
+    assert [*map(tokens_in(tmp_path).ids, TEXTS)] == expected
+
+
+def test_a_bare_uncased_vocabulary_is_lower_cased(tmp_path):
+    expected = their_ids(save_tokenizer("bert-uncased", tmp_path))
+    as_vocabulary_files(tmp_path)
+    for name in ("config.json", "tokenizer_config.json"):
+        (tmp_path / name).unlink()
+
+    assert [*map(tokens_in(tmp_path).ids, TEXTS)] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("BertJapaneseTokenizer", "segmenter"), ("EsmTokenizer", "needs a tokenizer.json")],
+)
+def test_a_vocabulary_that_another_class_reads_is_not_taken_for_berts(name, message, tmp_path):
+    as_vocabulary_files(save_tokenizer("bert-uncased", tmp_path))
+    edit(tmp_path / "tokenizer_config.json", tokenizer_class=name)
+
+    with pytest.raises(TextmillError, match=message):
+        tokens_in(tmp_path)
+
+
+@pytest.mark.parametrize("family", [*filter(is_causal, FAMILIES)])
+def test_a_language_model_keeps_its_start_and_end_and_its_export_agrees(family, tmp_path):
+    theirs = hf.AutoTokenizer.from_pretrained(save_tokenizer(family, tmp_path))
+    ends, text = (theirs.bos_token_id, theirs.eos_token_id), "the heart of\nParis"
+
+    export = exported(tokens_in(tmp_path), tmp_path, causal=True)
+
+    for tokens in (tokens_in(tmp_path), tokens_in(export)):
+        tokens = tokens.predicting()
+        assert (tokens.start, tokens.id("sep")) == ends
+        assert (tokens.prompt(text), tokens.prompt("")) == (theirs(text).input_ids, [ends[0]])
+    after = hf.AutoTokenizer.from_pretrained(export)
+    for each in (after, hf.AutoConfig.from_pretrained(export)):
+        assert (each.bos_token_id, each.eos_token_id) == ends
+    assert after(text).input_ids == theirs(text).input_ids
+    assert after.decode(after(text).input_ids, skip_special_tokens=True) == text
+
+
+def test_a_stored_model_that_was_trained_to_start_with_its_end_still_does(tmp_path):
+    tokens = tokens_in(save_tokenizer("llama-2", tmp_path))
+    stored = Tokens(tokens.tokenizer, tokens.config | {"bos_token": "</s>"})
+    export = exported(stored, tmp_path, causal=True)
+    edit(export / "config.json", bos_token_id=1)
+
+    for again in (Tokens.open({name: export / name for name in FILES}), tokens_in(export)):
+        assert again.predicting().prompt("the") == [2, *tokens.ids("the")]
+
+
+def test_ends_that_only_the_models_configuration_names_are_taken_from_there(tmp_path):
+    save_tokenizer("llama-3", tmp_path)
+    edit(tmp_path / "tokenizer_config.json", bos_token=..., eos_token=...)
+    edit(tmp_path / "config.json", bos_token_id=1, eos_token_id=[2, 0])
+
+    tokens = tokens_in(tmp_path).predicting()
+
+    assert (tokens.start, tokens.id("sep")) == (1, 2)
+
+
+@pytest.mark.parametrize("family", ["bert-cased", "gpt2", "roberta", "t5", "xlm-roberta"])
+def test_usual_ends_leave_the_stored_configuration_as_it_is(family, tmp_path):
+    """Or every model that was trained from such a checkpoint would be trained again."""
+    config = tokens_in(save_tokenizer(family, tmp_path)).config
+
+    assert not {"bos_token", "eos_token"} & set(config)
+
+
+@pytest.mark.parametrize(
+    ("family", "template"),
+    [
+        ("bert-cased", "[CLS] A [SEP] | A [SEP]"),
+        ("unigram-generic", "<s> A </s> </s> | A </s>"),
+        ("gpt2", "A <|endoftext|> | A"),
+        ("llama-2", "<s> A </s> | A"),
+    ],
+)
+def test_a_tasks_export_reads_a_pair_as_the_task_did(family, template, tmp_path):
+    tokens = tokens_in(save_tokenizer(family, tmp_path))
+    export = exported(tokens, tmp_path, is_causal(family), TaskHead({}, {}))
+    theirs = hf.AutoTokenizer.from_pretrained(export)
+    text = tokens.ids("the heart")
+    first, second = (
+        [id for name in half.split() for id in (text if name == "A" else [theirs.vocab[name]])]
+        for half in template.split(" | ")
+    )
+
+    pair = theirs("the heart", "the heart")
+
+    assert pair.input_ids == first + second
+    if not is_causal(family):
+        assert pair.token_type_ids == [0] * len(first) + [1] * len(second)
+
+
+@pytest.mark.parametrize("family", ["llama-2", "llama-2-older-generic"])
+def test_words_are_added_to_a_llama_unless_it_spells_them_in_bytes(family, tmp_path):
+    tokens = tokens_in(save_tokenizer(family, tmp_path))
+    pieces = [as_piece(tokens.tokenizer, word) for word in ("heartattack", "heartΩ")]
+
+    grown = with_pieces(tokens, [p for p in pieces if is_addable(tokens.tokenizer, p)])
+
+    assert len(tokens.ids_amid("heartattack")) > len(grown.ids_amid("heartattack")) == 1
+    assert grown.tokenizer.decode(grown.ids("a heartattack heartΩ")) == "a heartattack heartΩ"

@@ -120,7 +120,7 @@ class Gate:
 
         with on_disk(last.folder) as last_folder:
             entities = data.parts[0] if measure.examples == "triples" else None
-            context = Context(self._recipe.words, last_folder, entities)
+            context = Context(self._recipe.resolved_words, last_folder, entities)
 
             def scores_on(examples: pa.Table, versions: Mapping[int, Version]) -> _Scores | None:
                 manifests = [new, *(version.manifest for version in versions.values())]

@@ -74,8 +74,8 @@ class Models:
             settings["weights"] = [*weights.values()]
         if node.has_words:
             settings["normalize"] = self.recipe.corpus.normalize
-            settings["words"] = self.recipe.words.model_dump(
-                include={"split", "lowercase", "unknown"}
+            settings["words"] = self.recipe.resolved_words.model_dump(
+                include={"split", "lowercase", "unknown", "language"}
             )
         return settings
 

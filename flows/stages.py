@@ -43,7 +43,7 @@ def _cooccurrence(recipe: Recipe, model: Any) -> dict[str, Settings]:
 
 
 def _phrases(recipe: Recipe, _: Any) -> dict[str, Settings]:
-    return {"words": recipe.words, "ngrams": recipe.ngrams}
+    return {"words": recipe.resolved_words, "ngrams": recipe.ngrams}
 
 
 def _origin(recipe: Recipe, model: Any) -> Any:
@@ -79,7 +79,7 @@ def _linker(recipe: Recipe, model: Any) -> dict[str, Settings]:
 
 
 def _anchors(recipe: Recipe, model: Any) -> dict[str, Settings]:
-    return {"words": recipe.words, "reach": Window(window=model.window if model else 5)}
+    return {"words": recipe.resolved_words, "reach": Window(window=model.window if model else 5)}
 
 
 def _given_tokenizer(recipe: Recipe, _: Any) -> dict[str, Settings]:
@@ -102,7 +102,10 @@ def _tokenizer(recipe: Recipe, model: Any) -> dict[str, Settings]:
 
 
 def _word_list(recipe: Recipe, _: Any) -> dict[str, Settings]:
-    return {"words": recipe.words, "text": Normalization(normalize=recipe.corpus.normalize)}
+    return {
+        "words": recipe.resolved_words,
+        "text": Normalization(normalize=recipe.corpus.normalize),
+    }
 
 
 def _order(_: Recipe, model: Ngram) -> dict[str, Settings]:
@@ -110,7 +113,8 @@ def _order(_: Recipe, model: Ngram) -> dict[str, Settings]:
 
 
 def _shards(recipe: Recipe, _: Any) -> dict[str, Settings]:
-    return {"words": Splitting(**recipe.words.model_dump(include=set(Splitting.model_fields)))}
+    fields = recipe.resolved_words.model_dump(include=set(Splitting.model_fields))
+    return {"words": Splitting(**fields)}
 
 
 def _masks(recipe: Recipe, model: Any) -> dict[str, Settings]:
@@ -127,8 +131,10 @@ STAGES = {
         ("documents", "entities"), "LinkMentions", _linker, ("words",), ("mentions",)
     ),
     "chunks": Stage(("documents",), "CutChunks", lambda *_: {}),
-    "words": Stage(("chunks",), "CountWords", lambda r, _: {"settings": r.words}, ("spellings",)),
-    "lines": Stage(("chunks", "words"), "EncodeLines", lambda r, _: {"words": r.words}),
+    "words": Stage(
+        ("chunks",), "CountWords", lambda r, _: {"settings": r.resolved_words}, ("spellings",)
+    ),
+    "lines": Stage(("chunks", "words"), "EncodeLines", lambda r, _: {"words": r.resolved_words}),
     "anchors": Stage(("documents", "chunks", "lines", "mentions"), "CollectAnchors", _anchors),
     "ngrams": Stage(("lines",), "CountNgrams", lambda r, _: {"settings": r.ngrams}),
     "phrases": Stage(("lines", "ngrams"), "JoinPhrases", _phrases, ("spellings", "chosen")),

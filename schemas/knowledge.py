@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from .corpus import Delimiter, Encoding
 from .errors import suggest
-from .settings import Settings, listed
+from .settings import LANGUAGE_CODE, Settings, listed
 
 # What each kind of file holds, and the column names that are understood without a mapping.
 COLUMNS = {
@@ -95,9 +95,9 @@ class Base(Settings):
     )
     language: str = Field(
         default="en",
-        pattern=r"^[A-Za-z]{2,3}([-_]\w+)*$",
-        description="Which labels of Wikidata and N-Triples are read, and whose common words are "
-        "not linked.",
+        pattern=LANGUAGE_CODE,
+        description="That of the text. It says which labels of Wikidata and N-Triples are read, "
+        "whose common words are not linked, and whose rules of case hold.",
     )
 
     @property

@@ -18,7 +18,7 @@ from .models import Model
 from .neural import Continuing, Neural
 from .places import Place, Url, follow, locate
 from .refresh import Refresh
-from .settings import Names, Ngrams, Settings, Words
+from .settings import Names, Ngrams, Settings, Words, is_turkic
 from .tasks import RANDOM, SPLITS, Task
 from .tokens import Tokenizer
 from .vectors import Vectors
@@ -108,6 +108,12 @@ class Recipe(Settings):
     def has_data(self) -> bool:
         """To pretrain on."""
         return bool(self.corpus.sources or self.knowledge.entities or self.knowledge.triples)
+
+    @property
+    def resolved_words(self) -> Words:
+        """With the text's language, if that has rules of its own. No other may change a key."""
+        language = self.words.language or self.knowledge.language
+        return self.words.model_copy(update={"language": language if is_turkic(language) else None})
 
     @field_validator("workspace", mode="before")
     @classmethod

@@ -116,6 +116,15 @@ class Mix(Settings):
     weights: dict[str, Annotated[float, Field(gt=0)]] = {}
 
 
+LANGUAGE_CODE = r"^[A-Za-z]{2,3}([-_]\w+)*$"
+
+
+def is_turkic(language: str | None) -> bool:
+    """Whether it has a dotted and a dotless i in both cases, as Turkish and Azerbaijani do."""
+    code = (language or "").replace("_", "-").partition("-")[0]
+    return code.lower() in ("tr", "tur", "az", "aze")
+
+
 class Splitting(Settings):
     """Where words begin and end."""
 
@@ -128,12 +137,18 @@ class Splitting(Settings):
         default="auto",
         description="Divides the runs of `split: unicode` further: `chinese`, `japanese` or "
         "`none`. `auto` takes whichever each document needs. Each needs the extra of its "
-        "name.",
+        "name. All but `none` divide Thai, Lao, Khmer and Burmese too.",
     )
     dictionary: Names = Field(
         default=[],
-        description="Files of Chinese or Japanese words to keep whole, one at the start of each "
-        "line.",
+        description="Files of words that a segmenter keeps whole, one at the start of each line.",
+    )
+    language: str | None = Field(
+        default=None,
+        pattern=LANGUAGE_CODE,
+        exclude_if=lambda language: language is None,
+        description="Whose rules of case hold for words, names and tasks, such as `tr`. Unset: "
+        "`knowledge.language`.",
     )
 
     @field_validator("split")

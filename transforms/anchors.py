@@ -68,7 +68,8 @@ def collect_anchors(
         values[kept] for values in (firsts, lasts, rows, documents, entities)
     )
     known = spellings_of(vocabulary)
-    ids = np.array(pc.index_in(words_at(chunks, starts, ends, lowercase), known).fill_null(GAP))
+    spellings = words_at(chunks, starts, ends, how.orthography, lowercase)
+    ids = np.array(pc.index_in(spellings, known).fill_null(GAP))
     ids[chunks.values[starts] == ord("\n")] = -1
     text = expand(Ragged.of(column(table, "chunks")), Ragged(offsets, ids))
     line_ends = np.concatenate([[-1], np.flatnonzero(text.values == -1), [len(text.values)]])

@@ -17,7 +17,7 @@ from .text.linking import aliases, profiles
 from .text.linking.aliases import Aliases
 from .text.linking.atoms import OPENS, Atoms, batches
 from .text.linking.given import claims_of, links_of
-from .text.linking.linker import SETTINGS, Terms
+from .text.linking.linker import ALIASES, SETTINGS, Terms
 from .text.linking.matching import FORMS, find_aliases, forms_of, linked_keys
 from .text.linking.spans import Spans
 from .text.normalising import normalise
@@ -33,7 +33,7 @@ def list_aliases(block: Part, terms: Terms, out: Writer) -> Iterator[Part]:
     others = column(table, "aliases")
     texts = pa.concat_arrays([column(table, "name"), others.flatten()])
     owners = np.append(np.arange(len(table)), pc.list_parent_indices(others))
-    atoms = Atoms.of(normalise(texts, terms.normalize), None, terms.linking.case != "ignore")
+    atoms = Atoms.of(normalise(texts, terms.normalize), terms.words.orthography, terms.cased)
     ranges = atoms.offsets[:-1], atoms.offsets[1:]
     style = aliases.Style.of(table, owners, terms.linking.scope)
     rules = aliases.rules_of(atoms, ranges, terms.language, style)
@@ -73,7 +73,7 @@ def find_given(
     marked = given._replace(kind=np.where(given.entity < 0, Mention.NAME, given.kind))
     files = out.table("given", tables.GIVEN, *marked) | _write_rows(learned, out)
     files |= out.whole("claimed", named)
-    files |= out.table("words", tables.WORD_COUNTS, *_count_words(partition, splits))
+    files |= out.table("words", tables.WORD_COUNTS, *_count_words(partition, splits, terms))
     yield partition.holding(
         partition.only("documents", "selection").files | files,
         overlapping_mentions=len(found.text) - len(given.text),
@@ -112,7 +112,7 @@ def index_aliases(
     prefixes = [numbers(part.table("prefixes"), "key") for part in listed]
     ambiguous = aliases.ambiguous_entities(*columns[:2])
     yield Part().holding(
-        out.table("aliases", tables.ALIASES, *columns)
+        out.table(ALIASES, tables.ALIASES, *columns)
         | out.table("sieve", tables.SIEVE, aliases.sieve_of(columns[0], prefixes))
         | out.table("barred", tables.BARRED, np.zeros(len(columns[0]), np.uint8))
         | out.table("ambiguous", tables.ROWS, ambiguous)
@@ -123,11 +123,12 @@ def index_aliases(
 
 def survey_links(partition: Part, index: Part, terms: Terms, out: Writer) -> Iterator[Part]:
     """How often the documents that have links do link each alias, and the words around those."""
-    table = Aliases.of(*map(index.table, ("aliases", "sieve", "barred")))
+    table = Aliases.of(*map(index.table, (ALIASES, "sieve", "barred")))
     ambiguous, empty = numbers(index.table("ambiguous"), "entity"), np.zeros(0, np.int64)
     uses, contexts = [(empty, empty)], [(empty, empty, empty)]
-    for atoms, given, ranges in _taught(partition, Spans.of(partition.table("given")), terms):
-        firsts, _, rows, _ = find_aliases(atoms, table, _NO_KEYS)
+    links = Spans.of(partition.table("given"))
+    for atoms, given, ranges in _taught(partition, links, terms, table):
+        firsts, _, rows, _ = find_aliases(atoms, table, _NO_KEYS, terms.any_capitals)
         slots = rows * len(FORMS) + forms_of(atoms, firsts)
         texts, slots = np.divmod(np.unique(atoms.text_at(atoms.start[firsts]) << 34 | slots), 2**34)
         linked = np.sort(linked_keys(given.text, aliases.spell_ranges(atoms, *ranges)[0]))
@@ -149,12 +150,12 @@ def profile_starts(index: Part) -> Iterable[int]:
 
 
 def profile_entities(
-    first: int, index: Part, base: Part, surveys: list[Part], out: Writer
+    first: int, index: Part, base: Part, surveys: list[Part], terms: Terms, out: Writer
 ) -> Iterator[Part]:
     entities = numbers(index.table("ambiguous"), "entity")[first : first + PROFILED_AT_ONCE]
     contexts, chances = [s.table("contexts") for s in surveys], index.table("chances")
     found = profiles.build_profiles(
-        KnowledgeBase(base), entities, contexts, numbers(chances, "chance")
+        KnowledgeBase(base), entities, contexts, numbers(chances, "chance"), terms.words.orthography
     )
     yield Part(index=first).holding(out.table("profiles", tables.PROFILES, *found))
 
@@ -162,8 +163,8 @@ def profile_entities(
 def assemble_linker(
     profiled: list[Part], index: Part, base: Part, surveys: list[Part], terms: Terms, out: Writer
 ) -> Iterator[Part]:
-    files = index.only("aliases", "sieve").files | out.text(SETTINGS, terms.dump())
-    barred = _barred(index.table("aliases"), surveys, terms)
+    files = index.only(ALIASES, "sieve").files | out.text(SETTINGS, terms.dump())
+    barred = _barred(index.table(ALIASES), surveys, terms)
     files |= out.table("barred", tables.BARRED, barred)
     files |= out.whole("profiles", pa.concat_tables(part.table("profiles") for part in profiled))
     ends = (t[:, 0].astype(np.int64) << 32 | t[:, 2] for t in KnowledgeBase(base).triple_blocks())
@@ -179,7 +180,7 @@ def entity_blocks(base: Part) -> Iterator[Part]:
 
 
 def _taught(
-    partition: Part, given: Spans, terms: Terms
+    partition: Part, given: Spans, terms: Terms, known: Aliases | None = None
 ) -> Iterator[tuple[Atoms, Spans, tuple[np.ndarray, np.ndarray]]]:
     """The training documents that have links, some at a time, with those and their atoms."""
     splits, rows = numbers(partition.table("selection"), "split"), np.unique(given.text)
@@ -187,6 +188,7 @@ def _taught(
     for some, own in batches(texts, rows[splits[rows] == Split.TRAIN]):
         atoms = terms.atoms_of(own)
         spans = given.among(some).moved(atoms.firsts)
+        terms.drop_clitics(atoms, own, spans, known)
         yield atoms, spans, atoms.within(spans.start, spans.end)
 
 
@@ -207,12 +209,12 @@ def _write_rows(found: list[tuple[pa.Table, np.ndarray]], out: Writer) -> dict[s
     return out.whole("rows", rows) | out.table("prefixes", tables.PREFIXES, prefixes)
 
 
-def _count_words(partition: Part, splits: np.ndarray) -> list[np.ndarray]:
+def _count_words(partition: Part, splits: np.ndarray, terms: Terms) -> list[np.ndarray]:
     """All of them, since a sample would depend on where the partition begins and ends."""
     texts = column(partition.table("documents"), "text")
     counts = np.zeros((3, profiles.BINS), np.int64)
     for _, some in batches(texts, np.flatnonzero(splits == Split.TRAIN)):
-        atoms = Atoms.of(some)
+        atoms = Atoms.of(some, terms.words.orthography)
         is_word = atoms.bin > 0
         is_amid = is_word & (atoms.flags & OPENS == 0)
         kinds = is_word, is_word & (atoms.capitals == 0), is_amid & (atoms.capitals > 0)

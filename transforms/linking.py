@@ -68,7 +68,7 @@ class LinkMentions(Stage):
         self.settings, form = settings, (text or Normalization()).normalize
         self._files = list_tables(settings, "mentions") if files is None else files
         self._words = kept and kept.ids  # how often the corpus has each word
-        splitter = Splitter.of(words or Splitting())
+        splitter = Splitter.of(words or Splitting(language=settings.language))
         self._terms = Terms(settings.only(Linking), settings.language, form, splitter)
 
     def expand(self, input_or_inputs: Any) -> Any:
@@ -119,7 +119,7 @@ class LinkMentions(Stage):
         linker = (
             indexes
             | "Plan profiles" >> beam.FlatMap(building.profile_starts)
-            | "Profile" >> self.each(building.profile_entities, index, base, surveys)
+            | "Profile" >> self.each(building.profile_entities, index, base, surveys, terms)
             | "Gather profiles" >> Gather()
             | "Assemble" >> self.each(building.assemble_linker, index, base, surveys, terms)
         )

@@ -50,7 +50,7 @@ class FollowRedirects(beam.PTransform):
 def apart(mentions: Any) -> tuple[Any, Any]:
     """Of the output of `LinkMentions`: the linker's files, and the partitions that it linked."""
     linker = mentions | "Linker" >> beam.FlatMap(
-        lambda part: [Part(files=part.files)] * ("aliases" in part.files)
+        lambda part: [Part(files=part.files)] * ("sieve" in part.files)
     )
     return linker, mentions | "Linked" >> beam.Filter(lambda part: "linked" in part.files)
 

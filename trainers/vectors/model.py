@@ -12,6 +12,7 @@ from safetensors.numpy import load_file
 
 from ...schemas.errors import TextmillError
 from ...transforms.text.lines import UNKNOWN_WORD
+from ...transforms.text.orthography import Orthography
 from .files import read_vectors
 from .subwords import Hashing, Subwords
 
@@ -28,9 +29,15 @@ class WordVectors:
     """`words` are in falling order of frequency, and `vectors` has a row for each."""
 
     def __init__(
-        self, words: list[str], vectors: np.ndarray, lowercase: bool, normalize: str = "none"
+        self,
+        words: list[str],
+        vectors: np.ndarray,
+        lowercase: bool,
+        normalize: str = "none",
+        language: str | None = None,
     ):
         self.words, self.vectors, self.lowercase = words, vectors, lowercase
+        self.orthography = Orthography.of(language)
         self.subwords: Subwords | None = None
         self._form: Any = normalize.upper()
         self._ids = {word: id for id, word in reversed(list(enumerate(words)))}
@@ -44,7 +51,8 @@ class WordVectors:
     @classmethod
     def of(cls, files: Mapping[str, Path], about: dict[str, Any]) -> "WordVectors":
         words = about["words"]
-        self = cls(*read_vectors(files["vectors.txt"]), words["lowercase"], about["normalize"])
+        reading = words["lowercase"], about["normalize"], words.get("language")
+        self = cls(*read_vectors(files["vectors.txt"]), *reading)
         self._unknown = self._ids.get(UNKNOWN_WORD) if words["unknown"] else None
         if "buckets" in about:
             hashing = Hashing(about["min_n"], about["max_n"], about["buckets"])
@@ -117,14 +125,29 @@ class WordVectors:
 
     def _fold(self, word: str) -> str:
         word = word if self._form == "NONE" else unicodedata.normalize(self._form, word)
-        return word.lower() if self.lowercase else word
+        return self.orthography.spell(word, self.lowercase)
 
     def _id(self, word: str) -> int | None:
-        """`new york` stands for `new_york`."""
-        spellings = word, self._fold(word), "_".join(self._fold(word).split())
+        return next((self._ids[each] for each in self._spellings(word) if each in self._ids), None)
+
+    def _spellings(self, word: str) -> Iterator[str]:
+        """The likeliest first. `new york` stands for `new_york`."""
+        yield word
         if word == UNKNOWN_WORD:  # where it does not stand for the rare words, it is the text's
-            spellings += (f"\\{word}",)
-        return next((self._ids[each] for each in spellings if each in self._ids), None)
+            yield f"\\{word}"
+        word = word if self._form == "NONE" else unicodedata.normalize(self._form, word)
+        if self.orthography is Orthography.UNICODE:  # other vocabularies keep optional characters
+            yield "_".join(Orthography.LEGACY.spell(word, self.lowercase).split())
+        yield (folded := self._fold(word))
+        yield (folded := "_".join(folded.split()))
+        if self.lowercase and word.isupper():  # STRASSE, ΟΔΟΣ
+            yield self._by_caseless_form.get(self.orthography.caseless(folded), folded)
+
+    @cached_property
+    def _by_caseless_form(self) -> dict[str, str]:
+        """The commonest word for each."""
+        wide = (word for word in reversed(self.words) if not word.isascii())
+        return {self.orthography.caseless(word): word for word in wide}
 
     def _own_vector(self, word: str) -> np.ndarray:
         if (id := self._id(word)) is not None:

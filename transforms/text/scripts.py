@@ -6,9 +6,10 @@ import regex
 from .arrays import Ragged
 from .characters import character_table, code_point_at
 from .jit import kernel
+from .segmenters import ICU
 
-# A language is its index here.
-LANGUAGES = ("none", "chinese", "japanese")
+# A language is the index of its segmenter here. ICU leaves Han and kana as they are.
+LANGUAGES = (ICU, "chinese", "japanese")
 NONE, CHINESE, JAPANESE = range(3)
 
 # The columns of `count_scripts`. WORDS are the runs of letters with no two Han or kana in a row.

@@ -1,14 +1,20 @@
-"""Word edges in Chinese and Japanese, which are written without spaces."""
+"""Word edges in the languages that are written without spaces."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 from importlib import import_module
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
-from ...schemas.errors import TextmillError
+import regex
+from ahocorasick_rs import AhoCorasick, MatchKind
 
+from ...schemas.errors import TextmillError
+from .orthography import SOUTHEAST_ASIAN, Orthography
+
+ICU = "icu"
 LONGEST_RUN = 4000  # characters that a segmenter is given at once
+_SCRIPT_RUN = regex.compile(f"({SOUTHEAST_ASIAN}+)|[^{SOUTHEAST_ASIAN}]+", regex.V1)
 
 # The lengths of the words of a run of letters.
 Segmenter = Callable[[str], Iterable[int]]
@@ -52,31 +58,46 @@ def _sudachi() -> Any:
     return _need("sudachipy", "japanese").Dictionary(dict="core")
 
 
-SEGMENTERS = {"chinese": chinese, "japanese": japanese}
+def southeast_asian() -> Segmenter:
+    """Thai, Lao, Khmer and Burmese. ICU would leave one joined to a Latin word or a number."""
+    from icu4py.breakers import WordBreaker
+
+    def lengths(run: str) -> Iterator[int]:
+        for part in _SCRIPT_RUN.finditer(run):
+            yield from map(len, WordBreaker(part[0], "und") if part[1] else [part[0]])
+
+    return lengths
 
 
-def segment(runs: list[str], language: str, dictionary: tuple[str, ...]) -> Iterator[int]:
-    """The ends of the words, in bytes, of the runs laid end to end."""
-    segmenter = SEGMENTERS[language]()
-    listed = _matcher(dictionary, language) if dictionary else None
+SEGMENTERS = {"chinese": chinese, "japanese": japanese, ICU: southeast_asian}
 
-    def unlisted(text: str) -> Iterator[str]:
+
+def segment(
+    runs: Iterable[str], name: str, dictionary: tuple[str, ...], orthography: Orthography
+) -> Iterator[str]:
+    """The words that the runs are made of. The segmenter is shown no optional characters."""
+    segmenter = SEGMENTERS[name]()
+    listed = _matcher(dictionary) if dictionary else None
+
+    def unlisted(text: str) -> Iterator[int]:
         for start in range(0, len(text), LONGEST_RUN):
-            at = start
-            for length in segmenter(text[start : start + LONGEST_RUN]):
-                yield text[at : (at := at + length)]
+            yield from segmenter(text[start : start + LONGEST_RUN])
 
-    def words(run: str) -> Iterator[str]:
+    def lengths(run: str) -> Iterator[int]:
         at = 0
         for _, start, end in listed.find_matches_as_indexes(run) if listed else ():
             yield from unlisted(run[at:start])
-            yield run[start : (at := end)]
+            yield end - start
+            at = end
         yield from unlisted(run[at:])
 
-    return accumulate(len(word.encode()) for run in runs for word in words(run))
+    for run in runs:
+        places = orthography.essential_places(run)
+        plain = run if len(places) == len(run) else "".join(run[at] for at in places)
+        cuts = [places[end] for end in accumulate(lengths(plain)) if end < len(plain)]
+        yield from (run[start:end] for start, end in pairwise([0, *cuts, len(run)]))
 
 
 @lru_cache(2)
-def _matcher(dictionary: tuple[str, ...], language: str) -> Any:
-    library = _need("ahocorasick_rs", language)
-    return library.AhoCorasick(list(dictionary), library.MatchKind.LeftmostLongest)
+def _matcher(dictionary: tuple[str, ...]) -> AhoCorasick:
+    return AhoCorasick(list(dictionary), MatchKind.LeftmostLongest)

@@ -9,6 +9,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.places import locate
 from ...schemas.settings import Words
 from .lines import escaped
+from .orthography import Orthography
 from .readers.decoding import read_lines
 
 # Dictionaries for jieba and MeCab go on with a frequency and tags.
@@ -29,5 +30,6 @@ def read_words(paths: list[str], key: str) -> list[str]:
 
 def stop_words(settings: Words) -> list[str]:
     listed = read_words(settings.stop_words, "stop_words")
-    words = [word.lower() for word in listed] if settings.lowercase else listed
+    orthography = Orthography.of(settings.language)
+    words = [orthography.spell(word, settings.lowercase) for word in listed]
     return escaped(pa.array(words, pa.large_string())).to_pylist()

@@ -14,6 +14,7 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, pr
 from .arrays import Ragged, pc
 from .lines import UNKNOWN_WORD
 from .normalising import normalise
+from .orthography import OPTIONAL
 from .placing import characters_before
 from .tokens import WORDS, Tokens, require_unicode
 from .words import LINE_END, Splitter, find_words, words_at
@@ -22,7 +23,8 @@ END, UNKNOWN = 0, 1
 END_NAME = "</s>"
 # A word of the text that looks like one of a sentence's ends is named with one more backslash.
 _LOOKALIKE = r"(\\*</?s>)$"
-_UNICODE_WORD = r"[\p{L}\p{N}][\p{L}\p{N}\p{M}\x{200c}\x{200d}]*"
+_UNICODE_WORD = r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*"
+_FINAL_SIGMA = r"(?<=\p{Cased})Σ(?!\p{Cased})"  # which the library's lower case lacks
 
 
 class WordTokens(Tokens):
@@ -30,8 +32,8 @@ class WordTokens(Tokens):
 
     def __init__(self, tokenizer: Tokenizer, config: Mapping[str, Any]):
         super().__init__(tokenizer, config)
-        self._how = how = config[WORDS]
-        self._splitter = Splitter(how["split"], how["segmenter"], tuple(how["dictionary"]))
+        self._how = config[WORDS]
+        self._splitter = Splitter.read(self._how)
 
     @property
     def config(self) -> dict[str, Any]:
@@ -62,7 +64,8 @@ class WordTokens(Tokens):
     def encode(self, texts: Sequence[str]) -> tuple[Ragged, np.ndarray]:
         data = Ragged.of(pa.array(texts, pa.large_string()))
         starts, ends = find_words(data, self._splitter)
-        words = words_at(data, starts, ends, self._how["lowercase"]).to_pylist()
+        orthography, lowercase = self._splitter.orthography, self._how["lowercase"]
+        words = words_at(data, starts, ends, orthography, lowercase).to_pylist()
         ids = np.array([self._ids.get(word, UNKNOWN) for word in words], np.uint32)
         encoded = Ragged(np.searchsorted(starts, data.offsets), ids)
         before = characters_before(data)
@@ -84,7 +87,11 @@ def word_tokenizer(words: pa.Array, how: Splitter, lowercase: bool, form: str) -
     tokenizer = Tokenizer(models.WordLevel({END_NAME: END, UNKNOWN_WORD: UNKNOWN}, UNKNOWN_WORD))
     tokenizer.add_special_tokens([END_NAME, UNKNOWN_WORD])
     steps: Any = [getattr(normalizers, form.upper())()] if form != "none" else []
-    tokenizer.normalizer = normalizers.Sequence(steps + [normalizers.Lowercase()] * lowercase)
+    steps.append(normalizers.Replace(Regex(OPTIONAL), ""))
+    if lowercase:
+        steps += [normalizers.Replace(*pair) for pair in how.orthography.special_capitals.items()]
+        steps += [normalizers.Replace(Regex(_FINAL_SIGMA), "ς"), normalizers.Lowercase()]
+    tokenizer.normalizer = normalizers.Sequence(steps)
     steps = [pre_tokenizers.WhitespaceSplit()]
     if how.split != "whitespace":
         with suppress(Exception):  # a pattern in a dialect that the library lacks

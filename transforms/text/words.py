@@ -1,12 +1,12 @@
 """Splits text into words."""
 
-import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import regex
 
 from ...schemas.patterns import TimedPattern
 from ...schemas.settings import Splitting
@@ -14,16 +14,25 @@ from .arrays import Ragged, offsets_of, pc
 from .characters import classify_bytes
 from .jit import kernel
 from .lines import escaped
+from .orthography import Orthography, Role
 from .scripts import CHINESE, JAPANESE, LANGUAGES, count_scripts, languages_of
-from .segmenters import segment
+from .segmenters import ICU, segment
 from .word_lists import read_words
 
 # Listed among the words, because windows stop there.
 LINE_END = "\n"
 # A JOINER goes on with a word, but starts none. All from WORD on start one.
-GAP, BREAK, JOINER, WORD, HAN, KANA = range(6)
-
-_HAN, _KANA = regex.compile(r"\p{Han}"), regex.compile(r"[\p{Hiragana}\p{Katakana}]")
+GAP, BREAK, JOINER, WORD, SOUTHEAST_ASIAN, HAN_OR_KANA = range(6)
+_CLASSES = {
+    Role.OTHER: GAP,
+    Role.INVISIBLE: JOINER,
+    Role.OPTIONAL: JOINER,
+    Role.MARK: JOINER,
+    Role.ALPHANUMERIC: WORD,
+    Role.SOUTHEAST_ASIAN: SOUTHEAST_ASIAN,
+    Role.HAN: HAN_OR_KANA,
+    Role.KANA: HAN_OR_KANA,
+}
 
 
 @dataclass(frozen=True)
@@ -33,21 +42,26 @@ class Splitter:
     split: str = "unicode"
     segmenter: str = "auto"
     dictionary: tuple[str, ...] = ()
+    orthography: Orthography = Orthography.UNICODE
 
     @classmethod
     def of(cls, settings: Splitting) -> "Splitter":
-        listed = read_words(settings.dictionary, "dictionary")
-        words = (word for word in listed if _HAN.search(word) or _KANA.search(word))
-        return cls(settings.split, settings.segmenter, tuple(words))
+        orthography = Orthography.of(settings.language)
+        listed = map(orthography.plain, read_words(settings.dictionary, "dictionary"))
+        unspaced = (
+            word for word in listed if any(_by_unicode(orthography, c) > WORD for c in word)
+        )
+        return cls(settings.split, settings.segmenter, tuple(unspaced), orthography)
+
+    @classmethod
+    def read(cls, fields: Mapping[str, Any]) -> "Splitter":
+        """From the fields that a model has stored."""
+        orthography = Orthography(fields.get("orthography", Orthography.LEGACY))
+        return cls(fields["split"], fields["segmenter"], tuple(fields["dictionary"]), orthography)
 
 
-@cache
-def _by_unicode(character: str) -> int:
-    if character == LINE_END:
-        return BREAK
-    if (category := unicodedata.category(character)[0]) in "LN":
-        return HAN if _HAN.match(character) else KANA if _KANA.match(character) else WORD
-    return JOINER if category == "M" or character in "\u200c\u200d" else GAP
+def _by_unicode(orthography: Orthography, character: str) -> int:
+    return BREAK if character == LINE_END else _CLASSES[orthography.role(character)]
 
 
 def _by_whitespace(character: str) -> int:
@@ -56,20 +70,28 @@ def _by_whitespace(character: str) -> int:
     return GAP if character.isspace() else WORD
 
 
-RULES = {"unicode": _by_unicode, "whitespace": _by_whitespace}
-
-
 def split_words(
     texts: Ragged, how: Splitter, lowercase: bool, languages: np.ndarray | None = None
 ) -> tuple[pa.Array, np.ndarray]:
     """All words and line ends in order, and the offsets of each text among them."""
     starts, ends = find_words(texts, how, languages)
-    return words_at(texts, starts, ends, lowercase), np.searchsorted(starts, texts.offsets)
+    words = words_at(texts, starts, ends, how.orthography, lowercase)
+    return words, np.searchsorted(starts, texts.offsets)
 
 
-def words_at(texts: Ragged, starts: np.ndarray, ends: np.ndarray, lowercase: bool) -> pa.Array:
+def words_at(
+    texts: Ragged, starts: np.ndarray, ends: np.ndarray, orthography: Orthography, lowercase: bool
+) -> pa.Array:
+    """As `Orthography.spell` has them. Arrow alone deals with ASCII."""
     words = _spans(texts.values, starts, ends)
-    return escaped(_lower(words) if lowercase else words)
+    is_special = pc.invert(pc.string_is_ascii(words))
+    for capital in filter(str.isascii, orthography.special_capitals):
+        is_special = pc.or_(is_special, pc.match_substring(words, capital))
+    special = [*map(orthography.plain, words.filter(is_special).to_pylist())]
+    if lowercase:
+        words = pc.ascii_lower(words)
+        special = orthography.lower(" ".join(special)).split()
+    return escaped(pc.replace_with_mask(words, is_special, pa.array(special, words.type)))
 
 
 def word_edges(texts: Ragged, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -91,47 +113,62 @@ def find_words(
 
     Texts that are chunks come with the `languages` of their documents.
     """
-    classes = classify_bytes(texts.values, RULES.get(how.split, _by_whitespace))
+    rule = partial(_by_unicode, how.orthography) if how.split == "unicode" else _by_whitespace
+    classes = classify_bytes(texts.values, rule)
     starts, ends = np.empty((2, len(classes)), np.int64)
     count = _find_runs(texts.offsets, classes, starts, ends)
     starts, ends = starts[:count], ends[:count]
-    if how.split not in RULES:
+    if how.split not in ("unicode", "whitespace"):
         return _match_within(texts.values.tobytes(), starts, ends, how.split)
-    if how.segmenter == "none" or not (classes >= HAN).any():
+    if how.segmenter == "none" or not (classes > WORD).any():
         return starts, ends
-    unspaced = _highest(classes, starts, ends) >= HAN
-    cuts = [np.zeros(0, np.int64)]
-    for language, wanted in _runs_by_language(texts, starts, how.segmenter, languages).items():
-        if not len(runs := np.flatnonzero(unspaced & wanted)):
-            continue
-        cuts.append(_cuts_within(texts.values, starts[runs], ends[runs], language, how.dictionary))
-    # The segmenters take the words of other scripts apart, letter by letter.
-    at = np.concatenate(cuts)
-    at = at[(np.maximum(classes[at - 1], classes[at]) >= HAN) & (classes[at] != JOINER)]
-    return np.sort(np.concatenate([starts, at])), np.sort(np.concatenate([ends, at]))
+
+    present = _classes_present(classes, starts, ends)
+    runs = np.flatnonzero(present & 1 << SOUTHEAST_ASIAN)
+    cuts = [_cuts_within(texts.values, starts[runs], ends[runs], ICU, how)]
+    runs = np.flatnonzero(present & 1 << HAN_OR_KANA)
+    for language, own in _runs_by_language(texts, starts, runs, how.segmenter, languages).items():
+        at = _cuts_within(texts.values, starts[own], ends[own], language, how)
+        # These segmenters take the words of other scripts apart, letter by letter.
+        cuts.append(at[np.maximum(classes[at - 1], classes[at]) == HAN_OR_KANA])
+    at = np.unique(np.concatenate(cuts))
+    at = at[classes[at] != JOINER]
+    return _merged(starts, at), _merged(ends, at)
+
+
+def _merged(edges: np.ndarray, more: np.ndarray) -> np.ndarray:
+    return np.insert(edges, np.searchsorted(edges, more), more)
 
 
 def _runs_by_language(
-    texts: Ragged, starts: np.ndarray, segmenter: str, languages: np.ndarray | None
+    texts: Ragged,
+    starts: np.ndarray,
+    runs: np.ndarray,
+    segmenter: str,
+    languages: np.ndarray | None,
 ) -> dict[str, np.ndarray]:
-    """Which of the runs with these starts each segmenter gets."""
+    """Which of these runs with Han or kana each segmenter gets."""
+    if segmenter == ICU or not len(runs):
+        return {}
     if segmenter != "auto":
-        return {segmenter: np.ones(len(starts), np.bool_)}
+        return {segmenter: runs}
     if languages is None:
         languages = languages_of(count_scripts(texts))
-    of_runs = languages.repeat(np.diff(np.searchsorted(starts, texts.offsets)))
-    return {LANGUAGES[language]: of_runs == language for language in (CHINESE, JAPANESE)}
+    of_runs = languages[np.searchsorted(texts.offsets, starts[runs], "right") - 1]
+    return {LANGUAGES[language]: runs[of_runs == language] for language in (CHINESE, JAPANESE)}
 
 
 def _cuts_within(
-    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, language: str, listed: tuple[str, ...]
+    data: np.ndarray, starts: np.ndarray, ends: np.ndarray, segmenter: str, splitter: Splitter
 ) -> np.ndarray:
+    if not len(starts):
+        return starts
     offsets, runs = offsets_of(ends - starts), _spans(data, starts, ends).to_pylist()
-    found = np.fromiter(segment(runs, language, listed), np.int64)
+    words = segment(runs, segmenter, splitter.dictionary, splitter.orthography)
+    found = np.cumsum([len(word.encode()) for word in words])
     run = np.searchsorted(offsets, found, "right") - 1
     inner = found != offsets[run]
-    cuts = starts[run[inner]] + (found - offsets[run])[inner]
-    return np.unique(cuts)
+    return starts[run[inner]] + (found - offsets[run])[inner]
 
 
 def _spans(data: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
@@ -155,13 +192,6 @@ def _match_within(
     return starts, ends
 
 
-def _lower(words: pa.Array) -> pa.Array:
-    """As `str.lower` does it, which queries use too. Arrow's own ignores the final sigma."""
-    wide = pc.invert(pc.string_is_ascii(words))
-    lowered = pa.array([word.lower() for word in words.filter(wide).to_pylist()], words.type)
-    return pc.replace_with_mask(pc.ascii_lower(words), wide, lowered)
-
-
 @kernel
 def _find_runs(
     offsets: np.ndarray, classes: np.ndarray, starts: np.ndarray, ends: np.ndarray
@@ -181,12 +211,13 @@ def _find_runs(
 
 
 @kernel
-def _highest(classes: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    highest = np.zeros(len(starts), np.uint8)
+def _classes_present(classes: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """For each span, a bit for each class."""
+    present = np.zeros(len(starts), np.uint8)
     for span in range(len(starts)):
         for at in range(starts[span], ends[span]):
-            highest[span] = max(highest[span], classes[at])
-    return highest
+            present[span] |= 1 << classes[at]
+    return present
 
 
 @kernel

@@ -10,7 +10,7 @@ from ....schemas import knowledge_tables as tables
 from ..arrays import numbers, pc
 from ..jit import kernel
 from ..random import mix
-from .atoms import LETTERED, UNSPACED, WORD, Atoms
+from .atoms import CASELESS, LETTERED, UNSPACED, WORD, Atoms
 from .common_words import common_words
 
 # A row's rule says how the text must spell the alias.
@@ -23,10 +23,11 @@ FAMILIAR = 4  # a word that many longer names have
 ANCHOR = 8  # the row comes from links
 
 MAY_END, MAY_GO_ON = 1, 2  # the sieve's bits
-LONGEST_ALIAS = 32  # atoms
+MOST_WORDS, LONGEST_ALIAS = 32, 128  # atoms, and those of an alias whose atoms are single letters
 
 # Zipf values: `the` has 7.7, `was` 6.8, `time` 6.3, `target` 4.9, `apple` 4.8 and `insulin` 3.7.
 ARTICLE, FUNCTION_WORD, EVERYDAY_WORD, COMMON_WORD, LISTED_WORD = 7.5, 5.5, 5.2, 4.3, 3.0
+PARTICLE = 6.5  # in a script without case. A country's name in its own language is just below
 SHORT, SHORT_IN_CAPITALS = 4, 6  # characters
 
 _PUBLIC_ID = r"^((wd:)?Q[0-9]+|https?://([a-z-]+\.)?(wikidata|dbpedia)\.org/.*)$"
@@ -81,13 +82,17 @@ def rules_of(
     is_short = size <= np.where(is_loud, SHORT_IN_CAPITALS, SHORT)
     is_proper = capitals_matter & has_capitals & (rarest >= LISTED_WORD)
     rules = np.where(is_common | is_short | is_proper, CASED, FREE)
-    rules[has_capitals & (rarest >= FUNCTION_WORD) & is_one] = AMID
     is_trusted = ~is_one | (is_name & ~is_general)
-    never = (rarest >= np.where(is_trusted, FUNCTION_WORD, COMMON_WORD)) & ~has_capitals
-    never &= flags & UNSPACED == 0
+    # Whether a longer name such as `İstanbul` is also an everyday word, the corpus shows.
+    rules[has_capitals & (rarest >= FUNCTION_WORD) & is_one & (is_short | ~is_trusted)] = AMID
+    too_common = np.where(is_trusted, FUNCTION_WORD, COMMON_WORD)
+    is_caseless = flags & CASELESS > 0  # so its lack of capitals says nothing
+    too_common[is_caseless] = np.where(is_name, PARTICLE, FUNCTION_WORD)[is_caseless]
+    never = (rarest >= too_common) & ~has_capitals & (flags & UNSPACED == 0)
     first = np.append(np.where(atoms.flags & WORD, zipf, 0), 0)[ranges[0]]
     never |= is_general & (first >= ARTICLE) & ~is_name & ~is_one  # `the North`
-    never |= (size < 2) | (flags & LETTERED == 0) | (ranges[1] - ranges[0] > LONGEST_ALIAS)
+    never |= (size < 2) | (flags & LETTERED == 0)
+    never |= ranges[1] - ranges[0] > np.where(flags & UNSPACED, LONGEST_ALIAS, MOST_WORDS)
     rules[never] = NEVER
     is_familiar = has_capitals & (rarest >= np.where(is_general, LISTED_WORD, COMMON_WORD))
     return (rules | FAMILIAR * (is_one & is_familiar)).astype(np.uint8)
@@ -173,9 +178,9 @@ def spell_ranges(atoms: Atoms, firsts: np.ndarray, lasts: np.ndarray) -> tuple[n
         key = rest = np.uint64(0)
         for at in range(firsts[number], lasts[number]):
             if at > firsts[number]:
-                prefixes[count], count, rest = key, count + 1, mix(rest, atoms.capitals[at])
+                prefixes[count], count, rest = key, count + 1, mix(rest, atoms.spelling[at])
             key = mix(key, atoms.key[at])
-        own = atoms.capitals[firsts[number]] if lasts[number] > firsts[number] else 0
+        own = atoms.spelling[firsts[number]] if lasts[number] > firsts[number] else 0
         keys[number], spellings[0, number] = key, mix(rest, own)
         spellings[1, number] = mix(rest, own >> 1 << 1)
     return keys, spellings[0], spellings[1], prefixes[:count]

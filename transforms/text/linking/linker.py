@@ -15,16 +15,21 @@ from ....schemas.knowledge import Linking
 from ....schemas.knowledge_tables import NO_ENTITY, Mention
 from ..arrays import Ragged, look_up
 from ..knowledge.base import KnowledgeBase
+from ..orthography import Orthography
 from ..words import Splitter
 from .aliases import Aliases, spell_ranges
-from .atoms import Atoms
+from .atoms import WITH_CLITICS, Atoms, mark_inner
 from .dates import find_dates
-from .matching import Candidates, candidates_of, find_aliases, linked_keys, runs_on
+from .matching import Candidates, are_in_capitals, candidates_of, find_aliases, linked_keys, runs_on
 from .normal_text import NormalText
 from .profiles import Profiles, score_contexts
 from .spans import Spans
+from .stems import Stems, narrow_to_stems
 
 SETTINGS = "linker.json"
+# The table's name says by which orthography its keys were made. If the settings said so, every
+# linker would have other bytes than 0.1.0 stored, and the models that rest on it be trained again.
+ALIASES, LEGACY_ALIASES = "caseless-aliases", "aliases"
 CONTEXT_WEIGHT = 0.25  # words are not independent, so their evidence counts for less than it says
 ELSEWHERE = 2.0  # is added to the logit of an entity that the same text surely mentions
 BY_CHANCE = 0.5  # what the context gives any candidate, and so must give none of them too
@@ -43,16 +48,39 @@ class Terms:
     normalize: str
     words: Splitter
 
+    @property
+    def cased(self) -> bool:
+        return self.linking.case != "ignore"
+
+    @property
+    def any_capitals(self) -> bool:
+        """Whether a name that keeps its case is also linked all in capitals."""
+        return self.linking.case == "auto" and self.words.orthography is not Orthography.LEGACY
+
     def atoms_of(self, texts: pa.Array) -> Atoms:
-        return Atoms.of(texts, self.words, self.linking.case != "ignore")
+        """With the edges of the words that no spaces divide."""
+        atoms = Atoms.of(texts, self.words.orthography, self.cased)
+        mark_inner(atoms, texts, self.words)
+        return atoms
+
+    def drop_clitics(
+        self, atoms: Atoms, texts: pa.Array, given: Spans, aliases: Aliases | None
+    ) -> None:
+        if (atoms.flags & WITH_CLITICS).any():
+            stems = Stems.of(atoms, texts, self.language, self.words.orthography)
+            narrow_to_stems(atoms, stems, given, aliases, self.cased)
 
     def dump(self) -> str:
-        return orjson.dumps(asdict(self) | {"linking": self.linking.model_dump()}).decode()
+        fields = asdict(self) | {"linking": self.linking.model_dump()}
+        if self.words.orthography is Orthography.UNICODE:
+            del fields["words"]["orthography"]
+        return orjson.dumps(fields).decode()
 
     @classmethod
-    def read(cls, data: bytes) -> "Terms":
-        fields = orjson.loads(data)
-        words = Splitter(**fields["words"] | {"dictionary": tuple(fields["words"]["dictionary"])})
+    def read(cls, linker: Part) -> "Terms":
+        fields = orjson.loads(linker.files[SETTINGS].local().read_bytes())
+        usual = {"orthography": Orthography.UNICODE} if ALIASES in linker.files else {}
+        words = Splitter.read(usual | fields["words"])
         return cls(**fields | {"linking": Linking(**fields["linking"]), "words": words})
 
 
@@ -71,9 +99,10 @@ class Link(NamedTuple):
 
 class Linker:
     def __init__(self, part: Part, reranker: Reranker | None = None):
-        self.terms = Terms.read(part.files[SETTINGS].local().read_bytes())
+        self.terms = Terms.read(part)
         self.base, self.reranker = KnowledgeBase(part).opened(), reranker
-        self._aliases = Aliases.of(*map(part.table, ("aliases", "sieve", "barred")))
+        aliases = ALIASES if ALIASES in part.files else LEGACY_ALIASES
+        self._aliases = Aliases.of(*map(part.table, (aliases, "sieve", "barred")))
         self._profiles = Profiles.of(part.table("profiles"))
 
     def link(self, text: str) -> list[Link]:
@@ -102,12 +131,17 @@ class Linker:
         """
         atoms, how = self.terms.atoms_of(texts), self.terms.linking
         given, names = ((spans or Spans.of()).moved(atoms.firsts) for spans in (given, names))
+        self.terms.drop_clitics(atoms, texts, given, self._aliases)
         dates = find_dates(atoms) if how.dates else Spans.of()
         linked = linked_keys(given.text, spell_ranges(atoms, *atoms.within(*given[1:3]))[0])
-        firsts, lasts, _, familiar = find_aliases(atoms, self._aliases, np.sort(linked))
+        any_capitals = self.terms.any_capitals
+        firsts, lasts, _, familiar = find_aliases(
+            atoms, self._aliases, np.sort(linked), any_capitals
+        )
         starts, ends = atoms.start[firsts], atoms.end[lasts - 1]
         found = Spans.unlinked(atoms.text_at(starts), starts, ends, Mention.ALIAS)
-        doubted = starts[runs_on(atoms, firsts, lasts, familiar > 0)]
+        is_heading = are_in_capitals(atoms, firsts, lasts) & any_capitals
+        doubted = starts[runs_on(atoms, firsts, lasts, familiar > 0) & ~is_heading]
         beaten = found.meet(given) | found.meet(dates, True) | found.meet(names, True)
         spans = given
         for more in (found.where(~beaten & (matched is None or matched[found.text])), dates, names):
@@ -115,7 +149,7 @@ class Linker:
 
         firsts, lasts = atoms.within(spans.start, spans.end)
         ranges = firsts, np.where(spans.kind > Mention.ALIAS, firsts, lasts)
-        options = candidates_of(atoms, self._aliases, ranges, spans.entity, how)
+        options = candidates_of(atoms, self._aliases, ranges, spans.entity, how, any_capitals)
         is_doubted = look_up(doubted, spans.start)[1]
         spans, confidence = self._choose(texts, atoms, spans, ranges, options, is_doubted)
         spans, priors = spans.moved(-atoms.firsts), Ragged(options.entities.offsets, options.priors)

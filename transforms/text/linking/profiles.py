@@ -13,6 +13,7 @@ import pyarrow as pa
 from ..arrays import Ragged, column, numbers, offsets_of, spread_ranges
 from ..jit import kernel
 from ..knowledge.base import KnowledgeBase
+from ..orthography import Orthography
 from .atoms import BIN_BITS, Atoms
 from .common_words import common_words
 
@@ -65,14 +66,18 @@ def words_near(
 
 
 def build_profiles(
-    base: KnowledgeBase, entities: np.ndarray, contexts: Sequence[pa.Table], chances: np.ndarray
+    base: KnowledgeBase,
+    entities: np.ndarray,
+    contexts: Sequence[pa.Table],
+    chances: np.ndarray,
+    orthography: Orthography,
 ) -> list[pa.Array | np.ndarray]:
     """The columns of `PROFILES`, for these sorted entities."""
     owners, neighbours = _neighbours(base, entities)
     names = column(base.take(neighbours, "name"), "name")
     found = []
     for own, texts in ((entities, base.texts(entities)), (owners, names)):
-        atoms = Atoms.of(texts)
+        atoms = Atoms.of(texts, orthography)
         found.append((own.repeat(np.diff(atoms.offsets)), atoms.bin, np.ones(len(atoms.bin))))
     for table in contexts if len(entities) else ():
         own, bins, counts = (numbers(table, name) for name in table.column_names)

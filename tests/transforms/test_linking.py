@@ -12,6 +12,7 @@ from textmill.flows.evaluating import open_linker
 from textmill.schemas import TextmillError
 from textmill.transforms.text.linking.atoms import Atoms
 from textmill.transforms.text.linking.dates import find_dates
+from textmill.transforms.text.orthography import OPTIONAL, STRESS_MARKS
 from textmill.transforms.text.shards import shard_tokens
 
 ENTITIES = """id,name,aliases,type,description
@@ -105,11 +106,15 @@ def test_mentions_are_in_order_and_cover_their_text(linker, pieces):
 
 
 @given(awkward_texts)
-def test_atoms_leave_out_only_white_space(texts):
+def test_atoms_leave_out_only_white_space_and_optional_characters(texts):
     atoms, joined = Atoms.of(pa.array(texts, pa.large_string())), "".join(texts)
     found = "".join(joined[a:b] for a, b in zip(atoms.start, atoms.end, strict=True))
 
-    assert found == regex.sub("[\u200b\ufeff]", "", "".join(joined.split()))
+    def essential(text):
+        return regex.sub(rf"[\s\x1c-\x1f\u200b{STRESS_MARKS}]|{OPTIONAL}", "", text, flags=regex.V1)
+
+    assert essential(found) == essential(joined)
+    assert not any(map(str.isspace, found))
 
 
 @pytest.mark.parametrize(

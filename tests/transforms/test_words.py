@@ -13,11 +13,14 @@ from textmill.transforms import parsing, sums
 from textmill.transforms.store import Writer
 from textmill.transforms.text import ranges
 from textmill.transforms.text.chunks import cut_chunks
-from textmill.transforms.text.words import Splitter, split_words
+from textmill.transforms.text.orthography import Orthography
+from textmill.transforms.text.words import Splitter, find_words, split_words
+
+IGNORED = regex.compile(r"(?!\u200b)[\p{Default_Ignorable_Code_Point}\u0640]")
 
 
 def by_unicode(line):
-    kinds = "".join("M" if c in "\u200c\u200d" else unicodedata.category(c)[0] for c in line)
+    kinds = "".join("M" if IGNORED.match(c) else unicodedata.category(c)[0] for c in line)
     return [line[slice(*word.span())] for word in regex.finditer("[LN][LMN]*", kinds)]
 
 
@@ -46,7 +49,7 @@ def test_words_match_their_definition(split, texts):
 
     for number, text in enumerate(texts):
         lines = [[*DEFINITIONS[split](line), "\n"] for line in text.split("\n")]
-        expected = [word.lower() for line in lines for word in line][:-1]
+        expected = [Orthography.UNICODE.spell(word) for line in lines for word in line][:-1]
         assert words.to_pylist()[offsets[number] : offsets[number + 1]] == expected
 
 
@@ -79,9 +82,10 @@ def test_counts_pass_32_bits(tmp_path):
     "words", [["हिन्दी", "भाषा"], ["தமிழ்", "மொழி"], ["می\u200cخواهم", "كَتَبَ"], ["ශ්\u200dරී", "שָׁלוֹם"]]
 )
 def test_marks_and_joiners_stay_in_their_words_and_make_none(words):
-    found, _ = split_words(ragged([" ❤\ufe0f\u200d🔥 ".join(words)]), Splitter(), False)
+    text = " ❤\ufe0f\u200d🔥 ".join(words)
+    starts, ends = find_words(ragged([text]), Splitter())
 
-    assert found.to_pylist() == words
+    assert [text.encode()[a:b].decode() for a, b in zip(starts, ends, strict=True)] == words
 
 
 def test_stop_words_leave_the_vocabulary_and_an_edit_of_the_list_counts(corpus_of, tmp_path):

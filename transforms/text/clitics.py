@@ -70,8 +70,8 @@ def is_chance_stem(word: str, stem: Stem) -> bool:
     """
     frequencies, spell = _frequencies(stem.language), Orthography.UNICODE.spell
     if stem.language == "ko":
-        return any(word[:end] in frequencies for end in range(stem.end + 1, len(word) + 1))
-    most = _MOST_PREFIXED * frequencies.get(stem.spelling, _LEAST_LISTED)
+        return any(spell(word[:end]) in frequencies for end in range(stem.end + 1, len(word) + 1))
+    most = _MOST_PREFIXED * frequencies.get(spell(stem.spelling), _LEAST_LISTED)
     return any(frequencies.get(spell(word[start:]), 0) > most for start in range(stem.start))
 
 

@@ -56,7 +56,7 @@ def test_no_coverage_gives_no_score(models):
 @pytest.mark.parametrize(
     "text",
     [
-        "# a comment\nSun\tmoon\t7.5\r\n\r\ncat\tdog\t3",
+        "# a comment\nsun\tmoon\t7.5\r\n\r\ncat\tdog\t3",
         "id,w1,w2,score\n1,sun,moon,7.5\n2,cat,dog,3\n",
         "sun moon 7.5\ncat dog 3\n",
         "Ratings\nword1;word2;score\nsun;moon;7,5\n;;\ncat;dog;3\n",
@@ -101,4 +101,4 @@ def test_the_words_and_the_rating_are_found_among_other_columns(tmp_path, conten
 
     found = scores.read_pairs(str(tmp_path / "pairs"))
 
-    assert found == [("dog", "cat", 7.5), ("new_york", "city", 2), ("sun", "moon", 3)]
+    assert found == [("dog", "cat", 7.5), ("New_York", "city", 2), ("sun", "moon", 3)]

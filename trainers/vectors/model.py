@@ -87,7 +87,8 @@ class WordVectors:
     @cached_property
     def folded_ids(self) -> dict[str, int]:
         """By lower case, each word's commonest spelling."""
-        return {word.lower(): id for id, word in reversed(list(enumerate(self.words)))}
+        spell = self.orthography.spell
+        return {spell(word): id for id, word in reversed(list(enumerate(self.words)))}
 
     def neighbors(self, word: str, count: int = 10) -> Nearest:
         """The nearest other words, with their cosines."""

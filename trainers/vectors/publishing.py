@@ -43,7 +43,8 @@ def initial_vectors(job: Job, words: pa.Array) -> tuple[np.ndarray, np.ndarray]:
             f"models.{job.name}.dim to that, or name another file."
         )
     exact = {word: row for row, word in enumerate(given.words)}
-    rows = np.array([exact.get(w, given.folded_ids.get(w.lower(), -1)) for w in words.to_pylist()])
+    folded, spell = given.folded_ids, given.orthography.spell
+    rows = np.array([exact.get(w, folded.get(spell(w), -1)) for w in words.to_pylist()])
     if not len(known := np.flatnonzero(rows >= 0)):
         raise TextmillError(f"{settings.init} has none of the words of this text. Check init.")
     return known, given.vectors[rows[known]]

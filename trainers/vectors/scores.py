@@ -59,7 +59,8 @@ class WordTests(NamedTuple):
 
 def similarity(model: WordVectors, pairs: list[Pair]) -> dict[str, Any]:
     """Spearman's correlation of cosines with ratings, over the pairs whose words have vectors."""
-    ids = model.folded_ids
+    ids, spell = model.folded_ids, model.orthography.spell
+    pairs = [(spell(a), spell(b), rating) for a, b, rating in pairs]
     unit = {w: model.normalised[ids[w]] for pair in pairs for w in pair[:2] if w in ids}
     if model.subwords:
         unseen = list({word for pair in pairs for word in pair[:2]} - {*unit})
@@ -77,7 +78,8 @@ def analogies(model: WordVectors, questions: list[list[str]]) -> dict[str, Any]:
     """For a:b :: c:?, the word nearest to b - a + c, other than those three."""
     words, unit = model.words[:ANALOGY_WORDS], model.normalised[:ANALOGY_WORDS]
     ids = {word: id for word, id in model.folded_ids.items() if id < ANALOGY_WORDS}
-    folded = np.array([ids[word.lower()] for word in words])
+    questions = [[*map(model.orthography.spell, question)] for question in questions]
+    folded = np.array([ids[model.orthography.spell(word)] for word in words])
     known = np.array([[ids[w] for w in q] for q in questions if all(w in ids for w in q)])
     right = 0
     for start in range(0, len(known), 512):
@@ -115,18 +117,18 @@ def read_pairs(path: str) -> list[Pair]:
             headed = True
     if not pairs:
         raise TextmillError(f"{path} has no line with two words and a rating.")
-    if all(re.search(r".-[nvj]$", word) for pair in pairs for word in pair[:2]):
+    if all(re.search(r"(?i).-[nvj]$", word) for pair in pairs for word in pair[:2]):
         return [(a[:-2], b[:-2], rating) for a, b, rating in pairs]  # MEN's parts of speech
     return pairs
 
 
 def _fields(line: str, delimiter: str | None) -> list[str]:
-    """Spelled as a vocabulary would have them. A lone quote between tabs is a word."""
+    """Joined as a vocabulary has its phrases. A lone quote between tabs is a word."""
     quoted = delimiter and line.count('"') % 2 == 0
     fields = (
         next(csv.reader([line], delimiter=delimiter or "")) if quoted else line.split(delimiter)
     )
-    return ["_".join(unicodedata.normalize("NFC", field.lower()).split()) for field in fields]
+    return ["_".join(unicodedata.normalize("NFC", field).split()) for field in fields]
 
 
 def _columns(rows: list[list[str]]) -> tuple[int, int]:
@@ -147,7 +149,7 @@ def read_analogies(path: str) -> list[list[str]]:
     questions = []
     for number, line in _lines(path):
         if not line.lstrip().startswith((":", "#")):
-            questions.append(line.lower().split())
+            questions.append(line.split())
             if len(questions[-1]) != 4:
                 raise TextmillError(f"{path}, line {number}: expected four words, or `: section`.")
     if not questions:

@@ -3,29 +3,51 @@
 import ast
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import regex
 
+from ..orthography import SOUTHEAST_ASIAN, ZERO_WIDTH_SPACE, Orthography, Role
 from ..readers.fields import spell, value_at
+from ..segmenters import ICU, segment
 from .files import Example
 
 Span = Sequence[int]
 TEXTS = ("text", "sentence", "content", "body")
 WORDS = ("words", "tokens", "token", "word")
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+_SOUTHEAST_ASIAN = regex.compile(SOUTHEAST_ASIAN, regex.V1)
 _WORD = regex.compile(
     rf"(?V1)\w+?(?=n['’]t\b)|n['’]t\b|\b['’](?:s|re|ve|ll|d|m)\b|[\w--[{UNSPACED}]]+|\S\p{{M}}*"
 )
 _ITEM = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|-?\d+"""
 
 
-def find_words(text: str) -> list[Span]:
+def find_words(text: str, orthography: Orthography = Orthography.UNICODE) -> list[Span]:
     """Each mark is a word, and so is each Chinese or Japanese character."""
-    return [match.span() for match in _WORD.finditer(text)]
+    if text.isascii() or orthography is Orthography.LEGACY:
+        return [match.span() for match in _WORD.finditer(text)]
+    places = [*orthography.essential_places(text), len(text)]
+    plain = "".join(text[at] for at in places[:-1]).replace(ZERO_WIDTH_SPACE, " ")
+    spans = []
+    for first, last in _plain_words(plain):
+        end = places[last]
+        while orthography.role(text[end - 1]) is Role.INVISIBLE:
+            end -= 1
+        spans.append((places[first], end))
+    return spans
+
+
+def _plain_words(text: str) -> Iterator[tuple[int, int]]:
+    for match in _WORD.finditer(text):
+        if _SOUTHEAST_ASIAN.search(match[0]):
+            words = segment([match[0]], ICU, (), Orthography.UNICODE)
+            yield from pairwise(accumulate(map(len, words), initial=match.start()))
+        else:
+            yield match.span()
 
 
 def words_in(example: Example) -> list[str]:

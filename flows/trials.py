@@ -36,6 +36,8 @@ def trials_of(recipe: Recipe) -> list[Trial]:
 
 def _trials(recipe: Recipe, task: str) -> Iterator[Trial]:
     how, is_gate = recipe.tasks[task], task == recipe.refresh.gate
+    if not how.language and (language := recipe.resolved_words.language):
+        how = how.model_copy(update={"language": language})
 
     def trial(start: str, random: bool = how.random) -> Trial:
         called = re.sub(r"[^\w-]+", "-", start.rstrip("/").rpartition("/")[2]).strip("-")

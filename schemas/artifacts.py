@@ -46,7 +46,7 @@ STAGE_VERSIONS = {
     "shards": 3,
     "lexicon": 1,
     "masks": 4,
-    "labels": 2,
+    "labels": 3,
 }
 
 

@@ -139,6 +139,11 @@ class Tuning(Labels, ModelSettings):
         default=None, ge=0, lt=1, description="Unset: 0.1 in a transformer, and otherwise 0.3."
     )
     hidden: int = Field(default=128, ge=2, description="Width of the layers that the task adds.")
+    language: str | None = Field(
+        default=None,
+        exclude_if=lambda language: language is None,
+        description="Whose rules of case hold for its words. Unset: as for `words`.",
+    )
 
     @property
     def method(self) -> str:

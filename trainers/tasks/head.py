@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.words import spans_in
+from ...transforms.text.orthography import Orthography
 from ..hub.checkpoint import TaskHead
 from ..hub.embedder import Embedder
 from ..hub.families import FAMILIES
@@ -44,6 +45,10 @@ class Setup:
     def loads(self) -> bool:
         return self.is_published or not self.how.random
 
+    @property
+    def orthography(self) -> Orthography:
+        return Orthography(self.lexicon.get("orthography", Orthography.LEGACY))
+
 
 class Head(Objective):
     """A subclass gives `items`, `loss` and `answer`."""
@@ -76,7 +81,7 @@ class Head(Objective):
         source, how, lexicon = self.setup.source, self.how, self.setup.lexicon
         if source.kind == "transformer":
             return TransformerBase(source, how, self.setup.loads)
-        return WordBase(source, how, lexicon["words"], layers, more)
+        return WordBase(source, how, lexicon["words"], self.setup.orthography, layers, more)
 
     def items(self, examples: Sequence[Example], training: bool) -> list[Item]:
         """Unless it is `training`, one for each example, with nothing wanted."""

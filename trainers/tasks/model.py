@@ -14,6 +14,8 @@ from ...schemas.files import read_json, write_json
 from ...transforms.text.labelled import read_examples
 from ...transforms.text.labelled.files import Example, Remarks
 from ...transforms.text.labelled.mentions import marked
+from ...transforms.text.labelled.words import find_words
+from ...transforms.text.orthography import Orthography
 from ...transforms.text.tokens import FILES, require_unicode
 from ..encoders.sentences import SentenceEmbedder
 from ..hub import embedder
@@ -84,6 +86,8 @@ class Tuned:
         if isinstance(given, str | Mapping):
             return self.predict([given])[0]
         examples = [*map(self.example, given)]
+        if self.head.setup.orthography is Orthography.LEGACY:
+            examples = [{"words": find_words(e["text"], Orthography.LEGACY)} | e for e in examples]
         found = self.head.predict(examples) if examples else []
         return [_told(example["text"], own) for example, own in zip(examples, found, strict=True)]
 

@@ -2,39 +2,66 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
+import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...transforms.text.labelled.affixes import Affixes
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.tags import OUTSIDE, spans_of, tags_of
 from ...transforms.text.labelled.words import spans_in, words_in
 from ..neural.devices import send
-from .bases import Passage, Source, padded, real_of
+from .bases import Passage, Source, padded, passages_of, real_of
 from .crf import Crf
 from .head import Head, Item, Setup, commonest, small_linear
 
 REACH = 2  # words on each side of a window's centre
+LATER_WORDS = 7  # of one token, that are told apart after its first
 
 
 class Linear(Head):
     def __init__(self, setup: Setup, layers: int = 0):
         super().__init__(setup, layers)
         self.measure = setup.lexicon["measure"]
+        self.affixes = Affixes.read(setup.lexicon)
         self.output = small_linear(self.base.width, len(self.labels))
+        self.later = None
+        if setup.lexicon.get("shared_tokens"):
+            self.later = small_linear(self.base.width, LATER_WORDS * len(self.labels))
 
     @classmethod
     def gather(cls, examples: Sequence[Example], how: Any, source: Source) -> dict[str, Any]:
         if "tags" in examples[0]:
             return {"measure": "tags"}
+        affixes = Affixes.learn(examples)
+        examples = [*map(affixes.divide, examples)]
         tags = {tag for example in examples for tag in tags_of(example)} - {OUTSIDE}
-        return {"measure": "spans", "labels": [OUTSIDE, *sorted(tags, key=lambda t: (t[2:], t))]}
+        labels = [OUTSIDE, *sorted(tags, key=lambda t: (t[2:], t))]
+        is_shared = cls is not Window and _tags_share_tokens(examples, source)
+        return {
+            "measure": "spans",
+            "labels": labels,
+            "shared_tokens": is_shared,
+        } | affixes.as_lexicon()
 
     def logits(self, passages: Sequence[Passage]) -> Tensor:
-        return self.output(self.dropout(self.base(passages)))
+        """Words in one token have one state, so each later one has an output layer of its own."""
+        states = self.dropout(self.base(passages))  # [row, word, width]
+        if self.later is None:
+            return self.output(states)
+        logits = torch.cat([self.output(states), self.later(states)], dim=2)
+        ranks = padded(
+            [np.arange(len(p.firsts)) - p.firsts.searchsorted(p.firsts) for p in passages]
+        )
+        chosen = F.one_hot(send(ranks.clip(max=LATER_WORDS), self.device), 1 + LATER_WORDS)
+        return (logits.unflatten(2, (1 + LATER_WORDS, -1)) * chosen[..., None]).sum(dim=2)
 
     def items(self, examples: Sequence[Example], training: bool) -> list[Item]:
+        examples = [*map(self.affixes.divide, examples)]
         return [
             Item(len(p.ids), (p, spans_in(e)), training and [self.ids[tag] for tag in tags_of(e)])
             for p, e in zip(self.read_words(examples), examples, strict=True)
@@ -59,6 +86,7 @@ class Linear(Head):
 
     def trivial(self, train: Sequence[Example], examples: Sequence[Example]) -> list[Example]:
         """Each word's commonest tag."""
+        train, examples = ([*map(self.affixes.divide, own)] for own in (train, examples))
         seen = defaultdict(Counter)
         for example in train:
             for word, tag in zip(words_in(example), tags_of(example), strict=True):
@@ -76,6 +104,19 @@ class Linear(Head):
     def _told(self, tags: list[str], words: Any) -> Example:
         is_plain = self.measure == "tags"
         return {"words": words, "tags": tags} if is_plain else {"spans": spans_of(tags, words)}
+
+
+def _tags_share_tokens(examples: Sequence[Example], source: Source) -> bool:
+    """Whether a transformer's token holds letters with different tags, as one for 서울은 would."""
+    if source.kind != "transformer":
+        return False
+    texts, words = [e["text"] for e in examples], [*map(spans_in, examples)]
+    for example, passage in zip(examples, passages_of(source.tokens, texts, words), strict=True):
+        tagged = zip(passage.firsts.tolist(), tags_of(example), passage.words, strict=True)
+        letters = [(token, tag) for token, tag, word in tagged if word[:1].isalpha()]
+        if any(a[0] == b[0] and a[1] != b[1] for a, b in pairwise(letters)):
+            return True
+    return False
 
 
 class Window(Linear):

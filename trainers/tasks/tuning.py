@@ -17,9 +17,11 @@ from ...schemas.errors import Diverged, TextmillError
 from ...schemas.files import atomic, checksum, read_json, write_json
 from ...schemas.neural import Neural
 from ...schemas.places import Place, children, on_disk, to_fill
+from ...transforms.text.labelled.affixes import Affixes
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.splits import labels_in, stored_splits
 from ...transforms.text.labelled.words import words_in
+from ...transforms.text.orthography import Orthography
 from ..job import Job
 from ..neural.devices import choose_device, memory_advice, seed_on
 from ..neural.loop import fit
@@ -106,14 +108,19 @@ def train(job: Job) -> None:
 
 
 def _lexicon(examples: list[Example], how: Any, source: Source, make: type[Head]) -> dict[str, Any]:
-    lexicon = {"labels": sorted({label for example in examples for label in labels_in(example)})}
+    lexicon: dict[str, Any] = {
+        "labels": sorted({label for example in examples for label in labels_in(example)})
+    }
     if how.kind == "typing" and not lexicon["labels"]:
         raise TextmillError("No training example has a type. Check columns.labels.")
+    lexicon["orthography"] = orthography = Orthography.of(how.language)
     lexicon |= make.gather(examples, how, source)
     if source.kind != "transformer" and "words" not in lexicon:
         texts = [*{e["text"]: e for e in examples}.values()]
         texts += [{"text": e[key]} for e in examples for key in ("pair", "question") if key in e]
-        lexicon["words"] = common_words(word for text in texts for word in words_in(text))
+        texts = map(Affixes.read(lexicon).divide, texts)
+        words = (word for text in texts for word in words_in(text))
+        lexicon["words"] = common_words(map(orthography.spell, words))
     return lexicon
 
 

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.words import Span, find_words
+from ...transforms.text.orthography import Orthography
 from ..language.bilm import BiLm
 from ..language.recurrent import Recurrent
 from ..neural import noise
@@ -33,7 +34,7 @@ FORGOTTEN = 0.05  # of the words in training, which pass for unknown ones
 
 
 def common_words(words: Iterable[str]) -> list[str]:
-    return [word for word, n in Counter(map(str.lower, words)).most_common(100_000) if n > 1]
+    return [word for word, n in Counter(words).most_common(100_000) if n > 1]
 
 
 def language_model(source: Source, loads: bool, dropout: float = 0) -> Any:
@@ -62,10 +63,19 @@ class BiLstm(nn.Module):
 class WordBase(Base):
     """As in TagLM, a language model's states join after the first of several `layers` of LSTMs."""
 
-    def __init__(self, source: Source, how: Any, known: list[str], layers: int, more: int = 0):
+    def __init__(
+        self,
+        source: Source,
+        how: Any,
+        known: list[str],
+        orthography: Orthography,
+        layers: int,
+        more: int = 0,
+    ):
         """It is to be given `more` numbers for each word."""
         super().__init__()
         self.source, self._is_random = source, how.random
+        self._orthography = orthography
         self._known = {word: id for id, word in enumerate(known, 1)}
         self.learned = nn.Embedding(1 + len(known), LEARNED)
         self.letters = nn.Embedding(1 + BYTES, LETTER, 0)
@@ -87,7 +97,7 @@ class WordBase(Base):
     def read(
         self, texts: Sequence[str], words: Sequence[Sequence[Span]] | None = None
     ) -> list[Passage]:
-        words = words or [*map(find_words, texts)]
+        words = words or [find_words(text, self._orthography) for text in texts]
         if self.frozen:
             return passages_of(self.source.tokens, texts, words)
         spelled = ([text[a:b] for a, b in own] for text, own in zip(texts, words, strict=True))
@@ -107,7 +117,8 @@ class WordBase(Base):
 
     def _inputs(self, words: list[str]) -> Tensor:
         device, half = self.learned.weight.device, LETTERS // 2
-        ids = np.array([self._known.get(word.lower(), 0) for word in words])
+        words = [*map(self._orthography.plain, words)]
+        ids = np.array([self._known.get(self._orthography.lower(word), 0) for word in words])
         if self.training:
             ids[noise.draw_for(self, ids) < FORGOTTEN] = 0
         letters = np.zeros((len(words), LETTERS), np.int64)
@@ -122,7 +133,8 @@ class WordBase(Base):
         if not (vectors := self.source.vectors):
             return np.zeros(0, np.float32)
         own, width = None, vectors.vectors.shape[1]
-        known = next((form for form in (word, word.lower()) if form in vectors), None)
+        forms = word, self._orthography.lower(word)
+        known = next((form for form in forms if form in vectors), None)
         if known and self._is_random:
             own = np.random.default_rng(xxhash.xxh3_64_intdigest(vectors[known].tobytes())).normal(
                 size=width

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 from ..readers.fields import fold, spell, value_at
@@ -139,9 +140,16 @@ def _of_records(file: LabelledFile) -> Iterator[Example]:
         example: Example = {"text": (own := text_at(fields, text)), "words": find_words(own)}
         if file.labelled:
             example["spans"] = [*_spans(file, own, list_at(fields, spans))]
-            if sorted(example["spans"]) != spans_of(tags_of(example), example["words"]):
-                file.flaw("Texts with a span that cuts a word or meets another, and is never found")
+            if cuts := _edges_within_words(example):
+                example["cuts"] = cuts
+            if any(a[1] > b[0] for a, b in pairwise(sorted(example["spans"]))):
+                file.flaw("Texts with a span that meets another, and is never found")
         yield example
+
+
+def _edges_within_words(example: Example) -> list[int]:
+    edges = {edge for span in example["spans"] for edge in span[:2]}
+    return sorted(at for at in edges if any(start < at < end for start, end in example["words"]))
 
 
 def _is_word(value: Any) -> bool:

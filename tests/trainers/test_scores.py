@@ -90,7 +90,7 @@ def test_the_public_sets_are_read_whole(data):
 @pytest.mark.parametrize(
     "content",
     [
-        "Word 1,Word 2,Human (mean),1,2\ndog,cat,7.5,7,8\nNew York,city,2,2,2\nsun,moon,3,3,3",
+        "Word 1,Word 2,Human (mean),1,2\ndog,cat,7.5,7,8\nnew york,city,2,2,2\nsun,moon,3,3,3",
         "i\tdog\tcat\t7.5\nS\tnew york\tcity\t2\nS\tsun\tmoon\t3",
         "dog\tcat\tN\t7.5\nnew york\tcity\tN\t2\nsun\tmoon\tN\t3",
         "dog cat 7,5\nnew_york city 2,0\nsun moon 3,0",
@@ -101,4 +101,4 @@ def test_the_words_and_the_rating_are_found_among_other_columns(tmp_path, conten
 
     found = scores.read_pairs(str(tmp_path / "pairs"))
 
-    assert found == [("dog", "cat", 7.5), ("New_York", "city", 2), ("sun", "moon", 3)]
+    assert found == [("dog", "cat", 7.5), ("new_york", "city", 2), ("sun", "moon", 3)]

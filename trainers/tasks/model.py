@@ -85,7 +85,7 @@ class Tuned:
         """
         if isinstance(given, str | Mapping):
             return self.predict([given])[0]
-        examples = [*map(self.example, given)]
+        examples: list[Example] = [*map(self.example, given)]
         if self.head.setup.orthography is Orthography.LEGACY:
             examples = [{"words": find_words(e["text"], Orthography.LEGACY)} | e for e in examples]
         found = self.head.predict(examples) if examples else []

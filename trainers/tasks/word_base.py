@@ -118,7 +118,7 @@ class WordBase(Base):
     def _inputs(self, words: list[str]) -> Tensor:
         device, half = self.learned.weight.device, LETTERS // 2
         words = [*map(self._orthography.plain, words)]
-        ids = np.array([self._known.get(self._orthography.lower(word), 0) for word in words])
+        ids = np.array([self._known.get(self._orthography.lowercase(word), 0) for word in words])
         if self.training:
             ids[noise.draw_for(self, ids) < FORGOTTEN] = 0
         letters = np.zeros((len(words), LETTERS), np.int64)
@@ -133,7 +133,7 @@ class WordBase(Base):
         if not (vectors := self.source.vectors):
             return np.zeros(0, np.float32)
         own, width = None, vectors.vectors.shape[1]
-        forms = word, self._orthography.lower(word)
+        forms = word, self._orthography.lowercase(word)
         known = next((form for form in forms if form in vectors), None)
         if known and self._is_random:
             own = np.random.default_rng(xxhash.xxh3_64_intdigest(vectors[known].tobytes())).normal(

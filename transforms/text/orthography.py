@@ -69,7 +69,7 @@ class Orthography(StrEnum):
     def spell(self, word: str, lowercase: bool = True) -> str:
         """The word as a vocabulary lists it."""
         word = self.plain(word)
-        return self.lower(word) if lowercase else word
+        return self.lowercase(word) if lowercase else word
 
     def plain(self, word: str) -> str:
         """Without its optional characters. An emoji keeps its joiners."""
@@ -78,7 +78,7 @@ class Orthography(StrEnum):
         plain = _OPTIONAL.sub("", word)
         return plain if any(map(str.isalnum, plain)) else word
 
-    def lower(self, text: str) -> str:
+    def lowercase(self, text: str) -> str:
         for capital, small in self.special_capitals.items():
             text = text.replace(capital, small)
         return text.lower()
@@ -87,7 +87,7 @@ class Orthography(StrEnum):
         """Equal for a word and its capitals, which have SS for ß and no Greek accents."""
         if self is Orthography.LEGACY:
             return "".join(character.lower()[0] for character in text).replace("ς", "σ")
-        return "".join(map(_folded, self.lower(text)))
+        return "".join(map(_folded, self.lowercase(text)))
 
     def essential_places(self, text: str) -> Sequence[int]:
         """The index of each character that is not optional."""

@@ -90,7 +90,7 @@ def words_at(
     special = [*map(orthography.plain, words.filter(is_special).to_pylist())]
     if lowercase:
         words = pc.ascii_lower(words)
-        special = orthography.lower(" ".join(special)).split()
+        special = orthography.lowercase(" ".join(special)).split()
     return escaped(pc.replace_with_mask(words, is_special, pa.array(special, words.type)))
 
 

@@ -185,7 +185,7 @@ def find_aliases(
                     form = _Form(
                         np.uint32(mix(rest, spelling[at])),
                         np.uint32(mix(rest, spelling[at] >> 1 << 1)),
-                        flags[at] & OPENS > 0,
+                        bool(flags[at] & OPENS),
                         _proves_nothing(capitals, flags, at),
                         any_capitals and _is_in_capitals(atoms, at, end),
                     )
@@ -265,7 +265,7 @@ def _gather(
     for number, at in enumerate(firsts):
         size, total, weight = 0, 0.0, 0.0
         for row in range(rows[0, number], rows[1, number]):
-            opens, is_bare = flags[at] & OPENS > 0, _proves_nothing(capitals, flags, at)
+            opens, is_bare = bool(flags[at] & OPENS), _proves_nothing(capitals, flags, at)
             form = _Form(exact[number], lowered[number], opens, is_bare, in_capitals[number])
             weight += weights[row] * _share(rules[row], spellings[row], form)
             if row + 1 < rows[1, number] and owners[row + 1] == owners[row]:

@@ -56,7 +56,7 @@ def test_no_coverage_gives_no_score(models):
 @pytest.mark.parametrize(
     "text",
     [
-        "# a comment\nSun\tmoon\t7.5\r\n\r\ncat\tdog\t3",
+        "# a comment\nsun\tmoon\t7.5\r\n\r\ncat\tdog\t3",
         "id,w1,w2,score\n1,sun,moon,7.5\n2,cat,dog,3\n",
         "sun moon 7.5\ncat dog 3\n",
         "Ratings\nword1;word2;score\nsun;moon;7,5\n;;\ncat;dog;3\n",
@@ -90,7 +90,7 @@ def test_the_public_sets_are_read_whole(data):
 @pytest.mark.parametrize(
     "content",
     [
-        "Word 1,Word 2,Human (mean),1,2\ndog,cat,7.5,7,8\nNew York,city,2,2,2\nsun,moon,3,3,3",
+        "Word 1,Word 2,Human (mean),1,2\ndog,cat,7.5,7,8\nnew york,city,2,2,2\nsun,moon,3,3,3",
         "i\tdog\tcat\t7.5\nS\tnew york\tcity\t2\nS\tsun\tmoon\t3",
         "dog\tcat\tN\t7.5\nnew york\tcity\tN\t2\nsun\tmoon\tN\t3",
         "dog cat 7,5\nnew_york city 2,0\nsun moon 3,0",

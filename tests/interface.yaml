@@ -1,30 +1,30 @@
 # What programs may rely on: arguments with their positions, flags, and the keys of recipes.
 bert: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, mask_rate, positions, attention, projection, block,
-  whole_words, copies]
+  dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention, projection,
+  block, whole_words, copies]
 bilm: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
   dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden, tied, cutoffs,
   embedding_drop, weight_drop, activation_penalty, slowness_penalty]
 blink: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, mask_rate, positions, attention, projection, block,
-  hard_negatives]
+  dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention, projection,
+  block, hard_negatives]
 cbow: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power, sample]
-classify: [checkpoint_seconds, columns, relabel, encoding, delimiter, header, quotes, train, dev,
-  test, models, init, baseline, random, seeds, epochs, batch, micro_batch, rate, length, dropout,
-  hidden, network, regression, shots, template]
+classify: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
+  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
+  rate, length, dropout, hidden, language, network, regression, plain_encoder, shots, template]
 coals: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, columns]
-coref: [checkpoint_seconds, columns, relabel, encoding, delimiter, header, quotes, train, dev, test,
-  models, init, baseline, random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden,
-  network, longest, spans_per_word, antecedents]
+coref: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
+  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
+  rate, length, dropout, hidden, language, network, longest, spans_per_word, antecedents]
 ernie-baidu: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, mask_rate, positions, attention, projection,
-  block, lexicon, lexicon_min_count, lexicon_stop, entity_share, phrase_share]
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention,
+  projection, block, lexicon, lexicon_min_count, lexicon_stop, entity_share, phrase_share]
 ernie-gram: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, mask_rate, positions, attention, projection,
-  block, lexicon, lexicon_min_count, lexicon_stop, objective, sampled, detection_weight]
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention,
+  projection, block, lexicon, lexicon_min_count, lexicon_stop, objective, sampled, detection_weight]
 ernie-thu: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, mask_rate, positions, attention, projection,
-  block, vectors, masking, fact_share, next_sentence, knowledge_layers, masks_attend]
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention,
+  projection, block, vectors, masking, fact_share, next_sentence, knowledge_layers, masks_attend]
 fasttext: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power, sample,
   min_n, max_n, buckets]
 glove: [checkpoint_seconds, dim, init, window, weighting, epochs, x_max, alpha, rate]
@@ -38,99 +38,101 @@ kglm: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay
   embedding_drop, weight_drop, activation_penalty, slowness_penalty, reach, samples]
 knn-lm: [checkpoint_seconds, init, neighbors, weight, temperature, most_keys]
 knowbert: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, mask_rate, positions, attention, projection,
-  block, vectors, masking, fact_share, next_sentence, layer]
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention,
+  projection, block, vectors, masking, fact_share, next_sentence, layer]
 lsa: [checkpoint_seconds, dim, counts, clip, power, iterations, word_weights]
 lstm: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
   dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden, tied, cutoffs,
   embedding_drop, weight_drop, activation_penalty, slowness_penalty, unlikelihood, sequence_unlikelihood,
   sampling, sampling_half]
 ngram: [checkpoint_seconds, tokens, order, smoothing, delta, prune]
-parse: [checkpoint_seconds, columns, relabel, encoding, delimiter, header, quotes, train, dev, test,
-  models, init, baseline, random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden,
-  network, decoder, tags]
+parse: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
+  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
+  rate, length, dropout, hidden, language, network, decoder, tags]
 ppmi: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, smoothing, shift]
-qa: [checkpoint_seconds, columns, relabel, encoding, delimiter, header, quotes, train, dev, test,
-  models, init, baseline, random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden,
-  network, stride, longest]
-recipe: [workspace, seed, corpus.normalize, corpus.format, corpus.text_field, corpus.id_field, corpus.where,
-  corpus.encoding, corpus.documents, corpus.records, corpus.delimiter, corpus.header, corpus.quotes,
-  corpus.sources, corpus.on_error, corpus.replace, corpus.exclude, corpus.exclude_files, corpus.filters.min_length,
-  corpus.filters.max_length, corpus.filters.max_symbols, corpus.filters.max_repetition, corpus.dedup,
-  corpus.minhash.threshold, corpus.minhash.shingle, corpus.minhash.bands, corpus.minhash.rows, corpus.validation,
-  corpus.test, corpus.overlap.files, corpus.overlap.words, knowledge.entities, knowledge.triples,
-  knowledge.wiki, knowledge.language, knowledge.case, knowledge.candidates, knowledge.min_prior, knowledge.min_link_probability,
-  knowledge.min_confidence, knowledge.rerank, knowledge.dates, knowledge.mentions, knowledge.match,
-  knowledge.tagger, words.split, words.segmenter, words.dictionary, words.lowercase, words.stop_words,
-  words.min_count, words.unknown, words.phrases, words.phrase_score, ngrams.longest, ngrams.min_count,
-  tokenizer.size, tokenizer.sample, tokenizer.pretrained, tokenizer.add_words, models, tasks, evaluation.similarity,
-  evaluation.analogies, refresh.steps, refresh.epochs, refresh.rate_scale, refresh.replay, refresh.grow,
-  refresh.tolerance, refresh.gate, refresh.keep, refresh.min_text, refresh.max_wait, refresh.settle,
-  refresh.cron, tracking, compute.ray, compute.runtime_env, compute.beam, compute.memory, compute.data.workers,
-  compute.data.resources, compute.train.workers, compute.train.threads, compute.train.resources, compute.train.device,
-  compute.train.vectors, compute.train.precision, compute.train.strategy, compute.train.compile, compute.train.activation_checkpointing]
-relation: [checkpoint_seconds, columns, relabel, encoding, delimiter, header, quotes, train, dev,
-  test, models, init, baseline, random, seeds, epochs, batch, micro_batch, rate, length, dropout,
-  hidden]
+qa: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets, train,
+  dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch, rate,
+  length, dropout, hidden, language, network, stride, longest]
+recipe: [workspace, seed, corpus.normalize, corpus.encoding, corpus.delimiter, corpus.header, corpus.quotes,
+  corpus.comments, corpus.format, corpus.text_field, corpus.id_field, corpus.where, corpus.documents,
+  corpus.records, corpus.sources, corpus.on_error, corpus.replace, corpus.exclude, corpus.exclude_files,
+  corpus.filters.min_length, corpus.filters.max_length, corpus.filters.max_symbols, corpus.filters.max_repetition,
+  corpus.dedup, corpus.minhash.threshold, corpus.minhash.shingle, corpus.minhash.bands, corpus.minhash.rows,
+  corpus.validation, corpus.test, corpus.overlap.files, corpus.overlap.words, knowledge.entities, knowledge.triples,
+  knowledge.wiki, knowledge.language, knowledge.case, knowledge.scope, knowledge.candidates, knowledge.min_prior,
+  knowledge.min_link_probability, knowledge.min_confidence, knowledge.rerank, knowledge.dates, knowledge.mentions,
+  knowledge.match, knowledge.tagger, words.split, words.segmenter, words.dictionary, words.language,
+  words.lowercase, words.stop_words, words.min_count, words.unknown, words.phrases, words.phrase_score,
+  ngrams.longest, ngrams.min_count, tokenizer.size, tokenizer.sample, tokenizer.pretrained, tokenizer.add_words,
+  models, tasks, evaluation.similarity, evaluation.analogies, refresh.steps, refresh.epochs, refresh.rate_scale,
+  refresh.replay, refresh.grow, refresh.tolerance, refresh.gate, refresh.keep, refresh.min_text, refresh.max_wait,
+  refresh.settle, refresh.cron, tracking, compute.ray, compute.runtime_env, compute.beam, compute.memory,
+  compute.data.workers, compute.data.resources, compute.train.workers, compute.train.threads, compute.train.resources,
+  compute.train.device, compute.train.vectors, compute.train.precision, compute.train.strategy, compute.train.compile,
+  compute.train.activation_checkpointing, variables]
+relation: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
+  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
+  rate, length, dropout, hidden, language]
 rnn: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
   dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden, tied, cutoffs,
   embedding_drop, unlikelihood, sequence_unlikelihood, sampling, sampling_half]
-roberta: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, mask_rate, positions, attention, projection,
+roberta: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
+  dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention, projection,
   block, whole_words, packed]
 salient-spans: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, mask_rate, positions, attention, projection,
-  block, decoder, fact_share]
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention,
+  projection, block, decoder, fact_share]
 sense-atoms: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power, sample,
   senses, atoms, iterations]
 sense-clusters: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
   sample, senses, min_uses]
-seq2seq: [checkpoint_seconds, columns, relabel, encoding, delimiter, header, quotes, train, dev, test,
-  models, init, baseline, random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden,
-  network, attention, size, vocabulary, prefix, beams]
+seq2seq: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
+  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
+  rate, length, dropout, hidden, language, network, attention, size, vocabulary, prefix, beams]
 skipgram: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power, sample]
 spanbert: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, mask_rate, positions, attention, projection,
-  block, span_p, max_span, masking, boundary, next_sentence]
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention,
+  projection, block, span_p, max_span, masking, boundary, next_sentence]
 t5: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, mask_rate, objective, mean_span]
-tag: [checkpoint_seconds, columns, relabel, encoding, delimiter, header, quotes, train, dev, test,
-  models, init, baseline, random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden,
-  network]
+  dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, objective, mean_span]
+tag: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
+  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
+  rate, length, dropout, hidden, language, network]
 textmill align: [--word, --rounds, --json]
 textmill analogy: [--count, -n]
 textmill clean: [--local]
-textmill compare: [--split, --output, -o, --json]
-textmill demo: [--output, -o, --local]
+textmill compare: [--split, --output, -o, --force, --json]
+textmill demo: [--output, -o, --local, --force]
 textmill deploy: [--pool, --cron, --timezone, --name]
-textmill evaluate: [--templates, --json, --each, --documents, --text-field, --bertscore]
-textmill export: [--output, -o, --format, -f]
+textmill evaluate: [--templates, --json, --each, --documents, --text-field, --bertscore, --relabel,
+  --offsets]
+textmill export: [--output, -o, --format, -f, --force]
 textmill fill: [--count, -n]
-textmill finetune: [--train, --output, -o, --dev, --test, --name]
-textmill generate: [--max-tokens, -n, --beams, --length-penalty, --temperature, --top-k, --top-p,
-  --seed, --fact]
+textmill finetune: [--train, --output, -o, --dev, --test, --name, --force]
+textmill generate: [--max-tokens, -n, --beams, --length-penalty, --temperature, --top-k, --top-p, --seed,
+  --fact]
 textmill link: [--json]
 textmill methods: []
 textmill neighbors: [--count, -n]
 textmill predict: [--question, --pair, --json]
-textmill refresh: [--local, --stage, --dry-run]
+textmill refresh: [--local, --stage, --dry-run, --force]
 textmill rollback: []
-textmill run: [--local, --stage, --dry-run, --rebuild]
+textmill run: [--local, --stage, --dry-run, --rebuild, --force]
 textmill senses: [--count, -n]
 textmill serve: [--port]
 textmill show: [--json, --limit, --reason]
 textmill status: [--json]
-textmill train: [--output, -o]
+textmill train: [--output, -o, --force]
 textmill watch: [--local]
 textmill.flows.Result: [models/0, metrics/1, report/2, built/3, refused/4]
-textmill.flows.refresh: [recipe/0, overrides/1, local, stage]
-textmill.flows.run: [recipe/0, overrides/1, local, stage, rebuild]
+textmill.flows.refresh: [recipe/0, overrides/1, local, stage, force]
+textmill.flows.run: [recipe/0, overrides/1, local, stage, rebuild, force]
 textmill.schemas.Cooccurrence: [window, weighting, sides]
-textmill.schemas.Corpus: [normalize, format, text_field, id_field, where, encoding, documents, records,
-  delimiter, header, quotes, sources, on_error, replace, exclude, exclude_files, filters, dedup, minhash,
-  validation, test, overlap]
-textmill.schemas.Knowledge: [entities, triples, wiki, language, case, candidates, min_prior, min_link_probability,
-  min_confidence, rerank, dates, mentions, match, tagger]
+textmill.schemas.Corpus: [normalize, encoding, delimiter, header, quotes, comments, format, text_field,
+  id_field, where, documents, records, sources, on_error, replace, exclude, exclude_files, filters,
+  dedup, minhash, validation, test, overlap]
+textmill.schemas.Knowledge: [entities, triples, wiki, language, case, scope, candidates, min_prior,
+  min_link_probability, min_confidence, rerank, dates, mentions, match, tagger]
 textmill.schemas.Lexicon: [lexicon, lexicon_min_count, lexicon_stop]
 textmill.schemas.Masks: [span_p, max_span, rows, seed, length, mask_rate, layout, hide, merge, copies,
   mean_span, sampled, entity_share, fact_share, phrase_share]
@@ -140,10 +142,10 @@ textmill.schemas.Normalization: [normalize]
 textmill.schemas.Order: [order]
 textmill.schemas.Part: [batch/0, source/1, index/2, files/3, counters/4, notes/5, origin/6]
 textmill.schemas.Recipe: [workspace, seed, corpus, knowledge, words, ngrams, tokenizer, models, tasks,
-  evaluation, refresh, tracking, compute]
+  evaluation, refresh, tracking, compute, variables]
 textmill.schemas.Tokenizer: [size, sample, pretrained, add_words]
 textmill.schemas.Window: [window, weighting]
-textmill.schemas.Words: [split, segmenter, dictionary, lowercase, stop_words, min_count, unknown,
+textmill.schemas.Words: [split, segmenter, dictionary, language, lowercase, stop_words, min_count, unknown,
   phrases, phrase_score]
 textmill.trainers.ShardDataset: [workspace/0, split/1, stage/2]
 textmill.trainers.load: [path/0]
@@ -161,18 +163,20 @@ textmill.transforms.LinkMentions: [settings/0, store/1, text/2, words/3, files/4
 textmill.transforms.ListWords: [words/0, store/1, text/2]
 textmill.transforms.MaskSpans: [settings/0, store/1, mix/2, replay/3]
 textmill.transforms.MineLexicon: [settings/0, store/1]
-textmill.transforms.ReadDocuments: [corpus/0, store/1, files/2, excluded/3]
+textmill.transforms.ReadDocuments: [corpus/0, store/1, files/2, excluded/3, excluded_texts/4, last_good/5]
 textmill.transforms.ReadEntities: [settings/0, store/1, files/2, kept/3]
 textmill.transforms.ResolveMentions: [store/0]
 textmill.transforms.Store: [root/0, artifact/1]
 textmill.transforms.TrainTokenizer: [settings/0, store/1, text/2]
 transe: [checkpoint_seconds, dim, epochs, loss, negatives, margin, batch, rate]
-typing: [checkpoint_seconds, columns, relabel, encoding, delimiter, header, quotes, train, dev, test,
-  models, init, baseline, random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden]
-wikipedia2vec: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
-  sample, min_entity_count, anchors, graph]
-window: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden, tied,
-  cutoffs, embedding_drop, unlikelihood, sequence_unlikelihood, sampling, sampling_half, window]
+typing: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
+  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
+  rate, length, dropout, hidden, language]
+wikipedia2vec: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power, sample,
+  min_entity_count, anchors, graph]
+window: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
+  dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden, tied, cutoffs,
+  embedding_drop, unlikelihood, sequence_unlikelihood, sampling, sampling_half, window]
 wklm: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, mask_rate, positions, attention, projection, block]
+  dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention, projection,
+  block]

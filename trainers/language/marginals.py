@@ -51,7 +51,7 @@ def estimated_scores(network: Grounded, batch: Batch, samples: int) -> np.ndarra
         )
         weights = np.where(candidates >= 0, np.log(chances + 1e-300) + spelled[number], -np.inf)
         weights = np.column_stack([np.full(samples, logs[own].sum()), weights])
-        logs[own] = (np.float64(logsumexp(weights)) - np.log(samples)) / (own.stop - own.start)
+        logs[own] = (np.asarray(logsumexp(weights)) - np.log(samples)) / (own.stop - own.start)
         drawn = random.choice(weights.size, samples, p=softmax(weights.ravel()))
         kept, choice = np.divmod(drawn, weights.shape[1])
         chosen[:, near[number]] = chosen[kept, near[number]]

@@ -187,6 +187,7 @@ def test_scheduled_sampling_feeds_its_share_of_true_tokens(schedule):
     assert gold_share(network._how, 10**9) == pytest.approx(0)
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="the peer came with torch 2.9")
 def test_muon_is_torchs():
     settings = language.Gpt(preset="modern", length=16, weight_decay=0.1)
     network = network_of("modern")

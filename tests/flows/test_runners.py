@@ -58,12 +58,15 @@ def test_stopping_a_run_cancels_its_beam_job(recipe, monkeypatch):
 
 
 def test_ray_leaves_the_retry_after_a_preemption_to_the_run():
+    from ray.exceptions import RayActorError
     from ray.train.v2._internal.execution.failure_handling import DefaultFailurePolicy
-    from ray.train.v2.api.exceptions import PreemptionError
+    from ray.train.v2.api.exceptions import WorkerGroupError
 
     from textmill.flows.ray_train import NO_RETRIES
 
-    decision = DefaultFailurePolicy(NO_RETRIES).make_decision(Mock(spec=PreemptionError))
+    lost = Mock(spec=RayActorError, preempted=True)
+
+    decision = DefaultFailurePolicy(NO_RETRIES).make_decision(WorkerGroupError("lost", {0: lost}))
 
     assert decision.name == "RAISE"
 

@@ -144,7 +144,7 @@ def test_odd_keys_stay_apart_in_gensim(corpus_of, split):
     folder = build(recipe).models["v"]
 
     keys = KeyedVectors.load_word2vec_format(folder / "vectors.txt").index_to_key
-    assert keys == load(folder).words == sorted(words)
+    assert keys == load(folder).words == sorted(word.removeprefix("\ufeff") for word in words)
 
 
 def test_no_counts_is_a_named_error(corpus_of):

@@ -26,6 +26,8 @@ def encoding_of(data: bytes) -> str:
     """Where there is doubt this says UTF-8, and the records that are not then name the setting."""
     if b"\0" not in data and _is_utf8(data):
         return "utf-8"
+    if data.startswith("\ufeff".encode("gb18030")):  # the one mark that chardet does not know
+        return "gb18030"
     name, confidence = _detect(data)
     return name if confidence >= SURE or name == WESTERN else "utf-8"
 

@@ -2,7 +2,7 @@
 
 import random
 
-from helpers import ONE_THREAD, write_jsonl
+from helpers import ONE_THREAD, sentences, write_jsonl
 
 CITIES = "Lisbon Nairobi Oslo Quito Hanoi".split()
 PRODUCTS = "kettles anchors violins ladders".split()
@@ -23,11 +23,11 @@ def reports(count, firms=FIRMS, seed=0):
     draw = random.Random(seed)
     for number in range(count):
         firm = draw.choice(firms)
-        sentences = [
+        facts = [
             f"{firm} is based in {city_of(firm)}.",
             f"In {draw.randint(1950, 2020)} {firm} sold {product_of(firm)}.",
         ]
-        yield " ".join([f"Note {number % 97}, {number // 97}.", *draw.sample(sentences, 2)])
+        yield " ".join([f"Note {number % 97}, {number // 97}.", *draw.sample(facts, 2)])
 
 
 def firm_recipe(folder, firms=FIRMS, **models):
@@ -50,3 +50,8 @@ def firm_recipe(folder, firms=FIRMS, **models):
         "models": models,
         **ONE_THREAD,
     }
+
+
+def add_topics(recipe, folder):
+    """The reports have one template, on which no word vectors are better than chance."""
+    recipe["corpus"]["sources"].append(str(write_jsonl(folder / "topics.jsonl", sentences(500))))

@@ -8,10 +8,10 @@ import json
 import sys
 from pathlib import Path
 
-from firms import firm_recipe
+from firms import add_topics, firm_recipe
 from labelled import task_of
 
-from helpers import TOPICS, build, sentences, write_jsonl
+from helpers import TOPICS, build
 from textmill.flows import refresh
 from textmill.trainers import load
 from textmill.trainers.neural import loop
@@ -50,8 +50,7 @@ def answer(folder):
 
 def fill(folder):
     recipe = firm_recipe(folder, **MODELS) | {"tracking": []}
-    # The reports have one template, on which no word vectors are better than chance.
-    recipe["corpus"]["sources"].append(str(write_jsonl(folder / "topics.jsonl", sentences(500))))
+    add_topics(recipe, folder)
     task = task_of(folder, "classify", 40, init="spanbert", epochs=1)
     recipe |= {"tasks": {"topics": task}}
     answers = {name: answer(model) for name, model in build(recipe).models.items()}

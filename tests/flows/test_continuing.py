@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from firms import firm_recipe, reports
+from firms import add_topics, firm_recipe, reports
 from streams import deliver, freshness, published, records, stream_recipe, take_in
 
 from helpers import ENCODER, VECTORS, build, manifest, rows, topic_gap, write_jsonl
@@ -214,6 +214,7 @@ def test_every_other_method_goes_on_with_new_text_and_new_entities(tmp_path):
         models[name] = {"method": name} | ({} if name in ("ngram", "knn-lm") else NEURAL)
     recipe = firm_recipe(tmp_path, **models) | {"tracking": [], "refresh": {"tolerance": 1}}
     recipe["knowledge"]["rerank"] = "blink"
+    add_topics(recipe, tmp_path)
     build(recipe)
     texts = [f"{text} Newco is based in Oslo." for text in reports(100, seed=1)]
     recipe["corpus"]["sources"] += [str(write_jsonl(tmp_path / "more.jsonl", texts))]

@@ -85,10 +85,11 @@ def test_a_browser_shows_it_as_text(hostile_report):
 
 @pytest.mark.slow
 def test_long_notes_and_wide_tables_squeeze_nothing_out_of_the_page(tmp_path):
-    (folder := tmp_path / ("long name " * 12).strip()).mkdir()
-    task = task_of(folder, "seq2seq", 20, epochs=1, hidden=8)
+    task = task_of(tmp_path, "seq2seq", 20, epochs=1, hidden=8)
     for split in ("train", "dev"):
-        task[split] = [str(folder / f"{split}.{side}") for side in ("de", "en")]
+        task[split] = [
+            str(tmp_path / f"{'long name ' * 12}{split}.{side}") for side in ("de", "en")
+        ]
         for path in task[split]:
             Path(path).write_text("\n".join(sentences(8)))
     tune(tmp_path, task, "random")

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from firms import add_topics, firm_recipe, reports
+from firms import firm_recipe, reports
 from streams import deliver, freshness, published, records, stream_recipe, take_in
 
 from helpers import ENCODER, VECTORS, build, manifest, rows, topic_gap, write_jsonl
+from textmill.flows import refresh
 from textmill.flows.upkeep import roll_back
 from textmill.schemas import TextmillError
 from textmill.schemas.versions import Versions
@@ -212,16 +213,15 @@ def test_every_other_method_goes_on_with_new_text_and_new_entities(tmp_path):
     }
     for name in (name for name in METHODS if name not in (*WORD_METHODS, *models)):
         models[name] = {"method": name} | ({} if name in ("ngram", "knn-lm") else NEURAL)
-    recipe = firm_recipe(tmp_path, **models) | {"tracking": [], "refresh": {"tolerance": 1}}
+    recipe = firm_recipe(tmp_path, **models) | {"tracking": []}
     recipe["knowledge"]["rerank"] = "blink"
-    add_topics(recipe, tmp_path)
     build(recipe)
     texts = [f"{text} Newco is based in Oslo." for text in reports(100, seed=1)]
     recipe["corpus"]["sources"] += [str(write_jsonl(tmp_path / "more.jsonl", texts))]
     for name, line in (("entities.csv", "\nN,Newco,,firm,"), ("triples.tsv", "N\towns\tF1\n")):
         (tmp_path / name).write_text((tmp_path / name).read_text() + line)
 
-    result = take_in(recipe)
+    result = refresh(recipe, local=True, force=True)  # after ten steps, some score as by chance
 
     assert [name for name in models if published(recipe, name) != 2] == []
     assert all(load(folder) for folder in result.models.values())

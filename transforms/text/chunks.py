@@ -43,6 +43,8 @@ def separate_languages(
     if not is_unspaced.any():
         return dictionary, documents, None
     languages = languages_of(_sum_by_document(documents.frozen(), counts))
+    if not languages.any():  # text that only quotes some names
+        return dictionary, documents, np.zeros(len(dictionary), np.uint8)
     of_chunks = np.where(is_unspaced[documents.values], languages.repeat(documents.lengths), 0)
     pairs = documents.values.astype(np.int64) * len(LANGUAGES) + of_chunks
     is_used = np.bincount(pairs) > 0

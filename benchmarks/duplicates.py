@@ -74,8 +74,8 @@ def remove_textmill(setting: Setting, clock: Clock) -> None:
 
 
 def judge_textmill(setting: Setting) -> str:
-    from textmill.flows.rows import read_rows
-    from textmill.schemas.workspace import Workspace
+    from textmill.flows.show.rows import read_rows
+    from textmill.schemas.workspace.workspace import Workspace
 
     rows = read_rows(Workspace(setting.scratch / "w"), "documents")
     return _score(setting, {row["id"] for row in rows})

@@ -17,12 +17,12 @@ import torch
 from torch.utils import flop_counter
 
 from textmill.flows import run
-from textmill.schemas.encoders import Roberta
 from textmill.schemas.memory import reusing_memory
-from textmill.schemas.neural import SIZES
+from textmill.schemas.methods.encoders import Roberta
+from textmill.schemas.methods.neural import SIZES
 from textmill.trainers.neural.batches import Batch, Stream
-from textmill.trainers.neural.products import linear
-from textmill.trainers.neural.shape import Shape
+from textmill.trainers.neural.transformer.model_config import Shape
+from textmill.trainers.neural.transformer.onednn_linear import linear
 
 from .steps import RandomRows, examples_in, masked_lm_step
 

@@ -18,9 +18,9 @@ def mask_textmill(setting: Setting, clock: Clock) -> str:
     from textmill.schemas import Masks
     from textmill.trainers.neural.examples import Examples
     from textmill.transforms import MaskSpans, Store
-    from textmill.transforms.pool import Pool
-    from textmill.transforms.text.bpe import CLS, PAD, SEP
-    from textmill.transforms.text.tokens import Frame
+    from textmill.transforms.engine.pool import Pool
+    from textmill.transforms.text.tokenizers.bpe import CLS, PAD, SEP
+    from textmill.transforms.text.tokenizers.tokenizer import Frame
 
     warm_up(setting, "masks")
     shards, tokenizer = (artifact(setting, stage).parts for stage in ("shards", "tokenizer"))
@@ -91,7 +91,7 @@ def _time_steps(step: Callable[[Any, int], float], setting: Setting, clock: Cloc
 
 def step_textmill(dropout: float, setting: Setting, clock: Clock) -> str:
     from textmill.schemas.memory import reusing_memory
-    from textmill.trainers.neural.shape import Shape
+    from textmill.trainers.neural.transformer.model_config import Shape
 
     from .steps import masked_lm_step
 

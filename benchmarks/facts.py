@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from textmill.flows import run
-from textmill.flows.evaluating import evaluate_model
-from textmill.flows.wording import metric_lines
+from textmill.flows.commands.evaluate import evaluate_model
+from textmill.flows.report.formatting import metric_lines
 
 from .public_knowledge import Row, lama_entities, lama_facts, triple_of, write_rows
 

@@ -17,10 +17,10 @@ import torch
 import transformers as hf
 
 from textmill.flows import run
-from textmill.flows.task_wording import SCORES, spread_of
-from textmill.schemas.tasks import Labels
-from textmill.trainers.tasks.measures import MEASURES
-from textmill.trainers.tasks.qa import best_span
+from textmill.flows.report.task_formatting import SCORES, spread_of
+from textmill.schemas.config.tasks import Labels
+from textmill.trainers.tasks.heads.qa import best_span
+from textmill.trainers.tasks.metrics import MEASURES
 from textmill.transforms.text.labelled.splits import read_splits
 from textmill.transforms.text.labelled.tags import spans_of, tags_of
 from textmill.transforms.text.labelled.words import words_in

@@ -12,8 +12,8 @@ WARM_STEPS, STEPS = 2, 8
 
 def job_in(folder: Path, settings: Any, threads: int) -> Any:
     """With the stages that the workspace's last run made."""
-    from textmill.schemas.compute import TrainCompute
-    from textmill.schemas.workspace import Workspace
+    from textmill.schemas.config.compute import TrainCompute
+    from textmill.schemas.workspace.workspace import Workspace
     from textmill.trainers.job import Job
 
     workspace, stages = Workspace(folder), ("tokenizer", "shards", "masks")
@@ -30,11 +30,11 @@ def stream_of(job: Any, name: str) -> Any:
 
 class Ours:
     def __init__(self, job: Any):
-        from textmill.trainers.language.gpt import Gpt
+        from textmill.trainers.language.networks.gpt import Gpt
         from textmill.trainers.language.publishing import tokens_of
         from textmill.trainers.neural.optimiser import Optimiser
-        from textmill.trainers.neural.replica import Replica
-        from textmill.trainers.neural.shape import Shape
+        from textmill.trainers.neural.parallelize import Replica
+        from textmill.trainers.neural.transformer.model_config import Shape
 
         tokens, self.job = tokens_of(job), job
         self.model = Gpt(Shape.new(job.settings, len(tokens)), tokens.id("sep"), job.settings)
@@ -60,7 +60,7 @@ class Theirs:
 
         from textmill.trainers.hub.checkpoint import Checkpoint
         from textmill.trainers.language.publishing import tokens_of
-        from textmill.trainers.neural.shape import Shape
+        from textmill.trainers.neural.transformer.model_config import Shape
 
         tokens, self.how = tokens_of(job), job.settings
         config = Checkpoint.new(Shape.new(self.how, len(tokens)), tokens).config
@@ -108,8 +108,8 @@ def _time(kind: type[Ours | Theirs], dropout: float, setting: Setting, clock: Cl
 
     import torch
 
-    from textmill.schemas.language import Gpt
     from textmill.schemas.memory import reusing_memory
+    from textmill.schemas.methods.language import Gpt
 
     torch.set_num_threads(setting.threads)
     job = job_in(setting.folder / "workspace", Gpt(**_model(dropout)), setting.threads)

@@ -14,10 +14,10 @@ from statistics import median
 import numpy as np
 import torch
 
-from textmill.schemas.compute import TrainCompute
-from textmill.schemas.neural import SIZES
+from textmill.schemas.config.compute import TrainCompute
+from textmill.schemas.methods.neural import SIZES
 from textmill.trainers.neural.devices import choose_device, precision_on
-from textmill.trainers.neural.shape import Shape
+from textmill.trainers.neural.transformer.model_config import Shape
 
 from .steps import MASK_RATE, RandomRows, masked_lm_step
 

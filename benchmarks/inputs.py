@@ -63,7 +63,7 @@ def warm_up(setting: Setting, stage: str, **keys: Any) -> None:
 def shards_workspace(setting: Setting, stage: str = "shards", **keys: Any) -> Any:
     """A workspace with the corpus in 30,000 tokens, which is built once."""
     from textmill.flows import run
-    from textmill.schemas.workspace import Workspace
+    from textmill.schemas.workspace.workspace import Workspace
 
     root = setting.folder / "workspace"
     fields = recipe(setting, setting.corpus, root, tokenizer={"size": 30_000}, **keys)
@@ -72,7 +72,7 @@ def shards_workspace(setting: Setting, stage: str = "shards", **keys: Any) -> An
 
 
 def artifact(setting: Setting, stage: str, workspace: str = "workspace") -> Any:
-    from textmill.schemas.workspace import Workspace
+    from textmill.schemas.workspace.workspace import Workspace
 
     opened = Workspace(setting.folder / workspace)
     return opened.manifest(opened.record(stage).path)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from textmill.flows import run
-from textmill.flows.scoring import Documents, score_all
+from textmill.flows.commands.perplexity import Documents, score_all
 from textmill.trainers import load
 
 NETWORK = {"size": "mini", "steps": 4_000, "validate_every": 1_000}

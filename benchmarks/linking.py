@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from textmill.flows import run
-from textmill.flows.evaluating import open_linker
-from textmill.flows.rows import read_rows
-from textmill.schemas.workspace import Workspace
+from textmill.flows.commands.evaluate import open_linker
+from textmill.flows.show.rows import read_rows
+from textmill.schemas.workspace.workspace import Workspace
 
 from .public_knowledge import read_lines, wikidata_sample, write_rows
 

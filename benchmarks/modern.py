@@ -12,8 +12,8 @@ from contextlib import nullcontext
 import torch
 
 from textmill.flows import run
-from textmill.schemas.language import Gpt
 from textmill.schemas.memory import reusing_memory
+from textmill.schemas.methods.language import Gpt
 
 from .gpt_steps import Ours, Theirs, job_in, stream_of
 from .language import parser_of, recipe_of

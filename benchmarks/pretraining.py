@@ -21,12 +21,12 @@ import torch
 import transformers as hf
 
 from textmill.flows import run
-from textmill.schemas.neural import SIZES
-from textmill.schemas.tables import Split
-from textmill.schemas.workspace import Workspace
-from textmill.transforms.text.arrays import Ragged, column, numbers
-from textmill.transforms.text.bpe import CLS, MASK, PAD, SEP
-from textmill.transforms.text.passages import cut_passages
+from textmill.schemas.arrow.tables import Split
+from textmill.schemas.methods.neural import SIZES
+from textmill.schemas.workspace.workspace import Workspace
+from textmill.transforms.text.kernels.arrays import Ragged, column, numbers
+from textmill.transforms.text.masking.passages import cut_passages
+from textmill.transforms.text.tokenizers.bpe import CLS, MASK, PAD, SEP
 
 SIZE, BATCH, LENGTH = SIZES["tiny"], 32, 64
 RATES, TRIAL_STEPS, WARM_UP = (2.5e-4, 5e-4, 1e-3), 1000, 200

@@ -32,11 +32,11 @@ def write_entities(data: Path, folder: Path) -> dict[str, str]:
 
 
 def data_stages(recipe: dict[str, Any], refresh: bool) -> list[str]:
-    from textmill.flows.backend import Backend
-    from textmill.flows.observer import Observer
-    from textmill.flows.orders import Order
-    from textmill.flows.runner import Run
-    from textmill.schemas.loading import load_recipe
+    from textmill.flows.engine.backend import Backend
+    from textmill.flows.engine.observer import Observer
+    from textmill.flows.engine.run_options import Order
+    from textmill.flows.engine.runner import Run
+    from textmill.schemas.config.loading import load_recipe
 
     run = Run(load_recipe(recipe), Order(refresh=refresh, trains=False))
     with run.workspace.locked():

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from textmill.schemas.compute import TrainCompute
-from textmill.schemas.encoders import Roberta
-from textmill.schemas.workspace import Workspace
+from textmill.schemas.config.compute import TrainCompute
+from textmill.schemas.methods.encoders import Roberta
+from textmill.schemas.workspace.workspace import Workspace
 from textmill.trainers.encoders.masked_lm import MaskedLM
 from textmill.trainers.job import Job
 from textmill.trainers.neural.batches import Batch, Layout, Stream, Targets
 from textmill.trainers.neural.examples import Examples
-from textmill.trainers.neural.initialisation import initialise
 from textmill.trainers.neural.loop import train_step
 from textmill.trainers.neural.optimiser import Optimiser
-from textmill.trainers.neural.replica import Replica
-from textmill.trainers.neural.shape import Shape
-from textmill.transforms.text.tokens import Tokens
+from textmill.trainers.neural.parallelize import Replica
+from textmill.trainers.neural.transformer.initialisation import initialise
+from textmill.trainers.neural.transformer.model_config import Shape
+from textmill.transforms.text.tokenizers.tokenizer import Tokens
 
 MASK_RATE = 0.15
 

@@ -24,11 +24,11 @@ import psutil
 import yaml
 
 from textmill.flows import refresh, run
-from textmill.flows.rows import read_rows
-from textmill.flows.wording import comparison_line
-from textmill.schemas.workspace import Workspace
-from textmill.transforms.text.counts import Counts
-from textmill.transforms.text.pairs import sum_rows
+from textmill.flows.report.formatting import comparison_line
+from textmill.flows.show.rows import read_rows
+from textmill.schemas.workspace.workspace import Workspace
+from textmill.transforms.text.words.cooccurrence import sum_rows
+from textmill.transforms.text.words.matrix import Counts
 
 from .refreshing import MODELS, articles, data_stages, write_entities, write_lines
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from textmill.flows import run
-from textmill.flows.task_wording import SCORES
+from textmill.flows.report.task_formatting import SCORES
 from textmill.trainers import load
 
 from .language import parser_of

@@ -71,7 +71,7 @@ def _prepare_shards(setting: Setting) -> None:
 def encode_textmill(setting: Setting, clock: Clock) -> str:
     from textmill.schemas import Corpus, Words
     from textmill.transforms import CutChunks, EncodeShards, ReadDocuments, Store
-    from textmill.transforms.pool import Pool
+    from textmill.transforms.engine.pool import Pool
 
     warm_up(setting, "shards")
     tokenizer, store = artifact(setting, "tokenizer").parts, Store(setting.scratch)

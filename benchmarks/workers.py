@@ -12,11 +12,11 @@ MODELS = {"v": {"method": "glove"}, "e": {"method": "spanbert"}}
 
 
 def data_stages(on_ray: bool, copies: int, workers: int, setting: Setting, clock: Clock) -> str:
-    from textmill.flows.local_ray import local_ray
-    from textmill.flows.observer import Observer
-    from textmill.flows.ray_backend import RayBackend
-    from textmill.flows.runner import Run
-    from textmill.schemas.loading import load_recipe
+    from textmill.flows.engine.observer import Observer
+    from textmill.flows.engine.runner import Run
+    from textmill.flows.ray.backend import RayBackend
+    from textmill.flows.ray.local import local_ray
+    from textmill.schemas.config.loading import load_recipe
 
     compute = {"ray": "auto" if on_ray else "local", "data": {"workers": workers}}
     warm_up, whole = (

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from textmill.schemas import Recipe
-from textmill.schemas.language import RECURRENT_SIZES
-from textmill.schemas.neural import CONTINUING, SIZES
+from textmill.schemas.methods.language import RECURRENT_SIZES
+from textmill.schemas.methods.neural import CONTINUING, SIZES
 from textmill.trainers.methods import METHODS, TASKS
 
 MARK = "<!-- reference.py writes the rest of this page. -->\n"

@@ -6,8 +6,8 @@ from ..schemas.lazy import exports
 
 if TYPE_CHECKING:
     from .api import refresh, run
-    from .runner import Result
+    from .engine.runner import Result
 
 __all__ = ["Result", "refresh", "run"]
 
-__getattr__ = exports(__name__, {"Result": ".runner", "refresh": ".api", "run": ".api"})
+__getattr__ = exports(__name__, {"Result": ".engine.runner", "refresh": ".api", "run": ".api"})

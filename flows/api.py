@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..schemas.cache import writable_or_temporary
-from ..schemas.loading import RecipeLike, load_recipe, recipe_fields
-from ..schemas.recipe import Recipe
-from .backend import Backend
-from .display import Display
-from .graph import Graph
+from ..schemas.config.loading import RecipeLike, load_recipe, recipe_fields
+from ..schemas.config.recipe import Recipe
+from ..schemas.storage.cache import writable_or_temporary
+from .engine.backend import Backend
+from .engine.graph import Graph
+from .engine.observer import Observer
+from .engine.run_options import FEED, Order
+from .engine.runner import Result, Run
 from .logs import logging_to
-from .observer import Observer
-from .orders import FEED, Order
-from .quiet import keep_prefect_at_home
-from .runner import Result, Run
+from .telemetry import keep_prefect_at_home
+from .terminal import Display
 
 
 def run(
@@ -85,10 +85,10 @@ def carry_out(
 def run_on_ray(recipe: Recipe, order: Order, observer: Observer, wait: bool) -> Result:
     """What the flow does. With `wait`, a workspace that is in use is waited for."""
     if recipe.compute.submits_a_job:
-        from .ray_job import submit
+        from .ray.job import submit
 
         return submit(recipe, order, observer, wait)
-    from .ray_backend import RayBackend
+    from .ray.backend import RayBackend
 
     checked = Run(recipe, order)
     with (

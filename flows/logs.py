@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..schemas.errors import TextmillError
-from ..schemas.files import write_text
-from ..schemas.places import Url
-from ..schemas.workspace import Workspace
+from ..schemas.storage.atomic import write_text
+from ..schemas.storage.paths import Url
+from ..schemas.workspace.workspace import Workspace
 
 
 @contextmanager

@@ -11,15 +11,15 @@ from prefect.runtime import deployment, flow_run
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Failed
 
+from ..schemas.config.loading import load_recipe
+from ..schemas.config.recipe import Recipe
 from ..schemas.errors import TextmillError
-from ..schemas.loading import load_recipe
-from ..schemas.recipe import Recipe
 from .api import run_on_ray
-from .form import WITHDRAWN, submitted_recipe
-from .orders import FEED, Order
-from .prefect_runs import FLOW, close_tasks_of
-from .prefect_tasks import REFUSED, Tasks, refusal_line
-from .runner import Result
+from .engine.run_options import FEED, Order
+from .engine.runner import Result
+from .prefect.form import WITHDRAWN, submitted_recipe
+from .prefect.run_states import FLOW, close_tasks_of
+from .prefect.tasks import REFUSED, Tasks, refusal_line
 
 
 class RefusedRun(TextmillError):
@@ -123,7 +123,7 @@ def ensure_server() -> None:
     if settings.api.url:
         require_server()
     elif settings.server.ephemeral.enabled:
-        from . import temporary_server
+        from .prefect import temporary_server
 
         temporary_server.start()
 

@@ -6,13 +6,13 @@ from .errors import TextmillError
 from .lazy import exports
 
 if TYPE_CHECKING:
-    from .artifacts import Part
-    from .corpus import Corpus
-    from .knowledge import Knowledge
-    from .language import Order
-    from .recipe import Recipe
-    from .settings import Cooccurrence, Mix, Ngrams, Normalization, Window, Words
-    from .tokens import Lexicon, Masks, Tokenizer
+    from .config.corpus import Corpus
+    from .config.knowledge import Knowledge
+    from .config.recipe import Recipe
+    from .config.settings import Cooccurrence, Mix, Ngrams, Normalization, Window, Words
+    from .config.tokens import Lexicon, Masks, Tokenizer
+    from .methods.language import Order
+    from .workspace.artifacts import Part
 
 __all__ = [
     "Cooccurrence",
@@ -34,10 +34,15 @@ __all__ = [
 
 __getattr__ = exports(
     __name__,
-    {"Corpus": ".corpus", "Knowledge": ".knowledge", "Part": ".artifacts", "Recipe": ".recipe"}
+    {
+        "Corpus": ".config.corpus",
+        "Knowledge": ".config.knowledge",
+        "Part": ".workspace.artifacts",
+        "Recipe": ".config.recipe",
+    }
     | dict.fromkeys(
-        ("Cooccurrence", "Mix", "Ngrams", "Normalization", "Window", "Words"), ".settings"
+        ("Cooccurrence", "Mix", "Ngrams", "Normalization", "Window", "Words"), ".config.settings"
     )
-    | dict.fromkeys(("Lexicon", "Masks", "Tokenizer"), ".tokens")
-    | {"Order": ".language"},
+    | dict.fromkeys(("Lexicon", "Masks", "Tokenizer"), ".config.tokens")
+    | {"Order": ".methods.language"},
 )

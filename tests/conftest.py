@@ -11,8 +11,8 @@ from hypothesis import settings
 
 from helpers import build, small_recipe, write_jsonl
 from servers import S3_KEYS, answers, free_port, minio, wait_until
-from textmill.flows.quiet import keep_prefect_at_home
-from textmill.schemas.places import locate
+from textmill.flows.telemetry import keep_prefect_at_home
+from textmill.schemas.storage.paths import locate
 
 RAY_NICENESS = 15
 
@@ -113,7 +113,7 @@ def s3(s3_server, monkeypatch):
 
 @pytest.fixture(scope="module")
 def shared_ray():
-    from textmill.flows.local_ray import local_ray
+    from textmill.flows.ray.local import local_ray
 
     with local_ray(cpus=4):
         yield

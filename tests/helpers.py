@@ -10,11 +10,11 @@ import pyarrow as pa
 from hypothesis import strategies as st
 
 from textmill.flows import run
-from textmill.flows.rows import read_rows
-from textmill.schemas.workspace import Workspace
+from textmill.flows.show.rows import read_rows
+from textmill.schemas.workspace.workspace import Workspace
 from textmill.trainers.neural.examples import Examples
-from textmill.transforms.text.arrays import Ragged
-from textmill.transforms.text.tokens import Tokens
+from textmill.transforms.text.kernels.arrays import Ragged
+from textmill.transforms.text.tokenizers.tokenizer import Tokens
 
 ROOT = Path(__file__).parent.parent
 TEXTMILL = str(Path(sys.executable).with_name("textmill"))

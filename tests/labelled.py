@@ -5,7 +5,7 @@ import random
 
 from helpers import ONE_THREAD, TOPICS
 from textmill.flows import run
-from textmill.schemas.tasks import Labelling
+from textmill.schemas.config.tasks import Labelling
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks
 

@@ -5,15 +5,15 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from textmill.schemas import encoders
-from textmill.schemas.tables import Edit
+from textmill.schemas.arrow.tables import Edit
+from textmill.schemas.methods import encoders
 from textmill.trainers.encoders.ernie_gram import ErnieGram
 from textmill.trainers.encoders.masked_lm import MaskedLM
 from textmill.trainers.encoders.spanbert import SpanBert
 from textmill.trainers.encoders.t5 import T5
 from textmill.trainers.neural.batches import Batch, Layout, Targets
-from textmill.trainers.neural.shape import Shape
-from textmill.transforms.text.arrays import Ragged
+from textmill.trainers.neural.transformer.model_config import Shape
+from textmill.transforms.text.kernels.arrays import Ragged
 
 LEXICON = Ragged(np.arange(0, 121, 2), 4 + (np.arange(60)[:, None] + [0, 1]).ravel() % 60)
 T5_TOKENS = SimpleNamespace(sentinels=[3, 2], frame=(-1, 1, 0))

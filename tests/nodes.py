@@ -15,7 +15,7 @@ import psutil
 import pytest
 
 from servers import S3_KEYS, minio, wait_until
-from textmill.flows.quiet import NO_ANALYTICS
+from textmill.flows.telemetry import NO_ANALYTICS
 
 HEAD = "10.77.0.1"
 PREFECT = "http://127.0.0.1:4200/api"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from helpers import ONE_THREAD, rows, sentences
 from textmill.flows import refresh
-from textmill.flows.freshness import describe_freshness
-from textmill.schemas.versions import Versions
-from textmill.schemas.workspace import Workspace
+from textmill.flows.incremental.freshness import describe_freshness
+from textmill.schemas.workspace.versions import Versions
+from textmill.schemas.workspace.workspace import Workspace
 
 
 def records(name, count, seed=None):

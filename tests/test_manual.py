@@ -14,8 +14,8 @@ from labelled import PEOPLE
 
 from checkpoints import save_checkpoint
 from helpers import ROOT, TEXTMILL, TOPICS, sentences, write_jsonl
-from textmill.flows.cli import app
-from textmill.schemas.loading import load_recipe
+from textmill.flows.cli.main import app
+from textmill.schemas.config.loading import load_recipe
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
 CLI = typer.main.get_command(app)

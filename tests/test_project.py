@@ -11,8 +11,8 @@ import yaml
 
 from helpers import ROOT
 from textmill import flows, schemas, trainers, transforms
-from textmill.flows.cli import app
-from textmill.flows.quiet import NO_ANALYTICS
+from textmill.flows.cli.main import app
+from textmill.flows.telemetry import NO_ANALYTICS
 from textmill.trainers.methods import TRAINERS
 
 FORBIDDEN = {

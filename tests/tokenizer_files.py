@@ -8,7 +8,7 @@ import transformers as hf
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 from tokenizers.processors import TemplateProcessing
 
-from textmill.transforms.text.pretrained import read_tokenizer
+from textmill.transforms.text.tokenizers.pretrained import read_tokenizer
 
 WORDS = (
     "the of heart attack Heart ATTACK New York new yorker Paris café cafe\u0301 naïve İzmir straße "

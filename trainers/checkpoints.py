@@ -12,9 +12,9 @@ import numpy as np
 import xxhash
 from safetensors import SafetensorError, safe_open
 
-from ..schemas.artifacts import FORMAT, check_format
-from ..schemas.files import atomic, checksum
-from ..schemas.places import Place, children, on_disk
+from ..schemas.storage.atomic import atomic, checksum
+from ..schemas.storage.paths import Place, children, on_disk
+from ..schemas.workspace.artifacts import FORMAT, check_format
 from .job import Job
 from .tensors import read_into, write_tensors
 

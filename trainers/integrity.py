@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-from ..schemas.artifacts import MANIFEST, File, check_format
 from ..schemas.errors import TextmillError
-from ..schemas.files import read_json
-from ..schemas.places import Place
+from ..schemas.storage.atomic import read_json
+from ..schemas.storage.paths import Place
+from ..schemas.workspace.artifacts import MANIFEST, File, check_format
 from .tasks.files import DESCRIPTIONS
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..schemas.artifacts import Manifest
-from ..schemas.compute import TrainCompute
+from ..schemas.config.compute import TrainCompute
+from ..schemas.config.refresh import Replay
 from ..schemas.errors import Diverged
-from ..schemas.files import write_json
-from ..schemas.places import Place
-from ..schemas.refresh import Replay
-from .team import Team
+from ..schemas.storage.atomic import write_json
+from ..schemas.storage.paths import Place
+from ..schemas.workspace.artifacts import Manifest
+from .distributed import Team
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,15 @@
 
 from typing import Any, NamedTuple
 
-from ..schemas import encoders, language, tasks, vectors
-from ..schemas import knowledge_models as knowledge
-from ..schemas.artifacts import check_format
+from ..schemas.config import tasks
+from ..schemas.config.settings import ModelSettings
 from ..schemas.errors import TextmillError
-from ..schemas.files import read_json
 from ..schemas.lazy import resolve
-from ..schemas.places import Place, locate, on_disk
-from ..schemas.settings import ModelSettings
-from ..schemas.versions import find_model
+from ..schemas.methods import encoders, knowledge, language, vectors
+from ..schemas.storage.atomic import read_json
+from ..schemas.storage.paths import Place, locate, on_disk
+from ..schemas.workspace.artifacts import check_format
+from ..schemas.workspace.versions import find_model
 from .hub.embedder import MODULES
 from .integrity import require_intact
 from .job import Job
@@ -52,51 +52,51 @@ def _language(settings: Any, module: str, opens: str, *needs: str) -> Method:
 
 
 METHODS = {
-    "skipgram": _vectors(vectors.SkipGram, "word2vec", gpu=True),
-    "cbow": _vectors(vectors.Cbow, "word2vec", gpu=True),
-    "fasttext": _vectors(vectors.FastText, "fasttext"),
-    "glove": _vectors(vectors.Glove, "glove", counts=True, gpu=True),
+    "skipgram": _vectors(vectors.SkipGram, "word2vec.train", gpu=True),
+    "cbow": _vectors(vectors.Cbow, "word2vec.train", gpu=True),
+    "fasttext": _vectors(vectors.FastText, "word2vec.fasttext"),
+    "glove": _vectors(vectors.Glove, "glove.train", counts=True, gpu=True),
     "ppmi": _vectors(vectors.Ppmi, "counts", counts=True),
     "lsa": _vectors(vectors.Lsa, "counts"),
     "hal": _vectors(vectors.Hal, "counts", counts=True),
     "coals": _vectors(vectors.Coals, "counts", counts=True),
     "hellinger": _vectors(vectors.Hellinger, "counts", counts=True),
-    "sense-clusters": _vectors(vectors.SenseClusters, "sense_clusters", gpu=True),
-    "sense-atoms": _vectors(vectors.SenseAtoms, "sense_atoms", gpu=True),
+    "sense-clusters": _vectors(vectors.SenseClusters, "word2vec.sense_clusters", gpu=True),
+    "sense-atoms": _vectors(vectors.SenseAtoms, "word2vec.sense_atoms", gpu=True),
     "bert": _encoder(encoders.Bert, "bert"),
     "roberta": _encoder(encoders.Roberta, "bert"),
     "spanbert": _encoder(encoders.SpanBert, "spanbert"),
     "ernie-gram": _encoder(encoders.ErnieGram, "ernie_gram", "lexicon"),
     "t5": _encoder(encoders.T5, "t5"),
     "transe": Method(
-        knowledge.TransE, ("entities",), ".knowledge.transe:train", "entities", True, False
+        knowledge.TransE, ("entities",), ".knowledge.vectors.transe:train", "entities", True, False
     ),
     "wikipedia2vec": Method(
         knowledge.Wikipedia2Vec,
         ("entities", "mentions", "lines", "anchors"),
-        ".knowledge.wikipedia2vec:train",
+        ".knowledge.vectors.wikipedia2vec:train",
         "entities",
         False,
     ),
-    "blink": _linked(knowledge.Blink, "blink", kind="entities"),
-    "ernie-baidu": _linked(knowledge.ErnieBaidu, "masking", "lexicon"),
-    "salient-spans": _linked(knowledge.SalientSpans, "masking"),
+    "blink": _linked(knowledge.Blink, "vectors.blink", kind="entities"),
+    "ernie-baidu": _linked(knowledge.ErnieBaidu, "entity_masking", "lexicon"),
+    "salient-spans": _linked(knowledge.SalientSpans, "entity_masking"),
     "ernie-thu": _linked(knowledge.ErnieThu, "ernie_thu"),
     "knowbert": _linked(knowledge.KnowBert, "knowbert"),
     "wklm": _linked(knowledge.Wklm, "wklm"),
-    "ngram": _language(language.Ngram, "ngram", "NgramModel", "ngrams"),
+    "ngram": _language(language.Ngram, "ngram.model", "NgramModel", "ngrams"),
     "window": _language(language.WindowModel, "neural", "NeuralModel"),
     "rnn": _language(language.Rnn, "neural", "NeuralModel"),
     "lstm": _language(language.Lstm, "neural", "NeuralModel"),
-    "bilm": _language(language.BiLm, "bilm", "BiModel"),
+    "bilm": _language(language.BiLm, "networks.bilm", "BiModel"),
     "gpt": _language(language.Gpt, "neural", "NeuralModel"),
     "knn-lm": _language(language.KnnLm, "knn", "KnnModel"),
-    "kglm": _language(language.Kglm, "kglm", "GraphModel", "entities", "mentions"),
+    "kglm": _language(language.Kglm, "kglm.model", "GraphModel", "entities", "mentions"),
 }
 
 
 def _task(settings: Any) -> Method:
-    return Method(settings, ("labels",), ".tasks.tuning:train", TASK, True, False)
+    return Method(settings, ("labels",), ".tasks.finetune:train", TASK, True, False)
 
 
 TASK = "task"
@@ -116,10 +116,10 @@ TRAINERS = METHODS | TASKS
 KINDS = {
     "vectors": ".vectors.model:WordVectors",
     "encoder": ".encoders.model:Encoder",
-    "entities": ".knowledge.entity_vectors:EntityVectors",
+    "entities": ".knowledge.vectors.model:EntityVectors",
     TASK: ".tasks.model:Tuned",
 }
-_LINKER = ".knowledge.carrying:carried_linker"
+_LINKER = ".knowledge.bundling:carried_linker"
 
 
 def train(job: Job) -> None:
@@ -136,7 +136,7 @@ def load(path: str | Place) -> Any:
     sentence-transformers offers `embed`.
     """
     if locate(path).is_file():
-        return resolve(".vectors.exchange:open_file", __package__)(locate(path))
+        return resolve(".vectors.formats.import_export:open_file", __package__)(locate(path))
     if (locate(path) / MODULES).is_file():
         with on_disk(locate(path)) as files:
             return resolve(".encoders.sentences:SentenceEmbedder", __package__).open(files)

@@ -5,25 +5,25 @@ from typing import TYPE_CHECKING
 from ..schemas.lazy import exports
 
 if TYPE_CHECKING:
-    from .anchors import CollectAnchors
-    from .chunks import CutChunks
-    from .cooccurrence import CountCooccurrences
-    from .documents import ReadDocuments
-    from .entities import ReadEntities
-    from .histories import CountHistories
-    from .lexicon import MineLexicon
-    from .lines import EncodeLines
-    from .linking import LinkMentions
-    from .masks import MaskSpans
-    from .mentions import ResolveMentions
-    from .ngrams import CountNgrams
-    from .phrases import JoinPhrases
-    from .pretrained import ImportTokenizer
-    from .shards import EncodeShards
-    from .store import Store
-    from .tokenizer import TrainTokenizer
-    from .word_tokenizer import ListWords
-    from .words import CountWords
+    from .corpus.chunks import CutChunks
+    from .corpus.documents import ReadDocuments
+    from .engine.store import Store
+    from .knowledge.anchors import CollectAnchors
+    from .knowledge.entities import ReadEntities
+    from .knowledge.linking import LinkMentions
+    from .knowledge.wiki_links import ResolveMentions
+    from .tokens.lexicon import MineLexicon
+    from .tokens.lm_ngrams import CountHistories
+    from .tokens.masks import MaskSpans
+    from .tokens.pretrained import ImportTokenizer
+    from .tokens.shards import EncodeShards
+    from .tokens.tokenizer import TrainTokenizer
+    from .tokens.word_tokenizer import ListWords
+    from .words.cooccurrence import CountCooccurrences
+    from .words.lines import EncodeLines
+    from .words.ngrams import CountNgrams
+    from .words.phrases import JoinPhrases
+    from .words.vocabulary import CountWords
 
 __all__ = [
     "CollectAnchors",
@@ -50,24 +50,24 @@ __all__ = [
 __getattr__ = exports(
     __name__,
     {
-        "CollectAnchors": ".anchors",
-        "CountCooccurrences": ".cooccurrence",
-        "CountHistories": ".histories",
-        "CountNgrams": ".ngrams",
-        "CountWords": ".words",
-        "CutChunks": ".chunks",
-        "EncodeLines": ".lines",
-        "EncodeShards": ".shards",
-        "ImportTokenizer": ".pretrained",
-        "JoinPhrases": ".phrases",
-        "LinkMentions": ".linking",
-        "ListWords": ".word_tokenizer",
-        "MaskSpans": ".masks",
-        "MineLexicon": ".lexicon",
-        "ReadDocuments": ".documents",
-        "ReadEntities": ".entities",
-        "ResolveMentions": ".mentions",
-        "Store": ".store",
-        "TrainTokenizer": ".tokenizer",
+        "CollectAnchors": ".knowledge.anchors",
+        "CountCooccurrences": ".words.cooccurrence",
+        "CountHistories": ".tokens.lm_ngrams",
+        "CountNgrams": ".words.ngrams",
+        "CountWords": ".words.vocabulary",
+        "CutChunks": ".corpus.chunks",
+        "EncodeLines": ".words.lines",
+        "EncodeShards": ".tokens.shards",
+        "ImportTokenizer": ".tokens.pretrained",
+        "JoinPhrases": ".words.phrases",
+        "LinkMentions": ".knowledge.linking",
+        "ListWords": ".tokens.word_tokenizer",
+        "MaskSpans": ".tokens.masks",
+        "MineLexicon": ".tokens.lexicon",
+        "ReadDocuments": ".corpus.documents",
+        "ReadEntities": ".knowledge.entities",
+        "ResolveMentions": ".knowledge.wiki_links",
+        "Store": ".engine.store",
+        "TrainTokenizer": ".tokens.tokenizer",
     },
 )

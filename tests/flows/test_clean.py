@@ -8,11 +8,11 @@ from streams import deliver, files_in, ids_in, published, records, stream_recipe
 
 from helpers import ENCODER, TEXTMILL, VECTORS, build, manifest, rows, sentences, write_jsonl
 from textmill.flows import run
-from textmill.flows.upkeep import clean, roll_back
+from textmill.flows.commands.rollback_clean import clean, roll_back
 from textmill.schemas import TextmillError
-from textmill.schemas.versions import Versions
-from textmill.schemas.workspace import Workspace
-from textmill.transforms import documents
+from textmill.schemas.workspace.versions import Versions
+from textmill.schemas.workspace.workspace import Workspace
+from textmill.transforms.corpus import documents
 
 SECRET = {"id": "secret", "text": "bread zqxjkv " * 6}
 

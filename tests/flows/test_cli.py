@@ -9,8 +9,8 @@ import yaml
 from typer.testing import CliRunner
 
 from helpers import TEXTMILL, build, sentences
-from textmill.flows.cli import app
-from textmill.flows.demo import documentation
+from textmill.flows.cli.demo import documentation
+from textmill.flows.cli.main import app
 from textmill.trainers.methods import METHODS
 
 HEAVY = {"apache_beam", "numba", "prefect", "ray", "torch", "transformers"}
@@ -22,7 +22,7 @@ def call(*arguments):
 
 def modules_after(*arguments):
     code = "import atexit, sys; atexit.register(lambda: print(*sys.modules))\n"
-    code += "from textmill.flows.cli import main; main()"
+    code += "from textmill.flows.cli.main import main; main()"
     done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return set(done.stdout.splitlines()[-1].split())

@@ -18,13 +18,13 @@ pytestmark = pytest.mark.slow
 TRAINER = "ray::RayTrainWorker"
 UPLOAD = """
 import sys
-from textmill.schemas.places import copy_folder, locate
+from textmill.schemas.storage.paths import copy_folder, locate
 copy_folder(*map(locate, sys.argv[1:]))
 """
 DESCRIBE = """
 import json, sys
-from textmill.schemas.files import read_json
-from textmill.schemas.workspace import Workspace
+from textmill.schemas.storage.atomic import read_json
+from textmill.schemas.workspace.workspace import Workspace
 workspace = Workspace(sys.argv[1])
 found = {n: workspace.manifest(r.path) for n, r in workspace.read_state().stages.items()}
 about = {name: manifest.content for name, manifest in found.items()}
@@ -36,7 +36,7 @@ print(json.dumps(about))
 """
 AWAIT_CHECKPOINT = """
 import sys, time
-from textmill.schemas.places import locate
+from textmill.schemas.storage.paths import locate
 while not any(file.name.startswith("step-") for file in locate(sys.argv[1]).files()):
     time.sleep(0.1)
 """

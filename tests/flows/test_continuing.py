@@ -12,10 +12,10 @@ from streams import deliver, freshness, published, records, stream_recipe, take_
 
 from helpers import ENCODER, VECTORS, build, manifest, rows, topic_gap, write_jsonl
 from textmill.flows import refresh
-from textmill.flows.upkeep import roll_back
+from textmill.flows.commands.rollback_clean import roll_back
 from textmill.schemas import TextmillError
-from textmill.schemas.versions import Versions
-from textmill.schemas.workspace import Workspace
+from textmill.schemas.workspace.versions import Versions
+from textmill.schemas.workspace.workspace import Workspace
 from textmill.trainers import load, methods
 from textmill.trainers.methods import METHODS
 

@@ -10,10 +10,10 @@ import yaml
 
 from helpers import TEXTMILL, VECTORS, manifest, sentences
 from servers import free_port
-from textmill.flows.cli import app
-from textmill.flows.form import form_of, submitted_recipe
+from textmill.flows.cli.main import app
+from textmill.flows.prefect.form import form_of, submitted_recipe
 from textmill.schemas import TextmillError
-from textmill.schemas.loading import load_recipe
+from textmill.schemas.config.loading import load_recipe
 
 
 def fields_of(schema):
@@ -78,7 +78,7 @@ def client(prefect_server):
 def test_deploying_again_replaces_its_own_schedule_and_keeps_the_users(client, recipe):
     from prefect.client.schemas.schedules import CronSchedule
 
-    from textmill.flows.deployments import deploy
+    from textmill.flows.prefect.deployments import deploy
 
     names = deploy(load_recipe(recipe), "news", "team", "0 3 1 1 *")
     first = client.read_deployment_by_name("textmill/news")
@@ -106,7 +106,7 @@ def test_deploying_again_replaces_its_own_schedule_and_keeps_the_users(client, r
     ],
 )
 def test_a_mistake_in_deploying_is_named(client, recipe, arguments, message):
-    from textmill.flows.deployments import deploy
+    from textmill.flows.prefect.deployments import deploy
 
     with pytest.raises(TextmillError, match=message):
         deploy(load_recipe(recipe), *arguments)
@@ -344,7 +344,7 @@ def test_a_deployment_that_knows_only_its_recipe_runs_and_is_brought_up_to_date(
 
 @pytest.mark.slow
 def test_serving_does_not_take_over_what_was_deployed_from_another_folder(project, recipe):
-    from textmill.flows.deployments import deploy
+    from textmill.flows.prefect.deployments import deploy
 
     project.deploy()
     before = project.form()

@@ -13,7 +13,7 @@ from streams import deliver, freshness, published, records, stream_recipe, take_
 
 from helpers import ENCODER, VECTORS, build, rows
 from textmill.flows import refresh, run
-from textmill.flows.upkeep import roll_back
+from textmill.flows.commands.rollback_clean import roll_back
 from textmill.trainers import load
 
 MODELS = {"vectors": {"method": "ppmi", "dim": 8}, "ngram": {"method": "ngram", "order": 2}}

@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from helpers import build, write_jsonl
-from textmill.flows.cli import app
+from textmill.flows.cli.main import app
 from textmill.schemas.errors import TextmillError
 
 TEXTS = ["one two \x1b[2J three", "one two \x1b[2J three", "one five"]

@@ -11,9 +11,9 @@ from streams import lines_of, published, records, stream_recipe, take_in, unorde
 
 from helpers import build, rows
 from textmill.flows import run
-from textmill.flows.upkeep import clean, roll_back
+from textmill.flows.commands.rollback_clean import clean, roll_back
 from textmill.schemas import TextmillError
-from textmill.schemas.workspace import Workspace
+from textmill.schemas.workspace.workspace import Workspace
 from textmill.trainers import load
 
 CHANGES = ("add", "add", "add noise", "edit", "cut", "break", "delete", "exclude", "exclude")

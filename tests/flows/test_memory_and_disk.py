@@ -6,7 +6,7 @@ import yaml
 
 from helpers import TEXTMILL, build
 from textmill.schemas import TextmillError
-from textmill.schemas.compute import Compute
+from textmill.schemas.config.compute import Compute
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import yaml
 
 from helpers import TEXTMILL, build, manifest
 from servers import answers, free_port, wait_until
-from textmill.flows import observer
+from textmill.flows.engine import observer
 from textmill.schemas.errors import PassingFault, TextmillError
-from textmill.schemas.places import Url, copy_file, locate, remove_folder
+from textmill.schemas.storage.paths import Url, copy_file, locate, remove_folder
 from textmill.trainers import ShardDataset, load, methods
 from textmill.trainers.neural import loop
 

@@ -7,9 +7,9 @@ import pytest
 from labelled import task_of, tune
 
 from helpers import build, small_recipe
-from textmill.flows.cli import app
+from textmill.flows.cli.main import app
 from textmill.schemas import TextmillError
-from textmill.schemas.files import read_json, write_json
+from textmill.schemas.storage.atomic import read_json, write_json
 
 
 def command(*arguments):

@@ -9,10 +9,10 @@ from streams import deliver, records, stream_recipe
 from helpers import VECTORS, build
 from servers import wait_until
 from textmill.flows import refresh
-from textmill.flows.observer import Outcome
-from textmill.flows.runner import Result
+from textmill.flows.engine.observer import Outcome
+from textmill.flows.engine.runner import Result
 from textmill.schemas import TextmillError
-from textmill.schemas.workspace import Workspace
+from textmill.schemas.workspace.workspace import Workspace
 
 pytestmark = pytest.mark.slow
 
@@ -82,8 +82,8 @@ def test_a_refused_refresh_says_so_and_claims_no_gain(client, tmp_path):
 def test_a_ray_jobs_warnings_and_comparisons_reach_prefect(client, recipe, capsys):
     from prefect import flow
 
-    from textmill.flows import ray_job
-    from textmill.flows.prefect_tasks import Tasks
+    from textmill.flows.prefect.tasks import Tasks
+    from textmill.flows.ray import job as ray_job
 
     build(recipe, stage="vectors")
     refused = Outcome(

@@ -6,7 +6,7 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from textmill.flows.prefect_server import patient
+from textmill.flows.prefect.server import patient
 
 
 def ask(failures, status, seconds=60):

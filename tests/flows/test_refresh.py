@@ -23,8 +23,10 @@ from streams import (
 from helpers import VECTORS, build, manifest, rows, write_jsonl
 from textmill.flows import run
 from textmill.schemas import TextmillError
-from textmill.schemas.workspace import Workspace
-from textmill.transforms import cooccurrence, documents, sums
+from textmill.schemas.workspace.workspace import Workspace
+from textmill.transforms.corpus import documents
+from textmill.transforms.engine import sums
+from textmill.transforms.words import cooccurrence
 
 COUNTS = ("documents", "words", "cooccurrence")
 

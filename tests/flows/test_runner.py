@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from helpers import VECTORS, build, manifest, rows, sentences, write_jsonl
-from textmill.flows import runner
+from textmill.flows.engine import runner
 from textmill.schemas import TextmillError
-from textmill.schemas.loading import load_recipe
-from textmill.schemas.workspace import Workspace
+from textmill.schemas.config.loading import load_recipe
+from textmill.schemas.workspace.workspace import Workspace
 from textmill.trainers import methods
 
 ALL = [*"documents chunks words lines cooccurrence tokenizer shards masks vectors encoder".split()]

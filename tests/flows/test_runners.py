@@ -7,14 +7,14 @@ from apache_beam.runners import PipelineRunner
 from helpers import manifest
 from servers import free_port
 from textmill.flows.api import run_on_ray
-from textmill.flows.observer import Observer
-from textmill.flows.orders import Order
-from textmill.flows.quiet import runtime_env
-from textmill.flows.ray_backend import RayBackend
+from textmill.flows.engine.observer import Observer
+from textmill.flows.engine.run_options import Order
+from textmill.flows.ray.backend import RayBackend
+from textmill.flows.telemetry import runtime_env
 from textmill.schemas import TextmillError
-from textmill.schemas.compute import Compute
-from textmill.schemas.encoders import SpanBert
-from textmill.schemas.loading import dump_recipe, load_recipe
+from textmill.schemas.config.compute import Compute
+from textmill.schemas.config.loading import dump_recipe, load_recipe
+from textmill.schemas.methods.encoders import SpanBert
 from textmill.trainers.job import Job
 
 
@@ -62,7 +62,7 @@ def test_ray_leaves_the_retry_after_a_preemption_to_the_run():
     from ray.train.v2._internal.execution.failure_handling import DefaultFailurePolicy
     from ray.train.v2.api.exceptions import WorkerGroupError
 
-    from textmill.flows.ray_train import NO_RETRIES
+    from textmill.flows.ray.train import NO_RETRIES
 
     lost = Mock(spec=RayActorError, preempted=True)
 
@@ -109,7 +109,7 @@ def test_secrets_reach_neither_a_published_recipe_nor_the_nodes(recipe, monkeypa
     ],
 )
 def test_what_workers_ask_for_follows_the_gpus(monkeypatch, ray, gpus, device, cuda, expected):
-    from textmill.flows import ray_train
+    from textmill.flows.ray import train as ray_train
 
     def nodes():
         backend._seen |= {f"{count}": (node := {"Resources": {"CPU": 8, "GPU": count}})}

@@ -6,7 +6,7 @@ from streams import lines_of, records, take_in
 
 from checkpoints import save_checkpoint
 from helpers import ENCODER, ONE_THREAD, VECTORS, build
-from textmill.flows.sharing import Redactor
+from textmill.flows.report.redaction import Redactor
 
 PLANTED = ["unconsented", "halfwritten", "jane.doe", "retracted", "acmecorp", "privatehome"]
 

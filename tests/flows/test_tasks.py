@@ -8,11 +8,11 @@ from labelled import task_of, tune
 from streams import deliver, published, records, stream_recipe, take_in
 
 from helpers import ENCODER, ONE_THREAD, TEXTMILL, VECTORS, build
-from textmill.flows.comparing import find_tuned, tables_of
-from textmill.flows.form import form_of
-from textmill.flows.predicting import print_predictions, print_task_scores
+from textmill.flows.commands.predict import print_predictions, print_task_scores
+from textmill.flows.prefect.form import form_of
+from textmill.flows.report.task_comparison import find_tuned, tables_of
+from textmill.schemas.config.loading import load_recipe
 from textmill.schemas.errors import TextmillError
-from textmill.schemas.loading import load_recipe
 from textmill.trainers import load
 
 QUICK = {"epochs": 1, "hidden": 8}
@@ -154,7 +154,7 @@ def test_a_version_that_only_the_task_finds_worse_is_refused(tmp_path):
     deliver(recipe, "second.jsonl", records("second", 100))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("textmill.flows.gate._Scores.refusal", lambda *_: "")
+        patch.setattr("textmill.flows.gate.gate._Scores.refusal", lambda *_: "")
         result = take_in(recipe)
 
     assert "accuracy on the dev examples of topic fell" in result.refused["m"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from helpers import build, history
-from textmill.flows import trackers
+from textmill.flows.tracking import trackers
 from textmill.schemas import TextmillError
 
 

@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from helpers import build
-from textmill.flows.cli import app
+from textmill.flows.cli.main import app
 from textmill.trainers import load
 from textmill.trainers.methods import METHODS
 

@@ -23,10 +23,10 @@ from streams import (
 
 from helpers import ENCODER, TEXTMILL, VECTORS, build
 from servers import wait_until
-from textmill.flows.settling import Settling
-from textmill.flows.watcher import Watcher
+from textmill.flows.incremental.file_stability import Settling
+from textmill.flows.incremental.watcher import Watcher
 from textmill.schemas import TextmillError
-from textmill.schemas.loading import load_recipe
+from textmill.schemas.config.loading import load_recipe
 from textmill.trainers import load, methods
 
 KILLS = int(os.environ.get("TEXTMILL_KILLS", "6"))
@@ -215,8 +215,8 @@ def test_a_scheduled_refresh_fires_and_publishes(stream, prefect_server, tmp_pat
     from prefect.client.schemas.actions import WorkPoolCreate
     from prefect.workers.process import ProcessWorker
 
-    from textmill.flows.deployments import deploy
-    from textmill.flows.guard import end
+    from textmill.flows.prefect.deployments import deploy
+    from textmill.flows.reaper import end
 
     build(stream)
     deliver(stream, "new.jsonl", records("new", 30))

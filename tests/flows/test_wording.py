@@ -1,7 +1,7 @@
 import pytest
 
-from textmill.flows.task_wording import task_lines
-from textmill.flows.wording import pace
+from textmill.flows.report.formatting import pace
+from textmill.flows.report.task_formatting import task_lines
 
 
 @pytest.mark.parametrize(

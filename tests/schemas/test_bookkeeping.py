@@ -5,8 +5,8 @@ import pyarrow.parquet
 import pytest
 
 from textmill.schemas import TextmillError
-from textmill.schemas.places import Url
-from textmill.schemas.sources import files_at
+from textmill.schemas.sources.listing import files_at
+from textmill.schemas.storage.paths import Url
 
 
 def make(folder, *names, content="Some text."):
@@ -101,7 +101,7 @@ def test_a_bucket_itself_is_never_asked_about(tmp_path, monkeypatch, pattern):
 
     make(tmp_path, "texts/a.txt", "texts/_SUCCESS")
     store = SubTreeFileSystem(str(tmp_path), LocalFileSystem())
-    monkeypatch.setattr("textmill.schemas.places.file_system", lambda *_: store)
+    monkeypatch.setattr("textmill.schemas.storage.paths.file_system", lambda *_: store)
     monkeypatch.setattr(Url, "_info", info)
 
     assert [file.name for file in files_at(f"gs://texts{pattern}", [], "corpus")] == ["a.txt"]

@@ -17,16 +17,17 @@ from hypothesis import strategies as st
 
 from helpers import build, rows
 from servers import S3_KEYS, free_port, wait_until
-from textmill.schemas import Corpus, TextmillError, cache, locks
-from textmill.schemas.artifacts import File, Manifest, Part
+from textmill.schemas import Corpus, TextmillError
 from textmill.schemas.errors import PassingFault
-from textmill.schemas.files import atomic, write_json, write_text
-from textmill.schemas.ledger import Ledger
-from textmill.schemas.places import Url, children, locate, relative
-from textmill.schemas.sources import list_files
-from textmill.schemas.versions import Versions, find_model
-from textmill.schemas.workspace import Workspace
-from textmill.transforms.store import Writer
+from textmill.schemas.sources.listing import list_files
+from textmill.schemas.storage import cache, locks
+from textmill.schemas.storage.atomic import atomic, write_json, write_text
+from textmill.schemas.storage.paths import Url, children, locate, relative
+from textmill.schemas.workspace.artifacts import File, Manifest, Part
+from textmill.schemas.workspace.ledger import Ledger
+from textmill.schemas.workspace.versions import Versions, find_model
+from textmill.schemas.workspace.workspace import Workspace
+from textmill.transforms.engine.store import Writer
 from textmill.transforms.text.readers.decoding import read_lines
 
 NAMES = ["a.txt", "b.jsonl", "deep/c.txt", "deep/er/d é+%20.txt", ".hidden", "deep/.git/e.txt"]
@@ -116,7 +117,7 @@ def test_a_client_with_keys_asks_no_metadata_address(tmp_path):
     isolated = ["unshare", "--map-root-user", "--net"]
     if not all(map(shutil.which, ("unshare", "strace"))) or subprocess.call([*isolated, "true"]):
         pytest.skip("this needs Linux's network namespaces and strace")
-    code = "from textmill.schemas.places import locate\n"
+    code = "from textmill.schemas.storage.paths import locate\n"
     code += "locate('s3://mill/f?endpoint_override=127.0.0.1:9').exists()"
     traced = ["strace", "-f", "-e", "trace=connect", "-o", tmp_path / "trace"]
     environment = {k: v for k, v in os.environ.items() if not k.startswith("AWS_")} | S3_KEYS
@@ -204,7 +205,7 @@ def test_runs_that_start_together_take_turns(root):
 
 
 def test_a_killed_runs_lock_frees_itself(root):
-    code = "import sys; from textmill.schemas.workspace import Workspace\n"
+    code = "import sys; from textmill.schemas.workspace.workspace import Workspace\n"
     code += "with Workspace(sys.argv[1]).locked(): print(flush=True); input()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, str(root)], **pipes) as other:

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from textmill.schemas import Corpus, TextmillError
-from textmill.schemas.ledger import Ledger
-from textmill.schemas.sources import list_files
+from textmill.schemas.sources.listing import list_files
+from textmill.schemas.workspace.ledger import Ledger
 
 
 def batches(files):

@@ -8,8 +8,8 @@ import torch
 
 from helpers import build
 from textmill.schemas import TextmillError
-from textmill.schemas.corpus import Reading
-from textmill.schemas.loading import load_recipe
+from textmill.schemas.config.corpus import Reading
+from textmill.schemas.config.loading import load_recipe
 from textmill.trainers.neural.devices import memory_advice
 from textmill.transforms.text.readers import Reader
 

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from textmill.schemas import machine
-from textmill.schemas.compute import Compute
+from textmill.schemas.config.compute import Compute
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import yaml
 
 from helpers import ROOT
 from textmill.schemas import Recipe, TextmillError
-from textmill.schemas.loading import dump_recipe, load_recipe
+from textmill.schemas.config.loading import dump_recipe, load_recipe
 
 LEAST = {"workspace": "w", "corpus": {"sources": ["a.txt"]}, "models": {"m": {"method": "glove"}}}
 

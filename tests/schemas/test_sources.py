@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from helpers import build, rows, write_jsonl
-from textmill.schemas.sources import files_at
+from textmill.schemas.sources.listing import files_at
 
 
 def make(folder, *names):

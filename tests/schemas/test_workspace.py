@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from textmill.schemas import Part, TextmillError
-from textmill.schemas.artifacts import File, Manifest
-from textmill.schemas.files import atomic, read_json, temporary_name, write_json
-from textmill.schemas.versions import Versions, find_model
-from textmill.schemas.workspace import Workspace
+from textmill.schemas.storage.atomic import atomic, read_json, temporary_name, write_json
+from textmill.schemas.workspace.artifacts import File, Manifest
+from textmill.schemas.workspace.versions import Versions, find_model
+from textmill.schemas.workspace.workspace import Workspace
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from scipy import sparse
 
 from helpers import build, rows, sentences
 from textmill.schemas import TextmillError
-from textmill.schemas.vectors import Coals, Ppmi
+from textmill.schemas.methods.vectors import Coals, Ppmi
 from textmill.trainers import load
 from textmill.trainers.vectors import counts
 from textmill.trainers.vectors.svd import truncated_svd
-from textmill.transforms import parsing
-from textmill.transforms.text import pairs
+from textmill.transforms.corpus import parsing
+from textmill.transforms.text.words import cooccurrence as pairs
 
 TEXTS = list(sentences(60))
 

@@ -8,7 +8,8 @@ import pytest
 from labelled import task_of, tune
 
 from helpers import ENCODER, build, manifest
-from textmill.schemas import TextmillError, artifacts
+from textmill.schemas import TextmillError
+from textmill.schemas.workspace import artifacts
 from textmill.trainers import load
 
 

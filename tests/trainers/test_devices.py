@@ -10,12 +10,12 @@ import torch.distributed as dist
 
 from networks import OBJECTIVES, Counting
 from textmill.schemas import TextmillError
-from textmill.schemas.compute import TrainCompute
-from textmill.schemas.encoders import SpanBert
+from textmill.schemas.config.compute import TrainCompute
+from textmill.schemas.methods.encoders import SpanBert
+from textmill.trainers.distributed import Team
 from textmill.trainers.job import Job
 from textmill.trainers.neural import loop
-from textmill.trainers.neural.initialisation import initialise
-from textmill.trainers.team import Team
+from textmill.trainers.neural.transformer.initialisation import initialise
 
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")]
 APPLE = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no Apple GPU")

@@ -10,7 +10,7 @@ from labelled import task_of, tune
 
 from checkpoints import save_checkpoint
 from helpers import ENCODER, build
-from textmill.flows.cli import app
+from textmill.flows.cli.main import app
 from textmill.schemas import TextmillError
 from textmill.trainers import load
 

@@ -7,11 +7,11 @@ import torch
 from firms import CITIES, FIRMS, firm_recipe, product_of
 
 from helpers import build, rows, write_jsonl
-from textmill.flows.shorthand import train_one
-from textmill.schemas.knowledge_models import TransE
+from textmill.flows.cli.adhoc_recipes import train_one
+from textmill.schemas.methods.knowledge import TransE
 from textmill.trainers import load
-from textmill.trainers.knowledge.ranking import rank_triples
-from textmill.trainers.knowledge.transe import Translations, margin_loss, softmax_loss
+from textmill.trainers.knowledge.vectors.link_prediction import rank_triples
+from textmill.trainers.knowledge.vectors.transe import Translations, margin_loss, softmax_loss
 
 
 def test_ranks_are_filtered_and_ties_get_their_mean():

@@ -7,15 +7,15 @@ import pytest
 import torch
 
 from networks import LEXICON, Counting, batch_with, shape_of
-from textmill.schemas import encoders
-from textmill.schemas.tables import Edit
+from textmill.schemas.arrow.tables import Edit
+from textmill.schemas.methods import encoders
 from textmill.trainers.encoders.ernie_gram import ErnieGram
 from textmill.trainers.encoders.masked_lm import MaskedLM
 from textmill.trainers.encoders.queries import with_queries
 from textmill.trainers.neural.batches import Batch, Layout, Targets
-from textmill.trainers.neural.initialisation import initialise
-from textmill.trainers.neural.transformer import Transformer
-from textmill.transforms.text.arrays import Ragged
+from textmill.trainers.neural.transformer.initialisation import initialise
+from textmill.trainers.neural.transformer.model import Transformer
+from textmill.transforms.text.kernels.arrays import Ragged
 
 M, (X1, X2, X3, X4, X5, X6), Y2 = 3, range(11, 17), 8
 HIDDEN = [(0, 1, X2, 1, 2, 0, 0, Y2), (0, 1, X3, 1, 2, 1, 0, Y2), (0, 3, X5, 3, 4, 0, 0, -1)]

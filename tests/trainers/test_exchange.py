@@ -11,9 +11,9 @@ from hypothesis.extra.numpy import arrays
 from helpers import TOPICS, build, sentences, small_recipe
 from textmill.schemas import TextmillError
 from textmill.trainers import load
-from textmill.trainers.vectors.exchange import export
+from textmill.trainers.vectors.formats.import_export import export
 from textmill.trainers.vectors.model import WordVectors
-from textmill.trainers.vectors.subwords import Hashing
+from textmill.trainers.vectors.word2vec.subwords import Hashing
 
 WORDS = ["bread", "breadcrumb", "buttér", "anchor日本"]
 words = st.text("abé日😀<1.", min_size=1, max_size=6)

@@ -13,10 +13,10 @@ from tokenizers import Tokenizer
 
 from checkpoints import save_checkpoint
 from helpers import build, rows
-from textmill.flows.cli import app
+from textmill.flows.cli.main import app
 from textmill.schemas import TextmillError
 from textmill.trainers import load
-from textmill.transforms.text.tokens import Tokens
+from textmill.transforms.text.tokenizers.tokenizer import Tokens
 
 BRIEF = {"steps": 2, "batch": 4, "length": 32}
 MORE_THAN_A_TRANSFORMER = ["ernie-thu", "knowbert", "blink", "knn-lm", "on-knowbert", "relation"]
@@ -118,7 +118,7 @@ def test_no_file_of_a_network_names_a_local_folder(made):
 
 
 def test_the_card_gives_only_the_last_name_of_a_path_in_a_note(tmp_path):
-    from textmill.flows.model_card import model_card
+    from textmill.flows.report.model_card import model_card
 
     notes = ["In /home/jo/my data/a.csv, 1/2 of B/I/O tags", "See s3://bucket/key/b.csv:3"]
 

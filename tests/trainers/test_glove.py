@@ -11,15 +11,16 @@ from gensim.models import KeyedVectors
 
 from helpers import TEXTMILL, TOPICS, build, history, manifest, rows
 from textmill.schemas import TextmillError
-from textmill.schemas.compute import TrainCompute
+from textmill.schemas.config.compute import TrainCompute
 from textmill.trainers import load, tensors
-from textmill.trainers.team import Team
-from textmill.trainers.vectors import glove, simd
-from textmill.trainers.vectors.ring import Ring
+from textmill.trainers.distributed import Team
+from textmill.trainers.vectors.glove import simd
+from textmill.trainers.vectors.glove import train as glove
+from textmill.trainers.vectors.glove.ring import Ring
+from textmill.trainers.vectors.glove.tiles import count_blocks, make_tiles
 from textmill.trainers.vectors.spill import Spill
-from textmill.trainers.vectors.tiles import count_blocks, make_tiles
-from textmill.transforms.text import pairs
-from textmill.transforms.text.counts import Counts
+from textmill.transforms.text.words import cooccurrence as pairs
+from textmill.transforms.text.words.matrix import Counts
 
 
 @numba.njit

@@ -8,12 +8,12 @@ import torch
 from firms import CITIES, FIRMS, firm_recipe
 
 from helpers import build, history, manifest, tokens_of
-from textmill.flows.evaluating import evaluate_model, open_linker
+from textmill.flows.commands.evaluate import evaluate_model, open_linker
 from textmill.schemas import TextmillError
-from textmill.schemas.knowledge_tables import NO_ENTITY
+from textmill.schemas.arrow.knowledge_tables import NO_ENTITY
 from textmill.trainers import load
+from textmill.trainers.knowledge.entity_encoder import touched
 from textmill.trainers.knowledge.knowbert import MASK_ENTITY
-from textmill.trainers.knowledge.reader import touched
 from textmill.trainers.neural.examples import LinkedExamples
 
 BRIEF = {"steps": 4, "batch": 8, "length": 40, "log_every": 1}

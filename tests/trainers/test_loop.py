@@ -7,20 +7,20 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from helpers import build, examples_of, history, rows
-from textmill.schemas.compute import TrainCompute
-from textmill.schemas.encoders import SpanBert
-from textmill.schemas.files import read_json
+from textmill.schemas.config.compute import TrainCompute
+from textmill.schemas.methods.encoders import SpanBert
+from textmill.schemas.storage.atomic import read_json
 from textmill.trainers import ShardDataset, checkpoints
+from textmill.trainers.distributed import Team
 from textmill.trainers.encoders import spanbert
 from textmill.trainers.job import Job
 from textmill.trainers.neural import loop
-from textmill.trainers.neural.layers import Dropout
 from textmill.trainers.neural.optimiser import Optimiser, rate_at
-from textmill.trainers.neural.replica import Replica
-from textmill.trainers.neural.shape import Shape
-from textmill.trainers.team import Team
-from textmill.transforms import masks
-from textmill.transforms.text.bpe import CLS, PAD, SEP
+from textmill.trainers.neural.parallelize import Replica
+from textmill.trainers.neural.transformer.layers import Dropout
+from textmill.trainers.neural.transformer.model_config import Shape
+from textmill.transforms.text.tokenizers.bpe import CLS, PAD, SEP
+from textmill.transforms.tokens import masks
 
 
 def gradient(examples, **settings):

@@ -10,12 +10,12 @@ from labelled import task_of, tune
 
 from helpers import build
 from networks import OBJECTIVES, Counting
-from textmill.schemas.compute import TrainCompute
-from textmill.schemas.encoders import Bert
+from textmill.schemas.config.compute import TrainCompute
+from textmill.schemas.methods.encoders import Bert
 from textmill.trainers.job import Job
 from textmill.trainers.neural import loop
 from textmill.trainers.neural.optimiser import Optimiser
-from textmill.trainers.neural.replica import Replica
+from textmill.trainers.neural.parallelize import Replica
 
 STEP = loop.train_step
 BRIEF = {"steps": 1, "batch": 6, "length": 32, "dropout": 0.2}

@@ -2,14 +2,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from textmill.trainers.neural import products
+from textmill.trainers.neural.transformer import onednn_linear
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
 @pytest.mark.parametrize("seed", range(12))
 def test_onednn_gives_torchs_results_and_gradients(monkeypatch, seed):
-    monkeypatch.setattr(products, "prefers_onednn", lambda: True)
-    monkeypatch.setattr(products, "SMALLEST", 1)
+    monkeypatch.setattr(onednn_linear, "prefers_onednn", lambda: True)
+    monkeypatch.setattr(onednn_linear, "SMALLEST", 1)
     torch.manual_seed(seed)
     rows, width, out = torch.randint(16, 70, (3,)).tolist()
     leaves = [torch.randn(size, requires_grad=True) for size in ((2, rows, 2 * width), out)]
@@ -21,4 +21,6 @@ def test_onednn_gives_torchs_results_and_gradients(monkeypatch, seed):
         y = linear(x[..., ::step], weight[:, ::step], bias if seed % 3 else None).add_(1)
         return y, *torch.autograd.grad(y, leaves, errors, materialize_grads=True)
 
-    torch.testing.assert_close(results(products.linear), results(F.linear), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(
+        results(onednn_linear.linear), results(F.linear), atol=1e-4, rtol=1e-4
+    )

@@ -7,7 +7,7 @@ from gensim.models import KeyedVectors
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from helpers import ROOT, build, manifest, rows
-from textmill.transforms.text.shards import token_frequencies
+from textmill.transforms.text.tokenizers.shards import token_frequencies
 
 pytestmark = pytest.mark.long
 RECIPE = ROOT / "recipes/wikipedia.yaml"

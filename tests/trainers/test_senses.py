@@ -5,7 +5,7 @@ from helpers import build
 from textmill.schemas import TextmillError
 from textmill.trainers import load
 from textmill.trainers.vectors.model import unit_rows
-from textmill.trainers.vectors.sense_atoms import improve_atoms, pursue
+from textmill.trainers.vectors.word2vec.sense_atoms import improve_atoms, pursue
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from textmill.schemas import TextmillError
 from textmill.trainers import load
 from textmill.trainers.encoders.spanbert import SpanBert, boundary_targets
 from textmill.trainers.neural.batches import Layout
-from textmill.trainers.neural.shape import Shape
+from textmill.trainers.neural.transformer.model_config import Shape
 
 
 @pytest.fixture

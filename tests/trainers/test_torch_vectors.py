@@ -8,17 +8,18 @@ import pyarrow as pa
 import pytest
 import torch
 
-from textmill.schemas import Cooccurrence, tables
-from textmill.schemas.artifacts import Manifest, Part
-from textmill.schemas.compute import TrainCompute
-from textmill.schemas.files import read_json
+from textmill.schemas import Cooccurrence
+from textmill.schemas.arrow import tables
+from textmill.schemas.config.compute import TrainCompute
+from textmill.schemas.storage.atomic import read_json
+from textmill.schemas.workspace.artifacts import Manifest, Part
 from textmill.trainers.job import Job
 from textmill.trainers.methods import METHODS, train
-from textmill.trainers.vectors.files import read_vectors
+from textmill.trainers.vectors.formats.writers import read_vectors
 from textmill.trainers.vectors.model import unit_rows
-from textmill.transforms.store import Writer
-from textmill.transforms.text import pairs
-from textmill.transforms.text.arrays import Ragged
+from textmill.transforms.engine.store import Writer
+from textmill.transforms.text.kernels.arrays import Ragged
+from textmill.transforms.text.words import cooccurrence as pairs
 
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")]
 WORDS, TOPICS = 600, 30

@@ -8,14 +8,20 @@ import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 from transformers.models.t5.modeling_t5 import T5Attention
 
-from textmill.schemas.encoders import Bert
+from textmill.schemas.methods.encoders import Bert
 from textmill.trainers.encoders.masked_lm import MaskedLM
-from textmill.trainers.neural.attention import BigBird, Full, Linformer
 from textmill.trainers.neural.batches import Layout
-from textmill.trainers.neural.initialisation import initialise
-from textmill.trainers.neural.positions import bucket_of, frequencies_of, rotate, turns_of, waves
-from textmill.trainers.neural.shape import Shape
-from textmill.trainers.neural.transformer import Transformer, mask_of
+from textmill.trainers.neural.transformer.attention import BigBird, Full, Linformer
+from textmill.trainers.neural.transformer.initialisation import initialise
+from textmill.trainers.neural.transformer.model import Transformer, mask_of
+from textmill.trainers.neural.transformer.model_config import Shape
+from textmill.trainers.neural.transformer.positions import (
+    bucket_of,
+    frequencies_of,
+    rotate,
+    turns_of,
+    waves,
+)
 
 POSITIONS = ["learned", "sinusoidal", "relative", "learned+relative", "rotary"]
 VARIANTS = [{"positions": kind} for kind in POSITIONS] + [

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from helpers import TOPICS, build, history, sentences, topic_gap, write_jsonl
 from textmill.schemas import TextmillError
 from textmill.trainers import checkpoints, load
-from textmill.trainers.vectors import word2vec
-from textmill.trainers.vectors.lanes import new_rows
-from textmill.trainers.vectors.sampling import Noise, keep_chances, thin_out
-from textmill.trainers.vectors.windows import Network, train_windows
-from textmill.transforms.text.arrays import Ragged
+from textmill.trainers.vectors.word2vec import train as word2vec
+from textmill.trainers.vectors.word2vec.kernels import Network, train_windows
+from textmill.trainers.vectors.word2vec.lanes import new_rows
+from textmill.trainers.vectors.word2vec.sampling import Noise, keep_chances, thin_out
+from textmill.transforms.text.kernels.arrays import Ragged
 
 SMALL = {"dim": 12, "sample": 0, "epochs": 3}
 NO_PIECES = Ragged(np.zeros(1, np.int64), np.zeros(0, np.int32))

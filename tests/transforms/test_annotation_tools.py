@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 from labelled import read_as
 
+from textmill.schemas.config.tasks import Labelling, Labels
 from textmill.schemas.errors import TextmillError
-from textmill.schemas.tasks import Labelling, Labels
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks
 from textmill.transforms.text.labelled.splits import read_splits

@@ -11,11 +11,11 @@ from tokenizers import Tokenizer
 from tokenizers.pre_tokenizers import ByteLevel
 
 from helpers import AWKWARD, awkward_texts, build, manifest, ragged, rows, rows_of, sentences
-from textmill.transforms.text.arrays import Ragged, expand
-from textmill.transforms.text.bpe import FIRST_BYTE, FIRST_MERGE, Vocabulary
-from textmill.transforms.text.bpe_training import learn_merges
-from textmill.transforms.text.chunks import cut_chunks
-from textmill.transforms.text.pieces import cut_pieces
+from textmill.transforms.text.kernels.arrays import Ragged, expand
+from textmill.transforms.text.tokenizers.bpe import FIRST_BYTE, FIRST_MERGE, Vocabulary
+from textmill.transforms.text.tokenizers.bpe_training import learn_merges
+from textmill.transforms.text.tokenizers.pretokenizer import cut_pieces
+from textmill.transforms.text.words.chunks import cut_chunks
 
 
 def merges_by_definition(counts, most):

@@ -8,15 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import build, manifest, ragged, rows, rows_of, write_jsonl
-from textmill.flows.wording import REASONS
+from textmill.flows.report.formatting import REASONS
 from textmill.schemas import TextmillError
-from textmill.schemas.corpus import Filters
-from textmill.schemas.tables import DROPPED, Split
-from textmill.transforms import parsing
-from textmill.transforms.text import minhash, ranges
-from textmill.transforms.text.quality import find_faults
-from textmill.transforms.text.selection import find_overlaps
-from textmill.transforms.text.shingles import find_shingles
+from textmill.schemas.arrow.tables import DROPPED, Split
+from textmill.schemas.config.corpus import Filters
+from textmill.transforms.corpus import parsing
+from textmill.transforms.text.cleaning import minhash
+from textmill.transforms.text.cleaning.quality import find_faults
+from textmill.transforms.text.cleaning.selection import find_overlaps
+from textmill.transforms.text.cleaning.shingles import find_shingles
+from textmill.transforms.text.kernels import disk_shuffle
 
 LONG = "A sentence that is long enough to count as a document. " * 2
 
@@ -94,7 +95,7 @@ def test_the_earlier_batch_wins_and_deleting_it_revives_its_twin(corpus_of, tmp_
 
 def test_near_copies_go_across_partitions_and_ranges_and_others_stay(corpus_of, monkeypatch):
     monkeypatch.setattr(parsing, "PARTITION_BYTES", 100_000)
-    monkeypatch.setattr(ranges, "RANGE_BYTES", 30_000)
+    monkeypatch.setattr(disk_shuffle, "RANGE_BYTES", 30_000)
     originals = [prose(300, seed) for seed in range(200)]
     copies = [edited(text, 0.92).upper().replace(" ", ", ") for text in originals[:100]]
     texts = [*originals, *copies, *(edited(text, 0.55) for text in originals[100:])]

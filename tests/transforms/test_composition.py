@@ -8,8 +8,9 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from helpers import build, manifest, sentences, write_jsonl
 from textmill import transforms as t
 from textmill.schemas import Cooccurrence, Corpus, Masks, Tokenizer, Words
-from textmill.transforms import documents, masks
-from textmill.transforms.pool import Pool
+from textmill.transforms.corpus import documents
+from textmill.transforms.engine.pool import Pool
+from textmill.transforms.tokens import masks
 
 
 def checksums(parts):

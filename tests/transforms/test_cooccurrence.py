@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from helpers import build, manifest, rows, sentences
 from textmill.schemas import Cooccurrence
-from textmill.transforms import cooccurrence, parsing
-from textmill.transforms.text import pairs
+from textmill.transforms.corpus import parsing
+from textmill.transforms.text.words import cooccurrence as pairs
+from textmill.transforms.words import cooccurrence
 
 
 def counts_by_definition(lines, window):

@@ -11,12 +11,13 @@ from hypothesis import strategies as st
 
 from helpers import AWKWARD, build, manifest, rows, sentences, write_jsonl
 from textmill.schemas import TextmillError
-from textmill.schemas.tables import Split
+from textmill.schemas.arrow.tables import Split
 from textmill.trainers import load
-from textmill.transforms import documents, parsing, pool
-from textmill.transforms.text.normalising import normalised
+from textmill.transforms.corpus import documents, parsing
+from textmill.transforms.engine import pool
+from textmill.transforms.text.cleaning.normalization import normalised
+from textmill.transforms.text.cleaning.selection import choose_splits
 from textmill.transforms.text.readers import stream
-from textmill.transforms.text.selection import choose_splits
 
 
 def test_nothing_is_lost_between_partitions(corpus_of, monkeypatch):

@@ -7,11 +7,11 @@ import pytest
 
 from helpers import build, examples_of, manifest, rows, tokens_of
 from networks import batch_with
-from textmill.schemas.tables import Edit
+from textmill.schemas.arrow.tables import Edit
 from textmill.trainers.encoders.decoder_targets import decoder_targets
-from textmill.transforms.text.arrays import Ragged, column
-from textmill.transforms.text.bpe import CLS, MASK, SEP
-from textmill.transforms.text.sentence_pairs import NEXT
+from textmill.transforms.text.kernels.arrays import Ragged, column
+from textmill.transforms.text.masking.sentence_pairs import NEXT
+from textmill.transforms.text.tokenizers.bpe import CLS, MASK, SEP
 
 ROWS = 2000
 MODELS = {

@@ -10,8 +10,8 @@ import pyarrow.parquet
 import pytest
 
 from textmill.schemas import TextmillError
-from textmill.schemas import knowledge_tables as tables
-from textmill.schemas.knowledge import Table
+from textmill.schemas.arrow import knowledge_tables as tables
+from textmill.schemas.config.knowledge import Table
 from textmill.transforms.text.knowledge.items import Entity, Statement
 from textmill.transforms.text.knowledge.merging import merge_rows
 from textmill.transforms.text.knowledge.reading import read_items

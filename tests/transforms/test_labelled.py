@@ -10,8 +10,8 @@ from hypothesis import given
 from labelled import conllu
 
 from helpers import awkward_text
+from textmill.schemas.config.tasks import Labelling, Labels
 from textmill.schemas.errors import TextmillError
-from textmill.schemas.tasks import Labelling, Labels
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks
 from textmill.transforms.text.labelled.splits import are_scores, labels_in, read_splits

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import build, rows, sentences
-from textmill.transforms.text.arrays import Ragged
-from textmill.transforms.text.lexicon import segment, t_scores
-from textmill.transforms.text.passages import Passages
+from textmill.transforms.text.kernels.arrays import Ragged
+from textmill.transforms.text.masking.lexicon import segment, t_scores
+from textmill.transforms.text.masking.passages import Passages
 
 
 def split(text, ngrams, word_starts=None):

@@ -10,12 +10,12 @@ from tokenizer_files import save_tokenizer, tokens_in
 from tokenizers import AddedToken
 
 from helpers import awkward_texts, build, manifest, rows, tokens_of, write_jsonl
-from textmill.flows.evaluating import open_linker
+from textmill.flows.commands.evaluate import open_linker
 from textmill.schemas import TextmillError
 from textmill.transforms.text.linking.atoms import Atoms
 from textmill.transforms.text.linking.dates import find_dates
-from textmill.transforms.text.orthography import OPTIONAL, STRESS_MARKS
-from textmill.transforms.text.shards import shard_tokens
+from textmill.transforms.text.tokenizers.shards import shard_tokens
+from textmill.transforms.text.words.orthography import OPTIONAL, STRESS_MARKS
 
 ENTITIES = """id,name,aliases,type,description
 was,WAS,WASP,gene,

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 
 from helpers import build, manifest, write_jsonl
-from textmill.flows.evaluating import open_linker
+from textmill.flows.commands.evaluate import open_linker
 from textmill.transforms.text.linking.linker import ALIASES, LEGACY_ALIASES, Linker, Terms
-from textmill.transforms.text.orthography import Orthography
+from textmill.transforms.text.words.orthography import Orthography
 
 RELEASED_KEYS = [
     12691121171254933072,

@@ -9,16 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import build, manifest, rows
-from textmill.schemas import tables
-from textmill.schemas.tokens import Masks, Spans
-from textmill.transforms import masks
-from textmill.transforms.text import picking
-from textmill.transforms.text.arrays import Ragged
-from textmill.transforms.text.bpe import MASK
-from textmill.transforms.text.edits import Runs, corrupt
-from textmill.transforms.text.hiding import text_length
-from textmill.transforms.text.passages import Passages, cut_passages
-from textmill.transforms.text.random import seeds_of, shuffled
+from textmill.schemas.arrow import tables
+from textmill.schemas.config.tokens import Masks, Spans
+from textmill.transforms.text.kernels.arrays import Ragged
+from textmill.transforms.text.kernels.random import seeds_of, shuffled
+from textmill.transforms.text.masking import span_sampling
+from textmill.transforms.text.masking.edits import Runs, corrupt
+from textmill.transforms.text.masking.passages import Passages, cut_passages
+from textmill.transforms.text.masking.strategies import text_length
+from textmill.transforms.text.tokenizers.bpe import MASK
+from textmill.transforms.tokens import masks
 
 
 def passages_of(word_sizes, count=1):
@@ -32,7 +32,7 @@ def seeds(count, seed=0):
 
 
 def test_span_lengths_are_those_of_the_paper():
-    chances = picking.span_lengths(Spans())
+    chances = span_sampling.span_lengths(Spans())
 
     assert (chances[0], chances[9]) == pytest.approx((0.2241, 0.0301), abs=5e-5)
     assert chances @ np.arange(1, 11) == pytest.approx(3.797, abs=5e-4)
@@ -40,7 +40,7 @@ def test_span_lengths_are_those_of_the_paper():
 
 def test_drawn_spans_have_those_lengths():
     # So sparse that spans seldom touch, and so many that the last one's cut hardly counts.
-    picked = picking.pick_spans(passages_of([1] * 300_000, 30), 0.003, Spans(), seeds(30))
+    picked = span_sampling.pick_spans(passages_of([1] * 300_000, 30), 0.003, Spans(), seeds(30))
 
     edges = np.flatnonzero(np.diff(np.pad(picked, ((0, 0), (1, 1))).ravel()))
     assert (edges[1::2] - edges[::2]).mean() == pytest.approx(3.797, abs=0.1)
@@ -48,7 +48,7 @@ def test_drawn_spans_have_those_lengths():
 
 @given(sizes=st.lists(st.integers(1, 5), min_size=1, max_size=60), seed=st.integers(0, 2**62))
 def test_words_are_masked_whole_and_within_the_budget(sizes, seed):
-    [picked] = picking.pick_spans(passages_of(sizes), 0.15, Spans(), seeds(1, seed))
+    [picked] = span_sampling.pick_spans(passages_of(sizes), 0.15, Spans(), seeds(1, seed))
 
     words = np.split(picked, np.cumsum(sizes)[:-1])
     assert all(word.all() or not word.any() for word in words)
@@ -58,7 +58,7 @@ def test_words_are_masked_whole_and_within_the_budget(sizes, seed):
 
 @pytest.mark.parametrize("sizes", [[1, 2, 1, 3, 1] * 15, [120]])
 def test_the_budget_is_met_even_in_text_without_spaces(sizes):
-    picked = picking.pick_spans(passages_of(sizes, 200), 0.15, Spans(), seeds(200))
+    picked = span_sampling.pick_spans(passages_of(sizes, 200), 0.15, Spans(), seeds(200))
 
     assert (picked.sum(axis=1) == 18).all()
 
@@ -68,8 +68,8 @@ def test_bert_picks_its_budget_of_tokens_or_of_whole_words(sizes, seed):
     lengths, _, starts, _ = passages_of(sizes)
     every, budget = np.ones_like(starts), max(1, round(0.15 * sum(sizes)))
 
-    [tokens] = picking.pick_groups(every, every, lengths, 0.15, seeds(1, seed))
-    [whole] = picking.pick_groups(starts, every, lengths, 0.15, seeds(1, seed))
+    [tokens] = span_sampling.pick_groups(every, every, lengths, 0.15, seeds(1, seed))
+    [whole] = span_sampling.pick_groups(starts, every, lengths, 0.15, seeds(1, seed))
 
     assert tokens.sum() == budget
     words = np.split(whole, np.cumsum(sizes)[:-1])
@@ -79,7 +79,7 @@ def test_bert_picks_its_budget_of_tokens_or_of_whole_words(sizes, seed):
 
 
 def test_t5s_568_tokens_are_85_in_28_spans_and_an_input_of_512():
-    picked = picking.pick_runs(passages_of([1] * 568, 50), 0.15, 3, 99, seeds(50))
+    picked = span_sampling.pick_runs(passages_of([1] * 568, 50), 0.15, 3, 99, seeds(50))
 
     assert set(picked.sum(axis=1)) == {85}
     assert set(np.diff(Runs.of(picked, np.zeros_like(picked)).offsets)) == {28}
@@ -88,7 +88,7 @@ def test_t5s_568_tokens_are_85_in_28_spans_and_an_input_of_512():
 
 
 def test_t5_divides_its_tokens_in_every_way_equally_often():
-    picked = picking.pick_runs(passages_of([1] * 8, 9000), 0.5, 2, 99, seeds(9000))
+    picked = span_sampling.pick_runs(passages_of([1] * 8, 9000), 0.5, 2, 99, seeds(9000))
 
     ways = Counter(map(bytes, picked))  # four kept and four hidden, each cut in one of three places
     assert list(ways.values()) == pytest.approx([1000] * 9, rel=0.1)
@@ -96,7 +96,7 @@ def test_t5_divides_its_tokens_in_every_way_equally_often():
 
 def test_a_span_has_one_fate_and_random_tokens_follow_frequency():
     passages = passages_of([1] * 100, 5000)
-    picked = picking.pick_spans(passages, 0.15, Spans(), seeds(5000))
+    picked = span_sampling.pick_spans(passages, 0.15, Spans(), seeds(5000))
     frequencies = np.array([0, 0, 0, 0, 0, 3 * 10**10, 10**10])
 
     runs = Runs.of(picked, passages.segment_starts)

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from helpers import build, rows, write_jsonl
 from textmill.schemas import Part, TextmillError
-from textmill.schemas.settings import Mix
-from textmill.transforms.text.mixing import draw_rows
+from textmill.schemas.config.settings import Mix
+from textmill.transforms.text.masking.mixing import draw_rows
 
 
 @pytest.fixture

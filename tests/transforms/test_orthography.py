@@ -15,9 +15,9 @@ from textmill.trainers.vectors import scores
 from textmill.trainers.vectors.model import WordVectors
 from textmill.transforms.text.labelled.words import find_words as tagger_spans
 from textmill.transforms.text.linking.atoms import Atoms
-from textmill.transforms.text.orthography import Orthography
-from textmill.transforms.text.word_tokens import WordTokens, word_tokenizer
-from textmill.transforms.text.words import Splitter, split_words
+from textmill.transforms.text.tokenizers.word_tokens import WordTokens, word_tokenizer
+from textmill.transforms.text.words.orthography import Orthography
+from textmill.transforms.text.words.splitter import Splitter, split_words
 
 INVISIBLE = "\u00ad\u2060\ufeff\u200e\u200f\u202a\u2066\u200c\u200d\u034f\ufe0f\U000e0100"
 PLAIN = "Donaudampfer naïve Москва λόγος हिन्दी தமிழ் مكتبة ירושלים 대한민국".split()

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from helpers import VECTORS, build, manifest, rows, sentences
 from textmill.trainers import load
-from textmill.transforms import parsing
-from textmill.transforms.text import ranges
-from textmill.transforms.text.arrays import Ragged
-from textmill.transforms.text.phrases import join_phrases, score_ngrams
+from textmill.transforms.corpus import parsing
+from textmill.transforms.text.kernels import disk_shuffle
+from textmill.transforms.text.kernels.arrays import Ragged
+from textmill.transforms.text.words.phrases import join_phrases, score_ngrams
 
 
 def lines_of(recipe, stage="lines"):
@@ -32,7 +32,7 @@ def test_rare_words_leave_gaps_or_become_the_unknown_word(corpus_of, tmp_path):
 
 def test_ngrams_are_those_of_the_definition_however_they_are_cut(corpus_of, monkeypatch):
     monkeypatch.setattr(parsing, "PARTITION_BYTES", 3000)
-    monkeypatch.setattr(ranges, "RANGE_BYTES", 30_000)
+    monkeypatch.setattr(disk_shuffle, "RANGE_BYTES", 30_000)
     texts = [
         t.replace(" and ", f" x{n} ", 1).replace(" the ", "\n") for n, t in enumerate(sentences(90))
     ]

@@ -2,8 +2,8 @@ import apache_beam as beam
 import pytest
 
 from textmill.transforms import Store
-from textmill.transforms.pool import Pool
-from textmill.transforms.runners import run_on_runner
+from textmill.transforms.engine.pool import Pool
+from textmill.transforms.engine.runners import run_on_runner
 
 
 class Interrupted(beam.PTransform):

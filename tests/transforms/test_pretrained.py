@@ -9,18 +9,19 @@ import transformers as hf
 from tokenizer_files import ADDED, FAMILIES, edit, odd_texts, save_tokenizer, tokens_in
 from tokenizers import AddedToken
 
-from textmill.schemas import TextmillError, tables
-from textmill.schemas.artifacts import Part
+from textmill.schemas import TextmillError
+from textmill.schemas.arrow import tables
+from textmill.schemas.workspace.artifacts import Part
 from textmill.trainers.hub.checkpoint import Checkpoint, TaskHead
-from textmill.trainers.neural.shape import Shape
-from textmill.transforms.shards import encode_partition
-from textmill.transforms.store import Writer
-from textmill.transforms.text.added_words import as_piece, is_addable, with_pieces
-from textmill.transforms.text.arrays import Ragged
-from textmill.transforms.text.chunks import cut_chunks
-from textmill.transforms.text.joins import join_chunks
-from textmill.transforms.text.tokens import FILES, Tokens
-from textmill.transforms.text.words import Splitter
+from textmill.trainers.neural.transformer.model_config import Shape
+from textmill.transforms.engine.store import Writer
+from textmill.transforms.text.kernels.arrays import Ragged
+from textmill.transforms.text.tokenizers.added_words import as_piece, is_addable, with_pieces
+from textmill.transforms.text.tokenizers.joins import join_chunks
+from textmill.transforms.text.tokenizers.tokenizer import FILES, Tokens
+from textmill.transforms.text.words.chunks import cut_chunks
+from textmill.transforms.text.words.splitter import Splitter
+from textmill.transforms.tokens.shards import encode_partition
 
 TEXTS = ["", *odd_texts(300, seed=1), ""]
 
@@ -75,7 +76,7 @@ def test_ids_are_those_of_transformers_in_shards_in_use_and_exported(family, add
 @pytest.mark.parametrize("added", [[], ADDED], ids=["plain", "added"])
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name != "phrase-bpe"])
 def test_the_ids_do_not_rest_on_what_the_sample_holds(family, added, tmp_path, monkeypatch):
-    monkeypatch.setattr("textmill.transforms.text.joins._is_confirmed", lambda *_: True)
+    monkeypatch.setattr("textmill.transforms.text.tokenizers.joins._is_confirmed", lambda *_: True)
     expected = their_ids(save_tokenizer(family, tmp_path, added))
 
     assert shard_of(tokens_in(tmp_path), TEXTS, tmp_path)["tokens"] == expected
@@ -83,7 +84,7 @@ def test_the_ids_do_not_rest_on_what_the_sample_holds(family, added, tmp_path, m
 
 @pytest.mark.parametrize("family", ["bert-uncased", "gpt2", "t5", "llama-2-older-generic"])
 def test_texts_that_are_encoded_together_have_their_own_spans(family, tmp_path, monkeypatch):
-    monkeypatch.setattr("textmill.transforms.text.tokens._AT_ONCE", 7000)
+    monkeypatch.setattr("textmill.transforms.text.tokenizers.tokenizer._AT_ONCE", 7000)
     tokens = tokens_in(save_tokenizer(family, tmp_path, ADDED))
     tokens.tokenizer.post_processor = None  # which may trim the spans
     alone = [*map(tokens.tokenizer.encode, TEXTS)]

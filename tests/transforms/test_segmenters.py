@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from helpers import build, manifest, ragged, rows, tokens_of
 from textmill.schemas import TextmillError
-from textmill.transforms.text.bpe import Vocabulary
-from textmill.transforms.text.words import Splitter, split_words
+from textmill.transforms.text.tokenizers.bpe import Vocabulary
+from textmill.transforms.text.words.splitter import Splitter, split_words
 
 
 def words(*texts, **how):

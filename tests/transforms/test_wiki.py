@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from helpers import build, manifest, rows
 from textmill.schemas import TextmillError
-from textmill.transforms import parsing
+from textmill.transforms.corpus import parsing
 from textmill.transforms.text.wiki.markup import read_wikitext
 from textmill.transforms.text.wiki.site import Site
 

@@ -9,12 +9,13 @@ from hypothesis import given
 
 from helpers import awkward_texts, build, manifest, ragged, rows, rows_of, sentences
 from textmill.schemas import Part, TextmillError
-from textmill.transforms import parsing, sums
-from textmill.transforms.store import Writer
-from textmill.transforms.text import ranges
-from textmill.transforms.text.chunks import cut_chunks
-from textmill.transforms.text.orthography import Orthography
-from textmill.transforms.text.words import Splitter, find_words, split_words
+from textmill.transforms.corpus import parsing
+from textmill.transforms.engine import sums
+from textmill.transforms.engine.store import Writer
+from textmill.transforms.text.kernels import disk_shuffle
+from textmill.transforms.text.words.chunks import cut_chunks
+from textmill.transforms.text.words.orthography import Orthography
+from textmill.transforms.text.words.splitter import Splitter, find_words, split_words
 
 IGNORED = regex.compile(r"(?!\u200b)[\p{Default_Ignorable_Code_Point}\u0640]")
 
@@ -55,7 +56,7 @@ def test_words_match_their_definition(split, texts):
 
 def test_the_vocabulary_is_that_of_the_training_text_in_order(corpus_of, monkeypatch):
     monkeypatch.setattr(parsing, "PARTITION_BYTES", 2000)
-    monkeypatch.setattr(ranges, "RANGE_BYTES", 2000)
+    monkeypatch.setattr(disk_shuffle, "RANGE_BYTES", 2000)
     recipe = corpus_of([text.title() for text in sentences(60)], words={"min_count": 50})
     build(recipe, "corpus.validation=0.2", stage="words")
 
@@ -72,7 +73,7 @@ def test_counts_pass_32_bits(tmp_path):
     keys, out = pa.array(["a", "b", "a"], pa.large_string()), Writer(tmp_path, "key")
     part = Part(files=sums.write_counts(keys, np.array([2_000_000_000, 1, 1_000_000_000]), out))
 
-    (summed,) = sums.sum_counts(((0, ranges.BUCKETS), [part] * 5), out)
+    (summed,) = sums.sum_counts(((0, disk_shuffle.BUCKETS), [part] * 5), out)
 
     found = {row["key"]: row["count"] for row in summed.table("counts").to_pylist()}
     assert found == {"a": 15_000_000_000, "b": 5}

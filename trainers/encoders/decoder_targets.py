@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...schemas.tables import Edit
+from ...schemas.arrow.tables import Edit
 from ..neural.batches import Batch
 
 

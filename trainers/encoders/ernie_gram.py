@@ -11,18 +11,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...schemas import encoders
-from ...schemas.tables import Edit
-from ...transforms.text.arrays import Ragged, column
-from ...transforms.text.lexicon import LONGEST_NGRAM
+from ...schemas.arrow.tables import Edit
+from ...schemas.methods import encoders
+from ...transforms.text.kernels.arrays import Ragged, column
+from ...transforms.text.masking.lexicon import LONGEST_NGRAM
 from ..job import Job
 from ..neural import noise
 from ..neural.batches import Batch, Layout, Targets
 from ..neural.devices import send
 from ..neural.objective import Objective, summed_loss
-from ..neural.products import Linear, linear
-from ..neural.shape import Shape
-from ..neural.transformer import Stack
+from ..neural.transformer.model import Stack
+from ..neural.transformer.model_config import Shape
+from ..neural.transformer.onednn_linear import Linear, linear
 from .masked_lm import MaskedLM, States, TokenHead
 from .pretraining import pretrain
 from .queries import with_queries

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from ..neural.batches import Batch, Layout
 from ..neural.devices import send
-from ..neural.layers import norm_of
 from ..neural.objective import Objective, summed_loss
-from ..neural.products import Linear, linear
-from ..neural.shape import Shape
-from ..neural.transformer import Around, Stack, Transformer
+from ..neural.transformer.layers import norm_of
+from ..neural.transformer.model import Around, Stack, Transformer
+from ..neural.transformer.model_config import Shape
+from ..neural.transformer.onednn_linear import Linear, linear
 
 Places = tuple[np.ndarray, np.ndarray]  # rows and slots
 

@@ -12,15 +12,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...schemas.errors import TextmillError
-from ...schemas.language import Decoding
-from ...transforms.text.tokens import SENTINELS, Tokens
+from ...schemas.methods.language import Decoding
+from ...transforms.text.tokenizers.tokenizer import SENTINELS, Tokens
 from ..hub.checkpoint import Checkpoint
 from ..language.decoding import spelled, write
 from ..language.model import Writer
 from ..neural.batches import Layout
-from ..neural.blocks import Memory, Past
 from ..neural.objective import Objective
-from .blanks import Cloze, ClozeLoss, Filling, find_blanks, search
+from ..neural.transformer.blocks import Memory, Past
+from .fill_mask import Cloze, ClozeLoss, Filling, find_blanks, search
 from .masked_lm import MaskedLM
 from .t5 import T5
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
-from ...schemas.places import to_fill
-from ...transforms.text.tokens import Tokens
-from ..hub.starting import start_of
+from ...schemas.storage.paths import to_fill
+from ...transforms.text.tokenizers.tokenizer import Tokens
+from ..hub.load_init import start_of
 from ..job import Job
 from ..neural.devices import memory_advice, seed_on
-from ..neural.initialisation import initialise
 from ..neural.loop import fit
 from ..neural.objective import Objective
-from ..neural.shape import Shape
+from ..neural.transformer.initialisation import initialise
+from ..neural.transformer.model_config import Shape
 from .scores import examples_of, probe, score
 
 

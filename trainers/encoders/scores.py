@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ...transforms.text.shards import token_frequencies
-from ...transforms.text.tokens import Frame
+from ...transforms.text.tokenizers.shards import token_frequencies
+from ...transforms.text.tokenizers.tokenizer import Frame
+from ..distributed import Team
 from ..job import Job
 from ..neural.examples import Examples, LinkedExamples, OtherContexts
 from ..neural.loop import evaluate, own_batches
 from ..neural.objective import Objective
-from ..neural.replica import Replica
-from ..team import Team
+from ..neural.parallelize import Replica
 
 BASELINE_TOKENS = 2 << 20  # of training examples, whose answers are counted
 

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...schemas.errors import TextmillError
-from ...transforms.text.pretrained import read_tokenizer
-from ...transforms.text.tokens import Tokens
+from ...transforms.text.tokenizers.pretrained import read_tokenizer
+from ...transforms.text.tokenizers.tokenizer import Tokens
 from ..hub.checkpoint import Checkpoint, stored_tensors
 from ..hub.embedder import Embedder
 from ..hub.families import CONFIG
@@ -20,10 +20,10 @@ from ..hub.plain_weights import (
     require_plain_config,
     require_plain_tensors,
 )
-from ..neural.attention import HIDDEN
 from ..neural.batches import Layout
 from ..neural.devices import send
-from ..neural.transformer import Transformer
+from ..neural.transformer.attention import HIDDEN
+from ..neural.transformer.model import Transformer
 from .masked_lm import MaskedLM
 
 AT_ONCE = 32  # texts

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from ..job import Job
 from ..neural.batches import Batch, Targets
 from ..neural.devices import send
-from ..neural.layers import norm_of
 from ..neural.objective import summed_loss
-from ..neural.products import Linear
-from ..neural.shape import Shape
+from ..neural.transformer.layers import norm_of
+from ..neural.transformer.model_config import Shape
+from ..neural.transformer.onednn_linear import Linear
 from .masked_lm import MaskedLM, States, TokenHead
 from .pretraining import pretrain
 

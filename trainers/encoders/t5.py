@@ -6,15 +6,15 @@ import re
 import numpy as np
 from torch import Tensor
 
-from ...transforms.text.tokens import Tokens
+from ...transforms.text.tokenizers.tokenizer import Tokens
 from ..job import Job
 from ..neural.batches import Batch, Layout
-from ..neural.blocks import Memory, Past
 from ..neural.devices import send
 from ..neural.objective import Objective, summed_loss
-from ..neural.products import Linear, linear
-from ..neural.shape import Shape
-from ..neural.transformer import Stack, Transformer, mask_of
+from ..neural.transformer.blocks import Memory, Past
+from ..neural.transformer.model import Stack, Transformer, mask_of
+from ..neural.transformer.model_config import Shape
+from ..neural.transformer.onednn_linear import Linear, linear
 from .decoder_targets import decoder_targets
 from .pretraining import pretrain
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ...transforms.text.arrays import numbers
-from ..knowledge.entity_table import FILE, EntityTable
+from ...transforms.text.kernels.arrays import numbers
+from ..knowledge.vectors.entity_table import FILE, EntityTable
 from ..methods import load
 from ..vectors.model import unit_rows
 

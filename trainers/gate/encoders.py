@@ -6,7 +6,7 @@ from pathlib import Path
 
 import regex
 
-from ..encoders.blanks import Cloze
+from ..encoders.fill_mask import Cloze
 from ..methods import load
 from .score import FEWEST_WORDS, UNKNOWN_NATS, Context, Score
 

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import logsumexp
 
-from ...schemas.knowledge_tables import Mention
-from ...transforms.text.arrays import Ragged, column, pc
+from ...schemas.arrow.knowledge_tables import Mention
+from ...transforms.text.kernels.arrays import Ragged, column, pc
 from ...transforms.text.linking.spans import Spans
-from ..knowledge.blink import read_reranker
-from ..knowledge.entity_table import FILE, EntityTable
+from ..knowledge.vectors.blink import read_reranker
+from ..knowledge.vectors.entity_table import FILE, EntityTable
 from ..methods import load_linker
 from .score import Context, Score, first_texts
 

@@ -6,8 +6,8 @@ from itertools import accumulate, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from ...schemas.artifacts import Part
-from ...schemas.settings import Words
+from ...schemas.config.settings import Words
+from ...schemas.workspace.artifacts import Part
 
 # Fewer words or tokens than this cannot tell a good version from a ruined one.
 FEWEST_WORDS = 100

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...schemas.errors import TextmillError
 from ..methods import load
-from ..tasks.measures import MEASURES
+from ..tasks.metrics import MEASURES
 from .score import Context, Score
 
 RESAMPLES = 100

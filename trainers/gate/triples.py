@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from safetensors import safe_open
 
-from ...schemas.tables import Split
-from ...transforms.text.arrays import column, pc
+from ...schemas.arrow.tables import Split
+from ...transforms.text.kernels.arrays import column, pc
 from ...transforms.text.knowledge.base import KnowledgeBase
-from ..knowledge.entity_table import FILE, RELATIONS, EntityTable
-from ..knowledge.ranking import rank_triples
+from ..knowledge.vectors.entity_table import FILE, RELATIONS, EntityTable
+from ..knowledge.vectors.link_prediction import rank_triples
 from .score import Context, Score
 
 

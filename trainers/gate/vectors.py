@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ...transforms.text.arrays import Ragged, pc
-from ...transforms.text.words import Splitter, split_words
+from ...transforms.text.kernels.arrays import Ragged, pc
+from ...transforms.text.words.splitter import Splitter, split_words
 from ..methods import load
 from ..vectors.model import unit_rows
 from .score import FEWEST_WORDS, Context, Score

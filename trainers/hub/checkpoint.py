@@ -13,11 +13,11 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from ...schemas.errors import TextmillError
-from ...schemas.files import read_json, write_json
-from ...transforms.text.tokens import Tokens
+from ...schemas.storage.atomic import read_json, write_json
+from ...transforms.text.tokenizers.tokenizer import Tokens
 from ..neural.objective import Objective
-from ..neural.positions import frequencies_of, waves
-from ..neural.shape import Shape
+from ..neural.transformer.model_config import Shape
+from ..neural.transformer.positions import frequencies_of, waves
 from .families import FAMILIES, OURS, Config, new_config, read_shape, unwrapped, without_paths
 
 WEIGHTS, HEADS = "model.safetensors", "heads.safetensors"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...schemas.errors import TextmillError, suggest
-from ...schemas.files import read_json, write_json
+from ...schemas.storage.atomic import read_json, write_json
 
 FILE = "embedder.json"  # ours, since a model's folder has no folders in it
 MODULES = "modules.json"

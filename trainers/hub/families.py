@@ -6,9 +6,16 @@ from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from ...schemas.errors import TextmillError
-from ...schemas.places import is_url
-from ..neural.shape import GPT_LAYOUT, INIT_STD, LLAMA_LAYOUT, ROTARY_BASE, T5_LAYOUT, Shape
-from . import names
+from ...schemas.storage.paths import is_url
+from ..neural.transformer.model_config import (
+    GPT_LAYOUT,
+    INIT_STD,
+    LLAMA_LAYOUT,
+    ROTARY_BASE,
+    T5_LAYOUT,
+    Shape,
+)
+from . import weight_names
 
 Config = dict[str, Any]
 OURS = "textmill"  # the `model_type` of what `transformers` has no class for
@@ -169,25 +176,27 @@ class Family(NamedTuple):
     architecture: str  # the class that opens it
     base: str  # what the names of its body start with
     shape: Callable[[Config], Shape]
-    names: Callable[[Shape], names.Names]
+    names: Callable[[Shape], weight_names.Names]
     transposes: bool = False  # the matrices of its layers
 
 
 FAMILIES = {
-    "bert": Family("BertForMaskedLM", "bert.", _bert, lambda _: names.BERT),
+    "bert": Family("BertForMaskedLM", "bert.", _bert, lambda _: weight_names.BERT),
     "distilbert": Family(
-        "DistilBertForMaskedLM", "distilbert.", _distilbert, lambda _: names.DISTILBERT
+        "DistilBertForMaskedLM", "distilbert.", _distilbert, lambda _: weight_names.DISTILBERT
     ),
-    "roberta": Family("RobertaForMaskedLM", "roberta.", _roberta, lambda _: names.ROBERTA),
-    "xlm-roberta": Family("XLMRobertaForMaskedLM", "roberta.", _roberta, lambda _: names.ROBERTA),
+    "roberta": Family("RobertaForMaskedLM", "roberta.", _roberta, lambda _: weight_names.ROBERTA),
+    "xlm-roberta": Family(
+        "XLMRobertaForMaskedLM", "roberta.", _roberta, lambda _: weight_names.ROBERTA
+    ),
     "modernbert": Family(
-        "ModernBertForMaskedLM", "model.", _modernbert, lambda _: names.MODERNBERT
+        "ModernBertForMaskedLM", "model.", _modernbert, lambda _: weight_names.MODERNBERT
     ),
-    "t5": Family("T5ForConditionalGeneration", "", _t5, lambda shape: names.t5(shape.gated)),
-    "gpt2": Family("GPT2LMHeadModel", "transformer.", _gpt2, lambda _: names.GPT2, True),
-    "llama": Family("LlamaForCausalLM", "model.", _llama, lambda _: names.LLAMA),
+    "t5": Family("T5ForConditionalGeneration", "", _t5, lambda shape: weight_names.t5(shape.gated)),
+    "gpt2": Family("GPT2LMHeadModel", "transformer.", _gpt2, lambda _: weight_names.GPT2, True),
+    "llama": Family("LlamaForCausalLM", "model.", _llama, lambda _: weight_names.LLAMA),
     # These two are read only where textmill wrote them.
-    "roformer": Family("RoFormerForMaskedLM", "roformer.", _bert, lambda _: names.ROFORMER),
+    "roformer": Family("RoFormerForMaskedLM", "roformer.", _bert, lambda _: weight_names.ROFORMER),
     OURS: Family("", "", _ours, lambda _: {}),
 }
 

@@ -7,8 +7,8 @@ import shutil
 from pathlib import Path
 
 from ...schemas.errors import TextmillError
-from ...schemas.files import read_json, write_json, write_text
-from ...transforms.text.tokens import FILES
+from ...schemas.storage.atomic import read_json, write_json, write_text
+from ...transforms.text.tokenizers.tokenizer import FILES
 from .checkpoint import WEIGHTS
 from .embedder import Embedder
 from .families import CONFIG, OURS, TEXT_ONLY, unwrapped, without_paths

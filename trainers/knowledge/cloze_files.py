@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from ...schemas.config.knowledge import Table
 from ...schemas.errors import TextmillError
-from ...schemas.knowledge import Table
-from ...schemas.places import locate
-from ...schemas.sources import files_at
+from ...schemas.sources.listing import files_at
+from ...schemas.storage.paths import locate
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ...transforms.text.knowledge.items import Statement
 from ...transforms.text.knowledge.reading import read_items

@@ -14,23 +14,23 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...schemas import knowledge_models
+from ...schemas.arrow.knowledge_tables import NO_ENTITY
+from ...schemas.arrow.tables import Edit
 from ...schemas.errors import TextmillError
-from ...schemas.knowledge_tables import NO_ENTITY
-from ...schemas.tables import Edit
-from ...transforms.text.tokens import Tokens
+from ...schemas.methods import knowledge as knowledge_models
+from ...transforms.text.tokenizers.tokenizer import Tokens
 from ..job import Job
-from ..neural.attention import HIDDEN as NEVER
 from ..neural.batches import Batch, Layout, Mentions
 from ..neural.devices import send
-from ..neural.layers import Dropout
 from ..neural.objective import summed_loss
-from ..neural.shape import Shape
-from ..neural.transformer import Around
-from .attending import Attend, Grid
-from .entity_table import EntityTable
-from .reader import Reader, mentions_of, touched, train_reader
-from .rivals import chance_loss, rivals_of
+from ..neural.transformer.attention import HIDDEN as NEVER
+from ..neural.transformer.layers import Dropout
+from ..neural.transformer.model import Around
+from ..neural.transformer.model_config import Shape
+from .entity_attention import Attend, Grid
+from .entity_encoder import Reader, mentions_of, touched, train_reader
+from .in_batch_negatives import chance_loss, rivals_of
+from .vectors.entity_table import EntityTable
 
 RANDOM, HIDDEN = 0.05, 0.15  # of the alignments
 NEW = 5.0  # the rate of its own weights beside that of the rest, when going on from `init`

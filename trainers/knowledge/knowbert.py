@@ -8,20 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...schemas import knowledge_models
+from ...schemas.arrow.knowledge_tables import NO_ENTITY
 from ...schemas.errors import TextmillError
-from ...schemas.knowledge_tables import NO_ENTITY
-from ...transforms.text.tokens import Tokens
+from ...schemas.methods import knowledge as knowledge_models
+from ...transforms.text.tokenizers.tokenizer import Tokens
 from ..job import Job
-from ..neural.attention import HIDDEN
 from ..neural.batches import Batch, Layout, Mentions
 from ..neural.devices import send
-from ..neural.layers import norm_of
-from ..neural.shape import Shape
-from ..neural.transformer import Around
-from .attending import Attend, Grid
-from .entity_table import EntityTable
-from .reader import Reader, mentions_of, touched, train_reader
+from ..neural.transformer.attention import HIDDEN
+from ..neural.transformer.layers import norm_of
+from ..neural.transformer.model import Around
+from ..neural.transformer.model_config import Shape
+from .entity_attention import Attend, Grid
+from .entity_encoder import Reader, mentions_of, touched, train_reader
+from .vectors.entity_table import EntityTable
 
 MASK_ENTITY = -2
 MASKED, RANDOM = 0.8, 0.1  # of the mentions that have a hidden token

@@ -10,12 +10,12 @@ import numpy as np
 
 from ...schemas.lazy import resolve
 from ...transforms.text.linking.linker import Linker
-from ...transforms.text.tokens import Tokens
+from ...transforms.text.tokenizers.tokenizer import Tokens
 from ..encoders.model import Encoder, read_network
 from ..methods import METHODS
 from ..neural.batches import Layout, Mentions
-from ..neural.shape import Shape
-from .entity_table import FILE, EntityTable
+from ..neural.transformer.model_config import Shape
+from .vectors.entity_table import FILE, EntityTable
 
 NETWORKS = {"ernie-thu": ".ernie_thu:ErnieThu", "knowbert": ".knowbert:KnowBert"}
 BLANK = "\ufffc"  # what the linker sees of one

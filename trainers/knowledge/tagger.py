@@ -10,9 +10,9 @@ import pyarrow as pa
 import torch
 import torch.nn.functional as F
 
-from ...schemas.artifacts import File, Part
+from ...schemas.arrow.knowledge_tables import Mention
 from ...schemas.errors import TextmillError
-from ...schemas.knowledge_tables import Mention
+from ...schemas.workspace.artifacts import File, Part
 from ...transforms.text.linking.spans import Spans
 from ..encoders.model import read_network
 from ..neural.batches import Layout

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...schemas.tables import Edit
-from ...transforms.text.arrays import pc
+from ...schemas.arrow.tables import Edit
+from ...transforms.text.kernels.arrays import pc
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ..encoders.masked_lm import MaskedLM
 from ..encoders.pretraining import pretrain
@@ -16,7 +16,7 @@ from ..job import Job
 from ..neural.batches import Batch, Targets
 from ..neural.devices import send
 from ..neural.objective import Objective
-from ..neural.shape import Shape
+from ..neural.transformer.model_config import Shape
 
 USUAL_SHARE = 0.4  # of the mentions are replaced. At this threshold, both kinds count about alike
 

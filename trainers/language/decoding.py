@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ...schemas.language import Decoding
-from ...transforms.text.tokens import Tokens
+from ...schemas.methods.language import Decoding
+from ...transforms.text.tokenizers.tokenizer import Tokens
 
 # Holds some texts. Given the rows to go on with and their further ids, as [row, token], it gives
 # the log probabilities of what comes next, as [row, vocabulary]. The first call starts the rows.

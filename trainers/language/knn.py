@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
+from ...schemas.arrow.tables import Split
 from ...schemas.errors import TextmillError
-from ...schemas.files import read_json, write_json
-from ...schemas.language import KnnLm
-from ...schemas.places import to_fill
-from ...schemas.tables import Split
-from ...transforms.text.tokens import Tokens
-from ..hub.starting import start_of
+from ...schemas.methods.language import KnnLm
+from ...schemas.storage.atomic import read_json, write_json
+from ...schemas.storage.paths import to_fill
+from ...transforms.text.tokenizers.tokenizer import Tokens
+from ..hub.load_init import start_of
 from ..hub.text_only import reserve_for_textmill
 from ..job import Job
 from ..neural.batches import Batch

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ...schemas.language import Decoding
-from ...transforms.text.tokens import Tokens
+from ...schemas.methods.language import Decoding
+from ...transforms.text.tokenizers.tokenizer import Tokens
 from ..neural.batches import Mentions
 from .decoding import Reader, repeats, spelled, write, write_greedily
 

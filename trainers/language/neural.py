@@ -8,23 +8,23 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ...schemas.places import to_fill
-from ...transforms.text.shards import token_frequencies
-from ...transforms.text.tokens import Tokens
+from ...schemas.storage.paths import to_fill
+from ...transforms.text.tokenizers.shards import token_frequencies
+from ...transforms.text.tokenizers.tokenizer import Tokens
 from ..hub.checkpoint import Checkpoint
-from ..hub.starting import start_of
+from ..hub.load_init import start_of
 from ..job import Job
 from ..neural.batches import Batch, Layout
 from ..neural.devices import choose_device, memory_advice, seed_on
 from ..neural.loop import fit
-from ..neural.shape import Shape
+from ..neural.transformer.model_config import Shape
 from .decoding import Reader
-from .embeddings import start_from_vectors
-from .gpt import Gpt
 from .model import LanguageModel, Text
+from .networks.embeddings import start_from_vectors
+from .networks.gpt import Gpt
+from .networks.recurrent import Recurrent
 from .predictor import Follower, Predictor
 from .publishing import held_out_scores, tokens_of
-from .recurrent import Recurrent
 from .sequences import Sequences
 from .windows import windows
 

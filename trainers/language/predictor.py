@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...schemas.language import Remedies, gold_share
+from ...schemas.methods.language import Remedies, gold_share
 from ..neural import noise
 from ..neural.batches import Batch, Layout
-from ..neural.blocks import Past
 from ..neural.devices import send
 from ..neural.objective import Objective
-from ..neural.shape import Shape
+from ..neural.transformer.blocks import Past
+from ..neural.transformer.model_config import Shape
 from .decoding import REPEAT, write_greedily
-from .remedies import earlier_tokens, in_repeats, unlikelihood
-from .softmax import Softmax
+from .networks.softmax import Softmax
+from .unlikelihood import earlier_tokens, in_repeats, unlikelihood
 
 REHEARSED_TOKENS = 128  # of a prompt and what is written after it, for the penalty on repeats
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...schemas.artifacts import Part
-from ...schemas.tables import Split
-from ...transforms.text.arrays import Ragged, column, numbers
-from ...transforms.text.placing import Placed
-from ...transforms.text.tokens import Tokens
+from ...schemas.arrow.tables import Split
+from ...schemas.workspace.artifacts import Part
+from ...transforms.text.kernels.arrays import Ragged, column, numbers
+from ...transforms.text.masking.mention_offsets import Placed
+from ...transforms.text.tokenizers.tokenizer import Tokens
 from ..job import Job
 from ..neural.batches import Mentions
 from .model import LanguageModel, Score, Text

@@ -4,9 +4,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...transforms.text.arrays import Ragged, column
-from ...transforms.text.placing import Placed
-from ...transforms.text.tokens import Frame, Tokens
+from ...transforms.text.kernels.arrays import Ragged, column
+from ...transforms.text.masking.mention_offsets import Placed
+from ...transforms.text.tokenizers.tokenizer import Frame, Tokens
 from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions, Targets
 from ..neural.examples import Examples

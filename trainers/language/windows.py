@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...transforms.text.arrays import offsets_of, spread_ranges
+from ...transforms.text.kernels.arrays import offsets_of, spread_ranges
 from ..neural.batches import Batch, Layout, Mentions, Targets
 from .model import Text
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from ...transforms.text.arrays import Ragged, column
+from ...transforms.text.kernels.arrays import Ragged, column
 
 
 class Mentions(NamedTuple):

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from ...schemas.arrow.tables import Split
 from ...schemas.errors import TextmillError, suggest
-from ...schemas.places import Place
-from ...schemas.tables import Split
-from ...schemas.workspace import Workspace
-from ...transforms.text.arrays import column, numbers, offsets_of
+from ...schemas.storage.paths import Place
+from ...schemas.workspace.workspace import Workspace
+from ...transforms.text.kernels.arrays import column, numbers, offsets_of
 
 
 class ShardDataset(Dataset[torch.Tensor]):

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...schemas.compute import TrainCompute
+from ...schemas.config.compute import TrainCompute
 from ...schemas.errors import TextmillError
 
 

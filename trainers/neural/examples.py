@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...schemas.artifacts import Part
-from ...transforms.text.arrays import Ragged, column, offsets_of
-from ...transforms.text.jit import kernel
-from ...transforms.text.placing import Placed
-from ...transforms.text.random import seeds_of, uniforms
-from ...transforms.text.shards import shard_tokens
-from ...transforms.text.tokens import Frame
+from ...schemas.workspace.artifacts import Part
+from ...transforms.text.kernels.arrays import Ragged, column, offsets_of
+from ...transforms.text.kernels.jit import kernel
+from ...transforms.text.kernels.random import seeds_of, uniforms
+from ...transforms.text.masking.mention_offsets import Placed
+from ...transforms.text.tokenizers.shards import shard_tokens
+from ...transforms.text.tokenizers.tokenizer import Frame
 from .batches import Batch, Layout, Mentions, Targets
 
 

@@ -7,16 +7,16 @@ import numpy as np
 import torch
 
 from ...schemas.memory import reusing_memory
-from ...schemas.neural import Neural
+from ...schemas.methods.neural import Neural
 from ..checkpoints import Checkpoints
 from ..job import Job
-from ..journal import Journal
+from ..metrics_log import Journal
 from .batches import Batch, Groups, Stream
 from .devices import seed_on, send
 from .noise import Noise, drawing
 from .objective import Objective
 from .optimiser import Optimiser, decay_start, rate_at
-from .replica import Replica, whole
+from .parallelize import Replica, whole
 
 
 def fit(

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ...transforms.text.jit import kernel
-from ...transforms.text.random import mix, seeds_of, uniforms
+from ...transforms.text.kernels.jit import kernel
+from ...transforms.text.kernels.random import mix, seeds_of, uniforms
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from ...schemas.neural import Neural
-from ..team import Team
+from ...schemas.methods.neural import Neural
+from ..distributed import Team
 from .objective import Objective
-from .replica import assign, own_share, whole
+from .parallelize import assign, own_share, whole
 
 MOMENTUM = 0.95  # Muon's
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from .measures.labels import f1_of
+from .metrics.labels import f1_of
 
 
 @torch.no_grad()

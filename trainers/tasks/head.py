@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.words import spans_in
-from ...transforms.text.orthography import Orthography
+from ...transforms.text.words.orthography import Orthography
 from ..hub.checkpoint import TaskHead
 from ..hub.embedder import Embedder
 from ..hub.families import FAMILIES
-from ..neural.layers import Dropout
 from ..neural.objective import Objective
-from .bases import Passage, Source
-from .transformer_base import TransformerBase
-from .word_base import WordBase
+from ..neural.transformer.layers import Dropout
+from .backbones import Passage, Source
+from .transformer_backbone import TransformerBase
+from .word_backbone import WordBase
 
 NEW_RATE = 3e-3
 RATE_BY_WIDTH = 0.0384  # over a transformer's width

@@ -10,28 +10,28 @@ import numpy as np
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from ...schemas.config.tasks import OffsetRule
 from ...schemas.errors import TextmillError, suggest
-from ...schemas.files import read_json, write_json
-from ...schemas.tasks import OffsetRule
+from ...schemas.storage.atomic import read_json, write_json
 from ...transforms.text.labelled import read_examples
 from ...transforms.text.labelled.files import Example, Remarks
 from ...transforms.text.labelled.mentions import marked
 from ...transforms.text.labelled.spellings import refuse_numbers_for_names, refuse_respellings
 from ...transforms.text.labelled.splits import labels_in, unknown_labels
 from ...transforms.text.labelled.words import find_words
-from ...transforms.text.orthography import Orthography
-from ...transforms.text.tokens import FILES, require_unicode
+from ...transforms.text.tokenizers.tokenizer import FILES, require_unicode
+from ...transforms.text.words.orthography import Orthography
 from ..encoders.sentences import SentenceEmbedder
 from ..hub import embedder
 from ..hub.checkpoint import HEADS, TaskHead
 from ..hub.families import CONFIG, without_paths
 from ..hub.text_only import reserve_for_textmill
 from ..methods import TASKS
-from .bases import Source
+from .backbones import Source
 from .files import BASE, LEXICON, WEIGHTS, own_files
 from .head import Head, Setup
-from .measures import MEASURES
-from .measures.texts import chrf
+from .metrics import MEASURES
+from .metrics.texts import chrf
 from .networks import network_for
 
 _MENTIONS = {"relation": 2, "typing": 1}
@@ -152,7 +152,7 @@ class Tuned:
         if name in ("spans", "tags") and name not in truth[0]:
             raise TextmillError(f"This model gives {name}, and those examples have none.")
         if name == "scores":
-            from .classify import score_of
+            from .heads.classify import score_of
 
             truth = [{"label": score_of(example["label"])} for example in truth]
         scores = MEASURES[name].scores(rows := MEASURES[name].tally(truth, found))

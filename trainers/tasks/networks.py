@@ -6,7 +6,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.lazy import resolve
 
 if TYPE_CHECKING:  # a recipe is checked without torch
-    from .bases import Source
+    from .backbones import Source
     from .head import Head
 
 WORDS = ("vectors", "nothing", "recurrent")
@@ -60,7 +60,7 @@ def network_for(how: Any, source: "Source") -> "tuple[str, type[Head]]":
         shape = source.checkpoint.shape
         start = "gpt" if shape.causal else "t5" if shape.decoder_layers else "encoder"
     if fit := fitting(how, start):
-        return fit[0], resolve(f".{own[fit[0]][0]}", __package__)
+        return fit[0], resolve(f".heads.{own[fit[0]][0]}", __package__)
     others = [name for name, (_, starts) in own.items() if start in starts]
     able = " or ".join(called for kind, called in _CALLED.items() if fitting(how, kind))
     raise TextmillError(

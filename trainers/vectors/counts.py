@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from ...schemas.config.settings import Mix
 from ...schemas.errors import TextmillError
-from ...schemas.settings import Mix
-from ...schemas.vectors import Coals, Factored, Lsa, Ppmi
-from ...transforms.text.arrays import numbers
-from ...transforms.text.counts import Counts
-from ...transforms.text.lines import ids_of, vocabulary_of
-from ...transforms.text.mixing import scales_of
+from ...schemas.methods.vectors import Coals, Factored, Lsa, Ppmi
+from ...transforms.text.kernels.arrays import numbers
+from ...transforms.text.masking.mixing import scales_of
+from ...transforms.text.words.lines import ids_of, vocabulary_of
+from ...transforms.text.words.matrix import Counts
 from ..job import Job
-from ..journal import Journal
+from ..metrics_log import Journal
 from .publishing import publish, require_room, rotation
 from .svd import SPARE_DIRECTIONS, truncated_svd
 

@@ -11,10 +11,10 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from ...schemas.errors import TextmillError
-from ...transforms.text.lines import UNKNOWN_WORD
-from ...transforms.text.orthography import Orthography
-from .files import read_vectors
-from .subwords import Hashing, Subwords
+from ...transforms.text.words.lines import UNKNOWN_WORD
+from ...transforms.text.words.orthography import Orthography
+from .formats.writers import read_vectors
+from .word2vec.subwords import Hashing, Subwords
 
 Nearest = list[tuple[str, float]]
 

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from ...schemas.errors import TextmillError
 from ...schemas.memory import memory_here
-from ...schemas.places import to_fill
+from ...schemas.storage.paths import to_fill
 from ..job import Job
-from ..journal import History
 from ..methods import load_kind
+from ..metrics_log import History
 from ..tensors import slices, write_tensors
-from .files import read_vectors, write_vectors
+from .formats.writers import read_vectors, write_vectors
 from .model import unit_rows
 
 # What a refresh needs to go on, beside the vectors.

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...schemas.config.recipe import Evaluation
 from ...schemas.errors import TextmillError
-from ...schemas.places import children, locate
-from ...schemas.recipe import Evaluation
+from ...schemas.storage.paths import children, locate
 from ...transforms.text.readers.decoding import read_lines
 from .model import WordVectors, unit_rows
 

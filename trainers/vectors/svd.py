@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ...transforms.text.jit import kernel
-from .lanes import LANE_BYTES, fetch, load, new_rows, spread, store
+from ...transforms.text.kernels.jit import kernel
+from .word2vec.lanes import LANE_BYTES, fetch, load, new_rows, spread, store
 
 SPARE_DIRECTIONS = 28
 FETCH_AHEAD = 8  # cells

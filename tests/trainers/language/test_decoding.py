@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 
 from helpers import tokens_of
 from textmill.schemas.errors import TextmillError
-from textmill.schemas.language import Decoding
+from textmill.schemas.methods.language import Decoding
 from textmill.trainers.language.decoding import repeats, shaped, spelled, write
 
 CHANCES = np.array([0.15, 0.5, 0.05, 0.3])

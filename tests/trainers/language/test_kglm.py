@@ -12,7 +12,7 @@ from streams import take_in
 from helpers import build, write_jsonl
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
-from textmill.trainers.language.grounded import NEW, NONE, RELATED
+from textmill.trainers.language.kglm.network import NEW, NONE, RELATED
 from textmill.trainers.language.predictor import at_targets
 
 KGLM = {"method": "kglm", "steps": 120, "width": 32, "hidden": 32, "rate": 0.01, "warmup": 10}

@@ -8,8 +8,8 @@ import pytest
 from helpers import build, rows, sentences
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
-from textmill.trainers.language.smoothing import FALLBACK, discounts_of
-from textmill.transforms import histories
+from textmill.trainers.language.ngram.smoothing import FALLBACK, discounts_of
+from textmill.transforms.tokens import lm_ngrams
 
 WORDS = {"split": "whitespace", "lowercase": False, "min_count": 1}
 KINDS = {
@@ -49,7 +49,7 @@ def models(tmp_path_factory):
         "models": {name: {"method": "ngram", **keys} for name, keys in KINDS.items()},
     }
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(histories, "RANGE_ROWS", 200)
+        patch.setattr(lm_ngrams, "RANGE_ROWS", 200)
         return build(recipe).models
 
 

@@ -10,7 +10,7 @@ from checkpoints import save_checkpoint
 from helpers import ONE_THREAD, build, small_recipe
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
-from textmill.trainers.language.gpt import Gpt
+from textmill.trainers.language.networks.gpt import Gpt
 
 PROMPTS = ["bread butter and", "The anchor", "a"]
 WAYS = [{}, {"beams": 4}, {"beams": 3, "length_penalty": 2.0}, {"beams": 5, "length_penalty": 0.0}]

@@ -5,19 +5,19 @@ import pytest
 import torch
 from torch import nn
 
-from textmill.schemas import language
-from textmill.schemas.language import gold_share
-from textmill.trainers.language import softmax
-from textmill.trainers.language.bilm import BiLm
-from textmill.trainers.language.cells import Lstm
+from textmill.schemas.methods import language
+from textmill.schemas.methods.language import gold_share
 from textmill.trainers.language.model import Text
+from textmill.trainers.language.networks import softmax
+from textmill.trainers.language.networks.bilm import BiLm
+from textmill.trainers.language.networks.cells import Lstm
 from textmill.trainers.language.neural import plain_network
 from textmill.trainers.language.predictor import Follower
-from textmill.trainers.language.remedies import earlier_tokens, in_repeats
+from textmill.trainers.language.unlikelihood import earlier_tokens, in_repeats
 from textmill.trainers.language.windows import windows
 from textmill.trainers.neural.batches import Batch, Layout, Targets
 from textmill.trainers.neural.optimiser import Optimiser, orthogonalised
-from textmill.trainers.neural.shape import Shape
+from textmill.trainers.neural.transformer.model_config import Shape
 
 SMALL = {"width": 12, "hidden": 20, "dropout": 0, "length": 16}
 KINDS = {

@@ -20,7 +20,7 @@ from helpers import (
     topic_gap,
 )
 from textmill.schemas.errors import TextmillError
-from textmill.schemas.language import Lstm
+from textmill.schemas.methods.language import Lstm
 from textmill.trainers import load
 from textmill.trainers.language.knn import mixed, votes_of
 from textmill.trainers.language.sequences import Sequences

@@ -7,7 +7,7 @@ import pytest
 from labelled import tune
 
 from helpers import ENCODER, ONE_THREAD, build, write_jsonl
-from textmill.schemas.tasks import Labelling
+from textmill.schemas.config.tasks import Labelling
 from textmill.trainers import load
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.affixes import Affixes

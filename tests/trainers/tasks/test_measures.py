@@ -15,15 +15,15 @@ from sklearn import metrics as sklearn
 from torchmetrics.functional.text import squad
 
 from textmill.trainers.tasks.alignment import Aligner
-from textmill.trainers.tasks.comparing import Scored
-from textmill.trainers.tasks.coref import uncrossed
-from textmill.trainers.tasks.crf import Crf
-from textmill.trainers.tasks.measures import MEASURES
-from textmill.trainers.tasks.measures.texts import chrf
-from textmill.trainers.tasks.qa import best_span
-from textmill.trainers.tasks.transitions import Configuration, oracle
-from textmill.trainers.tasks.translator import Attention
-from textmill.trainers.tasks.trees import edmonds, eisner
+from textmill.trainers.tasks.heads.coref import uncrossed
+from textmill.trainers.tasks.heads.crf import Crf
+from textmill.trainers.tasks.heads.qa import best_span
+from textmill.trainers.tasks.heads.transitions import Configuration, oracle
+from textmill.trainers.tasks.heads.translator import Attention
+from textmill.trainers.tasks.heads.trees import edmonds, eisner
+from textmill.trainers.tasks.metrics import MEASURES
+from textmill.trainers.tasks.metrics.texts import chrf
+from textmill.trainers.tasks.significance import Scored
 from textmill.transforms.text.labelled.tags import spans_of
 from textmill.transforms.text.labelled.trees import is_tree
 from textmill.transforms.text.labelled.words import joined

@@ -9,8 +9,8 @@ from labelled import task_of, tune
 from helpers import ENCODER, ONE_THREAD, TOPICS, VECTORS, build, small_recipe, write_jsonl
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
+from textmill.trainers.tasks.heads.ulmfit import slanted
 from textmill.trainers.tasks.networks import NETWORKS
-from textmill.trainers.tasks.ulmfit import slanted
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks
 

@@ -1,6 +1,6 @@
 import pytest
 
-from textmill.schemas.corpus import Reading
+from textmill.schemas.config.corpus import Reading
 from textmill.transforms.text.readers import Reader, stream
 
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from textmill.schemas.tables import Split
+from textmill.schemas.arrow.tables import Split
 
 values = st.recursive(
     st.none() | st.booleans() | st.integers() | st.text('"\\[]{},:\n é', max_size=5),

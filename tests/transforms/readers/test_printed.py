@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from textmill.transforms.text.readers.printed import parse_printed, printed_list
+from textmill.transforms.text.readers.tabular.printed import parse_printed, printed_list
 
 TEXTS = st.text("ab é日'\"\\,[]{}.\n", max_size=30)
 VALUES = st.recursive(

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from textmill.schemas import TextmillError
-from textmill.schemas.corpus import TableOptions
+from textmill.schemas.config.corpus import TableOptions
 from textmill.transforms.text.readers.records import RecordFile
-from textmill.transforms.text.readers.tables import Expected
+from textmill.transforms.text.readers.tabular.rows import Expected
 
 ROWS = [{"code": "#a1", "river": "Aare"}, {"code": "b2", "river": "Upper Rhine"}]
 BODY = "#a1\tAare\nb2\tUpper Rhine\n"

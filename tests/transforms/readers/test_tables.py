@@ -10,7 +10,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from textmill.schemas.corpus import Reading
+from textmill.schemas.config.corpus import Reading
 from textmill.transforms.text.readers import Reader
 
 TEXTS = ["One, two; three.", 'She said "no" twice', "A third text"]

@@ -7,12 +7,12 @@ from itertools import count, takewhile
 import numpy as np
 import pyarrow as pa
 
-from ....schemas import knowledge_tables as tables
-from ....schemas.artifacts import File, Part
-from ....schemas.knowledge_tables import NO_ENTITY
-from ....schemas.tables import Split
-from ..arrays import Ragged, column, look_up, numbers, offsets_of, pc
-from ..distinct import long_hashes
+from ....schemas.arrow import knowledge_tables as tables
+from ....schemas.arrow.knowledge_tables import NO_ENTITY
+from ....schemas.arrow.tables import Split
+from ....schemas.workspace.artifacts import File, Part
+from ..kernels.arrays import Ragged, column, look_up, numbers, offsets_of, pc
+from ..kernels.distinct import long_hashes
 
 IRI = "^[a-z]+://"  # how one starts
 

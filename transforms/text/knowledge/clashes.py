@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ....schemas.errors import TextmillError
-from ..arrays import column, offsets_of, pc
+from ..kernels.arrays import column, offsets_of, pc
 from .base import IRI, take_rows
 from .rdf import BLANK_NODE
 

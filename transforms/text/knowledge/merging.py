@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ....schemas import knowledge_tables as tables
-from ..arrays import column, look_up, offsets_of, pc
+from ....schemas.arrow import knowledge_tables as tables
+from ..kernels.arrays import column, look_up, offsets_of, pc
 from .base import iri_ends, keys_of
 
 

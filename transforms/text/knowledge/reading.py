@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ....schemas.knowledge import Table
+from ....schemas.config.knowledge import Table
 from ..readers.fields import spell
-from ..readers.printed import printed_list
 from ..readers.records import Fault
+from ..readers.tabular.printed import printed_list
 from .base import IRI
 from .items import Entity, Item, Statement
 from .ntriples import read_ntriples

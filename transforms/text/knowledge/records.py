@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from ....schemas.knowledge import COLUMNS, Table
+from ....schemas.config.knowledge import COLUMNS, Table
 from ..readers.decoding import Unreadable
-from ..readers.dialects import DELIMITERS, HEADER_ROWS
 from ..readers.fields import SAMPLE_RECORDS, field_names, fold, value_at
 from ..readers.records import Fault, RecordFile
-from ..readers.tables import Expected
+from ..readers.tabular.dialects import DELIMITERS, HEADER_ROWS
+from ..readers.tabular.rows import Expected
 
 # The line, and a value for each of our columns. Those that the file lacks are None.
 Values = tuple[int, list[Any]]

@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from ....schemas import knowledge_tables as tables
-from ....schemas.artifacts import Part
-from ....schemas.tables import Split
-from ..arrays import column, numbers, pc
+from ....schemas.arrow import knowledge_tables as tables
+from ....schemas.arrow.tables import Split
+from ....schemas.workspace.artifacts import Part
+from ..kernels.arrays import column, numbers, pc
 from ..wiki.redirects import targets_of
 
 DESCRIPTION_CHARACTERS = 300

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from ..readers.records import Fault
-from ..readers.tables import Expected
+from ..readers.tabular.rows import Expected
 from .items import Entity, Item, Statement
 from .records import Opened
 

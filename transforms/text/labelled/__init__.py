@@ -5,9 +5,9 @@ A span is a start and an end that count characters. `words` is the spans of a te
 
 from collections.abc import Callable, Iterator, Sequence
 
+from ....schemas.config.tasks import Labelling
 from ....schemas.errors import TextmillError
-from ....schemas.sources import files_at
-from ....schemas.tasks import Labelling
+from ....schemas.sources.listing import files_at
 from .aligned import read_aligned
 from .answers import read_questions
 from .classes import read_classes, with_rejections

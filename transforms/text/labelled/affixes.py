@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
-from ..clitics import stems_of
+from ..words.clitics import stems_of
 from .files import Example
 from .words import spans_in
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..offsets import Mark, Offsets
 from ..readers.fields import fold, spell, value_at
-from ..readers.printed import parse_printed
+from ..readers.tabular.printed import parse_printed
 from .files import Example, LabelledFile
 from .marks import ENDS, find, mark_of, offsets_of, require
 from .words import list_at, text_at

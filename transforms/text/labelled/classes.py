@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..readers.fields import fold, spell, value_at
-from ..readers.printed import parse_printed
+from ..readers.tabular.printed import parse_printed
 from .files import REJECTED, Example, LabelledFile, Remarks
 from .words import TEXTS, find_words, text_at
 

@@ -11,15 +11,15 @@ from typing import Any
 
 import orjson
 
-from ....schemas.corpus import TableOptions
+from ....schemas.config.corpus import TableOptions
+from ....schemas.config.tasks import Labelling
 from ....schemas.errors import TextmillError
-from ....schemas.tasks import Labelling
 from ..readers import UNREAD, format_by_suffix, suffix_of
 from ..readers.decoding import Decoder, Unreadable
 from ..readers.encodings import encoding_advice, is_text
 from ..readers.fields import field_names, fold, spell, value_at
 from ..readers.records import Record, RecordFile
-from ..readers.tables import Expected
+from ..readers.tabular.rows import Expected
 
 Example = dict[str, Any]
 REJECTED = "_rejected"  # a record's field: its label is what an annotator said that it is not

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..offsets import Mark, Offsets
 from ..readers.fields import spell, value_at
-from ..readers.printed import parse_printed
+from ..readers.tabular.printed import parse_printed
 from .files import Example, LabelledFile
 from .marks import ENDS, STARTS, among_words, mark_of, offsets_of, require
 from .words import TEXTS, WORDS, Span, find_words, joined, list_at, text_at

@@ -10,10 +10,10 @@ from pathlib import Path
 import orjson
 import xxhash
 
-from ....schemas.artifacts import File, Part
+from ....schemas.config.tasks import SPLITS, Labels
 from ....schemas.errors import TextmillError
-from ....schemas.places import Place
-from ....schemas.tasks import SPLITS, Labels
+from ....schemas.storage.paths import Place
+from ....schemas.workspace.artifacts import File, Part
 from . import read_examples
 from .files import Example, Remarks
 from .spellings import refuse_misspellings, refuse_numbers_for_names

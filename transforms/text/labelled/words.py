@@ -7,10 +7,10 @@ from typing import Any
 
 import regex
 
-from ..orthography import SOUTHEAST_ASIAN, ZERO_WIDTH_SPACE, Orthography, Role
 from ..readers.fields import spell, value_at
-from ..readers.printed import parse_printed
-from ..segmenters import ICU, segment
+from ..readers.tabular.printed import parse_printed
+from ..words.orthography import SOUTHEAST_ASIAN, ZERO_WIDTH_SPACE, Orthography, Role
+from ..words.segmenters import ICU, segment
 from .files import Example
 
 Span = Sequence[int]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ....schemas import knowledge_tables as tables
-from ..arrays import numbers, pc
-from ..jit import kernel
-from ..random import mix
+from ....schemas.arrow import knowledge_tables as tables
+from ..kernels.arrays import numbers, pc
+from ..kernels.jit import kernel
+from ..kernels.random import mix
 from .atoms import CASELESS, LETTERED, UNSPACED, WORD, Atoms
 from .common_words import common_words
 

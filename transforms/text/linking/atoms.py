@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 import regex
 
-from ..arrays import Ragged, offsets_of
-from ..characters import character_table, code_point_at
-from ..clitics import TAKES_CLITICS
-from ..jit import inlined, kernel
-from ..orthography import (
+from ..kernels.arrays import Ragged, offsets_of
+from ..kernels.characters import character_table, code_point_at
+from ..kernels.jit import inlined, kernel
+from ..words.clitics import TAKES_CLITICS
+from ..words.orthography import (
     STRESS_MARKS,
     STRESSED_VOWELS,
     ZERO_WIDTH_SPACE,
@@ -26,7 +26,7 @@ from ..orthography import (
     Role,
     has_greek_accent,
 )
-from ..words import Splitter, find_words
+from ..words.splitter import Splitter, find_words
 
 WORD, DIGIT, LETTERED, UNSPACED = 1, 2, 4, 8  # DIGIT: it starts with one
 OPENS = 16  # a sentence or a line

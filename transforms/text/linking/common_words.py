@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import look_up
+from ..kernels.arrays import look_up
 from .atoms import Atoms
 
 

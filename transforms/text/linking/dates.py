@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.knowledge_tables import Mention
-from ..arrays import look_up
+from ....schemas.arrow.knowledge_tables import Mention
+from ..kernels.arrays import look_up
 from .atoms import BARRIER, DIGIT, JOINED, Atoms
 from .spans import Spans
 

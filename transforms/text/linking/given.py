@@ -7,13 +7,13 @@ from pathlib import PurePath
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.artifacts import Part
+from ....schemas.arrow.knowledge_tables import GIVEN, NAMED, Mention
+from ....schemas.arrow.tables import Split, document_name
 from ....schemas.errors import TextmillError
-from ....schemas.knowledge_tables import GIVEN, NAMED, Mention
-from ....schemas.tables import Split, document_name
-from ..arrays import column, numbers, spread_ranges
+from ....schemas.workspace.artifacts import Part
+from ..cleaning.normalization import normalise
+from ..kernels.arrays import column, numbers, spread_ranges
 from ..knowledge.base import KnowledgeBase, keys_of
-from ..normalising import normalise
 from ..offsets import CHARACTERS, UTF_16, Mark, Offsets, fits_better
 from ..wiki.redirects import targets_of
 from .spans import Spans

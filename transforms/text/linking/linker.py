@@ -8,15 +8,15 @@ import numpy as np
 import orjson
 import pyarrow as pa
 
-from ....schemas import knowledge_tables as tables
-from ....schemas.artifacts import Part
+from ....schemas.arrow import knowledge_tables as tables
+from ....schemas.arrow.knowledge_tables import NO_ENTITY, Mention
+from ....schemas.config.knowledge import Linking
 from ....schemas.errors import TextmillError
-from ....schemas.knowledge import Linking
-from ....schemas.knowledge_tables import NO_ENTITY, Mention
-from ..arrays import Ragged, look_up
+from ....schemas.workspace.artifacts import Part
+from ..kernels.arrays import Ragged, look_up
 from ..knowledge.base import KnowledgeBase
-from ..orthography import Orthography
-from ..words import Splitter
+from ..words.orthography import Orthography
+from ..words.splitter import Splitter
 from .aliases import Aliases, spell_ranges
 from .atoms import WITH_CLITICS, Atoms, mark_inner
 from .dates import find_dates

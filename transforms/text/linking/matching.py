@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....schemas.knowledge import Linking
-from ..arrays import Ragged, offsets_of
-from ..jit import inlined, kernel
-from ..random import mix
+from ....schemas.config.knowledge import Linking
+from ..kernels.arrays import Ragged, offsets_of
+from ..kernels.jit import inlined, kernel
+from ..kernels.random import mix
 from .aliases import (
     AMID,
     FAMILIAR,

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import regex
 
-from ..arrays import numbers
+from ..kernels.arrays import numbers
 
 _CLUSTER = regex.compile(r"\X")
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Ragged, column, numbers, offsets_of, spread_ranges
-from ..jit import kernel
+from ..kernels.arrays import Ragged, column, numbers, offsets_of, spread_ranges
+from ..kernels.jit import kernel
 from ..knowledge.base import KnowledgeBase
-from ..orthography import Orthography
+from ..words.orthography import Orthography
 from .atoms import BIN_BITS, Atoms
 from .common_words import common_words
 

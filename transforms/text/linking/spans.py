@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.knowledge_tables import GIVEN, NO_ENTITY, Mention
-from ..arrays import look_up, numbers
+from ....schemas.arrow.knowledge_tables import GIVEN, NO_ENTITY, Mention
+from ..kernels.arrays import look_up, numbers
 
 
 class Spans(NamedTuple):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import Ragged
-from ..clitics import Stem, is_chance_stem, stems_of
-from ..orthography import Orthography
+from ..kernels.arrays import Ragged
+from ..words.clitics import Stem, is_chance_stem, stems_of
+from ..words.orthography import Orthography
 from .aliases import Aliases
 from .atoms import WITH_CLITICS, Atoms
 from .matching import find_aliases, longest_aliases_with

@@ -8,10 +8,10 @@ from typing import Any
 import orjson
 from pydantic import TypeAdapter
 
-from ....schemas.corpus import Reading
+from ....schemas.arrow.tables import Split
+from ....schemas.config.corpus import Reading
 from ....schemas.lazy import resolve
-from ....schemas.places import locate
-from ....schemas.tables import Split
+from ....schemas.storage.paths import locate
 from .decoding import COMPRESSED_SUFFIXES, Decoder, Unreadable
 from .formats import Document, Format
 from .json_files import starts_with_a_record
@@ -23,10 +23,10 @@ FORMATS = {
     "markdown": (".pages:Markdown", ".md .markdown"),
     "html": (".pages:Html", ".html .htm .xhtml"),
     "json": (".json_files:Json", ".json .jsonl .ndjson"),
-    "csv": (".delimited:Csv", ".csv"),
-    "tsv": (".delimited:Tsv", ".tsv .tab"),
-    "parquet": (".columnar:Columnar", ".parquet .pq"),
-    "arrow": (".columnar:Columnar", ".arrow .arrows .feather .ipc"),
+    "csv": (".tabular.delimited:Csv", ".csv"),
+    "tsv": (".tabular.delimited:Tsv", ".tsv .tab"),
+    "parquet": (".tabular.columnar:Columnar", ".parquet .pq"),
+    "arrow": (".tabular.columnar:Columnar", ".arrow .arrows .feather .ipc"),
     "tagged": (".wrapped:Tagged", ""),
     "wet": (".wrapped:Wet", ".wet"),
     "subtitles": (".subtitles:Subtitles", ".srt .vtt"),

@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ....schemas.errors import TextmillError
-from ....schemas.places import Place, Url, locate
+from ....schemas.storage.paths import Place, Url, locate
 from .encodings import encoding_of, is_text, why_not_text
 
 if sys.version_info >= (3, 14):

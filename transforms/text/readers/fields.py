@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from ....schemas.corpus import EVERY_FIELD, EVERY_STRING, Reading
-from ....schemas.tables import Split
+from ....schemas.arrow.tables import Split
+from ....schemas.config.corpus import EVERY_FIELD, EVERY_STRING, Reading
 from .decoding import Unreadable
 from .formats import Document
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
-from ....schemas.corpus import Reading
-from ....schemas.tables import Split
+from ....schemas.arrow.tables import Split
+from ....schemas.config.corpus import Reading
 from .encodings import encoding_advice, is_text
 from .stream import Block, Stream
 

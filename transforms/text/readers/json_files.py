@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import orjson
 
-from ....schemas.corpus import Reading
+from ....schemas.config.corpus import Reading
 from .decoding import Unreadable
 from .encodings import is_text
 from .fields import SAMPLE_RECORDS, USUAL_TEXT_FIELDS, Fields, field_of, fold

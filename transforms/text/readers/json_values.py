@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..jit import kernel
+from ..kernels.jit import kernel
 
 _QUOTE, _BACKSLASH, _LINE_END, _SPACE, _COMMA, _COLON = b'"\\\n ,:'
 _OPEN, _CLOSE = b"{}"  # and, but for one bit, the square brackets

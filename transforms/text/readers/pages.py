@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import yaml
 
-from ....schemas.corpus import Reading
+from ....schemas.config.corpus import Reading
 from .encodings import is_text
 from .formats import Document, Format, broken
 from .plain import PlainText, divide

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from ....schemas.corpus import EVERY_STRING, Reading, TableOptions
+from ....schemas.config.corpus import EVERY_STRING, Reading, TableOptions
 from ....schemas.errors import TextmillError
-from ....schemas.places import locate
+from ....schemas.storage.paths import locate
 from . import COLUMNAR_MAGIC, UNREAD, format_by_suffix, suffix_of
-from .columnar import metadata_of, records_of
 from .decoding import Decoder, Unreadable
 from .encodings import encoding_advice, is_text
 from .json_files import Json
 from .stream import SAMPLE_BYTES, Block, Stream
-from .tables import DelimitedTable, Expected
+from .tabular.columnar import metadata_of, records_of
+from .tabular.rows import DelimitedTable, Expected
 
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\[\]])')
 _CORPUS_KEY = re.compile(rf"\bcorpus\.(?={'|'.join(TableOptions.model_fields)})")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
-from ....schemas.corpus import Reading
+from ....schemas.config.corpus import Reading
 from .encodings import is_text
 from .formats import Document, Format, broken
 from .pages import visible_text

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Self
 from xml.etree import ElementTree
 
-from ....schemas.corpus import Reading
-from ....schemas.tables import Split
+from ....schemas.arrow.tables import Split
+from ....schemas.config.corpus import Reading
 from ..readers.decoding import Unreadable
 from ..readers.formats import Document, Format, Page, broken
 from ..readers.stream import SAMPLE_BYTES, Block, Stream

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from ..arrays import column, look_up, numbers, pc
+from ..kernels.arrays import column, look_up, numbers, pc
 
 
 def follow(redirects: pa.Table) -> list[pa.Array | np.ndarray]:

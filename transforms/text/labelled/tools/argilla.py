@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from ...readers.printed import parse_printed
+from ...readers.tabular.printed import parse_printed
 from ..files import LabelledFile, Record
 from ..words import list_at
 from .annotations import NOT_ANNOTATED, Annotation, Fields, are_spans

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from .....schemas.errors import TextmillError
-from .....schemas.places import Place, locate
+from .....schemas.storage.paths import Place, locate
 from ...readers.fields import spell
-from ...readers.printed import parse_printed
 from ...readers.records import RecordFile
+from ...readers.tabular.printed import parse_printed
 from ..files import LabelledFile, Record
 
 INFO = "dataset_info.json"

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...readers.fields import spell
-from ...readers.printed import parse_printed
+from ...readers.tabular.printed import parse_printed
 from ..files import LabelledFile, Record
 from .annotations import NOT_ANNOTATED, Annotation, Fields, are_spans
 

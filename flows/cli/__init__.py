@@ -1,0 +1,1 @@
+"""The command line's arguments and output. Commands import what they need when they run."""

@@ -1,0 +1,1 @@
+"""What the commands do with published models and with a workspace."""

@@ -1,0 +1,51 @@
+"""What `textmill export` does."""
+
+import tempfile
+from pathlib import Path
+
+from ...schemas.errors import TextmillError, explaining_a_full_disk, suggest
+from ...schemas.storage.atomic import atomic
+from ...schemas.storage.paths import Place, copy_file, locate, on_disk, relative
+from ...schemas.workspace.versions import find_model
+from ...trainers.integrity import require_intact
+from ...trainers.methods import load_kind
+from ...trainers.vectors.formats import import_export
+from .output_paths import require_writable
+
+TEXT_ONLY = "text-only"
+
+
+def export(model: str, format: str, output: str, force: bool) -> str:
+    """Says what it has written."""
+    if format not in (formats := [*import_export.FORMATS, TEXT_ONLY]):
+        raise TextmillError(f"There is no format {format!r}. {suggest(format, formats)}")
+    place = locate(output)
+    with explaining_a_full_disk(output):
+        if format == TEXT_ONLY:
+            _export_text_only(model, place, force)
+            return f"Wrote the transformer alone to {output}. Its README.md says what it lacks."
+        _require_room(import_export.files_of(format, place), model, place, force)
+        vectors = load_kind(model, "vectors")
+        import_export.export(vectors, format, place)
+        return f"Wrote {len(vectors):,} words to {output}"
+
+
+def _export_text_only(model: str, folder: Place, force: bool) -> None:
+    from ...trainers.hub.text_only import write_text_only
+
+    with on_disk(find_model(model)) as source, tempfile.TemporaryDirectory() as scratch:
+        require_intact(source, model)
+        write_text_only(source, model, draft := Path(scratch))
+        files = {folder / relative(f, draft): f for f in sorted(draft.rglob("*")) if f.is_file()}
+        _require_room([*files], model, folder, force)
+        for target, file in files.items():
+            with atomic(target) as temporary:
+                copy_file(file, temporary)
+
+
+def _require_room(files: list[Place], model: str, output: Place, force: bool) -> None:
+    if files != [output] and output.is_file():
+        raise TextmillError(f"{output} is a file, and this format is a folder. Choose another.")
+    if folder := next((file for file in files if isinstance(file, Path) and file.is_dir()), None):
+        raise TextmillError(f"{folder} is a folder. Name the file to write.")
+    require_writable(files, [model], force)

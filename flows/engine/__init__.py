@@ -1,0 +1,1 @@
+"""A run of a recipe, from its graph to its published models."""

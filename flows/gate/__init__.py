@@ -1,0 +1,1 @@
+"""Decides whether a new version of a model may replace the published one."""

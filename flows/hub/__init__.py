@@ -1,0 +1,1 @@
+"""The pretrained checkpoints that a recipe starts from."""

@@ -1,0 +1,1 @@
+"""Prefect's tasks, deployments, parameter forms and servers."""

@@ -1,0 +1,151 @@
+"""`textmill serve`: Prefect's server, its UI and a worker, with recipes deployed to them."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from ...schemas.config.loading import load_recipe
+from ...schemas.errors import TextmillError
+from ..engine.graph import Graph
+from ..reaper import end, guarding
+from ..telemetry import keep_prefect_at_home
+from ..terminal import Display
+
+POOL = "textmill"
+START_SECONDS = 300
+MISSING_SECONDS = 10  # an editor takes a file away only for a moment, as it saves it
+_DEFAULTS = {
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    "PREFECT_WORKER_QUERY_SECONDS": "2",
+    "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
+}
+
+
+def serve(recipes: Sequence[Path], port: int) -> None:
+    """Returns after Ctrl-C. A recipe that is edited meanwhile is deployed again."""
+    names = [path.stem for path in recipes]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise TextmillError(f"Two recipes are named {twice[0]}. Rename one of them.")
+    for path in recipes:
+        Graph(load_recipe(path), None)
+    _require_free(port)
+    address, display = f"http://127.0.0.1:{port}", Display()
+    keep_prefect_at_home()
+    os.environ.update(_DEFAULTS | dict(os.environ), PREFECT_API_URL=f"{address}/api")
+    os.environ.update(PREFECT_SERVER_UI_API_URL="/api")  # so it also works through an SSH tunnel
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
+
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        from prefect.settings import get_current_settings
+
+        from .deployments import withdraw_abandoned
+        from .run_states import cancel_runs_of, close_dead_runs
+
+        (home := get_current_settings().home).mkdir(parents=True, exist_ok=True)
+        (log := home / f"textmill-serve-{port}.log").write_bytes(b"")
+        # Prefect would copy the UI's files into its own package, which may be read-only.
+        os.environ.setdefault("PREFECT_UI_STATIC_DIRECTORY", str(home / "textmill-ui"))
+        display.say(f"Starting Prefect. Its messages go to {log}")
+        server = stack.enter_context(_running([f"{__package__}.server", str(port)], log))
+        _prepare(server, log)
+        close_dead_runs(POOL)
+        stack.callback(close_dead_runs, POOL)
+        served = [_Served(path, display) for path in recipes]
+        withdraw_abandoned(POOL, display.say)
+        worker = stack.enter_context(_running(["prefect", "worker", "start", "--pool", POOL], log))
+        stack.callback(cancel_runs_of, psutil.Process(worker.pid), POOL, display.say)
+        display.console.print(f"The UI is at {address}/v2/deployments. Ctrl-C ends it all.")
+        while server.poll() is None and worker.poll() is None:
+            time.sleep(1)
+            for recipe in served:
+                recipe.follow()
+        raise TextmillError(f"Prefect has stopped. The cause is in {log}.")
+
+
+def _require_free(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        raise TextmillError(
+            f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Choose another "
+            "with --port, or use `textmill deploy` with the server that is there."
+        ) from None
+
+
+@contextmanager
+def _running(module: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """Out of Ctrl-C's reach, so that the runs end first and the server hears of it."""
+    command = [sys.executable, "-P", "-m", *module]
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+    with guarding([handle := psutil.Process(process.pid)]):
+        try:
+            yield process
+        finally:
+            end(handle)
+            process.wait()
+
+
+def _prepare(server: subprocess.Popen[bytes], log: Path) -> None:
+    from prefect import get_client
+    from prefect.client.schemas.actions import WorkPoolCreate
+    from prefect.exceptions import ObjectAlreadyExists
+    from prefect.workers.process import ProcessWorker
+
+    deadline = time.monotonic() + START_SECONDS
+    with get_client(sync_client=True) as client:
+        while client.api_healthcheck():
+            if server.poll() is not None or time.monotonic() > deadline:
+                raise TextmillError(f"Prefect's server did not start. The cause is in {log}.")
+            time.sleep(0.3)
+        template = ProcessWorker.get_default_base_job_template()
+        with suppress(ObjectAlreadyExists):
+            client.create_work_pool(
+                WorkPoolCreate(name=POOL, type="process", base_job_template=template)
+            )
+
+
+class _Served:
+    """A recipe's file, which the deployments follow."""
+
+    def __init__(self, path: Path, display: Display):
+        self._path, self._display = path, display
+        self._text: bytes | None = path.read_bytes()  # None while it is withdrawn
+        self._last_read = time.monotonic()
+        self._deploy()
+
+    def follow(self) -> None:
+        from .deployments import withdraw
+
+        try:
+            text = self._path.read_bytes()
+        except OSError:
+            if self._text is not None and time.monotonic() - self._last_read > MISSING_SECONDS:
+                withdraw(self._path.stem, self._display.say)
+                self._text = None
+            return
+        changed, self._text, self._last_read = text != self._text, text, time.monotonic()
+        try:
+            if changed:
+                self._deploy()
+        except TextmillError as error:
+            self._display.say(f"{error} The deployments stay as they were.")
+
+    def _deploy(self) -> None:
+        from .deployments import deploy
+
+        path, say = self._path, self._display.say
+        folder = path.absolute().parent
+        names = deploy(load_recipe(path), path.stem, POOL, folder=folder, served=True, say=say)
+        say(f"Deployed {', '.join(names)}")

@@ -1,0 +1,112 @@
+"""`report.html`: one page about a workspace, which needs no other file."""
+
+import time
+from importlib.resources import files
+from itertools import islice
+from typing import Any
+
+import jinja2
+
+from ...schemas.config.corpus import UNMATCHED
+from ...schemas.errors import TextmillError
+from ...schemas.storage.atomic import read_json, write_text
+from ...schemas.workspace.ledger import Ledger
+from ...schemas.workspace.workspace import Record, Workspace
+from ...trainers.methods import TRAINERS
+from ...trainers.tasks.files import ATTENTION
+from ..engine.stages import MODEL
+from ..incremental.freshness import describe_freshness
+from ..incremental.provenance import excluded_in
+from ..show.rows import read_rows
+from .corpus_report import describe_corpus
+from .curves import as_uri, draw_curves, draw_scores
+from .formatting import duration, edit_label, metric_lines, record_line
+from .freshness_formatting import backlog_rows, drift_line, version_rows
+from .knowledge_report import describe_knowledge
+from .redaction import Redactor
+from .task_comparison import tables_of, tuned_in
+from .word_map import HEIGHT, WIDTH
+
+MASKED_EXAMPLES, NGRAMS_SHOWN = 6, 60
+_SIGNATURE = b"A textmill workspace"
+
+
+def write_report(workspace: Workspace) -> None:
+    """People pass it on, so it has no text that was left out, no excluded id and no local path."""
+    if workspace.report.exists() and _SIGNATURE not in workspace.report.read_bytes():
+        raise TextmillError(f"{workspace.report} is not textmill's report. Move it, and run again.")
+    state, ledger = workspace.read_state(), Ledger.read(workspace.ledger)
+    redactor, freshness = Redactor(state.inputs, state.variables), describe_freshness(workspace)
+    stages = {name: _shared(record, redactor) for name, record in state.stages.items()}
+    state.forget_outdated()  # what was made of earlier documents may have text that is left out now
+    intact = {name: record for name, record in state.stages.items() if workspace.is_intact(record)}
+    tuned = {name: folder for name, folder in tuned_in(workspace).items() if name in intact}
+    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    pages.filters |= {"duration": duration, "summary": record_line, "count": "{:,}".format}
+    pages.filters["label"] = edit_label
+    template = files(__package__ or "").joinpath("report.html").read_text("utf-8")
+    page = pages.from_string(template).render(
+        title=redactor.name(workspace.root.name),
+        stages=stages,
+        written=time.strftime("%Y-%m-%d %H:%M %Z"),
+        backlog=backlog_rows(freshness),
+        drift=drift_line(freshness["drift"]),
+        set_aside=[*map(redactor.text, freshness["set_aside"])],
+        histories={
+            name: redactor.fields([*version_rows(model), model["refusal"]])
+            for name, model in freshness["models"].items()
+        },
+        map_size=(WIDTH, HEIGHT),
+        corpus=describe_corpus(workspace, intact, redactor),
+        knowledge=describe_knowledge(workspace, intact),
+        longest=max(0.001, *(record.seconds for record in stages.values())),
+        models={
+            name: _model(workspace, stages[name], ledger, redactor)
+            for name, record in intact.items()
+            if record.stage == MODEL
+        },
+        comparisons=[(t, as_uri(draw_scores([t]))) for t in tables_of(tuned)],
+        masks=_first_rows(workspace, intact, "masks", MASKED_EXAMPLES),
+        lexicons=_first_rows(workspace, intact, "lexicon", NGRAMS_SHOWN),
+    )
+    write_text(workspace.report, page)
+
+
+def _first_rows(
+    workspace: Workspace, records: dict[str, Record], stage: str, count: int
+) -> dict[str, list[Any]]:
+    names = (name for name, record in records.items() if record.stage == stage)
+    return {name: list(islice(read_rows(workspace, name), count)) for name in names}
+
+
+def _shared(record: Record, redactor: Redactor) -> Record:
+    notes = [redactor.text(note) for note in record.notes if not note.startswith(UNMATCHED)]
+    return record.model_copy(update={"notes": notes, "settings": redactor.fields(record.settings)})
+
+
+def _model(
+    workspace: Workspace, record: Record, ledger: Ledger, redactor: Redactor
+) -> dict[str, Any]:
+    folder, method = workspace.root / record.path, TRAINERS[record.settings["method"]].settings
+    history = read_json(folder / "history.json")
+    has_excluded_text = bool(excluded_in(workspace.manifest(record.path), ledger))
+
+    def sample(name: str, otherwise: Any) -> Any:
+        """Of its words."""
+        is_shown = (folder / name).exists() and not has_excluded_text
+        return read_json(folder / name) if is_shown else otherwise
+
+    return {
+        "summary": method.__doc__,
+        "version": folder.name,
+        "settings": {
+            key: value
+            for key, value in record.settings.items()
+            if key not in ("words", "normalize", "refresh") and value not in (None, {}, "")
+        },
+        "metrics": metric_lines(redactor.fields(read_json(folder / "metrics.json"))),
+        "curves": draw_curves(history, record.settings["method"]) if history else None,
+        "neighbors": sample("neighbors.json", {}),
+        "attention": sample(ATTENTION, None),
+        "map": sample("map.json", []),
+    }

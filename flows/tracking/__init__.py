@@ -1,0 +1,1 @@
+"""Follows a training, and passes its metrics to experiment trackers."""

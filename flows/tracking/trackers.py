@@ -1,0 +1,122 @@
+"""TensorBoard, MLflow and Weights & Biases. A tracker is a class and a line in `TRACKERS`."""
+
+import os
+import re
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...schemas.errors import TextmillError
+
+Record = dict[str, float]
+
+
+class Subject(NamedTuple):
+    project: str
+    model: str
+    key: str
+    settings: dict[str, Any]
+
+
+class Tracker:
+    """Keeps its files in `folder`, unless the environment names a server."""
+
+    def __init__(self, subject: Subject, folder: Path):
+        raise NotImplementedError
+
+    def log(self, records: list[Record]) -> None:
+        raise NotImplementedError
+
+    def close(self, scores: Record | None) -> None:
+        """A training that failed has no scores."""
+        raise NotImplementedError
+
+
+class TensorBoard(Tracker):
+    def __init__(self, subject: Subject, folder: Path):
+        from tensorboard.summary import Writer
+
+        self._writer = Writer(str(folder))
+
+    def log(self, records: list[Record]) -> None:
+        for step, values in map(_split, records):
+            for name, value in values.items():
+                self._writer.add_scalar(name, value, step)
+        self._writer.flush()
+
+    def close(self, scores: Record | None) -> None:
+        self._writer.close()
+
+
+class MLflow(Tracker):
+    def __init__(self, subject: Subject, folder: Path):
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+        from mlflow import MlflowClient
+        from mlflow.entities import Param
+
+        server = os.environ.get("MLFLOW_TRACKING_URI")
+        self._client = client = MlflowClient(server or f"sqlite:///{folder / 'mlflow.db'}")
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME", subject.project)
+        found, files = client.get_experiment_by_name(name), None if server else folder.as_uri()
+        experiment = found.experiment_id if found else client.create_experiment(name, files)
+        tags = {"textmill.key": subject.key}
+        self._run = client.create_run(experiment, tags=tags, run_name=subject.model).info.run_id
+        client.log_batch(self._run, params=[Param(k, str(v)) for k, v in subject.settings.items()])
+
+    def log(self, records: list[Record]) -> None:
+        from mlflow.entities import Metric
+
+        now = int(1000 * time.time())
+        metrics = [
+            Metric(re.sub(r"[^\w/ -]", "_", name), value, now, step)
+            for step, values in map(_split, records)
+            for name, value in values.items()
+        ]
+        for start in range(0, len(metrics), 1000):  # the most that a request may hold
+            self._client.log_batch(self._run, metrics[start : start + 1000])
+
+    def close(self, scores: Record | None) -> None:
+        self.log([{"step": 0} | (scores or {})])
+        self._client.set_terminated(self._run, "FAILED" if scores is None else "FINISHED")
+
+
+class WeightsAndBiases(Tracker):
+    def __init__(self, subject: Subject, folder: Path):
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        import wandb
+
+        mode: Any = os.environ.get("WANDB_MODE")
+        self._run = wandb.init(
+            project=os.environ.get("WANDB_PROJECT", re.sub(r"[^\w.-]", "-", subject.project)),
+            name=subject.model,
+            config=subject.settings | {"key": subject.key},
+            dir=folder,
+            mode=mode or ("online" if os.environ.get("WANDB_API_KEY") else "offline"),
+            reinit="create_new",
+            settings=wandb.Settings(silent=True, console="off", x_disable_stats=True),
+        )
+
+    def log(self, records: list[Record]) -> None:
+        for step, values in map(_split, records):
+            self._run.log(values, step=step)
+
+    def close(self, scores: Record | None) -> None:
+        self._run.summary.update(scores or {})
+        self._run.finish(exit_code=int(scores is None))
+
+
+TRACKERS = {"tensorboard": TensorBoard, "mlflow": MLflow, "wandb": WeightsAndBiases}
+
+
+def require_trackers(names: list[str]) -> None:
+    for name in names:
+        if not find_spec(name):
+            raise TextmillError(
+                f"tracking: {name} is not installed. Run: pip install 'textmill[{name}]'"
+            )
+
+
+def _split(record: Record) -> tuple[int, Record]:
+    return int(record["step"]), {name: v for name, v in record.items() if name != "step"}

@@ -1,0 +1,1 @@
+"""The Arrow schemas of the files that stages write."""

@@ -1,0 +1,1 @@
+"""Finds the user's input files and identifies their content."""

@@ -1,0 +1,65 @@
+"""Files that are whole or absent, and their checksums."""
+
+import json
+import os
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from .paths import Place, Url
+
+TEMPORARY_SUFFIX = ".textmill-tmp"
+
+
+def temporary_name(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex[:12]}{TEMPORARY_SUFFIX}")
+
+
+@contextmanager
+def atomic(path: Place, sync: bool = True) -> Iterator[Path]:
+    """A name to write under. The file takes the place of `path` once the block has succeeded."""
+    if isinstance(path, Url):
+        with tempfile.TemporaryDirectory(prefix="textmill-") as folder:
+            yield Path(folder, "upload")
+            path.upload(Path(folder, "upload"))
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = temporary_name(path)
+    try:
+        yield temporary
+        if sync:
+            flush(temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def write_text(path: Place, text: str, sync: bool = True) -> None:
+    with atomic(path, sync) as temporary:
+        temporary.write_bytes(text.encode())
+
+
+def write_json(path: Place, value: Any, sync: bool = True) -> None:
+    write_text(path, json.dumps(value, indent=1) + "\n", sync)
+
+
+def read_json(path: Place) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def checksum(path: Place) -> str:
+    digest = xxhash.xxh3_128()
+    with path.stream() if isinstance(path, Url) else path.open("rb", buffering=0) as file:
+        while block := file.read(1 << 18):
+            digest.update(block)
+    return digest.hexdigest()

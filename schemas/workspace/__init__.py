@@ -1,0 +1,1 @@
+"""The workspace's stored format: artifacts, model versions, the ledger and the state."""

@@ -1,0 +1,1 @@
+"""The knowledge graph language model (Logan et al. 2019)."""

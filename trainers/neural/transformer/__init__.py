@@ -1,0 +1,1 @@
+"""One transformer that serves every supported family of models."""

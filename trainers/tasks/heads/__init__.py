@@ -1,0 +1,1 @@
+"""The network of each kind of task."""

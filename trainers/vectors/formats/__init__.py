@@ -1,0 +1,1 @@
+"""Reads and writes other tools' files of vectors."""

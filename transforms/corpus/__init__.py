@@ -1,0 +1,1 @@
+"""The stages that turn source files into cleaned documents and chunks."""

@@ -1,0 +1,44 @@
+"""The `chunks` stage: text as ids of distinct chunks, so that later stages see each only once."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+
+from ...schemas.arrow import tables
+from ...schemas.arrow.tables import Split
+from ...schemas.workspace.artifacts import Part
+from ..engine.steps import Stage
+from ..engine.store import Writer
+from ..text.kernels.arrays import Ragged, column, histogram, numbers
+from ..text.words.chunks import CHUNK_LANGUAGES, cut_chunks, separate_languages
+
+
+class CutChunks(Stage):
+    """Partitions of documents in. Out, each one's `dictionary`, and its kept text as `chunks`."""
+
+    name = "chunks"
+
+    def expand(self, input_or_inputs: Any) -> Any:
+        return (
+            input_or_inputs
+            | "Take text" >> beam.Map(Part.only, "documents", "selection")
+            | "Cut and number" >> self.each(cut_partition)
+        )
+
+
+def cut_partition(partition: Part, out: Writer) -> Iterator[Part]:
+    splits = numbers(partition.table("selection"), "split")
+    kept = np.flatnonzero(splits <= Split.TEST)
+    texts = column(partition.table("documents"), "text")
+    if len(kept) < len(splits):
+        texts, splits = texts.take(pa.array(kept)), splits[kept]
+    dictionary, documents, languages = separate_languages(*cut_chunks(Ragged.of(texts)))
+    counts = histogram(documents, splits == Split.TRAIN, len(dictionary))
+    files = out.table("dictionary", tables.DICTIONARY, dictionary, counts)
+    files |= out.table("chunks", tables.CHUNKS, kept, splits, documents.as_lists())
+    if languages is not None:
+        files |= out.table("languages", CHUNK_LANGUAGES, languages)
+    yield partition.holding(files, chunks=len(documents.values), dictionary_entries=len(dictionary))

@@ -1,0 +1,88 @@
+"""A changed file that cannot be read keeps the documents that the workspace has of it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute
+
+from ...schemas.arrow import tables
+from ...schemas.arrow.tables import Split
+from ...schemas.workspace.artifacts import File, Part
+from ...schemas.workspace.ledger import UnreadableFile
+from ..engine.store import Unkeyed, Writer
+from ..text.kernels.arrays import column, numbers
+from .exclusions import Exclusions
+
+pc: Any = pyarrow.compute
+
+
+@dataclass(frozen=True)
+class LastGood(Unkeyed):
+    """By source path, the partitions of the last `documents` artifact that have its rows."""
+
+    partitions: Mapping[str, Sequence[Part]]
+
+    @classmethod
+    def of(cls, paths: Sequence[str], partitions: Sequence[Part]) -> "LastGood":
+        found: dict[str, list[Part]] = {}
+        for part in partitions if paths else ():
+            sources = part.columns("documents", "source")["source"].unique().to_pylist()
+            for path in set(paths).intersection(sources):
+                found.setdefault(path, []).append(part.only("documents", "links", "redirects"))
+        return cls(found)
+
+
+def copy_last_good(
+    file: UnreadableFile, exclusions: Exclusions, last: LastGood, out: Writer
+) -> Iterator[Part]:
+    """Gives partitions as parsing would. What has been excluded since loses its text."""
+    for index, part in enumerate(last.partitions[file.path]):
+        stored = part.table("documents")
+        lines = numbers(stored, "line")
+        is_wanted = np.asarray(pc.equal(stored["source"].cast(pa.string()), file.path), bool)
+        is_wanted &= (lines >= file.pieces[0].line) & (lines < file.end_line)
+        if not len(rows := np.flatnonzero(is_wanted)):
+            continue
+        documents = stored.take(rows)
+        is_excluded = exclusions.rows_in(documents)
+        is_excluded |= numbers(documents, "listed") == Split.EXCLUDED
+        files = _write_documents(documents, file.path, is_excluded, out)
+        if "links" in part.files:
+            files |= _write_links(part, rows, is_excluded, out)
+        counters = {
+            "files": int(index == 0 and not file.pieces[0].start),
+            "documents": len(rows),
+            "bytes": int(numbers(documents, "size")[~is_excluded].sum()),
+        }
+        if is_excluded.any():
+            counters[Split.EXCLUDED.label] = int(is_excluded.sum())
+        yield Part(file.batch, file.path, index, files, counters, origin=file.origin)
+
+
+def _write_documents(
+    documents: pa.Table, path: str, is_excluded: np.ndarray, out: Writer
+) -> dict[str, File]:
+    columns: dict[str, Any] = {name: column(documents, name) for name in documents.column_names}
+    columns["source"] = pa.DictionaryArray.from_arrays(np.zeros(len(documents), np.int32), [path])
+    columns["listed"] = np.where(is_excluded, np.uint8(Split.EXCLUDED), columns["listed"])
+    for name, blank in (("title", None), ("detail", None), ("text", "")):
+        # Built anew, since Arrow may keep the bytes behind a value that it only marks as null.
+        values = zip(columns[name].to_pylist(), is_excluded, strict=True)
+        columns[name] = [blank if is_out else value for value, is_out in values]
+    return out.table("documents", tables.DOCUMENTS, *columns.values())
+
+
+def _write_links(
+    part: Part, rows: np.ndarray, is_excluded: np.ndarray, out: Writer
+) -> dict[str, File]:
+    """Those of a wiki's pages, numbered by their new rows."""
+    links, redirects = part.table("links"), part.table("redirects")
+    links = links.filter(np.isin(numbers(links, "document"), rows[~is_excluded]))
+    renumbered = pa.array(np.searchsorted(rows, numbers(links, "document")), pa.int64())
+    links = links.set_column(0, "document", renumbered)
+    titles = column(part.table("documents"), "title").take(rows[~is_excluded])
+    redirects = redirects.filter(pc.is_in(redirects["title"], titles.cast(pa.large_string())))
+    return out.whole("links", links) | out.whole("redirects", redirects)

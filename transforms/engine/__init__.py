@@ -1,0 +1,1 @@
+"""How a stage's steps are called, cached and spread over workers."""

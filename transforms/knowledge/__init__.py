@@ -1,0 +1,1 @@
+"""The stages that read a knowledge base and link text to it."""

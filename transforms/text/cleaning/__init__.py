@@ -1,0 +1,1 @@
+"""Normalisation, quality filters, duplicate detection and the held-out split."""

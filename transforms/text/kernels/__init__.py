@@ -1,0 +1,1 @@
+"""Building blocks for numba kernels: compilation, flat arrays, hashing and random numbers."""

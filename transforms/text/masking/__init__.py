@@ -1,0 +1,1 @@
+"""Cuts shards into training examples and masks them."""

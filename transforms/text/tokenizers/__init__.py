@@ -1,0 +1,1 @@
+"""Subword tokenizers, both our own BPE and those of pretrained checkpoints."""

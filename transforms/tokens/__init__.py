@@ -1,0 +1,1 @@
+"""The stages of token-level methods: the tokenizer, shards, n-grams and masks."""

@@ -1,0 +1,89 @@
+"""The `tokenizer` stage: byte-level BPE, trained from the counts of distinct chunks."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from ...schemas.arrow import tables
+from ...schemas.config.settings import Normalization
+from ...schemas.config.tokens import Tokenizer
+from ...schemas.workspace.artifacts import Part
+from ..engine.steps import Stage
+from ..engine.store import Store, Writer
+from ..engine.sums import SumCounts, write_counts
+from ..text.kernels.arrays import Ragged, column, numbers
+from ..text.kernels.distinct import hash_strings
+from ..text.tokenizers.bpe import FIRST_MERGE, Vocabulary
+from ..text.tokenizers.bpe_training import learn_merges
+from ..text.tokenizers.pretokenizer import cut_pieces
+
+USUAL_SIZE = 30_000
+
+
+class TrainTokenizer(Stage):
+    """Partitions of chunks in, one part with `tokenizer.json` and the table of `tokens` out."""
+
+    name = "tokenizer"
+
+    def __init__(self, settings: Tokenizer, store: Store, text: Normalization | None = None):
+        """`text` is how the corpus was normalised, which `tokenizer.json` then does too."""
+        super().__init__(store)
+        self.size, self.sample = settings.size or USUAL_SIZE, settings.sample
+        self.normalize = (text or Normalization()).normalize
+
+    def expand(self, input_or_inputs: Any) -> Any:
+        return (
+            input_or_inputs
+            | "Count pieces" >> self.each(count_pieces)
+            | "Sum" >> SumCounts(self)
+            | "Learn merges" >> self.each(learn_vocabulary, self.size, self.sample, self.normalize)
+        )
+
+
+def count_pieces(partition: Part, out: Writer) -> Iterator[Part]:
+    dictionary = partition.table("dictionary")
+    pieces, offsets = cut_pieces(Ragged.of(column(dictionary, "chunk")))
+    counts = np.repeat(numbers(dictionary, "count"), np.diff(offsets))
+    yield partition.holding(write_counts(pieces.as_strings(), counts, out))
+
+
+def sample_pieces(ranges: list[Part], most_bytes: int) -> tuple[pa.Array, np.ndarray, int]:
+    """Priority sampling (Duffield et al. 2007), which leaves each pair its expected count.
+
+    A piece's priority is its count over a random fraction. Those above a threshold are kept, and
+    count as at least the threshold, which is given too. It is 0 if all the pieces fit.
+    """
+    pieces, counts, priorities = pa.array([], pa.large_string()), np.zeros(0, np.int64), np.zeros(0)
+    threshold = 0.0
+    for table in (part.table("counts") for part in ranges):
+        # A range shares the high bits of its hashes.
+        fractions = (hash_strings(Ragged.of(column(table, "key"))) % 2**16 + 1) / 2**16
+        pieces = pa.concat_arrays([pieces, column(table, "key")])
+        counts = np.concatenate([counts, numbers(table, "count")])
+        priorities = np.concatenate([priorities, numbers(table, "count") / fractions])
+        if (sizes := Ragged.of(pieces).lengths).sum() > most_bytes:
+            order = np.argsort(-priorities)
+            first_left_out = np.searchsorted(np.cumsum(sizes[order]), most_bytes, "right")
+            threshold = max(threshold, float(priorities[order[first_left_out]]))
+        kept = priorities > threshold
+        pieces, counts, priorities = pieces.filter(kept), counts[kept], priorities[kept]
+    return pieces, np.maximum(counts, round(threshold)), round(threshold)
+
+
+def learn_vocabulary(
+    ranges: list[Part], size: int, sample: int, normalize: str, out: Writer
+) -> Iterator[Part]:
+    pieces, counts, threshold = sample_pieces(ranges, sample)
+    vocabulary = Vocabulary.from_merges(learn_merges(Ragged.of(pieces), counts, size - FIRST_MERGE))
+    part = Part().holding(
+        out.text("tokenizer.json", vocabulary.to_json(normalize))
+        | out.table("tokens", tables.TOKENS, vocabulary.tokens, *vocabulary.halves.T),
+        vocabulary=len(vocabulary),
+        distinct_pieces=sum(len(part.table("counts")) for part in ranges),
+    )
+    short = f"The text has pairs for only {len(vocabulary):,} of {size:,} tokens (tokenizer.size)."
+    sampled = f"BPE learned from a sample of {len(pieces):,} distinct pieces (tokenizer.sample)."
+    yield replace(part, notes=[short] * (len(vocabulary) < size) + [sampled] * (threshold > 0))

@@ -1,0 +1,59 @@
+"""The `ngrams` stage: the runs of words that recur, with their counts."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+
+from ...schemas.arrow import tables
+from ...schemas.config.settings import Ngrams
+from ...schemas.workspace.artifacts import Part
+from ..engine.steps import Stage
+from ..engine.store import Store, Writer
+from ..engine.sums import SumCounts, write_counts
+from ..text.kernels.arrays import column, pc
+from ..text.words.lines import UNKNOWN_WORD, ids_of, spellings_of
+
+
+class CountNgrams(Stage):
+    """Lines in. Out, one part of `ngrams` for each range of their hashes."""
+
+    name = "ngrams"
+
+    def __init__(self, settings: Ngrams, store: Store):
+        super().__init__(store)
+        self.settings = settings
+
+    def expand(self, input_or_inputs: Any) -> Any:
+        orders = range(2, self.settings.longest + 1)
+        return (
+            input_or_inputs
+            | "Take ids" >> beam.Map(Part.only, "ids", "spellings")
+            | "Orders" >> beam.FlatMap(lambda part: [(part, order) for order in orders])
+            | "Count" >> self.each(count_ngrams)
+            | "Sum" >> SumCounts(self)
+            | "Spread" >> beam.FlatMap(lambda ranges: ranges)
+            | "Keep" >> self.each(keep_common, self.settings.min_count)
+        )
+
+
+def count_ngrams(task: tuple[Part, int], out: Writer) -> Iterator[Part]:
+    """None crosses a line end, or a word that is not in the vocabulary."""
+    partition, order = task
+    ids, words = ids_of(partition), spellings_of(partition)
+    known = (ids >= 0) & (ids != pc.index(words, UNKNOWN_WORD).as_py())
+    before = np.concatenate([[0], np.cumsum(known, dtype=np.int32)])
+    starts = np.flatnonzero(before[order:] - before[:-order] == order)
+    places = (words.take(ids[starts + place]) for place in range(order))
+    ngrams = pc.binary_join_element_wise(*places, pa.scalar(" ", words.type))
+    yield partition.holding(write_counts(ngrams, np.ones(len(ngrams), np.int64), out))
+
+
+def keep_common(counts: Part, min_count: int, out: Writer) -> Iterator[Part]:
+    table = counts.table("counts")
+    kept = table.filter(pc.greater_equal(table["count"], min_count))
+    kept = kept.sort_by([("count", "descending"), ("key", "ascending")])
+    files = out.table("ngrams", tables.NGRAMS, column(kept, "key"), column(kept, "count"))
+    yield counts.holding(files, ngrams=len(kept), rare_ngrams=len(table) - len(kept))

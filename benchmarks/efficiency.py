@@ -18,10 +18,10 @@ from torch.utils import flop_counter
 
 from textmill.flows import run
 from textmill.schemas.memory import reusing_memory
-from textmill.schemas.methods.encoders import Roberta
+from textmill.schemas.methods.encoders import RobertaSettings
 from textmill.schemas.methods.neural import SIZES
-from textmill.trainers.neural.batches import Batch, Stream
-from textmill.trainers.neural.transformer.model_config import Shape
+from textmill.trainers.neural.batches import Batch, BatchSource
+from textmill.trainers.neural.transformer.model_config import ModelConfig
 from textmill.trainers.neural.transformer.onednn_linear import linear
 
 from .steps import RandomRows, examples_in, masked_lm_step
@@ -31,7 +31,7 @@ VOCABULARY = SIZES["mini"].vocabulary
 
 
 class Watched:
-    def __init__(self, examples: Stream):
+    def __init__(self, examples: BatchSource):
         self.examples, self.seconds, self.slots, self.tokens = examples, 0.0, 0, 0
 
     def batch(self, rows: range) -> Batch:
@@ -85,7 +85,7 @@ def utilisation(data: Path, folder: Path, rounds: int) -> None:
     corpus = {"sources": [str(data / "corpus/enwiki/part-00.jsonl.gz")]}
     recipe = {"workspace": str(folder), "corpus": corpus, "models": {"m": model}}
     run(recipe, local=True, stage="masks")
-    step = masked_lm_step(Shape(4, 256, 4, VOCABULARY, LENGTH), BATCH, device="cpu")
+    step = masked_lm_step(ModelConfig(4, 256, 4, VOCABULARY, LENGTH), BATCH, device="cpu")
 
     def steps(examples: Any) -> None:
         for number in range(1, 1 + STEPS):
@@ -107,8 +107,8 @@ def long_input(rounds: int) -> None:
     times: dict[str, list[float]] = {"full": [], "linformer": [], "bigbird": []}
     steps = {}
     for attention in times:
-        settings = Roberta(size="mini", length=LONG, dropout=0, attention=attention)
-        shape = Shape.new(settings, VOCABULARY)
+        settings = RobertaSettings(size="mini", length=LONG, dropout=0, attention=attention)
+        shape = ModelConfig.new(settings, VOCABULARY)
         steps[attention] = partial(masked_lm_step(shape, 1, device="cpu"), RandomRows(shape), 1)
         steps[attention]()
     for _ in range(rounds):

@@ -20,14 +20,14 @@ def mask_textmill(setting: Setting, clock: Clock) -> str:
     from textmill.transforms import MaskSpans, Store
     from textmill.transforms.engine.pool import Pool
     from textmill.transforms.text.tokenizers.bpe import CLS, PAD, SEP
-    from textmill.transforms.text.tokenizers.tokenizer import Frame
+    from textmill.transforms.text.tokenizers.tokenizer import SpecialTokens
 
     warm_up(setting, "masks")
     shards, tokenizer = (artifact(setting, stage).parts for stage in ("shards", "tokenizer"))
     stage, masked = MaskSpans(Masks(rows=MASKED_ROWS, length=LENGTH), Store(setting.scratch)), 0
     with clock.running():
         examples = Examples(
-            Pool(1).run(stage, shards, tokenizer), shards, "train", Frame(CLS, SEP, PAD)
+            Pool(1).run(stage, shards, tokenizer), shards, "train", SpecialTokens(CLS, SEP, PAD)
         )
         for start in range(0, MASKED_ROWS, BATCH):
             batch = examples.batch(range(start, start + BATCH))
@@ -91,11 +91,11 @@ def _time_steps(step: Callable[[Any, int], float], setting: Setting, clock: Cloc
 
 def step_textmill(dropout: float, setting: Setting, clock: Clock) -> str:
     from textmill.schemas.memory import reusing_memory
-    from textmill.trainers.neural.transformer.model_config import Shape
+    from textmill.trainers.neural.transformer.model_config import ModelConfig
 
     from .steps import masked_lm_step
 
-    step = masked_lm_step(Shape(4, 256, 4, VOCABULARY, LENGTH, dropout), BATCH, device="cpu")
+    step = masked_lm_step(ModelConfig(4, 256, 4, VOCABULARY, LENGTH, dropout), BATCH, device="cpu")
     with reusing_memory():
         return _time_steps(step, setting, clock)
 

@@ -18,7 +18,7 @@ import transformers as hf
 
 from textmill.flows import run
 from textmill.flows.report.task_formatting import SCORES, spread_of
-from textmill.schemas.config.tasks import Labels
+from textmill.schemas.config.tasks import LabelSettings
 from textmill.trainers.tasks.heads.qa import best_span
 from textmill.trainers.tasks.metrics import MEASURES
 from textmill.transforms.text.labelled.splits import read_splits
@@ -115,7 +115,9 @@ PEERS = {"sst2": Classify, "wnut": Tag, "squad": Qa}
 
 
 def theirs(name: str, task: dict[str, Any], seed: int, folder: Path) -> tuple[float, float]:
-    splits = read_splits(Labels(**{key: task[key] for key in ("kind", "train", "dev", "test")}))[0]
+    splits = read_splits(
+        LabelSettings(**{key: task[key] for key in ("kind", "train", "dev", "test")})
+    )[0]
     hf.set_seed(seed)
     peer = PEERS[name](splits["train"])
     model = peer.model.from_pretrained(TINY, num_labels=len(peer.labels))

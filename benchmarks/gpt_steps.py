@@ -30,14 +30,16 @@ def stream_of(job: Any, name: str) -> Any:
 
 class Ours:
     def __init__(self, job: Any):
-        from textmill.trainers.language.networks.gpt import Gpt
+        from textmill.trainers.language.networks.gpt import GptSettings
         from textmill.trainers.language.publishing import tokens_of
         from textmill.trainers.neural.optimiser import Optimiser
         from textmill.trainers.neural.parallelize import Replica
-        from textmill.trainers.neural.transformer.model_config import Shape
+        from textmill.trainers.neural.transformer.model_config import ModelConfig
 
         tokens, self.job = tokens_of(job), job
-        self.model = Gpt(Shape.new(job.settings, len(tokens)), tokens.id("sep"), job.settings)
+        self.model = GptSettings(
+            ModelConfig.new(job.settings, len(tokens)), tokens.id("sep"), job.settings
+        )
         self.model.initialise()
         self.network = Replica(self.model, job)
         self.optimiser = Optimiser(self.network.weights, job.settings, None, self.model)
@@ -58,12 +60,12 @@ class Theirs:
         import torch
         from transformers import GPT2Config, GPT2LMHeadModel
 
-        from textmill.trainers.hub.checkpoint import Checkpoint
+        from textmill.trainers.hub.checkpoint import PretrainedCheckpoint
         from textmill.trainers.language.publishing import tokens_of
-        from textmill.trainers.neural.transformer.model_config import Shape
+        from textmill.trainers.neural.transformer.model_config import ModelConfig
 
         tokens, self.how = tokens_of(job), job.settings
-        config = Checkpoint.new(Shape.new(self.how, len(tokens)), tokens).config
+        config = PretrainedCheckpoint.new(ModelConfig.new(self.how, len(tokens)), tokens).config
         self.model = GPT2LMHeadModel(GPT2Config.from_dict(config | {"use_cache": False}))
         groups = [
             {
@@ -109,10 +111,10 @@ def _time(kind: type[Ours | Theirs], dropout: float, setting: Setting, clock: Cl
     import torch
 
     from textmill.schemas.memory import reusing_memory
-    from textmill.schemas.methods.language import Gpt
+    from textmill.schemas.methods.language import GptSettings
 
     torch.set_num_threads(setting.threads)
-    job = job_in(setting.folder / "workspace", Gpt(**_model(dropout)), setting.threads)
+    job = job_in(setting.folder / "workspace", GptSettings(**_model(dropout)), setting.threads)
     step, examples = kind(job).step, stream_of(job, "train")
     with reusing_memory() if kind is Ours else nullcontext():
         losses = [step(examples, number) for number in range(1, WARM_STEPS + 1)]

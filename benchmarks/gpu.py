@@ -17,7 +17,7 @@ import torch
 from textmill.schemas.config.compute import TrainCompute
 from textmill.schemas.methods.neural import SIZES
 from textmill.trainers.neural.devices import choose_device, precision_on
-from textmill.trainers.neural.transformer.model_config import Shape
+from textmill.trainers.neural.transformer.model_config import ModelConfig
 
 from .steps import MASK_RATE, RandomRows, masked_lm_step
 
@@ -28,7 +28,7 @@ WARM_STEPS = 5
 Step = Callable[[int], object]
 
 
-def flops_per_token(shape: Shape) -> float:
+def flops_per_token(shape: ModelConfig) -> float:
     """Forward and backward, of what the loss needs. Both contenders are credited with this.
 
     So the last layer's queries and feed-forward, and the output layer, count at masked places only.
@@ -39,7 +39,7 @@ def flops_per_token(shape: Shape) -> float:
     return 3 * (layers + MASK_RATE * 2 * width * (width + shape.vocabulary))
 
 
-def theirs(shape: Shape, batch: int, micro_batch: int, compute: TrainCompute) -> Step:
+def theirs(shape: ModelConfig, batch: int, micro_batch: int, compute: TrainCompute) -> Step:
     from transformers import BertConfig, BertForMaskedLM
 
     config = BertConfig(
@@ -100,7 +100,7 @@ def main() -> None:
     add("--peak", type=float, help="the device's TFLOP/s, if it is not a known one")
     given = parser.parse_args()
 
-    shape = Shape(*SIZES[given.size][:4], given.length, given.dropout)
+    shape = ModelConfig(*SIZES[given.size][:4], given.length, given.dropout)
     batch = given.accumulate * given.micro_batch
     device = choose_device(compute := TrainCompute(compile=given.compile), 1)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type

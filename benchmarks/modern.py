@@ -13,7 +13,7 @@ import torch
 
 from textmill.flows import run
 from textmill.schemas.memory import reusing_memory
-from textmill.schemas.methods.language import Gpt
+from textmill.schemas.methods.language import GptSettings
 
 from .gpt_steps import Ours, Theirs, job_in, stream_of
 from .language import parser_of, recipe_of
@@ -32,8 +32,12 @@ def main() -> None:
         stage="masks",
     )
     torch.set_num_threads(given.threads)
-    trials = [(Theirs, Gpt(steps=given.steps, rate=rate, decay=0.7)) for rate in given.rates]
-    for kind, settings in trials + [(Ours, Gpt(steps=n, preset="modern")) for n in given.own_steps]:
+    trials = [
+        (Theirs, GptSettings(steps=given.steps, rate=rate, decay=0.7)) for rate in given.rates
+    ]
+    for kind, settings in trials + [
+        (Ours, GptSettings(steps=n, preset="modern")) for n in given.own_steps
+    ]:
         torch.manual_seed(0)
         job = job_in(given.folder, settings, given.threads)
         learner = kind(job)

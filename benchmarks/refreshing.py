@@ -34,11 +34,11 @@ def write_entities(data: Path, folder: Path) -> dict[str, str]:
 def data_stages(recipe: dict[str, Any], refresh: bool) -> list[str]:
     from textmill.flows.engine.backend import Backend
     from textmill.flows.engine.observer import Observer
-    from textmill.flows.engine.run_options import Order
+    from textmill.flows.engine.run_options import RunOptions
     from textmill.flows.engine.runner import Run
     from textmill.schemas.config.loading import load_recipe
 
-    run = Run(load_recipe(recipe), Order(refresh=refresh, trains=False))
+    run = Run(load_recipe(recipe), RunOptions(refresh=refresh, trains=False))
     with run.workspace.locked():
         return run.bring_up_to_date(Backend(run.recipe.compute, Observer()), Observer()).built
 

@@ -7,26 +7,28 @@ from typing import Any
 import numpy as np
 
 from textmill.schemas.config.compute import TrainCompute
-from textmill.schemas.methods.encoders import Roberta
+from textmill.schemas.methods.encoders import RobertaSettings
 from textmill.schemas.workspace.workspace import Workspace
 from textmill.trainers.encoders.masked_lm import MaskedLM
 from textmill.trainers.job import Job
-from textmill.trainers.neural.batches import Batch, Layout, Stream, Targets
+from textmill.trainers.neural.batches import Batch, BatchSource, Layout, Targets
 from textmill.trainers.neural.examples import Examples
 from textmill.trainers.neural.loop import train_step
 from textmill.trainers.neural.optimiser import Optimiser
 from textmill.trainers.neural.parallelize import Replica
 from textmill.trainers.neural.transformer.initialisation import initialise
-from textmill.trainers.neural.transformer.model_config import Shape
-from textmill.transforms.text.tokenizers.tokenizer import Tokens
+from textmill.trainers.neural.transformer.model_config import ModelConfig
+from textmill.transforms.text.tokenizers.tokenizer import TextTokenizer
 
 MASK_RATE = 0.15
 
 
 def masked_lm_step(
-    shape: Shape, batch: int, micro_batch: int = 32, **compute: Any
-) -> Callable[[Stream, int], float]:
-    settings = Roberta(batch=batch, micro_batch=micro_batch, rate=1e-4, warmup=0, steps=10**6)
+    shape: ModelConfig, batch: int, micro_batch: int = 32, **compute: Any
+) -> Callable[[BatchSource, int], float]:
+    settings = RobertaSettings(
+        batch=batch, micro_batch=micro_batch, rate=1e-4, warmup=0, steps=10**6
+    )
     job = Job("step", settings, 0, {}, Path(), Path(), TrainCompute(**compute))
     initialise(model := MaskedLM(shape))
     network = Replica(model, job)
@@ -40,13 +42,13 @@ def examples_in(folder: Path) -> Examples:
         workspace.manifest(workspace.record(stage).path).parts
         for stage in ("masks", "shards", "tokenizer")
     )
-    return Examples(masks, shards, "train", Tokens.of(tokenizer).frame)
+    return Examples(masks, shards, "train", TextTokenizer.of(tokenizer).frame)
 
 
 class RandomRows:
     """Lengths vary a little, as those of passages that end with a word do."""
 
-    def __init__(self, shape: Shape):
+    def __init__(self, shape: ModelConfig):
         self.shape, self.masked = shape, round(MASK_RATE * shape.length)
 
     def __len__(self) -> int:

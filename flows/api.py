@@ -9,13 +9,13 @@ from ..schemas.config.loading import RecipeLike, load_recipe, recipe_fields
 from ..schemas.config.recipe import Recipe
 from ..schemas.storage.cache import writable_or_temporary
 from .engine.backend import Backend
-from .engine.graph import Graph
+from .engine.graph import RunGraph
 from .engine.observer import Observer
-from .engine.run_options import FEED, Order
+from .engine.run_options import FEED, RunOptions
 from .engine.runner import Result, Run
 from .logs import logging_to
 from .telemetry import keep_prefect_at_home
-from .terminal import Display
+from .terminal import Terminal
 
 
 def run(
@@ -34,8 +34,8 @@ def run(
     `rebuild` derives new ids where a refresh has kept them. `force` publishes a new version that
     the gate would refuse; without it, the result's `refused` says why one was not published.
     """
-    order = Order(stage, rebuild=rebuild, force=force)
-    return carry_out(load_recipe(recipe, overrides), order, local, Display())
+    order = RunOptions(stage, rebuild=rebuild, force=force)
+    return carry_out(load_recipe(recipe, overrides), order, local, Terminal())
 
 
 def refresh(
@@ -50,21 +50,21 @@ def refresh(
 
     The arguments are those of `run`.
     """
-    recipe, order = load_recipe(recipe, overrides), Order(stage, refresh=True, force=force)
+    recipe, order = load_recipe(recipe, overrides), RunOptions(stage, refresh=True, force=force)
     if not (local or recipe.compute.submits_a_job):  # no server is started only to find nothing
         local = all(why == "up to date" for _, why in Run(recipe, order).explain())
         order = replace(order, trains=not local)
-    return carry_out(recipe, order, local, Display())
+    return carry_out(recipe, order, local, Terminal())
 
 
 def carry_out(
-    recipe: Recipe, order: Order, local: bool, display: Display, wait: bool = False
+    recipe: Recipe, order: RunOptions, local: bool, display: Terminal, wait: bool = False
 ) -> Result:
     if local:
         with logging_to((checked := Run(recipe, order)).workspace):
             return checked.execute(Backend(recipe.compute, display), display, wait)
     # A mistake shows here, before any server has started. A job's files may be out of sight.
-    Graph(recipe, order.stage)
+    RunGraph(recipe, order.stage)
     with logging_to(None if recipe.compute.submits_a_job else Run(recipe, order).workspace):
         keep_prefect_at_home()
         os.environ.setdefault("PREFECT_HOME", str(writable_or_temporary(Path.home() / ".prefect")))
@@ -82,7 +82,7 @@ def carry_out(
             FEED.reset(before)
 
 
-def run_on_ray(recipe: Recipe, order: Order, observer: Observer, wait: bool) -> Result:
+def run_on_ray(recipe: Recipe, order: RunOptions, observer: Observer, wait: bool) -> Result:
     """What the flow does. With `wait`, a workspace that is in use is waited for."""
     if recipe.compute.submits_a_job:
         from .ray.job import submit

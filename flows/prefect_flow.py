@@ -15,7 +15,7 @@ from ..schemas.config.loading import load_recipe
 from ..schemas.config.recipe import Recipe
 from ..schemas.errors import TextmillError
 from .api import run_on_ray
-from .engine.run_options import FEED, Order
+from .engine.run_options import FEED, RunOptions
 from .engine.runner import Result
 from .prefect.form import WITHDRAWN, submitted_recipe
 from .prefect.run_states import FLOW, close_tasks_of
@@ -50,7 +50,7 @@ def pipeline(
         rebuild: Derives new ids where a refresh has kept them.
         force: Publishes a new version even if the gate would refuse it.
     """
-    return _carry_out(recipe, overrides or [], Order(stage, rebuild=rebuild, force=force))
+    return _carry_out(recipe, overrides or [], RunOptions(stage, rebuild=rebuild, force=force))
 
 
 @flow(name=FLOW, persist_result=False)
@@ -68,7 +68,7 @@ def refreshing(
         stage: Refreshes only this stage or model, and what it needs.
         force: Publishes a new version even if the gate would refuse it.
     """
-    return _carry_out(recipe, overrides or [], Order(stage, refresh=True, force=force))
+    return _carry_out(recipe, overrides or [], RunOptions(stage, refresh=True, force=force))
 
 
 def result_of(run: Callable[..., Result | State], recipe: dict[str, Any], **options: Any) -> Result:
@@ -81,7 +81,9 @@ def result_of(run: Callable[..., Result | State], recipe: dict[str, Any], **opti
         raise KeyboardInterrupt from None
 
 
-def _carry_out(recipe: str | dict[str, Any], overrides: list[str], order: Order) -> Result | State:
+def _carry_out(
+    recipe: str | dict[str, Any], overrides: list[str], order: RunOptions
+) -> Result | State:
     # Nobody is there to start a scheduled run again, so it waits for a workspace that is in use.
     wait = bool(deployment.id or FEED.get())
     try:

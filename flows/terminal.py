@@ -55,7 +55,7 @@ class Bar:
             self._printed = time.monotonic()
 
 
-class Display(Observer):
+class Terminal(Observer):
     def __init__(self) -> None:
         self.console = new_console()
         self._bar: Bar | None = None

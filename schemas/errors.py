@@ -11,7 +11,7 @@ class TextmillError(Exception):
     """A mistake in the recipe, the data or the command. The message names cause and remedy."""
 
 
-class PassingFault(TextmillError):
+class TransientError(TextmillError):
     """A store, a node or the network failed. The same work may well succeed a little later."""
 
 

@@ -14,7 +14,7 @@ from textmill.flows.show.rows import read_rows
 from textmill.schemas.workspace.workspace import Workspace
 from textmill.trainers.neural.examples import Examples
 from textmill.transforms.text.kernels.arrays import Ragged
-from textmill.transforms.text.tokenizers.tokenizer import Tokens
+from textmill.transforms.text.tokenizers.tokenizer import TextTokenizer
 
 ROOT = Path(__file__).parent.parent
 TEXTMILL = str(Path(sys.executable).with_name("textmill"))
@@ -81,7 +81,7 @@ def manifest(recipe, stage):
 
 
 def tokens_of(recipe, decodes=False):
-    return Tokens.of(manifest(recipe, "tokenizer").parts[0], decodes)
+    return TextTokenizer.of(manifest(recipe, "tokenizer").parts[0], decodes)
 
 
 def examples_of(recipe, masks="masks", stream="train", decodes=False):

@@ -12,15 +12,15 @@ from textmill.trainers.encoders.masked_lm import MaskedLM
 from textmill.trainers.encoders.spanbert import SpanBert
 from textmill.trainers.encoders.t5 import T5
 from textmill.trainers.neural.batches import Batch, Layout, Targets
-from textmill.trainers.neural.transformer.model_config import Shape
+from textmill.trainers.neural.transformer.model_config import ModelConfig
 from textmill.transforms.text.kernels.arrays import Ragged
 
 LEXICON = Ragged(np.arange(0, 121, 2), 4 + (np.arange(60)[:, None] + [0, 1]).ravel() % 60)
 T5_TOKENS = SimpleNamespace(sentinels=[3, 2], frame=(-1, 1, 0))
 
 
-def shape_of(dropout, kind=encoders.Bert, **settings):
-    return replace(Shape.new(kind(length=16, **settings), 64), dropout=dropout)
+def shape_of(dropout, kind=encoders.BertSettings, **settings):
+    return replace(ModelConfig.new(kind(length=16, **settings), 64), dropout=dropout)
 
 
 def _masked_lm(**settings):
@@ -31,9 +31,9 @@ OBJECTIVES = {
     "bert": lambda dropout: MaskedLM(shape_of(dropout), next_sentence=True),
     "spanbert": lambda dropout: SpanBert(shape_of(dropout)),
     "ernie-gram": lambda dropout: ErnieGram(
-        shape_of(dropout, positions="learned+relative"), LEXICON, encoders.ErnieGram()
+        shape_of(dropout, positions="learned+relative"), LEXICON, encoders.ErnieGramSettings()
     ),
-    "t5": lambda dropout: T5(shape_of(dropout, encoders.T5), T5_TOKENS),
+    "t5": lambda dropout: T5(shape_of(dropout, encoders.T5Settings), T5_TOKENS),
     "linformer": _masked_lm(attention="linformer", projection=8, positions="sinusoidal"),
     "bigbird": _masked_lm(attention="bigbird", block=2, positions="rotary"),
 }

@@ -13,7 +13,7 @@ import xxhash
 from safetensors import SafetensorError, safe_open
 
 from ..schemas.storage.atomic import atomic, checksum
-from ..schemas.storage.paths import Place, children, on_disk
+from ..schemas.storage.paths import Location, children, on_disk
 from ..schemas.workspace.artifacts import FORMAT, check_format
 from .job import Job
 from .tensors import read_into, write_tensors
@@ -24,7 +24,7 @@ _SEAL, _UNSEALED = b'{"__metadata__": {"checksum": "', "0" * 32
 _HEADER_START = 8
 
 
-class Checkpoint(NamedTuple):
+class TrainingCheckpoint(NamedTuple):
     step: int
     arrays: dict[str, np.ndarray]
     notes: dict[str, Any]
@@ -39,7 +39,7 @@ class Checkpoints:
         self.job, self.total, self.shared = job, total, shared
         self._saved = time.monotonic()
 
-    def latest(self, into: dict[str, Any] | None = None) -> Checkpoint | None:
+    def latest(self, into: dict[str, Any] | None = None) -> TrainingCheckpoint | None:
         """Given arrays to read `into`, it brings none of its own."""
         for step, total, place in sorted(self._stored(), reverse=True):
             if total == self._total_at(step):
@@ -48,7 +48,7 @@ class Checkpoints:
                         notes = json.loads(file.metadata()["notes"])
                         check_format(notes, place)
                         read_into(path, into or {})
-                        return Checkpoint(step, {} if into else file.get_tensors(), notes)
+                        return TrainingCheckpoint(step, {} if into else file.get_tensors(), notes)
                 except (SafetensorError, _Damaged) as error:
                     logging.getLogger(__name__).warning("Passing over %s: %s", place, error)
         return None
@@ -57,12 +57,12 @@ class Checkpoints:
         self, step: int, arrays: Callable[[], dict[str, Any]], notes: dict[str, Any]
     ) -> None:
         """All workers call `arrays` together, so that it can gather what each of them holds."""
-        team = self.job.team
+        team = self.job.process_group
         waited = time.monotonic() - self._saved >= self.job.settings.checkpoint_seconds
-        if step not in (self.shared, self.total) and not team.any(waited and team.leads):
+        if step not in (self.shared, self.total) and not team.any(waited and team.is_rank_zero):
             return
         total, gathered = self._total_at(step), arrays()
-        if team.leads:
+        if team.is_rank_zero:
             name = f"step-{step}-of-{total}" if total else f"step-{step}"
             with atomic(self.job.folder / f"{name}.safetensors") as path:
                 text = json.dumps({"format": FORMAT, **notes})
@@ -76,7 +76,7 @@ class Checkpoints:
     def _total_at(self, step: int) -> int:
         return self.total if step > self.shared else 0
 
-    def _stored(self) -> list[tuple[int, int, Place]]:
+    def _stored(self) -> list[tuple[int, int, Location]]:
         named = ((_NAME.fullmatch(place.name), place) for place in children(self.job.folder))
         return [(int(name[1]), int(name[2] or 0), place) for name, place in named if name]
 

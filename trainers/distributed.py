@@ -8,14 +8,14 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """Whoever starts the workers has joined them in a `torch.distributed` group."""
 
     rank: int = 0
     size: int = 1
 
     @property
-    def leads(self) -> bool:
+    def is_rank_zero(self) -> bool:
         return self.rank == 0
 
     def sum(self, values: Sequence[float] | np.ndarray) -> np.ndarray:
@@ -24,7 +24,7 @@ class Team:
             _distributed().all_reduce(_tensor(total))
         return total
 
-    def add_up(self, array: np.ndarray) -> None:
+    def all_reduce(self, array: np.ndarray) -> None:
         """Every worker's array becomes the sum of all."""
         if self.size > 1:
             _distributed().all_reduce(_tensor(buffer := np.ascontiguousarray(array)))

@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 from ..schemas.errors import TextmillError
 from ..schemas.storage.atomic import read_json
-from ..schemas.storage.paths import Place
+from ..schemas.storage.paths import Location
 from ..schemas.workspace.artifacts import MANIFEST, File, check_format
 from .tasks.files import DESCRIPTIONS
 
 
-def require_intact(folder: Place, name: object, only: Collection[str] | None = None) -> None:
+def require_intact(folder: Location, name: object, only: Collection[str] | None = None) -> None:
     """Files that only describe the model may be edited or left out, and so may the manifest."""
     if not ((folder / MANIFEST).is_file() and (folder / "model.json").is_file()):
         return

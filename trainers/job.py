@@ -9,9 +9,9 @@ from ..schemas.config.compute import TrainCompute
 from ..schemas.config.refresh import Replay
 from ..schemas.errors import Diverged
 from ..schemas.storage.atomic import write_json
-from ..schemas.storage.paths import Place
+from ..schemas.storage.paths import Location
 from ..schemas.workspace.artifacts import Manifest
-from .distributed import Team
+from .distributed import ProcessGroup
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,13 @@ class Job:
     settings: Any
     seed: int
     inputs: dict[str, Manifest]
-    folder: Place  # checkpoints and progress, shared with runs that differ only in duration
-    out: Place  # the model's files go here
+    folder: Location  # checkpoints and progress, shared with runs that differ only in duration
+    out: Location  # the model's files go here
     compute: TrainCompute = field(default_factory=TrainCompute)
     threads: int = 1
     memory: str | None = None  # this worker's share of `compute.memory`
     weights: dict[str, float] = field(default_factory=dict)  # of `corpus.sources`
-    team: Team = field(default_factory=Team)
+    process_group: ProcessGroup = field(default_factory=ProcessGroup)
     last: Manifest | None = None  # the version that it goes on from, whose ids are these too
     replay: Replay | None = None
     turn: str = ""  # which of its several trainings this is, as the progress says
@@ -38,11 +38,11 @@ class Job:
         return self.settings.method
 
     @property
-    def progress(self) -> Place:
+    def progress(self) -> Location:
         return self.folder / "progress.json"
 
     @property
-    def history(self) -> Place:
+    def history(self) -> Location:
         return self.folder / "history.json"
 
     def last_file(self, name: str) -> Path | None:

@@ -8,7 +8,7 @@ from ..schemas.errors import TextmillError
 from ..schemas.lazy import resolve
 from ..schemas.methods import encoders, knowledge, language, vectors
 from ..schemas.storage.atomic import read_json
-from ..schemas.storage.paths import Place, locate, on_disk
+from ..schemas.storage.paths import Location, locate, on_disk
 from ..schemas.workspace.artifacts import check_format
 from ..schemas.workspace.versions import find_model
 from .hub.embedder import MODULES
@@ -29,7 +29,7 @@ class Method(NamedTuple):
 
 def _vectors(settings: Any, module: str, counts: bool = False, gpu: bool = False) -> Method:
     needs = ("lines", "cooccurrence") if counts else ("lines",)
-    spreads = not issubclass(settings, vectors.Factored)
+    spreads = not issubclass(settings, vectors.FactorisedVectorSettings)
     return Method(settings, needs, f".vectors.{module}:train", "vectors", gpu, spreads)
 
 
@@ -40,58 +40,63 @@ def _encoder(settings: Any, module: str, *more: str) -> Method:
 
 def _linked(settings: Any, module: str, *more: str, kind: str = "encoder") -> Method:
     needs = ("mentions", "tokenizer", "shards", *more, "masks")
-    opens = ".knowledge.model:LinkedEncoder" * issubclass(settings, knowledge.EntityReader)
+    opens = ".knowledge.model:LinkedEncoder" * issubclass(settings, knowledge.EntityEncoderSettings)
     return Method(settings, needs, f".knowledge.{module}:train", kind, True, opens=opens)
 
 
 def _language(settings: Any, module: str, opens: str, *needs: str) -> Method:
-    is_network, place = issubclass(settings, language.Neural), f".language.{module}"
+    is_network, place = issubclass(settings, language.NeuralSettings), f".language.{module}"
     needs = ("tokenizer", "shards", *needs, *["masks"] * is_network)
-    own = f"{place}:train", "language", settings is not language.Ngram, is_network
+    own = f"{place}:train", "language", settings is not language.NgramSettings, is_network
     return Method(settings, needs, *own, opens=f"{place}:{opens}")
 
 
 METHODS = {
-    "skipgram": _vectors(vectors.SkipGram, "word2vec.train", gpu=True),
-    "cbow": _vectors(vectors.Cbow, "word2vec.train", gpu=True),
-    "fasttext": _vectors(vectors.FastText, "word2vec.fasttext"),
-    "glove": _vectors(vectors.Glove, "glove.train", counts=True, gpu=True),
-    "ppmi": _vectors(vectors.Ppmi, "counts", counts=True),
-    "lsa": _vectors(vectors.Lsa, "counts"),
-    "hal": _vectors(vectors.Hal, "counts", counts=True),
-    "coals": _vectors(vectors.Coals, "counts", counts=True),
-    "hellinger": _vectors(vectors.Hellinger, "counts", counts=True),
-    "sense-clusters": _vectors(vectors.SenseClusters, "word2vec.sense_clusters", gpu=True),
-    "sense-atoms": _vectors(vectors.SenseAtoms, "word2vec.sense_atoms", gpu=True),
-    "bert": _encoder(encoders.Bert, "bert"),
-    "roberta": _encoder(encoders.Roberta, "bert"),
-    "spanbert": _encoder(encoders.SpanBert, "spanbert"),
-    "ernie-gram": _encoder(encoders.ErnieGram, "ernie_gram", "lexicon"),
-    "t5": _encoder(encoders.T5, "t5"),
+    "skipgram": _vectors(vectors.SkipGramSettings, "word2vec.train", gpu=True),
+    "cbow": _vectors(vectors.CbowSettings, "word2vec.train", gpu=True),
+    "fasttext": _vectors(vectors.FastTextSettings, "word2vec.fasttext"),
+    "glove": _vectors(vectors.GloveSettings, "glove.train", counts=True, gpu=True),
+    "ppmi": _vectors(vectors.PpmiSettings, "counts", counts=True),
+    "lsa": _vectors(vectors.LsaSettings, "counts"),
+    "hal": _vectors(vectors.HalSettings, "counts", counts=True),
+    "coals": _vectors(vectors.CoalsSettings, "counts", counts=True),
+    "hellinger": _vectors(vectors.HellingerSettings, "counts", counts=True),
+    "sense-clusters": _vectors(vectors.SenseClustersSettings, "word2vec.sense_clusters", gpu=True),
+    "sense-atoms": _vectors(vectors.SenseAtomsSettings, "word2vec.sense_atoms", gpu=True),
+    "bert": _encoder(encoders.BertSettings, "bert"),
+    "roberta": _encoder(encoders.RobertaSettings, "bert"),
+    "spanbert": _encoder(encoders.SpanBertSettings, "spanbert"),
+    "ernie-gram": _encoder(encoders.ErnieGramSettings, "ernie_gram", "lexicon"),
+    "t5": _encoder(encoders.T5Settings, "t5"),
     "transe": Method(
-        knowledge.TransE, ("entities",), ".knowledge.vectors.transe:train", "entities", True, False
+        knowledge.TransESettings,
+        ("entities",),
+        ".knowledge.vectors.transe:train",
+        "entities",
+        True,
+        False,
     ),
     "wikipedia2vec": Method(
-        knowledge.Wikipedia2Vec,
+        knowledge.Wikipedia2VecSettings,
         ("entities", "mentions", "lines", "anchors"),
         ".knowledge.vectors.wikipedia2vec:train",
         "entities",
         False,
     ),
-    "blink": _linked(knowledge.Blink, "vectors.blink", kind="entities"),
-    "ernie-baidu": _linked(knowledge.ErnieBaidu, "entity_masking", "lexicon"),
-    "salient-spans": _linked(knowledge.SalientSpans, "entity_masking"),
-    "ernie-thu": _linked(knowledge.ErnieThu, "ernie_thu"),
-    "knowbert": _linked(knowledge.KnowBert, "knowbert"),
-    "wklm": _linked(knowledge.Wklm, "wklm"),
-    "ngram": _language(language.Ngram, "ngram.model", "NgramModel", "ngrams"),
-    "window": _language(language.WindowModel, "neural", "NeuralModel"),
-    "rnn": _language(language.Rnn, "neural", "NeuralModel"),
-    "lstm": _language(language.Lstm, "neural", "NeuralModel"),
-    "bilm": _language(language.BiLm, "networks.bilm", "BiModel"),
-    "gpt": _language(language.Gpt, "neural", "NeuralModel"),
-    "knn-lm": _language(language.KnnLm, "knn", "KnnModel"),
-    "kglm": _language(language.Kglm, "kglm.model", "GraphModel", "entities", "mentions"),
+    "blink": _linked(knowledge.BlinkSettings, "vectors.blink", kind="entities"),
+    "ernie-baidu": _linked(knowledge.ErnieBaiduSettings, "entity_masking", "lexicon"),
+    "salient-spans": _linked(knowledge.SalientSpansSettings, "entity_masking"),
+    "ernie-thu": _linked(knowledge.ErnieThuSettings, "ernie_thu"),
+    "knowbert": _linked(knowledge.KnowBertSettings, "knowbert"),
+    "wklm": _linked(knowledge.WklmSettings, "wklm"),
+    "ngram": _language(language.NgramSettings, "ngram.model", "NgramModel", "ngrams"),
+    "window": _language(language.WindowModelSettings, "neural", "NeuralModel"),
+    "rnn": _language(language.RnnSettings, "neural", "NeuralModel"),
+    "lstm": _language(language.LstmSettings, "neural", "NeuralModel"),
+    "bilm": _language(language.BiLmSettings, "networks.bilm", "BiModel"),
+    "gpt": _language(language.GptSettings, "neural", "NeuralModel"),
+    "knn-lm": _language(language.KnnLmSettings, "knn", "KnnModel"),
+    "kglm": _language(language.KglmSettings, "kglm.model", "GraphModel", "entities", "mentions"),
 }
 
 
@@ -101,14 +106,14 @@ def _task(settings: Any) -> Method:
 
 TASK = "task"
 TASKS = {
-    "classify": _task(tasks.Classify),
-    "tag": _task(tasks.Tag),
-    "qa": _task(tasks.Qa),
-    "coref": _task(tasks.Coref),
-    "relation": _task(tasks.Relation),
-    "typing": _task(tasks.Typing),
-    "parse": _task(tasks.Parse),
-    "seq2seq": _task(tasks.Seq2Seq),
+    "classify": _task(tasks.ClassifySettings),
+    "tag": _task(tasks.TagSettings),
+    "qa": _task(tasks.QaSettings),
+    "coref": _task(tasks.CorefSettings),
+    "relation": _task(tasks.RelationSettings),
+    "typing": _task(tasks.TypingSettings),
+    "parse": _task(tasks.ParseSettings),
+    "seq2seq": _task(tasks.Seq2SeqSettings),
 }
 TRAINERS = METHODS | TASKS
 
@@ -117,7 +122,7 @@ KINDS = {
     "vectors": ".vectors.model:WordVectors",
     "encoder": ".encoders.model:Encoder",
     "entities": ".knowledge.vectors.model:EntityVectors",
-    TASK: ".tasks.model:Tuned",
+    TASK: ".tasks.model:FineTunedModel",
 }
 _LINKER = ".knowledge.bundling:carried_linker"
 
@@ -126,7 +131,7 @@ def train(job: Job) -> None:
     resolve(TRAINERS[job.method].trainer, __package__)(job)
 
 
-def load(path: str | Place) -> Any:
+def load(path: str | Location) -> Any:
     """Opens `WORKSPACE/models/NAME`, or `NAME@N` for an earlier version, or a file of vectors.
 
     Word vectors offer `[word]`, `neighbors`, `analogy` and `senses`. An encoder offers `fill`
@@ -150,7 +155,7 @@ def load(path: str | Place) -> Any:
         return model
 
 
-def load_kind(path: str | Place, kind: str) -> Any:
+def load_kind(path: str | Location, kind: str) -> Any:
     if kind == "vectors" and locate(path).is_file():
         return load(path)
     found = _find(path)[1]
@@ -159,7 +164,7 @@ def load_kind(path: str | Place, kind: str) -> Any:
     return load(path)
 
 
-def load_writer(path: str | Place) -> Any:
+def load_writer(path: str | Location) -> Any:
     """A language model, or an encoder with a decoder."""
     about = _find(path)[1]
     if about["kind"] in ("language", "encoder") and hasattr(model := load(path), "stream"):
@@ -169,7 +174,7 @@ def load_writer(path: str | Place) -> Any:
     )
 
 
-def load_linker(path: str | Place) -> Any:
+def load_linker(path: str | Location) -> Any:
     """The linker of a model, without its network."""
     folder, about = _find(path)
     _require(path, about, [name for name, method in METHODS.items() if "mentions" in method.needs])
@@ -178,14 +183,14 @@ def load_linker(path: str | Place) -> Any:
         return resolve(_LINKER, __package__)(files, about)
 
 
-def _find(path: str | Place) -> tuple[Place, dict[str, Any]]:
+def _find(path: str | Location) -> tuple[Location, dict[str, Any]]:
     """The model's folder, and its `model.json`."""
     require_intact(folder := find_model(path), path, ["model.json"])
     check_format(about := read_json(folder / "model.json"), folder)
     return folder, about
 
 
-def _require(path: str | Place, about: dict[str, Any], able: list[str]) -> None:
+def _require(path: str | Location, about: dict[str, Any], able: list[str]) -> None:
     if about["method"] not in able:
         raise TextmillError(
             f"{path} is a {about['method']} model. This command is for {', '.join(able)}."

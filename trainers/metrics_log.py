@@ -4,9 +4,9 @@ import time
 from contextlib import suppress
 from typing import Self
 
-from ..schemas.errors import PassingFault
+from ..schemas.errors import TransientError
 from ..schemas.storage.atomic import write_json
-from ..schemas.storage.paths import Place, Url
+from ..schemas.storage.paths import Location, Url
 from .job import Job
 
 # Between two writes of the progress to a disk. The history, and a bucket, wait ten times as long.
@@ -15,12 +15,12 @@ PAUSE_SECONDS = 0.2
 History = list[dict[str, float]]
 
 
-class Journal:
+class MetricsLog:
     """A resumed run starts from its checkpoint's history, so curves have no gaps or repeats."""
 
     def __init__(self, job: Job, total: int, unit: str, history: History):
         self.job, self.total, self.unit, self.history = job, total, unit, history
-        self._written: dict[Place, float] = {}
+        self._written: dict[Location, float] = {}
         self._records = 0
 
     def __enter__(self) -> Self:
@@ -41,12 +41,14 @@ class Journal:
         pauses = 10 if isinstance(job.progress, Url) else 1
         self._write(job.progress, progress | {"records": self._records}, pauses)
 
-    def _write(self, place: Place, value: object, pauses: int) -> bool:
+    def _write(self, place: Location, value: object, pauses: int) -> bool:
         last = self._written.get(place)
-        if not self.job.team.leads or (last and time.monotonic() - last < pauses * PAUSE_SECONDS):
+        if not self.job.process_group.is_rank_zero or (
+            last and time.monotonic() - last < pauses * PAUSE_SECONDS
+        ):
             return False
         # Neither is worth a training. Windows refuses while the watcher has the file open.
-        with suppress(PermissionError, PassingFault):
+        with suppress(PermissionError, TransientError):
             write_json(place, value, sync=False)
         self._written[place] = time.monotonic()
         return True

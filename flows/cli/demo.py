@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from ...schemas.storage.atomic import write_text
-from ...schemas.storage.paths import Place
+from ...schemas.storage.paths import Location
 from ...schemas.workspace.workspace import Workspace
 from ..commands.output_paths import require_writable
 from .demo_knowledge import modules_and_classes
@@ -33,7 +33,7 @@ _PLAIN_WORD = re.compile(r"(?<!\S)[A-Za-z][a-z]*[.,;:]?(?!\S)")
 _PASSED_OVER = {"test", "tests", "site-packages", "dist-packages", "__pycache__"}
 
 
-def prepare(workspace: Workspace, force: bool = False) -> Place:
+def prepare(workspace: Workspace, force: bool = False) -> Location:
     """Writes the text, the knowledge base and the recipe, unless they are there. Gives the last."""
     corpus, recipe = workspace.root / "corpus.jsonl", workspace.root / "demo.yaml"
     if not corpus.exists():

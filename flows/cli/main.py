@@ -77,12 +77,12 @@ def run(
     """Build what is stale in a recipe."""
     from ...schemas.config.loading import load_recipe
     from .. import api
-    from ..engine.run_options import Order
+    from ..engine.run_options import RunOptions
     from ..engine.runner import Run
     from .printing import end_run, print_table
 
     if dry_run:
-        order = Order(stage, rebuild=rebuild, force=force)
+        order = RunOptions(stage, rebuild=rebuild, force=force)
         print_table(Run(load_recipe(recipe, overrides or ()), order).explain())
         return
     end_run(

@@ -24,12 +24,12 @@ def refresh(
     """Take in new text with the ids kept, and have each model go on."""
     from ...schemas.config.loading import load_recipe
     from .. import api
-    from ..engine.run_options import Order
+    from ..engine.run_options import RunOptions
     from ..engine.runner import Run
     from .printing import print_refusals, print_result, print_table
 
     if dry_run:
-        order = Order(stage, refresh=True, force=force)
+        order = RunOptions(stage, refresh=True, force=force)
         print_table(Run(load_recipe(recipe, overrides or ()), order).explain())
         return
     result = api.refresh(recipe, overrides or (), local=local, stage=stage, force=force)
@@ -56,9 +56,9 @@ def rollback(
 ) -> None:
     """Publish an earlier version of a model."""
     from ..commands.rollback_clean import roll_back
-    from ..terminal import Display
+    from ..terminal import Terminal
 
-    before, now = roll_back(model, Display().say)
+    before, now = roll_back(model, Terminal().say)
     print(
         f"Version {now} is published"
         + f", in place of {before}" * (before not in (None, now))
@@ -81,15 +81,15 @@ def clean(
     from ...schemas.workspace.workspace import Workspace
     from .. import api
     from ..commands import rollback_clean
-    from ..engine.run_options import Order
-    from ..terminal import Display
+    from ..engine.run_options import RunOptions
+    from ..terminal import Terminal
     from .printing import print_cleaned
 
-    display = Display()
+    display = Terminal()
     if is_a_recipe := locate(workspace).is_file() or workspace.endswith((".yaml", ".yml")):
         recipe = load_recipe(workspace, overrides or ())
         Workspace.existing(workspace := recipe.workspace)
-        api.carry_out(recipe, Order(trains=False), True, display, wait=True)
+        api.carry_out(recipe, RunOptions(trains=False), True, display, wait=True)
     elif overrides:
         raise TextmillError(f"{workspace} is no recipe, so it has no {overrides[0]!r} to change.")
     print_cleaned(rollback_clean.clean(Workspace.existing(workspace), display.say, is_a_recipe))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ...schemas.errors import TextmillError, explaining_a_full_disk, suggest
 from ...schemas.storage.atomic import atomic
-from ...schemas.storage.paths import Place, copy_file, locate, on_disk, relative
+from ...schemas.storage.paths import Location, copy_file, locate, on_disk, relative
 from ...schemas.workspace.versions import find_model
 from ...trainers.integrity import require_intact
 from ...trainers.methods import load_kind
@@ -30,7 +30,7 @@ def export(model: str, format: str, output: str, force: bool) -> str:
         return f"Wrote {len(vectors):,} words to {output}"
 
 
-def _export_text_only(model: str, folder: Place, force: bool) -> None:
+def _export_text_only(model: str, folder: Location, force: bool) -> None:
     from ...trainers.hub.text_only import write_text_only
 
     with on_disk(find_model(model)) as source, tempfile.TemporaryDirectory() as scratch:
@@ -43,7 +43,7 @@ def _export_text_only(model: str, folder: Place, force: bool) -> None:
                 copy_file(file, temporary)
 
 
-def _require_room(files: list[Place], model: str, output: Place, force: bool) -> None:
+def _require_room(files: list[Location], model: str, output: Location, force: bool) -> None:
     if files != [output] and output.is_file():
         raise TextmillError(f"{output} is a file, and this format is a folder. Choose another.")
     if folder := next((file for file in files if isinstance(file, Path) and file.is_dir()), None):

@@ -6,14 +6,14 @@ from itertools import chain
 from typing import Any
 
 from ...schemas.errors import TextmillError
-from ...schemas.methods.language import Decoding
+from ...schemas.methods.language import DecodingSettings
 from ...trainers.methods import load_writer
 from ..report.formatting import printable
 
 
 def print_writing(path: str, prompt: str, how: dict[str, Any], facts: Sequence[str]) -> None:
     """A language model's text follows the prompt. T5's stands alone."""
-    Decoding.checked(how)
+    DecodingSettings.checked(how)
     model = load_writer(path)
     for fact in facts:
         if not hasattr(model, "set_fact"):

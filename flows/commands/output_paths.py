@@ -6,14 +6,14 @@ from pathlib import Path
 
 from ...schemas.errors import TextmillError
 from ...schemas.sources.listing import files_at
-from ...schemas.storage.paths import Place, locate
+from ...schemas.storage.paths import Location, locate
 from ...schemas.workspace.artifacts import MANIFEST
 from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.workspace import Workspace
 from ...schemas.workspace.workspace_files import is_workspace
 
 
-def require_writable(targets: Iterable[Place], inputs: Sequence[str], force: bool) -> None:
+def require_writable(targets: Iterable[Location], inputs: Sequence[str], force: bool) -> None:
     """`inputs` are the models, workspaces and files that the command reads.
 
     Even with `force`, no target is one of those, a file that a workspace was made from, or a part
@@ -33,7 +33,7 @@ def require_writable(targets: Iterable[Place], inputs: Sequence[str], force: boo
 
 
 def _reason_to_keep(
-    target: Place, read: list[Place], sources: list[Place], workspaces: list[Workspace]
+    target: Location, read: list[Location], sources: list[Location], workspaces: list[Workspace]
 ) -> str | None:
     if _is_among(target, read):
         return "is what this command reads"
@@ -48,7 +48,7 @@ def _reason_to_keep(
     return None
 
 
-def _lineage(place: Place) -> Iterator[Place]:
+def _lineage(place: Location) -> Iterator[Location]:
     """The place and the folders above it, as it is spelled and as its links lead."""
     starts = [place]
     if isinstance(place, Path):
@@ -62,18 +62,18 @@ def _lineage(place: Place) -> Iterator[Place]:
             yield (folder := folder.parent)
 
 
-def _is_model(folder: Place) -> bool:
+def _is_model(folder: Location) -> bool:
     return _has(folder, "model.json") and _has(folder, MANIFEST)
 
 
-def _has(folder: Place, name: str) -> bool:
+def _has(folder: Location, name: str) -> bool:
     try:
         return (folder / name).exists()
     except (PermissionError, TextmillError):  # a user's rights may begin further down
         return False
 
 
-def _sources(workspace: Workspace) -> list[Place]:
+def _sources(workspace: Workspace) -> list[Location]:
     """The corpus as it was last read, and the files that the recipe's other keys name now."""
     ledger = Ledger.read(workspace.ledger)
     corpus = {source["path"] for source in ledger.corpus.get("sources", ())}
@@ -82,12 +82,12 @@ def _sources(workspace: Workspace) -> list[Place]:
     return [*map(locate, ledger.entries), *tables, workspace.recipe]
 
 
-def _is_among(place: Place, others: Sequence[Place]) -> bool:
+def _is_among(place: Location, others: Sequence[Location]) -> bool:
     """Under any of its names, also on a disk that ignores case."""
     return _identity(place) in map(_identity, others)
 
 
-def _identity(place: Place) -> object:
+def _identity(place: Location) -> object:
     if not isinstance(place, Path):
         return place.scheme, place.key
     try:

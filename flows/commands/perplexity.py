@@ -8,7 +8,7 @@ from ...schemas.arrow.tables import Split, document_name
 from ...schemas.config.corpus import Corpus
 from ...schemas.errors import TextmillError
 from ...schemas.sources.listing import list_files
-from ...trainers.language.model import LanguageModel, Score
+from ...trainers.language.model import LanguageModel, TextScore
 from ...transforms.text.readers import Reader
 from ..report.formatting import REASONS
 
@@ -55,9 +55,9 @@ class Documents:
 
 def score_all(model: LanguageModel, documents: Documents) -> dict[str, Any]:
     """Repetition is tested on the first batch."""
-    total, count, repetition = Score(), 0, None
+    total, count, repetition = TextScore(), 0, None
     for _, texts in documents:
-        total, count = Score.total([total, *model.score(texts)]), count + len(texts)
+        total, count = TextScore.total([total, *model.score(texts)]), count + len(texts)
         repetition = model.repetition(texts) if repetition is None else repetition
     return {"documents": count, **_fields(total), "repeated_4grams": repetition}
 
@@ -84,7 +84,7 @@ def score_lines(scores: dict[str, Any]) -> list[tuple[str, str]]:
     return lines
 
 
-def _fields(score: Score) -> dict[str, Any]:
+def _fields(score: TextScore) -> dict[str, Any]:
     rates = {"perplexity": score.perplexity, "bits_per_byte": score.bits_per_byte}
     return {name: round(value, 4) for name, value in rates.items()} | {
         "tokens": score.tokens,

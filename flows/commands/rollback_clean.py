@@ -11,7 +11,7 @@ from ...schemas.workspace.artifacts import MANIFEST, Manifest
 from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.ownership import remove_training, training_files
 from ...schemas.workspace.versions import Versions, find_model
-from ...schemas.workspace.workspace import State, Workspace
+from ...schemas.workspace.workspace import Workspace, WorkspaceState
 from ..engine.cleanup import Freed, remove_versions, sweep
 from ..incremental.provenance import excluded_in
 from ..report.report import write_report
@@ -74,7 +74,7 @@ def _last_good(versions: Versions, current: int, name: str, ledger: Ledger) -> i
     raise TextmillError(f"{name} has no good version before {current}. It has: {known}.{why}")
 
 
-def _lower_the_bar(state: State, name: str, versions: Versions, wanted: int) -> None:
+def _lower_the_bar(state: WorkspaceState, name: str, versions: Versions, wanted: int) -> None:
     """The gate must not hold later versions to one that the user has turned down."""
     if not (gate := state.gates.get(name)) or wanted == versions.current():
         return

@@ -4,11 +4,15 @@ from typing import Any
 
 from ...schemas.config.recipe import Recipe
 from ...schemas.config.tasks import RANDOM
-from ...schemas.config.tokens import Foundation
+from ...schemas.config.tokens import TaskInit
 from ...schemas.errors import TextmillError, suggest
-from ...schemas.methods.knowledge import EntityReader, EntityVectors, TransE
-from ...schemas.methods.language import Kglm, NeuralLanguage
-from ...schemas.methods.neural import Continuing
+from ...schemas.methods.knowledge import (
+    EntityEncoderSettings,
+    EntityVectorsSettings,
+    TransESettings,
+)
+from ...schemas.methods.language import KglmSettings, NeuralLanguageSettings
+from ...schemas.methods.neural import WarmStartSettings
 from ...schemas.workspace.artifacts import fingerprint
 from ...trainers.methods import METHODS
 from .stages import (
@@ -31,17 +35,17 @@ ADDED_VECTORS = "entity-vectors"  # where a recipe needs some and has none
 def _with_vectors(recipe: Recipe) -> Recipe:
     """Every model that reads entity vectors then names them."""
     models = dict(recipe.models)
-    first = next((name for name, m in models.items() if isinstance(m, EntityVectors)), None)
+    first = next((name for name, m in models.items() if isinstance(m, EntityVectorsSettings)), None)
     for name, model in recipe.models.items():
-        if isinstance(model, EntityReader | Kglm) and not model.vectors:
+        if isinstance(model, EntityEncoderSettings | KglmSettings) and not model.vectors:
             if not first and ADDED_VECTORS in recipe.models:
                 raise TextmillError(f"{name} needs entity vectors. Rename {ADDED_VECTORS}.")
-            models = models if first else {ADDED_VECTORS: TransE()} | models
+            models = models if first else {ADDED_VECTORS: TransESettings()} | models
             models[name] = model.model_copy(update={VECTORS: first or ADDED_VECTORS})
     return recipe.model_copy(update={"models": models})
 
 
-class Graph:
+class RunGraph:
     """`nodes` has all that the recipe could build, and `wanted` this run's share, in order."""
 
     def __init__(self, recipe: Recipe, target: str | None):
@@ -82,10 +86,10 @@ class Graph:
             raise TextmillError(f"{name} needs itself, by way of init and vectors. Change one.")
         model, self._models[name] = self._recipe.models[name], None
         needs = self._needs(METHODS[model.method].needs, name)
-        if isinstance(model, Continuing) and model.init:
+        if isinstance(model, WarmStartSettings) and model.init:
             is_above = model.init in self._recipe.models
             needs |= {INIT: self._model(model.init)} if is_above else self._needs((INIT,), name)
-        if isinstance(model, EntityReader | NeuralLanguage) and model.vectors:
+        if isinstance(model, EntityEncoderSettings | NeuralLanguageSettings) and model.vectors:
             needs[VECTORS] = self._model(model.vectors)
         node = self._models[name] = Node(MODEL, {"model": model}, needs, [], [name])
         return node
@@ -98,7 +102,7 @@ class Graph:
         if start in self._recipe.models:
             needs[INIT] = self._model(start)
         elif start != RANDOM:
-            needs[INIT] = self._given(INIT, {INIT: Foundation(name=start)}, trial.name)
+            needs[INIT] = self._given(INIT, {INIT: TaskInit(name=start)}, trial.name)
         needs |= {BASELINE: self._trial(trial.baseline)} if trial.baseline else {}
         node = self._models[trial.name] = Node(
             MODEL, {"model": how}, needs, [trial.task], [trial.name]

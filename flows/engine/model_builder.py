@@ -12,7 +12,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.memory import release_memory
 from ...schemas.sources.file_segments import content_of
 from ...schemas.storage.atomic import read_json, write_json, write_text
-from ...schemas.storage.paths import Place, copy_file, locate, relative
+from ...schemas.storage.paths import Location, copy_file, locate, relative
 from ...schemas.workspace.artifacts import FORMAT, MANIFEST, File, Manifest, Part, fingerprint
 from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.lineage import LINEAGE, Lineage
@@ -37,7 +37,7 @@ _NEIGHBOURS_SHOWN = 6
 # What goes on beside a training.
 Meanwhile = Callable[[], AbstractContextManager[object]]
 # Given a draft and its files, says whether it may be published.
-Judge = Callable[[Place, Manifest], Verdict]
+Judge = Callable[[Location, Manifest], Verdict]
 
 
 class Models:
@@ -102,7 +102,7 @@ class Models:
 
     def find(
         self, name: str, wanted: Manifest, plan: Plan, scored: bool = True
-    ) -> tuple[Place, Manifest] | None:
+    ) -> tuple[Location, Manifest] | None:
         """A version that has learned from excluded text is found only if it is to stay."""
         versions = Versions(self.workspace.root, name)
         current = plan.last.number if plan.last else versions.current()
@@ -119,7 +119,7 @@ class Models:
 
     def build(
         self, node: Node, wanted: Manifest, given: Given, backend: Backend, judge: Judge
-    ) -> tuple[Place, Manifest]:
+    ) -> tuple[Location, Manifest]:
         versions, observer = Versions(self.workspace.root, node.name), backend.observer
         trained = self.find(node.name, wanted, given.plan, scored=False)
         subject = Subject(self.workspace.root.name, node.name, wanted.key, wanted.settings)
@@ -144,7 +144,7 @@ class Models:
             folder = versions.path(versions.add(draft))
         return folder, self.workspace.manifest(relative(folder, self.workspace.root))
 
-    def publish(self, name: str, version: Place) -> None:
+    def publish(self, name: str, version: Location) -> None:
         Versions(self.workspace.root, name).publish(int(version.name))
 
     def _complete(

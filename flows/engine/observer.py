@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from ...schemas.errors import PassingFault
-from ...schemas.workspace.workspace import Record
+from ...schemas.errors import TransientError
+from ...schemas.workspace.workspace import StageRecord
 
 RETRY_SECONDS = (2.0, 10.0, 30.0)
 # An attempt that lasted so long got somewhere, and is not held against the next ones.
@@ -27,7 +27,7 @@ class Outcome(BaseModel):
     """Of a stage or a model. It is plain data, since the workspace may be out of reach."""
 
     name: str
-    record: Record
+    record: StageRecord
     reused: bool
     metrics: dict[str, Any] = {}
     history: list[dict[str, float]] = []
@@ -48,7 +48,7 @@ class Patience:
         self._failures, self._since = self._failures + 1, time.monotonic()
         self._in_all += 1
         within = self._failures <= len(RETRY_SECONDS) and self._in_all <= MOST_RETRIES
-        if isinstance(error, PassingFault) and within:
+        if isinstance(error, TransientError) and within:
             return RETRY_SECONDS[self._failures - 1]
         return None
 
@@ -79,7 +79,7 @@ class Observer:
         while True:
             try:
                 return self.attempt(name, work)
-            except PassingFault as fault:
+            except TransientError as fault:
                 if (pause := patience.pause_after(fault)) is None:
                     raise
                 self.say(f"{fault} Trying again.")

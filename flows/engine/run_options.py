@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...schemas.config.tokens import Init
-from ...schemas.storage.paths import Place
+from ...schemas.storage.paths import Location
 from ..hub.init_checkpoints import Start
 
 # Those of a download or a copy that has not ended.
@@ -26,7 +26,7 @@ class Feed:
     def __init__(self) -> None:
         self.starts: dict[Init, Start] = {}
 
-    def is_ready(self, path: Place, may_grow: bool) -> bool:
+    def is_ready(self, path: Location, may_grow: bool) -> bool:
         return not path.name.endswith(UNFINISHED_SUFFIXES)
 
     def meanwhile(self, training: Training) -> AbstractContextManager[object]:
@@ -39,7 +39,7 @@ FEED: ContextVar[Feed | None] = ContextVar("feed", default=None)
 
 
 @dataclass(frozen=True)
-class Order:
+class RunOptions:
     stage: str | None = None
     refresh: bool = False
     rebuild: bool = False

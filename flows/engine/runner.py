@@ -15,10 +15,10 @@ from ...schemas.machine import limit_thread_pools
 from ...schemas.memory import release_memory
 from ...schemas.sources.listing import list_files
 from ...schemas.storage.atomic import read_json
-from ...schemas.storage.paths import Place, relative
+from ...schemas.storage.paths import Location, relative
 from ...schemas.workspace.artifacts import Manifest
 from ...schemas.workspace.versions import Versions
-from ...schemas.workspace.workspace import Record, State, Workspace
+from ...schemas.workspace.workspace import StageRecord, Workspace, WorkspaceState
 from ..hub.init_checkpoints import start_for
 from ..hub.init_checks import suited
 from ..incremental.freshness import drift_of
@@ -35,11 +35,11 @@ from ..report.freshness_formatting import drift_line
 from ..report.redaction import paths_in
 from .backend import Backend
 from .cleanup import sweep
-from .graph import Graph
+from .graph import RunGraph
 from .knowledge_files import without_own_dumps
 from .model_builder import Models
 from .observer import Observer, Outcome
-from .run_options import Order, Training
+from .run_options import RunOptions, Training
 from .stage_builder import DataStages
 from .stages import FETCHED, INIT, MASKS, MODEL, RERANKER, TAGGER, WHOLE, Node
 
@@ -51,9 +51,9 @@ class Result:
     `refused` says of each model whose new version was not published, why not.
     """
 
-    models: dict[str, Place]
+    models: dict[str, Location]
     metrics: dict[str, dict[str, Any]]
-    report: Place
+    report: Location
     built: list[str]
     refused: dict[str, str] = field(default_factory=dict)
 
@@ -61,11 +61,11 @@ class Result:
 class Run:
     """Making one finds the mistakes that can be known before any work."""
 
-    def __init__(self, recipe: Recipe, order: Order | None = None):
+    def __init__(self, recipe: Recipe, order: RunOptions | None = None):
         limit_thread_pools()
-        self.order = order = order or Order()
+        self.order = order = order or RunOptions()
         self._has_data = recipe.has_data
-        fetched = [node for node in Graph(recipe, order.stage).wanted if node.stage in FETCHED]
+        fetched = [node for node in RunGraph(recipe, order.stage).wanted if node.stage in FETCHED]
         starts = order.feed.starts
         for node in fetched:
             start = starts.setdefault(node.settings[INIT], start_for(node.settings[INIT]))
@@ -77,7 +77,7 @@ class Run:
         sources = [*map(str, list_files(recipe.corpus, self.workspace.not_sources(), faults))]
         self._corpus, recipe = recipe.corpus, without_empty_shares(recipe, faults or {})
         self.recipe = recipe = without_own_dumps(recipe, {*sources})
-        self.graph = Graph(recipe, order.stage)
+        self.graph = RunGraph(recipe, order.stage)
         self._stages = DataStages(recipe, self.workspace, self.graph.wanted, starts)
         tables = [file.table.path for files in self._stages.tables.values() for file in files[:1]]
         # Whoever works for this run must see these.
@@ -195,7 +195,7 @@ class Run:
         training = Training(self._intake.ledger.batches, [*self._paths.values()])
         return self.order.feed.meanwhile(training)
 
-    def _is_a_stream(self, state: State) -> bool:
+    def _is_a_stream(self, state: WorkspaceState) -> bool:
         order = self.order
         is_kept = state.generation.kept is not None and self._has_data
         return order.refresh or (is_kept and not order.rebuild)
@@ -214,7 +214,7 @@ class Run:
         self._intake = Intake(self._corpus, self.workspace, is_ready, [*filter(None, walls)])
         self._look_at_the_ids(state)
 
-    def _look_at_the_ids(self, state: State) -> None:
+    def _look_at_the_ids(self, state: WorkspaceState) -> None:
         self._ids = Ids(self.workspace, self._kept is not None, self._made)
         self._stages.look_around(self._intake, self._ids, state, self._kept)
         self._planner = Planner(
@@ -261,7 +261,7 @@ class Run:
         inputs = {stage: self._made[need].content for stage, need in node.needs.items()}
         return self._models.describe(node, inputs, self._planner.plans[node])
 
-    def _find(self, node: Node, wanted: Manifest) -> tuple[Place, Manifest] | None:
+    def _find(self, node: Node, wanted: Manifest) -> tuple[Location, Manifest] | None:
         if node.stage == MODEL:
             return self._models.find(node.name, wanted, self._planner.plans[node])
         return self._stages.find(node, wanted)
@@ -280,7 +280,7 @@ class Run:
             return "its ids are derived anew"
         return "its files are missing or damaged" if last.key == wanted.key else "textmill changed"
 
-    def _is_published(self, model: Node, version: Place) -> bool:
+    def _is_published(self, model: Node, version: Location) -> bool:
         return Versions(self.workspace.root, model.name).current() == int(version.name)
 
     def _bring_up_to_date(self, node: Node, backend: Backend) -> Outcome:
@@ -324,11 +324,11 @@ class Run:
                 "Mend the data, or publish a new one with --force."
             )
 
-    def _record(self, node: Node, seconds: float, reused: bool) -> Record:
+    def _record(self, node: Node, seconds: float, reused: bool) -> StageRecord:
         """Makes this artifact the node's current one."""
         manifest, path = self._made[node], self._paths[node]
         needs = {} if node.ids == WHOLE and self._kept is not None else node.needs
-        record = Record(
+        record = StageRecord(
             stage=node.stage,
             key=manifest.key,
             path=path,

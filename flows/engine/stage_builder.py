@@ -7,16 +7,16 @@ from typing import Any
 from ...schemas.config.knowledge import COLUMNS
 from ...schemas.config.recipe import Recipe
 from ...schemas.config.refresh import Kept
-from ...schemas.config.tasks import SPLITS, Labels
+from ...schemas.config.tasks import SPLITS, LabelSettings
 from ...schemas.config.tokens import Init
 from ...schemas.errors import TextmillError, explaining_a_full_disk
 from ...schemas.sources.file_segments import content_of
 from ...schemas.sources.knowledge_files import list_tables
 from ...schemas.sources.listing import files_at
-from ...schemas.storage.paths import Place, children
+from ...schemas.storage.paths import Location, children
 from ...schemas.workspace.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint
 from ...schemas.workspace.ownership import KEY
-from ...schemas.workspace.workspace import State, Workspace
+from ...schemas.workspace.workspace import Workspace, WorkspaceState
 from ..hub.init_checkpoints import Start
 from ..incremental.pinned_ids import Ids, digest_of
 from ..incremental.source_changes import Intake
@@ -38,7 +38,9 @@ class DataStages:
         self._nodes, self._word_lists = nodes, _digests_of_word_lists(recipe)
         self._list_tables()
 
-    def look_around(self, intake: Intake, ids: Ids, state: State, kept: int | None) -> None:
+    def look_around(
+        self, intake: Intake, ids: Ids, state: WorkspaceState, kept: int | None
+    ) -> None:
         self._intake, self._ids, self._state, self._batch = intake, ids, state, kept
         self._list_tables()
 
@@ -75,7 +77,7 @@ class DataStages:
         key = fingerprint(node.stage, STAGE_VERSIONS[node.stage], settings, inputs)
         return Manifest(node.stage, key, settings, inputs, [])
 
-    def find(self, node: Node, wanted: Manifest) -> tuple[Place, Manifest] | None:
+    def find(self, node: Node, wanted: Manifest) -> tuple[Location, Manifest] | None:
         pin = self._ids.kept(node)
         if pin and node.ids == WHOLE:
             return pin
@@ -94,13 +96,13 @@ class DataStages:
 
     def build(
         self, node: Node, wanted: Manifest, made: dict[Node, Manifest], backend: Backend
-    ) -> tuple[Place, Manifest]:
+    ) -> tuple[Location, Manifest]:
         built = self._build(node, wanted, made, backend)
         return (node.ids == WHOLE and self._ids.keep(node, built[1])) or built
 
     def read_documents(
-        self, node: Node, found: tuple[Place, Manifest] | None, backend: Backend, rebuilds: bool
-    ) -> tuple[Place, Manifest]:
+        self, node: Node, found: tuple[Location, Manifest] | None, backend: Backend, rebuilds: bool
+    ) -> tuple[Location, Manifest]:
         """Runs the stage again after each thing that it finds out. Finished work is reused."""
         intake = self._intake
         while True:
@@ -122,7 +124,7 @@ class DataStages:
         made: dict[Node, Manifest],
         backend: Backend,
         sources: dict[str, Any] | None = None,
-    ) -> tuple[Place, Manifest]:
+    ) -> tuple[Location, Manifest]:
         from ...transforms.engine.store import Store
 
         store = Store(self._workspace.data, wanted.key)
@@ -171,7 +173,7 @@ class DataStages:
         self.tables = {node: list_tables(self._recipe.knowledge, *node.tables) for node in nodes}
 
 
-def _digest_of_labels(how: Labels) -> str:
+def _digest_of_labels(how: LabelSettings) -> str:
     """A file's name counts too, since it says how the file is read."""
     from ...transforms.text.labelled.tools.class_labels import info_beside
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from ... import transforms
-from ...schemas.config.knowledge import Base
+from ...schemas.config.knowledge import KnowledgeBaseSettings
 from ...schemas.config.recipe import Recipe
 from ...schemas.config.refresh import Replay
 from ...schemas.config.settings import Cooccurrence, Mix, Normalization, Settings, Splitting, Window
 from ...schemas.config.tokens import Init, Lexicon, Masks, Tokenizer
 from ...schemas.errors import TextmillError
-from ...schemas.methods.language import Ngram, Order
-from ...schemas.methods.neural import SIZES, Continuing, Neural
+from ...schemas.methods.language import NgramSettings, Order
+from ...schemas.methods.neural import SIZES, NeuralSettings, WarmStartSettings
 from ...schemas.workspace.workspace import MODEL
 from ...trainers.methods import METHODS, TRAINERS, Method
 
@@ -52,7 +52,7 @@ def _origin(recipe: Recipe, model: Any) -> Any:
 
 
 def _above(recipe: Recipe, model: Any) -> Any:
-    return recipe.models.get(model.init or "") if isinstance(model, Continuing) else None
+    return recipe.models.get(model.init or "") if isinstance(model, WarmStartSettings) else None
 
 
 def _init(recipe: Recipe, model: Any) -> dict[str, Settings]:
@@ -70,7 +70,7 @@ def _tagger(recipe: Recipe, _: Any) -> dict[str, Settings]:
 
 
 def _entities(recipe: Recipe, _: Any) -> dict[str, Settings]:
-    return {"settings": recipe.knowledge.only(Base)}
+    return {"settings": recipe.knowledge.only(KnowledgeBaseSettings)}
 
 
 def _linker(recipe: Recipe, model: Any) -> dict[str, Settings]:
@@ -94,7 +94,7 @@ def _lexicon(_: Recipe, model: Any) -> dict[str, Settings]:
 
 def _tokenizer(recipe: Recipe, model: Any) -> dict[str, Settings]:
     origin = _origin(recipe, model)
-    suited = SIZES[origin.size].vocabulary if isinstance(origin, Neural) else None
+    suited = SIZES[origin.size].vocabulary if isinstance(origin, NeuralSettings) else None
     settings = recipe.tokenizer.model_copy(
         update={"size": recipe.tokenizer.size or suited, "add_words": 0}
     )
@@ -108,7 +108,7 @@ def _word_list(recipe: Recipe, _: Any) -> dict[str, Settings]:
     }
 
 
-def _order(_: Recipe, model: Ngram) -> dict[str, Settings]:
+def _order(_: Recipe, model: NgramSettings) -> dict[str, Settings]:
     return {"settings": Order(order=model.order)}
 
 
@@ -164,7 +164,7 @@ def stage_for(name: str, recipe: Recipe, model: Any) -> Stage:
             return Stage(("documents",), "ResolveMentions", lambda *_: {})
         networks = [TAGGER] * bool(knowledge.tagger) + [RERANKER] * bool(knowledge.reranker)
         return stage._replace(needs=(*stage.needs, *networks))
-    if name == "ngrams" and isinstance(model, Ngram):
+    if name == "ngrams" and isinstance(model, NgramSettings):
         return Stage(("shards", "tokenizer"), "CountHistories", _order)
     init, tokens = (getattr(_origin(recipe, model), key, None) for key in ("init", "tokens"))
     if name == "tokenizer" and tokens == "words" and not init:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ...schemas.config.recipe import Recipe
-from ...schemas.config.tasks import RANDOM, Tuning
+from ...schemas.config.tasks import RANDOM, TaskSettings
 from ...schemas.errors import TextmillError
-from ...schemas.methods.language import Gpt, Kglm, NeuralLanguage
-from ...schemas.methods.neural import Continuing
+from ...schemas.methods.language import GptSettings, KglmSettings, NeuralLanguageSettings
+from ...schemas.methods.neural import WarmStartSettings
 from ...trainers.methods import METHODS
 from ...trainers.tasks.networks import fitting
 
@@ -16,7 +16,7 @@ from ...trainers.tasks.networks import fitting
 class Trial(NamedTuple):
     name: str  # of the model that comes of it
     task: str
-    settings: Tuning  # with the `init` that it starts from
+    settings: TaskSettings  # with the `init` that it starts from
     baseline: "Trial | None" = None
     is_gate: bool = False
 
@@ -50,7 +50,7 @@ def _trials(recipe: Recipe, task: str) -> Iterator[Trial]:
         if how.init or how.random:
             return None
         init = getattr(own := recipe.models[model], "init", None)
-        return trial(init) if init and isinstance(own, Continuing) else trial(model, True)
+        return trial(init) if init and isinstance(own, WarmStartSettings) else trial(model, True)
 
     named = [name for name in how.models or [how.init, how.baseline] if name in recipe.models]
     if unfit := [name for name in named if not _suits(recipe.models[name], how)]:
@@ -67,10 +67,10 @@ def _trials(recipe: Recipe, task: str) -> Iterator[Trial]:
     yield from (trial(m)._replace(baseline=baseline(m), is_gate=is_gate) for m in models)
 
 
-def _suits(model: Any, how: Tuning) -> bool:
+def _suits(model: Any, how: TaskSettings) -> bool:
     method = METHODS[model.method]
-    if isinstance(model, NeuralLanguage) and not isinstance(model, Kglm):
-        start = "gpt" if isinstance(model, Gpt) else "recurrent"
+    if isinstance(model, NeuralLanguageSettings) and not isinstance(model, KglmSettings):
+        start = "gpt" if isinstance(model, GptSettings) else "recurrent"
     elif method.kind == "encoder":
         start = "t5" if model.decodes else "encoder"
     else:

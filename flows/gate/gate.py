@@ -12,18 +12,18 @@ from typing import Any
 import pyarrow as pa
 
 from ...schemas.arrow.tables import HELD_OUT
-from ...schemas.storage.paths import Place, on_disk
+from ...schemas.storage.paths import Location, on_disk
 from ...schemas.workspace.artifacts import MANIFEST, Manifest
 from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.lineage import Version
 from ...schemas.workspace.versions import Versions
 from ...schemas.workspace.workspace import MODEL, GateRecord, Workspace
-from ...trainers.gate import Measure, cosines, measure_of
-from ...trainers.gate.score import Context, Score
+from ...trainers.gate import GateMetric, cosines, measure_of
+from ...trainers.gate.score import GateScore, ScoringContext
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ..engine.backend import Backend
 from ..engine.jobs import Jobs
-from ..engine.run_options import Order
+from ..engine.run_options import RunOptions
 from ..engine.stages import LABELS, Node
 from ..incremental.policy import Given
 from ..incremental.provenance import excluded_in
@@ -47,7 +47,7 @@ _REMEDIES = {
 
 
 class Gate:
-    def __init__(self, jobs: Jobs, order: Order):
+    def __init__(self, jobs: Jobs, order: RunOptions):
         self._jobs, self._order = jobs, order
         self._recipe, self._workspace = jobs.recipe, jobs.workspace
 
@@ -65,7 +65,7 @@ class Gate:
         )
 
     def judge(
-        self, node: Node, given: Given, place: Place, new: Manifest, backend: Backend
+        self, node: Node, given: Given, place: Location, new: Manifest, backend: Backend
     ) -> Verdict:
         """`new` lists the files of the version in `place`, which may still be a draft."""
         # A watcher may have taken in an exclusion while this version trained.
@@ -121,7 +121,7 @@ class Gate:
 
         with on_disk(last.folder) as last_folder:
             entities = data.parts[0] if measure.examples == "triples" else None
-            context = Context(self._recipe.resolved_words, last_folder, entities)
+            context = ScoringContext(self._recipe.resolved_words, last_folder, entities)
 
             def scores_on(examples: pa.Table, versions: Mapping[int, Version]) -> _Scores | None:
                 manifests = [new, *(version.manifest for version in versions.values())]
@@ -172,8 +172,8 @@ class Gate:
 class _Scores:
     """Of the new version and of earlier ones, by their numbers, on the same examples."""
 
-    new: Score
-    earlier: dict[int, Score]
+    new: GateScore
+    earlier: dict[int, GateScore]
 
     @property
     def best(self) -> int:
@@ -198,14 +198,14 @@ class _Scores:
         return f"its {measure} on the held-out examples is {self.new.loss:.4g}, as by chance"
 
 
-def _is_at_chance(score: Score) -> bool:
+def _is_at_chance(score: GateScore) -> bool:
     return not score.loss < score.chance  # which NaN is too
 
 
 def _score_all(
-    measure: Measure,
+    measure: GateMetric,
     examples: list[str],
-    context: Context,
+    context: ScoringContext,
     new: Path,
     versions: Mapping[int, Version],
 ) -> _Scores | None:
@@ -239,7 +239,7 @@ def adopt_published(workspace: Workspace) -> None:
                 changing.gates[name] = GateRecord(best=number, examples=examples, size=size)
 
 
-def _measure(node: Node) -> Measure:
+def _measure(node: Node) -> GateMetric:
     return measure_of(node.settings["model"].method)
 
 
@@ -252,18 +252,18 @@ def _is_comparable(node: Node, given: Given) -> bool:
     return before == now if is_task else measure_of(before) == measure_of(now)
 
 
-def _has_learned(measure: Measure, version: Version) -> bool:
+def _has_learned(measure: GateMetric, version: Version) -> bool:
     """Without triples, `transe` only derives vectors from names, so there is nothing to ruin."""
     files = version.manifest.parts[0].files
     return measure.examples != "triples" or "relations.safetensors" in files
 
 
-def _data(measure: Measure, given: Given) -> Manifest:
+def _data(measure: GateMetric, given: Given) -> Manifest:
     data = given.documents if measure.examples == "texts" else None
     return data or given.inputs[_STAGES[measure.examples]]
 
 
-def _sample(measure: Measure, data: Manifest) -> pa.Table:
+def _sample(measure: GateMetric, data: Manifest) -> pa.Table:
     if measure.examples == "texts":
         return held_out.sample_texts(data.parts)
     if measure.examples == "triples":
@@ -272,7 +272,7 @@ def _sample(measure: Measure, data: Manifest) -> pa.Table:
 
 
 def _unseen(
-    measure: Measure, examples: pa.Table, data: Manifest, versions: list[Manifest]
+    measure: GateMetric, examples: pa.Table, data: Manifest, versions: list[Manifest]
 ) -> pa.Table:
     if measure.examples == "texts":
         return held_out.unseen_texts(examples, versions)
@@ -281,7 +281,7 @@ def _unseen(
     return examples
 
 
-def _size(measure: Measure, data: Manifest) -> int:
+def _size(measure: GateMetric, data: Manifest) -> int:
     if measure.examples == "texts":
         return size_of_text(data, with_excluded=True)[1]
     if measure.examples == "triples":

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ...schemas.errors import PassingFault, TextmillError
+from ...schemas.errors import TextmillError, TransientError
 
 
 def download(repository: str, revision: str | None, name: str) -> Path | None:
@@ -37,4 +37,4 @@ def download(repository: str, revision: str | None, name: str) -> Path | None:
             "will give. Check the name. A private or gated model needs HF_TOKEN."
         ) from None
     except errors.HfHubHTTPError as error:
-        raise PassingFault(f"{repository}: the hub failed: {str(error).strip()}") from None
+        raise TransientError(f"{repository}: the hub failed: {str(error).strip()}") from None

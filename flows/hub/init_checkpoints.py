@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ...schemas.config.recipe import is_hub_name
-from ...schemas.config.tokens import Foundation, Init
+from ...schemas.config.tokens import Init, TaskInit
 from ...schemas.errors import TextmillError
 from ...schemas.sources.file_segments import content_of
-from ...schemas.storage.paths import Place, children, locate, on_disk
+from ...schemas.storage.paths import Location, children, locate, on_disk
 from ...schemas.workspace.artifacts import File, Part, fingerprint
 from ...schemas.workspace.versions import find_model
 from ...trainers.hub import embedder
@@ -24,7 +24,7 @@ from ...trainers.hub.plain_weights import (
     require_plain_tensors,
 )
 from ...trainers.integrity import require_intact
-from ...trainers.neural.transformer.model_config import Shape
+from ...trainers.neural.transformer.model_config import ModelConfig
 from ...trainers.tasks.files import VECTORS_FILE, own_files
 from .downloads import download
 
@@ -55,7 +55,7 @@ class Start:
         return self._revision
 
     @cached_property
-    def shape(self) -> Shape:
+    def model_config(self) -> ModelConfig:
         config = self._fields("config.json")
         require_plain_config(self.name, config)
         return read_shape(config, self.name)
@@ -69,8 +69,8 @@ class Start:
     def require_tags(self) -> None:
         config = self._fields("config.json")
         if (
-            self.shape.decoder_layers
-            or self.shape.causal
+            self.model_config.decoder_layers
+            or self.model_config.causal
             or "O" not in dict(config.get("id2label") or {}).values()
         ):
             raise TextmillError(
@@ -78,7 +78,7 @@ class Start:
                 "Choose a model for token classification, such as dslim/bert-base-NER."
             )
 
-    def bring(self, folder: Place) -> Part:
+    def bring(self, folder: Location) -> Part:
         """Workers then need neither the hub nor the user's folder."""
         from ...transforms.text.tokenizers.pretrained import read_tokenizer
         from ...transforms.text.tokenizers.tokenizer import FILES
@@ -102,12 +102,12 @@ class Start:
         from ...trainers.language.neural import plain_network, read_predictor
 
         require_plain_tensors(self.name, stored_tensors(files, self.name))
-        if self.shape.causal:
+        if self.model_config.causal:
             read_predictor(files, plain_network, self.name)
         else:
             read_network(files, self.name)
 
-    def _weight_files(self) -> list[Place]:
+    def _weight_files(self) -> list[Location]:
         require_plain_config(self.name, self._fields("config.json"))
         require_no_adapter(self.name, self._find(ADAPTER_CONFIG) is not None)
         if not (found := next(filter(None, map(self._find, _WEIGHTS)), None)):
@@ -129,7 +129,7 @@ class Start:
     def _bytes(self, name: str) -> bytes | None:
         return place.read_bytes() if (place := self._find(name)) else None
 
-    def _require(self, name: str) -> Place:
+    def _require(self, name: str) -> Location:
         if found := self._find(name):
             return found
         require_no_adapter(self.name, self._find(ADAPTER_CONFIG) is not None)
@@ -138,7 +138,7 @@ class Start:
         raise TextmillError(f"{self.name} has no {name}. Is it a checkpoint of transformers?")
 
     @cached_property
-    def _folder(self) -> Place:
+    def _folder(self) -> Location:
         place = locate(self.name)
         if place.parent.name == "models" and (place.parent.parent / "versions").exists():
             return find_model(place)
@@ -147,7 +147,7 @@ class Start:
             raise TextmillError(f"The checkpoint {self.name} {what}.")
         return place
 
-    def _find(self, name: str) -> Place | None:
+    def _find(self, name: str) -> Location | None:
         if is_hub_name(self.name):
             return download(self._repository, self._revision or None, name)
         return self._folder / name if (self._folder / name).is_file() else None
@@ -164,7 +164,7 @@ class Whole(Start):
         digest = super().digest
         return fingerprint(digest, self._embedder) if self._embedder else digest
 
-    def bring(self, folder: Place) -> Part:
+    def bring(self, folder: Location) -> Part:
         if not self._own:
             part = super().bring(folder)
             if self._embedder:
@@ -180,10 +180,12 @@ class Whole(Start):
     def _embedder(self) -> Embedder | None:
         if not self.is_embedder:
             return None
-        return Embedder.read(self.name, self._bytes, self.shape.width, self.shape.length)
+        return Embedder.read(
+            self.name, self._bytes, self.model_config.width, self.model_config.length
+        )
 
     @cached_property
-    def _own(self) -> dict[str, Place]:
+    def _own(self) -> dict[str, Location]:
         if is_hub_name(self.name):
             return {}
         if (place := locate(self.name)).is_file():
@@ -195,9 +197,9 @@ class Whole(Start):
 
 
 def start_for(init: Init) -> Start:
-    return (Whole if isinstance(init, Foundation) else Start)(init)
+    return (Whole if isinstance(init, TaskInit) else Start)(init)
 
 
-def _copy(source: Place, target: Place) -> File:
+def _copy(source: Location, target: Location) -> File:
     with on_disk(source) as path:
         return File.write(target, partial(shutil.copyfile, path))

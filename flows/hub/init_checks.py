@@ -7,11 +7,11 @@ from ...schemas.config.recipe import Recipe
 from ...schemas.config.tokens import Init
 from ...schemas.errors import TextmillError
 from ...schemas.extras import require_extra
-from ...schemas.methods.encoders import Denoising
-from ...schemas.methods.knowledge import SalientSpans
-from ...schemas.methods.language import KnnLm, NeuralLanguage
-from ...schemas.methods.neural import Continuing, Neural
-from ...trainers.neural.transformer.model_config import Shape
+from ...schemas.methods.encoders import DenoisingSettings
+from ...schemas.methods.knowledge import SalientSpansSettings
+from ...schemas.methods.language import KnnLmSettings, NeuralLanguageSettings
+from ...schemas.methods.neural import NeuralSettings, WarmStartSettings
+from ...trainers.neural.transformer.model_config import ModelConfig
 from .init_checkpoints import Start
 
 _LSTMS = {"lstm", "bilm", "kglm"}
@@ -19,31 +19,36 @@ _LSTMS = {"lstm", "bilm", "kglm"}
 
 def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
     """Refuses a model that cannot go on from its `init`, and fits the others to theirs."""
-    shapes: dict[str, Shape] = {}
+    shapes: dict[str, ModelConfig] = {}
     models = dict(recipe.models)
     for name, model in recipe.models.items():
-        if not isinstance(model, Continuing):
+        if not isinstance(model, WarmStartSettings):
             continue
-        if isinstance(model, KnnLm):
+        if isinstance(model, KnnLmSettings):
             require_extra("knn", "faiss", f"models.{name}: knn-lm")
         if not model.init:
-            shapes[name] = Shape.new(model, 0)
+            shapes[name] = ModelConfig.new(model, 0)
             continue
         start = starts.get(Init(name=model.init, weights=True))
-        if not (shape := start.shape if start else shapes.get(model.init)):
+        if not (shape := start.model_config if start else shapes.get(model.init)):
             continue  # no part of this run
         shapes[name] = shape
-        if isinstance(model, SalientSpans):
+        if isinstance(model, SalientSpansSettings):
             models[name] = model = model.model_copy(update={"decoder": shape.decoder_layers > 0})
         if problem := _mismatch(model, shape):
             raise TextmillError(f"models.{name}: {model.init} {problem}")
-        if start and isinstance(model, Denoising) and not model.plain_encoder and start.is_embedder:
+        if (
+            start
+            and isinstance(model, DenoisingSettings)
+            and not model.plain_encoder
+            and start.is_embedder
+        ):
             raise TextmillError(
                 f"models.{name}: {model.init} is a sentence embedder, and {model.method} would "
                 "ruin its embeddings. Start from an encoder such as google-bert/bert-base-uncased, "
                 f"or set models.{name}.plain_encoder: true to make a plain encoder of this one."
             )
-        if not isinstance(model, Neural):
+        if not isinstance(model, NeuralSettings):
             continue
         if shape.cell:
             shapes[name] = replace(shape, cell=getattr(model, "method", ""))
@@ -54,12 +59,12 @@ def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
     return recipe.model_copy(update={"models": models})
 
 
-def _mismatch(model: Any, shape: Shape) -> str | None:
+def _mismatch(model: Any, shape: ModelConfig) -> str | None:
     own = shape.cell or "gpt"
-    if shape.causal != isinstance(model, NeuralLanguage | KnnLm):
+    if shape.causal != isinstance(model, NeuralLanguageSettings | KnnLmSettings):
         kind = f"a language model. Use the method {own}." if shape.causal else "no language model."
         return f"is {kind}"
-    if isinstance(model, KnnLm):
+    if isinstance(model, KnnLmSettings):
         return "is a kglm, whose probabilities rest on entities too." if own == "kglm" else None
     if shape.causal and model.method != own and not {model.method, own} <= _LSTMS:
         return f"is another kind of network. Use the method {own}."

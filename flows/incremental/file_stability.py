@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...schemas.storage.paths import Place
+from ...schemas.storage.paths import Location
 from ...schemas.workspace.ledger import stamp_of
 
 # In times the usual wait: how long a silent writer is waited for, and a log that was started anew.
@@ -25,20 +25,20 @@ class _Seen:
 
 class Settling:
     def __init__(self) -> None:
-        self.seconds, self._seen = 0.0, dict[Place, _Seen]()
+        self.seconds, self._seen = 0.0, dict[Location, _Seen]()
 
-    def look(self, paths: Iterable[Place]) -> dict[Place, tuple[list[int], bool]]:
+    def look(self, paths: Iterable[Location]) -> dict[Location, tuple[list[int], bool]]:
         """Each one's stamp, and whether it has settled. All others are forgotten."""
         self._seen = {path: seen for path in paths if (seen := self._look_at(path))}
         return {path: (seen.stamp, seen.is_settled) for path, seen in self._seen.items()}
 
-    def is_settled(self, path: Place, may_grow: bool) -> bool:
+    def is_settled(self, path: Location, may_grow: bool) -> bool:
         if not (seen := self._look_at(path)):
             return False
         waited = time.monotonic() - seen.stirred
         return seen.is_settled or (may_grow and waited >= GROWING_PATIENCE * self.seconds)
 
-    def _look_at(self, path: Place) -> _Seen | None:
+    def _look_at(self, path: Location) -> _Seen | None:
         try:
             stamp, seen, now = stamp_of(path), self._seen.get(path), time.monotonic()
         except OSError:

@@ -12,7 +12,7 @@ from ...schemas.storage.atomic import read_json
 from ...schemas.workspace.artifacts import MANIFEST, Manifest, Part
 from ...schemas.workspace.ledger import Ledger, stamp_of
 from ...schemas.workspace.versions import Versions
-from ...schemas.workspace.workspace import MODEL, State, Workspace
+from ...schemas.workspace.workspace import MODEL, Workspace, WorkspaceState
 from .policy import backlog_of
 
 
@@ -79,7 +79,11 @@ def _waiting(workspace: Workspace, ledger: Ledger) -> dict[str, float] | None:
 
 
 def _model(
-    workspace: Workspace, name: str, state: State, ledger: Ledger, documents: Manifest | None
+    workspace: Workspace,
+    name: str,
+    state: WorkspaceState,
+    ledger: Ledger,
+    documents: Manifest | None,
 ) -> dict[str, Any]:
     """Its backlog is the text that the published version has not learned from."""
     versions = Versions(workspace.root, name)

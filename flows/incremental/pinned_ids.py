@@ -9,12 +9,18 @@ from typing import Any
 
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json
-from ...schemas.storage.paths import Place, children
+from ...schemas.storage.paths import Location, children
 from ...schemas.workspace.artifacts import MANIFEST, File, Manifest, Part, fingerprint
 from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.ownership import listed_files, remove_files, remove_listed
 from ...schemas.workspace.versions import Versions
-from ...schemas.workspace.workspace import IDS_PROVENANCE, MODEL, Generation, State, Workspace
+from ...schemas.workspace.workspace import (
+    IDS_PROVENANCE,
+    MODEL,
+    Generation,
+    Workspace,
+    WorkspaceState,
+)
 from ..engine.stages import INIT, STAGES, WHOLE, Node
 
 # No setting makes these number anything otherwise.
@@ -38,7 +44,7 @@ class Ids:
         terms = () if node.stage in _UNCONDITIONAL else (settings, [*filter(None, above)], given)
         self._identities[node] = f"{node.stage}-{fingerprint(*terms)}"
 
-    def kept(self, node: Node) -> tuple[Place, Manifest] | None:
+    def kept(self, node: Node) -> tuple[Location, Manifest] | None:
         if not (self._are_kept and node.ids):
             return None
         folder = self._workspace.ids / self._identities[node]
@@ -56,7 +62,7 @@ class Ids:
         self.roots[node] = pin[1].inputs[ROOT] if pin else digest_of(made, node.ids)
         return self.roots[node]
 
-    def keep(self, node: Node, made: Manifest) -> tuple[Place, Manifest] | None:
+    def keep(self, node: Node, made: Manifest) -> tuple[Location, Manifest] | None:
         """Copies ids that are new or appended. Gives the copy, if there is one."""
         pin = self.kept(node)
         if self._are_kept and not (
@@ -143,7 +149,7 @@ def _note_provenance(
     extend_provenance(workspace.ids / IDS_PROVENANCE, documents, models)
 
 
-def _remove_ids(workspace: Workspace, state: State) -> None:
+def _remove_ids(workspace: Workspace, state: WorkspaceState) -> None:
     """The gate's examples stay, since the published models are still to be judged on them."""
     folders = sorted(children(workspace.ids), key=lambda folder: folder.name == IDS_PROVENANCE)
     for folder in folders:
@@ -159,7 +165,7 @@ def _files_of(made: Manifest, ids: tuple[str, ...]) -> dict[str, File]:
     return {name: file for name, file in made.parts[0].files.items() if name.startswith(ids)}
 
 
-def _copy(made: Manifest, ids: tuple[str, ...], root: str, folder: Place) -> None:
+def _copy(made: Manifest, ids: tuple[str, ...], root: str, folder: Location) -> None:
     def copy(file: File) -> File:
         place = folder / f"{file.checksum}{PurePath(file.path.partition('?')[0]).suffix}"
         return File.write(place, partial(shutil.copyfile, file.local()), sync=True)

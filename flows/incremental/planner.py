@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...schemas.config.refresh import Refresh, Replay
 from ...schemas.errors import Diverged, TextmillError
-from ...schemas.storage.paths import Place
+from ...schemas.storage.paths import Location
 from ...schemas.workspace.artifacts import Manifest, fingerprint
 from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.lineage import Basis, Version
 from ...schemas.workspace.versions import Versions
-from ...schemas.workspace.workspace import State
+from ...schemas.workspace.workspace import WorkspaceState
 from ...trainers.methods import TASK, TRAINERS
 from ..engine.backend import Backend
 from ..engine.cleanup import prune_versions
 from ..engine.model_builder import Models
-from ..engine.run_options import Order
+from ..engine.run_options import RunOptions
 from ..engine.stages import BASELINE, INIT, LABELS, MASKS, MODEL, Node, replaying
 from ..gate.verdicts import Verdict, verdict_line
 from ..report.formatting import comparison_rows
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 class Decision(NamedTuple):
     """The version that is published afterwards, and how that came about."""
 
-    folder: Place
+    folder: Location
     manifest: Manifest
     verdict: str
     refusal: str
@@ -43,8 +43,8 @@ class Planner:
     def __init__(
         self,
         models: Models,
-        order: Order,
-        state: State,
+        order: RunOptions,
+        state: WorkspaceState,
         ids: Ids,
         intake: Intake,
         made: dict[Node, Manifest],
@@ -88,7 +88,7 @@ class Planner:
             node.needs[MASKS] = replaying(node, self._recipe, replay)
         return bool(plan.last) or self._order.trains
 
-    def know(self, node: Node, folder: Place) -> None:
+    def know(self, node: Node, folder: Location) -> None:
         if node.stage == MODEL:
             version = Version.read(folder)
             self._origins[node] = version.lineage.origin if version else folder.name
@@ -103,14 +103,18 @@ class Planner:
         return has_other_roots and lineage.basis.ids != plan.basis.ids
 
     def carry_out(
-        self, node: Node, wanted: Manifest, found: tuple[Place, Manifest] | None, backend: Backend
+        self,
+        node: Node,
+        wanted: Manifest,
+        found: tuple[Location, Manifest] | None,
+        backend: Backend,
     ) -> Decision:
         plan, name = self.plans[node], node.name
         given, last = self._given(node, plan), plan.last
         published = Versions(self._workspace.root, name).current()
         verdicts = [Verdict(refusal=plan.refusal)]
 
-        def judge(folder: Place, manifest: Manifest) -> Verdict:
+        def judge(folder: Location, manifest: Manifest) -> Verdict:
             verdicts.append(self._gate.judge(node, given, folder, manifest, backend))
             return verdicts[-1]
 

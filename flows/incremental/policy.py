@@ -6,9 +6,9 @@ from typing import Any, Literal
 from ...schemas.config.refresh import Replay
 from ...schemas.workspace.artifacts import TEXT_DIGEST, Manifest
 from ...schemas.workspace.lineage import Basis, Version
-from ...schemas.workspace.workspace import State
+from ...schemas.workspace.workspace import WorkspaceState
 from ...trainers.methods import TASKS, TRAINERS
-from ..engine.run_options import Order
+from ..engine.run_options import RunOptions
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Given:
     labels: Manifest | None = None  # of the task that a refresh is judged on
 
 
-def decide(name: str, plan: Plan, method: str, state: State, order: Order) -> Plan:
+def decide(name: str, plan: Plan, method: str, state: WorkspaceState, order: RunOptions) -> Plan:
     """`plan` has what the model would be given now."""
     if not plan.last:
         return replace(plan, what="start")

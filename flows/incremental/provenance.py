@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...schemas.arrow.tables import Split
-from ...schemas.storage.paths import Place
+from ...schemas.storage.paths import Location
 from ...schemas.workspace.artifacts import MANIFEST, File, Manifest, Part
 from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.ownership import listed_files, remove_files
@@ -35,7 +35,7 @@ def write_provenance(out: Path, documents: Manifest | None, forebears: Iterable[
 
 
 def extend_provenance(
-    folder: Place, documents: Manifest | None, forebears: Iterable[Manifest] = ()
+    folder: Location, documents: Manifest | None, forebears: Iterable[Manifest] = ()
 ) -> None:
     """Of a folder that holds nothing else."""
     before, old_files = Manifest.read(folder / MANIFEST), listed_files(folder)[:-1]

@@ -9,22 +9,22 @@ from typing import Any
 
 from ...schemas.config.knowledge import COLUMNS
 from ...schemas.config.loading import RecipeLike, load_recipe
-from ...schemas.errors import PassingFault, TextmillError
+from ...schemas.errors import TextmillError, TransientError
 from ...schemas.memory import use_one_heap
 from ...schemas.sources.file_segments import GROWING_SUFFIXES
 from ...schemas.sources.listing import files_at, list_files
-from ...schemas.storage.paths import Place, Url, is_url, locate
+from ...schemas.storage.paths import Location, Url, is_url, locate
 from ...schemas.workspace.ledger import stamp_of
 from ...schemas.workspace.workspace import Workspace
 from ..api import carry_out
 from ..engine.backend import Backend
-from ..engine.graph import Graph
+from ..engine.graph import RunGraph
 from ..engine.observer import Observer, Outcome
-from ..engine.run_options import Feed, Order, Training
+from ..engine.run_options import Feed, RunOptions, Training
 from ..engine.runner import Run
 from ..logs import logging_to
 from ..report.formatting import duration
-from ..terminal import Display
+from ..terminal import Terminal
 from .file_stability import Settling
 from .source_changes import NoText
 
@@ -32,7 +32,7 @@ POLL_SECONDS, BUCKET_POLL_SECONDS = 0.25, 2.0
 RETRY_SECONDS, LONGEST_RETRY_SECONDS, REPORT_SECONDS = 30, 3600, 60
 
 
-class _Changes(Display):
+class _Changes(Terminal):
     def finished(self, outcome: Outcome) -> None:
         if not outcome.reused:
             super().finished(outcome)
@@ -43,7 +43,7 @@ class Watcher(Feed):
         super().__init__()
         self._given, self._overrides, self._local = given, overrides, local
         self._recipe = recipe = load_recipe(given, overrides)
-        Graph(recipe, None)
+        RunGraph(recipe, None)
         if recipe.compute.submits_a_job and not local:
             raise TextmillError(
                 "A Ray job cannot be kept watching. Run this on a node of the cluster with "
@@ -78,7 +78,7 @@ class Watcher(Feed):
             self._write_report()
         return self._pause
 
-    def is_ready(self, path: Place, may_grow: bool) -> bool:
+    def is_ready(self, path: Location, may_grow: bool) -> bool:
         return super().is_ready(path, may_grow) and self._settling.is_settled(path, may_grow)
 
     @contextmanager
@@ -100,7 +100,7 @@ class Watcher(Feed):
         """After each failure it waits twice as long."""
         self._failures += 1
         with self._surviving():
-            order = Order(refresh=True, feed=self)
+            order = RunOptions(refresh=True, feed=self)
             carry_out(self._recipe, order, self._local, self._display, wait=True)
             self._failures, self._report = 0, float("inf")
         pause = min(RETRY_SECONDS * (2**self._failures - 1), LONGEST_RETRY_SECONDS)
@@ -114,7 +114,7 @@ class Watcher(Feed):
         if (stamp := self._recipe_stamp()) == self._stamp:
             return
         self._stamp = stamp
-        Graph(recipe := load_recipe(self._given, self._overrides), None)
+        RunGraph(recipe := load_recipe(self._given, self._overrides), None)
         if recipe.workspace != self._recipe.workspace:
             raise TextmillError("The recipe names another workspace now. Start again for that.")
         self._recipe, self._view, self._not_before = recipe, None, 0
@@ -125,7 +125,9 @@ class Watcher(Feed):
             if view is None or (view == self._view and time.monotonic() < self._retry):
                 return
             self._view, self._retry, started = view, float("inf"), time.monotonic()
-            run = Run(self._recipe, Order(refresh=True, trains=False, beside=beside, feed=self))
+            run = Run(
+                self._recipe, RunOptions(refresh=True, trains=False, beside=beside, feed=self)
+            )
             is_first = not self._workspace.ledger.exists() and beside is None
             observer = self._display if is_first else Observer()
             with run.workspace.locked(self._display.say) if beside is None else nullcontext():
@@ -172,7 +174,7 @@ class Watcher(Feed):
         try:
             yield
         except (TextmillError, OSError) as error:
-            if isinstance(error, PassingFault | OSError):
+            if isinstance(error, TransientError | OSError):
                 self._retry = time.monotonic() + RETRY_SECONDS
             self._say([f"{'Error: ' * (not isinstance(error, NoText))}{error}"])
 

@@ -16,7 +16,7 @@ from prefect.states import Cancelled
 
 from ...schemas.config.recipe import Recipe
 from ...schemas.errors import TextmillError, suggest
-from ...schemas.storage.paths import Place
+from ...schemas.storage.paths import Location
 from ..prefect_flow import pipeline, refreshing, require_server
 from ..reaper import identity_of, living
 from ..telemetry import NO_ANALYTICS
@@ -43,7 +43,7 @@ def deploy(
     cron: str | None = None,
     timezone: str | None = None,
     *,
-    folder: Place | None = None,
+    folder: Location | None = None,
     served: bool = False,
     say: Say = print,
 ) -> list[str]:

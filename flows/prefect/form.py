@@ -18,9 +18,9 @@ import yaml
 from ...schemas.config.loading import load_recipe, recipe_fields, resolved_fields
 from ...schemas.config.recipe import Recipe
 from ...schemas.errors import TextmillError
-from ...schemas.methods.neural import Neural
-from ...schemas.storage.paths import Place
-from ..engine.graph import Graph
+from ...schemas.methods.neural import NeuralSettings
+from ...schemas.storage.paths import Location
+from ..engine.graph import RunGraph
 from ..engine.stages import STAGES
 
 Fields = dict[str, Any]
@@ -49,7 +49,7 @@ _FORCE = {
 
 
 def form_of(
-    recipe: Recipe, one_stage: bool, rebuilds: bool = False, folder: Place | None = None
+    recipe: Recipe, one_stage: bool, rebuilds: bool = False, folder: Location | None = None
 ) -> tuple[Fields, Fields]:
     """A deployment's parameter schema, and its parameters. `folder` is that of the recipe."""
     fields = _plain(Recipe.model_json_schema(), "recipe")
@@ -64,7 +64,7 @@ def form_of(
     properties = {"recipe": fields, "overrides": _OVERRIDES}
     values = {"recipe": _without_nulls(resolved_fields(recipe))}
     if one_stage:
-        nodes = Graph(recipe, "documents" if recipe.has_data else None).nodes
+        nodes = RunGraph(recipe, "documents" if recipe.has_data else None).nodes
         names = list(dict.fromkeys([*STAGES, *(name for node in nodes for name in node.names)]))
         about = "The stage or model to build, after whatever stale it needs."
         stage = {"title": "stage", "description": about, "type": "string", "enum": names}
@@ -181,7 +181,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _place(key: str) -> int:
-    return _FIRST.index(key) if key in _FIRST else len(_FIRST) + (key in Neural.unkeyed)
+    return _FIRST.index(key) if key in _FIRST else len(_FIRST) + (key in NeuralSettings.unkeyed)
 
 
 def _plain(schema: Fields, title: str, definitions: Fields | None = None) -> Fields:

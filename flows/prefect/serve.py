@@ -14,10 +14,10 @@ import psutil
 
 from ...schemas.config.loading import load_recipe
 from ...schemas.errors import TextmillError
-from ..engine.graph import Graph
+from ..engine.graph import RunGraph
 from ..reaper import end, guarding
 from ..telemetry import keep_prefect_at_home
-from ..terminal import Display
+from ..terminal import Terminal
 
 POOL = "textmill"
 START_SECONDS = 300
@@ -35,9 +35,9 @@ def serve(recipes: Sequence[Path], port: int) -> None:
     if twice := [name for name in names if names.count(name) > 1]:
         raise TextmillError(f"Two recipes are named {twice[0]}. Rename one of them.")
     for path in recipes:
-        Graph(load_recipe(path), None)
+        RunGraph(load_recipe(path), None)
     _require_free(port)
-    address, display = f"http://127.0.0.1:{port}", Display()
+    address, display = f"http://127.0.0.1:{port}", Terminal()
     keep_prefect_at_home()
     os.environ.update(_DEFAULTS | dict(os.environ), PREFECT_API_URL=f"{address}/api")
     os.environ.update(PREFECT_SERVER_UI_API_URL="/api")  # so it also works through an SSH tunnel
@@ -119,7 +119,7 @@ def _prepare(server: subprocess.Popen[bytes], log: Path) -> None:
 class _Served:
     """A recipe's file, which the deployments follow."""
 
-    def __init__(self, path: Path, display: Display):
+    def __init__(self, path: Path, display: Terminal):
         self._path, self._display = path, display
         self._text: bytes | None = path.read_bytes()  # None while it is withdrawn
         self._last_read = time.monotonic()

@@ -18,7 +18,7 @@ from ..engine.observer import MOST_RETRIES, RETRY_SECONDS, Observer, Outcome, Pa
 from ..engine.stages import MODEL
 from ..report.curves import draw_curves
 from ..report.formatting import drops_line, metric_lines, record_line
-from ..terminal import Display
+from ..terminal import Terminal
 
 PROGRESS_SECONDS = 2.0
 MOST_NOTES = 5
@@ -34,7 +34,7 @@ class Tasks(Observer):
     """Tells Prefect, and the terminal too."""
 
     def __init__(self) -> None:
-        self._terminal = Display()
+        self._terminal = Terminal()
         self._logger: Any = get_run_logger()
         self._context = copy_context()  # other threads have no run of their own
         self._name, self._updated = "", 0.0

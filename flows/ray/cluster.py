@@ -11,7 +11,7 @@ import xxhash
 
 from ...schemas.config.compute import Compute
 from ...schemas.environment import environment
-from ...schemas.errors import PassingFault, TextmillError
+from ...schemas.errors import TextmillError, TransientError
 from ..telemetry import RAY_ENVIRONMENT, runtime_env, start_ray
 
 ANSWER_SECONDS = 20
@@ -109,7 +109,7 @@ def _ask(nodes: list[Node], question: Callable[[], Any], seconds: float) -> list
     ready = ray.wait(asked, num_returns=len(asked), timeout=seconds)[0] if asked else []
     answers = []
     for node, answer in zip(nodes, asked, strict=True):
-        with suppress(PassingFault):
+        with suppress(TransientError):
             answers += [(node, result_of(answer))] if answer in ready else []
     return answers
 
@@ -127,4 +127,4 @@ def result_of(task: Any) -> Any:
         raise TextmillError(f"compute.runtime_env cannot be set up: {cause}") from None
     except exceptions.RayError as error:
         cause = str(error).strip().partition("\n")[0]
-        raise PassingFault(f"A Ray task was lost: {cause}") from None
+        raise TransientError(f"A Ray task was lost: {cause}") from None

@@ -18,7 +18,7 @@ from ...schemas.environment import environment
 from ...schemas.errors import TextmillError
 from ...schemas.storage.paths import locate
 from ..engine.observer import Observer, Outcome, Progress
-from ..engine.run_options import Order
+from ..engine.run_options import RunOptions
 from ..engine.runner import Result
 from ..telemetry import runtime_env
 
@@ -30,7 +30,7 @@ SILENCE_SECONDS = 300
 Event = tuple[str, Any]
 
 
-def submit(recipe: Recipe, order: Order, observer: Observer, wait: bool) -> Result:
+def submit(recipe: Recipe, order: RunOptions, observer: Observer, wait: bool) -> Result:
     inside = load_recipe(recipe, ["compute.ray=auto", "compute.runtime_env={}"])
     sent = {"recipe": recipe_fields(inside), "order": order.plain(), "wait": wait}
     # Users' text never meets the job's shell.
@@ -139,7 +139,7 @@ def _be_the_job(encoded: str) -> None:
     sent, printer = json.loads(base64.urlsafe_b64decode(encoded)), _Printer()
     try:
         result = run_on_ray(
-            load_recipe(sent["recipe"]), Order(**sent["order"]), printer, sent["wait"]
+            load_recipe(sent["recipe"]), RunOptions(**sent["order"]), printer, sent["wait"]
         )
     except (TextmillError, OSError) as error:
         printer.emit("error", str(error))

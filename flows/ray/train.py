@@ -22,9 +22,9 @@ from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from ...schemas.errors import PassingFault, TextmillError
+from ...schemas.errors import TextmillError, TransientError
 from ...trainers import methods
-from ...trainers.distributed import Team
+from ...trainers.distributed import ProcessGroup
 from ...trainers.job import Job
 from ..report.formatting import resources_line
 
@@ -73,7 +73,7 @@ def train_on_ray(job: Job, workers: int, resources: dict[str, float], one_machin
                     f"{job.name}: Ray found no room for {workers} workers with "
                     f"{resources_line(resources)} each. Lower compute.train.workers, or add nodes."
                 ) from None
-            raise PassingFault(
+            raise TransientError(
                 f"{job.name}: a training worker failed or was lost. The cause is in the "
                 "workspace's logs/textmill.log, and the last checkpoint is kept."
             ) from None
@@ -102,7 +102,10 @@ def _off_the_main_thread(work: Callable[[], Any]) -> None:
 
 def _work(config: dict[str, Any]) -> None:
     context = ray.train.get_context()
-    job = replace(config["job"], team=Team(context.get_world_rank(), context.get_world_size()))
+    job = replace(
+        config["job"],
+        process_group=ProcessGroup(context.get_world_rank(), context.get_world_size()),
+    )
     if "home" in config:  # with the user's credentials and caches, unlike Ray's private one
         os.environ["HOME"] = config["home"]
     if on_gpu := bool(ray.get_gpu_ids()) and sees_cuda():
@@ -110,15 +113,17 @@ def _work(config: dict[str, Any]) -> None:
         from ray.train.torch import get_device
 
         torch.cuda.set_device(get_device())
-    if job.team.size == 1:
+    if job.process_group.size == 1:
         return methods.train(job)
     import torch.distributed as dist
 
     dist.init_process_group(
         "cpu:gloo,cuda:nccl" if on_gpu else "gloo",
-        store=_meet_in(config["scratch"]) if "scratch" in config else _meet_over_tcp(job.team),
-        rank=job.team.rank,
-        world_size=job.team.size,
+        store=_meet_in(config["scratch"])
+        if "scratch" in config
+        else _meet_over_tcp(job.process_group),
+        rank=job.process_group.rank,
+        world_size=job.process_group.size,
     )
     finishing: Any = dist.new_group(backend="gloo", timeout=FINISHING_TIME)
     methods.train(job)
@@ -133,14 +138,14 @@ def _meet_in(folder: str) -> Any:
     return dist.FileStore(str(Path(folder, "rendezvous")), -1)
 
 
-def _meet_over_tcp(team: Team) -> Any:
+def _meet_over_tcp(team: ProcessGroup) -> Any:
     """On the address that Ray uses. Left to itself, gloo often picks loopback."""
     dist: Any = import_module("torch.distributed")
     own = ray.util.get_node_ip_address()
     for interface, addresses in psutil.net_if_addrs().items():
         if any(address.address == own for address in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
-    if not team.leads:
+    if not team.is_rank_zero:
         leader: Any = broadcast_from_rank_zero(None)
         return dist.TCPStore(*leader)
     family = socket.AF_INET6 if ":" in own else socket.AF_INET

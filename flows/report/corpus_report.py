@@ -9,7 +9,7 @@ import numpy as np
 
 from ...schemas.arrow.tables import Split
 from ...schemas.workspace.artifacts import Manifest
-from ...schemas.workspace.workspace import Record, Workspace
+from ...schemas.workspace.workspace import StageRecord, Workspace
 from ..show.document_rows import dropped_rows
 from .curves import draw_lengths, draw_zipf
 from .formatting import REASONS
@@ -21,7 +21,7 @@ MOST_TEMPLATES = 20
 
 
 def describe_corpus(
-    workspace: Workspace, stages: dict[str, Record], redactor: Redactor
+    workspace: Workspace, stages: dict[str, StageRecord], redactor: Redactor
 ) -> dict[str, Any] | None:
     if "documents" not in stages:
         return None

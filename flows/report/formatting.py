@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import Any
 
-from ...schemas.workspace.workspace import Record
+from ...schemas.workspace.workspace import StageRecord
 from .task_formatting import SCORES, task_lines
 
 LOSSES = {
@@ -122,7 +122,7 @@ def resources_line(resources: dict[str, float]) -> str:
     return " and ".join(f"{amount:g} {name}" for name, amount in resources.items())
 
 
-def record_line(record: Record) -> str:
+def record_line(record: StageRecord) -> str:
     """A stage's counters, or a model's version."""
     if dropped := sum(record.counters.get(reason, 0) for reason in REASONS):
         return counters_line(record.counters | {"dropped": dropped})

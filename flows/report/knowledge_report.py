@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...schemas.arrow.knowledge_tables import Mention
-from ...schemas.workspace.workspace import Record, Workspace
+from ...schemas.workspace.workspace import StageRecord, Workspace
 from ...transforms.text.kernels.arrays import numbers
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ...transforms.text.linking.linker import Link, describe
@@ -16,7 +16,9 @@ SAMPLED_MENTIONS, ALIASES_SHOWN = 20_000, 12
 EXAMPLES, EXAMPLE_CHARACTERS = 5, 500
 
 
-def describe_knowledge(workspace: Workspace, stages: dict[str, Record]) -> dict[str, Any] | None:
+def describe_knowledge(
+    workspace: Workspace, stages: dict[str, StageRecord]
+) -> dict[str, Any] | None:
     records = (stages[name] for name in sorted(stages))  # the plain name first
     record = next((r for r in records if "documents_with_entities" in r.counters), None)
     if not record:

@@ -11,7 +11,7 @@ from ...schemas.config.corpus import UNMATCHED
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json, write_text
 from ...schemas.workspace.ledger import Ledger
-from ...schemas.workspace.workspace import Record, Workspace
+from ...schemas.workspace.workspace import StageRecord, Workspace
 from ...trainers.methods import TRAINERS
 from ...trainers.tasks.files import ATTENTION
 from ..engine.stages import MODEL
@@ -73,19 +73,19 @@ def write_report(workspace: Workspace) -> None:
 
 
 def _first_rows(
-    workspace: Workspace, records: dict[str, Record], stage: str, count: int
+    workspace: Workspace, records: dict[str, StageRecord], stage: str, count: int
 ) -> dict[str, list[Any]]:
     names = (name for name, record in records.items() if record.stage == stage)
     return {name: list(islice(read_rows(workspace, name), count)) for name in names}
 
 
-def _shared(record: Record, redactor: Redactor) -> Record:
+def _shared(record: StageRecord, redactor: Redactor) -> StageRecord:
     notes = [redactor.text(note) for note in record.notes if not note.startswith(UNMATCHED)]
     return record.model_copy(update={"notes": notes, "settings": redactor.fields(record.settings)})
 
 
 def _model(
-    workspace: Workspace, record: Record, ledger: Ledger, redactor: Redactor
+    workspace: Workspace, record: StageRecord, ledger: Ledger, redactor: Redactor
 ) -> dict[str, Any]:
     folder, method = workspace.root / record.path, TRAINERS[record.settings["method"]].settings
     history = read_json(folder / "history.json")

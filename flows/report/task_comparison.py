@@ -9,7 +9,7 @@ from typing import Any
 
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json
-from ...schemas.storage.paths import Place, children, locate, on_disk
+from ...schemas.storage.paths import Location, children, locate, on_disk
 from ...schemas.workspace.artifacts import MANIFEST, Manifest
 from ...schemas.workspace.versions import Versions, find_model
 from ...schemas.workspace.workspace import MODEL, Workspace
@@ -94,7 +94,7 @@ def against_baseline(folder: Path, name: str, baseline: Manifest) -> dict[str, A
     return {"name": name, "mean": other.by_seed.mean(), **own}
 
 
-def tables_of(folders: dict[str, Place], split: str | None = None) -> list[Table]:
+def tables_of(folders: dict[str, Location], split: str | None = None) -> list[Table]:
     groups = defaultdict[tuple[str, str], dict[str, Scored]](dict)
     for name, folder in folders.items():
         if split and split not in read_json(folder / "metrics.json"):
@@ -109,14 +109,14 @@ def tables_of(folders: dict[str, Place], split: str | None = None) -> list[Table
     return [*map(Table, groups.values())]
 
 
-def tuned_in(workspace: Workspace) -> dict[str, Place]:
+def tuned_in(workspace: Workspace) -> dict[str, Location]:
     """The published ones. A baseline comes before those that are compared with it."""
     records = [(n, r) for n, r in workspace.read_state().stages.items() if r.stage == MODEL]
     records.sort(key=lambda each: "baseline" in each[1].inputs)
     return {n: workspace.root / r.path for n, r in records if r.settings["method"] in TASKS}
 
 
-def find_tuned(paths: Sequence[str]) -> dict[str, Place]:
+def find_tuned(paths: Sequence[str]) -> dict[str, Location]:
     """A workspace stands for all its fine-tuned models, and a pretrained model for its own."""
     found = [(path, name, folder) for path in paths for name, folder in _tuned_at(path)]
     names = [name for _, name, _ in found]
@@ -126,7 +126,7 @@ def find_tuned(paths: Sequence[str]) -> dict[str, Place]:
     }
 
 
-def _tuned_at(path: str) -> list[tuple[str, Place]]:
+def _tuned_at(path: str) -> list[tuple[str, Location]]:
     if (workspace := Workspace(path)).read_state().stages:
         found = [*tuned_in(workspace).items()]
     elif read_json((folder := find_model(path)) / "model.json")["method"] in TASKS:
@@ -141,7 +141,7 @@ def _tuned_at(path: str) -> list[tuple[str, Place]]:
     return found
 
 
-def _tuned_from(version: Place) -> Iterator[tuple[str, Place]]:
+def _tuned_from(version: Location) -> Iterator[tuple[str, Location]]:
     """For each name, the newest that was fine-tuned from this version."""
     own, root = Manifest.read(version / MANIFEST), version.parent.parent.parent
     for name in sorted(folder.name for folder in children(root / "versions")) if own else ():

@@ -15,7 +15,7 @@ from ...trainers.neural.batches import Batch
 from ...trainers.neural.examples import Examples
 from ...transforms.text.masking.sentence_pairs import NEXT
 from ...transforms.text.tokenizers.shards import shard_tokens
-from ...transforms.text.tokenizers.tokenizer import Tokens
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 
 Row = dict[str, Any]
 Spell = Callable[[list[int]], str]
@@ -24,7 +24,10 @@ SLOTS_SHOWN = 6  # of the text, beside an attention mask's queries
 
 def mask_rows(manifest: Manifest, inputs: Callable[[str], Manifest]) -> Iterator[Row]:
     how = Masks(**{k: v for k, v in manifest.settings.items() if k in Masks.model_fields})
-    tokens, shards = Tokens.of(inputs("tokenizer").parts[0], how.suiting), inputs("shards").parts
+    tokens, shards = (
+        TextTokenizer.of(inputs("tokenizer").parts[0], how.suiting),
+        inputs("shards").parts,
+    )
     shard = cache(lambda number: shard_tokens(shards[number].table("shard")))
     examples = Examples(manifest.parts, shards, "train", tokens.frame)
     for part in manifest.having("train"):

@@ -13,7 +13,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Manifest
 from ...schemas.workspace.workspace import Workspace
 from ...transforms.text.tokenizers.bpe import FIRST_MERGE, Vocabulary
-from ...transforms.text.tokenizers.tokenizer import Tokens
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...transforms.text.words.lines import END, ids_of, vocabulary_of
 from ...transforms.text.words.matrix import Counts
 from .document_rows import document_rows, dropped_rows
@@ -74,7 +74,7 @@ def _lines(manifest: Manifest, _: Inputs) -> Iterator[Row]:
 
 
 def _histories(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
-    name = Tokens.of(inputs("tokenizer").parts[0]).predicting().tokenizer.id_to_token
+    name = TextTokenizer.of(inputs("tokenizer").parts[0]).predicting().tokenizer.id_to_token
     for row in (row for part in manifest.parts for row in _each(part.table("histories"))):
         *history, token, count = row.values()
         yield {"history": [*map(name, history[::-1])], "token": name(token), "count": count}
@@ -106,7 +106,7 @@ def _cooccurrence(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
 def _tokenizer(manifest: Manifest, _: Inputs) -> Iterator[Row]:
     """Our merges in the order of their learning, then the rest. Of another's, the last first."""
     if "tokens" not in (part := manifest.parts[0]).files:
-        tokens = Tokens.of(part)
+        tokens = TextTokenizer.of(part)
         yield from ({"id": id, "token": tokens.spell([id])} for id in reversed(range(len(tokens))))
         return
     vocabulary = Vocabulary.of(part.table("tokens"))
@@ -116,7 +116,7 @@ def _tokenizer(manifest: Manifest, _: Inputs) -> Iterator[Row]:
 
 
 def _shards(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
-    tokenizer = Tokens.of(inputs("tokenizer").parts[0]).tokenizer
+    tokenizer = TextTokenizer.of(inputs("tokenizer").parts[0]).tokenizer
     for part in manifest.parts:
         for row in _each(part.table("shard")):
             text = tokenizer.decode(row["tokens"], skip_special_tokens=False)

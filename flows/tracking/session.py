@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ...schemas.errors import TextmillError
-from ...schemas.storage.paths import Place, Url, copy_folder, remove_folder
+from ...schemas.storage.paths import Location, Url, copy_folder, remove_folder
 from ...schemas.workspace.ownership import remove_events
 from ..engine.observer import Observer
 from .trackers import TRACKERS, Record, Subject, Tracker
@@ -25,7 +25,7 @@ class Tracking:
     A tracker that cannot start stops the run. One that fails later is reported and left out.
     """
 
-    def __init__(self, names: list[str], subject: Subject, logs: Place, observer: Observer):
+    def __init__(self, names: list[str], subject: Subject, logs: Location, observer: Observer):
         self.records = 0
         self.metrics: dict[str, Any] | None = None
         self._names, self._subject, self._logs, self._observer = names, subject, logs, observer

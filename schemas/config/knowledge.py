@@ -34,7 +34,7 @@ COLUMNS = {
 }
 
 
-class Table(TableOptions):
+class KnowledgeTable(TableOptions):
     """Files of a knowledge base."""
 
     path: str = Field(description="A file, a folder or a glob, on a disk or in a bucket.")
@@ -76,10 +76,10 @@ def _tables(given: Any) -> Any:
     return [{"path": item} if isinstance(item, str) else item for item in items]
 
 
-Tables = Annotated[list[Table], BeforeValidator(_tables)]
+Tables = Annotated[list[KnowledgeTable], BeforeValidator(_tables)]
 
 
-class Base(Settings):
+class KnowledgeBaseSettings(Settings):
     """The files that the `entities` stage reads."""
 
     entities: Tables = Field(
@@ -152,7 +152,7 @@ class Linking(Settings):
     dates: bool = Field(default=True, description="Mark dates too.")
 
 
-class Knowledge(Linking, Base):
+class Knowledge(Linking, KnowledgeBaseSettings):
     """The knowledge base, and how its entities are found in the text."""
 
     mentions: Tables = Field(

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import pairwise
 
-from ..methods.language import BiLm, Gated, Recurrent, WindowModel
-from ..methods.neural import Neural
-from ..methods.vectors import FastText
+from ..methods.language import BiLmSettings, GatedSettings, RecurrentSettings, WindowModelSettings
+from ..methods.neural import NeuralSettings
+from ..methods.vectors import FastTextSettings
 from .recipe import Recipe
 from .settings import Settings
 
@@ -49,14 +49,14 @@ def _exceeded_keys(value: object, place: str) -> Iterator[str]:
 def _exceeded_products(recipe: Recipe) -> Iterator[str]:
     for name, model in recipe.models.items():
         products: list[tuple[str, int, str, int]] = []
-        if isinstance(model, Neural):
+        if isinstance(model, NeuralSettings):
             tokens = model.batch * model.length
             steps = max(model.steps, recipe.refresh.steps or 0)
             products.append(("batch and length", tokens, "tokens in a step", STEP_TOKENS))
             products.append(("steps, batch and length", steps * tokens, "tokens", TRAINING_TOKENS))
-        if isinstance(model, Recurrent):
+        if isinstance(model, RecurrentSettings):
             products.append(("layers, width and hidden", _weights(model), "weights", LAYER_WEIGHTS))
-        if isinstance(model, FastText):
+        if isinstance(model, FastTextSettings):
             products.append(
                 ("buckets and dim", model.buckets * model.dim, "weights", TABLE_WEIGHTS)
             )
@@ -68,12 +68,12 @@ def _exceeded_products(recipe: Recipe) -> Iterator[str]:
                 )
 
 
-def _weights(model: Recurrent) -> int:
+def _weights(model: RecurrentSettings) -> int:
     """Of the layers' matrices. The embeddings depend on the corpus."""
     sizes = [model.width, *[model.hidden] * (model.layers - 1), model.width]
-    if isinstance(model, WindowModel):
+    if isinstance(model, WindowModelSettings):
         sizes[0] *= model.window
         return sum(before * after for before, after in pairwise(sizes))
-    gates = 4 if isinstance(model, Gated) else 1
-    directions = 2 if isinstance(model, BiLm) else 1
+    gates = 4 if isinstance(model, GatedSettings) else 1
+    directions = 2 if isinstance(model, BiLmSettings) else 1
     return directions * gates * sum((before + after) * after for before, after in pairwise(sizes))

@@ -11,13 +11,13 @@ from pydantic import ValidationError
 
 from ..errors import TextmillError, suggest
 from ..methods.registry import unknown_method
-from ..storage.paths import Place, locate
+from ..storage.paths import Location, locate
 from .limits import RECIPE_BYTES, exceeded_limits
 from .recipe import Recipe
 from .recipe_yaml import DEEPEST, OverLimit, parse_override, parse_recipe, without_paste_marks
 from .tasks import COLUMNS
 
-RecipeLike = Recipe | Mapping[str, Any] | str | Place
+RecipeLike = Recipe | Mapping[str, Any] | str | Location
 MOST_PROBLEMS = 20  # that one error names
 
 
@@ -72,7 +72,7 @@ def resolved_fields(recipe: Recipe) -> dict[str, Any]:
     return fields
 
 
-def _read(path: Place) -> dict[str, Any]:
+def _read(path: Location) -> dict[str, Any]:
     try:
         if path.stat().st_size > RECIPE_BYTES:
             raise TextmillError(

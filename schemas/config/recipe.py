@@ -8,12 +8,17 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from ..errors import TextmillError, suggest
-from ..methods.knowledge import Blink, EntityReader, EntityVectors
-from ..methods.language import Kglm, KnnLm, Language, NeuralLanguage
-from ..methods.neural import Continuing, Neural
+from ..methods.knowledge import BlinkSettings, EntityEncoderSettings, EntityVectorsSettings
+from ..methods.language import (
+    KglmSettings,
+    KnnLmSettings,
+    LanguageModelSettings,
+    NeuralLanguageSettings,
+)
+from ..methods.neural import NeuralSettings, WarmStartSettings
 from ..methods.registry import Model
-from ..methods.vectors import Vectors
-from ..storage.paths import Place, Url, follow, locate
+from ..methods.vectors import VectorSettings
+from ..storage.paths import Location, Url, follow, locate
 from ..workspace.artifacts import STAGE_VERSIONS
 from .compute import Compute
 from .corpus import Corpus
@@ -77,13 +82,17 @@ class Recipe(Settings):
         if not (self.has_data or (self.tasks and not self.models)):
             raise ValueError("corpus: this key is required.")
         named: dict[str, tuple[Any, ...]] = {
-            "knowledge.rerank": (self.knowledge.reranker, Blink, "no blink model")
+            "knowledge.rerank": (self.knowledge.reranker, BlinkSettings, "no blink model")
         }
         for name, model in self.models.items():
-            if isinstance(model, EntityReader | Kglm):
-                named[f"models.{name}.vectors"] = model.vectors, EntityVectors, "no entity vectors"
-            elif isinstance(model, NeuralLanguage):
-                named[f"models.{name}.vectors"] = model.vectors, Vectors, "no word vectors"
+            if isinstance(model, EntityEncoderSettings | KglmSettings):
+                named[f"models.{name}.vectors"] = (
+                    model.vectors,
+                    EntityVectorsSettings,
+                    "no entity vectors",
+                )
+            elif isinstance(model, NeuralLanguageSettings):
+                named[f"models.{name}.vectors"] = model.vectors, VectorSettings, "no word vectors"
         for key, (name, kind, lack) in named.items():
             if name and not isinstance(self.models.get(name), kind):
                 fit = [other for other, model in self.models.items() if isinstance(model, kind)]
@@ -136,23 +145,29 @@ class Recipe(Settings):
     @classmethod
     def _inits_stand_above(cls, models: dict[str, Model]) -> dict[str, Model]:
         for number, (name, model) in enumerate([*models.items()]):
-            if isinstance(model, KnnLm) and not model.init:
+            if isinstance(model, KnnLmSettings) and not model.init:
                 models[name] = model = _on_the_nearest(name, model, [*models.items()][:number])
-            if not isinstance(model, Continuing) or model.init not in models:
+            if not isinstance(model, WarmStartSettings) or model.init not in models:
                 continue
             if model.init not in [*models][:number]:
                 raise ValueError(f"{name} starts from {model.init}, which must stand above it")
-            if not isinstance(above := models[model.init], Neural):
-                kind = "entity vectors" if isinstance(above, EntityVectors) else "word vectors"
-                kind = "no plain network" if isinstance(above, Language | KnnLm) else kind
-                advice = ". Name them under vectors" * isinstance(model, NeuralLanguage)
+            if not isinstance(above := models[model.init], NeuralSettings):
+                kind = (
+                    "entity vectors" if isinstance(above, EntityVectorsSettings) else "word vectors"
+                )
+                kind = (
+                    "no plain network"
+                    if isinstance(above, LanguageModelSettings | KnnLmSettings)
+                    else kind
+                )
+                advice = ". Name them under vectors" * isinstance(model, NeuralLanguageSettings)
                 raise ValueError(
                     f"{name} cannot start from {model.init}, which is {kind}"
                     + advice * (kind == "word vectors")
                 )
         return models
 
-    def anchored(self, folder: Place) -> "Recipe":
+    def anchored(self, folder: Location) -> "Recipe":
         """This recipe with absolute paths, where relative ones started at `folder`."""
         fields = self.model_dump(exclude_unset=True)
         if used := set(re.findall(_VARIABLE, str(fields))).intersection(os.environ):
@@ -183,7 +198,7 @@ class Recipe(Settings):
             fields["tokenizer"]["pretrained"] = _checkpoint(self.tokenizer.pretrained, folder)
         models = dict(self.models)
         for name, model in self.models.items():
-            is_neural = isinstance(model, Continuing)
+            is_neural = isinstance(model, WarmStartSettings)
             if (init := getattr(model, "init", None)) and not (is_neural and init in models):
                 anchor = _checkpoint if is_neural else _absolute
                 models[name] = model.model_copy(update={"init": anchor(init, folder)})
@@ -192,7 +207,7 @@ class Recipe(Settings):
             fields | {"models": models} | ({"tasks": tasks} if tasks else {})
         )
 
-    def _anchored_task(self, task: Task, folder: Place) -> Task:
+    def _anchored_task(self, task: Task, folder: Location) -> Task:
         own: dict[str, Any] = {
             split: [_absolute(path, folder) for path in paths]
             for split in SPLITS
@@ -204,8 +219,14 @@ class Recipe(Settings):
         return task.model_copy(update=own)
 
 
-def _on_the_nearest(name: str, model: KnnLm, above: list[tuple[str, Model]]) -> KnnLm:
-    fit = [n for n, other in above if isinstance(other, NeuralLanguage) and other.method != "kglm"]
+def _on_the_nearest(
+    name: str, model: KnnLmSettings, above: list[tuple[str, Model]]
+) -> KnnLmSettings:
+    fit = [
+        n
+        for n, other in above
+        if isinstance(other, NeuralLanguageSettings) and other.method != "kglm"
+    ]
     if not fit:
         raise ValueError(f"{name} needs a neural language model. Put one above it, or set init")
     return model.model_copy(update={"init": fit[-1]})
@@ -216,14 +237,14 @@ def is_hub_name(name: str) -> bool:
     return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*(@\S+)?", name))
 
 
-def _checkpoint(name: str, folder: Place) -> str:
+def _checkpoint(name: str, folder: Location) -> str:
     """What could be either is a folder if there is one."""
     path = _absolute(name, folder)
     exists = any(locate(each).exists() for each in (path, path.rpartition("@")[0] or path))
     return name if is_hub_name(name) and not exists else path
 
 
-def _absolute(path: str, folder: Place) -> str:
+def _absolute(path: str, folder: Location) -> str:
     def variable(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
             raise TextmillError(f"{path}: the environment variable {match[1]} is not set.")

@@ -74,7 +74,7 @@ class Labelling(TableOptions):
         return self
 
 
-class Labels(Labelling):
+class LabelSettings(Labelling):
     """A task's examples."""
 
     train: Names = Field(min_length=1, description="The labelled files to learn from.")
@@ -99,7 +99,7 @@ def _network(about: str) -> Any:
     return Field(default="auto", description=about)
 
 
-class Tuning(Labels, ModelSettings):
+class TaskSettings(LabelSettings, ModelSettings):
     """What every task has."""
 
     unkeyed = ModelSettings.unkeyed | {
@@ -163,8 +163,8 @@ class Tuning(Labels, ModelSettings):
         return self.kind
 
     @property
-    def labels(self) -> Labels:
-        return Labels(**{key: getattr(self, key) for key in Labels.model_fields})
+    def labels(self) -> LabelSettings:
+        return LabelSettings(**{key: getattr(self, key) for key in LabelSettings.model_fields})
 
     @model_validator(mode="after")
     def _has_one_start(self) -> Self:
@@ -173,7 +173,7 @@ class Tuning(Labels, ModelSettings):
         return self
 
 
-class Classify(Tuning):
+class ClassifySettings(TaskSettings):
     """Gives a text or a pair of texts a label or a score."""
 
     kind: Literal["classify"] = _kind("classify")  # pyright: ignore
@@ -204,7 +204,7 @@ class Classify(Tuning):
         return template
 
 
-class Tag(Tuning):
+class TagSettings(TaskSettings):
     """Finds entities in a text, or gives each word a tag."""
 
     kind: Literal["tag"] = _kind("tag")  # pyright: ignore
@@ -214,47 +214,47 @@ class Tag(Tuning):
     )
 
 
-class Qa(Tuning):
+class QaSettings(TaskSettings):
     """Finds the answer to a question in a passage."""
 
     kind: Literal["qa"] = _kind("qa")  # pyright: ignore
     network: Literal["auto", "span", "bidaf"] = _network(
         "A transformer's `span` head, or `bidaf` over words."
     )
-    batch: int = with_default(Tuning, "batch", 16)
-    length: int = with_default(Tuning, "length", 384)
-    hidden: int = with_default(Tuning, "hidden", 64)
+    batch: int = with_default(TaskSettings, "batch", 16)
+    length: int = with_default(TaskSettings, "length", 384)
+    hidden: int = with_default(TaskSettings, "hidden", 64)
     stride: int = Field(default=128, ge=0, description="Tokens that two windows share.")
     longest: int = Field(default=30, ge=1, description="Most tokens in an answer.")
 
 
-class Coref(Tuning):
+class CorefSettings(TaskSettings):
     """Finds the mentions in a document that refer to the same thing."""
 
     kind: Literal["coref"] = _kind("coref")  # pyright: ignore
     network: Literal["auto", "spans", "ranking", "pairs"] = _network(
         "`spans` finds its own mentions. `ranking` and `pairs` are given them."
     )
-    batch: int = with_default(Tuning, "batch", 1)
-    hidden: int = with_default(Tuning, "hidden", 64)
+    batch: int = with_default(TaskSettings, "batch", 1)
+    hidden: int = with_default(TaskSettings, "hidden", 64)
     longest: int = Field(default=30, ge=1, description="Most words in a mention that it finds.")
     spans_per_word: float = Field(default=0.4, gt=0, le=5, description="Candidates that are kept.")
     antecedents: int = Field(default=50, ge=1, description="Earlier mentions that each looks at.")
 
 
-class Relation(Tuning):
+class RelationSettings(TaskSettings):
     """Names the relation between two mentions in a text."""
 
     kind: Literal["relation"] = _kind("relation")  # pyright: ignore
 
 
-class Typing(Tuning):
+class TypingSettings(TaskSettings):
     """Gives a mention in a text any number of types."""
 
     kind: Literal["typing"] = _kind("typing")  # pyright: ignore
 
 
-class Parse(Tuning):
+class ParseSettings(TaskSettings):
     """Finds each word's head in a sentence, and their relation."""
 
     kind: Literal["parse"] = _kind("parse")  # pyright: ignore
@@ -269,15 +269,15 @@ class Parse(Tuning):
     )
 
 
-class Seq2Seq(Tuning):
+class Seq2SeqSettings(TaskSettings):
     """Writes one text from another: a translation, a summary, or data in words."""
 
     kind: Literal["seq2seq"] = _kind("seq2seq")  # pyright: ignore
     network: Literal["auto", "recurrent", "transformer"] = _network(
         "From `random`, a `recurrent` encoder and decoder or a `transformer`. T5 and GPT stay so."
     )
-    batch: int = with_default(Tuning, "batch", 64)
-    hidden: int = with_default(Tuning, "hidden", 256)
+    batch: int = with_default(TaskSettings, "batch", 64)
+    hidden: int = with_default(TaskSettings, "hidden", 256)
     attention: Literal["multiplicative", "dot", "reduced", "additive", "none"] = Field(
         default="multiplicative",
         description="Of `recurrent`: `multiplicative`, `dot`, `reduced`, `additive` or `none`.",
@@ -289,5 +289,13 @@ class Seq2Seq(Tuning):
 
 
 Task = Annotated[
-    Classify | Tag | Qa | Coref | Relation | Typing | Parse | Seq2Seq, Field(discriminator="kind")
+    ClassifySettings
+    | TagSettings
+    | QaSettings
+    | CorefSettings
+    | RelationSettings
+    | TypingSettings
+    | ParseSettings
+    | Seq2SeqSettings,
+    Field(discriminator="kind"),
 ]

@@ -54,7 +54,7 @@ class Init(Settings):
     weights: bool  # or only its tokenizer
 
 
-class Foundation(Init):
+class TaskInit(Init):
     """What a task starts from. One of our models comes whole, and so does a file of vectors."""
 
     weights: bool = True
@@ -80,7 +80,7 @@ class Lexicon(Settings):
     )
 
 
-class Spans(Settings):
+class SpanLengths(Settings):
     """How long SpanBERT's spans are."""
 
     span_p: float = Field(
@@ -89,7 +89,7 @@ class Spans(Settings):
     max_span: int = Field(default=10, ge=1, le=1000, description="Longest span drawn, in words.")
 
 
-class Masks(Spans):
+class Masks(SpanLengths):
     """A stream of examples. The defaults are SpanBERT's."""
 
     rows: int = Field(ge=0, description="Training examples to write: steps times batch.")

@@ -5,13 +5,13 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from ..config.settings import method_named
-from ..config.tokens import Lexicon, Spans
-from .neural import Neural
+from ..config.tokens import Lexicon, SpanLengths
+from .neural import NeuralSettings
 
 _WHOLE_WORDS = Field(default=False, description="Mask all of a word's tokens, or none.")
 
 
-class Denoising(Neural):
+class DenoisingSettings(NeuralSettings):
     reads_mentions: ClassVar[bool] = False  # in its batches, and not only through its masks
 
     mask_rate: float = Field(default=0.15, gt=0, lt=1, description="Share of the text to hide.")
@@ -31,7 +31,7 @@ class Denoising(Neural):
         return {"length": self.length, "mask_rate": self.mask_rate}
 
 
-class Encoder(Denoising):
+class EncoderSettings(DenoisingSettings):
     architecture = ("size", "positions", "attention", "projection", "block")
 
     positions: Literal["learned", "sinusoidal", "relative", "learned+relative", "rotary"] = Field(
@@ -55,7 +55,7 @@ class Encoder(Denoising):
         return self
 
 
-class Bert(Encoder):
+class BertSettings(EncoderSettings):
     """An encoder trained on masked tokens and on which sentence comes next (Devlin et al. 2019)."""
 
     adam = (0.9, 0.999, 1e-6)
@@ -69,7 +69,7 @@ class Bert(Encoder):
         return super().masks() | dict(layout="pairs", hide=hide, merge=False, copies=self.copies)
 
 
-class Roberta(Encoder):
+class RobertaSettings(EncoderSettings):
     """An encoder trained on packed text, with fresh masks in every pass (Liu et al. 2019)."""
 
     adam = (0.9, 0.98, 1e-6)
@@ -88,7 +88,7 @@ class Roberta(Encoder):
         return super().masks() | dict(layout=layout, hide=hide, merge=False)
 
 
-class SpanBert(Spans, Encoder):
+class SpanBertSettings(SpanLengths, EncoderSettings):
     """An encoder trained on masked spans and their boundaries (Joshi et al. 2020)."""
 
     method: Literal["spanbert"] = method_named("spanbert")
@@ -102,11 +102,11 @@ class SpanBert(Spans, Encoder):
 
     def masks(self) -> dict[str, Any]:
         layout = "pairs" if self.next_sentence else "single"
-        spans = self.model_dump(include=set(Spans.model_fields))
+        spans = self.model_dump(include=set(SpanLengths.model_fields))
         return super().masks() | spans | dict(layout=layout, hide=self.masking)
 
 
-class ErnieGram(Lexicon, Encoder):
+class ErnieGramSettings(Lexicon, EncoderSettings):
     """An encoder trained on masked n-grams, as wholes and token by token (Xiao et al. 2021)."""
 
     method: Literal["ernie-gram"] = method_named("ernie-gram")
@@ -144,7 +144,7 @@ class ErnieGram(Lexicon, Encoder):
         return super().masks() | dict(hide="ngrams", merge=merge, sampled=sampled)
 
 
-class T5(Denoising):
+class T5Settings(DenoisingSettings):
     """An encoder and a decoder that writes out the hidden text (Raffel et al. 2020)."""
 
     method: Literal["t5"] = method_named("t5")

@@ -8,17 +8,17 @@ from pydantic import Field, model_validator
 from ..config.refresh import Refresh
 from ..config.settings import ModelSettings, method_named, with_default
 from ..config.tokens import Lexicon
-from .encoders import Denoising, Encoder
-from .vectors import Vectors, Word2Vec
+from .encoders import DenoisingSettings, EncoderSettings
+from .vectors import VectorSettings, Word2VecSettings
 
 GROUP_SIZE = 32
 
 
-class EntityVectors(ModelSettings):
+class EntityVectorsSettings(ModelSettings):
     """A model that gives entities a vector each."""
 
 
-class TransE(Vectors, EntityVectors):
+class TransESettings(VectorSettings, EntityVectorsSettings):
     """Entity vectors between which each relation is one step (Bordes et al. 2013)."""
 
     unit = "epochs"
@@ -45,7 +45,7 @@ class TransE(Vectors, EntityVectors):
         return self.model_copy(update={"epochs": epochs, "rate": self.rate * refresh.rate_scale})
 
 
-class Wikipedia2Vec(Word2Vec, EntityVectors):
+class Wikipedia2VecSettings(Word2VecSettings, EntityVectorsSettings):
     """Words and entities in one space, from text, mentions and links (Yamada et al. 2016)."""
 
     method: Literal["wikipedia2vec"] = method_named("wikipedia2vec")
@@ -62,7 +62,7 @@ class Wikipedia2Vec(Word2Vec, EntityVectors):
     graph: bool = Field(default=True, description="An entity predicts those that it is linked to.")
 
 
-class Blink(Encoder, EntityVectors):
+class BlinkSettings(EncoderSettings, EntityVectorsSettings):
     """Two encoders that bring a mention and its entity's description together (Wu et al. 2020)."""
 
     reads_mentions = True
@@ -91,7 +91,7 @@ def _share(default: float, units: str) -> Any:
     )
 
 
-class ErnieBaidu(Lexicon, Encoder):
+class ErnieBaiduSettings(Lexicon, EncoderSettings):
     """An encoder trained on masked words, phrases and entities (Sun et al. 2019)."""
 
     method: Literal["ernie-baidu"] = method_named("ernie-baidu")
@@ -109,7 +109,7 @@ class ErnieBaidu(Lexicon, Encoder):
         return super().masks() | shares | dict(hide="units")
 
 
-class SalientSpans(Encoder):
+class SalientSpansSettings(EncoderSettings):
     """An encoder, or T5, that restores one name or date in each sentence (Guu et al. 2020)."""
 
     method: Literal["salient-spans"] = method_named("salient-spans")
@@ -127,7 +127,7 @@ class SalientSpans(Encoder):
         return {"length": self.length, "hide": hide, "fact_share": self.fact_share}
 
 
-class EntityReader(Encoder):
+class EntityEncoderSettings(EncoderSettings):
     """An encoder that is shown the vectors of the entities in its text."""
 
     reads_mentions = True
@@ -154,7 +154,7 @@ class EntityReader(Encoder):
         )
 
 
-class ErnieThu(EntityReader):
+class ErnieThuSettings(EntityEncoderSettings):
     """An encoder whose upper layers fuse tokens with entities (Zhang et al. 2019)."""
 
     group_size = GROUP_SIZE
@@ -171,7 +171,7 @@ class ErnieThu(EntityReader):
     )
 
 
-class KnowBert(EntityReader):
+class KnowBertSettings(EntityEncoderSettings):
     """An encoder with a block that links mentions and attends to them (Peters et al. 2019)."""
 
     method: Literal["knowbert"] = method_named("knowbert")
@@ -182,11 +182,11 @@ class KnowBert(EntityReader):
     )
 
 
-class Wklm(Encoder):
+class WklmSettings(EncoderSettings):
     """An encoder that tells true mentions from replaced ones (Xiong et al. 2020)."""
 
     method: Literal["wklm"] = method_named("wklm")
-    mask_rate: float = with_default(Denoising, "mask_rate", 0.05)
+    mask_rate: float = with_default(DenoisingSettings, "mask_rate", 0.05)
 
     def masks(self) -> dict[str, Any]:
         return super().masks() | dict(hide="swaps")

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from ..config.settings import ModelSettings, Settings, method_named, with_default
-from .neural import SIZES, Continuing, Neural, by_size, schedule
+from .neural import SIZES, NeuralSettings, WarmStartSettings, by_size, schedule
 
 CARRIED_TOKENS = 512  # after about so many, a recurrent state starts afresh in training
 
@@ -32,7 +32,7 @@ def _by_size(key: str, description: str) -> Any:
     return Field(default=RECURRENT_SIZES["tiny"][key], ge=1, description=about)
 
 
-class Language(ModelSettings):
+class LanguageModelSettings(ModelSettings):
     """A model that predicts the next token."""
 
     tokens: Literal["words", "subwords"] = Field(
@@ -48,7 +48,7 @@ class Order(Settings):
     order: int = Field(default=5, ge=1, le=10, description="Tokens in the longest n-gram.")
 
 
-class Ngram(Order, Language):
+class NgramSettings(Order, LanguageModelSettings):
     """A language model of smoothed n-gram counts (Chen and Goodman 1999)."""
 
     method: Literal["ngram"] = method_named("ngram")
@@ -78,9 +78,9 @@ class Ngram(Order, Language):
         return self
 
 
-class NeuralLanguage(Language, Neural):
+class NeuralLanguageSettings(LanguageModelSettings, NeuralSettings):
     architecture = ("size", "tokens")
-    adjustable = Neural.adjustable | {
+    adjustable = NeuralSettings.adjustable | {
         *("unlikelihood", "sequence_unlikelihood", "sampling", "sampling_half"),
         *("weight_drop", "embedding_drop", "activation_penalty", "slowness_penalty"),
     }
@@ -94,7 +94,7 @@ class NeuralLanguage(Language, Neural):
         return {"length": self.period * self.length, "layout": "packed", "hide": "nothing"}
 
 
-class Remedies(Settings):
+class UnlikelihoodSettings(Settings):
     """Ways to train for what a model does when it reads its own output."""
 
     unlikelihood: float = Field(
@@ -120,21 +120,21 @@ class Remedies(Settings):
     )
 
 
-class Gpt(Remedies, NeuralLanguage):
+class GptSettings(UnlikelihoodSettings, NeuralLanguageSettings):
     """A transformer that predicts the next token (Radford et al. 2019)."""
 
     architecture = ("size", "tokens", "preset")
     adam = (0.9, 0.95, 1e-8)
 
     method: Literal["gpt"] = method_named("gpt")
-    tokens: Literal["words", "subwords"] = with_default(Language, "tokens", "subwords")
+    tokens: Literal["words", "subwords"] = with_default(LanguageModelSettings, "tokens", "subwords")
     preset: Literal["gpt2", "modern"] = Field(
         default="gpt2",
         description="`gpt2`, or `modern`: rotary positions, RMSNorm, a gated feed-forward layer "
         "and an output layer of its own, trained by Muon. Its defaults are 12 times the `rate`, a "
         "tenth of the `warmup`, `decay` 0.7 and `weight_decay` 0.01.",
     )
-    weight_decay: float = with_default(Neural, "weight_decay", 0.1)
+    weight_decay: float = with_default(NeuralSettings, "weight_decay", 0.1)
 
     def masks(self) -> dict[str, Any]:
         return super().masks() | {"length": min(self.length + 2, 32_768)}  # it needs no frame
@@ -148,7 +148,7 @@ class Gpt(Remedies, NeuralLanguage):
         return usual | faster | {"decay": 0.7, "weight_decay": 0.01}
 
 
-class Recurrent(NeuralLanguage):
+class RecurrentSettings(NeuralLanguageSettings):
     """A network that reads from a state, which is carried from one step's text to the next's."""
 
     architecture = ("size", "tokens", "layers", "width", "hidden", "tied", "cutoffs")
@@ -170,7 +170,7 @@ class Recurrent(NeuralLanguage):
     embedding_drop: float = Field(
         default=0, ge=0, lt=1, description="Share of the vocabulary that a step sees as zeros."
     )
-    weight_decay: float = with_default(Neural, "weight_decay", 0.1)
+    weight_decay: float = with_default(NeuralSettings, "weight_decay", 0.1)
 
     @field_validator("cutoffs")
     @classmethod
@@ -189,22 +189,22 @@ class Recurrent(NeuralLanguage):
         return max(1, CARRIED_TOKENS // self.length) if self.carries else 1
 
 
-class WindowModel(Remedies, Recurrent):
+class WindowModelSettings(UnlikelihoodSettings, RecurrentSettings):
     """A language model of a fixed window of tokens (Bengio et al. 2003)."""
 
-    architecture = (*Recurrent.architecture, "window")
+    architecture = (*RecurrentSettings.architecture, "window")
 
     method: Literal["window"] = method_named("window")
     window: int = Field(default=4, ge=1, le=100, description="Tokens that it sees.")
 
 
-class Rnn(Remedies, Recurrent):
+class RnnSettings(UnlikelihoodSettings, RecurrentSettings):
     """A plain recurrent language model (Mikolov et al. 2010)."""
 
     method: Literal["rnn"] = method_named("rnn")
 
 
-class Gated(Recurrent):
+class GatedSettings(RecurrentSettings):
     """With the regularisers of AWD-LSTM (Merity et al. 2018)."""
 
     weight_drop: float = Field(
@@ -218,13 +218,13 @@ class Gated(Recurrent):
     )
 
 
-class Lstm(Remedies, Gated):
+class LstmSettings(UnlikelihoodSettings, GatedSettings):
     """A stacked LSTM language model (Merity et al. 2018)."""
 
     method: Literal["lstm"] = method_named("lstm")
 
 
-class BiLm(Gated):
+class BiLmSettings(GatedSettings):
     """A forward and a backward LSTM, whose states are contextual vectors (Peters et al. 2017)."""
 
     carries = False
@@ -232,13 +232,13 @@ class BiLm(Gated):
     method: Literal["bilm"] = method_named("bilm")
 
 
-class Kglm(Gated):
+class KglmSettings(GatedSettings):
     """An LSTM that takes entities from a graph, and copies their names (Logan et al. 2019)."""
 
     carries = False
 
     method: Literal["kglm"] = method_named("kglm")
-    tokens: Literal["words", "subwords"] = with_default(Language, "tokens", "subwords")
+    tokens: Literal["words", "subwords"] = with_default(LanguageModelSettings, "tokens", "subwords")
     vectors: str | None = Field(
         default=None,
         description="The model whose entity vectors it reads. Unset: the recipe's first, or else "
@@ -259,10 +259,10 @@ class Kglm(Gated):
         return usual | {"length": 2 * usual["length"], "batch": usual["batch"] // 2}
 
 
-class KnnLm(Continuing):
+class KnnLmSettings(WarmStartSettings):
     """A neural language model, mixed with what followed like contexts (Khandelwal et al. 2020)."""
 
-    adjustable = Continuing.adjustable | {"neighbors", "weight", "temperature", "most_keys"}
+    adjustable = WarmStartSettings.adjustable | {"neighbors", "weight", "temperature", "most_keys"}
 
     method: Literal["knn-lm"] = method_named("knn-lm")
     init: str | None = Field(
@@ -286,7 +286,7 @@ class KnnLm(Continuing):
     )
 
 
-class Decoding(Settings):
+class DecodingSettings(Settings):
     """How the next token is chosen. It is sampled if a temperature, top_k or top_p is given."""
 
     max_tokens: int = Field(default=50, ge=1, le=1_000_000)
@@ -308,7 +308,7 @@ class Decoding(Settings):
         return self
 
 
-def gold_share(how: Remedies, step: int) -> float:
+def gold_share(how: UnlikelihoodSettings, step: int) -> float:
     """Of the input's tokens, under scheduled sampling."""
     time = step / how.sampling_half
     shares = {

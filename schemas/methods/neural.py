@@ -8,7 +8,7 @@ from ..config.refresh import Refresh
 from ..config.settings import ModelSettings
 
 
-class Size(NamedTuple):
+class SizePreset(NamedTuple):
     """A transformer's shape, and the defaults that suit it."""
 
     layers: int
@@ -23,12 +23,12 @@ def schedule(*values: float) -> dict[str, Any]:
 
 
 SIZES = {
-    "tiny": Size(2, 128, 2, 4_000, schedule(3_000, 32, 64, 1e-3, 200, 0.0)),
-    "mini": Size(4, 256, 4, 8_000, schedule(10_000, 64, 128, 5e-4, 500, 0.1)),
-    "small": Size(4, 512, 8, 16_000, schedule(30_000, 128, 128, 3e-4, 1_000, 0.1)),
-    "medium": Size(8, 512, 8, 30_000, schedule(50_000, 256, 256, 2e-4, 2_000, 0.1)),
-    "base": Size(12, 768, 12, 30_000, schedule(100_000, 256, 512, 1e-4, 10_000, 0.1)),
-    "large": Size(24, 1024, 16, 30_000, schedule(100_000, 256, 512, 1e-4, 10_000, 0.1)),
+    "tiny": SizePreset(2, 128, 2, 4_000, schedule(3_000, 32, 64, 1e-3, 200, 0.0)),
+    "mini": SizePreset(4, 256, 4, 8_000, schedule(10_000, 64, 128, 5e-4, 500, 0.1)),
+    "small": SizePreset(4, 512, 8, 16_000, schedule(30_000, 128, 128, 3e-4, 1_000, 0.1)),
+    "medium": SizePreset(8, 512, 8, 30_000, schedule(50_000, 256, 256, 2e-4, 2_000, 0.1)),
+    "base": SizePreset(12, 768, 12, 30_000, schedule(100_000, 256, 512, 1e-4, 10_000, 0.1)),
+    "large": SizePreset(24, 1024, 16, 30_000, schedule(100_000, 256, 512, 1e-4, 10_000, 0.1)),
 }
 # Gentle enough for a checkpoint of any size.
 CONTINUING = schedule(1_000, 32, 128, 1e-4, 100, 0.1)
@@ -40,7 +40,7 @@ def by_size(key: str, description: str, **bounds: Any) -> Any:
     return Field(default=default, description=f"{description} Default by `size`.", **bounds)
 
 
-class Continuing(ModelSettings):
+class WarmStartSettings(ModelSettings):
     """A model that may start from a network, and then has that one's tokenizer."""
 
     # These describe a new network. One from `init` has its own.
@@ -54,7 +54,7 @@ class Continuing(ModelSettings):
     )
 
 
-class Neural(Continuing):
+class NeuralSettings(WarmStartSettings):
     """What the training loop is told."""
 
     unkeyed = ModelSettings.unkeyed | {"micro_batch", "log_every", "validate_every"}

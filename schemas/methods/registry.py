@@ -10,38 +10,38 @@ from . import encoders, language, vectors
 from . import knowledge as knowledge_models
 
 Model = Annotated[
-    vectors.SkipGram
-    | vectors.Cbow
-    | vectors.FastText
-    | vectors.Glove
-    | vectors.Ppmi
-    | vectors.Lsa
-    | vectors.Hal
-    | vectors.Coals
-    | vectors.Hellinger
-    | vectors.SenseClusters
-    | vectors.SenseAtoms
-    | encoders.Bert
-    | encoders.Roberta
-    | encoders.SpanBert
-    | encoders.ErnieGram
-    | encoders.T5
-    | knowledge_models.TransE
-    | knowledge_models.Wikipedia2Vec
-    | knowledge_models.Blink
-    | knowledge_models.ErnieBaidu
-    | knowledge_models.SalientSpans
-    | knowledge_models.ErnieThu
-    | knowledge_models.KnowBert
-    | knowledge_models.Wklm
-    | language.Ngram
-    | language.WindowModel
-    | language.Rnn
-    | language.Lstm
-    | language.BiLm
-    | language.Gpt
-    | language.KnnLm
-    | language.Kglm,
+    vectors.SkipGramSettings
+    | vectors.CbowSettings
+    | vectors.FastTextSettings
+    | vectors.GloveSettings
+    | vectors.PpmiSettings
+    | vectors.LsaSettings
+    | vectors.HalSettings
+    | vectors.CoalsSettings
+    | vectors.HellingerSettings
+    | vectors.SenseClustersSettings
+    | vectors.SenseAtomsSettings
+    | encoders.BertSettings
+    | encoders.RobertaSettings
+    | encoders.SpanBertSettings
+    | encoders.ErnieGramSettings
+    | encoders.T5Settings
+    | knowledge_models.TransESettings
+    | knowledge_models.Wikipedia2VecSettings
+    | knowledge_models.BlinkSettings
+    | knowledge_models.ErnieBaiduSettings
+    | knowledge_models.SalientSpansSettings
+    | knowledge_models.ErnieThuSettings
+    | knowledge_models.KnowBertSettings
+    | knowledge_models.WklmSettings
+    | language.NgramSettings
+    | language.WindowModelSettings
+    | language.RnnSettings
+    | language.LstmSettings
+    | language.BiLmSettings
+    | language.GptSettings
+    | language.KnnLmSettings
+    | language.KglmSettings,
     Field(discriminator="method"),
 ]
 

@@ -9,11 +9,11 @@ from ..config.refresh import Refresh
 from ..config.settings import ModelSettings, Window, method_named, with_default
 
 
-class Vectors(ModelSettings):
+class VectorSettings(ModelSettings):
     dim: int = Field(default=100, ge=1, description="Width of a vector.")
 
 
-class Trained(Vectors):
+class IterativeVectorSettings(VectorSettings):
     """Vectors that are improved step by step."""
 
     init: str | None = Field(
@@ -23,7 +23,7 @@ class Trained(Vectors):
     )
 
 
-class Glove(Window, Trained):
+class GloveSettings(Window, IterativeVectorSettings):
     """Word vectors fitted to log co-occurrence counts (Pennington et al. 2014)."""
 
     duration = unit = "epochs"
@@ -44,7 +44,7 @@ class Glove(Window, Trained):
         return self.model_copy(update={"epochs": epochs, "rate": self.rate * refresh.rate_scale})
 
 
-class Word2Vec(Trained):
+class Word2VecSettings(IterativeVectorSettings):
     """Vectors that predict the words around them."""
 
     unit = "rounds"
@@ -85,20 +85,20 @@ class Word2Vec(Trained):
         return max(1e-4, 100 / words) if self.sample is None else self.sample
 
 
-class SkipGram(Word2Vec):
+class SkipGramSettings(Word2VecSettings):
     """Word vectors that each predict the words nearby (Mikolov et al. 2013)."""
 
     method: Literal["skipgram"] = method_named("skipgram")
 
 
-class Cbow(Word2Vec):
+class CbowSettings(Word2VecSettings):
     """Word vectors whose mean predicts the word in their midst (Mikolov et al. 2013)."""
 
     method: Literal["cbow"] = method_named("cbow")
-    rate: float = with_default(Word2Vec, "rate", 0.1)
+    rate: float = with_default(Word2VecSettings, "rate", 0.1)
 
 
-class FastText(Word2Vec):
+class FastTextSettings(Word2VecSettings):
     """Skip-gram over character n-grams, also for unseen words (Bojanowski et al. 2017)."""
 
     method: Literal["fasttext"] = method_named("fasttext")
@@ -109,13 +109,13 @@ class FastText(Word2Vec):
     )
 
     @model_validator(mode="after")
-    def _has_lengths(self) -> "FastText":
+    def _has_lengths(self) -> "FastTextSettings":
         if self.min_n > self.max_n:
             raise ValueError(f"min_n is {self.min_n}, which is more than max_n")
         return self
 
 
-class SenseClusters(Word2Vec):
+class SenseClustersSettings(Word2VecSettings):
     """Skip-gram with a vector for each cluster of a word's contexts (Huang et al. 2012)."""
 
     method: Literal["sense-clusters"] = method_named("sense-clusters")
@@ -123,7 +123,7 @@ class SenseClusters(Word2Vec):
     min_uses: int = Field(default=200, ge=1, description="Rarer words keep one sense.")
 
 
-class SenseAtoms(Word2Vec):
+class SenseAtomsSettings(Word2VecSettings):
     """Skip-gram, with each word coded as a few atoms of meaning (Arora et al. 2018)."""
 
     method: Literal["sense-atoms"] = method_named("sense-atoms")
@@ -137,7 +137,7 @@ class SenseAtoms(Word2Vec):
     iterations: int = Field(default=20, ge=1, description="Passes of k-SVD.")
 
 
-class Factored(Vectors):
+class FactorisedVectorSettings(VectorSettings):
     """Vectors from the truncated SVD of a matrix of counts."""
 
     counts: Literal["raw", "log", "clipped"] = Field(
@@ -151,7 +151,7 @@ class Factored(Vectors):
     iterations: int = Field(default=6, ge=1, description="Of the SVD. More make it more exact.")
 
 
-class Ppmi(Window, Factored):
+class PpmiSettings(Window, FactorisedVectorSettings):
     """The SVD of positive pointwise mutual information (Levy et al. 2015)."""
 
     method: Literal["ppmi"] = method_named("ppmi")
@@ -159,15 +159,17 @@ class Ppmi(Window, Factored):
     shift: float = Field(default=1, gt=0, description="Its logarithm is taken from each PMI.")
 
 
-class Hal(Window, Factored):
+class HalSettings(Window, FactorisedVectorSettings):
     """The SVD of the counts before and after each word (Lund and Burgess 1996)."""
 
     sides: ClassVar[str] = "apart"
 
     method: Literal["hal"] = method_named("hal")
-    power: float = with_default(Factored, "power", 0)
+    power: float = with_default(FactorisedVectorSettings, "power", 0)
     weighting: Literal["harmonic", "ramped", "flat"] = with_default(Window, "weighting", "ramped")
-    counts: Literal["raw", "log", "clipped"] = with_default(Factored, "counts", "log")
+    counts: Literal["raw", "log", "clipped"] = with_default(
+        FactorisedVectorSettings, "counts", "log"
+    )
 
 
 def _columns(default: int) -> Any:
@@ -176,7 +178,7 @@ def _columns(default: int) -> Any:
     )
 
 
-class Coals(Window, Factored):
+class CoalsSettings(Window, FactorisedVectorSettings):
     """The SVD of the roots of positive correlations between words (Rohde et al. 2006)."""
 
     method: Literal["coals"] = method_named("coals")
@@ -185,20 +187,22 @@ class Coals(Window, Factored):
     columns: int = _columns(14_000)
 
 
-class Hellinger(Window, Factored):
+class HellingerSettings(Window, FactorisedVectorSettings):
     """The PCA of the roots of each word's distribution of contexts (Lebret and Collobert 2014)."""
 
     method: Literal["hellinger"] = method_named("hellinger")
-    power: float = with_default(Factored, "power", 0)
+    power: float = with_default(FactorisedVectorSettings, "power", 0)
     columns: int = _columns(10_000)
 
 
-class Lsa(Factored):
+class LsaSettings(FactorisedVectorSettings):
     """The SVD of each word's counts in each document (Deerwester et al. 1990)."""
 
     method: Literal["lsa"] = method_named("lsa")
-    power: float = with_default(Factored, "power", 0)
-    counts: Literal["raw", "log", "clipped"] = with_default(Factored, "counts", "log")
+    power: float = with_default(FactorisedVectorSettings, "power", 0)
+    counts: Literal["raw", "log", "clipped"] = with_default(
+        FactorisedVectorSettings, "counts", "log"
+    )
     word_weights: Literal["entropy", "idf"] = Field(
         default="entropy",
         description="A word's weight. `entropy` with log counts is log-entropy, and `idf` with raw "

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..errors import TextmillError
-from ..storage.paths import Place, children
+from ..storage.paths import Location, children
 from .delta import LOG, live_files
 
 # By their whole names, since users' own files may start with an underscore too.
@@ -22,9 +22,9 @@ _SHARD = re.compile(r"data-\d{5}-of-\d{5}\.arrow")
 _CACHED = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
 
 
-def without_bookkeeping(files: Sequence[Place], root: Place) -> list[Place]:
+def without_bookkeeping(files: Sequence[Location], root: Location) -> list[Location]:
     """Of the files found under `root`, those that their writer would read."""
-    by_folder: dict[Place, list[Place]] = defaultdict(list)
+    by_folder: dict[Location, list[Location]] = defaultdict(list)
     for file in files:
         by_folder[file.parent].append(file)
     unwanted = {*_not_live_in_delta(files)}
@@ -36,14 +36,14 @@ def without_bookkeeping(files: Sequence[Place], root: Place) -> list[Place]:
     return [f for f in files if f not in unwanted and not _BOOKKEEPING.search(_path_of(f), start)]
 
 
-def _path_of(place: Place) -> str:
+def _path_of(place: Location) -> str:
     return getattr(place, "key", None) or str(place)
 
 
-def _not_live_in_delta(files: Sequence[Place]) -> Iterator[Place]:
+def _not_live_in_delta(files: Sequence[Location]) -> Iterator[Location]:
     """A table's folder still holds the rows that were deleted or overwritten."""
     whole = {file.parent.parent for file in files if file.parent.name == LOG}
-    by_table: dict[Place, list[Place]] = defaultdict(list)
+    by_table: dict[Location, list[Location]] = defaultdict(list)
     for file in files:
         if file.name.endswith(".parquet") and file.parent.name != LOG:
             is_prefixed = file.parent.parent in whole  # by a few random letters
@@ -63,13 +63,13 @@ def _not_live_in_delta(files: Sequence[Place]) -> Iterator[Place]:
         yield from (file for file in by_table[table] if file not in live)
 
 
-def _above_partitions(folder: Place) -> Place:
+def _above_partitions(folder: Location) -> Location:
     while ("=" in folder.name or folder.name == "_change_data") and folder.parent != folder:
         folder = folder.parent
     return folder
 
 
-def _uncommitted(folder: Place, names: set[str]) -> Iterator[str]:
+def _uncommitted(folder: Location, names: set[str]) -> Iterator[str]:
     """Databricks leaves the files of a write that failed, and of one that was overwritten."""
     written = {name: found[1] for name in names if (found := _TRANSACTION.search(name))}
     beside = {file.name for file in children(folder)} if written else set[str]()
@@ -81,7 +81,7 @@ def _uncommitted(folder: Place, names: set[str]) -> Iterator[str]:
             yield from _object_in(folder / name).get("removed", ())
 
 
-def _beside_a_dataset(folder: Place, names: set[str]) -> Iterator[str]:
+def _beside_a_dataset(folder: Location, names: set[str]) -> Iterator[str]:
     """`save_to_disk` lists its shards. Others are left from an earlier save, or cached by `map`."""
     if not any(name.endswith(".arrow") for name in names):
         return
@@ -95,7 +95,7 @@ def _beside_a_dataset(folder: Place, names: set[str]) -> Iterator[str]:
         yield from filter(_SHARD.fullmatch, names - shards)
 
 
-def _object_in(file: Place) -> dict[str, Any]:
+def _object_in(file: Location) -> dict[str, Any]:
     try:
         return dict(json.loads(file.read_bytes()))
     except (ValueError, TypeError):

@@ -8,14 +8,14 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..errors import TextmillError
-from ..storage.paths import Place, follow
+from ..storage.paths import Location, follow
 
 LOG = "_delta_log"
 _COMMIT = re.compile(r"(\d{20})\.json")
 _CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10}))?\.parquet")
 
 
-def live_files(table: Place, log: list[Place]) -> set[Place]:
+def live_files(table: Location, log: list[Location]) -> set[Location]:
     added: dict[str, dict[str, Any]] = {}
     settings: dict[str, str] = {}
     for file in _history(table, log):
@@ -37,10 +37,10 @@ def live_files(table: Place, log: list[Place]) -> set[Place]:
     return {follow(table, unquote(path)) for path in added}
 
 
-def _history(table: Place, log: list[Place]) -> Iterator[Place]:
+def _history(table: Location, log: list[Location]) -> Iterator[Location]:
     """The last whole checkpoint, and each commit since."""
     commits = {int(found[1]): file for file in log if (found := _COMMIT.fullmatch(file.name))}
-    checkpoints: dict[tuple[int, int], list[Place]] = defaultdict(list)
+    checkpoints: dict[tuple[int, int], list[Location]] = defaultdict(list)
     for file in log:
         if found := _CHECKPOINT.fullmatch(file.name):
             checkpoints[int(found[1]), int(found[2] or 1)].append(file)
@@ -53,7 +53,7 @@ def _history(table: Place, log: list[Place]) -> Iterator[Place]:
         yield commits[version]
 
 
-def _actions(file: Place) -> list[dict[str, Any]]:
+def _actions(file: Location) -> list[dict[str, Any]]:
     try:
         if file.name.endswith(".json"):
             return [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()]
@@ -67,7 +67,7 @@ def _actions(file: Place) -> list[dict[str, Any]]:
         raise _refusal(file.parent.parent, f"{file.name} in its log is damaged") from None
 
 
-def _refusal(table: Place, cause: str) -> TextmillError:
+def _refusal(table: Location, cause: str) -> TextmillError:
     return TextmillError(
         f"{table} is a Delta table that textmill cannot read: {cause}. Export it as Parquet."
     )

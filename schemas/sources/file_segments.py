@@ -8,13 +8,13 @@ from typing import BinaryIO, NamedTuple
 import xxhash
 
 from ..storage.atomic import checksum
-from ..storage.paths import Place, Url
+from ..storage.paths import Location, Url
 
 GROWING_SUFFIXES = (".jsonl", ".ndjson")
 _BLOCK = 1 << 20
 
 
-class Piece(NamedTuple):
+class FileSegment(NamedTuple):
     start: int  # in bytes
     end: int
     line: int
@@ -22,12 +22,12 @@ class Piece(NamedTuple):
     batch: int
 
 
-def content_of(source: Place) -> str:
+def content_of(source: Location) -> str:
     """A file's checksum, or an object's tag, which costs no download."""
     return source.tag() if isinstance(source, Url) else checksum(source)
 
 
-def may_grow(place: Place) -> bool:
+def may_grow(place: Location) -> bool:
     """Whether it has a record on each line, in an encoding whose line ends are single bytes."""
     if isinstance(place, Url) or place.suffix.lower() not in GROWING_SUFFIXES:
         return False
@@ -36,19 +36,21 @@ def may_grow(place: Place) -> bool:
     return b"\0" not in first and _is_a_record(first)
 
 
-def still_has(place: Place, pieces: Sequence[Piece]) -> bool:
+def still_has(place: Location, pieces: Sequence[FileSegment]) -> bool:
     if isinstance(place, Url) or not may_grow(place):
         return not pieces[0].start and content_of(place) == pieces[0].checksum
     with place.open("rb") as file:
         return all(_measure(file, p.start, p.end)[0] == p.checksum for p in pieces)
 
 
-def follow(path: Path, known: Sequence[Piece], size: int, batch: int) -> tuple[list[Piece], bool]:
+def follow(
+    path: Path, known: Sequence[FileSegment], size: int, batch: int
+) -> tuple[list[FileSegment], bool]:
     """The known pieces that still stand, then a new one with all whole lines after them.
 
     Also whether an unfinished line is left.
     """
-    pieces, start, line = list[Piece](), 0, 1
+    pieces, start, line = list[FileSegment](), 0, 1
     with path.open("rb") as file:
         for piece in known:
             digest, lines = _measure(file, piece.start, piece.end)
@@ -64,7 +66,7 @@ def follow(path: Path, known: Sequence[Piece], size: int, batch: int) -> tuple[l
         if not (unfinished := bool(rest.strip()) and not _is_a_record(rest)) and rest.strip():
             end = size
         if end > start:
-            pieces.append(Piece(start, end, line, _measure(file, start, end)[0], batch))
+            pieces.append(FileSegment(start, end, line, _measure(file, start, end)[0], batch))
     return pieces, unfinished
 
 

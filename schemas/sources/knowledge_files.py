@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ..config.knowledge import Table
+from ..config.knowledge import KnowledgeTable
 from ..config.settings import Settings
 from ..errors import TextmillError
-from ..storage.paths import Place
+from ..storage.paths import Location
 from .file_segments import content_of
 from .listing import files_at
 
@@ -15,13 +15,13 @@ class TableFile:
     """`key` is the one of `knowledge` that names it, and `table.path` is the file's own."""
 
     key: str
-    table: Table
+    table: KnowledgeTable
     checksum: str
 
 
 def list_tables(settings: Settings, *keys: str) -> list[TableFile]:
     """A file that several entries name is read once, unless they take different things from it."""
-    found: dict[tuple[str, Place], list[Table]] = {}
+    found: dict[tuple[str, Location], list[KnowledgeTable]] = {}
     for key in keys:
         for table in getattr(settings, key):
             for place in files_at(table.path, [], f"knowledge.{key}"):
@@ -39,14 +39,14 @@ def list_tables(settings: Settings, *keys: str) -> list[TableFile]:
     return files
 
 
-def _add(table: Table, listed: list[Table]) -> None:
+def _add(table: KnowledgeTable, listed: list[KnowledgeTable]) -> None:
     """Defaults give way to what is set, so a file that is ever listed as held out stays so."""
     given = table.model_dump(exclude_defaults=True)
     for number, earlier in enumerate(listed):
         before = earlier.model_dump(exclude_defaults=True)
         clashes = [key for key in given if before.get(key, given[key]) != given[key]]
         if not clashes:
-            listed[number] = Table(**before | given)
+            listed[number] = KnowledgeTable(**before | given)
             return
         if not {"columns", "id_prefix"} & {*clashes}:
             raise TextmillError(

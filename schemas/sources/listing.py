@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ..config.corpus import EVERY_STRING, Corpus, Reading, Source
 from ..errors import TextmillError
-from ..storage.paths import Place, Url, locate, relative
+from ..storage.paths import Location, Url, locate, relative
 from ..workspace.workspace_files import is_workspace, possible_workspace, written_paths
 from .bookkeeping import without_bookkeeping
 
@@ -25,8 +25,8 @@ class Listing(NamedTuple):
 
 
 def list_files(
-    corpus: Corpus, skip: Sequence[Place] = (), faults: dict[str, str] | None = None
-) -> dict[Place, Listing]:
+    corpus: Corpus, skip: Sequence[Location] = (), faults: dict[str, str] | None = None
+) -> dict[Location, Listing]:
     """Each file once, with its split and how to read it. One that is listed as held out is so.
 
     Folders and globs pass over `skip`, so that a workspace may lie among its sources. Given
@@ -35,8 +35,8 @@ def list_files(
     shared = corpus.model_dump(include=set(Reading.model_fields))
     usual, weights = Reading(**shared), corpus.weights
     evaluation = Reading(text_field=[EVERY_STRING], encoding=corpus.encoding)
-    files: dict[Place, Listing] = {}
-    own: dict[Place, dict[str, Any]] = {}
+    files: dict[Location, Listing] = {}
+    own: dict[Location, dict[str, Any]] = {}
     for split, source in _sources(corpus):
         paths = files_at(source.path, skip, "corpus", faults)
         keys = source.model_dump(exclude_unset=True, exclude={"path"})
@@ -55,8 +55,8 @@ def list_files(
 
 
 def files_at(
-    path: str, skip: Sequence[Place], key: str, faults: dict[str, str] | None = None
-) -> list[Place]:
+    path: str, skip: Sequence[Location], key: str, faults: dict[str, str] | None = None
+) -> list[Location]:
     """Those of a file, a folder or a glob, which the recipe names under `key`."""
     place, advice = locate(path), f"Check the paths under `{key}`."
     found = _expand_url(place, skip) if isinstance(place, Url) else _expand(place, skip)
@@ -76,7 +76,7 @@ def files_at(
     return found
 
 
-def _fault_of(file: Place) -> str | None:
+def _fault_of(file: Location) -> str | None:
     if isinstance(file, Path) and not file.is_file():
         return f"{file} is a pipe, a device or a broken link. A source must be a file."
     try:
@@ -95,19 +95,19 @@ def _sources(corpus: Corpus) -> Iterator[tuple[str, Source]]:
             yield from ((split, Source(path=path)) for path in paths)
 
 
-def _expand(path: Path, skip: Sequence[Place]) -> list[Place]:
+def _expand(path: Path, skip: Sequence[Location]) -> list[Location]:
     """The files that a source names. Folders and globs leave out hidden files, as a shell does."""
     if path.is_file():
         return [path]
     # The part of the path that exists is literal, even if a folder's name has brackets.
     root = next(folder for folder in (path, *path.parents) if folder.is_dir())
     on_disk = (place for place in skip if isinstance(place, Path))
-    passed_over: set[Place] = {place for place in on_disk if not root.is_relative_to(place)}
+    passed_over: set[Location] = {place for place in on_disk if not root.is_relative_to(place)}
     found = set(_walk(root, path.relative_to(root).parts, passed_over))
     return without_bookkeeping(sorted(found, key=str), root)
 
 
-def _walk(root: Path, pattern: Sequence[str], passed_over: set[Place]) -> Iterator[Path]:
+def _walk(root: Path, pattern: Sequence[str], passed_over: set[Location]) -> Iterator[Path]:
     """Each folder is read once however many links lead to it, by its real path if that matches."""
     pattern = [*pattern, "**"]  # a folder that matches is searched to any depth
     direct, linked = [(root, 0)], deque[tuple[Path, int]]()
@@ -150,7 +150,7 @@ def _fits(name: str, pattern: str) -> bool:
     return not is_hidden and fnmatchcase(name, pattern)
 
 
-def _expand_url(url: Url, skip: Sequence[Place]) -> list[Place]:
+def _expand_url(url: Url, skip: Sequence[Location]) -> list[Location]:
     names = url.key.split("/")
     # Asking what a bucket itself is takes a permission that readers of its objects lack.
     if len(names) > 1 and url.is_file():

@@ -11,7 +11,7 @@ from typing import Any
 
 import xxhash
 
-from .paths import Place, Url
+from .paths import Location, Url
 
 TEMPORARY_SUFFIX = ".textmill-tmp"
 
@@ -21,7 +21,7 @@ def temporary_name(path: Path) -> Path:
 
 
 @contextmanager
-def atomic(path: Place, sync: bool = True) -> Iterator[Path]:
+def atomic(path: Location, sync: bool = True) -> Iterator[Path]:
     """A name to write under. The file takes the place of `path` once the block has succeeded."""
     if isinstance(path, Url):
         with tempfile.TemporaryDirectory(prefix="textmill-") as folder:
@@ -44,20 +44,20 @@ def flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def write_text(path: Place, text: str, sync: bool = True) -> None:
+def write_text(path: Location, text: str, sync: bool = True) -> None:
     with atomic(path, sync) as temporary:
         temporary.write_bytes(text.encode())
 
 
-def write_json(path: Place, value: Any, sync: bool = True) -> None:
+def write_json(path: Location, value: Any, sync: bool = True) -> None:
     write_text(path, json.dumps(value, indent=1) + "\n", sync)
 
 
-def read_json(path: Place) -> Any:
+def read_json(path: Location) -> Any:
     return json.loads(path.read_bytes())
 
 
-def checksum(path: Place) -> str:
+def checksum(path: Location) -> str:
     digest = xxhash.xxh3_128()
     with path.stream() if isinstance(path, Url) else path.open("rb", buffering=0) as file:
         while block := file.read(1 << 18):

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from ..environment import environment
-from ..errors import PassingFault, TextmillError, suggest
+from ..errors import TextmillError, TransientError, suggest
 
 SCHEMES = {"s3": "s3", "gs": "gs", "gcs": "gs"}
 # Says where the stores are, and holds no secret. The nodes of a cluster are told the same.
@@ -138,5 +138,5 @@ def explained(url: str) -> Iterator[None]:
                 + advice
             ) from None
         if re.search(_PASSING, cause):
-            raise PassingFault(f"{url}: the store did not answer ({cause}).") from None
+            raise TransientError(f"{url}: the store did not answer ({cause}).") from None
         raise TextmillError(f"{url}: {cause}.") from None

@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ..errors import PassingFault, TextmillError
+from ..errors import TextmillError, TransientError
 from .atomic import TEMPORARY_SUFFIX, read_json, write_json
-from .paths import Place, Url, remove_folder
+from .paths import Location, Url, remove_folder
 
 RENEW_SECONDS, LEASE_SECONDS = 10.0, 60.0
 RETRY_SECONDS = 1.0
@@ -84,7 +84,7 @@ class Lease:
     def release(self) -> None:
         self._over.set()
         self._keeper.join()
-        with suppress(PassingFault):  # then it lapses
+        with suppress(TransientError):  # then it lapses
             self._own.unlink(missing_ok=True)
 
     def _keep(self) -> None:
@@ -105,7 +105,7 @@ class Lease:
 
 
 @contextmanager
-def locked(root: Place, waiting: Callable[[str], None] | None) -> Iterator[Callable[[], None]]:
+def locked(root: Location, waiting: Callable[[str], None] | None) -> Iterator[Callable[[], None]]:
     """Gives a function that raises if the lock has been lost. With `waiting`, which is told who
     holds the lock, it waits its turn.
     """
@@ -126,7 +126,7 @@ def locked(root: Place, waiting: Callable[[str], None] | None) -> Iterator[Calla
         lock.release()
 
 
-def _read(holder: Place) -> dict[str, Any]:
+def _read(holder: Location) -> dict[str, Any]:
     try:
         return read_json(holder)
     except (OSError, ValueError, TextmillError):  # it was replaced or removed while it was read

@@ -58,7 +58,7 @@ class Url:
     def parent(self) -> "Url":
         return Url(self.scheme, posixpath.dirname(self.key) or self.key, self.query)
 
-    def is_relative_to(self, other: "Place") -> bool:
+    def is_relative_to(self, other: "Location") -> bool:
         same_store = isinstance(other, Url) and self.scheme == other.scheme
         return same_store and f"{self.key}/".startswith(f"{other.key}/")  # pyright: ignore
 
@@ -146,14 +146,14 @@ class Url:
             yield file_system(self.scheme, self.key.partition("/")[0], self.query)
 
 
-Place = Path | Url
+Location = Path | Url
 
 
 def is_url(text: str) -> bool:
     return bool(_URL.fullmatch(text))
 
 
-def locate(given: "str | Place") -> Place:
+def locate(given: "str | Location") -> Location:
     """An absolute path, or a URL."""
     if isinstance(given, Url):
         return given
@@ -179,7 +179,7 @@ def locate(given: "str | Place") -> Place:
     return Url(SCHEMES[scheme], posixpath.normpath(key.strip("/")), query)
 
 
-def relative(place: Place, folder: Place) -> str:
+def relative(place: Location, folder: Location) -> str:
     """The way from a folder to a place, or the whole place if it is in another store."""
     if isinstance(place, Path) and isinstance(folder, Path):
         return Path(os.path.relpath(place, folder)).as_posix()
@@ -188,14 +188,14 @@ def relative(place: Place, folder: Place) -> str:
     return str(place)
 
 
-def follow(folder: Place, way: str) -> Place:
+def follow(folder: Location, way: str) -> Location:
     """Undoes `relative`."""
     if is_url(way) or Path(way).is_absolute():
         return locate(way)
     return folder / way if isinstance(folder, Url) else Path(os.path.normpath(folder / way))
 
 
-def children(folder: Place) -> list[Place]:
+def children(folder: Location) -> list[Location]:
     """What is in a folder, which need not exist."""
     try:
         return list(folder.iterdir())
@@ -210,7 +210,7 @@ def at_once(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
 
 
 @contextmanager
-def on_disk(place: Place) -> Iterator[Path]:
+def on_disk(place: Location) -> Iterator[Path]:
     """The file or folder itself, or a temporary copy of it."""
     if isinstance(place, Path):
         yield place
@@ -222,7 +222,7 @@ def on_disk(place: Place) -> Iterator[Path]:
 
 
 @contextmanager
-def to_fill(folder: Place) -> Iterator[Path]:
+def to_fill(folder: Location) -> Iterator[Path]:
     """The folder itself, or one on this machine whose files are uploaded after the block."""
     if isinstance(folder, Path):
         yield folder
@@ -232,7 +232,7 @@ def to_fill(folder: Place) -> Iterator[Path]:
         copy_folder(Path(scratch), folder)
 
 
-def copy_folder(source: Place, target: Place, last: str = "") -> None:
+def copy_folder(source: Location, target: Location, last: str = "") -> None:
     """Copies the files to or from a disk. The one named `last` waits for all the others."""
     found = source.files() if isinstance(source, Url) else source.rglob("*")
     names = [relative(f, source) for f in found if isinstance(f, Url) or f.is_file()]
@@ -245,7 +245,7 @@ def copy_folder(source: Place, target: Place, last: str = "") -> None:
         copy(last)
 
 
-def copy_file(source: Place, target: Place) -> None:
+def copy_file(source: Location, target: Location) -> None:
     if isinstance(target, Url):
         assert isinstance(source, Path)
         return target.upload(source)
@@ -253,7 +253,7 @@ def copy_file(source: Place, target: Place) -> None:
     source.download(target) if isinstance(source, Url) else shutil.copyfile(source, target)
 
 
-def remove_folder(folder: Place) -> None:
+def remove_folder(folder: Location) -> None:
     if isinstance(folder, Url):
         at_once(lambda file: file.unlink(missing_ok=True), folder.files())
     else:

@@ -18,7 +18,7 @@ from pydantic import BaseModel
 from ..errors import TextmillError
 from ..storage import cache
 from ..storage.atomic import atomic, checksum, read_json, temporary_name, write_json
-from ..storage.paths import Place, Url, at_once, follow, locate, relative
+from ..storage.paths import Location, Url, at_once, follow, locate, relative
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -56,7 +56,7 @@ class _Stamp(NamedTuple):
     inode: int
 
 
-def _stamp(place: Place) -> _Stamp:
+def _stamp(place: Location) -> _Stamp:
     """A tool that writes to a file may restore its mtime, but never its ctime."""
     stat = place.stat()
     if not isinstance(stat, os.stat_result):
@@ -82,7 +82,7 @@ class File:
         return cls(str(path), stamp.size, _checksum_at(path, stamp))
 
     @classmethod
-    def write(cls, place: Place, fill: Callable[[Path], object], sync: bool = False) -> "File":
+    def write(cls, place: Location, fill: Callable[[Path], object], sync: bool = False) -> "File":
         """`fill` writes to the path that it is given. What goes to a bucket stays in the cache."""
         if isinstance(place, Path):
             with atomic(place, sync) as temporary:
@@ -249,7 +249,7 @@ class Manifest:
     def having(self, name: str) -> list[Part]:
         return [part for part in self.parts if name in part.files]
 
-    def write(self, path: Place, sync: bool = True) -> None:
+    def write(self, path: Location, sync: bool = True) -> None:
         def stored(file: File) -> dict[str, Any]:  # relative, so that a workspace can be moved
             return vars(file) | {"path": relative(locate(file.path), path.parent)}
 
@@ -261,7 +261,7 @@ class Manifest:
         write_json(path, fields, sync)
 
     @classmethod
-    def read(cls, path: Place) -> "Manifest | None":
+    def read(cls, path: Location) -> "Manifest | None":
         """The manifest, unless it or one of its files is missing or damaged."""
         try:
             fields, listed_ns = read_json(path), path.stat().st_mtime_ns
@@ -280,7 +280,7 @@ class Manifest:
         return cls(*about, parts=parts, receipts=fields.get("receipts", []))
 
 
-def check_format(fields: dict[str, Any], path: Place) -> None:
+def check_format(fields: dict[str, Any], path: Location) -> None:
     if int(fields.get("format", FORMAT)) > FORMAT:
         raise TextmillError(
             f"{path} has format {fields['format']}, and this textmill reads up to {FORMAT}. "

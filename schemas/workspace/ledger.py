@@ -15,10 +15,17 @@ from typing import Any
 
 from ..config.corpus import Corpus, Reading
 from ..errors import TextmillError
-from ..sources.file_segments import GROWING_SUFFIXES, Piece, content_of, follow, may_grow, still_has
+from ..sources.file_segments import (
+    GROWING_SUFFIXES,
+    FileSegment,
+    content_of,
+    follow,
+    may_grow,
+    still_has,
+)
 from ..sources.listing import Listing, list_files
 from ..storage.atomic import read_json, write_json
-from ..storage.paths import Place, Url, at_once, locate
+from ..storage.paths import Location, Url, at_once, locate
 from .artifacts import FORMAT, check_format
 from .compaction import pile_up
 
@@ -30,7 +37,7 @@ MOST_LOGS = 16  # among which one that was rotated is looked for
 TRUSTED_AGE_NS = 60 * 10**9
 
 # Says whether a new or changed file is complete, and is told whether it may go on growing for good.
-IsReady = Callable[[Place, bool], bool]
+IsReady = Callable[[Location, bool], bool]
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ class Entry:
     """An edit makes a file a member of a new batch. Lines added to it are a piece of their own."""
 
     stamp: list[int]
-    pieces: list[Piece]
+    pieces: list[FileSegment]
     unfinished: bool = False  # its last line is not taken yet
     young: bool = False  # an object that could have been replaced without a new stamp
     fault: str = ""  # why it cannot be read as it is now. The pieces are then its last good ones
@@ -50,7 +57,7 @@ class SourceFile:
 
     path: str
     batch: int  # the last of its group
-    pieces: list[Piece]
+    pieces: list[FileSegment]
     split: str
     reading: Reading
     origin: str
@@ -80,7 +87,7 @@ class Ledger:
     corpus: dict[str, Any] = field(default_factory=dict)  # so that the sources can be listed again
 
     @classmethod
-    def read(cls, path: Place) -> "Ledger":
+    def read(cls, path: Location) -> "Ledger":
         if not path.exists():
             return cls(0, {})
         try:
@@ -90,16 +97,18 @@ class Ledger:
         except (ValueError, KeyError, TypeError):
             raise TextmillError(f"{path} is damaged. Delete it and run again.") from None
 
-    def write(self, path: Place) -> None:
+    def write(self, path: Location) -> None:
         entries = {name: vars(entry) for name, entry in self.entries.items()}
         write_json(path, {"format": FORMAT, **vars(self), "entries": entries})
 
-    def scan(self, corpus: Corpus, skip: Sequence[Place] = ()) -> tuple["Ledger", list[SourceFile]]:
+    def scan(
+        self, corpus: Corpus, skip: Sequence[Location] = ()
+    ) -> tuple["Ledger", list[SourceFile]]:
         """Today's ledger and files."""
         ledger = self.updated(listed := list_files(corpus, skip))
         return ledger, ledger.files(listed)
 
-    def updated(self, listed: Collection[Place], is_ready: IsReady | None = None) -> "Ledger":
+    def updated(self, listed: Collection[Location], is_ready: IsReady | None = None) -> "Ledger":
         """What is new or changed forms the next batch. `is_ready` makes this a stream's look."""
         each = at_once if any(isinstance(path, Url) for path in listed) else map
         found = zip(listed, each(partial(self._look_at, is_ready=is_ready), listed), strict=True)
@@ -109,7 +118,7 @@ class Ledger:
         times = {str(batch): self.times.get(str(batch)) or time.time() for batch in batches}
         return replace(self, batches=max([self.batches, *batches]), entries=entries, times=times)
 
-    def files(self, listed: Mapping[Place, Listing]) -> list[SourceFile]:
+    def files(self, listed: Mapping[Location, Listing]) -> list[SourceFile]:
         """In the order in which they came."""
         files: list[SourceFile] = []
         for path, listing in listed.items():
@@ -173,7 +182,7 @@ class Ledger:
             self.groups[at][1] if at < len(self.groups) and self.groups[at][0] <= batch else batch
         )
 
-    def _look_at(self, path: Place, is_ready: IsReady | None) -> Entry | None:
+    def _look_at(self, path: Location, is_ready: IsReady | None) -> Entry | None:
         known = self.entries.get(str(path))
         try:
             stamp = stamp_of(path)
@@ -190,7 +199,7 @@ class Ledger:
             return Entry([], known.pieces if known else [], fault=fault)
 
     def _read(
-        self, path: Place, stamp: list[int], known: Entry | None, is_ready: IsReady | None
+        self, path: Location, stamp: list[int], known: Entry | None, is_ready: IsReady | None
     ) -> Entry | None:
         old, size, batch = known.pieces if known else [], stamp[0], self.batches + 1
         if isinstance(path, Path) and (is_ready or len(old) > 1) and may_grow(path):
@@ -202,14 +211,14 @@ class Ledger:
                 return Entry(stamp, old)
         if is_ready and not (known and known.stamp == stamp) and not is_ready(path, False):
             return known
-        whole = Piece(0, size, 1, content_of(path), batch)
+        whole = FileSegment(0, size, 1, content_of(path), batch)
         if len(old) == 1 and old[0].checksum == whole.checksum:
             whole = old[0]
         young = isinstance(path, Url) and time.time_ns() - stamp[1] < TRUSTED_AGE_NS
         return Entry(stamp, [whole], young=young) if size or not is_ready else None
 
 
-def stamp_of(path: Place) -> list[int]:
+def stamp_of(path: Location) -> list[int]:
     """A file's size and times. Tools that copy one may restore its mtime, but never its ctime."""
     stat = (isinstance(path, Url) and path.listed) or path.stat()
     ctime = [stat.st_ctime_ns] if isinstance(stat, os.stat_result) else []
@@ -219,5 +228,5 @@ def stamp_of(path: Place) -> list[int]:
 def _entry(fields: dict[str, Any]) -> Entry:
     if "pieces" not in fields:  # it was written when a file could have only one
         size, times = fields["size"], fields["changed_ns"]
-        return Entry([size, *times], [Piece(0, size, 1, fields["checksum"], fields["batch"])])
-    return replace(Entry(**fields), pieces=[Piece(*piece) for piece in fields["pieces"]])
+        return Entry([size, *times], [FileSegment(0, size, 1, fields["checksum"], fields["batch"])])
+    return replace(Entry(**fields), pieces=[FileSegment(*piece) for piece in fields["pieces"]])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from ..storage.atomic import read_json
-from ..storage.paths import Place
+from ..storage.paths import Location
 from .artifacts import MANIFEST, Manifest
 
 LINEAGE = "lineage.json"
@@ -49,12 +49,12 @@ class Lineage(BaseModel):
 
 @dataclass(frozen=True)
 class Version:
-    folder: Place
+    folder: Location
     manifest: Manifest
     lineage: Lineage
 
     @classmethod
-    def read(cls, folder: Place) -> "Version | None":
+    def read(cls, folder: Location) -> "Version | None":
         """Unless it is damaged, or was made before versions knew their lineage."""
         manifest = Manifest.read(folder / MANIFEST)
         if not manifest or LINEAGE not in manifest.parts[0].files:

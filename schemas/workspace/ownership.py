@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..storage.atomic import read_json
-from ..storage.paths import Place, Url, at_once, children, follow, relative
+from ..storage.paths import Location, Url, at_once, children, follow, relative
 from .artifacts import MANIFEST
 
 # The hash that names an artifact, a call of a step, or a training.
@@ -26,7 +26,7 @@ _TRAINING_FILE = re.compile(
 )
 
 
-def files_under(folder: Place) -> dict[Place, Any]:
+def files_under(folder: Location) -> dict[Location, Any]:
     """Each with its size and time. Links to folders are not followed."""
     if isinstance(folder, Url):
         return {**folder.files()}
@@ -34,7 +34,7 @@ def files_under(folder: Place) -> dict[Place, Any]:
     return {path: path.lstat() for path in found}
 
 
-def read_listing(place: Place) -> dict[str, Any]:
+def read_listing(place: Location) -> dict[str, Any]:
     """The fields of a manifest or a receipt. Nothing if the file is absent or is neither."""
     try:
         fields = dict(read_json(place))
@@ -43,7 +43,7 @@ def read_listing(place: Place) -> dict[str, Any]:
     return fields if {"format", "stage", "key", "parts"} <= fields.keys() else {}
 
 
-def listed_files(folder: Place) -> list[Place]:
+def listed_files(folder: Location) -> list[Location]:
     """Those in the folder that its manifest lists, and then the manifest."""
     if not (listing := read_listing(folder / MANIFEST)):
         return []
@@ -52,20 +52,20 @@ def listed_files(folder: Place) -> list[Place]:
     return [*(place for place in places if place.parent == folder), folder / MANIFEST]
 
 
-def unlisted_files(folder: Place) -> list[Place]:
+def unlisted_files(folder: Location) -> list[Location]:
     """What somebody else has put into a folder that has a manifest."""
     listed = set(listed_files(folder))
     return [place for place in files_under(folder) if place not in listed]
 
 
-def remove_listed(folder: Place) -> None:
+def remove_listed(folder: Location) -> None:
     """The manifest goes last, so that a removal which is cut short can be finished."""
     if files := listed_files(folder):
         remove_files(files[:-1], folder)
         remove_files(files[-1:], folder)
 
 
-def training_files(folder: Place) -> dict[Place, Any]:
+def training_files(folder: Location) -> dict[Location, Any]:
     """The checkpoints and progress in one folder of `training/NAME`, with sizes and times."""
     if not _TRAINING_FOLDER.fullmatch(folder.name):
         return {}
@@ -75,17 +75,17 @@ def training_files(folder: Place) -> dict[Place, Any]:
     }
 
 
-def remove_training(folder: Place) -> None:
+def remove_training(folder: Location) -> None:
     if _TRAINING_FOLDER.fullmatch(folder.name):
         remove_files(training_files(folder), folder)
 
 
-def remove_events(folder: Place) -> None:
+def remove_events(folder: Location) -> None:
     """TensorBoard's files of one training."""
     remove_files((file for file in children(folder) if file.name.startswith("events.out.")), folder)
 
 
-def remove_files(files: Iterable[Place], top: Place) -> None:
+def remove_files(files: Iterable[Location], top: Location) -> None:
     """Also the folders that are then empty, up to and including `top`."""
     files = list(files)
     if isinstance(top, Url):

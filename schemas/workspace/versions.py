@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import TextmillError, suggest
 from ..storage.atomic import flush, temporary_name, write_text
-from ..storage.paths import Place, Url, children, copy_folder, locate, on_disk, remove_folder
+from ..storage.paths import Location, Url, children, copy_folder, locate, on_disk, remove_folder
 from .artifacts import MANIFEST, Manifest
 from .lineage import Version
 from .ownership import listed_files, remove_listed, unlisted_files
@@ -18,7 +18,7 @@ from .ownership import listed_files, remove_listed, unlisted_files
 class Versions:
     """`versions/NAME/current` holds the number that counts. `models/NAME` follows it."""
 
-    def __init__(self, workspace: Place, name: str):
+    def __init__(self, workspace: Location, name: str):
         self.folder = workspace / "versions" / name
         self.published = workspace / "models" / name
         self._pointer = self.folder / "current"
@@ -30,7 +30,7 @@ class Versions:
     def _folders(self) -> list[int]:
         return sorted(int(child.name) for child in children(self.folder) if child.name.isdecimal())
 
-    def path(self, number: int) -> Place:
+    def path(self, number: int) -> Location:
         return self.folder / str(number)
 
     def current(self) -> int | None:
@@ -115,11 +115,11 @@ def _link(version: Path, shown: Path) -> None:
     remove_folder(old)
 
 
-def _content(folder: Place) -> str | None:
+def _content(folder: Location) -> str | None:
     return manifest.content if (manifest := Manifest.read(folder / MANIFEST)) else None
 
 
-def find_model(model: str | Place) -> Place:
+def find_model(model: str | Location) -> Location:
     """The folder that `WORKSPACE/models/NAME` or `WORKSPACE/models/NAME@N` stands for."""
     path = locate(model)
     name, at, number = path.name.rpartition("@")

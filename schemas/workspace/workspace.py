@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from ..errors import TextmillError, suggest
 from ..storage import locks
 from ..storage.atomic import read_json, write_json, write_text
-from ..storage.paths import Place, Url, children, locate
+from ..storage.paths import Location, Url, children, locate
 from .artifacts import FORMAT, MANIFEST, Manifest, check_format
 from .lineage import Basis, Version
 from .ownership import read_listing
@@ -20,7 +20,7 @@ MARKER = ".textmill"
 IDS_PROVENANCE = "provenance"  # the folder of `ids/` that says which documents they came from
 
 
-class Record(BaseModel):
+class StageRecord(BaseModel):
     """The current artifact of a stage or a model."""
 
     stage: str
@@ -53,10 +53,10 @@ class GateRecord(BaseModel):
     task_best: dict[str, float] = {}  # on `refresh.gate`, by a digest of that task
 
 
-class State(BaseModel):
+class WorkspaceState(BaseModel):
     format: int = FORMAT
     generation: Generation = Generation()
-    stages: dict[str, Record] = {}
+    stages: dict[str, StageRecord] = {}
     # By model, what it was last given, if that was refused or rolled back.
     attempts: dict[str, Basis] = {}
     gates: dict[str, GateRecord] = {}
@@ -90,7 +90,7 @@ class State(BaseModel):
 
 
 class Workspace:
-    def __init__(self, root: str | Place):
+    def __init__(self, root: str | Location):
         self.root = locate(root)
         self.data = self.root / "data"
         self.ids = self.root / "ids"
@@ -105,14 +105,14 @@ class Workspace:
         self.confirm_lock: Callable[[], None] = lambda: None  # raises once the lock is lost
 
     @classmethod
-    def existing(cls, root: str | Place) -> "Workspace":
+    def existing(cls, root: str | Location) -> "Workspace":
         workspace = cls(root)
         if not workspace._state.is_file():
             raise TextmillError(f"{root} is no workspace, or no stage has finished in it yet.")
         return workspace
 
     @property
-    def own_paths(self) -> list[Place]:
+    def own_paths(self) -> list[Location]:
         others = (self.root / name for name in ("models", "versions"))
         return [self.data, self.ids, self.training, *others, self.ledger, self.report, self._state]
 
@@ -137,7 +137,7 @@ class Workspace:
         )
         return any(map(read_listing, receipts))
 
-    def not_sources(self) -> list[Place]:
+    def not_sources(self) -> list[Location]:
         return [self.root, *self.own_paths, self.logs, self.recipe]
 
     def create(self) -> None:
@@ -160,27 +160,27 @@ class Workspace:
         lead = self.report.stat().st_mtime_ns - self._state.stat().st_mtime_ns
         return lead <= 0 if isinstance(self.root, Url) else lead < 0
 
-    def read_state(self) -> State:
+    def read_state(self) -> WorkspaceState:
         if not self._state.is_file():
-            return State()
+            return WorkspaceState()
         try:
             fields = read_json(self._state)
             check_format(fields, self._state)
-            return State.model_validate(fields)
+            return WorkspaceState.model_validate(fields)
         except ValueError:
             raise TextmillError(
                 f"{self._state} is damaged. Delete it and run again: the artifacts are reused."
             ) from None
 
     @contextmanager
-    def changing_state(self) -> Iterator[State]:
+    def changing_state(self) -> Iterator[WorkspaceState]:
         """Under the lock. It is written only if it has changed."""
         before = (state := self.read_state()).model_copy(deep=True)
         yield state
         if state != before:
             write_json(self._state, state.model_dump())
 
-    def record(self, name: str) -> Record:
+    def record(self, name: str) -> StageRecord:
         """Of a stage, `STAGE@MODEL` or a model."""
         stages = self.read_state().stages
         instances = [known for known in stages if known.startswith(f"{name}@")]
@@ -201,7 +201,7 @@ class Workspace:
         record = self.read_state().stages.get(name)
         return Manifest.read(self.root / record.path / MANIFEST) if record else None
 
-    def is_intact(self, record: Record) -> bool:
+    def is_intact(self, record: StageRecord) -> bool:
         paths = (record.path, *(() if record.stage == MODEL else record.input_paths.values()))
         return all(Manifest.read(self.root / path / MANIFEST) for path in paths)
 

@@ -9,7 +9,7 @@ import yaml
 from helpers import TEXTMILL, build, manifest
 from servers import answers, free_port, wait_until
 from textmill.flows.engine import observer
-from textmill.schemas.errors import PassingFault, TextmillError
+from textmill.schemas.errors import TextmillError, TransientError
 from textmill.schemas.storage.paths import Url, copy_file, locate, remove_folder
 from textmill.trainers import ShardDataset, load, methods
 from textmill.trainers.neural import loop
@@ -78,7 +78,7 @@ def test_a_passing_fault_of_the_store_costs_only_the_work_since_the_checkpoint(
 ):
     def upload(url, path, real=Url.upload):
         if url.name == "step-6.safetensors" and steps.count(6) == 1:
-            raise PassingFault("The store did not answer.")
+            raise TransientError("The store did not answer.")
         real(url, path)
 
     steps, step = [], loop.train_step
@@ -111,12 +111,12 @@ def test_a_run_that_lost_its_lease_adds_no_version(s3, recipe, monkeypatch):
 def test_a_fault_that_stays_ends_the_run(monkeypatch, forgiven_seconds, expected):
     def work():
         attempts.append(1)
-        raise PassingFault("down")
+        raise TransientError("down")
 
     attempts = []
     monkeypatch.setattr(observer, "FORGIVEN_SECONDS", forgiven_seconds)
     monkeypatch.setattr(observer, "RETRY_SECONDS", (0, 0, 0))
-    with pytest.raises(PassingFault):
+    with pytest.raises(TransientError):
         observer.Observer().follow("words", work)
 
     assert len(attempts) == expected

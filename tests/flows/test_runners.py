@@ -8,18 +8,18 @@ from helpers import manifest
 from servers import free_port
 from textmill.flows.api import run_on_ray
 from textmill.flows.engine.observer import Observer
-from textmill.flows.engine.run_options import Order
+from textmill.flows.engine.run_options import RunOptions
 from textmill.flows.ray.backend import RayBackend
 from textmill.flows.telemetry import runtime_env
 from textmill.schemas import TextmillError
 from textmill.schemas.config.compute import Compute
 from textmill.schemas.config.loading import dump_recipe, load_recipe
-from textmill.schemas.methods.encoders import SpanBert
+from textmill.schemas.methods.encoders import SpanBertSettings
 from textmill.trainers.job import Job
 
 
 def run(recipe, stage, *overrides):
-    return run_on_ray(load_recipe(recipe, overrides), Order(stage), Observer(), wait=False)
+    return run_on_ray(load_recipe(recipe, overrides), RunOptions(stage), Observer(), wait=False)
 
 
 def test_a_runner_that_the_options_name_gives_the_same_bytes(built, recipe):
@@ -121,6 +121,6 @@ def test_what_workers_ask_for_follows_the_gpus(monkeypatch, ray, gpus, device, c
     monkeypatch.setattr(ray_train, "sees_cuda", lambda: cuda)
     monkeypatch.setattr(ray_train, "train_on_ray", lambda *a: asked.append((a[1], a[2].get("GPU"))))
     for count in gpus:  # noqa: B007
-        backend.train(Job("m", SpanBert(), 0, {}, Path(), Path()))
+        backend.train(Job("m", SpanBertSettings(), 0, {}, Path(), Path()))
 
     assert asked[-1] == expected

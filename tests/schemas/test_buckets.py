@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 from helpers import build, rows
 from servers import S3_KEYS, free_port, wait_until
 from textmill.schemas import Corpus, TextmillError
-from textmill.schemas.errors import PassingFault
+from textmill.schemas.errors import TransientError
 from textmill.schemas.sources.listing import list_files
 from textmill.schemas.storage import cache, locks
 from textmill.schemas.storage.atomic import atomic, write_json, write_text
@@ -27,7 +27,7 @@ from textmill.schemas.workspace.artifacts import File, Manifest, Part
 from textmill.schemas.workspace.ledger import Ledger
 from textmill.schemas.workspace.versions import Versions, find_model
 from textmill.schemas.workspace.workspace import Workspace
-from textmill.transforms.engine.store import Writer
+from textmill.transforms.engine.store import PartWriter
 from textmill.transforms.text.readers.decoding import read_lines
 
 NAMES = ["a.txt", "b.jsonl", "deep/c.txt", "deep/er/d é+%20.txt", ".hidden", "deep/.git/e.txt"]
@@ -106,9 +106,9 @@ def test_the_stores_errors_name_cause_and_remedy(s3, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(TextmillError, match="access was refused") as raised:
         (s3 / "f").exists()
-    assert not isinstance(raised.value, PassingFault)
+    assert not isinstance(raised.value, TransientError)
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
-    with pytest.raises(PassingFault, match="did not answer"):
+    with pytest.raises(TransientError, match="did not answer"):
         (s3 / "f").exists()
 
 
@@ -144,7 +144,7 @@ def test_copies_are_fetched_once_checked_and_make_room(s3, monkeypatch):
 
 def test_some_columns_cost_no_copy(s3):
     schema = pa.schema({"text": pa.string(), "n": pa.int64()})
-    part = Part(files=Writer(s3, "key").table("t", schema, ["a", "b"], [1, 2]))
+    part = Part(files=PartWriter(s3, "key").table("t", schema, ["a", "b"], [1, 2]))
     part.files["t"].local().unlink()
 
     assert part.columns("t", "n").to_pydict() == {"n": [1, 2]}

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from helpers import build, rows, sentences
 from textmill.schemas import TextmillError
-from textmill.schemas.methods.vectors import Coals, Ppmi
+from textmill.schemas.methods.vectors import CoalsSettings, PpmiSettings
 from textmill.trainers import load
 from textmill.trainers.vectors import counts
 from textmill.trainers.vectors.svd import truncated_svd
@@ -86,8 +86,8 @@ def test_each_method_is_the_svd_of_its_definition(corpus_of, monkeypatch, model,
 def test_independent_words_are_not_associated():
     x = sparse.csr_array(np.outer([1, 2, 5], [3, 4, 6]).astype(np.float32))
 
-    assert counts.ppmi(x.copy(), Ppmi(smoothing=1)).toarray() == pytest.approx(0, abs=1e-6)
-    assert counts.coals(x.copy(), Coals()).toarray() == pytest.approx(0, abs=1e-3)
+    assert counts.ppmi(x.copy(), PpmiSettings(smoothing=1)).toarray() == pytest.approx(0, abs=1e-6)
+    assert counts.coals(x.copy(), CoalsSettings()).toarray() == pytest.approx(0, abs=1e-3)
 
 
 @given(st.integers(1, 90), st.integers(1, 90), st.integers(0, 99))

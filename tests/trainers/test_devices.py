@@ -11,8 +11,8 @@ import torch.distributed as dist
 from networks import OBJECTIVES, Counting
 from textmill.schemas import TextmillError
 from textmill.schemas.config.compute import TrainCompute
-from textmill.schemas.methods.encoders import SpanBert
-from textmill.trainers.distributed import Team
+from textmill.schemas.methods.encoders import SpanBertSettings
+from textmill.trainers.distributed import ProcessGroup
 from textmill.trainers.job import Job
 from textmill.trainers.neural import loop
 from textmill.trainers.neural.transformer.initialisation import initialise
@@ -27,10 +27,12 @@ def train(folder, steps=6, dropout=0.0, team=None, method="spanbert", **compute)
         initialise(objective := OBJECTIVES[method](dropout))
         return objective
 
-    settings = SpanBert(steps=steps, batch=7, micro_batch=3, warmup=2, decay=0, log_every=1)
+    settings = SpanBertSettings(steps=steps, batch=7, micro_batch=3, warmup=2, decay=0, log_every=1)
     job = Job("m", settings, 0, {}, folder, Path(), TrainCompute(**compute))
     rows = Counting(method)
-    trained, history = loop.fit(replace(job, team=team or Team()), build, rows, rows)
+    trained, history = loop.fit(
+        replace(job, process_group=team or ProcessGroup()), build, rows, rows
+    )
     term = next(iter(trained.terms))
     return [value for record in history for key, value in record.items() if key.endswith(term)]
 
@@ -92,7 +94,9 @@ def one_of_two(rank, folder, device, strategy, expected):
     dist.init_process_group(backend, (folder / "meeting").as_uri(), rank=rank, world_size=2)
     compute = {"device": device, "strategy": strategy, "precision": "fp32"}
     for method, alone in expected.items():
-        losses = train(folder / method, team=Team(rank, 2), method=method, **compute)
+        losses = train(
+            folder / method, process_group=ProcessGroup(rank, 2), method=method, **compute
+        )
         # Each worker draws its own samples from the generator.
         assert losses == pytest.approx(alone, rel=0.1 if method == "ernie-gram" else 1e-3), method
     dist.destroy_process_group()

@@ -8,7 +8,7 @@ from firms import CITIES, FIRMS, firm_recipe, product_of
 
 from helpers import build, rows, write_jsonl
 from textmill.flows.cli.adhoc_recipes import train_one
-from textmill.schemas.methods.knowledge import TransE
+from textmill.schemas.methods.knowledge import TransESettings
 from textmill.trainers import load
 from textmill.trainers.knowledge.vectors.link_prediction import rank_triples
 from textmill.trainers.knowledge.vectors.transe import Translations, margin_loss, softmax_loss
@@ -67,7 +67,7 @@ def test_transes_gradients_are_those_of_its_loss(loss):
 
 def test_a_symmetric_relation_shrinks_towards_no_step():
     torch.manual_seed(0)
-    model = Translations(20, 1, TransE(dim=8), torch.device("cpu"))
+    model = Translations(20, 1, TransESettings(dim=8), torch.device("cpu"))
     pairs = torch.tensor([[n, 0, n ^ 1] for n in range(20)])
     for _ in range(300):
         model.step(pairs, 0.1)

@@ -24,7 +24,9 @@ EXAMPLE = Batch(Layout.of([[X1, M, X4, M, X6]]), Targets(*np.array(HIDDEN).T.cop
 
 def model_of(lexicon=LEXICON, positions="learned+relative", **settings):
     torch.manual_seed(0)
-    return ErnieGram(shape_of(0, positions=positions), lexicon, encoders.ErnieGram(**settings))
+    return ErnieGram(
+        shape_of(0, positions=positions), lexicon, encoders.ErnieGramSettings(**settings)
+    )
 
 
 def test_the_examples_mask_has_43_ones():
@@ -73,7 +75,7 @@ def test_the_comprehensive_losses_follow_the_definition():
 def test_with_an_empty_lexicon_explicit_is_contiguous():
     empty = Ragged(np.zeros(1, np.int64), np.zeros(0, np.uint32))
     explicit = model_of(empty, objective="explicit", sampled=0)
-    contiguous = MaskedLM(explicit.encoder.shape)
+    contiguous = MaskedLM(explicit.encoder.model_config)
     contiguous.load_state_dict(explicit.state_dict(), strict=False)
     batch = batch_with([(0, 2, 3), (0, 3, 4), (1, 5, 6)], [9, 7])
 

@@ -16,7 +16,7 @@ from helpers import build, rows
 from textmill.flows.cli.main import app
 from textmill.schemas import TextmillError
 from textmill.trainers import load
-from textmill.transforms.text.tokenizers.tokenizer import Tokens
+from textmill.transforms.text.tokenizers.tokenizer import TextTokenizer
 
 BRIEF = {"steps": 2, "batch": 4, "length": 32}
 MORE_THAN_A_TRANSFORMER = ["ernie-thu", "knowbert", "blink", "knn-lm", "on-knowbert", "relation"]
@@ -130,7 +130,7 @@ def test_the_card_gives_only_the_last_name_of_a_path_in_a_note(tmp_path):
 @pytest.mark.parametrize("name", ["bert", "foreign", "gpt", "classifier"])
 def test_other_tools_read_special_tokens_in_a_text_as_text(made, name):
     folder, text = made[2][name], "bread [SEP] the [CLS][PAD] <|endoftext|>"
-    ours = Tokens.open({path.name: path for path in folder.iterdir()})
+    ours = TextTokenizer.open({path.name: path for path in folder.iterdir()})
     plain = Tokenizer.from_file(str(folder / "tokenizer.json"))
     theirs = hf.AutoTokenizer.from_pretrained(folder)
     fills_blanks = name in ("bert", "foreign")
@@ -145,11 +145,11 @@ def test_other_tools_read_special_tokens_in_a_text_as_text(made, name):
 
 def test_a_published_tokenizer_is_read_back_as_it_was(made, tmp_path):
     start = save_checkpoint("roberta", tmp_path / "start")
-    before = Tokens.open({path.name: path for path in Path(start).iterdir()})
+    before = TextTokenizer.open({path.name: path for path in Path(start).iterdir()})
 
     before.write(tmp_path)
 
-    after = Tokens.open({path.name: path for path in tmp_path.iterdir()})
+    after = TextTokenizer.open({path.name: path for path in tmp_path.iterdir()})
     assert after.tokenizer.to_str() == before.tokenizer.to_str()
 
 

@@ -13,7 +13,7 @@ from helpers import TEXTMILL, TOPICS, build, history, manifest, rows
 from textmill.schemas import TextmillError
 from textmill.schemas.config.compute import TrainCompute
 from textmill.trainers import load, tensors
-from textmill.trainers.distributed import Team
+from textmill.trainers.distributed import ProcessGroup
 from textmill.trainers.vectors.glove import simd
 from textmill.trainers.vectors.glove import train as glove
 from textmill.trainers.vectors.glove.ring import Ring
@@ -62,8 +62,10 @@ def test_an_epoch_visits_every_cell_once_with_the_papers_cost(built):
     cells = [(ids[r["word"]], ids[r["context"]], r["weight"]) for r in rows(recipe, "cooccurrence")]
     i, j, x = map(np.array, zip(*cells, strict=True))
     settings = SimpleNamespace(rate=0, dim=5, x_max=100, alpha=0.75)
-    job = SimpleNamespace(compute=TrainCompute(), settings=settings, threads=2, team=Team())
-    ring = Ring(job.team, count_blocks(len(ids)))
+    job = SimpleNamespace(
+        compute=TrainCompute(), settings=settings, threads=2, process_group=ProcessGroup()
+    )
+    ring = Ring(job.process_group, count_blocks(len(ids)))
     with ThreadPoolExecutor(2) as pool:
         parts, spills = manifest(recipe, "cooccurrence").parts, (Spill(None), Spill(None))
         tiles = make_tiles(Counts(parts, len(ids)), len(ids), ring.own, settings, 0, pool, spills)

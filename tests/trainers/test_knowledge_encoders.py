@@ -64,7 +64,7 @@ def test_a_batch_with_nothing_to_score_gives_every_weight_a_finite_gradient(trai
     from textmill.trainers.knowledge.wklm import Wklm
 
     network = load(trained[2].models[name]).network
-    network = Wklm(network.encoder.shape) if name == "wklm" else network
+    network = Wklm(network.encoder.model_config) if name == "wklm" else network
 
     losses = network(batch_of(trained[1], name, 1).blank())
     sum(losses.values()).backward()

@@ -8,26 +8,26 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from helpers import build, examples_of, history, rows
 from textmill.schemas.config.compute import TrainCompute
-from textmill.schemas.methods.encoders import SpanBert
+from textmill.schemas.methods.encoders import SpanBertSettings
 from textmill.schemas.storage.atomic import read_json
 from textmill.trainers import ShardDataset, checkpoints
-from textmill.trainers.distributed import Team
+from textmill.trainers.distributed import ProcessGroup
 from textmill.trainers.encoders import spanbert
 from textmill.trainers.job import Job
 from textmill.trainers.neural import loop
 from textmill.trainers.neural.optimiser import Optimiser, rate_at
 from textmill.trainers.neural.parallelize import Replica
 from textmill.trainers.neural.transformer.layers import Dropout
-from textmill.trainers.neural.transformer.model_config import Shape
+from textmill.trainers.neural.transformer.model_config import ModelConfig
 from textmill.transforms.text.tokenizers.bpe import CLS, PAD, SEP
 from textmill.transforms.tokens import masks
 
 
 def gradient(examples, **settings):
-    settings = SpanBert(batch=6, clip=1e9, **settings)
+    settings = SpanBertSettings(batch=6, clip=1e9, **settings)
     torch.manual_seed(0)
     job = Job("m", settings, 0, {}, Path(), Path(), TrainCompute(device="cpu"))
-    network = Replica(spanbert.SpanBert(Shape(2, 16, 2, 300, 24)), job)
+    network = Replica(spanbert.SpanBert(ModelConfig(2, 16, 2, 300, 24)), job)
     losses = loop.train_step(job, network, Optimiser(network.weights, settings), examples, 1)
     return losses, torch.cat([weight.grad.flatten() for weight in network.weights.values()])
 
@@ -47,7 +47,7 @@ def same_model(a, b):
 
 
 def test_the_schedule_warms_up_holds_and_decays():
-    settings = SpanBert(steps=10, warmup=2, decay=0.3, rate=4)
+    settings = SpanBertSettings(steps=10, warmup=2, decay=0.3, rate=4)
 
     assert [rate_at(settings, step) for step in range(1, 11)] == [2, 4, 4, 4, 4, 4, 4, 3, 2, 1]
 
@@ -56,11 +56,13 @@ def test_the_optimiser_is_clipped_adamw_without_decay_on_vectors():
     torch.manual_seed(0)
     ours, theirs, x = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2), torch.randn(5, 3)
     theirs.load_state_dict(ours.state_dict())
-    optimiser = Optimiser(dict(ours.named_parameters()), SpanBert(weight_decay=0.5, clip=0.7))
+    optimiser = Optimiser(
+        dict(ours.named_parameters()), SpanBertSettings(weight_decay=0.5, clip=0.7)
+    )
     groups = [{"params": [theirs.weight]}, {"params": [theirs.bias], "weight_decay": 0}]
     reference = torch.optim.AdamW(groups, 0.1, (0.9, 0.999), weight_decay=0.5)
     for _ in range(5):
-        optimiser.forget_gradient()
+        optimiser.zero_grad()
         reference.zero_grad()
         (ours(x).square().sum() + theirs(x).square().sum()).backward()
         norm = torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.7)
@@ -107,8 +109,10 @@ class Rows(list):
 
 @pytest.mark.parametrize(("size", "workers"), [(101, 3), (2, 3), (64, 1), (97, 3)])
 def test_workers_take_equal_turns_with_no_row_lost_or_doubled(size, workers):
-    teams = [Team(rank, workers) for rank in range(workers)]
-    jobs = [Job("m", SpanBert(), 0, {}, Path(), Path(), team=team) for team in teams]
+    teams = [ProcessGroup(rank, workers) for rank in range(workers)]
+    jobs = [
+        Job("m", SpanBertSettings(), 0, {}, Path(), Path(), process_group=team) for team in teams
+    ]
 
     shares = [[*loop.own_batches(job, SimpleNamespace(batch=Rows), 500, size)] for job in jobs]
 

@@ -11,7 +11,7 @@ from labelled import task_of, tune
 from helpers import build
 from networks import OBJECTIVES, Counting
 from textmill.schemas.config.compute import TrainCompute
-from textmill.schemas.methods.encoders import Bert
+from textmill.schemas.methods.encoders import BertSettings
 from textmill.trainers.job import Job
 from textmill.trainers.neural import loop
 from textmill.trainers.neural.optimiser import Optimiser
@@ -121,7 +121,7 @@ def one_line(path):
 
 def job_on(**compute):
     compute = TrainCompute(device="cpu", **compute)
-    return Job("m", Bert(batch=5), 0, {}, Path(), Path(), compute)
+    return Job("m", BertSettings(batch=5), 0, {}, Path(), Path(), compute)
 
 
 @pytest.mark.parametrize("method", OBJECTIVES)

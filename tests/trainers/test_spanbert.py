@@ -14,13 +14,13 @@ from textmill.schemas import TextmillError
 from textmill.trainers import load
 from textmill.trainers.encoders.spanbert import SpanBert, boundary_targets
 from textmill.trainers.neural.batches import Layout
-from textmill.trainers.neural.transformer.model_config import Shape
+from textmill.trainers.neural.transformer.model_config import ModelConfig
 
 
 @pytest.fixture
 def model():
     torch.manual_seed(0)
-    return SpanBert(Shape(2, 16, 2, 50, 40)).eval()
+    return SpanBert(ModelConfig(2, 16, 2, 50, 40)).eval()
 
 
 def test_the_first_losses_are_near_the_log_of_the_vocabulary(built):

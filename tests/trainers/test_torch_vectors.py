@@ -17,7 +17,7 @@ from textmill.trainers.job import Job
 from textmill.trainers.methods import METHODS, train
 from textmill.trainers.vectors.formats.writers import read_vectors
 from textmill.trainers.vectors.model import unit_rows
-from textmill.transforms.engine.store import Writer
+from textmill.transforms.engine.store import PartWriter
 from textmill.transforms.text.kernels.arrays import Ragged
 from textmill.transforms.text.words import cooccurrence as pairs
 
@@ -28,7 +28,7 @@ WORDS, TOPICS = 600, 30
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
     """Words follow Zipf's law. A third of a line's are of its topic, which is the id modulo 30."""
-    random, out = np.random.default_rng(0), Writer(tmp_path_factory.mktemp("lines"), "test")
+    random, out = np.random.default_rng(0), PartWriter(tmp_path_factory.mktemp("lines"), "test")
     chances = 1 / np.arange(5, WORDS + 5)
     ids = random.choice(WORDS, (6000, 20), p=chances / chances.sum())
     own = ids // TOPICS * TOPICS + random.integers(TOPICS, size=(len(ids), 1))

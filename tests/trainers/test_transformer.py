@@ -8,13 +8,13 @@ import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 from transformers.models.t5.modeling_t5 import T5Attention
 
-from textmill.schemas.methods.encoders import Bert
+from textmill.schemas.methods.encoders import BertSettings
 from textmill.trainers.encoders.masked_lm import MaskedLM
 from textmill.trainers.neural.batches import Layout
 from textmill.trainers.neural.transformer.attention import BigBird, Full, Linformer
 from textmill.trainers.neural.transformer.initialisation import initialise
 from textmill.trainers.neural.transformer.model import Transformer, mask_of
-from textmill.trainers.neural.transformer.model_config import Shape
+from textmill.trainers.neural.transformer.model_config import ModelConfig
 from textmill.trainers.neural.transformer.positions import (
     bucket_of,
     frequencies_of,
@@ -37,7 +37,7 @@ def seeded():
 
 def test_bert_base_has_109_482_240_parameters():
     with torch.device("meta"):
-        model = MaskedLM(Shape.new(Bert(size="base"), 30_522), next_sentence=True)
+        model = MaskedLM(ModelConfig.new(BertSettings(size="base"), 30_522), next_sentence=True)
 
     counted = [*model.encoder.parameters(), *model.next.pooler.parameters()]
     assert sum(weight.numel() for weight in counted) == 109_482_240
@@ -45,7 +45,7 @@ def test_bert_base_has_109_482_240_parameters():
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=str)
 def test_states_depend_on_order_but_not_on_padding_or_on_which_are_asked_for(variant):
-    encoder = Transformer(Shape.new(Bert(length=32, **variant), 50))
+    encoder = Transformer(ModelConfig.new(BertSettings(length=32, **variant), 50))
     rows = [list(range(4, 35)), list(range(20, 41))]
     layout = Layout.of(rows)
     wanted = layout.real & (np.random.default_rng(0).random(layout.ids.shape) < 0.3)
@@ -60,7 +60,10 @@ def test_states_depend_on_order_but_not_on_padding_or_on_which_are_asked_for(var
 
 @pytest.mark.parametrize("positions", ["relative", "rotary"])
 def test_only_distances_count(positions):
-    encoder, layout = Transformer(Shape.new(Bert(positions=positions), 50)), Layout.of([[4, 9, 7]])
+    encoder, layout = (
+        Transformer(ModelConfig.new(BertSettings(positions=positions), 50)),
+        Layout.of([[4, 9, 7]]),
+    )
 
     moved = encoder(layout._replace(positions=np.array([[30, 31, 32]])))
 
@@ -77,7 +80,7 @@ def test_rotation_multiplies_each_pair_as_a_complex_number():
     x, angles = torch.randn(1, 1, 5, 4), torch.arange(5)[:, None] * torch.tensor([1, 0.01])
     expected = torch.view_as_complex(x.view(5, 2, 2)) * torch.polar(torch.ones(5, 2), angles)
 
-    turned = rotate(x, turns_of(torch.arange(5)[None], Shape(1, 4, 1, 9, 5), 10_000), True)
+    turned = rotate(x, turns_of(torch.arange(5)[None], ModelConfig(1, 4, 1, 9, 5), 10_000), True)
 
     torch.testing.assert_close(turned[0, 0], torch.view_as_real(expected).flatten(1))
 
@@ -87,18 +90,18 @@ def test_relative_buckets_are_t5s(causal):
     offsets = np.arange(-600, 600)
     expected = T5Attention._relative_position_bucket(torch.from_numpy(offsets), not causal)
 
-    assert bucket_of(offsets, Shape(1, 4, 1, 9, 5), causal).tolist() == expected.tolist()
+    assert bucket_of(offsets, ModelConfig(1, 4, 1, 9, 5), causal).tolist() == expected.tolist()
 
 
 def test_linformer_with_as_many_keys_as_tokens_is_full_attention():
-    shape, inputs = Shape(1, 16, 2, 9, 12, attention_size=12), torch.randn(3, 2, 2, 12, 8)
+    shape, inputs = ModelConfig(1, 16, 2, 9, 12, attention_size=12), torch.randn(3, 2, 2, 12, 8)
 
     torch.testing.assert_close(Linformer(shape, 0)(*inputs, None), Full(shape, 0)(*inputs, None))
 
 
 @pytest.mark.parametrize("length", [5, 8, 37, 64])
 def test_bigbird_is_full_attention_under_its_pattern(length):
-    bird = BigBird(Shape(1, 16, 2, 9, 64, attention_size=4), 0)
+    bird = BigBird(ModelConfig(1, 16, 2, 9, 64, attention_size=4), 0)
     inputs = torch.randn(3, 2, 2, length, 8)
     blocks = np.array([np.isin(np.arange(16), seen) for seen in bird.plan])
     assert all(
@@ -117,7 +120,7 @@ def test_bigbird_is_full_attention_under_its_pattern(length):
 @pytest.mark.parametrize(("attention", "growth"), [("full", 4), ("linformer", 2), ("bigbird", 2)])
 def test_twice_the_length_takes_twice_the_arithmetic_if_attention_is_sparse(attention, growth):
     def operations(length):
-        shape = Shape.new(Bert(length=length, attention=attention), 9)
+        shape = ModelConfig.new(BertSettings(length=length, attention=attention), 9)
         layer = Transformer(replace(shape, layers=1)).blocks[0].attention.to("meta")
         with FlopCounterMode(display=False) as counter:
             layer(*torch.empty(3, 1, 2, length, 64, device="meta"), None)
@@ -128,7 +131,7 @@ def test_twice_the_length_takes_twice_the_arithmetic_if_attention_is_sparse(atte
 
 @pytest.mark.parametrize("positions", ["learned", "sinusoidal", "rotary"])
 def test_heads_start_out_looking_at_their_neighbours(positions):
-    initialise(encoder := Transformer(Shape(1, 256, 4, 50, 512, positions=positions)))
+    initialise(encoder := Transformer(ModelConfig(1, 256, 4, 50, 512, positions=positions)))
     seen = []
     encoder.blocks[0].attention.register_forward_pre_hook(lambda _, given: seen.extend(given))
 

@@ -155,7 +155,7 @@ def test_workers_changes_add_up_unless_they_are_alike():
         def sum(self, squares):
             return squares + (self.other**2).sum(axis=1)
 
-        def add_up(self, table):
+        def all_reduce(self, table):
             table += self.other
 
     table = np.array([[6, 5], [6, 5], [5, 5]], np.float32)

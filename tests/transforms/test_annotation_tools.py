@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from labelled import read_as
 
-from textmill.schemas.config.tasks import Labelling, Labels
+from textmill.schemas.config.tasks import Labelling, LabelSettings
 from textmill.schemas.errors import TextmillError
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks
@@ -354,7 +354,7 @@ def test_numbers_in_dev_are_not_scored_against_names_in_train(tmp_path):
     (dev := tmp_path / "b.csv").write_text("text,label\nd,1\n")
 
     with pytest.raises(TextmillError, match=r"dev \(1\) are none of .* \(bad, good\)"):
-        read_splits(Labels(kind="classify", train=train, dev=dev))
+        read_splits(LabelSettings(kind="classify", train=train, dev=dev))
 
 
 @pytest.mark.parametrize(

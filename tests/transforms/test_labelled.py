@@ -10,7 +10,7 @@ from hypothesis import given
 from labelled import conllu
 
 from helpers import awkward_text
-from textmill.schemas.config.tasks import Labelling, Labels
+from textmill.schemas.config.tasks import Labelling, LabelSettings
 from textmill.schemas.errors import TextmillError
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks
@@ -252,9 +252,9 @@ def test_shares_keep_an_article_together_and_doubts_are_told(tmp_path):
     for name, labels in (("train.tsv", "ab"), ("dev.tsv", "acc")):
         (tmp_path / name).write_text("text\tlabel\n" + "".join(f"t{x}\t{x}\n" for x in labels))
 
-    splits, _ = read_splits(Labels(kind="qa", train=tmp_path / "a.json", dev=0.2, test=0.1))
+    splits, _ = read_splits(LabelSettings(kind="qa", train=tmp_path / "a.json", dev=0.2, test=0.1))
     _, remarks = read_splits(
-        Labels(kind="classify", train=tmp_path / "train.tsv", dev=tmp_path / "dev.tsv")
+        LabelSettings(kind="classify", train=tmp_path / "train.tsv", dev=tmp_path / "dev.tsv")
     )
 
     assert [len({e["group"] for e in own}) for own in splits.values()] == [7, 2, 1]
@@ -317,7 +317,7 @@ def labelled_as(folder, kind, labels, **how):
     }
     path = folder / "labelled"
     path.write_text("\n".join(examples[kind](n, x) for n, x in enumerate(labels)), "utf-8")
-    splits, _ = read_splits(Labels(kind=kind, train=[str(path)], **how))
+    splits, _ = read_splits(LabelSettings(kind=kind, train=[str(path)], **how))
     return {x for examples in splits.values() for e in examples for x in labels_in(e)}
 
 

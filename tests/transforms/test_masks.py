@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from helpers import build, manifest, rows
 from textmill.schemas.arrow import tables
-from textmill.schemas.config.tokens import Masks, Spans
+from textmill.schemas.config.tokens import Masks, SpanLengths
 from textmill.transforms.text.kernels.arrays import Ragged
 from textmill.transforms.text.kernels.random import seeds_of, shuffled
 from textmill.transforms.text.masking import span_sampling
@@ -32,7 +32,7 @@ def seeds(count, seed=0):
 
 
 def test_span_lengths_are_those_of_the_paper():
-    chances = span_sampling.span_lengths(Spans())
+    chances = span_sampling.span_lengths(SpanLengths())
 
     assert (chances[0], chances[9]) == pytest.approx((0.2241, 0.0301), abs=5e-5)
     assert chances @ np.arange(1, 11) == pytest.approx(3.797, abs=5e-4)
@@ -40,7 +40,9 @@ def test_span_lengths_are_those_of_the_paper():
 
 def test_drawn_spans_have_those_lengths():
     # So sparse that spans seldom touch, and so many that the last one's cut hardly counts.
-    picked = span_sampling.pick_spans(passages_of([1] * 300_000, 30), 0.003, Spans(), seeds(30))
+    picked = span_sampling.pick_spans(
+        passages_of([1] * 300_000, 30), 0.003, SpanLengths(), seeds(30)
+    )
 
     edges = np.flatnonzero(np.diff(np.pad(picked, ((0, 0), (1, 1))).ravel()))
     assert (edges[1::2] - edges[::2]).mean() == pytest.approx(3.797, abs=0.1)
@@ -48,7 +50,7 @@ def test_drawn_spans_have_those_lengths():
 
 @given(sizes=st.lists(st.integers(1, 5), min_size=1, max_size=60), seed=st.integers(0, 2**62))
 def test_words_are_masked_whole_and_within_the_budget(sizes, seed):
-    [picked] = span_sampling.pick_spans(passages_of(sizes), 0.15, Spans(), seeds(1, seed))
+    [picked] = span_sampling.pick_spans(passages_of(sizes), 0.15, SpanLengths(), seeds(1, seed))
 
     words = np.split(picked, np.cumsum(sizes)[:-1])
     assert all(word.all() or not word.any() for word in words)
@@ -58,7 +60,7 @@ def test_words_are_masked_whole_and_within_the_budget(sizes, seed):
 
 @pytest.mark.parametrize("sizes", [[1, 2, 1, 3, 1] * 15, [120]])
 def test_the_budget_is_met_even_in_text_without_spaces(sizes):
-    picked = span_sampling.pick_spans(passages_of(sizes, 200), 0.15, Spans(), seeds(200))
+    picked = span_sampling.pick_spans(passages_of(sizes, 200), 0.15, SpanLengths(), seeds(200))
 
     assert (picked.sum(axis=1) == 18).all()
 
@@ -96,7 +98,7 @@ def test_t5_divides_its_tokens_in_every_way_equally_often():
 
 def test_a_span_has_one_fate_and_random_tokens_follow_frequency():
     passages = passages_of([1] * 100, 5000)
-    picked = span_sampling.pick_spans(passages, 0.15, Spans(), seeds(5000))
+    picked = span_sampling.pick_spans(passages, 0.15, SpanLengths(), seeds(5000))
     frequencies = np.array([0, 0, 0, 0, 0, 3 * 10**10, 10**10])
 
     runs = Runs.of(picked, passages.segment_starts)

@@ -15,7 +15,7 @@ from textmill.trainers.vectors import scores
 from textmill.trainers.vectors.model import WordVectors
 from textmill.transforms.text.labelled.words import find_words as tagger_spans
 from textmill.transforms.text.linking.atoms import Atoms
-from textmill.transforms.text.tokenizers.word_tokens import WordTokens, word_tokenizer
+from textmill.transforms.text.tokenizers.word_tokens import WordTokenizer, word_tokenizer
 from textmill.transforms.text.words.orthography import Orthography
 from textmill.transforms.text.words.splitter import Splitter, split_words
 
@@ -165,7 +165,7 @@ def test_the_exported_tokenizer_of_words_spells_as_we_do(orthography):
     exported, config = word_tokenizer(listed, Splitter(orthography=orthography), True, "none")
     theirs = Tokenizer.from_str(exported)
 
-    ours = WordTokens(theirs, json.loads(config)).ids(text)
+    ours = WordTokenizer(theirs, json.loads(config)).ids(text)
     assert theirs.encode(text, add_special_tokens=False).ids == ours
     assert theirs.token_to_id("<unk>") not in ours
 

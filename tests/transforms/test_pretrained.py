@@ -12,13 +12,13 @@ from tokenizers import AddedToken
 from textmill.schemas import TextmillError
 from textmill.schemas.arrow import tables
 from textmill.schemas.workspace.artifacts import Part
-from textmill.trainers.hub.checkpoint import Checkpoint, TaskHead
-from textmill.trainers.neural.transformer.model_config import Shape
-from textmill.transforms.engine.store import Writer
+from textmill.trainers.hub.checkpoint import CheckpointHead, PretrainedCheckpoint
+from textmill.trainers.neural.transformer.model_config import ModelConfig
+from textmill.transforms.engine.store import PartWriter
 from textmill.transforms.text.kernels.arrays import Ragged
 from textmill.transforms.text.tokenizers.added_words import as_piece, is_addable, with_pieces
 from textmill.transforms.text.tokenizers.joins import join_chunks
-from textmill.transforms.text.tokenizers.tokenizer import FILES, Tokens
+from textmill.transforms.text.tokenizers.tokenizer import FILES, TextTokenizer
 from textmill.transforms.text.words.chunks import cut_chunks
 from textmill.transforms.text.words.splitter import Splitter
 from textmill.transforms.tokens.shards import encode_partition
@@ -35,7 +35,7 @@ def chunked(texts):
 
 
 def shard_of(tokens, texts, folder):
-    (dictionary, documents), out = chunked(texts), Writer(folder / "stage", "key")
+    (dictionary, documents), out = chunked(texts), PartWriter(folder / "stage", "key")
     rows, splits = np.arange(len(texts)), np.zeros(len(texts), np.uint8)
     files = out.table("dictionary", tables.DICTIONARY, dictionary, np.ones(len(dictionary), int))
     files |= out.table("chunks", tables.CHUNKS, rows, splits, documents.as_lists())
@@ -49,8 +49,8 @@ def shard_of(tokens, texts, folder):
 def exported(tokens, folder, causal, task=None):
     tokens = tokens.predicting() if causal else tokens.suited(False)
     (folder := folder / "export").mkdir()
-    shape = Shape(1, 8, 1, len(tokens), 64, causal=causal, segments=0 if causal else 2)
-    Checkpoint.new(shape, tokens).write(folder, tokens, task)
+    shape = ModelConfig(1, 8, 1, len(tokens), 64, causal=causal, segments=0 if causal else 2)
+    PretrainedCheckpoint.new(shape, tokens).write(folder, tokens, task)
     return folder
 
 
@@ -69,7 +69,7 @@ def test_ids_are_those_of_transformers_in_shards_in_use_and_exported(family, add
     assert shard_of(tokens, TEXTS, tmp_path)["tokens"] == expected
     export = exported(tokens, tmp_path, is_causal(family))
     assert their_ids(export) == expected
-    for again in (tokens_in(export), Tokens.open({name: export / name for name in FILES})):
+    for again in (tokens_in(export), TextTokenizer.open({name: export / name for name in FILES})):
         assert [*map(again.ids, TEXTS)] == expected
 
 
@@ -221,11 +221,11 @@ def test_a_language_model_keeps_its_start_and_end_and_its_export_agrees(family, 
 
 def test_a_stored_model_that_was_trained_to_start_with_its_end_still_does(tmp_path):
     tokens = tokens_in(save_tokenizer("llama-2", tmp_path))
-    stored = Tokens(tokens.tokenizer, tokens.config | {"bos_token": "</s>"})
+    stored = TextTokenizer(tokens.tokenizer, tokens.config | {"bos_token": "</s>"})
     export = exported(stored, tmp_path, causal=True)
     edit(export / "config.json", bos_token_id=1)
 
-    for again in (Tokens.open({name: export / name for name in FILES}), tokens_in(export)):
+    for again in (TextTokenizer.open({name: export / name for name in FILES}), tokens_in(export)):
         assert again.predicting().prompt("the") == [2, *tokens.ids("the")]
 
 
@@ -258,7 +258,7 @@ def test_usual_ends_leave_the_stored_configuration_as_it_is(family, tmp_path):
 )
 def test_a_tasks_export_reads_a_pair_as_the_task_did(family, template, tmp_path):
     tokens = tokens_in(save_tokenizer(family, tmp_path))
-    export = exported(tokens, tmp_path, is_causal(family), TaskHead({}, {}))
+    export = exported(tokens, tmp_path, is_causal(family), CheckpointHead({}, {}))
     theirs = hf.AutoTokenizer.from_pretrained(export)
     text = tokens.ids("the heart")
     first, second = (

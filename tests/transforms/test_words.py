@@ -11,7 +11,7 @@ from helpers import awkward_texts, build, manifest, ragged, rows, rows_of, sente
 from textmill.schemas import Part, TextmillError
 from textmill.transforms.corpus import parsing
 from textmill.transforms.engine import sums
-from textmill.transforms.engine.store import Writer
+from textmill.transforms.engine.store import PartWriter
 from textmill.transforms.text.kernels import disk_shuffle
 from textmill.transforms.text.words.chunks import cut_chunks
 from textmill.transforms.text.words.orthography import Orthography
@@ -70,7 +70,7 @@ def test_the_vocabulary_is_that_of_the_training_text_in_order(corpus_of, monkeyp
 
 
 def test_counts_pass_32_bits(tmp_path):
-    keys, out = pa.array(["a", "b", "a"], pa.large_string()), Writer(tmp_path, "key")
+    keys, out = pa.array(["a", "b", "a"], pa.large_string()), PartWriter(tmp_path, "key")
     part = Part(files=sums.write_counts(keys, np.array([2_000_000_000, 1, 1_000_000_000]), out))
 
     (summed,) = sums.sum_counts(((0, disk_shuffle.BUCKETS), [part] * 5), out)

@@ -21,7 +21,7 @@ from ..neural.batches import Batch, Layout, Targets
 from ..neural.devices import send
 from ..neural.objective import Objective, summed_loss
 from ..neural.transformer.model import Stack
-from ..neural.transformer.model_config import Shape
+from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.onednn_linear import Linear, linear
 from .masked_lm import MaskedLM, States, TokenHead
 from .pretraining import pretrain
@@ -35,7 +35,7 @@ class Ngrams(nn.Module):
 
     tokens: Tensor
 
-    def __init__(self, shape: Shape, lexicon: Ragged):
+    def __init__(self, shape: ModelConfig, lexicon: Ragged):
         super().__init__()
         tokens = np.full((len(lexicon.lengths), LONGEST_NGRAM), -1)
         tokens[np.arange(LONGEST_NGRAM) < lexicon.lengths[:, None]] = lexicon.values
@@ -53,11 +53,11 @@ class Ngrams(nn.Module):
 class Generator(nn.Module):
     """A third as wide as the main model, with whose embeddings it reads and predicts."""
 
-    def __init__(self, shape: Shape):
+    def __init__(self, shape: ModelConfig):
         super().__init__()
         heads = max(1, shape.width // 3 // HEAD_WIDTH)
         size = shape.layers, heads * HEAD_WIDTH, heads, shape.vocabulary, shape.length
-        own = Shape(*size, shape.dropout, positions="relative")
+        own = ModelConfig(*size, shape.dropout, positions="relative")
         if shape.attention != "full":
             sparse = {"attention": shape.attention, "attention_size": shape.attention_size}
             own = replace(own, positions="rotary", **sparse)
@@ -68,7 +68,7 @@ class Generator(nn.Module):
 class ErnieGram(MaskedLM):
     """The explicit objective, and on request the comprehensive one and the generator."""
 
-    def __init__(self, shape: Shape, lexicon: Ragged, settings: encoders.ErnieGram):
+    def __init__(self, shape: ModelConfig, lexicon: Ragged, settings: encoders.ErnieGramSettings):
         super().__init__(shape)
         self.ngrams, self.terms = Ngrams(shape, lexicon), {"units": 1.0}
         self.queries = self.generator = self.detector = None
@@ -126,7 +126,7 @@ class ErnieGram(MaskedLM):
     def for_probe(self) -> Objective:
         """What fine-tuning keeps."""
         with torch.device("meta"):
-            plain = MaskedLM(self.encoder.shape)
+            plain = MaskedLM(self.encoder.model_config)
         plain.encoder, plain.head = self.encoder, self.head
         return plain
 
@@ -146,7 +146,9 @@ class ErnieGram(MaskedLM):
         return {"ngrams.tokens": tokens, "ngrams.rows.weight": rows, "ngrams.bias": bias}
 
     def _classes(self, units: Targets) -> np.ndarray:
-        return np.where(units.target < 0, units.token, self.encoder.shape.vocabulary + units.target)
+        return np.where(
+            units.target < 0, units.token, self.encoder.model_config.vocabulary + units.target
+        )
 
     def _generate(self, generator: Generator, x: Tensor, text: Layout, units: Targets) -> Tensor:
         x = generator.narrow(self.encoder.place(x[:, : text.ids.shape[1]], text))

@@ -10,7 +10,7 @@ from ..neural.devices import send
 from ..neural.objective import Objective, summed_loss
 from ..neural.transformer.layers import norm_of
 from ..neural.transformer.model import Around, Stack, Transformer
-from ..neural.transformer.model_config import Shape
+from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.onednn_linear import Linear, linear
 
 Places = tuple[np.ndarray, np.ndarray]  # rows and slots
@@ -19,7 +19,7 @@ Places = tuple[np.ndarray, np.ndarray]  # rows and slots
 class TokenHead(nn.Module):
     """Dense, GELU and norm, then the input embeddings as the output layer."""
 
-    def __init__(self, shape: Shape, width: int | None = None):
+    def __init__(self, shape: ModelConfig, width: int | None = None):
         super().__init__()
         self.dense = Linear(width or shape.width, shape.width, shape.biases)
         self.norm = norm_of(shape)
@@ -33,7 +33,7 @@ class TokenHead(nn.Module):
 
 
 class NextSentence(nn.Module):
-    def __init__(self, shape: Shape):
+    def __init__(self, shape: ModelConfig):
         super().__init__()
         self.pooler, self.classes = Linear(shape.width, shape.width), Linear(shape.width, 2)
 
@@ -58,7 +58,7 @@ class States:
 
 
 class MaskedLM(Objective):
-    def __init__(self, shape: Shape, next_sentence: bool = False):
+    def __init__(self, shape: ModelConfig, next_sentence: bool = False):
         super().__init__()
         self.encoder, self.head = Transformer(shape), TokenHead(shape)
         self.next = NextSentence(shape) if next_sentence else None

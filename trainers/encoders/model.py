@@ -12,14 +12,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...schemas.errors import TextmillError
-from ...schemas.methods.language import Decoding
-from ...transforms.text.tokenizers.tokenizer import SENTINELS, Tokens
-from ..hub.checkpoint import Checkpoint
+from ...schemas.methods.language import DecodingSettings
+from ...transforms.text.tokenizers.tokenizer import SENTINELS, TextTokenizer
+from ..hub.checkpoint import PretrainedCheckpoint
 from ..language.decoding import spelled, write
-from ..language.model import Writer
+from ..language.model import TextGenerator
 from ..neural.batches import Layout
 from ..neural.objective import Objective
-from ..neural.transformer.blocks import Memory, Past
+from ..neural.transformer.blocks import LayerCache, Memory
 from .fill_mask import Cloze, ClozeLoss, Filling, find_blanks, search
 from .masked_lm import MaskedLM
 from .t5 import T5
@@ -29,20 +29,24 @@ CLOZE_ROWS = 32
 RANKED_TOKENS = 128  # blanks at once, since each gets a logit for every token
 
 
-def read_network(files: Mapping[str, Path], name: str) -> tuple[Checkpoint, Objective, Tokens]:
+def read_network(
+    files: Mapping[str, Path], name: str
+) -> tuple[PretrainedCheckpoint, Objective, TextTokenizer]:
     """With the plainest network that fits the checkpoint, which is checked but not yet loaded."""
-    checkpoint = Checkpoint.read(files, name)
-    tokens = Tokens.open(files).suited(checkpoint.shape.decoder_layers > 0)
-    network = T5(checkpoint.shape, tokens) if tokens.decodes else MaskedLM(checkpoint.shape)
+    checkpoint = PretrainedCheckpoint.read(files, name)
+    tokens = TextTokenizer.open(files).suited(checkpoint.model_config.decoder_layers > 0)
+    network = (
+        T5(checkpoint.model_config, tokens) if tokens.decodes else MaskedLM(checkpoint.model_config)
+    )
     checkpoint.check(network)
     return checkpoint, network, tokens
 
 
 class Encoder:
-    def __init__(self, network: Any, tokens: Tokens):
+    def __init__(self, network: Any, tokens: TextTokenizer):
         self.network, self.tokenizer, self._tokens = network, tokens.tokenizer, tokens
         self.tokenizer.encode_special_tokens = True
-        self._shape = network.encoder.shape
+        self._shape = network.encoder.model_config
         spare = self._shape.vocabulary - len(tokens)
         self._no_text = torch.from_numpy(np.pad(tokens.special, (0, spare), constant_values=True))
 
@@ -181,7 +185,7 @@ class Encoder:
         return Layout.of(rows, self._tokens.frame.pad)
 
 
-class EncoderDecoder(Encoder, Writer):
+class EncoderDecoder(Encoder, TextGenerator):
     """Its [MASK] is a blank of any length."""
 
     @torch.no_grad()
@@ -192,8 +196,8 @@ class EncoderDecoder(Encoder, Writer):
         return self.network.logits(self.network.decode(memory, layout)[0])
 
     @torch.no_grad()
-    def _write(self, prompt: str, how: Decoding) -> Iterator[str]:
-        network, past = self.network, Past()
+    def _write(self, prompt: str, how: DecodingSettings) -> Iterator[str]:
+        network, past = self.network, LayerCache()
         memory = network.encode(self._layout([self._framed(self._tokens.ids(prompt))]))
 
         @torch.no_grad()

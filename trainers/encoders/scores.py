@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...transforms.text.tokenizers.shards import token_frequencies
-from ...transforms.text.tokenizers.tokenizer import Frame
-from ..distributed import Team
+from ...transforms.text.tokenizers.tokenizer import SpecialTokens
+from ..distributed import ProcessGroup
 from ..job import Job
 from ..neural.examples import Examples, LinkedExamples, OtherContexts
 from ..neural.loop import evaluate, own_batches
@@ -20,13 +20,13 @@ BASELINE_TOKENS = 2 << 20  # of training examples, whose answers are counted
 
 
 def examples_of(
-    job: Job, stream: str, frame: Frame, kind: type[Examples] | None = None
+    job: Job, stream: str, frame: SpecialTokens, kind: type[Examples] | None = None
 ) -> Examples:
     kind = kind or (LinkedExamples if job.settings.reads_mentions else Examples)
     return kind(job.inputs["masks"].parts, job.inputs["shards"].parts, stream, frame)
 
 
-def score(job: Job, objective: Objective, frame: Frame) -> dict[str, Any]:
+def score(job: Job, objective: Objective, frame: SpecialTokens) -> dict[str, Any]:
     if not len(validation := examples_of(job, "validation", frame)):
         return {}
     losses = _losses(job, objective, validation)
@@ -44,7 +44,7 @@ def score(job: Job, objective: Objective, frame: Frame) -> dict[str, Any]:
     return {name: scores for name, scores in found.items() if scores}
 
 
-def probe(job: Job, objective: Objective, frame: Frame) -> dict[str, Any]:
+def probe(job: Job, objective: Objective, frame: SpecialTokens) -> dict[str, Any]:
     """On the held-out whole words that all methods share."""
     words, plain = examples_of(job, "probe", frame), objective.for_probe()
     if not (plain and len(words) and len(tokens := words.batch(range(len(words))).targets.token)):
@@ -60,7 +60,9 @@ def probe(job: Job, objective: Objective, frame: Frame) -> dict[str, Any]:
 def _losses(job: Job, objective: Objective, examples: Examples) -> dict[str, float]:
     """Each worker has the whole network here, and scores its share."""
     plain = job.compute.model_copy(update={"compile": False, "activation_checkpointing": False})
-    network = Replica(objective, replace(job, team=Team(), compute=plain), job.team.size)
+    network = Replica(
+        objective, replace(job, process_group=ProcessGroup(), compute=plain), job.process_group.size
+    )
     return evaluate(job, network, own_batches(job, examples))
 
 

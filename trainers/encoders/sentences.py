@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ...schemas.errors import TextmillError
 from ...transforms.text.tokenizers.pretrained import read_tokenizer
-from ...transforms.text.tokenizers.tokenizer import Tokens
-from ..hub.checkpoint import Checkpoint, stored_tensors
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
+from ..hub.checkpoint import PretrainedCheckpoint, stored_tensors
 from ..hub.embedder import Embedder
 from ..hub.families import CONFIG
 from ..hub.plain_weights import (
@@ -30,7 +30,11 @@ AT_ONCE = 32  # texts
 
 
 def pool(
-    embedder: Embedder, tokens: Tokens, states: Tensor, layout: Layout, prompt: str | None = None
+    embedder: Embedder,
+    tokens: TextTokenizer,
+    states: Tensor,
+    layout: Layout,
+    prompt: str | None = None,
 ) -> Tensor:
     """From [row, slot, width] to [row, width for each kind of pooling]."""
     slots, skipped = np.arange(states.shape[1]), 0
@@ -55,7 +59,7 @@ def pool(
 
 
 class SentenceEmbedder:
-    def __init__(self, encoder: Transformer, tokens: Tokens, embedder: Embedder):
+    def __init__(self, encoder: Transformer, tokens: TextTokenizer, embedder: Embedder):
         self._encoder, self._tokens, self._embedder = encoder.eval(), tokens, embedder
 
     @classmethod
@@ -72,7 +76,7 @@ class SentenceEmbedder:
         weights = ".safetensors" if any(f.endswith(".safetensors") for f in files) else ".bin"
         read = {file: path for file, path in files.items() if file.endswith((CONFIG, weights))}
         require_plain_tensors(name, stored_tensors(read, name))
-        shape = (checkpoint := Checkpoint.read(read, name)).shape
+        shape = (checkpoint := PretrainedCheckpoint.read(read, name)).shape
         require_plain_config(name, checkpoint.config)
         if shape.causal or shape.decoder_layers:
             raise TextmillError(f"{name} is no encoder, and textmill embeds only with those.")

@@ -9,7 +9,7 @@ from ..neural.batches import Batch, Targets
 from ..neural.devices import send
 from ..neural.objective import summed_loss
 from ..neural.transformer.layers import norm_of
-from ..neural.transformer.model_config import Shape
+from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.onednn_linear import Linear
 from .masked_lm import MaskedLM, States, TokenHead
 from .pretraining import pretrain
@@ -21,7 +21,7 @@ OFFSET_WIDTH = 200
 class SpanBoundary(nn.Module):
     """Predicts a masked token from its span's two neighbours and its offset (section 3.2)."""
 
-    def __init__(self, shape: Shape):
+    def __init__(self, shape: ModelConfig):
         super().__init__()
         self.offset = nn.Embedding(MOST_TARGETS, OFFSET_WIDTH)
         self.mix = nn.Sequential(
@@ -50,7 +50,7 @@ def boundary_targets(batch: Batch) -> Targets:
 
 
 class SpanBert(MaskedLM):
-    def __init__(self, shape: Shape, next_sentence: bool = False):
+    def __init__(self, shape: ModelConfig, next_sentence: bool = False):
         super().__init__(shape, next_sentence)
         self.boundary = SpanBoundary(shape)
         self.terms["sbo"] = 1.0

@@ -6,14 +6,14 @@ import re
 import numpy as np
 from torch import Tensor
 
-from ...transforms.text.tokenizers.tokenizer import Tokens
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.batches import Batch, Layout
 from ..neural.devices import send
 from ..neural.objective import Objective, summed_loss
-from ..neural.transformer.blocks import Memory, Past
+from ..neural.transformer.blocks import LayerCache, Memory
 from ..neural.transformer.model import Stack, Transformer, mask_of
-from ..neural.transformer.model_config import Shape
+from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.onednn_linear import Linear, linear
 from .decoder_targets import decoder_targets
 from .pretraining import pretrain
@@ -22,7 +22,7 @@ ATTENTION_RATE = 0.1
 
 
 class T5(Objective):
-    def __init__(self, shape: Shape, tokens: Tokens):
+    def __init__(self, shape: ModelConfig, tokens: TextTokenizer):
         super().__init__()
         self.encoder, self.decoder = Transformer(shape), Stack(shape, decodes=True)
         self.output = None if shape.tied else Linear(shape.width, shape.vocabulary, bias=False)
@@ -52,12 +52,12 @@ class T5(Objective):
         states = self.encoder(layout)
         return Memory(states, mask_of(layout.real[:, None], states.device))
 
-    def decode(self, memory: Memory, written: Layout, past: Past | None = None) -> Tensor:
+    def decode(self, memory: Memory, written: Layout, past: LayerCache | None = None) -> Tensor:
         x = self.encoder.look_up(written.ids)
         return self.decoder.read(x, written, memory=memory, past=past)
 
     def logits(self, states: Tensor) -> Tensor:
-        shape = self.encoder.shape
+        shape = self.encoder.model_config
         states = states * shape.width**-0.5 if shape.scaled_output else states
         return linear(states, (self.output or self.encoder.tokens).weight)
 

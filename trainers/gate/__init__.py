@@ -9,32 +9,32 @@ from typing import Literal, NamedTuple
 
 from ...schemas.lazy import resolve
 from ..methods import TRAINERS
-from .score import Context, Score
+from .score import GateScore, ScoringContext
 
 
-class Measure(NamedTuple):
+class GateMetric(NamedTuple):
     name: str  # of the loss
     examples: Literal["texts", "triples", "labels"]
     function: str
 
-    def score(self, folder: Path, examples: list[str], context: Context) -> Score | None:
+    def score(self, folder: Path, examples: list[str], context: ScoringContext) -> GateScore | None:
         """None if the examples are too few to judge on."""
         return resolve(self.function, __package__)(folder, examples, context) if examples else None
 
 
-_CONTEXT_ERROR = Measure("context error", "texts", ".vectors:context_error")
+_CONTEXT_ERROR = GateMetric("context error", "texts", ".vectors:context_error")
 _BY_KIND = {
     "vectors": _CONTEXT_ERROR,
-    "language": Measure("bits per byte", "texts", ".language:bits_per_byte"),
-    "encoder": Measure("bits per masked byte", "texts", ".encoders:bits_per_masked_byte"),
-    "task": Measure("error", "labels", ".tasks:task_error"),
+    "language": GateMetric("bits per byte", "texts", ".language:bits_per_byte"),
+    "encoder": GateMetric("bits per masked byte", "texts", ".encoders:bits_per_masked_byte"),
+    "task": GateMetric("error", "labels", ".tasks:task_error"),
 }
 _BY_METHOD = {
     "wikipedia2vec": _CONTEXT_ERROR,
-    "transe": Measure("1 - MRR", "triples", ".triples:ranking_error"),
-    "blink": Measure("retrieval loss", "texts", ".mentions:retrieval_loss"),
+    "transe": GateMetric("1 - MRR", "triples", ".triples:ranking_error"),
+    "blink": GateMetric("retrieval loss", "texts", ".mentions:retrieval_loss"),
 }
 
 
-def measure_of(method: str) -> Measure:
+def measure_of(method: str) -> GateMetric:
     return _BY_METHOD.get(method) or _BY_KIND[TRAINERS[method].kind]

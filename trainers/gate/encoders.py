@@ -8,14 +8,14 @@ import regex
 
 from ..encoders.fill_mask import Cloze
 from ..methods import load
-from .score import FEWEST_WORDS, UNKNOWN_NATS, Context, Score
+from .score import FEWEST_WORDS, UNKNOWN_NATS, GateScore, ScoringContext
 
 PASSAGE_WORDS, STRIDE = 42, 7  # every seventh word is masked, which is BERT's 15%
 MOST_MASKED = 4_000
 _WORD = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]{1,2}|\w{1,24}")
 
 
-def bits_per_masked_byte(folder: Path, texts: list[str], _: Context) -> Score | None:
+def bits_per_masked_byte(folder: Path, texts: list[str], _: ScoringContext) -> GateScore | None:
     passages, masked = [], 0
     for passage in _passages(texts):
         passages.append(passage)
@@ -26,7 +26,7 @@ def bits_per_masked_byte(folder: Path, texts: list[str], _: Context) -> Score | 
     found = load(folder).cloze_loss(passages)
     size = sum(len(word.encode()) for passage in passages for word in passage.words)
     scale, unknown = 1 / math.log(2) / size, found.unknown * UNKNOWN_NATS
-    return Score(
+    return GateScore(
         loss=scale * (found.nats + unknown),
         chance=scale * (found.uniform_nats + unknown),
         unknown=scale * unknown,

@@ -3,14 +3,14 @@
 import math
 from pathlib import Path
 
-from ..language.model import Score as TextScore
+from ..language.model import TextScore
 from ..methods import load
-from .score import FEWEST_WORDS, UNKNOWN_NATS, Context, Score, first_texts
+from .score import FEWEST_WORDS, UNKNOWN_NATS, GateScore, ScoringContext, first_texts
 
 CHARACTERS_PER_TOKEN = 4
 
 
-def bits_per_byte(folder: Path, texts: list[str], _: Context) -> Score | None:
+def bits_per_byte(folder: Path, texts: list[str], _: ScoringContext) -> GateScore | None:
     model = load(folder)
     total = TextScore.total(
         model.score(first_texts(texts, CHARACTERS_PER_TOKEN * model.scored_tokens))
@@ -20,7 +20,7 @@ def bits_per_byte(folder: Path, texts: list[str], _: Context) -> Score | None:
     scale = 1 / math.log(2) / total.bytes
     unknown = total.unknown * UNKNOWN_NATS
     uniform = total.tokens * math.log(len(model.tokens))
-    return Score(
+    return GateScore(
         loss=scale * (total.loss + unknown),
         chance=scale * (uniform + unknown),
         unknown=scale * unknown,

@@ -14,13 +14,13 @@ from ...transforms.text.linking.spans import Spans
 from ..knowledge.vectors.blink import read_reranker
 from ..knowledge.vectors.entity_table import FILE, EntityTable
 from ..methods import load_linker
-from .score import Context, Score, first_texts
+from .score import GateScore, ScoringContext, first_texts
 
 MOST_CHARACTERS, MOST_ENTITIES = 1 << 18, 100
 FEWEST_MENTIONS, MOST_MENTIONS = 10, 1_000
 
 
-def retrieval_loss(folder: Path, texts: list[str], context: Context) -> Score | None:
+def retrieval_loss(folder: Path, texts: list[str], context: ScoringContext) -> GateScore | None:
     """The published version's linker says what is mentioned, for every version alike."""
     linker, texts = load_linker(context.published), first_texts(texts, MOST_CHARACTERS)
     links = [(n, link) for n, text in enumerate(texts) for link in linker.link(text) if link.entity]
@@ -40,4 +40,4 @@ def retrieval_loss(folder: Path, texts: list[str], context: Context) -> Score | 
     rerank = read_reranker({path.name: path for path in folder.iterdir()})
     logits = rerank(pa.array(texts), spans, candidates).reshape(len(links), len(ids))
     true = logits[np.arange(len(links)), [ids.index(link.entity) for _, link in links]]
-    return Score(float(np.mean(logsumexp(logits, axis=1) - true)), chance=math.log(len(ids)))
+    return GateScore(float(np.mean(logsumexp(logits, axis=1) - true)), chance=math.log(len(ids)))

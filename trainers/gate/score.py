@@ -16,13 +16,13 @@ FEWEST_WORDS = 100
 UNKNOWN_NATS = math.log(1e6)
 
 
-class Context(NamedTuple):
+class ScoringContext(NamedTuple):
     words: Words
     published: Path  # the folder of the version that would be replaced
     entities: Part | None  # today's knowledge base
 
 
-class Score(NamedTuple):
+class GateScore(NamedTuple):
     loss: float
     chance: float = math.inf  # a loss of this much or more could be had by guessing
     unknown: float = 0.0  # the share of the loss that is charged for unknown words

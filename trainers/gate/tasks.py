@@ -8,12 +8,12 @@ import numpy as np
 from ...schemas.errors import TextmillError
 from ..methods import load
 from ..tasks.metrics import MEASURES
-from .score import Context, Score
+from .score import GateScore, ScoringContext
 
 RESAMPLES = 100
 
 
-def task_error(folder: Path, examples: list[str], _: Context) -> Score | None:
+def task_error(folder: Path, examples: list[str], _: ScoringContext) -> GateScore | None:
     model, truth = load(folder), [*map(json.loads, examples)]
     try:
         rows = model.measured(truth, model.head.predict(truth))[1]
@@ -21,4 +21,4 @@ def task_error(folder: Path, examples: list[str], _: Context) -> Score | None:
         return None
     main, random = MEASURES[model.head.measure].main, np.random.default_rng(0)
     resampled = [main(rows[random.integers(len(rows), size=len(rows))]) for _ in range(RESAMPLES)]
-    return Score(1 - float(main(rows)), noise=float(np.std(resampled)))
+    return GateScore(1 - float(main(rows)), noise=float(np.std(resampled)))

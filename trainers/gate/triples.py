@@ -12,10 +12,10 @@ from ...transforms.text.kernels.arrays import column, pc
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ..knowledge.vectors.entity_table import FILE, RELATIONS, EntityTable
 from ..knowledge.vectors.link_prediction import rank_triples
-from .score import Context, Score
+from .score import GateScore, ScoringContext
 
 
-def ranking_error(folder: Path, examples: list[str], context: Context) -> Score | None:
+def ranking_error(folder: Path, examples: list[str], context: ScoringContext) -> GateScore | None:
     """An example is a head, a relation, a tail and a split, and counts while it is in that split.
 
     One that has left the graph still counts if it was held out.
@@ -50,7 +50,7 @@ def ranking_error(folder: Path, examples: list[str], context: Context) -> Score 
         error -= ranks["mrr"] * len(answerable) / len(asked)
     noise = np.sqrt(max(error * (1 - error), 0.01) / (2 * len(asked)))
     by_chance = np.mean(1 / np.arange(1, len(ids) + 1))
-    return Score(error, chance=1 - float(by_chance), noise=float(noise))
+    return GateScore(error, chance=1 - float(by_chance), noise=float(noise))
 
 
 def _renumbered(

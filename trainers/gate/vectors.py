@@ -9,14 +9,14 @@ from ...transforms.text.kernels.arrays import Ragged, pc
 from ...transforms.text.words.splitter import Splitter, split_words
 from ..methods import load
 from ..vectors.model import unit_rows
-from .score import FEWEST_WORDS, Context, Score
+from .score import FEWEST_WORDS, GateScore, ScoringContext
 
 REACH = 5  # words on each side
 COMMON_SHARE = 1e-3  # words with more of the text than this are thinned out
 MOST_WORDS, RIVALS = 60_000, 512
 
 
-def context_error(folder: Path, texts: list[str], context: Context) -> Score | None:
+def context_error(folder: Path, texts: list[str], context: ScoringContext) -> GateScore | None:
     """The questions depend on the texts alone. One about a word that the model lacks counts 0.5."""
     words, owners = _questions(texts, context)
     if len(words) < FEWEST_WORDS:
@@ -29,10 +29,10 @@ def context_error(folder: Path, texts: list[str], context: Context) -> Score | N
         errors[known] = _errors(model.vectors[rows[known]], rows[known], owners[known])
     # Neighbouring questions share their words, so only one in a window is independent.
     standard_error = errors.std() / np.sqrt(len(errors) / REACH)
-    return Score(float(errors.mean()), chance=0.5 - 2 * float(standard_error))
+    return GateScore(float(errors.mean()), chance=0.5 - 2 * float(standard_error))
 
 
-def _questions(texts: list[str], context: Context) -> tuple[pa.Array, np.ndarray]:
+def _questions(texts: list[str], context: ScoringContext) -> tuple[pa.Array, np.ndarray]:
     """Words in reading order, and the number of each one's text."""
     ragged, settings = Ragged.of(pa.array(texts, pa.large_string())), context.words
     words, offsets = split_words(ragged, Splitter.of(settings), settings.lowercase)

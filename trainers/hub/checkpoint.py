@@ -14,9 +14,9 @@ from torch import Tensor
 
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json, write_json
-from ...transforms.text.tokenizers.tokenizer import Tokens
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..neural.objective import Objective
-from ..neural.transformer.model_config import Shape
+from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.positions import frequencies_of, waves
 from .families import FAMILIES, OURS, Config, new_config, read_shape, unwrapped, without_paths
 
@@ -33,7 +33,7 @@ _COPIES = {
 }
 
 
-class TaskHead(NamedTuple):
+class CheckpointHead(NamedTuple):
     """What a task's class has beyond the body, under the names of `transformers`."""
 
     weights: dict[str, Tensor]
@@ -41,18 +41,18 @@ class TaskHead(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class PretrainedCheckpoint:
     config: Config
-    shape: Shape
+    model_config: ModelConfig
     weights: dict[str, Tensor]  # those that we have no name for keep theirs
     name: str = ""
 
     @classmethod
-    def new(cls, shape: Shape, tokens: Tokens) -> "Checkpoint":
+    def new(cls, shape: ModelConfig, tokens: TextTokenizer) -> "PretrainedCheckpoint":
         return cls(new_config(shape, tokens.id("pad"), tokens.id("sep")), shape, {})
 
     @classmethod
-    def read(cls, files: Mapping[str, Path], name: str) -> "Checkpoint":
+    def read(cls, files: Mapping[str, Path], name: str) -> "PretrainedCheckpoint":
         config = unwrapped(read_json(files["config.json"]))
         empty = cls(config, read_shape(config, name), {}, name)
         stored, base = dict(_tensors(files, name)), FAMILIES[config["model_type"]].base
@@ -72,7 +72,7 @@ class Checkpoint:
         output, tokens = weights.get("output.weight"), weights.get("encoder.tokens.weight")
         if tied := output is None or tokens is None or torch.equal(output, tokens):
             weights.pop("output.weight", None)
-        return cls(config, replace(empty.shape, tied=tied), weights, name)
+        return cls(config, replace(empty.model_config, tied=tied), weights, name)
 
     def load_into(self, objective: Objective) -> list[str]:
         """Gives the heads that the checkpoint lacks, in whole or part. They stay as they are."""
@@ -100,9 +100,11 @@ class Checkpoint:
                     f"calls for {[*own[key].shape]}."
                 )
 
-    def write(self, folder: Path, tokens: Tokens, task: TaskHead | None = None) -> None:
+    def write(
+        self, folder: Path, tokens: TextTokenizer, task: CheckpointHead | None = None
+    ) -> None:
         """What the family's class has no place for goes to `heads.safetensors`."""
-        kind, shape, rest = self.config["model_type"], self.shape, dict(self.weights)
+        kind, shape, rest = self.config["model_type"], self.model_config, dict(self.weights)
         theirs = dict(task.weights if task else {})
         if shape.decoder_layers and shape.tied and not shape.scaled_output:
             rest["output.weight"] = rest["encoder.tokens.weight"]
@@ -135,27 +137,33 @@ class Checkpoint:
         is_turned = FAMILIES[self.config["model_type"]].transposes and ".blocks." in name
         return tensor.t() if is_turned else tensor
 
-    def _written_config(self, tokens: Tokens) -> Config:
+    def _written_config(self, tokens: TextTokenizer) -> Config:
         kind = self.config["model_type"]
         if kind == OURS:
-            return self.config | {"shape": asdict(self.shape)}
+            return self.config | {"shape": asdict(self.model_config)}
         stale = ("_name_or_path", "torch_dtype", "auto_map", "id2label", "label2id", "problem_type")
         kept = {key: value for key, value in self.config.items() if key not in stale}
-        if self.shape.causal:
+        if self.model_config.causal:
             kept |= {"bos_token_id": tokens.start, "eos_token_id": tokens.id("sep")}
         return without_paths(kept) | {
             "architectures": [FAMILIES[kind].architecture],
-            "vocab_size": self.shape.vocabulary,
+            "vocab_size": self.model_config.vocabulary,
             "dtype": "float32",
         }
 
-    def _write_tokenizer(self, folder: Path, tokens: Tokens, fills_blanks: bool) -> None:
-        inputs = ["input_ids", *["token_type_ids"] * (self.shape.segments > 1), "attention_mask"]
-        first = tokens.roles.get("sep" if self.shape.causal else "cls")  # unless it has a `bos`
+    def _write_tokenizer(self, folder: Path, tokens: TextTokenizer, fills_blanks: bool) -> None:
+        inputs = [
+            "input_ids",
+            *["token_type_ids"] * (self.model_config.segments > 1),
+            "attention_mask",
+        ]
+        first = tokens.roles.get(
+            "sep" if self.model_config.causal else "cls"
+        )  # unless it has a `bos`
         ends = {"bos_token": first, "eos_token": tokens.roles["sep"]}
         config = {
             "tokenizer_class": "PreTrainedTokenizerFast",
-            "model_max_length": self.shape.length,
+            "model_max_length": self.model_config.length,
             "model_input_names": inputs,
             "clean_up_tokenization_spaces": False,
         }
@@ -164,8 +172,8 @@ class Checkpoint:
 
     def _names(self) -> Iterator[tuple[str, list[str]]]:
         """Each tensor that the family may have, under our name and theirs."""
-        layers = range(max(self.shape.layers, self.shape.decoder_layers))
-        for ours, theirs in FAMILIES[self.config["model_type"]].names(self.shape).items():
+        layers = range(max(self.model_config.layers, self.model_config.decoder_layers))
+        for ours, theirs in FAMILIES[self.config["model_type"]].names(self.model_config).items():
             for layer in layers if "{}" in ours else [0]:
                 for kind in ("bias",) if ours == "head" else ("weight", "bias"):
                     yield (

@@ -13,7 +13,7 @@ from ..neural.transformer.model_config import (
     LLAMA_LAYOUT,
     ROTARY_BASE,
     T5_LAYOUT,
-    Shape,
+    ModelConfig,
 )
 from . import weight_names
 
@@ -64,27 +64,27 @@ def _take(config: Config, keys: dict[str, str], **only: Any) -> Config:
     return {ours: int(config[theirs]) for ours, theirs in keys.items()}
 
 
-def _bert(config: Config, **own: Any) -> Shape:
+def _bert(config: Config, **own: Any) -> ModelConfig:
     only = {"position_embedding_type": "absolute", "is_decoder": False, "hidden_act": "gelu"}
     fields = _take(config, _BERT_KEYS, **only, tie_word_embeddings=True)
     fields |= {
         "segments": config.get("type_vocab_size", 2),
         "epsilon": config.get("layer_norm_eps", 1e-12),
     }
-    return Shape(**fields | config.get(OURS, {}) | own)
+    return ModelConfig(**fields | config.get(OURS, {}) | own)
 
 
-def _roberta(config: Config) -> Shape:
+def _roberta(config: Config) -> ModelConfig:
     first = config.get("pad_token_id", 1) + 1
     return _bert(config, first_position=first, length=config["max_position_embeddings"] - first)
 
 
-def _distilbert(config: Config) -> Shape:
+def _distilbert(config: Config) -> ModelConfig:
     fields = _take(config, _DISTILBERT_KEYS, activation="gelu", tie_word_embeddings=True)
-    return Shape(**fields, segments=0)
+    return ModelConfig(**fields, segments=0)
 
 
-def _modernbert(config: Config) -> Shape:
+def _modernbert(config: Config) -> ModelConfig:
     unbiased = dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), False)
     only = {"classifier_activation": "gelu", "decoder_bias": True, "tie_word_embeddings": True}
     fields = _take(config, _BERT_KEYS, **unbiased, **only, rope_scaling=None)
@@ -100,7 +100,7 @@ def _modernbert(config: Config) -> Shape:
     for kind, rope in (config.get("rope_parameters") or {}).items():
         bases[kind] = _take(rope, {"base": "rope_theta"}, rope_type="default")["base"]
     window = config.get("local_attention", 128) // 2
-    return Shape(
+    return ModelConfig(
         **fields,
         activation=_activation(config.get("hidden_activation", "gelu")),
         gated=True,
@@ -115,12 +115,12 @@ def _modernbert(config: Config) -> Shape:
     )
 
 
-def _t5(config: Config) -> Shape:
+def _t5(config: Config) -> ModelConfig:
     fields = (
         _take(config, _T5_KEYS) | T5_LAYOUT | {"epsilon": config.get("layer_norm_epsilon", 1e-6)}
     )
     gated, _, activation = (kind := config.get("feed_forward_proj", "relu")).rpartition("-")
-    return Shape(
+    return ModelConfig(
         **fields,
         length=config.get("n_positions", 512),
         activation=_activation("gelu_new" if kind == "gated-gelu" else activation),
@@ -134,7 +134,7 @@ def _t5(config: Config) -> Shape:
     )
 
 
-def _gpt2(config: Config) -> Shape:
+def _gpt2(config: Config) -> ModelConfig:
     only = {"scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False}
     own = {
         "inner": config.get("n_inner") or 0,
@@ -142,10 +142,10 @@ def _gpt2(config: Config) -> Shape:
         "epsilon": config.get("layer_norm_epsilon", 1e-5),
         "scaled": config.get("scale_attn_weights", True),
     }
-    return Shape(**_take(config, _GPT2_KEYS, **only) | GPT_LAYOUT | own)
+    return ModelConfig(**_take(config, _GPT2_KEYS, **only) | GPT_LAYOUT | own)
 
 
-def _llama(config: Config) -> Shape:
+def _llama(config: Config) -> ModelConfig:
     only = {"num_key_value_heads": config["num_attention_heads"], "rope_scaling": None}
     fields = _take(config, _BERT_KEYS, **only, attention_bias=False, mlp_bias=False)
     rope = {"rope_theta": config.get("rope_theta", ROTARY_BASE)} | (
@@ -158,12 +158,12 @@ def _llama(config: Config) -> Shape:
         "epsilon": config.get("rms_norm_eps", 1e-6),
         "rotary_bases": (base,) * fields["layers"],
     }
-    return Shape(**fields | LLAMA_LAYOUT | own)
+    return ModelConfig(**fields | LLAMA_LAYOUT | own)
 
 
-def _ours(config: Config) -> Shape:
+def _ours(config: Config) -> ModelConfig:
     fields: Config = {k: tuple(v) if isinstance(v, list) else v for k, v in config["shape"].items()}
-    return Shape(**fields)
+    return ModelConfig(**fields)
 
 
 def _activation(name: str) -> str:
@@ -175,8 +175,8 @@ def _activation(name: str) -> str:
 class Family(NamedTuple):
     architecture: str  # the class that opens it
     base: str  # what the names of its body start with
-    shape: Callable[[Config], Shape]
-    names: Callable[[Shape], weight_names.Names]
+    shape: Callable[[Config], ModelConfig]
+    names: Callable[[ModelConfig], weight_names.Names]
     transposes: bool = False  # the matrices of its layers
 
 
@@ -221,7 +221,7 @@ def without_paths(config: Config) -> Config:
     return shared(config)
 
 
-def read_shape(config: Config, name: str) -> Shape:
+def read_shape(config: Config, name: str) -> ModelConfig:
     config = unwrapped(config)
     kind = str(config.get("model_type"))
     if kind not in FAMILIES or (kind == "roformer" and OURS not in config):
@@ -242,7 +242,7 @@ def read_shape(config: Config, name: str) -> Shape:
         raise TextmillError(f"{name} is a kind of {kind} that cannot be read: {error}.") from None
 
 
-def _causal_config(shape: Shape) -> Config:
+def _causal_config(shape: ModelConfig) -> Config:
     if shape.positions == "rotary":
         config = {theirs: getattr(shape, ours) for ours, theirs in _BERT_KEYS.items()}
         return config | {"model_type": "llama", "rms_norm_eps": shape.epsilon}
@@ -251,7 +251,7 @@ def _causal_config(shape: Shape) -> Config:
     return config | dropouts | {"model_type": "gpt2"}
 
 
-def new_config(shape: Shape, pad: int, end: int) -> Config:
+def new_config(shape: ModelConfig, pad: int, end: int) -> Config:
     """For a network that was made here, in the family that computes the same if there is one."""
     if shape.decoder_layers:
         config = {theirs: getattr(shape, ours) for ours, theirs in _T5_KEYS.items()}

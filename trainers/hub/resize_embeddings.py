@@ -5,17 +5,19 @@ from dataclasses import replace
 
 import torch
 
-from ...transforms.text.tokenizers.tokenizer import WORDS, Tokens
-from .checkpoint import Checkpoint
+from ...transforms.text.tokenizers.tokenizer import WORDS, TextTokenizer
+from .checkpoint import PretrainedCheckpoint
 
 RARE_WORDS = 100
 _BY_TOKEN = re.compile(r"encoder\.tokens\.weight|output\.weight|(.*\.)?head\.bias")
 
 
-def grown(checkpoint: Checkpoint, old: Tokens, new: Tokens) -> Checkpoint:
+def grown(
+    checkpoint: PretrainedCheckpoint, old: TextTokenizer, new: TextTokenizer
+) -> PretrainedCheckpoint:
     """A new token starts as the mean of the pieces that it used to be, or of the rarest words."""
-    size = max(checkpoint.shape.vocabulary, len(new))
-    added = range(min(len(old), checkpoint.shape.vocabulary), len(new))
+    size = max(checkpoint.model_config.vocabulary, len(new))
+    added = range(min(len(old), checkpoint.model_config.vocabulary), len(new))
     if not added:
         return checkpoint
     split = (old.tokenizer.model.tokenize(new.tokenizer.id_to_token(id)) for id in added)
@@ -27,4 +29,6 @@ def grown(checkpoint: Checkpoint, old: Tokens, new: Tokens) -> Checkpoint:
         if _BY_TOKEN.fullmatch(key):
             means = torch.stack([rows[ids].mean(dim=0) for ids in pieces])
             weights[key] = torch.cat([rows[: added.start], means, rows[added.stop :]])
-    return replace(checkpoint, shape=replace(checkpoint.shape, vocabulary=size), weights=weights)
+    return replace(
+        checkpoint, model_config=replace(checkpoint.model_config, vocabulary=size), weights=weights
+    )

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from ...schemas.config.knowledge import Table
+from ...schemas.config.knowledge import KnowledgeTable
 from ...schemas.errors import TextmillError
 from ...schemas.sources.listing import files_at
 from ...schemas.storage.paths import locate
@@ -82,7 +82,7 @@ def _json_lines(file: Opened) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def _templates(path: str) -> Iterator[tuple[str, str, list[str]]]:
-    with Opened("triples", Table(path=path)) as file:
+    with Opened("triples", KnowledgeTable(path=path)) as file:
         for line, relation, template, answers in _listed_templates(file):
             if not (isinstance(template, str) and "[X]" in template and template.count("[Y]") == 1):
                 raise Fault(line, "a template has [X] for the subject, and one [Y] for the answer.")
@@ -118,7 +118,7 @@ def _listed_templates(file: Opened) -> Iterator[tuple[int, Any, Any, list[str]]]
 
 def _facts(path: str, base: KnowledgeBase | None) -> Iterator[tuple[str, Fact, bool]]:
     """Each with its relation, and whether its answer is chosen among that relation's."""
-    with Opened("triples", Table(path=path)) as file:
+    with Opened("triples", KnowledgeTable(path=path)) as file:
         if b'"obj_label"' not in file.head:
             triples = [item for item in read_items(file, "en") if isinstance(item, Statement)]
             names = _names([end for each in triples for end in (each.head, each.tail)], base)

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from ...schemas.errors import TextmillError
-from ...transforms.text.tokenizers.tokenizer import Tokens
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..encoders.masked_lm import MaskedLM
 from ..encoders.pretraining import pretrain
 from ..hub.text_only import reserve_for_textmill
@@ -15,14 +15,14 @@ from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions
 from ..neural.objective import Objective
 from ..neural.transformer.model import Around
-from ..neural.transformer.model_config import Shape
+from ..neural.transformer.model_config import ModelConfig
 from .vectors.entity_table import EntityTable
 
 
 class Reader(MaskedLM):
     """Its own modules are under `knowledge`, so that `encoder` stays a plain transformer."""
 
-    def __init__(self, shape: Shape, table: EntityTable, next_sentence: bool):
+    def __init__(self, shape: ModelConfig, table: EntityTable, next_sentence: bool):
         super().__init__(shape, next_sentence)
         self.table, self.is_probed = table, False
 
@@ -71,7 +71,7 @@ def train_reader(job: Job, make: Callable[..., Reader]) -> None:
         )
     table = EntityTable.of(job.inputs["vectors"])
 
-    def build(shape: Shape, tokens: Tokens) -> Reader:
+    def build(shape: ModelConfig, tokens: TextTokenizer) -> Reader:
         try:
             return make(shape, tokens, table, job.settings)
         except TextmillError as error:

@@ -18,7 +18,7 @@ from ...schemas.arrow.knowledge_tables import NO_ENTITY
 from ...schemas.arrow.tables import Edit
 from ...schemas.errors import TextmillError
 from ...schemas.methods import knowledge as knowledge_models
-from ...transforms.text.tokenizers.tokenizer import Tokens
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions
 from ..neural.devices import send
@@ -26,7 +26,7 @@ from ..neural.objective import summed_loss
 from ..neural.transformer.attention import HIDDEN as NEVER
 from ..neural.transformer.layers import Dropout
 from ..neural.transformer.model import Around
-from ..neural.transformer.model_config import Shape
+from ..neural.transformer.model_config import ModelConfig
 from .entity_attention import Attend, Grid
 from .entity_encoder import Reader, mentions_of, touched, train_reader
 from .in_batch_negatives import chance_loss, rivals_of
@@ -39,7 +39,7 @@ NEW = 5.0  # the rate of its own weights beside that of the rest, when going on 
 class Fusion(nn.Module):
     """The entities' side of a knowledge layer. Nothing reads what the last would hand on."""
 
-    def __init__(self, shape: Shape, width: int, is_last: bool):
+    def __init__(self, shape: ModelConfig, width: int, is_last: bool):
         super().__init__()
         self.attend, self.dropout = Attend(width, 0, shape.dropout), Dropout(shape.dropout)
         self.up = nn.Linear(width, shape.inner_width, bias=False)
@@ -49,7 +49,11 @@ class Fusion(nn.Module):
 
 class ErnieThu(Reader):
     def __init__(
-        self, shape: Shape, tokens: Tokens, table: EntityTable, settings: knowledge_models.ErnieThu
+        self,
+        shape: ModelConfig,
+        tokens: TextTokenizer,
+        table: EntityTable,
+        settings: knowledge_models.ErnieThuSettings,
     ):
         super().__init__(shape, table, settings.next_sentence)
         layers = settings.knowledge_layers or min(shape.layers, max(2, shape.layers // 2))
@@ -110,7 +114,10 @@ class ErnieThu(Reader):
         return aligned, np.where(aligned.draw < RANDOM, drawn, aligned.entity), is_hidden
 
     def _around(self, layout: Layout, shown: Mentions) -> Around:
-        device, first = self.head.bias.device, self.encoder.shape.layers - len(self.knowledge)
+        device, first = (
+            self.head.bias.device,
+            self.encoder.model_config.layers - len(self.knowledge),
+        )
         numbers = np.full(layout.ids.shape, NO_ENTITY)
         numbers[shown.row, shown.start] = shown.entity
         is_aligned = numbers != NO_ENTITY

@@ -11,14 +11,14 @@ from torch import Tensor, nn
 from ...schemas.arrow.knowledge_tables import NO_ENTITY
 from ...schemas.errors import TextmillError
 from ...schemas.methods import knowledge as knowledge_models
-from ...transforms.text.tokenizers.tokenizer import Tokens
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions
 from ..neural.devices import send
 from ..neural.transformer.attention import HIDDEN
 from ..neural.transformer.layers import norm_of
 from ..neural.transformer.model import Around
-from ..neural.transformer.model_config import Shape
+from ..neural.transformer.model_config import ModelConfig
 from .entity_attention import Attend, Grid
 from .entity_encoder import Reader, mentions_of, touched, train_reader
 from .vectors.entity_table import EntityTable
@@ -33,7 +33,7 @@ BELOW, BLOCK = 0.4, 4.0  # their rates beside that of the layers above, when goi
 class Recontextualiser(nn.Module):
     """The paper's KAR. Its names follow the steps of section 3.2."""
 
-    def __init__(self, shape: Shape, width: int):
+    def __init__(self, shape: ModelConfig, width: int):
         super().__init__()
         self.down, self.up = nn.Linear(shape.width, width), nn.Linear(width, shape.width)
         self.pool = nn.Linear(width, 1, bias=False)
@@ -77,7 +77,11 @@ class Recontextualiser(nn.Module):
 
 class KnowBert(Reader):
     def __init__(
-        self, shape: Shape, tokens: Tokens, table: EntityTable, settings: knowledge_models.KnowBert
+        self,
+        shape: ModelConfig,
+        tokens: TextTokenizer,
+        table: EntityTable,
+        settings: knowledge_models.KnowBertSettings,
     ):
         super().__init__(shape, table, settings.next_sentence)
         self.below = settings.layer or min(shape.layers - 1, round(shape.layers * 5 / 6))
@@ -93,7 +97,7 @@ class KnowBert(Reader):
 
     def inherited(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """A new block's norm starts at the scale of the states that the next layer is used to."""
-        if "knowledge.up.weight" in weights or self.encoder.shape.norm_first:
+        if "knowledge.up.weight" in weights or self.encoder.model_config.norm_first:
             return {}
         gains = weights[f"encoder.blocks.{self.below - 1}.output_norm.weight"]
         return {"knowledge.norm.weight": gains.square().mean().sqrt().expand_as(gains)}

@@ -10,11 +10,11 @@ import numpy as np
 
 from ...schemas.lazy import resolve
 from ...transforms.text.linking.linker import Linker
-from ...transforms.text.tokenizers.tokenizer import Tokens
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..encoders.model import Encoder, read_network
 from ..methods import METHODS
 from ..neural.batches import Layout, Mentions
-from ..neural.transformer.model_config import Shape
+from ..neural.transformer.model_config import ModelConfig
 from .vectors.entity_table import FILE, EntityTable
 
 NETWORKS = {"ernie-thu": ".ernie_thu:ErnieThu", "knowbert": ".knowbert:KnowBert"}
@@ -28,7 +28,7 @@ class Mentioning(int):
 
 
 def reader_of(
-    shape: Shape, tokens: Tokens, files: Mapping[str, Path], about: dict[str, Any]
+    shape: ModelConfig, tokens: TextTokenizer, files: Mapping[str, Path], about: dict[str, Any]
 ) -> Any:
     """A published model's network, without its weights."""
     kind = METHODS[about["method"]].settings
@@ -44,7 +44,7 @@ class LinkedEncoder(Encoder):
     def open(folder: Path, about: dict[str, Any]) -> "LinkedEncoder":
         files = {path.name: path for path in folder.iterdir()}
         checkpoint, _, tokens = read_network(files, str(folder))
-        network = reader_of(checkpoint.shape, tokens, files, about)
+        network = reader_of(checkpoint.model_config, tokens, files, about)
         checkpoint.load_into(network)
         return LinkedEncoder(network.eval(), tokens)
 

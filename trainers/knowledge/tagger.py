@@ -42,7 +42,7 @@ class Tagger:
         self.has_head = checkpoint.config["model_type"] == "modernbert"
         labels = {int(id): str(label) for id, label in checkpoint.config["id2label"].items()}
         self.labels = [labels[id] for id in sorted(labels)]
-        self.window = min(WINDOW, checkpoint.shape.length - 2)
+        self.window = min(WINDOW, checkpoint.model_config.length - 2)
 
     def find(self, texts: pa.Array) -> Spans:
         """A word has the tag of its first token."""

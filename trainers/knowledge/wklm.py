@@ -16,13 +16,13 @@ from ..job import Job
 from ..neural.batches import Batch, Targets
 from ..neural.devices import send
 from ..neural.objective import Objective
-from ..neural.transformer.model_config import Shape
+from ..neural.transformer.model_config import ModelConfig
 
 USUAL_SHARE = 0.4  # of the mentions are replaced. At this threshold, both kinds count about alike
 
 
 class Wklm(MaskedLM):
-    def __init__(self, shape: Shape):
+    def __init__(self, shape: ModelConfig):
         super().__init__(shape)
         self.judge = nn.Linear(2 * shape.width, 1)
         self.terms |= {"swaps": 1.0, "replaced": 0.0, "swaps_found": 0.0, "true_found": 0.0}

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ...schemas.methods.language import Decoding
-from ...transforms.text.tokenizers.tokenizer import Tokens
+from ...schemas.methods.language import DecodingSettings
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 
 # Holds some texts. Given the rows to go on with and their further ids, as [row, token], it gives
 # the log probabilities of what comes next, as [row, vocabulary]. The first call starts the rows.
@@ -14,7 +14,7 @@ Reader = Callable[[np.ndarray, np.ndarray], np.ndarray]
 REPEAT = 4  # tokens in the n-grams whose repetition counts
 
 
-def shaped(logs: np.ndarray, how: Decoding) -> np.ndarray:
+def shaped(logs: np.ndarray, how: DecodingSettings) -> np.ndarray:
     """The probabilities that are sampled from: after the temperature, top-k and top-p, in turn."""
     chances = np.exp((logs.astype(np.float64) - logs.max()) / (how.temperature or 1))
     if how.top_k or how.top_p:
@@ -24,7 +24,7 @@ def shaped(logs: np.ndarray, how: Decoding) -> np.ndarray:
     return chances / chances.sum()
 
 
-def write(read: Reader, prompt: Sequence[int], how: Decoding, end: int) -> Iterator[int]:
+def write(read: Reader, prompt: Sequence[int], how: DecodingSettings, end: int) -> Iterator[int]:
     """Up to the `end`, without it. A beam search gives nothing until it is over."""
     if how.beams > 1:
         yield from _search(read, prompt, how, end)
@@ -53,7 +53,7 @@ def repeats(rows: np.ndarray) -> np.ndarray:
     return np.tril((grams[:, :, None] == grams[:, None]).all(axis=3), -1).any(axis=2)
 
 
-def spelled(tokens: Tokens, ids: Iterator[int], opens: bool) -> Iterator[str]:
+def spelled(tokens: TextTokenizer, ids: Iterator[int], opens: bool) -> Iterator[str]:
     """Pieces of text as they are complete. One that `opens` a text has no space before it."""
     so_far, shown, text = [], 0, ""
     for id in ids:
@@ -66,7 +66,7 @@ def spelled(tokens: Tokens, ids: Iterator[int], opens: bool) -> Iterator[str]:
         yield text[shown:]
 
 
-def _search(read: Reader, prompt: Sequence[int], how: Decoding, end: int) -> list[int]:
+def _search(read: Reader, prompt: Sequence[int], how: DecodingSettings, end: int) -> list[int]:
     """It stops once the best open text, as it stands, would not be among the best finished ones."""
     rows, ids, sums = np.zeros(1, np.int64), np.array([prompt]), np.zeros(1, np.float32)
     texts, finished = np.zeros((1, 0), np.int64), list[tuple[float, list[int]]]()

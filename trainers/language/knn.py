@@ -10,10 +10,10 @@ import torch
 
 from ...schemas.arrow.tables import Split
 from ...schemas.errors import TextmillError
-from ...schemas.methods.language import KnnLm
+from ...schemas.methods.language import KnnLmSettings
 from ...schemas.storage.atomic import read_json, write_json
 from ...schemas.storage.paths import to_fill
-from ...transforms.text.tokenizers.tokenizer import Tokens
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..hub.load_init import start_of
 from ..hub.text_only import reserve_for_textmill
 from ..job import Job
@@ -52,7 +52,7 @@ def mixed(logs: np.ndarray, voted: np.ndarray, weight: float) -> np.ndarray:
 class KnnModel(NeuralModel):
     scored_tokens = 1 << 14
 
-    def __init__(self, network: Any, tokens: Tokens, index: KeyIndex, mix: Mix):
+    def __init__(self, network: Any, tokens: TextTokenizer, index: KeyIndex, mix: Mix):
         super().__init__(network, tokens)
         self.index, self.mix = index, mix
 
@@ -107,7 +107,7 @@ def train(job: Job) -> None:
     how, tokens, shards = job.settings, tokens_of(job), job.inputs["shards"].parts
     torch.set_num_threads(job.threads)
     start, end = start_of(job, tokens, job.inputs["init"]), tokens.id("sep")
-    start.load_into(network := plain_network(start.shape, end))
+    start.load_into(network := plain_network(start.model_config, end))
     base = NeuralModel(network.to(choose_device(job.compute, 1)), tokens)
     base.scored_tokens = KnnModel.scored_tokens
     validation = sample_texts(shards, Split.VALIDATION, end, base.scored_tokens)
@@ -149,7 +149,7 @@ def _store(base: NeuralModel, texts: Sequence[Text], job: Job) -> KeyIndex:
     return index
 
 
-def _tuned(model: KnnModel, texts: Sequence[Text], how: KnnLm) -> Mix:
+def _tuned(model: KnnModel, texts: Sequence[Text], how: KnnLmSettings) -> Mix:
     if how.weight is not None and how.temperature:
         return Mix(model.mix.neighbors, how.weight, how.temperature)
     found = (each for batch, _ in model.batches(texts) for each in model.evidence(batch))

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ...schemas.methods.language import Decoding
-from ...transforms.text.tokenizers.tokenizer import Tokens
+from ...schemas.methods.language import DecodingSettings
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..neural.batches import Mentions
 from .decoding import Reader, repeats, spelled, write, write_greedily
 
@@ -22,7 +22,7 @@ class Text(NamedTuple):
     mentions: Mentions | None = None  # their slots count the ids
 
 
-class Score(NamedTuple):
+class TextScore(NamedTuple):
     """Of one text, or of several added up."""
 
     loss: float = 0.0  # in nats, over all tokens
@@ -31,7 +31,7 @@ class Score(NamedTuple):
     bytes: int = 0
 
     @classmethod
-    def total(cls, scores: Sequence["Score"]) -> "Score":
+    def total(cls, scores: Sequence["TextScore"]) -> "TextScore":
         return cls(*map(sum, zip(*scores, strict=True)))
 
     @property
@@ -43,7 +43,7 @@ class Score(NamedTuple):
         return self.loss / math.log(2) / max(1, self.bytes)
 
 
-class Writer:
+class TextGenerator:
     """A model that goes on with a text, or answers it."""
 
     def generate(self, prompt: str = "", **how: Any) -> str:
@@ -54,16 +54,16 @@ class Writer:
 
     def stream(self, prompt: str = "", **how: Any) -> Iterator[str]:
         """The same, in pieces as they are written."""
-        return self._write(prompt, Decoding.checked(how))
+        return self._write(prompt, DecodingSettings.checked(how))
 
-    def _write(self, prompt: str, how: Decoding) -> Iterator[str]:
+    def _write(self, prompt: str, how: DecodingSettings) -> Iterator[str]:
         raise NotImplementedError
 
 
-class LanguageModel(Writer):
+class LanguageModel(TextGenerator):
     scored_tokens = 1 << 16  # of the validation text, when it is published
 
-    def __init__(self, tokens: Tokens):
+    def __init__(self, tokens: TextTokenizer):
         self.tokens, self.end = tokens, tokens.id("sep")
 
     @classmethod
@@ -85,18 +85,20 @@ class LanguageModel(Writer):
     def read(self, texts: Sequence[str]) -> list[Text]:
         return [Text(np.array([*self.tokens.ids(text), self.end])) for text in texts]
 
-    def score(self, texts: str | Sequence[str]) -> list[Score]:
+    def score(self, texts: str | Sequence[str]) -> list[TextScore]:
         """One for each text. A score has a `perplexity` and `bits_per_byte`."""
         texts = [texts] if isinstance(texts, str) else texts
         read, unknown = self.read(texts), self.tokens.id("unk")
         sizes = (len(text.encode()) for text in texts)
         return [
-            Score(-float(logs.sum(dtype=np.float64)), len(ids), int((ids == unknown).sum()), size)
+            TextScore(
+                -float(logs.sum(dtype=np.float64)), len(ids), int((ids == unknown).sum()), size
+            )
             for (ids, _), logs, size in zip(read, self.log_chances(read), sizes, strict=True)
         ]
 
     def perplexity(self, texts: str | Sequence[str]) -> float:
-        return Score.total(self.score(texts)).perplexity
+        return TextScore.total(self.score(texts)).perplexity
 
     def repetition(self, texts: Sequence[str]) -> dict[str, float]:
         """The share of 4-grams that repeat an earlier one, in what it writes greedily after
@@ -114,6 +116,6 @@ class LanguageModel(Writer):
         both = {"greedy": written, "text": rows[:, PROMPT_TOKENS:]}
         return {name: float(repeats(own).mean()) for name, own in both.items()}
 
-    def _write(self, prompt: str, how: Decoding) -> Iterator[str]:
+    def _write(self, prompt: str, how: DecodingSettings) -> Iterator[str]:
         ids = write(self.reader(prompt), self.tokens.prompt(prompt), how, self.end)
         return spelled(self.tokens, ids, opens=not prompt[-1:].strip())

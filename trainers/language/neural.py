@@ -10,14 +10,14 @@ import torch
 
 from ...schemas.storage.paths import to_fill
 from ...transforms.text.tokenizers.shards import token_frequencies
-from ...transforms.text.tokenizers.tokenizer import Tokens
-from ..hub.checkpoint import Checkpoint
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
+from ..hub.checkpoint import PretrainedCheckpoint
 from ..hub.load_init import start_of
 from ..job import Job
 from ..neural.batches import Batch, Layout
 from ..neural.devices import choose_device, memory_advice, seed_on
 from ..neural.loop import fit
-from ..neural.transformer.model_config import Shape
+from ..neural.transformer.model_config import ModelConfig
 from .decoding import Reader
 from .model import LanguageModel, Text
 from .networks.embeddings import start_from_vectors
@@ -29,15 +29,15 @@ from .sequences import Sequences
 from .windows import windows
 
 # From a shape, the end token and the settings.
-Make = Callable[[Shape, int, Any], Predictor]
+Make = Callable[[ModelConfig, int, Any], Predictor]
 
 
-def plain_network(shape: Shape, end: int, settings: Any = None) -> Predictor:
+def plain_network(shape: ModelConfig, end: int, settings: Any = None) -> Predictor:
     return (Recurrent if shape.cell else Gpt)(shape, end, settings)
 
 
 class NeuralModel(LanguageModel):
-    def __init__(self, network: Any, tokens: Tokens):
+    def __init__(self, network: Any, tokens: TextTokenizer):
         super().__init__(tokens)
         self.network = network.eval()
 
@@ -70,10 +70,10 @@ class NeuralModel(LanguageModel):
 
 def read_predictor(
     files: Mapping[str, Path], make: Make, name: str = ""
-) -> tuple[Predictor, Tokens]:
-    checkpoint = Checkpoint.read(files, name or str(files["config.json"].parent))
-    tokens = Tokens.open(files).predicting()
-    checkpoint.load_into(network := make(checkpoint.shape, tokens.id("sep"), None))
+) -> tuple[Predictor, TextTokenizer]:
+    checkpoint = PretrainedCheckpoint.read(files, name or str(files["config.json"].parent))
+    tokens = TextTokenizer.open(files).predicting()
+    checkpoint.load_into(network := make(checkpoint.model_config, tokens.id("sep"), None))
     return network, tokens
 
 
@@ -84,17 +84,17 @@ def train(job: Job) -> None:
 def teach(
     job: Job,
     make: Make,
-    as_model: Callable[[Any, Tokens], LanguageModel],
+    as_model: Callable[[Any, TextTokenizer], LanguageModel],
     add_files: Callable[[Path], None] | None = None,
 ) -> None:
     tokens, metrics = tokens_of(job), dict[str, Any](steps=job.settings.steps)
     start, end = start_of(job, tokens, job.last or job.inputs.get("init")), tokens.id("sep")
-    if start.shape.cell:
-        start = replace(start, shape=replace(start.shape, cell=job.method))
+    if start.model_config.cell:
+        start = replace(start, model_config=replace(start.model_config, cell=job.method))
 
     def build() -> Predictor:
         seed_on(torch.device("cpu"), job.seed)  # so every worker starts alike, on any device
-        (network := make(start.shape, end, job.settings)).initialise()
+        (network := make(start.model_config, end, job.settings)).initialise()
         if start.weights:
             metrics.update({"created": own} if (own := start.load_into(network)) else {})
             return network
@@ -109,13 +109,13 @@ def teach(
 
     torch.set_num_threads(job.threads)
     with memory_advice(job.name):
-        has_gaps = bool(start.shape.cell)
+        has_gaps = bool(start.model_config.cell)
         streams = (Sequences(job, s, tokens, has_gaps) for s in ("train", "validation"))
         trained, history = fit(job, build, *streams)
-        if not job.team.leads:
+        if not job.process_group.is_rank_zero:
             return
         weights = start.weights | trained.state_dict()
-        trained.to(choose_device(job.compute, job.team.size))
+        trained.to(choose_device(job.compute, job.process_group.size))
         metrics |= held_out_scores(job, as_model(trained, tokens))
     with to_fill(job.out) as out:
         replace(start, weights=weights).write(out, tokens)

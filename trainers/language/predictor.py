@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...schemas.methods.language import Remedies, gold_share
+from ...schemas.methods.language import UnlikelihoodSettings, gold_share
 from ..neural import noise
 from ..neural.batches import Batch, Layout
 from ..neural.devices import send
 from ..neural.objective import Objective
-from ..neural.transformer.blocks import Past
-from ..neural.transformer.model_config import Shape
+from ..neural.transformer.blocks import LayerCache
+from ..neural.transformer.model_config import ModelConfig
 from .decoding import REPEAT, write_greedily
 from .networks.softmax import Softmax
 from .unlikelihood import earlier_tokens, in_repeats, unlikelihood
@@ -28,24 +28,28 @@ class Predictor(Objective):
     reach: int
     overlap: int
 
-    def __init__(self, shape: Shape, end: int, settings: Any = None):
+    def __init__(self, shape: ModelConfig, end: int, settings: Any = None):
         """One that is only used needs no `settings`."""
         super().__init__()
-        self.shape, self.end, self._period = shape, end, settings.period if settings else 1
-        self._how = how = settings if isinstance(settings, Remedies) else Remedies()
+        self.model_config, self.end, self._period = shape, end, settings.period if settings else 1
+        self._how = how = (
+            settings if isinstance(settings, UnlikelihoodSettings) else UnlikelihoodSettings()
+        )
         more = {"unlikelihood": how.unlikelihood, "repeats": float(how.sequence_unlikelihood > 0)}
         self.terms = {"next": 1.0} | {term: weight for term, weight in more.items() if weight}
-        self._carried: dict[int, Past] = {}
+        self._carried: dict[int, LayerCache] = {}
 
     @property
     def softmax(self) -> Softmax:
         raise NotImplementedError
 
-    def read(self, layout: Layout, past: Past | None = None) -> Tensor:
+    def read(self, layout: Layout, past: LayerCache | None = None) -> Tensor:
         """[row, slot, width]. It goes on from a `past`, and brings that up to date."""
         raise NotImplementedError
 
-    def read_with_keys(self, layout: Layout, past: Past | None = None) -> tuple[Tensor, Tensor]:
+    def read_with_keys(
+        self, layout: Layout, past: LayerCache | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The states, and those by which like contexts are looked up."""
         return (states := self.read(layout, past)), states
 
@@ -85,7 +89,7 @@ class Predictor(Objective):
         """The targets' states, as the softmax is to get them, and any penalties on them."""
         return at_targets(states, batch), {}
 
-    def _mixed(self, batch: Batch, past: Past | None) -> Layout:
+    def _mixed(self, batch: Batch, past: LayerCache | None) -> Layout:
         """Scheduled sampling in two passes: some inputs become samples of the first."""
         layout, (row, slot, *_) = batch.layout, batch.targets
         if not self.training or self._how.sampling == "none":
@@ -139,7 +143,7 @@ class Follower:
     """Reads texts as they are written. Past the network's length, it starts anew on their ends."""
 
     def __init__(self, network: Predictor):
-        self._network, self._past, self._ids = network, Past(), None
+        self._network, self._past, self._ids = network, LayerCache(), None
 
     @torch.no_grad()
     def states(self, rows: np.ndarray, ids: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -149,7 +153,7 @@ class Follower:
                 name: value[send(rows, value.device)] for name, value in self._past.items()
             }
         self._ids = ids if self._ids is None else np.hstack([self._ids[rows], ids])
-        if (most := self._network.shape.longest) and self._ids.shape[1] > most:
+        if (most := self._network.model_config.longest) and self._ids.shape[1] > most:
             self._past, self._ids = {}, (ids := self._ids[:, -(most - most // 4) :])
         states, keys = self._network.read_with_keys(Layout.full(ids), self._past)
         return states[:, -1], keys[:, -1]

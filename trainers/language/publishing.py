@@ -10,16 +10,16 @@ from ...schemas.arrow.tables import Split
 from ...schemas.workspace.artifacts import Part
 from ...transforms.text.kernels.arrays import Ragged, column, numbers
 from ...transforms.text.masking.mention_offsets import Placed
-from ...transforms.text.tokenizers.tokenizer import Tokens
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.batches import Mentions
-from .model import LanguageModel, Score, Text
+from .model import LanguageModel, Text, TextScore
 
 FEWEST_TOKENS = 1_000  # to which a long document is cut
 
 
-def tokens_of(job: Job) -> Tokens:
-    return Tokens.of(job.inputs["tokenizer"].parts[0]).predicting()
+def tokens_of(job: Job) -> TextTokenizer:
+    return TextTokenizer.of(job.inputs["tokenizer"].parts[0]).predicting()
 
 
 def sample_texts(shards: Sequence[Part], split: Split, end: int, most: int) -> list[Text]:
@@ -48,7 +48,7 @@ def held_out_scores(job: Job, model: LanguageModel) -> dict[str, Any]:
     found, shards = dict[str, Any](), job.inputs["shards"].parts
     if texts := sample_texts(shards, Split.VALIDATION, model.end, model.scored_tokens):
         logs = np.concatenate(model.log_chances(texts))
-        perplexity = Score(-logs.sum(dtype=float), len(logs)).perplexity
+        perplexity = TextScore(-logs.sum(dtype=float), len(logs)).perplexity
         found["held_out"] = {"perplexity": perplexity, "tokens": len(logs)}
     return found
 

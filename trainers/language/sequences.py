@@ -6,7 +6,7 @@ import numpy as np
 
 from ...transforms.text.kernels.arrays import Ragged, column
 from ...transforms.text.masking.mention_offsets import Placed
-from ...transforms.text.tokenizers.tokenizer import Frame, Tokens
+from ...transforms.text.tokenizers.tokenizer import SpecialTokens, TextTokenizer
 from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions, Targets
 from ..neural.examples import Examples
@@ -20,9 +20,9 @@ class Sequences(Examples):
     A batch's labels are its rows' places in the step, by which their states are kept.
     """
 
-    def __init__(self, job: Job, stream: str, tokens: Tokens, has_gaps: bool):
+    def __init__(self, job: Job, stream: str, tokens: TextTokenizer, has_gaps: bool):
         shards, how, end = job.inputs["shards"].parts, job.settings, tokens.id("sep")
-        super().__init__(job.inputs["masks"].parts, shards, stream, Frame(end, end, end))
+        super().__init__(job.inputs["masks"].parts, shards, stream, SpecialTokens(end, end, end))
         self._how, self._end, self._gap, self._is_cut = how, end, int(has_gaps), stream == "train"
         self._start = tokens.start
         self._shards = shards if "mentions" in job.inputs else None

@@ -121,7 +121,7 @@ class Batch(NamedTuple):
         return np.bincount(self.targets.row, minlength=len(self.layout.ids)) > 0
 
 
-class Stream(Protocol):
+class BatchSource(Protocol):
     """Examples by index: all that the loop asks of its data."""
 
     def __len__(self) -> int: ...

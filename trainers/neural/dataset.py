@@ -6,7 +6,7 @@ from torch.utils.data import Dataset
 
 from ...schemas.arrow.tables import Split
 from ...schemas.errors import TextmillError, suggest
-from ...schemas.storage.paths import Place
+from ...schemas.storage.paths import Location
 from ...schemas.workspace.workspace import Workspace
 from ...transforms.text.kernels.arrays import column, numbers, offsets_of
 
@@ -14,7 +14,7 @@ from ...transforms.text.kernels.arrays import column, numbers, offsets_of
 class ShardDataset(Dataset[torch.Tensor]):
     """The documents of one split as token ids, with no special tokens, from memory-mapped files."""
 
-    def __init__(self, workspace: str | Place, split: str = "train", stage: str = "shards"):
+    def __init__(self, workspace: str | Location, split: str = "train", stage: str = "shards"):
         splits = {name.lower(): Split[name] for name in ("TRAIN", "VALIDATION", "TEST")}
         if split not in splits:
             raise TextmillError(f"There is no split {split!r}. {suggest(split, splits)}")

@@ -13,7 +13,7 @@ from ...transforms.text.kernels.jit import kernel
 from ...transforms.text.kernels.random import seeds_of, uniforms
 from ...transforms.text.masking.mention_offsets import Placed
 from ...transforms.text.tokenizers.shards import shard_tokens
-from ...transforms.text.tokenizers.tokenizer import Frame
+from ...transforms.text.tokenizers.tokenizer import SpecialTokens
 from .batches import Batch, Layout, Mentions, Targets
 
 
@@ -45,7 +45,9 @@ class Examples:
     and positions of its own, and sees no other.
     """
 
-    def __init__(self, masks: Sequence[Part], shards: Sequence[Part], stream: str, frame: Frame):
+    def __init__(
+        self, masks: Sequence[Part], shards: Sequence[Part], stream: str, frame: SpecialTokens
+    ):
         parts = [part for part in masks if stream in part.files]
         self._frame, self._starts = frame, [part.index for part in parts]
         self._block = lru_cache(2)(lambda number: _Block.read(parts[number], stream))
@@ -106,7 +108,9 @@ class Examples:
 class LinkedExamples(Examples):
     """With their mentions. Their slots are as if no edit changed the length of the text."""
 
-    def __init__(self, masks: Sequence[Part], shards: Sequence[Part], stream: str, frame: Frame):
+    def __init__(
+        self, masks: Sequence[Part], shards: Sequence[Part], stream: str, frame: SpecialTokens
+    ):
         super().__init__(masks, shards, stream, frame)
         self._mentions = lru_cache(4096)(lambda number: shards[number].table("mentions"))
 
@@ -133,7 +137,7 @@ class OtherContexts(Examples):
 
 @kernel
 def _lay_out(
-    block: _Block, first: int, last: int, text: np.ndarray, seen: np.ndarray, frame: Frame
+    block: _Block, first: int, last: int, text: np.ndarray, seen: np.ndarray, frame: SpecialTokens
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each slot's id, position and segment; the rows' lengths; and the fields of `Targets`."""
     (segment_offsets, segments), (edit_offsets, edits), put, labels = block

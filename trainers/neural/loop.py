@@ -7,27 +7,27 @@ import numpy as np
 import torch
 
 from ...schemas.memory import reusing_memory
-from ...schemas.methods.neural import Neural
+from ...schemas.methods.neural import NeuralSettings
 from ..checkpoints import Checkpoints
 from ..job import Job
-from ..metrics_log import Journal
-from .batches import Batch, Groups, Stream
+from ..metrics_log import MetricsLog
+from .batches import Batch, BatchSource, Groups
 from .devices import seed_on, send
-from .noise import Noise, drawing
+from .noise import StepRandomness, drawing
 from .objective import Objective
 from .optimiser import Optimiser, decay_start, rate_at
-from .parallelize import Replica, whole
+from .parallelize import Replica, full_tensor
 
 
 def fit(
-    job: Job, build: Callable[[], Objective], training: Stream, validation: Stream
+    job: Job, build: Callable[[], Objective], training: BatchSource, validation: BatchSource
 ) -> tuple[Objective, list[dict[str, float]]]:
     """Trains from the last checkpoint, if there is one. Gives the whole network and its history."""
-    settings: Neural = job.settings
+    settings: NeuralSettings = job.settings
     torch.set_num_threads(job.threads)
     seed_on(torch.device("cpu"), job.seed)  # so every worker starts alike, on any device
     network = Replica(build(), job)
-    sharing = job.team if network.is_sharded else None
+    sharing = job.process_group if network.is_sharded else None
     optimiser = Optimiser(network.weights, settings, sharing, network.objective)
     period = settings.period  # within one, a network has a state that no checkpoint holds
     checkpoints = Checkpoints(job, settings.steps, decay_start(settings) // period * period)
@@ -37,7 +37,7 @@ def fit(
         done, notes = saved.step, saved.notes
     recent: list[dict[str, float]] = notes["recent"]
 
-    with reusing_memory(), Journal(job, settings.steps, "steps", notes["history"]) as journal:
+    with reusing_memory(), MetricsLog(job, settings.steps, "steps", notes["history"]) as journal:
         for step in range(done + 1, settings.steps + 1):
             recent.append(train_step(job, network, optimiser, training, step))
             journal.advance(
@@ -53,21 +53,23 @@ def fit(
                 journal.record(step, {f"validation/{name}": v for name, v in losses.items()})
             if step % period == 0 or step == settings.steps:
                 notes = {"history": journal.history, "recent": recent}
-                checkpoints.save_if_due(step, lambda: optimiser.arrays(job.team.leads), notes)
+                checkpoints.save_if_due(
+                    step, lambda: optimiser.arrays(job.process_group.is_rank_zero), notes
+                )
 
     trained = build()
-    learned = {name: whole(weight.detach()).cpu() for name, weight in network.weights.items()}
+    learned = {name: full_tensor(weight.detach()).cpu() for name, weight in network.weights.items()}
     trained.load_state_dict(trained.state_dict() | learned)
     job.require_finite(sum(p.detach().sum().item() for p in trained.parameters()), "at the end")
     return trained.eval(), journal.history
 
 
 def train_step(
-    job: Job, network: Replica, optimiser: Optimiser, examples: Stream, step: int
+    job: Job, network: Replica, optimiser: Optimiser, examples: BatchSource, step: int
 ) -> dict[str, float]:
     """Step s reads the same rows at any number of workers. Gives the mean losses."""
-    settings: Neural = job.settings
-    objective, team = network.objective, job.team
+    settings: NeuralSettings = job.settings
+    objective, team = network.objective, job.process_group
     seed_on(network.device, job.seed, step, team.rank)  # so a checkpoint needs no random state
     start = (step - 1) * settings.batch
     batches = list(own_batches(job, examples, start, settings.batch))
@@ -77,10 +79,10 @@ def train_step(
     # The workers' gradients will be averaged.
     weights = send(team.size * np.array([*objective.terms.values()], np.float32), network.device)
 
-    optimiser.forget_gradient()
+    optimiser.zero_grad()
     losses = torch.zeros_like(divisors)
     for rows, batch in zip(_own_rows(job, start, settings.batch), batches, strict=True):
-        noise = Noise.of(objective, job.seed, step, rows or [start])
+        noise = StepRandomness.of(objective, job.seed, step, rows or [start])
         with network.accumulating(more_to_come=batch is not batches[-1]), drawing(noise):
             shares = network(batch) / divisors
             (weights * shares).sum().backward()
@@ -94,7 +96,7 @@ def train_step(
 
 
 def own_batches(
-    job: Job, examples: Stream, start: int = 0, size: int | None = None
+    job: Job, examples: BatchSource, start: int = 0, size: int | None = None
 ) -> Iterator[Batch]:
     """This worker's share of `size` rows, or of all, in micro-batches.
 
@@ -111,18 +113,20 @@ def own_batches(
 
 
 def _own_rows(job: Job, start: int, size: int) -> Iterator[range]:
-    team, micro_batch = job.team, job.settings.micro_batch
+    team, micro_batch = job.process_group, job.settings.micro_batch
     first, last = (start + size * rank // team.size for rank in (team.rank, team.rank + 1))
     for at in range(first, first - (-size // team.size), micro_batch):
         yield range(at, min(last, at + micro_batch))
 
 
-def _groups(read: Callable[[range], Batch], rows: range, whole: range, size: int) -> Groups | None:
+def _groups(
+    read: Callable[[range], Batch], rows: range, full_tensor: range, size: int
+) -> Groups | None:
     """They divide the `whole` step or held-out stream, whatever the workers and micro-batches."""
     if not size:
         return None
-    numbers, of_row = np.unique((np.array(rows) - whole.start) // size, return_inverse=True)
-    return Groups(of_row, [read(whole[n * size : (n + 1) * size]) for n in numbers.tolist()])
+    numbers, of_row = np.unique((np.array(rows) - full_tensor.start) // size, return_inverse=True)
+    return Groups(of_row, [read(full_tensor[n * size : (n + 1) * size]) for n in numbers.tolist()])
 
 
 @torch.no_grad()
@@ -132,9 +136,11 @@ def evaluate(job: Job, network: Replica, batches: Iterable[Batch]) -> dict[str, 
     own = np.zeros((2, len(objective.terms)))
     for batch in batches:
         rows = batch.layout.rows or range(len(batch.layout.ids))
-        with drawing(Noise.of(objective, job.seed, 0, rows)):  # for an objective that samples
+        with drawing(
+            StepRandomness.of(objective, job.seed, 0, rows)
+        ):  # for an objective that samples
             own += [network(batch).tolist(), _counts(objective, batch)]
-    losses, totals = job.team.sum(own).tolist()
+    losses, totals = job.process_group.sum(own).tolist()
     return {t: loss / n for t, loss, n in zip(objective.terms, losses, totals, strict=True) if n}
 
 

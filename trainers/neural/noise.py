@@ -19,14 +19,14 @@ from ...transforms.text.kernels.random import mix, seeds_of, uniforms
 
 
 @dataclass(frozen=True)
-class Noise:
+class StepRandomness:
     seed: int
     rows: np.ndarray | None = None  # a number for each example. Unset, they count from 0
     modules: dict[nn.Module, int] = field(default_factory=dict)
     calls: Counter[nn.Module] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, network: nn.Module, seed: int, step: int, rows: Sequence[int]) -> "Noise":
+    def of(cls, network: nn.Module, seed: int, step: int, rows: Sequence[int]) -> "StepRandomness":
         """For one micro-batch, which has these rows of the stream."""
         mixed = int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
         modules = {module: number for number, module in enumerate(network.modules())}
@@ -45,21 +45,21 @@ class Noise:
         stream = self.modules.get(module, 0) << 32 | self.calls[module]
         return seeds_of(numbers, self.seed, stream)
 
-    def fork(self) -> "Noise":
+    def fork(self) -> "StepRandomness":
         """It will draw what this one would."""
         return replace(self, calls=self.calls.copy())
 
 
-_NOISE: ContextVar[Noise | None] = ContextVar("noise", default=None)
+_NOISE: ContextVar[StepRandomness | None] = ContextVar("noise", default=None)
 
 
-def current() -> Noise:
+def current() -> StepRandomness:
     """Outside the loop, it follows torch's seed."""
-    return _NOISE.get() or Noise(int(torch.randint(2**31, ())))
+    return _NOISE.get() or StepRandomness(int(torch.randint(2**31, ())))
 
 
 @contextmanager
-def drawing(noise: Noise | None) -> Iterator[None]:
+def drawing(noise: StepRandomness | None) -> Iterator[None]:
     before = _NOISE.set(noise)
     try:
         yield

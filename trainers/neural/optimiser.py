@@ -10,20 +10,20 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from ...schemas.methods.neural import Neural
-from ..distributed import Team
+from ...schemas.methods.neural import NeuralSettings
+from ..distributed import ProcessGroup
 from .objective import Objective
-from .parallelize import assign, own_share, whole
+from .parallelize import assign, full_tensor, own_share
 
 MOMENTUM = 0.95  # Muon's
 
 
-def decay_start(settings: Neural) -> int:
+def decay_start(settings: NeuralSettings) -> int:
     """The last step whose rate does not depend on how many steps there are."""
     return settings.steps - round(settings.decay * settings.steps)
 
 
-def rate_at(settings: Neural, step: int) -> float:
+def rate_at(settings: NeuralSettings, step: int) -> float:
     """Warm-up, constant, linear decay. Steps count from 1, and none has a rate of 0."""
     rising = step / max(1, settings.warmup)
     falling = (settings.steps + 1 - step) / (settings.steps + 1 - decay_start(settings))
@@ -49,8 +49,8 @@ class Optimiser:
     def __init__(
         self,
         weights: dict[str, Any],
-        settings: Neural,
-        sharing: Team | None = None,
+        settings: NeuralSettings,
+        sharing: ProcessGroup | None = None,
         objective: Objective | None = None,
     ):
         """`sharing` is the team that the weights are divided among, if they are."""
@@ -60,7 +60,7 @@ class Optimiser:
         for name in (name for name in weights if name not in self._matrices):
             decay = settings.weight_decay * (weights[name].dim() > 1)
             self._groups[decay, objective.rate_scale(name)].append(name)
-        self.weights, self.settings, self._sharing = weights, settings, sharing or Team()
+        self.weights, self.settings, self._sharing = weights, settings, sharing or ProcessGroup()
         self.state = {
             "weight": {name: weight.detach() for name, weight in weights.items()},
             "mean": {name: torch.zeros_like(weight) for name, weight in weights.items()},
@@ -68,7 +68,7 @@ class Optimiser:
             "steps": {name: torch.zeros(1, device=w.device) for name, w in weights.items()},
         }
 
-    def forget_gradient(self) -> None:
+    def zero_grad(self) -> None:
         for weight in self.weights.values():
             weight.grad = None
 
@@ -113,13 +113,13 @@ class Optimiser:
             mean = self.state["mean"][name]
             gradient = self.weights[name].grad
             mean.lerp_(gradient, 1 - MOMENTUM)
-            assign(gradient, orthogonalised(whole(gradient.lerp_(mean, MOMENTUM))))
+            assign(gradient, orthogonalised(full_tensor(gradient.lerp_(mean, MOMENTUM))))
             weight.mul_(1 - rate * self.settings.weight_decay)
             weight.sub_(gradient, alpha=0.2 * math.sqrt(max(weight.shape)) * rate)
 
     def arrays(self, wanted: bool = True) -> dict[str, np.ndarray]:
         """The whole state. A worker that does not want it still has to hand in its share."""
-        gathered = ((name, whole(tensor)) for name, tensor in self._named())
+        gathered = ((name, full_tensor(tensor)) for name, tensor in self._named())
         return {name: tensor.cpu().numpy() for name, tensor in gathered if wanted}
 
     def restore(self, saved: dict[str, np.ndarray]) -> None:

@@ -13,7 +13,7 @@ from .batches import Batch
 from .devices import choose_device, precision_on
 from .noise import replayed
 from .objective import Objective
-from .transformer.blocks import Block
+from .transformer.blocks import TransformerBlock
 
 
 class Replica:
@@ -22,10 +22,10 @@ class Replica:
     def __init__(self, objective: Objective, job: Job, workers: int | None = None):
         """`workers` is the size of the team that chose the device, if the job has another."""
         self.objective, self._compute = objective, job.compute
-        self.device = choose_device(job.compute, workers or job.team.size)
-        self.is_sharded = job.team.size > 1 and job.compute.strategy == "fsdp"
+        self.device = choose_device(job.compute, workers or job.process_group.size)
+        self.is_sharded = job.process_group.size > 1 and job.compute.strategy == "fsdp"
         self._spread: Any = objective
-        layers = [module for module in objective.modules() if isinstance(module, Block)]
+        layers = [module for module in objective.modules() if isinstance(module, TransformerBlock)]
         for layer in layers:
             if job.compute.activation_checkpointing:
                 from torch.utils.checkpoint import checkpoint
@@ -39,12 +39,12 @@ class Replica:
             from torch.distributed.fsdp import fully_shard
 
             # Each layer goes to the device as it is divided, so the whole is never there.
-            mesh = init_device_mesh(self.device.type, (job.team.size,))
+            mesh = init_device_mesh(self.device.type, (job.process_group.size,))
             for module in [*layers, objective]:
                 fully_shard(module, mesh=mesh)
         else:
             objective.to(self.device)
-            if job.team.size > 1:
+            if job.process_group.size > 1:
                 self._spread = nn.parallel.DistributedDataParallel(
                     objective, gradient_as_bucket_view=True, init_sync=False
                 )
@@ -69,7 +69,7 @@ def own_share(tensor: Any) -> Tensor:
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
-def whole(tensor: Any) -> Tensor:
+def full_tensor(tensor: Any) -> Tensor:
     """Every worker must ask at the same time."""
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json
 from ...transforms.text.labelled.words import Span
-from ...transforms.text.tokenizers.tokenizer import Tokens
-from ..hub.checkpoint import Checkpoint
+from ...transforms.text.tokenizers.tokenizer import TextTokenizer
+from ..hub.checkpoint import PretrainedCheckpoint
 from ..neural.batches import Mentions
 from ..neural.devices import send
 from ..vectors.formats.import_export import open_file
@@ -23,7 +23,7 @@ from .files import BASE, VECTORS_FILE, own_files
 
 
 @dataclass
-class Source:
+class BackboneSource:
     """The files of a model that a task starts from. With none, it starts from nothing."""
 
     files: Mapping[str, Path]
@@ -41,18 +41,18 @@ class Source:
         return about
 
     @cached_property
-    def checkpoint(self) -> Checkpoint | None:
+    def checkpoint(self) -> PretrainedCheckpoint | None:
         is_network = self.about is not None and "config.json" in self.files
-        return Checkpoint.read(own_files(self.files), self.name) if is_network else None
+        return PretrainedCheckpoint.read(own_files(self.files), self.name) if is_network else None
 
     @property
-    def start(self) -> Checkpoint:
+    def start(self) -> PretrainedCheckpoint:
         assert self.checkpoint
         return self.checkpoint
 
     @cached_property
-    def tokens(self) -> Tokens:
-        tokens, shape = Tokens.open(self.files), self.start.shape
+    def tokens(self) -> TextTokenizer:
+        tokens, shape = TextTokenizer.open(self.files), self.start.model_config
         return tokens.predicting() if shape.causal else tokens.suited(shape.decoder_layers > 0)
 
     @cached_property
@@ -65,7 +65,7 @@ class Source:
     def kind(self) -> str:
         if not self.checkpoint:
             return "vectors" if self.vectors else "nothing"
-        return "recurrent" if self.checkpoint.shape.cell else "transformer"
+        return "recurrent" if self.checkpoint.model_config.cell else "transformer"
 
 
 class Passage(NamedTuple):
@@ -79,7 +79,7 @@ class Passage(NamedTuple):
 
 
 def passages_of(
-    tokens: Tokens, texts: Sequence[str], words: Sequence[Sequence[Span]] | None
+    tokens: TextTokenizer, texts: Sequence[str], words: Sequence[Sequence[Span]] | None
 ) -> list[Passage]:
     (offsets, ids), spans = tokens.encode(texts)
     found = []
@@ -98,7 +98,7 @@ def passages_of(
     return found
 
 
-class Base(nn.Module):
+class Backbone(nn.Module):
     """Called with passages, it gives their words' states, as [row, word, width]."""
 
     width: int

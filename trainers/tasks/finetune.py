@@ -14,9 +14,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from ...schemas.errors import Diverged, TextmillError
-from ...schemas.methods.neural import Neural
+from ...schemas.methods.neural import NeuralSettings
 from ...schemas.storage.atomic import atomic, checksum, read_json, write_json
-from ...schemas.storage.paths import Place, children, on_disk, to_fill
+from ...schemas.storage.paths import Location, children, on_disk, to_fill
 from ...transforms.text.labelled.affixes import Affixes
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.splits import labels_in, stored_splits
@@ -25,10 +25,10 @@ from ...transforms.text.words.orthography import Orthography
 from ..job import Job
 from ..neural.devices import choose_device, memory_advice, seed_on
 from ..neural.loop import fit
-from .backbones import Source
+from .backbones import BackboneSource
 from .files import ATTENTION, STATISTICS
-from .head import Head, Item, Setup
-from .model import Tuned, own_weights
+from .head import Item, Setup, TaskHead
+from .model import FineTunedModel, own_weights
 from .networks import network_for
 from .word_backbone import common_words
 
@@ -64,7 +64,9 @@ class Passes:
 def train(job: Job) -> None:
     torch.set_num_threads(job.threads)
     how, splits = job.settings, stored_splits(job.inputs["labels"].parts[0])
-    source = Source(job.inputs["init"].local_files() if "init" in job.inputs else {}, how.init)
+    source = BackboneSource(
+        job.inputs["init"].local_files() if "init" in job.inputs else {}, how.init
+    )
     network, make = network_for(how, source)
     setup = Setup(source, how, _lexicon(splits["train"], how, source, make))
     held_out = {split: own for split, own in splits.items() if split != "train"}
@@ -78,7 +80,7 @@ def train(job: Job) -> None:
     head = make(setup).eval()
     with on_disk(job.folder / f"seed-{best['seed']}.weights") as path:
         head.load_state_dict(load_file(path), strict=False)
-    model, split = Tuned(head), [*held_out][-1]
+    model, split = FineTunedModel(head), [*held_out][-1]
     trivial = {
         s: model.measured(own, head.trivial(splits["train"], own))[0] for s, own in held_out.items()
     }
@@ -107,7 +109,9 @@ def train(job: Job) -> None:
     job.finish(metrics | {"task": about, "notes": notes}, best["history"])
 
 
-def _lexicon(examples: list[Example], how: Any, source: Source, make: type[Head]) -> dict[str, Any]:
+def _lexicon(
+    examples: list[Example], how: Any, source: BackboneSource, make: type[TaskHead]
+) -> dict[str, Any]:
     lexicon: dict[str, Any] = {
         "labels": sorted({label for example in examples for label in labels_in(example)})
     }
@@ -125,7 +129,12 @@ def _lexicon(examples: list[Example], how: Any, source: Source, make: type[Head]
 
 
 def _run(
-    job: Job, seed: int, make: type[Head], setup: Setup, examples: list[Example], held_out: Splits
+    job: Job,
+    seed: int,
+    make: type[TaskHead],
+    setup: Setup,
+    examples: list[Example],
+    held_out: Splits,
 ) -> dict[str, Any]:
     """One that has ended is kept in the job's folder. The checkpoints there are of the next."""
     kept, weights = job.folder / f"seed-{seed}.json", job.folder / f"seed-{seed}.weights"
@@ -138,7 +147,7 @@ def _run(
     with atomic(weights) as path:
         save_file(own_weights(head, with_transformer=True), path)
         run["checksum"] = checksum(path)
-    model = Tuned(head.to(choose_device(job.compute, 1)))
+    model = FineTunedModel(head.to(choose_device(job.compute, 1)))
     for split, own in held_out.items():
         started, found = time.perf_counter(), head.predict(own)
         run["per_second"] = len(own) / (time.perf_counter() - started)
@@ -151,7 +160,7 @@ def _run(
     return run
 
 
-def _if_intact(record: Place, weights: Place) -> dict[str, Any] | None:
+def _if_intact(record: Location, weights: Location) -> dict[str, Any] | None:
     """An older record has no checksum, and its weights are taken as they are."""
     with suppress(ValueError, FileNotFoundError):
         run, found = read_json(record), checksum(weights)
@@ -162,11 +171,11 @@ def _if_intact(record: Place, weights: Place) -> dict[str, Any] | None:
 
 
 def _fit(
-    job: Job, make: type[Head], setup: Setup, examples: list[Example]
-) -> tuple[Head, dict[str, Any]]:
+    job: Job, make: type[TaskHead], setup: Setup, examples: list[Example]
+) -> tuple[TaskHead, dict[str, Any]]:
     how = setup.how
 
-    def build(lengths: tuple[int, int] = (0, 1)) -> Head:
+    def build(lengths: tuple[int, int] = (0, 1)) -> TaskHead:
         seed_on(torch.device("cpu"), job.seed)
         (head := make(setup)).inherit()
         head.schedule(*lengths)
@@ -180,7 +189,7 @@ def _fit(
     usual = min(MOST_EPOCHS, max(first.epochs[not first.is_tuned], FEWEST_STEPS / each))
     lengths = math.ceil(each * (usual if how.epochs is None else how.epochs)), each
     steps = first.schedule(*lengths)
-    settings = Neural.model_construct(
+    settings = NeuralSettings.model_construct(
         **how.model_dump(include={"micro_batch", "checkpoint_seconds"}),
         **{"steps": steps, "batch": batch, "rate": first.rate, "log_every": max(1, steps // 50)},
         **{"warmup": (warmup := int(WARMUP * steps)), "decay": 1 - warmup / max(1, steps)},
@@ -198,5 +207,5 @@ def _fit(
             f"{job.name}: the loss became NaN or infinite, and nothing was published. Lower the "
             f"task's rate, which is {settings.rate:g}."
         ) from None
-    assert isinstance(head, Head)
+    assert isinstance(head, TaskHead)
     return head, run | {"history": history}

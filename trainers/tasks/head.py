@@ -12,12 +12,12 @@ from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.words import spans_in
 from ...transforms.text.words.orthography import Orthography
-from ..hub.checkpoint import TaskHead
+from ..hub.checkpoint import CheckpointHead
 from ..hub.embedder import Embedder
 from ..hub.families import FAMILIES
 from ..neural.objective import Objective
 from ..neural.transformer.layers import Dropout
-from .backbones import Passage, Source
+from .backbones import BackboneSource, Passage
 from .transformer_backbone import TransformerBase
 from .word_backbone import WordBase
 
@@ -36,7 +36,7 @@ class Item(NamedTuple):
 
 @dataclass(frozen=True)
 class Setup:
-    source: Source
+    source: BackboneSource
     how: Any
     lexicon: dict[str, Any]  # what was gathered from the training examples
     is_published: bool = False
@@ -50,7 +50,7 @@ class Setup:
         return Orthography(self.lexicon.get("orthography", Orthography.LEGACY))
 
 
-class Head(Objective):
+class TaskHead(Objective):
     """A subclass gives `items`, `loss` and `answer`."""
 
     epochs: ClassVar[tuple[float, float]] = (3, 10)  # on a transformer, and on words
@@ -73,7 +73,9 @@ class Head(Objective):
         self.dropout = Dropout(usual if self.how.dropout is None else self.how.dropout)
 
     @classmethod
-    def gather(cls, examples: Sequence[Example], how: Any, source: Source) -> dict[str, Any]:
+    def gather(
+        cls, examples: Sequence[Example], how: Any, source: BackboneSource
+    ) -> dict[str, Any]:
         """More for the lexicon, or other `labels`."""
         return {}
 
@@ -174,7 +176,7 @@ class Head(Objective):
             )
         return not lacking
 
-    def exported(self) -> TaskHead | None:
+    def exported(self) -> CheckpointHead | None:
         theirs, family = self.their_head(), FAMILIES[self.base.family]
         if not (theirs and family.architecture) or self.base.reads_entities:
             return None
@@ -192,7 +194,9 @@ class Head(Objective):
             labels = dict(enumerate(self.labels or ["score"]))
             config |= {"id2label": labels, "label2id": {label: id for id, label in labels.items()}}
         is_modern = self.base.family == "modernbert"
-        return TaskHead(weights, config | ({"classifier_pooling": "cls"} if is_modern else {}))
+        return CheckpointHead(
+            weights, config | ({"classifier_pooling": "cls"} if is_modern else {})
+        )
 
 
 def batches_of(sizes: Sequence[int]) -> Iterator[list[int]]:

@@ -23,13 +23,13 @@ from ...transforms.text.tokenizers.tokenizer import FILES, require_unicode
 from ...transforms.text.words.orthography import Orthography
 from ..encoders.sentences import SentenceEmbedder
 from ..hub import embedder
-from ..hub.checkpoint import HEADS, TaskHead
+from ..hub.checkpoint import HEADS, CheckpointHead
 from ..hub.families import CONFIG, without_paths
 from ..hub.text_only import reserve_for_textmill
 from ..methods import TASKS
-from .backbones import Source
+from .backbones import BackboneSource
 from .files import BASE, LEXICON, WEIGHTS, own_files
-from .head import Head, Setup
+from .head import Setup, TaskHead
 from .metrics import MEASURES
 from .metrics.texts import chrf
 from .networks import network_for
@@ -37,7 +37,7 @@ from .networks import network_for
 _MENTIONS = {"relation": 2, "typing": 1}
 
 
-def own_weights(head: Head, with_transformer: bool = False) -> dict[str, Tensor]:
+def own_weights(head: TaskHead, with_transformer: bool = False) -> dict[str, Tensor]:
     """All that training may have changed."""
     others = ("base.frozen.", *["base.network."] * (head.on_transformer and not with_transformer))
     # A frozen network that is random has no file to come from.
@@ -45,17 +45,17 @@ def own_weights(head: Head, with_transformer: bool = False) -> dict[str, Tensor]
     return {n: w.cpu().clone() for n, w in head.state_dict().items() if not n.startswith(others)}
 
 
-class Tuned:
-    def __init__(self, head: Head):
+class FineTunedModel:
+    def __init__(self, head: TaskHead):
         self.head, self.settings, self.kind = head, head.how, head.how.kind
 
     @classmethod
-    def open(cls, folder: Path, about: dict[str, Any]) -> "Tuned":
+    def open(cls, folder: Path, about: dict[str, Any]) -> "FineTunedModel":
         files = {path.name: path for path in folder.iterdir()}
         kind = TASKS[about["method"]].settings
         known = {key: value for key, value in about.items() if key in kind.model_fields}
         how = kind.model_construct(**known | {"kind": about["method"]})
-        source = Source(
+        source = BackboneSource(
             {name: path for name, path in files.items() if name != "model.json"}, str(folder)
         )
         head = network_for(how, source)[1](Setup(source, how, read_json(files[LEXICON]), True))
@@ -74,7 +74,9 @@ class Tuned:
                 shutil.copyfile(path, folder / name)
         exported = head.exported() if head.on_transformer else None
         if head.on_transformer:
-            head.base.checkpoint().write(folder, head.base.tokens, exported or TaskHead({}, {}))
+            head.base.checkpoint().write(
+                folder, head.base.tokens, exported or CheckpointHead({}, {})
+            )
         # What seq2seq trains on a transformer is the whole of that one's own class.
         if (folder / CONFIG).exists() and not (exported or self.kind == "seq2seq"):
             reserve_for_textmill(folder)
@@ -159,7 +161,7 @@ class Tuned:
         return scores | ({"chrf": chrf(truth, found)} if name == "texts" else {}), rows
 
 
-class TunedEmbedder(Tuned):
+class TunedEmbedder(FineTunedModel):
     """A classifier that started from a sentence embedder."""
 
     def embed(self, texts: str | Sequence[str], prompt: str | None = None) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The table of the tasks' networks. A new one is a `Head` and a line here."""
+"""The table of the tasks' networks. A new one is a `TaskHead` and a line here."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -6,8 +6,8 @@ from ...schemas.errors import TextmillError
 from ...schemas.lazy import resolve
 
 if TYPE_CHECKING:  # a recipe is checked without torch
-    from .backbones import Source
-    from .head import Head
+    from .backbones import BackboneSource
+    from .head import TaskHead
 
 WORDS = ("vectors", "nothing", "recurrent")
 TRANSFORMERS = ("encoder", "t5", "gpt")
@@ -54,10 +54,10 @@ def fitting(how: Any, start: str) -> list[str]:
     return [name for name, (_, starts) in own if start in starts and wanted in (name, "auto")]
 
 
-def network_for(how: Any, source: "Source") -> "tuple[str, type[Head]]":
+def network_for(how: Any, source: "BackboneSource") -> "tuple[str, type[TaskHead]]":
     own, start = NETWORKS[how.kind], source.kind
     if start == "transformer" and source.checkpoint:
-        shape = source.checkpoint.shape
+        shape = source.checkpoint.model_config
         start = "gpt" if shape.causal else "t5" if shape.decoder_layers else "encoder"
     if fit := fitting(how, start):
         return fit[0], resolve(f".heads.{own[fit[0]][0]}", __package__)

@@ -12,12 +12,12 @@ from ...transforms.text.kernels.arrays import numbers
 from ...transforms.text.labelled.words import Span
 from ..encoders.masked_lm import MaskedLM
 from ..encoders.t5 import T5
-from ..hub.checkpoint import Checkpoint
+from ..hub.checkpoint import PretrainedCheckpoint
 from ..language.networks.gpt import Gpt
 from ..neural import noise
 from ..neural.batches import Layout, Mentions
 from ..neural.transformer.initialisation import initialise, initialise_plainly
-from .backbones import Base, Passage, Source, padded, passages_of, pick
+from .backbones import Backbone, BackboneSource, Passage, padded, passages_of, pick
 
 READERS = ("ernie-thu", "knowbert")
 _TUNED = ("encoder.", "decoder.", "output.", "knowledge.")
@@ -31,12 +31,12 @@ class Piece(NamedTuple):
     stop: int
 
 
-class TransformerBase(Base):
-    def __init__(self, source: Source, how: Any, loads: bool):
+class TransformerBase(Backbone):
+    def __init__(self, source: BackboneSource, how: Any, loads: bool):
         super().__init__()
         self.source, self.tokens, start = source, source.tokens, source.start
-        self.shape = shape = replace(
-            start.shape, dropout=0.1 if how.dropout is None else how.dropout
+        self.model_config = shape = replace(
+            start.model_config, dropout=0.1 if how.dropout is None else how.dropout
         )
         self.family, self.width = start.config["model_type"], shape.width
         self.length = min(how.length, shape.longest or how.length)
@@ -112,7 +112,7 @@ class TransformerBase(Base):
         with noise.parts_of(np.array(owners)):
             return pick(self.states(layout, wanted), padded(places))
 
-    def checkpoint(self) -> Checkpoint:
+    def checkpoint(self) -> PretrainedCheckpoint:
         tuned = {
             name: w.cpu() for name, w in self.network.state_dict().items() if self._is_tuned(name)
         }
@@ -126,10 +126,14 @@ class TransformerBase(Base):
         if self.reads_entities:
             from ..knowledge.model import reader_of
 
-            return reader_of(self.shape, self.tokens, self.source.files, self.source.about)
-        if self.shape.causal:
-            return Gpt(self.shape, self.tokens.id("sep"))
-        return T5(self.shape, self.tokens) if self.shape.decoder_layers else MaskedLM(self.shape)
+            return reader_of(self.model_config, self.tokens, self.source.files, self.source.about)
+        if self.model_config.causal:
+            return Gpt(self.model_config, self.tokens.id("sep"))
+        return (
+            T5(self.model_config, self.tokens)
+            if self.model_config.decoder_layers
+            else MaskedLM(self.model_config)
+        )
 
     @cached_property
     def _linker(self) -> Any:

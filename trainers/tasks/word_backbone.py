@@ -25,7 +25,7 @@ from ..neural import noise
 from ..neural.batches import Layout
 from ..neural.devices import send
 from ..neural.transformer.layers import Dropout
-from .backbones import Base, Passage, Source, padded, passages_of, pick
+from .backbones import Backbone, BackboneSource, Passage, padded, passages_of, pick
 
 LEARNED, LETTER, SPELLED = 64, 16, 64  # widths
 LETTERS = 16  # of a word: its first and last, if it has more
@@ -37,10 +37,12 @@ def common_words(words: Iterable[str]) -> list[str]:
     return [word for word, n in Counter(words).most_common(100_000) if n > 1]
 
 
-def language_model(source: Source, loads: bool, dropout: float = 0) -> Any:
+def language_model(source: BackboneSource, loads: bool, dropout: float = 0) -> Any:
     start = source.start
-    kind = BiLm if start.shape.cell == "bilm" else Recurrent
-    (network := kind(replace(start.shape, dropout=dropout), source.tokens.id("sep"))).initialise()
+    kind = BiLm if start.model_config.cell == "bilm" else Recurrent
+    (
+        network := kind(replace(start.model_config, dropout=dropout), source.tokens.id("sep"))
+    ).initialise()
     if loads:
         start.load_into(network)
     return network
@@ -60,12 +62,12 @@ class BiLstm(nn.Module):
         return torch.cat([self.ahead(x)[0], pick(back.flatten(0, 1), turned)], dim=2)
 
 
-class WordBase(Base):
+class WordBase(Backbone):
     """As in TagLM, a language model's states join after the first of several `layers` of LSTMs."""
 
     def __init__(
         self,
-        source: Source,
+        source: BackboneSource,
         how: Any,
         known: list[str],
         orthography: Orthography,
@@ -86,7 +88,7 @@ class WordBase(Base):
         self.frozen, late = None, 0
         if source.checkpoint:
             self.frozen = language_model(source, not how.random).requires_grad_(False)
-            late = self.frozen.shape.width * (1 + isinstance(self.frozen, BiLm))
+            late = self.frozen.model_config.width * (1 + isinstance(self.frozen, BiLm))
         self.width = LEARNED + SPELLED + more + len(self._given(""))
         self._joins, self.layers = int(layers > 1), nn.ModuleList()
         for layer in range(layers):

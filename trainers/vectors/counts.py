@@ -8,13 +8,18 @@ from scipy import sparse
 
 from ...schemas.config.settings import Mix
 from ...schemas.errors import TextmillError
-from ...schemas.methods.vectors import Coals, Factored, Lsa, Ppmi
+from ...schemas.methods.vectors import (
+    CoalsSettings,
+    FactorisedVectorSettings,
+    LsaSettings,
+    PpmiSettings,
+)
 from ...transforms.text.kernels.arrays import numbers
 from ...transforms.text.masking.mixing import scales_of
 from ...transforms.text.words.lines import ids_of, vocabulary_of
 from ...transforms.text.words.matrix import Counts
 from ..job import Job
-from ..metrics_log import Journal
+from ..metrics_log import MetricsLog
 from .publishing import publish, require_room, rotation
 from .svd import SPARE_DIRECTIONS, truncated_svd
 
@@ -22,7 +27,7 @@ Matrix = Any  # sparse, by rows, of 32-bit floats
 CELL_BYTES = 24  # a value and a column, three times over at the worst moment
 
 
-def ppmi(counts: Matrix, settings: Ppmi) -> Matrix:
+def ppmi(counts: Matrix, settings: PpmiSettings) -> Matrix:
     """max(0, log(X_ij / (R_i q_j)) - log shift), with q the smoothed share of each context."""
     smoothed = _sums(counts, 0) ** settings.smoothing
     counts.data /= _by_row(counts, _sums(counts, 1) * settings.shift)
@@ -31,12 +36,12 @@ def ppmi(counts: Matrix, settings: Ppmi) -> Matrix:
     return counts
 
 
-def hal(counts: Matrix, _: Factored) -> Matrix:
+def hal(counts: Matrix, _: FactorisedVectorSettings) -> Matrix:
     """The contexts before a word and those after it, side by side."""
     return counts
 
 
-def coals(counts: Matrix, settings: Coals) -> Matrix:
+def coals(counts: Matrix, settings: CoalsSettings) -> Matrix:
     """The square roots of the positive correlations with the commonest words."""
     counts = counts[:, : settings.columns]
     rows, columns = _sums(counts, 1), _sums(counts, 0)
@@ -56,7 +61,7 @@ def hellinger(counts: Matrix, settings: Any) -> Matrix:
     return counts
 
 
-def lsa(counts: Matrix, settings: Lsa) -> Matrix:
+def lsa(counts: Matrix, settings: LsaSettings) -> Matrix:
     """Each word's weight is 1 less its entropy over the documents, or its inverse frequency."""
     documents = counts.shape[1]
     if settings.word_weights == "idf":
@@ -77,9 +82,9 @@ REWEIGHINGS: dict[str, Callable[[Matrix, Any], Matrix]] = {
 
 
 def train(job: Job) -> None:
-    settings: Factored = job.settings
+    settings: FactorisedVectorSettings = job.settings
     words = vocabulary_of(job.inputs["lines"].parts[0])[0]
-    with Journal(job, settings.iterations, "iterations", []) as journal:
+    with MetricsLog(job, settings.iterations, "iterations", []) as journal:
         if "cooccurrence" in job.inputs:
             matrix = REWEIGHINGS[job.method](dampen(_by_word(job, len(words)), settings), settings)
         else:
@@ -102,7 +107,7 @@ def train(job: Job) -> None:
     )
 
 
-def dampen(counts: Matrix, settings: Factored) -> Matrix:
+def dampen(counts: Matrix, settings: FactorisedVectorSettings) -> Matrix:
     if settings.counts == "log":
         np.log1p(counts.data, out=counts.data)
     elif settings.counts == "clipped":

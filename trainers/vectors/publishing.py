@@ -51,7 +51,7 @@ def initial_vectors(job: Job, words: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def keep_state(job: Job, arrays: dict[str, Any]) -> None:
-    if job.team.leads:
+    if job.process_group.is_rank_zero:
         with to_fill(job.out) as out:
             write_tensors(out / STATE, arrays, {})
 
@@ -78,7 +78,7 @@ def publish(
         job.require_finite(
             sum(float(vectors[s].sum()) for s in slices(vectors.shape)), "at the end"
         )
-    if not job.team.leads:
+    if not job.process_group.is_rank_zero:
         return
     with to_fill(job.out) as out, ThreadPoolExecutor(job.threads) as pool:
         write_vectors(out / "vectors.txt", words, vectors, pool)

@@ -10,13 +10,13 @@ import pyarrow as pa
 from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Stage
-from ..engine.store import Writer
+from ..engine.steps import StageTransform
+from ..engine.store import PartWriter
 from ..text.kernels.arrays import Ragged, column, histogram, numbers
 from ..text.words.chunks import CHUNK_LANGUAGES, cut_chunks, separate_languages
 
 
-class CutChunks(Stage):
+class CutChunks(StageTransform):
     """Partitions of documents in. Out, each one's `dictionary`, and its kept text as `chunks`."""
 
     name = "chunks"
@@ -29,7 +29,7 @@ class CutChunks(Stage):
         )
 
 
-def cut_partition(partition: Part, out: Writer) -> Iterator[Part]:
+def cut_partition(partition: Part, out: PartWriter) -> Iterator[Part]:
     splits = numbers(partition.table("selection"), "split")
     kept = np.flatnonzero(splits <= Split.TEST)
     texts = column(partition.table("documents"), "text")

@@ -16,7 +16,7 @@ from ...schemas.arrow.tables import Split
 from ...schemas.config.corpus import Filters, MinHash
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import TEXT_DIGEST, Part
-from ..engine.store import Writer
+from ..engine.store import PartWriter
 from ..text.cleaning import minhash, selection
 from ..text.cleaning.quality import find_faults
 from ..text.cleaning.shingles import find_shingles
@@ -47,7 +47,7 @@ def number_documents(partitions: list[Part]) -> list[Part]:
     ]
 
 
-def index_held_out(partitions: list[Part], words: int, out: Writer) -> Iterator[Part]:
+def index_held_out(partitions: list[Part], words: int, out: PartWriter) -> Iterator[Part]:
     """The runs of words in the files that are listed for evaluation."""
     keys, documents = [np.zeros(0, np.uint64)], [np.zeros(0, np.int64)]
     for part in number_documents(partitions):
@@ -62,7 +62,9 @@ def index_held_out(partitions: list[Part], words: int, out: Writer) -> Iterator[
     )
 
 
-def survey(partition: Part, how: Cleaning, held_out: Part | None, out: Writer) -> Iterator[Part]:
+def survey(
+    partition: Part, how: Cleaning, held_out: Part | None, out: PartWriter
+) -> Iterator[Part]:
     table = partition.table("documents")
     hashes = _hashes(table)
     sizes, listed = numbers(table, "size"), numbers(table, "listed")
@@ -108,7 +110,7 @@ def match_range(
     partitions: list[Part],
     replaced: list[Part],
     near: MinHash | None,
-    out: Writer,
+    out: PartWriter,
 ) -> Iterator[Part]:
     """A document that has been replaced keeps no copy of itself out."""
     slices = list(read_range(partitions, "keys", edges))
@@ -143,7 +145,7 @@ def _agreement(pairs: np.ndarray, partitions: list[Part], hashes: int) -> np.nda
 
 
 def select(
-    partition: Part, matches: list[Part], replaced: list[Part], excluded: list[str], out: Writer
+    partition: Part, matches: list[Part], replaced: list[Part], excluded: list[str], out: PartWriter
 ) -> Iterator[Part]:
     """`excluded` has the hashes of the texts that any partition has excluded."""
     table, counters = partition.table("survey"), dict(partition.counters)
@@ -180,7 +182,7 @@ def select(
     yield replace(partition, files=files, counters=kept, notes=notes)
 
 
-def require_training_text(partitions: list[Part], _: Writer) -> list[Part]:
+def require_training_text(partitions: list[Part], _: PartWriter) -> list[Part]:
     totals = {split: sum(p.counters.get(split.label, 0) for p in partitions) for split in Split}
     if totals[Split.TRAIN]:
         return partitions

@@ -12,7 +12,7 @@ from apache_beam.pvalue import AsSingleton
 from ...schemas.config.corpus import Corpus
 from ...schemas.workspace.artifacts import Part
 from ...schemas.workspace.ledger import BUNDLE_BYTES, Ledger, SourceFile, UnreadableFile
-from ..engine.steps import Gather, Stage
+from ..engine.steps import Gather, StageTransform
 from ..engine.store import Store
 from ..text.kernels.disk_shuffle import plan_ranges
 from . import cleaning
@@ -29,7 +29,7 @@ LARGE_BYTES, ENOUGH_FILES = 8 << 20, 32
 Files = dict[tuple[int, str], SourceFile]
 
 
-class ReadDocuments(Stage):
+class ReadDocuments(StageTransform):
     """Starts a pipeline: one part for each partition, with `documents` and their `selection`."""
 
     name = "documents"

@@ -16,7 +16,7 @@ import xxhash
 from ...schemas.arrow.tables import Split, document_name, document_names
 from ...schemas.config.corpus import UNMATCHED, Corpus
 from ...schemas.workspace.artifacts import Part
-from ..engine.store import Unkeyed, Writer
+from ..engine.store import PartWriter, Unkeyed
 from ..text.cleaning.normalization import normalised
 
 pc: Any = pyarrow.compute
@@ -94,7 +94,7 @@ def excluded_rows(partitions: Sequence[Part]) -> Iterator[pa.Table]:
 
 
 def account_for(
-    partitions: list[Part], names: list[str], texts: ExcludedTexts, _: Writer
+    partitions: list[Part], names: list[str], texts: ExcludedTexts, _: PartWriter
 ) -> Iterator[Part]:
     """A misspelled id would else pass for an exclusion."""
     found = set()

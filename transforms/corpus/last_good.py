@@ -12,7 +12,7 @@ from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
 from ...schemas.workspace.artifacts import File, Part
 from ...schemas.workspace.ledger import UnreadableFile
-from ..engine.store import Unkeyed, Writer
+from ..engine.store import PartWriter, Unkeyed
 from ..text.kernels.arrays import column, numbers
 from .exclusions import Exclusions
 
@@ -36,7 +36,7 @@ class LastGood(Unkeyed):
 
 
 def copy_last_good(
-    file: UnreadableFile, exclusions: Exclusions, last: LastGood, out: Writer
+    file: UnreadableFile, exclusions: Exclusions, last: LastGood, out: PartWriter
 ) -> Iterator[Part]:
     """Gives partitions as parsing would. What has been excluded since loses its text."""
     for index, part in enumerate(last.partitions[file.path]):
@@ -63,7 +63,7 @@ def copy_last_good(
 
 
 def _write_documents(
-    documents: pa.Table, path: str, is_excluded: np.ndarray, out: Writer
+    documents: pa.Table, path: str, is_excluded: np.ndarray, out: PartWriter
 ) -> dict[str, File]:
     columns: dict[str, Any] = {name: column(documents, name) for name in documents.column_names}
     columns["source"] = pa.DictionaryArray.from_arrays(np.zeros(len(documents), np.int32), [path])
@@ -76,7 +76,7 @@ def _write_documents(
 
 
 def _write_links(
-    part: Part, rows: np.ndarray, is_excluded: np.ndarray, out: Writer
+    part: Part, rows: np.ndarray, is_excluded: np.ndarray, out: PartWriter
 ) -> dict[str, File]:
     """Those of a wiki's pages, numbered by their new rows."""
     links, redirects = part.table("links"), part.table("redirects")

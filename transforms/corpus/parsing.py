@@ -18,12 +18,12 @@ import xxhash
 
 from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
-from ...schemas.errors import PassingFault, TextmillError
+from ...schemas.errors import TextmillError, TransientError
 from ...schemas.sources.file_segments import may_grow, still_has
 from ...schemas.storage.paths import locate
 from ...schemas.workspace.artifacts import Part
 from ...schemas.workspace.ledger import SourceFile
-from ..engine.store import Unkeyed, Writer
+from ..engine.store import PartWriter, Unkeyed
 from ..text.cleaning.normalization import normalised, normalised_between
 from ..text.readers import Reader, format_of
 from ..text.readers.formats import Document, Link, Page
@@ -48,7 +48,7 @@ class Parsing(NamedTuple):
 Task = tuple[list[SourceFile], Part | None]
 
 
-def cut_file(file: SourceFile, how: Parsing, out: Writer) -> Iterator[Part]:
+def cut_file(file: SourceFile, how: Parsing, out: PartWriter) -> Iterator[Part]:
     """Only finds where records end, which is far less work than parsing them."""
     reader, layout = _reader_of(file), {}
     for number, block in enumerate(reader.blocks()):
@@ -63,7 +63,7 @@ def cut_file(file: SourceFile, how: Parsing, out: Writer) -> Iterator[Part]:
     _require_unchanged(file)
 
 
-def parse_files(task: Task, how: Parsing, excluded: Exclusions, out: Writer) -> Iterator[Part]:
+def parse_files(task: Task, how: Parsing, excluded: Exclusions, out: PartWriter) -> Iterator[Part]:
     files, piece = task
     if piece:
         partitions = _Partitions(piece.holding({}), how, excluded, out)
@@ -81,7 +81,7 @@ def parse_files(task: Task, how: Parsing, excluded: Exclusions, out: Writer) -> 
         try:
             yield from partitions.add(file, reader, reader.unit)
             _require_unchanged(file)
-        except PassingFault:
+        except TransientError:
             raise
         except TextmillError as fault:
             faults.append(str(fault))
@@ -98,7 +98,7 @@ def parse_files(task: Task, how: Parsing, excluded: Exclusions, out: Writer) -> 
 
 
 def keep_parsed(
-    file: SourceFile, _: Parsing, __: Exclusions, parsed: "Parsed", ___: Writer
+    file: SourceFile, _: Parsing, __: Exclusions, parsed: "Parsed", ___: PartWriter
 ) -> Iterator[Part]:
     """Its receipt leads from a large file straight to its partitions, so the blocks may go."""
     return (part for part in parsed.parts if (part.batch, part.source) == (file.batch, file.path))
@@ -128,7 +128,7 @@ def _require_unchanged(file: SourceFile) -> None:
 class _Partitions:
     """Takes documents, and writes them whenever there are enough."""
 
-    def __init__(self, place: Part, how: Parsing, excluded: Exclusions, out: Writer):
+    def __init__(self, place: Part, how: Parsing, excluded: Exclusions, out: PartWriter):
         self._place, self._how, self._excluded, self._out = place, how, excluded, out
         self._held: list[tuple[SourceFile, list[Document]]] = []
         self._dropped: dict[int, tuple[bytes, int]] = {}  # by row, an excluded text's hash and size
@@ -243,7 +243,7 @@ def _with_links_moved(document: Document, form: str) -> bytes:
     return text.encode()
 
 
-def _write_pages(pages: list[tuple[int, Page]], out: Writer) -> Part:
+def _write_pages(pages: list[tuple[int, Page]], out: PartWriter) -> Part:
     def key(page: Page, title: str) -> int:
         return xxhash.xxh3_64_intdigest(f"{page.wiki}:{title}".encode())
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ...schemas.arrow import tables
 from ...schemas.workspace.artifacts import File, Part
-from ..engine.store import Writer
+from ..engine.store import PartWriter
 from ..text.kernels.arrays import column, numbers
 from ..text.kernels.disk_shuffle import bucket_order, read_range
 from ..text.knowledge.base import keys_of
@@ -19,7 +19,7 @@ SHARED_IDS = (
 )
 
 
-def write_names(documents: pa.Table, out: Writer) -> dict[str, File]:
+def write_names(documents: pa.Table, out: PartWriter) -> dict[str, File]:
     """A wiki's page goes by its title too, since two wikis number theirs alike."""
     ids, batches = column(documents, "id"), numbers(documents, "batch")
     rows = np.flatnonzero(np.asarray(ids.is_valid(), bool) & (batches > 0))
@@ -38,7 +38,7 @@ def natural_order(path: str) -> list[str | int]:
 
 
 def match_names(
-    edges: tuple[int, int], partitions: list[Part], replacing: list[str] | None, out: Writer
+    edges: tuple[int, int], partitions: list[Part], replacing: list[str] | None, out: PartWriter
 ) -> Iterator[Part]:
     """Only the records of the files in `replacing` take part. With None, those of all do."""
     slices = list(read_range(partitions, "names", edges))

@@ -8,7 +8,7 @@ import time
 from concurrent.futures import BrokenExecutor
 from typing import Any
 
-from ...schemas.errors import PassingFault
+from ...schemas.errors import TransientError
 from ...schemas.workspace.artifacts import Part
 from .store import Store
 
@@ -26,7 +26,7 @@ class Processes:
         try:
             return self._executor.submit(Store.call, *arguments).result()
         except BrokenExecutor:
-            raise PassingFault(
+            raise TransientError(
                 "A worker process was killed. If memory ran out, lower compute.memory."
             ) from None
 

@@ -9,16 +9,18 @@ import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions, StandardOptions
 from apache_beam.runners.runner import PipelineState
 
-from ...schemas.errors import PassingFault, TextmillError
+from ...schemas.errors import TextmillError, TransientError
 from ...schemas.storage.paths import children, remove_folder
 from ...schemas.workspace.artifacts import Manifest, Part
 from .pool import feed, pass_on_interruption, unlabelled
-from .steps import Gather, Stage
+from .steps import Gather, StageTransform
 
 _OURS = re.compile(r"errors\.(TextmillError|PassingFault): (.*?)(?: \[while running.*)?$", re.M)
 
 
-def run_on_runner(options: Sequence[str], stage: Stage, *inputs: Sequence[Part]) -> list[Part]:
+def run_on_runner(
+    options: Sequence[str], stage: StageTransform, *inputs: Sequence[Part]
+) -> list[Part]:
     """A runner hands back nothing, so the pipeline ends by listing its output in the store."""
     name = stage.name
     listing = stage.store.root / name / "receipts" / f"{stage.store.artifact}-output.json"
@@ -33,7 +35,9 @@ def run_on_runner(options: Sequence[str], stage: Stage, *inputs: Sequence[Part])
         pass_on_interruption(error)
         logging.getLogger(__name__).exception("The pipeline of %s failed", name)
         if ours := _OURS.search(str(error)):  # as text, in the traceback of a distant worker
-            raise (PassingFault if ours[1] == "PassingFault" else TextmillError)(ours[2]) from None
+            raise (TransientError if ours[1] == "PassingFault" else TextmillError)(
+                ours[2]
+            ) from None
         cause = str(error).strip().rpartition("\n")[2][:300] or type(error).__name__
         raise TextmillError(
             f"{name}: Beam's runner failed: {cause.rstrip('.')}. Check compute.beam. The whole "

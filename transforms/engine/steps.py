@@ -17,7 +17,7 @@ from .pool import Pool
 from .store import Step, Store, name_of_receipt
 
 
-class Stage(beam.PTransform):
+class StageTransform(beam.PTransform):
     """A transform whose steps write under one name in a store."""
 
     name: str

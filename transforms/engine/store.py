@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ...schemas.errors import explaining_a_full_disk
 from ...schemas.storage.atomic import flush
-from ...schemas.storage.paths import Place, locate
+from ...schemas.storage.paths import Location, locate
 from ...schemas.workspace.artifacts import STAGE_VERSIONS, File, Manifest, Part, fingerprint
 from ..text.kernels.arrays import column
 
@@ -24,12 +24,12 @@ class Unkeyed:
         return True
 
 
-class Writer:
+class PartWriter:
     """Writes the files of one call of a step."""
 
-    def __init__(self, folder: Place, key: str):
+    def __init__(self, folder: Location, key: str):
         self.folder, self.key = folder, key
-        self.written: list[Place] = []
+        self.written: list[Location] = []
 
     def table(self, name: str, schema: pa.Schema, *columns: Any) -> dict[str, File]:
         """An uncompressed Arrow file of one batch, so that readers can map it and copy nothing."""
@@ -69,7 +69,7 @@ class Store:
     its files are intact. So a new source costs only its own share, and a killed stage goes on.
     """
 
-    def __init__(self, root: str | Place, artifact: str | None = None):
+    def __init__(self, root: str | Location, artifact: str | None = None):
         """New files go to `root/STAGE/artifact`, or else to one folder for each call."""
         self.root, self.artifact = locate(root), artifact
         self.used: set[str] = set()  # receipts, as whoever ran the stage has heard of them
@@ -86,7 +86,7 @@ class Store:
         if (done := _done(receipt, arguments)) is not None:
             return done
         key = receipt.name.removesuffix(".json")
-        writer = Writer(self.root / stage / (self.artifact or key), key)
+        writer = PartWriter(self.root / stage / (self.artifact or key), key)
         with explaining_a_full_disk(self.root):
             with turn or nullcontext():
                 parts = list(step(*arguments, writer))
@@ -100,7 +100,7 @@ class Store:
     def has_done(self, stage: str, step: Step, *arguments: Any) -> bool:
         return _done(self.root / name_of_receipt(stage, step, *arguments), arguments) is not None
 
-    def marks(self, stage: str) -> Place:
+    def marks(self, stage: str) -> Location:
         """Where a runner's workers say which receipts they have used."""
         return self.root / stage / f"{self.artifact}" / "used"
 
@@ -111,7 +111,7 @@ def name_of_receipt(stage: str, step: Step, *arguments: Any) -> str:
     return f"{stage}/receipts/{key}.json"
 
 
-def _done(receipt: Place, arguments: tuple[Any, ...]) -> list[Part] | None:
+def _done(receipt: Location, arguments: tuple[Any, ...]) -> list[Part] | None:
     if not (done := Manifest.read(receipt)):
         return None
     judges = (argument for argument in arguments if isinstance(argument, Unkeyed))

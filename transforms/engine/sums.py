@@ -13,8 +13,8 @@ from ...schemas.workspace.compaction import layers_of
 from ..text.kernels.arrays import Ragged, column, numbers
 from ..text.kernels.disk_shuffle import bucket_order, plan_ranges, read_range
 from ..text.kernels.distinct import hash_strings, number_distinct
-from .steps import Gather, Stage
-from .store import Writer
+from .steps import Gather, StageTransform
+from .store import PartWriter
 
 SMALL_LAYER_BYTES = 1 << 20
 
@@ -22,7 +22,7 @@ SMALL_LAYER_BYTES = 1 << 20
 class SumCounts(beam.PTransform):
     """Parts with `counts` in. Out, one list of parts in whose `counts` each key stands once."""
 
-    def __init__(self, stage: Stage, base: int | None = None):
+    def __init__(self, stage: StageTransform, base: int | None = None):
         """The batches after `base` are first summed apart, so the sum of the others stands."""
         super().__init__()
         self.stage, self.base = stage, base
@@ -44,7 +44,7 @@ def plan_sums(parts: list[Part], base: int | None) -> Iterator[tuple[tuple[int, 
         yield from ((edges, layer) for edges in plan_ranges(layer, "counts"))
 
 
-def write_counts(keys: pa.Array, counts: np.ndarray, out: Writer) -> dict[str, File]:
+def write_counts(keys: pa.Array, counts: np.ndarray, out: PartWriter) -> dict[str, File]:
     """Each key once, with the sum of its counts, unless that is 0."""
     distinct, ids = number_distinct(Ragged.of(keys))
     sums = np.zeros(len(distinct), np.int64)
@@ -54,7 +54,7 @@ def write_counts(keys: pa.Array, counts: np.ndarray, out: Writer) -> dict[str, F
     return out.table("counts", tables.COUNTS, buckets, distinct.take(order), sums[order])
 
 
-def sum_counts(task: tuple[tuple[int, int], list[Part]], out: Writer) -> Iterator[Part]:
+def sum_counts(task: tuple[tuple[int, int], list[Part]], out: PartWriter) -> Iterator[Part]:
     edges, partitions = task
     table = pa.concat_tables(read_range(partitions, "counts", edges)).combine_chunks()
     files = write_counts(column(table, "key"), numbers(table, "count"), out)

@@ -11,8 +11,8 @@ from ...schemas.arrow import knowledge_tables as tables
 from ...schemas.arrow.tables import Split
 from ...schemas.config.settings import Window, Words
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Gather, Join, Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import Gather, Join, StageTransform
+from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column, expand, numbers, offsets_of, pc, spread_ranges
 from ..text.knowledge.base import KnowledgeBase
 from ..text.masking.mention_offsets import characters_before, place_mentions
@@ -22,7 +22,7 @@ from ..text.words.splitter import Splitter, find_words, words_at
 from .wiki_links import apart
 
 
-class CollectAnchors(Stage):
+class CollectAnchors(StageTransform):
     """`(documents, chunks, lines, mentions)` in. Out, each partition's `anchors` and `edges`."""
 
     name = "anchors"
@@ -50,7 +50,7 @@ def collect_anchors(
     how: Splitter,
     lowercase: bool,
     window: int,
-    out: Writer,
+    out: PartWriter,
 ) -> Iterator[Part]:
     chunks, languages = chunks_of(partition)
     starts, ends = find_words(chunks, how, languages)

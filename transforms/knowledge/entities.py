@@ -13,14 +13,14 @@ from apache_beam.pvalue import AsSingleton, PCollection
 
 from ...schemas.arrow import knowledge_tables as tables
 from ...schemas.config.corpus import Corpus, Source
-from ...schemas.config.knowledge import Base
+from ...schemas.config.knowledge import KnowledgeBaseSettings
 from ...schemas.config.refresh import Kept
 from ...schemas.errors import TextmillError
 from ...schemas.sources.knowledge_files import TableFile, list_tables
 from ...schemas.workspace.artifacts import File, Part
 from ..corpus.documents import ReadDocuments
-from ..engine.steps import Gather, Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import Gather, StageTransform
+from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import column, numbers, pc
 from ..text.knowledge.base import KnowledgeBase, blocks_of, keys_of, numbered, take_rows
 from ..text.knowledge.clashes import Rows, check_ids
@@ -34,7 +34,7 @@ PAGE_FILES = ("documents", "selection", "links", "redirects")
 _AFTER_THE_TABLES = 1 << 30
 
 
-class ReadEntities(Stage):
+class ReadEntities(StageTransform):
     """Starts a pipeline, or takes partitions of documents whose wiki pages become entities.
 
     Out, one part with the knowledge base, then the pages of any dump among its files.
@@ -44,7 +44,7 @@ class ReadEntities(Stage):
 
     def __init__(
         self,
-        settings: Base,
+        settings: KnowledgeBaseSettings,
         store: Store,
         files: Sequence[TableFile] | None = None,
         kept: Kept | None = None,
@@ -110,13 +110,13 @@ def _pages_alone(part: Part) -> Part:
     return replace(part.only(*PAGE_FILES), counters={"pages": part.counters["documents"]})
 
 
-def list_pages(partition: Part, redirects: Part, out: Writer) -> Iterator[Part]:
+def list_pages(partition: Part, redirects: Part, out: PartWriter) -> Iterator[Part]:
     rows = entities_of_pages(partition, redirects.table("redirects"))
     place = replace(partition, batch=partition.batch + _AFTER_THE_TABLES)
     yield place.holding(out.whole("rows", rows))
 
 
-def number_entities(parsed: list[Part], known: Part | None, out: Writer) -> Iterator[Part]:
+def number_entities(parsed: list[Part], known: Part | None, out: PartWriter) -> Iterator[Part]:
     """In order of appearance, after those that are `known`. Each of those gets a bare row."""
     bare = [Part(files=_write_bare(ids, out)) for ids in _known_ids(known or Part())]
     blocks = [part for part in [*bare, *parsed] if "rows" in part.files]
@@ -139,7 +139,7 @@ def _known_ids(known: Part) -> Iterator[pa.Array]:
     return (column(known.columns(name, "id"), "id") for name in blocks_of(known, "ids"))
 
 
-def _write_bare(ids: pa.Array, out: Writer) -> dict[str, File]:
+def _write_bare(ids: pa.Array, out: PartWriter) -> dict[str, File]:
     blank = pa.repeat(pa.scalar("", ids.type), len(ids))
     return out.table("rows", tables.ENTITIES, ids, blank, [[]] * len(ids), blank, blank, blank)
 
@@ -148,7 +148,7 @@ def _block_starts(numbers: Part) -> Iterable[int]:
     return range(0, max(1, numbers.counters["entities"]), BLOCK_ROWS)
 
 
-def merge_block(first: int, rows: Part, out: Writer) -> Iterator[Part]:
+def merge_block(first: int, rows: Part, out: PartWriter) -> Iterator[Part]:
     entities = numbers(rows.table("numbers"), "entity")
     own = np.flatnonzero((first <= entities) & (entities < first + BLOCK_ROWS))
     blocks = [*map(rows.table, blocks_of(rows, "rows"))]
@@ -165,7 +165,7 @@ def merge_block(first: int, rows: Part, out: Writer) -> Iterator[Part]:
 
 
 def index_entities(
-    blocks: list[Part], parsed: list[Part], rows: Part, out: Writer
+    blocks: list[Part], parsed: list[Part], rows: Part, out: PartWriter
 ) -> Iterator[Part]:
     files = out.table("index", tables.INDEX, *index_of([part.table("entities") for part in blocks]))
     listed = (part.table("statements") for part in parsed if "statements" in part.files)
@@ -177,7 +177,9 @@ def index_entities(
     yield replace(part, notes=[note for each in [*parsed, rows] for note in each.notes])
 
 
-def resolve_triples(block: Part, base: Part, prefixes: list[str], out: Writer) -> Iterator[Part]:
+def resolve_triples(
+    block: Part, base: Part, prefixes: list[str], out: PartWriter
+) -> Iterator[Part]:
     table, entities = block.table("statements"), KnowledgeBase(base)
     ends = column(table, "head"), column(table, "tail")
     if not block.counters["has_prefix"]:

@@ -10,7 +10,7 @@ from ...schemas.arrow import knowledge_tables as tables
 from ...schemas.arrow.knowledge_tables import NO_ENTITY, Mention
 from ...schemas.arrow.tables import Split
 from ...schemas.workspace.artifacts import File, Part
-from ..engine.store import Writer
+from ..engine.store import PartWriter
 from ..text.cleaning.normalization import normalise
 from ..text.kernels.arrays import column, look_up, numbers, offsets_of, pc
 from ..text.knowledge.base import KnowledgeBase, blocks_of
@@ -27,7 +27,7 @@ PROFILED_AT_ONCE = 50_000
 _NO_KEYS = np.zeros(0, np.uint64)
 
 
-def list_aliases(block: Part, terms: Terms, out: Writer) -> Iterator[Part]:
+def list_aliases(block: Part, terms: Terms, out: PartWriter) -> Iterator[Part]:
     """`block.index` is the number of its first entity."""
     table = block.table("entities")
     others = column(table, "aliases")
@@ -56,7 +56,7 @@ def list_aliases(block: Part, terms: Terms, out: Writer) -> Iterator[Part]:
 
 
 def find_given(
-    partition: Part, redirects: Part, base: Part, claims: list[Part], terms: Terms, out: Writer
+    partition: Part, redirects: Part, base: Part, claims: list[Part], terms: Terms, out: PartWriter
 ) -> Iterator[Part]:
     """The mentions that need no linker, the aliases that they teach, and a count of the words."""
     splits = numbers(partition.table("selection"), "split")
@@ -88,7 +88,7 @@ def teaching(listed: list[Part]) -> list[Part]:
     return [part for part in listed if part.counters.get("anchors", 1)]
 
 
-def sum_words(listed: list[Part], out: Writer) -> Iterator[Part]:
+def sum_words(listed: list[Part], out: PartWriter) -> Iterator[Part]:
     counts = _counts_of([part for part in listed if "words" in part.files])
     bins = np.flatnonzero(counts.any(axis=0))
     yield Part(files=out.table("words", tables.WORD_COUNTS, bins, *counts[:, bins]))
@@ -102,7 +102,7 @@ def _counts_of(parts: list[Part]) -> np.ndarray:
 
 
 def index_aliases(
-    listed: list[Part], words: Part, base: Part, terms: Terms, out: Writer
+    listed: list[Part], words: Part, base: Part, terms: Terms, out: PartWriter
 ) -> Iterator[Part]:
     counts, degrees = _counts_of([words]), np.zeros(base.counters["entities"], np.int64)
     for triples in KnowledgeBase(base).triple_blocks():
@@ -121,7 +121,7 @@ def index_aliases(
     )
 
 
-def survey_links(partition: Part, index: Part, terms: Terms, out: Writer) -> Iterator[Part]:
+def survey_links(partition: Part, index: Part, terms: Terms, out: PartWriter) -> Iterator[Part]:
     """How often the documents that have links do link each alias, and the words around those."""
     table = Aliases.of(*map(index.table, (ALIASES, "sieve", "barred")))
     ambiguous, empty = numbers(index.table("ambiguous"), "entity"), np.zeros(0, np.int64)
@@ -150,7 +150,7 @@ def profile_starts(index: Part) -> Iterable[int]:
 
 
 def profile_entities(
-    first: int, index: Part, base: Part, surveys: list[Part], terms: Terms, out: Writer
+    first: int, index: Part, base: Part, surveys: list[Part], terms: Terms, out: PartWriter
 ) -> Iterator[Part]:
     entities = numbers(index.table("ambiguous"), "entity")[first : first + PROFILED_AT_ONCE]
     contexts, chances = [s.table("contexts") for s in surveys], index.table("chances")
@@ -161,7 +161,12 @@ def profile_entities(
 
 
 def assemble_linker(
-    profiled: list[Part], index: Part, base: Part, surveys: list[Part], terms: Terms, out: Writer
+    profiled: list[Part],
+    index: Part,
+    base: Part,
+    surveys: list[Part],
+    terms: Terms,
+    out: PartWriter,
 ) -> Iterator[Part]:
     files = index.only(ALIASES, "sieve").files | out.text(SETTINGS, terms.dump())
     barred = _barred(index.table(ALIASES), surveys, terms)
@@ -203,7 +208,7 @@ def _anchors(
     return aliases.alias_rows(atoms, ranges, given.entity, ones.astype(np.float32), rules)
 
 
-def _write_rows(found: list[tuple[pa.Table, np.ndarray]], out: Writer) -> dict[str, File]:
+def _write_rows(found: list[tuple[pa.Table, np.ndarray]], out: PartWriter) -> dict[str, File]:
     rows = pa.concat_tables([tables.ALIAS_ROWS.empty_table(), *(rows for rows, _ in found)])
     prefixes = np.unique(np.concatenate([_NO_KEYS, *(keys for _, keys in found)]))
     return out.whole("rows", rows) | out.table("prefixes", tables.PREFIXES, prefixes)

@@ -19,8 +19,8 @@ from ...schemas.errors import TextmillError
 from ...schemas.lazy import resolve
 from ...schemas.sources.knowledge_files import TableFile, list_tables
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Gather, Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import Gather, StageTransform
+from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import column, numbers
 from ..text.linking.atoms import batches
 from ..text.linking.linker import Linker, Terms
@@ -46,7 +46,7 @@ COUNTERS = {
 }
 
 
-class LinkMentions(Stage):
+class LinkMentions(StageTransform):
     """`(documents, entities)` in, then a tagger's checkpoint and a reranker if the settings say so.
 
     Out, one part with the linker, then the mentions that are `linked` in each partition.
@@ -166,7 +166,7 @@ def link_text(
     tagger: Part | None,
     reranker: Part | None,
     match: str,
-    out: Writer,
+    out: PartWriter,
 ) -> Iterator[Part]:
     linker = Linker(files, reranker and resolve(RERANKER, __package__)(reranker))
     find_names = resolve(TAGGER, __package__)(tagger) if tagger else lambda _: None

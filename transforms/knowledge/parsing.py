@@ -14,7 +14,7 @@ from ...schemas.arrow.tables import Split
 from ...schemas.errors import TextmillError
 from ...schemas.sources.knowledge_files import TableFile
 from ...schemas.workspace.artifacts import Part
-from ..engine.store import Writer
+from ..engine.store import PartWriter
 from ..text.kernels.arrays import pc
 from ..text.knowledge.base import KnowledgeBase, keys_of
 from ..text.knowledge.items import Entity, Statement
@@ -25,7 +25,7 @@ BLOCK_ROWS = 100_000
 
 
 def parse_table(
-    task: tuple[int, TableFile], language: str, ends_are_entities: bool, out: Writer
+    task: tuple[int, TableFile], language: str, ends_are_entities: bool, out: PartWriter
 ) -> Iterator[Part]:
     """Blocks of `rows` and `statements`. The last part has the file's counters and notes."""
     (number, file), passed_over, found = task, Counter[str](), 0
@@ -60,7 +60,7 @@ def parse_table(
 
 
 def parse_claims(
-    task: tuple[int, TableFile], base: Part, prefixes: list[str], out: Writer
+    task: tuple[int, TableFile], base: Part, prefixes: list[str], out: PartWriter
 ) -> Iterator[Part]:
     """Blocks of the mentions that the user's linker wrote."""
     (number, file), index = task, 0
@@ -96,5 +96,5 @@ def refuse_bare_ids(ids: pa.Array, base: KnowledgeBase, prefixes: list[str], pat
             )
 
 
-def _write(name: str, schema: pa.Schema, rows: Sequence[Any], out: Writer) -> dict[str, Any]:
+def _write(name: str, schema: pa.Schema, rows: Sequence[Any], out: PartWriter) -> dict[str, Any]:
     return out.table(name, schema, *zip(*rows, strict=True)) if rows else {}

@@ -10,13 +10,13 @@ from apache_beam.pvalue import AsSingleton
 from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Gather, Stage
-from ..engine.store import Writer
+from ..engine.steps import Gather, StageTransform
+from ..engine.store import PartWriter
 from ..text.kernels.arrays import column, numbers
 from ..text.wiki.redirects import follow, targets_of
 
 
-class ResolveMentions(Stage):
+class ResolveMentions(StageTransform):
     """Partitions of documents in. Out, the `mentions` in each one's kept documents."""
 
     name = "mentions"
@@ -33,7 +33,7 @@ class ResolveMentions(Stage):
 class FollowRedirects(beam.PTransform):
     """Parts in. Out, one part with the end of each of their `redirects`."""
 
-    def __init__(self, stage: Stage):
+    def __init__(self, stage: StageTransform):
         super().__init__()
         self.stage = stage
 
@@ -55,13 +55,13 @@ def apart(mentions: Any) -> tuple[Any, Any]:
     return linker, mentions | "Linked" >> beam.Filter(lambda part: "linked" in part.files)
 
 
-def follow_redirects(partitions: list[Part], out: Writer) -> Iterator[Part]:
+def follow_redirects(partitions: list[Part], out: PartWriter) -> Iterator[Part]:
     found = [part.table("redirects") for part in partitions]
     table = pa.concat_tables(found or [tables.REDIRECTS.empty_table()])
     yield Part(files=out.table("redirects", tables.REDIRECTS, *follow(table)))
 
 
-def resolve_links(partition: Part, redirects: Part, out: Writer) -> Iterator[Part]:
+def resolve_links(partition: Part, redirects: Part, out: PartWriter) -> Iterator[Part]:
     links = partition.table("links") if "links" in partition.files else tables.LINKS.empty_table()
     splits = numbers(partition.table("selection"), "split")
     links = links.filter(pa.array(splits[numbers(links, "document")] <= Split.TEST))

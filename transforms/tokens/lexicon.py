@@ -14,12 +14,12 @@ from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
 from ...schemas.config.tokens import Lexicon
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Gather, Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import Gather, StageTransform
+from ..engine.store import PartWriter, Store
 from ..engine.sums import SumCounts, write_counts
 from ..text.kernels.arrays import Ragged, column, numbers, pc
 from ..text.masking.lexicon import LONGEST_NGRAM, t_scores
-from ..text.tokenizers.tokenizer import Tokens
+from ..text.tokenizers.tokenizer import TextTokenizer
 
 SHARES = {2: 2 / 3, 3: 1 / 3}  # of the lexicon, by the number of words
 WORDS_PER_NGRAM, FEWEST, MOST = 5_000, 300, 300_000
@@ -27,7 +27,7 @@ _WORD = regex.compile(r" ?\p{L}[\p{L}\p{M}\p{N} ]*")
 _DIGITS = np.array([18, 12, 6, 0], np.uint32)
 
 
-class MineLexicon(Stage):
+class MineLexicon(StageTransform):
     """`(shards, tokenizer)` in. Out, one part with the `lexicon`."""
 
     name = "lexicon"
@@ -78,20 +78,20 @@ def _words_of(shard: Part) -> tuple[pa.Array, np.ndarray]:
     return spell_ids(Ragged(edges, tokens.values)), left
 
 
-def count_words(shard: Part, out: Writer) -> Iterator[Part]:
+def count_words(shard: Part, out: PartWriter) -> Iterator[Part]:
     words, left = _words_of(shard)
     totals = {f"{order}-grams": (left >= order).sum() for order in (1, *SHARES)}
     yield shard.holding(write_counts(words, np.ones(len(words), np.int64), out), **totals)
 
 
 def choose_words(
-    ranges: list[Part], shards: list[Part], tokenizer: Part, how: Lexicon, out: Writer
+    ranges: list[Part], shards: list[Part], tokenizer: Part, how: Lexicon, out: PartWriter
 ) -> Iterator[Part]:
     """Those that are common enough and start with a letter."""
     often = pc.field("count") >= how.lexicon_min_count
     table = pa.concat_tables(part.table("counts").filter(often) for part in ranges)
     table = table.sort_by([("count", "descending"), ("key", "ascending")])
-    tokens, ids = Tokens.of(tokenizer), read_ids(column(table, "key")).as_lists().to_pylist()
+    tokens, ids = TextTokenizer.of(tokenizer), read_ids(column(table, "key")).as_lists().to_pylist()
     table = table.filter(np.array([bool(_WORD.fullmatch(tokens.spell(i))) for i in ids], bool))
     stop = np.arange(len(table)) < min(how.lexicon_stop, len(table) // 20)
     columns = column(table, "key"), column(table, "count"), stop
@@ -101,7 +101,7 @@ def choose_words(
     yield Part().holding(out.table("words", tables.LEXICON_WORDS, *columns), size=size, **totals)
 
 
-def count_ngrams(shard: Part, chosen: Part, out: Writer) -> Iterator[Part]:
+def count_ngrams(shard: Part, chosen: Part, out: PartWriter) -> Iterator[Part]:
     (words, left), known = _words_of(shard), chosen.table("words")
     ids = np.asarray(pc.index_in(words, column(known, "key")).fill_null(len(known)))
     may_end = np.append(~np.asarray(known["stop"], bool), False)[ids]
@@ -115,7 +115,7 @@ def count_ngrams(shard: Part, chosen: Part, out: Writer) -> Iterator[Part]:
     yield shard.holding(write_counts(keys, np.ones(len(keys), np.int64), out))
 
 
-def score_ngrams(counts: Part, chosen: Part, how: Lexicon, out: Writer) -> Iterator[Part]:
+def score_ngrams(counts: Part, chosen: Part, how: Lexicon, out: PartWriter) -> Iterator[Part]:
     table = counts.table("counts").filter(pc.field("count") >= how.lexicon_min_count)
     keys, known = column(table, "key"), chosen.table("words")
     split = pc.split_pattern(keys, " ")
@@ -132,9 +132,11 @@ def score_ngrams(counts: Part, chosen: Part, how: Lexicon, out: Writer) -> Itera
     yield counts.holding(out.table("lexicon", tables.LEXICON, *columns))
 
 
-def rank_ngrams(ranges: list[Part], chosen: Part, tokenizer: Part, out: Writer) -> Iterator[Part]:
+def rank_ngrams(
+    ranges: list[Part], chosen: Part, tokenizer: Part, out: PartWriter
+) -> Iterator[Part]:
     best = _best(pa.concat_tables(part.table("lexicon") for part in ranges), chosen)
-    texts = [Tokens.of(tokenizer).spell(ids) for ids in best["tokens"].to_pylist()]
+    texts = [TextTokenizer.of(tokenizer).spell(ids) for ids in best["tokens"].to_pylist()]
     columns = (column(best, name) for name in best.column_names[1:])
     files, orders = out.table("lexicon", tables.LEXICON, texts, *columns), numbers(best, "words")
     part = Part().holding(files, bigrams=(orders == 2).sum(), trigrams=(orders == 3).sum())

@@ -17,15 +17,15 @@ from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
 from ...schemas.methods.language import Order
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Gather, Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import Gather, StageTransform
+from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column, numbers, offsets_of
-from ..text.tokenizers.tokenizer import Tokens
+from ..text.tokenizers.tokenizer import TextTokenizer
 
 RANGE_ROWS = 1 << 19
 
 
-class CountHistories(Stage):
+class CountHistories(StageTransform):
     """`(shards, tokenizer)` in. Out, one part of `histories` for each range."""
 
     name = "ngrams"
@@ -48,10 +48,10 @@ class CountHistories(Stage):
 
 
 def _end_of(tokenizer: Part) -> int:
-    return Tokens.of(tokenizer).predicting().id("sep")
+    return TextTokenizer.of(tokenizer).predicting().id("sep")
 
 
-def count_histories(shard: Part, end: int, order: int, out: Writer) -> Iterator[Part]:
+def count_histories(shard: Part, end: int, order: int, out: PartWriter) -> Iterator[Part]:
     table = shard.table("shard")
     documents = Ragged.of(column(table, "tokens"))
     is_training = numbers(table, "split") == Split.TRAIN
@@ -76,7 +76,7 @@ def plan_ranges(parts: list[Part]) -> Iterator[tuple[tuple[int, int], list[Part]
     yield from ((each, parts) for each in pairwise(edges.tolist()))
 
 
-def sum_histories(task: tuple[tuple[int, int], list[Part]], out: Writer) -> Iterator[Part]:
+def sum_histories(task: tuple[tuple[int, int], list[Part]], out: PartWriter) -> Iterator[Part]:
     edges, found = task[0], []
     for table in (part.table("histories") for part in task[1]):
         start, end = np.searchsorted(numbers(table, "back_1"), np.array(edges, np.uint32))

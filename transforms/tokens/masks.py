@@ -20,8 +20,8 @@ from ...schemas.config.settings import Mix
 from ...schemas.config.tokens import Masks
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Gather, Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import Gather, StageTransform
+from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column, numbers, spread_ranges
 from ..text.kernels.random import seeds_of
 from ..text.masking import entities, strategies
@@ -30,12 +30,12 @@ from ..text.masking.mixing import draw_rows, settled
 from ..text.masking.passages import FRAME_TOKENS, Passages, Segments, cut_passages
 from ..text.masking.sentence_pairs import TRIES, draw_pairs
 from ..text.tokenizers.shards import token_frequencies
-from ..text.tokenizers.tokenizer import Tokens
+from ..text.tokenizers.tokenizer import TextTokenizer
 
 BLOCK_TOKENS = 2 << 20
 HELD_OUT_TOKENS = 1 << 16
 POOL_TOKENS = 1 << 19  # of the examples whose names are swapped into a block's
-HIDE = strategies.HIDE | entities.HIDE
+HIDE = strategies.MASKING_STRATEGIES | entities.HIDE
 
 # `validation` has training's kind of masks. `probe` has the same passages and hidden words under
 # every method, so that models can be compared on it.
@@ -59,7 +59,7 @@ class Cut(NamedTuple):
     mentions: str = ""
 
 
-class MaskSpans(Stage):
+class MaskSpans(StageTransform):
     """`(shards, tokenizer)` in, and a lexicon after them if n-grams are to be hidden.
 
     Out, blocks of `train` rows, then `validation` and `probe`.
@@ -99,7 +99,7 @@ def _cut_of(stream: str, how: Masks) -> Cut:
     return Cut(strategies.text_length(how), how.layout == "packed", needs * how.reads_mentions)
 
 
-def cut_shard(shard: Part, cuts: dict[str, Cut], out: Writer) -> Iterator[Part]:
+def cut_shard(shard: Part, cuts: dict[str, Cut], out: PartWriter) -> Iterator[Part]:
     table = shard.table("shard")
     starts, splits = Ragged.of(column(table, "word_starts")), numbers(table, "split")
     files, counters = dict(shard.files), {}
@@ -149,7 +149,7 @@ def by_age(shards: list[Part], replay: Replay, rows: int) -> list[Part]:
     ]
 
 
-def sum_frequencies(shards: list[Part], out: Writer) -> Iterator[Part]:
+def sum_frequencies(shards: list[Part], out: PartWriter) -> Iterator[Part]:
     if not (frequencies := token_frequencies(shards)).any():
         raise TextmillError("The tokenizer finds no tokens in the training text. Check the corpus.")
     yield Part(files=out.table("frequencies", tables.FREQUENCIES, frequencies))
@@ -171,7 +171,7 @@ def plan_blocks(shards: list[Part], masks: Masks, replay: Replay | None) -> Iter
 
 
 def choose_text(
-    block: Block, shards: list[Part], tokens: Tokens, how: Masks, mix: Mix
+    block: Block, shards: list[Part], tokens: TextTokenizer, how: Masks, mix: Mix
 ) -> tuple[Segments, Ragged, np.ndarray]:
     """The block's segments and labels, and the seeds that its masks are drawn from."""
     stream, rows = block.stream, np.arange(block.start, block.end)
@@ -203,9 +203,9 @@ def mask_block(
     lexicon: Part | None,
     how: Masks,
     mix: Mix,
-    out: Writer,
+    out: PartWriter,
 ) -> Iterator[Part]:
-    stream, tokens = block.stream, Tokens.of(tokenizer, how.suiting)
+    stream, tokens = block.stream, TextTokenizer.of(tokenizer, how.suiting)
     ngrams = Ragged.of(column(lexicon.table("lexicon"), "tokens")) if lexicon else None
     corpus, cut = (tokens, token_frequencies([frequencies]), ngrams), _cut_of(stream, how)
 

@@ -12,18 +12,18 @@ from apache_beam.pvalue import AsSingleton
 
 from ...schemas.config.tokens import Tokenizer
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import StageTransform
+from ..engine.store import PartWriter, Store
 from ..engine.sums import SumCounts, write_counts
 from ..text.kernels.arrays import Ragged, column, numbers, pc
 from ..text.tokenizers.added_words import as_piece, is_addable, with_pieces
-from ..text.tokenizers.tokenizer import FILES, Tokens
+from ..text.tokenizers.tokenizer import FILES, TextTokenizer
 from ..text.words.splitter import Splitter, split_words
 
 LEAST_COUNT = 5  # a rarer word's own row would learn less than its pieces know
 
 
-class ImportTokenizer(Stage):
+class ImportTokenizer(StageTransform):
     """`(checkpoint, chunks)` in. Out, one part with `tokenizer.json` and its configuration."""
 
     name = "tokenizer"
@@ -44,11 +44,13 @@ class ImportTokenizer(Stage):
         )
 
 
-def take_tokenizer(checkpoint: Part, _: Writer) -> Iterator[Part]:
-    yield Part().holding(checkpoint.only(*FILES).files, vocabulary=len(Tokens.of(checkpoint)))
+def take_tokenizer(checkpoint: Part, _: PartWriter) -> Iterator[Part]:
+    yield Part().holding(
+        checkpoint.only(*FILES).files, vocabulary=len(TextTokenizer.of(checkpoint))
+    )
 
 
-def count_cased_words(partition: Part, out: Writer) -> Iterator[Part]:
+def count_cased_words(partition: Part, out: PartWriter) -> Iterator[Part]:
     dictionary = partition.table("dictionary")
     chunks = Ragged.of(column(dictionary, "chunk"))
     words, offsets = split_words(chunks, Splitter(segmenter="none"), lowercase=False)
@@ -56,8 +58,8 @@ def count_cased_words(partition: Part, out: Writer) -> Iterator[Part]:
     yield partition.holding(write_counts(words, counts, out))
 
 
-def add_words(ranges: list[Part], checkpoint: Part, most: int, out: Writer) -> Iterator[Part]:
-    tokens, counts = Tokens.of(checkpoint), Counter()
+def add_words(ranges: list[Part], checkpoint: Part, most: int, out: PartWriter) -> Iterator[Part]:
+    tokens, counts = TextTokenizer.of(checkpoint), Counter()
     recurring = (part.table("counts").filter(pc.field("count") >= LEAST_COUNT) for part in ranges)
     for row in pa.concat_tables(recurring).to_pylist():
         if row["key"][0].isalpha() and (piece := as_piece(tokens.tokenizer, row["key"])):

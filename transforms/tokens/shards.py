@@ -11,8 +11,8 @@ from ...schemas.arrow import knowledge_tables, tables
 from ...schemas.arrow.tables import Split
 from ...schemas.config.settings import Splitting
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Join, Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import Join, StageTransform
+from ..engine.store import PartWriter, Store
 from ..knowledge.wiki_links import apart
 from ..text.kernels.arrays import Ragged, column, expand, histogram, numbers, offsets_of, pc
 from ..text.kernels.distinct import hash_strings
@@ -20,13 +20,13 @@ from ..text.knowledge.base import KnowledgeBase
 from ..text.masking.mention_offsets import characters_before, find_tails, place_mentions
 from ..text.tokenizers.bpe import Vocabulary
 from ..text.tokenizers.joins import join_chunks
-from ..text.tokenizers.tokenizer import WORDS, Tokens
+from ..text.tokenizers.tokenizer import WORDS, TextTokenizer
 from ..text.words.chunks import chunks_of
 from ..text.words.scripts import LANGUAGES
 from ..text.words.splitter import Splitter, find_words, word_edges
 
 
-class EncodeShards(Stage):
+class EncodeShards(StageTransform):
     """`(chunks, tokenizer)` in. Out, each partition's `shard` and its token `frequencies`.
 
     Given the output of `LinkMentions` as a third input, each also has its `mentions`.
@@ -55,7 +55,7 @@ class EncodeShards(Stage):
 
 
 def encode_partition(
-    partition: Part, tokenizer: Part, how: Splitter, out: Writer
+    partition: Part, tokenizer: Part, how: Splitter, out: PartWriter
 ) -> Iterator[Part]:
     """Encodes each distinct chunk once, and looks the documents up."""
     dictionary, table = partition.table("dictionary"), partition.table("chunks")
@@ -67,18 +67,21 @@ def encode_partition(
     if "tokens" in tokenizer.files:
         encoded, flags = _encode_ours(tokenizer, chunks, edges)
     else:
-        if joined := join_chunks(Tokens.of(tokenizer), chunks, documents):
+        if joined := join_chunks(TextTokenizer.of(tokenizer), chunks, documents):
             edges = expand(joined.runs, Ragged(chunks.offsets, edges)).values
             chunks, documents = expand(joined.runs, chunks), joined.documents
         encoded, flags = _encode_theirs(tokenizer, chunks, languages, edges)
     starts = Ragged(encoded.offsets, flags)
 
     tokens, starts = expand(documents, encoded), expand(documents, starts)
-    if "tokens" not in tokenizer.files and (kept := Tokens.of(tokenizer).tidy(tokens)) is not None:
+    if (
+        "tokens" not in tokenizer.files
+        and (kept := TextTokenizer.of(tokenizer).tidy(tokens)) is not None
+    ):
         tokens, starts = tokens.where(kept), starts.where(kept)
     columns = tokens.as_lists(), starts.as_lists()
     frequencies = histogram(tokens, splits == Split.TRAIN, tokenizer.counters["vocabulary"])
-    unknown = -1 if "tokens" in tokenizer.files else Tokens.of(tokenizer).id("unk")
+    unknown = -1 if "tokens" in tokenizer.files else TextTokenizer.of(tokenizer).id("unk")
     yield partition.holding(
         out.table("shard", tables.SHARD, column(table, "document"), splits, *columns)
         | out.table("frequencies", tables.FREQUENCIES, frequencies),
@@ -89,9 +92,11 @@ def encode_partition(
     )
 
 
-def place_in_tokens(partition: Part, tokenizer: Part, linker: Part, out: Writer) -> Iterator[Part]:
+def place_in_tokens(
+    partition: Part, tokenizer: Part, linker: Part, out: PartWriter
+) -> Iterator[Part]:
     """A mention is left out if it has no token of its own, or one that holds other letters too."""
-    tokens, (chunks, languages) = Tokens.of(tokenizer), chunks_of(partition)
+    tokens, (chunks, languages) = TextTokenizer.of(tokenizer), chunks_of(partition)
     documents = Ragged.of(column(partition.table("chunks"), "chunks"))
     if "tokens" not in tokenizer.files and (joined := join_chunks(tokens, chunks, documents)):
         chunks, documents = expand(joined.runs, chunks), joined.documents
@@ -128,7 +133,7 @@ def _token_spans(
 ) -> tuple[Ragged, np.ndarray, np.ndarray]:
     """Each chunk's tokens, and the characters of it where they start and end."""
     if "tokens" not in tokenizer.files:
-        encoded, spans = _encode_chunks(Tokens.of(tokenizer), chunks, languages)
+        encoded, spans = _encode_chunks(TextTokenizer.of(tokenizer), chunks, languages)
         return encoded, spans[:, 0], spans[:, 1]
     vocabulary, characters = Vocabulary.of(tokenizer.table("tokens")), characters_before(chunks)
     encoded = vocabulary.encode(chunks)
@@ -138,7 +143,7 @@ def _token_spans(
 
 
 def _encode_chunks(
-    tokens: Tokens, chunks: Ragged, languages: np.ndarray | None
+    tokens: TextTokenizer, chunks: Ragged, languages: np.ndarray | None
 ) -> tuple[Ragged, np.ndarray]:
     """A tokenizer of words would take each chunk for a document, and tell its language from it."""
     texts, words = chunks.as_strings(), tokens.config.get(WORDS)
@@ -170,7 +175,7 @@ def _encode_theirs(
     tokenizer: Part, chunks: Ragged, languages: np.ndarray | None, edges: np.ndarray
 ) -> tuple[Ragged, np.ndarray]:
     """Their tokens may skip characters, such as spaces, or share one."""
-    encoded, spans = _encode_chunks(Tokens.of(tokenizer), chunks, languages)
+    encoded, spans = _encode_chunks(TextTokenizer.of(tokenizer), chunks, languages)
     characters = np.flatnonzero(chunks.values & 0xC0 != 0x80)
     firsts = np.searchsorted(characters, chunks.offsets[:-1]).repeat(encoded.lengths)
     starts, ends = spans.T + firsts

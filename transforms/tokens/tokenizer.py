@@ -11,8 +11,8 @@ from ...schemas.arrow import tables
 from ...schemas.config.settings import Normalization
 from ...schemas.config.tokens import Tokenizer
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import StageTransform
+from ..engine.store import PartWriter, Store
 from ..engine.sums import SumCounts, write_counts
 from ..text.kernels.arrays import Ragged, column, numbers
 from ..text.kernels.distinct import hash_strings
@@ -23,7 +23,7 @@ from ..text.tokenizers.pretokenizer import cut_pieces
 USUAL_SIZE = 30_000
 
 
-class TrainTokenizer(Stage):
+class TrainTokenizer(StageTransform):
     """Partitions of chunks in, one part with `tokenizer.json` and the table of `tokens` out."""
 
     name = "tokenizer"
@@ -43,7 +43,7 @@ class TrainTokenizer(Stage):
         )
 
 
-def count_pieces(partition: Part, out: Writer) -> Iterator[Part]:
+def count_pieces(partition: Part, out: PartWriter) -> Iterator[Part]:
     dictionary = partition.table("dictionary")
     pieces, offsets = cut_pieces(Ragged.of(column(dictionary, "chunk")))
     counts = np.repeat(numbers(dictionary, "count"), np.diff(offsets))
@@ -74,7 +74,7 @@ def sample_pieces(ranges: list[Part], most_bytes: int) -> tuple[pa.Array, np.nda
 
 
 def learn_vocabulary(
-    ranges: list[Part], size: int, sample: int, normalize: str, out: Writer
+    ranges: list[Part], size: int, sample: int, normalize: str, out: PartWriter
 ) -> Iterator[Part]:
     pieces, counts, threshold = sample_pieces(ranges, sample)
     vocabulary = Vocabulary.from_merges(learn_merges(Ragged.of(pieces), counts, size - FIRST_MERGE))

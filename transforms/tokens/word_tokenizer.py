@@ -7,8 +7,8 @@ import apache_beam as beam
 
 from ...schemas.config.settings import Normalization, Words
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import StageTransform
+from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import pc
 from ..text.tokenizers.tokenizer import FILES
 from ..text.tokenizers.word_tokens import UNKNOWN, word_tokenizer
@@ -16,7 +16,7 @@ from ..text.words.lines import UNKNOWN_WORD, spellings_of
 from ..text.words.splitter import Splitter
 
 
-class ListWords(Stage):
+class ListWords(StageTransform):
     """The output of `CountWords` in. Out, one part with `tokenizer.json` and its configuration."""
 
     name = "tokenizer"
@@ -35,7 +35,7 @@ class ListWords(Stage):
 
 
 def list_words(
-    vocabulary: Part, how: Splitter, lowercase: bool, normalize: str, out: Writer
+    vocabulary: Part, how: Splitter, lowercase: bool, normalize: str, out: PartWriter
 ) -> Iterator[Part]:
     words = spellings_of(vocabulary)
     tokenizer, config = word_tokenizer(words, how, lowercase, normalize)

@@ -13,8 +13,8 @@ from ...schemas.config.refresh import Kept
 from ...schemas.config.settings import Cooccurrence, Mix
 from ...schemas.workspace.artifacts import Part
 from ...schemas.workspace.compaction import layers_of
-from ..engine.steps import Gather, Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import Gather, StageTransform
+from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column
 from ..text.masking.mixing import scales_of
 from ..text.words.cooccurrence import (
@@ -33,7 +33,7 @@ SMALL_LAYER_WORDS = 1 << 18
 WHOLE_SCALE = 1024  # a source's weight is rounded to so many parts
 
 
-class CountCooccurrences(Stage):
+class CountCooccurrences(StageTransform):
     """Lines in, one part of `cooccurrence` rows for each range of words out.
 
     Within a generation, later batches are counted into layers of their own, whose sum is the
@@ -89,7 +89,7 @@ def _length(partition: Part) -> int:
     return partition.files["ids"].size // 4
 
 
-def join_group(group: Group, window: int, out: Writer) -> Iterator[Part]:
+def join_group(group: Group, window: int, out: PartWriter) -> Iterator[Part]:
     """The group's ids, once for each range of rows.
 
     Words outside the vocabulary go before distances are taken, as in the code of GloVe's authors.
@@ -106,7 +106,7 @@ def join_group(group: Group, window: int, out: Writer) -> Iterator[Part]:
         yield group.place.holding(files, start=start, end=end, scale=group.scale)
 
 
-def count_range(group: Part, settings: Cooccurrence, out: Writer) -> Iterator[Part]:
+def count_range(group: Part, settings: Cooccurrence, out: PartWriter) -> Iterator[Part]:
     start, end, scale = (group.counters[name] for name in ("start", "end", "scale"))
     by_distance, unit = weights_of(settings)
     sides = 2 if settings.sides == "apart" else 1
@@ -116,7 +116,7 @@ def count_range(group: Part, settings: Cooccurrence, out: Writer) -> Iterator[Pa
     yield replace(group, files=part.files, counters=part.counters | {"start": start, "end": end})
 
 
-def plan_sums(counts: list[Part], _: Writer) -> Iterator[Part]:
+def plan_sums(counts: list[Part], _: PartWriter) -> Iterator[Part]:
     """The ranges of a layer, each with the counts that reach it. A single group's serve as is."""
     edges = spans = [(part.counters["start"], part.counters["end"]) for part in counts]
     if sum(start == 0 for start, _ in spans) > 1:
@@ -132,7 +132,7 @@ def plan_sums(counts: list[Part], _: Writer) -> Iterator[Part]:
         yield Part(counts[0].batch, index=start).holding(files, end=end, **known)
 
 
-def sum_range(rows: Part, out: Writer) -> Iterator[Part]:
+def sum_range(rows: Part, out: PartWriter) -> Iterator[Part]:
     if "cells" in rows.counters:
         total = Part().holding({"cooccurrence": rows.files["0"]}, cells=rows.counters["cells"])
     else:
@@ -144,7 +144,7 @@ def sum_range(rows: Part, out: Writer) -> Iterator[Part]:
     yield rows.holding(total.files, **{name: total.counters["cells"]})
 
 
-def _write(rows: Rows, schema: pa.Schema, out: Writer) -> Part:
+def _write(rows: Rows, schema: pa.Schema, out: PartWriter) -> Part:
     contexts, weights = (Ragged(rows.offsets, v).as_lists() for v in (rows.contexts, rows.weights))
     files = out.table("cooccurrence", schema, rows.words, contexts, weights)
     return Part(index=rows.start).holding(files, cells=rows.cells)

@@ -13,8 +13,8 @@ from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
 from ...schemas.config.settings import Words
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import StageTransform
+from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column, expand, numbers, pc
 from ..text.words.chunks import chunks_of
 from ..text.words.lines import END, GAP, UNKNOWN_WORD, spellings_of
@@ -22,7 +22,7 @@ from ..text.words.splitter import LINE_END, Splitter, split_words
 from ..text.words.word_lists import stop_words
 
 
-class EncodeLines(Stage):
+class EncodeLines(StageTransform):
     """`(chunks, words)` in. Out, each partition's `ids` and `starts`, beside the `words`."""
 
     name = "lines"
@@ -56,7 +56,7 @@ def look_up_words(
     how: Splitter,
     lowercase: bool,
     stop: list[str] | None,
-    out: Writer,
+    out: PartWriter,
 ) -> Iterator[Part]:
     """Given `stop` words, only those leave gaps, and the rare ones become the unknown word."""
     chunks, languages = chunks_of(partition)
@@ -77,7 +77,7 @@ def look_up_words(
 
 
 def write_lines(
-    partition: Part, ids: np.ndarray, starts: np.ndarray, unknown: int, out: Writer
+    partition: Part, ids: np.ndarray, starts: np.ndarray, unknown: int, out: PartWriter
 ) -> Part:
     files = out.table("ids", tables.WORD_IDS, ids) | out.table("starts", tables.STARTS, starts)
     words, gaps = (int(np.count_nonzero(found)) for found in (ids >= 0, ids == GAP))

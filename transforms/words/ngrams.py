@@ -10,14 +10,14 @@ import pyarrow as pa
 from ...schemas.arrow import tables
 from ...schemas.config.settings import Ngrams
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import StageTransform
+from ..engine.store import PartWriter, Store
 from ..engine.sums import SumCounts, write_counts
 from ..text.kernels.arrays import column, pc
 from ..text.words.lines import UNKNOWN_WORD, ids_of, spellings_of
 
 
-class CountNgrams(Stage):
+class CountNgrams(StageTransform):
     """Lines in. Out, one part of `ngrams` for each range of their hashes."""
 
     name = "ngrams"
@@ -39,7 +39,7 @@ class CountNgrams(Stage):
         )
 
 
-def count_ngrams(task: tuple[Part, int], out: Writer) -> Iterator[Part]:
+def count_ngrams(task: tuple[Part, int], out: PartWriter) -> Iterator[Part]:
     """None crosses a line end, or a word that is not in the vocabulary."""
     partition, order = task
     ids, words = ids_of(partition), spellings_of(partition)
@@ -51,7 +51,7 @@ def count_ngrams(task: tuple[Part, int], out: Writer) -> Iterator[Part]:
     yield partition.holding(write_counts(ngrams, np.ones(len(ngrams), np.int64), out))
 
 
-def keep_common(counts: Part, min_count: int, out: Writer) -> Iterator[Part]:
+def keep_common(counts: Part, min_count: int, out: PartWriter) -> Iterator[Part]:
     table = counts.table("counts")
     kept = table.filter(pc.greater_equal(table["count"], min_count))
     kept = kept.sort_by([("count", "descending"), ("key", "ascending")])

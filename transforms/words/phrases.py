@@ -12,8 +12,8 @@ from ...schemas.arrow import tables
 from ...schemas.config.refresh import Kept
 from ...schemas.config.settings import Ngrams, Words
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Gather, Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import Gather, StageTransform
+from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column, numbers, pc
 from ..text.words.lines import END, GAP, UNKNOWN_WORD, ids_of, spellings_of, vocabulary_of
 from ..text.words.phrases import join_phrases, score_ngrams
@@ -21,7 +21,7 @@ from .lines import beside, write_lines
 from .vocabulary import ranked, recounted, unknown_to, write_words
 
 
-class JoinPhrases(Stage):
+class JoinPhrases(StageTransform):
     """`(lines, ngrams)` in, and lines out, with a vocabulary that has the phrases too."""
 
     name = "phrases"
@@ -62,7 +62,7 @@ class JoinPhrases(Stage):
 
 
 def choose_phrases(
-    ranges: list[Part], vocabulary: Part, score: float, least: int, out: Writer
+    ranges: list[Part], vocabulary: Part, score: float, least: int, out: PartWriter
 ) -> Iterator[Part]:
     """Each as the ids of its words."""
     ngrams = pa.concat_tables(part.table("ngrams") for part in ranges)
@@ -73,7 +73,7 @@ def choose_phrases(
     yield Part(files=out.table("chosen", tables.PHRASES, phrases, range(len(phrases))))
 
 
-def number_phrases(chosen: Part, vocabulary: Part, out: Writer) -> Iterator[Part]:
+def number_phrases(chosen: Part, vocabulary: Part, out: PartWriter) -> Iterator[Part]:
     """The `units` are the words and then the phrases. A phrase may be spelled like a word."""
     words = spellings_of(vocabulary).to_pylist()
     phrases, ids = chosen.table("chosen")["words"].to_pylist(), {w: n for n, w in enumerate(words)}
@@ -87,7 +87,7 @@ def _joined(partition: Part, phrases: Part) -> np.ndarray:
     return join_phrases(ids_of(partition), Ragged.of(column(table, "words")), numbers(table, "id"))
 
 
-def count_joined(partition: Part, phrases: Part, out: Writer) -> Iterator[Part]:
+def count_joined(partition: Part, phrases: Part, out: PartWriter) -> Iterator[Part]:
     counts = np.bincount(
         _joined(partition, phrases) - GAP, minlength=len(phrases.table("units")) + 2
     )
@@ -95,7 +95,7 @@ def count_joined(partition: Part, phrases: Part, out: Writer) -> Iterator[Part]:
 
 
 def rank_joined(
-    partitions: list[Part], phrases: Part, kept: Kept | None, out: Writer
+    partitions: list[Part], phrases: Part, kept: Kept | None, out: PartWriter
 ) -> Iterator[Part]:
     """A word that stands only in phrases gets no id."""
     counts: Any = sum(numbers(part.table("frequencies"), "count") for part in partitions)
@@ -109,7 +109,7 @@ def rank_joined(
     yield Part(files=write_words(words, counts, out))
 
 
-def join_lines(partition: Part, phrases: Part, vocabulary: Part, out: Writer) -> Iterator[Part]:
+def join_lines(partition: Part, phrases: Part, vocabulary: Part, out: PartWriter) -> Iterator[Part]:
     units = column(phrases.table("units"), "word")
     new = np.asarray(pc.index_in(units, words := spellings_of(vocabulary)).fill_null(GAP))
     ids = np.append(new, np.array([GAP, END], np.int32))[_joined(partition, phrases)]

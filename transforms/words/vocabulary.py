@@ -12,8 +12,8 @@ from ...schemas.config.refresh import Kept
 from ...schemas.config.settings import Words
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import File, Part
-from ..engine.steps import Stage
-from ..engine.store import Store, Writer
+from ..engine.steps import StageTransform
+from ..engine.store import PartWriter, Store
 from ..engine.sums import SumCounts, write_counts
 from ..text.kernels.arrays import column, numbers, pc
 from ..text.words.chunks import chunks_of
@@ -26,7 +26,7 @@ FEWEST_WORDS = 100
 WORDS_SHOWN = 8
 
 
-class CountWords(Stage):
+class CountWords(StageTransform):
     """Partitions of chunks in, one part with the sorted `words` out."""
 
     name = "words"
@@ -46,7 +46,7 @@ class CountWords(Stage):
         )
 
 
-def count_words(partition: Part, how: Splitter, lowercase: bool, out: Writer) -> Iterator[Part]:
+def count_words(partition: Part, how: Splitter, lowercase: bool, out: PartWriter) -> Iterator[Part]:
     dictionary = partition.table("dictionary")
     chunks, languages = chunks_of(partition)
     words, offsets = split_words(chunks, how, lowercase, languages)
@@ -61,7 +61,7 @@ def rank_words(
     stop: list[str],
     unknown: bool,
     kept: Kept | None,
-    out: Writer,
+    out: PartWriter,
 ) -> Iterator[Part]:
     def at_least(count: int) -> pa.Table:
         found = (part.table("counts") for part in ranges)
@@ -129,6 +129,6 @@ def recounted(kept: Kept, found: Iterable[pa.Table]) -> tuple[pa.Array, np.ndarr
     return words, counts[:-1]
 
 
-def write_words(words: pa.Array, counts: np.ndarray, out: Writer) -> dict[str, File]:
+def write_words(words: pa.Array, counts: np.ndarray, out: PartWriter) -> dict[str, File]:
     files = out.table("words", tables.WORDS, words, counts)
     return files | out.table("spellings", tables.SPELLINGS, words)

@@ -9,7 +9,7 @@ from scipy.special import log_softmax
 
 from helpers import tokens_of
 from textmill.schemas.errors import TextmillError
-from textmill.schemas.methods.language import Decoding
+from textmill.schemas.methods.language import DecodingSettings
 from textmill.trainers.language.decoding import repeats, shaped, spelled, write
 
 CHANCES = np.array([0.15, 0.5, 0.05, 0.3])
@@ -35,12 +35,12 @@ def chain_of(seed):
     ],
 )
 def test_what_is_sampled_from(how, expected):
-    assert shaped(np.log(CHANCES), Decoding(**how)) == pytest.approx(expected)
+    assert shaped(np.log(CHANCES), DecodingSettings(**how)) == pytest.approx(expected)
 
 
 def test_samples_follow_the_probabilities_and_the_seed():
     def sample(seed):
-        how = Decoding(temperature=1, seed=seed, max_tokens=4000)
+        how = DecodingSettings(temperature=1, seed=seed, max_tokens=4000)
         return [*write(lambda *_: np.log(CHANCES)[None], [0], how, -1)]
 
     counts = Counter(sample(1))
@@ -54,7 +54,10 @@ def test_top_1_and_no_temperature_are_greedy(seed):
     _, read = chain_of(seed)
     ways = ({}, {"top_k": 1}, {"temperature": 0}, {"top_p": 1e-6})
 
-    assert len({tuple(write(read, [1], Decoding(max_tokens=6, **how), 0)) for how in ways}) == 1
+    assert (
+        len({tuple(write(read, [1], DecodingSettings(max_tokens=6, **how), 0)) for how in ways})
+        == 1
+    )
 
 
 @given(st.integers(0, 999), st.sampled_from([0, 1, 2]))
@@ -65,7 +68,9 @@ def test_a_wide_beam_finds_the_best_text(seed, penalty):
     def score(text):
         return table[[1, *text[:-1]], text].sum() / len(text) ** penalty
 
-    found = [*write(read, [1], Decoding(max_tokens=4, beams=200, length_penalty=penalty), 0)]
+    found = [
+        *write(read, [1], DecodingSettings(max_tokens=4, beams=200, length_penalty=penalty), 0)
+    ]
 
     best = max(map(score, [*texts, *product((1, 2, 3), repeat=4)]))
     assert score([*found, 0][:4]) == pytest.approx(best)
@@ -92,4 +97,4 @@ def test_no_piece_of_a_stream_ends_amid_a_character(built):
 )
 def test_bad_settings_are_named(how, message):
     with pytest.raises(TextmillError, match=message):
-        Decoding.checked(how)
+        DecodingSettings.checked(how)

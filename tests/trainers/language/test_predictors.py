@@ -17,15 +17,15 @@ from textmill.trainers.language.unlikelihood import earlier_tokens, in_repeats
 from textmill.trainers.language.windows import windows
 from textmill.trainers.neural.batches import Batch, Layout, Targets
 from textmill.trainers.neural.optimiser import Optimiser, orthogonalised
-from textmill.trainers.neural.transformer.model_config import Shape
+from textmill.trainers.neural.transformer.model_config import ModelConfig
 
 SMALL = {"width": 12, "hidden": 20, "dropout": 0, "length": 16}
 KINDS = {
-    "window": (language.WindowModel, SMALL),
-    "rnn": (language.Rnn, SMALL | {"tied": False}),
-    "lstm": (language.Lstm, SMALL | {"cutoffs": [10, 30]}),
-    "gpt": (language.Gpt, {"length": 16}),
-    "modern": (language.Gpt, {"length": 16, "preset": "modern"}),
+    "window": (language.WindowModelSettings, SMALL),
+    "rnn": (language.RnnSettings, SMALL | {"tied": False}),
+    "lstm": (language.LstmSettings, SMALL | {"cutoffs": [10, 30]}),
+    "gpt": (language.GptSettings, {"length": 16}),
+    "modern": (language.GptSettings, {"length": 16, "preset": "modern"}),
 }
 IDS = np.random.default_rng(0).integers(1, 50, (3, 14))
 
@@ -34,7 +34,7 @@ def network_of(name, make=plain_network, **keys):
     kind, usual = KINDS[name]
     torch.manual_seed(0)
     settings = kind(**usual | keys)
-    (network := make(Shape.new(settings, 50), 0, settings)).initialise()
+    (network := make(ModelConfig.new(settings, 50), 0, settings)).initialise()
     for weight in network.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
     return network.eval()
@@ -189,7 +189,7 @@ def test_scheduled_sampling_feeds_its_share_of_true_tokens(schedule):
 
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="the peer came with torch 2.9")
 def test_muon_is_torchs():
-    settings = language.Gpt(preset="modern", length=16, weight_decay=0.1)
+    settings = language.GptSettings(preset="modern", length=16, weight_decay=0.1)
     network = network_of("modern")
     weights = dict(network.named_parameters())
     theirs = nn.Parameter((ours := weights["encoder.blocks.0.up.weight"]).detach().clone())

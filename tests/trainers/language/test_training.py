@@ -20,7 +20,7 @@ from helpers import (
     topic_gap,
 )
 from textmill.schemas.errors import TextmillError
-from textmill.schemas.methods.language import Lstm
+from textmill.schemas.methods.language import LstmSettings
 from textmill.trainers import load
 from textmill.trainers.language.knn import mixed, votes_of
 from textmill.trainers.language.sequences import Sequences
@@ -95,7 +95,7 @@ def test_a_words_contextual_vector_depends_on_both_sides(trained):
 
 
 def test_a_pass_predicts_each_token_and_each_end_once_in_order(trained):
-    recipe, settings = trained[0], Lstm(**MODELS["lstm"] | {"batch": 1})
+    recipe, settings = trained[0], LstmSettings(**MODELS["lstm"] | {"batch": 1})
     inputs = {"masks": manifest(recipe, "masks@lstm"), "shards": manifest(recipe, "shards")}
     tokens = SimpleNamespace(start=0, id={"sep": 0}.get)
     stream = Sequences(SimpleNamespace(inputs=inputs, settings=settings), "train", tokens, True)

@@ -21,9 +21,9 @@ from ....transforms.text.kernels.arrays import Ragged
 from ....transforms.text.knowledge.base import KnowledgeBase
 from ....transforms.text.linking.linker import Reranker
 from ....transforms.text.linking.spans import Spans
-from ....transforms.text.tokenizers.tokenizer import Tokens
+from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...encoders.pretraining import pretrain
-from ...hub.checkpoint import Checkpoint
+from ...hub.checkpoint import PretrainedCheckpoint
 from ...hub.text_only import reserve_for_textmill
 from ...job import Job
 from ...neural import noise
@@ -32,7 +32,7 @@ from ...neural.devices import send
 from ...neural.objective import Objective, summed_loss
 from ...neural.transformer.attention import HIDDEN
 from ...neural.transformer.model import Transformer
-from ...neural.transformer.model_config import Shape
+from ...neural.transformer.model_config import ModelConfig
 from ..in_batch_negatives import chance_loss, rivals_of
 from .entity_table import FILE, EntityTable
 from .model import write_entities
@@ -44,12 +44,12 @@ CHARACTERS_PER_TOKEN = 8  # at most, for all that matters: no more text is token
 def first_states(encoder: Transformer, layout: Layout) -> Tensor:
     """Scaled, so that the product of two starts out as a modest logit."""
     firsts = layout.real & (np.arange(layout.ids.shape[1]) == 0)
-    return encoder(layout, firsts) / encoder.shape.width**0.25
+    return encoder(layout, firsts) / encoder.model_config.width**0.25
 
 
 @torch.no_grad()
 def encode_rows(encoder: Transformer, rows: Sequence[list[int]]) -> np.ndarray:
-    vectors = np.empty((len(rows), encoder.shape.width), np.float32)
+    vectors = np.empty((len(rows), encoder.model_config.width), np.float32)
     order = np.argsort([len(row) for row in rows], kind="stable")
     for some in np.split(order, range(AT_ONCE, len(order), AT_ONCE)) if len(rows) else ():
         layout = Layout.of([rows[number] for number in some])
@@ -59,7 +59,11 @@ def encode_rows(encoder: Transformer, rows: Sequence[list[int]]) -> np.ndarray:
 
 class BiEncoder(Objective):
     def __init__(
-        self, shape: Shape, tokens: Tokens, base: KnowledgeBase, how: knowledge_models.Blink
+        self,
+        shape: ModelConfig,
+        tokens: TextTokenizer,
+        base: KnowledgeBase,
+        how: knowledge_models.BlinkSettings,
     ):
         super().__init__()
         self.encoder, self.describer = Transformer(shape), Transformer(shape)
@@ -152,8 +156,11 @@ def _opened(files: tuple[tuple[str, File], ...]) -> Reranker:
 
 
 def read_reranker(files: Mapping[str, Path]) -> Reranker:
-    checkpoint, table = Checkpoint.read(files, "blink"), EntityTable(files[FILE])
-    encoder, tokens = Transformer(checkpoint.shape).eval(), Tokens.open(files).suited(False)
+    checkpoint, table = PretrainedCheckpoint.read(files, "blink"), EntityTable(files[FILE])
+    encoder, tokens = (
+        Transformer(checkpoint.model_config).eval(),
+        TextTokenizer.open(files).suited(False),
+    )
     encoder.load_state_dict({n: checkpoint.weights[f"encoder.{n}"] for n in encoder.state_dict()})
     (cls, sep, _), mask = tokens.frame, tokens.id("mask")
     room = read_json(files["model.json"])["length"] - 4

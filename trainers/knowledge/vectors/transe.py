@@ -13,12 +13,12 @@ from torch import Tensor
 from ....schemas.arrow.tables import Split
 from ....schemas.errors import TextmillError
 from ....schemas.memory import memory_here, reusing_memory
-from ....schemas.methods.knowledge import TransE
+from ....schemas.methods.knowledge import TransESettings
 from ....schemas.storage.paths import to_fill
 from ....transforms.text.knowledge.base import KnowledgeBase
 from ...checkpoints import Checkpoints
 from ...job import Job
-from ...metrics_log import History, Journal
+from ...metrics_log import History, MetricsLog
 from ...neural.devices import choose_device, seed_on
 from ...tensors import write_tensors
 from ...vectors.publishing import STATE, keep_state
@@ -86,7 +86,9 @@ def margin_loss(
 
 
 class Translations:
-    def __init__(self, entities: int, relations: int, settings: TransE, device: torch.device):
+    def __init__(
+        self, entities: int, relations: int, settings: TransESettings, device: torch.device
+    ):
         bound = 6 / math.sqrt(settings.dim)
         starts = (
             torch.empty(n, settings.dim).uniform_(-bound, bound) for n in (entities, relations)
@@ -163,7 +165,7 @@ def train(job: Job) -> None:
 
 
 def _fit(job: Job, base: KnowledgeBase, triples: np.ndarray) -> tuple[Translations, History]:
-    settings: TransE = job.settings
+    settings: TransESettings = job.settings
     device, steps = choose_device(job.compute, 1), math.ceil(len(triples) / settings.batch)
     epochs = settings.epochs or max(EPOCHS, math.ceil(FEWEST_STEPS / steps)) // (
         3 if job.last else 1
@@ -180,7 +182,7 @@ def _fit(job: Job, base: KnowledgeBase, triples: np.ndarray) -> tuple[Translatio
     def arrays() -> dict[str, np.ndarray]:
         return {name: tensor.cpu().numpy() for name, tensor in model.arrays().items()}
 
-    with reusing_memory(), Journal(job, epochs, "epochs", history) as journal:
+    with reusing_memory(), MetricsLog(job, epochs, "epochs", history) as journal:
         for epoch in range(done + 1, epochs + 1):
             seed_on(device, job.seed, epoch)
             batches = torch.randperm(len(triples)).tensor_split(steps)

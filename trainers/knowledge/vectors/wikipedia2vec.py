@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....schemas.errors import TextmillError
-from ....schemas.methods.knowledge import Wikipedia2Vec
+from ....schemas.methods.knowledge import Wikipedia2VecSettings
 from ....schemas.storage.paths import to_fill
 from ....transforms.text.kernels.arrays import Ragged, column, numbers
 from ....transforms.text.kernels.jit import kernel
@@ -35,7 +35,7 @@ class Anchors(NamedTuple):
 
 
 def train(job: Job) -> None:
-    settings: Wikipedia2Vec = job.settings
+    settings: Wikipedia2VecSettings = job.settings
     text, base = Text.of(job), KnowledgeBase(job.inputs["entities"].parts[0])
     parts = job.inputs["anchors"].parts
     anchors = [
@@ -75,7 +75,7 @@ def train(job: Job) -> None:
             pairs = _pairs_of(own, some.start, some.stop, rows, chances, settings.window, seed)
             train_pairs(pairs, net, net.noise, 0, turn.rate, seed + 1)
 
-        numbered = [*enumerate(tasks(turn))][job.team.rank :: job.team.size]
+        numbered = [*enumerate(tasks(turn))][job.process_group.rank :: job.process_group.size]
         with ThreadPoolExecutor(job.threads) as pool:
             list(pool.map(lambda each: learn(*each), numbered))
 
@@ -83,7 +83,7 @@ def train(job: Job) -> None:
     vectors = net.inputs[:, : settings.dim]
     job.require_finite(float(vectors.sum()), "at the end")
     keep_network(job, net, kept)
-    if job.team.leads:
+    if job.process_group.is_rank_zero:
         with to_fill(job.out) as out:
             write_entities(out, base, kept, counts[kept], vectors, text.words)
         job.finish({"loss": history[-1]["train/loss"], "entities": len(kept)}, history)

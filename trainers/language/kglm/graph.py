@@ -11,7 +11,7 @@ import xxhash
 from safetensors import safe_open
 
 from ....transforms.text.knowledge.base import KnowledgeBase
-from ....transforms.text.tokenizers.tokenizer import Tokens
+from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...tensors import write_tensors
 
 FILE = "facts.graph"  # safetensors, under a name that no reader of weights takes for its own
@@ -84,7 +84,7 @@ class Copies(NamedTuple):
 
 
 class Names:
-    def __init__(self, base: KnowledgeBase, tokens: Tokens):
+    def __init__(self, base: KnowledgeBase, tokens: TextTokenizer):
         self._base, self._tokens = base, tokens
         self.after, self._of = lru_cache(1 << 18)(self._after), lru_cache(1 << 18)(self._spellings)
 

@@ -14,7 +14,7 @@ from ....schemas.storage.atomic import read_json
 from ....transforms.text.kernels.arrays import numbers
 from ....transforms.text.knowledge.base import KnowledgeBase
 from ....transforms.text.linking.linker import Linker
-from ....transforms.text.tokenizers.tokenizer import Tokens
+from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...job import Job
 from ...knowledge.bundling import carried_part
 from ...knowledge.vectors import entity_table
@@ -34,14 +34,16 @@ from .network import Grounded, Knowledge
 class GraphModel(NeuralModel):
     linker: Linker
 
-    def __init__(self, network: Any, tokens: Tokens, samples: int):
+    def __init__(self, network: Any, tokens: TextTokenizer, samples: int):
         super().__init__(network, tokens)
         self.samples = samples
 
     @classmethod
     def of(cls, files: Mapping[str, Path]) -> Self:
         about, table = read_json(files["model.json"]), EntityTable(files[entity_table.FILE])
-        names = Names(KnowledgeBase(carried_part(files)).opened(), Tokens.open(files).predicting())
+        names = Names(
+            KnowledgeBase(carried_part(files)).opened(), TextTokenizer.open(files).predicting()
+        )
         knowledge = Knowledge(
             table, Graph.read(files[graph.FILE], table.has), names, about["reach"]
         )

@@ -13,7 +13,7 @@ from ...knowledge.vectors.entity_table import EntityTable
 from ...neural.batches import Batch, Layout, Mentions
 from ...neural.devices import send
 from ...neural.transformer.attention import HIDDEN
-from ...neural.transformer.model_config import Shape
+from ...neural.transformer.model_config import ModelConfig
 from ..networks.recurrent import Recurrent
 from .graph import CODE_WIDTH, MOST_COPIED, Graph, Names
 
@@ -64,7 +64,7 @@ class Grounded(Recurrent):
     vectors: Tensor
     codes: Tensor
 
-    def __init__(self, knowledge: Knowledge, shape: Shape, end: int, settings: Any = None):
+    def __init__(self, knowledge: Knowledge, shape: ModelConfig, end: int, settings: Any = None):
         super().__init__(shape, end, settings)
         self.knowledge, table = knowledge, knowledge.table
         self.choices = Choices(shape.width, table.width)

@@ -10,13 +10,13 @@ from torch import Tensor
 
 from ...job import Job
 from ...neural.batches import Batch, Layout
-from ...neural.transformer.model_config import Shape
+from ...neural.transformer.model_config import ModelConfig
 from ..neural import NeuralModel, read_predictor, teach
 from .recurrent import Recurrent, Tower
 
 
 class BiLm(Recurrent):
-    def __init__(self, shape: Shape, end: int, settings: Any = None):
+    def __init__(self, shape: ModelConfig, end: int, settings: Any = None):
         super().__init__(shape, end, settings)
         self.reverse = Tower(shape, getattr(settings, "weight_drop", 0))
         self.terms["previous"] = 1.0

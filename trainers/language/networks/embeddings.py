@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from ....transforms.text.tokenizers.tokenizer import Tokens
+from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...vectors.formats.import_export import open_file
 
 
 @torch.no_grad()
-def start_from_vectors(table: nn.Embedding, tokens: Tokens, files: Mapping[str, Path]) -> int:
+def start_from_vectors(
+    table: nn.Embedding, tokens: TextTokenizer, files: Mapping[str, Path]
+) -> int:
     """Gives how many tokens had one. Vectors are centred, and each as long as a random row.
 
     Wider ones keep their principal components. Narrower ones leave the rest of a row random.

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from ...neural.batches import Layout
-from ...neural.transformer.blocks import Past
+from ...neural.transformer.blocks import LayerCache
 from ...neural.transformer.initialisation import initialise_plainly
 from ...neural.transformer.model import Transformer
-from ...neural.transformer.model_config import Shape
+from ...neural.transformer.model_config import ModelConfig
 from ..predictor import Predictor
 from .softmax import Softmax
 
@@ -20,7 +20,7 @@ TOKEN_STD, TOKEN_RATE = 0.5, 8.0
 
 
 class Gpt(Predictor):
-    def __init__(self, shape: Shape, end: int, settings: Any = None):
+    def __init__(self, shape: ModelConfig, end: int, settings: Any = None):
         super().__init__(shape, end, settings)
         self.encoder, self.reach, self.overlap = Transformer(shape), shape.length, shape.length // 2
         self.output = None if shape.tied else nn.Linear(shape.width, shape.vocabulary, bias=False)
@@ -31,7 +31,9 @@ class Gpt(Predictor):
         initialise_plainly(self)
         for block in self.encoder.blocks:
             for layer in (block.out, block.down):
-                layer.weight *= 0 if self._is_modern else 1 / math.sqrt(2 * self.shape.layers)
+                layer.weight *= (
+                    0 if self._is_modern else 1 / math.sqrt(2 * self.model_config.layers)
+                )
         if self._is_modern:
             self.encoder.tokens.weight.normal_(std=TOKEN_STD)
 
@@ -45,7 +47,7 @@ class Gpt(Predictor):
     def softmax(self) -> Softmax:
         return Softmax((self.output or self.encoder.tokens).weight)
 
-    def read(self, layout: Layout, past: Past | None = None) -> Tensor:
+    def read(self, layout: Layout, past: LayerCache | None = None) -> Tensor:
         if (
             positions := layout.positions
         ) is not None:  # texts that share a row see only themselves
@@ -54,7 +56,9 @@ class Gpt(Predictor):
             layout = Layout.full(layout.ids) if is_plain else layout._replace(**own)
         return self.encoder(layout, past=past)
 
-    def read_with_keys(self, layout: Layout, past: Past | None = None) -> tuple[Tensor, Tensor]:
+    def read_with_keys(
+        self, layout: Layout, past: LayerCache | None = None
+    ) -> tuple[Tensor, Tensor]:
         """A key is the input of the last feed-forward layer (Khandelwal et al. 2020)."""
         keys, norm = [], self.encoder.blocks[-1].output_norm
         with norm.register_forward_hook(lambda _, __, normed: keys.append(normed)):

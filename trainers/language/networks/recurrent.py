@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from ...neural.batches import Batch, Layout
 from ...neural.devices import send
-from ...neural.transformer.blocks import Past
+from ...neural.transformer.blocks import LayerCache
 from ...neural.transformer.layers import Dropout
-from ...neural.transformer.model_config import Shape
+from ...neural.transformer.model_config import ModelConfig
 from ..predictor import Predictor, at_targets
 from .cells import Elman, Lstm, Window
 from .softmax import Softmax
@@ -30,7 +30,7 @@ class RowDropout(Dropout):
 class Tower(nn.Module):
     """The layers, from vectors to vectors of the same width."""
 
-    def __init__(self, shape: Shape, weight_drop: float = 0):
+    def __init__(self, shape: ModelConfig, weight_drop: float = 0):
         super().__init__()
         self.cells, self.dropout = nn.ModuleList(), RowDropout(shape.dropout)
         widths = [shape.width, *[shape.inner] * (shape.layers - 1), shape.width]
@@ -41,7 +41,9 @@ class Tower(nn.Module):
                 is_plain = shape.cell == "rnn"
                 self.cells.append(Elman(*sizes) if is_plain else Lstm(*sizes, weight_drop))
 
-    def forward(self, x: Tensor, positions: np.ndarray | None, past: Past | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, positions: np.ndarray | None, past: LayerCache | None = None
+    ) -> Tensor:
         past = {} if past is None else past
         places = None if positions is None else send(np.ascontiguousarray(positions), x.device)
         for layer, cell in enumerate(self.cells):
@@ -50,7 +52,7 @@ class Tower(nn.Module):
 
 
 class Head(nn.Module):
-    def __init__(self, shape: Shape):
+    def __init__(self, shape: ModelConfig):
         super().__init__()
         self.bias = nn.Parameter(torch.zeros(shape.vocabulary))
         self.clusters = nn.Linear(shape.width, len(shape.cutoffs)) if shape.cutoffs else None
@@ -59,7 +61,7 @@ class Head(nn.Module):
 class Recurrent(Predictor):
     reach, overlap = 1024, 128
 
-    def __init__(self, shape: Shape, end: int, settings: Any = None):
+    def __init__(self, shape: ModelConfig, end: int, settings: Any = None):
         super().__init__(shape, end, settings)
         self.encoder = Tower(shape, getattr(settings, "weight_drop", 0))
         self.encoder.tokens, self.head = nn.Embedding(shape.vocabulary, shape.width), Head(shape)
@@ -75,19 +77,19 @@ class Recurrent(Predictor):
 
     @torch.no_grad()
     def favour(self, frequencies: np.ndarray) -> None:
-        head, *tails = torch.from_numpy(frequencies).float().tensor_split(self.shape.cutoffs)
+        head, *tails = torch.from_numpy(frequencies).float().tensor_split(self.model_config.cutoffs)
         self.head.bias.copy_(torch.cat([head, *(own / own.sum() for own in tails)]).log())
         if self.head.clusters is not None:
             self.head.clusters.bias.copy_(torch.stack([own.sum() for own in tails]).log())
 
     def rate_scale(self, name: str) -> float:
         """With no gate to damp it, plain recurrence soon saturates at the full rate."""
-        return UNGATED_RATE if self.shape.cell == "rnn" and ".cells." in name else 1.0
+        return UNGATED_RATE if self.model_config.cell == "rnn" and ".cells." in name else 1.0
 
     @property
     def softmax(self) -> Softmax:
         weight = (self.output or self.encoder.tokens).weight
-        return Softmax(weight, self.head.bias, self.shape.cutoffs, self.head.clusters)
+        return Softmax(weight, self.head.bias, self.model_config.cutoffs, self.head.clusters)
 
     def look_up(self, ids: np.ndarray) -> Tensor:
         own = send(np.ascontiguousarray(ids), self.head.bias.device)
@@ -96,7 +98,7 @@ class Recurrent(Predictor):
         kept = self.token_dropout.shared(torch.ones_like(self.head.bias))
         return self.encoder.tokens(own) * kept[own, None]
 
-    def read(self, layout: Layout, past: Past | None = None) -> Tensor:
+    def read(self, layout: Layout, past: LayerCache | None = None) -> Tensor:
         return self.encoder(self.look_up(layout.ids), layout.positions, past)
 
     def _regularised(self, states: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:

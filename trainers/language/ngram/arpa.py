@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ....transforms.text.kernels.arrays import Ragged, padded
 from ....transforms.text.kernels.jit import bare_kernel, helper, load_word, store_word
-from ....transforms.text.tokenizers.tokenizer import Tokens
+from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...threads import in_turn
 from .trie import Tier
 
@@ -21,7 +21,7 @@ _THREE = np.array([int.from_bytes(b"%03d" % n, "little") for n in range(1000)])
 _AWKWARD = re.compile(r"[\0- \x7f]")
 
 
-def write_arpa(path: Path, tiers: list[Tier], tokens: Tokens, threads: int) -> None:
+def write_arpa(path: Path, tiers: list[Tier], tokens: TextTokenizer, threads: int) -> None:
     names = Ragged.of(pa.array([*names_of(tokens), START], pa.large_string()))
     end = tokens.id("sep")
     names, start = Ragged(names.offsets, padded(names.values)), len(tokens)
@@ -60,7 +60,7 @@ def write_arpa(path: Path, tiers: list[Tier], tokens: Tokens, threads: int) -> N
         file.write(b"\n\\end\\\n")
 
 
-def names_of(tokens: Tokens) -> list[str]:
+def names_of(tokens: TextTokenizer) -> list[str]:
     """None has a space in it, or is by chance one of the format's own."""
     names = [tokens.tokenizer.id_to_token(id) or f"<{id}>" for id in range(len(tokens))]
     for id, name in enumerate(names):

@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from ....schemas.errors import TextmillError
-from ....schemas.methods.language import Ngram
+from ....schemas.methods.language import NgramSettings
 from ....schemas.storage.paths import to_fill
 from ....schemas.workspace.artifacts import Part
-from ....transforms.text.tokenizers.tokenizer import Tokens
+from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...job import Job
 from ...threads import in_turn
 from ..decoding import Reader
@@ -26,13 +26,13 @@ from .trie import Tier, read_tiers, tier_of, write_tiers
 class NgramModel(LanguageModel):
     scored_tokens = 1 << 20
 
-    def __init__(self, tiers: list[Tier], tokens: Tokens):
+    def __init__(self, tiers: list[Tier], tokens: TextTokenizer):
         super().__init__(tokens)
         self.tiers = tiers
 
     @classmethod
     def of(cls, files: Mapping[str, Path]) -> Self:
-        return cls(read_tiers(files[trie.FILE]), Tokens.open(files))
+        return cls(read_tiers(files[trie.FILE]), TextTokenizer.open(files))
 
     def log_chances(self, texts: Sequence[Text]) -> list[np.ndarray]:
         ids = np.concatenate([[self.end], *(np.append(text.ids, self.end) for text in texts)])
@@ -83,7 +83,7 @@ def train(job: Job) -> None:
 
 
 def estimate(
-    path: Path, ranges: Sequence[Part], how: Ngram, tokens: Tokens, threads: int
+    path: Path, ranges: Sequence[Part], how: NgramSettings, tokens: TextTokenizer, threads: int
 ) -> dict[str, Any]:
     """The discounts and the unigrams rest on all ranges, so each range is read twice."""
     size, end = len(tokens), tokens.id("sep")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.methods.language import Ngram
+from ....schemas.methods.language import NgramSettings
 from ....transforms.text.kernels.arrays import numbers
 
 FALLBACK = (0.5, 1.0, 1.5)  # the discounts, where the counts give none
@@ -36,15 +36,15 @@ class Level(NamedTuple):
         own = 0 * tokens, tokens, raw, raw if is_top else adjusted, tokens
         return cls(*own, root, root, np.array([True]), np.array([is_top]))
 
-    def counts(self, how: Ngram) -> np.ndarray:
+    def counts(self, how: NgramSettings) -> np.ndarray:
         return self.adjusted if how.smoothing == "kneser-ney" else self.raw
 
-    def count_of_counts(self, how: Ngram) -> np.ndarray:
+    def count_of_counts(self, how: NgramSettings) -> np.ndarray:
         """How many n-grams have a count of 1, 2, 3 and 4."""
         counts = self.counts(how).clip(max=5) * self.is_real[self.history]
         return np.bincount(counts, minlength=6)[1:5]
 
-    def kept(self, how: Ngram, order: int) -> tuple[np.ndarray, np.ndarray]:
+    def kept(self, how: NgramSettings, order: int) -> tuple[np.ndarray, np.ndarray]:
         """Which n-grams stay, and how many of them each history has."""
         limit = [0, *how.prune[:order]][-1] if order > 1 else -1
         kept = (self.raw > limit) & self.is_real[self.history]
@@ -94,7 +94,7 @@ class Smoothed(NamedTuple):
 
 
 class Smoothing(NamedTuple):
-    how: Ngram
+    how: NgramSettings
     vocabulary: int
     discounts: list[tuple[float, ...]]  # from the unigrams up
 

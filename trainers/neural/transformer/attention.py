@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from ..devices import send
 from .layers import Dropout
-from .model_config import Shape
+from .model_config import ModelConfig
 
 HIDDEN = -1e9  # finite, so that a query that sees nothing gives no NaN
 
 
 class Full(nn.Module):
-    def __init__(self, shape: Shape, layer: int):
+    def __init__(self, shape: ModelConfig, layer: int):
         super().__init__()
         self.dropout = Dropout(shape.dropout)
         self.scale = (shape.attention_width // shape.heads) ** -0.5 if shape.scaled else 1.0
@@ -37,7 +37,7 @@ class Full(nn.Module):
 class Linformer(Full):
     """Keys and values are projected along the length (Wang et al. 2020). It masks padding only."""
 
-    def __init__(self, shape: Shape, layer: int):
+    def __init__(self, shape: ModelConfig, layer: int):
         super().__init__(shape, layer)
         # Each starts as the mean of a stretch of the text, so that a head can look near itself.
         stretches = torch.arange(shape.length) * shape.attention_size // shape.length
@@ -64,7 +64,7 @@ class BigBird(Full):
 
     GLOBAL, WINDOW, RANDOM = 2, 3, 3
 
-    def __init__(self, shape: Shape, layer: int):
+    def __init__(self, shape: ModelConfig, layer: int):
         super().__init__(shape, layer)
         self.size = shape.attention_size
         # [query block, key block], with -1 for none. Each layer's is the same for good.

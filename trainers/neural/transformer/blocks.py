@@ -9,12 +9,12 @@ from torch import Tensor, nn
 from ..devices import send
 from .attention import ATTENTIONS, Full
 from .layers import ACTIVATIONS, Dropout, norm_of
-from .model_config import Shape
+from .model_config import ModelConfig
 from .onednn_linear import Linear, linear
 from .positions import rotate
 
 # What a network keeps of the text that it has read, so as to go on from there. Rows come first.
-Past = dict[str, Tensor]
+LayerCache = dict[str, Tensor]
 
 
 class Wanted(NamedTuple):
@@ -44,7 +44,9 @@ class View(NamedTuple):
 
     mask: Tensor | None = None
     turns: tuple[Tensor, Tensor] | None = None
-    past: Past | None = None  # the keys and values before these slots, which theirs are added to
+    past: LayerCache | None = (
+        None  # the keys and values before these slots, which theirs are added to
+    )
 
 
 class Memory(NamedTuple):
@@ -59,7 +61,7 @@ def _heads(x: Tensor, heads: int) -> Tensor:
 
 
 class CrossAttention(nn.Module):
-    def __init__(self, shape: Shape, layer: int):
+    def __init__(self, shape: ModelConfig, layer: int):
         super().__init__()
         self._name = f"memory {layer}"
         self.heads, self.norm, self.attention = shape.heads, norm_of(shape), Full(shape, 0)
@@ -67,7 +69,7 @@ class CrossAttention(nn.Module):
         self.key_value = Linear(shape.width, 2 * shape.attention_width, shape.biases)
         self.out = Linear(shape.attention_width, shape.width, shape.biases)
 
-    def forward(self, x: Tensor, memory: Memory, past: Past | None) -> Tensor:
+    def forward(self, x: Tensor, memory: Memory, past: LayerCache | None) -> Tensor:
         past = {} if past is None else past
         if self._name not in past:
             past[self._name] = self.key_value(memory.states)
@@ -76,10 +78,10 @@ class CrossAttention(nn.Module):
         return self.out(mixed.transpose(1, 2).flatten(2))
 
 
-class Block(nn.Module):
-    def __init__(self, shape: Shape, layer: int, decodes: bool = False):
+class TransformerBlock(nn.Module):
+    def __init__(self, shape: ModelConfig, layer: int, decodes: bool = False):
         super().__init__()
-        self.shape, self.layer, self.dropout = shape, layer, Dropout(shape.dropout)
+        self.model_config, self.layer, self.dropout = shape, layer, Dropout(shape.dropout)
         self.qkv = Linear(shape.width, 3 * shape.attention_width, shape.biases)
         self.attention = ATTENTIONS[shape.attention](shape, layer)
         self.out = Linear(shape.attention_width, shape.width, shape.biases)
@@ -102,7 +104,7 @@ class Block(nn.Module):
 
         What is `added` joins the feed-forward layer's inner sums. Its inner states then come too.
         """
-        before, rows = self.shape.norm_first, None if wanted is None else wanted.rows
+        before, rows = self.model_config.norm_first, None if wanted is None else wanted.rows
 
         def own(values: Tensor) -> Tensor:
             return values if wanted is None else values.flatten(0, 1).index_select(0, wanted.places)
@@ -113,8 +115,10 @@ class Block(nn.Module):
             x = x + self.dropout(self.cross(x, memory, view.past))
         x = x if before else self.attention_norm(x)
         sums = self.up(self.output_norm(x) if before else x)
-        sums, gate = sums.chunk(2, dim=-1) if self.shape.gated else (sums, None)
-        inner = ACTIVATIONS[self.shape.activation](sums if added is None else sums + own(added))
+        sums, gate = sums.chunk(2, dim=-1) if self.model_config.gated else (sums, None)
+        inner = ACTIVATIONS[self.model_config.activation](
+            sums if added is None else sums + own(added)
+        )
         inner = inner if gate is None else inner * gate
         x = x + self.dropout(self.down(inner), rows)
         x = x if before else self.output_norm(x)
@@ -123,9 +127,11 @@ class Block(nn.Module):
     def attend(self, x: Tensor, view: View, wanted: Wanted | None) -> Tensor:
         if wanted is None:
             return self._mix(*self.qkv(x).chunk(3, dim=-1), view=view)
-        width = self.shape.attention_width
+        width = self.model_config.attention_width
         weights = self.qkv.weight.split([width, 2 * width])
-        biases = self.qkv.bias.split([width, 2 * width]) if self.shape.biases else (None, None)
+        biases = (
+            self.qkv.bias.split([width, 2 * width]) if self.model_config.biases else (None, None)
+        )
         keys, values = linear(x, weights[1], biases[1]).chunk(2, dim=-1)
         asked = linear(x.flatten(0, 1).index_select(0, wanted.places), weights[0], biases[0])
         queries = asked.new_zeros(wanted.slots.size, width).index_copy(0, wanted.fronts, asked)
@@ -133,10 +139,10 @@ class Block(nn.Module):
         return attended.flatten(0, 1).index_select(0, wanted.fronts)
 
     def _mix(self, *projected: Tensor, view: View) -> Tensor:
-        q, k, v = (_heads(each, self.shape.heads) for each in projected)
+        q, k, v = (_heads(each, self.model_config.heads) for each in projected)
         if view.turns is not None:
-            q = rotate(q, view.turns[0], self.shape.interleaved)
-            k = rotate(k, view.turns[1], self.shape.interleaved)
+            q = rotate(q, view.turns[0], self.model_config.interleaved)
+            k = rotate(k, view.turns[1], self.model_config.interleaved)
         if (past := view.past) is not None:
             k, v = (
                 torch.cat([past[name], own], dim=2) if name in past else own

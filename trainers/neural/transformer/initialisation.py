@@ -48,11 +48,11 @@ def initialise(network: nn.Module) -> None:
             _by_absolute_positions(module)
         elif isinstance(module, Stack) and module.relative is not None:
             _by_relative_bias(module, module.relative.weight)
-        elif isinstance(module, Stack) and module.shape.biases:
+        elif isinstance(module, Stack) and module.model_config.biases:
             _by_rotation(module)
         elif isinstance(module, CrossAttention):
             _look_for_the_same_token(module)
-        if isinstance(module, Transformer) and not module.shape.embedding_norm:
+        if isinstance(module, Transformer) and not module.model_config.embedding_norm:
             module.tokens.weight *= BARE_TOKENS
             block: Any
             for block in module.blocks:
@@ -67,7 +67,7 @@ def _heads(stack: Stack, kind: str) -> Iterator[tuple[Tensor, Tensor, int]]:
     """Each head's query and key weights or biases, and its neighbour."""
     block: Any
     for block in stack.blocks:
-        queries, keys, _ = getattr(block.qkv, kind).unflatten(0, (3, stack.shape.heads, -1))
+        queries, keys, _ = getattr(block.qkv, kind).unflatten(0, (3, stack.model_config.heads, -1))
         yield from zip(queries, keys, map(_neighbour, range(len(keys))), strict=True)
 
 
@@ -76,8 +76,8 @@ def _by_absolute_positions(transformer: Transformer) -> None:
 
     A head's keys copy them. Its queries rotate them to the position of its neighbour.
     """
-    shape = transformer.shape
-    reserved = min(POSITION_WIDTH, transformer.shape.width // transformer.shape.heads)
+    shape = transformer.model_config
+    reserved = min(POSITION_WIDTH, transformer.model_config.width // transformer.model_config.heads)
     transformer.tokens.weight[:, :reserved] = 0
     frequencies = frequencies_of(shape.width)[: reserved // 2]
     if isinstance(transformer.positions, nn.Embedding):
@@ -106,9 +106,13 @@ def _by_rotation(stack: Stack) -> None:
 
 def _by_relative_bias(stack: Stack, bias: Tensor) -> None:
     """It falls with the distance from a head's neighbour."""
-    reach = np.arange(-stack.shape.buckets[1], 1 if stack.decodes else stack.shape.buckets[1])
-    buckets, first = np.unique(bucket_of(reach, stack.shape, stack.decodes), return_index=True)
-    for head in range(stack.shape.heads):
+    reach = np.arange(
+        -stack.model_config.buckets[1], 1 if stack.decodes else stack.model_config.buckets[1]
+    )
+    buckets, first = np.unique(
+        bucket_of(reach, stack.model_config, stack.decodes), return_index=True
+    )
+    for head in range(stack.model_config.heads):
         distances = np.abs(reach[first] - (-head - 1 if stack.decodes else _neighbour(head)))
         bias[buckets, head] = torch.tensor(BIAS_SHARPNESS / (1 + distances), dtype=bias.dtype)
 

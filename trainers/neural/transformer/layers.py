@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import noise
-from .model_config import Shape
+from .model_config import ModelConfig
 
 ACTIVATIONS = {
     "gelu": F.gelu,
@@ -18,7 +18,7 @@ ACTIVATIONS = {
 }
 
 
-def norm_of(shape: Shape, width: int | None = None) -> nn.Module:
+def norm_of(shape: ModelConfig, width: int | None = None) -> nn.Module:
     if shape.norm == "rms":
         return nn.RMSNorm(width or shape.width, shape.epsilon)
     return nn.LayerNorm(width or shape.width, shape.epsilon, bias=shape.biases)

@@ -1,4 +1,4 @@
-"""One compact transformer. A `Shape` makes it BERT, RoBERTa, ModernBERT, GPT or either half of T5.
+"""One compact transformer, which a `ModelConfig` makes BERT, ModernBERT, GPT or half of T5.
 
 Layouts are on the CPU, wherever the weights are.
 """
@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from ..batches import Layout
 from ..devices import send
 from .attention import HIDDEN
-from .blocks import Block, Memory, Past, View, Wanted
+from .blocks import LayerCache, Memory, TransformerBlock, View, Wanted
 from .layers import Dropout, norm_of
-from .model_config import ROTARY_BASE, Shape
+from .model_config import ROTARY_BASE, ModelConfig
 from .positions import Sinusoids, bucket_of, turns_of
 
 # Stands in for each layer. It is given the layer's number, its input, and the layer as a function
@@ -33,11 +33,13 @@ def mask_of(visible: np.ndarray, device: torch.device) -> Tensor | None:
 class Stack(nn.Module):
     """The layers, from vectors to vectors. One that `decodes` looks back only, and at a memory."""
 
-    def __init__(self, shape: Shape, decodes: bool = False):
+    def __init__(self, shape: ModelConfig, decodes: bool = False):
         super().__init__()
-        self.shape, self.decodes, self.dropout = shape, decodes, Dropout(shape.dropout)
+        self.model_config, self.decodes, self.dropout = shape, decodes, Dropout(shape.dropout)
         layers = shape.decoder_layers if decodes else shape.layers
-        self.blocks = nn.ModuleList(Block(shape, layer, decodes) for layer in range(layers))
+        self.blocks = nn.ModuleList(
+            TransformerBlock(shape, layer, decodes) for layer in range(layers)
+        )
         is_relative = "relative" in shape.positions
         self.relative = nn.Embedding(shape.buckets[0], shape.heads) if is_relative else None
         self.final_norm = norm_of(shape) if shape.norm_first else None
@@ -49,13 +51,13 @@ class Stack(nn.Module):
         wanted: np.ndarray | None = None,
         memory: Memory | None = None,
         around: Around | None = None,
-        past: Past | None = None,
+        past: LayerCache | None = None,
     ) -> Tensor:
         """[row, slot, width], or only the states where `wanted` is true, in reading order.
 
         Rows that go on from a `past` have no padding.
         """
-        shape, x = self.shape, self.dropout(x)
+        shape, x = self.model_config, self.dropout(x)
         size = shape.attention_size if shape.attention == "bigbird" else x.shape[1]
         seen = _seen(past)
         few = None if wanted is None else Wanted.of(wanted, size, x.device)
@@ -98,15 +100,17 @@ class Stack(nn.Module):
         offsets = cache(lambda: keys[:, None] - queries[:, :, None])
         if window:
             visible = visible & (np.abs(offsets()) <= window)
-        if self.decodes or self.shape.causal:  # padding comes last, so no real query sees it
+        if self.decodes or self.model_config.causal:  # padding comes last, so no real query sees it
             visible = (offsets() <= 0) & (layout.visible is None or visible)
         mask, turns = mask_of(visible, device), None
         if self.relative is not None:
-            buckets = send(bucket_of(offsets(), self.shape, self.decodes), device)
+            buckets = send(bucket_of(offsets(), self.model_config, self.decodes), device)
             bias = self.relative(buckets).permute(0, 3, 1, 2)
             mask = bias if mask is None else mask + bias
-        if self.shape.positions == "rotary":
-            a, b = (turns_of(torch.from_numpy(p), self.shape, base) for p in (queries, fresh))
+        if self.model_config.positions == "rotary":
+            a, b = (
+                turns_of(torch.from_numpy(p), self.model_config, base) for p in (queries, fresh)
+            )
             turns = send(a, device), send(b, device)
         return View(mask, turns)
 
@@ -114,7 +118,7 @@ class Stack(nn.Module):
 class Transformer(Stack):
     """The layers, and the embeddings before them."""
 
-    def __init__(self, shape: Shape):
+    def __init__(self, shape: ModelConfig):
         super().__init__(shape)
         self.tokens = nn.Embedding(shape.vocabulary, shape.width)
         self.positions = None
@@ -126,7 +130,7 @@ class Transformer(Stack):
         self.norm = norm_of(shape) if shape.embedding_norm else nn.Identity()
 
     def forward(
-        self, layout: Layout, wanted: np.ndarray | None = None, past: Past | None = None
+        self, layout: Layout, wanted: np.ndarray | None = None, past: LayerCache | None = None
     ) -> Tensor:
         x = self.place(self.look_up(layout.ids), layout, _seen(past))
         return self.read(x, layout, wanted, past=past)
@@ -138,16 +142,18 @@ class Transformer(Stack):
         """Adds positions and segments to the tokens' vectors."""
         added = []
         if self.positions is not None:
-            positions = send(_positions(layout) + seen + self.shape.first_position, x.device)
+            positions = send(_positions(layout) + seen + self.model_config.first_position, x.device)
             added.append(F.embedding(positions, self.positions.weight))
-        if self.segments is not None and (layout.segments is None or self.shape.segments == 1):
+        if self.segments is not None and (
+            layout.segments is None or self.model_config.segments == 1
+        ):
             added.append(self.segments.weight[0])
         elif self.segments is not None:
             added.append(self.segments(send(np.asarray(layout.segments), x.device)))
         return self.norm(x + sum(added[1:], added[0]) if added else x)
 
 
-def _seen(past: Past | None) -> int:
+def _seen(past: LayerCache | None) -> int:
     return past["keys 0"].shape[2] if past else 0
 
 

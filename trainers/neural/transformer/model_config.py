@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ....schemas.methods.language import Gpt, Recurrent
+from ....schemas.methods.language import GptSettings, RecurrentSettings
 from ....schemas.methods.neural import SIZES
 
 INIT_STD = 0.02
@@ -11,7 +11,7 @@ ROTARY_BASE = 10_000.0
 
 
 @dataclass(frozen=True)
-class Shape:
+class ModelConfig:
     """The defaults are BERT's."""
 
     layers: int
@@ -55,15 +55,15 @@ class Shape:
     cutoffs: tuple[int, ...] = ()  # of an adaptive softmax
 
     @classmethod
-    def new(cls, settings: Any, vocabulary: int) -> "Shape":
+    def new(cls, settings: Any, vocabulary: int) -> "ModelConfig":
         """For a method that starts from no checkpoint."""
         layers, width, heads, *_ = SIZES[settings.size]
         size = layers, width, heads, vocabulary, settings.length, settings.dropout
-        if isinstance(settings, Recurrent):
+        if isinstance(settings, RecurrentSettings):
             return cls._recurrent(settings, vocabulary)
-        if isinstance(settings, Gpt) and settings.preset == "modern":
+        if isinstance(settings, GptSettings) and settings.preset == "modern":
             return cls(*size, **LLAMA_LAYOUT, inner=8 * width // 3 // 32 * 32, tied=False)
-        if isinstance(settings, Gpt):
+        if isinstance(settings, GptSettings):
             return cls(*size, **GPT_LAYOUT)
         if settings.decodes:
             return cls(*size, **T5_LAYOUT, activation="relu", decoder_layers=layers, tied=False)
@@ -76,7 +76,7 @@ class Shape:
         )
 
     @classmethod
-    def _recurrent(cls, how: Any, vocabulary: int) -> "Shape":
+    def _recurrent(cls, how: Any, vocabulary: int) -> "ModelConfig":
         usual = [2_000 * 5**n for n in range(8) if 2 * 2_000 * 5**n < vocabulary > 10_000]
         cutoffs = tuple(
             c for c in (usual if how.cutoffs is None else how.cutoffs) if c < vocabulary

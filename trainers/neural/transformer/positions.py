@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .model_config import INIT_STD, ROTARY_BASE, Shape
+from .model_config import INIT_STD, ROTARY_BASE, ModelConfig
 
 
 def frequencies_of(width: int, base: float = ROTARY_BASE) -> Tensor:
@@ -31,7 +31,7 @@ class Sinusoids(nn.Module):
         )
 
 
-def bucket_of(offsets: np.ndarray, shape: Shape, causal: bool) -> np.ndarray:
+def bucket_of(offsets: np.ndarray, shape: ModelConfig, causal: bool) -> np.ndarray:
     """T5's bucket for a key's position less the query's: exact when near, then logarithmic."""
     count, farthest = shape.buckets
     if not causal:
@@ -44,7 +44,7 @@ def bucket_of(offsets: np.ndarray, shape: Shape, causal: bool) -> np.ndarray:
     return table[distances] + (0 if causal else count * (offsets > 0))
 
 
-def turns_of(positions: Tensor, shape: Shape, base: float) -> Tensor:
+def turns_of(positions: Tensor, shape: ModelConfig, base: float) -> Tensor:
     """For `rotate`: [cosine or sine, row, 1, slot, pair]."""
     frequencies = frequencies_of(shape.attention_width // shape.heads, base)
     angles = positions[:, None, :, None] * frequencies

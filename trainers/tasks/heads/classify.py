@@ -16,8 +16,8 @@ from ...encoders.sentences import pool
 from ...hub.embedder import Embedder
 from ...neural.devices import send
 from ...neural.objective import summed_loss
-from ..backbones import Source, real_of
-from ..head import Head, Item, Setup, commonest, small_linear
+from ..backbones import BackboneSource, real_of
+from ..head import Item, Setup, TaskHead, commonest, small_linear
 from ..transformer_backbone import Piece
 
 # By family: the activation after the pooler, its name, and that of the output layer.
@@ -34,7 +34,7 @@ POOLERS: dict[str, tuple[Any, str, str]] = {
 }
 
 
-class Classifier(Head):
+class Classifier(TaskHead):
     """A subclass gives `logits`. Where the labels are scores, the one logit is the score."""
 
     def __init__(self, setup: Setup, layers: int = 1):
@@ -43,7 +43,9 @@ class Classifier(Head):
         self.outputs, self.sides = len(self.labels) or 1, setup.lexicon.get("sides", ["text"])
 
     @classmethod
-    def gather(cls, examples: Sequence[Example], how: Any, source: Source) -> dict[str, Any]:
+    def gather(
+        cls, examples: Sequence[Example], how: Any, source: BackboneSource
+    ) -> dict[str, Any]:
         labels = [example["label"] for example in examples]
         sides = ["text", *examples[0].keys() & {"pair"}]
         regression = getattr(how, "regression", False)
@@ -109,7 +111,7 @@ class Pooler(Classifier):
             self.base.length = min(self.base.length, self.embedder.length)
             width *= len(self.embedder.pooling)
         self.pooler = small_linear(width, width) if self.activation else None
-        self.output = small_linear(width, self.outputs, not self.base.shape.causal)
+        self.output = small_linear(width, self.outputs, not self.base.model_config.causal)
 
     def read(self, examples: Sequence[Example]) -> list[tuple[int, Any]]:
         rows, room = [], self.base.room(len(self.sides))
@@ -124,7 +126,7 @@ class Pooler(Classifier):
         return rows
 
     def logits(self, given: Sequence[Any]) -> Tensor:
-        layout, shape = self.base.lay_out(given)[0], self.base.shape
+        layout, shape = self.base.lay_out(given)[0], self.base.model_config
         if self.embedder:
             states = pool(self.embedder, self.base.tokens, self.base.bare_states(layout), layout)
             if self.embedder.normalize:  # to the size of a state, which the rate is made for

@@ -17,7 +17,7 @@ from ...neural import noise
 from ...neural.devices import send
 from ...neural.transformer.onednn_linear import Linear
 from ..backbones import Passage, pick
-from ..head import Head, Item, Setup
+from ..head import Item, Setup, TaskHead
 
 FEATURE, INNER = 20, 150  # widths
 BUCKETS = np.array([1, 2, 3, 4, 5, 8, 16, 32, 64])
@@ -53,7 +53,7 @@ def uncrossed(spans: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:
     return np.sort(np.array(kept, np.int64))
 
 
-class Ranking(Head):
+class Ranking(TaskHead):
     """Each given mention chooses an earlier one, or none, whose score is 0."""
 
     measure, is_deep, epochs = "clusters", True, (10, 10)

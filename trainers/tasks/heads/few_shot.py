@@ -16,19 +16,19 @@ from ....schemas.errors import TextmillError
 from ....transforms.text.labelled.files import Example
 from ...language.neural import plain_network
 from ...neural.batches import Layout
-from ...neural.transformer.blocks import Past
-from ..backbones import Base, Source
+from ...neural.transformer.blocks import LayerCache
+from ..backbones import Backbone, BackboneSource
 from ..head import Setup
 from .classify import Classifier
 
 POOL = 512  # examples that the shots are drawn from
 
 
-class Prompted(Base):
+class Prompted(Backbone):
     def __init__(self, setup: Setup):
         super().__init__()
         start = setup.source.start
-        self.frozen = plain_network(start.shape, setup.source.tokens.id("sep"))
+        self.frozen = plain_network(start.model_config, setup.source.tokens.id("sep"))
         self.frozen.requires_grad_(False).initialise()
         if not setup.how.random:
             start.load_into(self.frozen)
@@ -47,7 +47,9 @@ class FewShot(Classifier):
         self.register_buffer("order", torch.randperm(len(setup.lexicon["pool"])))
 
     @classmethod
-    def gather(cls, examples: Sequence[Example], how: Any, source: Source) -> dict[str, Any]:
+    def gather(
+        cls, examples: Sequence[Example], how: Any, source: BackboneSource
+    ) -> dict[str, Any]:
         own = super().gather(examples, how, source)
         if "moments" in own:
             raise TextmillError("few-shot chooses among labels, and these are scores.")
@@ -64,7 +66,7 @@ class FewShot(Classifier):
         self._shown = self._tokens.prompt(
             "".join(f"{self._prompt(e)} {e['label']}\n\n" for e in self._shots())
         )
-        most = self.base.frozen.shape.longest or 1 << 30
+        most = self.base.frozen.model_config.longest or 1 << 30
         if (room := most - len(self._shown) - max(map(len, self._names))) < most // 8 or room < 1:
             raise TextmillError(
                 f"{self.how.shots} examples take {len(self._shown):,} tokens, and this model reads "
@@ -79,7 +81,7 @@ class FewShot(Classifier):
         return [(len(ids), ids[-room:]) for ids in asked]
 
     def logits(self, given: Sequence[Any]) -> Tensor:
-        network, shown, rows = self.base.frozen, Past(), []
+        network, shown, rows = self.base.frozen, LayerCache(), []
         network.read(Layout.of([self._shown]), shown)
         for ids in given:
             first = network.softmax.log_chances(
@@ -90,7 +92,7 @@ class FewShot(Classifier):
             )
         return torch.stack(rows)
 
-    def _rest(self, name: list[int], past: Past) -> Tensor | float:
+    def _rest(self, name: list[int], past: LayerCache) -> Tensor | float:
         if len(name) == 1:
             return 0.0
         states = self.base.frozen.read(Layout.of([name[:-1]]), dict(past))[0]

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from ....transforms.text.labelled.files import Example
 from ....transforms.text.labelled.words import spans_in
 from ...neural.devices import send
-from ..backbones import Source
-from ..head import Head, Item, Setup, commonest
+from ..backbones import BackboneSource
+from ..head import Item, Setup, TaskHead, commonest
 from .classify import Classifier, mean_of, most_of
 
 
 class Mentioned(nn.Module):
-    def __init__(self, head: Head, mentions: int):
+    def __init__(self, head: TaskHead, mentions: int):
         super().__init__()
         self.hidden = nn.Linear((2 * mentions + 2) * head.base.width, 2 * head.how.hidden)
         self.output, self.dropout = nn.Linear(2 * head.how.hidden, len(head.labels)), head.dropout
@@ -34,7 +34,7 @@ class Mentioned(nn.Module):
         return self.output(self.dropout(F.gelu(hidden)))
 
 
-def _read(head: Head, examples: Sequence[Example]) -> list[tuple[int, Any]]:
+def _read(head: TaskHead, examples: Sequence[Example]) -> list[tuple[int, Any]]:
     found = []
     for passage, example in zip(head.read_words(examples), examples, strict=True):
         words = np.array(spans_in(example)).reshape(-1, 2)
@@ -57,7 +57,7 @@ class Relation(Classifier):
         return self.mentioned(self.base, given)
 
 
-class Typing(Head):
+class Typing(TaskHead):
     """Gives the likeliest type, and all that are likelier than not."""
 
     measure, is_deep, epochs = "types", True, (20, 30)
@@ -68,7 +68,9 @@ class Typing(Head):
         self.mentioned.output.bias.data = torch.tensor(setup.lexicon["shares"]).logit(1e-4)
 
     @classmethod
-    def gather(cls, examples: Sequence[Example], how: Any, source: Source) -> dict[str, Any]:
+    def gather(
+        cls, examples: Sequence[Example], how: Any, source: BackboneSource
+    ) -> dict[str, Any]:
         counts = Counter(label for example in examples for label in example["labels"])
         return {"labels": [*counts], "shares": [n / len(examples) for n in counts.values()]}
 

@@ -13,14 +13,14 @@ from ....transforms.text.labelled.files import Example
 from ...neural.devices import send
 from ...neural.objective import summed_loss
 from ...neural.transformer.onednn_linear import Linear
-from ..backbones import Source, padded, pick, real_of
-from ..head import Head, Item, Setup, commonest
+from ..backbones import BackboneSource, padded, pick, real_of
+from ..head import Item, Setup, TaskHead, commonest
 from .trees import edmonds, eisner
 
 TAG, LABEL = 32, 64  # widths
 
 
-class Parser(Head):
+class Parser(TaskHead):
     measure, is_deep = "arcs", True
 
     def __init__(self, setup: Setup, layers: int):
@@ -32,7 +32,9 @@ class Parser(Head):
         self.root = nn.Parameter(torch.zeros(1, 1, self.width))
 
     @classmethod
-    def gather(cls, examples: Sequence[Example], how: Any, source: Source) -> dict[str, Any]:
+    def gather(
+        cls, examples: Sequence[Example], how: Any, source: BackboneSource
+    ) -> dict[str, Any]:
         arcs = (arc for e in examples for arc in zip(e["heads"], e["relations"], strict=True))
         tags = sorted({tag for example in examples for tag in example.get(how.tags, ())})
         return {"tags": tags, "root": commonest(name for head, name in arcs if not head)}

@@ -13,8 +13,8 @@ from ....transforms.text.labelled.words import find_words
 from ...neural.devices import send
 from ...neural.objective import summed_loss
 from ...neural.transformer.onednn_linear import Linear
-from ..backbones import Passage, Source, real_of
-from ..head import Head, Item, Setup, batches_of, small_linear
+from ..backbones import BackboneSource, Passage, real_of
+from ..head import Item, Setup, TaskHead, batches_of, small_linear
 from ..transformer_backbone import Piece
 from ..word_backbone import BiLstm
 
@@ -41,11 +41,13 @@ def _answer(text: str, start: int = 0, end: int = 0) -> Example:
     return {"answer": (own := text[start:end].rstrip()), "start": start, "end": start + len(own)}
 
 
-class Reader(Head):
+class Reader(TaskHead):
     measure, epochs = "answers", (3, 5)
 
     @classmethod
-    def gather(cls, examples: Sequence[Example], how: Any, source: Source) -> dict[str, Any]:
+    def gather(
+        cls, examples: Sequence[Example], how: Any, source: BackboneSource
+    ) -> dict[str, Any]:
         return {"abstains": not all(example["answers"] for example in examples)}
 
     def logits(self, given: Sequence[Any]) -> Any:
@@ -118,7 +120,7 @@ class SpanHead(Reader):
         ]
 
     def their_head(self) -> tuple[str, dict[str, str]] | None:
-        if self.base.shape.causal or self.base.family == "t5":
+        if self.base.model_config.causal or self.base.family == "t5":
             return None
         name = "classifier" if self.base.family == "modernbert" else "qa_outputs"
         return "ForQuestionAnswering", {"output": name}

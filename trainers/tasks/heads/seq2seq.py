@@ -10,19 +10,19 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from torch import Tensor
 
-from ....schemas.methods.language import Decoding
+from ....schemas.methods.language import DecodingSettings
 from ....schemas.methods.neural import SIZES
 from ....transforms.text.labelled.files import Example
-from ....transforms.text.tokenizers.tokenizer import Tokens
-from ...hub.checkpoint import Checkpoint
+from ....transforms.text.tokenizers.tokenizer import TextTokenizer
+from ...hub.checkpoint import PretrainedCheckpoint
 from ...language.decoding import write
 from ...language.networks.softmax import Softmax
 from ...neural.batches import Layout
 from ...neural.devices import send
-from ...neural.transformer.blocks import Memory, Past
-from ...neural.transformer.model_config import T5_LAYOUT, Shape
-from ..backbones import Base, Source, pick
-from ..head import Head, Item, Setup
+from ...neural.transformer.blocks import LayerCache, Memory
+from ...neural.transformer.model_config import T5_LAYOUT, ModelConfig
+from ..backbones import Backbone, BackboneSource, pick
+from ..head import Item, Setup, TaskHead
 from ..transformer_backbone import TransformerBase
 from .translator import Translator
 
@@ -47,15 +47,17 @@ def learn_tokenizer(texts: Sequence[str], size: int) -> Tokenizer:
     return tokenizer
 
 
-class Writer(Head):
+class Writer(TaskHead):
     """A subclass can `begin` on some texts, and `read` on from there."""
 
     measure, epochs = "texts", (3, 10)
-    tokens: Tokens
+    tokens: TextTokenizer
     length: int
 
     @classmethod
-    def gather(cls, examples: Sequence[Example], how: Any, source: Source) -> dict[str, Any]:
+    def gather(
+        cls, examples: Sequence[Example], how: Any, source: BackboneSource
+    ) -> dict[str, Any]:
         own: dict[str, Any] = {"words": []}
         if source.kind == "nothing":
             texts = [text for e in examples for text in (how.prefix + e["text"], e["target"])]
@@ -66,10 +68,10 @@ class Writer(Head):
     def softmax(self) -> Softmax:
         raise NotImplementedError
 
-    def begin(self, sources: Sequence[list[int]]) -> Past:
+    def begin(self, sources: Sequence[list[int]]) -> LayerCache:
         raise NotImplementedError
 
-    def read(self, layout: Layout, past: Past) -> Tensor:
+    def read(self, layout: Layout, past: LayerCache) -> Tensor:
         raise NotImplementedError
 
     def prompt(self, source: list[int]) -> list[int]:
@@ -136,7 +138,9 @@ class Writer(Head):
             past.update({name: own[send(rows, own.device)] for name, own in past.items()})
             return self.softmax.log_chances(self.read(Layout.full(ids), past)[:, -1]).cpu().numpy()
 
-        how = Decoding(max_tokens=min(self.length, 3 * len(source) + 50), beams=self.how.beams)
+        how = DecodingSettings(
+            max_tokens=min(self.length, 3 * len(source) + 50), beams=self.how.beams
+        )
         return [*write(read, self.prompt(source), how, source[-1])]
 
 
@@ -144,7 +148,7 @@ class Recurrent(Writer):
     def new_base(self, layers: int, more: int) -> Any:
         self.tokens, self.length = _own_tokens(self.setup), self.how.length
         dropout = 0.2 if self.how.dropout is None else self.how.dropout
-        base = Base()
+        base = Backbone()
         base.network = Translator(len(self.tokens), self.how.hidden, self.how.attention, dropout)
         return base
 
@@ -152,10 +156,10 @@ class Recurrent(Writer):
     def softmax(self) -> Softmax:
         return self.base.network.softmax
 
-    def begin(self, sources: Sequence[list[int]]) -> Past:
+    def begin(self, sources: Sequence[list[int]]) -> LayerCache:
         return self.base.network.begin(Layout.of([*sources]))
 
-    def read(self, layout: Layout, past: Past) -> Tensor:
+    def read(self, layout: Layout, past: LayerCache) -> Tensor:
         return self.base.network.read(layout, past)
 
     @contextmanager
@@ -172,8 +176,10 @@ class EncoderDecoder(Writer):
             source, (depth, width, heads, *_) = replace(source), SIZES[self.how.size]
             source.tokens = tokens = _own_tokens(self.setup)
             size = depth, width, heads, len(tokens), self.how.length
-            shape = Shape(*size, **T5_LAYOUT, activation="relu", decoder_layers=depth, tied=False)
-            source.checkpoint = Checkpoint.new(shape, tokens)
+            shape = ModelConfig(
+                *size, **T5_LAYOUT, activation="relu", decoder_layers=depth, tied=False
+            )
+            source.checkpoint = PretrainedCheckpoint.new(shape, tokens)
         base = TransformerBase(source, self.how, self.setup.loads and not is_new)
         self.tokens, self.length = base.tokens, base.length
         return base
@@ -187,12 +193,12 @@ class EncoderDecoder(Writer):
     def softmax(self) -> Softmax:
         return Softmax((self.base.network.output or self.base.network.encoder.tokens).weight)
 
-    def begin(self, sources: Sequence[list[int]]) -> Past:
+    def begin(self, sources: Sequence[list[int]]) -> LayerCache:
         states, mask = self.base.network.encode(Layout.of([*sources]))
         return {"source": states} | ({} if mask is None else {"mask": mask})
 
-    def read(self, layout: Layout, past: Past) -> Tensor:
-        memory, shape = Memory(past["source"], past.get("mask")), self.base.shape
+    def read(self, layout: Layout, past: LayerCache) -> Tensor:
+        memory, shape = Memory(past["source"], past.get("mask")), self.base.model_config
         own = {name: value for name, value in past.items() if name not in ("source", "mask")}
         states = self.base.network.decode(memory, Layout.full(layout.ids), own)
         past |= own
@@ -227,12 +233,12 @@ class Continuer(Writer):
             return source
         return self.tokens.template(causal=True).first + source
 
-    def begin(self, sources: Sequence[list[int]]) -> Past:
+    def begin(self, sources: Sequence[list[int]]) -> LayerCache:
         return {}
 
-    def read(self, layout: Layout, past: Past) -> Tensor:
+    def read(self, layout: Layout, past: LayerCache) -> Tensor:
         return self.base.network.read(Layout.full(layout.ids), past)
 
 
-def _own_tokens(setup: Setup) -> Tokens:
-    return Tokens(Tokenizer.from_str(setup.lexicon["tokenizer"]), {"decodes": True})
+def _own_tokens(setup: Setup) -> TextTokenizer:
+    return TextTokenizer(Tokenizer.from_str(setup.lexicon["tokenizer"]), {"decodes": True})

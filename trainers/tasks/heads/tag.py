@@ -15,15 +15,15 @@ from ....transforms.text.labelled.files import Example
 from ....transforms.text.labelled.tags import OUTSIDE, spans_of, tags_of
 from ....transforms.text.labelled.words import spans_in, words_in
 from ...neural.devices import send
-from ..backbones import Passage, Source, padded, passages_of, real_of
-from ..head import Head, Item, Setup, commonest, small_linear
+from ..backbones import BackboneSource, Passage, padded, passages_of, real_of
+from ..head import Item, Setup, TaskHead, commonest, small_linear
 from .crf import Crf
 
 REACH = 2  # words on each side of a window's centre
 LATER_WORDS = 7  # of one token, that are told apart after its first
 
 
-class Linear(Head):
+class Linear(TaskHead):
     def __init__(self, setup: Setup, layers: int = 0):
         super().__init__(setup, layers)
         self.measure = setup.lexicon["measure"]
@@ -34,7 +34,9 @@ class Linear(Head):
             self.later = small_linear(self.base.width, LATER_WORDS * len(self.labels))
 
     @classmethod
-    def gather(cls, examples: Sequence[Example], how: Any, source: Source) -> dict[str, Any]:
+    def gather(
+        cls, examples: Sequence[Example], how: Any, source: BackboneSource
+    ) -> dict[str, Any]:
         if "tags" in examples[0]:
             return {"measure": "tags"}
         affixes = Affixes.learn(examples)
@@ -106,7 +108,7 @@ class Linear(Head):
         return {"words": words, "tags": tags} if is_plain else {"spans": spans_of(tags, words)}
 
 
-def _tags_share_tokens(examples: Sequence[Example], source: Source) -> bool:
+def _tags_share_tokens(examples: Sequence[Example], source: BackboneSource) -> bool:
     """Whether a transformer's token holds letters with different tags, as one for 서울은 would."""
     if source.kind != "transformer":
         return False

@@ -8,7 +8,7 @@ from ...language.networks.cells import Lstm
 from ...language.networks.softmax import Softmax
 from ...neural.batches import Layout
 from ...neural.devices import send
-from ...neural.transformer.blocks import Past
+from ...neural.transformer.blocks import LayerCache
 from ...neural.transformer.layers import Dropout
 from ...neural.transformer.onednn_linear import Linear
 from ..word_backbone import BiLstm
@@ -50,7 +50,7 @@ class Translator(nn.Module):
     def softmax(self) -> Softmax:
         return Softmax(self.tokens.weight, self.bias)
 
-    def begin(self, layout: Layout) -> Past:
+    def begin(self, layout: Layout) -> LayerCache:
         """The decoder starts from the last state of each direction."""
         source = self.encoder(self._look_up(layout.ids), layout.lengths)
         ahead, back = source.chunk(2, dim=2)
@@ -58,7 +58,7 @@ class Translator(nn.Module):
         state = self.bridge(torch.cat([last, back[:, 0]], dim=1)).tanh().unflatten(1, (2, -1))
         return {"source": source, "real": send(layout.real, source.device), "state": state}
 
-    def read(self, layout: Layout, past: Past) -> Tensor:
+    def read(self, layout: Layout, past: LayerCache) -> Tensor:
         states, past["state"] = self.decoder(self._look_up(layout.ids), None, past["state"])
         if self.attention:
             weights = self.attention(states, past["source"], past["real"])

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ...neural import noise
 from ...neural.batches import Layout
 from ...neural.devices import send
-from ..backbones import Base, Passage, passages_of, pick
+from ..backbones import Backbone, Passage, passages_of, pick
 from ..head import Item, Setup
 from ..word_backbone import language_model
 from .classify import Classifier, mean_of, most_of, side_by_side
@@ -32,13 +32,13 @@ def slanted(step: int, steps: int) -> float:
     return (1 + height * (RATIO - 1)) / RATIO
 
 
-class RecurrentBase(Base):
+class RecurrentBase(Backbone):
     def __init__(self, setup: Setup):
         super().__init__()
         dropout = 0.2 if setup.how.dropout is None else setup.how.dropout
         self.tokens = setup.source.tokens
         self.network = language_model(setup.source, setup.loads, dropout)
-        self.width = self.network.shape.width
+        self.width = self.network.model_config.width
 
     def read(self, texts: Sequence[str], words: Any = None) -> list[Passage]:
         return passages_of(self.tokens, texts, None)

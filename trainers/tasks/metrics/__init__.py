@@ -12,7 +12,7 @@ from . import answers, clusters, labels, texts
 Example = dict[str, Any]
 
 
-class Measure(NamedTuple):
+class TaskMetric(NamedTuple):
     rows: Callable[[Sequence[Example], Sequence[Example]], Any]  # from the truth and predictions
     scores: Callable[[np.ndarray], dict[str, float]]  # the first is the one that decides
 
@@ -24,13 +24,13 @@ class Measure(NamedTuple):
 
 
 MEASURES = {
-    "classes": Measure(labels.class_rows, labels.class_scores),
-    "scores": Measure(labels.score_rows, labels.correlations),
-    "spans": Measure(labels.span_rows, labels.span_scores),
-    "tags": Measure(labels.tag_rows, labels.tag_scores),
-    "types": Measure(labels.type_rows, labels.type_scores),
-    "arcs": Measure(labels.arc_rows, labels.arc_scores),
-    "answers": Measure(answers.rows, answers.scores),
-    "clusters": Measure(clusters.rows, clusters.scores),
-    "texts": Measure(texts.rows, texts.scores),
+    "classes": TaskMetric(labels.class_rows, labels.class_scores),
+    "scores": TaskMetric(labels.score_rows, labels.correlations),
+    "spans": TaskMetric(labels.span_rows, labels.span_scores),
+    "tags": TaskMetric(labels.tag_rows, labels.tag_scores),
+    "types": TaskMetric(labels.type_rows, labels.type_scores),
+    "arcs": TaskMetric(labels.arc_rows, labels.arc_scores),
+    "answers": TaskMetric(answers.rows, answers.scores),
+    "clusters": TaskMetric(clusters.rows, clusters.scores),
+    "texts": TaskMetric(texts.rows, texts.scores),
 }

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ....schemas.errors import TextmillError, suggest
 from ....schemas.storage.atomic import atomic, write_text
-from ....schemas.storage.paths import Place
+from ....schemas.storage.paths import Location
 from ....transforms.text.readers.decoding import Unreadable, decompressed, is_compressed
 from ..model import WordVectors
 from .fasttext_bin import MAGIC, read_fasttext, write_fasttext
@@ -22,7 +22,7 @@ _PROJECTOR_FILES = "words.tsv", "projector_config.pbtxt", "vectors.tsv"
 _PROJECTOR = 'embeddings {\n  tensor_path: "vectors.tsv"\n  metadata_path: "words.tsv"\n}\n'
 
 
-def open_file(place: Place) -> WordVectors:
+def open_file(place: Location) -> WordVectors:
     """The format is known by the content. Queries go to lower case if all the words are in it."""
     try:
         start = next(decompressed(place), b"")
@@ -42,7 +42,7 @@ def open_file(place: Place) -> WordVectors:
     return model
 
 
-def _content(place: Place) -> Any:
+def _content(place: Location) -> Any:
     if isinstance(place, Path):
         with place.open("rb") as file:
             if not is_compressed(file.read(16)):
@@ -50,12 +50,12 @@ def _content(place: Place) -> Any:
     return b"".join(decompressed(place))
 
 
-def files_of(format: str, place: Place) -> list[Place]:
+def files_of(format: str, place: Location) -> list[Location]:
     """Those that `export` writes."""
     return [place / name for name in _PROJECTOR_FILES] if format == "projector" else [place]
 
 
-def export(model: WordVectors, format: str, place: Place) -> None:
+def export(model: WordVectors, format: str, place: Location) -> None:
     if format not in FORMATS:
         raise TextmillError(f"There is no format {format!r}. {suggest(format, FORMATS)}")
     if format == "projector":  # a folder, for `tensorboard --logdir`

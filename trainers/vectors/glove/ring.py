@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from ...distributed import Team
+from ...distributed import ProcessGroup
 
 
 class Ring:
     """Tables here have the shape [block, ...]. Workers beyond the number of blocks own none."""
 
-    def __init__(self, team: Team, blocks: int):
+    def __init__(self, team: ProcessGroup, blocks: int):
         self._team, self._blocks, self._members = team, blocks, min(team.size, blocks)
         self.own = self._run_of(team.rank)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....schemas.methods.vectors import Glove
+from ....schemas.methods.vectors import GloveSettings
 from ....transforms.text.kernels.arrays import Ragged, offsets_of
 from ....transforms.text.kernels.jit import inlined, kernel
 from ....transforms.text.kernels.random import mix
@@ -50,7 +50,7 @@ def make_tiles(
     counts: Counts,
     vocabulary: int,
     own: range,
-    glove: Glove,
+    glove: GloveSettings,
     seed: int,
     pool: Executor,
     spills: tuple[Spill, Spill],

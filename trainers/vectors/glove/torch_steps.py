@@ -34,7 +34,7 @@ class TorchEpoch:
 
     def __init__(self, views: list[np.ndarray], blocks: int, job: Job):
         self._views, self._blocks, self._rate = views, blocks, job.settings.rate
-        self._device = choose_device(job.compute, job.team.size)
+        self._device = choose_device(job.compute, job.process_group.size)
         self._tables = [torch.as_tensor(view).to(self._device, copy=True) for view in views]
         self.contexts = [OnDevice(t.view(blocks, -1, *t.shape[1:])) for t in self._tables[1::2]]
         if self._device.type == "cpu":

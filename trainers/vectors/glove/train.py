@@ -12,7 +12,7 @@ import numpy as np
 
 from ....schemas.errors import TextmillError
 from ....schemas.memory import TASK_BYTES, memory_here, release_memory
-from ....schemas.methods.vectors import Glove
+from ....schemas.methods.vectors import GloveSettings
 from ....schemas.storage import cache
 from ....transforms.text.kernels.arrays import Ragged
 from ....transforms.text.kernels.jit import inlined, kernel
@@ -20,7 +20,7 @@ from ....transforms.text.words.lines import vocabulary_of
 from ....transforms.text.words.matrix import Counts
 from ...checkpoints import Checkpoints
 from ...job import Job
-from ...metrics_log import Journal
+from ...metrics_log import MetricsLog
 from ...tensors import Reordered, read_into, rows_in, slices
 from ..publishing import STATE, initial_vectors, keep_state, publish, require_room
 from ..spill import Spill
@@ -53,7 +53,7 @@ class Parameters(NamedTuple):
 
 
 def train(job: Job) -> None:
-    glove: Glove = job.settings
+    glove: GloveSettings = job.settings
     words = vocabulary_of(job.inputs["lines"].parts[0])[0]
     counts = Counts(job.inputs["cooccurrence"].parts, len(words))
     if not counts.most_cells:
@@ -62,7 +62,7 @@ def train(job: Job) -> None:
             "learn from. Add running text, or lower words.min_count."
         )
     checkpoints = Checkpoints(job, glove.epochs, shared=glove.epochs)
-    ring = Ring(job.team, count_blocks(len(words)))
+    ring = Ring(job.process_group, count_blocks(len(words)))
     known, initial = initial_vectors(job, words)
     memory, folder = memory_here(job.memory), _spill_folder(job, len(words), counts.most_cells)
     with ThreadPoolExecutor(job.threads) as pool, Spill(folder) as spill:
@@ -89,7 +89,7 @@ def train(job: Job) -> None:
             return by_word
 
         history = saved.notes["history"] if saved else []
-        with Journal(job, glove.epochs, "epochs", history) as journal:
+        with MetricsLog(job, glove.epochs, "epochs", history) as journal:
             for epoch in range(saved.step + 1 if saved else 1, glove.epochs + 1):
                 loss = run_epoch(tiles, parameters, job, ring, pool) / tiles.cells
                 job.require_finite(loss, f"in epoch {epoch}")
@@ -150,7 +150,7 @@ def run_epoch(tiles: Tiles, parameters: Parameters, job: Job, ring: Ring, pool: 
         ring.turn(in_torch.contexts if in_torch else contexts, shift)
     if in_torch:
         in_torch.finish()
-    return float(job.team.sum(costs).sum())
+    return float(job.process_group.sum(costs).sum())
 
 
 @kernel

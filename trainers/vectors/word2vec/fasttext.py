@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ....schemas.methods.vectors import FastText
+from ....schemas.methods.vectors import FastTextSettings
 from ....transforms.text.kernels.arrays import Ragged
 from ...job import Job
 from ..publishing import publish
@@ -13,7 +13,7 @@ from .train import fit, keep_network, means_of, new_network, restore_rows
 
 def train(job: Job) -> None:
     """Only the buckets that the vocabulary reaches get a row."""
-    settings: FastText = job.settings
+    settings: FastTextSettings = job.settings
     text, hashing = Text.of(job), Hashing(settings.min_n, settings.max_n, settings.buckets)
     ngrams, words = hashing.of_words(text.words.to_pylist()), len(text.words)
     used, places = np.unique(ngrams.values, return_inverse=True)

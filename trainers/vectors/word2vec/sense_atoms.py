@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ....schemas.methods.vectors import SenseAtoms
+from ....schemas.methods.vectors import SenseAtomsSettings
 from ...job import Job
-from ...metrics_log import Journal
+from ...metrics_log import MetricsLog
 from ..model import unit_rows
 from ..publishing import publish
 from .text import Text
@@ -16,12 +16,12 @@ WORDS_AT_ONCE = 4096
 
 
 def train(job: Job) -> None:
-    settings: SenseAtoms = job.settings
+    settings: SenseAtomsSettings = job.settings
     text = Text.of(job)
     net = new_network(job, text)
     history = fit(job, text, net)
     keep_network(job, net)
-    if not job.team.leads:
+    if not job.process_group.is_rank_zero:
         return
     vectors = net.inputs[:, : settings.dim]
     signals = unit_rows(vectors - vectors[:LEARNED_FROM].mean(axis=0))
@@ -30,7 +30,7 @@ def train(job: Job) -> None:
         len(common), settings.atoms or int(np.clip(len(common) // WORDS_FOR_AN_ATOM, 2, 2000))
     )
     atoms = random.choice(common, count, replace=False)
-    with Journal(job, settings.iterations, "iterations", history) as journal:
+    with MetricsLog(job, settings.iterations, "iterations", history) as journal:
         for done in range(settings.iterations):
             improve_atoms(common, atoms, settings.senses)
             journal.advance(done + 1)

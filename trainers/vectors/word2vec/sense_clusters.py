@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....schemas.methods.vectors import SenseClusters
+from ....schemas.methods.vectors import SenseClustersSettings
 from ....transforms.text.kernels.arrays import Ragged, offsets_of
 from ....transforms.text.kernels.jit import inlined, kernel, vectorised_kernel
 from ....transforms.text.words.lines import END, ids_of
@@ -35,7 +35,7 @@ class Senses(NamedTuple):
 
 
 def train(job: Job) -> None:
-    settings: SenseClusters = job.settings
+    settings: SenseClustersSettings = job.settings
     text = Text.of(job)
     net = new_network(job, text)
     history = fit(job, text, net, fits=2)
@@ -90,7 +90,7 @@ def _idf(job: Job, words: int) -> np.ndarray:
 
 def _find_senses(job: Job, text: Text, neighbours: np.ndarray) -> Senses:
     """Only the commonest words have enough uses. After a refresh they may not be the first."""
-    settings: SenseClusters = job.settings
+    settings: SenseClustersSettings = job.settings
     used, dim = text.counts * (text.counts >= settings.min_uses), neighbours.shape[1]
     split = len(np.trim_zeros(used, "b"))
     require_room(

@@ -25,7 +25,7 @@ def learn_in_torch(
     """Trains the tables in place. Gives the summed loss, and the number of predictions."""
     if not (listed := list(stretches)):
         return np.zeros(2)
-    device = choose_device(job.compute, job.team.size)
+    device = choose_device(job.compute, job.process_group.size)
     if device.type == "cpu":
         torch.set_num_threads(job.threads)
     margin = np.full(net.window, END, np.int32)

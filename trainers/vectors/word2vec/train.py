@@ -13,12 +13,12 @@ import numpy as np
 from safetensors import safe_open
 
 from ....schemas.errors import TextmillError
-from ....schemas.methods.vectors import Word2Vec
+from ....schemas.methods.vectors import Word2VecSettings
 from ....transforms.text.kernels.arrays import Ragged, look_up
 from ...checkpoints import Checkpoints
-from ...distributed import Team
+from ...distributed import ProcessGroup
 from ...job import Job
-from ...metrics_log import History, Journal
+from ...metrics_log import History, MetricsLog
 from ...tensors import slices
 from ..publishing import STATE, initial_vectors, keep_state, publish, require_room
 from .kernels import Network, train_windows
@@ -58,7 +58,7 @@ def new_network(
     job: Job, text: Text, pieces: Ragged | None = None, entities: np.ndarray = _NONE
 ) -> Network:
     """Both tables have a row for each of the sorted `entities`, after those of the words."""
-    settings: Word2Vec = job.settings
+    settings: Word2VecSettings = job.settings
     more = len(entities)
     words, dim, softmax = len(text.words), settings.dim, settings.loss == "softmax"
     if softmax and words > MOST_SOFTMAX_WORDS:
@@ -68,7 +68,7 @@ def new_network(
         )
     pieces = pieces or Ragged(np.zeros(1, np.int64), np.zeros(0, np.int32))
     rows = max(words + more, int(pieces.values.max(initial=0)) + 1)
-    require_room(job, words, 4 * dim * (rows + words + more) * min(2, job.team.size))
+    require_room(job, words, 4 * dim * (rows + words + more) * min(2, job.process_group.size))
     inputs, random = new_rows(rows, dim), np.random.default_rng(job.seed)
     for some in slices(inputs.shape):
         inputs[some, :dim] = (random.random((some.stop - some.start, dim), "f") * 2 - 1) / dim
@@ -134,7 +134,7 @@ def fit(
 
     What a method `also` learns, it learns after each round's text.
     """
-    settings: Word2Vec = job.settings
+    settings: Word2VecSettings = job.settings
     words, before = sizes_of(text.blocks).sum(), before or []
     rounds = min(len(text.blocks), max(FEWEST_ROUNDS, int(words / ROUND_WORDS / len(text.words))))
     epochs = settings.epochs_for(text.size)
@@ -150,15 +150,19 @@ def fit(
         block, rate, seed = task
         return thin_out(text.read(block), chances, block["share"], seed), rate, seed + 1
 
-    with Journal(job, round(fits * epochs * words), "words", history) as journal:
+    with MetricsLog(job, round(fits * epochs * words), "words", history) as journal:
         for step in range(saved.step if saved else 0, total):
             tasks, done = _round(job, text, step, rounds, epochs)
-            start = [table.copy() for table in tables.values()] if job.team.size > 1 else []
-            losses, count = job.team.sum(learn(stretch, tasks[job.team.rank :: job.team.size]))
+            start = (
+                [table.copy() for table in tables.values()] if job.process_group.size > 1 else []
+            )
+            losses, count = job.process_group.sum(
+                learn(stretch, tasks[job.process_group.rank :: job.process_group.size])
+            )
             if also:
                 also(Round(step % rounds, rounds, *tasks[len(tasks) // 2][1:]))
             for table, old in zip(tables.values(), start, strict=False):
-                merge(table, old, job.team)
+                merge(table, old, job.process_group)
             loss = losses / max(1, count)
             job.require_finite(loss, f"in epoch {step // rounds + 1}")
             if count:
@@ -209,14 +213,14 @@ def _learner(
     return learn
 
 
-def merge(table: np.ndarray, old: np.ndarray, team: Team) -> None:
+def merge(table: np.ndarray, old: np.ndarray, team: ProcessGroup) -> None:
     """A row gets the sum of changes that are at right angles, and the mean of equal ones.
 
     A plain sum would overshoot on common words, and a plain mean would starve the rare ones.
     """
     table -= old
     apart = team.sum(np.einsum("ij,ij->i", table, table))
-    team.add_up(table)
+    team.all_reduce(table)
     together = np.einsum("ij,ij->i", table, table)
     table *= np.minimum(1, apart / np.maximum(together, 1e-30)).astype(np.float32)[:, None]
     table += old

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ....schemas.config.knowledge import Table
+from ....schemas.config.knowledge import KnowledgeTable
 from ..readers.fields import spell
 from ..readers.records import Fault
 from ..readers.tabular.printed import printed_list
@@ -20,7 +20,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _TURTLE = re.compile(rb"(?im)^\s*@?(prefix|base)\s+\S*\s*<")
 
 
-def is_wiki(table: Table) -> bool:
+def is_wiki(table: KnowledgeTable) -> bool:
     with Opened("entities", table) as file:
         return file.format == "delimited" and bool(_WIKI.match(file.head))
 
@@ -30,7 +30,7 @@ def read_items(file: Opened, language: str) -> Iterator[Item]:
     return (_with_prefixes(item, file.table) for item in items) if file.table.id_prefix else items
 
 
-def _with_prefixes(item: Item, table: Table) -> Item:
+def _with_prefixes(item: Item, table: KnowledgeTable) -> Item:
     if isinstance(item, Statement):
         head = _prefixed(item.head, table.prefix_of("head"))
         return item._replace(head=head, tail=_prefixed(item.tail, table.prefix_of("tail")))

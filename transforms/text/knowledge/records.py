@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
 
-from ....schemas.config.knowledge import COLUMNS, Table
+from ....schemas.config.knowledge import COLUMNS, KnowledgeTable
 from ..readers.decoding import Unreadable
 from ..readers.fields import SAMPLE_RECORDS, field_names, fold, value_at
 from ..readers.records import Fault, RecordFile
@@ -24,7 +24,7 @@ _NO_ROW = re.compile(rb"\s*(#\s|#$|```|~~~|$)")
 class Opened(RecordFile):
     """`key` is the one of `knowledge` that names the file."""
 
-    def __init__(self, key: str, table: Table):
+    def __init__(self, key: str, table: KnowledgeTable):
         super().__init__(table.path, table, owner="the file's ")
         self.key, self.table = key, table
         self._wanted = {

@@ -10,16 +10,16 @@ from pathlib import Path
 import orjson
 import xxhash
 
-from ....schemas.config.tasks import SPLITS, Labels
+from ....schemas.config.tasks import SPLITS, LabelSettings
 from ....schemas.errors import TextmillError
-from ....schemas.storage.paths import Place
+from ....schemas.storage.paths import Location
 from ....schemas.workspace.artifacts import File, Part
 from . import read_examples
 from .files import Example, Remarks
 from .spellings import refuse_misspellings, refuse_numbers_for_names
 
 
-def write_splits(how: Labels, folder: Place) -> Part:
+def write_splits(how: LabelSettings, folder: Location) -> Part:
     splits, remarks = read_splits(how)
     files = {}
     for split, examples in splits.items():
@@ -34,7 +34,7 @@ def stored_splits(part: Part) -> dict[str, list[Example]]:
     return {split: [*map(orjson.loads, own)] for split, own in lines.items()}
 
 
-def read_splits(how: Labels) -> tuple[dict[str, list[Example]], Remarks]:
+def read_splits(how: LabelSettings) -> tuple[dict[str, list[Example]], Remarks]:
     remarks, given = Remarks(), {split: getattr(how, split) for split in SPLITS}
     splits = {
         s: read_examples(own, how, remarks) for s, own in given.items() if isinstance(own, list)
@@ -98,7 +98,7 @@ def _divided(examples: list[Example], shares: dict[str, float]) -> dict[str, lis
     return {split: [e for home, e in pairs if home == split] for split in ("train", *shares)}
 
 
-def _doubts(splits: dict[str, list[Example]], how: Labels) -> Iterator[str]:
+def _doubts(splits: dict[str, list[Example]], how: LabelSettings) -> Iterator[str]:
     def identity(example: Example) -> str:
         return str([example.get(key) for key in ("text", "pair", "question", "mentions")])
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ....schemas.config.tokens import Spans
+from ....schemas.config.tokens import SpanLengths
 from ..kernels.jit import inlined, kernel
 from ..kernels.random import first_above, uniform
 from .passages import Passages, word_at
@@ -12,13 +12,13 @@ from .passages import Passages, word_at
 _MOST_MISSES = 32
 
 
-def span_lengths(how: Spans) -> np.ndarray:
+def span_lengths(how: SpanLengths) -> np.ndarray:
     """The chances of 1, 2, ... words: geometric, and renormalised rather than clamped."""
     chances = (1 - how.span_p) ** np.arange(how.max_span)
     return chances / chances.sum()
 
 
-def pick_spans(passages: Passages, rate: float, how: Spans, seeds: np.ndarray) -> np.ndarray:
+def pick_spans(passages: Passages, rate: float, how: SpanLengths, seeds: np.ndarray) -> np.ndarray:
     """Spans of whole words, up to the budget of tokens (SpanBERT, section 3.1).
 
     The authors' code stops inside a word once the budget is met. We follow the paper, which masks

@@ -10,7 +10,7 @@ from ....schemas.arrow.tables import Edit
 from ....schemas.config.tokens import Masks
 from ..kernels.arrays import Ragged
 from ..kernels.random import uniforms
-from ..tokenizers.tokenizer import SENTINELS, Tokens
+from ..tokenizers.tokenizer import SENTINELS, TextTokenizer
 from . import span_sampling
 from .edits import Runs, corrupt, mask_all, one_each
 from .lexicon import NO_NGRAM, segment
@@ -25,7 +25,7 @@ class Text(NamedTuple):
 
     passages: Passages
     seeds: np.ndarray
-    tokens: Tokens
+    tokens: TextTokenizer
     frequencies: np.ndarray
     lexicon: Ragged | None = None
     mentions: Placed | None = None
@@ -127,7 +127,7 @@ def _nothing(text: Text, _: Masks) -> pa.Array:
 def probe(text: Text, how: Masks) -> pa.Array:
     """Single whole words, the same under every method that fills in blanks."""
     if how.hide in ("suffix", "nothing"):
-        return HIDE[how.hide](text, how)
+        return MASKING_STRATEGIES[how.hide](text, how)
     picked = span_sampling.pick_lone_words(
         text.passages, text.tokens.wordlike, PROBE_RATE, text.seeds
     )
@@ -137,7 +137,7 @@ def probe(text: Text, how: Masks) -> pa.Array:
     return mask_all(Runs.of(picked, text.passages.segment_starts), text.tokens.id("mask"))
 
 
-HIDE: dict[str, Callable[[Text, Masks], pa.Array]] = {
+MASKING_STRATEGIES: dict[str, Callable[[Text, Masks], pa.Array]] = {
     "spans": _spans,
     "words": _words_or_tokens,
     "tokens": _words_or_tokens,

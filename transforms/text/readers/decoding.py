@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ....schemas.errors import TextmillError
-from ....schemas.storage.paths import Place, Url, locate
+from ....schemas.storage.paths import Location, Url, locate
 from .encodings import encoding_of, is_text, why_not_text
 
 if sys.version_info >= (3, 14):
@@ -85,7 +85,7 @@ class Decoder:
             yield _decode(decoder, b"")
 
 
-def decompressed(place: Place) -> Iterator[bytes]:
+def decompressed(place: Location) -> Iterator[bytes]:
     begun: list[bytes] = []
     try:
         with _opened(place) as raw:
@@ -113,7 +113,7 @@ def decompressed(place: Place) -> Iterator[bytes]:
         raise Unreadable(f"{cause}. Replace the file.") from None
 
 
-def _bytes_in(place: Place, span: range) -> Iterator[bytes]:
+def _bytes_in(place: Location, span: range) -> Iterator[bytes]:
     try:
         with _opened(place) as raw:
             raw.seek(span.start)
@@ -161,7 +161,7 @@ def _decode(decoder: codecs.IncrementalDecoder, block: bytes) -> bytes:
 
 
 @contextmanager
-def _opened(place: Place) -> Iterator[io.BufferedReader]:
+def _opened(place: Location) -> Iterator[io.BufferedReader]:
     """An object is read in large requests, and is never kept on the disk."""
     if isinstance(place, Url):
         with place.stream() as stream:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import orjson
 from tokenizers import Tokenizer
 
-from .tokenizer import Tokens
+from .tokenizer import TextTokenizer
 
 
 def as_piece(tokenizer: Tokenizer, word: str) -> str | None:
@@ -27,7 +27,7 @@ def is_addable(tokenizer: Tokenizer, piece: str) -> bool:
     return "".join(part.value for part in tokenizer.model.tokenize(piece)) == piece
 
 
-def with_pieces(tokens: Tokens, pieces: Iterable[str]) -> Tokens:
+def with_pieces(tokens: TextTokenizer, pieces: Iterable[str]) -> TextTokenizer:
     """Each becomes one token of the model itself, after all the ids that there are."""
     tokenizer = tokens.tokenizer
     fields = orjson.loads(tokenizer.to_str())
@@ -46,7 +46,7 @@ def with_pieces(tokens: Tokens, pieces: Iterable[str]) -> Tokens:
         model["vocab"] = [[name, scores.get(name, 0.0)] for name in names]
     else:
         model["vocab"] = names
-    return Tokens.make(Tokenizer.from_buffer(orjson.dumps(fields)), tokens.config)
+    return TextTokenizer.make(Tokenizer.from_buffer(orjson.dumps(fields)), tokens.config)
 
 
 def _merge_whole(parts: list[str], ranks: dict[tuple[str, str], int]) -> None:

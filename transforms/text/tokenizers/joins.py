@@ -13,7 +13,7 @@ import regex
 from tokenizers import Tokenizer, models
 
 from ..kernels.arrays import Ragged, expand, offsets_of, pc
-from .tokenizer import WORDS, Tokens
+from .tokenizer import WORDS, TextTokenizer
 
 SAMPLED_DOCUMENTS, SAMPLED_RUNS = 32, 128  # of a partition, and of each such document
 _SPACES = " ▁Ġ"  # as text, SentencePiece and byte-level BPE write one
@@ -25,7 +25,7 @@ class Joined(NamedTuple):
     documents: Ragged  # of the runs' ids
 
 
-def join_chunks(tokens: Tokens, chunks: Ragged, documents: Ragged) -> Joined | None:
+def join_chunks(tokens: TextTokenizer, chunks: Ragged, documents: Ragged) -> Joined | None:
     """None if each chunk can be encoded alone. A sample of the documents confirms the result."""
     if WORDS in tokens.config or not len(documents.values):
         return None
@@ -41,7 +41,7 @@ def join_chunks(tokens: Tokens, chunks: Ragged, documents: Ragged) -> Joined | N
 
 
 @lru_cache(2)
-def _reads_across_spaces(tokens: Tokens) -> bool:
+def _reads_across_spaces(tokens: TextTokenizer) -> bool:
     """Llama's BPE gets all of a text as one word, but has no token that goes on past a word."""
     tokenizer = tokens.tokenizer
     added = tokenizer.get_added_tokens_decoder().values()
@@ -55,7 +55,7 @@ def _reads_across_spaces(tokens: Tokens) -> bool:
     return any(map(_INNER_SPACE.search, pieces))
 
 
-def _ends_oddly(tokens: Tokens, texts: pa.Array) -> np.ndarray:
+def _ends_oddly(tokens: TextTokenizer, texts: pa.Array) -> np.ndarray:
     """Some last characters merge with the space after them, such as one that becomes a space."""
     lasts = pc.utf8_slice_codeunits(texts, -1).dictionary_encode()
     is_odd = [_is_odd(tokens, last) for last in lasts.dictionary.to_pylist()]
@@ -63,7 +63,7 @@ def _ends_oddly(tokens: Tokens, texts: pa.Array) -> np.ndarray:
 
 
 @lru_cache(1 << 15)
-def _is_odd(tokens: Tokens, last: str) -> bool:
+def _is_odd(tokens: TextTokenizer, last: str) -> bool:
     if last.isspace():  # such a chunk ends its document
         return False
     return _differs(tokens, [f"a{last}", f" {last}", f"  1{last}", f" \n{last}", " "])
@@ -113,7 +113,9 @@ def _join(documents: Ragged, joins_next: np.ndarray) -> Joined | None:
     return Joined(runs, Ragged(np.searchsorted(edges, documents.offsets), ids.astype(firsts.dtype)))
 
 
-def _is_confirmed(tokens: Tokens, chunks: Ragged, documents: Ragged, joined: Joined | None) -> bool:
+def _is_confirmed(
+    tokens: TextTokenizer, chunks: Ragged, documents: Ragged, joined: Joined | None
+) -> bool:
     """Whether the starts of documents from all over have the same ids in runs as whole."""
     documents = joined.documents if joined else documents
     rows = np.flatnonzero(documents.lengths > 1)
@@ -126,5 +128,5 @@ def _is_confirmed(tokens: Tokens, chunks: Ragged, documents: Ragged, joined: Joi
     return True
 
 
-def _differs(tokens: Tokens, texts: list[str]) -> bool:
+def _differs(tokens: TextTokenizer, texts: list[str]) -> bool:
     return tokens.ids("".join(texts)) != [id for text in texts for id in tokens.ids(text)]

@@ -9,7 +9,7 @@ from tokenizers import AddedToken, Tokenizer
 
 from ....schemas.errors import TextmillError
 from .template import Template
-from .tokenizer import ADDED, END_OF_TEXT, ENDS, Tokens, content_of
+from .tokenizer import ADDED, END_OF_TEXT, ENDS, TextTokenizer, content_of
 from .tokenizer_classes import BERT, CLASSES, GPT2, Config, class_for, class_name
 
 # One of a checkpoint's files, if it has that file.
@@ -22,7 +22,7 @@ _SEGMENTING = ("bertjapanese", "roformer", "phobert", "bertweet")
 _GENERIC = ("", "pretrained", "tokenizersbackend")
 
 
-def read_tokenizer(name: str, find: Find) -> Tokens:
+def read_tokenizer(name: str, find: Find) -> TextTokenizer:
     try:
         return _read(find)
     except TextmillError:
@@ -31,7 +31,7 @@ def read_tokenizer(name: str, find: Find) -> Tokens:
         raise TextmillError(f"{name}: its tokenizer cannot be read: {error}.") from None
 
 
-def _read(find: Find) -> Tokens:
+def _read(find: Find) -> TextTokenizer:
     config, model = _config(find), _fields(find("config.json"))
     kind = class_name(config, model)
     if kind in _SEGMENTING:
@@ -53,8 +53,8 @@ def _read(find: Find) -> Tokens:
         tokenizer = Tokenizer.from_str(tokenizer.to_str())  # added tokens are normalised anew
     if found is BERT or not whole:
         _require_same_case(tokenizer)
-    tokens = Tokens.make(tokenizer, _without_ends(config))
-    return Tokens.make(tokenizer, tokens.config | _ends(tokens, config, model))
+    tokens = TextTokenizer.make(tokenizer, _without_ends(config))
+    return TextTokenizer.make(tokenizer, tokens.config | _ends(tokens, config, model))
 
 
 def _fields(data: bytes | None) -> dict[str, Any]:
@@ -109,7 +109,7 @@ def _from_vocabulary(kind: str, config: Config, find: Find) -> Tokenizer:
 
 def _add_frame(tokenizer: Tokenizer, config: Config) -> None:
     """A byte-level vocabulary does not say which tokens are special, or go around a text."""
-    roles = Tokens(tokenizer, _without_ends(config)).roles
+    roles = TextTokenizer(tokenizer, _without_ends(config)).roles
     tokenizer.add_special_tokens([AddedToken(t, lstrip=r == "mask") for r, t in roles.items()])
     start = tokenizer.token_to_id(content_of(config.get("bos_token")) or END_OF_TEXT)
     if config.get("add_bos_token") and start is not None:
@@ -161,8 +161,8 @@ def _require_same_case(tokenizer: Tokenizer) -> None:
         )
 
 
-def _ends(tokens: Tokens, config: Config, model: Config) -> dict[str, str]:
-    """A language model's start and end tokens, unless `Tokens` would choose the same."""
+def _ends(tokens: TextTokenizer, config: Config, model: Config) -> dict[str, str]:
+    """A language model's start and end tokens, unless `TextTokenizer` would choose the same."""
     tokenizer = tokens.tokenizer
     if "mask" in tokens.roles and model.get("model_type") not in ("gpt2", "llama"):
         return {}

@@ -39,7 +39,7 @@ _GROUP = 128  # texts
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}\n][\p{Pe}\p{Pf}\"']*\s*$")
 
 
-class Frame(NamedTuple):
+class SpecialTokens(NamedTuple):
     """The ids around an example's text. An encoder-decoder's has nothing before it: `cls` is -1."""
 
     cls: int
@@ -47,7 +47,7 @@ class Frame(NamedTuple):
     pad: int
 
 
-class Tokens:
+class TextTokenizer:
     def __init__(self, tokenizer: Tokenizer, config: Mapping[str, Any]):
         """`config` is a `tokenizer_config.json`."""
         self.tokenizer, self.roles = tokenizer, {}
@@ -59,12 +59,14 @@ class Tokens:
         self.decodes = bool(config.get("decodes"))
 
     @staticmethod
-    def make(tokenizer: Tokenizer, config: Mapping[str, Any]) -> "Tokens":
-        kind = resolve(".word_tokens:WordTokens", __package__) if WORDS in config else Tokens
+    def make(tokenizer: Tokenizer, config: Mapping[str, Any]) -> "TextTokenizer":
+        kind = (
+            resolve(".word_tokens:WordTokenizer", __package__) if WORDS in config else TextTokenizer
+        )
         return kind(tokenizer, config)
 
     @classmethod
-    def open(cls, files: Mapping[str, Path]) -> "Tokens":
+    def open(cls, files: Mapping[str, Path]) -> "TextTokenizer":
         config = orjson.loads(files[FILES[1]].read_bytes()) if FILES[1] in files else {}
         return cls.make(restored(files[FILES[0]].read_bytes(), config), config)
 
@@ -90,11 +92,11 @@ class Tokens:
         write_json(folder / FILES[1], config | self.config | reading)
 
     @classmethod
-    def of(cls, part: Part, decodes: bool | None = None) -> "Tokens":
+    def of(cls, part: Part, decodes: bool | None = None) -> "TextTokenizer":
         """Given whether a network `decodes`, it has the special tokens that the network needs."""
         return _kept(tuple((n, part.files[n]) for n in FILES if n in part.files), decodes)
 
-    def suited(self, decodes: bool) -> "Tokens":
+    def suited(self, decodes: bool) -> "TextTokenizer":
         """Missing tokens come last, so the ids of text stay as they are."""
         roles = ("pad", "sep") if decodes else ("pad", "cls", "sep", "mask")
         missing = [ROLES[role][0] for role in roles if role not in self.roles]
@@ -108,7 +110,7 @@ class Tokens:
             tokenizer.post_processor = Template(cls, sep, sep).processor(tokenizer)
         return suited
 
-    def predicting(self) -> "Tokens":
+    def predicting(self) -> "TextTokenizer":
         """For a language model. Its `start` stands before a text, and its `sep` ends one."""
         end, tokens = self.roles.get("eos") or self.roles.get("sep", END_OF_TEXT), self
         if end != self.roles.get("sep"):
@@ -132,7 +134,7 @@ class Tokens:
 
     def following(
         self, template: Template, pairs: bool = False, segments: bool = False
-    ) -> "Tokens":
+    ) -> "TextTokenizer":
         """With a tokenizer that gives other tools this template."""
         if template.is_followed_by(self.tokenizer, pairs, segments):
             return self
@@ -165,8 +167,8 @@ class Tokens:
         return -1 if id is None else id
 
     @property
-    def frame(self) -> Frame:
-        return Frame(-1 if self.decodes else self.id("cls"), self.id("sep"), self.id("pad"))
+    def frame(self) -> SpecialTokens:
+        return SpecialTokens(-1 if self.decodes else self.id("cls"), self.id("sep"), self.id("pad"))
 
     @cached_property
     def sentinels(self) -> list[int]:
@@ -283,6 +285,6 @@ def require_unicode(text: str) -> None:
 
 
 @lru_cache(2)
-def _kept(files: tuple[Any, ...], decodes: bool | None) -> Tokens:
-    tokens = Tokens.open({name: file.local() for name, file in files})
+def _kept(files: tuple[Any, ...], decodes: bool | None) -> TextTokenizer:
+    tokens = TextTokenizer.open({name: file.local() for name, file in files})
     return tokens if decodes is None else tokens.suited(decodes)

@@ -17,7 +17,7 @@ from ..masking.mention_offsets import characters_before
 from ..words.lines import UNKNOWN_WORD
 from ..words.orthography import OPTIONAL
 from ..words.splitter import LINE_END, Splitter, find_words, words_at
-from .tokenizer import WORDS, Tokens, require_unicode
+from .tokenizer import WORDS, TextTokenizer, require_unicode
 
 END, UNKNOWN = 0, 1
 END_NAME = "</s>"
@@ -27,7 +27,7 @@ _UNICODE_WORD = r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*"
 _FINAL_SIGMA = r"(?<=\p{Cased})Σ(?!\p{Cased})"  # which the library's lower case lacks
 
 
-class WordTokens(Tokens):
+class WordTokenizer(TextTokenizer):
     """`END` stands between two lines. Blank lines count for nothing."""
 
     def __init__(self, tokenizer: Tokenizer, config: Mapping[str, Any]):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .....schemas.errors import TextmillError
-from .....schemas.storage.paths import Place, locate
+from .....schemas.storage.paths import Location, locate
 from ...readers.fields import spell
 from ...readers.records import RecordFile
 from ...readers.tabular.printed import parse_printed
@@ -14,7 +14,7 @@ from ..files import LabelledFile, Record
 INFO = "dataset_info.json"
 
 
-def info_beside(place: Place) -> Place | None:
+def info_beside(place: Location) -> Location | None:
     info = place.parent / INFO
     return info if info.is_file() else None
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from .....schemas.config.corpus import EVERY_STRING, Reading
-from .....schemas.storage.paths import Place, Url
+from .....schemas.storage.paths import Location, Url
 from .. import stream
 from ..decoding import RECORD_BYTES, Unreadable, growth_limit, is_compressed, require_modest_growth
 from ..fields import SAMPLE_RECORDS, Fields, fold
@@ -27,7 +27,9 @@ class Columnar(Format):
     unit = "row"
 
     @classmethod
-    def open(cls, place: Place, reading: Reading, notes: list[str]) -> tuple[Self, Iterator[Block]]:
+    def open(
+        cls, place: Location, reading: Reading, notes: list[str]
+    ) -> tuple[Self, Iterator[Block]]:
         with closing(records_of(place)) as records:
             sample = list(islice(records, SAMPLE_RECORDS))
         if not sample:
@@ -47,13 +49,13 @@ class Columnar(Format):
                 yield broken(row, repr(record).encode(), error)
 
 
-def records_of(place: Place) -> Generator[dict[str, Any], None, None]:
+def records_of(place: Location) -> Generator[dict[str, Any], None, None]:
     with _batches(place) as batches:
         for batch in batches:
             yield from _records(batch)
 
 
-def metadata_of(place: Place) -> dict[bytes, bytes]:
+def metadata_of(place: Location) -> dict[bytes, bytes]:
     with _batches(place) as batches:
         return next((batch.schema.metadata for batch in batches), None) or {}
 
@@ -77,7 +79,7 @@ def _records(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     return [dict(zip(batch.schema.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _blocks(place: Place, columns: list[str]) -> Iterator[Block]:
+def _blocks(place: Location, columns: list[str]) -> Iterator[Block]:
     held: list[pa.RecordBatch] = []
     row, size = 1, 0
     with _batches(place, columns) as batches:
@@ -99,7 +101,9 @@ def _serialised(batches: list[pa.RecordBatch]) -> bytes:
 
 
 @contextmanager
-def _batches(place: Place, columns: list[str] | None = None) -> Iterator[Iterator[pa.RecordBatch]]:
+def _batches(
+    place: Location, columns: list[str] | None = None
+) -> Iterator[Iterator[pa.RecordBatch]]:
     try:
         with place.random_access() if isinstance(place, Url) else pa.OSFile(str(place)) as file:
             yield _limited(_read(file, columns), file.size())

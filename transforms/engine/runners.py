@@ -15,7 +15,7 @@ from ...schemas.workspace.artifacts import Manifest, Part
 from .pool import feed, pass_on_interruption, unlabelled
 from .steps import Gather, StageTransform
 
-_OURS = re.compile(r"errors\.(TextmillError|PassingFault): (.*?)(?: \[while running.*)?$", re.M)
+_OURS = re.compile(r"errors\.(TextmillError|TransientError): (.*?)(?: \[while running.*)?$", re.M)
 
 
 def run_on_runner(
@@ -35,7 +35,7 @@ def run_on_runner(
         pass_on_interruption(error)
         logging.getLogger(__name__).exception("The pipeline of %s failed", name)
         if ours := _OURS.search(str(error)):  # as text, in the traceback of a distant worker
-            raise (TransientError if ours[1] == "PassingFault" else TextmillError)(
+            raise (TransientError if ours[1] == "TransientError" else TextmillError)(
                 ours[2]
             ) from None
         cause = str(error).strip().rpartition("\n")[2][:300] or type(error).__name__

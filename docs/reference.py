@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from textmill.schemas import Recipe
 from textmill.schemas.methods.language import RECURRENT_SIZES
 from textmill.schemas.methods.neural import CONTINUING, SIZES
-from textmill.trainers.methods import METHODS, TASKS
+from textmill.trainers.methods import METHODS
+from textmill.trainers.tasks.kinds import TASK_KINDS
 
 MARK = "<!-- reference.py writes the rest of this page. -->\n"
 
@@ -43,7 +44,7 @@ def grouped(methods: dict[str, Any], every: str) -> Iterator[str]:
 
 def recipe_tables() -> list[str]:
     lines = table("Keys", rows(Recipe))
-    lines += [*grouped(METHODS, "every method"), *grouped(TASKS, "every task")]
+    lines += [*grouped(METHODS, "every method"), *grouped(TASK_KINDS, "every task")]
     columns = ["size", "layers", "width", "heads", "tokenizer.size", *SIZES["tiny"].defaults]
     lines += ["", "## Sizes", "", f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
     for name, size in SIZES.items():
@@ -61,8 +62,8 @@ def recipe_tables() -> list[str]:
 def methods_table() -> list[str]:
     lines = ["", "| Method | Is | Manual | GPU | Several workers |", "|---" * 5 + "|"]
     for name, method in METHODS.items():
-        page, about = method.trainer.split(".")[1], method.settings.__doc__ or ""
-        able = ["Yes" * method.takes_a_gpu, "Yes" * method.spreads]
+        page, about = str(method.train).split(".")[1], method.settings.__doc__ or ""
+        able = ["Yes" * method.uses_gpu, "Yes" * method.distributed]
         cells = [f"`{name}`", about.removesuffix("."), f"[{page.title()}]({page}.md)", *able]
         lines.append(f"| {' | '.join(cells)} |")
     return lines

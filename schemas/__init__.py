@@ -10,11 +10,14 @@ if TYPE_CHECKING:
     from .config.knowledge import Knowledge
     from .config.recipe import Recipe
     from .config.settings import Cooccurrence, Mix, Ngrams, Normalization, Window, Words
+    from .config.tasks import ClassifySettings, TaskSettings
     from .config.tokens import Lexicon, Masks, Tokenizer
+    from .methods.encoders import RobertaSettings
     from .methods.language import Order
     from .workspace.artifacts import Part
 
 __all__ = [
+    "ClassifySettings",
     "Cooccurrence",
     "Corpus",
     "Knowledge",
@@ -26,6 +29,8 @@ __all__ = [
     "Order",
     "Part",
     "Recipe",
+    "RobertaSettings",
+    "TaskSettings",
     "TextmillError",
     "Tokenizer",
     "Window",
@@ -44,5 +49,6 @@ __getattr__ = exports(
         ("Cooccurrence", "Mix", "Ngrams", "Normalization", "Window", "Words"), ".config.settings"
     )
     | dict.fromkeys(("Lexicon", "Masks", "Tokenizer"), ".config.tokens")
-    | {"Order": ".methods.language"},
+    | dict.fromkeys(("ClassifySettings", "TaskSettings"), ".config.tasks")
+    | {"Order": ".methods.language", "RobertaSettings": ".methods.encoders"},
 )

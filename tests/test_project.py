@@ -55,7 +55,9 @@ def interface():
             found[f"{package.__name__}.{name}"] = getattr(own, "model_fields", signature_of(own))
     for name, command in typer.main.get_command(app).commands.items():
         found[f"textmill {name}"] = [f for own in command.params for f in own.opts if f[0] == "-"]
-    for name, own in ({"recipe": schemas.Recipe} | {n: m[0] for n, m in TRAINERS.items()}).items():
+    for name, own in (
+        {"recipe": schemas.Recipe} | {n: m.settings for n, m in TRAINERS.items()}
+    ).items():
         found[name] = [row.split("`")[1] for row in rows(own)]
     return {name: [*own] for name, own in sorted(found.items())}
 

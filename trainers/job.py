@@ -3,23 +3,26 @@
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from ..schemas.config.compute import TrainCompute
 from ..schemas.config.refresh import Replay
+from ..schemas.config.settings import ModelSettings
 from ..schemas.errors import Diverged
 from ..schemas.storage.atomic import write_json
 from ..schemas.storage.paths import Location
 from ..schemas.workspace.artifacts import Manifest
 from .distributed import ProcessGroup
 
+SettingsType = TypeVar("SettingsType", bound=ModelSettings, covariant=True)
+
 
 @dataclass(frozen=True)
-class Job:
-    """One model to train, as one worker of the team sees it. Only the leader writes."""
+class Job(Generic[SettingsType]):
+    """One model to train, as one worker sees it. Only the worker of rank 0 writes files."""
 
     name: str
-    settings: Any
+    settings: SettingsType
     seed: int
     inputs: dict[str, Manifest]
     folder: Location  # checkpoints and progress, shared with runs that differ only in duration
@@ -35,7 +38,7 @@ class Job:
 
     @property
     def method(self) -> str:
-        return self.settings.method
+        return self.settings.method_name
 
     @property
     def progress(self) -> Location:
@@ -51,9 +54,10 @@ class Job:
 
     def require_finite(self, value: float, when: str) -> None:
         if not math.isfinite(value):
+            rate = getattr(self.settings, "rate", 0)
             raise Diverged(
                 f"{self.name}: the loss became NaN or infinite {when}, and nothing was published. "
-                f"Lower models.{self.name}.rate, which is {self.settings.rate:g}."
+                f"Lower models.{self.name}.rate, which is {rate:g}."
             )
 
     def finish(self, metrics: dict[str, Any], history: list[dict[str, float]]) -> None:

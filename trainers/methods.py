@@ -1,197 +1,183 @@
-"""The table of methods. A new method is its settings, a module that trains it, and a line here."""
+"""The table of methods. A new one is its settings, a module that trains it, and a line here."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
-from ..schemas.config import tasks
 from ..schemas.config.settings import ModelSettings
-from ..schemas.errors import TextmillError
-from ..schemas.lazy import resolve
+from ..schemas.config.tasks import TaskSettings
 from ..schemas.methods import encoders, knowledge, language, vectors
-from ..schemas.storage.atomic import read_json
-from ..schemas.storage.paths import Location, locate, on_disk
-from ..schemas.workspace.artifacts import check_format
-from ..schemas.workspace.versions import find_model
-from .hub.embedder import MODULES
-from .integrity import require_intact
+from ..schemas.plugins import blaming, code_digest, is_reference
+from ..schemas.plugins.settings import load_declaration
+from .declarations import TASK, Method, resolved
 from .job import Job
+from .tasks.kinds import TASK_KINDS
 
+_TOKENS = ("tokenizer", "shards")
+_MASKS = (*_TOKENS, "masks")
 
-class Method(NamedTuple):
-    settings: type[ModelSettings]
-    needs: tuple[str, ...]  # the stages that it reads
-    trainer: str  # a function of a Job
-    kind: str  # a key of KINDS
-    takes_a_gpu: bool
-    spreads: bool = True  # over several workers
-    version: int = 1  # raise it when the same job would give another model
-    opens: str = ""  # the class of its published models, if not that of its kind
+_from_lines = partial(Method, kind="vectors", needs=("lines",))
+_from_counts = partial(Method, kind="vectors", needs=("lines", "cooccurrence"))
+_factorised = partial(
+    _from_counts, train=".vectors.counts:train", uses_gpu=False, distributed=False
+)
+_encoder = partial(Method, kind="encoder", needs=_MASKS, version=2)
+_with_mentions = partial(Method, kind="encoder", needs=("mentions", *_MASKS))
+_language_model = partial(
+    Method,
+    kind="language",
+    needs=_MASKS,
+    train=".language.neural:train",
+    model_class=".language.neural:NeuralModel",
+)
 
-
-def _vectors(settings: Any, module: str, counts: bool = False, gpu: bool = False) -> Method:
-    needs = ("lines", "cooccurrence") if counts else ("lines",)
-    spreads = not issubclass(settings, vectors.FactorisedVectorSettings)
-    return Method(settings, needs, f".vectors.{module}:train", "vectors", gpu, spreads)
-
-
-def _encoder(settings: Any, module: str, *more: str) -> Method:
-    needs = ("tokenizer", "shards", *more, "masks")
-    return Method(settings, needs, f".encoders.{module}:train", "encoder", True, version=2)
-
-
-def _linked(settings: Any, module: str, *more: str, kind: str = "encoder") -> Method:
-    needs = ("mentions", "tokenizer", "shards", *more, "masks")
-    opens = ".knowledge.model:LinkedEncoder" * issubclass(settings, knowledge.EntityEncoderSettings)
-    return Method(settings, needs, f".knowledge.{module}:train", kind, True, opens=opens)
-
-
-def _language(settings: Any, module: str, opens: str, *needs: str) -> Method:
-    is_network, place = issubclass(settings, language.NeuralSettings), f".language.{module}"
-    needs = ("tokenizer", "shards", *needs, *["masks"] * is_network)
-    own = f"{place}:train", "language", settings is not language.NgramSettings, is_network
-    return Method(settings, needs, *own, opens=f"{place}:{opens}")
-
-
-METHODS = {
-    "skipgram": _vectors(vectors.SkipGramSettings, "word2vec.train", gpu=True),
-    "cbow": _vectors(vectors.CbowSettings, "word2vec.train", gpu=True),
-    "fasttext": _vectors(vectors.FastTextSettings, "word2vec.fasttext"),
-    "glove": _vectors(vectors.GloveSettings, "glove.train", counts=True, gpu=True),
-    "ppmi": _vectors(vectors.PpmiSettings, "counts", counts=True),
-    "lsa": _vectors(vectors.LsaSettings, "counts"),
-    "hal": _vectors(vectors.HalSettings, "counts", counts=True),
-    "coals": _vectors(vectors.CoalsSettings, "counts", counts=True),
-    "hellinger": _vectors(vectors.HellingerSettings, "counts", counts=True),
-    "sense-clusters": _vectors(vectors.SenseClustersSettings, "word2vec.sense_clusters", gpu=True),
-    "sense-atoms": _vectors(vectors.SenseAtomsSettings, "word2vec.sense_atoms", gpu=True),
-    "bert": _encoder(encoders.BertSettings, "bert"),
-    "roberta": _encoder(encoders.RobertaSettings, "bert"),
-    "spanbert": _encoder(encoders.SpanBertSettings, "spanbert"),
-    "ernie-gram": _encoder(encoders.ErnieGramSettings, "ernie_gram", "lexicon"),
-    "t5": _encoder(encoders.T5Settings, "t5"),
+METHODS: dict[str, Method] = {
+    "skipgram": _from_lines(
+        settings=vectors.SkipGramSettings, train=".vectors.word2vec.train:train"
+    ),
+    "cbow": _from_lines(settings=vectors.CbowSettings, train=".vectors.word2vec.train:train"),
+    "fasttext": _from_lines(
+        settings=vectors.FastTextSettings, train=".vectors.word2vec.fasttext:train", uses_gpu=False
+    ),
+    "glove": _from_counts(settings=vectors.GloveSettings, train=".vectors.glove.train:train"),
+    "ppmi": _factorised(settings=vectors.PpmiSettings),
+    "lsa": _factorised(settings=vectors.LsaSettings, needs=("lines",)),
+    "hal": _factorised(settings=vectors.HalSettings),
+    "coals": _factorised(settings=vectors.CoalsSettings),
+    "hellinger": _factorised(settings=vectors.HellingerSettings),
+    "sense-clusters": _from_lines(
+        settings=vectors.SenseClustersSettings, train=".vectors.word2vec.sense_clusters:train"
+    ),
+    "sense-atoms": _from_lines(
+        settings=vectors.SenseAtomsSettings, train=".vectors.word2vec.sense_atoms:train"
+    ),
+    "bert": _encoder(settings=encoders.BertSettings, train=".encoders.bert:train"),
+    "roberta": _encoder(settings=encoders.RobertaSettings, train=".encoders.bert:train"),
+    "spanbert": _encoder(settings=encoders.SpanBertSettings, train=".encoders.spanbert:train"),
+    "ernie-gram": _encoder(
+        settings=encoders.ErnieGramSettings,
+        train=".encoders.ernie_gram:train",
+        needs=(*_TOKENS, "lexicon", "masks"),
+    ),
+    "t5": _encoder(settings=encoders.T5Settings, train=".encoders.t5:train"),
     "transe": Method(
-        knowledge.TransESettings,
-        ("entities",),
-        ".knowledge.vectors.transe:train",
-        "entities",
-        True,
-        False,
+        settings=knowledge.TransESettings,
+        train=".knowledge.vectors.transe:train",
+        needs=("entities",),
+        kind="entities",
+        distributed=False,
     ),
     "wikipedia2vec": Method(
-        knowledge.Wikipedia2VecSettings,
-        ("entities", "mentions", "lines", "anchors"),
-        ".knowledge.vectors.wikipedia2vec:train",
-        "entities",
-        False,
+        settings=knowledge.Wikipedia2VecSettings,
+        train=".knowledge.vectors.wikipedia2vec:train",
+        needs=("entities", "mentions", "lines", "anchors"),
+        kind="entities",
+        uses_gpu=False,
     ),
-    "blink": _linked(knowledge.BlinkSettings, "vectors.blink", kind="entities"),
-    "ernie-baidu": _linked(knowledge.ErnieBaiduSettings, "entity_masking", "lexicon"),
-    "salient-spans": _linked(knowledge.SalientSpansSettings, "entity_masking"),
-    "ernie-thu": _linked(knowledge.ErnieThuSettings, "ernie_thu"),
-    "knowbert": _linked(knowledge.KnowBertSettings, "knowbert"),
-    "wklm": _linked(knowledge.WklmSettings, "wklm"),
-    "ngram": _language(language.NgramSettings, "ngram.model", "NgramModel", "ngrams"),
-    "window": _language(language.WindowModelSettings, "neural", "NeuralModel"),
-    "rnn": _language(language.RnnSettings, "neural", "NeuralModel"),
-    "lstm": _language(language.LstmSettings, "neural", "NeuralModel"),
-    "bilm": _language(language.BiLmSettings, "networks.bilm", "BiModel"),
-    "gpt": _language(language.GptSettings, "neural", "NeuralModel"),
-    "knn-lm": _language(language.KnnLmSettings, "knn", "KnnModel"),
-    "kglm": _language(language.KglmSettings, "kglm.model", "GraphModel", "entities", "mentions"),
+    "blink": _with_mentions(
+        settings=knowledge.BlinkSettings, train=".knowledge.vectors.blink:train", kind="entities"
+    ),
+    "ernie-baidu": _with_mentions(
+        settings=knowledge.ErnieBaiduSettings,
+        train=".knowledge.entity_masking:train",
+        needs=("mentions", *_TOKENS, "lexicon", "masks"),
+    ),
+    "salient-spans": _with_mentions(
+        settings=knowledge.SalientSpansSettings, train=".knowledge.entity_masking:train"
+    ),
+    "ernie-thu": _with_mentions(
+        settings=knowledge.ErnieThuSettings,
+        train=".knowledge.ernie_thu:train",
+        model_class=".knowledge.model:LinkedEncoder",
+    ),
+    "knowbert": _with_mentions(
+        settings=knowledge.KnowBertSettings,
+        train=".knowledge.knowbert:train",
+        model_class=".knowledge.model:LinkedEncoder",
+    ),
+    "wklm": _with_mentions(settings=knowledge.WklmSettings, train=".knowledge.wklm:train"),
+    "ngram": _language_model(
+        settings=language.NgramSettings,
+        train=".language.ngram.model:train",
+        needs=(*_TOKENS, "ngrams"),
+        model_class=".language.ngram.model:NgramModel",
+        uses_gpu=False,
+        distributed=False,
+    ),
+    "window": _language_model(settings=language.WindowModelSettings),
+    "rnn": _language_model(settings=language.RnnSettings),
+    "lstm": _language_model(settings=language.LstmSettings),
+    "bilm": _language_model(
+        settings=language.BiLmSettings,
+        train=".language.networks.bilm:train",
+        model_class=".language.networks.bilm:BiModel",
+    ),
+    "gpt": _language_model(settings=language.GptSettings),
+    "knn-lm": _language_model(
+        settings=language.KnnLmSettings,
+        train=".language.knn:train",
+        needs=_TOKENS,
+        model_class=".language.knn:KnnModel",
+        distributed=False,
+    ),
+    "kglm": _language_model(
+        settings=language.KglmSettings,
+        train=".language.kglm.model:train",
+        needs=(*_TOKENS, "entities", "mentions", "masks"),
+        model_class=".language.kglm.model:GraphModel",
+    ),
 }
+TRAINERS: dict[str, Method] = METHODS | TASK_KINDS
+
+# Among the stored settings of a model that the user's own code has trained.
+PLUGIN = "plugin"
 
 
-def _task(settings: Any) -> Method:
-    return Method(settings, ("labels",), ".tasks.finetune:train", TASK, True, False)
+def method_of(settings: ModelSettings) -> Method:
+    """The method or task kind that these settings are for."""
+    name = settings.method_name
+    if not is_reference(name):
+        return TRAINERS[name]
+    return load_declaration("kind" if isinstance(settings, TaskSettings) else "method", name)
 
 
-TASK = "task"
-TASKS = {
-    "classify": _task(tasks.ClassifySettings),
-    "tag": _task(tasks.TagSettings),
-    "qa": _task(tasks.QaSettings),
-    "coref": _task(tasks.CorefSettings),
-    "relation": _task(tasks.RelationSettings),
-    "typing": _task(tasks.TypingSettings),
-    "parse": _task(tasks.ParseSettings),
-    "seq2seq": _task(tasks.Seq2SeqSettings),
-}
-TRAINERS = METHODS | TASKS
+def plugin_record(settings: ModelSettings) -> dict[str, Any]:
+    """What is stored of the user's own method. Its source thereby is part of the model's key."""
+    name = settings.method_name
+    if not is_reference(name):
+        return {}
+    method = method_of(settings)
+    record = {
+        "code": code_digest(name),
+        "kind": method.kind,
+        "needs": list(method.needs),
+        "has_model_class": method.model_class is not None,
+    }
+    return {PLUGIN: record}
 
-# The class that opens each kind of published model.
-KINDS = {
-    "vectors": ".vectors.model:WordVectors",
-    "encoder": ".encoders.model:Encoder",
-    "entities": ".knowledge.vectors.model:EntityVectors",
-    TASK: ".tasks.model:FineTunedModel",
-}
-_LINKER = ".knowledge.bundling:carried_linker"
+
+class _UnknownSettings(ModelSettings):
+    """A model that was trained by code from outside textmill."""
+
+    unit = "steps"
+
+
+def stored_method(stored: Mapping[str, Any], to_open: bool = False) -> Method:
+    """From a model's stored settings. User code is imported only `to_open` a model."""
+    name = stored["method"]
+    if PLUGIN not in stored:
+        return TRAINERS[name]
+    record = stored[PLUGIN]
+    method = Method(
+        settings=_UnknownSettings, train="", kind=record["kind"], needs=tuple(record["needs"])
+    )
+    if to_open and record["has_model_class"]:
+        declared = load_declaration("kind" if method.kind == TASK else "method", name)
+        return replace(method, model_class=declared.model_class)
+    return method
 
 
 def train(job: Job) -> None:
-    resolve(TRAINERS[job.method].trainer, __package__)(job)
-
-
-def load(path: str | Location) -> Any:
-    """Opens `WORKSPACE/models/NAME`, or `NAME@N` for an earlier version, or a file of vectors.
-
-    Word vectors offer `[word]`, `neighbors`, `analogy` and `senses`. An encoder offers `fill`
-    and `embed`. Entity vectors are used as word vectors are. A language model offers `generate`,
-    `stream`, `score` and `perplexity`. A model that was trained on mentions has a `linker`, which
-    offers `link`. A fine-tuned model offers `predict` and `evaluate`. A folder of
-    sentence-transformers offers `embed`.
-    """
-    if locate(path).is_file():
-        return resolve(".vectors.formats.import_export:open_file", __package__)(locate(path))
-    if (locate(path) / MODULES).is_file():
-        with on_disk(locate(path)) as files:
-            return resolve(".encoders.sentences:SentenceEmbedder", __package__).open(files)
-    folder, about = _find(path)
-    with on_disk(folder) as files:
-        require_intact(files, path)
-        method = TRAINERS[about["method"]]
-        model = resolve(method.opens or KINDS[about["kind"]], __package__).open(files, about)
-        if "mentions" in method.needs:
-            model.linker = resolve(_LINKER, __package__)(files, about)
-        return model
-
-
-def load_kind(path: str | Location, kind: str) -> Any:
-    if kind == "vectors" and locate(path).is_file():
-        return load(path)
-    found = _find(path)[1]
-    kinds = (kind, "entities") if kind == "vectors" else (kind,)
-    _require(path, found, [name for name, method in TRAINERS.items() if method.kind in kinds])
-    return load(path)
-
-
-def load_writer(path: str | Location) -> Any:
-    """A language model, or an encoder with a decoder."""
-    about = _find(path)[1]
-    if about["kind"] in ("language", "encoder") and hasattr(model := load(path), "stream"):
-        return model
-    _require(
-        path, about, [*(n for n, method in METHODS.items() if method.kind == "language"), "t5"]
-    )
-
-
-def load_linker(path: str | Location) -> Any:
-    """The linker of a model, without its network."""
-    folder, about = _find(path)
-    _require(path, about, [name for name, method in METHODS.items() if "mentions" in method.needs])
-    with on_disk(folder) as files:
-        require_intact(files, path)
-        return resolve(_LINKER, __package__)(files, about)
-
-
-def _find(path: str | Location) -> tuple[Location, dict[str, Any]]:
-    """The model's folder, and its `model.json`."""
-    require_intact(folder := find_model(path), path, ["model.json"])
-    check_format(about := read_json(folder / "model.json"), folder)
-    return folder, about
-
-
-def _require(path: str | Location, about: dict[str, Any], able: list[str]) -> None:
-    if about["method"] not in able:
-        raise TextmillError(
-            f"{path} is a {about['method']} model. This command is for {', '.join(able)}."
-        )
+    with blaming(job.method):
+        resolved(method_of(job.settings).train)(job)

@@ -15,7 +15,8 @@ from ...schemas.errors import TextmillError, suggest
 from ...schemas.methods.registry import unknown_method
 from ...schemas.storage.atomic import write_text
 from ...schemas.workspace.workspace import Workspace
-from ...trainers.methods import METHODS, TASKS
+from ...trainers.methods import METHODS
+from ...trainers.tasks.kinds import TASK_KINDS
 from ..api import run
 from ..engine.runner import Result
 from ..report.redaction import paths_in
@@ -81,8 +82,8 @@ def one_task_recipe(
     model: str, kind: str, name: str, files: dict[str, Any], settings: list[str], workspace: str
 ) -> Recipe:
     """Bare keys are the task's, but for those of the recipe."""
-    if kind not in TASKS:
-        raise TextmillError(f"There is no task {kind!r}. {suggest(kind, TASKS)}")
+    if kind not in TASK_KINDS:
+        raise TextmillError(f"There is no task {kind!r}. {suggest(kind, TASK_KINDS)}")
     task = {"kind": kind, "init": model, "seeds": 1}
     for split, paths in ((split, paths) for split, paths in files.items() if paths):
         is_share = split != "train" and len(paths) == 1 and re.fullmatch(r"0?\.\d+", paths[0])

@@ -21,7 +21,7 @@ Count = Annotated[int, Option("--count", "-n", min=1, help="How many to list.")]
 @app.command()
 def neighbors(model: Vectors, words: list[str], count: Count = 10) -> None:
     """List the words nearest to each given word."""
-    from ...trainers.methods import load_kind
+    from ...trainers.loading import load_kind
     from .printing import print_nearest
 
     vectors = load_kind(model, "vectors")
@@ -32,7 +32,7 @@ def neighbors(model: Vectors, words: list[str], count: Count = 10) -> None:
 @app.command()
 def analogy(model: Vectors, a: str, b: str, c: str, count: Count = 5) -> None:
     """A is to B as C is to what? For example: man king woman."""
-    from ...trainers.methods import load_kind
+    from ...trainers.loading import load_kind
     from .printing import print_nearest
 
     print_nearest(f"{a} : {b} :: {c} : ?", load_kind(model, "vectors").analogy(a, b, c, count))
@@ -41,7 +41,7 @@ def analogy(model: Vectors, a: str, b: str, c: str, count: Count = 5) -> None:
 @app.command()
 def senses(model: Model, words: list[str], count: Count = 8) -> None:
     """List each given word's senses, with their nearest words."""
-    from ...trainers.methods import load_kind
+    from ...trainers.loading import load_kind
     from .printing import print_table
 
     vectors = load_kind(model, "vectors")
@@ -181,7 +181,7 @@ def fill(
     count: Count = 5,
 ) -> None:
     """List the likeliest fillings for each blank in a text."""
-    from ...trainers.methods import load_kind
+    from ...trainers.loading import load_kind
     from .printing import print_table
 
     for number, best in enumerate(load_kind(model, "encoder").fill(text, count), 1):

@@ -8,7 +8,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.lazy import resolve
 from ...schemas.storage.paths import locate
 from ...schemas.workspace.workspace import Workspace
-from ...trainers.methods import load, load_linker
+from ...trainers.loading import load, load_linker
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ..cli.printing import print_remarks, print_table
 from ..cli.row_printing import print_rows

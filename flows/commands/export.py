@@ -8,7 +8,7 @@ from ...schemas.storage.atomic import atomic
 from ...schemas.storage.paths import Location, copy_file, locate, on_disk, relative
 from ...schemas.workspace.versions import find_model
 from ...trainers.integrity import require_intact
-from ...trainers.methods import load_kind
+from ...trainers.loading import load_kind
 from ...trainers.vectors.formats import import_export
 from .output_paths import require_writable
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...schemas.errors import TextmillError
 from ...schemas.methods.language import DecodingSettings
-from ...trainers.methods import load_writer
+from ...trainers.loading import load_writer
 from ..report.formatting import printable
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ...trainers.methods import TASK, load_kind
+from ...trainers.declarations import TASK
+from ...trainers.loading import load_kind
 from ...transforms.text.labelled import files_of, read_examples
 from ...transforms.text.labelled.files import Example, LabelledFile, Remarks
 from ...transforms.text.labelled.tags import CHUNK_TAG
@@ -101,7 +102,7 @@ def _has_columns(file: LabelledFile) -> bool:
         return True
     if fasttext.recognises(file):
         return True
-    kind, lines = file.how.kind, "\n".join(file.lines[:200]).strip().split("\n")
+    kind, lines = file.how.label_format, "\n".join(file.lines[:200]).strip().split("\n")
     rows = [line for line in lines if line.strip() and not line.startswith("#")]
     if not rows or kind == "seq2seq":
         return False

@@ -14,7 +14,7 @@ from ...schemas.methods.knowledge import (
 from ...schemas.methods.language import KglmSettings, NeuralLanguageSettings
 from ...schemas.methods.neural import WarmStartSettings
 from ...schemas.workspace.artifacts import fingerprint
-from ...trainers.methods import METHODS
+from ...trainers.methods import method_of
 from .stages import (
     BASELINE,
     FETCHED,
@@ -85,7 +85,7 @@ class RunGraph:
                 return node
             raise TextmillError(f"{name} needs itself, by way of init and vectors. Change one.")
         model, self._models[name] = self._recipe.models[name], None
-        needs = self._needs(METHODS[model.method].needs, name)
+        needs = self._needs(method_of(model).needs, name)
         if isinstance(model, WarmStartSettings) and model.init:
             is_above = model.init in self._recipe.models
             needs |= {INIT: self._model(model.init)} if is_above else self._needs((INIT,), name)

@@ -10,8 +10,9 @@ from ...schemas.storage.paths import Url, children, copy_folder, remove_folder
 from ...schemas.workspace.artifacts import STAGE_VERSIONS, Manifest, fingerprint
 from ...schemas.workspace.ownership import remove_training
 from ...schemas.workspace.workspace import Workspace
+from ...trainers.declarations import TASK
 from ...trainers.job import Job
-from ...trainers.methods import TASK
+from ...trainers.methods import plugin_record
 from ...trainers.tasks.files import own_files
 from ..incremental.policy import Given
 from ..tracking.session import Tracking
@@ -36,7 +37,7 @@ def keyed(model: ModelSettings, recipe: Recipe) -> dict[str, Any]:
         settings["micro_batch"] = group_size  # the name that it has in stored keys
     if not settings.get("plain_encoder"):
         settings.pop("plain_encoder", None)
-    return settings | {"seed": recipe.seed}
+    return settings | {"seed": recipe.seed} | plugin_record(model)
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.lineage import LINEAGE, Lineage
 from ...schemas.workspace.versions import Versions, find_model
 from ...schemas.workspace.workspace import Workspace
-from ...trainers import methods
-from ...trainers.methods import TASK
+from ...trainers.declarations import TASK
+from ...trainers.loading import load
 from ..gate.verdicts import Verdict
 from ..incremental.policy import Given, Plan
 from ..report.model_card import model_card
@@ -186,7 +186,7 @@ class Models:
         if node.has_vectors:
             from ..report.word_map import map_words
 
-            vectors = methods.load(out)
+            vectors = load(out)
             if self._word_tests and node.has_words:
                 metrics |= self._word_tests.score(vectors)
             nearest = {w: vectors.neighbors(w, _NEIGHBOURS_SHOWN) for w in vectors.sample_words()}

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from ...schemas.config.corpus import UNMATCHED
+from ...schemas.config.corpus import UNMATCHED, Corpus
 from ...schemas.config.recipe import Recipe
 from ...schemas.errors import TextmillError, explaining_a_full_disk
 from ...schemas.machine import limit_thread_pools
@@ -65,6 +65,7 @@ class Run:
         limit_thread_pools()
         self.order = order = order or RunOptions()
         self._has_data = recipe.has_data
+        _check_steps(recipe.corpus)
         fetched = [node for node in RunGraph(recipe, order.stage).wanted if node.stage in FETCHED]
         starts = order.feed.starts
         for node in fetched:
@@ -357,3 +358,10 @@ class Run:
                 self._ids.take(node, manifest, state.generation)
             stages.update(dict.fromkeys(node.names, record))
         return record
+
+
+def _check_steps(corpus: Corpus) -> None:
+    if corpus.steps:
+        from ...transforms.text.cleaning.steps import TextSteps
+
+        TextSteps(corpus.steps)

@@ -10,11 +10,13 @@ from ...schemas.config.refresh import Kept
 from ...schemas.config.tasks import SPLITS, LabelSettings
 from ...schemas.config.tokens import Init
 from ...schemas.errors import TextmillError, explaining_a_full_disk
+from ...schemas.plugins import code_digest, is_reference
 from ...schemas.sources.file_segments import content_of
 from ...schemas.sources.knowledge_files import list_tables
 from ...schemas.sources.listing import files_at
 from ...schemas.storage.paths import Location, children
 from ...schemas.workspace.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint
+from ...schemas.workspace.ledger import UnreadableFile
 from ...schemas.workspace.ownership import KEY
 from ...schemas.workspace.workspace import Workspace, WorkspaceState
 from ..hub.init_checkpoints import Start
@@ -62,6 +64,7 @@ class DataStages:
             )
             settings |= {f"{name}.{k}" if k in settings else k: v for k, v in fields.items()}
         settings |= {key: digest for key, digest in self._word_lists.items() if key in settings}
+        settings |= _code_settings(node)
         if node.tables:
             inputs["files"] = fingerprint(self.tables[node])
         if not inputs:
@@ -107,6 +110,7 @@ class DataStages:
         intake = self._intake
         while True:
             if not found:
+                self._require_readable_files(node)
                 sources = intake.arguments()
                 try:
                     found = self._build(node, self.describe(node, {}), {}, backend, sources)
@@ -116,6 +120,18 @@ class DataStages:
             if found and not intake.revise(found[1], self._batch is not None, rebuilds):
                 return found
             found = self.find(node, self.describe(node, {}))
+
+    def _require_readable_files(self, node: Node) -> None:
+        """The last good text of an unreadable file has been through the steps of its own time."""
+        last = self._state.stages.get("documents")
+        if not last or last.settings.get("code") == _code_settings(node).get("code"):
+            return
+        for file in self._intake.files:
+            if isinstance(file, UnreadableFile):
+                raise TextmillError(
+                    f"corpus.steps or their code have changed, and {file.path} cannot be read "
+                    "again. Mend it, or take it out of the sources."
+                )
 
     def _build(
         self,
@@ -171,6 +187,22 @@ class DataStages:
     def _list_tables(self) -> None:
         nodes = (node for node in self._nodes if node.tables)
         self.tables = {node: list_tables(self._recipe.knowledge, *node.tables) for node in nodes}
+
+
+def _code_settings(node: Node) -> dict[str, Any]:
+    """The user's code and the steps' options count by a digest, since settings are published."""
+    if node.stage == LABELS and is_reference(node.settings["settings"].kind):
+        return {"code": code_digest(node.settings["settings"].kind)}
+    if node.stage != "documents":
+        return {}
+    corpus = node.settings["corpus"]
+    if not (corpus.steps or corpus.references):
+        return {}
+    digests = [code_digest(reference) for reference in corpus.references]
+    return {
+        "steps": [step.step for step in corpus.steps],
+        "code": fingerprint(corpus.steps, digests),
+    }
 
 
 def _digest_of_labels(how: LabelSettings) -> str:

@@ -14,7 +14,8 @@ from ...schemas.errors import TextmillError
 from ...schemas.methods.language import NgramSettings, Order
 from ...schemas.methods.neural import SIZES, NeuralSettings, WarmStartSettings
 from ...schemas.workspace.workspace import MODEL
-from ...trainers.methods import METHODS, TRAINERS, Method
+from ...trainers.declarations import Method
+from ...trainers.methods import METHODS, method_of
 
 WHOLE = ("",)
 
@@ -154,7 +155,7 @@ VECTORS, RERANKER, BASELINE = "vectors", "reranker", "baseline"
 def stage_for(name: str, recipe: Recipe, model: Any) -> Stage:
     """Some stages take another form for some recipes and models."""
     stage, knowledge = STAGES[name], recipe.knowledge
-    reads = METHODS[model.method].needs if model else ()
+    reads = method_of(model).needs if model else ()
     if name == "documents" and not recipe.corpus.sources:
         raise TextmillError("corpus: this key is required. Only transe does without any text.")
     if name == "entities" and knowledge.reads_the_corpus:
@@ -177,7 +178,7 @@ def stage_for(name: str, recipe: Recipe, model: Any) -> Stage:
 
 
 def _reads_mentions(model: Any) -> bool:
-    return "mentions" in METHODS[model.method].needs
+    return "mentions" in method_of(model).needs
 
 
 @dataclass(eq=False)
@@ -200,7 +201,7 @@ class Node:
 
     @property
     def method(self) -> Method:
-        return TRAINERS[self.settings["model"].method]
+        return method_of(self.settings["model"])
 
     @property
     def has_vectors(self) -> bool:

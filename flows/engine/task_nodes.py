@@ -9,8 +9,8 @@ from ...schemas.config.tasks import RANDOM, TaskSettings
 from ...schemas.errors import TextmillError
 from ...schemas.methods.language import GptSettings, KglmSettings, NeuralLanguageSettings
 from ...schemas.methods.neural import WarmStartSettings
-from ...trainers.methods import METHODS
-from ...trainers.tasks.networks import fitting
+from ...trainers.methods import method_of
+from ...trainers.tasks.kinds import fitting
 
 
 class Trial(NamedTuple):
@@ -68,7 +68,7 @@ def _trials(recipe: Recipe, task: str) -> Iterator[Trial]:
 
 
 def _suits(model: Any, how: TaskSettings) -> bool:
-    method = METHODS[model.method]
+    method = method_of(model)
     if isinstance(model, NeuralLanguageSettings) and not isinstance(model, KglmSettings):
         start = "gpt" if isinstance(model, GptSettings) else "recurrent"
     elif method.kind == "encoder":

@@ -20,6 +20,7 @@ from ...schemas.workspace.versions import Versions
 from ...schemas.workspace.workspace import MODEL, GateRecord, Workspace
 from ...trainers.gate import GateMetric, cosines, measure_of
 from ...trainers.gate.score import GateScore, ScoringContext
+from ...trainers.methods import stored_method
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ..engine.backend import Backend
 from ..engine.jobs import Jobs
@@ -228,7 +229,7 @@ def adopt_published(workspace: Workspace) -> None:
     for name, model in state.stages.items():
         if model.stage != MODEL or name in state.gates:
             continue
-        measure = measure_of(model.settings["method"])
+        measure = _stored_measure(model.settings)
         stage = _STAGES[measure.examples]
         path = model.input_paths.get(stage) or (stage in state.stages and state.stages[stage].path)
         data = Manifest.read(workspace.root / path / MANIFEST) if path else None
@@ -240,7 +241,11 @@ def adopt_published(workspace: Workspace) -> None:
 
 
 def _measure(node: Node) -> GateMetric:
-    return measure_of(node.settings["model"].method)
+    return measure_of(node.settings["model"].method, node.method.kind)
+
+
+def _stored_measure(settings: dict[str, Any]) -> GateMetric:
+    return measure_of(settings["method"], stored_method(settings).kind)
 
 
 def _is_comparable(node: Node, given: Given) -> bool:
@@ -249,7 +254,7 @@ def _is_comparable(node: Node, given: Given) -> bool:
         return False
     before, now = last.manifest.settings["method"], node.settings["model"].method
     is_task = _measure(node).examples == "labels"
-    return before == now if is_task else measure_of(before) == measure_of(now)
+    return before == now if is_task else _stored_measure(last.manifest.settings) == _measure(node)
 
 
 def _has_learned(measure: GateMetric, version: Version) -> bool:

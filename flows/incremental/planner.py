@@ -13,7 +13,7 @@ from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.lineage import Basis, Version
 from ...schemas.workspace.versions import Versions
 from ...schemas.workspace.workspace import WorkspaceState
-from ...trainers.methods import TASK, TRAINERS
+from ...trainers.declarations import TASK
 from ..engine.backend import Backend
 from ..engine.cleanup import prune_versions
 from ..engine.model_builder import Models
@@ -72,7 +72,7 @@ class Planner:
             changed = changed_settings(shared(last.manifest.settings), shared(settings))
             is_barred = self._models.has_excluded_text(last.manifest, self._intake.ledger)
             plan = replace(plan, last=last, changed=changed, has_excluded_text=is_barred)
-        plan = decide(node.name, plan, settings["method"], self._state, self._order)
+        plan = decide(node.name, plan, node.method, self._state, self._order)
         if settings.get("random"):  # a baseline is meant to be poor
             plan = replace(plan, check="none")
         if plan.what != "stay" and not self._order.trains:
@@ -182,7 +182,7 @@ class Planner:
         if settings.get("random") and INIT in roots:  # it learns nothing of a later version
             inputs[INIT] = roots[INIT]
         return Basis(
-            settings=fingerprint(TRAINERS[settings["method"]].version, settings),
+            settings=fingerprint(node.method.version, settings),
             refresh=fingerprint(self._recipe.refresh.model_dump(include=Refresh.keyed)),
             inputs=inputs,
             ids=fingerprint(ids),

@@ -7,7 +7,7 @@ from ...schemas.config.refresh import Replay
 from ...schemas.workspace.artifacts import TEXT_DIGEST, Manifest
 from ...schemas.workspace.lineage import Basis, Version
 from ...schemas.workspace.workspace import WorkspaceState
-from ...trainers.methods import TASKS, TRAINERS
+from ...trainers.declarations import TASK, Method
 from ..engine.run_options import RunOptions
 
 
@@ -39,7 +39,7 @@ class Given:
     labels: Manifest | None = None  # of the task that a refresh is judged on
 
 
-def decide(name: str, plan: Plan, method: str, state: WorkspaceState, order: RunOptions) -> Plan:
+def decide(name: str, plan: Plan, method: Method, state: WorkspaceState, order: RunOptions) -> Plan:
     """`plan` has what the model would be given now."""
     if not plan.last:
         return replace(plan, what="start")
@@ -50,10 +50,12 @@ def decide(name: str, plan: Plan, method: str, state: WorkspaceState, order: Run
     elif plan.has_excluded_text:
         was_refused = attempted.refusal and plan.basis.is_the_same_as(attempted)
         what = "stay" if was_refused and order.refresh and not order.force else "start"
-    elif order.refresh and method not in TASKS:
+    elif order.refresh and method.kind != TASK:
         what = _in_a_refresh(plan.basis, published, attempted, why, order.force)
     else:
-        may_stay = method in TASKS or name in state.attempts or state.generation.kept is not None
+        may_stay = (
+            method.kind == TASK or name in state.attempts or state.generation.kept is not None
+        )
         is_current = plan.basis.is_the_same_as(published)
         # A `run` tries again what was refused, and leaves a rollback in place.
         is_settled = order.refresh and not order.force if attempted.refusal else True
@@ -88,15 +90,15 @@ def _check(plan: Plan, published: Basis, attempted: Basis) -> Literal["all", "ch
     return "chance" if plan.changed and not was_refused else "all"
 
 
-def _hindrance(plan: Plan, method: str) -> str:
+def _hindrance(plan: Plan, method: Method) -> str:
     assert plan.last
     if plan.has_excluded_text:
         return f"version {plan.last.number} has learned from excluded text"
-    changed = [key for key in plan.changed if key not in TRAINERS[method].settings.adjustable]
+    changed = [key for key in plan.changed if key not in method.settings.adjustable]
     changed += [
         name for name, root in plan.roots.items() if plan.last.lineage.roots.get(name) != root
     ]
-    return f"{', '.join(dict.fromkeys(changed))} changed" if changed and method not in TASKS else ""
+    return f"{', '.join(dict.fromkeys(changed))} changed" if changed and method.kind != TASK else ""
 
 
 def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> tuple[str, ...]:

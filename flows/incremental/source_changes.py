@@ -9,6 +9,7 @@ from typing import Any
 from ...schemas.config.corpus import AUTO_SHARES, LEAST_HELD_OUT_BYTES, Corpus, share_to_hold_out
 from ...schemas.config.recipe import Recipe
 from ...schemas.errors import TextmillError
+from ...schemas.plugins import PluginError
 from ...schemas.sources.listing import list_files
 from ...schemas.storage.paths import locate
 from ...schemas.workspace.artifacts import Manifest, Part
@@ -44,7 +45,8 @@ class Intake:
             excluded=_excluded(corpus),
             corpus=settings,
         )
-        if settings != known.corpus:  # what could not be read may be readable now
+        # What could not be read may be readable now, as also after an edit to the user's reader.
+        if settings != known.corpus or corpus.references:
             faulty = {path: entry for path, entry in known.entries.items() if entry.fault}
             ledger = ledger.having({path: replace(e, stamp=[]) for path, e in faulty.items()})
         self.ledger = ledger.updated(self._listed, is_ready)
@@ -86,6 +88,8 @@ class Intake:
 
         Only in a stream. False if the error names none.
         """
+        if isinstance(error, PluginError):
+            return False
         entries, paths = {}, {file.path for file in self.files} if self._is_stream else set[str]()
         for line in str(error).split("\n"):
             for said in re.finditer(r", (?:line|row) \d+: | (changed) while it was read", line):

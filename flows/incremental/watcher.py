@@ -11,6 +11,7 @@ from ...schemas.config.knowledge import COLUMNS
 from ...schemas.config.loading import RecipeLike, load_recipe
 from ...schemas.errors import TextmillError, TransientError
 from ...schemas.memory import use_one_heap
+from ...schemas.plugins import CodeSnapshot
 from ...schemas.sources.file_segments import GROWING_SUFFIXES
 from ...schemas.sources.listing import files_at, list_files
 from ...schemas.storage.paths import Location, Url, is_url, locate
@@ -106,9 +107,13 @@ class Watcher(Feed):
         pause = min(RETRY_SECONDS * (2**self._failures - 1), LONGEST_RETRY_SECONDS)
         self._view, self._due, self._not_before = None, float("inf"), time.time() + pause
 
-    def _recipe_stamp(self) -> list[int] | None:
-        given = self._given
-        return stamp_of(locate(given)) if isinstance(given, str | Path | Url) else None
+    def _recipe_stamp(self) -> list[list[int]]:
+        """Of the recipe's file, and of the user's modules beside it."""
+        modules = CodeSnapshot.installed().modules.values() if self._recipe.code else ()
+        files = [locate(module.path) for module in modules if module.text]
+        if isinstance(self._given, str | Path | Url):
+            files.append(locate(self._given))
+        return [stamp_of(file) for file in files]
 
     def _reload(self) -> None:
         if (stamp := self._recipe_stamp()) == self._stamp:

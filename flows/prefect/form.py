@@ -19,6 +19,7 @@ from ...schemas.config.loading import load_recipe, recipe_fields, resolved_field
 from ...schemas.config.recipe import Recipe
 from ...schemas.errors import TextmillError
 from ...schemas.methods.neural import NeuralSettings
+from ...schemas.plugins import CodeSnapshot
 from ...schemas.storage.paths import Location
 from ..engine.graph import RunGraph
 from ..engine.stages import STAGES
@@ -30,6 +31,7 @@ Key = tuple[str, ...]  # of one field of a form, such as ("recipe", "corpus", "w
 WRITTEN = "x-textmill-recipe"  # the recipe as it was written
 SHOWN = "x-textmill-parameters"  # the parameters as they were deployed, before any Edit
 FOLDER = "x-textmill-folder"  # where the recipe's relative paths started
+CODE = "x-textmill-code"  # the user's modules, for a worker that does not see that folder
 SERVED = "x-textmill-served"  # the process of `textmill serve` that deployed it, if one did
 WITHDRAWN = "x-textmill-withdrawn"  # present while it is no longer served
 
@@ -79,6 +81,8 @@ def form_of(
         SHOWN: copy.deepcopy(values),
         FOLDER: str(folder or Path.cwd()),
     }
+    if recipe.code:
+        remembered[CODE] = CodeSnapshot.installed().modules
     return {"type": "object", "properties": placed} | remembered, values
 
 
@@ -86,6 +90,7 @@ def submitted_recipe(
     schema: Fields, defaults: Fields, submitted: Fields, overrides: Sequence[str] = ()
 ) -> Recipe:
     """What is left out keeps the deployment's value."""
+    CodeSnapshot.from_json(schema.get(CODE, {})).install()
     if WRITTEN not in schema:
         return load_recipe(submitted, overrides)
     shown = schema.get(SHOWN) or {"recipe": resolved_fields(load_recipe(schema[WRITTEN]))}

@@ -178,7 +178,7 @@ def _create_model_artifacts(outcome: Outcome) -> None:
         key, description = _titles(name, "comparison")
         artifacts.create_table_artifact(rows, key, f"{description}. {outcome.verdict}")
     if outcome.history:
-        picture = draw_curves(outcome.history, outcome.record.settings["method"])
+        picture = draw_curves(outcome.history, outcome.record.settings)
         key, description = _titles(name, "curves")
         artifacts.create_image_artifact(picture, key, f"{description} of {version}.")
 

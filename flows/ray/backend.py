@@ -11,7 +11,7 @@ from ...schemas.machine import cores
 from ...schemas.memory import memory_here
 from ...schemas.workspace.artifacts import Part
 from ...trainers.job import Job
-from ...trainers.methods import TRAINERS
+from ...trainers.methods import method_of
 from ..engine.backend import Backend
 from ..engine.observer import Observer, Progress
 from ..report.formatting import resources_line
@@ -65,14 +65,14 @@ class RayBackend(Backend):
         nodes, train = self._nodes(), self.compute.train
         from .train import sees_cuda, train_on_ray
 
-        method = TRAINERS[job.method]
+        method = method_of(job.settings)
         threads = train.threads_here() if self._is_local else train.threads or 1
-        if self._is_local and not method.spreads:
+        if self._is_local and not method.distributed:
             threads *= train.workers
         resources = {"CPU": float(threads)} | ({} if self._is_local else train.resources)
         # A lost GPU counts too: waiting for the next beats going on with CPUs.
         has_gpus = any(node["Resources"].get("GPU") for node in self._seen.values())
-        if not method.takes_a_gpu or (method.kind == "vectors" and not train.vectors_in_torch):
+        if not method.uses_gpu or (method.kind == "vectors" and not train.vectors_in_torch):
             resources.pop("GPU", None)
         elif train.device == "cuda" or (
             train.device == "auto" and has_gpus and (not self._is_local or sees_cuda())
@@ -92,7 +92,7 @@ class RayBackend(Backend):
 
     def _workers_for(self, job: Job, resources: dict[str, float], nodes: list[Node]) -> int:
         """A cluster that was always too small may be about to grow. One that has shrunk goes on."""
-        wanted = self.compute.train.workers if TRAINERS[job.method].spreads else 1
+        wanted = self.compute.train.workers if method_of(job.settings).distributed else 1
         room = cluster.room_for(resources, nodes)
         if room >= wanted:
             return wanted

@@ -8,6 +8,7 @@ import json
 import signal
 import sys
 import time
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -16,6 +17,7 @@ from ...schemas.config.loading import load_recipe, recipe_fields
 from ...schemas.config.recipe import Recipe
 from ...schemas.environment import environment
 from ...schemas.errors import TextmillError
+from ...schemas.plugins import CodeSnapshot
 from ...schemas.storage.paths import locate
 from ..engine.observer import Observer, Outcome, Progress
 from ..engine.run_options import RunOptions
@@ -33,8 +35,9 @@ Event = tuple[str, Any]
 def submit(recipe: Recipe, order: RunOptions, observer: Observer, wait: bool) -> Result:
     inside = load_recipe(recipe, ["compute.ray=auto", "compute.runtime_env={}"])
     sent = {"recipe": recipe_fields(inside), "order": order.plain(), "wait": wait}
+    sent["code"] = CodeSnapshot.installed().modules if recipe.code else {}
     # Users' text never meets the job's shell.
-    encoded = base64.urlsafe_b64encode(json.dumps(sent).encode()).decode()
+    encoded = base64.urlsafe_b64encode(zlib.compress(json.dumps(sent).encode())).decode()
     try:
         from ray.job_submission import JobSubmissionClient
 
@@ -136,7 +139,8 @@ def _be_the_job(encoded: str) -> None:
     from ..api import run_on_ray
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # a stopped job frees the workspace
-    sent, printer = json.loads(base64.urlsafe_b64decode(encoded)), _Printer()
+    sent, printer = json.loads(zlib.decompress(base64.urlsafe_b64decode(encoded))), _Printer()
+    CodeSnapshot.from_json(sent["code"]).install()
     try:
         result = run_on_ray(
             load_recipe(sent["recipe"]), RunOptions(**sent["order"]), printer, sent["wait"]

@@ -9,14 +9,14 @@ from typing import Any
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import atomic
 from ...schemas.storage.paths import locate
-from ...trainers.methods import TRAINERS
+from ...trainers.methods import stored_method
 from .formatting import LOSSES
 
 
-def draw_curves(history: list[dict[str, float]], method: str) -> str:
+def draw_curves(history: list[dict[str, float]], settings: dict[str, Any]) -> str:
     from matplotlib.ticker import MaxNLocator
 
-    axes = _axes(TRAINERS[method].settings.unit, "loss")
+    axes = _axes(stored_method(settings).settings.unit, "loss")
     labels = {"loss": "loss"} | LOSSES
     terms = [term for term in labels if any(f"train/{term}" in record for record in history)]
     for colour, term in enumerate(terms):

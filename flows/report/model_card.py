@@ -9,7 +9,7 @@ from ...schemas.storage.atomic import read_json
 from ...schemas.workspace.artifacts import Manifest
 from ...trainers.hub import embedder
 from ...trainers.hub.families import CONFIG, OURS, TEXT_ONLY, without_paths
-from ...trainers.methods import TRAINERS
+from ...trainers.methods import stored_method
 from .formatting import counters_line, metric_lines
 
 _USE = {
@@ -85,7 +85,7 @@ def model_card(
     scores = [_FOLDERS.sub("", f"- {label}: {value}") for label, value in metric_lines(metrics)]
     sections = [
         f"# {name}",
-        f"{TRAINERS[about['method']].settings.__doc__} Made by textmill from `recipe.yaml`.",
+        f"{stored_method(about).settings.__doc__} Made by textmill from `recipe.yaml`.",
         f"## Use\n\n{_use(about, folder)}",
         _carried(folder),
         "## Data\n\n" + "\n".join(data),

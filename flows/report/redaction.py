@@ -11,7 +11,7 @@ from ...schemas.config.recipe import Recipe
 from ...schemas.storage.paths import is_url
 
 # These keys hold no paths, though their values may look like some.
-_NO_PATHS = ("exclude", "where", "split", "compute", "variables")
+_NO_PATHS = ("exclude", "where", "split", "compute", "variables", "steps")
 _ANY_FOLDER = re.compile(r"(?<![^\s\"'(])/(?:[^\s/]+/)+")
 
 
@@ -70,6 +70,10 @@ def shared_recipe(recipe: Recipe) -> str:
     del fields["compute"], fields["variables"]
     for key in ("exclude", "exclude_files"):
         fields.get("corpus", {}).pop(key, None)
+    corpus = fields.get("corpus", {})
+    if "steps" in corpus:  # a pattern spells out what it removes
+        corpus["steps"] = [step["step"] for step in corpus["steps"]]
+    fields.pop("code", None)
     return yaml.safe_dump(Redactor.of(recipe).fields(fields), sort_keys=False, allow_unicode=True)
 
 

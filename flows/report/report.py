@@ -12,7 +12,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json, write_text
 from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.workspace import StageRecord, Workspace
-from ...trainers.methods import TRAINERS
+from ...trainers.methods import stored_method
 from ...trainers.tasks.files import ATTENTION
 from ..engine.stages import MODEL
 from ..incremental.freshness import describe_freshness
@@ -87,7 +87,7 @@ def _shared(record: StageRecord, redactor: Redactor) -> StageRecord:
 def _model(
     workspace: Workspace, record: StageRecord, ledger: Ledger, redactor: Redactor
 ) -> dict[str, Any]:
-    folder, method = workspace.root / record.path, TRAINERS[record.settings["method"]].settings
+    folder, method = workspace.root / record.path, stored_method(record.settings).settings
     history = read_json(folder / "history.json")
     has_excluded_text = bool(excluded_in(workspace.manifest(record.path), ledger))
 
@@ -105,7 +105,7 @@ def _model(
             if key not in ("words", "normalize", "refresh") and value not in (None, {}, "")
         },
         "metrics": metric_lines(redactor.fields(read_json(folder / "metrics.json"))),
-        "curves": draw_curves(history, record.settings["method"]) if history else None,
+        "curves": draw_curves(history, record.settings) if history else None,
         "neighbors": sample("neighbors.json", {}),
         "attention": sample(ATTENTION, None),
         "map": sample("map.json", []),

@@ -13,7 +13,8 @@ from ...schemas.storage.paths import Location, children, locate, on_disk
 from ...schemas.workspace.artifacts import MANIFEST, Manifest
 from ...schemas.workspace.versions import Versions, find_model
 from ...schemas.workspace.workspace import MODEL, Workspace
-from ...trainers.methods import TASKS
+from ...trainers.declarations import TASK
+from ...trainers.methods import stored_method
 from ...trainers.tasks.significance import Estimate, Scored
 from .formatting import duration
 from .task_formatting import SCORES, gain_line, spread_of
@@ -113,7 +114,9 @@ def tuned_in(workspace: Workspace) -> dict[str, Location]:
     """The published ones. A baseline comes before those that are compared with it."""
     records = [(n, r) for n, r in workspace.read_state().stages.items() if r.stage == MODEL]
     records.sort(key=lambda each: "baseline" in each[1].inputs)
-    return {n: workspace.root / r.path for n, r in records if r.settings["method"] in TASKS}
+    return {
+        n: workspace.root / r.path for n, r in records if stored_method(r.settings).kind == TASK
+    }
 
 
 def find_tuned(paths: Sequence[str]) -> dict[str, Location]:
@@ -129,7 +132,7 @@ def find_tuned(paths: Sequence[str]) -> dict[str, Location]:
 def _tuned_at(path: str) -> list[tuple[str, Location]]:
     if (workspace := Workspace(path)).read_state().stages:
         found = [*tuned_in(workspace).items()]
-    elif read_json((folder := find_model(path)) / "model.json")["method"] in TASKS:
+    elif read_json((folder := find_model(path)) / "model.json")["kind"] == TASK:
         found = [(locate(path).name, folder)]
     else:
         found = [*_tuned_from(folder)]

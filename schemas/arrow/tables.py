@@ -71,6 +71,9 @@ DOCUMENTS = pa.schema(
         "text": pa.large_string(),
     }
 )
+# With `corpus.steps`, `source_hash` is that of the text before them. An excluded text is known
+# by it whatever the steps become.
+STEPPED_DOCUMENTS = DOCUMENTS.append(pa.field("source_hash", pa.binary(16)))
 # Row for row beside DOCUMENTS.
 SELECTION = pa.schema({"split": pa.uint8()})
 # The rows that gave way to another document, which is numbered through all partitions.

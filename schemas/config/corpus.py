@@ -3,8 +3,18 @@
 import codecs
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
 
+from ..errors import suggest
+from ..plugins import is_reference
 from .settings import Names, Normalization, Settings, listed
 
 EVERY_FIELD, EVERY_STRING = "*", "**"
@@ -92,7 +102,7 @@ Comments = Annotated[
 ]
 HeldOut = Annotated[float | list[str], BeforeValidator(_share_or_files)]
 Values = Annotated[list[str], BeforeValidator(_spelled)]
-FormatName = Literal[
+FORMAT_NAMES = [
     "auto",
     "text",
     "markdown",
@@ -107,6 +117,14 @@ FormatName = Literal[
     "subtitles",
     "mediawiki",
 ]
+
+
+def _format(name: str) -> str:
+    if is_reference(name):
+        return name
+    if name.lower() not in FORMAT_NAMES:
+        raise ValueError(f"unknown format {name!r}. {suggest(name, FORMAT_NAMES)}")
+    return name.lower()
 
 
 class TableOptions(Settings):
@@ -146,11 +164,11 @@ class TableOptions(Settings):
 class Reading(TableOptions):
     """How to read a file."""
 
-    format: FormatName = Field(
+    format: Annotated[str, AfterValidator(_format)] = Field(
         default="auto",
         description="`text`, `markdown`, `html`, `json`, `csv`, `tsv`, `parquet`, `arrow`, "
         "`tagged`, `wet`, `subtitles` or `mediawiki`. `auto` goes by the file's name, and then by "
-        "its start.",
+        "its start. `module:function` is a reader of your own.",
     )
     text_field: Names | None = Field(
         default=None,
@@ -195,6 +213,22 @@ class Source(Reading):
 
 def _sources(given: Any) -> Any:
     return [{"path": item} if isinstance(item, str) else item for item in listed(given)]
+
+
+class CorpusStep(BaseModel):
+    """A function of a document's text. The other keys of its entry are its keyword arguments."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    step: str
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+
+def _steps(given: Any) -> Any:
+    return [{"step": item} if isinstance(item, str) else item for item in listed(given or [])]
 
 
 class Filters(Settings):
@@ -273,6 +307,13 @@ class Corpus(Reading, Normalization):
         "their exact copies.",
     )
     exclude_files: Names = Field(default=[], description="Files of such ids, one on each line.")
+    steps: Annotated[list[CorpusStep], BeforeValidator(_steps)] = Field(
+        default=[],
+        exclude_if=lambda steps: not steps,
+        description="Functions that change or drop each document, in this order: `mask_emails`, "
+        "`mask_phones`, `{step: remove, pattern: ...}`, `{step: replace, pattern: ..., "
+        "replacement: ...}`, or your own as `module:function`.",
+    )
     filters: Filters = Filters()
     dedup: Literal["none", "exact", "near"] = Field(
         default="exact",
@@ -290,6 +331,13 @@ class Corpus(Reading, Normalization):
     )
     test: HeldOut = Field(default=0.0, description="Text that no stage learns from or scores on.")
     overlap: Overlap = Overlap()
+
+    @property
+    def references(self) -> list[str]:
+        """The user's own steps and readers."""
+        formats = [source.format for source in self.sources]
+        names = [*(step.step for step in self.steps), self.format, *formats]
+        return sorted(set(filter(is_reference, names)))
 
     def share(self, split: Literal["validation", "test"]) -> float:
         held_out = getattr(self, split)

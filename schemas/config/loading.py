@@ -2,7 +2,7 @@
 
 import copy
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,10 @@ from pydantic import ValidationError
 
 from ..errors import TextmillError, suggest
 from ..methods.registry import unknown_method
-from ..storage.paths import Location, locate
+from ..plugins import CodeSnapshot, is_reference
+from ..storage.paths import Location, Url, locate
 from .limits import RECIPE_BYTES, exceeded_limits
-from .recipe import Recipe
+from .recipe import Recipe, absolute_path
 from .recipe_yaml import DEEPEST, OverLimit, parse_override, parse_recipe, without_paste_marks
 from .tasks import COLUMNS
 
@@ -33,6 +34,7 @@ def load_recipe(given: RecipeLike, overrides: Sequence[str] = ()) -> Recipe:
         origin, folder, fields = str(given), path.parent, _read(path)
     for override in overrides:
         _apply(override, fields)
+    _install_code(fields, folder)
     try:
         recipe = Recipe.model_validate(fields).anchored(folder)
     except ValidationError as error:
@@ -41,6 +43,29 @@ def load_recipe(given: RecipeLike, overrides: Sequence[str] = ()) -> Recipe:
     if problems := exceeded_limits(recipe):
         raise TextmillError("\n".join(f"{origin}: {problem}" for problem in problems))
     return recipe
+
+
+def _install_code(fields: dict[str, Any], folder: Location) -> None:
+    """Takes a snapshot of the user's modules, and notes their folder in the recipe."""
+    modules = {reference.partition(":")[0] for reference in _references_in(fields)}
+    if not modules:
+        return
+    fields["code"] = absolute_path(str(fields.get("code") or folder), folder)
+    code = locate(fields["code"])
+    if isinstance(code, Url) or code.is_dir():  # else this machine may have been sent a snapshot
+        CodeSnapshot.read(code, modules).install()
+
+
+def _references_in(value: Any, key: str = "") -> Iterator[str]:
+    """Of fields that are not validated yet, since that needs the modules."""
+    if isinstance(value, dict):
+        for inner_key, inner in value.items():
+            yield from _references_in(inner, inner_key)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _references_in(item, key)
+    elif key in ("steps", "step", "format", "method", "kind") and is_reference(value):
+        yield value
 
 
 def recipe_fields(recipe: Recipe) -> dict[str, Any]:

@@ -64,6 +64,12 @@ class Recipe(Settings):
         description="Where losses are logged: `tensorboard`, `mlflow`, `wandb`.",
     )
     compute: Compute = Compute()
+    code: str | None = Field(
+        default=None,
+        exclude_if=lambda folder: folder is None,
+        description="The folder of the modules that the recipe names as `module:name`, if they are "
+        "not installed. Unset, it is the recipe's own folder.",
+    )
     variables: dict[str, str] = Field(
         default={},
         description="Filled in by textmill: what each `${VARIABLE}` in a path stood for, so that "
@@ -172,11 +178,11 @@ class Recipe(Settings):
         fields = self.model_dump(exclude_unset=True)
         if used := set(re.findall(_VARIABLE, str(fields))).intersection(os.environ):
             fields["variables"] = self.variables | {name: os.environ[name] for name in sorted(used)}
-        fields["workspace"] = _absolute(self.workspace, folder)
+        fields["workspace"] = absolute_path(self.workspace, folder)
         corpus, knowledge = fields.get("corpus", {}), fields.get("knowledge", {})
         for files in (corpus.get("sources"), *map(knowledge.get, COLUMNS)):
             for entry in files or ():
-                entry["path"] = _absolute(entry["path"], folder)
+                entry["path"] = absolute_path(entry["path"], folder)
         for id in self.corpus.exclude[:3] if isinstance(folder, Path) else ():
             if os.path.isfile(str(folder / id)):  # noqa: PTH113
                 raise TextmillError(
@@ -193,14 +199,14 @@ class Recipe(Settings):
             *fields.get("evaluation", {}).values(),
         ]:
             if isinstance(paths, list):
-                paths[:] = [_absolute(path, folder) for path in paths]
+                paths[:] = [absolute_path(path, folder) for path in paths]
         if self.tokenizer.pretrained:
             fields["tokenizer"]["pretrained"] = _checkpoint(self.tokenizer.pretrained, folder)
         models = dict(self.models)
         for name, model in self.models.items():
             is_neural = isinstance(model, WarmStartSettings)
             if (init := getattr(model, "init", None)) and not (is_neural and init in models):
-                anchor = _checkpoint if is_neural else _absolute
+                anchor = _checkpoint if is_neural else absolute_path
                 models[name] = model.model_copy(update={"init": anchor(init, folder)})
         tasks = {name: self._anchored_task(task, folder) for name, task in self.tasks.items()}
         return Recipe.model_validate(
@@ -209,7 +215,7 @@ class Recipe(Settings):
 
     def _anchored_task(self, task: Task, folder: Location) -> Task:
         own: dict[str, Any] = {
-            split: [_absolute(path, folder) for path in paths]
+            split: [absolute_path(path, folder) for path in paths]
             for split in SPLITS
             if isinstance(paths := getattr(task, split), list)
         }
@@ -239,12 +245,12 @@ def is_hub_name(name: str) -> bool:
 
 def _checkpoint(name: str, folder: Location) -> str:
     """What could be either is a folder if there is one."""
-    path = _absolute(name, folder)
+    path = absolute_path(name, folder)
     exists = any(locate(each).exists() for each in (path, path.rpartition("@")[0] or path))
     return name if is_hub_name(name) and not exists else path
 
 
-def _absolute(path: str, folder: Location) -> str:
+def absolute_path(path: str, folder: Location) -> str:
     def variable(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
             raise TextmillError(f"{path}: the environment variable {match[1]} is not set.")

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 import yaml
 from pydantic import BaseModel
 
+from .corpus import CorpusStep
 from .recipe import Recipe
 
 DEEPEST = 50
@@ -168,6 +169,8 @@ def _types_under(types: Types, key: str) -> Types:
     for each in types | _item_types(types):
         if get_origin(each) is dict:
             found.update(_members(get_args(each)[1]))
+        elif each is CorpusStep and key in ("pattern", "replacement"):
+            found.add(str)
         elif _is_mapping(each) and key in each.model_fields:
             found.update(_members(each.model_fields[key].annotation))
     return frozenset(found)

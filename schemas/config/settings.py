@@ -79,6 +79,11 @@ class ModelSettings(Settings):
 
     checkpoint_seconds: float = Field(default=60, ge=0, description="Time between checkpoints.")
 
+    @property
+    def method_name(self) -> str:
+        """The recipe's `method`, or a task's `kind`."""
+        return getattr(self, "method")  # noqa: B009 - each subclass declares its own Literal
+
     def continued(self, refresh: Any) -> Self:
         """The settings with which it goes on from its last version."""
         return self

@@ -3,10 +3,12 @@
 import operator
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
 from ..errors import suggest
 from ..methods.neural import SIZES
+from ..plugins import is_reference
+from ..plugins.settings import load_declaration, or_plugin
 from .corpus import TableOptions
 from .settings import ModelSettings, Names, listed, with_default
 
@@ -60,6 +62,13 @@ class Labelling(TableOptions):
         "itself where that is plain.",
     )
 
+    @property
+    def label_format(self) -> str:
+        """The built-in kind whose labelled files these are."""
+        if is_reference(self.kind):
+            return load_declaration("kind", self.kind).label_format
+        return self.kind
+
     @field_validator("offsets")
     @classmethod
     def _has_one_unit(cls, rules: list[str]) -> list[str]:
@@ -69,7 +78,7 @@ class Labelling(TableOptions):
 
     @model_validator(mode="after")
     def _has_those_columns(self) -> Self:
-        for name in self.columns.keys() - {*(known := COLUMNS[self.kind])}:
+        for name in self.columns.keys() - {*(known := COLUMNS[self.label_format])}:
             raise ValueError(f"columns: {self.kind} has no {name!r}. {suggest(name, known)}")
         return self
 
@@ -298,4 +307,6 @@ Task = Annotated[
     | ParseSettings
     | Seq2SeqSettings,
     Field(discriminator="kind"),
+    or_plugin("kind"),
+    SerializeAsAny(),  # pyright: ignore[reportCallIssue]
 ]

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, SerializeAsAny
 
 from ..errors import suggest
+from ..plugins.settings import or_plugin
 from . import encoders, language, vectors
 from . import knowledge as knowledge_models
 
@@ -43,6 +44,8 @@ Model = Annotated[
     | language.KnnLmSettings
     | language.KglmSettings,
     Field(discriminator="method"),
+    or_plugin("method"),
+    SerializeAsAny(),  # pyright: ignore[reportCallIssue]
 ]
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from ..config.corpus import Corpus, Reading
 from ..errors import TextmillError
+from ..plugins import is_reference
 from ..sources.file_segments import (
     GROWING_SUFFIXES,
     FileSegment,
@@ -124,8 +125,7 @@ class Ledger:
         for path, listing in listed.items():
             if not (entry := self.entries.get(str(path))):
                 continue
-            for group, members in groupby(entry.pieces, lambda piece: self._group_of(piece.batch)):
-                pieces = list(members)
+            for group, pieces in self._grouped(entry.pieces, listing.reading):
                 if entry.fault:
                     later = (piece.line for piece in entry.pieces if piece.start >= pieces[-1].end)
                     end_line = next(later, sys.maxsize)
@@ -133,6 +133,14 @@ class Ledger:
                 else:
                     files.append(SourceFile(str(path), group, pieces, *listing))
         return sorted(files, key=lambda file: (file.batch, file.pieces[0].batch, file.path))
+
+    def _grouped(
+        self, pieces: list[FileSegment], reading: Reading
+    ) -> list[tuple[int, list[FileSegment]]]:
+        if pieces and is_reference(reading.format):  # a reader of the user's takes the whole file
+            return [(self._group_of(pieces[-1].batch), pieces)]
+        groups = groupby(pieces, lambda piece: self._group_of(piece.batch))
+        return [(group, list(members)) for group, members in groups]
 
     def having(self, entries: Mapping[str, Entry]) -> "Ledger":
         return replace(self, entries=self.entries | dict(entries))

@@ -9,7 +9,7 @@ from textmill.flows.engine import runner
 from textmill.schemas import TextmillError
 from textmill.schemas.config.loading import load_recipe
 from textmill.schemas.workspace.workspace import Workspace
-from textmill.trainers import methods
+from textmill.trainers import load, methods
 
 ALL = [*"documents chunks words lines cooccurrence tokenizer shards masks vectors encoder".split()]
 
@@ -82,7 +82,7 @@ def test_deleted_outputs_are_made_again(copy):
 
     assert result.built == ["shards", "vectors"]
     assert result.report.exists()
-    assert all(methods.load(folder) for folder in result.models.values())
+    assert all(load(folder) for folder in result.models.values())
 
 
 def test_an_edited_source_is_taken_in_and_starts_a_generation(recipe, tmp_path):
@@ -193,8 +193,8 @@ def test_a_damaged_copy_of_a_model_is_named_and_then_mended(built, tmp_path):
     shutil.copytree(built[0]["workspace"], tmp_path / "w", symlinks=False)
     (model := tmp_path / "w/models/vectors").joinpath("vectors.txt").write_text("2 3\na 1\n")
     with pytest.raises(TextmillError, match="damaged files"):
-        methods.load(model)
+        load(model)
 
     build(built[0], f"workspace={tmp_path / 'w'}")
 
-    assert "bread" in methods.load(model)
+    assert "bread" in load(model)

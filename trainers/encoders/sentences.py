@@ -76,7 +76,7 @@ class SentenceEmbedder:
         weights = ".safetensors" if any(f.endswith(".safetensors") for f in files) else ".bin"
         read = {file: path for file, path in files.items() if file.endswith((CONFIG, weights))}
         require_plain_tensors(name, stored_tensors(read, name))
-        shape = (checkpoint := PretrainedCheckpoint.read(read, name)).shape
+        shape = (checkpoint := PretrainedCheckpoint.read(read, name)).model_config
         require_plain_config(name, checkpoint.config)
         if shape.causal or shape.decoder_layers:
             raise TextmillError(f"{name} is no encoder, and textmill embeds only with those.")

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ...schemas.lazy import resolve
-from ..methods import TRAINERS
 from .score import GateScore, ScoringContext
 
 
@@ -36,5 +35,5 @@ _BY_METHOD = {
 }
 
 
-def measure_of(method: str) -> GateMetric:
-    return _BY_METHOD.get(method) or _BY_KIND[TRAINERS[method].kind]
+def measure_of(method: str, kind: str) -> GateMetric:
+    return _BY_METHOD.get(method) or _BY_KIND[kind]

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...transforms.text.kernels.arrays import numbers
 from ..knowledge.vectors.entity_table import FILE, EntityTable
-from ..methods import load
+from ..loading import load
 from ..vectors.model import unit_rows
 
 FREQUENT = 1000

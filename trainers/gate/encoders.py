@@ -7,7 +7,7 @@ from pathlib import Path
 import regex
 
 from ..encoders.fill_mask import Cloze
-from ..methods import load
+from ..loading import load
 from .score import FEWEST_WORDS, UNKNOWN_NATS, GateScore, ScoringContext
 
 PASSAGE_WORDS, STRIDE = 42, 7  # every seventh word is masked, which is BERT's 15%

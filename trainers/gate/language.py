@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from ..language.model import TextScore
-from ..methods import load
+from ..loading import load
 from .score import FEWEST_WORDS, UNKNOWN_NATS, GateScore, ScoringContext, first_texts
 
 CHARACTERS_PER_TOKEN = 4

@@ -13,7 +13,7 @@ from ...transforms.text.kernels.arrays import Ragged, column, pc
 from ...transforms.text.linking.spans import Spans
 from ..knowledge.vectors.blink import read_reranker
 from ..knowledge.vectors.entity_table import FILE, EntityTable
-from ..methods import load_linker
+from ..loading import load_linker
 from .score import GateScore, ScoringContext, first_texts
 
 MOST_CHARACTERS, MOST_ENTITIES = 1 << 18, 100

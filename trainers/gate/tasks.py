@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ...schemas.errors import TextmillError
-from ..methods import load
-from ..tasks.metrics import MEASURES
+from ..loading import load
+from ..tasks.metrics import metric_named
 from .score import GateScore, ScoringContext
 
 RESAMPLES = 100
@@ -19,6 +19,6 @@ def task_error(folder: Path, examples: list[str], _: ScoringContext) -> GateScor
         rows = model.measured(truth, model.head.predict(truth))[1]
     except TextmillError:  # its labels are of another shape than those of the examples
         return None
-    main, random = MEASURES[model.head.measure].main, np.random.default_rng(0)
+    main, random = metric_named(model.head.measure).main, np.random.default_rng(0)
     resampled = [main(rows[random.integers(len(rows), size=len(rows))]) for _ in range(RESAMPLES)]
     return GateScore(1 - float(main(rows)), noise=float(np.std(resampled)))

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ...transforms.text.kernels.arrays import Ragged, pc
 from ...transforms.text.words.splitter import Splitter, split_words
-from ..methods import load
+from ..loading import load
 from ..vectors.model import unit_rows
 from .score import FEWEST_WORDS, GateScore, ScoringContext
 

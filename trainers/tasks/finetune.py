@@ -28,8 +28,8 @@ from ..neural.loop import fit
 from .backbones import BackboneSource
 from .files import ATTENTION, STATISTICS
 from .head import Item, Setup, TaskHead
+from .kinds import network_for
 from .model import FineTunedModel, own_weights
-from .networks import network_for
 from .word_backbone import common_words
 
 FEWEST_STEPS, MOST_EPOCHS = 200, 50  # for a small set
@@ -115,7 +115,7 @@ def _lexicon(
     lexicon: dict[str, Any] = {
         "labels": sorted({label for example in examples for label in labels_in(example)})
     }
-    if how.kind == "typing" and not lexicon["labels"]:
+    if how.label_format == "typing" and not lexicon["labels"]:
         raise TextmillError("No training example has a type. Check columns.labels.")
     lexicon["orthography"] = orthography = Orthography.of(how.language)
     lexicon |= make.gather(examples, how, source)

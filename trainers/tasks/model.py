@@ -26,13 +26,12 @@ from ..hub import embedder
 from ..hub.checkpoint import HEADS, CheckpointHead
 from ..hub.families import CONFIG, without_paths
 from ..hub.text_only import reserve_for_textmill
-from ..methods import TASKS
 from .backbones import BackboneSource
 from .files import BASE, LEXICON, WEIGHTS, own_files
 from .head import Setup, TaskHead
-from .metrics import MEASURES
+from .kinds import network_for, task_kind
+from .metrics import metric_named
 from .metrics.texts import chrf
-from .networks import network_for
 
 _MENTIONS = {"relation": 2, "typing": 1}
 
@@ -47,12 +46,12 @@ def own_weights(head: TaskHead, with_transformer: bool = False) -> dict[str, Ten
 
 class FineTunedModel:
     def __init__(self, head: TaskHead):
-        self.head, self.settings, self.kind = head, head.how, head.how.kind
+        self.head, self.settings, self.kind = head, head.how, head.how.label_format
 
     @classmethod
     def open(cls, folder: Path, about: dict[str, Any]) -> "FineTunedModel":
         files = {path.name: path for path in folder.iterdir()}
-        kind = TASKS[about["method"]].settings
+        kind = task_kind(about["method"]).settings
         known = {key: value for key, value in about.items() if key in kind.model_fields}
         how = kind.model_construct(**known | {"kind": about["method"]})
         source = BackboneSource(
@@ -157,7 +156,7 @@ class FineTunedModel:
             from .heads.classify import score_of
 
             truth = [{"label": score_of(example["label"])} for example in truth]
-        scores = MEASURES[name].scores(rows := MEASURES[name].tally(truth, found))
+        scores = metric_named(name).scores(rows := metric_named(name).tally(truth, found))
         return scores | ({"chrf": chrf(truth, found)} if name == "texts" else {}), rows
 
 

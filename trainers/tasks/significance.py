@@ -10,7 +10,7 @@ import numpy as np
 
 from ...schemas.storage.atomic import read_json
 from .files import STATISTICS
-from .metrics import MEASURES
+from .metrics import metric_named
 
 RESAMPLES = 500
 
@@ -58,7 +58,7 @@ class Scored:
     @cached_property
     def resampled(self) -> np.ndarray:
         """The mean over the seeds, on samples of the examples that are the same for all models."""
-        main, size = MEASURES[self.examples[0]].main, self.rows.shape[1]
+        main, size = metric_named(self.examples[0]).main, self.rows.shape[1]
         random = np.random.default_rng(0)
         samples = (random.integers(size, size=size) for _ in range(RESAMPLES))
         return np.array([np.mean([main(rows[sample]) for rows in self.rows]) for sample in samples])

@@ -11,7 +11,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.memory import memory_here
 from ...schemas.storage.paths import to_fill
 from ..job import Job
-from ..methods import load_kind
+from ..loading import load_kind
 from ..metrics_log import History
 from ..tensors import slices, write_tensors
 from .formats.writers import read_vectors, write_vectors

@@ -79,7 +79,7 @@ class ReadDocuments(StageTransform):
         )
 
     def _parse(self, pipeline: Any, exclusions: Exclusions) -> Any:
-        large, parsing = self._large, Parsing(self.corpus.normalize, self.corpus.on_error)
+        large, parsing = self._large, Parsing.of(self.corpus)
         how = parsing, exclusions
         tasks = (
             pipeline

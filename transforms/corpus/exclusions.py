@@ -6,6 +6,7 @@ document without an id once its line or its file has moved.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from ..text.cleaning.normalization import normalised
 
 pc: Any = pyarrow.compute
 IDS_SHOWN = 3
+# A counter of the partitions that went through `corpus.steps`: how many texts those changed.
+STEPPED = "changed_by_steps"
 
 # By excluded name, the hexadecimal hashes of the texts that it has been found to stand for.
 ExcludedTexts = Mapping[str, Sequence[str]]
@@ -54,7 +57,8 @@ class Exclusions(Unkeyed):
         names, has_id = document_names(documents), documents["id"].is_valid()
         by_id = pc.is_in(names, pa.array(self.ids, pa.string()))
         by_place = pc.is_in(names, pa.array(self.places, pa.string()))
-        by_text = pc.is_in(documents["hash"], pa.array(self.hashes, pa.binary(16)))
+        hashes = pa.array(self.hashes, pa.binary(16))
+        by_text = reduce(pc.or_, (pc.is_in(column, hashes) for column in _hashes_in(documents)))
         return np.asarray(pc.or_(pc.if_else(has_id, by_id, by_place), by_text), bool)
 
     def accepts(self, parts: list[Part]) -> bool:
@@ -80,9 +84,9 @@ def find_texts(
     by_name = replace(Exclusions.of(names, known), hashes=frozenset())
     for table in map(_identities, partitions if names else ()):
         rows = table.filter(by_name.rows_in(table) & (table["size"].to_numpy() > 0))
-        digests = rows["hash"].to_pylist()
-        for name, digest in zip(document_names(rows).to_pylist(), digests, strict=True):
-            found.setdefault(name, set()).add(digest.hex())
+        for hashes in _hashes_in(rows):
+            for name, digest in zip(document_names(rows), hashes, strict=True):
+                found.setdefault(name.as_py(), set()).add(digest.as_py().hex())
     return {name: sorted(digests) for name, digests in sorted(found.items())}
 
 
@@ -115,7 +119,15 @@ def excluded_hashes(partitions: list[Part]) -> list[str]:
 
 
 def _identities(part: Part) -> pa.Table:
-    return part.columns("documents", "id", "source", "line", "listed", "hash", "size")
+    names = ["id", "source", "line", "listed", "hash", "size"]
+    if STEPPED in part.counters:
+        names.append("source_hash")
+    return part.columns("documents", *names)
+
+
+def _hashes_in(documents: pa.Table) -> list[pa.ChunkedArray]:
+    """Of the texts as they are stored, and as they were before any `corpus.steps`."""
+    return [documents[name] for name in ("hash", "source_hash") if name in documents.column_names]
 
 
 def _is_excluded(documents: pa.Table) -> np.ndarray:

@@ -8,13 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 
-from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
 from ...schemas.workspace.artifacts import File, Part
 from ...schemas.workspace.ledger import UnreadableFile
 from ..engine.store import PartWriter, Unkeyed
 from ..text.kernels.arrays import column, numbers
-from .exclusions import Exclusions
+from .exclusions import STEPPED, Exclusions
 
 pc: Any = pyarrow.compute
 
@@ -57,6 +56,9 @@ def copy_last_good(
             "documents": len(rows),
             "bytes": int(numbers(documents, "size")[~is_excluded].sum()),
         }
+        if "source_hash" in documents.column_names:
+            is_changed = pc.not_equal(documents["hash"], documents["source_hash"])
+            counters[STEPPED] = pc.sum(is_changed).as_py()
         if is_excluded.any():
             counters[Split.EXCLUDED.label] = int(is_excluded.sum())
         yield Part(file.batch, file.path, index, files, counters, origin=file.origin)
@@ -72,7 +74,7 @@ def _write_documents(
         # Built anew, since Arrow may keep the bytes behind a value that it only marks as null.
         values = zip(columns[name].to_pylist(), is_excluded, strict=True)
         columns[name] = [blank if is_out else value for value, is_out in values]
-    return out.table("documents", tables.DOCUMENTS, *columns.values())
+    return out.table("documents", documents.schema, *columns.values())
 
 
 def _write_links(

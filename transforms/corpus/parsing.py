@@ -10,26 +10,30 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import starmap
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import xxhash
+from pydantic import BaseModel, InstanceOf, model_serializer
 
 from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
+from ...schemas.config.corpus import Corpus, CorpusStep
 from ...schemas.errors import TextmillError, TransientError
+from ...schemas.plugins import CodeSnapshot, PluginError, code_digest
 from ...schemas.sources.file_segments import may_grow, still_has
 from ...schemas.storage.paths import locate
 from ...schemas.workspace.artifacts import Part
 from ...schemas.workspace.ledger import SourceFile
 from ..engine.store import PartWriter, Unkeyed
 from ..text.cleaning.normalization import normalised, normalised_between
+from ..text.cleaning.steps import TextSteps
 from ..text.readers import Reader, format_of
 from ..text.readers.formats import Document, Link, Page
 from ..text.readers.plain import last_break
 from ..text.readers.stream import Block
-from .exclusions import Exclusions
+from .document_steps import with_steps
+from .exclusions import STEPPED, Exclusions
 
 PARTITION_BYTES = 16 << 20
 LONGEST_DOCUMENT = 16 << 20
@@ -39,9 +43,29 @@ SIMILAR_NOTES = 3
 MOST_FAULTS = 20  # files that one error names
 
 
-class Parsing(NamedTuple):
+class Parsing(BaseModel):
+    """The settings that decide which documents a file gives, beside its own way of being read."""
+
     normalize: str
     on_error: str
+    steps: list[CorpusStep]
+    digests: list[str]  # of the user's steps and readers
+    code: InstanceOf[CodeSnapshot]  # which reaches other processes with these settings
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "Parsing":
+        return cls(
+            normalize=corpus.normalize,
+            on_error=corpus.on_error,
+            steps=corpus.steps,
+            digests=[code_digest(reference) for reference in corpus.references],
+            code=CodeSnapshot.installed(),
+        )
+
+    @model_serializer
+    def _as_key(self) -> list[object]:
+        steps = [step.model_dump(mode="json") for step in self.steps]
+        return [self.normalize, self.on_error, *steps, *self.digests]
 
 
 # Some small files, or one block of a large file.
@@ -81,7 +105,7 @@ def parse_files(task: Task, how: Parsing, excluded: Exclusions, out: PartWriter)
         try:
             yield from partitions.add(file, reader, reader.unit)
             _require_unchanged(file)
-        except TransientError:
+        except (TransientError, PluginError):
             raise
         except TextmillError as fault:
             faults.append(str(fault))
@@ -132,6 +156,8 @@ class _Partitions:
         self._place, self._how, self._excluded, self._out = place, how, excluded, out
         self._held: list[tuple[SourceFile, list[Document]]] = []
         self._dropped: dict[int, tuple[bytes, int]] = {}  # by row, an excluded text's hash and size
+        self._steps = TextSteps(how.steps)
+        self._source_hashes: list[bytes] = []  # by row, if there are steps
         self._rows = 0
         self._size = self.count = self.files = 0
         self.notes: list[str] = []
@@ -159,6 +185,12 @@ class _Partitions:
                 )
             if form != "NONE" and (text := normalised(whole.text, form)) != whole.text:
                 whole.text = _with_links_moved(whole, form) if whole.page else text
+            source_hash = xxhash.xxh3_128_digest(whole.text) if self._steps else b""
+            # Evaluation files are only compared with, and a step must not hide one from that.
+            if self._steps and file.split != "evaluation" and not (is_named or copied):
+                name = f"{file.path}, {unit} {whole.line}"
+                name += f" (id {whole.id})" if whole.id else ""
+                whole = with_steps(whole, self._steps, form, name)
             for document in self._divided(whole) if len(whole.text) > LONGEST_DOCUMENT else [whole]:
                 if self._size >= PARTITION_BYTES:
                     yield self.write()
@@ -166,6 +198,8 @@ class _Partitions:
                 if self._excluded.ids:
                     document = self._screened(document, is_named, copied)
                 held.append(document)
+                if self._steps:
+                    self._source_hashes.append(source_hash)
                 self._rows += 1
                 links = len(document.page.links) if document.page else 0
                 self._size += len(document.text) + ROW_BYTES * (1 + links)
@@ -200,7 +234,7 @@ class _Partitions:
             hashes[row], sizes[row] = digest, size
         files = out.table(
             "documents",
-            tables.DOCUMENTS,
+            tables.STEPPED_DOCUMENTS if self._steps else tables.DOCUMENTS,
             [document.id for document in documents],
             [document.page and document.page.title for document in documents],
             pa.DictionaryArray.from_arrays(
@@ -213,17 +247,21 @@ class _Partitions:
             hashes,
             sizes,
             pa.array(texts, pa.large_binary()).view(pa.large_string()),
+            *([self._source_hashes] if self._steps else []),
         )
         counters = {"files": self.files, "documents": len(documents), "bytes": sum(map(len, texts))}
         if excluded := int((dropped == Split.EXCLUDED).sum()):
             counters[Split.EXCLUDED.label] = excluded
+        if self._steps:
+            pairs = zip(hashes, self._source_hashes, dropped, strict=True)
+            counters[STEPPED] = sum(now != before and not why for now, before, why in pairs)
         if pages := [(row, d.page) for row, d in enumerate(documents) if d.page]:
             wiki = _write_pages(pages, out)
             files, counters = files | wiki.files, counters | wiki.counters
         part = replace(self._place.holding(files, **counters), notes=_briefly(self.notes))
         self._place = replace(self._place, index=self._place.index + 1)
         self._held, self._size, self.files, self.notes = [], 0, 0, []
-        self._dropped, self._rows = {}, 0
+        self._dropped, self._rows, self._source_hashes = {}, 0, []
         return part
 
 

@@ -10,7 +10,7 @@ from helpers import ENCODER, ONE_THREAD, TOPICS, VECTORS, build, small_recipe, w
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
 from textmill.trainers.tasks.heads.ulmfit import slanted
-from textmill.trainers.tasks.networks import NETWORKS
+from textmill.trainers.tasks.kinds import TASK_KINDS
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks
 
@@ -189,6 +189,6 @@ def test_what_cannot_work_is_refused(starts, tmp_path, name, start, settings, fa
 
 def test_the_manual_names_every_network():
     page = (Path(__file__).parents[3] / "docs/tasks.md").read_text()
-    names = {name for own in NETWORKS.values() for name in own} - {"mentions"}
+    names = {name for kind in TASK_KINDS.values() for name in kind.networks} - {"mentions"}
 
-    assert [name for name in {*names, *NETWORKS} if f"`{name}`" not in page] == []
+    assert [name for name in {*names, *TASK_KINDS} if f"`{name}`" not in page] == []

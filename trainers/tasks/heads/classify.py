@@ -97,7 +97,7 @@ class Classifier(TaskHead):
         return [own] * len(examples)
 
 
-class Pooler(Classifier):
+class PooledClassifier(Classifier):
     """It reads an encoder's first state, GPT's last, the mean of T5's, or an embedder's vector."""
 
     def __init__(self, setup: Setup):

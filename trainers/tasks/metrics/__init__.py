@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....schemas.plugins import PluginError, load_reference
 from . import answers, clusters, labels, texts
 
 Example = dict[str, Any]
@@ -34,3 +35,11 @@ MEASURES = {
     "clusters": TaskMetric(clusters.rows, clusters.scores),
     "texts": TaskMetric(texts.rows, texts.scores),
 }
+
+
+def metric_named(name: str) -> TaskMetric:
+    """A head of the user's own may name a `TaskMetric` of theirs as `module:name`."""
+    metric = MEASURES.get(name) or load_reference(name)
+    if not isinstance(metric, TaskMetric):
+        raise PluginError(f"{name} is no textmill.trainers.TaskMetric.")
+    return metric

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ....schemas.config.tasks import Labelling
 from ....schemas.errors import TextmillError
+from ....schemas.plugins import blaming, is_reference
+from ....schemas.plugins.settings import load_declaration
 from ....schemas.sources.listing import files_at
 from .aligned import read_aligned
 from .answers import read_questions
@@ -39,13 +41,17 @@ def read_examples(
 ) -> list[Example]:
     """Where they need not be `labelled`, no example is left out."""
     files = [LabelledFile(path, how, remarks, labelled) for path in files_of(paths)]
-    if how.kind == "seq2seq":
+    users_reader = load_declaration("kind", how.kind).read if is_reference(how.kind) else None
+    if users_reader:
+        with blaming(how.kind):
+            examples = [example for file in files for example in file.explaining(users_reader)]
+    elif how.label_format == "seq2seq":
         examples = [*read_aligned(files)]
     else:
-        read = {file: file.explaining(READERS[how.kind]) for file in files}
+        read = {file: file.explaining(READERS[how.label_format]) for file in files}
         doccano.drop_blank_copies({file: read[file] for file in files if file.tool == "doccano"})
         examples = [example for file in files for example in read[file]]
-    if how.kind == "classify" and labelled:
+    if how.label_format == "classify" and labelled:
         examples = [*with_rejections(examples, remarks)]
     if not examples:
         raise TextmillError(

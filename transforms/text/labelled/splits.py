@@ -48,7 +48,7 @@ def read_splits(how: LabelSettings) -> tuple[dict[str, list[Example]], Remarks]:
         having = " and ".join(sorted(", ".join(sorted(kind)) or "one text" for kind in kinds))
         raise TextmillError(f"The task's examples are of different kinds: some have {having}.")
     uses = Counter(x for examples in splits.values() for e in examples for x in labels_in(e))
-    if not (how.kind == "classify" and are_scores([*uses])):
+    if not (how.label_format == "classify" and are_scores([*uses])):
         refuse_misspellings(uses, how.distinct_labels)
         learned = {x for e in splits["train"] for x in labels_in(e)}
         for split in (split for split in splits if split not in shares):
@@ -104,7 +104,7 @@ def _doubts(splits: dict[str, list[Example]], how: LabelSettings) -> Iterator[st
 
     known = {x for e in splits["train"] for x in labels_in(e)}
     seen = {split: {*map(identity, splits[split])} for split in ("train", "dev")}
-    is_scored = how.kind == "classify" and are_scores([*known])
+    is_scored = how.label_format == "classify" and are_scores([*known])
     for split, examples in ((split, own) for split, own in splits.items() if split != "train"):
         yield from () if is_scored else unknown_labels(examples, known, split)
         for other in SPLITS[: SPLITS.index(split)]:

@@ -51,6 +51,7 @@ def claims_of(partition: Part, claims: Sequence[Part], form: str) -> tuple[Spans
     groups: dict[tuple[int, str], list[dict]] = defaultdict(list)
     for row, file, claim in kept:
         groups[row, file].append(claim)
+    _require_quotes(groups, documents)
     spans = {
         key: iter(_spans(group, texts[key[0]].as_py(), form, key[1]))
         for key, group in groups.items()
@@ -69,6 +70,19 @@ def claims_of(partition: Part, claims: Sequence[Part], form: str) -> tuple[Spans
         for n in sorted(meant)
     ]
     return Spans.of(pa.table(columns, schema=GIVEN)), pa.Table.from_pylist(named, NAMED)
+
+
+def _require_quotes(groups: dict[tuple[int, str], list[dict]], documents: pa.Table) -> None:
+    """Bare offsets could count in the text before `corpus.steps` or after them."""
+    if "source_hash" not in documents.column_names:
+        return
+    for (row, file), claims in groups.items():
+        bare = [claim for claim in claims if not claim["text"]]
+        if bare and documents["hash"][row] != documents["source_hash"][row]:
+            raise TextmillError(
+                f"{file}, line {bare[0]['line']}: corpus.steps have changed this mention's "
+                "document, so its offsets may have moved. Add each mention's text."
+            )
 
 
 def _names(documents: pa.Table) -> Iterator[tuple[int, str]]:

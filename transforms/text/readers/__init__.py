@@ -11,11 +11,13 @@ from pydantic import TypeAdapter
 from ....schemas.arrow.tables import Split
 from ....schemas.config.corpus import Reading
 from ....schemas.lazy import resolve
+from ....schemas.plugins import is_reference
 from ....schemas.storage.paths import locate
 from .decoding import COMPRESSED_SUFFIXES, Decoder, Unreadable
 from .formats import Document, Format
 from .json_files import starts_with_a_record
 from .stream import SAMPLE_BYTES, Block, Stream
+from .user_reader import json_lines_of
 
 # By name: the class, and the suffixes.
 FORMATS = {
@@ -73,7 +75,10 @@ class Reader:
         head = Decoder(self.path, reading.encoding, self.notes, span and range(span.stop))
         stream = Stream(head)
         try:
-            if self.name == "auto":
+            if is_reference(self.name):
+                stream, span = Stream(json_lines_of(self.name, place)), None
+                self.name = "json"
+            elif self.name == "auto":
                 if {suffix := suffix_of(place.name), place.name.lower()} & NOT_TEXT:
                     yield Document(1, None, b"", Split.NOT_TEXT, f"a {suffix} file")
                     return
@@ -96,6 +101,8 @@ class Reader:
     @property
     def unit(self) -> str:
         """What a document's `line` counts."""
+        if is_reference(self._reading.format):
+            return "record"
         name = format_by_suffix(self.path) if self.name == "auto" else self.name
         return _class_of(name or "text").unit
 

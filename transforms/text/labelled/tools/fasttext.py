@@ -12,7 +12,7 @@ _COMMA = re.compile(r"^, ")  # after the label, in the sets that fastText's auth
 
 def recognises(file: LabelledFile) -> bool:
     """In a table, the prefix may just be part of a column's labels."""
-    if file.how.kind != "classify" or file.is_columnar or file.is_json:
+    if file.how.label_format != "classify" or file.is_columnar or file.is_json:
         return False
     lines = [line for line in file.lines if line.strip()]
     if file.is_table or file.how.columns:

@@ -1,0 +1,170 @@
+"""The modules that lie beside a recipe, as they were when the recipe was loaded.
+
+They are imported from this snapshot and not from the disk. So the code that runs is always the code
+that a stage's key stands for, and it can be sent to workers that do not see the folder.
+"""
+
+import ast
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from importlib.abc import MetaPathFinder, SourceLoader
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import decode_source, resolve_name, spec_from_loader
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..errors import TextmillError
+from ..storage.paths import Location
+
+
+class ModuleSource(NamedTuple):
+    path: str
+    text: str
+
+    @property
+    def is_package(self) -> bool:
+        return self.path.endswith("__init__.py")
+
+
+@dataclass(frozen=True)
+class CodeSnapshot:
+    """Module sources by name. A process that unpickles a snapshot installs it."""
+
+    modules: dict[str, ModuleSource] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, folder: Location, names: Iterable[str]) -> "CodeSnapshot":
+        """Those of the named modules that are in the folder, with all that they import from it."""
+        modules = read_modules(folder, names)
+        for name, source in modules.items():
+            if "." not in name:
+                _refuse_shadowing(name, source)
+        return cls(modules)
+
+    @classmethod
+    def installed(cls) -> "CodeSnapshot":
+        return cls(_FINDER.modules)
+
+    @classmethod
+    def from_json(cls, modules: dict[str, Any]) -> "CodeSnapshot":
+        return cls({name: ModuleSource(*fields) for name, fields in modules.items()})
+
+    def install(self) -> "CodeSnapshot":
+        """Makes these modules importable, in place of the snapshot before."""
+        if self.modules != _FINDER.modules:
+            for name in {*self.modules, *_FINDER.modules}:
+                sys.modules.pop(name, None)
+            _FINDER.modules = self.modules
+        if self.modules and _FINDER not in sys.meta_path:
+            sys.meta_path.insert(0, _FINDER)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _install, (self.modules,)
+
+
+def read_modules(folder: Location, names: Iterable[str], only: str = "") -> dict[str, ModuleSource]:
+    """Follows imports from these modules through the folder, or `only` through one package."""
+
+    def read(name: str) -> ModuleSource | None:
+        return _read_module(folder, name) if only in ("", name.partition(".")[0]) else None
+
+    found = _follow_imports(names, read)
+    for name in list(found):  # a folder without an __init__.py is a package too
+        for package in _packages_of(name):
+            path = folder / package.replace(".", "/") / "__init__.py"
+            found.setdefault(package, ModuleSource(str(path), ""))
+    return dict(sorted(found.items()))
+
+
+def imported_from(modules: dict[str, ModuleSource], name: str) -> dict[str, ModuleSource]:
+    """The named module, and those of the others that it needs."""
+    return dict(sorted(_follow_imports([name], modules.get).items()))
+
+
+def _follow_imports(
+    names: Iterable[str], read: Callable[[str], ModuleSource | None]
+) -> dict[str, ModuleSource]:
+    found: dict[str, ModuleSource] = {}
+    waiting = list(names)
+    while waiting:
+        name = waiting.pop()
+        source = None if name in found else read(name)
+        if source:
+            found[name] = source
+            waiting += [*_packages_of(name), *_imports_of(name, source)]
+    return found
+
+
+def _packages_of(name: str) -> list[str]:
+    parts = name.split(".")
+    return [".".join(parts[:end]) for end in range(1, len(parts))]
+
+
+def _read_module(folder: Location, name: str) -> ModuleSource | None:
+    stem = name.replace(".", "/")
+    for path in (folder / stem / "__init__.py", folder / f"{stem}.py"):
+        if path.is_file():
+            try:
+                return ModuleSource(str(path), decode_source(path.read_bytes()))
+            except (SyntaxError, UnicodeDecodeError):
+                raise TextmillError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return None
+
+
+def _imports_of(name: str, source: ModuleSource) -> Iterator[str]:
+    try:
+        tree = ast.parse(source.text)
+    except SyntaxError as error:
+        raise TextmillError(f"{source.path}, line {error.lineno}: {error.msg}.") from None
+    package = name if source.is_package else name.rpartition(".")[0]
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            try:
+                module = resolve_name("." * node.level + (node.module or ""), package)
+            except ImportError:
+                continue  # Python explains this mistake when the module is imported
+            yield module
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def _refuse_shadowing(name: str, source: ModuleSource) -> None:
+    """A file named `tokenizers.py` would take that library away from the whole process."""
+    spec = PathFinder.find_spec(name)
+    other = spec.origin if spec else None
+    is_another = other is not None and Path(other).resolve() != Path(source.path).resolve()
+    if is_another or name in sys.stdlib_module_names or name == "textmill":
+        raise TextmillError(
+            f"{source.path} has the name of an installed module ({other or name}). Rename it."
+        )
+
+
+class _SnapshotFinder(MetaPathFinder, SourceLoader):
+    def __init__(self) -> None:
+        self.modules: dict[str, ModuleSource] = {}
+
+    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return spec_from_loader(fullname, self) if fullname in self.modules else None
+
+    def get_filename(self, fullname: str) -> str:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return self.modules[fullname].path
+
+    def get_data(self, path: str) -> bytes:
+        return Path(path).read_bytes()
+
+    def get_source(self, fullname: str) -> str:
+        return self.modules[fullname].text
+
+    def get_code(self, fullname: str) -> Any:
+        source = self.modules[fullname]
+        return compile(source.text, source.path, "exec", dont_inherit=True)
+
+
+_FINDER = _SnapshotFinder()
+
+
+def _install(modules: dict[str, ModuleSource]) -> CodeSnapshot:
+    return CodeSnapshot(modules).install()

@@ -1,0 +1,51 @@
+"""Applies `corpus.steps` to a document as it is parsed, so its earlier text is never stored."""
+
+from dataclasses import replace
+
+from ...schemas.arrow.tables import Split
+from ..text.cleaning.normalization import normalised
+from ..text.cleaning.steps import TextSteps
+from ..text.readers.formats import Document, Link
+
+CONTEXT_CHARACTERS = 12  # beside a link's text, by which the link is found again
+
+
+def with_steps(document: Document, steps: TextSteps, form: str, name: str) -> Document:
+    """`form` is the corpus's normal form, and `name` is what an error calls the document."""
+    if document.dropped:  # its text has not been through the steps, so it is not kept
+        return replace(document, text=b"")
+    if not document.text:
+        return document
+    before = document.text.decode()
+    after, dropped_by = steps.apply(before, name)
+    if dropped_by:
+        return Document(
+            document.line, document.id, b"", Split.FILTERED, f"by the step {dropped_by}"
+        )
+    if after == before:
+        return document
+    text = after.encode() if after.strip() else b""
+    if form != "NONE":
+        text = normalised(text, form)
+    page = document.page
+    if page:
+        page = replace(page, links=_moved_links(page.links, before, text.decode()))
+    return replace(document, text=text, page=page)
+
+
+def _moved_links(links: list[Link], before: str, after: str) -> list[Link]:
+    """A link is kept if its text still stands beside what came before it or after it."""
+    moved, position = [], 0
+    for start, end, target in links:
+        left = before[max(0, start - CONTEXT_CHARACTERS) : start]
+        anchor = before[start:end]
+        right = before[end : end + CONTEXT_CHARACTERS]
+        for head, tail in ((left, right), (left, ""), ("", right)):
+            if not head and not tail:
+                continue
+            found = after.find(head + anchor + tail, max(0, position - len(head)))
+            if found >= 0:
+                position = found + len(head) + len(anchor)
+                moved.append(Link(position - len(anchor), position, target))
+                break
+    return moved

@@ -1,0 +1,41 @@
+"""A reader of the user's own: a function from an open binary file to its records.
+
+The records become JSON lines, so `text_field`, `id_field` and `where` work as for any other file.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from tempfile import TemporaryFile
+
+from ....schemas.errors import TextmillError
+from ....schemas.plugins import describe, load_reference
+from ....schemas.storage.paths import Location
+from .decoding import Unreadable, decompressed
+
+
+def json_lines_of(reference: str, place: Location) -> Iterator[bytes]:
+    read = load_reference(reference)
+    with TemporaryFile() as file:  # decompressed and seekable, also from a bucket
+        file.writelines(decompressed(place))
+        file.seek(0)
+        try:
+            yield from map(_as_json_line, read(file))
+        except (TextmillError, Unreadable):
+            raise
+        except Exception as error:
+            raise Unreadable(f"{reference} failed: {describe(error, reference)}") from error
+
+
+def _as_json_line(record: object) -> bytes:
+    if isinstance(record, str):
+        record = {"text": record}
+    if not isinstance(record, Mapping):
+        raise TypeError(f"it gave a {type(record).__name__}, and not a str or a dict")
+    return json.dumps(dict(record), default=_as_text).encode() + b"\n"
+
+
+def _as_text(value: object) -> str:
+    """Dates and the like count as they print. Bytes would print as b'...'."""
+    if isinstance(value, bytes | bytearray):
+        raise TypeError("a record has bytes in it. Decode them")
+    return str(value)

@@ -64,17 +64,19 @@ class Theirs:
         from textmill.trainers.language.publishing import tokens_of
         from textmill.trainers.neural.transformer.model_config import ModelConfig
 
-        tokens, self.how = tokens_of(job), job.settings
-        config = PretrainedCheckpoint.new(ModelConfig.new(self.how, len(tokens)), tokens).config
+        tokens, self.settings = tokens_of(job), job.settings
+        config = PretrainedCheckpoint.new(
+            ModelConfig.new(self.settings, len(tokens)), tokens
+        ).config
         self.model = GPT2LMHeadModel(GPT2Config.from_dict(config | {"use_cache": False}))
         groups = [
             {
                 "params": [w for w in self.model.parameters() if w.dim() == dim],
                 "weight_decay": decay,
             }
-            for dim, decay in ((1, 0), (2, self.how.weight_decay))
+            for dim, decay in ((1, 0), (2, self.settings.weight_decay))
         ]
-        self.optimiser = torch.optim.AdamW(groups, betas=self.how.adam[:2], fused=True)
+        self.optimiser = torch.optim.AdamW(groups, betas=self.settings.adam[:2], fused=True)
 
     def step(self, examples: Any, number: int) -> float:
         import torch
@@ -82,12 +84,12 @@ class Theirs:
         from textmill.trainers.neural.optimiser import rate_at
 
         loss = self.loss(
-            examples.batch(range((number - 1) * self.how.batch, number * self.how.batch))
+            examples.batch(range((number - 1) * self.settings.batch, number * self.settings.batch))
         )
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.how.clip)
+        torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip)
         for group in self.optimiser.param_groups:
-            group["lr"] = rate_at(self.how, number)
+            group["lr"] = rate_at(self.settings, number)
         self.optimiser.step()
         self.optimiser.zero_grad()
         return loss.item()

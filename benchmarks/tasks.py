@@ -142,7 +142,7 @@ def main() -> None:
             print(f"= {name} {own}: {listed} ({about})", flush=True)
         if task["kind"] == "seq2seq":
             model = load(result.models["tuned"])
-            model.head.how = model.settings.model_copy(update={"beams": 1})
+            model.head.settings = model.settings.model_copy(update={"beams": 1})
             print(f"= {name}, greedy: BLEU {model.evaluate(task[given.split])['bleu']:.1%}")
 
 

@@ -102,7 +102,7 @@ def _has_columns(file: LabelledFile) -> bool:
         return True
     if fasttext.recognises(file):
         return True
-    kind, lines = file.how.label_format, "\n".join(file.lines[:200]).strip().split("\n")
+    kind, lines = file.settings.label_format, "\n".join(file.lines[:200]).strip().split("\n")
     rows = [line for line in lines if line.strip() and not line.startswith("#")]
     if not rows or kind == "seq2seq":
         return False

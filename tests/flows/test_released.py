@@ -22,14 +22,15 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def stored(tmp_path):
     """The recipe, and each model's answers, as the released code left them."""
-    archive = ["git", "archive", "--prefix=textmill/", RELEASED, *PACKAGES]
+    archive = ["git", "archive", "--prefix=textmill/", RELEASED, *PACKAGES, "tests/helpers.py"]
     packed = subprocess.run(archive, cwd=ROOT, capture_output=True)
     if packed.returncode:
         pytest.skip("this checkout lacks the history with the released commit")
     (code := tmp_path / "code").mkdir()
     subprocess.run(["tar", "-x", "-C", code], input=packed.stdout, check=True)
-    script = [sys.executable, ROOT / "tests/released.py", tmp_path]
-    subprocess.run(script, env=os.environ | {"PYTHONPATH": str(code)}, check=True)
+    script = [sys.executable, "-P", ROOT / "tests/released.py", tmp_path]
+    path = os.pathsep.join(map(str, [code, code / "textmill/tests", ROOT / "tests"]))
+    subprocess.run(script, env=os.environ | {"PYTHONPATH": path}, check=True)
     return json.loads((tmp_path / "stored.json").read_text())
 
 

@@ -141,7 +141,7 @@ def _run(
     if kept.exists() and (ended := _if_intact(kept, weights)):
         return ended
     started = time.perf_counter()
-    turn = f"seed {seed - job.seed + 1}/{setup.how.seeds}" if setup.how.seeds > 1 else ""
+    turn = f"seed {seed - job.seed + 1}/{setup.settings.seeds}" if setup.settings.seeds > 1 else ""
     head, run = _fit(replace(job, seed=seed, turn=turn), make, setup, examples)
     run |= {"seed": seed, "seconds": time.perf_counter() - started, "rows": {}}
     with atomic(weights) as path:
@@ -173,7 +173,7 @@ def _if_intact(record: Location, weights: Location) -> dict[str, Any] | None:
 def _fit(
     job: Job, make: type[TaskHead], setup: Setup, examples: list[Example]
 ) -> tuple[TaskHead, dict[str, Any]]:
-    how = setup.how
+    how = setup.settings
 
     def build(lengths: tuple[int, int] = (0, 1)) -> TaskHead:
         seed_on(torch.device("cpu"), job.seed)

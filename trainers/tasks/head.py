@@ -37,13 +37,13 @@ class Item(NamedTuple):
 @dataclass(frozen=True)
 class Setup:
     source: BackboneSource
-    how: Any
+    settings: Any
     lexicon: dict[str, Any]  # what was gathered from the training examples
     is_published: bool = False
 
     @property
     def loads(self) -> bool:
-        return self.is_published or not self.how.random
+        return self.is_published or not self.settings.random
 
     @property
     def orthography(self) -> Orthography:
@@ -63,14 +63,14 @@ class TaskHead(Objective):
     def __init__(self, setup: Setup, layers: int = 1, more: int = 0):
         """On words, its base has so many `layers` of LSTMs."""
         super().__init__()
-        self.setup, self.how, self.terms = setup, setup.how, {"loss": 1.0}
+        self.setup, self.settings, self.terms = setup, setup.settings, {"loss": 1.0}
         self.labels: list[str] = setup.lexicon["labels"]
         self.ids = {label: id for id, label in enumerate(self.labels)}
         self.flaws = Counter[str]()
         self.base = self.new_base(layers, more)
         self.on_transformer = isinstance(self.base, TransformerBase)
         usual = 0.1 if self.on_transformer else 0.3
-        self.dropout = Dropout(usual if self.how.dropout is None else self.how.dropout)
+        self.dropout = Dropout(usual if self.settings.dropout is None else self.settings.dropout)
 
     @classmethod
     def gather(
@@ -80,7 +80,7 @@ class TaskHead(Objective):
         return {}
 
     def new_base(self, layers: int, more: int) -> Any:
-        source, how, lexicon = self.setup.source, self.how, self.setup.lexicon
+        source, how, lexicon = self.setup.source, self.settings, self.setup.lexicon
         if source.kind == "transformer":
             return TransformerBase(source, how, self.setup.loads)
         return WordBase(source, how, lexicon["words"], self.setup.orthography, layers, more)
@@ -122,7 +122,9 @@ class TaskHead(Objective):
 
     @property
     def rate(self) -> float:
-        return self.how.rate or (RATE_BY_WIDTH / self.base.width if self.is_tuned else NEW_RATE)
+        return self.settings.rate or (
+            RATE_BY_WIDTH / self.base.width if self.is_tuned else NEW_RATE
+        )
 
     def rate_scale(self, name: str) -> float:
         is_new = self.on_transformer and self.is_deep and not name.startswith("base.")
@@ -167,7 +169,7 @@ class TaskHead(Objective):
         theirs = f"The start's labels are {', '.join([*known][:10])}"
         if lacking := sorted(self.ids.keys() - known.keys()):
             told = f"{theirs}, so its head is not used. Of the task's (relabel), it lacks"
-            if self.how.epochs == 0:
+            if self.settings.epochs == 0:
                 raise TextmillError(f"{told} {', '.join(lacking[:10])}.")
             self.flaws[told] = len(lacking)
         elif len(known) > len(self.ids):

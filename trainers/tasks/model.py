@@ -40,13 +40,13 @@ def own_weights(head: TaskHead, with_transformer: bool = False) -> dict[str, Ten
     """All that training may have changed."""
     others = ("base.frozen.", *["base.network."] * (head.on_transformer and not with_transformer))
     # A frozen network that is random has no file to come from.
-    others = others[head.how.random :]
+    others = others[head.settings.random :]
     return {n: w.cpu().clone() for n, w in head.state_dict().items() if not n.startswith(others)}
 
 
 class FineTunedModel:
     def __init__(self, head: TaskHead):
-        self.head, self.settings, self.kind = head, head.how, head.how.label_format
+        self.head, self.settings, self.kind = head, head.settings, head.settings.label_format
 
     @classmethod
     def open(cls, folder: Path, about: dict[str, Any]) -> "FineTunedModel":

@@ -30,7 +30,7 @@ class CollectAnchors(StageTransform):
     def __init__(self, words: Words, reach: Window, store: Store):
         """`words` must be the settings that the lines' vocabulary was counted with."""
         super().__init__(store)
-        self.how = Splitter.of(words), words.lowercase, reach.window
+        self.settings = Splitter.of(words), words.lowercase, reach.window
 
     def expand(self, input_or_inputs: Any) -> Any:
         documents, chunks, lines, mentions = input_or_inputs
@@ -40,7 +40,7 @@ class CollectAnchors(StageTransform):
         linker, linked = apart(mentions)
         pages = documents | beam.Map(Part.only, "documents")
         known = AsSingleton(vocabulary), AsSingleton(linker)
-        return (pages, chunks, linked) | Join() | self.each(collect_anchors, *known, *self.how)
+        return (pages, chunks, linked) | Join() | self.each(collect_anchors, *known, *self.settings)
 
 
 def collect_anchors(

@@ -24,13 +24,13 @@ class ListWords(StageTransform):
     def __init__(self, words: Words, store: Store, text: Normalization | None = None):
         """`words` must be the settings that the vocabulary was counted with."""
         super().__init__(store)
-        self.how = Splitter.of(words), words.lowercase, (text or Normalization()).normalize
+        self.settings = Splitter.of(words), words.lowercase, (text or Normalization()).normalize
 
     def expand(self, input_or_inputs: Any) -> Any:
         return (
             input_or_inputs
             | "Spellings" >> beam.Map(Part.only, "spellings")
-            | "List" >> self.each(list_words, *self.how)
+            | "List" >> self.each(list_words, *self.settings)
         )
 
 

@@ -67,7 +67,7 @@ class BiEncoder(Objective):
     ):
         super().__init__()
         self.encoder, self.describer = Transformer(shape), Transformer(shape)
-        self.tokens, self.base, self.how = tokens, base, how
+        self.tokens, self.base, self.settings = tokens, base, how
         self.terms = {"retrieval": 1.0, "retrieval_baseline": 0.0, "retrieved": 0.0}
 
     def initialise(self) -> None:
@@ -107,14 +107,14 @@ class BiEncoder(Objective):
     def _entities_in(self, batch: Batch) -> np.ndarray:
         """The answers, and their mentions' hard negatives."""
         asked, mentions = _asked(batch), batch.layout.mentions
-        if not (mentions and self.how.hard_negatives):
+        if not (mentions and self.settings.hard_negatives):
             return asked.target
         is_asked = np.isin(mentions.row << 20 | mentions.start, asked.row << 20 | asked.span_start)
-        candidates = mentions.candidates[is_asked, : self.how.hard_negatives + 1]
+        candidates = mentions.candidates[is_asked, : self.settings.hard_negatives + 1]
         return np.union1d(asked.target, candidates[candidates >= 0])
 
     def describe(self, entities: np.ndarray) -> list[list[int]]:
-        (cls, sep, _), length, rows = self.tokens.frame, self.how.length, []
+        (cls, sep, _), length, rows = self.tokens.frame, self.settings.length, []
         for entity in self.base.take(entities, "name", "type", "description").to_pylist():
             about = " ".join(f"{entity['type'].replace('|', ', ')} {entity['description']}".split())
             texts = (text[: CHARACTERS_PER_TOKEN * length] for text in (entity["name"], about))

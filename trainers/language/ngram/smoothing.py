@@ -94,7 +94,7 @@ class Smoothed(NamedTuple):
 
 
 class Smoothing(NamedTuple):
-    how: NgramSettings
+    settings: NgramSettings
     vocabulary: int
     discounts: list[tuple[float, ...]]  # from the unigrams up
 
@@ -106,7 +106,7 @@ class Smoothing(NamedTuple):
 
     def _smooth(self, level: Level, order: int, lower: np.ndarray) -> Smoothed:
         """What a history's n-grams do not keep for themselves goes by the shorter history."""
-        how, history, counts = self.how, level.history, level.counts(self.how)
+        how, history, counts = self.settings, level.history, level.counts(self.settings)
         totals, (kept, sizes) = np.bincount(history, counts), level.kept(how, order)
         if how.smoothing == "add-delta":  # the shorter ones are then uniform
             own, totals = counts * level.is_whole[history], totals + how.delta * self.vocabulary

@@ -104,7 +104,9 @@ class PooledClassifier(Classifier):
         super().__init__(setup)
         width = self.base.width
         self.activation, *self._names = POOLERS.get(self.base.family, (torch.tanh, "", ""))
-        self.embedder = None if setup.how.plain_encoder else Embedder.stored(setup.source.files)
+        self.embedder = (
+            None if setup.settings.plain_encoder else Embedder.stored(setup.source.files)
+        )
         if self.embedder:  # a new layer between its vector and the labels would only blur that
             self.embedder.require_known_modules(setup.source.name)
             self.activation, self._names = None, ["", ""]
@@ -161,8 +163,8 @@ class Bag(Classifier):
     def __init__(self, setup: Setup):
         super().__init__(setup, self.layers)
         width = 2 * self.base.width * len(self.sides) ** 2
-        self.hidden = nn.Linear(width, self.how.hidden)
-        self.output = nn.Linear(self.how.hidden, self.outputs)
+        self.hidden = nn.Linear(width, self.settings.hidden)
+        self.output = nn.Linear(self.settings.hidden, self.outputs)
 
     def logits(self, given: Sequence[Any]) -> Tensor:
         sides = []

@@ -60,7 +60,7 @@ class Ranking(TaskHead):
 
     def __init__(self, setup: Setup):
         super().__init__(setup)
-        width = 3 * (hidden := self.how.hidden) + FEATURE
+        width = 3 * (hidden := self.settings.hidden) + FEATURE
         self.narrow, self.attention = Linear(self.base.width, hidden), Linear(hidden, 1)
         self.widths, self.distances = (nn.Embedding(1 + len(BUCKETS), n) for n in (FEATURE, INNER))
         self.matches = nn.Embedding(4, INNER)  # none, the last word, that and the first, or all
@@ -97,7 +97,7 @@ class Ranking(TaskHead):
         alone = self.mention(g)[:, 0]
         kept = self.kept(document, alone)
         g, own = pick(g, kept), pick(alone[:, None], kept)
-        steps = np.arange(1, 1 + min(self.how.antecedents, len(kept)))
+        steps = np.arange(1, 1 + min(self.settings.antecedents, len(kept)))
         earlier = np.c_[: len(kept)] - steps
         before, (later_side, earlier_side) = earlier.clip(0), self.sides(g).chunk(2, dim=1)
         inner = (
@@ -202,11 +202,11 @@ class Spans(Ranking):
             (start, stop)
             for first, end in zip([0, *ends], ends, strict=False)
             for start in range(first, end)
-            for stop in range(start + 1, min(end, start + self.how.longest) + 1)
+            for stop in range(start + 1, min(end, start + self.settings.longest) + 1)
         ]
 
     def kept(self, document: Document, scores: Tensor) -> np.ndarray:
-        count = max(1, int(self.how.spans_per_word * len(document.words)))
+        count = max(1, int(self.settings.spans_per_word * len(document.words)))
         return uncrossed(
             document.spans, scores.argsort(descending=True, stable=True).cpu().numpy(), count
         )

@@ -30,7 +30,7 @@ class Prompted(Backbone):
         start = setup.source.start
         self.frozen = plain_network(start.model_config, setup.source.tokens.id("sep"))
         self.frozen.requires_grad_(False).initialise()
-        if not setup.how.random:
+        if not setup.settings.random:
             start.load_into(self.frozen)
 
 
@@ -69,7 +69,7 @@ class FewShot(Classifier):
         most = self.base.frozen.model_config.longest or 1 << 30
         if (room := most - len(self._shown) - max(map(len, self._names))) < most // 8 or room < 1:
             raise TextmillError(
-                f"{self.how.shots} examples take {len(self._shown):,} tokens, and this model reads "
+                f"{self.settings.shots} examples take {len(self._shown):,} tokens, and this model reads "
                 f"{most:,}. Lower shots."
             )
         asked = [
@@ -103,7 +103,7 @@ class FewShot(Classifier):
 
     @property
     def _template(self) -> str:
-        given = self.how.template
+        given = self.settings.template
         is_lacking = "pair" in self.sides and "{pair}" not in given
         return given.replace("{text}", "{text}\n{pair}") if is_lacking else given
 
@@ -111,5 +111,5 @@ class FewShot(Classifier):
         """As many of each label as there can be, in a random order."""
         pool, order = self.setup.lexicon["pool"], self.get_buffer("order").tolist()
         by_label = ([n for n in order if pool[n]["label"] == label] for label in self.labels)
-        even = [n for n in chain(*zip_longest(*by_label)) if n is not None][: self.how.shots]
+        even = [n for n in chain(*zip_longest(*by_label)) if n is not None][: self.settings.shots]
         return [pool[number] for number in sorted(even)]

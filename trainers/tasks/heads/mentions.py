@@ -20,8 +20,11 @@ from .classify import Classifier, mean_of, most_of
 class Mentioned(nn.Module):
     def __init__(self, head: TaskHead, mentions: int):
         super().__init__()
-        self.hidden = nn.Linear((2 * mentions + 2) * head.base.width, 2 * head.how.hidden)
-        self.output, self.dropout = nn.Linear(2 * head.how.hidden, len(head.labels)), head.dropout
+        self.hidden = nn.Linear((2 * mentions + 2) * head.base.width, 2 * head.settings.hidden)
+        self.output, self.dropout = (
+            nn.Linear(2 * head.settings.hidden, len(head.labels)),
+            head.dropout,
+        )
 
     def forward(self, base: Any, given: Sequence[Any]) -> Tensor:
         """A mention is the mean and the maximum of its words, and so is the text."""

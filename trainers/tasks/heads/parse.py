@@ -24,7 +24,7 @@ class Parser(TaskHead):
     measure, is_deep = "arcs", True
 
     def __init__(self, setup: Setup, layers: int):
-        more = TAG * (setup.how.tags != "none")
+        more = TAG * (setup.settings.tags != "none")
         super().__init__(setup, layers, more)
         self._tags = {tag: id for id, tag in enumerate(setup.lexicon["tags"], 1)}
         self.tags = nn.Embedding(1 + len(self._tags), TAG) if more else None
@@ -44,7 +44,7 @@ class Parser(TaskHead):
         return example["heads"], [self.ids[name] for name in example["relations"]]
 
     def items(self, examples: Sequence[Example], training: bool) -> list[Item]:
-        items, column = [], self.how.tags
+        items, column = [], self.settings.tags
         for passage, example in zip(self.read_words(examples), examples, strict=True):
             if self.tags and {*example.get(column, "_")} == {"_"}:
                 raise TextmillError(
@@ -85,7 +85,7 @@ class Graph(Parser):
 
     def __init__(self, setup: Setup):
         super().__init__(setup, 2)
-        self._sizes = [2 * self.how.hidden] * 2 + [LABEL] * 2
+        self._sizes = [2 * self.settings.hidden] * 2 + [LABEL] * 2
         self.views = Linear(self.width, sum(self._sizes))
         self.arc = Linear(self._sizes[0], self._sizes[0])  # its bias is the heads' own term
         self.label = Linear(LABEL + 1, (LABEL + 1) * len(self.labels), bias=False)
@@ -126,7 +126,7 @@ class Graph(Parser):
 
     def answer(self, items: Sequence[Item]) -> list[Example]:
         arcs, child, head = self.scores(items)
-        decode = eisner if self.how.decoder == "eisner" else edmonds
+        decode = eisner if self.settings.decoder == "eisner" else edmonds
         rows = zip(
             arcs.log_softmax(dim=2).cpu().numpy(), (item.size for item in items), strict=True
         )

@@ -108,7 +108,9 @@ class SpanHead(Reader):
             logits, slots = self.logits([rows[at][1] for at in some])
             for at, own, slot in zip(some, logits.float().cpu().numpy(), slots, strict=True):
                 number, (_, (passage, start, stop)) = rows[at]
-                score, first, last = best_span(own[slot : slot + stop - start], self.how.longest)
+                score, first, last = best_span(
+                    own[slot : slot + stop - start], self.settings.longest
+                )
                 span = int(passage.spans[start + first, 0]), int(passage.spans[start + last, 1])
                 best[number] = max(best[number], (score, *span))
                 nothing[number] = min(nothing[number], own[0].sum())
@@ -128,7 +130,7 @@ class SpanHead(Reader):
     def _rows(self, question: Passage, passage: Passage) -> Iterator[list[Piece]]:
         asked = Piece(question, 0, min(len(question.ids), QUESTION_TOKENS, self.base.room(2) // 2))
         room, size = self.base.room(2) - asked.stop, len(passage.ids)
-        shared = min(self.how.stride, room // 2)
+        shared = min(self.settings.stride, room // 2)
         for start in range(0, max(1, size - shared), room - shared):
             yield [asked, Piece(passage, start, min(size, start + room))]
 
@@ -152,7 +154,7 @@ class Bidaf(Reader):
 
     def __init__(self, setup: Setup):
         super().__init__(setup, 0)
-        width = 2 * (hidden := self.how.hidden)
+        width = 2 * (hidden := self.settings.hidden)
         self.highway = nn.Sequential(Linear(self.base.width, width), Highway(width), Highway(width))
         self.context, self.likeness = BiLstm(width, hidden), Linear(width, 3, bias=False)
         self.modelling = nn.ModuleList(BiLstm(size, hidden) for size in (4 * width, width, width))
@@ -192,7 +194,7 @@ class Bidaf(Reader):
     def answer(self, items: Sequence[Item]) -> list[Example]:
         logits, found = self.logits([item.given for item in items])[0].float().cpu().numpy(), []
         for own, (*_, text, spans) in zip(logits, (item.given for item in items), strict=True):
-            score, first, last = best_span(own[1 : 1 + len(spans)], self.how.longest)
+            score, first, last = best_span(own[1 : 1 + len(spans)], self.settings.longest)
             abstains = self.setup.lexicon["abstains"] and own[0].sum() > score
             found.append(
                 _answer(text, *(() if abstains else (int(spans[first, 0]), int(spans[last, 1]))))

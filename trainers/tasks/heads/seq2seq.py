@@ -78,7 +78,7 @@ class Writer(TaskHead):
         return [self.tokens.id("pad")]
 
     def items(self, examples: Sequence[Example], training: bool) -> list[Item]:
-        sources = self._ids([self.how.prefix + example["text"] for example in examples])
+        sources = self._ids([self.settings.prefix + example["text"] for example in examples])
         targets = self._ids([e["target"] for e in examples]) if training else [[]] * len(sources)
         return [Item(len(a) + len(b), a, b) for a, b in zip(sources, targets, strict=True)]
 
@@ -139,17 +139,19 @@ class Writer(TaskHead):
             return self.softmax.log_chances(self.read(Layout.full(ids), past)[:, -1]).cpu().numpy()
 
         how = DecodingSettings(
-            max_tokens=min(self.length, 3 * len(source) + 50), beams=self.how.beams
+            max_tokens=min(self.length, 3 * len(source) + 50), beams=self.settings.beams
         )
         return [*write(read, self.prompt(source), how, source[-1])]
 
 
 class Recurrent(Writer):
     def new_base(self, layers: int, more: int) -> Any:
-        self.tokens, self.length = _own_tokens(self.setup), self.how.length
-        dropout = 0.2 if self.how.dropout is None else self.how.dropout
+        self.tokens, self.length = _own_tokens(self.setup), self.settings.length
+        dropout = 0.2 if self.settings.dropout is None else self.settings.dropout
         base = Backbone()
-        base.network = Translator(len(self.tokens), self.how.hidden, self.how.attention, dropout)
+        base.network = Translator(
+            len(self.tokens), self.settings.hidden, self.settings.attention, dropout
+        )
         return base
 
     @property
@@ -173,14 +175,14 @@ class EncoderDecoder(Writer):
     def new_base(self, layers: int, more: int) -> Any:
         source = self.setup.source
         if is_new := source.kind == "nothing":
-            source, (depth, width, heads, *_) = replace(source), SIZES[self.how.size]
+            source, (depth, width, heads, *_) = replace(source), SIZES[self.settings.size]
             source.tokens = tokens = _own_tokens(self.setup)
-            size = depth, width, heads, len(tokens), self.how.length
+            size = depth, width, heads, len(tokens), self.settings.length
             shape = ModelConfig(
                 *size, **T5_LAYOUT, activation="relu", decoder_layers=depth, tied=False
             )
             source.checkpoint = PretrainedCheckpoint.new(shape, tokens)
-        base = TransformerBase(source, self.how, self.setup.loads and not is_new)
+        base = TransformerBase(source, self.settings, self.setup.loads and not is_new)
         self.tokens, self.length = base.tokens, base.length
         return base
 

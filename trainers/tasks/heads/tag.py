@@ -126,8 +126,8 @@ class Window(Linear):
 
     def __init__(self, setup: Setup):
         super().__init__(setup)
-        self.hidden = nn.Conv1d(self.base.width, self.how.hidden, 2 * REACH + 1, padding=REACH)
-        self.output = nn.Linear(self.how.hidden, len(self.labels))
+        self.hidden = nn.Conv1d(self.base.width, self.settings.hidden, 2 * REACH + 1, padding=REACH)
+        self.output = nn.Linear(self.settings.hidden, len(self.labels))
 
     def logits(self, passages: Sequence[Passage]) -> Tensor:
         x = self.base(passages) * real_of([p.words for p in passages], self.device)[..., None]

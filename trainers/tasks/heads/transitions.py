@@ -90,8 +90,8 @@ class Transitions(Parser):
         super().__init__(setup, 0)
         self.narrow = Linear(self.width, WORD)
         self.children_labels = nn.Embedding(1 + len(self.labels), LABEL)
-        self.hidden = Linear(WORDS * WORD + CHILDREN * LABEL, 4 * self.how.hidden)
-        self.output = Linear(4 * self.how.hidden, 1 + 2 * len(self.labels))
+        self.hidden = Linear(WORDS * WORD + CHILDREN * LABEL, 4 * self.settings.hidden)
+        self.output = Linear(4 * self.settings.hidden, 1 + 2 * len(self.labels))
         self._moves = np.repeat([SHIFT, LEFT, RIGHT], [1, len(self.labels), len(self.labels)])
 
     def wanted(self, example: Example) -> Any:

@@ -35,7 +35,7 @@ def slanted(step: int, steps: int) -> float:
 class RecurrentBase(Backbone):
     def __init__(self, setup: Setup):
         super().__init__()
-        dropout = 0.2 if setup.how.dropout is None else setup.how.dropout
+        dropout = 0.2 if setup.settings.dropout is None else setup.settings.dropout
         self.tokens = setup.source.tokens
         self.network = language_model(setup.source, setup.loads, dropout)
         self.width = self.network.model_config.width
@@ -68,7 +68,7 @@ class Ulmfit(Classifier):
 
     @property
     def rate(self) -> float:
-        return self.how.rate or 0.01
+        return self.settings.rate or 0.01
 
     def own_rate(self) -> float:
         if self.step <= self._first:

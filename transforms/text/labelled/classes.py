@@ -63,14 +63,16 @@ def with_rejections(examples: list[Example], remarks: Remarks) -> Iterator[Examp
 def _label(file: LabelledFile, fields: dict[str, Any], name: str | None) -> str:
     """A cell may have it in a printed list, as pandas saves doccano's."""
     value = value_at(fields, name or "")
-    is_printed = isinstance(value, str) and _PRINTED.match(value) and value not in file.how.relabel
+    is_printed = (
+        isinstance(value, str) and _PRINTED.match(value) and value not in file.settings.relabel
+    )
     return file.label(parse_printed(value) if is_printed else value)
 
 
 def _columns(file: LabelledFile) -> tuple[str, str | None, str | None]:
     """Where names do not tell, the texts are the wordy columns, and the label has fewest values."""
     text, label = file.column("text", _FIRSTS, False), file.column("label", LABELS, False)
-    asks = fold(text or "") == "question" and "text" not in file.how.columns
+    asks = fold(text or "") == "question" and "text" not in file.settings.columns
     pair = file.column("pair", _SECONDS + _PASSAGES * asks, False)
     pair = None if pair == text else pair
     if text and (label or not file.labelled):

@@ -54,7 +54,7 @@ class LabelledFile:
     """Its reader raises ValueError of the `line` that it was last given."""
 
     def __init__(self, path: str, how: Labelling, remarks: Remarks, labelled: bool):
-        self.path, self.how, self.labelled, self._remarks = path, how, labelled, remarks
+        self.path, self.settings, self.labelled, self._remarks = path, how, labelled, remarks
         self.line, self._unit = 0, "line"
         self.tool: str | None = None  # that exported it, once its records are read
 
@@ -86,14 +86,14 @@ class LabelledFile:
         if isinstance(value, dict):
             raise ValueError(f"a label must be one word or number, and not {spell(value)[:50]}.")
         name = "" if value is None or value != value else spell(value).strip()
-        return unicodedata.normalize("NFC", self.how.relabel.get(name, name))
+        return unicodedata.normalize("NFC", self.settings.relabel.get(name, name))
 
     @cached_property
     def lines(self) -> list[str]:
         if (suffix := suffix_of(self.path)) in UNREAD:
             raise ValueError(f"textmill does not read {suffix} files. Unpack it, or export CSV.")
         notes = list[str]()
-        lines = b"".join(Decoder(self.path, self.how.encoding, notes)).split(b"\n")
+        lines = b"".join(Decoder(self.path, self.settings.encoding, notes)).split(b"\n")
         for note in notes:
             self.note(note)
         for number, line in enumerate(lines, 1):
@@ -104,7 +104,7 @@ class LabelledFile:
 
     @cached_property
     def _format(self) -> str:
-        return RecordFile(self.path, self.how).format
+        return RecordFile(self.path, self.settings).format
 
     @property
     def is_columnar(self) -> bool:
@@ -128,7 +128,7 @@ class LabelledFile:
             )
         listed = _listed_in(self.lines) if self.is_json else None
         if listed is None:
-            with RecordFile(self.path, self.how, _OWNER) as file:
+            with RecordFile(self.path, self.settings, _OWNER) as file:
                 records = [*file.records(Expected([*_USUAL_NAMES, *self._named_columns]))]
                 self._unit = file.unit
             for note in file.notes:
@@ -141,7 +141,7 @@ class LabelledFile:
 
     @property
     def _named_columns(self) -> list[str]:
-        return [name for name in self.how.columns.values() if not name.isdecimal()]
+        return [name for name in self.settings.columns.values() if not name.isdecimal()]
 
     @cached_property
     def records(self) -> list[Record]:
@@ -158,7 +158,7 @@ class LabelledFile:
 
     def told(self, ours: str) -> str | None:
         """The name that `columns` gives it, or that of the column whose number it gives."""
-        if not (told := self.how.columns.get(ours)) or not told.isdecimal():
+        if not (told := self.settings.columns.get(ours)) or not told.isdecimal():
             return told
         names = [*dict.fromkeys(name for record in self.stored[:1000] for name in record.fields)]
         is_number = told not in names and 0 < int(told) <= len(names)

@@ -35,7 +35,7 @@ def _is_within(quote: Any, text: str) -> bool:
 
 
 def offsets_of(file: LabelledFile, marks: Sequence[Mark]) -> Offsets:
-    rules = file.how.offsets
+    rules = file.settings.offsets
     try:
         return Offsets(marks, tuple(r for r in rules if r != "characters") if rules else None)
     except UnknownCounting as error:
@@ -49,7 +49,7 @@ def find(file: LabelledFile, offsets: Offsets, mark: Mark) -> tuple[int, int] | 
     if not (placed := offsets.place(mark)):
         return None
     span, counting = placed
-    if counting != CHARACTERS and not file.how.offsets:
+    if counting != CHARACTERS and not file.settings.offsets:
         file.flaw(f"Spans whose offsets were read as {spelled(counting)}")
     return span
 

@@ -90,7 +90,7 @@ def _given(file: LabelledFile, fields: dict[str, Any], name: str | None, text: s
     given = value_at(fields, name) if name else None
     if isinstance(given, str | None):
         # Offsets may stand beside the name, as `head_start` or as `start`.
-        for prefix in (f"{name}_", "") if file.how.label_format == "typing" else (f"{name}_",):
+        for prefix in (f"{name}_", "") if file.settings.label_format == "typing" else (f"{name}_",):
             beside = {key: fields.get(prefix + key) for key in (*STARTS, *ENDS)}
             beside = {key: value for key, value in beside.items() if value not in (None, "")}
             if beside.keys() & STARTS and beside.keys() & ENDS:

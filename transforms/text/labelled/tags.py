@@ -45,8 +45,8 @@ def read_tags(file: LabelledFile) -> Iterator[Example]:
 
 def _header(file: LabelledFile) -> int:
     """The number of the line that names the columns, or 0."""
-    if file.how.header is not None:
-        return file.how.header
+    if file.settings.header is not None:
+        return file.settings.header
     names = {*map(fold, "".join(file.lines[:1]).split("\t"))}
     known = {*map(fold, ("id", *_TAGS, *_SPANS))}
     return int(bool(names & {*WORDS, *TEXTS}) and bool(names & known))
@@ -79,7 +79,7 @@ def tags_of(example: Example) -> list[str]:
 
 def _tag(file: LabelledFile, value: Any) -> str:
     """`relabel` may name a whole tag, or the PER of B-PER and I-PER."""
-    tag, relabel = file.label(value), file.how.relabel
+    tag, relabel = file.label(value), file.settings.relabel
     if spell(value).strip() in relabel or not CHUNK_TAG.fullmatch(tag) or tag[2:] not in relabel:
         return tag
     return OUTSIDE if relabel[tag[2:]] == OUTSIDE else tag[:2] + relabel[tag[2:]]
@@ -103,7 +103,7 @@ def _of_columns(file: LabelledFile, header: int) -> Iterator[Example]:
         sentences = [own.words() for own in sentences]
     word = _told(file, "words", int(has_ids and len(sentences[0].rows[0]) > 1 + file.labelled))
     tag = _told(file, "tags", _tag_column(sentences, word)) if file.labelled else word
-    if file.labelled and len(sentences[0].rows[0]) > 2 and "tags" not in file.how.columns:
+    if file.labelled and len(sentences[0].rows[0]) > 2 and "tags" not in file.settings.columns:
         file.note(f"The words are in column {word + 1}, and the tags in {tag + 1} (columns).")
     for own in sentences:
         file.line = own.lines[0]
@@ -111,7 +111,7 @@ def _of_columns(file: LabelledFile, header: int) -> Iterator[Example]:
 
 
 def _told(file: LabelledFile, ours: str, otherwise: int) -> int:
-    if (told := file.how.columns.get(ours, "").lower()) in CONLLU:
+    if (told := file.settings.columns.get(ours, "").lower()) in CONLLU:
         return CONLLU.index(told)
     if told and not (told.isdecimal() and int(told)):
         raise ValueError(f"columns.{ours} must be a number from 1, or a name such as xpos.")
@@ -129,7 +129,9 @@ def _tag_column(sentences: list[Sentence], word: int) -> int:
 
 
 def _of_records(file: LabelledFile) -> Iterator[Example]:
-    words = None if {"spans", "text"} & {*file.how.columns} else file.column("words", WORDS, False)
+    words = (
+        None if {"spans", "text"} & {*file.settings.columns} else file.column("words", WORDS, False)
+    )
     has_spans = file.column("text", TEXTS, False) and file.column("spans", _SPANS[:3], False)
     if words and not has_spans:
         tags = file.column("tags", _TAGS, file.labelled)

@@ -54,7 +54,7 @@ def records_of(file: LabelledFile, annotations: list[Annotation]) -> Iterator[Re
     reader = _Answers(file, annotations)
     for item in items.values():
         file.line = item[0].record.line
-        if not file.labelled and file.how.label_format not in ("relation", "typing"):
+        if not file.labelled and file.settings.label_format not in ("relation", "typing"):
             yield Record(file.line, reader.data(item[0]))
         elif valid := [annotation for annotation in item if reader.counts(annotation)]:
             yield from _agreed(file, reader, [a for a in valid if a.is_final] or valid)
@@ -85,8 +85,8 @@ class _Answers:
     """Takes from each annotation what the task's kind needs, under the names in `columns`."""
 
     def __init__(self, file: LabelledFile, annotations: list[Annotation]):
-        self._kind, self._key = file.how.label_format, _LEARNED[file.how.label_format]
-        self._names = {ours: file.told(ours) or ours for ours in file.how.columns}
+        self._kind, self._key = file.settings.label_format, _LEARNED[file.settings.label_format]
+        self._names = {ours: file.told(ours) or ours for ours in file.settings.columns}
         finds_its_text = self._kind == "classify" or "text" in self._names
         self._text = None if finds_its_text else _only_text(annotations)
         valid = [annotation for annotation in annotations if not annotation.verdict]

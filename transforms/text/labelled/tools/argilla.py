@@ -43,7 +43,7 @@ def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotatio
             annotation = Annotation(record, record.line, data)
             annotation.verdict = _VERDICTS.get(status, _UNFINISHED)
             for question, value, _, _ in responses:
-                if f"{question}.responses" in file.how.columns.values():
+                if f"{question}.responses" in file.settings.columns.values():
                     question += ".responses"
                 if are_spans(value):
                     annotation.spans[question] = value

@@ -34,7 +34,7 @@ def with_class_names(file: LabelledFile, records: list[Record]) -> list[Record]:
 
 
 def _features(file: LabelledFile) -> dict[str, Any]:
-    if stored := RecordFile(file.path, file.how).metadata.get(b"huggingface"):
+    if stored := RecordFile(file.path, file.settings).metadata.get(b"huggingface"):
         return json.loads(stored).get("info", {}).get("features") or {}
     if not (info := info_beside(locate(file.path))):
         return {}
@@ -68,7 +68,7 @@ def _name(file: LabelledFile, value: Any, names: Sequence[str]) -> Any:
     if int(number) < 0:
         return None
     # A `relabel` of the numbers takes the place of the file's names.
-    if not names or any(key.isdecimal() and key not in names for key in file.how.relabel):
+    if not names or any(key.isdecimal() and key not in names for key in file.settings.relabel):
         return value
     if int(number) >= len(names):
         raise ValueError(

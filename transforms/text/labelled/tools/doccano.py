@@ -35,7 +35,7 @@ def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotatio
             elif answer and isinstance(answer, list):
                 answer = [each.get("label") if isinstance(each, dict) else each for each in answer]
                 annotation.labels[name], annotation.texts[name] = answer, spell(answer[0])
-                if len(answer) > 1 and file.how.label_format == "seq2seq":
+                if len(answer) > 1 and file.settings.label_format == "seq2seq":
                     file.flaw("Texts with several targets, of which the first is learned")
             elif answer not in (None, "", []):
                 annotation.labels[name], annotation.texts[name] = _joined(spell(answer)), answer

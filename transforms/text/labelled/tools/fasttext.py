@@ -12,10 +12,10 @@ _COMMA = re.compile(r"^, ")  # after the label, in the sets that fastText's auth
 
 def recognises(file: LabelledFile) -> bool:
     """In a table, the prefix may just be part of a column's labels."""
-    if file.how.label_format != "classify" or file.is_columnar or file.is_json:
+    if file.settings.label_format != "classify" or file.is_columnar or file.is_json:
         return False
     lines = [line for line in file.lines if line.strip()]
-    if file.is_table or file.how.columns:
+    if file.is_table or file.settings.columns:
         return bool(lines) and all(map(_AT_THE_START.match, lines))
     return any(map(_LABEL.search, lines))
 
@@ -25,5 +25,5 @@ def records(file: LabelledFile) -> Iterator[Record]:
         if line.strip():
             text = _COMMA.sub("", _LABEL.sub("", line).strip())
             found = _LABEL.findall(line)  # `relabel` may name one with its prefix
-            labels = [whole if whole in file.how.relabel else name for whole, name in found]
+            labels = [whole if whole in file.settings.relabel else name for whole, name in found]
             yield Record(number, {"text": text, "label": labels})

@@ -20,7 +20,10 @@ def recognises(file: LabelledFile) -> bool:
     records = [record.fields for record in file.stored]
     if any("answer" in fields and "_input_hash" in fields for fields in records):
         return True
-    if file.how.label_format in ("qa", "seq2seq") or "answer" in file.how.columns.values():
+    if (
+        file.settings.label_format in ("qa", "seq2seq")
+        or "answer" in file.settings.columns.values()
+    ):
         return False
     judged = [fields for fields in records if not _JUDGED.isdisjoint(fields)]
     spans = [
@@ -68,7 +71,7 @@ def _annotation(file: LabelledFile, record: Record) -> Annotation:
         {"head": link.get("head_span"), "tail": link.get("child_span"), "label": link.get("label")}
         for link in _accepted(file, list_at(fields, "relations"))
     ]
-    if file.how.label_format == "classify" and answer != "ignore":
+    if file.settings.label_format == "classify" and answer != "ignore":
         _classify(annotation, answer, file.told("label"))
     return annotation
 

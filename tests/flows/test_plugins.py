@@ -51,7 +51,8 @@ class SmoothedClassifier(PooledClassifier):
     def loss(self, items):
         logits = self.logits([item.given for item in items])
         labels = torch.tensor([item.wanted for item in items], device=logits.device)
-        return F.cross_entropy(logits, labels, reduction="sum", label_smoothing=self.settings.smoothing)
+        smoothing = self.settings.smoothing
+        return F.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
 
 def read(file):
     for line in filter(None, file.lines):

@@ -15,6 +15,7 @@ from textmill.trainers.neural import loop
 
 RELEASED = "1a2d810aad7e54f62efc7ecaf89b77244d4e598c"
 PACKAGES = ("schemas", "transforms", "trainers", "flows")
+HELPERS = ("tests/helpers.py", "tests/labelled.py")  # today's import modules that have moved
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +23,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def stored(tmp_path):
     """The recipe, and each model's answers, as the released code left them."""
-    archive = ["git", "archive", "--prefix=textmill/", RELEASED, *PACKAGES, "tests/helpers.py"]
+    archive = ["git", "archive", "--prefix=textmill/", RELEASED, *PACKAGES, *HELPERS]
     packed = subprocess.run(archive, cwd=ROOT, capture_output=True)
     if packed.returncode:
         pytest.skip("this checkout lacks the history with the released commit")

@@ -29,15 +29,15 @@ from ..incremental.pinned_ids import (
     require_provenance,
     start_generation,
 )
-from ..incremental.planner import Planner
 from ..incremental.source_changes import Intake, without_empty_shares
+from ..models.builder import Models
+from ..models.planner import Planner
 from ..report.freshness_formatting import drift_line
 from ..report.redaction import paths_in
 from .backend import Backend
 from .cleanup import sweep
 from .graph import RunGraph
 from .knowledge_files import without_own_dumps
-from .model_builder import Models
 from .observer import Observer, Outcome
 from .run_options import RunOptions, Training
 from .stage_builder import DataStages

@@ -23,12 +23,12 @@ from ...trainers.gate.score import GateScore, ScoringContext
 from ...trainers.methods import stored_method
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ..engine.backend import Backend
-from ..engine.jobs import Jobs
 from ..engine.run_options import RunOptions
 from ..engine.stages import LABELS, Node
-from ..incremental.policy import Given
 from ..incremental.provenance import excluded_in
 from ..incremental.source_changes import size_of_text
+from ..models.jobs import Jobs
+from ..models.policy import Given
 from . import held_out
 from .task_gate import compare_on_task, task_refusal
 from .verdicts import Verdict

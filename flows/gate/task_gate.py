@@ -8,8 +8,8 @@ from ...schemas.workspace.artifacts import File, Manifest, Part, fingerprint
 from ...schemas.workspace.versions import Versions
 from ...trainers.tasks.significance import Scored
 from ..engine.backend import Backend
-from ..engine.jobs import Jobs, keyed
 from ..engine.stages import INIT, LABELS, Node
+from ..models.jobs import Jobs, keyed
 from ..report.task_formatting import SCORES
 from ..tracking.session import Tracking
 from ..tracking.trackers import Subject

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...schemas.workspace.lineage import Version
-from ..incremental.policy import Plan
+from ..models.policy import Plan
 from ..report.formatting import comparison_line
 
 

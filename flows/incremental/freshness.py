@@ -13,7 +13,7 @@ from ...schemas.workspace.artifacts import MANIFEST, Manifest, Part
 from ...schemas.workspace.ledger import Ledger, stamp_of
 from ...schemas.workspace.versions import Versions
 from ...schemas.workspace.workspace import MODEL, Workspace, WorkspaceState
-from .policy import backlog_of
+from ..models.policy import backlog_of
 
 
 def describe_freshness(workspace: Workspace) -> dict[str, Any]:

@@ -16,14 +16,14 @@ from ...schemas.workspace.workspace import WorkspaceState
 from ...trainers.declarations import TASK
 from ..engine.backend import Backend
 from ..engine.cleanup import prune_versions
-from ..engine.model_builder import Models
 from ..engine.run_options import RunOptions
 from ..engine.stages import BASELINE, INIT, LABELS, MASKS, MODEL, Node, replaying
 from ..gate.verdicts import Verdict, verdict_line
+from ..incremental.pinned_ids import Ids, digest_of
+from ..incremental.source_changes import Intake
 from ..report.formatting import comparison_rows
-from .pinned_ids import Ids, digest_of
+from .builder import Models
 from .policy import Given, Plan, backlog_of, changed_settings, decide, text_of
-from .source_changes import Intake
 
 if TYPE_CHECKING:
     from ..gate.gate import Gate

@@ -20,16 +20,16 @@ from ...schemas.workspace.versions import Versions, find_model
 from ...schemas.workspace.workspace import Workspace
 from ...trainers.declarations import TASK
 from ...trainers.loading import load
+from ..engine.backend import Backend
+from ..engine.observer import Progress
+from ..engine.stages import BASELINE, MODEL, Node
 from ..gate.verdicts import Verdict
-from ..incremental.policy import Given, Plan
 from ..report.model_card import model_card
 from ..report.redaction import Redactor, shared_recipe
 from ..tracking.session import Tracking
 from ..tracking.trackers import Subject, require_trackers
-from .backend import Backend
 from .jobs import Jobs, keyed
-from .observer import Progress
-from .stages import BASELINE, MODEL, Node
+from .policy import Given, Plan
 
 _SCORES = ("similarity", "analogies")
 _NEIGHBOURS_SHOWN = 6

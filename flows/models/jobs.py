@@ -14,11 +14,11 @@ from ...trainers.declarations import TASK
 from ...trainers.job import Job
 from ...trainers.methods import plugin_record
 from ...trainers.tasks.files import own_files
-from ..incremental.policy import Given
+from ..engine.backend import Backend
+from ..engine.stages import BASELINE, INIT, LABELS, MASKS, Node
 from ..tracking.session import Tracking
 from ..tracking.training_monitor import following
-from .backend import Backend
-from .stages import BASELINE, INIT, LABELS, MASKS, Node
+from .policy import Given
 
 _REFRESH = "refresh-"
 # These are part of the name of every stored checkpoint's folder, so they never change. The stages

@@ -1,0 +1,1 @@
+"""A model's path through a run: plan, train, evaluate, and publish what passes the gate."""

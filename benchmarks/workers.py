@@ -34,7 +34,8 @@ def data_stages(on_ray: bool, copies: int, workers: int, setting: Setting, clock
             os.sync()
             with timed:
                 run = Run(given)
-                run.graph.wanted = [node for node in run.graph.wanted if node.name not in MODELS]
+                graph = run.checked.graph
+                graph.wanted = [node for node in graph.wanted if node.name not in MODELS]
                 run.execute(backend, Observer())
     stages = run.workspace.read_state().stages
     return ", ".join(f"{name} {record.seconds:.1f} s" for name, record in stages.items())

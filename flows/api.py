@@ -10,7 +10,6 @@ from ..schemas.config.recipe import Recipe
 from ..schemas.storage.cache import writable_or_temporary
 from .engine.backend import Backend
 from .engine.graph import RunGraph
-from .engine.observer import Observer
 from .engine.run_options import FEED, RunOptions
 from .engine.runner import Result, Run
 from .logs import logging_to
@@ -34,8 +33,8 @@ def run(
     `rebuild` derives new ids where a refresh has kept them. `force` publishes a new version that
     the gate would refuse; without it, the result's `refused` says why one was not published.
     """
-    order = RunOptions(stage, rebuild=rebuild, force=force)
-    return carry_out(load_recipe(recipe, overrides), order, local, Terminal())
+    options = RunOptions(stage, rebuild=rebuild, force=force)
+    return carry_out(load_recipe(recipe, overrides), options, local, Terminal())
 
 
 def refresh(
@@ -46,53 +45,47 @@ def refresh(
     stage: str | None = None,
     force: bool = False,
 ) -> Result:
-    """Takes in what has changed with the ids kept, and has each model go on from its last version.
+    """Takes in what has changed with the ids kept, and continues each model from its last version.
 
     The arguments are those of `run`.
     """
-    recipe, order = load_recipe(recipe, overrides), RunOptions(stage, refresh=True, force=force)
-    if not (local or recipe.compute.submits_a_job):  # no server is started only to find nothing
-        local = all(why == "up to date" for _, why in Run(recipe, order).explain())
-        order = replace(order, trains=not local)
-    return carry_out(recipe, order, local, Terminal())
+    recipe = load_recipe(recipe, overrides)
+    options = RunOptions(stage, refresh=True, force=force)
+    would_start_server = not (local or recipe.compute.submits_a_job)
+    if would_start_server and Run(recipe, options).is_up_to_date():  # which is not worth one
+        local = True
+        options = replace(options, trains=False)
+    return carry_out(recipe, options, local, Terminal())
 
 
 def carry_out(
-    recipe: Recipe, order: RunOptions, local: bool, display: Terminal, wait: bool = False
+    recipe: Recipe, options: RunOptions, local: bool, terminal: Terminal, wait: bool = False
 ) -> Result:
+    """With `wait`, it waits for a workspace that is in use."""
     if local:
-        with logging_to((checked := Run(recipe, order)).workspace):
-            return checked.execute(Backend(recipe.compute, display), display, wait)
-    # A mistake shows here, before any server has started. A job's files may be out of sight.
-    RunGraph(recipe, order.stage)
-    with logging_to(None if recipe.compute.submits_a_job else Run(recipe, order).workspace):
-        keep_prefect_at_home()
-        os.environ.setdefault("PREFECT_HOME", str(writable_or_temporary(Path.home() / ".prefect")))
-        from .prefect_flow import ensure_server, pipeline, refreshing, result_of
-
-        display.say("Starting the Prefect flow")
-        ensure_server()
-        fields, options = recipe_fields(recipe), {"stage": order.stage, "force": order.force}
-        if not order.refresh:
-            return result_of(pipeline, fields, rebuild=order.rebuild, **options)
-        before = FEED.set(order.feed if wait else None)
-        try:
-            return result_of(refreshing, fields, **options)
-        finally:
-            FEED.reset(before)
+        run = Run(recipe, options)
+        with logging_to(run.workspace):
+            return run.execute(Backend(recipe.compute, terminal), terminal, wait)
+    # A mistake shows here, before any server has started. A Ray job's files may be out of sight.
+    RunGraph(recipe, options.stage)
+    workspace = None if recipe.compute.submits_a_job else Run(recipe, options).workspace
+    with logging_to(workspace):
+        return _run_flow(recipe, options, terminal, wait)
 
 
-def run_on_ray(recipe: Recipe, order: RunOptions, observer: Observer, wait: bool) -> Result:
-    """What the flow does. With `wait`, a workspace that is in use is waited for."""
-    if recipe.compute.submits_a_job:
-        from .ray.job import submit
+def _run_flow(recipe: Recipe, options: RunOptions, terminal: Terminal, wait: bool) -> Result:
+    keep_prefect_at_home()
+    os.environ.setdefault("PREFECT_HOME", str(writable_or_temporary(Path.home() / ".prefect")))
+    from .prefect_flow import ensure_server, pipeline, refreshing, result_of
 
-        return submit(recipe, order, observer, wait)
-    from .ray.backend import RayBackend
-
-    checked = Run(recipe, order)
-    with (
-        logging_to(checked.workspace),
-        RayBackend(recipe.compute, observer, checked.shared_files) as backend,
-    ):
-        return checked.execute(backend, observer, wait)
+    terminal.say("Starting the Prefect flow")
+    ensure_server()
+    fields = recipe_fields(recipe)
+    parameters = {"stage": options.stage, "force": options.force}
+    if not options.refresh:
+        return result_of(pipeline, fields, rebuild=options.rebuild, **parameters)
+    token = FEED.set(options.feed if wait else None)
+    try:
+        return result_of(refreshing, fields, **parameters)
+    finally:
+        FEED.reset(token)

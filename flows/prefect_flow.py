@@ -1,4 +1,4 @@
-"""The Prefect flow."""
+"""The Prefect flows. Deployments store this module's path, so it must not move."""
 
 import logging
 from collections.abc import Callable
@@ -14,12 +14,12 @@ from prefect.states import Cancelled, Failed
 from ..schemas.config.loading import load_recipe
 from ..schemas.config.recipe import Recipe
 from ..schemas.errors import TextmillError
-from .api import run_on_ray
 from .engine.run_options import FEED, RunOptions
 from .engine.runner import Result
 from .prefect.form import WITHDRAWN, submitted_recipe
 from .prefect.run_states import FLOW, close_tasks_of
-from .prefect.tasks import REFUSED, Tasks, refusal_line
+from .prefect.tasks import REFUSED, PrefectTasks, refusal_line
+from .ray.launch import run_on_ray
 
 
 class RefusedRun(TextmillError):
@@ -60,7 +60,7 @@ def refreshing(
     stage: str | None = None,
     force: bool = False,
 ) -> Result | State:
-    """Takes in new text, and has each model go on from its last version.
+    """Takes in new text, and continues each model from its last version.
 
     Args:
         recipe: The path of a recipe file as the worker sees it, or the recipe itself.
@@ -82,18 +82,22 @@ def result_of(run: Callable[..., Result | State], recipe: dict[str, Any], **opti
 
 
 def _carry_out(
-    recipe: str | dict[str, Any], overrides: list[str], order: RunOptions
+    recipe: str | dict[str, Any], overrides: list[str], options: RunOptions
 ) -> Result | State:
     # Nobody is there to start a scheduled run again, so it waits for a workspace that is in use.
     wait = bool(deployment.id or FEED.get())
+    tasks = PrefectTasks()
     try:
-        result = run_on_ray(_recipe_of(recipe, overrides), order, Tasks(), wait)
+        result = run_on_ray(_recipe_of(recipe, overrides), options, tasks, wait)
     except KeyboardInterrupt:  # Prefect would call it a crash
         close_tasks_of(str(flow_run.id))
         return Cancelled(message="Ctrl-C ended it.")
     except TerminationSignal:  # Prefect knows whether it is a cancellation
         close_tasks_of(str(flow_run.id))
         raise
+    for name, folder in result.models.items():
+        tasks.log(logging.INFO, f"The model {name} is in {folder}")
+    tasks.log(logging.INFO, f"The report is {result.report}")
     if not result.refused:
         return result
     refused = RefusedRun(result)

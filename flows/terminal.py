@@ -1,7 +1,8 @@
 """What a run shows in the terminal while it works."""
 
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from rich import progress as bars
@@ -13,6 +14,8 @@ from .report.formatting import drops_line, duration, pace, printable, record_lin
 
 # Where there is no terminal to redraw, such as in a log, a long step prints a line this often.
 PLAIN_SECONDS = 30
+MAX_NOTES = 5
+INDENT = " " * 24  # to below a stage's summary
 
 
 def new_console() -> Console:
@@ -20,45 +23,23 @@ def new_console() -> Console:
     return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-class Bar:
-    def __init__(self, console: Console, name: str):
-        self._console, self._name = console, name
-        self.live = bars.Progress(
+class Terminal(Observer):
+    """Prints a line for each node that ends, and below them a bar for each that is running."""
+
+    def __init__(self) -> None:
+        self.console = new_console()
+        self.bars = bars.Progress(
             bars.SpinnerColumn(),
             bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(20),
             bars.TextColumn("{task.fields[detail]}", markup=False),
             bars.TimeRemainingColumn(),
-            console=console,
+            console=self.console,
             transient=True,
-            disable=not (console.is_terminal or console.is_jupyter),
+            disable=not (self.console.is_terminal or self.console.is_jupyter),
         )
-        self._task = self.live.add_task(name, total=None, detail="starting")
-        self._unit, self._printed = "", time.monotonic()
-
-    def show(self, progress: Progress) -> None:
-        unit, done, total, loss = progress
-        if unit != self._unit:
-            self.live.remove_task(self._task)
-            self._task = self.live.add_task(self._name, True, total or None, done, detail=unit)
-            self._unit = unit
-        if not total:
-            return
-        speed, left = self.live.tasks[0].speed, self.live.tasks[0].time_remaining
-        detail = f"{done:,}/{total:,} {unit}"
-        detail += f", {pace(speed)}" if speed else ""
-        detail += "" if loss is None else f", loss {loss:.3f}"
-        self.live.update(self._task, completed=done, total=total, detail=detail)
-        if not self._console.is_terminal and time.monotonic() - self._printed > PLAIN_SECONDS:
-            detail += f", {duration(left)} left" if left else ""
-            self._console.print(f"  {self._name}: {detail}")
-            self._printed = time.monotonic()
-
-
-class Terminal(Observer):
-    def __init__(self) -> None:
-        self.console = new_console()
-        self._bar: Bar | None = None
+        self._lock = threading.Lock()
+        self._running = 0
 
     def say(self, text: str) -> None:
         self.console.print(printable(text), style="dim")
@@ -66,30 +47,78 @@ class Terminal(Observer):
     def warn(self, text: str) -> None:
         self.console.print(printable(text), style="yellow")
 
-    def advance(self, progress: Progress) -> None:
-        if self._bar:
-            self._bar.show(progress)
-
     def finished(self, outcome: Outcome) -> None:
-        record, notes = outcome.record, [] if outcome.reused else outcome.record.notes
-        took = "reused" if outcome.reused else duration(record.seconds)
-        took = "refused" if outcome.refusal else took
-        name = (f"{outcome.name:<13}", "bold")
-        self.console.print(Text.assemble(name, (f"{took:>9}  ", "dim"), record_line(record)))
-        if not outcome.reused and (drops := drops_line(record.counters)):
-            notes = [drops, *notes]
-        if outcome.verdict:
-            (self.warn if outcome.refusal else self.say)(f"{'':24}{outcome.verdict}")
-        for note in notes[:5]:
-            self.say(f"{'':24}{note}")
-        if len(notes) > 5:
-            self.say(f"{'':24}{len(notes) - 5:,} more notes are in the report.")
+        record = outcome.record
+        if outcome.refusal:
+            status = "refused"
+        elif outcome.reused:
+            status = "reused"
+        else:
+            status = duration(record.seconds)
+        notes = []
+        if not outcome.reused:
+            notes = list(filter(None, [drops_line(record.counters), *record.notes]))
+
+        with self._lock:  # so that the lines of two nodes do not mix
+            name = (f"{outcome.name:<13}", "bold")
+            self.console.print(Text.assemble(name, (f"{status:>9}  ", "dim"), record_line(record)))
+            if outcome.verdict:
+                tell = self.warn if outcome.refusal else self.say
+                tell(INDENT + outcome.verdict)
+            for note in notes[:MAX_NOTES]:
+                self.say(INDENT + note)
+            if len(notes) > MAX_NOTES:
+                self.say(f"{INDENT}{len(notes) - MAX_NOTES:,} more notes are in the report.")
 
     @contextmanager
-    def working(self, name: str) -> Iterator[None]:
-        self._bar = Bar(self.console, name)
+    def working(self, name: str, inputs: Sequence[str]) -> Iterator[Observer]:
+        with self._lock:
+            bar = _NodeBar(self, name)
+            self._running += 1
+            if self._running == 1 and not self.bars.disable:
+                self.bars.start()
         try:
-            with self._bar.live:
-                yield
+            yield bar
         finally:
-            self._bar = None
+            with self._lock:
+                self.bars.remove_task(bar.task)
+                self._running -= 1
+                if not self._running and not self.bars.disable:
+                    self.bars.stop()
+
+
+class _NodeBar(Observer):
+    def __init__(self, terminal: Terminal, name: str):
+        self._terminal = terminal
+        self._name = name
+        self._unit = ""
+        self._last_printed = time.monotonic()
+        self.task = terminal.bars.add_task(name, total=None, detail="starting")
+
+    def say(self, text: str) -> None:
+        self._terminal.say(text)
+
+    def warn(self, text: str) -> None:
+        self._terminal.warn(text)
+
+    def advance(self, progress: Progress) -> None:
+        unit, done, total, loss = progress
+        live, console = self._terminal.bars, self._terminal.console
+        if unit != self._unit:  # its rate and the time left are measured anew
+            live.remove_task(self.task)
+            self.task = live.add_task(self._name, total=total or None, completed=done, detail=unit)
+            self._unit = unit
+        if not total:
+            return
+        task = next(task for task in live.tasks if task.id == self.task)
+        details = [f"{done:,}/{total:,} {unit}"]
+        if task.speed:
+            details.append(pace(task.speed))
+        if loss is not None:
+            details.append(f"loss {loss:.3f}")
+        live.update(self.task, completed=done, total=total, detail=", ".join(details))
+        if not console.is_terminal and time.monotonic() - self._last_printed > PLAIN_SECONDS:
+            if task.time_remaining:
+                details.append(f"{duration(task.time_remaining)} left")
+            console.print(f"  {self._name}: {', '.join(details)}")
+            self._last_printed = time.monotonic()

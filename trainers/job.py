@@ -32,8 +32,9 @@ class Job(Generic[SettingsType]):
     memory: str | None = None  # this worker's share of `compute.memory`
     weights: dict[str, float] = field(default_factory=dict)  # of `corpus.sources`
     process_group: ProcessGroup = field(default_factory=ProcessGroup)
-    last: Manifest | None = None  # the version that it goes on from, whose ids are these too
+    last: Manifest | None = None  # the version that it continues from, whose ids are these too
     replay: Replay | None = None
+    notices: list[str] = field(default_factory=list)  # for the user, such as that it has resumed
     turn: str = ""  # which of its several trainings this is, as the progress says
 
     @property

@@ -12,7 +12,7 @@ from ...trainers.loading import load, load_linker
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ..cli.printing import print_remarks, print_table
 from ..cli.row_printing import print_rows
-from ..engine.stages import RERANKER
+from ..engine.nodes import RERANKER
 from ..report.formatting import cloze_rows, metric_lines
 
 _LEFT_OUT = {

@@ -1,32 +1,95 @@
 """Where stages and trainings are carried out. This backend uses one process, and no Ray."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+import copy
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Self
 
 from ...schemas.config.compute import Compute
 from ...schemas.machine import cores
 from ...schemas.workspace.artifacts import Part
 from ...trainers import methods
 from ...trainers.job import Job
+from .nodes import Node
 from .observer import Observer, Progress
+
+if TYPE_CHECKING:
+    from ...transforms.engine.steps import StageTransform
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One node's place among those that run at the same time."""
+
+    bookkeeping: "threading.Lock | None" = None  # the node holds it, except during heavy work
+    stopping: threading.Event = field(default_factory=threading.Event)
+    memory_share: float = 1.0  # of `compute.memory`
+
+    @contextmanager
+    def heavy_work(self) -> Iterator[None]:
+        """Lets other nodes do their bookkeeping meanwhile."""
+        if not self.bookkeeping:
+            yield
+            return
+        self.bookkeeping.release()
+        try:
+            yield
+        finally:
+            self.bookkeeping.acquire()
+
+    def raise_if_stopping(self) -> None:
+        """Ctrl-C reaches only the main thread, so work in another thread asks for it."""
+        if self.stopping.is_set():
+            raise KeyboardInterrupt
 
 
 class Backend:
     def __init__(self, compute: Compute, observer: Observer):
-        self.compute, self.observer = compute, observer
+        self.compute = compute
+        self.observer = observer
+        self.slot = Slot()
 
-    def run_stage(self, transform: Any, inputs: Sequence[Sequence[Part]]) -> list[Part]:
-        from ...transforms.engine.pool import Pool
+    @property
+    def concurrency(self) -> int:
+        """The most nodes at once. Trainings in one process would share torch's random state."""
+        return 1
 
-        return Pool(self.compute.data_workers_here(), self.count).run(transform, *inputs)
+    def share_of(self, node: Node, is_idle: bool) -> float:
+        """The part of the backend's room that building this node takes."""
+        return 1.0
+
+    def for_node(self, observer: Observer, slot: Slot) -> Self:
+        backend = copy.copy(self)
+        backend.observer = observer
+        backend.slot = slot
+        return backend
+
+    def run_stage(
+        self, transform: "StageTransform", inputs: Sequence[Sequence[Part]]
+    ) -> list[Part]:
+        with self.slot.heavy_work():
+            return self._run_stage(transform, inputs)
 
     def train(self, job: Job) -> None:
+        with self.slot.heavy_work():
+            self._train(job)
+
+    def _run_stage(
+        self, transform: "StageTransform", inputs: Sequence[Sequence[Part]]
+    ) -> list[Part]:
+        from ...transforms.engine.pool import Pool
+
+        return Pool(self.compute.data_workers_here(), self._report_calls).run(transform, *inputs)
+
+    def _train(self, job: Job) -> None:
         train = self.compute.train
-        # A recipe that was written for a cluster may ask for more than this machine has.
         threads = train.workers * train.threads if train.threads else cores()
+        # A recipe that was written for a cluster may ask for more than this machine has.
         threads = min(threads, max(cores(), train.threads or 1))
         methods.train(replace(job, threads=threads, memory=self.compute.memory))
 
-    def count(self, unit: str, done: int, total: int) -> None:
-        self.observer.advance(Progress(unit, done, total))
+    def _report_calls(self, step: str, done: int, total: int) -> None:
+        self.slot.raise_if_stopping()
+        self.observer.advance(Progress(step, done, total))

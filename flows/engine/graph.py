@@ -1,8 +1,7 @@
-"""The graph that a recipe's models and tasks make of the stages."""
-
-from typing import Any
+"""Builds the graph of stages and models that a recipe stands for."""
 
 from ...schemas.config.recipe import Recipe
+from ...schemas.config.settings import Settings
 from ...schemas.config.tasks import RANDOM
 from ...schemas.config.tokens import TaskInit
 from ...schemas.errors import TextmillError, suggest
@@ -14,152 +13,194 @@ from ...schemas.methods.knowledge import (
 from ...schemas.methods.language import KglmSettings, NeuralLanguageSettings
 from ...schemas.methods.neural import WarmStartSettings
 from ...schemas.workspace.artifacts import fingerprint
+from ...schemas.workspace.workspace import MODEL
 from ...trainers.methods import method_of
-from .stages import (
-    BASELINE,
-    FETCHED,
-    INIT,
-    LABELS,
-    MODEL,
-    RERANKER,
-    STAGES,
-    VECTORS,
-    Node,
-    stage_for,
-)
-from .task_nodes import Trial, trials_of
+from .fine_tunings import FineTuning, fine_tunings_of
+from .nodes import BASELINE, DOCUMENTS, INIT, LABELS, RERANKER, VECTORS, Node
+from .stages import STAGES, stage_for
 
-ADDED_VECTORS = "entity-vectors"  # where a recipe needs some and has none
-
-
-def _with_vectors(recipe: Recipe) -> Recipe:
-    """Every model that reads entity vectors then names them."""
-    models = dict(recipe.models)
-    first = next((name for name, m in models.items() if isinstance(m, EntityVectorsSettings)), None)
-    for name, model in recipe.models.items():
-        if isinstance(model, EntityEncoderSettings | KglmSettings) and not model.vectors:
-            if not first and ADDED_VECTORS in recipe.models:
-                raise TextmillError(f"{name} needs entity vectors. Rename {ADDED_VECTORS}.")
-            models = models if first else {ADDED_VECTORS: TransESettings()} | models
-            models[name] = model.model_copy(update={VECTORS: first or ADDED_VECTORS})
-    return recipe.model_copy(update={"models": models})
+ADDED_VECTORS = "entity-vectors"  # the model that is added where a recipe needs one and has none
 
 
 class RunGraph:
-    """`nodes` has all that the recipe could build, and `wanted` this run's share, in order."""
+    """`nodes` has all that the recipe could build, and `wanted` those that the target needs.
+
+    In both, each node comes after all that it needs.
+    """
 
     def __init__(self, recipe: Recipe, target: str | None):
-        self._recipe = recipe = _with_vectors(recipe)
-        self._stages: dict[str, Node] = {}
-        self._models: dict[str, Node | None] = {}
-        if reranker := recipe.knowledge.reranker:  # it learns from mentions that it has not chosen
-            plain = recipe.knowledge.model_copy(update={"rerank": "context"})
-            self._recipe = recipe.model_copy(update={"knowledge": plain})
-            self._model(reranker)
-            self._recipe = recipe
-        models = [*map(self._model, recipe.models)]
-        models += [self._trial(trial) for trial in trials_of(recipe)]
-        own = {}
+        self._recipe = recipe = _with_entity_vectors(recipe)
+        self._stages: dict[str, Node] = {}  # by a digest of their settings and needs
+        self._models: dict[str, Node] = {}
+        self._unfinished: set[str] = set()  # the models whose needs are being added
+
+        if recipe.knowledge.reranker:
+            self._add_reranker(recipe.knowledge.reranker)
+        models = [self._add_model(name) for name in recipe.models]
+        models += [self._add_fine_tuning(each) for each in fine_tunings_of(recipe)]
+        knowledge = []
         if recipe.knowledge.is_given:  # it is built even if no model reads it
-            own = self._needs(("mentions" if recipe.corpus.sources else "entities",), None)
+            knowledge = [self._add_stage("mentions" if recipe.corpus.sources else "entities")]
         if target in STAGES and all(node.stage != target for node in self._stages.values()):
-            self._needs((target,), None)
-        for node in self._stages.values():
-            alone = sum(other.stage == node.stage for other in self._stages.values()) == 1
-            is_plain = alone or node in own.values() or not node.users
-            node.names = [node.stage] if is_plain else [f"{node.stage}@{u}" for u in node.users]
-        # A fault in a checkpoint or in labels shows before any work on the text.
-        # The documents come next, since an exclusion among them may call for new ids.
-        stages = sorted(
-            self._stages.values(),
-            key=lambda node: (node.stage not in (*FETCHED, LABELS), node.stage != "documents"),
-        )
-        self.nodes = _in_order([*stages, *models])
-        wanted = set(_in_order(self._targets(target)))
-        wanted |= {node.gate.needs[LABELS] for node in wanted if node.gate}
+            self._add_stage(str(target))
+        self._name_stages(plainly_named=knowledge)
+
+        stages = sorted(self._stages.values(), key=_urgency)
+        self.nodes = _in_dependency_order([*stages, *models])
+        wanted = set(_in_dependency_order(self._targets(target)))
+        wanted |= {node.gate_task.needs[LABELS] for node in wanted if node.gate_task}
         self.wanted = [node for node in self.nodes if node in wanted]
 
-    def _model(self, name: str) -> Node:
+    def _add_reranker(self, name: str) -> None:
+        """It learns from mentions that it has not chosen itself."""
+        recipe = self._recipe
+        knowledge = recipe.knowledge.model_copy(update={"rerank": "context"})
+        self._recipe = recipe.model_copy(update={"knowledge": knowledge})
+        self._add_model(name)
+        self._recipe = recipe
+
+    def _add_model(self, name: str) -> Node:
         if name in self._models:
-            if node := self._models[name]:
-                return node
+            return self._models[name]
+        if name in self._unfinished:
             raise TextmillError(f"{name} needs itself, by way of init and vectors. Change one.")
-        model, self._models[name] = self._recipe.models[name], None
-        needs = self._needs(method_of(model).needs, name)
+        self._unfinished.add(name)
+        model = self._recipe.models[name]
+        needs = {stage: self._add_stage(stage, name) for stage in method_of(model).needs}
         if isinstance(model, WarmStartSettings) and model.init:
-            is_above = model.init in self._recipe.models
-            needs |= {INIT: self._model(model.init)} if is_above else self._needs((INIT,), name)
+            if model.init in self._recipe.models:
+                needs[INIT] = self._add_model(model.init)
+            else:
+                needs[INIT] = self._add_stage(INIT, name)
         if isinstance(model, EntityEncoderSettings | NeuralLanguageSettings) and model.vectors:
-            needs[VECTORS] = self._model(model.vectors)
-        node = self._models[name] = Node(MODEL, {"model": model}, needs, [], [name])
-        return node
+            needs[VECTORS] = self._add_model(model.vectors)
+        self._models[name] = Node(stage=MODEL, settings={"model": model}, needs=needs, names=[name])
+        return self._models[name]
 
-    def _trial(self, trial: Trial) -> Node:
-        if known := self._models.get(trial.name):
-            return known
-        how, start = trial.settings, str(trial.settings.init)
-        needs = {LABELS: self._given(LABELS, {"settings": how.labels}, trial.task)}
+    def _add_fine_tuning(self, fine_tuning: FineTuning) -> Node:
+        name, task, settings = fine_tuning.name, fine_tuning.task, fine_tuning.settings
+        if name in self._models:
+            return self._models[name]
+        needs = {LABELS: self._add_import(LABELS, {"settings": settings.labels}, user=task)}
+        start = str(settings.init)
         if start in self._recipe.models:
-            needs[INIT] = self._model(start)
+            needs[INIT] = self._add_model(start)
         elif start != RANDOM:
-            needs[INIT] = self._given(INIT, {INIT: TaskInit(name=start)}, trial.name)
-        needs |= {BASELINE: self._trial(trial.baseline)} if trial.baseline else {}
-        node = self._models[trial.name] = Node(
-            MODEL, {"model": how}, needs, [trial.task], [trial.name]
+            needs[INIT] = self._add_import(INIT, {INIT: TaskInit(name=start)}, user=name)
+        if fine_tuning.baseline:
+            needs[BASELINE] = self._add_fine_tuning(fine_tuning.baseline)
+        node = Node(
+            stage=MODEL, settings={"model": settings}, needs=needs, users=[task], names=[name]
         )
-        if trial.is_gate:
-            needs[INIT].gate = node
+        if fine_tuning.is_gate:
+            needs[INIT].gate_task = node
+        self._models[name] = node
         return node
 
-    def _given(self, stage: str, settings: dict[str, Any], user: str) -> Node:
-        """A stage that the run brings in itself."""
-        node = self._stages.setdefault(fingerprint(stage, settings), Node(stage, settings, {}))
-        node.users += [user] * (user not in node.users)
+    def _add_import(self, stage: str, settings: dict[str, Settings], user: str) -> Node:
+        """A stage that brings in the user's files, and needs no other."""
+        new = Node(stage=stage, settings=settings)
+        return self._share(fingerprint(stage, settings), new, user)
+
+    def _add_stage(self, name: str, user: str | None = None, with_phrases: bool = True) -> Node:
+        """With `words.phrases`, those stand in for the lines, except where they are made."""
+        recipe = self._recipe
+        if name == RERANKER:
+            return self._add_model(recipe.knowledge.rerank)
+        if name not in STAGES:
+            raise TextmillError(f"{user} needs the unknown stage {name!r}. {suggest(name, STAGES)}")
+        if name == "lines" and with_phrases and recipe.words.phrases:
+            name = "phrases"
+        model = recipe.models.get(user or "")
+        stage = stage_for(name, recipe, model)
+        makes_phrases = name in ("ngrams", "phrases")
+        needs = {need: self._add_stage(need, user, not makes_phrases) for need in stage.needs}
+        new = Node(
+            stage=name,
+            settings=stage.settings(recipe, model),
+            needs=needs,
+            transform=stage.transform,
+            tables=stage.tables,
+            ids=stage.ids,
+        )
+        identity = fingerprint(name, new.settings, [id(need) for need in needs.values()])
+        return self._share(identity, new, user)
+
+    def _share(self, identity: str, new: Node, user: str | None) -> Node:
+        """Gives the equal node that the graph has already, if there is one."""
+        node = self._stages.setdefault(identity, new)
+        if user and user not in node.users:
+            node.users.append(user)
         return node
 
-    def _needs(
-        self, stages: tuple[str, ...], user: str | None, joined: bool = True
-    ) -> dict[str, Node]:
-        """With phrases, those stand in for the lines, but not in the stages that make them."""
-        nodes, model = {}, self._recipe.models.get(user or "")
-        for need in stages:
-            if need == RERANKER:
-                nodes[need] = self._model(self._recipe.knowledge.rerank)
-                continue
-            stage = "phrases" if need == "lines" and joined and self._recipe.words.phrases else need
-            form = stage_for(stage, self._recipe, model)
-            needs = self._needs(form.needs, user, stage not in ("ngrams", "phrases"))
-            settings = form.settings(self._recipe, model)
-            identity = fingerprint(stage, settings, [id(node) for node in needs.values()])
-            new = Node(stage, settings, needs, [], [], form.transform, form.tables, form.ids)
-            nodes[need] = node = self._stages.setdefault(identity, new)
-            if user and user not in node.users:
-                node.users.append(user)
-        return nodes
+    def _name_stages(self, plainly_named: list[Node]) -> None:
+        """A stage with several instances has one name for each model, such as `masks@encoder`."""
+        for node in self._stages.values():
+            instances = [other for other in self._stages.values() if other.stage == node.stage]
+            if len(instances) == 1 or node in plainly_named or not node.users:
+                node.names = [node.stage]
+            else:
+                node.names = [f"{node.stage}@{user}" for user in node.users]
 
     def _targets(self, target: str | None) -> list[Node]:
-        if target is None and not self.nodes:
-            raise TextmillError(
-                "The recipe has no models. Add one, such as `models: {vectors: {method: glove}}`, "
-                "or name a data stage with --stage."
-            )
-        targets = [
-            node
-            for node in self.nodes
-            if target in (None, *node.names, *(f"{node.stage}@{user}" for user in node.users))
-            or target == node.stage != MODEL
-            or (node.stage == MODEL and target in node.users)
-        ]
+        if target is None:
+            if not self.nodes:
+                raise TextmillError(
+                    "The recipe has no models. Add one, such as `models: {vectors: {method: "
+                    "glove}}`, or name a data stage with --stage."
+                )
+            return self.nodes
+        targets = [node for node in self.nodes if target in _selectors(node)]
         if not targets:
             known = dict.fromkeys([*STAGES, *(name for node in self.nodes for name in node.names)])
-            raise TextmillError(f"There is no stage {target!r}. {suggest(str(target), known)}")
+            raise TextmillError(f"There is no stage {target!r}. {suggest(target, known)}")
         return targets
 
 
-def _in_order(nodes: list[Node], found: dict[Node, None] | None = None) -> list[Node]:
-    """These, each after all that it needs."""
-    found = {} if found is None else found
-    for node in (node for node in nodes if node not in found):
-        _in_order([*node.needs.values()], found)
-        found[node] = None
-    return [*found]
+def _selectors(node: Node) -> list[str]:
+    """The values of `--stage` that ask for this node. A task's name asks for its fine-tunings."""
+    instances = [f"{node.stage}@{user}" for user in node.users]
+    groups = node.users if node.is_model else [node.stage]
+    return [*node.names, *instances, *groups]
+
+
+def _urgency(node: Node) -> int:
+    if not node.runs_first:
+        return 2
+    return 1 if node.stage == DOCUMENTS else 0
+
+
+def _in_dependency_order(nodes: list[Node]) -> list[Node]:
+    """These and all that they need."""
+    ordered: dict[Node, None] = {}
+
+    def visit(node: Node) -> None:
+        if node not in ordered:
+            for need in node.needs.values():
+                visit(need)
+            ordered[node] = None
+
+    for node in nodes:
+        visit(node)
+    return list(ordered)
+
+
+def _with_entity_vectors(recipe: Recipe) -> Recipe:
+    """Every model that reads entity vectors then names them. The default is the recipe's first."""
+    models = dict(recipe.models)
+    lacking = [
+        name
+        for name, model in models.items()
+        if isinstance(model, EntityEncoderSettings | KglmSettings) and not model.vectors
+    ]
+    if not lacking:
+        return recipe
+    vectors = [name for name, model in models.items() if isinstance(model, EntityVectorsSettings)]
+    if not vectors:
+        if ADDED_VECTORS in models:
+            raise TextmillError(f"{lacking[0]} needs entity vectors. Rename {ADDED_VECTORS}.")
+        models = {ADDED_VECTORS: TransESettings()} | models
+        vectors = [ADDED_VECTORS]
+    for name in lacking:
+        models[name] = models[name].model_copy(update={VECTORS: vectors[0]})
+    return recipe.model_copy(update={"models": models})

@@ -1,9 +1,9 @@
 """What a run tells whoever follows it: a terminal, Prefect, or the submitter of a Ray job."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
@@ -11,20 +11,22 @@ from ...schemas.errors import TransientError
 from ...schemas.workspace.workspace import StageRecord
 
 RETRY_SECONDS = (2.0, 10.0, 30.0)
-# An attempt that lasted so long got somewhere, and is not held against the next ones.
+# An attempt that lasted this long made progress, so the failures before it no longer count.
 FORGIVEN_SECONDS = 600
-MOST_RETRIES = 20
+MAX_RETRIES = 20
+
+T = TypeVar("T")
 
 
 class Progress(NamedTuple):
-    unit: str  # with no total, what is going on
+    unit: str  # what is counted or, with no total, what is going on
     done: int = 0
     total: int = 0
     loss: float | None = None
 
 
 class Outcome(BaseModel):
-    """Of a stage or a model. It is plain data, since the workspace may be out of reach."""
+    """How a stage or a model ended. It is plain data, since the workspace may be out of reach."""
 
     name: str
     record: StageRecord
@@ -36,57 +38,72 @@ class Outcome(BaseModel):
     comparison: list[tuple[str, str]] = []  # each score of the published and the new version
 
 
-class Patience:
-    """Decides whether failed work is tried again."""
+class RetryPolicy:
+    """Only transient errors are retried, each time after a longer pause."""
 
     def __init__(self) -> None:
-        self._failures, self._in_all, self._since = 0, 0, time.monotonic()
+        self._recent_failures = 0
+        self._all_failures = 0
+        self._last_failure = time.monotonic()
 
     def pause_after(self, error: object) -> float | None:
-        if time.monotonic() - self._since > FORGIVEN_SECONDS:
-            self._failures = 0
-        self._failures, self._since = self._failures + 1, time.monotonic()
-        self._in_all += 1
-        within = self._failures <= len(RETRY_SECONDS) and self._in_all <= MOST_RETRIES
-        if isinstance(error, TransientError) and within:
-            return RETRY_SECONDS[self._failures - 1]
-        return None
+        """The seconds to wait before the next attempt, or None to give up."""
+        if time.monotonic() - self._last_failure > FORGIVEN_SECONDS:
+            self._recent_failures = 0
+        self._last_failure = time.monotonic()
+        self._recent_failures += 1
+        self._all_failures += 1
+        if not isinstance(error, TransientError):
+            return None
+        if self._recent_failures > len(RETRY_SECONDS) or self._all_failures > MAX_RETRIES:
+            return None
+        return RETRY_SECONDS[self._recent_failures - 1]
+
+
+# Brings one node up to date, and reports to the observer that it is given.
+NodeWork = Callable[["Observer"], Outcome]
 
 
 class Observer:
-    """This one shows nothing. `say` and `advance` may be called from any thread."""
+    """This one shows nothing. Any method may be called from any thread."""
 
     def say(self, text: str) -> None:
         pass
 
     def warn(self, text: str) -> None:
-        """Of something that needs the user's attention, though the run goes on."""
+        """For something that needs the user's attention, though the run goes on."""
         self.say(text)
 
     def advance(self, progress: Progress) -> None:
-        pass
+        """Only an observer that `working` has given knows whose progress it is."""
 
     def finished(self, outcome: Outcome) -> None:
         pass
 
     @contextmanager
-    def working(self, name: str) -> Iterator[None]:
-        yield
+    def working(self, name: str, inputs: Sequence[str]) -> Iterator["Observer"]:
+        """Gives the observer of one attempt at one node."""
+        yield self
 
-    def follow(self, name: str, work: Callable[[], Outcome]) -> Outcome:
-        """Does the work of one stage or model, and again after a passing fault."""
-        patience = Patience()
-        while True:
-            try:
-                return self.attempt(name, work)
-            except TransientError as fault:
-                if (pause := patience.pause_after(fault)) is None:
-                    raise
-                self.say(f"{fault} Trying again.")
-                time.sleep(pause)
+    def follow(self, name: str, inputs: Sequence[str], work: NodeWork) -> Outcome:
+        """Does one node's work, with retries. `inputs` are the names of the nodes that it needs."""
+        return with_retries(lambda: self.attempt(name, inputs, work), self)
 
-    def attempt(self, name: str, work: Callable[[], Outcome]) -> Outcome:
-        with self.working(name):
-            outcome = work()
+    def attempt(self, name: str, inputs: Sequence[str], work: NodeWork) -> Outcome:
+        with self.working(name, inputs) as observer:
+            outcome = work(observer)
         self.finished(outcome)
         return outcome
+
+
+def with_retries(work: Callable[[], T], observer: Observer) -> T:
+    policy = RetryPolicy()
+    while True:
+        try:
+            return work()
+        except TransientError as error:
+            pause = policy.pause_after(error)
+            if pause is None:
+                raise
+            observer.say(f"{error} Trying again.")
+            time.sleep(pause)

@@ -9,44 +9,49 @@ from ...schemas.config.tokens import Init
 from ...schemas.storage.paths import Location
 from ..hub.init_checkpoints import Start
 
-# Those of a download or a copy that has not ended.
+# The suffixes of a download or a copy that has not ended.
 UNFINISHED_SUFFIXES = (".tmp", ".temp", ".part", ".partial", ".crdownload", "._COPYING_", "~")
 
 
-class Training(NamedTuple):
-    """One that is under way."""
+class ActiveTraining(NamedTuple):
+    """What a run that takes in text must leave alone while another run trains."""
 
-    batch: int  # the last that it reads
-    paths: list[str]  # of the artifacts that its run has
+    batch: int  # the last batch of text that the training reads
+    paths: list[str]  # of the artifacts that its run uses
 
 
-class Feed:
-    """How a refresh meets the sources. `textmill watch` has one that is more patient."""
+class SourceFeed:
+    """Decides when a source file may be read. `textmill watch` has a feed that waits for more."""
+
+    # Whether it takes in text while a model trains. The run then does one thing at a time.
+    works_during_training = False
 
     def __init__(self) -> None:
-        self.starts: dict[Init, Start] = {}
+        # Kept from run to run, so that a watcher asks the hub about each only once.
+        self.checkpoints: dict[Init, Start] = {}
 
     def is_ready(self, path: Location, may_grow: bool) -> bool:
         return not path.name.endswith(UNFINISHED_SUFFIXES)
 
-    def meanwhile(self, training: Training) -> AbstractContextManager[object]:
-        """Is entered while a model trains."""
+    def during(self, training: ActiveTraining) -> AbstractContextManager[object]:
+        """The run enters this while a model trains."""
         return nullcontext()
 
 
 # A flow's parameters must be plain data, so a watcher's feed reaches its flow this way.
-FEED: ContextVar[Feed | None] = ContextVar("feed", default=None)
+FEED: ContextVar[SourceFeed | None] = ContextVar("feed", default=None)
 
 
 @dataclass(frozen=True)
 class RunOptions:
-    stage: str | None = None
-    refresh: bool = False
-    rebuild: bool = False
+    stage: str | None = None  # builds only this stage or model, and what it needs
+    refresh: bool = False  # keeps the ids, and continues each model from its last version
+    rebuild: bool = False  # derives new ids where a refresh has kept them
     force: bool = False  # publishes what the gate would refuse
-    trains: bool = True
-    beside: Training | None = None  # whose run holds the lock meanwhile
-    feed: Feed = field(default_factory=lambda: FEED.get() or Feed())
+    trains: bool = True  # if not, the run only takes in text
+    active_training: ActiveTraining | None = None  # whose run holds the lock meanwhile
+    feed: SourceFeed = field(default_factory=lambda: FEED.get() or SourceFeed())
 
-    def plain(self) -> dict[str, object]:
+    def to_json(self) -> dict[str, object]:
+        """The options that a Ray job is sent."""
         return {name: getattr(self, name) for name in ("stage", "refresh", "rebuild", "force")}

@@ -5,32 +5,35 @@ from pathlib import Path
 from typing import Any
 
 from ...schemas.workspace.artifacts import File, Manifest, Part, fingerprint
-from ...schemas.workspace.versions import Versions
 from ...trainers.tasks.significance import Scored
 from ..engine.backend import Backend
-from ..engine.stages import INIT, LABELS, Node
-from ..models.jobs import Jobs, keyed
+from ..engine.context import RunContext
+from ..engine.nodes import INIT, LABELS, Node
+from ..models.jobs import fine_tuning_jobs, run_job
+from ..models.reuse import learning_settings
 from ..report.task_formatting import SCORES
 from ..tracking.session import Tracking
 from ..tracking.trackers import Subject
 
 
 def compare_on_task(
-    node: Node, labels: Manifest, last: Manifest, out: Path, jobs: Jobs, backend: Backend
+    run: RunContext, task: Node, labels: Manifest, last: Manifest, folder: Path, backend: Backend
 ) -> dict[str, Any]:
-    """Fine-tunes both versions, and reads their scores on dev."""
-    new = replace(last, parts=[Part(files={path.name: File.at(path) for path in out.iterdir()})])
-    quiet = Tracking([], Subject("", node.name, "", {}), jobs.workspace.logs, backend.observer)
+    """Fine-tunes the published version and the one in `folder`, and reads their scores on dev."""
+    files = {path.name: File.at(path) for path in folder.iterdir()}
+    new = replace(last, parts=[Part(files=files)])
+    untracked = Tracking([], Subject("", task.name, "", {}), run.workspace.logs, backend.observer)
+    starts = [{LABELS: labels, INIT: version} for version in (last, new)]
     scores = []
-    for job in jobs.trials(node, [{LABELS: labels, INIT: each} for each in (last, new)], out):
-        with Versions(jobs.workspace.root, node.name).draft() as draft:
-            jobs.run(replace(job, out=draft), backend, quiet)
-            scores.append(Scored.read(draft.joinpath, "dev"))
+    for job in fine_tuning_jobs(run, task, starts, folder):
+        with run.versions_of(task.name).draft() as scratch:
+            run_job(run, replace(job, out=scratch), backend, untracked)
+            scores.append(Scored.read(scratch.joinpath, "dev"))
     before, after = scores
     return {
-        "name": node.users[0],
+        "name": task.users[0],
         "score": after.name,
-        "labels": fingerprint(labels.content, keyed(node.settings["model"], jobs.recipe)),
+        "labels": fingerprint(labels.content, learning_settings(task.model, run.recipe)),
         "before": before.by_seed.mean(),
         "after": after.by_seed.mean(),
         "noise": after.gain_over(before).error,
@@ -43,7 +46,8 @@ def task_refusal(compared: dict[str, Any], best: float | None, tolerance: float)
     before = before if best is None else max(before, best)
     if after >= before - tolerance * abs(before) - 2 * compared["noise"]:
         return ""
+    score = SCORES.get(compared["score"], compared["score"])
     return (
-        f"its {SCORES[compared['score']]} on the dev examples of {compared['name']} fell from "
+        f"its {score} on the dev examples of {compared['name']} fell from "
         f"{before:.1%} to {after:.1%}, by more than {100 * tolerance:g}% (refresh.tolerance)"
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...schemas.workspace.lineage import Version
-from ..models.policy import Plan
+from ..models.policy import Action, Decision
 from ..report.formatting import comparison_line
 
 
@@ -16,22 +16,25 @@ class Verdict:
     best: int | None = None  # the earlier version that is still the best, if one is
 
 
-def verdict_line(plan: Plan, verdict: Verdict, new: Version | None, published: int | None) -> str:
-    """`published` is the number that was so before the run. Empty if there is nothing to tell."""
-    if not plan.last:
+def verdict_line(
+    decision: Decision, verdict: Verdict, new: Version | None, published: int | None
+) -> str:
+    """`published` is the version that was so before the run. Empty if there is nothing to tell."""
+    if not decision.last:
         return ""
-    last, sentences = plan.last.number, []
+    last = decision.last.number
+    sentences = []
     if verdict.refusal:
         subject = f"Version {new.number} is not" if new else "No new version is"
         sentences.append(f"{subject} published: {verdict.refusal}.")
         if last == published:
             sentences.append(f"Version {last} stays.")
-    elif new and plan.what == "go on":
-        sentences.append(f"Version {new.number} went on from {last}, and is published.")
+    elif new and decision.action is Action.CONTINUE:
+        sentences.append(f"Version {new.number} continued from {last}, and is published.")
     elif new and new.number != published:
         sentences.append(f"Version {new.number} is published, in place of {published}.")
-        if plan.why:
-            sentences.append(f"It started anew, since {plan.why}.")
+        if decision.why_not_continued:
+            sentences.append(f"It was trained from scratch, since {decision.why_not_continued}.")
     if last != published and (verdict.refusal or not new):
         sentences.append(
             f"Version {last} is published again, since {published} is damaged or has learned from "

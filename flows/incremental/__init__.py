@@ -1,1 +1,1 @@
-"""Keeps a workspace up to date as text arrives, and decides which models are trained again."""
+"""Keeps a workspace up to date as text arrives: changed sources, pinned ids and the watcher."""

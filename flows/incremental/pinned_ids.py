@@ -1,7 +1,11 @@
-"""The ids of a generation. Once a refresh keeps them, `ids/` has copies of its own."""
+"""The ids of a generation: its vocabularies, tokenizers and entity numbers.
+
+A model's weights refer to them, so a model can be continued only while they stay. Once a refresh
+has pinned them, the workspace's `ids/` folder has copies that outlive the stages' artifacts.
+"""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePath
@@ -21,35 +25,46 @@ from ...schemas.workspace.workspace import (
     Workspace,
     WorkspaceState,
 )
-from ..engine.stages import INIT, STAGES, WHOLE, Node
+from ..engine.nodes import ALL_FILES, DOCUMENTS, INIT, Artifact, Node
+from ..engine.stages import STAGES
 
-# No setting makes these number anything otherwise.
-_UNCONDITIONAL = ("entities", "mentions")
+# No setting changes how these stages number things.
+_INDEPENDENT_OF_SETTINGS = ("entities", "mentions")
+# Among a pinned copy's inputs: the digest of its ids as they were first derived.
 ROOT = "root"
 
 
-class Ids:
-    def __init__(self, workspace: Workspace, are_kept: bool, made: dict[Node, Manifest]):
-        self._workspace, self._are_kept, self._made = workspace, are_kept, made
-        self._identities: dict[Node, str] = {}
-        self._has_turned = False
+class PinnedIds:
+    def __init__(self, workspace: Workspace, are_pinned: bool, artifacts: Mapping[Node, Artifact]):
+        """Unless the ids `are_pinned`, this run derives them anew, and only notes their digests."""
+        self._workspace = workspace
+        self._are_pinned = are_pinned
+        self._artifacts = artifacts
+        self._identities: dict[Node, str] = {}  # the name of each one's folder in `ids/`
+        self._has_counted_generation = False
         self.roots: dict[Node, str] = {}
 
-    def identify(self, node: Node, settings: dict[str, Any], made: dict[Node, Manifest]) -> None:
+    def identify(self, node: Node, settings: dict[str, Any]) -> None:
         """Stages with one identity have the same ids, whatever their names and their text."""
-        above = [
-            self._identities.get(n) for s, n in node.upstream.items() if s not in _UNCONDITIONAL
+        if node.stage in _INDEPENDENT_OF_SETTINGS:
+            self._identities[node] = f"{node.stage}-{fingerprint()}"
+            return
+        upstream = [
+            self._identities[other]
+            for stage, other in node.upstream.items()
+            if stage not in _INDEPENDENT_OF_SETTINGS and other in self._identities
         ]
-        given = _tokenizer_of(made[node.needs[INIT]]) if INIT in node.needs else None
-        terms = () if node.stage in _UNCONDITIONAL else (settings, [*filter(None, above)], given)
-        self._identities[node] = f"{node.stage}-{fingerprint(*terms)}"
+        init = node.needs.get(INIT)
+        tokenizer = _tokenizer_files(self._artifacts[init].manifest) if init else None
+        self._identities[node] = f"{node.stage}-{fingerprint(settings, upstream, tokenizer)}"
 
-    def kept(self, node: Node) -> tuple[Location, Manifest] | None:
-        if not (self._are_kept and node.ids):
+    def pinned(self, node: Node) -> Artifact | None:
+        """The generation's copy of this stage's ids, if it has one."""
+        if not (self._are_pinned and node.ids):
             return None
-        folder = self._workspace.ids / self._identities[node]
-        if pin := Manifest.read(folder / MANIFEST):
-            return folder, pin
+        folder = self._folder_of(node)
+        if manifest := Manifest.read(folder / MANIFEST):
+            return Artifact(folder, manifest)
         if (folder / MANIFEST).exists():
             raise TextmillError(
                 f"{folder} has lost some of this generation's ids. Restore it, or start a new "
@@ -57,35 +72,39 @@ class Ids:
             )
         return None
 
-    def note(self, node: Node, made: Manifest) -> str:
-        pin = self.kept(node)
-        self.roots[node] = pin[1].inputs[ROOT] if pin else digest_of(made, node.ids)
+    def note_root(self, node: Node, built: Manifest) -> str:
+        pinned = self.pinned(node)
+        self.roots[node] = pinned.manifest.inputs[ROOT] if pinned else ids_digest(built, node.ids)
         return self.roots[node]
 
-    def keep(self, node: Node, made: Manifest) -> tuple[Location, Manifest] | None:
-        """Copies ids that are new or appended. Gives the copy, if there is one."""
-        pin = self.kept(node)
-        if self._are_kept and not (
-            pin and digest_of(pin[1], node.ids) == digest_of(made, node.ids)
-        ):
-            if documents := node.upstream.get("documents"):
-                _note_provenance(self._workspace, self._made[documents])
-            _copy(
-                made, node.ids, self.note(node, made), self._workspace.ids / self._identities[node]
-            )
-        return self.kept(node)
+    def pin(self, node: Node, built: Manifest) -> Artifact | None:
+        """Copies ids that are new or have grown. Gives the copy, if ids are pinned."""
+        if not self._are_pinned:
+            return None
+        pinned = self.pinned(node)
+        if pinned and ids_digest(pinned.manifest, node.ids) == ids_digest(built, node.ids):
+            return pinned
+        if documents := node.upstream.get(DOCUMENTS):
+            _note_provenance(self._workspace, self._artifacts[documents].manifest)
+        _copy_ids(built, node.ids, self.note_root(node, built), self._folder_of(node))
+        return self.pinned(node)
 
-    def take(self, node: Node, made: Manifest, generation: Generation) -> None:
-        """Makes a stage's ids the generation's."""
-        self.keep(node, made)
-        identity, root = self._identities[node], self.note(node, made)
-        differs = generation.pins.get(node.name, root) != root and node.stage != "mentions"
-        if differs and not self._has_turned:
-            generation.number, self._has_turned = generation.number + 1, True
-        generation.pins[node.name], generation.identities[node.name] = root, identity
+    def adopt(self, node: Node, built: Manifest, generation: Generation) -> None:
+        """Makes a stage's ids the generation's. A run that changes any counts one generation."""
+        self.pin(node, built)
+        root = self.note_root(node, built)
+        has_changed = generation.pins.get(node.name, root) != root and node.stage != "mentions"
+        if has_changed and not self._has_counted_generation:
+            generation.number += 1
+            self._has_counted_generation = True
+        generation.pins[node.name] = root
+        generation.identities[node.name] = self._identities[node]
+
+    def _folder_of(self, node: Node) -> Location:
+        return self._workspace.ids / self._identities[node]
 
 
-def _tokenizer_of(init: Manifest) -> Part:
+def _tokenizer_files(init: Manifest) -> Part:
     """Its configuration counts only where it gives a language model's own start and end."""
     part = init.parts[0]
     if "eos_token" in read_json(part.files["tokenizer_config.json"].local()):
@@ -94,7 +113,7 @@ def _tokenizer_of(init: Manifest) -> Part:
 
 
 def start_generation(workspace: Workspace, kept: int | None = None) -> None:
-    """Drops the kept ids. With `kept`, the last batch so far, the new ones are kept in turn."""
+    """Drops the pinned ids. With `kept`, the last batch so far, the new ones are pinned in turn."""
     with workspace.changing_state() as state:
         if state.generation.kept is not None:
             state.generation = Generation(number=state.generation.number + 1, kept=kept)
@@ -102,43 +121,56 @@ def start_generation(workspace: Workspace, kept: int | None = None) -> None:
         _remove_ids(workspace, state)
 
 
-def keep_ids(workspace: Workspace) -> None:
-    """From now on the workspace keeps those that it has. Any that it lacks, once they are made."""
+def pin_ids(workspace: Workspace) -> None:
+    """Pins the ids that the workspace has. Those that it lacks are pinned once they are made."""
     with workspace.changing_state() as state:
         if state.generation.kept is not None:
             return
         _remove_ids(workspace, state)
         for name, identity in state.generation.identities.items():
             record = state.stages.get(name)
-            if record and (made := Manifest.read(workspace.root / record.path / MANIFEST)):
-                ids = STAGES[record.stage].ids
-                if any(name.startswith(ids) for name in made.parts[0].files):
-                    _copy(made, ids, digest_of(made, ids), workspace.ids / identity)
+            built = Manifest.read(workspace.root / record.path / MANIFEST) if record else None
+            if not (record and built):
+                continue
+            prefixes = STAGES[record.stage].ids
+            if _id_files(built, prefixes):
+                _copy_ids(built, prefixes, ids_digest(built, prefixes), workspace.ids / identity)
         state.generation.kept = Ledger.read(workspace.ledger).batches or 1
 
 
 def require_provenance(workspace: Workspace) -> None:
-    """Ids that have just been kept came from today's documents, or from the published models'."""
+    """Ids that have just been pinned came from today's documents, or from the published models'."""
     state = workspace.read_state()
-    if state.generation.kept is None or (workspace.ids / IDS_PROVENANCE / MANIFEST).exists():
+    if state.generation.kept is None or not state.generation.identities:
         return
-    models = [name for name, record in state.stages.items() if record.stage == MODEL]
-    histories = (Versions(workspace.root, name) for name in models)
-    published = filter(None, (versions.read(versions.current()) for versions in histories))
-    if state.generation.identities:
-        manifests = [version.manifest for version in published]
-        _note_provenance(workspace, workspace.current("documents"), manifests)
+    if (workspace.ids / IDS_PROVENANCE / MANIFEST).exists():
+        return
+    published = []
+    for name, record in state.stages.items():
+        versions = Versions(workspace.root, name)
+        version = versions.read(versions.current()) if record.stage == MODEL else None
+        if version:
+            published.append(version.manifest)
+    _note_provenance(workspace, workspace.current(DOCUMENTS), published)
 
 
 def ids_have_excluded_text(workspace: Workspace, ledger: Ledger) -> bool:
     """A tokenizer or a vocabulary may spell out words of any document that it was derived from."""
-    if not (
-        ledger.excluded and (found := Manifest.read(workspace.ids / IDS_PROVENANCE / MANIFEST))
-    ):
+    provenance = Manifest.read(workspace.ids / IDS_PROVENANCE / MANIFEST)
+    if not (ledger.excluded and provenance):
         return False
     from .provenance import excluded_in
 
-    return bool(excluded_in(found, ledger))
+    return bool(excluded_in(provenance, ledger))
+
+
+def ids_digest(manifest: Manifest, prefixes: tuple[str, ...]) -> str:
+    return fingerprint(_id_files(manifest, prefixes))
+
+
+def _id_files(manifest: Manifest, prefixes: tuple[str, ...]) -> dict[str, File]:
+    files = manifest.parts[0].files
+    return {name: file for name, file in files.items() if name.startswith(prefixes)}
 
 
 def _note_provenance(
@@ -150,29 +182,27 @@ def _note_provenance(
 
 
 def _remove_ids(workspace: Workspace, state: WorkspaceState) -> None:
-    """The gate's examples stay, since the published models are still to be judged on them."""
+    """The gate's examples stay, since the published models are still to be judged on them.
+
+    The provenance goes last, so that no ids are left without it.
+    """
     folders = sorted(children(workspace.ids), key=lambda folder: folder.name == IDS_PROVENANCE)
     for folder in folders:
         if folder.name not in state.held_out_folders():
             remove_listed(folder)
 
 
-def digest_of(made: Manifest, ids: tuple[str, ...]) -> str:
-    return fingerprint(_files_of(made, ids))
+def _copy_ids(built: Manifest, prefixes: tuple[str, ...], root: str, folder: Location) -> None:
+    """Files are named for their content, so the old copy is whole until the manifest is written."""
 
-
-def _files_of(made: Manifest, ids: tuple[str, ...]) -> dict[str, File]:
-    return {name: file for name, file in made.parts[0].files.items() if name.startswith(ids)}
-
-
-def _copy(made: Manifest, ids: tuple[str, ...], root: str, folder: Location) -> None:
     def copy(file: File) -> File:
-        place = folder / f"{file.checksum}{PurePath(file.path.partition('?')[0]).suffix}"
-        return File.write(place, partial(shutil.copyfile, file.local()), sync=True)
+        suffix = PurePath(file.path.partition("?")[0]).suffix
+        write = partial(shutil.copyfile, file.local())
+        return File.write(folder / f"{file.checksum}{suffix}", write, sync=True)
 
-    before = listed_files(folder)
-    files = {name: copy(file) for name, file in _files_of(made, ids).items()}
-    part = replace(made.parts[0], files=files) if ids == WHOLE else Part(files=files)
-    Manifest(made.stage, made.key, made.settings, {ROOT: root}, [part]).write(folder / MANIFEST)
-    wanted = {file.path for file in files.values()} | {str(folder / MANIFEST)}
-    remove_files((place for place in before if str(place) not in wanted), folder)
+    old_paths = listed_files(folder)
+    files = {name: copy(file) for name, file in _id_files(built, prefixes).items()}
+    part = replace(built.parts[0], files=files) if prefixes == ALL_FILES else Part(files=files)
+    Manifest(built.stage, built.key, built.settings, {ROOT: root}, [part]).write(folder / MANIFEST)
+    in_use = {file.path for file in files.values()} | {str(folder / MANIFEST)}
+    remove_files((path for path in old_paths if str(path) not in in_use), folder)

@@ -17,7 +17,7 @@ from ...schemas.workspace.ownership import listed_files, remove_files
 from ...transforms.text.kernels.arrays import column, numbers
 from ...transforms.text.knowledge.base import keys_of
 
-FILE = "trained-on.arrow"
+PROVENANCE_FILE = "trained-on.arrow"
 # A file without this has no texts' hashes, and knows a document without an id by its FILE:LINE.
 _HAS_TEXTS = {b"texts": b"hashed"}
 
@@ -30,7 +30,10 @@ def write_provenance(out: Path, documents: Manifest | None, forebears: Iterable[
         rows = part.columns("documents", "id", "hash").filter(is_training)
         keys += [keys_of(column(rows, "id").drop_null()), _text_keys(column(rows, "hash"))]
     batch = pa.record_batch({"key": np.unique(np.concatenate(keys))}, metadata=_HAS_TEXTS)
-    with pa.OSFile(str(out / FILE), "wb") as sink, pa.ipc.new_file(sink, batch.schema) as file:
+    with (
+        pa.OSFile(str(out / PROVENANCE_FILE), "wb") as sink,
+        pa.ipc.new_file(sink, batch.schema) as file,
+    ):
         file.write_batch(batch)
 
 
@@ -41,10 +44,12 @@ def extend_provenance(
     before, old_files = Manifest.read(folder / MANIFEST), listed_files(folder)[:-1]
     with tempfile.TemporaryDirectory(prefix="textmill-") as scratch:
         write_provenance(Path(scratch), documents, filter(None, [before, *forebears]))
-        written = File.at(Path(scratch, FILE))
+        written = File.at(Path(scratch, PROVENANCE_FILE))
         place = folder / f"{written.checksum}.arrow"
         file = File.write(place, partial(shutil.copyfile, written.path), sync=True)
-    Manifest("provenance", "", {}, {}, [Part(files={FILE: file})]).write(folder / MANIFEST)
+    Manifest("provenance", "", {}, {}, [Part(files={PROVENANCE_FILE: file})]).write(
+        folder / MANIFEST
+    )
     remove_files((old for old in old_files if old != place), folder)
 
 
@@ -74,7 +79,7 @@ def _text_keys(hashes: pa.Array) -> np.ndarray:
 
 
 def _read(learner: Manifest) -> tuple[np.ndarray, bool]:
-    if FILE not in (part := learner.parts[0]).files:
+    if PROVENANCE_FILE not in (part := learner.parts[0]).files:
         return np.zeros(0, np.uint64), True
-    table = part.table(FILE)
+    table = part.table(PROVENANCE_FILE)
     return numbers(table, "key"), table.schema.metadata == _HAS_TEXTS

@@ -24,13 +24,17 @@ class NoText(TextmillError):
     """A stream has not begun."""
 
 
-class Intake:
+class SourceChanges:
     """With `is_ready` it is a stream's: no one file is a reason to stop."""
 
     def __init__(
-        self, corpus: Corpus, workspace: Workspace, is_ready: IsReady | None, walls: Collection[int]
+        self,
+        corpus: Corpus,
+        workspace: Workspace,
+        is_ready: IsReady | None,
+        barriers: Collection[int],
     ):
-        """`walls` are the batches after which text is new to a model or to the ids."""
+        """`barriers` are the batches after which text is new to a model or to the ids."""
         self._corpus, self._workspace, self._is_stream = corpus, workspace, is_ready is not None
         self._faults: dict[str, str] = {}
         self._listed = list_files(
@@ -41,7 +45,7 @@ class Intake:
         settings = corpus.model_dump(mode="json", exclude_unset=True, exclude={"exclude"})
         ledger = replace(
             known,
-            batches=known.batches or max(walls, default=1) - 1,  # if it is lost, no text is new
+            batches=known.batches or max(barriers, default=1) - 1,  # if it is lost, no text is new
             excluded=_excluded(corpus),
             corpus=settings,
         )
@@ -51,7 +55,7 @@ class Intake:
             ledger = ledger.having({path: replace(e, stamp=[]) for path, e in faulty.items()})
         self.ledger = ledger.updated(self._listed, is_ready)
         if is_ready and self.ledger.batches > known.batches:
-            self.ledger = self.ledger.compacted(walls)
+            self.ledger = self.ledger.compacted(barriers)
         if self.ledger.excluded != known.excluded:  # a FILE:LINE means what `show` last printed
             self._find_excluded_texts(self._last_partitions)
         self.files = self.ledger.files(self._listed)
@@ -64,7 +68,7 @@ class Intake:
         share = self.ledger.validation or AUTO_SHARES[0]
         return self._corpus.model_copy(update={"validation": share})
 
-    def arguments(self) -> dict[str, Any]:
+    def transform_arguments(self) -> dict[str, Any]:
         """Those of `ReadDocuments`. A file whose last good text is lost has no text."""
         from ...transforms.corpus.last_good import LastGood
 
@@ -206,7 +210,7 @@ def size_of_text(documents: Manifest, with_excluded: bool = False) -> tuple[int,
     return count, size
 
 
-def without_empty_shares(recipe: Recipe, faults: Collection[str]) -> Recipe:
+def without_empty_sources(recipe: Recipe, faults: Collection[str]) -> Recipe:
     """While a stream's source has no files, the others have its share of training."""
     weights, sources = recipe.corpus.weights, recipe.corpus.sources
     filled = [source for source in sources if str(locate(source.path)) not in faults]

@@ -21,7 +21,7 @@ from ..api import carry_out
 from ..engine.backend import Backend
 from ..engine.graph import RunGraph
 from ..engine.observer import Observer, Outcome
-from ..engine.run_options import Feed, RunOptions, Training
+from ..engine.run_options import ActiveTraining, RunOptions, SourceFeed
 from ..engine.runner import Run
 from ..logs import logging_to
 from ..report.formatting import duration
@@ -39,7 +39,9 @@ class _Changes(Terminal):
             super().finished(outcome)
 
 
-class Watcher(Feed):
+class Watcher(SourceFeed):
+    works_during_training = True
+
     def __init__(self, given: RecipeLike, overrides: Sequence[str] = (), local: bool = False):
         super().__init__()
         self._given, self._overrides, self._local = given, overrides, local
@@ -83,7 +85,7 @@ class Watcher(Feed):
         return super().is_ready(path, may_grow) and self._settling.is_settled(path, may_grow)
 
     @contextmanager
-    def meanwhile(self, training: Training) -> Iterator[None]:
+    def during(self, training: ActiveTraining) -> Iterator[None]:
         over = threading.Event()
 
         def keep_up() -> None:
@@ -124,26 +126,27 @@ class Watcher(Feed):
             raise TextmillError("The recipe names another workspace now. Start again for that.")
         self._recipe, self._view, self._not_before = recipe, None, 0
 
-    def _take_in(self, beside: Training | None) -> None:
+    def _take_in(self, beside: ActiveTraining | None) -> None:
         with self._surviving():
             view = self._look()
             if view is None or (view == self._view and time.monotonic() < self._retry):
                 return
             self._view, self._retry, started = view, float("inf"), time.monotonic()
             run = Run(
-                self._recipe, RunOptions(refresh=True, trains=False, beside=beside, feed=self)
+                self._recipe,
+                RunOptions(refresh=True, trains=False, active_training=beside, feed=self),
             )
             is_first = not self._workspace.ledger.exists() and beside is None
             observer = self._display if is_first else Observer()
             with run.workspace.locked(self._display.say) if beside is None else nullcontext():
                 result = run.bring_up_to_date(Backend(self._recipe.compute, observer), observer)
-            self._due = run.due()
+            self._due = run.next_training_time()
             if result.built:
                 self._report = min(self._report, time.monotonic() + REPORT_SECONDS)
                 took, self._drift = duration(time.monotonic() - started), run.drift()
                 news = run.news() or f"Brought up to date: {', '.join(result.built)}."
                 self._display.console.print(f"{time.strftime('%X')} {took:>8}  {news}")
-            self._say(run.remarks(), forget_others=True)
+            self._say(run.warnings(), forget_others=True)
 
     def _look(self) -> Any:
         """All that a run would go by. None while a file that is no source is being written."""

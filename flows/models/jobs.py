@@ -1,107 +1,118 @@
-"""What a trainer is handed, and the folder in which it keeps its checkpoints."""
+"""Makes the `Job` that a trainer is handed, with the folder in which it keeps its checkpoints."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from ...schemas.config.recipe import Recipe
-from ...schemas.config.settings import ModelSettings
 from ...schemas.storage.paths import Url, children, copy_folder, remove_folder
 from ...schemas.workspace.artifacts import STAGE_VERSIONS, Manifest, fingerprint
 from ...schemas.workspace.ownership import remove_training
-from ...schemas.workspace.workspace import Workspace
-from ...trainers.declarations import TASK
 from ...trainers.job import Job
-from ...trainers.methods import plugin_record
 from ...trainers.tasks.files import own_files
 from ..engine.backend import Backend
-from ..engine.stages import BASELINE, INIT, LABELS, MASKS, Node
+from ..engine.context import RunContext
+from ..engine.nodes import BASELINE, INIT, LABELS, MASKS, Node, NodePlan
 from ..tracking.session import Tracking
-from ..tracking.training_monitor import following
-from .policy import Given
+from ..tracking.training_monitor import monitoring
+from .policy import ModelInputs
+from .reuse import learning_settings
 
-_REFRESH = "refresh-"
+_REFRESH_PREFIX = "refresh-"
 # These are part of the name of every stored checkpoint's folder, so they never change. The stages
 # count by their content there, and a new version that writes the same must not lose a training.
-_NAMED_VERSIONS = {
+_VERSIONS_IN_FOLDER_NAMES = {
     **dict.fromkeys(("anchors", "ngrams", "init", "lexicon"), 1),
     **dict.fromkeys(("entities", "mentions", "lines", "tokenizer", "shards"), 2),
     "cooccurrence": 4,
 }
 
 
-def keyed(model: ModelSettings, recipe: Recipe) -> dict[str, Any]:
-    """Those of its own settings that change what it learns."""
-    settings = model.model_dump(mode="json", exclude=set(model.unkeyed))
-    if group_size := getattr(model, "group_size", 0):
-        settings["micro_batch"] = group_size  # the name that it has in stored keys
-    if not settings.get("plain_encoder"):
-        settings.pop("plain_encoder", None)
-    return settings | {"seed": recipe.seed} | plugin_record(model)
+def training_job(run: RunContext, plan: NodePlan, inputs: ModelInputs, out: Path) -> Job:
+    node, recipe = plan.node, run.recipe
+    if node.is_task:
+        return fine_tuning_jobs(run, node, [inputs.manifests], out)[0]
+    home = run.workspace.training / node.name
+    job = Job(
+        name=node.name,
+        settings=node.model,
+        seed=recipe.seed,
+        inputs=inputs.manifests,
+        folder=home / _checkpoint_key(plan, inputs.manifests),
+        out=out,
+        compute=recipe.compute.train,
+        weights=recipe.corpus.weights,
+    )
+    last = inputs.decision.last
+    if not (last and inputs.replay):
+        return job
+    return replace(
+        job,
+        settings=node.model.continued(recipe.refresh),
+        # Word vectors draw the old text that they replay themselves, and each refresh draws anew.
+        seed=(recipe.seed + last.number) % 2**63 if node.has_words else recipe.seed,
+        folder=home / f"{_REFRESH_PREFIX}{plan.wanted.key}",
+        last=last.manifest,
+        replay=inputs.replay,
+    )
 
 
-@dataclass(frozen=True)
-class Jobs:
-    recipe: Recipe
-    workspace: Workspace
+def _checkpoint_key(plan: NodePlan, manifests: dict[str, Manifest]) -> str:
+    """It leaves out the steps or epochs, so a longer training resumes from a shorter one.
 
-    def of(self, node: Node, wanted: Manifest, given: Given, out: Path) -> Job:
-        model, recipe, inputs = node.settings["model"], self.recipe, given.inputs
-        if node.method.kind == TASK:
-            return self.trials(node, [inputs], out)[0]
-        last = given.plan.last if given.replay else None
-        # Checkpoints serve any duration. A longer stream of masks begins with the shorter one.
-        versions = _NAMED_VERSIONS | {MASKS: STAGE_VERSIONS[MASKS]}
-        lineage = fingerprint(
-            [node.method.version, *(versions.get(stage) for stage in inputs)],
-            {key: value for key, value in wanted.settings.items() if key != model.duration},
-            {stage: found.content for stage, found in inputs.items() if stage != MASKS},
-        )
-        folder = _REFRESH + wanted.key if last else lineage
-        return Job(
+    For the same reason it leaves out the masks, since a longer stream begins with the shorter one.
+    """
+    node = plan.node
+    versions = _VERSIONS_IN_FOLDER_NAMES | {MASKS: STAGE_VERSIONS[MASKS]}
+    return fingerprint(
+        [node.method.version, *(versions.get(stage) for stage in manifests)],
+        {key: value for key, value in plan.wanted.settings.items() if key != node.model.duration},
+        {stage: manifest.content for stage, manifest in manifests.items() if stage != MASKS},
+    )
+
+
+def fine_tuning_jobs(
+    run: RunContext, node: Node, starts: list[dict[str, Manifest]], out: Path
+) -> list[Job]:
+    """One job for each of these inputs. The checkpoints of any other start are removed.
+
+    A folder is named for the weights that it starts from, so a task finds what the gate has run.
+    """
+    home = run.workspace.training / node.name
+    # The method's version stands in place of the number of seeds, which may grow.
+    settings = learning_settings(node.model, run.recipe)
+    settings[node.model.duration] = node.method.version
+    jobs = []
+    for manifests in starts:
+        inputs = {role: manifest for role, manifest in manifests.items() if role != BASELINE}
+        weights = own_files(inputs[INIT].parts[0].files) if INIT in inputs else {}
+        job = Job(
             name=node.name,
-            settings=model.continued(recipe.refresh) if last else model,
-            seed=(recipe.seed + last.number) % 2**63 if last and node.has_words else recipe.seed,
+            settings=node.model,
+            seed=run.recipe.seed,
             inputs=inputs,
-            folder=self.workspace.training / node.name / folder,
+            folder=home / fingerprint(settings, weights, inputs[LABELS].content),
             out=out,
-            compute=recipe.compute.train,
-            weights=recipe.corpus.weights,
-            last=last.manifest if last else None,
-            replay=given.replay,
+            compute=run.recipe.compute.train,
         )
+        jobs.append(job)
+    for folder in children(home):
+        if folder not in [job.folder for job in jobs]:
+            remove_training(folder)
+    return jobs
 
-    def trials(self, node: Node, starts: list[dict[str, Manifest]], out: Path) -> list[Job]:
-        """A fine-tuning from each of these inputs. What is kept of any other is removed.
 
-        A folder goes by the weights that it starts from, so a task finds what a gate has run.
-        """
-        model, recipe, home = node.settings["model"], self.recipe, self.workspace.training
-        settings, jobs = keyed(model, recipe) | {model.duration: node.method.version}, []
-        for given in starts:
-            inputs = {stage: made for stage, made in given.items() if stage != BASELINE}
-            files = own_files(inputs[INIT].parts[0].files) if INIT in inputs else {}
-            folder = home / node.name / fingerprint(settings, files, inputs[LABELS].content)
-            jobs.append(
-                Job(node.name, model, recipe.seed, inputs, folder, out, recipe.compute.train)
-            )
-        for folder in children(home / node.name):
-            if folder not in [job.folder for job in jobs]:
-                remove_training(folder)
-        return jobs
+def run_job(run: RunContext, job: Job, backend: Backend, tracking: Tracking) -> None:
+    """With a bucket, the draft is on this machine, so workers hand over through the bucket."""
+    out = job.folder / "out" if isinstance(job.folder, Url) else job.out
+    with monitoring(job, backend.observer, tracking):
+        backend.train(replace(job, out=out))
+    if out != job.out:
+        run.workspace.confirm_lock()
+        copy_folder(out, job.out)
+        remove_folder(out)
 
-    def run(self, job: Job, backend: Backend, tracking: Tracking) -> None:
-        """With a bucket, the draft is on this machine, so workers hand over through the bucket."""
-        out = job.folder / "out" if isinstance(job.folder, Url) else job.out
-        with following(job, backend.observer, tracking):
-            backend.train(replace(job, out=out))
-        if out != job.out:
-            self.workspace.confirm_lock()
-            copy_folder(out, job.out)
-            remove_folder(out)
 
-    def forget_refreshes(self, name: str) -> None:
-        """Their checkpoints serve only until one has ended."""
-        for folder in children(self.workspace.training / name):
-            if folder.name.startswith(_REFRESH):
-                remove_training(folder)
+def forget_refresh_checkpoints(run: RunContext, node: Node) -> None:
+    """They serve only to resume a refresh that has not ended."""
+    for folder in children(run.workspace.training / node.name):
+        if folder.name.startswith(_REFRESH_PREFIX):
+            remove_training(folder)

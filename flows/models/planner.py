@@ -1,264 +1,257 @@
-"""Sees each model of a run through: what it is given, its plan, and what is published."""
+"""Gathers what the policy needs to know of each model, and keeps its decisions for the run."""
 
+import math
 import time
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 from ...schemas.config.refresh import Refresh, Replay
-from ...schemas.errors import Diverged, TextmillError
-from ...schemas.storage.paths import Location
+from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Manifest, fingerprint
-from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.lineage import Basis, Version
-from ...schemas.workspace.versions import Versions
-from ...schemas.workspace.workspace import WorkspaceState
-from ...trainers.declarations import TASK
-from ..engine.backend import Backend
-from ..engine.cleanup import prune_versions
-from ..engine.run_options import RunOptions
-from ..engine.stages import BASELINE, INIT, LABELS, MASKS, MODEL, Node, replaying
-from ..gate.verdicts import Verdict, verdict_line
-from ..incremental.pinned_ids import Ids, digest_of
-from ..incremental.source_changes import Intake
-from ..report.formatting import comparison_rows
-from .builder import Models
-from .policy import Given, Plan, backlog_of, changed_settings, decide, text_of
-
-if TYPE_CHECKING:
-    from ..gate.gate import Gate
-
-
-class Decision(NamedTuple):
-    """The version that is published afterwards, and how that came about."""
-
-    folder: Location
-    manifest: Manifest
-    verdict: str
-    refusal: str
-    comparison: list[tuple[str, str]]
+from ..engine.context import RunContext
+from ..engine.nodes import BASELINE, DOCUMENTS, INIT, LABELS, MASKS, Node, NodePlan
+from ..engine.stages import replay_masks
+from ..incremental.pinned_ids import ids_digest
+from .policy import (
+    Action,
+    Check,
+    Decision,
+    ModelInputs,
+    Situation,
+    backlog_of,
+    changed_settings,
+    choose_action,
+    choose_check,
+    text_digest,
+)
+from .reuse import has_excluded_text, key_settings, reusable_version, wanted_manifest
 
 
-class Planner:
-    def __init__(
-        self,
-        models: Models,
-        order: RunOptions,
-        state: WorkspaceState,
-        ids: Ids,
-        intake: Intake,
-        made: dict[Node, Manifest],
-    ):
-        self._models, self._order, self._state, self._ids = models, order, state, ids
-        self._recipe, self._workspace, self._made = models.recipe, models.workspace, made
-        self._intake = intake
-        self._origins: dict[Node, str] = {}
-        self._postponed: dict[Node, Plan] = {}
-        self.plans: dict[Node, Plan] = {}
-        self.refused: dict[str, str] = {}
+class ModelPlanner:
+    def __init__(self, run: RunContext):
+        self._run = run
+        self.decisions: dict[Node, Decision] = {}
+        self._postponed: dict[Node, Decision] = {}  # by a run that only takes in text
 
-    @cached_property
-    def _gate(self) -> "Gate":
-        from ..gate.gate import Gate
-
-        return Gate(self._models.jobs, self._order)
-
-    def plan(self, node: Node, knowledge: str) -> bool:
-        """Gives the node the masks that its plan needs. False if there will be no such model."""
-        settings, roots = self._models.settings_of(node), self._roots(node)
-        plan = Plan("start", self._basis(node, settings, roots, knowledge), roots)
-        if last := self._last_good(node.name):
-            shared = self._models.redactor.fields
-            changed = changed_settings(shared(last.manifest.settings), shared(settings))
-            is_barred = self._models.has_excluded_text(last.manifest, self._intake.ledger)
-            plan = replace(plan, last=last, changed=changed, has_excluded_text=is_barred)
-        plan = decide(node.name, plan, node.method, self._state, self._order)
-        if settings.get("random"):  # a baseline is meant to be poor
-            plan = replace(plan, check="none")
-        if plan.what != "stay" and not self._order.trains:
-            self._postponed[node], plan = plan, replace(plan, what="stay")
-        if plan.what != "stay" and (obstacle := self._obstacle(node, plan)):
-            if not plan.last:
+    def decide(self, node: Node) -> Decision:
+        """Applies the policy, and gives the node the masks that its decision calls for."""
+        decision = self._apply_policy(node)
+        if decision.action is not Action.KEEP and not self._run.options.trains:
+            self._postponed[node] = decision
+            decision = replace(decision, action=Action.KEEP)
+        if decision.action is not Action.KEEP and (obstacle := self._obstacle(node, decision)):
+            if not decision.last:
                 raise TextmillError(f"{node.name} cannot be trained: {obstacle}.")
-            plan = replace(plan, what="stay", refusal=obstacle)
-        self.plans[node], node.needs = plan, dict(node.needs)
-        if plan.what == "stay":
+            decision = replace(decision, action=Action.KEEP, refusal=obstacle)
+        self.decisions[node] = decision
+
+        node.needs = dict(node.needs)
+        replay = self._replay(decision)
+        if decision.action is Action.KEEP:
             node.needs.pop(MASKS, None)
-        elif MASKS in node.needs and (replay := self._replay(plan)):
-            node.needs[MASKS] = replaying(node, self._recipe, replay)
-        return bool(plan.last) or self._order.trains
+        elif replay and MASKS in node.needs:
+            node.needs[MASKS] = replay_masks(node, self._run.recipe, replay)
+        return decision
 
-    def know(self, node: Node, folder: Location) -> None:
-        if node.stage == MODEL:
-            version = Version.read(folder)
-            self._origins[node] = version.lineage.origin if version else folder.name
+    def plan(self, node: Node) -> NodePlan:
+        decision = self.decisions[node]
+        wanted = wanted_manifest(self._run, node, decision)
+        return NodePlan(node, wanted, reusable_version(self._run, node, wanted, decision))
 
-    def has_other_ids(self, model: Node) -> bool:
-        """Whether its published version has earlier ids, as after a refusal or a rollback."""
-        plan = self.plans[model]
-        if not (plan.last and self._made[model].key == plan.last.manifest.key):
-            return False
-        lineage = plan.last.lineage
-        has_other_roots = any(lineage.roots.get(s) != plan.roots[s] for s in _numbering(model))
-        return has_other_roots and lineage.basis.ids != plan.basis.ids
+    def inputs_of(self, node: Node, decision: Decision | None = None) -> ModelInputs:
+        run = self._run
+        decision = decision or self.decisions[node]
+        built = {name: need for name, need in node.needs.items() if need in run.artifacts}
+        gate_task = node.gate_task
+        return ModelInputs(
+            decision=decision,
+            manifests={name: run.manifest_of(need) for name, need in built.items()},
+            documents=self._documents_of(node),
+            replay=self._replay(decision),
+            gate_labels=run.manifest_of(gate_task.needs[LABELS]) if gate_task else None,
+        )
 
-    def carry_out(
-        self,
-        node: Node,
-        wanted: Manifest,
-        found: tuple[Location, Manifest] | None,
-        backend: Backend,
-    ) -> Decision:
-        plan, name = self.plans[node], node.name
-        given, last = self._given(node, plan), plan.last
-        published = Versions(self._workspace.root, name).current()
-        verdicts = [Verdict(refusal=plan.refusal)]
+    def require_current_ids(self, reranker: Node) -> None:
+        if self._has_earlier_ids(reranker):
+            raise TextmillError(
+                f"The linker needs {reranker.name}, whose published version has other entities. "
+                "Mend the data, or publish a new one with --force."
+            )
 
-        def judge(folder: Location, manifest: Manifest) -> Verdict:
-            verdicts.append(self._gate.judge(node, given, folder, manifest, backend))
-            return verdicts[-1]
-
-        try:
-            found = found or self._models.build(node, wanted, given, backend, judge)
-        except Diverged:
-            if not given.replay:
-                raise
-            verdicts.append(Verdict(refusal="its loss became NaN or infinite"))
-        new = found and Version.read(found[0])
-        is_other = bool(new) and not (last and last.manifest.key == wanted.key)
-        is_other |= bool(new) and plan.has_excluded_text and plan.what != "stay"
-        if new and is_other and len(verdicts) == 1:  # an earlier run has stored it
-            judge(new.folder, new.manifest)
-        verdict = verdicts[-1]
-
-        self._workspace.confirm_lock()
-        if verdict.refusal:
-            if not last:
-                raise TextmillError(f"{name} is not published: {verdict.refusal}.")
-            self.refused[name], found = verdict.refusal, (last.folder, last.manifest)
-        elif new and is_other:
-            self._gate.accept(node, given, new, verdict)
-        assert found
-        self._models.publish(name, found[0])
-        self.know(node, found[0])
-        self._conclude(name, plan, verdict.refusal)
-        line = verdict_line(plan, verdict, new if is_other else None, published)
-        return Decision(*found, line, verdict.refusal, comparison_rows(verdict.compared))
-
-    def due(self) -> float:
-        """When the first of the models that wait should be trained."""
-        refresh, times = self._recipe.refresh, [float("inf")]
-        ledger: Ledger = self._intake.ledger
-        for node, plan in self._postponed.items():
-            if plan.what == "start" or not plan.last:
+    def next_training_time(self) -> float:
+        """When the first of the postponed models should be trained."""
+        refresh, ledger = self._run.recipe.refresh, self._run.sources.ledger
+        earliest = math.inf
+        for node, decision in self._postponed.items():
+            if decision.action is Action.TRAIN or not decision.last:
                 return 0
-            seen, documents = self._state.last_given(node.name, plan.last), self._documents_of(node)
+            seen = self._run.state.last_given(node.name, decision.last)
+            documents = self._documents_of(node)
             if documents and backlog_of(documents, seen)[1] >= refresh.min_bytes:
                 return 0
-            later = [found for batch, found in ledger.times.items() if int(batch) > seen.batch]
-            times.append(min(later, default=seen.time) + refresh.max_wait)
-        return min(times)
+            arrivals = [at for batch, at in ledger.times.items() if int(batch) > seen.batch]
+            earliest = min(earliest, min(arrivals, default=seen.time) + refresh.max_wait)
+        return earliest
+
+    def _apply_policy(self, node: Node) -> Decision:
+        run = self._run
+        settings = key_settings(run, node)
+        roots = self._roots(node)
+        basis = self._basis(node, settings, roots)
+        last = self._last_good_version(node.name)
+        if not last:
+            return Decision(action=Action.TRAIN, basis=basis, roots=roots)
+
+        redacted = run.redactor.fields
+        changed = changed_settings(redacted(last.manifest.settings), redacted(settings))
+        is_tainted = self._has_excluded_text(last.manifest)
+        why_not_continued = ""
+        if is_tainted:
+            why_not_continued = f"version {last.number} has learned from excluded text"
+        elif run.options.refresh and not node.is_task:
+            why_not_continued = _incompatible_changes(node, changed, roots, last)
+        situation = Situation(
+            now=basis,
+            published=last.lineage.basis,
+            attempted=run.state.last_given(node.name, last),
+            is_task=node.is_task,
+            has_excluded_text=is_tainted,
+            has_changed_settings=bool(changed),
+            cannot_continue=bool(why_not_continued),
+            has_history=node.name in run.state.attempts or run.state.generation.kept is not None,
+        )
+        action = choose_action(situation, run.options)
+        is_control = settings.get("random")  # which is meant to be poor
+        return Decision(
+            action=action,
+            basis=basis,
+            roots=roots,
+            check=Check.NOTHING if is_control else choose_check(situation, action),
+            last=last,
+            has_excluded_text=is_tainted,
+            why_not_continued=why_not_continued if action is Action.TRAIN else "",
+        )
+
+    def _obstacle(self, node: Node, decision: Decision) -> str:
+        """Why the model must not be trained, stale as it is."""
+        for role, need in node.needs.items():
+            if not need.is_model or role == BASELINE:
+                continue
+            if self._has_excluded_text(self._run.manifest_of(need)):
+                return f"it rests on {need.name}, which has learned from excluded text"
+            if not node.is_task and self._has_earlier_ids(need):
+                return f"it rests on {need.name}, whose published version has earlier ids"
+        last = decision.last
+        if self._run.options.force or not last:
+            return ""
+        if decision.basis.has_the_sources_of(last.lineage.basis):
+            return ""
+        from ..gate.gate import Gate
+
+        return Gate(self._run, node, self.inputs_of(node, decision)).shrinkage()
+
+    def _has_earlier_ids(self, node: Node) -> bool:
+        """Whether its published version has other ids than today's, as after a rollback."""
+        decision = self.decisions[node]
+        last = decision.last
+        if not last or self._run.manifest_of(node).key != last.manifest.key:
+            return False
+        stages = _id_sources(node)
+        has_other_roots = any(last.lineage.roots.get(s) != decision.roots[s] for s in stages)
+        return has_other_roots and last.lineage.basis.ids != decision.basis.ids
 
     def _roots(self, node: Node) -> dict[str, str]:
-        roots = {stage: self._ids.roots[source] for stage, source in _numbering(node).items()}
-        roots |= {s: self._origins[n] for s, n in node.needs.items() if n.stage == MODEL}
-        if init := node.upstream.get(INIT):
-            roots.setdefault(INIT, self._made[init].content)
+        """The ids and models that it rests on, each as it was before any refresh extended it."""
+        run = self._run
+        roots = {stage: run.ids.roots[source] for stage, source in _id_sources(node).items()}
+        for role, need in node.needs.items():
+            if need.is_model:
+                folder = run.artifacts[need].folder
+                version = Version.read(folder)
+                roots[role] = version.lineage.origin if version else folder.name
+        if INIT in node.upstream:
+            roots.setdefault(INIT, run.manifest_of(node.upstream[INIT]).content)
         return roots
 
-    def _basis(
-        self, node: Node, settings: dict[str, Any], roots: dict[str, str], knowledge: str
-    ) -> Basis:
-        made, numbering = self._made, _numbering(node)
-        ids = [digest_of(made[source], source.ids) for source in numbering.values()]
+    def _basis(self, node: Node, settings: dict[str, Any], roots: dict[str, str]) -> Basis:
+        run = self._run
+        id_sources = _id_sources(node)
+        ids = [ids_digest(run.manifest_of(source), source.ids) for source in id_sources.values()]
         tables = ""
-        if entities := numbering.get("entities"):
-            tables = made[entities].inputs.get("files", "")
-            ids += [made[entities].content, knowledge if "mentions" in node.upstream else ""]
-        if labels := node.needs.get(LABELS):
-            tables = made[labels].parts[0].files["train"].checksum
-        documents = self._documents_of(node)
-        inputs = {stage: made[n].content for stage, n in node.needs.items() if stage != MASKS}
-        if settings.get("random") and INIT in roots:  # it learns nothing of a later version
+        if "entities" in id_sources:
+            entities = run.manifest_of(id_sources["entities"])
+            tables = entities.inputs.get("files", "")
+            knowledge = fingerprint(list(run.tables.values()), run.recipe.knowledge)
+            ids += [entities.content, knowledge if "mentions" in node.upstream else ""]
+        if LABELS in node.needs:
+            tables = run.manifest_of(node.needs[LABELS]).parts[0].files["train"].checksum
+
+        inputs = {
+            name: run.manifest_of(need).content
+            for name, need in node.needs.items()
+            if name != MASKS
+        }
+        if settings.get("random") and INIT in roots:  # a control learns nothing of a later version
             inputs[INIT] = roots[INIT]
+        documents = self._documents_of(node)
         return Basis(
             settings=fingerprint(node.method.version, settings),
-            refresh=fingerprint(self._recipe.refresh.model_dump(include=Refresh.keyed)),
+            refresh=fingerprint(run.recipe.refresh.model_dump(include=Refresh.keyed)),
             inputs=inputs,
             ids=fingerprint(ids),
-            batch=self._intake.ledger.batches,
-            text=text_of(documents) if documents else 0,
+            batch=run.sources.ledger.batches,
+            text=text_digest(documents) if documents else 0,
             tables=tables,
             weights=settings.get("weights", []),
             time=time.time(),
         )
 
-    def _last_good(self, name: str) -> Version | None:
-        """The published version, unless an earlier one must take its place."""
-        versions, ledger = Versions(self._workspace.root, name), self._intake.ledger
+    def _last_good_version(self, name: str) -> Version | None:
+        """The published version, unless it is damaged or has learned from excluded text."""
+        versions = self._run.versions_of(name)
         current = versions.current()
         published = versions.read(current)
-        if not current or (
-            published and not self._models.has_excluded_text(published.manifest, ledger)
-        ):
+        if not current or (published and not self._has_excluded_text(published.manifest)):
             return published
-        gate = self._state.gates.get(name)
-        for version in filter(None, map(versions.read, reversed(versions.numbers()))):
-            is_forebear = published and version.lineage.origin == published.lineage.origin
-            if (
-                version.number < current
-                and (is_forebear or (gate and version.number == gate.best))
-                and not version.lineage.basis.refusal
-                and not self._models.has_excluded_text(version.manifest, ledger)
-            ):
+        gate = self._run.state.gates.get(name)
+        for number in reversed(versions.numbers()):
+            version = versions.read(number) if number < current else None
+            if not version or version.lineage.basis.refusal:
+                continue
+            is_ancestor = published and version.lineage.origin == published.lineage.origin
+            is_best = gate and number == gate.best
+            if (is_ancestor or is_best) and not self._has_excluded_text(version.manifest):
                 return version
         return published
 
-    def _obstacle(self, node: Node, plan: Plan) -> str:
-        """Why the model must not be trained, stale as it is."""
-        for role, need in node.needs.items():
-            if need.stage != MODEL or role == BASELINE:
-                continue
-            if self._models.has_excluded_text(self._made[need], self._intake.ledger):
-                return f"it rests on {need.name}, which has learned from excluded text"
-            if node.method.kind != TASK and self.has_other_ids(need):
-                return f"it rests on {need.name}, whose published version has earlier ids"
-        if self._order.force or not plan.last:
-            return ""
-        if plan.basis.has_the_sources_of(plan.last.lineage.basis):
-            return ""
-        return self._gate.shrinkage(node, self._given(node, plan))
-
-    def _given(self, node: Node, plan: Plan) -> Given:
-        inputs = {stage: self._made[n] for stage, n in node.needs.items() if n in self._made}
-        labels = self._made[node.gate.needs[LABELS]] if node.gate else None
-        return Given(plan, inputs, self._documents_of(node), self._replay(plan), labels)
-
-    def _conclude(self, name: str, plan: Plan, refusal: str) -> None:
-        """Notes a refusal, so that the same data is not tried again, or forgets an earlier one."""
-        attempt = self._state.attempts.get(name)
-        if plan.what == "stay" and not refusal:
-            is_undone = plan.last and plan.basis.has_the_sources_of(plan.last.lineage.basis)
-            if not (attempt and attempt.refusal and is_undone and not plan.has_excluded_text):
-                return
-        with self._workspace.changing_state() as state:
-            state.attempts.pop(name, None)
-            if refusal:
-                state.attempts[name] = plan.basis.model_copy(update={"refusal": refusal})
-        if self._order.refresh and plan.what != "stay":
-            self._models.jobs.forget_refreshes(name)
-            prune_versions(self._workspace, name, self._recipe.refresh.keep)
+    def _has_excluded_text(self, version: Manifest) -> bool:
+        return has_excluded_text(version, self._run.sources.ledger)
 
     def _documents_of(self, node: Node) -> Manifest | None:
-        return self._made[found] if (found := node.upstream.get("documents")) else None
+        documents = node.upstream.get(DOCUMENTS)
+        return self._run.manifest_of(documents) if documents else None
 
-    def _replay(self, plan: Plan) -> Replay | None:
-        if plan.what != "go on" or not plan.last:
+    def _replay(self, decision: Decision) -> Replay | None:
+        if decision.action is not Action.CONTINUE or not decision.last:
             return None
-        since, pinned = plan.last.lineage.basis.batch, self._state.generation.kept or 0
-        return Replay(since=since, pinned=pinned, share=self._recipe.refresh.replay)
+        return Replay(
+            since=decision.last.lineage.basis.batch,
+            pinned=self._run.state.generation.kept or 0,
+            share=self._run.recipe.refresh.replay,
+        )
 
 
-def _numbering(model: Node) -> dict[str, Node]:
+def _id_sources(model: Node) -> dict[str, Node]:
     """The stages whose ids its weights refer to."""
-    return {stage: n for stage, n in model.upstream.items() if n.ids and stage != "mentions"}
+    upstream = model.upstream.items()
+    return {stage: node for stage, node in upstream if node.ids and stage != "mentions"}
+
+
+def _incompatible_changes(
+    node: Node, changed: list[str], roots: dict[str, str], last: Version
+) -> str:
+    """What has changed so that the last version's weights no longer fit."""
+    names = [key for key in changed if key not in node.model.adjustable]
+    names += [name for name, root in roots.items() if last.lineage.roots.get(name) != root]
+    return f"{', '.join(dict.fromkeys(names))} changed" if names else ""

@@ -1,119 +1,154 @@
-"""Decides what becomes of a model: it stays, goes on from its last version, or starts anew."""
+"""The retraining policy: whether a model is kept, continued or trained from scratch.
 
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+The policy compares three `Basis` records, each of which says what a training is given:
+
+    now         what the model would be given in this run
+    published   what its published version was given
+    attempted   what it was last given. That differs from `published` after a refusal or a rollback
+"""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
 
 from ...schemas.config.refresh import Replay
 from ...schemas.workspace.artifacts import TEXT_DIGEST, Manifest
 from ...schemas.workspace.lineage import Basis, Version
-from ...schemas.workspace.workspace import WorkspaceState
-from ...trainers.declarations import TASK, Method
 from ..engine.run_options import RunOptions
 
 
-@dataclass(frozen=True)
-class Plan:
-    what: Literal["stay", "go on", "start"]
+class Action(Enum):
+    KEEP = auto()  # the published version stays
+    CONTINUE = auto()  # training goes on from the published version's weights
+    TRAIN = auto()  # from scratch or from `init`, unless a stored version has the same key
+
+
+class Check(Enum):
+    """What the gate asks of the new version."""
+
+    AS_GOOD_AS_BEST = auto()
+    BETTER_THAN_CHANCE = auto()
+    NOTHING = auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Situation:
+    """All that the policy knows of a model that has a published version."""
+
+    now: Basis
+    published: Basis
+    attempted: Basis
+    is_task: bool  # a fine-tuned model, which is never continued
+    has_excluded_text: bool  # the published version has learned from some
+    has_changed_settings: bool
+    cannot_continue: bool  # its architecture, its ids or a model below it has changed
+    # Whether the published version may be one that no plain `run` would make: the result of a
+    # refresh, a refusal or a rollback.
+    has_history: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    action: Action
     basis: Basis
-    roots: dict[str, str]
-    # The published version. If that is damaged or has learned from excluded text, the newest good
-    # one before it, where there is one.
+    roots: dict[str, str]  # the ids and models that it rests on
+    check: Check = Check.NOTHING
+    # The published version. If that is damaged or has learned from excluded text, it is the newest
+    # good one before it, where there is one.
     last: Version | None = None
     has_excluded_text: bool = False  # `last` has learned from some
-    changed: tuple[str, ...] = ()  # the model's own settings that differ from those of `last`
-    why: str = ""  # a refresh cannot go on from it
-    # What the gate asks of the new version: to be as good as the best, only to be better than
-    # chance, or nothing.
-    check: Literal["all", "chance", "none"] = "none"
-    refusal: str = ""  # why it stays although it is stale
+    why_not_continued: str = ""
+    refusal: str = ""  # why it is kept although it is stale
 
 
-@dataclass(frozen=True)
-class Given:
+@dataclass(frozen=True, kw_only=True)
+class ModelInputs:
     """What a model is made of, and what is to become of it."""
 
-    plan: Plan
-    inputs: dict[str, Manifest]
+    decision: Decision
+    manifests: dict[str, Manifest]  # by stage or role
     documents: Manifest | None
-    replay: Replay | None  # if it goes on
-    labels: Manifest | None = None  # of the task that a refresh is judged on
+    replay: Replay | None  # how old text is mixed with new, if it is continued
+    gate_labels: Manifest | None  # of the task that a refresh is judged on
 
 
-def decide(name: str, plan: Plan, method: Method, state: WorkspaceState, order: RunOptions) -> Plan:
-    """`plan` has what the model would be given now."""
-    if not plan.last:
-        return replace(plan, what="start")
-    published, attempted = plan.last.lineage.basis, state.last_given(name, plan.last)
-    why = _hindrance(plan, method) if order.refresh or plan.has_excluded_text else ""
-    if order.rebuild:
-        what = "start"
-    elif plan.has_excluded_text:
-        was_refused = attempted.refusal and plan.basis.is_the_same_as(attempted)
-        what = "stay" if was_refused and order.refresh and not order.force else "start"
-    elif order.refresh and method.kind != TASK:
-        what = _in_a_refresh(plan.basis, published, attempted, why, order.force)
-    else:
-        may_stay = (
-            method.kind == TASK or name in state.attempts or state.generation.kept is not None
-        )
-        is_current = plan.basis.is_the_same_as(published)
-        # A `run` tries again what was refused, and leaves a rollback in place.
-        is_settled = order.refresh and not order.force if attempted.refusal else True
-        is_current |= is_settled and plan.basis.is_the_same_as(attempted)
-        what = "stay" if may_stay and is_current else "start"
-    plan = replace(plan, what=what, why=why if what == "start" else "")
-    return replace(plan, check=_check(plan, published, attempted))
+def choose_action(model: Situation, options: RunOptions) -> Action:
+    if options.rebuild:
+        return Action.TRAIN
+    if model.has_excluded_text:
+        was_just_refused = bool(model.attempted.refusal) and _is_same_attempt(model)
+        return Action.KEEP if was_just_refused and _respects_refusals(options) else Action.TRAIN
+    if options.refresh and not model.is_task:
+        return _action_in_refresh(model, options)
+    return _action_in_run(model, options)
 
 
-def _in_a_refresh(
-    now: Basis, published: Basis, attempted: Basis, hindrance: str, force: bool
-) -> Literal["stay", "go on", "start"]:
-    is_forced = force and bool(attempted.refusal)
-    if hindrance:
-        return "stay" if now.is_the_same_as(attempted) and not is_forced else "start"
-    if now.has_the_data_of(published):
-        return "stay"
+def _action_in_run(model: Situation, options: RunOptions) -> Action:
+    if not (model.is_task or model.has_history):
+        return Action.TRAIN  # its key then tells whether the published version can be reused
+    if model.now.is_the_same_as(model.published):
+        return Action.KEEP
+    if not _is_same_attempt(model):
+        return Action.TRAIN
+    was_rolled_back = not model.attempted.refusal
+    return Action.KEEP if was_rolled_back or _respects_refusals(options) else Action.TRAIN
+
+
+def _action_in_refresh(model: Situation, options: RunOptions) -> Action:
+    now, attempted = model.now, model.attempted
+    overrules_refusal = options.force and bool(attempted.refusal)
+    if model.cannot_continue:
+        return Action.KEEP if _is_same_attempt(model) and not overrules_refusal else Action.TRAIN
+    if now.has_the_data_of(model.published):
+        return Action.KEEP
+    if overrules_refusal or not now.has_the_data_of(attempted):
+        return Action.CONTINUE
+    # This very data was refused or rolled back. Only other settings earn it another try.
     has_other_settings = (attempted.settings, attempted.refresh) != (now.settings, now.refresh)
-    is_retried = is_forced or (attempted.refusal and has_other_settings)
-    return "go on" if is_retried or not now.has_the_data_of(attempted) else "stay"
+    return Action.CONTINUE if attempted.refusal and has_other_settings else Action.KEEP
 
 
-def _check(plan: Plan, published: Basis, attempted: Basis) -> Literal["all", "chance", "none"]:
+def _is_same_attempt(model: Situation) -> bool:
+    return model.now.is_the_same_as(model.attempted)
+
+
+def _respects_refusals(options: RunOptions) -> bool:
+    """A refresh does not try again what was refused. A `run` does, as someone has asked for it."""
+    return options.refresh and not options.force
+
+
+def choose_check(model: Situation, action: Action) -> Check:
     """New data must pass the gate. New settings are the user's own decision."""
-    if plan.what == "go on":
-        return "all"
-    if plan.has_excluded_text:  # a version that must go sets no bar
-        return "chance"
-    if plan.basis.has_the_sources_of(published):
-        return "none"
-    was_refused = attempted.refusal and plan.basis.has_the_sources_of(attempted)
-    return "chance" if plan.changed and not was_refused else "all"
+    if action is Action.CONTINUE:
+        return Check.AS_GOOD_AS_BEST
+    if model.has_excluded_text:  # a version that must go sets no bar
+        return Check.BETTER_THAN_CHANCE
+    if model.now.has_the_sources_of(model.published):
+        return Check.NOTHING
+    data_was_refused = model.attempted.refusal and model.now.has_the_sources_of(model.attempted)
+    if model.has_changed_settings and not data_was_refused:
+        return Check.BETTER_THAN_CHANCE
+    return Check.AS_GOOD_AS_BEST
 
 
-def _hindrance(plan: Plan, method: Method) -> str:
-    assert plan.last
-    if plan.has_excluded_text:
-        return f"version {plan.last.number} has learned from excluded text"
-    changed = [key for key in plan.changed if key not in method.settings.adjustable]
-    changed += [
-        name for name, root in plan.roots.items() if plan.last.lineage.roots.get(name) != root
-    ]
-    return f"{', '.join(dict.fromkeys(changed))} changed" if changed and method.kind != TASK else ""
-
-
-def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> tuple[str, ...]:
+def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """The sources' weights do not count, since they also change when a source runs empty."""
-    return tuple(key for key in now if before.get(key) != now[key] and key != "weights")
+    return [key for key in now if before.get(key) != now[key] and key != "weights"]
 
 
-def text_of(documents: Manifest) -> int:
+def text_digest(documents: Manifest) -> int:
+    """The same for the same training documents, in any order and in any files."""
     return sum(part.counters.get(TEXT_DIGEST, 0) for part in documents.parts)
 
 
 def backlog_of(documents: Manifest, seen: Basis) -> tuple[int, int]:
     """The training documents that came after a model was last given any, and about their bytes."""
-    if seen.text == text_of(documents):
-        return 0, 0
-    new = [p.counters for p in documents.parts if p.batch > seen.batch and "train" in p.counters]
-    size = sum(own["bytes"] * own["train"] // own["documents"] for own in new)
-    return sum(own["train"] for own in new), size
+    count = size = 0
+    if seen.text == text_digest(documents):
+        return count, size
+    for part in documents.parts:
+        counters = part.counters
+        if part.batch > seen.batch and "train" in counters:
+            count += counters["train"]
+            size += counters["bytes"] * counters["train"] // counters["documents"]
+    return count, size

@@ -1,28 +1,35 @@
-"""A run as Prefect's UI shows it: a task for each stage and model, with progress and artifacts."""
+"""A run as Prefect sees it: a task for each node, whose inputs are the tasks before it."""
 
 import logging
-import re
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 from contextvars import copy_context
 from typing import Any
 
-from prefect import artifacts, get_run_logger, task
+from prefect import allow_failure, get_run_logger, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.exceptions import TerminationSignal
 from prefect.states import Cancelled, Completed, Failed
 
-from ..engine.observer import MOST_RETRIES, RETRY_SECONDS, Observer, Outcome, Patience, Progress
-from ..engine.stages import MODEL
-from ..report.curves import draw_curves
-from ..report.formatting import drops_line, metric_lines, record_line
+from ..engine.observer import (
+    MAX_RETRIES,
+    RETRY_SECONDS,
+    NodeWork,
+    Observer,
+    Outcome,
+    Progress,
+    RetryPolicy,
+)
+from ..report.formatting import drops_line, record_line
 from ..terminal import Terminal
+from .artifacts import ProgressArtifact, create_artifacts
 
-PROGRESS_SECONDS = 2.0
-MOST_NOTES = 5
-# It is of the type Failed, so that the UI shows it in red and alerts on failures fire.
+PROGRESS_SECONDS = 2.0  # between two updates of a progress artifact
+LOG_SECONDS = 30.0  # between two lines of progress in the log
+MAX_NOTES = 5
+# This state is of the type Failed, so that the UI shows it in red and alerts on failures fire.
 REFUSED = "Refused"
 
 
@@ -30,25 +37,68 @@ def refusal_line(name: str, why: str) -> str:
     return f"The new version of {name} is not published: {why.rstrip('.')}."
 
 
-class Tasks(Observer):
-    """Tells Prefect, and the terminal too."""
+class _RunLog(Observer):
+    """Writes to the terminal, and to the log of the flow run or task run that creates it."""
 
-    def __init__(self) -> None:
-        self._terminal = Terminal()
+    def __init__(self, terminal: Observer):
+        self.terminal = terminal
         self._logger: Any = get_run_logger()
         self._context = copy_context()  # other threads have no run of their own
-        self._name, self._updated = "", 0.0
-        self._artifact: Any = None
 
-    def follow(self, name: str, work: Callable[[], Outcome]) -> Outcome:
+    def say(self, text: str) -> None:
+        self.terminal.say(text)
+        self.log(logging.INFO, text)
+
+    def warn(self, text: str) -> None:
+        self.terminal.warn(text)
+        self.log(logging.WARNING, text)
+
+    def log(self, level: int, text: str) -> None:
+        self._context.copy().run(self._logger.log, level, "%s", text.strip())
+
+
+class _TaskLog(_RunLog):
+    def __init__(self, terminal: Observer, name: str, artifact: ProgressArtifact):
+        super().__init__(terminal)
+        self._name = name
+        self._artifact = artifact
+        self._last_update = time.monotonic()
+        self._last_line = time.monotonic() - LOG_SECONDS  # the first comes with the first update
+
+    def advance(self, progress: Progress) -> None:
+        self.terminal.advance(progress)
+        now = time.monotonic()
+        if not progress.total or now - self._last_update < PROGRESS_SECONDS:
+            return
+        self._last_update = now
+        detail = f"{progress.done:,} of {progress.total:,} {progress.unit}"
+        percent = 100 * progress.done / progress.total
+        self._context.copy().run(self._artifact.update, percent, detail)
+        if now - self._last_line >= LOG_SECONDS:
+            self._last_line = now
+            loss = "" if progress.loss is None else f", loss {progress.loss:.3f}"
+            self.log(logging.INFO, f"{self._name}: {detail}{loss}")
+
+
+class PrefectTasks(_RunLog):
+    """The observer of a flow run."""
+
+    def __init__(self) -> None:
+        super().__init__(Terminal())
+        self._states: dict[str, State] = {}  # of the tasks that have ended, by their nodes' names
+        self._drawing = threading.Lock()  # matplotlib is not safe in two threads
+
+    def follow(self, name: str, inputs: Sequence[str], work: NodeWork) -> Outcome:
         outcomes: list[Outcome] = []
         interruptions: list[BaseException] = []
-        patience = Patience()
+        progress = ProgressArtifact(name)
+        policy = RetryPolicy()
 
-        def is_worth_retrying(_: Any, __: Any, state: Any) -> bool:
-            if worth := patience.pause_after(state.data) is not None:
-                self.say(f"{state.data} Trying again.")
-            return worth
+        def should_retry(_task: object, _task_run: object, state: State) -> bool:
+            if policy.pause_after(state.data) is None:
+                return False
+            self.say(f"{state.data} Trying again.")
+            return True
 
         # The workspace knows what is stale, so Prefect caches nothing.
         @task(
@@ -56,80 +106,42 @@ class Tasks(Observer):
             task_run_name=name,
             cache_policy=NO_CACHE,
             persist_result=False,
-            retries=MOST_RETRIES,
+            retries=MAX_RETRIES,
             retry_delay_seconds=list(RETRY_SECONDS),
-            retry_condition_fn=is_worth_retrying,
+            retry_condition_fn=should_retry,
         )
-        def bring_up_to_date() -> Any:
+        def update_node(inputs: list[Any]) -> State:
+            """The inputs' files reach it through the workspace. Prefect draws an edge from each."""
             try:
-                outcomes.append(self.attempt(name, work))
+                outcomes.append(self._attempt(name, work, progress))
             except (KeyboardInterrupt, TerminationSignal) as interruption:
                 interruptions.append(interruption)  # raised in a task, it is logged as a crash
                 return Cancelled(message="The run was stopped.")
-            return _state_of(outcomes[-1])
+            return _final_state(outcomes[-1])
 
-        self._name, self._artifact, self._updated = name, None, time.monotonic()
-        bring_up_to_date()
+        # A model whose new version was refused still has a published one to build on.
+        upstream = [allow_failure(self._states[need]) for need in inputs]
+        state = self._states[name] = update_node(upstream, return_state=True)
         if interruptions:
             raise interruptions[0]
+        if not outcomes:
+            state.result()  # raises the task's error
         return outcomes[-1]
 
-    def attempt(self, name: str, work: Callable[[], Outcome]) -> Outcome:
-        outside = self._logger, self._context
-        self._logger, self._context = get_run_logger(), copy_context()
-        try:
-            return super().attempt(name, work)
-        finally:
-            self._logger, self._context = outside
-
-    @contextmanager
-    def working(self, name: str) -> Iterator[None]:
-        with self._terminal.working(name):
-            yield
-
-    def say(self, text: str) -> None:
-        self._terminal.say(text)
-        self._log(logging.INFO, text)
-
-    def warn(self, text: str) -> None:
-        self._terminal.warn(text)
-        self._log(logging.WARNING, text)
-
-    def advance(self, progress: Progress) -> None:
-        self._terminal.advance(progress)
-        if progress.total and time.monotonic() - self._updated > PROGRESS_SECONDS:
-            self._updated = time.monotonic()
-            detail = f"{progress.done:,} of {progress.total:,} {progress.unit}"
-            self._context.copy().run(self._show, 100 * progress.done / progress.total, detail)
-
-    def finished(self, outcome: Outcome) -> None:
-        self._terminal.finished(outcome)
+    def _attempt(self, name: str, work: NodeWork, progress: ProgressArtifact) -> Outcome:
+        with self.terminal.working(name, inputs=()) as bar:
+            log = _TaskLog(bar, name, progress)
+            outcome = work(log)
+        self.terminal.finished(outcome)
         for level, line in _log_lines(outcome):
-            self._log(level, line)
-        if self._artifact:
-            self._show(100, "done")
-        with _as_decoration():
-            if counters := outcome.record.counters:
-                rows = [{"counter": key, "count": n} for key, n in counters.items()]
-                artifacts.create_table_artifact(rows, *_titles(outcome.name, "counters"))
-            if outcome.record.stage == MODEL:
-                _create_model_artifacts(outcome)
-
-    def _log(self, level: int, text: str) -> None:
-        self._context.copy().run(self._logger.log, level, "%s", text.strip())
-
-    def _show(self, percent: float, detail: str) -> None:
-        with _as_decoration():
-            key, description = _titles(self._name, "progress")
-            if self._artifact:
-                artifacts.update_progress_artifact(
-                    self._artifact, percent, f"{description}: {detail}"
-                )
-            else:
-                self._artifact = artifacts.create_progress_artifact(percent, key, description)
+            log.log(level, line)
+        progress.finish()
+        with self._drawing:
+            create_artifacts(outcome)
+        return outcome
 
 
-def _state_of(outcome: Outcome) -> State:
+def _final_state(outcome: Outcome) -> State:
     if outcome.refusal:
         return Failed(name=REFUSED, message=refusal_line(outcome.name, outcome.refusal))
     return Completed(name="Reused" if outcome.reused else "Completed")
@@ -151,47 +163,7 @@ def _log_lines(outcome: Outcome) -> Iterator[tuple[int, str]]:
     if drops := drops_line(record.counters):
         level = logging.WARNING if record.counters.get("broken") else logging.INFO
         yield level, f"{name}: {drops}"
-    for note in record.notes[:MOST_NOTES]:
+    for note in record.notes[:MAX_NOTES]:
         yield logging.INFO, f"{name}: {note}"
-    if (more := len(record.notes) - MOST_NOTES) > 0:
+    if (more := len(record.notes) - MAX_NOTES) > 0:
         yield logging.INFO, f"{name}: {more:,} more notes are in the report."
-
-
-def _create_model_artifacts(outcome: Outcome) -> None:
-    """The scores and curves are those of the version that is published after this run."""
-    name, metrics = outcome.name, outcome.metrics
-    number = int(outcome.record.path.rpartition("/")[2])
-    version = f"version {number}"
-    if outcome.refusal:
-        version += ", which stays published. This run's version was refused"
-    elif outcome.reused:
-        version += ", which an earlier run made"
-    if outcome.refusal or outcome.reused:  # its gains over its parent are not this run's
-        metrics = {key: value for key, value in metrics.items() if key != "refresh"}
-
-    if lines := metric_lines(metrics):
-        rows = [{"version": number, "score": label, "value": value} for label, value in lines]
-        key, description = _titles(name, "scores")
-        artifacts.create_table_artifact(rows, key, f"{description} of {version}.")
-    if outcome.comparison:
-        rows = [{"score": label, "published → new": value} for label, value in outcome.comparison]
-        key, description = _titles(name, "comparison")
-        artifacts.create_table_artifact(rows, key, f"{description}. {outcome.verdict}")
-    if outcome.history:
-        picture = draw_curves(outcome.history, outcome.record.settings)
-        key, description = _titles(name, "curves")
-        artifacts.create_image_artifact(picture, key, f"{description} of {version}.")
-
-
-def _titles(name: str, kind: str) -> tuple[str, str]:
-    """An artifact's key, and its description in Markdown."""
-    return re.sub(r"[^a-z0-9]+", "-", f"{name} {kind}".lower()), f"`{name}` {kind}"
-
-
-@contextmanager
-def _as_decoration() -> Iterator[None]:
-    """An artifact that the server does not take is no reason to stop a training."""
-    try:
-        yield
-    except Exception:
-        logging.getLogger(__name__).exception("Prefect did not take an artifact")

@@ -3,123 +3,203 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from ...schemas.config.compute import Compute
+from ...schemas.config.recipe import Recipe
 from ...schemas.errors import TextmillError
 from ...schemas.machine import cores
-from ...schemas.memory import memory_here
+from ...schemas.memory import TASK_BYTES, memory_here
+from ...schemas.storage.paths import is_url
 from ...schemas.workspace.artifacts import Part
+from ...trainers.declarations import Method
 from ...trainers.job import Job
 from ...trainers.methods import method_of
 from ..engine.backend import Backend
+from ..engine.nodes import Node
 from ..engine.observer import Observer, Progress
+from ..engine.run_options import RunOptions
+from ..engine.runner import Result, Run
+from ..logs import logging_to
 from ..report.formatting import resources_line
 from . import cluster
-from .cluster import Node
+from .cluster import RayNode
 from .local import local_ray
 
-FIRST_TASKS = 16
+if TYPE_CHECKING:
+    from ...transforms.engine.steps import StageTransform
+
+FIRST_TASKS = 16  # that wait for a cluster which has no room yet
+MAX_AT_ONCE = 16  # nodes of the graph, unless `compute.concurrency` is set
+
+
+def run_with_ray_backend(
+    recipe: Recipe, options: RunOptions, observer: Observer, wait: bool
+) -> Result:
+    run = Run(recipe, options)
+    compute = recipe.compute
+    if "mlflow" in recipe.tracking and is_url(recipe.workspace):
+        # Each training uploads its own copy of MLflow's one database.
+        compute = compute.model_copy(update={"concurrency": 1})
+    with (
+        logging_to(run.workspace),
+        RayBackend(compute, observer, run.checked.shared_files) as backend,
+    ):
+        return run.execute(backend, observer, wait)
+
+
+class RayConnection:
+    """Starts or joins Ray for the first work that is stale, and keeps it for the rest."""
+
+    def __init__(self, compute: Compute, shared_files: Sequence[str]):
+        self._compute = compute
+        self._shared_files = shared_files
+        self._stack = ExitStack()
+        self.is_open = False
+        self.seen: dict[str, RayNode] = {}  # all nodes that were alive during this run
+
+    def living_nodes(self, observer: Observer) -> list[RayNode]:
+        is_local = self._compute.ray == "local"
+        if not self.is_open:
+            observer.advance(Progress("starting Ray" if is_local else "joining Ray"))
+            train = self._compute.train
+            cpus = max(cores(), train.workers * train.threads_here())
+            self._stack.enter_context(
+                local_ray(cpus) if is_local else cluster.joined(self._compute)
+            )
+            self.is_open = True
+        import ray
+
+        nodes = ray.nodes() if is_local else cluster.living_nodes(self._shared_files, self.seen)
+        self.seen = self.seen | {node["NodeID"]: node for node in nodes}
+        return nodes
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+class WorkerRequest(NamedTuple):
+    """What a training asks of Ray."""
+
+    workers: int
+    threads: int  # of each worker
+    resources: dict[str, float]  # of each worker
 
 
 class RayBackend(Backend):
-    """Starts or joins Ray for the first work that is stale, and keeps it for the rest."""
-
     def __init__(self, compute: Compute, observer: Observer, shared_files: Sequence[str]):
         super().__init__(compute, observer)
-        self._is_local, self._shared_files = compute.ray == "local", shared_files
-        self._stack, self._connected = ExitStack(), False
-        self._seen: dict[str, Node] = {}  # all that were alive in this run
+        self.connection = RayConnection(compute, shared_files)
+        self._is_local = compute.ray == "local"
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        self.connection.close()
 
-    def run_stage(self, transform: Any, inputs: Sequence[Sequence[Part]]) -> list[Part]:
+    @property
+    def concurrency(self) -> int:
+        compute = self.compute
+        each_takes_all = self._is_local and not (compute.train.threads or compute.data.workers)
+        return 1 if each_takes_all else compute.concurrency or MAX_AT_ONCE
+
+    def share_of(self, node: Node, is_idle: bool) -> float:
+        if not node.is_model and self.compute.beam:
+            return 1.0  # nothing says how much a runner takes, and only the main thread cancels it
+        if not node.is_model and self._is_local:
+            workers = self.compute.data_workers_here()
+            return max(workers / cores(), workers * TASK_BYTES / memory_here(self.compute.memory))
+        if not (self.connection.is_open or is_idle):
+            return 1.0  # starting Ray changes this process's environment for a moment
+        nodes = self.connection.living_nodes(self.observer)
+        if node.is_model:
+            workers, _, resources = self._request(node.method)
+        else:
+            workers, resources = self.compute.data.workers, self._data_resources
+        room = cluster.room_for(resources, nodes)
+        return workers / room if workers and room else 1.0
+
+    @property
+    def _data_resources(self) -> dict[str, float]:
+        return {"CPU": 1} | self.compute.data.resources
+
+    def _run_stage(
+        self, transform: "StageTransform", inputs: Sequence[Sequence[Part]]
+    ) -> list[Part]:
         if self.compute.beam:
             from ...transforms.engine.runners import run_on_runner
 
             self.observer.advance(Progress("on Beam's runner"))
             return run_on_runner(self.compute.beam, transform, *inputs)
         if self._is_local:
-            return super().run_stage(transform, inputs)
-        resources = {"CPU": 1} | self.compute.data.resources
-        if not (room := cluster.room_for(resources, self._nodes())):
+            return super()._run_stage(transform, inputs)
+        resources = self._data_resources
+        room = cluster.room_for(resources, self.connection.living_nodes(self.observer))
+        if not room:
             self.observer.say(f"No node has {resources_line(resources)}. Waiting for one.")
         from ...transforms.engine.pool import Pool
         from .tasks import RayTasks
 
-        with RayTasks(resources) as tasks:
-            # Tasks that wait keep the workers busy, and make an autoscaling cluster grow.
-            pool = Pool(
-                self.compute.data.workers or 2 * room or FIRST_TASKS, self.count, tasks.send
-            )
-            parts = pool.run(transform, *inputs)
+        # Tasks that wait keep the workers busy, and make an autoscaling cluster grow.
+        at_once = self.compute.data.workers or 2 * room or FIRST_TASKS
+        with RayTasks(resources, self.slot.stopping) as tasks:
+            parts = Pool(at_once, self._report_calls, tasks.send).run(transform, *inputs)
         calls = ", ".join(f"{count:,} on {node}" for node, count in sorted(tasks.nodes.items()))
         self.observer.say(f"Ray tasks of {transform.name}: {calls}")
         return parts
 
-    def train(self, job: Job) -> None:
-        nodes, train = self._nodes(), self.compute.train
-        from .train import sees_cuda, train_on_ray
+    def _train(self, job: Job) -> None:
+        nodes = self.connection.living_nodes(self.observer)
+        from .train import train_on_ray
 
-        method = method_of(job.settings)
-        threads = train.threads_here() if self._is_local else train.threads or 1
-        if self._is_local and not method.distributed:
-            threads *= train.workers
-        resources = {"CPU": float(threads)} | ({} if self._is_local else train.resources)
-        # A lost GPU counts too: waiting for the next beats going on with CPUs.
-        has_gpus = any(node["Resources"].get("GPU") for node in self._seen.values())
-        if not method.uses_gpu or (method.kind == "vectors" and not train.vectors_in_torch):
-            resources.pop("GPU", None)
-        elif train.device == "cuda" or (
-            train.device == "auto" and has_gpus and (not self._is_local or sees_cuda())
-        ):
-            resources = {"GPU": 1.0} | resources
-        workers = self._workers_for(job, resources, nodes)
-        if not self._is_local or "GPU" in resources:
-            self.observer.say(
-                f"Ray Train workers of {job.name}: {workers} x {resources_line(resources)}"
-            )
+        request = self._request(method_of(job.settings))
+        workers = self._workers_that_fit(job.name, request, nodes)
+        if not self._is_local or "GPU" in request.resources:
+            each = resources_line(request.resources)
+            self.observer.say(f"Ray Train workers of {job.name}: {workers} x {each}")
         self.observer.advance(Progress("starting the workers"))
         memory = self.compute.memory
-        memory = str(memory_here(memory) // workers) if self._is_local else memory
-        train_on_ray(
-            replace(job, threads=threads, memory=memory), workers, resources, self._is_local
-        )
+        if self._is_local:
+            memory = str(int(memory_here(memory) * self.slot.memory_share) // workers)
+        job = replace(job, threads=request.threads, memory=memory)
+        train_on_ray(job, workers, request.resources, self._is_local, self.slot)
 
-    def _workers_for(self, job: Job, resources: dict[str, float], nodes: list[Node]) -> int:
+    def _request(self, method: Method) -> WorkerRequest:
+        train = self.compute.train
+        threads = train.threads_here() if self._is_local else train.threads or 1
+        if self._is_local and not method.distributed:  # its one worker has the threads of all
+            threads *= train.workers
+        resources = {"CPU": float(threads)}
+        if not self._is_local:
+            resources |= train.resources
+        can_use_gpu = method.uses_gpu and (method.kind != "vectors" or train.vectors_in_torch)
+        if not can_use_gpu:
+            resources.pop("GPU", None)
+        elif train.device == "cuda" or (train.device == "auto" and self._has_gpus()):
+            resources = {"GPU": 1.0} | resources
+        return WorkerRequest(train.workers if method.distributed else 1, threads, resources)
+
+    def _has_gpus(self) -> bool:
+        """A lost GPU counts too: waiting for the next beats going on with CPUs."""
+        from .train import sees_cuda
+
+        is_listed = any(node["Resources"].get("GPU") for node in self.connection.seen.values())
+        return is_listed and (not self._is_local or sees_cuda())
+
+    def _workers_that_fit(self, name: str, request: WorkerRequest, nodes: list[RayNode]) -> int:
         """A cluster that was always too small may be about to grow. One that has shrunk goes on."""
-        wanted = self.compute.train.workers if method_of(job.settings).distributed else 1
+        wanted, _, resources = request
         room = cluster.room_for(resources, nodes)
         if room >= wanted:
             return wanted
         each = resources_line(resources)
-        short = f"{job.name}: there is room for {room} of {wanted} workers with {each} each."
-        if room and (self._is_local or room < cluster.room_for(resources, [*self._seen.values()])):
-            self.observer.say(f"{short} Going on with {room}.")
+        shortage = f"{name}: there is room for {room} of {wanted} workers with {each} each."
+        has_shrunk = room < cluster.room_for(resources, list(self.connection.seen.values()))
+        if room and (self._is_local or has_shrunk):
+            self.observer.say(f"{shortage} Going on with {room}.")
             return room
         if self._is_local:
-            raise TextmillError(f"{short} Check compute.train.device and threads.")
-        self.observer.say(f"{short} Waiting for more nodes.")
+            raise TextmillError(f"{shortage} Check compute.train.device and threads.")
+        self.observer.say(f"{shortage} Waiting for more nodes.")
         return wanted
-
-    def _nodes(self) -> list[Node]:
-        """Those that can work now."""
-        if not self._connected:
-            self.observer.advance(Progress("starting Ray" if self._is_local else "joining Ray"))
-            train = self.compute.train
-            cpus = max(cores(), train.workers * train.threads_here())
-            self._stack.enter_context(
-                local_ray(cpus) if self._is_local else cluster.joined(self.compute)
-            )
-            self._connected = True
-        import ray
-
-        nodes = (
-            ray.nodes() if self._is_local else cluster.living_nodes(self._shared_files, self._seen)
-        )
-        self._seen |= {node["NodeID"]: node for node in nodes}
-        return nodes

@@ -21,7 +21,7 @@ INSTALL_ADVICE = (
     "Install the same textmill on every node, or name its wheel in compute.runtime_env."
 )
 
-Node = dict[str, Any]  # as `ray.nodes` gives it
+RayNode = dict[str, Any]  # as `ray.nodes` gives it
 
 
 @contextmanager
@@ -61,7 +61,7 @@ def code_digest() -> str:
     return digest.hexdigest()
 
 
-def living_nodes(files: Sequence[str], known: Container[str]) -> list[Node]:
+def living_nodes(files: Sequence[str], known: Container[str]) -> list[RayNode]:
     """Those that answer, since Ray goes on listing a lost one for some time.
 
     One whose id is not `known` must also have this code, and see these files.
@@ -91,7 +91,7 @@ def living_nodes(files: Sequence[str], known: Container[str]) -> list[Node]:
     return [node for node, _ in answers]
 
 
-def room_for(resources: dict[str, float], nodes: list[Node]) -> int:
+def room_for(resources: dict[str, float], nodes: list[RayNode]) -> int:
     """How many workers fit, if nothing else is running."""
     return sum(
         int(min(node["Resources"].get(name, 0) / n for name, n in resources.items() if n))
@@ -99,7 +99,9 @@ def room_for(resources: dict[str, float], nodes: list[Node]) -> int:
     )
 
 
-def _ask(nodes: list[Node], question: Callable[[], Any], seconds: float) -> list[tuple[Node, Any]]:
+def _ask(
+    nodes: list[RayNode], question: Callable[[], Any], seconds: float
+) -> list[tuple[RayNode, Any]]:
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 

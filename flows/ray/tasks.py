@@ -21,7 +21,7 @@ class RayTasks:
     so here all unfinished calls are then sent again, and the first answer counts.
     """
 
-    def __init__(self, resources: dict[str, float]):
+    def __init__(self, resources: dict[str, float], stopping: threading.Event):
         custom = dict(resources)
         options: dict[str, Any] = {
             "num_cpus": custom.pop("CPU"),
@@ -32,6 +32,7 @@ class RayTasks:
             **options, resources=custom, scheduling_strategy="SPREAD", max_retries=3
         )
         self._task: Any = remote(_call)
+        self._stopping = stopping
         self._unfinished: set[Any] = set()
         self._vanished, self._over = _count_vanished(), threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
@@ -50,6 +51,8 @@ class RayTasks:
     def send(self, *arguments: Any) -> list[Part]:
         attempts, sent_at = {}, None
         while not self._over.is_set():
+            if self._stopping.is_set():
+                raise TextmillError("The run was stopped.")
             if sent_at != self._vanished:
                 sent_at, task = self._vanished, self._task.remote(code_digest(), *arguments)
                 attempts[task.future()] = task

@@ -11,10 +11,9 @@ from ...schemas.config.corpus import UNMATCHED
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json, write_text
 from ...schemas.workspace.ledger import Ledger
-from ...schemas.workspace.workspace import StageRecord, Workspace
+from ...schemas.workspace.workspace import MODEL, StageRecord, Workspace
 from ...trainers.methods import stored_method
 from ...trainers.tasks.files import ATTENTION
-from ..engine.stages import MODEL
 from ..incremental.freshness import describe_freshness
 from ..incremental.provenance import excluded_in
 from ..show.rows import read_rows

@@ -100,6 +100,12 @@ class Compute(Settings):
         "partitions are worked on at once and GloVe's counts stay on the disk. Unset: half of "
         "the machine's.",
     )
+    concurrency: int | None = Field(
+        default=None,
+        ge=1,
+        description="The most stages and models that run at the same time. Unset, as many run as "
+        "have room, given each one's workers and threads. `--local` runs one at a time.",
+    )
     data: DataCompute = DataCompute()
     train: TrainCompute = TrainCompute()
 

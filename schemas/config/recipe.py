@@ -9,7 +9,12 @@ from pydantic import Field, field_validator, model_validator
 
 from ..errors import TextmillError, suggest
 from ..methods.knowledge import BlinkSettings, EntityEncoderSettings, EntityVectorsSettings
-from ..methods.language import KglmSettings, KnnLmSettings, LanguageModelSettings, NeuralLanguageSettings
+from ..methods.language import (
+    KglmSettings,
+    KnnLmSettings,
+    LanguageModelSettings,
+    NeuralLanguageSettings,
+)
 from ..methods.neural import NeuralSettings, WarmStartSettings
 from ..methods.registry import Model
 from ..methods.vectors import VectorSettings

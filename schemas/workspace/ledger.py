@@ -16,7 +16,14 @@ from typing import Any
 from ..config.corpus import Corpus, Reading
 from ..errors import TextmillError
 from ..plugins import is_reference
-from ..sources.file_segments import GROWING_SUFFIXES, FileSegment, content_of, follow, may_grow, still_has
+from ..sources.file_segments import (
+    GROWING_SUFFIXES,
+    FileSegment,
+    content_of,
+    follow,
+    may_grow,
+    still_has,
+)
 from ..sources.listing import Listing, list_files
 from ..storage.atomic import read_json, write_json
 from ..storage.paths import Location, Url, at_once, locate

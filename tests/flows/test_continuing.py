@@ -60,7 +60,7 @@ def test_a_new_domain_is_learned_and_the_old_one_kept(stream, capsys):
     assert new.words[: len(old)] == old.words
     assert {word for word, _ in new.neighbors("tulip", 5)} < set(GARDEN)
     assert topic_gap(new) > 0.5 * topic_gap(old)
-    assert capsys.readouterr().out.count("Version 2 went on from 1, and is published.") == 2
+    assert capsys.readouterr().out.count("Version 2 continued from 1, and is published.") == 2
     assert (
         take_in(stream, "refresh.grow=true").built == build(stream, "refresh.grow=true").built == []
     )
@@ -135,7 +135,7 @@ def test_another_architecture_starts_anew_and_says_why(stream, capsys):
 
     result = take_in(stream, "models.vectors.dim=5", stage="vectors")
 
-    assert "It started anew, since dim changed." in capsys.readouterr().out
+    assert "It was trained from scratch, since dim changed." in capsys.readouterr().out
     assert load(result.models["vectors"]).vectors.shape[1] == 5
 
 

@@ -109,7 +109,7 @@ def test_a_run_that_lost_its_lease_adds_no_version(s3, recipe, monkeypatch):
 
 @pytest.mark.parametrize(("forgiven_seconds", "expected"), [(600, 4), (-1, 21)])
 def test_a_fault_that_stays_ends_the_run(monkeypatch, forgiven_seconds, expected):
-    def work():
+    def work(_):
         attempts.append(1)
         raise TransientError("down")
 
@@ -117,6 +117,6 @@ def test_a_fault_that_stays_ends_the_run(monkeypatch, forgiven_seconds, expected
     monkeypatch.setattr(observer, "FORGIVEN_SECONDS", forgiven_seconds)
     monkeypatch.setattr(observer, "RETRY_SECONDS", (0, 0, 0))
     with pytest.raises(TransientError):
-        observer.Observer().follow("words", work)
+        observer.Observer().follow("words", [], work)
 
     assert len(attempts) == expected

@@ -6,18 +6,20 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 
 import psutil
 import pytest
 import yaml
 
 from helpers import ROOT, build, history, topic_gap
+from servers import wait_until
 from textmill.flows import run
 from textmill.schemas import TextmillError
 from textmill.trainers import load
 from textmill.trainers.neural import loop
 
-pytestmark = pytest.mark.usefixtures("prefect_server", "shared_ray")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("prefect_server", "shared_ray")]
 TWO_WORKERS = "compute.train={workers: 2, threads: 1}"
 
 
@@ -70,6 +72,19 @@ def latest_artifacts():
     return {artifact.key: artifact.data for artifact in made}
 
 
+def log_of_the_last_run():
+    from prefect import get_client
+    from prefect.client.schemas.filters import LogFilter
+
+    def whole_log():
+        lines = [line.message for line in client.read_logs(this_run)]
+        return lines if any(line.startswith("The report is") for line in lines) else None
+
+    this_run = LogFilter(flow_run_id={"any_": [flow_runs()[-1].id]})
+    with get_client(sync_client=True) as client:
+        return wait_until(whole_log, seconds=60)
+
+
 def vectors_of(result):
     return (result.models["vectors"] / "vectors.txt").read_bytes()
 
@@ -96,7 +111,6 @@ def test_two_workers_give_one_workers_losses_and_listen_only_on_loopback(built, 
     assert [socket for socket in listeners.seen if not is_loopback(socket[2])] == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("strategy", ["ddp", pytest.param("fsdp", marks=pytest.mark.long)])
 def test_training_stopped_on_two_workers_resumes_on_three(recipe, tmp_path, strategy):
     """With two rows a step, one of the three has nothing to do. Equal losses mean equal rows."""
@@ -129,6 +143,48 @@ def test_two_workers_learn_word2vec_and_take_torchs_steps_together(recipe):
     assert topic_gap(load(shared.models["skipgram"])) > 0.2
 
 
+def test_a_users_objective_trains_beside_another_model_in_a_true_graph(
+    built, recipe, tmp_path, monkeypatch
+):
+    import ray.train
+
+    reports = tmp_path / "reports.jsonl"
+
+    class Recorder(ray.train.UserCallback):
+        def after_report(self, run_context, metrics, checkpoint):
+            with reports.open("a") as file:
+                print(json.dumps([run_context.run_config.name, metrics[0]]), file=file)
+
+    monkeypatch.setattr(
+        ray.train, "RunConfig", partial(ray.train.RunConfig, callbacks=[Recorder()])
+    )
+    recipe["code"] = str(ROOT / "docs/examples")
+    recipe["models"]["encoder"]["method"] = "objectives:detection"
+
+    result = run(recipe, ["compute.train.threads=1"])
+
+    tasks = task_runs(10)
+    names = {task.id: name for name, task in tasks.items()}
+    edges = {
+        name: {names[edge.id] for edge in task.task_inputs["inputs"]}
+        for name, task in tasks.items()
+    }
+    assert edges["documents"] == set()
+    assert edges["lines"] == {"chunks", "words"}
+    assert edges["vectors"] == {"lines", "cooccurrence"}
+    assert edges["encoder"] == {"tokenizer", "shards", "masks"}
+    vectors, encoder = tasks["vectors"], tasks["encoder"]
+    assert max(vectors.start_time, encoder.start_time) < min(vectors.end_time, encoder.end_time)
+    assert vectors_of(result) == vectors_of(built[1])
+    last_reports = dict(map(json.loads, reports.read_text().splitlines()))
+    assert (
+        last_reports["encoder"]["train/detection"]
+        == history(result, "encoder", "train/detection")[-1]
+    )
+    assert last_reports["vectors"]["step"] == 4
+    assert f"The model encoder is in {result.models['encoder']}" in log_of_the_last_run()
+
+
 def test_a_workers_nan_reaches_the_user_and_fails_the_flow(recipe):
     with pytest.raises(TextmillError, match=r"^vectors: the loss became NaN"):
         run(recipe, ["models.vectors.rate=1e38"], stage="vectors")
@@ -136,7 +192,6 @@ def test_a_workers_nan_reaches_the_user_and_fails_the_flow(recipe):
     assert flow_runs()[-1].state.is_failed()
 
 
-@pytest.mark.slow
 def test_a_killed_worker_is_retried_from_its_checkpoint(recipe, tmp_path):
     def kill_the_worker():
         while not any(tmp_path.glob("workspace/training/vectors/*/step-*")):
@@ -174,7 +229,6 @@ def test_each_stage_is_a_task_with_artifacts_and_reused_ones_are_marked(recipe):
     assert latest["vectors-curves"].startswith("data:image/svg")
 
 
-@pytest.mark.slow
 def test_fsdp_on_two_workers_gives_one_workers_losses_and_resumes_on_one(built, recipe):
     """Three rows each, in micro-batches of two."""
     sharded = "compute.train={workers: 2, threads: 1, strategy: fsdp, activation_checkpointing: on}"
@@ -192,7 +246,6 @@ def test_fsdp_on_two_workers_gives_one_workers_losses_and_resumes_on_one(built, 
         assert history(result, "encoder", key) == pytest.approx(expected, rel=1e-4)
 
 
-@pytest.mark.slow
 def test_a_prefect_worker_completes_a_deployed_run(recipe, prefect_server, tmp_path):
     def prefect(*arguments):
         environment = os.environ | {"PREFECT_API_URL": prefect_server, "PWD": str(ROOT)}

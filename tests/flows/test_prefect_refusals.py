@@ -82,8 +82,8 @@ def test_a_refused_refresh_says_so_and_claims_no_gain(client, tmp_path):
 def test_a_ray_jobs_warnings_and_comparisons_reach_prefect(client, recipe, capsys):
     from prefect import flow
 
-    from textmill.flows.prefect.tasks import Tasks
-    from textmill.flows.ray import job as ray_job
+    from textmill.flows.prefect.tasks import PrefectTasks
+    from textmill.flows.ray import job_events
 
     build(recipe, stage="vectors")
     refused = Outcome(
@@ -94,14 +94,14 @@ def test_a_ray_jobs_warnings_and_comparisons_reach_prefect(client, recipe, capsy
         verdict="Version 2 is not published: it is worse.",
         comparison=[("error", "0.2 → 0.4")],
     )
-    job = ray_job._Printer()
+    job = job_events.EventPrinter()
     job.warn("a.jsonl is set aside.")
-    job.follow("vectors", lambda: refused)
+    job.follow("vectors", [], lambda _: refused)
     job.emit("result", {"models": {}, "metrics": {}, "report": "report.html", "built": []})
-    lines = [line for line in capsys.readouterr().out.split("\n") if line.startswith(ray_job.MARK)]
-    events = (json.loads(line.removeprefix(ray_job.MARK)) for line in lines)
+    lines = capsys.readouterr().out.split(job_events.MARK)[1:]
+    events = (job_events.Event(*json.loads(line)) for line in lines)
 
-    flow(lambda: ray_job._relay(events, Tasks()), name="relay")()
+    flow(lambda: job_events.relay(events, PrefectTasks()), name="relay")()
 
     run = last_run(client)
     assert warnings_of(client, run) == ["a.jsonl is set aside.", f"vectors: {refused.verdict}"]

@@ -6,10 +6,10 @@ from apache_beam.runners import PipelineRunner
 
 from helpers import manifest
 from servers import free_port
-from textmill.flows.api import run_on_ray
 from textmill.flows.engine.observer import Observer
 from textmill.flows.engine.run_options import RunOptions
 from textmill.flows.ray.backend import RayBackend
+from textmill.flows.ray.launch import run_on_ray
 from textmill.flows.telemetry import runtime_env
 from textmill.schemas import TextmillError
 from textmill.schemas.config.compute import Compute
@@ -111,13 +111,13 @@ def test_secrets_reach_neither_a_published_recipe_nor_the_nodes(recipe, monkeypa
 def test_what_workers_ask_for_follows_the_gpus(monkeypatch, ray, gpus, device, cuda, expected):
     from textmill.flows.ray import train as ray_train
 
-    def nodes():
-        backend._seen |= {f"{count}": (node := {"Resources": {"CPU": 8, "GPU": count}})}
+    def nodes(_):
+        backend.connection.seen |= {f"{count}": (node := {"Resources": {"CPU": 8, "GPU": count}})}
         return [node]
 
     compute = Compute(ray=ray, train={"workers": 2, "threads": 1, "device": device})
     backend, asked = RayBackend(compute, Observer(), []), []
-    monkeypatch.setattr(backend, "_nodes", nodes)
+    monkeypatch.setattr(backend.connection, "living_nodes", nodes)
     monkeypatch.setattr(ray_train, "sees_cuda", lambda: cuda)
     monkeypatch.setattr(ray_train, "train_on_ray", lambda *a: asked.append((a[1], a[2].get("GPU"))))
     for count in gpus:  # noqa: B007

@@ -15,7 +15,13 @@ from textmill.trainers.neural.transformer.attention import BigBird, Full, Linfor
 from textmill.trainers.neural.transformer.initialisation import initialise
 from textmill.trainers.neural.transformer.model import Transformer, mask_of
 from textmill.trainers.neural.transformer.model_config import ModelConfig
-from textmill.trainers.neural.transformer.positions import bucket_of, frequencies_of, rotate, turns_of, waves
+from textmill.trainers.neural.transformer.positions import (
+    bucket_of,
+    frequencies_of,
+    rotate,
+    turns_of,
+    waves,
+)
 
 POSITIONS = ["learned", "sinusoidal", "relative", "learned+relative", "rotary"]
 VARIANTS = [{"positions": kind} for kind in POSITIONS] + [

@@ -14,7 +14,12 @@ from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..hub.checkpoint import PretrainedCheckpoint, stored_tensors
 from ..hub.embedder import Embedder
 from ..hub.families import CONFIG
-from ..hub.plain_weights import ADAPTER_CONFIG, require_no_adapter, require_plain_config, require_plain_tensors
+from ..hub.plain_weights import (
+    ADAPTER_CONFIG,
+    require_no_adapter,
+    require_plain_config,
+    require_plain_tensors,
+)
 from ..neural.batches import Layout
 from ..neural.devices import send
 from ..neural.transformer.attention import HIDDEN

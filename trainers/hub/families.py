@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 
 from ...schemas.errors import TextmillError
 from ...schemas.storage.paths import is_url
-from ..neural.transformer.model_config import GPT_LAYOUT, INIT_STD, LLAMA_LAYOUT, ROTARY_BASE, T5_LAYOUT, ModelConfig
+from ..neural.transformer.model_config import (
+    GPT_LAYOUT,
+    INIT_STD,
+    LLAMA_LAYOUT,
+    ROTARY_BASE,
+    T5_LAYOUT,
+    ModelConfig,
+)
 from . import weight_names
 
 Config = dict[str, Any]

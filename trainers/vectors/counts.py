@@ -8,7 +8,12 @@ from scipy import sparse
 
 from ...schemas.config.settings import Mix
 from ...schemas.errors import TextmillError
-from ...schemas.methods.vectors import CoalsSettings, FactorisedVectorSettings, LsaSettings, PpmiSettings
+from ...schemas.methods.vectors import (
+    CoalsSettings,
+    FactorisedVectorSettings,
+    LsaSettings,
+    PpmiSettings,
+)
 from ...transforms.text.kernels.arrays import numbers
 from ...transforms.text.masking.mixing import scales_of
 from ...transforms.text.words.lines import ids_of, vocabulary_of

@@ -17,7 +17,14 @@ from ..engine.steps import Gather, StageTransform
 from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column
 from ..text.masking.mixing import scales_of
-from ..text.words.cooccurrence import Rows, count_rows, ranges_to_count, ranges_to_sum, sum_rows, weights_of
+from ..text.words.cooccurrence import (
+    Rows,
+    count_rows,
+    ranges_to_count,
+    ranges_to_sum,
+    sum_rows,
+    weights_of,
+)
 from ..text.words.lines import END, GAP, ids_of
 
 # Partitions are counted together up to this many words. Fewer groups leave less to sum.

@@ -18,7 +18,14 @@ from ..kernels.arrays import Ragged, offsets_of
 from ..kernels.characters import character_table, code_point_at
 from ..kernels.jit import inlined, kernel
 from ..words.clitics import TAKES_CLITICS
-from ..words.orthography import STRESS_MARKS, STRESSED_VOWELS, ZERO_WIDTH_SPACE, Orthography, Role, has_greek_accent
+from ..words.orthography import (
+    STRESS_MARKS,
+    STRESSED_VOWELS,
+    ZERO_WIDTH_SPACE,
+    Orthography,
+    Role,
+    has_greek_accent,
+)
 from ..words.splitter import Splitter, find_words
 
 WORD, DIGIT, LETTERED, UNSPACED = 1, 2, 4, 8  # DIGIT: it starts with one

@@ -8,7 +8,19 @@ from ....schemas.config.knowledge import Linking
 from ..kernels.arrays import Ragged, offsets_of
 from ..kernels.jit import inlined, kernel
 from ..kernels.random import mix
-from .aliases import AMID, FAMILIAR, FREE, LONGEST_ALIAS, MAY_END, MAY_GO_ON, MOST_WORDS, RULE, SHORT, Aliases, spell_ranges
+from .aliases import (
+    AMID,
+    FAMILIAR,
+    FREE,
+    LONGEST_ALIAS,
+    MAY_END,
+    MAY_GO_ON,
+    MOST_WORDS,
+    RULE,
+    SHORT,
+    Aliases,
+    spell_ranges,
+)
 from .atoms import BARRIER, INNER, LETTERED, OPENS, SOUTHEAST_ASIAN, WORD, Atoms
 
 # How the text writes an alias. Whether it is usually linked is counted for each form apart.

@@ -6,7 +6,6 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from functools import partial
 
 import psutil
 import pytest
@@ -148,6 +147,8 @@ def test_a_users_objective_trains_beside_another_model_in_a_true_graph(
 ):
     import ray.train
 
+    from textmill.flows.ray import train
+
     reports = tmp_path / "reports.jsonl"
 
     class Recorder(ray.train.UserCallback):
@@ -155,9 +156,12 @@ def test_a_users_objective_trains_beside_another_model_in_a_true_graph(
             with reports.open("a") as file:
                 print(json.dumps([run_context.run_config.name, metrics[0]]), file=file)
 
-    monkeypatch.setattr(
-        ray.train, "RunConfig", partial(ray.train.RunConfig, callbacks=[Recorder()])
-    )
+    def trainer_with_recorder(*arguments, run_config, **options):
+        run_config.callbacks.append(Recorder())
+        return trainer(*arguments, run_config=run_config, **options)
+
+    trainer = train.DataParallelTrainer
+    monkeypatch.setattr(train, "DataParallelTrainer", trainer_with_recorder)
     recipe["code"] = str(ROOT / "docs/examples")
     recipe["models"]["encoder"]["method"] = "objectives:detection"
 

@@ -1,1 +1,1 @@
-"""textmill beside its peers. See docs/benchmarks.md."""
+"""textmill beside its peers. See docs/reference/benchmarks.md."""

@@ -64,14 +64,19 @@ def methods_table() -> list[str]:
     for name, method in METHODS.items():
         page, about = str(method.train).split(".")[1], method.settings.__doc__ or ""
         able = ["Yes" * method.uses_gpu, "Yes" * method.distributed]
-        cells = [f"`{name}`", about.removesuffix("."), f"[{page.title()}]({page}.md)", *able]
+        cells = [
+            f"`{name}`",
+            about.removesuffix("."),
+            f"[{page.title()}](../how-to/{page}.md)",
+            *able,
+        ]
         lines.append(f"| {' | '.join(cells)} |")
     return lines
 
 
 def pages() -> dict[Path, str]:
     tables = {"recipe.md": recipe_tables(), "methods.md": methods_table()}
-    paths = {Path(__file__).with_name(name): lines for name, lines in tables.items()}
+    paths = {Path(__file__).parent / "reference" / name: lines for name, lines in tables.items()}
     return {
         path: path.read_text("utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
         for path, lines in paths.items()

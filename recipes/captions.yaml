@@ -1,5 +1,5 @@
 # A small public BERT goes on under three methods, on Multi30k's captions of photographs.
-# TEXTMILL_DATA names the folder with the data: docs/benchmarks.md says what it holds.
+# TEXTMILL_DATA names the folder with the data: docs/reference/benchmarks.md says what it holds.
 workspace: ../runs/captions
 corpus:
   sources:

@@ -1,5 +1,5 @@
 # Every encoder method at the tiny size, from scratch on English Wikipedia.
-# TEXTMILL_DATA names the folder with the data: docs/benchmarks.md says what it holds.
+# TEXTMILL_DATA names the folder with the data: docs/reference/benchmarks.md says what it holds.
 workspace: ../runs/encoders
 corpus:
   sources:

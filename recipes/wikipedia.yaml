@@ -1,5 +1,5 @@
 # GloVe vectors and a tiny SpanBERT from 17 million words of English Wikipedia.
-# TEXTMILL_DATA names the folder with the data: docs/benchmarks.md says what it holds.
+# TEXTMILL_DATA names the folder with the data: docs/reference/benchmarks.md says what it holds.
 workspace: ../runs/wikipedia
 corpus:
   sources:

@@ -17,7 +17,7 @@ from helpers import ROOT, TEXTMILL, TOPICS, sentences, write_jsonl
 from textmill.flows.cli.main import app
 from textmill.schemas.config.loading import load_recipe
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+PAGES = ["README.md", *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("docs/**/*.md"))]
 CLI = typer.main.get_command(app)
 BRIEF = {"steps": 5, "batch": 4, "length": 32}
 # What makes a command brief, by its name.
@@ -82,7 +82,7 @@ def follow(listed, capsys):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_recipes_load_and_commands_parse(page, desk):
-    for block in blocks(page, "yaml") if page != "docs/guide.md" else ():
+    for block in blocks(page, "yaml") if page != "docs/tutorials/knowledge-encoder.md" else ():
         assert load_recipe(yaml.safe_load(block)).workspace
     for name, *arguments in commands(page):
         assert CLI.commands[name].make_context(name, arguments).params
@@ -91,7 +91,7 @@ def test_recipes_load_and_commands_parse(page, desk):
 def test_the_readme_and_then_a_task(desk, capsys):
     write_recipe("news.yaml", yaml.safe_load(*blocks("README.md", "yaml")))
 
-    printed = follow(commands("README.md") + commands("docs/tasks.md"), capsys)
+    printed = follow(commands("README.md") + commands("docs/how-to/tasks.md"), capsys)
 
     _, neighbors, _, linked, *_, compared, _ = printed
     assert len(neighbors.splitlines()) > 5
@@ -100,28 +100,30 @@ def test_the_readme_and_then_a_task(desk, capsys):
 
 
 def test_word_vectors(desk, capsys):
-    *_, scores, _ = follow(commands("docs/vectors.md"), capsys)
+    *_, scores, _ = follow(commands("docs/how-to/vectors.md"), capsys)
 
     assert "wordsim353" in scores and "questions-words" in scores
     assert Path("notes.bin").read_bytes().split(b"\n")[0].endswith(b" 100")
 
 
 def test_language_models(desk, capsys):
-    recipe = yaml.safe_load(*blocks("docs/language.md", "yaml"))
+    recipe = yaml.safe_load(*blocks("docs/how-to/language.md", "yaml"))
     del recipe["models"]["tuned"]  # it is the hub's
     write_recipe("notes.yaml", recipe)
     firms = firm_recipe(desk / "firms", kglm={"method": "kglm"}) | {"workspace": "runs/firms"}
     write_recipe("firms.yaml", firms)
     trained = [["run", "notes.yaml"], ["run", "firms.yaml"]]
 
-    *_, written, scores, each, edited = follow(trained + commands("docs/language.md"), capsys)
+    *_, written, scores, each, edited = follow(
+        trained + commands("docs/how-to/language.md"), capsys
+    )
 
     assert written.startswith("The meeting was") and edited.startswith("Zortex is based in")
     assert "perplexity" in scores and len(each.splitlines()) == 5
 
 
 def test_python(desk, capsys):
-    for page in ("commands", "language", "tasks"):
+    for page in ("reference/commands", "how-to/language", "how-to/tasks"):
         for block in blocks(f"docs/{page}.md", "python"):
             exec(block, {})
 
@@ -139,16 +141,16 @@ def test_the_generated_pages_are_up_to_date():
 @pytest.mark.slow
 def test_the_guide_runs_and_its_encoder_knows_the_stated_facts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    guide = (ROOT / "docs/guide.md").read_text("utf-8")
+    guide = (ROOT / "docs/tutorials/knowledge-encoder.md").read_text("utf-8")
     for name, text in re.findall(r"\n`(\w+\.(?:csv|yaml))`.*?```\w+\n(.*?)```", guide, re.DOTALL):
         (tmp_path / name).write_text(text)
-    exec(*blocks("docs/guide.md", "python"), {})
+    exec(*blocks("docs/tutorials/knowledge-encoder.md", "python"), {})
 
     printed = [
         subprocess.run(
             [TEXTMILL, *shlex.split(line)[1:]], capture_output=True, text=True, check=True
         ).stdout
-        for block in blocks("docs/guide.md", "sh")
+        for block in blocks("docs/tutorials/knowledge-encoder.md", "sh")
         for line in block.splitlines()
     ]
 

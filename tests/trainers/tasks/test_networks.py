@@ -188,7 +188,7 @@ def test_what_cannot_work_is_refused(starts, tmp_path, name, start, settings, fa
 
 
 def test_the_manual_names_every_network():
-    page = (Path(__file__).parents[3] / "docs/tasks.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/how-to/tasks.md").read_text()
     names = {name for kind in TASK_KINDS.values() for name in kind.networks} - {"mentions"}
 
     assert [name for name in {*names, *TASK_KINDS} if f"`{name}`" not in page] == []

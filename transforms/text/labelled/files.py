@@ -14,10 +14,10 @@ import orjson
 from ....schemas.config.corpus import TableOptions
 from ....schemas.config.tasks import Labelling
 from ....schemas.errors import TextmillError
-from ..readers import UNREAD, format_by_suffix, suffix_of
 from ..readers.decoding import Decoder, Unreadable
 from ..readers.encodings import encoding_advice, is_text
 from ..readers.fields import field_names, fold, spell, value_at
+from ..readers.reader import UNREAD, format_by_suffix, suffix_of
 from ..readers.records import Record, RecordFile
 from ..readers.tabular.rows import Expected
 

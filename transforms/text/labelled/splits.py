@@ -14,7 +14,7 @@ from ....schemas.config.tasks import SPLITS, LabelSettings
 from ....schemas.errors import TextmillError
 from ....schemas.storage.paths import Location
 from ....schemas.workspace.artifacts import File, Part
-from . import read_examples
+from .examples import read_examples
 from .files import Example, Remarks
 from .spellings import refuse_misspellings, refuse_numbers_for_names
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 from ....schemas.config.corpus import EVERY_STRING, Reading, TableOptions
 from ....schemas.errors import TextmillError
 from ....schemas.storage.paths import locate
-from . import COLUMNAR_MAGIC, UNREAD, format_by_suffix, suffix_of
 from .decoding import Decoder, Unreadable
 from .encodings import encoding_advice, is_text
 from .json_files import Json
+from .reader import COLUMNAR_MAGIC, UNREAD, format_by_suffix, suffix_of
 from .stream import SAMPLE_BYTES, Block, Stream
 from .tabular.columnar import metadata_of, records_of
 from .tabular.rows import DelimitedTable, Expected

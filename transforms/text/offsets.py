@@ -89,12 +89,12 @@ class Offsets:
         return None
 
 
-def spelled(counting: Counting) -> str:
+def format_counting(counting: Counting) -> str:
     """As a recipe has it."""
     return f"[{', '.join(counting or ['characters'])}]"
 
 
-def bare(text: str) -> str:
+def normalise_quote(text: str) -> str:
     """Without the differences that tools make when they quote a text."""
     return _BLANK.sub("", unicodedata.normalize("NFKC", text)).casefold()
 
@@ -159,7 +159,7 @@ def _quoted_span(mark: Mark, counting: Counting) -> tuple[int, int] | None:
     if not (span := _in_characters(mark, counting)):
         return None
     part = mark.text[span[0] : span[1]]
-    if part != mark.quote and bare(part) != bare(mark.quote or ""):
+    if part != mark.quote and normalise_quote(part) != normalise_quote(mark.quote or ""):
         return None
     return (span[1] - len(part.lstrip()), span[0] + len(part.rstrip())) if part.strip() else span
 

@@ -105,8 +105,8 @@ def test_bad_input_names_the_line_and_the_cause(read, name, content, fault):
 
 
 def test_the_limits_on_growth_and_on_a_record(read, monkeypatch):
-    monkeypatch.setattr(decoding, "GROWTH_FLOOR", 2 << 20)
-    monkeypatch.setattr(stream, "LONGEST_RECORD", 2 << 20)
+    monkeypatch.setattr(decoding, "UNCHECKED_BYTES", 2 << 20)
+    monkeypatch.setattr(stream, "MAX_RECORD_BYTES", 2 << 20)
     endless = b'{"text": "a"}\n{"text": "b"}\n{"text": "' + b"a" * 4_000_000
 
     assert "over 500 times its size" in read.faults("a.txt.bz2", bz2.compress(b"a " * 4_000_000))

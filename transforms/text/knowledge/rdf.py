@@ -8,9 +8,11 @@ from ..readers.records import Fault, RecordFile
 
 BLANK_NODE = "_:"
 # By the end of a predicate's IRI, which RDFS, SKOS, FOAF, DC and schema.org then all share.
-FIELDS: dict[str, str] = dict.fromkeys(("label", "prefLabel", "name", "title"), "name")
-FIELDS |= dict.fromkeys(("altLabel", "alternateName", "hasExactSynonym"), "aliases")
-FIELDS |= dict.fromkeys(("comment", "description", "definition", "abstract"), "description")
+FIELD_BY_PREDICATE: dict[str, str] = dict.fromkeys(("label", "prefLabel", "name", "title"), "name")
+FIELD_BY_PREDICATE |= dict.fromkeys(("altLabel", "alternateName", "hasExactSynonym"), "aliases")
+FIELD_BY_PREDICATE |= dict.fromkeys(
+    ("comment", "description", "definition", "abstract"), "description"
+)
 
 _NODE = "_:"
 # By the end of a predicate's IRI, which RDFS, SKOS, FOAF, DC and schema.org then all share.
@@ -34,11 +36,11 @@ class Triple(NamedTuple):
     language: str | None = None  # of a literal, and empty if it has no tag
 
 
-def end_of(iri: str) -> str:
+def local_name(iri: str) -> str:
     return iri[max(iri.rfind("/"), iri.rfind("#")) + 1 :]
 
 
-def triples_in(file: RecordFile) -> Iterator[Triple]:
+def read_triples(file: RecordFile) -> Iterator[Triple]:
     for number, line in file.lines():
         if line.lstrip().startswith(b"#"):
             continue

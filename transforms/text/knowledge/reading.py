@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ....schemas.config.knowledge import KnowledgeTable
-from ..readers.fields import spell
+from ..readers.fields import stringify
 from ..readers.records import Fault
 from ..readers.tabular.printed import printed_list
 from .base import IRI
@@ -61,7 +61,7 @@ def text_of(value: Any) -> str:
         return value.strip() if value.isascii() else _SURROGATE.sub("\ufffd", value.strip())
     if isinstance(value, list):
         return " ".join(filter(None, map(text_of, value)))
-    return "" if value is None or value != value else spell(value)
+    return "" if value is None or value != value else stringify(value)
 
 
 def _listed(value: Any, line: int) -> list[str]:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from .items import Entity, Item, Statement
-from .rdf import BLANK_NODE, FIELDS, Triple, end_of
+from .rdf import BLANK_NODE, FIELD_BY_PREDICATE, Triple, local_name
 from .records import Opened
 from .wikidata import INSTANCE_OF, label_codes, wikipedia_of
 
@@ -65,14 +65,17 @@ class WikidataSubjects:
             found = [
                 (self._ranks[triple.language], triple.tail)
                 for triple in triples
-                if triple.language in self._ranks and FIELDS.get(end_of(triple.relation)) == field
+                if triple.language in self._ranks
+                and FIELD_BY_PREDICATE.get(local_name(triple.relation)) == field
             ]
             return sorted(found, key=lambda ranked: ranked[0])
 
         names = texts("name")
         name = next((text for rank, text in names if rank == best), "")
         aliases = [text for _, text in names + texts("aliases")]
-        types = [end_of(each.tail) for each in statements if each.relation == _DIRECT + INSTANCE_OF]
+        types = [
+            local_name(each.tail) for each in statements if each.relation == _DIRECT + INSTANCE_OF
+        ]
         description = next((text for _, text in texts("description")), "")
         return Entity(id, name, aliases, "|".join(types), description)
 

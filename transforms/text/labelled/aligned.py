@@ -34,7 +34,7 @@ def read_aligned(files: Sequence[LabelledFile]) -> Iterator[Example]:
 
 def _of_records(file: LabelledFile) -> Iterator[Example]:
     text, target = file.column("text", _SOURCES), file.column("target", _TARGETS, file.labelled)
-    for fields in file.each():
+    for fields in file.iter_fields():
         yield from _whole(file, text_at(fields, text), text_at(fields, target))
 
 
@@ -42,4 +42,4 @@ def _whole(file: LabelledFile, text: str, target: str) -> Iterator[Example]:
     if not file.labelled or (text.strip() and target.strip()):
         yield {"text": text.strip(), "target": target.strip()}
     else:
-        file.flaw("Left out, with one side empty")
+        file.count_flaw("Left out, with one side empty")

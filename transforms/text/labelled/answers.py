@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..offsets import Mark, Offsets
-from ..readers.fields import fold, spell, value_at
+from ..readers.fields import fold, stringify, value_at
 from ..readers.tabular.printed import parse_printed
 from .files import Example, LabelledFile
-from .marks import ENDS, find, mark_of, offsets_of, require
+from .marks import END_KEYS, find_span, infer_offsets, parse_mark, require_span
 from .words import list_at, text_at
 
 _PRINTED = re.compile(r"""\[\]$|[\[{]+['"]""")  # which an answer such as [1] is not
@@ -18,7 +18,9 @@ def read_questions(file: LabelledFile) -> Iterator[Example]:
     read = [
         (file.line, e) for fields, names in _questions(file) for e in _example(file, fields, *names)
     ]
-    offsets = offsets_of(file, [m for _, e in read for m in e.get("answers", ()) if m.start >= 0])
+    offsets = infer_offsets(
+        file, [m for _, e in read for m in e.get("answers", ()) if m.start >= 0]
+    )
     for file.line, example in read:
         if file.labelled:
             example |= _answered(file, example["answers"], offsets)
@@ -28,7 +30,7 @@ def read_questions(file: LabelledFile) -> Iterator[Example]:
 def _questions(file: LabelledFile) -> Iterator[tuple[dict[str, Any], tuple[str | None, ...]]]:
     """Each one's fields, and which of them are the passage, the question and the answers."""
     if any("paragraphs" in record.fields for record in file.records[:1]):
-        for article in file.each():
+        for article in file.iter_fields():
             for paragraph in _objects(article, "paragraphs"):
                 for asked in _objects(paragraph, "qas"):
                     fields = {"title": article.get("title") or file.line} | paragraph | asked
@@ -39,7 +41,7 @@ def _questions(file: LabelledFile) -> Iterator[tuple[dict[str, Any], tuple[str |
         file.column("question", ["question"]),
         file.column("answers", ("answers", "answer"), file.labelled),
     )
-    yield from ((fields, names) for fields in file.each())
+    yield from ((fields, names) for fields in file.iter_fields())
 
 
 def _objects(fields: dict[str, Any], name: str) -> list[dict[str, Any]]:
@@ -54,21 +56,21 @@ def _example(file: LabelledFile, fields: dict[str, Any], *names: Any) -> list[Ex
     if not question.strip():
         if not file.labelled or names[1] not in fields:
             raise ValueError("a question is missing or empty.")
-        file.flaw("Left out, with no question")
+        file.count_flaw("Left out, with no question")
         return []
     example: Example = {"text": text, "question": question}
-    example |= {"id": spell(fields["id"])} if "id" in fields else {}
+    example |= {"id": stringify(fields["id"])} if "id" in fields else {}
     if not file.labelled:
         return [example]
-    is_impossible = fold(spell(fields.get("is_impossible"))) in ("true", "1")
+    is_impossible = fold(stringify(fields.get("is_impossible"))) in ("true", "1")
     marks = (
         []
         if is_impossible
         else _answers(file, text, value_at(fields, names[2]), fields.get("answer_start"))
     )
     if not marks and not is_impossible:
-        file.flaw("Questions with no answer, taken as unanswerable")
-    group = spell(fields.get("title") or text)
+        file.count_flaw("Questions with no answer, taken as unanswerable")
+    group = stringify(fields.get("title") or text)
     return [example | {"answers": marks, "span": None, "group": group}]
 
 
@@ -83,10 +85,10 @@ def _answers(file: LabelledFile, passage: str, given: Any, start: Any) -> list[M
     listed = [a if isinstance(a, dict) else {"text": a, "answer_start": start} for a in listed]
     marks = []
     for answer in listed:
-        if "text" not in answer and not answer.keys() & ENDS:
+        if "text" not in answer and not answer.keys() & END_KEYS:
             raise ValueError('an answer is an object with no "text".')
         if "text" not in answer:
-            marks.append(mark_of(file, answer, passage))
+            marks.append(parse_mark(file, answer, passage))
         elif (quote := text_at(answer, "text")).strip():
             at = _offset(answer.get("answer_start", answer.get("start")))
             marks.append(Mark(passage, at, None, quote, file.line))
@@ -95,26 +97,26 @@ def _answers(file: LabelledFile, passage: str, given: Any, start: Any) -> list[M
 
 def _offset(given: Any) -> int:
     """Negative if there is none."""
-    digits = spell(given).removesuffix(".0")
+    digits = stringify(given).removesuffix(".0")
     return int(digits) if digits.isdecimal() else -1
 
 
 def _answered(file: LabelledFile, marks: list[Mark], offsets: Offsets) -> Example:
     answers, spans = [], []
     for mark in marks:
-        span = _located(file, mark, offsets) if mark.quote else require(file, offsets, mark)
+        span = _located(file, mark, offsets) if mark.quote else require_span(file, offsets, mark)
         answers.append(mark.quote or mark.text[slice(*span or ())])
         spans.append(span)
     return {"answers": answers, "span": next(filter(None, spans), None)}
 
 
 def _located(file: LabelledFile, mark: Mark, offsets: Offsets) -> tuple[int, int] | None:
-    if mark.start >= 0 and (span := find(file, offsets, mark)):
+    if mark.start >= 0 and (span := find_span(file, offsets, mark)):
         return span
     answer = (mark.quote or "").strip()
     if not (places := [match.start() for match in re.finditer(re.escape(answer), mark.text)]):
-        return file.flaw("Answers that are not in their passage, and are only scored")
+        return file.count_flaw("Answers that are not in their passage, and are only scored")
     if mark.start >= 0:
-        file.flaw("Answers with a wrong offset, moved to the nearest match")
+        file.count_flaw("Answers with a wrong offset, moved to the nearest match")
     start = min(places, key=lambda place: abs(place - mark.start))
     return start, start + len(answer)

@@ -4,15 +4,33 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from ..readers.fields import fold, spell, value_at
+from ..readers.fields import fold, stringify, value_at
 from ..readers.tabular.printed import parse_printed
 from .files import REJECTED, Example, LabelledFile, Remarks
-from .words import TEXTS, find_words, text_at
+from .words import TEXT_COLUMNS, find_words, text_at
 
-_FIRSTS = ("sentence1", "premise", "question1", "text_a", "text1", "question", *TEXTS, "review")
+_FIRSTS = (
+    "sentence1",
+    "premise",
+    "question1",
+    "text_a",
+    "text1",
+    "question",
+    *TEXT_COLUMNS,
+    "review",
+)
 _PASSAGES = ("sentence", "passage", "context", "text")  # that go with a question
 _SECONDS = ("pair", "sentence2", "hypothesis", "question2", "text_b", "text2")
-LABELS = ("label", "gold_label", "labels", "class", "category", "target", "sentiment", "score")
+LABEL_COLUMNS = (
+    "label",
+    "gold_label",
+    "labels",
+    "class",
+    "category",
+    "target",
+    "sentiment",
+    "score",
+)
 _INFERENCES = {"entailment", "neutral", "contradiction"}
 _PRINTED = re.compile(r"""\[(['"]|\]$|\d+\]$)""")  # which a range such as [1, 5] is not
 
@@ -25,28 +43,28 @@ def read_classes(file: LabelledFile) -> Iterator[Example]:
         chosen = {"text": text, "pair": pair, "label": file.labelled and label}
         listed = ", ".join(f"{ours} is {name!r}" for ours, name in chosen.items() if name)
         file.note(f"Columns: {listed} (columns).")
-    labels = [_label(file, fields, label) if file.labelled else "" for fields in file.each()]
+    labels = [_label(file, fields, label) if file.labelled else "" for fields in file.iter_fields()]
     # SNLI and the sets that follow it have a hyphen where their annotators did not agree.
     is_inference = label == "gold_label" or {*map(fold, labels)} - {"", "-"} == _INFERENCES
     if {"-1", "0", "1", "2"} <= {*labels} and "-2" not in labels:
         file.note('The label -1 is a class. If it stands for none, set relabel: {-1: ""}.')
-    for fields, found in zip(file.each(), labels, strict=True):
+    for fields, found in zip(file.iter_fields(), labels, strict=True):
         example: Example = {"text": text_at(fields, text)}
         example |= {"pair": text_at(fields, pair)} if pair else {}
         if not file.labelled:
             yield example
         elif not found or (is_inference and found == "-"):
-            file.flaw("Left out, with no label")
+            file.count_flaw("Left out, with no label")
         elif not "".join(example.values()).strip():
-            file.flaw("Left out, with no text")
+            file.count_flaw("Left out, with no text")
         elif fields.get(REJECTED):
-            opposite = file.label(f"not {spell(value_at(fields, label or ''))}")
-            yield example | {"label": found, REJECTED: (opposite, file.place)}
+            opposite = file.label(f"not {stringify(value_at(fields, label or ''))}")
+            yield example | {"label": found, REJECTED: (opposite, file.location)}
         else:
             yield example | {"label": found}
 
 
-def with_rejections(examples: list[Example], remarks: Remarks) -> Iterator[Example]:
+def resolve_rejections(examples: list[Example], remarks: Remarks) -> Iterator[Example]:
     """If one label was asked about, its rejection is a class. Among several, it names none."""
     is_binary = len({example["label"] for example in examples}) == 1
     for example in examples:
@@ -71,7 +89,7 @@ def _label(file: LabelledFile, fields: dict[str, Any], name: str | None) -> str:
 
 def _columns(file: LabelledFile) -> tuple[str, str | None, str | None]:
     """Where names do not tell, the texts are the wordy columns, and the label has fewest values."""
-    text, label = file.column("text", _FIRSTS, False), file.column("label", LABELS, False)
+    text, label = file.column("text", _FIRSTS, False), file.column("label", LABEL_COLUMNS, False)
     asks = fold(text or "") == "question" and "text" not in file.settings.columns
     pair = file.column("pair", _SECONDS + _PASSAGES * asks, False)
     pair = None if pair == text else pair
@@ -79,7 +97,7 @@ def _columns(file: LabelledFile) -> tuple[str, str | None, str | None]:
         return text, pair, label
     rows = [record.fields for record in file.records]
     values = {
-        name: ["" if row.get(name) is None else spell(row[name]).strip() for row in rows]
+        name: ["" if row.get(name) is None else stringify(row[name]).strip() for row in rows]
         for name in rows[0]
         if name not in (text, pair, label, REJECTED)
     }
@@ -91,11 +109,11 @@ def _columns(file: LabelledFile) -> tuple[str, str | None, str | None]:
     wordy = [name for name in wordy if 2 * len({*values[name]}) > len(rows)] or wordy
     if not text and len(wordy) in (1, 2):
         text, pair = wordy[0], pair or [*wordy, None][1]
-    text = text or file.column("text", TEXTS)
+    text = text or file.column("text", TEXT_COLUMNS)
     rest = [
         n for n, own in values.items() if n not in (text, pair) and 10 * own.count("") < len(own)
     ]
     if not label and rest and (len(rest) == 1 or all(map(str.isdecimal, rest))):
         label = min(rest, key=lambda n: (len({*values[n]}) == 1, len({*values[n]})))
-    label = label or file.column("label", LABELS, file.labelled)
+    label = label or file.column("label", LABEL_COLUMNS, file.labelled)
     return str(text), pair, label

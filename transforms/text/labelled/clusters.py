@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from .conll import Sentence, cells_in, is_conllu, sentences_in
+from .conll import Sentence, column_cells, is_conllu, read_sentences
 from .files import Example, LabelledFile
 from .words import joined
 
@@ -17,7 +17,7 @@ _OPENING = re.compile(r"#\s*(newdoc|begin document)")
 
 def read_clusters(file: LabelledFile) -> Iterator[Example]:
     documents = list[list[Sentence]]()
-    for sentence in sentences_in(file):
+    for sentence in read_sentences(file):
         if not documents or any(map(_OPENING.match, sentence.comments)):
             documents.append([])
         documents[-1].append(sentence)
@@ -33,7 +33,7 @@ def _document(file: LabelledFile, sentences: list[Sentence]) -> Example:
     clusters, opened = defaultdict(set), defaultdict(list)
     for sentence in sentences:
         is_universal, before = is_conllu(sentence) and sentence.rows[0][1] != "0", len(words)
-        forms = cells_in(file, sentence, 1 if is_universal else 3)
+        forms = column_cells(file, sentence, 1 if is_universal else 3)
         for row, form, file.line in zip(sentence.rows, forms, sentence.lines, strict=True):
             first = len(words)
             words += [form] * (not is_universal or row[0].isdecimal())
@@ -53,14 +53,14 @@ def _document(file: LabelledFile, sentences: list[Sentence]) -> Example:
                     if (start := opened[name].pop()[0]) < len(words):
                         clusters[name].add((start, len(words)))
                     else:
-                        file.flaw("Mentions with no words, left out")
+                        file.count_flaw("Mentions with no words, left out")
         lengths.append(len(words) - before)
     for name, (_, file.line) in ((name, own[0]) for name, own in opened.items() if own):
         raise ValueError(f"a mention of {name} begins here, and never ends.")
     seen, distinct = set(), []
     for own in clusters.values():
         if own & seen:
-            file.flaw("Clusters that share a mention with an earlier one, which keeps it")
+            file.count_flaw("Clusters that share a mention with an earlier one, which keeps it")
         distinct += filter(None, [sorted(own - seen)])
         seen |= own
     return joined(words) | {"sentences": lengths, "clusters": distinct}

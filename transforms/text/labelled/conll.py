@@ -7,7 +7,7 @@ from typing import NamedTuple
 from .files import LabelledFile
 
 # The columns of CoNLL-U.
-CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _COMMENT = re.compile(r"#\s*(new(doc|par)\b|(begin|end) document|[\w.:-]+( id)?\s+=(\s|$))")
 _NO_WORD = re.compile(r"\d+[-.]\d+")
 
@@ -23,7 +23,7 @@ class Sentence(NamedTuple):
         return Sentence(self.comments, [self.rows[n] for n in kept], [self.lines[n] for n in kept])
 
 
-def sentences_in(file: LabelledFile, skipped: int = 0) -> Iterator[Sentence]:
+def read_sentences(file: LabelledFile, skipped: int = 0) -> Iterator[Sentence]:
     """The comments of one that follows a document's end may be that document's."""
     lines, found = file.lines, Sentence([], [], [])
     has_tabs = any("\t" in line.strip() for line in lines[:1000] if not line.startswith("#"))
@@ -51,7 +51,7 @@ def _between_spaces(line: str) -> list[str]:
     return [*cells[:3], " ".join(cells[3:])] if cells[1:3] == ["-X-", "_"] and cells[4:] else cells
 
 
-def cells_in(file: LabelledFile, sentence: Sentence, column: int) -> list[str]:
+def column_cells(file: LabelledFile, sentence: Sentence, column: int) -> list[str]:
     for row, line in zip(sentence.rows, sentence.lines, strict=True):
         if column >= len(row):
             file.line = line
@@ -60,4 +60,4 @@ def cells_in(file: LabelledFile, sentence: Sentence, column: int) -> list[str]:
 
 
 def is_conllu(sentence: Sentence) -> bool:
-    return len(sentence.rows[0]) == len(CONLLU) and sentence.rows[0][0][:1] in ("0", "1")
+    return len(sentence.rows[0]) == len(CONLLU_COLUMNS) and sentence.rows[0][0][:1] in ("0", "1")

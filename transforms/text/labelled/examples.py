@@ -12,7 +12,7 @@ from ....schemas.plugins.settings import load_declaration
 from ....schemas.sources.listing import files_at
 from .aligned import read_aligned
 from .answers import read_questions
-from .classes import read_classes, with_rejections
+from .classes import read_classes, resolve_rejections
 from .clusters import read_clusters
 from .files import Example, LabelledFile, Remarks
 from .mentions import read_relations, read_types
@@ -52,7 +52,7 @@ def read_examples(
         doccano.drop_blank_copies({file: read[file] for file in files if file.tool == "doccano"})
         examples = [example for file in files for example in read[file]]
     if how.label_format == "classify" and labelled:
-        examples = [*with_rejections(examples, remarks)]
+        examples = [*resolve_rejections(examples, remarks)]
     if not examples:
         raise TextmillError(
             " ".join([f"There are no examples in {', '.join(paths)}.", *remarks.lines()])

@@ -16,8 +16,8 @@ from ....schemas.config.tasks import Labelling
 from ....schemas.errors import TextmillError
 from ..readers.decoding import Decoder, Unreadable
 from ..readers.encodings import encoding_advice, is_text
-from ..readers.fields import field_names, fold, spell, value_at
-from ..readers.reader import UNREAD, format_by_suffix, suffix_of
+from ..readers.fields import field_names, fold, stringify, value_at
+from ..readers.reader import UNSUPPORTED_SUFFIXES, format_by_suffix, suffix_of
 from ..readers.records import Record, RecordFile
 from ..readers.tabular.rows import Expected
 
@@ -59,38 +59,40 @@ class LabelledFile:
         self.tool: str | None = None  # that exported it, once its records are read
 
     @property
-    def place(self) -> str:
+    def location(self) -> str:
         return f"{self.path}, {self._unit} {self.line}" if self.line else self.path
 
     def explaining(self, read: Callable[["LabelledFile"], Iterator[Any]]) -> list[Any]:
         try:
             return [*read(self)]
         except (ValueError, Unreadable) as error:
-            raise TextmillError(f"{self.place}: {_ours(str(error))}") from None
+            raise TextmillError(f"{self.location}: {_ours(str(error))}") from None
 
     def note(self, text: str) -> None:
         self._remarks.notes.append(_ours(text))
 
-    def flaw(self, what: str) -> None:
-        self._remarks.count(what, self.place)
+    def count_flaw(self, what: str) -> None:
+        self._remarks.count(what, self.location)
 
     def label(self, value: Any) -> str:
         """Empty if there is none. A list may hold it."""
         if isinstance(value, list):
             if len(labels := sorted({*map(self.label, value)} - {""})) > 1:
                 raise ValueError(
-                    f"there are several labels, {spell(labels)[:80]}, where the task learns one. "
+                    f"there are several labels, {stringify(labels)[:80]}, where the task learns one. "
                     f'Keep one, or leave the others out, as in relabel: {{"{labels[-1]}": ""}}.'
                 )
             return labels[0] if labels else ""
         if isinstance(value, dict):
-            raise ValueError(f"a label must be one word or number, and not {spell(value)[:50]}.")
-        name = "" if value is None or value != value else spell(value).strip()
+            raise ValueError(
+                f"a label must be one word or number, and not {stringify(value)[:50]}."
+            )
+        name = "" if value is None or value != value else stringify(value).strip()
         return unicodedata.normalize("NFC", self.settings.relabel.get(name, name))
 
     @cached_property
     def lines(self) -> list[str]:
-        if (suffix := suffix_of(self.path)) in UNREAD:
+        if (suffix := suffix_of(self.path)) in UNSUPPORTED_SUFFIXES:
             raise ValueError(f"textmill does not read {suffix} files. Unpack it, or export CSV.")
         notes = list[str]()
         lines = b"".join(Decoder(self.path, self.settings.encoding, notes)).split(b"\n")
@@ -119,7 +121,7 @@ class LabelledFile:
         return not self.is_table and "json" in (self._format, format_by_suffix(self.path))
 
     @cached_property
-    def stored(self) -> list[Record]:
+    def raw_records(self) -> list[Record]:
         """As the file has them. Where several share a line, they are numbered."""
         if self.is_json and self._format != "json" and any(map(str.strip, self.lines)):
             raise ValueError(
@@ -152,22 +154,27 @@ class LabelledFile:
         self.line = 0
         return records
 
-    def each(self) -> Iterator[dict[str, Any]]:
+    def iter_fields(self) -> Iterator[dict[str, Any]]:
         for self.line, fields in self.records:  # noqa: B020
             yield fields
 
-    def told(self, ours: str) -> str | None:
+    def configured_column(self, ours: str) -> str | None:
         """The name that `columns` gives it, or that of the column whose number it gives."""
         if not (told := self.settings.columns.get(ours)) or not told.isdecimal():
             return told
-        names = [*dict.fromkeys(name for record in self.stored[:1000] for name in record.fields)]
+        names = [
+            *dict.fromkeys(name for record in self.raw_records[:1000] for name in record.fields)
+        ]
         is_number = told not in names and 0 < int(told) <= len(names)
         return names[int(told) - 1] if is_number else told
 
     def column(self, ours: str, usual: Sequence[str], required: bool = True) -> str | None:
         """The file's name for it."""
         sample = [record.fields for record in self.records[:1000]]
-        names, told = [*dict.fromkeys(key for r in sample for key in r)], self.told(ours)
+        names, told = (
+            [*dict.fromkeys(key for r in sample for key in r)],
+            self.configured_column(ours),
+        )
         for name in [told] if told else usual:
             if own := next((own for own in names if fold(own) == fold(name)), None):
                 return own
@@ -209,7 +216,7 @@ def _encodable(fields: dict[str, Any]) -> dict[str, Any]:
     try:
         orjson.dumps(fields)
     except TypeError:
-        spelled = json.dumps(fields, ensure_ascii=False, default=spell)
+        spelled = json.dumps(fields, ensure_ascii=False, default=stringify)
         return json.loads(re.sub("[\ud800-\udfff]", "\ufffd", spelled))
     return fields
 

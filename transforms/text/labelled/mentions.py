@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..offsets import Mark, Offsets
-from ..readers.fields import spell, value_at
+from ..readers.fields import stringify, value_at
 from ..readers.tabular.printed import parse_printed
 from .files import Example, LabelledFile
-from .marks import ENDS, STARTS, among_words, mark_of, offsets_of, require
-from .words import TEXTS, WORDS, Span, find_words, joined, list_at, text_at
+from .marks import END_KEYS, START_KEYS, infer_offsets, parse_mark, require_span, span_of_words
+from .words import TEXT_COLUMNS, WORD_COLUMNS, Span, find_words, joined, list_at, text_at
 
 _MARKED = re.compile(r"\[\[(.+?)\]\]|<<(.+?)>>", re.DOTALL)
 _AROUND = "left_context_token", "mention_span", "right_context_token"
@@ -24,7 +24,7 @@ def read_relations(file: LabelledFile) -> Iterator[Example]:
         elif found := file.label(value_at(fields, label or "")):
             yield example | {"label": found}
         else:
-            file.flaw("Left out, with no label")
+            file.count_flaw("Left out, with no label")
 
 
 def read_types(file: LabelledFile) -> Iterator[Example]:
@@ -54,23 +54,23 @@ def _mentioning(
 ) -> Iterator[tuple[dict[str, Any], Example]]:
     """Offsets count characters, or words where the record has a list of those."""
     if file.column("mention", _AROUND[1:2], False) == _AROUND[1]:  # as Open Entity has it
-        for fields in file.each():
+        for fields in file.iter_fields():
             whole = joined([text_at(fields, name) for name in _AROUND])
             yield fields, {"text": whole["text"], "mentions": [whole["words"][1]]}
         return
-    words = file.column("words", WORDS, False)
-    text = None if words else file.column("text", TEXTS)
+    words = file.column("words", WORD_COLUMNS, False)
+    text = None if words else file.column("text", TEXT_COLUMNS)
     names = [file.column(ours, usual, False) for ours, usual in wanted.items()]
     read = []
-    for fields in file.each():
-        example = joined([*map(spell, list_at(fields, words))]) if words else None
+    for fields in file.iter_fields():
+        example = joined([*map(stringify, list_at(fields, words))]) if words else None
         example = example or {"text": text_at(fields, text)}
         has_mentions = all(names) or (len(names) == 1 and "start" in fields)
         given = [_given(file, fields, name, example["text"]) for name in names if has_mentions]
         read.append((example, given))
     marks = [each for _, given in read for each in given if isinstance(each, Mark)]
-    offsets = offsets_of(file, [] if words else marks)
-    for fields, (example, given) in zip(file.each(), read, strict=True):
+    offsets = infer_offsets(file, [] if words else marks)
+    for fields, (example, given) in zip(file.iter_fields(), read, strict=True):
         spans = list[Span]()
         for each in given:
             is_name = isinstance(each, str)
@@ -91,10 +91,10 @@ def _given(file: LabelledFile, fields: dict[str, Any], name: str | None, text: s
     if isinstance(given, str | None):
         # Offsets may stand beside the name, as `head_start` or as `start`.
         for prefix in (f"{name}_", "") if file.settings.label_format == "typing" else (f"{name}_",):
-            beside = {key: fields.get(prefix + key) for key in (*STARTS, *ENDS)}
+            beside = {key: fields.get(prefix + key) for key in (*START_KEYS, *END_KEYS)}
             beside = {key: value for key, value in beside.items() if value not in (None, "")}
-            if beside.keys() & STARTS and beside.keys() & ENDS:
-                return mark_of(file, beside | {"text": given}, text)
+            if beside.keys() & START_KEYS and beside.keys() & END_KEYS:
+                return parse_mark(file, beside | {"text": given}, text)
         if given and given in text:
             return given
     match given := parse_printed(given):
@@ -102,7 +102,7 @@ def _given(file: LabelledFile, fields: dict[str, Any], name: str | None, text: s
             given = [places[0], places[0] + len(places)]
         case {"pos": [start, end, *_]}:
             given = given | {"start": start, "end": end}
-    return mark_of(file, given, text)
+    return parse_mark(file, given, text)
 
 
 def _place(file: LabelledFile, name: Any, text: str, taken: list[Span]) -> Span:
@@ -112,16 +112,18 @@ def _place(file: LabelledFile, name: Any, text: str, taken: list[Span]) -> Span:
     places = [place for place in places if edges.issuperset(place)] or places
     places = [(a, b) for a, b in places if all(b <= c or d <= a for c, d in taken)] or places
     if len(places) > 1:
-        file.flaw("Mentions without offsets that occur again, and were taken at their first place")
+        file.count_flaw(
+            "Mentions without offsets that occur again, and were taken at their first place"
+        )
     return places[0]
 
 
 def _span(file: LabelledFile, mark: Mark, example: Example, offsets: Offsets) -> Span:
-    if "words" in example and (span := among_words(mark, example["words"])):
+    if "words" in example and (span := span_of_words(mark, example["words"])):
         return span
     if "words" in example and not mark.quote:
         size = len(example["words"])
         raise ValueError(
             f"[{mark.start}, {mark.end}] is no start and end within the text's {size} words."
         )
-    return require(file, Offsets([mark]) if "words" in example else offsets, mark)
+    return require_span(file, Offsets([mark]) if "words" in example else offsets, mark)

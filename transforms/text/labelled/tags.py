@@ -6,11 +6,11 @@ from itertools import pairwise
 from typing import Any
 
 from ..offsets import Mark, Offsets
-from ..readers.fields import fold, spell, value_at
-from .conll import CONLLU, Sentence, cells_in, is_conllu, sentences_in
+from ..readers.fields import fold, stringify, value_at
+from .conll import CONLLU_COLUMNS, Sentence, column_cells, is_conllu, read_sentences
 from .files import Example, LabelledFile, Record
-from .marks import SPAN_LABELS, mark_of, offsets_of, require
-from .words import TEXTS, WORDS, Span, find_words, joined, list_at, text_at
+from .marks import LABEL_KEYS, infer_offsets, parse_mark, require_span
+from .words import TEXT_COLUMNS, WORD_COLUMNS, Span, find_words, joined, list_at, text_at
 
 OUTSIDE = "O"
 CHUNK_TAG = re.compile(r"O|[BIESLUM](-.+)?")
@@ -49,7 +49,7 @@ def _header(file: LabelledFile) -> int:
         return file.settings.header
     names = {*map(fold, "".join(file.lines[:1]).split("\t"))}
     known = {*map(fold, ("id", *_TAGS, *_SPANS))}
-    return int(bool(names & {*WORDS, *TEXTS}) and bool(names & known))
+    return int(bool(names & {*WORD_COLUMNS, *TEXT_COLUMNS}) and bool(names & known))
 
 
 def spans_of(tags: Sequence[str], words: Sequence[Span]) -> list[list[Any]]:
@@ -80,24 +80,28 @@ def tags_of(example: Example) -> list[str]:
 def _tag(file: LabelledFile, value: Any) -> str:
     """`relabel` may name a whole tag, or the PER of B-PER and I-PER."""
     tag, relabel = file.label(value), file.settings.relabel
-    if spell(value).strip() in relabel or not CHUNK_TAG.fullmatch(tag) or tag[2:] not in relabel:
+    if (
+        stringify(value).strip() in relabel
+        or not CHUNK_TAG.fullmatch(tag)
+        or tag[2:] not in relabel
+    ):
         return tag
     return OUTSIDE if relabel[tag[2:]] == OUTSIDE else tag[:2] + relabel[tag[2:]]
 
 
 def _tagged(file: LabelledFile, words: list[Any], tags: list[Any]) -> Example:
-    example = joined([*map(spell, words)])
+    example = joined([*map(stringify, words)])
     if not file.labelled:
         return example
     if len(words) != len(tags) or not all(own := [_tag(file, tag) for tag in tags]):
         raise ValueError(f"there are {len(words)} words, and not a tag for each.")
-    if spaced := [tag for tag in map(spell, tags) if _SEVERAL_TAGS.match(file.label(tag))]:
+    if spaced := [tag for tag in map(stringify, tags) if _SEVERAL_TAGS.match(file.label(tag))]:
         raise ValueError(f"{spaced[0][:50]!r} is no single tag. Check columns, or set relabel.")
     return example | {"tags": own, "line": file.line}
 
 
 def _of_columns(file: LabelledFile, header: int) -> Iterator[Example]:
-    if not (sentences := [*sentences_in(file, header)]):
+    if not (sentences := [*read_sentences(file, header)]):
         return
     if has_ids := all(re.fullmatch(r"1|1-\d+|0\.\d+", own.rows[0][0]) for own in sentences):
         sentences = [own.words() for own in sentences]
@@ -107,12 +111,12 @@ def _of_columns(file: LabelledFile, header: int) -> Iterator[Example]:
         file.note(f"The words are in column {word + 1}, and the tags in {tag + 1} (columns).")
     for own in sentences:
         file.line = own.lines[0]
-        yield _tagged(file, cells_in(file, own, word), cells_in(file, own, tag))
+        yield _tagged(file, column_cells(file, own, word), column_cells(file, own, tag))
 
 
 def _told(file: LabelledFile, ours: str, otherwise: int) -> int:
-    if (told := file.settings.columns.get(ours, "").lower()) in CONLLU:
-        return CONLLU.index(told)
+    if (told := file.settings.columns.get(ours, "").lower()) in CONLLU_COLUMNS:
+        return CONLLU_COLUMNS.index(told)
     if told and not (told.isdecimal() and int(told)):
         raise ValueError(f"columns.{ours} must be a number from 1, or a name such as xpos.")
     return int(told) - 1 if told else otherwise
@@ -121,7 +125,7 @@ def _told(file: LabelledFile, ours: str, otherwise: int) -> int:
 def _tag_column(sentences: list[Sentence], word: int) -> int:
     """Parts of speech in CoNLL-U. Otherwise the last column that has chunks, or else the last."""
     if is_conllu(sentences[0]):
-        return CONLLU.index("upos")
+        return CONLLU_COLUMNS.index("upos")
     rows = [row for sentence in sentences[:500] for row in sentence.rows]
     columns = range(word + 1, max(word + 2, min(map(len, rows))))
     shares = {n: sum(bool(CHUNK_TAG.fullmatch(r[n])) for r in rows if r[n:]) for n in columns}
@@ -130,9 +134,11 @@ def _tag_column(sentences: list[Sentence], word: int) -> int:
 
 def _of_records(file: LabelledFile) -> Iterator[Example]:
     words = (
-        None if {"spans", "text"} & {*file.settings.columns} else file.column("words", WORDS, False)
+        None
+        if {"spans", "text"} & {*file.settings.columns}
+        else file.column("words", WORD_COLUMNS, False)
     )
-    has_spans = file.column("text", TEXTS, False) and file.column("spans", _SPANS[:3], False)
+    has_spans = file.column("text", TEXT_COLUMNS, False) and file.column("spans", _SPANS[:3], False)
     if words and not has_spans:
         tags = file.column("tags", _TAGS, file.labelled)
         if len(file.records) > 1 and all(_is_word(value_at(r.fields, words)) for r in file.records):
@@ -140,17 +146,17 @@ def _of_records(file: LabelledFile) -> Iterator[Example]:
         else:
             yield from _of_lists(file, words, tags)
         return
-    text, spans = file.column("text", TEXTS), file.column("spans", _SPANS, file.labelled)
-    listed = [_marked(file, fields, text, spans) for fields in file.each()]
-    offsets = offsets_of(file, [mark for marks in listed for mark, _ in marks])
-    for fields, marks in zip(file.each(), listed, strict=True):
+    text, spans = file.column("text", TEXT_COLUMNS), file.column("spans", _SPANS, file.labelled)
+    listed = [_marked(file, fields, text, spans) for fields in file.iter_fields()]
+    offsets = infer_offsets(file, [mark for marks in listed for mark, _ in marks])
+    for fields, marks in zip(file.iter_fields(), listed, strict=True):
         example: Example = {"text": (own := text_at(fields, text)), "words": find_words(own)}
         if file.labelled:
             example["spans"] = [*_spans(file, marks, offsets)]
             if cuts := _edges_within_words(example):
                 example["cuts"] = cuts
             if any(a[1] > b[0] for a, b in pairwise(sorted(example["spans"]))):
-                file.flaw("Texts with a span that meets another, and is never found")
+                file.count_flaw("Texts with a span that meets another, and is never found")
         yield example
 
 
@@ -161,16 +167,16 @@ def _edges_within_words(example: Example) -> list[int]:
 
 def _of_lists(file: LabelledFile, words: str, tags: str | None) -> Iterator[Example]:
     """The hub's test sets have -1 for each tag, which their ClassLabel makes None."""
-    for fields in file.each():
+    for fields in file.iter_fields():
         given = list_at(fields, tags) if file.labelled else []
         if given and all(tag is None for tag in given):
-            file.flaw("Left out, with no label")
+            file.count_flaw("Left out, with no label")
         else:
             yield _tagged(file, list_at(fields, words), given)
 
 
 def _is_word(value: Any) -> bool:
-    return not isinstance(value, list) and " " not in spell(value).strip()
+    return not isinstance(value, list) and " " not in stringify(value).strip()
 
 
 def _of_words(file: LabelledFile, word: str, tag: str | None) -> Iterator[Example]:
@@ -195,9 +201,9 @@ def _marked(
     """Each span of a record, with each of its labels."""
     marks = []
     for span in list_at(fields, spans) if file.labelled else ():
-        mark = mark_of(file, span, text_at(fields, text))
+        mark = parse_mark(file, span, text_at(fields, text))
         if isinstance(span, dict):
-            label = next((span[k] for k in SPAN_LABELS if k in span), None)
+            label = next((span[k] for k in LABEL_KEYS if k in span), None)
         else:
             label = span[2] if len(span) > 2 else None
         marks += [
@@ -210,10 +216,10 @@ def _spans(
     file: LabelledFile, marks: list[tuple[Mark, Any]], offsets: Offsets
 ) -> Iterator[list[Any]]:
     for mark, label in marks:
-        text, (start, end) = mark.text, require(file, offsets, mark)
+        text, (start, end) = mark.text, require_span(file, offsets, mark)
         part = text[start:end]  # white space at its ends is no part of it
         start, end = end - len(part.lstrip()), start + len(part.rstrip())
         if not file.label(label):
-            file.flaw("Spans with no label, which are called entity")
+            file.count_flaw("Spans with no label, which are called entity")
         if (label := file.label(label) or "entity") != OUTSIDE:
             yield [start, end, label]

@@ -5,17 +5,19 @@ They keep their `comments` and `rows`, so that a prediction can be written in th
 
 from collections.abc import Iterator
 
-from .conll import CONLLU, cells_in, sentences_in
+from .conll import CONLLU_COLUMNS, column_cells, read_sentences
 from .files import Example, LabelledFile
 from .words import joined, spans_in
 
-HEAD, RELATION, ENHANCED = map(CONLLU.index, ("head", "deprel", "deps"))
+HEAD, RELATION, ENHANCED = map(CONLLU_COLUMNS.index, ("head", "deprel", "deps"))
 
 
 def read_trees(file: LabelledFile) -> Iterator[Example]:
-    for whole in sentences_in(file):
-        cells_in(file, whole, len(CONLLU) - 1)
-        own = {name: cells_in(file, whole.words(), at) for at, name in enumerate(CONLLU)}
+    for whole in read_sentences(file):
+        column_cells(file, whole, len(CONLLU_COLUMNS) - 1)
+        own = {
+            name: column_cells(file, whole.words(), at) for at, name in enumerate(CONLLU_COLUMNS)
+        }
         if own["id"] != [str(n + 1) for n in range(len(own["id"]) or 1)]:
             raise ValueError("the words of this sentence are not numbered 1, 2, 3 and so on.")
         example = joined(own["form"]) | {"upos": own["upos"], "xpos": own["xpos"]}
@@ -41,7 +43,9 @@ def as_conllu(example: Example, number: int) -> str:
     """With its `heads` and `relations`. An enhanced graph would contradict them, so it goes."""
     text, words = example["text"], spans_in(example)
     comments = [f"# sent_id = {number}", f"# text = {' '.join(text.split())}"]
-    rows = [[*row[: len(CONLLU)]] for row in example.get("rows", ()) if "." not in row[0]] or [
+    rows = [
+        [*row[: len(CONLLU_COLUMNS)]] for row in example.get("rows", ()) if "." not in row[0]
+    ] or [
         [str(n), text[a:b], *"_" * 7, "SpaceAfter=No" if text[b : b + 1].strip() else "_"]
         for n, (a, b) in enumerate(words, 1)
     ]

@@ -7,15 +7,15 @@ from typing import Any
 
 import regex
 
-from ..readers.fields import spell, value_at
+from ..readers.fields import stringify, value_at
 from ..readers.tabular.printed import parse_printed
 from ..words.orthography import SOUTHEAST_ASIAN, ZERO_WIDTH_SPACE, Orthography, Role
 from ..words.segmenters import ICU, segment
 from .files import Example
 
 Span = Sequence[int]
-TEXTS = ("text", "sentence", "content", "body")
-WORDS = ("words", "tokens", "token", "word")
+TEXT_COLUMNS = ("text", "sentence", "content", "body")
+WORD_COLUMNS = ("words", "tokens", "token", "word")
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _SOUTHEAST_ASIAN = regex.compile(SOUTHEAST_ASIAN, regex.V1)
 _WORD = regex.compile(
@@ -67,7 +67,7 @@ def text_at(fields: dict[str, Any], name: str | None) -> str:
         return " ".join(value)
     if isinstance(value, dict | list):
         raise ValueError(f"{name} is no text.")
-    return "" if value is None or value != value else spell(value)
+    return "" if value is None or value != value else stringify(value)
 
 
 def list_at(fields: dict[str, Any], name: str | None, between: str = r"\s+") -> list[Any]:

@@ -17,7 +17,7 @@ from typing import Any
 
 from ....schemas.errors import TextmillError
 from ....schemas.storage.paths import Location, Url, locate
-from .encodings import encoding_of, is_text, why_not_text
+from .encodings import detect_encoding, is_text, why_not_text
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -26,8 +26,8 @@ else:
 
 READ_BYTES = 1 << 20
 REQUEST_BYTES = 16 << 20
-# Past its first GROWTH_FLOOR bytes, an archive may hold this many times its own size.
-MOST_GROWTH, GROWTH_FLOOR = 500, 64 << 20
+# Past its first UNCHECKED_BYTES bytes, an archive may hold this many times its own size.
+MAX_COMPRESSION_RATIO, UNCHECKED_BYTES = 500, 64 << 20
 # Each line or row counts for so many more bytes, since it may become a document of its own.
 RECORD_BYTES = 64
 COMPRESSED_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd"}
@@ -39,7 +39,7 @@ _OPENERS: dict[bytes, Any] = {
     rb"\xfd7zXZ\x00": lzma.open,
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda raw: zstd.open(raw, options=_LONG_WINDOWS),
 }
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
 codecs.register_error("textmill.invalid", lambda error: ("\udcff", error.end))  # pyright: ignore
 
@@ -74,7 +74,7 @@ class Decoder:
         for block in blocks:
             self.magic = self.magic or block[:8]
             if not encoding and (b"\0" in block or not block.isascii()):
-                encoding = encoding_of(block)
+                encoding = detect_encoding(block)
                 if not encoding.startswith("utf-"):
                     self._notes.append(f"{self._place} is read as {encoding} (corpus.encoding).")
             self.encoding = encoding or "auto"
@@ -102,11 +102,11 @@ def decompressed(place: Location) -> Iterator[bytes]:
                     block = b"".join(begun)
                     line_ends = max(block.count(b"\n"), block.count(b"\r"))
                     total += size + RECORD_BYTES * line_ends
-                    require_modest_growth(total, raw.tell())
+                    check_compression_ratio(total, raw.tell())
                     yield block
                     begun, size = [], 0
             yield b"".join(begun)
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         yield b"".join(begun)
         cause = getattr(error, "strerror", None)
         cause = cause or f"the archive is cut off or damaged ({error})"
@@ -126,14 +126,14 @@ def is_compressed(start: bytes) -> bool:
     return any(re.match(magic, start) for magic in _OPENERS)
 
 
-def growth_limit(compressed: int) -> int:
-    return max(GROWTH_FLOOR, MOST_GROWTH * compressed)
+def max_decompressed_size(compressed: int) -> int:
+    return max(UNCHECKED_BYTES, MAX_COMPRESSION_RATIO * compressed)
 
 
-def require_modest_growth(decompressed: int, compressed: int) -> None:
-    if decompressed > growth_limit(compressed):
+def check_compression_ratio(decompressed: int, compressed: int) -> None:
+    if decompressed > max_decompressed_size(compressed):
         raise Unreadable(
-            f"it unpacks to over {MOST_GROWTH} times its size, with {RECORD_BYTES} bytes counted "
+            f"it unpacks to over {MAX_COMPRESSION_RATIO} times its size, with {RECORD_BYTES} bytes counted "
             "for each line or row, which real text does not. If it is meant to, store it as plain "
             "text or JSON lines without compression."
         )

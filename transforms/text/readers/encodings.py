@@ -22,7 +22,7 @@ def is_text(data: bytes) -> bool:
         return False
 
 
-def encoding_of(data: bytes) -> str:
+def detect_encoding(data: bytes) -> str:
     """Where there is doubt this says UTF-8, and the records that are not then name the setting."""
     if b"\0" not in data and _is_utf8(data):
         return "utf-8"

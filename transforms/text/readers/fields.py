@@ -15,13 +15,13 @@ from .formats import Document
 USUAL_TEXT_FIELDS = ("text", "content", "body")
 USUAL_ID_FIELDS = ("id", "_id", "_id.$oid")
 SAMPLE_RECORDS = 200
-DEEPEST_FIELD = 8
+MAX_FIELD_DEPTH = 8
 
 # Two words, or four characters of a script that has no spaces.
 _PROSE = re.compile(r"[^\W\d_]\S{,3}\s+\S{,12}?[^\W\d_]|[\u0e00-\u0eff\u3040-\u9fff]{4}")
 _SENTENCE = re.compile(" |.[。，！？]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_ABSENT: Any = object()
+_MISSING: Any = object()
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Fields:
             found.setdefault(name, []).append(value)
 
         def require(name: str, key: str) -> None:
-            if all(field_of(record, name) is _ABSENT for record in records):
+            if all(get_field(record, name) is _MISSING for record in records):
                 raise Unreadable(_absent(name, key, [*found]))
 
         for name in reading.where:
@@ -86,24 +86,24 @@ class Fields:
             return Document(line, None, _encode(_text_of(record, "the record")))
         if not isinstance(record, dict):
             raise ValueError('not a JSON object. Each record must be one, such as {"text": "..."}.')
-        id = field_of(record, self.id) if self.id else None
-        if id is _ABSENT and self.id_required:
+        id = get_field(record, self.id) if self.id else None
+        if id is _MISSING and self.id_required:
             raise ValueError(_absent(str(self.id), "id_field", [n for n, _ in _leaves(record)]))
         if id is not None:
-            id = None if id is _ABSENT or id == "" else _encode(spell(id)).decode()
-        values = [field_of(record, name) for name in self.text]
+            id = None if id is _MISSING or id == "" else _encode(stringify(id)).decode()
+        values = [get_field(record, name) for name in self.text]
         if self.text == [EVERY_STRING]:
             values = ["\n\n".join(_strings([v for n, v in _leaves(record) if n != self.id]))]
         texts = map(_text_of, values, self.text)
         for name, wanted in self.where.items():
-            has = field_of(record, name)
-            has = [*map(spell, has if isinstance(has, list) else [has])]
+            has = get_field(record, name)
+            has = [*map(stringify, has if isinstance(has, list) else [has])]
             if {*map(fold, has)}.isdisjoint(map(fold, wanted)):
                 text = "\n\n".join(_strings(values))
                 return Document(
                     line, id, _encode(text), Split.FILTERED, f"{name} is {', '.join(has)}"
                 )
-        if values.count(_ABSENT) == len(values):
+        if values.count(_MISSING) == len(values):
             raise ValueError(_absent(self.text[0], "text_field", [n for n, _ in _leaves(record)]))
         return Document(line, id, _encode("\n\n".join(filter(None, texts))))
 
@@ -127,10 +127,12 @@ def _plainly_the_text(found: dict[str, list[Any]], strings: list[str], prose: li
 
 
 def _leaves(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    if depth < DEEPEST_FIELD and isinstance(value, dict):
+    if depth < MAX_FIELD_DEPTH and isinstance(value, dict):
         for key, inner in value.items():
             yield from _leaves(inner, f"{name}.{key}" if name else str(key), depth + 1)
-    elif depth < DEEPEST_FIELD and isinstance(value, list) and value and isinstance(value[0], dict):
+    elif (
+        depth < MAX_FIELD_DEPTH and isinstance(value, list) and value and isinstance(value[0], dict)
+    ):
         for inner in value:
             yield from _leaves(inner, name, depth + 1)
     elif name:
@@ -163,7 +165,7 @@ def _is_prose(texts: list[str]) -> bool:
     return len(words) < 100 or len(set(words)) > 20 or len(texts[0]) > 200
 
 
-def field_of(record: Any, name: str, depth: int = 0) -> Any:
+def get_field(record: Any, name: str, depth: int = 0) -> Any:
     """Dots go into objects, and into each item of a list. Letter case matters only for a tie."""
     if isinstance(record, dict):
         if name in record:
@@ -173,11 +175,11 @@ def field_of(record: Any, name: str, depth: int = 0) -> Any:
             return record[keys[fold(name)]]
         for head, rest in ((name[:at], name[at + 1 :]) for at, c in enumerate(name) if c == "."):
             if fold(head) in keys:
-                return field_of(record[head if head in record else keys[fold(head)]], rest)
-    elif isinstance(record, list) and depth < DEEPEST_FIELD:
-        found = [v for item in record if (v := field_of(item, name, depth + 1)) is not _ABSENT]
-        return found if found or not record else _ABSENT
-    return None if record is None else _ABSENT
+                return get_field(record[head if head in record else keys[fold(head)]], rest)
+    elif isinstance(record, list) and depth < MAX_FIELD_DEPTH:
+        found = [v for item in record if (v := get_field(item, name, depth + 1)) is not _MISSING]
+        return found if found or not record else _MISSING
+    return None if record is None else _MISSING
 
 
 def field_names(records: Sequence[Any]) -> list[str]:
@@ -186,7 +188,7 @@ def field_names(records: Sequence[Any]) -> list[str]:
 
 def value_at(record: Any, name: str) -> Any:
     """None if there is none."""
-    return None if (value := field_of(record, name)) is _ABSENT else value
+    return None if (value := get_field(record, name)) is _MISSING else value
 
 
 def _text_of(value: Any, name: str, depth: int = 0) -> str:
@@ -200,13 +202,13 @@ def _text_of(value: Any, name: str, depth: int = 0) -> str:
         if "\r" in value:
             value = value.replace("\r\n", "\n").replace("\r", "\n")
         return "" if value.isspace() else value
-    if value is None or value is _ABSENT or value != value:  # pandas writes NaN for no value
+    if value is None or value is _MISSING or value != value:  # pandas writes NaN for no value
         return ""
     if isinstance(value, int | float) and not isinstance(value, bool):
         return str(value)
     if isinstance(value, dict) and depth and "type" in value:  # a part of a chat's message
         return _text_of(value.get("text"), name, depth + 1)
-    if isinstance(value, list) and depth < DEEPEST_FIELD and not _has_numbers(value):
+    if isinstance(value, list) and depth < MAX_FIELD_DEPTH and not _has_numbers(value):
         items = [text for item in value if (text := _text_of(item, name, depth + 1))]
         spaced = sum(bool(_SENTENCE.search(item.strip())) for item in items)
         tokens = 2 * spaced < len(items) and not isinstance(value[0], list)
@@ -214,13 +216,13 @@ def _text_of(value: Any, name: str, depth: int = 0) -> str:
     raise ValueError(f"{name} is neither text nor a list of texts. Check corpus.text_field.")
 
 
-def spell(value: Any) -> str:
+def stringify(value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    if isinstance(value, dict | list | bool | None) or value is _ABSENT:
-        return json.dumps(None if value is _ABSENT else value, default=str, ensure_ascii=False)
+    if isinstance(value, dict | list | bool | None) or value is _MISSING:
+        return json.dumps(None if value is _MISSING else value, default=str, ensure_ascii=False)
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 

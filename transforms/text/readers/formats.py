@@ -10,7 +10,7 @@ from ....schemas.config.corpus import Reading
 from .encodings import encoding_advice, is_text
 from .stream import Block, Stream
 
-KEPT_OF_BROKEN_BYTES = 1 << 16
+MAX_BROKEN_BYTES = 1 << 16
 
 
 class Link(NamedTuple):
@@ -42,9 +42,9 @@ class Document:
     page: Page | None = None
 
 
-def broken(line: int, record: bytes, why: object) -> Document:
+def broken_document(line: int, record: bytes, why: object) -> Document:
     """A record that cannot be read. If it is not even text, that is the cause."""
-    kept = record[:KEPT_OF_BROKEN_BYTES]
+    kept = record[:MAX_BROKEN_BYTES]
     why = why if is_text(record) else encoding_advice(kept)
     return Document(line, None, kept.decode(errors="replace").encode(), Split.BROKEN, str(why))
 

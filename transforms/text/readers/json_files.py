@@ -13,8 +13,8 @@ import orjson
 from ....schemas.config.corpus import Reading
 from .decoding import Unreadable
 from .encodings import is_text
-from .fields import SAMPLE_RECORDS, USUAL_TEXT_FIELDS, Fields, field_of, fold
-from .formats import Document, Format, broken
+from .fields import SAMPLE_RECORDS, USUAL_TEXT_FIELDS, Fields, fold, get_field
+from .formats import Document, Format, broken_document
 from .stream import Block, Stream
 
 DEEPEST_LIST = 3  # how far into an object its list of records is looked for
@@ -75,9 +75,9 @@ class Json(Format):
                         document = self.fields.document(line, exact)
                     yield document
             except _Invalid as error:
-                yield broken(line + error.lines_in, record, error)
+                yield broken_document(line + error.lines_in, record, error)
             except ValueError as error:
-                yield broken(line, record, error)
+                yield broken_document(line, record, error)
 
     def values(
         self, block: Block, fault: Callable[[int, object], Exception]
@@ -122,7 +122,7 @@ class Json(Format):
     def _unpack(self, value: Any) -> list[Any]:
         """An object of objects is a table as pandas writes it: by column, or by row."""
         if self.layout == "pages":
-            if not isinstance(records := field_of(value, self.records or ""), list):
+            if not isinstance(records := get_field(value, self.records or ""), list):
                 raise ValueError(f"there is no list {self.records!r} here (corpus.records).")
             return records
         if self.layout == "split":

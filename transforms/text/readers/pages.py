@@ -10,21 +10,21 @@ import yaml
 
 from ....schemas.config.corpus import Reading
 from .encodings import is_text
-from .formats import Document, Format, broken
-from .plain import PlainText, divide
+from .formats import Document, Format, broken_document
+from .plain import PlainText, split_documents
 from .stream import Block, Stream
 
-DEEPEST_ELEMENT, DEEPEST_BLOCK = 2000, 100
+MAX_ELEMENT_DEPTH, MAX_BLOCK_DEPTH = 2000, 100
 
-_UNSEEN = set("script style template noscript svg iframe select rt rp annotation".split())
-_FURNITURE = {"nav", "navigation"}
-_LINES = set("br li dt dd tr option summary".split())
-_PARAGRAPHS = set(
+_INVISIBLE_TAGS = set("script style template noscript svg iframe select rt rp annotation".split())
+_NAVIGATION = {"nav", "navigation"}
+_LINE_TAGS = set("br li dt dd tr option summary".split())
+_PARAGRAPH_TAGS = set(
     "address article aside blockquote body caption center details div dl fieldset figcaption "
     "figure footer form h1 h2 h3 h4 h5 h6 header hr main ol p pre section table title ul".split()
 )
-_NEEDS_NO_END = set("br hr img wbr source p li dt dd tr td th".split())
-_SPACED = {"td", "th", "button", "label"}
+_SELF_CLOSING_TAGS = set("br hr img wbr source p li dt dd tr td th".split())
+_SPACED_TAGS = {"td", "th", "button", "label"}
 _FRONT_MATTER = re.compile(r"---\n(\w[\w -]*:.*?)\n(?:---|\.\.\.) *(?:\n|$)", re.DOTALL)
 _TITLE = re.compile(r"""(?m)^title: *["']?(.*?)["']?$""")
 
@@ -44,14 +44,14 @@ class Html(Format):
         """Lines are counted in the text that comes out."""
         if not is_text(block.data):
             good = next(n for n, line in enumerate(block.data.split(b"\n")) if not is_text(line))
-            return iter([broken(block.line + good, block.data, "")])
+            return iter([broken_document(block.line + good, block.data, "")])
         try:
             text = visible_text(self._html(block))
         except ValueError as error:
-            return iter([broken(block.line, block.data, error)])
+            return iter([broken_document(block.line, block.data, error)])
         if not text:
             return iter([Document(block.line, None, b"")] if block.data.strip() else [])
-        return divide(text.encode(), block.line, self.documents)
+        return split_documents(text.encode(), block.line, self.documents)
 
     def _html(self, block: Block) -> str:
         return block.data.decode()
@@ -68,8 +68,8 @@ class Markdown(Html):
             text = "\n\n".join([*_TITLE.findall(matter[1]), text[matter.end() :]])
         parser = _markdown()
         tokens = parser.parse(text)
-        if any(token.level >= DEEPEST_BLOCK - 1 for token in tokens):  # the parser stops there
-            raise ValueError(f"quotes or lists are nested {DEEPEST_BLOCK} deep. Flatten them.")
+        if any(token.level >= MAX_BLOCK_DEPTH - 1 for token in tokens):  # the parser stops there
+            raise ValueError(f"quotes or lists are nested {MAX_BLOCK_DEPTH} deep. Flatten them.")
         closed = {name.lower() for name in re.findall(r"</(\w+)", text)}
         return parser.renderer.render(tokens, parser.options, {"closed": closed})
 
@@ -89,17 +89,17 @@ def _markdown() -> Any:
     from lxml.html.defs import tags
     from markdown_it import MarkdownIt
 
-    known = tags | _UNSEEN | _LINES | _PARAGRAPHS
+    known = tags | _INVISIBLE_TAGS | _LINE_TAGS | _PARAGRAPH_TAGS
 
     def raw_html(_: Any, tokens: Any, at: int, __: Any, page: Any) -> str:
-        real = known & page["closed"] | _NEEDS_NO_END
+        real = known & page["closed"] | _SELF_CLOSING_TAGS
         return re.sub(
             r"</?([A-Za-z][\w-]*)",
             lambda tag: tag[0] if tag[1].lower() in real else escape(tag[0]),
             tokens[at].content,
         )
 
-    parser = MarkdownIt("commonmark", {"maxNesting": DEEPEST_BLOCK}).enable(
+    parser = MarkdownIt("commonmark", {"maxNesting": MAX_BLOCK_DEPTH}).enable(
         ["table", "strikethrough"]
     )
     parser.add_render_rule("html_inline", raw_html)
@@ -132,10 +132,10 @@ class _Text:
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         self._depth += 1
-        if self._depth > DEEPEST_ELEMENT:
-            raise ValueError(f"elements are nested over {DEEPEST_ELEMENT:,} deep. Close them.")
+        if self._depth > MAX_ELEMENT_DEPTH:
+            raise ValueError(f"elements are nested over {MAX_ELEMENT_DEPTH:,} deep. Close them.")
         if self._unseen_from is None and (
-            tag in _UNSEEN or {tag, attributes.get("role")} & _FURNITURE
+            tag in _INVISIBLE_TAGS or {tag, attributes.get("role")} & _NAVIGATION
         ):
             self._unseen_from = self._depth
         self._edge(tag)
@@ -159,11 +159,11 @@ class _Text:
         return ["\n".join(lines) for lines in self._paragraphs if lines]
 
     def _edge(self, tag: str) -> None:
-        if tag in _SPACED:
+        if tag in _SPACED_TAGS:
             self.data(" ")
-        elif tag in _LINES or tag in _PARAGRAPHS:
+        elif tag in _LINE_TAGS or tag in _PARAGRAPH_TAGS:
             line, self._line = "".join(self._line), []
             if line := line.strip("\n").rstrip() if self._verbatim else " ".join(line.split()):
                 self._paragraphs[-1].append(line)
-            if tag in _PARAGRAPHS and self._paragraphs[-1]:
+            if tag in _PARAGRAPH_TAGS and self._paragraphs[-1]:
                 self._paragraphs.append([])

@@ -7,7 +7,7 @@ from typing import Self
 
 from ....schemas.config.corpus import Reading
 from .encodings import is_text
-from .formats import Document, Format, broken
+from .formats import Document, Format, broken_document
 from .stream import SAMPLE_BYTES, Block, Stream
 
 MEAN_PARAGRAPH_LINES = 50
@@ -34,13 +34,13 @@ class PlainText(Format):
         return paragraphs.end() if paragraphs else last_break(data)
 
     def parse(self, block: Block) -> Iterator[Document]:
-        documents = divide(block.data, block.line, self.documents)
+        documents = split_documents(block.data, block.line, self.documents)
         if is_text(block.data):
             return documents
         return (d if is_text(d.text) else _locate_damage(d) for d in documents)
 
 
-def divide(text: bytes, first_line: int, unit: str) -> Iterator[Document]:
+def split_documents(text: bytes, first_line: int, unit: str) -> Iterator[Document]:
     start, held = 0, []
     for number, line in enumerate(text.split(b"\n"), first_line):
         blank = not line or (not 32 < line[0] < 128 and _WIDE_SPACE.fullmatch(line))
@@ -74,4 +74,4 @@ def _has_paragraphs(sample: bytes) -> bool:
 
 def _locate_damage(document: Document) -> Document:
     good = next(n for n, line in enumerate(document.text.split(b"\n")) if not is_text(line))
-    return broken(document.line + good, document.text, "")
+    return broken_document(document.line + good, document.text, "")

@@ -36,12 +36,12 @@ FORMATS = {
 }
 _BY_SUFFIX = {suffix: name for name, (_, known) in FORMATS.items() for suffix in known.split()}
 # These hold no prose, so a folder may have them.
-NOT_TEXT = set(
+NON_TEXT_SUFFIXES = set(
     ".png .jpg .jpeg .gif .webp .svg .ico .bmp .tif .tiff .mp3 .wav .mp4 .mov .webm .woff .woff2 "
     ".ttf .otf .css .js .crc .ds_store thumbs.db desktop.ini".split()
 )
 # These hold text that is out of reach. Taken as plain text, they would teach a model their markup.
-UNREAD = set(
+UNSUPPORTED_SUFFIXES = set(
     ".pdf .doc .docx .odt .rtf .epub .xls .xlsx .ods .pptx .zip .7z .rar .tar .tgz".split()
 )
 COLUMNAR_MAGIC = (b"PAR1\x15", b"ARROW1\0", b"\xff\xff\xff\xff")
@@ -79,7 +79,7 @@ class Reader:
                 stream, span = Stream(json_lines_of(self.name, place)), None
                 self.name = "json"
             elif self.name == "auto":
-                if {suffix := suffix_of(place.name), place.name.lower()} & NOT_TEXT:
+                if {suffix := suffix_of(place.name), place.name.lower()} & NON_TEXT_SUFFIXES:
                     yield Document(1, None, b"", Split.NOT_TEXT, f"a {suffix} file")
                     return
                 self.name = format_by_suffix(place.name) or _by_content(
@@ -133,7 +133,7 @@ def suffix_of(name: str) -> str:
 def _by_content(stream: Stream, decoder: Decoder, suffix: str, reading: Reading) -> str:
     """Files of records may have no telling suffix, as a Spark job's part-00000 has none."""
     head = stream.peek(SAMPLE_BYTES)
-    if suffix in UNREAD or head.startswith(b"%PDF-"):
+    if suffix in UNSUPPORTED_SUFFIXES or head.startswith(b"%PDF-"):
         raise Unreadable(
             f"textmill does not read {suffix if suffix in UNREAD else '.pdf'} files. Unpack it or "
             "export its text, or leave it out."

@@ -11,7 +11,7 @@ from ....schemas.storage.paths import locate
 from .decoding import Decoder, Unreadable
 from .encodings import encoding_advice, is_text
 from .json_files import Json
-from .reader import COLUMNAR_MAGIC, UNREAD, format_by_suffix, suffix_of
+from .reader import COLUMNAR_MAGIC, UNSUPPORTED_SUFFIXES, format_by_suffix, suffix_of
 from .stream import SAMPLE_BYTES, Block, Stream
 from .tabular.columnar import metadata_of, records_of
 from .tabular.rows import DelimitedTable, Expected
@@ -94,7 +94,7 @@ class RecordFile:
         """A table with no header, or a JSON list, has the fields `1`, `2` and so on."""
         if self.format == "columnar":
             return map(Record._make, enumerate(records_of(locate(self.path)), 1))
-        if b"\0\0" in self.head or suffix_of(self.path) in UNREAD:
+        if b"\0\0" in self.head or suffix_of(self.path) in UNSUPPORTED_SUFFIXES:
             raise Unreadable("this is no text file. Export it as CSV, TSV, JSON lines or Parquet.")
         return self._of_json(expected) if self.format == "json" else self._of_table(expected)
 

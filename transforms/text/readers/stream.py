@@ -7,7 +7,7 @@ from .decoding import Unreadable
 
 BLOCK_BYTES = 12 << 20
 SAMPLE_BYTES = 1 << 20  # of a file's start, from which its layout is worked out
-LONGEST_RECORD = 256 << 20
+MAX_RECORD_BYTES = 256 << 20
 
 
 class Block(NamedTuple):
@@ -44,12 +44,12 @@ class Stream:
         size = size or SAMPLE_BYTES
         while len(head := self.peek(size)) == size:
             yield head, False
-            if size >= LONGEST_RECORD:
+            if size >= MAX_RECORD_BYTES:
                 raise Unreadable(
-                    f"this record is longer than the limit of {LONGEST_RECORD >> 20} MB. Divide "
+                    f"this record is longer than the limit of {MAX_RECORD_BYTES >> 20} MB. Divide "
                     "it, or look for a quote or a bracket that is never closed."
                 )
-            size = min(4 * size, LONGEST_RECORD)
+            size = min(4 * size, MAX_RECORD_BYTES)
         yield head, not self._damage
         if self._damage:
             raise self._damage

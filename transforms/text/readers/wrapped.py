@@ -7,9 +7,9 @@ from typing import ClassVar, Self
 
 from ....schemas.config.corpus import Reading
 from .encodings import is_text
-from .formats import Document, Format, broken
+from .formats import Document, Format, broken_document
 from .pages import visible_text
-from .plain import divide
+from .plain import split_documents
 from .stream import Block, Stream
 
 _DOC = re.compile(rb"(?is)<doc((?:\s(?:[^>\"\n]|\"[^\n]*?\"(?=[\s>]))*+)?)>(.*)</doc>(.*)")
@@ -50,13 +50,13 @@ class Wrapped(Format):
                 if record.strip():
                     yield from self._documents(line, record)
             except ValueError as error:
-                yield broken(line, record, error)
+                yield broken_document(line, record, error)
             line += record.count(b"\n")
 
     def _documents(self, line: int, record: bytes) -> Iterator[Document]:
         for id, text in self.unwrap(record):
             if self.documents in ("line", "paragraph"):
-                yield from divide(text, line + 1, self.documents)
+                yield from split_documents(text, line + 1, self.documents)
             else:
                 yield Document(line, id.decode() if id else None, text)
 

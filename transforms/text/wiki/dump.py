@@ -9,10 +9,10 @@ from xml.etree import ElementTree
 from ....schemas.arrow.tables import Split
 from ....schemas.config.corpus import Reading
 from ..readers.decoding import Unreadable
-from ..readers.formats import Document, Format, Page, broken
+from ..readers.formats import Document, Format, Page, broken_document
 from ..readers.stream import SAMPLE_BYTES, Block, Stream
 from .markup import read_wikitext
-from .site import Kind, Site
+from .site import LinkKind, Site
 
 KEPT_OF_OTHER_PAGES = 1000  # characters
 PROSE_MODELS = ("wikitext", "text", "markdown")  # and not JSON, CSS, Lua or Wikibase's items
@@ -53,11 +53,11 @@ class Dump(Format):
             except ElementTree.ParseError as error:
                 cause = str(error).partition(":")[0] if end >= 0 else "it is cut off"
                 why = f"this page is not valid XML: {cause}. Replace the file."
-                yield broken(line + (error.position[0] - 1) * (end >= 0), xml, why)
+                yield broken_document(line + (error.position[0] - 1) * (end >= 0), xml, why)
         tail = data[self.cut(data) :]
         if block.last and b"<page>" not in tail and b"</mediawiki>" not in tail:
             why = "the dump is cut off: it does not end with </mediawiki>. Replace the file."
-            yield broken(line + data.count(b"\n", done), tail, why)
+            yield broken_document(line + data.count(b"\n", done), tail, why)
 
     def _document(self, line: int, xml: ElementTree.Element) -> Document:
         """Of a dump with histories, the last revision."""
@@ -71,7 +71,7 @@ class Dump(Format):
         elif (model := revisions[-1].findtext("model") or "wikitext") not in PROSE_MODELS:
             document.dropped, document.detail = Split.NOT_TEXT, f"a {model} page"
         elif (target := _redirect(xml, wikitext)) is not None:
-            is_article = self.site.kind_of(target, False) is Kind.ARTICLE
+            is_article = self.site.kind_of(target, False) is LinkKind.ARTICLE
             page.redirect = self.site.title_of(target) if is_article else None
             document.dropped, document.detail = Split.REDIRECT, f"to {target}"
         else:

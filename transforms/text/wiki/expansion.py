@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from .templates import Arguments, find_template, is_silent
 
-DEEPEST_TEMPLATE = 40  # one further in is left out, and counted as unknown
+MAX_TEMPLATE_DEPTH = 40  # one further in is left out, and counted as unknown
 
-_GONE = (
+_DROPPED_TAGS = (
     "ref references gallery imagemap timeline score graph mapframe maplink hiero templatedata "
     "templatestyles inputbox categorytree includeonly indicator section"
 ).split()
-_FORMULAS, _CODE = ("math", "chem", "ce"), ("source", "syntaxhighlight", "pre")
-_NAMES = (*_GONE, *_FORMULAS, *_CODE, "nowiki")
+_FORMULA_TAGS, _CODE_TAGS = ("math", "chem", "ce"), ("source", "syntaxhighlight", "pre")
+_EXTENSION_TAGS = (*_DROPPED_TAGS, *_FORMULA_TAGS, *_CODE_TAGS, "nowiki")
 _OPENING = re.compile(rf"<(?:!--|({'|'.join(_NAMES)})(?=[\s/>])[^<>]*+>)", re.IGNORECASE | re.ASCII)
-_CLOSING = {name: re.compile(rf"</{name}\s*+>", re.IGNORECASE) for name in _NAMES}
+_CLOSING = {name: re.compile(rf"</{name}\s*+>", re.IGNORECASE) for name in _EXTENSION_TAGS}
 _AS_ENTITIES = {ord(mark): f"&#{ord(mark)};" for mark in "[]{}|<>'=*#:;_!-"}
 _BRACES = re.compile(r"\{\{+|\}\}+")
 _NAME = re.compile(r"\s*+(?:(?i:template|subst|safesubst):)?([^|:{}]{,100})")
@@ -50,8 +50,8 @@ def remove_tags(text: str) -> str:
 
 
 def _shown(name: str, content: str) -> str:
-    simple_formula = name in _FORMULAS and "\\" not in content and "{" not in content
-    if name == "nowiki" or simple_formula or (name in _CODE and "\n" not in content):
+    simple_formula = name in _FORMULA_TAGS and "\\" not in content and "{" not in content
+    if name == "nowiki" or simple_formula or (name in _CODE_TAGS and "\n" not in content):
         return re.sub(r"&#?\w+;|[^&]+", _as_entities, content)
     return ""
 
@@ -99,7 +99,7 @@ def _result(text: str, call: Call, unknown: Counter[str], depth: int) -> str:
     if call.braces == 3 or not named:
         return ""
     name = " ".join(named[1].replace("_", " ").lower().split())
-    if not (template := find_template(name)) or depth == DEEPEST_TEMPLATE:
+    if not (template := find_template(name)) or depth == MAX_TEMPLATE_DEPTH:
         if not is_silent(name):
             unknown[name] += 1
         return ""

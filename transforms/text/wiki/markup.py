@@ -9,10 +9,10 @@ from collections import Counter
 
 from ..readers.formats import Link
 from .expansion import expand_templates, remove_tags
-from .site import Kind, Site, decode_entities
+from .site import LinkKind, Site, decode_entities
 
 OPEN, LABEL, CLOSE, BREAK = "\x01\x02\x03\x04"
-DEEPEST_LINK = 3  # a link, in a picture's caption, in another's
+MAX_LINK_DEPTH = 3  # a link, in a picture's caption, in another's
 
 _TABLE_EDGE = re.compile(r"\n[ :]*+(?:(\{\|)|\|\})|<(?:(table)\b|/table\s*+>)", re.IGNORECASE)
 _TABLE_ROW = re.compile(r"\n[ :]*+(?:\{\||[|!])[^\n]*+")
@@ -23,7 +23,7 @@ _ELEMENTS = (
     "strike strong sub sup table tbody td th thead time tr tt u ul var wbr ref math nowiki gallery"
 ).split()
 _TAG = re.compile(rf"</?({'|'.join(_ELEMENTS)})(?=[\s/>])[^<>]*+>", re.IGNORECASE)
-_BREAKS = {"br", "p", "li", "dd", "dt", "div", "blockquote", "hr", "tr", "poem"}
+_BREAKING_TAGS = {"br", "p", "li", "dd", "dt", "div", "blockquote", "hr", "tr", "poem"}
 _POWER = re.compile(r"<sup>(?<=\d<sup>)(?=[-−+\d])")  # or 10³ would read as 103
 _VARIANTS = re.compile(r"-\{([^{}]*+)\}-")
 _VARIANT = re.compile(r"zh(?:-\w+)?\s*+:([^;]*+)")
@@ -37,12 +37,12 @@ _LINK = re.compile(
 )
 _EMPHASIS = re.compile("''+")
 _SWITCH = re.compile(r"__[A-Z][A-Z_]{1,30}__")
-_STRAYS = re.compile(r"\[\[|\]\]|\{\{+|\}\}+")
+_STRAY_BRACKETS = re.compile(r"\[\[|\]\]|\{\{+|\}\}+")
 # What is left of brackets that held only templates, such as a pronunciation.
-_HOLLOW = re.compile(r"\([ ,;:]*+\)|（[ ,;:，；：、]*+）|(\(|（)[ ,;，；、]++")
+_EMPTY_BRACKETS = re.compile(r"\([ ,;:]*+\)|（[ ,;:，；：、]*+）|(\(|（)[ ,;，；、]++")
 _WORD = re.compile(r"\w")
-_LOOSE_MARK = re.compile(r" (?=[,;.](?: |$))")
-_SOURCES = set(
+_SPACE_BEFORE_PUNCTUATION = re.compile(r" (?=[,;.](?: |$))")
+_REFERENCE_HEADINGS = set(
     "references|notes|footnotes|citations|sources|bibliography|further reading|external links|"
     "see also|works cited|notes and references|einzelnachweise|weblinks|literatur|siehe auch|"
     "références|notes et références|liens externes|bibliographie|voir aussi|referencias|"
@@ -63,7 +63,7 @@ def read_wikitext(wikitext: str, site: Site, unknown: Counter[str]) -> tuple[str
     text = _WEB_LINK.sub(r"\1", text)
     text = _TAG.sub(_what_a_tag_leaves, _POWER.sub("^", text))
     text, targets = _mark_links(text, site)
-    text = _STRAYS.sub("", _SWITCH.sub("", _EMPHASIS.sub(_apostrophes, text)))
+    text = _STRAY_BRACKETS.sub("", _SWITCH.sub("", _EMPHASIS.sub(_apostrophes, text)))
     return _take_links(_prose(text), targets)
 
 
@@ -94,7 +94,7 @@ def _first_variant(markup: re.Match[str]) -> str:
 
 
 def _what_a_tag_leaves(tag: re.Match[str]) -> str:
-    return BREAK if tag[1].lower() in _BREAKS else ""
+    return BREAK if tag[1].lower() in _BREAKING_TAGS else ""
 
 
 def _apostrophes(run: re.Match[str]) -> str:
@@ -107,17 +107,17 @@ def _mark_links(text: str, site: Site) -> tuple[str, list[str]]:
     def marked(link: re.Match[str]) -> str:
         target, label, trail = link.groups()
         kind = site.kind_of(target := target.strip(), label is not None)
-        if kind is Kind.HIDDEN:
+        if kind is LinkKind.HIDDEN:
             return trail
         label = label or target.lstrip(":")
-        if kind is Kind.TEXT or OPEN in label or not (title := site.title_of(target)):
+        if kind is LinkKind.TEXT or OPEN in label or not (title := site.title_of(target)):
             return label + trail
         targets.append(title)
         words = " ".join(label.replace(BREAK, " ").split())
         before, after = " " * label[0].isspace(), " " * label[-1].isspace()
         return f"{before}{OPEN}{len(targets) - 1}{LABEL}{words}{after}{trail}{CLOSE}"
 
-    for _ in range(DEEPEST_LINK):
+    for _ in range(MAX_LINK_DEPTH):
         if "[[" in text:
             text = _LINK.sub(marked, text)
     return text, targets
@@ -135,7 +135,7 @@ def _prose(text: str) -> str:
             title = _tidy(line.strip("=").replace(BREAK, " "))
             headings = [*(h for h in headings[-6:] if h[0] < level), (level, title)]
             if sources_level is None or level <= sources_level:
-                sources_level = level if title.lower() in _SOURCES else None
+                sources_level = level if title.lower() in _REFERENCE_HEADINGS else None
             continue
         listed = line[:1] in "*#:;" or line.startswith("----")
         if listed:
@@ -150,9 +150,9 @@ def _prose(text: str) -> str:
 
 
 def _tidy(line: str) -> str:
-    line = _HOLLOW.sub(r"\1", line) if "(" in line or "（" in line else line
+    line = _EMPTY_BRACKETS.sub(r"\1", line) if "(" in line or "（" in line else line
     line = decode_entities(line) if "&" in line else line
-    return _LOOSE_MARK.sub("", " ".join(line.split()))
+    return _SPACE_BEFORE_PUNCTUATION.sub("", " ".join(line.split()))
 
 
 def _take_links(text: str, targets: list[str]) -> tuple[str, list[Link]]:

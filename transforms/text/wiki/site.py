@@ -23,7 +23,7 @@ _LANGUAGE = re.compile(r"[a-z]{2,3}(-[a-z]+)*|simple")
 _NO_TITLE = re.compile(r"[<>{}\[\]|\x00-\x1f]")
 
 
-class Kind(Enum):
+class LinkKind(Enum):
     ARTICLE = auto()
     TEXT = auto()  # its label is read, but it names no article here
     HIDDEN = auto()  # a picture, a category, or the same page in another language
@@ -39,20 +39,20 @@ class Site:
         prefix, colon, _ = title.partition(":")
         return self.namespaces.get(_spaced(prefix).lower(), 0) if colon else 0
 
-    def kind_of(self, target: str, labelled: bool) -> Kind:
+    def kind_of(self, target: str, labelled: bool) -> LinkKind:
         if ":" not in target:
-            return Kind.ARTICLE
+            return LinkKind.ARTICLE
         shown, title = target.startswith(":"), target.lstrip(": ")
         prefix, colon, rest = title.partition(":")
         folded = _spaced(prefix).lower()
         namespace = self.namespace_of(title) or (CANONICAL.get(folded, 0) if colon else 0)
         if namespace in (FILE, CATEGORY) or (not namespace and _MEDIA.search(rest.rstrip())):
-            return Kind.TEXT if shown else Kind.HIDDEN
+            return LinkKind.TEXT if shown else LinkKind.HIDDEN
         if namespace or (colon and folded in _SISTERS and not rest.startswith(" ")):
-            return Kind.TEXT
+            return LinkKind.TEXT
         if colon and _LANGUAGE.fullmatch(prefix):
-            return Kind.TEXT if shown or labelled else Kind.HIDDEN
-        return Kind.ARTICLE
+            return LinkKind.TEXT if shown or labelled else LinkKind.HIDDEN
+        return LinkKind.ARTICLE
 
     def title_of(self, target: str) -> str:
         """The one spelling that MediaWiki files a page under. Empty if it is no title."""

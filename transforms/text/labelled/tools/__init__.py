@@ -19,7 +19,7 @@ TOOLS = {
 def plain_records(file: LabelledFile) -> list[Record]:
     if fasttext.recognises(file):
         return [*fasttext.records(file)]
-    records = with_class_names(file, file.stored)
+    records = with_class_names(file, file.raw_records)
     for name, tool in TOOLS.items():
         if tool.recognises(file):
             file.tool = name

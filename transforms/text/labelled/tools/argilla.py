@@ -7,7 +7,7 @@ from typing import Any
 from ...readers.tabular.printed import parse_printed
 from ..files import LabelledFile, Record
 from ..words import list_at
-from .annotations import NOT_ANNOTATED, Annotation, Fields, are_spans
+from .annotations import NOT_ANNOTATED, Annotation, JsonObject, are_spans
 
 _DISCARDED, _UNFINISHED = "that were discarded", "whose response was not submitted"
 _VERDICTS = {"submitted": None, "completed": None, "validated": None, "discarded": _DISCARDED}
@@ -19,10 +19,10 @@ Response = tuple[str, Any, Any, Any]
 
 
 def recognises(file: LabelledFile) -> bool:
-    return any(_is_exported(record.fields) for record in file.stored)
+    return any(_is_exported(record.fields) for record in file.raw_records)
 
 
-def _is_exported(fields: Fields) -> bool:
+def _is_exported(fields: JsonObject) -> bool:
     is_nested = isinstance(fields.get("fields"), dict) and "responses" in fields
     is_flat = any(name.endswith((".responses", ".suggestion", "-suggestion")) for name in fields)
     return is_nested or is_flat or fields.keys() >= {"annotation", "annotation_agent", "status"}
@@ -52,7 +52,7 @@ def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotatio
             yield annotation
 
 
-def _data(fields: Fields) -> Fields:
+def _data(fields: JsonObject) -> JsonObject:
     for name in ("fields", "inputs"):
         if isinstance(fields.get(name), dict):
             return fields[name]
@@ -65,7 +65,7 @@ def _data(fields: Fields) -> Fields:
     }
 
 
-def _responses(fields: Fields) -> Iterator[Response]:
+def _responses(fields: JsonObject) -> Iterator[Response]:
     if "annotation_agent" in fields and fields.get("annotation") not in (None, ""):  # version 1
         yield "annotation", parse_printed(fields["annotation"]), None, None
     nested = fields["responses"] if isinstance(fields.get("responses"), dict) else {}

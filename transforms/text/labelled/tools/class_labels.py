@@ -6,7 +6,7 @@ from typing import Any
 
 from .....schemas.errors import TextmillError
 from .....schemas.storage.paths import Location, locate
-from ...readers.fields import spell
+from ...readers.fields import stringify
 from ...readers.records import RecordFile
 from ...readers.tabular.printed import parse_printed
 from ..files import LabelledFile, Record
@@ -21,7 +21,9 @@ def info_beside(place: Location) -> Location | None:
 
 def with_class_names(file: LabelledFile, records: list[Record]) -> list[Record]:
     """A negative number means that there is no label, and becomes None."""
-    features = {name: kind for name, kind in _features(file).items() if "ClassLabel" in spell(kind)}
+    features = {
+        name: kind for name, kind in _features(file).items() if "ClassLabel" in stringify(kind)
+    }
     if not features or not file.labelled:
         return records
     named = []
@@ -63,7 +65,7 @@ def _named(file: LabelledFile, value: Any, feature: Any) -> Any:
 
 
 def _name(file: LabelledFile, value: Any, names: Sequence[str]) -> Any:
-    if not (number := spell(value).strip()).removeprefix("-").isdecimal():
+    if not (number := stringify(value).strip()).removeprefix("-").isdecimal():
         return value
     if int(number) < 0:
         return None

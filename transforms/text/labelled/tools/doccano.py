@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from ...readers.fields import spell
+from ...readers.fields import stringify
 from ..files import Example, LabelledFile, Record
-from .annotations import Annotation, Fields, are_spans
+from .annotations import Annotation, JsonObject, are_spans
 
 _ANSWERS = ("label", "labels", "cats", "entities", "annotations")
 _BOOKKEEPING = {"id", "Comments", "relations", "meta", "annotation_approver", "user"}
 
 
 def recognises(file: LabelledFile) -> bool:
-    return any(_is_exported(record.fields) for record in file.stored)
+    return any(_is_exported(record.fields) for record in file.raw_records)
 
 
-def _is_exported(fields: Fields) -> bool:
+def _is_exported(fields: JsonObject) -> bool:
     if "id" not in fields or fields.keys().isdisjoint(_ANSWERS):
         return False
     has_old_text = isinstance(fields.get("data"), str) and "text" not in fields
@@ -34,11 +34,11 @@ def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotatio
                 annotation.spans[name] = answer
             elif answer and isinstance(answer, list):
                 answer = [each.get("label") if isinstance(each, dict) else each for each in answer]
-                annotation.labels[name], annotation.texts[name] = answer, spell(answer[0])
+                annotation.labels[name], annotation.texts[name] = answer, stringify(answer[0])
                 if len(answer) > 1 and file.settings.label_format == "seq2seq":
-                    file.flaw("Texts with several targets, of which the first is learned")
+                    file.count_flaw("Texts with several targets, of which the first is learned")
             elif answer not in (None, "", []):
-                annotation.labels[name], annotation.texts[name] = _joined(spell(answer)), answer
+                annotation.labels[name], annotation.texts[name] = _joined(stringify(answer)), answer
                 annotation.data[name] = answer
         entities = {e.get("id"): e for e in fields["entities"]} if _links(fields) else {}
         annotation.relations = [
@@ -59,11 +59,11 @@ def drop_blank_copies(exports: dict[LabelledFile, list[Example]]) -> None:
         kept = [e for e in examples if e.get("spans") or e["text"] not in marked]
         file.line = 0
         for _ in range(len(examples) - len(kept)):
-            file.flaw("Left out, texts with no span that another annotator has labelled")
+            file.count_flaw("Left out, texts with no span that another annotator has labelled")
         examples[:] = kept
 
 
-def _links(fields: Fields) -> list[Fields]:
+def _links(fields: JsonObject) -> list[JsonObject]:
     if not isinstance(links := fields.get("relations"), list) or "entities" not in fields:
         return []
     return [link for link in links if isinstance(link, dict) and "from_id" in link]

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ...readers.fields import spell
+from ...readers.fields import stringify
 from ...readers.tabular.printed import parse_printed
 from ..files import LabelledFile, Record
-from .annotations import NOT_ANNOTATED, Annotation, Fields, are_spans
+from .annotations import NOT_ANNOTATED, Annotation, JsonObject, are_spans
 
 _FLAT = {"annotation_id", "annotator"}
 _BOOKKEEPING = {*_FLAT, "id", "lead_time", "created_at", "updated_at", "agreement", "history"}
@@ -15,7 +15,7 @@ _LISTS = {"annotations", "completions", "predictions"}
 
 
 def recognises(file: LabelledFile) -> bool:
-    return any(_is_task(f) or _is_single(f) or f.keys() >= _FLAT for _, f in file.stored)
+    return any(_is_task(f) or _is_single(f) or f.keys() >= _FLAT for _, f in file.raw_records)
 
 
 def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotation]:
@@ -34,22 +34,22 @@ def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotatio
             yield _of_results(Annotation(record, record.line, data), each)
 
 
-def _is_task(fields: Fields) -> bool:
+def _is_task(fields: JsonObject) -> bool:
     return isinstance(fields.get("data"), dict) and not _LISTS.isdisjoint(fields)
 
 
-def _is_single(fields: Fields) -> bool:
+def _is_single(fields: JsonObject) -> bool:
     """A target storage gets a file for each annotation, with its task inside."""
     return "result" in fields and isinstance(fields.get("task"), dict) and "data" in fields["task"]
 
 
-def _of_results(annotation: Annotation, made: Fields) -> Annotation:
+def _of_results(annotation: Annotation, made: JsonObject) -> Annotation:
     annotation.is_final = bool(made.get("ground_truth"))
     if made.get("was_cancelled") or made.get("skipped"):
         annotation.verdict = "that were skipped"
     elif made.get("last_action") == "rejected":
         annotation.verdict = "whose annotation a reviewer rejected"
-    results, regions = made.get("result") or [], dict[str, Fields]()
+    results, regions = made.get("result") or [], dict[str, JsonObject]()
     for result in results:
         name, value = result.get("from_name", ""), result.get("value") or {}
         kind = result.get("type", "")
@@ -68,7 +68,7 @@ def _of_results(annotation: Annotation, made: Fields) -> Annotation:
     return annotation
 
 
-def _relations(link: Fields, regions: dict[str, Fields]) -> Iterator[Fields]:
+def _relations(link: JsonObject, regions: dict[str, JsonObject]) -> Iterator[JsonObject]:
     one, other = regions.get(link.get("from_id", "")), regions.get(link.get("to_id", ""))
     pairs = {"left": [(other, one)], "bi": [(one, other), (other, one)]}
     for head, tail in pairs.get(link.get("direction", ""), [(one, other)]):
@@ -79,7 +79,7 @@ def _relations(link: Fields, regions: dict[str, Fields]) -> Iterator[Fields]:
 def _of_row(record: Record) -> Annotation:
     """A row is one annotation. Only its shape tells an answer from the task's data."""
     fields = record.fields
-    annotation = Annotation(record, spell(fields.get("id") or record.line), {})
+    annotation = Annotation(record, stringify(fields.get("id") or record.line), {})
     for name in (name for name in fields if name not in _BOOKKEEPING):
         value = _parsed(fields[name])
         if are_spans(value):

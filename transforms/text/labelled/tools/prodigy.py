@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...readers.fields import spell
-from ..classes import LABELS
+from ...readers.fields import stringify
+from ..classes import LABEL_COLUMNS
 from ..files import REJECTED, LabelledFile, Record
 from ..words import list_at
-from .annotations import Annotation, Fields, are_spans
+from .annotations import Annotation, JsonObject, are_spans
 
 _VERDICTS = {"accept": None, "reject": "that were rejected", "ignore": "that were ignored"}
 _JUDGED = {"label", "accept", "spans", "relations", "tokens"}
@@ -17,7 +17,7 @@ _NO_DATA |= {"config", "html", "meta", "score", "priority", "flagged"}
 
 def recognises(file: LabelledFile) -> bool:
     """Without its hashes, only where `answer` can be nothing but a verdict on other fields."""
-    records = [record.fields for record in file.stored]
+    records = [record.fields for record in file.raw_records]
     if any("answer" in fields and "_input_hash" in fields for fields in records):
         return True
     if (
@@ -63,7 +63,7 @@ def _annotation(file: LabelledFile, record: Record) -> Annotation:
         if name not in _NO_DATA and not name.startswith("_") and not are_spans(value)
     }
     # Several sessions may answer for one text and label.
-    item = spell([fields["_input_hash"], data]) if "_input_hash" in fields else record.line
+    item = stringify([fields["_input_hash"], data]) if "_input_hash" in fields else record.line
     annotation = Annotation(record, item, data, verdict=_VERDICTS[answer])
     if "spans" in fields:
         annotation.spans["spans"] = _accepted(file, list_at(fields, "spans"))
@@ -72,7 +72,7 @@ def _annotation(file: LabelledFile, record: Record) -> Annotation:
         for link in _accepted(file, list_at(fields, "relations"))
     ]
     if file.settings.label_format == "classify" and answer != "ignore":
-        _classify(annotation, answer, file.told("label"))
+        _classify(annotation, answer, file.configured_column("label"))
     return annotation
 
 
@@ -85,11 +85,11 @@ def _classify(annotation: Annotation, answer: str, told: str | None) -> None:
         annotation.labels["accept"] = _chosen(fields)
     elif "label" in fields:
         annotation.data[REJECTED], annotation.verdict = answer == "reject", None
-    elif not told and not annotation.data.keys() & {*LABELS}:
+    elif not told and not annotation.data.keys() & {*LABEL_COLUMNS}:
         annotation.labels["label"], annotation.verdict = answer, None
 
 
-def _answer(fields: Fields) -> str:
+def _answer(fields: JsonObject) -> str:
     answer = fields.get("answer")
     return answer.strip().lower() if isinstance(answer, str) else ""
 
@@ -98,13 +98,13 @@ def _accepted(file: LabelledFile, parts: list[Any]) -> list[Any]:
     kept = []
     for part in parts:
         if isinstance(part, dict) and _VERDICTS.get(_answer(part)):
-            file.flaw("Left out, spans and relations that were rejected or ignored")
+            file.count_flaw("Left out, spans and relations that were rejected or ignored")
         else:
             kept.append(part)
     return kept
 
 
-def _chosen(fields: Fields) -> list[Any]:
+def _chosen(fields: JsonObject) -> list[Any]:
     """An option whose id is a number is known by its text."""
     options = (option for option in list_at(fields, "options") if isinstance(option, dict))
     names = {o["id"]: o["text"] for o in options if isinstance(o.get("id"), int) and "text" in o}

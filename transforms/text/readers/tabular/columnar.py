@@ -11,13 +11,19 @@ import pyarrow as pa
 from .....schemas.config.corpus import EVERY_STRING, Reading
 from .....schemas.storage.paths import Location, Url
 from .. import stream
-from ..decoding import RECORD_BYTES, Unreadable, growth_limit, is_compressed, require_modest_growth
+from ..decoding import (
+    RECORD_BYTES,
+    Unreadable,
+    check_compression_ratio,
+    is_compressed,
+    max_decompressed_size,
+)
 from ..fields import SAMPLE_RECORDS, Fields, fold
-from ..formats import Document, Format, broken
+from ..formats import Document, Format, broken_document
 from ..stream import Block
 from .slices import self_contained, size_of, with_plain_dictionaries
 
-ROWS_AT_ONCE = 256
+BATCH_ROWS = 256
 
 
 @dataclass
@@ -46,7 +52,7 @@ class Columnar(Format):
             try:
                 yield self.fields.document(row, record)
             except ValueError as error:
-                yield broken(row, repr(record).encode(), error)
+                yield broken_document(row, repr(record).encode(), error)
 
 
 def records_of(place: Location) -> Generator[dict[str, Any], None, None]:
@@ -116,7 +122,7 @@ def _limited(batches: Iterator[pa.RecordBatch], stored: int) -> Iterator[pa.Reco
     total = 0
     for batch in batches:
         total += RECORD_BYTES * len(batch) + sum(map(size_of, batch.columns))
-        require_modest_growth(total, stored)
+        check_compression_ratio(total, stored)
         yield batch
 
 
@@ -125,8 +131,8 @@ def _rows_at_once(metadata: Any, stored: int) -> int:
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     chunks = (group.column(number) for group in groups for number in range(group.num_columns))
     sizes = [chunk.total_uncompressed_size for chunk in chunks]
-    require_modest_growth(sum(sizes) + RECORD_BYTES * metadata.num_rows, stored)
-    return min(ROWS_AT_ONCE, growth_limit(stored) // max([1, *sizes]))
+    check_compression_ratio(sum(sizes) + RECORD_BYTES * metadata.num_rows, stored)
+    return min(BATCH_ROWS, max_decompressed_size(stored) // max([1, *sizes]))
 
 
 def _read(file: Any, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
@@ -150,4 +156,4 @@ def _read(file: Any, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
         batch = batch.select(columns) if columns else batch
         batch.validate()
         batch = with_plain_dictionaries(batch)
-        yield from (batch.slice(at, ROWS_AT_ONCE) for at in range(0, len(batch), ROWS_AT_ONCE))
+        yield from (batch.slice(at, BATCH_ROWS) for at in range(0, len(batch), BATCH_ROWS))

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 from .....schemas.config.corpus import EVERY_STRING, Reading
 from ..decoding import Unreadable
 from ..fields import USUAL_TEXT_FIELDS, Fields, fold
-from ..formats import Document, Format, broken
+from ..formats import Document, Format, broken_document
 from ..stream import Block, Stream
-from .headers import words_in
+from .headers import count_words
 from .printed import parse_printed
 from .rows import DelimitedTable, Expected
 
@@ -44,7 +44,7 @@ class Csv(Format):
             fields = Fields.choose(sample, reading, notes, fixed=True)
         except Unreadable as error:
             raise Unreadable(f"{error}{advice}") from None
-        if advice and not reading.text_field and words_in(fields.text[0]) > 2:
+        if advice and not reading.text_field and count_words(fields.text[0]) > 2:
             notes[-1] += advice
         read = {fold(part) for name in fields.names for part in (name, name.partition(".")[0])}
         return cls(table, fields, [n for n in printed if {fold(n), EVERY_STRING} & read])
@@ -61,7 +61,7 @@ class Csv(Format):
                 _parse_cells(record, self.printed)
                 yield self.fields.document(row.line, record)
             except ValueError as error:
-                yield broken(row.line, row.data, error)
+                yield broken_document(row.line, row.data, error)
 
 
 @dataclass

@@ -12,13 +12,13 @@ import regex
 
 from .....schemas.config.corpus import TableOptions
 from ..fields import SAMPLE_RECORDS, fold
-from ..stream import LONGEST_RECORD
+from ..stream import MAX_RECORD_BYTES
 
 DELIMITERS = ",;\t|"
 ONE_COLUMN = "\0"  # no text has this delimiter
 HEADER_ROWS = 30  # how far down the header is looked for
 
-csv.field_size_limit(max(LONGEST_RECORD, csv.field_size_limit()))
+csv.field_size_limit(max(MAX_RECORD_BYTES, csv.field_size_limit()))
 
 
 class Row(NamedTuple):

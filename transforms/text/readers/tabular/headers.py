@@ -7,7 +7,7 @@ from itertools import takewhile
 from ..fields import fold
 from .dialects import HEADER_ROWS, Row
 
-MOST_WORDS_IN_A_NAME = 5
+MAX_NAME_WORDS = 5
 
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d.,:/ -]*")
 _UNSPACED = re.compile("[\u3040-\u9fff]")
@@ -55,24 +55,24 @@ def column_names(header: Row, names: Collection[str], mark: str) -> list[str]:
     first, *others = (cell.strip() for cell in header.cells or ())
     if fold(first) not in names and first.startswith(mark):
         first = first.lstrip(mark).strip() or first
-    return numbered([first, *others])
+    return number_unnamed([first, *others])
 
 
-def numbered(names: list[str]) -> list[str]:
+def number_unnamed(names: list[str]) -> list[str]:
     """A column with no name, or another's, is called by its number."""
     return [
         name if name and name not in names[:at] else str(at + 1) for at, name in enumerate(names)
     ]
 
 
-def words_in(cell: str) -> float:
+def count_words(cell: str) -> float:
     return len(cell.split()) + len(_UNSPACED.findall(cell)) / 2
 
 
 def _has_names(row: Row, names: Collection[str]) -> bool:
     cells = [cell.strip() for cell in row.cells or ()]
     numbers = sum(bool(_NUMBER_OR_DATE.fullmatch(cell)) for cell in cells)
-    wordy = sum(words_in(c) > MOST_WORDS_IN_A_NAME or c.endswith((".", "。", "!")) for c in cells)
+    wordy = sum(count_words(c) > MAX_NAME_WORDS or c.endswith((".", "。", "!")) for c in cells)
     if not (known := row.count_of(names)):
         return not wordy and not numbers
     return known > 1 or wordy + numbers < len(cells) / 2

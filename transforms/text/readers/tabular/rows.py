@@ -12,7 +12,7 @@ from ..encodings import encoding_advice, is_text
 from ..fields import fold
 from ..stream import Block, Stream
 from .dialects import DELIMITERS, Dialect, Row, find_dialect, usual_width
-from .headers import column_names, find_header, numbered
+from .headers import column_names, find_header, number_unnamed
 
 _COMMENT = re.compile(r"#(?:[#\s]|$)")  # which a hashtag is not
 # A table that was copied from Markdown stands between two of these.
@@ -67,7 +67,7 @@ class DelimitedTable:
             replace(dialect, comments=options.comments or None),
             column_names(header, names, options.comments or "#")
             if header
-            else numbered([""] * width),
+            else number_unnamed([""] * width),
             header=header and _spelled(header.cells or []),
             finds_comments=options.comments is None,
             is_fenced=any(fence.line < start for fence in fences),

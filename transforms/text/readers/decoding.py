@@ -1,6 +1,6 @@
-"""From a file's bytes to UTF-8 with plain line ends.
+"""Decompresses a file, and converts it to UTF-8 with LF line ends.
 
-Bytes that are not text are passed on as invalid UTF-8, so that only their own record is lost.
+Bytes that cannot be decoded are passed on as invalid UTF-8, so that only their record is lost.
 """
 
 import bz2
@@ -11,9 +11,8 @@ import lzma
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from ....schemas.errors import TextmillError
 from ....schemas.storage.paths import Location, Url, locate
@@ -26,18 +25,27 @@ else:
 
 READ_BYTES = 1 << 20
 REQUEST_BYTES = 16 << 20
-# Past its first UNCHECKED_BYTES bytes, an archive may hold this many times its own size.
-MAX_COMPRESSION_RATIO, UNCHECKED_BYTES = 500, 64 << 20
-# Each line or row counts for so many more bytes, since it may become a document of its own.
+# To stop decompression bombs, an archive may unpack to at most this many times its own size.
+MAX_COMPRESSION_RATIO = 500
+UNCHECKED_BYTES = 64 << 20  # Any archive may unpack to this much, however small it is.
+# Each line or row counts as this many extra bytes, since it may become a document of its own.
 RECORD_BYTES = 64
 COMPRESSED_SUFFIXES = {".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd"}
 
-_LONG_WINDOWS: Any = {zstd.DecompressionParameter.window_log_max: 31}
-_OPENERS: dict[bytes, Any] = {
+Opener = Callable[[io.BufferedReader], io.BufferedIOBase]
+
+
+def _open_zstd(file: io.BufferedReader) -> io.BufferedIOBase:
+    """Allows the largest window, which `zstd --long=31` needs."""
+    return zstd.open(file, options={zstd.DecompressionParameter.window_log_max: 31})
+
+
+# The keys are patterns of magic bytes.
+_OPENERS: dict[bytes, Opener] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
-    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": lambda raw: zstd.open(raw, options=_LONG_WINDOWS),
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": _open_zstd,
 }
 _READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 
@@ -49,123 +57,137 @@ class Unreadable(Exception):
 
 
 class Decoder:
-    """Iterates over a file's text, a little at a time. `notes` says what it chose by itself."""
+    """Iterates over a file's text in chunks. A guessed encoding is reported in `notes`."""
 
     def __init__(self, path: str, encoding: str, notes: list[str], span: range | None = None):
-        """Only a plain file on a disk can have a `span` of bytes."""
-        self._place, self._notes, self._span = locate(path), notes, span
-        self.encoding = encoding  # `auto` until it is known
-        self.magic = b""  # the first bytes as they are stored, once they have been read
+        """Only an uncompressed local file can be limited to a `span` of bytes."""
+        self.encoding = encoding  # This stays `auto` until the encoding is known.
+        self.magic = b""  # These are the first bytes before decoding, once they have been read.
+        self._path = locate(path)
+        self._notes = notes
+        self._span = span
 
     def __iter__(self) -> Iterator[bytes]:
-        first, after_return = True, False
+        is_first = True
+        follows_cr = False
         for text in filter(None, self._as_utf8()):
-            if first:
-                text, first = text.removeprefix(codecs.BOM_UTF8), False
-            if after_return:  # a read may end between the halves of CRLF
+            if is_first:
+                text = text.removeprefix(codecs.BOM_UTF8)
+                is_first = False
+            if follows_cr:  # A read may end between the halves of CRLF.
                 text = text.removeprefix(b"\n")
-            after_return = text.endswith(b"\r")
+            follows_cr = text.endswith(b"\r")
             yield text.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in text else text
 
     def _as_utf8(self) -> Iterator[bytes]:
-        """Text that starts as ASCII leaves its encoding open until the first other byte."""
-        encoding, decoder = None if self.encoding == "auto" else self.encoding, None
-        blocks = _bytes_in(self._place, self._span) if self._span else decompressed(self._place)
-        for block in blocks:
-            self.magic = self.magic or block[:8]
-            if not encoding and (b"\0" in block or not block.isascii()):
-                encoding = detect_encoding(block)
+        """The encoding of text that starts as ASCII is detected at the first other byte."""
+        encoding = None if self.encoding == "auto" else self.encoding
+        decoder = None
+        chunks = _read_span(self._path, self._span) if self._span else decompressed(self._path)
+        for chunk in chunks:
+            self.magic = self.magic or chunk[:8]
+            if not encoding and (b"\0" in chunk or not chunk.isascii()):
+                encoding = detect_encoding(chunk)
                 if not encoding.startswith("utf-"):
-                    self._notes.append(f"{self._place} is read as {encoding} (corpus.encoding).")
+                    self._notes.append(f"{self._path} is read as {encoding} (corpus.encoding).")
             self.encoding = encoding or "auto"
             if not decoder and encoding not in (None, "utf-8"):
                 decoder = codecs.getincrementaldecoder(encoding)("textmill.invalid")
-            yield _decode(decoder, block) if decoder else block
+            yield _decode(decoder, chunk) if decoder else chunk
         if decoder:
             yield _decode(decoder, b"")
 
 
-def decompressed(place: Location) -> Iterator[bytes]:
-    begun: list[bytes] = []
+def decompressed(path: Location) -> Iterator[bytes]:
+    """Yields a file's bytes in chunks. If it is damaged, all that precedes the damage is kept."""
+    pieces: list[bytes] = []
     try:
-        with _opened(place) as raw:
-            start = raw.peek(16)
-            opener = next((o for magic, o in _OPENERS.items() if re.match(magic, start)), None)
+        with _open(path) as file:
+            opener = _find_opener(file.peek(16))
             if not opener:
-                yield from iter(lambda: raw.read(READ_BYTES), b"")
+                yield from iter(lambda: file.read(READ_BYTES), b"")
                 return
-            stream, size, total = opener(raw), 0, 0
-            # `read` would discard what it had before the damage.
-            while more := stream.read1(READ_BYTES - size):
-                begun.append(more)
-                if (size := size + len(more)) == READ_BYTES:
-                    block = b"".join(begun)
-                    line_ends = max(block.count(b"\n"), block.count(b"\r"))
-                    total += size + RECORD_BYTES * line_ends
-                    check_compression_ratio(total, raw.tell())
-                    yield block
-                    begun, size = [], 0
-            yield b"".join(begun)
+            archive = opener(file)
+            chunk_size = 0
+            total_size = 0
+            # Unlike `read1`, `read` would discard what it had unpacked before an error.
+            while piece := archive.read1(READ_BYTES - chunk_size):
+                pieces.append(piece)
+                chunk_size += len(piece)
+                if chunk_size == READ_BYTES:
+                    chunk = b"".join(pieces)
+                    line_ends = max(chunk.count(b"\n"), chunk.count(b"\r"))
+                    total_size += chunk_size + RECORD_BYTES * line_ends
+                    check_compression_ratio(total_size, file.tell())
+                    yield chunk
+                    pieces = []
+                    chunk_size = 0
+            yield b"".join(pieces)
     except _READ_ERRORS as error:
-        yield b"".join(begun)
-        cause = getattr(error, "strerror", None)
-        cause = cause or f"the archive is cut off or damaged ({error})"
+        yield b"".join(pieces)
+        cause = getattr(error, "strerror", None) or f"the archive is cut off or damaged ({error})"
         raise Unreadable(f"{cause}. Replace the file.") from None
 
 
-def _bytes_in(place: Location, span: range) -> Iterator[bytes]:
+def _read_span(path: Location, span: range) -> Iterator[bytes]:
     try:
-        with _opened(place) as raw:
-            raw.seek(span.start)
-            yield from (raw.read(min(READ_BYTES, span.stop - at)) for at in span[::READ_BYTES])
+        with _open(path) as file:
+            file.seek(span.start)
+            for offset in span[::READ_BYTES]:
+                yield file.read(min(READ_BYTES, span.stop - offset))
     except OSError as error:
         raise Unreadable(f"{error.strerror}. Replace the file.") from None
 
 
-def is_compressed(start: bytes) -> bool:
-    return any(re.match(magic, start) for magic in _OPENERS)
+def _find_opener(head: bytes) -> Opener | None:
+    return next((opener for magic, opener in _OPENERS.items() if re.match(magic, head)), None)
 
 
-def max_decompressed_size(compressed: int) -> int:
-    return max(UNCHECKED_BYTES, MAX_COMPRESSION_RATIO * compressed)
+def is_compressed(head: bytes) -> bool:
+    return _find_opener(head) is not None
 
 
-def check_compression_ratio(decompressed: int, compressed: int) -> None:
-    if decompressed > max_decompressed_size(compressed):
+def max_decompressed_size(compressed_size: int) -> int:
+    return max(UNCHECKED_BYTES, MAX_COMPRESSION_RATIO * compressed_size)
+
+
+def check_compression_ratio(decompressed_size: int, compressed_size: int) -> None:
+    if decompressed_size > max_decompressed_size(compressed_size):
         raise Unreadable(
-            f"it unpacks to over {MAX_COMPRESSION_RATIO} times its size, with {RECORD_BYTES} bytes counted "
-            "for each line or row, which real text does not. If it is meant to, store it as plain "
-            "text or JSON lines without compression."
+            f"it unpacks to over {MAX_COMPRESSION_RATIO} times its size, with {RECORD_BYTES} bytes "
+            "counted for each line or row, which real text does not. If it is meant to, store it "
+            "as plain text or JSON lines without compression."
         )
 
 
 def read_lines(path: str) -> Iterator[tuple[int, str]]:
-    """The lines of a small file, such as a list of words, with their numbers."""
+    """Yields the numbered, non-blank lines of a small file, such as a list of words."""
     try:
-        lines = b"".join(Decoder(path, "auto", [])).split(b"\n")
+        lines = b"".join(Decoder(path, "auto", notes=[])).split(b"\n")
     except Unreadable as error:
         raise TextmillError(f"{path}: {error}") from None
     for number, line in enumerate(lines, 1):
         if not is_text(line):
-            why = why_not_text(line)
-            raise TextmillError(f"{path}, line {number}: {why} Save the file as UTF-8.")
-        if (text := line.decode()).strip():
+            reason = why_not_text(line)
+            raise TextmillError(f"{path}, line {number}: {reason} Save the file as UTF-8.")
+        text = line.decode()
+        if text.strip():
             yield number, text
 
 
-def _decode(decoder: codecs.IncrementalDecoder, block: bytes) -> bytes:
+def _decode(decoder: codecs.IncrementalDecoder, chunk: bytes) -> bytes:
     try:
-        return decoder.decode(block, final=not block).encode(errors="surrogateescape")
+        return decoder.decode(chunk, final=not chunk).encode(errors="surrogateescape")
     except UnicodeError as error:
         raise Unreadable(f"{error}. Check corpus.encoding, such as utf-16-le.") from None
 
 
 @contextmanager
-def _opened(place: Location) -> Iterator[io.BufferedReader]:
-    """An object is read in large requests, and is never kept on the disk."""
-    if isinstance(place, Url):
-        with place.stream() as stream:
+def _open(path: Location) -> Iterator[io.BufferedReader]:
+    """An object in a bucket is streamed in large requests, and is never stored on the disk."""
+    if isinstance(path, Url):
+        with path.stream() as stream:
             yield io.BufferedReader(stream, REQUEST_BYTES)
     else:
-        with place.open("rb") as file:
+        with path.open("rb") as file:
             yield file

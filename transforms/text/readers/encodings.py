@@ -1,14 +1,14 @@
-"""Which encoding a file is in. It is UTF-8, or else chardet says what it is."""
+"""Detects a file's encoding. Whatever is not UTF-8 is left to chardet."""
 
 import codecs
 import re
 from contextlib import suppress
 
-SURE = 0.5  # of chardet's confidence
+MIN_CONFIDENCE = 0.5
 WESTERN = "windows-1252"
-WESTERN_PRIOR = 1.05  # it wins a tie with its near twins, being by far the commonest
-# As in browsers, pages that declare the first two are Windows-1252.
-_NEVER = ["ascii", "iso8859-1", "utf-7"]
+WESTERN_PRIOR = 1.05  # It wins a tie with similar encodings, because it is by far the commonest.
+# As in browsers, pages that declare either of the first two are read as Windows-1252.
+_EXCLUDED_ENCODINGS = ["ascii", "iso8859-1", "utf-7"]
 _DECLARATION = re.compile(rb"(?i)<(?:meta|\?xml)[^<>]*>")
 _LONG_ASCII = re.compile(rb"([\1-\x7f]{100})[\1-\x7f]+([\1-\x7f]{100})")
 
@@ -22,14 +22,20 @@ def is_text(data: bytes) -> bool:
         return False
 
 
+def first_invalid_line(data: bytes) -> tuple[int, bytes]:
+    """The index and content of the first line that is not text. There must be one."""
+    lines = enumerate(data.split(b"\n"))
+    return next((index, line) for index, line in lines if not is_text(line))
+
+
 def detect_encoding(data: bytes) -> str:
-    """Where there is doubt this says UTF-8, and the records that are not then name the setting."""
-    if b"\0" not in data and _is_utf8(data):
+    """Falls back to UTF-8 when in doubt. Records that do not decode then point to the setting."""
+    if b"\0" not in data and _is_mostly_utf8(data):
         return "utf-8"
-    if data.startswith("\ufeff".encode("gb18030")):  # the one mark that chardet does not know
+    if data.startswith("\ufeff".encode("gb18030")):  # chardet knows every other byte-order mark.
         return "gb18030"
-    name, confidence = _detect(data)
-    return name if confidence >= SURE or name == WESTERN else "utf-8"
+    name, confidence = _best_guess(data)
+    return name if confidence >= MIN_CONFIDENCE or name == WESTERN else "utf-8"
 
 
 def why_not_text(record: bytes) -> str:
@@ -41,24 +47,31 @@ def why_not_text(record: bytes) -> str:
 def encoding_advice(record: bytes) -> str:
     if b"\0" in record:
         return f"{why_not_text(record)} Remove it, or set corpus.encoding if the file is UTF-16."
-    return f"{why_not_text(record)} Set corpus.encoding, perhaps to {_detect(record)[0]}."
+    name, _ = _best_guess(record)
+    return f"{why_not_text(record)} Set corpus.encoding, perhaps to {name}."
 
 
-def _is_utf8(data: bytes) -> bool:
-    """A few damaged bytes cost their records. chardet would misread the whole file for them."""
+def _is_mostly_utf8(data: bytes) -> bool:
+    """Tolerates a few damaged bytes, for which chardet would misread the whole file."""
     with suppress(UnicodeDecodeError):
-        codecs.utf_8_decode(data)  # which lets it end within a character
+        codecs.utf_8_decode(data)  # Unlike `decode`, this lets the data end within a character.
         return True
     text = data.decode(errors="ignore")
-    valid, invalid = len(text) - len(text.encode("ascii", "ignore")), len(data) - len(text.encode())
-    return valid > 2 * invalid
+    non_ascii_characters = len(text) - len(text.encode("ascii", "ignore"))
+    invalid_bytes = len(data) - len(text.encode())
+    return non_ascii_characters > 2 * invalid_bytes
 
 
-def _detect(data: bytes) -> tuple[str, float]:
+def _best_guess(data: bytes) -> tuple[str, float]:
+    """The likeliest encoding, and chardet's confidence in it."""
     import chardet
 
-    if b"\0" not in data:  # it reads only the start, which long runs of ASCII would fill
+    def score(guess: tuple[str, float]) -> float:
+        name, confidence = guess
+        return confidence * WESTERN_PRIOR if name == WESTERN else confidence
+
+    if b"\0" not in data:  # chardet reads only the start, which long runs of ASCII would fill.
         data = b"".join(_DECLARATION.findall(data, 0, 4096)) + _LONG_ASCII.sub(rb"\1\2", data)
-    guesses = chardet.detect_all(data, ignore_threshold=True, exclude_encodings=_NEVER)
-    ranked = [((guess["encoding"] or "utf-8").lower(), guess["confidence"]) for guess in guesses]
-    return max(ranked, key=lambda guess: guess[1] * (WESTERN_PRIOR if guess[0] == WESTERN else 1))
+    results = chardet.detect_all(data, ignore_threshold=True, exclude_encodings=_EXCLUDED_ENCODINGS)
+    guesses = [((guess["encoding"] or "utf-8").lower(), guess["confidence"]) for guess in results]
+    return max(guesses, key=score)

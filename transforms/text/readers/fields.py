@@ -1,32 +1,28 @@
-"""Which of a record's fields are its text and its id, whatever format the record came in."""
+"""Chooses which of a record's fields are its text and its id, in any format of file."""
 
-import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any
 
 from ....schemas.arrow.tables import Split
 from ....schemas.config.corpus import EVERY_FIELD, EVERY_STRING, Reading
 from .decoding import Unreadable
 from .formats import Document
+from .values import MISSING, field_names, fold, get_field, leaves, stringify, text_of, texts_among
 
 USUAL_TEXT_FIELDS = ("text", "content", "body")
 USUAL_ID_FIELDS = ("id", "_id", "_id.$oid")
 SAMPLE_RECORDS = 200
-MAX_FIELD_DEPTH = 8
 
-# Two words, or four characters of a script that has no spaces.
+# Prose has two words, or four characters of a script that has no spaces.
 _PROSE = re.compile(r"[^\W\d_]\S{,3}\s+\S{,12}?[^\W\d_]|[\u0e00-\u0eff\u3040-\u9fff]{4}")
-_SENTENCE = re.compile(" |.[。，！？]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_MISSING: Any = object()
 
 
 @dataclass
 class Fields:
-    """With no `text` fields, each record is itself a text or a list of tokens."""
+    """The fields to read. If `text` is empty, each record is itself a text or a list of tokens."""
 
     text: list[str]
     id: str | None
@@ -34,206 +30,152 @@ class Fields:
     where: dict[str, list[str]]
 
     @classmethod
+    def only_text(cls, text: list[str]) -> "Fields":
+        return cls(text, id=None, id_required=False, where={})
+
+    @classmethod
     def choose(
-        cls, sample: Sequence[Any], reading: Reading, notes: list[str], fixed: bool = False
+        cls, sample: Sequence[object], reading: Reading, notes: list[str], fixed: bool = False
     ) -> "Fields":
-        """From the first records. With `fixed` fields, as in a table, those are all there are."""
+        """Chooses from the first records. `fixed` means that later ones have no other fields."""
         records = [record for record in sample[:SAMPLE_RECORDS] if isinstance(record, dict)]
         if reading.text_field == [EVERY_STRING]:
-            id = next((n for r in records[:1] for n in r if fold(n) in USUAL_ID_FIELDS), None)
-            return cls([EVERY_STRING], reading.id_field or id, False, reading.where)
+            id_field = reading.id_field or _usual_id_field(records[0] if records else ())
+            return cls([EVERY_STRING], id_field, id_required=False, where=reading.where)
         if not records:
-            return cls([] if sample else reading.text_field or ["text"], None, False, reading.where)
-        found: dict[str, list[Any]] = {}
-        for name, value in (leaf for record in records for leaf in _leaves(record)):
-            found.setdefault(name, []).append(value)
+            text_fields = [] if sample else (reading.text_field or ["text"])
+            return cls(text_fields, id=None, id_required=False, where=reading.where)
 
-        def require(name: str, key: str) -> None:
-            if all(get_field(record, name) is _MISSING for record in records):
-                raise Unreadable(_absent(name, key, [*found]))
+        columns: dict[str, list[object]] = {}
+        for record in records:
+            for name, value in leaves(record):
+                columns.setdefault(name, []).append(value)
 
         for name in reading.where:
-            require(name, "where")
-        id = reading.id_field or next((n for n in found if fold(n) in USUAL_ID_FIELDS), None)
+            _require_field(records, name, setting="where")
         if reading.id_field:
-            require(reading.id_field, "id_field")
-        texts = {n: t for n, values in found.items() if n != id and (t := _strings(values))}
-        prose = [name for name in texts if _is_prose(texts[name])]
+            _require_field(records, reading.id_field, setting="id_field")
+        id_field = reading.id_field or _usual_id_field(columns)
 
-        chosen = reading.text_field
-        if chosen == [EVERY_FIELD]:
-            chosen = prose or [*texts]
-        if not chosen:
-            chosen = [_plainly_the_text(found, [*texts], prose)]
-            unread = ", ".join(name for name in prose if name not in chosen)
-            unread = f" Not read: {unread}." if unread else ""
-            notes.append(f"The text is in the field {chosen[0]!r} (corpus.text_field).{unread}")
-        # Some records may lack a field. If the first all do, and another could be meant, it was.
-        others = [name for name in found if fold(name) not in map(fold, chosen)]
-        for name in chosen:
-            suspect = fixed or set(prose) & set(others) or get_close_matches(name, others)
-            if suspect or len(chosen) == 1:
-                require(name, "text_field")
-        return cls(chosen, id, bool(reading.id_field), reading.where)
+        texts = {name: texts_among(values) for name, values in columns.items() if name != id_field}
+        string_fields = [name for name in texts if texts[name]]
+        prose_fields = [name for name in string_fields if _is_prose(texts[name])]
 
-    @property
-    def names(self) -> list[str]:
-        return [*self.text, *filter(None, [self.id]), *self.where]
+        text_fields = reading.text_field
+        if text_fields == [EVERY_FIELD]:
+            text_fields = prose_fields or string_fields
+        if not text_fields:
+            text_field = _guess_text_field(columns, string_fields, prose_fields)
+            notes.append(_describe_guess(text_field, prose_fields))
+            text_fields = [text_field]
 
-    def document(self, line: int, record: Any) -> Document:
-        """Raises ValueError. Null or blank text gives an empty document, which is counted."""
-        if not self.text or (self.text == [EVERY_STRING] and not isinstance(record, dict)):
-            return Document(line, None, _encode(_text_of(record, "the record")))
+        # Some records may lack one of several text fields. But if the whole sample does, and
+        # another field could have been meant, the name is taken to be a mistake.
+        others = [name for name in columns if fold(name) not in map(fold, text_fields)]
+        has_other_prose = not set(prose_fields).isdisjoint(others)
+        for name in text_fields:
+            if fixed or len(text_fields) == 1 or has_other_prose or get_close_matches(name, others):
+                _require_field(records, name, setting="text_field")
+        return cls(text_fields, id_field, id_required=bool(reading.id_field), where=reading.where)
+
+    def needed_columns(self, columns: Iterable[str]) -> list[str]:
+        """Those of a table's columns that hold one of the fields, directly or nested."""
+        names = [*self.text, *filter(None, [self.id]), *self.where]
+        roots = {fold(root) for name in names for root in (name, name.partition(".")[0])}
+        return [column for column in columns if EVERY_STRING in roots or fold(column) in roots]
+
+    def document(self, line: int, record: object) -> Document:
+        """Raises ValueError for a broken record. Null or blank text gives an empty document."""
+        reads_every_string = self.text == [EVERY_STRING]
+        if not self.text or (reads_every_string and not isinstance(record, dict)):
+            return Document(line, None, _encode(text_of(record, "the record")))
         if not isinstance(record, dict):
             raise ValueError('not a JSON object. Each record must be one, such as {"text": "..."}.')
-        id = get_field(record, self.id) if self.id else None
-        if id is _MISSING and self.id_required:
-            raise ValueError(_absent(str(self.id), "id_field", [n for n, _ in _leaves(record)]))
-        if id is not None:
-            id = None if id is _MISSING or id == "" else _encode(stringify(id)).decode()
-        values = [get_field(record, name) for name in self.text]
-        if self.text == [EVERY_STRING]:
-            values = ["\n\n".join(_strings([v for n, v in _leaves(record) if n != self.id]))]
-        texts = map(_text_of, values, self.text)
-        for name, wanted in self.where.items():
-            has = get_field(record, name)
-            has = [*map(stringify, has if isinstance(has, list) else [has])]
-            if {*map(fold, has)}.isdisjoint(map(fold, wanted)):
-                text = "\n\n".join(_strings(values))
-                return Document(
-                    line, id, _encode(text), Split.FILTERED, f"{name} is {', '.join(has)}"
-                )
-        if values.count(_MISSING) == len(values):
-            raise ValueError(_absent(self.text[0], "text_field", [n for n, _ in _leaves(record)]))
+
+        id = self._id_of(record, self.id) if self.id else None
+        if reads_every_string:
+            strings = texts_among([value for name, value in leaves(record) if name != self.id])
+            values = ["\n\n".join(strings)]
+        else:
+            values = [get_field(record, name) for name in self.text]
+
+        if self.where and (mismatch := self._filter_mismatch(record)):
+            text = "\n\n".join(texts_among(values))
+            return Document(line, id, _encode(text), dropped=Split.FILTERED, detail=mismatch)
+        if values.count(MISSING) == len(values):
+            raise ValueError(_missing_field_message([record], self.text[0], setting="text_field"))
+        texts = map(text_of, values, self.text)
         return Document(line, id, _encode("\n\n".join(filter(None, texts))))
 
+    def _id_of(self, record: object, id_field: str) -> str | None:
+        value = get_field(record, id_field)
+        if value is MISSING and self.id_required:
+            raise ValueError(_missing_field_message([record], id_field, setting="id_field"))
+        if value is None or value is MISSING or value == "":
+            return None
+        return _encode(stringify(value)).decode()
 
-def fold(name: str) -> str:
-    return name.strip().casefold()
+    def _filter_mismatch(self, record: object) -> str | None:
+        """Describes the first condition of `where` that the record fails."""
+        for name, accepted in self.where.items():
+            value = get_field(record, name)
+            actual = list(map(stringify, value if isinstance(value, list) else [value]))
+            if set(map(fold, actual)).isdisjoint(map(fold, accepted)):
+                return f"{name} is {', '.join(actual)}"
+        return None
 
 
-def _plainly_the_text(found: dict[str, list[Any]], strings: list[str], prose: list[str]) -> str:
-    empty = [name for name, values in found.items() if not any(values)]
-    for names in (prose, strings, empty):
+def _usual_id_field(names: Iterable[str]) -> str | None:
+    return next((name for name in names if fold(name) in USUAL_ID_FIELDS), None)
+
+
+def _guess_text_field(
+    columns: dict[str, list[object]], string_fields: list[str], prose_fields: list[str]
+) -> str:
+    """Takes a field with a usual name, or else the only candidate. Otherwise the user must say."""
+    empty_fields = [name for name, values in columns.items() if not any(values)]
+    for names in (prose_fields, string_fields, empty_fields):
+        is_only_prose = names is prose_fields and len(names) == 1
         for usual in USUAL_TEXT_FIELDS:
-            named = [name for name in names if fold(name) == usual]
-            nested = [name for name in names if fold(name).endswith(f".{usual}")]
-            if named or (len(nested) == 1 and names is prose and len(prose) == 1):
-                return (named or nested)[0]
-    if len(candidates := prose or strings) == 1:
+            for name in names:
+                if fold(name) == usual or (is_only_prose and fold(name).endswith(f".{usual}")):
+                    return name
+    candidates = prose_fields or string_fields
+    if len(candidates) == 1:
         return candidates[0]
-    names = ", ".join(candidates or found)
-    raise Unreadable(f"it is not plain which field has the text. Set corpus.text_field: {names}.")
+    listed = ", ".join(candidates or columns)
+    raise Unreadable(f"it is not plain which field has the text. Set corpus.text_field: {listed}.")
 
 
-def _leaves(value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    if depth < MAX_FIELD_DEPTH and isinstance(value, dict):
-        for key, inner in value.items():
-            yield from _leaves(inner, f"{name}.{key}" if name else str(key), depth + 1)
-    elif (
-        depth < MAX_FIELD_DEPTH and isinstance(value, list) and value and isinstance(value[0], dict)
-    ):
-        for inner in value:
-            yield from _leaves(inner, name, depth + 1)
-    elif name:
-        yield name, value
-
-
-def _strings(values: list[Any]) -> list[str]:
-    texts = []
-    for value in values:
-        try:
-            if isinstance(value, str | bytes | list) and not _has_numbers(value):
-                texts.append(_text_of(value, ""))
-        except ValueError:
-            continue
-    return [text for text in texts if text]
-
-
-def _has_numbers(value: Any) -> bool:
-    while isinstance(value, list) and value:
-        value = value[0]
-    return isinstance(value, int | float)
+def _describe_guess(text_field: str, prose_fields: list[str]) -> str:
+    note = f"The text is in the field {text_field!r} (corpus.text_field)."
+    if unread := ", ".join(name for name in prose_fields if name != text_field):
+        note += f" Not read: {unread}."
+    return note
 
 
 def _is_prose(texts: list[str]) -> bool:
-    """Labels, tags and dates are not. Tags such as `O O B-PER` repeat a few words."""
-    several = [text[:200] for text in texts if _PROSE.search(text, 0, 200)]
-    if 2 * len(several) < len(texts):
+    """Tells prose from labels, dates and tags. Tags such as `O O B-PER` repeat a few words."""
+    openings = [text[:200] for text in texts if _PROSE.search(text, 0, 200)]
+    if 2 * len(openings) < len(texts):
         return False
-    words = " ".join(several).split()
+    words = " ".join(openings).split()
     return len(words) < 100 or len(set(words)) > 20 or len(texts[0]) > 200
 
 
-def get_field(record: Any, name: str, depth: int = 0) -> Any:
-    """Dots go into objects, and into each item of a list. Letter case matters only for a tie."""
-    if isinstance(record, dict):
-        if name in record:
-            return record[name]
-        keys = {fold(str(key)): key for key in record}
-        if fold(name) in keys:
-            return record[keys[fold(name)]]
-        for head, rest in ((name[:at], name[at + 1 :]) for at, c in enumerate(name) if c == "."):
-            if fold(head) in keys:
-                return get_field(record[head if head in record else keys[fold(head)]], rest)
-    elif isinstance(record, list) and depth < MAX_FIELD_DEPTH:
-        found = [v for item in record if (v := get_field(item, name, depth + 1)) is not _MISSING]
-        return found if found or not record else _MISSING
-    return None if record is None else _MISSING
-
-
-def field_names(records: Sequence[Any]) -> list[str]:
-    return list(dict.fromkeys(name for record in records for name, _ in _leaves(record)))
-
-
-def value_at(record: Any, name: str) -> Any:
-    """None if there is none."""
-    return None if (value := get_field(record, name)) is _MISSING else value
-
-
-def _text_of(value: Any, name: str, depth: int = 0) -> str:
-    """Tokens are joined by spaces. Sentences, and lists of tokens, go on lines of their own."""
-    if isinstance(value, bytes):
-        try:
-            value = value.decode()
-        except UnicodeDecodeError:
-            raise ValueError(f"{name} is not UTF-8 text. Check corpus.text_field.") from None
-    if isinstance(value, str):
-        if "\r" in value:
-            value = value.replace("\r\n", "\n").replace("\r", "\n")
-        return "" if value.isspace() else value
-    if value is None or value is _MISSING or value != value:  # pandas writes NaN for no value
-        return ""
-    if isinstance(value, int | float) and not isinstance(value, bool):
-        return str(value)
-    if isinstance(value, dict) and depth and "type" in value:  # a part of a chat's message
-        return _text_of(value.get("text"), name, depth + 1)
-    if isinstance(value, list) and depth < MAX_FIELD_DEPTH and not _has_numbers(value):
-        items = [text for item in value if (text := _text_of(item, name, depth + 1))]
-        spaced = sum(bool(_SENTENCE.search(item.strip())) for item in items)
-        tokens = 2 * spaced < len(items) and not isinstance(value[0], list)
-        return (" " if tokens else "\n").join(items)
-    raise ValueError(f"{name} is neither text nor a list of texts. Check corpus.text_field.")
-
-
-def stringify(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, dict | list | bool | None) or value is _MISSING:
-        return json.dumps(None if value is _MISSING else value, default=str, ensure_ascii=False)
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
 def _encode(text: str) -> bytes:
-    """Half of a surrogate pair, as in a tweet that was cut short, is no character."""
+    """Replaces half of a surrogate pair, as in a tweet that was cut short, with U+FFFD."""
     try:
         return text.encode()
     except UnicodeEncodeError:
         return _SURROGATE.sub("\ufffd", text).encode()
 
 
-def _absent(name: str, key: str, fields: list[str]) -> str:
-    names = ", ".join(list(dict.fromkeys(fields))[:50]) or "none"
-    return f"there is no field {name!r} (corpus.{key}). The fields are: {names}."
+def _require_field(records: Sequence[object], name: str, setting: str) -> None:
+    if all(get_field(record, name) is MISSING for record in records):
+        raise Unreadable(_missing_field_message(records, name, setting))
+
+
+def _missing_field_message(records: Sequence[object], name: str, setting: str) -> str:
+    listed = ", ".join(field_names(records)[:50]) or "none"
+    return f"there is no field {name!r} (corpus.{setting}). The fields are: {listed}."

@@ -1,4 +1,4 @@
-"""What a format must offer, and the documents that it gives."""
+"""The interface of a file format, and the documents that it yields."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,10 +7,11 @@ from typing import ClassVar, NamedTuple, Self
 
 from ....schemas.arrow.tables import Split
 from ....schemas.config.corpus import Reading
+from ....schemas.storage.paths import Location
 from .encodings import encoding_advice, is_text
 from .stream import Block, Stream
 
-MAX_BROKEN_BYTES = 1 << 16
+MAX_BROKEN_BYTES = 1 << 16  # Only this much of a broken record is kept to show to the user.
 
 
 class Link(NamedTuple):
@@ -21,7 +22,7 @@ class Link(NamedTuple):
 
 @dataclass(slots=True)
 class Page:
-    """What a wiki's page has beside its text."""
+    """The metadata of a wiki page."""
 
     wiki: str
     title: str
@@ -32,37 +33,47 @@ class Page:
 
 @dataclass(slots=True)
 class Document:
-    """`line` is the first, or a row's number. `text` is UTF-8, and empty if it is blank."""
-
-    line: int
+    line: int  # This is the number of its first line, or of its row.
     id: str | None
-    text: bytes
+    text: bytes  # This is UTF-8, and is empty for a blank document.
     dropped: Split | None = None
     detail: str | None = None
     page: Page | None = None
 
 
-def broken_document(line: int, record: bytes, why: object) -> Document:
-    """A record that cannot be read. If it is not even text, that is the cause."""
+def broken_document(line: int, record: bytes, reason: object) -> Document:
+    """Stands for a record that cannot be read. An encoding error overrides `reason`."""
     kept = record[:MAX_BROKEN_BYTES]
-    why = why if is_text(record) else encoding_advice(kept)
-    return Document(line, None, kept.decode(errors="replace").encode(), Split.BROKEN, str(why))
+    detail = str(reason) if is_text(record) else encoding_advice(kept)
+    text = kept.decode(errors="replace").encode()
+    return Document(line, None, text, dropped=Split.BROKEN, detail=detail)
 
 
 @dataclass
 class Format:
-    """The layout of one file. Its fields are plain data, so that other workers can be sent it."""
+    """The layout of one file. Its fields are plain data, since other workers get them as JSON."""
 
     unit: ClassVar[str] = "line"
 
     @classmethod
     def detect(cls, stream: Stream, reading: Reading, notes: list[str]) -> Self:
-        """Looks at the start, and takes from the stream whatever precedes the first record."""
+        """Inspects the start of the stream, and consumes whatever precedes the first record."""
         raise NotImplementedError
 
     def cut(self, data: bytes) -> int:
-        """Where the last whole record ends, or 0."""
+        """The offset at which the last whole record ends, or 0 if there is none."""
         return data.rfind(b"\n") + 1
 
     def parse(self, block: Block) -> Iterator[Document]:
+        raise NotImplementedError
+
+
+@dataclass
+class BinaryFormat(Format):
+    """A format that is not text. It opens the file itself, so `detect` and `cut` are not used."""
+
+    @classmethod
+    def open(
+        cls, path: Location, reading: Reading, notes: list[str]
+    ) -> tuple[Self, Iterator[Block]]:
         raise NotImplementedError

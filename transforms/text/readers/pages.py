@@ -1,20 +1,25 @@
-"""HTML and Markdown, as the text that a reader of the page would see."""
+"""Reads HTML and Markdown as the text that a visitor to the page would see."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import yaml
 
 from ....schemas.config.corpus import Reading
-from .encodings import is_text
+from .encodings import first_invalid_line, is_text
 from .formats import Document, Format, broken_document
 from .plain import PlainText, split_documents
 from .stream import Block, Stream
 
-MAX_ELEMENT_DEPTH, MAX_BLOCK_DEPTH = 2000, 100
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.token import Token
+
+MAX_ELEMENT_DEPTH = 2000
+MAX_BLOCK_DEPTH = 100  # This limits the nesting of Markdown's quotes and lists.
 
 _INVISIBLE_TAGS = set("script style template noscript svg iframe select rt rp annotation".split())
 _NAVIGATION = {"nav", "navigation"}
@@ -41,40 +46,48 @@ class Html(Format):
         return 0
 
     def parse(self, block: Block) -> Iterator[Document]:
-        """Lines are counted in the text that comes out."""
+        """The documents' line numbers count lines of the extracted text, and not of the source."""
         if not is_text(block.data):
-            good = next(n for n, line in enumerate(block.data.split(b"\n")) if not is_text(line))
-            return iter([broken_document(block.line + good, block.data, "")])
+            index, _ = first_invalid_line(block.data)
+            return iter([broken_document(block.line + index, block.data, reason="")])
         try:
-            text = visible_text(self._html(block))
+            text = visible_text(self._to_html(block))
         except ValueError as error:
             return iter([broken_document(block.line, block.data, error)])
         if not text:
             return iter([Document(block.line, None, b"")] if block.data.strip() else [])
         return split_documents(text.encode(), block.line, self.documents)
 
-    def _html(self, block: Block) -> str:
+    def _to_html(self, block: Block) -> str:
         return block.data.decode()
 
 
 @dataclass
 class Markdown(Html):
     def cut(self, data: bytes) -> int:
-        return PlainText("file").cut(data)
+        return PlainText(documents="file").cut(data)
 
-    def _html(self, block: Block) -> str:
+    def _to_html(self, block: Block) -> str:
         text = block.data.decode()
-        if block.line == 1 and (matter := _FRONT_MATTER.match(text)) and _is_yaml(matter[1]):
-            text = "\n\n".join([*_TITLE.findall(matter[1]), text[matter.end() :]])
-        parser = _markdown()
+        if block.line == 1:
+            text = _replace_front_matter_with_title(text)
+        parser = _markdown_parser()
         tokens = parser.parse(text)
-        if any(token.level >= MAX_BLOCK_DEPTH - 1 for token in tokens):  # the parser stops there
+        # At its limit, the parser silently drops what is nested deeper.
+        if any(token.level >= MAX_BLOCK_DEPTH - 1 for token in tokens):
             raise ValueError(f"quotes or lists are nested {MAX_BLOCK_DEPTH} deep. Flatten them.")
-        closed = {name.lower() for name in re.findall(r"</(\w+)", text)}
-        return parser.renderer.render(tokens, parser.options, {"closed": closed})
+        closed_tags = {name.lower() for name in re.findall(r"</(\w+)", text)}
+        return parser.renderer.render(tokens, parser.options, {"closed_tags": closed_tags})
 
 
-def _is_yaml(text: str) -> bool:
+def _replace_front_matter_with_title(text: str) -> str:
+    front_matter = _FRONT_MATTER.match(text)
+    if not front_matter or not _is_yaml_mapping(front_matter[1]):
+        return text
+    return "\n\n".join([*_TITLE.findall(front_matter[1]), text[front_matter.end() :]])
+
+
+def _is_yaml_mapping(text: str) -> bool:
     try:
         return isinstance(yaml.compose(text, yaml.SafeLoader), yaml.MappingNode)
     except (yaml.YAMLError, RecursionError):
@@ -82,88 +95,100 @@ def _is_yaml(text: str) -> bool:
 
 
 @cache
-def _markdown() -> Any:
+def _markdown_parser() -> "MarkdownIt":
     """Prose often has a <placeholder> or names a <script>, so only closed elements are HTML."""
     from html import escape
 
     from lxml.html.defs import tags
     from markdown_it import MarkdownIt
 
-    known = tags | _INVISIBLE_TAGS | _LINE_TAGS | _PARAGRAPH_TAGS
+    known_tags = tags | _INVISIBLE_TAGS | _LINE_TAGS | _PARAGRAPH_TAGS
 
-    def raw_html(_: Any, tokens: Any, at: int, __: Any, page: Any) -> str:
-        real = known & page["closed"] | _SELF_CLOSING_TAGS
+    def render_raw_html(
+        _renderer: object,
+        tokens: Sequence["Token"],
+        index: int,
+        _options: object,
+        env: Mapping[str, set[str]],
+    ) -> str:
+        html_tags = (known_tags & env["closed_tags"]) | _SELF_CLOSING_TAGS
         return re.sub(
             r"</?([A-Za-z][\w-]*)",
-            lambda tag: tag[0] if tag[1].lower() in real else escape(tag[0]),
-            tokens[at].content,
+            lambda tag: tag[0] if tag[1].lower() in html_tags else escape(tag[0]),
+            tokens[index].content,
         )
 
-    parser = MarkdownIt("commonmark", {"maxNesting": MAX_BLOCK_DEPTH}).enable(
-        ["table", "strikethrough"]
-    )
-    parser.add_render_rule("html_inline", raw_html)
-    parser.add_render_rule("html_block", raw_html)
+    parser = MarkdownIt("commonmark", {"maxNesting": MAX_BLOCK_DEPTH})
+    parser.enable(["table", "strikethrough"])
+    parser.add_render_rule("html_inline", render_raw_html)
+    parser.add_render_rule("html_block", render_raw_html)
     return parser
 
 
 def visible_text(html: str) -> str:
-    """Blocks become paragraphs, and items and rows become lines. Scripts and menus go."""
+    """Blocks become paragraphs, and items and rows become lines. Scripts and menus are dropped."""
     from lxml.etree import HTMLParser  # pyright: ignore[reportAttributeAccessIssue]
 
-    parser = HTMLParser(target=(text := _Text()), huge_tree=True, encoding="utf-8")
+    collector = _TextCollector()
+    parser = HTMLParser(target=collector, huge_tree=True, encoding="utf-8")
     if html.strip():
         parser.feed(html.encode())
         parser.close()
-    paragraphs = text.close()
-    if len(paragraphs) > 1 and paragraphs[0] == paragraphs[1]:  # the title, and then the heading
+    paragraphs = collector.close()
+    if len(paragraphs) > 1 and paragraphs[0] == paragraphs[1]:  # The heading repeats the title.
         del paragraphs[0]
     return "\n\n".join(paragraphs)
 
 
-class _Text:
-    """Takes the parser's events."""
+class _TextCollector:
+    """A target for lxml's parser, which calls `start`, `end`, `data` and `close`."""
 
     def __init__(self) -> None:
         self._paragraphs: list[list[str]] = [[]]
-        self._line: list[str] = []
-        self._depth = self._verbatim = 0
-        self._unseen_from: int | None = None
+        self._line_pieces: list[str] = []
+        self._depth = 0
+        self._pre_depth = 0  # White space is kept within <pre>.
+        self._invisible_from_depth: int | None = None
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
         self._depth += 1
         if self._depth > MAX_ELEMENT_DEPTH:
             raise ValueError(f"elements are nested over {MAX_ELEMENT_DEPTH:,} deep. Close them.")
-        if self._unseen_from is None and (
-            tag in _INVISIBLE_TAGS or {tag, attributes.get("role")} & _NAVIGATION
+        if self._invisible_from_depth is None and (
+            tag in _INVISIBLE_TAGS or tag in _NAVIGATION or attributes.get("role") in _NAVIGATION
         ):
-            self._unseen_from = self._depth
-        self._edge(tag)
-        self._verbatim += tag == "pre"
-        if tag == "sup" and self._line and self._line[-1][-1:].isdigit():
-            self.data("^")  # or 10³ would read as 103
+            self._invisible_from_depth = self._depth
+        self._break_at(tag)
+        if tag == "pre":
+            self._pre_depth += 1
+        elif tag == "sup" and self._line_pieces and self._line_pieces[-1][-1:].isdigit():
+            self.data("^")  # Otherwise 10³ would read as 103.
 
     def end(self, tag: str) -> None:
-        self._edge(tag)
-        self._verbatim -= tag == "pre"
-        if self._unseen_from == self._depth:
-            self._unseen_from = None
+        self._break_at(tag)
+        if tag == "pre":
+            self._pre_depth -= 1
+        if self._invisible_from_depth == self._depth:
+            self._invisible_from_depth = None
         self._depth -= 1
 
     def data(self, text: str) -> None:
-        if self._unseen_from is None:
-            self._line.append(text)
+        if self._invisible_from_depth is None:
+            self._line_pieces.append(text)
 
     def close(self) -> list[str]:
-        self._edge("p")
+        self._break_at("p")
         return ["\n".join(lines) for lines in self._paragraphs if lines]
 
-    def _edge(self, tag: str) -> None:
+    def _break_at(self, tag: str) -> None:
+        """Ends the word, the line or the paragraph, as the start or end of this element does."""
         if tag in _SPACED_TAGS:
             self.data(" ")
         elif tag in _LINE_TAGS or tag in _PARAGRAPH_TAGS:
-            line, self._line = "".join(self._line), []
-            if line := line.strip("\n").rstrip() if self._verbatim else " ".join(line.split()):
+            line = "".join(self._line_pieces)
+            self._line_pieces = []
+            line = line.strip("\n").rstrip() if self._pre_depth else " ".join(line.split())
+            if line:
                 self._paragraphs[-1].append(line)
             if tag in _PARAGRAPH_TAGS and self._paragraphs[-1]:
                 self._paragraphs.append([])

@@ -1,4 +1,4 @@
-"""A file of records, whatever its format, for readers that want more of each than its text."""
+"""Reads a file of any format as whole records, for callers that need more than the text."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -9,65 +9,77 @@ from ....schemas.config.corpus import EVERY_STRING, Reading, TableOptions
 from ....schemas.errors import TextmillError
 from ....schemas.storage.paths import locate
 from .decoding import Decoder, Unreadable
-from .encodings import encoding_advice, is_text
+from .encodings import encoding_advice, first_invalid_line, is_text
 from .json_files import Json
-from .reader import COLUMNAR_MAGIC, UNSUPPORTED_SUFFIXES, format_by_suffix, suffix_of
+from .registry import COLUMNAR_MAGIC, UNSUPPORTED_SUFFIXES, format_by_suffix, suffix_of
 from .stream import SAMPLE_BYTES, Block, Stream
 from .tabular.columnar import metadata_of, records_of
 from .tabular.rows import DelimitedTable, Expected
+
+JsonObject = dict[str, Any]
 
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\[\]])')
 _CORPUS_KEY = re.compile(rf"\bcorpus\.(?={'|'.join(TableOptions.model_fields)})")
 
 
 class Record(NamedTuple):
-    line: int  # its first, or a row's number
-    fields: dict[str, Any]
+    line: int  # This is the number of its first line, or of its row.
+    fields: JsonObject
 
 
 class Fault(Exception):
-    """In one line or row of a file."""
+    """An error in one line or row of a file."""
 
-    def __init__(self, line: int, why: object):
-        super().__init__(str(why))
+    def __init__(self, line: int, reason: object):
+        super().__init__(str(reason))
         self.line = line
 
 
-class RecordFile:
-    """It is read once. Within `with`, a Fault or Unreadable becomes an error that names the file.
+def reword_settings(message: str, owner: str) -> str:
+    """Turns advice about `corpus.header` into advice about "the task's header", for example."""
+    return _CORPUS_KEY.sub(owner, message)
 
-    `owner` stands before a key that a message advises, as in "the task's header".
+
+class RecordFile:
+    """A file that can be read once, as lines or as records.
+
+    Within `with`, a Fault or Unreadable becomes a TextmillError that names the file. In messages,
+    `owner` takes the place of `corpus.` before the name of a setting.
     """
 
     def __init__(self, path: str, options: TableOptions, owner: str = "its "):
-        self.path, self.options, self._owner, self._notes = path, options, owner, list[str]()
+        self.path = path
+        self.options = options
+        self._owner = owner
+        self._notes: list[str] = []
         self._decoder = Decoder(path, options.encoding, self._notes)
         self._stream = Stream(self._decoder)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         if isinstance(error, Fault | Unreadable):
-            place = f", {self.unit} {error.line}" if isinstance(error, Fault) else ""
-            raise TextmillError(f"{self.path}{place}: {self._reworded(str(error))}") from None
+            position = f", {self.unit} {error.line}" if isinstance(error, Fault) else ""
+            message = reword_settings(str(error), self._owner)
+            raise TextmillError(f"{self.path}{position}: {message}") from None
 
     @property
     def notes(self) -> list[str]:
-        """What was chosen unasked."""
-        return [*map(self._reworded, self._notes)]
+        """The choices that were made automatically, for the user to see."""
+        return [reword_settings(note, self._owner) for note in self._notes]
 
     def note(self, text: str) -> None:
         self._notes.append(text)
 
     @cached_property
     def head(self) -> bytes:
-        """The start, as UTF-8."""
+        """The start of the file, as UTF-8."""
         return self._stream.peek(SAMPLE_BYTES)
 
     @cached_property
     def format(self) -> str:
-        """`columnar`, `json` or `delimited`."""
+        """One of `columnar`, `json` and `delimited`."""
         if format_by_suffix(self.path) in ("parquet", "arrow"):
             return "columnar"
         if _JSON.match(self.head):
@@ -76,19 +88,20 @@ class RecordFile:
 
     @property
     def unit(self) -> str:
-        """What a record's `line` counts."""
+        """What a record's `line` counts: lines or rows."""
         return "row" if self.format == "columnar" else "line"
 
     @property
     def metadata(self) -> dict[bytes, bytes]:
-        """That of a Parquet or Arrow file's schema. Other files have none."""
+        """The metadata of a Parquet or Arrow file's schema. Other files have none."""
         return metadata_of(locate(self.path)) if self.format == "columnar" else {}
 
     def lines(self) -> Iterator[tuple[int, bytes]]:
-        """All but the blank ones, with their numbers."""
+        """Yields the non-blank lines, with their numbers."""
         for block in self._blocks(lambda data: data.rfind(b"\n") + 1):
-            lines = enumerate(block.data.split(b"\n"), block.line)
-            yield from ((number, line) for number, line in lines if line.strip())
+            for number, line in enumerate(block.data.split(b"\n"), block.line):
+                if line.strip():
+                    yield number, line
 
     def records(self, expected: Expected) -> Iterator[Record]:
         """A table with no header, or a JSON list, has the fields `1`, `2` and so on."""
@@ -96,38 +109,34 @@ class RecordFile:
             return map(Record._make, enumerate(records_of(locate(self.path)), 1))
         if b"\0\0" in self.head or suffix_of(self.path) in UNSUPPORTED_SUFFIXES:
             raise Unreadable("this is no text file. Export it as CSV, TSV, JSON lines or Parquet.")
-        return self._of_json(expected) if self.format == "json" else self._of_table(expected)
-
-    def _reworded(self, message: str) -> str:
-        return _CORPUS_KEY.sub(self._owner, message)
+        return self._read_json(expected) if self.format == "json" else self._read_table(expected)
 
     def _blocks(self, cut: Callable[[bytes], int]) -> Iterator[Block]:
         for block in self._stream.blocks(cut):
             if not is_text(block.data):
-                lines = enumerate(block.data.split(b"\n"), block.line)
-                number, line = next(each for each in lines if not is_text(each[1]))
-                raise Fault(number, encoding_advice(line))
+                index, line = first_invalid_line(block.data)
+                raise Fault(block.line + index, encoding_advice(line))
             yield block
 
-    def _of_json(self, expected: Expected) -> Iterator[Record]:
-        reading = Reading(text_field=[*expected.names] or [EVERY_STRING])
-        layout, _ = Json.sampled(self._stream, reading, [])
-        for block in self._blocks(layout.cut):
-            for line, value in layout.values(block, Fault):
+    def _read_json(self, expected: Expected) -> Iterator[Record]:
+        reading = Reading(text_field=list(expected.names) or [EVERY_STRING])
+        json_format, _ = Json.detect_with_sample(self._stream, reading, notes=[])
+        for block in self._blocks(json_format.cut):
+            for line, value in json_format.values(block, make_error=Fault):
                 if isinstance(value, list):
                     value = {str(number): item for number, item in enumerate(value, 1)}
                 if not isinstance(value, dict):
                     raise Fault(line, "not a JSON object. Each record must be one.")
                 yield Record(line, value)
 
-    def _of_table(self, expected: Expected) -> Iterator[Record]:
+    def _read_table(self, expected: Expected) -> Iterator[Record]:
         if format_by_suffix(self.path) == "csv":
             expected = expected._replace(delimiter=",")
         table, _ = DelimitedTable.detect(self._stream, self.options, expected, self._notes)
         blank = dict.fromkeys(table.columns, "")
         for block in self._blocks(table.dialect.cut):
-            for row, fault in table.rows(block):
-                if fault:
-                    raise Fault(row.line, fault)
+            for row, error in table.rows(block):
+                if error:
+                    raise Fault(row.line, error)
                 record = table.record(row)
                 yield Record(row.line, record if len(record) == len(blank) else blank | record)

@@ -1,4 +1,4 @@
-"""A file's text as blocks of whole records, which can be parsed apart from each other."""
+"""Cuts a file's text into blocks of whole records, which can be parsed independently."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .decoding import Unreadable
 
 BLOCK_BYTES = 12 << 20
-SAMPLE_BYTES = 1 << 20  # of a file's start, from which its layout is worked out
+SAMPLE_BYTES = 1 << 20  # A file's layout is detected from this much of its start.
 MAX_RECORD_BYTES = 256 << 20
 
 
@@ -17,32 +17,38 @@ class Block(NamedTuple):
 
 
 class Stream:
-    """`line` is the number of the first line that has not been taken."""
+    """Buffered text. `line` is the number of the first line that has not been taken."""
 
-    def __init__(self, texts: Iterable[bytes]):
-        self._texts, self._held, self.line = iter(texts), b"", 1
-        self._damage: Unreadable | None = None
-        self._ended = False
+    def __init__(self, chunks: Iterable[bytes]):
+        self.line = 1
+        self._chunks = iter(chunks)
+        self._buffer = b""
+        self._is_exhausted = False
+        # A read error is deferred, because the text that came before it is still good.
+        self._error: Unreadable | None = None
 
     def peek(self, size: int) -> bytes:
-        """So many bytes, or all that are left."""
-        if len(self._held) < size and not self._ended:
-            pieces, held = [self._held], len(self._held)
+        """Returns the next `size` bytes, or all that are left, without consuming them."""
+        if len(self._buffer) < size and not self._is_exhausted:
+            pieces = [self._buffer]
+            buffered = len(self._buffer)
             try:
-                while held < size:
-                    pieces.append(next(self._texts))
-                    held += len(pieces[-1])
+                while buffered < size:
+                    pieces.append(next(self._chunks))
+                    buffered += len(pieces[-1])
             except StopIteration:
-                self._ended = True
-            except Unreadable as damage:  # what came before it is still good
-                self._ended, self._damage = True, damage
-            self._held = b"".join(pieces)
-        return self._held[:size]
+                self._is_exhausted = True
+            except Unreadable as error:
+                self._is_exhausted = True
+                self._error = error
+            self._buffer = b"".join(pieces)
+        return self._buffer[:size]
 
     def heads(self, size: int | None = None) -> Iterator[tuple[bytes, bool]]:
-        """Ever longer starts, for as long as the caller needs more, and whether that is all."""
+        """Peeks further and further until the caller stops, and says if that is all of the text."""
         size = size or SAMPLE_BYTES
-        while len(head := self.peek(size)) == size:
+        head = self.peek(size)
+        while len(head) == size:
             yield head, False
             if size >= MAX_RECORD_BYTES:
                 raise Unreadable(
@@ -50,29 +56,31 @@ class Stream:
                     "it, or look for a quote or a bracket that is never closed."
                 )
             size = min(4 * size, MAX_RECORD_BYTES)
-        yield head, not self._damage
-        if self._damage:
-            raise self._damage
+            head = self.peek(size)
+        yield head, not self._error
+        if self._error:
+            raise self._error
 
     def take(self, size: int) -> bytes:
-        taken, self._held = self._held[:size], self._held[size:]
+        taken, self._buffer = self._buffer[:size], self._buffer[size:]
         self.line += taken.count(b"\n")
         return taken
 
     def take_lines(self, count: int) -> None:
-        """Of those that have been looked at."""
-        self.take(sum(len(line) + 1 for line in self._held.split(b"\n", count)[:count]))
+        """Consumes `count` lines, which must already have been peeked at."""
+        self.take(sum(len(line) + 1 for line in self._buffer.split(b"\n", count)[:count]))
 
     def blocks(self, cut: Callable[[bytes], int]) -> Iterator[Block]:
-        """`cut` says where the last whole record of some text ends, or 0."""
-        last = False
-        while not last:
-            for head, last in self.heads(BLOCK_BYTES):
-                if size := len(head) if last else cut(head):
-                    ends_in_damage = self._damage and len(head) == len(self._held)
-                    yield Block(self.line, self.take(size), last)
-                    if ends_in_damage and self._damage:
-                        raise self._damage
+        """`cut` gives the offset at which the last whole record of some text ends, or 0."""
+        is_last = False
+        while not is_last:
+            for head, is_last in self.heads(BLOCK_BYTES):
+                size = len(head) if is_last else cut(head)
+                if size:
+                    reaches_error = self._error and len(head) == len(self._buffer)
+                    yield Block(self.line, self.take(size), is_last)
+                    if reaches_error and self._error:
+                        raise self._error
                     break
-                if last:
-                    yield Block(self.line, b"", last)
+                if is_last:
+                    yield Block(self.line, b"", is_last)

@@ -13,10 +13,11 @@ from ....schemas.storage.paths import Location
 from .decoding import Unreadable, decompressed
 
 
-def json_lines_of(reference: str, place: Location) -> Iterator[bytes]:
+def json_lines_of(reference: str, path: Location) -> Iterator[bytes]:
     read = load_reference(reference)
-    with TemporaryFile() as file:  # decompressed and seekable, also from a bucket
-        file.writelines(decompressed(place))
+    # A copy gives the function a decompressed and seekable file, even from a bucket.
+    with TemporaryFile() as file:
+        file.writelines(decompressed(path))
         file.seek(0)
         try:
             yield from map(_as_json_line, read(file))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar, Self
 
 from ....schemas.config.corpus import Reading
@@ -15,7 +16,7 @@ from .stream import Block, Stream
 _DOC = re.compile(rb"(?is)<doc((?:\s(?:[^>\"\n]|\"[^\n]*?\"(?=[\s>]))*+)?)>(.*)</doc>(.*)")
 _ID = re.compile(rb"""(?i)\b(?:doc)?id=["']?([^"'\s>]+)""")
 _ID_ELEMENT = re.compile(rb"(?i)<(?:docno|docid)>\s*([^<]*?)\s*</")
-# In the collections of TREC, the LDC and Sogou, these say what a document is, and not what it says.
+# In the collections of TREC, the LDC and Sogou, these elements hold metadata and not text.
 _METADATA = re.compile(
     rb"(?is)<(docno|docid|docoldno|dochdr|doctype|fileid|url|date_time|end_time)\b[^>]*>.*?</\1>"
 )
@@ -37,20 +38,21 @@ class Wrapped(Format):
         return cls(reading.documents)
 
     def cut(self, data: bytes) -> int:
-        return max((found.start() for found in self.opening.finditer(data)), default=0)
+        return max((match.start() for match in self.opening.finditer(data)), default=0)
 
     def parse(self, block: Block) -> Iterator[Document]:
-        data, line = block.data, block.line
-        starts = sorted({0, *(found.start() for found in self.opening.finditer(data))})
-        for start, end in zip(starts, [*starts[1:], len(data)], strict=True):
+        data = block.data
+        line = block.line
+        starts = sorted({0, *(match.start() for match in self.opening.finditer(data))})
+        for start, end in pairwise([*starts, len(data)]):
             record = data[start:end]
-            try:
-                if not is_text(record):
-                    raise ValueError
-                if record.strip():
+            if not is_text(record):
+                yield broken_document(line, record, reason="")
+            elif record.strip():
+                try:
                     yield from self._documents(line, record)
-            except ValueError as error:
-                yield broken_document(line, record, error)
+                except ValueError as error:
+                    yield broken_document(line, record, error)
             line += record.count(b"\n")
 
     def _documents(self, line: int, record: bytes) -> Iterator[Document]:
@@ -61,34 +63,34 @@ class Wrapped(Format):
                 yield Document(line, id.decode() if id else None, text)
 
     def unwrap(self, record: bytes) -> Iterator[tuple[bytes | None, bytes]]:
-        """The id and the text, if it has a text. Raises ValueError."""
+        """Yields the record's id and text, unless it has no text. Raises ValueError if broken."""
         raise NotImplementedError
 
 
 @dataclass
 class Tagged(Wrapped):
-    """As WikiExtractor writes it, and as TREC's and Gigaword's SGML has it."""
+    """<doc> elements, as in WikiExtractor's output and in the SGML of TREC and Gigaword."""
 
     opening = re.compile(rb"(?im)(?:^|(?<=</doc>))[ \t]*<doc[\s>]")
 
     def unwrap(self, record: bytes) -> Iterator[tuple[bytes | None, bytes]]:
-        found = _DOC.fullmatch(record.strip())
-        if not found or found[3]:
+        match = _DOC.fullmatch(record.strip())
+        if not match or match[3]:
             raise ValueError(
                 "a <doc> is not closed, or text stands outside one. Mend the file, or set "
                 "corpus.format to text."
             )
-        attributes, body = found[1], found[2]
-        id = _ID.search(attributes) or _ID_ELEMENT.search(body)
-        first = _ELEMENT.match(body)
-        if first and b"</%s>" % first[1] in body:
+        attributes, body = match.group(1, 2)
+        id_match = _ID.search(attributes) or _ID_ELEMENT.search(body)
+        first_element = _ELEMENT.match(body)
+        is_markup = first_element and b"</%s>" % first_element[1] in body
+        if is_markup:
             html = _BLOCK_TAG.sub(rb"<\1p>", _METADATA.sub(b"", body))
             text = visible_text(html.decode()).encode()
         else:
-            text = (
-                body.strip().replace(b"&lt;", b"<").replace(b"&gt;", b">").replace(b"&amp;", b"&")
-            )
-        yield id and id[1], text
+            text = body.strip()
+            text = text.replace(b"&lt;", b"<").replace(b"&gt;", b">").replace(b"&amp;", b"&")
+        yield (id_match[1] if id_match else None), text
 
 
 @dataclass

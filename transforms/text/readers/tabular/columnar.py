@@ -1,14 +1,14 @@
-"""Parquet and Arrow files. A block is an Arrow stream of the columns that are needed."""
+"""Reads Parquet and Arrow files. A block is an Arrow stream of only the needed columns."""
 
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
-from .....schemas.config.corpus import EVERY_STRING, Reading
+from .....schemas.config.corpus import Reading
 from .....schemas.storage.paths import Location, Url
 from .. import stream
 from ..decoding import (
@@ -18,36 +18,37 @@ from ..decoding import (
     is_compressed,
     max_decompressed_size,
 )
-from ..fields import SAMPLE_RECORDS, Fields, fold
-from ..formats import Document, Format, broken_document
+from ..fields import SAMPLE_RECORDS, Fields
+from ..formats import BinaryFormat, Document, broken_document
 from ..stream import Block
 from .slices import self_contained, size_of, with_plain_dictionaries
+
+if TYPE_CHECKING:
+    from pyarrow.parquet import FileMetaData
 
 BATCH_ROWS = 256
 
 
 @dataclass
-class Columnar(Format):
+class Columnar(BinaryFormat):
     fields: Fields
 
     unit = "row"
 
     @classmethod
     def open(
-        cls, place: Location, reading: Reading, notes: list[str]
+        cls, path: Location, reading: Reading, notes: list[str]
     ) -> tuple[Self, Iterator[Block]]:
-        with closing(records_of(place)) as records:
+        with closing(records_of(path)) as records:
             sample = list(islice(records, SAMPLE_RECORDS))
         if not sample:
-            return cls(Fields([], None, False, {})), iter(())
+            return cls(Fields.only_text([])), iter(())
         fields = Fields.choose(sample, reading, notes)
-        wanted = {fold(part) for name in fields.names for part in (name, name.partition(".")[0])}
-        return cls(fields), _blocks(
-            place, [n for n in sample[0] if {fold(n), EVERY_STRING} & wanted]
-        )
+        return cls(fields), _blocks(path, fields.needed_columns(sample[0]))
 
     def parse(self, block: Block) -> Iterator[Document]:
-        records = (record for batch in pa.ipc.open_stream(block.data) for record in _records(batch))
+        batches = pa.ipc.open_stream(block.data)
+        records = (record for batch in batches for record in _to_records(batch))
         for row, record in enumerate(records, block.line):
             try:
                 yield self.fields.document(row, record)
@@ -55,50 +56,56 @@ class Columnar(Format):
                 yield broken_document(row, repr(record).encode(), error)
 
 
-def records_of(place: Location) -> Generator[dict[str, Any], None, None]:
-    with _batches(place) as batches:
+def records_of(path: Location) -> Generator[dict[str, Any], None, None]:
+    with _open_batches(path) as batches:
         for batch in batches:
-            yield from _records(batch)
+            yield from _to_records(batch)
 
 
-def metadata_of(place: Location) -> dict[bytes, bytes]:
-    with _batches(place) as batches:
+def metadata_of(path: Location) -> dict[bytes, bytes]:
+    with _open_batches(path) as batches:
         return next((batch.schema.metadata for batch in batches), None) or {}
 
 
-def _records(batch: pa.RecordBatch) -> list[dict[str, Any]]:
-    """Strings are read as bytes, so that one which is not UTF-8 costs only its own row."""
-
-    def values(column: pa.Array) -> list[Any]:
-        try:
-            has_maps = "map<" in str(column.type)
-            return column.to_pylist(maps_as_pydicts="lossy" if has_maps else None)
-        except (ValueError, OverflowError, ImportError):  # or times that Python cannot hold
-            for kind in (pa.large_binary(), pa.large_string()):
-                try:
-                    return column.cast(kind).to_pylist()
-                except pa.ArrowException:
-                    continue
-            return [{}] * len(column)
-
-    columns = map(values, batch.columns)
+def _to_records(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    columns = map(_to_list, batch.columns)
     return [dict(zip(batch.schema.names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _blocks(place: Location, columns: list[str]) -> Iterator[Block]:
-    held: list[pa.RecordBatch] = []
-    row, size = 1, 0
-    with _batches(place, columns) as batches:
+def _to_list(column: pa.Array) -> list[object]:
+    """Falls back to bytes, so that a string which is not UTF-8 costs only its own row.
+
+    Times that Python cannot represent fall back to strings.
+    """
+    try:
+        has_maps = "map<" in str(column.type)
+        return column.to_pylist(maps_as_pydicts="lossy" if has_maps else None)
+    except (ValueError, OverflowError, ImportError):
+        for fallback_type in (pa.large_binary(), pa.large_string()):
+            try:
+                return column.cast(fallback_type).to_pylist()
+            except pa.ArrowException:
+                continue
+        return [{}] * len(column)
+
+
+def _blocks(path: Location, columns: list[str]) -> Iterator[Block]:
+    pending: list[pa.RecordBatch] = []
+    pending_bytes = 0
+    first_row = 1
+    with _open_batches(path, columns) as batches:
         for batch in map(self_contained, batches):
-            held.append(batch)
-            size += batch.nbytes
-            if size >= stream.BLOCK_BYTES:
-                yield Block(row, _serialised(held), False)
-                row, size, held = row + sum(map(len, held)), 0, []
-    yield Block(row, _serialised(held), True) if held else Block(row, _serialised([]), True)
+            pending.append(batch)
+            pending_bytes += batch.nbytes
+            if pending_bytes >= stream.BLOCK_BYTES:
+                yield Block(first_row, _serialise(pending), last=False)
+                first_row += sum(map(len, pending))
+                pending = []
+                pending_bytes = 0
+    yield Block(first_row, _serialise(pending), last=True)
 
 
-def _serialised(batches: list[pa.RecordBatch]) -> bytes:
+def _serialise(batches: list[pa.RecordBatch]) -> bytes:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batches[0].schema if batches else pa.schema([])) as writer:
         for batch in batches:
@@ -107,43 +114,46 @@ def _serialised(batches: list[pa.RecordBatch]) -> bytes:
 
 
 @contextmanager
-def _batches(
-    place: Location, columns: list[str] | None = None
+def _open_batches(
+    path: Location, columns: list[str] | None = None
 ) -> Iterator[Iterator[pa.RecordBatch]]:
     try:
-        with place.random_access() if isinstance(place, Url) else pa.OSFile(str(place)) as file:
-            yield _limited(_read(file, columns), file.size())
+        with path.random_access() if isinstance(path, Url) else pa.OSFile(str(path)) as file:
+            yield _limit_size(_read_batches(file, columns), file.size())
     except (pa.ArrowException, OSError) as error:
         cause = str(error).partition("\n")[0].rstrip(". ")
         raise Unreadable(f"the file is cut off or damaged ({cause}). Replace it.") from None
 
 
-def _limited(batches: Iterator[pa.RecordBatch], stored: int) -> Iterator[pa.RecordBatch]:
-    total = 0
+def _limit_size(batches: Iterator[pa.RecordBatch], file_size: int) -> Iterator[pa.RecordBatch]:
+    total_size = 0
     for batch in batches:
-        total += RECORD_BYTES * len(batch) + sum(map(size_of, batch.columns))
-        check_compression_ratio(total, stored)
+        total_size += RECORD_BYTES * len(batch) + sum(map(size_of, batch.columns))
+        check_compression_ratio(total_size, file_size)
         yield batch
 
 
-def _rows_at_once(metadata: Any, stored: int) -> int:
-    """Refuses a Parquet file by what it declares. One value may fill a column's whole chunk."""
+def _safe_batch_rows(metadata: "FileMetaData", file_size: int) -> int:
+    """Checks the sizes that a Parquet file declares, and chooses a batch size within the limit.
+
+    In the worst case, every row repeats one value that fills its column's whole chunk.
+    """
     groups = map(metadata.row_group, range(metadata.num_row_groups))
-    chunks = (group.column(number) for group in groups for number in range(group.num_columns))
+    chunks = (group.column(index) for group in groups for index in range(group.num_columns))
     sizes = [chunk.total_uncompressed_size for chunk in chunks]
-    check_compression_ratio(sum(sizes) + RECORD_BYTES * metadata.num_rows, stored)
-    return min(BATCH_ROWS, max_decompressed_size(stored) // max([1, *sizes]))
+    check_compression_ratio(sum(sizes) + RECORD_BYTES * metadata.num_rows, file_size)
+    return min(BATCH_ROWS, max_decompressed_size(file_size) // max([1, *sizes]))
 
 
-def _read(file: Any, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
+def _read_batches(file: pa.NativeFile, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
     magic = file.read(16)
     file.seek(0)
     if magic.startswith(b"PAR1"):
         from pyarrow.parquet import ParquetFile
 
         parquet = ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-        rows = _rows_at_once(parquet.metadata, file.size())
-        yield from parquet.iter_batches(rows, columns=columns, use_threads=False)
+        batch_rows = _safe_batch_rows(parquet.metadata, file.size())
+        yield from parquet.iter_batches(batch_rows, columns=columns, use_threads=False)
         return
     if is_compressed(magic):
         raise Unreadable("Parquet and Arrow files are not read within an archive. Unpack it.")
@@ -156,4 +166,5 @@ def _read(file: Any, columns: list[str] | None) -> Iterator[pa.RecordBatch]:
         batch = batch.select(columns) if columns else batch
         batch.validate()
         batch = with_plain_dictionaries(batch)
-        yield from (batch.slice(at, BATCH_ROWS) for at in range(0, len(batch), BATCH_ROWS))
+        for offset in range(0, len(batch), BATCH_ROWS):
+            yield batch.slice(offset, BATCH_ROWS)

@@ -1,0 +1,97 @@
+"""The table of file formats, and how a file's format is detected from its name or content."""
+
+import re
+from functools import cache
+from typing import NamedTuple
+
+from ....schemas.config.corpus import Reading
+from ....schemas.lazy import resolve
+from .decoding import COMPRESSED_SUFFIXES, Decoder, Unreadable
+from .formats import Format
+from .json_layouts import starts_with_a_record
+from .stream import SAMPLE_BYTES, Stream
+
+
+class FormatEntry(NamedTuple):
+    reader: str  # The `module:Class` of a Format, which is imported when a file first needs it.
+    suffixes: tuple[str, ...] = ()
+
+
+FORMATS = {
+    "text": FormatEntry(reader=".plain:PlainText"),
+    "markdown": FormatEntry(reader=".pages:Markdown", suffixes=(".md", ".markdown")),
+    "html": FormatEntry(reader=".pages:Html", suffixes=(".html", ".htm", ".xhtml")),
+    "json": FormatEntry(reader=".json_files:Json", suffixes=(".json", ".jsonl", ".ndjson")),
+    "csv": FormatEntry(reader=".tabular.delimited:Csv", suffixes=(".csv",)),
+    "tsv": FormatEntry(reader=".tabular.delimited:Tsv", suffixes=(".tsv", ".tab")),
+    "parquet": FormatEntry(reader=".tabular.columnar:Columnar", suffixes=(".parquet", ".pq")),
+    "arrow": FormatEntry(
+        reader=".tabular.columnar:Columnar", suffixes=(".arrow", ".arrows", ".feather", ".ipc")
+    ),
+    "tagged": FormatEntry(reader=".wrapped:Tagged"),
+    "wet": FormatEntry(reader=".wrapped:Wet", suffixes=(".wet",)),
+    "subtitles": FormatEntry(reader=".subtitles:Subtitles", suffixes=(".srt", ".vtt")),
+    "mediawiki": FormatEntry(reader="..wiki.dump:Dump"),
+}
+_FORMAT_BY_SUFFIX = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes}
+
+# These files hold no prose, so they are skipped without an error. Two are whole file names.
+NON_TEXT_SUFFIXES = set(
+    ".png .jpg .jpeg .gif .webp .svg .ico .bmp .tif .tiff .mp3 .wav .mp4 .mov .webm .woff .woff2 "
+    ".ttf .otf .css .js .crc .ds_store thumbs.db desktop.ini".split()
+)
+# These hold text that we cannot extract. Read as plain text, they would teach a model their markup.
+UNSUPPORTED_SUFFIXES = set(
+    ".pdf .doc .docx .odt .rtf .epub .xls .xlsx .ods .pptx .zip .7z .rar .tar .tgz".split()
+)
+COLUMNAR_MAGIC = (b"PAR1\x15", b"ARROW1\0", b"\xff\xff\xff\xff")
+_MARKUP = re.compile(
+    rb"(?is)\s*(?:<\?xml[^>]*>\s*)?(?><!--.*?-->\s*)*<(mediawiki|!doctype html|html)[\s>]"
+)
+_TAGGED = re.compile(rb"(?i)\s*<doc(?:\s[^\n]*)?>[ \t]*[\n<]")
+
+
+@cache
+def format_class(name: str) -> type[Format]:
+    return resolve(FORMATS[name].reader, __package__)
+
+
+def suffix_of(name: str) -> str:
+    """The suffix in lower case, ignoring compression: `.csv` for `a.CSV.gz`. It may be empty."""
+    stem, dot, extension = name.lower().rpartition(".")
+    if not dot:
+        return ""
+    suffix = dot + extension
+    return suffix_of(stem) if suffix in COMPRESSED_SUFFIXES else suffix
+
+
+def format_by_suffix(name: str) -> str | None:
+    return _FORMAT_BY_SUFFIX.get(suffix_of(name))
+
+
+def format_by_content(stream: Stream, decoder: Decoder, suffix: str, reading: Reading) -> str:
+    """Detects the format of a file whose suffix names none, such as a Spark job's part-00000."""
+    head = stream.peek(SAMPLE_BYTES)
+    if suffix in UNSUPPORTED_SUFFIXES or head.startswith(b"%PDF-"):
+        unsupported = suffix if suffix in UNSUPPORTED_SUFFIXES else ".pdf"
+        raise Unreadable(
+            f"textmill does not read {unsupported} files. Unpack it or export its text, or leave "
+            "it out."
+        )
+    if markup := _MARKUP.match(head, 0, 4096):
+        return "mediawiki" if markup[1] == b"mediawiki" else "html"
+    if _TAGGED.match(head, 0, 4096):
+        return "tagged"
+    if head.startswith(b"WARC/1."):
+        return "wet"
+    if suffix == ".xml":
+        raise Unreadable(
+            "this XML is no MediaWiki dump. Set corpus.format to html to take all of its text."
+        )
+    if decoder.magic.startswith(COLUMNAR_MAGIC):
+        return "parquet"
+    if head.count(b"\0") > 2 + len(head) // 1000:
+        raise Unreadable(
+            "this is not a text file. Leave it out, or set corpus.format or corpus.encoding."
+        )
+    return "json" if reading.documents == "auto" and starts_with_a_record(head) else "text"

@@ -1,4 +1,4 @@
-"""Texts with a `target`, from records or from two plain files whose lines belong together."""
+"""Reads texts with a `target`, from records or from two plain files with aligned lines."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,35 +11,44 @@ _TARGETS = ("target", "tgt", "output", "summary", "highlights", "completion", "r
 
 
 def read_aligned(files: Sequence[LabelledFile]) -> Iterator[Example]:
-    plain = list[LabelledFile]()
+    plain_files: list[LabelledFile] = []
     for file in files:
-        if file.explaining(lambda own: iter([own.is_json or own.is_table]))[0]:
-            yield from file.explaining(_of_records)
-        else:
-            plain.append(file)
-    if len(plain) % 2:
+        with file.locating_errors():
+            if file.is_json or file.is_table:
+                yield from _read_records(file)
+            else:
+                plain_files.append(file)
+    if len(plain_files) % 2:
         raise TextmillError(
-            f"{plain[-1].path} has only one side. List the texts' file, and then the targets'."
+            f"{plain_files[-1].path} has only one side. List the texts' file, and then the "
+            "targets'."
         )
-    for source, target in zip(plain[::2], plain[1::2], strict=True):
-        if len(source.lines) != len(target.lines):
-            raise TextmillError(
-                f"{source.path} has {len(source.lines):,} lines, and {target.path} has "
-                f"{len(target.lines):,}. Each line must belong to the other's of its number."
-            )
-        source.note(f"The texts are in {source.path}, and the targets in {target.path}.")
-        for source.line, pair in enumerate(zip(source.lines, target.lines, strict=True), 1):  # noqa: B020
-            yield from _whole(source, *pair)
+    for source, target in zip(plain_files[::2], plain_files[1::2], strict=True):
+        yield from _read_file_pair(source, target)
 
 
-def _of_records(file: LabelledFile) -> Iterator[Example]:
-    text, target = file.column("text", _SOURCES), file.column("target", _TARGETS, file.labelled)
+def _read_file_pair(source: LabelledFile, target: LabelledFile) -> Iterator[Example]:
+    if len(source.lines) != len(target.lines):
+        raise TextmillError(
+            f"{source.path} has {len(source.lines):,} lines, and {target.path} has "
+            f"{len(target.lines):,}. Each line must belong to the other's of its number."
+        )
+    source.note(f"The texts are in {source.path}, and the targets in {target.path}.")
+    for text, target_text in zip(source.iter_lines(), target.lines, strict=True):
+        if example := _example(source, text, target_text):
+            yield example
+
+
+def _read_records(file: LabelledFile) -> Iterator[Example]:
+    text_column = file.column("text", _SOURCES)
+    target_column = file.column("target", _TARGETS, required=file.labelled)
     for fields in file.iter_fields():
-        yield from _whole(file, text_at(fields, text), text_at(fields, target))
+        if example := _example(file, text_at(fields, text_column), text_at(fields, target_column)):
+            yield example
 
 
-def _whole(file: LabelledFile, text: str, target: str) -> Iterator[Example]:
-    if not file.labelled or (text.strip() and target.strip()):
-        yield {"text": text.strip(), "target": target.strip()}
-    else:
+def _example(file: LabelledFile, text: str, target: str) -> Example | None:
+    if file.labelled and not (text.strip() and target.strip()):
         file.count_flaw("Left out, with one side empty")
+        return None
+    return {"text": text.strip(), "target": target.strip()}

@@ -1,66 +1,108 @@
-"""Documents with `words`, the lengths of their `sentences`, and `clusters` of mentions.
+"""Reads documents with `words`, the lengths of their `sentences`, and `clusters` of mentions.
 
-A mention is its first word and the one after its last.
+A mention is a half-open range of words.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from .conll import Sentence, column_cells, is_conllu, read_sentences
 from .files import Example, LabelledFile
 from .words import joined
 
-_BRACKET = re.compile(r"\(([^()|]+)(\))?|([^()|]+)\)")
-_OPENING = re.compile(r"#\s*(newdoc|begin document)")
+Mention = tuple[int, int]
+
+_BRACKET = re.compile(r"\(([^()|]+)(\))?|([^()|]+)\)")  # This matches `(1`, `(1)` and `1)`.
+_DOCUMENT_START = re.compile(r"#\s*(newdoc|begin document)")
 
 
-def read_clusters(file: LabelledFile) -> Iterator[Example]:
-    documents = list[list[Sentence]]()
+def read_clusters(file: LabelledFile) -> list[Example]:
+    documents: list[list[Sentence]] = []
     for sentence in read_sentences(file):
-        if not documents or any(map(_OPENING.match, sentence.comments)):
+        if not documents or any(map(_DOCUMENT_START.match, sentence.comments)):
             documents.append([])
         documents[-1].append(sentence)
-    examples = [_document(file, own) for own in documents]
+    examples = [_read_document(file, sentences) for sentences in documents]
     if file.labelled and examples and not any(example["clusters"] for example in examples):
         file.line = 0
         raise ValueError("it marks no mention, as CoNLL-2012's last column or Entity= would.")
-    return iter(examples)
+    return examples
 
 
-def _document(file: LabelledFile, sentences: list[Sentence]) -> Example:
-    words, lengths = list[str](), list[int]()
-    clusters, opened = defaultdict(set), defaultdict(list)
+def _read_document(file: LabelledFile, sentences: list[Sentence]) -> Example:
+    words: list[str] = []
+    sentence_lengths: list[int] = []
+    matcher = _BracketMatcher(file)
     for sentence in sentences:
-        is_universal, before = is_conllu(sentence) and sentence.rows[0][1] != "0", len(words)
-        forms = column_cells(file, sentence, 1 if is_universal else 3)
-        for row, form, file.line in zip(sentence.rows, forms, sentence.lines, strict=True):
-            first = len(words)
-            words += [form] * (not is_universal or row[0].isdecimal())
-            marks = row[-1] if len(row) > 4 else ""
-            if is_universal:
-                marks = next((own[7:] for own in marks.split("|") if own.startswith("Entity=")), "")
-            elif _BRACKET.sub("", marks).strip("|-_* "):
-                raise ValueError(
-                    f"the last column holds {marks[:50]!r}, where CoNLL-2012 has marks such as (1."
-                )
-            for opens, closes_too, closes in _BRACKET.findall(marks):
-                name = re.split(r"[-\[]", opens or closes)[0]
-                opened[name] += [(first, file.line)] * bool(opens)
-                if closes or closes_too:
-                    if not opened[name]:
-                        raise ValueError(f"a mention of {name} ends here, and none has begun.")
-                    if (start := opened[name].pop()[0]) < len(words):
-                        clusters[name].add((start, len(words)))
-                    else:
-                        file.count_flaw("Mentions with no words, left out")
-        lengths.append(len(words) - before)
-    for name, (_, file.line) in ((name, own[0]) for name, own in opened.items() if own):
-        raise ValueError(f"a mention of {name} begins here, and never ends.")
-    seen, distinct = set(), []
-    for own in clusters.values():
-        if own & seen:
+        # CoNLL-2012 may have ten columns too, but its second is the part number, which starts at 0.
+        is_corefud = is_conllu(sentence) and sentence.rows[0][1] != "0"
+        sentence_start = len(words)
+        forms = column_cells(file, sentence, column=1 if is_corefud else 3)
+        for row, form, line in zip(sentence.rows, forms, sentence.lines, strict=True):
+            file.line = line
+            row_start = len(words)
+            if not is_corefud or row[0].isdecimal():  # Contractions and empty nodes are no words.
+                words.append(form)
+            matcher.add(_brackets_of(row, is_corefud), row_start, row_end=len(words))
+        sentence_lengths.append(len(words) - sentence_start)
+    clusters = _without_shared_mentions(file, matcher.finish())
+    return joined(words) | {"sentences": sentence_lengths, "clusters": clusters}
+
+
+def _brackets_of(row: list[str], is_corefud: bool) -> str:
+    cell = row[-1] if len(row) > 4 else ""
+    if is_corefud:
+        entities = (item for item in cell.split("|") if item.startswith("Entity="))
+        return next(entities, "").removeprefix("Entity=")
+    if _BRACKET.sub("", cell).strip("|-_* "):
+        raise ValueError(
+            f"the last column holds {cell[:50]!r}, where CoNLL-2012 has marks such as (1."
+        )
+    return cell
+
+
+class _BracketMatcher:
+    """Pairs the opening and closing brackets of one document into each entity's mentions."""
+
+    def __init__(self, file: LabelledFile):
+        self._file = file
+        self._clusters: dict[str, set[Mention]] = defaultdict(set)
+        # For each entity, this is a stack of its open mentions' first words and lines.
+        self._open: dict[str, list[tuple[int, int]]] = defaultdict(list)
+
+    def add(self, brackets: str, row_start: int, row_end: int) -> None:
+        for opens, also_closes, closes in _BRACKET.findall(brackets):
+            entity = re.split(r"[-\[]", opens or closes)[0]
+            stack = self._open[entity]
+            if opens:
+                stack.append((row_start, self._file.line))
+            if closes or also_closes:
+                if not stack:
+                    raise ValueError(f"a mention of {entity} ends here, and none has begun.")
+                start, _ = stack.pop()
+                if start < row_end:
+                    self._clusters[entity].add((start, row_end))
+                else:
+                    self._file.count_flaw("Mentions with no words, left out")
+
+    def finish(self) -> Iterable[set[Mention]]:
+        for entity, stack in self._open.items():
+            if stack:
+                _, self._file.line = stack[0]
+                raise ValueError(f"a mention of {entity} begins here, and never ends.")
+        return self._clusters.values()
+
+
+def _without_shared_mentions(
+    file: LabelledFile, clusters: Iterable[set[Mention]]
+) -> list[list[Mention]]:
+    seen: set[Mention] = set()
+    disjoint = []
+    for mentions in clusters:
+        if mentions & seen:
             file.count_flaw("Clusters that share a mention with an earlier one, which keeps it")
-        distinct += filter(None, [sorted(own - seen)])
-        seen |= own
-    return joined(words) | {"sentences": lengths, "clusters": distinct}
+        if unseen := mentions - seen:
+            disjoint.append(sorted(unseen))
+        seen |= mentions
+    return disjoint

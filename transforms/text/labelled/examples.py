@@ -1,9 +1,6 @@
-"""From labelled files to examples: plain dicts, each with a `text`. A kind is a line in `READERS`.
+"""The table of label formats, and the function that reads a task's files with it."""
 
-A span is a start and an end that count characters. `words` is the spans of a text's words.
-"""
-
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ....schemas.config.tasks import Labelling
 from ....schemas.errors import TextmillError
@@ -20,7 +17,8 @@ from .tags import read_tags
 from .tools import doccano
 from .trees import read_trees
 
-READERS: dict[str, Callable[[LabelledFile], Iterator[Example]]] = {
+# These read one file at a time. `seq2seq` is not listed, because its files may come in pairs.
+READERS: dict[str, Callable[[LabelledFile], Iterable[Example]]] = {
     "classify": read_classes,
     "tag": read_tags,
     "qa": read_questions,
@@ -28,7 +26,6 @@ READERS: dict[str, Callable[[LabelledFile], Iterator[Example]]] = {
     "relation": read_relations,
     "typing": read_types,
     "parse": read_trees,
-    "seq2seq": lambda file: read_aligned([file]),
 }
 
 
@@ -37,24 +34,28 @@ def files_of(paths: Sequence[str]) -> list[str]:
 
 
 def read_examples(
-    paths: Sequence[str], how: Labelling, remarks: Remarks, labelled: bool = True
+    paths: Sequence[str], settings: Labelling, remarks: Remarks, labelled: bool = True
 ) -> list[Example]:
-    """Where they need not be `labelled`, no example is left out."""
-    files = [LabelledFile(path, how, remarks, labelled) for path in files_of(paths)]
-    users_reader = load_declaration("kind", how.kind).read if is_reference(how.kind) else None
-    if users_reader:
-        with blaming(how.kind):
-            examples = [example for file in files for example in file.explaining(users_reader)]
-    elif how.label_format == "seq2seq":
-        examples = [*read_aligned(files)]
-    else:
-        read = {file: file.explaining(READERS[how.label_format]) for file in files}
-        doccano.drop_blank_copies({file: read[file] for file in files if file.tool == "doccano"})
-        examples = [example for file in files for example in read[file]]
-    if how.label_format == "classify" and labelled:
-        examples = [*resolve_rejections(examples, remarks)]
+    """With `labelled=False`, as for prediction, labels are not read and no example is dropped."""
+    files = [LabelledFile(path, settings, remarks, labelled) for path in files_of(paths)]
+    examples = _read_files(files, settings)
+    if settings.label_format == "classify" and labelled:
+        examples = list(resolve_rejections(examples, remarks))
     if not examples:
-        raise TextmillError(
-            " ".join([f"There are no examples in {', '.join(paths)}.", *remarks.lines()])
-        )
+        message = f"There are no examples in {', '.join(paths)}."
+        raise TextmillError(" ".join([message, *remarks.lines()]))
     return examples
+
+
+def _read_files(files: list[LabelledFile], settings: Labelling) -> list[Example]:
+    user_reader = None
+    if is_reference(settings.kind):
+        user_reader = load_declaration("kind", settings.kind).read
+    if user_reader:
+        with blaming(settings.kind):
+            return [example for file in files for example in file.explaining(user_reader)]
+    if settings.label_format == "seq2seq":
+        return list(read_aligned(files))
+    by_file = {file: file.explaining(READERS[settings.label_format]) for file in files}
+    doccano.drop_blank_copies({file: by_file[file] for file in files if file.tool == "doccano"})
+    return [example for file in files for example in by_file[file]]

@@ -1,64 +1,84 @@
-"""The spans that a labelled file gives by their offsets."""
+"""Parses the spans that a labelled file gives as offsets, and places them in their text."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from ..offsets import CHARACTERS, Mark, Offsets, UnknownCounting, format_counting, normalise_quote
-from ..readers.fields import stringify
+from ..offsets import (
+    CHARACTERS,
+    AmbiguousOffsets,
+    CharSpan,
+    Mark,
+    Offsets,
+    format_convention,
+    normalise_quote,
+)
+from ..readers.records import JsonObject
+from ..readers.values import stringify
 from .files import LabelledFile
 
 START_KEYS = ("start", "start_offset", "begin", "start_char", "char_start", "startOffset")
 END_KEYS = ("end", "end_offset", "end_char", "char_end", "endOffset")
 LABEL_KEYS = ("label", "labels", "type", "tag", "entity_group", "entity")
-# Beside `text`, these may quote a span. They may also name its entity in other words.
-_QUOTES = ("span_text", "surface", "quote", "mention", "word", "name", "value")
+# Like `text`, these may quote a span. But they may also name its entity in other words, so they
+# count only if the text contains them.
+_QUOTE_KEYS = ("span_text", "surface", "quote", "mention", "word", "name", "value")
 
 
-def parse_mark(file: LabelledFile, given: Any, text: str) -> Mark:
-    """From an object, or from a list of a start, an end, and perhaps a label and a quote."""
-    quote, edges, others = None, [], []
-    if isinstance(given, dict):
-        edges = [
-            next((given[k] for k in keys if k in given), None) for keys in (START_KEYS, END_KEYS)
-        ]
-        quote, others = given.get("text"), [*map(given.get, _QUOTES)]
-    elif isinstance(given, list | tuple):
-        edges, others = given[:2], given[3:4]
+def first_value(span: JsonObject, keys: Sequence[str]) -> object:
+    """The value of the first of these keys that the span has, or None."""
+    return next((span[key] for key in keys if key in span), None)
+
+
+def parse_mark(file: LabelledFile, span: object, text: str) -> Mark:
+    """Accepts an object, or a list of a start, an end, and perhaps a label and a quote."""
+    quote = None
+    edges = []
+    possible_quotes = []
+    if isinstance(span, dict):
+        edges = [first_value(span, START_KEYS), first_value(span, END_KEYS)]
+        quote = span.get("text")
+        possible_quotes = [span.get(key) for key in _QUOTE_KEYS]
+    elif isinstance(span, list | tuple):
+        edges = span[:2]
+        possible_quotes = span[3:4]
     digits = [stringify(edge).strip().removesuffix(".0") for edge in edges]
     if len(digits) != 2 or not all(map(str.isdecimal, digits)):
-        raise ValueError(f"{stringify(given)[:60]} is no span with a start and an end.")
+        raise ValueError(f"{stringify(span)[:60]} is no span with a start and an end.")
     if not isinstance(quote, str) or not quote.strip():
-        quote = next((other for other in others if _is_within(other, text)), None)
-    return Mark(text, int(digits[0]), int(digits[1]), quote, file.line)
+        quote = next((value for value in possible_quotes if _is_part_of(value, text)), None)
+    start, end = map(int, digits)
+    return Mark(text, start, end, quote, file.line)
 
 
-def _is_within(quote: Any, text: str) -> bool:
+def _is_part_of(quote: object, text: str) -> bool:
     return isinstance(quote, str) and bool(quote.strip()) and quote in text
 
 
 def infer_offsets(file: LabelledFile, marks: Sequence[Mark]) -> Offsets:
-    rules = file.settings.offsets
+    configured = None
+    if file.settings.offsets:
+        configured = tuple(rule for rule in file.settings.offsets if rule != "characters")
     try:
-        return Offsets(marks, tuple(r for r in rules if r != "characters") if rules else None)
-    except UnknownCounting as error:
+        return Offsets(marks, configured)
+    except AmbiguousOffsets as error:
         file.line = error.line
-        choices = " or ".join(
-            f"offsets: {format_counting(counting)}" for counting in error.countings
-        )
-        raise ValueError(f"{error} Say how this file counts, with {choices}.") from None
+        choices = [f"offsets: {format_convention(convention)}" for convention in error.conventions]
+        raise ValueError(
+            f"{error} Say how this file counts, with {' or '.join(choices)}."
+        ) from None
 
 
-def find_span(file: LabelledFile, offsets: Offsets, mark: Mark) -> tuple[int, int] | None:
+def find_span(file: LabelledFile, offsets: Offsets, mark: Mark) -> CharSpan | None:
     file.line = mark.line
-    if not (placed := offsets.place(mark)):
+    placed = offsets.place(mark)
+    if not placed:
         return None
-    span, counting = placed
-    if counting != CHARACTERS and not file.settings.offsets:
-        file.count_flaw(f"Spans whose offsets were read as {format_counting(counting)}")
+    span, convention = placed
+    if convention != CHARACTERS and not file.settings.offsets:
+        file.count_flaw(f"Spans whose offsets were read as {format_convention(convention)}")
     return span
 
 
-def require_span(file: LabelledFile, offsets: Offsets, mark: Mark) -> tuple[int, int]:
+def require_span(file: LabelledFile, offsets: Offsets, mark: Mark) -> CharSpan:
     if span := find_span(file, offsets, mark):
         return span
     text, start, end, quote, _ = mark
@@ -74,14 +94,14 @@ def require_span(file: LabelledFile, offsets: Offsets, mark: Mark) -> tuple[int,
     )
 
 
-def span_of_words(mark: Mark, words: Sequence[Sequence[int]]) -> tuple[int, int] | None:
-    """Its characters, if its offsets count words. A quote may show that its end is inclusive."""
+def span_of_words(mark: Mark, words: Sequence[Sequence[int]]) -> CharSpan | None:
+    """Places a mark whose offsets count words. A quote may show that its end is inclusive."""
     assert mark.end is not None
-    for end in (mark.end, mark.end + 1) if mark.quote else (mark.end,):
-        if mark.start < end <= len(words):
-            first, last = words[mark.start][0], words[end - 1][1]
-            if not mark.quote or normalise_quote(mark.text[first:last]) == normalise_quote(
-                mark.quote
-            ):
-                return first, last
+    word_ends = [mark.end, mark.end + 1] if mark.quote else [mark.end]
+    for word_end in word_ends:
+        if mark.start < word_end <= len(words):
+            char_start, char_end = words[mark.start][0], words[word_end - 1][1]
+            covered = mark.text[char_start:char_end]
+            if not mark.quote or normalise_quote(covered) == normalise_quote(mark.quote):
+                return char_start, char_end
     return None

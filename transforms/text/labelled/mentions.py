@@ -1,129 +1,167 @@
-"""Texts with the spans of their `mentions`: two with a `label`, or one with `labels`."""
+"""Reads texts with the spans of their `mentions`: two with a `label`, or one with `labels`."""
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from ..offsets import Mark, Offsets
-from ..readers.fields import stringify, value_at
+from ..readers.records import JsonObject
 from ..readers.tabular.printed import parse_printed
+from ..readers.values import stringify, value_at
 from .files import Example, LabelledFile
 from .marks import END_KEYS, START_KEYS, infer_offsets, parse_mark, require_span, span_of_words
 from .words import TEXT_COLUMNS, WORD_COLUMNS, Span, find_words, joined, list_at, text_at
 
-_MARKED = re.compile(r"\[\[(.+?)\]\]|<<(.+?)>>", re.DOTALL)
-_AROUND = "left_context_token", "mention_span", "right_context_token"
+_INLINE_MENTION = re.compile(r"\[\[(?P<head>.+?)\]\]|<<(?P<tail>.+?)>>", re.DOTALL)
+_MARKER_LENGTH = len("[[]]")
+_OPEN_ENTITY_COLUMNS = ("left_context_token", "mention_span", "right_context_token")
+# These give the usual names of each mention's column.
+_RELATION_COLUMNS = {"head": ("head", "h", "subject"), "tail": ("tail", "t", "object")}
+_TYPING_COLUMNS = {"mention": ("mention", "span")}
 
 
 def read_relations(file: LabelledFile) -> Iterator[Example]:
-    label = file.column("label", ("label", "relation"), file.labelled)
-    ends = {"head": ("head", "h", "subject"), "tail": ("tail", "t", "object")}
-    for fields, example in _mentioning(file, ends):
+    label_column = file.column("label", ("label", "relation"), required=file.labelled)
+    for fields, example in _read_mentions(file, _RELATION_COLUMNS):
         if not file.labelled:
             yield example
-        elif found := file.label(value_at(fields, label or "")):
-            yield example | {"label": found}
+        elif label := file.label(value_at(fields, label_column or "")):
+            yield example | {"label": label}
         else:
             file.count_flaw("Left out, with no label")
 
 
 def read_types(file: LabelledFile) -> Iterator[Example]:
-    labels = file.column("labels", ("labels", "types", "y_str", "label"), file.labelled)
-    for fields, example in _mentioning(file, {"mention": ("mention", "span")}):
-        types = {*map(file.label, list_at(fields, labels, r"[,;|]"))} - {""}
-        yield example | ({"labels": sorted(types)} if file.labelled else {})
+    column = file.column("labels", ("labels", "types", "y_str", "label"), required=file.labelled)
+    for fields, example in _read_mentions(file, _TYPING_COLUMNS):
+        types = set(map(file.label, list_at(fields, column, separator=r"[,;|]"))) - {""}
+        if file.labelled:
+            example["labels"] = sorted(types)
+        yield example
 
 
 def marked(text: str, count: int) -> Example:
-    """From a text that has its mention as [[so]], and a tail as <<so>>."""
-    spans, lost = dict[int, list[Span]](), 0
-    for match in _MARKED.finditer(text):
-        own = match.start() - lost, match.end() - (lost := lost + 4)
-        spans.setdefault(match.lastindex or 0, []).append(own)
-    if [len(spans.get(n, ())) for n in (1, 2)] != [1, count - 1]:
-        what = (
+    """Parses a text that marks `count` mentions: the first as [[so]], and a second as <<so>>."""
+    heads: list[Span] = []
+    tails: list[Span] = []
+    removed = 0
+    for match in _INLINE_MENTION.finditer(text):
+        start = match.start() - removed
+        removed += _MARKER_LENGTH
+        spans = heads if match["head"] else tails
+        spans.append((start, match.end() - removed))
+    if len(heads) != 1 or len(tails) != count - 1:
+        expected = (
             "one mention as [[so]]" if count == 1 else "the head as [[so]] and the tail as <<so>>"
         )
-        raise ValueError(f"the text must mark {what}, or come with their offsets.")
-    mentions = [spans[n + 1][0] for n in range(count)]
-    return {"text": _MARKED.sub(r"\1\2", text), "mentions": mentions}
+        raise ValueError(f"the text must mark {expected}, or come with their offsets.")
+    return {"text": _INLINE_MENTION.sub(r"\g<head>\g<tail>", text), "mentions": heads + tails}
 
 
-def _mentioning(
-    file: LabelledFile, wanted: dict[str, tuple[str, ...]]
-) -> Iterator[tuple[dict[str, Any], Example]]:
-    """Offsets count characters, or words where the record has a list of those."""
-    if file.column("mention", _AROUND[1:2], False) == _AROUND[1]:  # as Open Entity has it
-        for fields in file.iter_fields():
-            whole = joined([text_at(fields, name) for name in _AROUND])
-            yield fields, {"text": whole["text"], "mentions": [whole["words"][1]]}
+def _read_mentions(
+    file: LabelledFile, usual_columns: dict[str, tuple[str, ...]]
+) -> Iterator[tuple[JsonObject, Example]]:
+    """Yields each record with its example. Offsets count words if the record has a list of them."""
+    if file.column("mention", ["mention_span"], required=False) == "mention_span":
+        yield from _read_open_entity(file)
         return
-    words = file.column("words", WORD_COLUMNS, False)
-    text = None if words else file.column("text", TEXT_COLUMNS)
-    names = [file.column(ours, usual, False) for ours, usual in wanted.items()]
-    read = []
+    words_column = file.column("words", WORD_COLUMNS, required=False)
+    text_column = None if words_column else file.column("text", TEXT_COLUMNS)
+    columns = [file.column(role, names, required=False) for role, names in usual_columns.items()]
+
+    # All the marks must be read before any can be placed, since they share one convention.
+    pending: list[tuple[Example, list[Mark | str]]] = []
     for fields in file.iter_fields():
-        example = joined([*map(stringify, list_at(fields, words))]) if words else None
-        example = example or {"text": text_at(fields, text)}
-        has_mentions = all(names) or (len(names) == 1 and "start" in fields)
-        given = [_given(file, fields, name, example["text"]) for name in names if has_mentions]
-        read.append((example, given))
-    marks = [each for _, given in read for each in given if isinstance(each, Mark)]
-    offsets = infer_offsets(file, [] if words else marks)
-    for fields, (example, given) in zip(file.iter_fields(), read, strict=True):
-        spans = list[Span]()
-        for each in given:
-            is_name = isinstance(each, str)
-            spans.append(
-                _place(file, each, example["text"], spans)
-                if is_name
-                else _span(file, each, example, offsets)
-            )
-        yield (
-            fields,
-            example | {"mentions": spans} if given else marked(example["text"], len(names)),
-        )
+        if words_column:
+            example = joined(list(map(stringify, list_at(fields, words_column))))
+        else:
+            example = {"text": text_at(fields, text_column)}
+        mentions = []
+        if all(columns) or (len(columns) == 1 and "start" in fields):
+            mentions = [_parse_mention(file, fields, column, example["text"]) for column in columns]
+        pending.append((example, mentions))
+    marks = [mark for _, mentions in pending for mark in mentions if isinstance(mark, Mark)]
+    offsets = infer_offsets(file, [] if words_column else marks)
+
+    for fields, (example, mentions) in zip(file.iter_fields(), pending, strict=True):
+        if not mentions:
+            yield fields, marked(example["text"], count=len(columns))
+            continue
+        spans: list[Span] = []
+        for mention in mentions:
+            if isinstance(mention, str):
+                spans.append(_find_name(file, mention, example["text"], taken=spans))
+            else:
+                spans.append(_place_mark(file, mention, example, offsets))
+        yield fields, example | {"mentions": spans}
 
 
-def _given(file: LabelledFile, fields: dict[str, Any], name: str | None, text: str) -> Mark | str:
-    """A mention's offsets, or its name where the record has no offsets."""
-    given = value_at(fields, name) if name else None
-    if isinstance(given, str | None):
-        # Offsets may stand beside the name, as `head_start` or as `start`.
-        for prefix in (f"{name}_", "") if file.settings.label_format == "typing" else (f"{name}_",):
-            beside = {key: fields.get(prefix + key) for key in (*START_KEYS, *END_KEYS)}
-            beside = {key: value for key, value in beside.items() if value not in (None, "")}
-            if beside.keys() & START_KEYS and beside.keys() & END_KEYS:
-                return parse_mark(file, beside | {"text": given}, text)
-        if given and given in text:
-            return given
-    match given := parse_printed(given):
-        case [str(), _, [[int(), *_] as places, *_]]:  # FewRel lists the words of each mention
-            given = [places[0], places[0] + len(places)]
+def _read_open_entity(file: LabelledFile) -> Iterator[tuple[JsonObject, Example]]:
+    for fields in file.iter_fields():
+        parts = joined([text_at(fields, column) for column in _OPEN_ENTITY_COLUMNS])
+        _, mention, _ = parts["words"]
+        yield fields, {"text": parts["text"], "mentions": [mention]}
+
+
+def _parse_mention(
+    file: LabelledFile, fields: JsonObject, column: str | None, text: str
+) -> Mark | str:
+    """Returns a mention's offsets, or its name if the record has no offsets."""
+    value = value_at(fields, column) if column else None
+    if isinstance(value, str | None):
+        if span := _offsets_beside(file, fields, column):
+            return parse_mark(file, span | {"text": value}, text)
+        if value and value in text:
+            return value
+    span = parse_printed(value)
+    match span:
+        case [str(), _, [[int(), *_] as word_indices, *_]]:  # FewRel lists a mention's words.
+            span = [word_indices[0], word_indices[0] + len(word_indices)]
         case {"pos": [start, end, *_]}:
-            given = given | {"start": start, "end": end}
-    return parse_mark(file, given, text)
+            span = span | {"start": start, "end": end}
+    return parse_mark(file, span, text)
 
 
-def _place(file: LabelledFile, name: Any, text: str, taken: list[Span]) -> Span:
-    """The first that is whole words, and no other mention's, if there is such a place."""
-    edges = {edge for word in find_words(text) for edge in word}
-    places = [match.span() for match in re.finditer(re.escape(name), text)]
-    places = [place for place in places if edges.issuperset(place)] or places
-    places = [(a, b) for a, b in places if all(b <= c or d <= a for c, d in taken)] or places
-    if len(places) > 1:
+def _offsets_beside(
+    file: LabelledFile, fields: JsonObject, column: str | None
+) -> JsonObject | None:
+    """Finds offsets in columns of their own, such as `head_start`, or `start` in typing."""
+    prefixes = [f"{column}_"]
+    if file.settings.label_format == "typing":
+        prefixes.append("")
+    for prefix in prefixes:
+        values = {key: fields.get(prefix + key) for key in (*START_KEYS, *END_KEYS)}
+        span = {key: value for key, value in values.items() if value not in (None, "")}
+        if span.keys() & START_KEYS and span.keys() & END_KEYS:
+            return span
+    return None
+
+
+def _find_name(file: LabelledFile, name: str, text: str, taken: list[Span]) -> Span:
+    """Takes the first match, preferring those that are whole words and overlap no other mention."""
+
+    def is_free(span: Span) -> bool:
+        return all(span[1] <= start or end <= span[0] for start, end in taken)
+
+    word_edges = {edge for word in find_words(text) for edge in word}
+    spans = [match.span() for match in re.finditer(re.escape(name), text)]
+    spans = [span for span in spans if word_edges.issuperset(span)] or spans
+    spans = [span for span in spans if is_free(span)] or spans
+    if len(spans) > 1:
         file.count_flaw(
             "Mentions without offsets that occur again, and were taken at their first place"
         )
-    return places[0]
+    return spans[0]
 
 
-def _span(file: LabelledFile, mark: Mark, example: Example, offsets: Offsets) -> Span:
-    if "words" in example and (span := span_of_words(mark, example["words"])):
+def _place_mark(file: LabelledFile, mark: Mark, example: Example, offsets: Offsets) -> Span:
+    if "words" not in example:
+        return require_span(file, offsets, mark)
+    if span := span_of_words(mark, example["words"]):
         return span
-    if "words" in example and not mark.quote:
-        size = len(example["words"])
+    if not mark.quote:
+        word_count = len(example["words"])
         raise ValueError(
-            f"[{mark.start}, {mark.end}] is no start and end within the text's {size} words."
+            f"[{mark.start}, {mark.end}] is no start and end within the text's {word_count} words."
         )
-    return require_span(file, Offsets([mark]) if "words" in example else offsets, mark)
+    # The quote may show that the offsets count characters after all.
+    return require_span(file, Offsets([mark]), mark)

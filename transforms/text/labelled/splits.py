@@ -1,8 +1,8 @@
-"""The `labels` stage: a task's examples by split, and what is doubtful about them."""
+"""The `labels` stage, which reads a task's examples by split and checks them."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,9 +18,11 @@ from .examples import read_examples
 from .files import Example, Remarks
 from .spellings import refuse_misspellings, refuse_numbers_for_names
 
+Splits = dict[str, list[Example]]
 
-def write_splits(how: LabelSettings, folder: Location) -> Part:
-    splits, remarks = read_splits(how)
+
+def write_splits(settings: LabelSettings, folder: Location) -> Part:
+    splits, remarks = read_splits(settings)
     files = {}
     for split, examples in splits.items():
         data = b"".join(orjson.dumps(example) + b"\n" for example in examples)
@@ -29,84 +31,128 @@ def write_splits(how: LabelSettings, folder: Location) -> Part:
     return Part(files=files, counters=counters, notes=remarks.lines())
 
 
-def stored_splits(part: Part) -> dict[str, list[Example]]:
-    lines = {split: file.local().read_bytes().splitlines() for split, file in part.files.items()}
-    return {split: [*map(orjson.loads, own)] for split, own in lines.items()}
+def stored_splits(part: Part) -> Splits:
+    return {
+        split: list(map(orjson.loads, file.local().read_bytes().splitlines()))
+        for split, file in part.files.items()
+    }
 
 
-def read_splits(how: LabelSettings) -> tuple[dict[str, list[Example]], Remarks]:
-    remarks, given = Remarks(), {split: getattr(how, split) for split in SPLITS}
-    splits = {
-        s: read_examples(own, how, remarks) for s, own in given.items() if isinstance(own, list)
-    }
-    shares = {split: own for split, own in given.items() if isinstance(own, float)}
-    splits |= _divided(splits["train"], shares)
-    shapes = {
-        s: {frozenset(e.keys() & {"pair", "tags", "spans"}) for e in splits[s]} for s in splits
-    }
-    if len(kinds := set[frozenset[str]]().union(*shapes.values())) > 1:
-        having = " and ".join(sorted(", ".join(sorted(kind)) or "one text" for kind in kinds))
-        raise TextmillError(f"The task's examples are of different kinds: some have {having}.")
-    uses = Counter(x for examples in splits.values() for e in examples for x in labels_in(e))
-    if not (how.label_format == "classify" and are_scores([*uses])):
-        refuse_misspellings(uses, how.distinct_labels)
-        learned = {x for e in splits["train"] for x in labels_in(e)}
-        for split in (split for split in splits if split not in shares):
-            refuse_numbers_for_names(
-                {x for e in splits[split] for x in labels_in(e)}, learned, split
-            )
-    remarks.notes[:0] = _doubts(splits, how)
+def read_splits(settings: LabelSettings) -> tuple[Splits, Remarks]:
+    """The setting of each split is either a list of files, or a share of train to hold out."""
+    remarks = Remarks()
+    splits: Splits = {}
+    held_out_shares: dict[str, float] = {}
+    for split in SPLITS:
+        source = getattr(settings, split)
+        if isinstance(source, list):
+            splits[split] = read_examples(source, settings, remarks)
+        elif isinstance(source, float):
+            held_out_shares[split] = source
+    splits_with_files = list(splits)
+    splits |= _hold_out(splits["train"], held_out_shares)
+
+    _refuse_mixed_examples(splits)
+    label_counts = _count_labels(example for examples in splits.values() for example in examples)
+    if not _is_regression(settings, label_counts):
+        refuse_misspellings(label_counts, settings.distinct_labels)
+        train_labels = _count_labels(splits["train"])
+        for split in splits_with_files:
+            refuse_numbers_for_names(_count_labels(splits[split]), train_labels, split)
+    remarks.notes = [*_split_warnings(splits, settings), *remarks.notes]
     return {split: splits[split] for split in SPLITS if split in splits}, remarks
 
 
 def labels_in(example: Example) -> list[str]:
-    own = [example["label"]] if "label" in example else [s[2] for s in example.get("spans", ())]
-    return own + [x for key in ("tags", "labels", "relations") for x in example.get(key, ())]
+    if "label" in example:
+        labels = [example["label"]]
+    else:
+        labels = [span[2] for span in example.get("spans", ())]
+    for key in ("tags", "labels", "relations"):
+        labels += example.get(key, ())
+    return labels
 
 
-def unknown_labels(examples: list[Example], known: set[str], whose: str) -> Iterator[str]:
-    if new := Counter(x for e in examples for x in labels_in(e) if x not in known):
-        some = ", ".join(repr(label) for label, _ in new.most_common(5))
+def unknown_labels(examples: list[Example], known: set[str], source: str) -> Iterator[str]:
+    """Yields a warning if the examples have labels that are not `known`."""
+    counts = _count_labels(examples)
+    unknown = Counter({label: count for label, count in counts.items() if label not in known})
+    if unknown:
+        commonest = ", ".join(repr(label) for label, _ in unknown.most_common(5))
         yield (
-            f"Labels of {whose} that train lacks, and that count as mistakes: {len(new):,}, "
-            f"used {new.total():,} times ({some})."
+            f"Labels of {source} that train lacks, and that count as mistakes: {len(unknown):,}, "
+            f"used {unknown.total():,} times ({commonest})."
         )
 
 
-def are_scores(labels: list[str]) -> bool:
-    """Mostly numbers, some with fractions. A stray `N/A` or `4,5` must not make them classes."""
-    distinct, values = {*labels}, list[float]()
+def are_scores(labels: Iterable[str]) -> bool:
+    """Whether most are numbers, and some have fractions. A stray `N/A` or `4,5` does not matter."""
+    distinct = set(labels)
+    numbers: list[float] = []
     for label in distinct:
         with suppress(ValueError):
-            values += filter(math.isfinite, [float(label.replace(",", "."))])
-    return 2 * len(values) > len(distinct) and not all(value.is_integer() for value in values)
+            number = float(label.replace(",", "."))
+            if math.isfinite(number):
+                numbers.append(number)
+    return 2 * len(numbers) > len(distinct) and not all(number.is_integer() for number in numbers)
 
 
-def _divided(examples: list[Example], shares: dict[str, float]) -> dict[str, list[Example]]:
-    """The questions of one article stay together, and so do the copies of one text."""
-    keys = [xxhash.xxh3_64_intdigest(e.get("group", e["text"]).encode()) for e in examples]
-    groups, homes = sorted({*keys}), dict[int, str]()
+def _count_labels(examples: Iterable[Example]) -> Counter[str]:
+    return Counter(label for example in examples for label in labels_in(example))
+
+
+def _is_regression(settings: LabelSettings, labels: Iterable[str]) -> bool:
+    return settings.label_format == "classify" and are_scores(labels)
+
+
+def _refuse_mixed_examples(splits: Splits) -> None:
+    key_sets = {
+        frozenset(example.keys() & {"pair", "tags", "spans"})
+        for examples in splits.values()
+        for example in examples
+    }
+    if len(key_sets) > 1:
+        listed = " and ".join(sorted(", ".join(sorted(keys)) or "one text" for keys in key_sets))
+        raise TextmillError(f"The task's examples are of different kinds: some have {listed}.")
+
+
+def _hold_out(examples: list[Example], shares: dict[str, float]) -> Splits:
+    """Splits by hash, so the questions of one article stay together, as do copies of one text."""
+    groups = [
+        xxhash.xxh3_64_intdigest(example.get("group", example["text"]).encode())
+        for example in examples
+    ]
+    distinct_groups = sorted(set(groups))
+    split_of_group: dict[int, str] = {}
     for split, share in shares.items():
-        count = max(1, round(share * len(groups)))
-        homes |= dict.fromkeys(groups[len(homes) : len(homes) + count], split)
-    if len(homes) == len(groups):
+        start = len(split_of_group)
+        count = max(1, round(share * len(distinct_groups)))
+        split_of_group |= dict.fromkeys(distinct_groups[start : start + count], split)
+    if len(split_of_group) == len(distinct_groups):
         raise TextmillError(
             f"Holding out {' and '.join(shares)} would leave nothing to train on, as there are "
-            f"only {len(groups)} distinct texts or articles. Give each split its own file."
+            f"only {len(distinct_groups)} distinct texts or articles. Give each split its own file."
         )
-    pairs = [(homes.get(key, "train"), e) for key, e in zip(keys, examples, strict=True)]
-    return {split: [e for home, e in pairs if home == split] for split in ("train", *shares)}
+    splits: Splits = {split: [] for split in ("train", *shares)}
+    for group, example in zip(groups, examples, strict=True):
+        splits[split_of_group.get(group, "train")].append(example)
+    return splits
 
 
-def _doubts(splits: dict[str, list[Example]], how: LabelSettings) -> Iterator[str]:
-    def identity(example: Example) -> str:
+def _split_warnings(splits: Splits, settings: LabelSettings) -> Iterator[str]:
+    """Warns of labels that train lacks, and of examples that leak between splits."""
+
+    def inputs_of(example: Example) -> str:
         return str([example.get(key) for key in ("text", "pair", "question", "mentions")])
 
-    known = {x for e in splits["train"] for x in labels_in(e)}
-    seen = {split: {*map(identity, splits[split])} for split in ("train", "dev")}
-    is_scored = how.label_format == "classify" and are_scores([*known])
-    for split, examples in ((split, own) for split, own in splits.items() if split != "train"):
-        yield from () if is_scored else unknown_labels(examples, known, split)
-        for other in SPLITS[: SPLITS.index(split)]:
-            if copies := sum(identity(example) in seen[other] for example in examples):
-                yield f"Examples of {split} that {other} has too: {copies:,}."
+    train_labels = set(_count_labels(splits["train"]))
+    is_regression = _is_regression(settings, train_labels)
+    inputs = {split: set(map(inputs_of, splits[split])) for split in ("train", "dev")}
+    for split, examples in splits.items():
+        if split == "train":
+            continue
+        if not is_regression:
+            yield from unknown_labels(examples, train_labels, split)
+        for earlier in SPLITS[: SPLITS.index(split)]:
+            if copies := sum(inputs_of(example) in inputs[earlier] for example in examples):
+                yield f"Examples of {split} that {earlier} has too: {copies:,}."

@@ -1,225 +1,227 @@
-"""Texts with `words`, and either labelled `spans` or one of the `tags` for each word."""
+"""Reads texts with `words`, and either labelled `spans` or one of the `tags` for each word."""
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from typing import Any
 
-from ..offsets import Mark, Offsets
-from ..readers.fields import fold, stringify, value_at
+from ..readers.records import Record
+from ..readers.values import fold, stringify, value_at
 from .conll import CONLLU_COLUMNS, Sentence, column_cells, is_conllu, read_sentences
-from .files import Example, LabelledFile, Record
-from .marks import LABEL_KEYS, infer_offsets, parse_mark, require_span
-from .words import TEXT_COLUMNS, WORD_COLUMNS, Span, find_words, joined, list_at, text_at
+from .files import Example, LabelledFile
+from .spans import DEFAULT_LABEL, OUTSIDE, PLAIN_SPAN_COLUMNS, SPAN_COLUMNS, read_spans
+from .words import TEXT_COLUMNS, WORD_COLUMNS, Span, joined, list_at, text_at
 
-OUTSIDE = "O"
 CHUNK_TAG = re.compile(r"O|[BIESLUM](-.+)?")
-# A space may stand within an entity's type, as in B-FIRST NAME.
+# A space usually separates two tags, but it may be part of an entity type, as in B-FIRST NAME.
 _SEVERAL_TAGS = re.compile(r"(?![BIESLUM]-).* |.* (O|[BIESLUM]-\S+)( |$)")
-_TAGS = ("tags", "ner_tags", "labels", "ner", "upos", "pos_tags", "tag", "label")
-_SENTENCES = ("sentence_id", "sent_id", "sentence #", "sentence")
-_SPANS = ("spans", "entities", "ents", "labels", "label")
+_TAG_COLUMNS = ("tags", "ner_tags", "labels", "ner", "upos", "pos_tags", "tag", "label")
+_SENTENCE_ID_COLUMNS = ("sentence_id", "sent_id", "sentence #", "sentence")
+_FIRST_WORD_ID = re.compile(r"1|1-\d+|0\.\d+")
 
 
-def read_tags(file: LabelledFile) -> Iterator[Example]:
-    has_records = file.is_json or (file.is_table and not re.search(r"(?i)\.t(sv|ab)\b", file.path))
-    header = 0 if has_records else _header(file)
-    has_records |= header > 0 and any(" " in row.strip() for row in file.lines[header:][:200])
-    examples = [*(_of_records(file) if has_records else _of_columns(file, header))]
+def read_tags(file: LabelledFile) -> list[Example]:
+    """Chunk tags such as B-PER become `spans`. Other tags, such as parts of speech, stay `tags`."""
+    examples = list(_read_any_layout(file))
     lines = [example.pop("line", 0) for example in examples]
     tags = {tag for example in examples for tag in example.get("tags", ())}
-    if not (odd := {tag for tag in tags if not CHUNK_TAG.fullmatch(tag)}):
-        for example in (example for example in examples if "tags" in example):
-            example["spans"] = spans_of(example.pop("tags"), example["words"])
+    plain_tags = {tag for tag in tags if not CHUNK_TAG.fullmatch(tag)}
+    if not plain_tags:
+        for example in examples:
+            if "tags" in example:
+                example["spans"] = spans_of(example.pop("tags"), example["words"])
     elif OUTSIDE in tags and any(tag.startswith(("B-", "I-")) for tag in tags):
-        found = zip(lines, examples, strict=True)
-        file.line, tag = next((n, tag) for n, own in found for tag in own["tags"] if tag in odd)
+        file.line, tag = next(
+            (line, tag)
+            for line, example in zip(lines, examples, strict=True)
+            for tag in example["tags"]
+            if tag in plain_tags
+        )
         raise ValueError(f"the tag {tag!r} is neither O nor like B-PER. Mend it, or set relabel.")
     elif OUTSIDE in tags or all(map(str.isdecimal, tags)):
         file.note(
             "The tags are not like B-PER, so they are scored by accuracy. If they stand for "
-            f"entities, name them with relabel, as in {{{min(odd)}: I-PER}}."
+            f"entities, name them with relabel, as in {{{min(plain_tags)}: I-PER}}."
         )
-    return iter(examples)
-
-
-def _header(file: LabelledFile) -> int:
-    """The number of the line that names the columns, or 0."""
-    if file.settings.header is not None:
-        return file.settings.header
-    names = {*map(fold, "".join(file.lines[:1]).split("\t"))}
-    known = {*map(fold, ("id", *_TAGS, *_SPANS))}
-    return int(bool(names & {*WORD_COLUMNS, *TEXT_COLUMNS}) and bool(names & known))
+    return examples
 
 
 def spans_of(tags: Sequence[str], words: Sequence[Span]) -> list[list[Any]]:
-    """As `conlleval` reads IOB1, IOB2 and IOBES: an I- that follows no B- starts a span."""
-    spans, open_label = list[list[Any]](), None
+    """Decodes IOB1, IOB2 and IOBES as `conlleval` does: an I- that follows no B- starts a span."""
+    spans: list[list[Any]] = []
+    open_label = None
     for tag, (start, end) in zip(tags, words, strict=True):
-        edge, label = tag[0], tag[2:] or "entity"
-        if edge in "IELM" and label == open_label:
+        prefix = tag[0]
+        label = tag[2:] or DEFAULT_LABEL
+        if prefix in "IELM" and label == open_label:
             spans[-1][1] = end
         elif tag != OUTSIDE:
             spans.append([start, end, label])
-        open_label = label if edge in "BIM" else None
+        open_label = label if prefix in "BIM" else None
     return spans
 
 
 def tags_of(example: Example) -> list[str]:
-    """In IOB2. Of spans that overlap, the first and longest has the words."""
+    """Encodes spans as IOB2. Where spans overlap, the first and then the longest is kept."""
     if "tags" in example:
         return example["tags"]
-    words, tags = example["words"], [OUTSIDE] * len(example["words"])
+    words = example["words"]
+    tags = [OUTSIDE] * len(words)
     for start, end, label in sorted(example["spans"], key=lambda span: (span[0], -span[1])):
-        own = [at for at, word in enumerate(words) if word[0] < end and start < word[1]]
-        for at in own if all(tags[at] == OUTSIDE for at in own) else ():
-            tags[at] = f"{'B' if at == own[0] else 'I'}-{label}"
+        covered = [index for index, word in enumerate(words) if word[0] < end and start < word[1]]
+        if all(tags[index] == OUTSIDE for index in covered):
+            for index in covered:
+                tags[index] = f"B-{label}" if index == covered[0] else f"I-{label}"
     return tags
 
 
-def _tag(file: LabelledFile, value: Any) -> str:
-    """`relabel` may name a whole tag, or the PER of B-PER and I-PER."""
-    tag, relabel = file.label(value), file.settings.relabel
-    if (
-        stringify(value).strip() in relabel
-        or not CHUNK_TAG.fullmatch(tag)
-        or tag[2:] not in relabel
-    ):
+def _read_any_layout(file: LabelledFile) -> Iterator[Example]:
+    """A TSV file is read as CoNLL, unless it has a header and cells of several words."""
+    if file.is_json or (file.is_table and not re.search(r"(?i)\.t(sv|ab)\b", file.path)):
+        return _read_records(file)
+    header_line = _header_line(file)
+    if header_line and any(" " in row.strip() for row in file.lines[header_line:][:200]):
+        return _read_records(file)
+    return _read_conll(file, header_line)
+
+
+def _header_line(file: LabelledFile) -> int:
+    """The number of the line that names the columns, or 0."""
+    if file.settings.header is not None:
+        return file.settings.header
+    first_line = file.lines[0] if file.lines else ""
+    names = set(map(fold, first_line.split("\t")))
+    names_the_text = names.intersection(WORD_COLUMNS + TEXT_COLUMNS)
+    names_another = names.intersection(("id", *_TAG_COLUMNS, *SPAN_COLUMNS))
+    return 1 if names_the_text and names_another else 0
+
+
+def _relabel_tag(file: LabelledFile, value: object) -> str:
+    """`relabel` may name a whole tag, or only the PER of B-PER and I-PER."""
+    relabel = file.settings.relabel
+    tag = file.label(value)
+    prefix, entity_type = tag[:2], tag[2:]
+    was_relabelled = stringify(value).strip() in relabel
+    if was_relabelled or not CHUNK_TAG.fullmatch(tag) or entity_type not in relabel:
         return tag
-    return OUTSIDE if relabel[tag[2:]] == OUTSIDE else tag[:2] + relabel[tag[2:]]
+    return OUTSIDE if relabel[entity_type] == OUTSIDE else prefix + relabel[entity_type]
 
 
-def _tagged(file: LabelledFile, words: list[Any], tags: list[Any]) -> Example:
-    example = joined([*map(stringify, words)])
+def _tagged_example(
+    file: LabelledFile, words: Sequence[object], raw_tags: Sequence[object]
+) -> Example:
+    """The example also has its `line`, for errors that show only once all tags are known."""
+    example = joined(list(map(stringify, words)))
     if not file.labelled:
         return example
-    if len(words) != len(tags) or not all(own := [_tag(file, tag) for tag in tags]):
+    tags = [_relabel_tag(file, tag) for tag in raw_tags] if len(words) == len(raw_tags) else None
+    if tags is None or not all(tags):
         raise ValueError(f"there are {len(words)} words, and not a tag for each.")
-    if spaced := [tag for tag in map(stringify, tags) if _SEVERAL_TAGS.match(file.label(tag))]:
-        raise ValueError(f"{spaced[0][:50]!r} is no single tag. Check columns, or set relabel.")
-    return example | {"tags": own, "line": file.line}
+    for tag in map(stringify, raw_tags):
+        if _SEVERAL_TAGS.match(file.label(tag)):
+            raise ValueError(f"{tag[:50]!r} is no single tag. Check columns, or set relabel.")
+    return example | {"tags": tags, "line": file.line}
 
 
-def _of_columns(file: LabelledFile, header: int) -> Iterator[Example]:
-    if not (sentences := [*read_sentences(file, header)]):
+def _read_conll(file: LabelledFile, header_line: int) -> Iterator[Example]:
+    sentences = list(read_sentences(file, skip_lines=header_line))
+    if not sentences:
         return
-    if has_ids := all(re.fullmatch(r"1|1-\d+|0\.\d+", own.rows[0][0]) for own in sentences):
-        sentences = [own.words() for own in sentences]
-    word = _told(file, "words", int(has_ids and len(sentences[0].rows[0]) > 1 + file.labelled))
-    tag = _told(file, "tags", _tag_column(sentences, word)) if file.labelled else word
-    if file.labelled and len(sentences[0].rows[0]) > 2 and "tags" not in file.settings.columns:
-        file.note(f"The words are in column {word + 1}, and the tags in {tag + 1} (columns).")
-    for own in sentences:
-        file.line = own.lines[0]
-        yield _tagged(file, column_cells(file, own, word), column_cells(file, own, tag))
+    has_ids = all(_FIRST_WORD_ID.fullmatch(sentence.rows[0][0]) for sentence in sentences)
+    if has_ids:
+        sentences = [sentence.only_words() for sentence in sentences]
+    width = len(sentences[0].rows[0])
+    needed_width = 2 if file.labelled else 1
+    word_column = _column_index(file, "words", default=1 if has_ids and width > needed_width else 0)
+    tag_column = word_column  # Without labels, the tags are ignored.
+    if file.labelled:
+        tag_column = _column_index(file, "tags", default=_guess_tag_column(sentences, word_column))
+        if width > 2 and "tags" not in file.settings.columns:
+            file.note(
+                f"The words are in column {word_column + 1}, and the tags in {tag_column + 1} "
+                "(columns)."
+            )
+    for sentence in sentences:
+        file.line = sentence.lines[0]
+        words = column_cells(file, sentence, word_column)
+        tags = column_cells(file, sentence, tag_column)
+        yield _tagged_example(file, words, tags)
 
 
-def _told(file: LabelledFile, ours: str, otherwise: int) -> int:
-    if (told := file.settings.columns.get(ours, "").lower()) in CONLLU_COLUMNS:
-        return CONLLU_COLUMNS.index(told)
-    if told and not (told.isdecimal() and int(told)):
-        raise ValueError(f"columns.{ours} must be a number from 1, or a name such as xpos.")
-    return int(told) - 1 if told else otherwise
+def _column_index(file: LabelledFile, role: str, default: int) -> int:
+    """The `columns` setting may give a number from 1, or the name of a column of CoNLL-U."""
+    configured = file.settings.columns.get(role, "").lower()
+    if not configured:
+        return default
+    if configured in CONLLU_COLUMNS:
+        return CONLLU_COLUMNS.index(configured)
+    if not configured.isdecimal() or int(configured) == 0:
+        raise ValueError(f"columns.{role} must be a number from 1, or a name such as xpos.")
+    return int(configured) - 1
 
 
-def _tag_column(sentences: list[Sentence], word: int) -> int:
-    """Parts of speech in CoNLL-U. Otherwise the last column that has chunks, or else the last."""
+def _guess_tag_column(sentences: list[Sentence], word_column: int) -> int:
+    """Takes UPOS in CoNLL-U. Otherwise it takes the last column of chunk tags, or else the last."""
     if is_conllu(sentences[0]):
         return CONLLU_COLUMNS.index("upos")
     rows = [row for sentence in sentences[:500] for row in sentence.rows]
-    columns = range(word + 1, max(word + 2, min(map(len, rows))))
-    shares = {n: sum(bool(CHUNK_TAG.fullmatch(r[n])) for r in rows if r[n:]) for n in columns}
-    return max((n for n in columns if shares[n] > 0.9 * len(rows)), default=columns[-1])
+
+    def has_chunk_tags(column: int) -> bool:
+        cells = (row[column] for row in rows if column < len(row))
+        return sum(bool(CHUNK_TAG.fullmatch(cell)) for cell in cells) > 0.9 * len(rows)
+
+    columns = range(word_column + 1, max(word_column + 2, min(map(len, rows))))
+    return max(filter(has_chunk_tags, columns), default=columns[-1])
 
 
-def _of_records(file: LabelledFile) -> Iterator[Example]:
-    words = (
-        None
-        if {"spans", "text"} & {*file.settings.columns}
-        else file.column("words", WORD_COLUMNS, False)
-    )
-    has_spans = file.column("text", TEXT_COLUMNS, False) and file.column("spans", _SPANS[:3], False)
-    if words and not has_spans:
-        tags = file.column("tags", _TAGS, file.labelled)
-        if len(file.records) > 1 and all(_is_word(value_at(r.fields, words)) for r in file.records):
-            yield from _of_words(file, words, tags)
-        else:
-            yield from _of_lists(file, words, tags)
-        return
-    text, spans = file.column("text", TEXT_COLUMNS), file.column("spans", _SPANS, file.labelled)
-    listed = [_marked(file, fields, text, spans) for fields in file.iter_fields()]
-    offsets = infer_offsets(file, [mark for marks in listed for mark, _ in marks])
-    for fields, marks in zip(file.iter_fields(), listed, strict=True):
-        example: Example = {"text": (own := text_at(fields, text)), "words": find_words(own)}
-        if file.labelled:
-            example["spans"] = [*_spans(file, marks, offsets)]
-            if cuts := _edges_within_words(example):
-                example["cuts"] = cuts
-            if any(a[1] > b[0] for a, b in pairwise(sorted(example["spans"]))):
-                file.count_flaw("Texts with a span that meets another, and is never found")
-        yield example
+def _read_records(file: LabelledFile) -> Iterator[Example]:
+    """A record has a text with spans, or lists of words and tags, or one word and its tag."""
+    word_column = None
+    if file.settings.columns.keys().isdisjoint(("spans", "text")):
+        word_column = file.column("words", WORD_COLUMNS, required=False)
+    has_text = file.column("text", TEXT_COLUMNS, required=False)
+    has_spans = has_text and file.column("spans", PLAIN_SPAN_COLUMNS, required=False)
+    if has_spans or not word_column:
+        return read_spans(file)
+    tag_column = file.column("tags", _TAG_COLUMNS, required=file.labelled)
+    values = (value_at(record.fields, word_column) for record in file.records)
+    if len(file.records) > 1 and all(map(_is_one_word, values)):
+        return _read_word_records(file, word_column, tag_column)
+    return _read_sentence_records(file, word_column, tag_column)
 
 
-def _edges_within_words(example: Example) -> list[int]:
-    edges = {edge for span in example["spans"] for edge in span[:2]}
-    return sorted(at for at in edges if any(start < at < end for start, end in example["words"]))
-
-
-def _of_lists(file: LabelledFile, words: str, tags: str | None) -> Iterator[Example]:
-    """The hub's test sets have -1 for each tag, which their ClassLabel makes None."""
-    for fields in file.iter_fields():
-        given = list_at(fields, tags) if file.labelled else []
-        if given and all(tag is None for tag in given):
-            file.count_flaw("Left out, with no label")
-        else:
-            yield _tagged(file, list_at(fields, words), given)
-
-
-def _is_word(value: Any) -> bool:
+def _is_one_word(value: object) -> bool:
     return not isinstance(value, list) and " " not in stringify(value).strip()
 
 
-def _of_words(file: LabelledFile, word: str, tag: str | None) -> Iterator[Example]:
-    """A record for each word. A sentence's number may stand only at its first."""
-    if not (column := file.column("sentence", _SENTENCES, False)):
+def _read_sentence_records(
+    file: LabelledFile, word_column: str, tag_column: str | None
+) -> Iterator[Example]:
+    for fields in file.iter_fields():
+        tags = list_at(fields, tag_column) if file.labelled else []
+        # The hub's test sets have -1 for every tag, which their ClassLabel turns into None.
+        if tags and all(tag is None for tag in tags):
+            file.count_flaw("Left out, with no label")
+        else:
+            yield _tagged_example(file, list_at(fields, word_column), tags)
+
+
+def _read_word_records(
+    file: LabelledFile, word_column: str, tag_column: str | None
+) -> Iterator[Example]:
+    """Groups records by their sentence's id, which may be given only for its first word."""
+    id_column = file.column("sentence", _SENTENCE_ID_COLUMNS, required=False)
+    if not id_column:
         raise ValueError("each record has one word, and no field sentence_id says whose it is.")
-    sentences, current = list[list[Record]](), None
+    sentences: list[list[Record]] = []
+    previous_id = None
     for record in file.records:
-        if (number := text_at(record.fields, column) or current) != current or not sentences:
+        sentence_id = text_at(record.fields, id_column) or previous_id
+        if sentence_id != previous_id or not sentences:
             sentences.append([])
         sentences[-1].append(record)
-        current = number
-    for own in sentences:
-        file.line = own[0].line
-        words, tags = ([text_at(record.fields, name) for record in own] for name in (word, tag))
-        yield _tagged(file, words, tags)
-
-
-def _marked(
-    file: LabelledFile, fields: dict[str, Any], text: str | None, spans: str | None
-) -> list[tuple[Mark, Any]]:
-    """Each span of a record, with each of its labels."""
-    marks = []
-    for span in list_at(fields, spans) if file.labelled else ():
-        mark = parse_mark(file, span, text_at(fields, text))
-        if isinstance(span, dict):
-            label = next((span[k] for k in LABEL_KEYS if k in span), None)
-        else:
-            label = span[2] if len(span) > 2 else None
-        marks += [
-            (mark, each) for each in (label if label and isinstance(label, list) else [label])
-        ]
-    return marks
-
-
-def _spans(
-    file: LabelledFile, marks: list[tuple[Mark, Any]], offsets: Offsets
-) -> Iterator[list[Any]]:
-    for mark, label in marks:
-        text, (start, end) = mark.text, require_span(file, offsets, mark)
-        part = text[start:end]  # white space at its ends is no part of it
-        start, end = end - len(part.lstrip()), start + len(part.rstrip())
-        if not file.label(label):
-            file.count_flaw("Spans with no label, which are called entity")
-        if (label := file.label(label) or "entity") != OUTSIDE:
-            yield [start, end, label]
+        previous_id = sentence_id
+    for records in sentences:
+        file.line = records[0].line
+        words = [text_at(record.fields, word_column) for record in records]
+        tags = [text_at(record.fields, tag_column) for record in records]
+        yield _tagged_example(file, words, tags)

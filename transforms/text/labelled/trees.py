@@ -1,6 +1,7 @@
-"""Sentences of CoNLL-U, with `words`, `upos`, `xpos`, `heads` and `relations`. The root is 0.
+"""Reads and writes CoNLL-U sentences, with `words`, `upos`, `xpos`, `heads` and `relations`.
 
-They keep their `comments` and `rows`, so that a prediction can be written in their place.
+A head of 0 is the root. Unlabelled examples keep their `comments` and `rows`, so that a prediction
+can be written back with everything else unchanged.
 """
 
 from collections.abc import Iterator
@@ -9,47 +10,58 @@ from .conll import CONLLU_COLUMNS, column_cells, read_sentences
 from .files import Example, LabelledFile
 from .words import joined, spans_in
 
-HEAD, RELATION, ENHANCED = map(CONLLU_COLUMNS.index, ("head", "deprel", "deps"))
+HEAD = CONLLU_COLUMNS.index("head")
+RELATION = CONLLU_COLUMNS.index("deprel")
+ENHANCED_GRAPH = CONLLU_COLUMNS.index("deps")
 
 
 def read_trees(file: LabelledFile) -> Iterator[Example]:
-    for whole in read_sentences(file):
-        column_cells(file, whole, len(CONLLU_COLUMNS) - 1)
-        own = {
-            name: column_cells(file, whole.words(), at) for at, name in enumerate(CONLLU_COLUMNS)
+    for sentence in read_sentences(file):
+        column_cells(file, sentence, len(CONLLU_COLUMNS) - 1)  # This raises if a row is too short.
+        words = sentence.only_words()
+        columns = {
+            name: column_cells(file, words, index) for index, name in enumerate(CONLLU_COLUMNS)
         }
-        if own["id"] != [str(n + 1) for n in range(len(own["id"]) or 1)]:
+        expected_ids = [str(number) for number in range(1, len(words.rows) + 1)]
+        if not words.rows or columns["id"] != expected_ids:
             raise ValueError("the words of this sentence are not numbered 1, 2, 3 and so on.")
-        example = joined(own["form"]) | {"upos": own["upos"], "xpos": own["xpos"]}
+        example = joined(columns["form"]) | {"upos": columns["upos"], "xpos": columns["xpos"]}
         if not file.labelled:
-            yield example | {"comments": whole.comments, "rows": whole.rows}
+            yield example | {"comments": sentence.comments, "rows": sentence.rows}
             continue
-        heads = [int(head) if head.isdecimal() else -1 for head in own["head"]]
+        heads = [int(head) if head.isdecimal() else -1 for head in columns["head"]]
         if not is_tree(heads):
             raise ValueError("the heads of this sentence, in column 7, are no tree with one root.")
-        yield example | {"heads": heads, "relations": [*map(file.label, own["deprel"])]}
+        yield example | {"heads": heads, "relations": list(map(file.label, columns["deprel"]))}
 
 
 def is_tree(heads: list[int]) -> bool:
     if heads.count(0) != 1 or not all(0 <= head <= len(heads) for head in heads):
         return False
-    above = [0, *heads]
+    # Each step doubles the distance to the ancestor. Without a cycle, all reach the root.
+    ancestors = [0, *heads]
     for _ in range(len(heads).bit_length()):
-        above = [above[head] for head in above]
-    return not any(above)
+        ancestors = [ancestors[ancestor] for ancestor in ancestors]
+    return not any(ancestors)
 
 
 def as_conllu(example: Example, number: int) -> str:
-    """With its `heads` and `relations`. An enhanced graph would contradict them, so it goes."""
-    text, words = example["text"], spans_in(example)
-    comments = [f"# sent_id = {number}", f"# text = {' '.join(text.split())}"]
-    rows = [
-        [*row[: len(CONLLU_COLUMNS)]] for row in example.get("rows", ()) if "." not in row[0]
-    ] or [
-        [str(n), text[a:b], *"_" * 7, "SpaceAfter=No" if text[b : b + 1].strip() else "_"]
-        for n, (a, b) in enumerate(words, 1)
-    ]
-    arcs = zip(example["heads"], example["relations"], strict=True)
-    for row, (head, relation) in zip((r for r in rows if r[0].isdecimal()), arcs, strict=True):
-        row[HEAD], row[RELATION], row[ENHANCED] = str(head), relation, "_"
-    return "\n".join([*(example.get("comments") or comments), *map("\t".join, rows), "", ""])
+    """Writes `heads` and `relations`, and drops the enhanced graph, which would contradict them."""
+    stored_rows = example.get("rows", ())
+    rows = [list(row[: len(CONLLU_COLUMNS)]) for row in stored_rows if "." not in row[0]]
+    rows = rows or list(_blank_rows(example))
+    word_rows = [row for row in rows if row[0].isdecimal()]
+    for row, head, relation in zip(word_rows, example["heads"], example["relations"], strict=True):
+        row[HEAD] = str(head)
+        row[RELATION] = relation
+        row[ENHANCED_GRAPH] = "_"
+    one_line_text = " ".join(example["text"].split())
+    comments = example.get("comments") or [f"# sent_id = {number}", f"# text = {one_line_text}"]
+    return "\n".join([*comments, *map("\t".join, rows)]) + "\n\n"
+
+
+def _blank_rows(example: Example) -> Iterator[list[str]]:
+    text = example["text"]
+    for number, (start, end) in enumerate(spans_in(example), 1):
+        misc = "SpaceAfter=No" if text[end : end + 1].strip() else "_"
+        yield [str(number), text[start:end], *["_"] * 7, misc]

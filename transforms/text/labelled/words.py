@@ -1,4 +1,4 @@
-"""The words and spans of an example."""
+"""Finds an example's words, and reads texts and lists from a record's fields."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,8 +7,9 @@ from typing import Any
 
 import regex
 
-from ..readers.fields import stringify, value_at
+from ..readers.records import JsonObject
 from ..readers.tabular.printed import parse_printed
+from ..readers.values import is_null, stringify, value_at
 from ..words.orthography import SOUTHEAST_ASIAN, ZERO_WIDTH_SPACE, Orthography, Role
 from ..words.segmenters import ICU, segment
 from .files import Example
@@ -24,21 +25,22 @@ _WORD = regex.compile(
 
 
 def find_words(text: str, orthography: Orthography = Orthography.UNICODE) -> list[Span]:
-    """Each mark is a word, and so is each Chinese or Japanese character."""
+    """Each punctuation mark is a word, and so is each Chinese or Japanese character."""
     if text.isascii() or orthography is Orthography.LEGACY:
         return [match.span() for match in _WORD.finditer(text)]
-    places = [*orthography.essential_places(text), len(text)]
-    plain = "".join(text[at] for at in places[:-1]).replace(ZERO_WIDTH_SPACE, " ")
+    # Words are found among the essential characters, and then mapped back to the whole text.
+    offsets = [*orthography.essential_places(text), len(text)]
+    essential = "".join(text[offset] for offset in offsets[:-1]).replace(ZERO_WIDTH_SPACE, " ")
     spans = []
-    for first, last in _plain_words(plain):
-        end = places[last]
+    for essential_start, essential_end in _segment_words(essential):
+        end = offsets[essential_end]
         while orthography.role(text[end - 1]) is Role.INVISIBLE:
             end -= 1
-        spans.append((places[first], end))
+        spans.append((offsets[essential_start], end))
     return spans
 
 
-def _plain_words(text: str) -> Iterator[tuple[int, int]]:
+def _segment_words(text: str) -> Iterator[tuple[int, int]]:
     for match in _WORD.finditer(text):
         if _SOUTHEAST_ASIAN.search(match[0]):
             words = segment([match[0]], ICU, (), Orthography.UNICODE)
@@ -56,26 +58,34 @@ def spans_in(example: Example) -> list[Span]:
 
 
 def joined(words: Sequence[str]) -> Example:
-    ends = accumulate(len(word) + 1 for word in words)
-    spans = [(end - 1 - len(word), end - 1) for word, end in zip(words, ends, strict=True)]
+    """Makes an example of words that are already split, with a space between each two."""
+    spans = []
+    start = 0
+    for word in words:
+        end = start + len(word)
+        spans.append((start, end))
+        start = end + 1
     return {"text": " ".join(words), "words": spans}
 
 
-def text_at(fields: dict[str, Any], name: str | None) -> str:
+def text_at(fields: JsonObject, name: str | None) -> str:
+    """A field as text. It is empty if the field is missing or null, or if there is no `name`."""
     value = value_at(fields, name) if name else None
     if isinstance(value, list) and all(isinstance(word, str) for word in value):
         return " ".join(value)
     if isinstance(value, dict | list):
         raise ValueError(f"{name} is no text.")
-    return "" if value is None or value != value else stringify(value)
+    return "" if is_null(value) else stringify(value)
 
 
-def list_at(fields: dict[str, Any], name: str | None, between: str = r"\s+") -> list[Any]:
-    """A table's cell has it as a program prints it, or with something `between`."""
+def list_at(fields: JsonObject, name: str | None, separator: str = r"\s+") -> list[Any]:
+    """A field as a list. A string is parsed as a printed list, or else split at `separator`."""
     value = value_at(fields, name) if name else None
     if isinstance(value, str):
-        listed = parse_printed(value)
-        return listed if isinstance(listed, list) else [*filter(None, re.split(between, value))]
+        parsed = parse_printed(value)
+        if isinstance(parsed, list):
+            return parsed
+        return [item for item in re.split(separator, value) if item]
     if not isinstance(value, list | None):
         raise ValueError(f"{name} is no list.")
     return value or []

@@ -1,9 +1,11 @@
-"""Annotation tools' exports as plain records. A tool is a small module and a line in `TOOLS`.
+"""Converts the exports of annotation tools to plain records.
 
-Its module has `recognises`, which looks at a file, and `annotations`, which reads its records.
+To add a tool, write a module and list it in `TOOLS`. The module needs `recognises(file)`, which
+says if the tool wrote a file, and `annotations(file, records)`, which yields each `Annotation`.
 """
 
-from ..files import LabelledFile, Record
+from ...readers.records import Record
+from ..files import LabelledFile
 from . import argilla, doccano, fasttext, label_studio, prodigy
 from .annotations import records_of
 from .class_labels import with_class_names
@@ -18,15 +20,15 @@ TOOLS = {
 
 def plain_records(file: LabelledFile) -> list[Record]:
     if fasttext.recognises(file):
-        return [*fasttext.records(file)]
+        return list(fasttext.records(file))
     records = with_class_names(file, file.raw_records)
     for name, tool in TOOLS.items():
         if tool.recognises(file):
             file.tool = name
             file.note(f"Read as an export of {name}.")
             try:
-                annotations = [*tool.annotations(file, records)]
-            except (AttributeError, KeyError, TypeError):  # a value of another shape
+                annotations = list(tool.annotations(file, records))
+            except (AttributeError, KeyError, TypeError):  # Some value has an unexpected type.
                 raise ValueError(f"this record is not as {name} writes them. Mend it.") from None
-            return [*records_of(file, annotations)]
+            return list(records_of(file, annotations))
     return records

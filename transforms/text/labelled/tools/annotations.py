@@ -1,19 +1,19 @@
-"""What a person said of a text in any tool, and the records that a task takes from that."""
+"""A form of annotation that all tools share, and its conversion to the records of a task."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...readers.fields import fold, stringify, value_at
-from ..files import LabelledFile, Record
-from ..marks import END_KEYS, LABEL_KEYS, START_KEYS
+from ...readers.records import JsonObject, Record
+from ...readers.values import fold, stringify, value_at
+from ..files import LabelledFile
+from ..marks import END_KEYS, LABEL_KEYS, START_KEYS, first_value
 from ..words import TEXT_COLUMNS
 
-JsonObject = dict[str, Any]
 NOT_ANNOTATED = "that nobody has annotated"
-# By kind, the key of `columns` that may name the question whose answers are learned.
-_LEARNED = {
+# For each label format, this key of `columns` may name the question whose answers are learned.
+_TARGET_ROLES = {
     "classify": "label",
     "seq2seq": "target",
     "tag": "spans",
@@ -21,168 +21,208 @@ _LEARNED = {
     "typing": "mention",
     "relation": "label",
 }
+_SPAN_KEYS = {"start": START_KEYS, "end": END_KEYS, "text": ("text",), "label": LABEL_KEYS}
 
 
 @dataclass
 class Annotation:
-    """`labels`, `spans` and `texts` hold its answers by the names of the tool's questions."""
+    """One person's answers about one text. `labels`, `spans` and `texts` are keyed by question."""
 
     record: Record
-    item: Hashable  # the same in all annotations of one text
-    data: JsonObject  # the text, and whatever else was imported with it
+    item: Hashable  # All annotations of one text have the same item.
+    data: JsonObject  # This holds the text, and whatever else was imported with it.
     labels: JsonObject = field(default_factory=dict)
     spans: dict[str, list[Any]] = field(default_factory=dict)
     texts: JsonObject = field(default_factory=dict)
-    relations: list[JsonObject] = field(default_factory=list)  # each a head, a tail and a label
-    verdict: str | None = None  # why it is no example
-    is_final: bool = False  # it overrules the others of its item
+    relations: list[JsonObject] = field(default_factory=list)  # Each has a head, tail and label.
+    drop_reason: str | None = None  # This completes the phrase "Left out, texts ...".
+    is_final: bool = False  # A final annotation overrules the others of its item.
 
 
-def are_spans(value: Any) -> bool:
+def are_spans(value: object) -> bool:
     if not isinstance(value, list) or not value:
         return False
-    if isinstance(first := value[0], dict):
+    first = value[0]
+    if isinstance(first, dict):
         return bool(first.keys() & START_KEYS and first.keys() & END_KEYS)
-    return isinstance(first, list | tuple) and [*map(type, first[:2])] == [int, int]
+    return isinstance(first, list | tuple) and list(map(type, first[:2])) == [int, int]
 
 
 def records_of(file: LabelledFile, annotations: list[Annotation]) -> Iterator[Record]:
-    items: dict[Hashable, list[Annotation]] = defaultdict(list)
+    by_item: dict[Hashable, list[Annotation]] = defaultdict(list)
     for annotation in annotations:
-        items[annotation.item].append(annotation)
+        by_item[annotation.item].append(annotation)
     file.line = 0
-    reader = _Answers(file, annotations)
-    for item in items.values():
-        file.line = item[0].record.line
-        if not file.labelled and file.settings.label_format not in ("relation", "typing"):
-            yield Record(file.line, reader.data(item[0]))
-        elif valid := [annotation for annotation in item if reader.counts(annotation)]:
-            yield from _agreed(file, reader, [a for a in valid if a.is_final] or valid)
+    converter = _AnnotationConverter(file, annotations)
+    # Even to predict, these formats need the mentions that an annotator marked.
+    needs_answers = file.labelled or file.settings.label_format in ("relation", "typing")
+    for group in by_item.values():
+        file.line = group[0].record.line
+        if not needs_answers:
+            yield Record(file.line, converter.data(group[0]))
+        elif usable := list(filter(converter.is_usable, group)):
+            final = [annotation for annotation in usable if annotation.is_final]
+            yield from _majority_vote(file, converter, final or usable)
         else:
-            file.count_flaw(f"Left out, texts {item[0].verdict}")
+            file.count_flaw(f"Left out, texts {group[0].drop_reason}")
 
 
-def _agreed(file: LabelledFile, reader: "_Answers", item: list[Annotation]) -> Iterator[Record]:
-    """The answer that most annotators gave. Where answers tie, each is an example."""
-    answers: dict[str, list[Record]] = {}
+def _majority_vote(
+    file: LabelledFile, converter: "_AnnotationConverter", group: list[Annotation]
+) -> Iterator[Record]:
+    """Yields the answer that most annotators gave. If answers tie, each becomes an example."""
+    records_by_answer: dict[str, list[Record]] = {}
     votes = Counter[str]()
-    for annotation in item:
+    for annotation in group:
         file.line = annotation.record.line
-        records = [Record(file.line, fields) for fields in reader.records(annotation)]
-        key = (
-            stringify(sorted(stringify(record.fields) for record in records))
-            if len(item) > 1
-            else ""
-        )
-        answers.setdefault(key, records)
-        votes[key] += 1
-    winners = [key for key in votes if votes[key] == max(votes.values())]
+        records = [Record(file.line, fields) for fields in converter.records(annotation)]
+        answer = ""
+        if len(group) > 1:
+            answer = stringify(sorted(stringify(record.fields) for record in records))
+        records_by_answer.setdefault(answer, records)
+        votes[answer] += 1
+    winners = [answer for answer in votes if votes[answer] == max(votes.values())]
     if len(winners) > 1:
         file.count_flaw("Texts whose annotators tie, and that are an example with each answer")
     elif len(votes) > 1:
         file.count_flaw("Texts whose annotators differ, and that have the commonest answer")
-    for key in winners:
-        yield from answers[key]
+    for answer in winners:
+        yield from records_by_answer[answer]
 
 
-class _Answers:
-    """Takes from each annotation what the task's kind needs, under the names in `columns`."""
+class _AnnotationConverter:
+    """Takes what the label format needs from an annotation, and names it as `columns` does."""
 
     def __init__(self, file: LabelledFile, annotations: list[Annotation]):
-        self._kind, self._key = file.settings.label_format, _LEARNED[file.settings.label_format]
-        self._names = {ours: file.configured_column(ours) or ours for ours in file.settings.columns}
-        finds_its_text = self._kind == "classify" or "text" in self._names
-        self._text = None if finds_its_text else _only_text(annotations)
-        valid = [annotation for annotation in annotations if not annotation.verdict]
-        asked = [*dict.fromkeys(question for each in valid for question in self._answers(each))]
-        # With no question, what is learned stands among the data.
-        self._questions = self._chosen(asked, annotations) if file.labelled else asked
+        self._format = file.settings.label_format
+        self._target_role = _TARGET_ROLES[self._format]
+        self._columns = {
+            role: file.configured_column(role) or role for role in file.settings.columns
+        }
+        # The reader of `classify` can guess its own text column.
+        knows_text_column = self._format == "classify" or "text" in self._columns
+        self._text_field = None if knows_text_column else _only_text_field(annotations)
 
-    def counts(self, annotation: Annotation) -> bool:
-        if annotation.verdict == NOT_ANNOTATED and not self._questions:
-            return self._has_named_field(annotation)
-        return not annotation.verdict
+        kept = [annotation for annotation in annotations if not annotation.drop_reason]
+        asked = list(
+            dict.fromkeys(name for annotation in kept for name in self._answers(annotation))
+        )
+        # If this is empty, the target is one of the fields that were imported with the text.
+        self._questions = self._choose_questions(asked, annotations) if file.labelled else asked
+
+    def is_usable(self, annotation: Annotation) -> bool:
+        if annotation.drop_reason == NOT_ANNOTATED and not self._questions:
+            return self._has_target_field(annotation)
+        return not annotation.drop_reason
 
     def data(self, annotation: Annotation) -> JsonObject:
-        """With any field that `columns` names, also among the tool's bookkeeping."""
-        stored = {name: value_at(annotation.record.fields, name) for name in self._names.values()}
-        data = {name: value for name, value in stored.items() if value is not None}
+        """The imported data, and any field that `columns` names, even among the tool's metadata."""
+        named = {name: value_at(annotation.record.fields, name) for name in self._columns.values()}
+        data = {name: value for name, value in named.items() if value is not None}
         data |= annotation.data
-        return data | {"text": data.get(self._text)} if self._text else data
+        if self._text_field:
+            data["text"] = data.get(self._text_field)
+        return data
 
     def records(self, annotation: Annotation) -> Iterator[JsonObject]:
-        data, name, given = self.data(annotation), self._name, self._answers(annotation)
-        answers = [given[question] for question in self._questions if question in given]
+        data = self.data(annotation)
+        by_question = self._answers(annotation)
+        answers = [by_question[name] for name in self._questions if name in by_question]
         if not self._questions:
             yield data
-        elif self._kind in ("classify", "seq2seq"):
-            yield data | {name(self._key): answers[0] if answers else None}
-        elif self._kind == "relation":
+        elif self._format in ("classify", "seq2seq"):
+            yield data | {self._column(self._target_role): answers[0] if answers else None}
+        elif self._format == "relation":
             for relation in annotation.relations:
-                ends = {name(end): _essence(relation[end]) for end in ("head", "tail")}
-                yield data | ends | {name("label"): relation["label"]}
-        elif self._kind == "typing":
-            for mention, types in _typed(_in_order(answers)):
-                yield data | {name("mention"): mention, name("labels"): types}
+                yield data | {
+                    self._column("head"): _canonical_span(relation["head"]),
+                    self._column("tail"): _canonical_span(relation["tail"]),
+                    self._column("label"): relation["label"],
+                }
+        elif self._format == "typing":
+            for mention, types in _group_types(_sorted_spans(answers)):
+                yield data | {self._column("mention"): mention, self._column("labels"): types}
         else:
-            yield data | {name(self._key): _in_order(answers)}
+            yield data | {self._column(self._target_role): _sorted_spans(answers)}
 
-    def _name(self, ours: str) -> str:
-        return self._names.get(ours, ours)
+    def _column(self, role: str) -> str:
+        return self._columns.get(role, role)
 
     def _answers(self, annotation: Annotation) -> JsonObject:
-        relations = {"relations": annotation.relations} if annotation.relations else {}
-        others = {"classify": annotation.labels, "seq2seq": annotation.texts, "relation": relations}
-        return others.get(self._kind, annotation.spans)
+        """The answers that suit the label format, by question."""
+        if self._format == "classify":
+            return annotation.labels
+        if self._format == "seq2seq":
+            return annotation.texts
+        if self._format == "relation":
+            return {"relations": annotation.relations} if annotation.relations else {}
+        return annotation.spans
 
-    def _has_named_field(self, annotation: Annotation) -> bool:
-        name = self._names.get(self._key)
+    def _has_target_field(self, annotation: Annotation) -> bool:
+        name = self._columns.get(self._target_role)
         return name is not None and value_at(self.data(annotation), name) not in (None, "")
 
-    def _chosen(self, questions: list[str], annotations: list[Annotation]) -> list[str]:
-        """Spans are taken from all questions, and a label or a target from one."""
-        takes_one, is_told = self._kind in ("classify", "seq2seq"), self._key in self._names
-        named = [name for name in questions if fold(name) == fold(self._name(self._key))]
-        if named and (takes_one or is_told):
-            return named
-        if any(map(self._has_named_field, annotations)):
+    def _choose_questions(self, questions: list[str], annotations: list[Annotation]) -> list[str]:
+        """Spans are taken from all questions, but a label or a target text from only one."""
+        takes_one = self._format in ("classify", "seq2seq")
+        is_configured = self._target_role in self._columns
+        target_column = fold(self._column(self._target_role))
+        matching = [name for name in questions if fold(name) == target_column]
+        if matching and (takes_one or is_configured):
+            return matching
+        if any(map(self._has_target_field, annotations)):
             return []
         if takes_one and len(questions) > 1:
             raise ValueError(
                 f"the annotators answered several questions: {', '.join(questions)}. Say which "
-                f"to learn, as in columns.{self._key}={questions[0]}."
+                f"to learn, as in columns.{self._target_role}={questions[0]}."
             )
         return questions
 
 
-def _only_text(annotations: list[Annotation]) -> str | None:
-    """The name of the data's one text, if it has no usual name."""
-    names = {n for a in annotations for n, value in a.data.items() if isinstance(value, str)}
-    return names.pop() if len(names) == 1 and {*map(fold, names)}.isdisjoint(TEXT_COLUMNS) else None
+def _only_text_field(annotations: list[Annotation]) -> str | None:
+    """The name of the data's only string field, unless it already has a usual name for a text."""
+    names = {
+        name
+        for annotation in annotations
+        for name, value in annotation.data.items()
+        if isinstance(value, str)
+    }
+    if len(names) != 1:
+        return None
+    name = names.pop()
+    return None if fold(name) in TEXT_COLUMNS else name
 
 
-def _essence(span: Any) -> JsonObject:
-    """Without ids and scores, in which equal answers differ."""
-    if not isinstance(span, dict | list | tuple):
-        raise ValueError("a relation joins something that is no span of the text.")
-    if not isinstance(span, dict):
+def _canonical_span(span: object) -> JsonObject:
+    """Drops ids and scores, which would make the equal answers of two annotators differ."""
+    if isinstance(span, list | tuple):
         return dict(zip(("start", "end", "label"), span, strict=False))
-    keys = {"start": START_KEYS, "end": END_KEYS, "text": ["text"], "label": LABEL_KEYS}
-    return {ours: span[key] for ours in keys for key in reversed(keys[ours]) if key in span}
+    if not isinstance(span, dict):
+        raise ValueError("a relation joins something that is no span of the text.")
+    return {
+        name: first_value(span, keys) for name, keys in _SPAN_KEYS.items() if span.keys() & keys
+    }
 
 
-def _in_order(answers: list[list[Any]]) -> list[JsonObject]:
-    """Their spans, each once, by where they start."""
-    spans = (_essence(span) for answer in answers for span in answer)
+def _sorted_spans(answers: list[list[Any]]) -> list[JsonObject]:
+    """The distinct spans of all the answers, in order of their starts."""
+
+    def order(span: JsonObject) -> tuple[str, str]:
+        # The start has not been validated yet, so it is compared as a padded string.
+        return stringify(span.get("start")).zfill(12), stringify(span)
+
+    spans = (_canonical_span(span) for answer in answers for span in answer)
     distinct = {stringify(span): span for span in spans}
-    starts = {key: stringify(span.get("start")).zfill(12) for key, span in distinct.items()}
-    return [distinct[key] for key in sorted(distinct, key=lambda key: (starts[key], key))]
+    return sorted(distinct.values(), key=order)
 
 
-def _typed(spans: list[JsonObject]) -> Iterable[tuple[JsonObject, list[Any]]]:
-    """Each mention once, with the labels of all the spans at its place."""
-    mentions: dict[str, tuple[JsonObject, list[Any]]] = {}
+def _group_types(spans: list[JsonObject]) -> Iterable[tuple[JsonObject, list[object]]]:
+    """Gives each mention once, with the labels of all the spans that have its offsets."""
+    mentions: dict[str, tuple[JsonObject, list[object]]] = {}
     for span in spans:
-        _, types = mentions.setdefault(stringify([span.get("start"), span.get("end")]), (span, []))
-        types += label if isinstance(label := span.get("label"), list) else [label]
+        key = stringify([span.get("start"), span.get("end")])
+        _, types = mentions.setdefault(key, (span, []))
+        label = span.get("label")
+        types.extend(label if isinstance(label, list) else [label])
     return mentions.values()

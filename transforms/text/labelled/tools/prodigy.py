@@ -1,92 +1,93 @@
-"""Prodigy's `db-out`, where each record and each span may have an `answer`."""
+"""Reads Prodigy's `db-out`, in which each record and each span may be accepted or rejected."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
-from ...readers.fields import stringify
+from ...readers.records import JsonObject, Record
+from ...readers.values import stringify
 from ..classes import LABEL_COLUMNS
-from ..files import REJECTED, LabelledFile, Record
+from ..files import REJECTED, LabelledFile
 from ..words import list_at
-from .annotations import Annotation, JsonObject, are_spans
+from .annotations import Annotation, are_spans
 
-_VERDICTS = {"accept": None, "reject": "that were rejected", "ignore": "that were ignored"}
-_JUDGED = {"label", "accept", "spans", "relations", "tokens"}
-_NO_DATA = {"answer", "accept", "spans", "relations", "options", "versions"}
-_NO_DATA |= {"config", "html", "meta", "score", "priority", "flagged"}
+_DROP_REASONS = {"accept": None, "reject": "that were rejected", "ignore": "that were ignored"}
+_JUDGED_FIELDS = {"label", "accept", "spans", "relations", "tokens"}
+_NON_DATA_FIELDS = set(
+    "answer accept spans relations options versions config html meta score priority flagged".split()
+)
+_ONE_SPAN_VIEWS = ("ner", "spans")  # These ask about one of a text's spans at a time.
 
 
 def recognises(file: LabelledFile) -> bool:
-    """Without its hashes, only where `answer` can be nothing but a verdict on other fields."""
+    """Without Prodigy's hashes, `answer` must be nothing but a verdict on other fields."""
     records = [record.fields for record in file.raw_records]
     if any("answer" in fields and "_input_hash" in fields for fields in records):
         return True
-    if (
-        file.settings.label_format in ("qa", "seq2seq")
-        or "answer" in file.settings.columns.values()
-    ):
+    settings = file.settings
+    if settings.label_format in ("qa", "seq2seq") or "answer" in settings.columns.values():
         return False
-    judged = [fields for fields in records if not _JUDGED.isdisjoint(fields)]
+    judged = [fields for fields in records if not _JUDGED_FIELDS.isdisjoint(fields)]
     spans = [
         span for fields in judged if are_spans(fields.get("spans")) for span in fields["spans"]
     ]
-    answers = {_answer(each) for each in judged + spans if isinstance(each, dict)} - {""}
-    return bool(answers) and answers <= _VERDICTS.keys()
+    answers = {_answer(item) for item in judged + spans if isinstance(item, dict)} - {""}
+    return bool(answers) and answers <= _DROP_REASONS.keys()
 
 
 def annotations(file: LabelledFile, records: list[Record]) -> Iterator[Annotation]:
-    suggested: dict[Any, Annotation] = {}
+    merged_by_item: dict[Hashable, Annotation] = {}
     for record in records:
-        file.line, fields = record
+        file.line = record.line
         annotation = _annotation(file, record)
-        if fields.get("_view_id") not in ("ner", "spans"):
+        if record.fields.get("_view_id") not in _ONE_SPAN_VIEWS:
             yield annotation
             continue
-        # These views ask about one of a text's spans at a time.
-        merged = suggested.get(annotation.item)
-        if not merged or (merged.verdict and not annotation.verdict):
-            suggested[annotation.item] = annotation
-        elif not annotation.verdict:
-            merged.spans["spans"] = [
-                *merged.spans.get("spans", ()),
-                *annotation.spans.get("spans", ()),
-            ]
-    yield from suggested.values()
+        merged = merged_by_item.get(annotation.item)
+        if not merged or (merged.drop_reason and not annotation.drop_reason):
+            merged_by_item[annotation.item] = annotation
+        elif not annotation.drop_reason:
+            merged.spans.setdefault("spans", []).extend(annotation.spans.get("spans", ()))
+    yield from merged_by_item.values()
 
 
 def _annotation(file: LabelledFile, record: Record) -> Annotation:
-    fields, answer = record.fields, _answer(record.fields) or "accept"
-    if answer not in _VERDICTS:
+    fields = record.fields
+    answer = _answer(fields) or "accept"
+    if answer not in _DROP_REASONS:
         raise ValueError(f"the answer {answer[:50]!r} is none of accept, reject and ignore.")
     data = {
         name: value
         for name, value in fields.items()
-        if name not in _NO_DATA and not name.startswith("_") and not are_spans(value)
+        if name not in _NON_DATA_FIELDS and not name.startswith("_") and not are_spans(value)
     }
-    # Several sessions may answer for one text and label.
+    # Several annotators may answer for one text and label.
     item = stringify([fields["_input_hash"], data]) if "_input_hash" in fields else record.line
-    annotation = Annotation(record, item, data, verdict=_VERDICTS[answer])
+    annotation = Annotation(record, item, data, drop_reason=_DROP_REASONS[answer])
     if "spans" in fields:
-        annotation.spans["spans"] = _accepted(file, list_at(fields, "spans"))
+        annotation.spans["spans"] = _only_accepted(file, list_at(fields, "spans"))
     annotation.relations = [
         {"head": link.get("head_span"), "tail": link.get("child_span"), "label": link.get("label")}
-        for link in _accepted(file, list_at(fields, "relations"))
+        for link in _only_accepted(file, list_at(fields, "relations"))
     ]
     if file.settings.label_format == "classify" and answer != "ignore":
-        _classify(annotation, answer, file.configured_column("label"))
+        _add_class(annotation, answer, label_column=file.configured_column("label"))
     return annotation
 
 
-def _classify(annotation: Annotation, answer: str, told: str | None) -> None:
-    """From the options that were chosen, or from a yes or a no."""
+def _add_class(annotation: Annotation, answer: str, label_column: str | None) -> None:
+    """The class is the options that were chosen, or else a yes or a no. A no is then kept."""
     fields = annotation.record.fields
-    if told == "answer":
-        annotation.labels["answer"], annotation.verdict = answer, None
+    if label_column == "answer":
+        annotation.labels["answer"] = answer
+        annotation.drop_reason = None
     elif "accept" in fields:
-        annotation.labels["accept"] = _chosen(fields)
+        annotation.labels["accept"] = _chosen_options(fields)
     elif "label" in fields:
-        annotation.data[REJECTED], annotation.verdict = answer == "reject", None
-    elif not told and not annotation.data.keys() & {*LABEL_COLUMNS}:
-        annotation.labels["label"], annotation.verdict = answer, None
+        annotation.data[REJECTED] = answer == "reject"
+        annotation.drop_reason = None
+    elif not label_column and annotation.data.keys().isdisjoint(LABEL_COLUMNS):
+        annotation.labels["label"] = answer
+        annotation.drop_reason = None
 
 
 def _answer(fields: JsonObject) -> str:
@@ -94,18 +95,21 @@ def _answer(fields: JsonObject) -> str:
     return answer.strip().lower() if isinstance(answer, str) else ""
 
 
-def _accepted(file: LabelledFile, parts: list[Any]) -> list[Any]:
+def _only_accepted(file: LabelledFile, items: list[Any]) -> list[Any]:
     kept = []
-    for part in parts:
-        if isinstance(part, dict) and _VERDICTS.get(_answer(part)):
+    for item in items:
+        if isinstance(item, dict) and _DROP_REASONS.get(_answer(item)):
             file.count_flaw("Left out, spans and relations that were rejected or ignored")
         else:
-            kept.append(part)
+            kept.append(item)
     return kept
 
 
-def _chosen(fields: JsonObject) -> list[Any]:
-    """An option whose id is a number is known by its text."""
-    options = (option for option in list_at(fields, "options") if isinstance(option, dict))
-    names = {o["id"]: o["text"] for o in options if isinstance(o.get("id"), int) and "text" in o}
+def _chosen_options(fields: JsonObject) -> list[object]:
+    """An option whose id is a number is named by its text."""
+    names = {
+        option["id"]: option["text"]
+        for option in list_at(fields, "options")
+        if isinstance(option, dict) and isinstance(option.get("id"), int) and "text" in option
+    }
     return [names.get(id, id) if isinstance(id, int) else id for id in list_at(fields, "accept")]

@@ -1,4 +1,4 @@
-"""A knowledge base as the `entities` stage leaves it: blocks of entities, an index and triples."""
+"""Lookups in the output of the `entities` stage: blocks of entities, an index and triples."""
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -14,83 +14,109 @@ from ....schemas.workspace.artifacts import File, Part
 from ..kernels.arrays import Ragged, column, look_up, numbers, offsets_of, pc
 from ..kernels.distinct import long_hashes
 
-IRI = "^[a-z]+://"  # how one starts
+IRI_SCHEME = "^[a-z]+://"
 
 
 def numbered(name: str, parts: Sequence[Part]) -> dict[str, File]:
-    having = (part for part in parts if name in part.files)
-    return {f"{name}-{number}": part.files[name] for number, part in enumerate(having)}
+    """Collects the parts' files of this name as the blocks `name-0`, `name-1` and so on."""
+    files = [part.files[name] for part in parts if name in part.files]
+    return {f"{name}-{number}": file for number, file in enumerate(files)}
 
 
 def blocks_of(part: Part, name: str) -> list[str]:
-    return list(takewhile(part.files.__contains__, (f"{name}-{number}" for number in count())))
+    """The names of the part's files `name-0`, `name-1` and so on."""
+    block_names = (f"{name}-{number}" for number in count())
+    return list(takewhile(lambda block_name: block_name in part.files, block_names))
 
 
 def keys_of(strings: pa.Array) -> np.ndarray:
+    """The 64-bit hash of each string."""
     return long_hashes(Ragged.of(strings.cast(pa.large_string())))
 
 
-def iri_ends(strings: pa.Array) -> pa.Array:
-    """What follows the last slash or hash of those that are IRIs."""
-    return pc.replace_substring_regex(strings, f"{IRI}.*[/#]", "")
+def local_names(strings: pa.Array) -> pa.Array:
+    """Reduces each IRI to what follows its last slash or hash, and leaves other strings alone."""
+    return pc.replace_substring_regex(strings, f"{IRI_SCHEME}.*[/#]", "")
+
+
+def block_starts(blocks: Sequence[pa.Table]) -> np.ndarray:
+    """The number of each block's first row, followed by the total number of rows."""
+    return offsets_of(np.array([len(block) for block in blocks]))
 
 
 def take_rows(blocks: Sequence[pa.Table], rows: np.ndarray) -> pa.Table:
-    """Arrow would first copy all the blocks into one."""
-    firsts = offsets_of(np.array([len(block) for block in blocks]))
-    homes = np.searchsorted(firsts, rows, "right") - 1
-    found = [blocks[home].take(rows[homes == home] - firsts[home]) for home in np.unique(homes)]
-    order = np.argsort(np.argsort(homes, kind="stable"))
-    return pa.concat_tables(found or [blocks[0].slice(0, 0)]).take(order).combine_chunks()
+    """Takes from each block separately, because Arrow would first copy them all into one."""
+    starts = block_starts(blocks)
+    block_of_row = np.searchsorted(starts, rows, "right") - 1
+    pieces = [
+        blocks[block].take(rows[block_of_row == block] - starts[block])
+        for block in np.unique(block_of_row)
+    ]
+    requested_order = np.argsort(np.argsort(block_of_row, kind="stable"))
+    table = pa.concat_tables(pieces or [blocks[0].slice(0, 0)])
+    return table.take(requested_order).combine_chunks()
 
 
-def find_entities(index: pa.Table, names: pa.Array) -> np.ndarray:
-    """By id, page or name, or by the end of an IRI."""
-    keys, entities = numbers(index, "key"), numbers(index, "entity")
+def _look_up_entities(index: pa.Table, names: pa.Array) -> np.ndarray:
+    """Tries each name as it is, and then the local name of an IRI."""
+    keys = numbers(index, "key")
     if not len(keys):
         return np.full(len(names), NO_ENTITY, np.int32)
-    rows, found = look_up(keys, keys_of(names))
-    rows[~found], found[~found] = look_up(keys, keys_of(iri_ends(names.filter(~found))))
-    return np.where(found, entities[rows * found], NO_ENTITY).astype(np.int32)
+    rows, is_found = look_up(keys, keys_of(names))
+    is_missing = ~is_found
+    fallback_keys = keys_of(local_names(names.filter(is_missing)))
+    rows[is_missing], is_found[is_missing] = look_up(keys, fallback_keys)
+    entities = np.full(len(names), NO_ENTITY, np.int32)
+    entities[is_found] = numbers(index, "entity")[rows[is_found]]
+    return entities
 
 
-def _are_other_iris(ids: pa.Array, iris: pa.Array) -> np.ndarray:
-    """The scheme does not count, since sites move from http to https."""
-    ours, theirs = (pc.replace_substring_regex(each, IRI, "") for each in (ids, iris))
-    return np.asarray(pc.and_(pc.not_equal(ours, ids), pc.not_equal(ours, theirs)), bool)
+def _are_different_iris(ids: pa.Array, iris: pa.Array) -> np.ndarray:
+    """Whether each id is an IRI, but another one. Schemes are ignored, as sites move to https."""
+    bare_ids = pc.replace_substring_regex(ids, IRI_SCHEME, "")
+    bare_iris = pc.replace_substring_regex(iris, IRI_SCHEME, "")
+    id_is_iri = pc.not_equal(bare_ids, ids)
+    return np.asarray(pc.and_(id_is_iri, pc.not_equal(bare_ids, bare_iris)), bool)
 
 
 class KnowledgeBase:
+    """An entity is known by its number, which is its row among all the blocks."""
+
     def __init__(self, part: Part):
         self.part = part
 
     @cached_property
     def blocks(self) -> list[pa.Table]:
-        return [*map(self.part.table, blocks_of(self.part, "entities"))]
+        return [self.part.table(name) for name in blocks_of(self.part, "entities")]
 
     @cached_property
     def _index(self) -> pa.Table:
         return self.part.table("index")
 
     def opened(self) -> "KnowledgeBase":
-        """With its entities mapped into memory, so that their files may go."""
+        """Maps the entities and the index into memory now, so that their files may be deleted."""
         _ = self.blocks, self._index
         return self
 
     def __len__(self) -> int:
         return sum(map(len, self.blocks))
 
-    def take(self, entities: np.ndarray, *names: str) -> pa.Table:
-        blocks = [block.select(names or block.column_names) for block in self.blocks]
+    def take(self, entities: np.ndarray, *columns: str) -> pa.Table:
+        """The rows of these entities, with the given columns or else with all."""
+        blocks = [block.select(columns or block.column_names) for block in self.blocks]
         return take_rows(blocks, np.asarray(entities, np.int64))
 
     def find(self, names: pa.Array) -> np.ndarray:
-        """An IRI never finds an entity with another IRI, though the two may end alike."""
-        entities = find_entities(self._index, names)
-        is_iri = np.asarray(pc.match_substring_regex(names.cast(pa.large_string()), IRI), bool)
-        if len(rows := np.flatnonzero(is_iri & (entities >= 0))):
+        """Finds entities by id, page, name or an IRI's local name. The rest get NO_ENTITY.
+
+        An IRI never finds an entity that has another IRI, even if their local names are the same.
+        """
+        entities = _look_up_entities(self._index, names)
+        is_iri = pc.match_substring_regex(names.cast(pa.large_string()), IRI_SCHEME)
+        rows = np.flatnonzero(np.asarray(is_iri, bool) & (entities >= 0))
+        if len(rows):
             ids = column(self.take(entities[rows], "id"), "id")
-            entities[rows[_are_other_iris(ids, names.take(rows))]] = NO_ENTITY
+            entities[rows[_are_different_iris(ids, names.take(rows))]] = NO_ENTITY
         return entities
 
     @cached_property
@@ -98,16 +124,18 @@ class KnowledgeBase:
         return column(self.part.table("relations"), "relation").to_pylist()
 
     def triple_blocks(self, split: Split = Split.TRAIN) -> Iterator[np.ndarray]:
-        """Each as [triple, 3]: heads, relations and tails."""
+        """Yields arrays of shape [triples, 3], whose columns are head, relation and tail."""
         for table in map(self.part.table, blocks_of(self.part, "triples")):
-            fields = [numbers(table, name) for name in tables.TRIPLES.names]
-            yield np.stack(fields[:3], axis=1)[fields[3] == split]
+            heads, relations, tails, splits = (
+                numbers(table, name) for name in tables.TRIPLES.names
+            )
+            yield np.stack([heads, relations, tails], axis=1)[splits == split]
 
     def triples(self, split: Split = Split.TRAIN) -> np.ndarray:
         return np.concatenate([np.zeros((0, 3), np.int32), *self.triple_blocks(split)])
 
     def texts(self, entities: np.ndarray) -> pa.Array:
-        """What the knowledge base says of each in words: its name, types and description."""
+        """Each entity's name, types and description, joined by spaces."""
         table = self.take(entities, "name", "type", "description")
-        space = pa.scalar(" ", pa.large_string())
-        return pc.binary_join_element_wise(*(column(table, n) for n in table.column_names), space)
+        columns = [column(table, name) for name in table.column_names]
+        return pc.binary_join_element_wise(*columns, pa.scalar(" ", pa.large_string()))

@@ -1,4 +1,4 @@
-"""What a knowledge base's files give. Text that is absent is empty."""
+"""The items that a knowledge base's files yield. A missing text is an empty string."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,5 +20,5 @@ class Statement(NamedTuple):
     line: int
 
 
-# A string names the counter of something that is passed over.
+# A string stands for something that was skipped, and is the name of its counter.
 Item = Entity | Statement | str

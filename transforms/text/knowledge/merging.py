@@ -1,83 +1,110 @@
-"""Makes one entity of the rows that share an id."""
+"""Merges the rows that share an id into one entity, and indexes the entities."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ....schemas.arrow import knowledge_tables as tables
 from ..kernels.arrays import column, look_up, offsets_of, pc
-from .base import iri_ends, keys_of
+from .base import block_starts, keys_of, local_names
 
 
 def number_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each key's number, in order of appearance, and the place where each number first stands."""
+    """Numbers distinct keys in order of appearance.
+
+    Returns the number of each row's key, and the first row of each number.
+    """
     order = np.argsort(keys, kind="stable")
-    is_first = np.diff(ranked := keys[order], prepend=~ranked[:1]) != 0
-    del ranked
-    firsts = order[is_first]
+    sorted_keys = keys[order]
+    starts_run = np.diff(sorted_keys, prepend=~sorted_keys[:1]) != 0
+    del sorted_keys  # This lowers the peak of memory.
+    first_rows = order[starts_run]
     numbers = np.empty(len(keys), np.int32)
-    numbers[np.sort(firsts)] = np.arange(len(firsts), dtype=np.int32)
-    numbers[order] = numbers[firsts][np.cumsum(is_first, dtype=np.int32) - 1]
-    return numbers, np.sort(firsts)
+    numbers[np.sort(first_rows)] = np.arange(len(first_rows), dtype=np.int32)
+    numbers[order] = numbers[first_rows][np.cumsum(starts_run, dtype=np.int32) - 1]
+    return numbers, np.sort(first_rows)
 
 
 def index_of(blocks: Sequence[pa.Table]) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted keys of what names one entity alone, and their entities."""
-    keys, entities = np.zeros(0, np.uint64), np.zeros(0, np.int32)
-    firsts = offsets_of(np.array([len(block) for block in blocks]))
-    for field in ("id", "page", "name", "end"):
-        new, owners = [], []
-        for first, block in zip(firsts, blocks, strict=False):
-            ids = column(block, "id")
-            names = iri_ends(ids) if field == "end" else column(block, field)
-            own = pc.and_(pc.not_equal(names, ""), field == "id" or pc.not_equal(names, ids))
-            new.append(keys_of(names.filter(own)))
-            owners.append((first + np.flatnonzero(np.asarray(own, bool))).astype(np.int32))
-        order = np.argsort(new := np.concatenate(new))
-        new, owners = new[order], np.concatenate(owners)[order]
-        differs = np.concatenate([[True], new[1:] != new[:-1], [True]])[: len(new) + 1]
-        places, taken = look_up(keys, new)
-        kept = differs[1:] & differs[:-1] & ~taken
-        keys = np.insert(keys, places[kept], new[kept])
-        entities = np.insert(entities, places[kept], owners[kept])
+    """The sorted hashes of all unambiguous names, and the entity of each.
+
+    Ids take precedence over pages, then come names, and last the local names of IRIs.
+    """
+    keys = np.zeros(0, np.uint64)
+    entities = np.zeros(0, np.int32)
+    for field in ("id", "page", "name", "local_name"):
+        new_keys, new_entities = _sorted_keys(blocks, field)
+        # Key i is unique if it differs from both neighbours, which are edges i and i + 1.
+        is_edge = np.ones(len(new_keys) + 1, np.bool_)
+        is_edge[1:-1] = new_keys[1:] != new_keys[:-1]
+        positions, is_taken = look_up(keys, new_keys)
+        is_kept = is_edge[1:] & is_edge[:-1] & ~is_taken
+        keys = np.insert(keys, positions[is_kept], new_keys[is_kept])
+        entities = np.insert(entities, positions[is_kept], new_entities[is_kept])
     return keys, entities
 
 
+def _sorted_keys(blocks: Sequence[pa.Table], field: str) -> tuple[np.ndarray, np.ndarray]:
+    """The hashes of one field with their entities, except where it is empty or repeats the id."""
+    keys = []
+    entities = []
+    for start, block in zip(block_starts(blocks), blocks, strict=False):
+        ids = column(block, "id")
+        names = local_names(ids) if field == "local_name" else column(block, field)
+        is_useful = pc.not_equal(names, "")
+        if field != "id":
+            is_useful = pc.and_(is_useful, pc.not_equal(names, ids))
+        keys.append(keys_of(names.filter(is_useful)))
+        entities.append((start + np.flatnonzero(np.asarray(is_useful, bool))).astype(np.int32))
+    keys = np.concatenate(keys)
+    order = np.argsort(keys)
+    return keys[order], np.concatenate(entities)[order]
+
+
 def merge_rows(rows: pa.Table, entities: np.ndarray) -> list[pa.Array]:
-    """`entities` count from 0. The first name stays, and all others become aliases."""
-    if not (size := int(entities.max(initial=-1)) + 1):
+    """Returns the columns of the merged entities. `entities` numbers each row's, from 0.
+
+    An entity keeps its first name, and its other names become aliases.
+    """
+    entity_count = int(entities.max(initial=-1)) + 1
+    if not entity_count:
         return [pa.array([], field.type) for field in tables.ENTITIES]
 
-    def first(name: str) -> pa.Array:
+    def first_non_empty(name: str) -> pa.Array:
         values = column(rows, name)
-        filled = np.flatnonzero(np.asarray(pc.binary_length(values)))[::-1]
-        chosen = np.full(size, -1)
-        chosen[entities[filled]] = filled
-        return values.take(pa.array(chosen, mask=chosen < 0)).fill_null("")
+        # The rows are reversed, because the last assignment to an index wins.
+        filled_rows = np.flatnonzero(np.asarray(pc.binary_length(values)))[::-1]
+        chosen_rows = np.full(entity_count, -1)
+        chosen_rows[entities[filled_rows]] = filled_rows
+        return values.take(pa.array(chosen_rows, mask=chosen_rows < 0)).fill_null("")
 
-    def distinct(lists: pa.Array, but: pa.Array | None = None) -> pa.Array:
-        values, owners = lists.flatten(), entities[np.asarray(pc.list_parent_indices(lists))]
-        keys = keys_of(values) + owners.astype(np.uint64)
-        kept = np.sort(np.unique(keys, return_index=True)[1])
+    def union(lists: pa.Array, exclude: pa.Array | None = None) -> pa.Array:
+        """Each entity's distinct, non-empty values, without its own entry of `exclude`."""
+        values = lists.flatten()
+        owners = entities[np.asarray(pc.list_parent_indices(lists))]
+        pair_keys = keys_of(values) + owners.astype(np.uint64)
+        kept = np.sort(np.unique(pair_keys, return_index=True)[1])
         kept = kept[np.asarray(pc.binary_length(values))[kept] > 0]
-        if but is not None:
-            kept = kept[np.asarray(pc.not_equal(values.take(kept), but.take(owners[kept])), bool)]
+        if exclude is not None:
+            differs = pc.not_equal(values.take(kept), exclude.take(owners[kept]))
+            kept = kept[np.asarray(differs, bool)]
         kept = kept[np.argsort(owners[kept], kind="stable")]
-        offsets = offsets_of(np.bincount(owners[kept], minlength=size))
+        offsets = offsets_of(np.bincount(owners[kept], minlength=entity_count))
         return pa.LargeListArray.from_arrays(offsets, values.take(kept))
 
-    ids, names = first("id"), first("name")
-    names = pc.if_else(pc.equal(names, ""), _name_in(ids), names)
-    bar: Any = pa.scalar("|", pa.large_string())
-    types = pc.binary_join(distinct(pc.split_pattern(column(rows, "type"), "|")), bar)
-    aliases = distinct(_with_names(rows), names)
-    merged = [ids, names, aliases, types, first("description"), first("page")]
+    ids = first_non_empty("id")
+    names = first_non_empty("name")
+    names = pc.if_else(pc.equal(names, ""), _names_from_ids(ids), names)
+    aliases = union(_names_and_aliases(rows), exclude=names)
+    type_lists = union(pc.split_pattern(column(rows, "type"), "|"))
+    types = pc.binary_join(type_lists, pa.scalar("|", pa.large_string()))
+    merged = [ids, names, aliases, types, first_non_empty("description"), first_non_empty("page")]
     return [array.cast(field.type) for array, field in zip(merged, tables.ENTITIES, strict=True)]
 
 
-def _with_names(rows: pa.Table) -> pa.Array:
+def _names_and_aliases(rows: pa.Table) -> pa.Array:
+    """For each row, a list of its name and then its aliases."""
     aliases = column(rows, "aliases")
     owners = np.concatenate([np.arange(len(rows)), np.asarray(pc.list_parent_indices(aliases))])
     values = pa.concat_arrays([column(rows, "name"), aliases.flatten()])
@@ -85,5 +112,5 @@ def _with_names(rows: pa.Table) -> pa.Array:
     return pa.LargeListArray.from_arrays(offsets_of(np.bincount(owners)), values.take(order))
 
 
-def _name_in(ids: pa.Array) -> pa.Array:
-    return pc.replace_substring(iri_ends(ids), "_", " ")
+def _names_from_ids(ids: pa.Array) -> pa.Array:
+    return pc.replace_substring(local_names(ids), "_", " ")

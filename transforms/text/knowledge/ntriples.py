@@ -1,4 +1,4 @@
-"""N-Triples. Labels, comments and classes describe an entity, and the rest are its triples."""
+"""Reads N-Triples. Labels, comments and classes describe an entity, and the rest are statements."""
 
 from collections.abc import Iterator
 from itertools import groupby, islice
@@ -9,32 +9,38 @@ from .records import Opened
 from .wikidata import label_codes
 from .wikidata_rdf import WikidataSubjects
 
-TRIPLES_AT_ONCE = 100_000  # of one subject
-_TYPES = ("22-rdf-syntax-ns#type", "/prop/direct/P31")
+MAX_SUBJECT_TRIPLES = 100_000  # A subject with more triples is read in several batches.
+_TYPE_PREDICATES = ("22-rdf-syntax-ns#type", "/prop/direct/P31")
 
 
 def read_ntriples(file: Opened, language: str) -> Iterator[Item]:
-    wikidata, codes = WikidataSubjects(file, language), label_codes(language)
-    for _, of_subject in groupby(read_triples(file), key=lambda triple: triple.head):
-        while triples := list(islice(of_subject, TRIPLES_AT_ONCE)):
-            yield from wikidata.items(triples) if wikidata.has(triples) else _items(triples, codes)
+    wikidata = WikidataSubjects(file, language)
+    codes = label_codes(language)
+    for _, subject_triples in groupby(read_triples(file), key=lambda triple: triple.head):
+        while triples := list(islice(subject_triples, MAX_SUBJECT_TRIPLES)):
+            if wikidata.recognises(triples):
+                yield from wikidata.items(triples)
+            else:
+                yield from _items(triples, codes)
 
 
 def _items(triples: list[Triple], codes: list[str]) -> Iterator[Item]:
-    """The first name stays, so those in the very language come before a region's or `mul`."""
-    literals, general = list[Triple](), codes[0].partition("-")[0]
+    """Converts the triples of one subject. `codes` are the accepted languages, best first."""
+    base_language = codes[0].partition("-")[0]
+    literals: list[Triple] = []
     for triple in triples:
-        head, relation, tail, line, tag = triple
-        if tag is None:
-            if relation.endswith(_TYPES):
+        head, relation, tail, line, language = triple
+        if language is None:
+            if relation.endswith(_TYPE_PREDICATES):
                 yield Entity(head, type=local_name(tail))
             yield Statement(head, relation, tail, line)
-        elif local_name(relation) in FIELD_BY_PREDICATE and (
-            tag in codes or tag.partition("-")[0] in ("", general)
-        ):
+            continue
+        is_accepted = language in codes or language.partition("-")[0] in ("", base_language)
+        if is_accepted and local_name(relation) in FIELD_BY_PREDICATE:
             literals.append(triple)
         else:
             yield "other_literals"
+    # An entity keeps its first name, so the exact language goes before a region's or `mul`.
     literals.sort(key=lambda literal: literal.language not in ("", codes[0]))
     for head, relation, text, _, _ in literals:
         match FIELD_BY_PREDICATE[local_name(relation)]:

@@ -7,19 +7,12 @@ from typing import NamedTuple
 from ..readers.records import Fault, RecordFile
 
 BLANK_NODE = "_:"
-# By the end of a predicate's IRI, which RDFS, SKOS, FOAF, DC and schema.org then all share.
-FIELD_BY_PREDICATE: dict[str, str] = dict.fromkeys(("label", "prefLabel", "name", "title"), "name")
-FIELD_BY_PREDICATE |= dict.fromkeys(("altLabel", "alternateName", "hasExactSynonym"), "aliases")
-FIELD_BY_PREDICATE |= dict.fromkeys(
-    ("comment", "description", "definition", "abstract"), "description"
-)
-
-_NODE = "_:"
-# By the end of a predicate's IRI, which RDFS, SKOS, FOAF, DC and schema.org then all share.
-_FIELDS: dict[str, str] = dict.fromkeys(("label", "prefLabel", "name", "title"), "name")
-_FIELDS |= dict.fromkeys(("altLabel", "alternateName", "hasExactSynonym"), "aliases")
-_FIELDS |= dict.fromkeys(("comment", "description", "definition", "abstract"), "description")
-_TYPES = ("22-rdf-syntax-ns#type", "/prop/direct/P31")
+# The keys are the predicates' local names, so this covers RDFS, SKOS, FOAF, DC and schema.org.
+FIELD_BY_PREDICATE: dict[str, str] = {
+    **dict.fromkeys(("label", "prefLabel", "name", "title"), "name"),
+    **dict.fromkeys(("altLabel", "alternateName", "hasExactSynonym"), "aliases"),
+    **dict.fromkeys(("comment", "description", "definition", "abstract"), "description"),
+}
 
 _NODE = r"(?:<([^<>\s]*)>|(_:[^\s<]*[^\s<.]))"
 _LITERAL = r'"((?:[^"\\]|\\.)*+)"(?:@([\w-]+)|\^\^<[^<>]*>)?'
@@ -33,7 +26,7 @@ class Triple(NamedTuple):
     relation: str
     tail: str
     line: int
-    language: str | None = None  # of a literal, and empty if it has no tag
+    language: str | None = None  # This is None unless the tail is a literal, and "" if untagged.
 
 
 def local_name(iri: str) -> str:
@@ -44,25 +37,32 @@ def read_triples(file: RecordFile) -> Iterator[Triple]:
     for number, line in file.lines():
         if line.lstrip().startswith(b"#"):
             continue
-        if not (found := _TRIPLE.fullmatch(line.decode())):
+        match = _TRIPLE.fullmatch(line.decode())
+        if not match:
             raise Fault(number, "expected `<subject> <predicate> <object> .`, as in N-Triples.")
-        head, relation = _unescaped(found[1] or found[2] or ""), _unescaped(found[3])
-        if found[6] is not None:
-            text, tag = _unescaped(found[6]).strip(), found[7] or ""
-            yield Triple(head, relation, text, number, tag.lower())
-        elif (tail := _unescaped(found[4] or found[5] or "")) and head and relation:
-            yield Triple(head, relation, tail, number)
-        else:
+        head_iri, head_blank, predicate, tail_iri, tail_blank, literal, language = match.groups()
+        head = _unescape(head_iri or head_blank or "")
+        relation = _unescape(predicate)
+        if literal is not None:
+            text = _unescape(literal).strip()
+            yield Triple(head, relation, text, number, (language or "").lower())
+            continue
+        tail = _unescape(tail_iri or tail_blank or "")
+        if not (head and relation and tail):
             raise Fault(number, "an IRI is empty. Mend the triple.")
+        yield Triple(head, relation, tail, number)
 
 
-def _unescaped(text: str) -> str:
-    def character(escape: re.Match[str]) -> str:
-        code = escape[1]
-        return chr(min(int(code[1:], 16), 0x10FFFF)) if code[1:] else _ESCAPED.get(code, code)
-
+def _unescape(text: str) -> str:
     if "\\" not in text:
         return text
-    # Some writers escape a character as two surrogates.
-    halves = _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass")
-    return halves.decode("utf-16", "replace")
+    # Some writers escape a character as two surrogates, which a round trip through UTF-16 joins.
+    utf16 = _ESCAPE.sub(_escaped_character, text).encode("utf-16", "surrogatepass")
+    return utf16.decode("utf-16", "replace")
+
+
+def _escaped_character(escape: re.Match[str]) -> str:
+    code = escape[1]
+    if len(code) == 1:
+        return _ESCAPED.get(code, code)
+    return chr(min(int(code[1:], 16), 0x10FFFF))

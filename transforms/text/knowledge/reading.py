@@ -1,19 +1,19 @@
-"""From a knowledge base's file to its entities and triples."""
+"""Detects the format of a knowledge base's file, and reads its entities, triples or mentions."""
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from ....schemas.config.knowledge import KnowledgeTable
-from ..readers.fields import stringify
 from ..readers.records import Fault
 from ..readers.tabular.printed import printed_list
-from .base import IRI
+from ..readers.values import is_null, stringify
+from .base import IRI_SCHEME
 from .items import Entity, Item, Statement
 from .ntriples import read_ntriples
 from .records import Opened
 from .wikidata import is_wikidata, read_wikidata
 
+_OFFSET = re.compile("[0-9]{1,12}")
 _WIKI = re.compile(rb"\s*(<\?xml[^>]*>\s*)?<mediawiki[\s>]")
 _NTRIPLES = re.compile(rb"(\s*#[^\n]*\n)*\s*(<[^<>\s]*>|_:\S+)\s*<[^<>\s]*>[^\n]*\.[ \t]*(\n|#|$)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -26,84 +26,95 @@ def is_wiki(table: KnowledgeTable) -> bool:
 
 
 def read_items(file: Opened, language: str) -> Iterator[Item]:
-    items = _read_items(file, language)
-    return (_with_prefixes(item, file.table) for item in items) if file.table.id_prefix else items
+    items = _read_any_format(file, language)
+    return (_add_prefixes(item, file.table) for item in items) if file.table.id_prefix else items
 
 
-def _with_prefixes(item: Item, table: KnowledgeTable) -> Item:
+def read_claims(file: Opened) -> Iterator[tuple[str, int, int, str, str, int]]:
+    """Yields the document, start, end, entity, text and line of each of the user's mentions."""
+    for line, (document, start, end, entity, text) in file.values():
+        start = _cell_text(start).removesuffix(".0")
+        end = _cell_text(end).removesuffix(".0")
+        if not (_OFFSET.fullmatch(start) and _OFFSET.fullmatch(end) and int(start) < int(end)):
+            raise Fault(line, f"{start!r} to {end!r} is no range of characters. They count from 0.")
+        document = _cell_text(document)
+        if not document:
+            raise Fault(line, "this mention names no document.")
+        entity = _prefixed(_cell_text(entity), file.table.prefix_of("entity"))
+        yield document, int(start), int(end), entity, _cell_text(text), line
+
+
+def _add_prefixes(item: Item, table: KnowledgeTable) -> Item:
     if isinstance(item, Statement):
         head = _prefixed(item.head, table.prefix_of("head"))
-        return item._replace(head=head, tail=_prefixed(item.tail, table.prefix_of("tail")))
+        tail = _prefixed(item.tail, table.prefix_of("tail"))
+        return item._replace(head=head, tail=tail)
     if isinstance(item, Entity):
         return item._replace(id=_prefixed(item.id, table.prefix_of("head")))
     return item
 
 
 def _prefixed(id: str, prefix: str | None) -> str:
-    return prefix + id if prefix and id and not re.match(IRI, id) else id
+    return prefix + id if prefix and id and not re.match(IRI_SCHEME, id) else id
 
 
-def _read_items(file: Opened, language: str) -> Iterator[Item]:
-    if file.format == "columnar":
-        return _entities(file) if file.key == "entities" else _statements(file)
-    if is_wikidata(file.head):
-        return read_wikidata(file, language)
-    if _NTRIPLES.match(file.head):
-        return read_ntriples(file, language)
-    if _TURTLE.search(file.head, 0, 4096) or file.head.lstrip().startswith((b"<?xml", b"<rdf")):
-        raise Fault(1, "of RDF, only N-Triples are read. Convert the file, as `riot` does.")
-    return _entities(file) if file.key == "entities" else _statements(file)
+def _read_any_format(file: Opened, language: str) -> Iterator[Item]:
+    if file.format != "columnar":
+        if is_wikidata(file.head):
+            return read_wikidata(file, language)
+        if _NTRIPLES.match(file.head):
+            return read_ntriples(file, language)
+        is_rdf_xml = file.head.lstrip().startswith((b"<?xml", b"<rdf"))
+        if is_rdf_xml or _TURTLE.search(file.head, 0, 4096):
+            raise Fault(1, "of RDF, only N-Triples are read. Convert the file, as `riot` does.")
+    return _read_entities(file) if file.key == "entities" else _read_statements(file)
 
 
-def text_of(value: Any) -> str:
-    """Of a cell, or of a JSON value. pandas writes NaN for no value."""
+def _cell_text(value: object) -> str:
+    """Converts a table's cell, or a JSON value, to stripped text."""
     if isinstance(value, str):
         return value.strip() if value.isascii() else _SURROGATE.sub("\ufffd", value.strip())
     if isinstance(value, list):
-        return " ".join(filter(None, map(text_of, value)))
-    return "" if value is None or value != value else stringify(value)
+        return " ".join(filter(None, map(_cell_text, value)))
+    return "" if is_null(value) else stringify(value)
 
 
-def _listed(value: Any, line: int) -> list[str]:
-    """A list, one that was printed into the cell, or texts between bars."""
+def _cell_list(value: object, line: int) -> list[str]:
+    """Accepts a list, a list that was printed into the cell, or texts between bars."""
     try:
         items = printed_list(value)
     except ValueError as error:
         raise Fault(line, error) from None
-    texts = text_of(value).split("|") if items is None else map(text_of, items)
+    texts = _cell_text(value).split("|") if items is None else map(_cell_text, items)
     return [text for text in map(str.strip, texts) if text]
 
 
-def _entities(file: Opened) -> Iterator[Entity]:
-    bars = commas = 0
-    for line, (id, name, aliases, types, description, page) in file.values():
-        if not (id := text_of(id)):
+def _read_entities(file: Opened) -> Iterator[Entity]:
+    aliases_have_bars = False
+    aliases_have_commas = False
+    for line, (id_cell, name_cell, alias_cell, type_cell, description, page) in file.values():
+        id = _cell_text(id_cell)
+        if not id:
             raise Fault(line, "this entity has no id. Give it one, or take the row out.")
-        name, *others = (_listed(name, line) or [""]) if isinstance(name, list) else [text_of(name)]
-        if aliases and isinstance(aliases, str) and not aliases.startswith(("[", "{", "c(")):
-            bars, commas = bars + ("|" in aliases), commas + (";" in aliases or "," in aliases)
-        aliases = others + _listed(aliases, line) if aliases else others
-        kind = "|".join(_listed(types, line)) if types else ""
-        yield Entity(id, name, aliases, kind, text_of(description), text_of(page))
-    if commas and not bars:
+        if isinstance(name_cell, list):
+            name, *aliases = _cell_list(name_cell, line) or [""]
+        else:
+            name = _cell_text(name_cell)
+            aliases = []
+        if alias_cell:
+            aliases += _cell_list(alias_cell, line)
+            if isinstance(alias_cell, str) and not alias_cell.startswith(("[", "{", "c(")):
+                aliases_have_bars |= "|" in alias_cell
+                aliases_have_commas |= ";" in alias_cell or "," in alias_cell
+        types = "|".join(_cell_list(type_cell, line)) if type_cell else ""
+        yield Entity(id, name, aliases, types, _cell_text(description), _cell_text(page))
+    if aliases_have_commas and not aliases_have_bars:
         file.note(f"{file.table.path}: only | divides aliases. A comma or ; is part of one.")
 
 
-def _statements(file: Opened) -> Iterator[Statement]:
+def _read_statements(file: Opened) -> Iterator[Statement]:
     for line, values in file.values():
-        head, relation, tail = map(text_of, values)
+        head, relation, tail = map(_cell_text, values)
         if not (head and relation and tail):
             raise Fault(line, "a triple needs a head, a relation and a tail, divided by tabs.")
         yield Statement(head, relation, tail, line)
-
-
-def read_claims(file: Opened) -> Iterator[tuple[str, int, int, str, str, int]]:
-    """A mention's document, start, end, entity, text and line."""
-    for line, (document, *span, entity, text) in file.values():
-        start, end = (text_of(edge).removesuffix(".0") for edge in span)
-        if not re.fullmatch(r"[0-9]{1,12} [0-9]{1,12}", f"{start} {end}") or int(start) >= int(end):
-            raise Fault(line, f"{start!r} to {end!r} is no range of characters. They count from 0.")
-        if not (document := text_of(document)):
-            raise Fault(line, "this mention names no document.")
-        entity = _prefixed(text_of(entity), file.table.prefix_of("entity"))
-        yield document, int(start), int(end), entity, text_of(text), line

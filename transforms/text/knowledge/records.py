@@ -1,98 +1,106 @@
-"""A file of a knowledge base as records with our column names, whatever the file calls them."""
+"""Reads a knowledge base's table in a fixed order of columns, whatever the file calls them."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
 from ....schemas.config.knowledge import COLUMNS, KnowledgeTable
 from ..readers.decoding import Unreadable
-from ..readers.fields import SAMPLE_RECORDS, field_names, fold, value_at
-from ..readers.records import Fault, RecordFile
+from ..readers.fields import SAMPLE_RECORDS
+from ..readers.records import Fault, JsonObject, RecordFile
 from ..readers.tabular.dialects import DELIMITERS, HEADER_ROWS
 from ..readers.tabular.rows import Expected
+from ..readers.values import field_names, fold, value_at
 
-# The line, and a value for each of our columns. Those that the file lacks are None.
+# A row is its line, and a value for each role in COLUMNS. A value is None if the file lacks it.
 Values = tuple[int, list[Any]]
-# Of each kind of file, how many of the first columns it cannot do without.
-_REQUIRED = {"entities": 2, "triples": 3, "mentions": 4}
-_LIST = re.compile(rb'\s*\[\s*("|\d+\s*,)')
-_NO_ROW = re.compile(rb"\s*(#\s|#$|```|~~~|$)")
+# In each kind of file, this many of the first roles in COLUMNS are required.
+_REQUIRED_COLUMNS = {"entities": 2, "triples": 3, "mentions": 4}
+_JSON_LIST = re.compile(rb'\s*\[\s*("|\d+\s*,)')
+_COMMENT_FENCE_OR_BLANK = re.compile(rb"\s*(#\s|#$|```|~~~|$)")
 
 
 class Opened(RecordFile):
-    """`key` is the one of `knowledge` that names the file."""
+    """A file of a knowledge base. `key` says what it holds: entities, triples or mentions."""
 
     def __init__(self, key: str, table: KnowledgeTable):
         super().__init__(table.path, table, owner="the file's ")
-        self.key, self.table = key, table
-        self._wanted = {
-            ours: (table.columns[ours],) if ours in table.columns else usual
-            for ours, usual in COLUMNS[key].items()
+        self.key = key
+        self.table = table
+        self._names_by_role = {
+            role: (table.columns[role],) if role in table.columns else usual_names
+            for role, usual_names in COLUMNS[key].items()
         }
-        self._known = {fold(name) for names in self._wanted.values() for name in names}
+        self._known_names = set(map(fold, chain(*self._names_by_role.values())))
 
     def values(self) -> Iterator[Values]:
         if self.key == "triples" and self.format != "columnar":
-            if _LIST.match(self.head):
-                yield from self._of_lists()
+            if _JSON_LIST.match(self.head):
+                yield from self._read_json_lists()
                 return
             if not self.table.delimiter and _has_spaced_triples(self.head):
                 self.options = self.options.model_copy(update={"delimiter": " "})
-        records = self.records(Expected(self._known, is_header=self._is_header, short_rows=True))
-        if not (first := list(islice(records, SAMPLE_RECORDS))):
+        expected = Expected(self._known_names, is_header=self._is_header, short_rows=True)
+        records = self.records(expected)
+        sample = list(islice(records, SAMPLE_RECORDS))
+        if not sample:
             return
-        chosen = self._choose(field_names([record.fields for record in first]), first[0].line)
+        names = field_names([record.fields for record in sample])
+        columns = self._choose_columns(names, sample[0].line)
         if self.format == "delimited":
-            for line, cells in chain(first, records):
-                yield line, [name and cells[name] for name in chosen]
+            for line, cells in chain(sample, records):
+                yield line, [cells[name] if name else None for name in columns]
             return
-        # In JSON, a field that is seldom filled may first come much later.
-        for line, fields in chain(first, records):
+        # In JSON, a field that is seldom filled may first appear after the sample.
+        lookups = list(zip(columns, self._names_by_role.values(), strict=True))
+        for line, fields in chain(sample, records):
             values = [
-                value_at(fields, name)
-                if name
-                else next((fields[n] for n in usual if n in fields), None)
-                for name, usual in zip(chosen, self._wanted.values(), strict=True)
+                value_at(fields, name) if name else _first_present(fields, usual_names)
+                for name, usual_names in lookups
             ]
             yield line, values
 
     def _is_header(self, cells: list[str]) -> bool:
-        """Triples need none. Nor does a table whose columns are mapped by their numbers."""
+        """Triples, and tables whose columns are mapped by number, may well have no header."""
         names = {fold(cell).lstrip("# ") for cell in cells if not cell.isdigit()}
-        mapped = self.table.columns.values()
-        if mapped and all(map(str.isdigit, mapped)):
-            return len(names & {*chain(*COLUMNS[self.key].values())}) > 1
-        if self.key == "triples" and not mapped:
-            return len(names & self._known) > 1 or bool(names & {"relation", "predicate"})
+        configured = self.table.columns.values()
+        if configured and all(map(str.isdigit, configured)):
+            usual_names = set(chain(*COLUMNS[self.key].values()))
+            return len(names & usual_names) > 1
+        if self.key == "triples" and not configured:
+            return len(names & self._known_names) > 1 or bool(names & {"relation", "predicate"})
         return True
 
-    def _choose(self, names: list[str], line: int) -> list[str | None]:
-        """The file's name for each of our columns."""
+    def _choose_columns(self, names: list[str], line: int) -> list[str | None]:
+        """The file's column for each role, given the `names` of all its columns."""
         if self.key == "triples" and not self.table.columns and all(map(str.isdigit, names)):
             if len(names) != len(COLUMNS["triples"]):
                 raise Fault(line, "expected triples: a head, a relation and a tail.")
-            return [*names]
-        theirs = {str(number): name for number, name in enumerate(names, 1)}
-        theirs |= {fold(name): name for name in reversed(names)}
-        chosen = {
-            ours: next((theirs[fold(name)] for name in usual if fold(name) in theirs), None)
-            for ours, usual in self._wanted.items()
-        }
-        needed = [*self.table.columns, *list(chosen)[: _REQUIRED[self.key]]]
-        if lacking := [ours for ours in needed if chosen[ours] is None]:
-            raise Unreadable(
-                f"there is no column {self._wanted[lacking[0]][0]!r}. The file has: "
-                f"{', '.join(names[:30]) or 'none'}. Say which is which, as in knowledge."
-                f"{self.key}: {{path: ..., columns: {{{lacking[0]}: ...}}}}. A table with no "
-                "header has the columns 1, 2 and so on."
-            )
-        if unread := [name for name in names if name not in chosen.values()]:
-            self.note(f"{self.path}: not read: {', '.join(unread[:12])} (columns).")
-        return [*chosen.values()]
+            return list(names)
 
-    def _of_lists(self) -> Iterator[Values]:
+        by_number = {str(number): name for number, name in enumerate(names, 1)}
+        by_name = {fold(name): name for name in reversed(names)}  # The first of two names wins.
+        available = by_number | by_name
+        columns = {
+            role: _first_present(available, list(map(fold, candidates)))
+            for role, candidates in self._names_by_role.items()
+        }
+        required = [*self.table.columns, *list(columns)[: _REQUIRED_COLUMNS[self.key]]]
+        for role in required:
+            if columns[role] is None:
+                raise Unreadable(
+                    f"there is no column {self._names_by_role[role][0]!r}. The file has: "
+                    f"{', '.join(names[:30]) or 'none'}. Say which is which, as in knowledge."
+                    f"{self.key}: {{path: ..., columns: {{{role}: ...}}}}. A table with no "
+                    "header has the columns 1, 2 and so on."
+                )
+        if unread := [name for name in names if name not in columns.values()]:
+            self.note(f"{self.path}: not read: {', '.join(unread[:12])} (columns).")
+        return list(columns.values())
+
+    def _read_json_lists(self) -> Iterator[Values]:
         for number, line in self.lines():
             try:
                 head, relation, tail = json.loads(line)
@@ -101,8 +109,16 @@ class Opened(RecordFile):
             yield number, [head, relation, tail]
 
 
+def _first_present(fields: JsonObject, names: Sequence[str]) -> Any:
+    return next((fields[name] for name in names if name in fields), None)
+
+
 def _has_spaced_triples(head: bytes) -> bool:
-    lines = (line for line in head.split(b"\n")[:-1] or [head] if not _NO_ROW.match(line))
-    top = list(islice(lines, HEADER_ROWS))
-    is_divided = any(all(line.count(mark) >= 2 for line in top) for mark in DELIMITERS.encode())
-    return not is_divided and all(len(line.split()) == 3 for line in top)
+    """Whether the first rows have three words each, and no other delimiter makes three cells."""
+    whole_lines = head.split(b"\n")[:-1] or [head]
+    rows = (line for line in whole_lines if not _COMMENT_FENCE_OR_BLANK.match(line))
+    sample = list(islice(rows, HEADER_ROWS))
+    has_delimiter = any(
+        all(row.count(delimiter) >= 2 for row in sample) for delimiter in DELIMITERS.encode()
+    )
+    return not has_delimiter and all(len(row.split()) == 3 for row in sample)

@@ -1,88 +1,114 @@
-"""Wikidata's JSON: its dumps, which have one item on each line, and the answers of its API."""
+"""Reads Wikidata's JSON: its dumps, which have an item on each line, and its API's responses."""
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import orjson
 
-from ..readers.records import Fault
+from ..readers.records import Fault, JsonObject
 from ..readers.tabular.rows import Expected
 from .items import Entity, Item, Statement
 from .records import Opened
 
 INSTANCE_OF = "P31"
 ALL_LANGUAGES = "mul"
-_ON_A_LINE = re.compile(rb'\s*\[?\s*\{(?=[^\n]*"(labels|claims)"\s*:\s*\{)(?=[^\n]*"[QPL]\d+")')
+_ONE_LINE = re.compile(rb'\s*\[?\s*\{(?=[^\n]*"(labels|claims)"\s*:\s*\{)(?=[^\n]*"[QPL]\d+")')
 _INDENTED = re.compile(
     rb'(?s)\s*\[?\s*\{ *\n(?=.*?"id": *"[QPL]\d+")'
     rb'(?=.*?"(mainsnak|language": *"[\w-]+",\s*"value)")'
 )
-# The Wikipedias that are not named by their language's code.
-_WIKIS = {"nb": "no", "yue": "zh-yue", "nan": "zh-min-nan", "lzh": "zh-classical", "gsw": "als"}
-_WIKIS |= {"sgs": "bat-smg", "vro": "fiu-vro", "rup": "roa-rup", "bho": "bh"}
+# These Wikipedias are not named by their language's code.
+_WIKIPEDIA_CODES = {
+    "nb": "no",
+    "yue": "zh-yue",
+    "nan": "zh-min-nan",
+    "lzh": "zh-classical",
+    "gsw": "als",
+    "sgs": "bat-smg",
+    "vro": "fiu-vro",
+    "rup": "roa-rup",
+    "bho": "bh",
+}
 
 
 def is_wikidata(head: bytes) -> bool:
-    return bool(_ON_A_LINE.match(head) or _INDENTED.match(head))
+    return bool(_ONE_LINE.match(head) or _INDENTED.match(head))
 
 
 def label_codes(language: str) -> list[str]:
-    """Those whose labels are read, the best first."""
+    """The codes of the languages whose labels are read, best first."""
     exact = language.lower().replace("_", "-")
-    general = exact.partition("-")[0]
-    return [*dict.fromkeys([exact, "nb" if general == "no" else general, ALL_LANGUAGES])]
+    base = exact.partition("-")[0]
+    return list(dict.fromkeys([exact, "nb" if base == "no" else base, ALL_LANGUAGES]))
 
 
 def wikipedia_of(language: str) -> str:
-    general = re.split("[-_]", language.lower())[0]
-    return _WIKIS.get(general, general)
+    base = re.split("[-_]", language.lower())[0]
+    return _WIKIPEDIA_CODES.get(base, base)
 
 
 def read_wikidata(file: Opened, language: str) -> Iterator[Item]:
-    codes, site = label_codes(language), wikipedia_of(language).replace("-", "_") + "wiki"
-    is_dump = _ON_A_LINE.match(file.head)
-    for line, value in _lines(file) if is_dump else file.records(Expected(["entities", "id"])):
+    codes = label_codes(language)
+    site = wikipedia_of(language).replace("-", "_") + "wiki"
+    if _ONE_LINE.match(file.head):
+        records = _read_dump(file)
+    else:
+        records = file.records(Expected(names=["entities", "id"]))
+    for line, record in records:
         try:
-            items = value.get("entities", [value])
+            items = record.get("entities", [record])  # The API wraps its items in `entities`.
             for item in items.values() if isinstance(items, dict) else items:
-                yield from _items(item, line, codes, site)
+                yield from _convert_item(item, line, codes, site)
         except (KeyError, TypeError, AttributeError):
             raise Fault(line, "this is no item of Wikidata. Replace the file.") from None
 
 
-def _lines(file: Opened) -> Iterator[tuple[int, Any]]:
+def _read_dump(file: Opened) -> Iterator[tuple[int, JsonObject]]:
+    """A dump is one JSON array, but each of its lines can be parsed alone."""
     for number, line in file.lines():
         try:
-            if line := line.strip().strip(b"[], "):
-                values = orjson.loads(b"[%s]" % line)
-                yield from ((number, value) for value in values)
+            records = orjson.loads(b"[%s]" % line.strip().strip(b"[], "))
         except orjson.JSONDecodeError as error:
             raise Fault(number, f"not valid JSON ({error.msg}). Replace the file.") from None
+        for record in records:
+            yield number, record
 
 
-def _items(item: dict[str, Any], line: int, codes: list[str], site: str) -> Iterator[Item]:
-    def texts(field: str) -> list[str]:
-        found = (item.get(field) or {}).get
-        values = (found(code, []) for code in codes)
-        return [v["value"] for some in values for v in (some if isinstance(some, list) else [some])]
-
+def _convert_item(item: JsonObject, line: int, codes: list[str], site: str) -> Iterator[Item]:
     if item.get("type", "item") != "item":
         yield "properties"
         return
-    if not (names := texts("labels")):
+    names = _texts(item, "labels", codes)
+    if not names:
         yield "items_with_no_label"
         return
-    statements = [Statement(item["id"], *claim, line) for claim in _claims(item)]
-    kind = "|".join(each.tail for each in statements if each.relation == INSTANCE_OF)
-    page = (item.get("sitelinks") or {}).get(site, {}).get("title", "")
-    description = " ".join(texts("descriptions")[:1])
-    yield Entity(item["id"], names[0], names[1:] + texts("aliases"), kind, description, page)
+    statements = [Statement(item["id"], relation, tail, line) for relation, tail in _claims(item)]
+    types = [statement.tail for statement in statements if statement.relation == INSTANCE_OF]
+    descriptions = _texts(item, "descriptions", codes)
+    yield Entity(
+        id=item["id"],
+        name=names[0],
+        aliases=names[1:] + _texts(item, "aliases", codes),
+        type="|".join(types),
+        description=" ".join(descriptions[:1]),
+        page=(item.get("sitelinks") or {}).get(site, {}).get("title", ""),
+    )
     yield from statements
 
 
-def _claims(item: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    """Those whose value is an item. Early dumps give only its number."""
+def _texts(item: JsonObject, field: str, codes: list[str]) -> list[str]:
+    """For each language, an item has one label, one description and a list of aliases."""
+    by_language = item.get(field) or {}
+    texts = []
+    for code in codes:
+        terms = by_language.get(code, [])
+        for term in terms if isinstance(terms, list) else [terms]:
+            texts.append(term["value"])
+    return texts
+
+
+def _claims(item: JsonObject) -> Iterator[tuple[str, str]]:
+    """Yields the claims whose value is an item. Early dumps give only that item's number."""
     for relation, claims in (item.get("claims") or {}).items():
         for claim in claims:
             value = claim["mainsnak"].get("datavalue", {}).get("value")

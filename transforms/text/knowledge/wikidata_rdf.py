@@ -1,4 +1,4 @@
-"""What Wikidata says in N-Triples, read as its JSON is."""
+"""Reads Wikidata's N-Triples, so that they give the same entities as its JSON."""
 
 import re
 from array import array
@@ -14,8 +14,10 @@ from .records import Opened
 from .wikidata import INSTANCE_OF, label_codes, wikipedia_of
 
 _ITEM = re.compile(r"http://www\.wikidata\.org/entity/Q(\d{1,15})")
-_OWN = ("http://www.wikidata.org/", "https://www.wikidata.org/", "http://wikiba.se/")
-_DIRECT, _ABOUT = "http://www.wikidata.org/prop/direct/", "http://schema.org/about"
+_WIKIDATA = "http://www.wikidata.org/"
+_WIKIDATA_NAMESPACES = (_WIKIDATA, "https://www.wikidata.org/", "http://wikiba.se/")
+_DIRECT_CLAIM = f"{_WIKIDATA}prop/direct/"
+_ABOUT = "http://schema.org/about"
 _SITELINK = re.compile(r"https://[\w.-]+\.(?:wik\w+|mediawiki)\.org/wiki/(.+)")
 _LABEL = re.compile(
     rb'\s*<%s>\s*<[^<>]*[#/](?:label|prefLabel|name)>\s*".*"(?:@([\w-]+))?' % _ITEM.pattern.encode()
@@ -23,87 +25,112 @@ _LABEL = re.compile(
 
 
 class WikidataSubjects:
-    """Its items are entities. Its properties, statements and sitelinks are not."""
+    """Converts Wikidata's items to entities, and skips its properties and reified statements.
+
+    A label's rank is the position of its language among the accepted ones, so 0 is the best.
+    """
 
     def __init__(self, file: Opened, language: str):
-        self._file, self._wikipedia = file, f"https://{wikipedia_of(language)}.wikipedia.org/"
+        self._file = file
+        self._wikipedia = f"https://{wikipedia_of(language)}.wikipedia.org/"
         self._ranks = {code: rank for rank, code in enumerate([*label_codes(language), ""])}
 
     @staticmethod
-    def has(triples: list[Triple]) -> bool:
+    def recognises(triples: list[Triple]) -> bool:
         """Whether these triples, which have one subject, are Wikidata's."""
         head = triples[0].head
-        if head.startswith(BLANK_NODE):  # as in the OWL definition of a property
-            return any(triple.tail.startswith(f"{_OWN[0]}prop/") for triple in triples)
+        if head.startswith(BLANK_NODE):  # The OWL definition of a property has blank nodes.
+            return any(triple.tail.startswith(f"{_WIKIDATA}prop/") for triple in triples)
         if _SITELINK.match(head):
-            return any(_ITEM.fullmatch(t.tail) for t in triples if t.relation == _ABOUT)
-        return head.startswith(_OWN)
+            topics = (triple.tail for triple in triples if triple.relation == _ABOUT)
+            return any(map(_ITEM.fullmatch, topics))
+        return head.startswith(_WIKIDATA_NAMESPACES)
 
     def items(self, triples: list[Triple]) -> Iterator[Item]:
         head = triples[0].head
         if _ITEM.fullmatch(head):
-            yield from self._of_item(head, triples)
-        elif head.startswith(self._wikipedia) and (link := _SITELINK.match(head)):
+            yield from self._convert_item(head, triples)
+        elif head.startswith(self._wikipedia) and (sitelink := _SITELINK.match(head)):
             item = next(triple.tail for triple in triples if triple.relation == _ABOUT)
-            if self._best_rank(item) is not None:
-                yield Entity(item, page=unquote(link[1]).replace("_", " "))
+            if self._best_label_rank(item) is not None:
+                yield Entity(item, page=unquote(sitelink[1]).replace("_", " "))
+        elif head.startswith(f"{_WIKIDATA}entity/P"):
+            yield "properties"
         else:
-            yield "properties" if head.startswith(f"{_OWN[0]}entity/P") else "other_subjects"
+            yield "other_subjects"
 
-    def _of_item(self, id: str, triples: list[Triple]) -> Iterator[Item]:
-        statements = [Statement(*triple[:4]) for triple in triples if _is_a_fact(triple)]
-        if (best := self._best_rank(id)) is None:
+    def _convert_item(self, id: str, triples: list[Triple]) -> Iterator[Item]:
+        statements = [
+            Statement(triple.head, triple.relation, triple.tail, triple.line)
+            for triple in triples
+            if _is_fact(triple)
+        ]
+        best_rank = self._best_label_rank(id)
+        if best_rank is None:
             yield "items_with_no_label"
         else:
-            yield self._entity(id, triples, statements, best)
+            yield self._entity(id, triples, statements, best_rank)
         yield from statements
 
     def _entity(
-        self, id: str, triples: list[Triple], statements: list[Statement], best: int
+        self, id: str, triples: list[Triple], statements: list[Statement], best_rank: int
     ) -> Entity:
-        def texts(field: str) -> list[tuple[int, str]]:
-            found = [
+        def ranked_texts(field: str) -> list[tuple[int, str]]:
+            texts = [
                 (self._ranks[triple.language], triple.tail)
                 for triple in triples
                 if triple.language in self._ranks
                 and FIELD_BY_PREDICATE.get(local_name(triple.relation)) == field
             ]
-            return sorted(found, key=lambda ranked: ranked[0])
+            return sorted(texts, key=lambda ranked: ranked[0])
 
-        names = texts("name")
-        name = next((text for rank, text in names if rank == best), "")
-        aliases = [text for _, text in names + texts("aliases")]
+        names = ranked_texts("name")
         types = [
-            local_name(each.tail) for each in statements if each.relation == _DIRECT + INSTANCE_OF
+            local_name(statement.tail)
+            for statement in statements
+            if statement.relation == _DIRECT_CLAIM + INSTANCE_OF
         ]
-        description = next((text for _, text in texts("description")), "")
-        return Entity(id, name, aliases, "|".join(types), description)
+        return Entity(
+            id=id,
+            name=next((text for rank, text in names if rank == best_rank), ""),
+            aliases=[text for _, text in names + ranked_texts("aliases")],
+            type="|".join(types),
+            description=next((text for _, text in ranked_texts("description")), ""),
+        )
 
-    def _best_rank(self, id: str) -> int | None:
-        """Of an item's labels. A file with no labels at all adds to items that others name."""
-        if self._labels is None:
+    def _best_label_rank(self, id: str) -> int | None:
+        """The rank of an item's best label anywhere in the file, or None if it has none."""
+        if self._label_keys is None:  # A file without labels adds to items that other files name.
             return 0
-        number, ranks = int(id.rpartition("Q")[2]), len(self._ranks)
-        at = self._labels.searchsorted(number * ranks)
-        found, rank = divmod(int(self._labels[at]), ranks) if at < len(self._labels) else (-1, 0)
-        return rank if found == number else None
+        item_number = int(id.rpartition("Q")[2])
+        index = self._label_keys.searchsorted(item_number * len(self._ranks))
+        if index == len(self._label_keys):
+            return None
+        labelled_number, rank = divmod(int(self._label_keys[index]), len(self._ranks))
+        return rank if labelled_number == item_number else None
 
     @cached_property
-    def _labels(self) -> np.ndarray | None:
-        """Each label's item and rank as one number, sorted. An item's lines may lie far apart."""
-        labels, has_labels = array("q"), False
+    def _label_keys(self) -> np.ndarray | None:
+        """Each label as `item_number * len(ranks) + rank`, sorted. None if there are no labels.
+
+        This takes a pass of its own over the file, because an item's lines may lie far apart.
+        """
+        keys = array("q")
+        has_labels = False
         for _, line in Opened(self._file.key, self._file.table).lines():
             if label := _LABEL.match(line):
                 has_labels = True
-                if (rank := self._ranks.get((label[2] or b"").decode().lower())) is not None:
-                    labels.append(int(label[1]) * len(self._ranks) + rank)
-        return np.sort(np.frombuffer(labels, np.int64)) if has_labels else None
+                item_number, language = label.groups(default=b"")
+                rank = self._ranks.get(language.decode().lower())
+                if rank is not None:
+                    keys.append(int(item_number) * len(self._ranks) + rank)
+        return np.sort(np.frombuffer(keys, np.int64)) if has_labels else None
 
 
-def _is_a_fact(triple: Triple) -> bool:
-    """One between two items, or one in a vocabulary of the user's."""
+def _is_fact(triple: Triple) -> bool:
+    """Whether it is a direct claim between two items, or is in a vocabulary of the user's."""
     if triple.language is not None:
         return False
-    if triple.relation.startswith(_OWN):
-        return triple.relation.startswith(_DIRECT) and bool(_ITEM.fullmatch(triple.tail))
-    return not triple.tail.startswith(_OWN) or bool(_ITEM.fullmatch(triple.tail))
+    if triple.relation.startswith(_WIKIDATA_NAMESPACES):
+        return triple.relation.startswith(_DIRECT_CLAIM) and bool(_ITEM.fullmatch(triple.tail))
+    return not triple.tail.startswith(_WIKIDATA_NAMESPACES) or bool(_ITEM.fullmatch(triple.tail))

@@ -1,8 +1,9 @@
-"""A MediaWiki XML dump. Each page is parsed alone, so a broken one costs no other."""
+"""Reads a MediaWiki XML dump. Each page is parsed alone, so a broken page affects no other."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Self
 from xml.etree import ElementTree
 
@@ -14,9 +15,9 @@ from ..readers.stream import SAMPLE_BYTES, Block, Stream
 from .markup import read_wikitext
 from .site import LinkKind, Site
 
-KEPT_OF_OTHER_PAGES = 1000  # characters
-PROSE_MODELS = ("wikitext", "text", "markdown")  # and not JSON, CSS, Lua or Wikibase's items
-_END = b"</page>"
+OTHER_NAMESPACE_CHARACTERS = 1000  # Only this much is kept of a page that is not an article.
+PROSE_MODELS = ("wikitext", "text", "markdown")  # The others are JSON, CSS, Lua and Wikibase items.
+_PAGE_END = b"</page>"
 # Old dumps mark a redirect only in its text, by a word of the wiki's language.
 _REDIRECT = re.compile(r"\s*#\s*(\w+)\s*:?\s*\[\[([^\]|]+)")
 
@@ -27,61 +28,81 @@ class Dump(Format):
 
     @classmethod
     def detect(cls, stream: Stream, reading: Reading, notes: list[str]) -> Self:
-        found = re.search(rb"(?s)<siteinfo>.*?</siteinfo>", stream.peek(SAMPLE_BYTES))
+        match = re.search(rb"(?s)<siteinfo>.*?</siteinfo>", stream.peek(SAMPLE_BYTES))
         try:
-            about = ElementTree.fromstring(found[0] if found else "<siteinfo/>")
-            spaces = {
-                n.text.lower(): int(n.attrib["key"]) for n in about.iter("namespace") if n.text
+            info = ElementTree.fromstring(match[0] if match else "<siteinfo/>")
+            namespaces = {
+                namespace.text.lower(): int(namespace.attrib["key"])
+                for namespace in info.iter("namespace")
+                if namespace.text
             }
         except (ElementTree.ParseError, KeyError, ValueError) as error:
             raise Unreadable(f"its <siteinfo> is damaged ({error}). Replace the file.") from None
-        name = about.findtext("dbname") or about.findtext("base") or ""
-        return cls(Site(name, about.findtext("case") != "case-sensitive", spaces))
+        site = Site(
+            name=info.findtext("dbname") or info.findtext("base") or "",
+            capitalises=info.findtext("case") != "case-sensitive",
+            namespaces=namespaces,
+        )
+        return cls(site)
 
     def cut(self, data: bytes) -> int:
-        return end + len(_END) if (end := data.rfind(_END)) >= 0 else 0
+        end = data.rfind(_PAGE_END)
+        return end + len(_PAGE_END) if end >= 0 else 0
 
     def parse(self, block: Block) -> Iterator[Document]:
-        data, line, done = block.data, block.line, 0
+        data = block.data
+        line = block.line
+        previous_start = 0
         starts = [page.start() for page in re.finditer(b"<page>", data)]
-        for start, limit in zip(starts, [*starts[1:], len(data)], strict=False):
-            line, done = line + data.count(b"\n", done, start), start
-            end = data.find(_END, start, limit)
-            xml = data[start : end + len(_END) if end >= 0 else limit]
+        for start, next_start in pairwise([*starts, len(data)]):
+            line += data.count(b"\n", previous_start, start)
+            previous_start = start
+            end = data.find(_PAGE_END, start, next_start)
+            is_closed = end >= 0
+            xml = data[start : end + len(_PAGE_END) if is_closed else next_start]
             try:
                 yield self._document(line, ElementTree.fromstring(xml))
             except ElementTree.ParseError as error:
-                cause = str(error).partition(":")[0] if end >= 0 else "it is cut off"
-                why = f"this page is not valid XML: {cause}. Replace the file."
-                yield broken_document(line + (error.position[0] - 1) * (end >= 0), xml, why)
+                cause = str(error).partition(":")[0] if is_closed else "it is cut off"
+                error_line = line + error.position[0] - 1 if is_closed else line
+                reason = f"this page is not valid XML: {cause}. Replace the file."
+                yield broken_document(error_line, xml, reason)
         tail = data[self.cut(data) :]
         if block.last and b"<page>" not in tail and b"</mediawiki>" not in tail:
-            why = "the dump is cut off: it does not end with </mediawiki>. Replace the file."
-            yield broken_document(line + data.count(b"\n", done), tail, why)
+            reason = "the dump is cut off: it does not end with </mediawiki>. Replace the file."
+            yield broken_document(line + data.count(b"\n", previous_start), tail, reason)
 
     def _document(self, line: int, xml: ElementTree.Element) -> Document:
-        """Of a dump with histories, the last revision."""
-        title, revisions = xml.findtext("title") or "", xml.findall("revision") or [xml]
-        wikitext = revisions[-1].findtext("text") or ""
+        """In a dump with histories, only a page's last revision is read."""
+        title = xml.findtext("title") or ""
+        revision = (xml.findall("revision") or [xml])[-1]
+        wikitext = revision.findtext("text") or ""
+        namespace = xml.findtext("ns") or str(self.site.namespace_of(title))
+        content_model = revision.findtext("model") or "wikitext"
+        redirect = _redirect_target(xml, wikitext)
+
         page = Page(self.site.name, self.site.title_of(title) or title)
-        document = Document(line, xml.findtext("id") or title, b"", page=page)
-        if (xml.findtext("ns") or str(self.site.namespace_of(title))).strip() != "0":
-            document.text = wikitext[:KEPT_OF_OTHER_PAGES].encode()
+        document = Document(line, id=xml.findtext("id") or title, text=b"", page=page)
+        if namespace.strip() != "0":
+            document.text = wikitext[:OTHER_NAMESPACE_CHARACTERS].encode()
             document.dropped = Split.OTHER_NAMESPACE
-        elif (model := revisions[-1].findtext("model") or "wikitext") not in PROSE_MODELS:
-            document.dropped, document.detail = Split.NOT_TEXT, f"a {model} page"
-        elif (target := _redirect(xml, wikitext)) is not None:
-            is_article = self.site.kind_of(target, False) is LinkKind.ARTICLE
-            page.redirect = self.site.title_of(target) if is_article else None
-            document.dropped, document.detail = Split.REDIRECT, f"to {target}"
+        elif content_model not in PROSE_MODELS:
+            document.dropped = Split.NOT_TEXT
+            document.detail = f"a {content_model} page"
+        elif redirect is not None:
+            if self.site.link_kind(redirect, has_label=False) is LinkKind.ARTICLE:
+                page.redirect = self.site.title_of(redirect)
+            document.dropped = Split.REDIRECT
+            document.detail = f"to {redirect}"
         else:
             text, page.links = read_wikitext(wikitext, self.site, page.unknown_templates)
             document.text = text.encode()
         return document
 
 
-def _redirect(xml: ElementTree.Element, wikitext: str) -> str | None:
-    marked, written = xml.find("redirect"), _REDIRECT.match(wikitext[:1000])
-    if marked is not None:
-        return marked.get("title") or (written[2] if written else "")
-    return written[2] if written and written[1].lower() == "redirect" else None
+def _redirect_target(xml: ElementTree.Element, wikitext: str) -> str | None:
+    element = xml.find("redirect")
+    in_text = _REDIRECT.match(wikitext[:1000])
+    if element is not None:
+        return element.get("title") or (in_text[2] if in_text else "")
+    return in_text[2] if in_text and in_text[1].lower() == "redirect" else None

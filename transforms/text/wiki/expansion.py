@@ -1,20 +1,25 @@
-"""The first pass over wikitext: comments, extension tags and templates, as MediaWiki orders it."""
+"""The first pass over wikitext: comments, extension tags and then templates, as in MediaWiki."""
 
 import re
 from collections import Counter
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .templates import Arguments, find_template, is_silent
 
-MAX_TEMPLATE_DEPTH = 40  # one further in is left out, and counted as unknown
+MAX_TEMPLATE_DEPTH = 40  # A template that is nested deeper is dropped, and counted as unknown.
+MAX_TEMPLATE_GROWTH = 300  # A template's output may be this many characters longer than its body.
 
 _DROPPED_TAGS = (
     "ref references gallery imagemap timeline score graph mapframe maplink hiero templatedata "
     "templatestyles inputbox categorytree includeonly indicator section"
 ).split()
-_FORMULA_TAGS, _CODE_TAGS = ("math", "chem", "ce"), ("source", "syntaxhighlight", "pre")
+_FORMULA_TAGS = ("math", "chem", "ce")
+_CODE_TAGS = ("source", "syntaxhighlight", "pre")
 _EXTENSION_TAGS = (*_DROPPED_TAGS, *_FORMULA_TAGS, *_CODE_TAGS, "nowiki")
-_OPENING = re.compile(rf"<(?:!--|({'|'.join(_NAMES)})(?=[\s/>])[^<>]*+>)", re.IGNORECASE | re.ASCII)
+_OPENING = re.compile(
+    rf"<(?:!--|({'|'.join(_EXTENSION_TAGS)})(?=[\s/>])[^<>]*+>)", re.IGNORECASE | re.ASCII
+)
 _CLOSING = {name: re.compile(rf"</{name}\s*+>", re.IGNORECASE) for name in _EXTENSION_TAGS}
 _AS_ENTITIES = {ord(mark): f"&#{ord(mark)};" for mark in "[]{}|<>'=*#:;_!-"}
 _BRACES = re.compile(r"\{\{+|\}\}+")
@@ -22,104 +27,140 @@ _NAME = re.compile(r"\s*+(?:(?i:template|subst|safesubst):)?([^|:{}]{,100})")
 _DIVIDERS = re.compile(r"\[\[|\]\]|[|=]")
 
 
-class Call(NamedTuple):
-    """From its first brace to after its last. With three braces it is a parameter."""
+class TemplateCall(NamedTuple):
+    """The span of a `{{template}}`, or of a `{{{parameter}}}`, including its braces."""
 
     start: int
     end: int
     braces: int
-    inner: list["Call"]
+    nested: list["TemplateCall"]
+
+
+@dataclass(slots=True)
+class _OpenBraces:
+    """A run of opening braces, of which the first `count` have not been closed yet."""
+
+    start: int
+    count: int
+    calls_before: int
 
 
 def remove_tags(text: str) -> str:
-    """References, blocks of code and TeX go. What is to be taken literally becomes entities."""
-    pieces, at, unclosed = [], 0, set()
-    while tag := _OPENING.search(text, at):
-        pieces.append(text[at : tag.start()])
-        at = tag.end()
-        if not tag[1]:
-            end = text.find("-->", at)
-            at = end + 3 if end >= 0 else len(text)
-        elif (name := tag[1].lower()) not in unclosed and not tag[0].endswith("/>"):
-            if closing := _CLOSING[name].search(text, at):
-                pieces.append(_shown(name, text[at : closing.start()]))
-                at = closing.end()
-            else:
-                unclosed.add(name)
-    return "".join([*pieces, text[at:]])
+    """Drops comments, references, code blocks and TeX. Literal text is escaped as HTML entities."""
+    pieces = []
+    position = 0
+    unclosed_names = set()  # Searching again for the ends of these would take quadratic time.
+    while tag := _OPENING.search(text, position):
+        pieces.append(text[position : tag.start()])
+        position = tag.end()
+        if not tag[1]:  # This is a comment.
+            end = text.find("-->", position)
+            position = end + len("-->") if end >= 0 else len(text)
+            continue
+        name = tag[1].lower()
+        if name in unclosed_names or tag[0].endswith("/>"):
+            continue
+        if closing := _CLOSING[name].search(text, position):
+            pieces.append(_visible_content(name, text[position : closing.start()]))
+            position = closing.end()
+        else:
+            unclosed_names.add(name)
+    pieces.append(text[position:])
+    return "".join(pieces)
 
 
-def _shown(name: str, content: str) -> str:
-    simple_formula = name in _FORMULA_TAGS and "\\" not in content and "{" not in content
-    if name == "nowiki" or simple_formula or (name in _CODE_TAGS and "\n" not in content):
-        return re.sub(r"&#?\w+;|[^&]+", _as_entities, content)
+def _visible_content(name: str, content: str) -> str:
+    is_simple_formula = name in _FORMULA_TAGS and "\\" not in content and "{" not in content
+    is_inline_code = name in _CODE_TAGS and "\n" not in content
+    if name == "nowiki" or is_simple_formula or is_inline_code:
+        return re.sub(r"&#?\w+;|[^&]+", _escape_markup, content)
     return ""
 
 
-def _as_entities(piece: re.Match[str]) -> str:
+def _escape_markup(piece: re.Match[str]) -> str:
     return piece[0] if piece[0].startswith("&") else piece[0].translate(_AS_ENTITIES)
 
 
 def expand_templates(text: str, unknown: Counter[str]) -> str:
-    """Known templates give their text. The others go, and are added to `unknown`."""
-    return _expanded(text, 0, len(text), _find_calls(text), unknown, 0)
+    """Replaces known templates with their text. Others are dropped, and counted in `unknown`."""
+    return _expand_range(text, 0, len(text), _find_calls(text), unknown, depth=0)
 
 
-def _find_calls(text: str) -> list[Call]:
-    """The outermost. Braces that find no partner stay text."""
-    calls: list[Call] = []
-    opened: list[list[int]] = []  # where a run of braces starts, how many are left, calls before it
+def _find_calls(text: str) -> list[TemplateCall]:
+    """Returns the outermost calls. Braces that are never matched remain as text."""
+    calls: list[TemplateCall] = []
+    stack: list[_OpenBraces] = []
     for run in _BRACES.finditer(text):
-        at, end = run.span()
-        if text[at] == "{":
-            opened.append([at, end - at, len(calls)])
+        position, end = run.span()
+        if text[position] == "{":
+            stack.append(_OpenBraces(position, end - position, len(calls)))
             continue
-        while opened and end - at >= 2:
-            start, left, before = opened[-1]
-            used = min(left, end - at, 3)
-            at, opened[-1][1] = at + used, left - used
-            calls[before:] = [Call(start + left - used, at, used, calls[before:])]
-            if left - used < 2:
-                opened.pop()
+        while stack and end - position >= 2:
+            opening = stack[-1]
+            braces = min(opening.count, end - position, 3)
+            opening.count -= braces
+            position += braces
+            nested = calls[opening.calls_before :]
+            del calls[opening.calls_before :]
+            calls.append(TemplateCall(opening.start + opening.count, position, braces, nested))
+            if opening.count < 2:
+                stack.pop()
     return calls
 
 
-def _expanded(
-    text: str, at: int, end: int, calls: list[Call], unknown: Counter[str], depth: int
+def _expand_range(
+    text: str, start: int, end: int, calls: list[TemplateCall], unknown: Counter[str], depth: int
 ) -> str:
     pieces = []
+    position = start
     for call in calls:
-        pieces += text[at : call.start], _result(text, call, unknown, depth)
-        at = call.end
-    return "".join([*pieces, text[at:end]])
+        pieces.append(text[position : call.start])
+        pieces.append(_expand_call(text, call, unknown, depth))
+        position = call.end
+    pieces.append(text[position:end])
+    return "".join(pieces)
 
 
-def _result(text: str, call: Call, unknown: Counter[str], depth: int) -> str:
-    named = _NAME.match(text, call.start + 2, call.end - 2)
-    if call.braces == 3 or not named:
+def _expand_call(text: str, call: TemplateCall, unknown: Counter[str], depth: int) -> str:
+    name_match = _NAME.match(text, call.start + 2, call.end - 2)
+    if call.braces == 3 or not name_match:
         return ""
-    name = " ".join(named[1].replace("_", " ").lower().split())
-    if not (template := find_template(name)) or depth == MAX_TEMPLATE_DEPTH:
+    name = " ".join(name_match[1].replace("_", " ").lower().split())
+    template = find_template(name)
+    if not template or depth == MAX_TEMPLATE_DEPTH:
         if not is_silent(name):
             unknown[name] += 1
         return ""
-    body = _expanded(text, named.end(), call.end - 2, call.inner, unknown, depth + 1)
-    result = template(_arguments(body[1:]) if body else {})
-    # A link repeats its title as its label, which nesting must not multiply.
-    return result if len(result) <= len(body) + 300 else body
+    # The body starts with the bar or colon that follows the name.
+    body = _expand_range(text, name_match.end(), call.end - 2, call.nested, unknown, depth + 1)
+    result = template(_parse_arguments(body[1:]) if body else {})
+    # A link repeats its title as its label, so nested links could grow exponentially.
+    return result if len(result) <= len(body) + MAX_TEMPLATE_GROWTH else body
 
 
-def _arguments(body: str) -> Arguments:
-    """Bars and equals signs within links divide nothing."""
+def _parse_arguments(body: str) -> Arguments:
+    """Splits at bars and equals signs, except at those within links."""
     arguments: Arguments = {}
-    name, start, depth, position = None, 0, 0, 0
-    for mark in _DIVIDERS.finditer(body + "|"):
-        if len(mark[0]) == 2:
-            depth = max(0, depth + (1 if mark[0] == "[[" else -1))
-        elif mark[0] == "|" and (not depth or mark.start() == len(body)):
-            position += name is None
-            arguments[name or str(position)] = body[start : mark.start()].strip()
-            name, start = None, mark.end()
-        elif name is None and not depth and "<" not in (key := body[start : mark.start()][:100]):
-            name, start = key.strip() or "=", mark.end()
+    name = None
+    start = 0
+    link_depth = 0
+    positional_count = 0
+    for divider in _DIVIDERS.finditer(body + "|"):
+        token = divider[0]
+        if token == "[[":
+            link_depth += 1
+        elif token == "]]":
+            link_depth = max(0, link_depth - 1)
+        elif token == "|" and (not link_depth or divider.start() == len(body)):
+            if name is None:
+                positional_count += 1
+                name = str(positional_count)
+            arguments[name] = body[start : divider.start()].strip()
+            name = None
+            start = divider.end()
+        elif name is None and not link_depth:
+            key = body[start : divider.start()][:100]
+            if "<" not in key:  # Otherwise the equals sign belongs to an attribute of a tag.
+                name = key.strip() or "="
+                start = divider.end()
     return arguments

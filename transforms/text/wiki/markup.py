@@ -1,7 +1,8 @@
-"""Wikitext to prose and links.
+"""Converts wikitext to prose and links.
 
 No pattern here looks past the next mark of its own kind, so the time is linear on any input.
-Until the end, a link stands in the text as its number and its label between control characters.
+Until the last step, a link is held in the text as LINK_START, its number, LABEL_START, its label
+and LINK_END.
 """
 
 import re
@@ -11,8 +12,11 @@ from ..readers.formats import Link
 from .expansion import expand_templates, remove_tags
 from .site import LinkKind, Site, decode_entities
 
-OPEN, LABEL, CLOSE, BREAK = "\x01\x02\x03\x04"
-MAX_LINK_DEPTH = 3  # a link, in a picture's caption, in another's
+LINK_START = "\x01"
+LABEL_START = "\x02"
+LINK_END = "\x03"
+LINE_BREAK = "\x04"
+MAX_LINK_DEPTH = 3  # This allows a link in the caption of a picture within another caption.
 
 _TABLE_EDGE = re.compile(r"\n[ :]*+(?:(\{\|)|\|\})|<(?:(table)\b|/table\s*+>)", re.IGNORECASE)
 _TABLE_ROW = re.compile(r"\n[ :]*+(?:\{\||[|!])[^\n]*+")
@@ -24,13 +28,13 @@ _ELEMENTS = (
 ).split()
 _TAG = re.compile(rf"</?({'|'.join(_ELEMENTS)})(?=[\s/>])[^<>]*+>", re.IGNORECASE)
 _BREAKING_TAGS = {"br", "p", "li", "dd", "dt", "div", "blockquote", "hr", "tr", "poem"}
-_POWER = re.compile(r"<sup>(?<=\d<sup>)(?=[-−+\d])")  # or 10³ would read as 103
+_POWER = re.compile(r"<sup>(?<=\d<sup>)(?=[-−+\d])")  # Otherwise 10³ would read as 103.
 _VARIANTS = re.compile(r"-\{([^{}]*+)\}-")
 _VARIANT = re.compile(r"zh(?:-\w+)?\s*+:([^;]*+)")
 _WEB_LINK = re.compile(
     r"\[(?:(?:https?|ftp):)?//[^\s\[\]]*+((?:[^\[\]\n]++|\[\[[^\[\]\n]*+\]\])*)\]", re.IGNORECASE
 )
-# Small letters of the alphabets that follow a link belong to it, as in [[bus]]es.
+# Lower-case letters that follow a link are part of its label, as in [[bus]]es.
 _LINK = re.compile(
     r"\[\[([^\[\]|\n\x01]*+)(?:\|((?:[^\[\]]++|\[[^\[\]]*+\]|\](?!\]))*))?\]\]"
     r"([a-zß-öø-ɏ\u0300-\u036fά-ώа-џґ]*+)"
@@ -38,7 +42,7 @@ _LINK = re.compile(
 _EMPHASIS = re.compile("''+")
 _SWITCH = re.compile(r"__[A-Z][A-Z_]{1,30}__")
 _STRAY_BRACKETS = re.compile(r"\[\[|\]\]|\{\{+|\}\}+")
-# What is left of brackets that held only templates, such as a pronunciation.
+# These are left over where brackets held only templates, such as a pronunciation.
 _EMPTY_BRACKETS = re.compile(r"\([ ,;:]*+\)|（[ ,;:，；：、]*+）|(\(|（)[ ,;，；、]++")
 _WORD = re.compile(r"\w")
 _SPACE_BEFORE_PUNCTUATION = re.compile(r" (?=[,;.](?: |$))")
@@ -53,118 +57,154 @@ _REFERENCE_HEADINGS = set(
 
 
 def read_wikitext(wikitext: str, site: Site, unknown: Counter[str]) -> tuple[str, list[Link]]:
-    """A line for each paragraph, heading and item. Unknown templates are added to `unknown`."""
-    for control in map(chr, range(9)):
+    """The text has a line per paragraph, heading and item. `unknown` counts unknown templates."""
+    for control in map(chr, range(9)):  # These include our own markers.
         wikitext = wikitext.replace(control, "")
     text = expand_templates(remove_tags(wikitext), unknown)
     text = _remove_tables(f"\n{text}")
     if "-{" in text:
         text = _VARIANTS.sub(_first_variant, text)
     text = _WEB_LINK.sub(r"\1", text)
-    text = _TAG.sub(_what_a_tag_leaves, _POWER.sub("^", text))
+    text = _POWER.sub("^", text)
+    text = _TAG.sub(_replace_tag, text)
     text, targets = _mark_links(text, site)
-    text = _STRAY_BRACKETS.sub("", _SWITCH.sub("", _EMPHASIS.sub(_apostrophes, text)))
-    return _take_links(_prose(text), targets)
+    text = _EMPHASIS.sub(_replace_emphasis, text)
+    text = _SWITCH.sub("", text)
+    text = _STRAY_BRACKETS.sub("", text)
+    return _extract_links(_to_prose(text), targets)
 
 
 def _remove_tables(text: str) -> str:
-    """A table that a template closed seems to have no end. Only its rows go, not all the rest."""
-    opened, spans = [], []
+    """A table that a template closes seems to have no end, so only its rows are removed."""
+    open_starts = []
+    tables = []
     for edge in _TABLE_EDGE.finditer(text):
-        if edge[1] or edge[2]:
-            opened.append(edge.start())
-        elif opened:
-            start = opened.pop()
-            while spans and spans[-1][0] > start:
-                spans.pop()
-            spans.append((start, edge.end()))
-    edges = [0, *(edge for span in spans for edge in span), len(text)]
-    kept = (text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
-    text = "\n".join(kept)
+        is_opening = edge[1] or edge[2]
+        if is_opening:
+            open_starts.append(edge.start())
+        elif open_starts:
+            start = open_starts.pop()
+            while tables and tables[-1][0] > start:  # Those tables are nested in this one.
+                tables.pop()
+            tables.append((start, edge.end()))
+    pieces = []
+    position = 0
+    for start, end in tables:
+        pieces.append(text[position:start])
+        position = end
+    pieces.append(text[position:])
+    text = "\n".join(pieces)
     return _TABLE_ROW.sub("", text) if _TABLE_BAR.search(text) else text
 
 
 def _first_variant(markup: re.Match[str]) -> str:
-    """Chinese wikis spell a word for each region. With these flags it is a rule, and not shown."""
+    """Chinese wikis spell a word for each region, as in `-{zh-cn:A; zh-tw:B}-`."""
     flag, bar, rest = markup[1].partition("|")
-    if bar and flag.strip() in ("H", "T", "-"):
+    if bar and flag.strip() in ("H", "T", "-"):  # These define a conversion rule, and show nothing.
         return ""
     text = rest if bar and len(flag) < 3 else markup[1]
-    return variant[1].strip() if (variant := _VARIANT.search(text, 0, 1000)) else text
+    variant = _VARIANT.search(text, 0, 1000)
+    return variant[1].strip() if variant else text
 
 
-def _what_a_tag_leaves(tag: re.Match[str]) -> str:
-    return BREAK if tag[1].lower() in _BREAKING_TAGS else ""
+def _replace_tag(tag: re.Match[str]) -> str:
+    return LINE_BREAK if tag[1].lower() in _BREAKING_TAGS else ""
 
 
-def _apostrophes(run: re.Match[str]) -> str:
-    return "'" if len(run[0]) == 4 or len(run[0]) > 5 else ""
+def _replace_emphasis(run: re.Match[str]) -> str:
+    """Two, three or five apostrophes are only markup. Any other run leaves a real apostrophe."""
+    return "" if len(run[0]) in (2, 3, 5) else "'"
 
 
 def _mark_links(text: str, site: Site) -> tuple[str, list[str]]:
+    """Replaces links to articles with markers, and returns their titles by number."""
     targets: list[str] = []
 
-    def marked(link: re.Match[str]) -> str:
+    def replace_link(link: re.Match[str]) -> str:
         target, label, trail = link.groups()
-        kind = site.kind_of(target := target.strip(), label is not None)
-        if kind is LinkKind.HIDDEN:
+        target = target.strip()
+        link_kind = site.link_kind(target, has_label=label is not None)
+        if link_kind is LinkKind.HIDDEN:
             return trail
         label = label or target.lstrip(":")
-        if kind is LinkKind.TEXT or OPEN in label or not (title := site.title_of(target)):
+        if link_kind is LinkKind.TEXT or LINK_START in label:
             return label + trail
+        title = site.title_of(target)
+        if not title:
+            return label + trail
+        number = len(targets)
         targets.append(title)
-        words = " ".join(label.replace(BREAK, " ").split())
-        before, after = " " * label[0].isspace(), " " * label[-1].isspace()
-        return f"{before}{OPEN}{len(targets) - 1}{LABEL}{words}{after}{trail}{CLOSE}"
+        words = " ".join(label.replace(LINE_BREAK, " ").split())
+        before = " " if label[0].isspace() else ""
+        after = " " if label[-1].isspace() else ""
+        return f"{before}{LINK_START}{number}{LABEL_START}{words}{after}{trail}{LINK_END}"
 
     for _ in range(MAX_LINK_DEPTH):
         if "[[" in text:
-            text = _LINK.sub(marked, text)
+            text = _LINK.sub(replace_link, text)
     return text, targets
 
 
-def _prose(text: str) -> str:
-    """A heading with nothing under it goes, and so do the lists in sections of sources."""
+def _to_prose(text: str) -> str:
+    """Joins the lines of each paragraph. Drops empty sections, and lists in reference sections."""
     pieces: list[str] = []
-    headings: list[tuple[int, str]] = []  # those that nothing has followed yet
-    sources_level, runs_on = None, False
+    pending_headings: list[tuple[int, str]] = []  # These are written once some text follows them.
+    references_level = None  # This is the level of the reference section that we are in.
+    in_paragraph = False
     for line in text.split("\n"):
-        line, ran_on, runs_on = line.strip(), runs_on, False
+        line = line.strip()
+        follows_paragraph = in_paragraph
+        in_paragraph = False
         if len(line) > 2 and line[0] == line[-1] == "=":
             level = len(line) - len(line.lstrip("="))
-            title = _tidy(line.strip("=").replace(BREAK, " "))
-            headings = [*(h for h in headings[-6:] if h[0] < level), (level, title)]
-            if sources_level is None or level <= sources_level:
-                sources_level = level if title.lower() in _REFERENCE_HEADINGS else None
+            title = _tidy(line.strip("=").replace(LINE_BREAK, " "))
+            pending_headings = [heading for heading in pending_headings[-6:] if heading[0] < level]
+            pending_headings.append((level, title))
+            if references_level is None or level <= references_level:
+                references_level = level if title.lower() in _REFERENCE_HEADINGS else None
             continue
-        listed = line[:1] in "*#:;" or line.startswith("----")
-        if listed:
-            line = "" if sources_level else line.lstrip("-" if line[:1] == "-" else "*#:; ")
-        for number, part in enumerate(line.split(BREAK)):
-            if part and _WORD.search(part := _tidy(part)):
-                pieces += [f"\n{title}" for _, title in headings if title]
-                # A paragraph goes on until a blank line.
-                pieces += " " if ran_on and not (listed or number) else "\n", part
-                headings, runs_on = [], not listed
+        if not line:
+            continue
+        is_item = line[0] in "*#:;" or line.startswith("----")
+        if is_item:
+            if references_level:
+                continue
+            line = line.lstrip("-" if line[0] == "-" else "*#:; ")
+        for index, part in enumerate(line.split(LINE_BREAK)):
+            part = _tidy(part)
+            if not _WORD.search(part):
+                continue
+            pieces += [f"\n{title}" for _, title in pending_headings if title]
+            pending_headings = []
+            continues_paragraph = follows_paragraph and not is_item and index == 0
+            pieces.append(" " if continues_paragraph else "\n")
+            pieces.append(part)
+            in_paragraph = not is_item
     return "".join(pieces)[1:]
 
 
 def _tidy(line: str) -> str:
-    line = _EMPTY_BRACKETS.sub(r"\1", line) if "(" in line or "（" in line else line
-    line = decode_entities(line) if "&" in line else line
+    if "(" in line or "（" in line:
+        line = _EMPTY_BRACKETS.sub(r"\1", line)
+    if "&" in line:
+        line = decode_entities(line)
     return _SPACE_BEFORE_PUNCTUATION.sub("", " ".join(line.split()))
 
 
-def _take_links(text: str, targets: list[str]) -> tuple[str, list[Link]]:
-    first, *marked = text.split(OPEN)
-    pieces, links = [first := first.replace(CLOSE, "")], []
-    size = len(first)
-    for piece in marked:
-        number, _, piece = piece.partition(LABEL)
-        label, closed, rest = piece.partition(CLOSE)
-        if closed and (words := label.strip()):
-            start = size + label.index(words)
+def _extract_links(text: str, targets: list[str]) -> tuple[str, list[Link]]:
+    """Removes the links' markers, and returns where each link is in the final text."""
+    before_links, *from_each_link = text.split(LINK_START)
+    pieces = [before_links.replace(LINK_END, "")]
+    length = len(pieces[0])
+    links = []
+    for marked in from_each_link:
+        number, _, after_number = marked.partition(LABEL_START)
+        label, is_closed, after_label = after_number.partition(LINK_END)
+        words = label.strip()
+        if is_closed and words:
+            start = length + label.index(words)
             links.append(Link(start, start + len(words), targets[int(number)]))
-        pieces.append(piece := label + rest.replace(CLOSE, ""))
-        size += len(piece)
+        piece = label + after_label.replace(LINK_END, "")
+        pieces.append(piece)
+        length += len(piece)
     return "".join(pieces), links

@@ -1,18 +1,35 @@
-"""What the templates that stand in sentences say. A dump has no way to run the others."""
+"""Renders the templates that occur within sentences. We cannot run the others from a dump."""
 
 import calendar
 import re
 from collections.abc import Callable
 
-# By name, and by position from "1" on.
+# The keys are the arguments' names, or their positions from "1" on.
 Arguments = dict[str, str]
 Template = Callable[[Arguments], str]
 
 _NUMBER = re.compile(r"[-−+]?[\d.,/+]+(e\d+)?")
-_RANGES = {"-": "–", "–": "–", "to(-)": " to ", "and(-)": " and ", "x": " × ", "+/-": " ± "}
-_RANGES |= {word: f" {word} " for word in ("to", "and", "or", "by", "×", "±")}
-_UNITS = {"C": "°C", "F": "°F", "km2": "km²", "m2": "m²", "m3": "m³", "sqmi": "sq mi"}
-_UNITS |= {"sqft": "sq ft", "cuft": "cu ft", "sqkm": "km²", "km3": "km³"}
+_RANGES = {
+    "-": "–",
+    "–": "–",
+    "to(-)": " to ",
+    "and(-)": " and ",
+    "x": " × ",
+    "+/-": " ± ",
+    **{word: f" {word} " for word in ("to", "and", "or", "by", "×", "±")},
+}
+_UNITS = {
+    "C": "°C",
+    "F": "°F",
+    "m2": "m²",
+    "m3": "m³",
+    "km2": "km²",
+    "km3": "km³",
+    "sqkm": "km²",
+    "sqmi": "sq mi",
+    "sqft": "sq ft",
+    "cuft": "cu ft",
+}
 
 
 def _positional(arguments: Arguments) -> list[str]:
@@ -21,16 +38,21 @@ def _positional(arguments: Arguments) -> list[str]:
 
 
 def _pattern(text: str) -> Template:
-    """`{2}` is the second argument."""
-    return lambda arguments: re.sub(r"\{(\w+)\}", lambda m: arguments.get(m[1], ""), text)
+    """Makes a template of a text in which `{2}` stands for the second argument."""
+
+    def render(arguments: Arguments) -> str:
+        return re.sub(r"\{(\w+)\}", lambda match: arguments.get(match[1], ""), text)
+
+    return render
 
 
-def _joined(between: str) -> Template:
-    return lambda arguments: between.join(_positional(arguments))
+def _joined(separator: str) -> Template:
+    return lambda arguments: separator.join(_positional(arguments))
 
 
-def _last(arguments: Arguments) -> str:
-    return arguments.get("text") or "".join(_positional(arguments)[-1:])
+def _last_argument(arguments: Arguments) -> str:
+    values = _positional(arguments)
+    return arguments.get("text") or (values[-1] if values else "")
 
 
 def _quotation(arguments: Arguments) -> str:
@@ -39,26 +61,35 @@ def _quotation(arguments: Arguments) -> str:
 
 def _quantity(arguments: Arguments) -> str:
     """The amount as the editor gave it, without its conversion: 7 km, 5 to 9 kg, 6 ft 2 in."""
-    values, text = _positional(arguments), ""
+    values = _positional(arguments)
+    range_start = ""
     while len(values) > 2 and values[1] in _RANGES:
-        text, values = text + values[0] + _RANGES[values[1]], values[2:]
-    pairs = [values[:2]]
-    if len(values) > 3 and _NUMBER.fullmatch(values[2]):
-        pairs.append(values[2:4])
-    return text + " ".join(_UNITS.get(value, value) for pair in pairs for value in pair)
+        range_start += values[0] + _RANGES[values[1]]
+        values = values[2:]
+    has_second_unit = len(values) > 3 and _NUMBER.fullmatch(values[2])
+    amounts_and_units = values[:4] if has_second_unit else values[:2]
+    return range_start + " ".join(_UNITS.get(value, value) for value in amounts_and_units)
 
 
-def _value(arguments: Arguments) -> str:
-    error, power = arguments.get("2", ""), arguments.get("e")
-    text = arguments.get("1", "") + (f"±{error}" if error[:1].isdigit() else error)
+def _measurement(arguments: Arguments) -> str:
+    text = arguments.get("1", "")
+    uncertainty = arguments.get("2", "")
+    text += f"±{uncertainty}" if uncertainty[:1].isdigit() else uncertainty
+    if exponent := arguments.get("e"):
+        text += f"×10^{exponent}"
     unit = arguments.get("u") or arguments.get("ul", "")
-    return f"{text}{f'×10^{power}' if power else ''} {unit}".strip()
+    return f"{text} {unit}".strip()
 
 
 def _fraction(arguments: Arguments) -> str:
-    """The space keeps it apart from a whole number that stands before the template."""
-    *whole, above, below = ["1", "", *_positional(arguments)]
-    return f"{' '.join(whole[2:])} {above or 1}/{below}" if below else "/"
+    """A bare fraction starts with a space, in case a whole number precedes the template."""
+    values = _positional(arguments)
+    if not values:
+        return "/"
+    if len(values) == 1:
+        return f" 1/{values[0]}"
+    *whole, numerator, denominator = values
+    return f"{' '.join(whole)} {numerator}/{denominator}"
 
 
 def _date(arguments: Arguments) -> str:
@@ -81,14 +112,15 @@ def _chinese(arguments: Arguments) -> str:
     return ", ".join(filter(None, map(arguments.get, ("1", "c", "s", "t", "p", "l"))))
 
 
-def _link(title: str, *labels: str) -> Template:
-    """To an article that so far only another language has."""
+def _interlanguage_link(title_key: str, label_keys: tuple[str, ...]) -> Template:
+    """Makes a link to an article that so far exists only in another language."""
 
     def link(arguments: Arguments) -> str:
-        label = next(filter(None, map(arguments.get, labels)), "")
-        return (
-            f"[[{arguments[title]}|{label or arguments[title]}]]" if title in arguments else label
-        )
+        label = next(filter(None, map(arguments.get, label_keys)), "")
+        if title_key not in arguments:
+            return label
+        title = arguments[title_key]
+        return f"[[{title}|{label or title}]]"
 
     return link
 
@@ -101,6 +133,7 @@ def _ship(prefix: str) -> Template:
     return link
 
 
+# Each key lists the names of templates that are rendered alike.
 _TABLE: dict[str, Template] = {
     "formatnum, nowrap, nobr, small, smaller, big, larger, abbr, tooltip, em, strong, var, mvar, "
     "math, sub, ipa, unicode, sc, smallcaps, small caps, nobold, noitalic, code, mono, sic, "
@@ -109,23 +142,27 @@ _TABLE: dict[str, Template] = {
     "music, keypress, key press, nts, dts, vr, zh-hans, zh-hant, 要出典範囲, proper name": _pattern(
         "{1}"
     ),
-    "citation needed span, cn-span, underline, u, plainlist, flatlist": _last,
+    "citation needed span, cn-span, underline, u, plainlist, flatlist": _last_argument,
     "hlist": _joined(", "),
     "bulleted list, unbulleted list, ubl, ordered list": _joined("<br>"),
     "eqm": _pattern("⇌"),
     "lang, langx, transl, transliteration, script, rtl-lang, color, font color, resize, wikt-lang, "
-    "plural": _last,
+    "plural": _last_argument,
     "quote, blockquote, quotation, cquote, bquote, poemquote, poem quote, 引用": _quotation,
     "convert, cvt": _quantity,
-    "val": _value,
+    "val": _measurement,
     "frac, sfrac, fraction, 分数": _fraction,
     "birth date, death date, start date, end date, birth date and age, death date and age": _date,
     "as of": _as_of,
     "nihongo, nihongo2, nihongo3": _japanese,
     "zh": _chinese,
-    "ill, interlanguage link, interlanguage link multi, 仮リンク": _link("1", "lt", "label"),
-    "link-en, le, link-ja, link-de, link-fr, link-ru, en-link": _link("1", "3"),
-    "tsl, translink": _link("3", "4", "2"),
+    "ill, interlanguage link, interlanguage link multi, 仮リンク": _interlanguage_link(
+        title_key="1", label_keys=("lt", "label")
+    ),
+    "link-en, le, link-ja, link-de, link-fr, link-ru, en-link": _interlanguage_link(
+        title_key="1", label_keys=("3",)
+    ),
+    "tsl, translink": _interlanguage_link(title_key="3", label_keys=("4", "2")),
     "chem, chem2, nuclide, nuclide2, 語中改行": _joined(""),
     "gaps, bibleverse, bibleref, bibleref2": _joined(" "),
     "respell": _joined("-"),
@@ -155,7 +192,8 @@ _TABLE: dict[str, Template] = {
 TEMPLATES = {name: template for names, template in _TABLE.items() for name in names.split(", ")}
 TEMPLATES |= {prefix.lower(): _ship(prefix) for prefix in ("USS", "HMS", "SMS", "RMS", "SS")}
 
-# Boxes, notices, notes and navigation, which leave no gap in a sentence.
+# Boxes, notices, footnotes and navigation leave no gap in a sentence, so dropping them is not
+# worth reporting.
 _SILENT = re.compile(
     r"cit(e|ation)|infobox|ref|sfn|efn|harv|r$|rp$|cn$|fact$|main|see ?also|further|about$|for$|"
     r"redirect|other ?use|distinguish|use |defaultsort|portal|commons|wik|authority|short desc|"

@@ -30,16 +30,16 @@ MARKS += "<page> </page> <title> </title> <text> </text> <ns> </ns> <redirect/> 
 NAMES = sorted(TEMPLATES)
 
 
-def spelled(found):
-    byte = ord(found[0][0]) - 0xDC80
+def expand_mark(match):
+    byte = ord(match[0][0]) - 0xDC80
     if byte < 2 * len(MARKS):
-        return MARKS[byte // 2] + found[1]
-    return f"{{{{{NAMES[(byte * 131 + sum(map(ord, found[1]))) % len(NAMES)]}|"
+        return MARKS[byte // 2] + match[1]
+    return f"{{{{{NAMES[(byte * 131 + sum(map(ord, match[1]))) % len(NAMES)]}|"
 
 
 def check(data):
     wikitext = re.sub(
-        "[\udc80-\udcff]([^\udc80-\udcff]?)", spelled, data.decode("utf-8", "surrogateescape")
+        "[\udc80-\udcff]([^\udc80-\udcff]?)", expand_mark, data.decode("utf-8", "surrogateescape")
     )
     text, links = read_wikitext(wikitext, SITE, Counter())
     edges = [0, *(edge for link in links for edge in link[:2]), len(text)]

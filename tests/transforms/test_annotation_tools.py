@@ -162,7 +162,7 @@ def test_a_rejected_label_is_a_class_only_where_it_is_the_one_label(tmp_path):
     asked = [verdict(text, text, label="SPAM") for text in ("accept", "reject", "ignore")]
     another = verdict("x", "accept", label="NEWS")
 
-    alone, among = (read_as(tmp_path, "classify", own)[0] for own in (asked, [*asked, another]))
+    alone, among = (read_as(tmp_path, "classify", rows)[0] for rows in (asked, [*asked, another]))
 
     assert labels(alone) == [("accept", "SPAM"), ("reject", "not SPAM")]
     assert labels(among) == [("accept", "SPAM"), ("x", "NEWS")]

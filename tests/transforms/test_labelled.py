@@ -13,7 +13,7 @@ from helpers import awkward_text
 from textmill.schemas.config.tasks import Labelling, LabelSettings
 from textmill.schemas.errors import TextmillError
 from textmill.transforms.text.labelled import read_examples
-from textmill.transforms.text.labelled.files import Remarks
+from textmill.transforms.text.labelled.files import LabelledFile, Remarks
 from textmill.transforms.text.labelled.splits import are_scores, labels_in, read_splits
 from textmill.transforms.text.labelled.trees import as_conllu
 from textmill.transforms.text.labelled.words import words_in
@@ -23,13 +23,13 @@ ROWS = [("a fine film, truly", "1"), ("dull café food", "0"), ("I said so twice
 
 @pytest.fixture
 def read(tmp_path):
-    def read(kind, name, content, labelled=True, **how):
+    def read(kind, name, content, labelled=True, **settings):
         if isinstance(content, list):
             content = "".join(json.dumps(record) + "\n" for record in content)
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         read.remarks = Remarks()
-        how = Labelling(kind=kind, **how)
-        return read_examples([str(tmp_path / name)], how, read.remarks, labelled)
+        labelling = Labelling(kind=kind, **settings)
+        return read_examples([str(tmp_path / name)], labelling, read.remarks, labelled)
 
     return read
 
@@ -57,7 +57,7 @@ def test_classes_in_any_layout(read, name, content):
 
 
 @pytest.mark.parametrize(
-    ("header", "how", "expected"),
+    ("header", "columns", "expected"),
     [
         ("text,question,label", {}, {"text": "b", "pair": "a", "label": "c"}),
         ("question,passage,label", {}, {"text": "a", "pair": "b", "label": "c"}),
@@ -65,8 +65,8 @@ def test_classes_in_any_layout(read, name, content):
         ("sentence1,sentence2,label", {"text": "sentence2"}, {"text": "b", "label": "c"}),
     ],
 )
-def test_the_columns_that_were_chosen_are_told(read, header, how, expected):
-    assert read("classify", "a.csv", f"{header}\na,b,c\n", columns=how) == [expected]
+def test_the_columns_that_were_chosen_are_reported(read, header, columns, expected):
+    assert read("classify", "a.csv", f"{header}\na,b,c\n", columns=columns) == [expected]
     assert read.remarks.lines()[-1].startswith("Columns: text is")
 
 
@@ -179,7 +179,7 @@ def test_clusters_in_both_formats(read):
 
     found = read("coref", "a.conll", older) + read("coref", "a.conllu", newer)
 
-    assert [sorted(own["clusters"]) for own in found] == [[[(0, 1), (3, 4)], [(0, 2)]]] * 3
+    assert [sorted(example["clusters"]) for example in found] == [[[(0, 1), (3, 4)], [(0, 2)]]] * 3
 
 
 @pytest.mark.parametrize(
@@ -257,13 +257,14 @@ def test_shares_keep_an_article_together_and_doubts_are_told(tmp_path):
         LabelSettings(kind="classify", train=tmp_path / "train.tsv", dev=tmp_path / "dev.tsv")
     )
 
-    assert [len({e["group"] for e in own}) for own in splits.values()] == [7, 2, 1]
+    assert [len({e["group"] for e in split}) for split in splits.values()] == [7, 2, 1]
     assert remarks.lines() == [
         "Labels of dev that train lacks, and that count as mistakes: 1, used 2 times ('c').",
         "Examples of dev that train has too: 1.",
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "path", "count", "flaws"),
     [
@@ -306,7 +307,7 @@ def test_a_stray_value_does_not_turn_scores_into_classes(labels, expected):
     assert are_scores(labels.split()) == expected
 
 
-def labelled_as(folder, kind, labels, **how):
+def labelled_as(folder, kind, labels, **settings):
     """The labels that a task of this kind reads from a file that has these."""
     examples = {
         "classify": lambda n, x: json.dumps({"text": f"text {n}", "label": x}),
@@ -317,7 +318,7 @@ def labelled_as(folder, kind, labels, **how):
     }
     path = folder / "labelled"
     path.write_text("\n".join(examples[kind](n, x) for n, x in enumerate(labels)), "utf-8")
-    splits, _ = read_splits(LabelSettings(kind=kind, train=[str(path)], **how))
+    splits, _ = read_splits(LabelSettings(kind=kind, train=[str(path)], **settings))
     return {x for examples in splits.values() for e in examples for x in labels_in(e)}
 
 
@@ -363,3 +364,23 @@ def test_relabel_reaches_the_type_within_a_tag(tmp_path):
         labelled_as(tmp_path, "tag", tags)
 
     assert labelled_as(tmp_path, "tag", tags, relabel={"per": "PER", "misc": "O"}) == {"PER"}
+
+
+def test_a_custom_reader_has_its_errors_and_flaws_located(tmp_path):
+    def read(file):
+        for line in file.iter_lines():
+            if not line:
+                file.count_flaw("Left out, blank")
+            elif " says " not in line:
+                raise ValueError("nobody says this.")
+            else:
+                yield {"text": line}
+
+    path = tmp_path / "a.txt"
+    path.write_text("Ana says yes\n\nno\n")
+    remarks = Remarks()
+    file = LabelledFile(str(path), Labelling(kind="classify"), remarks, labelled=True)
+
+    with pytest.raises(TextmillError, match=r"a\.txt, line 3: nobody says this"):
+        file.explaining(read)
+    assert remarks.lines() == [f"Left out, blank: 1, first in {path}, line 2."]

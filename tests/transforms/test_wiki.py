@@ -8,11 +8,14 @@ from hypothesis import strategies as st
 
 from helpers import build, manifest, rows
 from textmill.schemas import TextmillError
+from textmill.schemas.arrow.tables import Split
+from textmill.schemas.config.corpus import Reading
 from textmill.transforms.corpus import parsing
+from textmill.transforms.text.readers import Reader
 from textmill.transforms.text.wiki.markup import read_wikitext
 from textmill.transforms.text.wiki.site import Site
 
-SITE = Site("test", True, {"datei": 6, "kategorie": 14, "hilfe": 12})
+SITE = Site("test", capitalises=True, namespaces={"datei": 6, "kategorie": 14, "hilfe": 12})
 
 
 def parsed(wikitext):
@@ -78,11 +81,10 @@ def test_links_become_spans_with_their_titles(wikitext, expected):
 
 
 def test_unknown_templates_are_counted_and_boxes_are_not():
-    read_wikitext(
-        "{{Infobox x|a={{odd}}}} {{Odd_one}} {{nowrap|{{odd one}}}}", SITE, found := Counter()
-    )
+    unknown = Counter()
+    read_wikitext("{{Infobox x|a={{odd}}}} {{Odd_one}} {{nowrap|{{odd one}}}}", SITE, unknown)
 
-    assert found == {"odd one": 2}
+    assert unknown == {"odd one": 2}
 
 
 word = st.text("abé日😀", min_size=1, max_size=3).map("x{}".format)
@@ -139,7 +141,7 @@ def dump(*pages, wiki="testwiki"):
             "</page>\n"
         )
 
-    listed = "".join(page(number, *each) for number, each in enumerate(pages, 1))
+    listed = "".join(page(number, *fields) for number, fields in enumerate(pages, 1))
     return f"<mediawiki>\n<siteinfo><dbname>{wiki}</dbname></siteinfo>\n{listed}</mediawiki>\n"
 
 
@@ -167,21 +169,39 @@ def test_mentions_follow_redirects_across_files_and_end_in_loops(corpus_of, tmp_
     }
 
 
-@pytest.mark.parametrize(
-    ("damage", "message"),
-    [
-        (lambda xml: xml[:-30], "line 5: .*cut off"),
-        (lambda xml: xml.replace("</mediawiki>", ""), "cut off"),
-        (lambda xml: xml.replace("second", "a & b"), "line 6: this page is not valid XML"),
-        (lambda xml: xml.replace("second", "&bomb;"), "line 6: .*undefined entity"),
-    ],
-)
+DAMAGES = [
+    (lambda xml: xml[:-30], "line 5: .*cut off"),
+    (lambda xml: xml.replace("</mediawiki>", ""), "cut off"),
+    (lambda xml: xml.replace("second", "a & b"), "line 6: this page is not valid XML"),
+    (lambda xml: xml.replace("second", "&bomb;"), "line 6: .*undefined entity"),
+]
+
+
+def write_damaged_dump(folder, damage):
+    path = folder / "w.xml"
+    path.write_text(damage(dump(("A", "first"), ("B", "second"))))
+    return path
+
+
+@pytest.mark.parametrize(("damage", "message"), DAMAGES)
+def test_damage_to_a_dump_is_located_and_costs_no_other_page(tmp_path, damage, message):
+    documents = list(Reader(str(write_damaged_dump(tmp_path, damage)), Reading()))
+
+    (broken,) = [document for document in documents if document.dropped]
+    assert broken.dropped == Split.BROKEN
+    assert re.search(message, f"line {broken.line}: {broken.detail}")
+    assert documents[0].text == b"first"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("damage", "message"), DAMAGES)
 def test_a_damaged_dump_is_named_and_its_other_pages_can_be_kept(
     corpus_of, tmp_path, damage, message
 ):
-    (path := tmp_path / "w.xml").write_text(damage(dump(("A", "first"), ("B", "second"))))
+    path = write_damaged_dump(tmp_path, damage)
+    recipe = corpus_of([])
     with pytest.raises(TextmillError, match=message):
-        build(recipe := corpus_of([]), f"corpus.sources={path}", stage="documents")
+        build(recipe, f"corpus.sources={path}", stage="documents")
 
     build(recipe, f"corpus.sources={path}", "corpus.on_error=skip", stage="documents")
 
@@ -189,6 +209,7 @@ def test_a_damaged_dump_is_named_and_its_other_pages_can_be_kept(
     assert manifest(recipe, "documents").counters["broken"] == 1
 
 
+@pytest.mark.slow
 def test_real_dumps_leave_next_to_no_markup(corpus_of, data):
     sources = f"corpus.sources=[{data}/wiki, {data}/zh/zhwiki-pages.xml.bz2]"
     build(recipe := corpus_of([]), sources, stage="mentions")

@@ -66,7 +66,7 @@ def _read_any_format(file: Opened, language: str) -> Iterator[Item]:
             return read_ntriples(file, language)
         is_rdf_xml = file.head.lstrip().startswith((b"<?xml", b"<rdf"))
         if is_rdf_xml or _TURTLE.search(file.head, 0, 4096):
-            raise Fault(1, "of RDF, only N-Triples are read. Convert the file, as `riot` does.")
+            raise Fault(1, "RDF is read only as N-Triples. Convert the file, as `riot` does.")
     return _read_entities(file) if file.key == "entities" else _read_statements(file)
 
 

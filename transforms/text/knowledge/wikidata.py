@@ -60,7 +60,7 @@ def read_wikidata(file: Opened, language: str) -> Iterator[Item]:
             for item in items.values() if isinstance(items, dict) else items:
                 yield from _convert_item(item, line, codes, site)
         except (KeyError, TypeError, AttributeError):
-            raise Fault(line, "this is no item of Wikidata. Replace the file.") from None
+            raise Fault(line, "this is not a Wikidata item. Replace the file.") from None
 
 
 def _read_dump(file: Opened) -> Iterator[tuple[int, JsonObject]]:

@@ -20,8 +20,8 @@ def read_aligned(files: Sequence[LabelledFile]) -> Iterator[Example]:
                 plain_files.append(file)
     if len(plain_files) % 2:
         raise TextmillError(
-            f"{plain_files[-1].path} has only one side. List the texts' file, and then the "
-            "targets'."
+            f"{plain_files[-1].path} has only one side of the pairs. List each file of texts, "
+            "and then its file of targets."
         )
     for source, target in zip(plain_files[::2], plain_files[1::2], strict=True):
         yield from _read_file_pair(source, target)
@@ -31,7 +31,7 @@ def _read_file_pair(source: LabelledFile, target: LabelledFile) -> Iterator[Exam
     if len(source.lines) != len(target.lines):
         raise TextmillError(
             f"{source.path} has {len(source.lines):,} lines, and {target.path} has "
-            f"{len(target.lines):,}. Each line must belong to the other's of its number."
+            f"{len(target.lines):,}. The two files must be aligned line by line."
         )
     source.note(f"The texts are in {source.path}, and the targets in {target.path}.")
     for text, target_text in zip(source.iter_lines(), target.lines, strict=True):

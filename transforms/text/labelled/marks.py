@@ -42,7 +42,7 @@ def parse_mark(file: LabelledFile, span: object, text: str) -> Mark:
         possible_quotes = span[3:4]
     digits = [stringify(edge).strip().removesuffix(".0") for edge in edges]
     if len(digits) != 2 or not all(map(str.isdecimal, digits)):
-        raise ValueError(f"{stringify(span)[:60]} is no span with a start and an end.")
+        raise ValueError(f"{stringify(span)[:60]} is not a span with a start and an end.")
     if not isinstance(quote, str) or not quote.strip():
         quote = next((value for value in possible_quotes if _is_part_of(value, text)), None)
     start, end = map(int, digits)
@@ -84,7 +84,7 @@ def require_span(file: LabelledFile, offsets: Offsets, mark: Mark) -> CharSpan:
     text, start, end, quote, _ = mark
     if not quote:
         raise ValueError(
-            f"[{start}, {end}] is no start and end within the text's {len(text)} characters. "
+            f"[{start}, {end}] is not a span within the text's {len(text)} characters. "
             "Mend it, or set offsets if the file counts in another way."
         )
     raise ValueError(

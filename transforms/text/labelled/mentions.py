@@ -161,7 +161,7 @@ def _place_mark(file: LabelledFile, mark: Mark, example: Example, offsets: Offse
     if not mark.quote:
         word_count = len(example["words"])
         raise ValueError(
-            f"[{mark.start}, {mark.end}] is no start and end within the text's {word_count} words."
+            f"[{mark.start}, {mark.end}] is not a span within the text's {word_count} words."
         )
     # The quote may show that the offsets count characters after all.
     return require_span(file, Offsets([mark]), mark)

@@ -118,7 +118,7 @@ def _tagged_example(
         raise ValueError(f"there are {len(words)} words, and not a tag for each.")
     for tag in map(stringify, raw_tags):
         if _SEVERAL_TAGS.match(file.label(tag)):
-            raise ValueError(f"{tag[:50]!r} is no single tag. Check columns, or set relabel.")
+            raise ValueError(f"{tag[:50]!r} is not a single tag. Check columns, or set relabel.")
     return example | {"tags": tags, "line": file.line}
 
 
@@ -211,7 +211,7 @@ def _read_word_records(
     """Groups records by their sentence's id, which may be given only for its first word."""
     id_column = file.column("sentence", _SENTENCE_ID_COLUMNS, required=False)
     if not id_column:
-        raise ValueError("each record has one word, and no field sentence_id says whose it is.")
+        raise ValueError("each record has one word, but no sentence_id field to group them by.")
     sentences: list[list[Record]] = []
     previous_id = None
     for record in file.records:

@@ -31,7 +31,9 @@ def read_trees(file: LabelledFile) -> Iterator[Example]:
             continue
         heads = [int(head) if head.isdecimal() else -1 for head in columns["head"]]
         if not is_tree(heads):
-            raise ValueError("the heads of this sentence, in column 7, are no tree with one root.")
+            raise ValueError(
+                "this sentence's heads, in column 7, do not form a tree with one root."
+            )
         yield example | {"heads": heads, "relations": list(map(file.label, columns["deprel"]))}
 
 

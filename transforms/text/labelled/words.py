@@ -74,7 +74,7 @@ def text_at(fields: JsonObject, name: str | None) -> str:
     if isinstance(value, list) and all(isinstance(word, str) for word in value):
         return " ".join(value)
     if isinstance(value, dict | list):
-        raise ValueError(f"{name} is no text.")
+        raise ValueError(f"{name} is not text.")
     return "" if is_null(value) else stringify(value)
 
 
@@ -87,5 +87,5 @@ def list_at(fields: JsonObject, name: str | None, separator: str = r"\s+") -> li
             return parsed
         return [item for item in re.split(separator, value) if item]
     if not isinstance(value, list | None):
-        raise ValueError(f"{name} is no list.")
+        raise ValueError(f"{name} is not a list.")
     return value or []

@@ -95,7 +95,7 @@ class Fields:
         id = self._id_of(record, self.id) if self.id else None
         if reads_every_string:
             strings = texts_among([value for name, value in leaves(record) if name != self.id])
-            values = ["\n\n".join(strings)]
+            values: list[object] = ["\n\n".join(strings)]
         else:
             values = [get_field(record, name) for name in self.text]
 
@@ -144,7 +144,7 @@ def _guess_text_field(
     if len(candidates) == 1:
         return candidates[0]
     listed = ", ".join(candidates or columns)
-    raise Unreadable(f"it is not plain which field has the text. Set corpus.text_field: {listed}.")
+    raise Unreadable(f"it is not clear which field has the text. Set corpus.text_field: {listed}.")
 
 
 def _describe_guess(text_field: str, prose_fields: list[str]) -> str:

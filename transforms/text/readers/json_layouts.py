@@ -146,7 +146,7 @@ def _detect_object_layout(
         return ("values", start) if is_whole or values else None
     if prose := [name for name, offset in members.items() if _LONG_TEXT.match(head, offset)]:
         raise Unreadable(
-            f"it is not plain where the text is. Set corpus.text_field: {', '.join(prose)}; or "
+            f"it is not clear where the text is. Set corpus.text_field: {', '.join(prose)}; or "
             f"corpus.records: {', '.join(record_lists)}."
         )
     if len(record_lists) > 1:

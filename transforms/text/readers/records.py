@@ -108,7 +108,9 @@ class RecordFile:
         if self.format == "columnar":
             return map(Record._make, enumerate(records_of(locate(self.path)), 1))
         if b"\0\0" in self.head or suffix_of(self.path) in UNSUPPORTED_SUFFIXES:
-            raise Unreadable("this is no text file. Export it as CSV, TSV, JSON lines or Parquet.")
+            raise Unreadable(
+                "this is not a text file. Export it as CSV, TSV, JSON lines or Parquet."
+            )
         return self._read_json(expected) if self.format == "json" else self._read_table(expected)
 
     def _blocks(self, cut: Callable[[bytes], int]) -> Iterator[Block]:

@@ -86,7 +86,7 @@ def format_by_content(stream: Stream, decoder: Decoder, suffix: str, reading: Re
         return "wet"
     if suffix == ".xml":
         raise Unreadable(
-            "this XML is no MediaWiki dump. Set corpus.format to html to take all of its text."
+            "this XML is not a MediaWiki dump. Set corpus.format to html to take all of its text."
         )
     if decoder.magic.startswith(COLUMNAR_MAGIC):
         return "parquet"

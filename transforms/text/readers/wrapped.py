@@ -105,4 +105,4 @@ class Wet(Wrapped):
         if fields.get(b"Type") == b"conversion":
             yield fields.get(b"Target-URI"), body.strip()
         elif fields.get(b"Type") != b"warcinfo":
-            raise ValueError("this WARC record is no extracted text. Use the crawl's WET files.")
+            raise ValueError("this WARC record is not extracted text. Use the crawl's WET files.")

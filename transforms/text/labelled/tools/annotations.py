@@ -199,7 +199,7 @@ def _canonical_span(span: object) -> JsonObject:
     if isinstance(span, list | tuple):
         return dict(zip(("start", "end", "label"), span, strict=False))
     if not isinstance(span, dict):
-        raise ValueError("a relation joins something that is no span of the text.")
+        raise ValueError("a relation joins something that is not a span of the text.")
     return {
         name: first_value(span, keys) for name, keys in _SPAN_KEYS.items() if span.keys() & keys
     }

@@ -2,6 +2,7 @@ import re
 from collections import Counter
 from html import escape
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from textmill.schemas.config.corpus import Reading
 from textmill.transforms.corpus import parsing
 from textmill.transforms.text.readers import Reader
 from textmill.transforms.text.wiki.markup import read_wikitext
+from textmill.transforms.text.wiki.redirects import follow
 from textmill.transforms.text.wiki.site import Site
 
 SITE = Site("test", capitalises=True, namespaces={"datei": 6, "kategorie": 14, "hilfe": 12})
@@ -145,6 +147,25 @@ def dump(*pages, wiki="testwiki"):
     return f"<mediawiki>\n<siteinfo><dbname>{wiki}</dbname></siteinfo>\n{listed}</mediawiki>\n"
 
 
+def test_a_chain_of_redirects_is_followed_to_its_end_and_a_loop_ends_in_itself():
+    targets = {"a": "b", "b": "c", "c": "z", "p": "q", "q": "p", "i": "q"}
+    redirects = pa.table(
+        {
+            "key": list(map(ord, targets)),
+            "target_key": list(map(ord, targets.values())),
+            "target": list(targets.values()),
+            "title": list(targets),
+        }
+    )
+
+    _, _, ends, titles = follow(redirects)
+
+    end_of = dict(zip(titles.to_pylist(), ends.to_pylist(), strict=True))
+    assert {end_of[title] for title in "abc"} == {"z"}
+    assert {end_of[title] for title in "pqi"} in ({"p"}, {"q"})
+
+
+@pytest.mark.slow
 def test_mentions_follow_redirects_across_files_and_end_in_loops(corpus_of, tmp_path, monkeypatch):
     monkeypatch.setattr(parsing, "PARTITION_BYTES", 100)
     article = "Cafe\u0301 😀 [[NYC|Ne\u0301w]], [[big_Apple]], [[New York]], "

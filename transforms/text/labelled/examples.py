@@ -1,0 +1,61 @@
+"""The table of label formats, and the function that reads a task's files with it."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from ....schemas.config.tasks import Labelling
+from ....schemas.errors import TextmillError
+from ....schemas.plugins import blaming, is_reference
+from ....schemas.plugins.settings import load_declaration
+from ....schemas.sources.listing import files_at
+from .aligned import read_aligned
+from .answers import read_questions
+from .classes import read_classes, resolve_rejections
+from .clusters import read_clusters
+from .files import Example, LabelledFile, Remarks
+from .mentions import read_relations, read_types
+from .tags import read_tags
+from .tools import doccano
+from .trees import read_trees
+
+# These read one file at a time. `seq2seq` is not listed, because its files may come in pairs.
+READERS: dict[str, Callable[[LabelledFile], Iterable[Example]]] = {
+    "classify": read_classes,
+    "tag": read_tags,
+    "qa": read_questions,
+    "coref": read_clusters,
+    "relation": read_relations,
+    "typing": read_types,
+    "parse": read_trees,
+}
+
+
+def files_of(paths: Sequence[str]) -> list[str]:
+    return [str(file) for path in paths for file in files_at(path, (), "tasks")]
+
+
+def read_examples(
+    paths: Sequence[str], settings: Labelling, remarks: Remarks, labelled: bool = True
+) -> list[Example]:
+    """With `labelled=False`, as for prediction, labels are not read and no example is dropped."""
+    files = [LabelledFile(path, settings, remarks, labelled) for path in files_of(paths)]
+    examples = _read_files(files, settings)
+    if settings.label_format == "classify" and labelled:
+        examples = list(resolve_rejections(examples, remarks))
+    if not examples:
+        message = f"There are no examples in {', '.join(paths)}."
+        raise TextmillError(" ".join([message, *remarks.lines()]))
+    return examples
+
+
+def _read_files(files: list[LabelledFile], settings: Labelling) -> list[Example]:
+    user_reader = None
+    if is_reference(settings.kind):
+        user_reader = load_declaration("kind", settings.kind).read
+    if user_reader:
+        with blaming(settings.kind):
+            return [example for file in files for example in file.explaining(user_reader)]
+    if settings.label_format == "seq2seq":
+        return list(read_aligned(files))
+    by_file = {file: file.explaining(READERS[settings.label_format]) for file in files}
+    doccano.drop_blank_copies({file: by_file[file] for file in files if file.tool == "doccano"})
+    return [example for file in files for example in by_file[file]]

@@ -1,4 +1,4 @@
-"""What is agreed: the recipe, the stages' settings, Arrow schemas and the workspace on disk."""
+"""The shared definitions: the recipe, stage settings, Arrow schemas and the workspace format."""
 
 from typing import TYPE_CHECKING
 
@@ -40,15 +40,22 @@ __all__ = [
 __getattr__ = exports(
     __name__,
     {
+        "ClassifySettings": ".config.tasks",
+        "Cooccurrence": ".config.settings",
         "Corpus": ".config.corpus",
         "Knowledge": ".config.knowledge",
+        "Lexicon": ".config.tokens",
+        "Masks": ".config.tokens",
+        "Mix": ".config.settings",
+        "Ngrams": ".config.settings",
+        "Normalization": ".config.settings",
+        "Order": ".methods.language",
         "Part": ".workspace.artifacts",
         "Recipe": ".config.recipe",
-    }
-    | dict.fromkeys(
-        ("Cooccurrence", "Mix", "Ngrams", "Normalization", "Window", "Words"), ".config.settings"
-    )
-    | dict.fromkeys(("Lexicon", "Masks", "Tokenizer"), ".config.tokens")
-    | dict.fromkeys(("ClassifySettings", "TaskSettings"), ".config.tasks")
-    | {"Order": ".methods.language", "RobertaSettings": ".methods.encoders"},
+        "RobertaSettings": ".methods.encoders",
+        "TaskSettings": ".config.tasks",
+        "Tokenizer": ".config.tokens",
+        "Window": ".config.settings",
+        "Words": ".config.settings",
+    },
 )

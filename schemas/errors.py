@@ -1,4 +1,4 @@
-"""The error that users are meant to read."""
+"""The errors that are shown to users without a traceback."""
 
 import errno
 import re
@@ -20,26 +20,30 @@ class Diverged(TextmillError):
 
 
 @contextmanager
-def explaining_a_full_disk(place: object) -> Iterator[None]:
-    """Libraries in Rust and C++ report one only in their message."""
+def explaining_a_full_disk(path: object) -> Iterator[None]:
+    """Turns a full disk into a `TextmillError` that names the path."""
     try:
         yield
     except TextmillError:
         raise
     except Exception as error:
-        by_number = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        if not by_number and not re.search(
-            "No space left on|Disk quota exceeded|File too large", str(error)
-        ):
+        if not _is_disk_full(error):
             raise
         raise TextmillError(
-            f"There is no space left on the disk to write to {place}. Free some, or move the "
+            f"There is no space left on the disk to write to {path}. Free some, or move the "
             "workspace, and run again. What was finished is kept."
         ) from None
 
 
+def _is_disk_full(error: Exception) -> bool:
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return True
+    # Libraries in Rust and C++ set no errno, and report the cause only in their message.
+    return bool(re.search("No space left on|Disk quota exceeded|File too large", str(error)))
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or all of them if none is near."""
+    """Returns a sentence that offers the closest known name, or all of them if none is close."""
     known = list(known)
     if nearest := get_close_matches(name, known, n=1):
         return f"Did you mean {nearest[0]!r}?"

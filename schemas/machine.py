@@ -1,7 +1,7 @@
 """The cores and the memory that this process may use.
 
-Containers, Slurm and systemd limit both through Linux's control groups. The machine's own figures
-do not show those limits.
+Containers, Slurm and systemd limit both through Linux's control groups (cgroups). The machine's
+own figures do not show those limits.
 """
 
 import math
@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-CONTROL_GROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
 # torch, BLAS and Arrow read the first, and each would otherwise start a thread for every core.
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "RAYON_NUM_THREADS")
 
@@ -23,16 +24,17 @@ def installed_memory() -> int:
     import psutil
 
     limits = [psutil.virtual_memory().total]
-    for group in _groups("memory"):
+    for group in _cgroups("memory"):
         for name in ("memory.max", "memory.limit_in_bytes"):
-            with suppress(OSError, ValueError):  # "max" is no limit
+            with suppress(OSError, ValueError):  # "max" means no limit
                 limits.append(int((group / name).read_text()))
     return min(limits)
 
 
 def limit_thread_pools() -> None:
-    """Of the libraries that are imported afterwards, to the CPU quota. The user's values stand."""
-    if (allowed := cores()) < _visible_cores():
+    """Limits libraries that are imported later to the CPU quota, unless the user set a limit."""
+    allowed = cores()
+    if allowed < _visible_cores():
         for name in _THREAD_VARIABLES:
             os.environ.setdefault(name, str(allowed))
 
@@ -43,8 +45,8 @@ def _visible_cores() -> int:
 
 
 def _cpu_quotas() -> Iterator[float]:
-    """In cores. No limit is "max" in version 2 of control groups, and -1 in version 1."""
-    for group in _groups("cpu"):
+    """Yields each quota in cores. An absent limit reads "max" in cgroups v2, and -1 in v1."""
+    for group in _cgroups("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):
                 text = " ".join((group / name).read_text() for name in names)
@@ -53,16 +55,16 @@ def _cpu_quotas() -> Iterator[float]:
                     yield quota / period
 
 
-def _groups(controller: str) -> set[Path]:
-    """This process's group and all above it, whose limits hold too."""
-    groups = {CONTROL_GROUPS, CONTROL_GROUPS / controller}
+def _cgroups(controller: str) -> set[Path]:
+    """Returns this process's cgroup and all of its ancestors, whose limits apply too."""
+    groups = {CGROUP_ROOT, CGROUP_ROOT / controller}
     with suppress(OSError):
-        for line in MEMBERSHIP.read_text().splitlines():
+        for line in CGROUP_MEMBERSHIP.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if controllers and controller not in controllers.split(","):
                 continue
             # Version 2 has one tree for all controllers, and names none.
-            root = CONTROL_GROUPS / controller if controllers else CONTROL_GROUPS
+            root = CGROUP_ROOT / controller if controllers else CGROUP_ROOT
             group = PurePosixPath(path.lstrip("/"))
-            groups |= {root / each for each in (group, *group.parents)}
+            groups |= {root / ancestor for ancestor in (group, *group.parents)}
     return groups

@@ -1,4 +1,7 @@
-"""The Arrow schemas of the knowledge base, its linker and its mentions. An entity is a number."""
+"""The Arrow schemas of the knowledge base, its linker and its mentions.
+
+An integer `entity` is a row of ENTITIES.
+"""
 
 from enum import IntEnum
 
@@ -8,38 +11,41 @@ NO_ENTITY = -1
 
 
 class Mention(IntEnum):
-    """Where a mention came from. Those before UNSURE have an entity."""
+    """Where a mention came from. Only the kinds before UNSURE are linked to an entity."""
 
-    LINK = 0  # of a wiki
-    GIVEN = 1  # by the user's linker
-    ALIAS = 2
+    LINK = 0  # a link in a wiki
+    GIVEN = 1  # supplied by the user's own linker
+    ALIAS = 2  # found by matching an alias
     UNSURE = 3  # it has candidates, but none is likely enough
-    NAME = 4  # of something that the knowledge base lacks
+    NAME = 4  # the name of something that the knowledge base lacks
     DATE = 5
 
 
-_text, _ids = pa.large_string(), pa.large_list(pa.int32())
+_TEXT = pa.large_string()
+_ID_LIST = pa.large_list(pa.int32())
 
-# Also the rows of a file before those with one id are merged. `page` is its title in a wiki.
+# One row for each entity, whose `page` is its title in a wiki. A file's rows have this schema too,
+# before those with the same id are merged.
 ENTITIES = pa.schema(
     {
-        "id": _text,
-        "name": _text,
-        "aliases": pa.large_list(_text),
-        "type": _text,
-        "description": _text,
-        "page": _text,
+        "id": _TEXT,
+        "name": _TEXT,
+        "aliases": pa.large_list(_TEXT),
+        "type": _TEXT,
+        "description": _TEXT,
+        "page": _TEXT,
     }
 )
-# Their ids alone, which a generation keeps.
-IDS = pa.schema({"id": _text})
-# Triples as a file has them.
-STATEMENTS = pa.schema({"head": _text, "relation": _text, "tail": _text, "line": pa.int64()})
-# For each of the files' rows, its entity. Also a set of entities, sorted.
+# The entities' ids alone, which stay fixed within a generation.
+IDS = pa.schema({"id": _TEXT})
+# Triples as they are written in a file, before their ends are resolved to entities.
+STATEMENTS = pa.schema({"head": _TEXT, "relation": _TEXT, "tail": _TEXT, "line": pa.int64()})
+# The entity of each of the files' rows. A sorted set of entities has this schema too.
 ROWS = pa.schema({"entity": pa.int32()})
-# Hashes of what names one entity alone, sorted: ids, then pages, names and the ends of IRIs.
+# The sorted hashes of the strings that identify exactly one entity: ids, then pages, names and the
+# last parts of IRIs.
 INDEX = pa.schema({"key": pa.uint64(), "entity": pa.int32()})
-RELATIONS = pa.schema({"relation": _text})
+RELATIONS = pa.schema({"relation": _TEXT})
 TRIPLES = pa.schema(
     {"head": pa.int32(), "relation": pa.int32(), "tail": pa.int32(), "split": pa.uint8()}
 )
@@ -54,13 +60,13 @@ CLAIMS = pa.schema(
         "char_start": pa.int64(),
         "char_end": pa.int64(),
         "entity": pa.int32(),
-        "text": _text,
+        "text": _TEXT,
         "line": pa.int64(),
     }
 )
-# The documents of a partition that those name.
+# The documents of a partition that the user's mentions refer to.
 NAMED = pa.schema(
-    {"key": pa.uint64(), "name": _text, "document": pa.int64(), "is_kept": pa.bool_()}
+    {"key": pa.uint64(), "name": _TEXT, "document": pa.int64(), "is_kept": pa.bool_()}
 )
 # A wiki's links and the user's mentions, in reading order and without overlaps.
 GIVEN = pa.schema(
@@ -82,45 +88,49 @@ ALIASES = pa.schema(
         "rule": pa.uint8(),
     }
 )
-# The same before they are sorted, with the bin of an alias that is one word.
+# ALIASES before sorting, with the hash bin of each alias that is a single word.
 ALIAS_ROWS = ALIASES.append(pa.field("bin", pa.uint32()))
 # The keys of the first words of longer aliases.
 PREFIXES = pa.schema({"key": pa.uint64()})
-# By the low bits of a key: whether an alias may have it (1), and whether one may start so (2).
+# A prefilter that is indexed by a key's low bits. The flag 1 says that an alias may have such a
+# key, and the flag 2 that an alias may start with it.
 SIEVE = pa.schema({"bits": pa.uint8()})
-# By an alias's first row and its form: the documents with links that have it, and that link it.
+# The counts behind link probabilities. `slot` is an alias's first row together with its form. Among
+# the documents with links, `documents` contain that alias and `linked` also link it.
 USES = pa.schema({"slot": pa.int64(), "documents": pa.int64(), "linked": pa.int64()})
-# Beside ALIASES: a bit for each form that too few of those documents link.
+# For each row of ALIASES, a bit for each form whose link probability is too low.
 BARRED = pa.schema({"barred": pa.uint8()})
-# Words are hashed to bins. Capitals are counted only where no sentence opens.
+# Words are hashed to bins. Capitals are not counted at the start of a sentence.
 WORD_COUNTS = pa.schema(
     {"bin": pa.uint32(), "count": pa.int64(), "lower": pa.int64(), "capital": pa.int64()}
 )
-# By bin, a word's share of the text.
+# The unigram probability of the words in each hash bin.
 CHANCES = pa.schema({"chance": pa.float32()})
 CONTEXTS = pa.schema({"entity": pa.int32(), "bin": pa.int32(), "count": pa.float64()})
-# Of each entity that shares an alias: the words that speak for it, and how loudly.
-PROFILES = pa.schema({"entity": pa.int32(), "bins": _ids, "weights": pa.large_list(pa.float32())})
+# For each entity that shares an alias, the weighted context words that disambiguate it.
+PROFILES = pa.schema(
+    {"entity": pa.int32(), "bins": _ID_LIST, "weights": pa.large_list(pa.float32())}
+)
 
-_choice = {
+_LINK_COLUMNS = {
     "entity": pa.int32(),
     "kind": pa.uint8(),
-    "candidates": _ids,
+    "candidates": _ID_LIST,
     "priors": pa.large_list(pa.float32()),
 }
-# In reading order, and without overlaps. `document` is a row of the partition's.
+# The mentions in reading order, without overlaps. `document` is a row of the partition.
 LINKED = pa.schema(
     {"document": pa.int64(), "char_start": pa.int64(), "char_end": pa.int64()}
-    | _choice
+    | _LINK_COLUMNS
     | {"confidence": pa.float32()}
 )
-# The same in a shard's tokens, taken as one flat array. `type` is a hash of the entity's first.
-# `is_tail` says that it ends a triple whose head is mentioned nearby.
+# The mentions as offsets into a shard's tokens, taken as one flat array. `type` is a hash of the
+# entity's first type. `is_tail` marks the tail of a triple whose head is mentioned nearby.
 PLACED = pa.schema(
     {"token_start": pa.int64(), "token_end": pa.int64()}
-    | _choice
+    | _LINK_COLUMNS
     | {"type": pa.uint32(), "is_tail": pa.bool_()}
 )
 # The ids of the words on each side of a mention, as far as its line goes.
-ANCHORS = pa.schema({"entity": pa.int32(), "before": _ids, "after": _ids})
+ANCHORS = pa.schema({"entity": pa.int32(), "before": _ID_LIST, "after": _ID_LIST})
 EDGES = pa.schema({"page": pa.int32(), "entity": pa.int32()})

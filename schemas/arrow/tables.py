@@ -7,7 +7,7 @@ import pyarrow as pa
 
 
 class Split(IntEnum):
-    """What a document is for. All after TEST are dropped, and say why."""
+    """What a document is used for. Each value after TEST is a reason why it was dropped."""
 
     TRAIN = 0
     VALIDATION = 1
@@ -38,7 +38,7 @@ DROPPED = [split.label for split in Split if split > Split.TEST]
 
 
 class Edit(IntEnum):
-    """What happened to a range of tokens. New objectives append their kinds."""
+    """How masking changed a range of tokens. The values are stored, so append new ones."""
 
     MASK = 0
     RANDOM = 1
@@ -50,10 +50,11 @@ class Edit(IntEnum):
     SWAP = 7  # a mention that another entity's name replaces
 
 
-_ids = pa.large_list(pa.uint32())
-_source = pa.dictionary(pa.int32(), pa.string())
+_ID_LIST = pa.large_list(pa.uint32())
+_SOURCE_PATH = pa.dictionary(pa.int32(), pa.string())
 
-# `id` is the user's own, or null. `listed` is the split that the recipe put the file in, or why the
+# `id` is the user's id for the document, or null. `listed` is the split that the recipe put the
+# file in, or why the
 # reader set the record aside, which `detail` then explains. Only a wiki's pages have a `title`.
 # `batch` is the ledger's, or 0 in a file that is listed as held out. An excluded row has no
 # `text`, but keeps its `hash` and `size`.
@@ -61,7 +62,7 @@ DOCUMENTS = pa.schema(
     {
         "id": pa.string(),
         "title": pa.string(),
-        "source": _source,
+        "source": _SOURCE_PATH,
         "line": pa.int64(),
         "batch": pa.int32(),
         "listed": pa.uint8(),
@@ -71,18 +72,20 @@ DOCUMENTS = pa.schema(
         "text": pa.large_string(),
     }
 )
-# With `corpus.steps`, `source_hash` is that of the text before them. An excluded text is known
-# by it whatever the steps become.
+# With `corpus.steps`, `source_hash` is the hash of the text before the steps ran. An excluded
+# text is recognised by it, however the steps change.
 STEPPED_DOCUMENTS = DOCUMENTS.append(pa.field("source_hash", pa.binary(16)))
-# Row for row beside DOCUMENTS.
+# The final `Split` of each row of DOCUMENTS.
 SELECTION = pa.schema({"split": pa.uint8()})
-# The rows that gave way to another document, which is numbered through all partitions.
+# The rows that were dropped in favour of another document. `twin` is that retained document,
+# numbered across all partitions.
 TWINS = pa.schema({"row": pa.int64(), "twin": pa.int64()})
 
-# Tables with a `bucket` are sorted by it, so that a step can read one range of each partition's.
-# What equal or similar documents share. `band` is 0 for the text's hash, then those of MinHash.
-# Of two documents the lower `rank` wins: that is the held-out one, then the earlier batch's, then
-# the lower hash's.
+# Tables with a `bucket` are sorted by it, so that a step can read one range of each partition.
+
+# The deduplication keys that equal or similar documents share. `band` is 0 for the text's hash, and
+# higher for MinHash's bands. Of two documents, the one with the lower `rank` is kept: first a
+# held-out one, then the one from the earlier batch, then the one with the lower hash.
 KEYS = pa.schema(
     {
         "bucket": pa.uint16(),
@@ -92,31 +95,34 @@ KEYS = pa.schema(
         "rank": pa.uint64(),
     }
 )
-# The documents that have an id, by a hash of it.
+# The documents that have an id. `key` is a hash of that id.
 NAMES = pa.schema(
     {
         "bucket": pa.uint16(),
         "key": pa.uint64(),
         "row": pa.int32(),
         "batch": pa.int32(),
-        "source": _source,
+        "source": _SOURCE_PATH,
         "line": pa.int64(),
     }
 )
-# Beside DOCUMENTS: what is known before documents are compared. A signature may be empty.
+# For each row of DOCUMENTS, what is known before deduplication. `signature` is its MinHash
+# signature, and may be empty.
 SURVEY = pa.schema(
     {"split": pa.uint8(), "twin": pa.int64(), "signature": pa.large_list(pa.uint16())}
 )
-# Both are numbered through all partitions. Sorted by `loser`.
+# Pairs of duplicates, sorted by `loser`, the one that is dropped. Both documents are numbered
+# across all partitions.
 MATCHES = pa.schema({"loser": pa.int64(), "winner": pa.int64(), "exact": pa.bool_()})
-# The hashes of the evaluation files' runs of words, sorted, each with a document that has it.
+# The hashes of the evaluation files' word n-grams, sorted, each with a document that has it.
 SHINGLES = pa.schema({"key": pa.uint64(), "document": pa.int64()})
-# What the gate judges on: a passage with its document's name and hash, or a line of JSON.
+# The examples that the gate scores: each is a passage with its document's name and hash, or a line
+# of JSON.
 HELD_OUT = pa.schema({"id": pa.string(), "hash": pa.binary(16), "text": pa.large_string()})
 
-_span = {"document": pa.int64(), "char_start": pa.int64(), "char_end": pa.int64()}
-# `key` is a hash of the wiki's name and a title: the link's target, or the redirect's own.
-LINKS = pa.schema(_span | {"key": pa.uint64(), "target": pa.large_string()})
+_CHARACTER_SPAN = {"document": pa.int64(), "char_start": pa.int64(), "char_end": pa.int64()}
+# `key` hashes the wiki's name with a title, which is a link's target or a redirect's own title.
+LINKS = pa.schema(_CHARACTER_SPAN | {"key": pa.uint64(), "target": pa.large_string()})
 REDIRECTS = pa.schema(
     {
         "key": pa.uint64(),
@@ -125,33 +131,34 @@ REDIRECTS = pa.schema(
         "title": pa.large_string(),
     }
 )
-MENTIONS = pa.schema(_span | {"text": pa.large_string(), "entity": pa.large_string()})
+MENTIONS = pa.schema(_CHARACTER_SPAN | {"text": pa.large_string(), "entity": pa.large_string()})
 
-# A partition's distinct chunks, counted over its training text, and its documents as their ids.
+# DICTIONARY holds a partition's distinct chunks, with their counts in its training text. CHUNKS
+# holds its documents as rows of that dictionary.
 DICTIONARY = pa.schema({"chunk": pa.large_string(), "count": pa.int64()})
-CHUNKS = pa.schema({"document": pa.int64(), "split": pa.uint8(), "chunks": _ids})
+CHUNKS = pa.schema({"document": pa.int64(), "split": pa.uint8(), "chunks": _ID_LIST})
 
-# One partition's share of the words, or of the pieces that BPE learns from.
+# One partition's counts of words, or of the pre-tokens that BPE learns from.
 COUNTS = pa.schema({"bucket": pa.uint16(), "key": pa.large_string(), "count": pa.int64()})
 # The wiki templates that were left out because textmill does not know them.
 TEMPLATES = pa.schema({"name": pa.string(), "count": pa.int64()})
 # A word's id is its row: the commonest first, ties in byte order, then any that were appended.
 WORDS = pa.schema({"word": pa.large_string(), "count": pa.int64()})
-# The same without the counts, which new text changes.
+# WORDS without the counts, which new text changes.
 SPELLINGS = pa.schema({"word": pa.large_string()})
 # Training text as word ids, with -1 before and after every line, and -2 for a word left out.
 WORD_IDS = pa.schema({"id": pa.int32()})
-# Where in those ids each document starts, with a -1.
+# For each document, the position in WORD_IDS of the -1 that it starts with.
 STARTS = pa.schema({"start": pa.int64()})
-# An n-gram's words are divided by spaces.
+# An n-gram's words are separated by spaces.
 NGRAMS = pa.schema({"ngram": pa.large_string(), "count": pa.int64()})
-PHRASES = pa.schema({"words": _ids, "id": pa.int32()})
+PHRASES = pa.schema({"words": _ID_LIST, "id": pa.int32()})
 
 # The matrix is symmetric, so a row has only the contexts up to its own id, in rising order.
 # A weight is a whole number of units; the schema's metadata says how many `unit`s make 1.
 # If it says that there are 2 `sides`, context 2c is c before the word, and 2c + 1 is c after it.
 COOCCURRENCE = pa.schema(
-    {"word": pa.uint32(), "contexts": _ids, "weights": pa.large_list(pa.int64())}
+    {"word": pa.uint32(), "contexts": _ID_LIST, "weights": pa.large_list(pa.int64())}
 )
 
 # Tokens by id: their bytes (empty for a special token), and the two ids merged to make each.
@@ -161,24 +168,24 @@ SHARD = pa.schema(
     {
         "document": pa.int64(),
         "split": pa.uint8(),
-        "tokens": _ids,
+        "tokens": _ID_LIST,
         "word_starts": pa.large_list(pa.bool_()),
     }
 )
-# By token id, over the training text.
+# The count of each token id in the training text.
 FREQUENCIES = pa.schema({"count": pa.int64()})
 
-# An n-gram's id is its row: the highest `t` first.
+# An n-gram's id is its row: the highest t-test score `t` comes first.
 LEXICON = pa.schema(
     {
         "ngram": pa.large_string(),
         "words": pa.uint8(),
         "count": pa.int64(),
         "t": pa.float64(),
-        "tokens": _ids,
+        "tokens": _ID_LIST,
     }
 )
-# The words that its n-grams may have, as `spell_ids` writes their tokens.
+# The words that the lexicon's n-grams may consist of. `key` is a word's token ids, as text.
 LEXICON_WORDS = pa.schema({"key": pa.large_string(), "count": pa.int64(), "stop": pa.bool_()})
 
 # Positions in the shard's tokens, taken as one flat array.
@@ -193,7 +200,7 @@ EDIT = pa.struct(
         "token_start": pa.int32(),
         "token_end": pa.int32(),
         "kind": pa.uint8(),
-        "replacement": _ids,
+        "replacement": _ID_LIST,
         "target": pa.int64(),
     }
 )
@@ -207,9 +214,9 @@ MASKS = pa.schema(
 
 
 def histories(order: int) -> pa.Schema:
-    """A language model's n-grams, sorted by these columns. `back_1` is the token before `token`.
+    """Returns the schema of a language model's n-gram counts, which are sorted by these columns.
 
-    The token that ends a text also stands for its start, and for all before that.
+    `back_1` is the token before `token`. The end-of-text token also pads the start of a text.
     """
     names = [*(f"back_{distance}" for distance in range(1, order)), "token"]
     return pa.schema(dict.fromkeys(names, pa.uint32()) | {"count": pa.int64()})
@@ -220,11 +227,13 @@ def document_name(user_id: str | None, source: str, line: int) -> str:
 
 
 def document_names(documents: pa.Table) -> pa.Array:
-    """The same for all rows of `DOCUMENTS`."""
+    """Returns `document_name` for every row of a `DOCUMENTS` table."""
     import pyarrow.compute
 
     pc: Any = pyarrow.compute
-    ids, *place = (documents[name].combine_chunks() for name in ("id", "source", "line"))
+    ids = documents["id"].combine_chunks()
     if not ids.null_count:
         return ids
-    return pc.coalesce(ids, pc.binary_join_element_wise(*(c.cast(pa.string()) for c in place), ":"))
+    sources = documents["source"].combine_chunks().cast(pa.string())
+    lines = documents["line"].combine_chunks().cast(pa.string())
+    return pc.coalesce(ids, pc.binary_join_element_wise(sources, lines, ":"))

@@ -1,4 +1,4 @@
-"""The files that make a Delta Lake table now, by its log."""
+"""Replays a Delta Lake table's log to find the files that hold its current rows."""
 
 import json
 import re
@@ -10,50 +10,57 @@ from urllib.parse import unquote
 from ..errors import TextmillError
 from ..storage.paths import Location, follow
 
-LOG = "_delta_log"
+LOG_FOLDER = "_delta_log"
 _COMMIT = re.compile(r"(\d{20})\.json")
 _CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10}))?\.parquet")
 
 
 def live_files(table: Location, log: list[Location]) -> set[Location]:
     added: dict[str, dict[str, Any]] = {}
-    settings: dict[str, str] = {}
-    for file in _history(table, log):
-        actions = _actions(file)
+    configuration: dict[str, str] = {}
+    for file in _log_files_to_replay(table, log):
+        actions = _read_actions(file)
         # One commit may remove a file and add it again, in either order.
         for removed in filter(None, (action.get("remove") for action in actions)):
             added.pop(removed["path"], None)
         for action in actions:
             if add := action.get("add"):
                 added[add["path"]] = add
-            if about := action.get("metaData"):
-                settings = dict(about.get("configuration") or {})
+            if metadata := action.get("metaData"):
+                configuration = dict(metadata.get("configuration") or {})
             if action.get("sidecar"):
-                raise _refusal(table, "its checkpoints have sidecars")
+                raise _unreadable_table(table, "its checkpoints have sidecars")
     if any(add.get("deletionVector") for add in added.values()):
-        raise _refusal(table, "its files hold rows that deletion vectors remove")
-    if settings.get("delta.columnMapping.mode", "none") != "none":
-        raise _refusal(table, "its files have other names for its columns")
+        raise _unreadable_table(table, "its files hold rows that deletion vectors remove")
+    if configuration.get("delta.columnMapping.mode", "none") != "none":
+        raise _unreadable_table(table, "its files have other names for its columns")
     return {follow(table, unquote(path)) for path in added}
 
 
-def _history(table: Location, log: list[Location]) -> Iterator[Location]:
-    """The last whole checkpoint, and each commit since."""
-    commits = {int(found[1]): file for file in log if (found := _COMMIT.fullmatch(file.name))}
+def _log_files_to_replay(table: Location, log: list[Location]) -> Iterator[Location]:
+    """Yields the parts of the last complete checkpoint, and then each commit since."""
+    commits: dict[int, Location] = {}
     checkpoints: dict[tuple[int, int], list[Location]] = defaultdict(list)
     for file in log:
-        if found := _CHECKPOINT.fullmatch(file.name):
-            checkpoints[int(found[1]), int(found[2] or 1)].append(file)
-    whole = [key for key, parts in checkpoints.items() if len(parts) == key[1]]
-    start = max(whole, default=(-1, 0))
-    yield from checkpoints[start]
-    for version in range(start[0] + 1, max(commits, default=0) + 1):
+        if match := _COMMIT.fullmatch(file.name):
+            commits[int(match[1])] = file
+        elif match := _CHECKPOINT.fullmatch(file.name):
+            part_count = int(match[2] or 1)
+            checkpoints[int(match[1]), part_count].append(file)
+    complete = [
+        (version, part_count)
+        for (version, part_count), parts in checkpoints.items()
+        if len(parts) == part_count
+    ]
+    checkpoint_version, part_count = max(complete, default=(-1, 0))
+    yield from checkpoints[checkpoint_version, part_count]
+    for version in range(checkpoint_version + 1, max(commits, default=0) + 1):
         if version not in commits:
-            raise _refusal(table, f"its log lacks version {version}")
+            raise _unreadable_table(table, f"its log lacks version {version}")
         yield commits[version]
 
 
-def _actions(file: Location) -> list[dict[str, Any]]:
+def _read_actions(file: Location) -> list[dict[str, Any]]:
     try:
         if file.name.endswith(".json"):
             return [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()]
@@ -61,13 +68,13 @@ def _actions(file: Location) -> list[dict[str, Any]]:
         from pyarrow.parquet import ParquetFile
 
         checkpoint = ParquetFile(pa.BufferReader(file.read_bytes()))
-        needed = ["add.path", "add.deletionVector", "metaData.configuration", "sidecar"]
-        return checkpoint.read(needed, use_threads=False).to_pylist()
+        columns = ["add.path", "add.deletionVector", "metaData.configuration", "sidecar"]
+        return checkpoint.read(columns, use_threads=False).to_pylist()
     except (ValueError, OSError):
-        raise _refusal(file.parent.parent, f"{file.name} in its log is damaged") from None
+        raise _unreadable_table(file.parent.parent, f"{file.name} in its log is damaged") from None
 
 
-def _refusal(table: Location, cause: str) -> TextmillError:
+def _unreadable_table(table: Location, cause: str) -> TextmillError:
     return TextmillError(
         f"{table} is a Delta table that textmill cannot read: {cause}. Export it as Parquet."
     )

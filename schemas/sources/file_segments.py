@@ -1,5 +1,9 @@
-"""A source file as the pieces in which it came. Only a file of JSON lines has more than one."""
+"""Tracks a source file as the byte ranges in which it arrived.
 
+Only a JSON Lines file, to which records are appended, has more than one segment.
+"""
+
+import codecs
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,90 +15,124 @@ from ..storage.atomic import checksum
 from ..storage.paths import Location, Url
 
 GROWING_SUFFIXES = (".jsonl", ".ndjson")
-_BLOCK = 1 << 20
+_BLOCK_BYTES = 1 << 20
 
 
 class FileSegment(NamedTuple):
     start: int  # in bytes
     end: int
-    line: int
+    line: int  # the number of its first line
     checksum: str
-    batch: int
+    batch: int  # the ledger's batch in which it arrived
 
 
 def content_of(source: Location) -> str:
-    """A file's checksum, or an object's tag, which costs no download."""
+    """Returns a local file's checksum, or an object's ETag, which costs no download."""
     return source.tag() if isinstance(source, Url) else checksum(source)
 
 
-def may_grow(place: Location) -> bool:
-    """Whether it has a record on each line, in an encoding whose line ends are single bytes."""
-    if isinstance(place, Url) or place.suffix.lower() not in GROWING_SUFFIXES:
+def may_grow(path: Location) -> bool:
+    """Whether this is a local JSON Lines file, in an encoding whose newline is a single byte."""
+    if isinstance(path, Url) or path.suffix.lower() not in GROWING_SUFFIXES:
         return False
-    with place.open("rb") as file:
-        first = file.readline(64 * _BLOCK)
-    return b"\0" not in first and _is_a_record(first)
+    with path.open("rb") as file:
+        first_line = file.readline(64 * _BLOCK_BYTES)
+    return b"\0" not in first_line and _is_json_record(first_line)
 
 
-def still_has(place: Location, pieces: Sequence[FileSegment]) -> bool:
-    if isinstance(place, Url) or not may_grow(place):
-        return not pieces[0].start and content_of(place) == pieces[0].checksum
-    with place.open("rb") as file:
-        return all(_measure(file, p.start, p.end)[0] == p.checksum for p in pieces)
+def still_has(path: Location, segments: Sequence[FileSegment]) -> bool:
+    """Whether the bytes of these segments are unchanged in the file."""
+    if isinstance(path, Url) or not may_grow(path):
+        return segments[0].start == 0 and content_of(path) == segments[0].checksum
+    with path.open("rb") as file:
+        return all(
+            _read_range(file, segment.start, segment.end).checksum == segment.checksum
+            for segment in segments
+        )
 
 
-def follow(
+def extend_segments(
     path: Path, known: Sequence[FileSegment], size: int, batch: int
 ) -> tuple[list[FileSegment], bool]:
-    """The known pieces that still stand, then a new one with all whole lines after them.
+    """Returns the known segments that are unchanged, and a new one of the complete lines after.
 
-    Also whether an unfinished line is left.
+    The second value says whether the file ends in an unfinished line, which is left for later.
     """
-    pieces, start, line = list[FileSegment](), 0, 1
+    segments: list[FileSegment] = []
+    start = 0
+    line = 1
     with path.open("rb") as file:
-        for piece in known:
-            digest, lines = _measure(file, piece.start, piece.end)
-            file.seek(piece.end - 1)
-            around = file.read(min(3, max(0, size - piece.end + 1)))
-            # A last line may have been taken without its end, which has come since.
-            late = around.find(b"\n") if around[1:].lstrip(b"\r")[:1] == b"\n" else 0
-            if digest != piece.checksum or not (late or around[:1] == b"\n" or len(around) < 2):
+        for segment in known:
+            content = _read_range(file, segment.start, segment.end)
+            newline_bytes = _newline_bytes_after(file, segment.end, size)
+            if content.checksum != segment.checksum or newline_bytes is None:
                 break
-            pieces.append(piece)
-            start, line = piece.end + late, piece.line + lines + bool(late)
-        end, rest = _last_line(file, start, size)
-        if not (unfinished := bool(rest.strip()) and not _is_a_record(rest)) and rest.strip():
-            end = size
+            segments.append(segment)
+            start = segment.end + newline_bytes
+            line = segment.line + content.newlines + (1 if newline_bytes else 0)
+
+        end, last_line = _after_last_newline(file, start, size)
+        is_unfinished = False
+        if last_line.strip():
+            if _is_json_record(last_line):
+                end = size
+            else:
+                is_unfinished = True
         if end > start:
-            pieces.append(FileSegment(start, end, line, _measure(file, start, end)[0], batch))
-    return pieces, unfinished
+            content = _read_range(file, start, end)
+            segments.append(FileSegment(start, end, line, content.checksum, batch))
+    return segments, is_unfinished
 
 
-def _measure(file: BinaryIO, start: int, end: int) -> tuple[str, int]:
-    """The checksum of these bytes, and their line ends."""
-    digest, lines, at = xxhash.xxh3_128(), 0, file.seek(start)
-    while block := file.read(min(_BLOCK, end - at)):
+def _newline_bytes_after(file: BinaryIO, end: int, size: int) -> int | None:
+    """Returns the length of a newline that directly follows a segment, or 0 if there is none.
+
+    A last line may have been ingested without its newline, which has arrived since. If other text
+    has been appended to that line, the segment is no longer valid, and the result is None.
+    """
+    file.seek(end - 1)
+    around_end = file.read(min(3, max(0, size - end + 1)))
+    last_byte = around_end[:1]
+    following = around_end[1:]
+    if last_byte == b"\n" or not following:
+        return 0
+    if following.lstrip(b"\r").startswith(b"\n"):
+        return following.index(b"\n") + 1
+    return None
+
+
+class _RangeContent(NamedTuple):
+    checksum: str
+    newlines: int
+
+
+def _read_range(file: BinaryIO, start: int, end: int) -> _RangeContent:
+    digest = xxhash.xxh3_128()
+    newlines = 0
+    position = file.seek(start)
+    while block := file.read(min(_BLOCK_BYTES, end - position)):
         digest.update(block)
-        lines, at = lines + block.count(b"\n"), at + len(block)
-    return digest.hexdigest(), lines
+        newlines += block.count(b"\n")
+        position += len(block)
+    return _RangeContent(digest.hexdigest(), newlines)
 
 
-def _last_line(file: BinaryIO, start: int, end: int) -> tuple[int, bytes]:
-    """What follows the last line end, and where it starts."""
-    blocks = list[bytes]()
+def _after_last_newline(file: BinaryIO, start: int, end: int) -> tuple[int, bytes]:
+    """Returns the offset after the range's last newline, and the bytes from there to its end."""
+    blocks: list[bytes] = []
     while end > start:
-        at = file.seek(max(start, end - _BLOCK))
-        before, found, after = file.read(end - at).rpartition(b"\n")
+        position = file.seek(max(start, end - _BLOCK_BYTES))
+        before, newline, after = file.read(end - position).rpartition(b"\n")
         blocks.append(after)
-        end = at + len(before) + len(found)
-        if found:
+        end = position + len(before) + len(newline)
+        if newline:
             break
     return end, b"".join(reversed(blocks))
 
 
-def _is_a_record(line: bytes) -> bool:
+def _is_json_record(line: bytes) -> bool:
     try:
-        text = line.removeprefix(b"\xef\xbb\xbf").decode(errors="replace")
+        text = line.removeprefix(codecs.BOM_UTF8).decode(errors="replace")
         return isinstance(json.loads(text, strict=False), dict | list | str)
     except (ValueError, RecursionError):
         return False

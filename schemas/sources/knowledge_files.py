@@ -1,5 +1,6 @@
-"""The files that `knowledge` names, as they are now."""
+"""Lists the files that the recipe's `knowledge` section names, with their current checksums."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from ..config.knowledge import KnowledgeTable
@@ -7,49 +8,51 @@ from ..config.settings import Settings
 from ..errors import TextmillError
 from ..storage.paths import Location
 from .file_segments import content_of
-from .listing import files_at
+from .listing import conflicting_keys, files_at
 
 
 @dataclass(frozen=True)
 class TableFile:
-    """`key` is the one of `knowledge` that names it, and `table.path` is the file's own."""
+    """One file of a knowledge base."""
 
-    key: str
-    table: KnowledgeTable
+    key: str  # the key of `knowledge` that names the file, such as "triples"
+    table: KnowledgeTable  # its `path` is this one file, and not the recipe's folder or glob
     checksum: str
 
 
 def list_tables(settings: Settings, *keys: str) -> list[TableFile]:
     """A file that several entries name is read once, unless they take different things from it."""
-    found: dict[tuple[str, Location], list[KnowledgeTable]] = {}
+    tables_by_file: dict[tuple[str, Location], list[KnowledgeTable]] = defaultdict(list)
     for key in keys:
-        for table in getattr(settings, key):
-            for place in files_at(table.path, [], f"knowledge.{key}"):
-                _add(
-                    table.model_copy(update={"path": str(place)}),
-                    found.setdefault((key, place), []),
-                )
+        for entry in getattr(settings, key):
+            for path in files_at(entry.path, skip=[], key=f"knowledge.{key}"):
+                table = entry.model_copy(update={"path": str(path)})
+                _merge_or_append(table, tables_by_file[key, path])
     files = []
-    for (key, place), tables in found.items():
+    for (key, path), tables in tables_by_file.items():
         try:
-            checksum = content_of(place)
+            checksum = content_of(path)
         except OSError as error:
-            raise TextmillError(f"{place}: cannot read this file: {error.strerror}.") from None
+            raise TextmillError(f"{path}: cannot read this file: {error.strerror}.") from None
         files += [TableFile(key, table, checksum) for table in tables]
     return files
 
 
-def _add(table: KnowledgeTable, listed: list[KnowledgeTable]) -> None:
-    """Defaults give way to what is set, so a file that is ever listed as held out stays so."""
-    given = table.model_dump(exclude_defaults=True)
-    for number, earlier in enumerate(listed):
-        before = earlier.model_dump(exclude_defaults=True)
-        clashes = [key for key in given if before.get(key, given[key]) != given[key]]
-        if not clashes:
-            listed[number] = KnowledgeTable(**before | given)
+def _merge_or_append(table: KnowledgeTable, tables: list[KnowledgeTable]) -> None:
+    """Merges the table into an earlier entry for its file, or appends it if they read other data.
+
+    A key that is set wins over a default, so a file that any entry lists as held out stays so.
+    """
+    options = table.model_dump(exclude_defaults=True)
+    for index, earlier in enumerate(tables):
+        earlier_options = earlier.model_dump(exclude_defaults=True)
+        conflicts = conflicting_keys(options, earlier_options)
+        if not conflicts:
+            tables[index] = KnowledgeTable(**earlier_options | options)
             return
-        if not {"columns", "id_prefix"} & {*clashes}:
+        reads_other_data = "columns" in conflicts or "id_prefix" in conflicts
+        if not reads_other_data:
             raise TextmillError(
-                f"{table.path} is listed twice with different {clashes[0]}. Keep one."
+                f"{table.path} is listed twice with different {conflicts[0]}. Keep one."
             )
-    listed.append(table)
+    tables.append(table)

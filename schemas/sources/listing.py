@@ -1,4 +1,4 @@
-"""Which files a corpus names, on disks and in buckets."""
+"""Expands a corpus's files, folders and globs into a list of files, on disks and in buckets."""
 
 import os
 import re
@@ -19,64 +19,82 @@ _WILDCARD = re.compile(r"[*?\[]")
 
 
 class Listing(NamedTuple):
+    """What the recipe says about one file."""
+
     split: str
     reading: Reading
-    origin: str  # the entry whose weight it has, if sources have weights
+    origin: str  # the entry of `corpus.sources` whose weight applies, if the sources have weights
 
 
 def list_files(
     corpus: Corpus, skip: Sequence[Location] = (), faults: dict[str, str] | None = None
 ) -> dict[Location, Listing]:
-    """Each file once, with its split and how to read it. One that is listed as held out is so.
+    """Lists each file once. A file that is both a source and held out counts as held out.
 
-    Folders and globs pass over `skip`, so that a workspace may lie among its sources. Given
-    `faults`, an entry with no files and what cannot be a source go there, and are no error.
+    Folders and globs leave out the paths in `skip`, so that a workspace may lie among its sources.
+    If `faults` is given, an entry that matches nothing or a file that cannot be a source is
+    recorded there by its path, and raises no error.
     """
-    shared = corpus.model_dump(include=set(Reading.model_fields))
-    usual, weights = Reading(**shared), corpus.weights
-    evaluation = Reading(text_field=[EVERY_STRING], encoding=corpus.encoding)
+    corpus_reading = Reading(**corpus.model_dump(include=set(Reading.model_fields)))
+    evaluation_reading = Reading(text_field=[EVERY_STRING], encoding=corpus.encoding)
+    has_weights = bool(corpus.weights)
     files: dict[Location, Listing] = {}
-    own: dict[Location, dict[str, Any]] = {}
-    for split, source in _sources(corpus):
+    options_by_file: dict[Location, dict[str, Any]] = {}
+    for split, source in _sources_with_splits(corpus):
         paths = files_at(source.path, skip, "corpus", faults)
-        keys = source.model_dump(exclude_unset=True, exclude={"path"})
-        if weights and split == "train":
-            keys["weight"] = source.path
+        source_options = source.model_dump(exclude_unset=True, exclude={"path"})
+        if has_weights and split == "train":
+            # The entry stands for its weight, so a file under two entries is a conflict.
+            source_options["weight"] = source.path
         for path in paths:
-            earlier = own.get(path, {})
-            if clash := [key for key in keys if earlier.get(key, keys[key]) != keys[key]]:
-                raise TextmillError(f"{path} is listed twice with different {clash[0]}. Keep one.")
-            own[path] = earlier | keys
-            reading = evaluation if split == "evaluation" else usual
-            if told := {key: value for key, value in own[path].items() if key != "weight"}:
-                reading = reading.model_copy(update=told)
-            files[path] = Listing(split, reading, own[path].get("weight", ""))
+            earlier_options = options_by_file.get(path, {})
+            if conflicts := conflicting_keys(source_options, earlier_options):
+                raise TextmillError(
+                    f"{path} is listed twice with different {conflicts[0]}. Keep one."
+                )
+            options = earlier_options | source_options
+            options_by_file[path] = options
+            reading = evaluation_reading if split == "evaluation" else corpus_reading
+            if overrides := {key: value for key, value in options.items() if key != "weight"}:
+                reading = reading.model_copy(update=overrides)
+            files[path] = Listing(split, reading, origin=options.get("weight", ""))
     return files
+
+
+def conflicting_keys(options: dict[str, Any], others: dict[str, Any]) -> list[str]:
+    return [key for key, value in options.items() if key in others and others[key] != value]
 
 
 def files_at(
     path: str, skip: Sequence[Location], key: str, faults: dict[str, str] | None = None
 ) -> list[Location]:
-    """Those of a file, a folder or a glob, which the recipe names under `key`."""
-    place, advice = locate(path), f"Check the paths under `{key}`."
-    found = _expand_url(place, skip) if isinstance(place, Url) else _expand(place, skip)
-    wrong = {str(file): fault for file in found if (fault := _fault_of(file))}
-    if not found and isinstance(place, Url):
-        wrong[str(place)] = f"{place}: no such object or folder. {advice}"
-    elif not found:
-        cause = "this folder has no files" if Path(path).is_dir() else "no such file or folder"
-        wrong[str(place)] = f"{place}: {cause}. {advice}"
+    """Lists the files of one file name, folder or glob, which the recipe gives under `key`."""
+    location = locate(path)
+    files = _expand_url(location, skip) if isinstance(location, Url) else _expand(location, skip)
+    problems = {}
+    for file in files:
+        if problem := _problem_with(file):
+            problems[str(file)] = problem
+    if not files:
+        cause = _why_no_files(location)
+        problems[str(location)] = f"{location}: {cause}. Check the paths under `{key}`."
     if faults is not None:
-        faults |= wrong
-        return [file for file in found if str(file) not in wrong]
-    if wrong:
-        raise TextmillError(next(iter(wrong.values())))
-    if not any(file.stat().st_size for file in found):
+        faults |= problems
+        return [file for file in files if str(file) not in problems]
+    if problems:
+        raise TextmillError(next(iter(problems.values())))
+    if not any(file.stat().st_size for file in files):
         raise TextmillError(f"{path} is empty. Give it text, or leave it out.")
-    return found
+    return files
 
 
-def _fault_of(file: Location) -> str | None:
+def _why_no_files(location: Location) -> str:
+    if isinstance(location, Url):
+        return "no such object or folder"
+    return "this folder has no files" if location.is_dir() else "no such file or folder"
+
+
+def _problem_with(file: Location) -> str | None:
     if isinstance(file, Path) and not file.is_file():
         return f"{file} is a pipe, a device or a broken link. A source must be a file."
     try:
@@ -86,103 +104,116 @@ def _fault_of(file: Location) -> str | None:
     return None
 
 
-def _sources(corpus: Corpus) -> Iterator[tuple[str, Source]]:
+def _sources_with_splits(corpus: Corpus) -> Iterator[tuple[str, Source]]:
     yield from (("train", source) for source in corpus.sources)
     yield from (("evaluation", Source(path=path)) for path in corpus.overlap.files)
-    for split in ("validation", "test"):
-        paths: Any = getattr(corpus, split)
-        if isinstance(paths, list):
-            yield from ((split, Source(path=path)) for path in paths)
+    for split, held_out in (("validation", corpus.validation), ("test", corpus.test)):
+        if isinstance(held_out, list):
+            yield from ((split, Source(path=path)) for path in held_out)
 
 
 def _expand(path: Path, skip: Sequence[Location]) -> list[Location]:
-    """The files that a source names. Folders and globs leave out hidden files, as a shell does."""
+    """Lists a local source. Folders and globs leave out hidden files, as a shell does."""
     if path.is_file():
         return [path]
     # The part of the path that exists is literal, even if a folder's name has brackets.
     root = next(folder for folder in (path, *path.parents) if folder.is_dir())
-    on_disk = (place for place in skip if isinstance(place, Path))
-    passed_over: set[Location] = {place for place in on_disk if not root.is_relative_to(place)}
-    found = set(_walk(root, path.relative_to(root).parts, passed_over))
-    return without_bookkeeping(sorted(found, key=str), root)
+    skipped: set[Location] = {
+        other for other in skip if isinstance(other, Path) and not root.is_relative_to(other)
+    }
+    files = set(_walk(root, path.relative_to(root).parts, skipped))
+    return without_bookkeeping(sorted(files, key=str), root)
 
 
-def _walk(root: Path, pattern: Sequence[str], passed_over: set[Location]) -> Iterator[Path]:
-    """Each folder is read once however many links lead to it, by its real path if that matches."""
+def _walk(root: Path, pattern: Sequence[str], skipped: set[Location]) -> Iterator[Path]:
+    """Yields the files under `root` that match the parts of a glob.
+
+    Each folder is read once, however many symbolic links lead to it. Links are followed last, so a
+    folder is listed under its real path if that matches.
+    """
     pattern = [*pattern, "**"]  # a folder that matches is searched to any depth
-    direct, linked = [(root, 0)], deque[tuple[Path, int]]()
-    visited = set[tuple[Path, int]]()
+    # Each pending item is a folder, and the index of the pattern's part that its entries must fit.
+    pending = [(root, 0)]
+    pending_links: deque[tuple[Path, int]] = deque()
+    visited: set[tuple[Path, int]] = set()
     if is_workspace(root.parent):
-        passed_over = passed_over | {*written_paths(root.parent)}
-    while direct or linked:
-        folder, matched = direct.pop() if direct else linked.popleft()
-        if (state := (folder.resolve(), matched)) in visited:
+        skipped = skipped.union(written_paths(root.parent))
+    while pending or pending_links:
+        folder, index = pending.pop() if pending else pending_links.popleft()
+        visit = (folder.resolve(), index)
+        if visit in visited:
             continue
-        visited.add(state)
+        visited.add(visit)
         if is_workspace(folder):
-            passed_over = passed_over | {*written_paths(folder)}
-        name, is_last = pattern[matched], matched == len(pattern) - 1
-        if name == "**" and not is_last:
-            direct.append((folder, matched + 1))
-        following = matched if name == "**" else matched + 1
-        for path in _entries(folder, name):
-            if path in passed_over:
+            skipped = skipped.union(written_paths(folder))
+        part = pattern[index]
+        if part == "**" and index < len(pattern) - 1:
+            pending.append((folder, index + 1))  # `**` may stand for no folder at all
+        next_index = index if part == "**" else index + 1
+        for path in _matching_entries(folder, part):
+            if path in skipped:
                 continue
             if path.is_dir():
-                (linked if path.is_symlink() else direct).append((path, following))
-            elif all(rest == "**" for rest in pattern[following:]):
+                queue = pending_links if path.is_symlink() else pending
+                queue.append((path, next_index))
+            elif all(remaining == "**" for remaining in pattern[next_index:]):
                 yield path
 
 
-def _entries(folder: Path, pattern: str) -> list[Path]:
-    """Those whose names fit one part of a glob."""
-    if not _WILDCARD.search(pattern):
-        return [folder / pattern] if os.path.lexists(folder / pattern) else []
+def _matching_entries(folder: Path, part: str) -> list[Path]:
+    if not _WILDCARD.search(part):
+        return [folder / part] if os.path.lexists(folder / part) else []
     try:
         names = sorted(path.name for path in folder.iterdir())
     except OSError as error:
         raise TextmillError(f"{folder}: cannot list this folder: {error.strerror}.") from None
-    return [folder / name for name in names if name != "lost+found" and _fits(name, pattern)]
+    return [folder / name for name in names if name != "lost+found" and _name_matches(name, part)]
 
 
-def _fits(name: str, pattern: str) -> bool:
-    is_hidden = name.startswith(".") and not pattern.startswith(".")
-    return not is_hidden and fnmatchcase(name, pattern)
+def _name_matches(name: str, part: str) -> bool:
+    """Whether a name fits one part of a glob. A hidden name needs a part that starts with a dot."""
+    is_hidden = name.startswith(".") and not part.startswith(".")
+    return not is_hidden and fnmatchcase(name, part)
 
 
 def _expand_url(url: Url, skip: Sequence[Location]) -> list[Location]:
-    names = url.key.split("/")
+    parts = url.key.split("/")
     # Asking what a bucket itself is takes a permission that readers of its objects lack.
-    if len(names) > 1 and url.is_file():
+    if len(parts) > 1 and url.is_file():
         return [url]
-    fixed = next((n for n, name in enumerate(names) if n and _WILDCARD.search(name)), len(names))
-    if fixed < len(names) and url.exists():
-        fixed = len(names)
-    root = replace(url, key="/".join(names[:fixed]))
-    passed_over = [place for place in skip if not root.is_relative_to(place)]
-    files = root.files()
-    for folder in {possible_workspace(file) for file in files}:
+    wildcards = [index for index in range(1, len(parts)) if _WILDCARD.search(parts[index])]
+    is_glob = bool(wildcards) and not url.exists()
+    literal_parts = wildcards[0] if is_glob else len(parts)
+    root = replace(url, key="/".join(parts[:literal_parts]))
+    pattern = parts[literal_parts:]
+
+    objects = root.files()
+    skipped = list(skip)
+    for folder in {possible_workspace(file) for file in objects}:
         if folder and is_workspace(folder):
-            passed_over += [
-                place for place in written_paths(folder) if not root.is_relative_to(place)
-            ]
-    found = [
+            skipped += written_paths(folder)
+    skipped = [path for path in skipped if not root.is_relative_to(path)]
+    files = [
         file
-        for file in files
-        if _matches(relative(file, root).split("/"), names[fixed:])
-        and not any(map(file.is_relative_to, passed_over))
+        for file in objects
+        if _path_matches(relative(file, root).split("/"), pattern)
+        and not any(map(file.is_relative_to, skipped))
     ]
-    return without_bookkeeping(sorted(found), root)
+    return without_bookkeeping(sorted(files), root)
 
 
-def _matches(names: list[str], pattern: list[str]) -> bool:
-    """Whether a path, or a folder on it, fits a glob. A hidden name must be asked for."""
-    reached = {0}  # how many of the names the pattern so far may stand for
+def _path_matches(names: list[str], pattern: list[str]) -> bool:
+    """Whether a path, or one of the folders on it, fits a glob."""
+    matched_lengths = {0}  # each number of leading names that the pattern so far can match
     for part in [*pattern, "**"]:
-        if part != "**":
-            reached = {n + 1 for n in reached if n < len(names) and _fits(names[n], part)}
-            continue
-        for number, name in enumerate(names):
-            if number in reached and _fits(name, part):
-                reached.add(number + 1)
-    return len(names) in reached
+        if part == "**":
+            for index, name in enumerate(names):
+                if index in matched_lengths and _name_matches(name, part):
+                    matched_lengths.add(index + 1)
+        else:
+            matched_lengths = {
+                length + 1
+                for length in matched_lengths
+                if length < len(names) and _name_matches(names[length], part)
+            }
+    return len(names) in matched_lengths

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, and their checksums."""
+"""Atomic writes, after which a file is either complete or absent, and checksums."""
 
 import json
 import os
@@ -22,11 +22,12 @@ def temporary_name(path: Path) -> Path:
 
 @contextmanager
 def atomic(path: Location, sync: bool = True) -> Iterator[Path]:
-    """A name to write under. The file takes the place of `path` once the block has succeeded."""
+    """Yields a temporary path to write to, which replaces `path` if the block succeeds."""
     if isinstance(path, Url):
         with tempfile.TemporaryDirectory(prefix="textmill-") as folder:
-            yield Path(folder, "upload")
-            path.upload(Path(folder, "upload"))
+            temporary = Path(folder, "upload")
+            yield temporary
+            path.upload(temporary)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = temporary_name(path)
@@ -49,7 +50,7 @@ def write_text(path: Location, text: str, sync: bool = True) -> None:
         temporary.write_bytes(text.encode())
 
 
-def write_json(path: Location, value: Any, sync: bool = True) -> None:
+def write_json(path: Location, value: object, sync: bool = True) -> None:
     write_text(path, json.dumps(value, indent=1) + "\n", sync)
 
 
@@ -59,7 +60,8 @@ def read_json(path: Location) -> Any:
 
 def checksum(path: Location) -> str:
     digest = xxhash.xxh3_128()
-    with path.stream() if isinstance(path, Url) else path.open("rb", buffering=0) as file:
+    opened = path.stream() if isinstance(path, Url) else path.open("rb", buffering=0)
+    with opened as file:
         while block := file.read(1 << 18):
             digest.update(block)
     return digest.hexdigest()

@@ -1,6 +1,6 @@
-"""Each machine's copies of the files in buckets, so that they can be memory-mapped.
+"""A local cache of the files in buckets, so that they can be memory-mapped.
 
-A copy is named by its checksum and so never goes stale. The least recently used make room.
+An entry is named by its checksum, and so never goes stale. The least recently used are evicted.
 """
 
 import atexit
@@ -14,23 +14,26 @@ from pathlib import Path
 
 from ..errors import TextmillError
 
-# A copy may be about to be opened, or still be being written.
-_SPARED_SECONDS = 30
-_TIDY_SECONDS = 10
-_tidied = -float("inf")
+# A newer entry is never evicted, since it may be about to be opened, or still be being written.
+_MIN_AGE_SECONDS = 30
+_EVICTION_INTERVAL_SECONDS = 10
+_last_eviction = -float("inf")
 
 
 def folder() -> Path:
-    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "textmill")
-    return Path(os.environ.get("TEXTMILL_CACHE") or writable_or_temporary(usual))
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "textmill")
+    return Path(os.environ.get("TEXTMILL_CACHE") or writable_or_temporary(default))
 
 
 @cache
-def writable_or_temporary(usual: Path) -> Path:
-    """A hardened container has no home to write to. The stand-in lasts as long as this process."""
-    nearest = next(path for path in (usual, *usual.parents) if os.path.exists(path))  # noqa: PTH110
+def writable_or_temporary(default: Path) -> Path:
+    """Returns `default` if it can be written, or else a folder that lasts as long as this process.
+
+    A hardened container has no home folder to write to.
+    """
+    nearest = next(filter(os.path.exists, (default, *default.parents)))
     if nearest.is_dir() and os.access(nearest, os.W_OK):
-        return usual
+        return default
     temporary = tempfile.mkdtemp(prefix="textmill-")
     atexit.register(shutil.rmtree, temporary, ignore_errors=True)
     return Path(temporary)
@@ -41,6 +44,7 @@ def place_of(checksum: str) -> Path:
 
 
 def find(checksum: str, size: int) -> Path | None:
+    """Returns the entry if it is cached, and marks it as recently used."""
     path = place_of(checksum)
     with suppress(FileNotFoundError):
         if path.stat().st_size == size:
@@ -50,26 +54,30 @@ def find(checksum: str, size: int) -> Path | None:
 
 
 def make_room() -> None:
-    """Keeps the copies within TEXTMILL_CACHE_GB, or else half of what the disk can offer."""
-    global _tidied
-    (files := folder() / "files").mkdir(parents=True, exist_ok=True)
-    if time.monotonic() - _tidied < _TIDY_SECONDS:
+    """Evicts entries down to TEXTMILL_CACHE_GB, or else to half of what the disk can offer."""
+    global _last_eviction
+    files = folder() / "files"
+    files.mkdir(parents=True, exist_ok=True)
+    if time.monotonic() - _last_eviction < _EVICTION_INTERVAL_SECONDS:
         return
-    _tidied, copies = time.monotonic(), []
+    _last_eviction = time.monotonic()
+
+    entries = []
     for path in files.iterdir():
-        with suppress(FileNotFoundError):  # other processes tidy too
-            copies.append(((stat := path.stat()).st_mtime, stat.st_size, path))
-    held = sum(size for _, size, _ in copies)
-    limit = _limit() or (held + shutil.disk_usage(files).free) / 2
-    for used, size, path in sorted(copies):
-        if held <= limit or time.time() - used < _SPARED_SECONDS:
+        with suppress(FileNotFoundError):  # other processes evict too
+            stat = path.stat()
+            entries.append((stat.st_mtime, stat.st_size, path))
+    total_bytes = sum(size for _, size, _ in entries)
+    max_bytes = _configured_max_bytes() or (total_bytes + shutil.disk_usage(files).free) / 2
+    for last_used, size, path in sorted(entries):
+        if total_bytes <= max_bytes or time.time() - last_used < _MIN_AGE_SECONDS:
             break
         with suppress(OSError):
             path.unlink()
-            held -= size
+            total_bytes -= size
 
 
-def _limit() -> float:
+def _configured_max_bytes() -> float:
     try:
         return 1e9 * float(os.environ.get("TEXTMILL_CACHE_GB") or 0)
     except ValueError:

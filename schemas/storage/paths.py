@@ -1,4 +1,4 @@
-"""Where a file may lie: on a disk, or in an S3 or GCS bucket."""
+"""Paths on a disk and URLs in an S3 or GCS bucket, and operations that work on both."""
 
 import os
 import posixpath
@@ -7,20 +7,21 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote
 
 from ..errors import TextmillError
-from .buckets import SCHEMES, explained, file_system
+from .buckets import SCHEMES, explaining_store_errors, file_system
 
 _URL = re.compile(r"([A-Za-z][\w+.-]+)://(.*?)(?:\?(\w+=.*))?", re.DOTALL)
 _OPTION = re.compile(r"\?\w+=")
-_ENCODED = "encoded=true"  # as the first option: the name is percent-encoded, and meant as it is
-_COPY_BYTES = 8 << 20
-_REQUESTS_AT_ONCE = 16
+# As a URL's first option, this says that its key is percent-encoded and must not be normalised.
+_ENCODED = "encoded=true"
+_DOWNLOAD_BLOCK_BYTES = 8 << 20
+_MAX_CONCURRENT_REQUESTS = 16
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,13 +39,16 @@ class Url:
     scheme: str
     key: str  # BUCKET/FOLDER/NAME
     query: str = ""  # options of the file system, such as endpoint_override=HOST:PORT
-    listed: Stat | None = field(default=None, compare=False)  # by the listing that it came from
+    # The size and time from the listing that found this object, which save a request.
+    listed: Stat | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
-        """What `locate` reads as the same object, whatever its name."""
-        key, query = self.key, self.query
+        """Returns text that `locate` reads back as this object, however odd its key is."""
+        key = self.key
+        query = self.query
         if _OPTION.search(key) or key != posixpath.normpath(key):
-            key, query = quote(key), "&".join(filter(None, [_ENCODED, query]))
+            key = quote(key)
+            query = f"{_ENCODED}&{query}" if query else _ENCODED
         return f"{self.scheme}://{key}" + (f"?{query}" if query else "")
 
     def __truediv__(self, name: str) -> "Url":
@@ -59,8 +63,9 @@ class Url:
         return Url(self.scheme, posixpath.dirname(self.key) or self.key, self.query)
 
     def is_relative_to(self, other: "Location") -> bool:
-        same_store = isinstance(other, Url) and self.scheme == other.scheme
-        return same_store and f"{self.key}/".startswith(f"{other.key}/")  # pyright: ignore
+        if not isinstance(other, Url) or self.scheme != other.scheme:
+            return False
+        return f"{self.key}/".startswith(f"{other.key}/")
 
     def exists(self) -> bool:
         return self._info().type.name != "NotFound"
@@ -69,31 +74,32 @@ class Url:
         return self._info().is_file
 
     def stat(self) -> Stat:
-        if not (info := self._info()).is_file:
+        info = self._info()
+        if not info.is_file:
             raise FileNotFoundError(2, "No such object", str(self))
         return Stat(info.size, info.mtime_ns)
 
     def tag(self) -> str:
-        """What the store says of the content, which changes whenever that does."""
-        with self._using() as store, store.open_input_file(self.key) as file:
-            about = file.metadata()
-        tags = (about.get(name) for name in ("ETag", "md5Hash", "crc32c", "generation"))
-        return next(filter(None, tags), str(self.stat()).encode()).decode().strip('"')
+        """Returns the object's ETag or its like, which changes whenever the content does."""
+        with self._client() as store, store.open_input_file(self.key) as file:
+            metadata = file.metadata()
+        tags = (metadata.get(name) for name in ("ETag", "md5Hash", "crc32c", "generation"))
+        fallback = str(self.stat()).encode()
+        return next(filter(None, tags), fallback).decode().strip('"')
 
     def iterdir(self) -> Iterator["Url"]:
-        """From the objects' names, since not every store lists folders."""
+        """Derives the children from the objects' keys, since not every store lists folders."""
         names = {relative(file, self).partition("/")[0] for file in self.files()}
         return (self / name for name in sorted(names))
 
     def files(self) -> dict["Url", Stat]:
-        """The objects under this folder, at any depth."""
+        """Lists the objects under this folder, at any depth."""
         from pyarrow.fs import FileSelector
 
-        with self._using() as store:
-            found = store.get_file_info(
-                FileSelector(self.key, allow_not_found=True, recursive=True)
-            )
-        stats = {f.path: Stat(f.size, f.mtime_ns) for f in found if f.is_file}
+        selector = FileSelector(self.key, allow_not_found=True, recursive=True)
+        with self._client() as store:
+            infos = store.get_file_info(selector)
+        stats = {info.path: Stat(info.size, info.mtime_ns) for info in infos if info.is_file}
         return {replace(self, key=key, listed=stat): stat for key, stat in stats.items()}
 
     def read_bytes(self) -> bytes:
@@ -105,45 +111,55 @@ class Url:
 
     @contextmanager
     def stream(self) -> Iterator[Any]:
-        with self._using() as store, store.open_input_stream(self.key, compression=None) as file:
+        with self._client() as store, store.open_input_stream(self.key, compression=None) as file:
             yield file
 
     @contextmanager
     def random_access(self) -> Iterator[Any]:
-        with self._using() as store, store.open_input_file(self.key) as file:
+        with self._client() as store, store.open_input_file(self.key) as file:
             yield file
 
     def download(self, path: Path) -> None:
         with self.stream() as source, path.open("wb") as sink:
-            while block := source.read_buffer(_COPY_BYTES):
+            while block := source.read_buffer(_DOWNLOAD_BLOCK_BYTES):
                 sink.write(block)
 
     def upload(self, path: Path) -> None:
-        """Off the main thread: a stream that Ctrl-C interrupts would close, and commit its half.
+        """Uploads a local file as this object.
 
-        pyarrow's `copy_files` will not do, since it ignores a failure of the last request.
+        It runs off the main thread, because a stream that Ctrl-C interrupts would close and commit
+        half of the object. pyarrow's `copy_files` will not do, since it ignores a failure of the
+        last request.
         """
         import pyarrow as pa
 
         def send(data: pa.Buffer) -> None:
-            with self._using() as store, store.open_output_stream(self.key, None) as sink:
+            with (
+                self._client() as store,
+                store.open_output_stream(self.key, compression=None) as sink,
+            ):
                 sink.write(data)
 
         with pa.memory_map(str(path)) as source:
             at_once(send, [source.read_buffer()])
 
     def unlink(self, missing_ok: bool = False) -> None:
-        with suppress(FileNotFoundError if missing_ok else ()), self._using() as store:  # pyright: ignore
-            store.delete_file(self.key)
+        try:
+            with self._client() as store:
+                store.delete_file(self.key)
+        except FileNotFoundError:
+            if not missing_ok:
+                raise
 
     def _info(self) -> Any:
-        with self._using() as store:
+        with self._client() as store:
             return store.get_file_info(self.key)
 
     @contextmanager
-    def _using(self) -> Iterator[Any]:
-        with explained(str(self)):
-            yield file_system(self.scheme, self.key.partition("/")[0], self.query)
+    def _client(self) -> Iterator[Any]:
+        with explaining_store_errors(str(self)):
+            bucket = self.key.partition("/")[0]
+            yield file_system(self.scheme, bucket, self.query)
 
 
 Location = Path | Url
@@ -153,13 +169,16 @@ def is_url(text: str) -> bool:
     return bool(_URL.fullmatch(text))
 
 
-def locate(given: "str | Location") -> Location:
-    """An absolute path, or a URL."""
-    if isinstance(given, Url):
-        return given
-    if not (url := _URL.fullmatch(str(given))):
-        return Path(given).absolute()
-    scheme, key, query = url[1].lower(), url[2], url[3] or ""
+def locate(path: "str | Location") -> Location:
+    """Parses text into an absolute `Path` or a `Url`."""
+    if isinstance(path, Url):
+        return path
+    match = _URL.fullmatch(str(path))
+    if not match:
+        return Path(path).absolute()
+    scheme = match[1].lower()
+    key = match[2]
+    query = match[3] or ""
     if scheme == "file":
         from urllib.request import url2pathname
 
@@ -170,33 +189,33 @@ def locate(given: "str | Location") -> Location:
             "Put them in the environment."
         )
     if scheme not in SCHEMES:
-        raise TextmillError(f"{given}: only s3:// and gs:// URLs are supported.")
+        raise TextmillError(f"{path}: only s3:// and gs:// URLs are supported.")
     if not key.strip("/"):
-        raise TextmillError(f"{given} names no bucket. Write {scheme}://BUCKET/FOLDER.")
-    first_option, _, others = query.partition("&")
+        raise TextmillError(f"{path} names no bucket. Write {scheme}://BUCKET/FOLDER.")
+    first_option, _, other_options = query.partition("&")
     if first_option == _ENCODED:
-        return Url(SCHEMES[scheme], unquote(key), others)
+        return Url(SCHEMES[scheme], unquote(key), other_options)
     return Url(SCHEMES[scheme], posixpath.normpath(key.strip("/")), query)
 
 
-def relative(place: Location, folder: Location) -> str:
-    """The way from a folder to a place, or the whole place if it is in another store."""
-    if isinstance(place, Path) and isinstance(folder, Path):
-        return Path(os.path.relpath(place, folder)).as_posix()
-    if isinstance(place, Url) and isinstance(folder, Url) and place.scheme == folder.scheme:
-        return posixpath.relpath(f"/{place.key}", f"/{folder.key}")
-    return str(place)
+def relative(path: Location, folder: Location) -> str:
+    """Returns the path relative to the folder, or in full if the two are in different stores."""
+    if isinstance(path, Path) and isinstance(folder, Path):
+        return Path(os.path.relpath(path, folder)).as_posix()
+    if isinstance(path, Url) and isinstance(folder, Url) and path.scheme == folder.scheme:
+        return posixpath.relpath(f"/{path.key}", f"/{folder.key}")
+    return str(path)
 
 
-def follow(folder: Location, way: str) -> Location:
-    """Undoes `relative`."""
-    if is_url(way) or Path(way).is_absolute():
-        return locate(way)
-    return folder / way if isinstance(folder, Url) else Path(os.path.normpath(folder / way))
+def follow(folder: Location, path: str) -> Location:
+    """Resolves a path against a folder. It is the inverse of `relative`."""
+    if is_url(path) or Path(path).is_absolute():
+        return locate(path)
+    return folder / path if isinstance(folder, Url) else Path(os.path.normpath(folder / path))
 
 
 def children(folder: Location) -> list[Location]:
-    """What is in a folder, which need not exist."""
+    """Lists a folder. One that does not exist is empty."""
     try:
         return list(folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):
@@ -204,26 +223,29 @@ def children(folder: Location) -> list[Location]:
 
 
 def at_once(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Overlaps requests to a bucket, whose time is mostly waiting."""
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+    """Maps over the items in threads, for requests to a bucket, which mostly wait."""
+    with ThreadPoolExecutor(_MAX_CONCURRENT_REQUESTS) as threads:
         return list(threads.map(request, items))
 
 
 @contextmanager
-def on_disk(place: Location) -> Iterator[Path]:
-    """The file or folder itself, or a temporary copy of it."""
-    if isinstance(place, Path):
-        yield place
+def on_disk(path: Location) -> Iterator[Path]:
+    """Yields a local file or folder as it is, and a temporary copy of one in a bucket."""
+    if isinstance(path, Path):
+        yield path
         return
     with tempfile.TemporaryDirectory(prefix="textmill-") as scratch:
-        copy = Path(scratch, place.name)
-        (copy_file if place.is_file() else copy_folder)(place, copy)
+        copy = Path(scratch, path.name)
+        if path.is_file():
+            copy_file(path, copy)
+        else:
+            copy_folder(path, copy)
         yield copy
 
 
 @contextmanager
 def to_fill(folder: Location) -> Iterator[Path]:
-    """The folder itself, or one on this machine whose files are uploaded after the block."""
+    """Yields a local folder to write to. For a bucket, its files are uploaded after the block."""
     if isinstance(folder, Path):
         yield folder
         return
@@ -233,9 +255,11 @@ def to_fill(folder: Location) -> Iterator[Path]:
 
 
 def copy_folder(source: Location, target: Location, last: str = "") -> None:
-    """Copies the files to or from a disk. The one named `last` waits for all the others."""
-    found = source.files() if isinstance(source, Url) else source.rglob("*")
-    names = [relative(f, source) for f in found if isinstance(f, Url) or f.is_file()]
+    """Copies a folder to or from a disk. The file named `last` is copied after all the others."""
+    if isinstance(source, Url):
+        names = [relative(file, source) for file in source.files()]
+    else:
+        names = [relative(path, source) for path in source.rglob("*") if path.is_file()]
 
     def copy(name: str) -> None:
         copy_file(source / name, target / name)
@@ -248,9 +272,13 @@ def copy_folder(source: Location, target: Location, last: str = "") -> None:
 def copy_file(source: Location, target: Location) -> None:
     if isinstance(target, Url):
         assert isinstance(source, Path)
-        return target.upload(source)
+        target.upload(source)
+        return
     target.parent.mkdir(parents=True, exist_ok=True)
-    source.download(target) if isinstance(source, Url) else shutil.copyfile(source, target)
+    if isinstance(source, Url):
+        source.download(target)
+    else:
+        shutil.copyfile(source, target)
 
 
 def remove_folder(folder: Location) -> None:

@@ -1,4 +1,4 @@
-"""What a stage makes: immutable files, grouped in parts and listed by a manifest."""
+"""A stage's output, or artifact: immutable files, grouped in parts and listed by a manifest."""
 
 import dataclasses
 import json
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-# Among a partition's counters, and not among its stage's: the sum of its training texts' hashes.
+# The counter that holds the sum of a partition's training texts' hashes. A stage's totals omit it.
 TEXT_DIGEST = "text_digest"
 
 # Raise a stage's version when it would write other bytes for the same input.
@@ -51,71 +51,81 @@ STAGE_VERSIONS = {
 
 
 class _Stamp(NamedTuple):
+    """The metadata that shows, without reading a file, whether it may have changed."""
+
     size: int
     changed_ns: int
     inode: int
 
 
-def _stamp(place: Location) -> _Stamp:
-    """A tool that writes to a file may restore its mtime, but never its ctime."""
-    stat = place.stat()
+def _stamp(path: Location) -> _Stamp:
+    stat = path.stat()
     if not isinstance(stat, os.stat_result):
-        return _Stamp(stat.st_size, stat.st_mtime_ns, 0)
+        return _Stamp(stat.st_size, stat.st_mtime_ns, inode=0)
+    # A tool that writes to a file may restore its mtime, but never its ctime.
     return _Stamp(stat.st_size, max(stat.st_mtime_ns, stat.st_ctime_ns), stat.st_ino)
 
 
 @lru_cache(1 << 16)
 def _checksum_at(path: Path, stamp: _Stamp) -> str:
-    """A process reads a file for this once, for as long as the file keeps its stamp."""
+    """Caches a file's checksum in this process, for as long as the file keeps its stamp."""
     return checksum(path)
 
 
 @dataclass(frozen=True)
 class File:
+    """An immutable file of an artifact, on a disk or in a bucket."""
+
     path: str
     size: int
     checksum: str
 
     @classmethod
     def at(cls, path: Path) -> "File":
+        """Describes an existing local file."""
         stamp = _stamp(path)
         return cls(str(path), stamp.size, _checksum_at(path, stamp))
 
     @classmethod
-    def write(cls, place: Location, fill: Callable[[Path], object], sync: bool = False) -> "File":
-        """`fill` writes to the path that it is given. What goes to a bucket stays in the cache."""
-        if isinstance(place, Path):
-            with atomic(place, sync) as temporary:
+    def write(cls, path: Location, fill: Callable[[Path], object], sync: bool = False) -> "File":
+        """Creates a file atomically, by calling `fill` with a local path to write to.
+
+        A file that is uploaded to a bucket also stays in the local cache.
+        """
+        if isinstance(path, Path):
+            with atomic(path, sync) as temporary:
                 fill(temporary)
-            return cls.at(place)
+            return cls.at(path)
         cache.make_room()
         temporary = temporary_name(cache.place_of("new"))
         try:
             fill(temporary)
-            file = dataclasses.replace(cls.at(temporary), path=str(place))
-            place.upload(temporary)
+            file = dataclasses.replace(cls.at(temporary), path=str(path))
+            path.upload(temporary)
             temporary.replace(cache.place_of(file.checksum))
         finally:
             temporary.unlink(missing_ok=True)
         return file
 
     def local(self) -> Path:
-        """The file itself, or this machine's copy of it. Its content is checked first."""
-        if isinstance(place := locate(self.path), Path):
+        """Returns the file's path or that of its cached copy, after verifying its checksum."""
+        path = locate(self.path)
+        if isinstance(path, Path):
             if self.checksum and not self.has_its_content():
-                raise TextmillError(f"{place} is missing or damaged. Run the recipe to mend it.")
-            return place
+                raise TextmillError(f"{path} is missing or damaged. Run the recipe to mend it.")
+            return path
         if not self.cached():
             cache.make_room()
             with atomic(cache.place_of(self.checksum), sync=False) as temporary:
-                place.download(temporary)
+                path.download(temporary)
                 if checksum(temporary) != self.checksum:
-                    raise TextmillError(f"{place} is damaged. Delete it and run again.")
+                    raise TextmillError(f"{path} is damaged. Delete it and run again.")
         return cache.place_of(self.checksum)
 
     def cached(self) -> Path | None:
-        """This machine's copy of a file in a bucket, if it has a sound one."""
-        if not (copy := cache.find(self.checksum, self.size)):
+        """Returns this machine's copy of a file in a bucket, if it has an intact one."""
+        copy = cache.find(self.checksum, self.size)
+        if not copy:
             return None
         stamp = _stamp(copy)._replace(changed_ns=0)  # each use of a copy changes its times
         if _checksum_at(copy, stamp) == self.checksum:
@@ -125,45 +135,51 @@ class File:
         return None
 
     def has_its_content(self) -> bool:
+        """Whether the file exists, with the recorded size and checksum."""
+        path = locate(self.path)
         try:
-            if (stamp := _stamp(place := locate(self.path))).size != self.size:
+            stamp = _stamp(path)
+            if stamp.size != self.size:
                 return False
-            found = _checksum_at(place, stamp) if isinstance(place, Path) else checksum(place)
+            actual = _checksum_at(path, stamp) if isinstance(path, Path) else checksum(path)
         except (FileNotFoundError, NotADirectoryError):
             return False
-        if found == self.checksum:
+        if actual == self.checksum:
             return True
-        logging.getLogger(__name__).warning("%s is damaged, and is not used.", place)
-        if isinstance(place, Path):  # a new ctime makes the next run look at it, and so mend it
+        logging.getLogger(__name__).warning("%s is damaged, and is not used.", path)
+        if isinstance(path, Path):  # a new ctime makes the next run verify it, and so rebuild it
             with suppress(OSError):
-                os.utime(place, ns=((stat := place.stat()).st_atime_ns, stat.st_mtime_ns))
+                stat = path.stat()
+                os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
         return False
 
 
-def _are_intact(files: list[File], listed_ns: int, in_bucket: bool) -> bool:
-    """Only files that changed after they were listed are read, such as those of a copied workspace.
+def _are_intact(files: list[File], manifest_written_ns: int, in_bucket: bool) -> bool:
+    """Checks all sizes, and the checksums of the files that changed after their manifest.
 
-    The cache notes that they were sound, so they are read once.
+    Those of a copied workspace are such files. A marker in the local cache records that they were
+    intact, so they are read only once.
     """
-    each = at_once if in_bucket else map
+    map_files = at_once if in_bucket else map
     try:
-        stamps = dict(zip(files, each(lambda f: _stamp(locate(f.path)), files), strict=True))
+        all_stamps = map_files(lambda file: _stamp(locate(file.path)), files)
+        stamps = dict(zip(files, all_stamps, strict=True))
         if any(stamp.size != file.size for file, stamp in stamps.items()):
             return False
-        touched = [file for file, stamp in stamps.items() if stamp.changed_ns > listed_ns]
+        touched = [file for file, stamp in stamps.items() if stamp.changed_ns > manifest_written_ns]
         if not touched:
             return True
-        terms = [(file.path, file.checksum, stamps[file]) for file in touched]
-        note = cache.folder() / "sound" / fingerprint(terms)
-        if os.path.exists(note):  # noqa: PTH110
+        key = fingerprint([(file.path, file.checksum, stamps[file]) for file in touched])
+        marker = cache.folder() / "sound" / key
+        if os.path.exists(marker):  # noqa: PTH110
             return True
-        if not all(each(File.has_its_content, touched)):
+        if not all(map_files(File.has_its_content, touched)):
             return False
     except OSError:
         return False
     with suppress(OSError):
-        note.parent.mkdir(parents=True, exist_ok=True)
-        note.touch()
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
     return True
 
 
@@ -184,34 +200,36 @@ class Part:
     origin: str = field(default="", compare=False)
 
     def table(self, name: str) -> "pa.Table":
-        """One of this part's Arrow files, memory-mapped."""
+        """Returns one of this part's Arrow files, memory-mapped."""
         import pyarrow as pa
 
         with pa.memory_map(str(self.files[name].local())) as source:
             return pa.ipc.open_file(source).read_all()
 
-    def columns(self, name: str, *wanted: str) -> "pa.Table":
-        """Some columns of a file. Nothing else is read, so its checksum is not taken."""
+    def columns(self, name: str, *columns: str) -> "pa.Table":
+        """Reads only these columns of a file, and therefore does not verify its checksum."""
         import pyarrow as pa
 
         file = self.files[name]
-        if isinstance(place := locate(file.path), Url):
-            place = file.cached() or place
-        if isinstance(place, Path):
-            with pa.memory_map(str(place)) as source:
-                return pa.ipc.open_file(source).read_all().select(wanted)
-        with place.random_access() as source:
-            fields = list(map(pa.ipc.open_file(source).schema.get_field_index, wanted))
-            only = pa.ipc.IpcReadOptions(included_fields=fields)
-            return pa.ipc.open_file(source, options=only).read_all()
+        path = locate(file.path)
+        if isinstance(path, Url):
+            path = file.cached() or path
+        if isinstance(path, Path):
+            with pa.memory_map(str(path)) as source:
+                return pa.ipc.open_file(source).read_all().select(columns)
+        with path.random_access() as source:
+            schema = pa.ipc.open_file(source).schema
+            indices = [schema.get_field_index(column) for column in columns]
+            options = pa.ipc.IpcReadOptions(included_fields=indices)
+            return pa.ipc.open_file(source, options=options).read_all()
 
     def holding(self, files: dict[str, File], /, **counters: int) -> "Part":
-        """The part that the next step makes of this one."""
+        """Returns a part at this one's position, with other files and counters and no notes."""
         counters = {name: int(count) for name, count in counters.items()}
-        return Part(self.batch, self.source, self.index, files, counters, [], self.origin)
+        return Part(self.batch, self.source, self.index, files, counters, origin=self.origin)
 
     def only(self, *names: str) -> "Part":
-        """A step that is given no more than it reads is not repeated when the rest changes."""
+        """Keeps only the named files, so that a step's cache key ignores those it does not read."""
         return self.holding({name: self.files[name] for name in names if name in self.files})
 
 
@@ -222,14 +240,15 @@ class Manifest:
     stage: str
     key: str
     settings: dict[str, Any]
-    inputs: dict[str, str]
+    inputs: dict[str, str]  # the digest of each input's content, by the input's name
     parts: list[Part]
-    receipts: list[str] = field(default_factory=list, compare=False)  # of the calls that made it
+    # The cache entries of the step calls that made the artifact.
+    receipts: list[str] = field(default_factory=list, compare=False)
 
     @property
     def content(self) -> str:
-        """A digest of the files. Later stages depend on this, not on how it came about."""
-        return fingerprint([[file.checksum for file in p.files.values()] for p in self.parts])
+        """A digest of the files. Later stages depend on this, and not on the artifact's key."""
+        return fingerprint([[file.checksum for file in part.files.values()] for part in self.parts])
 
     @property
     def counters(self) -> dict[str, int]:
@@ -243,18 +262,20 @@ class Manifest:
         return list(dict.fromkeys(note for part in self.parts for note in part.notes))
 
     def local_files(self) -> dict[str, Path]:
-        """Of a model or a checkpoint, on this machine."""
+        """Returns local paths to the files of a model or a checkpoint, which has a single part."""
         return {name: file.local() for name, file in self.parts[0].files.items()}
 
     def having(self, name: str) -> list[Part]:
+        """Returns the parts that have a file of this name."""
         return [part for part in self.parts if name in part.files]
 
     def write(self, path: Location, sync: bool = True) -> None:
-        def stored(file: File) -> dict[str, Any]:  # relative, so that a workspace can be moved
+        def to_json(file: File) -> dict[str, Any]:
+            # Paths are stored relative to the manifest, so that a workspace can be moved.
             return vars(file) | {"path": relative(locate(file.path), path.parent)}
 
         parts = [
-            vars(part) | {"files": {name: stored(file) for name, file in part.files.items()}}
+            vars(part) | {"files": {name: to_json(file) for name, file in part.files.items()}}
             for part in self.parts
         ]
         fields = {"format": FORMAT, **vars(self), "parts": parts, "counters": self.counters}
@@ -262,22 +283,33 @@ class Manifest:
 
     @classmethod
     def read(cls, path: Location) -> "Manifest | None":
-        """The manifest, unless it or one of its files is missing or damaged."""
+        """Returns None if the manifest or one of its files is missing or damaged."""
         try:
-            fields, listed_ns = read_json(path), path.stat().st_mtime_ns
+            fields = read_json(path)
+            written_ns = path.stat().st_mtime_ns
         except (FileNotFoundError, NotADirectoryError, ValueError):
             return None
         check_format(fields, path)
-        parts = [Part(**part) for part in fields["parts"]]
-        for part, listed in zip(parts, fields["parts"], strict=True):
-            for name, file in listed["files"].items():
-                where = str(follow(path.parent, file["path"]))
-                part.files[name] = File(where, file["size"], file["checksum"])
+        parts = [_part_from_json(part, path.parent) for part in fields["parts"]]
         files = [file for part in parts for file in part.files.values()]
-        if not _are_intact(files, listed_ns, isinstance(path, Url)):
+        if not _are_intact(files, written_ns, in_bucket=isinstance(path, Url)):
             return None
-        about = (fields[name] for name in ("stage", "key", "settings", "inputs"))
-        return cls(*about, parts=parts, receipts=fields.get("receipts", []))
+        return cls(
+            stage=fields["stage"],
+            key=fields["key"],
+            settings=fields["settings"],
+            inputs=fields["inputs"],
+            parts=parts,
+            receipts=fields.get("receipts", []),
+        )
+
+
+def _part_from_json(fields: dict[str, Any], folder: Location) -> Part:
+    files = {
+        name: File(str(follow(folder, file["path"])), file["size"], file["checksum"])
+        for name, file in fields["files"].items()
+    }
+    return dataclasses.replace(Part(**fields), files=files)
 
 
 def check_format(fields: dict[str, Any], path: Location) -> None:
@@ -288,14 +320,14 @@ def check_format(fields: dict[str, Any], path: Location) -> None:
         )
 
 
-def fingerprint(*values: Any) -> str:
-    """A short hash of settings and parts. A file counts by its content, wherever it lies."""
+def fingerprint(*values: object) -> str:
+    """Returns a short hash of settings and parts. A file counts by its content, not its path."""
 
-    def plain(value: Any) -> Any:
+    def to_json(value: Any) -> object:
         if isinstance(value, File):
             return value.checksum
         if isinstance(value, BaseModel):
             return value.model_dump(mode="json")
         return {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
 
-    return xxhash.xxh3_64_hexdigest(json.dumps(values, default=plain, sort_keys=True).encode())
+    return xxhash.xxh3_64_hexdigest(json.dumps(values, default=to_json, sort_keys=True).encode())

@@ -1,4 +1,4 @@
-"""Where a model's version comes from, and what it has been given."""
+"""Records what each version of a model was trained on, and which version it continues."""
 
 from dataclasses import dataclass
 
@@ -12,50 +12,57 @@ LINEAGE = "lineage.json"
 
 
 class Basis(BaseModel):
-    """What a training was given. The strings are digests."""
+    """The data and the settings that one training was given."""
 
-    settings: str
-    refresh: str
-    inputs: dict[str, str]
-    ids: str  # the vocabularies and the knowledge base
-    batch: int  # the ledger's last
-    text: int  # of the training documents, in any order and any files
-    tables: str | None = None  # the knowledge base's files, or a task's training examples
-    weights: list[float]
+    settings: str  # a digest of the model's settings
+    refresh: str  # a digest of the refresh settings
+    inputs: dict[str, str]  # the digest of each input's content, by the input's name
+    ids: str  # a digest of the vocabularies and the knowledge base
+    batch: int  # the ledger's latest batch
+    text: int  # a digest of the training documents, whatever their order and their files
+    tables: str | None = None  # a digest of the knowledge base's files, or of a task's examples
+    weights: list[float]  # the weights of the corpus's sources
     time: float
-    refusal: str = ""  # why what came of it was not published
+    refusal: str = ""  # why the trained model was not published, if it was not
 
     def is_the_same_as(self, other: "Basis") -> bool:
-        return (self.settings, self.inputs) == (other.settings, other.inputs)
+        """Whether the settings and all inputs are the same."""
+        return self.settings == other.settings and self.inputs == other.inputs
 
     def has_the_sources_of(self, other: "Basis") -> bool:
         """Whether the user's data is the same, whatever ids were derived from it."""
-        if other.tables is None:  # it is not recorded, so the stages that read them must tell
+        if self.text != other.text:
+            return False
+        if other.tables is None:  # they were not recorded, so compare the stages that read them
             stages = ("entities", "mentions", "labels")
-            are_the_same = all(self.inputs.get(s) == other.inputs.get(s) for s in stages)
-            return self.text == other.text and are_the_same
-        return (self.text, self.tables) == (other.text, other.tables)
+            return all(self.inputs.get(stage) == other.inputs.get(stage) for stage in stages)
+        return self.tables == other.tables
 
     def has_the_data_of(self, other: "Basis") -> bool:
-        return (self.ids, self.text, self.weights) == (other.ids, other.text, other.weights)
+        """Whether the text, its mix and the ids derived from it are the same."""
+        return self.ids == other.ids and self.text == other.text and self.weights == other.weights
 
 
 class Lineage(BaseModel):
+    """The content of a version's `lineage.json`."""
+
     basis: Basis
-    roots: dict[str, str]  # the ids and models that it rests on, as they first were
-    origin: str  # the key of the version from which all its forebears went on
-    parent: int | None = None
+    roots: dict[str, str]  # the ids and the other models that it depends on, as they first were
+    origin: str  # the key of the first version in its chain of continued trainings
+    parent: int | None = None  # the number of the version that it was continued from
 
 
 @dataclass(frozen=True)
 class Version:
+    """One immutable version of a model."""
+
     folder: Location
     manifest: Manifest
     lineage: Lineage
 
     @classmethod
     def read(cls, folder: Location) -> "Version | None":
-        """Unless it is damaged, or was made before versions knew their lineage."""
+        """Returns None if it is damaged, or was made before versions recorded their lineage."""
         manifest = Manifest.read(folder / MANIFEST)
         if not manifest or LINEAGE not in manifest.parts[0].files:
             return None

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from ..storage.atomic import read_json
-from ..storage.paths import Location, Url, at_once, children, follow, relative
+from ..storage.paths import Location, Stat, Url, at_once, children, follow, relative
 from .artifacts import MANIFEST
 
 # The hash that names an artifact, a call of a step, or a training.
 KEY = "[0-9a-f]{16}"
 
-# A training lists its files nowhere, but keeps them under its key, by these names.
+# A training has no manifest. Its files are recognised by these names, in a folder named by its key.
 _TRAINING_FOLDER = re.compile(f"(refresh-)?{KEY}")
 _TRAINING_FILE = re.compile(
     r"(fit-\d+/)?step-\d+(-of-\d+)?\.safetensors|(progress|history)\.json|seed-\d+\.(json|weights)"
@@ -26,52 +26,54 @@ _TRAINING_FILE = re.compile(
 )
 
 
-def files_under(folder: Location) -> dict[Location, Any]:
-    """Each with its size and time. Links to folders are not followed."""
+def files_under(folder: Location) -> dict[Location, Stat | os.stat_result]:
+    """Lists files at any depth, with their sizes and times. Links to folders are not followed."""
     if isinstance(folder, Url):
         return {**folder.files()}
-    found = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    return {path: path.lstat() for path in found}
+    paths = (Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
+    return {path: path.lstat() for path in paths}
 
 
-def read_listing(place: Location) -> dict[str, Any]:
-    """The fields of a manifest or a receipt. Nothing if the file is absent or is neither."""
+def read_listing(path: Location) -> dict[str, Any]:
+    """Reads a manifest or a step's cache entry. The result is empty for any other file, or none."""
     try:
-        fields = dict(read_json(place))
+        fields = dict(read_json(path))
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, TypeError):
         return {}
     return fields if {"format", "stage", "key", "parts"} <= fields.keys() else {}
 
 
 def listed_files(folder: Location) -> list[Location]:
-    """Those in the folder that its manifest lists, and then the manifest."""
-    if not (listing := read_listing(folder / MANIFEST)):
+    """Returns the files in the folder that its manifest lists, and last the manifest itself."""
+    listing = read_listing(folder / MANIFEST)
+    if not listing:
         return []
-    paths = {file["path"] for part in listing["parts"] for file in part["files"].values()}
-    places = (follow(folder, path) for path in sorted(paths))
-    return [*(place for place in places if place.parent == folder), folder / MANIFEST]
+    names = {file["path"] for part in listing["parts"] for file in part["files"].values()}
+    paths = (follow(folder, name) for name in sorted(names))
+    return [path for path in paths if path.parent == folder] + [folder / MANIFEST]
 
 
 def unlisted_files(folder: Location) -> list[Location]:
-    """What somebody else has put into a folder that has a manifest."""
+    """Returns the files that somebody else has put into a folder with a manifest."""
     listed = set(listed_files(folder))
-    return [place for place in files_under(folder) if place not in listed]
+    return [path for path in files_under(folder) if path not in listed]
 
 
 def remove_listed(folder: Location) -> None:
-    """The manifest goes last, so that a removal which is cut short can be finished."""
+    """Removes a manifest's files and then the manifest, so that an interrupted removal can resume."""
     if files := listed_files(folder):
         remove_files(files[:-1], folder)
         remove_files(files[-1:], folder)
 
 
-def training_files(folder: Location) -> dict[Location, Any]:
-    """The checkpoints and progress in one folder of `training/NAME`, with sizes and times."""
+def training_files(folder: Location) -> dict[Location, Stat | os.stat_result]:
+    """Lists the checkpoints and progress files in one folder of `training/NAME`."""
     if not _TRAINING_FOLDER.fullmatch(folder.name):
         return {}
-    found = files_under(folder).items()
     return {
-        place: stat for place, stat in found if _TRAINING_FILE.fullmatch(relative(place, folder))
+        path: stat
+        for path, stat in files_under(folder).items()
+        if _TRAINING_FILE.fullmatch(relative(path, folder))
     }
 
 
@@ -81,12 +83,12 @@ def remove_training(folder: Location) -> None:
 
 
 def remove_events(folder: Location) -> None:
-    """TensorBoard's files of one training."""
+    """Removes TensorBoard's event files of one training."""
     remove_files((file for file in children(folder) if file.name.startswith("events.out.")), folder)
 
 
 def remove_files(files: Iterable[Location], top: Location) -> None:
-    """Also the folders that are then empty, up to and including `top`."""
+    """Removes the files, and those of their folders that are then empty, including `top`."""
     files = list(files)
     if isinstance(top, Url):
         at_once(lambda file: file.unlink(missing_ok=True), files)
@@ -94,6 +96,6 @@ def remove_files(files: Iterable[Location], top: Location) -> None:
     for file in files:
         file.unlink(missing_ok=True)
     parents = {Path(str(file)).parent for file in files} | {top}
-    for folder in sorted(parents, key=lambda folder: -len(folder.parts)):
+    for folder in sorted(parents, key=lambda folder: len(folder.parts), reverse=True):
         with suppress(OSError):
             folder.rmdir()

@@ -16,7 +16,11 @@ from .ownership import listed_files, remove_listed, unlisted_files
 
 
 class Versions:
-    """`versions/NAME/current` holds the number that counts. `models/NAME` follows it."""
+    """The versions of one model.
+
+    The file `versions/NAME/current` holds the number of the published version. `models/NAME` is a
+    link to that version, or a copy of it.
+    """
 
     def __init__(self, workspace: Location, name: str):
         self.folder = workspace / "versions" / name
@@ -24,10 +28,12 @@ class Versions:
         self._pointer = self.folder / "current"
 
     def numbers(self) -> list[int]:
-        """A folder without a manifest is a broken upload, or holds only the user's files."""
-        return [number for number in self._folders() if (self.path(number) / MANIFEST).exists()]
+        """Skips folders with no manifest, which are broken uploads or hold only users' files."""
+        return [
+            number for number in self._folder_numbers() if (self.path(number) / MANIFEST).exists()
+        ]
 
-    def _folders(self) -> list[int]:
+    def _folder_numbers(self) -> list[int]:
         return sorted(int(child.name) for child in children(self.folder) if child.name.isdecimal())
 
     def path(self, number: int) -> Location:
@@ -41,7 +47,7 @@ class Versions:
         return Version.read(self.path(number)) if number else None
 
     def remove(self, number: int) -> None:
-        """On a disk in one step, unless the user has put files beside it, which stay."""
+        """Removes a version, atomically if it is on a disk. Files that the user put in it stay."""
         folder = self.path(number)
         if isinstance(folder, Path) and not unlisted_files(folder):
             remove_folder(folder.rename(temporary_name(folder)))
@@ -49,7 +55,7 @@ class Versions:
             remove_listed(folder)
 
     def refuse_strangers(self) -> None:
-        """Publishing replaces what is there, which must be a link to a version or a copy of one."""
+        """Raises if publishing would replace anything but a link to a version or a copy of one."""
         path = self.published
         if isinstance(path, Url):
             is_ours = self.current() is not None or bool(listed_files(path))
@@ -57,26 +63,29 @@ class Versions:
             is_ours = path.readlink().parts[-3:-1] == ("versions", path.name)
         else:
             is_ours = bool(listed_files(path))
-            if is_ours and (added := unlisted_files(path)):
+            added = unlisted_files(path) if is_ours else []
+            if added:
                 raise TextmillError(f"{added[0]} is in a folder that publishing replaces. Move it.")
         if not is_ours and path.exists():
             raise TextmillError(f"{path} was not made by textmill. Move it, or rename the model.")
 
     @contextmanager
     def draft(self) -> Iterator[Path]:
-        """An empty folder on this machine, to fill and then `add`."""
+        """Yields an empty local folder, to be filled and then passed to `add`."""
         if isinstance(self._pointer, Url):
             draft = Path(tempfile.mkdtemp(prefix="textmill-"))
         else:
-            (draft := temporary_name(self._pointer)).mkdir(parents=True)
+            draft = temporary_name(self._pointer)
+            draft.mkdir(parents=True)
         try:
             yield draft
         finally:
             remove_folder(draft)
 
     def add(self, draft: Path) -> int:
-        number = max(self._folders(), default=0) + 1
-        if isinstance(folder := self.path(number), Url):
+        number = max(self._folder_numbers(), default=0) + 1
+        folder = self.path(number)
+        if isinstance(folder, Url):
             copy_folder(draft, folder, last=MANIFEST)
         else:
             for file in draft.iterdir():
@@ -85,61 +94,79 @@ class Versions:
         return number
 
     def publish(self, number: int) -> None:
-        version, shown = self.path(number), self.published
+        version = self.path(number)
         if self.current() != number:
             self.refuse_strangers()
             write_text(self._pointer, str(number))
-        if isinstance(version, Path) and isinstance(shown, Path):
-            _link(version, shown)
-        elif _content(version) != _content(shown):
+        if isinstance(version, Path) and isinstance(self.published, Path):
+            _link(version, self.published)
+        elif _content_digest(version) != _content_digest(self.published):
             with on_disk(version) as copy:
-                remove_listed(shown)
-                copy_folder(copy, shown, last=MANIFEST)
+                remove_listed(self.published)
+                copy_folder(copy, self.published, last=MANIFEST)
 
 
-def _link(version: Path, shown: Path) -> None:
-    names = [file.name for file in version.iterdir()]
-    if shown.resolve() == version.resolve() or (
-        not shown.is_symlink() and filecmp.cmpfiles(version, shown, names)[0] == names
-    ):
+def _link(version: Path, published: Path) -> None:
+    if _is_link_or_copy(version, published):
         return
-    shown.parent.mkdir(exist_ok=True)
-    new, old = temporary_name(shown), temporary_name(shown)
+    published.parent.mkdir(exist_ok=True)
+    new = temporary_name(published)
+    old = temporary_name(published)
     try:
-        new.symlink_to(Path("..", *version.parts[-3:]), True)
+        new.symlink_to(Path("..", *version.parts[-3:]), target_is_directory=True)
     except OSError:  # Windows, without the right to make links
         shutil.copytree(version, new)
-    if shown.is_dir() and not (shown.is_symlink() and new.is_symlink()):
-        shown.rename(old)
-    new.replace(shown)
+    # Only a link can replace a link in one step. A folder has to be moved aside first.
+    if published.is_dir() and not (published.is_symlink() and new.is_symlink()):
+        published.rename(old)
+    new.replace(published)
     remove_folder(old)
 
 
-def _content(folder: Location) -> str | None:
-    return manifest.content if (manifest := Manifest.read(folder / MANIFEST)) else None
+def _is_link_or_copy(version: Path, published: Path) -> bool:
+    names = [file.name for file in version.iterdir()]
+    if published.resolve() == version.resolve():
+        return True
+    if published.is_symlink():
+        return False
+    equal_names, _, _ = filecmp.cmpfiles(version, published, names)
+    return equal_names == names
+
+
+def _content_digest(folder: Location) -> str | None:
+    manifest = Manifest.read(folder / MANIFEST)
+    return manifest.content if manifest else None
 
 
 def find_model(model: str | Location) -> Location:
-    """The folder that `WORKSPACE/models/NAME` or `WORKSPACE/models/NAME@N` stands for."""
+    """Returns the folder that `WORKSPACE/models/NAME` or `WORKSPACE/models/NAME@N` stands for."""
     path = locate(model)
-    name, at, number = path.name.rpartition("@")
-    if at and number.isdecimal() and not path.exists():
+    name, at_sign, number = path.name.rpartition("@")
+    if at_sign and number.isdecimal() and not path.exists():
         versions = Versions(path.parent.parent, name)
-        if int(number) not in versions.numbers():
-            known = [str(n) for n in versions.numbers()]
-            raise TextmillError(f"{model}: there is no such version. {suggest(number, known)}")
+        numbers = versions.numbers()
+        if int(number) not in numbers:
+            advice = suggest(number, map(str, numbers))
+            raise TextmillError(f"{model}: there is no such version. {advice}")
         return versions.path(int(number))
     if isinstance(path, Url) and path.parent.name == "models":
-        # The copy there is for other tools. Only the pointer switches in one step.
+        # The copy there is for other tools. Only the pointer switches atomically.
         versions = Versions(path.parent.parent, path.name)
         if current := versions.current():
             return versions.path(current)
     if (path / "model.json").is_file():
         return path.resolve() if isinstance(path, Path) else path
-    near = []
+    nearby = _models_near(path)
+    advice = suggest(str(path), nearby) if nearby else "Models lie in WORKSPACE/models/NAME."
+    raise TextmillError(f"{model} is no model. {advice}")
+
+
+def _models_near(path: Location) -> list[str]:
+    """Returns the models that a wrong path may have meant: its workspace's, or its siblings."""
+    models = []
     with suppress(PermissionError):
         siblings = children(path.parent) if path.parent.name == "models" else []
-        for folder in [*children(path / "models"), *siblings]:
-            near += [str(folder)] * (folder / "model.json").is_file()
-    advice = suggest(str(path), near) if near else ""
-    raise TextmillError(f"{model} is no model. {advice or 'Models lie in WORKSPACE/models/NAME.'}")
+        for folder in children(path / "models") + siblings:
+            if (folder / "model.json").is_file():
+                models.append(str(folder))
+    return models

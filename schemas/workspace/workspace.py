@@ -1,4 +1,4 @@
-"""The workspace: where things lie, and what the last run made."""
+"""The workspace's layout, and its record of what the last run made."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,9 +15,9 @@ from .artifacts import FORMAT, MANIFEST, Manifest, check_format
 from .lineage import Basis, Version
 from .ownership import read_listing
 
-MODEL = "model"  # stands for the stage of one
+MODEL = "model"  # the `stage` in the record and the manifest of a model
 MARKER = ".textmill"
-IDS_PROVENANCE = "provenance"  # the folder of `ids/` that says which documents they came from
+IDS_PROVENANCE = "provenance"  # the folder in `ids/` that records the ids' source documents
 
 
 class StageRecord(BaseModel):
@@ -36,28 +36,31 @@ class StageRecord(BaseModel):
 
 
 class Generation(BaseModel):
-    """The vocabularies that ids refer to. Both mappings go by the names of the stages."""
+    """One version of the vocabularies, within which word, token and entity ids never change."""
 
     number: int = 1
-    kept: int | None = None  # once a refresh keeps the ids: the last batch that they came from
-    pins: dict[str, str] = {}  # a digest of the ids as they were derived
-    identities: dict[str, str] = {}  # the folder of `ids/` that keeps them
+    # The last batch that the ids were derived from. It is None until a refresh freezes them.
+    kept: int | None = None
+    pins: dict[str, str] = {}  # by stage, a digest of its ids as they were first derived
+    identities: dict[str, str] = {}  # by stage, the folder in `ids/` that stores its ids
 
 
 class GateRecord(BaseModel):
-    """What a model's next version is held to."""
+    """What the gate compares a model's next version with."""
 
-    best: int  # the version with the lowest loss on the examples
-    examples: str  # their folder in `ids/`
-    size: int  # the most data that a published version was given
-    task_best: dict[str, float] = {}  # on `refresh.gate`, by a digest of that task
+    best: int  # the version with the lowest loss on the held-out examples
+    examples: str  # the folder in `ids/` that stores those examples
+    size: int  # the most data that any published version was trained on
+    task_best: dict[str, float] = {}  # the best score on `refresh.gate`, by that task's digest
 
 
 class WorkspaceState(BaseModel):
+    """The content of `workspace.json`."""
+
     format: int = FORMAT
     generation: Generation = Generation()
     stages: dict[str, StageRecord] = {}
-    # By model, what it was last given, if that was refused or rolled back.
+    # By model, the inputs of its last training, if the result was refused or rolled back.
     attempts: dict[str, Basis] = {}
     gates: dict[str, GateRecord] = {}
     # The files, folders and globs that the last run's recipe named, and the variables in them.
@@ -68,25 +71,31 @@ class WorkspaceState(BaseModel):
         return {gate.examples for gate in self.gates.values()}
 
     def forget_outdated(self) -> None:
-        """The data stages that were made of an earlier artifact, whose text may have to go."""
-        while True:
-            paths = {record.path for record in self.stages.values()}
-            outdated = [
-                name
-                for name, record in self.stages.items()
-                if record.stage != MODEL
-                and any(
-                    p.startswith("data/") and p not in paths for p in record.input_paths.values()
-                )
-            ]
-            if not outdated:
-                return
+        """Drops the data stages that were built from an artifact that is no longer current.
+
+        They may hold text that has to be removed from the workspace.
+        """
+        while outdated := self._outdated_stages():
             for name in outdated:
                 del self.stages[name]
 
+    def _outdated_stages(self) -> list[str]:
+        current_paths = {record.path for record in self.stages.values()}
+
+        def is_outdated(path: str) -> bool:
+            return path.startswith("data/") and path not in current_paths
+
+        return [
+            name
+            for name, record in self.stages.items()
+            if record.stage != MODEL and any(map(is_outdated, record.input_paths.values()))
+        ]
+
     def last_given(self, name: str, published: Version) -> Basis:
-        own = published.lineage.basis
-        return max(own, self.attempts.get(name, own), key=lambda basis: basis.time)
+        """Returns the inputs of a model's latest training, whether or not it was published."""
+        published_basis = published.lineage.basis
+        attempt = self.attempts.get(name)
+        return attempt if attempt and attempt.time > published_basis.time else published_basis
 
 
 class Workspace:
@@ -99,7 +108,7 @@ class Workspace:
         self.logs = self.root / "logs"
         self.log = self.logs / "textmill.log"
         self.report = self.root / "report.html"
-        self.recipe = self.root / "recipe.yaml"  # of `textmill train`
+        self.recipe = self.root / "recipe.yaml"  # the one that `textmill train` writes
         self._state = self.root / "workspace.json"
         self._marker = self.root / MARKER
         self.confirm_lock: Callable[[], None] = lambda: None  # raises once the lock is lost
@@ -113,31 +122,35 @@ class Workspace:
 
     @property
     def own_paths(self) -> list[Location]:
-        others = (self.root / name for name in ("models", "versions"))
-        return [self.data, self.ids, self.training, *others, self.ledger, self.report, self._state]
+        """The files and folders that a run writes to, and which the user must not already have."""
+        folders = [self.data, self.ids, self.training, self.root / "models", self.root / "versions"]
+        return [*folders, self.ledger, self.report, self._state]
 
     def refuse_strangers(self) -> None:
-        """A workspace may share a folder with other files, but never takes the place of one."""
-        if not self.exists() and (taken := [p.name for p in self.own_paths if p.exists()]):
+        """Raises if a new workspace would overwrite the user's files. It may lie beside them."""
+        if self.exists():
+            return
+        if taken := [path.name for path in self.own_paths if path.exists()]:
             raise TextmillError(
                 f"{self.root} is no workspace, and has its own {', '.join(taken)}, which a run "
                 "would write to. Choose a new folder as the workspace."
             )
 
     def exists(self) -> bool:
-        """It is known by its marker, or else by its state, its ledger or a receipt."""
+        """Recognises a workspace by its marker, or else by its state, ledger or a cache entry."""
         if self._marker.exists():
             return True
-        for place, key in ((self._state, "generation"), (self.ledger, "batches")):
+        for path, key in ((self._state, "generation"), (self.ledger, "batches")):
             with suppress(OSError, ValueError, TypeError, RecursionError):
-                if place.is_file() and key in dict(read_json(place)):
+                if path.is_file() and key in dict(read_json(path)):
                     return True
-        receipts = (
+        cache_entries = (
             child for stage in children(self.data) for child in children(stage / "receipts")
         )
-        return any(map(read_listing, receipts))
+        return any(map(read_listing, cache_entries))
 
     def not_sources(self) -> list[Location]:
+        """Returns the paths that a corpus's folders and globs must skip."""
         return [self.root, *self.own_paths, self.logs, self.recipe]
 
     def create(self) -> None:
@@ -154,11 +167,14 @@ class Workspace:
             raise TextmillError(f"{self.root} cannot be a workspace: {error.strerror}.") from None
 
     def report_is_stale(self) -> bool:
-        """A bucket's times are whole seconds, so there a tie does not say which came first."""
         if not self.report.exists():
             return True
-        lead = self.report.stat().st_mtime_ns - self._state.stat().st_mtime_ns
-        return lead <= 0 if isinstance(self.root, Url) else lead < 0
+        report_ns = self.report.stat().st_mtime_ns
+        state_ns = self._state.stat().st_mtime_ns
+        if isinstance(self.root, Url):
+            # A bucket's times are whole seconds, so a tie does not say which came first.
+            return report_ns <= state_ns
+        return report_ns < state_ns
 
     def read_state(self) -> WorkspaceState:
         if not self._state.is_file():
@@ -174,14 +190,15 @@ class Workspace:
 
     @contextmanager
     def changing_state(self) -> Iterator[WorkspaceState]:
-        """Under the lock. It is written only if it has changed."""
-        before = (state := self.read_state()).model_copy(deep=True)
+        """Yields the state, and saves it if the block changes it. The caller must hold the lock."""
+        state = self.read_state()
+        before = state.model_copy(deep=True)
         yield state
         if state != before:
             write_json(self._state, state.model_dump())
 
     def record(self, name: str) -> StageRecord:
-        """Of a stage, `STAGE@MODEL` or a model."""
+        """Returns the record of a stage, of `STAGE@MODEL` or of a model."""
         stages = self.read_state().stages
         instances = [known for known in stages if known.startswith(f"{name}@")]
         if record := stages.get(name) or stages.get(name.partition("@")[0]):
@@ -197,16 +214,20 @@ class Workspace:
         )
 
     def current(self, name: str) -> Manifest | None:
-        """A stage's artifact, if it has one that is whole."""
+        """Returns a stage's current artifact, if it has an intact one."""
         record = self.read_state().stages.get(name)
         return Manifest.read(self.root / record.path / MANIFEST) if record else None
 
     def is_intact(self, record: StageRecord) -> bool:
-        paths = (record.path, *(() if record.stage == MODEL else record.input_paths.values()))
+        """Whether an artifact is undamaged. For a data stage, its inputs must be so too."""
+        paths = [record.path]
+        if record.stage != MODEL:
+            paths += record.input_paths.values()
         return all(Manifest.read(self.root / path / MANIFEST) for path in paths)
 
     @contextmanager
-    def locked(self, waiting: Callable[[str], None] | None = None) -> Iterator[Callable[[], None]]:
+    def locked(self, on_wait: Callable[[str], None] | None = None) -> Iterator[Callable[[], None]]:
+        """Creates the workspace and holds its lock, as `locks.locked` describes."""
         self.create()
-        with locks.locked(self.root, waiting) as self.confirm_lock:
+        with locks.locked(self.root, on_wait) as self.confirm_lock:
             yield self.confirm_lock

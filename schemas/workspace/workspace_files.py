@@ -1,4 +1,4 @@
-"""Tells what textmill wrote in any workspace from the user's files, so that no source reads it."""
+"""Finds the files that textmill wrote in any workspace, so that no source reads them as text."""
 
 import re
 from contextlib import suppress
@@ -9,28 +9,32 @@ from .artifacts import STAGE_VERSIONS
 from .ownership import KEY
 from .workspace import MARKER, Workspace
 
-_RECORDS = ("workspace.json", "ledger.json")
-_LOGS = ("textmill.log", "tensorboard", "mlflow", "wandb")
-_ARTIFACT = re.compile(f"{KEY}|receipts")
+_STATE_FILES = ("workspace.json", "ledger.json")
+_LOG_NAMES = ("textmill.log", "tensorboard", "mlflow", "wandb")
+_ARTIFACT_FOLDER = re.compile(f"{KEY}|receipts")
 
 
 def is_workspace(folder: Location) -> bool:
-    with suppress(OSError, TextmillError):  # a user's rights may begin further down
+    with suppress(OSError, TextmillError):  # the user may have access only to its subfolders
         return Workspace(folder).exists()
     return False
 
 
 def possible_workspace(file: Location) -> Location | None:
-    """The folder that a file's name would show to be one."""
-    return file.parent if file.name in (MARKER, *_RECORDS) else None
+    """Returns the file's folder if the file has a name by which workspaces are recognised."""
+    return file.parent if file.name in (MARKER, *_STATE_FILES) else None
 
 
 def written_paths(root: Location) -> list[Location]:
-    """`data/` and `logs/` are common names, so there only textmill's own entries count."""
+    """Returns the files and folders that textmill writes in a workspace.
+
+    `data/` and `logs/` are common names, so within them only textmill's own entries count.
+    """
     workspace = Workspace(root)
     paths = [path for path in workspace.own_paths if path != workspace.data]
-    paths += [workspace.recipe, *(workspace.logs / name for name in _LOGS)]
+    paths += [workspace.recipe, *(workspace.logs / name for name in _LOG_NAMES)]
     paths += [log for log in children(workspace.logs) if log.name.startswith("textmill.log.")]
     for stage in STAGE_VERSIONS:
-        paths += [p for p in children(workspace.data / stage) if _ARTIFACT.fullmatch(p.name)]
+        folders = children(workspace.data / stage)
+        paths += [folder for folder in folders if _ARTIFACT_FOLDER.fullmatch(folder.name)]
     return paths

@@ -1,81 +1,124 @@
 """Rewrites the tables of recipe.md and methods.md from the code: python docs/reference.py"""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 from textmill.schemas import Recipe
 from textmill.schemas.methods.language import RECURRENT_SIZES
-from textmill.schemas.methods.neural import CONTINUING, SIZES
+from textmill.schemas.methods.neural import SIZES, WARM_START_DEFAULTS
+from textmill.trainers import Method
 from textmill.trainers.methods import METHODS
 from textmill.trainers.tasks.kinds import TASK_KINDS
 
 MARK = "<!-- reference.py writes the rest of this page. -->\n"
 
 
+def table_row(cells: Iterable[object]) -> str:
+    # A bar would end the cell, even between backticks.
+    return "| " + " | ".join(str(cell).replace("|", r"\|") for cell in cells) + " |"
+
+
+def table(columns: list[str], body: Iterable[str]) -> list[str]:
+    return ["", table_row(columns), "|---" * len(columns) + "|", *body]
+
+
+def default_of(field: FieldInfo) -> str:
+    if field.is_required():
+        return "required"
+    return "unset" if field.default is None else f"`{json.dumps(field.default)}`"
+
+
 def rows(settings: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    """Yields a table row for each key, including the keys of nested sections."""
     for name, field in settings.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from rows(field.annotation, f"{prefix}{name}.")
         elif name not in ("method", "kind"):
-            default = "required" if field.is_required() else f"`{json.dumps(field.default)}`"
-            default = "unset" if field.default is None else default
-            yield f"| `{prefix}{name}` | {default} | {field.description} |"
+            yield table_row([f"`{prefix}{name}`", default_of(field), field.description])
 
 
-def table(title: str, listed: Iterable[str]) -> list[str]:
-    return ["", f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|", *listed]
+def key_section(title: str, key_rows: Iterable[str]) -> list[str]:
+    return ["", f"## {title}", *table(["Key", "Default", "Meaning"], key_rows)]
 
 
-def grouped(methods: dict[str, Any], every: str) -> Iterator[str]:
-    """A table for each set of these that share some keys."""
-    listed: dict[str, dict[str, None]] = {}  # by row, those that have it
+def shared_key_sections(methods: Mapping[str, Method], title_for_all: str) -> Iterator[str]:
+    """Yields a section for each set of methods that share keys, so that no row is repeated."""
+    methods_by_row: dict[str, list[str]] = defaultdict(list)
     for name, method in methods.items():
         for row in rows(method.settings):
-            listed.setdefault(row, {})[name] = None
-    for group in dict.fromkeys(tuple(names) for names in listed.values()):
-        title = every if len(group) == len(methods) else ", ".join(f"`{n}`" for n in group)
-        own = (row for row, names in listed.items() if (*names,) == group)
-        yield from table(f"Keys of {title}", own)
+            methods_by_row[row].append(name)
+    rows_by_methods: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for row, names in methods_by_row.items():
+        rows_by_methods[tuple(names)].append(row)
+    for names, key_rows in rows_by_methods.items():
+        is_all = len(names) == len(methods)
+        title = title_for_all if is_all else ", ".join(f"`{name}`" for name in names)
+        yield from key_section(f"Keys of {title}", key_rows)
+
+
+def sizes_section() -> list[str]:
+    dimensions = ["layers", "width", "heads", "tokenizer.size"]
+    transformers = [
+        table_row(
+            [name, size.layers, size.width, size.heads, size.vocabulary, *size.defaults.values()]
+        )
+        for name, size in SIZES.items()
+    ]
+    warm_start = table_row(["With `init`", *[""] * len(dimensions), *WARM_START_DEFAULTS.values()])
+    recurrent = [table_row([name, *size.values()]) for name, size in RECURRENT_SIZES.items()]
+    return [
+        "",
+        "## Sizes",
+        "",
+        "A transformer's `size` sets these dimensions and defaults:",
+        *table(["size", *dimensions, *SIZES["tiny"].defaults], [*transformers, warm_start]),
+        "",
+        "The language models that are not transformers have these:",
+        *table(["size", *RECURRENT_SIZES["tiny"]], recurrent),
+        "",
+        "Only `tiny` has been trained to the end with its defaults.",
+    ]
 
 
 def recipe_tables() -> list[str]:
-    lines = table("Keys", rows(Recipe))
-    lines += [*grouped(METHODS, "every method"), *grouped(TASK_KINDS, "every task")]
-    columns = ["size", "layers", "width", "heads", "tokenizer.size", *SIZES["tiny"].defaults]
-    lines += ["", "## Sizes", "", f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
-    for name, size in SIZES.items():
-        lines.append(f"| {' | '.join(map(str, [name, *size[:-1], *size.defaults.values()]))} |")
-    lines.append(f"| With `init` | | | | | {' | '.join(map(str, CONTINUING.values()))} |")
-    columns = ["size", *RECURRENT_SIZES["tiny"]]
-    lines += ["", "Of the language models that are no transformers:", ""]
-    lines += [f"| {' | '.join(columns)} |", "|---" * len(columns) + "|"]
-    for name, own in RECURRENT_SIZES.items():
-        lines.append(f"| {' | '.join(map(str, [name, *own.values()]))} |")
-    lines += ["", "Only `tiny` has been trained to the end with its defaults."]
-    return lines
+    return [
+        *key_section("Keys", rows(Recipe)),
+        *shared_key_sections(METHODS, title_for_all="every method"),
+        *shared_key_sections(TASK_KINDS, title_for_all="every task"),
+        *sizes_section(),
+    ]
+
+
+def method_row(name: str, method: Method) -> str:
+    page = str(method.train).split(".")[1]  # each folder of trainers has a page of its name
+    cells = [
+        f"`{name}`",
+        (method.settings.__doc__ or "").removesuffix("."),
+        f"[{page.title()}]({page}.md)",
+        "Yes" if method.uses_gpu else "",
+        "Yes" if method.distributed else "",
+    ]
+    return table_row(cells)
 
 
 def methods_table() -> list[str]:
-    lines = ["", "| Method | Is | Manual | GPU | Several workers |", "|---" * 5 + "|"]
-    for name, method in METHODS.items():
-        page, about = str(method.train).split(".")[1], method.settings.__doc__ or ""
-        able = ["Yes" * method.uses_gpu, "Yes" * method.distributed]
-        cells = [f"`{name}`", about.removesuffix("."), f"[{page.title()}]({page}.md)", *able]
-        lines.append(f"| {' | '.join(cells)} |")
-    return lines
+    columns = ["Method", "What it trains", "Manual", "GPU", "Several workers"]
+    return table(columns, (method_row(name, method) for name, method in METHODS.items()))
 
 
 def pages() -> dict[Path, str]:
-    tables = {"recipe.md": recipe_tables(), "methods.md": methods_table()}
-    paths = {Path(__file__).with_name(name): lines for name, lines in tables.items()}
-    return {
-        path: path.read_text("utf-8").partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
-        for path, lines in paths.items()
-    }
+    """Returns each page's new text, which keeps the hand-written part above the mark."""
+    texts = {}
+    for name, lines in (("recipe.md", recipe_tables()), ("methods.md", methods_table())):
+        path = Path(__file__).with_name(name)
+        hand_written = path.read_text("utf-8").partition(MARK)[0]
+        texts[path] = hand_written + MARK + "\n".join(lines) + "\n"
+    return texts
 
 
 if __name__ == "__main__":

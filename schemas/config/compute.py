@@ -1,4 +1,4 @@
-"""Where and how wide the work runs. None of it is part of any key."""
+"""Where the work runs, and with how many workers. None of this is part of any cache key."""
 
 import re
 from contextlib import suppress
@@ -11,100 +11,111 @@ from ..memory import TASK_BYTES, memory_here
 from .settings import Names, Settings
 
 Resources = dict[str, Annotated[float, Field(gt=0)]]
-_RESOURCES = "Ray resources that each worker asks for, such as `{memory: 8e9}` or a cluster's own."
+_RESOURCES_DESCRIPTION = (
+    "The Ray resources that each worker requests, such as `{memory: 8e9}` or a cluster's custom "
+    "resources."
+)
 
 
 class DataCompute(Settings):
-    """Resources of the data stages."""
+    """The resources of the data stages."""
 
     workers: int | None = Field(
         default=None,
         ge=1,
-        description="Partitions worked on at once. Unset: as many as the machine or the "
-        "cluster has room for.",
+        description="The number of partitions that are processed in parallel. If unset, it is as "
+        "many as the machine or the cluster has room for.",
     )
-    resources: Resources = Field(default={}, description=_RESOURCES)
+    resources: Resources = Field(default={}, description=_RESOURCES_DESCRIPTION)
 
 
 class TrainCompute(Settings):
-    """Resources of training."""
+    """The resources of training."""
 
     workers: int = Field(
         default=1,
         ge=1,
-        description="Ray Train workers, each with one GPU where there are any. Under `--local` "
-        "one process has the threads of all of them.",
+        description="The number of Ray Train workers, each of which gets one GPU if there are any. "
+        "Under `--local`, one process has the threads of all of them.",
     )
     threads: int | None = Field(
         default=None,
         ge=1,
-        description="Threads of each worker. Unset: its share of this machine's cores, or 1 on "
-        "a cluster.",
+        description="The number of threads of each training worker. If unset, it is the worker's "
+        "share of this machine's cores, or 1 on a cluster.",
     )
-    resources: Resources = Field(default={}, description=_RESOURCES)
+    resources: Resources = Field(default={}, description=_RESOURCES_DESCRIPTION)
     device: Literal["auto", "cpu", "cuda", "mps"] = Field(
         default="auto",
-        description="Where networks train: `cpu`, `cuda` or `mps`. `auto` takes a CUDA GPU, else "
-        "Apple's MPS for a single worker, else the CPU. Word vectors take no GPU unasked.",
+        description="The device that networks train on: `cpu`, `cuda` or `mps`. `auto` takes a "
+        "CUDA GPU, or else Apple's MPS for a single worker, or else the CPU. Word vectors use a "
+        "GPU only if one is named here.",
     )
     vectors: Literal["auto", "kernels", "torch"] = Field(
         default="auto",
-        description="What skip-gram, CBOW and GloVe train in: `kernels` for CPUs, or `torch`. "
-        "`auto` is `torch` where `device` is `cuda` or `mps`.",
+        description="The implementation that trains skip-gram, CBOW and GloVe: `kernels` for CPUs, "
+        "or `torch`. `auto` is `torch` if `device` is `cuda` or `mps`.",
     )
     precision: Literal["auto", "fp32", "bf16"] = Field(
         default="auto",
-        description="Of the matrix products: `fp32` or `bf16`. Weights are always 32-bit. `auto` "
-        "is `bf16` on a CUDA GPU that has it.",
+        description="The precision of matrix products: `fp32`, or `bf16` for mixed precision. "
+        "Weights are always 32-bit. `auto` is `bf16` on a CUDA GPU that supports it.",
     )
     strategy: Literal["ddp", "fsdp"] = Field(
         default="ddp",
-        description="With `ddp` every worker holds the whole network. `fsdp` divides the weights, "
-        "gradients and optimiser among them.",
+        description="The kind of data parallelism. With `ddp`, every worker holds the whole "
+        "network. `fsdp` shards the weights, gradients and optimiser state across the workers.",
     )
-    compile: bool = Field(default=False, description="Run each layer through `torch.compile`.")
+    compile: bool = Field(default=False, description="Compile each layer with `torch.compile`.")
     activation_checkpointing: bool = Field(
-        default=False, description="Saves memory by computing each layer again for its gradient."
+        default=False,
+        description="Save memory by recomputing each layer's activations in the backward pass, "
+        "which is also called gradient checkpointing.",
     )
 
     @property
     def vectors_in_torch(self) -> bool:
-        return self.vectors == "torch" or (
-            self.vectors == "auto" and self.device in ("cuda", "mps")
-        )
+        if self.vectors == "auto":
+            return self.device in ("cuda", "mps")
+        return self.vectors == "torch"
 
     def threads_here(self) -> int:
-        """Of each worker, where all share this machine."""
+        """Returns each worker's number of threads, when all workers share this machine."""
         return self.threads or max(1, cores() // self.workers)
 
 
 class Compute(Settings):
-    """Where and how wide the work runs. No part of any key."""
+    """Where the work runs, and with how many workers. It is not part of any cache key."""
 
     ray: str = Field(
         default="local",
-        description="`local` starts Ray on this machine. `auto` or `HOST:PORT` joins a cluster "
-        "from one of its nodes. `http://HOST:8265` submits the run to it as a Ray job.",
+        description="The Ray cluster to run on. `local` starts Ray on this machine. `auto` or "
+        "`HOST:PORT` joins a cluster from one of its nodes. `http://HOST:8265` submits the run to "
+        "a cluster as a Ray job.",
     )
     runtime_env: dict[str, Any] = Field(
-        default={}, description="Ray's runtime environment on a cluster, such as `{pip: [WHEEL]}`."
+        default={},
+        description="The runtime environment that Ray sets up on a cluster, such as `{pip: "
+        "[WHEEL]}`.",
     )
     beam: Names = Field(
         default=[],
-        description="Beam's own pipeline options, such as `[--runner=FlinkRunner]`. The data "
-        "stages then run there.",
+        description="Pipeline options for Beam, such as `[--runner=FlinkRunner]`. The data stages "
+        "then run on that runner.",
     )
     memory: str | None = Field(
         default=None,
-        description="What the work may take on one machine, such as `4GB`. Beyond it, fewer "
-        "partitions are worked on at once and GloVe's counts stay on the disk. Unset: half of "
-        "the machine's.",
+        description="The memory budget on one machine, such as `4GB`. To stay within it, fewer "
+        "partitions are processed in parallel and GloVe's counts stay on the disk. If unset, it is "
+        "half of the machine's memory.",
     )
     data: DataCompute = DataCompute()
     train: TrainCompute = TrainCompute()
 
     def data_workers_here(self) -> int:
-        return max(1, min(self.data.workers or cores(), memory_here(self.memory) // TASK_BYTES))
+        """Returns how many partitions this machine's cores and memory allow at once."""
+        fitting_in_memory = memory_here(self.memory) // TASK_BYTES
+        return max(1, min(self.data.workers or cores(), fitting_in_memory))
 
     @property
     def submits_a_job(self) -> bool:
@@ -112,7 +123,7 @@ class Compute(Settings):
 
     @field_validator("ray")
     @classmethod
-    def _is_an_address(cls, address: str) -> str:
+    def _check_address(cls, address: str) -> str:
         if address.startswith("ray://"):
             raise ValueError("Ray Train does not work through Ray Client. Use http://HOST:8265")
         if not re.fullmatch(r"local|auto|https?://[^\s/@]+(/\S*)?|[^\s/]+:\d{1,5}", address):
@@ -121,7 +132,7 @@ class Compute(Settings):
 
     @field_validator("memory")
     @classmethod
-    def _is_a_size(cls, size: str | None) -> str | None:
+    def _check_size(cls, size: str | None) -> str | None:
         with suppress(ValueError):
             if size is None or memory_here(size) >= 10**6:
                 return size
@@ -129,7 +140,7 @@ class Compute(Settings):
 
     @field_validator("beam")
     @classmethod
-    def _names_a_runner(cls, options: list[str]) -> list[str]:
+    def _check_runner(cls, options: list[str]) -> list[str]:
         if options and not any(re.match(r"--runner\b", option) for option in options):
             raise ValueError("the options must name a runner, such as --runner=FlinkRunner")
         return options

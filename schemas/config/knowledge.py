@@ -1,15 +1,23 @@
-"""What the `entities` and `mentions` stages can be told."""
+"""The settings of the `entities` and `mentions` stages."""
 
 import operator
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BeforeValidator, Field, model_serializer, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from ..errors import suggest
 from .corpus import TableOptions
-from .settings import LANGUAGE_CODE, Settings, listed
+from .settings import LANGUAGE_CODE, Settings, as_list
 
-# What each kind of file holds, and the column names that are understood without a mapping.
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+# The columns of each kind of file, with the names that are recognised without a `columns` mapping.
 COLUMNS = {
     "entities": {
         "id": ("id", "entity_id", "entity", "qid", "_id"),
@@ -35,48 +43,51 @@ COLUMNS = {
 
 
 class KnowledgeTable(TableOptions):
-    """Files of a knowledge base."""
+    """One entry under `entities`, `triples` or `mentions`."""
 
     path: str = Field(description="A file, a folder or a glob, on a disk or in a bucket.")
     columns: dict[str, str] = Field(
         default={},
-        description="The file's own names for our columns, such as `{id: sku, name: product}`. A "
-        "table with no header has the columns `1`, `2` and so on.",
+        description="A mapping from textmill's column names to the file's, such as `{id: sku, "
+        "name: product}`. A table with no header has the columns `1`, `2` and so on.",
     )
     split: Literal["train", "validation", "test"] = Field(
-        default="train", description="Triples of `validation` and `test` are only scored on."
+        default="train",
+        description="The split that the file's triples belong to. Those of `validation` and `test` "
+        "are scored on, and never trained on.",
     )
     id_prefix: str | dict[Literal["head", "tail"], str] | None = Field(
         default=None,
         exclude_if=lambda prefix: prefix is None,
-        description="Is put before each of the file's entity ids, other than IRIs. For triples it "
+        description="A prefix for each of the file's entity ids, other than IRIs. For triples it "
         "may be `{head: ..., tail: ...}`.",
     )
     synonyms: bool = Field(
         default=False,
         exclude_if=operator.not_,
-        description="Its ids are those of other tables, also where it gives them other names.",
+        description="The file's ids refer to the entities of other tables, even where it gives "
+        "them other names.",
     )
 
     @model_serializer(mode="wrap")
-    def _without_unset_layout(self, dump: Any) -> dict[str, Any]:
-        """Stored digests of a knowledge base stay valid for as long as these keys are unset."""
+    def _without_unset_layout(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Omits these keys while they are unset, so that stored digests stay valid."""
         unset = {key for key in ("header", "quotes") if getattr(self, key) is None}
-        return {key: value for key, value in dump(self).items() if key not in unset}
+        return {key: value for key, value in serialize(self).items() if key not in unset}
 
     def prefix_of(self, column: str) -> str | None:
-        """None if the recipe does not say."""
+        """Returns the `id_prefix` for a column's ids, or None if the recipe sets none."""
         if isinstance(self.id_prefix, dict):
             return self.id_prefix.get("head" if column == "head" else "tail", "")
         return self.id_prefix
 
 
-def _tables(given: Any) -> Any:
-    items = [] if given is None else listed(given)
+def _parse_tables(value: object) -> list[object]:
+    items = [] if value is None else as_list(value)
     return [{"path": item} if isinstance(item, str) else item for item in items]
 
 
-Tables = Annotated[list[KnowledgeTable], BeforeValidator(_tables)]
+Tables = Annotated[list[KnowledgeTable], BeforeValidator(_parse_tables)]
 
 
 class KnowledgeBaseSettings(Settings):
@@ -84,72 +95,92 @@ class KnowledgeBaseSettings(Settings):
 
     entities: Tables = Field(
         default=[],
-        description="CSV, TSV, Parquet or JSON with `id`, `name`, and optionally `aliases` (split "
-        "by `|`), `type`, `description` and `page`; N-Triples; or a dump of Wikidata or a wiki. "
-        "Unset: the ends of the triples, or else the pages of a wiki in the corpus. An entry may "
-        "be `{path: ...}` with `columns`, `id_prefix`, `synonyms`, and a corpus's keys from "
-        "`encoding` to `comments`.",
+        description="The files of entities: CSV, TSV, Parquet or JSON with `id`, `name`, and "
+        "optionally `aliases` (split by `|`), `type`, `description` and `page`; N-Triples; or a "
+        "dump of Wikidata or a wiki. If unset, the entities are the heads and tails of the "
+        "triples, or else the pages of a wiki in the corpus. An entry may also be `{path: ...}` "
+        "with `columns`, `id_prefix`, `synonyms`, and the corpus's keys from `encoding` to "
+        "`comments`.",
     )
     triples: Tables = Field(
-        default=[], description="Tables of `head`, `relation` and `tail`, or N-Triples."
+        default=[],
+        description="The files of triples: tables with `head`, `relation` and `tail`, or "
+        "N-Triples.",
     )
     wiki: bool = Field(
         default=False,
-        description="Take the pages of the corpus's wiki dumps as entities, beside the others. "
-        "Naming one of those dumps under `entities` does the same.",
+        description="Add the pages of the corpus's wiki dumps to the entities. Naming one of those "
+        "dumps under `entities` does the same.",
     )
     language: str = Field(
         default="en",
         pattern=LANGUAGE_CODE,
-        description="That of the text. It says which labels of Wikidata and N-Triples are read, "
-        "whose common words are not linked, and whose rules of case hold.",
+        description="The language of the text. It decides which labels are read from Wikidata and "
+        "N-Triples, which common words are not linked, and which casing rules apply.",
     )
 
     @property
     def id_prefixes(self) -> list[str]:
-        """Those of the tables of entities."""
+        """The distinct `id_prefix` values of the entity tables."""
         prefixes = (table.id_prefix for table in self.entities)
         return sorted({prefix for prefix in prefixes if prefix and isinstance(prefix, str)})
 
     @property
     def reads_the_corpus(self) -> bool:
+        """Whether entities are taken from the pages of the corpus's wiki dumps."""
         return self.wiki or not (self.entities or self.triples)
 
 
 class Linking(Settings):
-    """How aliases are found in text."""
+    """How the entity linker finds aliases in text."""
 
     case: Literal["auto", "exact", "ignore"] = Field(
         default="auto",
-        description="`auto` respects the case of short aliases and common words, and `exact` of "
-        "all. `ignore` suits text in one case.",
+        description="Whether aliases are matched case-sensitively. `auto` does so for short "
+        "aliases and common words, and `exact` for all aliases. `ignore` suits text that is all in "
+        "one case.",
     )
     scope: Literal["auto", "domain", "general"] = Field(
         default="auto",
         exclude_if=lambda scope: scope == "auto",
-        description="A `domain`'s entities are linked even by names that are common words. "
-        "`general` ones, as of an encyclopedia, need more evidence. With `auto`, those are general "
-        "that have a wiki `page`, or an id of Wikidata or DBpedia.",
+        description="How readily entities are linked. Those of a `domain` are linked even by names "
+        "that are common words. `general` ones, as in an encyclopedia, need more evidence. With "
+        "`auto`, an entity is general if it has a wiki `page`, or an id of Wikidata or DBpedia.",
     )
-    candidates: int = Field(default=30, ge=1, le=1000, description="Most entities for a mention.")
-    min_prior: float = Field(default=0.01, ge=0, le=1, description="Of a candidate.")
+    candidates: int = Field(
+        default=30,
+        ge=1,
+        le=1000,
+        description="The maximum number of candidate entities for a mention.",
+    )
+    min_prior: float = Field(
+        default=0.01,
+        ge=0,
+        le=1,
+        description="The lowest prior probability that a candidate entity may have, given the "
+        "mention's text.",
+    )
     min_link_probability: float = Field(
         default=0.2,
         ge=0,
         le=1,
-        description="Of the linked documents that have an anchor's words, the share that must "
-        "link them.",
+        description="The lowest link probability that an anchor text may have: among the documents "
+        "with links that contain the text, the share that link it.",
     )
     min_confidence: float = Field(
-        default=0.6, ge=0, le=1, description="Below it, a mention is left unlinked as unsure."
+        default=0.6,
+        ge=0,
+        le=1,
+        description="A mention whose best candidate has a lower confidence than this is left "
+        "unlinked, as unsure.",
     )
     rerank: str = Field(
         default="context",
         min_length=1,
-        description="What chooses among candidates: `context`, the `prior` alone, or the name of "
-        "a `blink` model.",
+        description="What disambiguates a mention's candidates: the words of its `context`, the "
+        "`prior` alone, or the name of one of the recipe's `blink` models.",
     )
-    dates: bool = Field(default=True, description="Mark dates too.")
+    dates: bool = Field(default=True, description="Mark dates as mentions too.")
 
 
 class Knowledge(Linking, KnowledgeBaseSettings):
@@ -157,29 +188,30 @@ class Knowledge(Linking, KnowledgeBaseSettings):
 
     mentions: Tables = Field(
         default=[],
-        description="What your own linker wrote: `document`, `char_start`, `char_end`, `entity`, "
-        "and optionally `text`.",
+        description="Files of mentions from your own entity linker, with the columns `document`, "
+        "`char_start`, `char_end`, `entity`, and optionally `text`.",
     )
     match: Literal["rest", "all", "none"] = Field(
         default="rest",
-        description="Where aliases are looked for: in the `rest` of the documents, which "
-        "`mentions` does not name, in `all`, or in `none`.",
+        description="The documents in which textmill matches aliases itself: the `rest`, which are "
+        "those that `mentions` does not cover, `all`, or `none`.",
     )
     tagger: str | None = Field(
         default=None,
         min_length=1,
-        description="A hub name or folder of a model that tags names, such as "
-        "`dslim/bert-base-NER`. It marks those that the knowledge base lacks.",
+        description="A named entity recognition model, as a hub name or a folder, such as "
+        "`dslim/bert-base-NER`. It marks the names that the knowledge base lacks.",
     )
 
     @model_validator(mode="after")
-    def _columns_are_ours(self) -> Self:
-        for key, known in COLUMNS.items():
+    def _check_tables(self) -> Self:
+        for key, known_columns in COLUMNS.items():
             for table in getattr(self, key):
-                if wrong := [name for name in table.columns if name not in known]:
+                if unknown := [name for name in table.columns if name not in known_columns]:
+                    advice = suggest(unknown[0], known_columns)
                     raise ValueError(
-                        f"{key} have no column {wrong[0]!r}. {suggest(wrong[0], known)} Ours "
-                        "stands on the left, and the file's on the right."
+                        f"{key} have no column {unknown[0]!r}. {advice} Write textmill's name as "
+                        "the key, and the file's name as the value."
                     )
                 if table.split != "train" and key != "triples":
                     raise ValueError(f"only triples have a split. Take it out of {key}.")
@@ -189,12 +221,14 @@ class Knowledge(Linking, KnowledgeBaseSettings):
 
     @property
     def is_given(self) -> bool:
+        """Whether the recipe names any source of entities or mentions."""
         return bool(self.entities or self.triples or self.wiki or self.mentions or self.tagger)
 
     @property
     def reranker(self) -> str | None:
-        """The model that `rerank` names."""
+        """The name of the `blink` model that reranks candidates, if there is one."""
         return None if self.rerank in ("context", "prior") else self.rerank
 
-    def only(self, kind: type[Settings]) -> Any:
-        return kind(**self.model_dump(include=set(kind.model_fields), exclude_unset=True))
+    def only(self, base: type[SettingsT]) -> SettingsT:
+        """Returns the settings of one base class, so that a stage's key ignores the others."""
+        return base(**self.model_dump(include=set(base.model_fields), exclude_unset=True))

@@ -1,15 +1,16 @@
-"""The largest sizes that a recipe may ask for. They catch a slip, and lie well above real use."""
+"""The largest sizes that a recipe may ask for. They catch typos, and lie well above real use."""
 
 from collections.abc import Iterator
 from itertools import pairwise
+from typing import NamedTuple
 
 from ..methods.language import BiLmSettings, GatedSettings, RecurrentSettings, WindowModelSettings
 from ..methods.neural import NeuralSettings
 from ..methods.vectors import FastTextSettings
 from .recipe import Recipe
-from .settings import Settings
+from .settings import ModelSettings, Settings
 
-RECIPE_BYTES = 4 << 20
+MAX_RECIPE_BYTES = 4 << 20
 # A key means the same kind of size wherever it stands.
 _KEYS_BY_LIMIT = {
     100: ("layers",),
@@ -21,46 +22,47 @@ _KEYS_BY_LIMIT = {
     10_000_000: ("steps",),
 }
 LIMITS = {key: limit for limit, keys in _KEYS_BY_LIMIT.items() for key in keys}
-OTHER_INTEGERS = 10**12  # thresholds and caps, which cost nothing but must fit a kernel's types
-STEP_TOKENS, TRAINING_TOKENS = 10**8, 10**12
-LAYER_WEIGHTS, TABLE_WEIGHTS = 2 * 10**9, 10**10
+# The other integers are thresholds and caps, which cost nothing but must fit a kernel's types.
+MAX_OTHER_INTEGER = 10**12
+MAX_STEP_TOKENS = 10**8
+MAX_TRAINING_TOKENS = 10**12
+MAX_LAYER_WEIGHTS = 2 * 10**9
+MAX_TABLE_WEIGHTS = 10**10
+
+
+class _Product(NamedTuple):
+    """A size that several keys determine together."""
+
+    keys: str
+    size: int
+    unit: str
+    limit: int
 
 
 def exceeded_limits(recipe: Recipe) -> list[str]:
-    """A sentence for each. Products are looked at once each key is within its own limit."""
-    return list(_exceeded_keys(recipe, "")) or list(_exceeded_products(recipe))
+    """Returns a message for each. Products are checked only once every key is within its limit."""
+    return list(_exceeded_keys(recipe, path="")) or list(_exceeded_products(recipe))
 
 
-def _exceeded_keys(value: object, place: str) -> Iterator[str]:
-    key = place.rpartition(".")[2]
+def _exceeded_keys(value: object, path: str) -> Iterator[str]:
+    key = path.rpartition(".")[2]
     if isinstance(value, Settings | dict):
-        for name, inner in dict(value).items():
-            if isinstance(value, Settings) or isinstance(inner, Settings):
-                yield from _exceeded_keys(inner, f"{place}.{name}".lstrip("."))
+        for name, child in dict(value).items():
+            # In a free-form mapping such as `runtime_env`, the keys are not ours.
+            if isinstance(value, Settings) or isinstance(child, Settings):
+                yield from _exceeded_keys(child, f"{path}.{name}".lstrip("."))
     elif isinstance(value, list):
         for item in value:
-            yield from _exceeded_keys(item, place)
+            yield from _exceeded_keys(item, path)
     elif isinstance(value, int) or (isinstance(value, float) and key in LIMITS):
-        limit = LIMITS.get(key, OTHER_INTEGERS)
+        limit = LIMITS.get(key, MAX_OTHER_INTEGER)
         if value > limit and key != "seed":
-            yield f"{place}: {value:,} is above the limit of {limit:,}. Lower it."
+            yield f"{path}: {value:,} is above the limit of {limit:,}. Lower it."
 
 
 def _exceeded_products(recipe: Recipe) -> Iterator[str]:
     for name, model in recipe.models.items():
-        products: list[tuple[str, int, str, int]] = []
-        if isinstance(model, NeuralSettings):
-            tokens = model.batch * model.length
-            steps = max(model.steps, recipe.refresh.steps or 0)
-            products.append(("batch and length", tokens, "tokens in a step", STEP_TOKENS))
-            products.append(("steps, batch and length", steps * tokens, "tokens", TRAINING_TOKENS))
-        if isinstance(model, RecurrentSettings):
-            products.append(("layers, width and hidden", _weights(model), "weights", LAYER_WEIGHTS))
-        if isinstance(model, FastTextSettings):
-            products.append(
-                ("buckets and dim", model.buckets * model.dim, "weights", TABLE_WEIGHTS)
-            )
-        for keys, size, unit, limit in products:
+        for keys, size, unit, limit in _products(model, recipe.refresh.steps or 0):
             if size > limit:
                 yield (
                     f"models.{name}: {keys} make {size:,} {unit}, which is above the limit of "
@@ -68,12 +70,29 @@ def _exceeded_products(recipe: Recipe) -> Iterator[str]:
                 )
 
 
-def _weights(model: RecurrentSettings) -> int:
-    """Of the layers' matrices. The embeddings depend on the corpus."""
+def _products(model: ModelSettings, refresh_steps: int) -> Iterator[_Product]:
+    if isinstance(model, NeuralSettings):
+        step_tokens = model.batch * model.length
+        all_tokens = max(model.steps, refresh_steps) * step_tokens
+        yield _Product("batch and length", step_tokens, "tokens in a step", MAX_STEP_TOKENS)
+        yield _Product("steps, batch and length", all_tokens, "tokens", MAX_TRAINING_TOKENS)
+    if isinstance(model, RecurrentSettings):
+        weights = _layer_weights(model)
+        yield _Product("layers, width and hidden", weights, "weights", MAX_LAYER_WEIGHTS)
+    if isinstance(model, FastTextSettings):
+        yield _Product("buckets and dim", model.buckets * model.dim, "weights", MAX_TABLE_WEIGHTS)
+
+
+def _layer_weights(model: RecurrentSettings) -> int:
+    """Counts the weights of the layers' matrices. Those of the embeddings depend on the corpus."""
     sizes = [model.width, *[model.hidden] * (model.layers - 1), model.width]
     if isinstance(model, WindowModelSettings):
         sizes[0] *= model.window
-        return sum(before * after for before, after in pairwise(sizes))
+        return sum(inputs * outputs for inputs, outputs in pairwise(sizes))
     gates = 4 if isinstance(model, GatedSettings) else 1
     directions = 2 if isinstance(model, BiLmSettings) else 1
-    return directions * gates * sum((before + after) * after for before, after in pairwise(sizes))
+    return (
+        directions
+        * gates
+        * sum((inputs + outputs) * outputs for inputs, outputs in pairwise(sizes))
+    )

@@ -1,10 +1,10 @@
-"""From YAML and KEY=VALUE overrides to a recipe, with errors that a person can act on."""
+"""Loads a recipe from YAML and KEY=VALUE overrides, with errors that a person can act on."""
 
 import copy
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 from pydantic import ValidationError
@@ -13,35 +13,45 @@ from ..errors import TextmillError, suggest
 from ..methods.registry import unknown_method
 from ..plugins import CodeSnapshot, is_reference
 from ..storage.paths import Location, Url, locate
-from .limits import RECIPE_BYTES, exceeded_limits
+from .limits import MAX_RECIPE_BYTES, exceeded_limits
 from .recipe import Recipe, absolute_path
-from .recipe_yaml import DEEPEST, OverLimit, parse_override, parse_recipe, without_paste_marks
+from .recipe_yaml import MAX_DEPTH, YamlLimitError, decode_recipe, parse_override, parse_recipe
 from .tasks import COLUMNS
 
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
 RecipeLike = Recipe | Mapping[str, Any] | str | Location
-MOST_PROBLEMS = 20  # that one error names
+MAX_REPORTED_PROBLEMS = 20
 
 
-def load_recipe(given: RecipeLike, overrides: Sequence[str] = ()) -> Recipe:
-    """A checked recipe with absolute paths. A file's paths start at its folder, others' here."""
-    origin, folder = "recipe", locate(Path())
-    if isinstance(given, Recipe):
-        fields = recipe_fields(given)
-    elif isinstance(given, Mapping):
-        fields = copy.deepcopy(dict(given))
+def load_recipe(source: RecipeLike, overrides: Sequence[str] = ()) -> Recipe:
+    """Returns a validated recipe whose paths are all absolute.
+
+    Relative paths start at the recipe's folder if it is a file, and otherwise at the working
+    directory.
+    """
+    label = "recipe"  # what errors call it
+    folder = locate(Path())
+    if isinstance(source, Recipe):
+        fields = recipe_fields(source)
+    elif isinstance(source, Mapping):
+        fields = copy.deepcopy(dict(source))
     else:
-        path = locate(given)
-        origin, folder, fields = str(given), path.parent, _read(path)
+        path = locate(source)
+        label = str(source)
+        folder = path.parent
+        fields = _read_recipe(path)
     for override in overrides:
-        _apply(override, fields)
+        _apply_override(override, fields)
     _install_code(fields, folder)
     try:
-        recipe = Recipe.model_validate(fields).anchored(folder)
+        recipe = Recipe.model_validate(fields).with_absolute_paths(folder)
     except ValidationError as error:
-        lines = (f"{origin}: {_describe(problem)}" for problem in error.errors()[:MOST_PROBLEMS])
-        raise TextmillError("\n".join(lines)) from None
+        problems = map(_describe_problem, error.errors()[:MAX_REPORTED_PROBLEMS])
+        raise TextmillError("\n".join(f"{label}: {problem}" for problem in problems)) from None
     if problems := exceeded_limits(recipe):
-        raise TextmillError("\n".join(f"{origin}: {problem}" for problem in problems))
+        raise TextmillError("\n".join(f"{label}: {problem}" for problem in problems))
     return recipe
 
 
@@ -57,7 +67,7 @@ def _install_code(fields: dict[str, Any], folder: Location) -> None:
 
 
 def _references_in(value: Any, key: str = "") -> Iterator[str]:
-    """Of fields that are not validated yet, since that needs the modules."""
+    """Searches fields that are not validated yet, since validation needs the modules."""
     if isinstance(value, dict):
         for inner_key, inner in value.items():
             yield from _references_in(inner, inner_key)
@@ -69,7 +79,7 @@ def _references_in(value: Any, key: str = "") -> Iterator[str]:
 
 
 def recipe_fields(recipe: Recipe) -> dict[str, Any]:
-    """The keys that were set, as plain data that loads to the same recipe."""
+    """Returns the keys that were set, as plain data that loads to the same recipe."""
     fields = recipe.model_dump(mode="json", exclude_unset=True)
     for name, model in recipe.models.items():
         fields["models"][name]["method"] = model.method
@@ -79,14 +89,14 @@ def recipe_fields(recipe: Recipe) -> dict[str, Any]:
 
 
 def dump_recipe(recipe: Recipe) -> str:
-    """YAML to publish. Ray's environment and Beam's options may hold secrets, so they stay out."""
+    """Returns YAML without Ray's environment and Beam's options, which may hold secrets."""
     fields = resolved_fields(recipe)
     del fields["compute"]["runtime_env"], fields["compute"]["beam"]
     return yaml.safe_dump(fields, sort_keys=False, allow_unicode=True)
 
 
 def resolved_fields(recipe: Recipe) -> dict[str, Any]:
-    """With every default filled in."""
+    """Returns the recipe as plain data, with every default filled in."""
     fields = recipe.model_dump(mode="json")
     if recipe.corpus.sources:  # each inherits from the corpus whatever it does not set itself
         fields["corpus"]["sources"] = recipe_fields(recipe)["corpus"]["sources"]
@@ -97,22 +107,19 @@ def resolved_fields(recipe: Recipe) -> dict[str, Any]:
     return fields
 
 
-def _read(path: Location) -> dict[str, Any]:
+def _read_recipe(path: Location) -> dict[str, Any]:
     try:
-        if path.stat().st_size > RECIPE_BYTES:
+        if path.stat().st_size > MAX_RECIPE_BYTES:
             raise TextmillError(
-                f"{path} is larger than the limit of {RECIPE_BYTES >> 20} MB for a recipe. Name "
+                f"{path} is larger than the limit of {MAX_RECIPE_BYTES >> 20} MB for a recipe. "
+                "Name "
                 "many files by a folder or a glob, and many ids under corpus.exclude_files."
             )
-        fields = parse_recipe(without_paste_marks(path.read_bytes()))
+        fields = parse_recipe(decode_recipe(path.read_bytes()))
     except OSError as error:
         raise TextmillError(f"{path}: cannot read the recipe: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        verdict = "" if isinstance(error, OverLimit) else "not valid YAML: "
-        has_a_tab = "character '\\t'" in str(error.problem)
-        problem = "it has a tab. Use spaces" if has_a_tab else error.problem
-        raise TextmillError(f"{path}, line {line}: {verdict}{problem}.") from None
+        raise TextmillError(f"{path}, {_describe_yaml_error(error)}.") from None
     except yaml.YAMLError:
         raise TextmillError(f"{path}: the recipe is not UTF-8 text. Save it as UTF-8.") from None
     except ValueError as error:
@@ -122,48 +129,59 @@ def _read(path: Location) -> dict[str, Any]:
     return fields
 
 
-def _apply(override: str, fields: dict[str, Any]) -> None:
+def _describe_yaml_error(error: yaml.MarkedYAMLError) -> str:
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if isinstance(error, YamlLimitError):
+        return f"line {line}: {error.problem}"
+    has_a_tab = "character '\\t'" in str(error.problem)
+    problem = "it has a tab. Use spaces" if has_a_tab else error.problem
+    return f"line {line}: not valid YAML: {problem}"
+
+
+def _apply_override(override: str, fields: dict[str, Any]) -> None:
     key, equals, text = override.partition("=")
     if not equals or not key:
         raise TextmillError(f"{override!r} is no setting. Write KEY=VALUE, such as seed=1.")
     *parents, last = key.split(".")
-    if len(parents) >= DEEPEST:
-        raise TextmillError(f"{key[:40]}... has more than the limit of {DEEPEST} levels.")
+    if len(parents) >= MAX_DEPTH:
+        raise TextmillError(f"{key[:40]}... has more than the limit of {MAX_DEPTH} levels.")
+    section = fields
     for parent in parents:
-        inner = fields.get(parent) or {}
-        if not isinstance(inner, dict):
+        child = section.get(parent) or {}
+        if not isinstance(child, dict):
             raise TextmillError(f"{override!r}: {parent} has no keys of its own. Set it whole.")
-        # A copy, since a YAML anchor may share this mapping with another model.
-        fields[parent] = fields = dict(inner)
+        # It is copied, since a YAML anchor may share this mapping with another model.
+        section[parent] = dict(child)
+        section = section[parent]
     try:
-        fields[last] = parse_override(text, [*parents, last])
-    except OverLimit as error:
+        section[last] = parse_override(text, [*parents, last])
+    except YamlLimitError as error:
         raise TextmillError(f"The value of {key}: {error.problem}.") from None
 
 
-def _describe(problem: Any) -> str:
-    place = [str(part) for part in problem["loc"]]
-    if place[:1] in (["models"], ["tasks"]) and len(place) > 2:
-        del place[2]  # pydantic puts the method's name here
-    given = reprlib.repr(problem["input"])
+def _describe_problem(problem: "ErrorDetails") -> str:
+    keys = [str(key) for key in problem["loc"]]
+    section = keys[0] if keys else ""
+    if section in ("models", "tasks") and len(keys) > 2:
+        del keys[2]  # pydantic puts the method's name here
+    value = reprlib.repr(problem["input"])
+    context = problem.get("ctx", {})
     match problem["type"]:
         case "missing":
             text = "this key is required."
-        case "union_tag_not_found" if place[0] == "tasks":
+        case "union_tag_not_found" if section == "tasks":
             text = f"a task needs a kind: {', '.join(COLUMNS)}."
-        case "union_tag_invalid" if place[0] == "tasks":
-            text = (
-                f"unknown kind {problem['ctx']['tag']!r}. {suggest(problem['ctx']['tag'], COLUMNS)}"
-            )
+        case "union_tag_invalid" if section == "tasks":
+            text = f"unknown kind {context['tag']!r}. {suggest(context['tag'], COLUMNS)}"
         case "union_tag_not_found":
             text = "a model needs a method, such as {method: glove}. See `textmill methods`."
         case "union_tag_invalid":
-            method, known = problem["ctx"]["tag"], problem["ctx"]["expected_tags"]
-            text = unknown_method(method, yaml.safe_load(f"[{known}]"))
+            methods = yaml.safe_load(f"[{context['expected_tags']}]")
+            text = unknown_method(context["tag"], methods)
         case "value_error":
-            text = str(problem["ctx"]["error"])
+            text = str(context["error"])
         case "model_type" | "dict_type" | "model_attributes_type":
-            text = f"expected keys and values, not {given}."
+            text = f"expected keys and values, not {value}."
         case _:
-            text = f"{problem['msg'].removeprefix('Input ')}, not {given}."
-    return f"{'.'.join(place)}: {text}" if place else text
+            text = f"{problem['msg'].removeprefix('Input ')}, not {value}."
+    return f"{'.'.join(keys)}: {text}" if keys else text

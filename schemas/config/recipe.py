@@ -1,4 +1,4 @@
-"""The recipe: all that a run is told."""
+"""The recipe, which holds all settings of a run, and the checks that span its sections."""
 
 import os
 import re
@@ -24,21 +24,25 @@ from .compute import Compute
 from .corpus import Corpus
 from .knowledge import COLUMNS, Knowledge
 from .refresh import Refresh
-from .settings import Names, Ngrams, Settings, Words, is_turkic
+from .settings import ModelSettings, Names, Ngrams, Settings, Words, is_turkic
 from .tasks import RANDOM, SPLITS, Task
 from .tokens import Tokenizer
 
-_VARIABLE = r"\$\{(\w+)\}"
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 class Evaluation(Settings):
     """Files that word vectors are scored on."""
 
     similarity: Names = Field(
-        default=[], description="Files of two words and a rating a line, such as WordSim-353."
+        default=[],
+        description="Word similarity files, such as WordSim-353, with two words and a rating on "
+        "each line.",
     )
     analogies: Names = Field(
-        default=[], description="Files of four words a line, such as the Google analogies."
+        default=[],
+        description="Word analogy files, such as the Google analogies, with four words on each "
+        "line.",
     )
 
 
@@ -47,97 +51,116 @@ class Recipe(Settings):
 
     workspace: str = Field(
         min_length=1,
-        description="The folder, or the s3:// or gs:// URL, for all that the run makes.",
+        description="The folder, or the s3:// or gs:// URL, that holds everything the run writes.",
     )
-    seed: int = Field(default=0, ge=0, lt=2**63, description="Seeds order, masks and weights.")
+    seed: int = Field(
+        default=0,
+        ge=0,
+        lt=2**63,
+        description="The random seed for the order of the data, the masks and the initial weights.",
+    )
     corpus: Corpus = Corpus.model_construct(sources=[])
     knowledge: Knowledge = Knowledge()
     words: Words = Words()
     ngrams: Ngrams = Ngrams()
     tokenizer: Tokenizer = Tokenizer()
     models: dict[str, Model] = Field(default={}, description="The models to train, by name.")
-    tasks: dict[str, Task] = Field(default={}, description="What they are scored on, by name.")
+    tasks: dict[str, Task] = Field(
+        default={},
+        description="The labelled tasks that models are fine-tuned and scored on, by name.",
+    )
     evaluation: Evaluation = Evaluation()
     refresh: Refresh = Refresh()
     tracking: list[Literal["tensorboard", "mlflow", "wandb"]] = Field(
         default=["tensorboard"],
-        description="Where losses are logged: `tensorboard`, `mlflow`, `wandb`.",
+        description="The experiment trackers that losses are logged to: any of `tensorboard`, "
+        "`mlflow` and `wandb`.",
     )
     compute: Compute = Compute()
     code: str | None = Field(
         default=None,
         exclude_if=lambda folder: folder is None,
         description="The folder of the modules that the recipe names as `module:name`, if they are "
-        "not installed. Unset, it is the recipe's own folder.",
+        "not installed. If unset, it is the recipe's own folder.",
     )
     variables: dict[str, str] = Field(
         default={},
-        description="Filled in by textmill: what each `${VARIABLE}` in a path stood for, so that "
-        "the report and the models can leave it out.",
+        description="textmill fills this in with the value of each `${VARIABLE}` in a path, so "
+        "that it can keep those values out of the report and the models.",
     )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _an_empty_corpus_is_none(cls, given: Any) -> Any:
-        is_empty = isinstance(given, dict) and not given.get("corpus")
-        is_empty = is_empty and (given.get("knowledge") or given.get("tasks"))
-        return {k: v for k, v in given.items() if k != "corpus"} if is_empty else given
-
-    @model_validator(mode="after")
-    def _has_what_it_names(self) -> Self:
-        if not (self.has_data or (self.tasks and not self.models)):
-            raise ValueError("corpus: this key is required.")
-        named: dict[str, tuple[Any, ...]] = {
-            "knowledge.rerank": (self.knowledge.reranker, BlinkSettings, "no blink model")
-        }
-        for name, model in self.models.items():
-            if isinstance(model, EntityEncoderSettings | KglmSettings):
-                named[f"models.{name}.vectors"] = (
-                    model.vectors,
-                    EntityVectorsSettings,
-                    "no entity vectors",
-                )
-            elif isinstance(model, NeuralLanguageSettings):
-                named[f"models.{name}.vectors"] = model.vectors, VectorSettings, "no word vectors"
-        for key, (name, kind, lack) in named.items():
-            if name and not isinstance(self.models.get(name), kind):
-                fit = [other for other, model in self.models.items() if isinstance(model, kind)]
-                raise ValueError(f"{key}: the recipe has {lack} {name!r}. {suggest(name, fit)}")
-        return self
-
-    @model_validator(mode="after")
-    def _tasks_have_their_models(self) -> Self:
-        for name, task in self.tasks.items():
-            if lacking := [own for own in task.models or () if own not in self.models]:
-                advice = suggest(lacking[0], self.models)
-                raise ValueError(f"tasks.{name}.models: there is no {lacking[0]!r}. {advice}")
-            if name in self.models:
-                raise ValueError(f"{name!r} names both a model and a task. Rename one.")
-        if (gate := self.refresh.gate) and gate not in self.tasks:
-            raise ValueError(
-                f"refresh.gate: there is no task {gate!r}. {suggest(gate, self.tasks)}"
-            )
-        return self
 
     @property
     def has_data(self) -> bool:
-        """To pretrain on."""
+        """Whether there is a corpus or a knowledge base to pretrain on."""
         return bool(self.corpus.sources or self.knowledge.entities or self.knowledge.triples)
 
     @property
     def resolved_words(self) -> Words:
-        """With the text's language, if that has rules of its own. No other may change a key."""
+        """`words`, with `language` set only if that has casing rules of its own.
+
+        Any other language gives the same words, and so must not change a stage's key.
+        """
         language = self.words.language or self.knowledge.language
         return self.words.model_copy(update={"language": language if is_turkic(language) else None})
 
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_corpus(cls, fields: object) -> object:
+        """A recipe with a knowledge base or tasks needs no corpus, and may leave the key empty."""
+        if not isinstance(fields, dict) or fields.get("corpus"):
+            return fields
+        if not (fields.get("knowledge") or fields.get("tasks")):
+            return fields
+        return {key: value for key, value in fields.items() if key != "corpus"}
+
+    @model_validator(mode="after")
+    def _check_model_references(self) -> Self:
+        has_only_tasks = bool(self.tasks) and not self.models
+        if not (self.has_data or has_only_tasks):
+            raise ValueError("corpus: this key is required.")
+        reranker = self.knowledge.reranker
+        self._require_model("knowledge.rerank", reranker, BlinkSettings, "blink model")
+        for name, model in self.models.items():
+            key = f"models.{name}.vectors"
+            if isinstance(model, EntityEncoderSettings | KglmSettings):
+                self._require_model(key, model.vectors, EntityVectorsSettings, "entity vectors")
+            elif isinstance(model, NeuralLanguageSettings):
+                self._require_model(key, model.vectors, VectorSettings, "word vectors")
+        return self
+
+    def _require_model(
+        self, key: str, name: str | None, family: type[ModelSettings], family_name: str
+    ) -> None:
+        """Raises if `key` is set to a name that is not one of the recipe's models of a family."""
+        candidates = [other for other, model in self.models.items() if isinstance(model, family)]
+        if name and name not in candidates:
+            advice = suggest(name, candidates)
+            raise ValueError(f"{key}: the recipe has no {family_name} {name!r}. {advice}")
+
+    @model_validator(mode="after")
+    def _check_task_references(self) -> Self:
+        for name, task in self.tasks.items():
+            for model in task.models or ():
+                if model not in self.models:
+                    advice = suggest(model, self.models)
+                    raise ValueError(f"tasks.{name}.models: there is no {model!r}. {advice}")
+            if name in self.models:
+                raise ValueError(f"{name!r} names both a model and a task. Rename one.")
+        gate = self.refresh.gate
+        if gate and gate not in self.tasks:
+            advice = suggest(gate, self.tasks)
+            raise ValueError(f"refresh.gate: there is no task {gate!r}. {advice}")
+        return self
+
     @field_validator("workspace", mode="before")
     @classmethod
-    def _takes_a_path(cls, workspace: Any) -> Any:
+    def _path_to_string(cls, workspace: object) -> object:
         return str(workspace) if isinstance(workspace, Path | Url) else workspace
 
     @field_validator("models", "tasks")
     @classmethod
-    def _names_suit_folders(cls, models: dict[str, Any]) -> dict[str, Any]:
+    def _check_names(cls, models: dict[str, ModelSettings]) -> dict[str, ModelSettings]:
+        """Each name becomes that of a folder, and is used in commands beside the stages' names."""
         for name in models:
             if not re.fullmatch(r"\w[\w-]*", name):
                 raise ValueError(f"{name!r} cannot name a model: use letters, digits, _ and -")
@@ -149,113 +172,138 @@ class Recipe(Settings):
 
     @field_validator("models")
     @classmethod
-    def _inits_stand_above(cls, models: dict[str, Model]) -> dict[str, Model]:
-        for number, (name, model) in enumerate([*models.items()]):
+    def _resolve_inits(cls, models: dict[str, ModelSettings]) -> dict[str, ModelSettings]:
+        """Gives a kNN-LM its default `init`, and checks each `init` that names another model."""
+        earlier: dict[str, ModelSettings] = {}
+        for name, model in models.items():
             if isinstance(model, KnnLmSettings) and not model.init:
-                models[name] = model = _on_the_nearest(name, model, [*models.items()][:number])
-            if not isinstance(model, WarmStartSettings) or model.init not in models:
-                continue
-            if model.init not in [*models][:number]:
-                raise ValueError(f"{name} starts from {model.init}, which must stand above it")
-            if not isinstance(above := models[model.init], NeuralSettings):
-                kind = (
-                    "entity vectors" if isinstance(above, EntityVectorsSettings) else "word vectors"
-                )
-                kind = (
-                    "no plain network"
-                    if isinstance(above, LanguageModelSettings | KnnLmSettings)
-                    else kind
-                )
-                advice = ". Name them under vectors" * isinstance(model, NeuralLanguageSettings)
-                raise ValueError(
-                    f"{name} cannot start from {model.init}, which is {kind}"
-                    + advice * (kind == "word vectors")
-                )
-        return models
+                model = model.model_copy(update={"init": _last_language_model(name, earlier)})
+            if isinstance(model, WarmStartSettings) and model.init in models:
+                _check_init(name, model, earlier)
+            earlier[name] = model
+        return earlier
 
-    def anchored(self, folder: Location) -> "Recipe":
-        """This recipe with absolute paths, where relative ones started at `folder`."""
+    def with_absolute_paths(self, folder: Location) -> "Recipe":
+        """Returns a copy with variables expanded, and relative paths resolved from `folder`."""
         fields = self.model_dump(exclude_unset=True)
-        if used := set(re.findall(_VARIABLE, str(fields))).intersection(os.environ):
-            fields["variables"] = self.variables | {name: os.environ[name] for name in sorted(used)}
-        fields["workspace"] = absolute_path(self.workspace, folder)
-        corpus, knowledge = fields.get("corpus", {}), fields.get("knowledge", {})
-        for files in (corpus.get("sources"), *map(knowledge.get, COLUMNS)):
-            for entry in files or ():
-                entry["path"] = absolute_path(entry["path"], folder)
-        for id in self.corpus.exclude[:3] if isinstance(folder, Path) else ():
-            if os.path.isfile(str(folder / id)):  # noqa: PTH113
+        variables = sorted(set(_VARIABLE.findall(str(fields))).intersection(os.environ))
+        if variables:
+            fields["variables"] = self.variables | {name: os.environ[name] for name in variables}
+        _make_paths_absolute(fields, folder)
+        self._refuse_file_under_exclude(folder)
+        if self.knowledge.tagger:
+            fields["knowledge"]["tagger"] = _checkpoint_path(self.knowledge.tagger, folder)
+        if self.tokenizer.pretrained:
+            fields["tokenizer"]["pretrained"] = _checkpoint_path(self.tokenizer.pretrained, folder)
+        fields["models"] = {
+            name: self._absolute_model(model, folder) for name, model in self.models.items()
+        }
+        if self.tasks:
+            fields["tasks"] = {
+                name: self._absolute_task(task, folder) for name, task in self.tasks.items()
+            }
+        return Recipe.model_validate(fields)
+
+    def _refuse_file_under_exclude(self, folder: Location) -> None:
+        if isinstance(folder, Url):
+            return
+        for id in self.corpus.exclude[:3]:
+            if os.path.isfile(folder / id):  # noqa: PTH113 - an id may be too long for a path
                 raise TextmillError(
                     f"corpus.exclude lists ids, and {id} is a file. Name a file of ids under "
                     "corpus.exclude_files."
                 )
-        if self.knowledge.tagger:
-            knowledge["tagger"] = _checkpoint(self.knowledge.tagger, folder)
-        lists = [corpus.get(split) for split in ("validation", "test", "exclude_files")]
-        lists.append(corpus.get("overlap", {}).get("files"))
-        for paths in [
-            *lists,
-            *fields.get("words", {}).values(),
-            *fields.get("evaluation", {}).values(),
-        ]:
+
+    def _absolute_model(self, model: ModelSettings, folder: Location) -> ModelSettings:
+        init = getattr(model, "init", None)
+        if not init:
+            return model
+        if not isinstance(model, WarmStartSettings):  # word vectors start only from a path
+            return model.model_copy(update={"init": absolute_path(init, folder)})
+        if init in self.models:
+            return model
+        return model.model_copy(update={"init": _checkpoint_path(init, folder)})
+
+    def _absolute_task(self, task: Task, folder: Location) -> Task:
+        update: dict[str, str | list[str]] = {}
+        for split in SPLITS:
+            paths = getattr(task, split)
             if isinstance(paths, list):
-                paths[:] = [absolute_path(path, folder) for path in paths]
-        if self.tokenizer.pretrained:
-            fields["tokenizer"]["pretrained"] = _checkpoint(self.tokenizer.pretrained, folder)
-        models = dict(self.models)
-        for name, model in self.models.items():
-            is_neural = isinstance(model, WarmStartSettings)
-            if (init := getattr(model, "init", None)) and not (is_neural and init in models):
-                anchor = _checkpoint if is_neural else absolute_path
-                models[name] = model.model_copy(update={"init": anchor(init, folder)})
-        tasks = {name: self._anchored_task(task, folder) for name, task in self.tasks.items()}
-        return Recipe.model_validate(
-            fields | {"models": models} | ({"tasks": tasks} if tasks else {})
-        )
-
-    def _anchored_task(self, task: Task, folder: Location) -> Task:
-        own: dict[str, Any] = {
-            split: [absolute_path(path, folder) for path in paths]
-            for split in SPLITS
-            if isinstance(paths := getattr(task, split), list)
-        }
-        for key in ("init", "baseline"):
-            if (name := getattr(task, key)) not in (None, RANDOM, "auto", "none", *self.models):
-                own[key] = _checkpoint(name, folder)
-        return task.model_copy(update=own)
+                update[split] = [absolute_path(path, folder) for path in paths]
+        for key, name in (("init", task.init), ("baseline", task.baseline)):
+            if name and name not in (RANDOM, "auto", "none", *self.models):
+                update[key] = _checkpoint_path(name, folder)
+        return task.model_copy(update=update)
 
 
-def _on_the_nearest(
-    name: str, model: KnnLmSettings, above: list[tuple[str, Model]]
-) -> KnnLmSettings:
-    fit = [
-        n
-        for n, other in above
-        if isinstance(other, NeuralLanguageSettings) and other.method != "kglm"
+def _last_language_model(name: str, earlier: dict[str, ModelSettings]) -> str:
+    for other, model in reversed(earlier.items()):
+        if isinstance(model, NeuralLanguageSettings) and model.method_name != "kglm":
+            return other
+    raise ValueError(f"{name} needs a neural language model. Put one above it, or set init")
+
+
+def _check_init(name: str, model: WarmStartSettings, earlier: dict[str, ModelSettings]) -> None:
+    if model.init not in earlier:
+        raise ValueError(f"{name} starts from {model.init}, which must stand above it")
+    init = earlier[model.init]
+    if isinstance(init, NeuralSettings):
+        return
+    if isinstance(init, LanguageModelSettings | KnnLmSettings):
+        reason = "no plain network"
+    elif isinstance(init, EntityVectorsSettings):
+        reason = "entity vectors"
+    elif isinstance(model, NeuralLanguageSettings):
+        reason = "word vectors. Name them under vectors"
+    else:
+        reason = "word vectors"
+    raise ValueError(f"{name} cannot start from {model.init}, which is {reason}")
+
+
+def _make_paths_absolute(fields: dict[str, Any], folder: Location) -> None:
+    """Changes the workspace and the data files of a dumped recipe in place."""
+    fields["workspace"] = absolute_path(fields["workspace"], folder)
+    corpus = fields.get("corpus", {})
+    knowledge = fields.get("knowledge", {})
+    tables = [table for key in COLUMNS for table in knowledge.get(key, [])]
+    for entry in corpus.get("sources", []) + tables:
+        entry["path"] = absolute_path(entry["path"], folder)
+    # Each of these that is a list is a list of paths.
+    values = [
+        corpus.get("validation"),
+        corpus.get("test"),
+        corpus.get("exclude_files"),
+        corpus.get("overlap", {}).get("files"),
+        *fields.get("words", {}).values(),
+        *fields.get("evaluation", {}).values(),
     ]
-    if not fit:
-        raise ValueError(f"{name} needs a neural language model. Put one above it, or set init")
-    return model.model_copy(update={"init": fit[-1]})
+    for paths in values:
+        if isinstance(paths, list):
+            paths[:] = [absolute_path(path, folder) for path in paths]
 
 
 def is_hub_name(name: str) -> bool:
-    """Of an anchored recipe, whose folders are all absolute."""
+    """Tells a hub name from a folder in a loaded recipe, where every folder is an absolute path."""
     return bool(re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*(@\S+)?", name))
 
 
-def _checkpoint(name: str, folder: Location) -> str:
-    """What could be either is a folder if there is one."""
+def _checkpoint_path(name: str, folder: Location) -> str:
+    """Keeps a hub name, and makes a path absolute. An existing folder wins over a hub name."""
     path = absolute_path(name, folder)
-    exists = any(locate(each).exists() for each in (path, path.rpartition("@")[0] or path))
+    without_version = path.rpartition("@")[0] or path
+    exists = locate(path).exists() or locate(without_version).exists()
     return name if is_hub_name(name) and not exists else path
 
 
 def absolute_path(path: str, folder: Location) -> str:
-    def variable(match: re.Match[str]) -> str:
-        if match[1] not in os.environ:
-            raise TextmillError(f"{path}: the environment variable {match[1]} is not set.")
-        return os.environ[match[1]]
+    """Expands `${VARIABLE}` and `~`, and resolves a relative path from `folder`."""
 
-    expanded = re.sub(_VARIABLE, variable, path)
-    place = follow(locate(folder), os.path.expanduser(expanded))  # noqa: PTH111
-    return os.path.normpath(place) if isinstance(place, Path) else str(place)
+    def value_of(variable: re.Match[str]) -> str:
+        name = variable[1]
+        if name not in os.environ:
+            raise TextmillError(f"{path}: the environment variable {name} is not set.")
+        return os.environ[name]
+
+    expanded = os.path.expanduser(_VARIABLE.sub(value_of, path))  # noqa: PTH111
+    location = follow(locate(folder), expanded)
+    return os.path.normpath(location) if isinstance(location, Path) else str(location)

@@ -1,6 +1,6 @@
-"""What the data stages can be told. A stage's settings are part of its key."""
+"""The base classes of all settings, and those of the word stages, which hash them into keys."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -15,103 +15,129 @@ from pydantic import (
 from ..errors import TextmillError, suggest
 from .patterns import check_pattern
 
+if TYPE_CHECKING:
+    from .refresh import Refresh
+
 
 class Settings(BaseModel):
-    """Frozen, and strict about keys."""
+    """Immutable settings, for which an unknown key is an error."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False
     )
 
     @classmethod
-    def checked(cls, given: dict[str, Any]) -> Self:
-        """From arguments, and not from a recipe. The first fault is told in a sentence."""
+    def checked(cls, arguments: dict[str, Any]) -> Self:
+        """Validates a function's arguments, and raises the first problem as a `TextmillError`."""
         try:
-            return cls(**given)
+            return cls(**arguments)
         except ValidationError as error:
-            first = error.errors()[0]
-            problem = ": ".join(
-                [*map(str, first["loc"]), first["msg"].removeprefix("Value error, ")]
-            )
-            raise TextmillError(
-                problem if problem.endswith((".", "?")) else f"{problem}."
-            ) from None
+            problem = error.errors()[0]
+            reason = problem["msg"].removeprefix("Value error, ")
+            message = ": ".join([*map(str, problem["loc"]), reason])
+            if not message.endswith((".", "?")):
+                message += "."
+            raise TextmillError(message) from None
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return {} if given is None else given
-        for key in given:
+    def _check_keys(cls, fields: object) -> object:
+        if fields is None:  # a section that is written with nothing under it
+            return {}
+        if not isinstance(fields, dict):
+            return fields
+        for key in fields:
             if key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
-        return {key: _as_chosen(cls.model_fields[key].annotation, v) for key, v in given.items()}
+        return {
+            key: _lowercase_choice(cls.model_fields[key].annotation, value)
+            for key, value in fields.items()
+        }
 
 
-def _as_chosen(kind: Any, value: Any) -> Any:
-    """One of a few fixed words may be written in any letter case."""
-    is_choice = get_origin(kind) is Literal and isinstance(value, str)
-    return value.lower() if is_choice and value.lower() in get_args(kind) else value
+def _lowercase_choice(annotation: object, value: object) -> object:
+    """Lets the value of a `Literal` be written in any letter case."""
+    if get_origin(annotation) is not Literal or not isinstance(value, str):
+        return value
+    return value.lower() if value.lower() in get_args(annotation) else value
 
 
-def listed(given: Any) -> Any:
-    items = given if isinstance(given, list | tuple) else [given]
+def as_list(value: object) -> list[Any]:
+    """Lets a single item stand for a list of one, and turns paths into strings."""
+    items = value if isinstance(value, list | tuple) else [value]
     return [str(item) if hasattr(item, "__fspath__") else item for item in items]
 
 
-Names = Annotated[list[str], BeforeValidator(listed)]
+Names = Annotated[list[str], BeforeValidator(as_list)]
 
 
 class ModelSettings(Settings):
-    """What every method has."""
+    """The settings that every method and task has."""
 
-    # These change how training is watched or fitted into memory, and never its key.
+    # These keys change how training is monitored or fitted into memory, and not its result, so they
+    # are left out of the model's cache key.
     unkeyed: ClassVar[set[str]] = {"checkpoint_seconds"}
-    # Raising this setting, if there is one, continues from a checkpoint.
+    # The key for the length of training, if any. Raising its value resumes from a checkpoint.
     duration: ClassVar[str] = ""
-    # What the steps of its history are.
+    # What the training history counts in, such as "steps" or "epochs".
     unit: ClassVar[str] = ""
-    # A refresh goes on from the last version even if these have changed.
+    # A refresh continues from the last version even if these keys have changed.
     adjustable: ClassVar[set[str]] = {
-        *("seed", "weights", "steps", "epochs", "batch", "rate", "warmup", "decay", "weight_decay"),
-        *("clip", "dropout", "mask_rate", "micro_batch", "sample", "negatives"),
+        "seed",
+        "weights",
+        "steps",
+        "epochs",
+        "batch",
+        "rate",
+        "warmup",
+        "decay",
+        "weight_decay",
+        "clip",
+        "dropout",
+        "mask_rate",
+        "micro_batch",
+        "sample",
+        "negatives",
     }
 
-    checkpoint_seconds: float = Field(default=60, ge=0, description="Time between checkpoints.")
+    checkpoint_seconds: float = Field(
+        default=60, ge=0, description="The time between two checkpoints, in seconds."
+    )
 
     @property
     def method_name(self) -> str:
         """The recipe's `method`, or a task's `kind`."""
         return getattr(self, "method")  # noqa: B009 - each subclass declares its own Literal
 
-    def continued(self, refresh: Any) -> Self:
-        """The settings with which it goes on from its last version."""
+    def continued(self, refresh: "Refresh") -> Self:
+        """Returns the settings for continued training from the last version, in a refresh."""
         return self
 
 
-def method_named(name: str) -> Any:
-    about = "How the model is trained. It decides which other keys there are."
-    return Field(default=name, description=about)
+def method_field(name: str) -> Any:
+    description = "The training method, which decides what other keys the model has."
+    return Field(default=name, description=description)
 
 
-def with_default(settings: type[Settings], key: str, default: Any) -> Any:
+def with_default(settings: type[Settings], key: str, default: object) -> Any:
+    """Redeclares an inherited field with another default, and the same description and bounds."""
     field = settings.model_fields[key]
     bounds = {
-        name: getattr(b, name)
-        for b in field.metadata
+        name: getattr(constraint, name)
+        for constraint in field.metadata
         for name in ("gt", "ge", "lt", "le")
-        if hasattr(b, name)
+        if hasattr(constraint, name)
     }
     return Field(default=default, description=field.description, **bounds)
 
 
 class Normalization(Settings):
-    """The form that all text is brought to. Models bring what they are asked to it too."""
+    """The Unicode normalisation of the corpus, which models also apply to their inputs."""
 
     normalize: Literal["nfc", "nfkc", "none"] = Field(
         default="nfc",
-        description="Unicode's `nfc` composes accents. `nfkc` also replaces ligatures, full-width "
-        "letters and superscripts. `none` keeps the text as it is.",
+        description="The Unicode normalisation form. `nfc` composes accents. `nfkc` also replaces "
+        "ligatures, full-width letters and superscripts. `none` keeps the text as it is.",
     )
 
 
@@ -125,40 +151,43 @@ LANGUAGE_CODE = r"^[A-Za-z]{2,3}([-_]\w+)*$"
 
 
 def is_turkic(language: str | None) -> bool:
-    """Whether it has a dotted and a dotless i in both cases, as Turkish and Azerbaijani do."""
+    """Whether the language has a dotted and a dotless i, as Turkish and Azerbaijani do."""
     code = (language or "").replace("_", "-").partition("-")[0]
     return code.lower() in ("tr", "tur", "az", "aze")
 
 
 class Splitting(Settings):
-    """Where words begin and end."""
+    """How text is split into words."""
 
     split: str = Field(
         default="unicode",
-        description="`unicode` (runs of letters, marks and digits), `whitespace`, or a regular "
-        "expression that matches a word. A word never holds white space.",
+        description="How text is split into words: `unicode` (runs of letters, marks and digits), "
+        "`whitespace`, or a regular expression that matches a word. A word never contains white "
+        "space.",
     )
     segmenter: Literal["auto", "chinese", "japanese", "none"] = Field(
         default="auto",
-        description="Divides the runs of `split: unicode` further: `chinese`, `japanese` or "
-        "`none`. `auto` takes whichever each document needs. Each needs the extra of its "
-        "name. All but `none` divide Thai, Lao, Khmer and Burmese too.",
+        description="The word segmenter that further divides the runs of `split: unicode`: "
+        "`chinese`, `japanese` or `none`. `auto` takes whichever each document needs. Each needs "
+        "the extra of its name to be installed. All but `none` also segment Thai, Lao, Khmer and "
+        "Burmese.",
     )
     dictionary: Names = Field(
         default=[],
-        description="Files of words that a segmenter keeps whole, one at the start of each line.",
+        description="Files of words that the segmenter must keep whole, with one word at the start "
+        "of each line.",
     )
     language: str | None = Field(
         default=None,
         pattern=LANGUAGE_CODE,
         exclude_if=lambda language: language is None,
-        description="Whose rules of case hold for words, names and tasks, such as `tr`. Unset: "
-        "`knowledge.language`.",
+        description="The language whose casing rules apply to words, entity names and tasks, such "
+        "as `tr`. If unset, it is `knowledge.language`.",
     )
 
     @field_validator("split")
     @classmethod
-    def _is_a_pattern(cls, split: str) -> str:
+    def _check_split(cls, split: str) -> str:
         if split.isalpha() and split not in ("unicode", "whitespace"):
             raise ValueError(f"unknown rule {split!r}. {suggest(split, ['unicode', 'whitespace'])}")
         check_pattern(split)
@@ -168,52 +197,68 @@ class Splitting(Settings):
 class Words(Splitting):
     """The vocabulary of word vectors."""
 
-    lowercase: bool = Field(default=True, description="Count words in lower case.")
+    lowercase: bool = Field(
+        default=True, description="Convert words to lower case before they are counted."
+    )
     stop_words: Names = Field(
-        default=[], description="Files of words to leave out of the vocabulary, one on each line."
+        default=[],
+        description="Files of stop words, one on each line, which are left out of the vocabulary.",
     )
     min_count: int | None = Field(
         default=None,
         ge=1,
-        description="Rarer words are left out. Unset, it is 5, or 1 if 5 would leave fewer than "
-        "100 words.",
+        description="Words that occur fewer times than this are left out of the vocabulary. If "
+        "unset, it is 5, or 1 if 5 would leave fewer than 100 words.",
     )
     unknown: bool = Field(
         default=False,
-        description="The rarer words all become `<unk>`, whose vector stands for any word that "
-        "a model does not know.",
+        description="Replace the words below `min_count` by `<unk>`, whose vector then stands for "
+        "any out-of-vocabulary word.",
     )
     phrases: bool = Field(
-        default=False, description="Join n-grams such as `new york` into words: `new_york`."
+        default=False,
+        description="Detect phrases such as `new york`, and join them into single words such as "
+        "`new_york`.",
     )
     phrase_score: float = Field(
         default=100,
         gt=0,
-        description="How many times as often as by chance a phrase's parts must meet.",
+        description="The threshold of phrase detection: how many times more often than by chance a "
+        "phrase's parts must occur together.",
     )
 
 
 class Ngrams(Settings):
-    """The runs of words that are counted."""
+    """The word n-grams that are counted."""
 
-    longest: int = Field(default=3, ge=2, le=10, description="Most words in an n-gram.")
-    min_count: int = Field(default=5, ge=1, description="Rarer n-grams are left out.")
+    longest: int = Field(
+        default=3, ge=2, le=10, description="The maximum length of an n-gram, in words."
+    )
+    min_count: int = Field(
+        default=5, ge=1, description="N-grams that occur fewer times than this are left out."
+    )
 
 
 class Window(Settings):
-    """Which pairs of words count, and for how much."""
+    """The context window in which pairs of words are counted."""
 
-    window: int = Field(default=10, ge=1, le=1000, description="Words on each side.")
+    window: int = Field(
+        default=10,
+        ge=1,
+        le=1000,
+        description="The size of the context window, in words on each side.",
+    )
     weighting: Literal["harmonic", "ramped", "flat"] = Field(
         default="harmonic",
-        description="A pair counts 1/distance (`harmonic`), window - distance + 1 (`ramped`) or 1 "
-        "(`flat`).",
+        description="How a pair of words is weighted by its distance: 1/distance (`harmonic`), "
+        "window - distance + 1 (`ramped`) or 1 (`flat`).",
     )
 
 
 class Cooccurrence(Window):
-    """The counts of pairs."""
+    """The settings of the co-occurrence matrix."""
 
     sides: Literal["together", "apart"] = Field(
-        default="together", description="Whether contexts before and after a word are told apart."
+        default="together",
+        description="Whether left and right contexts are counted `together` or `apart`.",
     )

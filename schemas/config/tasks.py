@@ -10,11 +10,11 @@ from ..methods.neural import SIZES
 from ..plugins import is_reference
 from ..plugins.settings import load_declaration, or_plugin
 from .corpus import TableOptions
-from .settings import ModelSettings, Names, listed, with_default
+from .settings import ModelSettings, Names, as_list, with_default
 
-RANDOM = "random"  # in place of a model to start from
+RANDOM = "random"  # as an `init` or a `baseline`, this stands for random weights
 SPLITS = ("train", "dev", "test")
-# By kind, the keys of `columns`.
+# The keys that `columns` may have, for each kind of task.
 COLUMNS = {
     "classify": ("text", "pair", "label"),
     "tag": ("text", "words", "tags", "spans"),
@@ -27,15 +27,15 @@ COLUMNS = {
 }
 
 
-def _files_or_share(given: Any) -> Any:
-    if isinstance(given, int | float):
-        if not 0 < given < 1:
-            raise ValueError("a share must be above 0 and below 1")
-        return given
-    return listed(given)
+def _parse_held_out(value: object) -> float | list[str]:
+    if not isinstance(value, int | float):
+        return as_list(value)
+    if not 0 < value < 1:
+        raise ValueError("a share must be above 0 and below 1")
+    return value
 
 
-Held = Annotated[float | list[str], BeforeValidator(_files_or_share)]
+ShareOrFiles = Annotated[float | list[str], BeforeValidator(_parse_held_out)]
 OffsetRule = Literal[
     "characters", "utf-16", "utf-8", "crlf-as-one", "lf-as-two", "inclusive", "from-1"
 ]
@@ -47,69 +47,78 @@ class Labelling(TableOptions):
     kind: str
     columns: dict[str, str] = Field(
         default={},
-        description="Which field or column is which, by name or by number from 1, such as "
-        "`{text: review, label: 3}`. Found by itself where that is plain.",
+        description="A mapping from textmill's column names to the file's fields or columns, by "
+        "name or by number from 1, such as `{text: review, label: 3}`. If empty, they are detected "
+        "where there is no doubt.",
     )
     relabel: dict[str, str] = Field(
         default={},
-        description="Labels to read as others, such as `{Positive: positive, B-OTH: O}`.",
+        description="A mapping that renames labels as they are read, such as `{Positive: positive, "
+        "B-OTH: O}`.",
     )
-    offsets: Annotated[list[OffsetRule], BeforeValidator(listed)] = Field(
+    offsets: Annotated[list[OffsetRule], BeforeValidator(as_list)] = Field(
         default=[],
         exclude_if=operator.not_,
-        description="How spans that do not quote their text count: `characters`, `utf-16` or "
-        "`utf-8`, and any of `crlf-as-one`, `lf-as-two`, `inclusive` ends and `from-1`. Found by "
-        "itself where that is plain.",
+        description="How the offsets are counted in spans that do not quote their text: in "
+        "`characters`, `utf-16` or `utf-8` units, with any of `crlf-as-one`, `lf-as-two`, "
+        "`inclusive` ends and `from-1`. If empty, this is detected where there is no doubt.",
     )
 
     @property
     def label_format(self) -> str:
-        """The built-in kind whose labelled files these are."""
+        """The built-in kind of task whose file formats are read."""
         if is_reference(self.kind):
             return load_declaration("kind", self.kind).label_format
         return self.kind
 
     @field_validator("offsets")
     @classmethod
-    def _has_one_unit(cls, rules: list[str]) -> list[str]:
-        if len({*rules} & {"characters", "utf-16", "utf-8"}) > 1:
+    def _check_offsets(cls, rules: list[str]) -> list[str]:
+        if len(set(rules) & {"characters", "utf-16", "utf-8"}) > 1:
             raise ValueError("it may name only one of characters, utf-16 and utf-8")
         return rules
 
     @model_validator(mode="after")
-    def _has_those_columns(self) -> Self:
-        for name in self.columns.keys() - {*(known := COLUMNS[self.label_format])}:
-            raise ValueError(f"columns: {self.kind} has no {name!r}. {suggest(name, known)}")
+    def _check_columns(self) -> Self:
+        known = COLUMNS[self.label_format]
+        for name in self.columns:
+            if name not in known:
+                raise ValueError(f"columns: {self.kind} has no {name!r}. {suggest(name, known)}")
         return self
 
 
 class LabelSettings(Labelling):
     """A task's examples."""
 
-    train: Names = Field(min_length=1, description="The labelled files to learn from.")
-    dev: Held = Field(
+    train: Names = Field(min_length=1, description="The labelled files to train on.")
+    dev: ShareOrFiles = Field(
         default=0.1,
-        description="Files that choices are made on, or a share of `train` to hold out.",
+        description="The validation set, on which models are selected: labelled files, or a share "
+        "of `train` to hold out.",
     )
-    test: Held | None = Field(default=None, description="The same, for what is only reported.")
+    test: ShareOrFiles | None = Field(
+        default=None,
+        description="The test set, whose score is only reported: labelled files, or a share of "
+        "`train` to hold out.",
+    )
     distinct_labels: Names = Field(
         default=[],
         exclude_if=operator.not_,
-        description="Labels that are classes of their own, though they differ from another only in "
-        "case, spacing or trailing punctuation.",
+        description="Labels that are separate classes, although they differ from another label "
+        "only in case, spacing or trailing punctuation.",
     )
 
 
-def _kind(name: str) -> Any:
-    return Field(default=name, description="What is predicted.")
+def _kind_field(name: str) -> Any:
+    return Field(default=name, description="The kind of task, which decides what is predicted.")
 
 
-def _network(about: str) -> Any:
-    return Field(default="auto", description=about)
+def _network_field(description: str) -> Any:
+    return Field(default="auto", description=description)
 
 
 class TaskSettings(LabelSettings, ModelSettings):
-    """What every task has."""
+    """The settings that every kind of task has."""
 
     unkeyed = ModelSettings.unkeyed | {
         *SPLITS,
@@ -118,53 +127,83 @@ class TaskSettings(LabelSettings, ModelSettings):
         "micro_batch",
         "distinct_labels",
     }
-    duration, unit = "seeds", "steps"
+    duration = "seeds"
+    unit = "steps"
     architecture: ClassVar[tuple[str, ...]] = ()
 
     models: Names | None = Field(
-        default=None, description="The recipe's models to score. Unset: all that suit the task."
+        default=None,
+        description="The recipe's models to fine-tune and score on this task. If unset, all that "
+        "suit the task are used.",
     )
     init: str | None = Field(
         default=None,
         min_length=1,
-        description="In place of `models`, one to fine-tune under the task's own name: a model "
-        "above, a folder, a file of vectors, a hub `name[@revision]`, or `random`.",
+        description="A single model to fine-tune under the task's own name, in place of `models`: "
+        "one of the recipe's models, a folder, a file of vectors, a hub `name[@revision]`, or "
+        "`random`.",
     )
     baseline: str = Field(
         default="auto",
         min_length=1,
-        description="What each of `models` is compared with: anything that `init` may be, or "
-        "`none`. `auto` is the model's own `init`, or else itself with random weights.",
+        description="The model that each of `models` is compared with: anything that `init` may "
+        "be, or `none`. `auto` is the model's own `init`, or else the same network with random "
+        "weights.",
     )
-    random: bool = Field(default=False, description="A control: forget what `init` has learned.")
+    random: bool = Field(
+        default=False,
+        description="Replace the weights of `init` by random ones, as a control experiment.",
+    )
     seeds: int = Field(
-        default=3, ge=1, le=100, description="Trainings, of which the best on dev is published."
+        default=3,
+        ge=1,
+        le=100,
+        description="The number of fine-tuning runs, each with its own random seed. The one that "
+        "is best on `dev` is published.",
     )
     epochs: float | None = Field(
         default=None,
         ge=0,
-        description="Passes over the examples. Unset, it suits the network, and a small set gets "
-        "more.",
+        description="The number of passes over the training examples. If unset, it depends on the "
+        "network, and is higher for a small training set.",
     )
-    batch: int = Field(default=32, ge=1, description="Examples in a step.")
-    micro_batch: int = Field(default=32, ge=1, description="Most examples held at once.")
+    batch: int = Field(
+        default=32, ge=1, description="The batch size, in examples for each optimiser step."
+    )
+    micro_batch: int = Field(
+        default=32,
+        ge=1,
+        description="The most examples in one forward pass. Gradients are accumulated until they "
+        "cover `batch`.",
+    )
     rate: float | None = Field(
         default=None,
         gt=0,
-        description="The peak learning rate. Unset: 0.0384 over a transformer's width, which is "
-        "0.00005 for BERT-base, or 0.003 for a network that is new.",
+        description="The peak learning rate. If unset, it is 0.0384 divided by a transformer's "
+        "width, which is 0.00005 for BERT-base, or 0.003 for a network that is trained from "
+        "scratch.",
     )
     length: int = Field(
-        default=256, ge=16, le=32_768, description="Tokens that a transformer reads at once."
+        default=256,
+        ge=16,
+        le=32_768,
+        description="The maximum sequence length of a transformer, in tokens.",
     )
     dropout: float | None = Field(
-        default=None, ge=0, lt=1, description="Unset: 0.1 in a transformer, and otherwise 0.3."
+        default=None,
+        ge=0,
+        lt=1,
+        description="The dropout probability. If unset, it is 0.1 in a transformer, and otherwise "
+        "0.3.",
     )
-    hidden: int = Field(default=128, ge=2, description="Width of the layers that the task adds.")
+    hidden: int = Field(
+        default=128, ge=2, description="The hidden size of the layers that the task adds."
+    )
     language: str | None = Field(
         default=None,
         exclude_if=lambda language: language is None,
-        description="Whose rules of case hold for its words. Unset: as for `words`.",
+        description="The language whose casing rules apply to the task's words. If unset, it is "
+        "the same as for `words`.",
     )
 
     @property
@@ -173,10 +212,11 @@ class TaskSettings(LabelSettings, ModelSettings):
 
     @property
     def labels(self) -> LabelSettings:
+        """The settings of the `labels` stage, which reads this task's examples."""
         return LabelSettings(**{key: getattr(self, key) for key in LabelSettings.model_fields})
 
     @model_validator(mode="after")
-    def _has_one_start(self) -> Self:
+    def _check_init_or_models(self) -> Self:
         if self.init and self.models:
             raise ValueError("init takes the place of models. Take out one of them")
         return self
@@ -185,29 +225,34 @@ class TaskSettings(LabelSettings, ModelSettings):
 class ClassifySettings(TaskSettings):
     """Gives a text or a pair of texts a label or a score."""
 
-    kind: Literal["classify"] = _kind("classify")  # pyright: ignore
-    network: Literal["auto", "pooler", "bag", "lstm", "ulmfit", "few-shot"] = _network(
-        "`pooler` on a transformer, `ulmfit` on an LSTM, a `bag` of word vectors, an `lstm` over "
-        "words, or `few-shot`: a language model that is shown examples, and not trained."
+    kind: Literal["classify"] = _kind_field("classify")  # pyright: ignore
+    network: Literal["auto", "pooler", "bag", "lstm", "ulmfit", "few-shot"] = _network_field(
+        "The classifier: a `pooler` on a transformer, `ulmfit` on an LSTM, a `bag` of word "
+        "vectors, an `lstm` over words, or `few-shot`, which prompts a language model with "
+        "examples and trains nothing. `auto` takes one that suits the model."
     )
     regression: bool | None = Field(
         default=None,
-        description="The labels are scores. Unset: if most are numbers, some with fractions.",
+        description="Treat the labels as numeric scores, and not as classes. If unset, they are "
+        "scores if most are numbers and some have fractions.",
     )
     plain_encoder: bool = Field(
         default=False,
-        description="Read a sentence embedder as any other encoder, without its pooling, "
-        "normalisation, length and prompts.",
+        description="Treat a sentence embedding model as a plain encoder, and ignore its pooling, "
+        "normalisation, maximum length and prompts.",
     )
-    shots: int = Field(default=8, ge=0, le=256, description="Examples that `few-shot` shows.")
+    shots: int = Field(
+        default=8, ge=0, le=256, description="The number of examples in the prompt of `few-shot`."
+    )
     template: str = Field(
         default="Text: {text}\nLabel:",
-        description="For `few-shot`, what stands before each label. It may have `{pair}` too.",
+        description="The text before each label in the prompt of `few-shot`. It must contain "
+        "`{text}`, and may contain `{pair}`.",
     )
 
     @field_validator("template")
     @classmethod
-    def _has_the_text(cls, template: str) -> str:
+    def _check_template(cls, template: str) -> str:
         if "{text}" not in template:
             raise ValueError("it must have {text} in it")
         return template
@@ -216,85 +261,126 @@ class ClassifySettings(TaskSettings):
 class TagSettings(TaskSettings):
     """Finds entities in a text, or gives each word a tag."""
 
-    kind: Literal["tag"] = _kind("tag")  # pyright: ignore
-    network: Literal["auto", "linear", "window", "taglm"] = _network(
-        "`linear` on a transformer, a `window` of word vectors, or `taglm`: an LSTM and a CRF, "
-        "which also read a language model's states."
+    kind: Literal["tag"] = _kind_field("tag")  # pyright: ignore
+    network: Literal["auto", "linear", "window", "taglm"] = _network_field(
+        "The tagger: a `linear` layer on a transformer, a `window` of word vectors, or `taglm`, an "
+        "LSTM and a CRF that also read a language model's states. `auto` takes one that suits the "
+        "model."
     )
 
 
 class QaSettings(TaskSettings):
     """Finds the answer to a question in a passage."""
 
-    kind: Literal["qa"] = _kind("qa")  # pyright: ignore
-    network: Literal["auto", "span", "bidaf"] = _network(
-        "A transformer's `span` head, or `bidaf` over words."
+    kind: Literal["qa"] = _kind_field("qa")  # pyright: ignore
+    network: Literal["auto", "span", "bidaf"] = _network_field(
+        "The reader: a `span` head on a transformer, or `bidaf` over words. `auto` takes one that "
+        "suits the model."
     )
     batch: int = with_default(TaskSettings, "batch", 16)
     length: int = with_default(TaskSettings, "length", 384)
     hidden: int = with_default(TaskSettings, "hidden", 64)
-    stride: int = Field(default=128, ge=0, description="Tokens that two windows share.")
-    longest: int = Field(default=30, ge=1, description="Most tokens in an answer.")
+    stride: int = Field(
+        default=128,
+        ge=0,
+        description="The number of tokens by which consecutive windows of a long passage overlap.",
+    )
+    longest: int = Field(
+        default=30, ge=1, description="The maximum length of an answer, in tokens."
+    )
 
 
 class CorefSettings(TaskSettings):
     """Finds the mentions in a document that refer to the same thing."""
 
-    kind: Literal["coref"] = _kind("coref")  # pyright: ignore
-    network: Literal["auto", "spans", "ranking", "pairs"] = _network(
-        "`spans` finds its own mentions. `ranking` and `pairs` are given them."
+    kind: Literal["coref"] = _kind_field("coref")  # pyright: ignore
+    network: Literal["auto", "spans", "ranking", "pairs"] = _network_field(
+        "The coreference model. `spans` is end-to-end, and finds the mentions itself. Mention "
+        "`ranking` and mention `pairs` are given the mentions."
     )
     batch: int = with_default(TaskSettings, "batch", 1)
     hidden: int = with_default(TaskSettings, "hidden", 64)
-    longest: int = Field(default=30, ge=1, description="Most words in a mention that it finds.")
-    spans_per_word: float = Field(default=0.4, gt=0, le=5, description="Candidates that are kept.")
-    antecedents: int = Field(default=50, ge=1, description="Earlier mentions that each looks at.")
+    longest: int = Field(
+        default=30,
+        ge=1,
+        description="The maximum length of a mention that the model finds itself, in words.",
+    )
+    spans_per_word: float = Field(
+        default=0.4,
+        gt=0,
+        le=5,
+        description="The number of candidate spans that are kept after pruning, for each word of "
+        "the document.",
+    )
+    antecedents: int = Field(
+        default=50,
+        ge=1,
+        description="The number of earlier mentions that are scored as antecedents of each "
+        "mention.",
+    )
 
 
 class RelationSettings(TaskSettings):
     """Names the relation between two mentions in a text."""
 
-    kind: Literal["relation"] = _kind("relation")  # pyright: ignore
+    kind: Literal["relation"] = _kind_field("relation")  # pyright: ignore
 
 
 class TypingSettings(TaskSettings):
     """Gives a mention in a text any number of types."""
 
-    kind: Literal["typing"] = _kind("typing")  # pyright: ignore
+    kind: Literal["typing"] = _kind_field("typing")  # pyright: ignore
 
 
 class ParseSettings(TaskSettings):
-    """Finds each word's head in a sentence, and their relation."""
+    """Finds each word's syntactic head in a sentence, and their dependency relation."""
 
-    kind: Literal["parse"] = _kind("parse")  # pyright: ignore
-    network: Literal["auto", "graph", "transition"] = _network(
-        "The biaffine `graph` parser, or the `transition`-based one."
+    kind: Literal["parse"] = _kind_field("parse")  # pyright: ignore
+    network: Literal["auto", "graph", "transition"] = _network_field(
+        "The dependency parser: the biaffine `graph` parser, or the `transition`-based one."
     )
     decoder: Literal["edmonds", "eisner"] = Field(
-        default="edmonds", description="Of `graph`: any tree, or with `eisner` a projective one."
+        default="edmonds",
+        description="The decoder of the `graph` parser: `edmonds` finds any tree, and `eisner` a "
+        "projective one.",
     )
     tags: Literal["none", "upos", "xpos"] = Field(
-        default="none", description="The column of tags that it is given, also when it predicts."
+        default="none",
+        description="The column of part-of-speech tags that the parser takes as input, also when "
+        "it predicts: `none`, `upos` or `xpos`.",
     )
 
 
 class Seq2SeqSettings(TaskSettings):
-    """Writes one text from another: a translation, a summary, or data in words."""
+    """Generates one text from another: a translation, a summary, or a description of data."""
 
-    kind: Literal["seq2seq"] = _kind("seq2seq")  # pyright: ignore
-    network: Literal["auto", "recurrent", "transformer"] = _network(
-        "From `random`, a `recurrent` encoder and decoder or a `transformer`. T5 and GPT stay so."
+    kind: Literal["seq2seq"] = _kind_field("seq2seq")  # pyright: ignore
+    network: Literal["auto", "recurrent", "transformer"] = _network_field(
+        "The network to train from `random`: a `recurrent` encoder-decoder, or a `transformer`. A "
+        "T5 or GPT model keeps its own architecture."
     )
     batch: int = with_default(TaskSettings, "batch", 64)
     hidden: int = with_default(TaskSettings, "hidden", 256)
     attention: Literal["multiplicative", "dot", "reduced", "additive", "none"] = Field(
         default="multiplicative",
-        description="Of `recurrent`: `multiplicative`, `dot`, `reduced`, `additive` or `none`.",
+        description="The attention function of the `recurrent` network: `multiplicative`, `dot`, "
+        "`reduced`, `additive` or `none`.",
     )
-    size: Literal[*SIZES] = Field(default="tiny", description="Of a new `transformer`.")  # pyright: ignore
-    vocabulary: int = Field(default=6_000, ge=300, description="Subwords of a new network.")
-    prefix: str = Field(default="", description="Stands before each text, as T5 expects.")
-    beams: int = Field(default=4, ge=1, description="Texts that are searched at once.")
+    size: Literal[*SIZES] = Field(
+        default="tiny",
+        description="The size preset of a `transformer` that is trained from scratch.",
+    )  # pyright: ignore
+    vocabulary: int = Field(
+        default=6_000,
+        ge=300,
+        description="The size of the subword vocabulary of a network that is trained from scratch.",
+    )
+    prefix: str = Field(
+        default="", description="A task prefix that is put before each input text, as T5 expects."
+    )
+    beams: int = Field(
+        default=4, ge=1, description="The beam width of the beam search that generates the output."
+    )
 
 
 Task = Annotated[

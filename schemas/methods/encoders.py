@@ -1,24 +1,34 @@
-"""The settings of the methods that learn by filling in hidden text."""
+"""The settings of the methods that learn by restoring masked text."""
 
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ..config.settings import method_named
+from ..config.settings import method_field
 from ..config.tokens import Lexicon, SpanLengths
 from .neural import NeuralSettings
 
-_WHOLE_WORDS = Field(default=False, description="Mask all of a word's tokens, or none.")
+_WHOLE_WORDS = Field(
+    default=False, description="Use whole word masking: all tokens of a word are masked together."
+)
 
 
 class DenoisingSettings(NeuralSettings):
-    reads_mentions: ClassVar[bool] = False  # in its batches, and not only through its masks
+    """The settings that all masked language models share."""
 
-    mask_rate: float = Field(default=0.15, gt=0, lt=1, description="Share of the text to hide.")
+    # Whether its batches include the mentions themselves, and not only masks derived from them.
+    reads_mentions: ClassVar[bool] = False
+
+    mask_rate: float = Field(
+        default=0.15,
+        gt=0,
+        lt=1,
+        description="The masking probability: the share of tokens that are masked.",
+    )
     plain_encoder: bool = Field(
         default=False,
-        description="Go on from a sentence embedder's transformer, though this training ruins its "
-        "embeddings. The result is a plain encoder.",
+        description="Allow `init` to be a sentence embedding model, although this training ruins "
+        "its embeddings. The result is a plain encoder.",
     )
 
     @property
@@ -27,26 +37,36 @@ class DenoisingSettings(NeuralSettings):
         return False
 
     def masks(self) -> dict[str, Any]:
-        """What this method asks of the `masks` stage."""
+        """Returns the settings that this method needs from the `masks` stage."""
         return {"length": self.length, "mask_rate": self.mask_rate}
 
 
 class EncoderSettings(DenoisingSettings):
+    """The settings that all transformer encoders share."""
+
     architecture = ("size", "positions", "attention", "projection", "block")
 
     positions: Literal["learned", "sinusoidal", "relative", "learned+relative", "rotary"] = Field(
         default="learned",
-        description="`learned`, `sinusoidal`, `relative` (T5's bias), `learned+relative` or "
-        "`rotary`.",
+        description="The kind of position embeddings: `learned`, `sinusoidal`, `relative` (T5's "
+        "bias), `learned+relative` or `rotary`.",
     )
     attention: Literal["full", "linformer", "bigbird"] = Field(
-        default="full", description="`full`, or for long examples `linformer` or `bigbird`."
+        default="full",
+        description="The kind of self-attention: `full`, or for long sequences `linformer` or "
+        "`bigbird`.",
     )
-    projection: int = Field(default=256, ge=1, description="Keys that `linformer` projects to.")
-    block: int = Field(default=64, ge=1, description="Tokens in one of `bigbird`'s blocks.")
+    projection: int = Field(
+        default=256,
+        ge=1,
+        description="The length that `linformer` attention projects the keys and values to.",
+    )
+    block: int = Field(
+        default=64, ge=1, description="The block size of `bigbird` attention, in tokens."
+    )
 
     @model_validator(mode="after")
-    def _positions_suit_attention(self) -> Self:
+    def _check_positions(self) -> Self:
         if "relative" in self.positions and self.attention != "full":
             raise ValueError(
                 f"a relative bias has a value for every pair of tokens, which {self.attention} "
@@ -56,48 +76,59 @@ class EncoderSettings(DenoisingSettings):
 
 
 class BertSettings(EncoderSettings):
-    """An encoder trained on masked tokens and on which sentence comes next (Devlin et al. 2019)."""
+    """An encoder trained on masked tokens and next sentence prediction (Devlin et al. 2019)."""
 
     adam = (0.9, 0.999, 1e-6)
 
-    method: Literal["bert"] = method_named("bert")
+    method: Literal["bert"] = method_field("bert")
     whole_words: bool = _WHOLE_WORDS
-    copies: int = Field(default=10, ge=1, description="Passes after which the masks repeat.")
+    copies: int = Field(
+        default=10,
+        ge=1,
+        description="The number of differently masked copies of the text, like BERT's "
+        "`dupe_factor`. The masks repeat after this many epochs.",
+    )
 
     def masks(self) -> dict[str, Any]:
-        hide = "words" if self.whole_words else "tokens"
-        return super().masks() | dict(layout="pairs", hide=hide, merge=False, copies=self.copies)
+        strategy = "words" if self.whole_words else "tokens"
+        return super().masks() | dict(
+            layout="pairs", hide=strategy, merge=False, copies=self.copies
+        )
 
 
 class RobertaSettings(EncoderSettings):
-    """An encoder trained on packed text, with fresh masks in every pass (Liu et al. 2019)."""
+    """An encoder trained on packed text with dynamic masking (Liu et al. 2019)."""
 
     adam = (0.9, 0.98, 1e-6)
 
-    method: Literal["roberta"] = method_named("roberta")
+    method: Literal["roberta"] = method_field("roberta")
     whole_words: bool = _WHOLE_WORDS
     packed: bool = Field(
         default=True,
-        description="Fill each example with further documents. Only `full` attention can keep them "
-        "apart, so the others never pack.",
+        description="Pack several documents into each sequence. Only `full` attention can keep "
+        "them apart, so the other kinds never pack.",
     )
 
     def masks(self) -> dict[str, Any]:
         layout = "packed" if self.packed and self.attention == "full" else "single"
-        hide = "words" if self.whole_words else "tokens"
-        return super().masks() | dict(layout=layout, hide=hide, merge=False)
+        strategy = "words" if self.whole_words else "tokens"
+        return super().masks() | dict(layout=layout, hide=strategy, merge=False)
 
 
 class SpanBertSettings(SpanLengths, EncoderSettings):
     """An encoder trained on masked spans and their boundaries (Joshi et al. 2020)."""
 
-    method: Literal["spanbert"] = method_named("spanbert")
+    method: Literal["spanbert"] = method_field("spanbert")
     masking: Literal["spans", "words", "tokens"] = Field(
-        default="spans", description="What is drawn: `spans`, single `words` or `tokens`."
+        default="spans",
+        description="The unit of masking: `spans` of words, single `words` or single `tokens`.",
     )
-    boundary: bool = Field(default=True, description="Train the span boundary objective.")
+    boundary: bool = Field(
+        default=True, description="Add the span boundary objective (SBO) to the loss."
+    )
     next_sentence: bool = Field(
-        default=False, description="Train on BERT's sentence pairs, with its loss on them."
+        default=False,
+        description="Train on BERT's sentence pairs, with the next sentence prediction loss.",
     )
 
     def masks(self) -> dict[str, Any]:
@@ -109,29 +140,30 @@ class SpanBertSettings(SpanLengths, EncoderSettings):
 class ErnieGramSettings(Lexicon, EncoderSettings):
     """An encoder trained on masked n-grams, as wholes and token by token (Xiao et al. 2021)."""
 
-    method: Literal["ernie-gram"] = method_named("ernie-gram")
+    method: Literal["ernie-gram"] = method_field("ernie-gram")
     objective: Literal["contiguous", "explicit", "comprehensive"] = Field(
         default="comprehensive",
-        description="Predict an n-gram's tokens (`contiguous`), the n-gram (`explicit`) or both "
-        "(`comprehensive`).",
+        description="What is predicted for a masked n-gram: its tokens (`contiguous`), the n-gram "
+        "as a whole (`explicit`) or both (`comprehensive`).",
     )
     sampled: float = Field(
         default=0.5,
         ge=0,
         le=1,
-        description="Share of the masked units that a generator fills in. 0 leaves out the "
-        "generator and replaced-token detection, as `contiguous` does.",
+        description="The share of the masked units that a generator fills in, for replaced-token "
+        "detection. With 0, or the `contiguous` objective, there is no generator and no such loss.",
     )
     detection_weight: float = Field(
-        default=1, ge=0, description="What replaced-token detection counts for in the loss."
+        default=1, ge=0, description="The weight of replaced-token detection in the loss."
     )
 
     @property
     def generates(self) -> bool:
+        """Whether a generator is trained, for replaced-token detection."""
         return self.sampled > 0 and self.objective != "contiguous"
 
     @model_validator(mode="after")
-    def _attention_takes_a_mask(self) -> Self:
+    def _check_attention(self) -> Self:
         if self.objective == "comprehensive" and self.attention != "full":
             raise ValueError(
                 f"{self.attention} cannot hide the comprehensive objective's queries from the "
@@ -140,24 +172,28 @@ class ErnieGramSettings(Lexicon, EncoderSettings):
         return self
 
     def masks(self) -> dict[str, Any]:
-        merge, sampled = self.objective != "contiguous", self.sampled * self.generates
+        merge = self.objective != "contiguous"
+        sampled = self.sampled if self.generates else 0.0
         return super().masks() | dict(hide="ngrams", merge=merge, sampled=sampled)
 
 
 class T5Settings(DenoisingSettings):
-    """An encoder and a decoder that writes out the hidden text (Raffel et al. 2020)."""
+    """An encoder-decoder that is trained to generate masked spans (Raffel et al. 2020)."""
 
-    method: Literal["t5"] = method_named("t5")
+    method: Literal["t5"] = method_field("t5")
     objective: Literal["spans", "prefix"] = Field(
         default="spans",
-        description="Restore `spans` that sentinels stand for, or go on from a `prefix`.",
+        description="The pretraining objective: `spans` is span corruption with sentinel tokens, "
+        "and `prefix` is prefix language modelling.",
     )
-    mean_span: float = Field(default=3, ge=1, description="Tokens in a span, on average.")
+    mean_span: float = Field(
+        default=3, ge=1, description="The mean length of a corrupted span, in tokens."
+    )
 
     @property
     def decodes(self) -> bool:
         return True
 
     def masks(self) -> dict[str, Any]:
-        hide = "sentinels" if self.objective == "spans" else "suffix"
-        return super().masks() | dict(hide=hide, mean_span=self.mean_span)
+        strategy = "sentinels" if self.objective == "spans" else "suffix"
+        return super().masks() | dict(hide=strategy, mean_span=self.mean_span)

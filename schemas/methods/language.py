@@ -1,4 +1,4 @@
-"""The settings of language models, and of writing text with them."""
+"""The settings of language models, and of generating text with them."""
 
 import math
 from itertools import pairwise
@@ -6,30 +6,45 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from ..config.settings import ModelSettings, Settings, method_named, with_default
-from .neural import SIZES, NeuralSettings, WarmStartSettings, by_size, schedule
+from ..config.settings import ModelSettings, Settings, method_field, with_default
+from .neural import SIZES, NeuralSettings, WarmStartSettings, by_size
 
-CARRIED_TOKENS = 512  # after about so many, a recurrent state starts afresh in training
+# Under truncated BPTT, a recurrent state is reset after about this many tokens.
+CARRIED_TOKENS = 512
 
-
-def _shape(layers: int, width: int, hidden: int, *rest: float) -> dict[str, Any]:
-    return {"layers": layers, "width": width, "hidden": hidden} | schedule(*rest)
-
-
-# Of the networks that are no transformers. `medium` is AWD-LSTM's.
-RECURRENT_SIZES = {
-    "tiny": _shape(2, 128, 256, 3_000, 32, 32, 4e-3, 100, 0.1),
-    "mini": _shape(2, 256, 384, 8_000, 32, 32, 4e-3, 100, 0.15),
-    "small": _shape(2, 400, 650, 30_000, 64, 64, 2e-3, 500, 0.3),
-    "medium": _shape(3, 400, 1150, 50_000, 80, 70, 2e-3, 1_000, 0.4),
-    "base": _shape(3, 512, 2048, 100_000, 128, 128, 1e-3, 2_000, 0.1),
-    "large": _shape(3, 1024, 4096, 100_000, 256, 128, 1e-3, 2_000, 0.1),
+# The presets of the language models that are not transformers. `medium` is AWD-LSTM's size.
+# fmt: off
+RECURRENT_SIZES: dict[str, dict[str, Any]] = {
+    "tiny": dict(
+        layers=2, width=128, hidden=256,
+        steps=3_000, batch=32, length=32, rate=4e-3, warmup=100, dropout=0.1,
+    ),
+    "mini": dict(
+        layers=2, width=256, hidden=384,
+        steps=8_000, batch=32, length=32, rate=4e-3, warmup=100, dropout=0.15,
+    ),
+    "small": dict(
+        layers=2, width=400, hidden=650,
+        steps=30_000, batch=64, length=64, rate=2e-3, warmup=500, dropout=0.3,
+    ),
+    "medium": dict(
+        layers=3, width=400, hidden=1150,
+        steps=50_000, batch=80, length=70, rate=2e-3, warmup=1_000, dropout=0.4,
+    ),
+    "base": dict(
+        layers=3, width=512, hidden=2048,
+        steps=100_000, batch=128, length=128, rate=1e-3, warmup=2_000, dropout=0.1,
+    ),
+    "large": dict(
+        layers=3, width=1024, hidden=4096,
+        steps=100_000, batch=256, length=128, rate=1e-3, warmup=2_000, dropout=0.1,
+    ),
 }
+# fmt: on
 
 
-def _by_size(key: str, description: str) -> Any:
-    about = f"{description} Default by `size`."
-    return Field(default=RECURRENT_SIZES["tiny"][key], ge=1, description=about)
+def _by_recurrent_size(key: str, description: str) -> Any:
+    return by_size(key, description, defaults=RECURRENT_SIZES["tiny"], ge=1)
 
 
 class LanguageModelSettings(ModelSettings):
@@ -37,34 +52,43 @@ class LanguageModelSettings(ModelSettings):
 
     tokens: Literal["words", "subwords"] = Field(
         default="words",
-        description="`words` as the recipe's `words` has them, with `<unk>` for the others, or the "
-        "`subwords` of its `tokenizer`.",
+        description="The unit that is predicted: `words` from the recipe's `words` vocabulary, "
+        "with `<unk>` for all others, or `subwords` from its `tokenizer`.",
     )
 
 
 class Order(Settings):
-    """The n-grams that a language model needs counted."""
+    """The order of the n-grams that are counted for a language model."""
 
-    order: int = Field(default=5, ge=1, le=10, description="Tokens in the longest n-gram.")
+    order: int = Field(
+        default=5,
+        ge=1,
+        le=10,
+        description="The order of the n-gram model: the number of tokens in its longest n-grams.",
+    )
 
 
 class NgramSettings(Order, LanguageModelSettings):
     """A language model of smoothed n-gram counts (Chen and Goodman 1999)."""
 
-    method: Literal["ngram"] = method_named("ngram")
+    method: Literal["ngram"] = method_field("ngram")
     smoothing: Literal["kneser-ney", "backoff", "add-delta"] = Field(
-        default="kneser-ney", description="Modified `kneser-ney`, `backoff` or `add-delta`."
+        default="kneser-ney",
+        description="The smoothing method: modified `kneser-ney`, `backoff` or `add-delta`.",
     )
-    delta: float = Field(default=0.01, gt=0, description="What `add-delta` adds to each count.")
+    delta: float = Field(
+        default=0.01, gt=0, description="The amount that `add-delta` smoothing adds to each count."
+    )
     prune: list[int] = Field(
         default=[],
-        description="From the unigrams on, the count up to which n-grams are left out, such as "
-        "`[0, 0, 1]`. The last holds for all longer ones.",
+        description="A pruning threshold for each order, starting with unigrams, such as `[0, 0, "
+        "1]`. N-grams with at most that count are left out. The last threshold applies to all "
+        "higher orders.",
     )
 
     @field_validator("prune")
     @classmethod
-    def _rises_from_zero(cls, prune: list[int]) -> list[int]:
+    def _check_prune(cls, prune: list[int]) -> list[int]:
         if any(prune[:1]):
             raise ValueError("the first is for unigrams, and must be 0. Raise words.min_count.")
         if any(later < count for count, later in pairwise(prune)):
@@ -72,22 +96,32 @@ class NgramSettings(Order, LanguageModelSettings):
         return prune
 
     @model_validator(mode="after")
-    def _prunes_what_there_is(self) -> Self:
+    def _check_prune_length(self) -> Self:
         if len(self.prune) > self.order:
             raise ValueError(f"prune has {len(self.prune)} counts, and order is {self.order}")
         return self
 
 
 class NeuralLanguageSettings(LanguageModelSettings, NeuralSettings):
+    """The settings that all neural language models share."""
+
     architecture = ("size", "tokens")
     adjustable = NeuralSettings.adjustable | {
-        *("unlikelihood", "sequence_unlikelihood", "sampling", "sampling_half"),
-        *("weight_drop", "embedding_drop", "activation_penalty", "slowness_penalty"),
+        "unlikelihood",
+        "sequence_unlikelihood",
+        "sampling",
+        "sampling_half",
+        "weight_drop",
+        "embedding_drop",
+        "activation_penalty",
+        "slowness_penalty",
     }
     decodes: ClassVar[bool] = False
 
     vectors: str | None = Field(
-        default=None, description="A model of word vectors that a new one's embeddings start from."
+        default=None,
+        description="The name of a word-vector model in the recipe, which initialises the "
+        "embeddings of a new network.",
     )
 
     def masks(self) -> dict[str, Any]:
@@ -95,28 +129,32 @@ class NeuralLanguageSettings(LanguageModelSettings, NeuralSettings):
 
 
 class UnlikelihoodSettings(Settings):
-    """Ways to train for what a model does when it reads its own output."""
+    """Remedies for repetition and exposure bias in generated text."""
 
     unlikelihood: float = Field(
         default=0,
         ge=0,
-        description="Weight of the penalty on predicting an earlier token again (Welleck et al. "
-        "2020, who have 1).",
+        description="The weight of the token-level unlikelihood loss, which penalises predicting "
+        "an earlier token again. Welleck et al. 2020 use 1.",
     )
     sequence_unlikelihood: float = Field(
         default=0,
         ge=0,
         le=1,
-        description="Share of the steps in which it also writes greedily, and is penalised for the "
-        "4-grams that it repeats. The paper has 0.5.",
+        description="The share of steps that add the sequence-level unlikelihood loss: the model "
+        "decodes greedily, and is penalised for the 4-grams that it repeats. Welleck et al. 2020 "
+        "use 0.5.",
     )
     sampling: Literal["none", "linear", "exponential", "sigmoid"] = Field(
         default="none",
-        description="Scheduled sampling (Bengio et al. 2015): how the share of true tokens in the "
-        "input falls. `none`, `linear`, `exponential` or `sigmoid`.",
+        description="The schedule of scheduled sampling (Bengio et al. 2015), by which the share "
+        "of true tokens in the input falls: `none`, `linear`, `exponential` or `sigmoid`.",
     )
     sampling_half: int = Field(
-        default=10_000, ge=1, description="The step at which half of the input is sampled."
+        default=10_000,
+        ge=1,
+        description="The step at which scheduled sampling replaces half of the input tokens by the "
+        "model's own.",
     )
 
 
@@ -126,62 +164,83 @@ class GptSettings(UnlikelihoodSettings, NeuralLanguageSettings):
     architecture = ("size", "tokens", "preset")
     adam = (0.9, 0.95, 1e-8)
 
-    method: Literal["gpt"] = method_named("gpt")
+    method: Literal["gpt"] = method_field("gpt")
     tokens: Literal["words", "subwords"] = with_default(LanguageModelSettings, "tokens", "subwords")
     preset: Literal["gpt2", "modern"] = Field(
         default="gpt2",
-        description="`gpt2`, or `modern`: rotary positions, RMSNorm, a gated feed-forward layer "
-        "and an output layer of its own, trained by Muon. Its defaults are 12 times the `rate`, a "
-        "tenth of the `warmup`, `decay` 0.7 and `weight_decay` 0.01.",
+        description="The architecture: `gpt2`, or `modern`, which has rotary positions, RMSNorm, a "
+        "gated feed-forward layer and an untied output layer, and is trained by Muon. `modern` "
+        "defaults to 12 times the `rate`, a tenth of the `warmup`, `decay` 0.7 and `weight_decay` "
+        "0.01.",
     )
     weight_decay: float = with_default(NeuralSettings, "weight_decay", 0.1)
 
     def masks(self) -> dict[str, Any]:
-        return super().masks() | {"length": min(self.length + 2, 32_768)}  # it needs no frame
+        # The stage reserves two positions in a row for special tokens, which GPT does not use.
+        return super().masks() | {"length": min(self.length + 2, 32_768)}
 
     @classmethod
-    def defaults_of(cls, size: str, given: dict[str, Any]) -> dict[str, Any]:
-        usual = SIZES[size].defaults
-        if str(given.get("preset")).lower() != "modern":
-            return usual
-        faster = {"rate": 12 * usual["rate"], "warmup": usual["warmup"] // 10}
-        return usual | faster | {"decay": 0.7, "weight_decay": 0.01}
+    def defaults_of(cls, size: str, fields: dict[str, Any]) -> dict[str, Any]:
+        defaults = SIZES[size].defaults
+        if str(fields.get("preset")).lower() != "modern":
+            return defaults
+        muon = {
+            "rate": 12 * defaults["rate"],
+            "warmup": defaults["warmup"] // 10,
+            "decay": 0.7,
+            "weight_decay": 0.01,
+        }
+        return defaults | muon
 
 
 class RecurrentSettings(NeuralLanguageSettings):
-    """A network that reads from a state, which is carried from one step's text to the next's."""
+    """A language model whose state is carried between steps, by truncated BPTT."""
 
     architecture = ("size", "tokens", "layers", "width", "hidden", "tied", "cutoffs")
     adam = (0.9, 0.99, 1e-8)
+    # Whether the state is carried from one step to the next, which is truncated BPTT.
     carries: ClassVar[bool] = True
 
-    layers: int = _by_size("layers", "Hidden layers.")
-    width: int = _by_size("width", "Of the embeddings, and of the last layer.")
-    hidden: int = _by_size("hidden", "Width of the other layers.")
-    tied: bool = Field(default=True, description="The embeddings are the output layer too.")
+    layers: int = _by_recurrent_size("layers", "The number of hidden layers.")
+    width: int = _by_recurrent_size(
+        "width", "The size of the embeddings, and of the last layer's output."
+    )
+    hidden: int = _by_recurrent_size("hidden", "The hidden size of all layers but the last.")
+    tied: bool = Field(
+        default=True, description="Tie the weights of the output layer to the input embeddings."
+    )
     cutoffs: list[int] | None = Field(
         default=None,
-        description="The ranks at which an adaptive softmax starts its clusters, or `[]` for a "
-        "full one. Unset: 2,000, 10,000, 50,000 and so on, if there are over 10,000 tokens.",
+        description="The frequency ranks at which an adaptive softmax starts its clusters, or `[]` "
+        "for a full softmax. If unset, they are 2,000, 10,000, 50,000 and so on, for a vocabulary "
+        "of over 10,000 tokens.",
     )
     dropout: float = by_size(
-        "dropout", "Between the layers, with one mask for a whole row.", ge=0, lt=1
+        "dropout",
+        "The probability of variational dropout between the layers, which uses one mask for a "
+        "whole sequence.",
+        ge=0,
+        lt=1,
     )
     embedding_drop: float = Field(
-        default=0, ge=0, lt=1, description="Share of the vocabulary that a step sees as zeros."
+        default=0,
+        ge=0,
+        lt=1,
+        description="The probability of embedding dropout: the share of the vocabulary whose "
+        "embeddings are zeroed in each step.",
     )
     weight_decay: float = with_default(NeuralSettings, "weight_decay", 0.1)
 
     @field_validator("cutoffs")
     @classmethod
-    def _rise(cls, cutoffs: list[int] | None) -> list[int] | None:
+    def _check_cutoffs(cls, cutoffs: list[int] | None) -> list[int] | None:
         ranks = [0, *(cutoffs or [])]
-        if ranks != sorted({*ranks}):
+        if ranks != sorted(set(ranks)):
             raise ValueError("they must be above 0, and each above the one before it")
         return cutoffs
 
     @classmethod
-    def defaults_of(cls, size: str, given: dict[str, Any]) -> dict[str, Any]:
+    def defaults_of(cls, size: str, fields: dict[str, Any]) -> dict[str, Any]:
         return RECURRENT_SIZES[size]
 
     @property
@@ -190,38 +249,50 @@ class RecurrentSettings(NeuralLanguageSettings):
 
 
 class WindowModelSettings(UnlikelihoodSettings, RecurrentSettings):
-    """A language model of a fixed window of tokens (Bengio et al. 2003)."""
+    """A feed-forward language model over a fixed window of tokens (Bengio et al. 2003)."""
 
     architecture = (*RecurrentSettings.architecture, "window")
 
-    method: Literal["window"] = method_named("window")
-    window: int = Field(default=4, ge=1, le=100, description="Tokens that it sees.")
+    method: Literal["window"] = method_field("window")
+    window: int = Field(
+        default=4, ge=1, le=100, description="The number of preceding tokens that the model sees."
+    )
 
 
 class RnnSettings(UnlikelihoodSettings, RecurrentSettings):
     """A plain recurrent language model (Mikolov et al. 2010)."""
 
-    method: Literal["rnn"] = method_named("rnn")
+    method: Literal["rnn"] = method_field("rnn")
 
 
 class GatedSettings(RecurrentSettings):
-    """With the regularisers of AWD-LSTM (Merity et al. 2018)."""
+    """An LSTM with the regularisers of AWD-LSTM (Merity et al. 2018)."""
 
     weight_drop: float = Field(
-        default=0, ge=0, lt=1, description="Share of the recurrent weights that a step drops."
+        default=0,
+        ge=0,
+        lt=1,
+        description="The probability of DropConnect: the share of the recurrent weights that are "
+        "dropped in each step.",
     )
     activation_penalty: float = Field(
-        default=0, ge=0, description="Weight of the last layer's mean square. The paper has 2."
+        default=0,
+        ge=0,
+        description="The weight of activation regularisation (AR), which penalises the mean square "
+        "of the last layer's output. Merity et al. 2018 use 2.",
     )
     slowness_penalty: float = Field(
-        default=0, ge=0, description="The same for its change from token to token. The paper has 1."
+        default=0,
+        ge=0,
+        description="The weight of temporal activation regularisation (TAR), which penalises the "
+        "change of the last layer's output from token to token. Merity et al. 2018 use 1.",
     )
 
 
 class LstmSettings(UnlikelihoodSettings, GatedSettings):
     """A stacked LSTM language model (Merity et al. 2018)."""
 
-    method: Literal["lstm"] = method_named("lstm")
+    method: Literal["lstm"] = method_field("lstm")
 
 
 class BiLmSettings(GatedSettings):
@@ -229,60 +300,76 @@ class BiLmSettings(GatedSettings):
 
     carries = False
 
-    method: Literal["bilm"] = method_named("bilm")
+    method: Literal["bilm"] = method_field("bilm")
 
 
 class KglmSettings(GatedSettings):
-    """An LSTM that takes entities from a graph, and copies their names (Logan et al. 2019)."""
+    """An LSTM that copies entity names from a knowledge graph (Logan et al. 2019)."""
 
     carries = False
 
-    method: Literal["kglm"] = method_named("kglm")
+    method: Literal["kglm"] = method_field("kglm")
     tokens: Literal["words", "subwords"] = with_default(LanguageModelSettings, "tokens", "subwords")
     vectors: str | None = Field(
         default=None,
-        description="The model whose entity vectors it reads. Unset: the recipe's first, or else "
-        "a `transe` that is added as `entity-vectors`.",
+        description="The name of the model whose entity vectors are used. If unset, it is the "
+        "recipe's first such model, or else a `transe` model that is added as `entity-vectors`.",
     )
     reach: int = Field(
-        default=30, ge=1, description="Tokens after which an entity leaves the local graph."
+        default=30,
+        ge=1,
+        description="The number of tokens after which a mentioned entity leaves the local "
+        "knowledge graph.",
     )
     samples: int = Field(
         default=32,
         ge=1,
-        description="Annotations of a text that its probability is estimated from.",
+        description="The number of entity annotations that importance sampling draws to estimate a "
+        "text's probability.",
     )
 
     @classmethod
-    def defaults_of(cls, size: str, given: dict[str, Any]) -> dict[str, Any]:
-        usual = RECURRENT_SIZES[size]  # longer rows, since a local graph ends with its row
-        return usual | {"length": 2 * usual["length"], "batch": usual["batch"] // 2}
+    def defaults_of(cls, size: str, fields: dict[str, Any]) -> dict[str, Any]:
+        # Its rows are longer, since the local knowledge graph is reset at the end of a row.
+        defaults = RECURRENT_SIZES[size]
+        return defaults | {"length": 2 * defaults["length"], "batch": defaults["batch"] // 2}
 
 
 class KnnLmSettings(WarmStartSettings):
-    """A neural language model, mixed with what followed like contexts (Khandelwal et al. 2020)."""
+    """A language model interpolated with a nearest-neighbour search (Khandelwal et al. 2020)."""
 
     adjustable = WarmStartSettings.adjustable | {"neighbors", "weight", "temperature", "most_keys"}
 
-    method: Literal["knn-lm"] = method_named("knn-lm")
+    method: Literal["knn-lm"] = method_field("knn-lm")
     init: str | None = Field(
         default=None,
         min_length=1,
-        description="The language model: one above this, a folder or a hub `name[@revision]`. "
-        "Unset: the nearest above.",
+        description="The underlying neural language model: one that is listed above this one, a "
+        "folder or a hub `name[@revision]`. If unset, it is the nearest one above.",
     )
-    neighbors: int = Field(default=1024, ge=1, description="Contexts that are looked up.")
+    neighbors: int = Field(
+        default=1024,
+        ge=1,
+        description="The number k of nearest neighbours that are retrieved for each token.",
+    )
     weight: float | None = Field(
-        default=None, ge=0, lt=1, description="Their share of the mix. Unset, validation chooses."
+        default=None,
+        ge=0,
+        lt=1,
+        description="The interpolation weight of the neighbours' distribution. If unset, it is "
+        "tuned on the validation text.",
     )
     temperature: float | None = Field(
-        default=None, gt=0, description="Divides their distances. Unset, validation chooses."
+        default=None,
+        gt=0,
+        description="The softmax temperature, which divides the neighbours' distances. If unset, "
+        "it is tuned on the validation text.",
     )
     most_keys: int = Field(
         default=4_000_000,
         ge=1,
-        description="Training tokens to store, at two bytes for each unit of the network's width. "
-        "Of more, a sample is taken.",
+        description="The maximum size of the datastore, in training tokens. Each takes two bytes "
+        "for each unit of the network's width. A larger corpus is sampled.",
     )
 
 
@@ -302,19 +389,21 @@ class DecodingSettings(Settings):
         return self.temperature != 0 and any((self.temperature, self.top_k, self.top_p))
 
     @model_validator(mode="after")
-    def _searches_or_samples(self) -> Self:
+    def _check_beams(self) -> Self:
         if self.samples and self.beams > 1:
             raise ValueError("beam search does not sample. Take out beams, or the others")
         return self
 
 
-def gold_share(how: UnlikelihoodSettings, step: int) -> float:
-    """Of the input's tokens, under scheduled sampling."""
-    time = step / how.sampling_half
-    shares = {
-        "none": 1.0,
-        "linear": max(0.0, 1 - time / 2),
-        "exponential": 0.5**time,
-        "sigmoid": 100 / (100 + math.exp(min(time, 100) * math.log(100))),
-    }
-    return shares[how.sampling]
+def gold_share(settings: UnlikelihoodSettings, step: int) -> float:
+    """Returns the share of input tokens that are the true ones, under scheduled sampling."""
+    progress = step / settings.sampling_half  # each schedule reaches one half where this is 1
+    match settings.sampling:
+        case "none":
+            return 1.0
+        case "linear":
+            return max(0.0, 1 - progress / 2)
+        case "exponential":
+            return 0.5**progress
+        case "sigmoid":
+            return 100 / (100 + math.exp(min(progress, 100) * math.log(100)))

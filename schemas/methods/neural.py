@@ -1,5 +1,7 @@
 """The settings that all neural methods share, and the sizes that give them defaults."""
 
+import math
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
@@ -9,7 +11,7 @@ from ..config.settings import ModelSettings
 
 
 class SizePreset(NamedTuple):
-    """A transformer's shape, and the defaults that suit it."""
+    """A transformer's dimensions, and the training defaults that suit them."""
 
     layers: int
     width: int
@@ -18,100 +20,183 @@ class SizePreset(NamedTuple):
     defaults: dict[str, Any]
 
 
-def schedule(*values: float) -> dict[str, Any]:
-    return dict(zip(("steps", "batch", "length", "rate", "warmup", "dropout"), values, strict=True))
-
-
 SIZES = {
-    "tiny": SizePreset(2, 128, 2, 4_000, schedule(3_000, 32, 64, 1e-3, 200, 0.0)),
-    "mini": SizePreset(4, 256, 4, 8_000, schedule(10_000, 64, 128, 5e-4, 500, 0.1)),
-    "small": SizePreset(4, 512, 8, 16_000, schedule(30_000, 128, 128, 3e-4, 1_000, 0.1)),
-    "medium": SizePreset(8, 512, 8, 30_000, schedule(50_000, 256, 256, 2e-4, 2_000, 0.1)),
-    "base": SizePreset(12, 768, 12, 30_000, schedule(100_000, 256, 512, 1e-4, 10_000, 0.1)),
-    "large": SizePreset(24, 1024, 16, 30_000, schedule(100_000, 256, 512, 1e-4, 10_000, 0.1)),
+    "tiny": SizePreset(
+        layers=2,
+        width=128,
+        heads=2,
+        vocabulary=4_000,
+        defaults=dict(steps=3_000, batch=32, length=64, rate=1e-3, warmup=200, dropout=0.0),
+    ),
+    "mini": SizePreset(
+        layers=4,
+        width=256,
+        heads=4,
+        vocabulary=8_000,
+        defaults=dict(steps=10_000, batch=64, length=128, rate=5e-4, warmup=500, dropout=0.1),
+    ),
+    "small": SizePreset(
+        layers=4,
+        width=512,
+        heads=8,
+        vocabulary=16_000,
+        defaults=dict(steps=30_000, batch=128, length=128, rate=3e-4, warmup=1_000, dropout=0.1),
+    ),
+    "medium": SizePreset(
+        layers=8,
+        width=512,
+        heads=8,
+        vocabulary=30_000,
+        defaults=dict(steps=50_000, batch=256, length=256, rate=2e-4, warmup=2_000, dropout=0.1),
+    ),
+    "base": SizePreset(
+        layers=12,
+        width=768,
+        heads=12,
+        vocabulary=30_000,
+        defaults=dict(steps=100_000, batch=256, length=512, rate=1e-4, warmup=10_000, dropout=0.1),
+    ),
+    "large": SizePreset(
+        layers=24,
+        width=1024,
+        heads=16,
+        vocabulary=30_000,
+        defaults=dict(steps=100_000, batch=256, length=512, rate=1e-4, warmup=10_000, dropout=0.1),
+    ),
 }
-# Gentle enough for a checkpoint of any size.
-CONTINUING = schedule(1_000, 32, 128, 1e-4, 100, 0.1)
+# The defaults of a model with an `init`. They are gentle enough for a checkpoint of any size.
+WARM_START_DEFAULTS = dict(steps=1_000, batch=32, length=128, rate=1e-4, warmup=100, dropout=0.1)
 REFRESH_STEPS = 500
 
 
-def by_size(key: str, description: str, **bounds: Any) -> Any:
-    default = SIZES["tiny"].defaults[key]
-    return Field(default=default, description=f"{description} Default by `size`.", **bounds)
+def by_size(
+    key: str, description: str, defaults: dict[str, Any] = SIZES["tiny"].defaults, **bounds: Any
+) -> Any:
+    """Declares a field whose default depends on `size`. `defaults` are those of `tiny`."""
+    description = f"{description} The default depends on `size`."
+    return Field(default=defaults[key], description=description, **bounds)
 
 
 class WarmStartSettings(ModelSettings):
-    """A model that may start from a network, and then has that one's tokenizer."""
+    """A model that can be warm-started from a checkpoint, whose tokenizer it then uses."""
 
-    # These describe a new network. One from `init` has its own.
+    # These keys describe a new network, and so cannot be changed together with `init`.
     architecture: ClassVar[tuple[str, ...]] = ()
 
     init: str | None = Field(
         default=None,
         min_length=1,
-        description="A checkpoint to go on from, with its tokenizer: a hub `name[@revision]`, a "
-        "folder, or a model above this one.",
+        description="The checkpoint to warm-start from, for continued pretraining: a hub "
+        "`name[@revision]`, a folder, or a model that is listed above this one. Its tokenizer is "
+        "used too.",
     )
 
 
 class NeuralSettings(WarmStartSettings):
-    """What the training loop is told."""
+    """The settings of the training loop, which all neural methods share."""
 
     unkeyed = ModelSettings.unkeyed | {"micro_batch", "log_every", "validate_every"}
-    duration = unit = "steps"
+    duration = "steps"
+    unit = "steps"
     adam: ClassVar[tuple[float, float, float]] = (0.9, 0.999, 1e-8)  # the betas and epsilon
     architecture = ("size",)
-    # For a loss that tells an example's entity from those of others: how many form a group.
+    # For a loss with in-batch negatives, the number of examples that share their negatives.
     group_size: ClassVar[int] = 0
 
     size: Literal["tiny", "mini", "small", "medium", "base", "large"] = Field(
-        default="tiny", description="The network's shape. It also sets the defaults marked so."
+        default="tiny",
+        description="The size preset, from `tiny` to `large`. It sets the network's dimensions, "
+        "and the defaults of several other keys.",
     )
-    steps: int = by_size("steps", "Optimiser steps.", ge=0)
-    batch: int = by_size("batch", "Examples in a step, over all workers.", ge=1)
-    length: int = by_size("length", "Tokens in an example, with the special ones.", ge=8, le=32_768)
+    steps: int = by_size("steps", "The number of optimiser steps.", ge=0)
+    batch: int = by_size(
+        "batch",
+        "The global batch size: the examples in one optimiser step, over all workers.",
+        ge=1,
+    )
+    length: int = by_size(
+        "length", "The sequence length, in tokens, including the special ones.", ge=8, le=32_768
+    )
     rate: float = by_size("rate", "The peak learning rate.", gt=0)
-    warmup: int = by_size("warmup", "Steps in which the rate rises to its peak.", ge=0)
+    warmup: int = by_size(
+        "warmup", "The number of warm-up steps, in which the learning rate rises to its peak.", ge=0
+    )
     decay: float = Field(
-        default=0.2, ge=0, le=1, description="Last share of the steps, where the rate falls to 0."
+        default=0.2,
+        ge=0,
+        le=1,
+        description="The share of the steps, at the end of training, in which the learning rate "
+        "decays to 0.",
     )
-    weight_decay: float = Field(default=0.01, ge=0, description="On all but norms and biases.")
-    clip: float = Field(default=1.0, gt=0, description="Largest norm of the gradient.")
-    dropout: float = by_size("dropout", "On hidden states and attention.", ge=0, lt=1)
+    weight_decay: float = Field(
+        default=0.01,
+        ge=0,
+        description="The weight decay, which applies to all weights except norms and biases.",
+    )
+    clip: float = Field(
+        default=1.0,
+        gt=0,
+        description="The maximum gradient norm. Larger gradients are clipped to it.",
+    )
+    dropout: float = by_size(
+        "dropout", "The dropout probability of hidden states and attention weights.", ge=0, lt=1
+    )
     micro_batch: int = Field(
-        default=32, ge=1, description="Most examples that a worker holds at once."
+        default=32,
+        ge=1,
+        description="The most examples in one forward pass of a worker. Gradients are accumulated "
+        "until they cover `batch`.",
     )
-    log_every: int = Field(default=20, ge=1, description="Steps between training loss records.")
-    validate_every: int = Field(default=250, ge=1, description="Steps between validations.")
+    log_every: int = Field(
+        default=20,
+        ge=1,
+        description="The number of steps between two records of the training loss.",
+    )
+    validate_every: int = Field(
+        default=250,
+        ge=1,
+        description="The number of steps between two evaluations on the validation text.",
+    )
 
     @property
     def period(self) -> int:
-        """The steps that one batch of the `masks` stream's rows lasts."""
+        """The number of steps that one batch of rows lasts. It is over 1 under truncated BPTT."""
         return 1
 
     @property
     def rows(self) -> int:
-        return -(-self.steps // self.period) * self.batch
+        """The number of rows that the whole training reads from the `masks` stage."""
+        return math.ceil(self.steps / self.period) * self.batch
 
     @classmethod
-    def defaults_of(cls, size: str, given: dict[str, Any]) -> dict[str, Any]:
+    def defaults_of(cls, size: str, fields: dict[str, Any]) -> dict[str, Any]:
+        """Returns the defaults of a new network. `fields` are the keys that the recipe sets."""
         return SIZES[size].defaults
 
     def continued(self, refresh: Refresh) -> Self:
         steps = refresh.steps or min(self.steps, REFRESH_STEPS)
-        shorter = {"steps": steps, "warmup": min(self.warmup, steps // 10), "decay": 0.9}
-        return self.model_copy(update=shorter | {"rate": self.rate / 2 * refresh.rate_scale})
+        update = {
+            "steps": steps,
+            "warmup": min(self.warmup, steps // 10),
+            "decay": 0.9,
+            "rate": self.rate / 2 * refresh.rate_scale,
+        }
+        return self.model_copy(update=update)
 
     @model_validator(mode="wrap")
     @classmethod
-    def _defaults_by_size(cls, given: Any, validate: Any) -> Any:
-        if not isinstance(given, dict) or (size := str(given.get("size", "tiny"))) not in SIZES:
-            return validate(given)
-        settings = validate(
-            (CONTINUING if given.get("init") else cls.defaults_of(size, given)) | given
-        )
-        for key in cls.architecture if settings.init else ():
-            if getattr(settings, key) != cls.model_fields[key].default:
-                raise ValueError(f"init brings its own architecture. Take out {key}, or init.")
-        settings.model_fields_set.intersection_update(given)  # so they follow a later `size`
+    def _apply_size_defaults(cls, fields: Any, validate: Callable[[Any], Self]) -> Self:
+        if not isinstance(fields, dict):
+            return validate(fields)
+        size = str(fields.get("size", "tiny"))
+        if size not in SIZES:
+            return validate(fields)
+        defaults = WARM_START_DEFAULTS if fields.get("init") else cls.defaults_of(size, fields)
+        settings = validate(defaults | fields)
+        if settings.init:
+            for key in cls.architecture:
+                if getattr(settings, key) != cls.model_fields[key].default:
+                    raise ValueError(f"init brings its own architecture. Take out {key}, or init.")
+        # The defaults do not count as set, so that they follow a later override of `size`.
+        settings.model_fields_set.intersection_update(fields)
         return settings

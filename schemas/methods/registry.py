@@ -1,4 +1,4 @@
-"""The settings that may stand under `models` in a recipe."""
+"""The union of all methods' settings, which is the type of each entry under `models`."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -7,8 +7,7 @@ from pydantic import Field, SerializeAsAny
 
 from ..errors import suggest
 from ..plugins.settings import or_plugin
-from . import encoders, language, vectors
-from . import knowledge as knowledge_models
+from . import encoders, knowledge, language, vectors
 
 Model = Annotated[
     vectors.SkipGramSettings
@@ -27,14 +26,14 @@ Model = Annotated[
     | encoders.SpanBertSettings
     | encoders.ErnieGramSettings
     | encoders.T5Settings
-    | knowledge_models.TransESettings
-    | knowledge_models.Wikipedia2VecSettings
-    | knowledge_models.BlinkSettings
-    | knowledge_models.ErnieBaiduSettings
-    | knowledge_models.SalientSpansSettings
-    | knowledge_models.ErnieThuSettings
-    | knowledge_models.KnowBertSettings
-    | knowledge_models.WklmSettings
+    | knowledge.TransESettings
+    | knowledge.Wikipedia2VecSettings
+    | knowledge.BlinkSettings
+    | knowledge.ErnieBaiduSettings
+    | knowledge.SalientSpansSettings
+    | knowledge.ErnieThuSettings
+    | knowledge.KnowBertSettings
+    | knowledge.WklmSettings
     | language.NgramSettings
     | language.WindowModelSettings
     | language.RnnSettings
@@ -50,6 +49,7 @@ Model = Annotated[
 
 
 def unknown_method(name: str, known: Iterable[str]) -> str:
+    """Returns the error message for a `method` that does not exist."""
     if name.lower() == "ernie":
         return (
             "three methods are called ERNIE. Which is meant? ernie-baidu masks phrases and "

@@ -6,37 +6,44 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from ..config.refresh import Refresh
-from ..config.settings import ModelSettings, Window, method_named, with_default
+from ..config.settings import ModelSettings, Window, method_field, with_default
 
 
 class VectorSettings(ModelSettings):
-    dim: int = Field(default=100, ge=1, description="Width of a vector.")
+    """The settings that all static vectors share."""
+
+    dim: int = Field(default=100, ge=1, description="The number of dimensions of each vector.")
 
 
 class IterativeVectorSettings(VectorSettings):
-    """Vectors that are improved step by step."""
+    """Vectors that are trained by gradient descent, and so can be warm-started."""
 
     init: str | None = Field(
         default=None,
-        description="Vectors to start from: a model's folder, or a file of word2vec, GloVe or "
-        "fastText. The words that it lacks start at random.",
+        description="Pretrained vectors to warm-start from: a model's folder, or a word2vec, GloVe "
+        "or fastText file. The words that they lack are initialised at random.",
     )
 
 
 class GloveSettings(Window, IterativeVectorSettings):
     """Word vectors fitted to log co-occurrence counts (Pennington et al. 2014)."""
 
-    duration = unit = "epochs"
+    duration = "epochs"
+    unit = "epochs"
 
-    method: Literal["glove"] = method_named("glove")
-    epochs: int = Field(default=15, ge=1, description="Passes over the counts.")
+    method: Literal["glove"] = method_field("glove")
+    epochs: int = Field(
+        default=15, ge=1, description="The number of passes over the co-occurrence counts."
+    )
     x_max: float = Field(
         default=10,
         gt=0,
-        description="The count at which a pair has full weight. The paper's 100 suits billions "
-        "of words.",
+        description="The co-occurrence count from which a pair has full weight in the loss. The "
+        "paper's 100 suits billions of words.",
     )
-    alpha: float = Field(default=0.75, ge=0, description="Exponent of the weighting function.")
+    alpha: float = Field(
+        default=0.75, ge=0, description="The exponent of GloVe's weighting function."
+    )
     rate: float = Field(default=0.05, gt=0, description="AdaGrad's learning rate.")
 
     def continued(self, refresh: Refresh) -> Self:
@@ -45,71 +52,98 @@ class GloveSettings(Window, IterativeVectorSettings):
 
 
 class Word2VecSettings(IterativeVectorSettings):
-    """Vectors that predict the words around them."""
+    """The settings that word2vec and the methods built on it share."""
 
     unit = "rounds"
 
-    window: int = Field(default=5, ge=1, le=1000, description="Most words on each side.")
+    window: int = Field(
+        default=5,
+        ge=1,
+        le=1000,
+        description="The maximum size of the context window, in words on each side.",
+    )
     epochs: int | None = Field(
         default=None,
         ge=1,
-        description="Passes over the text. Unset: 5, or up to 20 if it takes that to read 30 "
-        "million words.",
+        description="The number of passes over the text. If unset, it is 5, or up to 20 if it "
+        "takes that many to read 30 million words.",
     )
     rate: float = Field(
-        default=0.05, gt=0, description="The first learning rate. It falls linearly."
+        default=0.05, gt=0, description="The initial learning rate, which decays linearly."
     )
     loss: Literal["negative", "softmax"] = Field(
         default="negative",
-        description="`negative` sampling, or the full `softmax`, for up to 20,000 words.",
+        description="The loss: `negative` sampling, or the full `softmax` for a vocabulary of up "
+        "to 20,000 words.",
     )
-    negatives: int = Field(default=5, ge=1, le=1000, description="Noise words for each true one.")
+    negatives: int = Field(
+        default=5,
+        ge=1,
+        le=1000,
+        description="The number of negative samples for each true context word.",
+    )
     noise_power: float = Field(
-        default=0.75, ge=0, le=2, description="Noise words are drawn by their counts to this power."
+        default=0.75,
+        ge=0,
+        le=2,
+        description="The exponent of the negative sampling distribution: words are drawn in "
+        "proportion to their counts raised to this power.",
     )
     sample: float | None = Field(
         default=None,
         ge=0,
-        description="Words with a greater share of the text than this are thinned out, and with 0 "
-        "none are. Unset: 0.0001, or 100 uses if that is more.",
+        description="The threshold for subsampling frequent words, as a share of the text. 0 turns "
+        "subsampling off. If unset, it is 0.0001, or the share of 100 occurrences if that is "
+        "higher.",
     )
 
     def continued(self, refresh: Refresh) -> Self:
-        epochs, rate = refresh.epochs or self.epochs, self.rate / 5 * refresh.rate_scale
+        epochs = refresh.epochs or self.epochs
+        rate = self.rate / 5 * refresh.rate_scale
         return self.model_copy(update={"epochs": epochs, "rate": rate})
 
     def epochs_for(self, words: float) -> int:
+        """Returns `epochs`, or its default for a text of this many words."""
         return self.epochs or min(20, max(5, round(30e6 / words)))
 
     def sample_for(self, words: float) -> float:
+        """Returns `sample`, or its default for a text of this many words."""
         return max(1e-4, 100 / words) if self.sample is None else self.sample
 
 
 class SkipGramSettings(Word2VecSettings):
-    """Word vectors that each predict the words nearby (Mikolov et al. 2013)."""
+    """Word vectors trained to predict each word's context words (Mikolov et al. 2013)."""
 
-    method: Literal["skipgram"] = method_named("skipgram")
+    method: Literal["skipgram"] = method_field("skipgram")
 
 
 class CbowSettings(Word2VecSettings):
-    """Word vectors whose mean predicts the word in their midst (Mikolov et al. 2013)."""
+    """Word vectors trained to predict a word from its context's mean (Mikolov et al. 2013)."""
 
-    method: Literal["cbow"] = method_named("cbow")
+    method: Literal["cbow"] = method_field("cbow")
     rate: float = with_default(Word2VecSettings, "rate", 0.1)
 
 
 class FastTextSettings(Word2VecSettings):
     """Skip-gram over character n-grams, also for unseen words (Bojanowski et al. 2017)."""
 
-    method: Literal["fasttext"] = method_named("fasttext")
-    min_n: int = Field(default=3, ge=1, le=20, description="Fewest characters in an n-gram.")
-    max_n: int = Field(default=6, ge=1, le=20, description="Most characters in an n-gram.")
+    method: Literal["fasttext"] = method_field("fasttext")
+    min_n: int = Field(
+        default=3, ge=1, le=20, description="The minimum length of a character n-gram."
+    )
+    max_n: int = Field(
+        default=6, ge=1, le=20, description="The maximum length of a character n-gram."
+    )
     buckets: int = Field(
-        default=2_000_000, ge=1, le=10**9, description="That n-grams are hashed to."
+        default=2_000_000,
+        ge=1,
+        le=10**9,
+        description="The number of hash buckets for character n-grams, each of which has one "
+        "vector.",
     )
 
     @model_validator(mode="after")
-    def _has_lengths(self) -> "FastTextSettings":
+    def _check_lengths(self) -> Self:
         if self.min_n > self.max_n:
             raise ValueError(f"min_n is {self.min_n}, which is more than max_n")
         return self
@@ -118,23 +152,35 @@ class FastTextSettings(Word2VecSettings):
 class SenseClustersSettings(Word2VecSettings):
     """Skip-gram with a vector for each cluster of a word's contexts (Huang et al. 2012)."""
 
-    method: Literal["sense-clusters"] = method_named("sense-clusters")
-    senses: int = Field(default=3, ge=2, le=20, description="Most senses of a word.")
-    min_uses: int = Field(default=200, ge=1, description="Rarer words keep one sense.")
+    method: Literal["sense-clusters"] = method_field("sense-clusters")
+    senses: int = Field(
+        default=3, ge=2, le=20, description="The maximum number of senses of a word."
+    )
+    min_uses: int = Field(
+        default=200, ge=1, description="Words that occur fewer times than this keep a single sense."
+    )
 
 
 class SenseAtomsSettings(Word2VecSettings):
-    """Skip-gram, with each word coded as a few atoms of meaning (Arora et al. 2018)."""
+    """Skip-gram, with each word sparsely coded by discourse atoms (Arora et al. 2018)."""
 
-    method: Literal["sense-atoms"] = method_named("sense-atoms")
-    senses: int = Field(default=5, ge=1, le=20, description="Atoms in a word.")
+    method: Literal["sense-atoms"] = method_field("sense-atoms")
+    senses: int = Field(
+        default=5,
+        ge=1,
+        le=20,
+        description="The number of atoms in each word's sparse code, which are its senses.",
+    )
     atoms: int | None = Field(
         default=None,
         ge=1,
         le=20_000,
-        description="Unset: 2,000, or one for 15 words if that is less.",
+        description="The number of discourse atoms in the dictionary. If unset, it is 2,000, or "
+        "one for every 15 words if that is less.",
     )
-    iterations: int = Field(default=20, ge=1, description="Passes of k-SVD.")
+    iterations: int = Field(
+        default=20, ge=1, description="The number of iterations of k-SVD, which learns the atoms."
+    )
 
 
 class FactorisedVectorSettings(VectorSettings):
@@ -142,21 +188,44 @@ class FactorisedVectorSettings(VectorSettings):
 
     counts: Literal["raw", "log", "clipped"] = Field(
         default="raw",
-        description="What a count X is taken as: X (`raw`), log(1 + X), or X `clipped`.",
+        description="How each count X is transformed: `raw` keeps it, `log` takes log(1 + X), and "
+        "`clipped` caps it at `clip`.",
     )
-    clip: float = Field(default=100, gt=0, description="The most that a clipped count is.")
+    clip: float = Field(
+        default=100,
+        gt=0,
+        description="The value at which counts are capped, with `counts: clipped`.",
+    )
     power: float = Field(
-        default=0.5, ge=0, le=1, description="A vector is a row of U S^power, where M = U S V'."
+        default=0.5,
+        ge=0,
+        le=1,
+        description="The exponent of the singular values. With the SVD M = U S V', the word "
+        "vectors are the rows of U S^power.",
     )
-    iterations: int = Field(default=6, ge=1, description="Of the SVD. More make it more exact.")
+    iterations: int = Field(
+        default=6,
+        ge=1,
+        description="The number of iterations of the truncated SVD. More make it more exact.",
+    )
 
 
 class PpmiSettings(Window, FactorisedVectorSettings):
     """The SVD of positive pointwise mutual information (Levy et al. 2015)."""
 
-    method: Literal["ppmi"] = method_named("ppmi")
-    smoothing: float = Field(default=0.75, gt=0, le=1, description="Power of the contexts' counts.")
-    shift: float = Field(default=1, gt=0, description="Its logarithm is taken from each PMI.")
+    method: Literal["ppmi"] = method_field("ppmi")
+    smoothing: float = Field(
+        default=0.75,
+        gt=0,
+        le=1,
+        description="The exponent of context distribution smoothing, which the contexts' counts "
+        "are raised to.",
+    )
+    shift: float = Field(
+        default=1,
+        gt=0,
+        description="The k of shifted PPMI: log k is subtracted from each PMI value.",
+    )
 
 
 class HalSettings(Window, FactorisedVectorSettings):
@@ -164,7 +233,7 @@ class HalSettings(Window, FactorisedVectorSettings):
 
     sides: ClassVar[str] = "apart"
 
-    method: Literal["hal"] = method_named("hal")
+    method: Literal["hal"] = method_field("hal")
     power: float = with_default(FactorisedVectorSettings, "power", 0)
     weighting: Literal["harmonic", "ramped", "flat"] = with_default(Window, "weighting", "ramped")
     counts: Literal["raw", "log", "clipped"] = with_default(
@@ -172,39 +241,42 @@ class HalSettings(Window, FactorisedVectorSettings):
     )
 
 
-def _columns(default: int) -> Any:
+def _columns_field(default: int) -> Any:
     return Field(
-        default=default, ge=1, description="Only so many of the commonest words are contexts."
+        default=default,
+        ge=1,
+        description="The number of most frequent words that serve as contexts, which are the "
+        "columns of the matrix.",
     )
 
 
 class CoalsSettings(Window, FactorisedVectorSettings):
-    """The SVD of the roots of positive correlations between words (Rohde et al. 2006)."""
+    """The SVD of the square roots of positive word correlations (Rohde et al. 2006)."""
 
-    method: Literal["coals"] = method_named("coals")
+    method: Literal["coals"] = method_field("coals")
     window: int = with_default(Window, "window", 4)
     weighting: Literal["harmonic", "ramped", "flat"] = with_default(Window, "weighting", "ramped")
-    columns: int = _columns(14_000)
+    columns: int = _columns_field(14_000)
 
 
 class HellingerSettings(Window, FactorisedVectorSettings):
-    """The PCA of the roots of each word's distribution of contexts (Lebret and Collobert 2014)."""
+    """The PCA of the square roots of context probabilities (Lebret and Collobert 2014)."""
 
-    method: Literal["hellinger"] = method_named("hellinger")
+    method: Literal["hellinger"] = method_field("hellinger")
     power: float = with_default(FactorisedVectorSettings, "power", 0)
-    columns: int = _columns(10_000)
+    columns: int = _columns_field(10_000)
 
 
 class LsaSettings(FactorisedVectorSettings):
-    """The SVD of each word's counts in each document (Deerwester et al. 1990)."""
+    """The SVD of the term-document matrix (Deerwester et al. 1990)."""
 
-    method: Literal["lsa"] = method_named("lsa")
+    method: Literal["lsa"] = method_field("lsa")
     power: float = with_default(FactorisedVectorSettings, "power", 0)
     counts: Literal["raw", "log", "clipped"] = with_default(
         FactorisedVectorSettings, "counts", "log"
     )
     word_weights: Literal["entropy", "idf"] = Field(
         default="entropy",
-        description="A word's weight. `entropy` with log counts is log-entropy, and `idf` with raw "
-        "counts is tf-idf.",
+        description="The global weight of each word. `entropy` with log counts gives log-entropy "
+        "weighting, and `idf` with raw counts gives tf-idf.",
     )

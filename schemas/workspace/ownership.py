@@ -60,7 +60,7 @@ def unlisted_files(folder: Location) -> list[Location]:
 
 
 def remove_listed(folder: Location) -> None:
-    """Removes a manifest's files and then the manifest, so that an interrupted removal can resume."""
+    """Removes the manifest after its files, so that an interrupted removal can be finished."""
     if files := listed_files(folder):
         remove_files(files[:-1], folder)
         remove_files(files[-1:], folder)

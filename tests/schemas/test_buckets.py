@@ -134,7 +134,7 @@ def test_copies_are_fetched_once_checked_and_make_room(s3, monkeypatch):
 
     os.utime(old.local(), (0, 0))
     monkeypatch.setenv("TEXTMILL_CACHE_GB", "150e-9")
-    monkeypatch.setattr(cache, "_tidied", -1e9)
+    monkeypatch.setattr(cache, "_last_eviction", -1e9)
     cache.make_room()
 
     assert os.listdir(cache.folder() / "files") == [new.checksum]  # noqa: PTH208

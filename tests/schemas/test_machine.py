@@ -13,13 +13,13 @@ from textmill.schemas.config.compute import Compute
 def groups(tmp_path, monkeypatch):
     """Puts this process in control groups with the given files, on a machine of 96 cores."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(96)), raising=False)
-    monkeypatch.setattr(machine, "CONTROL_GROUPS", tmp_path / "cgroup")
-    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path / "cgroup")
+    monkeypatch.setattr(machine, "CGROUP_MEMBERSHIP", tmp_path / "membership")
 
     def join(membership, files):
-        machine.MEMBERSHIP.write_text(membership)
+        machine.CGROUP_MEMBERSHIP.write_text(membership)
         for name, text in files.items():
-            (path := machine.CONTROL_GROUPS / name).parent.mkdir(parents=True, exist_ok=True)
+            (path := machine.CGROUP_ROOT / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text + "\n")
 
     return join

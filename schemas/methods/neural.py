@@ -188,7 +188,7 @@ class NeuralSettings(WarmStartSettings):
     def _apply_size_defaults(cls, fields: Any, validate: Callable[[Any], Self]) -> Self:
         if not isinstance(fields, dict):
             return validate(fields)
-        size = str(fields.get("size", "tiny"))
+        size = str(fields.get("size", "tiny")).lower()
         if size not in SIZES:
             return validate(fields)
         defaults = WARM_START_DEFAULTS if fields.get("init") else cls.defaults_of(size, fields)

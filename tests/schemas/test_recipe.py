@@ -101,8 +101,10 @@ def test_an_override_changes_one_key_even_through_an_anchor():
     assert recipe.models["b"].rate == 0.05
 
 
-def test_size_sets_the_defaults_that_are_not_given():
-    base = load_recipe(LEAST, ["models.m={method: spanbert, size: base, batch: 7}"]).models["m"]
+@pytest.mark.parametrize("size", ["base", "Base"])
+def test_size_sets_the_defaults_that_are_not_given(size):
+    override = f"models.m={{method: spanbert, size: {size}, batch: 7}}"
+    base = load_recipe(LEAST, [override]).models["m"]
 
     assert (base.length, base.dropout, base.batch) == (512, 0.1, 7)
 

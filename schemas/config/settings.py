@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from ..errors import TextmillError, suggest
+from .foreign_keys import advice_for
 from .patterns import check_pattern
 
 if TYPE_CHECKING:
@@ -48,7 +49,8 @@ class Settings(BaseModel):
             return fields
         for key in fields:
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {suggest(str(key), cls.model_fields)}")
+                advice = advice_for(str(key), cls) or suggest(str(key), cls.model_fields)
+                raise ValueError(f"unknown key {key!r}. {advice}")
         return {
             key: _lowercase_choice(cls.model_fields[key].annotation, value)
             for key, value in fields.items()

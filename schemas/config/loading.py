@@ -2,7 +2,7 @@
 
 import copy
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +11,12 @@ from pydantic import ValidationError
 
 from ..errors import TextmillError, suggest
 from ..methods.registry import unknown_method
-from ..plugins import CodeSnapshot, is_reference
-from ..storage.paths import Location, Url, locate
+from ..plugins import CodeSnapshot, is_reference, module_of
+from ..storage.paths import Location, locate
 from .limits import MAX_RECIPE_BYTES, exceeded_limits
 from .recipe import Recipe, absolute_path
 from .recipe_yaml import MAX_DEPTH, YamlLimitError, decode_recipe, parse_override, parse_recipe
+from .settings import as_list
 from .tasks import COLUMNS
 
 if TYPE_CHECKING:
@@ -56,26 +57,36 @@ def load_recipe(source: RecipeLike, overrides: Sequence[str] = ()) -> Recipe:
 
 
 def _install_code(fields: dict[str, Any], folder: Location) -> None:
-    """Takes a snapshot of the user's modules, and notes their folder in the recipe."""
-    modules = {reference.partition(":")[0] for reference in _references_in(fields)}
+    """Takes a snapshot of the user's modules, and records their folder in the recipe."""
+    modules = {module_of(reference) for reference in _references_in(fields)}
     if not modules:
         return
-    fields["code"] = absolute_path(str(fields.get("code") or folder), folder)
-    code = locate(fields["code"])
-    if isinstance(code, Url) or code.is_dir():  # else this machine may have been sent a snapshot
-        CodeSnapshot.read(code, modules).install()
+    fields["code"] = str(fields.get("code") or folder)
+    code_folder = locate(absolute_path(fields["code"], folder))
+    snapshot = CodeSnapshot.read(code_folder, modules)
+    # A worker is sent the snapshot. It may have a folder of the same name, without the modules.
+    was_sent = not snapshot.modules and CodeSnapshot.installed().came_from(code_folder)
+    if not was_sent:
+        snapshot.install()
 
 
-def _references_in(value: Any, key: str = "") -> Iterator[str]:
+def _references_in(fields: dict[str, Any]) -> list[str]:
     """Searches fields that are not validated yet, since validation needs the modules."""
-    if isinstance(value, dict):
-        for inner_key, inner in value.items():
-            yield from _references_in(inner, inner_key)
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _references_in(item, key)
-    elif key in ("steps", "step", "format", "method", "kind") and is_reference(value):
-        yield value
+    corpus = fields.get("corpus")
+    names = [_value_of(corpus, "format")]
+    names += [_value_of(source, "format") for source in as_list(_value_of(corpus, "sources"))]
+    for step in as_list(_value_of(corpus, "steps")):
+        names.append(step if isinstance(step, str) else _value_of(step, "step"))
+    for section, key in (("models", "method"), ("tasks", "kind")):
+        entries = fields.get(section)
+        if isinstance(entries, dict):
+            names += [_value_of(entry, key) for entry in entries.values()]
+    return [str(name) for name in names if is_reference(name)]
+
+
+def _value_of(section: object, key: str) -> object:
+    """A section may be a mapping, settings that were built in Python, or a mistake."""
+    return section.get(key) if isinstance(section, dict) else getattr(section, key, None)
 
 
 def recipe_fields(recipe: Recipe) -> dict[str, Any]:

@@ -261,8 +261,10 @@ def _check_init(name: str, model: WarmStartSettings, earlier: dict[str, ModelSet
 
 
 def _make_paths_absolute(fields: dict[str, Any], folder: Location) -> None:
-    """Changes the workspace and the data files of a dumped recipe in place."""
+    """Changes the folders and the data files of a dumped recipe in place."""
     fields["workspace"] = absolute_path(fields["workspace"], folder)
+    if fields.get("code"):
+        fields["code"] = absolute_path(fields["code"], folder)
     corpus = fields.get("corpus", {})
     knowledge = fields.get("knowledge", {})
     tables = [table for key in COLUMNS for table in knowledge.get(key, [])]

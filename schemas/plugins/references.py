@@ -12,18 +12,12 @@ from typing import Any
 import xxhash
 
 from ..errors import TextmillError, suggest
+from .names import is_reference, module_of, top_package
 from .snapshot import CodeSnapshot, ModuleSource, imported_from, read_modules
 
 
 class PluginError(TextmillError):
     """The user's own code cannot be loaded, or has raised an exception."""
-
-
-def is_reference(name: object) -> bool:
-    if not isinstance(name, str):
-        return False
-    module, _, attribute = name.partition(":")
-    return all(part.isidentifier() for part in [*module.split("."), attribute])
 
 
 def load_reference(reference: str) -> Any:
@@ -32,7 +26,7 @@ def load_reference(reference: str) -> Any:
         raise PluginError(f"{reference}: workers cannot import a script. Move it to a module.")
     try:
         module = import_module(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a script may exit as it is imported
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise PluginError(
                 f"{reference}: there is no module {name!r}. Put {name.replace('.', '/')}.py beside "
@@ -42,14 +36,14 @@ def load_reference(reference: str) -> Any:
             f"{reference} cannot be imported: {describe(error, reference)}"
         ) from error
     if not hasattr(module, attribute):
-        known = [each for each in vars(module) if not each.startswith("_")]
+        known = [member for member in vars(module) if not member.startswith("_")]
         raise PluginError(f"{reference}: {name} has no {attribute!r}. {suggest(attribute, known)}")
     return getattr(module, attribute)
 
 
 def code_digest(reference: str) -> str:
-    """A hash of the module's source, with all that it imports from its folder or package."""
-    name = reference.partition(":")[0]
+    """Returns a hash of the module's source, with all that it imports from its folder or package."""
+    name = module_of(reference)
     snapshot = CodeSnapshot.installed().modules
     if name in snapshot:
         modules = imported_from(snapshot, name)
@@ -67,15 +61,16 @@ def _installed_source(name: str) -> dict[str, ModuleSource]:
     file = getattr(sys.modules[name], "__file__", None)
     if not file:
         return {}
-    depth = name.count(".") + file.endswith("__init__.py")
-    return read_modules(Path(file).parents[depth], [name], only=name.partition(".")[0])
+    path = Path(file).parent if Path(file).name == "__init__.py" else Path(file)
+    import_root = path.parents[name.count(".")]
+    return read_modules(import_root, [name], lambda package: package == top_package(name))
 
 
-def describe(error: Exception, reference: str) -> str:
-    """The exception, with the last line of the user's code that it passed."""
-    message = traceback.format_exception_only(error)[-1].strip().rstrip(".")
-    place = _place_in_user_code(error, reference)
-    return f"{message} ({place})." if place else f"{message}."
+def describe(error: BaseException, reference: str) -> str:
+    """Returns the exception as a sentence, with the last line of the user's code that it passed."""
+    message = f"{type(error).__name__}: {error}".strip().rstrip(".:")
+    line = _last_user_line(error, reference)
+    return f"{message} ({line})." if line else f"{message}."
 
 
 @contextmanager
@@ -86,15 +81,15 @@ def blaming(reference: str) -> Iterator[None]:
     except (TextmillError, MemoryError):
         raise
     except Exception as error:
-        if not (is_reference(reference) and _place_in_user_code(error, reference)):
+        if not (is_reference(reference) and _last_user_line(error, reference)):
             raise
         raise PluginError(f"{reference} failed: {describe(error, reference)}") from error
 
 
-def _place_in_user_code(error: Exception, reference: str) -> str:
-    packages = {reference.partition(":")[0].partition(".")[0], *CodeSnapshot.installed().modules}
-    place = ""
+def _last_user_line(error: BaseException, reference: str) -> str:
+    packages = {top_package(module_of(reference)), *CodeSnapshot.installed().modules}
+    last_line = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__", "").partition(".")[0] in packages:
-            place = f"{Path(frame.f_code.co_filename).name}, line {line}"
-    return place
+        if top_package(frame.f_globals.get("__name__", "")) in packages:
+            last_line = f"{Path(frame.f_code.co_filename).name}, line {line}"
+    return last_line

@@ -8,6 +8,7 @@ import ast
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import decode_source, resolve_name, spec_from_loader
@@ -15,7 +16,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import TextmillError
-from ..storage.paths import Location
+from ..storage.paths import Location, locate
+from .names import is_reference, module_of, top_package
 
 
 class ModuleSource(NamedTuple):
@@ -24,7 +26,7 @@ class ModuleSource(NamedTuple):
 
     @property
     def is_package(self) -> bool:
-        return self.path.endswith("__init__.py")
+        return locate(self.path).name == "__init__.py"  # a URL may end in options
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,19 @@ class CodeSnapshot:
 
     @classmethod
     def read(cls, folder: Location, names: Iterable[str]) -> "CodeSnapshot":
-        """Those of the named modules that are in the folder, with all that they import from it."""
-        modules = read_modules(folder, names)
+        """Reads those of the named modules that are in the folder, and all they use from it."""
+        names = list(names)
+        named_packages = set(map(top_package, names))
+
+        @cache
+        def may_be_local(package: str) -> bool:
+            if package in named_packages or _read_module(folder, package):
+                return True
+            # As in Python, a folder with no __init__.py yields to an installed package. It may be a
+            # checkout of textmill, or a folder of data.
+            return not _installed_origin(package)
+
+        modules = read_modules(folder, names, may_be_local)
         for name, source in modules.items():
             if "." not in name:
                 _refuse_shadowing(name, source)
@@ -50,8 +63,15 @@ class CodeSnapshot:
     def from_json(cls, modules: dict[str, Any]) -> "CodeSnapshot":
         return cls({name: ModuleSource(*fields) for name, fields in modules.items()})
 
+    def came_from(self, folder: Location) -> bool:
+        """Whether it has modules, which were read from this folder, perhaps on another machine."""
+        return any(
+            source.path in map(str, _module_paths(folder, name))
+            for name, source in self.modules.items()
+        )
+
     def install(self) -> "CodeSnapshot":
-        """Makes these modules importable, in place of the snapshot before."""
+        """Makes these modules importable, in place of the previous snapshot."""
         if self.modules != _FINDER.modules:
             for name in {*self.modules, *_FINDER.modules}:
                 sys.modules.pop(name, None)
@@ -64,37 +84,39 @@ class CodeSnapshot:
         return _install, (self.modules,)
 
 
-def read_modules(folder: Location, names: Iterable[str], only: str = "") -> dict[str, ModuleSource]:
-    """Follows imports from these modules through the folder, or `only` through one package."""
+def read_modules(
+    folder: Location, names: Iterable[str], includes: Callable[[str], bool]
+) -> dict[str, ModuleSource]:
+    """Follows imports from these modules, into the top packages that `includes` accepts."""
 
     def read(name: str) -> ModuleSource | None:
-        return _read_module(folder, name) if only in ("", name.partition(".")[0]) else None
+        return _read_module(folder, name) if includes(top_package(name)) else None
 
-    found = _follow_imports(names, read)
-    for name in list(found):  # a folder without an __init__.py is a package too
+    modules = _follow_imports(names, read)
+    for name in list(modules):  # a folder without an __init__.py is a package too
         for package in _packages_of(name):
             path = folder / package.replace(".", "/") / "__init__.py"
-            found.setdefault(package, ModuleSource(str(path), ""))
-    return dict(sorted(found.items()))
+            modules.setdefault(package, ModuleSource(str(path), ""))
+    return dict(sorted(modules.items()))
 
 
 def imported_from(modules: dict[str, ModuleSource], name: str) -> dict[str, ModuleSource]:
-    """The named module, and those of the others that it needs."""
+    """Returns the named module, and those of the others that it needs."""
     return dict(sorted(_follow_imports([name], modules.get).items()))
 
 
 def _follow_imports(
     names: Iterable[str], read: Callable[[str], ModuleSource | None]
 ) -> dict[str, ModuleSource]:
-    found: dict[str, ModuleSource] = {}
-    waiting = list(names)
-    while waiting:
-        name = waiting.pop()
-        source = None if name in found else read(name)
+    modules: dict[str, ModuleSource] = {}
+    pending = list(names)
+    while pending:
+        name = pending.pop()
+        source = None if name in modules else read(name)
         if source:
-            found[name] = source
-            waiting += [*_packages_of(name), *_imports_of(name, source)]
-    return found
+            modules[name] = source
+            pending += [*_packages_of(name), *_imports_of(name, source)]
+    return modules
 
 
 def _packages_of(name: str) -> list[str]:
@@ -102,14 +124,20 @@ def _packages_of(name: str) -> list[str]:
     return [".".join(parts[:end]) for end in range(1, len(parts))]
 
 
-def _read_module(folder: Location, name: str) -> ModuleSource | None:
+def _module_paths(folder: Location, name: str) -> list[Location]:
     stem = name.replace(".", "/")
-    for path in (folder / stem / "__init__.py", folder / f"{stem}.py"):
+    return [folder / stem / "__init__.py", folder / f"{stem}.py"]
+
+
+def _read_module(folder: Location, name: str) -> ModuleSource | None:
+    for path in _module_paths(folder, name):
         if path.is_file():
             try:
                 return ModuleSource(str(path), decode_source(path.read_bytes()))
             except (SyntaxError, UnicodeDecodeError):
                 raise TextmillError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+            except OSError as error:
+                raise TextmillError(f"{path}: cannot read this module: {error.strerror}.") from None
     return None
 
 
@@ -122,6 +150,8 @@ def _imports_of(name: str, source: ModuleSource) -> Iterator[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.Constant) and is_reference(node.value):
+            yield module_of(str(node.value))  # a declaration may name a head or a metric so
         elif isinstance(node, ast.ImportFrom):
             try:
                 module = resolve_name("." * node.level + (node.module or ""), package)
@@ -131,14 +161,21 @@ def _imports_of(name: str, source: ModuleSource) -> Iterator[str]:
             yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
+def _installed_origin(package: str) -> str | None:
+    """Returns the file of the installed module of this name, or the name if it has no file."""
+    spec = PathFinder.find_spec(package)
+    if spec and spec.origin:
+        return spec.origin
+    return package if package in sys.stdlib_module_names or package == "textmill" else None
+
+
 def _refuse_shadowing(name: str, source: ModuleSource) -> None:
     """A file named `tokenizers.py` would take that library away from the whole process."""
-    spec = PathFinder.find_spec(name)
-    other = spec.origin if spec else None
-    is_another = other is not None and Path(other).resolve() != Path(source.path).resolve()
-    if is_another or name in sys.stdlib_module_names or name == "textmill":
+    origin = _installed_origin(name)
+    is_reserved = name in sys.stdlib_module_names or name == "textmill"
+    if is_reserved or (origin and Path(origin).resolve() != Path(source.path).resolve()):
         raise TextmillError(
-            f"{source.path} has the name of an installed module ({other or name}). Rename it."
+            f"{source.path} has the name of an installed module ({origin}). Rename it."
         )
 
 
@@ -151,6 +188,9 @@ class _SnapshotFinder(MetaPathFinder, SourceLoader):
 
     def get_filename(self, fullname: str) -> str:  # pyright: ignore[reportIncompatibleMethodOverride]
         return self.modules[fullname].path
+
+    def is_package(self, fullname: str) -> bool:
+        return self.modules[fullname].is_package
 
     def get_data(self, path: str) -> bytes:
         return Path(path).read_bytes()

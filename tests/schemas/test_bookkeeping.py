@@ -9,50 +9,56 @@ from textmill.schemas.sources.listing import files_at
 from textmill.schemas.storage.paths import Url
 
 
-def make(folder, *names, content="Some text."):
+def write_files(folder, *names, content="Some text."):
     for name in names:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content)
 
 
-def found(folder, pattern="."):
+def listed_names(folder, pattern="."):
     return [str(path.relative_to(folder)) for path in files_at(str(folder / pattern), [], "corpus")]
 
 
 def commit(table, version, *actions):
-    make(table, f"_delta_log/{version:020}.json", content="\n".join(map(json.dumps, actions)))
+    write_files(
+        table, f"_delta_log/{version:020}.json", content="\n".join(map(json.dumps, actions))
+    )
 
 
-def test_a_jobs_bookkeeping_is_passed_over_and_users_own_files_are_not(tmp_path):
+def test_a_jobs_bookkeeping_is_skipped_and_users_own_files_are_not(tmp_path):
     users = ["_drafts/a.md", "_index.md", "_metadata.md", "_temporary/notes.txt", "state.json"]
     jobs = ["_SUCCESS", "_metadata", "_common_metadata", "_temporary/0/task_1/part-1", "a_$folder$"]
-    make(tmp_path, *users, "out/part-0", *(f"out/{name}" for name in jobs))
+    write_files(tmp_path, *users, "out/part-0", *(f"out/{name}" for name in jobs))
 
-    assert found(tmp_path) == sorted([*users, "out/part-0"])
-    assert found(tmp_path, "out/_temporary/0") == ["out/_temporary/0/task_1/part-1"]
+    assert listed_names(tmp_path) == sorted([*users, "out/part-0"])
+    assert listed_names(tmp_path, "out/_temporary/0") == ["out/_temporary/0/task_1/part-1"]
 
 
 def test_only_what_databricks_committed_and_kept_is_read(tmp_path):
     old, new, failed = (f"part-00000-tid-{id}-ab-c000.csv" for id in (1, 2, 3))
-    make(tmp_path, old, new, failed, "_started_2", "_started_3")
-    make(tmp_path, "_committed_1", content=json.dumps({"added": [old], "removed": []}))
-    make(tmp_path, "_committed_2", content=json.dumps({"added": [new], "removed": [old]}))
+    write_files(tmp_path, old, new, failed, "_started_2", "_started_3")
+    write_files(tmp_path, "_committed_1", content=json.dumps({"added": [old], "removed": []}))
+    write_files(tmp_path, "_committed_2", content=json.dumps({"added": [new], "removed": [old]}))
 
-    assert found(tmp_path) == found(tmp_path, "*.csv") == [new]
+    assert listed_names(tmp_path) == listed_names(tmp_path, "*.csv") == [new]
 
 
 def test_of_a_saved_dataset_only_the_listed_shards_are_read(tmp_path):
     shard = "data-00000-of-00001.arrow"
     others = ["data-00001-of-00002.arrow", f"cache-{'a' * 16}.arrow", "dataset_info.json"]
-    make(tmp_path, "dataset_dict.json", *(f"train/{name}" for name in [shard, *others]))
-    make(tmp_path, "train/state.json", content=json.dumps({"_data_files": [{"filename": shard}]}))
+    write_files(tmp_path, "dataset_dict.json", *(f"train/{name}" for name in [shard, *others]))
+    write_files(
+        tmp_path, "train/state.json", content=json.dumps({"_data_files": [{"filename": shard}]})
+    )
 
-    assert found(tmp_path) == found(tmp_path, "*/*.arrow") == [f"train/{shard}"]
+    assert listed_names(tmp_path) == listed_names(tmp_path, "*/*.arrow") == [f"train/{shard}"]
 
 
 @pytest.fixture
 def delta(tmp_path):
-    make(tmp_path, *(f"day=a b/{name}.parquet" for name in ("old", "kept", "new", "uncommitted")))
+    write_files(
+        tmp_path, *(f"day=a b/{name}.parquet" for name in ("old", "kept", "new", "uncommitted"))
+    )
     old, kept, new = ({"path": f"day=a%20b/{name}.parquet"} for name in ("old", "kept", "new"))
     commit(tmp_path, 0, {"commitInfo": {}}, {"add": old}, {"add": kept})
     commit(tmp_path, 1, {"add": new}, {"add": kept}, {"remove": kept}, {"remove": old})
@@ -61,19 +67,19 @@ def delta(tmp_path):
 
 @pytest.mark.parametrize("pattern", [".", "**/*.parquet", "day=a b"])
 def test_of_a_delta_table_only_the_live_files_are_read(delta, pattern):
-    assert found(delta, pattern) == ["day=a b/kept.parquet", "day=a b/new.parquet"]
+    assert listed_names(delta, pattern) == ["day=a b/kept.parquet", "day=a b/new.parquet"]
 
 
 def test_a_delta_log_may_start_at_a_checkpoint(delta):
     (delta / f"_delta_log/{0:020}.json").unlink()
     with pytest.raises(TextmillError, match="lacks version 0"):
-        found(delta)
+        listed_names(delta)
 
     checkpoint = pa.table({"add": [{"path": "day=a%20b/old.parquet"}, None]})
     pa.parquet.write_table(checkpoint, delta / f"_delta_log/{1:020}.checkpoint.parquet")
     commit(delta, 2, {"add": {"path": "day=a%20b/new.parquet"}})
 
-    assert found(delta) == ["day=a b/new.parquet", "day=a b/old.parquet"]
+    assert listed_names(delta) == ["day=a b/new.parquet", "day=a b/old.parquet"]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +94,7 @@ def test_a_delta_table_that_cannot_be_read_exactly_is_refused(delta, action, mes
     commit(delta, 2, action)
 
     with pytest.raises(TextmillError, match=message):
-        found(delta)
+        listed_names(delta)
 
 
 @pytest.mark.parametrize("pattern", ["", "/*.txt"])
@@ -99,7 +105,7 @@ def test_a_bucket_itself_is_never_asked_about(tmp_path, monkeypatch, pattern):
         assert url.key != "texts"
         return real(url)
 
-    make(tmp_path, "texts/a.txt", "texts/_SUCCESS")
+    write_files(tmp_path, "texts/a.txt", "texts/_SUCCESS")
     store = SubTreeFileSystem(str(tmp_path), LocalFileSystem())
     monkeypatch.setattr("textmill.schemas.storage.paths.file_system", lambda *_: store)
     monkeypatch.setattr(Url, "_info", info)

@@ -35,7 +35,7 @@ NAMES += ["odd [1]/f.txt", "deeper.txt"]
 
 
 @pytest.fixture(autouse=True)
-def own_cache(tmp_path_factory, monkeypatch):
+def empty_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TEXTMILL_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
@@ -187,21 +187,23 @@ def root(request, tmp_path, monkeypatch):
 
 
 def test_runs_that_start_together_take_turns(root):
-    inside, most, told = set(), [], []
+    inside = set()
+    holder_counts = []
+    messages = []
 
     def work(number):
-        with Workspace(root).locked(told.append):
+        with Workspace(root).locked(messages.append):
             inside.add(number)
-            wait_until(lambda: told)
+            wait_until(lambda: messages)
             time.sleep(0.2)
-            most.append(len(inside))
+            holder_counts.append(len(inside))
             inside.remove(number)
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(work, range(4)))
 
-    assert most == [1] * 4
-    assert f"process {os.getpid()} on " in told[0]
+    assert holder_counts == [1] * 4
+    assert f"process {os.getpid()} on " in messages[0]
 
 
 def test_a_killed_runs_lock_frees_itself(root):
@@ -218,7 +220,7 @@ def test_a_killed_runs_lock_frees_itself(root):
         confirm()
 
 
-def test_another_machines_lease_holds_until_it_lapses(s3, monkeypatch):
+def test_another_machines_lease_holds_until_it_expires(s3, monkeypatch):
     write_json(s3 / ".leases/other", {"host": "far", "process": 2**22, "processes": "elsewhere"})
     with pytest.raises(TextmillError, match="on far"), Workspace(s3).locked():
         pass
@@ -306,14 +308,14 @@ def test_a_refusal_under_a_profile_says_how_to_assume_its_role(store, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("status", "said", "expected"),
+    ("status", "message", "expected"),
     [
         (400, "Bucket is a requester pays bucket", "gs://b/file: .*requester pays"),
         (404, "The specified bucket does not exist.", "no such bucket"),
     ],
 )
-def test_errors_of_gcs_are_told_in_words(store, status, said, expected):
-    body = json.dumps({"error": {"code": status, "message": said}}).encode()
+def test_errors_of_gcs_are_explained(store, status, message, expected):
+    body = json.dumps({"error": {"code": status, "message": message}}).encode()
     store(lambda _: (status, {"Content-Type": "application/json"}, body))
 
     with pytest.raises(TextmillError, match=expected):

@@ -20,9 +20,9 @@ def test_new_and_edited_files_form_the_next_batch(tmp_path):
     first, _ = Ledger(0, {}).scan(corpus)
     first.write(tmp_path / ".ledger")
 
-    was = (tmp_path / "a").stat()
+    before = (tmp_path / "a").stat()
     (tmp_path / "a").write_text("z")  # the same size, and then the same time
-    os.utime(tmp_path / "a", ns=(was.st_atime_ns, was.st_mtime_ns))
+    os.utime(tmp_path / "a", ns=(before.st_atime_ns, before.st_mtime_ns))
     (tmp_path / "b").touch()
     (tmp_path / "c").unlink()
     (tmp_path / "d").write_text("d")
@@ -81,6 +81,7 @@ def test_a_file_that_is_listed_again_keeps_its_reading_keys(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems may not allow these files")
 @pytest.mark.parametrize(("name", "message"), [("pipe", "is a pipe"), ("caf\udce9", "not UTF-8")])
 def test_what_cannot_be_a_source_is_named(tmp_path, name, message):
-    (os.mkfifo if name == "pipe" else Path.touch)(tmp_path / name)
+    create = os.mkfifo if name == "pipe" else Path.touch
+    create(tmp_path / name)
     with pytest.raises(TextmillError, match=message):
         list_files(Corpus(sources=[tmp_path]))

@@ -4,16 +4,14 @@ import time
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-import torch
 
 from helpers import build
 from textmill.schemas import TextmillError
 from textmill.schemas.config.corpus import Reading
 from textmill.schemas.config.loading import load_recipe
-from textmill.trainers.neural.devices import memory_advice
 from textmill.transforms.text.readers import Reader
 
-LEAST = {"workspace": "w", "corpus": {"sources": ["a.txt"]}}
+MINIMAL = {"workspace": "w", "corpus": {"sources": ["a.txt"]}}
 
 
 def aliases(levels):
@@ -37,7 +35,7 @@ def test_yaml_that_would_fill_the_memory_or_the_stack_is_refused(tmp_path, value
     with pytest.raises(TextmillError, match=f"r.yaml, line 2: .*{message}"):
         load_recipe(tmp_path / "r.yaml")
     with pytest.raises(TextmillError, match=f"value of seed: .*{message}"):
-        load_recipe(LEAST, [f"seed={value}"])
+        load_recipe(MINIMAL, [f"seed={value}"])
 
 
 @pytest.mark.parametrize(
@@ -64,7 +62,7 @@ def test_yaml_that_would_fill_the_memory_or_the_stack_is_refused(tmp_path, value
 )
 def test_sizes_beyond_real_use_are_refused_on_loading(override, message):
     with pytest.raises(TextmillError, match=message):
-        load_recipe(LEAST, [override])
+        load_recipe(MINIMAL, [override])
 
 
 @pytest.mark.parametrize(
@@ -79,7 +77,7 @@ def test_sizes_beyond_real_use_are_refused_on_loading(override, message):
 def test_the_sizes_of_published_models_are_accepted(model):
     overrides = [f"models.m={model}", f"seed={2**62}", r"words.split=\w{8}(-\w{4}){3}-\w{12}|\w+"]
 
-    assert load_recipe(LEAST, overrides).models["m"].method in model
+    assert load_recipe(MINIMAL, overrides).models["m"].method in model
 
 
 def test_a_pattern_that_backtracks_without_end_is_stopped(corpus_of):
@@ -96,6 +94,10 @@ def test_slow_words_add_up(corpus_of, monkeypatch):
 
 
 def test_a_network_that_does_not_fit_in_memory_is_explained():
+    import torch
+
+    from textmill.trainers.neural.devices import memory_advice
+
     with (
         pytest.raises(TextmillError, match=r"m: this machine is out of memory"),
         memory_advice("m"),
@@ -121,7 +123,8 @@ def test_an_archive_of_short_lines_is_refused_near_its_start(tmp_path, line):
 @pytest.mark.parametrize("suffix", ["parquet", "arrow"])
 def test_columns_that_repeat_one_value_are_refused(tmp_path, suffix, size, rows):
     texts = pa.DictionaryArray.from_arrays(pa.repeat(pa.scalar(0, pa.int8()), rows), ["a" * size])
-    table, path = pa.table({"text": texts}), tmp_path / f"a.{suffix}"
+    table = pa.table({"text": texts})
+    path = tmp_path / f"a.{suffix}"
     if suffix == "parquet":
         pq.write_table(table, path, compression="zstd", store_schema=False)
     else:

@@ -19,7 +19,8 @@ def groups(tmp_path, monkeypatch):
     def join(membership, files):
         machine.CGROUP_MEMBERSHIP.write_text(membership)
         for name, text in files.items():
-            (path := machine.CGROUP_ROOT / name).parent.mkdir(parents=True, exist_ok=True)
+            path = machine.CGROUP_ROOT / name
+            path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text + "\n")
 
     return join

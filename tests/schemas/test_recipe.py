@@ -5,7 +5,7 @@ from helpers import ROOT
 from textmill.schemas import Recipe, TextmillError
 from textmill.schemas.config.loading import dump_recipe, load_recipe
 
-LEAST = {"workspace": "w", "corpus": {"sources": ["a.txt"]}, "models": {"m": {"method": "glove"}}}
+MINIMAL = {"workspace": "w", "corpus": {"sources": ["a.txt"]}, "models": {"m": {"method": "glove"}}}
 
 
 @pytest.mark.parametrize(
@@ -40,9 +40,9 @@ LEAST = {"workspace": "w", "corpus": {"sources": ["a.txt"]}, "models": {"m": {"m
         ("workspace.deep=1", "workspace has no keys"),
     ],
 )
-def test_a_mistake_is_named_with_its_place(override, message):
+def test_a_mistake_is_named_with_its_key(override, message):
     with pytest.raises(TextmillError) as raised:
-        load_recipe(LEAST, [override])
+        load_recipe(MINIMAL, [override])
     assert message in str(raised.value)
 
 
@@ -65,7 +65,7 @@ def test_a_broken_file_is_named(tmp_path, text, message):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_paths_start_at_the_recipes_folder(tmp_path, monkeypatch, encoding):
     monkeypatch.setenv("TESTS", "/sets")
-    fields = LEAST | {"evaluation": {"similarity": "${TESTS}/ws.tsv"}}
+    fields = MINIMAL | {"evaluation": {"similarity": "${TESTS}/ws.tsv"}}
     (tmp_path / "r.yaml").write_text(yaml.safe_dump(fields), encoding)
 
     recipe = load_recipe(tmp_path / "r.yaml", ["corpus.validation=[dev.txt]"])
@@ -90,12 +90,12 @@ def test_a_recipe_that_was_pasted_from_a_page_reads_as_a_typed_one(tmp_path):
 
 @pytest.mark.parametrize(("given", "mark"), [("#", "#"), ("%", "%"), ("true", "#"), ("no", False)])
 def test_a_comments_mark_needs_no_quotes_in_an_override(given, mark):
-    assert load_recipe(LEAST, [f"corpus.comments={given}"]).corpus.comments == mark
+    assert load_recipe(MINIMAL, [f"corpus.comments={given}"]).corpus.comments == mark
 
 
 def test_an_override_changes_one_key_even_through_an_anchor():
     shared = {"method": "glove", "dim": 7}
-    recipe = load_recipe(LEAST | {"models": {"a": shared, "b": shared}}, ["models.a.rate=1e-3"])
+    recipe = load_recipe(MINIMAL | {"models": {"a": shared, "b": shared}}, ["models.a.rate=1e-3"])
 
     assert (recipe.models["a"].rate, recipe.models["a"].dim) == (0.001, 7)
     assert recipe.models["b"].rate == 0.05
@@ -104,14 +104,14 @@ def test_an_override_changes_one_key_even_through_an_anchor():
 @pytest.mark.parametrize("size", ["base", "Base"])
 def test_size_sets_the_defaults_that_are_not_given(size):
     override = f"models.m={{method: spanbert, size: {size}, batch: 7}}"
-    base = load_recipe(LEAST, [override]).models["m"]
+    base = load_recipe(MINIMAL, [override]).models["m"]
 
     assert (base.length, base.dropout, base.batch) == (512, 0.1, 7)
 
 
 def test_a_saved_recipe_loads_to_the_same_settings():
     overrides = ["corpus.sources=[a, {path: b, encoding: cp1252}]", "models.e.method=spanbert"]
-    recipe = load_recipe(Recipe(**LEAST), overrides)
+    recipe = load_recipe(Recipe(**MINIMAL), overrides)
 
     assert load_recipe(yaml.safe_load(dump_recipe(recipe))).model_dump() == recipe.model_dump()
 
@@ -125,9 +125,9 @@ def test_shipped_recipes_load(path, monkeypatch):
 def test_choices_may_have_any_letter_case():
     corpus = {"sources": ["A.txt"], "dedup": "NEAR", "normalize": "NFKC", "text_field": "Body"}
 
-    found = load_recipe({"workspace": "w", "corpus": corpus}).corpus
+    loaded = load_recipe({"workspace": "w", "corpus": corpus}).corpus
 
-    assert (found.dedup, found.normalize, found.text_field) == ("near", "nfkc", ["Body"])
+    assert (loaded.dedup, loaded.normalize, loaded.text_field) == ("near", "nfkc", ["Body"])
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,8 @@ def test_text_stays_as_it_is_spelled(tmp_path, text):
     overrides = [f"corpus.exclude=[{text}]", f"corpus.text_field={text}"]
 
     for recipe in (load_recipe(tmp_path / "r.yaml", given) for given in ([], overrides)):
-        task, path = recipe.tasks["t"], str(tmp_path / text)
+        task = recipe.tasks["t"]
+        path = str(tmp_path / text)
         assert recipe.corpus.exclude == [text]
         assert recipe.corpus.where == {text: ["false", "no", "off"] if text == "no" else [text]}
         assert recipe.workspace == recipe.corpus.sources[0].path == task.dev[0] == path
@@ -150,7 +151,7 @@ def test_text_stays_as_it_is_spelled(tmp_path, text):
     assert recipe.corpus.text_field == [text]
 
 
-def test_numbers_and_truths_stay_where_keys_take_them(tmp_path):
+def test_numbers_and_booleans_stay_where_keys_take_them(tmp_path):
     (tmp_path / "r.yaml").write_text(
         "workspace: w\n"
         "corpus: {sources: [{path: a, header: no, weight: 2}], exclude: &n 1_000, test: .25}\n"
@@ -160,7 +161,8 @@ def test_numbers_and_truths_stay_where_keys_take_them(tmp_path):
 
     recipe = load_recipe(tmp_path / "r.yaml", ["seed=1_0", "corpus.id_field=null"])
 
-    corpus, model = recipe.corpus, recipe.models["b"]
+    corpus = recipe.corpus
+    model = recipe.models["b"]
     assert (model.steps, model.batch, model.init, recipe.seed) == (1000, 16, "1.10", 10)
     assert (corpus.exclude, corpus.test, corpus.id_field) == (["1_000"], 0.25, None)
     assert (corpus.sources[0].header, recipe.words.lowercase) == (0, False)
@@ -168,5 +170,5 @@ def test_numbers_and_truths_stay_where_keys_take_them(tmp_path):
 
 @pytest.mark.parametrize("text", ["#12", "a #1", "a: b", "*a", "|", "null x"])
 def test_an_override_of_text_needs_no_quotes(text):
-    assert load_recipe(LEAST, [f"corpus.exclude={text}"]).corpus.exclude == [text]
-    assert load_recipe(LEAST, [f"corpus.exclude='{text}'"]).corpus.exclude == [text]
+    assert load_recipe(MINIMAL, [f"corpus.exclude={text}"]).corpus.exclude == [text]
+    assert load_recipe(MINIMAL, [f"corpus.exclude='{text}'"]).corpus.exclude == [text]

@@ -12,7 +12,7 @@ from textmill.schemas.workspace.workspace import Workspace
 
 
 @pytest.fixture
-def listed(tmp_path):
+def manifest_path(tmp_path):
     (tmp_path / "a").mkdir()
     (tmp_path / "a/data").write_text("1234")
     part = Part(files={"data": File.at(tmp_path / "a/data")})
@@ -20,8 +20,8 @@ def listed(tmp_path):
     return tmp_path / "a/manifest.json"
 
 
-def test_a_moved_artifact_is_whole(listed, tmp_path):
-    shutil.move(listed.parent, tmp_path / "b")
+def test_a_moved_artifact_is_whole(manifest_path, tmp_path):
+    shutil.move(manifest_path.parent, tmp_path / "b")
 
     [part] = Manifest.read(tmp_path / "b/manifest.json").parts
 
@@ -29,17 +29,17 @@ def test_a_moved_artifact_is_whole(listed, tmp_path):
 
 
 @pytest.mark.parametrize(("text", "whole"), [("1234", True), ("1235", False), ("12", False)])
-def test_a_touched_file_is_judged_by_its_content(listed, text, whole):
-    (listed.parent / "data").write_text(text)
-    os.utime(listed.parent / "data", ns=(0, listed.stat().st_mtime_ns + 10**9))
+def test_a_touched_file_is_judged_by_its_content(manifest_path, text, whole):
+    (manifest_path.parent / "data").write_text(text)
+    os.utime(manifest_path.parent / "data", ns=(0, manifest_path.stat().st_mtime_ns + 10**9))
 
-    assert (Manifest.read(listed) is not None) == whole
+    assert (Manifest.read(manifest_path) is not None) == whole
 
 
-def test_a_later_format_is_refused(listed):
-    write_json(listed, read_json(listed) | {"format": 99})
+def test_a_later_format_is_refused(manifest_path):
+    write_json(manifest_path, read_json(manifest_path) | {"format": 99})
     with pytest.raises(TextmillError, match="Upgrade textmill"):
-        Manifest.read(listed)
+        Manifest.read(manifest_path)
 
 
 def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path):
@@ -58,7 +58,8 @@ def test_a_second_run_is_told_who_holds_the_workspace(tmp_path):
 
 def test_what_a_dead_run_left_half_written_is_swept(tmp_path):
     (tmp_path / ".holder").write_text("1")
-    (half := temporary_name(tmp_path / "f")).write_text("half")
+    half = temporary_name(tmp_path / "f")
+    half.write_text("half")
 
     with Workspace(tmp_path).locked():
         assert not half.exists()

@@ -42,7 +42,7 @@ def load_reference(reference: str) -> Any:
 
 
 def code_digest(reference: str) -> str:
-    """Returns a hash of the module's source, with all that it imports from its folder or package."""
+    """Hashes the module's source, with all that it imports from its folder or package."""
     name = module_of(reference)
     snapshot = CodeSnapshot.installed().modules
     if name in snapshot:

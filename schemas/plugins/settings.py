@@ -23,7 +23,8 @@ def or_plugin(key: str) -> WrapValidator:
             return validate_built_in(value)
         # It is validated inside a mapping, so that errors have the same path as a union member's.
         settings = settings_class(key, str(reference))
-        return TypeAdapter(dict[str, settings]).validate_python({key: value})[key]
+        adapter = TypeAdapter(dict[str, settings])  # pyright: ignore[reportInvalidTypeForm]
+        return adapter.validate_python({key: value})[key]
 
     return WrapValidator(validate)
 

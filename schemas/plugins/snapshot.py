@@ -5,6 +5,7 @@ that a stage's key stands for, and it can be sent to workers that do not see the
 """
 
 import ast
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -131,7 +132,9 @@ def _module_paths(folder: Location, name: str) -> list[Location]:
 
 def _read_module(folder: Location, name: str) -> ModuleSource | None:
     for path in _module_paths(folder, name):
-        if path.is_file():
+        # Unlike `is_file`, `isfile` says no for a folder that a worker's user may not enter.
+        exists = os.path.isfile(path) if isinstance(path, Path) else path.is_file()  # noqa: PTH113
+        if exists:
             try:
                 return ModuleSource(str(path), decode_source(path.read_bytes()))
             except (SyntaxError, UnicodeDecodeError):

@@ -366,10 +366,10 @@ class Seq2SeqSettings(TaskSettings):
         description="The attention function of the `recurrent` network: `multiplicative`, `dot`, "
         "`reduced`, `additive` or `none`.",
     )
-    size: Literal[*SIZES] = Field(
+    size: Literal[*SIZES] = Field(  # pyright: ignore[reportInvalidTypeForm]
         default="tiny",
         description="The size preset of a `transformer` that is trained from scratch.",
-    )  # pyright: ignore
+    )
     vocabulary: int = Field(
         default=6_000,
         ge=300,

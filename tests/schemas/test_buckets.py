@@ -39,6 +39,7 @@ def empty_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TEXTMILL_CACHE", str(tmp_path_factory.mktemp("cache")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pattern",
     ["", "deep", "deep/", "deep//er", "*.txt", "**/*.txt", "d*", "*/*/*", "?.*", "odd [1]", ".h*"],
@@ -56,6 +57,7 @@ def test_a_source_names_the_same_files_as_on_a_disk(s3, tmp_path, pattern):
     assert remote == local != set()
 
 
+@pytest.mark.slow
 def test_an_object_that_is_written_over_joins_the_next_batch(s3):
     corpus = Corpus(sources=[str(s3)])
     for name in "ab":
@@ -67,6 +69,7 @@ def test_an_object_that_is_written_over_joins_the_next_batch(s3):
     assert [(file.path[-1], file.batch) for file in first.scan(corpus)[1]] == [("b", 1), ("a", 2)]
 
 
+@pytest.mark.slow
 def test_objects_are_read_as_they_are_and_a_cut_off_one_is_named(s3):
     packed = gzip.compress(b"one\ntwo\n")
     for name, data in (("whole.gz", packed), ("cut.gz", packed[:-9])):
@@ -78,6 +81,7 @@ def test_objects_are_read_as_they_are_and_a_cut_off_one_is_named(s3):
         list(read_lines(str(s3 / "cut.gz")))
 
 
+@pytest.mark.slow
 def test_a_failed_write_leaves_the_old_object(s3):
     write_text(s3 / "f", "old")
     with pytest.raises(KeyboardInterrupt), atomic(s3 / "f") as temporary:
@@ -87,6 +91,7 @@ def test_a_failed_write_leaves_the_old_object(s3):
     assert [file.read_text() for file in s3.files()] == ["old"]
 
 
+@pytest.mark.slow
 def test_the_endpoint_may_be_in_the_url(s3, s3_server, monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     root = locate(f"{s3}/w?endpoint_override={s3_server}&scheme=http")
@@ -96,6 +101,7 @@ def test_the_endpoint_may_be_in_the_url(s3, s3_server, monkeypatch):
     assert Manifest.read(root / "sub/manifest.json").parts[0].files == part.files
 
 
+@pytest.mark.slow
 def test_the_stores_errors_name_cause_and_remedy(s3, monkeypatch):
     with pytest.raises(TextmillError, match="no such bucket"):
         Workspace("s3://absent/w").create()
@@ -112,6 +118,7 @@ def test_the_stores_errors_name_cause_and_remedy(s3, monkeypatch):
         (s3 / "f").exists()
 
 
+@pytest.mark.slow
 def test_a_client_with_keys_asks_no_metadata_address(tmp_path):
     """In a network namespace with no route at all, so even a fault here would reach nobody."""
     isolated = ["unshare", "--map-root-user", "--net"]
@@ -127,6 +134,7 @@ def test_a_client_with_keys_asks_no_metadata_address(tmp_path):
     assert set(re.findall(r'inet_addr\("(.*?)"', (tmp_path / "trace").read_text())) == {"127.0.0.1"}
 
 
+@pytest.mark.slow
 def test_copies_are_fetched_once_checked_and_make_room(s3, monkeypatch):
     old, new = (File.write(s3 / n, lambda path, n=n: path.write_text(n * 100)) for n in "ab")
     write_text(s3 / "a", "x" * 100)
@@ -142,6 +150,7 @@ def test_copies_are_fetched_once_checked_and_make_room(s3, monkeypatch):
         old.local()
 
 
+@pytest.mark.slow
 def test_some_columns_cost_no_copy(s3):
     schema = pa.schema({"text": pa.string(), "n": pa.int64()})
     part = Part(files=PartWriter(s3, "key").table("t", schema, ["a", "b"], [1, 2]))
@@ -151,6 +160,7 @@ def test_some_columns_cost_no_copy(s3):
     assert children(cache.folder() / "files") == []
 
 
+@pytest.mark.slow
 def test_a_version_whose_upload_broke_off_does_not_count(s3):
     versions = Versions(s3, "m")
     for text in ("first", "second"):
@@ -168,6 +178,7 @@ def test_a_version_whose_upload_broke_off_does_not_count(s3):
     assert (find_model(f"{s3}/models/m@2") / "model.json").read_text() == "first"
 
 
+@pytest.mark.slow
 def test_a_report_is_stale_if_the_state_changed_within_its_second(s3):
     workspace = Workspace(s3)
     write_text(workspace.report, "")
@@ -180,7 +191,7 @@ def test_a_report_is_stale_if_the_state_changed_within_its_second(s3):
     assert not workspace.report_is_stale()
 
 
-@pytest.fixture(params=["disk", "bucket"])
+@pytest.fixture(params=["disk", pytest.param("bucket", marks=pytest.mark.slow)])
 def root(request, tmp_path, monkeypatch):
     monkeypatch.setattr(locks, "RETRY_SECONDS", 0.02)
     return tmp_path if request.param == "disk" else request.getfixturevalue("s3")
@@ -206,6 +217,7 @@ def test_runs_that_start_together_take_turns(root):
     assert f"process {os.getpid()} on " in messages[0]
 
 
+@pytest.mark.slow
 def test_a_killed_runs_lock_frees_itself(root):
     code = "import sys; from textmill.schemas.workspace.workspace import Workspace\n"
     code += "with Workspace(sys.argv[1]).locked(): print(flush=True); input()"
@@ -220,6 +232,7 @@ def test_a_killed_runs_lock_frees_itself(root):
         confirm()
 
 
+@pytest.mark.slow
 def test_another_machines_lease_holds_until_it_expires(s3, monkeypatch):
     write_json(s3 / ".leases/other", {"host": "far", "process": 2**22, "processes": "elsewhere"})
     with pytest.raises(TextmillError, match="on far"), Workspace(s3).locked():
@@ -231,6 +244,7 @@ def test_another_machines_lease_holds_until_it_expires(s3, monkeypatch):
         assert not (s3 / ".leases/other").exists()
 
 
+@pytest.mark.slow
 def test_a_lease_is_renewed_and_its_loss_is_noticed(s3, monkeypatch):
     monkeypatch.setattr(locks, "RENEW_SECONDS", 0.3)
     with Workspace(s3).locked() as confirm:
@@ -249,6 +263,7 @@ def test_a_url_of_any_object_is_read_back_as_that_object(name, query):
     assert locate(str(url)) == url
 
 
+@pytest.mark.slow
 def test_objects_with_odd_names_are_read(s3):
     names = ["page?id=3.txt", "a%3Fb=1.txt", "plain.txt"]
     for name in names:

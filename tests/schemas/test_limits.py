@@ -7,6 +7,7 @@ import pytest
 
 from helpers import build
 from textmill.schemas import TextmillError
+from textmill.schemas.config import patterns
 from textmill.schemas.config.corpus import Reading
 from textmill.schemas.config.loading import load_recipe
 from textmill.transforms.text.readers import Reader
@@ -80,7 +81,9 @@ def test_the_sizes_of_published_models_are_accepted(model):
     assert load_recipe(MINIMAL, overrides).models["m"].method in model
 
 
-def test_a_pattern_that_backtracks_without_end_is_stopped(corpus_of):
+def test_a_pattern_that_backtracks_without_end_is_stopped(corpus_of, monkeypatch):
+    monkeypatch.setattr(patterns, "SPARE_SECONDS", 0.1)
+
     with pytest.raises(TextmillError, match=r"words\.split: .* backtracks .* 61 characters"):
         build(corpus_of(["a" * 60 + "!"], words={"split": "(a|aa)+$"}), stage="words")
 

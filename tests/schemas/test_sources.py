@@ -1,4 +1,5 @@
 import glob
+import shutil
 from pathlib import Path
 
 import pytest
@@ -44,12 +45,19 @@ def test_each_file_is_listed_once_wherever_links_lead(tmp_path, pattern):
     assert listed_names(tmp_path / "in", pattern) == ["far/2.txt", "real/1.txt"]
 
 
+@pytest.fixture(scope="module")
+def workspace_with_a_source(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shared")
+    source = write_jsonl(folder / "a.jsonl", ["Some text."])
+    build({"workspace": str(folder), "corpus": {"sources": [str(source)]}}, stage="documents")
+    return folder
+
+
 @pytest.mark.parametrize("kept", ["workspace.json", "ledger.json", ".textmill"])
-def test_of_another_workspace_only_the_users_files_are_read(tmp_path, kept):
-    shared = tmp_path / "texts/shared"
-    shared.mkdir(parents=True)
-    source = write_jsonl(shared / "a.jsonl", ["Some text."])
-    build({"workspace": str(shared), "corpus": {"sources": [str(source)]}}, stage="documents")
+def test_of_another_workspace_only_the_users_files_are_read(
+    workspace_with_a_source, tmp_path, kept
+):
+    shared = shutil.copytree(workspace_with_a_source, tmp_path / "texts/shared")
     (shared / ".textmill").touch()
     for sign in {"workspace.json", "ledger.json", "logs/textmill.log", ".textmill"} - {kept}:
         (shared / sign).unlink()

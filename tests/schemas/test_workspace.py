@@ -67,7 +67,7 @@ def test_what_a_dead_run_left_half_written_is_swept(tmp_path):
 
 @pytest.mark.parametrize("links", [True, False])
 def test_publishing_switches_the_model_and_keeps_earlier_versions(tmp_path, monkeypatch, links):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise OSError("no right to make links")
 
     if not links:

@@ -81,7 +81,7 @@ class Theirs:
     def step(self, examples: Any, number: int) -> float:
         import torch
 
-        from textmill.trainers.neural.optimiser import rate_at
+        from textmill.trainers.neural.optimiser import learning_rate_at
 
         loss = self.loss(
             examples.batch(range((number - 1) * self.settings.batch, number * self.settings.batch))
@@ -89,7 +89,7 @@ class Theirs:
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip)
         for group in self.optimiser.param_groups:
-            group["lr"] = rate_at(self.settings, number)
+            group["lr"] = learning_rate_at(self.settings, number)
         self.optimiser.step()
         self.optimiser.zero_grad()
         return loss.item()

@@ -19,21 +19,21 @@ LEXICON = Ragged(np.arange(0, 121, 2), 4 + (np.arange(60)[:, None] + [0, 1]).rav
 T5_TOKENS = SimpleNamespace(sentinels=[3, 2], frame=(-1, 1, 0))
 
 
-def shape_of(dropout, kind=encoders.BertSettings, **settings):
+def config_of(dropout, kind=encoders.BertSettings, **settings):
     return replace(ModelConfig.new(kind(length=16, **settings), 64), dropout=dropout)
 
 
 def _masked_lm(**settings):
-    return lambda dropout: MaskedLM(shape_of(dropout, **settings))
+    return lambda dropout: MaskedLM(config_of(dropout, **settings))
 
 
 OBJECTIVES = {
-    "bert": lambda dropout: MaskedLM(shape_of(dropout), next_sentence=True),
-    "spanbert": lambda dropout: SpanBert(shape_of(dropout)),
+    "bert": lambda dropout: MaskedLM(config_of(dropout), next_sentence=True),
+    "spanbert": lambda dropout: SpanBert(config_of(dropout)),
     "ernie-gram": lambda dropout: ErnieGram(
-        shape_of(dropout, positions="learned+relative"), LEXICON, encoders.ErnieGramSettings()
+        config_of(dropout, positions="learned+relative"), LEXICON, encoders.ErnieGramSettings()
     ),
-    "t5": lambda dropout: T5(shape_of(dropout, encoders.T5Settings), T5_TOKENS),
+    "t5": lambda dropout: T5(config_of(dropout, encoders.T5Settings), T5_TOKENS),
     "linformer": _masked_lm(attention="linformer", projection=8, positions="sinusoidal"),
     "bigbird": _masked_lm(attention="bigbird", block=2, positions="rotary"),
 }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from networks import LEXICON, Counting, batch_with, shape_of
+from networks import LEXICON, Counting, batch_with, config_of
 from textmill.schemas.arrow.tables import Edit
 from textmill.schemas.methods import encoders
 from textmill.trainers.encoders.ernie_gram import ErnieGram
@@ -25,7 +25,7 @@ EXAMPLE = Batch(Layout.of([[X1, M, X4, M, X6]]), Targets(*np.array(HIDDEN).T.cop
 def model_of(lexicon=LEXICON, positions="learned+relative", **settings):
     torch.manual_seed(0)
     return ErnieGram(
-        shape_of(0, positions=positions), lexicon, encoders.ErnieGramSettings(**settings)
+        config_of(0, positions=positions), lexicon, encoders.ErnieGramSettings(**settings)
     )
 
 
@@ -44,7 +44,7 @@ def test_the_examples_mask_has_43_ones():
 @pytest.mark.parametrize("deleted", range(3))
 def test_deleting_a_query_changes_no_other_output(positions, deleted):
     torch.manual_seed(0)
-    encoder = Transformer(shape_of(0, positions=positions))
+    encoder = Transformer(config_of(0, positions=positions))
     fewer = EXAMPLE._replace(targets=EXAMPLE.targets.where(np.arange(3) != deleted))
 
     [whole], [rest] = (encoder(with_queries(batch)[0]) for batch in (EXAMPLE, fewer))

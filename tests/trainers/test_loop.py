@@ -15,7 +15,7 @@ from textmill.trainers.distributed import ProcessGroup
 from textmill.trainers.encoders import spanbert
 from textmill.trainers.job import Job
 from textmill.trainers.neural import loop
-from textmill.trainers.neural.optimiser import Optimiser, rate_at
+from textmill.trainers.neural.optimiser import Optimiser, learning_rate_at
 from textmill.trainers.neural.parallelize import Replica
 from textmill.trainers.neural.transformer.layers import Dropout
 from textmill.trainers.neural.transformer.model_config import ModelConfig
@@ -49,7 +49,18 @@ def same_model(a, b):
 def test_the_schedule_warms_up_holds_and_decays():
     settings = SpanBertSettings(steps=10, warmup=2, decay=0.3, rate=4)
 
-    assert [rate_at(settings, step) for step in range(1, 11)] == [2, 4, 4, 4, 4, 4, 4, 3, 2, 1]
+    assert [learning_rate_at(settings, step) for step in range(1, 11)] == [
+        2,
+        4,
+        4,
+        4,
+        4,
+        4,
+        4,
+        3,
+        2,
+        1,
+    ]
 
 
 def test_the_optimiser_is_clipped_adamw_without_decay_on_vectors():
@@ -114,7 +125,7 @@ def test_workers_take_equal_turns_with_no_row_lost_or_doubled(size, workers):
         Job("m", SpanBertSettings(), 0, {}, Path(), Path(), process_group=team) for team in teams
     ]
 
-    shares = [[*loop.own_batches(job, SimpleNamespace(batch=Rows), 500, size)] for job in jobs]
+    shares = [[*loop.micro_batches(job, SimpleNamespace(batch=Rows), 500, size)] for job in jobs]
 
     taken = [row for share in shares for batch in share for row in batch]
     assert taken == [*range(500, 500 + size)]

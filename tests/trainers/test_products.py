@@ -9,7 +9,7 @@ from textmill.trainers.neural.transformer import onednn_linear
 @pytest.mark.parametrize("seed", range(12))
 def test_onednn_gives_torchs_results_and_gradients(monkeypatch, seed):
     monkeypatch.setattr(onednn_linear, "prefers_onednn", lambda: True)
-    monkeypatch.setattr(onednn_linear, "SMALLEST", 1)
+    monkeypatch.setattr(onednn_linear, "MIN_MULTIPLICATIONS", 1)
     torch.manual_seed(seed)
     rows, width, out = torch.randint(16, 70, (3,)).tolist()
     leaves = [torch.randn(size, requires_grad=True) for size in ((2, rows, 2 * width), out)]

@@ -11,16 +11,20 @@ from transformers.models.t5.modeling_t5 import T5Attention
 from textmill.schemas.methods.encoders import BertSettings
 from textmill.trainers.encoders.masked_lm import MaskedLM
 from textmill.trainers.neural.batches import Layout
-from textmill.trainers.neural.transformer.attention import BigBird, Full, Linformer
+from textmill.trainers.neural.transformer.attention import (
+    BigBirdAttention,
+    FullAttention,
+    LinformerAttention,
+)
 from textmill.trainers.neural.transformer.initialisation import initialise
-from textmill.trainers.neural.transformer.model import Transformer, mask_of
+from textmill.trainers.neural.transformer.model import Transformer, additive_mask
 from textmill.trainers.neural.transformer.model_config import ModelConfig
 from textmill.trainers.neural.transformer.positions import (
-    bucket_of,
-    frequencies_of,
-    rotate,
-    turns_of,
-    waves,
+    apply_rotary,
+    relative_buckets,
+    rotary_cos_sin,
+    sinusoid_frequencies,
+    sinusoid_table,
 )
 
 POSITIONS = ["learned", "sinusoidal", "relative", "learned+relative", "rotary"]
@@ -73,14 +77,16 @@ def test_only_distances_count(positions):
 def test_sinusoids_are_those_of_the_paper():
     expected = [math.sin(3), math.cos(3), math.sin(0.03), math.cos(0.03)]
 
-    assert waves(4, frequencies_of(4))[3].tolist() == pytest.approx(expected)
+    assert sinusoid_table(4, sinusoid_frequencies(4))[3].tolist() == pytest.approx(expected)
 
 
 def test_rotation_multiplies_each_pair_as_a_complex_number():
     x, angles = torch.randn(1, 1, 5, 4), torch.arange(5)[:, None] * torch.tensor([1, 0.01])
     expected = torch.view_as_complex(x.view(5, 2, 2)) * torch.polar(torch.ones(5, 2), angles)
 
-    turned = rotate(x, turns_of(torch.arange(5)[None], ModelConfig(1, 4, 1, 9, 5), 10_000), True)
+    turned = apply_rotary(
+        x, rotary_cos_sin(torch.arange(5)[None], ModelConfig(1, 4, 1, 9, 5), 10_000), True
+    )
 
     torch.testing.assert_close(turned[0, 0], torch.view_as_real(expected).flatten(1))
 
@@ -90,18 +96,22 @@ def test_relative_buckets_are_t5s(causal):
     offsets = np.arange(-600, 600)
     expected = T5Attention._relative_position_bucket(torch.from_numpy(offsets), not causal)
 
-    assert bucket_of(offsets, ModelConfig(1, 4, 1, 9, 5), causal).tolist() == expected.tolist()
+    assert (
+        relative_buckets(offsets, ModelConfig(1, 4, 1, 9, 5), causal).tolist() == expected.tolist()
+    )
 
 
 def test_linformer_with_as_many_keys_as_tokens_is_full_attention():
     shape, inputs = ModelConfig(1, 16, 2, 9, 12, attention_size=12), torch.randn(3, 2, 2, 12, 8)
 
-    torch.testing.assert_close(Linformer(shape, 0)(*inputs, None), Full(shape, 0)(*inputs, None))
+    torch.testing.assert_close(
+        LinformerAttention(shape, 0)(*inputs, None), FullAttention(shape, 0)(*inputs, None)
+    )
 
 
 @pytest.mark.parametrize("length", [5, 8, 37, 64])
 def test_bigbird_is_full_attention_under_its_pattern(length):
-    bird = BigBird(ModelConfig(1, 16, 2, 9, 64, attention_size=4), 0)
+    bird = BigBirdAttention(ModelConfig(1, 16, 2, 9, 64, attention_size=4), 0)
     inputs = torch.randn(3, 2, 2, length, 8)
     blocks = np.array([np.isin(np.arange(16), seen) for seen in bird.plan])
     assert all(
@@ -111,7 +121,7 @@ def test_bigbird_is_full_attention_under_its_pattern(length):
     real = (np.arange(length) < np.array([[length], [length - 3]]))[:, None]
     visible = blocks.repeat(4, 0).repeat(4, 1)[:length, :length] & real
 
-    found = bird(*inputs, mask_of(real, torch.device("cpu")))
+    found = bird(*inputs, additive_mask(real, torch.device("cpu")))
 
     expected = F.scaled_dot_product_attention(*inputs, torch.from_numpy(visible)[:, None])
     torch.testing.assert_close(found, expected)

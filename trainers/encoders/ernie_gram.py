@@ -30,7 +30,7 @@ from .queries import with_queries
 HEAD_WIDTH = 64
 
 
-class Ngrams(nn.Module):
+class NgramEmbeddings(nn.Module):
     """Their rows of the embeddings, and the tokens of each, padded with -1."""
 
     tokens: Tensor
@@ -70,7 +70,7 @@ class ErnieGram(MaskedLM):
 
     def __init__(self, shape: ModelConfig, lexicon: Ragged, settings: encoders.ErnieGramSettings):
         super().__init__(shape)
-        self.ngrams, self.terms = Ngrams(shape, lexicon), {"units": 1.0}
+        self.ngrams, self.terms = NgramEmbeddings(shape, lexicon), {"units": 1.0}
         self.queries = self.generator = self.detector = None
         if settings.objective == "comprehensive":
             self.queries = nn.Embedding(LONGEST_NGRAM, shape.width)  # added to the mask's vector

@@ -55,7 +55,7 @@ class Encoder:
         files = {path.name: path for path in folder.iterdir()}
         checkpoint, network, tokens = read_network(files, str(folder))
         checkpoint.load_into(network)
-        return (EncoderDecoder if tokens.decodes else Encoder)(network.eval(), tokens)
+        return (EncoderDecoderModel if tokens.decodes else Encoder)(network.eval(), tokens)
 
     @torch.no_grad()
     def logits(self, ids: list[int]) -> Tensor:
@@ -185,7 +185,7 @@ class Encoder:
         return Layout.of(rows, self._tokens.frame.pad)
 
 
-class EncoderDecoder(Encoder, TextGenerator):
+class EncoderDecoderModel(Encoder, TextGenerator):
     """Its [MASK] is a blank of any length."""
 
     @torch.no_grad()

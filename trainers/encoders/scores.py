@@ -11,8 +11,8 @@ from ...transforms.text.tokenizers.shards import token_frequencies
 from ...transforms.text.tokenizers.tokenizer import SpecialTokens
 from ..distributed import ProcessGroup
 from ..job import Job
-from ..neural.examples import Examples, LinkedExamples, OtherContexts
-from ..neural.loop import evaluate, own_batches
+from ..neural.examples import Examples, LinkedExamples, MismatchedContexts
+from ..neural.loop import evaluate, micro_batches
 from ..neural.objective import Objective
 from ..neural.parallelize import Replica
 
@@ -49,7 +49,7 @@ def probe(job: Job, objective: Objective, frame: SpecialTokens) -> dict[str, Any
     words, plain = examples_of(job, "probe", frame), objective.for_probe()
     if not (plain and len(words) and len(tokens := words.batch(range(len(words))).targets.token)):
         return {}
-    others = examples_of(job, "probe", frame, OtherContexts)
+    others = examples_of(job, "probe", frame, MismatchedContexts)
     return _losses(job, plain, words) | {
         "frequency": float(-np.log(_token_chances(job, 0)[tokens]).mean()),
         "other_context": _losses(job, plain, others)["mlm"],
@@ -63,7 +63,7 @@ def _losses(job: Job, objective: Objective, examples: Examples) -> dict[str, flo
     network = Replica(
         objective, replace(job, process_group=ProcessGroup(), compute=plain), job.process_group.size
     )
-    return evaluate(job, network, own_batches(job, examples))
+    return evaluate(job, network, micro_batches(job, examples))
 
 
 def _token_chances(job: Job, classes: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from ..neural.transformer.onednn_linear import Linear
 from .masked_lm import MaskedLM, States, TokenHead
 from .pretraining import pretrain
 
-MOST_TARGETS = 15
+MAX_TARGETS = 15
 OFFSET_WIDTH = 200
 
 
@@ -23,7 +23,7 @@ class SpanBoundary(nn.Module):
 
     def __init__(self, shape: ModelConfig):
         super().__init__()
-        self.offset = nn.Embedding(MOST_TARGETS, OFFSET_WIDTH)
+        self.offset = nn.Embedding(MAX_TARGETS, OFFSET_WIDTH)
         self.mix = nn.Sequential(
             Linear(2 * shape.width + OFFSET_WIDTH, shape.width), nn.GELU(), norm_of(shape)
         )
@@ -46,7 +46,7 @@ def boundary_targets(batch: Batch) -> Targets:
     if (segments := layout.segments) is not None:  # the [SEP] between two belongs to the first
         before, after = inner.span_start - 1, inner.span_end + 1
         inner = inner.where(segments[inner.row, before] == segments[inner.row, after])
-    return inner.where(inner.offset < MOST_TARGETS)
+    return inner.where(inner.offset < MAX_TARGETS)
 
 
 class SpanBert(MaskedLM):

@@ -12,7 +12,7 @@ from ..neural.batches import Batch, Layout
 from ..neural.devices import send
 from ..neural.objective import Objective, summed_loss
 from ..neural.transformer.blocks import LayerCache, Memory
-from ..neural.transformer.model import Stack, Transformer, mask_of
+from ..neural.transformer.model import Stack, Transformer, additive_mask
 from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.onednn_linear import Linear, linear
 from .decoder_targets import decoder_targets
@@ -50,7 +50,7 @@ class T5(Objective):
 
     def encode(self, layout: Layout) -> Memory:
         states = self.encoder(layout)
-        return Memory(states, mask_of(layout.real[:, None], states.device))
+        return Memory(states, additive_mask(layout.real[:, None], states.device))
 
     def decode(self, memory: Memory, written: Layout, past: LayerCache | None = None) -> Tensor:
         x = self.encoder.look_up(written.ids)

@@ -8,7 +8,7 @@ import regex
 
 from ..encoders.fill_mask import Cloze
 from ..loading import load
-from .score import FEWEST_WORDS, UNKNOWN_NATS, GateScore, ScoringContext
+from .score import MIN_WORDS, UNKNOWN_NATS, GateScore, ScoringContext
 
 PASSAGE_WORDS, STRIDE = 42, 7  # every seventh word is masked, which is BERT's 15%
 MOST_MASKED = 4_000
@@ -21,7 +21,7 @@ def bits_per_masked_byte(folder: Path, texts: list[str], _: ScoringContext) -> G
         passages.append(passage)
         if (masked := masked + len(passage.words)) >= MOST_MASKED:
             break
-    if masked < FEWEST_WORDS:
+    if masked < MIN_WORDS:
         return None
     found = load(folder).cloze_loss(passages)
     size = sum(len(word.encode()) for passage in passages for word in passage.words)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..language.model import TextScore
 from ..loading import load
-from .score import FEWEST_WORDS, UNKNOWN_NATS, GateScore, ScoringContext, first_texts
+from .score import MIN_WORDS, UNKNOWN_NATS, GateScore, ScoringContext, first_texts
 
 CHARACTERS_PER_TOKEN = 4
 
@@ -15,7 +15,7 @@ def bits_per_byte(folder: Path, texts: list[str], _: ScoringContext) -> GateScor
     total = TextScore.total(
         model.score(first_texts(texts, CHARACTERS_PER_TOKEN * model.scored_tokens))
     )
-    if total.tokens < FEWEST_WORDS:
+    if total.tokens < MIN_WORDS:
         return None
     scale = 1 / math.log(2) / total.bytes
     unknown = total.unknown * UNKNOWN_NATS

@@ -10,7 +10,7 @@ from ...schemas.config.settings import Words
 from ...schemas.workspace.artifacts import Part
 
 # Fewer words or tokens than this cannot tell a good version from a ruined one.
-FEWEST_WORDS = 100
+MIN_WORDS = 100
 # A model that predicts only "unknown" must still say which word it is: one of a million.
 # Otherwise the smaller vocabulary would always win.
 UNKNOWN_NATS = math.log(1e6)

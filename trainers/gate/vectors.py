@@ -9,7 +9,7 @@ from ...transforms.text.kernels.arrays import Ragged, pc
 from ...transforms.text.words.splitter import Splitter, split_words
 from ..loading import load
 from ..vectors.model import unit_rows
-from .score import FEWEST_WORDS, GateScore, ScoringContext
+from .score import MIN_WORDS, GateScore, ScoringContext
 
 REACH = 5  # words on each side
 COMMON_SHARE = 1e-3  # words with more of the text than this are thinned out
@@ -19,7 +19,7 @@ MOST_WORDS, RIVALS = 60_000, 512
 def context_error(folder: Path, texts: list[str], context: ScoringContext) -> GateScore | None:
     """The questions depend on the texts alone. One about a word that the model lacks counts 0.5."""
     words, owners = _questions(texts, context)
-    if len(words) < FEWEST_WORDS:
+    if len(words) < MIN_WORDS:
         return None
     model = load(folder)
     rows = np.asarray(pc.index_in(words, pa.array(model.words, words.type)).fill_null(-1))

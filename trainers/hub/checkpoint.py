@@ -17,7 +17,7 @@ from ...schemas.storage.atomic import read_json, write_json
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..neural.objective import Objective
 from ..neural.transformer.model_config import ModelConfig
-from ..neural.transformer.positions import frequencies_of, waves
+from ..neural.transformer.positions import sinusoid_frequencies, sinusoid_table
 from .families import FAMILIES, OURS, Config, new_config, read_shape, unwrapped, without_paths
 
 WEIGHTS, HEADS = "model.safetensors", "heads.safetensors"
@@ -116,7 +116,7 @@ class PretrainedCheckpoint:
         if kind == OURS:
             theirs = {key: rest.pop(key) for key in [*rest] if key.startswith((*_BODY, "head."))}
         if kind == "roformer":
-            table = waves(shape.length, frequencies_of(shape.width // shape.heads))
+            table = sinusoid_table(shape.length, sinusoid_frequencies(shape.width // shape.heads))
             sines_first = torch.cat([table[:, ::2], table[:, 1::2]], dim=1)
             theirs["roformer.encoder.embed_positions.weight"] = sines_first
         for name, tensors in ((WEIGHTS, theirs), (HEADS, rest)):

@@ -7,7 +7,7 @@ from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.transformer.model_config import ModelConfig
 from .checkpoint import PretrainedCheckpoint
-from .resize_embeddings import grown
+from .resize_embeddings import resize_embeddings
 
 
 def start_of(job: Job, tokens: TextTokenizer, given: Manifest | None) -> PretrainedCheckpoint:
@@ -15,7 +15,7 @@ def start_of(job: Job, tokens: TextTokenizer, given: Manifest | None) -> Pretrai
     if not given:
         return PretrainedCheckpoint.new(ModelConfig.new(job.settings, len(tokens)), tokens)
     files = given.local_files()
-    start = grown(
+    start = resize_embeddings(
         PretrainedCheckpoint.read(files, job.settings.init or job.name),
         TextTokenizer.open(files),
         tokens,

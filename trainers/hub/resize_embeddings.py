@@ -12,7 +12,7 @@ RARE_WORDS = 100
 _BY_TOKEN = re.compile(r"encoder\.tokens\.weight|output\.weight|(.*\.)?head\.bias")
 
 
-def grown(
+def resize_embeddings(
     checkpoint: PretrainedCheckpoint, old: TextTokenizer, new: TextTokenizer
 ) -> PretrainedCheckpoint:
     """A new token starts as the mean of the pieces that it used to be, or of the rarest words."""

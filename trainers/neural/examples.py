@@ -124,7 +124,7 @@ class LinkedExamples(Examples):
         return batch._replace(layout=batch.layout._replace(mentions=mentions))
 
 
-class OtherContexts(Examples):
+class MismatchedContexts(Examples):
     """The same masks and targets, each amid the text of the example before it."""
 
     def _context(self, text: np.ndarray, rows: range) -> np.ndarray:

@@ -13,9 +13,9 @@ from ..job import Job
 from ..metrics_log import MetricsLog
 from .batches import Batch, BatchSource, Groups
 from .devices import seed_on, send
-from .noise import StepRandomness, drawing
+from .noise import StepRandomness, using_randomness
 from .objective import Objective
-from .optimiser import Optimiser, decay_start, rate_at
+from .optimiser import Optimiser, decay_start, learning_rate_at
 from .parallelize import Replica, full_tensor
 
 
@@ -48,7 +48,7 @@ def fit(
                 journal.record(step, {f"train/{name}": mean for name, mean in means.items()})
                 recent.clear()
             if (step % settings.validate_every == 0 or step == settings.steps) and len(validation):
-                losses = evaluate(job, network, own_batches(job, validation))
+                losses = evaluate(job, network, micro_batches(job, validation))
                 job.require_finite(sum(losses.values()), f"in the validation at step {step}")
                 journal.record(step, {f"validation/{name}": v for name, v in losses.items()})
             if step % period == 0 or step == settings.steps:
@@ -72,7 +72,7 @@ def train_step(
     objective, team = network.objective, job.process_group
     seed_on(network.device, job.seed, step, team.rank)  # so a checkpoint needs no random state
     start = (step - 1) * settings.batch
-    batches = list(own_batches(job, examples, start, settings.batch))
+    batches = list(micro_batches(job, examples, start, settings.batch))
     objective.train().step = step
     totals = team.sum(np.sum([_counts(objective, batch) for batch in batches], axis=0)).clip(1)
     divisors = send(totals.astype(np.float32), network.device)
@@ -83,11 +83,11 @@ def train_step(
     losses = torch.zeros_like(divisors)
     for rows, batch in zip(_own_rows(job, start, settings.batch), batches, strict=True):
         noise = StepRandomness.of(objective, job.seed, step, rows or [start])
-        with network.accumulating(more_to_come=batch is not batches[-1]), drawing(noise):
+        with network.accumulating(more_to_come=batch is not batches[-1]), using_randomness(noise):
             shares = network(batch) / divisors
             (weights * shares).sum().backward()
         losses += shares.detach()
-    norm, rate = optimiser.clip(), objective.own_rate() or rate_at(settings, step)
+    norm, rate = optimiser.clip(), objective.own_rate() or learning_rate_at(settings, step)
     means = team.sum(losses.tolist())
     job.require_finite(means.sum() + norm, f"at step {step}")
     optimiser.step(rate)
@@ -95,7 +95,7 @@ def train_step(
     return named | {"gradient_norm": norm, "rate": rate}
 
 
-def own_batches(
+def micro_batches(
     job: Job, examples: BatchSource, start: int = 0, size: int | None = None
 ) -> Iterator[Batch]:
     """This worker's share of `size` rows, or of all, in micro-batches.
@@ -136,7 +136,7 @@ def evaluate(job: Job, network: Replica, batches: Iterable[Batch]) -> dict[str, 
     own = np.zeros((2, len(objective.terms)))
     for batch in batches:
         rows = batch.layout.rows or range(len(batch.layout.ids))
-        with drawing(
+        with using_randomness(
             StepRandomness.of(objective, job.seed, 0, rows)
         ):  # for an objective that samples
             own += [network(batch).tolist(), _counts(objective, batch)]

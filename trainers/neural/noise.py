@@ -59,7 +59,7 @@ def current() -> StepRandomness:
 
 
 @contextmanager
-def drawing(noise: StepRandomness | None) -> Iterator[None]:
+def using_randomness(noise: StepRandomness | None) -> Iterator[None]:
     before = _NOISE.set(noise)
     try:
         yield
@@ -70,25 +70,25 @@ def drawing(noise: StepRandomness | None) -> Iterator[None]:
 def numbered(numbers: np.ndarray) -> AbstractContextManager[None]:
     """Within the block, the rows are not the examples, and go by these numbers."""
     noise = _NOISE.get()
-    return drawing(noise and replace(noise, rows=numbers.astype(np.int64)))
+    return using_randomness(noise and replace(noise, rows=numbers.astype(np.int64)))
 
 
 def parts_of(owners: np.ndarray) -> AbstractContextManager[None]:
     """Within the block, each row is a part of the example that `owners` has for it."""
     noise = _NOISE.get()
-    return drawing(noise and replace(noise, rows=noise.numbers(owners)))
+    return using_randomness(noise and replace(noise, rows=noise.numbers(owners)))
 
 
 def alone(row: int) -> AbstractContextManager[None]:
     """For a network that takes its examples in turn."""
     noise = _NOISE.get()
-    return drawing(noise and replace(noise.fork(), rows=noise.numbers(np.array([row]))))
+    return using_randomness(noise and replace(noise.fork(), rows=noise.numbers(np.array([row]))))
 
 
-def replayed() -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
+def replay_contexts() -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
     """The two contexts of activation checkpointing: a layer's second run draws as its first."""
     noise = _NOISE.get()
-    return nullcontext(), drawing(noise and noise.fork())
+    return nullcontext(), using_randomness(noise and noise.fork())
 
 
 def draw(module: nn.Module, owners: np.ndarray) -> np.ndarray:

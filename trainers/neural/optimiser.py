@@ -13,7 +13,7 @@ from torch.optim.adamw import adamw
 from ...schemas.methods.neural import NeuralSettings
 from ..distributed import ProcessGroup
 from .objective import Objective
-from .parallelize import assign, full_tensor, own_share
+from .parallelize import copy_full_into, full_tensor, local_shard
 
 MOMENTUM = 0.95  # Muon's
 
@@ -23,7 +23,7 @@ def decay_start(settings: NeuralSettings) -> int:
     return settings.steps - round(settings.decay * settings.steps)
 
 
-def rate_at(settings: NeuralSettings, step: int) -> float:
+def learning_rate_at(settings: NeuralSettings, step: int) -> float:
     """Warm-up, constant, linear decay. Steps count from 1, and none has a rate of 0."""
     rising = step / max(1, settings.warmup)
     falling = (settings.steps + 1 - step) / (settings.steps + 1 - decay_start(settings))
@@ -75,7 +75,7 @@ class Optimiser:
     def clip(self) -> float:
         """Scales the gradient down to the limit, and gives its norm before that."""
         gradients = [
-            own_share(weight.grad) for weight in self.weights.values() if weight.grad is not None
+            local_shard(weight.grad) for weight in self.weights.values() if weight.grad is not None
         ]
         own = torch.nn.utils.get_total_norm(gradients).item()
         norm = math.sqrt(self._sharing.sum([own * own])[0])
@@ -89,9 +89,9 @@ class Optimiser:
         for (decay, scale), group in self._groups.items():
             names = [name for name in group if self.weights[name].grad is not None]
             weights, means, squares, steps = (
-                [own_share(state[name]) for name in names] for state in self.state.values()
+                [local_shard(state[name]) for name in names] for state in self.state.values()
             )
-            gradients = [own_share(self.weights[name].grad) for name in names]
+            gradients = [local_shard(self.weights[name].grad) for name in names]
             adamw(
                 weights,
                 gradients,
@@ -113,7 +113,7 @@ class Optimiser:
             mean = self.state["mean"][name]
             gradient = self.weights[name].grad
             mean.lerp_(gradient, 1 - MOMENTUM)
-            assign(gradient, orthogonalised(full_tensor(gradient.lerp_(mean, MOMENTUM))))
+            copy_full_into(gradient, orthogonalised(full_tensor(gradient.lerp_(mean, MOMENTUM))))
             weight.mul_(1 - rate * self.settings.weight_decay)
             weight.sub_(gradient, alpha=0.2 * math.sqrt(max(weight.shape)) * rate)
 
@@ -124,7 +124,7 @@ class Optimiser:
 
     def restore(self, saved: dict[str, np.ndarray]) -> None:
         for name, tensor in self._named():
-            assign(tensor, torch.from_numpy(saved[name]))
+            copy_full_into(tensor, torch.from_numpy(saved[name]))
 
     def _named(self) -> Iterator[tuple[str, Tensor]]:
         for kind, tensors in self.state.items():

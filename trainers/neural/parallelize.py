@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..job import Job
 from .batches import Batch
 from .devices import choose_device, precision_on
-from .noise import replayed
+from .noise import replay_contexts
 from .objective import Objective
 from .transformer.blocks import TransformerBlock
 
@@ -30,7 +30,7 @@ class Replica:
             if job.compute.activation_checkpointing:
                 from torch.utils.checkpoint import checkpoint
 
-                contexts: Any = {} if job.compute.compile else {"context_fn": replayed}
+                contexts: Any = {} if job.compute.compile else {"context_fn": replay_contexts}
                 layer.forward = partial(checkpoint, layer.forward, use_reentrant=False, **contexts)  # pyright: ignore
             if job.compute.compile:
                 layer.forward = torch.compile(layer.forward)
@@ -64,7 +64,7 @@ class Replica:
             yield
 
 
-def own_share(tensor: Any) -> Tensor:
+def local_shard(tensor: Any) -> Tensor:
     """A view of what this worker holds of a tensor that may be divided."""
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
@@ -74,10 +74,10 @@ def full_tensor(tensor: Any) -> Tensor:
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
 
-def assign(tensor: Any, value: Tensor) -> None:
+def copy_full_into(tensor: Any, value: Tensor) -> None:
     """Each worker takes its share of a whole value."""
     if hasattr(tensor, "device_mesh"):
         from torch.distributed.tensor import distribute_tensor
 
         value = distribute_tensor(value, tensor.device_mesh, tensor.placements, src_data_rank=None)
-    own_share(tensor).copy_(own_share(value))
+    local_shard(tensor).copy_(local_shard(value))

@@ -15,7 +15,7 @@ from .model_config import ModelConfig
 HIDDEN = -1e9  # finite, so that a query that sees nothing gives no NaN
 
 
-class Full(nn.Module):
+class FullAttention(nn.Module):
     def __init__(self, shape: ModelConfig, layer: int):
         super().__init__()
         self.dropout = Dropout(shape.dropout)
@@ -34,7 +34,7 @@ class Full(nn.Module):
         return F.scaled_dot_product_attention(q, k, v, mask, self.dropout.rate, scale=self.scale)
 
 
-class Linformer(Full):
+class LinformerAttention(FullAttention):
     """Keys and values are projected along the length (Wang et al. 2020). It masks padding only."""
 
     def __init__(self, shape: ModelConfig, layer: int):
@@ -55,7 +55,7 @@ class Linformer(Full):
         return super().forward(q, project(self.keys, k), project(self.values, v), None)
 
 
-class BigBird(Full):
+class BigBirdAttention(FullAttention):
     """A block of queries sees itself, its neighbours, the global blocks and some random ones.
 
     The first blocks are global, and see everything (Zaheer et al. 2020). It masks padding only.
@@ -111,4 +111,4 @@ class BigBird(Full):
         return torch.cat([everywhere, near.reshape(rows, heads, -1, width)], dim=2)[:, :, :asked]
 
 
-ATTENTIONS = {"full": Full, "linformer": Linformer, "bigbird": BigBird}
+ATTENTIONS = {"full": FullAttention, "linformer": LinformerAttention, "bigbird": BigBirdAttention}

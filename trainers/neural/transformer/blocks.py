@@ -7,17 +7,17 @@ import torch
 from torch import Tensor, nn
 
 from ..devices import send
-from .attention import ATTENTIONS, Full
+from .attention import ATTENTIONS, FullAttention
 from .layers import ACTIVATIONS, Dropout, norm_of
 from .model_config import ModelConfig
 from .onednn_linear import Linear, linear
-from .positions import rotate
+from .positions import apply_rotary
 
 # What a network keeps of the text that it has read, so as to go on from there. Rows come first.
 LayerCache = dict[str, Tensor]
 
 
-class Wanted(NamedTuple):
+class SelectedSlots(NamedTuple):
     """The slots whose states are read. Worked out on the CPU, so a GPU is never waited for."""
 
     places: Tensor  # among all slots of the batch
@@ -27,7 +27,7 @@ class Wanted(NamedTuple):
     rows: np.ndarray  # of the places
 
     @classmethod
-    def of(cls, wanted: np.ndarray, block: int, device: torch.device) -> "Wanted":
+    def of(cls, wanted: np.ndarray, block: int, device: torch.device) -> "SelectedSlots":
         rows, length = wanted.shape
         blocks = np.pad(wanted, ((0, 0), (0, -length % block))).reshape(rows, -1, block)
         counts = blocks.sum(axis=2, keepdims=True)
@@ -39,7 +39,7 @@ class Wanted(NamedTuple):
         return cls(places, fronts, slots, wanted.nonzero()[0])
 
 
-class View(NamedTuple):
+class AttentionContext(NamedTuple):
     """What a layer's queries may see, and for rotary positions their turns and the keys'."""
 
     mask: Tensor | None = None
@@ -64,7 +64,7 @@ class CrossAttention(nn.Module):
     def __init__(self, shape: ModelConfig, layer: int):
         super().__init__()
         self._name = f"memory {layer}"
-        self.heads, self.norm, self.attention = shape.heads, norm_of(shape), Full(shape, 0)
+        self.heads, self.norm, self.attention = shape.heads, norm_of(shape), FullAttention(shape, 0)
         self.query = Linear(shape.width, shape.attention_width, shape.biases)
         self.key_value = Linear(shape.width, 2 * shape.attention_width, shape.biases)
         self.out = Linear(shape.attention_width, shape.width, shape.biases)
@@ -95,8 +95,8 @@ class TransformerBlock(nn.Module):
     def forward(
         self,
         x: Tensor,
-        view: View,
-        wanted: Wanted | None = None,
+        view: AttentionContext,
+        wanted: SelectedSlots | None = None,
         memory: Memory | None = None,
         added: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
@@ -124,7 +124,7 @@ class TransformerBlock(nn.Module):
         x = x if before else self.output_norm(x)
         return x if added is None else (x, inner)
 
-    def attend(self, x: Tensor, view: View, wanted: Wanted | None) -> Tensor:
+    def attend(self, x: Tensor, view: AttentionContext, wanted: SelectedSlots | None) -> Tensor:
         if wanted is None:
             return self._mix(*self.qkv(x).chunk(3, dim=-1), view=view)
         width = self.model_config.attention_width
@@ -138,11 +138,11 @@ class TransformerBlock(nn.Module):
         attended = self._mix(queries.view(len(x), -1, width), keys, values, view=view)
         return attended.flatten(0, 1).index_select(0, wanted.fronts)
 
-    def _mix(self, *projected: Tensor, view: View) -> Tensor:
+    def _mix(self, *projected: Tensor, view: AttentionContext) -> Tensor:
         q, k, v = (_heads(each, self.model_config.heads) for each in projected)
         if view.turns is not None:
-            q = rotate(q, view.turns[0], self.model_config.interleaved)
-            k = rotate(k, view.turns[1], self.model_config.interleaved)
+            q = apply_rotary(q, view.turns[0], self.model_config.interleaved)
+            k = apply_rotary(k, view.turns[1], self.model_config.interleaved)
         if (past := view.past) is not None:
             k, v = (
                 torch.cat([past[name], own], dim=2) if name in past else own

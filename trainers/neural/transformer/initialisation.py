@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from .blocks import CrossAttention
 from .model import Stack, Transformer
 from .model_config import INIT_STD
-from .positions import bucket_of, frequencies_of, waves
+from .positions import relative_buckets, sinusoid_frequencies, sinusoid_table
 
 POSITION_WIDTH = 32
 # A head's starting logit at its neighbour. Elsewhere the logits are near 0. From a softer start,
@@ -79,13 +79,13 @@ def _by_absolute_positions(transformer: Transformer) -> None:
     shape = transformer.model_config
     reserved = min(POSITION_WIDTH, transformer.model_config.width // transformer.model_config.heads)
     transformer.tokens.weight[:, :reserved] = 0
-    frequencies = frequencies_of(shape.width)[: reserved // 2]
+    frequencies = sinusoid_frequencies(shape.width)[: reserved // 2]
     if isinstance(transformer.positions, nn.Embedding):
         # Uneven steps, so that the waves agree at no distance but 0.
         frequencies = math.pi * ((torch.arange(reserved // 2) + 0.5) / (reserved // 2)) ** 1.3
         table = transformer.positions.weight.zero_()
         # As large as a token's dimensions, so that each has a mean square of 1 after the norm.
-        table[:, :reserved] = math.sqrt(2) * INIT_STD * waves(len(table), frequencies)
+        table[:, :reserved] = math.sqrt(2) * INIT_STD * sinusoid_table(len(table), frequencies)
     for queries, keys, offset in _heads(transformer, "weight"):
         scale = math.sqrt(SHARPNESS * math.sqrt(len(keys)) / reserved)
         cos, sin = (offset * frequencies).cos(), (offset * frequencies).sin()
@@ -99,7 +99,7 @@ def _by_rotation(stack: Stack) -> None:
     for queries, keys, offset in _heads(stack, "bias"):
         pairs = len(keys) // 4
         scale = math.sqrt(SHARPNESS * math.sqrt(len(keys)) / pairs)
-        angles = offset * frequencies_of(len(keys))[:pairs]
+        angles = offset * sinusoid_frequencies(len(keys))[:pairs]
         queries[: 2 * pairs] = scale * torch.stack([angles.cos(), angles.sin()], dim=1).flatten()
         keys[: 2 * pairs : 2] = scale
 
@@ -110,7 +110,7 @@ def _by_relative_bias(stack: Stack, bias: Tensor) -> None:
         -stack.model_config.buckets[1], 1 if stack.decodes else stack.model_config.buckets[1]
     )
     buckets, first = np.unique(
-        bucket_of(reach, stack.model_config, stack.decodes), return_index=True
+        relative_buckets(reach, stack.model_config, stack.decodes), return_index=True
     )
     for head in range(stack.model_config.heads):
         distances = np.abs(reach[first] - (-head - 1 if stack.decodes else _neighbour(head)))

@@ -15,17 +15,17 @@ from torch import Tensor, nn
 from ..batches import Layout
 from ..devices import send
 from .attention import HIDDEN
-from .blocks import LayerCache, Memory, TransformerBlock, View, Wanted
+from .blocks import AttentionContext, LayerCache, Memory, SelectedSlots, TransformerBlock
 from .layers import Dropout, norm_of
 from .model_config import ROTARY_BASE, ModelConfig
-from .positions import Sinusoids, bucket_of, turns_of
+from .positions import Sinusoids, relative_buckets, rotary_cos_sin
 
 # Stands in for each layer. It is given the layer's number, its input, and the layer as a function
 # of that input and of what may be `added` in it.
 Around = Callable[[int, Tensor, Callable[..., Any]], Tensor]
 
 
-def mask_of(visible: np.ndarray, device: torch.device) -> Tensor | None:
+def additive_mask(visible: np.ndarray, device: torch.device) -> Tensor | None:
     """From [row, query, key] to what is added to each head's logits."""
     return None if visible.all() else torch.where(send(visible, device), 0.0, HIDDEN)[:, None]
 
@@ -60,10 +60,10 @@ class Stack(nn.Module):
         shape, x = self.model_config, self.dropout(x)
         size = shape.attention_size if shape.attention == "bigbird" else x.shape[1]
         seen = _seen(past)
-        few = None if wanted is None else Wanted.of(wanted, size, x.device)
+        few = None if wanted is None else SelectedSlots.of(wanted, size, x.device)
 
         @cache
-        def view(window: int, base: float, is_last: bool) -> View:
+        def view(window: int, base: float, is_last: bool) -> AttentionContext:
             slots = few.slots if is_last and few else None
             return self._view(layout, slots, window, base, x.device, seen)._replace(past=past)
 
@@ -88,7 +88,7 @@ class Stack(nn.Module):
         base: float,
         device: torch.device,
         seen: int,
-    ) -> View:
+    ) -> AttentionContext:
         """For the queries in these `slots` of each row, or in all, after so many were `seen`."""
         fresh = queries = _positions(layout) + seen
         keys = np.arange(seen + fresh.shape[1])[None] if seen else fresh
@@ -102,17 +102,18 @@ class Stack(nn.Module):
             visible = visible & (np.abs(offsets()) <= window)
         if self.decodes or self.model_config.causal:  # padding comes last, so no real query sees it
             visible = (offsets() <= 0) & (layout.visible is None or visible)
-        mask, turns = mask_of(visible, device), None
+        mask, turns = additive_mask(visible, device), None
         if self.relative is not None:
-            buckets = send(bucket_of(offsets(), self.model_config, self.decodes), device)
+            buckets = send(relative_buckets(offsets(), self.model_config, self.decodes), device)
             bias = self.relative(buckets).permute(0, 3, 1, 2)
             mask = bias if mask is None else mask + bias
         if self.model_config.positions == "rotary":
             a, b = (
-                turns_of(torch.from_numpy(p), self.model_config, base) for p in (queries, fresh)
+                rotary_cos_sin(torch.from_numpy(p), self.model_config, base)
+                for p in (queries, fresh)
             )
             turns = send(a, device), send(b, device)
-        return View(mask, turns)
+        return AttentionContext(mask, turns)
 
 
 class Transformer(Stack):

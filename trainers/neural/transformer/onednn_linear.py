@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-SMALLEST = 1 << 22  # multiplications, below which it makes no difference
+MIN_MULTIPLICATIONS = 1 << 22  # multiplications, below which it makes no difference
 ROWS = 32  # oneDNN compiles a kernel for each shape, so rows come in multiples of this
 
 
@@ -61,7 +61,7 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and x.numel() >= ROWS * x.shape[-1]
-        and x.numel() * len(weight) >= SMALLEST
+        and x.numel() * len(weight) >= MIN_MULTIPLICATIONS
         and not torch.is_autocast_enabled("cpu")
         and prefers_onednn()
     )

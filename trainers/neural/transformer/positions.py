@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from .model_config import INIT_STD, ROTARY_BASE, ModelConfig
 
 
-def frequencies_of(width: int, base: float = ROTARY_BASE) -> Tensor:
+def sinusoid_frequencies(width: int, base: float = ROTARY_BASE) -> Tensor:
     return 1.0 / base ** (torch.arange(0, width, 2, dtype=torch.float32) / width)
 
 
-def waves(length: int, frequencies: Tensor) -> Tensor:
+def sinusoid_table(length: int, frequencies: Tensor) -> Tensor:
     """[position, 2i] is the sine of the position times frequency i, and 2i + 1 its cosine."""
     angles = torch.arange(length)[:, None] * frequencies
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(1)
@@ -27,11 +27,11 @@ class Sinusoids(nn.Module):
     def __init__(self, length: int, width: int):
         super().__init__()
         self.register_buffer(
-            "weight", math.sqrt(2) * INIT_STD * waves(length, frequencies_of(width))
+            "weight", math.sqrt(2) * INIT_STD * sinusoid_table(length, sinusoid_frequencies(width))
         )
 
 
-def bucket_of(offsets: np.ndarray, shape: ModelConfig, causal: bool) -> np.ndarray:
+def relative_buckets(offsets: np.ndarray, shape: ModelConfig, causal: bool) -> np.ndarray:
     """T5's bucket for a key's position less the query's: exact when near, then logarithmic."""
     count, farthest = shape.buckets
     if not causal:
@@ -44,14 +44,14 @@ def bucket_of(offsets: np.ndarray, shape: ModelConfig, causal: bool) -> np.ndarr
     return table[distances] + (0 if causal else count * (offsets > 0))
 
 
-def turns_of(positions: Tensor, shape: ModelConfig, base: float) -> Tensor:
+def rotary_cos_sin(positions: Tensor, shape: ModelConfig, base: float) -> Tensor:
     """For `rotate`: [cosine or sine, row, 1, slot, pair]."""
-    frequencies = frequencies_of(shape.attention_width // shape.heads, base)
+    frequencies = sinusoid_frequencies(shape.attention_width // shape.heads, base)
     angles = positions[:, None, :, None] * frequencies
     return torch.stack([angles.cos(), angles.sin()])
 
 
-def rotate(x: Tensor, turns: Tensor, interleaved: bool) -> Tensor:
+def apply_rotary(x: Tensor, turns: Tensor, interleaved: bool) -> Tensor:
     """Turns each pair of a head's dimensions by its angle (Su et al. 2021)."""
     axis, (cos, sin) = -1 if interleaved else -2, turns
     a, b = x.unflatten(-1, (-1, 2) if interleaved else (2, -1)).unbind(axis)

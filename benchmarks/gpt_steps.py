@@ -30,16 +30,14 @@ def stream_of(job: Any, name: str) -> Any:
 
 class Ours:
     def __init__(self, job: Any):
-        from textmill.trainers.language.networks.gpt import GptSettings
+        from textmill.trainers.language.networks.gpt import Gpt
         from textmill.trainers.language.publishing import tokens_of
         from textmill.trainers.neural.optimiser import Optimiser
         from textmill.trainers.neural.parallelize import Replica
         from textmill.trainers.neural.transformer.model_config import ModelConfig
 
         tokens, self.job = tokens_of(job), job
-        self.model = GptSettings(
-            ModelConfig.new(job.settings, len(tokens)), tokens.id("sep"), job.settings
-        )
+        self.model = Gpt(ModelConfig.new(job.settings, len(tokens)), tokens.id("sep"), job.settings)
         self.model.initialise()
         self.network = Replica(self.model, job)
         self.optimiser = Optimiser(self.network.weights, job.settings, None, self.model)

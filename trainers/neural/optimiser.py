@@ -1,131 +1,164 @@
-"""AdamW and Muon, their schedule, and the state that a checkpoint holds."""
+"""The optimisers of a network, their learning-rate schedule, and their state in a checkpoint."""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.adamw import adamw
 
 from ...schemas.methods.neural import NeuralSettings
 from ..distributed import ProcessGroup
 from .objective import Objective
 from .parallelize import copy_full_into, full_tensor, local_shard
 
-MOMENTUM = 0.95  # Muon's
+MUON_MOMENTUM = 0.95
 
 
 def decay_start(settings: NeuralSettings) -> int:
-    """The last step whose rate does not depend on how many steps there are."""
+    """The last step whose learning rate does not depend on the total number of steps."""
     return settings.steps - round(settings.decay * settings.steps)
 
 
 def learning_rate_at(settings: NeuralSettings, step: int) -> float:
-    """Warm-up, constant, linear decay. Steps count from 1, and none has a rate of 0."""
-    rising = step / max(1, settings.warmup)
-    falling = (settings.steps + 1 - step) / (settings.steps + 1 - decay_start(settings))
-    return settings.rate * min(1.0, rising) * min(1.0, falling)
+    """Warm-up, constant, then linear decay. Steps count from 1, and none has a rate of 0."""
+    warmup = step / max(1, settings.warmup)
+    decay = (settings.steps + 1 - step) / (settings.steps + 1 - decay_start(settings))
+    return settings.rate * min(1.0, warmup) * min(1.0, decay)
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
-    """With all its singular values near 1, by five steps of Newton-Schulz (Jordan et al. 2024)."""
+    """Brings all singular values near 1, by five Newton-Schulz steps (Jordan et al. 2024)."""
     is_tall = matrix.shape[0] > matrix.shape[1]
     x = (matrix.T if is_tall else matrix) / (matrix.norm() + 1e-12)
-    x = x.bfloat16() if x.is_cuda else x
+    if x.is_cuda:
+        x = x.bfloat16()
     for _ in range(5):
-        square = x @ x.T
-        x = torch.addmm(
-            x, torch.addmm(square, square, square, beta=-4.775, alpha=2.0315), x, beta=3.4445
-        )
+        gram = x @ x.T
+        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        x = torch.addmm(x, polynomial, x, beta=3.4445)
     return (x.T if is_tall else x).to(matrix.dtype)
 
 
+@torch.no_grad()
+def muon_step(weight: Tensor, momentum: Tensor, learning_rate: float, weight_decay: float) -> None:
+    """Updates one matrix with Muon, and overwrites its gradient. The tensors may be sharded.
+
+    `torch.optim.Muon` is the same algorithm, but it needs torch 2.9, and it always orthogonalises
+    in bfloat16, which is many times slower on a CPU that has no such instructions.
+    """
+    gradient = weight.grad
+    assert gradient is not None
+    momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
+    nesterov = gradient.lerp_(momentum, MUON_MOMENTUM)
+    copy_full_into(gradient, orthogonalised(full_tensor(nesterov)))
+    weight.mul_(1 - learning_rate * weight_decay)
+    # This factor makes the updates as large as AdamW's (Liu et al. 2025).
+    weight.sub_(gradient, alpha=0.2 * math.sqrt(max(weight.shape)) * learning_rate)
+
+
 class Optimiser:
-    """Works on this worker's share of each tensor. A checkpoint holds them whole."""
+    """Fused `torch.optim.AdamW`, and Muon for the matrices that the objective picks.
+
+    Under FSDP, AdamW is given this worker's shards as plain tensors, so it needs no communication.
+    A checkpoint holds every tensor whole, so that any number of workers can resume from it.
+    """
 
     def __init__(
         self,
-        weights: dict[str, Any],
+        weights: Mapping[str, Tensor],
         settings: NeuralSettings,
-        sharing: ProcessGroup | None = None,
+        shard_group: ProcessGroup | None = None,
         objective: Objective | None = None,
     ):
-        """`sharing` is the team that the weights are divided among, if they are."""
-        self._groups: dict[tuple[float, float], list[str]] = defaultdict(list)
+        """`shard_group` is the process group that the weights are sharded over, if they are."""
         objective = objective or Objective()
-        self._matrices = [*filter(objective.orthogonalises, weights)]
-        for name in (name for name in weights if name not in self._matrices):
-            decay = settings.weight_decay * (weights[name].dim() > 1)
-            self._groups[decay, objective.rate_scale(name)].append(name)
-        self.weights, self.settings, self._sharing = weights, settings, sharing or ProcessGroup()
-        self.state = {
+        self.weights = weights
+        self.settings = settings
+        self._shard_group = shard_group or ProcessGroup()
+        # The keys are the prefixes of the arrays in a checkpoint. Muon's momentum is its "mean".
+        self._state = {
             "weight": {name: weight.detach() for name, weight in weights.items()},
             "mean": {name: torch.zeros_like(weight) for name, weight in weights.items()},
             "square": {name: torch.zeros_like(weight) for name, weight in weights.items()},
             "steps": {name: torch.zeros(1, device=w.device) for name, w in weights.items()},
         }
+        self._muon_names = [name for name in weights if objective.orthogonalises(name)]
+        self._adamw_shards = {
+            name: local_shard(weight)
+            for name, weight in self._state["weight"].items()
+            if name not in self._muon_names
+        }
+        self._adamw = self._make_adamw(objective)
 
     def zero_grad(self) -> None:
         for weight in self.weights.values():
             weight.grad = None
 
     def clip(self) -> float:
-        """Scales the gradient down to the limit, and gives its norm before that."""
-        gradients = [
-            local_shard(weight.grad) for weight in self.weights.values() if weight.grad is not None
-        ]
-        own = torch.nn.utils.get_total_norm(gradients).item()
-        norm = math.sqrt(self._sharing.sum([own * own])[0])
+        """Clips the gradient to the maximum norm, and returns its norm before clipping."""
+        gradients = [local_shard(w.grad) for w in self.weights.values() if w.grad is not None]
+        local_norm = torch.nn.utils.get_total_norm(gradients).item()
+        norm = math.sqrt(self._shard_group.sum([local_norm * local_norm])[0])
         if norm > self.settings.clip:
             torch._foreach_mul_(gradients, self.settings.clip / norm)  # pyright: ignore
         return norm
 
-    def step(self, rate: float) -> None:
-        beta1, beta2, epsilon = self.settings.adam
-        # The function, because the class imports torch's compiler, which takes seconds.
-        for (decay, scale), group in self._groups.items():
-            names = [name for name in group if self.weights[name].grad is not None]
-            weights, means, squares, steps = (
-                [local_shard(state[name]) for name in names] for state in self.state.values()
-            )
-            gradients = [local_shard(self.weights[name].grad) for name in names]
-            adamw(
-                weights,
-                gradients,
-                means,
-                squares,
-                [],
-                steps,
-                beta1=beta1,
-                beta2=beta2,
-                eps=epsilon,
-                lr=rate * scale,
-                weight_decay=decay,
-                fused=True,
-                amsgrad=False,
-                maximize=False,
-            )
-        for name in self._matrices:  # its steps are as large as AdamW's (Liu et al. 2025)
-            weight = self.state["weight"][name]
-            mean = self.state["mean"][name]
+    def step(self, learning_rate: float) -> None:
+        for group in self._adamw.param_groups:
+            group["lr"] = learning_rate * group["rate_scale"]
+        for name, shard in self._adamw_shards.items():
             gradient = self.weights[name].grad
-            mean.lerp_(gradient, 1 - MOMENTUM)
-            copy_full_into(gradient, orthogonalised(full_tensor(gradient.lerp_(mean, MOMENTUM))))
-            weight.mul_(1 - rate * self.settings.weight_decay)
-            weight.sub_(gradient, alpha=0.2 * math.sqrt(max(weight.shape)) * rate)
+            shard.grad = None if gradient is None else local_shard(gradient)
+        self._adamw.step()
+        for shard in self._adamw_shards.values():
+            shard.grad = None  # Otherwise the gradient would outlive `zero_grad`.
+        for name in self._muon_names:
+            momentum = self._state["mean"][name]
+            muon_step(self.weights[name], momentum, learning_rate, self.settings.weight_decay)
 
-    def arrays(self, wanted: bool = True) -> dict[str, np.ndarray]:
-        """The whole state. A worker that does not want it still has to hand in its share."""
-        gathered = ((name, full_tensor(tensor)) for name, tensor in self._named())
-        return {name: tensor.cpu().numpy() for name, tensor in gathered if wanted}
+    def arrays(self, keep: bool = True) -> dict[str, np.ndarray]:
+        """Gathers the weights and the state. Every worker must call it, even if it keeps none."""
+        arrays = {}
+        for name, tensor in self._named_state():
+            gathered = full_tensor(tensor)
+            if keep:
+                arrays[name] = gathered.cpu().numpy()
+        return arrays
 
-    def restore(self, saved: dict[str, np.ndarray]) -> None:
-        for name, tensor in self._named():
-            copy_full_into(tensor, torch.from_numpy(saved[name]))
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, tensor in self._named_state():
+            copy_full_into(tensor, torch.from_numpy(arrays[name]))
 
-    def _named(self) -> Iterator[tuple[str, Tensor]]:
-        for kind, tensors in self.state.items():
-            yield from ((f"{kind}/{name}", tensor) for name, tensor in tensors.items())
+    def _make_adamw(self, objective: Objective) -> torch.optim.AdamW:
+        shards_by_options = defaultdict(list)
+        for name, shard in self._adamw_shards.items():
+            # Biases and the gains of norms are not decayed.
+            weight_decay = self.settings.weight_decay if shard.dim() > 1 else 0.0
+            shards_by_options[weight_decay, objective.rate_scale(name)].append(shard)
+        groups = [
+            {"params": shards, "weight_decay": weight_decay, "rate_scale": rate_scale}
+            for (weight_decay, rate_scale), shards in shards_by_options.items()
+        ]
+        beta1, beta2, epsilon = self.settings.adam
+        adamw = torch.optim.AdamW(
+            groups or [{"params": [], "rate_scale": 1.0}],
+            betas=(beta1, beta2),
+            eps=epsilon,
+            fused=True,
+        )
+        # AdamW would create its state at a weight's first gradient. A checkpoint needs all of it
+        # from the start, so AdamW gets views of ours.
+        for name, shard in self._adamw_shards.items():
+            adamw.state[shard] = {
+                "exp_avg": local_shard(self._state["mean"][name]),
+                "exp_avg_sq": local_shard(self._state["square"][name]),
+                "step": self._state["steps"][name],
+            }
+        return adamw
+
+    def _named_state(self) -> Iterator[tuple[str, Tensor]]:
+        for prefix, tensors in self._state.items():
+            for name, tensor in tensors.items():
+                yield f"{prefix}/{name}", tensor

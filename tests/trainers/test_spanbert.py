@@ -77,7 +77,8 @@ def test_attention_is_the_same_on_the_path_that_drops_out(model):
     batch = batch_with([(0, 3, 6), (1, 2, 3)], [12, 7])
     expected = model(batch)
     for block in model.encoder.blocks:
-        block.attention.dropout.dropped, block.attention.dropout.forward = 1, lambda x: x
+        block.attention.dropout.dropped_values = 1
+        block.attention.dropout.forward = lambda x: x
 
     torch.testing.assert_close(model.train()(batch), expected)
 

@@ -113,7 +113,7 @@ def test_linformer_with_as_many_keys_as_tokens_is_full_attention():
 def test_bigbird_is_full_attention_under_its_pattern(length):
     bird = BigBirdAttention(ModelConfig(1, 16, 2, 9, 64, attention_size=4), 0)
     inputs = torch.randn(3, 2, 2, length, 8)
-    blocks = np.array([np.isin(np.arange(16), seen) for seen in bird.plan])
+    blocks = np.array([np.isin(np.arange(16), seen) for seen in bird.pattern])
     assert all(
         blocks[b, [0, 1, b - 1, b, b + 1]].all() and blocks[b].sum() == 8 for b in range(3, 15)
     )

@@ -1,1 +1,1 @@
-"""What all neural methods share: the loop, its examples and the transformer."""
+"""What all neural methods share: the training loop, its batches and the transformer."""

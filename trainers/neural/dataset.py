@@ -10,26 +10,29 @@ from ...schemas.storage.paths import Location
 from ...schemas.workspace.workspace import Workspace
 from ...transforms.text.kernels.arrays import column, numbers, offsets_of
 
+_SPLITS = {"train": Split.TRAIN, "validation": Split.VALIDATION, "test": Split.TEST}
+
 
 class ShardDataset(Dataset[torch.Tensor]):
     """The documents of one split as token ids, with no special tokens, from memory-mapped files."""
 
     def __init__(self, workspace: str | Location, split: str = "train", stage: str = "shards"):
-        splits = {name.lower(): Split[name] for name in ("TRAIN", "VALIDATION", "TEST")}
-        if split not in splits:
-            raise TextmillError(f"There is no split {split!r}. {suggest(split, splits)}")
+        if split not in _SPLITS:
+            raise TextmillError(f"There is no split {split!r}. {suggest(split, _SPLITS)}")
         opened = Workspace.existing(workspace)
         self._shards = opened.manifest(opened.record(stage).path).having("shard")
-        tables = (shard.table("shard") for shard in self._shards)
-        self._rows = [np.flatnonzero(numbers(t, "split") == splits[split]) for t in tables]
-        self._starts = offsets_of(np.array([len(rows) for rows in self._rows]))
+        self._rows_by_shard = [
+            np.flatnonzero(numbers(shard.table("shard"), "split") == _SPLITS[split])
+            for shard in self._shards
+        ]
+        self._shard_starts = offsets_of(np.array([len(rows) for rows in self._rows_by_shard]))
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return int(self._shard_starts[-1])
 
     def __getitem__(self, index: int) -> torch.Tensor:
-        index = range(len(self))[index]
-        shard = np.searchsorted(self._starts, index, "right") - 1
-        row = self._rows[shard][index - self._starts[shard]]
+        index = range(len(self))[index]  # This wraps a negative index, and checks the bounds.
+        shard = np.searchsorted(self._shard_starts, index, "right") - 1
+        row = self._rows_by_shard[shard][index - self._shard_starts[shard]]
         tokens = column(self._shards[shard].table("shard"), "tokens")[int(row)].values
         return torch.from_numpy(tokens.to_numpy().astype(np.int64))

@@ -1,7 +1,7 @@
 """Reads the `masks` stream by index, from memory-mapped blocks and shards."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,43 +16,62 @@ from ...transforms.text.tokenizers.shards import shard_tokens
 from ...transforms.text.tokenizers.tokenizer import SpecialTokens
 from .batches import Batch, Layout, Mentions, Targets
 
+# The planes of the [3, row, slot] array that `_lay_out` fills.
+_IDS, _POSITIONS, _SEGMENTS = range(3)
+# The rows of its [8, target] array, which are the fields of `Targets`.
+_ROW, _SLOT, _TOKEN, _SPAN_START, _SPAN_END, _OFFSET, _KIND, _TARGET = range(8)
 
-class _Block(NamedTuple):
-    segments: Ragged  # each a shard, a start and an end
-    edits: Ragged  # each a start, an end, a kind and a target
-    replacements: Ragged
-    labels: Ragged
+
+class _MaskBlock(NamedTuple):
+    """One file of the stream. It has no text, only ranges of the shards and edits to them."""
+
+    segments: Ragged  # for each example, [segment, (shard, start, end)]
+    edits: Ragged  # for each example, [edit, (start, end, kind, target)]
+    replacements: Ragged  # for each edit, the ids that replace its span
+    labels: Ragged  # for each example, one label or none
 
     @classmethod
-    def read(cls, part: Part, stream: str) -> "_Block":
+    def read(cls, part: Part, stream: str) -> "_MaskBlock":
         table = part.table(stream)
 
         def records(name: str, *fields: str) -> Ragged:
             lists = column(table, name)
-            values = [lists.values.field(f).cast("int64").fill_null(-1) for f in fields]
+            values = [lists.values.field(field).cast("int64").fill_null(-1) for field in fields]
             return Ragged(lists.offsets.to_numpy(), np.stack(values, axis=1))
 
         return cls(
-            records("segments", "shard", "token_start", "token_end"),
-            records("edits", "token_start", "token_end", "kind", "target"),
-            Ragged.of(column(table, "edits").values.field("replacement")),
-            Ragged.of(column(table, "labels")),
+            segments=records("segments", "shard", "token_start", "token_end"),
+            edits=records("edits", "token_start", "token_end", "kind", "target"),
+            replacements=Ragged.of(column(table, "edits").values.field("replacement")),
+            labels=Ragged.of(column(table, "labels")),
         )
 
 
+class _BatchPart(NamedTuple):
+    """The rows of a batch that come from one block."""
+
+    grid: np.ndarray  # [3, row, slot]
+    lengths: np.ndarray
+    targets: np.ndarray  # [8, target]
+    labels: np.ndarray
+
+
 class Examples:
-    """A row with a label is a pair, `[CLS] A [SEP] B [SEP]`. In any other, each segment has a frame
-    and positions of its own, and sees no other.
+    """Masked examples, which are assembled from the shards as they are read.
+
+    A row with a label is a pair, `[CLS] A [SEP] B [SEP]`. In any other row, each segment has its
+    own special tokens and positions, and does not attend to the other segments.
     """
 
     def __init__(
-        self, masks: Sequence[Part], shards: Sequence[Part], stream: str, frame: SpecialTokens
+        self, masks: Sequence[Part], shards: Sequence[Part], stream: str, special: SpecialTokens
     ):
         parts = [part for part in masks if stream in part.files]
-        self._frame, self._starts = frame, [part.index for part in parts]
-        self._block = lru_cache(2)(lambda number: _Block.read(parts[number], stream))
-        self._shard = lru_cache(4096)(lambda number: shard_tokens(shards[number].table("shard")))
-        self._size = self._starts[-1] + len(parts[-1].table(stream)) if parts else 0
+        self._special_tokens = special
+        self._block_starts = [part.index for part in parts]
+        self._block = lru_cache(2)(lambda index: _MaskBlock.read(parts[index], stream))
+        self._shard = lru_cache(4096)(lambda index: shard_tokens(shards[index].table("shard")))
+        self._size = self._block_starts[-1] + len(parts[-1].table(stream)) if parts else 0
 
     def __len__(self) -> int:
         return self._size
@@ -60,127 +79,184 @@ class Examples:
     def batch(self, rows: range) -> Batch:
         if rows.stop > len(self):
             raise IndexError(f"row {rows.stop - 1} is beyond the {len(self)} that were written")
-        pieces, at = [], rows.start
-        while at < rows.stop:
-            block, first = self._find(at)
-            last = min(first + rows.stop - at, len(block.edits.offsets) - 1)
-            text = self._text(block, first, last)
-            seen = self._context(text, range(at, at + last - first))
-            slots, lengths, hidden = _lay_out(block, first, last, text, seen, self._frame)
-            hidden[0] += at - rows.start
-            labels = block.labels.values[block.labels.offsets[first] : block.labels.offsets[last]]
-            pieces.append((slots, lengths, hidden, labels))
-            at += last - first
-        lengths, hidden, labels = (np.concatenate(f, -1) for f in [*zip(*pieces, strict=True)][1:])
-        ids, positions, groups = slots = np.zeros((3, len(rows), lengths.max()), np.int64)
-        ids[:], at = self._frame.pad, 0
-        for own, own_lengths, *_ in pieces:
-            slots[:, at : (at := at + len(own_lengths)), : own.shape[2]] = own
+        parts = list(self._read_by_block(rows))
+        lengths = np.concatenate([part.lengths for part in parts])
+        targets = np.concatenate([part.targets for part in parts], axis=1)
+        labels = np.concatenate([part.labels for part in parts])
+
+        grid = np.zeros((3, len(rows), lengths.max()), np.int64)
+        grid[_IDS] = self._special_tokens.pad
+        start = 0
+        for part in parts:
+            _, row_count, slot_count = part.grid.shape
+            grid[:, start : start + row_count, :slot_count] = part.grid
+            start += row_count
+
+        ids, positions, segments = grid
         layout = Layout(ids, lengths)
         if len(labels):
-            layout = layout._replace(segments=groups.clip(0))
-        elif groups.max() > 0:
-            groups[~layout.real] = -1
-            layout = layout._replace(
-                positions=positions, visible=groups[..., None] == groups[:, None]
-            )
-        return Batch(layout, Targets(*hidden), labels)
+            layout = layout._replace(segments=segments.clip(0))
+        elif segments.max() > 0:
+            segments[~layout.real] = -1
+            is_same_segment = segments[..., None] == segments[:, None]
+            layout = layout._replace(positions=positions, visible=is_same_segment)
+        return Batch(layout, Targets(*targets), labels)
 
     def segments(self, rows: range) -> Ragged:
-        """Each a shard, a start and an end."""
-        found = [(block.segments, at) for block, at in map(self._find, rows)]
-        own = [values[offsets[at] : offsets[at + 1]] for (offsets, values), at in found]
-        return Ragged(offsets_of(np.array([len(each) for each in own])), np.concatenate(own))
+        """For each row, where its text is, as [segment, (shard, start, end)]."""
+        by_row = []
+        for row in rows:
+            block, index = self._locate(row)
+            offsets, values = block.segments
+            by_row.append(values[offsets[index] : offsets[index + 1]])
+        counts = np.array([len(segments) for segments in by_row])
+        return Ragged(offsets_of(counts), np.concatenate(by_row))
 
-    def _find(self, row: int) -> tuple[_Block, int]:
-        number = bisect_right(self._starts, row) - 1
-        return self._block(number), row - self._starts[number]
+    def _read_by_block(self, rows: range) -> Iterator[_BatchPart]:
+        row = rows.start
+        while row < rows.stop:
+            block, start = self._locate(row)
+            end = min(start + rows.stop - row, len(block.edits.offsets) - 1)
+            text = self._text(block, start, end)
+            context = self._context(text, range(row, row + end - start))
+            grid, lengths, targets = _lay_out(
+                block, start, end, text, context, self._special_tokens
+            )
+            targets[_ROW] += row - rows.start
+            labels = block.labels.values[block.labels.offsets[start] : block.labels.offsets[end]]
+            yield _BatchPart(grid, lengths, targets, labels)
+            row += end - start
 
-    def _text(self, block: _Block, first: int, last: int) -> np.ndarray:
-        offsets, segments = block.segments
-        own = segments[offsets[first] : offsets[last]].tolist()
-        return np.concatenate([self._shard(shard)[start:end] for shard, start, end in own])
+    def _locate(self, row: int) -> tuple[_MaskBlock, int]:
+        """The block that has this row, and the row's index in it."""
+        index = bisect_right(self._block_starts, row) - 1
+        return self._block(index), row - self._block_starts[index]
+
+    def _text(self, block: _MaskBlock, row_start: int, row_end: int) -> np.ndarray:
+        """The unmasked tokens of these rows of the block, concatenated."""
+        offsets, values = block.segments
+        segments = values[offsets[row_start] : offsets[row_end]].tolist()
+        return np.concatenate([self._shard(shard)[start:end] for shard, start, end in segments])
 
     def _context(self, text: np.ndarray, rows: range) -> np.ndarray:
+        """The tokens that the network sees between the masked spans."""
         return text
 
 
 class LinkedExamples(Examples):
-    """With their mentions. Their slots are as if no edit changed the length of the text."""
+    """Examples with their mentions, whose slots assume that no edit changes the text's length."""
 
     def __init__(
-        self, masks: Sequence[Part], shards: Sequence[Part], stream: str, frame: SpecialTokens
+        self, masks: Sequence[Part], shards: Sequence[Part], stream: str, special: SpecialTokens
     ):
-        super().__init__(masks, shards, stream, frame)
-        self._mentions = lru_cache(4096)(lambda number: shards[number].table("mentions"))
+        super().__init__(masks, shards, stream, special)
+        self._mentions = lru_cache(4096)(lambda index: shards[index].table("mentions"))
 
     def batch(self, rows: range) -> Batch:
-        batch, (offsets, segments) = super().batch(rows), self.segments(rows)
+        batch = super().batch(rows)
+        offsets, segments = self.segments(rows)
         placed = Placed.read(self._mentions, offsets, *segments.T)
-        slots = (at + 1 + placed.segment for at in (placed.start, placed.end))
+        special_before = 1 + placed.segment  # [CLS], and a [SEP] for each earlier segment
+        mentions = Mentions.listed(
+            placed.table, placed.row, placed.start + special_before, placed.end + special_before
+        )
         seeds = seeds_of((rows.start + placed.row) << 16 | placed.start, 0, 0)
-        mentions = Mentions.listed(placed.table, placed.row, *slots)
         mentions = mentions._replace(draw=uniforms(seeds, np.arange(len(seeds))))
         return batch._replace(layout=batch.layout._replace(mentions=mentions))
 
 
 class MismatchedContexts(Examples):
-    """The same masks and targets, each amid the text of the example before it."""
+    """A control: each example keeps its masks and targets, amid the previous example's text."""
 
     def _context(self, text: np.ndarray, rows: range) -> np.ndarray:
-        def of(row: int) -> np.ndarray:
-            block, at = self._find(row % len(self))
-            return self._text(block, at, at + 1)
+        def text_of(row: int) -> np.ndarray:
+            block, index = self._locate(row % len(self))
+            return self._text(block, index, index + 1)
 
-        return np.concatenate([np.resize(of(row - 1), len(of(row))) for row in rows])
+        return np.concatenate([np.resize(text_of(row - 1), len(text_of(row))) for row in rows])
 
 
 @kernel
 def _lay_out(
-    block: _Block, first: int, last: int, text: np.ndarray, seen: np.ndarray, frame: SpecialTokens
+    block: _MaskBlock,
+    row_start: int,
+    row_end: int,
+    text: np.ndarray,
+    context: np.ndarray,
+    special: SpecialTokens,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each slot's id, position and segment; the rows' lengths; and the fields of `Targets`."""
-    (segment_offsets, segments), (edit_offsets, edits), put, labels = block
-    lengths, hidden = np.zeros(last - first, np.int64), 0
-    for row in range(first, last):
-        is_pair = labels.offsets[row + 1] > labels.offsets[row]
-        for segment in range(segment_offsets[row], segment_offsets[row + 1]):
-            opens = frame.cls >= 0 and (segment == segment_offsets[row] or not is_pair)
-            lengths[row - first] += opens + segments[segment, 2] - segments[segment, 1] + 1
-        for edit in range(edit_offsets[row], edit_offsets[row + 1]):
-            size = edits[edit, 1] - edits[edit, 0]
-            lengths[row - first] += put.offsets[edit + 1] - put.offsets[edit] - size
-            hidden += size
+    """Applies the edits of these rows to their text, and adds the special tokens.
 
-    slots = np.zeros((3, last - first, lengths.max()), np.int64)
-    targets = np.empty((8, hidden), np.int64)
-    read = count = 0
-    for row in range(first, last):
-        is_pair = labels.offsets[row + 1] > labels.offsets[row]
-        line, edit, slot, at, end = row - first, edit_offsets[row], 0, 0, 0
-        for number in range(segment_offsets[row + 1] - segment_offsets[row]):
-            opened, segment = slot, segment_offsets[row] + number
-            end += segments[segment, 2] - segments[segment, 1]
-            if frame.cls >= 0 and not (number and is_pair):
-                slots[0, line, slot], slot = frame.cls, slot + 1
-            while at < end:
-                if edit == edit_offsets[row + 1] or at < edits[edit, 0]:
-                    slots[0, line, slot], slot, at = seen[read + at], slot + 1, at + 1
+    It returns each slot's id, position and segment, the rows' lengths, and the targets.
+    """
+    segment_offsets, segments = block.segments
+    edit_offsets, edits = block.edits
+    replacement_offsets, replacements = block.replacements
+    label_offsets = block.labels.offsets
+
+    # The first pass only measures the output.
+    lengths = np.zeros(row_end - row_start, np.int64)
+    target_count = 0
+    for row in range(row_start, row_end):
+        is_pair = label_offsets[row + 1] > label_offsets[row]
+        for segment in range(segment_offsets[row], segment_offsets[row + 1]):
+            if special.cls >= 0 and (segment == segment_offsets[row] or not is_pair):
+                lengths[row - row_start] += 1
+            lengths[row - row_start] += segments[segment, 2] - segments[segment, 1] + 1
+        for edit in range(edit_offsets[row], edit_offsets[row + 1]):
+            span_size = edits[edit, 1] - edits[edit, 0]
+            replacement_size = replacement_offsets[edit + 1] - replacement_offsets[edit]
+            lengths[row - row_start] += replacement_size - span_size
+            target_count += span_size
+
+    grid = np.zeros((3, row_end - row_start, lengths.max()), np.int64)
+    targets = np.empty((8, target_count), np.int64)
+    text_start = 0  # where the row starts in `text`
+    target = 0
+    for row in range(row_start, row_end):
+        is_pair = label_offsets[row + 1] > label_offsets[row]
+        batch_row = row - row_start
+        edit = edit_offsets[row]
+        slot = 0
+        token = 0  # the index of the next token within the row's text
+        segment_end = 0
+        for segment_index in range(segment_offsets[row + 1] - segment_offsets[row]):
+            first_slot = slot
+            segment = segment_offsets[row] + segment_index
+            segment_end += segments[segment, 2] - segments[segment, 1]
+            if special.cls >= 0 and (segment_index == 0 or not is_pair):
+                grid[_IDS, batch_row, slot] = special.cls
+                slot += 1
+            while token < segment_end:
+                if edit == edit_offsets[row + 1] or token < edits[edit, 0]:
+                    grid[_IDS, batch_row, slot] = context[text_start + token]
+                    slot += 1
+                    token += 1
                     continue
-                start, size = slot, edits[edit, 1] - at
-                for place in range(put.offsets[edit], put.offsets[edit + 1]):
-                    slots[0, line, slot], slot = put.values[place], slot + 1
-                for offset in range(size):
-                    targets[0, count], targets[2, count] = line, text[read + at + offset]
-                    targets[1, count] = start + offset * (slot - start == size)
-                    targets[3, count], targets[4, count], targets[5, count] = start, slot, offset
-                    targets[6, count], targets[7, count] = edits[edit, 2], edits[edit, 3]
-                    count += 1
-                at, edit = at + size, edit + 1
-            slots[0, line, slot], slot = frame.sep, slot + 1
-            for each in range(opened, slot):
-                slots[1, line, each], slots[2, line, each] = each - opened, number
-        for each in range(slot, slots.shape[2]):
-            slots[0, line, each] = frame.pad
-        read += end
-    return slots, lengths, targets
+                span_start = slot
+                span_size = edits[edit, 1] - token
+                for index in range(replacement_offsets[edit], replacement_offsets[edit + 1]):
+                    grid[_IDS, batch_row, slot] = replacements[index]
+                    slot += 1
+                keeps_length = slot - span_start == span_size
+                for offset in range(span_size):
+                    targets[_ROW, target] = batch_row
+                    targets[_SLOT, target] = span_start + offset if keeps_length else span_start
+                    targets[_TOKEN, target] = text[text_start + token + offset]
+                    targets[_SPAN_START, target] = span_start
+                    targets[_SPAN_END, target] = slot
+                    targets[_OFFSET, target] = offset
+                    targets[_KIND, target] = edits[edit, 2]
+                    targets[_TARGET, target] = edits[edit, 3]
+                    target += 1
+                token += span_size
+                edit += 1
+            grid[_IDS, batch_row, slot] = special.sep
+            slot += 1
+            for filled in range(first_slot, slot):
+                grid[_POSITIONS, batch_row, filled] = filled - first_slot
+                grid[_SEGMENTS, batch_row, filled] = segment_index
+        for padded in range(slot, grid.shape[2]):
+            grid[_IDS, batch_row, padded] = special.pad
+        text_start += segment_end
+    return grid, lengths, targets

@@ -1,7 +1,8 @@
 """The one training loop of every neural model. It needs neither Ray nor Beam."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from ...schemas.memory import reusing_memory
 from ...schemas.methods.neural import NeuralSettings
 from ..checkpoints import Checkpoints
 from ..job import Job
-from ..metrics_log import MetricsLog
+from ..metrics_log import History, MetricsLog
 from .batches import Batch, BatchSource, Groups
 from .devices import seed_on, send
 from .noise import StepRandomness, using_randomness
@@ -20,130 +21,179 @@ from .parallelize import Replica, full_tensor
 
 
 def fit(
-    job: Job, build: Callable[[], Objective], training: BatchSource, validation: BatchSource
-) -> tuple[Objective, list[dict[str, float]]]:
-    """Trains from the last checkpoint, if there is one. Gives the whole network and its history."""
-    settings: NeuralSettings = job.settings
+    job: Job[NeuralSettings],
+    build: Callable[[], Objective],
+    training: BatchSource,
+    validation: BatchSource,
+) -> tuple[Objective, History]:
+    """Trains from the last checkpoint, if there is one.
+
+    Every worker gets back the whole network, on the CPU, and its history.
+    """
+    settings = job.settings
     torch.set_num_threads(job.threads)
-    seed_on(torch.device("cpu"), job.seed)  # so every worker starts alike, on any device
+    seed_on(torch.device("cpu"), job.seed)  # Every worker starts alike, on any device.
     network = Replica(build(), job)
-    sharing = job.process_group if network.is_sharded else None
-    optimiser = Optimiser(network.weights, settings, sharing, network.objective)
-    period = settings.period  # within one, a network has a state that no checkpoint holds
-    checkpoints = Checkpoints(job, settings.steps, decay_start(settings) // period * period)
-    done, notes = 0, {"history": [], "recent": []}
+    shard_group = job.process_group if network.is_sharded else None
+    optimiser = Optimiser(network.weights, settings, shard_group, network.objective)
+    gather_state = partial(optimiser.arrays, keep=job.process_group.is_rank_zero)
+
+    # Within a period of truncated BPTT, a network has hidden state that no checkpoint holds.
+    period = settings.period
+    checkpoints = Checkpoints(job, settings.steps, shared=decay_start(settings) // period * period)
+    first_step = 1
+    history: History = []
+    unlogged: History = []  # the metrics of each step since the last record
     if saved := checkpoints.latest():
         optimiser.restore(saved.arrays)
-        done, notes = saved.step, saved.notes
-    recent: list[dict[str, float]] = notes["recent"]
+        first_step = saved.step + 1
+        history = saved.notes["history"]
+        unlogged = saved.notes["recent"]
 
-    with reusing_memory(), MetricsLog(job, settings.steps, "steps", notes["history"]) as journal:
-        for step in range(done + 1, settings.steps + 1):
-            recent.append(train_step(job, network, optimiser, training, step))
-            journal.advance(
-                step, sum(w * recent[-1][t] for t, w in network.objective.terms.items())
-            )
-            if step % settings.log_every == 0 or step == settings.steps:
-                means = {name: float(np.mean([r[name] for r in recent])) for name in recent[0]}
-                journal.record(step, {f"train/{name}": mean for name, mean in means.items()})
-                recent.clear()
-            if (step % settings.validate_every == 0 or step == settings.steps) and len(validation):
+    with reusing_memory(), MetricsLog(job, settings.steps, "steps", history) as log:
+        for step in range(first_step, settings.steps + 1):
+            is_last = step == settings.steps
+            metrics = train_step(job, network, optimiser, training, step)
+            unlogged.append(metrics)
+            terms = network.objective.terms
+            log.advance(step, sum(weight * metrics[term] for term, weight in terms.items()))
+            if step % settings.log_every == 0 or is_last:
+                log.record(step, _training_record(unlogged))
+                unlogged.clear()
+            if (step % settings.validate_every == 0 or is_last) and len(validation):
                 losses = evaluate(job, network, micro_batches(job, validation))
                 job.require_finite(sum(losses.values()), f"in the validation at step {step}")
-                journal.record(step, {f"validation/{name}": v for name, v in losses.items()})
-            if step % period == 0 or step == settings.steps:
-                notes = {"history": journal.history, "recent": recent}
-                checkpoints.save_if_due(
-                    step, lambda: optimiser.arrays(job.process_group.is_rank_zero), notes
-                )
+                log.record(step, {f"validation/{term}": loss for term, loss in losses.items()})
+            if step % period == 0 or is_last:
+                notes = {"history": log.history, "recent": unlogged}
+                checkpoints.save_if_due(step, gather_state, notes)
 
-    trained = build()
-    learned = {name: full_tensor(weight.detach()).cpu() for name, weight in network.weights.items()}
-    trained.load_state_dict(trained.state_dict() | learned)
+    trained = _with_weights_of(network, build())
     job.require_finite(sum(p.detach().sum().item() for p in trained.parameters()), "at the end")
-    return trained.eval(), journal.history
+    return trained.eval(), log.history
 
 
 def train_step(
-    job: Job, network: Replica, optimiser: Optimiser, examples: BatchSource, step: int
+    job: Job[NeuralSettings],
+    network: Replica,
+    optimiser: Optimiser,
+    examples: BatchSource,
+    step: int,
 ) -> dict[str, float]:
-    """Step s reads the same rows at any number of workers. Gives the mean losses."""
-    settings: NeuralSettings = job.settings
-    objective, team = network.objective, job.process_group
-    seed_on(network.device, job.seed, step, team.rank)  # so a checkpoint needs no random state
+    """Takes one optimiser step, and returns its mean losses, gradient norm and learning rate.
+
+    A step reads the same rows at any number of workers.
+    """
+    settings = job.settings
+    objective = network.objective
+    group = job.process_group
+    seed_on(network.device, job.seed, step, group.rank)  # So a checkpoint needs no random state.
     start = (step - 1) * settings.batch
     batches = list(micro_batches(job, examples, start, settings.batch))
-    objective.train().step = step
-    totals = team.sum(np.sum([_counts(objective, batch) for batch in batches], axis=0)).clip(1)
-    divisors = send(totals.astype(np.float32), network.device)
-    # The workers' gradients will be averaged.
-    weights = send(team.size * np.array([*objective.terms.values()], np.float32), network.device)
+    objective.train()
+    objective.step = step
+
+    # Each loss is divided by its number of targets over all workers and micro-batches.
+    local_counts = np.sum([_counts(objective, batch) for batch in batches], axis=0)
+    counts = send(group.sum(local_counts).clip(1).astype(np.float32), network.device)
+    # The workers' gradients will be averaged, and multiplying by their number makes that a sum.
+    term_weights = np.array(list(objective.terms.values()), np.float32)
+    loss_weights = send(group.size * term_weights, network.device)
 
     optimiser.zero_grad()
-    losses = torch.zeros_like(divisors)
-    for rows, batch in zip(_own_rows(job, start, settings.batch), batches, strict=True):
-        noise = StepRandomness.of(objective, job.seed, step, rows or [start])
-        with network.accumulating(more_to_come=batch is not batches[-1]), using_randomness(noise):
-            shares = network(batch) / divisors
-            (weights * shares).sum().backward()
-        losses += shares.detach()
-    norm, rate = optimiser.clip(), objective.own_rate() or learning_rate_at(settings, step)
-    means = team.sum(losses.tolist())
-    job.require_finite(means.sum() + norm, f"at step {step}")
-    optimiser.step(rate)
-    named = dict(zip(objective.terms, means.tolist(), strict=True))
-    return named | {"gradient_norm": norm, "rate": rate}
+    local_losses = torch.zeros_like(counts)
+    for rows, batch in zip(_micro_batch_rows(job, start, settings.batch), batches, strict=True):
+        randomness = StepRandomness.of(objective, job.seed, step, rows or [start])
+        with (
+            network.accumulating(more_to_come=batch is not batches[-1]),
+            using_randomness(randomness),
+        ):
+            losses = network(batch) / counts
+            (loss_weights * losses).sum().backward()
+        local_losses += losses.detach()
+
+    gradient_norm = optimiser.clip()
+    mean_losses = group.sum(local_losses.tolist())
+    job.require_finite(mean_losses.sum() + gradient_norm, f"at step {step}")
+    learning_rate = objective.own_rate() or learning_rate_at(settings, step)
+    optimiser.step(learning_rate)
+    metrics = dict(zip(objective.terms, mean_losses.tolist(), strict=True))
+    return metrics | {"gradient_norm": gradient_norm, "rate": learning_rate}
+
+
+@torch.no_grad()
+def evaluate(
+    job: Job[NeuralSettings], network: Replica, batches: Iterable[Batch]
+) -> dict[str, float]:
+    """The mean of each loss that has targets, over all workers' batches."""
+    objective = network.objective.eval()
+    local_sums = np.zeros((2, len(objective.terms)))  # the losses, and the counts
+    for batch in batches:
+        rows = batch.layout.rows or range(len(batch.layout.ids))
+        # Dropout is off, but an objective may still sample.
+        with using_randomness(StepRandomness.of(objective, job.seed, step=0, rows=rows)):
+            local_sums += [network(batch).tolist(), _counts(objective, batch)]
+    losses, counts = job.process_group.sum(local_sums).tolist()
+    by_term = zip(objective.terms, losses, counts, strict=True)
+    return {term: loss / count for term, loss, count in by_term if count}
 
 
 def micro_batches(
-    job: Job, examples: BatchSource, start: int = 0, size: int | None = None
+    job: Job[NeuralSettings], examples: BatchSource, start: int = 0, size: int | None = None
 ) -> Iterator[Batch]:
-    """This worker's share of `size` rows, or of all, in micro-batches.
+    """This worker's share of `size` rows from `start`, or of all rows, in micro-batches.
 
-    Workers meet in each one, so those with fewer make up the number with blanks.
+    Workers communicate in each micro-batch, so those with fewer make up the number with blanks.
     """
-    size, group_size = len(examples) if size is None else size, job.settings.group_size
+    if size is None:
+        size = len(examples)
     read = lru_cache(2)(examples.batch)
-    for rows in _own_rows(job, start, size):
+    for rows in _micro_batch_rows(job, start, size):
         batch = read(rows) if rows else read(range(start, start + 1)).blank()
-        if rows and isinstance(batch, Batch):  # a task's is a list of items
-            groups = _groups(read, rows, range(start, start + size), group_size)
+        if rows and isinstance(batch, Batch):  # A fine-tuning task's batch is a list of items.
+            groups = _groups(read, rows, range(start, start + size), job.settings.group_size)
             batch = batch._replace(layout=batch.layout._replace(rows=rows, groups=groups))
         yield batch
 
 
-def _own_rows(job: Job, start: int, size: int) -> Iterator[range]:
-    team, micro_batch = job.process_group, job.settings.micro_batch
-    first, last = (start + size * rank // team.size for rank in (team.rank, team.rank + 1))
-    for at in range(first, first - (-size // team.size), micro_batch):
-        yield range(at, min(last, at + micro_batch))
+def _micro_batch_rows(job: Job[NeuralSettings], start: int, size: int) -> Iterator[range]:
+    """Every worker gets equally many ranges, so a worker's last one may be empty."""
+    group = job.process_group
+    micro_batch = job.settings.micro_batch
+    share_start = start + size * group.rank // group.size
+    share_end = start + size * (group.rank + 1) // group.size
+    largest_share = math.ceil(size / group.size)
+    for row in range(share_start, share_start + largest_share, micro_batch):
+        yield range(row, min(share_end, row + micro_batch))
 
 
 def _groups(
-    read: Callable[[range], Batch], rows: range, full_tensor: range, size: int
+    read: Callable[[range], Batch], rows: range, all_rows: range, group_size: int
 ) -> Groups | None:
-    """They divide the `whole` step or held-out stream, whatever the workers and micro-batches."""
-    if not size:
+    """The groups that `rows` belong to.
+
+    Groups divide `all_rows`, the whole step or held-out stream, so they do not depend on the
+    workers or the micro-batches.
+    """
+    if not group_size:
         return None
-    numbers, of_row = np.unique((np.array(rows) - full_tensor.start) // size, return_inverse=True)
-    return Groups(of_row, [read(full_tensor[n * size : (n + 1) * size]) for n in numbers.tolist()])
-
-
-@torch.no_grad()
-def evaluate(job: Job, network: Replica, batches: Iterable[Batch]) -> dict[str, float]:
-    """The mean of each loss that has targets, over all workers' batches."""
-    objective = network.objective.eval()
-    own = np.zeros((2, len(objective.terms)))
-    for batch in batches:
-        rows = batch.layout.rows or range(len(batch.layout.ids))
-        with using_randomness(
-            StepRandomness.of(objective, job.seed, 0, rows)
-        ):  # for an objective that samples
-            own += [network(batch).tolist(), _counts(objective, batch)]
-    losses, totals = job.process_group.sum(own).tolist()
-    return {t: loss / n for t, loss, n in zip(objective.terms, losses, totals, strict=True) if n}
+    group_of_row = (np.array(rows) - all_rows.start) // group_size
+    indices, index_of_row = np.unique(group_of_row, return_inverse=True)
+    starts = (indices * group_size).tolist()
+    return Groups(index_of_row, [read(all_rows[start : start + group_size]) for start in starts])
 
 
 def _counts(objective: Objective, batch: Batch) -> np.ndarray:
     counts = objective.counts(batch)
     return np.array([counts[term] for term in objective.terms])
+
+
+def _training_record(steps: History) -> dict[str, float]:
+    return {f"train/{name}": float(np.mean([step[name] for step in steps])) for name in steps[0]}
+
+
+def _with_weights_of(network: Replica, objective: Objective) -> Objective:
+    """Copies the trained weights into a new network that is neither sharded nor compiled."""
+    weights = {name: full_tensor(weight.detach()).cpu() for name, weight in network.weights.items()}
+    objective.load_state_dict(objective.state_dict() | weights)
+    return objective

@@ -1,9 +1,10 @@
-"""A training step's random numbers, by example, so that they do not depend on how it is split.
+"""A training step's random numbers, drawn by example, so that splitting a batch changes none.
 
 A number is a hash of the step, the module that asks, how often that module has asked, the example,
-and the place in the tensor. Padding comes last on every axis, so it moves no other number.
+and the index in the tensor. Padding comes last on every axis, so it shifts no other number.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -20,101 +21,109 @@ from ...transforms.text.kernels.random import mix, seeds_of, uniforms
 
 @dataclass(frozen=True)
 class StepRandomness:
+    """The source of random numbers for one micro-batch."""
+
     seed: int
-    rows: np.ndarray | None = None  # a number for each example. Unset, they count from 0
-    modules: dict[nn.Module, int] = field(default_factory=dict)
+    row_keys: np.ndarray | None = None  # what identifies each example; by default, its row
+    module_indices: dict[nn.Module, int] = field(default_factory=dict)
     calls: Counter[nn.Module] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, network: nn.Module, seed: int, step: int, rows: Sequence[int]) -> "StepRandomness":
-        """For one micro-batch, which has these rows of the stream."""
-        mixed = int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
-        modules = {module: number for number, module in enumerate(network.modules())}
-        return cls(mixed, np.array(rows, np.int64), modules)
+        """`rows` are the indices of the micro-batch's examples in their stream."""
+        step_seed = int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
+        module_indices = {module: index for index, module in enumerate(network.modules())}
+        return cls(step_seed, np.array(rows, np.int64), module_indices)
 
-    def numbers(self, owners: np.ndarray) -> np.ndarray:
-        """For things of which a row has several. `owners` has each one's row, in rising order."""
-        ranks = np.arange(len(owners)) - np.searchsorted(owners, owners)
-        rows = owners if self.rows is None else self.rows[owners]
-        hashed = seeds_of(rows.astype(np.int64), 0, 0).view(np.int64)
-        return hashed + ranks
+    def keys(self, owners: np.ndarray) -> np.ndarray:
+        """A key for each item, where a row may have several. `owners` has their rows, in order."""
+        index_in_row = np.arange(len(owners)) - np.searchsorted(owners, owners)
+        row_keys = owners if self.row_keys is None else self.row_keys[owners]
+        return seeds_of(row_keys.astype(np.int64), 0, 0).view(np.int64) + index_in_row
 
-    def seeds(self, module: nn.Module, numbers: np.ndarray) -> np.ndarray:
-        """One for each number. The module gets others when it asks again."""
+    def seeds(self, module: nn.Module, keys: np.ndarray) -> np.ndarray:
+        """A seed for each key. The module gets new ones each time that it asks."""
         self.calls[module] += 1
-        stream = self.modules.get(module, 0) << 32 | self.calls[module]
-        return seeds_of(numbers, self.seed, stream)
+        stream = self.module_indices.get(module, 0) << 32 | self.calls[module]
+        return seeds_of(keys, self.seed, stream)
 
     def fork(self) -> "StepRandomness":
-        """It will draw what this one would."""
+        """An independent copy, which will draw what this one would."""
         return replace(self, calls=self.calls.copy())
 
 
-_NOISE: ContextVar[StepRandomness | None] = ContextVar("noise", default=None)
+_CURRENT: ContextVar[StepRandomness | None] = ContextVar("randomness", default=None)
 
 
 def current() -> StepRandomness:
-    """Outside the loop, it follows torch's seed."""
-    return _NOISE.get() or StepRandomness(int(torch.randint(2**31, ())))
+    """The micro-batch's randomness. Outside the training loop, it follows torch's seed."""
+    return _CURRENT.get() or StepRandomness(int(torch.randint(2**31, ())))
 
 
 @contextmanager
-def using_randomness(noise: StepRandomness | None) -> Iterator[None]:
-    before = _NOISE.set(noise)
+def using_randomness(randomness: StepRandomness | None) -> Iterator[None]:
+    token = _CURRENT.set(randomness)
     try:
         yield
     finally:
-        _NOISE.reset(before)
+        _CURRENT.reset(token)
 
 
-def numbered(numbers: np.ndarray) -> AbstractContextManager[None]:
-    """Within the block, the rows are not the examples, and go by these numbers."""
-    noise = _NOISE.get()
-    return using_randomness(noise and replace(noise, rows=numbers.astype(np.int64)))
+def numbered(keys: np.ndarray) -> AbstractContextManager[None]:
+    """Within the block, the rows are not the batch's examples, and these keys identify them."""
+    randomness = _CURRENT.get()
+    if randomness is None:
+        return nullcontext()
+    return using_randomness(replace(randomness, row_keys=keys.astype(np.int64)))
 
 
 def parts_of(owners: np.ndarray) -> AbstractContextManager[None]:
-    """Within the block, each row is a part of the example that `owners` has for it."""
-    noise = _NOISE.get()
-    return using_randomness(noise and replace(noise, rows=noise.numbers(owners)))
+    """Within the block, row `i` is a part of example `owners[i]`, such as a window of its text."""
+    randomness = _CURRENT.get()
+    if randomness is None:
+        return nullcontext()
+    return using_randomness(replace(randomness, row_keys=randomness.keys(owners)))
 
 
 def alone(row: int) -> AbstractContextManager[None]:
-    """For a network that takes its examples in turn."""
-    noise = _NOISE.get()
-    return using_randomness(noise and replace(noise.fork(), rows=noise.numbers(np.array([row]))))
+    """Within the block, the network reads only this example of the batch."""
+    randomness = _CURRENT.get()
+    if randomness is None:
+        return nullcontext()
+    return using_randomness(replace(randomness.fork(), row_keys=randomness.keys(np.array([row]))))
 
 
 def replay_contexts() -> tuple[AbstractContextManager[None], AbstractContextManager[None]]:
-    """The two contexts of activation checkpointing: a layer's second run draws as its first."""
-    noise = _NOISE.get()
-    return nullcontext(), using_randomness(noise and noise.fork())
+    """Activation checkpointing's `context_fn`: a recomputed layer draws what it drew at first."""
+    randomness = _CURRENT.get()
+    return nullcontext(), using_randomness(randomness.fork() if randomness else None)
 
 
 def draw(module: nn.Module, owners: np.ndarray) -> np.ndarray:
-    """A number in [0, 1) for each entry of `owners`, which are rows in rising order."""
-    return draw_for(module, current().numbers(owners))
+    """A uniform number in [0, 1) for each item. `owners` has the items' rows, in rising order."""
+    return draw_for(module, current().keys(owners))
 
 
-def draw_for(module: nn.Module, numbers: np.ndarray) -> np.ndarray:
-    """The same for things that have numbers of their own, whichever rows they are in."""
-    seeds = current().seeds(module, numbers)
+def draw_for(module: nn.Module, keys: np.ndarray) -> np.ndarray:
+    """A uniform number in [0, 1) for each key, whichever row its item is in."""
+    seeds = current().seeds(module, keys)
     return uniforms(seeds, np.arange(len(seeds))).astype(np.float32)
 
 
-def draw_bits(seeds: np.ndarray, shape: Sequence[int]) -> torch.Tensor:
-    """Even 16-bit draws in up to four dimensions, with a seed for each entry of the first."""
-    *middle, width = (1, 1, 1, *shape[1:])[-3:]
-    words = np.empty((len(seeds), *middle, -(-width // 4)), np.uint64)
-    _fill(seeds, words)
+def random_int16(seeds: np.ndarray, shape: Sequence[int]) -> torch.Tensor:
+    """Uniform 16-bit integers in up to four dimensions, with a seed for each index of the first."""
+    outer, inner, width = (1, 1, 1, *shape[1:])[-3:]
+    words = np.empty((len(seeds), outer, inner, math.ceil(width / 4)), np.uint64)
+    _fill_with_hashes(seeds, words)
     return torch.from_numpy(words.view(np.int16))[..., :width].reshape(*shape)
 
 
 @kernel
-def _fill(seeds: np.ndarray, words: np.ndarray) -> None:
+def _fill_with_hashes(seeds: np.ndarray, words: np.ndarray) -> None:
     for row in range(words.shape[0]):
         for outer in range(words.shape[1]):
             for inner in range(words.shape[2]):
-                seed, line = mix(mix(seeds[row], outer), inner), words[row, outer, inner]
-                for at in range(len(line)):
-                    line[at] = mix(seed, at)
+                seed = mix(mix(seeds[row], outer), inner)
+                line = words[row, outer, inner]
+                for index in range(len(line)):
+                    line[index] = mix(seed, index)

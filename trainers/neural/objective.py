@@ -1,4 +1,4 @@
-"""What a method gives the loop."""
+"""The interface between a training method and the training loop."""
 
 from collections.abc import Mapping
 
@@ -11,49 +11,81 @@ from .devices import send
 
 
 class Objective(nn.Module):
-    """A network and its losses. It knows nothing of workers, accumulation or checkpoints.
+    """A network and its losses, written for one device.
 
-    It gives each loss as a sum and a count. The loop divides by the count over all workers and
-    micro-batches, so splitting a batch leaves the gradient as it is, and no targets add zero.
+    It knows nothing of workers, gradient accumulation or checkpoints. It returns each loss as a
+    sum over its targets, and says how many targets there are. The loop divides the sum by the
+    count over all workers and micro-batches, so splitting a batch leaves the gradient unchanged.
+
+    A subclass sets `terms`, and implements `forward` and either `answers` or `counts`. The other
+    methods are optional hooks. To add a loss to an encoder, subclass `MaskedLM`.
+
+    Attributes:
+        terms: The name of each loss, and the weight of its mean in the total. The history has it
+            as `train/<name>` and `validation/<name>`. A term of weight 0 is only reported.
+        step: The training step that is under way, counted from 1. The loop sets it.
     """
 
-    # What each mean counts for in the loss. One that counts for nothing is only reported.
     terms: dict[str, float]
-    step = 0  # that the loop is at
+    step = 0
 
     def answers(self, batch: Batch) -> dict[str, np.ndarray]:
-        """For each term, the classes that it is to predict."""
+        """For each term, the true class of each of its targets, as a flat array of integers.
+
+        It must follow from the batch alone, since it is called before `forward`. The lengths are
+        the terms' counts. The classes give the frequency baseline that `pretrain` reports beside
+        each validation loss.
+        """
         raise NotImplementedError
 
     def counts(self, batch: Batch) -> dict[str, int]:
+        """For every term, the number of targets that its loss is summed over.
+
+        Override it for a term whose targets are not classes, and so has no `answers`.
+        """
         return {term: len(answers) for term, answers in self.answers(batch).items()}
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """For every term, its loss summed over the batch's targets, as a scalar.
+
+        A batch may have no targets, and the sums are then zero. With several workers, every
+        trainable weight must still take part in the result, because the workers exchange all
+        their gradients.
+        """
         raise NotImplementedError
 
     def initialise(self) -> None:
-        """Sets the starting weights that are not the usual ones."""
+        """Adjusts the starting weights, after the default initialisation and before a checkpoint
+        is loaded.
+        """
 
     def rate_scale(self, name: str) -> float:
-        """What the learning rate is multiplied by for this weight."""
+        """The factor on AdamW's learning rate for the parameter of this name. It is asked once."""
         return 1.0
 
     def own_rate(self) -> float | None:
-        """At this step, if it has a schedule of its own."""
+        """The learning rate at `self.step`, or None to follow the recipe's schedule."""
         return None
 
     def orthogonalises(self, name: str) -> bool:
-        """Whether Muon moves this matrix, and not AdamW."""
+        """Whether Muon updates the matrix of this name, in place of AdamW."""
         return False
 
     def for_probe(self) -> "Objective | None":
-        """What is scored on the masks that all methods share, if it predicts tokens."""
+        """The objective to score on the held-out whole words that all methods share.
+
+        It must have an `mlm` term. Return None if the network does not predict tokens.
+        """
         return self
 
     def inherited(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Of its own weights, those that it works out from a checkpoint's."""
+        """Starting weights that are derived from a checkpoint's `weights`, by state-dict key.
+
+        They take precedence over the checkpoint's tensors of the same names.
+        """
         return {}
 
 
 def summed_loss(logits: Tensor, answers: np.ndarray) -> Tensor:
+    """The cross-entropy of [target, class] logits, summed over the targets."""
     return F.cross_entropy(logits, send(answers, logits.device), reduction="sum")

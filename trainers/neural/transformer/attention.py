@@ -1,7 +1,9 @@
-"""Full attention, and two kinds whose cost grows only as fast as the length.
+"""Full attention, and two kinds whose cost is linear in the sequence length.
 
 Each takes queries, keys and values as [row, head, slot, width], and a mask to add to the logits.
 """
+
+import math
 
 import numpy as np
 import torch
@@ -12,14 +14,14 @@ from ..devices import send
 from .layers import Dropout
 from .model_config import ModelConfig
 
-HIDDEN = -1e9  # finite, so that a query that sees nothing gives no NaN
+HIDDEN = -1e9  # The logit of a masked key is finite, so a query that sees nothing gives no NaN.
 
 
 class FullAttention(nn.Module):
-    def __init__(self, shape: ModelConfig, layer: int):
+    def __init__(self, config: ModelConfig, layer: int):
         super().__init__()
-        self.dropout = Dropout(shape.dropout)
-        self.scale = (shape.attention_width // shape.heads) ** -0.5 if shape.scaled else 1.0
+        self.dropout = Dropout(config.dropout)
+        self.scale = (config.attention_width // config.heads) ** -0.5 if config.scaled else 1.0
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         return self.attend(q, k, v, mask)
@@ -30,85 +32,112 @@ class FullAttention(nn.Module):
         # On a CPU, torch's fused attention has no dropout, and is slow on a few queries at a time.
         if q.is_cpu and (self.dropout.rate or few_queries):
             logits = q * self.scale @ k.mT
-            return self.dropout((logits if mask is None else logits.add_(mask)).softmax(-1)) @ v
+            if mask is not None:
+                logits.add_(mask)
+            return self.dropout(logits.softmax(-1)) @ v
         return F.scaled_dot_product_attention(q, k, v, mask, self.dropout.rate, scale=self.scale)
 
 
 class LinformerAttention(FullAttention):
-    """Keys and values are projected along the length (Wang et al. 2020). It masks padding only."""
+    """Projects the keys and values along the sequence (Wang et al. 2020). It masks padding only."""
 
-    def __init__(self, shape: ModelConfig, layer: int):
-        super().__init__(shape, layer)
-        # Each starts as the mean of a stretch of the text, so that a head can look near itself.
-        stretches = torch.arange(shape.length) * shape.attention_size // shape.length
-        means = F.normalize(F.one_hot(stretches, shape.attention_size).T.float(), p=1)
-        self.keys, self.values = nn.Parameter(means.contiguous()), nn.Parameter(means.contiguous())
+    def __init__(self, config: ModelConfig, layer: int):
+        super().__init__(config, layer)
+        # Each projection starts as the mean of a stretch of the text, so a head can look nearby.
+        stretches = torch.arange(config.length) * config.attention_size // config.length
+        means = F.normalize(F.one_hot(stretches, config.attention_size).T.float(), p=1)
+        self.keys = nn.Parameter(means.contiguous())  # [projected slot, slot]
+        self.values = nn.Parameter(means.contiguous())
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         def project(matrix: Tensor, x: Tensor) -> Tensor:
-            own = matrix[None, :, : x.shape[2]].expand(len(x), -1, -1)
-            own = own if mask is None else own * (mask[:, 0] == 0)
-            return (
-                (own @ x.transpose(1, 2).flatten(2)).unflatten(2, (x.shape[1], -1)).transpose(1, 2)
-            )
+            rows, heads, length, _ = x.shape
+            projection = matrix[None, :, :length].expand(rows, -1, -1)
+            if mask is not None:
+                projection = projection * (mask[:, 0] == 0)  # Padding contributes nothing.
+            projected = projection @ x.transpose(1, 2).flatten(2)
+            return projected.unflatten(2, (heads, -1)).transpose(1, 2)
 
-        return super().forward(q, project(self.keys, k), project(self.values, v), None)
+        return super().forward(q, project(self.keys, k), project(self.values, v), mask=None)
 
 
 class BigBirdAttention(FullAttention):
-    """A block of queries sees itself, its neighbours, the global blocks and some random ones.
+    """Block-sparse attention (Zaheer et al. 2020). It masks padding only.
 
-    The first blocks are global, and see everything (Zaheer et al. 2020). It masks padding only.
-    Queries stand in every slot, or else equally many stand for each block.
+    A block of queries sees itself, its neighbours, the global blocks and some random blocks. The
+    first blocks are the global ones, and see everything. There is either a query for every slot,
+    or the same smaller number of queries for each block.
     """
 
-    GLOBAL, WINDOW, RANDOM = 2, 3, 3
+    GLOBAL_BLOCKS = 2
+    WINDOW_BLOCKS = 3
+    RANDOM_BLOCKS = 3
 
-    def __init__(self, shape: ModelConfig, layer: int):
-        super().__init__(shape, layer)
-        self.size = shape.attention_size
-        # [query block, key block], with -1 for none. Each layer's is the same for good.
-        count, random = -(-shape.length // self.size), np.random.RandomState(layer)
-        self.plan = np.full((count, self.GLOBAL + self.WINDOW + self.RANDOM), -1)
-        for block, seen in enumerate(self.plan):
-            near = range(max(0, block - self.WINDOW // 2), block + self.WINDOW // 2 + 1)
-            fixed = sorted({*range(self.GLOBAL), *near})
-            others = random.permutation(np.setdiff1d(np.arange(count), fixed))[: self.RANDOM]
-            seen[: len(fixed) + len(others)] = [*fixed, *others]
+    def __init__(self, config: ModelConfig, layer: int):
+        super().__init__(config, layer)
+        self.block_size = config.attention_size
+        self.pattern = self._make_pattern(math.ceil(config.length / self.block_size), seed=layer)
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
-        (rows, heads, length, width), asked = k.shape, q.shape[2]
-        count = -(-length // self.size)
-        each = self.size if asked == length else asked // count
+        rows, heads, length, width = k.shape
+        query_count = q.shape[2]
+        block_count = math.ceil(length / self.block_size)
+        queries_per_block = self.block_size if query_count == length else query_count // block_count
 
         def attend_to_all(queries: Tensor, few_queries: bool) -> Tensor:
-            # With dropout a block at a time, so that no query's place depends on other rows.
-            pieces = queries.split(each, dim=2) if self.dropout.rate else [queries]
-            return torch.cat([self.attend(p, k, v, mask, few_queries) for p in pieces], dim=2)
+            # Dropout takes a block at a time, so that a query's draws do not depend on other rows.
+            chunks = queries.split(queries_per_block, dim=2) if self.dropout.rate else [queries]
+            outputs = [self.attend(chunk, k, v, mask, few_queries) for chunk in chunks]
+            return torch.cat(outputs, dim=2)
 
-        if count <= self.GLOBAL:
-            return attend_to_all(q, False)
-        plan = self.plan[self.GLOBAL : count]
-        absent = ((plan < 0) | (plan >= count)).repeat(self.size, axis=1)
-        wanted = send(plan.clip(0, count - 1).ravel(), q.device)
+        if block_count <= self.GLOBAL_BLOCKS:
+            return attend_to_all(q, few_queries=False)
 
-        def blocks(x: Tensor, size: int) -> Tensor:  # [row and head, block, slot, width]
-            spare = count * size - x.shape[2]
-            return (F.pad(x, (0, 0, 0, spare)) if spare else x).reshape(-1, count, size, width)
+        pattern = self.pattern[self.GLOBAL_BLOCKS : block_count]
+        is_absent = ((pattern < 0) | (pattern >= block_count)).repeat(self.block_size, axis=1)
+        key_blocks = send(pattern.clip(0, block_count - 1).ravel(), q.device)
 
-        def seen(x: Tensor) -> Tensor:
-            return (
-                blocks(x, self.size).index_select(1, wanted).view(len(rest), len(plan), -1, width)
-            )
+        def to_blocks(x: Tensor, size: int) -> Tensor:  # [row and head, block, slot, width]
+            if padding := block_count * size - x.shape[2]:
+                x = F.pad(x, (0, 0, 0, padding))
+            return x.reshape(-1, block_count, size, width)
 
-        firsts, rest = blocks(q, each).split([self.GLOBAL, len(plan)], dim=1)
-        everywhere = attend_to_all(firsts.reshape(rows, heads, -1, width), True)
-        mask = q.new_zeros(rows, length) if mask is None else mask[:, 0, 0]
-        mask = F.pad(mask, (0, -length % self.size), value=HIDDEN).view(rows, count, -1)
-        mask = mask.index_select(1, wanted).view(rows, len(plan), -1)
-        mask = mask.masked_fill(send(absent, q.device), HIDDEN).repeat_interleave(heads, dim=0)
-        near = self.attend(rest, seen(k), seen(v), mask[:, :, None], True)
-        return torch.cat([everywhere, near.reshape(rows, heads, -1, width)], dim=2)[:, :, :asked]
+        def gather_visible(x: Tensor) -> Tensor:  # [row and head, query block, key, width]
+            gathered = to_blocks(x, self.block_size).index_select(1, key_blocks)
+            return gathered.view(rows * heads, len(pattern), -1, width)
+
+        query_blocks = to_blocks(q, queries_per_block)
+        global_q, sparse_q = query_blocks.split([self.GLOBAL_BLOCKS, len(pattern)], dim=1)
+        global_output = attend_to_all(global_q.reshape(rows, heads, -1, width), few_queries=True)
+
+        key_mask = q.new_zeros(rows, length) if mask is None else mask[:, 0, 0]
+        key_mask = F.pad(key_mask, (0, -length % self.block_size), value=HIDDEN)
+        key_mask = key_mask.view(rows, block_count, -1).index_select(1, key_blocks)
+        key_mask = key_mask.view(rows, len(pattern), -1)
+        key_mask = key_mask.masked_fill(send(is_absent, q.device), HIDDEN)
+        key_mask = key_mask.repeat_interleave(heads, dim=0)[:, :, None]
+        sparse_output = self.attend(
+            sparse_q, gather_visible(k), gather_visible(v), key_mask, few_queries=True
+        )
+        output = torch.cat([global_output, sparse_output.reshape(rows, heads, -1, width)], dim=2)
+        return output[:, :, :query_count]
+
+    def _make_pattern(self, block_count: int, seed: int) -> np.ndarray:
+        """The key blocks that each query block sees, padded with -1.
+
+        No checkpoint stores it, so it must always come out the same for a layer.
+        """
+        random = np.random.RandomState(seed)
+        reach = self.WINDOW_BLOCKS // 2
+        max_visible = self.GLOBAL_BLOCKS + self.WINDOW_BLOCKS + self.RANDOM_BLOCKS
+        pattern = np.full((block_count, max_visible), -1)
+        for block in range(block_count):
+            window = range(max(0, block - reach), block + reach + 1)
+            fixed = sorted({*range(self.GLOBAL_BLOCKS), *window})
+            others = np.setdiff1d(np.arange(block_count), fixed)
+            visible = [*fixed, *random.permutation(others)[: self.RANDOM_BLOCKS]]
+            pattern[block, : len(visible)] = visible
+        return pattern
 
 
 ATTENTIONS = {"full": FullAttention, "linformer": LinformerAttention, "bigbird": BigBirdAttention}

@@ -1,4 +1,4 @@
-"""The small parts of a transformer."""
+"""A transformer's activations, norms and dropout."""
 
 from functools import partial
 
@@ -16,44 +16,49 @@ ACTIVATIONS = {
     "relu": F.relu,
     "silu": F.silu,
 }
+_INT16_VALUES = 2**16
+_INT16_MIN = -(2**15)
 
 
-def norm_of(shape: ModelConfig, width: int | None = None) -> nn.Module:
-    if shape.norm == "rms":
-        return nn.RMSNorm(width or shape.width, shape.epsilon)
-    return nn.LayerNorm(width or shape.width, shape.epsilon, bias=shape.biases)
+def norm_of(config: ModelConfig, width: int | None = None) -> nn.Module:
+    if config.norm == "rms":
+        return nn.RMSNorm(width or config.width, config.epsilon)
+    return nn.LayerNorm(width or config.width, config.epsilon, bias=config.biases)
 
 
 class Dropout(nn.Module):
-    """On a CPU each example has draws of its own, of 16 bits, so the rate is a multiple of 2^-16.
+    """Dropout whose mask, on a CPU, depends on the example and not on the rest of its batch.
 
-    A GPU and the compiler fuse torch's dropout into their kernels, and are left with that.
+    The draws have 16 bits, so the rate is rounded to a multiple of 2^-16. On a GPU and in compiled
+    code it is torch's dropout, which is fused into other kernels there.
     """
 
     def __init__(self, rate: float):
         super().__init__()
-        self.dropped = min(round(rate * 2**16), 2**16 - 1)
+        self.dropped_values = min(round(rate * _INT16_VALUES), _INT16_VALUES - 1)
 
     @property
     def rate(self) -> float:
-        return self.dropped / 2**16 if self.training else 0.0
+        return self.dropped_values / _INT16_VALUES if self.training else 0.0
 
     def forward(self, x: Tensor, owners: np.ndarray | None = None) -> Tensor:
-        """`x` has equally many entries for each row, unless `owners` has each one's row."""
+        """`owners` has the batch's row for each `x[i]`. By default all rows have equally many."""
         if not self.rate:
             return x
         if not x.is_cpu or torch.compiler.is_compiling():
             return F.dropout(x, self.rate)
-        step = noise.current()
+        randomness = noise.current()
         if owners is None:
-            rows = len(x) if step.rows is None else len(step.rows)
+            rows = len(x) if randomness.row_keys is None else len(randomness.row_keys)
             owners = np.arange(len(x)) * rows // len(x)
-        draws = noise.draw_bits(step.seeds(self, step.numbers(owners)), x.shape).float()
-        kept = draws.ge_(self.dropped - 2**15).mul_(2**16 / (2**16 - self.dropped))
-        return (x * kept).to(x.dtype)
+        seeds = randomness.seeds(self, randomness.keys(owners))
+        draws = noise.random_int16(seeds, x.shape).float()
+        mask = draws.ge_(_INT16_MIN + self.dropped_values)
+        mask.mul_(_INT16_VALUES / (_INT16_VALUES - self.dropped_values))
+        return (x * mask).to(x.dtype)
 
     def shared(self, weight: Tensor) -> Tensor:
-        """Of a weight, which all the examples of a step read alike."""
+        """Drops entries of a weight, with one mask for all the examples of a step."""
         if not self.rate:
             return weight
         with noise.numbered(np.zeros(1)):

@@ -15,147 +15,173 @@ from torch import Tensor, nn
 from ..batches import Layout
 from ..devices import send
 from .attention import HIDDEN
-from .blocks import AttentionContext, LayerCache, Memory, SelectedSlots, TransformerBlock
+from .blocks import (
+    AttentionContext,
+    LayerCache,
+    Memory,
+    SelectedSlots,
+    TransformerBlock,
+    cached_length,
+)
 from .layers import Dropout, norm_of
 from .model_config import ROTARY_BASE, ModelConfig
 from .positions import Sinusoids, relative_buckets, rotary_cos_sin
 
-# Stands in for each layer. It is given the layer's number, its input, and the layer as a function
-# of that input and of what may be `added` in it.
+# A hook that is called in place of each layer, with the layer's index, its input, and a function
+# that runs the layer. That function takes the input and, optionally, the block's `added`.
 Around = Callable[[int, Tensor, Callable[..., Any]], Tensor]
 
 
 def additive_mask(visible: np.ndarray, device: torch.device) -> Tensor | None:
-    """From [row, query, key] to what is added to each head's logits."""
-    return None if visible.all() else torch.where(send(visible, device), 0.0, HIDDEN)[:, None]
+    """From booleans of [row, query, key] to what is added to each head's logits."""
+    if visible.all():
+        return None
+    return torch.where(send(visible, device), 0.0, HIDDEN)[:, None]
 
 
 class Stack(nn.Module):
-    """The layers, from vectors to vectors. One that `decodes` looks back only, and at a memory."""
+    """The layers without embeddings. One that `decodes` is causal, and has cross-attention."""
 
-    def __init__(self, shape: ModelConfig, decodes: bool = False):
+    def __init__(self, config: ModelConfig, decodes: bool = False):
         super().__init__()
-        self.model_config, self.decodes, self.dropout = shape, decodes, Dropout(shape.dropout)
-        layers = shape.decoder_layers if decodes else shape.layers
+        self.model_config = config
+        self.decodes = decodes
+        self.dropout = Dropout(config.dropout)
+        layers = config.decoder_layers if decodes else config.layers
         self.blocks = nn.ModuleList(
-            TransformerBlock(shape, layer, decodes) for layer in range(layers)
+            TransformerBlock(config, layer, decodes) for layer in range(layers)
         )
-        is_relative = "relative" in shape.positions
-        self.relative = nn.Embedding(shape.buckets[0], shape.heads) if is_relative else None
-        self.final_norm = norm_of(shape) if shape.norm_first else None
+        is_relative = "relative" in config.positions
+        self.relative = nn.Embedding(config.buckets[0], config.heads) if is_relative else None
+        self.final_norm = norm_of(config) if config.norm_first else None
 
     def read(
         self,
         x: Tensor,
         layout: Layout,
-        wanted: np.ndarray | None = None,
+        selected: np.ndarray | None = None,
         memory: Memory | None = None,
         around: Around | None = None,
         past: LayerCache | None = None,
     ) -> Tensor:
-        """[row, slot, width], or only the states where `wanted` is true, in reading order.
+        """Runs the layers on `x`, and returns the last states as [row, slot, width].
 
-        Rows that go on from a `past` have no padding.
+        With `selected`, booleans of [row, slot], it returns only those states, in reading order.
+        Rows that continue from a KV cache, `past`, must have no padding.
         """
-        shape, x = self.model_config, self.dropout(x)
-        size = shape.attention_size if shape.attention == "bigbird" else x.shape[1]
-        seen = _seen(past)
-        few = None if wanted is None else SelectedSlots.of(wanted, size, x.device)
+        config = self.model_config
+        x = self.dropout(x)
+        device = x.device
+        past_length = cached_length(past)
+        final_slots = None
+        if selected is not None:
+            block_size = config.attention_size if config.attention == "bigbird" else x.shape[1]
+            final_slots = SelectedSlots.of(selected, block_size, device)
 
-        @cache
-        def view(window: int, base: float, is_last: bool) -> AttentionContext:
-            slots = few.slots if is_last and few else None
-            return self._view(layout, slots, window, base, x.device, seen)._replace(past=past)
+        @cache  # Most layers share their context.
+        def context_for(window: int, rotary_base: float, selects: bool) -> AttentionContext:
+            query_slots = final_slots.query_slots if selects and final_slots else None
+            context = self._context(layout, query_slots, window, rotary_base, past_length, device)
+            return context._replace(past=past)
 
-        def run(layer: int, x: Tensor, added: Tensor | None = None) -> Any:
-            window = shape.windows[layer] if shape.windows else 0
-            base = shape.rotary_bases[layer] if shape.rotary_bases else ROTARY_BASE
-            is_last = few is not None and layer == len(self.blocks) - 1
-            own = view(window, base, is_last)
-            return self.blocks[layer](x, own, few if is_last else None, memory, added)
+        def run_layer(layer: int, x: Tensor, added: Tensor | None = None) -> Tensor:
+            window = config.windows[layer] if config.windows else 0
+            rotary_base = config.rotary_bases[layer] if config.rotary_bases else ROTARY_BASE
+            slots = final_slots if layer == len(self.blocks) - 1 else None
+            context = context_for(window, rotary_base, selects=slots is not None)
+            return self.blocks[layer](x, context, slots, memory, added)
 
         for layer in range(len(self.blocks)):
-            x = around(layer, x, partial(run, layer)) if around else run(layer, x)
+            x = around(layer, x, partial(run_layer, layer)) if around else run_layer(layer, x)
         if self.final_norm is None:
             return x
-        return self.dropout(self.final_norm(x), None if few is None else few.rows)
+        return self.dropout(self.final_norm(x), None if final_slots is None else final_slots.rows)
 
-    def _view(
+    def _context(
         self,
         layout: Layout,
-        slots: np.ndarray | None,
+        query_slots: np.ndarray | None,
         window: int,
-        base: float,
+        rotary_base: float,
+        past_length: int,
         device: torch.device,
-        seen: int,
     ) -> AttentionContext:
-        """For the queries in these `slots` of each row, or in all, after so many were `seen`."""
-        fresh = queries = _positions(layout) + seen
-        keys = np.arange(seen + fresh.shape[1])[None] if seen else fresh
+        """The mask and rotary angles for the queries in `query_slots`, or else in every slot."""
+        config = self.model_config
+        new_positions = _positions(layout) + past_length
+        query_positions = key_positions = new_positions
+        if past_length:
+            key_positions = np.arange(past_length + new_positions.shape[1])[None]
         visible = layout.real[:, None] if layout.visible is None else layout.visible
-        if slots is not None:
-            rows = np.arange(len(slots))[:, None]
-            queries = np.broadcast_to(keys, layout.ids.shape)[rows, slots]
-            visible = visible if layout.visible is None else visible[rows, slots]
-        offsets = cache(lambda: keys[:, None] - queries[:, :, None])
+        if query_slots is not None:
+            rows = np.arange(len(query_slots))[:, None]
+            query_positions = np.broadcast_to(key_positions, layout.ids.shape)[rows, query_slots]
+            if layout.visible is not None:
+                visible = visible[rows, query_slots]
+
+        @cache
+        def offsets() -> np.ndarray:  # [row, query, key], which is large and not always needed
+            return key_positions[:, None] - query_positions[:, :, None]
+
         if window:
             visible = visible & (np.abs(offsets()) <= window)
-        if self.decodes or self.model_config.causal:  # padding comes last, so no real query sees it
-            visible = (offsets() <= 0) & (layout.visible is None or visible)
-        mask, turns = additive_mask(visible, device), None
+        if self.decodes or config.causal:
+            is_earlier = offsets() <= 0
+            # Padding comes last, so a causal mask already keeps it from every real query.
+            visible = is_earlier if layout.visible is None else is_earlier & visible
+        mask = additive_mask(visible, device)
+
         if self.relative is not None:
-            buckets = send(relative_buckets(offsets(), self.model_config, self.decodes), device)
-            bias = self.relative(buckets).permute(0, 3, 1, 2)
+            buckets = relative_buckets(offsets(), config, causal=self.decodes)
+            bias = self.relative(send(buckets, device)).permute(0, 3, 1, 2)
             mask = bias if mask is None else mask + bias
-        if self.model_config.positions == "rotary":
-            a, b = (
-                rotary_cos_sin(torch.from_numpy(p), self.model_config, base)
-                for p in (queries, fresh)
-            )
-            turns = send(a, device), send(b, device)
-        return AttentionContext(mask, turns)
+        if config.positions != "rotary":
+            return AttentionContext(mask)
+        # Keys in the cache are already rotated, so only the new ones need angles.
+        for_queries = rotary_cos_sin(torch.from_numpy(query_positions), config, rotary_base)
+        for_keys = rotary_cos_sin(torch.from_numpy(new_positions), config, rotary_base)
+        return AttentionContext(mask, rotary=(send(for_queries, device), send(for_keys, device)))
 
 
 class Transformer(Stack):
     """The layers, and the embeddings before them."""
 
-    def __init__(self, shape: ModelConfig):
-        super().__init__(shape)
-        self.tokens = nn.Embedding(shape.vocabulary, shape.width)
+    def __init__(self, config: ModelConfig):
+        super().__init__(config)
+        self.tokens = nn.Embedding(config.vocabulary, config.width)
         self.positions = None
-        if "learned" in shape.positions:
-            self.positions = nn.Embedding(shape.first_position + shape.length, shape.width)
-        elif shape.positions == "sinusoidal":
-            self.positions = Sinusoids(shape.length, shape.width)
-        self.segments = nn.Embedding(shape.segments, shape.width) if shape.segments else None
-        self.norm = norm_of(shape) if shape.embedding_norm else nn.Identity()
+        if "learned" in config.positions:
+            self.positions = nn.Embedding(config.first_position + config.length, config.width)
+        elif config.positions == "sinusoidal":
+            self.positions = Sinusoids(config.length, config.width)
+        self.segments = nn.Embedding(config.segments, config.width) if config.segments else None
+        self.norm = norm_of(config) if config.embedding_norm else nn.Identity()
 
     def forward(
-        self, layout: Layout, wanted: np.ndarray | None = None, past: LayerCache | None = None
+        self, layout: Layout, selected: np.ndarray | None = None, past: LayerCache | None = None
     ) -> Tensor:
-        x = self.place(self.look_up(layout.ids), layout, _seen(past))
-        return self.read(x, layout, wanted, past=past)
+        x = self.place(self.look_up(layout.ids), layout, cached_length(past))
+        return self.read(x, layout, selected, past=past)
 
     def look_up(self, ids: np.ndarray) -> Tensor:
         return self.tokens(send(ids, self.tokens.weight.device))
 
-    def place(self, x: Tensor, layout: Layout, seen: int = 0) -> Tensor:
-        """Adds positions and segments to the tokens' vectors."""
-        added = []
+    def place(self, x: Tensor, layout: Layout, past_length: int = 0) -> Tensor:
+        """Adds the position and segment embeddings to the token embeddings, and normalises."""
+        config = self.model_config
+        embeddings = []
         if self.positions is not None:
-            positions = send(_positions(layout) + seen + self.model_config.first_position, x.device)
-            added.append(F.embedding(positions, self.positions.weight))
-        if self.segments is not None and (
-            layout.segments is None or self.model_config.segments == 1
-        ):
-            added.append(self.segments.weight[0])
-        elif self.segments is not None:
-            added.append(self.segments(send(np.asarray(layout.segments), x.device)))
-        return self.norm(x + sum(added[1:], added[0]) if added else x)
-
-
-def _seen(past: LayerCache | None) -> int:
-    return past["keys 0"].shape[2] if past else 0
+            positions = send(_positions(layout) + past_length + config.first_position, x.device)
+            embeddings.append(F.embedding(positions, self.positions.weight))
+        if self.segments is not None:
+            if layout.segments is None or config.segments == 1:
+                embeddings.append(self.segments.weight[0])
+            else:
+                embeddings.append(self.segments(send(layout.segments, x.device)))
+        if embeddings:
+            # They are often the same for all rows, so it is cheaper to sum them first.
+            x = x + sum(embeddings[1:], start=embeddings[0])
+        return self.norm(x)
 
 
 def _positions(layout: Layout) -> np.ndarray:

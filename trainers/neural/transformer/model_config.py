@@ -1,18 +1,20 @@
-"""All that tells one network from another. Without torch, for a quick check of a recipe."""
+"""A network's architecture. This module needs no torch, so a recipe can be checked quickly."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ....schemas.methods.language import GptSettings, RecurrentSettings
-from ....schemas.methods.neural import SIZES
+from ....schemas.methods.neural import SIZES, NeuralSettings
 
 INIT_STD = 0.02
 ROTARY_BASE = 10_000.0
+# A larger vocabulary gets an adaptive softmax, unless the recipe gives its own cutoffs.
+MAX_FULL_SOFTMAX_VOCABULARY = 10_000
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """The defaults are BERT's."""
+    """The defaults are BERT's. The field names are keys of stored `config.json` files."""
 
     layers: int
     width: int
@@ -21,11 +23,11 @@ class ModelConfig:
     length: int
     dropout: float = 0.0
 
-    inner: int = 0  # of the feed-forward layer; 0 is four times the width
+    inner: int = 0  # the feed-forward layer's width; 0 is four times `width`
     activation: str = "gelu"
     gated: bool = False
-    head_width: int = 0  # 0 shares the width among the heads
-    scaled: bool = True  # attention logits, by the root of the head's width
+    head_width: int = 0  # 0 divides `width` among the heads
+    scaled: bool = True  # whether attention logits are divided by the root of the head's width
     biases: bool = True
 
     norm: str = "layer"  # or "rms"
@@ -34,64 +36,83 @@ class ModelConfig:
     embedding_norm: bool = True
 
     segments: int = 2
-    positions: str = "learned"  # as in the recipe
+    positions: str = "learned"  # takes the values of the recipe's `positions`
     first_position: int = 0  # the row of a learned table where positions begin
-    buckets: tuple[int, int] = (32, 128)  # of a relative bias: how many, and the last's distance
-    rotary_bases: tuple[float, ...] = ()  # by layer
-    interleaved: bool = True  # rotary pairs are neighbours, or half a head apart
+    buckets: tuple[int, int] = (32, 128)  # a relative bias's bucket count and maximum distance
+    rotary_bases: tuple[float, ...] = ()  # one for each layer
+    interleaved: bool = True  # whether rotary pairs are adjacent, or else half a head apart
 
     attention: str = "full"
-    attention_size: int = 0  # Linformer's keys, or BigBird's block
-    windows: tuple[int, ...] = ()  # by layer, how far a token sees; 0 is everywhere
+    attention_size: int = 0  # Linformer's number of keys, or BigBird's block size
+    windows: tuple[int, ...] = ()  # how far a token sees in each layer; 0 is no limit
 
     decoder_layers: int = 0
-    tied: bool = True  # the output layer to the embeddings
-    scaled_output: bool = False  # a decoder's states, by the root of the width
-    causal: bool = False  # it is a language model, whose tokens see only those before them
+    tied: bool = True  # whether the output layer is the input embeddings
+    scaled_output: bool = False  # whether a decoder's states are divided by the root of `width`
+    causal: bool = False  # true of a language model, whose tokens see only those before them
 
     # A network that is no transformer has its method here. `inner` is then its hidden width.
     cell: str = ""
     window: int = 0
-    cutoffs: tuple[int, ...] = ()  # of an adaptive softmax
+    cutoffs: tuple[int, ...] = ()  # where the clusters of an adaptive softmax start
 
     @classmethod
-    def new(cls, settings: Any, vocabulary: int) -> "ModelConfig":
-        """For a method that starts from no checkpoint."""
-        layers, width, heads, *_ = SIZES[settings.size]
-        size = layers, width, heads, vocabulary, settings.length, settings.dropout
+    def new(cls, settings: NeuralSettings, vocabulary: int) -> "ModelConfig":
+        """The architecture of a model that starts from no checkpoint."""
         if isinstance(settings, RecurrentSettings):
             return cls._recurrent(settings, vocabulary)
-        if isinstance(settings, GptSettings) and settings.preset == "modern":
-            return cls(*size, **LLAMA_LAYOUT, inner=8 * width // 3 // 32 * 32, tied=False)
-        if isinstance(settings, GptSettings):
-            return cls(*size, **GPT_LAYOUT)
-        if settings.decodes:
-            return cls(*size, **T5_LAYOUT, activation="relu", decoder_layers=layers, tied=False)
-        sizes = {"linformer": min(settings.projection, settings.length), "bigbird": settings.block}
-        return cls(
-            *size,
-            positions=settings.positions,
-            attention=settings.attention,
-            attention_size=sizes.get(settings.attention, 0),
+        size = SIZES[settings.size]
+        bert = cls(
+            layers=size.layers,
+            width=size.width,
+            heads=size.heads,
+            vocabulary=vocabulary,
+            length=settings.length,
+            dropout=settings.dropout,
         )
+        if isinstance(settings, GptSettings) and settings.preset == "modern":
+            # A gated layer of 8/3 the width has as many weights as a plain one of 4 times.
+            inner = 8 * size.width // 3 // 32 * 32
+            return replace(bert, **LLAMA_LAYOUT, inner=inner, tied=False)
+        if isinstance(settings, GptSettings):
+            return replace(bert, **GPT_LAYOUT)
+        return bert._for_masking(settings)
 
     @classmethod
-    def _recurrent(cls, how: Any, vocabulary: int) -> "ModelConfig":
-        usual = [2_000 * 5**n for n in range(8) if 2 * 2_000 * 5**n < vocabulary > 10_000]
-        cutoffs = tuple(
-            c for c in (usual if how.cutoffs is None else how.cutoffs) if c < vocabulary
+    def _recurrent(cls, settings: RecurrentSettings, vocabulary: int) -> "ModelConfig":
+        cutoffs = _default_cutoffs(vocabulary) if settings.cutoffs is None else settings.cutoffs
+        return cls(
+            layers=settings.layers,
+            width=settings.width,
+            heads=1,
+            vocabulary=vocabulary,
+            length=settings.period * settings.length,
+            dropout=settings.dropout,
+            inner=settings.hidden,
+            segments=0,
+            tied=settings.tied,
+            causal=True,
+            cell=settings.method,
+            window=getattr(settings, "window", 0),
+            cutoffs=tuple(cutoff for cutoff in cutoffs if cutoff < vocabulary),
         )
-        size = (
-            how.layers,
-            how.width,
-            1,
-            vocabulary,
-            how.period * how.length,
-            how.dropout,
-            how.hidden,
+
+    def _for_masking(self, settings: Any) -> "ModelConfig":
+        """T5's settings and the encoders' have different fields, and `decodes` says which."""
+        if settings.decodes:
+            return replace(
+                self, **T5_LAYOUT, activation="relu", decoder_layers=self.layers, tied=False
+            )
+        attention_sizes = {
+            "linformer": min(settings.projection, settings.length),
+            "bigbird": settings.block,
+        }
+        return replace(
+            self,
+            positions=settings.positions,
+            attention=settings.attention,
+            attention_size=attention_sizes.get(settings.attention, 0),
         )
-        own = {"cell": how.method, "window": getattr(how, "window", 0), "cutoffs": cutoffs}
-        return cls(*size, **own, tied=how.tied, causal=True, segments=0)
 
     @property
     def attention_width(self) -> int:
@@ -103,10 +124,19 @@ class ModelConfig:
 
     @property
     def longest(self) -> int | None:
-        """The most tokens that it can read, if it has a limit."""
+        """The most tokens that the network can read, or None if it has no limit."""
         return None if self.positions == "relative" or self.cell else self.length
 
 
+def _default_cutoffs(vocabulary: int) -> list[int]:
+    """2,000, 10,000, 50,000 and so on, while a cutoff is below half of the vocabulary."""
+    if vocabulary <= MAX_FULL_SOFTMAX_VOCABULARY:
+        return []
+    cutoffs = [2_000 * 5**power for power in range(8)]
+    return [cutoff for cutoff in cutoffs if 2 * cutoff < vocabulary]
+
+
+# The fields in which each family differs from BERT.
 GPT_LAYOUT: dict[str, Any] = {
     "causal": True,
     "activation": "gelu_new",

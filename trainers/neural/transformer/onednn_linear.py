@@ -1,18 +1,18 @@
-"""Matrix products, by the faster of torch's two libraries.
+"""Linear layers that use the faster of torch's two CPU libraries.
 
 On an AMD processor, MKL leaves AVX-512 unused. oneDNN uses it, and is over twice as fast there.
 """
 
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-MIN_MULTIPLICATIONS = 1 << 22  # multiplications, below which it makes no difference
-ROWS = 32  # oneDNN compiles a kernel for each shape, so rows come in multiples of this
+MIN_MULTIPLICATIONS = 1 << 22  # In a smaller product, the library makes no difference.
+ROWS = 32  # oneDNN compiles a kernel for each shape, so rows are padded to a multiple of this.
 
 
 class Linear(nn.Linear):
@@ -23,35 +23,37 @@ class Linear(nn.Linear):
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not _suits_onednn(x, weight):
         return F.linear(x, weight, bias)
-    y: Any = _Linear.apply(x.flatten(0, -2), weight, bias)
+    y = cast(Tensor, _OnednnLinear.apply(x.flatten(0, -2), weight, bias))
     return y.unflatten(0, x.shape[:-1])
 
 
 def times(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`linear` of two matrices, where no gradient is wanted."""
+    """`linear` for a two-dimensional `x`, where no gradient is needed."""
     if not _suits_onednn(x, weight):
         return F.linear(x, weight, bias)
-    return _onednn(_padded(x), weight, bias)[: len(x)]
+    return _onednn(_pad_rows(x), weight, bias)[: len(x)]
 
 
-def weight_gradient(errors: Tensor, x: Tensor) -> Tensor:
-    """`errors.T @ x`. oneDNN copies its left side, so that is the narrower."""
-    if not _suits_onednn(x, errors.T):
-        return errors.T @ x
-    errors, x = _padded(errors), _padded(x)
-    if errors.shape[1] <= x.shape[1]:
-        return _onednn(errors.T, x.T)
-    return _onednn(x.T, errors.T).T.contiguous()
+def weight_gradient(output_gradient: Tensor, x: Tensor) -> Tensor:
+    """Computes `output_gradient.T @ x`."""
+    if not _suits_onednn(x, output_gradient.T):
+        return output_gradient.T @ x
+    output_gradient = _pad_rows(output_gradient)
+    x = _pad_rows(x)
+    # oneDNN copies its left operand, so the narrower matrix goes there.
+    if output_gradient.shape[1] <= x.shape[1]:
+        return _onednn(output_gradient.T, x.T)
+    return _onednn(x.T, output_gradient.T).T.contiguous()
 
 
 @cache
 def prefers_onednn() -> bool:
-    about = Path("/proc/cpuinfo")
+    cpu_info = Path("/proc/cpuinfo")
     return (
         torch.backends.cpu.get_cpu_capability() == "AVX512"
         and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-        and about.exists()
-        and "AuthenticAMD" in about.read_text()
+        and cpu_info.exists()
+        and "AuthenticAMD" in cpu_info.read_text()
     )
 
 
@@ -67,29 +69,35 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     )
 
 
-def _padded(x: Tensor) -> Tensor:
-    return F.pad(x, (0, 0, 0, spare)) if (spare := -len(x) % ROWS) else x.contiguous()
+def _pad_rows(x: Tensor) -> Tensor:
+    padding = -len(x) % ROWS
+    return F.pad(x, (0, 0, 0, padding)) if padding else x.contiguous()
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    # It has no quick kernel for a weight with gaps.
-    weight = weight if weight.T.is_contiguous() else weight.contiguous()
-    run: Any = torch.ops.mkldnn._linear_pointwise
-    return run(x, weight, bias if bias is None else bias.contiguous(), "none", [], "")
+    # oneDNN has no fast kernel for a strided weight, unless it is merely transposed.
+    if not weight.T.is_contiguous():
+        weight = weight.contiguous()
+    if bias is not None:
+        bias = bias.contiguous()
+    operator: Any = torch.ops.mkldnn._linear_pointwise
+    return operator(x, weight, bias, "none", [], "")  # The last three ask for no fused activation.
 
 
-class _Linear(torch.autograd.Function):
+class _OnednnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
-        return times(x, weight, bias).detach()  # no view, so that it can be changed in place
+        # Autograd would not let the caller change a view in place, so it is detached.
+        return times(x, weight, bias).detach()
 
     @staticmethod
-    def backward(ctx: Any, *errors: Tensor) -> Any:
-        (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
-        padded = _padded(errors[0])
+    def backward(ctx: Any, *output_gradients: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        needs_x, needs_weight, needs_bias = ctx.needs_input_grad
+        gradient = _pad_rows(output_gradients[0])
         return (
-            times(padded, weight.T)[: len(x)] if needs[0] else None,
-            weight_gradient(padded, _padded(x)) if needs[1] else None,
-            padded.sum(dim=0) if needs[2] else None,
+            times(gradient, weight.T)[: len(x)] if needs_x else None,
+            weight_gradient(gradient, _pad_rows(x)) if needs_weight else None,
+            gradient.sum(dim=0) if needs_bias else None,
         )

@@ -1,9 +1,11 @@
-"""BERT and RoBERTa. They differ in their masks, and in whether those come with sentence pairs."""
+"""BERT and RoBERTa. They differ in their masks, and in whether their examples are pairs."""
 
+from ...schemas.methods.encoders import EncoderSettings
 from ..job import Job
 from .masked_lm import MaskedLM
 from .pretraining import pretrain
 
 
-def train(job: Job) -> None:
-    pretrain(job, lambda shape, _: MaskedLM(shape, job.settings.masks()["layout"] == "pairs"))
+def train(job: Job[EncoderSettings]) -> None:
+    has_pairs = job.settings.masks()["layout"] == "pairs"
+    pretrain(job, lambda config, _: MaskedLM(config, next_sentence=has_pairs))

@@ -1,4 +1,4 @@
-"""What T5's decoder is to write."""
+"""The sequences that T5's decoder is trained to write."""
 
 from collections.abc import Sequence
 
@@ -7,20 +7,28 @@ from ..neural.batches import Batch
 
 
 def decoder_targets(batch: Batch, sentinels: Sequence[int], end: int) -> list[list[int]]:
-    """Each hidden span after its sentinel, one more sentinel if text follows, and the end token.
+    """Each masked span after its sentinel, one more sentinel if text follows, and the end token.
 
-    A suffix has no sentinel, and a row with nothing hidden has no target.
+    A prefix LM's suffix has no sentinel, and a row with nothing masked has no target.
     """
-    layout, hidden, _ = batch
-    rows: list[list[int]] = [[] for _ in layout.lengths]
-    spans, text_follows = [0] * len(rows), [False] * len(rows)
-    more = hidden.span_end < layout.lengths[hidden.row] - 1
-    opens = (hidden.offset == 0) & (hidden.kind == Edit.SENTINEL)
-    fields = (field.tolist() for field in (hidden.row, hidden.token, opens, more))
-    for row, token, is_first, follows in zip(*fields, strict=True):
-        rows[row] += [sentinels[spans[row]], token] if is_first else [token]
-        spans[row], text_follows[row] = spans[row] + is_first, follows
-    return [
-        row + [sentinels[count]] * follows + [end] if row else []
-        for row, count, follows in zip(rows, spans, text_follows, strict=True)
-    ]
+    layout, targets, _ = batch
+    sequences: list[list[int]] = [[] for _ in layout.lengths]
+    span_counts = [0] * len(sequences)
+    ends_with_text = [False] * len(sequences)
+
+    starts_span = (targets.offset == 0) & (targets.kind == Edit.SENTINEL)
+    text_follows = targets.span_end < layout.lengths[targets.row] - 1
+    columns = (array.tolist() for array in (targets.row, targets.token, starts_span, text_follows))
+    for row, token, needs_sentinel, has_text_after in zip(*columns, strict=True):
+        if needs_sentinel:
+            sequences[row].append(sentinels[span_counts[row]])
+            span_counts[row] += 1
+        sequences[row].append(token)
+        ends_with_text[row] = has_text_after
+
+    for row, sequence in enumerate(sequences):
+        if ends_with_text[row]:
+            sequence.append(sentinels[span_counts[row]])
+        if sequence:
+            sequence.append(end)
+    return sequences

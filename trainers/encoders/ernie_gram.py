@@ -1,6 +1,7 @@
 """ERNIE-Gram (Xiao et al. 2021): a masked n-gram is one mask, and one class of the softmax.
 
-A unit's class is its token's id, or for an n-gram its id after all of those.
+A unit is a masked n-gram or a masked single token. The classes are the token ids, followed by the
+n-grams of the lexicon.
 """
 
 from collections.abc import Mapping
@@ -12,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...schemas.arrow.tables import Edit
-from ...schemas.methods import encoders
+from ...schemas.methods.encoders import ErnieGramSettings
 from ...transforms.text.kernels.arrays import Ragged, column
 from ...transforms.text.masking.lexicon import LONGEST_NGRAM
 from ..job import Job
@@ -27,171 +28,209 @@ from .masked_lm import MaskedLM, States, TokenHead
 from .pretraining import pretrain
 from .queries import with_queries
 
-HEAD_WIDTH = 64
+GENERATOR_HEAD_WIDTH = 64
 
 
 class NgramEmbeddings(nn.Module):
-    """Their rows of the embeddings, and the tokens of each, padded with -1."""
+    """The n-grams' part of the embeddings and of the output layer."""
 
-    tokens: Tensor
+    tokens: Tensor  # [n-gram, token], padded with -1
 
-    def __init__(self, shape: ModelConfig, lexicon: Ragged):
+    def __init__(self, config: ModelConfig, lexicon: Ragged):
         super().__init__()
         tokens = np.full((len(lexicon.lengths), LONGEST_NGRAM), -1)
         tokens[np.arange(LONGEST_NGRAM) < lexicon.lengths[:, None]] = lexicon.values
         self.register_buffer("tokens", torch.from_numpy(tokens))
-        self.rows = nn.Embedding(len(tokens), shape.width)
+        self.rows = nn.Embedding(len(tokens), config.width)
         self.bias = nn.Parameter(torch.zeros(len(tokens)))
 
-    def logits(self, head: TokenHead, states: Tensor, embeddings: Tensor) -> Tensor:
-        """Over the joint vocabulary."""
-        mixed = head.transform(states)
-        parts = linear(mixed, embeddings, head.bias), linear(mixed, self.rows.weight, self.bias)
-        return torch.cat(parts, dim=-1)
+    def logits(self, head: TokenHead, states: Tensor, token_embeddings: Tensor) -> Tensor:
+        """The logits of all tokens, followed by those of all n-grams."""
+        transformed = head.transform(states)
+        token_logits = linear(transformed, token_embeddings, head.bias)
+        ngram_logits = linear(transformed, self.rows.weight, self.bias)
+        return torch.cat([token_logits, ngram_logits], dim=-1)
 
 
-class Generator(nn.Module):
-    """A third as wide as the main model, with whose embeddings it reads and predicts."""
+class NgramGenerator(nn.Module):
+    """Proposes replacements. It is a third as wide as the main model, and shares its embeddings."""
 
-    def __init__(self, shape: ModelConfig):
+    def __init__(self, main: ModelConfig):
         super().__init__()
-        heads = max(1, shape.width // 3 // HEAD_WIDTH)
-        size = shape.layers, heads * HEAD_WIDTH, heads, shape.vocabulary, shape.length
-        own = ModelConfig(*size, shape.dropout, positions="relative")
-        if shape.attention != "full":
-            sparse = {"attention": shape.attention, "attention_size": shape.attention_size}
-            own = replace(own, positions="rotary", **sparse)
-        self.narrow, self.stack = Linear(shape.width, own.width), Stack(own)
-        self.head = TokenHead(shape, own.width)
+        heads = max(1, main.width // 3 // GENERATOR_HEAD_WIDTH)
+        config = ModelConfig(
+            layers=main.layers,
+            width=heads * GENERATOR_HEAD_WIDTH,
+            heads=heads,
+            vocabulary=main.vocabulary,
+            length=main.length,
+            dropout=main.dropout,
+            positions="relative",
+        )
+        if main.attention != "full":  # Sparse attention cannot take a relative bias.
+            config = replace(
+                config,
+                positions="rotary",
+                attention=main.attention,
+                attention_size=main.attention_size,
+            )
+        self.narrow = Linear(main.width, config.width)
+        self.stack = Stack(config)
+        self.head = TokenHead(main, input_width=config.width)
 
 
 class ErnieGram(MaskedLM):
-    """The explicit objective, and on request the comprehensive one and the generator."""
+    """Predicts whole units. Settings add the prediction of their tokens, and the detection of
+    units that a generator has replaced.
+    """
 
-    def __init__(self, shape: ModelConfig, lexicon: Ragged, settings: encoders.ErnieGramSettings):
-        super().__init__(shape)
-        self.ngrams, self.terms = NgramEmbeddings(shape, lexicon), {"units": 1.0}
+    def __init__(self, config: ModelConfig, lexicon: Ragged, settings: ErnieGramSettings):
+        super().__init__(config)
+        self.ngrams = NgramEmbeddings(config, lexicon)
+        self.terms = {"units": 1.0}
         self.queries = self.generator = self.detector = None
         if settings.objective == "comprehensive":
-            self.queries = nn.Embedding(LONGEST_NGRAM, shape.width)  # added to the mask's vector
+            # Added to a query's mask embedding, to say which token of the unit it asks for.
+            self.queries = nn.Embedding(LONGEST_NGRAM, config.width)
             self.terms["tokens"] = 1.0
         if settings.generates:
-            self.generator = Generator(shape)
-            layers = Linear(shape.width, shape.width), nn.GELU(), Linear(shape.width, 1)
-            self.detector = nn.Sequential(*layers)
+            self.generator = NgramGenerator(config)
+            self.detector = nn.Sequential(
+                Linear(config.width, config.width), nn.GELU(), Linear(config.width, 1)
+            )
             self.terms |= {"generator": 1.0, "rtd": settings.detection_weight, "replaced": 0.0}
 
     def answers(self, batch: Batch) -> dict[str, np.ndarray]:
-        units = self._classes(_units(batch))
-        known = {"units": units, "tokens": batch.targets.token, "generator": units}
-        return {term: known[term] for term in self.terms if term in known}
+        classes = self._classes(_units(batch))
+        answers = {"units": classes, "tokens": batch.targets.token, "generator": classes}
+        return {term: answers[term] for term in self.terms if term in answers}
 
     def counts(self, batch: Batch) -> dict[str, int]:
-        judged = int(_judged(batch).sum())
-        return dict.fromkeys(self.terms, judged) | super().counts(batch)
+        detection_count = int(_is_detection_target(batch).sum())
+        return dict.fromkeys(self.terms, detection_count) | super().counts(batch)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        hidden, units, embeddings = batch.targets, _units(batch), self.encoder.tokens.weight
-        layout, asked = with_queries(batch) if self.queries else (batch.layout, hidden.slot)
-        masks, classes = (units.row, units.slot), self._classes(units)
-        x, losses = self.encoder.look_up(layout.ids), {}
-
-        rows, slots = np.nonzero(_judged(batch) & bool(self.generator))
-        judged, replaced = (rows, slots), None
-        if self.generator:
-            logits = self._generate(self.generator, x, batch.layout, units)
-            losses["generator"] = summed_loss(logits, classes)
-            x, replaced = self._fill_in(x, layout, units, logits.detach())
+        layout, targets, _ = batch
+        query_slots = targets.slot
         if self.queries:
-            numbers = self.queries(send(hidden.offset, x.device))
-            x = (
-                x.flatten(0, 1)
-                .index_add(0, _flat(layout, hidden.row, asked, x), numbers)
-                .view_as(x)
-            )
+            layout, query_slots = with_queries(batch)
+        units = _units(batch)
+        classes = self._classes(units)
+        at_masks = units.row, units.slot
+        at_queries = targets.row, query_slots
+        text_rows, text_slots = np.nonzero(_is_detection_target(batch))
+        at_text = text_rows, text_slots
+        places = [at_masks, at_queries]
 
-        x = self.encoder.place(x, layout)
-        states = States(self.encoder, x, layout, masks, (hidden.row, asked), judged)
-        logits = self.ngrams.logits(self.head, states.at(*masks), embeddings)
+        losses = {}
+        x = self.encoder.look_up(layout.ids)  # [row, slot, width]
+        is_replaced = None
+        if self.generator:
+            generator_logits = self._generate(self.generator, x, batch.layout, units)
+            losses["generator"] = summed_loss(generator_logits, classes)
+            x, is_replaced = self._insert_samples(x, layout, units, generator_logits.detach())
+            places.append(at_text)
+        if self.queries:
+            offsets = self.queries(send(targets.offset, x.device))
+            indices = _flat_indices(layout, *at_queries, x.device)
+            x = x.flatten(0, 1).index_add(0, indices, offsets).view_as(x)
+
+        states = States(self.encoder, self.encoder.place(x, layout), layout, *places)
+        logits = self.ngrams.logits(self.head, states.at(*at_masks), self.encoder.tokens.weight)
         losses["units"] = summed_loss(logits, classes)
         if self.queries:
-            losses["tokens"] = summed_loss(self.logits(states.at(hidden.row, asked)), hidden.token)
-        if self.detector and replaced is not None:
-            truth = replaced.index_select(0, _flat(layout, *judged, x))
-            guess = self.detector(states.at(*judged))[:, 0]
-            losses["rtd"] = F.binary_cross_entropy_with_logits(guess, truth, reduction="sum")
+            losses["tokens"] = summed_loss(self.logits(states.at(*at_queries)), targets.token)
+        if self.detector and is_replaced is not None:
+            truth = is_replaced.index_select(0, _flat_indices(layout, *at_text, x.device))
+            guesses = self.detector(states.at(*at_text))[:, 0]
+            losses["rtd"] = F.binary_cross_entropy_with_logits(guesses, truth, reduction="sum")
             losses["replaced"] = truth.sum()
         return losses
 
     def for_probe(self) -> Objective:
-        """What fine-tuning keeps."""
+        """The plain masked LM that fine-tuning keeps, sharing this one's weights."""
         with torch.device("meta"):
             plain = MaskedLM(self.encoder.model_config)
-        plain.encoder, plain.head = self.encoder, self.head
+        plain.encoder = self.encoder
+        plain.head = self.head
         return plain
 
     def inherited(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """An n-gram keeps its row if it had one. A new one starts as the mean of its tokens."""
         tokens = self.ngrams.tokens
         lengths = (tokens >= 0).sum(dim=1)
-        bags = tokens[tokens >= 0], weights["encoder.tokens.weight"], lengths.cumsum(0) - lengths
-        rows = F.embedding_bag(*bags)
+        starts = lengths.cumsum(0) - lengths
+        rows = F.embedding_bag(tokens[tokens >= 0], weights["encoder.tokens.weight"], starts)
         bias = torch.zeros(len(rows))
-        before = weights.get("ngrams.tokens", tokens[:0]).tolist()
-        ids = {tuple(ngram): id for id, ngram in enumerate(before)}
-        for new, ngram in enumerate(tokens.tolist()):
-            if (old := ids.get(tuple(ngram))) is not None:
-                rows[new] = weights["ngrams.rows.weight"][old]
-                bias[new] = weights["ngrams.bias"][old]
+        old_ngrams = weights.get("ngrams.tokens", tokens[:0]).tolist()
+        old_ids = {tuple(ngram): old_id for old_id, ngram in enumerate(old_ngrams)}
+        for new_id, ngram in enumerate(tokens.tolist()):
+            old_id = old_ids.get(tuple(ngram))
+            if old_id is not None:
+                rows[new_id] = weights["ngrams.rows.weight"][old_id]
+                bias[new_id] = weights["ngrams.bias"][old_id]
         return {"ngrams.tokens": tokens, "ngrams.rows.weight": rows, "ngrams.bias": bias}
 
     def _classes(self, units: Targets) -> np.ndarray:
-        return np.where(
-            units.target < 0, units.token, self.encoder.model_config.vocabulary + units.target
-        )
+        vocabulary = self.encoder.model_config.vocabulary
+        return np.where(units.target < 0, units.token, vocabulary + units.target)
 
-    def _generate(self, generator: Generator, x: Tensor, text: Layout, units: Targets) -> Tensor:
+    def _generate(
+        self, generator: NgramGenerator, x: Tensor, text: Layout, units: Targets
+    ) -> Tensor:
+        """The generator's logits for each unit. It reads the text without the queries."""
         x = generator.narrow(self.encoder.place(x[:, : text.ids.shape[1]], text))
-        states = States(generator.stack, x, text, (units.row, units.slot)).at(units.row, units.slot)
+        at_masks = units.row, units.slot
+        states = States(generator.stack, x, text, at_masks).at(*at_masks)
         return self.ngrams.logits(generator.head, states, self.encoder.tokens.weight)
 
-    def _fill_in(
+    def _insert_samples(
         self, x: Tensor, layout: Layout, units: Targets, logits: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Puts samples in place of their masks. Says of every slot whether it is now wrong."""
-        numbers = np.flatnonzero(units.kind == Edit.SAMPLE)
-        rising = logits.index_select(0, send(numbers, x.device)).float().softmax(-1).cumsum(-1)
-        drawn = send(noise.draw(self, units.row[numbers]), x.device)[:, None] * rising[:, -1:]
-        samples = torch.searchsorted(rising, drawn)[:, 0].clamp(max=rising.shape[1] - 1)
-        table = torch.cat([self.encoder.tokens.weight, self.ngrams.rows.weight])
-        places = _flat(layout, units.row[numbers], units.slot[numbers], x)
-        wrong = samples != send(self._classes(units)[numbers], x.device)
-        return (
-            x.flatten(0, 1).index_copy(0, places, F.embedding(samples, table)).view_as(x),
-            torch.zeros(layout.ids.size, device=x.device).index_copy(0, places, wrong.float()),
-        )
+        """Replaces the masks of the sampled units with the generator's samples.
+
+        It also returns, as [row * slot], 1 where a sample differs from the text, and 0 elsewhere.
+        """
+        device = x.device
+        indices = np.flatnonzero(units.kind == Edit.SAMPLE)
+        sampled = units.where(indices)
+        # Sampling by the inverse CDF takes one number per unit, which can follow its example.
+        cdf = logits.index_select(0, send(indices, device)).float().softmax(-1).cumsum(-1)
+        thresholds = send(noise.draw(self, sampled.row), device)[:, None] * cdf[:, -1:]
+        samples = torch.searchsorted(cdf, thresholds)[:, 0].clamp(max=cdf.shape[1] - 1)
+
+        embeddings = torch.cat([self.encoder.tokens.weight, self.ngrams.rows.weight])
+        slots = _flat_indices(layout, sampled.row, sampled.slot, device)
+        x = x.flatten(0, 1).index_copy(0, slots, F.embedding(samples, embeddings)).view_as(x)
+        is_wrong = samples != send(self._classes(sampled), device)
+        return x, torch.zeros(layout.ids.size, device=device).index_copy(0, slots, is_wrong.float())
 
 
 def _units(batch: Batch) -> Targets:
+    """The first target of each unit."""
     return batch.targets.where(batch.targets.offset == 0)
 
 
-def _judged(batch: Batch) -> np.ndarray:
-    """[row, slot]: where replaced-token detection is scored: all the text but its masks."""
-    layout, hidden, _ = batch
-    judged = layout.real & batch.scored[:, None]
-    judged[:, 0] = judged[np.arange(len(judged)), layout.lengths - 1] = False
-    masks = hidden.where(hidden.kind != Edit.SAMPLE)
-    judged[masks.row, masks.slot] = False
-    return judged
+def _is_detection_target(batch: Batch) -> np.ndarray:
+    """[row, slot]: replaced-token detection is scored on all but [CLS], [SEP] and the masks."""
+    layout, targets, _ = batch
+    is_target = layout.real & batch.scored[:, None]
+    is_target[:, 0] = False
+    is_target[np.arange(len(is_target)), layout.lengths - 1] = False
+    masks = targets.where(targets.kind != Edit.SAMPLE)
+    is_target[masks.row, masks.slot] = False
+    return is_target
 
 
-def _flat(layout: Layout, rows: np.ndarray, slots: np.ndarray, like: Tensor) -> Tensor:
-    return send(rows * layout.ids.shape[1] + slots, like.device)
+def _flat_indices(
+    layout: Layout, rows: np.ndarray, slots: np.ndarray, device: torch.device
+) -> Tensor:
+    return send(rows * layout.ids.shape[1] + slots, device)
 
 
-def train(job: Job) -> None:
+def train(job: Job[ErnieGramSettings]) -> None:
     if job.settings.objective == "contiguous":
-        return pretrain(job, lambda shape, _: MaskedLM(shape))
-    lexicon = Ragged.of(column(job.inputs["lexicon"].parts[0].table("lexicon"), "tokens"))
-    pretrain(job, lambda shape, _: ErnieGram(shape, lexicon, job.settings))
+        pretrain(job, lambda config, _: MaskedLM(config))
+    else:
+        lexicon = Ragged.of(column(job.inputs["lexicon"].parts[0].table("lexicon"), "tokens"))
+        pretrain(job, lambda config, _: ErnieGram(config, lexicon, job.settings))

@@ -1,4 +1,4 @@
-"""From an objective to a published encoder: start it, train it, score it, export it."""
+"""From an objective to a published encoder: start it, train it, score it and export it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ...schemas.methods.encoders import DenoisingSettings
 from ...schemas.storage.paths import to_fill
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..hub.load_init import start_of
@@ -16,38 +17,69 @@ from ..neural.loop import fit
 from ..neural.objective import Objective
 from ..neural.transformer.initialisation import initialise
 from ..neural.transformer.model_config import ModelConfig
-from .scores import examples_of, probe, score
+from .scores import held_out_scores, open_examples, whole_word_scores
 
 
 def pretrain(
-    job: Job,
-    make: Callable[[ModelConfig, TextTokenizer], Objective],
-    add_files: Callable[[Objective, Path], None] | None = None,
+    job: Job[DenoisingSettings],
+    make_objective: Callable[[ModelConfig, TextTokenizer], Objective],
+    write_extra_files: Callable[[Objective, Path], None] | None = None,
     notes: Sequence[str] = (),
 ) -> None:
-    tokens = TextTokenizer.of(job.inputs["tokenizer"].parts[0], job.settings.decodes)
-    start = start_of(job, tokens, job.last or job.inputs.get("init"))
-    metrics = dict[str, Any](steps=job.settings.steps)
-    metrics |= {"notes": [*notes]} if notes else {}
+    """Trains an objective on masked text, and writes the model's folder.
+
+    It starts from the recipe's `init`, from the previous version in a refresh, or from new
+    weights. It resumes from the job's last checkpoint, and scores the result on held-out text.
+    Call it once from a method's `train` function, on every worker.
+
+    Args:
+        job: The job that `train` was given. Its inputs must include `tokenizer`, `shards` and
+            `masks`.
+        make_objective: Builds the untrained objective, usually a `MaskedLM`, from the network's
+            config and the tokenizer. It is called several times, and must build the same
+            network each time. Linear layers and embeddings are initialised afterwards, so set any
+            special starting weights in `Objective.initialise`.
+        write_extra_files: Adds files of the method's own to the model. It is called on rank 0
+            with the trained objective and the folder, after the usual files are written there.
+        notes: Remarks for the user, which are stored in the model's metrics.
+
+    Raises:
+        TextmillError: The loss diverged, memory ran out, or the checkpoint does not fit.
+    """
+    tokenizer = TextTokenizer.of(job.inputs["tokenizer"].parts[0], job.settings.decodes)
+    special = tokenizer.frame
+    start = start_of(job, tokenizer, job.last or job.inputs.get("init"))
+    metrics: dict[str, Any] = {"steps": job.settings.steps}
+    if notes:
+        metrics["notes"] = list(notes)
 
     def build() -> Objective:
-        seed_on(torch.device("cpu"), job.seed)  # so every worker starts alike, on any device
-        initialise(objective := make(start.model_config, tokens))
+        seed_on(torch.device("cpu"), job.seed)  # Every worker starts alike, on any device.
+        objective = make_objective(start.model_config, tokenizer)
+        initialise(objective)
         objective.initialise()
-        if start.weights and (created := start.load_into(objective)):
-            metrics["created"] = created
+        if start.weights:
+            new_heads = start.load_into(objective)
+            if new_heads:
+                metrics["created"] = new_heads
         return objective
 
     torch.set_num_threads(job.threads)
     with memory_advice(job.name):
-        if start.weights and (before := probe(job, build(), tokens.frame)):
-            metrics["before"] = before
-        streams = (examples_of(job, stream, tokens.frame) for stream in ("train", "validation"))
-        trained, history = fit(job, build, *streams)
-        metrics |= score(job, trained, tokens.frame)
+        if start.weights:
+            scores_before = whole_word_scores(job, build(), special)
+            if scores_before:
+                metrics["before"] = scores_before
+        training = open_examples(job, "train", special)
+        validation = open_examples(job, "validation", special)
+        trained, history = fit(job, build, training, validation)
+        metrics |= held_out_scores(job, trained, special)
+
     if job.process_group.is_rank_zero:
-        with to_fill(job.out) as out:
-            replace(start, weights=start.weights | trained.cpu().state_dict()).write(out, tokens)
-            if add_files:
-                add_files(trained, out)
+        # Heads of the starting checkpoint that this objective does not use are kept.
+        checkpoint = replace(start, weights=start.weights | trained.cpu().state_dict())
+        with to_fill(job.out) as folder:
+            checkpoint.write(folder, tokenizer)
+            if write_extra_files:
+                write_extra_files(trained, folder)
         job.finish(metrics, history)

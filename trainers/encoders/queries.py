@@ -6,22 +6,24 @@ from ..neural.batches import Batch, Layout
 
 
 def with_queries(batch: Batch) -> tuple[Layout, np.ndarray]:
-    """The longer layout, and the slot of each target's query.
+    """The layout with the queries appended, and the slot of each target's query.
 
-    A query has its unit's position and mask. It sees the text and itself, and nothing else sees
-    it, so no prediction can tell how long a unit is.
+    A query has its unit's position and mask token. It sees the text and itself, and nothing else
+    sees it, so no prediction can tell how long a unit is.
     """
-    (ids, lengths, *_), hidden = batch.layout, batch.targets
-    counts = np.bincount(hidden.row, minlength=len(ids))
-    slots = (
-        lengths[hidden.row] + np.arange(len(hidden.row)) - (counts.cumsum() - counts)[hidden.row]
-    )
-    width = max((lengths + counts).max(), ids.shape[1])
+    text, targets, _ = batch
+    rows, text_width = text.ids.shape
+    query_counts = np.bincount(targets.row, minlength=rows)
+    first_targets = query_counts.cumsum() - query_counts
+    index_in_row = np.arange(len(targets.row)) - first_targets[targets.row]
+    query_slots = text.lengths[targets.row] + index_in_row
+    lengths = text.lengths + query_counts
+    width = max(lengths.max(), text_width)
 
-    longer = np.pad(ids, ((0, 0), (0, width - ids.shape[1])))
-    longer[hidden.row, slots] = ids[hidden.row, hidden.slot]
-    in_text = np.arange(width) < lengths[:, None]
-    positions = np.arange(width) * in_text
-    positions[hidden.row, slots] = hidden.slot
-    visible = in_text[:, None] | np.eye(width, dtype=np.bool_)
-    return Layout(longer, lengths + counts, positions, visible=visible), slots
+    ids = np.pad(text.ids, ((0, 0), (0, width - text_width)))
+    ids[targets.row, query_slots] = text.ids[targets.row, targets.slot]
+    is_text = np.arange(width) < text.lengths[:, None]
+    positions = np.where(is_text, np.arange(width), 0)
+    positions[targets.row, query_slots] = targets.slot
+    visible = is_text[:, None] | np.eye(width, dtype=np.bool_)
+    return Layout(ids, lengths, positions, visible=visible), query_slots

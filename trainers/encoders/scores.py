@@ -1,12 +1,12 @@
-"""An encoder's held-out losses, each beside what no reading of the context could lower."""
+"""An encoder's held-out losses, each beside a baseline that does not read the context."""
 
 import math
 from collections import defaultdict
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from ...schemas.methods.encoders import DenoisingSettings
 from ...transforms.text.tokenizers.shards import token_frequencies
 from ...transforms.text.tokenizers.tokenizer import SpecialTokens
 from ..distributed import ProcessGroup
@@ -16,84 +16,108 @@ from ..neural.loop import evaluate, micro_batches
 from ..neural.objective import Objective
 from ..neural.parallelize import Replica
 
-BASELINE_TOKENS = 2 << 20  # of training examples, whose answers are counted
+BASELINE_TOKENS = 2 << 20  # The baselines count the answers in this much training text.
+ROWS_PER_READ = 16
+
+Scores = dict[str, float]
 
 
-def examples_of(
-    job: Job, stream: str, frame: SpecialTokens, kind: type[Examples] | None = None
+def open_examples(
+    job: Job[DenoisingSettings],
+    stream: str,
+    special: SpecialTokens,
+    reader: type[Examples] | None = None,
 ) -> Examples:
-    kind = kind or (LinkedExamples if job.settings.reads_mentions else Examples)
-    return kind(job.inputs["masks"].parts, job.inputs["shards"].parts, stream, frame)
+    if reader is None:
+        reader = LinkedExamples if job.settings.reads_mentions else Examples
+    return reader(job.inputs["masks"].parts, job.inputs["shards"].parts, stream, special)
 
 
-def score(job: Job, objective: Objective, frame: SpecialTokens) -> dict[str, Any]:
-    if not len(validation := examples_of(job, "validation", frame)):
+def held_out_scores(
+    job: Job[DenoisingSettings], objective: Objective, special: SpecialTokens
+) -> dict[str, Scores]:
+    validation = open_examples(job, "validation", special)
+    if not len(validation):
         return {}
-    losses = _losses(job, objective, validation)
-    baselines = _baselines(job, objective, examples_of(job, "train", frame), validation)
-    if share := losses.get("replaced"):  # the best that one answer for every token can do
+    losses = _mean_losses(job, objective, validation)
+    training = open_examples(job, "train", special)
+    baselines = _frequency_baselines(job, objective, training, validation)
+    if replaced_share := losses.get("replaced"):
+        # A detector that gives every token the same answer can do no better than this entropy.
         term = "rtd" if "rtd" in losses else "swaps"
-        baselines[term] = -sum(p * math.log(p) for p in (share, 1 - share) if p)
-    for term in [term for term in losses if term.endswith("_baseline")]:
-        baselines[term.removesuffix("_baseline")] = losses.pop(term)
-    found = {
+        baselines[term] = -sum(p * math.log(p) for p in (replaced_share, 1 - replaced_share) if p)
+    # An objective may compute a baseline itself, as a term of weight 0.
+    for term in list(losses):
+        if term.endswith("_baseline"):
+            baselines[term.removesuffix("_baseline")] = losses.pop(term)
+    sections = {
         "validation": losses,
         "baselines": baselines,
-        "whole_words": probe(job, objective, frame),
+        "whole_words": whole_word_scores(job, objective, special),
     }
-    return {name: scores for name, scores in found.items() if scores}
+    return {name: scores for name, scores in sections.items() if scores}
 
 
-def probe(job: Job, objective: Objective, frame: SpecialTokens) -> dict[str, Any]:
-    """On the held-out whole words that all methods share."""
-    words, plain = examples_of(job, "probe", frame), objective.for_probe()
-    if not (plain and len(words) and len(tokens := words.batch(range(len(words))).targets.token)):
+def whole_word_scores(
+    job: Job[DenoisingSettings], objective: Objective, special: SpecialTokens
+) -> Scores:
+    """The loss on the held-out whole words that all methods share, and two controls."""
+    examples = open_examples(job, "probe", special)
+    masked_lm = objective.for_probe()
+    if masked_lm is None or not len(examples):
         return {}
-    others = examples_of(job, "probe", frame, MismatchedContexts)
-    return _losses(job, plain, words) | {
-        "frequency": float(-np.log(_token_chances(job, 0)[tokens]).mean()),
-        "other_context": _losses(job, plain, others)["mlm"],
+    tokens = examples.batch(range(len(examples))).targets.token
+    if not len(tokens):
+        return {}
+    mismatched = open_examples(job, "probe", special, MismatchedContexts)
+    return _mean_losses(job, masked_lm, examples) | {
+        "frequency": float(-np.log(_unigram_probabilities(job)[tokens]).mean()),
+        "other_context": _mean_losses(job, masked_lm, mismatched)["mlm"],
         "tokens": len(tokens),
     }
 
 
-def _losses(job: Job, objective: Objective, examples: Examples) -> dict[str, float]:
-    """Each worker has the whole network here, and scores its share."""
-    plain = job.compute.model_copy(update={"compile": False, "activation_checkpointing": False})
-    network = Replica(
-        objective, replace(job, process_group=ProcessGroup(), compute=plain), job.process_group.size
-    )
+def _mean_losses(job: Job[DenoisingSettings], objective: Objective, examples: Examples) -> Scores:
+    """Each worker has the whole network here, and scores its share of the examples."""
+    compute = job.compute.model_copy(update={"compile": False, "activation_checkpointing": False})
+    single_worker = replace(job, process_group=ProcessGroup(), compute=compute)
+    network = Replica(objective, single_worker, workers=job.process_group.size)
     return evaluate(job, network, micro_batches(job, examples))
 
 
-def _token_chances(job: Job, classes: int) -> np.ndarray:
+def _unigram_probabilities(job: Job[DenoisingSettings], min_classes: int = 0) -> np.ndarray:
+    """The corpus's token frequencies, with add-one smoothing."""
     counts = token_frequencies(job.inputs["shards"].parts)
-    counts = np.pad(counts, (0, max(0, classes - len(counts)))) + 1
+    counts = np.pad(counts, (0, max(0, min_classes - len(counts)))) + 1
     return counts / counts.sum()
 
 
-def _baselines(
-    job: Job, objective: Objective, training: Examples, validation: Examples
-) -> dict[str, float]:
-    """Each loss when answers are predicted by how often training had them.
+def _frequency_baselines(
+    job: Job[DenoisingSettings], objective: Objective, training: Examples, validation: Examples
+) -> Scores:
+    """Each loss when answers are predicted only by how often training had them.
 
     Witten-Bell smoothing falls back on the corpus's token frequencies.
     """
-    seen = _answers(objective, training, BASELINE_TOKENS // job.settings.length)
+    max_rows = BASELINE_TOKENS // job.settings.length
+    training_answers = _answers(objective, training, max_rows)
     baselines = {}
     for term, answers in _answers(objective, validation, len(validation)).items():
-        if len(answers):
-            counts = np.bincount(seen.get(term, answers[:0]), minlength=answers.max() + 1)
-            distinct = max(1, np.count_nonzero(counts))
-            fallback = distinct * _token_chances(job, len(counts))[answers]
-            chances = (counts[answers] + fallback) / (counts.sum() + distinct)
-            baselines[term] = float(-np.log(chances).mean())
+        if not len(answers):
+            continue
+        counts = np.bincount(training_answers.get(term, answers[:0]), minlength=answers.max() + 1)
+        distinct = max(1, np.count_nonzero(counts))
+        fallback = distinct * _unigram_probabilities(job, len(counts))[answers]
+        probabilities = (counts[answers] + fallback) / (counts.sum() + distinct)
+        baselines[term] = float(-np.log(probabilities).mean())
     return baselines
 
 
-def _answers(objective: Objective, examples: Examples, most: int) -> dict[str, np.ndarray]:
-    found, rows = defaultdict(list), range(min(most, len(examples)))
-    for start in rows[::16]:
-        for term, answers in objective.answers(examples.batch(rows[start : start + 16])).items():
-            found[term].append(answers)
-    return {term: np.concatenate(each) for term, each in found.items()}
+def _answers(objective: Objective, examples: Examples, max_rows: int) -> dict[str, np.ndarray]:
+    rows = range(min(max_rows, len(examples)))
+    by_term = defaultdict(list)
+    for start in rows[::ROWS_PER_READ]:
+        batch = examples.batch(rows[start : start + ROWS_PER_READ])
+        for term, answers in objective.answers(batch).items():
+            by_term[term].append(answers)
+    return {term: np.concatenate(arrays) for term, arrays in by_term.items()}

@@ -1,6 +1,6 @@
-"""One vector for a text, made as the sentence embedder that a network comes from makes it."""
+"""Sentence embeddings, computed as sentence-transformers computes them for its checkpoints."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,81 +26,95 @@ from ..neural.transformer.attention import HIDDEN
 from ..neural.transformer.model import Transformer
 from .masked_lm import MaskedLM
 
-AT_ONCE = 32  # texts
+BATCH_SIZE = 32
 
 
 def pool(
     embedder: Embedder,
-    tokens: TextTokenizer,
+    tokenizer: TextTokenizer,
     states: Tensor,
     layout: Layout,
     prompt: str | None = None,
 ) -> Tensor:
-    """From [row, slot, width] to [row, width for each kind of pooling]."""
-    slots, skipped = np.arange(states.shape[1]), 0
-    if not embedder.pools_prompt and (opening := embedder.prompted("", prompt)):
-        skipped = 1 + len(tokens.ids(opening))
-    counted = send(layout.real & (slots >= skipped), states.device)[..., None]
+    """From [row, slot, width] to [row, width], with several poolings side by side if it has any."""
+    first_slot = 0
+    if not embedder.pools_prompt:
+        prompt_text = embedder.prompted("", prompt)
+        if prompt_text:
+            first_slot = 1 + len(tokenizer.ids(prompt_text))
+    slots = np.arange(states.shape[1])
+    is_pooled = send(layout.real & (slots >= first_slot), states.device)[..., None]
+    last_slots = send(layout.lengths - 1, states.device)
 
     def mean(weights: Tensor, power: float = 1) -> Tensor:
         return (states * weights).sum(dim=1) / weights.sum(dim=1).clamp(min=1) ** power
 
-    lasts = send(layout.lengths - 1, states.device)
-    kinds = {
+    poolings = {
         "cls": lambda: states[:, 0],
-        "max": lambda: states.masked_fill(~counted, HIDDEN).amax(dim=1),
-        "mean": lambda: mean(counted),
-        "mean_sqrt_len_tokens": lambda: mean(counted, 0.5),
-        "weightedmean": lambda: mean(counted * send(slots + 1, states.device)[:, None]),
-        "lasttoken": lambda: states[torch.arange(len(states)), lasts],
+        "max": lambda: states.masked_fill(~is_pooled, HIDDEN).amax(dim=1),
+        "mean": lambda: mean(is_pooled),
+        "mean_sqrt_len_tokens": lambda: mean(is_pooled, power=0.5),
+        "weightedmean": lambda: mean(is_pooled * send(slots + 1, states.device)[:, None]),
+        "lasttoken": lambda: states[torch.arange(len(states)), last_slots],
     }
-    vectors = torch.cat([kinds[kind]() for kind in embedder.pooling], dim=1)
+    vectors = torch.cat([poolings[mode]() for mode in embedder.pooling], dim=1)
     return F.normalize(vectors) if embedder.normalize else vectors
 
 
 class SentenceEmbedder:
-    def __init__(self, encoder: Transformer, tokens: TextTokenizer, embedder: Embedder):
-        self._encoder, self._tokens, self._embedder = encoder.eval(), tokens, embedder
+    def __init__(self, encoder: Transformer, tokenizer: TextTokenizer, embedder: Embedder):
+        self._encoder = encoder.eval()
+        self._tokenizer = tokenizer
+        self._embedder = embedder
 
     @classmethod
     def open(cls, folder: Path) -> "SentenceEmbedder":
-        """A folder of sentence-transformers."""
+        """Opens a folder that sentence-transformers wrote."""
 
-        def find(name: str) -> bytes | None:
-            return (folder / name).read_bytes() if (folder / name).is_file() else None
+        def read_file(file: str) -> bytes | None:
+            return (folder / file).read_bytes() if (folder / file).is_file() else None
 
-        files, name = {path.name: path for path in folder.iterdir()}, str(folder)
-        require_no_adapter(name, ADAPTER_CONFIG in files)
-        if CONFIG not in files:
-            raise TextmillError(f"{name} has no {CONFIG}. Is it a checkpoint of transformers?")
-        weights = ".safetensors" if any(f.endswith(".safetensors") for f in files) else ".bin"
-        read = {file: path for file, path in files.items() if file.endswith((CONFIG, weights))}
-        require_plain_tensors(name, stored_tensors(read, name))
-        shape = (checkpoint := PretrainedCheckpoint.read(read, name)).model_config
-        require_plain_config(name, checkpoint.config)
-        if shape.causal or shape.decoder_layers:
-            raise TextmillError(f"{name} is no encoder, and textmill embeds only with those.")
-        embedder = Embedder.read(name, find, shape.width, shape.length)
+        name = str(folder)
+        checkpoint = _read_encoder({path.name: path for path in folder.iterdir()}, name)
+        config = checkpoint.model_config
+        embedder = Embedder.read(name, read_file, config.width, config.length)
         embedder.require_known_modules(name)
-        checkpoint.load_into(network := MaskedLM(shape))
-        return cls(network.encoder, read_tokenizer(name, find), embedder)
+        network = MaskedLM(config)
+        checkpoint.load_into(network)
+        return cls(network.encoder, read_tokenizer(name, read_file), embedder)
 
     @torch.no_grad()
     def embed(self, texts: str | Sequence[str], prompt: str | None = None) -> np.ndarray:
-        """`prompt` is the name of one of the model's, such as `query`."""
+        """`prompt` is the name of one of the model's prompts, such as `query`."""
         if isinstance(texts, str):
             return self.embed([texts], prompt)[0]
-        embedder, rows = self._embedder, [self._row(text, prompt) for text in texts]
+        embedder = self._embedder
+        rows = [self._input_ids(text, prompt) for text in texts]
         vectors = np.empty((len(rows), embedder.width * len(embedder.pooling)), np.float32)
-        order = sorted(range(len(rows)), key=lambda number: len(rows[number]))
-        for at in range(0, len(order), AT_ONCE):
-            some = order[at : at + AT_ONCE]
-            layout = Layout.of([rows[number] for number in some], self._tokens.frame.pad)
+        by_length = sorted(range(len(rows)), key=lambda index: len(rows[index]))
+        for start in range(0, len(rows), BATCH_SIZE):
+            indices = by_length[start : start + BATCH_SIZE]
+            layout = Layout.of([rows[index] for index in indices], self._tokenizer.frame.pad)
             states = self._encoder(layout)
-            vectors[some] = pool(embedder, self._tokens, states, layout, prompt).cpu().numpy()
+            vectors[indices] = pool(embedder, self._tokenizer, states, layout, prompt).cpu().numpy()
         return vectors
 
-    def _row(self, text: str, prompt: str | None) -> list[int]:
-        cls, sep, _ = self._tokens.frame
-        ids = self._tokens.ids(self._embedder.prompted(text, prompt))
+    def _input_ids(self, text: str, prompt: str | None) -> list[int]:
+        cls, sep, _ = self._tokenizer.frame
+        ids = self._tokenizer.ids(self._embedder.prompted(text, prompt))
         return [cls, *ids[: self._embedder.length - 2], sep]
+
+
+def _read_encoder(files: Mapping[str, Path], name: str) -> PretrainedCheckpoint:
+    require_no_adapter(name, has_adapter=ADAPTER_CONFIG in files)
+    if CONFIG not in files:
+        raise TextmillError(f"{name} has no {CONFIG}. Is it a checkpoint of transformers?")
+    has_safetensors = any(file.endswith(".safetensors") for file in files)
+    weights_suffix = ".safetensors" if has_safetensors else ".bin"
+    files = {file: path for file, path in files.items() if file.endswith((CONFIG, weights_suffix))}
+    require_plain_tensors(name, stored_tensors(files, name))
+    checkpoint = PretrainedCheckpoint.read(files, name)
+    require_plain_config(name, checkpoint.config)
+    if checkpoint.model_config.causal or checkpoint.model_config.decoder_layers:
+        raise TextmillError(f"{name} is no encoder, and textmill embeds only with those.")
+    return checkpoint

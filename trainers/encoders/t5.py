@@ -1,4 +1,4 @@
-"""T5 (Raffel et al. 2020): an encoder reads what is left, and a decoder writes what was hidden."""
+"""T5 (Raffel et al. 2020): an encoder reads masked text, and a decoder writes what was masked."""
 
 import copy
 import re
@@ -6,6 +6,7 @@ import re
 import numpy as np
 from torch import Tensor
 
+from ...schemas.methods.encoders import T5Settings
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.batches import Batch, Layout
@@ -18,32 +19,36 @@ from ..neural.transformer.onednn_linear import Linear, linear
 from .decoder_targets import decoder_targets
 from .pretraining import pretrain
 
-ATTENTION_RATE = 0.1
+ATTENTION_RATE_SCALE = 0.1
 
 
 class T5(Objective):
-    def __init__(self, shape: ModelConfig, tokens: TextTokenizer):
+    def __init__(self, config: ModelConfig, tokenizer: TextTokenizer):
         super().__init__()
-        self.encoder, self.decoder = Transformer(shape), Stack(shape, decodes=True)
-        self.output = None if shape.tied else Linear(shape.width, shape.vocabulary, bias=False)
-        self.sentinels, (_, self.end, self.start) = tokens.sentinels, tokens.frame
-        self.terms, self.unscored = {"decoder": 1.0}, []
+        self.encoder = Transformer(config)
+        self.decoder = Stack(config, decodes=True)
+        self.output = None if config.tied else Linear(config.width, config.vocabulary, bias=False)
+        self.sentinels = tokenizer.sentinels
+        _, self.end, self.start = tokenizer.frame  # The decoder starts with the padding token.
+        self.terms = {"decoder": 1.0}
+        self.unscored_ids: list[int] = []
 
     def rate_scale(self, name: str) -> float:
         """T5 does not scale its attention logits, so at the full rate they soon swamp the bias."""
-        return ATTENTION_RATE if re.search(r"\.(qkv|query|key_value)\.", name) else 1.0
+        return ATTENTION_RATE_SCALE if re.search(r"\.(qkv|query|key_value)\.", name) else 1.0
 
     def answers(self, batch: Batch) -> dict[str, np.ndarray]:
-        written, scored = self._written(batch)
-        return dict.fromkeys(self.terms, written.ids[scored])
+        targets, is_scored = self._targets(batch)
+        return dict.fromkeys(self.terms, targets.ids[is_scored])
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        written, scored = self._written(batch)
-        shifted = np.roll(written.ids, 1, axis=1)
+        targets, is_scored = self._targets(batch)
+        shifted = np.roll(targets.ids, 1, axis=1)
         shifted[:, 0] = self.start
-        states = self.decode(self.encode(batch.layout), written._replace(ids=shifted))
-        states = states.flatten(0, 1).index_select(0, send(np.flatnonzero(scored), states.device))
-        return dict.fromkeys(self.terms, summed_loss(self.logits(states), written.ids[scored]))
+        states = self.decode(self.encode(batch.layout), targets._replace(ids=shifted))
+        scored = send(np.flatnonzero(is_scored), states.device)
+        logits = self.logits(states.flatten(0, 1).index_select(0, scored))
+        return dict.fromkeys(self.terms, summed_loss(logits, targets.ids[is_scored]))
 
     def read(self, layout: Layout) -> Tensor:
         return self.encoder(layout)
@@ -52,26 +57,30 @@ class T5(Objective):
         states = self.encoder(layout)
         return Memory(states, additive_mask(layout.real[:, None], states.device))
 
-    def decode(self, memory: Memory, written: Layout, past: LayerCache | None = None) -> Tensor:
-        x = self.encoder.look_up(written.ids)
-        return self.decoder.read(x, written, memory=memory, past=past)
+    def decode(self, memory: Memory, layout: Layout, past: LayerCache | None = None) -> Tensor:
+        x = self.encoder.look_up(layout.ids)
+        return self.decoder.read(x, layout, memory=memory, past=past)
 
     def logits(self, states: Tensor) -> Tensor:
-        shape = self.encoder.model_config
-        states = states * shape.width**-0.5 if shape.scaled_output else states
+        config = self.encoder.model_config
+        if config.scaled_output:
+            states = states * config.width**-0.5
         return linear(states, (self.output or self.encoder.tokens).weight)
 
     def for_probe(self) -> Objective:
-        """Scored on the hidden text alone, as an encoder is."""
-        same = copy.copy(self)
-        same.terms, same.unscored = {"mlm": 1.0}, [*self.sentinels, self.end]
-        return same
+        """The same network, scored on the masked text alone, as an encoder is."""
+        probe = copy.copy(self)
+        probe.terms = {"mlm": 1.0}
+        probe.unscored_ids = [*self.sentinels, self.end]
+        return probe
 
-    def _written(self, batch: Batch) -> tuple[Layout, np.ndarray]:
+    def _targets(self, batch: Batch) -> tuple[Layout, np.ndarray]:
+        """What the decoder should write, and which of its slots are scored."""
         rows = decoder_targets(batch, self.sentinels, self.end)
-        written = Layout.of([row or [self.start] for row in rows], self.start)
-        return written, written.real & batch.scored[:, None] & ~np.isin(written.ids, self.unscored)
+        targets = Layout.of([row or [self.start] for row in rows], pad=self.start)
+        is_scored = targets.real & batch.scored[:, None] & ~np.isin(targets.ids, self.unscored_ids)
+        return targets, is_scored
 
 
-def train(job: Job) -> None:
+def train(job: Job[T5Settings]) -> None:
     pretrain(job, T5)

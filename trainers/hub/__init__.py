@@ -1,1 +1,1 @@
-"""Checkpoints as `transformers` and its hub keep them, to and from our own transformer."""
+"""Converts between the checkpoints of `transformers` and our own transformer."""

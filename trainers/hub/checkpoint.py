@@ -1,4 +1,4 @@
-"""A folder that `from_pretrained` opens, as weights under our own names, and back."""
+"""Reads a folder that `from_pretrained` opens as weights under our names, and writes one back."""
 
 import pickle
 import re
@@ -18,172 +18,225 @@ from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..neural.objective import Objective
 from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.positions import sinusoid_frequencies, sinusoid_table
-from .families import FAMILIES, OURS, Config, new_config, read_shape, unwrapped, without_paths
+from .families import (
+    CONFIG,
+    FAMILIES,
+    OURS,
+    Family,
+    HubConfig,
+    new_hub_config,
+    read_shape,
+    transformer_config,
+    without_paths,
+)
 
-WEIGHTS, HEADS = "model.safetensors", "heads.safetensors"
-_BODY = ("encoder.", "decoder.", "output.")
-# Tables and masks that follow from the shape, and one that T5 has and never reads.
-_DERIVED = re.compile(
-    r"position_ids$|embed_positions|inv_freq$|EncDecAttention\.relative_attention|\.attn\.(masked_)?bias$"
+WEIGHTS = "model.safetensors"
+HEADS = "heads.safetensors"
+_BODY_PREFIXES = ("encoder.", "decoder.", "output.")
+# Tables and masks that follow from the config, and one that T5 has and never reads.
+_IGNORED_TENSORS = re.compile(
+    r"position_ids$|embed_positions|inv_freq$|EncDecAttention\.relative_attention"
+    r"|\.attn\.(masked_)?bias$"
 )
 # Tied weights may be stored under either of their names, or both.
-_COPIES = {
+_TIED_ALIASES = {
     "encoder.tokens.weight": r"(.*\.)?(decoder|vocab_projector|embed_tokens)\.weight",
     "head.bias": r".*\.decoder\.bias",
 }
+# These describe the checkpoint that training started from, and may be false of ours.
+_STALE_CONFIG_KEYS = (
+    "_name_or_path",
+    "torch_dtype",
+    "auto_map",
+    "id2label",
+    "label2id",
+    "problem_type",
+)
 
 
 class CheckpointHead(NamedTuple):
-    """What a task's class has beyond the body, under the names of `transformers`."""
+    """A task's weights and config keys beyond the body's, under the names of `transformers`."""
 
     weights: dict[str, Tensor]
-    config: Config
+    config: HubConfig
 
 
 @dataclass(frozen=True)
 class PretrainedCheckpoint:
-    config: Config
+    config: HubConfig
     model_config: ModelConfig
-    weights: dict[str, Tensor]  # those that we have no name for keep theirs
-    name: str = ""
+    weights: dict[str, Tensor]  # A tensor that we have no name for keeps its stored name.
+    name: str = ""  # for error messages
 
     @classmethod
-    def new(cls, shape: ModelConfig, tokens: TextTokenizer) -> "PretrainedCheckpoint":
-        return cls(new_config(shape, tokens.id("pad"), tokens.id("sep")), shape, {})
+    def new(cls, config: ModelConfig, tokenizer: TextTokenizer) -> "PretrainedCheckpoint":
+        """A checkpoint that has no weights yet."""
+        hub_config = new_hub_config(config, pad_id=tokenizer.id("pad"), end_id=tokenizer.id("sep"))
+        return cls(hub_config, config, weights={})
 
     @classmethod
     def read(cls, files: Mapping[str, Path], name: str) -> "PretrainedCheckpoint":
-        config = unwrapped(read_json(files["config.json"]))
-        empty = cls(config, read_shape(config, name), {}, name)
-        stored, base = dict(_tensors(files, name)), FAMILIES[config["model_type"]].base
-        if not any(key.startswith(base) for key in stored):  # a body that was saved alone
-            stored = {base + key: tensor for key, tensor in stored.items()}
-        weights = load_file(files[HEADS]) if HEADS in files else {}
-        for ours, theirs in empty._names():
-            if all(key in stored for key in theirs):
-                parts = [stored.pop(key) for key in theirs]
-                weights[ours] = empty._turned(
-                    ours, parts[0] if len(parts) == 1 else torch.cat(parts)
-                )
-        for ours, pattern in _COPIES.items():
-            for key in [key for key in stored if re.fullmatch(pattern, key)]:
-                weights.setdefault(ours, stored.pop(key))
-        weights = stored | weights
-        output, tokens = weights.get("output.weight"), weights.get("encoder.tokens.weight")
-        if tied := output is None or tokens is None or torch.equal(output, tokens):
+        config = transformer_config(read_json(files[CONFIG]))
+        empty = cls(config, read_shape(config, name), weights={}, name=name)
+        stored = dict(_normalised_tensors(files, name))
+        heads = load_file(files[HEADS]) if HEADS in files else {}
+        weights = empty._to_our_names(stored, heads)
+
+        output = weights.get("output.weight")
+        embeddings = weights.get("encoder.tokens.weight")
+        is_tied = output is None or embeddings is None or torch.equal(output, embeddings)
+        if is_tied:
             weights.pop("output.weight", None)
-        return cls(config, replace(empty.model_config, tied=tied), weights, name)
+        return cls(config, replace(empty.model_config, tied=is_tied), weights, name)
 
     def load_into(self, objective: Objective) -> list[str]:
-        """Gives the heads that the checkpoint lacks, in whole or part. They stay as they are."""
-        own = objective.state_dict()
-        given = {key: self.weights[key] for key in own if key in self.weights}
-        created = {key.partition(".")[0]: None for key in own if key not in given}
-        inherited = objective.inherited(self.weights)
-        replace(self, weights=given | inherited).check(objective)
-        objective.load_state_dict(given | inherited, strict=False)
-        return list(created)
+        """Loads the weights, and returns the names of the heads that the checkpoint lacks.
+
+        Those heads, or the parts of them that are missing, keep their starting weights.
+        """
+        keys = list(objective.state_dict())
+        weights = {key: self.weights[key] for key in keys if key in self.weights}
+        missing_heads = [key.partition(".")[0] for key in keys if key not in weights]
+        weights |= objective.inherited(self.weights)
+        replace(self, weights=weights).check(objective)
+        objective.load_state_dict(weights, strict=False)
+        return list(dict.fromkeys(missing_heads))
 
     def check(self, objective: Objective) -> None:
-        """That it has the whole of the objective's body, and everything in the right shape."""
-        own = objective.state_dict()
-        if lacking := [key for key in own if key.startswith(_BODY) and key not in self.weights]:
-            theirs = dict(self._names()).get(lacking[0], lacking)[0]
+        """Raises if it lacks a tensor of the objective's body, or has any in the wrong shape."""
+        expected = objective.state_dict()
+        body = [key for key in expected if key.startswith(_BODY_PREFIXES)]
+        if missing := [key for key in body if key not in self.weights]:
+            hub_names = dict(self._name_pairs()).get(missing[0], [missing[0]])
             raise TextmillError(
-                f"{self.name} lacks {len(lacking)} of the tensors that its config.json calls for, "
-                f"such as {theirs}."
+                f"{self.name} lacks {len(missing)} of the tensors that its config.json calls for, "
+                f"such as {hub_names[0]}."
             )
         for key, tensor in self.weights.items():
-            if key in own and tensor.shape != own[key].shape:
+            if key in expected and tensor.shape != expected[key].shape:
                 raise TextmillError(
-                    f"{self.name}: {key} has the shape {[*tensor.shape]}, and its config.json "
-                    f"calls for {[*own[key].shape]}."
+                    f"{self.name}: {key} has the shape {list(tensor.shape)}, and its config.json "
+                    f"calls for {list(expected[key].shape)}."
                 )
 
     def write(
-        self, folder: Path, tokens: TextTokenizer, task: CheckpointHead | None = None
+        self, folder: Path, tokenizer: TextTokenizer, task: CheckpointHead | None = None
     ) -> None:
-        """What the family's class has no place for goes to `heads.safetensors`."""
-        kind, shape, rest = self.config["model_type"], self.model_config, dict(self.weights)
-        theirs = dict(task.weights if task else {})
-        if shape.decoder_layers and shape.tied and not shape.scaled_output:
-            rest["output.weight"] = rest["encoder.tokens.weight"]
-        for ours, keys in self._names():
-            if ours in rest:
-                theirs |= zip(
-                    keys, self._turned(ours, rest.pop(ours)).chunk(len(keys)), strict=True
-                )
-        if kind == OURS:
-            theirs = {key: rest.pop(key) for key in [*rest] if key.startswith((*_BODY, "head."))}
-        if kind == "roformer":
-            table = sinusoid_table(shape.length, sinusoid_frequencies(shape.width // shape.heads))
+        """Weights that the family's class has no place for go to `heads.safetensors`."""
+        hub_weights, other_weights = self._to_hub_names()
+        hub_config = self._config_to_write(tokenizer)
+        if task:
+            hub_weights = task.weights | hub_weights
+            hub_config |= task.config
+        _save(hub_weights, folder / WEIGHTS)
+        _save(other_weights, folder / HEADS)
+        write_json(folder / CONFIG, hub_config)
+        self._write_tokenizer(folder, tokenizer, has_task=task is not None)
+
+    @property
+    def _model_type(self) -> str:
+        return self.config["model_type"]
+
+    @property
+    def _family(self) -> Family:
+        return FAMILIES[self._model_type]
+
+    def _to_our_names(
+        self, stored: dict[str, Tensor], heads: dict[str, Tensor]
+    ) -> dict[str, Tensor]:
+        prefix = self._family.base
+        if not any(key.startswith(prefix) for key in stored):  # The body was saved alone.
+            stored = {prefix + key: tensor for key, tensor in stored.items()}
+        weights = dict(heads)
+        for name, hub_names in self._name_pairs():
+            if all(key in stored for key in hub_names):
+                parts = [stored.pop(key) for key in hub_names]
+                stacked = parts[0] if len(parts) == 1 else torch.cat(parts)
+                weights[name] = self._transpose_if_needed(name, stacked)
+        for name, pattern in _TIED_ALIASES.items():
+            for alias in [key for key in stored if re.fullmatch(pattern, key)]:
+                weights.setdefault(name, stored.pop(alias))
+        return stored | weights
+
+    def _to_hub_names(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """The weights of the family's class under its names, and the others under ours."""
+        config = self.model_config
+        remaining = dict(self.weights)
+        if config.decoder_layers and config.tied and not config.scaled_output:
+            # To `transformers`, a tied T5 is also a scaled one, so this one is stored as untied.
+            remaining["output.weight"] = remaining["encoder.tokens.weight"]
+        if self._model_type == OURS:
+            main = [key for key in remaining if key.startswith((*_BODY_PREFIXES, "head."))]
+            return {key: remaining.pop(key) for key in main}, remaining
+
+        hub_weights = {}
+        for name, hub_names in self._name_pairs():
+            if name in remaining:
+                stacked = self._transpose_if_needed(name, remaining.pop(name))
+                hub_weights.update(zip(hub_names, stacked.chunk(len(hub_names)), strict=True))
+        if self._model_type == "roformer":
+            frequencies = sinusoid_frequencies(config.width // config.heads)
+            table = sinusoid_table(config.length, frequencies)
             sines_first = torch.cat([table[:, ::2], table[:, 1::2]], dim=1)
-            theirs["roformer.encoder.embed_positions.weight"] = sines_first
-        for name, tensors in ((WEIGHTS, theirs), (HEADS, rest)):
-            if tensors:
-                own = {
-                    key: t.clone(memory_format=torch.contiguous_format)
-                    for key, t in tensors.items()
-                }
-                save_file(own, folder / name, {"format": "pt"})
-        config = self._written_config(tokens) | (task.config if task else {})
-        write_json(folder / "config.json", config)
-        pairs = task is not None  # which the head has learned in textmill's template
-        segments = pairs and shape.segments > 1
-        tokens = tokens.following(tokens.template(shape.causal), pairs, segments)
-        self._write_tokenizer(folder, tokens, fills_blanks=not (shape.causal or task))
+            hub_weights["roformer.encoder.embed_positions.weight"] = sines_first
+        return hub_weights, remaining
 
-    def _turned(self, name: str, tensor: Tensor) -> Tensor:
-        is_turned = FAMILIES[self.config["model_type"]].transposes and ".blocks." in name
-        return tensor.t() if is_turned else tensor
+    def _transpose_if_needed(self, name: str, tensor: Tensor) -> Tensor:
+        return tensor.t() if self._family.transposes and ".blocks." in name else tensor
 
-    def _written_config(self, tokens: TextTokenizer) -> Config:
-        kind = self.config["model_type"]
-        if kind == OURS:
+    def _name_pairs(self) -> Iterator[tuple[str, list[str]]]:
+        """Each tensor that the family may have: our name, and theirs for each of its parts."""
+        config = self.model_config
+        all_layers = range(max(config.layers, config.decoder_layers))
+        for module, hub_modules in self._family.names(config).items():
+            layers = all_layers if "{}" in module else [0]
+            parameters = ["bias"] if module == "head" else ["weight", "bias"]
+            for layer in layers:
+                for parameter in parameters:
+                    hub_names = [f"{part.format(layer)}.{parameter}" for part in hub_modules]
+                    yield f"{module.format(layer)}.{parameter}", hub_names
+
+    def _config_to_write(self, tokenizer: TextTokenizer) -> HubConfig:
+        if self._model_type == OURS:
             return self.config | {"shape": asdict(self.model_config)}
-        stale = ("_name_or_path", "torch_dtype", "auto_map", "id2label", "label2id", "problem_type")
-        kept = {key: value for key, value in self.config.items() if key not in stale}
+        config = {key: value for key, value in self.config.items() if key not in _STALE_CONFIG_KEYS}
         if self.model_config.causal:
-            kept |= {"bos_token_id": tokens.start, "eos_token_id": tokens.id("sep")}
-        return without_paths(kept) | {
-            "architectures": [FAMILIES[kind].architecture],
+            config |= {"bos_token_id": tokenizer.start, "eos_token_id": tokenizer.id("sep")}
+        return without_paths(config) | {
+            "architectures": [self._family.architecture],
             "vocab_size": self.model_config.vocabulary,
             "dtype": "float32",
         }
 
-    def _write_tokenizer(self, folder: Path, tokens: TextTokenizer, fills_blanks: bool) -> None:
-        inputs = [
-            "input_ids",
-            *["token_type_ids"] * (self.model_config.segments > 1),
-            "attention_mask",
-        ]
-        first = tokens.roles.get(
-            "sep" if self.model_config.causal else "cls"
-        )  # unless it has a `bos`
-        ends = {"bos_token": first, "eos_token": tokens.roles["sep"]}
-        config = {
+    def _write_tokenizer(self, folder: Path, tokenizer: TextTokenizer, has_task: bool) -> None:
+        config = self.model_config
+        has_segments = config.segments > 1
+        # A task's head has learned pairs of texts in textmill's template, so that is written too.
+        template = tokenizer.template(config.causal)
+        tokenizer = tokenizer.following(
+            template, pairs=has_task, segments=has_task and has_segments
+        )
+
+        input_names = ["input_ids", "attention_mask"]
+        if has_segments:
+            input_names.insert(1, "token_type_ids")
+        # A tokenizer that has a `bos` of its own keeps it.
+        ends = {
+            "bos_token": tokenizer.roles.get("sep" if config.causal else "cls"),
+            "eos_token": tokenizer.roles["sep"],
+        }
+        options = {role: token for role, token in ends.items() if token} | {
             "tokenizer_class": "PreTrainedTokenizerFast",
-            "model_max_length": self.model_config.length,
-            "model_input_names": inputs,
+            "model_max_length": config.length,
+            "model_input_names": input_names,
             "clean_up_tokenization_spaces": False,
         }
-        named = {role: name for role, name in ends.items() if name}
-        tokens.write(folder, fills_blanks, **named | config)
-
-    def _names(self) -> Iterator[tuple[str, list[str]]]:
-        """Each tensor that the family may have, under our name and theirs."""
-        layers = range(max(self.model_config.layers, self.model_config.decoder_layers))
-        for ours, theirs in FAMILIES[self.config["model_type"]].names(self.model_config).items():
-            for layer in layers if "{}" in ours else [0]:
-                for kind in ("bias",) if ours == "head" else ("weight", "bias"):
-                    yield (
-                        f"{ours.format(layer)}.{kind}",
-                        [f"{t.format(layer)}.{kind}" for t in theirs],
-                    )
+        fills_blanks = not (config.causal or has_task)
+        tokenizer.write(folder, fills_blanks, **options)
 
 
 def stored_tensors(files: Mapping[str, Path], name: str) -> Iterator[tuple[str, Tensor]]:
-    """Under the names and with the types that they have in the files."""
+    """A checkpoint's tensors, with the names and dtypes that they have in its files."""
     for file, path in files.items():
         if file == HEADS or not file.endswith((".safetensors", ".bin")):
             continue
@@ -195,8 +248,16 @@ def stored_tensors(files: Mapping[str, Path], name: str) -> Iterator[tuple[str, 
         yield from stored.items()
 
 
-def _tensors(files: Mapping[str, Path], name: str) -> Iterator[tuple[str, Tensor]]:
+def _normalised_tensors(files: Mapping[str, Path], name: str) -> Iterator[tuple[str, Tensor]]:
+    """The tensors that we read, in single precision, and with today's names for norms."""
     for key, tensor in stored_tensors(files, name):
-        if not _DERIVED.search(key):
+        if not _IGNORED_TENSORS.search(key):
             key = key.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
             yield key, tensor.float() if tensor.is_floating_point() else tensor
+
+
+def _save(tensors: Mapping[str, Tensor], path: Path) -> None:
+    if tensors:
+        # safetensors refuses tensors that are strided, or that share their memory.
+        copies = {key: t.clone(memory_format=torch.contiguous_format) for key, t in tensors.items()}
+        save_file(copies, path, {"format": "pt"})

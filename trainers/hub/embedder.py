@@ -1,4 +1,4 @@
-"""What a checkpoint of sentence-transformers says of how its states become one vector."""
+"""The settings of a sentence-transformers checkpoint: its pooling, length and prompts."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -9,11 +9,13 @@ from typing import Any
 from ...schemas.errors import TextmillError, suggest
 from ...schemas.storage.atomic import read_json, write_json
 
-FILE = "embedder.json"  # ours, since a model's folder has no folders in it
+FILE = "embedder.json"  # We keep the settings in one file, as a model's folder has no subfolders.
 MODULES = "modules.json"
-_LENGTH, _PROMPTS = "sentence_bert_config.json", "config_sentence_transformers.json"
-# Each kind of pooling and the older flag for it, in the order in which they are joined.
-_FLAGS = {
+_INPUT_CONFIG = "sentence_bert_config.json"
+_MODEL_CONFIG = "config_sentence_transformers.json"
+_KNOWN_MODULES = ("Transformer", "Pooling", "Normalize")
+# Each pooling mode and the older flag for it, in the order in which their vectors are concatenated.
+_POOLING_FLAGS = {
     "cls": "pooling_mode_cls_token",
     "max": "pooling_mode_max_tokens",
     "mean": "pooling_mode_mean_tokens",
@@ -22,55 +24,61 @@ _FLAGS = {
     "lasttoken": "pooling_mode_lasttoken",
 }
 
-# One of a checkpoint's files, if it has that file.
-Find = Callable[[str], bytes | None]
+# Returns the content of one of a checkpoint's files, or None if it has no such file.
+ReadFile = Callable[[str], bytes | None]
 
 
-def is_embedder(name: str, find: Find) -> bool:
+def is_embedder(name: str, read_file: ReadFile) -> bool:
     """A cross-encoder may list modules too, but none that pools."""
-    if find(FILE):
+    if read_file(FILE):
         return True
-    return any(kind.endswith("Pooling") for kind, _ in _modules(name, find))
+    return any(module.endswith("Pooling") for module, _ in _modules(name, read_file))
 
 
 @dataclass(frozen=True)
 class Embedder:
+    """How a transformer's states become a text's vector. The fields are the keys of `FILE`."""
+
     pooling: list[str]
-    width: int  # of the states
+    width: int  # the width of the transformer's states
     normalize: bool
-    length: int  # in tokens, with the special ones. The rest of a text is not read
+    length: int  # A text is truncated to this many tokens, counting the special ones.
     lowercase: bool
     prompts: dict[str, str]
     default_prompt: str | None
     pools_prompt: bool
     similarity: str
-    other_modules: list[str]  # that textmill cannot run
+    other_modules: list[str]  # the modules that textmill cannot run
 
     @classmethod
-    def read(cls, name: str, find: Find, width: int, longest: int) -> "Embedder":
-        """From the files of sentence-transformers, beside a transformer of this size."""
-        modules = _modules(name, find)
-        kinds = [kind for kind, _ in modules]
-        others = [kind for kind in kinds if kind not in ("Transformer", "Pooling", "Normalize")]
-        folder = dict(modules).get("Pooling", "1_Pooling")
-        files = f"{folder}/config.json", _LENGTH, _PROMPTS, "tokenizer_config.json"
-        pooling, reading, prompting, tokenizer = (_fields(name, find, file) for file in files)
-        modes = pooling.get("pooling_mode") or [m for m, on in _FLAGS.items() if pooling.get(on)]
-        modes = [modes] if isinstance(modes, str) else modes
-        if not others and not (modes and set(modes) <= set(_FLAGS)):
-            raise TextmillError(f"{name}: {files[0]} must name a pooling: {', '.join(_FLAGS)}.")
-        length = reading.get("max_seq_length") or tokenizer.get("model_max_length") or longest
+    def read(cls, name: str, read_file: ReadFile, width: int, max_length: int) -> "Embedder":
+        """Reads the files of sentence-transformers. The sizes are those of the transformer."""
+        modules = _modules(name, read_file)
+        classes = [module for module, _ in modules]
+        other_modules = [module for module in classes if module not in _KNOWN_MODULES]
+        pooling_file = dict(modules).get("Pooling", "1_Pooling") + "/config.json"
+        pooling = _read_object(name, read_file, pooling_file)
+        input_config = _read_object(name, read_file, _INPUT_CONFIG)
+        model_config = _read_object(name, read_file, _MODEL_CONFIG)
+        tokenizer_config = _read_object(name, read_file, "tokenizer_config.json")
+
+        modes = _pooling_modes(pooling)
+        has_known_pooling = modes and set(modes) <= set(_POOLING_FLAGS)
+        if not other_modules and not has_known_pooling:
+            known = ", ".join(_POOLING_FLAGS)
+            raise TextmillError(f"{name}: {pooling_file} must name a pooling: {known}.")
+        length = input_config.get("max_seq_length") or tokenizer_config.get("model_max_length")
         return cls(
             pooling=modes,
             width=width,
-            normalize="Normalize" in kinds,
-            length=int(min(length, longest)),
-            lowercase=bool(reading.get("do_lower_case")),
-            prompts=prompting.get("prompts") or {},
-            default_prompt=prompting.get("default_prompt_name"),
+            normalize="Normalize" in classes,
+            length=int(min(length or max_length, max_length)),
+            lowercase=bool(input_config.get("do_lower_case")),
+            prompts=model_config.get("prompts") or {},
+            default_prompt=model_config.get("default_prompt_name"),
             pools_prompt=pooling.get("include_prompt", True),
-            similarity=prompting.get("similarity_fn_name") or "cosine",
-            other_modules=others,
+            similarity=model_config.get("similarity_fn_name") or "cosine",
+            other_modules=other_modules,
         )
 
     def require_known_modules(self, name: str) -> None:
@@ -89,41 +97,59 @@ class Embedder:
         return json.dumps(asdict(self), indent=1).encode()
 
     def prompted(self, text: str, prompt: str | None = None) -> str:
-        """As the transformer is to read it, after the prompt of this name or the default one."""
-        if (prompt := prompt or self.default_prompt) and prompt not in self.prompts:
+        """The text as the transformer reads it, after the prompt of this name or the default."""
+        prompt = prompt or self.default_prompt
+        if prompt and prompt not in self.prompts:
             raise TextmillError(f"There is no prompt {prompt!r}. {suggest(prompt, self.prompts)}")
-        text = ((self.prompts[prompt] if prompt else "") + text).strip()
+        prefix = self.prompts[prompt] if prompt else ""
+        text = (prefix + text).strip()
         return text.lower() if self.lowercase else text
 
     def write_modules(self, folder: Path) -> None:
         """Makes the transformer in this folder one that sentence-transformers opens."""
-        modules = {"Transformer": "", "Pooling": "1_Pooling"}
-        modules |= {"Normalize": "2_Normalize"} if self.normalize else {}
-        listed = [
-            {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
-            for n, (kind, path) in enumerate(modules.items())
+        paths = {"Transformer": "", "Pooling": "1_Pooling"}
+        if self.normalize:
+            paths["Normalize"] = "2_Normalize"
+        modules = [
+            {
+                "idx": index,
+                "name": str(index),
+                "path": path,
+                "type": f"sentence_transformers.models.{module}",
+            }
+            for index, (module, path) in enumerate(paths.items())
         ]
-        pooling: dict[str, Any] = {flag: mode in self.pooling for mode, flag in _FLAGS.items()}
-        pooling |= {"word_embedding_dimension": self.width, "include_prompt": self.pools_prompt}
-        reading = {"max_seq_length": self.length, "do_lower_case": self.lowercase}
-        prompting = {"prompts": self.prompts, "default_prompt_name": self.default_prompt}
-        write_json(folder / MODULES, listed)
-        write_json(folder / "1_Pooling" / "config.json", pooling)
-        write_json(folder / _LENGTH, reading)
-        write_json(folder / _PROMPTS, prompting | {"similarity_fn_name": self.similarity})
+        flags = {flag: mode in self.pooling for mode, flag in _POOLING_FLAGS.items()}
+        pooling = {"word_embedding_dimension": self.width, "include_prompt": self.pools_prompt}
+        input_config = {"max_seq_length": self.length, "do_lower_case": self.lowercase}
+        model_config = {
+            "prompts": self.prompts,
+            "default_prompt_name": self.default_prompt,
+            "similarity_fn_name": self.similarity,
+        }
+        write_json(folder / MODULES, modules)
+        write_json(folder / "1_Pooling" / "config.json", flags | pooling)
+        write_json(folder / _INPUT_CONFIG, input_config)
+        write_json(folder / _MODEL_CONFIG, model_config)
 
 
-def _modules(name: str, find: Find) -> list[tuple[str, str]]:
-    """Each one's class and folder."""
+def _pooling_modes(pooling: dict[str, Any]) -> list[str]:
+    if modes := pooling.get("pooling_mode"):
+        return [modes] if isinstance(modes, str) else modes
+    return [mode for mode, flag in _POOLING_FLAGS.items() if pooling.get(flag)]
+
+
+def _modules(name: str, read_file: ReadFile) -> list[tuple[str, str]]:
+    """Each module's class and folder."""
     try:
-        listed = json.loads(find(MODULES) or "[]")
+        listed = json.loads(read_file(MODULES) or "[]")
         return [(module["type"].rpartition(".")[2], module["path"]) for module in listed]
     except (ValueError, KeyError, TypeError, AttributeError):
         raise TextmillError(f"{name}: {MODULES} is no list of modules. Restore it.") from None
 
 
-def _fields(name: str, find: Find, file: str) -> dict[str, Any]:
+def _read_object(name: str, read_file: ReadFile, file: str) -> dict[str, Any]:
     try:
-        return dict(json.loads(find(file) or "{}"))
+        return dict(json.loads(read_file(file) or "{}"))
     except (ValueError, TypeError):
         raise TextmillError(f"{name}: {file} is not a JSON object.") from None

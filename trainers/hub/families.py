@@ -1,4 +1,4 @@
-"""The table of architectures that can be read, and what their `config.json` says of a shape."""
+"""The architectures that can be read, and how their `config.json` maps to a `ModelConfig`."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -17,17 +17,25 @@ from ..neural.transformer.model_config import (
 )
 from . import weight_names
 
-Config = dict[str, Any]
-OURS = "textmill"  # the `model_type` of what `transformers` has no class for
+HubConfig = dict[str, Any]  # the content of a `config.json`
+OURS = "textmill"  # the `model_type` of a model that `transformers` has no class for
 CONFIG = "config.json"
-# Under this key, such a model may list the configuration of its transformer. It is in a list, since
-# a class of `transformers` would look for its own kind in a mapping.
+# Under this key, such a model may have the config of its transformer. It is wrapped in a list,
+# because a class of `transformers` would search a nested mapping for its own `model_type`.
 TEXT_ONLY = "text_only"
 
-# What these hold is text, even if it looks like a path.
-_LABELS = ("id2label", "relabel", "columns", "template", "split", "delimiter")
-_ACTIVATIONS = {name: name for name in ("gelu", "gelu_new", "relu", "silu")}
-_ACTIVATIONS |= {"gelu_pytorch_tanh": "gelu_new", "swish": "silu"}
+# The values of these keys are text, even if they look like paths.
+_TEXT_KEYS = ("id2label", "relabel", "columns", "template", "split", "delimiter")
+_ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_new": "gelu_new",
+    "relu": "relu",
+    "silu": "silu",
+    "gelu_pytorch_tanh": "gelu_new",
+    "swish": "silu",
+}
+
+# Each family's `config.json` keys for the sizes, by the field of `ModelConfig`.
 _BERT_KEYS = {
     "layers": "num_hidden_layers",
     "width": "hidden_size",
@@ -36,9 +44,12 @@ _BERT_KEYS = {
     "length": "max_position_embeddings",
     "inner": "intermediate_size",
 }
-_DISTILBERT_KEYS = _BERT_KEYS | dict(
-    layers="n_layers", width="dim", heads="n_heads", inner="hidden_dim"
-)
+_DISTILBERT_KEYS = _BERT_KEYS | {
+    "layers": "n_layers",
+    "width": "dim",
+    "heads": "n_heads",
+    "inner": "hidden_dim",
+}
 _GPT2_KEYS = {
     "layers": "n_layer",
     "width": "n_embd",
@@ -56,52 +67,85 @@ _T5_KEYS = {
 }
 
 
-def _take(config: Config, keys: dict[str, str], **only: Any) -> Config:
-    """Our fields from their keys. `only` has the one value that we can follow, for some others."""
-    for key, value in only.items():
+def _read_sizes(config: HubConfig, keys: dict[str, str]) -> dict[str, Any]:
+    return {field: int(config[key]) for field, key in keys.items()}
+
+
+def _write_sizes(config: ModelConfig, keys: dict[str, str]) -> HubConfig:
+    return {key: getattr(config, field) for field, key in keys.items()}
+
+
+def _require(config: HubConfig, **supported: object) -> None:
+    """Raises if any of these keys is set to something other than the one value we implement."""
+    for key, value in supported.items():
         if config.get(key, value) not in (value, None):
             raise ValueError(f"{key} is {config[key]!r}, and textmill has only {value!r}")
-    return {ours: int(config[theirs]) for ours, theirs in keys.items()}
 
 
-def _bert(config: Config, **own: Any) -> ModelConfig:
-    only = {"position_embedding_type": "absolute", "is_decoder": False, "hidden_act": "gelu"}
-    fields = _take(config, _BERT_KEYS, **only, tie_word_embeddings=True)
-    fields |= {
+def _activation(name: str) -> str:
+    if name not in _ACTIVATIONS:
+        raise ValueError(f"its activation is {name!r}, and textmill has {', '.join(_ACTIVATIONS)}")
+    return _ACTIVATIONS[name]
+
+
+def _rotary_base(rope_parameters: HubConfig) -> int:
+    _require(rope_parameters, rope_type="default")
+    return int(rope_parameters["rope_theta"])
+
+
+def _bert(config: HubConfig, **overrides: int) -> ModelConfig:
+    _require(
+        config,
+        position_embedding_type="absolute",
+        is_decoder=False,
+        hidden_act="gelu",
+        tie_word_embeddings=True,
+    )
+    fields = _read_sizes(config, _BERT_KEYS) | {
         "segments": config.get("type_vocab_size", 2),
         "epsilon": config.get("layer_norm_eps", 1e-12),
     }
-    return ModelConfig(**fields | config.get(OURS, {}) | own)
+    return ModelConfig(**fields | config.get(OURS, {}) | overrides)
 
 
-def _roberta(config: Config) -> ModelConfig:
-    first = config.get("pad_token_id", 1) + 1
-    return _bert(config, first_position=first, length=config["max_position_embeddings"] - first)
+def _roberta(config: HubConfig) -> ModelConfig:
+    first_position = config.get("pad_token_id", 1) + 1
+    length = config["max_position_embeddings"] - first_position
+    return _bert(config, first_position=first_position, length=length)
 
 
-def _distilbert(config: Config) -> ModelConfig:
-    fields = _take(config, _DISTILBERT_KEYS, activation="gelu", tie_word_embeddings=True)
-    return ModelConfig(**fields, segments=0)
+def _distilbert(config: HubConfig) -> ModelConfig:
+    _require(config, activation="gelu", tie_word_embeddings=True)
+    return ModelConfig(**_read_sizes(config, _DISTILBERT_KEYS), segments=0)
 
 
-def _modernbert(config: Config) -> ModelConfig:
-    unbiased = dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), False)
-    only = {"classifier_activation": "gelu", "decoder_bias": True, "tie_word_embeddings": True}
-    fields = _take(config, _BERT_KEYS, **unbiased, **only, rope_scaling=None)
-    every = config.get("global_attn_every_n_layers", 3)
-    usual = [
-        "sliding_attention" if n % every else "full_attention" for n in range(fields["layers"])
+def _modernbert(config: HubConfig) -> ModelConfig:
+    _require(
+        config,
+        attention_bias=False,
+        mlp_bias=False,
+        norm_bias=False,
+        classifier_bias=False,
+        classifier_activation="gelu",
+        decoder_bias=True,
+        tie_word_embeddings=True,
+        rope_scaling=None,
+    )
+    sizes = _read_sizes(config, _BERT_KEYS)
+    global_every = config.get("global_attn_every_n_layers", 3)
+    layer_types = config.get("layer_types") or [
+        "sliding_attention" if layer % global_every else "full_attention"
+        for layer in range(sizes["layers"])
     ]
-    kinds = config.get("layer_types") or usual
     bases = {
         "full_attention": config.get("global_rope_theta", 160_000),
         "sliding_attention": config.get("local_rope_theta", 10_000),
     }
-    for kind, rope in (config.get("rope_parameters") or {}).items():
-        bases[kind] = _take(rope, {"base": "rope_theta"}, rope_type="default")["base"]
+    for layer_type, parameters in (config.get("rope_parameters") or {}).items():
+        bases[layer_type] = _rotary_base(parameters)
     window = config.get("local_attention", 128) // 2
     return ModelConfig(
-        **fields,
+        **sizes,
         activation=_activation(config.get("hidden_activation", "gelu")),
         gated=True,
         biases=False,
@@ -109,22 +153,22 @@ def _modernbert(config: Config) -> ModelConfig:
         norm_first=True,
         segments=0,
         positions="rotary",
-        rotary_bases=tuple(bases[kind] or bases["full_attention"] for kind in kinds),
+        rotary_bases=tuple(bases[name] or bases["full_attention"] for name in layer_types),
         interleaved=False,
-        windows=tuple(window * (kind == "sliding_attention") for kind in kinds),
+        windows=tuple(window if name == "sliding_attention" else 0 for name in layer_types),
     )
 
 
-def _t5(config: Config) -> ModelConfig:
-    fields = (
-        _take(config, _T5_KEYS) | T5_LAYOUT | {"epsilon": config.get("layer_norm_epsilon", 1e-6)}
-    )
-    gated, _, activation = (kind := config.get("feed_forward_proj", "relu")).rpartition("-")
+def _t5(config: HubConfig) -> ModelConfig:
+    fields = _read_sizes(config, _T5_KEYS) | T5_LAYOUT
+    fields["epsilon"] = config.get("layer_norm_epsilon", 1e-6)
+    feed_forward = config.get("feed_forward_proj", "relu")
+    gating, _, activation = feed_forward.rpartition("-")
     return ModelConfig(
         **fields,
         length=config.get("n_positions", 512),
-        activation=_activation("gelu_new" if kind == "gated-gelu" else activation),
-        gated=bool(gated),
+        activation=_activation("gelu_new" if feed_forward == "gated-gelu" else activation),
+        gated=bool(gating),
         buckets=(
             config.get("relative_attention_num_buckets", 32),
             config.get("relative_attention_max_distance", 128),
@@ -134,155 +178,219 @@ def _t5(config: Config) -> ModelConfig:
     )
 
 
-def _gpt2(config: Config) -> ModelConfig:
-    only = {"scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False}
-    own = {
+def _gpt2(config: HubConfig) -> ModelConfig:
+    _require(config, scale_attn_by_inverse_layer_idx=False, add_cross_attention=False)
+    fields = _read_sizes(config, _GPT2_KEYS) | GPT_LAYOUT
+    fields |= {
         "inner": config.get("n_inner") or 0,
         "activation": _activation(config.get("activation_function", "gelu_new")),
         "epsilon": config.get("layer_norm_epsilon", 1e-5),
         "scaled": config.get("scale_attn_weights", True),
     }
-    return ModelConfig(**_take(config, _GPT2_KEYS, **only) | GPT_LAYOUT | own)
-
-
-def _llama(config: Config) -> ModelConfig:
-    only = {"num_key_value_heads": config["num_attention_heads"], "rope_scaling": None}
-    fields = _take(config, _BERT_KEYS, **only, attention_bias=False, mlp_bias=False)
-    rope = {"rope_theta": config.get("rope_theta", ROTARY_BASE)} | (
-        config.get("rope_parameters") or {}
-    )
-    base = _take(rope, {"base": "rope_theta"}, rope_type="default")["base"]
-    own = {
-        "head_width": config.get("head_dim") or 0,
-        "activation": _activation(config.get("hidden_act", "silu")),
-        "epsilon": config.get("rms_norm_eps", 1e-6),
-        "rotary_bases": (base,) * fields["layers"],
-    }
-    return ModelConfig(**fields | LLAMA_LAYOUT | own)
-
-
-def _ours(config: Config) -> ModelConfig:
-    fields: Config = {k: tuple(v) if isinstance(v, list) else v for k, v in config["shape"].items()}
     return ModelConfig(**fields)
 
 
-def _activation(name: str) -> str:
-    if name not in _ACTIVATIONS:
-        raise ValueError(f"its activation is {name!r}, and textmill has {', '.join(_ACTIVATIONS)}")
-    return _ACTIVATIONS[name]
+def _llama(config: HubConfig) -> ModelConfig:
+    _require(
+        config,
+        num_key_value_heads=config["num_attention_heads"],
+        rope_scaling=None,
+        attention_bias=False,
+        mlp_bias=False,
+    )
+    fields = _read_sizes(config, _BERT_KEYS) | LLAMA_LAYOUT
+    rope_parameters = {"rope_theta": config.get("rope_theta", ROTARY_BASE)}
+    rope_parameters |= config.get("rope_parameters") or {}
+    fields |= {
+        "rotary_bases": (_rotary_base(rope_parameters),) * fields["layers"],
+        "head_width": config.get("head_dim") or 0,
+        "activation": _activation(config.get("hidden_act", "silu")),
+        "epsilon": config.get("rms_norm_eps", 1e-6),
+    }
+    return ModelConfig(**fields)
+
+
+def _ours(config: HubConfig) -> ModelConfig:
+    fields = dict(config["shape"])
+    for field, value in fields.items():
+        if isinstance(value, list):  # JSON has no tuples.
+            fields[field] = tuple(value)
+    return ModelConfig(**fields)
 
 
 class Family(NamedTuple):
-    architecture: str  # the class that opens it
-    base: str  # what the names of its body start with
-    shape: Callable[[Config], ModelConfig]
-    names: Callable[[ModelConfig], weight_names.Names]
-    transposes: bool = False  # the matrices of its layers
+    architecture: str  # the class of `transformers` that opens it
+    base: str  # the prefix of its body's tensors
+    read_config: Callable[[HubConfig], ModelConfig]
+    names: Callable[[ModelConfig], weight_names.WeightNames]
+    transposes: bool = False  # whether its layers store their matrices as [input, output]
 
 
 FAMILIES = {
-    "bert": Family("BertForMaskedLM", "bert.", _bert, lambda _: weight_names.BERT),
-    "distilbert": Family(
-        "DistilBertForMaskedLM", "distilbert.", _distilbert, lambda _: weight_names.DISTILBERT
+    "bert": Family(
+        architecture="BertForMaskedLM",
+        base="bert.",
+        read_config=_bert,
+        names=lambda _: weight_names.BERT,
     ),
-    "roberta": Family("RobertaForMaskedLM", "roberta.", _roberta, lambda _: weight_names.ROBERTA),
+    "distilbert": Family(
+        architecture="DistilBertForMaskedLM",
+        base="distilbert.",
+        read_config=_distilbert,
+        names=lambda _: weight_names.DISTILBERT,
+    ),
+    "roberta": Family(
+        architecture="RobertaForMaskedLM",
+        base="roberta.",
+        read_config=_roberta,
+        names=lambda _: weight_names.ROBERTA,
+    ),
     "xlm-roberta": Family(
-        "XLMRobertaForMaskedLM", "roberta.", _roberta, lambda _: weight_names.ROBERTA
+        architecture="XLMRobertaForMaskedLM",
+        base="roberta.",
+        read_config=_roberta,
+        names=lambda _: weight_names.ROBERTA,
     ),
     "modernbert": Family(
-        "ModernBertForMaskedLM", "model.", _modernbert, lambda _: weight_names.MODERNBERT
+        architecture="ModernBertForMaskedLM",
+        base="model.",
+        read_config=_modernbert,
+        names=lambda _: weight_names.MODERNBERT,
     ),
-    "t5": Family("T5ForConditionalGeneration", "", _t5, lambda shape: weight_names.t5(shape.gated)),
-    "gpt2": Family("GPT2LMHeadModel", "transformer.", _gpt2, lambda _: weight_names.GPT2, True),
-    "llama": Family("LlamaForCausalLM", "model.", _llama, lambda _: weight_names.LLAMA),
-    # These two are read only where textmill wrote them.
-    "roformer": Family("RoFormerForMaskedLM", "roformer.", _bert, lambda _: weight_names.ROFORMER),
-    OURS: Family("", "", _ours, lambda _: {}),
+    "t5": Family(
+        architecture="T5ForConditionalGeneration",
+        base="",
+        read_config=_t5,
+        names=lambda config: weight_names.t5(config.gated),
+    ),
+    "gpt2": Family(
+        architecture="GPT2LMHeadModel",
+        base="transformer.",
+        read_config=_gpt2,
+        names=lambda _: weight_names.GPT2,
+        transposes=True,
+    ),
+    "llama": Family(
+        architecture="LlamaForCausalLM",
+        base="model.",
+        read_config=_llama,
+        names=lambda _: weight_names.LLAMA,
+    ),
+    "roformer": Family(
+        architecture="RoFormerForMaskedLM",
+        base="roformer.",
+        read_config=_bert,
+        names=lambda _: weight_names.ROFORMER,
+    ),
+    OURS: Family(architecture="", base="", read_config=_ours, names=lambda _: {}),
 }
+_READ_ONLY_IF_WE_WROTE_IT = ("roformer", OURS)
 
 
-def unwrapped(config: Config) -> Config:
+def transformer_config(config: HubConfig) -> HubConfig:
+    """The config itself, or its transformer's if the model is more than a transformer."""
     is_wrapped = config.get("model_type") == OURS and TEXT_ONLY in config
     return config[TEXT_ONLY][0] if is_wrapped else config
 
 
-def without_paths(config: Config) -> Config:
-    """For a file that is shared: where a value is a local path or a URL, its last name."""
+def without_paths(config: HubConfig) -> HubConfig:
+    """Cuts each local path or URL to its last component, for a file that users share."""
 
-    def shared(value: Any) -> Any:
+    def cleaned(value: Any) -> Any:
         if isinstance(value, list):
-            return [*map(shared, value)]
+            return [cleaned(item) for item in value]
         if isinstance(value, dict):
-            return {key: v if key in _LABELS else shared(v) for key, v in value.items()}
+            return {key: v if key in _TEXT_KEYS else cleaned(v) for key, v in value.items()}
+        # Windows' rules accept both kinds of slash.
         if isinstance(value, str) and (PureWindowsPath(value).root or is_url(value)):
             return PureWindowsPath(value.partition("?")[0]).name
         return value
 
-    return shared(config)
+    return cleaned(config)
 
 
-def read_shape(config: Config, name: str) -> ModelConfig:
-    config = unwrapped(config)
-    kind = str(config.get("model_type"))
-    if kind not in FAMILIES or (kind == "roformer" and OURS not in config):
-        what = f"is a {kind} model" if "model_type" in config else "names no model_type"
-        known = ", ".join(list(FAMILIES)[:-2])
-        raise TextmillError(f"{name} {what}. textmill can go on from these: {known}.")
+def read_shape(config: HubConfig, name: str) -> ModelConfig:
+    """Reads the `config.json` of the checkpoint of this name, or says why it is not supported."""
+    config = transformer_config(config)
+    model_type = str(config.get("model_type"))
+    is_foreign_roformer = model_type == "roformer" and OURS not in config
+    if model_type not in FAMILIES or is_foreign_roformer:
+        problem = f"is a {model_type} model" if "model_type" in config else "names no model_type"
+        supported = ", ".join(known for known in FAMILIES if known not in _READ_ONLY_IF_WE_WROTE_IT)
+        raise TextmillError(f"{name} {problem}. textmill can start from these: {supported}.")
     try:
-        shape = FAMILIES[kind].shape(config)
-        for size in ("layers", "width", "heads", "vocabulary", "length"):
-            if getattr(shape, size) < 1:
-                raise ValueError(f"it gives {getattr(shape, size)} for its {size}")
-        if shape.attention_width % shape.heads:
-            raise ValueError(f"{shape.heads} heads cannot share a width of {shape.width}")
-        return shape
+        model_config = FAMILIES[model_type].read_config(config)
+        _check_sizes(model_config)
     except KeyError as error:
         raise TextmillError(f"{name}: config.json lacks {error}.") from None
     except (ValueError, TypeError, AttributeError, ZeroDivisionError) as error:
-        raise TextmillError(f"{name} is a kind of {kind} that cannot be read: {error}.") from None
+        message = f"{name} is a kind of {model_type} that cannot be read: {error}."
+        raise TextmillError(message) from None
+    return model_config
 
 
-def _causal_config(shape: ModelConfig) -> Config:
-    if shape.positions == "rotary":
-        config = {theirs: getattr(shape, ours) for ours, theirs in _BERT_KEYS.items()}
-        return config | {"model_type": "llama", "rms_norm_eps": shape.epsilon}
-    config = {theirs: getattr(shape, ours) for ours, theirs in _GPT2_KEYS.items()}
-    dropouts = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), shape.dropout)
-    return config | dropouts | {"model_type": "gpt2"}
+def _check_sizes(config: ModelConfig) -> None:
+    for field in ("layers", "width", "heads", "vocabulary", "length"):
+        if getattr(config, field) < 1:
+            raise ValueError(f"it gives {getattr(config, field)} for its {field}")
+    if config.attention_width % config.heads:
+        raise ValueError(f"{config.heads} heads cannot share a width of {config.width}")
 
 
-def new_config(shape: ModelConfig, pad: int, end: int) -> Config:
-    """For a network that was made here, in the family that computes the same if there is one."""
-    if shape.decoder_layers:
-        config = {theirs: getattr(shape, ours) for ours, theirs in _T5_KEYS.items()}
-        return config | {
-            "model_type": "t5",
-            "d_ff": shape.inner_width,
-            "d_kv": shape.attention_width // shape.heads,
-            "n_positions": shape.length,
-            "feed_forward_proj": shape.activation,
-            "dropout_rate": shape.dropout,
-            "is_encoder_decoder": True,
-            "tie_word_embeddings": False,  # to them this also means that the output is not scaled
-            "pad_token_id": pad,
-            "decoder_start_token_id": pad,
-            "eos_token_id": end,
-        }
-    if shape.cell or shape.attention != "full" or "relative" in shape.positions:
-        return {"model_type": OURS, "shape": asdict(shape)}
-    if shape.causal:
-        ends = {"bos_token_id": end, "eos_token_id": end, "pad_token_id": end}
-        return _causal_config(shape) | ends | {"tie_word_embeddings": True}
-    return {theirs: getattr(shape, ours) for ours, theirs in _BERT_KEYS.items()} | {
-        "model_type": "roformer" if shape.positions == "rotary" else "bert",
-        "intermediate_size": shape.inner_width,
-        "hidden_dropout_prob": shape.dropout,
-        "attention_probs_dropout_prob": shape.dropout,
-        "hidden_act": shape.activation,
-        "layer_norm_eps": shape.epsilon,
-        "initializer_range": INIT_STD,
-        "type_vocab_size": shape.segments,
-        "pad_token_id": pad,
+def new_hub_config(config: ModelConfig, pad_id: int, end_id: int) -> HubConfig:
+    """The `config.json` of a new network, in the family that computes the same if there is one."""
+    if config.decoder_layers:
+        return _new_t5_config(config, pad_id, end_id)
+    if config.cell or config.attention != "full" or "relative" in config.positions:
+        return {"model_type": OURS, "shape": asdict(config)}
+    if config.causal:
+        return _new_causal_config(config, end_id)
+    return _new_bert_config(config, pad_id)
+
+
+def _new_t5_config(config: ModelConfig, pad_id: int, end_id: int) -> HubConfig:
+    return _write_sizes(config, _T5_KEYS) | {
+        "model_type": "t5",
+        "d_ff": config.inner_width,
+        "d_kv": config.attention_width // config.heads,
+        "n_positions": config.length,
+        "feed_forward_proj": config.activation,
+        "dropout_rate": config.dropout,
+        "is_encoder_decoder": True,
+        "tie_word_embeddings": False,  # To `transformers`, this also means an unscaled output.
+        "pad_token_id": pad_id,
+        "decoder_start_token_id": pad_id,
+        "eos_token_id": end_id,
+    }
+
+
+def _new_causal_config(config: ModelConfig, end_id: int) -> HubConfig:
+    if config.positions == "rotary":
+        hub_config = _write_sizes(config, _BERT_KEYS)
+        hub_config |= {"model_type": "llama", "rms_norm_eps": config.epsilon}
+    else:
+        hub_config = _write_sizes(config, _GPT2_KEYS)
+        hub_config |= dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), config.dropout)
+        hub_config["model_type"] = "gpt2"
+    return hub_config | {
+        "bos_token_id": end_id,
+        "eos_token_id": end_id,
+        "pad_token_id": end_id,
         "tie_word_embeddings": True,
-        OURS: {"positions": shape.positions},
+    }
+
+
+def _new_bert_config(config: ModelConfig, pad_id: int) -> HubConfig:
+    return _write_sizes(config, _BERT_KEYS) | {
+        "model_type": "roformer" if config.positions == "rotary" else "bert",
+        "intermediate_size": config.inner_width,
+        "hidden_dropout_prob": config.dropout,
+        "attention_probs_dropout_prob": config.dropout,
+        "hidden_act": config.activation,
+        "layer_norm_eps": config.epsilon,
+        "initializer_range": INIT_STD,
+        "type_vocab_size": config.segments,
+        "pad_token_id": pad_id,
+        "tie_word_embeddings": True,
+        OURS: {"positions": config.positions},
     }

@@ -1,4 +1,4 @@
-"""The network that a training starts from."""
+"""The checkpoint that a training starts from."""
 
 from dataclasses import replace
 
@@ -10,15 +10,12 @@ from .checkpoint import PretrainedCheckpoint
 from .resize_embeddings import resize_embeddings
 
 
-def start_of(job: Job, tokens: TextTokenizer, given: Manifest | None) -> PretrainedCheckpoint:
-    """A new one, with no weights yet, unless one is given."""
-    if not given:
-        return PretrainedCheckpoint.new(ModelConfig.new(job.settings, len(tokens)), tokens)
-    files = given.local_files()
-    start = resize_embeddings(
-        PretrainedCheckpoint.read(files, job.settings.init or job.name),
-        TextTokenizer.open(files),
-        tokens,
-    )
+def start_of(job: Job, tokenizer: TextTokenizer, init: Manifest | None) -> PretrainedCheckpoint:
+    """The `init` model, fitted to this job's tokenizer and dropout, or else one with no weights."""
+    if not init:
+        return PretrainedCheckpoint.new(ModelConfig.new(job.settings, len(tokenizer)), tokenizer)
+    files = init.local_files()
+    checkpoint = PretrainedCheckpoint.read(files, job.settings.init or job.name)
+    checkpoint = resize_embeddings(checkpoint, old=TextTokenizer.open(files), new=tokenizer)
     dropout = getattr(job.settings, "dropout", 0.0)
-    return replace(start, model_config=replace(start.model_config, dropout=dropout))
+    return replace(checkpoint, model_config=replace(checkpoint.model_config, dropout=dropout))

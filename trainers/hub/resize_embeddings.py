@@ -1,4 +1,4 @@
-"""Rows for the tokens that were added to a checkpoint's tokenizer."""
+"""Adds embeddings for the tokens that were added to a checkpoint's tokenizer."""
 
 import re
 from dataclasses import replace
@@ -9,26 +9,32 @@ from ...transforms.text.tokenizers.tokenizer import WORDS, TextTokenizer
 from .checkpoint import PretrainedCheckpoint
 
 RARE_WORDS = 100
-_BY_TOKEN = re.compile(r"encoder\.tokens\.weight|output\.weight|(.*\.)?head\.bias")
+_HAS_ROW_PER_TOKEN = re.compile(r"encoder\.tokens\.weight|output\.weight|(.*\.)?head\.bias")
 
 
 def resize_embeddings(
     checkpoint: PretrainedCheckpoint, old: TextTokenizer, new: TextTokenizer
 ) -> PretrainedCheckpoint:
-    """A new token starts as the mean of the pieces that it used to be, or of the rarest words."""
-    size = max(checkpoint.model_config.vocabulary, len(new))
-    added = range(min(len(old), checkpoint.model_config.vocabulary), len(new))
-    if not added:
+    """A new token starts as the mean of the subwords that it used to be split into.
+
+    In a vocabulary of whole words, it starts as the mean of the rarest words.
+    """
+    config = checkpoint.model_config
+    new_ids = range(min(len(old), config.vocabulary), len(new))
+    if not new_ids:
         return checkpoint
-    split = (old.tokenizer.model.tokenize(new.tokenizer.id_to_token(id)) for id in added)
-    pieces = [[piece.id for piece in each if piece.id < added.start] or [0] for each in split]
-    if WORDS in new.config:
-        pieces = [[*range(added.start)][-RARE_WORDS:]] * len(added)
+    sources = [_source_ids(token_id, old, new, old_size=new_ids.start) for token_id in new_ids]
     weights = dict(checkpoint.weights)
     for key, rows in checkpoint.weights.items():
-        if _BY_TOKEN.fullmatch(key):
-            means = torch.stack([rows[ids].mean(dim=0) for ids in pieces])
-            weights[key] = torch.cat([rows[: added.start], means, rows[added.stop :]])
-    return replace(
-        checkpoint, model_config=replace(checkpoint.model_config, vocabulary=size), weights=weights
-    )
+        if _HAS_ROW_PER_TOKEN.fullmatch(key):
+            means = torch.stack([rows[ids].mean(dim=0) for ids in sources])
+            weights[key] = torch.cat([rows[: new_ids.start], means, rows[new_ids.stop :]])
+    config = replace(config, vocabulary=max(config.vocabulary, len(new)))
+    return replace(checkpoint, model_config=config, weights=weights)
+
+
+def _source_ids(token_id: int, old: TextTokenizer, new: TextTokenizer, old_size: int) -> list[int]:
+    if WORDS in new.config:
+        return list(range(old_size)[-RARE_WORDS:])
+    subwords = old.tokenizer.model.tokenize(new.tokenizer.id_to_token(token_id))
+    return [subword.id for subword in subwords if subword.id < old_size] or [0]

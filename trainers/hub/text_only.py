@@ -11,9 +11,9 @@ from ...schemas.storage.atomic import read_json, write_json, write_text
 from ...transforms.text.tokenizers.tokenizer import FILES
 from .checkpoint import WEIGHTS
 from .embedder import Embedder
-from .families import CONFIG, OURS, TEXT_ONLY, unwrapped, without_paths
+from .families import CONFIG, OURS, TEXT_ONLY, transformer_config, without_paths
 
-# The auto classes refuse the `model_type`. A class that is named looks for this file, and fails.
+# The auto classes refuse our `model_type`. Any other class looks for this missing file, and fails.
 _NO_WEIGHTS = "open-with-textmill-or-export-as-text-only.safetensors"
 _CARD = """\
 # The transformer of a `{method}` model
@@ -26,15 +26,17 @@ model's scores do not hold for it.
 
 
 def reserve_for_textmill(folder: Path) -> None:
+    """Rewrites `config.json`, so that `transformers` refuses the folder."""
     config = read_json(folder / CONFIG)
     if config["model_type"] != OURS:
-        refusing = {"model_type": OURS, "transformers_weights": _NO_WEIGHTS}
-        write_json(folder / CONFIG, refusing | {TEXT_ONLY: [without_paths(config)]})
+        stub = {"model_type": OURS, "transformers_weights": _NO_WEIGHTS}
+        write_json(folder / CONFIG, stub | {TEXT_ONLY: [without_paths(config)]})
 
 
 def write_text_only(model: Path, name: str, out: Path) -> None:
+    """Exports a model's transformer alone, as a folder that `transformers` opens."""
     method = read_json(model / "model.json")["method"]
-    config = unwrapped(read_json(model / CONFIG)) if (model / CONFIG).is_file() else {}
+    config = transformer_config(read_json(model / CONFIG)) if (model / CONFIG).is_file() else {}
     if config.get("model_type", OURS) == OURS or not (model / WEIGHTS).is_file():
         raise TextmillError(
             f"{name} is a {method} model, with no transformer that `transformers` has a class for."

@@ -1,16 +1,21 @@
-"""What each family calls our modules. `{}` is a layer. Several of theirs are stacked in one."""
+"""What each family of `transformers` calls our modules.
 
-Names = dict[str, list[str]]
+`{}` stands for a layer's index. Where we list several of their modules for one of ours, its weight
+is theirs stacked in that order.
+"""
+
+WeightNames = dict[str, list[str]]
 
 
-def _layers(ours: str, theirs: str, parts: dict[str, str]) -> Names:
+def _layers(our_stack: str, their_layer: str, parts: dict[str, str]) -> WeightNames:
+    """`parts` maps each module of our block to the names of theirs, separated by spaces."""
     return {
-        f"{ours}.blocks.{{}}.{part}": [f"{theirs}.{name}" for name in names.split()]
+        f"{our_stack}.blocks.{{}}.{part}": [f"{their_layer}.{name}" for name in names.split()]
         for part, names in parts.items()
     }
 
 
-def _like_bert(base: str) -> Names:
+def _like_bert(base: str) -> WeightNames:
     parts = {
         "qkv": "attention.self.query attention.self.key attention.self.value",
         "out": "attention.output.dense",
@@ -22,7 +27,7 @@ def _like_bert(base: str) -> Names:
     return _layers("encoder", f"{base}.encoder.layer.{{}}", parts) | _embeddings(base)
 
 
-def _embeddings(base: str) -> Names:
+def _embeddings(base: str) -> WeightNames:
     return {
         "encoder.tokens": [f"{base}.embeddings.word_embeddings"],
         "encoder.positions": [f"{base}.embeddings.position_embeddings"],
@@ -31,7 +36,7 @@ def _embeddings(base: str) -> Names:
     }
 
 
-def _head(dense: str, norm: str, bias: str) -> Names:
+def _head(dense: str, norm: str, bias: str) -> WeightNames:
     return {"head.dense": [dense], "head.norm": [norm], "head": [bias]}
 
 
@@ -119,23 +124,24 @@ LLAMA |= _layers(
 )
 
 
-def t5(gated: bool) -> Names:
+def t5(gated: bool) -> WeightNames:
     names = {"encoder.tokens": ["shared"], "output": ["lm_head"]}
-    for half, last in (("encoder", 1), ("decoder", 2)):
-        dense = f"{last}.DenseReluDense"
+    # Their sublayers are numbered, and in the decoder cross-attention comes before feed-forward.
+    for stack, feed_forward in (("encoder", 1), ("decoder", 2)):
+        dense = f"{feed_forward}.DenseReluDense"
         parts = {
             "qkv": "0.SelfAttention.q 0.SelfAttention.k 0.SelfAttention.v",
             "out": "0.SelfAttention.o",
             "attention_norm": "0.layer_norm",
             "up": f"{dense}.wi_0 {dense}.wi_1" if gated else f"{dense}.wi",
             "down": f"{dense}.wo",
-            "output_norm": f"{last}.layer_norm",
+            "output_norm": f"{feed_forward}.layer_norm",
         }
-        names |= _layers(half, f"{half}.block.{{}}.layer", parts)
-        names[f"{half}.relative"] = [
-            f"{half}.block.0.layer.0.SelfAttention.relative_attention_bias"
+        names |= _layers(stack, f"{stack}.block.{{}}.layer", parts)
+        names[f"{stack}.relative"] = [
+            f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
         ]
-        names[f"{half}.final_norm"] = [f"{half}.final_layer_norm"]
+        names[f"{stack}.final_norm"] = [f"{stack}.final_layer_norm"]
     cross = {
         "cross.query": "EncDecAttention.q",
         "cross.key_value": "EncDecAttention.k EncDecAttention.v",

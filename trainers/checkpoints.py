@@ -1,10 +1,10 @@
-"""Checkpoints: one safetensors file each, whole or absent, for any number of workers."""
+"""Training checkpoints. Each is one safetensors file, written atomically, for any worker count."""
 
 import json
 import logging
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,91 +16,126 @@ from ..schemas.storage.atomic import atomic, checksum
 from ..schemas.storage.paths import Location, children, on_disk
 from ..schemas.workspace.artifacts import FORMAT, check_format
 from .job import Job
-from .tensors import read_into, write_tensors
+from .tensors import HEADER_START, Sliceable, read_into, write_tensors
 
-_NAME = re.compile(r"step-(\d+)(?:-of-(\d+))?\.safetensors")
-# The header opens with the file's checksum, as it was with zeros in that place.
-_SEAL, _UNSEALED = b'{"__metadata__": {"checksum": "', "0" * 32
-_HEADER_START = 8
+_FILE_NAME = re.compile(r"step-(\d+)(?:-of-(\d+))?\.safetensors")
+# The header opens with the file's checksum, which is computed with zeros in its place.
+_CHECKSUM_PREFIX = b'{"__metadata__": {"checksum": "'
+_BLANK_CHECKSUM = "0" * 32
+_CHECKSUM_START = HEADER_START + len(_CHECKSUM_PREFIX)
 
 
 class TrainingCheckpoint(NamedTuple):
     step: int
     arrays: dict[str, np.ndarray]
-    notes: dict[str, Any]
+    notes: dict[str, Any]  # whatever else the trainer needs, as JSON
+
+
+class _CheckpointFile(NamedTuple):
+    step: int
+    total: int  # the length of the only run that it serves, or 0 if it serves any
+    location: Location
 
 
 class Checkpoints:
-    """Up to the step `shared`, training does not depend on its `total`, so a longer run can go on
-    from there. A later checkpoint serves only its own total, which its name says.
+    """Saves and finds the checkpoints of a run of `total` steps.
+
+    Up to the step `shared`, training does not depend on `total`, so a longer run can resume from
+    there. A later checkpoint serves only a run of the same total, which is in its file name.
     """
 
     def __init__(self, job: Job, total: int, shared: int):
-        self.job, self.total, self.shared = job, total, shared
-        self._saved = time.monotonic()
+        self.job = job
+        self.total = total
+        self.shared = shared
+        self._last_save_time = time.monotonic()
 
-    def latest(self, into: dict[str, Any] | None = None) -> TrainingCheckpoint | None:
-        """Given arrays to read `into`, it brings none of its own."""
-        for step, total, place in sorted(self._stored(), reverse=True):
-            if total == self._total_at(step):
-                try:
-                    with on_disk(place) as path, safe_open(_checked(path), "np") as file:
-                        notes = json.loads(file.metadata()["notes"])
-                        check_format(notes, place)
-                        read_into(path, into or {})
-                        return TrainingCheckpoint(step, {} if into else file.get_tensors(), notes)
-                except (SafetensorError, _Damaged) as error:
-                    logging.getLogger(__name__).warning("Passing over %s: %s", place, error)
+    def latest(self, into: Mapping[str, Sliceable] | None = None) -> TrainingCheckpoint | None:
+        """The newest undamaged checkpoint of this run, if there is one.
+
+        With `into`, it fills those arrays in place, and the result has no arrays.
+        """
+        for step, total, location in sorted(self._files(), reverse=True):
+            if total != self._total_at(step):
+                continue
+            try:
+                return _read(step, location, into)
+            except (SafetensorError, _ChecksumMismatch) as error:
+                logging.getLogger(__name__).warning("Skipping %s: %s", location, error)
         return None
 
     def save_if_due(
-        self, step: int, arrays: Callable[[], dict[str, Any]], notes: dict[str, Any]
+        self, step: int, arrays: Callable[[], Mapping[str, Sliceable]], notes: dict[str, Any]
     ) -> None:
         """All workers call `arrays` together, so that it can gather what each of them holds."""
-        team = self.job.process_group
-        waited = time.monotonic() - self._saved >= self.job.settings.checkpoint_seconds
-        if step not in (self.shared, self.total) and not team.any(waited and team.is_rank_zero):
+        if not self._is_due(step):
             return
-        total, gathered = self._total_at(step), arrays()
-        if team.is_rank_zero:
+        gathered = arrays()
+        if self.job.process_group.is_rank_zero:
+            total = self._total_at(step)
             name = f"step-{step}-of-{total}" if total else f"step-{step}"
-            with atomic(self.job.folder / f"{name}.safetensors") as path:
-                text = json.dumps({"format": FORMAT, **notes})
-                write_tensors(path, gathered, {"checksum": _UNSEALED, "notes": text})
-                _seal(path)
-            for older, its_total, place in self._stored():
-                if older < step and its_total == total:
-                    place.unlink(missing_ok=True)
-        self._saved = time.monotonic()
+            _write(self.job.folder / f"{name}.safetensors", gathered, notes)
+            for file in self._files():
+                if file.step < step and file.total == total:
+                    file.location.unlink(missing_ok=True)
+        self._last_save_time = time.monotonic()
+
+    def _is_due(self, step: int) -> bool:
+        if step in (self.shared, self.total):
+            return True
+        # The workers must agree, so only the clock of rank 0 counts.
+        group = self.job.process_group
+        seconds = time.monotonic() - self._last_save_time
+        return group.any(group.is_rank_zero and seconds >= self.job.settings.checkpoint_seconds)
 
     def _total_at(self, step: int) -> int:
         return self.total if step > self.shared else 0
 
-    def _stored(self) -> list[tuple[int, int, Location]]:
-        named = ((_NAME.fullmatch(place.name), place) for place in children(self.job.folder))
-        return [(int(name[1]), int(name[2] or 0), place) for name, place in named if name]
+    def _files(self) -> list[_CheckpointFile]:
+        files = []
+        for location in children(self.job.folder):
+            if match := _FILE_NAME.fullmatch(location.name):
+                files.append(_CheckpointFile(int(match[1]), int(match[2] or 0), location))
+        return files
 
 
-class _Damaged(Exception):
+class _ChecksumMismatch(Exception):
     pass
 
 
-def _seal(path: Path) -> None:
-    digest = checksum(path)
-    with path.open("rb+") as file:
-        file.seek(_HEADER_START + len(_SEAL))
-        file.write(digest.encode())
+def _write(location: Location, arrays: Mapping[str, Sliceable], notes: dict[str, Any]) -> None:
+    metadata = {"checksum": _BLANK_CHECKSUM, "notes": json.dumps({"format": FORMAT, **notes})}
+    with atomic(location) as path:
+        write_tensors(path, arrays, metadata)
+        digest = checksum(path)
+        with path.open("rb+") as file:
+            file.seek(_CHECKSUM_START)
+            file.write(digest.encode())
 
 
-def _checked(path: Path) -> Path:
-    """An older checkpoint has no checksum, and is taken as it is."""
+def _read(
+    step: int, location: Location, into: Mapping[str, Sliceable] | None
+) -> TrainingCheckpoint:
+    with on_disk(location) as path:
+        _verify_checksum(path)
+        with safe_open(path, "np") as file:
+            notes = json.loads(file.metadata()["notes"])
+            check_format(notes, location)
+            if into:
+                read_into(path, into)
+                return TrainingCheckpoint(step, {}, notes)
+            return TrainingCheckpoint(step, file.get_tensors(), notes)
+
+
+def _verify_checksum(path: Path) -> None:
+    """A checkpoint from before there were checksums is accepted as it is."""
     with path.open("rb") as file:
-        opening, stored = file.read(_HEADER_START + len(_SEAL)), file.read(len(_UNSEALED))
-        if not opening.endswith(_SEAL):
-            return path
-        digest = xxhash.xxh3_128(opening + _UNSEALED.encode())
+        prefix = file.read(_CHECKSUM_START)
+        if not prefix.endswith(_CHECKSUM_PREFIX):
+            return
+        stored = file.read(len(_BLANK_CHECKSUM))
+        digest = xxhash.xxh3_128(prefix + _BLANK_CHECKSUM.encode())
         while block := file.read(1 << 18):
             digest.update(block)
     if digest.hexdigest().encode() != stored:
-        raise _Damaged("it is damaged, and no longer has its checksum")
-    return path
+        raise _ChecksumMismatch("it is damaged, and no longer matches its checksum")

@@ -1,15 +1,19 @@
-"""How the workers of one job talk. A team of one talks to nobody, and imports no torch."""
+"""Collective operations on NumPy arrays. With one worker they do nothing, and import no torch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """Whoever starts the workers has joined them in a `torch.distributed` group."""
+    """The workers of one job. Whoever starts them has already initialised `torch.distributed`."""
 
     rank: int = 0
     size: int = 1
@@ -19,41 +23,45 @@ class ProcessGroup:
         return self.rank == 0
 
     def sum(self, values: Sequence[float] | np.ndarray) -> np.ndarray:
+        """The elementwise sum over the workers, in double precision."""
         total = np.array(values, np.float64)
         if self.size > 1:
             _distributed().all_reduce(_tensor(total))
         return total
 
     def all_reduce(self, array: np.ndarray) -> None:
-        """Every worker's array becomes the sum of all."""
+        """Replaces every worker's array with the sum of all."""
         if self.size > 1:
-            _distributed().all_reduce(_tensor(buffer := np.ascontiguousarray(array)))
+            buffer = np.ascontiguousarray(array)
+            _distributed().all_reduce(_tensor(buffer))
             array[...] = buffer
 
-    def any(self, own: bool) -> bool:
-        return bool(self.sum([own])[0])
+    def any(self, flag: bool) -> bool:
+        return bool(self.sum([flag])[0])
 
     def broadcast(self, array: np.ndarray, source: int) -> None:
-        """Every worker's array becomes a copy of the source's. It need not be contiguous."""
+        """Replaces every worker's array with that of rank `source`. It need not be contiguous."""
         if self.size > 1 and array.size:
-            _distributed().broadcast(_tensor(buffer := np.ascontiguousarray(array)), source)
+            buffer = np.ascontiguousarray(array)
+            _distributed().broadcast(_tensor(buffer), source)
             array[...] = buffer
 
     def exchange(self, outgoing: np.ndarray, to: int, source: int) -> np.ndarray:
-        dist, buffer = _distributed(), np.empty(outgoing.shape, outgoing.dtype)
-        sending = dist.isend(_tensor(np.ascontiguousarray(outgoing)), to)
-        dist.recv(_tensor(buffer), source)
+        """Sends an array to one rank, while receiving one of the same shape from another."""
+        incoming = np.empty(outgoing.shape, outgoing.dtype)
+        sending = _distributed().isend(_tensor(np.ascontiguousarray(outgoing)), to)
+        _distributed().recv(_tensor(incoming), source)
         sending.wait()
-        return buffer
+        return incoming
 
 
-def _distributed() -> Any:
+def _distributed() -> ModuleType:
     import torch.distributed
 
     return torch.distributed
 
 
-def _tensor(array: np.ndarray) -> Any:
+def _tensor(array: np.ndarray) -> "Tensor":
     import torch
 
     return torch.from_numpy(array)

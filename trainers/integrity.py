@@ -10,21 +10,25 @@ from .tasks.files import DESCRIPTIONS
 
 
 def require_intact(folder: Location, name: object, only: Collection[str] | None = None) -> None:
-    """Files that only describe the model may be edited or left out, and so may the manifest."""
+    """Raises if any of the model's files, or of those in `only`, is missing or has changed.
+
+    Files that only describe the model may be edited or left out. Without a manifest, nothing is
+    checked.
+    """
     if not ((folder / MANIFEST).is_file() and (folder / "model.json").is_file()):
         return
     try:
-        fields = read_json(folder / MANIFEST)
-        check_format(fields, folder / MANIFEST)
+        manifest = read_json(folder / MANIFEST)
+        check_format(manifest, folder / MANIFEST)
         files = {
-            file: File(str(folder / file), listed["size"], listed["checksum"])
-            for file, listed in fields["parts"][0]["files"].items()
-            if file not in DESCRIPTIONS and (only is None or file in only)
+            file_name: File(str(folder / file_name), entry["size"], entry["checksum"])
+            for file_name, entry in manifest["parts"][0]["files"].items()
+            if file_name not in DESCRIPTIONS and (only is None or file_name in only)
         }
     except (ValueError, LookupError, TypeError, AttributeError):
         damaged = [MANIFEST]
     else:
-        damaged = [file for file, listed in files.items() if not listed.has_its_content()]
+        damaged = [file_name for file_name, file in files.items() if not file.has_its_content()]
     if damaged:
         raise TextmillError(
             f"{name} has missing or damaged files: {', '.join(damaged)}. Run its recipe again, or "

@@ -1,21 +1,22 @@
-"""safetensors files, a slice at a time. The library would hold a second copy of everything."""
+"""Reads and writes safetensors files a slice at a time. The library would copy every array."""
 
 import json
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from safetensors import safe_open
 
 SLICE_VALUES = 4 << 20
+HEADER_START = 8  # A file opens with the length of its JSON header, as a 64-bit integer.
 
 
 @dataclass(frozen=True)
 class Reordered:
-    """`array[rows]`, without the copy."""
+    """A view of `array[rows]` that can be read and written in slices, without the copy."""
 
     array: np.ndarray
     rows: np.ndarray
@@ -28,58 +29,75 @@ class Reordered:
     def dtype(self) -> np.dtype:
         return self.array.dtype
 
-    def __getitem__(self, wanted: slice) -> np.ndarray:
-        return self.array[self.rows[wanted]]
+    def __getitem__(self, index: slice) -> np.ndarray:
+        return self.array[self.rows[index]]
 
-    def __setitem__(self, wanted: slice, values: np.ndarray) -> None:
-        self.array[self.rows[wanted]] = values
-
-
-def slices(shape: tuple[int, ...]) -> Iterator[slice]:
-    rows = max(1, SLICE_VALUES // max(1, math.prod(shape[1:])))
-    return (slice(start, min(start + rows, shape[0])) for start in range(0, shape[0], rows))
+    def __setitem__(self, index: slice, values: np.ndarray) -> None:
+        self.array[self.rows[index]] = values
 
 
 class Outline(NamedTuple):
-    """Of an array that is still to come."""
+    """The shape and dtype of an array whose values will be written later."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
 
 
+Sliceable = np.ndarray | Reordered
+
+
+def slices(shape: tuple[int, ...]) -> Iterator[slice]:
+    """Cuts an array's first axis into slices of about `SLICE_VALUES` values."""
+    rows = max(1, SLICE_VALUES // max(1, math.prod(shape[1:])))
+    return (slice(start, min(start + rows, shape[0])) for start in range(0, shape[0], rows))
+
+
 def write_header(
-    file: BinaryIO, arrays: Mapping[str, Any], metadata: dict[str, str]
+    file: BinaryIO, arrays: Mapping[str, Sliceable | Outline], metadata: dict[str, str]
 ) -> dict[str, int]:
-    """Gives where in the file each array is to start, in order."""
-    header: dict[str, Any] = {"__metadata__": metadata}
-    names, size = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize), 0  # for alignment
+    """Returns the offset in the file at which each array must start, in rising order."""
+    # With the widest dtypes first, every array is aligned.
+    names = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize)
+    header: dict[str, object] = {"__metadata__": metadata}
+    starts = {}
+    end = 0
     for name in names:
-        shape, kind = arrays[name].shape, arrays[name].dtype
-        code = "BOOL" if kind.kind == "b" else f"{kind.kind.upper()}{8 * kind.itemsize}"
-        offsets = [size, size := size + math.prod(shape) * kind.itemsize]
-        header[name] = {"dtype": code, "shape": shape, "data_offsets": offsets}
+        array = arrays[name]
+        starts[name] = end
+        end += math.prod(array.shape) * array.dtype.itemsize
+        header[name] = {
+            "dtype": _dtype_code(array.dtype),
+            "shape": array.shape,
+            "data_offsets": [starts[name], end],
+        }
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
-    start = file.write(len(text).to_bytes(8, "little") + text)
-    return {name: start + header[name]["data_offsets"][0] for name in names}
+    data_start = file.write(len(text).to_bytes(HEADER_START, "little") + text)
+    return {name: data_start + start for name, start in starts.items()}
 
 
-def write_tensors(path: Path, arrays: Mapping[str, Any], metadata: dict[str, str]) -> None:
+def write_tensors(path: Path, arrays: Mapping[str, Sliceable], metadata: dict[str, str]) -> None:
     with path.open("wb") as file:
-        for array in map(arrays.__getitem__, write_header(file, arrays, metadata)):
-            for part in slices(array.shape) if array.shape else [...]:
-                file.write(array[part].tobytes())
+        for name in write_header(file, arrays, metadata):
+            array = arrays[name]
+            if array.shape:
+                for rows in slices(array.shape):
+                    file.write(array[rows].tobytes())
+            else:
+                file.write(np.asarray(array).tobytes())
 
 
 def map_tensors(path: Path) -> dict[str, np.ndarray]:
-    """Arrays of numbers, which are read from the disk as they are used."""
-    data, arrays = np.asarray(np.memmap(path, np.uint8, "r")), {}
-    start = 8 + int(data[:8].view("<u8")[0])
-    for name, about in json.loads(data[8:start].tobytes()).items():
-        if name != "__metadata__":
-            (first, last), code = about["data_offsets"], about["dtype"]
-            kind = f"<{code[0].lower()}{int(code[1:]) // 8}"
-            arrays[name] = data[start + first : start + last].view(kind).reshape(about["shape"])
+    """Memory-maps a file's arrays, which must be numeric and not boolean."""
+    content = np.asarray(np.memmap(path, np.uint8, "r"))
+    data_start = HEADER_START + int(content[:HEADER_START].view("<u8")[0])
+    header = json.loads(content[HEADER_START:data_start].tobytes())
+    header.pop("__metadata__", None)
+    data = content[data_start:]
+    arrays = {}
+    for name, entry in header.items():
+        start, end = entry["data_offsets"]
+        arrays[name] = data[start:end].view(_numeric_dtype(entry["dtype"])).reshape(entry["shape"])
     return arrays
 
 
@@ -88,8 +106,17 @@ def rows_in(path: Path, name: str) -> int:
         return file.get_slice(name).get_shape()[0]
 
 
-def read_into(path: Path, arrays: Mapping[str, Any]) -> None:
+def read_into(path: Path, arrays: Mapping[str, Sliceable]) -> None:
     for name, array in arrays.items():
-        for part in slices(array.shape):
-            with safe_open(path, "np") as file:  # closing it lets go of the pages that were read
-                array[part] = file.get_slice(name)[part]
+        for rows in slices(array.shape):
+            with safe_open(path, "np") as file:  # Closing it releases the pages that were read.
+                array[rows] = file.get_slice(name)[rows]
+
+
+def _dtype_code(dtype: np.dtype) -> str:
+    return "BOOL" if dtype.kind == "b" else f"{dtype.kind.upper()}{8 * dtype.itemsize}"
+
+
+def _numeric_dtype(code: str) -> np.dtype:
+    """From a code such as `F32`, which gives the size in bits."""
+    return np.dtype(f"<{code[0].lower()}{int(code[1:]) // 8}")

@@ -1,4 +1,4 @@
-"""Work in threads, whose results are used in order."""
+"""An ordered map over a pool of threads, in bounded memory."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,12 +12,12 @@ Result = TypeVar("Result")
 def in_turn(
     work: Callable[[Task], Result], tasks: Iterable[Task], threads: int
 ) -> Iterator[Result]:
-    """Unlike a pool's `map`, it holds no more results than there are threads."""
+    """Yields the results in order. Unlike a pool's `map`, it runs only `threads` tasks ahead."""
     with ThreadPoolExecutor(threads) as pool:
-        waiting = deque[Future[Result]]()
+        pending = deque[Future[Result]]()
         for task in tasks:
-            waiting.append(pool.submit(work, task))
-            if len(waiting) > threads:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+            pending.append(pool.submit(work, task))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

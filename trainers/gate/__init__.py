@@ -1,6 +1,6 @@
 """How the gate scores a version of each family of model.
 
-A measure opens a stored version as a user would, and gives it raw examples. So two versions can be
+A metric opens a stored version as a user would, and gives it raw examples. So two versions can be
 compared even if they have different vocabularies.
 """
 
@@ -12,26 +12,36 @@ from .score import GateScore, ScoringContext
 
 
 class GateMetric(NamedTuple):
-    name: str  # of the loss
+    name: str  # what the loss is called in reports
     examples: Literal["texts", "triples", "labels"]
-    function: str
+    function: str  # as `module:name`, so that only the metrics in use are imported
 
     def score(self, folder: Path, examples: list[str], context: ScoringContext) -> GateScore | None:
-        """None if the examples are too few to judge on."""
-        return resolve(self.function, __package__)(folder, examples, context) if examples else None
+        """Scores the version in this folder, or returns None if there are too few examples."""
+        if not examples:
+            return None
+        return resolve(self.function, __package__)(folder, examples, context)
 
 
-_CONTEXT_ERROR = GateMetric("context error", "texts", ".vectors:context_error")
+_CONTEXT_ERROR = GateMetric(
+    name="context error", examples="texts", function=".vectors:context_error"
+)
 _BY_KIND = {
     "vectors": _CONTEXT_ERROR,
-    "language": GateMetric("bits per byte", "texts", ".language:bits_per_byte"),
-    "encoder": GateMetric("bits per masked byte", "texts", ".encoders:bits_per_masked_byte"),
-    "task": GateMetric("error", "labels", ".tasks:task_error"),
+    "language": GateMetric(
+        name="bits per byte", examples="texts", function=".language:bits_per_byte"
+    ),
+    "encoder": GateMetric(
+        name="bits per masked byte", examples="texts", function=".encoders:bits_per_masked_byte"
+    ),
+    "task": GateMetric(name="error", examples="labels", function=".tasks:task_error"),
 }
 _BY_METHOD = {
     "wikipedia2vec": _CONTEXT_ERROR,
-    "transe": GateMetric("1 - MRR", "triples", ".triples:ranking_error"),
-    "blink": GateMetric("retrieval loss", "texts", ".mentions:retrieval_loss"),
+    "transe": GateMetric(name="1 - MRR", examples="triples", function=".triples:ranking_error"),
+    "blink": GateMetric(
+        name="retrieval loss", examples="texts", function=".mentions:retrieval_loss"
+    ),
 }
 
 

@@ -1,4 +1,4 @@
-"""How far a version's vectors have moved from those that it went on from."""
+"""How far a version's vectors have moved from those of the version before it."""
 
 from pathlib import Path
 
@@ -9,24 +9,28 @@ from ..knowledge.vectors.entity_table import FILE, EntityTable
 from ..loading import load
 from ..vectors.model import unit_rows
 
-FREQUENT = 1000
+MAX_COMPARED = 1000
 
 
 def word_cosine(last: Path, new: Path) -> float:
-    """Over the commonest words, which have the same rows in both."""
-    before, after = load(last), load(new)
-    rows = slice(min(len(before) - len(getattr(before, "entities", ())), FREQUENT))
+    """The mean cosine over the most frequent words, which have the same rows in both versions."""
+    before = load(last)
+    after = load(new)
+    word_count = len(before) - len(getattr(before, "entities", ()))
+    rows = slice(min(word_count, MAX_COMPARED))
     return _mean_cosine(before.vectors[rows], after.vectors[rows])
 
 
 def entity_cosine(last: Path, new: Path) -> float:
-    before, after = EntityTable(last / FILE), EntityTable(new / FILE)
-    common = before.entities[np.argsort(-numbers(before.table, "count"), kind="stable")]
-    common = common[after.has(common)][:FREQUENT]
-    return _mean_cosine(before.raw(common), after.raw(common))
+    """The mean cosine over the most frequent entities that both versions have."""
+    before = EntityTable(last / FILE)
+    after = EntityTable(new / FILE)
+    by_frequency = before.entities[np.argsort(-numbers(before.table, "count"), kind="stable")]
+    shared = by_frequency[after.has(by_frequency)][:MAX_COMPARED]
+    return _mean_cosine(before.raw(shared), after.raw(shared))
 
 
 def _mean_cosine(a: np.ndarray, b: np.ndarray) -> float:
-    """Of the rows that are not zeros."""
+    """Rows that are all zeros in `a` are left out."""
     cosines = (unit_rows(a) * unit_rows(b)).sum(axis=1)[a.any(axis=1)]
     return float(cosines.mean()) if len(cosines) else 1.0

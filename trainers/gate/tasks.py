@@ -1,4 +1,4 @@
-"""A fine-tuned model's error on labelled examples: 1 less its task's main score."""
+"""A fine-tuned model's error on labelled examples: 1 minus its task's main score."""
 
 import json
 from pathlib import Path
@@ -14,11 +14,14 @@ RESAMPLES = 100
 
 
 def task_error(folder: Path, examples: list[str], _: ScoringContext) -> GateScore | None:
-    model, truth = load(folder), [*map(json.loads, examples)]
+    model = load(folder)
+    records = [json.loads(example) for example in examples]
     try:
-        rows = model.measured(truth, model.head.predict(truth))[1]
-    except TextmillError:  # its labels are of another shape than those of the examples
+        counts = model.measured(records, model.head.predict(records))[1]  # a row for each example
+    except TextmillError:  # The model's labels have a different form from the examples'.
         return None
-    main, random = metric_named(model.head.measure).main, np.random.default_rng(0)
-    resampled = [main(rows[random.integers(len(rows), size=len(rows))]) for _ in range(RESAMPLES)]
-    return GateScore(1 - float(main(rows)), noise=float(np.std(resampled)))
+    main_score = metric_named(model.head.measure).main
+    random = np.random.default_rng(0)
+    resamples = (random.integers(len(counts), size=len(counts)) for _ in range(RESAMPLES))
+    bootstrap_scores = [main_score(counts[rows]) for rows in resamples]
+    return GateScore(loss=1 - float(main_score(counts)), noise=float(np.std(bootstrap_scores)))

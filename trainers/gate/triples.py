@@ -1,4 +1,4 @@
-"""1 less the filtered mean reciprocal rank of triples, among the entities that they name."""
+"""1 minus the filtered mean reciprocal rank of triples, among the entities that they name."""
 
 import json
 from pathlib import Path
@@ -21,62 +21,84 @@ def ranking_error(folder: Path, examples: list[str], context: ScoringContext) ->
     One that has left the graph still counts if it was held out.
     """
     assert context.entities
-    stored = [*map(json.loads, examples)]
-    ids = sorted({end for head, _, tail, _ in stored for end in (head, tail)})
-    relations = sorted({relation for _, relation, _, _ in stored})
+    records = [json.loads(example) for example in examples]
+    ids = sorted({entity for head, _, tail, _ in records for entity in (head, tail)})
+    relations = sorted({relation for _, relation, _, _ in records})
     base = KnowledgeBase(context.entities)
     training = _renumbered(base, Split.TRAIN, ids, relations)
-    trained_on = set(map(tuple, training.tolist()))
-    entity, relation = ({name: n for n, name in enumerate(names)} for names in (ids, relations))
-    triples = (((entity[h], relation[r], entity[t]), split) for h, r, t, split in stored)
-    asked = np.array([t for t, split in triples if (t in trained_on) == (split == "train")])
-    if not len(asked):
+    queries = _still_in_their_split(records, training, ids, relations)
+    if not len(queries):
         return None
 
     vectors, has_vector = _entity_vectors(folder, ids)
-    steps, has_step = _relation_vectors(folder, relations, vectors.shape[1])
-    halves = np.where(has_vector, np.square(vectors).sum(axis=1) / 2, np.inf)
+    translations, has_translation = _relation_vectors(folder, relations, vectors.shape[1])
+    half_squared_norms = np.where(has_vector, np.square(vectors).sum(axis=1) / 2, np.inf)
 
     def score(entities: np.ndarray, relations: np.ndarray, forwards: bool) -> np.ndarray:
-        return (vectors[entities] + steps[relations] * (1 if forwards else -1)) @ vectors.T - halves
+        """Ranks every entity as its negative squared distance from the translated one would."""
+        sign = 1 if forwards else -1
+        translated = vectors[entities] + translations[relations] * sign
+        return translated @ vectors.T - half_squared_norms
 
-    answerable = asked[has_vector[asked[:, ::2]].all(axis=1) & has_step[asked[:, 1]]]
+    # A triple with an entity or relation that the model lacks has a reciprocal rank of 0.
+    has_both_entities = has_vector[queries[:, ::2]].all(axis=1)
+    answerable = queries[has_both_entities & has_translation[queries[:, 1]]]
     error = 1.0
     if len(answerable):
-        known = np.concatenate(
-            [training, _renumbered(base, Split.VALIDATION, ids, relations), asked]
-        )
-        ranks = rank_triples(score, answerable, known, len(ids))
-        error -= ranks["mrr"] * len(answerable) / len(asked)
-    noise = np.sqrt(max(error * (1 - error), 0.01) / (2 * len(asked)))
-    by_chance = np.mean(1 / np.arange(1, len(ids) + 1))
-    return GateScore(error, chance=1 - float(by_chance), noise=float(noise))
+        validation = _renumbered(base, Split.VALIDATION, ids, relations)
+        true_triples = np.concatenate([training, validation, queries])
+        ranks = rank_triples(score, answerable, true_triples, len(ids))
+        error -= ranks["mrr"] * len(answerable) / len(queries)
+    standard_error = np.sqrt(max(error * (1 - error), 0.01) / (2 * len(queries)))
+    random_mrr = np.mean(1 / np.arange(1, len(ids) + 1))
+    return GateScore(error, chance=1 - float(random_mrr), noise=float(standard_error))
+
+
+def _still_in_their_split(
+    records: list[list[str]], training: np.ndarray, ids: list[str], relations: list[str]
+) -> np.ndarray:
+    """The records as [triple, (head, relation, tail)], without those that have changed sides."""
+    entity_index = _indices(ids)
+    relation_index = _indices(relations)
+    trained_on = {tuple(triple) for triple in training.tolist()}
+    triples = []
+    for head, relation, tail, split in records:
+        triple = entity_index[head], relation_index[relation], entity_index[tail]
+        if (triple in trained_on) == (split == "train"):
+            triples.append(triple)
+    return np.array(triples)
+
+
+def _indices(names: list[str]) -> dict[str, int]:
+    return {name: index for index, name in enumerate(names)}
 
 
 def _renumbered(
     base: KnowledgeBase, split: Split, ids: list[str], relations: list[str]
 ) -> np.ndarray:
-    """The split's triples among these entities and relations, numbered as they are."""
-    entities = np.full(len(base) + 1, -1)  # the last is for the ids that the base lacks
+    """The split's triples among these entities and relations, as indices into these two lists."""
+    entities = np.full(len(base) + 1, -1)  # The last is for the ids that the base lacks.
     entities[base.find(pa.array(ids))] = np.arange(len(ids))
-    numbers = {name: number for number, name in enumerate(relations)}
-    kinds = np.array([numbers.get(name, -1) for name in base.relations], np.int64)
-    heads, names, tails = base.triples(split).T
-    triples = np.stack([entities[heads], kinds[names], entities[tails]], axis=1)
+    relation_index = _indices(relations)
+    new_relations = np.array([relation_index.get(name, -1) for name in base.relations], np.int64)
+    heads, old_relations, tails = base.triples(split).T
+    triples = np.stack([entities[heads], new_relations[old_relations], entities[tails]], axis=1)
     return triples[(triples >= 0).all(axis=1)]
 
 
 def _entity_vectors(folder: Path, ids: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """A vector for each id, and whether it is really that entity's."""
     table = EntityTable(folder / FILE)
-    known = column(table.table, "id")
-    rows = np.asarray(pc.index_in(pa.array(ids, known.type), known).fill_null(-1))
+    stored_ids = column(table.table, "id")
+    rows = np.asarray(pc.index_in(pa.array(ids, stored_ids.type), stored_ids).fill_null(-1))
     return table.vectors[rows], rows >= 0
 
 
 def _relation_vectors(folder: Path, names: list[str], width: int) -> tuple[np.ndarray, np.ndarray]:
+    """A vector for each name, and whether it is really that relation's."""
     if not (folder / RELATIONS).exists():
         return np.zeros((len(names), width), np.float32), np.zeros(len(names), bool)
     with safe_open(folder / RELATIONS, "np") as file:
-        numbers = {name: int(number) for number, name in file.metadata().items()}
-        rows = np.array([numbers.get(name, -1) for name in names])
+        row_of = {name: int(row) for row, name in file.metadata().items()}
+        rows = np.array([row_of.get(name, -1) for name in names])
         return file.get_tensor("vectors")[rows], rows >= 0

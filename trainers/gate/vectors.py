@@ -11,14 +11,15 @@ from ..loading import load
 from ..vectors.model import unit_rows
 from .score import MIN_WORDS, GateScore, ScoringContext
 
-REACH = 5  # words on each side
-COMMON_SHARE = 1e-3  # words with more of the text than this are thinned out
-MOST_WORDS, RIVALS = 60_000, 512
+WINDOW = 5  # words on each side
+COMMON_SHARE = 1e-3  # Words that make up more of the text than this are subsampled.
+MAX_WORDS = 60_000
+NEGATIVES = 512  # the random words that each true word is compared with
 
 
 def context_error(folder: Path, texts: list[str], context: ScoringContext) -> GateScore | None:
-    """The questions depend on the texts alone. One about a word that the model lacks counts 0.5."""
-    words, owners = _questions(texts, context)
+    """The words that are scored depend on the texts alone. One that the model lacks counts 0.5."""
+    words, text_ids = _sample_words(texts, context)
     if len(words) < MIN_WORDS:
         return None
     model = load(folder)
@@ -26,38 +27,44 @@ def context_error(folder: Path, texts: list[str], context: ScoringContext) -> Ga
     known = np.flatnonzero(rows >= 0)
     errors = np.full(len(words), 0.5)
     if len(known):
-        errors[known] = _errors(model.vectors[rows[known]], rows[known], owners[known])
-    # Neighbouring questions share their words, so only one in a window is independent.
-    standard_error = errors.std() / np.sqrt(len(errors) / REACH)
+        errors[known] = _errors(model.vectors[rows[known]], rows[known], text_ids[known])
+    # Neighbouring words share their contexts, so only one in a window is independent.
+    standard_error = errors.std() / np.sqrt(len(errors) / WINDOW)
     return GateScore(float(errors.mean()), chance=0.5 - 2 * float(standard_error))
 
 
-def _questions(texts: list[str], context: ScoringContext) -> tuple[pa.Array, np.ndarray]:
-    """Words in reading order, and the number of each one's text."""
-    ragged, settings = Ragged.of(pa.array(texts, pa.large_string())), context.words
+def _sample_words(texts: list[str], context: ScoringContext) -> tuple[pa.Array, np.ndarray]:
+    """Words in reading order, and the index of each one's text."""
+    settings = context.words
+    ragged = Ragged.of(pa.array(texts, pa.large_string()))
     words, offsets = split_words(ragged, Splitter.of(settings), settings.lowercase)
-    owners = np.arange(len(texts)).repeat(np.diff(offsets))
+    text_ids = np.arange(len(texts)).repeat(np.diff(offsets))
     ids = words.dictionary_encode().indices.to_numpy()
-    counts, usual = np.bincount(ids, minlength=1)[ids], max(COMMON_SHARE * len(ids), 50)
-    is_kept = np.random.default_rng(0).random(len(ids)) < np.sqrt(usual / counts)
+    counts = np.bincount(ids, minlength=1)[ids]
+    threshold = max(COMMON_SHARE * len(ids), 50)
+    is_kept = np.random.default_rng(0).random(len(ids)) < np.sqrt(threshold / counts)
     is_kept &= np.asarray(pc.not_equal(words, "\n"), bool)
-    kept = np.flatnonzero(is_kept)[:MOST_WORDS]
-    return words.take(kept), owners[kept]
+    kept = np.flatnonzero(is_kept)[:MAX_WORDS]
+    return words.take(kept), text_ids[kept]
 
 
-def _errors(vectors: np.ndarray, rows: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """For each word, the share of its rivals that beat it. A tie counts half."""
+def _errors(vectors: np.ndarray, rows: np.ndarray, text_ids: np.ndarray) -> np.ndarray:
+    """For each word, the share of random words nearer to its context. A tie counts half."""
     words = unit_rows(vectors - vectors.mean(axis=0))
     contexts = np.zeros_like(words)
-    for step in range(1, REACH + 1):
-        near = ((owners[step:] == owners[:-step]) & (rows[step:] != rows[:-step]))[:, None]
-        contexts[step:] += words[:-step] * near
-        contexts[:-step] += words[step:] * near
-    random, errors = np.random.default_rng(0), np.empty(len(words))
-    for start in range(0, len(words), RIVALS):
-        asked, rivals = slice(start, start + RIVALS), random.integers(len(words), size=RIVALS)
-        true = np.einsum("ij,ij->i", contexts[asked], words[asked])[:, None]
-        leads = np.sign(contexts[asked] @ words[rivals].T - true)
-        leads[rows[asked, None] == rows[rivals]] = 0
-        errors[asked] = (1 + leads.mean(axis=1)) / 2
+    for step in range(1, WINDOW + 1):
+        in_same_text = text_ids[step:] == text_ids[:-step]
+        is_neighbour = (in_same_text & (rows[step:] != rows[:-step]))[:, None]
+        contexts[step:] += np.where(is_neighbour, words[:-step], 0)
+        contexts[:-step] += np.where(is_neighbour, words[step:], 0)
+
+    random = np.random.default_rng(0)
+    errors = np.empty(len(words))
+    for start in range(0, len(words), NEGATIVES):
+        batch = slice(start, start + NEGATIVES)
+        negatives = random.integers(len(words), size=NEGATIVES)
+        true_scores = np.einsum("ij,ij->i", contexts[batch], words[batch])[:, None]
+        outcomes = np.sign(contexts[batch] @ words[negatives].T - true_scores)
+        outcomes[rows[batch, None] == rows[negatives]] = 0
+        errors[batch] = (1 + outcomes.mean(axis=1)) / 2
     return errors

@@ -73,6 +73,18 @@ def test_the_boundary_loss_reads_only_the_two_neighbours(model):
     assert x.grad[0].any(dim=1).nonzero().flatten().tolist() == [2, 6]
 
 
+def test_only_the_states_that_were_asked_for_can_be_read(model):
+    batch = batch_with([(0, 3, 6)], [12])
+    rows, slots = np.array([0, 0]), np.array([9, 3])
+
+    _, with_extra = model.losses(batch, (rows, slots))
+    _, masked_only = model.losses(batch)
+
+    torch.testing.assert_close(with_extra.at(rows, slots), model.read(batch.layout)[rows, slots])
+    with pytest.raises(ValueError, match="not computed"):
+        masked_only.at(rows, slots)
+
+
 def test_attention_is_the_same_on_the_path_that_drops_out(model):
     batch = batch_with([(0, 3, 6), (1, 2, 3)], [12, 7])
     expected = model(batch)

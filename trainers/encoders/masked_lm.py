@@ -61,8 +61,12 @@ class States:
         """The states at `(rows[i], slots[i])`, as [len(rows), width], on the network's device.
 
         Places may repeat and come in any order. Each must be a masked token's, or one of those
-        that were given to `MaskedLM.losses`.
+        that were given to `MaskedLM.losses`. Any other raises a `ValueError`.
         """
+        if not self._is_computed[rows, slots].all():
+            raise ValueError(
+                "Some of these states were not computed. Pass their (rows, slots) to `losses`."
+            )
         return self._states.index_select(0, send(self._indices[rows, slots], self._states.device))
 
 

@@ -22,7 +22,7 @@ APPLE = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no App
 CUDA, MPS = pytest.param("cuda", marks=GPU), pytest.param("mps", marks=APPLE)
 
 
-def train(folder, steps=6, dropout=0.0, team=None, method="spanbert", **compute):
+def train(folder, steps=6, dropout=0.0, group=None, method="spanbert", **compute):
     def build():
         initialise(objective := OBJECTIVES[method](dropout))
         return objective
@@ -31,7 +31,7 @@ def train(folder, steps=6, dropout=0.0, team=None, method="spanbert", **compute)
     job = Job("m", settings, 0, {}, folder, Path(), TrainCompute(**compute))
     rows = Counting(method)
     trained, history = loop.fit(
-        replace(job, process_group=team or ProcessGroup()), build, rows, rows
+        replace(job, process_group=group or ProcessGroup()), build, rows, rows
     )
     term = next(iter(trained.terms))
     return [value for record in history for key, value in record.items() if key.endswith(term)]
@@ -94,11 +94,8 @@ def one_of_two(rank, folder, device, strategy, expected):
     dist.init_process_group(backend, (folder / "meeting").as_uri(), rank=rank, world_size=2)
     compute = {"device": device, "strategy": strategy, "precision": "fp32"}
     for method, alone in expected.items():
-        losses = train(
-            folder / method, process_group=ProcessGroup(rank, 2), method=method, **compute
-        )
-        # Each worker draws its own samples from the generator.
-        assert losses == pytest.approx(alone, rel=0.1 if method == "ernie-gram" else 1e-3), method
+        losses = train(folder / method, group=ProcessGroup(rank, 2), method=method, **compute)
+        assert losses == pytest.approx(alone, rel=1e-3), method
     dist.destroy_process_group()
 
 

@@ -13,11 +13,11 @@ _T5 = dict(d_model=32, d_kv=8, d_ff=48, num_layers=2, num_heads=2, decoder_start
 _ROBERTA = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 
 
-def _learned(kind, special, **options):
-    kind.train_from_iterator(
+def _learned(tokenizer, special, **options):
+    tokenizer.train_from_iterator(
         [*sentences(50), "<x_0>"], 300, special_tokens=special, show_progress=False, **options
     )
-    model = json.loads(kind.to_str())["model"]
+    model = json.loads(tokenizer.to_str())["model"]
     return model["vocab"], [tuple(pair) for pair in model.get("merges", [])]
 
 
@@ -40,23 +40,24 @@ def _t5():
     return hf.T5Tokenizer(_pieces(["<pad>", "</s>", "<unk>"]) + sentinels)
 
 
+# The classes are named by strings, because `transformers` takes seconds to import them.
 FAMILIES = {
-    "bert": (_wordpiece, hf.BertForPreTraining, _SIZE),
-    "bert-body": (_wordpiece, hf.BertModel, _SIZE),
+    "bert": (_wordpiece, "BertForPreTraining", _SIZE),
+    "bert-body": (_wordpiece, "BertModel", _SIZE),
     "distilbert": (
         _wordpiece,
-        hf.DistilBertForMaskedLM,
+        "DistilBertForMaskedLM",
         dict(dim=32, n_layers=2, n_heads=2, hidden_dim=48),
     ),
-    "roberta": (_bpe, hf.RobertaForMaskedLM, _SIZE | {"type_vocab_size": 1}),
+    "roberta": (_bpe, "RobertaForMaskedLM", _SIZE | {"type_vocab_size": 1}),
     "xlm-roberta": (
         lambda: hf.XLMRobertaTokenizer(_pieces(_ROBERTA)),
-        hf.XLMRobertaForMaskedLM,
+        "XLMRobertaForMaskedLM",
         _SIZE,
     ),
     "modernbert": (
         _bpe,
-        hf.ModernBertForMaskedLM,
+        "ModernBertForMaskedLM",
         _SIZE
         | dict(
             local_attention=8,
@@ -67,20 +68,21 @@ FAMILIES = {
             sep_token_id=2,
         ),
     ),
-    "t5": (_t5, hf.T5ForConditionalGeneration, _T5),
+    "t5": (_t5, "T5ForConditionalGeneration", _T5),
     "t5-gated": (
         _t5,
-        hf.T5ForConditionalGeneration,
+        "T5ForConditionalGeneration",
         _T5 | dict(feed_forward_proj="gated-gelu", tie_word_embeddings=False, num_decoder_layers=3),
     ),
 }
 
 
 def save_checkpoint(family, folder):
-    make_tokenizer, kind, config = FAMILIES[family]
+    make_tokenizer, class_name, config = FAMILIES[family]
+    model_class = getattr(hf, class_name)
     torch.manual_seed(0)
     tokenizer = make_tokenizer()
-    model = kind(kind.config_class(vocab_size=len(tokenizer), **config))
+    model = model_class(model_class.config_class(vocab_size=len(tokenizer), **config))
     for weight in model.parameters():  # or every norm and bias could stand for any other
         weight.data += 0.1 * torch.randn_like(weight)
     model.save_pretrained(folder)

@@ -16,11 +16,11 @@ from textmill.trainers.neural.transformer.model_config import ModelConfig
 from textmill.transforms.text.kernels.arrays import Ragged
 
 LEXICON = Ragged(np.arange(0, 121, 2), 4 + (np.arange(60)[:, None] + [0, 1]).ravel() % 60)
-T5_TOKENS = SimpleNamespace(sentinels=[3, 2], frame=(-1, 1, 0))
+T5_TOKENIZER = SimpleNamespace(sentinels=[3, 2], frame=(-1, 1, 0))
 
 
-def config_of(dropout, kind=encoders.BertSettings, **settings):
-    return replace(ModelConfig.new(kind(length=16, **settings), 64), dropout=dropout)
+def config_of(dropout, settings_class=encoders.BertSettings, **settings):
+    return replace(ModelConfig.new(settings_class(length=16, **settings), 64), dropout=dropout)
 
 
 def _masked_lm(**settings):
@@ -33,7 +33,7 @@ OBJECTIVES = {
     "ernie-gram": lambda dropout: ErnieGram(
         config_of(dropout, positions="learned+relative"), LEXICON, encoders.ErnieGramSettings()
     ),
-    "t5": lambda dropout: T5(config_of(dropout, encoders.T5Settings), T5_TOKENS),
+    "t5": lambda dropout: T5(config_of(dropout, encoders.T5Settings), T5_TOKENIZER),
     "linformer": _masked_lm(attention="linformer", projection=8, positions="sinusoidal"),
     "bigbird": _masked_lm(attention="bigbird", block=2, positions="rotary"),
 }
@@ -44,15 +44,15 @@ def batch_with(spans, lengths, ids=None):
     if ids is None:
         ids = np.random.default_rng(0).integers(4, 50, (len(lengths), max(lengths)))
     targets = [
-        (row, at, ids[row, at], a, b, at - a, Edit.MASK, -1)
-        for row, a, b in spans
-        for at in range(a, b)
+        (row, slot, ids[row, slot], start, end, slot - start, Edit.MASK, -1)
+        for row, start, end in spans
+        for slot in range(start, end)
     ]
     return Batch(Layout(ids, np.array(lengths)), Targets(*np.array(targets).T.copy()))
 
 
 class Counting:
-    """Rows of rising ids, of uneven lengths, with two tokens hidden in the method's way."""
+    """Rows of rising ids, of uneven lengths, with two tokens masked in the method's way."""
 
     def __init__(self, method):
         self.method = method
@@ -61,20 +61,23 @@ class Counting:
         return 5
 
     def batch(self, rows):
-        numbers = np.array(rows)
-        lengths, starts = 12 + numbers % 5, 2 + numbers % 6
-        ids = (4 + (7 * numbers[:, None] + np.arange(16)) % 60) * (np.arange(16) < lengths[:, None])
+        indices = np.array(rows)
+        lengths = 12 + indices % 5
+        starts = 2 + indices % 6
+        ids = 4 + (7 * indices[:, None] + np.arange(16)) % 60
+        ids[np.arange(16) >= lengths[:, None]] = 0
         spans = zip(range(len(rows)), starts, starts + 2, strict=True)
-        layout, hidden, labels = batch_with(spans, lengths, ids)
+        layout, targets, labels = batch_with(spans, lengths, ids)
         if self.method in ("ernie-gram", "t5"):
-            kind = Edit.SENTINEL if self.method == "t5" else Edit.SAMPLE
-            hidden = hidden._replace(
-                slot=hidden.span_start,
-                span_end=hidden.span_start + 1,
-                kind=0 * hidden.kind + kind,
-                target=hidden.token[::2].repeat(2) - 4,
+            edit = Edit.SENTINEL if self.method == "t5" else Edit.SAMPLE
+            targets = targets._replace(
+                slot=targets.span_start,
+                span_end=targets.span_start + 1,
+                kind=np.full_like(targets.kind, edit),
+                target=targets.token[::2].repeat(2) - 4,
             )
-        ids[hidden.row, hidden.slot] = 3
+        ids[targets.row, targets.slot] = 3
         if self.method == "bert":
-            layout, labels = layout._replace(segments=ids % 2), numbers % 2
-        return Batch(layout, hidden, labels)
+            layout = layout._replace(segments=ids % 2)
+            labels = indices % 2
+        return Batch(layout, targets, labels)

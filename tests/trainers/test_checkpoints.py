@@ -1,4 +1,4 @@
-"""Going on from a checkpoint of `transformers`, and back to one."""
+"""Starting from a checkpoint of `transformers`, and exporting one."""
 
 import gzip
 import json
@@ -29,14 +29,15 @@ def saved(tmp_path_factory):
     return {family: save_checkpoint(family, folder / family) for family in FAMILIES}
 
 
-def going_on(init, steps=0, method=None):
+def model_from(init, steps=0, method=None):
     method = method or ("t5" if "t5" in Path(init).name else "roberta")
     return {"method": method, "init": init, "steps": steps, **SHORT}
 
 
 def assert_same_logits(original, exported, text=TEXT):
     """Theirs of the original, ours of the export, and theirs of the export."""
-    (before, _), (after, missing) = open_theirs(original), open_theirs(exported)
+    before, _ = open_theirs(original)
+    after, missing = open_theirs(exported)
     ids = hf.AutoTokenizer.from_pretrained(original)(text).input_ids
     inputs = (ids, [0, *ids[:9]]) if before.config.is_encoder_decoder else (ids,)
     expected = their_logits(before, *inputs)
@@ -52,7 +53,7 @@ def assert_same_logits(original, exported, text=TEXT):
 @pytest.mark.parametrize("family", [name for name in FAMILIES if name != "bert-body"])
 def test_imported_and_exported_again_it_gives_the_same_logits(saved, corpus_of, family):
     texts = [*sentences(20), " two  spaces\n\nand Ünknown 日本語 <b>", "tab\there . 'll"]
-    recipe = corpus_of(texts, models={"m": going_on(saved[family])})
+    recipe = corpus_of(texts, models={"m": model_from(saved[family])})
 
     result = build(recipe)
 
@@ -64,10 +65,11 @@ def test_imported_and_exported_again_it_gives_the_same_logits(saved, corpus_of, 
 @pytest.fixture(scope="module")
 def articles(data, tmp_path_factory):
     """Two files with every tenth English and Chinese article. TEXTMILL_EVERY=1 takes all."""
-    folder, every = tmp_path_factory.mktemp("articles"), int(os.environ.get("TEXTMILL_EVERY", 10))
+    folder = tmp_path_factory.mktemp("articles")
+    every = int(os.environ.get("TEXTMILL_EVERY", 10))
     for path in (data / "corpus/enwiki/part-07.jsonl.gz", data / "zh/zhwiki.jsonl.gz"):
         with gzip.open(path) as lines:
-            (folder / path.stem).write_bytes(b"".join([*lines][::every]))
+            (folder / path.stem).write_bytes(b"".join(list(lines)[::every]))
     return folder
 
 
@@ -91,7 +93,7 @@ def test_the_hubs_checkpoints_give_the_same_logits_and_ids(articles, tmp_path, n
     except OSError:
         pytest.skip(f"the hub does not give {name}")
     corpus = {"sources": [str(articles)], "validation": 0}
-    recipe = {"workspace": str(tmp_path), "corpus": corpus, "models": {"m": going_on(name)}}
+    recipe = {"workspace": str(tmp_path), "corpus": corpus, "models": {"m": model_from(name)}}
 
     result = build(recipe)
 
@@ -116,17 +118,18 @@ def test_special_tokens_in_the_corpus_stay_text(saved, corpus_of, family):
 
 
 @pytest.mark.parametrize("family", ["distilbert", "roberta", "modernbert"])
-def test_every_encoders_objective_goes_on_from_it(saved, corpus_of, family):
+def test_every_encoders_objective_starts_from_it(saved, corpus_of, family):
     created = {
         "bert": {"next"},
         "spanbert": {"boundary"},
         "ernie-gram": {"ngrams", "queries", "generator", "detector"},
     }
-    models = {method: going_on(saved[family], 2, method) for method in created}
+    models = {method: model_from(saved[family], 2, method) for method in created}
 
     result = build(corpus_of(sentences(100), models=models))
 
-    before = their_logits(open_theirs(saved[family])[0], ids := list(range(5, 25)))
+    ids = list(range(5, 25))
+    before = their_logits(open_theirs(saved[family])[0], ids)
     for method, folder in result.models.items():
         assert set(result.metrics[method]["created"]) == created[method]
         after, missing = open_theirs(folder)
@@ -134,8 +137,9 @@ def test_every_encoders_objective_goes_on_from_it(saved, corpus_of, family):
 
 
 def test_a_missing_head_is_named_and_the_report_has_before_and_after(saved, recipe):
-    recipe |= {"models": {"m": going_on(saved["bert-body"], 5)}}
-    Path(path := Path(recipe["workspace"]).with_name("r.yaml")).write_text(json.dumps(recipe))
+    recipe |= {"models": {"m": model_from(saved["bert-body"], 5)}}
+    path = Path(recipe["workspace"]).with_name("r.yaml")
+    path.write_text(json.dumps(recipe))
 
     printed = subprocess.check_output([TEXTMILL, "run", "--local", path], text=True)
 
@@ -147,8 +151,11 @@ def test_a_missing_head_is_named_and_the_report_has_before_and_after(saved, reci
 
 
 def test_heads_are_kept_through_methods_that_do_not_use_them(corpus_of):
-    models = {"a": {"method": "ernie-gram", "steps": 2, **SHORT}, "b": going_on("a", 1, "spanbert")}
-    models["c"] = going_on("b", 0, "ernie-gram")
+    models = {
+        "a": {"method": "ernie-gram", "steps": 2, **SHORT},
+        "b": model_from("a", 1, "spanbert"),
+    }
+    models["c"] = model_from("b", 0, "ernie-gram")
 
     result = build(corpus_of(sentences(200), models=models))
 
@@ -161,16 +168,18 @@ def test_heads_are_kept_through_methods_that_do_not_use_them(corpus_of):
 @pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "t5-gated"])
 def test_an_added_word_is_one_token_that_starts_as_the_mean_of_its_pieces(saved, corpus_of, family):
     texts = [f"the carrotonion {text} the potatomato" for text in sentences(9)] + ["a carrotonion"]
-    recipe = corpus_of(texts, models={"m": going_on(saved[family])}, tokenizer={"add_words": 40})
+    recipe = corpus_of(texts, models={"m": model_from(saved[family])}, tokenizer={"add_words": 40})
 
     folder = build(recipe).models["m"]
 
-    old, new = (hf.AutoTokenizer.from_pretrained(each) for each in (saved[family], folder))
+    old, new = (hf.AutoTokenizer.from_pretrained(path) for path in (saved[family], folder))
     rows_before, rows_after = (
-        open_theirs(each)[0].get_input_embeddings().weight for each in (saved[family], folder)
+        open_theirs(path)[0].get_input_embeddings().weight for path in (saved[family], folder)
     )
     for word in (" carrotonion", " potatomato"):
-        pieces, [id] = (each(word, add_special_tokens=False).input_ids for each in (old, new))
+        pieces, [id] = (
+            tokenize(word, add_special_tokens=False).input_ids for tokenize in (old, new)
+        )
         assert len(pieces) > 1 and id >= len(old)
         torch.testing.assert_close(rows_after[id], rows_before[pieces].mean(dim=0))
     assert torch.equal(rows_after[: len(old)], rows_before)
@@ -194,7 +203,7 @@ def without_a_layer(folder):
 QUERY = "bert.encoder.layer.0.attention.self.query"
 
 
-def stored(name, dtype=torch.float32):
+def with_tensor(name, dtype=torch.float32):
     def change(folder):
         weights = load_file(folder / "model.safetensors")
         tensor = weights.get(name, torch.ones(1)).to(dtype)
@@ -220,10 +229,10 @@ def as_an_adapter(folder):
         (configured(hidden_size=64), {}, "config.json calls for"),
         (without_a_layer, {}, "lacks 12 of the tensors"),
         (configured(quantization_config={"bits": 4}), {}, "quantised .*quantization_config"),
-        (stored(f"{QUERY}.weight", torch.float8_e4m3fn), {}, "quantised .*is float8_e4m3fn"),
-        (stored(f"{QUERY}.weight", torch.int8), {}, "quantised .*is int8"),
-        (stored(f"{QUERY}.weight_scale_inv"), {}, "quantised .*weight_scale_inv"),
-        (stored(f"{QUERY}.lora_A"), {}, "tensors of an adapter"),
+        (with_tensor(f"{QUERY}.weight", torch.float8_e4m3fn), {}, "quantised .*is float8_e4m3fn"),
+        (with_tensor(f"{QUERY}.weight", torch.int8), {}, "quantised .*is int8"),
+        (with_tensor(f"{QUERY}.weight_scale_inv"), {}, "quantised .*weight_scale_inv"),
+        (with_tensor(f"{QUERY}.lora_A"), {}, "tensors of an adapter"),
         (as_an_adapter, {}, "has an adapter.*merge_and_unload"),
         (lambda folder: (folder / "adapter_config.json").write_text("{}"), {}, "has an adapter"),
         (lambda folder: (folder / "config.json").write_text("{"), {}, "not a JSON object"),
@@ -236,10 +245,10 @@ def as_an_adapter(folder):
         ),
     ],
 )
-def test_what_cannot_go_on_is_refused_before_any_work_on_the_text(
+def test_what_cannot_be_continued_is_refused_before_any_work_on_the_text(
     recipe, tmp_path, change, keys, message
 ):
-    recipe["models"] = {"m": going_on(save_checkpoint("bert", tmp_path / "start")) | keys}
+    recipe["models"] = {"m": model_from(save_checkpoint("bert", tmp_path / "start")) | keys}
     change(tmp_path / "start")
 
     with pytest.raises(TextmillError, match=message):
@@ -250,9 +259,9 @@ def test_what_cannot_go_on_is_refused_before_any_work_on_the_text(
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision_is_no_quantisation(recipe, tmp_path, dtype):
-    recipe["models"] = {"m": going_on(save_checkpoint("bert", tmp_path / "start"))}
-    stored(f"{QUERY}.weight", dtype)(tmp_path / "start")
-    stored("bert.embeddings.position_ids", torch.int64)(tmp_path / "start")
+    recipe["models"] = {"m": model_from(save_checkpoint("bert", tmp_path / "start"))}
+    with_tensor(f"{QUERY}.weight", dtype)(tmp_path / "start")
+    with_tensor("bert.embeddings.position_ids", torch.int64)(tmp_path / "start")
 
     build(recipe, stage="init")
 
@@ -260,17 +269,18 @@ def test_half_precision_is_no_quantisation(recipe, tmp_path, dtype):
 
 
 def test_the_hubs_mirror_and_offline_settings_are_honoured(saved, tmp_path):
-    asked = []
+    requests = []
 
     class Mirror(BaseHTTPRequestHandler):
         def do_HEAD(self):
-            asked.append(self.path)
+            requests.append(self.path)
             file = Path(saved["bert"], self.path.rpartition("/")[2])
-            found = self.path.startswith("/acme/bert/resolve/") and file.exists()
-            self.send_response(200 if found else 404)
+            exists = self.path.startswith("/acme/bert/resolve/") and file.exists()
+            self.send_response(200 if exists else 404)
             self.send_header("X-Repo-Commit", "a" * 40)
             self.send_header("ETag", sha256(file.name.encode()).hexdigest())
-            self.send_header("Content-Length", len(body := file.read_bytes() if found else b""))
+            body = file.read_bytes() if exists else b""
+            self.send_header("Content-Length", len(body))
             self.end_headers()
             return body
 
@@ -281,7 +291,7 @@ def test_the_hubs_mirror_and_offline_settings_are_honoured(saved, tmp_path):
 
     def fetch(init, workspace, **environment):
         recipe = {"workspace": workspace, "corpus": {"sources": [str(source)]}}
-        (tmp_path / "r.yaml").write_text(json.dumps(recipe | {"models": {"m": going_on(init)}}))
+        (tmp_path / "r.yaml").write_text(json.dumps(recipe | {"models": {"m": model_from(init)}}))
         environment |= {
             "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
             "HF_HOME": str(tmp_path / "hub"),
@@ -292,9 +302,9 @@ def test_the_hubs_mirror_and_offline_settings_are_honoured(saved, tmp_path):
     with HTTPServer(("127.0.0.1", 0), Mirror) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         assert fetch("acme/bert", "online").returncode == 0
-        assert any(path.endswith("model.safetensors") for path in asked)
-        asked.clear()
+        assert any(path.endswith("model.safetensors") for path in requests)
+        requests.clear()
         assert fetch("acme/bert", "offline", HF_HUB_OFFLINE="1").returncode == 0
         assert "HF_HUB_OFFLINE is set" in fetch("acme/other", "other", HF_HUB_OFFLINE="1").stderr
-        assert not asked
+        assert not requests
         server.shutdown()

@@ -14,11 +14,12 @@ from textmill.trainers import load
 
 
 def damage(path):
-    path, was = Path(path), Path(path).stat()
+    path = Path(path)
+    stat = path.stat()
     with path.open("rb+") as file:
-        file.seek(was.st_size // 2)
+        file.seek(stat.st_size // 2)
         file.write(b"\x3c" * 16)
-    os.utime(path, ns=(was.st_atime_ns, was.st_mtime_ns))
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
 
 
 def weights_of(result):
@@ -36,7 +37,8 @@ def copy(built, tmp_path):
     [("encoder", "model.safetensors"), ("encoder", "model.json"), ("vectors", "vectors.txt")],
 )
 def test_a_damaged_model_is_named_and_then_mended(copy, model, file):
-    damage((folder := Path(copy["workspace"], "models", model)) / file)
+    folder = Path(copy["workspace"], "models", model)
+    damage(folder / file)
 
     with pytest.raises(TextmillError, match=f"damaged files: {file}"):
         load(folder)
@@ -58,10 +60,8 @@ def test_a_copy_may_lose_its_descriptions_and_not_its_weights(built, tmp_path):
 
 
 def test_nothing_starts_from_a_damaged_model(built, recipe, tmp_path):
-    damage(
-        (folder := shutil.copytree(built[1].models["encoder"], tmp_path / "m"))
-        / "model.safetensors"
-    )
+    folder = shutil.copytree(built[1].models["encoder"], tmp_path / "m")
+    damage(folder / "model.safetensors")
 
     with pytest.raises(TextmillError, match=r"damaged files: model\.safetensors"):
         build(recipe | {"models": {"m": ENCODER | {"init": str(folder)}}})
@@ -70,17 +70,19 @@ def test_nothing_starts_from_a_damaged_model(built, recipe, tmp_path):
 
 
 def test_a_damaged_shard_is_built_again(built, copy):
-    damage(shard := manifest(copy, "shards").parts[0].files["shard"].path)
+    shard = manifest(copy, "shards").parts[0].files["shard"].path
+    damage(shard)
 
     assert build(copy).built == ["shards"]
 
     assert f"{shard} is damaged" in Path(copy["workspace"], "logs/textmill.log").read_text()
-    sound = manifest(built[0], "shards").parts[0].files["shard"].path
-    assert Path(shard).read_bytes() == Path(sound).read_bytes()
+    intact = manifest(built[0], "shards").parts[0].files["shard"].path
+    assert Path(shard).read_bytes() == Path(intact).read_bytes()
 
 
 def test_damage_that_no_time_shows_is_named_when_the_file_is_read(copy):
-    damage(shard := manifest(copy, "shards").parts[0].files["shard"].path)
+    shard = manifest(copy, "shards").parts[0].files["shard"].path
+    damage(shard)
     for listing in Path(copy["workspace"], "data/shards").rglob("*.json"):
         listing.touch()  # as a copy that keeps no times may leave them
 
@@ -92,14 +94,15 @@ def test_damage_that_no_time_shows_is_named_when_the_file_is_read(copy):
 
 def test_a_copied_workspace_is_read_through_only_once(copy, monkeypatch):
     build(copy)
-    read, checksum = [], artifacts.checksum
+    read = []
+    checksum = artifacts.checksum
     monkeypatch.setattr(artifacts, "checksum", lambda path: read.append(path) or checksum(path))
     artifacts._checksum_at.cache_clear()  # as in another process
 
     assert (build(copy).built, read) == ([], [])
 
 
-def test_a_damaged_checkpoint_is_named_and_passed_over(built, recipe):
+def test_a_damaged_checkpoint_is_named_and_skipped(built, recipe):
     build(recipe, "models.encoder.steps=5", stage="encoder")
     [checkpoint] = Path(recipe["workspace"], "training").rglob("step-4.safetensors")
     damage(checkpoint)
@@ -110,8 +113,9 @@ def test_a_damaged_checkpoint_is_named_and_passed_over(built, recipe):
 
 def test_a_seeds_damaged_weights_are_trained_again(tmp_path):
     task = task_of(tmp_path, "classify", 20, epochs=1)
-    sound = ((folder := tune(tmp_path, task, "random")[0]) / "task.weights").read_bytes()
+    folder, _ = tune(tmp_path, task, "random")
+    intact = (folder / "task.weights").read_bytes()
     damage(*(tmp_path / "tuned/training").rglob("seed-0.weights"))
     damage(folder / "task.weights")
 
-    assert (tune(tmp_path, task, "random")[0] / "task.weights").read_bytes() == sound
+    assert (tune(tmp_path, task, "random")[0] / "task.weights").read_bytes() == intact

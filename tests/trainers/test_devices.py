@@ -19,12 +19,14 @@ from textmill.trainers.neural.transformer.initialisation import initialise
 
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")]
 APPLE = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no Apple GPU")
-CUDA, MPS = pytest.param("cuda", marks=GPU), pytest.param("mps", marks=APPLE)
+CUDA = pytest.param("cuda", marks=GPU)
+MPS = pytest.param("mps", marks=APPLE)
 
 
 def train(folder, steps=6, dropout=0.0, group=None, method="spanbert", **compute):
     def build():
-        initialise(objective := OBJECTIVES[method](dropout))
+        objective = OBJECTIVES[method](dropout)
+        initialise(objective)
         return objective
 
     settings = SpanBertSettings(steps=steps, batch=7, micro_batch=3, warmup=2, decay=0, log_every=1)
@@ -93,9 +95,9 @@ def one_of_two(rank, folder, device, strategy, expected):
     backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
     dist.init_process_group(backend, (folder / "meeting").as_uri(), rank=rank, world_size=2)
     compute = {"device": device, "strategy": strategy, "precision": "fp32"}
-    for method, alone in expected.items():
+    for method, on_one_rank in expected.items():
         losses = train(folder / method, group=ProcessGroup(rank, 2), method=method, **compute)
-        assert losses == pytest.approx(alone, rel=1e-3), method
+        assert losses == pytest.approx(on_one_rank, rel=1e-3), method
     dist.destroy_process_group()
 
 

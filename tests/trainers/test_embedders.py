@@ -18,13 +18,15 @@ TEXTS = ["bread and butter", "the anchor " * 20, "onion"]
 PROMPTS = {"query": "the cargo: ", "document": ""}
 
 
-def save_embedder(folder, *more, pooling=None, default=None):
+def save_embedder(folder, *modules, pooling=None, default=None):
     save_checkpoint("bert-body", folder)
-    paths = {"Transformer": "", "Pooling": "1_Pooling"} | {kind: f"2_{kind}" for kind in more}
+    paths = {"Transformer": "", "Pooling": "1_Pooling"} | {
+        module: f"2_{module}" for module in modules
+    }
     files = {
         "modules.json": [
-            {"path": path, "type": f"sentence_transformers.models.{kind}"}
-            for kind, path in paths.items()
+            {"path": path, "type": f"sentence_transformers.models.{module}"}
+            for module, path in paths.items()
         ],
         "1_Pooling/config.json": pooling or {"pooling_mode_mean_tokens": True},
         "sentence_bert_config.json": {"max_seq_length": 16},
@@ -38,10 +40,10 @@ def save_embedder(folder, *more, pooling=None, default=None):
 
 @torch.no_grad()
 def their_states(folder, text, length=16):
-    given = hf.AutoTokenizer.from_pretrained(folder)(
+    inputs = hf.AutoTokenizer.from_pretrained(folder)(
         text, truncation=True, max_length=length, return_tensors="pt"
     )
-    return hf.AutoModel.from_pretrained(folder)(**given).last_hidden_state[0].numpy()
+    return hf.AutoModel.from_pretrained(folder)(**inputs).last_hidden_state[0].numpy()
 
 
 def unit_means(folder, texts, length=16):
@@ -91,16 +93,17 @@ def test_an_embedder_is_read_with_its_pooling_norm_length_and_prompts(embedder):
 
 
 def test_each_kind_of_pooling_may_leave_out_the_prompt(tmp_path):
-    kinds = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
-    folder = save_embedder(tmp_path, pooling={"pooling_mode": kinds, "include_prompt": False})
+    modes = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+    folder = save_embedder(tmp_path, pooling={"pooling_mode": modes, "include_prompt": False})
     first = len(hf.AutoTokenizer.from_pretrained(folder)(PROMPTS["query"]).input_ids) - 1
     states = their_states(folder, PROMPTS["query"] + "onion")
-    text, places = states[first:], np.arange(first, len(states)) + 1
-    means = text.mean(0), text.sum(0) / len(text) ** 0.5, np.average(text, 0, places)
+    text = states[first:]
+    weights = np.arange(first, len(states)) + 1
+    means = text.mean(0), text.sum(0) / len(text) ** 0.5, np.average(text, 0, weights)
 
-    found = load(folder).embed(TEXTS, "query")[2]
+    vector = load(folder).embed(TEXTS, "query")[2]
 
-    assert found == pytest.approx(np.r_[states[0], text.max(0), *means, states[-1]], abs=1e-4)
+    assert vector == pytest.approx(np.r_[states[0], text.max(0), *means, states[-1]], abs=1e-4)
 
 
 def test_a_classifier_keeps_them_and_so_does_its_export(embedder, recipe, tmp_path):
@@ -108,9 +111,14 @@ def test_a_classifier_keeps_them_and_so_does_its_export(embedder, recipe, tmp_pa
     out = tmp_path / "out"
     app(["export", str(folder), "-f", "text-only", "-o", str(out)], standalone_mode=False)
 
-    model, vectors = load(folder), unit_means(out, [PROMPTS["query"] + text for text in TEXTS])
-    chances = model.head.output(torch.from_numpy(vectors) * 32**0.5).softmax(dim=1).amax(dim=1)
-    assert [p["probability"] for p in model.predict(TEXTS)] == pytest.approx(chances.tolist(), 1e-4)
+    model = load(folder)
+    vectors = unit_means(out, [PROMPTS["query"] + text for text in TEXTS])
+    probabilities = (
+        model.head.output(torch.from_numpy(vectors) * 32**0.5).softmax(dim=1).amax(dim=1)
+    )
+    assert [p["probability"] for p in model.predict(TEXTS)] == pytest.approx(
+        probabilities.tolist(), 1e-4
+    )
     assert model.embed(TEXTS) == pytest.approx(vectors, abs=1e-5)
     assert load(out).embed(TEXTS) == pytest.approx(vectors, abs=1e-5)
     with pytest.raises(TextmillError, match="is a sentence embedder"):

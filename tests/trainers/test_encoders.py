@@ -27,7 +27,7 @@ VARIANTS = {
     "linformer": ({"attention": "linformer", "projection": 8}, None),
     "bigbird": ({"attention": "bigbird", "block": 2}, None),
 }
-CLASSES = {name: kind for name, (_, kind) in VARIANTS.items()}
+CLASSES = {name: class_name for name, (_, class_name) in VARIANTS.items()}
 CLASSES |= dict.fromkeys(["bert", "ernie-gram"], "BertForMaskedLM")
 CLASSES["t5"] = "T5ForConditionalGeneration"
 
@@ -72,7 +72,8 @@ def test_berts_first_losses_are_those_of_guessing(trained):
 
 @pytest.mark.parametrize("name", CLASSES)
 def test_an_export_opens_in_transformers_if_it_has_the_class(trained, name):
-    ours = load(folder := trained.models[name])
+    folder = trained.models[name]
+    ours = load(folder)
     ids = hf.AutoTokenizer.from_pretrained(folder)("go a b c d e f g h").input_ids
     inputs = (ids, [0, *ids[:3]]) if name == "t5" else (ids,)
     if not CLASSES[name]:
@@ -98,11 +99,11 @@ def test_fill_takes_several_blanks_of_several_tokens(trained, name):
     first, second = load(trained.models[name]).fill("go a b c d [MASK*2] g h i j k [MASK*1] m n")
 
     assert (first[0][0], second[0][0]) == (" e f", " l")
-    chances = [chance for _, chance in first]
-    assert chances == sorted(chances, reverse=True) and sum(chances) <= 1
+    probabilities = [probability for _, probability in first]
+    assert probabilities == sorted(probabilities, reverse=True) and sum(probabilities) <= 1
 
 
-def test_a_fillings_chance_is_the_product_of_its_tokens(trained):
+def test_a_fillings_probability_is_the_product_of_its_tokens(trained):
     model = load(trained.models["spanbert"])
     [[(_, both)]] = model.fill("go a b [MASK*2] e", 1)
     [(_, first)], _ = model.fill("go a b [MASK] [MASK] e", 1)
@@ -119,11 +120,13 @@ def test_a_blanks_size_is_limited(trained, text):
 
 @pytest.mark.parametrize("name", ["bert", "t5"])
 def test_a_sentences_vector_is_the_mean_of_its_last_states(trained, name):
-    folder, texts = trained.models[name], ["go a b c", "go k l m n o p q", ""]
-    tokenizer, (theirs, _) = hf.AutoTokenizer.from_pretrained(folder), open_theirs(folder)
+    folder = trained.models[name]
+    texts = ["go a b c", "go k l m n o p q", ""]
+    tokenizer = hf.AutoTokenizer.from_pretrained(folder)
+    theirs, _ = open_theirs(folder)
     body = theirs.encoder if name == "t5" else theirs.base_model
     states = (body(torch.tensor([tokenizer(text).input_ids])).last_hidden_state for text in texts)
-    expected = torch.nn.functional.normalize(torch.cat([each.mean(dim=1) for each in states]))
+    expected = torch.nn.functional.normalize(torch.cat([state.mean(dim=1) for state in states]))
 
     vectors = load(folder).embed([*texts, "go a b c " * 40])
 

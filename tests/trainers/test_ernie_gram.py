@@ -17,9 +17,11 @@ from textmill.trainers.neural.transformer.initialisation import initialise
 from textmill.trainers.neural.transformer.model import Transformer
 from textmill.transforms.text.kernels.arrays import Ragged
 
-M, (X1, X2, X3, X4, X5, X6), Y2 = 3, range(11, 17), 8
-HIDDEN = [(0, 1, X2, 1, 2, 0, 0, Y2), (0, 1, X3, 1, 2, 1, 0, Y2), (0, 3, X5, 3, 4, 0, 0, -1)]
-EXAMPLE = Batch(Layout.of([[X1, M, X4, M, X6]]), Targets(*np.array(HIDDEN).T.copy()))
+M = 3  # [MASK]
+X1, X2, X3, X4, X5, X6 = range(11, 17)
+Y2 = 8  # the lexicon's id for x2 x3
+TARGETS = [(0, 1, X2, 1, 2, 0, 0, Y2), (0, 1, X3, 1, 2, 1, 0, Y2), (0, 3, X5, 3, 4, 0, 0, -1)]
+EXAMPLE = Batch(Layout.of([[X1, M, X4, M, X6]]), Targets(*np.array(TARGETS).T.copy()))
 
 
 def model_of(lexicon=LEXICON, positions="learned+relative", **settings):
@@ -30,14 +32,14 @@ def model_of(lexicon=LEXICON, positions="learned+relative", **settings):
 
 
 def test_the_examples_mask_has_43_ones():
-    layout, asked = with_queries(EXAMPLE)
+    layout, query_slots = with_queries(EXAMPLE)
 
     context = [[1, 1, 1, 1, 1, 0, 0, 0]] * 5
     queries = [[1, 1, 1, 1, 1, 1, 0, 0], [1, 1, 1, 1, 1, 0, 1, 0], [1, 1, 1, 1, 1, 0, 0, 1]]
     assert layout.visible[0].tolist() == context + queries
     assert layout.visible.sum() == 43
     assert (layout.positions[0] + 1).tolist() == [1, 2, 3, 4, 5, 2, 2, 4]
-    assert asked.tolist() == [5, 6, 7]
+    assert query_slots.tolist() == [5, 6, 7]
 
 
 @pytest.mark.parametrize("positions", ["learned", "learned+relative", "rotary"])
@@ -55,7 +57,8 @@ def test_deleting_a_query_changes_no_other_output(positions, deleted):
 
 def test_the_comprehensive_losses_follow_the_definition():
     model = model_of(sampled=0)
-    encoder, (layout, _) = model.encoder, with_queries(EXAMPLE)
+    encoder = model.encoder
+    layout, _ = with_queries(EXAMPLE)
     x = encoder.tokens.weight[[X1, M, X4, M, X6, M, M, M]].clone()
     x[5:] += model.queries.weight[[0, 1, 0]]
     [states] = encoder.read(encoder.place(x[None], layout), layout)
@@ -83,10 +86,12 @@ def test_with_an_empty_lexicon_explicit_is_contiguous():
 
 
 def test_the_first_loss_is_that_of_guessing():
-    initialise(model := model_of(detection_weight=7))
+    model = model_of(detection_weight=7)
+    initialise(model)
     batch = Counting("ernie-gram").batch(range(64))
 
-    sums, counts = model(batch), model.counts(batch)
+    sums = model(batch)
+    counts = model.counts(batch)
 
     loss = sum(weight * sums[term].item() / counts[term] for term, weight in model.terms.items())
     assert loss == pytest.approx(2 * math.log(64 + 60) + math.log(64) + 7 * math.log(2), abs=0.4)
@@ -104,12 +109,13 @@ def test_the_main_losses_send_no_gradient_to_the_generator():
 
 @pytest.mark.parametrize(("drawn", "replaced"), [(Y2, 1), (Y2 + 1, 2)])
 def test_the_main_model_reads_the_samples_and_a_true_one_counts_as_original(drawn, replaced):
-    model, seen = model_of(), []
+    model = model_of()
+    seen = []
     model.ngrams.bias.data[drawn] = 1e4
     model.encoder.place = lambda x, layout: seen.append(x) or x
-    hidden = EXAMPLE.targets._replace(kind=np.full(3, Edit.SAMPLE))
+    targets = EXAMPLE.targets._replace(kind=np.full(3, Edit.SAMPLE))
 
-    losses = model(EXAMPLE._replace(targets=hidden))
+    losses = model(EXAMPLE._replace(targets=targets))
 
     generators, main = (x[0, [1, 3]] for x in seen)
     assert (generators == model.encoder.tokens.weight[M]).all()

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -24,10 +25,11 @@ IDS = [1, 70, 80, 90, 2]
 
 
 @pytest.fixture(scope="module")
-def made(tmp_path_factory):
+def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("private place")
     start = save_checkpoint("bert", folder / "start")
-    config = json.loads((path := folder / "start/config.json").read_text())
+    path = folder / "start/config.json"
+    config = json.loads(path.read_text())
     path.write_text(json.dumps(config | {"_name_or_path": start, "trained_from": start}))
     models = {"graph": {"method": "transe", "epochs": 2}}
     models |= {m: {"method": m} | BRIEF for m in ("ernie-thu", "knowbert", "blink", "gpt")}
@@ -40,7 +42,7 @@ def made(tmp_path_factory):
         "relation": task_of(folder, "relation", 20, epochs=1, init="foreign"),
         "classifier": task_of(folder, "classify", 20, epochs=1, init="bert"),
     }
-    return folder, recipe, build(recipe).models
+    return SimpleNamespace(recipe=recipe, models=build(recipe).models)
 
 
 def export(model, out):
@@ -49,8 +51,8 @@ def export(model, out):
 
 
 @pytest.mark.parametrize("name", MORE_THAN_A_TRANSFORMER)
-def test_transformers_refuses_what_it_would_run_only_in_part(made, tmp_path, name):
-    folder = made[2][name]
+def test_transformers_refuses_what_it_would_run_only_in_part(trained, tmp_path, name):
+    folder = trained.models[name]
     named = hf.GPT2LMHeadModel if name == "knn-lm" else hf.BertForMaskedLM
 
     with pytest.raises(ValueError, match="textmill"):
@@ -65,54 +67,57 @@ def test_transformers_refuses_what_it_would_run_only_in_part(made, tmp_path, nam
 
 
 @pytest.mark.parametrize(
-    ("name", "auto"), [("ernie-thu", hf.AutoModelForMaskedLM), ("knn-lm", hf.AutoModelForCausalLM)]
+    ("name", "auto"),
+    [("ernie-thu", hf.AutoModelForMaskedLM), ("knn-lm", hf.AutoModelForCausalLM)],
 )
-def test_the_text_only_export_is_the_model_without_its_knowledge(made, tmp_path, name, auto):
-    out = export(made[2][name], tmp_path / "out")
+def test_the_text_only_export_is_the_model_without_its_knowledge(trained, tmp_path, name, auto):
+    out = export(trained.models[name], tmp_path / "out")
 
     theirs = auto.from_pretrained(out)(torch.tensor([IDS])).logits[0].log_softmax(dim=1)
 
-    assert torch.allclose(load(made[2][name]).logits(IDS).log_softmax(dim=1), theirs, atol=1e-4)
+    assert torch.allclose(
+        load(trained.models[name]).logits(IDS).log_softmax(dim=1), theirs, atol=1e-4
+    )
     assert not list(out.glob("*.arrow"))
 
 
-def test_vectors_have_no_text_only_export(made, tmp_path):
+def test_vectors_have_no_text_only_export(trained, tmp_path):
     with pytest.raises(TextmillError, match="transe model, with no transformer"):
-        export(made[2]["graph"], tmp_path / "out")
+        export(trained.models["graph"], tmp_path / "out")
 
 
 @pytest.mark.parametrize("is_older", [False, True])
-def test_a_knowledge_encoders_folder_opens_and_is_a_start(made, tmp_path, is_older):
+def test_a_knowledge_encoders_folder_opens_and_is_a_start(trained, tmp_path, is_older):
     """An older folder has the transformer's own `config.json`."""
-    folder = shutil.copytree(made[2]["knowbert"], tmp_path / "copy")
+    folder = shutil.copytree(trained.models["knowbert"], tmp_path / "copy")
     if is_older:
         shutil.copy(export(folder, tmp_path / "out") / "config.json", folder)
         (folder / "manifest.json").unlink()
     text = "Zortex is based in [MASK]."
-    assert load(folder).fill(text) == load(made[2]["knowbert"]).fill(text)
+    assert load(folder).fill(text) == load(trained.models["knowbert"]).fill(text)
 
     tuned = tune(tmp_path, task_of(tmp_path, "classify", 20, epochs=0), folder)[0]
-    models = {"graph": made[1]["models"]["graph"]}
+    models = {"graph": trained.recipe["models"]["graph"]}
     models["m"] = {"method": "knowbert", "init": str(folder)} | BRIEF | {"steps": 0}
-    recipe = made[1] | {"workspace": str(tmp_path / "w"), "models": models, "tasks": {}}
+    recipe = trained.recipe | {"workspace": str(tmp_path / "w"), "models": models, "tasks": {}}
 
     assert load(tuned).head.base.reads_entities
     assert load(build(recipe).models["m"]).fill(text) == load(folder).fill(text)
 
 
-def test_the_card_says_when_the_entity_table_comes_along(made):
-    for name, folder in made[2].items():
+def test_the_card_says_when_the_entity_table_comes_along(trained):
+    for name, folder in trained.models.items():
         has_table = any(b"maker of kettles" in path.read_bytes() for path in folder.iterdir())
         card = (folder / "README.md").read_text()
 
         assert ("the entity table" in card) == has_table, name
         assert "never mentions" in card or not has_table
-    assert "the entity table" in (made[2]["on-knowbert"] / "README.md").read_text()
+    assert "the entity table" in (trained.models["on-knowbert"] / "README.md").read_text()
 
 
-def test_no_file_of_a_network_names_a_local_folder(made):
+def test_no_file_of_a_network_names_a_local_folder(trained):
     records = {"model.json", "recipe.yaml", "manifest.json", "metrics.json"}
-    files = [path for folder in made[2].values() for path in folder.iterdir()]
+    files = [path for folder in trained.models.values() for path in folder.iterdir()]
 
     assert [p for p in files if p.name not in records and b"private place" in p.read_bytes()] == []
 
@@ -128,22 +133,23 @@ def test_the_card_gives_only_the_last_name_of_a_path_in_a_note(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["bert", "foreign", "gpt", "classifier"])
-def test_other_tools_read_special_tokens_in_a_text_as_text(made, name):
-    folder, text = made[2][name], "bread [SEP] the [CLS][PAD] <|endoftext|>"
+def test_other_tools_read_special_tokens_in_a_text_as_text(trained, name):
+    folder = trained.models[name]
+    text = "bread [SEP] the [CLS][PAD] <|endoftext|>"
     ours = TextTokenizer.open({path.name: path for path in folder.iterdir()})
     plain = Tokenizer.from_file(str(folder / "tokenizer.json"))
     theirs = hf.AutoTokenizer.from_pretrained(folder)
     fills_blanks = name in ("bert", "foreign")
-    asked = {"split_special_tokens": True} if fills_blanks else {}
+    options = {"split_special_tokens": True} if fills_blanks else {}
 
     assert plain.encode(text, add_special_tokens=False).ids == ours.ids(text)
-    assert theirs(text, add_special_tokens=False, **asked).input_ids == ours.ids(text)
+    assert theirs(text, add_special_tokens=False, **options).input_ids == ours.ids(text)
     assert theirs.decode(theirs("the").input_ids, skip_special_tokens=True) == "the"
     for ids in (plain.encode("a [MASK]").ids, theirs("a [MASK]").input_ids):
         assert (ours.id("mask") in ids) == fills_blanks
 
 
-def test_a_published_tokenizer_is_read_back_as_it_was(made, tmp_path):
+def test_a_published_tokenizer_is_read_back_as_it_was(trained, tmp_path):
     start = save_checkpoint("roberta", tmp_path / "start")
     before = TextTokenizer.open({path.name: path for path in Path(start).iterdir()})
 

@@ -34,7 +34,8 @@ def gradient(examples, **settings):
 
 @pytest.fixture
 def steps_taken(monkeypatch):
-    taken, train_step = [], loop.train_step
+    taken = []
+    train_step = loop.train_step
     monkeypatch.setattr(loop, "train_step", lambda *a: taken.append(a[-1]) or train_step(*a))
     return taken
 
@@ -65,7 +66,9 @@ def test_the_schedule_warms_up_holds_and_decays():
 
 def test_the_optimiser_is_clipped_adamw_without_decay_on_vectors():
     torch.manual_seed(0)
-    ours, theirs, x = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2), torch.randn(5, 3)
+    ours = torch.nn.Linear(3, 2)
+    theirs = torch.nn.Linear(3, 2)
+    x = torch.randn(5, 3)
     theirs.load_state_dict(ours.state_dict())
     optimiser = Optimiser(
         dict(ours.named_parameters()), SpanBertSettings(weight_decay=0.5, clip=0.7)
@@ -98,9 +101,10 @@ def test_micro_batches_give_the_gradient_of_one_batch(built, micro_batch):
     examples = examples_of(built[0])
     assert len(set(np.bincount(examples.batch(range(6)).targets.row))) > 1
 
-    (losses, whole), (same, split) = gradient(examples), gradient(examples, micro_batch=micro_batch)
+    losses, whole = gradient(examples)
+    split_losses, split = gradient(examples, micro_batch=micro_batch)
 
-    assert same == pytest.approx(losses, rel=1e-5)
+    assert split_losses == pytest.approx(losses, rel=1e-5)
     assert (split - whole).norm() < 1e-5 * whole.norm()
 
 
@@ -108,9 +112,9 @@ def test_a_batch_with_nothing_to_score_gives_zero(built):
     batch = examples_of(built[0]).batch(range(6))
     bare = batch.blank()
 
-    losses, found = gradient(SimpleNamespace(batch=lambda _: bare))
+    losses, gradients = gradient(SimpleNamespace(batch=lambda _: bare))
 
-    assert (losses["mlm"], losses["sbo"], found.abs().sum()) == (0, 0, 0)
+    assert (losses["mlm"], losses["sbo"], gradients.abs().sum()) == (0, 0, 0)
 
 
 class Rows(list):
@@ -120,15 +124,15 @@ class Rows(list):
 
 @pytest.mark.parametrize(("size", "workers"), [(101, 3), (2, 3), (64, 1), (97, 3)])
 def test_workers_take_equal_turns_with_no_row_lost_or_doubled(size, workers):
-    teams = [ProcessGroup(rank, workers) for rank in range(workers)]
+    groups = [ProcessGroup(rank, workers) for rank in range(workers)]
     jobs = [
-        Job("m", SpanBertSettings(), 0, {}, Path(), Path(), process_group=team) for team in teams
+        Job("m", SpanBertSettings(), 0, {}, Path(), Path(), process_group=group) for group in groups
     ]
 
-    shares = [[*loop.micro_batches(job, SimpleNamespace(batch=Rows), 500, size)] for job in jobs]
+    shares = [list(loop.micro_batches(job, SimpleNamespace(batch=Rows), 500, size)) for job in jobs]
 
     taken = [row for share in shares for batch in share for row in batch]
-    assert taken == [*range(500, 500 + size)]
+    assert taken == list(range(500, 500 + size))
     assert len(set(map(len, shares))) == 1
 
 
@@ -140,7 +144,8 @@ def test_batches_are_the_stored_rows_across_blocks(recipe, monkeypatch):
     laid_out = batch.layout.ids
 
     for number, row in enumerate(rows(recipe, "masks")[5:30]):
-        ids, targets = [CLS, *row["tokens"], SEP], []
+        ids = [CLS, *row["tokens"], SEP]
+        targets = []
         for edit in row["edits"]:
             start, end = edit["token_start"] + 1, edit["token_end"] + 1
             targets += [
@@ -171,7 +176,7 @@ def test_a_crash_while_saving_resumes_bit_for_bit(recipe, tmp_path, steps_taken)
     assert same_model(resumed.models["encoder"], unbroken.models["encoder"])
 
 
-def test_raising_steps_goes_on_from_before_the_decay(built, recipe, steps_taken):
+def test_raising_steps_resumes_from_before_the_decay(built, recipe, steps_taken):
     build(recipe, "models.encoder.steps=5", stage="encoder")
     steps_taken.clear()
 
@@ -181,7 +186,7 @@ def test_raising_steps_goes_on_from_before_the_decay(built, recipe, steps_taken)
     assert same_model(longer.models["encoder"], built[1].models["encoder"])
 
 
-def test_a_damaged_checkpoint_is_passed_over(built, recipe, tmp_path):
+def test_a_damaged_checkpoint_is_skipped(built, recipe, tmp_path):
     build(recipe, "models.encoder.steps=5", stage="encoder")
     [checkpoint] = (tmp_path / "workspace/training").rglob("step-4.safetensors")
     checkpoint.write_bytes(checkpoint.read_bytes()[:-100])

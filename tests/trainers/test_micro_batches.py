@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,7 +18,7 @@ from textmill.trainers.neural import loop
 from textmill.trainers.neural.optimiser import Optimiser
 from textmill.trainers.neural.parallelize import Replica
 
-STEP = loop.train_step
+TRAIN_STEP = loop.train_step
 BRIEF = {"steps": 1, "batch": 6, "length": 32, "dropout": 0.2}
 SMALL = BRIEF | {"layers": 2, "width": 16, "hidden": 16, "tokens": "subwords"}
 MODELS = {
@@ -55,7 +56,7 @@ def gradient(job, network, examples, step, micro_batch):
     settings = job.settings.model_copy(update={"micro_batch": micro_batch, "clip": 1e9})
     optimiser = Optimiser(network.weights, settings)
     optimiser.step = lambda rate: None
-    STEP(replace(job, settings=settings), network, optimiser, examples, step)
+    TRAIN_STEP(replace(job, settings=settings), network, optimiser, examples, step)
     return torch.cat([w.grad.flatten() for w in network.weights.values() if w.grad is not None])
 
 
@@ -66,7 +67,7 @@ def watch(patch):
     def train_step(job, network, optimiser, examples, step):
         whole, split = (gradient(job, network, examples, step, size) for size in (64, 5))
         gaps.setdefault(job.name, []).append(((split - whole).norm() / whole.norm()).item())
-        return STEP(job, network, optimiser, examples, step)
+        return TRAIN_STEP(job, network, optimiser, examples, step)
 
     patch.setattr(loop, "train_step", train_step)
     return gaps
@@ -79,16 +80,16 @@ def trained(tmp_path_factory):
     recipe |= {"models": recipe["models"] | models, "tracking": []}
     with pytest.MonkeyPatch.context() as patch:
         gaps = watch(patch)
-        return recipe, build(recipe), gaps
+        return SimpleNamespace(recipe=recipe, result=build(recipe), gaps=gaps)
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_a_methods_gradient_is_that_of_the_whole_batch(trained, name):
-    assert max(trained[2][name]) < 1e-4
+    assert max(trained.gaps[name]) < 1e-4
 
 
 def test_held_out_scores_and_keys_do_not_depend_on_micro_batch(trained, tmp_path):
-    recipe, whole, _ = trained
+    recipe = trained.recipe
     names = ("blink", "ernie-thu", "ernie-gram")
     models = {name: recipe["models"][name] | {"micro_batch": 3} for name in names}
     recipe = recipe | {"models": {"graph": recipe["models"]["graph"]} | models}
@@ -96,7 +97,7 @@ def test_held_out_scores_and_keys_do_not_depend_on_micro_batch(trained, tmp_path
     split = build(recipe | {"workspace": str(tmp_path / "split")})
 
     for name in names:
-        expected = whole.metrics[name]["validation"]
+        expected = trained.result.metrics[name]["validation"]
         assert split.metrics[name]["validation"] == pytest.approx(expected, rel=1e-4)
     assert not set(names) & set(build(recipe).built)
 
@@ -109,7 +110,7 @@ def test_a_tasks_gradient_is_that_of_the_whole_batch(
     task = task_of(tmp_path, name, 12, **{"epochs": 1, "hidden": 8} | settings)
     task["dev"] = task["train"] if name != "seq2seq" else one_line(task["dev"])
 
-    tune(tmp_path, task, trained[1].models.get(start, start))
+    tune(tmp_path, task, trained.result.models.get(start, start))
 
     assert max(gaps["t"]) < 1e-4
 
@@ -128,7 +129,8 @@ def job_on(**compute):
 def test_dropout_follows_the_example_also_in_a_layer_that_is_run_again(method):
     def split(micro_batch, step=1, **compute):
         torch.manual_seed(0)
-        network = Replica(OBJECTIVES[method](0.3), job := job_on(**compute))
+        job = job_on(**compute)
+        network = Replica(OBJECTIVES[method](0.3), job)
         return gradient(job, network, Repeated(method), step, micro_batch)
 
     whole = split(5)

@@ -14,12 +14,13 @@ def test_onednn_gives_torchs_results_and_gradients(monkeypatch, seed):
     rows, width, out = torch.randint(16, 70, (3,)).tolist()
     leaves = [torch.randn(size, requires_grad=True) for size in ((2, rows, 2 * width), out)]
     leaves.append(torch.randn(out, 2 * width, requires_grad=True))
-    step, errors = 1 + seed % 2, torch.randn(2, rows, out)
+    step = 1 + seed % 2
+    output_gradient = torch.randn(2, rows, out)
 
     def results(linear):
         x, bias, weight = leaves
         y = linear(x[..., ::step], weight[:, ::step], bias if seed % 3 else None).add_(1)
-        return y, *torch.autograd.grad(y, leaves, errors, materialize_grads=True)
+        return y, *torch.autograd.grad(y, leaves, output_gradient, materialize_grads=True)
 
     torch.testing.assert_close(
         results(onednn_linear.linear), results(F.linear), atol=1e-4, rtol=1e-4

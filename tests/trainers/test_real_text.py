@@ -25,7 +25,8 @@ def test_glove_scores_as_stanfords_does(data, workspace):
     result = build(RECIPE, f"workspace={workspace}", "corpus.validation=0", stage="vectors")
 
     vectors = KeyedVectors.load_word2vec_format(result.models["vectors"] / "vectors.txt")
-    sets, ours = data / "eval/words", result.metrics["vectors"]
+    sets = data / "eval/words"
+    ours = result.metrics["vectors"]
     wordsim = vectors.evaluate_word_pairs(sets / "wordsim353.tsv")[1].statistic
     analogies = vectors.evaluate_word_analogies(sets / "questions-words.txt", 30_000)[0]
     assert wordsim > WORDSIM - 0.02
@@ -36,7 +37,8 @@ def test_glove_scores_as_stanfords_does(data, workspace):
 
 def test_a_default_spanbert_learns_from_context(workspace):
     result = build(RECIPE, f"workspace={workspace}", "corpus.test=0.01", stage="encoder")
-    folder, built = result.models["encoder"], {"workspace": workspace}
+    folder = result.models["encoder"]
+    built = {"workspace": workspace}
     model = AutoModelForMaskedLM.from_pretrained(folder)
     tokenizer = AutoTokenizer.from_pretrained(folder)
 
@@ -58,13 +60,13 @@ def test_a_default_spanbert_learns_from_context(workspace):
         logits = model(ids).logits[ids == tokenizer.mask_token_id]
         return torch.nn.functional.cross_entropy(logits, torch.tensor(word), reduction="none")
 
-    own, other = (
+    in_context, out_of_context = (
         torch.cat([losses(cases[n - shift], case[1]) for n, case in enumerate(cases)]).mean().item()
         for shift in (0, len(cases) // 2)
     )
     counts = token_frequencies(manifest(built, "shards").parts)
     frequency = -np.log(counts[[id for case in cases for id in case[1]]] / counts.sum()).mean()
-    print(f"{len(cases)} words: {own=:.2f} {frequency=:.2f} {other=:.2f}")
+    print(f"{len(cases)} words: {in_context=:.2f} {frequency=:.2f} {out_of_context=:.2f}")
     assert len(cases) > 500
-    assert own < frequency - 0.5
-    assert other > frequency
+    assert in_context < frequency - 0.5
+    assert out_of_context > frequency

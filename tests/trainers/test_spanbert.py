@@ -32,10 +32,10 @@ def test_the_first_losses_are_near_the_log_of_the_vocabulary(built):
 def test_spans_at_an_edge_and_late_tokens_have_no_boundary_target():
     batch = batch_with([(0, 1, 3), (0, 5, 25), (1, 2, 4), (1, 7, 9)], [30, 10])
 
-    inner = boundary_targets(batch)
+    targets = boundary_targets(batch)
 
     expected = [(0, at) for at in range(5, 20)] + [(1, 2), (1, 3)]
-    assert list(zip(inner.row, inner.slot, strict=True)) == expected
+    assert list(zip(targets.row, targets.slot, strict=True)) == expected
 
 
 def test_a_span_beside_the_sep_of_a_pair_has_no_boundary_target():
@@ -47,7 +47,8 @@ def test_a_span_beside_the_sep_of_a_pair_has_no_boundary_target():
 
 def test_both_losses_follow_the_paper(model):
     batch = batch_with([(0, 3, 6), (1, 2, 3)], [12, 7])
-    embeddings, sbo = model.encoder.tokens.weight, model.boundary
+    embeddings = model.encoder.tokens.weight
+    sbo = model.boundary
     expected = {"mlm": 0, "sbo": 0}
     for row, at, token, start, end, *_ in zip(*batch.targets, strict=True):
         # One unpadded row at a time, with every position computed.
@@ -66,9 +67,9 @@ def test_both_losses_follow_the_paper(model):
 def test_the_boundary_loss_reads_only_the_two_neighbours(model):
     x = torch.randn(1, 12, 16, requires_grad=True)
     states = SimpleNamespace(at=lambda rows, positions: x[rows, positions])
-    inner = boundary_targets(batch_with([(0, 3, 6)], [12]))
+    targets = boundary_targets(batch_with([(0, 3, 6)], [12]))
 
-    model.boundary(states, inner, model.encoder.tokens.weight).backward()
+    model.boundary(states, targets, model.encoder.tokens.weight).backward()
 
     assert x.grad[0].any(dim=1).nonzero().flatten().tolist() == [2, 6]
 
@@ -99,7 +100,8 @@ def test_transformers_gives_the_same_ids_and_logits(built):
     recipe, result = built
     folder = result.models["encoder"]
     theirs, report = AutoModelForMaskedLM.from_pretrained(folder, output_loading_info=True)
-    tokenizer, ours = AutoTokenizer.from_pretrained(folder), load(folder)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    ours = load(folder)
     assert not any(report.values())
     for row in rows(recipe, "shards")[:50]:
         assert tokenizer(row["text"], add_special_tokens=False).input_ids == row["tokens"]
@@ -111,7 +113,9 @@ def test_transformers_gives_the_same_ids_and_logits(built):
     [best] = ours.fill("bread [MASK] and Né", 3)
     expected = logits[inputs.input_ids[0] == tokenizer.mask_token_id][0].softmax(0).topk(3)
     assert [token for token, _ in best] == [tokenizer.decode([id]) for id in expected.indices]
-    assert [chance for _, chance in best] == pytest.approx(expected.values.tolist(), rel=1e-4)
+    assert [probability for _, probability in best] == pytest.approx(
+        expected.values.tolist(), rel=1e-4
+    )
     assert "boundary.offset.weight" in load_file(folder / "heads.safetensors")
 
 

@@ -28,7 +28,7 @@ from textmill.trainers.neural.transformer.positions import (
 )
 
 POSITIONS = ["learned", "sinusoidal", "relative", "learned+relative", "rotary"]
-VARIANTS = [{"positions": kind} for kind in POSITIONS] + [
+VARIANTS = [{"positions": positions} for positions in POSITIONS] + [
     {"attention": "linformer", "projection": 5},
     {"attention": "bigbird", "block": 2, "positions": "rotary"},
 ]
@@ -52,11 +52,11 @@ def test_states_depend_on_order_but_not_on_padding_or_on_which_are_asked_for(var
     encoder = Transformer(ModelConfig.new(BertSettings(length=32, **variant), 50))
     rows = [list(range(4, 35)), list(range(20, 41))]
     layout = Layout.of(rows)
-    wanted = layout.real & (np.random.default_rng(0).random(layout.ids.shape) < 0.3)
+    selected = layout.real & (np.random.default_rng(0).random(layout.ids.shape) < 0.3)
 
     states = encoder(layout)
 
-    torch.testing.assert_close(encoder(layout, wanted), states[wanted])
+    torch.testing.assert_close(encoder(layout, selected), states[selected])
     torch.testing.assert_close(encoder(Layout.of(rows[1:]))[0], states[1, :21])
     swapped = encoder(Layout.of([[5, 4, *rows[0][2:]]]))[0]
     assert not torch.allclose(swapped[1], states[0, 0], atol=1e-3)
@@ -64,10 +64,8 @@ def test_states_depend_on_order_but_not_on_padding_or_on_which_are_asked_for(var
 
 @pytest.mark.parametrize("positions", ["relative", "rotary"])
 def test_only_distances_count(positions):
-    encoder, layout = (
-        Transformer(ModelConfig.new(BertSettings(positions=positions), 50)),
-        Layout.of([[4, 9, 7]]),
-    )
+    encoder = Transformer(ModelConfig.new(BertSettings(positions=positions), 50))
+    layout = Layout.of([[4, 9, 7]])
 
     moved = encoder(layout._replace(positions=np.array([[30, 31, 32]])))
 
@@ -81,14 +79,15 @@ def test_sinusoids_are_those_of_the_paper():
 
 
 def test_rotation_multiplies_each_pair_as_a_complex_number():
-    x, angles = torch.randn(1, 1, 5, 4), torch.arange(5)[:, None] * torch.tensor([1, 0.01])
+    x = torch.randn(1, 1, 5, 4)
+    angles = torch.arange(5)[:, None] * torch.tensor([1, 0.01])
     expected = torch.view_as_complex(x.view(5, 2, 2)) * torch.polar(torch.ones(5, 2), angles)
 
-    turned = apply_rotary(
+    rotated = apply_rotary(
         x, rotary_cos_sin(torch.arange(5)[None], ModelConfig(1, 4, 1, 9, 5), 10_000), True
     )
 
-    torch.testing.assert_close(turned[0, 0], torch.view_as_real(expected).flatten(1))
+    torch.testing.assert_close(rotated[0, 0], torch.view_as_real(expected).flatten(1))
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -102,10 +101,11 @@ def test_relative_buckets_are_t5s(causal):
 
 
 def test_linformer_with_as_many_keys_as_tokens_is_full_attention():
-    shape, inputs = ModelConfig(1, 16, 2, 9, 12, attention_size=12), torch.randn(3, 2, 2, 12, 8)
+    config = ModelConfig(1, 16, 2, 9, 12, attention_size=12)
+    inputs = torch.randn(3, 2, 2, 12, 8)
 
     torch.testing.assert_close(
-        LinformerAttention(shape, 0)(*inputs, None), FullAttention(shape, 0)(*inputs, None)
+        LinformerAttention(config, 0)(*inputs, None), FullAttention(config, 0)(*inputs, None)
     )
 
 
@@ -121,17 +121,17 @@ def test_bigbird_is_full_attention_under_its_pattern(length):
     real = (np.arange(length) < np.array([[length], [length - 3]]))[:, None]
     visible = blocks.repeat(4, 0).repeat(4, 1)[:length, :length] & real
 
-    found = bird(*inputs, additive_mask(real, torch.device("cpu")))
+    output = bird(*inputs, additive_mask(real, torch.device("cpu")))
 
     expected = F.scaled_dot_product_attention(*inputs, torch.from_numpy(visible)[:, None])
-    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(output, expected)
 
 
 @pytest.mark.parametrize(("attention", "growth"), [("full", 4), ("linformer", 2), ("bigbird", 2)])
 def test_twice_the_length_takes_twice_the_arithmetic_if_attention_is_sparse(attention, growth):
     def operations(length):
-        shape = ModelConfig.new(BertSettings(length=length, attention=attention), 9)
-        layer = Transformer(replace(shape, layers=1)).blocks[0].attention.to("meta")
+        config = ModelConfig.new(BertSettings(length=length, attention=attention), 9)
+        layer = Transformer(replace(config, layers=1)).blocks[0].attention.to("meta")
         with FlopCounterMode(display=False) as counter:
             layer(*torch.empty(3, 1, 2, length, 64, device="meta"), None)
         return counter.get_total_flops()
@@ -141,9 +141,10 @@ def test_twice_the_length_takes_twice_the_arithmetic_if_attention_is_sparse(atte
 
 @pytest.mark.parametrize("positions", ["learned", "sinusoidal", "rotary"])
 def test_heads_start_out_looking_at_their_neighbours(positions):
-    initialise(encoder := Transformer(ModelConfig(1, 256, 4, 50, 512, positions=positions)))
+    encoder = Transformer(ModelConfig(1, 256, 4, 50, 512, positions=positions))
+    initialise(encoder)
     seen = []
-    encoder.blocks[0].attention.register_forward_pre_hook(lambda _, given: seen.extend(given))
+    encoder.blocks[0].attention.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs))
 
     encoder(Layout.of([torch.randint(50, (512,)).tolist()]))
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ....schemas.methods.language import GptSettings, RecurrentSettings
-from ....schemas.methods.neural import SIZES, NeuralSettings
+from ....schemas.methods.neural import SIZES
 
 INIT_STD = 0.02
 ROTARY_BASE = 10_000.0
@@ -57,8 +57,8 @@ class ModelConfig:
     cutoffs: tuple[int, ...] = ()  # where the clusters of an adaptive softmax start
 
     @classmethod
-    def new(cls, settings: NeuralSettings, vocabulary: int) -> "ModelConfig":
-        """The architecture of a model that starts from no checkpoint."""
+    def new(cls, settings: Any, vocabulary: int) -> "ModelConfig":
+        """The architecture of a new network, from the settings of any neural method."""
         if isinstance(settings, RecurrentSettings):
             return cls._recurrent(settings, vocabulary)
         size = SIZES[settings.size]
@@ -92,7 +92,7 @@ class ModelConfig:
             segments=0,
             tied=settings.tied,
             causal=True,
-            cell=settings.method,
+            cell=settings.method_name,
             window=getattr(settings, "window", 0),
             cutoffs=tuple(cutoff for cutoff in cutoffs if cutoff < vocabulary),
         )

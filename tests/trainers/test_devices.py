@@ -23,10 +23,12 @@ CUDA = pytest.param("cuda", marks=GPU)
 MPS = pytest.param("mps", marks=APPLE)
 
 
-def train(folder, steps=6, dropout=0.0, group=None, method="spanbert", **compute):
+def train(folder, steps=6, dropout=0.0, group=None, method="spanbert", muon=False, **compute):
     def build():
         objective = OBJECTIVES[method](dropout)
         initialise(objective)
+        if muon:
+            objective.orthogonalises = lambda name: name.endswith(("up.weight", "down.weight"))
         return objective
 
     settings = SpanBertSettings(steps=steps, batch=7, micro_batch=3, warmup=2, decay=0, log_every=1)
@@ -78,6 +80,7 @@ def test_a_checkpoint_moves_between_devices(expected, tmp_path, device):
     assert losses[-2:] == pytest.approx(expected[-2:], rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 @pytest.mark.parametrize("method", OBJECTIVES)
 def test_every_objective_follows_its_fp32_losses_in_bf16(tmp_path, device, method):
@@ -89,15 +92,21 @@ def test_every_objective_follows_its_fp32_losses_in_bf16(tmp_path, device, metho
     assert rounded == pytest.approx(exact, rel=3e-2)
 
 
+def losses_by_case(folder, **options):
+    """Those of every objective, and of a run with Muon that is resumed halfway."""
+    losses = {method: train(folder / method, method=method, **options) for method in OBJECTIVES}
+    train(folder / "muon", steps=3, muon=True, **options)
+    return losses | {"muon": train(folder / "muon", muon=True, **options)}
+
+
 def one_of_two(rank, folder, device, strategy, expected):
     if device == "cuda":
         torch.cuda.set_device(rank)
     backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
     dist.init_process_group(backend, (folder / "meeting").as_uri(), rank=rank, world_size=2)
     compute = {"device": device, "strategy": strategy, "precision": "fp32"}
-    for method, on_one_rank in expected.items():
-        losses = train(folder / method, group=ProcessGroup(rank, 2), method=method, **compute)
-        assert losses == pytest.approx(on_one_rank, rel=1e-3), method
+    for case, losses in losses_by_case(folder, group=ProcessGroup(rank, 2), **compute).items():
+        assert losses == pytest.approx(expected[case], rel=1e-3), case
     dist.destroy_process_group()
 
 
@@ -112,9 +121,7 @@ def test_two_ranks_give_one_ranks_losses(tmp_path, monkeypatch, device, strategy
     monkeypatch.syspath_prepend(Path(__file__).parent)
     from test_devices import one_of_two as importable
 
-    expected = {
-        name: train(tmp_path / "one" / name, method=name, device="cpu") for name in OBJECTIVES
-    }
+    expected = losses_by_case(tmp_path / "one", device="cpu")
     torch.multiprocessing.spawn(importable, (tmp_path, device, strategy, expected), nprocs=2)
 
     assert (tmp_path / "t5/step-6.safetensors").exists()

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import shutil
 import subprocess
 import threading
 from hashlib import sha256
@@ -18,8 +19,10 @@ from checkpoints import FAMILIES, open_theirs, save_checkpoint, their_logits
 from helpers import TEXTMILL, build, manifest, rows, sentences, write_jsonl
 from textmill.schemas import TextmillError
 from textmill.trainers import load
+from textmill.trainers.encoders.model import Encoder, read_network
 
 TEXT = " ".join(sentences(6, seed=1))
+WITH_HEADS = [family for family in FAMILIES if family != "bert-body"]
 SHORT = {"batch": 4, "length": 24, "warmup": 0}
 
 
@@ -29,12 +32,16 @@ def saved(tmp_path_factory):
     return {family: save_checkpoint(family, folder / family) for family in FAMILIES}
 
 
+def slow(*families):
+    return [pytest.param(family, marks=pytest.mark.slow) for family in families]
+
+
 def model_from(init, steps=0, method=None):
     method = method or ("t5" if "t5" in Path(init).name else "roberta")
     return {"method": method, "init": init, "steps": steps, **SHORT}
 
 
-def assert_same_logits(original, exported, text=TEXT):
+def assert_same_logits(original, exported, text=TEXT, ours=None):
     """Theirs of the original, ours of the export, and theirs of the export."""
     before, _ = open_theirs(original)
     after, missing = open_theirs(exported)
@@ -45,12 +52,22 @@ def assert_same_logits(original, exported, text=TEXT):
     assert not missing and type(after) is type(before)
     assert hf.AutoTokenizer.from_pretrained(exported)(text).input_ids == ids
     torch.testing.assert_close(their_logits(after, *inputs), expected, atol=1e-5, rtol=0)
-    ours = load(exported).logits(*inputs)
+    logits = (ours or load(exported)).logits(*inputs)
     # Single precision has no more to give where logits are as large as a real model's.
-    torch.testing.assert_close(ours, expected, atol=1e-4, rtol=2e-6)
+    torch.testing.assert_close(logits, expected, atol=1e-4, rtol=2e-6)
 
 
-@pytest.mark.parametrize("family", [name for name in FAMILIES if name != "bert-body"])
+@pytest.mark.parametrize("family", WITH_HEADS)
+def test_a_familys_weights_are_read_and_written_under_the_right_names(saved, tmp_path, family):
+    files = {path.name: path for path in Path(saved[family]).iterdir()}
+    checkpoint, _, tokenizer = read_network(files, family)
+
+    checkpoint.write(tmp_path, tokenizer)
+
+    assert_same_logits(saved[family], tmp_path, ours=Encoder.open(tmp_path, {}))
+
+
+@pytest.mark.parametrize("family", [WITH_HEADS[0], *slow(*WITH_HEADS[1:])])
 def test_imported_and_exported_again_it_gives_the_same_logits(saved, corpus_of, family):
     texts = [*sentences(20), " two  spaces\n\nand Ünknown 日本語 <b>", "tab\there . 'll"]
     recipe = corpus_of(texts, models={"m": model_from(saved[family])})
@@ -79,8 +96,8 @@ def articles(data, tmp_path_factory):
     [
         "google/bert_uncased_L-2_H-128_A-2",
         pytest.param("google-bert/bert-base-cased", marks=pytest.mark.long),
-        "distilbert/distilbert-base-uncased",
-        "FacebookAI/roberta-base",
+        pytest.param("distilbert/distilbert-base-uncased", marks=pytest.mark.long),
+        pytest.param("FacebookAI/roberta-base", marks=pytest.mark.long),
         pytest.param("FacebookAI/xlm-roberta-base", marks=pytest.mark.long),
         pytest.param("answerdotai/ModernBERT-base", marks=pytest.mark.long),
         "google-t5/t5-small",
@@ -104,7 +121,7 @@ def test_the_hubs_checkpoints_give_the_same_logits_and_ids(articles, tmp_path, n
     assert [ids for shard in shards for ids in shard.to_pylist()] == expected
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "t5"])
+@pytest.mark.parametrize("family", ["bert", *slow("roberta", "xlm-roberta", "t5")])
 def test_special_tokens_in_the_corpus_stay_text(saved, corpus_of, family):
     tokenizer = hf.AutoTokenizer.from_pretrained(saved[family])
     recipe = corpus_of(
@@ -117,6 +134,7 @@ def test_special_tokens_in_the_corpus_stay_text(saved, corpus_of, family):
     assert set(row["tokens"]) & set(tokenizer.all_special_ids) <= {tokenizer.unk_token_id}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["distilbert", "roberta", "modernbert"])
 def test_every_encoders_objective_starts_from_it(saved, corpus_of, family):
     created = {
@@ -136,6 +154,7 @@ def test_every_encoders_objective_starts_from_it(saved, corpus_of, family):
         assert not missing and 0 < (their_logits(after, ids) - before).abs().max() < 0.5
 
 
+@pytest.mark.slow
 def test_a_missing_head_is_named_and_the_report_has_before_and_after(saved, recipe):
     recipe |= {"models": {"m": model_from(saved["bert-body"], 5)}}
     path = Path(recipe["workspace"]).with_name("r.yaml")
@@ -150,6 +169,7 @@ def test_a_missing_head_is_named_and_the_report_has_before_and_after(saved, reci
         assert f"{metrics[when]['mlm']:.2f}" in Path(recipe["workspace"], "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_heads_are_kept_through_methods_that_do_not_use_them(corpus_of):
     models = {
         "a": {"method": "ernie-gram", "steps": 2, **SHORT},
@@ -165,7 +185,7 @@ def test_heads_are_kept_through_methods_that_do_not_use_them(corpus_of):
     assert "boundary.offset.weight" in last
 
 
-@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "t5-gated"])
+@pytest.mark.parametrize("family", ["bert", *slow("roberta", "xlm-roberta", "t5-gated")])
 def test_an_added_word_is_one_token_that_starts_as_the_mean_of_its_pieces(saved, corpus_of, family):
     texts = [f"the carrotonion {text} the potatomato" for text in sentences(9)] + ["a carrotonion"]
     recipe = corpus_of(texts, models={"m": model_from(saved[family])}, tokenizer={"add_words": 40})
@@ -246,9 +266,10 @@ def as_an_adapter(folder):
     ],
 )
 def test_what_cannot_be_continued_is_refused_before_any_work_on_the_text(
-    recipe, tmp_path, change, keys, message
+    saved, recipe, tmp_path, change, keys, message
 ):
-    recipe["models"] = {"m": model_from(save_checkpoint("bert", tmp_path / "start")) | keys}
+    start = shutil.copytree(saved["bert"], tmp_path / "start")
+    recipe["models"] = {"m": model_from(str(start)) | keys}
     change(tmp_path / "start")
 
     with pytest.raises(TextmillError, match=message):
@@ -258,8 +279,9 @@ def test_what_cannot_be_continued_is_refused_before_any_work_on_the_text(
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-def test_half_precision_is_no_quantisation(recipe, tmp_path, dtype):
-    recipe["models"] = {"m": model_from(save_checkpoint("bert", tmp_path / "start"))}
+def test_half_precision_is_no_quantisation(saved, recipe, tmp_path, dtype):
+    start = shutil.copytree(saved["bert"], tmp_path / "start")
+    recipe["models"] = {"m": model_from(str(start))}
     with_tensor(f"{QUERY}.weight", dtype)(tmp_path / "start")
     with_tensor("bert.embeddings.position_ids", torch.int64)(tmp_path / "start")
 
@@ -268,6 +290,7 @@ def test_half_precision_is_no_quantisation(recipe, tmp_path, dtype):
     assert "model.safetensors" in manifest(recipe, "init").parts[0].files
 
 
+@pytest.mark.slow
 def test_the_hubs_mirror_and_offline_settings_are_honoured(saved, tmp_path):
     requests = []
 

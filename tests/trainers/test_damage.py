@@ -32,6 +32,7 @@ def copy(built, tmp_path):
     return built[0] | {"workspace": str(tmp_path / "copy")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "file"),
     [("encoder", "model.safetensors"), ("encoder", "model.json"), ("vectors", "vectors.txt")],
@@ -69,6 +70,7 @@ def test_nothing_starts_from_a_damaged_model(built, recipe, tmp_path):
         tune(tmp_path, task_of(tmp_path, "classify", 20, epochs=0), folder)
 
 
+@pytest.mark.slow
 def test_a_damaged_shard_is_built_again(built, copy):
     shard = manifest(copy, "shards").parts[0].files["shard"].path
     damage(shard)
@@ -80,6 +82,7 @@ def test_a_damaged_shard_is_built_again(built, copy):
     assert Path(shard).read_bytes() == Path(intact).read_bytes()
 
 
+@pytest.mark.slow
 def test_damage_that_no_time_shows_is_named_when_the_file_is_read(copy):
     shard = manifest(copy, "shards").parts[0].files["shard"].path
     damage(shard)
@@ -92,6 +95,7 @@ def test_damage_that_no_time_shows_is_named_when_the_file_is_read(copy):
     assert "shards" in build(copy, "models.encoder.rate=0.01").built
 
 
+@pytest.mark.slow
 def test_a_copied_workspace_is_read_through_only_once(copy, monkeypatch):
     build(copy)
     read = []
@@ -102,6 +106,7 @@ def test_a_copied_workspace_is_read_through_only_once(copy, monkeypatch):
     assert (build(copy).built, read) == ([], [])
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_named_and_skipped(built, recipe):
     build(recipe, "models.encoder.steps=5", stage="encoder")
     [checkpoint] = Path(recipe["workspace"], "training").rglob("step-4.safetensors")
@@ -111,6 +116,7 @@ def test_a_damaged_checkpoint_is_named_and_skipped(built, recipe):
     assert str(checkpoint) in Path(recipe["workspace"], "logs/textmill.log").read_text()
 
 
+@pytest.mark.slow
 def test_a_seeds_damaged_weights_are_trained_again(tmp_path):
     task = task_of(tmp_path, "classify", 20, epochs=1)
     folder, _ = tune(tmp_path, task, "random")

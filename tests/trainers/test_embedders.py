@@ -66,6 +66,7 @@ def test_masking_is_refused_before_any_work(embedder, recipe, tmp_path, method):
     assert not (tmp_path / "workspace").exists()
 
 
+@pytest.mark.slow
 def test_a_plain_encoder_is_made_on_request_and_is_offered_as_no_embedder(embedder, recipe):
     recipe["models"] = {"m": ENCODER | {"init": str(embedder), "plain_encoder": True, "steps": 1}}
 
@@ -125,6 +126,7 @@ def test_a_classifier_keeps_them_and_so_does_its_export(embedder, recipe, tmp_pa
         build(recipe | {"models": {"m": ENCODER | {"init": str(folder)}}})
 
 
+@pytest.mark.slow
 def test_a_module_that_cannot_be_run_is_named_and_the_transformer_may_be_taken_alone(tmp_path):
     start = save_embedder(tmp_path / "start", "Dense")
     task = task_of(tmp_path, "classify", 20, epochs=1)

@@ -12,6 +12,7 @@ from helpers import ONE_THREAD, build, history, write_jsonl
 from textmill.schemas import TextmillError
 from textmill.trainers import load
 
+SCHEDULE = {"batch": 16, "length": 24, "warmup": 10, "log_every": 1}
 LEARNERS = {
     "bert": {"method": "bert"},
     "roberta": {"method": "roberta", "whole_words": True},
@@ -32,27 +33,36 @@ CLASSES |= dict.fromkeys(["bert", "ernie-gram"], "BertForMaskedLM")
 CLASSES["t5"] = "T5ForConditionalGeneration"
 
 
+def train_on_letters(folder, models, documents):
+    alphabet = list("abcdefghijklmnopqrst") * 2
+    spans = np.random.default_rng(0).integers((0, 8), 20, (documents, 2))
+    texts = [" ".join(["go", *alphabet[start : start + size]]) for start, size in spans]
+    source = str(write_jsonl(folder / "letters.jsonl", texts))
+    corpus = {"sources": [source], "validation": 0.2, "dedup": "none"}
+    recipe = {"workspace": str(folder / "w"), "corpus": corpus, "models": models, "tracking": []}
+    return build(recipe | ONE_THREAD)
+
+
+@pytest.fixture(scope="module")
+def converged(tmp_path_factory):
+    models = {name: SCHEDULE | {"steps": 200} | settings for name, settings in LEARNERS.items()}
+    return train_on_letters(tmp_path_factory.mktemp("converged"), models, documents=900)
+
+
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    alphabet, random = [*"abcdefghijklmnopqrst"] * 2, np.random.default_rng(0)
-    starts = random.integers((0, 8), 20, (900, 2))
-    texts = [" ".join(["go", *alphabet[a : a + n]]) for a, n in starts]
-    folder, size = tmp_path_factory.mktemp("letters"), {"batch": 16, "length": 24, "warmup": 10}
-    models = {name: size | {"steps": 200, "log_every": 1} | own for name, own in LEARNERS.items()}
-    models |= {
-        name: size | {"method": "roberta", "steps": 3} | own for name, (own, _) in VARIANTS.items()
-    }
+    """Every method and variant after a few steps."""
+    models = {name: LEARNERS[name] for name in ("bert", "ernie-gram", "t5")}
+    models |= {name: {"method": "roberta"} | settings for name, (settings, _) in VARIANTS.items()}
+    models = {name: SCHEDULE | settings | {"steps": 3} for name, settings in models.items()}
     models["longer"] = {"method": "roberta", "init": "bigbird", "steps": 1}
-    corpus = {"sources": [str(write_jsonl(folder / "letters.jsonl", texts))], "validation": 0.2}
-    return build(
-        {"workspace": str(folder / "w"), "corpus": corpus | {"dedup": "none"}, "models": models}
-        | ONE_THREAD
-    )
+    return train_on_letters(tmp_path_factory.mktemp("trained"), models, documents=100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LEARNERS)
-def test_it_learns_from_context_and_the_control_shows_it(trained, name):
-    metrics = trained.metrics[name]
+def test_it_learns_from_context_and_the_control_shows_it(converged, name):
+    metrics = converged.metrics[name]
     words = metrics["whole_words"]
 
     assert words["frequency"] == pytest.approx(math.log(21), abs=0.1)
@@ -72,7 +82,16 @@ def test_berts_first_losses_are_those_of_guessing(trained):
 
 @pytest.mark.parametrize("name", CLASSES)
 def test_an_export_opens_in_transformers_if_it_has_the_class(trained, name):
-    folder = trained.models[name]
+    check_export(trained.models[name], name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["bert", "ernie-gram", "t5"])
+def test_a_converged_models_export_gives_the_same_logits(converged, name):
+    check_export(converged.models[name], name)
+
+
+def check_export(folder, name):
     ours = load(folder)
     ids = hf.AutoTokenizer.from_pretrained(folder)("go a b c d e f g h").input_ids
     inputs = (ids, [0, *ids[:3]]) if name == "t5" else (ids,)
@@ -94,17 +113,21 @@ def test_sparse_attention_from_init_reads_no_packed_rows(trained):
     assert "packed: false" in (trained.models["longer"] / "recipe.yaml").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["spanbert", "t5"])
-def test_fill_takes_several_blanks_of_several_tokens(trained, name):
-    first, second = load(trained.models[name]).fill("go a b c d [MASK*2] g h i j k [MASK*1] m n")
+def test_fill_takes_several_blanks_of_several_tokens(converged, name):
+    text = "go a b c d [MASK*2] g h i j k [MASK*1] m n"
+
+    first, second = load(converged.models[name]).fill(text)
 
     assert (first[0][0], second[0][0]) == (" e f", " l")
     probabilities = [probability for _, probability in first]
     assert probabilities == sorted(probabilities, reverse=True) and sum(probabilities) <= 1
 
 
-def test_a_fillings_probability_is_the_product_of_its_tokens(trained):
-    model = load(trained.models["spanbert"])
+@pytest.mark.slow
+def test_a_fillings_probability_is_the_product_of_its_tokens(converged):
+    model = load(converged.models["spanbert"])
     [[(_, both)]] = model.fill("go a b [MASK*2] e", 1)
     [(_, first)], _ = model.fill("go a b [MASK] [MASK] e", 1)
     [[(_, second)]] = model.fill("go a b c [MASK] e", 1)

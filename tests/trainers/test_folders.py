@@ -50,6 +50,7 @@ def export(model, out):
     return out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MORE_THAN_A_TRANSFORMER)
 def test_transformers_refuses_what_it_would_run_only_in_part(trained, tmp_path, name):
     folder = trained.models[name]
@@ -66,14 +67,16 @@ def test_transformers_refuses_what_it_would_run_only_in_part(trained, tmp_path, 
     assert hf.AutoModel.from_pretrained(export(folder, tmp_path / "out"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "auto"),
-    [("ernie-thu", hf.AutoModelForMaskedLM), ("knn-lm", hf.AutoModelForCausalLM)],
+    [("ernie-thu", "AutoModelForMaskedLM"), ("knn-lm", "AutoModelForCausalLM")],
 )
 def test_the_text_only_export_is_the_model_without_its_knowledge(trained, tmp_path, name, auto):
     out = export(trained.models[name], tmp_path / "out")
 
-    theirs = auto.from_pretrained(out)(torch.tensor([IDS])).logits[0].log_softmax(dim=1)
+    model = getattr(hf, auto).from_pretrained(out)
+    theirs = model(torch.tensor([IDS])).logits[0].log_softmax(dim=1)
 
     assert torch.allclose(
         load(trained.models[name]).logits(IDS).log_softmax(dim=1), theirs, atol=1e-4
@@ -81,11 +84,13 @@ def test_the_text_only_export_is_the_model_without_its_knowledge(trained, tmp_pa
     assert not list(out.glob("*.arrow"))
 
 
+@pytest.mark.slow
 def test_vectors_have_no_text_only_export(trained, tmp_path):
     with pytest.raises(TextmillError, match="transe model, with no transformer"):
         export(trained.models["graph"], tmp_path / "out")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_older", [False, True])
 def test_a_knowledge_encoders_folder_opens_and_is_a_start(trained, tmp_path, is_older):
     """An older folder has the transformer's own `config.json`."""
@@ -105,6 +110,7 @@ def test_a_knowledge_encoders_folder_opens_and_is_a_start(trained, tmp_path, is_
     assert load(build(recipe).models["m"]).fill(text) == load(folder).fill(text)
 
 
+@pytest.mark.slow
 def test_the_card_says_when_the_entity_table_comes_along(trained):
     for name, folder in trained.models.items():
         has_table = any(b"maker of kettles" in path.read_bytes() for path in folder.iterdir())
@@ -115,6 +121,7 @@ def test_the_card_says_when_the_entity_table_comes_along(trained):
     assert "the entity table" in (trained.models["on-knowbert"] / "README.md").read_text()
 
 
+@pytest.mark.slow
 def test_no_file_of_a_network_names_a_local_folder(trained):
     records = {"model.json", "recipe.yaml", "manifest.json", "metrics.json"}
     files = [path for folder in trained.models.values() for path in folder.iterdir()]
@@ -132,6 +139,7 @@ def test_the_card_gives_only_the_last_name_of_a_path_in_a_note(tmp_path):
     assert "In a.csv, 1/2 of B/I/O tags" in card and "See b.csv:3" in card
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bert", "foreign", "gpt", "classifier"])
 def test_other_tools_read_special_tokens_in_a_text_as_text(trained, name):
     folder = trained.models[name]
@@ -149,7 +157,7 @@ def test_other_tools_read_special_tokens_in_a_text_as_text(trained, name):
         assert (ours.id("mask") in ids) == fills_blanks
 
 
-def test_a_published_tokenizer_is_read_back_as_it_was(trained, tmp_path):
+def test_a_published_tokenizer_is_read_back_as_it_was(tmp_path):
     start = save_checkpoint("roberta", tmp_path / "start")
     before = TextTokenizer.open({path.name: path for path in Path(start).iterdir()})
 
@@ -159,12 +167,13 @@ def test_a_published_tokenizer_is_read_back_as_it_was(trained, tmp_path):
     assert after.tokenizer.to_str() == before.tokenizer.to_str()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unknown", [False, True])
 def test_a_literal_unk_is_a_word_of_its_own(corpus_of, unknown):
     texts = ["a <unk> b"] * 3 + ["a rare b"]
     models = {"counts": {"method": "ngram", "order": 2}, "v": {"method": "ppmi", "dim": 2}}
     words = {"split": "whitespace", "min_count": 2, "unknown": unknown}
-    recipe = corpus_of(texts, words=words, models=models)
+    recipe = corpus_of(texts, words=words, models=models, tracking=[])
 
     counts, vectors = map(load, build(recipe).models.values())
 

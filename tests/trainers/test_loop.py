@@ -6,7 +6,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from helpers import build, examples_of, history, rows
+from helpers import ONE_THREAD, build, examples_of, history, rows
 from textmill.schemas.config.compute import TrainCompute
 from textmill.schemas.methods.encoders import SpanBertSettings
 from textmill.schemas.storage.atomic import read_json
@@ -87,6 +87,41 @@ def test_the_optimiser_is_clipped_adamw_without_decay_on_vectors():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.parametrize("uses_muon", [False, True])
+def test_a_restored_optimiser_takes_the_same_steps(uses_muon):
+    """The bias has a rate scale of its own, and no gradient in the first step."""
+    objective = SimpleNamespace(
+        orthogonalises=lambda name: uses_muon and name == "weight",
+        rate_scale=lambda name: 0.5 if name == "bias" else 1.0,
+    )
+
+    def new_optimiser():
+        weights = dict(torch.nn.Linear(3, 2).named_parameters())
+        return Optimiser(weights, SpanBertSettings(weight_decay=0.5), objective=objective)
+
+    def take_step(optimiser, names):
+        optimiser.zero_grad()
+        sum(optimiser.weights[name].square().sum() for name in names).backward()
+        optimiser.step(0.1)
+        return {name: array.copy() for name, array in optimiser.arrays().items()}
+
+    torch.manual_seed(0)
+    original = new_optimiser()
+    saved = take_step(original, ["weight"])
+    restored = new_optimiser()
+    restored.restore(saved)
+
+    expected = take_step(original, ["weight", "bias"])
+
+    np.testing.assert_equal(take_step(restored, ["weight", "bias"]), expected)
+    prefixes = ("weight", "mean", "square", "steps")
+    assert set(saved) == {f"{prefix}/{name}" for prefix in prefixes for name in ("weight", "bias")}
+    assert (saved["steps/bias"].tolist(), expected["steps/bias"].tolist()) == ([0], [1])
+    # Adam's first step is as large as the learning rate.
+    moved = np.abs(expected["weight/bias"] - saved["weight/bias"])
+    assert moved == pytest.approx([0.5 * 0.1] * 2, rel=1e-3)
+
+
 def test_dropout_drops_its_share_and_keeps_the_mean():
     torch.manual_seed(0)
     out = Dropout(0.1)(torch.ones(100_001, 4))
@@ -158,6 +193,7 @@ def test_batches_are_the_stored_rows_across_blocks(recipe, monkeypatch):
 
 
 def test_a_crash_while_saving_resumes_bit_for_bit(recipe, tmp_path, steps_taken):
+    recipe |= ONE_THREAD | {"tracking": []}
     recipe["models"]["encoder"] |= {"dropout": 0.1, "checkpoint_seconds": 0, "log_every": 4}
     unbroken = build(recipe, f"workspace={tmp_path / 'unbroken'}", stage="encoder")
 
@@ -176,6 +212,7 @@ def test_a_crash_while_saving_resumes_bit_for_bit(recipe, tmp_path, steps_taken)
     assert same_model(resumed.models["encoder"], unbroken.models["encoder"])
 
 
+@pytest.mark.slow
 def test_raising_steps_resumes_from_before_the_decay(built, recipe, steps_taken):
     build(recipe, "models.encoder.steps=5", stage="encoder")
     steps_taken.clear()
@@ -186,6 +223,7 @@ def test_raising_steps_resumes_from_before_the_decay(built, recipe, steps_taken)
     assert same_model(longer.models["encoder"], built[1].models["encoder"])
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_skipped(built, recipe, tmp_path):
     build(recipe, "models.encoder.steps=5", stage="encoder")
     [checkpoint] = (tmp_path / "workspace/training").rglob("step-4.safetensors")

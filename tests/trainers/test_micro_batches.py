@@ -83,11 +83,13 @@ def trained(tmp_path_factory):
         return SimpleNamespace(recipe=recipe, result=build(recipe), gaps=gaps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_a_methods_gradient_is_that_of_the_whole_batch(trained, name):
     assert max(trained.gaps[name]) < 1e-4
 
 
+@pytest.mark.slow
 def test_held_out_scores_and_keys_do_not_depend_on_micro_batch(trained, tmp_path):
     recipe = trained.recipe
     names = ("blink", "ernie-thu", "ernie-gram")
@@ -102,6 +104,7 @@ def test_held_out_scores_and_keys_do_not_depend_on_micro_batch(trained, tmp_path
     assert not set(names) & set(build(recipe).built)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "start", "settings"), TASKS)
 def test_a_tasks_gradient_is_that_of_the_whole_batch(
     trained, tmp_path, monkeypatch, name, start, settings

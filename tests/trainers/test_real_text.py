@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 import torch
-from gensim.models import KeyedVectors
-from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 from helpers import ROOT, build, manifest, rows
 from textmill.transforms.text.tokenizers.shards import token_frequencies
@@ -22,6 +20,8 @@ def workspace(data, tmp_path, monkeypatch):
 
 
 def test_glove_scores_as_stanfords_does(data, workspace):
+    from gensim.models import KeyedVectors
+
     result = build(RECIPE, f"workspace={workspace}", "corpus.validation=0", stage="vectors")
 
     vectors = KeyedVectors.load_word2vec_format(result.models["vectors"] / "vectors.txt")
@@ -36,6 +36,8 @@ def test_glove_scores_as_stanfords_does(data, workspace):
 
 
 def test_a_default_spanbert_learns_from_context(workspace):
+    from transformers import AutoModelForMaskedLM, AutoTokenizer
+
     result = build(RECIPE, f"workspace={workspace}", "corpus.test=0.01", stage="encoder")
     folder = result.models["encoder"]
     built = {"workspace": workspace}

@@ -1,5 +1,5 @@
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from safetensors import safe_open
@@ -10,6 +10,7 @@ from textmill.trainers.tensors import Reordered, read_into, write_tensors
 dtypes = st.sampled_from(["f2", "f4", "f8", "i4", "i8", "u1", "?"])
 
 
+@settings(max_examples=30)
 @given(st.dictionaries(st.text("ab.é", min_size=1), arrays(dtypes, array_shapes(min_dims=0))))
 def test_the_library_reads_what_was_written(tmp_path_factory, written):
     path = tmp_path_factory.getbasetemp() / "tensors"

@@ -23,7 +23,7 @@ from .scores import held_out_scores, open_examples, whole_word_scores
 def pretrain(
     job: Job[DenoisingSettings],
     make_objective: Callable[[ModelConfig, TextTokenizer], Objective],
-    write_extra_files: Callable[[Objective, Path], None] | None = None,
+    add_files: Callable[[Objective, Path], None] | None = None,
     notes: Sequence[str] = (),
 ) -> None:
     """Trains an objective on masked text, and writes the model's folder.
@@ -39,8 +39,8 @@ def pretrain(
             config and the tokenizer. It is called several times, and must build the same
             network each time. Linear layers and embeddings are initialised afterwards, so set any
             special starting weights in `Objective.initialise`.
-        write_extra_files: Adds files of the method's own to the model. It is called on rank 0
-            with the trained objective and the folder, after the usual files are written there.
+        add_files: Writes any files of the method's own into the model. It is called on rank 0
+            with the trained objective and the folder, after the usual files are there.
         notes: Remarks for the user, which are stored in the model's metrics.
 
     Raises:
@@ -80,6 +80,6 @@ def pretrain(
         checkpoint = replace(start, weights=start.weights | trained.cpu().state_dict())
         with to_fill(job.out) as folder:
             checkpoint.write(folder, tokenizer)
-            if write_extra_files:
-                write_extra_files(trained, folder)
+            if add_files:
+                add_files(trained, folder)
         job.finish(metrics, history)

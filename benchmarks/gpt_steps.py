@@ -30,16 +30,14 @@ def stream_of(job: Any, name: str) -> Any:
 
 class Ours:
     def __init__(self, job: Any):
-        from textmill.trainers.language.networks.gpt import GptSettings
+        from textmill.trainers.language.networks.gpt import Gpt
         from textmill.trainers.language.publishing import tokens_of
         from textmill.trainers.neural.optimiser import Optimiser
         from textmill.trainers.neural.parallelize import Replica
         from textmill.trainers.neural.transformer.model_config import ModelConfig
 
         tokens, self.job = tokens_of(job), job
-        self.model = GptSettings(
-            ModelConfig.new(job.settings, len(tokens)), tokens.id("sep"), job.settings
-        )
+        self.model = Gpt(ModelConfig.new(job.settings, len(tokens)), tokens.id("sep"), job.settings)
         self.model.initialise()
         self.network = Replica(self.model, job)
         self.optimiser = Optimiser(self.network.weights, job.settings, None, self.model)
@@ -81,7 +79,7 @@ class Theirs:
     def step(self, examples: Any, number: int) -> float:
         import torch
 
-        from textmill.trainers.neural.optimiser import rate_at
+        from textmill.trainers.neural.optimiser import learning_rate_at
 
         loss = self.loss(
             examples.batch(range((number - 1) * self.settings.batch, number * self.settings.batch))
@@ -89,7 +87,7 @@ class Theirs:
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip)
         for group in self.optimiser.param_groups:
-            group["lr"] = rate_at(self.settings, number)
+            group["lr"] = learning_rate_at(self.settings, number)
         self.optimiser.step()
         self.optimiser.zero_grad()
         return loss.item()

@@ -6,7 +6,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from helpers import build, examples_of, history, rows
+from helpers import ONE_THREAD, build, examples_of, history, rows
 from textmill.schemas.config.compute import TrainCompute
 from textmill.schemas.methods.encoders import SpanBertSettings
 from textmill.schemas.storage.atomic import read_json
@@ -15,7 +15,7 @@ from textmill.trainers.distributed import ProcessGroup
 from textmill.trainers.encoders import spanbert
 from textmill.trainers.job import Job
 from textmill.trainers.neural import loop
-from textmill.trainers.neural.optimiser import Optimiser, rate_at
+from textmill.trainers.neural.optimiser import Optimiser, learning_rate_at
 from textmill.trainers.neural.parallelize import Replica
 from textmill.trainers.neural.transformer.layers import Dropout
 from textmill.trainers.neural.transformer.model_config import ModelConfig
@@ -34,7 +34,8 @@ def gradient(examples, **settings):
 
 @pytest.fixture
 def steps_taken(monkeypatch):
-    taken, train_step = [], loop.train_step
+    taken = []
+    train_step = loop.train_step
     monkeypatch.setattr(loop, "train_step", lambda *a: taken.append(a[-1]) or train_step(*a))
     return taken
 
@@ -49,12 +50,25 @@ def same_model(a, b):
 def test_the_schedule_warms_up_holds_and_decays():
     settings = SpanBertSettings(steps=10, warmup=2, decay=0.3, rate=4)
 
-    assert [rate_at(settings, step) for step in range(1, 11)] == [2, 4, 4, 4, 4, 4, 4, 3, 2, 1]
+    assert [learning_rate_at(settings, step) for step in range(1, 11)] == [
+        2,
+        4,
+        4,
+        4,
+        4,
+        4,
+        4,
+        3,
+        2,
+        1,
+    ]
 
 
 def test_the_optimiser_is_clipped_adamw_without_decay_on_vectors():
     torch.manual_seed(0)
-    ours, theirs, x = torch.nn.Linear(3, 2), torch.nn.Linear(3, 2), torch.randn(5, 3)
+    ours = torch.nn.Linear(3, 2)
+    theirs = torch.nn.Linear(3, 2)
+    x = torch.randn(5, 3)
     theirs.load_state_dict(ours.state_dict())
     optimiser = Optimiser(
         dict(ours.named_parameters()), SpanBertSettings(weight_decay=0.5, clip=0.7)
@@ -73,6 +87,41 @@ def test_the_optimiser_is_clipped_adamw_without_decay_on_vectors():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.parametrize("uses_muon", [False, True])
+def test_a_restored_optimiser_takes_the_same_steps(uses_muon):
+    """The bias has a rate scale of its own, and no gradient in the first step."""
+    objective = SimpleNamespace(
+        orthogonalises=lambda name: uses_muon and name == "weight",
+        rate_scale=lambda name: 0.5 if name == "bias" else 1.0,
+    )
+
+    def new_optimiser():
+        weights = dict(torch.nn.Linear(3, 2).named_parameters())
+        return Optimiser(weights, SpanBertSettings(weight_decay=0.5), objective=objective)
+
+    def take_step(optimiser, names):
+        optimiser.zero_grad()
+        sum(optimiser.weights[name].square().sum() for name in names).backward()
+        optimiser.step(0.1)
+        return {name: array.copy() for name, array in optimiser.arrays().items()}
+
+    torch.manual_seed(0)
+    original = new_optimiser()
+    saved = take_step(original, ["weight"])
+    restored = new_optimiser()
+    restored.restore(saved)
+
+    expected = take_step(original, ["weight", "bias"])
+
+    np.testing.assert_equal(take_step(restored, ["weight", "bias"]), expected)
+    prefixes = ("weight", "mean", "square", "steps")
+    assert set(saved) == {f"{prefix}/{name}" for prefix in prefixes for name in ("weight", "bias")}
+    assert (saved["steps/bias"].tolist(), expected["steps/bias"].tolist()) == ([0], [1])
+    # Adam's first step is as large as the learning rate.
+    moved = np.abs(expected["weight/bias"] - saved["weight/bias"])
+    assert moved == pytest.approx([0.5 * 0.1] * 2, rel=1e-3)
+
+
 def test_dropout_drops_its_share_and_keeps_the_mean():
     torch.manual_seed(0)
     out = Dropout(0.1)(torch.ones(100_001, 4))
@@ -87,9 +136,10 @@ def test_micro_batches_give_the_gradient_of_one_batch(built, micro_batch):
     examples = examples_of(built[0])
     assert len(set(np.bincount(examples.batch(range(6)).targets.row))) > 1
 
-    (losses, whole), (same, split) = gradient(examples), gradient(examples, micro_batch=micro_batch)
+    losses, whole = gradient(examples)
+    split_losses, split = gradient(examples, micro_batch=micro_batch)
 
-    assert same == pytest.approx(losses, rel=1e-5)
+    assert split_losses == pytest.approx(losses, rel=1e-5)
     assert (split - whole).norm() < 1e-5 * whole.norm()
 
 
@@ -97,9 +147,9 @@ def test_a_batch_with_nothing_to_score_gives_zero(built):
     batch = examples_of(built[0]).batch(range(6))
     bare = batch.blank()
 
-    losses, found = gradient(SimpleNamespace(batch=lambda _: bare))
+    losses, gradients = gradient(SimpleNamespace(batch=lambda _: bare))
 
-    assert (losses["mlm"], losses["sbo"], found.abs().sum()) == (0, 0, 0)
+    assert (losses["mlm"], losses["sbo"], gradients.abs().sum()) == (0, 0, 0)
 
 
 class Rows(list):
@@ -109,15 +159,15 @@ class Rows(list):
 
 @pytest.mark.parametrize(("size", "workers"), [(101, 3), (2, 3), (64, 1), (97, 3)])
 def test_workers_take_equal_turns_with_no_row_lost_or_doubled(size, workers):
-    teams = [ProcessGroup(rank, workers) for rank in range(workers)]
+    groups = [ProcessGroup(rank, workers) for rank in range(workers)]
     jobs = [
-        Job("m", SpanBertSettings(), 0, {}, Path(), Path(), process_group=team) for team in teams
+        Job("m", SpanBertSettings(), 0, {}, Path(), Path(), process_group=group) for group in groups
     ]
 
-    shares = [[*loop.own_batches(job, SimpleNamespace(batch=Rows), 500, size)] for job in jobs]
+    shares = [list(loop.micro_batches(job, SimpleNamespace(batch=Rows), 500, size)) for job in jobs]
 
     taken = [row for share in shares for batch in share for row in batch]
-    assert taken == [*range(500, 500 + size)]
+    assert taken == list(range(500, 500 + size))
     assert len(set(map(len, shares))) == 1
 
 
@@ -129,7 +179,8 @@ def test_batches_are_the_stored_rows_across_blocks(recipe, monkeypatch):
     laid_out = batch.layout.ids
 
     for number, row in enumerate(rows(recipe, "masks")[5:30]):
-        ids, targets = [CLS, *row["tokens"], SEP], []
+        ids = [CLS, *row["tokens"], SEP]
+        targets = []
         for edit in row["edits"]:
             start, end = edit["token_start"] + 1, edit["token_end"] + 1
             targets += [
@@ -142,6 +193,7 @@ def test_batches_are_the_stored_rows_across_blocks(recipe, monkeypatch):
 
 
 def test_a_crash_while_saving_resumes_bit_for_bit(recipe, tmp_path, steps_taken):
+    recipe |= ONE_THREAD | {"tracking": []}
     recipe["models"]["encoder"] |= {"dropout": 0.1, "checkpoint_seconds": 0, "log_every": 4}
     unbroken = build(recipe, f"workspace={tmp_path / 'unbroken'}", stage="encoder")
 
@@ -160,7 +212,8 @@ def test_a_crash_while_saving_resumes_bit_for_bit(recipe, tmp_path, steps_taken)
     assert same_model(resumed.models["encoder"], unbroken.models["encoder"])
 
 
-def test_raising_steps_goes_on_from_before_the_decay(built, recipe, steps_taken):
+@pytest.mark.slow
+def test_raising_steps_resumes_from_before_the_decay(built, recipe, steps_taken):
     build(recipe, "models.encoder.steps=5", stage="encoder")
     steps_taken.clear()
 
@@ -170,7 +223,8 @@ def test_raising_steps_goes_on_from_before_the_decay(built, recipe, steps_taken)
     assert same_model(longer.models["encoder"], built[1].models["encoder"])
 
 
-def test_a_damaged_checkpoint_is_passed_over(built, recipe, tmp_path):
+@pytest.mark.slow
+def test_a_damaged_checkpoint_is_skipped(built, recipe, tmp_path):
     build(recipe, "models.encoder.steps=5", stage="encoder")
     [checkpoint] = (tmp_path / "workspace/training").rglob("step-4.safetensors")
     checkpoint.write_bytes(checkpoint.read_bytes()[:-100])

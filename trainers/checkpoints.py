@@ -59,9 +59,12 @@ class Checkpoints:
             if total != self._total_at(step):
                 continue
             try:
-                return _read(step, location, into)
+                checkpoint = _read(step, location, into)
             except (SafetensorError, _ChecksumMismatch) as error:
                 logging.getLogger(__name__).warning("Skipping %s: %s", location, error)
+                continue
+            self.job.notices.append(f"Resumed from its checkpoint at {step:,} of {self.total:,}.")
+            return checkpoint
         return None
 
     def save_if_due(

@@ -113,7 +113,7 @@ class Compute(Settings):
         default=None,
         ge=1,
         description="The most stages and models that run at the same time. Unset, as many run as "
-        "have room, given each one's workers and threads. `--local` runs one at a time.",
+        "have room for their workers and threads, up to 16. `--local` runs one at a time.",
     )
     data: DataCompute = DataCompute()
     train: TrainCompute = TrainCompute()

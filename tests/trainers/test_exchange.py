@@ -13,7 +13,7 @@ from textmill.schemas import TextmillError
 from textmill.trainers import load
 from textmill.trainers.vectors.formats.import_export import export
 from textmill.trainers.vectors.model import WordVectors
-from textmill.trainers.vectors.word2vec.subwords import Hashing
+from textmill.trainers.vectors.word2vec.subwords import NgramHasher
 
 WORDS = ["bread", "breadcrumb", "buttér", "anchor日本"]
 words = st.text("abé日😀<1.", min_size=1, max_size=6)
@@ -28,13 +28,13 @@ def subwords(tmp_path_factory):
 
 @given(words, st.integers(1, 4), st.integers(0, 3))
 def test_ngrams_go_to_fasttexts_buckets(word, shortest, more):
-    found = Hashing(shortest, shortest + more, 2_000_000).of_words([word]).values
+    found = NgramHasher(shortest, shortest + more, 2_000_000).buckets_of([word]).values
 
     assert sorted(found) == sorted(ft_ngram_hashes(word, shortest, shortest + more, 2_000_000))
 
 
 def test_where_has_five_trigrams():
-    assert len(Hashing(3, 3, 100).of_words(["where"]).values) == 5
+    assert len(NgramHasher(3, 3, 100).buckets_of(["where"]).values) == 5
 
 
 @pytest.mark.parametrize("tool", ["gensim", "fasttext", "textmill"])

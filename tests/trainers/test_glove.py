@@ -16,7 +16,7 @@ from textmill.trainers import load, tensors
 from textmill.trainers.distributed import ProcessGroup
 from textmill.trainers.vectors.glove import simd
 from textmill.trainers.vectors.glove import train as glove
-from textmill.trainers.vectors.glove.ring import Ring
+from textmill.trainers.vectors.glove.ring import BlockRing
 from textmill.trainers.vectors.glove.tiles import count_blocks, make_tiles
 from textmill.trainers.vectors.spill import Spill
 from textmill.transforms.text.words import cooccurrence as pairs
@@ -40,7 +40,7 @@ def portable(words, contexts, slope, rate):
 @pytest.mark.parametrize("slope", [0.3, -500])
 @pytest.mark.parametrize("dim", [1, 16, 100])
 def test_both_kernels_take_the_authors_step(step, slope, dim):
-    random, parameters = np.random.default_rng(dim), glove.Parameters.empty(2, dim)
+    random, parameters = np.random.default_rng(dim), glove.GloveParameters.empty(2, dim)
     words, contexts = (parameters.views(dim)[name] for name in ("words", "contexts"))
     for table in (words, contexts):
         table[:] = random.uniform([[-1], [1]], [[1], [3]], table.shape)
@@ -65,11 +65,13 @@ def test_an_epoch_visits_every_cell_once_with_the_papers_cost(built):
     job = SimpleNamespace(
         compute=TrainCompute(), settings=settings, threads=2, process_group=ProcessGroup()
     )
-    ring = Ring(job.process_group, count_blocks(len(ids)))
+    ring = BlockRing(job.process_group, count_blocks(len(ids)))
     with ThreadPoolExecutor(2) as pool:
         parts, spills = manifest(recipe, "cooccurrence").parts, (Spill(None), Spill(None))
-        tiles = make_tiles(Counts(parts, len(ids)), len(ids), ring.own, settings, 0, pool, spills)
-        parameters = glove.Parameters.empty(tiles.blocks * tiles.block_size, 5)
+        tiles = make_tiles(
+            Counts(parts, len(ids)), len(ids), ring.local_blocks, settings, 0, pool, *spills
+        )
+        parameters = glove.GloveParameters.empty(tiles.blocks * tiles.block_size, 5)
         views = list(parameters.views(5).values())
         for number, view in enumerate(views):  # a rate of 0 and infinite sums keep them still
             view[:, 0], view[:, 1] = np.random.default_rng(number).random(view[:, 0].shape), np.inf
@@ -126,7 +128,7 @@ def test_spilling_and_the_cut_of_the_counts_change_nothing(built, recipe, monkey
 @pytest.mark.long
 @pytest.mark.parametrize("features", ["", "+avx,+avx2,+fma"], ids=["portable", "avx2"])
 def test_other_processors_train_the_same_vectors(built, recipe, tmp_path, features):
-    if features and not simd.IS_X86:
+    if features and not simd.HAS_AVX2:
         pytest.skip("this processor has no AVX2")
     (tmp_path / "r.yaml").write_text(yaml.safe_dump(recipe))
     processor = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}

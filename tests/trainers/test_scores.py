@@ -5,6 +5,7 @@ from gensim.models import KeyedVectors
 from textmill.schemas import TextmillError
 from textmill.trainers.vectors import scores
 from textmill.trainers.vectors.model import WordVectors
+from textmill.trainers.vectors.score_files import read_analogies, read_pairs
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +31,7 @@ def test_similarity_is_gensims(models, tmp_path):
     )
     _, spearman, unknown = models[1].evaluate_word_pairs(path)
 
-    found = scores.similarity(models[0], scores.read_pairs(str(path)))
+    found = scores.similarity(models[0], read_pairs(str(path)))
 
     assert found["spearman"] == pytest.approx(spearman.statistic)
     assert found["coverage"] == pytest.approx(1 - unknown / 100)
@@ -42,7 +43,7 @@ def test_analogies_are_gensims(models, tmp_path, monkeypatch):
     path.write_text(": section\n" + "".join(" ".join(four) + "\n" for four in draw(1500, 4)))
     accuracy, [_, total] = models[1].evaluate_word_analogies(path, restrict_vocab=17)
 
-    found = scores.analogies(models[0], scores.read_analogies(str(path)))
+    found = scores.analogies(models[0], read_analogies(str(path)))
 
     assert found["accuracy"] == pytest.approx(accuracy, abs=0.002)
     assert found["coverage"] == (len(total["correct"]) + len(total["incorrect"])) / 1500
@@ -67,11 +68,11 @@ def test_no_coverage_gives_no_score(models):
 def test_pairs_are_read_in_their_usual_forms(tmp_path, text):
     (tmp_path / "pairs").write_text(text, "utf-8-sig")
 
-    assert scores.read_pairs(str(tmp_path / "pairs")) == [("sun", "moon", 7.5), ("cat", "dog", 3)]
+    assert read_pairs(str(tmp_path / "pairs")) == [("sun", "moon", 7.5), ("cat", "dog", 3)]
 
 
 @pytest.mark.parametrize(
-    ("read", "text"), [(scores.read_pairs, "a b 1\na b c"), (scores.read_analogies, ": s\na b c")]
+    ("read", "text"), [(read_pairs, "a b 1\na b c"), (read_analogies, ": s\na b c")]
 )
 def test_a_broken_line_is_named(tmp_path, read, text):
     (tmp_path / "set").write_text(text)
@@ -83,8 +84,8 @@ def test_the_public_sets_are_read_whole(data):
     sizes = {"wordsim353.tsv": 353, "simlex999.txt": 999, "men.csv": 3000, "rw.csv": 2034}
     folder = data / "eval/words"
 
-    assert {name: len(scores.read_pairs(str(folder / name))) for name in sizes} == sizes
-    assert len(scores.read_analogies(str(folder / "questions-words.txt"))) == 19_544
+    assert {name: len(read_pairs(str(folder / name))) for name in sizes} == sizes
+    assert len(read_analogies(str(folder / "questions-words.txt"))) == 19_544
 
 
 @pytest.mark.parametrize(
@@ -99,6 +100,6 @@ def test_the_public_sets_are_read_whole(data):
 def test_the_words_and_the_rating_are_found_among_other_columns(tmp_path, content):
     (tmp_path / "pairs").write_text(content)
 
-    found = scores.read_pairs(str(tmp_path / "pairs"))
+    found = read_pairs(str(tmp_path / "pairs"))
 
     assert found == [("dog", "cat", 7.5), ("new_york", "city", 2), ("sun", "moon", 3)]

@@ -5,7 +5,7 @@ from helpers import build
 from textmill.schemas import TextmillError
 from textmill.trainers import load
 from textmill.trainers.vectors.model import unit_rows
-from textmill.trainers.vectors.word2vec.sense_atoms import improve_atoms, pursue
+from textmill.trainers.vectors.word2vec.sense_atoms import k_svd_step, matching_pursuit
 
 
 @pytest.mark.parametrize(
@@ -36,10 +36,10 @@ def test_planted_atoms_are_recovered_up_to_sign_and_order():
     atoms = signals[:30].copy()
 
     for _ in range(40):
-        improve_atoms(signals, atoms, 3)
+        k_svd_step(signals, atoms, 3)
 
     assert (np.abs(planted @ atoms.T).max(axis=1) > 0.99).mean() >= 0.9
-    chosen, weights = pursue(signals, planted, 3)
+    chosen, weights = matching_pursuit(signals, planted, 3)
     assert np.median(np.abs(np.einsum("ij,ijk->ik", weights, planted[chosen]) - signals)) < 1e-4
 
 

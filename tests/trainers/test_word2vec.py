@@ -10,9 +10,9 @@ from helpers import TOPICS, build, history, sentences, topic_gap, write_jsonl
 from textmill.schemas import TextmillError
 from textmill.trainers import checkpoints, load
 from textmill.trainers.vectors.word2vec import train as word2vec
-from textmill.trainers.vectors.word2vec.kernels import Network, train_windows
-from textmill.trainers.vectors.word2vec.lanes import new_rows
-from textmill.trainers.vectors.word2vec.sampling import Noise, keep_chances, thin_out
+from textmill.trainers.vectors.word2vec.kernels import Word2VecNetwork, train_windows
+from textmill.trainers.vectors.word2vec.lanes import aligned_zeros
+from textmill.trainers.vectors.word2vec.sampling import Noise, keep_chances, subsample
 from textmill.transforms.text.kernels.arrays import Ragged
 
 SMALL = {"dim": 12, "sample": 0, "epochs": 3}
@@ -20,13 +20,13 @@ NO_PIECES = Ragged(np.zeros(1, np.int64), np.zeros(0, np.int32))
 
 
 def network(dim, negatives, noise_word, is_cbow=False, pieces=NO_PIECES, window=1, words=5):
-    inputs = new_rows(words + 3, dim)
-    outputs = new_rows(words, dim)
+    inputs = aligned_zeros(words + 3, dim)
+    outputs = aligned_zeros(words, dim)
     random = np.random.default_rng(0)
     for table in (inputs, outputs):
         table[:, :dim] = random.normal(0, dim**-0.25, (len(table), dim))
     noise = Noise.of(np.eye(words)[noise_word], 1)
-    return Network(inputs, outputs, pieces, 3, noise, window, negatives, is_cbow, 6)
+    return Word2VecNetwork(inputs, outputs, pieces, 3, noise, window, negatives, is_cbow, 6)
 
 
 def gradients(net, line):
@@ -34,7 +34,7 @@ def gradients(net, line):
     import torch
 
     inputs, outputs = (torch.tensor(table, dtype=float, requires_grad=True) for table in net[:2])
-    offsets, pieces = net.pieces
+    offsets, pieces = net.subword_rows
 
     def mean(rows):
         """Each row gets the whole gradient."""
@@ -110,7 +110,7 @@ def test_common_words_are_thinned_out_and_lines_are_kept_by_their_share():
 
     assert chances[:2] == pytest.approx([0.416, 1], abs=1e-3)
     for share in (1.0, 0.5):
-        kept = Counter(thin_out(ids, chances, share, 0).tolist())
+        kept = Counter(subsample(ids, chances, share, 0).tolist())
         assert [kept[n] / 20_000 for n in (0, 1, -1, -2)] == pytest.approx(
             [0.416 * share, share, share, 0], abs=0.015
         )
@@ -160,7 +160,7 @@ def test_workers_changes_add_up_unless_they_are_alike():
 
     table = np.array([[6, 5], [6, 5], [5, 5]], np.float32)
 
-    word2vec.merge(table, np.full((3, 2), 5, np.float32), Pair())
+    word2vec.merge_updates(table, np.full((3, 2), 5, np.float32), Pair())
 
     assert table.tolist() == [[6, 6], [6, 5], [5, 5]]
 
@@ -229,6 +229,6 @@ def test_the_unknown_word_stands_for_any_other(corpus_of):
     ],
 )
 def test_what_cannot_train_says_why(corpus_of, monkeypatch, texts, keys, message):
-    monkeypatch.setattr(word2vec, "MOST_SOFTMAX_WORDS", 10)
+    monkeypatch.setattr(word2vec, "MAX_SOFTMAX_WORDS", 10)
     with pytest.raises(TextmillError, match=message):
         build(corpus_of(texts, models={"m": {"method": "skipgram", **SMALL, **keys}}))

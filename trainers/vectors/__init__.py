@@ -1,1 +1,1 @@
-"""Word vectors. Nothing here loads torch."""
+"""Word vectors. Only the `torch_steps` modules import torch, and they are loaded on demand."""

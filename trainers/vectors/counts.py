@@ -1,4 +1,7 @@
-"""The methods that reweigh a matrix of counts and factor it. Each is one function of the matrix."""
+"""The methods that reweight a matrix of counts and factorise it by a truncated SVD.
+
+Each method is one function of the matrix, which it may change in place.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +14,8 @@ from ...schemas.errors import TextmillError
 from ...schemas.methods.vectors import (
     CoalsSettings,
     FactorisedVectorSettings,
+    HalSettings,
+    HellingerSettings,
     LsaSettings,
     PpmiSettings,
 )
@@ -20,94 +25,111 @@ from ...transforms.text.words.lines import ids_of, vocabulary_of
 from ...transforms.text.words.matrix import Counts
 from ..job import Job
 from ..metrics_log import MetricsLog
-from .publishing import publish, require_room, rotation
-from .svd import SPARE_DIRECTIONS, truncated_svd
+from .publishing import procrustes_rotation, publish, require_memory
+from .svd import OVERSAMPLING, CsrMatrix, truncated_svd
 
-Matrix = Any  # sparse, by rows, of 32-bit floats
-CELL_BYTES = 24  # a value and a column, three times over at the worst moment
+BYTES_PER_CELL = 24  # a value and a column, three times over at the peak
+BYTES_PER_DENSE_VALUE = 24
+_CELLS_AT_ONCE = 1 << 22
 
 
-def ppmi(counts: Matrix, settings: PpmiSettings) -> Matrix:
+def ppmi(counts: CsrMatrix, settings: PpmiSettings) -> CsrMatrix:
     """max(0, log(X_ij / (R_i q_j)) - log shift), with q the smoothed share of each context."""
-    smoothed = _sums(counts, 0) ** settings.smoothing
-    counts.data /= _by_row(counts, _sums(counts, 1) * settings.shift)
+    smoothed = _column_sums(counts) ** settings.smoothing
+    counts.data /= _by_row(counts, _row_sums(counts) * settings.shift)
     counts.data /= _by_column(counts, smoothed / smoothed.sum())
     np.log(np.maximum(counts.data, 1, out=counts.data), out=counts.data)
     return counts
 
 
-def hal(counts: Matrix, _: FactorisedVectorSettings) -> Matrix:
-    """The contexts before a word and those after it, side by side."""
+def hal(counts: CsrMatrix, settings: HalSettings) -> CsrMatrix:
+    """HAL takes the counts as they are, with a word's left and right contexts side by side."""
     return counts
 
 
-def coals(counts: Matrix, settings: CoalsSettings) -> Matrix:
-    """The square roots of the positive correlations with the commonest words."""
+def coals(counts: CsrMatrix, settings: CoalsSettings) -> CsrMatrix:
+    """Takes the square roots of the positive correlations with the commonest words."""
     counts = counts[:, : settings.columns]
-    rows, columns = _sums(counts, 1), _sums(counts, 0)
-    total = rows.sum()
-    counts.data -= _by_row(counts, rows / total) * _by_column(counts, columns)
-    for spread, each in ((rows, _by_row), (columns, _by_column)):
-        counts.data /= each(counts, np.sqrt(np.maximum(spread * (1 - spread / total), 1e-30)))
+    row_sums = _row_sums(counts)
+    column_sums = _column_sums(counts)
+    total = row_sums.sum()
+
+    def deviations(sums: np.ndarray) -> np.ndarray:
+        return np.sqrt(np.maximum(sums * (1 - sums / total), 1e-30))
+
+    counts.data -= _by_row(counts, row_sums / total) * _by_column(counts, column_sums)
+    counts.data /= _by_row(counts, deviations(row_sums))
+    counts.data /= _by_column(counts, deviations(column_sums))
     np.sqrt(np.maximum(counts.data, 0, out=counts.data), out=counts.data)
     return counts
 
 
-def hellinger(counts: Matrix, settings: Any) -> Matrix:
-    """The square roots of each word's distribution over the commonest words."""
+def hellinger(counts: CsrMatrix, settings: HellingerSettings) -> CsrMatrix:
+    """Takes the square roots of each word's distribution over the commonest words."""
     counts = counts[:, : settings.columns]
-    counts.data /= _by_row(counts, _sums(counts, 1))
+    counts.data /= _by_row(counts, _row_sums(counts))
     np.sqrt(counts.data, out=counts.data)
     return counts
 
 
-def lsa(counts: Matrix, settings: LsaSettings) -> Matrix:
-    """Each word's weight is 1 less its entropy over the documents, or its inverse frequency."""
+def lsa(counts: CsrMatrix, settings: LsaSettings) -> CsrMatrix:
+    """Weights each word by 1 less its normalised entropy over the documents, or by its idf."""
     documents = counts.shape[1]
     if settings.word_weights == "idf":
         weights = np.log(documents / np.maximum(1, np.diff(counts.indptr)))
     else:
-        shares = counts.copy()
-        shares.data /= _by_row(counts, _sums(counts, 1))
-        shares.data *= np.log(shares.data)
-        weights = 1 + _sums(shares, 1) / np.log(max(2, documents))
+        p_log_p = counts.copy()
+        p_log_p.data /= _by_row(counts, _row_sums(counts))
+        p_log_p.data *= np.log(p_log_p.data)
+        weights = 1 + _row_sums(p_log_p) / np.log(max(2, documents))
     counts = dampen(counts, settings)
     counts.data *= _by_row(counts, np.where(weights > 1e-5, weights, 0))
     return counts
 
 
-REWEIGHINGS: dict[str, Callable[[Matrix, Any], Matrix]] = {
-    method.__name__: method for method in (ppmi, hal, coals, hellinger, lsa)
+# The methods that start from co-occurrence counts. LSA counts words by document.
+REWEIGHTINGS: dict[str, Callable[[CsrMatrix, Any], CsrMatrix]] = {
+    "ppmi": ppmi,
+    "hal": hal,
+    "coals": coals,
+    "hellinger": hellinger,
 }
 
 
-def train(job: Job) -> None:
-    settings: FactorisedVectorSettings = job.settings
-    words = vocabulary_of(job.inputs["lines"].parts[0])[0]
-    with MetricsLog(job, settings.iterations, "iterations", []) as journal:
-        if "cooccurrence" in job.inputs:
-            matrix = REWEIGHINGS[job.method](dampen(_by_word(job, len(words)), settings), settings)
-        else:
-            matrix = _by_document(job, len(words))
+def train(job: Job[FactorisedVectorSettings]) -> None:
+    settings = job.settings
+    words, _ = vocabulary_of(job.inputs["lines"].parts[0])
+    is_centred = job.method == "hellinger"  # which is a PCA
+    with MetricsLog(job, settings.iterations, "iterations", []) as log:
+        matrix = _reweighted_matrix(job, len(words))
         matrix.eliminate_zeros()
-        centred, how = job.method == "hellinger", (job.seed, job.threads, journal.advance)
-        left, values = truncated_svd(matrix, settings.dim, settings.iterations, centred, *how)
-    if not values[:2].all():
+        left, singular_values = truncated_svd(
+            matrix,
+            dim=settings.dim,
+            iterations=settings.iterations,
+            centred=is_centred,
+            seed=job.seed,
+            threads=job.threads,
+            on_iteration=log.advance,
+        )
+    if not singular_values[:2].all():
         need = "several documents that differ" if job.method == "lsa" else "more running text"
         raise TextmillError(
             f"{job.name}: the counts tell no words apart. {job.method} needs {need}."
         )
-    whole = np.square(matrix.data).sum(dtype=np.float64)
-    whole -= centred * np.square(_sums(matrix, 0)).sum() / len(words)
-    vectors = left * (values**settings.power).astype(np.float32)
-    if (turn := rotation(job, vectors)) is not None:
-        vectors = vectors @ turn
-    publish(
-        job, words, vectors, [], {"explained": float(np.square(values).sum() / max(whole, 1e-30))}
-    )
+
+    squared_norm = np.square(matrix.data).sum(dtype=np.float64)
+    if is_centred:
+        squared_norm -= np.square(_column_sums(matrix)).sum() / len(words)
+    explained = float(np.square(singular_values).sum() / max(squared_norm, 1e-30))
+    vectors = left * (singular_values**settings.power).astype(np.float32)
+    rotation = procrustes_rotation(job, vectors)
+    if rotation is not None:
+        vectors = vectors @ rotation
+    publish(job, words, vectors, history=[], metrics={"explained": explained})
 
 
-def dampen(counts: Matrix, settings: FactorisedVectorSettings) -> Matrix:
+def dampen(counts: CsrMatrix, settings: FactorisedVectorSettings) -> CsrMatrix:
     if settings.counts == "log":
         np.log1p(counts.data, out=counts.data)
     elif settings.counts == "clipped":
@@ -115,57 +137,89 @@ def dampen(counts: Matrix, settings: FactorisedVectorSettings) -> Matrix:
     return counts
 
 
-def _by_word(job: Job, words: int) -> Matrix:
-    """Only half of it is stored. The rest is its mirror image, with before and after exchanged."""
-    counts, blocks, sides = Counts(job.inputs["cooccurrence"].parts, words), [], 1
-    _require_room(job, words, counts.most_cells, words)
+def _reweighted_matrix(job: Job[FactorisedVectorSettings], vocabulary_size: int) -> CsrMatrix:
+    settings = job.settings
+    if isinstance(settings, LsaSettings):
+        counts, document_scales = _word_document_matrix(job, vocabulary_size)
+        matrix = lsa(counts, settings)
+        matrix.data *= _by_column(matrix, document_scales)
+        return matrix
+    reweight = REWEIGHTINGS[job.method]
+    return reweight(dampen(_cooccurrence_matrix(job, vocabulary_size), settings), settings)
+
+
+def _cooccurrence_matrix(job: Job[FactorisedVectorSettings], vocabulary_size: int) -> CsrMatrix:
+    """Only the lower triangle is stored. The rest is its mirror image, with the sides exchanged."""
+    counts = Counts(job.inputs["cooccurrence"].parts, vocabulary_size)
+    _require_memory(job, vocabulary_size, cells=counts.most_cells, columns=vocabulary_size)
+    blocks = []
+    sides = 1  # or 2, where left and right contexts have alternate columns
     for rows in map(counts.rows, counts.ranges):
-        weights, sides = (rows.weights / counts.unit).astype(np.float32), rows.sides
+        sides = rows.sides
+        weights = (rows.weights / counts.unit).astype(np.float32)
         cells = weights, rows.contexts.astype(np.int32), rows.offsets.astype(np.int32)
-        blocks.append(sparse.csr_array(cells, (len(rows.words), sides * words)))
-    lower: Matrix = sparse.vstack(blocks, "csr")
+        blocks.append(sparse.csr_array(cells, (len(rows.words), sides * vocabulary_size)))
+    lower: CsrMatrix = sparse.vstack(blocks, "csr")
     blocks.clear()
+
     before, after = (lower, lower) if sides == 1 else (lower[:, ::2], lower[:, 1::2])
     diagonal = before.diagonal()
-    whole = before + after.T.tocsr()
-    whole.data[whole.indices == _by_row(whole, np.arange(words), np.int32)] = diagonal[diagonal > 0]
-    return whole if sides == 1 else sparse.hstack([whole, whole.T.tocsr()], "csr")
+    matrix = before + after.T.tocsr()
+    on_diagonal = matrix.indices == _by_row(matrix, np.arange(vocabulary_size), np.int32)
+    matrix.data[on_diagonal] = diagonal[diagonal > 0]  # the sum has counted these twice
+    return matrix if sides == 1 else sparse.hstack([matrix, matrix.T.tocsr()], "csr")
 
 
-def _by_document(job: Job, words: int) -> Matrix:
-    """Reweighed. A source's weight scales the squares of its documents, as repeating them would."""
-    parts, blocks, scales = job.inputs["lines"].parts, [], []
-    by_origin = scales_of(parts, "words", Mix(weights=job.weights))
+def _word_document_matrix(
+    job: Job[FactorisedVectorSettings], vocabulary_size: int
+) -> tuple[CsrMatrix, np.ndarray]:
+    """Also returns a scale for each document: the square root of its source's weight.
+
+    That scales the squares of its values, as repeating the document would.
+    """
+    parts = job.inputs["lines"].parts
+    source_weights = scales_of(parts, "words", Mix(weights=job.weights))
+    blocks = []
+    scales = []
     for part in parts:
-        ids, starts = ids_of(part), numbers(part.table("starts"), "start")
-        places = np.flatnonzero(ids >= 0)
-        cells = np.searchsorted(starts, places, "right").astype(np.int32) - 1, ids[places]
-        blocks.append(
-            sparse.csr_array((np.ones(len(places), np.float32), cells), (len(starts), words))
-        )
-        scales += [by_origin[part.origin] ** 0.5] * len(starts)
-        _require_room(job, words, sum(block.nnz for block in blocks), len(scales))
-    matrix = lsa(sparse.vstack(blocks, "csr").T.tocsr(), job.settings)
-    matrix.data *= _by_column(matrix, np.array(scales))
-    return matrix
+        ids = ids_of(part)
+        starts = numbers(part.table("starts"), "start")
+        positions = np.flatnonzero(ids >= 0)
+        documents = np.searchsorted(starts, positions, "right").astype(np.int32) - 1
+        cells = np.ones(len(positions), np.float32), (documents, ids[positions])
+        blocks.append(sparse.csr_array(cells, (len(starts), vocabulary_size)))
+        scales += [source_weights[part.origin] ** 0.5] * len(starts)
+        total_cells = sum(block.nnz for block in blocks)
+        _require_memory(job, vocabulary_size, cells=total_cells, columns=len(scales))
+    return sparse.vstack(blocks, "csr").T.tocsr(), np.array(scales)
 
 
-def _require_room(job: Job, words: int, cells: int, columns: int) -> None:
-    dense = 24 * max(words, columns) * (job.settings.dim + SPARE_DIRECTIONS)
-    require_room(job, words, CELL_BYTES * cells + dense)
+def _require_memory(
+    job: Job[FactorisedVectorSettings], vocabulary_size: int, cells: int, columns: int
+) -> None:
+    dense_values = max(vocabulary_size, columns) * (job.settings.dim + OVERSAMPLING)
+    needed = BYTES_PER_CELL * cells + BYTES_PER_DENSE_VALUE * dense_values
+    require_memory(job, vocabulary_size, needed)
 
 
-def _sums(matrix: Matrix, axis: int) -> np.ndarray:
-    if axis == 0:
-        pieces = (slice(at, at + (1 << 22)) for at in range(0, matrix.nnz, 1 << 22))
-        sums = (np.bincount(matrix.indices[p], matrix.data[p], matrix.shape[1]) for p in pieces)
-        return sum(sums, np.zeros(matrix.shape[1]))
+def _row_sums(matrix: CsrMatrix) -> np.ndarray:
     return matrix.sum(axis=1).astype(np.float64)
 
 
-def _by_row(matrix: Matrix, values: np.ndarray, kind: Any = np.float32) -> np.ndarray:
-    return values.astype(kind).repeat(np.diff(matrix.indptr))
+def _column_sums(matrix: CsrMatrix) -> np.ndarray:
+    """It works in slices, since `bincount` makes 64-bit copies of its arguments."""
+    sums = np.zeros(matrix.shape[1])
+    for start in range(0, matrix.nnz, _CELLS_AT_ONCE):
+        cells = slice(start, start + _CELLS_AT_ONCE)
+        sums += np.bincount(matrix.indices[cells], matrix.data[cells], len(sums))
+    return sums
 
 
-def _by_column(matrix: Matrix, values: np.ndarray) -> np.ndarray:
+def _by_row(matrix: CsrMatrix, values: np.ndarray, dtype: type = np.float32) -> np.ndarray:
+    """Takes a value for each row, and returns one for each stored cell."""
+    return values.astype(dtype).repeat(np.diff(matrix.indptr))
+
+
+def _by_column(matrix: CsrMatrix, values: np.ndarray) -> np.ndarray:
+    """Takes a value for each column, and returns one for each stored cell."""
     return values.astype(np.float32)[matrix.indices]

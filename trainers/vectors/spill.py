@@ -2,8 +2,9 @@
 
 import tempfile
 import threading
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -15,10 +16,12 @@ class Spill:
     """
 
     def __init__(self, folder: Path | None):
+        self._file = None
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
-        self._file = folder and tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._lock, self._size = threading.Lock(), 0
+            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._lock = threading.Lock()
+        self._file_size = 0
 
     def __enter__(self) -> Self:
         return self
@@ -27,31 +30,33 @@ class Spill:
         if self._file:
             self._file.close()
 
-    def keep(self, array: np.ndarray) -> Any:
-        """What comes back gives an array when it is sliced."""
+    def store(self, array: np.ndarray) -> "np.ndarray | SpilledArray":
         if not self._file:
             return array
         with self._lock:
-            self._file.seek(start := self._size)
-            self._size += self._file.write(array.view(np.uint8).data)
-        return _Spilled(self, start, len(array), array.dtype)
+            byte_start = self._file_size
+            self._file.seek(byte_start)
+            self._file_size += self._file.write(array.view(np.uint8).data)
+        return SpilledArray(self, byte_start, len(array), array.dtype)
 
-    def read(self, start: int, into: np.ndarray) -> np.ndarray:
+    def read(self, byte_start: int, into: np.ndarray) -> np.ndarray:
         assert self._file
         with self._lock:
-            self._file.seek(start)
-            self._file.readinto(into.view(np.uint8).data)  # pyright: ignore
+            self._file.seek(byte_start)
+            self._file.readinto(into.view(np.uint8).data)
         return into
 
 
-class _Spilled(NamedTuple):
-    spill: Spill
-    start: int
-    size: int
-    kind: np.dtype
+@dataclass(frozen=True)
+class SpilledArray:
+    """Slicing it reads that part from the file."""
 
-    def __getitem__(self, wanted: slice) -> np.ndarray:  # pyright: ignore
-        first, end, _ = wanted.indices(self.size)
-        return self.spill.read(
-            self.start + first * self.kind.itemsize, np.empty(end - first, self.kind)
-        )
+    spill: Spill
+    byte_start: int
+    length: int
+    dtype: np.dtype
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, end, _ = rows.indices(self.length)
+        byte_start = self.byte_start + start * self.dtype.itemsize
+        return self.spill.read(byte_start, np.empty(end - start, self.dtype))

@@ -1,13 +1,13 @@
-"""Other tools' files of vectors, in and out."""
+"""Opens a file of vectors in any format, and exports a model to one."""
 
 import mmap
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 
 from ....schemas.errors import TextmillError, suggest
 from ....schemas.storage.atomic import atomic, write_text
@@ -15,58 +15,66 @@ from ....schemas.storage.paths import Location
 from ....transforms.text.readers.decoding import Unreadable, decompressed, is_compressed
 from ..model import WordVectors
 from .fasttext_bin import MAGIC, read_fasttext, write_fasttext
-from .readers import is_binary, read_binary, read_text
+from .readers import FileContent, is_binary, read_binary, read_text
 from .writers import write_binary, write_vectors
 
 _PROJECTOR_FILES = "words.tsv", "projector_config.pbtxt", "vectors.tsv"
-_PROJECTOR = 'embeddings {\n  tensor_path: "vectors.tsv"\n  metadata_path: "words.tsv"\n}\n'
+_PROJECTOR_CONFIG = 'embeddings {\n  tensor_path: "vectors.tsv"\n  metadata_path: "words.tsv"\n}\n'
 
 
-def open_file(place: Location) -> WordVectors:
-    """The format is known by the content. Queries go to lower case if all the words are in it."""
+def open_file(location: Location) -> WordVectors:
+    """The format is known by the content. Queries are lower-cased if all the words are."""
     try:
-        start = next(decompressed(place), b"")
-        if start.startswith(MAGIC):
-            model = read_fasttext(str(place), _content(place))
-        elif is_binary(start):
-            model = WordVectors(*read_binary(str(place), _content(place)), lowercase=False)
-        else:
-            model = WordVectors(*read_text(str(place)), lowercase=False)
+        model = _read_any_format(location)
     except Unreadable as error:
-        raise TextmillError(f"{place}: {error}") from None
-    if len(broken := np.flatnonzero(~np.isfinite(model.vectors.sum(axis=1)))):
-        raise TextmillError(
-            f"{place}: the vector of {model.words[broken[0]]!r} is NaN or infinite."
-        )
+        raise TextmillError(f"{location}: {error}") from None
+    not_finite = np.flatnonzero(~np.isfinite(model.vectors.sum(axis=1)))
+    if len(not_finite):
+        word = model.words[not_finite[0]]
+        raise TextmillError(f"{location}: the vector of {word!r} is NaN or infinite.")
     model.lowercase = not model.subwords and all(word == word.lower() for word in model.words)
     return model
 
 
-def _content(place: Location) -> Any:
-    if isinstance(place, Path):
-        with place.open("rb") as file:
+def _read_any_format(location: Location) -> WordVectors:
+    first_block = next(decompressed(location), b"")
+    if first_block.startswith(MAGIC):
+        return read_fasttext(str(location), _content(location))
+    if is_binary(first_block):
+        words, vectors = read_binary(str(location), _content(location))
+    else:
+        words, vectors = read_text(str(location))
+    return WordVectors(words, vectors, lowercase=False)
+
+
+def _content(location: Location) -> FileContent:
+    if isinstance(location, Path):
+        with location.open("rb") as file:
             if not is_compressed(file.read(16)):
                 return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return b"".join(decompressed(place))
+    return b"".join(decompressed(location))
 
 
-def files_of(format: str, place: Location) -> list[Location]:
-    """Those that `export` writes."""
-    return [place / name for name in _PROJECTOR_FILES] if format == "projector" else [place]
+def files_of(format: str, location: Location) -> list[Location]:
+    """Lists the files that `export` writes."""
+    return [location / name for name in _PROJECTOR_FILES] if format == "projector" else [location]
 
 
-def export(model: WordVectors, format: str, place: Location) -> None:
+def export(model: WordVectors, format: str, location: Location) -> None:
     if format not in FORMATS:
         raise TextmillError(f"There is no format {format!r}. {suggest(format, FORMATS)}")
+    vectors_file = location
     if format == "projector":  # a folder, for `tensorboard --logdir`
-        words, config, place = files_of(format, place)
-        write_text(words, "".join(f"{word}\n" for word in model.words))
-        write_text(config, _PROJECTOR)
-    elif isinstance(place, Path) and place.is_dir():
-        raise TextmillError(f"{place} is a folder. Name the file to write.")
-    elif "word2vec" in format and (spaced := next((w for w in model.words if " " in w), None)):
-        raise TextmillError(f"The word {spaced!r} has a space, which {format} cannot hold.")
-    with atomic(place) as path:
+        words_file, config_file, vectors_file = files_of(format, location)
+        write_text(words_file, "".join(f"{word}\n" for word in model.words))
+        write_text(config_file, _PROJECTOR_CONFIG)
+    elif isinstance(location, Path) and location.is_dir():
+        raise TextmillError(f"{location} is a folder. Name the file to write.")
+    elif format in ("word2vec", "word2vec-binary"):
+        for word in model.words:
+            if " " in word:
+                raise TextmillError(f"The word {word!r} has a space, which {format} cannot hold.")
+    with atomic(vectors_file) as path:
         FORMATS[format](path, model)
 
 
@@ -75,19 +83,17 @@ def _write_text(path: Path, model: WordVectors, header: bool = True) -> None:
         write_vectors(path, pa.array(model.words, pa.large_string()), model.vectors, pool, header)
 
 
-def _write_columns(path: Path, model: WordVectors) -> None:
-    import pyarrow.csv
-
-    table = pa.table(list(model.vectors.T.copy()), list(map(str, range(model.vectors.shape[1]))))
-    pyarrow.csv.write_csv(
-        table, path, pyarrow.csv.WriteOptions(include_header=False, delimiter="\t")
-    )
+def _write_tsv(path: Path, model: WordVectors) -> None:
+    columns = list(model.vectors.T.copy())
+    table = pa.table(columns, names=[str(index) for index in range(len(columns))])
+    options = pyarrow.csv.WriteOptions(include_header=False, delimiter="\t")
+    pyarrow.csv.write_csv(table, path, options)
 
 
 FORMATS: dict[str, Callable[[Path, WordVectors], None]] = {
     "word2vec": _write_text,
     "word2vec-binary": lambda path, model: write_binary(path, model.words, model.vectors),
     "glove": lambda path, model: _write_text(path, model, header=False),
-    "projector": _write_columns,
+    "projector": _write_tsv,
     "fasttext": write_fasttext,
 }

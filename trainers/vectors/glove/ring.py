@@ -1,42 +1,51 @@
 """Shares GloVe's blocks among workers, so that they take exactly the steps that one would.
 
-A worker owns a run of word blocks. In round s word block b meets context block b + s, so a worker
-also holds a run of context blocks, which moves on by one each round: it hands its first to the
-worker before it, and takes the first of the worker after it. After an epoch all are home again.
+A worker owns a range of word blocks. In round s, word block b meets context block b + s, so a
+worker also holds a range of context blocks, which moves on by one each round: it sends its first to
+the worker before it, and receives the first of the worker after it. After an epoch each context
+block is back where it started.
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...distributed import ProcessGroup
 
+if TYPE_CHECKING:
+    from .torch_steps import DeviceBlocks
 
-class Ring:
+
+class BlockRing:
     """Tables here have the shape [block, ...]. Workers beyond the number of blocks own none."""
 
-    def __init__(self, team: ProcessGroup, blocks: int):
-        self._team, self._blocks, self._members = team, blocks, min(team.size, blocks)
-        self.own = self._run_of(team.rank)
+    def __init__(self, group: ProcessGroup, blocks: int):
+        self._group = group
+        self._blocks = blocks
+        self._active_workers = min(group.size, blocks)
+        self.local_blocks = self._blocks_of(group.rank)
 
-    def turn(self, contexts: Iterable[Any], shift: int) -> None:
-        """Ends the round `shift`."""
-        if self._members > 1 and self.own:
-            first, next_ = (
-                (edge + shift) % self._blocks for edge in (self.own.start, self.own.stop)
-            )
-            before, after = ((self._team.rank + step) % self._members for step in (-1, 1))
-            for table in contexts:
-                table[next_] = self._team.exchange(table[first], before, after)
+    def rotate(self, context_tables: "Iterable[np.ndarray | DeviceBlocks]", shift: int) -> None:
+        """Passes on the context blocks at the end of round `shift`."""
+        if self._active_workers == 1 or not self.local_blocks:
+            return
+        outgoing = (self.local_blocks.start + shift) % self._blocks
+        incoming = (self.local_blocks.stop + shift) % self._blocks
+        previous_rank = (self._group.rank - 1) % self._active_workers
+        next_rank = (self._group.rank + 1) % self._active_workers
+        for table in context_tables:
+            table[incoming] = self._group.exchange(table[outgoing], previous_rank, next_rank)
 
-    def gather(self, tables: Iterable[np.ndarray]) -> None:
+    def all_gather(self, tables: Iterable[np.ndarray]) -> None:
         """Between epochs, brings every worker's copy of the tables up to date."""
         for table in tables:
-            for rank in range(self._members):
-                run = self._run_of(rank)
-                self._team.broadcast(table[run.start : run.stop], rank)
+            for rank in range(self._active_workers):
+                blocks = self._blocks_of(rank)
+                self._group.broadcast(table[blocks.start : blocks.stop], rank)
 
-    def _run_of(self, rank: int) -> range:
-        edges = (min(r, self._members) * self._blocks // self._members for r in (rank, rank + 1))
-        return range(*edges)
+    def _blocks_of(self, rank: int) -> range:
+        workers = self._active_workers
+        start = min(rank, workers) * self._blocks // workers
+        stop = min(rank + 1, workers) * self._blocks // workers
+        return range(start, stop)

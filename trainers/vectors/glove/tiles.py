@@ -5,8 +5,9 @@ cache. The matrix is symmetric, so one list of cells serves a tile and its mirro
 needs one diagonal of tiles, so the others can stay on the disk.
 """
 
+import math
 from concurrent.futures import Executor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,150 +17,167 @@ from ....transforms.text.kernels.jit import inlined, kernel
 from ....transforms.text.kernels.random import mix
 from ....transforms.text.words.cooccurrence import Rows
 from ....transforms.text.words.matrix import Counts
-from ..spill import Spill
+from ..spill import Spill, SpilledArray
 
-BLOCK_WORDS = 512
-FEWEST_BLOCKS, MOST_BLOCKS = 16, 512
+WORDS_PER_BLOCK = 512
+MIN_BLOCKS = 16
+MAX_BLOCKS = 512
+MAX_BLOCK_SIZE = 2**16  # a cell's indices have 16 bits, and this overrides MAX_BLOCKS
 
-# `first` and `second` are places within the tile's lower and higher block.
+# `first` and `second` are indices within the tile's lower and higher block.
 CELL = np.dtype([("first", "u2"), ("second", "u2"), ("log", "f4"), ("weight", "f4")])
+
+StoredArray = np.ndarray | SpilledArray
 
 
 class Tiles(NamedTuple):
     blocks: int
     block_size: int
-    diagonals: list[tuple[np.ndarray, Any]]  # the offsets of each one's tiles, and its cells
+    diagonals: list[tuple[np.ndarray, StoredArray]]  # the offsets of the tiles, and their cells
     cells: int  # of the whole matrix
 
-    def rows_of(self, words: np.ndarray) -> np.ndarray:
-        """Where words lie in a table that keeps each block together."""
-        return words % self.blocks * self.block_size + words // self.blocks
+    def rows_of(self, word_ids: np.ndarray) -> np.ndarray:
+        """Returns where the words lie in a table that keeps each block together."""
+        return word_ids % self.blocks * self.block_size + word_ids // self.blocks
 
     def diagonal(self, shift: int) -> Ragged:
-        """The cells between each block and the one `shift` further on, by `place_of`."""
+        """Loads the tiles between each block and the one `shift` further on, by `tile_index`."""
         offsets, cells = self.diagonals[min(shift, self.blocks - shift)]
         return Ragged(offsets, cells[:])
 
 
-def count_blocks(vocabulary: int) -> int:
-    blocks = int(np.clip(vocabulary // BLOCK_WORDS, FEWEST_BLOCKS, MOST_BLOCKS))
-    return max(blocks, -(-vocabulary // 2**16))
+def count_blocks(vocabulary_size: int) -> int:
+    blocks = int(np.clip(vocabulary_size // WORDS_PER_BLOCK, MIN_BLOCKS, MAX_BLOCKS))
+    return max(blocks, math.ceil(vocabulary_size / MAX_BLOCK_SIZE))
 
 
 def make_tiles(
     counts: Counts,
-    vocabulary: int,
-    own: range,
-    glove: GloveSettings,
+    vocabulary_size: int,
+    local_blocks: range,
+    settings: GloveSettings,
     seed: int,
     pool: Executor,
-    spills: tuple[Spill, Spill],
+    scratch: Spill,
+    storage: Spill,
 ) -> Tiles:
-    """Takes log X and f(X) = min(1, (X / x_max)^alpha) once, and not in every epoch.
+    """Computes log X and f(X) = min(1, (X / x_max)^alpha) once, and not in every epoch.
 
-    Each range is sorted by tile into the first spill, and each diagonal is then gathered from all
-    of them into the second. Tiles that touch none of this worker's `own` blocks are left empty.
+    Each range of rows is sorted by tile into `scratch`, and each diagonal is then gathered from all
+    of them into `storage`. Tiles that touch none of this worker's blocks are left empty.
     """
-    blocks = count_blocks(vocabulary)
-    tile_of = _number_tiles(np.isin(np.arange(blocks), own))
-    places, homes = np.divmod(np.arange(vocabulary, dtype=np.uint32), np.uint32(blocks))
+    blocks = count_blocks(vocabulary_size)
+    tile_of = _number_tiles(np.isin(np.arange(blocks), local_blocks))
+    word_ids = np.arange(vocabulary_size, dtype=np.uint32)
+    index_in_block, block_of = np.divmod(word_ids, np.uint32(blocks))
+    cell_counts: list[int] = []
 
-    def deal(edges: tuple[int, int]) -> tuple[Any, Any]:
-        rows, unit = counts.rows(edges), float(counts.unit)
-        sizes.append(rows.cells)
-        offsets = offsets_of(_tile_sizes(rows, homes, tile_of))
-        dealt = Ragged(offsets.copy(), np.empty(offsets[-1], CELL))
-        _deal(rows, homes, places, tile_of, dealt, unit, np.log(glove.x_max), glove.alpha)
-        return spills[0].keep(offsets), spills[0].keep(dealt.values)
+    def sort_by_tile(row_range: tuple[int, int]) -> tuple[StoredArray, StoredArray]:
+        rows = counts.rows(row_range)
+        cell_counts.append(rows.cells)
+        offsets = offsets_of(_tile_sizes(rows, block_of, tile_of))
+        tiles = Ragged(offsets.copy(), np.empty(offsets[-1], CELL))
+        unit = float(counts.unit)
+        log_x_max = np.log(settings.x_max)
+        _fill_tiles(rows, block_of, index_in_block, tile_of, tiles, unit, log_x_max, settings.alpha)
+        return scratch.store(offsets), scratch.store(tiles.values)
 
-    def gather(distance: int) -> tuple[np.ndarray, Any]:
-        edges = [offsets[distance * blocks : (distance + 1) * blocks + 1] for offsets, _ in dealt]
-        offsets = sum((own - own[0] for own in edges), np.zeros(blocks + 1, np.int64))
+    sorted_ranges = list(pool.map(sort_by_tile, counts.ranges))
+
+    def gather_diagonal(distance: int) -> tuple[np.ndarray, StoredArray]:
+        its_tiles = slice(distance * blocks, (distance + 1) * blocks + 1)
+        edges_by_range = [range_offsets[its_tiles] for range_offsets, _ in sorted_ranges]
+        offsets = np.zeros(blocks + 1, np.int64)
+        for edges in edges_by_range:
+            offsets += edges - edges[0]
         diagonal = Ragged(offsets.copy(), np.empty(offsets[-1], CELL))
-        for own, (_, cells) in zip(edges, dealt, strict=True):
-            _append(Ragged(own - own[0], cells[own[0] : own[-1]]), diagonal)
-        _shuffle(Ragged(offsets, diagonal.values), distance, seed)
-        return offsets, spills[1].keep(diagonal.values)
+        for edges, (_, cells) in zip(edges_by_range, sorted_ranges, strict=True):
+            _append_cells(Ragged(edges - edges[0], cells[edges[0] : edges[-1]]), diagonal)
+        _shuffle_tiles(Ragged(offsets, diagonal.values), distance, seed)
+        return offsets, storage.store(diagonal.values)
 
-    sizes = list[int]()
-    dealt = list(pool.map(deal, counts.ranges))
-    diagonals = list(pool.map(gather, range(blocks // 2 + 1)))
-    return Tiles(blocks, -(-vocabulary // blocks), diagonals, sum(sizes))
+    diagonals = list(pool.map(gather_diagonal, range(blocks // 2 + 1)))
+    return Tiles(blocks, math.ceil(vocabulary_size / blocks), diagonals, sum(cell_counts))
 
 
 @inlined
-def place_of(a: int, b: int, blocks: int) -> int:
-    """Of the tile between two blocks, in its diagonal: the block from which the other is nearer."""
+def tile_index(a: int, b: int, blocks: int) -> int:
+    """Within its diagonal, a tile goes by that block of its two from which the other is nearer."""
     return min(a, b) if 2 * abs(a - b) <= blocks else max(a, b)
 
 
 @kernel
-def _number_tiles(is_own: np.ndarray) -> np.ndarray:
-    """[block, block]: the tiles numbered diagonal by diagonal, and -1 for those not needed."""
-    blocks = len(is_own)
+def _number_tiles(is_local: np.ndarray) -> np.ndarray:
+    """Returns [block, block]: the tiles numbered diagonal by diagonal, or -1 if not needed."""
+    blocks = len(is_local)
     tiles = np.full((blocks, blocks), -1, np.int32)
     for a in range(blocks):
         for b in range(blocks):
-            if is_own[a] or is_own[b]:
-                tiles[a, b] = min(abs(a - b), blocks - abs(a - b)) * blocks + place_of(a, b, blocks)
+            if is_local[a] or is_local[b]:
+                distance = min(abs(a - b), blocks - abs(a - b))
+                tiles[a, b] = distance * blocks + tile_index(a, b, blocks)
     return tiles
 
 
 @kernel
-def _tile_sizes(rows: Rows, homes: np.ndarray, tile_of: np.ndarray) -> np.ndarray:
-    sizes = np.zeros((len(tile_of) // 2 + 1) * len(tile_of) + 1, np.int64)
+def _tile_sizes(rows: Rows, block_of: np.ndarray, tile_of: np.ndarray) -> np.ndarray:
+    blocks = len(tile_of)
+    sizes = np.zeros((blocks // 2 + 1) * blocks + 1, np.int64)  # the last entry counts tile -1
     for row in range(len(rows.offsets) - 1):
         for context in rows.contexts[rows.offsets[row] : rows.offsets[row + 1]]:
-            sizes[tile_of[homes[rows.start + row], homes[context]]] += 1
+            sizes[tile_of[block_of[rows.start + row], block_of[context]]] += 1
     return sizes[:-1]
 
 
 @kernel
-def _deal(
+def _fill_tiles(
     rows: Rows,
-    homes: np.ndarray,
-    places: np.ndarray,
+    block_of: np.ndarray,
+    index_in_block: np.ndarray,
     tile_of: np.ndarray,
-    dealt: Ragged,
+    tiles: Ragged,
     unit: float,
     log_x_max: float,
     alpha: float,
 ) -> None:
-    """Uses up the offsets of `dealt`."""
+    """The offsets of `tiles` serve as write cursors, and are left changed."""
     for row in range(len(rows.offsets) - 1):
         word = rows.start + row
         for at in range(rows.offsets[row], rows.offsets[row + 1]):
             context = rows.contexts[at]
-            tile = tile_of[homes[word], homes[context]]
+            tile = tile_of[block_of[word], block_of[context]]
             if tile < 0:
                 continue
-            cell = dealt.values[dealt.offsets[tile]]
-            dealt.offsets[tile] += 1
-            in_order = homes[word] <= homes[context]
-            cell["first"] = places[word] if in_order else places[context]
-            cell["second"] = places[context] if in_order else places[word]
-            cell["log"] = log = np.log(np.float32(rows.weights[at] / unit))
-            cell["weight"] = np.exp(np.float32(alpha * min(0.0, log - log_x_max)))
+            cell = tiles.values[tiles.offsets[tile]]
+            tiles.offsets[tile] += 1
+            in_order = block_of[word] <= block_of[context]
+            cell["first"] = index_in_block[word] if in_order else index_in_block[context]
+            cell["second"] = index_in_block[context] if in_order else index_in_block[word]
+            log_count = np.log(np.float32(rows.weights[at] / unit))
+            cell["log"] = log_count
+            cell["weight"] = np.exp(np.float32(alpha * min(0.0, log_count - log_x_max)))
 
 
 @kernel
-def _append(more: Ragged, diagonal: Ragged) -> None:
-    """Uses up the offsets of `diagonal`."""
-    for tile in range(len(more.offsets) - 1):
-        for at in range(more.offsets[tile], more.offsets[tile + 1]):
-            diagonal.values[diagonal.offsets[tile]] = more.values[at]
+def _append_cells(tiles: Ragged, diagonal: Ragged) -> None:
+    """The offsets of `diagonal` serve as write cursors, and are left changed."""
+    for tile in range(len(tiles.offsets) - 1):
+        for at in range(tiles.offsets[tile], tiles.offsets[tile + 1]):
+            diagonal.values[diagonal.offsets[tile]] = tiles.values[at]
             diagonal.offsets[tile] += 1
 
 
 @kernel
-def _shuffle(diagonal: Ragged, distance: int, seed: int) -> None:
-    held, blocks = np.empty(1, CELL), len(diagonal.offsets) - 1
+def _shuffle_tiles(diagonal: Ragged, distance: int, seed: int) -> None:
+    """Shuffles each tile by Fisher-Yates, with a seed that depends only on its two blocks."""
+    blocks = len(diagonal.offsets) - 1
+    swapped = np.empty(1, CELL)
     for block in range(blocks):
         cells = diagonal.values[diagonal.offsets[block] : diagonal.offsets[block + 1]]
         partner = (block + distance) % blocks
-        key = mix(seed, min(block, partner) * blocks + max(block, partner))
+        tile_seed = mix(seed, min(block, partner) * blocks + max(block, partner))
         for at in range(1, len(cells)):
-            other = (mix(key, at) >> np.uint64(32)) * np.uint64(at + 1) >> np.uint64(32)
-            held[0] = cells[at]
+            other = (mix(tile_seed, at) >> np.uint64(32)) * np.uint64(at + 1) >> np.uint64(32)
+            swapped[0] = cells[at]
             cells[at] = cells[other]
-            cells[other] = held[0]
+            cells[other] = swapped[0]

@@ -22,15 +22,15 @@ from ...checkpoints import Checkpoints
 from ...job import Job
 from ...metrics_log import MetricsLog
 from ...tensors import Reordered, read_into, rows_in, slices
-from ..publishing import STATE, initial_vectors, keep_state, publish, require_room
+from ..publishing import STATE, initial_vectors, keep_state, publish, require_memory
 from ..spill import Spill
-from .ring import Ring
+from .ring import BlockRing
 from .simd import adagrad, dot, new_table
-from .tiles import CELL, Tiles, count_blocks, make_tiles, place_of
+from .tiles import CELL, Tiles, count_blocks, make_tiles, tile_index
 
 
-class Parameters(NamedTuple):
-    """Each row has its weights, then their AdaGrad sums."""
+class GloveParameters(NamedTuple):
+    """Each row has its weights, then their AdaGrad sums. The field names are checkpoint keys."""
 
     words: np.ndarray
     contexts: np.ndarray
@@ -38,160 +38,235 @@ class Parameters(NamedTuple):
     context_biases: np.ndarray
 
     @classmethod
-    def empty(cls, rows: int, dim: int) -> "Parameters":
-        biases = np.tile(np.array([0, 1], np.float32), (2, rows, 1))
-        return cls(new_table(rows, dim), new_table(rows, dim), *biases)
+    def empty(cls, rows: int, dim: int) -> "GloveParameters":
+        word_biases, context_biases = np.tile(np.array([0, 1], np.float32), (2, rows, 1))
+        return cls(new_table(rows, dim), new_table(rows, dim), word_biases, context_biases)
 
     def views(self, dim: int) -> dict[str, np.ndarray]:
-        """[row, weights or sums, dim], without the padding that depends on the processor."""
-        named = self._asdict().items()
-        return {name: table.reshape(len(table), 2, -1)[:, :, :dim] for name, table in named}
+        """Returns [row, weights or sums, dim], without the processor-dependent padding."""
+        tables = self._asdict()
+        return {
+            name: table.reshape(len(table), 2, -1)[:, :, :dim] for name, table in tables.items()
+        }
 
-    def by_block(self, dim: int, blocks: int, *names: str) -> list[np.ndarray]:
-        views = self.views(dim)
-        return [views[n].reshape(blocks, -1, *views[n].shape[1:], copy=False) for n in names]
+    def block_views(self, dim: int, blocks: int) -> dict[str, np.ndarray]:
+        """Returns [block, row, weights or sums, dim]."""
+        return {
+            name: view.reshape(blocks, -1, *view.shape[1:], copy=False)
+            for name, view in self.views(dim).items()
+        }
 
 
-def train(job: Job) -> None:
-    glove: GloveSettings = job.settings
-    words = vocabulary_of(job.inputs["lines"].parts[0])[0]
+def train(job: Job[GloveSettings]) -> None:
+    settings = job.settings
+    words, _ = vocabulary_of(job.inputs["lines"].parts[0])
     counts = Counts(job.inputs["cooccurrence"].parts, len(words))
     if not counts.most_cells:
         raise TextmillError(
             f"{job.name}: no two words of the vocabulary share a line, so there are no counts to "
             "learn from. Add running text, or lower words.min_count."
         )
-    checkpoints = Checkpoints(job, glove.epochs, shared=glove.epochs)
-    ring = Ring(job.process_group, count_blocks(len(words)))
-    known, initial = initial_vectors(job, words)
-    memory, folder = memory_here(job.memory), _spill_folder(job, len(words), counts.most_cells)
-    with ThreadPoolExecutor(job.threads) as pool, Spill(folder) as spill:
-        with (
-            ThreadPoolExecutor(max(1, min(job.threads, memory // TASK_BYTES))) as few,
-            Spill(folder) as first,
-        ):
-            tiles = make_tiles(counts, len(words), ring.own, glove, job.seed, few, (first, spill))
-        release_memory()
+    checkpoints = Checkpoints(job, settings.epochs, shared=settings.epochs)
+    ring = BlockRing(job.process_group, count_blocks(len(words)))
+    pretrained_ids, pretrained_vectors = initial_vectors(job, words)
+    spill_folder = _spill_folder(job, len(words), counts.most_cells)
+
+    with ThreadPoolExecutor(job.threads) as pool, Spill(spill_folder) as storage:
+        tiles = _prepare_tiles(job, counts, len(words), ring, spill_folder, storage)
         rows = tiles.rows_of(np.arange(len(words)))
-        parameters = Parameters.empty(tiles.blocks * tiles.block_size, glove.dim)
-        views = parameters.views(glove.dim)
-        by_word = {name: Reordered(view, rows) for name, view in views.items()}
-        if not (saved := checkpoints.latest(into=by_word)):
-            _initialise([Reordered(view[:, 0], rows) for view in views.values()], job)
-            for name in ("words", "contexts"):  # what is published is their sum
-                views[name][rows[known], 0] = initial / 2
-            if state := job.last_file(STATE):
-                own = rows[: rows_in(state, "words")]
-                read_into(state, {name: Reordered(view, own) for name, view in views.items()})
+        parameters = GloveParameters.empty(tiles.blocks * tiles.block_size, settings.dim)
+        views = parameters.views(settings.dim)
+        in_word_order = {name: Reordered(view, rows) for name, view in views.items()}
+        checkpoint = checkpoints.latest(into=in_word_order)
+        if not checkpoint:
+            _initialise(job, views, rows, pretrained_ids, pretrained_vectors)
 
-        def gathered() -> dict[str, Reordered]:
-            ring.gather(parameters.by_block(glove.dim, tiles.blocks, *views))
-            return by_word
+        def gather_tables() -> dict[str, Reordered]:
+            ring.all_gather(parameters.block_views(settings.dim, tiles.blocks).values())
+            return in_word_order
 
-        history = saved.notes["history"] if saved else []
-        with MetricsLog(job, glove.epochs, "epochs", history) as journal:
-            for epoch in range(saved.step + 1 if saved else 1, glove.epochs + 1):
+        history = checkpoint.notes["history"] if checkpoint else []
+        epochs_done = checkpoint.step if checkpoint else 0
+        with MetricsLog(job, settings.epochs, "epochs", history) as log:
+            for epoch in range(epochs_done + 1, settings.epochs + 1):
                 loss = run_epoch(tiles, parameters, job, ring, pool) / tiles.cells
                 job.require_finite(loss, f"in epoch {epoch}")
-                journal.record(epoch, {"train/loss": loss})
-                journal.advance(epoch, loss)
+                log.record(epoch, {"train/loss": loss})
+                log.advance(epoch, loss)
                 # The last epoch is always saved, and so leaves every worker with all the rows.
-                checkpoints.save_if_due(epoch, gathered, {"history": journal.history})
-        keep_state(job, by_word)
-        vectors = views["words"][:, 0]
-        vectors += views["contexts"][:, 0]
-    publish(job, words, Reordered(vectors, rows), journal.history)
+                checkpoints.save_if_due(epoch, gather_tables, {"history": log.history})
+
+    keep_state(job, in_word_order)
+    vectors = views["words"][:, 0]
+    vectors += views["contexts"][:, 0]
+    publish(job, words, Reordered(vectors, rows), log.history)
 
 
-def _spill_folder(job: Job, vocabulary: int, cells: int) -> Path | None:
-    """None if the tiles fit in memory. Half of the cells are kept, for a while twice over."""
-    model = vocabulary * job.settings.dim * 16  # two vectors a word, and their AdaGrad sums
-    require_room(job, vocabulary, model)
-    needed = model + cells * CELL.itemsize + TASK_BYTES
-    if needed <= memory_here(job.memory):
+def _spill_folder(job: Job[GloveSettings], vocabulary_size: int, cells: int) -> Path | None:
+    """Returns None if the tiles fit in memory. Half of the cells are held, for a while twice."""
+    model_bytes = vocabulary_size * job.settings.dim * 16  # two vectors, and their AdaGrad sums
+    require_memory(job, vocabulary_size, model_bytes)
+    if model_bytes + cells * CELL.itemsize + TASK_BYTES <= memory_here(job.memory):
         return None
     return job.folder if isinstance(job.folder, Path) else cache.folder()
 
 
-def _initialise(tables: list[Reordered], job: Job) -> None:
-    random = np.random.default_rng(job.seed)
-    for table in tables:
-        for rows in slices(table.shape):
-            table[rows] = (random.random(table[rows].shape, "f") - 0.5) / job.settings.dim
+def _prepare_tiles(
+    job: Job[GloveSettings],
+    counts: Counts,
+    vocabulary_size: int,
+    ring: BlockRing,
+    spill_folder: Path | None,
+    storage: Spill,
+) -> Tiles:
+    """Each thread holds a range of the counts, so memory limits their number."""
+    threads = max(1, min(job.threads, memory_here(job.memory) // TASK_BYTES))
+    with ThreadPoolExecutor(threads) as pool, Spill(spill_folder) as scratch:
+        tiles = make_tiles(
+            counts,
+            vocabulary_size,
+            ring.local_blocks,
+            job.settings,
+            job.seed,
+            pool,
+            scratch,
+            storage,
+        )
+    release_memory()
+    return tiles
 
 
-def run_epoch(tiles: Tiles, parameters: Parameters, job: Job, ring: Ring, pool: Executor) -> float:
-    """The summed cost, with the factor 0.5 that the authors' program logs."""
-    blocks = np.arange(tiles.blocks)
-    own = np.array(ring.own, np.int64)
-    costs = np.zeros(tiles.blocks)
-    contexts = parameters.by_block(job.settings.dim, tiles.blocks, "contexts", "context_biases")
-    in_torch, rate = None, np.float32(job.settings.rate)
+def _initialise(
+    job: Job[GloveSettings],
+    views: dict[str, np.ndarray],
+    rows: np.ndarray,
+    pretrained_ids: np.ndarray,
+    pretrained_vectors: np.ndarray,
+) -> None:
+    """Weights are random, except those of the words that `init` or the last version has."""
+    rng = np.random.default_rng(job.seed)
+    for view in views.values():
+        weights = Reordered(view[:, 0], rows)
+        for batch in slices(weights.shape):
+            weights[batch] = (rng.random(weights[batch].shape, np.float32) - 0.5) / job.settings.dim
+    for name in ("words", "contexts"):  # what is published is their sum
+        views[name][rows[pretrained_ids], 0] = pretrained_vectors / 2
+    if state := job.last_file(STATE):
+        old_rows = rows[: rows_in(state, "words")]
+        read_into(state, {name: Reordered(view, old_rows) for name, view in views.items()})
+
+
+def run_epoch(
+    tiles: Tiles,
+    parameters: GloveParameters,
+    job: Job[GloveSettings],
+    ring: BlockRing,
+    pool: Executor,
+) -> float:
+    """Returns the summed cost, with the factor 0.5 that the authors' program logs."""
     if job.compute.vectors_in_torch:
-        from .torch_steps import TorchEpoch
-
-        in_torch = TorchEpoch([*parameters.views(job.settings.dim).values()], tiles.blocks, job)
-    diagonal = tiles.diagonal(0)
-    for shift in range(tiles.blocks):
-        partners = (blocks + shift) % tiles.blocks
-        places, started = _places_of(partners)[own], []
-        if in_torch:
-            costs[0] += in_torch.train(diagonal, own, partners[own], places)
-        else:
-            work = np.cumsum(np.diff(diagonal.offsets)[places])
-            evenly = np.arange(1, job.threads) * work.max(initial=0) / job.threads
-            started = [
-                pool.submit(_train_tiles, diagonal, parameters, share, partners, rate, costs)
-                for share in np.split(own, np.searchsorted(work, evenly))
-            ]
-        diagonal = tiles.diagonal(shift + 1)  # it may come from the disk meanwhile
-        for future in started:
-            future.result()
-        ring.turn(in_torch.contexts if in_torch else contexts, shift)
-    if in_torch:
-        in_torch.finish()
+        costs = _epoch_in_torch(tiles, parameters, job, ring)
+    else:
+        costs = _epoch_in_threads(tiles, parameters, job, ring, pool)
     return float(job.process_group.sum(costs).sum())
 
 
+def _epoch_in_threads(
+    tiles: Tiles,
+    parameters: GloveParameters,
+    job: Job[GloveSettings],
+    ring: BlockRing,
+    pool: Executor,
+) -> np.ndarray:
+    """Returns a cost for each block, so that their sum does not depend on threads or workers."""
+    blocks = np.array(ring.local_blocks, np.int64)
+    views = parameters.block_views(job.settings.dim, tiles.blocks)
+    learning_rate = np.float32(job.settings.rate)
+    costs = np.zeros(tiles.blocks)
+    diagonal = tiles.diagonal(0)
+    for shift in range(tiles.blocks):
+        partners = (np.arange(tiles.blocks) + shift) % tiles.blocks
+        tile_sizes = np.diff(diagonal.offsets)[_tile_indices(partners)[blocks]]
+        futures = [
+            pool.submit(_train_tiles, diagonal, parameters, share, partners, learning_rate, costs)
+            for share in _split_evenly(blocks, tile_sizes, job.threads)
+        ]
+        diagonal = tiles.diagonal(shift + 1)  # it may come from the disk while the threads work
+        for future in futures:
+            future.result()
+        ring.rotate([views["contexts"], views["context_biases"]], shift)
+    return costs
+
+
+def _epoch_in_torch(
+    tiles: Tiles, parameters: GloveParameters, job: Job[GloveSettings], ring: BlockRing
+) -> np.ndarray:
+    from .torch_steps import TorchEpoch
+
+    epoch = TorchEpoch(list(parameters.views(job.settings.dim).values()), tiles.blocks, job)
+    blocks = np.array(ring.local_blocks, np.int64)
+    cost = 0.0
+    for shift in range(tiles.blocks):
+        partners = (np.arange(tiles.blocks) + shift) % tiles.blocks
+        indices = _tile_indices(partners)
+        cost += epoch.train(tiles.diagonal(shift), blocks, partners[blocks], indices[blocks])
+        ring.rotate(epoch.context_tables, shift)
+    epoch.finish()
+    return np.array([cost])
+
+
+def _split_evenly(blocks: np.ndarray, tile_sizes: np.ndarray, shares: int) -> list[np.ndarray]:
+    cumulative = np.cumsum(tile_sizes)
+    boundaries = np.arange(1, shares) * cumulative.max(initial=0) / shares
+    return np.split(blocks, np.searchsorted(cumulative, boundaries))
+
+
 @kernel
-def _places_of(partners: np.ndarray) -> np.ndarray:
-    return np.array([place_of(a, partners[a], len(partners)) for a in range(len(partners))])
+def _tile_indices(partners: np.ndarray) -> np.ndarray:
+    blocks = len(partners)
+    return np.array([tile_index(block, partners[block], blocks) for block in range(blocks)])
 
 
 @inlined
-def _step(p: Parameters, i: int, j: int, cell: np.ndarray, rate: np.float32) -> np.float32:
+def _step(
+    p: GloveParameters, i: int, j: int, cell: np.ndarray, learning_rate: np.float32
+) -> np.float32:
     error = dot(p.words, i, p.contexts, j) + p.word_biases[i, 0] + p.context_biases[j, 0]
     error -= cell["log"]
-    slope = cell["weight"] * error
-    adagrad(p.words, i, p.contexts, j, slope, rate)
-    # The authors leave the rate out of the biases' steps.
-    p.word_biases[i, 0] -= slope / np.sqrt(p.word_biases[i, 1])
-    p.context_biases[j, 0] -= slope / np.sqrt(p.context_biases[j, 1])
-    p.word_biases[i, 1] += slope * slope
-    p.context_biases[j, 1] += slope * slope
-    return slope * error
+    weighted_error = cell["weight"] * error
+    adagrad(p.words, i, p.contexts, j, weighted_error, learning_rate)
+    # The authors leave the learning rate out of the biases' steps.
+    p.word_biases[i, 0] -= weighted_error / np.sqrt(p.word_biases[i, 1])
+    p.context_biases[j, 0] -= weighted_error / np.sqrt(p.context_biases[j, 1])
+    p.word_biases[i, 1] += weighted_error * weighted_error
+    p.context_biases[j, 1] += weighted_error * weighted_error
+    return weighted_error * error
 
 
 @kernel
 def _train_tiles(
     diagonal: Ragged,
-    parameters: Parameters,
+    parameters: GloveParameters,
     blocks: np.ndarray,
     partners: np.ndarray,
-    rate: np.float32,
+    learning_rate: np.float32,
     costs: np.ndarray,
 ) -> None:
     block_size = len(parameters.words) // len(partners)
     for block in blocks:
-        partner, cost = partners[block], 0.0
-        tile = place_of(block, partner, len(partners))
-        words, contexts = block * block_size, partner * block_size
-        # A tile on the diagonal is its own mirror image.
-        for mirrored in range(block > partner, 1 + (block >= partner)):
+        partner = partners[block]
+        tile = tile_index(block, partner, len(partners))
+        first_word_row = block * block_size
+        first_context_row = partner * block_size
+        cost = 0.0
+        # A tile is stored for block <= partner. That of a block with itself is read both ways.
+        first_pass = 0 if block <= partner else 1
+        last_pass = 1 if block >= partner else 0
+        for mirrored in range(first_pass, last_pass + 1):
             for at in range(diagonal.offsets[tile], diagonal.offsets[tile + 1]):
                 cell = diagonal.values[at]
-                i = words + (cell["second"] if mirrored else cell["first"])
-                j = contexts + (cell["first"] if mirrored else cell["second"])
+                i = first_word_row + (cell["second"] if mirrored else cell["first"])
+                j = first_context_row + (cell["first"] if mirrored else cell["second"])
                 if i != j or not mirrored:
-                    cost += _step(parameters, i, j, cell, rate)
+                    cost += _step(parameters, i, j, cell, learning_rate)
         costs[block] += 0.5 * cost

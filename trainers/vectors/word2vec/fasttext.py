@@ -6,24 +6,29 @@ from ....schemas.methods.vectors import FastTextSettings
 from ....transforms.text.kernels.arrays import Ragged
 from ...job import Job
 from ..publishing import publish
-from .subwords import Hashing
+from .subwords import NgramHasher
 from .text import Text
-from .train import fit, keep_network, means_of, new_network, restore_rows
+from .train import fit, keep_network, mean_vectors, new_network, restore_rows
 
 
-def train(job: Job) -> None:
-    """Only the buckets that the vocabulary reaches get a row."""
-    settings: FastTextSettings = job.settings
-    text, hashing = Text.of(job), Hashing(settings.min_n, settings.max_n, settings.buckets)
-    ngrams, words = hashing.of_words(text.words.to_pylist()), len(text.words)
-    used, places = np.unique(ngrams.values, return_inverse=True)
-    rows = np.insert(words + places, ngrams.offsets[:-1], np.arange(words)).astype(np.int32)
-    pieces = Ragged(ngrams.offsets + np.arange(words + 1), rows)
-    net = new_network(job, text, pieces)
-    if last := job.last_file("subwords.safetensors"):
-        restore_rows(last, "used", used, rows=net.inputs[words:, : settings.dim])
-    history = fit(job, text, net)
-    keep_network(job, net)
-    subwords = {"used": used, "rows": net.inputs[words:, : settings.dim]}
-    vectors = means_of(net.inputs, pieces)[:, : settings.dim]
+def train(job: Job[FastTextSettings]) -> None:
+    """The input table has the words' rows, and then one for each bucket that some word uses."""
+    settings = job.settings
+    text = Text.of(job)
+    size = len(text.words)
+    hasher = NgramHasher(settings.min_n, settings.max_n, settings.buckets)
+    ngrams = hasher.buckets_of(text.words.to_pylist())
+    used_buckets, bucket_rows = np.unique(ngrams.values, return_inverse=True)
+    # Each word's own row goes before those of its n-grams.
+    rows = np.insert(size + bucket_rows, ngrams.offsets[:-1], np.arange(size)).astype(np.int32)
+    subword_rows = Ragged(ngrams.offsets + np.arange(size + 1), rows)
+
+    network = new_network(job, text, subword_rows)
+    bucket_vectors = network.inputs[size:, : settings.dim]
+    if previous := job.last_file("subwords.safetensors"):
+        restore_rows(previous, "used", used_buckets, rows=bucket_vectors)
+    history = fit(job, text, network)
+    keep_network(job, network)
+    vectors = mean_vectors(network.inputs, subword_rows)[:, : settings.dim]
+    subwords = {"used": used_buckets, "rows": bucket_vectors}
     publish(job, text.words, vectors, history, subwords=subwords)

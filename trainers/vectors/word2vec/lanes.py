@@ -1,9 +1,11 @@
-"""Several floats as one value that kernels can keep in a register, on any processor.
+"""A SIMD vector of floats as a numba type, which kernels can keep in a register on any processor.
 
 Memory is reached by address, since an array would have its references counted by every thread.
 """
 
+import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,100 +17,121 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from ....transforms.text.kernels.jit import call_llvm
 
-_context: Any = cpu_target.target_context
-FEATURES = _context.codegen().magic_tuple()[2].split(",")
-LANES = 16 if "+avx512f" in FEATURES else 8
+_target_context: Any = cpu_target.target_context
+CPU_FEATURES = _target_context.codegen().magic_tuple()[2].split(",")
+LANES = 16 if "+avx512f" in CPU_FEATURES else 8
 LANE_BYTES = 4 * LANES
+CACHE_LINE_BYTES = 64
 VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_PLACES = ir.VectorType(cgutils.int32_t, LANES)
+_LANE_INDICES = ir.VectorType(cgutils.int32_t, LANES)
+
+SimdVector = Any  # it exists only within compiled code, where it has +, -, * and /
+# What an intrinsic returns: its signature, and the function that emits its LLVM instructions.
+Emitter = tuple[object, Callable[..., object]]
 
 
-class _Lanes(types.Type):
+class _SimdType(types.Type):
     pass
 
 
-_lanes = _Lanes("lanes")
-register_model(_Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
+_simd = _SimdType("lanes")
+register_model(_SimdType)(lambda manager, type: models.PrimitiveModel(manager, type, VECTOR))
 
 
-def _define(operation: Any, instruction: str) -> None:
-    type_callable(operation)(lambda _: lambda a, b: _lanes if a == b == _lanes else None)
-    lower_builtin(operation, _lanes, _lanes)(
-        lambda _, builder, __, pair: getattr(builder, instruction)(*pair, flags=("contract",))
-    )
+def _define_operator(operation: Callable[..., object], instruction: str) -> None:
+    def result_type(a: object, b: object) -> _SimdType | None:
+        return _simd if a == b == _simd else None
+
+    def emit(_: object, builder: ir.IRBuilder, __: object, operands: list[ir.Value]) -> ir.Value:
+        return getattr(builder, instruction)(*operands, flags=("contract",))
+
+    type_callable(operation)(lambda _: result_type)
+    lower_builtin(operation, _simd, _simd)(emit)
 
 
-_define(operator.add, "fadd")
-_define(operator.iadd, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
+_define_operator(operator.add, "fadd")
+_define_operator(operator.iadd, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+_define_operator(operator.truediv, "fdiv")
 
 
-def splat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(VECTOR(None), value, cgutils.int32_t(0))
-    return builder.shuffle_vector(first, first, _PLACES(None))
-
-
-@intrinsic
-def _load(_: Any, address: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, given: Any) -> Any:
-        return builder.load(builder.inttoptr(given[0], VECTOR.as_pointer()), align=4)
-
-    return _lanes(types.intp), emit
+def splat(builder: ir.IRBuilder, value: ir.Value) -> ir.Value:
+    """Emits a vector with the value in every lane."""
+    first_lane = builder.insert_element(VECTOR(None), value, cgutils.int32_t(0))
+    return builder.shuffle_vector(first_lane, first_lane, _LANE_INDICES(None))
 
 
 @intrinsic
-def _store(_: Any, address: Any, value: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, given: Any) -> None:
-        builder.store(given[1], builder.inttoptr(given[0], VECTOR.as_pointer()), align=4)
+def _load(_: object, address: object) -> Emitter:
+    def emit(_: object, builder: ir.IRBuilder, __: object, arguments: list[ir.Value]) -> ir.Value:
+        return builder.load(builder.inttoptr(arguments[0], VECTOR.as_pointer()), align=4)
 
-    return types.void(types.intp, _lanes), emit
-
-
-@intrinsic
-def _spread(_: Any, value: Any) -> Any:
-    return _lanes(types.float32), lambda _, builder, __, given: splat(builder, given[0])
+    return _simd(types.intp), emit
 
 
 @intrinsic
-def _load_one(_: Any, address: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, given: Any) -> Any:
-        return splat(builder, builder.load(builder.inttoptr(given[0], ir.FloatType().as_pointer())))
+def _store(_: object, address: object, value: object) -> Emitter:
+    def emit(_: object, builder: ir.IRBuilder, __: object, arguments: list[ir.Value]) -> None:
+        builder.store(arguments[1], builder.inttoptr(arguments[0], VECTOR.as_pointer()), align=4)
 
-    return _lanes(types.intp), emit
-
-
-@intrinsic
-def _add_pairs(_: Any, a: Any, b: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, given: Any) -> Any:
-        even, odd = (_PLACES(list(range(first, 2 * LANES, 2))) for first in (0, 1))
-        return builder.fadd(*(builder.shuffle_vector(*given, places) for places in (even, odd)))
-
-    return _lanes(_lanes, _lanes), emit
+    return types.void(types.intp, _simd), emit
 
 
 @intrinsic
-def _fetch(_: Any, address: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, given: Any) -> None:
-        flags = (cgutils.int32_t(flag) for flag in (1, 3, 1))  # to write, to keep, as data
-        pointer = builder.inttoptr(given[0], cgutils.voidptr_t)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, *flags)
+def _broadcast(_: object, value: object) -> Emitter:
+    def emit(_: object, builder: ir.IRBuilder, __: object, arguments: list[ir.Value]) -> ir.Value:
+        return splat(builder, arguments[0])
+
+    return _simd(types.float32), emit
+
+
+@intrinsic
+def _load_broadcast(_: object, address: object) -> Emitter:
+    def emit(_: object, builder: ir.IRBuilder, __: object, arguments: list[ir.Value]) -> ir.Value:
+        pointer = builder.inttoptr(arguments[0], ir.FloatType().as_pointer())
+        return splat(builder, builder.load(pointer))
+
+    return _simd(types.intp), emit
+
+
+@intrinsic
+def _add_pairs(_: object, a: object, b: object) -> Emitter:
+    def emit(_: object, builder: ir.IRBuilder, __: object, arguments: list[ir.Value]) -> object:
+        a, b = arguments
+        even = builder.shuffle_vector(a, b, _LANE_INDICES(list(range(0, 2 * LANES, 2))))
+        odd = builder.shuffle_vector(a, b, _LANE_INDICES(list(range(1, 2 * LANES, 2))))
+        return builder.fadd(even, odd)
+
+    return _simd(_simd, _simd), emit
+
+
+@intrinsic
+def _prefetch(_: object, address: object) -> Emitter:
+    def emit(_: object, builder: ir.IRBuilder, __: object, arguments: list[ir.Value]) -> None:
+        pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        to_write, to_keep, as_data = (cgutils.int32_t(flag) for flag in (1, 3, 1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, to_write, to_keep, as_data)
 
     return types.void(types.intp), emit
 
 
+# Kernels call these without the first argument, which numba supplies.
 load: Any = _load
 store: Any = _store
-spread: Any = _spread  # one number in every lane
-load_one: Any = _load_one  # the same, from an address
-add_pairs: Any = _add_pairs  # the sums of neighbouring lanes: a's, then b's
-fetch: Any = _fetch  # starts loading a cache line
+broadcast: Any = _broadcast  # puts one number in every lane
+load_broadcast: Any = _load_broadcast  # does so with the number at an address
+add_pairs: Any = _add_pairs  # adds neighbouring lanes: those of a, then those of b
+prefetch: Any = _prefetch  # starts loading a cache line
 
 
-def new_rows(rows: int, dim: int) -> np.ndarray:
-    """Zeros, padded to whole lanes and aligned to them."""
-    width = -(-dim // LANES) * LANES
-    memory = np.zeros(rows * width + 16, np.float32)
-    start = -memory.ctypes.data % 64 // 4
+def padded_width(dim: int) -> int:
+    return math.ceil(dim / LANES) * LANES
+
+
+def aligned_zeros(rows: int, dim: int) -> np.ndarray:
+    """Returns a float32 table that starts on a cache line, with rows padded to whole vectors."""
+    width = padded_width(dim)
+    memory = np.zeros(rows * width + CACHE_LINE_BYTES // 4, np.float32)
+    start = -memory.ctypes.data % CACHE_LINE_BYTES // 4
     return memory[start : start + rows * width].reshape(rows, width)

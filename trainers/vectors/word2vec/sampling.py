@@ -1,4 +1,4 @@
-"""What word2vec draws at random: which words are kept, and which stand as negatives."""
+"""What word2vec draws at random: the subsampling of common words, and the negatives."""
 
 from typing import NamedTuple
 
@@ -8,11 +8,15 @@ from ....transforms.text.kernels.jit import inlined, kernel
 from ....transforms.text.kernels.random import mix
 from ....transforms.text.words.lines import END
 
-_HALF = np.uint64(32)
+_HALF_BITS = np.uint64(32)
 
 
 class Noise(NamedTuple):
-    """Walker's alias table: a word drawn evenly stays below its threshold, or else is its alias."""
+    """The distribution of negatives, as Walker's alias table.
+
+    A word is drawn uniformly. It stands if 32 random bits fall below its threshold, and otherwise
+    its alias takes its place.
+    """
 
     thresholds: np.ndarray
     aliases: np.ndarray
@@ -33,37 +37,45 @@ def keep_chances(counts: np.ndarray, sample: float) -> np.ndarray:
 
 @inlined
 def draw_noise(thresholds: np.ndarray, aliases: np.ndarray, bits: np.uint64) -> np.int64:
-    word = (bits >> _HALF) * np.uint64(len(aliases)) >> _HALF
+    """The high half of the random bits chooses the word, and the low half meets its threshold."""
+    word = (bits >> _HALF_BITS) * np.uint64(len(aliases)) >> _HALF_BITS
     return np.int64(word) if np.uint32(bits) < thresholds[word] else np.int64(aliases[word])
 
 
 @kernel
-def thin_out(ids: np.ndarray, chances: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """Keeps a `share` of the lines, and each word by its chance. END stands at both ends."""
+def subsample(
+    ids: np.ndarray, keep_probabilities: np.ndarray, line_share: float, seed: int
+) -> np.ndarray:
+    """Keeps a share of the lines, and each word by its probability. END stands at both ends."""
     kept = np.full(len(ids) + 2, END, np.int32)
     size = 1
-    taken = mix(seed, len(ids)) < share * 2.0**64
+    keeps_line = mix(seed, len(ids)) < line_share * 2.0**64
     for at in range(len(ids)):
-        draw = np.int64(mix(seed, at) >> _HALF) * 2.0**-32
+        draw = np.int64(mix(seed, at) >> _HALF_BITS) * 2.0**-32
+        # Every id is written, and `size` passes only those that stay: a branch would be random.
         kept[size] = ids[at]
         if ids[at] == END:
-            taken = draw < share
+            keeps_line = draw < line_share
             size += kept[size - 1] != END
         elif ids[at] >= 0:
-            size += taken & (draw < chances[ids[at]])
+            size += keeps_line & (draw < keep_probabilities[ids[at]])
     kept[size] = END
     return kept[: size + 1]
 
 
 @kernel
 def _alias_table(heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`heights` have a mean of 1. Each short one is filled up from a tall one, its alias."""
     thresholds = np.full(len(heights), 2**32 - 1, np.uint32)
     aliases = np.arange(len(heights)).astype(np.uint32)
-    low, high = list(np.flatnonzero(heights < 1)), list(np.flatnonzero(heights >= 1))
-    while low and high:
-        short, tall = low.pop(), high[-1]
-        thresholds[short], aliases[short] = heights[short] * 2.0**32, tall
+    short_words = list(np.flatnonzero(heights < 1))
+    tall_words = list(np.flatnonzero(heights >= 1))
+    while short_words and tall_words:
+        short = short_words.pop()
+        tall = tall_words[-1]
+        thresholds[short] = heights[short] * 2.0**32
+        aliases[short] = tall
         heights[tall] -= 1 - heights[short]
         if heights[tall] < 1:
-            low.append(high.pop())
+            short_words.append(tall_words.pop())
     return thresholds, aliases

@@ -10,74 +10,91 @@ from ..publishing import publish
 from .text import Text
 from .train import fit, keep_network, new_network
 
-WORDS_FOR_AN_ATOM = 15  # a small vocabulary gets fewer atoms
-LEARNED_FROM = 30_000  # the commonest words. The vectors of rarer ones are mostly noise
+WORDS_PER_ATOM = 15  # by default, so that a small vocabulary gets fewer atoms
+MAX_DEFAULT_ATOMS = 2000
+MAX_TRAINING_WORDS = 30_000  # the commonest; the vectors of rarer ones are mostly noise
+DUPLICATE_COSINE = 0.95
 WORDS_AT_ONCE = 4096
 
 
-def train(job: Job) -> None:
-    settings: SenseAtomsSettings = job.settings
+def train(job: Job[SenseAtomsSettings]) -> None:
+    settings = job.settings
     text = Text.of(job)
-    net = new_network(job, text)
-    history = fit(job, text, net)
-    keep_network(job, net)
+    network = new_network(job, text)
+    history = fit(job, text, network)
+    keep_network(job, network)
     if not job.process_group.is_rank_zero:
         return
-    vectors = net.inputs[:, : settings.dim]
-    signals = unit_rows(vectors - vectors[:LEARNED_FROM].mean(axis=0))
-    common, random = signals[:LEARNED_FROM], np.random.default_rng(job.seed)
-    count = min(
-        len(common), settings.atoms or int(np.clip(len(common) // WORDS_FOR_AN_ATOM, 2, 2000))
-    )
-    atoms = random.choice(common, count, replace=False)
-    with MetricsLog(job, settings.iterations, "iterations", history) as journal:
-        for done in range(settings.iterations):
-            improve_atoms(common, atoms, settings.senses)
-            journal.advance(done + 1)
-    chosen, weights = pursue(signals, atoms, settings.senses)
-    # An atom is a direction: with a negative weight, the sense is its opposite.
-    words, places = np.nonzero(np.abs(weights) > 1e-6)
-    shares = np.abs(weights) / np.maximum(1e-30, np.abs(weights).sum(axis=1, keepdims=True))
-    found = {"words": words, "shares": shares[words, places]}
-    found |= {
-        "rows": (chosen + count * (weights < 0))[words, places],
+
+    vectors = network.inputs[:, : settings.dim]
+    signals = unit_rows(vectors - vectors[:MAX_TRAINING_WORDS].mean(axis=0))
+    common = signals[:MAX_TRAINING_WORDS]
+    default_count = int(np.clip(len(common) // WORDS_PER_ATOM, 2, MAX_DEFAULT_ATOMS))
+    atom_count = min(len(common), settings.atoms or default_count)
+    atoms = np.random.default_rng(job.seed).choice(common, atom_count, replace=False)
+    with MetricsLog(job, settings.iterations, "iterations", history) as log:
+        for iteration in range(1, settings.iterations + 1):
+            k_svd_step(common, atoms, settings.senses)
+            log.advance(iteration)
+    publish(job, text.words, vectors, history, senses=_senses(signals, atoms, settings.senses))
+
+
+def _senses(signals: np.ndarray, atoms: np.ndarray, sparsity: int) -> dict[str, np.ndarray]:
+    """An atom is a direction: with a negative weight, the sense is its opposite."""
+    chosen, weights = matching_pursuit(signals, atoms, sparsity)
+    magnitudes = np.abs(weights)
+    shares = magnitudes / np.maximum(1e-30, magnitudes.sum(axis=1, keepdims=True))
+    rows = np.where(weights < 0, chosen + len(atoms), chosen)
+    words, columns = np.nonzero(magnitudes > 1e-6)
+    return {
+        "words": words,
+        "shares": shares[words, columns],
+        "rows": rows[words, columns],
         "vectors": np.vstack([atoms, -atoms]),
     }
-    publish(job, text.words, vectors, history, senses=found)
 
 
-def pursue(signals: np.ndarray, atoms: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Orthogonal matching pursuit: each signal's atoms, and their weights by least squares."""
-    count = min(count, len(atoms))
-    chosen, weights = np.empty((len(signals), count), int), np.empty((len(signals), count), "f")
+def matching_pursuit(
+    signals: np.ndarray, atoms: np.ndarray, sparsity: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Orthogonal matching pursuit: returns each signal's atoms, and their least-squares weights."""
+    sparsity = min(sparsity, len(atoms))
+    chosen = np.empty((len(signals), sparsity), int)
+    weights = np.empty((len(signals), sparsity), np.float32)
     for start in range(0, len(signals), WORDS_AT_ONCE):
-        some = slice(start, start + WORDS_AT_ONCE)
-        rest = own = signals[some]
-        for step in range(1, count + 1):
-            fits = np.abs(rest @ atoms.T)
-            np.put_along_axis(fits, chosen[some, : step - 1], -1, axis=1)
-            chosen[some, step - 1] = fits.argmax(axis=1)
-            taken = atoms[chosen[some, :step]]
-            gram = taken @ taken.mT + 1e-5 * np.eye(step, dtype="f")
-            weights[some, :step] = np.linalg.solve(gram, taken @ own[..., None])[..., 0]
-            rest = own - (weights[some, None, :step] @ taken)[:, 0]
+        batch = slice(start, start + WORDS_AT_ONCE)
+        targets = signals[batch]
+        residuals = targets
+        for count in range(1, sparsity + 1):
+            correlations = np.abs(residuals @ atoms.T)
+            np.put_along_axis(correlations, chosen[batch, : count - 1], -1, axis=1)
+            chosen[batch, count - 1] = correlations.argmax(axis=1)
+            basis = atoms[chosen[batch, :count]]  # [signal, count, dim]
+            gram = basis @ basis.mT + 1e-5 * np.eye(count, dtype=np.float32)
+            weights[batch, :count] = np.linalg.solve(gram, basis @ targets[..., None])[..., 0]
+            residuals = targets - (weights[batch, None, :count] @ basis)[:, 0]
     return chosen, weights
 
 
-def improve_atoms(signals: np.ndarray, atoms: np.ndarray, count: int) -> None:
-    """One pass of k-SVD, with a step of power iteration for each SVD (Rubinstein et al. 2008).
+def k_svd_step(signals: np.ndarray, atoms: np.ndarray, sparsity: int) -> None:
+    """Updates the atoms, with a step of power iteration for each SVD (Rubinstein et al. 2008).
 
     An atom that hardly any word uses, or that repeats another, gives way to a badly fitted word.
     """
-    chosen, weights = pursue(signals, atoms, count)
-    rest = signals - np.einsum("ij,ijk->ik", weights, atoms[chosen])
-    order = np.argsort(chosen, axis=None, kind="stable")
-    sizes = np.bincount(chosen.ravel(), minlength=len(atoms))
-    for atom, cells in enumerate(np.split(order, np.cumsum(sizes)[:-1])):
-        users, own = cells // chosen.shape[1], weights.flat[cells]
-        without = rest[users] + own[:, None] * atoms[atom]
-        if (direction := own @ without).any():
+    chosen, weights = matching_pursuit(signals, atoms, sparsity)
+    residuals = signals - np.einsum("ij,ijk->ik", weights, atoms[chosen])
+    uses = np.bincount(chosen.ravel(), minlength=len(atoms))
+    cells_by_atom = np.split(np.argsort(chosen, axis=None, kind="stable"), np.cumsum(uses)[:-1])
+    for atom, cells in enumerate(cells_by_atom):
+        users = cells // chosen.shape[1]
+        atom_weights = weights.flat[cells]
+        without_atom = residuals[users] + atom_weights[:, None] * atoms[atom]
+        direction = atom_weights @ without_atom
+        if direction.any():
             atoms[atom] = unit_rows(direction)
-        rest[users] = without - (without @ atoms[atom])[:, None] * atoms[atom]
-    idle = np.flatnonzero((sizes < 2) | (np.abs(np.tril(atoms @ atoms.T, -1)).max(axis=1) > 0.95))
-    atoms[idle] = signals[np.argsort(-np.einsum("ij,ij->i", rest, rest))[: len(idle)]]
+        residuals[users] = without_atom - (without_atom @ atoms[atom])[:, None] * atoms[atom]
+
+    is_duplicate = np.abs(np.tril(atoms @ atoms.T, -1)).max(axis=1) > DUPLICATE_COSINE
+    replaced = np.flatnonzero((uses < 2) | is_duplicate)
+    worst_fitted = np.argsort(-np.einsum("ij,ij->i", residuals, residuals))
+    atoms[replaced] = signals[worst_fitted[: len(replaced)]]

@@ -20,154 +20,187 @@ from ...distributed import ProcessGroup
 from ...job import Job
 from ...metrics_log import History, MetricsLog
 from ...tensors import slices
-from ..publishing import STATE, initial_vectors, keep_state, publish, require_room
-from .kernels import Network, train_windows
-from .lanes import new_rows
-from .sampling import Noise, keep_chances, thin_out
-from .text import Text, sizes_of
+from ..publishing import STATE, initial_vectors, keep_state, publish, require_memory
+from .kernels import Word2VecNetwork, train_windows
+from .lanes import aligned_zeros
+from .sampling import Noise, keep_chances, subsample
+from .text import Text, expected_sizes
 
-LAST_RATE = 1e-4  # of the first
-MOST_SOFTMAX_WORDS = 20_000
-# A merge costs in proportion to the vocabulary, so a round has this many words for each of those.
-ROUND_WORDS, FEWEST_ROUNDS = 50, 10
-SHARING = 6
-_NONE, _FIRST_ENTITY = np.zeros(0, np.int64), 1 << 32
+FINAL_LEARNING_RATE_SHARE = 1e-4
+MAX_SOFTMAX_WORDS = 20_000
+# A merge costs in proportion to the vocabulary, so a round reads this many words for each entry.
+ROUND_WORDS_PER_ENTRY = 50
+MIN_ROUNDS = 10
+INPUTS_PER_STEP = 6
+_NO_ENTITIES = np.zeros(0, np.int64)
+_FIRST_ENTITY_KEY = 1 << 32  # in the stored state, a word's key is its id
 
-# A block, its rate and its seed.
-Task = tuple[np.void, float, int]
-# A stretch of text that has been thinned out, its rate and its seed.
-Stretch = tuple[np.ndarray, float, int]
+
+class _BlockTask(NamedTuple):
+    block: np.void
+    learning_rate: float
+    seed: int  # for the subsampling; the steps use the next number
 
 
 class Round(NamedTuple):
-    number: int  # in its epoch
-    rounds: int
-    rate: float
+    number: int  # within its epoch
+    rounds: int  # of an epoch
+    rate: float  # the learning rate in its middle
     seed: int
 
 
-def train(job: Job) -> None:
+def train(job: Job[Word2VecSettings]) -> None:
     text = Text.of(job)
-    net = new_network(job, text)
-    history = fit(job, text, net)
-    keep_network(job, net)
-    publish(job, text.words, net.inputs[:, : job.settings.dim], history)
+    network = new_network(job, text)
+    history = fit(job, text, network)
+    keep_network(job, network)
+    publish(job, text.words, network.inputs[:, : job.settings.dim], history)
 
 
 def new_network(
-    job: Job, text: Text, pieces: Ragged | None = None, entities: np.ndarray = _NONE
-) -> Network:
+    job: Job[Word2VecSettings],
+    text: Text,
+    subword_rows: Ragged | None = None,
+    entities: np.ndarray = _NO_ENTITIES,
+) -> Word2VecNetwork:
     """Both tables have a row for each of the sorted `entities`, after those of the words."""
-    settings: Word2VecSettings = job.settings
-    more = len(entities)
-    words, dim, softmax = len(text.words), settings.dim, settings.loss == "softmax"
-    if softmax and words > MOST_SOFTMAX_WORDS:
+    settings = job.settings
+    dim = settings.dim
+    vocabulary_size = len(text.words)
+    if settings.loss == "softmax" and vocabulary_size > MAX_SOFTMAX_WORDS:
         raise TextmillError(
-            f"{job.name}: the full softmax is for up to {MOST_SOFTMAX_WORDS:,} words, and there "
-            f"are {words:,}. Raise words.min_count, or set loss to negative."
+            f"{job.name}: the full softmax is for up to {MAX_SOFTMAX_WORDS:,} words, and there "
+            f"are {vocabulary_size:,}. Raise words.min_count, or set loss to negative."
         )
-    pieces = pieces or Ragged(np.zeros(1, np.int64), np.zeros(0, np.int32))
-    rows = max(words + more, int(pieces.values.max(initial=0)) + 1)
-    require_room(job, words, 4 * dim * (rows + words + more) * min(2, job.process_group.size))
-    inputs, random = new_rows(rows, dim), np.random.default_rng(job.seed)
-    for some in slices(inputs.shape):
-        inputs[some, :dim] = (random.random((some.stop - some.start, dim), "f") * 2 - 1) / dim
-    known, vectors = initial_vectors(job, text.words)
-    if len(known) and len(pieces.values):
-        lacking = vectors - means_of(inputs, pieces)[known, :dim]
-        inputs[known, :dim] += lacking * pieces.lengths[known, None]
-    else:
-        inputs[known, :dim] = vectors
-    noise = Noise.of(text.counts, settings.noise_power)
-    negatives = 0 if softmax else settings.negatives
-    is_cbow, outputs = job.method == "cbow", new_rows(words + more, dim)
+    if subword_rows is None:
+        subword_rows = Ragged(np.zeros(1, np.int64), np.zeros(0, np.int32))
+    output_rows = vocabulary_size + len(entities)
+    input_rows = max(output_rows, int(subword_rows.values.max(initial=0)) + 1)
+    copies = 2 if job.process_group.size > 1 else 1  # a merge needs the tables as they were
+    require_memory(job, vocabulary_size, copies * (input_rows + output_rows) * dim * 4)
+
+    inputs = _initial_inputs(job, text, input_rows, subword_rows)
+    outputs = aligned_zeros(output_rows, dim)
     if state := job.last_file(STATE):
-        keys = _keys(words + more, entities)
+        keys = _row_keys(output_rows, entities)
         restore_rows(state, "keys", keys, inputs=inputs[:, :dim], outputs=outputs[:, :dim])
-    return Network(
-        inputs,
-        outputs,
-        pieces,
-        int(pieces.lengths.max(initial=0)),
-        noise,
-        settings.window,
-        negatives,
-        is_cbow,
-        SHARING,
+    return Word2VecNetwork(
+        inputs=inputs,
+        outputs=outputs,
+        subword_rows=subword_rows,
+        max_subword_rows=int(subword_rows.lengths.max(initial=0)),
+        noise=Noise.of(text.counts, settings.noise_power),
+        window=settings.window,
+        negatives=0 if settings.loss == "softmax" else settings.negatives,
+        is_cbow=job.method == "cbow",
+        inputs_per_step=INPUTS_PER_STEP,
     )
 
 
-def keep_network(job: Job, net: Network, entities: np.ndarray = _NONE) -> None:
-    rows, dim = len(net.outputs), job.settings.dim
-    tables = {"inputs": net.inputs[:rows, :dim], "outputs": net.outputs[:, :dim]}
-    keep_state(job, tables | {"keys": _keys(rows, entities)})
+def _initial_inputs(
+    job: Job[Word2VecSettings], text: Text, rows: int, subword_rows: Ragged
+) -> np.ndarray:
+    dim = job.settings.dim
+    inputs = aligned_zeros(rows, dim)
+    rng = np.random.default_rng(job.seed)
+    for batch in slices(inputs.shape):
+        uniform = rng.random((batch.stop - batch.start, dim), np.float32)
+        inputs[batch, :dim] = (uniform * 2 - 1) / dim
+    ids, pretrained = initial_vectors(job, text.words)
+    if len(ids) and len(subword_rows.values):
+        # A word's own row moves so far that the mean of all its rows is the pretrained vector.
+        difference = pretrained - mean_vectors(inputs, subword_rows)[ids, :dim]
+        inputs[ids, :dim] += difference * subword_rows.lengths[ids, None]
+    else:
+        inputs[ids, :dim] = pretrained
+    return inputs
 
 
-def _keys(rows: int, entities: np.ndarray) -> np.ndarray:
-    return np.append(np.arange(rows - len(entities)), _FIRST_ENTITY + entities)
+def keep_network(
+    job: Job[Word2VecSettings], network: Word2VecNetwork, entities: np.ndarray = _NO_ENTITIES
+) -> None:
+    """Stores the rows of the words and entities, for a refresh to continue from."""
+    rows = len(network.outputs)
+    dim = job.settings.dim
+    state = {
+        "inputs": network.inputs[:rows, :dim],
+        "outputs": network.outputs[:, :dim],
+        "keys": _row_keys(rows, entities),
+    }
+    keep_state(job, state)
 
 
-def restore_rows(path: Path, name: str, keys: np.ndarray, **tables: np.ndarray) -> None:
-    """Each row gets the stored one of its key. The file has its sorted keys under `name`."""
+def _row_keys(rows: int, entities: np.ndarray) -> np.ndarray:
+    return np.append(np.arange(rows - len(entities)), _FIRST_ENTITY_KEY + entities)
+
+
+def restore_rows(path: Path, keys_name: str, keys: np.ndarray, **tables: np.ndarray) -> None:
+    """Gives each row the stored row of its key. The file has its sorted keys as `keys_name`."""
     with safe_open(path, "np") as file:
-        rows, found = look_up(file.get_tensor(name), keys)
-        for own, table in tables.items():
-            table[np.flatnonzero(found)] = file.get_tensor(own)[rows[found]]
+        stored_rows, is_stored = look_up(file.get_tensor(keys_name), keys)
+        for name, table in tables.items():
+            table[np.flatnonzero(is_stored)] = file.get_tensor(name)[stored_rows[is_stored]]
 
 
-def means_of(inputs: np.ndarray, pieces: Ragged) -> np.ndarray:
+def mean_vectors(inputs: np.ndarray, subword_rows: Ragged) -> np.ndarray:
     from scipy.sparse import csr_array
 
-    shares = (1 / pieces.lengths).astype(np.float32).repeat(pieces.lengths)
-    return csr_array((shares, *pieces[::-1]), (len(pieces.lengths), len(inputs))) @ inputs
+    lengths = subword_rows.lengths
+    weights = (1 / lengths).astype(np.float32).repeat(lengths)
+    cells = weights, subword_rows.values, subword_rows.offsets
+    return csr_array(cells, (len(lengths), len(inputs))) @ inputs
 
 
 def fit(
-    job: Job,
+    job: Job[Word2VecSettings],
     text: Text,
-    net: Network,
-    before: History | None = None,
-    fits: int = 1,
+    network: Word2VecNetwork,
+    earlier_history: History | None = None,
+    phases: int = 1,
     also: Callable[[Round], None] | None = None,
 ) -> History:
-    """Of several `fits` in one job, each goes on with the history of those `before` it.
+    """Trains the network in place, from the last checkpoint if there is one.
 
-    What a method `also` learns, it learns after each round's text.
+    A job may have two `phases`, of which the second continues the first's history. `also` is called
+    after each round's text and before the merge, for whatever else a method learns.
     """
-    settings: Word2VecSettings = job.settings
-    words, before = sizes_of(text.blocks).sum(), before or []
-    rounds = min(len(text.blocks), max(FEWEST_ROUNDS, int(words / ROUND_WORDS / len(text.words))))
+    settings = job.settings
+    group = job.process_group
+    epoch_words = expected_sizes(text.blocks).sum()
+    rounds = max(MIN_ROUNDS, int(epoch_words / ROUND_WORDS_PER_ENTRY / len(text.words)))
+    rounds = min(rounds, len(text.blocks))
     epochs = settings.epochs_for(text.size)
-    total, earlier = epochs * rounds, int(bool(before))
-    checkpoints = Checkpoints(replace(job, folder=job.folder / f"fit-{earlier}"), total, total)
-    # Without the padding, which depends on the processor.
-    tables = {"inputs": net.inputs[:, : settings.dim], "outputs": net.outputs[:, : settings.dim]}
-    saved = checkpoints.latest(into=tables)
-    history = saved.notes["history"] if saved else before
-    chances, learn = keep_chances(text.counts, settings.sample_for(text.size)), _learner(job, net)
+    steps = epochs * rounds
+    keep_probabilities = keep_chances(text.counts, settings.sample_for(text.size))
 
-    def stretch(task: Task) -> Stretch:
-        block, rate, seed = task
-        return thin_out(text.read(block), chances, block["share"], seed), rate, seed + 1
+    phase = 1 if earlier_history else 0
+    checkpoints = Checkpoints(replace(job, folder=job.folder / f"fit-{phase}"), steps, shared=steps)
+    # Checkpoints leave out the padding, which depends on the processor.
+    tables = {
+        "inputs": network.inputs[:, : settings.dim],
+        "outputs": network.outputs[:, : settings.dim],
+    }
+    checkpoint = checkpoints.latest(into=tables)
+    history = checkpoint.notes["history"] if checkpoint else earlier_history or []
 
-    with MetricsLog(job, round(fits * epochs * words), "words", history) as journal:
-        for step in range(saved.step if saved else 0, total):
-            tasks, done = _round(job, text, step, rounds, epochs)
-            start = (
-                [table.copy() for table in tables.values()] if job.process_group.size > 1 else []
-            )
-            losses, count = job.process_group.sum(
-                learn(stretch, tasks[job.process_group.rank :: job.process_group.size])
-            )
+    with MetricsLog(job, round(phases * epochs * epoch_words), "words", history) as log:
+        for step in range(checkpoint.step if checkpoint else 0, steps):
+            tasks, epochs_done = _plan_round(job, text, step, rounds, epochs)
+            before = {name: table.copy() for name, table in tables.items() if group.size > 1}
+            local_tasks = tasks[group.rank :: group.size]
+            totals = _train_blocks(job, text, network, keep_probabilities, local_tasks)
+            loss_sum, loss_count = group.sum(totals)
             if also:
-                also(Round(step % rounds, rounds, *tasks[len(tasks) // 2][1:]))
-            for table, old in zip(tables.values(), start, strict=False):
-                merge(table, old, job.process_group)
-            loss = losses / max(1, count)
+                middle = tasks[len(tasks) // 2]
+                also(Round(step % rounds, rounds, middle.learning_rate, middle.seed))
+            for name, old_table in before.items():
+                merge_updates(tables[name], old_table, group)
+
+            loss = loss_sum / max(1, loss_count)
             job.require_finite(loss, f"in epoch {step // rounds + 1}")
-            if count:
-                journal.record(len(history) + 1, {"train/loss": loss})
-            journal.advance(round((earlier * epochs + done) * words), loss)
+            if loss_count:
+                log.record(len(history) + 1, {"train/loss": loss})
+            log.advance(round((phase * epochs + epochs_done) * epoch_words), loss)
             checkpoints.save_if_due(step + 1, lambda: tables, {"history": history})
     if not history:
         raise TextmillError(
@@ -177,50 +210,67 @@ def fit(
     return history
 
 
-def _round(job: Job, text: Text, step: int, rounds: int, epochs: int) -> tuple[list[Task], float]:
-    """Its blocks, each with a rate and a seed, and how many epochs are done after it."""
+def _plan_round(
+    job: Job[Word2VecSettings], text: Text, step: int, rounds: int, epochs: int
+) -> tuple[list[_BlockTask], float]:
+    """Returns the round's tasks for all workers, and how many epochs are done after it."""
     epoch, number = divmod(step, rounds)
-    random = np.random.default_rng([job.seed, epoch])
-    blocks = random.permutation(text.blocks)
-    seeds = random.integers(2**62, size=len(blocks))
-    shares = sizes_of(blocks) / sizes_of(blocks).sum()
-    done = epoch + np.cumsum(shares)
-    rates = job.settings.rate * np.maximum(LAST_RATE, 1 - (done - shares / 2) / epochs)
-    own = slice(len(blocks) * number // rounds, len(blocks) * (number + 1) // rounds)
-    tasks = zip(blocks[own], rates[own].tolist(), seeds[own].tolist(), strict=True)
-    return list(tasks), done[own.stop - 1]
+    rng = np.random.default_rng([job.seed, epoch])
+    blocks = rng.permutation(text.blocks)
+    seeds = rng.integers(2**62, size=len(blocks))
+    shares = expected_sizes(blocks) / expected_sizes(blocks).sum()
+    epochs_done = epoch + np.cumsum(shares)
+    remaining = 1 - (epochs_done - shares / 2) / epochs  # in the middle of each block
+    learning_rates = job.settings.rate * np.maximum(FINAL_LEARNING_RATE_SHARE, remaining)
+    start = len(blocks) * number // rounds
+    end = len(blocks) * (number + 1) // rounds
+    tasks = [
+        _BlockTask(blocks[index], float(learning_rates[index]), int(seeds[index]))
+        for index in range(start, end)
+    ]
+    return tasks, epochs_done[end - 1]
 
 
-def _learner(
-    job: Job, net: Network
-) -> Callable[[Callable[[Task], Stretch], list[Task]], np.ndarray]:
-    if job.compute.vectors_in_torch and not len(net.pieces.values):
-        from .torch_steps import learn_in_torch
+def _train_blocks(
+    job: Job[Word2VecSettings],
+    text: Text,
+    network: Word2VecNetwork,
+    keep_probabilities: np.ndarray,
+    tasks: list[_BlockTask],
+) -> np.ndarray:
+    """Returns a sum of losses, and their number."""
+    if not tasks:
+        return np.zeros(2)
 
-        return lambda stretch, tasks: learn_in_torch(job, net, map(stretch, tasks))
+    def read(task: _BlockTask) -> np.ndarray:
+        return subsample(text.read(task.block), keep_probabilities, task.block["share"], task.seed)
 
-    def learn(stretch: Callable[[Task], Stretch], tasks: list[Task]) -> np.ndarray:
-        def one(task: Task) -> tuple[float, int]:
-            ids, rate, seed = stretch(task)
-            return train_windows(ids, net, rate, seed)
+    if job.compute.vectors_in_torch and not len(network.subword_rows.values):
+        from .torch_steps import train_in_torch
 
-        pool = ThreadPoolExecutor(job.threads)
-        try:
-            return np.sum([(0, 0), *pool.map(one, tasks)], axis=0)
-        finally:
-            pool.shutdown(cancel_futures=True)
+        blocks = [read(task) for task in tasks]
+        learning_rates = [task.learning_rate for task in tasks]
+        return train_in_torch(job, network, blocks, learning_rates, tasks[0].seed + 1)
 
-    return learn
+    def train_block(task: _BlockTask) -> tuple[float, int]:
+        return train_windows(read(task), network, task.learning_rate, task.seed + 1)
+
+    pool = ThreadPoolExecutor(job.threads)
+    try:
+        return np.sum(list(pool.map(train_block, tasks)), axis=0)
+    finally:
+        pool.shutdown(cancel_futures=True)  # so that an interrupt need not wait for the round
 
 
-def merge(table: np.ndarray, old: np.ndarray, team: ProcessGroup) -> None:
-    """A row gets the sum of changes that are at right angles, and the mean of equal ones.
+def merge_updates(table: np.ndarray, old_table: np.ndarray, group: ProcessGroup) -> None:
+    """A row gets the sum of the workers' updates if they are orthogonal, and their mean if equal.
 
     A plain sum would overshoot on common words, and a plain mean would starve the rare ones.
     """
-    table -= old
-    apart = team.sum(np.einsum("ij,ij->i", table, table))
-    team.all_reduce(table)
-    together = np.einsum("ij,ij->i", table, table)
-    table *= np.minimum(1, apart / np.maximum(together, 1e-30)).astype(np.float32)[:, None]
-    table += old
+    table -= old_table
+    sum_of_squared_norms = group.sum(np.einsum("ij,ij->i", table, table))
+    group.all_reduce(table)
+    squared_norm_of_sum = np.einsum("ij,ij->i", table, table)
+    scales = np.minimum(1, sum_of_squared_norms / np.maximum(squared_norm_of_sum, 1e-30))
+    table *= scales.astype(np.float32)[:, None]
+    table += old_table

@@ -1,1 +1,1 @@
-"""Fine-tuning. A task is a reader of labelled files, a head on a base, and a measure."""
+"""Fine-tuning. A task is a reader of labelled files, a head on a backbone, and a metric."""

@@ -1,10 +1,10 @@
-"""What a task is built on: a transformer, or words with whatever is known of them."""
+"""What a task's head is built on: a transformer, or word features with optional LSTMs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -19,110 +19,119 @@ from ..neural.batches import Mentions
 from ..neural.devices import send
 from ..vectors.formats.import_export import open_file
 from ..vectors.model import WordVectors
-from .files import BASE, VECTORS_FILE, own_files
+from .files import BASE_DESCRIPTION, VECTORS_FILE, own_files
+
+MASKED_LOGIT = -1e4  # stands for minus infinity, and is finite in half precision
 
 
 @dataclass
 class BackboneSource:
-    """The files of a model that a task starts from. With none, it starts from nothing."""
+    """The files of the model that a task starts from. There are none for `init: random`."""
 
     files: Mapping[str, Path]
     name: str
 
     @cached_property
-    def about(self) -> dict[str, Any]:
-        file = self.files.get(BASE) or self.files.get("model.json")
-        about = read_json(file) if file else {}
-        if about.get("method") in ("ngram", "transe", "blink", "kglm"):
+    def description(self) -> dict[str, Any]:
+        """The content of that model's `model.json`, if it has one."""
+        file = self.files.get(BASE_DESCRIPTION) or self.files.get("model.json")
+        description = read_json(file) if file else {}
+        if description.get("method") in ("ngram", "transe", "blink", "kglm"):
             raise TextmillError(
-                f"{self.name} is a {about['method']} model, which no task can start from. Choose "
-                "word vectors, an encoder or a neural language model."
+                f"{self.name} is a {description['method']} model, which no task can start from. "
+                "Choose word vectors, an encoder or a neural language model."
             )
-        return about
+        return description
 
     @cached_property
     def checkpoint(self) -> PretrainedCheckpoint | None:
-        is_network = self.about is not None and "config.json" in self.files
-        return PretrainedCheckpoint.read(own_files(self.files), self.name) if is_network else None
+        _ = self.description  # refuses a method that no task can start from
+        if "config.json" not in self.files:
+            return None
+        return PretrainedCheckpoint.read(own_files(self.files), self.name)
 
     @property
-    def start(self) -> PretrainedCheckpoint:
+    def required_checkpoint(self) -> PretrainedCheckpoint:
         assert self.checkpoint
         return self.checkpoint
 
     @cached_property
-    def tokens(self) -> TextTokenizer:
-        tokens, shape = TextTokenizer.open(self.files), self.start.model_config
-        return tokens.predicting() if shape.causal else tokens.suited(shape.decoder_layers > 0)
+    def tokenizer(self) -> TextTokenizer:
+        tokenizer = TextTokenizer.open(self.files)
+        config = self.required_checkpoint.model_config
+        if config.causal:
+            return tokenizer.predicting()
+        return tokenizer.suited(config.decoder_layers > 0)
 
     @cached_property
     def vectors(self) -> WordVectors | None:
         if VECTORS_FILE in self.files:
             return open_file(self.files[VECTORS_FILE])
-        return WordVectors.of(self.files, self.about) if "vectors.txt" in self.files else None
+        if "vectors.txt" in self.files:
+            return WordVectors.from_files(self.files, self.description)
+        return None
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> Literal["nothing", "vectors", "recurrent", "transformer"]:
         if not self.checkpoint:
             return "vectors" if self.vectors else "nothing"
         return "recurrent" if self.checkpoint.model_config.cell else "transformer"
 
 
-class Passage(NamedTuple):
-    """A text as a base reads it."""
-
-    ids: np.ndarray  # of its tokens
-    spans: np.ndarray  # [token, 2], in characters
-    firsts: np.ndarray  # each word's first token
+class TokenizedText(NamedTuple):
+    ids: np.ndarray  # [token]
+    char_spans: np.ndarray  # [token, 2]
+    first_tokens: np.ndarray  # [word]: the position of each word's first token
     words: list[str]
-    mentions: Mentions | None = None  # their slots count the tokens
+    mentions: Mentions | None = None  # with starts and ends counted in tokens
 
 
-def passages_of(
-    tokens: TextTokenizer, texts: Sequence[str], words: Sequence[Sequence[Span]] | None
-) -> list[Passage]:
-    (offsets, ids), spans = tokens.encode(texts)
-    found = []
-    for number, text in enumerate(texts):
-        own, places = slice(*offsets[number : number + 2]), words[number] if words else []
-        if own.start == own.stop:  # there must be something to read
-            passage = (
-                np.array([max(tokens.id("unk"), tokens.id("sep"))]),
-                np.zeros((1, 2), np.int64),
-            )
-        else:
-            passage = ids[own].astype(np.int64), spans[own]
-        firsts = np.searchsorted(passage[1][:, 1], [start for start, _ in places], "right")
-        spelled = [text[start:end] for start, end in places]
-        found.append(Passage(*passage, firsts.clip(max=len(passage[0]) - 1), spelled))
-    return found
+def tokenize_texts(
+    tokenizer: TextTokenizer, texts: Sequence[str], word_spans: Sequence[Sequence[Span]] | None
+) -> list[TokenizedText]:
+    (offsets, all_ids), all_char_spans = tokenizer.encode(texts)
+    tokenized = []
+    for index, text in enumerate(texts):
+        first, last = offsets[index : index + 2]
+        if first < last:
+            ids = all_ids[first:last].astype(np.int64)
+            char_spans = all_char_spans[first:last]
+        else:  # a network needs at least one token to read
+            ids = np.array([max(tokenizer.id("unk"), tokenizer.id("sep"))])
+            char_spans = np.zeros((1, 2), np.int64)
+        spans = word_spans[index] if word_spans else []
+        first_tokens = np.searchsorted(char_spans[:, 1], [start for start, _ in spans], "right")
+        words = [text[start:end] for start, end in spans]
+        tokenized.append(TokenizedText(ids, char_spans, first_tokens.clip(max=len(ids) - 1), words))
+    return tokenized
 
 
 class Backbone(nn.Module):
-    """Called with passages, it gives their words' states, as [row, word, width]."""
+    """Calling it with tokenized texts gives the states of their words, as [row, word, width]."""
 
     width: int
 
-    def read(
-        self, texts: Sequence[str], words: Sequence[Sequence[Span]] | None = None
-    ) -> list[Passage]:
+    def tokenize(
+        self, texts: Sequence[str], word_spans: Sequence[Sequence[Span]] | None = None
+    ) -> list[TokenizedText]:
         raise NotImplementedError
 
 
-def padded(rows: Sequence[Any], filler: int = 0) -> np.ndarray:
-    grid = np.full((len(rows), max([1, *map(len, rows)])), filler)
-    for line, row in zip(grid, rows, strict=True):
-        line[: len(row)] = row
-    return grid
+def pad_rows(rows: Sequence[Sequence[int] | np.ndarray], value: int = 0) -> np.ndarray:
+    """Returns a matrix that has at least one column, even if every row is empty."""
+    matrix = np.full((len(rows), max([1, *map(len, rows)])), value)
+    for padded, row in zip(matrix, rows, strict=True):
+        padded[: len(row)] = row
+    return matrix
 
 
-def real_of(rows: Sequence[Any], device: torch.device) -> Tensor:
-    """[row, slot]: what is no padding."""
-    lengths = np.array([*map(len, rows)])
+def length_mask(rows: Sequence[Sized], device: torch.device) -> Tensor:
+    """Returns [row, position], which is false where `pad_rows` would pad."""
+    lengths = np.array([len(row) for row in rows])
     return send(np.arange(lengths.max(initial=1)) < lengths[:, None], device)
 
 
-def pick(states: Tensor, places: np.ndarray) -> Tensor:
-    """Rows of a matrix, in the shape of the places. Its gradient is the same in every run."""
-    rows = states.index_select(0, send(places.ravel(), states.device))
-    return rows.view(*places.shape, states.shape[1])
+def gather_rows(matrix: Tensor, indices: np.ndarray) -> Tensor:
+    """Returns `matrix[indices]`, with a gradient that is the same in every run."""
+    rows = matrix.index_select(0, send(indices.ravel(), matrix.device))
+    return rows.view(*indices.shape, matrix.shape[1])

@@ -3,20 +3,32 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-BASE = "base.json"  # the `model.json` of what it started from
-WEIGHTS, LEXICON = "task.weights", "task.json"
-STATISTICS, ATTENTION = "statistics.npz", "attention.json"
+BASE_DESCRIPTION = "base.json"  # the `model.json` of the model that the task started from
+TASK_WEIGHTS = "task.weights"
+LEXICON = "task.json"
+STATISTICS = "statistics.npz"
+ATTENTION = "attention.json"
 VECTORS_FILE = "vectors.given"  # in any tool's format
 
+# These describe a model, and have no effect on its answers.
 DESCRIPTIONS = {
-    *("README.md", "recipe.yaml", "manifest.json", "lineage.json", "trained-on.arrow"),
-    *("metrics.json", "history.json", "neighbors.json", "map.json", STATISTICS, ATTENTION),
+    "README.md",
+    "recipe.yaml",
+    "manifest.json",
+    "lineage.json",
+    "trained-on.arrow",
+    "metrics.json",
+    "history.json",
+    "neighbors.json",
+    "map.json",
+    STATISTICS,
+    ATTENTION,
 }
-_UNREAD = DESCRIPTIONS | {"store.faiss", "store.json", WEIGHTS, LEXICON}
+_NOT_BACKBONE = DESCRIPTIONS | {"store.faiss", "store.json", TASK_WEIGHTS, LEXICON}
 
-File = TypeVar("File")
+FileType = TypeVar("FileType")
 
 
-def own_files(files: Mapping[str, File]) -> dict[str, File]:
-    """Without those that only describe it, or that are of an earlier task."""
-    return {name: file for name, file in files.items() if name not in _UNREAD}
+def own_files(files: Mapping[str, FileType]) -> dict[str, FileType]:
+    """Leaves out the files that only describe a model, and those of an earlier task's head."""
+    return {name: file for name, file in files.items() if name not in _NOT_BACKBONE}

@@ -1,4 +1,4 @@
-"""Fine-tunes once for each seed on the one loop, and publishes the best on dev."""
+"""Fine-tunes once for each seed with the shared training loop, and publishes the best on dev."""
 
 import logging
 import math
@@ -6,13 +6,13 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 
+from ...schemas.config.tasks import TaskSettings
 from ...schemas.errors import Diverged, TextmillError
 from ...schemas.methods.neural import NeuralSettings
 from ...schemas.storage.atomic import atomic, checksum, read_json, write_json
@@ -27,185 +27,261 @@ from ..neural.devices import choose_device, memory_advice, seed_on
 from ..neural.loop import fit
 from .backbones import BackboneSource
 from .files import ATTENTION, STATISTICS
-from .head import Item, Setup, TaskHead
-from .kinds import network_for
-from .model import FineTunedModel, own_weights
+from .head import HeadSetup, Item, Lexicon, TaskHead
+from .kinds import choose_network
+from .model import FineTunedModel, trained_weights
 from .word_backbone import common_words
 
-FEWEST_STEPS, MOST_EPOCHS = 200, 50  # for a small set
-WARMUP = 0.1  # of the steps
-SORTED_BATCHES = 50
+# By default a small training set gets more epochs, to reach MIN_STEPS, but at most MAX_EPOCHS.
+MIN_STEPS = 200
+MAX_EPOCHS = 50
+WARMUP_FRACTION = 0.1
+BATCHES_SORTED_TOGETHER = 50
+ATTENTION_MAP_CANDIDATES = 200  # the dev examples among which one is chosen for the report
 
 Splits = dict[str, list[Example]]
+SeedRecord = dict[str, Any]  # the scores, history and notes of one seed, as stored in JSON
 
 
-class Passes:
-    """The items again and again, in batches of like sizes that come in a random order."""
+class BucketedBatches:
+    """Repeats the items, epoch after epoch, in shuffled batches of items of similar size."""
 
-    def __init__(self, items: Sequence[Item], batch: int, seed: int):
-        self._items, self._batch, self._seed = items, batch, seed
-        self._size, self._number, self._order = -(-len(items) // batch) * batch, -1, []
+    def __init__(self, items: Sequence[Item], batch_size: int, seed: int):
+        self._items = items
+        self._batch_size = batch_size
+        self._seed = seed
+        self._epoch_size = math.ceil(len(items) / batch_size) * batch_size
+        self._epoch = -1
+        self._order: list[int] = []
 
     def __len__(self) -> int:
-        return self._size
+        return self._epoch_size
 
     def batch(self, rows: range) -> Any:
-        number, start = divmod(rows.start, self._size)
-        if number != self._number:
-            random = np.random.default_rng([self._seed, number])
-            order = np.resize(random.permutation(len(self._items)), self._size)
-            pools = np.arange(self._size) // (SORTED_BATCHES * self._batch)
-            sizes = np.array([item.size for item in self._items])[order]
-            batches = order[np.lexsort((sizes, pools))].reshape(-1, self._batch)
-            self._number, self._order = number, random.permutation(batches).ravel().tolist()
-        return [self._items[at] for at in self._order[start : start + len(rows)]]
+        """Returns a list of items, which the loop hands to the head in place of a `Batch`."""
+        epoch, start = divmod(rows.start, self._epoch_size)
+        if epoch != self._epoch:
+            self._order = self._shuffle(epoch)
+            self._epoch = epoch
+        return [self._items[index] for index in self._order[start : start + len(rows)]]
+
+    def _shuffle(self, epoch: int) -> list[int]:
+        rng = np.random.default_rng([self._seed, epoch])
+        order = np.resize(rng.permutation(len(self._items)), self._epoch_size)
+        buckets = np.arange(self._epoch_size) // (BATCHES_SORTED_TOGETHER * self._batch_size)
+        sizes = np.array([item.size for item in self._items])[order]
+        batches = order[np.lexsort((sizes, buckets))].reshape(-1, self._batch_size)
+        return rng.permutation(batches).ravel().tolist()
 
 
-def train(job: Job) -> None:
+def train(job: Job[TaskSettings]) -> None:
     torch.set_num_threads(job.threads)
-    how, splits = job.settings, stored_splits(job.inputs["labels"].parts[0])
-    source = BackboneSource(
-        job.inputs["init"].local_files() if "init" in job.inputs else {}, how.init
-    )
-    network, make = network_for(how, source)
-    setup = Setup(source, how, _lexicon(splits["train"], how, source, make))
-    held_out = {split: own for split, own in splits.items() if split != "train"}
-    with memory_advice(job.name):
-        runs = [
-            _run(job, seed, make, setup, splits["train"], held_out)
-            for seed in range(job.seed, job.seed + how.seeds)
-        ]
-    best = max(runs, key=lambda run: next(iter(run["dev"].values())))
+    settings = job.settings
+    labels = job.inputs["labels"]
+    splits = stored_splits(labels.parts[0])
+    held_out = {split: examples for split, examples in splits.items() if split != "train"}
+    init_files = job.inputs["init"].local_files() if "init" in job.inputs else {}
+    source = BackboneSource(init_files, settings.init or "")
+    network, head_class = choose_network(settings, source)
+    lexicon = _build_lexicon(splits["train"], settings, source, head_class)
+    setup = HeadSetup(source, settings, lexicon)
 
-    head = make(setup).eval()
+    with memory_advice(job.name):
+        records = [
+            _run_seed(job, seed, head_class, setup, splits["train"], held_out)
+            for seed in range(job.seed, job.seed + settings.seeds)
+        ]
+    best = max(records, key=_main_dev_score)
+
+    head = head_class(setup).eval()
     with on_disk(job.folder / f"seed-{best['seed']}.weights") as path:
         head.load_state_dict(load_file(path), strict=False)
-    model, split = FineTunedModel(head), [*held_out][-1]
-    trivial = {
-        s: model.measured(own, head.trivial(splits["train"], own))[0] for s, own in held_out.items()
+    model = FineTunedModel(head)
+    trivial_scores = {
+        split: model.measured(examples, head.trivial(splits["train"], examples))[0]
+        for split, examples in held_out.items()
     }
-    with to_fill(job.out) as out:
-        model.write(out)
-        rows: Any = {s: np.array([run["rows"][s] for run in runs]) for s in held_out}
-        np.savez_compressed(out / STATISTICS, **rows)
-        if shown := hasattr(head, "attention_map") and head.attention_map(held_out["dev"][:200]):  # pyright: ignore
-            write_json(out / ATTENTION, shown)
-    about = {
-        "kind": how.kind,
+    _write_files(job.out, model, records, held_out)
+
+    reported_split = list(held_out)[-1]
+    metrics = best[reported_split] | {split: best[split] for split in held_out}
+    metrics["seeds"] = [
+        {key: record[key] for key in ("seed", "seconds", "per_second", *held_out)}
+        for record in records
+    ]
+    metrics["trivial"] = trivial_scores
+    metrics["task"] = {
+        "kind": settings.kind,
         "network": network,
         "measure": head.measure,
-        "split": split,
+        "split": reported_split,
         "seed": best["seed"],
         "steps": best["steps"],
         "parameters": sum(weight.numel() for weight in head.parameters()),
-        "examples": {s: len(own) for s, own in splits.items()},
-        "digests": {s: job.inputs["labels"].parts[0].files[s].checksum for s in held_out},
+        "examples": {split: len(examples) for split, examples in splits.items()},
+        "digests": {split: labels.parts[0].files[split].checksum for split in held_out},
     }
-    seeds = [
-        {key: run[key] for key in ("seed", "seconds", "per_second", *held_out)} for run in runs
-    ]
-    metrics = best[split] | {s: best[s] for s in held_out} | {"seeds": seeds, "trivial": trivial}
-    notes = [*job.inputs["labels"].notes, *best["notes"]]
-    job.finish(metrics | {"task": about, "notes": notes}, best["history"])
+    metrics["notes"] = [*labels.notes, *best["notes"]]
+    job.finish(metrics, best["history"])
 
 
-def _lexicon(
-    examples: list[Example], how: Any, source: BackboneSource, make: type[TaskHead]
-) -> dict[str, Any]:
-    lexicon: dict[str, Any] = {
-        "labels": sorted({label for example in examples for label in labels_in(example)})
+def _main_dev_score(record: SeedRecord) -> float:
+    return next(iter(record["dev"].values()))
+
+
+def _write_files(
+    out: Location, model: FineTunedModel, records: list[SeedRecord], held_out: Splits
+) -> None:
+    statistics: dict[str, Any] = {
+        split: np.array([record["rows"][split] for record in records]) for split in held_out
     }
-    if how.label_format == "typing" and not lexicon["labels"]:
+    with to_fill(out) as folder:
+        model.write(folder)
+        np.savez_compressed(folder / STATISTICS, **statistics)
+        if attention := model.head.attention_map(held_out["dev"][:ATTENTION_MAP_CANDIDATES]):
+            write_json(folder / ATTENTION, attention)
+
+
+def _build_lexicon(
+    examples: list[Example],
+    settings: TaskSettings,
+    source: BackboneSource,
+    head_class: type[TaskHead],
+) -> Lexicon:
+    labels = sorted({label for example in examples for label in labels_in(example)})
+    if settings.label_format == "typing" and not labels:
         raise TextmillError("No training example has a type. Check columns.labels.")
-    lexicon["orthography"] = orthography = Orthography.of(how.language)
-    lexicon |= make.gather(examples, how, source)
+    orthography = Orthography.of(settings.language)
+    lexicon: Lexicon = {"labels": labels, "orthography": orthography}
+    lexicon |= head_class.build_lexicon(examples, settings, source)
     if source.kind != "transformer" and "words" not in lexicon:
-        texts = [*{e["text"]: e for e in examples}.values()]
-        texts += [{"text": e[key]} for e in examples for key in ("pair", "question") if key in e]
-        texts = map(Affixes.read(lexicon).divide, texts)
-        words = (word for text in texts for word in words_in(text))
+        # A passage with several questions counts once.
+        texts = list({example["text"]: example for example in examples}.values())
+        for example in examples:
+            texts += [{"text": example[key]} for key in ("pair", "question") if key in example]
+        affixes = Affixes.read(lexicon)
+        words = (word for text in texts for word in words_in(affixes.divide(text)))
         lexicon["words"] = common_words(map(orthography.spell, words))
     return lexicon
 
 
-def _run(
-    job: Job,
+def _run_seed(
+    job: Job[TaskSettings],
     seed: int,
-    make: type[TaskHead],
-    setup: Setup,
-    examples: list[Example],
+    head_class: type[TaskHead],
+    setup: HeadSetup,
+    train_examples: list[Example],
     held_out: Splits,
-) -> dict[str, Any]:
-    """One that has ended is kept in the job's folder. The checkpoints there are of the next."""
-    kept, weights = job.folder / f"seed-{seed}.json", job.folder / f"seed-{seed}.weights"
-    if kept.exists() and (ended := _if_intact(kept, weights)):
-        return ended
+) -> SeedRecord:
+    """Trains and scores one seed, unless the job's folder has its record and weights already."""
+    record_path = job.folder / f"seed-{seed}.json"
+    weights_path = job.folder / f"seed-{seed}.weights"
+    if record_path.exists() and (record := _read_intact_record(record_path, weights_path)):
+        return record
+
     started = time.perf_counter()
-    turn = f"seed {seed - job.seed + 1}/{setup.settings.seeds}" if setup.settings.seeds > 1 else ""
-    head, run = _fit(replace(job, seed=seed, turn=turn), make, setup, examples)
-    run |= {"seed": seed, "seconds": time.perf_counter() - started, "rows": {}}
-    with atomic(weights) as path:
-        save_file(own_weights(head, with_transformer=True), path)
-        run["checksum"] = checksum(path)
+    seeds = job.settings.seeds
+    progress_label = f"seed {seed - job.seed + 1}/{seeds}" if seeds > 1 else ""
+    seed_job = replace(job, seed=seed, turn=progress_label)
+    head, record = _fit_head(seed_job, head_class, setup, train_examples)
+    record |= {"seed": seed, "seconds": time.perf_counter() - started, "rows": {}}
+    with atomic(weights_path) as path:
+        save_file(trained_weights(head, with_transformer=True), path)
+        record["checksum"] = checksum(path)
+
     model = FineTunedModel(head.to(choose_device(job.compute, 1)))
-    for split, own in held_out.items():
-        started, found = time.perf_counter(), head.predict(own)
-        run["per_second"] = len(own) / (time.perf_counter() - started)
-        run[split], rows = model.measured(own, found)
-        run["rows"][split] = rows.tolist()
-    run["notes"] = [f"{flaw}: {n:,}." for flaw, n in (head.flaws + run.pop("flaws")).items()]
-    for place in (place for place in children(job.folder) if place.name.startswith("step-")):
-        place.unlink(missing_ok=True)
-    write_json(kept, run)
-    return run
+    for split, examples in held_out.items():
+        started = time.perf_counter()
+        predictions = head.predict(examples)
+        record["per_second"] = len(examples) / (time.perf_counter() - started)
+        record[split], statistics = model.measured(examples, predictions)
+        record["rows"][split] = statistics.tolist()
+    flaws = head.flaws + record.pop("flaws")
+    record["notes"] = [f"{flaw}: {count:,}." for flaw, count in flaws.items()]
+
+    # The next seed uses the same folder, and must not resume from these checkpoints.
+    for path in children(job.folder):
+        if path.name.startswith("step-"):
+            path.unlink(missing_ok=True)
+    write_json(record_path, record)
+    return record
 
 
-def _if_intact(record: Location, weights: Location) -> dict[str, Any] | None:
+def _read_intact_record(record_path: Location, weights_path: Location) -> SeedRecord | None:
     """An older record has no checksum, and its weights are taken as they are."""
     with suppress(ValueError, FileNotFoundError):
-        run, found = read_json(record), checksum(weights)
-        if run.get("checksum", found) == found:
-            return run
-    logging.getLogger(__name__).warning("Passing over %s: it or its record is damaged", weights)
+        record = read_json(record_path)
+        actual_checksum = checksum(weights_path)
+        if record.get("checksum", actual_checksum) == actual_checksum:
+            return record
+    logging.getLogger(__name__).warning(
+        "Passing over %s: it or its record is damaged", weights_path
+    )
     return None
 
 
-def _fit(
-    job: Job, make: type[TaskHead], setup: Setup, examples: list[Example]
-) -> tuple[TaskHead, dict[str, Any]]:
-    how = setup.settings
-
-    def build(lengths: tuple[int, int] = (0, 1)) -> TaskHead:
+def _fit_head(
+    job: Job[TaskSettings], head_class: type[TaskHead], setup: HeadSetup, examples: list[Example]
+) -> tuple[TaskHead, SeedRecord]:
+    def build_head(steps: int = 0, steps_per_epoch: int = 1) -> TaskHead:
         seed_on(torch.device("cpu"), job.seed)
-        (head := make(setup)).inherit()
-        head.schedule(*lengths)
+        head = head_class(setup)
+        head.load_pretrained_head()
+        head.plan_steps(steps, steps_per_epoch)
         return head
 
-    if not (items := (first := build()).items(examples, True)):
-        why = "".join(f" {flaw}: {count:,}." for flaw, count in first.flaws.items())
-        raise TextmillError(f"{job.name}: no training example has anything to learn from.{why}")
-    passes = Passes(items, batch := min(how.batch, len(items)), job.seed)
-    each = len(passes) // batch
-    usual = min(MOST_EPOCHS, max(first.epochs[not first.is_tuned], FEWEST_STEPS / each))
-    lengths = math.ceil(each * (usual if how.epochs is None else how.epochs)), each
-    steps = first.schedule(*lengths)
-    settings = NeuralSettings.model_construct(
-        **how.model_dump(include={"micro_batch", "checkpoint_seconds"}),
-        **{"steps": steps, "batch": batch, "rate": first.rate, "log_every": max(1, steps // 50)},
-        **{"warmup": (warmup := int(WARMUP * steps)), "decay": 1 - warmup / max(1, steps)},
-    )
-    run = {"steps": steps, "flaws": first.flaws, "history": []}
-    if not steps:
-        return build(), run
-    del first
+    # This head only prepares the items and the schedule. The loop builds the one that it trains.
+    planner = build_head()
+    items = planner.items(examples, training=True)
+    if not items:
+        reasons = "".join(f" {flaw}: {count:,}." for flaw, count in planner.flaws.items())
+        raise TextmillError(f"{job.name}: no training example has anything to learn from.{reasons}")
+    batch_size = min(job.settings.batch, len(items))
+    batches = BucketedBatches(items, batch_size, job.seed)
+    steps_per_epoch = len(batches) // batch_size
+    steps = math.ceil(steps_per_epoch * _epochs(planner, steps_per_epoch))
+    total_steps = planner.plan_steps(steps, steps_per_epoch)
+    record = {"steps": total_steps, "flaws": planner.flaws, "history": []}
+    if not total_steps:
+        return build_head(), record
+    loop_settings = _loop_settings(job.settings, total_steps, batch_size, planner.learning_rate)
+    del planner
+
+    no_validation = BucketedBatches([], batch_size=1, seed=0)
     try:
         head, history = fit(
-            replace(job, settings=settings), partial(build, lengths), passes, Passes([], 1, 0)
+            replace(job, settings=loop_settings),
+            lambda: build_head(steps, steps_per_epoch),
+            batches,
+            no_validation,
         )
     except Diverged:
         raise Diverged(
             f"{job.name}: the loss became NaN or infinite, and nothing was published. Lower the "
-            f"task's rate, which is {settings.rate:g}."
+            f"task's rate, which is {loop_settings.rate:g}."
         ) from None
     assert isinstance(head, TaskHead)
-    return head, run | {"history": history}
+    return head, record | {"history": history}
+
+
+def _epochs(head: TaskHead, steps_per_epoch: int) -> float:
+    if head.settings.epochs is not None:
+        return head.settings.epochs
+    default = head.pretrained_epochs if head.is_pretrained else head.scratch_epochs
+    return min(MAX_EPOCHS, max(default, MIN_STEPS / steps_per_epoch))
+
+
+def _loop_settings(
+    settings: TaskSettings, steps: int, batch_size: int, learning_rate: float
+) -> NeuralSettings:
+    """The learning rate warms up, and then decays over all of the remaining steps."""
+    warmup = int(WARMUP_FRACTION * steps)
+    return NeuralSettings.model_construct(
+        **settings.model_dump(include={"micro_batch", "checkpoint_seconds"}),
+        steps=steps,
+        batch=batch_size,
+        rate=learning_rate,
+        log_every=max(1, steps // 50),
+        warmup=warmup,
+        decay=1 - warmup / steps,
+    )

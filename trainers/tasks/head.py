@@ -1,13 +1,14 @@
-"""What every task's network offers: its examples as items, their losses, and predictions."""
+"""The base class of every task's network."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from ...schemas.config.tasks import TaskSettings
 from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.words import spans_in
@@ -17,32 +18,45 @@ from ..hub.embedder import Embedder
 from ..hub.families import FAMILIES
 from ..neural.objective import Objective
 from ..neural.transformer.layers import Dropout
-from .backbones import BackboneSource, Passage
-from .transformer_backbone import TransformerBase
-from .word_backbone import WordBase
+from .backbones import Backbone, BackboneSource, TokenizedText
+from .transformer_backbone import TransformerBackbone
+from .word_backbone import WordBackbone
 
-NEW_RATE = 3e-3
-RATE_BY_WIDTH = 0.0384  # over a transformer's width
-PREDICTED_TOKENS = 4096  # at a time
+SCRATCH_LEARNING_RATE = 3e-3
+LEARNING_RATE_TIMES_WIDTH = 0.0384  # for a pretrained transformer; BERT-base gets 5e-5
+PREDICTION_BATCH_TOKENS = 4096
+
+# What a head works out from the training examples, such as the labels. It is stored as JSON.
+Lexicon = dict[str, Any]
 
 
 class Item(NamedTuple):
-    """What the network is given of an example, or of a part of one."""
+    """An example, or one window of a long example, as `TaskHead.items` has prepared it."""
 
-    size: int
-    given: Any
-    wanted: Any = None
+    size: int  # in tokens or words; items of similar size are batched together
+    inputs: Any  # what the network reads, in a form that the head chooses
+    target: Any = None  # what it is to predict, such as a label's id; only in training
+
+
+class HfHead(NamedTuple):
+    """The class of `transformers` that computes the same as one of our heads."""
+
+    class_suffix: str  # such as `ForSequenceClassification`
+    module_names: dict[str, str]  # from our submodules' names to theirs
 
 
 @dataclass(frozen=True)
-class Setup:
+class HeadSetup:
+    """All that a head is built from, both for training and when its model is opened."""
+
     source: BackboneSource
-    settings: Any
-    lexicon: dict[str, Any]  # what was gathered from the training examples
+    settings: Any  # an instance of the task kind's subclass of `TaskSettings`
+    lexicon: Lexicon
     is_published: bool = False
 
     @property
-    def loads(self) -> bool:
+    def loads_weights(self) -> bool:
+        """The control `random: true` ignores the checkpoint, until that holds what it learned."""
         return self.is_published or not self.settings.random
 
     @property
@@ -51,84 +65,161 @@ class Setup:
 
 
 class TaskHead(Objective):
-    """A subclass gives `items`, `loss` and `answer`."""
+    """A task's network: a backbone, the layers on top of it, their loss and their predictions.
 
-    epochs: ClassVar[tuple[float, float]] = (3, 10)  # on a transformer, and on words
+    A subclass takes `setup` as its only argument, passes it to `super().__init__`, and then adds
+    its layers. It sets `measure`, and implements `items`, `loss`, `answer` and `trivial`. An
+    example is a dict with a `text`, and with the other keys of its kind, such as `label`.
+
+    A head is built several times: for each seed, and whenever its model is opened. So it must
+    depend on `setup` alone, and keep what it learns from the examples in parameters, in buffers or
+    in the lexicon (see `build_lexicon`).
+
+    Attributes:
+        measure: The metric that scores its predictions: `classes`, `scores`, `spans`, `tags`,
+            `types`, `arcs`, `answers`, `clusters`, `texts`, or a `TaskMetric` as `module:name`.
+        pretrained_epochs: The default number of epochs on a pretrained transformer.
+        scratch_epochs: The default number of epochs on any other backbone.
+        is_deep: Whether it adds so many layers that, on a pretrained transformer, they need a
+            higher learning rate than the transformer's.
+        settings: The task's settings from the recipe.
+        labels: The labels of the training examples. `label_ids` has the index of each.
+        base: The backbone. `base.tokenize(texts)` prepares texts, and `base(tokenized)` gives the
+            states of their words as [row, word, `base.width`]; see `tokenize_words`.
+        dropout: A dropout layer with the task's probability. On a CPU its masks do not depend on
+            how a batch is split.
+        flaws: Counts of problems, such as truncated examples, by the message that the user sees.
+    """
+
     measure: str
-    # Whether it has layers enough to want the rate of a new network, even on a transformer.
+    pretrained_epochs: ClassVar[float] = 3
+    scratch_epochs: ClassVar[float] = 10
     is_deep: ClassVar[bool] = False
     base: Any
-    embedder: Embedder | None = None  # whose vector for a text it reads
+    embedder: Embedder | None = None  # set if it reads the vector of a sentence embedder
 
-    def __init__(self, setup: Setup, layers: int = 1, more: int = 0):
-        """On words, its base has so many `layers` of LSTMs."""
+    def __init__(self, setup: HeadSetup, lstm_layers: int = 1, extra_width: int = 0):
+        """The last two arguments shape a `WordBackbone`, and a transformer ignores them."""
         super().__init__()
-        self.setup, self.settings, self.terms = setup, setup.settings, {"loss": 1.0}
+        self.setup = setup
+        self.settings = setup.settings
+        self.terms = {"loss": 1.0}
         self.labels: list[str] = setup.lexicon["labels"]
-        self.ids = {label: id for id, label in enumerate(self.labels)}
+        self.label_ids = {label: index for index, label in enumerate(self.labels)}
         self.flaws = Counter[str]()
-        self.base = self.new_base(layers, more)
-        self.on_transformer = isinstance(self.base, TransformerBase)
-        usual = 0.1 if self.on_transformer else 0.3
-        self.dropout = Dropout(usual if self.settings.dropout is None else self.settings.dropout)
+        self.base = self.build_backbone(lstm_layers, extra_width)
+        self.on_transformer = isinstance(self.base, TransformerBackbone)
+        dropout = self.settings.dropout
+        if dropout is None:
+            dropout = 0.1 if self.on_transformer else 0.3
+        self.dropout = Dropout(dropout)
 
-    @classmethod
-    def gather(
-        cls, examples: Sequence[Example], how: Any, source: BackboneSource
-    ) -> dict[str, Any]:
-        """More for the lexicon, or other `labels`."""
-        return {}
-
-    def new_base(self, layers: int, more: int) -> Any:
-        source, how, lexicon = self.setup.source, self.settings, self.setup.lexicon
-        if source.kind == "transformer":
-            return TransformerBase(source, how, self.setup.loads)
-        return WordBase(source, how, lexicon["words"], self.setup.orthography, layers, more)
+    # What a subclass must implement.
 
     def items(self, examples: Sequence[Example], training: bool) -> list[Item]:
-        """Unless it is `training`, one for each example, with nothing wanted."""
+        """Tokenizes the examples and encodes their labels.
+
+        In `training`, an example may give any number of items, each with a target. Otherwise it
+        may have no labels, and must give exactly one item, in the order of the examples.
+        """
         raise NotImplementedError
 
     def loss(self, items: Sequence[Item]) -> Tensor:
-        """The sum over as many things as `count` gives."""
+        """Returns the sum, and not the mean, of the losses of a micro-batch.
+
+        The loop divides it by the whole batch's total of `count`, so splitting a batch leaves the
+        gradient unchanged.
+        """
         raise NotImplementedError
 
     def answer(self, items: Sequence[Item]) -> list[Example]:
+        """Returns a prediction for each item, as a dict with the keys that its metric reads."""
         raise NotImplementedError
 
     def trivial(self, train: Sequence[Example], examples: Sequence[Example]) -> list[Example]:
-        """The predictions of the baseline that needs no model."""
+        """Predicts `examples` by a baseline that needs no model, such as the commonest label."""
         raise NotImplementedError
 
+    # What a subclass may override.
+
+    @classmethod
+    def build_lexicon(
+        cls, examples: Sequence[Example], settings: TaskSettings, source: BackboneSource
+    ) -> Lexicon:
+        """Works out entries for `setup.lexicon` from the training examples, before training.
+
+        They must be storable as JSON. An entry `labels` replaces the sorted list of labels.
+        """
+        return {}
+
+    def build_backbone(self, lstm_layers: int, extra_width: int) -> Backbone:
+        setup = self.setup
+        if setup.source.kind == "transformer":
+            return TransformerBackbone(setup.source, self.settings, setup.loads_weights)
+        vocabulary = setup.lexicon["words"]
+        return WordBackbone(
+            setup.source, self.settings, vocabulary, setup.orthography, lstm_layers, extra_width
+        )
+
     def count(self, item: Item) -> int:
+        """Returns how many terms the item adds to `loss`, such as one for each of its words."""
         return 1
 
-    def their_head(self) -> tuple[str, dict[str, str]] | None:
-        """If `transformers` has its class: how that name ends, and their names of our modules."""
+    def plan_steps(self, steps: int, steps_per_epoch: int) -> int:
+        """Takes the steps that `epochs` amounts to, and returns the number to train for."""
+        return steps
+
+    def hf_head(self) -> HfHead | None:
+        """Names the matching class of `transformers`, so that its weights can be exchanged."""
         return None
 
-    def schedule(self, steps: int, steps_a_pass: int) -> int:
-        """How many steps it takes in all."""
-        return steps
+    def attention_map(self, examples: Sequence[Example]) -> dict[str, Any] | None:
+        """Returns the attention weights on one of the examples, for the report to draw."""
+        return None
+
+    @property
+    def learning_rate(self) -> float:
+        """The peak of the schedule."""
+        if self.settings.rate:
+            return self.settings.rate
+        if self.is_pretrained:
+            return LEARNING_RATE_TIMES_WIDTH / self.base.width
+        return SCRATCH_LEARNING_RATE
+
+    def rate_scale(self, name: str) -> float:
+        """Returns what the learning rate is multiplied by for the parameter of this name."""
+        is_new_layer = not name.startswith("base.")
+        if not (self.on_transformer and self.is_deep and is_new_layer):
+            return 1
+        return max(1, SCRATCH_LEARNING_RATE / 2 / (LEARNING_RATE_TIMES_WIDTH / self.base.width))
+
+    # What a subclass can use.
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
     @property
-    def is_tuned(self) -> bool:
-        """Whether it is on the transformer of a checkpoint, and not on a new one or on words."""
+    def is_pretrained(self) -> bool:
+        """Whether the backbone is a pretrained transformer, and not a new one or word features."""
         return self.on_transformer and self.setup.source.kind != "nothing"
 
-    @property
-    def rate(self) -> float:
-        return self.settings.rate or (
-            RATE_BY_WIDTH / self.base.width if self.is_tuned else NEW_RATE
-        )
+    def tokenize_words(self, examples: Sequence[Example]) -> list[TokenizedText]:
+        """Tokenizes each example's text with its word boundaries, ready for `self.base(...)`."""
+        texts = [example["text"] for example in examples]
+        return self.base.tokenize(texts, [spans_in(example) for example in examples])
 
-    def rate_scale(self, name: str) -> float:
-        is_new = self.on_transformer and self.is_deep and not name.startswith("base.")
-        return max(1, NEW_RATE / 2 / (RATE_BY_WIDTH / self.base.width)) if is_new else 1
+    @torch.no_grad()
+    def predict(self, examples: Sequence[Example]) -> list[Example]:
+        """Runs `answer` on batches of similar sizes, and returns the predictions in order."""
+        items = self.eval().items(examples, training=False)
+        predictions: dict[int, Example] = {}
+        for indices in batches_by_size([item.size for item in items]):
+            answers = self.answer([items[index] for index in indices])
+            predictions.update(zip(indices, answers, strict=True))
+        return [predictions[index] for index in range(len(items))]
+
+    # What the trainer calls.
 
     def counts(self, batch: Any) -> dict[str, int]:
         return {"loss": sum(map(self.count, batch))}
@@ -136,88 +227,87 @@ class TaskHead(Objective):
     def forward(self, batch: Any) -> dict[str, Tensor]:
         return {"loss": self.loss(batch)}
 
-    def read_words(self, examples: Sequence[Example]) -> list[Passage]:
-        return self.base.read([e["text"] for e in examples], [*map(spans_in, examples)])
-
     @torch.no_grad()
-    def predict(self, examples: Sequence[Example]) -> list[Example]:
-        items, found = self.eval().items(examples, False), dict[int, Example]()
-        for some in batches_of([item.size for item in items]):
-            found |= zip(some, self.answer([items[number] for number in some]), strict=True)
-        return [found[number] for number in range(len(items))]
-
-    @torch.no_grad()
-    def inherit(self) -> None:
-        """Takes what its checkpoint has of this head: a pooler, or all if the labels are alike."""
-        start, theirs = self.setup.source.checkpoint, self.their_head()
-        if not (start and theirs and self.setup.loads):
+    def load_pretrained_head(self) -> None:
+        """Takes the checkpoint's pooler, and its output layer if that serves the same task."""
+        checkpoint = self.setup.source.checkpoint
+        hf_head = self.hf_head()
+        if not (checkpoint and hf_head and self.setup.loads_weights):
             return
-        known = {str(label): int(id) for id, label in (start.config.get("id2label") or {}).items()}
-        is_alike = theirs[0] in str(start.config.get("architectures"))
-        for ours, name in theirs[1].items():
-            name = "next.pooler" if name.endswith("pooler.dense") else name
-            for kind, weight in self.get_submodule(ours).named_parameters():
-                if (given := start.weights.get(f"{name}.{kind}")) is None:
+        id2label = checkpoint.config.get("id2label") or {}
+        stored_label_ids = {str(label): int(index) for index, label in id2label.items()}
+        is_same_class = hf_head.class_suffix in str(checkpoint.config.get("architectures"))
+        for module, hf_name in hf_head.module_names.items():
+            is_output = module == "output"
+            if is_output and not is_same_class:
+                continue
+            prefix = "next.pooler" if hf_name.endswith("pooler.dense") else hf_name
+            for name, weight in self.get_submodule(module).named_parameters():
+                stored = checkpoint.weights.get(f"{prefix}.{name}")
+                if stored is None:
                     continue
-                if ours == "output" and self.labels:
-                    if is_alike and self._has_labels_of(known):
-                        weight.copy_(given[[known[label] for label in self.labels]])
-                elif given.shape == weight.shape and (is_alike or ours != "output"):
-                    weight.copy_(given)
+                if is_output and self.labels:
+                    if self._check_stored_labels(stored_label_ids):
+                        weight.copy_(stored[[stored_label_ids[label] for label in self.labels]])
+                elif stored.shape == weight.shape:
+                    weight.copy_(stored)
 
-    def _has_labels_of(self, known: dict[str, int]) -> bool:
-        theirs = f"The start's labels are {', '.join([*known][:10])}"
-        if lacking := sorted(self.ids.keys() - known.keys()):
-            told = f"{theirs}, so its head is not used. Of the task's (relabel), it lacks"
+    def _check_stored_labels(self, stored_labels: dict[str, int]) -> bool:
+        """Returns whether the checkpoint has all of the task's labels, and notes any mismatch."""
+        listing = f"The checkpoint's labels are {', '.join(list(stored_labels)[:10])}"
+        missing = sorted(self.label_ids.keys() - stored_labels.keys())
+        if missing:
+            problem = f"{listing}, so its head is not used (see relabel). Of the task's, it lacks"
             if self.settings.epochs == 0:
-                raise TextmillError(f"{told} {', '.join(lacking[:10])}.")
-            self.flaws[told] = len(lacking)
-        elif len(known) > len(self.ids):
-            self.flaws[f"{theirs}. Of those, training lacks and it never gives"] = len(known) - len(
-                self.ids
-            )
-        return not lacking
+                raise TextmillError(f"{problem} {', '.join(missing[:10])}.")
+            self.flaws[problem] = len(missing)
+            return False
+        if unused := len(stored_labels) - len(self.label_ids):
+            self.flaws[f"{listing}. Those that are not in training, and never predicted"] = unused
+        return True
 
-    def exported(self) -> CheckpointHead | None:
-        theirs, family = self.their_head(), FAMILIES[self.base.family]
-        if not (theirs and family.architecture) or self.base.reads_entities:
+    def export_head(self) -> CheckpointHead | None:
+        """Returns its weights and config as `transformers` names them, if a class there fits."""
+        hf_head = self.hf_head()
+        family = FAMILIES[self.base.family]
+        if not (hf_head and family.architecture) or self.base.reads_entities:
             return None
         weights = {
-            f"{name}.{kind}": weight.detach().cpu()
-            for ours, name in theirs[1].items()
-            for kind, weight in self.get_submodule(ours).named_parameters()
+            f"{hf_name}.{name}": weight.detach().cpu()
+            for module, hf_name in hf_head.module_names.items()
+            for name, weight in self.get_submodule(module).named_parameters()
         }
-        stem = family.architecture.removesuffix("LMHeadModel").partition("For")[0]
+        class_prefix = family.architecture.removesuffix("LMHeadModel").partition("For")[0]
         config: dict[str, Any] = {
-            "architectures": [stem + theirs[0]],
-            "pad_token_id": self.base.pad,
+            "architectures": [class_prefix + hf_head.class_suffix],
+            "pad_token_id": self.base.pad_id,
         }
         if self.measure != "answers":
-            labels = dict(enumerate(self.labels or ["score"]))
-            config |= {"id2label": labels, "label2id": {label: id for id, label in labels.items()}}
-        is_modern = self.base.family == "modernbert"
-        return CheckpointHead(
-            weights, config | ({"classifier_pooling": "cls"} if is_modern else {})
-        )
+            labels = self.labels or ["score"]
+            config["id2label"] = dict(enumerate(labels))
+            config["label2id"] = {label: index for index, label in enumerate(labels)}
+        if self.base.family == "modernbert":
+            config["classifier_pooling"] = "cls"
+        return CheckpointHead(weights, config)
 
 
-def batches_of(sizes: Sequence[int]) -> Iterator[list[int]]:
-    """Their numbers, with like sizes together."""
+def batches_by_size(sizes: Sequence[int]) -> Iterator[list[int]]:
+    """Yields lists of indices, with similar sizes together and the largest first."""
     order = sorted(range(len(sizes)), key=sizes.__getitem__)
     while order:
-        rows = max(1, PREDICTED_TOKENS // max(1, sizes[order[-1]]))
+        rows = max(1, PREDICTION_BATCH_TOKENS // max(1, sizes[order[-1]]))
         yield order[-rows:]
         del order[-rows:]
 
 
-def small_linear(width: int, out: int, bias: bool = True) -> nn.Linear:
-    """Started as BERT's heads are."""
-    layer = nn.Linear(width, out, bias)
+def bert_linear(in_features: int, out_features: int, bias: bool = True) -> nn.Linear:
+    """Returns a layer that is initialised as BERT's heads are."""
+    layer = nn.Linear(in_features, out_features, bias)
     nn.init.normal_(layer.weight, std=0.02)
     if bias:
         nn.init.zeros_(layer.bias)
     return layer
 
 
-def commonest(values: Any) -> Any:
-    return Counter(values).most_common(1)[0][0]
+def most_common(labels: Iterable[str]) -> str:
+    return Counter(labels).most_common(1)[0][0]

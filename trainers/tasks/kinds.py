@@ -12,7 +12,7 @@ if TYPE_CHECKING:  # a recipe is checked without torch
     from .backbones import BackboneSource
     from .head import TaskHead
 
-_ANYTHING = (*WORDS, *TRANSFORMERS)
+_ANY_START = (*WORDS, *TRANSFORMERS)
 _START_NAMES = {
     "nothing": "random weights",
     "vectors": "word vectors",
@@ -34,17 +34,17 @@ TASK_KINDS = {
         networks={
             "pooler": _network("classify:PooledClassifier", starts=TRANSFORMERS),
             "ulmfit": _network("ulmfit:Ulmfit", starts=("recurrent",)),
-            "bag": _network("classify:Bag", starts=WORDS),
-            "lstm": _network("classify:Lstm", starts=WORDS),
-            "few-shot": _network("few_shot:FewShot", starts=("gpt", "recurrent")),
+            "bag": _network("classify:BagClassifier", starts=WORDS),
+            "lstm": _network("classify:LstmClassifier", starts=WORDS),
+            "few-shot": _network("few_shot:FewShotClassifier", starts=("gpt", "recurrent")),
         },
     ),
     "tag": TaskKind(
         settings=tasks.TagSettings,
         label_format="tag",
         networks={
-            "linear": _network("tag:Linear", starts=TRANSFORMERS),
-            "window": _network("tag:Window", starts=("vectors", "nothing")),
+            "linear": _network("tag:LinearTagger", starts=TRANSFORMERS),
+            "window": _network("tag:WindowTagger", starts=("vectors", "nothing")),
             "taglm": _network("tag:TagLm", starts=WORDS),
         },
     ),
@@ -52,7 +52,7 @@ TASK_KINDS = {
         settings=tasks.QaSettings,
         label_format="qa",
         networks={
-            "span": _network("qa:SpanHead", starts=TRANSFORMERS),
+            "span": _network("qa:TransformerQa", starts=TRANSFORMERS),
             "bidaf": _network("qa:Bidaf", starts=WORDS),
         },
     ),
@@ -60,36 +60,36 @@ TASK_KINDS = {
         settings=tasks.CorefSettings,
         label_format="coref",
         networks={
-            "spans": _network("coref:Spans", starts=_ANYTHING),
-            "ranking": _network("coref:Ranking", starts=_ANYTHING),
-            "pairs": _network("coref:Pairs", starts=_ANYTHING),
+            "spans": _network("coref:SpanRanking", starts=_ANY_START),
+            "ranking": _network("coref:MentionRanking", starts=_ANY_START),
+            "pairs": _network("coref:MentionPairs", starts=_ANY_START),
         },
     ),
     "relation": TaskKind(
         settings=tasks.RelationSettings,
         label_format="relation",
-        networks={"mentions": _network("mentions:Relation", starts=_ANYTHING)},
+        networks={"mentions": _network("mentions:RelationClassifier", starts=_ANY_START)},
     ),
     "typing": TaskKind(
         settings=tasks.TypingSettings,
         label_format="typing",
-        networks={"mentions": _network("mentions:Typing", starts=_ANYTHING)},
+        networks={"mentions": _network("mentions:EntityTyper", starts=_ANY_START)},
     ),
     "parse": TaskKind(
         settings=tasks.ParseSettings,
         label_format="parse",
         networks={
-            "graph": _network("parse:Graph", starts=_ANYTHING),
-            "transition": _network("transitions:Transitions", starts=_ANYTHING),
+            "graph": _network("parse:BiaffineParser", starts=_ANY_START),
+            "transition": _network("transitions:TransitionParser", starts=_ANY_START),
         },
     ),
     "seq2seq": TaskKind(
         settings=tasks.Seq2SeqSettings,
         label_format="seq2seq",
         networks={
-            "recurrent": _network("seq2seq:Recurrent", starts=("nothing",)),
-            "transformer": _network("seq2seq:EncoderDecoder", starts=("nothing", "t5")),
-            "gpt": _network("seq2seq:Continuer", starts=("gpt",)),
+            "recurrent": _network("seq2seq:RecurrentSeq2Seq", starts=("nothing",)),
+            "transformer": _network("seq2seq:TransformerSeq2Seq", starts=("nothing", "t5")),
+            "gpt": _network("seq2seq:GptSeq2Seq", starts=("gpt",)),
         },
     ),
 }
@@ -100,27 +100,32 @@ def task_kind(name: str) -> TaskKind:
 
 
 def fitting(settings: TaskSettings, start: str) -> list[str]:
-    """The networks that the settings allow, and that can start so."""
-    wanted = getattr(settings, "network", "auto")
+    """Returns the networks that the settings allow and that can be built on this kind of model."""
+    requested = getattr(settings, "network", "auto")
     return [
         name
         for name, network in task_kind(settings.kind).networks.items()
-        if start in network.starts and wanted in (name, "auto")
+        if start in network.starts and requested in (name, "auto")
     ]
 
 
-def network_for(settings: TaskSettings, source: "BackboneSource") -> "tuple[str, type[TaskHead]]":
+def choose_network(
+    settings: TaskSettings, source: "BackboneSource"
+) -> "tuple[str, type[TaskHead]]":
+    """Returns the name and the class of the first network that fits."""
     networks = task_kind(settings.kind).networks
     start = _start_of(source)
-    fit = fitting(settings, start)
-    if fit:
-        return fit[0], resolved(networks[fit[0]].head)
-    others = [name for name, network in networks.items() if start in network.starts]
-    able = " or ".join(name for kind, name in _START_NAMES.items() if fitting(settings, kind))
-    subject = getattr(settings, "network", "") if others else settings.kind
-    advice = f" Set network to {' or '.join(others)}." if others else ""
+    if names := fitting(settings, start):
+        return names[0], resolved(networks[names[0]].head)
+
+    subject = settings.kind
+    advice = ""
+    if alternatives := [name for name, network in networks.items() if start in network.starts]:
+        subject = getattr(settings, "network", "")
+        advice = f" Set network to {' or '.join(alternatives)}."
+    possible = " or ".join(name for other, name in _START_NAMES.items() if fitting(settings, other))
     raise TextmillError(
-        f"{source.name} is {_START_NAMES[start]}, and {subject} starts from {able}.{advice}"
+        f"{source.name} is {_START_NAMES[start]}, and {subject} starts from {possible}.{advice}"
     )
 
 

@@ -1,4 +1,4 @@
-"""A published model of a task."""
+"""A fine-tuned model: how it is written and opened, and how it predicts and is scored."""
 
 import shutil
 from collections import Counter
@@ -27,96 +27,126 @@ from ..hub.checkpoint import HEADS, CheckpointHead
 from ..hub.families import CONFIG, without_paths
 from ..hub.text_only import reserve_for_textmill
 from .backbones import BackboneSource
-from .files import BASE, LEXICON, WEIGHTS, own_files
-from .head import Setup, TaskHead
-from .kinds import network_for, task_kind
+from .files import BASE_DESCRIPTION, LEXICON, TASK_WEIGHTS, own_files
+from .head import HeadSetup, TaskHead
+from .heads.classify import parse_score
+from .kinds import choose_network, task_kind
 from .metrics import metric_named
 from .metrics.texts import chrf
 
-_MENTIONS = {"relation": 2, "typing": 1}
+_MENTIONS_PER_EXAMPLE = {"relation": 2, "typing": 1}
 
 
-def own_weights(head: TaskHead, with_transformer: bool = False) -> dict[str, Tensor]:
-    """All that training may have changed."""
-    others = ("base.frozen.", *["base.network."] * (head.on_transformer and not with_transformer))
-    # A frozen network that is random has no file to come from.
-    others = others[head.settings.random :]
-    return {n: w.cpu().clone() for n, w in head.state_dict().items() if not n.startswith(others)}
+def trained_weights(head: TaskHead, with_transformer: bool = False) -> dict[str, Tensor]:
+    """Returns all that training may have changed. A transformer normally has its own file."""
+    stored_elsewhere = []
+    if not head.settings.random:  # a frozen network that is random has no file to come from
+        stored_elsewhere.append("base.frozen.")
+    if head.on_transformer and not with_transformer:
+        stored_elsewhere.append("base.network.")
+    return {
+        name: weight.cpu().clone()
+        for name, weight in head.state_dict().items()
+        if not name.startswith(tuple(stored_elsewhere))
+    }
 
 
 class FineTunedModel:
     def __init__(self, head: TaskHead):
-        self.head, self.settings, self.kind = head, head.settings, head.settings.label_format
+        self.head = head
+        self.settings = head.settings
+        self.kind = head.settings.label_format
 
     @classmethod
-    def open(cls, folder: Path, about: dict[str, Any]) -> "FineTunedModel":
-        files = {path.name: path for path in folder.iterdir()}
-        kind = task_kind(about["method"]).settings
-        known = {key: value for key, value in about.items() if key in kind.model_fields}
-        how = kind.model_construct(**known | {"kind": about["method"]})
-        source = BackboneSource(
-            {name: path for name, path in files.items() if name != "model.json"}, str(folder)
-        )
-        head = network_for(how, source)[1](Setup(source, how, read_json(files[LEXICON]), True))
-        head.load_state_dict(load_file(files[WEIGHTS]), strict=False)
-        return (TunedEmbedder if head.embedder else cls)(head.eval())
+    def open(cls, folder: Path, description: dict[str, Any]) -> "FineTunedModel":
+        kind = description["method"]
+        settings_class = task_kind(kind).settings
+        fields = {key: description[key] for key in description.keys() & settings_class.model_fields}
+        settings = settings_class.model_construct(**fields | {"kind": kind})
+        files = {path.name: path for path in folder.iterdir() if path.name != "model.json"}
+        source = BackboneSource(files, str(folder))
+        _, head_class = choose_network(settings, source)
+        head = head_class(HeadSetup(source, settings, read_json(files[LEXICON]), is_published=True))
+        head.load_state_dict(load_file(files[TASK_WEIGHTS]), strict=False)
+        model_class = FineTunedEmbedder if head.embedder else cls
+        return model_class(head.eval())
 
     def write(self, folder: Path) -> None:
-        head, source = self.head, self.head.setup.source
+        head = self.head
+        source = head.setup.source
         for name, path in own_files(source.files).items():
-            is_tuned = name.startswith(("model", "pytorch_model", "config.")) or name in (
-                HEADS,
-                *FILES,
-            )
-            is_left = name in ("model.json", BASE) or (name == embedder.FILE and not head.embedder)
-            if not is_left and not (head.on_transformer and is_tuned):
+            if self._keeps_source_file(name):
                 shutil.copyfile(path, folder / name)
-        exported = head.exported() if head.on_transformer else None
+        exported = None
         if head.on_transformer:
-            head.base.checkpoint().write(
-                folder, head.base.tokens, exported or CheckpointHead({}, {})
-            )
-        # What seq2seq trains on a transformer is the whole of that one's own class.
-        if (folder / CONFIG).exists() and not (exported or self.kind == "seq2seq"):
+            exported = head.export_head()
+            checkpoint = head.base.tuned_checkpoint()
+            checkpoint.write(folder, head.base.tokenizer, exported or CheckpointHead({}, {}))
+        # seq2seq adds no layers to a transformer, so that transformer's own class is all it needs.
+        opens_in_transformers = exported or self.kind == "seq2seq"
+        if (folder / CONFIG).exists() and not opens_in_transformers:
             reserve_for_textmill(folder)
-        write_json(folder / BASE, without_paths(source.about))
+        write_json(folder / BASE_DESCRIPTION, without_paths(source.description))
         write_json(folder / LEXICON, head.setup.lexicon)
-        save_file(own_weights(head), folder / WEIGHTS)
+        save_file(trained_weights(head), folder / TASK_WEIGHTS)
 
-    def predict(self, given: str | Mapping[str, Any] | Sequence[Any]) -> Any:
-        """For a text or for each of several. A dict has its `text`, and any `pair` or `question`.
+    def _keeps_source_file(self, name: str) -> bool:
+        if name in ("model.json", BASE_DESCRIPTION):
+            return False
+        if name == embedder.FILE and not self.head.embedder:
+            return False
+        is_weights_or_config = name.startswith(("model", "pytorch_model", "config."))
+        is_checkpoint_file = is_weights_or_config or name in (HEADS, *FILES)
+        return not (self.head.on_transformer and is_checkpoint_file)
 
-        A mention is marked as [[so]], and a relation's tail as <<so>>.
+    def predict(self, inputs: str | Mapping[str, Any] | Sequence[Any]) -> Any:
+        """Predicts for one input, or for each in a list.
+
+        An input is a text, or a dict with its `text` and any `pair` or `question`. A mention is
+        marked as [[so]], and a relation's tail as <<so>>.
         """
-        if isinstance(given, str | Mapping):
-            return self.predict([given])[0]
-        examples: list[Example] = [*map(self.example, given)]
+        if isinstance(inputs, str | Mapping):
+            return self.predict([inputs])[0]
+        examples: list[Example] = [self.example(entry) for entry in inputs]
         if self.head.setup.orthography is Orthography.LEGACY:
-            examples = [{"words": find_words(e["text"], Orthography.LEGACY)} | e for e in examples]
-        found = self.head.predict(examples) if examples else []
-        return [_told(example["text"], own) for example, own in zip(examples, found, strict=True)]
+            examples = [
+                {"words": find_words(example["text"], Orthography.LEGACY)} | example
+                for example in examples
+            ]
+        predictions = self.head.predict(examples) if examples else []
+        return [
+            _format_prediction(example["text"], prediction)
+            for example, prediction in zip(examples, predictions, strict=True)
+        ]
 
-    def example(self, given: str | Mapping[str, Any]) -> Example:
-        example = {"text": given} if isinstance(given, str) else dict(given)
-        for key in ("text", *["question"] * (self.kind == "qa"), *example.keys() & {"pair"}):
+    def example(self, entry: str | Mapping[str, Any]) -> Example:
+        """Checks one input of `predict`, and finds the mentions that it marks."""
+        example = {"text": entry} if isinstance(entry, str) else dict(entry)
+        text_keys = ["text"]
+        if self.kind == "qa":
+            text_keys.append("question")
+        if "pair" in example:
+            text_keys.append("pair")
+        for key in text_keys:
             if not isinstance(example.get(key), str):
                 raise TextmillError(
                     f"A model of {self.kind} needs each example's {key}, as a text."
                 )
             require_unicode(example[key])
-        if self.kind not in _MENTIONS or "mentions" in example:
+        if self.kind not in _MENTIONS_PER_EXAMPLE or "mentions" in example:
             return example
         try:
-            return example | marked(example["text"], _MENTIONS[self.kind])
+            return example | marked(example["text"], _MENTIONS_PER_EXAMPLE[self.kind])
         except ValueError as error:
-            raise TextmillError(f"{str(error)[0].upper()}{str(error)[1:]}") from None
+            message = str(error)
+            raise TextmillError(message[0].upper() + message[1:]) from None
 
     def evaluate(self, files: str | Sequence[str], **reading: Any) -> dict[str, float]:
-        """Its scores on labelled files, which are read as its own were.
+        """Returns its scores on labelled files, which are read as its training files were.
 
         `reading` may have a further `relabel`, and other `offsets`.
         """
-        paths = [str(files)] if isinstance(files, str | Path) else [*map(str, files)]
+        paths = [str(files)] if isinstance(files, str | Path) else [str(file) for file in files]
         examples = self.read(paths, Remarks(), **reading)
         return self.measured(examples, self.head.predict(examples))[0]
 
@@ -127,64 +157,74 @@ class FineTunedModel:
         relabel: Mapping[str, str] | None = None,
         offsets: Sequence[str] = (),
     ) -> list[Example]:
-        """Examples whose labels can be compared with this model's."""
-        known = {label[2:] if self.head.measure == "spans" else label for label in self.head.labels}
-        for rule in {*offsets} - {*(rules := get_args(OffsetRule))}:
-            raise TextmillError(f"Offsets cannot count as {rule!r}. {suggest(rule, rules)}")
-        changes = {
-            # A label that it learned stays so, even as a ClassLabel's number or with a prefix.
-            "relabel": {label: label for label in known}
-            | self.settings.relabel
-            | dict(relabel or {}),
-            "offsets": [*offsets] or self.settings.offsets,
+        """Reads labelled files, and checks that their labels can be compared with this model's."""
+        rules = get_args(OffsetRule)
+        for rule in offsets:
+            if rule not in rules:
+                raise TextmillError(f"Offsets cannot count as {rule!r}. {suggest(rule, rules)}")
+        labels = set(self.head.labels)
+        if self.head.measure == "spans":
+            labels = {tag[2:] for tag in labels}  # without `B-` and `I-`
+        # A label that it learned stays as it is, even as a ClassLabel's number or with a prefix.
+        unchanged = {label: label for label in labels}
+        overrides = {
+            "relabel": unchanged | self.settings.relabel | dict(relabel or {}),
+            "offsets": list(offsets) or self.settings.offsets,
         }
-        examples = read_examples(paths, self.settings.model_copy(update=changes), remarks)
-        if known:
+        examples = read_examples(paths, self.settings.model_copy(update=overrides), remarks)
+        if labels:
             uses = Counter(label for example in examples for label in labels_in(example))
-            refuse_respellings(uses, known, self.settings.distinct_labels)
-            refuse_numbers_for_names(uses, known, "these files")
-            remarks.notes += unknown_labels(examples, known, "these files")
+            refuse_respellings(uses, labels, self.settings.distinct_labels)
+            refuse_numbers_for_names(uses, labels, "these files")
+            remarks.notes += unknown_labels(examples, labels, "these files")
         return examples
 
     def measured(
-        self, truth: Sequence[Example], found: Sequence[Example]
+        self, references: Sequence[Example], predictions: Sequence[Example]
     ) -> tuple[dict[str, float], np.ndarray]:
+        """Returns the scores, and the [example, statistic] matrix that they follow from."""
         name = self.head.measure
-        if name in ("spans", "tags") and name not in truth[0]:
+        if name in ("spans", "tags") and name not in references[0]:
             raise TextmillError(f"This model gives {name}, and those examples have none.")
         if name == "scores":
-            from .heads.classify import score_of
+            references = [{"label": parse_score(example["label"])} for example in references]
+        metric = metric_named(name)
+        statistics = metric.tally(references, predictions)
+        scores = dict(metric.scores(statistics))
+        if name == "texts":
+            scores["chrf"] = chrf(references, predictions)
+        return scores, statistics
 
-            truth = [{"label": score_of(example["label"])} for example in truth]
-        scores = metric_named(name).scores(rows := metric_named(name).tally(truth, found))
-        return scores | ({"chrf": chrf(truth, found)} if name == "texts" else {}), rows
 
-
-class TunedEmbedder(FineTunedModel):
+class FineTunedEmbedder(FineTunedModel):
     """A classifier that started from a sentence embedder."""
 
     def embed(self, texts: str | Sequence[str], prompt: str | None = None) -> np.ndarray:
-        """As that one does, with the tuned weights."""
-        base, kept = self.head.base, self.head.embedder
-        assert kept
-        return SentenceEmbedder(base.network.encoder, base.tokens, kept).embed(texts, prompt)
+        """Embeds texts as that embedder does, with the fine-tuned weights."""
+        backbone = self.head.base
+        assert self.head.embedder
+        model = SentenceEmbedder(backbone.network.encoder, backbone.tokenizer, self.head.embedder)
+        return model.embed(texts, prompt)
 
 
-def _told(text: str, found: Example) -> Example:
-    """Spans with their text, and counted in characters."""
+def _format_prediction(text: str, prediction: Example) -> Example:
+    """Gives spans their text, and their offsets in characters."""
 
-    def span(start: int, end: int, *label: str) -> dict[str, Any]:
-        return {"text": text[start:end], "start": start, "end": end} | dict(
-            zip(["label"], label, strict=False)
-        )
+    def span(char_start: int, char_end: int) -> dict[str, Any]:
+        return {"text": text[char_start:char_end], "start": char_start, "end": char_end}
 
-    words = found.get("words", [])
-    if "clusters" in found:
-        return {
-            "clusters": [
-                [span(words[a][0], words[b - 1][1]) for a, b in own] for own in found["clusters"]
-            ]
-        }
-    if "tags" in found:
-        return {"words": [text[start:end] for start, end in words], "tags": found["tags"]}
-    return {"spans": [span(*own) for own in found["spans"]]} if "spans" in found else found
+    words = prediction.get("words", [])
+    if "clusters" in prediction:
+        clusters = [
+            [span(words[start][0], words[end - 1][1]) for start, end in cluster]
+            for cluster in prediction["clusters"]
+        ]
+        return {"clusters": clusters}
+    if "tags" in prediction:
+        return {"words": [text[start:end] for start, end in words], "tags": prediction["tags"]}
+    if "spans" in prediction:
+        spans = []
+        for start, end, *label in prediction["spans"]:
+            spans.append(span(start, end) | ({"label": label[0]} if label else {}))
+        return {"spans": spans}
+    return prediction

@@ -12,11 +12,11 @@ from ...schemas.storage.atomic import read_json
 from .files import STATISTICS
 from .metrics import metric_named
 
-RESAMPLES = 500
+BOOTSTRAP_SAMPLES = 500
 
 
 class Estimate(NamedTuple):
-    """With its standard error, and its 95% interval."""
+    """A value with its standard error and its 95% confidence interval."""
 
     value: float
     error: float
@@ -30,53 +30,68 @@ class Estimate(NamedTuple):
 
 @dataclass
 class Scored:
-    """A model's main score on one split."""
+    """A model's main score on one split, for each seed and each bootstrap sample."""
 
     metrics: dict[str, Any]
     split: str
-    rows: np.ndarray  # [seed, example, number]
+    rows: np.ndarray  # [seed, example, statistic]
 
     @classmethod
-    def read(cls, file: Callable[[str], Path], split: str | None = None) -> "Scored":
-        metrics = read_json(file("metrics.json"))
-        with np.load(file(STATISTICS)) as stored:
-            return cls(metrics, own := split or metrics["task"]["split"], stored[own])
+    def read(cls, path_of: Callable[[str], Path], split: str | None = None) -> "Scored":
+        """`path_of` finds one of the model's files by its name."""
+        metrics = read_json(path_of("metrics.json"))
+        name: str = split or metrics["task"]["split"]
+        with np.load(path_of(STATISTICS)) as statistics:
+            return cls(metrics, name, statistics[name])
 
     @property
     def name(self) -> str:
+        """The name of the main score, such as `accuracy`."""
         return next(iter(self.metrics[self.split]))
 
     @property
     def examples(self) -> tuple[str, str]:
-        """Models can be compared if they agree in this."""
+        """The metric and the split's checksum. Models can be compared if they agree in both."""
         return self.metrics["task"]["measure"], self.metrics["task"]["digests"][self.split]
 
     @cached_property
     def by_seed(self) -> np.ndarray:
-        return np.array([run[self.split][self.name] for run in self.metrics["seeds"]])
+        return np.array([record[self.split][self.name] for record in self.metrics["seeds"]])
 
     @cached_property
-    def resampled(self) -> np.ndarray:
-        """The mean over the seeds, on samples of the examples that are the same for all models."""
-        main, size = metric_named(self.examples[0]).main, self.rows.shape[1]
-        random = np.random.default_rng(0)
-        samples = (random.integers(size, size=size) for _ in range(RESAMPLES))
-        return np.array([np.mean([main(rows[sample]) for rows in self.rows]) for sample in samples])
+    def bootstrap_scores(self) -> np.ndarray:
+        """The mean over the seeds on each sample. All models get the same samples."""
+        metric = metric_named(self.metrics["task"]["measure"])
+        size = self.rows.shape[1]
+        rng = np.random.default_rng(0)
+        scores = []
+        for _ in range(BOOTSTRAP_SAMPLES):
+            sample = rng.integers(size, size=size)
+            scores.append(np.mean([metric.main(rows[sample]) for rows in self.rows]))
+        return np.array(scores)
 
     def estimate(self) -> Estimate:
-        return _estimate(self.by_seed.mean(), self.resampled, [self.by_seed])
+        return _estimate(self.by_seed.mean(), self.bootstrap_scores, [self.by_seed])
 
     def gain_over(self, other: "Scored") -> Estimate:
         gain = self.by_seed.mean() - other.by_seed.mean()
-        return _estimate(gain, self.resampled - other.resampled, [self.by_seed, other.by_seed])
+        bootstrap_gains = self.bootstrap_scores - other.bootstrap_scores
+        return _estimate(gain, bootstrap_gains, [self.by_seed, other.by_seed])
 
 
-def _estimate(value: float, resampled: np.ndarray, seeds: list[np.ndarray]) -> Estimate:
-    """Student's t, with the degrees of freedom of Welch and Satterthwaite."""
+def _estimate(value: float, bootstrap: np.ndarray, seed_scores: list[np.ndarray]) -> Estimate:
+    """Adds the variance from the examples to that from each model's seeds.
+
+    The interval is Student's t, with the degrees of freedom of Welch and Satterthwaite.
+    """
     from scipy.special import stdtrit
 
-    parts = [(resampled.var(), RESAMPLES - 1)]
-    parts += [(own.var(ddof=1) / len(own), len(own) - 1) for own in seeds if len(own) > 1]
-    variance, doubt = sum(part for part, _ in parts), sum(part**2 / n for part, n in parts)
-    half = stdtrit(variance**2 / doubt, 0.975) * variance**0.5 if doubt else 0
-    return Estimate(*map(float, (value, variance**0.5, value - half, value + half)))
+    components = [(bootstrap.var(), BOOTSTRAP_SAMPLES - 1)]  # a variance, its degrees of freedom
+    for scores in seed_scores:
+        if len(scores) > 1:
+            components.append((scores.var(ddof=1) / len(scores), len(scores) - 1))
+    variance = sum(component for component, _ in components)
+    denominator = sum(component**2 / degrees for component, degrees in components)
+    error = variance**0.5
+    margin = stdtrit(variance**2 / denominator, 0.975) * error if denominator else 0
+    return Estimate(float(value), float(error), float(value - margin), float(value + margin))

@@ -1,13 +1,14 @@
-"""A transformer under a task's head: an encoder, with its linker if it has one, T5's, or GPT."""
+"""A transformer under a task's head: an encoder, with its linker if it has one, T5, or GPT."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
+from ...schemas.config.tasks import TaskSettings
 from ...transforms.text.kernels.arrays import numbers
 from ...transforms.text.labelled.words import Span
 from ..encoders.masked_lm import MaskedLM
@@ -17,151 +18,204 @@ from ..language.networks.gpt import Gpt
 from ..neural import noise
 from ..neural.batches import Layout, Mentions
 from ..neural.transformer.initialisation import initialise, initialise_plainly
-from .backbones import Backbone, BackboneSource, Passage, padded, passages_of, pick
+from .backbones import (
+    Backbone,
+    BackboneSource,
+    TokenizedText,
+    gather_rows,
+    pad_rows,
+    tokenize_texts,
+)
 
-READERS = ("ernie-thu", "knowbert")
-_TUNED = ("encoder.", "decoder.", "output.", "knowledge.")
+if TYPE_CHECKING:
+    from ...transforms.text.linking.linker import Linker
+
+ENTITY_ENCODER_METHODS = ("ernie-thu", "knowbert")
+_TUNED_PREFIXES = ("encoder.", "decoder.", "output.", "knowledge.")
 
 
-class Piece(NamedTuple):
-    """A run of a passage's tokens. A row has one or two."""
+class TextSlice(NamedTuple):
+    """A range of a text's tokens. An input row has one, or two for a pair of texts."""
 
-    passage: Passage
+    text: TokenizedText
     start: int
     stop: int
 
 
-class TransformerBase(Backbone):
-    def __init__(self, source: BackboneSource, how: Any, loads: bool):
+class _SlidingWindow(NamedTuple):
+    """It reads the tokens from `start` to `stop`, and keeps the states of an inner range."""
+
+    start: int
+    stop: int
+    keep_start: int
+    keep_stop: int
+
+
+class TransformerBackbone(Backbone):
+    def __init__(self, source: BackboneSource, settings: TaskSettings, loads_weights: bool):
         super().__init__()
-        self.source, self.tokens, start = source, source.tokens, source.start
-        self.model_config = shape = replace(
-            start.model_config, dropout=0.1 if how.dropout is None else how.dropout
-        )
-        self.family, self.width = start.config["model_type"], shape.width
-        self.length = min(how.length, shape.longest or how.length)
-        self.reads_entities = source.about.get("method") in READERS
-        self.network = self._network()
-        if loads:
-            start.load_into(self.network)
+        self.source = source
+        self.tokenizer = source.tokenizer
+        checkpoint = source.required_checkpoint
+        dropout = 0.1 if settings.dropout is None else settings.dropout
+        config = replace(checkpoint.model_config, dropout=dropout)
+        self.model_config = config
+        self.family = checkpoint.config["model_type"]
+        self.width = config.width
+        self.max_length = min(settings.length, config.longest or settings.length)
+        self.reads_entities = source.description.get("method") in ENTITY_ENCODER_METHODS
+
+        self.network = self._build_network()
+        if loads_weights:
+            checkpoint.load_into(self.network)
         else:
-            (initialise_plainly if shape.causal else initialise)(self.network)
+            initialise_weights = initialise_plainly if config.causal else initialise
+            initialise_weights(self.network)
             self.network.initialise()
         for name, weight in self.network.named_parameters():
             weight.requires_grad_(self._is_tuned(name))
 
-        _, sep, pad = self.tokens.frame
-        self.pad = sep if pad < 0 else pad
-        self._first, self._middle, self._last = self.tokens.template(shape.causal)
+        _, sep_id, pad_id = self.tokenizer.frame
+        self.pad_id = sep_id if pad_id < 0 else pad_id
+        self._prefix, self._separator, self._suffix = self.tokenizer.template(config.causal)
 
-    def read(
-        self, texts: Sequence[str], words: Sequence[Sequence[Span]] | None = None
-    ) -> list[Passage]:
-        passages = passages_of(self.tokens, texts, words)
-        return [*self._linked(passages, texts)] if self.reads_entities else passages
+    def tokenize(
+        self, texts: Sequence[str], word_spans: Sequence[Sequence[Span]] | None = None
+    ) -> list[TokenizedText]:
+        tokenized = tokenize_texts(self.tokenizer, texts, word_spans)
+        return list(self._with_mentions(tokenized, texts)) if self.reads_entities else tokenized
 
-    def room(self, pieces: int) -> int:
-        """For the tokens of a row's text."""
-        return self.length - len(self._first + self._middle * (pieces - 1) + self._last)
+    def max_text_tokens(self, texts_per_row: int) -> int:
+        """Returns the length of a row without its special tokens."""
+        special = self._prefix + self._separator * (texts_per_row - 1) + self._suffix
+        return self.max_length - len(special)
 
-    def lay_out(self, rows: Sequence[Sequence[Piece]]) -> tuple[Layout, np.ndarray]:
-        """Also the slot at which each row's last piece starts."""
-        ids, starts, mentions = [], [], []
-        for number, pieces in enumerate(rows):
-            row, slot = [*self._first], 0
-            for place, (passage, start, stop) in enumerate(pieces):
-                slot = len(row := row + self._middle * place)
-                row += passage.ids[start:stop].tolist()
-                if (own := passage.mentions) is not None:
-                    own, shift = own.where((own.start >= start) & (own.end <= stop)), slot - start
-                    moved = {"start": own.start + shift, "end": own.end + shift}
-                    mentions.append(own._replace(row=own.row + number, **moved))
-            ids.append(row + self._last)
-            starts.append(slot)
-        layout, starts = Layout.of(ids, self.pad), np.array(starts)
+    def collate(self, rows: Sequence[Sequence[TextSlice]]) -> tuple[Layout, np.ndarray]:
+        """Adds special tokens and padding. Also returns where each row's last text starts."""
+        ids = []
+        last_text_starts = []
+        mentions = []
+        for row, text_slices in enumerate(rows):
+            row_ids = list(self._prefix)
+            position = 0
+            for index, (text, start, stop) in enumerate(text_slices):
+                if index > 0:
+                    row_ids += self._separator
+                position = len(row_ids)
+                row_ids += text.ids[start:stop].tolist()
+                if text.mentions is not None:
+                    mentions.append(_mentions_in_row(text.mentions, start, stop, row, position))
+            ids.append(row_ids + self._suffix)
+            last_text_starts.append(position)
+
+        layout = Layout.of(ids, self.pad_id)
+        starts = np.array(last_text_starts)
         if len(rows[0]) > 1:
-            is_second = np.arange(layout.ids.shape[1]) >= starts[:, None]
-            layout = layout._replace(segments=is_second.astype(np.int64))
+            is_second_text = np.arange(layout.ids.shape[1]) >= starts[:, None]
+            layout = layout._replace(segments=is_second_text.astype(np.int64))
         return layout._replace(mentions=Mentions.joined(mentions) if mentions else None), starts
 
-    def states(self, layout: Layout, wanted: np.ndarray | None = None) -> Tensor:
-        read = self.network.read if self.reads_entities else self.network.encoder
-        states = read(layout, wanted)
+    def states(self, layout: Layout, selected: np.ndarray | None = None) -> Tensor:
+        """Returns [row, position, width], or [token, width] for a mask of `selected` tokens."""
+        encode = self.network.read if self.reads_entities else self.network.encoder
+        states = encode(layout, selected)
         return self.network.head.transform(states) if self.family == "modernbert" else states
 
-    def bare_states(self, layout: Layout) -> Tensor:
-        """Without the layer that ModernBERT's heads share."""
+    def encoder_states(self, layout: Layout) -> Tensor:
+        """Unlike `states`, it leaves out the layer that ModernBERT's heads share."""
         return self.network.encoder(layout)
 
-    def forward(self, passages: Sequence[Passage]) -> Tensor:
+    def forward(self, texts: Sequence[TokenizedText]) -> Tensor:
         """A word has its first token's state. A long text is read in windows that overlap."""
-        rows, owners, slots, places, count = [], [], [], [], 0
-        for number, passage in enumerate(passages):
-            firsts, own = np.unique(passage.firsts, return_inverse=True)
-            places.append(count + own)
-            count += len(firsts)
-            for start, first, end, stop in _windows(len(passage.ids), self.room(1)):
-                rows.append([Piece(passage, start, stop)])
-                owners.append(number)
-                slots.append(firsts[(firsts >= first) & (firsts < end)] - start)
-        layout, starts = self.lay_out(rows)
-        wanted = np.zeros(layout.ids.shape, np.bool_)
-        for row, start, own in zip(wanted, starts, slots, strict=True):
-            row[start + own] = True
-        wanted[-1, -1] |= not count
-        with noise.parts_of(np.array(owners)):
-            return pick(self.states(layout, wanted), padded(places))
+        rows = []
+        text_of_row = []
+        selected_by_row = []
+        state_of_word = []  # for each text, indices into the selected states of the whole batch
+        selected_count = 0
+        for index, text in enumerate(texts):
+            tokens, token_of_word = np.unique(text.first_tokens, return_inverse=True)
+            state_of_word.append(selected_count + token_of_word)
+            selected_count += len(tokens)
+            for window in _sliding_windows(len(text.ids), self.max_text_tokens(1)):
+                rows.append([TextSlice(text, window.start, window.stop)])
+                text_of_row.append(index)
+                is_kept = (tokens >= window.keep_start) & (tokens < window.keep_stop)
+                selected_by_row.append(tokens[is_kept] - window.start)
 
-    def checkpoint(self) -> PretrainedCheckpoint:
-        tuned = {
-            name: w.cpu() for name, w in self.network.state_dict().items() if self._is_tuned(name)
-        }
-        return replace(self.source.start, weights=tuned)
+        layout, starts = self.collate(rows)
+        selected = np.zeros(layout.ids.shape, np.bool_)
+        for row, positions in enumerate(selected_by_row):
+            selected[row, starts[row] + positions] = True
+        if not selected_count:  # padding needs a state to point at
+            selected[-1, -1] = True
+        with noise.parts_of(np.array(text_of_row)):
+            return gather_rows(self.states(layout, selected), pad_rows(state_of_word))
+
+    def tuned_checkpoint(self) -> PretrainedCheckpoint:
+        state = self.network.state_dict()
+        weights = {name: weight.cpu() for name, weight in state.items() if self._is_tuned(name)}
+        return replace(self.source.required_checkpoint, weights=weights)
 
     def _is_tuned(self, name: str) -> bool:
-        has_head = self.family == "modernbert" and name.startswith(("head.dense", "head.norm"))
-        return name.startswith(_TUNED) or has_head
+        if self.family == "modernbert" and name.startswith(("head.dense", "head.norm")):
+            return True
+        return name.startswith(_TUNED_PREFIXES)
 
-    def _network(self) -> Any:
+    def _build_network(self) -> Any:
+        config = self.model_config
         if self.reads_entities:
             from ..knowledge.model import reader_of
 
-            return reader_of(self.model_config, self.tokens, self.source.files, self.source.about)
-        if self.model_config.causal:
-            return Gpt(self.model_config, self.tokens.id("sep"))
-        return (
-            T5(self.model_config, self.tokens)
-            if self.model_config.decoder_layers
-            else MaskedLM(self.model_config)
-        )
+            return reader_of(config, self.tokenizer, self.source.files, self.source.description)
+        if config.causal:
+            return Gpt(config, self.tokenizer.id("sep"))
+        if config.decoder_layers:
+            return T5(config, self.tokenizer)
+        return MaskedLM(config)
 
     @cached_property
-    def _linker(self) -> Any:
+    def _linker(self) -> "Linker":
         from ...transforms.text.linking.linker import Linker
         from ..knowledge.bundling import carried_part
 
         return Linker(carried_part(self.source.files))
 
-    def _linked(self, passages: list[Passage], texts: Sequence[str]) -> Iterator[Passage]:
+    def _with_mentions(
+        self, tokenized: list[TokenizedText], texts: Sequence[str]
+    ) -> Iterator[TokenizedText]:
+        """Links the texts, and keeps the mentions that have candidates and share no token."""
         table = self._linker.read(texts)
-        owners, starts, ends = (
+        documents, char_starts, char_ends = (
             numbers(table, name).astype(np.int64) for name in ("document", "char_start", "char_end")
         )
-        found = Mentions.listed(table, 0 * owners, starts, ends)
-        edges = np.searchsorted(owners, np.arange(len(passages) + 1))
-        for number, passage in enumerate(passages):
-            own = found.where(np.arange(*edges[number : number + 2]))
-            first = np.searchsorted(passage.spans[:, 1], own.start, "right")
-            own = own._replace(start=first, end=np.searchsorted(passage.spans[:, 0], own.end))
-            is_apart = own.start >= np.append(0, own.end[:-1])
-            is_whole = (own.start < own.end) & is_apart & (own.candidates[:, 0] >= 0)
-            yield passage._replace(mentions=own.where(is_whole))
+        all_mentions = Mentions.listed(table, np.zeros_like(documents), char_starts, char_ends)
+        offsets = np.searchsorted(documents, np.arange(len(tokenized) + 1))
+        for index, text in enumerate(tokenized):
+            mentions = all_mentions.where(np.arange(offsets[index], offsets[index + 1]))
+            starts = np.searchsorted(text.char_spans[:, 1], mentions.start, "right")
+            ends = np.searchsorted(text.char_spans[:, 0], mentions.end)
+            mentions = mentions._replace(start=starts, end=ends)
+            follows_previous = starts >= np.append(0, ends[:-1])
+            is_usable = (starts < ends) & follows_previous & (mentions.candidates[:, 0] >= 0)
+            yield text._replace(mentions=mentions.where(is_usable))
 
 
-def _windows(size: int, room: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each one's start, the start and the end of the tokens that it answers for, and its stop."""
-    first, margin = 0, room // 8
-    while first < size:
-        start = max(0, min(first - margin, size - room))
-        stop = min(size, start + room)
-        yield start, first, (first := size if stop == size else stop - margin), stop
+def _mentions_in_row(
+    mentions: Mentions, start: int, stop: int, row: int, position: int
+) -> Mentions:
+    """Moves the mentions within a text's tokens `start:stop` to their `position` in a row."""
+    inside = mentions.where((mentions.start >= start) & (mentions.end <= stop))
+    shift = position - start
+    return inside._replace(row=inside.row + row, start=inside.start + shift, end=inside.end + shift)
+
+
+def _sliding_windows(length: int, window_length: int) -> Iterator[_SlidingWindow]:
+    """Each token is kept from exactly one window, where it has a margin of context."""
+    margin = window_length // 8
+    keep_start = 0
+    while keep_start < length:
+        start = max(0, min(keep_start - margin, length - window_length))
+        stop = min(length, start + window_length)
+        keep_stop = length if stop == length else stop - margin
+        yield _SlidingWindow(start, stop, keep_start, keep_stop)
+        keep_start = keep_stop

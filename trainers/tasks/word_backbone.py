@@ -1,6 +1,6 @@
-"""Words under a task's head: their spelling, vectors that are learned, and those that are given.
+"""Word features under a task's head: a learned embedding, a character CNN, and pretrained ones.
 
-What is given stays as it is: word vectors, or the states of a recurrent language model.
+The pretrained features stay frozen. They are word vectors, or a recurrent language model's states.
 """
 
 from collections import Counter
@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ import torch.nn.functional as F
 import xxhash
 from torch import Tensor, nn
 
+from ...schemas.config.tasks import TaskSettings
 from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.words import Span, find_words
 from ...transforms.text.words.orthography import Orthography
@@ -25,138 +25,195 @@ from ..neural import noise
 from ..neural.batches import Layout
 from ..neural.devices import send
 from ..neural.transformer.layers import Dropout
-from .backbones import Backbone, BackboneSource, Passage, padded, passages_of, pick
+from ..vectors.model import WordVectors
+from .backbones import (
+    Backbone,
+    BackboneSource,
+    TokenizedText,
+    gather_rows,
+    pad_rows,
+    tokenize_texts,
+)
 
-LEARNED, LETTER, SPELLED = 64, 16, 64  # widths
-LETTERS = 16  # of a word: its first and last, if it has more
-BYTES = 256
-FORGOTTEN = 0.05  # of the words in training, which pass for unknown ones
+MAX_VOCABULARY = 100_000
+EMBEDDING_WIDTH = 64
+BYTE_EMBEDDING_WIDTH = 16
+CHARACTER_FILTERS = 64
+MAX_WORD_BYTES = 16  # a longer word is read by its first and last bytes
+WORD_DROPOUT = 0.05  # the share of the words that training treats as unknown
 
 
 def common_words(words: Iterable[str]) -> list[str]:
-    return [word for word, n in Counter(words).most_common(100_000) if n > 1]
+    return [word for word, count in Counter(words).most_common(MAX_VOCABULARY) if count > 1]
 
 
-def language_model(source: BackboneSource, loads: bool, dropout: float = 0) -> Any:
-    start = source.start
-    kind = BiLm if start.model_config.cell == "bilm" else Recurrent
-    (
-        network := kind(replace(start.model_config, dropout=dropout), source.tokens.id("sep"))
-    ).initialise()
-    if loads:
-        start.load_into(network)
+def recurrent_lm(
+    source: BackboneSource, loads_weights: bool, dropout: float = 0
+) -> BiLm | Recurrent:
+    checkpoint = source.required_checkpoint
+    config = replace(checkpoint.model_config, dropout=dropout)
+    network_class = BiLm if config.cell == "bilm" else Recurrent
+    network = network_class(config, source.tokenizer.id("sep"))
+    network.initialise()
+    if loads_weights:
+        checkpoint.load_into(network)
     return network
 
 
 class BiLstm(nn.Module):
-    """Each direction reads its row from the start, so padding changes nothing."""
+    """Each row is reversed within its own length, so padding changes nothing."""
 
     def __init__(self, width: int, hidden: int):
         super().__init__()
-        self.ahead, self.back = (nn.LSTM(width, hidden, batch_first=True) for _ in range(2))
+        self.ahead = nn.LSTM(width, hidden, batch_first=True)
+        self.back = nn.LSTM(width, hidden, batch_first=True)
 
-    def forward(self, x: Tensor, lengths: Sequence[int]) -> Tensor:
-        slots, ends = np.arange(x.shape[1]), np.c_[[*lengths]]
-        turned = np.where(slots < ends, ends - 1 - slots, slots) + np.c_[: len(x)] * len(slots)
-        back = self.back(pick(x.flatten(0, 1), turned))[0]
-        return torch.cat([self.ahead(x)[0], pick(back.flatten(0, 1), turned)], dim=2)
+    def forward(self, x: Tensor, lengths: Sequence[int] | np.ndarray) -> Tensor:
+        """Maps [row, position, width] to [row, position, 2 * hidden]."""
+        positions = np.arange(x.shape[1])
+        ends = np.array(lengths)[:, None]
+        row_starts = np.arange(len(x))[:, None] * len(positions)
+        reversal = row_starts + np.where(positions < ends, ends - 1 - positions, positions)
+        backward, _ = self.back(gather_rows(x.flatten(0, 1), reversal))
+        forward, _ = self.ahead(x)
+        return torch.cat([forward, gather_rows(backward.flatten(0, 1), reversal)], dim=2)
 
 
-class WordBase(Backbone):
-    """As in TagLM, a language model's states join after the first of several `layers` of LSTMs."""
+class WordBackbone(Backbone):
+    """Word features, and any number of bidirectional LSTMs over them.
+
+    As in TagLM, a language model's states join after the first LSTM, if there are several.
+    """
 
     def __init__(
         self,
         source: BackboneSource,
-        how: Any,
-        known: list[str],
+        settings: TaskSettings,
+        vocabulary: list[str],
         orthography: Orthography,
-        layers: int,
-        more: int = 0,
+        lstm_layers: int,
+        extra_width: int = 0,
     ):
-        """It is to be given `more` numbers for each word."""
+        """`extra_width` is that of the `extra_features` that `forward` will be given."""
         super().__init__()
-        self.source, self._is_random = source, how.random
+        self.source = source
+        self._is_random = settings.random
         self._orthography = orthography
-        self._known = {word: id for id, word in enumerate(known, 1)}
-        self.learned = nn.Embedding(1 + len(known), LEARNED)
-        self.letters = nn.Embedding(1 + BYTES, LETTER, 0)
+        self._word_ids = {word: index for index, word in enumerate(vocabulary, start=1)}
+        self._pretrained_vector = lru_cache(1 << 18)(self._scaled_vector)
+
+        self.learned = nn.Embedding(1 + len(vocabulary), EMBEDDING_WIDTH)
+        self.letters = nn.Embedding(1 + 256, BYTE_EMBEDDING_WIDTH, padding_idx=0)
         nn.init.normal_(self.learned.weight, std=0.1)
-        self.filters = nn.Conv1d(LETTER, SPELLED, 3, padding=1)
-        self.dropout = Dropout(0.3 if how.dropout is None else how.dropout)
-        self._given = lru_cache(1 << 18)(self._vector)
-        self.frozen, late = None, 0
+        self.filters = nn.Conv1d(BYTE_EMBEDDING_WIDTH, CHARACTER_FILTERS, kernel_size=3, padding=1)
+        self.dropout = Dropout(0.3 if settings.dropout is None else settings.dropout)
+        self.frozen = None
+        lm_width = 0
         if source.checkpoint:
-            self.frozen = language_model(source, not how.random).requires_grad_(False)
-            late = self.frozen.model_config.width * (1 + isinstance(self.frozen, BiLm))
-        self.width = LEARNED + SPELLED + more + len(self._given(""))
-        self._joins, self.layers = int(layers > 1), nn.ModuleList()
-        for layer in range(layers):
-            self.layers.append(BiLstm(self.width + late * (layer == self._joins), how.hidden))
-            self.width = 2 * how.hidden
-        self.width += late * (not layers)
+            self.frozen = recurrent_lm(source, loads_weights=not settings.random)
+            self.frozen.requires_grad_(False)
+            directions = 2 if isinstance(self.frozen, BiLm) else 1
+            lm_width = directions * self.frozen.model_config.width
 
-    def read(
-        self, texts: Sequence[str], words: Sequence[Sequence[Span]] | None = None
-    ) -> list[Passage]:
-        words = words or [find_words(text, self._orthography) for text in texts]
+        vector_width = len(self._pretrained_vector(""))
+        self.width = EMBEDDING_WIDTH + CHARACTER_FILTERS + extra_width + vector_width
+        self._layers_before_lm = 1 if lstm_layers > 1 else 0
+        self.layers = nn.ModuleList()
+        if not lstm_layers:
+            self.width += lm_width
+        for layer in range(lstm_layers):
+            if layer == self._layers_before_lm:
+                self.width += lm_width
+            self.layers.append(BiLstm(self.width, settings.hidden))
+            self.width = 2 * settings.hidden
+
+    def tokenize(
+        self, texts: Sequence[str], word_spans: Sequence[Sequence[Span]] | None = None
+    ) -> list[TokenizedText]:
+        word_spans = word_spans or [find_words(text, self._orthography) for text in texts]
         if self.frozen:
-            return passages_of(self.source.tokens, texts, words)
-        spelled = ([text[a:b] for a, b in own] for text, own in zip(texts, words, strict=True))
-        return [Passage(slots := np.arange(len(own)), slots, slots, own) for own in spelled]
+            return tokenize_texts(self.source.tokenizer, texts, word_spans)
+        tokenized = []
+        for text, spans in zip(texts, word_spans, strict=True):
+            positions = np.arange(len(spans))  # without a tokenizer, each word counts as a token
+            words = [text[start:end] for start, end in spans]
+            tokenized.append(TokenizedText(positions, positions, positions, words))
+        return tokenized
 
-    def forward(self, passages: Sequence[Passage], more: Tensor | None = None) -> Tensor:
-        numbers = dict[str, int]({"": 0})
-        places = padded([[numbers.setdefault(w, len(numbers)) for w in p.words] for p in passages])
-        x = pick(self._inputs([*numbers]), places)
-        x = x if more is None else torch.cat([x, more], dim=2)
-        for layer in range(len(self.layers) or 1):
-            if self.frozen and layer == self._joins:
-                x = torch.cat([x, self._states(passages)], dim=2)
-            if self.layers:
-                x = self.layers[layer](self.dropout(x), [len(p.words) for p in passages])
+    def forward(
+        self, texts: Sequence[TokenizedText], extra_features: Tensor | None = None
+    ) -> Tensor:
+        distinct = {"": 0}  # features are computed once for each distinct word
+        word_indices = pad_rows(
+            [[distinct.setdefault(word, len(distinct)) for word in text.words] for text in texts]
+        )
+        x = gather_rows(self._word_features(list(distinct)), word_indices)
+        if extra_features is not None:
+            x = torch.cat([x, extra_features], dim=2)
+
+        lengths = [len(text.words) for text in texts]
+        lstms = list(self.layers)
+        for lstm in lstms[: self._layers_before_lm]:
+            x = lstm(self.dropout(x), lengths)
+        if self.frozen:
+            x = torch.cat([x, self._lm_states(self.frozen, texts)], dim=2)
+        for lstm in lstms[self._layers_before_lm :]:
+            x = lstm(self.dropout(x), lengths)
         return x
 
-    def _inputs(self, words: list[str]) -> Tensor:
-        device, half = self.learned.weight.device, LETTERS // 2
-        words = [*map(self._orthography.plain, words)]
-        ids = np.array([self._known.get(self._orthography.lowercase(word), 0) for word in words])
+    def _word_features(self, words: list[str]) -> Tensor:
+        device = self.learned.weight.device
+        words = [self._orthography.plain(word) for word in words]
+        ids = np.array([self._word_ids.get(self._orthography.lowercase(word), 0) for word in words])
         if self.training:
-            ids[noise.draw_for(self, ids) < FORGOTTEN] = 0
-        letters = np.zeros((len(words), LETTERS), np.int64)
-        for row, data in zip(letters, map(str.encode, words), strict=True):
-            row[: len(data)] = [byte + 1 for byte in data[:half] + data[half:][-half:]]
-        spelled = self.filters(self.letters(send(letters, device)).transpose(1, 2)).amax(dim=2)
-        given = send(np.stack([*map(self._given, words)]), device)
-        return torch.cat([self.learned(send(ids, device)), spelled.tanh(), given], dim=1)
+            ids[noise.draw_for(self, ids) < WORD_DROPOUT] = 0
+        characters = self.letters(send(_byte_ids(words), device))  # [word, byte, width]
+        spelling = self.filters(characters.transpose(1, 2)).amax(dim=2)
+        pretrained = send(np.stack([self._pretrained_vector(word) for word in words]), device)
+        return torch.cat([self.learned(send(ids, device)), spelling.tanh(), pretrained], dim=1)
 
-    def _vector(self, word: str) -> np.ndarray:
-        """Its numbers have a mean square of 1/4, whichever method made it."""
-        if not (vectors := self.source.vectors):
+    def _scaled_vector(self, word: str) -> np.ndarray:
+        """The vector's entries have a mean square of 1/4, whichever method made it."""
+        vectors = self.source.vectors
+        if not vectors:
             return np.zeros(0, np.float32)
-        own, width = None, vectors.vectors.shape[1]
-        forms = word, self._orthography.lowercase(word)
-        known = next((form for form in forms if form in vectors), None)
-        if known and self._is_random:
-            own = np.random.default_rng(xxhash.xxh3_64_intdigest(vectors[known].tobytes())).normal(
-                size=width
-            )
-        elif known or (vectors.subwords and word and not self._is_random):
+        vector = self._look_up(vectors, word)
+        scaled = vector * len(vector) ** 0.5 / 2 / max(1e-12, np.linalg.norm(vector))
+        return scaled.astype(np.float32)
+
+    def _look_up(self, vectors: WordVectors, word: str) -> np.ndarray:
+        """Returns zeros for a word that has no vector."""
+        width = vectors.vectors.shape[1]
+        spellings = word, self._orthography.lowercase(word)
+        listed = next((spelling for spelling in spellings if spelling in vectors), None)
+        if self._is_random:  # the control tells the same words apart, and knows nothing of them
+            if listed:
+                seed = xxhash.xxh3_64_intdigest(vectors[listed].tobytes())
+                return np.random.default_rng(seed).normal(size=width)
+        elif listed or (word and vectors.subwords):
             with suppress(TextmillError):
-                own = vectors[known or word]
-        own = np.zeros(width) if own is None else own
-        return (own * width**0.5 / 2 / max(1e-12, np.linalg.norm(own))).astype(np.float32)
+                return vectors[listed or word]
+        return np.zeros(width)
 
     @torch.no_grad()
-    def _states(self, passages: Sequence[Passage]) -> Tensor:
-        network: Any = self.frozen
-        start = self.source.tokens.start
-        layout = Layout.of([[start, *p.ids.tolist(), network.end] for p in passages])
-        states = [network.read(layout)]
-        if isinstance(network, BiLm):  # it forgets the padding, as it does a gap between texts
-            states.append(network.read_back(layout.ids, np.where(layout.real, 0, -1)))
-        places = (
-            padded([p.firsts for p in passages]) + 1 + np.c_[: len(passages)] * layout.ids.shape[1]
-        )
-        own = pick(torch.cat(states, dim=2).flatten(0, 1), places)
-        return F.layer_norm(own, own.shape[2:]) / 2
+    def _lm_states(self, network: BiLm | Recurrent, texts: Sequence[TokenizedText]) -> Tensor:
+        start_id = self.source.tokenizer.start
+        layout = Layout.of([[start_id, *text.ids.tolist(), network.end] for text in texts])
+        directions = [network.read(layout)]
+        if isinstance(network, BiLm):  # it resets its state after padding, as it does between texts
+            directions.append(network.read_back(layout.ids, np.where(layout.real, 0, -1)))
+        row_starts = np.arange(len(texts))[:, None] * layout.ids.shape[1]
+        positions = row_starts + 1 + pad_rows([text.first_tokens for text in texts])
+        states = gather_rows(torch.cat(directions, dim=2).flatten(0, 1), positions)
+        return F.layer_norm(states, states.shape[2:]) / 2
+
+
+def _byte_ids(words: list[str]) -> np.ndarray:
+    """Returns [word, MAX_WORD_BYTES], with 0 for padding."""
+    half = MAX_WORD_BYTES // 2
+    ids = np.zeros((len(words), MAX_WORD_BYTES), np.int64)
+    for row, word in zip(ids, words, strict=True):
+        data = word.encode()
+        kept = data[:half] + data[half:][-half:]
+        row[: len(kept)] = [byte + 1 for byte in kept]
+    return ids

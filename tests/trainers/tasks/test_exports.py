@@ -57,8 +57,8 @@ def test_fine_tuned_encoders_open_in_the_matching_classes(family, tmp_path):
     folder = tune(tmp_path, task_of(tmp_path, "tag", 20, **BRIEF), start)[0]
     theirs, tokenizer = opened(hf.AutoModelForTokenClassification, folder)
     head = load(folder).head
-    [passage] = head.read_words([{"text": text}])
-    logits = theirs(**tokenizer(text, return_tensors="pt")).logits[:, passage.firsts + 1]
+    [passage] = head.tokenize_words([{"text": text}])
+    logits = theirs(**tokenizer(text, return_tensors="pt")).logits[:, passage.first_tokens + 1]
     torch.testing.assert_close(head.logits([passage]), logits)
     assert [*theirs.config.id2label.values()] == head.labels
 

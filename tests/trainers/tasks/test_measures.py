@@ -15,11 +15,11 @@ from sklearn import metrics as sklearn
 from torchmetrics.functional.text import squad
 
 from textmill.trainers.tasks.alignment import Aligner
-from textmill.trainers.tasks.heads.coref import uncrossed
+from textmill.trainers.tasks.heads.coref import prune_crossing
 from textmill.trainers.tasks.heads.crf import Crf
 from textmill.trainers.tasks.heads.qa import best_span
-from textmill.trainers.tasks.heads.transitions import Configuration, oracle
-from textmill.trainers.tasks.heads.translator import Attention
+from textmill.trainers.tasks.heads.transitions import ParserState, oracle
+from textmill.trainers.tasks.heads.translator import LuongAttention
 from textmill.trainers.tasks.heads.trees import edmonds, eisner
 from textmill.trainers.tasks.metrics import MEASURES
 from textmill.trainers.tasks.metrics.texts import chrf
@@ -169,11 +169,11 @@ def test_the_decoders_match_brute_force(size):
 @pytest.mark.parametrize("size", range(1, 6))
 def test_the_oracle_rebuilds_the_projective_trees_and_no_other(size):
     for heads in trees_of(size):
-        moves, state = oracle(heads), Configuration(size)
+        moves, state = oracle(heads), ParserState(size)
         assert (moves is not None) == is_projective(heads)
         for move in moves or ():
-            assert state.legal()[move]
-            state.move(move)
+            assert state.legal_moves()[move]
+            state.apply(move)
         assert not moves or (state.heads[1:-1], len(moves)) == (heads, 2 * size)
 
 
@@ -194,7 +194,7 @@ def test_the_crf_matches_brute_force():
             for path in itertools.product(range(3), repeat=size)
         }
         total += torch.stack([*paths.values()]).logsumexp(0) - paths[*tags[row, :size].tolist()]
-        assert (*crf.best(logits, real)[row, :size].tolist(),) == max(paths, key=paths.get)
+        assert (*crf.viterbi(logits, real)[row, :size].tolist(),) == max(paths, key=paths.get)
 
     torch.testing.assert_close(crf.loss(logits, tags, real), total)
 
@@ -211,16 +211,18 @@ def test_the_best_span_matches_brute_force(seed, size, longest):
 def test_spans_may_nest_but_not_cross():
     spans = np.array([(0, 3), (2, 5), (1, 2), (3, 5), (0, 5)])
 
-    assert uncrossed(spans, np.arange(5), 3).tolist() == [0, 2, 3]
-    assert uncrossed(spans, np.array([1, 0, 4]), 3).tolist() == [1, 4]
+    assert prune_crossing(spans, np.arange(5), 3).tolist() == [0, 2, 3]
+    assert prune_crossing(spans, np.array([1, 0, 4]), 3).tolist() == [1, 4]
 
 
 def test_multiplicative_attention_with_the_identity_is_the_dot_product():
-    layer, given = Attention("multiplicative", 4), (torch.randn(1, 2, 4), torch.randn(1, 3, 4))
+    layer, given = LuongAttention("multiplicative", 4), (torch.randn(1, 2, 4), torch.randn(1, 3, 4))
     torch.nn.init.eye_(layer.key.weight)
     real = torch.tensor([[True, True, False]])
 
-    torch.testing.assert_close(weights := layer(*given, real), Attention("dot", 4)(*given, real))
+    torch.testing.assert_close(
+        weights := layer(*given, real), LuongAttention("dot", 4)(*given, real)
+    )
     assert not weights[..., 2].any()
 
 

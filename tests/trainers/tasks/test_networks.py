@@ -9,7 +9,7 @@ from labelled import task_of, tune
 from helpers import ENCODER, ONE_THREAD, TOPICS, VECTORS, build, small_recipe, write_jsonl
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
-from textmill.trainers.tasks.heads.ulmfit import slanted
+from textmill.trainers.tasks.heads.ulmfit import slanted_triangle
 from textmill.trainers.tasks.kinds import TASK_KINDS
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks
@@ -120,7 +120,7 @@ def test_few_shot_takes_the_label_that_the_model_finds_likeliest(recipe, tmp_pat
 
     model, writer = load(tune(tmp_path, task, base)[0]), load(base)
 
-    shots = model.head._shots()
+    shots = model.head.shots()
     assert sorted(shot["label"] for shot in shots) == sorted(TOPICS)
     prompt = writer.tokens.prompt("".join(f"{s['text']} is {s['label']}\n\n" for s in shots))
     prompt += writer.tokens.ids("cargo is")
@@ -140,7 +140,7 @@ def test_ulmfit_thaws_a_layer_with_each_pass_on_a_slanted_triangle(starts, tmp_p
     task = task_of(tmp_path, "classify", epochs=0)
     head = load(tune(tmp_path, task, starts["lstm"])[0]).head
     items = head.items([{"text": "bread", "label": "kitchen"}], True)
-    assert head.schedule(100, 10) == 150
+    assert head.plan_steps(100, 10) == 150
 
     def thawed(step):
         head.step = step
@@ -149,7 +149,7 @@ def test_ulmfit_thaws_a_layer_with_each_pass_on_a_slanted_triangle(starts, tmp_p
 
     assert [len(thawed(step)) for step in (50, 51, 60, 61, 71, 81)] == [4, 1, 1, 2, 3, 4]
     assert sorted(thawed(81)) == pytest.approx([2.6**-n for n in (3, 2, 1, 0)])
-    assert [slanted(n, 100) for n in (0, 10, 55)] == pytest.approx([1 / 32, 1, 16.5 / 32])
+    assert [slanted_triangle(n, 100) for n in (0, 10, 55)] == pytest.approx([1 / 32, 1, 16.5 / 32])
 
 
 def test_a_file_of_vectors_is_a_start(starts, tmp_path):

@@ -1,203 +1,288 @@
 """A label or a score for a text or a pair: from a transformer's pooled state, or from words."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ....schemas.config.tasks import TaskSettings
 from ....schemas.errors import TextmillError
 from ....transforms.text.labelled.files import Example
 from ....transforms.text.labelled.splits import are_scores
 from ...encoders.sentences import pool
+from ...hub.checkpoint import CheckpointHead
 from ...hub.embedder import Embedder
+from ...neural.batches import Layout
 from ...neural.devices import send
 from ...neural.objective import summed_loss
-from ..backbones import BackboneSource, real_of
-from ..head import Item, Setup, TaskHead, commonest, small_linear
-from ..transformer_backbone import Piece
+from ..backbones import MASKED_LOGIT, BackboneSource, TokenizedText, length_mask
+from ..head import HeadSetup, HfHead, Item, Lexicon, TaskHead, bert_linear, most_common
+from ..transformer_backbone import TextSlice
 
-# By family: the activation after the pooler, its name, and that of the output layer.
-_TWO_LAYERS = "classifier.dense", "classifier.out_proj"
-POOLERS: dict[str, tuple[Any, str, str]] = {
-    "bert": (torch.tanh, "bert.pooler.dense", "classifier"),
-    "distilbert": (F.relu, "pre_classifier", "classifier"),
-    "roberta": (torch.tanh, *_TWO_LAYERS),
-    "xlm-roberta": (torch.tanh, *_TWO_LAYERS),
-    "roformer": (F.gelu, *_TWO_LAYERS),
-    "modernbert": (None, "", "classifier"),
-    "gpt2": (None, "", "score"),
-    "llama": (None, "", "score"),
+
+class _Pooling(NamedTuple):
+    """A family's classification head, with the names that `transformers` gives its layers."""
+
+    activation: Callable[[Tensor], Tensor] | None = None  # after the pooler, if there is one
+    pooler_name: str = ""
+    output_name: str = ""
+
+
+_ROBERTA_POOLING = _Pooling(
+    torch.tanh, pooler_name="classifier.dense", output_name="classifier.out_proj"
+)
+_POOLING_BY_FAMILY = {
+    "bert": _Pooling(torch.tanh, pooler_name="bert.pooler.dense", output_name="classifier"),
+    "distilbert": _Pooling(F.relu, pooler_name="pre_classifier", output_name="classifier"),
+    "roberta": _ROBERTA_POOLING,
+    "xlm-roberta": _ROBERTA_POOLING,
+    "roformer": _ROBERTA_POOLING._replace(activation=F.gelu),
+    "modernbert": _Pooling(output_name="classifier"),
+    "gpt2": _Pooling(output_name="score"),
+    "llama": _Pooling(output_name="score"),
 }
 
 
 class Classifier(TaskHead):
-    """A subclass gives `logits`. Where the labels are scores, the one logit is the score."""
+    """A subclass implements `logits`. In regression there are no labels, and one logit."""
 
-    def __init__(self, setup: Setup, layers: int = 1):
-        super().__init__(setup, layers)
+    def __init__(self, setup: HeadSetup, lstm_layers: int = 1):
+        super().__init__(setup, lstm_layers)
         self.measure = "classes" if self.labels else "scores"
-        self.outputs, self.sides = len(self.labels) or 1, setup.lexicon.get("sides", ["text"])
+        self.output_width = len(self.labels) or 1
+        self.text_keys: list[str] = setup.lexicon.get("sides", ["text"])
 
     @classmethod
-    def gather(
-        cls, examples: Sequence[Example], how: Any, source: BackboneSource
-    ) -> dict[str, Any]:
+    def build_lexicon(
+        cls, examples: Sequence[Example], settings: TaskSettings, source: BackboneSource
+    ) -> Lexicon:
         labels = [example["label"] for example in examples]
-        sides = ["text", *examples[0].keys() & {"pair"}]
-        regression = getattr(how, "regression", False)
-        if regression or (regression is None and are_scores(labels)):
-            values = [*map(score_of, labels)]
-            return {"sides": sides, "labels": [], "moments": [np.mean(values), np.std(values) or 1]}
-        if len({*labels}) < 2:
+        text_keys = ["text", "pair"] if "pair" in examples[0] else ["text"]
+        is_regression = getattr(settings, "regression", False)
+        if is_regression is None:
+            is_regression = are_scores(labels)
+        if is_regression:
+            scores = [parse_score(label) for label in labels]
+            moments = [np.mean(scores), np.std(scores) or 1]
+            return {"sides": text_keys, "labels": [], "moments": moments}
+        if len(set(labels)) < 2:
             raise TextmillError(
                 f"Every training example has the label {labels[0]!r}. Check columns."
             )
-        return {"sides": sides}
+        return {"sides": text_keys}
 
-    def logits(self, given: Sequence[Any]) -> Tensor:
+    def logits(self, inputs: Sequence[Any]) -> Tensor:
+        """Maps the `inputs` of a batch of items to [item, label]."""
         raise NotImplementedError
 
-    def read(self, examples: Sequence[Example]) -> list[tuple[int, Any]]:
-        """Each one's size, and what `logits` is given of it."""
-        sides = (self.base.read([example[side] for example in examples]) for side in self.sides)
-        return [(sum(len(p.ids) for p in own), own) for own in zip(*sides, strict=True)]
+    def encode(self, examples: Sequence[Example]) -> list[Item]:
+        """Returns an item without a target for each example."""
+        columns = [
+            self.base.tokenize([example[key] for example in examples]) for key in self.text_keys
+        ]
+        return [
+            Item(size=sum(len(text.ids) for text in texts), inputs=texts)
+            for texts in zip(*columns, strict=True)
+        ]
 
     def items(self, examples: Sequence[Example], training: bool) -> list[Item]:
-        if any(("pair" in example) != ("pair" in self.sides) for example in examples):
-            wanted = "pairs of texts" if "pair" in self.sides else "single texts, and no pairs"
-            raise TextmillError(f"This model reads {wanted}.")
-        number = self.ids.get if self.labels else score_of
+        reads_pairs = "pair" in self.text_keys
+        if any(("pair" in example) != reads_pairs for example in examples):
+            expected = "pairs of texts" if reads_pairs else "single texts, and no pairs"
+            raise TextmillError(f"This model reads {expected}.")
+        items = self.encode(examples)
+        if not training:
+            return items
+        target_of = self.label_ids.get if self.labels else parse_score
         return [
-            Item(*read, number(example["label"]) if training else None)
-            for read, example in zip(self.read(examples), examples, strict=True)
+            item._replace(target=target_of(example["label"]))
+            for item, example in zip(items, examples, strict=True)
         ]
 
     def loss(self, items: Sequence[Item]) -> Tensor:
-        logits, wanted = self.logits([i.given for i in items]), np.array([i.wanted for i in items])
+        logits = self.logits([item.inputs for item in items])
+        targets = np.array([item.target for item in items])
         if self.labels:
-            return summed_loss(logits, wanted)
-        mean, spread = self.setup.lexicon["moments"]
-        scores = send(((wanted - mean) / spread).astype(np.float32), logits.device)
-        return (logits[:, 0] - scores).square().sum()
+            return summed_loss(logits, targets)
+        mean, deviation = self.setup.lexicon["moments"]
+        standardised = send(((targets - mean) / deviation).astype(np.float32), logits.device)
+        return (logits[:, 0] - standardised).square().sum()
 
     def answer(self, items: Sequence[Item]) -> list[Example]:
-        logits = self.logits([item.given for item in items]).float()
+        logits = self.logits([item.inputs for item in items]).float()
         if not self.labels:
-            mean, spread = self.setup.lexicon["moments"]
-            return [{"score": mean + spread * score} for score in logits[:, 0].tolist()]
-        best = zip(*(own.tolist() for own in logits.softmax(dim=1).max(dim=1)), strict=True)
-        return [{"label": self.labels[id], "probability": chance} for chance, id in best]
+            mean, deviation = self.setup.lexicon["moments"]
+            return [{"score": mean + deviation * score} for score in logits[:, 0].tolist()]
+        probabilities, ids = logits.softmax(dim=1).max(dim=1)
+        return [
+            {"label": self.labels[id], "probability": probability}
+            for probability, id in zip(probabilities.tolist(), ids.tolist(), strict=True)
+        ]
 
     def trivial(self, train: Sequence[Example], examples: Sequence[Example]) -> list[Example]:
-        own = {"label": commonest(e["label"] for e in train)} if self.labels else {"score": 0.0}
-        return [own] * len(examples)
+        if not self.labels:
+            return [{"score": 0.0}] * len(examples)
+        return [{"label": most_common(example["label"] for example in train)}] * len(examples)
 
 
 class PooledClassifier(Classifier):
-    """It reads an encoder's first state, GPT's last, the mean of T5's, or an embedder's vector."""
+    """Classifies or scores a text, or a pair of texts, from one vector of a transformer.
 
-    def __init__(self, setup: Setup):
+    That vector is an encoder's first state, GPT's last state, the mean of the states of T5's
+    encoder, or a sentence embedder's embedding. It passes through the family's pooler, if there is
+    one, and then through dropout and the `output` layer.
+
+    Subclass it to change one part and keep the rest, most often the loss:
+
+        class Smoothed(PooledClassifier):
+            def loss(self, items):
+                logits = self.logits([item.inputs for item in items])
+                labels = torch.tensor([item.target for item in items], device=logits.device)
+                return F.cross_entropy(logits, labels, reduction="sum", label_smoothing=0.1)
+
+    An item's `inputs` are its tokens, truncated to the task's `length`. Its `target` is an index
+    into `labels`. In regression `labels` is empty, the target is the score as it was given, and the
+    one logit is that score standardised by `setup.lexicon["moments"]`, the mean and the standard
+    deviation in training. `settings` must be a `ClassifySettings`. `TaskHead` describes the other
+    attributes and methods.
+
+    Where `transformers` has a matching class, the model's folder opens in
+    `AutoModelForSequenceClassification`. A subclass that changes what `logits` computes must
+    override `hf_head` to return None, as that class would give other answers.
+    """
+
+    def __init__(self, setup: HeadSetup):
         super().__init__(setup)
         width = self.base.width
-        self.activation, *self._names = POOLERS.get(self.base.family, (torch.tanh, "", ""))
-        self.embedder = (
-            None if setup.settings.plain_encoder else Embedder.stored(setup.source.files)
-        )
-        if self.embedder:  # a new layer between its vector and the labels would only blur that
-            self.embedder.require_known_modules(setup.source.name)
-            self.activation, self._names = None, ["", ""]
-            self.base.length = min(self.base.length, self.embedder.length)
-            width *= len(self.embedder.pooling)
-        self.pooler = small_linear(width, width) if self.activation else None
-        self.output = small_linear(width, self.outputs, not self.base.model_config.causal)
-
-    def read(self, examples: Sequence[Example]) -> list[tuple[int, Any]]:
-        rows, room = [], self.base.room(len(self.sides))
-        if embedder := self.embedder:
-            examples = [e | {s: embedder.prompted(e[s]) for s in self.sides} for e in examples]
-        for size, passages in super().read(examples):
-            if size > room:
-                self.flaws[f"Examples cut to {self.base.length} tokens (length)"] += 1
-            shortest = min(len(p.ids) for p in passages) if len(passages) > 1 else 0
-            most = max(room // len(passages), room - shortest)
-            rows.append((min(size, room), [Piece(p, 0, min(most, len(p.ids))) for p in passages]))
-        return rows
-
-    def logits(self, given: Sequence[Any]) -> Tensor:
-        layout, shape = self.base.lay_out(given)[0], self.base.model_config
+        self._pooling = _POOLING_BY_FAMILY.get(self.base.family, _Pooling(torch.tanh))
+        if not setup.settings.plain_encoder:
+            self.embedder = Embedder.stored(setup.source.files)
         if self.embedder:
-            states = pool(self.embedder, self.base.tokens, self.base.bare_states(layout), layout)
-            if self.embedder.normalize:  # to the size of a state, which the rate is made for
-                states = states * math.sqrt(states.shape[1])
-        elif shape.decoder_layers:
-            states = mean_of(self.base.states(layout), send(layout.real, self.device))
-        else:
-            slots = (layout.lengths[:, None] - 1) * shape.causal
-            states = self.base.states(layout, np.arange(layout.ids.shape[1]) == slots)
-        states = self.activation(self.pooler(states)) if self.activation and self.pooler else states
-        return self.output(self.dropout(states))
+            self.embedder.require_known_modules(setup.source.name)
+            self._pooling = _Pooling()  # a new layer before the output would only blur its vector
+            self.base.max_length = min(self.base.max_length, self.embedder.length)
+            width *= len(self.embedder.pooling)
+        self.pooler = bert_linear(width, width) if self._pooling.activation else None
+        self.output = bert_linear(width, self.output_width, bias=not self.base.model_config.causal)
 
-    def their_head(self) -> tuple[str, dict[str, str]] | None:
-        names = {ours: n for ours, n in zip(("pooler", "output"), self._names, strict=True) if n}
-        return ("ForSequenceClassification", names) if names else None
+    def encode(self, examples: Sequence[Example]) -> list[Item]:
+        """Tokenizes and truncates the examples. Of a pair, the longer text loses tokens first."""
+        if embedder := self.embedder:
+            examples = [
+                example | {key: embedder.prompted(example[key]) for key in self.text_keys}
+                for example in examples
+            ]
+        max_tokens = self.base.max_text_tokens(len(self.text_keys))
+        items = []
+        for size, texts, _ in super().encode(examples):
+            if size > max_tokens:
+                self.flaws[f"Examples cut to {self.base.max_length} tokens (length)"] += 1
+            shorter_length = min(len(text.ids) for text in texts) if len(texts) > 1 else 0
+            limit = max(max_tokens // len(texts), max_tokens - shorter_length)
+            row = [TextSlice(text, start=0, stop=min(limit, len(text.ids))) for text in texts]
+            items.append(Item(size=min(size, max_tokens), inputs=row))
+        return items
 
-    def exported(self) -> Any:
-        if (head := super().exported()) and not self.labels:  # theirs gives the score as it is
-            (mean, spread), name = self.setup.lexicon["moments"], self._names[1]
-            if f"{name}.bias" not in head.weights:
-                return None
-            head.weights[f"{name}.weight"] = head.weights[f"{name}.weight"] * spread
-            head.weights[f"{name}.bias"] = head.weights[f"{name}.bias"] * spread + mean
+    def logits(self, inputs: Sequence[Sequence[TextSlice]]) -> Tensor:
+        """Maps the `inputs` of a batch of items to [item, label], or in regression to [item, 1]."""
+        layout, _ = self.base.collate(inputs)
+        vectors = self._text_vectors(layout)
+        if self.pooler and self._pooling.activation:
+            vectors = self._pooling.activation(self.pooler(vectors))
+        return self.output(self.dropout(vectors))
+
+    def _text_vectors(self, layout: Layout) -> Tensor:
+        config = self.base.model_config
+        if self.embedder:
+            states = self.base.encoder_states(layout)
+            vectors = pool(self.embedder, self.base.tokenizer, states, layout)
+            if self.embedder.normalize:  # the default learning rate suits the norm of a state
+                vectors = vectors * math.sqrt(vectors.shape[1])
+            return vectors
+        if config.decoder_layers:
+            return masked_mean(self.base.states(layout), send(layout.real, self.device))
+        positions = layout.lengths - 1 if config.causal else np.zeros_like(layout.lengths)
+        return self.base.states(layout, np.arange(layout.ids.shape[1]) == positions[:, None])
+
+    def hf_head(self) -> HfHead | None:
+        names = {"pooler": self._pooling.pooler_name, "output": self._pooling.output_name}
+        names = {module: hf_name for module, hf_name in names.items() if hf_name}
+        return HfHead("ForSequenceClassification", names) if names else None
+
+    def export_head(self) -> CheckpointHead | None:
+        """In regression, the output layer is rescaled to give the score itself."""
+        head = super().export_head()
+        if not head or self.labels:
+            return head
+        weight = f"{self._pooling.output_name}.weight"
+        bias = f"{self._pooling.output_name}.bias"
+        if bias not in head.weights:
+            return None
+        mean, deviation = self.setup.lexicon["moments"]
+        head.weights[weight] = head.weights[weight] * deviation
+        head.weights[bias] = head.weights[bias] * deviation + mean
         return head
 
 
-class Bag(Classifier):
-    """The mean and the maximum of the words. Of a pair, also how its sides differ and agree."""
+class BagClassifier(Classifier):
+    """One hidden layer over the mean and the maximum of the words' features."""
 
-    layers = 0
+    lstm_layers: ClassVar[int] = 0
 
-    def __init__(self, setup: Setup):
-        super().__init__(setup, self.layers)
-        width = 2 * self.base.width * len(self.sides) ** 2
+    def __init__(self, setup: HeadSetup):
+        super().__init__(setup, self.lstm_layers)
+        width = pair_features_width(2 * self.base.width, len(self.text_keys))
         self.hidden = nn.Linear(width, self.settings.hidden)
-        self.output = nn.Linear(self.settings.hidden, self.outputs)
+        self.output = nn.Linear(self.settings.hidden, self.output_width)
 
-    def logits(self, given: Sequence[Any]) -> Tensor:
-        sides = []
-        for passages in zip(*given, strict=True):
-            states, real = self.base(passages), real_of([p.words for p in passages], self.device)
-            sides.append(torch.cat([mean_of(states, real), most_of(states, real)], dim=1))
-        return self.output(self.dropout(self.hidden(self.dropout(side_by_side(sides))).relu()))
-
-
-class Lstm(Bag):
-    layers = 1
+    def logits(self, inputs: Sequence[Sequence[TokenizedText]]) -> Tensor:
+        vectors = []
+        for texts in zip(*inputs, strict=True):  # all the first texts, then any second ones
+            states = self.base(texts)
+            mask = length_mask([text.words for text in texts], self.device)
+            vectors.append(torch.cat([masked_mean(states, mask), masked_max(states, mask)], dim=1))
+        hidden = self.hidden(self.dropout(pair_features(vectors))).relu()
+        return self.output(self.dropout(hidden))
 
 
-def score_of(label: str) -> float:
-    try:
-        if math.isfinite(value := float(label)):
-            return value
-    except ValueError:
-        pass
+class LstmClassifier(BagClassifier):
+    lstm_layers = 1
+
+
+def parse_score(label: str) -> float:
+    with suppress(ValueError):
+        score = float(label)
+        if math.isfinite(score):
+            return score
     raise TextmillError(
         f"The labels are scores, and {label!r} is no number such as 4.5. Correct it in the file or "
         "with relabel, or set regression=false if the labels are classes."
     )
 
 
-def side_by_side(sides: list[Tensor]) -> Tensor:
-    more = [(sides[0] - sides[1]).abs(), sides[0] * sides[1]] if len(sides) > 1 else []
-    return torch.cat(sides + more, dim=1)
+def pair_features(vectors: list[Tensor]) -> Tensor:
+    """Returns u for single texts, and [u, v, |u - v|, u * v] for pairs."""
+    if len(vectors) == 1:
+        return vectors[0]
+    u, v = vectors
+    return torch.cat([u, v, (u - v).abs(), u * v], dim=1)
 
 
-def mean_of(states: Tensor, real: Tensor) -> Tensor:
-    return (states * real[..., None]).sum(dim=1) / real.sum(dim=1, keepdim=True).clamp(min=1)
+def pair_features_width(width: int, texts: int) -> int:
+    return width if texts == 1 else 4 * width
 
 
-def most_of(states: Tensor, real: Tensor) -> Tensor:
-    return states.masked_fill(~real[..., None], -1e4).amax(dim=1) * real.any(dim=1, keepdim=True)
+def masked_mean(states: Tensor, mask: Tensor) -> Tensor:
+    """Pools [row, position, width] over the positions where `mask` is true."""
+    return (states * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True).clamp(min=1)
+
+
+def masked_max(states: Tensor, mask: Tensor) -> Tensor:
+    """As with `masked_mean`, a row that has no such position gives zeros."""
+    maxima = states.masked_fill(~mask[..., None], MASKED_LOGIT).amax(dim=1)
+    return maxima * mask.any(dim=1, keepdim=True)

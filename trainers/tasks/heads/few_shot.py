@@ -6,40 +6,45 @@ The label is the one whose name is likeliest after the prompt. Each seed shows o
 import re
 from collections.abc import Sequence
 from itertools import chain, zip_longest
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ....schemas.config.tasks import ClassifySettings, TaskSettings
 from ....schemas.errors import TextmillError
 from ....transforms.text.labelled.files import Example
 from ...language.neural import plain_network
 from ...neural.batches import Layout
 from ...neural.transformer.blocks import LayerCache
 from ..backbones import Backbone, BackboneSource
-from ..head import Setup
+from ..head import HeadSetup, Item, Lexicon
 from .classify import Classifier
 
-POOL = 512  # examples that the shots are drawn from
+POOL_SIZE = 512  # the stored examples that the shots are drawn from
+_UNLIMITED_LENGTH = 1 << 30
 
 
-class Prompted(Backbone):
-    def __init__(self, setup: Setup):
+class FrozenLmBackbone(Backbone):
+    def __init__(self, setup: HeadSetup):
         super().__init__()
-        start = setup.source.start
-        self.frozen = plain_network(start.model_config, setup.source.tokens.id("sep"))
-        self.frozen.requires_grad_(False).initialise()
+        checkpoint = setup.source.required_checkpoint
+        self.frozen = plain_network(checkpoint.model_config, setup.source.tokenizer.id("sep"))
+        self.frozen.requires_grad_(False)
+        self.frozen.initialise()
         if not setup.settings.random:
-            start.load_into(self.frozen)
+            checkpoint.load_into(self.frozen)
 
 
-class FewShot(Classifier):
-    def __init__(self, setup: Setup):
+class FewShotClassifier(Classifier):
+    settings: ClassifySettings
+
+    def __init__(self, setup: HeadSetup):
         super().__init__(setup)
-        self._tokens = tokens = setup.source.tokens
-        self._names = [tokens.ids_amid(label) for label in self.labels]
-        if len({*map(tuple, self._names)}) < len(self.labels) or not all(self._names):
+        self._tokenizer = setup.source.tokenizer
+        self._label_tokens = [self._tokenizer.ids_amid(label) for label in self.labels]
+        are_distinct = len(set(map(tuple, self._label_tokens))) == len(self.labels)
+        if not (are_distinct and all(self._label_tokens)):
             raise TextmillError(
                 "few-shot needs labels that the model can tell apart. Give each a word that it "
                 "knows, as in relabel: {0: bad, 1: good}."
@@ -47,69 +52,74 @@ class FewShot(Classifier):
         self.register_buffer("order", torch.randperm(len(setup.lexicon["pool"])))
 
     @classmethod
-    def gather(
-        cls, examples: Sequence[Example], how: Any, source: BackboneSource
-    ) -> dict[str, Any]:
-        own = super().gather(examples, how, source)
-        if "moments" in own:
+    def build_lexicon(
+        cls, examples: Sequence[Example], settings: TaskSettings, source: BackboneSource
+    ) -> Lexicon:
+        lexicon = super().build_lexicon(examples, settings, source)
+        if "moments" in lexicon:
             raise TextmillError("few-shot chooses among labels, and these are scores.")
-        drawn = np.random.default_rng(0).permutation(len(examples))[:POOL]
-        return own | {"pool": [examples[number] for number in drawn]}
+        drawn = np.random.default_rng(0).permutation(len(examples))[:POOL_SIZE]
+        return lexicon | {"pool": [examples[index] for index in drawn]}
 
-    def new_base(self, layers: int, more: int) -> Any:
-        return Prompted(self.setup)
+    def build_backbone(self, lstm_layers: int, extra_width: int) -> Backbone:
+        return FrozenLmBackbone(self.setup)
 
-    def schedule(self, steps: int, steps_a_pass: int) -> int:
+    def plan_steps(self, steps: int, steps_per_epoch: int) -> int:
         return 0
 
-    def read(self, examples: Sequence[Example]) -> list[tuple[int, Any]]:
-        self._shown = self._tokens.prompt(
-            "".join(f"{self._prompt(e)} {e['label']}\n\n" for e in self._shots())
-        )
-        most = self.base.frozen.model_config.longest or 1 << 30
-        if (room := most - len(self._shown) - max(map(len, self._names))) < most // 8 or room < 1:
+    def encode(self, examples: Sequence[Example]) -> list[Item]:
+        network = self.base.frozen
+        shots = "".join(f"{self._prompt(shot)} {shot['label']}\n\n" for shot in self.shots())
+        self._shot_ids = self._tokenizer.prompt(shots)
+        max_length = network.model_config.longest or _UNLIMITED_LENGTH
+        max_query = max_length - len(self._shot_ids) - max(map(len, self._label_tokens))
+        if max_query < max(1, max_length // 8):
             raise TextmillError(
-                f"{self.settings.shots} examples take {len(self._shown):,} tokens, and this model reads "
-                f"{most:,}. Lower shots."
+                f"{self.settings.shots} examples take {len(self._shot_ids):,} tokens, and this "
+                f"model reads {max_length:,}. Lower shots."
             )
-        asked = [
-            self._tokens.ids(self._prompt(example)) or [self.base.frozen.end]
-            for example in examples
+        queries = [
+            self._tokenizer.ids(self._prompt(example)) or [network.end] for example in examples
         ]
-        if cut := sum(len(ids) > room for ids in asked):
-            self.flaws["Examples that lost their start, for want of room after the shots"] += cut
-        return [(len(ids), ids[-room:]) for ids in asked]
+        if truncated := sum(len(ids) > max_query for ids in queries):
+            self.flaws["Examples that lost their start, to fit after the shots"] += truncated
+        return [Item(size=len(ids), inputs=ids[-max_query:]) for ids in queries]
 
-    def logits(self, given: Sequence[Any]) -> Tensor:
-        network, shown, rows = self.base.frozen, LayerCache(), []
-        network.read(Layout.of([self._shown]), shown)
-        for ids in given:
-            first = network.softmax.log_chances(
-                network.read(Layout.of([ids]), past := dict(shown))[:, -1]
-            )[0]
-            rows.append(
-                torch.stack([first[name[0]] + self._rest(name, past) for name in self._names])
-            )
+    def logits(self, inputs: Sequence[list[int]]) -> Tensor:
+        """Returns each label's log probability. The shots are read once, into a KV cache."""
+        network = self.base.frozen
+        shots_cache = LayerCache()
+        network.read(Layout.of([self._shot_ids]), shots_cache)
+        rows = []
+        for ids in inputs:
+            cache = dict(shots_cache)
+            last_state = network.read(Layout.of([ids]), cache)[:, -1]
+            first_token = network.softmax.log_chances(last_state)[0]
+            by_label = [
+                first_token[tokens[0]] + self._later_tokens_log_probability(tokens, cache)
+                for tokens in self._label_tokens
+            ]
+            rows.append(torch.stack(by_label))
         return torch.stack(rows)
 
-    def _rest(self, name: list[int], past: LayerCache) -> Tensor | float:
-        if len(name) == 1:
+    def shots(self) -> list[Example]:
+        """Draws examples from the pool, with the labels as balanced as they can be."""
+        pool = self.setup.lexicon["pool"]
+        order = self.get_buffer("order").tolist()
+        by_label = [
+            [index for index in order if pool[index]["label"] == label] for label in self.labels
+        ]
+        round_robin = [index for index in chain(*zip_longest(*by_label)) if index is not None]
+        return [pool[index] for index in sorted(round_robin[: self.settings.shots])]
+
+    def _later_tokens_log_probability(self, tokens: list[int], cache: LayerCache) -> Tensor | float:
+        if len(tokens) == 1:
             return 0.0
-        states = self.base.frozen.read(Layout.of([name[:-1]]), dict(past))[0]
-        return self.base.frozen.softmax.scores(states, np.array(name[1:])).sum()
+        states = self.base.frozen.read(Layout.of([tokens[:-1]]), dict(cache))[0]
+        return self.base.frozen.softmax.scores(states, np.array(tokens[1:])).sum()
 
     def _prompt(self, example: Example) -> str:
-        return re.sub(r"\{(text|pair)\}", lambda m: example.get(m[1], ""), self._template)
-
-    @property
-    def _template(self) -> str:
-        given = self.settings.template
-        is_lacking = "pair" in self.sides and "{pair}" not in given
-        return given.replace("{text}", "{text}\n{pair}") if is_lacking else given
-
-    def _shots(self) -> list[Example]:
-        """As many of each label as there can be, in a random order."""
-        pool, order = self.setup.lexicon["pool"], self.get_buffer("order").tolist()
-        by_label = ([n for n in order if pool[n]["label"] == label] for label in self.labels)
-        even = [n for n in chain(*zip_longest(*by_label)) if n is not None][: self.settings.shots]
-        return [pool[number] for number in sorted(even)]
+        template = self.settings.template
+        if "pair" in self.text_keys and "{pair}" not in template:
+            template = template.replace("{text}", "{text}\n{pair}")
+        return re.sub(r"\{(text|pair)\}", lambda match: example.get(match[1], ""), template)

@@ -2,100 +2,120 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ....schemas.config.tasks import TaskSettings
 from ....transforms.text.labelled.files import Example
 from ....transforms.text.labelled.words import spans_in
 from ...neural.devices import send
-from ..backbones import BackboneSource
-from ..head import Item, Setup, TaskHead, commonest
-from .classify import Classifier, mean_of, most_of
+from ..backbones import Backbone, BackboneSource, TokenizedText
+from ..head import HeadSetup, Item, Lexicon, TaskHead, most_common
+from .classify import Classifier, masked_max, masked_mean
 
 
-class Mentioned(nn.Module):
+class MarkedText(NamedTuple):
+    text: TokenizedText
+    masks: np.ndarray  # [span, word]: the words of each mention, and last those of the whole text
+
+
+class MentionPooler(nn.Module):
+    """One hidden layer over the mean and the maximum of each mention's words, and of the text's."""
+
     def __init__(self, head: TaskHead, mentions: int):
         super().__init__()
-        self.hidden = nn.Linear((2 * mentions + 2) * head.base.width, 2 * head.settings.hidden)
-        self.output, self.dropout = (
-            nn.Linear(2 * head.settings.hidden, len(head.labels)),
-            head.dropout,
-        )
+        self.hidden = nn.Linear(2 * (mentions + 1) * head.base.width, 2 * head.settings.hidden)
+        self.output = nn.Linear(2 * head.settings.hidden, len(head.labels))
+        self.dropout = head.dropout
 
-    def forward(self, base: Any, given: Sequence[Any]) -> Tensor:
-        """A mention is the mean and the maximum of its words, and so is the text."""
-        states = base([passage for passage, _ in given])
-        marks = np.zeros((len(given[0][1]), *states.shape[:2]), np.bool_)
-        for row, (_, own) in enumerate(given):
-            marks[:, row, : own.shape[1]] = own
-        pooled = [f(states, own) for own in send(marks, states.device) for f in (mean_of, most_of)]
+    def forward(self, backbone: Backbone, inputs: Sequence[MarkedText]) -> Tensor:
+        states = backbone([marked.text for marked in inputs])
+        masks = np.zeros((len(inputs[0].masks), *states.shape[:2]), np.bool_)  # [span, row, word]
+        for row, marked in enumerate(inputs):
+            masks[:, row, : marked.masks.shape[1]] = marked.masks
+        pooled = []
+        for mask in send(masks, states.device):
+            pooled += [masked_mean(states, mask), masked_max(states, mask)]
         hidden = self.hidden(self.dropout(torch.cat(pooled, dim=1)))
         return self.output(self.dropout(F.gelu(hidden)))
 
 
-def _read(head: TaskHead, examples: Sequence[Example]) -> list[tuple[int, Any]]:
-    found = []
-    for passage, example in zip(head.read_words(examples), examples, strict=True):
-        words = np.array(spans_in(example)).reshape(-1, 2)
-        starts, ends = np.array([*example["mentions"], (0, len(example["text"]))]).T[..., None]
-        found.append((len(passage.ids), (passage, (words[:, 0] < ends) & (starts < words[:, 1]))))
-    return found
+def _encode_mentions(head: TaskHead, examples: Sequence[Example]) -> list[Item]:
+    items = []
+    for text, example in zip(head.tokenize_words(examples), examples, strict=True):
+        word_starts, word_ends = np.array(spans_in(example)).reshape(-1, 2).T
+        starts, ends = np.array([*example["mentions"], (0, len(example["text"]))]).T
+        overlaps = (word_starts < ends[:, None]) & (starts[:, None] < word_ends)
+        items.append(Item(size=len(text.ids), inputs=MarkedText(text, overlaps)))
+    return items
 
 
-class Relation(Classifier):
+class RelationClassifier(Classifier):
     is_deep = True
 
-    def __init__(self, setup: Setup):
+    def __init__(self, setup: HeadSetup):
         super().__init__(setup)
-        self.mentioned = Mentioned(self, 2)
+        self.mentioned = MentionPooler(self, mentions=2)
 
-    def read(self, examples: Sequence[Example]) -> list[tuple[int, Any]]:
-        return _read(self, examples)
+    def encode(self, examples: Sequence[Example]) -> list[Item]:
+        return _encode_mentions(self, examples)
 
-    def logits(self, given: Sequence[Any]) -> Tensor:
-        return self.mentioned(self.base, given)
+    def logits(self, inputs: Sequence[MarkedText]) -> Tensor:
+        return self.mentioned(self.base, inputs)
 
 
-class Typing(TaskHead):
-    """Gives the likeliest type, and all that are likelier than not."""
+class EntityTyper(TaskHead):
+    """Predicts the likeliest type, and all that are likelier than not."""
 
-    measure, is_deep, epochs = "types", True, (20, 30)
+    measure = "types"
+    is_deep = True
+    pretrained_epochs = 20
+    scratch_epochs = 30
 
-    def __init__(self, setup: Setup):
+    def __init__(self, setup: HeadSetup):
         super().__init__(setup)
-        self.mentioned = Mentioned(self, 1)
-        self.mentioned.output.bias.data = torch.tensor(setup.lexicon["shares"]).logit(1e-4)
+        self.mentioned = MentionPooler(self, mentions=1)
+        frequencies = torch.tensor(setup.lexicon["shares"])
+        self.mentioned.output.bias.data = frequencies.logit(eps=1e-4)
 
     @classmethod
-    def gather(
-        cls, examples: Sequence[Example], how: Any, source: BackboneSource
-    ) -> dict[str, Any]:
+    def build_lexicon(
+        cls, examples: Sequence[Example], settings: TaskSettings, source: BackboneSource
+    ) -> Lexicon:
         counts = Counter(label for example in examples for label in example["labels"])
-        return {"labels": [*counts], "shares": [n / len(examples) for n in counts.values()]}
+        frequencies = [count / len(examples) for count in counts.values()]
+        return {"labels": list(counts), "shares": frequencies}
 
     def items(self, examples: Sequence[Example], training: bool) -> list[Item]:
+        items = _encode_mentions(self, examples)
+        if not training:
+            return items
         return [
-            Item(*read, training and [self.ids[label] for label in example["labels"]])
-            for read, example in zip(_read(self, examples), examples, strict=True)
+            item._replace(target=[self.label_ids[label] for label in example["labels"]])
+            for item, example in zip(items, examples, strict=True)
         ]
 
     def loss(self, items: Sequence[Item]) -> Tensor:
-        logits = self.mentioned(self.base, [item.given for item in items])
-        wanted = np.zeros(logits.shape, np.float32)
+        logits = self.mentioned(self.base, [item.inputs for item in items])
+        targets = np.zeros(logits.shape, np.float32)
         for row, item in enumerate(items):
-            wanted[row, item.wanted] = 1
+            targets[row, item.target] = 1
         return F.binary_cross_entropy_with_logits(
-            logits, send(wanted, self.device), reduction="sum"
+            logits, send(targets, self.device), reduction="sum"
         )
 
     def answer(self, items: Sequence[Item]) -> list[Example]:
-        rows = self.mentioned(self.base, [item.given for item in items]).float().cpu().numpy()
-        chosen = (np.argsort(-row)[: max(1, (row > 0).sum())] for row in rows)
-        return [{"labels": [self.labels[id] for id in ids]} for ids in chosen]
+        logits = self.mentioned(self.base, [item.inputs for item in items])
+        predictions = []
+        for row in logits.float().cpu().numpy():
+            ids = np.argsort(-row)[: max(1, (row > 0).sum())]
+            predictions.append({"labels": [self.labels[id] for id in ids]})
+        return predictions
 
     def trivial(self, train: Sequence[Example], examples: Sequence[Example]) -> list[Example]:
-        return [{"labels": [commonest(x for e in train for x in e["labels"])]}] * len(examples)
+        commonest = most_common(label for example in train for label in example["labels"])
+        return [{"labels": [commonest]}] * len(examples)

@@ -8,128 +8,165 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ....schemas.config.tasks import ParseSettings, TaskSettings
 from ....schemas.errors import TextmillError
 from ....transforms.text.labelled.files import Example
 from ...neural.devices import send
 from ...neural.objective import summed_loss
 from ...neural.transformer.onednn_linear import Linear
-from ..backbones import BackboneSource, padded, pick, real_of
-from ..head import Item, Setup, TaskHead, commonest
+from ..backbones import MASKED_LOGIT, BackboneSource, gather_rows, pad_rows
+from ..head import HeadSetup, Item, Lexicon, TaskHead, most_common
 from .trees import edmonds, eisner
 
-TAG, LABEL = 32, 64  # widths
+TAG_WIDTH = 32
+LABEL_WIDTH = 64
 
 
-class Parser(TaskHead):
-    measure, is_deep = "arcs", True
+class DependencyParser(TaskHead):
+    """An item's inputs are a tokenized sentence and its part-of-speech ids. The root is word 0."""
 
-    def __init__(self, setup: Setup, layers: int):
-        more = TAG * (setup.settings.tags != "none")
-        super().__init__(setup, layers, more)
-        self._tags = {tag: id for id, tag in enumerate(setup.lexicon["tags"], 1)}
-        self.tags = nn.Embedding(1 + len(self._tags), TAG) if more else None
-        self.width = self.base.width + more * self.on_transformer
+    settings: ParseSettings
+    measure = "arcs"
+    is_deep = True
+
+    def __init__(self, setup: HeadSetup, lstm_layers: int):
+        tag_width = 0 if setup.settings.tags == "none" else TAG_WIDTH
+        super().__init__(setup, lstm_layers, extra_width=tag_width)
+        self._tag_ids = {tag: id for id, tag in enumerate(setup.lexicon["tags"], start=1)}
+        self.tags = nn.Embedding(1 + len(self._tag_ids), TAG_WIDTH) if tag_width else None
+        self.width = self.base.width
+        if self.on_transformer:  # the tags join its output, and a word backbone's input
+            self.width += tag_width
         self.root = nn.Parameter(torch.zeros(1, 1, self.width))
 
     @classmethod
-    def gather(
-        cls, examples: Sequence[Example], how: Any, source: BackboneSource
-    ) -> dict[str, Any]:
-        arcs = (arc for e in examples for arc in zip(e["heads"], e["relations"], strict=True))
-        tags = sorted({tag for example in examples for tag in example.get(how.tags, ())})
-        return {"tags": tags, "root": commonest(name for head, name in arcs if not head)}
+    def build_lexicon(
+        cls, examples: Sequence[Example], settings: TaskSettings, source: BackboneSource
+    ) -> Lexicon:
+        assert isinstance(settings, ParseSettings)
+        tags = {tag for example in examples for tag in example.get(settings.tags, ())}
+        root_relations = (
+            relation
+            for example in examples
+            for head, relation in zip(example["heads"], example["relations"], strict=True)
+            if head == 0
+        )
+        return {"tags": sorted(tags), "root": most_common(root_relations)}
 
-    def wanted(self, example: Example) -> Any:
-        """None if it cannot learn from it."""
-        return example["heads"], [self.ids[name] for name in example["relations"]]
+    def target(self, example: Example) -> Any:
+        """Returns the heads and the relations' ids, or None if it cannot learn from the tree."""
+        return example["heads"], [self.label_ids[relation] for relation in example["relations"]]
 
     def items(self, examples: Sequence[Example], training: bool) -> list[Item]:
-        items, column = [], self.settings.tags
-        for passage, example in zip(self.read_words(examples), examples, strict=True):
-            if self.tags and {*example.get(column, "_")} == {"_"}:
+        column = self.settings.tags
+        items = []
+        for text, example in zip(self.tokenize_words(examples), examples, strict=True):
+            if self.tags and set(example.get(column, ["_"])) == {"_"}:
                 raise TextmillError(
                     f"This parser reads the {column} tags, so it needs CoNLL-U with those."
                 )
-            tags = [self._tags.get(tag, 0) for tag in example.get(column, ())]
-            if (wanted := training and self.wanted(example)) is not None:
-                items.append(Item(len(passage.words), (passage, tags), wanted))
+            tag_ids = [self._tag_ids.get(tag, 0) for tag in example.get(column, ())]
+            target = self.target(example) if training else None
+            if target is not None or not training:
+                items.append(Item(len(text.words), (text, tag_ids), target))
         return items
 
     def states(self, items: Sequence[Item]) -> Tensor:
-        """[row, word, width], with the root first."""
-        passages, tags = zip(*(item.given for item in items), strict=True)
-        more = [self.tags(send(padded(tags), self.device))] if self.tags else []
-        x = (
-            torch.cat([self.base(passages), *more], 2)
-            if self.on_transformer
-            else self.base(passages, *more)
-        )
+        """Returns [row, word, width], with the root first."""
+        texts, tag_ids = zip(*(item.inputs for item in items), strict=True)
+        if not self.tags:
+            x = self.base(texts)
+        else:
+            tags = self.tags(send(pad_rows(tag_ids), self.device))
+            if self.on_transformer:
+                x = torch.cat([self.base(texts), tags], dim=2)
+            else:
+                x = self.base(texts, extra_features=tags)
         return self.dropout(torch.cat([self.root.expand(len(x), -1, -1), x], dim=1))
 
-    def told(self, heads: list[int], logits: np.ndarray) -> Example:
-        """From [word, label]. Only the root's child has the root's label."""
-        root = self.setup.lexicon["root"]
-        best = np.where(np.array(self.labels) == root, -np.inf, logits).argmax(axis=1)
-        names = [self.labels[id] if head else root for head, id in zip(heads, best, strict=False)]
-        return {"heads": heads, "relations": names}
+    def label_tree(self, heads: list[int], logits: np.ndarray) -> Example:
+        """Chooses relations from [word, label]. Only the root's child gets the root's label."""
+        root_label = self.setup.lexicon["root"]
+        best = np.where(np.array(self.labels) == root_label, -np.inf, logits).argmax(axis=1)
+        relations = [
+            self.labels[id] if head else root_label for head, id in zip(heads, best, strict=False)
+        ]
+        return {"heads": heads, "relations": relations}
 
     def trivial(self, train: Sequence[Example], examples: Sequence[Example]) -> list[Example]:
-        """Each word hangs on the next, by the commonest relation."""
-        name = commonest(name for example in train for name in example["relations"])
-        sizes = (len(example["words"]) for example in examples)
-        return [{"heads": [*range(2, n + 1), 0], "relations": [name] * n} for n in sizes]
+        """Attaches each word to the next, by the commonest relation."""
+        commonest = most_common(relation for example in train for relation in example["relations"])
+        lengths = [len(example["words"]) for example in examples]
+        return [
+            {"heads": [*range(2, length + 1), 0], "relations": [commonest] * length}
+            for length in lengths
+        ]
 
 
-class Graph(Parser):
-    epochs = (10, 15)
+class BiaffineParser(DependencyParser):
+    pretrained_epochs = 10
+    scratch_epochs = 15
 
-    def __init__(self, setup: Setup):
-        super().__init__(setup, 2)
-        self._sizes = [2 * self.settings.hidden] * 2 + [LABEL] * 2
-        self.views = Linear(self.width, sum(self._sizes))
-        self.arc = Linear(self._sizes[0], self._sizes[0])  # its bias is the heads' own term
-        self.label = Linear(LABEL + 1, (LABEL + 1) * len(self.labels), bias=False)
+    def __init__(self, setup: HeadSetup):
+        super().__init__(setup, lstm_layers=2)
+        arc_width = 2 * self.settings.hidden
+        # One layer projects each word as a dependent and as a head, for arcs and then for labels.
+        self._view_widths = [arc_width, arc_width, LABEL_WIDTH, LABEL_WIDTH]
+        self.views = Linear(self.width, sum(self._view_widths))
+        self.arc = Linear(arc_width, arc_width)  # its bias gives the term of the head alone
+        self.label = Linear(LABEL_WIDTH + 1, (LABEL_WIDTH + 1) * len(self.labels), bias=False)
         for weight in (*self.arc.parameters(), self.label.weight):
             nn.init.zeros_(weight)
 
     def count(self, item: Item) -> int:
         return item.size
 
-    def scores(self, items: Sequence[Item]) -> tuple[Tensor, Tensor, Tensor]:
-        """[row, word, head], and the views of each word as a child and a head, for the labels."""
+    def arc_scores(self, items: Sequence[Item]) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns [row, dependent, head], and the two views of each word for `label_logits`."""
         views = self.dropout(F.leaky_relu(self.views(self.states(items)), 0.1))
-        child, head, *others = views.split(self._sizes, dim=2)
-        real = real_of(
-            [range(item.size + 1) for item in items] + [range(views.shape[1])], self.device
-        )[:-1]
-        arcs = (self.arc(child) @ head.transpose(1, 2)).float().masked_fill(~real[:, None], -1e4)
-        child, head = (F.pad(own, (0, 1), value=1).flatten(0, 1) for own in others)
-        return arcs, child, head
+        arc_dependent, arc_head, label_dependent, label_head = views.split(self._view_widths, dim=2)
+        lengths = np.array([item.size + 1 for item in items])
+        is_padding = send(np.arange(views.shape[1]) >= lengths[:, None], self.device)
+        arcs = (self.arc(arc_dependent) @ arc_head.transpose(1, 2)).float()
+        arcs = arcs.masked_fill(is_padding[:, None], MASKED_LOGIT)
+        # A constant 1 turns the bilinear form into a biaffine one.
+        as_dependent = F.pad(label_dependent, (0, 1), value=1)
+        as_head = F.pad(label_head, (0, 1), value=1)
+        return arcs, as_dependent, as_head
 
     def label_logits(
-        self, child: Tensor, head: Tensor, heads: Sequence[Any], slots: int
-    ) -> tuple[Tensor, np.ndarray]:
-        """For all words in reading order, with their places among the slots."""
-        places = np.concatenate(
-            [row * slots + 1 + np.arange(len(h)) for row, h in enumerate(heads)]
-        )
-        above = places // slots * slots + np.concatenate(heads).astype(np.int64)
-        forms = self.label(pick(child, places)).unflatten(1, (len(self.labels), -1))
-        return (forms * pick(head, above)[:, None]).sum(dim=2), places
+        self, as_dependent: Tensor, as_head: Tensor, heads: Sequence[Sequence[int]]
+    ) -> Tensor:
+        """Returns [word, label] for the arcs to these heads, with the sentences end to end."""
+        row_length = as_dependent.shape[1]
+        words = _word_positions(heads, row_length)
+        row_starts = words // row_length * row_length
+        head_words = row_starts + np.concatenate(heads).astype(np.int64)
+        dependents = gather_rows(as_dependent.flatten(0, 1), words)
+        by_label = self.label(dependents).unflatten(1, (len(self.labels), -1))
+        return (by_label * gather_rows(as_head.flatten(0, 1), head_words)[:, None]).sum(dim=2)
 
     def loss(self, items: Sequence[Item]) -> Tensor:
-        arcs, child, head = self.scores(items)
-        heads, labels = zip(*(i.wanted for i in items), strict=True)
-        logits, places = self.label_logits(child, head, heads, arcs.shape[1])
-        attached = summed_loss(pick(arcs.flatten(0, 1), places), np.concatenate(heads))
-        return attached + summed_loss(logits, np.concatenate(labels))
+        arcs, as_dependent, as_head = self.arc_scores(items)
+        heads, labels = zip(*(item.target for item in items), strict=True)
+        label_logits = self.label_logits(as_dependent, as_head, heads)
+        head_logits = gather_rows(arcs.flatten(0, 1), _word_positions(heads, arcs.shape[1]))
+        head_loss = summed_loss(head_logits, np.concatenate(heads))
+        return head_loss + summed_loss(label_logits, np.concatenate(labels))
 
     def answer(self, items: Sequence[Item]) -> list[Example]:
-        arcs, child, head = self.scores(items)
+        arcs, as_dependent, as_head = self.arc_scores(items)
         decode = eisner if self.settings.decoder == "eisner" else edmonds
-        rows = zip(
-            arcs.log_softmax(dim=2).cpu().numpy(), (item.size for item in items), strict=True
-        )
-        heads = [decode(own[: size + 1, : size + 1]) if size else [] for own, size in rows]
-        logits = self.label_logits(child, head, heads, arcs.shape[1])[0].float().cpu().numpy()
-        return [*map(self.told, heads, np.split(logits, np.cumsum([*map(len, heads)])))]
+        heads = []
+        for scores, item in zip(arcs.log_softmax(dim=2).cpu().numpy(), items, strict=True):
+            heads.append(decode(scores[: item.size + 1, : item.size + 1]) if item.size else [])
+        logits = self.label_logits(as_dependent, as_head, heads).float().cpu().numpy()
+        by_sentence = np.split(logits, np.cumsum([item.size for item in items])[:-1])
+        return list(map(self.label_tree, heads, by_sentence))
+
+
+def _word_positions(heads: Sequence[Sequence[int]], row_length: int) -> np.ndarray:
+    """Returns where the words lie in a flattened batch, in which each row starts with the root."""
+    return np.concatenate(
+        [row * row_length + 1 + np.arange(len(sentence)) for row, sentence in enumerate(heads)]
+    )

@@ -1,7 +1,6 @@
 """The arc-standard parser of Chen and Manning (2014), with ReLU in place of their cube."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,137 +11,178 @@ from ....transforms.text.labelled.files import Example
 from ...neural.devices import send
 from ...neural.objective import summed_loss
 from ...neural.transformer.onednn_linear import Linear
-from ..backbones import pick
-from ..head import Item, Setup
-from .parse import Parser
+from ..backbones import gather_rows
+from ..head import HeadSetup, Item
+from .parse import DependencyParser
 
-SHIFT, LEFT, RIGHT = range(3)
-WORDS, CHILDREN = 18, 12  # that it looks at; the children are the last of those
-WORD, LABEL = 64, 16  # widths
-NOBODY = -1
+SHIFT, LEFT_ARC, RIGHT_ARC = range(3)
+WORD_FEATURES = 18
+LABEL_FEATURES = 12  # the labels of the last 12 of those words, which are children
+WORD_WIDTH = 64
+LABEL_WIDTH = 16
+NO_WORD = -1
 
 
-class Configuration:
-    """Words count from 1, after the root."""
+class ParserState:
+    """A stack, a buffer and the arcs so far. The root is word 0.
 
-    def __init__(self, size: int):
-        self.size, self.stack, self.next = size, [0], 1
-        self.heads, self.labels = [NOBODY] * (size + 2), [NOBODY] * (size + 2)
-        # Each word's children on its left and right, with the outermost last. The last is nobody's.
-        self._sides = [[[NOBODY] * 2 for _ in self.heads] for _ in range(2)]
+    The lists by word have one entry more at the end, which NO_WORD indexes.
+    """
+
+    def __init__(self, length: int):
+        self.length = length
+        self.stack = [0]
+        self.buffer_start = 1
+        self.heads = [NO_WORD] * (length + 2)
+        self.labels = [NO_WORD] * (length + 2)
+        # The outermost child comes last, and two placeholders come first.
+        self._left_children = [[NO_WORD, NO_WORD] for _ in self.heads]
+        self._right_children = [[NO_WORD, NO_WORD] for _ in self.heads]
 
     @property
     def is_done(self) -> bool:
-        return self.next > self.size and len(self.stack) == 1
+        return self.buffer_start > self.length and len(self.stack) == 1
 
-    def legal(self) -> tuple[bool, bool, bool]:
-        """The root takes its one child last."""
-        waits, depth = self.next <= self.size, len(self.stack)
-        return waits, depth > 2, depth > 2 or (depth == 2 and not waits)
+    def legal_moves(self) -> tuple[bool, bool, bool]:
+        """The result is indexed by move. The root takes its one child last."""
+        can_shift = self.buffer_start <= self.length
+        has_two_words = len(self.stack) > 2
+        can_attach_to_root = len(self.stack) == 2 and not can_shift
+        return can_shift, has_two_words, has_two_words or can_attach_to_root
 
-    def move(self, move: int, label: int = 0) -> None:
+    def dependent(self, move: int) -> int:
+        """Returns the word that this arc would attach."""
+        return self.stack[-2] if move == LEFT_ARC else self.stack[-1]
+
+    def apply(self, move: int, label: int = 0) -> None:
         if move == SHIFT:
-            self.stack.append(self.next)
-            self.next += 1
-        else:
-            child = self.stack.pop(-2 if move == LEFT else -1)
-            self.heads[child], self.labels[child] = self.stack[-1], label
-            self._sides[move == RIGHT][self.stack[-1]].append(child)
+            self.stack.append(self.buffer_start)
+            self.buffer_start += 1
+            return
+        child = self.stack.pop(-2 if move == LEFT_ARC else -1)
+        head = self.stack[-1]
+        self.heads[child] = head
+        self.labels[child] = label
+        children = self._left_children if move == LEFT_ARC else self._right_children
+        children[head].append(child)
 
     def features(self) -> list[int]:
-        """Three words of the stack and of the buffer, the top two's children, and their labels."""
-        top = [NOBODY, NOBODY, *self.stack[-3:]][-3:]
-        ahead = [n if n <= self.size else NOBODY for n in range(self.next, self.next + 3)]
-        children = [
-            child
-            for word in top[1:]
-            for side in self._sides
-            for child in (*side[word][-2:], side[side[word][-1]][-1])
+        """Returns 3 words of the stack, 3 of the buffer, 12 children, and those children's labels.
+
+        For the stack's top two words, on each side, the children are the two outermost ones and
+        the outermost child of the outermost.
+        """
+        stack_words = [NO_WORD, NO_WORD, *self.stack[-3:]][-3:]
+        buffer_words = [
+            word if word <= self.length else NO_WORD
+            for word in range(self.buffer_start, self.buffer_start + 3)
         ]
-        return top + ahead + children + [self.labels[child] for child in children]
+        children = []
+        for word in stack_words[1:]:
+            for side in (self._left_children, self._right_children):
+                second, outermost = side[word][-2:]
+                children += [second, outermost, side[outermost][-1]]
+        return stack_words + buffer_words + children + [self.labels[child] for child in children]
 
 
 def oracle(heads: Sequence[int]) -> list[int] | None:
-    """The moves that build a tree, or None if it is not projective."""
-    state, above, moves = Configuration(len(heads)), [NOBODY, *heads], []
-    lacking = np.bincount(heads, minlength=len(above))
+    """Returns the moves that build a tree, or None if it is not projective."""
+    state = ParserState(len(heads))
+    head_of = [NO_WORD, *heads]
+    unattached_children = np.bincount(heads, minlength=len(head_of))
+    moves = []
     while not state.is_done:
-        (second, top), (can_shift, can_left, can_right) = [NOBODY, *state.stack][-2:], state.legal()
-        if can_left and above[second] == top and not lacking[second]:
-            moves.append(LEFT)
-        elif can_right and above[top] == second and not lacking[top]:
-            moves.append(RIGHT)
+        second, top = [NO_WORD, *state.stack][-2:]
+        can_shift, can_left, can_right = state.legal_moves()
+        if can_left and head_of[second] == top and not unattached_children[second]:
+            move = LEFT_ARC
+            unattached_children[top] -= 1
+        elif can_right and head_of[top] == second and not unattached_children[top]:
+            move = RIGHT_ARC
+            unattached_children[second] -= 1
         elif can_shift:
-            moves.append(SHIFT)
+            move = SHIFT
         else:
             return None
-        state.move(moves[-1])
-        lacking[state.stack[-1]] -= moves[-1] != SHIFT
+        state.apply(move)
+        moves.append(move)
     return moves
 
 
-class Transitions(Parser):
-    """Its classes are the shift, then each label to the left, then each to the right."""
+class TransitionParser(DependencyParser):
+    """Its classes are the shift, then a left arc with each label, then a right arc with each."""
 
-    epochs = (8, 15)
+    pretrained_epochs = 8
+    scratch_epochs = 15
 
-    def __init__(self, setup: Setup):
-        super().__init__(setup, 0)
-        self.narrow = Linear(self.width, WORD)
-        self.children_labels = nn.Embedding(1 + len(self.labels), LABEL)
-        self.hidden = Linear(WORDS * WORD + CHILDREN * LABEL, 4 * self.settings.hidden)
-        self.output = Linear(4 * self.settings.hidden, 1 + 2 * len(self.labels))
-        self._moves = np.repeat([SHIFT, LEFT, RIGHT], [1, len(self.labels), len(self.labels)])
+    def __init__(self, setup: HeadSetup):
+        super().__init__(setup, lstm_layers=0)
+        labels = len(self.labels)
+        hidden = 4 * self.settings.hidden
+        self.narrow = Linear(self.width, WORD_WIDTH)
+        self.children_labels = nn.Embedding(1 + labels, LABEL_WIDTH)
+        self.hidden = Linear(WORD_FEATURES * WORD_WIDTH + LABEL_FEATURES * LABEL_WIDTH, hidden)
+        self.output = Linear(hidden, 1 + 2 * labels)
+        self._move_of_class = np.repeat([SHIFT, LEFT_ARC, RIGHT_ARC], [1, labels, labels])
 
-    def wanted(self, example: Example) -> Any:
-        heads, labels = super().wanted(example)
-        if (moves := oracle(heads)) is None:
+    def target(self, example: Example) -> np.ndarray | None:
+        """Returns a row for each of the oracle's moves: the features before it, then its class."""
+        heads, labels = super().target(example)
+        moves = oracle(heads)
+        if moves is None:
             self.flaws["Training sentences left out, whose arcs cross"] += 1
             return None
-        state, rows = Configuration(len(heads)), []
+        state = ParserState(len(heads))
+        rows = []
         for move in moves:
-            label = 0 if move == SHIFT else labels[state.stack[-2 if move == LEFT else -1] - 1]
-            rows.append([*state.features(), move and 1 + label + (move - 1) * len(self.labels)])
-            state.move(move, label)
+            label = 0 if move == SHIFT else labels[state.dependent(move) - 1]
+            rows.append([*state.features(), self._class_of(move, label)])
+            state.apply(move, label)
         return np.array(rows, np.int32)
 
-    def count(self, item: Item) -> int:
-        return len(item.wanted)
+    def _class_of(self, move: int, label: int) -> int:
+        return 0 if move == SHIFT else 1 + (move - LEFT_ARC) * len(self.labels) + label
 
-    def words(self, items: Sequence[Item]) -> Tensor:
-        """[row, word, width], with nobody first."""
+    def count(self, item: Item) -> int:
+        return len(item.target)
+
+    def word_vectors(self, items: Sequence[Item]) -> Tensor:
+        """Returns [row, word, width], with zeros for NO_WORD before the root."""
         return F.pad(self.narrow(self.states(items)), (0, 0, 1, 0))
 
-    def logits(self, words: Tensor, rows: np.ndarray, features: np.ndarray) -> Tensor:
-        features = features.astype(np.int64) + 1
-        seen = pick(words.flatten(0, 1), rows[:, None] * words.shape[1] + features[:, :WORDS])
-        labels = self.children_labels(send(features[:, WORDS:], self.device))
-        hidden = self.hidden(torch.cat([seen.flatten(1), labels.flatten(1)], dim=1))
+    def logits(self, word_vectors: Tensor, rows: np.ndarray, features: np.ndarray) -> Tensor:
+        """Returns [state, class]. `rows` has the sentence that each state belongs to."""
+        features = features.astype(np.int64) + 1  # NO_WORD becomes 0
+        positions = rows[:, None] * word_vectors.shape[1] + features[:, :WORD_FEATURES]
+        words = gather_rows(word_vectors.flatten(0, 1), positions)
+        labels = self.children_labels(send(features[:, WORD_FEATURES:], self.device))
+        hidden = self.hidden(torch.cat([words.flatten(1), labels.flatten(1)], dim=1))
         return self.output(self.dropout(hidden.relu(), rows))
 
     def loss(self, items: Sequence[Item]) -> Tensor:
-        table = np.concatenate([item.wanted for item in items])
-        rows = np.arange(len(items)).repeat([*map(self.count, items)])
-        return summed_loss(
-            self.logits(self.words(items), rows, table[:, :-1]), table[:, -1].astype(np.int64)
-        )
+        moves = np.concatenate([item.target for item in items])
+        rows = np.arange(len(items)).repeat([len(item.target) for item in items])
+        logits = self.logits(self.word_vectors(items), rows, features=moves[:, :-1])
+        return summed_loss(logits, moves[:, -1].astype(np.int64))
 
     def answer(self, items: Sequence[Item]) -> list[Example]:
-        words, states = self.words(items), [Configuration(item.size) for item in items]
-        chances = [np.zeros((item.size, len(self.labels))) for item in items]
+        """Parses greedily, with one move in every unfinished sentence at a time."""
+        word_vectors = self.word_vectors(items)
+        states = [ParserState(item.size) for item in items]
+        label_logits = [np.zeros((item.size, len(self.labels))) for item in items]
         while rows := [row for row, state in enumerate(states) if not state.is_done]:
             features = np.array([states[row].features() for row in rows])
-            logits = self.logits(words, np.array(rows), features).float().cpu().numpy()
-            is_legal = np.array([states[row].legal() for row in rows])[:, self._moves]
-            for row, own, best in zip(
-                rows, logits, np.where(is_legal, logits, -np.inf).argmax(axis=1), strict=True
-            ):
-                state, move = states[row], int(self._moves[best])
+            logits = self.logits(word_vectors, np.array(rows), features).float().cpu().numpy()
+            is_legal = np.array([states[row].legal_moves() for row in rows])[:, self._move_of_class]
+            best_classes = np.where(is_legal, logits, -np.inf).argmax(axis=1)
+            for row, row_logits, best in zip(rows, logits, best_classes, strict=True):
+                state = states[row]
+                move = int(self._move_of_class[best])
                 if move != SHIFT:
-                    chances[row][state.stack[-2 if move == LEFT else -1] - 1] = own[
-                        self._moves == move
-                    ]
-                state.move(move, int(best - 1) % len(self.labels))
+                    word = state.dependent(move) - 1
+                    label_logits[row][word] = row_logits[self._move_of_class == move]
+                state.apply(move, label=int(best - 1) % len(self.labels))
         return [
-            self.told(state.heads[1:-1], own) for state, own in zip(states, chances, strict=True)
+            self.label_tree(state.heads[1:-1], logits)
+            for state, logits in zip(states, label_logits, strict=True)
         ]

@@ -1,39 +1,65 @@
-"""How predictions are scored. Each example gives a row of numbers, from which the scores of any
-sample of the examples follow, so two models can be compared long after they were trained.
+"""How predictions are scored.
+
+Each example gives a row of statistics, from which the scores of any sample of the examples follow.
+So two models can be compared by a paired bootstrap long after they were trained.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ....schemas.plugins import PluginError, load_reference
 from . import answers, clusters, labels, texts
-
-Example = dict[str, Any]
+from .labels import Examples
 
 
 class TaskMetric(NamedTuple):
-    rows: Callable[[Sequence[Example], Sequence[Example]], Any]  # from the truth and predictions
-    scores: Callable[[np.ndarray], dict[str, float]]  # the first is the one that decides
+    """Scores a task's predictions in two steps, so that its scores get confidence intervals.
 
-    def tally(self, truth: Sequence[Example], found: Sequence[Example]) -> np.ndarray:
-        return np.array(self.rows(truth, found), np.float64)
+    A `TaskHead` chooses it by setting `measure` to its `module:name`. This one is accuracy:
+
+        accuracy = TaskMetric(
+            rows=lambda references, predictions: [
+                [reference["label"] == prediction["label"]]
+                for reference, prediction in zip(references, predictions)
+            ],
+            scores=lambda rows: {"accuracy": float(rows.mean())},
+        )
+
+    Attributes:
+        rows: Takes the labelled examples and the head's predictions, in the same order, and
+            returns a row of numbers for each example. All rows have one length. They are stored
+            with the model.
+        scores: Takes rows as a float array of [example, statistic], and returns the scores by
+            name. It is also called on bootstrap samples, in which rows repeat or are missing. The
+            first score chooses the best seed and decides comparisons and the refresh gate, so
+            higher must be better, with 1 the best.
+    """
+
+    rows: Callable[[Examples, Examples], ArrayLike]
+    scores: Callable[[np.ndarray], dict[str, float]]
+
+    def tally(self, references: Examples, predictions: Examples) -> np.ndarray:
+        """Returns the `rows` as the array that `scores` takes."""
+        return np.array(self.rows(references, predictions), np.float64)
 
     def main(self, rows: np.ndarray) -> float:
+        """Returns the first of the `scores`."""
         return next(iter(self.scores(rows).values()))
 
 
 MEASURES = {
-    "classes": TaskMetric(labels.class_rows, labels.class_scores),
-    "scores": TaskMetric(labels.score_rows, labels.correlations),
-    "spans": TaskMetric(labels.span_rows, labels.span_scores),
-    "tags": TaskMetric(labels.tag_rows, labels.tag_scores),
-    "types": TaskMetric(labels.type_rows, labels.type_scores),
-    "arcs": TaskMetric(labels.arc_rows, labels.arc_scores),
-    "answers": TaskMetric(answers.rows, answers.scores),
-    "clusters": TaskMetric(clusters.rows, clusters.scores),
-    "texts": TaskMetric(texts.rows, texts.scores),
+    "classes": TaskMetric(rows=labels.class_rows, scores=labels.class_scores),
+    "scores": TaskMetric(rows=labels.regression_rows, scores=labels.correlations),
+    "spans": TaskMetric(rows=labels.span_rows, scores=labels.span_scores),
+    "tags": TaskMetric(rows=labels.tag_rows, scores=labels.tag_scores),
+    "types": TaskMetric(rows=labels.type_rows, scores=labels.type_scores),
+    "arcs": TaskMetric(rows=labels.arc_rows, scores=labels.arc_scores),
+    "answers": TaskMetric(rows=answers.answer_rows, scores=answers.answer_scores),
+    "clusters": TaskMetric(rows=clusters.cluster_rows, scores=clusters.cluster_scores),
+    "texts": TaskMetric(rows=texts.text_rows, scores=texts.text_scores),
 }
 
 

@@ -1,115 +1,162 @@
-"""The measures of labels: of texts, words, spans and arcs."""
+"""The metrics of labelled texts, words, spans and dependency arcs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from operator import eq
 from typing import Any
 
 import numpy as np
 
+from ....transforms.text.labelled.files import Example
 from ....transforms.text.labelled.tags import tags_of
 
-Examples = Sequence[dict[str, Any]]
-Rows = list[Sequence[float]]
+Examples = Sequence[Example]
+StatisticRows = list[Sequence[float]]
 
 
-def share(part: float, whole: float) -> float:
-    return float(part / whole) if whole else 0.0
+def ratio(numerator: float, denominator: float) -> float:
+    """Returns 0 where the denominator is 0."""
+    return float(numerator / denominator) if denominator else 0.0
 
 
-def f1_of(precision: float, recall: float) -> float:
-    return share(2 * precision * recall, precision + recall)
+def f1_score(precision: float, recall: float) -> float:
+    return ratio(2 * precision * recall, precision + recall)
 
 
-def _both(key: str, truth: Examples, found: Examples) -> Iterator[tuple[Any, Any]]:
-    return ((true[key], own[key]) for true, own in zip(truth, found, strict=True))
+def _paired(key: str, references: Examples, predictions: Examples) -> Iterator[tuple[Any, Any]]:
+    for reference, prediction in zip(references, predictions, strict=True):
+        yield reference[key], prediction[key]
 
 
-def class_rows(truth: Examples, found: Examples) -> np.ndarray:
-    return np.unique([*_both("label", truth, found)], return_inverse=True)[1].reshape(-1, 2)
+def _count_equal(gold: Iterable[object], predicted: Iterable[object]) -> int:
+    return sum(map(eq, gold, predicted))
+
+
+def class_rows(references: Examples, predictions: Examples) -> np.ndarray:
+    """A row has the ids of the true class and of the predicted one."""
+    _, ids = np.unique(list(_paired("label", references, predictions)), return_inverse=True)
+    return ids.reshape(-1, 2)
 
 
 def class_scores(rows: np.ndarray) -> dict[str, float]:
-    """F1 is the mean over the classes, and Matthews' correlation has Gorodkin's form for many."""
-    (true, found), size = rows.astype(np.int64).T, len(rows)
-    trues, founds, hits = (
-        np.bincount(own, minlength=int(rows.max()) + 1).astype(float)
-        for own in (true, found, true[true == found])
-    )
-    used, spreads = trues + founds > 0, (size**2 - trues @ trues) * (size**2 - founds @ founds)
+    """F1 is the mean over the classes. Matthews' correlation has Gorodkin's multiclass form."""
+    gold, predicted = rows.astype(np.int64).T
+    size = len(rows)
+
+    def count_by_class(ids: np.ndarray) -> np.ndarray:
+        return np.bincount(ids, minlength=int(rows.max()) + 1).astype(float)
+
+    gold_counts = count_by_class(gold)
+    predicted_counts = count_by_class(predicted)
+    correct = count_by_class(gold[gold == predicted])
+    uses = gold_counts + predicted_counts
+    is_used = uses > 0
+    covariance = correct.sum() * size - gold_counts @ predicted_counts
+    gold_variance = size**2 - gold_counts @ gold_counts
+    predicted_variance = size**2 - predicted_counts @ predicted_counts
     return {
-        "accuracy": share(hits.sum(), size),
-        "f1": float(np.mean(2 * hits[used] / (trues + founds)[used])),
-        "matthews": share(hits.sum() * size - trues @ founds, float(spreads) ** 0.5),
+        "accuracy": ratio(correct.sum(), size),
+        "f1": float(np.mean(2 * correct[is_used] / uses[is_used])),
+        "matthews": ratio(covariance, float(gold_variance * predicted_variance) ** 0.5),
     }
 
 
-def score_rows(truth: Examples, found: Examples) -> Rows:
-    return [(float(true["label"]), own["score"]) for true, own in zip(truth, found, strict=True)]
+def regression_rows(references: Examples, predictions: Examples) -> StatisticRows:
+    return [
+        (float(reference["label"]), prediction["score"])
+        for reference, prediction in zip(references, predictions, strict=True)
+    ]
 
 
 def correlations(rows: np.ndarray) -> dict[str, float]:
-    """Predictions that are all alike have none."""
-
-    def ranks(values: np.ndarray) -> np.ndarray:
-        _, places, ties = np.unique(values, return_inverse=True, return_counts=True)
-        return (ties.cumsum() - ties / 2)[places]
-
-    def pearson(a: np.ndarray, b: np.ndarray) -> float:
-        return float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else 0.0
-
-    return {"spearman": pearson(*map(ranks, rows.T)), "pearson": pearson(*rows.T)}
+    gold, predicted = rows.T
+    return {
+        "spearman": _pearson(_ranks(gold), _ranks(predicted)),
+        "pearson": _pearson(gold, predicted),
+    }
 
 
-def span_rows(truth: Examples, found: Examples) -> Rows:
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Ties share their mean rank."""
+    _, groups, group_sizes = np.unique(values, return_inverse=True, return_counts=True)
+    return (group_sizes.cumsum() - group_sizes / 2)[groups]
+
+
+def _pearson(a: np.ndarray, b: np.ndarray) -> float:
+    """Returns 0 if either side is constant."""
+    return float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else 0.0
+
+
+def span_rows(references: Examples, predictions: Examples) -> StatisticRows:
     rows = []
-    for true, own in zip(truth, found, strict=True):
-        a, b = ({*map(tuple, each["spans"])} for each in (true, own))
-        same = sum(map(eq, tags_of(true), tags_of(own | {"words": true["words"]})))
-        rows.append((len(a & b), len(b), len(a), same, len(true["words"])))
+    for reference, prediction in zip(references, predictions, strict=True):
+        gold = set(map(tuple, reference["spans"]))
+        predicted = set(map(tuple, prediction["spans"]))
+        words = reference["words"]
+        correct_tags = _count_equal(tags_of(reference), tags_of(prediction | {"words": words}))
+        rows.append((len(gold & predicted), len(predicted), len(gold), correct_tags, len(words)))
     return rows
 
 
 def span_scores(rows: np.ndarray) -> dict[str, float]:
     """A span counts if its ends and its label are right. Accuracy is that of the words' tags."""
-    hits, found, true, same, words = rows.sum(axis=0)
-    own = {"precision": share(hits, found), "recall": share(hits, true)}
-    return {"f1": f1_of(**own), **own, "accuracy": share(same, words)}
-
-
-def tag_rows(truth: Examples, found: Examples) -> Rows:
-    return [(sum(map(eq, a, b)), len(a)) for a, b in _both("tags", truth, found)]
-
-
-def tag_scores(rows: np.ndarray) -> dict[str, float]:
-    return {"accuracy": share(*rows.sum(axis=0))}
-
-
-def type_rows(truth: Examples, found: Examples) -> Rows:
-    return [(len({*a} & {*b}), len(b), len(a)) for a, b in _both("labels", truth, found)]
-
-
-def type_scores(rows: np.ndarray) -> dict[str, float]:
-    """As Choi et al. (2018) have it, precision and recall are means over the mentions."""
-    hits, found, true = rows.T
-    own = {
-        name: share((hits / size.clip(1)).sum(), (size > 0).sum())
-        for name, size in (("precision", found), ("recall", true))
+    correct, predicted, gold, correct_tags, words = rows.sum(axis=0)
+    precision = ratio(correct, predicted)
+    recall = ratio(correct, gold)
+    return {
+        "f1": f1_score(precision, recall),
+        "precision": precision,
+        "recall": recall,
+        "accuracy": ratio(correct_tags, words),
     }
-    return {"f1": f1_of(**own), **own, "micro_f1": share(2 * hits.sum(), (found + true).sum())}
 
 
-def arc_rows(truth: Examples, found: Examples) -> Rows:
-    """As in CoNLL 2018, marks count too, and a relation's subtype does not."""
-
-    def arcs(own: dict[str, Any]) -> Iterator[tuple[int, str]]:
-        return zip(own["heads"], (name.partition(":")[0] for name in own["relations"]), strict=True)
-
+def tag_rows(references: Examples, predictions: Examples) -> StatisticRows:
     return [
-        (sum(map(eq, arcs(a), arcs(b))), sum(map(eq, a["heads"], b["heads"])), len(a["heads"]))
-        for a, b in zip(truth, found, strict=True)
+        (_count_equal(gold, predicted), len(gold))
+        for gold, predicted in _paired("tags", references, predictions)
     ]
 
 
+def tag_scores(rows: np.ndarray) -> dict[str, float]:
+    correct, words = rows.sum(axis=0)
+    return {"accuracy": ratio(correct, words)}
+
+
+def type_rows(references: Examples, predictions: Examples) -> StatisticRows:
+    return [
+        (len(set(gold) & set(predicted)), len(predicted), len(gold))
+        for gold, predicted in _paired("labels", references, predictions)
+    ]
+
+
+def type_scores(rows: np.ndarray) -> dict[str, float]:
+    """As in Choi et al. (2018), precision and recall are means over the mentions."""
+    correct, predicted, gold = rows.T
+    precision = ratio((correct / predicted.clip(1)).sum(), (predicted > 0).sum())
+    recall = ratio((correct / gold.clip(1)).sum(), (gold > 0).sum())
+    return {
+        "f1": f1_score(precision, recall),
+        "precision": precision,
+        "recall": recall,
+        "micro_f1": ratio(2 * correct.sum(), (predicted + gold).sum()),
+    }
+
+
+def arc_rows(references: Examples, predictions: Examples) -> StatisticRows:
+    """As in CoNLL 2018, punctuation counts too, and a relation's subtype does not."""
+    rows = []
+    for reference, prediction in zip(references, predictions, strict=True):
+        labelled = _count_equal(_labelled_arcs(reference), _labelled_arcs(prediction))
+        unlabelled = _count_equal(reference["heads"], prediction["heads"])
+        rows.append((labelled, unlabelled, len(reference["heads"])))
+    return rows
+
+
+def _labelled_arcs(example: Example) -> Iterator[tuple[int, str]]:
+    relations = (relation.partition(":")[0] for relation in example["relations"])
+    return zip(example["heads"], relations, strict=True)
+
+
 def arc_scores(rows: np.ndarray) -> dict[str, float]:
-    labelled, attached, words = rows.sum(axis=0)
-    return {"las": share(labelled, words), "uas": share(attached, words)}
+    labelled, unlabelled, words = rows.sum(axis=0)
+    return {"las": ratio(labelled, words), "uas": ratio(unlabelled, words)}

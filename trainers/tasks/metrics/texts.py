@@ -1,50 +1,58 @@
 """BLEU and chrF from sacreBLEU, and ROUGE from Google's package. All are fractions here."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import regex
 
 from ....transforms.text.labelled.words import UNSPACED
-from .labels import Examples, Rows
+from .labels import Examples, StatisticRows
 
-ROUGES = {"rouge_1": "rouge1", "rouge_2": "rouge2", "rouge_l": "rougeL"}
-# ROUGE's own rule drops all but ASCII. This one gives the same words there.
-_WORDS: Any = SimpleNamespace(
-    tokenize=lambda text: regex.findall(
-        rf"(?V1)[{UNSPACED}]|[\p{{L}}\p{{N}}\p{{M}}--[{UNSPACED}]]+", text.lower()
-    )
-)
+ROUGE_TYPES = {"rouge_1": "rouge1", "rouge_2": "rouge2", "rouge_l": "rougeL"}
+BLEU_STATISTICS = 10  # matches and totals of 1- to 4-grams, and the lengths of the two texts
 
 
-def rows(truth: Examples, found: Examples) -> Rows:
+class _UnicodeRougeTokenizer:
+    """ROUGE's own tokenizer drops all but ASCII. On ASCII, this one gives the same words."""
+
+    def tokenize(self, text: str) -> list[str]:
+        word = rf"(?V1)[{UNSPACED}]|[\p{{L}}\p{{N}}\p{{M}}--[{UNSPACED}]]+"
+        return regex.findall(word, text.lower())
+
+
+def text_rows(references: Examples, predictions: Examples) -> StatisticRows:
+    """A row has BLEU's statistics, and then the F-measure of each type of ROUGE."""
     from rouge_score.rouge_scorer import RougeScorer
     from sacrebleu import BLEU
 
-    text = "".join(true["target"] for true in truth)
-    is_unspaced = 4 * len(regex.findall(f"[{UNSPACED}]", text)) > len(text)
+    all_text = "".join(reference["target"] for reference in references)
+    is_unspaced = 4 * len(regex.findall(f"[{UNSPACED}]", all_text)) > len(all_text)
     bleu = BLEU(tokenize="zh" if is_unspaced else "13a", effective_order=True)
-    rouge, counted = RougeScorer([*ROUGES.values()], tokenizer=_WORDS), []
-    for true, own in zip(truth, found, strict=True):
-        grams = bleu.sentence_score(own["target"], [true["target"]])
-        overlaps = [each.fmeasure for each in rouge.score(true["target"], own["target"]).values()]
-        counted.append([*grams.counts, *grams.totals, grams.sys_len, grams.ref_len, *overlaps])
-    return counted
+    tokenizer: Any = _UnicodeRougeTokenizer()
+    rouge = RougeScorer(list(ROUGE_TYPES.values()), tokenizer=tokenizer)
+    rows = []
+    for reference, prediction in zip(references, predictions, strict=True):
+        ngrams = bleu.sentence_score(prediction["target"], [reference["target"]])
+        rouge_scores = rouge.score(reference["target"], prediction["target"]).values()
+        f_measures = [score.fmeasure for score in rouge_scores]
+        rows.append([*ngrams.counts, *ngrams.totals, ngrams.sys_len, ngrams.ref_len, *f_measures])
+    return rows
 
 
-def scores(rows: np.ndarray) -> dict[str, float]:
+def text_scores(rows: np.ndarray) -> dict[str, float]:
     from sacrebleu import BLEU
 
-    sums = rows[:, :10].sum(axis=0).astype(int).tolist()
-    bleu = BLEU.compute_bleu(sums[:4], sums[4:8], sums[8], sums[9], "exp").score / 100
-    return {
-        "bleu": min(1.0, bleu),
-        **dict(zip(ROUGES, rows[:, 10:].mean(axis=0).tolist(), strict=True)),
-    }
+    sums = rows[:, :BLEU_STATISTICS].sum(axis=0).astype(int).tolist()
+    bleu = BLEU.compute_bleu(
+        correct=sums[:4], total=sums[4:8], sys_len=sums[8], ref_len=sums[9], smooth_method="exp"
+    )
+    rouge = rows[:, BLEU_STATISTICS:].mean(axis=0).tolist()
+    return {"bleu": min(1.0, bleu.score / 100)} | dict(zip(ROUGE_TYPES, rouge, strict=True))
 
 
-def chrf(truth: Examples, found: Examples) -> float:
+def chrf(references: Examples, predictions: Examples) -> float:
     from sacrebleu import corpus_chrf
 
-    return corpus_chrf([e["target"] for e in found], [[e["target"] for e in truth]]).score / 100
+    hypotheses = [prediction["target"] for prediction in predictions]
+    targets = [reference["target"] for reference in references]
+    return corpus_chrf(hypotheses, [targets]).score / 100

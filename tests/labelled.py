@@ -2,19 +2,26 @@
 
 import json
 import random
+import tempfile
+from pathlib import Path
 
 from helpers import ONE_THREAD, TOPICS
 from textmill.flows import run
 from textmill.schemas.config.tasks import Labelling
+from textmill.schemas.workspace.artifacts import File, Manifest, Part
+from textmill.trainers.job import Job
+from textmill.trainers.tasks.kinds import TASK_KINDS
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks
+from textmill.transforms.text.labelled.splits import write_splits
 
-PEOPLE, PLACES = ["Ana", "Bo", "Cyril", "Dara"], ["Oslo", "New York", "Lima"]
+PEOPLE = ["Ana", "Bo", "Cyril", "Dara"]
+PLACES = ["Oslo", "New York", "Lima"]
 THINGS = [*TOPICS["kitchen"], *TOPICS["harbour"]]
 
 
 def _classify(draw):
-    label = draw.choice([*TOPICS])
+    label = draw.choice(list(TOPICS))
     return {"text": " ".join(draw.choices(TOPICS[label], k=draw.randint(2, 6))), "label": label}
 
 
@@ -28,8 +35,11 @@ def _tag(draw):
     person, place = draw.choice(PEOPLE), draw.choice(PLACES)
     before = " ".join(draw.choices(THINGS, k=draw.randint(1, 4)))
     text = f"{before} {person} left {place} with {draw.choice(THINGS)}."
-    named = {person: "PER", place: "LOC"}
-    return {"text": text, "spans": [[at := text.index(n), at + len(n), named[n]] for n in named]}
+    spans = []
+    for name, label in ((person, "PER"), (place, "LOC")):
+        start = text.index(name)
+        spans.append([start, start + len(name), label])
+    return {"text": text, "spans": spans}
 
 
 def _qa(draw):
@@ -79,15 +89,28 @@ def _coref(draw):
     return "# newdoc\n" + "".join(sentences)
 
 
-_MAKERS = {name[1:]: make for name, make in globals().items() if name[0] == "_" and callable(make)}
+_MAKERS = {
+    "classify": _classify,
+    "scores": _scores,
+    "tag": _tag,
+    "qa": _qa,
+    "relation": _relation,
+    "typing": _typing,
+    "seq2seq": _seq2seq,
+    "parse": _parse,
+    "coref": _coref,
+}
 
 
 def write_set(folder, name, count=120, seed=0):
     draw = random.Random(seed)
-    made = [_MAKERS[name](draw) for _ in range(count)]
-    is_text = isinstance(made[0], str)
-    path = folder / f"{name}-{seed}.{'conllu' if is_text else 'jsonl'}"
-    path.write_text("".join(made if is_text else (json.dumps(each) + "\n" for each in made)))
+    examples = [_MAKERS[name](draw) for _ in range(count)]
+    if isinstance(examples[0], str):
+        path = folder / f"{name}-{seed}.conllu"
+        path.write_text("".join(examples))
+    else:
+        path = folder / f"{name}-{seed}.jsonl"
+        path.write_text("".join(json.dumps(example) + "\n" for example in examples))
     return str(path)
 
 
@@ -97,16 +120,35 @@ def task_of(folder, name, count=120, **settings):
 
 
 def tune(folder, task, start):
-    """The model's folder, and its metrics. It replaces whatever task the folder had."""
+    """Runs a recipe, replacing any earlier task. Returns the model's folder and its metrics."""
     recipe = {"workspace": str(folder / "tuned"), "tasks": {"t": task | {"init": str(start)}}}
     result = run(recipe | {"tracking": []} | ONE_THREAD, local=True, force=True)
     return result.models["t"], result.metrics["t"]
 
 
+def tune_directly(folder, task, start):
+    """Calls the trainer without a recipe. Returns the model, opened again, and its folder."""
+    from textmill.trainers.tasks import finetune
+    from textmill.trainers.tasks.model import FineTunedModel
+
+    settings = TASK_KINDS[task["kind"]].settings(**task, init=str(start))
+    home = Path(tempfile.mkdtemp(dir=folder))
+    parts = {"labels": write_splits(settings.labels, home / "labels")}
+    if start != "random":
+        parts["init"] = Part(files={path.name: File.at(path) for path in Path(start).iterdir()})
+    inputs = {stage: Manifest(stage, "", {}, {}, [part]) for stage, part in parts.items()}
+    job = Job("t", settings, seed=0, inputs=inputs, folder=home / "training", out=home / "model")
+    job.folder.mkdir()
+    job.out.mkdir()
+    finetune.train(job)
+    return FineTunedModel.open(job.out, settings.model_dump() | {"method": settings.kind}), job.out
+
+
 def read_as(folder, kind, content, name="a.jsonl", labelled=True, **settings):
-    """The examples of a file with these bytes, this text or these records, and the remarks."""
+    """Writes these bytes, this text or these records, and returns the examples and the remarks."""
     if isinstance(content, list):
         content = "".join(json.dumps(record) + "\n" for record in content)
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    settings, remarks = Labelling(kind=kind, **settings), Remarks()
+    settings = Labelling(kind=kind, **settings)
+    remarks = Remarks()
     return read_examples([str(folder / name)], settings, remarks, labelled), remarks.lines()

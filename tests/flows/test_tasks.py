@@ -23,20 +23,22 @@ def call(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
 
 
+@pytest.mark.slow
 def test_from_labelled_files_to_predictions_and_a_comparison(tmp_path):
-    task, models = task_of(tmp_path, "tag"), tmp_path / "ws/models"
+    task = task_of(tmp_path, "tag")
+    models = tmp_path / "ws/models"
     command = ["finetune", "random", "tag", "--train", task["train"], "--dev", task["dev"]]
     command += ["--test", "0.2", "-o", tmp_path / "ws", "compute.train.threads=1"]
 
     assert "test F1" in call(*command, "epochs=15").stdout
     call(*command, "epochs=0", "--name", "raw")
-    found = call(
+    predicted = call(
         "predict", models / "tag", "-", "--json", input="bread Bo left Oslo with cargo.\n\n"
     )
     compared = call("compare", models / "raw", models / "tag", "-o", tmp_path / "chart.svg")
 
     assert json.loads((models / "tag/metrics.json").read_text())["f1"] == 1
-    first, blank = map(json.loads, found.stdout.splitlines())
+    first, blank = map(json.loads, predicted.stdout.splitlines())
     assert (first["spans"][1], blank["spans"]) == (
         {"text": "Oslo", "start": 14, "end": 18, "label": "LOC"},
         [],
@@ -62,8 +64,9 @@ def test_predict_tells_plain_text_from_columns(tmp_path, capsys):
         "Ana\nleft\n\nBo\n": ["Ana left", "Bo"],
         "id\ttext\n1\tAna saw Bo\n": ["Ana saw Bo"],
     }
+    path = tmp_path / "new.txt"
     for content, texts in files.items():
-        (path := tmp_path / "new.txt").write_text(content)
+        path.write_text(content)
         capsys.readouterr()
         print_predictions(model, [str(path)], {}, True)
         assert [json.loads(row)["text"] for row in capsys.readouterr().out.splitlines()] == texts
@@ -89,7 +92,7 @@ def test_a_parser_prints_valid_conllu(tmp_path, capsys):
 
     first, *others = conllu.parse(capsys.readouterr().out)
     assert [token["form"] for token in first] == ["Bo", "does", "n't", "leave", "."]
-    assert len(others) == 20 and all(own.to_tree().token["deprel"] == "root" for own in others)
+    assert len(others) == 20 and all(parse.to_tree().token["deprel"] == "root" for parse in others)
     with pytest.raises(TextmillError, match=r"missing\.txt"):
         print_predictions(folder, ["missing.txt"], {}, False)
 
@@ -97,7 +100,8 @@ def test_a_parser_prints_valid_conllu(tmp_path, capsys):
 def test_bertscore_is_one_for_the_reference_itself(built, tmp_path, capsys):
     from textmill.trainers.tasks.bertscore import bertscore
 
-    encoder, task = built[1].models["encoder"], task_of(tmp_path, "seq2seq", 20, beams=1, **QUICK)
+    encoder = built[1].models["encoder"]
+    task = task_of(tmp_path, "seq2seq", 20, beams=1, **QUICK)
     model = load(tune(tmp_path, task, "random")[0])
     capsys.readouterr()
 
@@ -107,6 +111,7 @@ def test_bertscore_is_one_for_the_reference_itself(built, tmp_path, capsys):
     assert bertscore(load(encoder), ["bread", ""], ["bread", "onion"]) == pytest.approx(0.5)
 
 
+@pytest.mark.slow
 def test_each_model_is_scored_beside_its_baseline_and_nothing_twice(recipe, tmp_path):
     recipe["models"] |= {"more": ENCODER | {"init": "encoder"}, "counts": {"method": "ngram"}}
     recipe |= {"tasks": {"topic": task_of(tmp_path, "classify", 20, seeds=2, **QUICK)}} | ONE_THREAD
@@ -129,6 +134,7 @@ def test_each_model_is_scored_beside_its_baseline_and_nothing_twice(recipe, tmp_
     assert "$ref" not in json.dumps(schema)
 
 
+@pytest.mark.slow
 def test_a_refresh_is_gated_on_dev_and_scores_the_new_version(tmp_path):
     recipe = stream_recipe(tmp_path, m=VECTORS | {"method": "skipgram"})
     recipe["tasks"] = {"topic": task_of(tmp_path, "classify", 30, **QUICK)}
@@ -146,6 +152,7 @@ def test_a_refresh_is_gated_on_dev_and_scores_the_new_version(tmp_path):
     assert take_in(recipe).built == []
 
 
+@pytest.mark.slow
 def test_a_version_that_only_the_task_finds_worse_is_refused(tmp_path):
     recipe = stream_recipe(tmp_path, m=ENCODER)
     recipe["tasks"] = {"topic": task_of(tmp_path, "classify", epochs=8, batch=16, baseline="none")}
@@ -161,21 +168,24 @@ def test_a_version_that_only_the_task_finds_worse_is_refused(tmp_path):
     assert published(recipe, "m") == published(recipe, "topic-m") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["ernie-thu", "knowbert"])
 def test_an_encoder_keeps_its_linker_and_its_entities(tmp_path, method):
     recipe = firm_recipe(tmp_path, m={"method": method, "steps": 3, "batch": 4})
     rows = [{"text": text, "label": n % 2} for n, text in enumerate(reports(20))]
-    (path := tmp_path / "labels.json").write_text(json.dumps(rows))
+    path = tmp_path / "labels.json"
+    path.write_text(json.dumps(rows))
     task = {"kind": "classify", "train": str(path), "seeds": 1, "epochs": 1}
     model = load(tune(tmp_path, task, build(recipe).models["m"])[0])
 
-    linked, model.head.base.reads_entities = model.predict(rows[0]["text"]), False
+    linked = model.predict(rows[0]["text"])
+    model.head.base.reads_entities = False
 
     assert linked["probability"] != model.predict(rows[0]["text"])["probability"]
 
 
 @pytest.mark.parametrize(
-    ("override", "fault"),
+    ("override", "message"),
     [
         ("tasks.t.kind=tagg", "Did you mean 'tag'"),
         ("tasks.t.models=encodr", "Did you mean 'encoder'"),
@@ -187,8 +197,8 @@ def test_an_encoder_keeps_its_linker_and_its_entities(tmp_path, method):
         ("models.t-vectors={method: glove}", "two models would be t-vectors"),
     ],
 )
-def test_a_mistake_shows_before_any_training(recipe, tmp_path, override, fault):
-    with pytest.raises(TextmillError, match=fault):
+def test_a_mistake_shows_before_any_training(recipe, tmp_path, override, message):
+    with pytest.raises(TextmillError, match=message):
         build(recipe | {"tasks": {"t": task_of(tmp_path, "classify", 5)}}, override)
 
     assert not (tmp_path / "workspace/data/documents").exists()

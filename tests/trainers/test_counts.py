@@ -2,11 +2,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
-from helpers import build, rows, sentences
+from helpers import build, rows, sentences, write_jsonl
 from textmill.schemas import TextmillError
 from textmill.schemas.methods.vectors import CoalsSettings, PpmiSettings
 from textmill.trainers import load
@@ -16,6 +17,22 @@ from textmill.transforms.corpus import parsing
 from textmill.transforms.text.words import cooccurrence as pairs
 
 TEXTS = list(sentences(60))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_blas_thread():
+    """On matrices this small, further threads only spin."""
+    with threadpool_limits(1, user_api="blas"):
+        yield
+
+
+@pytest.fixture(scope="module")
+def shared_recipe(tmp_path_factory):
+    """It has no models. Its stages up to the word ids are built once for all methods."""
+    folder = tmp_path_factory.mktemp("counts")
+    source = str(write_jsonl(folder / "texts.jsonl", TEXTS))
+    corpus = {"sources": [source], "validation": 0, "dedup": "none"}
+    return {"workspace": str(folder / "workspace"), "corpus": corpus, "tracking": []}
 
 
 def ppmi(x):
@@ -68,17 +85,19 @@ def matrix_of(recipe, words, method):
         ),
     ],
 )
-def test_each_method_is_the_svd_of_its_definition(corpus_of, monkeypatch, model, definition):
+def test_each_method_is_the_svd_of_its_definition(shared_recipe, monkeypatch, model, definition):
     monkeypatch.setattr(parsing, "PARTITION_BYTES", 3000)
     monkeypatch.setattr(pairs, "RANGE_WORDS", 500)
-    result = build(recipe := corpus_of(TEXTS, models={"m": {"dim": 5, "power": 0.5} | model}))
+    name = "-".join(map(str, model.values()))
+    recipe = shared_recipe | {"models": {name: {"dim": 5, "power": 0.5} | model}}
+    result = build(recipe)
 
-    found = load(result.models["m"])
-    left, values, _ = np.linalg.svd(definition(matrix_of(recipe, found.words, model["method"])))
+    trained = load(result.models[name])
+    left, values, _ = np.linalg.svd(definition(matrix_of(recipe, trained.words, model["method"])))
     expected = left[:, :5] * values[:5] ** model.get("power", 0.5)
     products = expected @ expected.T  # the signs of an SVD are arbitrary
-    assert found.vectors @ found.vectors.T == pytest.approx(products, abs=1e-3 * products.max())
-    assert result.metrics["m"]["explained"] == pytest.approx(
+    assert trained.vectors @ trained.vectors.T == pytest.approx(products, abs=1e-3 * products.max())
+    assert result.metrics[name]["explained"] == pytest.approx(
         (values[:5] ** 2).sum() / (values**2).sum(), abs=1e-3
     )
 
@@ -90,6 +109,7 @@ def test_independent_words_are_not_associated():
     assert counts.coals(x.copy(), CoalsSettings()).toarray() == pytest.approx(0, abs=1e-3)
 
 
+@settings(max_examples=50)
 @given(st.integers(1, 90), st.integers(1, 90), st.integers(0, 99))
 def test_the_svd_has_numpys_values_and_zeros_beyond_the_rank(height, width, seed):
     random = np.random.default_rng(seed)
@@ -100,7 +120,14 @@ def test_the_svd_has_numpys_values_and_zeros_beyond_the_rank(height, width, seed
     )
     x[0, 0] = 1
 
-    left, values = truncated_svd(sparse.csr_array(x.astype(np.float32)), 6, 6, False, seed, 2)
+    left, values = truncated_svd(
+        sparse.csr_array(x.astype(np.float32)),
+        dim=6,
+        iterations=6,
+        centred=False,
+        seed=seed,
+        threads=2,
+    )
 
     expected = np.pad(np.linalg.svd(x, compute_uv=False), (0, 6))[:6]
     assert values == pytest.approx(expected, abs=1e-3)

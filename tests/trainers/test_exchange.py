@@ -28,9 +28,9 @@ def subwords(tmp_path_factory):
 
 @given(words, st.integers(1, 4), st.integers(0, 3))
 def test_ngrams_go_to_fasttexts_buckets(word, shortest, more):
-    found = NgramHasher(shortest, shortest + more, 2_000_000).buckets_of([word]).values
+    ours = NgramHasher(shortest, shortest + more, 2_000_000).buckets_of([word]).values
 
-    assert sorted(found) == sorted(ft_ngram_hashes(word, shortest, shortest + more, 2_000_000))
+    assert sorted(ours) == sorted(ft_ngram_hashes(word, shortest, shortest + more, 2_000_000))
 
 
 def test_where_has_five_trigrams():
@@ -108,10 +108,10 @@ def test_tensorboard_finds_the_projectors_files(subwords, tmp_path):
 def test_text_as_other_tools_write_it(tmp_path, content):
     (tmp_path / "v").write_bytes(content)
 
-    found = load(tmp_path / "v")
+    ours = load(tmp_path / "v")
 
-    assert list(found) == ["Cat", ". . ."]
-    assert found.vectors == pytest.approx(np.array([[1, 2], [3, 0.4]]))
+    assert list(ours) == ["Cat", ". . ."]
+    assert ours.vectors == pytest.approx(np.array([[1, 2], [3, 0.4]]))
 
 
 @pytest.mark.parametrize(
@@ -144,13 +144,13 @@ ODD_WORDS = ["", "\u00a0", "a\u2003b", "\u2028", "b\x85", "b\t", "b\r", "7", "2.
 
 
 @pytest.mark.parametrize("binary", [False, True])
-@pytest.mark.parametrize("place", [0, 1, 3])
+@pytest.mark.parametrize("row", [0, 1, 3])
 @pytest.mark.parametrize("odd", [*map(str.encode, ODD_WORDS), "語".encode()[:2]])
-def test_an_odd_word_leaves_a_file_as_gensim_reads_it(tmp_path, odd, place, binary):
+def test_an_odd_word_leaves_a_file_as_gensim_reads_it(tmp_path, odd, row, binary):
     listed = [word.encode() for word in ("b", "café", "日本")]
-    listed.insert(place, odd)
+    listed.insert(row, odd)
     vectors = np.random.default_rng(0).normal(size=(4, 5)).astype("<f4")
-    rows = (row.tobytes() if binary else " ".join(map(str, row)).encode() for row in vectors)
+    rows = (v.tobytes() if binary else " ".join(map(str, v)).encode() for v in vectors)
     lines = (b"%s %s\n" % pair for pair in zip(listed, rows, strict=True))
     (path := tmp_path / "v").write_bytes(b"4 5\n" + b"".join(lines))
 
@@ -176,9 +176,9 @@ def test_an_odd_word_leaves_a_file_as_gensim_reads_it(tmp_path, odd, place, bina
 def test_odd_first_and_last_rows(tmp_path, content, last):
     (tmp_path / "v").write_bytes(content)
 
-    found = load(tmp_path / "v")
+    ours = load(tmp_path / "v")
 
-    assert (found.words[-1], found.vectors[-2:].tolist()) == (last, [[1, 2], [3, 4]])
+    assert (ours.words[-1], ours.vectors[-2:].tolist()) == (last, [[1, 2], [3, 4]])
 
 
 def test_a_space_in_a_binary_files_word_gives_no_wrong_vector(tmp_path):

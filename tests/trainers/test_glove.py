@@ -24,34 +24,36 @@ from textmill.transforms.text.words.matrix import Counts
 
 
 @numba.njit
-def native(words, contexts, slope, rate):
+def native(words, contexts, weighted_error, rate):
     product = simd.dot(words, 1, contexts, 0)
-    simd.adagrad(words, 1, contexts, 0, slope, rate)
+    simd.adagrad(words, 1, contexts, 0, weighted_error, rate)
     return product
 
 
-def portable(words, contexts, slope, rate):
+def portable(words, contexts, weighted_error, rate):
     product = simd.portable_dot(words, 1, contexts, 0)
-    simd.portable_adagrad(words, 1, contexts, 0, slope, rate)
+    simd.portable_adagrad(words, 1, contexts, 0, weighted_error, rate)
     return product
 
 
 @pytest.mark.parametrize("step", [native, portable])
-@pytest.mark.parametrize("slope", [0.3, -500])
+@pytest.mark.parametrize("weighted_error", [0.3, -500])
 @pytest.mark.parametrize("dim", [1, 16, 100])
-def test_both_kernels_take_the_authors_step(step, slope, dim):
+def test_both_kernels_take_the_authors_step(step, weighted_error, dim):
     random, parameters = np.random.default_rng(dim), glove.GloveParameters.empty(2, dim)
     words, contexts = (parameters.views(dim)[name] for name in ("words", "contexts"))
     for table in (words, contexts):
         table[:] = random.uniform([[-1], [1]], [[1], [3]], table.shape)
     (w, w_sums), (c, c_sums), untouched = words[1].copy(), contexts[0].copy(), words[0].copy()
 
-    product = step(parameters.words, parameters.contexts, np.float32(slope), np.float32(0.05))
+    product = step(
+        parameters.words, parameters.contexts, np.float32(weighted_error), np.float32(0.05)
+    )
 
     assert product == pytest.approx(w @ c, abs=1e-5)
-    for new, own, sums, other in ((words[1], w, w_sums, c), (contexts[0], c, c_sums, w)):
-        g = 0.05 * np.clip(slope * other, -100, 100)
-        assert new[0] - own == pytest.approx(-g / np.sqrt(sums), rel=1e-3, abs=1e-6)
+    for new, old, sums, other in ((words[1], w, w_sums, c), (contexts[0], c, c_sums, w)):
+        g = 0.05 * np.clip(weighted_error * other, -100, 100)
+        assert new[0] - old == pytest.approx(-g / np.sqrt(sums), rel=1e-3, abs=1e-6)
         assert new[1] == pytest.approx(sums + g**2, rel=1e-5)
     assert (words[0] == untouched).all()
 
@@ -84,6 +86,7 @@ def test_an_epoch_visits_every_cell_once_with_the_papers_cost(built):
     assert cost == pytest.approx(0.5 * np.minimum(1, (x / 100) ** 0.75) @ errors**2, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_neighbours_share_a_topic_and_gensim_agrees(recipe):
     result = build(recipe, "models.vectors.epochs=50", stage="vectors")
     ours = load(result.models["vectors"])
@@ -97,6 +100,7 @@ def test_neighbours_share_a_topic_and_gensim_agrees(recipe):
         assert nearest == [word for word, _ in theirs.most_similar(words[0], topn=5)]
 
 
+@pytest.mark.slow
 def test_threads_and_a_stop_on_the_way_change_nothing(built, recipe):
     expected = built[1].models["vectors"]
     build(recipe, "models.vectors.epochs=2", "compute.train.threads=1", stage="vectors")
@@ -110,6 +114,7 @@ def test_threads_and_a_stop_on_the_way_change_nothing(built, recipe):
         assert (resumed / name).read_bytes() == (expected / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_spilling_and_the_cut_of_the_counts_change_nothing(built, recipe, monkeypatch):
     monkeypatch.setattr(pairs, "RANGE_WORDS", 1000)
     monkeypatch.setattr(tensors, "SLICE_VALUES", 50)
@@ -139,6 +144,7 @@ def test_other_processors_train_the_same_vectors(built, recipe, tmp_path, featur
     assert load(tmp_path / "workspace/models/vectors").vectors == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", ["whitespace", "[^,]+"])
 def test_odd_keys_stay_apart_in_gensim(corpus_of, split):
     words = ['"a', "nan", "NULL", "a\u200bb", "a\\", "#", "1e5", "\ufeffb"]

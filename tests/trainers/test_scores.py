@@ -31,10 +31,10 @@ def test_similarity_is_gensims(models, tmp_path):
     )
     _, spearman, unknown = models[1].evaluate_word_pairs(path)
 
-    found = scores.similarity(models[0], read_pairs(str(path)))
+    ours = scores.similarity(models[0], read_pairs(str(path)))
 
-    assert found["spearman"] == pytest.approx(spearman.statistic)
-    assert found["coverage"] == pytest.approx(1 - unknown / 100)
+    assert ours["spearman"] == pytest.approx(spearman.statistic)
+    assert ours["coverage"] == pytest.approx(1 - unknown / 100)
 
 
 def test_analogies_are_gensims(models, tmp_path, monkeypatch):
@@ -43,10 +43,10 @@ def test_analogies_are_gensims(models, tmp_path, monkeypatch):
     path.write_text(": section\n" + "".join(" ".join(four) + "\n" for four in draw(1500, 4)))
     accuracy, [_, total] = models[1].evaluate_word_analogies(path, restrict_vocab=17)
 
-    found = scores.analogies(models[0], read_analogies(str(path)))
+    ours = scores.analogies(models[0], read_analogies(str(path)))
 
-    assert found["accuracy"] == pytest.approx(accuracy, abs=0.002)
-    assert found["coverage"] == (len(total["correct"]) + len(total["incorrect"])) / 1500
+    assert ours["accuracy"] == pytest.approx(accuracy, abs=0.002)
+    assert ours["coverage"] == (len(total["correct"]) + len(total["incorrect"])) / 1500
 
 
 def test_no_coverage_gives_no_score(models):
@@ -100,6 +100,6 @@ def test_the_public_sets_are_read_whole(data):
 def test_the_words_and_the_rating_are_found_among_other_columns(tmp_path, content):
     (tmp_path / "pairs").write_text(content)
 
-    found = read_pairs(str(tmp_path / "pairs"))
+    ours = read_pairs(str(tmp_path / "pairs"))
 
-    assert found == [("dog", "cat", 7.5), ("new_york", "city", 2), ("sun", "moon", 3)]
+    assert ours == [("dog", "cat", 7.5), ("new_york", "city", 2), ("sun", "moon", 3)]

@@ -8,6 +8,7 @@ from textmill.trainers.vectors.model import unit_rows
 from textmill.trainers.vectors.word2vec.sense_atoms import k_svd_step, matching_pursuit
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [{"method": "sense-clusters", "min_uses": 300}, {"method": "sense-atoms", "atoms": 8}],

@@ -22,21 +22,38 @@ from textmill.transforms.text.kernels.arrays import Ragged
 from textmill.transforms.text.words import cooccurrence as pairs
 
 GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")]
-WORDS, TOPICS = 600, 30
+WORDS = 600
+TOPICS = 30
+MODELS = {
+    "skipgram": {"method": "skipgram", "epochs": 4},
+    "cbow": {"method": "cbow", "epochs": 8},
+    "softmax": {"method": "cbow", "epochs": 4, "loss": "softmax"},
+    "glove": {"method": "glove", "epochs": 25},
+}
 
 
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
+    return write_inputs(tmp_path_factory.mktemp("lines"), lines=6000)
+
+
+@pytest.fixture(scope="module")
+def small_inputs(tmp_path_factory):
+    return write_inputs(tmp_path_factory.mktemp("lines"), lines=400)
+
+
+def write_inputs(folder, lines):
     """Words follow Zipf's law. A third of a line's are of its topic, which is the id modulo 30."""
-    random, out = np.random.default_rng(0), PartWriter(tmp_path_factory.mktemp("lines"), "test")
-    chances = 1 / np.arange(5, WORDS + 5)
-    ids = random.choice(WORDS, (6000, 20), p=chances / chances.sum())
-    own = ids // TOPICS * TOPICS + random.integers(TOPICS, size=(len(ids), 1))
-    ids = np.where(random.random(ids.shape) < 1 / 3, own, ids)
+    random = np.random.default_rng(0)
+    out = PartWriter(folder, "test")
+    frequencies = 1 / np.arange(5, WORDS + 5)
+    ids = random.choice(WORDS, (lines, 20), p=frequencies / frequencies.sum())
+    topic_ids = ids // TOPICS * TOPICS + random.integers(TOPICS, size=(len(ids), 1))
+    ids = np.where(random.random(ids.shape) < 1 / 3, topic_ids, ids)
     stream = np.append(np.insert(ids, 0, -1, axis=1), -1).astype(np.int32)
     names = pa.array(map(str, range(WORDS)), pa.large_string())
     files = out.table("ids", tables.WORD_IDS, stream)
-    files |= out.table("words", tables.WORDS, names, np.bincount(ids.ravel()))
+    files |= out.table("words", tables.WORDS, names, np.bincount(ids.ravel(), minlength=WORDS))
 
     by_distance, unit = pairs.weights_of(Cooccurrence())
     rows = pairs.count_rows(stream, 0, WORDS, by_distance, 1)
@@ -58,22 +75,25 @@ def trained(inputs, model, compute):
     return loss, (nearest % TOPICS == np.arange(WORDS) % TOPICS).mean()
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=GPU)])
+@pytest.mark.parametrize("model", MODELS.values(), ids=list(MODELS))
+def test_an_epoch_in_torch_has_about_the_kernels_loss(small_inputs, model):
+    model = model | {"epochs": 1}
+    loss, _ = trained(small_inputs, model, TrainCompute())
+
+    torch_loss, _ = trained(small_inputs, model, TrainCompute(device="cpu", vectors="torch"))
+
+    assert torch_loss == pytest.approx(loss, rel=0.2)
+
+
 @pytest.mark.parametrize(
-    "model",
-    [
-        {"method": "skipgram", "epochs": 4},
-        {"method": "cbow", "epochs": 8},
-        {"method": "cbow", "epochs": 4, "loss": "softmax"},
-        {"method": "glove", "epochs": 25},
-    ],
-    ids=["skipgram", "cbow", "softmax", "glove"],
+    "device", [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=GPU)]
 )
+@pytest.mark.parametrize("model", MODELS.values(), ids=list(MODELS))
 def test_torch_learns_as_well_as_the_kernels(inputs, model, device):
     loss, quality = trained(inputs, model, TrainCompute())
 
-    found = trained(inputs, model, TrainCompute(device=device, vectors="torch"))
+    torch_loss, torch_quality = trained(inputs, model, TrainCompute(device=device, vectors="torch"))
 
     assert quality > 0.5
-    assert found[0] == pytest.approx(loss, rel=0.05)
-    assert found[1] > quality - 0.05
+    assert torch_loss == pytest.approx(loss, rel=0.05)
+    assert torch_quality > quality - 0.05

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import TOPICS, build, history, sentences, topic_gap, write_jsonl
+from helpers import TOPICS, build, history, sentences, small_recipe, topic_gap, write_jsonl
 from textmill.schemas import TextmillError
 from textmill.trainers import checkpoints, load
 from textmill.trainers.vectors.word2vec import train as word2vec
@@ -16,17 +16,17 @@ from textmill.trainers.vectors.word2vec.sampling import Noise, keep_chances, sub
 from textmill.transforms.text.kernels.arrays import Ragged
 
 SMALL = {"dim": 12, "sample": 0, "epochs": 3}
-NO_PIECES = Ragged(np.zeros(1, np.int64), np.zeros(0, np.int32))
+NO_SUBWORDS = Ragged(np.zeros(1, np.int64), np.zeros(0, np.int32))
 
 
-def network(dim, negatives, noise_word, is_cbow=False, pieces=NO_PIECES, window=1, words=5):
+def network(dim, negatives, noise_word, is_cbow=False, subword_rows=NO_SUBWORDS, window=1, words=5):
     inputs = aligned_zeros(words + 3, dim)
     outputs = aligned_zeros(words, dim)
     random = np.random.default_rng(0)
     for table in (inputs, outputs):
         table[:, :dim] = random.normal(0, dim**-0.25, (len(table), dim))
     noise = Noise.of(np.eye(words)[noise_word], 1)
-    return Word2VecNetwork(inputs, outputs, pieces, 3, noise, window, negatives, is_cbow, 6)
+    return Word2VecNetwork(inputs, outputs, subword_rows, 3, noise, window, negatives, is_cbow, 6)
 
 
 def gradients(net, line):
@@ -34,7 +34,7 @@ def gradients(net, line):
     import torch
 
     inputs, outputs = (torch.tensor(table, dtype=float, requires_grad=True) for table in net[:2])
-    offsets, pieces = net.subword_rows
+    offsets, subword_rows = net.subword_rows
 
     def mean(rows):
         """Each row gets the whole gradient."""
@@ -42,7 +42,9 @@ def gradients(net, line):
 
     def vector(word):
         return (
-            mean(inputs[pieces[offsets[word] : offsets[word + 1]]]) if len(pieces) else inputs[word]
+            mean(inputs[subword_rows[offsets[word] : offsets[word + 1]]])
+            if len(subword_rows)
+            else inputs[word]
         )
 
     loss = 0
@@ -60,9 +62,11 @@ def gradients(net, line):
 @pytest.mark.parametrize("negatives", [0, 1, 5, 14])
 @pytest.mark.parametrize("method", ["skipgram", "cbow", "fasttext"])
 def test_small_steps_follow_the_gradient_of_the_papers_loss(method, negatives, dim):
-    pieces = Ragged(np.array([0, 3, 5, 6, 7, 9]), np.array([0, 5, 6, 1, 5, 2, 3, 4, 7], np.int32))
+    subword_rows = Ragged(
+        np.array([0, 3, 5, 6, 7, 9]), np.array([0, 5, 6, 1, 5, 2, 3, 4, 7], np.int32)
+    )
     net = network(
-        dim, negatives, 4, method == "cbow", pieces if method == "fasttext" else NO_PIECES
+        dim, negatives, 4, method == "cbow", subword_rows if method == "fasttext" else NO_SUBWORDS
     )
     line, rate, before = [0, 1, 2, 1, 4, 0], 1e-4, [table.copy() for table in net[:2]]
     expected = gradients(net, line)
@@ -100,32 +104,55 @@ def test_negatives_are_drawn_by_the_power_of_their_counts(counts):
     thresholds, aliases = Noise.of(np.array(counts), 0.75)
 
     stays = thresholds / 2**32
-    chances = (stays + np.bincount(aliases, 1 - stays, len(counts))) / len(counts)
-    assert chances == pytest.approx(np.power(counts, 0.75) / np.power(counts, 0.75).sum(), abs=1e-8)
+    probabilities = (stays + np.bincount(aliases, 1 - stays, len(counts))) / len(counts)
+    assert probabilities == pytest.approx(
+        np.power(counts, 0.75) / np.power(counts, 0.75).sum(), abs=1e-8
+    )
 
 
-def test_common_words_are_thinned_out_and_lines_are_kept_by_their_share():
-    chances = keep_chances(np.array([100, 1, 9899]), 1e-3)
+def test_common_words_are_subsampled_and_lines_are_kept_by_their_share():
+    probabilities = keep_chances(np.array([100, 1, 9899]), 1e-3)
     ids = np.array([0, -2, 1, -1] * 20_000, np.int32)
 
-    assert chances[:2] == pytest.approx([0.416, 1], abs=1e-3)
+    assert probabilities[:2] == pytest.approx([0.416, 1], abs=1e-3)
     for share in (1.0, 0.5):
-        kept = Counter(subsample(ids, chances, share, 0).tolist())
+        kept = Counter(subsample(ids, probabilities, share, 0).tolist())
         assert [kept[n] / 20_000 for n in (0, 1, -1, -2)] == pytest.approx(
             [0.416 * share, share, share, 0], abs=0.015
         )
 
 
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """The result of one run, with every method that uses word2vec's loop."""
+    models = {
+        f"{method}-{loss}": {"method": method, "loss": loss, **SMALL}
+        for method in ("skipgram", "cbow", "fasttext")
+        for loss in ("negative", "softmax")
+    }
+    models |= {method: {"method": method, **SMALL} for method in ("sense-clusters", "sense-atoms")}
+    return build(small_recipe(tmp_path_factory.mktemp("word2vec")) | {"models": models})
+
+
 @pytest.mark.parametrize("loss", ["negative", "softmax"])
 @pytest.mark.parametrize("method", ["skipgram", "cbow", "fasttext"])
-def test_topics_are_learned(recipe, method, loss):
-    result = build(recipe | {"models": {"m": {"method": method, "loss": loss, **SMALL}}})
+def test_topics_are_learned(trained, method, loss):
+    name = f"{method}-{loss}"
 
-    losses = history(result, "m", "train/loss")
+    losses = history(trained, name, "train/loss")
     assert losses[-1] < losses[0]
-    assert topic_gap(load(result.models["m"])) > 0.2
+    assert topic_gap(load(trained.models[name])) > 0.2
 
 
+@pytest.mark.parametrize("method", ["sense-clusters", "sense-atoms"])
+def test_the_senses_of_a_word_share_out_its_uses(trained, method):
+    senses = load(trained.models[method]).senses("bread", count=3)
+
+    assert sum(sense.share for sense in senses) == pytest.approx(1, abs=1e-4)
+    assert all(len(sense.neighbors) == 3 for sense in senses)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["skipgram", "fasttext", "sense-clusters"])
 def test_one_thread_resumes_bit_for_bit(recipe, tmp_path, monkeypatch, method):
     recipe["models"] = {"m": {"method": method, "checkpoint_seconds": 0, **SMALL}}
@@ -165,6 +192,7 @@ def test_workers_changes_add_up_unless_they_are_alike():
     assert table.tolist() == [[6, 6], [6, 5], [5, 5]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["skipgram", "fasttext", "glove"])
 def test_training_starts_from_a_file_and_follows_its_content(recipe, tmp_path, method):
     model = {

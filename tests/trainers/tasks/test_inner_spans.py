@@ -4,11 +4,10 @@ import json
 import random
 
 import pytest
-from labelled import tune
+from labelled import tune_directly
 
 from helpers import ENCODER, ONE_THREAD, build, write_jsonl
 from textmill.schemas.config.tasks import Labelling
-from textmill.trainers import load
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.affixes import Affixes
 from textmill.transforms.text.labelled.files import Remarks
@@ -33,12 +32,13 @@ RECORDS = [record(t, n) for names, texts in LANGUAGES for n in names.split() for
 
 
 def write(path, records):
-    path.write_text("".join(json.dumps(each) + "\n" for each in records))
+    path.write_text("".join(json.dumps(entry) + "\n" for entry in records))
     return str(path)
 
 
 def read(folder, records):
-    path, remarks = write(folder / "spans.jsonl", records), Remarks()
+    path = write(folder / "spans.jsonl", records)
+    remarks = Remarks()
     return read_examples([path], Labelling(kind="tag"), remarks), remarks.lines()
 
 
@@ -79,7 +79,7 @@ def test_the_labels_of_a_text_do_not_show_in_its_pieces(tmp_path):
     assert words_in(affixes.divide(held_out)) == ["Jenafahrt"]
 
 
-@pytest.mark.parametrize("start", ["random", "encoder"])
+@pytest.mark.parametrize("start", ["random", pytest.param("encoder", marks=pytest.mark.slow)])
 def test_a_tagger_predicts_them(tmp_path, start):
     if start == "encoder":  # whose tokens hold a name together with what follows it
         texts = [
@@ -90,9 +90,12 @@ def test_a_tagger_predicts_them(tmp_path, start):
         start = build(recipe | {"tracking": []} | ONE_THREAD).models["e"]
     path = write(tmp_path / "train.jsonl", RECORDS)
     task = {"kind": "tag", "train": path, "dev": path, "seeds": 1, "epochs": 25, "batch": 16}
-    model = load(tune(tmp_path, task | {"hidden": 32, "dropout": 0, "rate": 0.003}, start)[0])
+    model, _ = tune_directly(tmp_path, task | {"hidden": 32, "dropout": 0, "rate": 0.003}, start)
 
-    found = model.predict([each["text"] for each in RECORDS])
-    spans = [[[s["start"], s["end"], s["label"]] for s in each["spans"]] for each in found]
-    assert spans == [each["spans"] for each in RECORDS]
+    predictions = model.predict([entry["text"] for entry in RECORDS])
+    spans = [
+        [[s["start"], s["end"], s["label"]] for s in prediction["spans"]]
+        for prediction in predictions
+    ]
+    assert spans == [entry["spans"] for entry in RECORDS]
     assert model.head.setup.lexicon["shared_tokens"] == (start != "random")

@@ -3,16 +3,9 @@ import random
 
 import numpy as np
 import pytest
-import sacrebleu
-import seqeval.metrics
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rouge_score.rouge_scorer import RougeScorer
-from scipy import stats
-from scorch import scores as scorch
-from sklearn import metrics as sklearn
-from torchmetrics.functional.text import squad
 
 from textmill.trainers.tasks.alignment import Aligner
 from textmill.trainers.tasks.heads.coref import prune_crossing
@@ -31,59 +24,87 @@ from textmill.transforms.text.labelled.words import joined
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def scores(name, truth, found):
-    return MEASURES[name].scores(MEASURES[name].tally(truth, found))
+def scores(name, truth, predicted):
+    return MEASURES[name].scores(MEASURES[name].tally(truth, predicted))
 
 
-def each(key, values):
+def examples_with(key, values):
     return [{key: value} for value in values]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_classes_and_scores_agree_with_scikit_learn_and_scipy(seed):
+    from scipy import stats
+    from sklearn import metrics as sklearn
+
     draw = random.Random(seed)
     a, b = draw.choices("xyz", k=40), draw.choices("wxy", k=40)
     x, y = draw.choices(range(6), k=40), [round(draw.random(), 1) for _ in range(40)]
 
-    assert scores("classes", each("label", a), each("label", b)) == pytest.approx(
+    assert scores("classes", examples_with("label", a), examples_with("label", b)) == pytest.approx(
         {
             "accuracy": sklearn.accuracy_score(a, b),
             "f1": sklearn.f1_score(a, b, average="macro"),
             "matthews": sklearn.matthews_corrcoef(a, b),
         }
     )
-    assert scores("scores", each("label", x), each("score", y)) == pytest.approx(
+    assert scores("scores", examples_with("label", x), examples_with("score", y)) == pytest.approx(
         {"spearman": stats.spearmanr(x, y)[0], "pearson": stats.pearsonr(x, y)[0]}
     )
 
 
 @pytest.mark.parametrize("edges", ["BI", "BIES"])
 def test_spans_agree_with_seqeval(edges):
+    import seqeval.metrics
+
     draw, tags = random.Random(0), ["O", "O", *(f"{e}-{kind}" for e in edges for kind in "XY")]
     truth = [draw.choices(tags, k=8) for _ in range(200)]
-    found = [[tag if draw.random() < 0.8 else draw.choice(tags) for tag in own] for own in truth]
+    predicted = [
+        [tag if draw.random() < 0.8 else draw.choice(tags) for tag in row] for row in truth
+    ]
     text = joined(["w"] * 8)
 
     ours = scores(
         "spans",
-        *([text | {"spans": spans_of(t, text["words"])} for t in s] for s in (truth, found)),
+        *([text | {"spans": spans_of(t, text["words"])} for t in s] for s in (truth, predicted)),
     )
 
     for name in ("f1", "precision", "recall"):
-        assert ours[name] == pytest.approx(getattr(seqeval.metrics, f"{name}_score")(truth, found))
+        assert ours[name] == pytest.approx(
+            getattr(seqeval.metrics, f"{name}_score")(truth, predicted)
+        )
 
 
 answers = st.lists(st.sampled_from(["The", "a", "cat", "Cat,", "é", "dog's", "-"]), max_size=4)
 
 
+@pytest.mark.slow  # importing torchmetrics takes several seconds
 @given(answers, st.lists(answers, min_size=1, max_size=3))
-def test_answers_agree_with_squad(own, right):
-    own, right = " ".join(own), [" ".join([*words, "cat"]) for words in right]
+def test_answers_agree_with_squad(predicted_words, right_words):
+    from torchmetrics.functional.text import squad
 
-    ours = scores("answers", [{"question": "?", "answers": right}], [{"answer": own}])
+    answer = " ".join(predicted_words)
+    right = [" ".join([*words, "cat"]) for words in right_words]
 
-    theirs = squad({"prediction_text": own, "id": ""}, {"answers": {"text": right}, "id": ""})
+    ours = scores("answers", [{"question": "?", "answers": right}], [{"answer": answer}])
+
+    theirs = squad({"prediction_text": answer, "id": ""}, {"answers": {"text": right}, "id": ""})
     assert ours == pytest.approx({name: value.item() / 100 for name, value in theirs.items()}, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("right", "answer", "f1", "exact_match"),
+    [
+        (["dog", "The black cat."], "a black cat", 1, 1),
+        (["black cat"], "cat", 2 / 3, 0),
+        ([], "", 1, 1),
+        ([], "cat", 0, 0),
+    ],
+)
+def test_answers_of_worked_examples(right, answer, f1, exact_match):
+    ours = scores("answers", [{"question": "?", "answers": right}], [{"answer": answer}])
+
+    assert ours == pytest.approx({"f1": f1, "exact_match": exact_match})
 
 
 def test_chinese_answers_count_by_characters():
@@ -93,36 +114,42 @@ def test_chinese_answers_count_by_characters():
 
 
 def clustered(*clusters):
-    return [{"clusters": [[(mention, 0) for mention in own] for own in clusters]}]
+    return [{"clusters": [[(mention, 0) for mention in cluster] for cluster in clusters]}]
 
 
 def test_b_cubed_of_a_worked_example():
-    own = scores("clusters", clustered("abc", "de"), clustered("abcde"))
+    ours = scores("clusters", clustered("abc", "de"), clustered("abcde"))
 
-    assert own["b_cubed"] == pytest.approx(2 * 0.52 / 1.52)
+    assert ours["b_cubed"] == pytest.approx(2 * 0.52 / 1.52)
 
 
 def test_the_example_of_the_reference_scorer():
     """Pradhan et al. (2014), section 4."""
-    own = scores("clusters", clustered("abc", "defg"), clustered("ab", "cd", "fghi"))
+    ours = scores("clusters", clustered("abc", "defg"), clustered("ab", "cd", "fghi"))
 
-    assert [own[name] for name in ("muc", "b_cubed", "ceaf")] == pytest.approx([0.4, 5 / 11, 0.52])
+    assert [ours[name] for name in ("muc", "b_cubed", "ceaf")] == pytest.approx([0.4, 5 / 11, 0.52])
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_clusters_agree_with_scorch(seed):
+    from scorch import scores as scorch
+
     draw = random.Random(seed)
     sides = [draw.sample(range(20), 16) for _ in range(2)]
-    truth, found = ([{*own[a:b]} for a, b in ((0, 2), (2, 5), (5, 10), (10, 16))] for own in sides)
+    truth, predicted = (
+        [set(side[a:b]) for a, b in ((0, 2), (2, 5), (5, 10), (10, 16))] for side in sides
+    )
 
-    ours = scores("clusters", clustered(*truth), clustered(*found))
+    ours = scores("clusters", clustered(*truth), clustered(*predicted))
 
-    theirs = [f(truth, found)[2] for f in (scorch.muc, scorch.b_cubed, scorch.ceaf_e)]
+    theirs = [f(truth, predicted)[2] for f in (scorch.muc, scorch.b_cubed, scorch.ceaf_e)]
     assert [*ours.values()] == pytest.approx([np.mean(theirs), *theirs])
 
 
 def test_types_and_arcs_of_worked_examples():
-    types = scores("types", each("labels", ["ab", "c"]), each("labels", ["a", "cde"]))
+    types = scores(
+        "types", examples_with("labels", ["ab", "c"]), examples_with("labels", ["a", "cde"])
+    )
     truth = [{"heads": [2, 0, 2], "relations": ["nsubj:pass", "root", "punct"]}]
     arcs = scores("arcs", truth, [{"heads": [2, 0, 1], "relations": ["nsubj", "dep", "punct"]}])
 
@@ -131,17 +158,20 @@ def test_types_and_arcs_of_worked_examples():
 
 
 def test_texts_agree_with_the_libraries_own_corpus_scores():
+    import sacrebleu
+    from rouge_score.rouge_scorer import RougeScorer
+
     draw = random.Random(0)
-    truth, found = (
+    truth, predicted = (
         [" ".join(draw.choices(["A", "b,", "c"], k=9)) for _ in range(30)] for _ in "ab"
     )
-    sides = each("target", truth), each("target", found)
+    sides = examples_with("target", truth), examples_with("target", predicted)
 
     ours, rouge = scores("texts", *sides), RougeScorer(["rougeL"])
 
-    assert ours["bleu"] == pytest.approx(sacrebleu.corpus_bleu(found, [truth]).score / 100)
-    assert chrf(*sides) == pytest.approx(sacrebleu.corpus_chrf(found, [truth]).score / 100)
-    theirs = [rouge.score(a, b)["rougeL"].fmeasure for a, b in zip(truth, found, strict=True)]
+    assert ours["bleu"] == pytest.approx(sacrebleu.corpus_bleu(predicted, [truth]).score / 100)
+    assert chrf(*sides) == pytest.approx(sacrebleu.corpus_chrf(predicted, [truth]).score / 100)
+    theirs = [rouge.score(a, b)["rougeL"].fmeasure for a, b in zip(truth, predicted, strict=True)]
     assert ours["rouge_l"] == pytest.approx(np.mean(theirs))
 
 
@@ -182,7 +212,7 @@ def test_the_crf_matches_brute_force():
     crf, logits, lengths = Crf(3), torch.randn(3, 4, 3), [4, 1, 3]
     for weight in crf.parameters():
         weight.data.normal_()
-    real = torch.arange(4) < torch.tensor(lengths)[:, None]
+    mask = torch.arange(4) < torch.tensor(lengths)[:, None]
     tags = torch.randint(3, (3, 4))
     total = 0
     for row, size in enumerate(lengths):
@@ -194,9 +224,9 @@ def test_the_crf_matches_brute_force():
             for path in itertools.product(range(3), repeat=size)
         }
         total += torch.stack([*paths.values()]).logsumexp(0) - paths[*tags[row, :size].tolist()]
-        assert (*crf.viterbi(logits, real)[row, :size].tolist(),) == max(paths, key=paths.get)
+        assert (*crf.viterbi(logits, mask)[row, :size].tolist(),) == max(paths, key=paths.get)
 
-    torch.testing.assert_close(crf.loss(logits, tags, real), total)
+    torch.testing.assert_close(crf.loss(logits, tags, mask), total)
 
 
 @settings(max_examples=30)
@@ -216,37 +246,39 @@ def test_spans_may_nest_but_not_cross():
 
 
 def test_multiplicative_attention_with_the_identity_is_the_dot_product():
-    layer, given = LuongAttention("multiplicative", 4), (torch.randn(1, 2, 4), torch.randn(1, 3, 4))
+    layer = LuongAttention("multiplicative", 4)
+    states = torch.randn(1, 2, 4), torch.randn(1, 3, 4)
     torch.nn.init.eye_(layer.key.weight)
-    real = torch.tensor([[True, True, False]])
+    mask = torch.tensor([[True, True, False]])
 
     torch.testing.assert_close(
-        weights := layer(*given, real), LuongAttention("dot", 4)(*given, real)
+        weights := layer(*states, mask), LuongAttention("dot", 4)(*states, mask)
     )
     assert not weights[..., 2].any()
 
 
 def test_ibm_model_1_on_a_worked_example():
     sides = ["das haus", "das buch", "ein buch"], ["the house", "the book", "a book"]
-    aligner, found = Aligner(*([own.split() for own in side] for side in sides), False), []
+    aligner = Aligner(*([text.split() for text in side] for side in sides), has_null=False)
+    probabilities = []
     for _ in range(2):
         aligner.step()
-        found.append(dict(aligner.translations("das"))["the"])
+        probabilities.append(dict(aligner.translations("das"))["the"])
 
-    assert found == pytest.approx([0.5, 7 / 11])
+    assert probabilities == pytest.approx([0.5, 7 / 11])
     assert [*aligner.alignments()] == [[(0, 0), (1, 1)]] * 3
 
 
 @given(st.lists(st.tuples(st.text("abc", max_size=4), st.text("xyz", max_size=4)), max_size=6))
-def test_its_likelihood_never_falls(pairs):
+def test_ibm_model_1_never_lowers_its_likelihood(pairs):
     aligner = Aligner(*zip(*pairs, ("a", "x"), strict=True))
 
     assert np.diff([aligner.step() for _ in range(6)]).min() > -1e-12
 
 
 def scored(hits):
-    """From [seed, example]."""
-    seeds = [{"dev": {"accuracy": own.mean()}} for own in hits]
+    """`hits` says which examples were right, as [seed, example]."""
+    seeds = [{"dev": {"accuracy": row.mean()}} for row in hits]
     about = {"measure": "tags", "digests": {"dev": ""}}
     rows = np.stack([hits, np.ones_like(hits)], axis=2).astype(float)
     return Scored({"dev": seeds[0]["dev"], "seeds": seeds, "task": about}, "dev", rows)
@@ -262,6 +294,6 @@ def test_an_interval_is_the_binomials_and_a_paired_gain_is_sharper():
 
 
 def test_seeds_that_differ_make_a_gain_noise():
-    first, other = (scored(np.arange(400) < np.c_[own]) for own in ([200] * 3, [190, 212, 234]))
+    first, other = (scored(np.arange(400) < np.c_[hits]) for hits in ([200] * 3, [190, 212, 234]))
 
     assert other.gain_over(first).is_noise

@@ -213,6 +213,7 @@ def test_training_starts_from_a_file_and_follows_its_content(recipe, tmp_path, m
         build(recipe, f"models.m.init={tmp_path}/nothing")
 
 
+@pytest.mark.slow
 def test_a_source_is_read_as_often_as_its_weight_says(recipe, tmp_path, monkeypatch):
     seen = Counter()
 
@@ -234,6 +235,7 @@ def test_a_source_is_read_as_often_as_its_weight_says(recipe, tmp_path, monkeypa
     assert [seen[0], seen[1]] == pytest.approx([3 * 6300 / 4, 3 * 6300 * 3 / 4], rel=0.06)
 
 
+@pytest.mark.slow
 def test_the_unknown_word_stands_for_any_other(corpus_of):
     texts = [text.replace("bread", f"loaf{n}") for n, text in enumerate(sentences(300))]
     recipe = corpus_of(

@@ -1,39 +1,46 @@
 """Text with blanks in it, and a search for what fills them."""
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...schemas.errors import TextmillError
+from ..language.beam_search import beam_search
 
-LONGEST_BLANK = 16  # tokens
+MAX_BLANK_TOKENS = 16
+MIN_BEAMS = 8
 _BLANK = re.compile(r"\[MASK(?:\*(\d{1,9}))?\]")
 
 Filling = tuple[list[int], float]  # tokens, and their probability
 
 
 class Cloze(NamedTuple):
+    """A passage with some of its words taken out."""
+
     pieces: list[str]  # the text around the words
     words: list[str]  # each with any space before it
 
 
 class ClozeLoss(NamedTuple):
-    nats: float  # summed over the words' tokens
-    uniform_nats: float  # the same, had every token been as likely
-    unknown: int  # of those tokens
+    nats: float  # summed over the tokens of the masked words
+    uniform_nats: float  # the same loss under a uniform distribution
+    unknown: int  # how many of those tokens are the unknown token
 
 
 def find_blanks(text: str) -> tuple[list[str], list[int | None]]:
-    """The pieces of text around the blanks, and each blank's tokens if it says how many."""
+    """Returns the text around the blanks, and each blank's length in tokens if it states one."""
     parts = _BLANK.split(text)
-    pieces, sizes = parts[::2], [int(size) if size else None for size in parts[1::2]]
+    pieces = parts[::2]
+    sizes = [int(size) if size else None for size in parts[1::2]]
     if not sizes:
         raise TextmillError("Put [MASK] in the text where the blank is, or [MASK*3] for 3 tokens.")
-    if any(size is not None and not 1 <= size <= LONGEST_BLANK for size in sizes):
-        raise TextmillError(f"A blank has from 1 to {LONGEST_BLANK} tokens.")
+    if any(size is not None and not 1 <= size <= MAX_BLANK_TOKENS for size in sizes):
+        raise TextmillError(f"A blank has from 1 to {MAX_BLANK_TOKENS} tokens.")
     # The space before a blank belongs to the token that fills it.
     return [*(piece.rstrip() for piece in pieces[:-1]), pieces[-1]], sizes
 
@@ -45,22 +52,30 @@ def search(
     barred: Tensor,
     ends: Sequence[int] = (),
 ) -> list[Filling]:
-    """A beam search from left to right, for `size` tokens or else up to one of the `ends`."""
-    beams: list[Filling] = [([], 1.0)]
-    finished: list[Filling] = []
-    for step in range(size or LONGEST_BLANK + 1):
-        chances = next_chances([tokens for tokens, _ in beams]).double()
-        chances *= torch.tensor([chance for _, chance in beams])[:, None]
-        if step and not size:
-            ending = chances[:, ends].sum(dim=1).tolist()
-            finished += zip((tokens for tokens, _ in beams), ending, strict=True)
-            finished = sorted(finished, key=lambda filling: -filling[1])[:count]
-        best = (
-            chances.masked_fill(barred, 0).flatten().topk(min(max(count, 8), int((~barred).sum())))
-        )
-        places = (divmod(place, chances.shape[1]) for place in best.indices.tolist())
-        longer = ([*beams[beam][0], token] for beam, token in places)
-        beams = list(zip(longer, best.values.tolist(), strict=True))
-        if len(finished) == count and finished[-1][1] >= beams[0][1]:
-            break
-    return beams[:count] if size else finished
+    """Finds the likeliest fillings that have `size` tokens, or else stop at any of the `ends`.
+
+    `next_chances` gives the next token's probabilities after each prefix, as [prefix, vocabulary].
+    `barred` flags the tokens that no filling may have.
+    """
+    end = len(barred)  # one more column stands for all of the `ends` together
+
+    def extend(_: np.ndarray, prefixes: np.ndarray) -> np.ndarray:
+        length = prefixes.shape[1]
+        # The floor keeps a probability that has underflowed above those of the barred tokens.
+        probabilities = next_chances(prefixes.tolist()).double().clamp(min=1e-300)
+        log_probs = torch.full((len(prefixes), end + 1), -math.inf, dtype=torch.float64)
+        if length < (size or MAX_BLANK_TOKENS):
+            log_probs[:, :end] = probabilities.log().masked_fill(barred, -math.inf)
+        if length and not size:
+            log_probs[:, end] = probabilities[:, ends].sum(dim=1).log()
+        return log_probs.numpy()
+
+    hypotheses = beam_search(
+        extend,
+        end=end,
+        width=min(max(count, MIN_BEAMS), int((~barred).sum())),
+        count=count,
+        max_length=size or MAX_BLANK_TOKENS + 1,
+        keep_every_ending=True,
+    )
+    return [(tokens, math.exp(log_prob)) for tokens, log_prob in hypotheses]

@@ -43,10 +43,12 @@ def test_a_seed_repeats_a_sample(model):
 
 
 def test_scores_of_a_worked_example(model, tmp_path):
-    """Seven tokens, with the end and the unknown one."""
+    """The vocabulary has seven tokens, with the end and the unknown one."""
     records = [{"id": "a", "text": "one five"}, {"id": "b", "text": ""}, {"id": "c", "text": "six"}]
-    (path := tmp_path / "test.jsonl").write_text("".join(json.dumps(r) + "\n" for r in records))
-    a, c = 4 / 10 * 2 / 10 * 2 / 8, 1 / 10 * 1 / 7
+    path = tmp_path / "test.jsonl"
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    a = 4 / 10 * 2 / 10 * 2 / 8  # the probabilities of the two documents that have text
+    c = 1 / 10 * 1 / 7
 
     together = call("evaluate", model, path, "--json")
     each = call("evaluate", model, path, "--json", "--each")
@@ -59,10 +61,10 @@ def test_scores_of_a_worked_example(model, tmp_path):
         "unknown": 1,
         "repeated_4grams": {},
     }
-    found = {
+    perplexities = {
         row["document"]: row["perplexity"] for row in map(json.loads, each.stdout.splitlines())
     }
-    assert found == pytest.approx({"a": a ** (-1 / 3), "c": c ** (-1 / 2)}, 1e-4)
+    assert perplexities == pytest.approx({"a": a ** (-1 / 3), "c": c ** (-1 / 2)}, 1e-4)
     assert "Passed over: 1" in each.stderr
 
 

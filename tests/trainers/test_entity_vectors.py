@@ -11,11 +11,12 @@ from textmill.flows.cli.adhoc_recipes import train_one
 from textmill.schemas.methods.knowledge import TransESettings
 from textmill.trainers import load
 from textmill.trainers.knowledge.vectors.link_prediction import rank_triples
-from textmill.trainers.knowledge.vectors.transe import Translations, margin_loss, softmax_loss
+from textmill.trainers.knowledge.vectors.transe_model import TransE, margin_loss, softmax_loss
 
 
 def test_ranks_are_filtered_and_ties_get_their_mean():
-    asked, known = np.array([[0, 0, 1]]), np.array([[0, 0, 1], [0, 0, 2]])
+    asked = np.array([[0, 0, 1]])
+    known = np.array([[0, 0, 1], [0, 0, 2]])
 
     def constant(entities, *_):
         return np.zeros((len(entities), 5))
@@ -49,25 +50,28 @@ def test_transe_finds_the_steps_of_a_grid(tmp_path, loss):
 @pytest.mark.parametrize("loss", ["softmax", "margin"])
 def test_transes_gradients_are_those_of_its_loss(loss):
     torch.manual_seed(0)
-    queries, answers, others = tensors = [torch.randn(5, 3, requires_grad=True) for _ in range(3)]
-    true, false = (queries - answers).norm(dim=1), torch.cdist(queries, others)
-    same = torch.tensor([1]), torch.tensor([3])
+    tensors = [torch.randn(5, 3, requires_grad=True) for _ in range(3)]
+    queries, answers, negatives = tensors
+    to_answers = (queries - answers).norm(dim=1)
+    to_negatives = torch.cdist(queries, negatives)
+    false_negatives = torch.tensor([1]), torch.tensor([3])
     if loss == "margin":
-        expected = (0.5 + true - false.diag()).relu()
-        found = margin_loss(*(each.detach() for each in tensors), 0.5)
+        expected = (0.5 + to_answers - to_negatives.diag()).relu()
+        result = margin_loss(*(tensor.detach() for tensor in tensors), 0.5)
     else:
-        logits = torch.cat([-true[:, None], -false.index_put(same, torch.tensor(1e9))], dim=1)
+        to_negatives = to_negatives.index_put(false_negatives, torch.tensor(1e9))
+        logits = -torch.cat([to_answers[:, None], to_negatives], dim=1)
         expected = -logits.log_softmax(dim=1)[:, 0]
-        found = softmax_loss(*(each.detach() for each in tensors), same)
+        result = softmax_loss(*(tensor.detach() for tensor in tensors), false_negatives)
 
     gradients = torch.autograd.grad(expected.sum(), tensors)
-    for ours, theirs in zip(found, [expected[:, None], *gradients], strict=True):
+    for ours, theirs in zip(result, [expected[:, None], *gradients], strict=True):
         assert torch.allclose(ours, theirs, atol=1e-5)
 
 
 def test_a_symmetric_relation_shrinks_towards_no_step():
     torch.manual_seed(0)
-    model = Translations(20, 1, TransESettings(dim=8), torch.device("cpu"))
+    model = TransE(20, 1, TransESettings(dim=8), torch.device("cpu"))
     pairs = torch.tensor([[n, 0, n ^ 1] for n in range(20)])
     for _ in range(300):
         model.step(pairs, 0.1)
@@ -103,7 +107,7 @@ def test_wikipedia2vec_aligns_words_and_entities_only_through_anchors(tmp_path):
         assert rows(recipe, "anchors")[0].keys() == {"entity", "before", "after"}
         firms = np.stack([vectors[firm] for firm in FIRMS])
         words = np.stack([vectors[firm.lower()] for firm in FIRMS])
-        firms, words = (each - each.mean(axis=0) for each in (firms, words))
+        firms, words = (x - x.mean(axis=0) for x in (firms, words))
         nearest = (firms @ (words / np.linalg.norm(words, axis=1)[:, None]).T).argmax(axis=1)
         return np.mean(
             [product_of(FIRMS[a]) == product_of(b) for a, b in zip(nearest, FIRMS, strict=True)]

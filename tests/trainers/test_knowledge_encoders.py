@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -12,13 +13,15 @@ from textmill.flows.commands.evaluate import evaluate_model, open_linker
 from textmill.schemas import TextmillError
 from textmill.schemas.arrow.knowledge_tables import NO_ENTITY
 from textmill.trainers import load
-from textmill.trainers.knowledge.entity_encoder import touched
+from textmill.trainers.knowledge.entity_encoder import has_target
 from textmill.trainers.knowledge.knowbert import MASK_ENTITY
+from textmill.trainers.knowledge.tagger import name_spans
+from textmill.trainers.knowledge.wklm import Wklm
 from textmill.trainers.neural.examples import LinkedExamples
 
 BRIEF = {"steps": 4, "batch": 8, "length": 40, "log_every": 1}
 METHODS = ("ernie-thu", "knowbert", "wklm", "ernie-baidu", "salient-spans", "blink")
-READERS = METHODS[:2]
+ENTITY_ENCODERS = METHODS[:2]
 
 
 @pytest.fixture(scope="module")
@@ -46,23 +49,22 @@ def test_a_published_model_carries_its_linker(trained, tmp_path, name):
     assert open_linker(str(folder)).link("in 1999")[0].kind == "date"
 
 
-@pytest.mark.parametrize("name", READERS)
+@pytest.mark.parametrize("name", ENTITY_ENCODERS)
 def test_raw_text_is_linked_and_only_its_entities_are_read(trained, name):
     model = load(trained[2].models[name])
     texts = ["Zortex is based in Oslo.", "Nothing of note.", ""]
 
-    own, control = model.embed(texts), model.shuffled().embed(texts)
+    vectors = model.embed(texts)
+    control = model.shuffled().embed(texts)
 
-    assert np.isfinite(own).all()
-    assert (np.abs(own - control).max(axis=1) > 1e-5).tolist() == [True, False, False]
-    assert model.embed(texts[1]) == pytest.approx(own[1], abs=1e-5)
+    assert np.isfinite(vectors).all()
+    assert (np.abs(vectors - control).max(axis=1) > 1e-5).tolist() == [True, False, False]
+    assert model.embed(texts[1]) == pytest.approx(vectors[1], abs=1e-5)
     assert model.fill("Zortex is in [MASK*2].") != model.shuffled().fill("Zortex is in [MASK*2].")
 
 
-@pytest.mark.parametrize("name", [*READERS, "wklm"])
+@pytest.mark.parametrize("name", [*ENTITY_ENCODERS, "wklm"])
 def test_a_batch_with_nothing_to_score_gives_every_weight_a_finite_gradient(trained, name):
-    from textmill.trainers.knowledge.wklm import Wklm
-
     network = load(trained[2].models[name]).network
     network = Wklm(network.encoder.model_config) if name == "wklm" else network
 
@@ -76,13 +78,16 @@ def test_a_batch_with_nothing_to_score_gives_every_weight_a_finite_gradient(trai
 
 
 def test_mentions_have_the_slots_of_their_names_in_both_texts_of_a_pair(trained):
-    batch, tokens = batch_of(trained[1], "ernie-thu"), load(trained[2].models["ernie-thu"])._tokens
-    ids, mentions = batch.layout.ids.copy(), batch.layout.mentions
+    batch = batch_of(trained[1], "ernie-thu")
+    tokenizer = load(trained[2].models["ernie-thu"])._tokens
+    mentions = batch.layout.mentions
+    ids = batch.layout.ids.copy()
     ids[batch.targets.row, batch.targets.slot] = batch.targets.token
     linked = mentions.where(mentions.entity >= 0)
 
     spelled = [
-        tokens.spell(ids[r, a:b].tolist()).strip() for r, a, b in zip(*linked[:3], strict=True)
+        tokenizer.spell(ids[row, start:end].tolist()).strip()
+        for row, start, end in zip(linked.row, linked.start, linked.end, strict=True)
     ]
 
     assert spelled == [[*FIRMS, *CITIES][entity] for entity in linked.entity]
@@ -90,23 +95,26 @@ def test_mentions_have_the_slots_of_their_names_in_both_texts_of_a_pair(trained)
 
 
 def test_ernie_thu_corrupts_as_the_paper_and_shows_no_entity_under_a_mask(trained):
-    batch, model = batch_of(trained[1], "ernie-thu"), load(trained[2].models["ernie-thu"])
-    aligned, shown, is_hidden = model.network._corrupted(batch)
-    is_masked = batch.layout.ids[aligned.row, aligned.start] == model._tokens.id("mask")
-    clear = ~touched(aligned, batch)
+    batch = batch_of(trained[1], "ernie-thu")
+    model = load(trained[2].models["ernie-thu"])
+    aligned, shown, is_masked = model.network._corrupt(batch)
+    is_under_mask = batch.layout.ids[aligned.row, aligned.start] == model._tokens.id("mask")
+    is_intact = ~has_target(aligned, batch)
 
-    assert is_masked.any()
-    assert is_hidden[is_masked].all()
-    assert is_hidden[clear].mean() == pytest.approx(0.15, abs=0.03)
+    assert is_under_mask.any()
+    assert is_masked[is_under_mask].all()
+    assert is_masked[is_intact].mean() == pytest.approx(0.15, abs=0.03)
     assert (shown != aligned.entity).mean() == pytest.approx(0.05, abs=0.015)
 
 
-def test_knowbert_masks_the_candidates_of_hidden_mentions_and_gives_padding_no_weight(trained):
-    batch, network = batch_of(trained[1], "knowbert"), load(trained[2].models["knowbert"]).network
-    mentions = network._corrupted(batch)
-    is_hidden, is_masked = touched(mentions, batch), mentions.candidates[:, 0] == MASK_ENTITY
-    assert is_masked[is_hidden].mean() == pytest.approx(0.8, abs=0.05)
-    assert not is_masked[~is_hidden].any()
+def test_knowbert_masks_the_candidates_of_masked_mentions_and_gives_padding_no_weight(trained):
+    batch = batch_of(trained[1], "knowbert")
+    network = load(trained[2].models["knowbert"]).network
+    mentions = network._corrupt(batch)
+    has_masked_token = has_target(mentions, batch)
+    has_mask_entity = mentions.candidates[:, 0] == MASK_ENTITY
+    assert has_mask_entity[has_masked_token].mean() == pytest.approx(0.8, abs=0.05)
+    assert not has_mask_entity[~has_masked_token].any()
 
     layout = batch_of(trained[1], "knowbert", 1).layout
     wider = layout.mentions._replace(
@@ -141,16 +149,18 @@ def test_plain_ernie_asks_which_is_meant(tmp_path):
 
 @pytest.mark.parametrize("name", ["knowbert", "t5"])
 def test_probing_agrees_with_filling_blanks(trained, tmp_path, name):
-    model, words = load(path := str(trained[2].models[name])), ("is", "in")
+    path = str(trained[2].models[name])
+    model = load(path)
+    words = ("is", "in")
     tokens = dict(model.fill("Zortex [MASK*1] here.", 1000)[0])
     scores = model.rank([["Zortex ", " here."]], [model.ids_amid(word) for word in words])[0]
     assert np.exp(scores) == pytest.approx([tokens[f" {word}"] for word in words], rel=1e-3)
 
     best, other = words if scores[0] > scores[1] else words[::-1]
     facts = [{"sub_label": "Zortex", "obj_label": best, "answer_idx": 0}]
-    about = {"templates": ["[X] [Y] here."], "answer_space_labels": [best, other]}
+    metadata = {"templates": ["[X] [Y] here."], "answer_space_labels": [best, other]}
     (tmp_path / "P1.jsonl").write_text("\n".join(map(json.dumps, facts)))
-    (tmp_path / "metadata_relations.json").write_text(json.dumps({"P1": about}, indent=1))
+    (tmp_path / "metadata_relations.json").write_text(json.dumps({"P1": metadata}, indent=1))
     assert evaluate_model(path, [str(tmp_path)], [])["p@1"] == 1
 
 
@@ -161,7 +171,8 @@ def test_lamas_facts_have_a_majority_baseline_and_long_answers_are_counted(train
         for f, a in zip(FIRMS, answers, strict=False)
     )
     (tmp_path / "facts.jsonl").write_text("\n".join(map(json.dumps, facts)))
-    path, files = str(trained[2].models["wklm"]), [str(tmp_path / "facts.jsonl")]
+    path = str(trained[2].models["wklm"])
+    files = [str(tmp_path / "facts.jsonl")]
     with pytest.raises(TextmillError, match="No template is known for these relations: P"):
         evaluate_model(path, files, [])
     (tmp_path / "relations.jsonl").write_text('{"relation": "P", "template": "[X] [Y] ."}')
@@ -172,8 +183,26 @@ def test_lamas_facts_have_a_majority_baseline_and_long_answers_are_counted(train
     assert scores["left_out"] == {"several_tokens": 1}
 
 
+@pytest.mark.parametrize(
+    ("tokens", "labels", "names"),
+    [
+        ("Ada| Love|lace| sang", "B-PER I-PER O O", ["Ada Lovelace"]),
+        ("un|do| Oslo| Quito", "O B-LOC B-LOC B-LOC", ["Oslo", "Quito"]),
+        ("Ada| |Bex| Oslo", "I-PER O I-PER I-LOC", ["Ada Bex", "Oslo"]),
+        ("東|京|へ", "B-LOC I-LOC O", ["東京"]),
+    ],
+)
+def test_a_taggers_tokens_join_into_names_by_each_words_first_tag(tokens, labels, names):
+    text = tokens.replace("|", "")
+    offsets = np.cumsum([0, *map(len, tokens.split("|"))]).tolist()
+
+    spans = name_spans(text, list(pairwise(offsets)), labels.split())
+
+    assert [text[start:end] for start, end in spans] == names
+
+
 @pytest.mark.long
-@pytest.mark.parametrize("method", READERS)
+@pytest.mark.parametrize("method", ENTITY_ENCODERS)
 def test_facts_that_only_the_graph_has_are_read_from_it(tmp_path, method):
     model = {"method": method, "steps": 400, "batch": 16, "length": 32, "warmup": 40}
     model |= {"masking": "salient", "next_sentence": False}

@@ -1,4 +1,4 @@
-"""What a published model takes along, so that it needs no workspace: its linker and its vectors."""
+"""Bundles a linker and entity vectors with a published model, so that it needs no workspace."""
 
 import shutil
 from collections.abc import Mapping
@@ -9,21 +9,25 @@ from ...schemas.workspace.artifacts import File, Manifest, Part
 from ...transforms.text.linking.linker import SETTINGS, Linker
 from .vectors.entity_table import FILE
 
-PREFIX = "linker-"
+LINKER_PREFIX = "linker-"
+_UNBUNDLED_TABLES = ("pairs", "words")
 
 
 def carry(inputs: Mapping[str, Manifest], out: Path) -> None:
-    files = inputs["mentions"].parts[0].files
-    for name, file in (each for each in files.items() if each[0] not in ("pairs", "words")):
-        shutil.copyfile(file.local(), out / (name if name == SETTINGS else f"{PREFIX}{name}.arrow"))
+    """Copies the linker's files, and any entity vectors, into a model's folder."""
+    for name, file in inputs["mentions"].parts[0].files.items():
+        if name not in _UNBUNDLED_TABLES:
+            file_name = name if name == SETTINGS else f"{LINKER_PREFIX}{name}.arrow"
+            shutil.copyfile(file.local(), out / file_name)
     if "vectors" in inputs:
         shutil.copyfile(inputs["vectors"].parts[0].files[FILE].local(), out / FILE)
 
 
-def carried_linker(folder: Path, about: dict[str, Any]) -> Linker:
-    """A `blink` model chooses among the candidates itself."""
-    files, reranker = {path.name: path for path in folder.iterdir()}, None
-    if about["method"] == "blink":
+def carried_linker(folder: Path, metadata: dict[str, Any]) -> Linker:
+    """Opens a model's bundled linker. That of a `blink` model reranks with the model itself."""
+    files = {path.name: path for path in folder.iterdir()}
+    reranker = None
+    if metadata["method"] == "blink":
         from .vectors.blink import read_reranker
 
         reranker = read_reranker(files)
@@ -31,8 +35,11 @@ def carried_linker(folder: Path, about: dict[str, Any]) -> Linker:
 
 
 def carried_part(files: Mapping[str, Path]) -> Part:
-    names = {
-        n.removeprefix(PREFIX).removesuffix(".arrow"): n for n in files if n.startswith(PREFIX)
+    """Presents the bundled linker's files under the names that they had in the workspace."""
+    paths = {
+        name.removeprefix(LINKER_PREFIX).removesuffix(".arrow"): path
+        for name, path in files.items()
+        if name.startswith(LINKER_PREFIX)
     }
-    names[SETTINGS] = SETTINGS
-    return Part(files={name: File(str(files[own]), 0, "") for name, own in names.items()})
+    paths[SETTINGS] = files[SETTINGS]
+    return Part(files={name: File(str(path), 0, "") for name, path in paths.items()})

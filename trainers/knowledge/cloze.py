@@ -1,80 +1,127 @@
 """Cloze probing (Petroni et al. 2019): does the model put a fact's answer in the blank?"""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ...schemas.errors import TextmillError
 from ..encoders.model import Encoder
-from .cloze_files import Fact, Relation
+from .cloze_files import Fact, ProbedRelation
+from .model import LinkedEncoder
 
-AT_ONCE = 256  # questions
+QUESTION_BATCH = 256
+
+Question = tuple[Fact, str]  # a fact, and the template by which it is asked
+# The true answers for each subject or, for facts without one, for each sentence.
+TrueAnswers = dict[tuple[str, str], set[str]]
 
 
-def probe_facts(model: Encoder, relations: dict[str, Relation]) -> dict[str, Any]:
-    """P@1 of each relation over its templates, and the mean over the relations."""
-    control = model.shuffled() if hasattr(model, "shuffled") else None  # pyright: ignore
-    scores, left_out = {}, Counter[str]()
+def probe_facts(model: Encoder, relations: dict[str, ProbedRelation]) -> dict[str, Any]:
+    """Returns each relation's P@1 over its templates, and the mean over the relations."""
+    control = model.shuffled() if isinstance(model, LinkedEncoder) else None
+    scores: dict[str, dict[str, float]] = {}
+    left_out = Counter[str]()
     for name, relation in relations.items():
-        facts = [fact for fact in relation.facts if relation.templates or fact.template]
-        left_out["no_template"] += len(relation.facts) - len(facts)
-        if relation.options is None:
-            single = {a for a in {f.answer for f in facts} if len(model.ids_amid(a)) == 1}
-            left_out["several_tokens"] += sum(fact.answer not in single for fact in facts)
-            facts = [fact for fact in facts if fact.answer in single]
-        if facts:
-            own = relation._replace(facts=facts)
-            scores[name] = {"facts": len(facts), "p@1": _precision(model, own)}
-            scores[name] |= {"majority": _majority(facts)}
-            scores[name] |= {"shuffled": _precision(control, own)} if control else {}
+        facts = _askable_facts(model, relation, left_out)
+        if not facts:
+            continue
+        askable = relation._replace(facts=facts)
+        scores[name] = {
+            "facts": len(facts),
+            "p@1": _precision_at_1(model, askable),
+            "majority": _majority_baseline(facts),
+        }
+        if control:
+            scores[name]["shuffled"] = _precision_at_1(control, askable)
     if not scores:
         raise TextmillError(
             "No fact can be asked: LAMA's answers must be one token of this model, and each "
             "relation needs a template. Triples and BEAR's files may have longer answers."
         )
-    keys = [key for key in next(iter(scores.values())) if key != "facts"]
-    means = {key: float(np.mean([each[key] for each in scores.values()])) for key in keys}
-    total = {"facts": sum(each["facts"] for each in scores.values())}
-    total["not_entities"] = sum(not f.is_named for each in relations.values() for f in each.facts)
-    return total | means | {"left_out": dict(+left_out), "relations": scores}
+
+    metrics = [key for key in next(iter(scores.values())) if key != "facts"]
+    all_facts = (fact for relation in relations.values() for fact in relation.facts)
+    return {
+        "facts": sum(score["facts"] for score in scores.values()),
+        "not_entities": sum(not fact.has_known_ends for fact in all_facts),
+        **{key: float(np.mean([score[key] for score in scores.values()])) for key in metrics},
+        "left_out": {reason: count for reason, count in left_out.items() if count},
+        "relations": scores,
+    }
 
 
-def _answers_of(facts: list[Fact]) -> dict[tuple[str, str], set[str]]:
+def _askable_facts(model: Encoder, relation: ProbedRelation, left_out: Counter[str]) -> list[Fact]:
+    """Counts the other facts in `left_out`, by reason."""
+    facts = [fact for fact in relation.facts if relation.templates or fact.template]
+    left_out["no_template"] += len(relation.facts) - len(facts)
+    if relation.options is not None:
+        return facts
+    answers = {fact.answer for fact in facts}
+    single_tokens = {answer for answer in answers if len(model.ids_amid(answer)) == 1}
+    askable = [fact for fact in facts if fact.answer in single_tokens]
+    left_out["several_tokens"] += len(facts) - len(askable)
+    return askable
+
+
+def _question_key(fact: Fact) -> tuple[str, str]:
+    return fact.subject, fact.subject or fact.template
+
+
+def _true_answers(facts: list[Fact]) -> TrueAnswers:
     answers = defaultdict(set)
     for fact in facts:
-        answers[fact.subject, fact.subject or fact.template].add(fact.answer)
+        answers[_question_key(fact)].add(fact.answer)
     return answers
 
 
-def _majority(facts: list[Fact]) -> float:
-    """Of always giving the commonest answer, under the same rules."""
+def _majority_baseline(facts: list[Fact]) -> float:
+    """Returns the P@1 of always giving the commonest answer, under the same rules."""
     ranked = [answer for answer, _ in Counter(fact.answer for fact in facts).most_common()]
-    answers = _answers_of(facts)
+    true_answers = _true_answers(facts)
 
     def is_right(fact: Fact) -> bool:
-        others = answers[fact.subject, fact.subject or fact.template] - {fact.answer}
-        return next(answer for answer in ranked if answer not in others) == fact.answer
+        other_answers = true_answers[_question_key(fact)] - {fact.answer}
+        return next(answer for answer in ranked if answer not in other_answers) == fact.answer
 
-    return float(np.mean([*map(is_right, facts)]))
+    return float(np.mean([is_right(fact) for fact in facts]))
 
 
-def _precision(model: Encoder, relation: Relation) -> float:
-    """A subject's other true answers are left out of the ranking."""
-    answers, right = _answers_of(relation.facts), []
-    asked = [(f, own) for f in relation.facts for own in relation.templates or [f.template]]
-    for is_spaced in (True, False):
-        own = [(f, t) for f, t in asked if t.partition("[Y]")[0].endswith(" ") == is_spaced]
-        labels = {*(fact.answer for fact, _ in own), *(relation.options or ())}
-        ids = {a: tuple(model.ids_amid(a, is_spaced or relation.options is None)) for a in labels}
-        options = sorted({*ids.values()} - {()} if relation.options else model.single_tokens())
-        places = {option: place for place, option in enumerate(options)}
-        for at in range(0, len(own), AT_ONCE):
-            some = own[at : at + AT_ONCE]
-            texts = [[side.replace("[X]", f.subject) for side in t.split("[Y]")] for f, t in some]
-            for (fact, _), scores in zip(some, model.rank(texts, options), strict=True):
-                valid = answers[fact.subject, fact.subject or fact.template]
-                others = {ids.get(answer) for answer in valid} - {ids[fact.answer]}
-                scores[[places[other] for other in others if other in places]] = -np.inf
-                right.append(options[scores.argmax()] == ids[fact.answer])
-    return float(np.mean(right))
+def _precision_at_1(model: Encoder, relation: ProbedRelation) -> float:
+    true_answers = _true_answers(relation.facts)
+    # An answer has other tokens where no space comes before it.
+    questions: dict[bool, list[Question]] = {True: [], False: []}
+    for fact in relation.facts:
+        for template in relation.templates or [fact.template]:
+            is_spaced = template.partition("[Y]")[0].endswith(" ")
+            questions[is_spaced].append((fact, template))
+    outcomes = []
+    for is_spaced, group in questions.items():
+        outcomes += _ask(model, group, relation.options, true_answers, is_spaced)
+    return float(np.mean(outcomes))
+
+
+def _ask(
+    model: Encoder,
+    questions: list[Question],
+    options: list[str] | None,
+    true_answers: TrueAnswers,
+    is_spaced: bool,
+) -> Iterator[bool]:
+    """Yields whether each answer ranks first, once the subject's other true ones are left out."""
+    labels = {fact.answer for fact, _ in questions} | set(options or ())
+    ids = {label: tuple(model.ids_amid(label, is_spaced or options is None)) for label in labels}
+    candidates = sorted(set(ids.values()) - {()} if options else model.single_tokens())
+    columns = {candidate: column for column, candidate in enumerate(candidates)}
+    for start in range(0, len(questions), QUESTION_BATCH):
+        batch = questions[start : start + QUESTION_BATCH]
+        texts = [
+            [side.replace("[X]", fact.subject) for side in template.split("[Y]")]
+            for fact, template in batch
+        ]
+        for (fact, _), scores in zip(batch, model.rank(texts, candidates), strict=True):
+            expected = ids[fact.answer]
+            others = {ids.get(answer) for answer in true_answers[_question_key(fact)]} - {expected}
+            scores[[columns[other] for other in others if other in columns]] = -np.inf
+            yield candidates[scores.argmax()] == expected

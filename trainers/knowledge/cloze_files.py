@@ -1,4 +1,4 @@
-"""Reads facts and their templates: LAMA's files, BEAR's, or tables of the user's own."""
+"""Reads facts and their templates: LAMA's files, BEAR's, or the user's own tables."""
 
 import csv
 import json
@@ -13,64 +13,96 @@ import pyarrow as pa
 from ...schemas.config.knowledge import KnowledgeTable
 from ...schemas.errors import TextmillError
 from ...schemas.sources.listing import files_at
-from ...schemas.storage.paths import locate
+from ...schemas.storage.paths import Location, locate
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ...transforms.text.knowledge.items import Statement
 from ...transforms.text.knowledge.reading import read_items
 from ...transforms.text.knowledge.records import Opened
 from ...transforms.text.readers.records import Fault
 
-# The files of templates that LAMA and BEAR keep with their facts, or one folder above.
-USUAL_TEMPLATES = ("relations.jsonl", "metadata_relations.json")
+# LAMA and BEAR keep their templates in these files, beside their facts or one folder above.
+DEFAULT_TEMPLATE_FILES = ("relations.jsonl", "metadata_relations.json")
 
 
 class Fact(NamedTuple):
     subject: str
     answer: str
-    template: str = ""  # where it comes with a sentence of its own
-    is_named: bool = True  # or one of its ends is no entity's id, and stands for itself
+    template: str = ""  # set if the fact comes with a sentence of its own
+    has_known_ends: bool = True  # false if an end is no entity's id, and so stands for itself
 
 
-class Relation(NamedTuple):
+class ProbedRelation(NamedTuple):
     facts: list[Fact]
     templates: list[str]
-    options: list[str] | None  # unset, the answer is one token of the whole vocabulary
+    options: list[str] | None  # if None, the answer is one token of the whole vocabulary
+
+
+class _FactRecord(NamedTuple):
+    relation: str
+    fact: Fact
+    is_multiple_choice: bool  # its answer is chosen among those of its relation
+
+
+class _TemplateRecord(NamedTuple):
+    line: int
+    relation: str
+    template: str
+    options: Sequence[str] = ()
 
 
 def read_relations(
-    paths: Sequence[str], templates: Sequence[str], base: KnowledgeBase | None
-) -> dict[str, Relation]:
+    paths: Sequence[str], template_paths: Sequence[str], base: KnowledgeBase | None
+) -> dict[str, ProbedRelation]:
     """`base` has the names of the ids in tables of triples."""
-    files = [place for path in paths for place in files_at(path, [], "evaluate")]
-    beside = (
-        folder / f"{name}{suffix}"
-        for folder in dict.fromkeys(f for file in files for f in (file.parent, file.parent.parent))
-        for name in USUAL_TEMPLATES
-        for suffix in ("", ".gz")
-    )
-    usual = [file for file in beside if file.is_file()]
-    named = [place for path in templates for place in files_at(path, [], "--templates")]
-    known, options = defaultdict(list), {}
-    for file in named or usual:
-        for relation, template, answers in _templates(str(file)):
-            known[relation] += [template] * (template not in known[relation])
-            options |= {relation: answers} if answers else {}
-    facts, chosen = defaultdict(list), set()
-    for file in (file for file in files if file not in (*usual, *named)):
-        for relation, fact, is_choice in _facts(str(file), base):
-            facts[relation].append(fact)
-            chosen |= {relation} if is_choice else set()
-    found = {}
-    for name, own in facts.items():
-        answers = list(dict.fromkeys([*options.get(name, ()), *(fact.answer for fact in own)]))
-        found[name] = Relation(own, known[name], answers if name in chosen else None)
-    if not any(r.templates or r.facts[0].template for r in found.values()):
+    files = [file for path in paths for file in files_at(path, [], "evaluate")]
+    default_files = _default_template_files(files)
+    named_files = [file for path in template_paths for file in files_at(path, [], "--templates")]
+
+    templates = defaultdict(list)
+    listed_options = {}
+    for file in named_files or default_files:
+        for record in _read_templates(str(file)):
+            if record.template not in templates[record.relation]:
+                templates[record.relation].append(record.template)
+            if record.options:
+                listed_options[record.relation] = record.options
+
+    facts = defaultdict(list)
+    multiple_choice = set()
+    for file in files:
+        if file in default_files or file in named_files:
+            continue
+        for name, fact, is_multiple_choice in _read_facts(str(file), base):
+            facts[name].append(fact)
+            if is_multiple_choice:
+                multiple_choice.add(name)
+
+    relations = {}
+    for name in facts:
+        options = None
+        if name in multiple_choice:
+            answers = (fact.answer for fact in facts[name])
+            options = list(dict.fromkeys([*listed_options.get(name, ()), *answers]))
+        relations[name] = ProbedRelation(facts[name], templates[name], options)
+    if not any(relation.templates or relation.facts[0].template for relation in relations.values()):
+        names = ", ".join(list(relations)[:5]) or "none"
         raise TextmillError(
-            f"No template is known for these relations: {', '.join([*found][:5]) or 'none'}. "
+            f"No template is known for these relations: {names}. "
             "Give --templates a file with a relation, a tab and such as `[X] is made by [Y].` on "
             "each line."
         )
-    return found
+    return relations
+
+
+def _default_template_files(fact_files: Sequence[Location]) -> list[Location]:
+    folders = (folder for file in fact_files for folder in (file.parent, file.parent.parent))
+    candidates = (
+        folder / f"{name}{suffix}"
+        for folder in dict.fromkeys(folders)
+        for name in DEFAULT_TEMPLATE_FILES
+        for suffix in ("", ".gz")
+    )
+    return [file for file in candidates if file.is_file()]
 
 
 def _json_lines(file: Opened) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -81,71 +113,93 @@ def _json_lines(file: Opened) -> Iterator[tuple[int, dict[str, Any]]]:
             raise Fault(number, "not a JSON object. Each line must be one.") from None
 
 
-def _templates(path: str) -> Iterator[tuple[str, str, list[str]]]:
+def _read_templates(path: str) -> Iterator[_TemplateRecord]:
     with Opened("triples", KnowledgeTable(path=path)) as file:
-        for line, relation, template, answers in _listed_templates(file):
+        if not file.head.lstrip().startswith(b"{"):
+            records = _delimited_templates(file)
+        elif b'"templates"' in file.head:
+            records = _bear_templates(file)
+        else:
+            records = _lama_templates(file)
+        for record in records:
+            template = record.template  # JSON may have put anything there
             if not (isinstance(template, str) and "[X]" in template and template.count("[Y]") == 1):
-                raise Fault(line, "a template has [X] for the subject, and one [Y] for the answer.")
-            yield str(relation), template, answers
+                raise Fault(
+                    record.line, "a template has [X] for the subject, and one [Y] for the answer."
+                )
+            yield record
 
 
-def _listed_templates(file: Opened) -> Iterator[tuple[int, Any, Any, list[str]]]:
-    stem = PurePath(locate(file.table.path).name).name.partition(".")[0]
-    if not file.head.lstrip().startswith(b"{"):
-        for number, line in file.lines():
-            text = line.decode(errors="replace").strip()
-            mark = found[0] if (found := re.search("[\t;,]", text)) else "\t"
-            relation, *cells = next(csv.reader([text], delimiter=mark))
+def _delimited_templates(file: Opened) -> Iterator[_TemplateRecord]:
+    for number, line in file.lines():
+        text = line.decode(errors="replace").strip()
+        first_delimiter = re.search("[\t;,]", text)
+        delimiter = first_delimiter[0] if first_delimiter else "\t"
+        relation, *cells = next(csv.reader([text], delimiter=delimiter))
+        if "[Y]" in text and delimiter == "," and '"' not in text:
+            template = text.partition(",")[2]  # any further commas belong to the template
+        else:
             template = next((cell for cell in cells if "[X]" in cell and "[Y]" in cell), "")
-            if "[Y]" in text and mark == "," and '"' not in text:  # whose commas are its own
-                template = text.partition(mark)[2]
-            if number > 1 or "[" in text or not cells:
-                yield number, relation.strip(), template.strip(), []
-    elif b'"templates"' in file.head:
-        try:
-            listed = json.loads(b"\n".join(line for _, line in file.lines()))
-            for relation, about in listed.items():
-                answers = [*map(str, about.get("answer_space_labels", ()))]
-                yield from ((1, relation, template, answers) for template in about["templates"])
-        except (ValueError, TypeError, KeyError, AttributeError):
-            raise Fault(
-                1, "expected one JSON object, with `templates` for each relation."
-            ) from None
-    else:
-        for number, row in _json_lines(file):
-            yield number, row.get("relation", stem), row.get("template", row.get("pattern")), []
+        is_header = number <= 1 and "[" not in text and bool(cells)
+        if not is_header:
+            yield _TemplateRecord(number, relation.strip(), template.strip())
 
 
-def _facts(path: str, base: KnowledgeBase | None) -> Iterator[tuple[str, Fact, bool]]:
-    """Each with its relation, and whether its answer is chosen among that relation's."""
+def _bear_templates(file: Opened) -> Iterator[_TemplateRecord]:
+    try:
+        relations = json.loads(b"\n".join(line for _, line in file.lines()))
+        for relation, fields in relations.items():
+            options = [str(label) for label in fields.get("answer_space_labels", ())]
+            for template in fields["templates"]:
+                yield _TemplateRecord(1, relation, template, options)
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise Fault(1, "expected one JSON object, with `templates` for each relation.") from None
+
+
+def _lama_templates(file: Opened) -> Iterator[_TemplateRecord]:
+    stem = PurePath(locate(file.table.path).name).name.partition(".")[0]
+    for number, row in _json_lines(file):
+        template = row.get("template", row.get("pattern", ""))
+        yield _TemplateRecord(number, str(row.get("relation", stem)), template)
+
+
+def _read_facts(path: str, base: KnowledgeBase | None) -> Iterator[_FactRecord]:
     with Opened("triples", KnowledgeTable(path=path)) as file:
-        if b'"obj_label"' not in file.head:
-            triples = [item for item in read_items(file, "en") if isinstance(item, Statement)]
-            names = _names([end for each in triples for end in (each.head, each.tail)], base)
-            for head, relation, tail, _ in triples:
-                known = base is None or (head in names and tail in names)
-                yield relation, Fact(names.get(head, head), names.get(tail, tail), "", known), True
-            return
-        stem = locate(path).name.partition(".")[0].removesuffix("_test")
-        for number, row in _json_lines(file):
-            subject, answer = row.get("sub_label", ""), row.get("obj_label")
-            if not (isinstance(subject, str) and isinstance(answer, str) and answer.strip()):
-                raise Fault(number, "a fact needs the texts sub_label and obj_label.")
-            sentence = str(next(iter(row.get("masked_sentences") or ()), ""))
-            own = sentence.replace("[MASK]", "[Y]") if sentence.count("[MASK]") == 1 else ""
-            yield (
-                str(row.get("predicate_id", stem)),
-                Fact(subject, answer, own),
-                "answer_idx" in row,
-            )
+        if b'"obj_label"' in file.head:
+            stem = locate(path).name.partition(".")[0].removesuffix("_test")
+            yield from _labelled_facts(file, default_relation=stem)
+        else:
+            yield from _triple_facts(file, base)
 
 
-def _names(ends: list[str], base: KnowledgeBase | None) -> dict[str, str]:
-    """Of those that are entities."""
-    if base is None or not ends:
+def _labelled_facts(file: Opened, default_relation: str) -> Iterator[_FactRecord]:
+    """Reads the JSON lines of LAMA or BEAR."""
+    for number, row in _json_lines(file):
+        subject = row.get("sub_label", "")
+        answer = row.get("obj_label")
+        if not (isinstance(subject, str) and isinstance(answer, str) and answer.strip()):
+            raise Fault(number, "a fact needs the texts sub_label and obj_label.")
+        sentence = str(next(iter(row.get("masked_sentences") or ()), ""))
+        template = sentence.replace("[MASK]", "[Y]") if sentence.count("[MASK]") == 1 else ""
+        relation = str(row.get("predicate_id", default_relation))
+        fact = Fact(subject, answer, template)
+        yield _FactRecord(relation, fact, is_multiple_choice="answer_idx" in row)
+
+
+def _triple_facts(file: Opened, base: KnowledgeBase | None) -> Iterator[_FactRecord]:
+    triples = [item for item in read_items(file, "en") if isinstance(item, Statement)]
+    names = _entity_names([end for triple in triples for end in (triple.head, triple.tail)], base)
+    for head, relation, tail, _ in triples:
+        has_known_ends = base is None or (head in names and tail in names)
+        fact = Fact(names.get(head, head), names.get(tail, tail), has_known_ends=has_known_ends)
+        yield _FactRecord(relation, fact, is_multiple_choice=True)
+
+
+def _entity_names(ids: list[str], base: KnowledgeBase | None) -> dict[str, str]:
+    """Leaves out the ids that the knowledge base does not have."""
+    if base is None or not ids:
         return {}
-    entities = base.find(pa.array(ends))
-    known = (end for end, entity in zip(ends, entities, strict=True) if entity >= 0)
-    return dict(
-        zip(known, base.take(entities[entities >= 0], "name")["name"].to_pylist(), strict=True)
-    )
+    entities = base.find(pa.array(ids))
+    known_ids = [id for id, entity in zip(ids, entities, strict=True) if entity >= 0]
+    names = base.take(entities[entities >= 0], "name")["name"].to_pylist()
+    return dict(zip(known_ids, names, strict=True))

@@ -12,60 +12,77 @@ from ..neural.devices import send
 from ..neural.transformer.attention import HIDDEN
 from ..neural.transformer.layers import Dropout
 
-HEADS, SHARE = 4, 0.5
+MAX_HEADS = 4
+INITIAL_OUTPUT_GAIN = 0.5
 
 
-class Grid(NamedTuple):
-    """Mentions as [row, number]. Every row has room for one, so that all weights get a gradient."""
+class MentionGrid(NamedTuple):
+    """Pads a batch's mentions to [row, mention].
 
-    real: np.ndarray
-    places: Tensor  # of each mention, among all of those
-    mask: Tensor  # what is added to the logits of attention to them
+    Every row has room for one at least, so that all weights get a gradient.
+    """
+
+    is_filled: np.ndarray  # [row, mention]
+    indices: Tensor  # of each mention in the flattened grid
+    attention_mask: Tensor  # added to the logits of attention to the mentions
 
     @classmethod
     def of(
-        cls, rows: np.ndarray, size: int, device: torch.device, seen: np.ndarray | bool = True
-    ) -> "Grid":
-        """Only those that are `seen` are attended to."""
-        counts = np.bincount(rows, minlength=size)
-        real = np.arange(max(1, counts.max())) < counts[:, None]
-        visible = real.copy()
-        visible[real] = seen
-        mask = torch.where(send(visible, device), 0.0, HIDDEN)[:, None, None]
-        return cls(real, send(np.flatnonzero(real), device), mask)
+        cls,
+        rows: np.ndarray,
+        batch_size: int,
+        device: torch.device,
+        is_visible: np.ndarray | bool = True,
+    ) -> "MentionGrid":
+        """`rows` has each mention's row. Only the visible mentions are attended to."""
+        counts = np.bincount(rows, minlength=batch_size)
+        is_filled = np.arange(max(1, counts.max())) < counts[:, None]
+        visible = is_filled.copy()
+        visible[is_filled] = is_visible
+        attention_mask = torch.where(send(visible, device), 0.0, HIDDEN)[:, None, None]
+        return cls(is_filled, send(np.flatnonzero(is_filled), device), attention_mask)
 
-    def spread(self, values: Tensor) -> Tensor:
-        """From [mention, width], with zeros between."""
-        zeros = values.new_zeros(self.real.size, values.shape[1])
-        return zeros.index_copy(0, self.places, values).unflatten(0, self.real.shape)
+    def pad(self, values: Tensor) -> Tensor:
+        """Turns [mention, width] into [row, mention, width], padded with zeros."""
+        zeros = values.new_zeros(self.is_filled.size, values.shape[1])
+        return zeros.index_copy(0, self.indices, values).unflatten(0, self.is_filled.shape)
 
-    def gather(self, values: Tensor) -> Tensor:
-        return values.flatten(0, 1).index_select(0, self.places)
+    def unpad(self, values: Tensor) -> Tensor:
+        return values.flatten(0, 1).index_select(0, self.indices)
 
 
-class Attend(nn.Module):
-    """A layer of BERT whose keys may be other vectors. With no `inner` width, only attention."""
+class EntityAttention(nn.Module):
+    """A BERT layer whose keys may be other vectors. With `inner_width` 0, it has only attention."""
 
-    def __init__(self, width: int, inner: int, dropout: float):
+    def __init__(self, width: int, inner_width: int, dropout: float):
         super().__init__()
-        self.heads, self.dropout = math.gcd(HEADS, width), Dropout(dropout)
-        self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
-        self.out, self.norm = nn.Linear(width, width), nn.LayerNorm(width)
-        self.feed = self.feed_norm = None
-        if inner:
-            self.feed = nn.Sequential(nn.Linear(width, inner), nn.GELU(), nn.Linear(inner, width))
+        self.heads = math.gcd(MAX_HEADS, width)
+        self.dropout = Dropout(dropout)
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+        self.feed = None
+        self.feed_norm = None
+        if inner_width:
+            self.feed = nn.Sequential(
+                nn.Linear(width, inner_width), nn.GELU(), nn.Linear(inner_width, width)
+            )
             self.feed_norm = nn.LayerNorm(width)
 
     @torch.no_grad()
     def initialise(self) -> None:
-        """It starts out adding a share of the mean of what it sees. Noise would hand on nothing."""
-        same = torch.eye(len(self.out.weight))
-        self.key_value.weight[len(same) :] += same
-        self.out.weight += SHARE * same
+        """Makes it add a share of the mean of its memory. Random weights would pass nothing on."""
+        width = len(self.out.weight)
+        identity = torch.eye(width)
+        self.key_value.weight[width:] += identity
+        self.out.weight += INITIAL_OUTPUT_GAIN * identity
 
-    def forward(self, x: Tensor, seen: Tensor, mask: Tensor) -> Tensor:
-        projected = self.query(x), *self.key_value(seen).chunk(2, dim=-1)
-        q, k, v = (each.unflatten(-1, (self.heads, -1)).transpose(1, 2) for each in projected)
-        mixed = F.scaled_dot_product_attention(q, k, v, mask.to(q.dtype)).transpose(1, 2).flatten(2)
-        x = self.norm(x + self.dropout(self.out(mixed)))
-        return self.feed_norm(x + self.dropout(self.feed(x))) if self.feed and self.feed_norm else x
+    def forward(self, x: Tensor, memory: Tensor, attention_mask: Tensor) -> Tensor:
+        projections = self.query(x), *self.key_value(memory).chunk(2, dim=-1)
+        q, k, v = (p.unflatten(-1, (self.heads, -1)).transpose(1, 2) for p in projections)
+        attended = F.scaled_dot_product_attention(q, k, v, attention_mask.to(q.dtype))
+        x = self.norm(x + self.dropout(self.out(attended.transpose(1, 2).flatten(2))))
+        if self.feed is None or self.feed_norm is None:
+            return x
+        return self.feed_norm(x + self.dropout(self.feed(x)))

@@ -1,12 +1,14 @@
-"""What the encoders that are shown entity vectors have in common."""
+"""What the encoders that take entity vectors as input have in common."""
 
 import copy
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
 
 from ...schemas.errors import TextmillError
+from ...schemas.methods.knowledge import EntityEncoderSettings
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..encoders.masked_lm import MaskedLM
 from ..encoders.pretraining import pretrain
@@ -18,52 +20,61 @@ from ..neural.transformer.model import Around
 from ..neural.transformer.model_config import ModelConfig
 from .vectors.entity_table import EntityTable
 
+SettingsType = TypeVar("SettingsType", bound=EntityEncoderSettings)
 
-class Reader(MaskedLM):
-    """Its own modules are under `knowledge`, so that `encoder` stays a plain transformer."""
 
-    def __init__(self, shape: ModelConfig, table: EntityTable, next_sentence: bool):
-        super().__init__(shape, next_sentence)
-        self.table, self.is_probed = table, False
+class EntityEncoder(MaskedLM):
+    """A subclass keeps its modules under `knowledge`, so `encoder` stays a plain transformer."""
 
-    def around(self, layout: Layout) -> Around:
-        """How it reads text whose mentions are all as they should be."""
+    def __init__(self, config: ModelConfig, table: EntityTable, next_sentence: bool):
+        super().__init__(config, next_sentence)
+        self.table = table
+        self.is_probe = False
+
+    def layer_hook(self, layout: Layout) -> Around:
+        """Returns the hook that feeds the layout's mentions, uncorrupted, into the layers."""
         raise NotImplementedError
 
-    def all_losses(self, batch: Batch) -> dict[str, Tensor]:
+    def pretraining_losses(self, batch: Batch) -> dict[str, Tensor]:
         raise NotImplementedError
 
     def read(self, layout: Layout, wanted: np.ndarray | None = None) -> Tensor:
         x = self.encoder.place(self.encoder.look_up(layout.ids), layout)
-        return self.encoder.read(x, layout, wanted, around=self.around(layout))
+        return self.encoder.read(x, layout, wanted, around=self.layer_hook(layout))
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        if not self.is_probed:
-            return self.all_losses(batch)
+        if not self.is_probe:
+            return self.pretraining_losses(batch)
         mentions = mentions_of(batch.layout)
-        layout = batch.layout._replace(mentions=mentions.where(~touched(mentions, batch)))
-        return self.losses(batch, around=self.around(layout))[0]
+        layout = batch.layout._replace(mentions=mentions.where(~has_target(mentions, batch)))
+        losses, _ = self.losses(batch, around=self.layer_hook(layout))
+        return losses
 
     def for_probe(self) -> Objective:
-        """It is shown no entity whose mention has a hidden token."""
-        same = copy.copy(self)
-        same.terms, same.is_probed = {"mlm": 1.0}, True
-        return same
+        """The probe is shown no entity whose mention has a masked token."""
+        probe = copy.copy(self)
+        probe.terms = {"mlm": 1.0}
+        probe.is_probe = True
+        return probe
 
 
 def mentions_of(layout: Layout) -> Mentions:
     return layout.mentions or Mentions.none()
 
 
-def touched(mentions: Mentions, batch: Batch) -> np.ndarray:
-    """Whether each has a token that is to be predicted."""
-    before = np.zeros(np.add(batch.layout.ids.shape, (0, 1)), np.int64)
-    before[batch.targets.row, batch.targets.slot + 1] = 1
-    before = before.cumsum(axis=1)
-    return before[mentions.row, mentions.end] > before[mentions.row, mentions.start]
+def has_target(mentions: Mentions, batch: Batch) -> np.ndarray:
+    """Flags the mentions that have a token which is to be predicted."""
+    rows, slots = batch.layout.ids.shape
+    follows_target = np.zeros((rows, slots + 1), np.int64)
+    follows_target[batch.targets.row, batch.targets.slot + 1] = 1
+    targets_before = follows_target.cumsum(axis=1)
+    return targets_before[mentions.row, mentions.end] > targets_before[mentions.row, mentions.start]
 
 
-def train_reader(job: Job, make: Callable[..., Reader]) -> None:
+def train_entity_encoder(
+    job: Job[SettingsType],
+    make_network: Callable[[ModelConfig, TextTokenizer, EntityTable, SettingsType], EntityEncoder],
+) -> None:
     if not job.inputs["mentions"].counters.get("documents_with_entities"):
         raise TextmillError(
             f"{job.name}: the text mentions no entity, so there would be no vectors to read. Check "
@@ -71,10 +82,10 @@ def train_reader(job: Job, make: Callable[..., Reader]) -> None:
         )
     table = EntityTable.of(job.inputs["vectors"])
 
-    def build(shape: ModelConfig, tokens: TextTokenizer) -> Reader:
+    def build(config: ModelConfig, tokenizer: TextTokenizer) -> EntityEncoder:
         try:
-            return make(shape, tokens, table, job.settings)
+            return make_network(config, tokenizer, table, job.settings)
         except TextmillError as error:
             raise TextmillError(f"models.{job.name}: {error}") from None
 
-    pretrain(job, build, lambda _, out: reserve_for_textmill(out))
+    pretrain(job, build, add_files=lambda _, out: reserve_for_textmill(out))

@@ -1,10 +1,14 @@
-"""Baidu's ERNIE and salient span masking. All that is theirs lies in their masks."""
+"""Baidu's ERNIE and salient span masking, which differ from BERT or T5 only in their masks."""
 
+from ...schemas.methods.knowledge import ErnieBaiduSettings, SalientSpansSettings
 from ..encoders.masked_lm import MaskedLM
 from ..encoders.pretraining import pretrain
 from ..encoders.t5 import T5
 from ..job import Job
 
 
-def train(job: Job) -> None:
-    pretrain(job, T5 if job.settings.decodes else lambda shape, _: MaskedLM(shape))
+def train(job: Job[ErnieBaiduSettings | SalientSpansSettings]) -> None:
+    if job.settings.decodes:
+        pretrain(job, T5)
+    else:
+        pretrain(job, lambda config, _: MaskedLM(config))

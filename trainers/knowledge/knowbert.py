@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...schemas.arrow.knowledge_tables import NO_ENTITY
 from ...schemas.errors import TextmillError
-from ...schemas.methods import knowledge as knowledge_models
+from ...schemas.methods.knowledge import KnowBertSettings
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions
@@ -19,77 +19,114 @@ from ..neural.transformer.attention import HIDDEN
 from ..neural.transformer.layers import norm_of
 from ..neural.transformer.model import Around
 from ..neural.transformer.model_config import ModelConfig
-from .entity_attention import Attend, Grid
-from .entity_encoder import Reader, mentions_of, touched, train_reader
+from .entity_attention import EntityAttention, MentionGrid
+from .entity_encoder import EntityEncoder, has_target, mentions_of, train_entity_encoder
 from .vectors.entity_table import EntityTable
 
 MASK_ENTITY = -2
-MASKED, RANDOM = 0.8, 0.1  # of the mentions that have a hidden token
-MARGIN = 0.2
-LEAST_PRIOR = 0.25  # that passes the threshold, before any training
-BELOW, BLOCK = 0.4, 4.0  # their rates beside that of the layers above, when going on from `init`
+# Of the mentions that have a masked token, these shares get MASK_ENTITY and random candidates.
+MASKED_SHARE = 0.8
+RANDOM_SHARE = 0.1
+LINKING_MARGIN = 0.2
+INITIAL_MIN_PRIOR = 0.25  # before any training, a candidate needs this to pass the threshold
+# In a warm start, these scale the learning rate relative to that of the layers above the block.
+LOWER_LAYERS_RATE_SCALE = 0.4
+BLOCK_RATE_SCALE = 4.0
 
 
 class Recontextualiser(nn.Module):
-    """The paper's KAR. Its names follow the steps of section 3.2."""
+    """The paper's knowledge attention and recontextualisation (KAR), from section 3.2."""
 
-    def __init__(self, shape: ModelConfig, width: int):
+    def __init__(self, config: ModelConfig, entity_width: int):
         super().__init__()
-        self.down, self.up = nn.Linear(shape.width, width), nn.Linear(width, shape.width)
-        self.pool = nn.Linear(width, 1, bias=False)
-        self.span_norm, self.entity_norm, self.sum_norm = (nn.LayerNorm(width) for _ in range(3))
-        self.across, self.back = (Attend(width, 4 * width, shape.dropout) for _ in range(2))
+        self.down = nn.Linear(config.width, entity_width)
+        self.up = nn.Linear(entity_width, config.width)
+        self.pool = nn.Linear(entity_width, 1, bias=False)
+        self.span_norm = nn.LayerNorm(entity_width)
+        self.entity_norm = nn.LayerNorm(entity_width)
+        self.sum_norm = nn.LayerNorm(entity_width)
+        self.across = EntityAttention(entity_width, 4 * entity_width, config.dropout)  # among spans
+        self.back = EntityAttention(entity_width, 4 * entity_width, config.dropout)  # from tokens
         self.score = nn.Sequential(nn.Linear(2, 100), nn.ReLU(), nn.Linear(100, 1))
-        self.special = nn.Embedding(2, width)  # NULL and MASK
-        self.norm = nn.Identity() if shape.norm_first else norm_of(shape)
+        self.special = nn.Embedding(2, entity_width)  # the NULL and MASK entities
+        self.norm = nn.Identity() if config.norm_first else norm_of(config)
 
     @torch.no_grad()
     def initialise(self) -> None:
-        """The block at first hands on much what it is given, and links by the prior."""
+        """At first, the block passes its input on nearly unchanged, and links by the prior."""
         nn.init.orthogonal_(self.down.weight)
         self.up.weight.copy_(torch.linalg.pinv(self.down.weight))
         self.special.weight.normal_()
         self.back.initialise()
-        first: Any = self.score[0]
-        last: Any = self.score[2]
-        first.weight[0], last.weight[0, 0], last.bias[0] = torch.tensor([0, 1]), 1, -LEAST_PRIOR
+        # The scorer's first unit copies the prior, so the score is about the prior less a minimum.
+        hidden_layer = cast(nn.Linear, self.score[0])
+        output_layer = cast(nn.Linear, self.score[2])
+        hidden_layer.weight[0] = torch.tensor([0, 1])
+        output_layer.weight[0, 0] = 1
+        output_layer.bias[0] = -INITIAL_MIN_PRIOR
 
     def forward(self, x: Tensor, mentions: Mentions, vectors: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The new states, and the scores as [mention, candidate]."""
-        grid, projected = Grid.of(mentions.row, len(x), x.device), self.down(x)
-        slots, inside = np.arange(x.shape[1]), np.zeros((*grid.real.shape, x.shape[1]), np.bool_)
-        inside[grid.real] = (mentions.start[:, None] <= slots) & (slots < mentions.end[:, None])
-        pooling = torch.where(send(inside, x.device), self.pool(projected).mT, HIDDEN)
-        spans = self.span_norm(pooling.softmax(dim=-1) @ projected)
-        spans = grid.gather(self.across(spans, spans, grid.mask))
+        """Returns the new states, and the linking scores as [mention, candidate].
 
-        numbers, (null, mask) = send(mentions.candidates, x.device), self.special.weight
-        entities = self.entity_norm(send(vectors, x.device))
-        entities = torch.where((numbers == MASK_ENTITY)[..., None], mask, entities)
-        fit = (entities @ spans[..., None])[..., 0] / math.sqrt(spans.shape[1])
-        scores = self.score(torch.stack([fit, send(mentions.priors, x.device)], dim=-1))[..., 0]
-        kept = (numbers == MASK_ENTITY) | ((numbers >= 0) & (scores >= 0))
-        weights = scores.masked_fill(~kept, HIDDEN).softmax(dim=1) * kept
-        mixed = (weights[..., None] * entities).sum(dim=1) + ~kept.any(dim=1, keepdim=True) * null
-        known = grid.spread(self.sum_norm(spans + mixed))
-        return self.norm(x + self.up(self.back(projected, known, grid.mask))), scores
+        `vectors` are those of the candidates, as [mention, candidate, entity width].
+        """
+        grid = MentionGrid.of(mentions.row, len(x), x.device)
+        projected = self.down(x)
+        spans = self._span_states(projected, mentions, grid)
+        entities, scores = self._link(spans, mentions, vectors)
+        enhanced_spans = grid.pad(self.sum_norm(spans + entities))
+        recontextualised = self.back(projected, enhanced_spans, grid.attention_mask)
+        return self.norm(x + self.up(recontextualised)), scores
+
+    def _span_states(self, projected: Tensor, mentions: Mentions, grid: MentionGrid) -> Tensor:
+        """Pools each mention's tokens by attention, and lets the mentions attend to each other."""
+        slots = np.arange(projected.shape[1])
+        in_span = np.zeros((*grid.is_filled.shape, len(slots)), np.bool_)  # [row, mention, slot]
+        starts, ends = mentions.start[:, None], mentions.end[:, None]
+        in_span[grid.is_filled] = (starts <= slots) & (slots < ends)
+        logits = torch.where(send(in_span, projected.device), self.pool(projected).mT, HIDDEN)
+        spans = self.span_norm(logits.softmax(dim=-1) @ projected)
+        return grid.unpad(self.across(spans, spans, grid.attention_mask))
+
+    def _link(
+        self, spans: Tensor, mentions: Mentions, vectors: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        """Returns each mention's weighted entity vector, and its candidates' scores.
+
+        Candidates with a negative score get no weight. A mention with no other gets NULL.
+        """
+        device = spans.device
+        candidates = send(mentions.candidates, device)
+        null_vector, mask_vector = self.special.weight
+        is_mask = candidates == MASK_ENTITY
+        entities = self.entity_norm(send(vectors, device))
+        entities = torch.where(is_mask[..., None], mask_vector, entities)
+        similarities = (entities @ spans[..., None])[..., 0] / math.sqrt(spans.shape[1])
+        features = torch.stack([similarities, send(mentions.priors, device)], dim=-1)
+        scores = self.score(features)[..., 0]
+
+        is_kept = is_mask | ((candidates >= 0) & (scores >= 0))
+        weights = scores.masked_fill(~is_kept, HIDDEN).softmax(dim=1)
+        weighted = (weights[..., None] * entities).sum(dim=1)
+        return torch.where(is_kept.any(dim=1, keepdim=True), weighted, null_vector), scores
 
 
-class KnowBert(Reader):
+class KnowBert(EntityEncoder):
     def __init__(
         self,
-        shape: ModelConfig,
-        tokens: TextTokenizer,
+        config: ModelConfig,
+        tokenizer: TextTokenizer,
         table: EntityTable,
-        settings: knowledge_models.KnowBertSettings,
+        settings: KnowBertSettings,
     ):
-        super().__init__(shape, table, settings.next_sentence)
-        self.below = settings.layer or min(shape.layers - 1, round(shape.layers * 5 / 6))
-        if not 0 < self.below < shape.layers:
-            raise TextmillError(f"the block needs a layer on each side, of the {shape.layers}.")
-        self.knowledge = Recontextualiser(shape, table.width)
-        self.mask, self.continues = tokens.id("mask"), bool(settings.init)
+        super().__init__(config, table, settings.next_sentence)
+        self._layers_below = settings.layer or min(config.layers - 1, round(config.layers * 5 / 6))
+        if not 0 < self._layers_below < config.layers:
+            raise TextmillError(f"the block needs a layer on each side, of the {config.layers}.")
+        self.knowledge = Recontextualiser(config, table.width)
         self.terms |= {"link": 1.0, "linked": 0.0}
+        self._mask_token = tokenizer.id("mask")
+        self._is_warm_start = bool(settings.init)
 
     def initialise(self) -> None:
         super().initialise()
@@ -99,87 +136,105 @@ class KnowBert(Reader):
         """A new block's norm starts at the scale of the states that the next layer is used to."""
         if "knowledge.up.weight" in weights or self.encoder.model_config.norm_first:
             return {}
-        gains = weights[f"encoder.blocks.{self.below - 1}.output_norm.weight"]
+        gains = weights[f"encoder.blocks.{self._layers_below - 1}.output_norm.weight"]
         return {"knowledge.norm.weight": gains.square().mean().sqrt().expand_as(gains)}
 
     def rate_scale(self, name: str) -> float:
-        if not self.continues or not name.startswith(("encoder.", "knowledge.")):
+        if not self._is_warm_start:
             return 1.0
+        if name.startswith("knowledge."):
+            return BLOCK_RATE_SCALE
         if name.startswith("encoder.blocks."):
-            return BELOW if int(name.split(".")[2]) < self.below else 1.0
-        return BLOCK if name.startswith("knowledge.") else BELOW
+            layer = int(name.split(".")[2])
+            return LOWER_LAYERS_RATE_SCALE if layer < self._layers_below else 1.0
+        return LOWER_LAYERS_RATE_SCALE if name.startswith("encoder.") else 1.0
 
     def counts(self, batch: Batch) -> dict[str, int]:
-        taught = int(_truth(self._corrupted(batch)).any(axis=1).sum())
-        return super().counts(batch) | {"link": taught, "linked": taught}
+        supervised = int(_is_gold(self._corrupt(batch)).any(axis=1).sum())
+        return super().counts(batch) | {"link": supervised, "linked": supervised}
 
-    def all_losses(self, batch: Batch) -> dict[str, Tensor]:
-        mentions, found = self._corrupted(batch), list[Tensor]()
-        losses, [scores] = self.losses(batch, around=self._around(mentions, found))[0], found
-        truth = _truth(mentions)
-        judged = send(truth.any(axis=1, keepdims=True) & (mentions.candidates >= 0), scores.device)
-        is_true = send(truth, scores.device)
-        margins = (MARGIN + torch.where(is_true, -scores, scores)).relu()
-        best = scores.masked_fill(~judged, HIDDEN).argmax(dim=1, keepdim=True)
+    def pretraining_losses(self, batch: Batch) -> dict[str, Tensor]:
+        """Adds the max-margin linking loss, for the mentions whose entity is a candidate."""
+        mentions = self._corrupt(batch)
+        recorded_scores: list[Tensor] = []
+        losses, _ = self.losses(batch, around=self._linking_hook(mentions, recorded_scores))
+        [scores] = recorded_scores
+
+        gold = _is_gold(mentions)
+        is_gold = send(gold, scores.device)
+        supervised = gold.any(axis=1, keepdims=True) & (mentions.candidates >= 0)
+        is_supervised = send(supervised, scores.device)
+        hinges = (LINKING_MARGIN + torch.where(is_gold, -scores, scores)).relu()
+        best = scores.masked_fill(~is_supervised, HIDDEN).argmax(dim=1, keepdim=True)
         return losses | {
-            "link": (margins * judged).sum(),
-            "linked": is_true.gather(1, best).sum() * 1.0,
+            "link": (hinges * is_supervised).sum(),
+            "linked": is_gold.gather(1, best).sum().float(),
         }
 
-    def around(self, layout: Layout) -> Around:
-        """A blank is taken for a mention that has been masked."""
-        own = self._with_vectors(mentions_of(layout))
-        edges = np.diff((layout.ids == self.mask) * 1, prepend=0, append=0)
-        (rows, starts), ends = np.nonzero(edges > 0), np.nonzero(edges < 0)[1]
-        blanks = Mentions.none(len(rows), own.candidates.shape[1])
-        blanks = _masked(
-            blanks._replace(row=rows, start=starts, end=ends), np.ones(len(rows), bool)
-        )
-        both = (
-            own if self.is_probed else Mentions(*map(np.concatenate, zip(own, blanks, strict=True)))
-        )
-        return self._around(both.where(np.argsort(both.row, kind="stable")), [])
+    def layer_hook(self, layout: Layout) -> Around:
+        """Outside the probe, a run of mask tokens is taken for a mention that has been masked."""
+        mentions = self._usable_mentions(layout)
+        if not self.is_probe:
+            blanks = self._blanks(layout, candidates=mentions.candidates.shape[1])
+            mentions = Mentions(*map(np.concatenate, zip(mentions, blanks, strict=True)))
+        by_row = mentions.where(np.argsort(mentions.row, kind="stable"))
+        return self._linking_hook(by_row, recorded_scores=[])
 
-    def _with_vectors(self, mentions: Mentions) -> Mentions:
-        has = self.table.has(mentions.candidates)
-        own = mentions._replace(candidates=np.where(has, mentions.candidates, NO_ENTITY))
-        return own.where(has.sum(axis=1) > 0)
+    def _blanks(self, layout: Layout, candidates: int) -> Mentions:
+        is_mask = (layout.ids == self._mask_token).astype(np.int64)
+        changes = np.diff(is_mask, prepend=0, append=0)
+        rows, starts = np.nonzero(changes > 0)
+        _, ends = np.nonzero(changes < 0)
+        blanks = Mentions.none(len(rows), candidates)._replace(row=rows, start=starts, end=ends)
+        return _mask_candidates(blanks, np.ones(len(rows), np.bool_))
 
-    def _corrupted(self, batch: Batch) -> Mentions:
-        """The candidates of a hidden mention would give it away."""
-        mentions, known = self._with_vectors(mentions_of(batch.layout)), self.table.entities
-        is_hidden = touched(mentions, batch)
+    def _usable_mentions(self, layout: Layout) -> Mentions:
+        """Drops the candidates that have no vector, and the mentions that have no other."""
+        mentions = mentions_of(layout)
+        has_vector = self.table.has(mentions.candidates)
+        candidates = np.where(has_vector, mentions.candidates, NO_ENTITY)
+        return mentions._replace(candidates=candidates).where(has_vector.sum(axis=1) > 0)
+
+    def _corrupt(self, batch: Batch) -> Mentions:
+        """The candidates of a masked mention would give it away, so most are replaced."""
+        mentions = self._usable_mentions(batch.layout)
+        is_masked = has_target(mentions, batch)
+        # A mention's one random number is stretched into one for each candidate.
         draws = (mentions.draw[:, None] * 7919 * np.arange(1, mentions.priors.shape[1] + 1)) % 1
-        drawn = (is_hidden & (mentions.draw >= 1 - RANDOM))[:, None] & (mentions.candidates >= 0)
-        candidates = np.where(
-            drawn, known[(draws * len(known)).astype(np.int64)], mentions.candidates
+        all_entities = self.table.entities
+        random_entities = all_entities[(draws * len(all_entities)).astype(np.int64)]
+        is_randomised = is_masked & (mentions.draw >= 1 - RANDOM_SHARE)
+        is_replaced = is_randomised[:, None] & (mentions.candidates >= 0)
+        mentions = mentions._replace(
+            candidates=np.where(is_replaced, random_entities, mentions.candidates),
+            entity=np.where(is_masked, NO_ENTITY, mentions.entity),
         )
-        entities = np.where(is_hidden, NO_ENTITY, mentions.entity)
-        mentions = mentions._replace(candidates=candidates, entity=entities)
-        return _masked(mentions, is_hidden & (mentions.draw < MASKED))
+        return _mask_candidates(mentions, is_masked & (mentions.draw < MASKED_SHARE))
 
-    def _around(self, mentions: Mentions, scores: list[Tensor]) -> Around:
-        def around(layer: int, x: Tensor, run: Callable[..., Any]) -> Tensor:
-            if layer == self.below:
-                x, own = self.knowledge(x, mentions, self.table[mentions.candidates])
-                scores.append(own)
-            return run(x)
+    def _linking_hook(self, mentions: Mentions, recorded_scores: list[Tensor]) -> Around:
+        def hook(layer: int, x: Tensor, run_layer: Callable[..., Tensor]) -> Tensor:
+            if layer == self._layers_below:
+                x, scores = self.knowledge(x, mentions, self.table[mentions.candidates])
+                recorded_scores.append(scores)
+            return run_layer(x)
 
-        return around
+        return hook
 
 
-def _masked(mentions: Mentions, which: np.ndarray) -> Mentions:
+def _mask_candidates(mentions: Mentions, is_masked: np.ndarray) -> Mentions:
+    """Gives the flagged mentions MASK_ENTITY as their only candidate, with a prior of 1."""
     is_first = np.arange(mentions.priors.shape[1]) == 0
-    alone = np.where(is_first, MASK_ENTITY, NO_ENTITY)
+    only_mask = np.where(is_first, MASK_ENTITY, NO_ENTITY)
     return mentions._replace(
-        candidates=np.where(which[:, None], alone, mentions.candidates),
-        priors=np.where(which[:, None], is_first, mentions.priors).astype(np.float32),
+        candidates=np.where(is_masked[:, None], only_mask, mentions.candidates),
+        priors=np.where(is_masked[:, None], is_first, mentions.priors).astype(np.float32),
     )
 
 
-def _truth(mentions: Mentions) -> np.ndarray:
+def _is_gold(mentions: Mentions) -> np.ndarray:
+    """Returns [mention, candidate]: whether the candidate is the mention's entity."""
     return (mentions.candidates == mentions.entity[:, None]) & (mentions.candidates >= 0)
 
 
-def train(job: Job) -> None:
-    train_reader(job, KnowBert)
+def train(job: Job[KnowBertSettings]) -> None:
+    train_entity_encoder(job, KnowBert)

@@ -1,8 +1,8 @@
 """A published encoder that links the text it is given, and reads the entities' vectors."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from itertools import accumulate, groupby
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,76 +15,95 @@ from ..encoders.model import Encoder, read_network
 from ..methods import METHODS
 from ..neural.batches import Layout, Mentions
 from ..neural.transformer.model_config import ModelConfig
+from .entity_encoder import EntityEncoder
 from .vectors.entity_table import FILE, EntityTable
 
 NETWORKS = {"ernie-thu": ".ernie_thu:ErnieThu", "knowbert": ".knowbert:KnowBert"}
-BLANK = "\ufffc"  # what the linker sees of one
+BLANK = "\ufffc"  # stands for a blank in the text that the linker sees
+
+LinkRow = dict[str, Any]  # a row of the linker's table
 
 
-class Mentioning(int):
-    """A token id that knows its mention, wherever a row is cut or joined."""
+class MentionToken(int):
+    """A token id that remembers its mention, wherever a row is cut or joined."""
 
-    mention: dict[str, Any]
+    link: LinkRow
 
 
 def reader_of(
-    shape: ModelConfig, tokens: TextTokenizer, files: Mapping[str, Path], about: dict[str, Any]
-) -> Any:
-    """A published model's network, without its weights."""
-    kind = METHODS[about["method"]].settings
-    settings = kind.model_construct(**{k: v for k, v in about.items() if k in kind.model_fields})
-    make = resolve(NETWORKS[about["method"]], __package__)
-    return make(shape, tokens, EntityTable(files[FILE]), settings)
+    config: ModelConfig,
+    tokenizer: TextTokenizer,
+    files: Mapping[str, Path],
+    metadata: dict[str, Any],
+) -> EntityEncoder:
+    """Builds a published model's network, without loading its weights."""
+    settings_class = METHODS[metadata["method"]].settings
+    fields = {key: value for key, value in metadata.items() if key in settings_class.model_fields}
+    settings = settings_class.model_construct(**fields)
+    network_class = resolve(NETWORKS[metadata["method"]], __package__)
+    return network_class(config, tokenizer, EntityTable(files[FILE]), settings)
 
 
 class LinkedEncoder(Encoder):
-    linker: Linker
+    linker: Linker  # set by `load`
 
     @staticmethod
     def open(folder: Path, about: dict[str, Any]) -> "LinkedEncoder":
         files = {path.name: path for path in folder.iterdir()}
-        checkpoint, _, tokens = read_network(files, str(folder))
-        network = reader_of(checkpoint.model_config, tokens, files, about)
+        checkpoint, _, tokenizer = read_network(files, str(folder))
+        network = reader_of(checkpoint.model_config, tokenizer, files, about)
         checkpoint.load_into(network)
-        return LinkedEncoder(network.eval(), tokens)
+        return LinkedEncoder(network.eval(), tokenizer)
 
     def shuffled(self, seed: int = 0) -> "LinkedEncoder":
-        """A control: the same model, to which every entity has another's vector."""
-        other = copy.copy(self)
-        other.network = network = copy.copy(self.network)
-        network.table = table = copy.copy(network.table)
-        table.order = np.random.default_rng(seed).permutation(len(table.entities))
-        return other
+        """Returns a control: the same model, in which every entity has another's vector."""
+        network: Any = copy.copy(self.network)
+        network.table = network.table.shuffled(seed)
+        control = copy.copy(self)
+        control.network = network
+        return control
 
     def _read(self, texts: Sequence[Sequence[str]]) -> list[list[list[int]]]:
-        read, linked = super()._read(texts), self.linker.read([BLANK.join(t) for t in texts])
-        for number, mentions in groupby(linked.to_pylist(), lambda row: row["document"]):
-            pieces, own = [*texts[int(number)]], [each for each in mentions if each["candidates"]]
-            tokens, spans = self._tokens.encode(pieces)
-            firsts = [0, *accumulate(len(piece) + len(BLANK) for piece in pieces)][:-1]
-            spans = spans + np.repeat(firsts, tokens.lengths)[:, None]
-            places = [(ids, at) for ids in read[number] for at in range(len(ids))]
-            for mention in own:
-                first = np.searchsorted(spans[:, 1], mention["char_start"], "right")
-                for ids, at in places[first : np.searchsorted(spans[:, 0], mention["char_end"])]:
-                    ids[at] = token = Mentioning(ids[at])
-                    token.mention = mention
-        return read
+        """The ids that are part of a mention become `MentionToken`s."""
+        ids = super()._read(texts)
+        linked = self.linker.read([BLANK.join(pieces) for pieces in texts])
+        for number, rows in groupby(linked.to_pylist(), lambda row: int(row["document"])):
+            links = [row for row in rows if row["candidates"]]
+            self._mark_mentions(list(texts[number]), ids[number], links)
+        return ids
+
+    def _mark_mentions(self, pieces: list[str], ids: list[list[int]], links: list[LinkRow]) -> None:
+        encoded, char_spans = self._tokens.encode(pieces)
+        piece_starts = np.cumsum([0, *(len(piece) + len(BLANK) for piece in pieces[:-1])])
+        char_spans = char_spans + np.repeat(piece_starts, encoded.lengths)[:, None]
+        slots = [(piece_ids, index) for piece_ids in ids for index in range(len(piece_ids))]
+        for link in links:
+            start = np.searchsorted(char_spans[:, 1], link["char_start"], "right")
+            end = np.searchsorted(char_spans[:, 0], link["char_end"])
+            for piece_ids, index in slots[start:end]:
+                token = MentionToken(piece_ids[index])
+                token.link = link
+                piece_ids[index] = token
 
     def _layout(self, rows: list[list[int]]) -> Layout:
-        found = []
-        for number, row in enumerate(rows):
-            for mention, run in groupby(range(len(row)), lambda at, row=row: _mention_of(row[at])):
-                slots = [*run]
-                found += [(number, slots[0], slots[-1] + 1, mention)] if mention else []
-        mentions = Mentions.none(len(found), max([1, *(len(m["priors"]) for *_, m in found)]))
-        for at, (*place, mention) in enumerate(found):
-            mentions.row[at], mentions.start[at], mentions.end[at] = place
-            mentions.entity[at], size = mention["entity"], len(mention["priors"])
-            mentions.candidates[at, :size] = mention["candidates"]
-            mentions.priors[at, :size] = mention["priors"]
+        spans = [(row, *span) for row, ids in enumerate(rows) for span in _mention_spans(ids)]
+        max_candidates = max([1, *(len(link["priors"]) for *_, link in spans)])
+        mentions = Mentions.none(len(spans), max_candidates)
+        for index, (row, start, end, link) in enumerate(spans):
+            mentions.row[index] = row
+            mentions.start[index] = start
+            mentions.end[index] = end
+            mentions.entity[index] = link["entity"]
+            mentions.candidates[index, : len(link["priors"])] = link["candidates"]
+            mentions.priors[index, : len(link["priors"])] = link["priors"]
         return super()._layout(rows)._replace(mentions=mentions)
 
 
-def _mention_of(token: int) -> Any:
-    return token.mention if isinstance(token, Mentioning) else None
+def _mention_spans(ids: list[int]) -> Iterator[tuple[int, int, LinkRow]]:
+    """Yields the start, the end and the link of each run of one mention's tokens."""
+    start = 0
+    for link, run in groupby(id.link if isinstance(id, MentionToken) else None for id in ids):
+        end = start + len(list(run))
+        if link:
+            yield start, end, link
+        start = end

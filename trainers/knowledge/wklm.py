@@ -1,4 +1,4 @@
-"""WKLM (Xiong et al. 2020): was this mention replaced? Judged from the two states beside it."""
+"""WKLM (Xiong et al. 2020): judges from the two states beside a mention whether it was replaced."""
 
 import copy
 
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ...schemas.arrow.tables import Edit
+from ...schemas.methods.knowledge import WklmSettings
 from ...transforms.text.kernels.arrays import pc
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ..encoders.masked_lm import MaskedLM
@@ -18,53 +19,62 @@ from ..neural.devices import send
 from ..neural.objective import Objective
 from ..neural.transformer.model_config import ModelConfig
 
-USUAL_SHARE = 0.4  # of the mentions are replaced. At this threshold, both kinds count about alike
+# About this share of the mentions is replaced, so at this threshold both classes count alike.
+DECISION_THRESHOLD = 0.4
 
 
 class Wklm(MaskedLM):
-    def __init__(self, shape: ModelConfig):
-        super().__init__(shape)
-        self.judge = nn.Linear(2 * shape.width, 1)
+    def __init__(self, config: ModelConfig):
+        super().__init__(config)
+        self.judge = nn.Linear(2 * config.width, 1)
         self.terms |= {"swaps": 1.0, "replaced": 0.0, "swaps_found": 0.0, "true_found": 0.0}
 
     def answers(self, batch: Batch) -> dict[str, np.ndarray]:
-        return super().answers(_words(batch))
+        return super().answers(_with_only_mlm_targets(batch))
 
     def counts(self, batch: Batch) -> dict[str, int]:
-        swapped = _mentions(batch).kind == Edit.SWAP
-        found = {"swaps_found": int(swapped.sum()), "true_found": int((~swapped).sum())}
-        return super().counts(batch) | dict.fromkeys(("swaps", "replaced"), len(swapped)) | found
+        is_swapped = _mention_targets(batch).kind == Edit.SWAP
+        return super().counts(batch) | {
+            "swaps": len(is_swapped),
+            "replaced": len(is_swapped),
+            "swaps_found": int(is_swapped.sum()),
+            "true_found": int((~is_swapped).sum()),
+        }
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        asked = _mentions(batch)
-        sides = (asked.row, asked.span_start - 1), (asked.row, asked.span_end)
-        losses, states = self.losses(_words(batch), *sides)
-        guess = self.judge(torch.cat([states.at(*side) for side in sides], dim=1))[:, 0].float()
-        truth = send(asked.kind == Edit.SWAP, guess.device).float()
-        says = (guess.sigmoid() > USUAL_SHARE).float()
+        mentions = _mention_targets(batch)
+        before = mentions.row, mentions.span_start - 1
+        after = mentions.row, mentions.span_end
+        losses, states = self.losses(_with_only_mlm_targets(batch), before, after)
+        boundaries = torch.cat([states.at(*before), states.at(*after)], dim=1)
+        logits = self.judge(boundaries)[:, 0].float()
+        is_swapped = send(mentions.kind == Edit.SWAP, logits.device)
+        is_flagged = logits.sigmoid() > DECISION_THRESHOLD
+        labels = is_swapped.float()
         return losses | {
-            "swaps": F.binary_cross_entropy_with_logits(guess, truth, reduction="sum"),
-            "replaced": truth.sum(),
-            "swaps_found": (says * truth).sum(),
-            "true_found": ((1 - says) * (1 - truth)).sum(),
+            "swaps": F.binary_cross_entropy_with_logits(logits, labels, reduction="sum"),
+            "replaced": labels.sum(),
+            "swaps_found": (is_flagged & is_swapped).sum().float(),
+            "true_found": (~is_flagged & ~is_swapped).sum().float(),
         }
 
     def for_probe(self) -> Objective:
-        same = copy.copy(self)
-        same.terms = {"mlm": 1.0}
-        return same
+        probe = copy.copy(self)
+        probe.terms = {"mlm": 1.0}
+        return probe
 
 
-def _words(batch: Batch) -> Batch:
+def _with_only_mlm_targets(batch: Batch) -> Batch:
     return batch._replace(targets=batch.targets.where(batch.targets.kind < Edit.MENTION))
 
 
-def _mentions(batch: Batch) -> Targets:
+def _mention_targets(batch: Batch) -> Targets:
+    """Returns the first token of each mention, whether it was replaced or not."""
     return batch.targets.where((batch.targets.kind >= Edit.MENTION) & (batch.targets.offset == 0))
 
 
-def train(job: Job) -> None:
+def train(job: Job[WklmSettings]) -> None:
     blocks = KnowledgeBase(job.inputs["mentions"].parts[0]).blocks
     has_types = any(pc.any(pc.not_equal(block["type"], "")).as_py() for block in blocks)
-    note = "The entities have no types, so any may replace any other."
-    pretrain(job, lambda shape, _: Wklm(shape), notes=[] if has_types else [note])
+    notes = [] if has_types else ["The entities have no types, so any may replace any other."]
+    pretrain(job, lambda config, _: Wklm(config), notes=notes)

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import weakref
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -14,9 +15,9 @@ import numpy as np
 from ...schemas.errors import TextmillError
 from ...schemas.extras import require_extra
 
-PROBES = 8  # of the index's clusters are searched
+PROBED_CLUSTERS = 8
 # On macOS, faiss and torch each bring an OpenMP runtime, and a process that starts both aborts.
-NEEDS_A_PROCESS = sys.platform == "darwin"
+NEEDS_SUBPROCESS = sys.platform == "darwin"
 
 
 class KeyIndex:
@@ -28,7 +29,7 @@ class KeyIndex:
 
     def read(self, path: Path) -> None:
         self._index = self._faiss.read_index(str(path))
-        self._index.nprobe = PROBES
+        self._index.nprobe = PROBED_CLUSTERS
 
     def write(self, path: Path) -> None:
         self._faiss.write_index(self._index, str(path))
@@ -36,16 +37,19 @@ class KeyIndex:
     def cluster(self, sample: np.ndarray, clusters: int, seed: int, threads: int) -> None:
         """Starts an empty index. Keys are kept whole at half precision, so distances are exact."""
         self._faiss.omp_set_num_threads(threads)
-        self._index = index = self._faiss.index_factory(sample.shape[1], f"IVF{clusters},SQfp16")
-        index.by_residual, index.nprobe = False, PROBES
-        index.cp.min_points_per_centroid, index.cp.seed = 1, seed % 2**31
+        index = self._faiss.index_factory(sample.shape[1], f"IVF{clusters},SQfp16")
+        index.by_residual = False
+        index.nprobe = PROBED_CLUSTERS
+        index.cp.min_points_per_centroid = 1
+        index.cp.seed = seed % 2**31
         index.train(sample)
+        self._index = index
 
     def add(self, keys: np.ndarray, tokens: np.ndarray) -> None:
         self._index.add_with_ids(keys, tokens)
 
     def search(self, keys: np.ndarray, neighbors: int) -> tuple[np.ndarray, np.ndarray]:
-        """Squared distances and tokens. A token is -1 where too few were found."""
+        """Returns squared distances and tokens. A token is -1 where too few keys were found."""
         return self._index.search(keys, neighbors)
 
     def size(self) -> int:
@@ -54,11 +58,11 @@ class KeyIndex:
 
 def new_index() -> KeyIndex:
     require_extra("knn", "faiss", "knn-lm")
-    return cast(KeyIndex, _RemoteIndex()) if NEEDS_A_PROCESS else KeyIndex()
+    return cast(KeyIndex, _RemoteIndex()) if NEEDS_SUBPROCESS else KeyIndex()
 
 
 class _RemoteIndex:
-    """A `KeyIndex` in a process without torch, which ends when its input does."""
+    """A proxy for a `KeyIndex` in a process without torch, which ends when its input does."""
 
     def __init__(self) -> None:
         command = [sys.executable, "-P", "-m", __name__]
@@ -68,10 +72,10 @@ class _RemoteIndex:
         self._lock = threading.Lock()
         weakref.finalize(self, self._process.communicate)
 
-    def __getattr__(self, method: str) -> Any:
+    def __getattr__(self, method: str) -> Callable[..., object]:
         return partial(self._call, method)
 
-    def _call(self, method: str, *arguments: Any) -> Any:
+    def _call(self, method: str, *arguments: object) -> object:
         with self._lock:
             try:
                 pickle.dump((method, arguments), self._process.stdin)

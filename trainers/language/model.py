@@ -10,23 +10,26 @@ import numpy as np
 from ...schemas.methods.language import DecodingSettings
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..neural.batches import Mentions
-from .decoding import Reader, repeats, spelled, write, write_greedily
+from .decoding import DecodeStep, generate_greedily, repeated_ngrams, spelled, write
 
-PROMPT_TOKENS, WRITTEN_TOKENS, PROMPTS = 50, 100, 64  # of the test for repetition
+# These size the measurement of repetition.
+MAX_PROMPTS = 64
+PROMPT_TOKENS = 50
+CONTINUATION_TOKENS = 100
 
 
-class Text(NamedTuple):
-    """The tokens that are to be predicted. A whole text's last is the end token."""
+class TokenizedText(NamedTuple):
+    """The tokens to be predicted. If the text is whole, the last of them is the end token."""
 
     ids: np.ndarray
-    mentions: Mentions | None = None  # their slots count the ids
+    mentions: Mentions | None = None  # their starts and ends are indices into `ids`
 
 
 class TextScore(NamedTuple):
-    """Of one text, or of several added up."""
+    """The score of one text, or the sum of the scores of several."""
 
-    loss: float = 0.0  # in nats, over all tokens
-    tokens: int = 0  # with the end
+    loss: float = 0.0  # in nats, summed over all tokens
+    tokens: int = 0  # including the end token
     unknown: int = 0
     bytes: int = 0
 
@@ -36,7 +39,8 @@ class TextScore(NamedTuple):
 
     @property
     def perplexity(self) -> float:
-        return math.exp(min(700, self.loss / max(1, self.tokens)))
+        mean_loss = self.loss / max(1, self.tokens)
+        return math.exp(min(700, mean_loss))  # a larger exponent would overflow
 
     @property
     def bits_per_byte(self) -> float:
@@ -44,78 +48,92 @@ class TextScore(NamedTuple):
 
 
 class TextGenerator:
-    """A model that goes on with a text, or answers it."""
+    """A model that continues a text, or answers it."""
 
-    def generate(self, prompt: str = "", **how: Any) -> str:
-        """What it writes. The keys are max_tokens, beams, length_penalty, temperature, top_k,
-        top_p and seed.
+    def generate(self, prompt: str = "", **settings: float | None) -> str:
+        """Returns the generated text, without the prompt.
+
+        The settings are max_tokens, beams, length_penalty, temperature, top_k, top_p and seed.
         """
-        return "".join(self.stream(prompt, **how))
+        return "".join(self.stream(prompt, **settings))
 
-    def stream(self, prompt: str = "", **how: Any) -> Iterator[str]:
-        """The same, in pieces as they are written."""
-        return self._write(prompt, DecodingSettings.checked(how))
+    def stream(self, prompt: str = "", **settings: float | None) -> Iterator[str]:
+        """Yields the text of `generate` in pieces, as they are generated."""
+        return self._write(prompt, DecodingSettings.checked(settings))
 
-    def _write(self, prompt: str, how: DecodingSettings) -> Iterator[str]:
+    def _write(self, prompt: str, settings: DecodingSettings, /) -> Iterator[str]:
         raise NotImplementedError
 
 
 class LanguageModel(TextGenerator):
-    scored_tokens = 1 << 16  # of the validation text, when it is published
+    scored_tokens = 1 << 16  # how much of the validation text is scored before publishing
 
-    def __init__(self, tokens: TextTokenizer):
-        self.tokens, self.end = tokens, tokens.id("sep")
-
-    @classmethod
-    def open(cls, folder: Path, about: dict[str, Any]) -> Self:
-        return cls.of({path.name: path for path in folder.iterdir()})
+    def __init__(self, tokenizer: TextTokenizer):
+        self.tokens = tokenizer
+        self.end = tokenizer.id("sep")
 
     @classmethod
-    def of(cls, files: Mapping[str, Path]) -> Self:
+    def open(cls, folder: Path, metadata: dict[str, Any]) -> Self:
+        return cls.from_files({path.name: path for path in folder.iterdir()})
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, Path]) -> Self:
         raise NotImplementedError
 
-    def log_chances(self, texts: Sequence[Text]) -> list[np.ndarray]:
-        """Of each token, after the start token and those before it."""
+    def token_log_probs(self, texts: Sequence[TokenizedText]) -> list[np.ndarray]:
+        """Returns each token's log probability, given the start token and the tokens before it."""
         raise NotImplementedError
 
-    def reader(self, prompt: str = "") -> Reader:
-        """A new one. It is still to be given the prompt's ids."""
+    def start_decoding(self, prompt: str = "") -> DecodeStep:
+        """Returns a step function with an empty state. The caller still feeds it the prompt."""
         raise NotImplementedError
 
-    def read(self, texts: Sequence[str]) -> list[Text]:
-        return [Text(np.array([*self.tokens.ids(text), self.end])) for text in texts]
+    def tokenize(self, texts: Sequence[str]) -> list[TokenizedText]:
+        return [TokenizedText(np.array([*self.tokens.ids(text), self.end])) for text in texts]
 
     def score(self, texts: str | Sequence[str]) -> list[TextScore]:
-        """One for each text. A score has a `perplexity` and `bits_per_byte`."""
-        texts = [texts] if isinstance(texts, str) else texts
-        read, unknown = self.read(texts), self.tokens.id("unk")
-        sizes = (len(text.encode()) for text in texts)
+        """Returns one score for each text. A score has a `perplexity` and `bits_per_byte`."""
+        if isinstance(texts, str):
+            texts = [texts]
+        tokenized = self.tokenize(texts)
+        all_log_probs = self.token_log_probs(tokenized)
+        unknown = self.tokens.id("unk")
         return [
             TextScore(
-                -float(logs.sum(dtype=np.float64)), len(ids), int((ids == unknown).sum()), size
+                loss=-float(log_probs.sum(dtype=np.float64)),
+                tokens=len(ids),
+                unknown=int((ids == unknown).sum()),
+                bytes=len(text.encode()),
             )
-            for (ids, _), logs, size in zip(read, self.log_chances(read), sizes, strict=True)
+            for text, (ids, _), log_probs in zip(texts, tokenized, all_log_probs, strict=True)
         ]
 
     def perplexity(self, texts: str | Sequence[str]) -> float:
         return TextScore.total(self.score(texts)).perplexity
 
     def repetition(self, texts: Sequence[str]) -> dict[str, float]:
-        """The share of 4-grams that repeat an earlier one, in what it writes greedily after
-        stretches of these texts, and in what truly follows them. Nothing if they are too short.
+        """Measures the share of 4-grams that repeat an earlier one, after prompts from the texts.
+
+        `greedy` is the share in the model's greedy continuations, and `text` that in the true ones.
+        The result is empty if the texts are too short.
         """
         start = self.tokens.start
-        ids = np.concatenate([[self.end], *(text.ids for text in self.read(texts))])
+        ids = np.concatenate([[self.end], *(text.ids for text in self.tokenize(texts))])
         if start != self.end:
             ids = np.insert(ids, np.flatnonzero(ids == self.end) + 1, start)[1:-1]
-        size = PROMPT_TOKENS + WRITTEN_TOKENS
-        if not len(rows := ids[: len(ids) // size * size].reshape(-1, size)):
+        length = PROMPT_TOKENS + CONTINUATION_TOKENS
+        rows = ids[: len(ids) // length * length].reshape(-1, length)
+        if not len(rows):
             return {}
-        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), PROMPTS)).astype(int)]
-        written = write_greedily(self.reader(), rows[:, :PROMPT_TOKENS], WRITTEN_TOKENS)
-        both = {"greedy": written, "text": rows[:, PROMPT_TOKENS:]}
-        return {name: float(repeats(own).mean()) for name, own in both.items()}
+        rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), MAX_PROMPTS)).astype(int)]
+        prompts, continuations = rows[:, :PROMPT_TOKENS], rows[:, PROMPT_TOKENS:]
+        generated = generate_greedily(self.start_decoding(), prompts, CONTINUATION_TOKENS)
+        return {
+            "greedy": float(repeated_ngrams(generated).mean()),
+            "text": float(repeated_ngrams(continuations).mean()),
+        }
 
-    def _write(self, prompt: str, how: DecodingSettings) -> Iterator[str]:
-        ids = write(self.reader(prompt), self.tokens.prompt(prompt), how, self.end)
-        return spelled(self.tokens, ids, opens=not prompt[-1:].strip())
+    def _write(self, prompt: str, settings: DecodingSettings, /) -> Iterator[str]:
+        ids = write(self.start_decoding(prompt), self.tokens.prompt(prompt), settings, self.end)
+        is_empty_or_spaced = not prompt[-1:].strip()
+        return spelled(self.tokens, ids, opens=is_empty_or_spaced)

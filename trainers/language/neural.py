@@ -1,14 +1,16 @@
-"""A neural language model: started, trained, published and used."""
+"""Trains, publishes and opens a neural language model."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar, cast
 
 import numpy as np
 import torch
 
+from ...schemas.methods.language import NeuralLanguageSettings
 from ...schemas.storage.paths import to_fill
+from ...schemas.workspace.artifacts import Part
 from ...transforms.text.tokenizers.shards import token_frequencies
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..hub.checkpoint import PretrainedCheckpoint
@@ -18,107 +20,127 @@ from ..neural.batches import Batch, Layout
 from ..neural.devices import choose_device, memory_advice, seed_on
 from ..neural.loop import fit
 from ..neural.transformer.model_config import ModelConfig
-from .decoding import Reader
-from .model import LanguageModel, Text
-from .networks.embeddings import start_from_vectors
+from .decoding import DecodeStep
+from .model import LanguageModel, TokenizedText
+from .networks.embeddings import init_from_word_vectors
 from .networks.gpt import Gpt
 from .networks.recurrent import Recurrent
-from .predictor import Follower, Predictor
+from .predictor import IncrementalDecoder, Predictor
 from .publishing import held_out_scores, tokens_of
 from .sequences import Sequences
-from .windows import windows
+from .windows import sliding_windows
 
-# From a shape, the end token and the settings.
-Make = Callable[[ModelConfig, int, Any], Predictor]
-
-
-def plain_network(shape: ModelConfig, end: int, settings: Any = None) -> Predictor:
-    return (Recurrent if shape.cell else Gpt)(shape, end, settings)
+NetworkType = TypeVar("NetworkType", bound=Predictor)
+# Takes the config, the end token, and the settings if the network is to be trained.
+NetworkFactory = Callable[[ModelConfig, int, NeuralLanguageSettings | None], NetworkType]
 
 
-class NeuralModel(LanguageModel):
-    def __init__(self, network: Any, tokens: TextTokenizer):
-        super().__init__(tokens)
+def plain_network(
+    config: ModelConfig, end: int, settings: NeuralLanguageSettings | None = None
+) -> Predictor:
+    network_class = Recurrent if config.cell else Gpt
+    return network_class(config, end, settings)
+
+
+class NeuralModel(LanguageModel, Generic[NetworkType]):
+    def __init__(self, network: NetworkType, tokenizer: TextTokenizer):
+        super().__init__(tokenizer)
         self.network = network.eval()
 
     @classmethod
-    def of(cls, files: Mapping[str, Path]) -> Self:
-        return cls(*read_predictor(files, plain_network))
+    def from_files(cls, files: Mapping[str, Path]) -> Self:
+        network, tokenizer = read_predictor(files, plain_network)
+        return cls(cast(NetworkType, network), tokenizer)
 
     @torch.no_grad()
     def logits(self, ids: Sequence[int]) -> torch.Tensor:
-        """[position, vocabulary]: the log probabilities of what follows each of these ids."""
-        return self.network.softmax.log_chances(self.network.read(Layout.of([[*ids]]))[0])
+        """Returns [position, vocabulary]: the log probabilities of what follows each id."""
+        [states] = self.network.read(Layout.of([list(ids)]))
+        return self.network.softmax.log_chances(states)
 
     @torch.no_grad()
-    def log_chances(self, texts: Sequence[Text]) -> list[np.ndarray]:
-        edges = np.cumsum([0, *(len(text.ids) for text in texts)])
-        logs = np.empty(edges[-1], np.float32)
-        for batch, places in self.batches(texts):
-            logs[places] = self._scores(batch)
-        return np.split(logs, edges)[1:-1]
+    def token_log_probs(self, texts: Sequence[TokenizedText]) -> list[np.ndarray]:
+        offsets = np.cumsum([0, *(len(text.ids) for text in texts)])
+        log_probs = np.empty(offsets[-1], np.float32)
+        for batch, indices in self.batches(texts):
+            log_probs[indices] = self._target_log_probs(batch)
+        return np.split(log_probs, offsets)[1:-1]
 
-    def batches(self, texts: Sequence[Text]) -> Iterator[tuple[Batch, np.ndarray]]:
-        return windows(texts, self.tokens.start, self.network.reach, self.network.overlap)
+    def batches(self, texts: Sequence[TokenizedText]) -> Iterator[tuple[Batch, np.ndarray]]:
+        return sliding_windows(
+            texts, self.tokens.start, self.network.scoring_window, self.network.scoring_overlap
+        )
 
-    def reader(self, prompt: str = "") -> Reader:
-        return Follower(self.network).log_chances
+    def start_decoding(self, prompt: str = "") -> DecodeStep:
+        return IncrementalDecoder(self.network).step
 
-    def _scores(self, batch: Batch) -> np.ndarray:
-        return self.network.scores(batch)
+    def _target_log_probs(self, batch: Batch) -> np.ndarray:
+        return self.network.target_log_probs(batch)
 
 
 def read_predictor(
-    files: Mapping[str, Path], make: Make, name: str = ""
-) -> tuple[Predictor, TextTokenizer]:
+    files: Mapping[str, Path], make_network: NetworkFactory[NetworkType], name: str = ""
+) -> tuple[NetworkType, TextTokenizer]:
     checkpoint = PretrainedCheckpoint.read(files, name or str(files["config.json"].parent))
-    tokens = TextTokenizer.open(files).predicting()
-    checkpoint.load_into(network := make(checkpoint.model_config, tokens.id("sep"), None))
-    return network, tokens
+    tokenizer = TextTokenizer.open(files).predicting()
+    network = make_network(checkpoint.model_config, tokenizer.id("sep"), None)
+    checkpoint.load_into(network)
+    return network, tokenizer
 
 
-def train(job: Job) -> None:
-    teach(job, plain_network, NeuralModel)
+def train(job: Job[NeuralLanguageSettings]) -> None:
+    train_and_publish(job, plain_network, NeuralModel)
 
 
-def teach(
-    job: Job,
-    make: Make,
-    as_model: Callable[[Any, TextTokenizer], LanguageModel],
+def train_and_publish(
+    job: Job[NeuralLanguageSettings],
+    make_network: NetworkFactory[NetworkType],
+    make_model: Callable[[NetworkType, TextTokenizer], LanguageModel],
     add_files: Callable[[Path], None] | None = None,
 ) -> None:
-    tokens, metrics = tokens_of(job), dict[str, Any](steps=job.settings.steps)
-    start, end = start_of(job, tokens, job.last or job.inputs.get("init")), tokens.id("sep")
-    if start.model_config.cell:
-        start = replace(start, model_config=replace(start.model_config, cell=job.method))
+    tokenizer = tokens_of(job)
+    metrics: dict[str, Any] = {"steps": job.settings.steps}
+    checkpoint = start_of(job, tokenizer, job.last or job.inputs.get("init"))
+    is_recurrent = bool(checkpoint.model_config.cell)
+    if is_recurrent:
+        config = replace(checkpoint.model_config, cell=job.method)
+        checkpoint = replace(checkpoint, model_config=config)
 
-    def build() -> Predictor:
+    def build() -> NetworkType:
         seed_on(torch.device("cpu"), job.seed)  # so every worker starts alike, on any device
-        (network := make(start.model_config, end, job.settings)).initialise()
-        if start.weights:
-            metrics.update({"created": own} if (own := start.load_into(network)) else {})
+        network = make_network(checkpoint.model_config, tokenizer.id("sep"), job.settings)
+        network.initialise()
+        if checkpoint.weights:
+            if created := checkpoint.load_into(network):
+                metrics["created"] = created
             return network
-        counts = token_frequencies(job.inputs["shards"].parts)
-        counts = np.pad(counts, (0, len(tokens) - len(counts))) + 1
-        counts[end] += sum(part.counters.get("train", 0) for part in job.inputs["shards"].parts)
-        network.favour(counts / counts.sum())
-        if "vectors" in job.inputs and "entities" not in job.inputs:
-            vectors = job.inputs["vectors"].local_files()
-            metrics["from_vectors"] = start_from_vectors(network.encoder.tokens, tokens, vectors)
+        network.init_output_bias(_unigram_probabilities(job.inputs["shards"].parts, tokenizer))
+        has_word_vectors = "vectors" in job.inputs and "entities" not in job.inputs
+        if has_word_vectors:
+            files = job.inputs["vectors"].local_files()
+            metrics["from_vectors"] = init_from_word_vectors(network.embeddings, tokenizer, files)
         return network
 
     torch.set_num_threads(job.threads)
     with memory_advice(job.name):
-        has_gaps = bool(start.model_config.cell)
-        streams = (Sequences(job, s, tokens, has_gaps) for s in ("train", "validation"))
-        trained, history = fit(job, build, *streams)
+        training = Sequences(job, "train", tokenizer, has_gaps=is_recurrent)
+        validation = Sequences(job, "validation", tokenizer, has_gaps=is_recurrent)
+        trained, history = fit(job, build, training, validation)
         if not job.process_group.is_rank_zero:
             return
-        weights = start.weights | trained.state_dict()
+        weights = checkpoint.weights | trained.state_dict()
         trained.to(choose_device(job.compute, job.process_group.size))
-        metrics |= held_out_scores(job, as_model(trained, tokens))
+        metrics |= held_out_scores(job, make_model(cast(NetworkType, trained), tokenizer))
     with to_fill(job.out) as out:
-        replace(start, weights=weights).write(out, tokens)
+        replace(checkpoint, weights=weights).write(out, tokenizer)
         if add_files:
             add_files(out)
     job.finish(metrics, history)
+
+
+def _unigram_probabilities(shards: Sequence[Part], tokenizer: TextTokenizer) -> np.ndarray:
+    """The counts get add-one smoothing, and one end token for each training document."""
+    counts = token_frequencies(shards)
+    counts = np.pad(counts, (0, len(tokenizer) - len(counts))) + 1
+    counts[tokenizer.id("sep")] += sum(shard.counters.get("train", 0) for shard in shards)
+    return counts / counts.sum()

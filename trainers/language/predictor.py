@@ -1,132 +1,173 @@
-"""What all networks that predict the next token share: their losses, and reading on from a past."""
+"""What all networks that predict the next token share: their losses, and incremental decoding."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ...schemas.methods.language import UnlikelihoodSettings, gold_share
+from ...schemas.methods.language import NeuralLanguageSettings, UnlikelihoodSettings, gold_share
 from ..neural import noise
 from ..neural.batches import Batch, Layout
 from ..neural.devices import send
 from ..neural.objective import Objective
 from ..neural.transformer.blocks import LayerCache
 from ..neural.transformer.model_config import ModelConfig
-from .decoding import REPEAT, write_greedily
+from .decoding import REPEAT_ORDER, generate_greedily
 from .networks.softmax import Softmax
-from .unlikelihood import earlier_tokens, in_repeats, unlikelihood
+from .unlikelihood import in_repeated_ngram, negative_candidates, unlikelihood_loss
 
-REHEARSED_TOKENS = 128  # of a prompt and what is written after it, for the penalty on repeats
+ROLLOUT_TOKENS = 128  # a prompt and its continuation together, for sequence-level unlikelihood
 
 
 class Predictor(Objective):
-    encoder: Any  # it has the embeddings, as `tokens`
-    # A long text is scored in windows of `reach` tokens, each with `overlap` of the one before.
-    reach: int
-    overlap: int
+    # A long text is scored in windows of this many tokens, which overlap by that many.
+    scoring_window: int
+    scoring_overlap: int
 
-    def __init__(self, shape: ModelConfig, end: int, settings: Any = None):
-        """One that is only used needs no `settings`."""
+    def __init__(
+        self, config: ModelConfig, end: int, settings: NeuralLanguageSettings | None = None
+    ):
+        """Only a network that is to be trained needs `settings`."""
         super().__init__()
-        self.model_config, self.end, self._period = shape, end, settings.period if settings else 1
-        self._how = how = (
-            settings if isinstance(settings, UnlikelihoodSettings) else UnlikelihoodSettings()
-        )
-        more = {"unlikelihood": how.unlikelihood, "repeats": float(how.sequence_unlikelihood > 0)}
-        self.terms = {"next": 1.0} | {term: weight for term, weight in more.items() if weight}
-        self._carried: dict[int, LayerCache] = {}
+        self.model_config = config
+        self.end = end
+        # Truncated backpropagation through time: a row's state is carried for this many steps.
+        self._steps_per_row = settings.period if settings else 1
+        self._carried_states: dict[int, LayerCache] = {}  # by a micro-batch's first row in a step
+
+        if isinstance(settings, UnlikelihoodSettings):
+            self._settings: UnlikelihoodSettings = settings
+        else:
+            self._settings = UnlikelihoodSettings()
+        self.terms = {"next": 1.0}
+        if self._settings.unlikelihood:
+            self.terms["unlikelihood"] = self._settings.unlikelihood
+        if self._settings.sequence_unlikelihood:
+            self.terms["repeats"] = 1.0
+
+    @property
+    def embeddings(self) -> nn.Embedding:
+        raise NotImplementedError
 
     @property
     def softmax(self) -> Softmax:
         raise NotImplementedError
 
     def read(self, layout: Layout, past: LayerCache | None = None) -> Tensor:
-        """[row, slot, width]. It goes on from a `past`, and brings that up to date."""
+        """Returns [row, slot, width]. It continues from the `past`, which it updates in place."""
         raise NotImplementedError
 
     def read_with_keys(
         self, layout: Layout, past: LayerCache | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The states, and those by which like contexts are looked up."""
-        return (states := self.read(layout, past)), states
+        """Returns the states, and the keys by which a kNN-LM looks up similar contexts."""
+        states = self.read(layout, past)
+        return states, states
 
-    def favour(self, frequencies: np.ndarray) -> None:
-        """Starts it off at these frequencies of the tokens, if it has a bias."""
+    def init_output_bias(self, frequencies: np.ndarray) -> None:
+        """Makes a new network predict these token frequencies, if it has an output bias."""
 
-    def scores(self, batch: Batch) -> np.ndarray:
-        """The log probability of each target."""
+    def target_log_probs(self, batch: Batch) -> np.ndarray:
         states = at_targets(self.read(batch.layout), batch)
         return self.softmax.scores(states, batch.targets.token).cpu().numpy()
 
     def counts(self, batch: Batch) -> dict[str, int]:
-        counts = dict.fromkeys(self.terms, len(batch.targets.row) * self.training)
-        written = self._rehearsal(batch)[1] * int(batch.scored.sum())
-        return counts | {"next": len(batch.targets.row), "repeats": written}
+        targets = len(batch.targets.row)
+        # The penalties apply only in training.
+        counts = dict.fromkeys(self.terms, targets if self.training else 0)
+        counts["next"] = targets
+        counts["repeats"] = 0
+        if self._is_rollout_step():
+            _, continuation_length = self._rollout_lengths(batch)
+            counts["repeats"] = continuation_length * int(batch.scored.sum())
+        return counts
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        lane, answers = int(batch.labels[0]) if len(batch.labels) else -1, batch.targets.token
-        goes_on = lane >= 0 and (self.step - 1) % self._period
-        past = self._carried.pop(lane) if goes_on else {} if self._period > 1 else None
-        states = self.read(self._mixed(batch, past), past)
-        if past:
-            self._carried[lane] = {name: value.detach() for name, value in past.items()}
-        states, losses = self._regularised(states, batch)
-        if self._how.unlikelihood and self.training:
-            rows = np.column_stack([answers, batch.layout.ids[batch.targets.row]])
-            logs = self.softmax.log_chances(states).gather(1, send(rows, states.device))
-            losses["next"] = -logs[:, 0].sum()
-            losses["unlikelihood"] = unlikelihood(logs[:, 1:], earlier_tokens(batch, self.end))
+        states = self._read_with_carried_state(batch)
+        states, losses = self._regularise(states, batch)
+        targets = batch.targets.token
+        if self._settings.unlikelihood and self.training:
+            # Column 0 has the target, and the others have the inputs of its row.
+            tokens = np.column_stack([targets, batch.layout.ids[batch.targets.row]])
+            log_probs = self.softmax.log_chances(states).gather(1, send(tokens, states.device))
+            losses["next"] = -log_probs[:, 0].sum()
+            is_penalised = negative_candidates(batch, self.end)
+            losses["unlikelihood"] = unlikelihood_loss(log_probs[:, 1:], is_penalised)
         else:
-            losses["next"] = self.softmax.loss(states, answers)
-        if self._rehearsal(batch)[1]:
-            losses["repeats"] = self._repeats(batch)
+            losses["next"] = self.softmax.loss(states, targets)
+        if self._is_rollout_step():
+            losses["repeats"] = self._sequence_unlikelihood(batch)
         return {term: losses.get(term, losses["next"].detach() * 0) for term in self.terms}
 
-    def _regularised(self, states: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        """The targets' states, as the softmax is to get them, and any penalties on them."""
+    def _read_with_carried_state(self, batch: Batch) -> Tensor:
+        """A training batch's labels are the indices of its rows in the step. Others have none."""
+        first_row = int(batch.labels[0]) if len(batch.labels) else -1
+        continues_rows = first_row >= 0 and (self.step - 1) % self._steps_per_row != 0
+        past = None
+        if continues_rows:
+            past = self._carried_states.pop(first_row)
+        elif self._steps_per_row > 1:
+            past = LayerCache()
+        states = self.read(self._scheduled_sampling(batch, past), past)
+        if past:
+            self._carried_states[first_row] = {name: x.detach() for name, x in past.items()}
+        return states
+
+    def _regularise(self, states: Tensor, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """Returns the targets' states as the softmax is to get them, and any penalties on them."""
         return at_targets(states, batch), {}
 
-    def _mixed(self, batch: Batch, past: LayerCache | None) -> Layout:
-        """Scheduled sampling in two passes: some inputs become samples of the first."""
-        layout, (row, slot, *_) = batch.layout, batch.targets
-        if not self.training or self._how.sampling == "none":
+    def _scheduled_sampling(self, batch: Batch, past: LayerCache | None) -> Layout:
+        """Replaces some inputs with tokens that are sampled in a first, teacher-forced pass."""
+        layout = batch.layout
+        if not self.training or self._settings.sampling == "none":
             return layout
-        with self._as_in_use():
+        assert layout.positions is not None
+        row, slot = batch.targets.row, batch.targets.slot
+        with self._evaluating():
             states = at_targets(self.read(layout, past and dict(past)), batch)
-            assert layout.positions is not None
-            is_fed = np.pad(layout.positions > 0, ((0, 0), (0, 1)))[row, slot + 1]
-            is_fed &= noise.draw(self, row) >= gold_share(self._how, self.step)
-            sums = self.softmax.log_chances(states[send(is_fed, states.device)]).exp().cumsum(1)
-            shares = send(noise.draw(self, row[is_fed]), sums.device)
-            drawn = (sums < shares[:, None] * sums[:, -1:]).sum(dim=1)
+            is_next_input = np.pad(layout.positions > 0, ((0, 0), (0, 1)))[row, slot + 1]
+            is_chosen = noise.draw(self, row) >= gold_share(self._settings, self.step)
+            is_replaced = is_next_input & is_chosen
+            log_probs = self.softmax.log_chances(states[send(is_replaced, states.device)])
+            cumulative = log_probs.exp().cumsum(dim=1)
+            uniforms = send(noise.draw(self, row[is_replaced]), cumulative.device)
+            samples = (cumulative < uniforms[:, None] * cumulative[:, -1:]).sum(dim=1)
         ids = layout.ids.copy()
-        ids[row[is_fed], slot[is_fed] + 1] = drawn.cpu().numpy()
+        ids[row[is_replaced], slot[is_replaced] + 1] = samples.cpu().numpy()
         return layout._replace(ids=ids)
 
-    def _rehearsal(self, batch: Batch) -> tuple[int, int]:
-        """The tokens of a prompt, and those that it writes in this step."""
-        share, total = self._how.sequence_unlikelihood, min(self.reach, REHEARSED_TOKENS)
-        is_due = self.training and int(self.step * share) > int((self.step - 1) * share)
-        prompt = min(batch.layout.ids.shape[1], total // 3)
-        return prompt, max(total - prompt, REPEAT) * is_due
+    def _is_rollout_step(self) -> bool:
+        """The steps with sequence-level unlikelihood are spread evenly over the training."""
+        share = self._settings.sequence_unlikelihood
+        return self.training and int(self.step * share) > int((self.step - 1) * share)
 
-    def _repeats(self, batch: Batch) -> Tensor:
-        size, count = self._rehearsal(batch)
-        prompts, follower = batch.layout.ids[:, :size], Follower(self)
-        with self._as_in_use():
-            written = write_greedily(follower.log_chances, prompts, count)
-        states = self.read(Layout.full(np.hstack([prompts, written[:, :-1]])))[:, size - 1 :]
-        penalised = in_repeats(written) & batch.scored[:, None]
-        states = states.flatten(0, 1).index_select(
-            0, send(np.flatnonzero(penalised), states.device)
-        )
-        return unlikelihood(self.softmax.scores(states, written[penalised]), penalised[penalised])
+    def _rollout_lengths(self, batch: Batch) -> tuple[int, int]:
+        """Returns the lengths of a prompt and of its continuation."""
+        total = min(self.scoring_window, ROLLOUT_TOKENS)
+        prompt_length = min(batch.layout.ids.shape[1], total // 3)
+        return prompt_length, max(total - prompt_length, REPEAT_ORDER)
+
+    def _sequence_unlikelihood(self, batch: Batch) -> Tensor:
+        """Continues the start of each row greedily, and penalises the n-grams that repeat."""
+        prompt_length, continuation_length = self._rollout_lengths(batch)
+        prompts = batch.layout.ids[:, :prompt_length]
+        with self._evaluating():
+            step = IncrementalDecoder(self).step
+            generated = generate_greedily(step, prompts, continuation_length)
+        inputs = np.hstack([prompts, generated[:, :-1]])
+        states = self.read(Layout.full(inputs))[:, prompt_length - 1 :]
+        is_penalised = in_repeated_ngram(generated) & batch.scored[:, None]
+        indices = send(np.flatnonzero(is_penalised), states.device)
+        states = states.flatten(0, 1).index_select(0, indices)
+        log_probs = self.softmax.scores(states, generated[is_penalised])
+        return unlikelihood_loss(log_probs, np.ones(len(log_probs), np.bool_))
 
     @contextmanager
-    def _as_in_use(self) -> Iterator[None]:
+    def _evaluating(self) -> Iterator[None]:
+        """Turns off dropout and gradients for a part of a training step."""
         self.eval()
         with torch.no_grad():
             yield
@@ -135,29 +176,42 @@ class Predictor(Objective):
 
 
 def at_targets(states: Tensor, batch: Batch) -> Tensor:
-    places = batch.targets.row * states.shape[1] + batch.targets.slot
-    return states.flatten(0, 1).index_select(0, send(places, states.device))
+    """Selects [target, width] from [row, slot, width]."""
+    indices = batch.targets.row * states.shape[1] + batch.targets.slot
+    return states.flatten(0, 1).index_select(0, send(indices, states.device))
 
 
-class Follower:
-    """Reads texts as they are written. Past the network's length, it starts anew on their ends."""
+class IncrementalDecoder:
+    """Runs a network over growing sequences, and keeps its KV cache or recurrent state.
+
+    When the sequences outgrow the network's length, it starts anew on their last tokens.
+    """
 
     def __init__(self, network: Predictor):
-        self._network, self._past, self._ids = network, LayerCache(), None
+        self._network = network
+        self._cache = LayerCache()
+        self._ids: np.ndarray | None = None  # [row, token]: all that the cache has seen
 
     @torch.no_grad()
-    def states(self, rows: np.ndarray, ids: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The last of each row, and its key."""
-        if self._ids is not None and not np.array_equal(rows, np.arange(len(self._ids))):
-            self._past = {
-                name: value[send(rows, value.device)] for name, value in self._past.items()
-            }
-        self._ids = ids if self._ids is None else np.hstack([self._ids[rows], ids])
-        if (most := self._network.model_config.longest) and self._ids.shape[1] > most:
-            self._past, self._ids = {}, (ids := self._ids[:, -(most - most // 4) :])
-        states, keys = self._network.read_with_keys(Layout.full(ids), self._past)
+    def advance(self, rows: np.ndarray, ids: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Appends the ids to these rows. Returns each one's last state and its kNN-LM key."""
+        if self._ids is None:
+            self._ids = ids
+        else:
+            if not np.array_equal(rows, np.arange(len(self._ids))):
+                self._cache = {name: x[send(rows, x.device)] for name, x in self._cache.items()}
+            self._ids = np.hstack([self._ids[rows], ids])
+        max_length = self._network.model_config.longest
+        if max_length and self._ids.shape[1] > max_length:
+            kept = max_length - max_length // 4
+            ids = self._ids[:, -kept:]
+            self._ids = ids
+            self._cache = LayerCache()
+        states, keys = self._network.read_with_keys(Layout.full(ids), self._cache)
         return states[:, -1], keys[:, -1]
 
     @torch.no_grad()
-    def log_chances(self, rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
-        return self._network.softmax.log_chances(self.states(rows, ids)[0]).cpu().numpy()
+    def step(self, rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        """This method is a `DecodeStep`."""
+        states, _ = self.advance(rows, ids)
+        return self._network.softmax.log_chances(states).cpu().numpy()

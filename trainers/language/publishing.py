@@ -13,49 +13,65 @@ from ...transforms.text.masking.mention_offsets import Placed
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.batches import Mentions
-from .model import LanguageModel, Text, TextScore
+from .model import LanguageModel, TextScore, TokenizedText
 
-FEWEST_TOKENS = 1_000  # to which a long document is cut
+MIN_TRUNCATED_TOKENS = 1_000  # no document is cut to fewer
 
 
 def tokens_of(job: Job) -> TextTokenizer:
     return TextTokenizer.of(job.inputs["tokenizer"].parts[0]).predicting()
 
 
-def sample_texts(shards: Sequence[Part], split: Split, end: int, most: int) -> list[Text]:
-    """All documents, or else the starts of documents from all over, of about so many tokens."""
-    sizes, rows = [np.zeros(0, np.int64)], []
+def sample_texts(
+    shards: Sequence[Part], split: Split, end: int, token_budget: int
+) -> list[TokenizedText]:
+    """Returns all documents of the split if they fit in the budget.
+
+    Otherwise it returns the starts of evenly spaced documents, with about that many tokens in all.
+    """
+    rows_by_shard = []
+    lengths_by_shard = [np.zeros(0, np.int64)]
     for shard in shards:
         table = shard.table("shard")
         lengths = Ragged.of(column(table, "tokens")).lengths
-        rows.append(own := np.flatnonzero((numbers(table, "split") == split) & (lengths > 0)))
-        sizes.append(lengths[own] + 1)
-    lengths = np.concatenate(sizes)
-    longest = most if lengths.sum() <= most else max(FEWEST_TOKENS, most // len(lengths))
-    stride, passed, texts = max(1, math.ceil(lengths.clip(max=longest).sum() / most)), 0, []
-    for shard, own in zip(shards, rows, strict=True):
-        offsets, values = Ragged.of(column(shard.table("shard"), "tokens"))
-        for row in own[-passed % stride :: stride]:
+        rows = np.flatnonzero((numbers(table, "split") == split) & (lengths > 0))
+        rows_by_shard.append(rows)
+        lengths_by_shard.append(lengths[rows] + 1)  # with the end token
+    lengths = np.concatenate(lengths_by_shard)
+
+    max_length = token_budget
+    if lengths.sum() > token_budget:
+        max_length = max(MIN_TRUNCATED_TOKENS, token_budget // len(lengths))
+    stride = max(1, math.ceil(lengths.clip(max=max_length).sum() / token_budget))
+
+    texts = []
+    documents_before = 0
+    for shard, rows in zip(shards, rows_by_shard, strict=True):
+        offsets, tokens = Ragged.of(column(shard.table("shard"), "tokens"))
+        for row in rows[-documents_before % stride :: stride]:
             start = int(offsets[row])
-            stop = min(int(offsets[row + 1]), start + longest)
-            ids = np.append(values[start:stop].astype(np.int64), end)[:longest]
-            texts.append(Text(ids, _mentions(shard, start, stop)))
-        passed += len(own)
+            stop = min(int(offsets[row + 1]), start + max_length)
+            ids = np.append(tokens[start:stop].astype(np.int64), end)[:max_length]
+            texts.append(TokenizedText(ids, _mentions_between(shard, start, stop)))
+        documents_before += len(rows)
     return texts
 
 
 def held_out_scores(job: Job, model: LanguageModel) -> dict[str, Any]:
-    found, shards = dict[str, Any](), job.inputs["shards"].parts
-    if texts := sample_texts(shards, Split.VALIDATION, model.end, model.scored_tokens):
-        logs = np.concatenate(model.log_chances(texts))
-        perplexity = TextScore(-logs.sum(dtype=float), len(logs)).perplexity
-        found["held_out"] = {"perplexity": perplexity, "tokens": len(logs)}
-    return found
+    shards = job.inputs["shards"].parts
+    texts = sample_texts(shards, Split.VALIDATION, model.end, model.scored_tokens)
+    if not texts:
+        return {}
+    log_probs = np.concatenate(model.token_log_probs(texts))
+    score = TextScore(loss=-log_probs.sum(dtype=float), tokens=len(log_probs))
+    return {"held_out": {"perplexity": score.perplexity, "tokens": score.tokens}}
 
 
-def _mentions(shard: Part, start: int, end: int) -> Mentions | None:
+def _mentions_between(shard: Part, token_start: int, token_end: int) -> Mentions | None:
     if "mentions" not in shard.files:
         return None
-    bounds = map(np.array, ([0, 1], [0], [start], [end]))
-    placed = Placed.read(lambda _: shard.table("mentions"), *bounds)
+    # The range is read as one example with one segment, which is in shard 0.
+    offsets = np.array([0, 1])
+    segment = np.array([[0], [token_start], [token_end]])
+    placed = Placed.read(lambda _: shard.table("mentions"), offsets, *segment)
     return Mentions.listed(placed.table, placed.row, placed.start, placed.end)

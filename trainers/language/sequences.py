@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from ...schemas.methods.language import NeuralLanguageSettings
 from ...transforms.text.kernels.arrays import Ragged, column
 from ...transforms.text.masking.mention_offsets import Placed
 from ...transforms.text.tokenizers.tokenizer import SpecialTokens, TextTokenizer
@@ -11,55 +12,87 @@ from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions, Targets
 from ..neural.examples import Examples
 
-GAP = -1  # the position of a slot that belongs to no text, and at which a state is forgotten
+GAP = -1  # the position of a slot that belongs to no text. A recurrent state is reset there
 
 
 class Sequences(Examples):
-    """A stored row lasts a `period` of training steps, each of which reads the next part of it.
+    """Serves rows for truncated backpropagation through time.
 
-    A batch's labels are its rows' places in the step, by which their states are kept.
+    A stored row lasts `period` training steps, each of which reads the next `length` slots of it.
+    A batch's labels are the indices of its rows in the step, under which their states are carried.
     """
 
-    def __init__(self, job: Job, stream: str, tokens: TextTokenizer, has_gaps: bool):
-        shards, how, end = job.inputs["shards"].parts, job.settings, tokens.id("sep")
+    def __init__(
+        self,
+        job: Job[NeuralLanguageSettings],
+        stream: str,
+        tokenizer: TextTokenizer,
+        has_gaps: bool,
+    ):
+        shards = job.inputs["shards"].parts
+        settings = job.settings
+        end = tokenizer.id("sep")
         super().__init__(job.inputs["masks"].parts, shards, stream, SpecialTokens(end, end, end))
-        self._how, self._end, self._gap, self._is_cut = how, end, int(has_gaps), stream == "train"
-        self._start = tokens.start
-        self._shards = shards if "mentions" in job.inputs else None
+        self._settings = settings
+        self._start_token = tokenizer.start
+        self._end_token = end
+        self._gap_slots = 1 if has_gaps else 0
+        self._is_training = stream == "train"
+        self._linked_shards = shards if "mentions" in job.inputs else None
         self._documents = lru_cache(4096)(
             lambda number: Ragged.of(column(shards[number].table("shard"), "tokens"))
         )
-        self._laid_out = lru_cache(1 + how.batch // min(how.batch, how.micro_batch))(self._lay_out)
+        micro_batches = settings.batch // min(settings.batch, settings.micro_batch)
+        self._cached_rows = lru_cache(1 + micro_batches)(self._whole_rows)
 
     def batch(self, rows: range) -> Batch:
-        how, lanes, slots = self._how, np.zeros(0, np.int64), slice(None)
-        if self._is_cut:
-            step, lane = divmod(rows.start, how.batch)
-            (turn, part), lanes = divmod(step, how.period), lane + np.arange(len(rows))
-            rows = range(turn * how.batch + lane, turn * how.batch + lane + len(rows))
-            slots = slice(part * how.length, (part + 1) * how.length)
-        grid, mentions = self._laid_out(rows)
-        ids, answers, positions = grid[:, :, slots]
-        layout = Layout(ids, np.full(len(ids), ids.shape[1]), positions, mentions=mentions)
-        return Batch(layout, Targets.of(answers, positions != GAP), lanes)
+        settings = self._settings
+        rows_in_step = np.zeros(0, np.int64)
+        slots = slice(None)
+        if self._is_training:
+            step, first_in_step = divmod(rows.start, settings.batch)
+            stored_batch, part = divmod(step, settings.period)
+            rows_in_step = first_in_step + np.arange(len(rows))
+            first_stored = stored_batch * settings.batch + first_in_step
+            rows = range(first_stored, first_stored + len(rows))
+            slots = slice(part * settings.length, (part + 1) * settings.length)
+        grid, mentions = self._cached_rows(rows)
+        inputs, targets, positions = grid[:, :, slots]
+        layout = Layout.full(inputs)._replace(positions=positions, mentions=mentions)
+        return Batch(layout, Targets.of(targets, positions != GAP), rows_in_step)
 
-    def _lay_out(self, rows: range) -> tuple[np.ndarray, Mentions | None]:
-        """Inputs, answers and positions, as [3, row, slot]."""
-        length, (offsets, segments) = self._how.period * self._how.length, self.segments(rows)
-        grid = np.full((3, len(rows), length), self._end)
-        grid[2] = GAP
-        for row, own in enumerate(np.split(segments, offsets[1:-1])):
-            slot = self._gap
-            for shard, start, end in own.tolist():
-                edges, tokens = self._documents(shard)
-                first, last = edges[np.searchsorted(edges, start, "right") - 1 :][:2]
-                before = self._start if start == first else tokens[start - 1]
-                text = np.r_[before, tokens[start:end], [self._end] * int(end == last)]
+    def _whole_rows(self, rows: range) -> tuple[np.ndarray, Mentions | None]:
+        """Returns the inputs, targets and positions as [3, row, slot], and the mentions."""
+        length = self._settings.period * self._settings.length
+        offsets, segments = self.segments(rows)
+        grid = np.full((3, len(rows), length), self._end_token)
+        inputs, targets, positions = grid
+        positions[:] = GAP
+        for row, row_segments in enumerate(np.split(segments, offsets[1:-1])):
+            slot = self._gap_slots
+            for shard, start, end in row_segments.tolist():
+                text = self._segment_with_context(shard, start, end)
                 size = min(len(text) - 1, length - slot)
-                grid[:, row, slot : slot + size] = text[:size], text[1 : size + 1], np.arange(size)
-                slot += size + self._gap
-        if not (shards := self._shards):
+                inputs[row, slot : slot + size] = text[:size]
+                targets[row, slot : slot + size] = text[1 : size + 1]
+                positions[row, slot : slot + size] = np.arange(size)
+                slot += size + self._gap_slots
+
+        shards = self._linked_shards
+        if not shards:
             return grid, None
         placed = Placed.read(lambda number: shards[number].table("mentions"), offsets, *segments.T)
-        slots = (at + 1 + 2 * placed.segment for at in (placed.start, placed.end))
-        return grid, Mentions.listed(placed.table, placed.row, *slots)
+        # A row opens with a gap, and each earlier segment adds an end token and another gap.
+        shift = 1 + 2 * placed.segment
+        mentions = Mentions.listed(
+            placed.table, placed.row, placed.start + shift, placed.end + shift
+        )
+        return grid, mentions
+
+    def _segment_with_context(self, shard: int, start: int, end: int) -> np.ndarray:
+        """Adds the token before the segment, and the end token if the document ends with it."""
+        offsets, tokens = self._documents(shard)
+        document = np.searchsorted(offsets, start, "right") - 1
+        previous = self._start_token if start == offsets[document] else tokens[start - 1]
+        ending = [self._end_token] if end == offsets[document + 1] else []
+        return np.r_[previous, tokens[start:end], ending]

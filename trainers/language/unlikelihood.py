@@ -5,28 +5,38 @@ from torch import Tensor
 
 from ..neural.batches import Batch
 from ..neural.devices import send
-from .decoding import REPEAT, repeats
+from .decoding import REPEAT_ORDER, repeated_ngrams
 
-LEAST_REST = 1e-5  # of 1 - p
-
-
-def unlikelihood(logs: Tensor, penalised: np.ndarray) -> Tensor:
-    """The sum of -log(1 - p) over some log probabilities."""
-    rest = (1 - logs.exp()).clamp(min=LEAST_REST)
-    return -(rest.log() * send(penalised, logs.device)).sum()
+MIN_COMPLEMENT = 1e-5  # the floor under 1 - p
 
 
-def earlier_tokens(batch: Batch, end: int) -> np.ndarray:
-    """[target, slot]: the distinct tokens of its text up to it, less its own and the end."""
-    (ids, _, positions, *_), (row, slot, token, *_) = batch.layout, batch.targets
+def unlikelihood_loss(log_probs: Tensor, is_penalised: np.ndarray) -> Tensor:
+    """Sums -log(1 - p) over the penalised entries."""
+    complement = (1 - log_probs.exp()).clamp(min=MIN_COMPLEMENT)
+    return -(complement.log() * send(is_penalised, log_probs.device)).sum()
+
+
+def negative_candidates(batch: Batch, end: int) -> np.ndarray:
+    """Returns [target, slot]: the first occurrence of each token that precedes it in its text.
+
+    The target's own token and the end token are left out.
+    """
+    ids, positions = batch.layout.ids, batch.layout.positions
+    row, slot, token, *_ = batch.targets
     slots = np.arange(ids.shape[1])
-    starts = np.zeros_like(ids) if positions is None else slots - positions
-    sees = (slots <= slots[:, None]) & (slots >= starts[:, :, None])  # [row, slot, earlier slot]
-    is_first = (sees & (ids[:, :, None] == ids[:, None])).sum(axis=2) == 1
-    return sees[row, slot] & (is_first & (ids != end))[row] & (ids[row] != token[:, None])
+    text_starts = np.zeros_like(ids) if positions is None else slots - positions
+    # These two are [row, slot, earlier slot].
+    in_context = (slots <= slots[:, None]) & (slots >= text_starts[:, :, None])
+    is_same_token = ids[:, :, None] == ids[:, None]
+    is_first_occurrence = (in_context & is_same_token).sum(axis=2) == 1
+    is_eligible = is_first_occurrence & (ids != end)
+    return in_context[row, slot] & is_eligible[row] & (ids[row] != token[:, None])
 
 
-def in_repeats(written: np.ndarray) -> np.ndarray:
-    """[row, token]: whether it is part of an n-gram that has come before."""
-    starts = repeats(written)
-    return np.any([np.pad(starts, ((0, 0), (n, REPEAT - 1 - n))) for n in range(REPEAT)], axis=0)
+def in_repeated_ngram(ids: np.ndarray) -> np.ndarray:
+    """Returns [row, token]: whether the token is part of an n-gram that has occurred before."""
+    starts = repeated_ngrams(ids)
+    shifted = [
+        np.pad(starts, ((0, 0), (shift, REPEAT_ORDER - 1 - shift))) for shift in range(REPEAT_ORDER)
+    ]
+    return np.any(shifted, axis=0)

@@ -8,9 +8,9 @@ from textmill.schemas import TextmillError
 from textmill.trainers.language import key_index
 
 
-@pytest.mark.parametrize("in_a_process", [False, True])
-def test_the_nearest_keys_are_those_of_brute_force(in_a_process, tmp_path, monkeypatch):
-    monkeypatch.setattr(key_index, "NEEDS_A_PROCESS", in_a_process)
+@pytest.mark.parametrize("in_subprocess", [False, True])
+def test_the_nearest_keys_are_those_of_brute_force(in_subprocess, tmp_path, monkeypatch):
+    monkeypatch.setattr(key_index, "NEEDS_SUBPROCESS", in_subprocess)
     keys, queries = np.random.default_rng(0).integers(-99, 99, (2, 50, 8)).astype(np.float32)
     written, read = key_index.new_index(), key_index.new_index()
     written.cluster(keys, 2, 0, 1)

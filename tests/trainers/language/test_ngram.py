@@ -8,11 +8,11 @@ import pytest
 from helpers import build, rows, sentences
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
-from textmill.trainers.language.ngram.smoothing import FALLBACK, discounts_of
+from textmill.trainers.language.ngram.smoothing import FALLBACK_DISCOUNTS, estimate_discounts
 from textmill.transforms.tokens import lm_ngrams
 
 WORDS = {"split": "whitespace", "lowercase": False, "min_count": 1}
-KINDS = {
+VARIANTS = {
     "kn": {"order": 4},
     "kn1": {"order": 1},
     "kn2": {"order": 2},
@@ -25,12 +25,14 @@ KINDS = {
 
 
 def zipf_lines(count, seed):
-    draw, words = random.Random(seed), [f"w{n}" for n in range(150)]
+    draw = random.Random(seed)
+    words = [f"w{n}" for n in range(150)]
     weights = [(n + 1) ** -1.5 for n in range(150)]
     return [" ".join(draw.choices(words, weights, k=draw.randint(1, 9))) for _ in range(count)]
 
 
-LINES, UNSEEN = zipf_lines(500, 0), [*zipf_lines(40, 1), "w0 strange w1"]
+LINES = zipf_lines(500, seed=0)
+UNSEEN = [*zipf_lines(40, 1), "w0 strange w1"]
 
 
 @pytest.fixture(scope="module")
@@ -46,14 +48,14 @@ def models(tmp_path_factory):
         "corpus": {"sources": sources, "validation": 0, "dedup": "none", "documents": "file"},
         "words": WORDS,
         "tokenizer": {"size": 300},
-        "models": {name: {"method": "ngram", **keys} for name, keys in KINDS.items()},
+        "models": {name: {"method": "ngram", **keys} for name, keys in VARIANTS.items()},
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lm_ngrams, "RANGE_ROWS", 200)
         return build(recipe).models
 
 
-def counted(order):
+def count_ngrams(order):
     raw = Counter()
     for words in (("<s>", *line.split(), "</s>") for line in LINES):
         for end in range(2, len(words) + 1):
@@ -62,98 +64,109 @@ def counted(order):
 
 
 def kneser_ney(order):
-    """Straight from the definition."""
-    raw, following = counted(order), defaultdict(dict)
+    """Returns p(word | history), transcribed from the definition."""
+    raw = count_ngrams(order)
+    following = defaultdict(dict)
     before = Counter(gram[1:] for gram in raw)
     adjusted = {g: n if len(g) == order or g[0] == "<s>" else before[g] for g, n in raw.items()}
     for gram, count in adjusted.items():
         following[gram[:-1]][gram[-1]] = count
 
-    def chance(word, history):
-        lower = chance(word, history[1:]) if history else 1 / (len(following[()]) + 1)
-        if not (seen := following.get(history)):
+    def probability(word, history):
+        lower = probability(word, history[1:]) if history else 1 / (len(following[()]) + 1)
+        seen = following.get(history)
+        if not seen:
             return lower
         discount = discounts[len(history)]
         freed = sum(discount[min(n, 3)] for n in seen.values())
-        own = seen.get(word, 0)
-        return (own - discount[min(own, 3)] + freed * lower) / sum(seen.values())
+        count = seen.get(word, 0)
+        return (count - discount[min(count, 3)] + freed * lower) / sum(seen.values())
 
     sizes = Counter((len(gram), count) for gram, count in adjusted.items())
     spectra = (np.array([sizes[k, n] for n in (1, 2, 3, 4)]) for k in range(1, order + 1))
-    discounts = [(0, *(discounts_of(each) or FALLBACK)) for each in spectra]
-    return chance
+    discounts = [(0, *(estimate_discounts(spectrum) or FALLBACK_DISCOUNTS)) for spectrum in spectra]
+    return probability
 
 
-def by_formula(chance, line, order):
+def by_formula(probability, line, order):
     words = ("<s>", *line.split(), "</s>")
-    return [math.log(chance(w, words[max(0, n + 1 - order) : n])) for n, w in enumerate(words)][1:]
+    return [
+        math.log(probability(w, words[max(0, n + 1 - order) : n])) for n, w in enumerate(words)
+    ][1:]
 
 
 def test_the_worked_discounts():
-    assert discounts_of(np.array([10, 5, 3, 2])) == pytest.approx((0.5, 1.1, 5 / 3))
-    assert discounts_of(np.array([10, 0, 3, 2])) is None
-    assert discounts_of(np.array([10, 1, 30, 2])) is None
+    assert estimate_discounts(np.array([10, 5, 3, 2])) == pytest.approx((0.5, 1.1, 5 / 3))
+    assert estimate_discounts(np.array([10, 0, 3, 2])) is None
+    assert estimate_discounts(np.array([10, 1, 30, 2])) is None
 
 
 @pytest.mark.parametrize("name", ["kn", "kn1", "kn2"])
 def test_kneser_ney_follows_its_definition(models, name):
-    model, order = load(models[name]), KINDS[name]["order"]
-    chance = kneser_ney(order)
+    model = load(models[name])
+    order = VARIANTS[name]["order"]
+    probability = kneser_ney(order)
 
-    for line, logs in zip(UNSEEN, model.log_chances(model.read(UNSEEN)), strict=True):
-        assert logs == pytest.approx(by_formula(chance, line, order), abs=1e-5)
+    for line, log_probs in zip(UNSEEN, model.token_log_probs(model.tokenize(UNSEEN)), strict=True):
+        assert log_probs == pytest.approx(by_formula(probability, line, order), abs=1e-5)
 
 
 def test_add_delta_follows_its_definition(models):
-    model, raw = load(models["delta"]), counted(4)
+    model = load(models["delta"])
+    raw = count_ngrams(4)
 
-    def chance(word, history):
+    def probability(word, history):
         total = sum(count for gram, count in raw.items() if gram[:-1] == history)
         return (raw[*history, word] + 0.5) / (total + 0.5 * len(model.tokens))
 
-    for line, logs in zip(UNSEEN[:9], model.log_chances(model.read(UNSEEN[:9])), strict=True):
-        assert logs == pytest.approx(by_formula(chance, line, 4), abs=1e-5)
+    for line, log_probs in zip(
+        UNSEEN[:9], model.token_log_probs(model.tokenize(UNSEEN[:9])), strict=True
+    ):
+        assert log_probs == pytest.approx(by_formula(probability, line, 4), abs=1e-5)
 
 
 def test_backoff_gives_a_seen_ngram_its_discounted_count(models):
-    model, raw = load(models["backoff"]), counted(4)
+    model = load(models["backoff"])
+    raw = count_ngrams(4)
     spectrum = Counter(count for gram, count in raw.items() if len(gram) == 4)
-    discount = discounts_of(np.array([spectrum[n] for n in (1, 2, 3, 4)]))[2]
+    discount = estimate_discounts(np.array([spectrum[n] for n in (1, 2, 3, 4)]))[2]
     total = sum(count for gram, count in raw.items() if gram[:-1] == ("w0",) * 3)
 
-    [logs] = model.log_chances(model.read(["w0 w0 w0 w1"]))
+    [log_probs] = model.token_log_probs(model.tokenize(["w0 w0 w0 w1"]))
 
-    assert math.exp(logs[3]) == pytest.approx((raw["w0", "w0", "w0", "w1"] - discount) / total)
+    assert math.exp(log_probs[3]) == pytest.approx((raw["w0", "w0", "w0", "w1"] - discount) / total)
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", VARIANTS)
 def test_every_history_sums_to_one_and_agrees_with_scoring(models, name):
     model = load(models[name])
-    for text, logs in zip(texts := model.read(UNSEEN), model.log_chances(texts), strict=True):
-        read = model.reader()
-        for before, token, log in zip([model.end, *text.ids], text.ids, logs, strict=False):
-            [found] = read(np.zeros(1, int), np.array([[before]]))
-            assert (np.exp(found).sum(), found[token]) == pytest.approx((1, log), abs=1e-4)
+    texts = model.tokenize(UNSEEN)
+    for text, log_probs in zip(texts, model.token_log_probs(texts), strict=True):
+        step = model.start_decoding()
+        inputs = [model.end, *text.ids[:-1]]
+        stepwise = np.vstack([step(np.zeros(1, int), np.array([[id]])) for id in inputs])
+        assert np.exp(stepwise).sum(axis=1) == pytest.approx(1, abs=1e-4)
+        assert stepwise[range(len(inputs)), text.ids] == pytest.approx(log_probs, abs=1e-4)
 
 
 def test_pruning_keeps_the_ngrams_above_each_count(models):
-    kept = Counter(len(g) for g, n in counted(4).items() if n > min(len(g) - 1, 2))
+    kept = Counter(len(g) for g, n in count_ngrams(4).items() if n > min(len(g) - 1, 2))
 
-    sizes = [len(tier.tokens) for tier in load(models["pruned"]).tiers]
+    sizes = [len(level.tokens) for level in load(models["pruned"]).levels]
 
     assert sizes == [kept[1] + 1, kept[2], kept[3], kept[4]]
 
 
-@pytest.mark.parametrize("name", [name for name in KINDS if name != "kn1"])
+@pytest.mark.parametrize("name", [name for name in VARIANTS if name != "kn1"])
 def test_kenlm_gives_the_same_scores(models, name):
     theirs = pytest.importorskip("kenlm").Model(str(models[name] / "model.arpa"))
     ours = load(models[name])
+    texts = ours.tokenize(UNSEEN)
 
-    for text, logs in zip(texts := ours.read(UNSEEN), ours.log_chances(texts), strict=True):
+    for text, log_probs in zip(texts, ours.token_log_probs(texts), strict=True):
         line = " ".join(map(ours.tokens.tokenizer.id_to_token, text.ids[:-1]))
-        assert [each[0] for each in theirs.full_scores(line)] == pytest.approx(
-            logs / math.log(10), abs=1e-5
-        )
+        their_log10_probs = [log10_prob for log10_prob, *_ in theirs.full_scores(line)]
+        assert their_log10_probs == pytest.approx(log_probs / math.log(10), abs=1e-5)
 
 
 def test_words_that_look_like_the_formats_own_stay_words(corpus_of):
@@ -165,7 +178,8 @@ def test_words_that_look_like_the_formats_own_stay_words(corpus_of):
 
     assert load(result.models["m"]).generate() == "<s> </s> a\x01b \\<s>"
     theirs = kenlm.Model(str(result.models["m"] / "model.arpa"))
-    assert [own[1] for own in theirs.full_scores(r"\<s> \</s> \a\x01b \\<s>")] == [2, 3, 4, 5, 5]
+    orders = [order for _, order, _ in theirs.full_scores(r"\<s> \</s> \a\x01b \\<s>")]
+    assert orders == [2, 3, 4, 5, 5]
     assert "give no discounts" in result.metrics["m"]["notes"][0]
     assert sum(row["count"] for row in rows(recipe, "ngrams")) == 15
 
@@ -181,9 +195,8 @@ def test_held_out_text_is_scored_and_not_counted(recipe):
         "tokens": sum(score.tokens for score in scores),
     }
     everything = sum(len(text.split()) + 1 for text in sentences(300))
-    assert sum(row["count"] for row in rows(recipe, "ngrams")) == everything - sum(
-        s.tokens for s in scores
-    )
+    held_out = sum(score.tokens for score in scores)
+    assert sum(row["count"] for row in rows(recipe, "ngrams")) == everything - held_out
 
 
 @pytest.mark.parametrize("prune", [[1], [0, 2, 1], [0] * 6])

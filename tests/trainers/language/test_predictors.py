@@ -7,20 +7,20 @@ from torch import nn
 
 from textmill.schemas.methods import language
 from textmill.schemas.methods.language import gold_share
-from textmill.trainers.language.model import Text
+from textmill.trainers.language.model import TokenizedText
 from textmill.trainers.language.networks import softmax
 from textmill.trainers.language.networks.bilm import BiLm
 from textmill.trainers.language.networks.cells import Lstm
 from textmill.trainers.language.neural import plain_network
-from textmill.trainers.language.predictor import Follower
-from textmill.trainers.language.unlikelihood import earlier_tokens, in_repeats
-from textmill.trainers.language.windows import windows
+from textmill.trainers.language.predictor import IncrementalDecoder
+from textmill.trainers.language.unlikelihood import in_repeated_ngram, negative_candidates
+from textmill.trainers.language.windows import sliding_windows
 from textmill.trainers.neural.batches import Batch, Layout, Targets
 from textmill.trainers.neural.optimiser import Optimiser, orthogonalised
 from textmill.trainers.neural.transformer.model_config import ModelConfig
 
 SMALL = {"width": 12, "hidden": 20, "dropout": 0, "length": 16}
-KINDS = {
+NETWORKS = {
     "window": (language.WindowModelSettings, SMALL),
     "rnn": (language.RnnSettings, SMALL | {"tied": False}),
     "lstm": (language.LstmSettings, SMALL | {"cutoffs": [10, 30]}),
@@ -28,13 +28,15 @@ KINDS = {
     "modern": (language.GptSettings, {"length": 16, "preset": "modern"}),
 }
 IDS = np.random.default_rng(0).integers(1, 50, (3, 14))
+OTHER_START = np.hstack([IDS[:, :3] + 1, IDS[:, 3:]]) % 50  # only the first 3 slots differ
 
 
 def network_of(name, make=plain_network, **keys):
-    kind, usual = KINDS[name]
+    settings_class, defaults = NETWORKS[name]
     torch.manual_seed(0)
-    settings = kind(**usual | keys)
-    (network := make(ModelConfig.new(settings, 50), 0, settings)).initialise()
+    settings = settings_class(**defaults | keys)
+    network = make(ModelConfig.new(settings, 50), 0, settings)
+    network.initialise()
     for weight in network.parameters():
         weight.data += 0.05 * torch.randn_like(weight)
     return network.eval()
@@ -48,11 +50,12 @@ def batch_of(ids, positions=None):
     )
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", NETWORKS)
 @torch.no_grad()
 def test_reading_in_parts_is_reading_whole(name):
-    """So no token sees a later one, and the cache of keys and values changes nothing."""
-    network, past = network_of(name), {}
+    """This shows that no token sees a later one, and that the KV cache changes nothing."""
+    network = network_of(name)
+    past = {}
 
     parts = [network.read(Layout.full(part), past) for part in np.split(IDS, [5, 6, 7], axis=1)]
 
@@ -61,50 +64,57 @@ def test_reading_in_parts_is_reading_whole(name):
     )
 
 
-@pytest.mark.parametrize("name", KINDS)
-def test_beams_take_their_pasts_along(name):
-    network, rows = network_of(name), np.array([2, 2, 0])
-    (follower := Follower(network)).log_chances(np.arange(3), IDS[:, :-1])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_cache_follows_reordered_beams(name):
+    network = network_of(name)
+    rows = np.array([2, 2, 0])
+    decoder = IncrementalDecoder(network)
+    decoder.step(np.arange(3), IDS[:, :-1])
 
-    fresh = Follower(network).log_chances(np.arange(3), np.hstack([IDS[rows, :-1], IDS[:, -1:]]))
+    fresh = IncrementalDecoder(network).step(np.arange(3), np.hstack([IDS[rows, :-1], IDS[:, -1:]]))
 
-    assert follower.log_chances(rows, IDS[:, -1:]) == pytest.approx(fresh, abs=1e-5)
+    assert decoder.step(rows, IDS[:, -1:]) == pytest.approx(fresh, abs=1e-5)
     assert np.exp(fresh).sum(axis=1) == pytest.approx(1, abs=1e-5)
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", NETWORKS)
 @torch.no_grad()
 def test_texts_that_share_a_row_do_not_see_each_other(name):
     network = network_of(name)
 
-    shared = network.scores(batch_of(IDS[:1], [[0, 1, 2, 3, 4, -1, 0, 1, 2, 3, 4, 5, -1]]))
+    shared = network.target_log_probs(
+        batch_of(IDS[:1], [[0, 1, 2, 3, 4, -1, 0, 1, 2, 3, 4, 5, -1]])
+    )
 
-    assert shared[5:] == pytest.approx(network.scores(batch_of(IDS[:1, 6:13])), abs=1e-5)
+    assert shared[5:] == pytest.approx(network.target_log_probs(batch_of(IDS[:1, 6:13])), abs=1e-5)
 
 
 def test_a_window_sees_only_its_window():
-    network, other = network_of("window"), np.hstack([IDS[:, :3] + 1, IDS[:, 3:]]) % 50
+    network = network_of("window")
 
-    same = (network.read(Layout.full(IDS)) == network.read(Layout.full(other))).all(2).all(0)
+    same = (network.read(Layout.full(IDS)) == network.read(Layout.full(OTHER_START))).all(2).all(0)
 
     assert same.tolist() == [False] * 6 + [True] * 8
 
 
 def test_the_lstm_is_torchs_and_an_open_forget_gate_keeps_the_cell():
-    ours, theirs, x = Lstm(4, 6), nn.LSTM(4, 6, batch_first=True), torch.randn(2, 5, 4)
-    own = ours.input.weight, ours.recurrent.weight, ours.input.bias, torch.zeros(24)
-    theirs.load_state_dict(dict(zip(theirs.state_dict(), own, strict=True)))
+    ours = Lstm(4, 6)
+    theirs = nn.LSTM(4, 6, batch_first=True)
+    x = torch.randn(2, 5, 4)
+    weights = ours.input.weight, ours.recurrent.weight, ours.input.bias, torch.zeros(24)
+    theirs.load_state_dict(dict(zip(theirs.state_dict(), weights, strict=True)))
     torch.testing.assert_close(ours(x, None, None)[0], theirs(x)[0])
 
-    ours.input.bias.data[:6], ours.input.bias.data[6:12] = -99, 99
+    ours.input.bias.data[:6] = -99  # the input gate
+    ours.input.bias.data[6:12] = 99  # the forget gate
     state = torch.randn(2, 2, 6)
     torch.testing.assert_close(ours(x, None, state)[1][:, 1], state[:, 1])
 
 
 def test_the_backward_half_sees_only_what_follows():
-    network, other = network_of("lstm", BiLm), np.hstack([IDS[:, :3] + 1, IDS[:, 3:]]) % 50
+    network = network_of("lstm", BiLm)
 
-    same = (network.read_back(IDS) == network.read_back(other)).all(2).all(0)
+    same = (network.read_back(IDS) == network.read_back(OTHER_START)).all(2).all(0)
 
     assert same.tolist() == [False] * 3 + [True] * 11
 
@@ -112,79 +122,85 @@ def test_the_backward_half_sees_only_what_follows():
 @pytest.mark.parametrize("name", ["lstm", "gpt"])
 def test_the_fused_loss_has_autograds_gradient(name, monkeypatch):
     monkeypatch.setattr(softmax, "CHUNK_LOGITS", 0)
-    monkeypatch.setattr(softmax, "CHUNK_ROWS", 7)
-    network, batch = network_of(name), batch_of(IDS)
-    logs = network.softmax.log_chances(network.read(batch.layout).flatten(0, 1))
+    monkeypatch.setattr(softmax, "MIN_CHUNK_ROWS", 7)
+    network = network_of(name)
+    batch = batch_of(IDS)
+    log_probs = network.softmax.log_chances(network.read(batch.layout).flatten(0, 1))
     losses = (
         network(batch)["next"],
-        nn.functional.nll_loss(logs, torch.tensor(batch.targets.token), reduction="sum"),
+        nn.functional.nll_loss(log_probs, torch.tensor(batch.targets.token), reduction="sum"),
     )
 
-    fused, plain = (torch.autograd.grad(loss / 39, [*network.parameters()]) for loss in losses)
+    fused, plain = (torch.autograd.grad(loss / 39, list(network.parameters())) for loss in losses)
 
     torch.testing.assert_close(*losses)
     torch.testing.assert_close(fused, plain)
 
 
 def test_a_new_network_starts_at_the_frequencies():
-    network, shares = network_of("lstm"), np.arange(50, 0, -1) / 1275
-    network.favour(shares)
+    network = network_of("lstm")
+    frequencies = np.arange(50, 0, -1) / 1275
 
-    assert network.softmax.log_chances(torch.zeros(1, 12))[0].exp().tolist() == pytest.approx(
-        shares, 1e-5
-    )
+    network.init_output_bias(frequencies)
+
+    [log_probs] = network.softmax.log_chances(torch.zeros(1, 12))
+    assert log_probs.exp().tolist() == pytest.approx(frequencies, 1e-5)
 
 
 def test_windows_have_each_token_once_and_after_enough_text():
-    texts = [Text(np.arange(1, size + 1)) for size in (1, 8, 9, 30)]
-    found = {}
-    for batch, places in windows(texts, 0, 8, 3):
+    texts = [TokenizedText(np.arange(1, size + 1)) for size in (1, 8, 9, 30)]
+    targets = {}
+    for batch, indices in sliding_windows(texts, start_token=0, size=8, overlap=3):
         row, slot, token, *_ = batch.targets
-        assert (batch.layout.ids[row, slot] == token - 1).all() and (
-            slot >= np.minimum(token - 1, 3)
-        ).all()
-        assert not found.keys() & set(places)
-        found |= zip(places, token, strict=True)
+        assert (batch.layout.ids[row, slot] == token - 1).all()
+        assert (slot >= np.minimum(token - 1, 3)).all()
+        assert not targets.keys() & set(indices)
+        targets |= zip(indices, token, strict=True)
 
-    assert [found[place] for place in range(48)] == np.concatenate([t.ids for t in texts]).tolist()
+    assert [targets[i] for i in range(48)] == np.concatenate([t.ids for t in texts]).tolist()
 
 
 def test_the_worked_unlikelihood():
-    """After D A B C C, with the target D."""
-    network, ids = network_of("gpt", unlikelihood=1), np.array([[0, 4, 1, 2, 3, 3, 4]])
+    """The context is D A B C C, and the target is D."""
+    network = network_of("gpt", unlikelihood=1)
+    ids = np.array([[0, 4, 1, 2, 3, 3, 4]])
     whole = batch_of(ids)
     batch = whole._replace(targets=whole.targets.where(whole.targets.slot == 5))
-    chances = np.exp(Follower(network).log_chances(np.arange(1), ids[:, :-1])[0])
+    probabilities = np.exp(IncrementalDecoder(network).step(np.arange(1), ids[:, :-1])[0])
 
     losses = network.train()(batch)
 
-    assert ids[0, :-1][earlier_tokens(batch, 0)[0]].tolist() == [1, 2, 3]
-    assert losses["next"].item() == pytest.approx(-math.log(chances[4]), 1e-4)
-    assert losses["unlikelihood"].item() == pytest.approx(-np.log1p(-chances[1:4]).sum(), 1e-4)
+    assert ids[0, :-1][negative_candidates(batch, 0)[0]].tolist() == [1, 2, 3]
+    assert losses["next"].item() == pytest.approx(-math.log(probabilities[4]), 1e-4)
+    assert losses["unlikelihood"].item() == pytest.approx(
+        -np.log1p(-probabilities[1:4]).sum(), 1e-4
+    )
 
 
 def test_the_sequence_form_penalises_repeats_in_its_share_of_the_steps():
-    network, due = network_of("lstm", sequence_unlikelihood=0.5).train(), []
-    for network.step in range(1, 5):
-        network._period = 1
-        due.append(network(batch_of(IDS))["repeats"].item() > 0)
+    network = network_of("lstm", sequence_unlikelihood=0.5).train()
+    network._steps_per_row = 1
+    penalised = []
+    for step in range(1, 5):
+        network.step = step
+        penalised.append(network(batch_of(IDS))["repeats"].item() > 0)
 
-    assert due == [False, True, False, True]
-    assert in_repeats(np.array([[1, 2, 3, 4, 9, 1, 2, 3, 4, 8]])).tolist() == [
-        [0] * 5 + [1] * 4 + [0]
-    ]
+    assert penalised == [False, True, False, True]
+    [is_repeated] = in_repeated_ngram(np.array([[1, 2, 3, 4, 9, 1, 2, 3, 4, 8]]))
+    assert np.flatnonzero(is_repeated).tolist() == [5, 6, 7, 8]
 
 
 @pytest.mark.parametrize("schedule", ["linear", "exponential", "sigmoid"])
 def test_scheduled_sampling_feeds_its_share_of_true_tokens(schedule):
     network = network_of("gpt", sampling=schedule, sampling_half=100).train()
-    batch, network.step = batch_of(IDS.repeat(100, 0)), 100
+    network.step = 100
+    batch = batch_of(IDS.repeat(100, 0))
 
-    kept = network._mixed(batch, None).ids == batch.layout.ids
+    kept = network._scheduled_sampling(batch, None).ids == batch.layout.ids
 
     assert kept[:, 0].all() and kept[:, 1:].mean() == pytest.approx(0.51, abs=0.03)
-    assert gold_share(network._how, 0) == pytest.approx(1, abs=0.01)
-    assert gold_share(network._how, 10**9) == pytest.approx(0)
+    assert gold_share(network._settings, 0) == pytest.approx(1, abs=0.01)
+    assert gold_share(network._settings, 10**9) == pytest.approx(0)
 
 
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="the peer came with torch 2.9")
@@ -192,8 +208,10 @@ def test_muon_is_torchs():
     settings = language.GptSettings(preset="modern", length=16, weight_decay=0.1)
     network = network_of("modern")
     weights = dict(network.named_parameters())
-    theirs = nn.Parameter((ours := weights["encoder.blocks.0.up.weight"]).detach().clone())
-    start, optimiser = ours.detach().clone(), Optimiser(weights, settings, None, network)
+    ours = weights["encoder.blocks.0.up.weight"]
+    start = ours.detach().clone()
+    theirs = nn.Parameter(start.clone())
+    optimiser = Optimiser(weights, settings, None, network)
     peer = torch.optim.Muon([theirs], 0.01, 0.1, adjust_lr_fn="match_rms_adamw")
     for _ in range(3):
         for weight in weights.values():

@@ -22,7 +22,7 @@ from helpers import (
 from textmill.schemas.errors import TextmillError
 from textmill.schemas.methods.language import LstmSettings
 from textmill.trainers import load
-from textmill.trainers.language.knn import mixed, votes_of
+from textmill.trainers.language.knn import interpolate, neighbor_weights
 from textmill.trainers.language.sequences import Sequences
 
 QUICK = {"steps": 60, "batch": 16, "length": 32, "warmup": 5, "rate": 0.01}
@@ -52,30 +52,28 @@ def trained(tmp_path_factory):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_each_learns_the_topics_and_writes_on_them(trained, name):
-    model, texts = load(trained[1].models[name]), [*sentences(30, seed=5)]
-    mixed_up = [*zip(KITCHEN.split(), HARBOUR.split(), strict=True)]
+    model = load(trained[1].models[name])
+    pairs = zip(KITCHEN.split(), HARBOUR.split(), strict=True)
+    interleaved = " ".join(word for pair in pairs for word in pair)
 
-    assert model.perplexity(texts) < 19  # knowing the frequencies alone gives 22
-    assert (
-        model.perplexity([KITCHEN, HARBOUR]) < model.perplexity([" ".join(sum(mixed_up, ()))]) / 1.3
-    )
-    assert set(model.generate(HARBOUR, top_k=3, seed=1).split()) <= {
-        *TOPICS["harbour"],
-        "the",
-        "and",
-    }
+    generated = model.generate(HARBOUR, top_k=3, seed=1)
+
+    assert model.perplexity(list(sentences(30, seed=5))) < 19  # the frequencies alone give 22
+    assert model.perplexity([KITCHEN, HARBOUR]) < model.perplexity(interleaved) / 1.3
+    assert set(generated.split()) <= {*TOPICS["harbour"], "the", "and"}
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_scoring_and_writing_have_the_same_probabilities(trained, name):
     model = load(trained[1].models[name])
-    [text], read = model.read([KITCHEN]), model.reader()
+    [text] = model.tokenize([KITCHEN])
+    step = model.start_decoding()
 
-    stepwise = [read(np.zeros(1, int), np.array([[id]]))[0] for id in [model.end, *text.ids[:-1]]]
+    stepwise = [step(np.zeros(1, int), np.array([[id]]))[0] for id in [model.end, *text.ids[:-1]]]
 
     assert np.exp(stepwise).sum(axis=1) == pytest.approx(1, abs=1e-4)
     assert np.array(stepwise)[range(7), text.ids] == pytest.approx(
-        model.log_chances([text])[0], abs=1e-3
+        model.token_log_probs([text])[0], abs=1e-3
     )
 
 
@@ -83,30 +81,35 @@ def test_a_gpt_writes_and_scores_beyond_its_length(trained):
     model = load(trained[1].models["gpt"])
 
     assert model.score(" ".join([KITCHEN] * 30))[0].tokens == 181
-    assert 0 < model.repetition([*sentences(30)])["greedy"] <= 1
+    assert 0 < model.repetition(list(sentences(30)))["greedy"] <= 1
 
 
 def test_a_words_contextual_vector_depends_on_both_sides(trained):
     model = load(trained[1].models["bilm"])
-    (words, first), (_, second) = (model.contextual(f"bread the {w}") for w in ("onion", "anchor"))
+    words, first = model.contextual("bread the onion")
+    _, second = model.contextual("bread the anchor")
 
     assert words == ["bread", "the", "onion"] and first.shape == (3, 32)
     assert (first[1] == second[1]).tolist() == [True] * 16 + [False] * 16
 
 
 def test_a_pass_predicts_each_token_and_each_end_once_in_order(trained):
-    recipe, settings = trained[0], LstmSettings(**MODELS["lstm"] | {"batch": 1})
+    recipe, _ = trained
+    settings = LstmSettings(**MODELS["lstm"] | {"batch": 1})
     inputs = {"masks": manifest(recipe, "masks@lstm"), "shards": manifest(recipe, "shards")}
-    tokens = SimpleNamespace(start=0, id={"sep": 0}.get)
-    stream = Sequences(SimpleNamespace(inputs=inputs, settings=settings), "train", tokens, True)
-    wanted = [row["tokens"] for row in rows(recipe, "shards") if row["split"] == "train"]
-    pairs = sorted(pair for ids in wanted for pair in zip([0, *ids], [*ids, 0], strict=True))
-    found, step = [], 0
-    while len(found) < len(pairs):
-        layout, (row, slot, token, *_), _ = stream.batch(range(step, step := step + 1))
-        found += zip(layout.ids[row, slot].tolist(), token.tolist(), strict=True)
+    job = SimpleNamespace(inputs=inputs, settings=settings)
+    tokenizer = SimpleNamespace(start=0, id={"sep": 0}.get)
+    stream = Sequences(job, "train", tokenizer, has_gaps=True)
+    texts = [row["tokens"] for row in rows(recipe, "shards") if row["split"] == "train"]
+    pairs = sorted(pair for ids in texts for pair in zip([0, *ids], [*ids, 0], strict=True))
+    served = []
+    step = 0
+    while len(served) < len(pairs):
+        layout, (row, slot, token, *_), _ = stream.batch(range(step, step + 1))
+        step += 1
+        served += zip(layout.ids[row, slot].tolist(), token.tolist(), strict=True)
 
-    assert sorted(found) == pairs
+    assert sorted(served) == pairs
 
 
 def test_micro_batches_and_a_longer_run_give_the_same_weights(recipe, tmp_path):
@@ -124,44 +127,43 @@ def test_micro_batches_and_a_longer_run_give_the_same_weights(recipe, tmp_path):
 
 @pytest.mark.parametrize("width", [8, 16])
 def test_embeddings_start_from_word_vectors(recipe, width):
-    own = {"method": "lstm", "vectors": "v", "steps": 0, "width": width}
-    result = build(recipe | {"models": {"v": VECTORS | {"epochs": 30}, "m": own}})
+    lstm = {"method": "lstm", "vectors": "v", "steps": 0, "width": width}
+    result = build(recipe | {"models": {"v": VECTORS | {"epochs": 30}, "m": lstm}})
     model = load(result.models["m"])
     table = model.network.encoder.tokens.weight.detach().numpy()
 
     assert result.metrics["m"]["from_vectors"] == 22
-    assert (
-        topic_gap({w: table[model.tokens.ids(w)[0]] for own in TOPICS.values() for w in own}) > 0.4
+    words = [word for topic in TOPICS.values() for word in topic]
+    assert topic_gap({word: table[model.tokens.ids(word)[0]] for word in words}) > 0.4
+
+
+def test_the_worked_knn_interpolation():
+    knn_probability = (neighbor_weights(np.array([[1.0, 2, 3]]), 1) * [1, 0, 1]).sum(axis=1)
+
+    assert knn_probability == pytest.approx(0.7553, abs=1e-4)
+    assert np.exp(interpolate(np.log([0.2]), knn_probability, 0.25)) == pytest.approx(
+        0.3388, abs=1e-4
     )
-
-
-def test_the_worked_knn_mix():
-    voted = (votes_of(np.array([[1.0, 2, 3]]), 1) * [1, 0, 1]).sum(axis=1)
-
-    assert voted == pytest.approx(0.7553, abs=1e-4)
-    assert np.exp(mixed(np.log([0.2]), voted, 0.25)) == pytest.approx(0.3388, abs=1e-4)
-    assert np.exp(mixed(np.log([0.2]), voted, 0)) == pytest.approx(0.2)
+    assert np.exp(interpolate(np.log([0.2]), knn_probability, 0)) == pytest.approx(0.2)
 
 
 def test_the_store_has_the_training_text_alone_and_recalls_it(trained):
     recipe, result = trained
     texts = [row["text"] for row in rows(recipe, "documents") if row["split"] == "train"]
-    base, model = load(result.models["lstm"]), load(result.models["knn"])
-    model.mix = model.mix._replace(weight=0.9, temperature=1e-4)
+    base = load(result.models["lstm"])
+    model = load(result.models["knn"])
+    model.interpolation = model.interpolation._replace(weight=0.9, temperature=1e-4)
 
     assert model.index.size() == sum(score.tokens for score in base.score(texts))
     assert model.perplexity(texts[:20]) < base.perplexity(texts[:20]) / 1.5
     held_out = result.metrics["knn"]["held_out"]
-    assert (
-        held_out["perplexity"]
-        <= held_out["base"]
-        == pytest.approx(result.metrics["lstm"]["held_out"]["perplexity"])
-    )
+    assert held_out["perplexity"] <= held_out["base"]
+    assert held_out["base"] == pytest.approx(result.metrics["lstm"]["held_out"]["perplexity"])
 
 
-def test_a_published_network_can_be_gone_on_from(trained, recipe):
-    own = {"method": "bilm", "init": str(trained[1].models["lstm"]), "steps": 0}
-    result = build(recipe | {"models": {"m": own}})
+def test_a_published_network_can_be_a_warm_start(trained, recipe):
+    bilm = {"method": "bilm", "init": str(trained[1].models["lstm"]), "steps": 0}
+    result = build(recipe | {"models": {"m": bilm}})
 
     assert result.metrics["m"]["created"] == ["reverse"]
     assert load(result.models["m"]).score(KITCHEN) == load(trained[1].models["lstm"]).score(KITCHEN)
@@ -179,19 +181,18 @@ def test_a_published_network_can_be_gone_on_from(trained, recipe):
         ("lstm", {"method": "lstm", "vectors": "a"}, "no word vectors"),
     ],
 )
-def test_a_start_that_cannot_be_is_refused(recipe, first, second, message):
+def test_an_incompatible_init_is_refused(recipe, first, second, message):
     with pytest.raises(TextmillError, match=message):
         build(recipe | {"models": {"a": {"method": first}, "b": second}})
 
 
-def test_all_go_on_with_new_text_and_new_words(tmp_path):
-    models = {name: MODELS[name] for name in ("gpt", "lstm", "knn")} | {
-        "ngram": {"method": "ngram", "order": 2}
-    }
+def test_a_refresh_teaches_each_new_text_and_new_words(tmp_path):
+    models = {name: MODELS[name] for name in ("gpt", "lstm", "knn")}
+    models["ngram"] = {"method": "ngram", "order": 2}
     recipe = stream_recipe(tmp_path, **models) | {"refresh": {"grow": True, "tolerance": 0.5}}
     first = build(recipe).models
     before = {name: load(first[name]) for name in models}
-    news = [own | {"text": f"{own['text']} zebra crossing"} for own in records("second", 100)]
+    news = [row | {"text": f"{row['text']} zebra crossing"} for row in records("second", 100)]
     deliver(recipe, "second.jsonl", news)
 
     result = take_in(recipe)
@@ -199,10 +200,8 @@ def test_all_go_on_with_new_text_and_new_words(tmp_path):
     for name in models:
         after = load(result.models[name])
         lineage = json.loads((result.models[name] / "lineage.json").read_text())
-        assert lineage["parent"] == 1 and result.metrics[name]["refresh"].keys() >= {
-            "pinned",
-            "new",
-        }
+        assert lineage["parent"] == 1
+        assert result.metrics[name]["refresh"].keys() >= {"pinned", "new"}
         assert after.tokens.ids(KITCHEN) == before[name].tokens.ids(KITCHEN)
         assert (before[name].score("zebra")[0].unknown, after.score("zebra")[0].unknown) == (1, 0)
         right, wrong = after.score([f"{KITCHEN} zebra crossing", f"{KITCHEN} crossing zebra"])

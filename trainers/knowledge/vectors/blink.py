@@ -1,20 +1,20 @@
 """BLINK's bi-encoder (Wu et al. 2020): a mention in its text is near its entity's description.
 
-Masks stand for the paper's two marks around a mention, and the separator for the one after a
-name, so a checkpoint needs no new tokens.
+Mask tokens stand for the paper's two markers around a mention, and the separator for the one after
+a name, so a checkpoint needs no new tokens.
 """
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
-from ....schemas.methods import knowledge as knowledge_models
+from ....schemas.methods.knowledge import BlinkSettings
 from ....schemas.storage.atomic import read_json
 from ....schemas.workspace.artifacts import File, Part
 from ....transforms.text.kernels.arrays import Ragged
@@ -33,50 +33,58 @@ from ...neural.objective import Objective, summed_loss
 from ...neural.transformer.attention import HIDDEN
 from ...neural.transformer.model import Transformer
 from ...neural.transformer.model_config import ModelConfig
-from ..in_batch_negatives import chance_loss, rivals_of
+from ..in_batch_negatives import in_batch_classes, uniform_loss
 from .entity_table import FILE, EntityTable
 from .model import write_entities
 
-AT_ONCE = 128  # texts
-CHARACTERS_PER_TOKEN = 8  # at most, for all that matters: no more text is tokenised
+BATCH_ROWS = 128
+ENTITIES_PER_BLOCK = 10_000  # so many descriptions are tokenised at a time
+MAX_CHARACTERS_PER_TOKEN = 8  # text is cut to this many for each token of room, before tokenising
 
 
-def first_states(encoder: Transformer, layout: Layout) -> Tensor:
-    """Scaled, so that the product of two starts out as a modest logit."""
-    firsts = layout.real & (np.arange(layout.ids.shape[1]) == 0)
-    return encoder(layout, firsts) / encoder.model_config.width**0.25
+def cls_states(encoder: Transformer, layout: Layout) -> Tensor:
+    """Returns [row, width], scaled so that the product of two starts out as a modest logit."""
+    is_first = layout.real & (np.arange(layout.ids.shape[1]) == 0)
+    return encoder(layout, is_first) / encoder.model_config.width**0.25
 
 
 @torch.no_grad()
 def encode_rows(encoder: Transformer, rows: Sequence[list[int]]) -> np.ndarray:
     vectors = np.empty((len(rows), encoder.model_config.width), np.float32)
-    order = np.argsort([len(row) for row in rows], kind="stable")
-    for some in np.split(order, range(AT_ONCE, len(order), AT_ONCE)) if len(rows) else ():
-        layout = Layout.of([rows[number] for number in some])
-        vectors[some] = first_states(encoder, layout).float().cpu().numpy()
+    by_length = np.argsort([len(row) for row in rows], kind="stable")
+    for start in range(0, len(rows), BATCH_ROWS):
+        indices = by_length[start : start + BATCH_ROWS]
+        layout = Layout.of([rows[index] for index in indices])
+        vectors[indices] = cls_states(encoder, layout).float().cpu().numpy()
     return vectors
 
 
 class BiEncoder(Objective):
+    """`encoder` reads a mention in its context, and `describer` an entity's description."""
+
     def __init__(
         self,
-        shape: ModelConfig,
-        tokens: TextTokenizer,
+        config: ModelConfig,
+        tokenizer: TextTokenizer,
         base: KnowledgeBase,
-        how: knowledge_models.BlinkSettings,
+        settings: BlinkSettings,
     ):
         super().__init__()
-        self.encoder, self.describer = Transformer(shape), Transformer(shape)
-        self.tokens, self.base, self.settings = tokens, base, how
+        self.encoder = Transformer(config)
+        self.describer = Transformer(config)
         self.terms = {"retrieval": 1.0, "retrieval_baseline": 0.0, "retrieved": 0.0}
+        self._tokenizer = tokenizer
+        self._base = base
+        self._settings = settings
 
     def initialise(self) -> None:
         self.describer.load_state_dict(self.encoder.state_dict())
 
     def inherited(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        own = self.describer.state_dict()
+        """From a plain encoder's checkpoint, both towers start with the same weights."""
         return {
-            f"describer.{n}": weights.get(f"describer.{n}", weights[f"encoder.{n}"]) for n in own
+            f"describer.{name}": weights.get(f"describer.{name}", weights[f"encoder.{name}"])
+            for name in self.describer.state_dict()
         }
 
     def for_probe(self) -> None:
@@ -90,97 +98,127 @@ class BiEncoder(Objective):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """Each entity stands once among the classes, however many rows mention it."""
-        asked, (entities, is_rival) = _asked(batch), rivals_of(batch, self._entities_in)
-        is_rival = is_rival[asked.row]
-        contexts = first_states(self.encoder, batch.layout)
-        contexts = contexts.index_select(0, send(asked.row, contexts.device))
+        queries = _marked_mentions(batch)
+        entities, in_group = in_batch_classes(batch, self._entities_in)
+        is_class = in_group[queries.row]
+        contexts = cls_states(self.encoder, batch.layout)
+        device = contexts.device
+        contexts = contexts.index_select(0, send(queries.row, device))
         with noise.numbered(entities):
-            described = first_states(self.describer, Layout.of(self.describe(entities)))
-        logits = (contexts @ described.T).masked_fill(send(~is_rival, contexts.device), HIDDEN)
-        answers = np.searchsorted(entities, asked.target)
+            descriptions = cls_states(self.describer, Layout.of(self.description_rows(entities)))
+        logits = (contexts @ descriptions.T).masked_fill(send(~is_class, device), HIDDEN)
+        targets = np.searchsorted(entities, queries.target)
         return {
-            "retrieval": summed_loss(logits, answers),
-            "retrieval_baseline": torch.tensor(chance_loss(is_rival), device=logits.device),
-            "retrieved": (logits.argmax(dim=1) == send(answers, logits.device)).sum().float(),
+            "retrieval": summed_loss(logits, targets),
+            "retrieval_baseline": torch.tensor(uniform_loss(is_class), device=device),
+            "retrieved": (logits.argmax(dim=1) == send(targets, device)).sum().float(),
         }
 
-    def _entities_in(self, batch: Batch) -> np.ndarray:
-        """The answers, and their mentions' hard negatives."""
-        asked, mentions = _asked(batch), batch.layout.mentions
-        if not (mentions and self.settings.hard_negatives):
-            return asked.target
-        is_asked = np.isin(mentions.row << 20 | mentions.start, asked.row << 20 | asked.span_start)
-        candidates = mentions.candidates[is_asked, : self.settings.hard_negatives + 1]
-        return np.union1d(asked.target, candidates[candidates >= 0])
-
-    def describe(self, entities: np.ndarray) -> list[list[int]]:
-        (cls, sep, _), length, rows = self.tokens.frame, self.settings.length, []
-        for entity in self.base.take(entities, "name", "type", "description").to_pylist():
-            about = " ".join(f"{entity['type'].replace('|', ', ')} {entity['description']}".split())
-            texts = (text[: CHARACTERS_PER_TOKEN * length] for text in (entity["name"], about))
-            name, rest = (self.tokens.ids_amid(text) for text in texts)
-            rows.append([*[cls, *name, sep, *rest][: length - 1], sep])
+    def description_rows(self, entities: np.ndarray) -> list[list[int]]:
+        """Returns `[CLS] name [SEP] types and description [SEP]` for each entity."""
+        cls, sep, _ = self._tokenizer.frame
+        length = self._settings.length
+        max_characters = MAX_CHARACTERS_PER_TOKEN * length
+        rows = []
+        for entity in self._base.take(entities, "name", "type", "description").to_pylist():
+            types = entity["type"].replace("|", ", ")
+            description = " ".join(f"{types} {entity['description']}".split())
+            name_ids = self._tokenizer.ids_amid(entity["name"][:max_characters])
+            description_ids = self._tokenizer.ids_amid(description[:max_characters])
+            ids = [cls, *name_ids, sep, *description_ids]
+            rows.append([*ids[: length - 1], sep])
         return rows
 
+    def _entities_in(self, batch: Batch) -> np.ndarray:
+        """Returns the gold entities and, as hard negatives, their mentions' other candidates."""
+        queries = _marked_mentions(batch)
+        mentions = batch.layout.mentions
+        if not (mentions and self._settings.hard_negatives):
+            return queries.target
+        query_keys = queries.row << 20 | queries.span_start
+        is_query = np.isin(mentions.row << 20 | mentions.start, query_keys)
+        candidates = mentions.candidates[is_query, : self._settings.hard_negatives + 1]
+        return np.union1d(queries.target, candidates[candidates >= 0])
 
-def _asked(batch: Batch) -> Targets:
+
+def _marked_mentions(batch: Batch) -> Targets:
     return batch.targets.where(batch.targets.offset == 0)
 
 
-def train(job: Job) -> None:
+def train(job: Job[BlinkSettings]) -> None:
     base = KnowledgeBase(job.inputs["mentions"].parts[0])
 
-    def add_vectors(trained: Any, out: Path) -> None:
+    def build(config: ModelConfig, tokenizer: TextTokenizer) -> BiEncoder:
+        return BiEncoder(config, tokenizer, base, job.settings)
+
+    def add_entity_vectors(trained: Objective, out: Path) -> None:
+        network = cast(BiEncoder, trained)
         entities = np.arange(len(base))
-        blocks = np.split(entities, range(10_000, len(base), 10_000))
-        vectors = [encode_rows(trained.describer, trained.describe(some)) for some in blocks]
-        counts = np.zeros(len(base), np.int64)
+        blocks = np.split(entities, range(ENTITIES_PER_BLOCK, len(base), ENTITIES_PER_BLOCK))
+        vectors = [encode_rows(network.describer, network.description_rows(b)) for b in blocks]
+        mention_counts = np.zeros(len(base), np.int64)
         for part in job.inputs["mentions"].having("linked"):
-            found = part.columns("linked", "entity")["entity"].to_numpy()
-            counts += np.bincount(found[found >= 0], minlength=len(base))
-        write_entities(out, base, entities, counts, np.concatenate(vectors))
+            linked = part.columns("linked", "entity")["entity"].to_numpy()
+            mention_counts += np.bincount(linked[linked >= 0], minlength=len(base))
+        write_entities(out, base, entities, mention_counts, np.concatenate(vectors))
         reserve_for_textmill(out)
 
-    pretrain(job, lambda shape, tokens: BiEncoder(shape, tokens, base, job.settings), add_vectors)
+    pretrain(job, build, add_entity_vectors)
 
 
 def open_reranker(model: Part) -> Reranker:
-    return _opened(tuple(model.files.items()))
+    return _cached_reranker(tuple(model.files.items()))
 
 
 @lru_cache(1)
-def _opened(files: tuple[tuple[str, File], ...]) -> Reranker:
-    return read_reranker(
-        {n: file.local() for n, file in files if not n.startswith(("link", "vec"))}
-    )
+def _cached_reranker(files: tuple[tuple[str, File], ...]) -> Reranker:
+    unneeded = ("link", "vec")  # the bundled linker and the vectors as text are not fetched
+    paths = {name: file.local() for name, file in files if not name.startswith(unneeded)}
+    return read_reranker(paths)
 
 
 def read_reranker(files: Mapping[str, Path]) -> Reranker:
-    checkpoint, table = PretrainedCheckpoint.read(files, "blink"), EntityTable(files[FILE])
-    encoder, tokens = (
-        Transformer(checkpoint.model_config).eval(),
-        TextTokenizer.open(files).suited(False),
-    )
-    encoder.load_state_dict({n: checkpoint.weights[f"encoder.{n}"] for n in encoder.state_dict()})
-    (cls, sep, _), mask = tokens.frame, tokens.id("mask")
-    room = read_json(files["model.json"])["length"] - 4
-
-    def row_of(text: str, start: int, end: int) -> list[int]:
-        start, reach = start - (text[start - 1 : start] == " "), CHARACTERS_PER_TOKEN * room
-        pieces = text[max(0, start - reach) : start], text[start:end], text[end : end + reach]
-        before, own, after = map(tokens.ids, pieces)
-        spare = room - len(own := own[:room])
-        kept = min(len(before), max(spare // 2, spare - len(after)))
-        return [cls, *before[len(before) - kept :], mask, *own, mask, *after[: spare - kept], sep]
+    checkpoint = PretrainedCheckpoint.read(files, "blink")
+    table = EntityTable(files[FILE])
+    tokenizer = TextTokenizer.open(files).suited(False)
+    length = read_json(files["model.json"])["length"]
+    encoder = Transformer(checkpoint.model_config).eval()
+    weights = {name: checkpoint.weights[f"encoder.{name}"] for name in encoder.state_dict()}
+    encoder.load_state_dict(weights)
 
     def rerank(texts: pa.Array, spans: Spans, candidates: Ragged) -> np.ndarray:
         """The best candidate gets 0, so that the priors still say how likely any of them is."""
         if not len(spans.text):
             return np.zeros(0)
-        own, places = texts.to_pylist(), zip(*(field.tolist() for field in spans[:3]), strict=True)
-        contexts = encode_rows(encoder, [row_of(own[text], *edges) for text, *edges in places])
-        sizes, vectors = candidates.lengths, table.raw(candidates.values)
-        scores = np.einsum("ij,ij->i", contexts.repeat(sizes, axis=0), vectors)
-        return scores - np.maximum.reduceat(scores, candidates.offsets[:-1]).repeat(sizes)
+        strings = texts.to_pylist()
+        mentions = zip(spans.text.tolist(), spans.start.tolist(), spans.end.tolist(), strict=True)
+        rows = [
+            _context_row(tokenizer, strings[number], start, end, length)
+            for number, start, end in mentions
+        ]
+        contexts = encode_rows(encoder, rows).repeat(candidates.lengths, axis=0)
+        scores = np.einsum("ij,ij->i", contexts, table.raw(candidates.values))
+        best_scores = np.maximum.reduceat(scores, candidates.offsets[:-1])
+        return scores - best_scores.repeat(candidates.lengths)
 
     return rerank
+
+
+def _context_row(
+    tokenizer: TextTokenizer, text: str, char_start: int, char_end: int, length: int
+) -> list[int]:
+    """Returns `[CLS] left [MASK] mention [MASK] right [SEP]`, centred as far as the text allows."""
+    cls, sep, _ = tokenizer.frame
+    marker = tokenizer.id("mask")
+    room = length - 4
+    if text[char_start - 1 : char_start] == " ":  # the space belongs to the mention's first token
+        char_start -= 1
+    max_characters = MAX_CHARACTERS_PER_TOKEN * room
+    left = tokenizer.ids(text[max(0, char_start - max_characters) : char_start])
+    mention = tokenizer.ids(text[char_start:char_end])[:room]
+    right = tokenizer.ids(text[char_end : char_end + max_characters])
+    spare = room - len(mention)
+    left_size = min(len(left), max(spare // 2, spare - len(right)))
+    left = left[len(left) - left_size :]
+    right = right[: spare - left_size]
+    return [cls, *left, marker, *mention, marker, *right, sep]

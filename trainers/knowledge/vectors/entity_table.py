@@ -1,5 +1,6 @@
 """`entities.arrow`: a model's entity vectors, by the knowledge base's numbers."""
 
+import copy
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -10,11 +11,12 @@ import pyarrow as pa
 from ....schemas.workspace.artifacts import Manifest
 from ....transforms.text.kernels.arrays import column, look_up, numbers
 
-FILE, RELATIONS = "entities.arrow", "relations.safetensors"
-MEASURED_ROWS = 100_000
+FILE = "entities.arrow"
+RELATIONS = "relations.safetensors"
+MAX_SAMPLED_ROWS = 100_000  # from which the mean and the standard deviation are estimated
 
 
-def write_table(path: Path, columns: Mapping[str, object], vectors: np.ndarray) -> None:
+def write_entity_table(path: Path, columns: Mapping[str, object], vectors: np.ndarray) -> None:
     values = pa.array(np.ascontiguousarray(vectors, np.float32).ravel())
     lists = pa.FixedSizeListArray.from_arrays(values, vectors.shape[1])
     batch = pa.record_batch({**columns, "vector": lists})
@@ -23,35 +25,50 @@ def write_table(path: Path, columns: Mapping[str, object], vectors: np.ndarray) 
 
 
 class EntityTable:
-    """Mapped into memory, so a network holds only the vectors of the batch that it reads."""
+    """The table is memory-mapped, so a network holds only the vectors of its current batch."""
 
     def __init__(self, path: Path):
         with pa.memory_map(str(path)) as source:
             self.table = pa.ipc.open_file(source).read_all()
         lists = column(self.table, "vector")
-        self.entities, self.width = numbers(self.table, "entity"), lists.type.list_size
+        self.entities = numbers(self.table, "entity")  # sorted
+        self.width = lists.type.list_size
         self.vectors = lists.values.to_numpy().reshape(-1, self.width)
-        self.order: np.ndarray | None = None  # of the vectors, where they are shuffled
+        self._permutation: np.ndarray | None = None
 
     @classmethod
     def of(cls, model: Manifest) -> "EntityTable":
         return cls(model.parts[0].files[FILE].local())
 
+    def shuffled(self, seed: int) -> "EntityTable":
+        """Returns a view in which the vectors are assigned to the entities at random."""
+        view = copy.copy(self)
+        view._permutation = np.random.default_rng(seed).permutation(len(self.entities))
+        return view
+
     def has(self, entities: np.ndarray) -> np.ndarray:
-        return look_up(self.entities, entities.ravel())[1].reshape(entities.shape)
+        _, has_vector = look_up(self.entities, entities.ravel())
+        return has_vector.reshape(entities.shape)
 
     def raw(self, entities: np.ndarray) -> np.ndarray:
-        """Zeros for one that has no vector."""
-        rows, found = look_up(self.entities, entities.ravel())
-        rows = rows * found if self.order is None else self.order[rows * found]
-        return (self.vectors[rows] * found[:, None]).reshape(*entities.shape, self.width)
+        """Returns the vectors as they are stored, and zeros for an entity that has none."""
+        rows, has_vector = look_up(self.entities, entities.ravel())
+        rows[~has_vector] = 0
+        if self._permutation is not None:
+            rows = self._permutation[rows]
+        vectors = self.vectors[rows]
+        vectors[~has_vector] = 0
+        return vectors.reshape(*entities.shape, self.width)
 
     def __getitem__(self, entities: np.ndarray) -> np.ndarray:
-        """Centred, and with a mean square of 1, whichever method made them."""
-        mean, spread = self._moments
-        return (self.raw(entities) - mean) / spread * self.has(entities)[..., None]
+        """Returns the vectors centred and with a mean square of 1, whichever method made them."""
+        mean, deviation = self._moments
+        vectors = (self.raw(entities) - mean) / deviation
+        vectors[~self.has(entities)] = 0
+        return vectors
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:
-        some = self.vectors[:: 1 + len(self.vectors) // MEASURED_ROWS]
-        return (mean := some.mean(axis=0)), np.maximum((some - mean).std(), np.float32(1e-12))
+        sample = self.vectors[:: 1 + len(self.vectors) // MAX_SAMPLED_ROWS]
+        mean = sample.mean(axis=0)
+        return mean, np.maximum((sample - mean).std(), np.float32(1e-12))

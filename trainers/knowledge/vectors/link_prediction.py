@@ -1,35 +1,55 @@
 """Link prediction: the rank of each held-out triple's tail among all entities, and of its head."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ....transforms.text.kernels.arrays import spread_ranges
 
-SCORES_AT_ONCE = 1 << 23
+MAX_SCORES_PER_BATCH = 1 << 23
+HEAD, RELATION, TAIL = range(3)  # the columns of an array of triples
 
-# Given entities, relations and whether the tail is asked for: every entity's score as the answer.
-Scorer = Callable[[np.ndarray, np.ndarray, bool], np.ndarray]
+# Takes entities, relations, and whether the tail is to be predicted from the head or the reverse.
+# Returns every entity's score as the answer, as [query, entity].
+TripleScorer = Callable[[np.ndarray, np.ndarray, bool], np.ndarray]
 
 
 def rank_triples(
-    score: Scorer, asked: np.ndarray, known: np.ndarray, entities: int
+    score: TripleScorer, triples: np.ndarray, known: np.ndarray, entity_count: int
 ) -> dict[str, float]:
-    """Other `known` answers are left out of each ranking, and ties get their mean rank."""
-    ranks, relations = [], int(known[:, 1].max()) + 1
-    for given, wanted in ((0, 2), (2, 0)):
-        keys = known[:, given].astype(np.int64) * relations + known[:, 1]
-        keys, answers = keys[order := np.argsort(keys)], known[order, wanted]
-        size = max(1, SCORES_AT_ONCE // entities)
-        for some in np.split(asked, range(size, len(asked), size)):
-            scores = score(some[:, given], some[:, 1], wanted == 2)
-            true = scores[np.arange(len(some)), some[:, wanted]][:, None]
-            own = some[:, given].astype(np.int64) * relations + some[:, 1]
-            rows, at = spread_ranges(
-                np.searchsorted(keys, own), np.searchsorted(keys, own, "right")
-            )
-            scores[rows, answers[at]] = -np.inf
-            ranks.append(1 + (scores > true).sum(axis=1) + (scores == true).sum(axis=1) / 2)
-    ranks = np.concatenate(ranks)
-    hits = {f"hits@{count}": float((ranks <= count).mean()) for count in (1, 3, 10)}
-    return {"mrr": float((1 / ranks).mean()), **hits, "triples": len(asked)}
+    """Ranks are filtered: other `known` answers are left out. Ties get their mean rank."""
+    tail_ranks = _ranks(score, triples, known, entity_count, source=HEAD, answer=TAIL)
+    head_ranks = _ranks(score, triples, known, entity_count, source=TAIL, answer=HEAD)
+    ranks = np.concatenate([*tail_ranks, *head_ranks])
+    hits = {f"hits@{k}": float((ranks <= k).mean()) for k in (1, 3, 10)}
+    return {"mrr": float((1 / ranks).mean()), **hits, "triples": len(triples)}
+
+
+def _ranks(
+    score: TripleScorer,
+    triples: np.ndarray,
+    known: np.ndarray,
+    entity_count: int,
+    source: int,
+    answer: int,
+) -> Iterator[np.ndarray]:
+    """Ranks the entities of the column `answer` given those of `source`, a batch at a time."""
+    relation_count = int(known[:, RELATION].max()) + 1
+
+    def query_keys(triples: np.ndarray) -> np.ndarray:
+        return triples[:, source].astype(np.int64) * relation_count + triples[:, RELATION]
+
+    known_keys = query_keys(known)
+    order = np.argsort(known_keys)
+    known_keys = known_keys[order]
+    known_answers = known[order, answer]
+    batch_size = max(1, MAX_SCORES_PER_BATCH // entity_count)
+    for batch in np.split(triples, range(batch_size, len(triples), batch_size)):
+        scores = score(batch[:, source], batch[:, RELATION], answer == TAIL)
+        true_scores = scores[np.arange(len(batch)), batch[:, answer]][:, None]
+        keys = query_keys(batch)
+        starts = np.searchsorted(known_keys, keys)
+        ends = np.searchsorted(known_keys, keys, "right")
+        rows, known_indices = spread_ranges(starts, ends)
+        scores[rows, known_answers[known_indices]] = -np.inf
+        yield 1 + (scores > true_scores).sum(axis=1) + (scores == true_scores).sum(axis=1) / 2

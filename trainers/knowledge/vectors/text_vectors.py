@@ -1,4 +1,4 @@
-"""Entity vectors from names, types and descriptions alone: TF-IDF, projected at random."""
+"""Entity vectors from names, types and descriptions alone: a random projection of TF-IDF."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,27 +9,39 @@ from ....transforms.text.linking.atoms import Atoms
 from ....transforms.text.linking.profiles import BINS, count_pairs
 from ...vectors.model import unit_rows
 
-AT_ONCE = 50_000
+ENTITIES_PER_BLOCK = 50_000
 
 
-def vectors_of_texts(base: KnowledgeBase, dim: int, seed: int) -> np.ndarray:
-    """Each entity also has a word of its own, so that no two are the same."""
-    blocks = np.split(np.arange(len(base)), range(AT_ONCE, len(base), AT_ONCE))
-
-    def words_of(entities: np.ndarray) -> tuple[np.ndarray, ...]:
-        atoms = Atoms.of(base.texts(entities))
-        return count_pairs(np.arange(len(entities)).repeat(np.diff(atoms.offsets)), atoms.bin)
-
-    def directions(numbers: np.ndarray) -> np.ndarray:
-        draws = uniforms(seeds_of(numbers, seed, 0), np.arange(len(numbers)).repeat(dim))
-        return np.sign(draws - 0.5).astype(np.float32).reshape(-1, dim)
-
-    having = sum(np.bincount(words_of(entities)[1], minlength=BINS) for entities in blocks)
-    rarity, vectors = np.log1p(len(base) / np.maximum(having, 1)), np.empty((len(base), dim), "f")
+def vectors_from_descriptions(base: KnowledgeBase, dim: int, seed: int) -> np.ndarray:
+    """Terms are hashed to bins. Each entity also has a term of its own, so no two are the same."""
+    blocks = np.split(
+        np.arange(len(base)), range(ENTITIES_PER_BLOCK, len(base), ENTITIES_PER_BLOCK)
+    )
+    document_frequencies = np.zeros(BINS, np.int64)
     for entities in blocks:
-        rows, bins, counts = words_of(entities)
-        used, places = np.unique(bins, return_inverse=True)
-        weights = (1 + np.log(counts)) * rarity[bins]
-        matrix = csr_array((weights, (rows, places)), (len(entities), len(used)))
-        vectors[entities] = unit_rows(matrix @ directions(used) + directions(BINS + entities))
+        _, terms, _ = _term_counts(base, entities)
+        document_frequencies += np.bincount(terms, minlength=BINS)
+    idf = np.log1p(len(base) / np.maximum(document_frequencies, 1))
+
+    vectors = np.empty((len(base), dim), np.float32)
+    for entities in blocks:
+        rows, terms, counts = _term_counts(base, entities)
+        distinct_terms, columns = np.unique(terms, return_inverse=True)
+        weights = (1 + np.log(counts)) * idf[terms]
+        tf_idf = csr_array((weights, (rows, columns)), (len(entities), len(distinct_terms)))
+        projected = tf_idf @ _random_signs(distinct_terms, dim, seed)
+        vectors[entities] = unit_rows(projected + _random_signs(BINS + entities, dim, seed))
     return vectors
+
+
+def _term_counts(base: KnowledgeBase, entities: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Returns the rows, the terms and the counts of a sparse matrix of [entity, term]."""
+    atoms = Atoms.of(base.texts(entities))
+    rows = np.arange(len(entities)).repeat(np.diff(atoms.offsets))
+    return count_pairs(rows, atoms.bin)
+
+
+def _random_signs(terms: np.ndarray, dim: int, seed: int) -> np.ndarray:
+    """Returns [term, dim] of 1 and -1. A row depends only on its term and the seed."""
+    draws = uniforms(seeds_of(terms, seed, 0), np.arange(len(terms)).repeat(dim))
+    return np.sign(draws - 0.5).astype(np.float32).reshape(-1, dim)

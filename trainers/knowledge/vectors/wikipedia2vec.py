@@ -13,6 +13,7 @@ import numpy as np
 from ....schemas.errors import TextmillError
 from ....schemas.methods.knowledge import Wikipedia2VecSettings
 from ....schemas.storage.paths import to_fill
+from ....schemas.workspace.artifacts import Part
 from ....transforms.text.kernels.arrays import Ragged, column, numbers
 from ....transforms.text.kernels.jit import kernel
 from ....transforms.text.kernels.random import mix
@@ -24,95 +25,152 @@ from ...vectors.word2vec.text import Text
 from ...vectors.word2vec.train import Round, fit, keep_network, new_network
 from .model import write_entities
 
-USUAL_MIN_COUNT, FEWEST_ENTITIES = 5, 1000
-MOST_IN_A_TASK = 20_000  # mentions or edges
+# The default minimum count applies only if it leaves enough entities. Otherwise it is 1.
+DEFAULT_MIN_COUNT = 5
+MIN_ENTITIES_LEFT = 1000
+MAX_TASK_SIZE = 20_000  # in mentions or edges
 
 
 class Anchors(NamedTuple):
+    """One partition's mentions, each with the words on both sides of it."""
+
     entities: np.ndarray
     before: Ragged
     after: Ragged
 
+    @classmethod
+    def read(cls, part: Part) -> "Anchors":
+        table = part.table("anchors")
+        before = Ragged.of(column(table, "before"))
+        after = Ragged.of(column(table, "after"))
+        return cls(numbers(table, "entity"), before, after)
 
-def train(job: Job) -> None:
-    settings: Wikipedia2VecSettings = job.settings
-    text, base = Text.of(job), KnowledgeBase(job.inputs["entities"].parts[0])
+
+class _EntityTask(NamedTuple):
+    anchors: Anchors | None  # if None, the range is of the graph's edges
+    start: int
+    stop: int
+
+
+def train(job: Job[Wikipedia2VecSettings]) -> None:
+    settings = job.settings
+    text = Text.of(job)
+    base = KnowledgeBase(job.inputs["entities"].parts[0])
     parts = job.inputs["anchors"].parts
-    anchors = [
-        Anchors(numbers(t, "entity"), *(Ragged.of(column(t, side)) for side in ("before", "after")))
-        for t in (part.table("anchors") for part in parts)
-    ]
-    links = (np.stack(part.table("edges").columns, axis=1) for part in parts)
-    edges = np.concatenate([base.triples()[:, ::2], *links])
-    seen = np.concatenate([edges.ravel(), *(each.entities for each in anchors)])
-    counts = np.bincount(seen, minlength=len(base))
-    enough = (counts >= USUAL_MIN_COUNT).sum() >= FEWEST_ENTITIES
-    least = settings.min_entity_count or (USUAL_MIN_COUNT if enough else 1)
-    if not len(kept := np.flatnonzero(counts >= least)):
-        raise TextmillError(
-            f"{job.name}: no entity has {least} or more mentions and links. See `textmill show "
-            "WORKSPACE mentions`, and check min_entity_count."
-        )
-    words, rows = len(text.words), np.full(len(base), -1, np.int32)
-    rows[kept] = words + np.arange(len(kept))
-    edges = rows[edges][(rows[edges] >= 0).all(axis=1)]
-    edges = np.random.default_rng(job.seed).permutation(np.concatenate([edges, edges[:, ::-1]]))
-    net, evenly = new_network(job, text, entities=kept), Noise.of(np.ones(len(kept)), 0)
-    chances = keep_chances(text.counts, settings.sample_for(text.size))
+    anchors = [Anchors.read(part) for part in parts]
+    page_links = (np.stack(part.table("edges").columns, axis=1) for part in parts)
+    edges = np.concatenate([base.triples()[:, ::2], *page_links])
 
-    def tasks(turn: Round) -> Iterator[tuple[Anchors | None, slice]]:
-        for own in [*anchors * settings.anchors, *[None] * settings.graph]:
-            size = len(own.entities if own else edges)
-            first, last = (size * n // turn.rounds for n in (turn.number, turn.number + 1))
-            for at in range(first, last, MOST_IN_A_TASK):
-                yield own, slice(at, min(last, at + MOST_IN_A_TASK))
+    occurrences = np.concatenate([edges.ravel(), *(partition.entities for partition in anchors)])
+    counts = np.bincount(occurrences, minlength=len(base))
+    kept = _frequent_entities(job, counts)
+    first_entity_row = len(text.words)
+    entity_rows = np.full(len(base), -1, np.int32)
+    entity_rows[kept] = first_entity_row + np.arange(len(kept))
+    edge_pairs = _edge_pairs(edges, entity_rows, job.seed)
 
-    def learn_entities(turn: Round) -> None:
-        def learn(number: int, task: tuple[Anchors | None, slice]) -> None:
-            (own, some), seed = task, turn.seed + 2 * number
-            if own is None:
-                return train_pairs(edges[some], net, evenly, words, turn.rate, seed)
-            pairs = _pairs_of(own, some.start, some.stop, rows, chances, settings.window, seed)
-            train_pairs(pairs, net, net.noise, 0, turn.rate, seed + 1)
+    network = new_network(job, text, entities=kept)
+    entity_noise = Noise.of(np.ones(len(kept)), 0)  # negative entities are drawn uniformly
+    keep_probabilities = keep_chances(text.counts, settings.sample_for(text.size))
 
-        numbered = [*enumerate(tasks(turn))][job.process_group.rank :: job.process_group.size]
+    def run_task(task: _EntityTask, learning_rate: float, seed: int) -> None:
+        anchors, start, stop = task
+        if anchors is None:
+            pairs = edge_pairs[start:stop]
+            train_pairs(pairs, network, entity_noise, first_entity_row, learning_rate, seed)
+        else:
+            pairs = _anchor_pairs(
+                anchors, start, stop, entity_rows, keep_probabilities, settings.window, seed
+            )
+            train_pairs(pairs, network, network.noise, 0, learning_rate, seed + 1)
+
+    def train_entities(round: Round) -> None:
+        tasks = list(_tasks_of(round, settings, anchors, len(edge_pairs)))
+
+        def run(number: int) -> None:
+            run_task(tasks[number], round.rate, seed=round.seed + 2 * number)
+
+        group = job.process_group
         with ThreadPoolExecutor(job.threads) as pool:
-            list(pool.map(lambda each: learn(*each), numbered))
+            list(pool.map(run, range(group.rank, len(tasks), group.size)))
 
-    history = fit(job, text, net, also=learn_entities)
-    vectors = net.inputs[:, : settings.dim]
+    history = fit(job, text, network, also=train_entities)
+    vectors = network.inputs[:, : settings.dim]
     job.require_finite(float(vectors.sum()), "at the end")
-    keep_network(job, net, kept)
+    keep_network(job, network, kept)
     if job.process_group.is_rank_zero:
         with to_fill(job.out) as out:
             write_entities(out, base, kept, counts[kept], vectors, text.words)
         job.finish({"loss": history[-1]["train/loss"], "entities": len(kept)}, history)
 
 
+def _frequent_entities(job: Job[Wikipedia2VecSettings], counts: np.ndarray) -> np.ndarray:
+    leaves_enough = (counts >= DEFAULT_MIN_COUNT).sum() >= MIN_ENTITIES_LEFT
+    min_count = job.settings.min_entity_count or (DEFAULT_MIN_COUNT if leaves_enough else 1)
+    entities = np.flatnonzero(counts >= min_count)
+    if not len(entities):
+        raise TextmillError(
+            f"{job.name}: no entity has {min_count} or more mentions and links. See `textmill show "
+            "WORKSPACE mentions`, and check min_entity_count."
+        )
+    return entities
+
+
+def _edge_pairs(edges: np.ndarray, entity_rows: np.ndarray, seed: int) -> np.ndarray:
+    """Returns the edges between kept entities as pairs of rows, both ways round and shuffled."""
+    pairs = entity_rows[edges]
+    pairs = pairs[(pairs >= 0).all(axis=1)]
+    return np.random.default_rng(seed).permutation(np.concatenate([pairs, pairs[:, ::-1]]))
+
+
+def _tasks_of(
+    round: Round, settings: Wikipedia2VecSettings, anchors: list[Anchors], edge_count: int
+) -> Iterator[_EntityTask]:
+    """A round of an epoch has its share of each partition's anchors, and of the edges."""
+    sources: list[tuple[Anchors | None, int]] = []
+    if settings.anchors:
+        sources += [(partition, len(partition.entities)) for partition in anchors]
+    if settings.graph:
+        sources.append((None, edge_count))
+    for source, size in sources:
+        round_start = size * round.number // round.rounds
+        round_stop = size * (round.number + 1) // round.rounds
+        for start in range(round_start, round_stop, MAX_TASK_SIZE):
+            yield _EntityTask(source, start, min(round_stop, start + MAX_TASK_SIZE))
+
+
 @kernel
-def _pairs_of(
+def _anchor_pairs(
     anchors: Anchors,
     first: int,
-    last: int,
-    rows: np.ndarray,
-    chances: np.ndarray,
+    stop: int,
+    entity_rows: np.ndarray,
+    keep_probabilities: np.ndarray,
     window: int,
     seed: int,
 ) -> np.ndarray:
-    """Each mention's entity with the words in a window of random width, thinned out."""
+    """Pairs each mention's entity with the words in a window of random width, subsampled."""
     entities, before, after = anchors
-    pairs, count = np.empty((2 * window * (last - first), 2), np.int32), 0
-    for at in range(first, last):
-        bits = mix(seed, at)
+    pairs = np.empty((2 * window * (stop - first), 2), np.int32)
+    count = 0
+    for mention in range(first, stop):
+        entity_row = entity_rows[entities[mention]]
+        if entity_row < 0:
+            continue
+        bits = mix(seed, mention)
         radius = 1 + np.int64(bits >> np.uint64(1)) % window
-        for side in range(2 * (rows[entities[at]] >= 0)):
-            offsets, words = after if side else before
-            start, end = offsets[at], offsets[at + 1]
-            start, end = (
-                (start, min(end, start + radius)) if side else (max(start, end - radius), end)
-            )
-            for place in range(start, end):
+        for side in range(2):
+            is_after = side == 1
+            offsets, words = after if is_after else before
+            start, end = offsets[mention], offsets[mention + 1]
+            if is_after:
+                end = min(end, start + radius)
+            else:
+                start = max(start, end - radius)
+            for index in range(start, end):
                 bits = mix(bits, 0)
-                pairs[count, 0], pairs[count, 1] = rows[entities[at]], words[place]
-                count += bits < chances[words[place]] * 2.0**64
+                pairs[count, 0] = entity_row
+                pairs[count, 1] = words[index]
+                # The pair is always written, and kept by advancing the count, to avoid a branch.
+                count += bits < keep_probabilities[words[index]] * 2.0**64
     return pairs[:count]

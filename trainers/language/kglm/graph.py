@@ -1,4 +1,4 @@
-"""The facts and the names that a `kglm` draws on. Facts can be changed without any training."""
+"""The facts that a `kglm` draws on. They can be changed without any training."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -10,96 +10,70 @@ import orjson
 import xxhash
 from safetensors import safe_open
 
-from ....transforms.text.knowledge.base import KnowledgeBase
-from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...tensors import write_tensors
 
 FILE = "facts.graph"  # safetensors, under a name that no reader of weights takes for its own
-CODE_WIDTH = 256
-MOST_ALIASES, MOST_COPIED = 16, 32
+RELATION_WIDTH = 256
+
+# Flags the entities that have a vector.
+HasVector = Callable[[np.ndarray], np.ndarray]
 
 
-class Edges(NamedTuple):
-    """All that leave one entity."""
+class OutEdges(NamedTuple):
+    """All edges that leave one entity."""
 
     relations: np.ndarray
     tails: np.ndarray
-    shares: np.ndarray  # each one's among those of its relation
-    kinds: np.ndarray  # the distinct relations
+    shares: np.ndarray  # 1 divided by the number of these edges that have the same relation
+    distinct_relations: np.ndarray
 
 
-class Graph:
-    """Relation 0 leads from an entity to itself, 2r + 1 along relation r, and 2r + 2 against it."""
+class FactGraph:
+    """The triples whose two ends have vectors, as edges in both directions.
 
-    def __init__(
-        self, triples: np.ndarray, relations: list[str], has: Callable[[np.ndarray], np.ndarray]
-    ):
-        """Only the entities that it `has` a vector for take part."""
-        self.relations, self.has = relations, has
-        self._take(triples[has(triples[:, ::2]).all(axis=1)].astype(np.int64))
+    An edge's relation is 0 from an entity to itself, 2r + 1 along relation r, and 2r + 2 against.
+    """
+
+    def __init__(self, triples: np.ndarray, relations: list[str], has_vector: HasVector):
+        self.relations = relations
+        self.has_vector = has_vector
+        self._index(triples[has_vector(triples[:, ::2]).all(axis=1)].astype(np.int64))
 
     @classmethod
-    def read(cls, path: Path, has: Callable[[np.ndarray], np.ndarray]) -> "Graph":
+    def read(cls, path: Path, has_vector: HasVector) -> "FactGraph":
         with safe_open(path, "np") as file:
-            return cls(file.get_tensor("triples"), orjson.loads(file.metadata()["relations"]), has)
+            relations = orjson.loads(file.metadata()["relations"])
+            return cls(file.get_tensor("triples"), relations, has_vector)
 
     def write(self, path: Path) -> None:
-        names = {"relations": orjson.dumps(self.relations).decode()}
-        write_tensors(path, {"triples": self.triples.astype(np.int32)}, names)
+        metadata = {"relations": orjson.dumps(self.relations).decode()}
+        write_tensors(path, {"triples": self.triples.astype(np.int32)}, metadata)
 
-    def set(self, head: int, relation: int, tail: int) -> None:
-        """It replaces all that the head had under this relation."""
-        others = (self.triples[:, :2] != (head, relation)).any(axis=1)
-        self._take(np.vstack([self.triples[others], [head, relation, tail]]))
+    def set_fact(self, head: int, relation: int, tail: int) -> None:
+        """Replaces all tails that the head had under this relation."""
+        is_unaffected = (self.triples[:, :2] != (head, relation)).any(axis=1)
+        self._index(np.vstack([self.triples[is_unaffected], [head, relation, tail]]))
 
-    def codes(self) -> np.ndarray:
-        """A fixed random vector for each relation. It follows from the name, and so outlasts any
-        change of the knowledge base.
+    def relation_vectors(self) -> np.ndarray:
+        """Returns a fixed random vector for each relation of an edge.
+
+        It is seeded by the relation's name, and so outlasts any change of the knowledge base.
         """
-        names = ["", *(f"{way}{name}" for name in self.relations for way in "><")]
-        draws = (np.random.RandomState(xxhash.xxh32_intdigest(name.encode())) for name in names)
-        return np.stack([each.randn(CODE_WIDTH) for each in draws]).astype(np.float32)
+        names = ["", *(f"{direction}{name}" for name in self.relations for direction in "><")]
+        seeds = (xxhash.xxh32_intdigest(name.encode()) for name in names)
+        vectors = [np.random.RandomState(seed).randn(RELATION_WIDTH) for seed in seeds]
+        return np.stack(vectors).astype(np.float32)
 
-    def _take(self, triples: np.ndarray) -> None:
-        self.triples, (heads, relations, tails) = triples, triples.T
-        both = np.hstack([[heads, 2 * relations + 1, tails], [tails, 2 * relations + 2, heads]])
-        self._edges = both[:, np.argsort(both[0], kind="stable")].copy("C")
-        self.edges = lru_cache(1 << 16)(self._edges_of)
+    def _index(self, triples: np.ndarray) -> None:
+        self.triples = triples
+        heads, relations, tails = triples.T
+        edges = np.hstack([[heads, 2 * relations + 1, tails], [tails, 2 * relations + 2, heads]])
+        self._edges = edges[:, np.argsort(edges[0], kind="stable")].copy("C")  # [3, edge]
+        self.out_edges = lru_cache(1 << 16)(self._out_edges)
 
-    def _edges_of(self, entity: int) -> Edges:
+    def _out_edges(self, entity: int) -> OutEdges:
         start, end = np.searchsorted(self._edges[0], [entity, entity + 1])
-        relations, tails = np.hstack([[[0], [entity]], self._edges[1:, start:end]])
-        kinds, places, sizes = np.unique(relations, return_inverse=True, return_counts=True)
-        return Edges(relations, tails, (1 / sizes[places]).astype(np.float32), kinds)
-
-
-class Copies(NamedTuple):
-    """The tokens of an entity's names, after the start of a mention of it."""
-
-    tokens: list[int]
-    # 0 if it is somewhere in a name. If it comes next: 1 at a text's start, 2 in an alias, and 3 in
-    # the entity's own name.
-    kinds: list[int]
-    status: int  # 1 if a name ends here, and 2 more if one goes on
-
-
-class Names:
-    def __init__(self, base: KnowledgeBase, tokens: TextTokenizer):
-        self._base, self._tokens = base, tokens
-        self.after, self._of = lru_cache(1 << 18)(self._after), lru_cache(1 << 18)(self._spellings)
-
-    def _spellings(self, entity: int) -> dict[tuple[int, ...], int]:
-        [row] = self._base.take(np.array([entity]), "name", "aliases").to_pylist()
-        names, ids = [row["name"], *row["aliases"][:MOST_ALIASES]], self._tokens.ids
-        found = {tuple(ids(name)): 1 for name in names} | {tuple(ids(f" {n}")): 2 for n in names}
-        return found | {tuple(ids(f" {names[0]}")): 3}
-
-    def _after(self, entity: int, begun: tuple[int, ...]) -> Copies:
-        spellings, size = self._of(entity), len(begun)
-        kinds = {token: 0 for name in spellings for token in name}
-        for name, kind in spellings.items():
-            if len(name) > size and name[:size] == begun:
-                kinds[name[size]] = max(kind, kinds[name[size]])
-        best = sorted(kinds, key=lambda token: -kinds[token])[:MOST_COPIED]
-        status = (begun in spellings) + 2 * any(kinds.values())
-        return Copies(best, [kinds[token] for token in best], status)
+        self_loop = [[0], [entity]]
+        relations, tails = np.hstack([self_loop, self._edges[1:, start:end]])
+        distinct, inverse, counts = np.unique(relations, return_inverse=True, return_counts=True)
+        return OutEdges(relations, tails, (1 / counts[inverse]).astype(np.float32), distinct)

@@ -1,4 +1,4 @@
-"""A `kglm` is not told which entities a text mentions. Its probabilities sum over them."""
+"""A `kglm` is not told which entities a text mentions, so its probabilities sum over them."""
 
 from typing import NamedTuple
 
@@ -9,114 +9,178 @@ from torch import Tensor
 
 from ...neural.batches import Batch, Mentions, Targets
 from ..predictor import at_targets
-from .network import NEW, NONE, RELATED, Grounded, places_of
+from .copying import TokenIds
+from .network import NEW, NO_MENTION, RELATED, KglmNetwork, first_target_indices
 
-MOST_CANDIDATES = 4  # of a mention in a given text
-MOST_GUESSES = 32  # of the entities that may be mentioned next, and of those being mentioned
+MAX_CANDIDATES = 4  # for each mention in a text that is scored
+MAX_HYPOTHESES = 32  # entities that may be mentioned next, and as many that are being mentioned
+MIN_HYPOTHESIS_PROBABILITY = 1e-4
+TINY = 1e-300  # keeps logarithms and quotients finite
 
 
-def estimated_scores(network: Grounded, batch: Batch, samples: int) -> np.ndarray:
-    """Each target's log probability by importance sampling. A mention's is spread over its tokens.
+def estimate_log_probs(network: KglmNetwork, batch: Batch, samples: int) -> np.ndarray:
+    """Estimates each target's log probability by importance sampling.
 
     Annotations are drawn a mention at a time, among the linker's candidates and no entity, in
     proportion to the model's own probability of the choice and the mention's tokens. They are
-    drawn afresh by their weights each time, as in a particle filter. Annotations that the linker
-    does not offer add nothing, so the estimate errs towards a higher perplexity.
+    resampled by their weights each time, as in a particle filter. Annotations that the linker
+    does not offer add nothing, so the estimate errs towards a higher perplexity. A mention's log
+    probability is spread evenly over its tokens.
     """
-    layout, wanted, mentions = batch.layout, batch.targets, batch.layout.mentions or Mentions.none()
-    following, is_read = np.roll(layout.ids, -1, axis=1), np.zeros(layout.ids.shape, np.bool_)
-    following[wanted.row, wanted.slot], is_read[wanted.row, wanted.slot] = wanted.token, True
-    is_read = np.flip(np.logical_or.accumulate(np.flip(is_read, 1), 1), 1)  # with what leads up
-    whole = Batch(layout, Targets.of(following, is_read))
-    states = at_targets(network.read(layout), whole)
-    candidates = mentions.candidates[:, :MOST_CANDIDATES]
-    candidates = np.where(network.knowledge.graph.has(candidates), candidates, -1)
-    mentions = mentions._replace(candidates=candidates).where(
-        candidates.max(axis=1, initial=-1) >= 0
-    )
-    plain = network.choices.kind(states).log_softmax(dim=1)[:, NONE]
-    logs = _array(plain + network.softmax.scores(states, whole.targets.token))
-    options, near = network.options(states, whole, mentions), network.within_reach(layout, mentions)
-    kinds, new, spelled, logits, reached = map(_array, options[:3] + options[4:])
-    chosen, random = np.full((samples, len(near)), -1), np.random.default_rng(0)
-    for number, first in enumerate(places_of(whole, mentions)):
-        own = slice(first, first + mentions.end[number] - mentions.start[number])
-        candidates = mentions.candidates[number]
-        parents = options.parents[number]
-        holds = (chosen[:, near[number], None] == parents).any(axis=1) & (parents >= 0)
-        related = softmax(np.where(holds, logits[number], -1e9), axis=1) @ reached[number].T
-        related = np.where(holds.any(axis=1)[:, None], related, np.exp(new[number]))
-        chances = (
-            np.exp(kinds[number, NEW] + new[number]) + np.exp(kinds[number, RELATED]) * related
-        )
-        weights = np.where(candidates >= 0, np.log(chances + 1e-300) + spelled[number], -np.inf)
-        weights = np.column_stack([np.full(samples, logs[own].sum()), weights])
-        logs[own] = (np.asarray(logsumexp(weights)) - np.log(samples)) / (own.stop - own.start)
-        drawn = random.choice(weights.size, samples, p=softmax(weights.ravel()))
-        kept, choice = np.divmod(drawn, weights.shape[1])
-        chosen[:, near[number]] = chosen[kept, near[number]]
-        chosen[:, number] = np.append(-1, candidates)[choice]
-    return logs[np.cumsum(is_read).reshape(is_read.shape)[wanted.row, wanted.slot] - 1]
+    layout = batch.layout
+    extended, target_indices = _with_context_as_targets(batch)
+    states = at_targets(network.read(layout), extended)
+    mentions = _with_usable_candidates(network, layout.mentions or Mentions.none())
+    no_mention = network.type_log_probs(states)[:, NO_MENTION]
+    log_probs = _to_numpy(no_mention + network.softmax.scores(states, extended.targets.token))
+
+    scores = network.score_mentions(states, extended, mentions)
+    type_log_probs = _to_numpy(scores.type_log_probs)
+    new_log_probs = _to_numpy(scores.new_log_probs)
+    text_log_probs = _to_numpy(scores.text_log_probs)
+    parent_logits = _to_numpy(scores.parent_logits)
+    edge_probabilities = _to_numpy(scores.edge_probabilities)
+
+    def entity_probabilities(mention: int, local_entities: np.ndarray) -> np.ndarray:
+        """Takes each sample's local graph, and returns [sample, candidate]."""
+        parents = scores.parents[mention]
+        has_parent = (local_entities[..., None] == parents).any(axis=1) & (parents >= 0)
+        parent_probabilities = softmax(np.where(has_parent, parent_logits[mention], -1e9), axis=1)
+        if_related = parent_probabilities @ edge_probabilities[mention].T
+        has_any_parent = has_parent.any(axis=1)[:, None]
+        if_related = np.where(has_any_parent, if_related, np.exp(new_log_probs[mention]))
+        as_new = np.exp(type_log_probs[mention, NEW] + new_log_probs[mention])
+        return as_new + np.exp(type_log_probs[mention, RELATED]) * if_related
+
+    local_graphs = network.local_graphs(layout, mentions)
+    annotations = np.full((samples, len(local_graphs)), -1)  # each sample's entity for a mention
+    random = np.random.default_rng(0)
+    for mention, first in enumerate(first_target_indices(extended, mentions)):
+        length = mentions.end[mention] - mentions.start[mention]
+        tokens = slice(first, first + length)
+        candidates = mentions.candidates[mention]
+        local_graph = local_graphs[mention]
+
+        probabilities = entity_probabilities(mention, annotations[:, local_graph])
+        as_entity = np.log(probabilities + TINY) + text_log_probs[mention]
+        as_entity = np.where(candidates >= 0, as_entity, -np.inf)
+        as_plain_words = np.full(samples, log_probs[tokens].sum())
+        log_weights = np.column_stack([as_plain_words, as_entity])  # [sample, choice]
+        log_probs[tokens] = (np.asarray(logsumexp(log_weights)) - np.log(samples)) / length
+
+        drawn = random.choice(log_weights.size, samples, p=softmax(log_weights.ravel()))
+        ancestors, choices = np.divmod(drawn, log_weights.shape[1])
+        annotations[:, local_graph] = annotations[ancestors, local_graph]
+        annotations[:, mention] = np.append(-1, candidates)[choices]
+    return log_probs[target_indices]
+
+
+def _with_context_as_targets(batch: Batch) -> tuple[Batch, np.ndarray]:
+    """Makes every slot up to a row's last target a target, since its mentions are sampled too.
+
+    Also returns the indices of the original targets among the new ones.
+    """
+    layout = batch.layout
+    row, slot, token, *_ = batch.targets
+    next_tokens = np.roll(layout.ids, -1, axis=1)
+    next_tokens[row, slot] = token
+    is_target = np.zeros(layout.ids.shape, np.bool_)
+    is_target[row, slot] = True
+    is_included = np.logical_or.accumulate(is_target[:, ::-1], axis=1)[:, ::-1]
+    indices = np.cumsum(is_included).reshape(is_included.shape)[row, slot] - 1
+    return Batch(layout, Targets.of(next_tokens, is_included)), indices
+
+
+def _with_usable_candidates(network: KglmNetwork, mentions: Mentions) -> Mentions:
+    candidates = mentions.candidates[:, :MAX_CANDIDATES]
+    candidates = np.where(network.knowledge.graph.has_vector(candidates), candidates, -1)
+    return mentions._replace(candidates=candidates).where((candidates >= 0).sum(axis=1) > 0)
 
 
 class Belief(NamedTuple):
-    """What a text that is being written is taken to have mentioned, and to be amid."""
+    """What a text that is being generated is taken to have mentioned, and to be mentioning."""
 
-    ages: dict[int, int]  # of the entities in its local graph, in tokens
-    entities: np.ndarray = np.zeros(0, np.int64)  # whose mention its last token may be part of
-    begun: tuple[tuple[int, ...], ...] = ()  # the tokens of each of those mentions
-    chances: np.ndarray = np.zeros(0)
+    ages: dict[int, int]  # for each entity of the local graph, the tokens since its mention
+    # These have an entry for each open mention, of which the last token may be a part.
+    entities: np.ndarray = np.zeros(0, np.int64)
+    prefixes: tuple[TokenIds, ...] = ()
+    probabilities: np.ndarray = np.zeros(0)
 
 
 class Forecast:
-    """The probabilities of the next token, over no entity and the likeliest ones."""
+    """The distribution of the next token, summed over three groups of hypotheses.
 
-    def __init__(self, network: Grounded, state: Tensor, belief: Belief):
-        self._ages, self._reach = belief.ages, network.knowledge.reach
-        going = network.render(state.expand(len(belief.begun), -1), belief.entities, belief.begun)
-        goes_on = belief.chances * _array(going.goes_on.sigmoid())
-        free, stops = max(0.0, 1 - goes_on.sum()), belief.chances - goes_on
+    The token is in no mention, continues an open mention, or starts one of a likely entity.
+    """
+
+    def __init__(self, network: KglmNetwork, state: Tensor, belief: Belief):
+        self._ages = belief.ages
+        self._max_age = network.knowledge.local_graph_tokens
+        self._open_count = len(belief.prefixes)
+
+        open_states = state.expand(self._open_count, -1)
+        rendering = network.render(open_states, belief.entities, belief.prefixes)
+        continuing = belief.probabilities * _to_numpy(rendering.continue_logits.sigmoid())
+        ending = belief.probabilities - continuing
+        outside = max(0.0, 1 - continuing.sum())
         # If a new mention follows, the one before it has ended, and is in the local graph.
-        self._ended = {int(e): 0 for e in belief.entities[stops > free / 2]}
-        kinds = _array(network.choices.kind(state).softmax(dim=0))
-        entities, chances = _next_entities(network, state, kinds, self._ages | self._ended)
+        self._ended = {int(entity): 0 for entity in belief.entities[ending > outside / 2]}
+
+        types = _to_numpy(network.choices.kind(state).softmax(dim=0))
+        entities, shares = _likely_entities(network, state, types, list(self._ages | self._ended))
         self._entities = np.concatenate([belief.entities, entities])
-        self._begun = (*belief.begun, *[()] * len(entities))
-        found = network.render(state.expand(len(self._begun), -1), self._entities, self._begun)
-        words = _array(network.softmax.log_chances(torch.cat([state[None], found.states])).exp())
-        sources = _array(found.sources.exp())
-        words[1:] *= sources[:, :1]
-        np.add.at(words[1:], (np.arange(len(sources))[:, None], found.copies), sources[:, 1:])
-        weights = np.concatenate(
-            [[free * kinds[NONE]], goes_on, free * (1 - kinds[NONE]) * chances]
-        )
-        self._joint, self._going = words * weights[:, None], len(goes_on)
-        self.logs = np.log(self._joint.sum(axis=0) + 1e-300)
+        self._prefixes = belief.prefixes + ((),) * len(entities)
+
+        no_mention = outside * types[NO_MENTION]
+        starting = outside * (1 - types[NO_MENTION]) * shares
+        priors = np.concatenate([[no_mention], continuing, starting])
+        self._joint = self._token_probabilities(network, state) * priors[:, None]
+        self.log_probs = np.log(self._joint.sum(axis=0) + TINY)
 
     def after(self, token: int) -> Belief:
-        chances = self._joint[1:, token] / (self._joint[:, token].sum() + 1e-300)
-        ages = self._ages | (self._ended if chances[: self._going].sum() < 0.5 else {})
-        ages = {entity: age + 1 for entity, age in ages.items() if age + 1 < self._reach}
-        best = np.argsort(-chances)[: min(MOST_GUESSES, (chances > 1e-4).sum())]
-        begun = tuple((*self._begun[number], token) for number in best)
-        return Belief(ages, self._entities[best], begun, chances[best])
+        """Returns the posterior, once this token has been chosen."""
+        posteriors = self._joint[1:, token] / (self._joint[:, token].sum() + TINY)
+        has_ended = posteriors[: self._open_count].sum() < 0.5
+        ages = self._ages | self._ended if has_ended else self._ages
+        ages = {entity: age + 1 for entity, age in ages.items() if age + 1 < self._max_age}
+        count = min(MAX_HYPOTHESES, (posteriors > MIN_HYPOTHESIS_PROBABILITY).sum())
+        best = np.argsort(-posteriors)[:count]
+        prefixes = tuple((*self._prefixes[hypothesis], token) for hypothesis in best)
+        return Belief(ages, self._entities[best], prefixes, posteriors[best])
+
+    def _token_probabilities(self, network: KglmNetwork, state: Tensor) -> np.ndarray:
+        """Returns [hypothesis, vocabulary]. Row 0 is for no mention."""
+        count = len(self._prefixes)
+        rendering = network.render(state.expand(count, -1), self._entities, self._prefixes)
+        states = torch.cat([state[None], rendering.states])
+        probabilities = _to_numpy(network.softmax.log_chances(states).exp())
+        sources = _to_numpy(rendering.source_log_probs.exp())
+        in_mentions = probabilities[1:]
+        in_mentions *= sources[:, :1]
+        np.add.at(in_mentions, (np.arange(count)[:, None], rendering.copy_tokens), sources[:, 1:])
+        return probabilities
 
 
-def _next_entities(
-    network: Grounded, state: Tensor, kinds: np.ndarray, local: dict[int, int]
+def _likely_entities(
+    network: KglmNetwork, state: Tensor, type_probabilities: np.ndarray, local_graph: list[int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The likeliest, if one is mentioned, and their shares among themselves."""
-    chances = _array(network.new_entities(state[None])[0].exp())
-    chances *= kinds[NEW] + kinds[RELATED] * (not local)
-    if local:
-        logits, relations = network.related_entities(state[None], np.array([[*local]]))
-        shares = kinds[RELATED] * _array(logits[0].softmax(dim=0)[:, None] * relations[0])
-        for parent, own in zip(local, shares, strict=True):
-            edges = network.knowledge.graph.edges(parent)
-            np.add.at(chances, network.rows_of(edges.tails), own[edges.relations] * edges.shares)
-    best = np.argpartition(-chances, min(MOST_GUESSES, len(chances)) - 1)[:MOST_GUESSES]
-    return network.knowledge.table.entities[best], chances[best] / chances[best].sum()
+    """Returns the likeliest entities of a mention that starts here, and their relative shares."""
+    new, related = type_probabilities[NEW], type_probabilities[RELATED]
+    probabilities = _to_numpy(network.new_entity_log_probs(state[None])[0].exp())
+    if local_graph:
+        probabilities *= new
+        [logits], [relations] = network.score_parents(state[None], np.array([local_graph]))
+        by_parent = related * _to_numpy(logits.softmax(dim=0)[:, None] * relations)
+        for parent, by_relation in zip(local_graph, by_parent, strict=True):
+            edges = network.knowledge.graph.out_edges(parent)
+            rows = network.table_rows(edges.tails)
+            np.add.at(probabilities, rows, by_relation[edges.relations] * edges.shares)
+    else:
+        probabilities *= new + related
+    count = min(MAX_HYPOTHESES, len(probabilities))
+    best = np.argpartition(-probabilities, count - 1)[:count]
+    return network.knowledge.table.entities[best], probabilities[best] / probabilities[best].sum()
 
 
-def _array(values: Tensor) -> np.ndarray:
+def _to_numpy(values: Tensor) -> np.ndarray:
     return values.cpu().double().numpy()

@@ -1,11 +1,10 @@
-"""The layers of the networks that are no transformers.
+"""The layers of the language models that are not transformers.
 
-Each takes [row, slot, width], the slots' positions if it has several texts, and its last state.
-It gives its output and its new state.
+Each takes an input of [row, slot, width], the slots' positions if a row has several texts, and its
+last state if it has one. It returns its output and its new state.
 """
 
 import warnings
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,60 +14,103 @@ from ...neural.transformer.layers import Dropout
 from ...neural.transformer.onednn_linear import Linear
 from ..sequences import GAP
 
-SHUT = -1e4  # added to a gate's sum
+CLOSED_GATE = -1e4  # added to a gate's pre-activation
 
 
-class Window(nn.Module):
-    def __init__(self, width: int, out: int, window: int):
+class WindowCell(nn.Module):
+    """A feed-forward layer over the last few inputs (Bengio et al. 2003), which are its state."""
+
+    def __init__(self, input_width: int, output_width: int, window: int):
         super().__init__()
-        self.window, self.dense = window, Linear(window * width, out)
+        self.window = window
+        self.dense = Linear(window * input_width, output_width)
 
-    def forward(self, x: Tensor, positions: Tensor | None, state: Any) -> tuple[Tensor, Tensor]:
-        before = x.new_zeros(len(x), self.window - 1, x.shape[2]) if state is None else state
-        taps = (text := torch.cat([before, x], dim=1)).unfold(1, self.window, 1)
+    def forward(
+        self, x: Tensor, positions: Tensor | None, state: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        if state is None:
+            state = x.new_zeros(len(x), self.window - 1, x.shape[2])
+        inputs = torch.cat([state, x], dim=1)
+        windows = inputs.unfold(1, self.window, 1)  # [row, slot, width, window]
         if positions is not None:
             distances = torch.arange(self.window - 1, -1, -1, device=x.device)
-            taps = taps * (positions[..., None, None] >= distances)
-        return self.dense(taps.flatten(2)).tanh(), text[:, x.shape[1] :]
+            in_same_text = positions[..., None, None] >= distances
+            windows = windows * in_same_text
+        return self.dense(windows.flatten(2)).tanh(), inputs[:, x.shape[1] :]
 
 
-class Elman(nn.Module):
-    def __init__(self, width: int, out: int):
+class ElmanCell(nn.Module):
+    def __init__(self, input_width: int, output_width: int):
         super().__init__()
-        self.input, self.recurrent = Linear(width, out), Linear(out, out, bias=False)
+        self.input = Linear(input_width, output_width)
+        self.recurrent = Linear(output_width, output_width, bias=False)
 
-    def forward(self, x: Tensor, positions: Tensor | None, state: Any) -> tuple[Tensor, Tensor]:
-        sums, states = self.input(x), []
-        state = torch.zeros_like(sums[:, 0]) if state is None else state
-        for slot, own in enumerate(sums.unbind(1)):
-            state = torch.addmm(own, state, self.recurrent.weight.T).tanh()
-            state = state if positions is None else state * (positions[:, slot, None] != GAP)
-            states.append(state)
-        return torch.stack(states, dim=1), state
+    def forward(
+        self, x: Tensor, positions: Tensor | None, state: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        projected = self.input(x)
+        hidden = torch.zeros_like(projected[:, 0]) if state is None else state
+        outputs = []
+        for slot, slot_input in enumerate(projected.unbind(1)):
+            hidden = torch.addmm(slot_input, hidden, self.recurrent.weight.T).tanh()
+            if positions is not None:
+                hidden = hidden * (positions[:, slot, None] != GAP)
+            outputs.append(hidden)
+        return torch.stack(outputs, dim=1), hidden
 
 
 class Lstm(nn.Module):
-    """The gates are in torch's order: input, forget, candidate, output."""
+    """The gates are in torch's order: input, forget, candidate, output.
 
-    def __init__(self, width: int, out: int, weight_drop: float = 0):
+    The state is [row, 2, width]: the hidden state, and then the cell.
+    """
+
+    def __init__(self, input_width: int, output_width: int, weight_drop: float = 0):
         super().__init__()
-        self.input, self.recurrent = Linear(width, 4 * out), Linear(out, 4 * out, bias=False)
+        self.input = Linear(input_width, 4 * output_width)
+        self.recurrent = Linear(output_width, 4 * output_width, bias=False)
         self.dropout = Dropout(weight_drop)
 
-    def forward(self, x: Tensor, positions: Tensor | None, state: Any) -> tuple[Tensor, Tensor]:
-        weight, bias, out = self.input.weight, self.input.bias, self.recurrent.in_features
-        state = x.new_zeros(len(x), 2, out) if state is None else state.to(x.dtype)
+    def forward(
+        self, x: Tensor, positions: Tensor | None, state: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        if state is None:
+            state = x.new_zeros(len(x), 2, self.recurrent.in_features)
+        state = state.to(x.dtype)
         if x.shape[1] == 1 and positions is None:  # the fused kernel would first copy the weights
-            sums = self.input(x[:, 0]) + self.recurrent(state[:, 0])
-            (opens, keeps, _, shows), new = sums.sigmoid().chunk(4, 1), sums[:, 2 * out : 3 * out]
-            cell = keeps * state[:, 1] + opens * new.tanh()
-            return (hidden := shows * cell.tanh())[:, None], torch.stack([hidden, cell], dim=1)
-        if positions is not None:  # the kernel cannot forget, so one more input shuts its gates
+            return self._one_step(x[:, 0], state)
+        return self._fused_steps(x, positions, state)
+
+    def _one_step(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        gates = self.input(x) + self.recurrent(state[:, 0])
+        input_gate, forget_gate, _, output_gate = gates.sigmoid().chunk(4, dim=1)
+        candidate = gates.chunk(4, dim=1)[2].tanh()
+        cell = forget_gate * state[:, 1] + input_gate * candidate
+        hidden = output_gate * cell.tanh()
+        return hidden[:, None], torch.stack([hidden, cell], dim=1)
+
+    def _fused_steps(
+        self, x: Tensor, positions: Tensor | None, state: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        input_weight, bias = self.input.weight, self.input.bias
+        if positions is not None:
+            # The kernel cannot reset a state, so one more input closes all gates at a gap.
             x = torch.cat([x, (positions == GAP).to(x.dtype)[..., None]], dim=2)
-            weight = F.pad(weight, (0, 1), value=SHUT)
-        weights = [weight, self.dropout.shared(self.recurrent.weight), bias, torch.zeros_like(bias)]
-        begun = [each[None].contiguous() for each in state.unbind(1)]
+            input_weight = F.pad(input_weight, (0, 1), value=CLOSED_GATE)
+        recurrent_weight = self.dropout.shared(self.recurrent.weight)
+        weights = [input_weight, recurrent_weight, bias, torch.zeros_like(bias)]
+        initial = [part[None].contiguous() for part in state.unbind(1)]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "RNN module weights are not part of")
-            y, *last = torch.lstm(x, begun, weights, True, 1, 0, self.training, False, True)
-        return y, torch.cat(last).transpose(0, 1)
+            output, hidden, cell = torch.lstm(
+                x,
+                initial,
+                weights,
+                has_biases=True,
+                num_layers=1,
+                dropout=0,
+                train=self.training,
+                bidirectional=False,
+                batch_first=True,
+            )
+        return output, torch.cat([hidden, cell]).transpose(0, 1)

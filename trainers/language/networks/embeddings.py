@@ -1,4 +1,4 @@
-"""Starts a network's embeddings from word vectors."""
+"""Initialises a network's embeddings from word vectors."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,24 +12,29 @@ from ...vectors.formats.import_export import open_file
 
 
 @torch.no_grad()
-def start_from_vectors(
-    table: nn.Embedding, tokens: TextTokenizer, files: Mapping[str, Path]
+def init_from_word_vectors(
+    embeddings: nn.Embedding, tokenizer: TextTokenizer, files: Mapping[str, Path]
 ) -> int:
-    """Gives how many tokens had one. Vectors are centred, and each as long as a random row.
+    """Returns how many tokens had a vector.
 
-    Wider ones keep their principal components. Narrower ones leave the rest of a row random.
+    The vectors are centred, and scaled to the norm of a random row. Wider ones keep their principal
+    components. Narrower ones leave the rest of a row random.
     """
-    vectors, found = open_file(files["vectors.txt"]), {}
-    for id in np.flatnonzero(~tokens.special).tolist():
-        word = tokens.spell([id]).strip()
-        if known := next((form for form in (word, word.lower()) if form in vectors), None):
-            found[id] = vectors[known]
-    if len(found) < 2:
+    word_vectors = open_file(files["vectors.txt"])
+    vectors_by_id = {}
+    for id in np.flatnonzero(~tokenizer.special).tolist():
+        word = tokenizer.spell([id]).strip()
+        if known := next((form for form in (word, word.lower()) if form in word_vectors), None):
+            vectors_by_id[id] = word_vectors[known]
+    if len(vectors_by_id) < 2:
         return 0
-    rows = torch.from_numpy(np.stack([*found.values()])).float()
-    rows -= rows.mean(dim=0)
-    if rows.shape[1] > table.embedding_dim:
-        rows = rows @ torch.linalg.eigh(rows.T @ rows)[1][:, -table.embedding_dim :]
-    length = table.weight.std() * rows.shape[1] ** 0.5
-    table.weight[[*found], : rows.shape[1]] = length * nn.functional.normalize(rows)
-    return len(found)
+
+    vectors = torch.from_numpy(np.stack(list(vectors_by_id.values()))).float()
+    vectors -= vectors.mean(dim=0)
+    if vectors.shape[1] > embeddings.embedding_dim:
+        _, components = torch.linalg.eigh(vectors.T @ vectors)  # by rising eigenvalue
+        vectors = vectors @ components[:, -embeddings.embedding_dim :]
+    width = vectors.shape[1]
+    norm = embeddings.weight.std() * width**0.5
+    embeddings.weight[list(vectors_by_id), :width] = norm * nn.functional.normalize(vectors)
+    return len(vectors_by_id)

@@ -1,12 +1,12 @@
 """GPT (Radford et al. 2019): a transformer whose tokens see only those before them."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ....schemas.methods.language import NeuralLanguageSettings
 from ...neural.batches import Layout
 from ...neural.transformer.blocks import LayerCache
 from ...neural.transformer.initialisation import initialise_plainly
@@ -15,51 +15,72 @@ from ...neural.transformer.model_config import ModelConfig
 from ..predictor import Predictor
 from .softmax import Softmax
 
-# The modern preset's embeddings are no output layer, so they can be large and move fast.
-TOKEN_STD, TOKEN_RATE = 0.5, 8.0
+# The modern preset's embeddings are not its output layer, so they can be large and learn fast.
+MODERN_EMBEDDING_STD = 0.5
+MODERN_EMBEDDING_RATE_SCALE = 8.0
 
 
 class Gpt(Predictor):
-    def __init__(self, shape: ModelConfig, end: int, settings: Any = None):
-        super().__init__(shape, end, settings)
-        self.encoder, self.reach, self.overlap = Transformer(shape), shape.length, shape.length // 2
-        self.output = None if shape.tied else nn.Linear(shape.width, shape.vocabulary, bias=False)
+    def __init__(
+        self, config: ModelConfig, end: int, settings: NeuralLanguageSettings | None = None
+    ):
+        super().__init__(config, end, settings)
+        self.encoder = Transformer(config)
+        self.output = None
+        if not config.tied:
+            self.output = nn.Linear(config.width, config.vocabulary, bias=False)
+        self.scoring_window = config.length
+        self.scoring_overlap = config.length // 2
         self._is_modern = getattr(settings, "preset", "") == "modern"
 
     @torch.no_grad()
     def initialise(self) -> None:
         initialise_plainly(self)
+        residual_scale = 0 if self._is_modern else 1 / math.sqrt(2 * self.model_config.layers)
         for block in self.encoder.blocks:
             for layer in (block.out, block.down):
-                layer.weight *= (
-                    0 if self._is_modern else 1 / math.sqrt(2 * self.model_config.layers)
-                )
+                layer.weight *= residual_scale
         if self._is_modern:
-            self.encoder.tokens.weight.normal_(std=TOKEN_STD)
+            self.embeddings.weight.normal_(std=MODERN_EMBEDDING_STD)
 
     def rate_scale(self, name: str) -> float:
-        return TOKEN_RATE if self._is_modern and name == "encoder.tokens.weight" else 1.0
+        if self._is_modern and name == "encoder.tokens.weight":
+            return MODERN_EMBEDDING_RATE_SCALE
+        return 1.0
 
     def orthogonalises(self, name: str) -> bool:
         return self._is_modern and ".blocks." in name and "norm" not in name
 
     @property
+    def embeddings(self) -> nn.Embedding:
+        return self.encoder.tokens
+
+    @property
     def softmax(self) -> Softmax:
-        return Softmax((self.output or self.encoder.tokens).weight)
+        return Softmax((self.output or self.embeddings).weight)
 
     def read(self, layout: Layout, past: LayerCache | None = None) -> Tensor:
-        if (
-            positions := layout.positions
-        ) is not None:  # texts that share a row see only themselves
-            texts, is_plain = np.cumsum(positions <= 0, axis=1), not (positions[:, 1:] == 0).any()
-            own = {"positions": positions.clip(0), "visible": texts[:, :, None] == texts[:, None]}
-            layout = Layout.full(layout.ids) if is_plain else layout._replace(**own)
-        return self.encoder(layout, past=past)
+        return self.encoder(_with_texts_apart(layout), past=past)
 
     def read_with_keys(
         self, layout: Layout, past: LayerCache | None = None
     ) -> tuple[Tensor, Tensor]:
         """A key is the input of the last feed-forward layer (Khandelwal et al. 2020)."""
-        keys, norm = [], self.encoder.blocks[-1].output_norm
-        with norm.register_forward_hook(lambda _, __, normed: keys.append(normed)):
-            return self.read(layout, past), keys[0]
+        keys = []
+        norm = self.encoder.blocks[-1].output_norm
+        with norm.register_forward_hook(lambda _, __, output: keys.append(output)):
+            states = self.read(layout, past)
+        return states, keys[0]
+
+
+def _with_texts_apart(layout: Layout) -> Layout:
+    """Adds an attention mask by which the texts that share a row see only themselves."""
+    positions = layout.positions
+    if positions is None:
+        return layout
+    is_packed = (positions[:, 1:] == 0).any()
+    if not is_packed:
+        return Layout.full(layout.ids)
+    text_numbers = np.cumsum(positions <= 0, axis=1)
+    visible = text_numbers[:, :, None] == text_numbers[:, None]
+    return layout._replace(positions=positions.clip(0), visible=visible)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -12,12 +12,26 @@ from torch import Tensor, nn
 from ...neural.devices import send
 from ...neural.transformer.onednn_linear import ROWS, linear, times, weight_gradient
 
-CHUNK_LOGITS, CHUNK_ROWS = 1 << 21, 512  # at least so many at a time
+# On a CPU, logits are computed in chunks of about this many, and of at least this many rows.
+CHUNK_LOGITS = 1 << 21
+MIN_CHUNK_ROWS = 512
+
+
+class _SoftmaxInput(NamedTuple):
+    """The part of a batch that the head's softmax, or one cluster's, is to classify."""
+
+    rows: Tensor
+    states: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    classes: Tensor
 
 
 class Softmax(NamedTuple):
-    """With cutoffs, one softmax chooses a common token or a cluster, and another within a cluster
-    (Grave et al. 2017). All have the embeddings' width, so they can be tied (Merity et al. 2018).
+    """An output layer. With cutoffs, it is an adaptive softmax (Grave et al. 2017).
+
+    The head then chooses a common token or a cluster, and another softmax chooses within a cluster.
+    All have the embeddings' width, so that they can be tied (Merity et al. 2018).
     """
 
     weight: Tensor
@@ -25,82 +39,107 @@ class Softmax(NamedTuple):
     cutoffs: tuple[int, ...] = ()
     clusters: nn.Linear | None = None
 
-    def loss(self, states: Tensor, answers: np.ndarray) -> Tensor:
-        """The sum over all."""
-        is_plain = states.is_cpu and not torch.is_autocast_enabled("cpu")
-        if not (is_plain and torch.is_grad_enabled()):
-            return -self.scores(states, answers).sum()
-        losses: Any = [_Loss.apply(*choice) for _, *choice in self._choices(states, answers)]
-        return torch.stack(losses).sum()
+    def loss(self, states: Tensor, targets: np.ndarray) -> Tensor:
+        """Returns the summed cross-entropy."""
+        is_full_precision_cpu = states.is_cpu and not torch.is_autocast_enabled("cpu")
+        if not (is_full_precision_cpu and torch.is_grad_enabled()):
+            return -self.scores(states, targets).sum()
+        losses = [
+            _FusedCrossEntropy.apply(part.states, part.weight, part.bias, part.classes)
+            for part in self._split_by_softmax(states, targets)
+        ]
+        return torch.stack(cast(list[Tensor], losses)).sum()
 
-    def scores(self, states: Tensor, answers: np.ndarray) -> Tensor:
-        """The log probability of each answer."""
-        total = torch.zeros(len(states), device=states.device)
-        for rows, own, weight, bias, wanted in self._choices(states, answers):
-            size = _rows_at_once(weight) if own.is_cpu else max(1, len(own))
+    def scores(self, states: Tensor, targets: np.ndarray) -> Tensor:
+        """Returns the log probability of each target."""
+        log_probs = torch.zeros(len(states), device=states.device)
+        for part in self._split_by_softmax(states, targets):
+            size = _chunk_rows(part.weight) if states.is_cpu else max(1, len(part.states))
+            chunks = zip(part.states.split(size), part.classes.split(size), strict=True)
             losses = [
-                F.cross_entropy(linear(x, weight, bias), y, reduction="none")
-                for x, y in zip(own.split(size), wanted.split(size), strict=True)
+                F.cross_entropy(linear(x, part.weight, part.bias), classes, reduction="none")
+                for x, classes in chunks
             ]
-            total = total.index_add(0, rows, torch.cat(losses), alpha=-1)
-        return total
+            log_probs = log_probs.index_add(0, part.rows, torch.cat(losses), alpha=-1)
+        return log_probs
 
     def log_chances(self, states: Tensor) -> Tensor:
-        """[state, vocabulary]"""
-        head, *tails = (linear(states, *each).float().log_softmax(1) for each in self._layers())
+        """Returns the log probabilities of all tokens, as [state, vocabulary]."""
+        head, *tails = (
+            linear(states, weight, bias).float().log_softmax(dim=1)
+            for weight, bias in self._layers()
+        )
         if not tails:
             return head
         common, *clusters = head.split([self.cutoffs[0], *[1] * len(tails)], dim=1)
-        return torch.cat([common, *map(torch.add, clusters, tails)], dim=1)
+        rare = [cluster + tail for cluster, tail in zip(clusters, tails, strict=True)]
+        return torch.cat([common, *rare], dim=1)
 
     def _layers(self) -> list[tuple[Tensor, Tensor | None]]:
+        """Returns the weight and bias of the head, and then those of each cluster."""
         if self.clusters is None or self.bias is None:
             return [(self.weight, self.bias)]
         sizes = np.diff([0, *self.cutoffs, len(self.weight)]).tolist()
-        (weight, *weights), (bias, *biases) = self.weight.split(sizes), self.bias.split(sizes)
-        head = torch.cat([weight, self.clusters.weight]), torch.cat([bias, self.clusters.bias])
-        return [head, *zip(weights, biases, strict=True)]
+        common_weight, *tail_weights = self.weight.split(sizes)
+        common_bias, *tail_biases = self.bias.split(sizes)
+        head_weight = torch.cat([common_weight, self.clusters.weight])
+        head_bias = torch.cat([common_bias, self.clusters.bias])
+        return [(head_weight, head_bias), *zip(tail_weights, tail_biases, strict=True)]
 
-    def _choices(self, states: Tensor, answers: np.ndarray) -> Iterator[Any]:
-        """For each softmax: its rows, their states, its weight and bias, and its own answers."""
-        (head, *tails), device, first = self._layers(), states.device, answers.copy()
-        for number, (start, end) in enumerate(pairwise([*self.cutoffs, len(self.weight)])):
-            own = np.flatnonzero((answers >= start) & (answers < end))
-            first[own], rows = self.cutoffs[0] + number, send(own, device)
-            wanted = send(answers[own] - start, device)
-            yield rows, states.index_select(0, rows), *tails[number], wanted
-        yield torch.arange(len(states), device=device), states, *head, send(first, device)
+    def _split_by_softmax(self, states: Tensor, targets: np.ndarray) -> Iterator[_SoftmaxInput]:
+        device = states.device
+        head, *tails = self._layers()
+        head_classes = targets.copy()
+        for cluster, (start, end) in enumerate(pairwise([*self.cutoffs, len(self.weight)])):
+            members = np.flatnonzero((targets >= start) & (targets < end))
+            head_classes[members] = self.cutoffs[0] + cluster
+            rows = send(members, device)
+            classes = send(targets[members] - start, device)
+            yield _SoftmaxInput(rows, states.index_select(0, rows), *tails[cluster], classes)
+        all_rows = torch.arange(len(states), device=device)
+        yield _SoftmaxInput(all_rows, states, *head, send(head_classes, device))
 
 
-def _rows_at_once(weight: Tensor) -> int:
-    return max(CHUNK_ROWS, CHUNK_LOGITS // len(weight) // ROWS * ROWS)
+def _chunk_rows(weight: Tensor) -> int:
+    return max(MIN_CHUNK_ROWS, CHUNK_LOGITS // len(weight) // ROWS * ROWS)
 
 
-class _Loss(torch.autograd.Function):
-    """Takes the gradient along with the loss, for some rows at a time. The logits are the largest
-    array of a step, and autograd would write four such arrays whole.
+class _FusedCrossEntropy(torch.autograd.Function):
+    """Computes the gradient along with the loss, for a chunk of rows at a time.
+
+    The logits are the largest array of a step, and autograd would write four such arrays whole.
     """
 
     @staticmethod
-    def forward(ctx: Any, states: Tensor, weight: Tensor, bias: Any, answers: Tensor) -> Tensor:
-        total, size = states.new_zeros(()), _rows_at_once(weight)
-        by_state, by_weight = torch.empty_like(states), torch.zeros_like(weight)
-        by_bias = None if bias is None else torch.zeros_like(bias)
-        for at in range(0, len(states), size):
-            x, own = states[at : at + size], answers[at : at + size, None]
-            logs = times(x, weight, bias)
-            torch.log_softmax(logs, 1, out=logs)
-            total -= logs.gather(1, own).sum()
-            # Chances so small that they would be denormal make a product many times slower.
-            errors = logs.clamp_(min=-60).exp_().scatter_(1, own, -1.0, reduce="add")
-            by_state[at : at + size] = times(errors, weight.T)
-            by_weight += weight_gradient(errors, x)
-            if by_bias is not None:
-                by_bias += errors.sum(dim=0)
-        ctx.gradients = by_state, by_weight, by_bias
-        return total
+    def forward(
+        ctx: Any, states: Tensor, weight: Tensor, bias: Tensor | None, classes: Tensor
+    ) -> Tensor:
+        loss = states.new_zeros(())
+        states_grad = torch.empty_like(states)
+        weight_grad = torch.zeros_like(weight)
+        bias_grad = None if bias is None else torch.zeros_like(bias)
+        size = _chunk_rows(weight)
+        for start in range(0, len(states), size):
+            chunk = slice(start, start + size)
+            x = states[chunk]
+            targets = classes[chunk, None]
+            logits = times(x, weight, bias)
+            log_probs = torch.log_softmax(logits, 1, out=logits)
+            loss -= log_probs.gather(1, targets).sum()
+            # Probabilities so small that they would be denormal make a product many times slower.
+            probabilities = log_probs.clamp_(min=-60).exp_()
+            logits_grad = probabilities.scatter_(1, targets, -1.0, reduce="add")
+            states_grad[chunk] = times(logits_grad, weight.T)
+            weight_grad += weight_gradient(logits_grad, x)
+            if bias_grad is not None:
+                bias_grad += logits_grad.sum(dim=0)
+        ctx.gradients = states_grad, weight_grad, bias_grad
+        return loss
 
     @staticmethod
-    def backward(ctx: Any, *scales: Tensor) -> Any:
-        gradients, ctx.gradients = ctx.gradients, None
-        return *(None if each is None else each.mul_(scales[0]) for each in gradients), None
+    def backward(ctx: Any, *output_grads: Tensor) -> tuple[Tensor | None, ...]:
+        [scale] = output_grads
+        gradients = ctx.gradients
+        ctx.gradients = None
+        scaled = [None if gradient is None else gradient.mul_(scale) for gradient in gradients]
+        return *scaled, None

@@ -1,6 +1,7 @@
 """`model.arpa`, the text format that KenLM, SRILM and speech recognisers read."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,116 +11,168 @@ from ....transforms.text.kernels.arrays import Ragged, padded
 from ....transforms.text.kernels.jit import bare_kernel, helper, load_word, store_word
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...threads import in_turn
-from .trie import Tier
+from .trie import TrieLevel
 
 FILE = "model.arpa"
-START, END, UNKNOWN = "<s>", "</s>", "<unk>"
-LINES = 1 << 16  # at a time
-NEVER = -99.0
+START = "<s>"
+END = "</s>"
+UNKNOWN = "<unk>"
+LOG_ZERO = -99.0  # the format's convention
+LINES_PER_TASK = 1 << 16
+
+_TAB, _NEWLINE, _SPACE, _MINUS, _POINT = b"\t\n -."
 # The three digits of each number below 1,000, with the first in the lowest byte.
-_THREE = np.array([int.from_bytes(b"%03d" % n, "little") for n in range(1000)])
-_AWKWARD = re.compile(r"[\0- \x7f]")
+_THREE_DIGITS = np.array([int.from_bytes(b"%03d" % n, "little") for n in range(1000)])
+_SPACE_OR_CONTROL = re.compile(r"[\0- \x7f]")
 
 
-def write_arpa(path: Path, tiers: list[Tier], tokens: TextTokenizer, threads: int) -> None:
-    names = Ragged.of(pa.array([*names_of(tokens), START], pa.large_string()))
-    end = tokens.id("sep")
-    names, start = Ragged(names.offsets, padded(names.values)), len(tokens)
-    ids, sizes = np.arange(len(tokens)), names.lengths.astype(np.int32)
-    alone = tiers[1].extend(0 * ids, ids) if len(tiers) > 1 else np.full(len(ids), -1)
-
-    def lines(order: int, first: int) -> np.ndarray:
-        tier, last = tiers[order - 1], min(first + LINES, len(tiers[order - 1].tokens))
-        words, (low, owners) = [tier.tokens[first:last]], _owners(tier.starts, first, last)
-        for shorter in tiers[order - 1 : 0 : -1]:
-            size = owners[-1] + 1
-            words.insert(1, shorter.oldest[low : low + size][owners])
-            low, parents = _owners(shorter.children, low, low + size)
-            owners = parents[owners]
-        backoffs = np.zeros(last - first, np.float32)
-        if order < len(tiers):  # an n-gram's weight is that of the history that it is
-            own = np.where(words[0] == end, -1, alone[words[0]])
-            for longer, older in zip(tiers[2:], words[1:], strict=False):
-                own = longer.extend(own, older)
-            backoffs[own >= 0] = tiers[order].backoffs[own[own >= 0]]
-        if order > 1:
-            words[-1] = np.where(words[-1] == end, np.uint32(start), words[-1])
-        return _print(tier.chances[first:last], np.stack(words[::-1]), backoffs, names, sizes)
-
-    opening = tiers[1].backoffs[alone[end]] if alone[end] >= 0 else 0
-    more = [f"{NEVER}\t{START}" + f"\t{opening:.6f}" * bool(opening)]
-    more += [f"{NEVER}\t{UNKNOWN}"] * (tokens.id("unk") in (-1, end))
+def write_arpa(path: Path, levels: list[TrieLevel], tokenizer: TextTokenizer, threads: int) -> None:
+    formatter = _LineFormatter(levels, tokenizer)
+    extra_unigrams = formatter.extra_unigram_lines()
+    counts = [len(level.tokens) for level in levels]
+    counts[0] += len(extra_unigrams)
     with path.open("wb") as file:
-        counts = [len(tiers[0].tokens) + len(more), *(len(tier.tokens) for tier in tiers[1:])]
-        header = ["\\data\\", *(f"ngram {order}={n}" for order, n in enumerate(counts, 1)), ""]
-        file.write("\n".join(header).encode())
-        for order, tier in enumerate(tiers, 1):
-            file.write("\n".join(["", f"\\{order}-grams:", *more * (order == 1), ""]).encode())
-            tasks = ((order, first) for first in range(0, len(tier.tokens), LINES))
-            file.writelines(text.data for text in in_turn(lambda t: lines(*t), tasks, threads))
+        file.write(b"\\data\\\n")
+        file.writelines(b"ngram %d=%d\n" % (order, n) for order, n in enumerate(counts, 1))
+        for order, level in enumerate(levels, 1):
+            file.write(b"\n\\%d-grams:\n" % order)
+            if order == 1:
+                file.writelines(f"{line}\n".encode() for line in extra_unigrams)
+            firsts = range(0, len(level.tokens), LINES_PER_TASK)
+            blocks = in_turn(partial(formatter.lines, order), firsts, threads)
+            file.writelines(block.data for block in blocks)
         file.write(b"\n\\end\\\n")
 
 
-def names_of(tokens: TextTokenizer) -> list[str]:
-    """None has a space in it, or is by chance one of the format's own."""
-    names = [tokens.tokenizer.id_to_token(id) or f"<{id}>" for id in range(len(tokens))]
+def arpa_names(tokenizer: TextTokenizer) -> list[str]:
+    """Escapes the tokens that have a space in them, or look like one of the format's own."""
+    names = [tokenizer.tokenizer.id_to_token(id) or f"<{id}>" for id in range(len(tokenizer))]
     for id, name in enumerate(names):
-        if name in (START, END, UNKNOWN) or _AWKWARD.search(name):
-            names[id] = "\\" + _AWKWARD.sub(lambda found: f"\\x{ord(found[0]):02x}", name)
+        if name in (START, END, UNKNOWN) or _SPACE_OR_CONTROL.search(name):
+            names[id] = "\\" + _SPACE_OR_CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", name)
     for role, name in (("unk", UNKNOWN), ("sep", END)):
-        if (id := tokens.id(role)) >= 0:
+        id = tokenizer.id(role)
+        if id >= 0:
             names[id] = name
     return names
 
 
-def _owners(starts: np.ndarray, first: int, last: int) -> tuple[int, np.ndarray]:
-    """Of the entries from first to last: the first one's owner, and each one's from there on."""
-    low, high = np.searchsorted(starts, np.array([first, last - 1], starts.dtype), "right") - 1
-    edges = starts[low : high + 2].astype(np.int64).clip(first, last)
+class _LineFormatter:
+    """Turns n-grams of the trie into lines. The trie has the end token where ARPA has `<s>`."""
+
+    def __init__(self, levels: list[TrieLevel], tokenizer: TextTokenizer):
+        self._levels = levels
+        self._end = tokenizer.id("sep")
+        self._start = np.uint32(len(tokenizer))  # its name comes after those of the vocabulary
+        self._has_unknown = tokenizer.id("unk") not in (-1, self._end)
+        names = Ragged.of(pa.array([*arpa_names(tokenizer), START], pa.large_string()))
+        self._names = Ragged(names.offsets, padded(names.values))
+        self._name_lengths = self._names.lengths.astype(np.int32)
+        ids = np.arange(len(tokenizer))
+        self._one_token_histories = np.full(len(ids), -1)
+        if len(levels) > 1:
+            self._one_token_histories = levels[1].find_histories(np.zeros_like(ids), ids)
+
+    def extra_unigram_lines(self) -> list[str]:
+        """Returns the lines that the format requires and the vocabulary lacks."""
+        start_line = f"{LOG_ZERO}\t{START}"
+        history = self._one_token_histories[self._end]
+        if history >= 0 and self._levels[1].log_backoffs[history]:
+            start_line += f"\t{self._levels[1].log_backoffs[history]:.6f}"
+        return [start_line] if self._has_unknown else [start_line, f"{LOG_ZERO}\t{UNKNOWN}"]
+
+    def lines(self, order: int, first: int) -> np.ndarray:
+        """Returns the bytes of one task's lines, from the order's n-gram `first` on."""
+        level = self._levels[order - 1]
+        stop = min(first + LINES_PER_TASK, len(level.tokens))
+        newest_first = self._ngram_tokens(order, first, stop)
+        log_backoffs = self._log_backoffs(newest_first)
+        words = np.stack(newest_first[::-1])  # [word, line]
+        if order > 1:
+            words[0, words[0] == self._end] = self._start
+        max_bytes = 8 + 24 * (stop - first) + words.size + self._name_lengths[words].sum()
+        out = np.empty(max_bytes, np.uint8)
+        size = _write_lines(out, level.log_probs[first:stop], words, log_backoffs, *self._names)
+        return out[:size]
+
+    def _ngram_tokens(self, order: int, first: int, stop: int) -> list[np.ndarray]:
+        """Walks up the trie. Returns the predicted tokens, and then ever older ones."""
+        predicted = self._levels[order - 1].tokens[first:stop]
+        first_history, histories = _groups_of(self._levels[order - 1].ngram_offsets, first, stop)
+        oldest_first = []
+        for level in reversed(self._levels[1:order]):
+            history_stop = first_history + histories[-1] + 1
+            oldest_first.append(level.oldest_tokens[first_history:history_stop][histories])
+            first_history, parents = _groups_of(level.child_offsets, first_history, history_stop)
+            histories = parents[histories]
+        return [predicted, *reversed(oldest_first)]
+
+    def _log_backoffs(self, newest_first: list[np.ndarray]) -> np.ndarray:
+        """An n-gram's backoff weight is that of the history that has the same tokens."""
+        order = len(newest_first)
+        predicted, *older = newest_first
+        log_backoffs = np.zeros(len(predicted), np.float32)
+        if order == len(self._levels):
+            return log_backoffs
+        histories = np.where(predicted == self._end, -1, self._one_token_histories[predicted])
+        for level, tokens in zip(self._levels[2:], older, strict=False):
+            histories = level.find_histories(histories, tokens)
+        is_history = histories >= 0
+        log_backoffs[is_history] = self._levels[order].log_backoffs[histories[is_history]]
+        return log_backoffs
+
+
+def _groups_of(offsets: np.ndarray, first: int, stop: int) -> tuple[int, np.ndarray]:
+    """For a range of entries, returns the first one's group, and each one's relative to that."""
+    ends = np.array([first, stop - 1], offsets.dtype)
+    low, high = np.searchsorted(offsets, ends, "right") - 1
+    edges = offsets[low : high + 2].astype(np.int64).clip(first, stop)
     return int(low), np.arange(high + 1 - low).repeat(np.diff(edges))
 
 
-def _print(
-    chances: np.ndarray, words: np.ndarray, backoffs: np.ndarray, names: Ragged, sizes: np.ndarray
-) -> np.ndarray:
-    out = np.empty(8 + 24 * len(chances) + words.size + sizes[words].sum(), np.uint8)
-    return out[: _fill(out, chances, words, backoffs, *names)]
-
-
 @bare_kernel
-def _fill(
+def _write_lines(
     out: np.ndarray,
-    chances: np.ndarray,
+    log_probs: np.ndarray,
     words: np.ndarray,
-    backoffs: np.ndarray,
-    offsets: np.ndarray,
-    letters: np.ndarray,
+    log_backoffs: np.ndarray,
+    name_offsets: np.ndarray,
+    name_bytes: np.ndarray,
 ) -> int:
+    """Returns how many bytes it wrote. Names are copied eight bytes at a time."""
     at = 0
-    for line in range(len(chances)):
-        at = _number(out, at, min(chances[line], 0))
-        for place in range(len(words)):
-            out[at], word = 32 if place else 9, words[place, line]
-            start, length = offsets[word], offsets[word + 1] - offsets[word]
-            store_word(out, at + 1, load_word(letters, start))
+    for line in range(len(log_probs)):
+        at = _write_number(out, at, min(log_probs[line], 0))
+        for position in range(len(words)):
+            word = words[position, line]
+            start = name_offsets[word]
+            length = name_offsets[word + 1] - start
+            out[at] = _SPACE if position else _TAB
+            store_word(out, at + 1, load_word(name_bytes, start))
             for step in range(8, length, 8):
-                store_word(out, at + 1 + step, load_word(letters, start + step))
+                store_word(out, at + 1 + step, load_word(name_bytes, start + step))
             at += 1 + length
-        if backoffs[line]:
-            out[at] = 9
-            at = _number(out, at + 1, backoffs[line])
-        out[at], at = 10, at + 1
+        if log_backoffs[line]:
+            out[at] = _TAB
+            at = _write_number(out, at + 1, log_backoffs[line])
+        out[at] = _NEWLINE
+        at += 1
     return at
 
 
 @helper
-def _number(out: np.ndarray, at: int, value: float) -> int:
-    """With six decimals."""
-    whole, rest = divmod(int(min(abs(np.float64(value)), -NEVER) * 1e6 + 0.5), 1_000_000)
-    out[at] = 45
+def _write_number(out: np.ndarray, at: int, value: float) -> int:
+    """Writes six decimals, and returns the position after them.
+
+    To avoid branches, the sign and the tens are always written, and overwritten if not needed.
+    """
+    millionths = int(min(abs(np.float64(value)), -LOG_ZERO) * 1e6 + 0.5)
+    whole, fraction = divmod(millionths, 1_000_000)
+    out[at] = _MINUS
     at += value < 0
-    out[at] = _THREE[whole] >> 8 & 255
+    out[at] = _THREE_DIGITS[whole] >> 8 & 255
     at += whole >= 10
-    decimals = _THREE[rest // 1000] << 16 | _THREE[rest % 1000] << 40
-    store_word(out, at, np.uint64(_THREE[whole] >> 16 | 46 << 8 | decimals))
+    units = _THREE_DIGITS[whole] >> 16
+    decimals = _THREE_DIGITS[fraction // 1000] << 16 | _THREE_DIGITS[fraction % 1000] << 40
+    store_word(out, at, np.uint64(units | _POINT << 8 | decimals))
     return at + 8

@@ -9,115 +9,172 @@ import pyarrow as pa
 from ....schemas.methods.language import NgramSettings
 from ....transforms.text.kernels.arrays import numbers
 
-FALLBACK = (0.5, 1.0, 1.5)  # the discounts, where the counts give none
+FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)  # for an order whose counts give no estimate
 
 
-class Level(NamedTuple):
-    """The n-grams of one order, sorted by their history from its last token back, then their own.
+class OrderCounts(NamedTuple):
+    """The n-grams of one order, sorted by their history from its last token back, then by token.
 
-    A history's parent is the same without its oldest token.
+    A history's parent is the same history without its oldest token.
     """
 
-    # For each n-gram:
-    history: np.ndarray
+    # These have an entry for each n-gram.
+    history: np.ndarray  # an index into the arrays below
     token: np.ndarray
     raw: np.ndarray
-    adjusted: np.ndarray  # Kneser-Ney's count
-    shorter: np.ndarray  # its place in the level below, which for a bigram is its token
-    # For each history:
+    adjusted: np.ndarray  # Kneser-Ney's continuation count
+    suffix: np.ndarray  # its index in the order below, which for a bigram is its token
+    # These have an entry for each history.
     parent: np.ndarray
-    oldest: np.ndarray
-    is_real: np.ndarray  # or padded from before the start of a text
-    is_whole: np.ndarray  # it cannot be longer
+    oldest_token: np.ndarray
+    is_real: np.ndarray  # false if it is padded from before the start of a text
+    is_maximal: np.ndarray  # it has the top order or starts a text, so it cannot be longer
 
     @classmethod
-    def unigrams(cls, raw: np.ndarray, adjusted: np.ndarray, is_top: bool) -> "Level":
-        tokens, root = np.arange(len(raw)), np.zeros(1, np.int64)
-        own = 0 * tokens, tokens, raw, raw if is_top else adjusted, tokens
-        return cls(*own, root, root, np.array([True]), np.array([is_top]))
+    def unigrams(cls, raw: np.ndarray, adjusted: np.ndarray, is_top_order: bool) -> "OrderCounts":
+        tokens = np.arange(len(raw))
+        root = np.zeros(1, np.int64)
+        return cls(
+            history=np.zeros_like(tokens),
+            token=tokens,
+            raw=raw,
+            adjusted=raw if is_top_order else adjusted,
+            suffix=tokens,
+            parent=root,
+            oldest_token=root,
+            is_real=np.array([True]),
+            is_maximal=np.array([is_top_order]),
+        )
 
-    def counts(self, how: NgramSettings) -> np.ndarray:
-        return self.adjusted if how.smoothing == "kneser-ney" else self.raw
+    def counts(self, settings: NgramSettings) -> np.ndarray:
+        return self.adjusted if settings.smoothing == "kneser-ney" else self.raw
 
-    def count_of_counts(self, how: NgramSettings) -> np.ndarray:
-        """How many n-grams have a count of 1, 2, 3 and 4."""
-        counts = self.counts(how).clip(max=5) * self.is_real[self.history]
+    def count_of_counts(self, settings: NgramSettings) -> np.ndarray:
+        """Returns how many n-grams have a count of 1, 2, 3 and 4."""
+        counts = self.counts(settings).clip(max=5) * self.is_real[self.history]
         return np.bincount(counts, minlength=6)[1:5]
 
-    def kept(self, how: NgramSettings, order: int) -> tuple[np.ndarray, np.ndarray]:
-        """Which n-grams stay, and how many of them each history has."""
-        limit = [0, *how.prune[:order]][-1] if order > 1 else -1
-        kept = (self.raw > limit) & self.is_real[self.history]
-        return kept, np.bincount(self.history[kept], minlength=len(self.oldest))
+    def prune(self, settings: NgramSettings, order: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns which n-grams are kept, and how many of those each history has."""
+        if order == 1:
+            threshold = -1  # even a token that was never seen is kept
+        elif settings.prune:
+            threshold = settings.prune[:order][-1]
+        else:
+            threshold = 0
+        is_kept = (self.raw > threshold) & self.is_real[self.history]
+        return is_kept, np.bincount(self.history[is_kept], minlength=len(self.oldest_token))
 
 
-def levels_of(table: pa.Table, end: int) -> list[Level]:
-    """From the bigrams up, for a table of `histories`."""
-    *backs, token, raw = (numbers(table, name) for name in table.column_names)
-    shared = np.full(len(token), len(backs), np.int8)  # tokens of its history with the row before
-    for distance, back in reversed([*enumerate(backs)]):
-        shared[1:][back[1:] != back[:-1]] = distance
-    shared[:1] = -1
-    firsts = np.flatnonzero(shared < len(backs))
-    history, adjusted, levels = np.cumsum(shared < len(backs)) - 1, raw, []
-    for length in range(len(backs), 0, -1):
-        oldest, is_new = backs[length - 1][firsts], shared[firsts] < length - 1
-        is_whole, parent = (oldest == end) | (length == len(backs)), np.cumsum(is_new) - 1
-        own = history, token, raw, np.where(is_whole[history], raw, adjusted)
+def counts_by_order(table: pa.Table, end: int) -> list[OrderCounts]:
+    """Derives all orders, from the bigrams up, from the top order's sorted `histories` table."""
+    # `context[d]` is the token d + 1 places before the predicted one.
+    *context, token, raw = (numbers(table, name) for name in table.column_names)
+    max_length = len(context)
+    shared_length = _shared_history_lengths(context)
+    starts_history = shared_length < max_length
+    first_rows = np.flatnonzero(starts_history)  # each history's first row in the table
+    history = np.cumsum(starts_history) - 1
+    adjusted = raw
+
+    orders = []
+    for length in range(max_length, 0, -1):
+        oldest_token = context[length - 1][first_rows]
+        starts_parent = shared_length[first_rows] < length - 1
+        is_maximal = (oldest_token == end) | (length == max_length)
+        counts = OrderCounts(
+            history=history,
+            token=token,
+            raw=raw,
+            adjusted=np.where(is_maximal[history], raw, adjusted),
+            suffix=token,
+            parent=np.cumsum(starts_parent) - 1,
+            oldest_token=oldest_token,
+            is_real=np.ones_like(is_maximal),
+            is_maximal=is_maximal,
+        )
         if length == 1:
-            levels.append(Level(*own, token, parent, oldest, np.ones_like(is_whole), is_whole))
+            orders.append(counts)
             break
-        keys, shorter, adjusted = np.unique(parent[history] << 32 | token, False, True, True)
-        is_real = backs[length - 2][firsts] != end
-        levels.append(Level(*own, shorter, parent, oldest, is_real, is_whole))
-        history, token, firsts = keys >> 32, keys.astype(np.uint32), firsts[is_new]
-        raw = np.bincount(shorter, raw).astype(np.int64)
-    return levels[::-1]
+        # Merge the n-grams that differ only in their oldest token, which gives the order below.
+        keys = counts.parent[history] << 32 | token
+        keys, suffix, adjusted = np.unique(keys, return_inverse=True, return_counts=True)
+        is_real = context[length - 2][first_rows] != end
+        orders.append(counts._replace(suffix=suffix, is_real=is_real))
+        history = keys >> 32
+        token = keys.astype(np.uint32)
+        raw = np.bincount(suffix, weights=raw).astype(np.int64)
+        first_rows = first_rows[starts_parent]
+    return orders[::-1]
 
 
-def discounts_of(count_of_counts: np.ndarray) -> tuple[float, ...] | None:
-    """For counts of 1, 2 and more (Chen and Goodman 1999), if there is text enough."""
+def _shared_history_lengths(context: list[np.ndarray]) -> np.ndarray:
+    """Counts the most recent tokens that each row shares with the one before. Row 0 gets -1."""
+    lengths = np.full(len(context[0]), len(context), np.int8)
+    for distance in reversed(range(len(context))):
+        tokens = context[distance]
+        lengths[1:][tokens[1:] != tokens[:-1]] = distance
+    lengths[:1] = -1
+    return lengths
+
+
+def estimate_discounts(count_of_counts: np.ndarray) -> tuple[float, ...] | None:
+    """Returns D1, D2 and D3+ (Chen and Goodman 1999), or None if there is too little text."""
     n = count_of_counts.tolist()
     if not all(n[:3]):
         return None
     ratio = n[0] / (n[0] + 2 * n[1])
-    found = tuple(k - (k + 1) * ratio * n[k] / n[k - 1] for k in (1, 2, 3))
-    return found if all(0 < each <= k for k, each in enumerate(found, 1)) else None
+    discounts = tuple(k - (k + 1) * ratio * n[k] / n[k - 1] for k in (1, 2, 3))
+    are_valid = all(0 < discount <= k for k, discount in enumerate(discounts, 1))
+    return discounts if are_valid else None
 
 
-class Smoothed(NamedTuple):
-    level: Level
-    kept: np.ndarray
-    sizes: np.ndarray  # of the histories, in kept n-grams
-    chances: np.ndarray
-    backoffs: np.ndarray
+class SmoothedOrder(NamedTuple):
+    counts: OrderCounts
+    is_kept: np.ndarray  # [n-gram]
+    kept_per_history: np.ndarray
+    probabilities: np.ndarray  # [n-gram]
+    backoffs: np.ndarray  # [history]
 
 
-class Smoothing(NamedTuple):
+class Smoother(NamedTuple):
     settings: NgramSettings
-    vocabulary: int
+    vocabulary_size: int
     discounts: list[tuple[float, ...]]  # from the unigrams up
 
-    def apply(self, levels: list[Level], order: int, lower: np.ndarray) -> Iterator[Smoothed]:
-        """The first level has this order. `lower` has the probabilities of the one below it."""
-        for number, level in enumerate(levels, order):
-            yield (found := self._smooth(level, number, lower[level.shorter]))
-            lower = found.chances
+    def apply(
+        self, orders: list[OrderCounts], first_order: int, lower: np.ndarray
+    ) -> Iterator[SmoothedOrder]:
+        """`lower` has the probabilities of the order below the first."""
+        for order, counts in enumerate(orders, first_order):
+            smoothed = self._smooth(counts, order, lower[counts.suffix])
+            yield smoothed
+            lower = smoothed.probabilities
 
-    def _smooth(self, level: Level, order: int, lower: np.ndarray) -> Smoothed:
-        """What a history's n-grams do not keep for themselves goes by the shorter history."""
-        how, history, counts = self.settings, level.history, level.counts(self.settings)
-        totals, (kept, sizes) = np.bincount(history, counts), level.kept(how, order)
-        if how.smoothing == "add-delta":  # the shorter ones are then uniform
-            own, totals = counts * level.is_whole[history], totals + how.delta * self.vocabulary
+    def _smooth(self, ngrams: OrderCounts, order: int, lower: np.ndarray) -> SmoothedOrder:
+        """The mass that discounting and pruning free is shared out by the shorter history."""
+        settings = self.settings
+        history = ngrams.history
+        counts = ngrams.counts(settings)
+        totals = np.bincount(history, weights=counts)
+        is_kept, kept_per_history = ngrams.prune(settings, order)
+        if settings.smoothing == "add-delta":  # the lower orders are then uniform
+            discounted = counts * ngrams.is_maximal[history]
+            totals = totals + settings.delta * self.vocabulary_size
         else:
-            own = counts - np.array([0, *self.discounts[order - 1]])[counts.clip(max=3)]
-        own = own * kept / totals[history]
-        freed = 1 - np.bincount(history, own)
-        if how.smoothing != "backoff" or order == 1:
-            return Smoothed(level, kept, sizes, own + freed[history] * lower, freed)
-        # It goes to the unseen tokens alone, unless there are none or a seen one would get nothing.
-        unseen = 1 - np.bincount(history, lower * kept)
-        mixes = (unseen < 1e-9) | (np.bincount(history, kept & (own == 0)) > 0)
-        chances = own + (freed * mixes)[history] * lower
-        return Smoothed(level, kept, sizes, chances, freed / np.where(mixes, 1, unseen))
+            discounted = counts - np.array([0, *self.discounts[order - 1]])[counts.clip(max=3)]
+        retained = discounted * is_kept / totals[history]
+        freed = 1 - np.bincount(history, weights=retained)
+
+        if settings.smoothing != "backoff" or order == 1:
+            probabilities = retained + freed[history] * lower
+            return SmoothedOrder(ngrams, is_kept, kept_per_history, probabilities, freed)
+
+        # Backoff gives it to the unseen tokens alone. A history is interpolated instead if it has
+        # no unseen tokens, or if a seen one would get nothing.
+        unseen_mass = 1 - np.bincount(history, weights=lower * is_kept)
+        has_zero = np.bincount(history, weights=is_kept & (retained == 0)) > 0
+        is_interpolated = (unseen_mass < 1e-9) | has_zero
+        probabilities = retained + np.where(is_interpolated, freed, 0)[history] * lower
+        backoffs = freed / np.where(is_interpolated, 1, unseen_mass)
+        return SmoothedOrder(ngrams, is_kept, kept_per_history, probabilities, backoffs)

@@ -152,10 +152,12 @@ def test_the_store_has_the_training_text_alone_and_recalls_it(trained):
     texts = [row["text"] for row in rows(recipe, "documents") if row["split"] == "train"]
     base = load(result.models["lstm"])
     model = load(result.models["knn"])
-    model.interpolation = model.interpolation._replace(weight=0.9, temperature=1e-4)
+    # This small network's keys lie close together: the 64th neighbour is at about 1e-4. Only a far
+    # lower temperature singles out the context itself, which cuts the perplexity about tenfold.
+    model.interpolation = model.interpolation._replace(weight=0.9, temperature=1e-8)
 
     assert model.index.size() == sum(score.tokens for score in base.score(texts))
-    assert model.perplexity(texts[:20]) < base.perplexity(texts[:20]) / 1.5
+    assert model.perplexity(texts[:20]) < base.perplexity(texts[:20]) / 3
     held_out = result.metrics["knn"]["held_out"]
     assert held_out["perplexity"] <= held_out["base"]
     assert held_out["base"] == pytest.approx(result.metrics["lstm"]["held_out"]["perplexity"])

@@ -26,6 +26,7 @@ def test_ranks_are_filtered_and_ties_get_their_mean():
 
 
 @pytest.mark.parametrize("loss", ["softmax", "margin"])
+@pytest.mark.slow
 def test_transe_finds_the_steps_of_a_grid(tmp_path, loss):
     cells = [(x, y) for x in range(8) for y in range(8)]
     steps = {"east": (1, 0), "north": (0, 1), "across": (1, 1)}
@@ -88,6 +89,7 @@ def test_a_file_of_triples_is_enough(tmp_path):
     assert nearest == {f"ENTITY/{id}" for id in ("F5", "F10", "F15", "C0")}
 
 
+@pytest.mark.slow
 def test_without_triples_the_vectors_come_from_descriptions_and_say_so(tmp_path):
     recipe = firm_recipe(tmp_path, v={"method": "transe", "dim": 300})
     del recipe["knowledge"]["triples"]
@@ -99,6 +101,7 @@ def test_without_triples_the_vectors_come_from_descriptions_and_say_so(tmp_path)
     assert (vectors["F0"] == vectors["zortex"]).all()
 
 
+@pytest.mark.slow
 def test_wikipedia2vec_aligns_words_and_entities_only_through_anchors(tmp_path):
     def aligned(anchors):
         model = {"method": "wikipedia2vec", "dim": 24, "anchors": anchors, "sample": 0, "window": 2}

@@ -1,6 +1,7 @@
 import json
 import math
 import shutil
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -29,19 +30,28 @@ def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("knowledge")
     models = {method: {"method": method, **BRIEF} for method in METHODS}
     models["t5"] = {"method": "salient-spans", "decoder": True, **BRIEF}
-    recipe = firm_recipe(folder, **{"graph": {"method": "transe", "epochs": 20}} | models)
+    models["kglm"] = {"method": "kglm", "width": 16, "hidden": 16, **BRIEF}
+    models["wikipedia2vec"] = {"method": "wikipedia2vec", "dim": 8, "epochs": 1}
+    recipe = firm_recipe(folder, graph={"method": "transe", "epochs": 20}, **models)
     return folder, recipe, build(recipe)
 
 
-def batch_of(recipe, method, size=200):
-    models = {method: recipe["models"][method] | {"steps": size}}
-    recipe = recipe | {"models": models, "workspace": recipe["workspace"] + "-masks"}
-    build(recipe, stage="masks")
-    parts = (manifest(recipe, stage).parts for stage in ("masks", "shards"))
-    return LinkedExamples(*parts, "train", tokens_of(recipe).frame).batch(range(8 * size))
+@pytest.fixture(scope="module")
+def batch_of(trained):
+    """Gives a method's examples of up to 200 steps, as one batch."""
+
+    @cache
+    def examples_of(method):
+        _, recipe, _ = trained
+        recipe = recipe | {"models": {method: recipe["models"][method] | {"steps": 200}}}
+        build(recipe, stage="masks")
+        parts = (manifest(recipe, stage).parts for stage in ("masks", "shards"))
+        return LinkedExamples(*parts, "train", tokens_of(recipe).frame)
+
+    return lambda method, steps=200: examples_of(method).batch(range(BRIEF["batch"] * steps))
 
 
-@pytest.mark.parametrize("name", [*METHODS, "t5"])
+@pytest.mark.parametrize("name", [*METHODS, "t5", "kglm"])
 def test_a_published_model_carries_its_linker(trained, tmp_path, name):
     folder = shutil.copytree(trained[2].models[name], tmp_path / "moved")
 
@@ -64,11 +74,13 @@ def test_raw_text_is_linked_and_only_its_entities_are_read(trained, name):
 
 
 @pytest.mark.parametrize("name", [*ENTITY_ENCODERS, "wklm"])
-def test_a_batch_with_nothing_to_score_gives_every_weight_a_finite_gradient(trained, name):
+def test_a_batch_with_nothing_to_score_gives_every_weight_a_finite_gradient(
+    trained, batch_of, name
+):
     network = load(trained[2].models[name]).network
     network = Wklm(network.encoder.model_config) if name == "wklm" else network
 
-    losses = network(batch_of(trained[1], name, 1).blank())
+    losses = network(batch_of(name, steps=1).blank())
     sum(losses.values()).backward()
 
     assert {loss.item() for loss in losses.values()} == {0}
@@ -77,8 +89,8 @@ def test_a_batch_with_nothing_to_score_gives_every_weight_a_finite_gradient(trai
     )
 
 
-def test_mentions_have_the_slots_of_their_names_in_both_texts_of_a_pair(trained):
-    batch = batch_of(trained[1], "ernie-thu")
+def test_mentions_have_the_slots_of_their_names_in_both_texts_of_a_pair(trained, batch_of):
+    batch = batch_of("ernie-thu")
     tokenizer = load(trained[2].models["ernie-thu"])._tokens
     mentions = batch.layout.mentions
     ids = batch.layout.ids.copy()
@@ -94,8 +106,8 @@ def test_mentions_have_the_slots_of_their_names_in_both_texts_of_a_pair(trained)
     assert batch.layout.segments[linked.row, linked.start].any()
 
 
-def test_ernie_thu_corrupts_as_the_paper_and_shows_no_entity_under_a_mask(trained):
-    batch = batch_of(trained[1], "ernie-thu")
+def test_ernie_thu_corrupts_as_the_paper_and_shows_no_entity_under_a_mask(trained, batch_of):
+    batch = batch_of("ernie-thu")
     model = load(trained[2].models["ernie-thu"])
     aligned, shown, is_masked = model.network._corrupt(batch)
     is_under_mask = batch.layout.ids[aligned.row, aligned.start] == model._tokens.id("mask")
@@ -107,8 +119,10 @@ def test_ernie_thu_corrupts_as_the_paper_and_shows_no_entity_under_a_mask(traine
     assert (shown != aligned.entity).mean() == pytest.approx(0.05, abs=0.015)
 
 
-def test_knowbert_masks_the_candidates_of_masked_mentions_and_gives_padding_no_weight(trained):
-    batch = batch_of(trained[1], "knowbert")
+def test_knowbert_masks_the_candidates_of_masked_mentions_and_gives_padding_no_weight(
+    trained, batch_of
+):
+    batch = batch_of("knowbert")
     network = load(trained[2].models["knowbert"]).network
     mentions = network._corrupt(batch)
     has_masked_token = has_target(mentions, batch)
@@ -116,7 +130,7 @@ def test_knowbert_masks_the_candidates_of_masked_mentions_and_gives_padding_no_w
     assert has_mask_entity[has_masked_token].mean() == pytest.approx(0.8, abs=0.05)
     assert not has_mask_entity[~has_masked_token].any()
 
-    layout = batch_of(trained[1], "knowbert", 1).layout
+    layout = batch_of("knowbert", steps=1).layout
     wider = layout.mentions._replace(
         candidates=np.pad(layout.mentions.candidates, ((0, 0), (0, 3)), constant_values=NO_ENTITY),
         priors=np.pad(layout.mentions.priors, ((0, 0), (0, 3)), constant_values=1),
@@ -126,10 +140,29 @@ def test_knowbert_masks_the_candidates_of_masked_mentions_and_gives_padding_no_w
     )
 
 
+def test_a_kglm_scores_generates_and_takes_a_new_fact(trained):
+    model = load(trained[2].models["kglm"])
+    text = "Zortex is based in Oslo."
+    before = model.perplexity(text)
+
+    model.set_fact("Zortex", "based_in", "Oslo")
+
+    assert 1 < model.perplexity(text) < before
+    assert model.generate("Zortex is", max_tokens=3, beams=2, length_penalty=10)
+
+
+def test_wikipedia2vec_has_words_and_entities_in_one_space(trained):
+    vectors = load(trained[2].models["wikipedia2vec"])
+
+    assert vectors["based"].shape == vectors["F0"].shape == (8,)
+    assert (vectors["F0"] == vectors["ENTITY/Zortex"]).all()
+
+
 def test_wklms_first_loss_is_near_ln_2(trained):
     assert history(trained[2], "wklm", "train/swaps")[0] == pytest.approx(math.log(2), abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_recipe_gets_entity_vectors_and_one_type_without_further_settings(tmp_path):
     recipe = firm_recipe(tmp_path, a={"method": "knowbert", **BRIEF}, b={"method": "wklm", **BRIEF})
     (tmp_path / "entities.csv").write_text("id,name\n" + "".join(f"{f},{f}\n" for f in FIRMS))

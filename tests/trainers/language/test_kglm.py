@@ -15,6 +15,8 @@ from textmill.trainers import load
 from textmill.trainers.language.kglm.network import NEW, NO_MENTION, RELATED
 from textmill.trainers.language.predictor import at_targets
 
+pytestmark = pytest.mark.slow  # these need a model that has converged
+
 KGLM = {"method": "kglm", "steps": 120, "width": 32, "hidden": 32, "rate": 0.01, "warmup": 10}
 TOLD = FIRMS[:15]  # the firms that the training text mentions
 UNTOLD = FIRMS[15:]

@@ -169,6 +169,7 @@ def test_kenlm_gives_the_same_scores(models, name):
         assert their_log10_probs == pytest.approx(log_probs / math.log(10), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_words_that_look_like_the_formats_own_stay_words(corpus_of):
     kenlm = pytest.importorskip("kenlm")
     recipe = corpus_of(
@@ -184,6 +185,7 @@ def test_words_that_look_like_the_formats_own_stay_words(corpus_of):
     assert sum(row["count"] for row in rows(recipe, "ngrams")) == 15
 
 
+@pytest.mark.slow
 def test_held_out_text_is_scored_and_not_counted(recipe):
     recipe["models"] = {"m": {"method": "ngram", "order": 2}}
     result = build(recipe)

@@ -9,6 +9,8 @@ from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
 from textmill.trainers.language.networks.gpt import Gpt
 
+pytestmark = pytest.mark.slow  # importing transformers alone takes several seconds
+
 PROMPTS = ["bread butter and", "The anchor", "a"]
 SEARCHES = [
     {},
@@ -138,7 +140,6 @@ def test_t5_writes_alike(recipe, tmp_path):
     assert_alike(folder, load(result.models["m"]), PROMPTS[:2], 8)
 
 
-@pytest.mark.slow
 def test_distilgpt2_is_read_and_written_alike(recipe):
     import transformers as hf
 

@@ -44,15 +44,27 @@ MODELS = {
 KITCHEN, HARBOUR = (" ".join(words[:6]) for words in TOPICS.values())
 
 
-@pytest.fixture(scope="module")
-def trained(tmp_path_factory):
-    recipe = small_recipe(tmp_path_factory.mktemp("language")) | {"models": MODELS} | ONE_THREAD
+def train_all(folder, steps):
+    models = {name: model | {"steps": steps} for name, model in MODELS.items() if name != "knn"}
+    recipe = small_recipe(folder) | {"models": models | {"knn": MODELS["knn"]}} | ONE_THREAD
     return recipe, build(recipe)
 
 
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Two steps are enough for what holds of any weights."""
+    return train_all(tmp_path_factory.mktemp("language"), steps=2)
+
+
+@pytest.fixture(scope="module")
+def converged(tmp_path_factory):
+    return train_all(tmp_path_factory.mktemp("converged"), steps=QUICK["steps"])
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_each_learns_the_topics_and_writes_on_them(trained, name):
-    model = load(trained[1].models[name])
+@pytest.mark.slow
+def test_each_learns_the_topics_and_writes_on_them(converged, name):
+    model = load(converged[1].models[name])
     pairs = zip(KITCHEN.split(), HARBOUR.split(), strict=True)
     interleaved = " ".join(word for pair in pairs for word in pair)
 
@@ -93,8 +105,9 @@ def test_a_words_contextual_vector_depends_on_both_sides(trained):
     assert (first[1] == second[1]).tolist() == [True] * 16 + [False] * 16
 
 
-def test_a_pass_predicts_each_token_and_each_end_once_in_order(trained):
-    recipe, _ = trained
+@pytest.mark.slow
+def test_a_pass_predicts_each_token_and_each_end_once_in_order(converged):
+    recipe, _ = converged  # only a longer training has masks for a whole pass
     settings = LstmSettings(**MODELS["lstm"] | {"batch": 1})
     inputs = {"masks": manifest(recipe, "masks@lstm"), "shards": manifest(recipe, "shards")}
     job = SimpleNamespace(inputs=inputs, settings=settings)
@@ -112,6 +125,7 @@ def test_a_pass_predicts_each_token_and_each_end_once_in_order(trained):
     assert sorted(served) == pairs
 
 
+@pytest.mark.slow
 def test_micro_batches_and_a_longer_run_give_the_same_weights(recipe, tmp_path):
     """Both need each row's state to be carried, and no checkpoint amid a row."""
     recipe["models"] = {"m": SMALL | {"method": "lstm", "dropout": 0, "steps": 30, "log_every": 1}}
@@ -126,6 +140,7 @@ def test_micro_batches_and_a_longer_run_give_the_same_weights(recipe, tmp_path):
 
 
 @pytest.mark.parametrize("width", [8, 16])
+@pytest.mark.slow
 def test_embeddings_start_from_word_vectors(recipe, width):
     lstm = {"method": "lstm", "vectors": "v", "steps": 0, "width": width}
     result = build(recipe | {"models": {"v": VECTORS | {"epochs": 30}, "m": lstm}})
@@ -147,8 +162,9 @@ def test_the_worked_knn_interpolation():
     assert np.exp(interpolate(np.log([0.2]), knn_probability, 0)) == pytest.approx(0.2)
 
 
-def test_the_store_has_the_training_text_alone_and_recalls_it(trained):
-    recipe, result = trained
+@pytest.mark.slow
+def test_the_store_has_the_training_text_alone_and_recalls_it(converged):
+    recipe, result = converged
     texts = [row["text"] for row in rows(recipe, "documents") if row["split"] == "train"]
     base = load(result.models["lstm"])
     model = load(result.models["knn"])
@@ -163,6 +179,7 @@ def test_the_store_has_the_training_text_alone_and_recalls_it(trained):
     assert held_out["base"] == pytest.approx(result.metrics["lstm"]["held_out"]["perplexity"])
 
 
+@pytest.mark.slow
 def test_a_published_network_can_be_a_warm_start(trained, recipe):
     bilm = {"method": "bilm", "init": str(trained[1].models["lstm"]), "steps": 0}
     result = build(recipe | {"models": {"m": bilm}})
@@ -188,6 +205,7 @@ def test_an_incompatible_init_is_refused(recipe, first, second, message):
         build(recipe | {"models": {"a": {"method": first}, "b": second}})
 
 
+@pytest.mark.slow
 def test_a_refresh_teaches_each_new_text_and_new_words(tmp_path):
     models = {name: MODELS[name] for name in ("gpt", "lstm", "knn")}
     models["ngram"] = {"method": "ngram", "order": 2}
@@ -210,6 +228,7 @@ def test_a_refresh_teaches_each_new_text_and_new_words(tmp_path):
         assert right.loss < wrong.loss, name
 
 
+@pytest.mark.slow
 def test_a_refresh_that_ruins_a_network_is_not_published(tmp_path):
     recipe = stream_recipe(tmp_path, m=MODELS["lstm"])
     build(recipe)

@@ -120,7 +120,7 @@ def test_wikipedia2vec_aligns_words_and_entities_only_through_anchors(tmp_path):
     assert aligned(False) < 0.6
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_blink_reranks_by_description_and_finds_an_entity_that_the_text_never_names(tmp_path):
     """Each name is of a firm in every city, so a linker blind to context is right once in five.
 
@@ -150,4 +150,4 @@ def test_blink_reranks_by_description_and_finds_an_entity_that_the_text_never_na
 
     by_stage = [row["entity"] for row in rows(recipe, "mentions") if row["text"] in names[40:]]
     assert by_stage == [model.linker.link(texts[id])[0].entity for id in unseen]
-    assert np.mean([found == id for found, id in zip(by_stage, unseen, strict=True)]) > 0.5
+    assert np.mean([found == id for found, id in zip(by_stage, unseen, strict=True)]) >= 0.8

@@ -87,9 +87,9 @@ class ReadDocuments(StageTransform):
             | "Unpack" >> beam.FlatMap(lambda packed: pickle.loads(zlib.decompress(packed)))
         )
         if not large:
-            return tasks | "Parse" >> self.each(parse_files, *how, holds_the_gil=True)
+            return tasks | "Parse" >> self.each(parse_files, *how, holds_gil=True)
         new = [
-            f for f in large.values() if not self.store.has_done(self.name, keep_parsed, f, *how)
+            f for f in large.values() if not self.store.is_cached(self.name, keep_parsed, f, *how)
         ]
         cut = (
             pipeline
@@ -100,7 +100,7 @@ class ReadDocuments(StageTransform):
         parsed = (
             (tasks, blocks)
             | beam.Flatten()
-            | "Parse" >> self.each(parse_files, *how, holds_the_gil=True)
+            | "Parse" >> self.each(parse_files, *how, holds_gil=True)
         )
         unreadable = cut | "Unreadable" >> beam.Filter(lambda part: "block" not in part.files)
         found = (parsed, unreadable) | "Parsed" >> beam.Flatten() | "Gather parsed" >> Gather()

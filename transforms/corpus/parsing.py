@@ -81,7 +81,7 @@ def cut_file(file: SourceFile, how: Parsing, out: PartWriter) -> Iterator[Part]:
             yield from _Partitions(place, how, Exclusions(), out).of(file, [block], "line")
         else:
             layout = layout or out.text(f"layout-{out.key}.json", reader.layout())
-            files = {"layout": next(iter(layout.values()))} | out.packed("block", block.data)
+            files = {"layout": next(iter(layout.values()))} | out.compressed("block", block.data)
             part = place.holding(files, line=block.line, last=block.last)
             yield replace(part, notes=reader.notes[:])
     _require_unchanged(file)

@@ -1,4 +1,4 @@
-"""Runs a stage on Beam's in-memory runner, with its steps in threads or sent to other machines.
+"""Runs a stage in this process, with its steps in threads, in processes or on other machines.
 
 Beam's own parallel modes listen on every interface, and hang when a worker dies. The kernels
 release the GIL, so on one machine threads are enough for all but parsing.
@@ -6,139 +6,110 @@ release the GIL, so on one machine threads are enough for all but parsing.
 
 import threading
 import time
-import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
-from contextvars import ContextVar
-from typing import Any, ClassVar
+from typing import Any
 
-import apache_beam as beam
-from apache_beam.runners.portability.fn_api_runner.fn_runner import FnApiRunner
-
-from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Part
-from .beam_patches import Options
-from .processes import Processes
-from .store import Step, Store, name_of_receipt
+from .local_runner import LocalRunner
+from .processes import WorkerProcesses
+from .steps import CallStep, StageTransform
+from .store import Store, cache_entry_name
 
-# Told a step's name, and how many of its calls are done out of how many.
-Progress = Callable[[str, int, int], None]
+# Receives a step's name, the number of its calls that are done, and the number of all its calls.
+ProgressCallback = Callable[[str, int, int], None]
 # Has another machine make a `Store.call`, given the store and the call's arguments.
 Sender = Callable[..., list[Part]]
 
 # Processes take most of a second to start, so only a stage that has lasted this long gets them.
 THREADS_FIRST_SECONDS = 1.5
 
-_building: ContextVar["Pool | None"] = ContextVar("pool", default=None)
-
-
-def unlabelled(error: TextmillError) -> TextmillError:
-    """Without the name of the transform, which Beam adds to the message."""
-    return type(error)(str(error).partition(" [while running")[0])
-
-
-def pass_on_interruption(error: Exception) -> None:
-    """Beam turns Ctrl-C, or whatever else a signal raises in a DoFn, into a RuntimeError."""
-    if error.__context__ and not isinstance(error.__context__, Exception):
-        raise error.__context__ from None
-
-
-def feed(pipeline: beam.Pipeline, inputs: Sequence[Sequence[Part]]) -> Any:
-    """What a stage is applied to: the pipeline, a collection of parts, or a tuple of them."""
-    collections = tuple(
-        pipeline | f"Input {number}" >> beam.Create(parts, reshuffle=False)
-        for number, parts in enumerate(inputs)
-    )
-    return collections[0] if len(inputs) == 1 else collections or pipeline
-
 
 class Pool:
-    """Beam pickles every DoFn, even in memory, so they find their pool by its token."""
+    """The workers of one run of one stage. Pools share no state, so several may run at once."""
 
-    _open: ClassVar[dict[str, "Pool"]] = {}
-
-    def __init__(self, workers: int, progress: Progress | None = None, send: Sender | None = None):
-        self.token = uuid.uuid4().hex
-        self._workers, self._send, self._turn = workers, send, threading.Semaphore(workers)
-        self._processes: Processes | None = None
-        self.will_hold_the_gil = False  # in a step that has not begun
-        self._starting, self._began = threading.Lock(), time.monotonic()
-        # Here, spare threads wait for the disk.
-        self._threads = ThreadPoolExecutor(workers if send else 2 * workers, "textmill")
+    def __init__(
+        self, workers: int, progress: ProgressCallback | None = None, send: Sender | None = None
+    ):
+        self._workers = workers
         self._progress = progress
-        self._output: list[Part] = []
-        self._receipts: set[str] = set()
-        self._error: BaseException | None = None
+        self._send = send
+        self._start_time = time.monotonic()
+        self._used_entries: set[str] = set()
 
-    @classmethod
-    def current(cls) -> "Pool | None":
-        return _building.get()
+        # Locally there are more threads than CPU slots, so that the spare ones wait for the disk.
+        self._threads = ThreadPoolExecutor(workers if send else 2 * workers, "textmill")
+        self._cpu_slots = threading.Semaphore(workers)
 
-    @classmethod
-    def named(cls, token: str) -> "Pool":
-        return cls._open[token]
+        self._processes: WorkerProcesses | None = None
+        self._processes_lock = threading.Lock()
+        self._may_start_processes = workers > 1 and not send
+        self._pending_gil_steps = 0
 
-    def run(self, transform: beam.PTransform, *inputs: Sequence[Part]) -> list[Part]:
+    def run(self, transform: StageTransform, *inputs: Sequence[Part]) -> list[Part]:
         """The sorted output of a transform that is given a collection for each of `inputs`."""
-        token, self._open[self.token] = self.token, self
-        reset, timer = _building.set(self), threading.Timer(THREADS_FIRST_SECONDS, self._get_ready)
-        timer.start()
+        runner = LocalRunner(self._execute_step)
+        warm_up = threading.Timer(THREADS_FIRST_SECONDS, self._warm_up_processes)
         try:
-            # The default runner would download one.
-            pipeline = beam.Pipeline(FnApiRunner(), Options([]))
-            parts = feed(pipeline, inputs) | transform
-            _ = parts | beam.Map(lambda part: Pool.named(token)._output.append(part))
-            pipeline.run()
-        except Exception as error:
-            pass_on_interruption(error)
-            if self._error:  # as the step raised it, without Beam's wrapping
-                raise self._error from None
-            if isinstance(error, TextmillError):
-                raise unlabelled(error) from None
-            raise
+            output = runner.build(transform, inputs)
+            self._pending_gil_steps = sum(step.holds_gil for step in runner.steps)
+            if self._pending_gil_steps:
+                warm_up.start()
+            parts = runner.evaluate(output)
         finally:
-            timer.cancel()
-            _building.reset(reset)
-            self._threads.shutdown(False, cancel_futures=True)
-            with self._starting:
-                self._workers = 1
-                if self._processes:
-                    self._processes.close()
-            self._threads.shutdown(not self._send)
-            del self._open[token]
-        if store := getattr(transform, "store", None):
-            store.used = self._receipts
-        return sorted(self._output)
+            warm_up.cancel()
+            self._close()
+        transform.store.used = self._used_entries
+        return sorted(parts)
 
-    def submit(self, call: tuple[Any, ...], holds_the_gil: bool) -> Future[list[Part]]:
-        """`call` has the arguments of `Store.call`."""
-        self._receipts.add(name_of_receipt(*call[1:]))
-        if self._send:
-            return self._threads.submit(self._send, *call)
-        if holds_the_gil:
-            self.will_hold_the_gil = False
-            return self._threads.submit(self._call_apart, call)
-        return self._threads.submit(Store.call, *call, turn=self._turn)
-
-    def _get_ready(self) -> None:
-        """While a large file is being cut, the other cores can start the processes."""
-        with self._starting:
-            if self.will_hold_the_gil and self._workers > 1 and not (self._send or self._processes):
-                self._processes = Processes(self._workers)
-
-    def _call_apart(self, call: tuple[Any, ...]) -> list[Part]:
-        with self._turn:
-            with self._starting:
-                apart = self._workers > 1 and time.monotonic() - self._began > THREADS_FIRST_SECONDS
-                if apart and not self._processes:
-                    self._processes = Processes(self._workers)
-            return self._processes.call(*call) if apart and self._processes else Store.call(*call)
-
-    def results(self, step: Step, started: list[Future[list[Part]]]) -> list[Part]:
-        for done, future in enumerate(as_completed(started), 1):
-            if error := future.exception():
-                self._error = error
-                raise RuntimeError(f"{step.__name__} failed") from error
+    def _execute_step(
+        self, transform: CallStep, elements: list[Any], arguments: list[Any]
+    ) -> list[Part]:
+        if transform.holds_gil:
+            self._pending_gil_steps -= 1
+        futures = [self._submit(transform, element, arguments) for element in elements]
+        name = transform.step.__name__.replace("_", " ")
+        for done, future in enumerate(as_completed(futures), 1):
+            future.result()  # the first failure ends the stage
             if self._progress:
-                self._progress(step.__name__.replace("_", " "), done, len(started))
-        return [part for future in started for part in future.result()]
+                self._progress(name, done, len(futures))
+        return [part for future in futures for part in future.result()]
+
+    def _submit(
+        self, transform: CallStep, element: Any, arguments: list[Any]
+    ) -> Future[list[Part]]:
+        call = (transform.stage, transform.step, element, *arguments)
+        self._used_entries.add(cache_entry_name(*call))
+        if self._send:
+            return self._threads.submit(self._send, transform.store, *call)
+        if transform.holds_gil:
+            return self._threads.submit(self._call_holding_gil, transform.store, *call)
+        return self._threads.submit(transform.store.call, *call, cpu_slot=self._cpu_slots)
+
+    def _call_holding_gil(self, store: Store, *call: Any) -> list[Part]:
+        with self._cpu_slots:
+            has_lasted = time.monotonic() - self._start_time > THREADS_FIRST_SECONDS
+            processes = self._start_processes() if has_lasted else None
+            return processes.call(store, *call) if processes else store.call(*call)
+
+    def _warm_up_processes(self) -> None:
+        """Starts the processes ahead of their step, such as while a large file is being cut."""
+        if self._pending_gil_steps:
+            self._start_processes()
+
+    def _start_processes(self) -> WorkerProcesses | None:
+        with self._processes_lock:
+            if not self._may_start_processes:
+                return None
+            if not self._processes:
+                self._processes = WorkerProcesses(self._workers)
+            return self._processes
+
+    def _close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        with self._processes_lock:
+            self._may_start_processes = False
+            if self._processes:
+                self._processes.close()
+        # A thread that waits for another machine ends only once the caller has closed its sender.
+        self._threads.shutdown(wait=not self._send)

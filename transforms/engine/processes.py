@@ -13,18 +13,20 @@ from ...schemas.workspace.artifacts import Part
 from .store import Store
 
 
-class Processes:
-    """loky's, since those of `multiprocessing` would run the user's main script again."""
+class WorkerProcesses:
+    """A loky pool, since the processes of `multiprocessing` would rerun the user's main script."""
 
     def __init__(self, workers: int):
         from loky import ProcessPoolExecutor
 
-        self._executor = ProcessPoolExecutor(workers, initializer=_serve, initargs=(os.getpid(),))
+        self._executor = ProcessPoolExecutor(
+            workers, initializer=_set_up_worker, initargs=(os.getpid(),)
+        )
         self._executor.submit(int)  # the first call starts them all
 
-    def call(self, *arguments: Any) -> list[Part]:
+    def call(self, store: Store, *arguments: Any) -> list[Part]:
         try:
-            return self._executor.submit(Store.call, *arguments).result()
+            return self._executor.submit(Store.call, store, *arguments).result()
         except BrokenExecutor:
             raise TransientError(
                 "A worker process was killed. If memory ran out, lower compute.memory."
@@ -34,16 +36,17 @@ class Processes:
         self._executor.shutdown(kill_workers=True)
 
 
-def _serve(parent: int) -> None:
-    """Leaves Ctrl-C to the parent, and ends with it."""
+def _set_up_worker(driver_pid: int) -> None:
+    """Makes the worker leave Ctrl-C to the driver, and exit when the driver is gone."""
     import psutil
 
-    def watch() -> None:
-        while psutil.Process().ppid() == first_parent and psutil.pid_exists(parent):
+    parent_pid = psutil.Process().ppid()
+
+    def exit_with_driver() -> None:
+        while psutil.Process().ppid() == parent_pid and psutil.pid_exists(driver_pid):
             time.sleep(0.5)
         os._exit(1)
 
-    first_parent = psutil.Process().ppid()
     gc.set_threshold(200_000)  # parsing makes many objects, and no cycles
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=exit_with_driver, daemon=True).start()

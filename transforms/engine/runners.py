@@ -12,52 +12,70 @@ from apache_beam.runners.runner import PipelineState
 from ...schemas.errors import TextmillError, TransientError
 from ...schemas.storage.paths import children, remove_folder
 from ...schemas.workspace.artifacts import Manifest, Part
-from .pool import feed, pass_on_interruption, unlabelled
-from .steps import Gather, StageTransform
+from .steps import Gather, StageTransform, feed
+from .store import CACHE_FOLDER
 
-_OURS = re.compile(r"errors\.(TextmillError|TransientError): (.*?)(?: \[while running.*)?$", re.M)
+# One of textmill's errors, as it reads in the traceback that a remote worker reports.
+_REMOTE_ERROR = re.compile(
+    r"errors\.(?P<type>TextmillError|TransientError): (?P<message>.*?)(?: \[while running.*)?$",
+    re.MULTILINE,
+)
 
 
 def run_on_runner(
     options: Sequence[str], stage: StageTransform, *inputs: Sequence[Part]
 ) -> list[Part]:
-    """A runner hands back nothing, so the pipeline ends by listing its output in the store."""
+    """A runner returns no elements, so the pipeline ends by listing its output in the store."""
     name = stage.name
-    listing = stage.store.root / name / "receipts" / f"{stage.store.artifact}-output.json"
+    store = stage.store
+    listing = store.root / name / CACHE_FOLDER / f"{store.artifact}-output.json"
     listing.unlink(missing_ok=True)
+
+    def write_listing(parts: list[Part]) -> None:
+        Manifest(name, key="", settings={}, inputs={}, parts=parts).write(listing)
+
     try:
-        with _cancellable_pipeline(_parse(options)) as pipeline:
+        with _cancellable_pipeline(_parse_options(options)) as pipeline:
             parts = feed(pipeline, inputs) | name >> stage | "Gather output" >> Gather()
-            _ = parts | beam.Map(lambda parts: Manifest(name, "", {}, {}, parts).write(listing))
+            _ = parts | "List output" >> beam.Map(write_listing)
     except TextmillError as error:
-        raise unlabelled(error) from None
+        # Beam appends the name of the transform to the message.
+        raise type(error)(str(error).partition(" [while running")[0]) from None
     except Exception as error:
-        pass_on_interruption(error)
+        # Beam turns Ctrl-C, or whatever else a signal raises in a DoFn, into a RuntimeError.
+        if error.__context__ and not isinstance(error.__context__, Exception):
+            raise error.__context__ from None
         logging.getLogger(__name__).exception("The pipeline of %s failed", name)
-        if ours := _OURS.search(str(error)):  # as text, in the traceback of a distant worker
-            raise (TransientError if ours[1] == "TransientError" else TextmillError)(
-                ours[2]
-            ) from None
-        cause = str(error).strip().rpartition("\n")[2][:300] or type(error).__name__
-        raise TextmillError(
-            f"{name}: Beam's runner failed: {cause.rstrip('.')}. Check compute.beam. The whole "
-            "error is in the workspace's logs/textmill.log."
-        ) from None
-    if not (output := Manifest.read(listing)):
+        raise _explain_failure(name, error) from None
+
+    output = Manifest.read(listing)
+    if not output:
         raise TextmillError(
             f"{name}: the runner's workers wrote where this machine cannot see. "
-            f"{stage.store.root} must be in a bucket, or on a disk that they all share."
+            f"{store.root} must be in a bucket, or on a disk that they all share."
         )
     listing.unlink()
-    marks = stage.store.marks(name)
-    stage.store.used = {mark.name.replace(",", "/") for mark in children(marks)}
-    remove_folder(marks)
+    markers = store.usage_markers(name)
+    store.used = {marker.name.replace(",", "/") for marker in children(markers)}
+    remove_folder(markers)
     return output.parts
+
+
+def _explain_failure(stage: str, error: Exception) -> TextmillError:
+    if remote := _REMOTE_ERROR.search(str(error)):
+        error_type = TransientError if remote["type"] == "TransientError" else TextmillError
+        return error_type(remote["message"])
+    last_line = str(error).strip().rpartition("\n")[2]
+    cause = last_line[:300] or type(error).__name__
+    return TextmillError(
+        f"{stage}: Beam's runner failed: {cause.rstrip('.')}. Check compute.beam. The whole "
+        "error is in the workspace's logs/textmill.log."
+    )
 
 
 @contextmanager
 def _cancellable_pipeline(options: PipelineOptions) -> Iterator[beam.Pipeline]:
-    """A job that outlived its run would go on writing to a workspace that is no longer locked."""
+    """Cancels the job on an error, or it would keep writing to a workspace that is not locked."""
     pipeline = beam.Pipeline(options=options)
     try:
         with pipeline:
@@ -72,7 +90,7 @@ def _cancellable_pipeline(options: PipelineOptions) -> Iterator[beam.Pipeline]:
         raise
 
 
-def _parse(arguments: Sequence[str]) -> PipelineOptions:
+def _parse_options(arguments: Sequence[str]) -> PipelineOptions:
     try:
         options = PipelineOptions(list(arguments))
         options.get_all_options()

@@ -1,20 +1,17 @@
-"""The two shapes that stages are built from: spread work over parts, and gather parts.
+"""The transforms that stages are built from: call a step on each element, and gather parts.
 
 Only parts cross Beam's shuffle. A part names its files, so the data itself stays on disk.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.transforms.window import GlobalWindows
 
 from ...schemas.storage.atomic import write_text
 from ...schemas.workspace.artifacts import Part
-from .pool import Pool
-from .store import Step, Store, name_of_receipt
+from .store import Step, Store, cache_entry_name
 
 
 class StageTransform(beam.PTransform):
@@ -26,85 +23,89 @@ class StageTransform(beam.PTransform):
         super().__init__()
         self.store = store
 
-    def each(self, step: Step, *arguments: Any, holds_the_gil: bool = False) -> beam.PTransform:
-        """Calls `step(element, *arguments, writer)` in parallel. Arguments may be side inputs."""
-        if pool := Pool.current():
-            pool.will_hold_the_gil |= holds_the_gil
-            call = _InPool(pool.token, self.store, self.name, step, holds_the_gil)
-            return beam.ParDo(call, *arguments)
-        return _Redistributed(self.store, self.name, step, arguments)
+    def each(self, step: Step, *arguments: Any, holds_gil: bool = False) -> "CallStep":
+        """Calls `step(element, *arguments, writer)` in parallel. Arguments may be side inputs.
+
+        A step that is mostly Python should set `holds_gil`, so that a `Pool` gives it processes.
+        """
+        return CallStep(self.store, self.name, step, arguments, holds_gil)
 
 
-class Gather(beam.PTransform):
-    """One sorted list of parts for each key, or one of all parts."""
+class CallStep(beam.PTransform):
+    """Calls a step on every element, through the store's cache.
 
-    def __init__(self, key: Callable[[Part], Any] = lambda _: 0):
+    The local runner hands this transform to a `Pool` whole. Every other runner expands it.
+    """
+
+    def __init__(
+        self, store: Store, stage: str, step: Step, arguments: tuple[Any, ...], holds_gil: bool
+    ):
         super().__init__()
-        self.key = key
+        self.store = store
+        self.stage = stage
+        self.step = step
+        self.arguments = arguments
+        self.holds_gil = holds_gil
 
-    def expand(self, input_or_inputs: Any) -> Any:
-        key = self.key
-        return (
-            input_or_inputs
-            | "Key" >> beam.Map(lambda part: (key(part), part))
-            | "Group" >> beam.GroupByKey()
-            | "Sort" >> beam.MapTuple(lambda _, parts: sorted(parts))
-        )
-
-
-class Join(beam.PTransform):
-    """Several collections in. Out, for each partition, one part with all its files and counters."""
-
-    def expand(self, input_or_inputs: Any) -> Any:
-        def joined(parts: list[Part]) -> Part:
-            parts = sorted(parts, key=lambda part: -len(part.files))  # as they come is by chance
-            files = dict(sorted(each for part in parts for each in part.files.items()))
-            counters = {name: count for part in parts for name, count in part.counters.items()}
-            notes = [note for part in parts for note in part.notes]
-            return replace(parts[0].holding(files, **counters), notes=notes)
-
-        by_place = Gather(lambda part: (part.batch, part.source, part.index))
-        return input_or_inputs | beam.Flatten() | by_place | beam.Map(joined)
-
-
-class _Redistributed(beam.PTransform):
-    """On a runner of the user's. The reshuffle stops it from fusing all parts into one bundle."""
-
-    def __init__(self, store: Store, stage: str, step: Step, arguments: tuple[Any, ...]):
-        super().__init__()
-        self.store, self.stage, self.step, self.arguments = store, stage, step, arguments
-
-    def expand(self, input_or_inputs: Any) -> Any:
-        store, stage, step = self.store, self.stage, self.step
+    def expand(self, input_or_inputs: beam.PCollection) -> beam.PCollection:
+        # Beam pickles `call`, which therefore must not refer to this transform.
+        store = self.store
+        stage = self.stage
+        step = self.step
 
         def call(element: Any, *arguments: Any) -> Iterable[Part]:
             if store.artifact:
-                mark = name_of_receipt(stage, step, element, *arguments).replace("/", ",")
-                write_text(store.marks(stage) / mark, "", sync=False)
+                entry = cache_entry_name(stage, step, element, *arguments)
+                write_text(store.usage_markers(stage) / entry.replace("/", ","), "", sync=False)
             return store.call(stage, step, element, *arguments)
 
         return (
             input_or_inputs
-            | beam.Reshuffle()
+            | beam.Reshuffle()  # or the runner would fuse all elements into one bundle
             | step.__name__ >> beam.FlatMap(call, *self.arguments)
         )
 
 
-class _InPool(beam.DoFn):
-    """Starts every element of the bundle in the pool, and emits the results at its end."""
+class Gather(beam.PTransform):
+    """Makes one sorted list of parts for each key, or by default one list of all parts."""
 
-    def __init__(self, token: str, store: Store, stage: str, step: Step, holds_the_gil: bool):
+    def __init__(self, key: Callable[[Part], Hashable] = lambda _: 0):
         super().__init__()
-        self.token, self.store, self.stage, self.step = token, store, stage, step
-        self.holds_the_gil = holds_the_gil
-        self.started: list[Future[list[Part]]] = []
+        self.key = key
 
-    def process(self, element: Any, *arguments: Any, **_: Any) -> None:
-        pool = Pool.named(self.token)
-        call = self.store, self.stage, self.step, element, *arguments
-        self.started.append(pool.submit(call, self.holds_the_gil))
+    def expand(self, input_or_inputs: beam.PCollection) -> beam.PCollection:
+        key = self.key
+        return (
+            input_or_inputs
+            | "Key" >> beam.FlatMap(lambda part: [(key(part), part)])
+            | "Group" >> beam.GroupByKey()
+            | "Sort" >> beam.FlatMap(lambda group: [sorted(group[1])])
+        )
 
-    def finish_bundle(self) -> Iterator[Any]:  # pyright: ignore[reportIncompatibleMethodOverride]
-        started, self.started = self.started, []
-        for part in Pool.named(self.token).results(self.step, started):
-            yield GlobalWindows.windowed_value(part)
+
+class Join(beam.PTransform):
+    """Merges several collections into one part per partition, with all its files and counters."""
+
+    def expand(self, input_or_inputs: Any) -> beam.PCollection:
+        by_partition = Gather(lambda part: (part.batch, part.source, part.index))
+        return input_or_inputs | beam.Flatten() | by_partition | beam.Map(_merge_parts)
+
+
+def _merge_parts(parts: list[Part]) -> Part:
+    # The parts of one partition compare as equal, so they arrive in an arbitrary order.
+    parts = sorted(parts, key=lambda part: -len(part.files))
+    files = dict(sorted(item for part in parts for item in part.files.items()))
+    counters = {name: count for part in parts for name, count in part.counters.items()}
+    notes = [note for part in parts for note in part.notes]
+    return replace(parts[0].holding(files, **counters), notes=notes)
+
+
+def feed(pipeline: beam.Pipeline, inputs: Sequence[Sequence[Part]]) -> Any:
+    """What a stage is applied to: the pipeline, a collection of parts, or a tuple of them."""
+    collections = tuple(
+        pipeline | f"Input {number}" >> beam.Create(parts, reshuffle=False)
+        for number, parts in enumerate(inputs)
+    )
+    if not collections:
+        return pipeline
+    return collections[0] if len(collections) == 1 else collections

@@ -1,4 +1,4 @@
-"""Where steps write, and how finished work is found again."""
+"""Where steps write their files, and the cache of their finished calls."""
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
@@ -13,14 +13,17 @@ from ...schemas.storage.paths import Location, locate
 from ...schemas.workspace.artifacts import STAGE_VERSIONS, File, Manifest, Part, fingerprint
 from ..text.kernels.arrays import column
 
-# A step takes an element, its further arguments and a Writer, and yields parts.
+# A step takes an element, its further arguments and a `PartWriter`, and yields parts.
 Step = Callable[..., Iterable[Part]]
+
+CACHE_FOLDER = "receipts"  # in each stage's folder, with one entry for each call of a step
 
 
 class Unkeyed:
-    """An argument that is no part of a call's key. It says itself whether earlier work stands."""
+    """An argument that is left out of a call's cache key."""
 
     def accepts(self, parts: list[Part]) -> bool:
+        """Whether the cached result of the call is valid for this argument."""
         return True
 
 
@@ -28,14 +31,15 @@ class PartWriter:
     """Writes the files of one call of a step."""
 
     def __init__(self, folder: Location, key: str):
-        self.folder, self.key = folder, key
+        self.folder = folder
+        self.key = key
         self.written: list[Location] = []
 
     def table(self, name: str, schema: pa.Schema, *columns: Any) -> dict[str, File]:
         """An uncompressed Arrow file of one batch, so that readers can map it and copy nothing."""
         arrays = [
-            column if isinstance(column, pa.Array) else pa.array(column, field.type)
-            for column, field in zip(columns, schema, strict=True)
+            values if isinstance(values, pa.Array) else pa.array(values, field.type)
+            for values, field in zip(columns, schema, strict=True)
         ]
 
         def fill(path: Path) -> None:
@@ -45,12 +49,14 @@ class PartWriter:
         return {name: self._write(f"{name}-{self.key}-{len(self.written)}.arrow", fill)}
 
     def whole(self, name: str, table: pa.Table) -> dict[str, File]:
-        return self.table(name, table.schema, *(column(table, n) for n in table.column_names))
+        """Writes an existing table under its own schema."""
+        columns = (column(table, column_name) for column_name in table.column_names)
+        return self.table(name, table.schema, *columns)
 
     def text(self, name: str, text: str) -> dict[str, File]:
         return {name: self._write(name, lambda path: path.write_bytes(text.encode()))}
 
-    def packed(self, name: str, data: bytes) -> dict[str, File]:
+    def compressed(self, name: str, data: bytes) -> dict[str, File]:
         def fill(path: Path) -> None:
             with pa.output_stream(str(path), "lz4") as sink:
                 sink.write(data)
@@ -65,54 +71,61 @@ class PartWriter:
 class Store:
     """A folder or a URL that all workers can reach.
 
-    Each call of a step leaves a receipt under a hash of its inputs, and is not made again while
-    its files are intact. So a new source costs only its own share, and a killed stage goes on.
+    Each call of a step leaves a cache entry under a hash of its inputs, and is not made again while
+    its files are intact. So a new source costs only its own share, and a killed stage resumes.
     """
 
     def __init__(self, root: str | Location, artifact: str | None = None):
         """New files go to `root/STAGE/artifact`, or else to one folder for each call."""
-        self.root, self.artifact = locate(root), artifact
-        self.used: set[str] = set()  # receipts, as whoever ran the stage has heard of them
+        self.root = locate(root)
+        self.artifact = artifact
+        # The names of the cache entries that a stage read or wrote, set by whatever ran the stage.
+        self.used: set[str] = set()
 
     def call(
         self,
         stage: str,
         step: Step,
         *arguments: Any,
-        turn: AbstractContextManager[Any] | None = None,
+        cpu_slot: AbstractContextManager[object] | None = None,
     ) -> list[Part]:
-        """`turn` is held while the step works, and not while the disk catches up."""
-        receipt = self.root / name_of_receipt(stage, step, *arguments)
-        if (done := _done(receipt, arguments)) is not None:
-            return done
-        key = receipt.name.removesuffix(".json")
+        """Calls a step unless it is cached. `cpu_slot` is released before the files are synced."""
+        entry = self.root / cache_entry_name(stage, step, *arguments)
+        cached = _read_cache_entry(entry, arguments)
+        if cached is not None:
+            return cached
+        key = entry.name.removesuffix(".json")
         writer = PartWriter(self.root / stage / (self.artifact or key), key)
         with explaining_a_full_disk(self.root):
-            with turn or nullcontext():
+            with cpu_slot or nullcontext():
                 parts = list(step(*arguments, writer))
             for path in writer.written:
                 if isinstance(path, Path):
                     flush(path)
-            # A receipt that a power cut loses only costs its work again.
-            Manifest(stage, key, {}, {}, parts).write(receipt, sync=False)
+            # An entry that a power cut loses only costs its work again.
+            Manifest(stage, key, settings={}, inputs={}, parts=parts).write(entry, sync=False)
         return parts
 
-    def has_done(self, stage: str, step: Step, *arguments: Any) -> bool:
-        return _done(self.root / name_of_receipt(stage, step, *arguments), arguments) is not None
+    def is_cached(self, stage: str, step: Step, *arguments: Any) -> bool:
+        entry = self.root / cache_entry_name(stage, step, *arguments)
+        return _read_cache_entry(entry, arguments) is not None
 
-    def marks(self, stage: str) -> Location:
-        """Where a runner's workers say which receipts they have used."""
+    def usage_markers(self, stage: str) -> Location:
+        """The folder in which a remote runner's workers name the cache entries that they used."""
         return self.root / stage / f"{self.artifact}" / "used"
 
 
-def name_of_receipt(stage: str, step: Step, *arguments: Any) -> str:
+def cache_entry_name(stage: str, step: Step, *arguments: Any) -> str:
+    """The path of a call's cache entry, relative to the store's root."""
     keyed = [argument for argument in arguments if not isinstance(argument, Unkeyed)]
     key = fingerprint(stage, STAGE_VERSIONS[stage], step.__name__, keyed)
-    return f"{stage}/receipts/{key}.json"
+    return f"{stage}/{CACHE_FOLDER}/{key}.json"
 
 
-def _done(receipt: Location, arguments: tuple[Any, ...]) -> list[Part] | None:
-    if not (done := Manifest.read(receipt)):
+def _read_cache_entry(entry: Location, arguments: tuple[Any, ...]) -> list[Part] | None:
+    manifest = Manifest.read(entry)
+    if not manifest:
         return None
-    judges = (argument for argument in arguments if isinstance(argument, Unkeyed))
-    return done.parts if all(judge.accepts(done.parts) for judge in judges) else None
+    unkeyed = (argument for argument in arguments if isinstance(argument, Unkeyed))
+    is_valid = all(argument.accepts(manifest.parts) for argument in unkeyed)
+    return manifest.parts if is_valid else None

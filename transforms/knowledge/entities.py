@@ -81,7 +81,7 @@ class ReadEntities(StageTransform):
         of_tables = (
             pipeline
             | "List tables" >> beam.Create(self._tables, reshuffle=False)
-            | "Parse" >> self.each(parse_table, *self._how, holds_the_gil=True)
+            | "Parse" >> self.each(parse_table, *self._how, holds_gil=True)
         )
         parsed = (of_tables, of_pages) | "All blocks" >> beam.Flatten() | "Gather" >> Gather()
         numbers = parsed | "Number" >> self.each(number_entities, self._known)

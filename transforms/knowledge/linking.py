@@ -85,7 +85,7 @@ class LinkMentions(StageTransform):
         parsed = (
             pipeline
             | "List claims" >> beam.Create([*enumerate(self._files)], reshuffle=False)
-            | "Parse claims" >> self.each(parse_claims, base, how.id_prefixes, holds_the_gil=True)
+            | "Parse claims" >> self.each(parse_claims, base, how.id_prefixes, holds_gil=True)
         )
         claims = AsSingleton(parsed | "Gather claims" >> Gather(), default_value=[])
 

@@ -2,13 +2,13 @@
 
 Beam's own in-process runners translate, pickle and profile every transform, which takes far longer
 than a small stage's work. This one supports only what the stages are built from: `Create`,
-`Flatten`, `GroupByKey`, the `Map` family, singleton side inputs and `CallStep`, all on bounded
+`Flatten`, the `Map` family, singleton side inputs, and our `CallStep` and `Gather`, all on bounded
 collections in the global window.
 """
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -18,12 +18,12 @@ from apache_beam.pvalue import AsSideInput, AsSingleton
 from apache_beam.runners.runner import PipelineResult, PipelineRunner, PipelineState
 
 from ...schemas.workspace.artifacts import Part
-from .steps import CallStep, feed
+from .steps import CallStep, Gather, feed
 
 # Calls a step on each of the elements, with the same further arguments, and returns all the parts.
 StepExecutor = Callable[[CallStep, list[Any], list[Any]], list[Part]]
 
-_PRIMITIVES = (CallStep, beam.Create, beam.Flatten, beam.GroupByKey, beam.ParDo)
+_PRIMITIVES = (CallStep, Gather, beam.Create, beam.Flatten, beam.ParDo)
 
 
 class _Operation(NamedTuple):
@@ -82,9 +82,10 @@ class LocalRunner(PipelineRunner):
         if isinstance(transform, CallStep):
             arguments = [self._resolve(argument) for argument in transform.arguments]
             return self._execute_step(transform, elements, arguments)
-        if isinstance(transform, beam.ParDo):
-            return self._flat_map(transform, elements)
-        return _group_by_key(elements)
+        if isinstance(transform, Gather):
+            return _gather(elements, transform.key)
+        assert isinstance(transform, beam.ParDo)
+        return self._flat_map(transform, elements)
 
     def _flat_map(self, transform: beam.ParDo, elements: list[Any]) -> list[Any]:
         positional, named = transform.raw_side_inputs
@@ -107,11 +108,11 @@ class LocalRunner(PipelineRunner):
         return elements[0] if elements else argument.default_value
 
 
-def _group_by_key(pairs: list[tuple[Any, Any]]) -> list[tuple[Any, list[Any]]]:
+def _gather(parts: list[Part], key: Callable[[Part], Hashable]) -> list[list[Part]]:
     groups = defaultdict(list)
-    for key, value in pairs:
-        groups[key].append(value)
-    return list(groups.items())
+    for part in parts:
+        groups[key(part)].append(part)
+    return [sorted(group) for group in groups.values()]
 
 
 class _FixedOptions(PipelineOptions):

@@ -77,9 +77,9 @@ class Gather(beam.PTransform):
         key = self.key
         return (
             input_or_inputs
-            | "Key" >> beam.FlatMap(lambda part: [(key(part), part)])
+            | "Key" >> beam.Map(lambda part: (key(part), part))
             | "Group" >> beam.GroupByKey()
-            | "Sort" >> beam.FlatMap(lambda group: [sorted(group[1])])
+            | "Sort" >> beam.MapTuple(lambda _, parts: sorted(parts))
         )
 
 

@@ -1,6 +1,7 @@
-"""Text to Arrow. Each stage is a PTransform from parts to parts, which writes to a `Store`."""
+"""The data stages. Each stage is a PTransform from parts to parts, which writes to a `Store`."""
 
-from typing import TYPE_CHECKING
+import threading
+from typing import TYPE_CHECKING, Any
 
 from ..schemas.lazy import exports
 
@@ -47,7 +48,7 @@ __all__ = [
     "TrainTokenizer",
 ]
 
-__getattr__ = exports(
+_import_by_name = exports(
     __name__,
     {
         "CollectAnchors": ".knowledge.anchors",
@@ -71,3 +72,10 @@ __getattr__ = exports(
         "TrainTokenizer": ".tokens.tokenizer",
     },
 )
+_import_lock = threading.RLock()
+
+
+def __getattr__(name: str) -> Any:
+    # Beam's modules import each other in cycles, which can fail if two threads begin at once.
+    with _import_lock:
+        return _import_by_name(name)

@@ -1,7 +1,6 @@
 """The `chunks` stage: text as ids of distinct chunks, so that later stages see each only once."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import apache_beam as beam
 import numpy as np
@@ -10,18 +9,18 @@ import pyarrow as pa
 from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import StageTransform
+from ..engine.steps import BeamCollection, StageTransform
 from ..engine.store import PartWriter
 from ..text.kernels.arrays import Ragged, column, histogram, numbers
 from ..text.words.chunks import CHUNK_LANGUAGES, cut_chunks, separate_languages
 
 
 class CutChunks(StageTransform):
-    """Partitions of documents in. Out, each one's `dictionary`, and its kept text as `chunks`."""
+    """Takes partitions of documents. Gives each one's `dictionary`, and its text as `chunks`."""
 
     name = "chunks"
 
-    def expand(self, input_or_inputs: Any) -> Any:
+    def expand(self, input_or_inputs: BeamCollection) -> BeamCollection:
         return (
             input_or_inputs
             | "Take text" >> beam.Map(Part.only, "documents", "selection")
@@ -34,7 +33,8 @@ def cut_partition(partition: Part, out: PartWriter) -> Iterator[Part]:
     kept = np.flatnonzero(splits <= Split.TEST)
     texts = column(partition.table("documents"), "text")
     if len(kept) < len(splits):
-        texts, splits = texts.take(pa.array(kept)), splits[kept]
+        texts = texts.take(pa.array(kept))
+        splits = splits[kept]
     dictionary, documents, languages = separate_languages(*cut_chunks(Ragged.of(texts)))
     counts = histogram(documents, splits == Split.TRAIN, len(dictionary))
     files = out.table("dictionary", tables.DICTIONARY, dictionary, counts)

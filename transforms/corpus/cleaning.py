@@ -1,7 +1,8 @@
-"""The steps that decide what each document is for. None reads the text of two partitions.
+"""The steps that assign each document to a split or drop it. None reads two partitions' text.
 
 Each partition is surveyed alone. The keys of all are then matched a range at a time, and each
-partition's selection is written from the matches that its documents lost.
+partition's selection is written from those matches. Of two documents that match, the `winner` is
+kept and the `loser` is dropped.
 """
 
 from collections.abc import Iterator
@@ -22,24 +23,24 @@ from ..text.cleaning.quality import find_faults
 from ..text.cleaning.shingles import find_shingles
 from ..text.kernels.arrays import Ragged, column, numbers, offsets_of, pc
 from ..text.kernels.disk_shuffle import bucket_order, read_range
-from .upserts import losers_of, write_names
+from .upserts import corpus_numbers, losers_of, write_names
 
 PAIRS_AT_ONCE = 200_000
-_SURVEYED = ("survey", "keys", "names")
+_SURVEY_FILES = ("survey", "keys", "names")
 _HELD_OUT = [Split.VALIDATION, Split.TEST, Split.EVALUATION]
 
 
-class Cleaning(NamedTuple):
-    validation: float
-    test: float
+class CleaningSettings(NamedTuple):
+    validation_share: float
+    test_share: float
     filters: Filters
     dedup: str
-    minhash: MinHash | None
+    minhash: MinHash | None  # set only if near duplicates are to be found
     overlap_words: int
 
 
 def number_documents(partitions: list[Part]) -> list[Part]:
-    """Gives each partition the number of its `first` document among all."""
+    """Gives each partition a counter `first`, the corpus-wide number of its first document."""
     firsts = offsets_of(np.array([part.counters["documents"] for part in partitions])).tolist()
     return [
         replace(part, counters=part.counters | {"first": first})
@@ -47,157 +48,239 @@ def number_documents(partitions: list[Part]) -> list[Part]:
     ]
 
 
-def index_held_out(partitions: list[Part], words: int, out: PartWriter) -> Iterator[Part]:
-    """The runs of words in the files that are listed for evaluation."""
-    keys, documents = [np.zeros(0, np.uint64)], [np.zeros(0, np.int64)]
+def index_held_out(partitions: list[Part], shingle_words: int, out: PartWriter) -> Iterator[Part]:
+    """Lists the shingles of the held-out files, each with the first document that has it."""
+    keys = [np.zeros(0, np.uint64)]
+    documents = [np.zeros(0, np.int64)]
     for part in number_documents(partitions):
         listed = numbers(part.columns("documents", "listed"), "listed")
-        if len(rows := np.flatnonzero(np.isin(listed, _HELD_OUT))):
-            shingles = find_shingles(_texts(part, rows), words)
+        rows = np.flatnonzero(np.isin(listed, _HELD_OUT))
+        if len(rows):
+            shingles = find_shingles(_texts(part, rows), shingle_words)
             keys.append(shingles.values)
             documents.append(part.counters["first"] + rows.repeat(shingles.lengths))
     distinct, firsts = np.unique(np.concatenate(keys), return_index=True)
-    yield Part(
-        files=out.table("shingles", tables.SHINGLES, distinct, np.concatenate(documents)[firsts])
-    )
+    first_documents = np.concatenate(documents)[firsts]
+    yield Part(files=out.table("shingles", tables.SHINGLES, distinct, first_documents))
 
 
 def survey(
-    partition: Part, how: Cleaning, held_out: Part | None, out: PartWriter
+    partition: Part, settings: CleaningSettings, held_out: Part | None, out: PartWriter
 ) -> Iterator[Part]:
+    """Gives each document a provisional split, and the keys by which its duplicates are found."""
     table = partition.table("documents")
     hashes = _hashes(table)
-    sizes, listed = numbers(table, "size"), numbers(table, "listed")
-    splits = selection.choose_splits(hashes, sizes, listed, how.validation, how.test)
-    if how.filters != Filters():
-        faults = find_faults(column(table, "text"), how.filters)
-        splits = np.where((listed == Split.TRAIN) & (sizes > 0) & (faults > 0), faults, splits)
+    sizes = numbers(table, "size")
+    splits = _provisional_splits(table, hashes, settings)
 
-    rows = np.flatnonzero(selection.competes(splits) & (how.dedup != "none"))
-    keys, bands = hashes[rows, 1], np.zeros(len(rows), np.uint8)
-    signed, signatures = rows[:0], np.zeros((0, 0), np.uint16)
-    if near := how.minhash:
-        signed = rows[sizes[rows] >= selection.SHORTEST_DUPLICATE_BYTES]
-        shingles = find_shingles(_texts(partition, signed), near.shingle, whole=True)
-        least = minhash.sign(shingles, near.bands * near.rows)[shingles.lengths > 0]
-        signed = signed[shingles.lengths > 0]
-        signatures = least.astype(np.uint16)  # enough to tell whether two agree
-        keys = np.concatenate([keys, minhash.band_keys(least, near.bands).ravel()])
-        bands = np.concatenate(
-            [bands, np.tile(np.arange(near.bands, dtype=np.uint8) + 1, len(signed))]
-        )
-        rows = np.concatenate([rows, signed.repeat(near.bands)])
+    # Band 0 has the hash of the whole text, and the bands after it are those of MinHash.
+    rows = np.flatnonzero(selection.competes(splits) & (settings.dedup != "none"))
+    keys = hashes[rows, 1]
+    bands = np.zeros(len(rows), np.uint8)
+    signed_rows = rows[:0]
+    signatures = np.zeros((0, 0), np.uint16)
+    if settings.minhash:
+        band_count = settings.minhash.bands
+        long_rows = rows[sizes[rows] >= selection.SHORTEST_DUPLICATE_BYTES]
+        signed_rows, min_hashes = _min_hashes(partition, long_rows, settings.minhash)
+        signatures = min_hashes.astype(np.uint16)  # enough to tell whether two agree
+        band_numbers = np.arange(band_count, dtype=np.uint8) + 1
+        keys = np.concatenate([keys, minhash.band_keys(min_hashes, band_count).ravel()])
+        bands = np.concatenate([bands, np.tile(band_numbers, len(signed_rows))])
+        rows = np.concatenate([rows, signed_rows.repeat(band_count)])
     ranks = selection.rank_documents(hashes, sizes, splits, numbers(table, "batch"))[rows]
 
-    twins = np.full(len(table), -1)
-    if held_out:
-        training, listed_runs = np.flatnonzero(splits == Split.TRAIN), held_out.table("shingles")
-        shingles = find_shingles(_texts(partition, training), how.overlap_words)
-        known = numbers(listed_runs, "key"), numbers(listed_runs, "document")
-        twins[training] = selection.find_overlaps(shingles, *known)
-    lengths = np.zeros(len(table), np.int64)
-    lengths[signed] = signatures.shape[1]
-    lists = Ragged(offsets_of(lengths), signatures.ravel()).as_lists()
+    overlaps = _find_overlaps(partition, splits, held_out, settings.overlap_words)
+    signature_lengths = np.zeros(len(table), np.int64)
+    signature_lengths[signed_rows] = signatures.shape[1]
+    signature_lists = Ragged(offsets_of(signature_lengths), signatures.ravel()).as_lists()
     buckets, order = bucket_order(keys)
-    columns = keys[order], bands[order], rows[order], ranks[order]
-    files = out.table("survey", tables.SURVEY, splits, twins, lists)
-    files |= out.table("keys", tables.KEYS, buckets, *columns)
-    yield replace(partition, files=partition.files | files | write_names(table, out))
+
+    files = out.table("survey", tables.SURVEY, splits, overlaps, signature_lists)
+    files |= out.table(
+        "keys", tables.KEYS, buckets, keys[order], bands[order], rows[order], ranks[order]
+    )
+    files |= write_names(table, out)
+    yield replace(partition, files=partition.files | files)
+
+
+def _provisional_splits(
+    documents: pa.Table, hashes: np.ndarray, settings: CleaningSettings
+) -> np.ndarray:
+    """Each document's split, or the quality filter that drops it."""
+    sizes = numbers(documents, "size")
+    listed = numbers(documents, "listed")
+    splits = selection.choose_splits(
+        hashes, sizes, listed, settings.validation_share, settings.test_share
+    )
+    if settings.filters == Filters():
+        return splits
+    faults = find_faults(column(documents, "text"), settings.filters)
+    return np.where((listed == Split.TRAIN) & (sizes > 0) & (faults > 0), faults, splits)
+
+
+def _min_hashes(
+    partition: Part, rows: np.ndarray, settings: MinHash
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that have any shingle, and their signatures as [rows, hashes]."""
+    shingles = find_shingles(_texts(partition, rows), settings.shingle, whole=True)
+    signatures = minhash.sign(shingles, settings.bands * settings.rows)
+    has_shingles = shingles.lengths > 0
+    return rows[has_shingles], signatures[has_shingles]
+
+
+def _find_overlaps(
+    partition: Part, splits: np.ndarray, held_out: Part | None, shingle_words: int
+) -> np.ndarray:
+    """For each training document, a held-out one that shares a shingle with it, or else -1."""
+    overlaps = np.full(len(splits), -1)
+    if held_out:
+        training = np.flatnonzero(splits == Split.TRAIN)
+        index = held_out.table("shingles")
+        shingles = find_shingles(_texts(partition, training), shingle_words)
+        overlaps[training] = selection.find_overlaps(
+            shingles, numbers(index, "key"), numbers(index, "document")
+        )
+    return overlaps
 
 
 def match_range(
-    edges: tuple[int, int],
+    bucket_range: tuple[int, int],
     partitions: list[Part],
     replaced: list[Part],
-    near: MinHash | None,
+    minhash_settings: MinHash | None,
     out: PartWriter,
 ) -> Iterator[Part]:
-    """A document that has been replaced keeps no copy of itself out."""
-    slices = list(read_range(partitions, "keys", edges))
-    keys, firsts = pa.concat_tables(slices), [part.counters["first"] for part in partitions]
-    documents = numbers(keys, "row") + np.repeat(firsts, [len(table) for table in slices])
-    stands = ~np.isin(documents, losers_of(replaced))
-    hashes, bands, ranks = (numbers(keys, name)[stands] for name in ("key", "band", "rank"))
-    same, similar = selection.pair_up(hashes, bands, ranks, documents[stands])
-    if near and len(similar):
-        similar = np.unique(similar, axis=0)
-        groups = np.split(similar, range(PAIRS_AT_ONCE, len(similar), PAIRS_AT_ONCE))
-        shares = [_agreement(pairs, partitions, near.bands * near.rows) for pairs in groups]
-        similar = similar[np.concatenate(shares) >= near.threshold]
-    pairs, exact = np.concatenate([same, similar]), np.arange(len(same) + len(similar)) < len(same)
+    """Pairs each duplicate with the document that is kept. Replaced documents take no part."""
+    slices = list(read_range(partitions, "keys", bucket_range))
+    keys = pa.concat_tables(slices)
+    documents = corpus_numbers(keys, slices, partitions)
+    is_current = ~np.isin(documents, losers_of(replaced))
+    hashes, bands, ranks = (numbers(keys, name)[is_current] for name in ("key", "band", "rank"))
+    exact, similar = selection.pair_up(hashes, bands, ranks, documents[is_current])
+    if minhash_settings and len(similar):
+        similar = _verify_candidates(similar, partitions, minhash_settings)
+    pairs = np.concatenate([exact, similar])  # [pairs, (loser, winner)]
+    is_exact = np.arange(len(pairs)) < len(exact)
     order = np.argsort(pairs[:, 0], kind="stable")
-    files = out.table("matches", tables.MATCHES, pairs[order, 0], pairs[order, 1], exact[order])
-    yield Part(index=edges[0], files=files)
+    files = out.table("matches", tables.MATCHES, pairs[order, 0], pairs[order, 1], is_exact[order])
+    yield Part(index=bucket_range[0], files=files)
 
 
-def _agreement(pairs: np.ndarray, partitions: list[Part], hashes: int) -> np.ndarray:
-    """The share of its hashes that each pair has in common."""
-    wanted, places = np.unique(pairs, return_inverse=True)
-    signatures = np.empty((len(wanted), hashes), np.uint16)
+def _verify_candidates(pairs: np.ndarray, partitions: list[Part], settings: MinHash) -> np.ndarray:
+    """Of the pairs that share a band, those whose whole signatures are similar enough."""
+    pairs = np.unique(pairs, axis=0)
+    groups = np.split(pairs, range(PAIRS_AT_ONCE, len(pairs), PAIRS_AT_ONCE))
+    hash_count = settings.bands * settings.rows
+    similarities = [_estimate_jaccard(group, partitions, hash_count) for group in groups]
+    return pairs[np.concatenate(similarities) >= settings.threshold]
+
+
+def _estimate_jaccard(pairs: np.ndarray, partitions: list[Part], hash_count: int) -> np.ndarray:
+    """The share of its MinHash values that each pair has in common."""
+    documents, positions = np.unique(pairs, return_inverse=True)
+    signatures = np.empty((len(documents), hash_count), np.uint16)
     for part in partitions:
         first = part.counters["first"]
-        start, end = np.searchsorted(wanted, [first, first + part.counters["documents"]])
+        start, end = np.searchsorted(documents, [first, first + part.counters["documents"]])
         if start < end:
-            found = column(part.table("survey"), "signature").take(wanted[start:end] - first)
-            signatures[start:end] = Ragged.of(found).values.reshape(-1, hashes)
-    places = places.reshape(-1, 2)
-    return (signatures[places[:, 0]] == signatures[places[:, 1]]).mean(axis=1)
+            stored = column(part.table("survey"), "signature").take(documents[start:end] - first)
+            signatures[start:end] = Ragged.of(stored).values.reshape(-1, hash_count)
+    positions = positions.reshape(-1, 2)
+    return (signatures[positions[:, 0]] == signatures[positions[:, 1]]).mean(axis=1)
 
 
 def select(
-    partition: Part, matches: list[Part], replaced: list[Part], excluded: list[str], out: PartWriter
+    partition: Part,
+    matches: list[Part],
+    replaced: list[Part],
+    excluded_hashes: list[str],
+    out: PartWriter,
 ) -> Iterator[Part]:
-    """`excluded` has the hashes of the texts that any partition has excluded."""
-    table, counters = partition.table("survey"), dict(partition.counters)
-    splits, twins = numbers(table, "split").copy(), numbers(table, "twin").copy()
-    splits[twins >= 0] = Split.OVERLAP
-    first = counters.pop("first")
-    own = first, first + len(table)
-    lost = pa.concat_tables(read_range(matches, "matches", own, "loser"))
-    losers, winners = numbers(lost, "loser") - first, numbers(lost, "winner")
-    exact = column(lost, "exact").to_numpy(zero_copy_only=False)
-    order = np.lexsort((winners, ~exact))
-    rows, best = np.unique(losers[order], return_index=True)
-    twins[rows] = winners[order[best]]
-    splits[rows] = np.where(exact[order[best]], Split.DUPLICATE, Split.NEAR_DUPLICATE)
-    for lost in read_range(replaced, "matches", own, "loser"):
-        rows = numbers(lost, "loser") - first
-        twins[rows], splits[rows] = numbers(lost, "winner"), Split.REPLACED
+    """Writes each document's final split, and for a dropped one the document that displaced it.
+
+    `excluded_hashes` are those of the texts that any partition has excluded. Where several reasons
+    apply, exclusion comes first, then replacement, duplication and overlap.
+    """
+    surveyed = partition.table("survey")
+    splits = numbers(surveyed, "split").copy()
+    winners = numbers(surveyed, "twin").copy()
+    splits[winners >= 0] = Split.OVERLAP
+
+    first = partition.counters["first"]
+    document_range = (first, first + len(surveyed))
+    rows, originals, is_exact = _best_matches(matches, document_range)
+    winners[rows] = originals
+    splits[rows] = np.where(is_exact, Split.DUPLICATE, Split.NEAR_DUPLICATE)
+
+    for replacements in read_range(replaced, "matches", document_range, "loser"):
+        rows = numbers(replacements, "loser") - first
+        winners[rows] = numbers(replacements, "winner")
+        splits[rows] = Split.REPLACED
+
     documents = partition.columns("documents", "hash", "listed")
-    digests = pa.array(map(bytes.fromhex, excluded), pa.binary(16))
+    digests = pa.array(map(bytes.fromhex, excluded_hashes), pa.binary(16))
     is_excluded = np.asarray(pc.is_in(documents["hash"], digests), bool)
     is_excluded |= numbers(documents, "listed") == Split.EXCLUDED
-    twins[is_excluded], splits[is_excluded] = -1, Split.EXCLUDED
+    winners[is_excluded] = -1
+    splits[is_excluded] = Split.EXCLUDED
 
+    files = {name: file for name, file in partition.files.items() if name not in _SURVEY_FILES}
+    files |= out.table("selection", tables.SELECTION, splits)
+    displaced = np.flatnonzero(winners >= 0)
+    if len(displaced):
+        files |= out.table("twins", tables.TWINS, displaced, winners[displaced])
+    counters = _count_selection(partition, documents, splits)
+    notes = [*partition.notes, *{note for part in replaced for note in part.notes}]
+    yield replace(partition, files=files, counters=counters, notes=notes)
+
+
+def _best_matches(
+    matches: list[Part], document_range: tuple[int, int]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows of a partition's duplicates, their winners, and whether each match is exact.
+
+    An exact match is preferred, and after that the winner that comes first in the corpus.
+    """
+    table = pa.concat_tables(read_range(matches, "matches", document_range, "loser"))
+    losers = numbers(table, "loser") - document_range[0]
+    winners = numbers(table, "winner")
+    is_exact = column(table, "exact").to_numpy(zero_copy_only=False)
+    order = np.lexsort((winners, ~is_exact))
+    rows, firsts = np.unique(losers[order], return_index=True)
+    best = order[firsts]
+    return rows, winners[best], is_exact[best]
+
+
+def _count_selection(partition: Part, documents: pa.Table, splits: np.ndarray) -> dict[str, int]:
+    counters = dict(partition.counters)
+    del counters["first"]
     counts = np.bincount(splits, minlength=len(Split)).tolist()
     counters |= {split.label: counts[split] for split in Split}
-    hashes = _hashes(documents)[splits == Split.TRAIN, 0]
-    counters[TEXT_DIGEST] = int((hashes >> np.uint64(24)).sum())
-    files = {name: f for name, f in partition.files.items() if name not in _SURVEYED}
-    files |= out.table("selection", tables.SELECTION, splits)
-    if len(rows := np.flatnonzero(twins >= 0)):
-        files |= out.table("twins", tables.TWINS, rows, twins[rows])
-    kept = {name: count for name, count in counters.items() if count or name == "documents"}
-    notes = [*partition.notes, *{note for part in replaced for note in part.notes}]
-    yield replace(partition, files=files, counters=kept, notes=notes)
+    training_hashes = _hashes(documents)[splits == Split.TRAIN, 0]
+    counters[TEXT_DIGEST] = int((training_hashes >> np.uint64(24)).sum())
+    return {name: count for name, count in counters.items() if count or name == "documents"}
 
 
 def require_training_text(partitions: list[Part], _: PartWriter) -> list[Part]:
-    totals = {split: sum(p.counters.get(split.label, 0) for p in partitions) for split in Split}
+    totals = {
+        split: sum(part.counters.get(split.label, 0) for part in partitions) for split in Split
+    }
     if totals[Split.TRAIN]:
         return partitions
     if sum(totals.values()) == totals[Split.EMPTY]:
         raise TextmillError(f"{partitions[0].source} has no text, and nor has any other source.")
-    found = ", ".join(f"{count:,} {split.label}" for split, count in totals.items() if count)
+    summary = ", ".join(f"{count:,} {split.label}" for split, count in totals.items() if count)
     advice = "Add text, or hold out and drop less: see corpus.validation, test, where and filters."
-    if broken := next((part for part in partitions if part.counters.get("broken")), None):
-        rows = numbers(broken.table("selection"), "split") == Split.BROKEN
-        row = broken.table("documents").slice(int(rows.argmax()), 1).to_pylist()[0]
+    if broken := [part for part in partitions if part.counters.get("broken")]:
+        is_broken = numbers(broken[0].table("selection"), "split") == Split.BROKEN
+        row = broken[0].table("documents").slice(int(is_broken.argmax()), 1).to_pylist()[0]
         advice = f"{row['source']}, line {row['line']}: {row['detail']}"
-    raise TextmillError(f"No document is left to train on. There are {found}.\n{advice}")
+    raise TextmillError(f"No document is left to train on. There are {summary}.\n{advice}")
 
 
 def _hashes(documents: pa.Table) -> np.ndarray:
+    """Each text's 128-bit hash, as [documents, 2] words of 64 bits."""
     data = column(documents, "hash").buffers()[1] or b""
     return np.frombuffer(data, "<u8", 2 * len(documents)).reshape(-1, 2)
 

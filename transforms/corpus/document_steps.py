@@ -19,9 +19,8 @@ def with_steps(document: Document, steps: TextSteps, form: str, name: str) -> Do
     before = document.text.decode()
     after, dropped_by = steps.apply(before, name)
     if dropped_by:
-        return Document(
-            document.line, document.id, b"", Split.FILTERED, f"by the step {dropped_by}"
-        )
+        detail = f"by the step {dropped_by}"
+        return Document(document.line, document.id, b"", Split.FILTERED, detail)
     if after == before:
         return document
     text = after.encode() if after.strip() else b""
@@ -35,7 +34,8 @@ def with_steps(document: Document, steps: TextSteps, form: str, name: str) -> Do
 
 def _moved_links(links: list[Link], before: str, after: str) -> list[Link]:
     """A link is kept if its text still stands beside what came before it or after it."""
-    moved, position = [], 0
+    moved = []
+    position = 0
     for start, end, target in links:
         left = before[max(0, start - CONTEXT_CHARACTERS) : start]
         anchor = before[start:end]
@@ -43,9 +43,9 @@ def _moved_links(links: list[Link], before: str, after: str) -> list[Link]:
         for head, tail in ((left, right), (left, ""), ("", right)):
             if not head and not tail:
                 continue
-            found = after.find(head + anchor + tail, max(0, position - len(head)))
-            if found >= 0:
-                position = found + len(head) + len(anchor)
+            match_start = after.find(head + anchor + tail, max(0, position - len(head)))
+            if match_start >= 0:
+                position = match_start + len(head) + len(anchor)
                 moved.append(Link(position - len(anchor), position, target))
                 break
     return moved

@@ -1,9 +1,11 @@
-"""The `documents` stage: source files to partitions of text, and what each document is for."""
+"""The `documents` stage: source files to partitions of text, with each document's split."""
 
 import pickle
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import apache_beam as beam
@@ -12,25 +14,25 @@ from apache_beam.pvalue import AsSingleton
 from ...schemas.config.corpus import Corpus
 from ...schemas.workspace.artifacts import Part
 from ...schemas.workspace.ledger import BUNDLE_BYTES, Ledger, SourceFile, UnreadableFile
-from ..engine.steps import Gather, StageTransform
+from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import Store
 from ..text.kernels.disk_shuffle import plan_ranges
 from . import cleaning
 from .exclusions import ExcludedTexts, Exclusions, account_for, excluded_hashes, excluded_ids
 from .last_good import LastGood, copy_last_good
-from .parsing import Parsed, Parsing, Task, cut_file, keep_parsed, parse_files
+from .parsing import CorpusParsing, NewlyParsed, ParseTask, cut_file, keep_parsed, parse_files
 from .upserts import match_names
 
 # A large file is cut into blocks for all workers, unless enough others keep them busy. The blocks
 # cost a copy of it in the workspace, while the stage runs.
-LARGE_BYTES, ENOUGH_FILES = 8 << 20, 32
+LARGE_BYTES = 8 << 20
+ENOUGH_FILES = 32
 
-# By their batch and path.
-Files = dict[tuple[int, str], SourceFile]
+FilesByBatchAndPath = dict[tuple[int, str], SourceFile]
 
 
 class ReadDocuments(StageTransform):
-    """Starts a pipeline: one part for each partition, with `documents` and their `selection`."""
+    """Starts a pipeline. Gives a part for each partition, with `documents` and a `selection`."""
 
     name = "documents"
 
@@ -43,23 +45,26 @@ class ReadDocuments(StageTransform):
         excluded_texts: ExcludedTexts | None = None,
         last_good: LastGood | None = None,
     ):
-        """The arguments after `store` are a workspace's. Without them the sources are listed."""
+        """A workspace gives the arguments after `store`. Without them, the sources are listed."""
         super().__init__(store)
+        if files is None:
+            _, files = Ledger(0, {}).scan(corpus, [store.root])
         self.corpus = corpus
-        files = Ledger(0, {}).scan(corpus, [store.root])[1] if files is None else files
-        self._excluded = excluded_ids(corpus) if excluded is None else [*excluded]
+        self._excluded = excluded_ids(corpus) if excluded is None else list(excluded)
         self._excluded_texts = dict(excluded_texts or {})
-        self._replacing = _replacing_files(corpus, files)
-        self._lists_held_out = any(file.split != "train" for file in files)
+        self._replacing_paths = _replacing_paths(corpus, files)
+        self._has_held_out_files = any(file.split != "train" for file in files)
         self._last_good = last_good
-        self._unreadable = [file for file in files if isinstance(file, UnreadableFile)]
-        files = [file for file in files if not isinstance(file, UnreadableFile)]
-        self._large = large_files(files)
-        # Beam compresses each transform with bzip2, which is very slow on a long list of names.
-        small = bundles([file for file in files if (file.batch, file.path) not in self._large])
-        self._small = zlib.compress(pickle.dumps([(bundle, None) for bundle in small]), 1)
 
-    def expand(self, input_or_inputs: Any) -> Any:
+        self._unreadable = [file for file in files if isinstance(file, UnreadableFile)]
+        readable = [file for file in files if not isinstance(file, UnreadableFile)]
+        self._large = large_files(readable)
+        small = [file for file in readable if (file.batch, file.path) not in self._large]
+        tasks: list[ParseTask] = [(bundle, None) for bundle in bundles(small)]
+        # Beam compresses each transform with bzip2, which is very slow on a long list of names.
+        self._packed_tasks = zlib.compress(pickle.dumps(tasks), level=1)
+
+    def expand(self, input_or_inputs: Any) -> BeamCollection:
         exclusions = Exclusions.of(self._excluded, self._excluded_texts)
         partitions = self._parse(input_or_inputs, exclusions)
         if self._unreadable:
@@ -75,75 +80,80 @@ class ReadDocuments(StageTransform):
         return (
             partitions
             | "Gather all" >> Gather()
-            | self.each(account_for, self._excluded, self._excluded_texts)
+            | "Check exclusions" >> self.each(account_for, self._excluded, self._excluded_texts)
         )
 
-    def _parse(self, pipeline: Any, exclusions: Exclusions) -> Any:
-        large, parsing = self._large, Parsing.of(self.corpus)
-        how = parsing, exclusions
-        tasks = (
-            pipeline
-            | "List" >> beam.Create([self._small], reshuffle=False)
+    def _parse(self, start: Any, exclusions: Exclusions) -> BeamCollection:
+        large = self._large
+        settings = CorpusParsing.of(self.corpus)
+        parse = self.each(parse_files, settings, exclusions, holds_gil=True)
+        small_tasks = (
+            start
+            | "List" >> beam.Create([self._packed_tasks], reshuffle=False)
             | "Unpack" >> beam.FlatMap(lambda packed: pickle.loads(zlib.decompress(packed)))
         )
         if not large:
-            return tasks | "Parse" >> self.each(parse_files, *how, holds_gil=True)
-        new = [
-            f for f in large.values() if not self.store.is_cached(self.name, keep_parsed, f, *how)
+            return small_tasks | "Parse" >> parse
+
+        uncached = [
+            file
+            for file in large.values()
+            if not self.store.is_cached(self.name, keep_parsed, file, settings, exclusions)
         ]
         cut = (
-            pipeline
-            | "List new files" >> beam.Create(new, reshuffle=False)
-            | "Cut" >> self.each(cut_file, parsing)
+            start
+            | "List new files" >> beam.Create(uncached, reshuffle=False)
+            | "Cut" >> self.each(cut_file, settings)
         )
-        blocks = cut | "Blocks" >> beam.FlatMap(_task_of_block, large)
-        parsed = (
-            (tasks, blocks)
-            | beam.Flatten()
-            | "Parse" >> self.each(parse_files, *how, holds_gil=True)
-        )
+        block_tasks = cut | "Blocks" >> beam.FlatMap(_task_of_block, large)
+        parsed = (small_tasks, block_tasks) | "All tasks" >> beam.Flatten() | "Parse" >> parse
         unreadable = cut | "Unreadable" >> beam.Filter(lambda part: "block" not in part.files)
-        found = (parsed, unreadable) | "Parsed" >> beam.Flatten() | "Gather parsed" >> Gather()
-        kept = (
-            pipeline
-            | "List large files" >> beam.Create([*large.values()], reshuffle=False)
-            | "Keep"
-            >> self.each(keep_parsed, *how, AsSingleton(found | beam.Map(Parsed), Parsed([])))
+        newly_parsed = AsSingleton(
+            (parsed, unreadable)
+            | "Parsed" >> beam.Flatten()
+            | "Gather parsed" >> Gather()
+            | "Leave out of the key" >> beam.Map(NewlyParsed),
+            default_value=NewlyParsed([]),
         )
-        small = parsed | "Small" >> beam.Filter(lambda part: (part.batch, part.source) not in large)
-        return (small, kept) | "All partitions" >> beam.Flatten()
+        of_large_files = (
+            start
+            | "List large files" >> beam.Create(large.values(), reshuffle=False)
+            | "Keep" >> self.each(keep_parsed, settings, exclusions, newly_parsed)
+        )
+        of_small_files = parsed | "Small" >> beam.Filter(
+            lambda part: (part.batch, part.source) not in large
+        )
+        return (of_small_files, of_large_files) | "All partitions" >> beam.Flatten()
 
-    def _clean(self, partitions: Any) -> Any:
+    def _clean(self, partitions: BeamCollection) -> BeamCollection:
         corpus = self.corpus
-        near = corpus.minhash if corpus.dedup == "near" else None
-        shares = corpus.share("validation"), corpus.share("test")
-        how = cleaning.Cleaning(*shares, corpus.filters, corpus.dedup, near, corpus.overlap.words)
-        held_out = None
-        compared = corpus.overlap.files or corpus.dedup != "none"
-        if compared and how.overlap_words and self._lists_held_out:
-            held_out = AsSingleton(
-                partitions
-                | "Gather for the index" >> Gather()
-                | "Index" >> self.each(cleaning.index_held_out, how.overlap_words)
-            )
+        settings = cleaning.CleaningSettings(
+            validation_share=corpus.share("validation"),
+            test_share=corpus.share("test"),
+            filters=corpus.filters,
+            dedup=corpus.dedup,
+            minhash=corpus.minhash if corpus.dedup == "near" else None,
+            overlap_words=corpus.overlap.words,
+        )
         surveyed = (
             partitions
-            | "Survey" >> self.each(cleaning.survey, how, held_out)
+            | "Survey" >> self.each(cleaning.survey, settings, self._index_held_out(partitions))
             | "Gather" >> Gather()
             | "Number" >> beam.Map(cleaning.number_documents)
         )
-        every, replaced = AsSingleton(surveyed), []
+        all_surveys = AsSingleton(surveyed)
+        replaced = []
         if corpus.replace != "never":
             replaced = AsSingleton(
                 surveyed
                 | "Plan ranges of ids" >> beam.FlatMap(plan_ranges, "names")
-                | "Match ids" >> self.each(match_names, every, self._replacing)
+                | "Match ids" >> self.each(match_names, all_surveys, self._replacing_paths)
                 | "Gather replaced" >> Gather()
             )
-        matches = (
+        matches = AsSingleton(
             surveyed
             | "Plan ranges" >> beam.FlatMap(plan_ranges, "keys")
-            | "Match" >> self.each(cleaning.match_range, every, replaced, near)
+            | "Match" >> self.each(cleaning.match_range, all_surveys, replaced, settings.minhash)
             | "Gather matches" >> Gather()
         )
         excluded = []
@@ -152,41 +162,60 @@ class ReadDocuments(StageTransform):
         return (
             surveyed
             | "Spread" >> beam.FlatMap(lambda parts: parts)
-            | "Select" >> self.each(cleaning.select, AsSingleton(matches), replaced, excluded)
+            | "Select" >> self.each(cleaning.select, matches, replaced, excluded)
             | "Gather selections" >> Gather()
             | "Check" >> self.each(cleaning.require_training_text)
         )
 
+    def _index_held_out(self, partitions: BeamCollection) -> AsSingleton | None:
+        """The shingles that training text must not share with held-out files, if there are any."""
+        overlap = self.corpus.overlap
+        checks_overlap = overlap.words and (overlap.files or self.corpus.dedup != "none")
+        if not (checks_overlap and self._has_held_out_files):
+            return None
+        return AsSingleton(
+            partitions
+            | "Gather for the index" >> Gather()
+            | "Index" >> self.each(cleaning.index_held_out, overlap.words)
+        )
 
-def _replacing_files(corpus: Corpus, files: Sequence[SourceFile]) -> list[str] | None:
-    """Those whose records replace each other. None stands for all."""
-    named = [file.path for file in files if file.reading.id_field]
-    return None if corpus.replace == "always" or len(named) == len(files) else named
+
+def _replacing_paths(corpus: Corpus, files: Sequence[SourceFile]) -> list[str] | None:
+    """The files in which a record replaces an earlier one with its id. None stands for all."""
+    with_id_field = [file.path for file in files if file.reading.id_field]
+    if corpus.replace == "always" or len(with_id_field) == len(files):
+        return None
+    return with_id_field
 
 
-def large_files(files: Sequence[SourceFile]) -> Files:
-    batches: Counter[int] = Counter()
+def large_files(files: Sequence[SourceFile]) -> FilesByBatchAndPath:
+    batch_bytes: Counter[int] = Counter()
     for file in files:
-        batches[file.batch] += file.size
-    large = (f for f in files if f.size > max(LARGE_BYTES, batches[f.batch] / ENOUGH_FILES))
-    return {(file.batch, file.path): file for file in large}
+        batch_bytes[file.batch] += file.size
+    return {
+        (file.batch, file.path): file
+        for file in files
+        if file.size > max(LARGE_BYTES, batch_bytes[file.batch] / ENOUGH_FILES)
+    }
 
 
 def bundles(files: Sequence[SourceFile]) -> Iterator[list[SourceFile]]:
-    bundle: list[SourceFile] = []
-    size = 0
-    for file in sorted(files, key=lambda file: (file.batch, file.origin)):
-        first = bundle[0] if bundle else file
-        if (file.batch, file.origin) != (first.batch, first.origin) or (
-            bundle and size + file.size > BUNDLE_BYTES
-        ):
-            yield bundle
-            bundle, size = [], 0
-        bundle.append(file)
-        size += file.size
-    if bundle:
+    """Groups small files into the tasks of parsing, each within one batch and one origin."""
+    batch_and_origin = attrgetter("batch", "origin")
+    for _, group in groupby(sorted(files, key=batch_and_origin), batch_and_origin):
+        bundle: list[SourceFile] = []
+        size = 0
+        for file in group:
+            if bundle and size + file.size > BUNDLE_BYTES:
+                yield bundle
+                bundle = []
+                size = 0
+            bundle.append(file)
+            size += file.size
         yield bundle
 
 
-def _task_of_block(part: Part, files: Files) -> list[Task]:
-    return [([files[part.batch, part.source]], part)] if "block" in part.files else []
+def _task_of_block(part: Part, files: FilesByBatchAndPath) -> list[ParseTask]:
+    if "block" not in part.files:
+        return []
+    return [([files[part.batch, part.source]], part)]

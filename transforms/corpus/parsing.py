@@ -5,11 +5,11 @@ is started to run them is soon ready.
 """
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import starmap
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -23,28 +23,29 @@ from ...schemas.errors import TextmillError, TransientError
 from ...schemas.plugins import CodeSnapshot, PluginError, code_digest
 from ...schemas.sources.file_segments import may_grow, still_has
 from ...schemas.storage.paths import locate
-from ...schemas.workspace.artifacts import Part
+from ...schemas.workspace.artifacts import File, Part
 from ...schemas.workspace.ledger import SourceFile
 from ..engine.store import PartWriter, Unkeyed
 from ..text.cleaning.normalization import normalised, normalised_between
 from ..text.cleaning.steps import TextSteps
 from ..text.readers import Reader, format_of
-from ..text.readers.formats import Document, Link, Page
+from ..text.readers.formats import Document, Link
 from ..text.readers.plain import last_break
 from ..text.readers.stream import Block
 from .document_steps import with_steps
-from .exclusions import STEPPED, Exclusions
+from .exclusions import CHANGED_BY_STEPS, Exclusions
+from .wiki_tables import write_wiki_tables
 
 PARTITION_BYTES = 16 << 20
-LONGEST_DOCUMENT = 16 << 20
+MAX_DOCUMENT_BYTES = 16 << 20
 ROW_BYTES = 64  # what a document or a link takes beside its text
-PARTS_OF_A_BLOCK = 1 << 16
-SIMILAR_NOTES = 3
-MOST_FAULTS = 20  # files that one error names
+INDICES_PER_BLOCK = 1 << 16  # the part indices that are reserved for each block's partitions
+MAX_SIMILAR_NOTES = 3
+MAX_FILES_IN_ERROR = 20
 
 
-class Parsing(BaseModel):
-    """The settings that decide which documents a file gives, beside its own way of being read."""
+class CorpusParsing(BaseModel):
+    """The settings that decide which documents a file gives, apart from its source's own."""
 
     normalize: str
     on_error: str
@@ -53,7 +54,7 @@ class Parsing(BaseModel):
     code: InstanceOf[CodeSnapshot]  # which reaches other processes with these settings
 
     @classmethod
-    def of(cls, corpus: Corpus) -> "Parsing":
+    def of(cls, corpus: Corpus) -> "CorpusParsing":
         return cls(
             normalize=corpus.normalize,
             on_error=corpus.on_error,
@@ -68,69 +69,103 @@ class Parsing(BaseModel):
         return [self.normalize, self.on_error, *steps, *self.digests]
 
 
-# Some small files, or one block of a large file.
-Task = tuple[list[SourceFile], Part | None]
-
-
-def cut_file(file: SourceFile, how: Parsing, out: PartWriter) -> Iterator[Part]:
-    """Only finds where records end, which is far less work than parsing them."""
-    reader, layout = _reader_of(file), {}
-    for number, block in enumerate(reader.blocks()):
-        place = Part(file.batch, file.path, number * PARTS_OF_A_BLOCK, origin=file.origin)
-        if isinstance(block, Document):
-            yield from _Partitions(place, how, Exclusions(), out).of(file, [block], "line")
-        else:
-            layout = layout or out.text(f"layout-{out.key}.json", reader.layout())
-            files = {"layout": next(iter(layout.values()))} | out.compressed("block", block.data)
-            part = place.holding(files, line=block.line, last=block.last)
-            yield replace(part, notes=reader.notes[:])
-    _require_unchanged(file)
-
-
-def parse_files(task: Task, how: Parsing, excluded: Exclusions, out: PartWriter) -> Iterator[Part]:
-    files, piece = task
-    if piece:
-        partitions = _Partitions(piece.holding({}), how, excluded, out)
-        layout = format_of(piece.files["layout"].local().read_bytes())
-        with pa.input_stream(str(piece.files["block"].local()), "lz4") as packed:
-            block = Block(piece.counters["line"], packed.read(), bool(piece.counters["last"]))
-        partitions.notes += piece.notes
-        partitions.files = int(piece.index == 0 and not files[0].pieces[0].start)
-        yield from partitions.of(files[0], layout.parse(block), layout.unit)
-        return
-    place, faults = Part(files[0].batch, files[0].path, origin=files[0].origin), list[str]()
-    partitions = _Partitions(place, how, excluded, out)
-    for file in files:
-        reader, before = _reader_of(file), partitions.count
-        try:
-            yield from partitions.add(file, reader, reader.unit)
-            _require_unchanged(file)
-        except (TransientError, PluginError):
-            raise
-        except TextmillError as fault:
-            faults.append(str(fault))
-        if len(faults) == MOST_FAULTS:
-            break
-        is_start = not file.pieces[0].start
-        partitions.files += is_start
-        empty = [f"{file.path} has no text."] * is_start
-        partitions.notes += reader.notes if partitions.count > before else empty
-    if faults:  # each starts with its file's name, and one piece of advice is enough
-        firsts, advice = zip(*(fault.partition("\n")[::2] for fault in faults), strict=True)
-        raise TextmillError("\n".join([*firsts, max(advice)]).strip())
-    yield partitions.write()
-
-
-def keep_parsed(
-    file: SourceFile, _: Parsing, __: Exclusions, parsed: "Parsed", ___: PartWriter
-) -> Iterator[Part]:
-    """Its receipt leads from a large file straight to its partitions, so the blocks may go."""
-    return (part for part in parsed.parts if (part.batch, part.source) == (file.batch, file.path))
+# Some small files and None, or one large file and the part that holds one of its blocks.
+ParseTask = tuple[list[SourceFile], Part | None]
 
 
 @dataclass
-class Parsed(Unkeyed):
+class NewlyParsed(Unkeyed):
+    """All the partitions that this run of the stage has parsed."""
+
     parts: list[Part]
+
+
+def cut_file(file: SourceFile, settings: CorpusParsing, out: PartWriter) -> Iterator[Part]:
+    """Cuts a large file into blocks where records end, which is far less work than parsing."""
+    reader = _reader_of(file)
+    layout = None
+    for number, block in enumerate(reader.blocks()):
+        position = Part(file.batch, file.path, number * INDICES_PER_BLOCK, origin=file.origin)
+        if isinstance(block, Document):  # a stretch that cannot be read
+            builder = _PartitionBuilder(position, settings, Exclusions(), out)
+            yield from builder.add(file, [block], unit="line")
+            yield builder.flush()
+            continue
+        if layout is None:
+            (layout,) = out.text(f"layout-{out.key}.json", reader.layout()).values()
+        files = {"layout": layout} | out.compressed("block", block.data)
+        part = position.holding(files, line=block.line, last=block.last)
+        yield replace(part, notes=list(reader.notes))
+    _require_unchanged(file)
+
+
+def parse_files(
+    task: ParseTask, settings: CorpusParsing, exclusions: Exclusions, out: PartWriter
+) -> Iterator[Part]:
+    files, block_part = task
+    first = files[0]
+    if block_part:
+        builder = _PartitionBuilder(block_part.holding({}), settings, exclusions, out)
+        yield from _parse_block(first, block_part, builder)
+    else:
+        position = Part(first.batch, first.path, origin=first.origin)
+        builder = _PartitionBuilder(position, settings, exclusions, out)
+        yield from _parse_small_files(files, builder)
+    yield builder.flush()
+
+
+def _parse_block(file: SourceFile, part: Part, builder: "_PartitionBuilder") -> Iterator[Part]:
+    layout = format_of(part.files["layout"].local().read_bytes())
+    with pa.input_stream(str(part.files["block"].local()), "lz4") as stream:
+        block = Block(part.counters["line"], stream.read(), bool(part.counters["last"]))
+    builder.pending.notes += part.notes
+    if part.index == 0 and _is_read_from_start(file):
+        builder.pending.file_count = 1
+    yield from builder.add(file, layout.parse(block), layout.unit)
+
+
+def _parse_small_files(files: list[SourceFile], builder: "_PartitionBuilder") -> Iterator[Part]:
+    """Carries on after a faulty file, so that one error can name them all."""
+    errors: list[str] = []
+    for file in files:
+        reader = _reader_of(file)
+        records_before = builder.record_count
+        try:
+            yield from builder.add(file, reader, reader.unit)
+            _require_unchanged(file)
+        except (TransientError, PluginError):
+            raise
+        except TextmillError as error:
+            errors.append(str(error))
+        if len(errors) == MAX_FILES_IN_ERROR:
+            break
+        if _is_read_from_start(file):
+            builder.pending.file_count += 1
+        if builder.record_count > records_before:
+            builder.pending.notes += reader.notes
+        elif _is_read_from_start(file):
+            builder.pending.notes.append(f"{file.path} has no text.")
+    if errors:
+        # Each starts with a line that names its file, and one piece of advice is enough.
+        first_lines = [error.partition("\n")[0] for error in errors]
+        advice = max(error.partition("\n")[2] for error in errors)
+        raise TextmillError("\n".join([*first_lines, advice]).strip())
+
+
+def keep_parsed(
+    file: SourceFile,
+    _settings: CorpusParsing,
+    _exclusions: Exclusions,
+    parsed: NewlyParsed,
+    _out: PartWriter,
+) -> Iterator[Part]:
+    """Its cache entry leads from a large file straight to its partitions, so the blocks may go."""
+    return (part for part in parsed.parts if (part.batch, part.source) == (file.batch, file.path))
+
+
+def _is_read_from_start(file: SourceFile) -> bool:
+    """False where only the lines that were appended to a file are read."""
+    return not file.pieces[0].start
 
 
 def _reader_of(file: SourceFile) -> Reader:
@@ -149,179 +184,216 @@ def _require_unchanged(file: SourceFile) -> None:
     raise TextmillError(f"{file.path} changed while it was read. Run again once it is whole.")
 
 
-class _Partitions:
-    """Takes documents, and writes them whenever there are enough."""
+@dataclass
+class _PendingPartition:
+    """The documents of a partition that has not been written yet."""
 
-    def __init__(self, place: Part, how: Parsing, excluded: Exclusions, out: PartWriter):
-        self._place, self._how, self._excluded, self._out = place, how, excluded, out
-        self._held: list[tuple[SourceFile, list[Document]]] = []
-        self._dropped: dict[int, tuple[bytes, int]] = {}  # by row, an excluded text's hash and size
-        self._steps = TextSteps(how.steps)
-        self._source_hashes: list[bytes] = []  # by row, if there are steps
-        self._rows = 0
-        self._size = self.count = self.files = 0
-        self.notes: list[str] = []
+    by_file: list[tuple[SourceFile, list[Document]]] = field(default_factory=list)
+    # For each excluded row, the hash and size of the text that it had.
+    excluded: dict[int, tuple[bytes, int]] = field(default_factory=dict)
+    # For each row, the hash of its text before `corpus.steps`. It is empty if there are none.
+    source_hashes: list[bytes] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    row_count: int = 0
+    byte_count: int = 0
+    file_count: int = 0
 
-    def of(self, file: SourceFile, documents: Iterable[Document], unit: str) -> list[Part]:
-        return [*self.add(file, documents, unit), self.write()]
+    def begin_file(self, file: SourceFile) -> None:
+        self.by_file.append((file, []))
 
-    def add(self, file: SourceFile, documents: Iterable[Document], unit: str) -> Iterator[Part]:
-        """A broken line that was added to a file never keeps the lines after it out."""
-        form, held = self._how.normalize.upper(), []
-        added = next((piece.line for piece in file.pieces if piece.start), math.inf)
-        self._held.append((file, held))
-        for whole in documents:
-            is_named = bool(self._excluded.ids) and self._excluded.names(
-                whole.id, file.path, whole.line
-            )
-            copied = self._excluded.hash_of_copy(whole.text)
-            stops = whole.dropped is Split.BROKEN and self._how.on_error == "stop"
-            if stops and whole.line < added and not (is_named or copied):
-                _require_unchanged(file)
-                why = " ".join(str(whole.detail).splitlines())
-                raise TextmillError(
-                    f"{file.path}, {unit} {whole.line}: {why}\n"
-                    "With corpus.on_error: skip, what cannot be read is set aside and counted."
-                )
-            if form != "NONE" and (text := normalised(whole.text, form)) != whole.text:
-                whole.text = _with_links_moved(whole, form) if whole.page else text
-            source_hash = xxhash.xxh3_128_digest(whole.text) if self._steps else b""
+    def append(self, document: Document) -> None:
+        self.by_file[-1][1].append(document)
+        self.row_count += 1
+        link_count = len(document.page.links) if document.page else 0
+        self.byte_count += len(document.text) + ROW_BYTES * (1 + link_count)
+
+
+class _PartitionBuilder:
+    """Takes documents, and writes a partition whenever there are enough."""
+
+    def __init__(
+        self, position: Part, settings: CorpusParsing, exclusions: Exclusions, out: PartWriter
+    ):
+        """`position` has the batch, source, index and origin of the first partition."""
+        self._position = position
+        self._exclusions = exclusions
+        self._out = out
+        self._form = settings.normalize.upper()
+        self._stops_on_error = settings.on_error == "stop"
+        self._steps = TextSteps(settings.steps)
+        self.pending = _PendingPartition()
+        self.record_count = 0
+
+    def add(self, file: SourceFile, records: Iterable[Document], unit: str) -> Iterator[Part]:
+        """Yields the partitions that fill up. `unit` is what an error calls a record's position."""
+        has_steps = bool(self._steps)
+        # A broken line that was appended to a file never keeps the lines after it out.
+        first_appended_line = next((piece.line for piece in file.pieces if piece.start), math.inf)
+        self.pending.begin_file(file)
+        for record in records:
+            is_named = self._exclusions.is_named(record.id, file.path, record.line)
+            excluded_hash = self._exclusions.matching_hash(record.text)
+            is_excluded = is_named or excluded_hash is not None
+            is_fatal = record.dropped is Split.BROKEN and self._stops_on_error
+            if is_fatal and record.line < first_appended_line and not is_excluded:
+                _raise_broken(file, record, unit)
+
+            if self._form != "NONE":
+                _normalize(record, self._form)
+            source_hash = xxhash.xxh3_128_digest(record.text) if has_steps else b""
             # Evaluation files are only compared with, and a step must not hide one from that.
-            if self._steps and file.split != "evaluation" and not (is_named or copied):
-                name = f"{file.path}, {unit} {whole.line}"
-                name += f" (id {whole.id})" if whole.id else ""
-                whole = with_steps(whole, self._steps, form, name)
-            for document in self._divided(whole) if len(whole.text) > LONGEST_DOCUMENT else [whole]:
-                if self._size >= PARTITION_BYTES:
-                    yield self.write()
-                    self._held.append((file, held := []))
-                if self._excluded.ids:
-                    document = self._screened(document, is_named, copied)
-                held.append(document)
-                if self._steps:
-                    self._source_hashes.append(source_hash)
-                self._rows += 1
-                links = len(document.page.links) if document.page else 0
-                self._size += len(document.text) + ROW_BYTES * (1 + links)
-            self.count += 1
+            if has_steps and file.split != "evaluation" and not is_excluded:
+                record = with_steps(record, self._steps, self._form, _describe(file, record, unit))
 
-    def _screened(self, document: Document, is_named: bool, copied: bytes | None) -> Document:
-        """Without its text, if it is excluded. `copied` is what the whole record was found as."""
+            is_too_long = len(record.text) > MAX_DOCUMENT_BYTES
+            for document in self._split_long(record) if is_too_long else [record]:
+                if self.pending.byte_count >= PARTITION_BYTES:
+                    yield self.flush()
+                    self.pending.begin_file(file)
+                if self._exclusions.ids:
+                    document = self._blank_if_excluded(document, is_excluded, excluded_hash)
+                self.pending.append(document)
+                if has_steps:
+                    self.pending.source_hashes.append(source_hash)
+            self.record_count += 1
+
+    def _blank_if_excluded(
+        self, document: Document, is_record_excluded: bool, record_hash: bytes | None
+    ) -> Document:
+        """`record_hash` is the excluded hash that the whole record matched, if there is one."""
         digest = xxhash.xxh3_128_digest(document.text)
-        if not (is_named or copied or digest in self._excluded.hashes):
+        if not is_record_excluded and digest not in self._exclusions.hashes:
             return document
-        self._dropped[self._rows] = copied or digest, len(document.text)
+        self.pending.excluded[self.pending.row_count] = (record_hash or digest, len(document.text))
         return Document(document.line, document.id, b"", Split.EXCLUDED)
 
-    def _divided(self, document: Document) -> Iterator[Document]:
-        """Every later step can then count on the size of a partition."""
-        self.notes.append(f"A document of over {LONGEST_DOCUMENT >> 20} MB became several.")
-        start, page = 0, document.page and replace(document.page, links=[])
-        while len(piece := document.text[start : start + LONGEST_DOCUMENT]):
-            size = last_break(piece) if start + len(piece) < len(document.text) else len(piece)
-            yield replace(document, text=piece[:size], page=page)
+    def _split_long(self, record: Document) -> Iterator[Document]:
+        """Cuts a record up, so that every later step can count on the size of a partition."""
+        note = f"A document of over {MAX_DOCUMENT_BYTES >> 20} MB became several."
+        self.pending.notes.append(note)
+        page = replace(record.page, links=[]) if record.page else None
+        start = 0
+        while start < len(record.text):
+            piece = record.text[start : start + MAX_DOCUMENT_BYTES]
+            is_last = start + len(piece) == len(record.text)
+            size = len(piece) if is_last else last_break(piece)
+            yield replace(record, text=piece[:size], page=page)
             start += size
 
-    def write(self) -> Part:
-        held, out = self._held, self._out
-        documents = [document for _, rows in held for document in rows]
-        texts = [document.text for document in documents]
-        file_of = np.arange(len(held), dtype=np.int32).repeat([len(rows) for _, rows in held])
-        listed = np.array([Split[file.split.upper()] for file, _ in held], np.uint8)[file_of]
-        dropped = np.array([document.dropped or 0 for document in documents], np.uint8)
-        hashes, sizes = list(map(xxhash.xxh3_128_digest, texts)), list(map(len, texts))
-        for row, (digest, size) in self._dropped.items():
-            hashes[row], sizes[row] = digest, size
-        files = out.table(
-            "documents",
-            tables.STEPPED_DOCUMENTS if self._steps else tables.DOCUMENTS,
-            [document.id for document in documents],
-            [document.page and document.page.title for document in documents],
-            pa.DictionaryArray.from_arrays(
-                file_of, pa.array([f.path for f, _ in held], pa.string())
-            ),
-            [document.line for document in documents],
-            np.concatenate([np.zeros(0, np.int32), *starmap(_batches_of, held)]),
-            np.where(dropped > 0, dropped, listed),
-            [document.detail for document in documents],
-            hashes,
-            sizes,
-            pa.array(texts, pa.large_binary()).view(pa.large_string()),
-            *([self._source_hashes] if self._steps else []),
-        )
-        counters = {"files": self.files, "documents": len(documents), "bytes": sum(map(len, texts))}
-        if excluded := int((dropped == Split.EXCLUDED).sum()):
-            counters[Split.EXCLUDED.label] = excluded
-        if self._steps:
-            pairs = zip(hashes, self._source_hashes, dropped, strict=True)
-            counters[STEPPED] = sum(now != before and not why for now, before, why in pairs)
-        if pages := [(row, d.page) for row, d in enumerate(documents) if d.page]:
-            wiki = _write_pages(pages, out)
-            files, counters = files | wiki.files, counters | wiki.counters
-        part = replace(self._place.holding(files, **counters), notes=_briefly(self.notes))
-        self._place = replace(self._place, index=self._place.index + 1)
-        self._held, self._size, self.files, self.notes = [], 0, 0, []
-        self._dropped, self._rows, self._source_hashes = {}, 0, []
+    def flush(self) -> Part:
+        """Writes the pending documents as a partition, even if there are none."""
+        files, counters = _write_partition(self.pending, bool(self._steps), self._out)
+        part = self._position.holding(files, **counters)
+        part = replace(part, notes=_summarize_notes(self.pending.notes))
+        self._position = replace(self._position, index=self._position.index + 1)
+        self.pending = _PendingPartition()
         return part
 
 
+def _describe(file: SourceFile, record: Document, unit: str) -> str:
+    location = f"{file.path}, {unit} {record.line}"
+    return f"{location} (id {record.id})" if record.id else location
+
+
+def _raise_broken(file: SourceFile, record: Document, unit: str) -> NoReturn:
+    _require_unchanged(file)
+    reason = " ".join(str(record.detail).splitlines())
+    raise TextmillError(
+        f"{file.path}, {unit} {record.line}: {reason}\n"
+        "With corpus.on_error: skip, what cannot be read is set aside and counted."
+    )
+
+
+def _normalize(document: Document, form: str) -> None:
+    """Normalises the text in place, and moves a wiki page's links along with it."""
+    text = normalised(document.text, form)
+    if text == document.text:
+        return
+    if not document.page:
+        document.text = text
+        return
+    links = document.page.links
+    offsets = [offset for link in links for offset in (link.char_start, link.char_end)]
+    page_text, offsets = normalised_between(document.text.decode(), offsets, form)
+    links[:] = map(Link, offsets[::2], offsets[1::2], [link.target for link in links])
+    document.text = page_text.encode()
+
+
+def _write_partition(
+    pending: _PendingPartition, has_steps: bool, out: PartWriter
+) -> tuple[dict[str, File], dict[str, int]]:
+    """Returns the partition's files and counters."""
+    sources = [file for file, _ in pending.by_file]
+    documents = [document for _, rows in pending.by_file for document in rows]
+    row_counts = [len(rows) for _, rows in pending.by_file]
+    source_of_row = np.arange(len(sources), dtype=np.int32).repeat(row_counts)
+    paths = pa.array([file.path for file in sources], pa.string())
+    listed = np.array([Split[file.split.upper()] for file in sources], np.uint8)[source_of_row]
+    drop_reasons = np.array([document.dropped or 0 for document in documents], np.uint8)
+
+    texts = [document.text for document in documents]
+    hashes = list(map(xxhash.xxh3_128_digest, texts))
+    sizes = list(map(len, texts))
+    for row, (digest, size) in pending.excluded.items():
+        hashes[row] = digest
+        sizes[row] = size
+
+    columns = [
+        [document.id for document in documents],
+        [document.page and document.page.title for document in documents],
+        pa.DictionaryArray.from_arrays(source_of_row, paths),
+        [document.line for document in documents],
+        np.concatenate([np.zeros(0, np.int32), *starmap(_batches_of, pending.by_file)]),
+        np.where(drop_reasons > 0, drop_reasons, listed),
+        [document.detail for document in documents],
+        hashes,
+        sizes,
+        pa.array(texts, pa.large_binary()).view(pa.large_string()),
+    ]
+    counters = {
+        "files": pending.file_count,
+        "documents": len(documents),
+        "bytes": sum(map(len, texts)),
+    }
+    if excluded_count := int((drop_reasons == Split.EXCLUDED).sum()):
+        counters[Split.EXCLUDED.label] = excluded_count
+    if has_steps:
+        columns.append(pending.source_hashes)
+        rows = zip(pending.source_hashes, hashes, drop_reasons, strict=True)
+        counters[CHANGED_BY_STEPS] = sum(
+            before != after and not dropped for before, after, dropped in rows
+        )
+    schema = tables.STEPPED_DOCUMENTS if has_steps else tables.DOCUMENTS
+    files = out.table("documents", schema, *columns)
+
+    if pages := {row: document.page for row, document in enumerate(documents) if document.page}:
+        wiki_files, wiki_counters = write_wiki_tables(pages, out)
+        files |= wiki_files
+        counters |= wiki_counters
+    return files, counters
+
+
 def _batches_of(file: SourceFile, documents: list[Document]) -> np.ndarray:
-    batches = np.array([piece.batch * (file.split == "train") for piece in file.pieces], np.int32)
+    """The ledger's batch in which each document arrived. Held-out files are in batch 0."""
+    is_training = file.split == "train"
+    batches = np.array([piece.batch if is_training else 0 for piece in file.pieces], np.int32)
     if len(batches) == 1:
         return batches.repeat(len(documents))
-    firsts, lines = [piece.line for piece in file.pieces[1:]], [each.line for each in documents]
-    return batches[np.searchsorted(firsts, lines, "right")]
+    first_lines = [piece.line for piece in file.pieces[1:]]
+    lines = [document.line for document in documents]
+    return batches[np.searchsorted(first_lines, lines, "right")]
 
 
-def _with_links_moved(document: Document, form: str) -> bytes:
-    links = document.page.links if document.page else []
-    edges = [edge for link in links for edge in link[:2]]
-    text, edges = normalised_between(document.text.decode(), edges, form)
-    links[:] = map(Link, edges[::2], edges[1::2], [link.target for link in links])
-    return text.encode()
-
-
-def _write_pages(pages: list[tuple[int, Page]], out: PartWriter) -> Part:
-    def key(page: Page, title: str) -> int:
-        return xxhash.xxh3_64_intdigest(f"{page.wiki}:{title}".encode())
-
-    def table(name: str, schema: pa.Schema, rows: Sequence[tuple[object, ...]]) -> Part:
-        return Part(
-            files=out.table(name, schema, *([*zip(*rows, strict=True)] or [[]] * len(schema)))
-        )
-
-    links = [
-        (row, link.char_start, link.char_end, key(page, link.target), link.target)
-        for row, page in pages
-        for link in page.links
-    ]
-    redirects = [
-        (key(page, page.title), key(page, page.redirect), page.redirect, page.title)
-        for _, page in pages
-        if page.redirect
-    ]
-    unknown: Counter[str] = Counter()
-    for _, page in pages:
-        unknown.update(page.unknown_templates)
-    files = (
-        table("links", tables.LINKS, links).files
-        | table("redirects", tables.REDIRECTS, redirects).files
-        | table("templates", tables.TEMPLATES, unknown.most_common()).files
-    )
-    return Part().holding(files, links=len(links), unknown_templates=unknown.total())
-
-
-def _briefly(notes: list[str]) -> list[str]:
-    """Notes that end alike, as those on each of a folder's files do, are summed up."""
-    alike: dict[str, list[str]] = {}
+def _summarize_notes(notes: list[str]) -> list[str]:
+    """Notes that end alike, as those on each of a folder's files do, are summed up in one."""
+    by_ending: dict[str, list[str]] = {}
     for note in dict.fromkeys(notes):
-        alike.setdefault(" ".join(note.split()[-3:]), []).append(note)
-    brief = []
-    for group in alike.values():
-        more = len(group) - SIMILAR_NOTES
-        brief += (
-            [f"{group[0]} The same goes for {more + SIMILAR_NOTES - 1:,} more."]
-            if more > 0
-            else group
-        )
-    return brief
+        ending = " ".join(note.split()[-3:])
+        by_ending.setdefault(ending, []).append(note)
+    summary = []
+    for similar in by_ending.values():
+        if len(similar) > MAX_SIMILAR_NOTES:
+            summary.append(f"{similar[0]} The same goes for {len(similar) - 1:,} more.")
+        else:
+            summary += similar
+    return summary

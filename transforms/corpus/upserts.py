@@ -13,22 +13,26 @@ from ..text.kernels.arrays import column, numbers
 from ..text.kernels.disk_shuffle import bucket_order, read_range
 from ..text.knowledge.base import keys_of
 
-SHARED_IDS = (
+SHARED_IDS_NOTE = (
     "Some records have the same id, and all of them are kept. If a later record should replace "
     "an earlier one, set corpus.id_field."
 )
 
 
 def write_names(documents: pa.Table, out: PartWriter) -> dict[str, File]:
-    """A wiki's page goes by its title too, since two wikis number theirs alike."""
-    ids, batches = column(documents, "id"), numbers(documents, "batch")
+    """Writes a key for each id. A wiki page's has its title too, since two wikis share page ids."""
+    ids = column(documents, "id")
+    batches = numbers(documents, "batch")
     rows = np.flatnonzero(np.asarray(ids.is_valid(), bool) & (batches > 0))
-    titles = keys_of(column(documents, "title").take(rows).fill_null(""))
-    keys = keys_of(ids.take(rows)) + np.uint64(3) * titles
+    title_keys = keys_of(column(documents, "title").take(rows).fill_null(""))
+    keys = keys_of(ids.take(rows)) + np.uint64(3) * title_keys
     buckets, order = bucket_order(keys)
     rows = rows[order]
-    place = column(documents, "source").take(rows), numbers(documents, "line")[rows]
-    return out.table("names", tables.NAMES, buckets, keys[order], rows, batches[rows], *place)
+    sources = column(documents, "source").take(rows)
+    lines = numbers(documents, "line")[rows]
+    return out.table(
+        "names", tables.NAMES, buckets, keys[order], rows, batches[rows], sources, lines
+    )
 
 
 def natural_order(path: str) -> list[str | int]:
@@ -37,41 +41,49 @@ def natural_order(path: str) -> list[str | int]:
     return [int(piece) if number % 2 else piece for number, piece in enumerate(pieces)]
 
 
-def match_names(
-    edges: tuple[int, int], partitions: list[Part], replacing: list[str] | None, out: PartWriter
-) -> Iterator[Part]:
-    """Only the records of the files in `replacing` take part. With None, those of all do."""
-    slices = list(read_range(partitions, "names", edges))
+def corpus_numbers(joined: pa.Table, slices: list[pa.Table], partitions: list[Part]) -> np.ndarray:
+    """The corpus-wide number of each `row` of a table that joins one slice of each partition."""
     firsts = [part.counters["first"] for part in partitions]
+    return numbers(joined, "row") + np.repeat(firsts, [len(table) for table in slices])
+
+
+def match_names(
+    bucket_range: tuple[int, int],
+    partitions: list[Part],
+    replacing_paths: list[str] | None,
+    out: PartWriter,
+) -> Iterator[Part]:
+    """Pairs each record with the last one of its id, among `replacing_paths` or else all files."""
+    slices = list(read_range(partitions, "names", bucket_range))
     names = pa.concat_tables(slices).unify_dictionaries()
-    documents = numbers(names, "row") + np.repeat(firsts, [len(table) for table in slices])
+    documents = corpus_numbers(names, slices, partitions)
     keys, batches, lines = (numbers(names, name) for name in ("key", "batch", "line"))
     sources = column(names, "source")
-    paths, files = sources.dictionary.to_pylist(), sources.indices.to_numpy()
+    paths = sources.dictionary.to_pylist()
+    files = sources.indices.to_numpy()
     by_name = sorted(range(len(paths)), key=lambda file: (natural_order(paths[file]), paths[file]))
-    ranks = np.argsort(np.array(by_name, np.int64))[files]
+    file_ranks = np.argsort(np.array(by_name, np.int64))[files]
 
-    def losers_among(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each with its winner. The pieces of one long record have one file and line."""
-        rows = rows[np.lexsort((lines[rows], ranks[rows], batches[rows], keys[rows]))]
-        lasts = rows[np.searchsorted(keys[rows], keys[rows], "right") - 1]
-        is_lost = (files[rows] != files[lasts]) | (lines[rows] != lines[lasts])
-        return documents[rows[is_lost]], documents[lasts[is_lost]]
+    def match_among(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The losers and their winners. The pieces of one long record share a file and a line."""
+        rows = rows[np.lexsort((lines[rows], file_ranks[rows], batches[rows], keys[rows]))]
+        latest = rows[np.searchsorted(keys[rows], keys[rows], "right") - 1]
+        is_replaced = (files[rows] != files[latest]) | (lines[rows] != lines[latest])
+        return documents[rows[is_replaced]], documents[latest[is_replaced]]
 
-    asked = set(paths if replacing is None else replacing)
-    takes_part = np.array([path in asked for path in paths], bool)[files]
-    losers, winners = losers_among(np.flatnonzero(takes_part))
+    replacing = set(paths if replacing_paths is None else replacing_paths)
+    takes_part = np.array([path in replacing for path in paths], bool)[files]
+    losers, winners = match_among(np.flatnonzero(takes_part))
     order = np.argsort(losers)
-    columns = losers[order], winners[order], np.ones(len(losers), np.bool_)
-    has_shared_ids = len(losers_among(np.flatnonzero(~takes_part))[0]) > 0
+    is_exact = np.ones(len(losers), np.bool_)
+    unreplaced, _ = match_among(np.flatnonzero(~takes_part))
     yield Part(
-        index=edges[0],
-        files=out.table("matches", tables.MATCHES, *columns),
-        notes=[SHARED_IDS] if has_shared_ids else [],
+        index=bucket_range[0],
+        files=out.table("matches", tables.MATCHES, losers[order], winners[order], is_exact),
+        notes=[SHARED_IDS_NOTE] if len(unreplaced) else [],
     )
 
 
 def losers_of(matches: list[Part]) -> np.ndarray:
-    return np.concatenate(
-        [np.zeros(0, int), *(numbers(p.table("matches"), "loser") for p in matches)]
-    )
+    losers = (numbers(part.table("matches"), "loser") for part in matches)
+    return np.concatenate([np.zeros(0, int), *losers])

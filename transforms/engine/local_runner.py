@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.pvalue import AsSideInput, AsSingleton
+from apache_beam.pvalue import AsSideInput, AsSingleton, PCollection
 from apache_beam.runners.runner import PipelineResult, PipelineRunner, PipelineState
 
 from ...schemas.workspace.artifacts import Part
@@ -29,7 +29,7 @@ _PRIMITIVES = (CallStep, Gather, beam.Create, beam.Flatten, beam.ParDo)
 class _Operation(NamedTuple):
     transform: beam.PTransform
     input: Any  # the pipeline's start, a collection, or the collections of a `Flatten`
-    output: beam.PCollection
+    output: PCollection
 
 
 class LocalRunner(PipelineRunner):
@@ -38,13 +38,13 @@ class LocalRunner(PipelineRunner):
     def __init__(self, execute_step: StepExecutor):
         self._execute_step = execute_step
         self._operations: list[_Operation] = []  # each comes after those that it reads from
-        self._elements: dict[beam.PCollection, list[Any]] = {}
+        self._elements: dict[PCollection, list[Any]] = {}
 
     def build(self, transform: beam.PTransform, inputs: Sequence[Sequence[Part]]) -> Any:
         """Applies the transform in a new pipeline, and returns its output collection."""
         return feed(beam.Pipeline(self, _FixedOptions([])), inputs) | transform
 
-    def evaluate(self, collection: beam.PCollection) -> list[Any]:
+    def evaluate(self, collection: PCollection) -> list[Any]:
         """Runs the collection's pipeline, and returns the collection's elements."""
         collection.pipeline.run()
         return self._elements[collection]
@@ -57,13 +57,13 @@ class LocalRunner(PipelineRunner):
     def apply(self, transform: beam.PTransform, input: Any, options: PipelineOptions) -> Any:
         if not isinstance(transform, _PRIMITIVES):
             output = transform.expand(input)
-            if isinstance(output, beam.PCollection) and output.producer is None:
+            if isinstance(output, PCollection) and output.producer is None:
                 raise NotImplementedError(f"The local runner does not support {transform.label}.")
             return output
         if isinstance(transform, beam.ParDo) and inspect.ismethod(transform.fn.process):
             raise NotImplementedError("The local runner supports functions, but no DoFn classes.")
         first_input = input[0] if isinstance(transform, beam.Flatten) else input
-        output = beam.PCollection(first_input.pipeline)
+        output = PCollection(first_input.pipeline)
         self._operations.append(_Operation(transform, input, output))
         return output
 

@@ -5,13 +5,17 @@ Only parts cross Beam's shuffle. A part names its files, so the data itself stay
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import apache_beam as beam
 
 from ...schemas.storage.atomic import write_text
 from ...schemas.workspace.artifacts import Part
 from .store import Step, Store, cache_entry_name
+
+# A `PCollection`. Beam declares that `|` gives a `PValue`, which its side inputs do not accept, so
+# no pipeline passes a type checker under the real name.
+BeamCollection: TypeAlias = Any
 
 
 class StageTransform(beam.PTransform):
@@ -47,7 +51,7 @@ class CallStep(beam.PTransform):
         self.arguments = arguments
         self.holds_gil = holds_gil
 
-    def expand(self, input_or_inputs: beam.PCollection) -> beam.PCollection:
+    def expand(self, input_or_inputs: BeamCollection) -> BeamCollection:
         # Beam pickles `call`, which therefore must not refer to this transform.
         store = self.store
         stage = self.stage
@@ -73,7 +77,7 @@ class Gather(beam.PTransform):
         super().__init__()
         self.key = key
 
-    def expand(self, input_or_inputs: beam.PCollection) -> beam.PCollection:
+    def expand(self, input_or_inputs: BeamCollection) -> BeamCollection:
         key = self.key
         return (
             input_or_inputs
@@ -86,7 +90,7 @@ class Gather(beam.PTransform):
 class Join(beam.PTransform):
     """Merges several collections into one part per partition, with all its files and counters."""
 
-    def expand(self, input_or_inputs: Any) -> beam.PCollection:
+    def expand(self, input_or_inputs: Any) -> BeamCollection:
         by_partition = Gather(lambda part: (part.batch, part.source, part.index))
         return input_or_inputs | beam.Flatten() | by_partition | beam.Map(_merge_parts)
 

@@ -11,84 +11,110 @@ from ...schemas.arrow import knowledge_tables as tables
 from ...schemas.arrow.tables import Split
 from ...schemas.config.settings import Window, Words
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Gather, Join, StageTransform
+from ..engine.steps import BeamCollection, Gather, Join, StageTransform
 from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column, expand, numbers, offsets_of, pc, spread_ranges
 from ..text.knowledge.base import KnowledgeBase
 from ..text.masking.mention_offsets import characters_before, place_mentions
 from ..text.words.chunks import chunks_of
-from ..text.words.lines import GAP, spellings_of
+from ..text.words.lines import END, GAP, spellings_of
 from ..text.words.splitter import Splitter, find_words, words_at
-from .wiki_links import apart
+from .wiki_links import split_linker_output
 
 
 class CollectAnchors(StageTransform):
-    """`(documents, chunks, lines, mentions)` in. Out, each partition's `anchors` and `edges`."""
+    """Takes `(documents, chunks, lines, mentions)`. Gives `anchors` and `edges` by partition."""
 
     name = "anchors"
 
     def __init__(self, words: Words, reach: Window, store: Store):
         """`words` must be the settings that the lines' vocabulary was counted with."""
         super().__init__(store)
-        self.settings = Splitter.of(words), words.lowercase, reach.window
+        self.splitter = Splitter.of(words)
+        self.lowercase = words.lowercase
+        self.window = reach.window
 
-    def expand(self, input_or_inputs: Any) -> Any:
+    def expand(self, input_or_inputs: Any) -> BeamCollection:
         documents, chunks, lines, mentions = input_or_inputs
         vocabulary = (
-            lines | Gather() | beam.Map(lambda parts: Part(files=parts[0].only("spellings").files))
+            lines
+            | "Gather lines" >> Gather()
+            | "Spellings" >> beam.Map(lambda parts: Part(files=parts[0].only("spellings").files))
         )
-        linker, linked = apart(mentions)
-        pages = documents | beam.Map(Part.only, "documents")
-        known = AsSingleton(vocabulary), AsSingleton(linker)
-        return (pages, chunks, linked) | Join() | self.each(collect_anchors, *known, *self.settings)
+        linker, linked = split_linker_output(mentions)
+        pages = documents | "Take documents" >> beam.Map(Part.only, "documents")
+        collect = self.each(
+            collect_anchors,
+            AsSingleton(vocabulary),
+            AsSingleton(linker),
+            self.splitter,
+            self.lowercase,
+            self.window,
+        )
+        return (pages, chunks, linked) | "Join" >> Join() | "Collect" >> collect
 
 
 def collect_anchors(
     partition: Part,
     vocabulary: Part,
     linker: Part,
-    how: Splitter,
+    splitter: Splitter,
     lowercase: bool,
     window: int,
     out: PartWriter,
 ) -> Iterator[Part]:
     chunks, languages = chunks_of(partition)
-    starts, ends = find_words(chunks, how, languages)
-    offsets, characters = np.searchsorted(starts, chunks.offsets), characters_before(chunks)
-    bases = characters[chunks.offsets[:-1]].repeat(np.diff(offsets))
-    edges = characters[starts] - bases, characters[ends] - bases
-    first, last = place_mentions(partition, offsets, *edges)
-    firsts, lasts = first.unit, last.unit + 1
+    byte_starts, byte_ends = find_words(chunks, splitter, languages)
+    word_offsets = np.searchsorted(byte_starts, chunks.offsets)  # each chunk's first word
 
-    table, linked = partition.table("chunks"), partition.table("linked")
-    documents, entities = numbers(linked, "document"), numbers(linked, "entity")
+    # Find the words that each mention covers.
+    characters = characters_before(chunks)
+    chunk_starts = characters[chunks.offsets[:-1]].repeat(np.diff(word_offsets))
+    char_starts = characters[byte_starts] - chunk_starts
+    char_ends = characters[byte_ends] - chunk_starts
+    first, last = place_mentions(partition, word_offsets, char_starts, char_ends)
+
+    # Keep the mentions that are linked and in the training text.
+    table = partition.table("chunks")
+    linked = partition.table("linked")
+    documents = numbers(linked, "document")
+    entities = numbers(linked, "entity")
     rows = np.searchsorted(numbers(table, "document"), documents)
-    kept = (entities >= 0) & (numbers(table, "split")[rows] == Split.TRAIN)
-    firsts, lasts, rows, documents, entities = (
-        values[kept] for values in (firsts, lasts, rows, documents, entities)
-    )
-    known = spellings_of(vocabulary)
-    spellings = words_at(chunks, starts, ends, how.orthography, lowercase)
-    ids = np.array(pc.index_in(spellings, known).fill_null(GAP))
-    ids[chunks.values[starts] == ord("\n")] = -1
-    text = expand(Ragged.of(column(table, "chunks")), Ragged(offsets, ids))
-    line_ends = np.concatenate([[-1], np.flatnonzero(text.values == -1), [len(text.values)]])
-    opening = np.maximum(line_ends[np.searchsorted(line_ends, firsts) - 1] + 1, text.offsets[rows])
-    closing = np.minimum(line_ends[np.searchsorted(line_ends, lasts)], text.offsets[rows + 1])
-    lows, highs = np.maximum(firsts - window, opening), np.minimum(lasts + window, closing)
-    before, after = _words(text.values, lows, firsts), _words(text.values, lasts, highs)
+    is_kept = (entities >= 0) & (numbers(table, "split")[rows] == Split.TRAIN)
+    starts, ends = first.unit[is_kept], last.unit[is_kept] + 1
+    rows, documents, entities = (values[is_kept] for values in (rows, documents, entities))
 
-    titles = column(partition.table("documents"), "title")
-    pages = np.where(pc.is_valid(titles), KnowledgeBase(linker).find(titles.fill_null("")), -1)
-    pairs = np.stack([pages[documents], entities])
-    pairs = np.unique(pairs[:, (pairs[0] >= 0) & (pairs[0] != pairs[1])], axis=1)
+    # Take the words on either side, up to the edge of the line or the document.
+    words = words_at(chunks, byte_starts, byte_ends, splitter.orthography, lowercase)
+    ids = np.array(pc.index_in(words, spellings_of(vocabulary)).fill_null(GAP))
+    ids[chunks.values[byte_starts] == ord("\n")] = END
+    text = expand(Ragged.of(column(table, "chunks")), Ragged(word_offsets, ids))
+    breaks = np.concatenate([[-1], np.flatnonzero(text.values == END), [len(text.values)]])
+    line_starts = np.maximum(breaks[np.searchsorted(breaks, starts) - 1] + 1, text.offsets[rows])
+    line_ends = np.minimum(breaks[np.searchsorted(breaks, ends)], text.offsets[rows + 1])
+    before = _known_words(text.values, np.maximum(starts - window, line_starts), starts)
+    after = _known_words(text.values, ends, np.minimum(ends + window, line_ends))
+
+    edges = _page_links(partition, KnowledgeBase(linker), documents, entities)
     files = out.table("anchors", tables.ANCHORS, entities, before.as_lists(), after.as_lists())
-    files |= out.table("edges", tables.EDGES, *pairs)
-    yield partition.holding(files, anchors=len(entities), page_links=pairs.shape[1])
+    files |= out.table("edges", tables.EDGES, *edges)
+    yield partition.holding(files, anchors=len(entities), page_links=edges.shape[1])
 
 
-def _words(ids: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Ragged:
-    owners, places = spread_ranges(starts, ends)
-    known = ids[places] >= 0
-    sizes = np.bincount(owners[known], minlength=len(starts))
-    return Ragged(offsets_of(sizes), ids[places[known]].astype(np.int32))
+def _known_words(ids: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Ragged:
+    """For each range of `ids`, those of its words that are in the vocabulary."""
+    range_numbers, positions = spread_ranges(starts, ends)
+    is_known = ids[positions] >= 0
+    sizes = np.bincount(range_numbers[is_known], minlength=len(starts))
+    return Ragged(offsets_of(sizes), ids[positions[is_known]].astype(np.int32))
+
+
+def _page_links(
+    partition: Part, base: KnowledgeBase, documents: np.ndarray, entities: np.ndarray
+) -> np.ndarray:
+    """The distinct links from an entity's page to another entity, as [(page, target), links]."""
+    titles = column(partition.table("documents"), "title")
+    page_entities = np.where(pc.is_valid(titles), base.find(titles.fill_null("")), -1)
+    pages = page_entities[documents]
+    is_link = (pages >= 0) & (pages != entities)
+    return np.unique(np.stack([pages, entities])[:, is_link], axis=1)

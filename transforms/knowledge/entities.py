@@ -19,7 +19,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.sources.knowledge_files import TableFile, list_tables
 from ...schemas.workspace.artifacts import File, Part
 from ..corpus.documents import ReadDocuments
-from ..engine.steps import Gather, StageTransform
+from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import column, numbers, pc
 from ..text.knowledge.base import KnowledgeBase, blocks_of, keys_of, numbered, take_rows
@@ -31,13 +31,14 @@ from .parsing import BLOCK_ROWS, parse_table, refuse_bare_ids
 from .wiki_links import FollowRedirects
 
 PAGE_FILES = ("documents", "selection", "links", "redirects")
-_AFTER_THE_TABLES = 1 << 30
+# It is added to the batch of a block of wiki pages, so that those sort after the tables.
+_PAGES_BATCH_OFFSET = 1 << 30
 
 
 class ReadEntities(StageTransform):
     """Starts a pipeline, or takes partitions of documents whose wiki pages become entities.
 
-    Out, one part with the knowledge base, then the pages of any dump among its files.
+    Gives one part with the knowledge base, then the pages of any dump among its files.
     """
 
     name = "entities"
@@ -51,155 +52,190 @@ class ReadEntities(StageTransform):
     ):
         """Without `files`, those of the settings are listed now."""
         super().__init__(store)
-        self._known = kept and kept.ids
-        files = list_tables(settings, "entities", "triples") if files is None else files
+        if files is None:
+            files = list_tables(settings, "entities", "triples")
         dumps = [file for file in files if file.key == "entities" and is_wiki(file.table)]
         if prefixed := [file.table.path for file in dumps if file.table.id_prefix]:
             raise TextmillError(
                 f"{prefixed[0]} is a wiki, whose links name its pages by title. Give the "
                 "id_prefix to the other tables."
             )
-        self._prefixes = settings.id_prefixes
         self._dumps = [Source(path=file.table.path, encoding=file.table.encoding) for file in dumps]
-        self._tables = [*enumerate(file for file in files if file not in dumps)]
-        self._how = settings.language, not (settings.entities or settings.wiki)
+        self._tables = list(enumerate(file for file in files if file not in dumps))
+        self._frozen_ids = kept.ids if kept else None
+        self._prefixes = settings.id_prefixes
+        self._language = settings.language
+        self._ends_are_entities = not (settings.entities or settings.wiki)
 
-    def expand(self, input_or_inputs: Any) -> Any:
+    def expand(self, input_or_inputs: Any) -> BeamCollection:
         pipeline = getattr(input_or_inputs, "pipeline", input_or_inputs)
-        pages = [input_or_inputs] if isinstance(input_or_inputs, PCollection) else []
-        nothing, own = pipeline | "Nothing" >> beam.Create([Part()], reshuffle=False), []
-        if self._dumps:
-            wiki = Corpus(sources=self._dumps, validation=0, dedup="none")
-            read = pipeline | "Read dumps" >> ReadDocuments(wiki, Store(self.store.root))
-            own = [read | "Keep pages" >> beam.Map(_pages_alone)]
-        pages = [nothing, *pages, *own] | "Pages" >> beam.Flatten()
-        of_pages = (
+        corpus_pages = [input_or_inputs] if isinstance(input_or_inputs, PCollection) else []
+        dump_pages = [self._read_dumps(pipeline)] if self._dumps else []
+        # One empty partition keeps the steps that follow from having no input at all.
+        no_pages = pipeline | "Nothing" >> beam.Create([Part()], reshuffle=False)
+        pages = [no_pages, *corpus_pages, *dump_pages] | "Pages" >> beam.Flatten()
+        redirects = AsSingleton(pages | FollowRedirects(self))
+        page_blocks = (
             pages
             | "Take pages" >> beam.Map(Part.only, *PAGE_FILES)
-            | "List pages" >> self.each(list_pages, AsSingleton(pages | FollowRedirects(self)))
+            | "List pages" >> self.each(list_pages, redirects)
         )
-        of_tables = (
+        parse = self.each(parse_table, self._language, self._ends_are_entities, holds_gil=True)
+        table_blocks = (
             pipeline
             | "List tables" >> beam.Create(self._tables, reshuffle=False)
-            | "Parse" >> self.each(parse_table, *self._how, holds_gil=True)
+            | "Parse" >> parse
         )
-        parsed = (of_tables, of_pages) | "All blocks" >> beam.Flatten() | "Gather" >> Gather()
-        numbers = parsed | "Number" >> self.each(number_entities, self._known)
-        merged = (
-            numbers
+        parsed = (table_blocks, page_blocks) | "All blocks" >> beam.Flatten() | "Gather" >> Gather()
+        numbering = parsed | "Number" >> self.each(number_entities, self._frozen_ids)
+        entities = (
+            numbering
             | "Plan blocks" >> beam.FlatMap(_block_starts)
-            | "Merge" >> self.each(merge_block, AsSingleton(numbers))
+            | "Merge" >> self.each(merge_block, AsSingleton(numbering))
             | "Gather entities" >> Gather()
-            | "Index" >> self.each(index_entities, AsSingleton(parsed), AsSingleton(numbers))
+            | "Index" >> self.each(index_entities, AsSingleton(parsed), AsSingleton(numbering))
         )
         triples = (
-            of_tables
+            table_blocks
             | "Take triples" >> beam.Filter(lambda part: "statements" in part.files)
-            | "Resolve" >> self.each(resolve_triples, AsSingleton(merged), self._prefixes)
+            | "Resolve" >> self.each(resolve_triples, AsSingleton(entities), self._prefixes)
         )
         base = (
-            (merged, triples)
+            (entities, triples)
             | "All files" >> beam.Flatten()
             | "Gather files" >> Gather()
             | "Assemble" >> beam.Map(_assemble)
         )
-        return [base, *own] | "Output" >> beam.Flatten()
+        return [base, *dump_pages] | "Output" >> beam.Flatten()
+
+    def _read_dumps(self, pipeline: beam.Pipeline) -> BeamCollection:
+        corpus = Corpus(sources=self._dumps, validation=0, dedup="none")
+        return (
+            pipeline
+            | "Read dumps" >> ReadDocuments(corpus, Store(self.store.root))
+            | "Keep pages" >> beam.Map(_only_pages)
+        )
 
 
-def _pages_alone(part: Part) -> Part:
+def _only_pages(part: Part) -> Part:
     return replace(part.only(*PAGE_FILES), counters={"pages": part.counters["documents"]})
 
 
 def list_pages(partition: Part, redirects: Part, out: PartWriter) -> Iterator[Part]:
     rows = entities_of_pages(partition, redirects.table("redirects"))
-    place = replace(partition, batch=partition.batch + _AFTER_THE_TABLES)
-    yield place.holding(out.whole("rows", rows))
+    position = replace(partition, batch=partition.batch + _PAGES_BATCH_OFFSET)
+    yield position.holding(out.whole("rows", rows))
 
 
-def number_entities(parsed: list[Part], known: Part | None, out: PartWriter) -> Iterator[Part]:
-    """In order of appearance, after those that are `known`. Each of those gets a bare row."""
-    bare = [Part(files=_write_bare(ids, out)) for ids in _known_ids(known or Part())]
-    blocks = [part for part in [*bare, *parsed] if "rows" in part.files]
+def number_entities(parsed: list[Part], frozen_ids: Part | None, out: PartWriter) -> Iterator[Part]:
+    """Gives each row the number of its entity, in order of first appearance.
+
+    Each of the `frozen_ids` gets a placeholder row before all others, and so keeps its number.
+    """
+    placeholders = [
+        Part(files=_write_placeholders(ids, out)) for ids in _blocks_of_ids(frozen_ids or Part())
+    ]
+    blocks = [part for part in [*placeholders, *parsed] if "rows" in part.files]
     keys = [keys_of(column(part.table("rows"), "id")) for part in blocks]
-    entities, firsts = number_rows(np.concatenate(keys))
-    files = out.table("numbers", tables.ROWS, entities) | numbered("rows", blocks)
-    part = Part().holding(files, entities=len(firsts), known=sum(map(len, keys[: len(bare)])))
+    block_sizes = list(map(len, keys))
+    entity_of_row, first_rows = number_rows(np.concatenate(keys))
+    files = out.table("numbers", tables.ROWS, entity_of_row) | numbered("rows", blocks)
+    placeholder_rows = sum(block_sizes[: len(placeholders)])
+    part = Part().holding(files, entities=len(first_rows), known=placeholder_rows)
+
+    # Placeholders have no source and no names, and a table of synonyms is meant to add names.
     is_checked = [bool(block.source) and not block.counters.get("synonyms") for block in blocks]
     checked = [_rows_of(block) for block in compress(blocks, is_checked)]
-    notes = check_ids(checked, entities[np.repeat(is_checked, [*map(len, keys)])])
+    notes = check_ids(checked, entity_of_row[np.repeat(is_checked, block_sizes)])
     yield replace(part, notes=notes)
 
 
 def _rows_of(block: Part) -> Rows:
-    has_pages = block.batch >= _AFTER_THE_TABLES
+    has_pages = block.batch >= _PAGES_BATCH_OFFSET
     return Rows("the wiki's pages" if has_pages else block.source, block.table("rows"), has_pages)
 
 
-def _known_ids(known: Part) -> Iterator[pa.Array]:
-    return (column(known.columns(name, "id"), "id") for name in blocks_of(known, "ids"))
+def _blocks_of_ids(base: Part) -> Iterator[pa.Array]:
+    return (column(base.columns(name, "id"), "id") for name in blocks_of(base, "ids"))
 
 
-def _write_bare(ids: pa.Array, out: PartWriter) -> dict[str, File]:
+def _write_placeholders(ids: pa.Array, out: PartWriter) -> dict[str, File]:
     blank = pa.repeat(pa.scalar("", ids.type), len(ids))
-    return out.table("rows", tables.ENTITIES, ids, blank, [[]] * len(ids), blank, blank, blank)
+    no_aliases = [[]] * len(ids)
+    return out.table("rows", tables.ENTITIES, ids, blank, no_aliases, blank, blank, blank)
 
 
-def _block_starts(numbers: Part) -> Iterable[int]:
-    return range(0, max(1, numbers.counters["entities"]), BLOCK_ROWS)
+def _block_starts(numbering: Part) -> Iterable[int]:
+    return range(0, max(1, numbering.counters["entities"]), BLOCK_ROWS)
 
 
-def merge_block(first: int, rows: Part, out: PartWriter) -> Iterator[Part]:
-    entities = numbers(rows.table("numbers"), "entity")
-    own = np.flatnonzero((first <= entities) & (entities < first + BLOCK_ROWS))
-    blocks = [*map(rows.table, blocks_of(rows, "rows"))]
-    columns = merge_rows(take_rows(blocks, own), entities[own] - first)
-    counts = {"entities": len(columns[0]), "aliases": len(columns[2].values)}
-    # One that no file has any more keeps its number. With no name, it is not linked.
-    is_listed = np.zeros(len(columns[0]), np.bool_)
-    is_listed[entities[own[own >= rows.counters["known"]]] - first] = True
+def merge_block(first: int, numbering: Part, out: PartWriter) -> Iterator[Part]:
+    """Merges the rows of each entity in the block that starts at the entity `first`."""
+    entity_of_row = numbers(numbering.table("numbers"), "entity")
+    rows = np.flatnonzero((first <= entity_of_row) & (entity_of_row < first + BLOCK_ROWS))
+    row_blocks = [numbering.table(name) for name in blocks_of(numbering, "rows")]
+    ids, names, aliases, *other_columns = merge_rows(
+        take_rows(row_blocks, rows), entity_of_row[rows] - first
+    )
+    counters = {"entities": len(ids), "aliases": len(aliases.values)}
+
+    # An entity that no file has any more keeps its number. It loses its name, and is not linked.
+    listed_rows = rows[rows >= numbering.counters["known"]]
+    is_listed = np.zeros(len(ids), np.bool_)
+    is_listed[entity_of_row[listed_rows] - first] = True
     if not is_listed.all():
-        columns[1] = pc.if_else(is_listed, columns[1], "")
-        counts["retired_entities"] = int((~is_listed).sum())
-    files = out.table("entities", tables.ENTITIES, *columns)
-    yield Part(index=first).holding(files | out.table("ids", tables.IDS, columns[0]), **counts)
+        names = pc.if_else(is_listed, names, "")
+        counters["retired_entities"] = int((~is_listed).sum())
+    files = out.table("entities", tables.ENTITIES, ids, names, aliases, *other_columns)
+    files |= out.table("ids", tables.IDS, ids)
+    yield Part(index=first).holding(files, **counters)
 
 
 def index_entities(
-    blocks: list[Part], parsed: list[Part], rows: Part, out: PartWriter
+    blocks: list[Part], parsed: list[Part], numbering: Part, out: PartWriter
 ) -> Iterator[Part]:
-    files = out.table("index", tables.INDEX, *index_of([part.table("entities") for part in blocks]))
-    listed = (part.table("statements") for part in parsed if "statements" in part.files)
-    relations = {r: None for table in listed for r in pc.unique(table["relation"]).to_pylist()}
+    statements = (part.table("statements") for part in parsed if "statements" in part.files)
+    relations = dict.fromkeys(
+        relation for table in statements for relation in pc.unique(table["relation"]).to_pylist()
+    )
+    files = numbered("entities", blocks) | numbered("ids", blocks)
+    files |= out.table(
+        "index", tables.INDEX, *index_of([part.table("entities") for part in blocks])
+    )
     files |= out.table("relations", tables.RELATIONS, list(relations))
-    counters = _summed([*blocks, *(part for part in parsed if not part.files)])
-    files = numbered("entities", blocks) | numbered("ids", blocks) | files
-    part = Part(batch=-1).holding(files, **counters)
-    yield replace(part, notes=[note for each in [*parsed, rows] for note in each.notes])
+    file_summaries = [part for part in parsed if not part.files]
+    counters = _sum_counters([*blocks, *file_summaries])
+    notes = [note for part in [*parsed, numbering] for note in part.notes]
+    # Its batch sorts it before the blocks of triples.
+    yield replace(Part(batch=-1).holding(files, **counters), notes=notes)
 
 
 def resolve_triples(
-    block: Part, base: Part, prefixes: list[str], out: PartWriter
+    block: Part, base_part: Part, prefixes: list[str], out: PartWriter
 ) -> Iterator[Part]:
-    table, entities = block.table("statements"), KnowledgeBase(base)
-    ends = column(table, "head"), column(table, "tail")
+    table = block.table("statements")
+    base = KnowledgeBase(base_part)
+    ends = (column(table, "head"), column(table, "tail"))
     if not block.counters["has_prefix"]:
-        refuse_bare_ids(pa.concat_arrays(ends), entities, prefixes, block.source)
-    heads, tails = map(entities.find, ends)
-    relations = pc.index_in(table["relation"], column(base.table("relations"), "relation"))
+        refuse_bare_ids(pa.concat_arrays(ends), base, prefixes, block.source)
+    heads, tails = map(base.find, ends)
+    relations = pc.index_in(table["relation"], column(base_part.table("relations"), "relation"))
     splits = np.full(len(table), block.counters["split"], np.uint8)
-    known = (heads >= 0) & (tails >= 0)
-    triples = pa.table([heads, relations, tails, splits], schema=tables.TRIPLES).filter(known)
+    is_known = (heads >= 0) & (tails >= 0)
+    triples = pa.table([heads, relations, tails, splits], schema=tables.TRIPLES).filter(is_known)
     part = block.holding(out.whole("triples", triples), triples=len(triples))
-    if known.all():
+    if is_known.all():
         yield part
         return
-    first = table.slice(at := int(known.argmin()), 1).to_pylist()[0]
-    where = f"{block.source}, line {first['line']}: {first['head' if heads[at] < 0 else 'tail']!r}"
-    unknown = {"triples_with_unknown_ends": int((~known).sum())}
-    yield replace(part, counters=part.counters | unknown, notes=[where])
+    row = int(is_known.argmin())
+    statement = table.slice(row, 1).to_pylist()[0]
+    unknown_end = statement["head" if heads[row] < 0 else "tail"]
+    example = f"{block.source}, line {statement['line']}: {unknown_end!r}"
+    counters = part.counters | {"triples_with_unknown_ends": int((~is_known).sum())}
+    yield replace(part, counters=counters, notes=[example])
 
 
-def _summed(parts: Sequence[Part]) -> dict[str, int]:
+def _sum_counters(parts: Sequence[Part]) -> dict[str, int]:
     total: Counter[str] = Counter()
     for part in parts:
         total.update(part.counters)
@@ -208,7 +244,8 @@ def _summed(parts: Sequence[Part]) -> dict[str, int]:
 
 def _assemble(parts: list[Part]) -> Part:
     base, *triples = parts
-    counters, notes = _summed(parts), list(base.notes)
+    counters = _sum_counters(parts)
+    notes = list(base.notes)
     if unknown := counters.get("triples_with_unknown_ends"):
         first = next(note for part in triples for note in part.notes)
         notes.append(

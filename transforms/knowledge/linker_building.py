@@ -22,127 +22,181 @@ from ..text.linking.linker import ALIASES, SETTINGS, Terms
 from ..text.linking.matching import FORMS, find_aliases, forms_of, linked_keys
 from ..text.linking.spans import Spans
 
-ALIAS_WEIGHT, STRANGER_WEIGHT = 0.3, 2.0  # beside a name, or one link
+# These weights are relative to an entity's name or to one link, each of which weighs 1.
+ALIAS_WEIGHT = 0.3
+UNLISTED_WEIGHT = 2.0  # of all the bearers of an alias who are not in the knowledge base
 PROFILED_AT_ONCE = 50_000
+_SLOT_BITS = 34  # of a key that packs a document's number with a slot
 _NO_KEYS = np.zeros(0, np.uint64)
 
+# The first atom of each span, and the atom after its last.
+AtomRanges = tuple[np.ndarray, np.ndarray]
+# Rows of `ALIAS_ROWS`, and the keys of those aliases' prefixes.
+AliasRows = tuple[pa.Table, np.ndarray]
 
-def list_aliases(block: Part, terms: Terms, out: PartWriter) -> Iterator[Part]:
-    """`block.index` is the number of its first entity."""
+
+def list_aliases(block: Part, settings: Terms, out: PartWriter) -> Iterator[Part]:
+    """Lists a block's names and aliases. `block.index` is the number of its first entity."""
     table = block.table("entities")
-    others = column(table, "aliases")
-    texts = pa.concat_arrays([column(table, "name"), others.flatten()])
-    owners = np.append(np.arange(len(table)), pc.list_parent_indices(others))
-    atoms = Atoms.of(normalise(texts, terms.normalize), terms.words.orthography, terms.cased)
-    ranges = atoms.offsets[:-1], atoms.offsets[1:]
-    style = aliases.Style.of(table, owners, terms.linking.scope)
-    rules = aliases.rules_of(atoms, ranges, terms.language, style)
+    alias_lists = column(table, "aliases")
+    texts = pa.concat_arrays([column(table, "name"), alias_lists.flatten()])
+    entities = np.append(np.arange(len(table)), pc.list_parent_indices(alias_lists))
+    normalized = normalise(texts, settings.normalize)
+    atoms = Atoms.of(normalized, settings.words.orthography, settings.cased)
+    ranges = (atoms.offsets[:-1], atoms.offsets[1:])
+    style = aliases.Style.of(table, entities, settings.linking.scope)
+    rules = aliases.rules_of(atoms, ranges, settings.language, style)
     weights = np.where(style.is_name, 1, ALIAS_WEIGHT)
+    listed = aliases.alias_rows(atoms, ranges, entities + block.index, weights, rules)
+
     # `John` is the alias of a pope, and of many whom an encyclopedia lacks.
-    is_doubted = style.is_general & ~style.is_name & (rules & aliases.FAMILIAR > 0)
-    strangers = np.full(len(texts), NO_ENTITY), np.full(len(texts), STRANGER_WEIGHT)
-    found = [
-        aliases.alias_rows(atoms, ranges, owners + block.index, weights, rules),
-        aliases.alias_rows(atoms, ranges, *strangers, np.where(is_doubted, rules, aliases.NEVER)),
-    ]
-    files = _write_rows(found, out)
-    never = texts.filter((rules & aliases.RULE == aliases.NEVER) & (np.diff(atoms.offsets) > 0))
+    may_be_unlisted = style.is_general & ~style.is_name & ((rules & aliases.FAMILIAR) > 0)
+    unlisted = aliases.alias_rows(
+        atoms,
+        ranges,
+        np.full(len(texts), NO_ENTITY),
+        np.full(len(texts), UNLISTED_WEIGHT),
+        np.where(may_be_unlisted, rules, aliases.NEVER),
+    )
+
+    is_blank = np.diff(atoms.offsets) == 0
+    never_linked = texts.filter(((rules & aliases.RULE) == aliases.NEVER) & ~is_blank)
     part = block.holding(
-        files,
-        aliases_never_linked=len(never),
+        _write_alias_rows([listed, unlisted], out),
+        aliases_never_linked=len(never_linked),
         general_entities=style.is_general[: len(table)].sum(),
     )
-    yield replace(part, notes=[text[:40] for text in never[:5].to_pylist()])
+    examples = [text[:40] for text in never_linked[:5].to_pylist()]
+    yield replace(part, notes=examples)
 
 
 def find_given(
-    partition: Part, redirects: Part, base: Part, claims: list[Part], terms: Terms, out: PartWriter
+    partition: Part,
+    redirects: Part,
+    base: Part,
+    claims: list[Part],
+    settings: Terms,
+    out: PartWriter,
 ) -> Iterator[Part]:
-    """The mentions that need no linker, the aliases that they teach, and a count of the words."""
+    """Finds the `given` mentions, which are wiki links and the user's claims, and need no linker.
+
+    It also writes the aliases that they teach, and the counts of the partition's words.
+    """
     splits = numbers(partition.table("selection"), "split")
-    claimed, named = claims_of(partition, claims, terms.normalize)
+    claimed, claimed_documents = claims_of(partition, claims, settings.normalize)
     links = links_of(partition, redirects, KnowledgeBase(base))
-    found = Spans.joined([claimed, links.where(~np.isin(links.text, claimed.text))])
-    found = found.where((splits[found.text] <= Split.TEST) & (found.end > found.start))
-    given = found.apart()
+    # In a document that has claims, they take the place of its links.
+    spans = Spans.joined([claimed, links.where(~np.isin(links.text, claimed.text))])
+    spans = spans.where((splits[spans.text] <= Split.TEST) & (spans.end > spans.start))
+    anchors = spans.apart()
     learned = [
-        _anchors(atoms, own, ranges, terms)
-        for atoms, own, ranges in _taught(partition, given, terms)
+        _aliases_of_anchors(atoms, batch_anchors, ranges, settings)
+        for atoms, batch_anchors, ranges in _anchored_batches(partition, anchors, settings)
     ]
-    targets = given.entity[splits[given.text] == Split.TRAIN]
-    marked = given._replace(kind=np.where(given.entity < 0, Mention.NAME, given.kind))
-    files = out.table("given", tables.GIVEN, *marked) | _write_rows(learned, out)
-    files |= out.whole("claimed", named)
-    files |= out.table("words", tables.WORD_COUNTS, *_count_words(partition, splits, terms))
+    training_targets = anchors.entity[splits[anchors.text] == Split.TRAIN]
+    marked = anchors._replace(kind=np.where(anchors.entity < 0, Mention.NAME, anchors.kind))
+
+    files = partition.only("documents", "selection").files
+    files |= out.table("given", tables.GIVEN, *marked)
+    files |= _write_alias_rows(learned, out)
+    files |= out.whole("claimed", claimed_documents)
+    files |= out.table("words", tables.WORD_COUNTS, *_count_words(partition, splits, settings))
     yield partition.holding(
-        partition.only("documents", "selection").files | files,
-        overlapping_mentions=len(found.text) - len(given.text),
-        anchors=len(given.text),
-        training_anchors=len(targets),
-        known_anchors=(targets >= 0).sum(),
+        files,
+        overlapping_mentions=len(spans.text) - len(anchors.text),
+        anchors=len(anchors.text),
+        training_anchors=len(training_targets),
+        known_anchors=(training_targets >= 0).sum(),
     )
 
 
-def teaching(listed: list[Part]) -> list[Part]:
-    """Text without links teaches nothing, so more of it leaves the linker as it is."""
-    return [part for part in listed if part.counters.get("anchors", 1)]
+def drop_unanchored(alias_parts: list[Part]) -> list[Part]:
+    """Text without links teaches no alias, so more of it leaves the cached index valid."""
+    return [part for part in alias_parts if part.counters.get("anchors") != 0]
 
 
-def sum_words(listed: list[Part], out: PartWriter) -> Iterator[Part]:
-    counts = _counts_of([part for part in listed if "words" in part.files])
+def sum_words(alias_parts: list[Part], out: PartWriter) -> Iterator[Part]:
+    counts = _read_word_counts([part for part in alias_parts if "words" in part.files])
     bins = np.flatnonzero(counts.any(axis=0))
     yield Part(files=out.table("words", tables.WORD_COUNTS, bins, *counts[:, bins]))
 
 
-def _counts_of(parts: list[Part]) -> np.ndarray:
+def _read_word_counts(parts: list[Part]) -> np.ndarray:
+    """The parts' summed counts as [(all, lower case, capitalised), hash bins]."""
     counts = np.zeros((3, profiles.BINS), np.int64)
-    for table in (part.table("words") for part in parts):
-        counts[:, numbers(table, "bin")] += [numbers(table, n) for n in table.column_names[1:]]
+    for part in parts:
+        table = part.table("words")
+        counts[:, numbers(table, "bin")] += [
+            numbers(table, name) for name in table.column_names[1:]
+        ]
     return counts
 
 
 def index_aliases(
-    listed: list[Part], words: Part, base: Part, terms: Terms, out: PartWriter
+    alias_parts: list[Part], words: Part, base: Part, settings: Terms, out: PartWriter
 ) -> Iterator[Part]:
-    counts, degrees = _counts_of([words]), np.zeros(base.counters["entities"], np.int64)
+    word_counts, lower_counts, capital_counts = _read_word_counts([words])
+    degrees = np.zeros(base.counters["entities"], np.int64)
     for triples in KnowledgeBase(base).triple_blocks():
-        np.add.at(degrees, triples[:, ::2].ravel(), 1)
-    rows, exact = [part.table("rows") for part in listed], terms.linking.case == "exact"
-    columns = aliases.index_rows(rows, degrees, counts[1] > counts[2], exact)
-    prefixes = [numbers(part.table("prefixes"), "key") for part in listed]
-    ambiguous = aliases.ambiguous_entities(*columns[:2])
-    yield Part().holding(
-        out.table(ALIASES, tables.ALIASES, *columns)
-        | out.table("sieve", tables.SIEVE, aliases.sieve_of(columns[0], prefixes))
-        | out.table("barred", tables.BARRED, np.zeros(len(columns[0]), np.uint8))
-        | out.table("ambiguous", tables.ROWS, ambiguous)
-        | out.table("chances", tables.CHANCES, profiles.word_chances(counts[0], terms.language)),
-        ambiguous=len(ambiguous),
-    )
+        np.add.at(degrees, triples[:, ::2].ravel(), 1)  # the heads and the tails
+    rows = [part.table("rows") for part in alias_parts]
+    is_mostly_lower = lower_counts > capital_counts
+    is_case_exact = settings.linking.case == "exact"
+    columns = aliases.index_rows(rows, degrees, is_mostly_lower, is_case_exact)
+    keys, entities = columns[:2]
+    prefixes = [numbers(part.table("prefixes"), "key") for part in alias_parts]
+    ambiguous = aliases.ambiguous_entities(keys, entities)
+    word_probabilities = profiles.word_chances(word_counts, settings.language)
+
+    files = out.table(ALIASES, tables.ALIASES, *columns)
+    files |= out.table("sieve", tables.SIEVE, aliases.sieve_of(keys, prefixes))
+    files |= out.table("barred", tables.BARRED, np.zeros(len(keys), np.uint8))
+    files |= out.table("ambiguous", tables.ROWS, ambiguous)
+    files |= out.table("chances", tables.CHANCES, word_probabilities)
+    yield Part().holding(files, ambiguous=len(ambiguous))
 
 
-def survey_links(partition: Part, index: Part, terms: Terms, out: PartWriter) -> Iterator[Part]:
-    """How often the documents that have links do link each alias, and the words around those."""
-    table = Aliases.of(*map(index.table, (ALIASES, "sieve", "barred")))
-    ambiguous, empty = numbers(index.table("ambiguous"), "entity"), np.zeros(0, np.int64)
-    uses, contexts = [(empty, empty)], [(empty, empty, empty)]
-    links = Spans.of(partition.table("given"))
-    for atoms, given, ranges in _taught(partition, links, terms, table):
-        firsts, _, rows, _ = find_aliases(atoms, table, _NO_KEYS, terms.any_capitals)
-        slots = rows * len(FORMS) + forms_of(atoms, firsts)
-        texts, slots = np.divmod(np.unique(atoms.text_at(atoms.start[firsts]) << 34 | slots), 2**34)
-        linked = np.sort(linked_keys(given.text, aliases.spell_ranges(atoms, *ranges)[0]))
-        uses.append((slots, look_up(linked, linked_keys(texts, table.key[slots // len(FORMS)]))[1]))
-        own = look_up(ambiguous, given.entity)[1]
-        owners, bins = profiles.words_near(atoms, given.text[own], (ranges[0][own], ranges[1][own]))
-        contexts.append(profiles.count_pairs(given.entity[own][owners], bins))
+def survey_links(partition: Part, index: Part, settings: Terms, out: PartWriter) -> Iterator[Part]:
+    """Counts how often the documents that have links do link each alias, and the words near links.
+
+    A slot stands for one alias in one of the `FORMS` that it may be written in.
+    """
+    known = Aliases.of(*map(index.table, (ALIASES, "sieve", "barred")))
+    ambiguous = numbers(index.table("ambiguous"), "entity")
+    empty = np.zeros(0, np.int64)
+    uses = [(empty, empty)]
+    contexts = [(empty, empty, empty)]
+    all_anchors = Spans.of(partition.table("given"))
+    for atoms, anchors, ranges in _anchored_batches(partition, all_anchors, settings, known):
+        uses.append(_alias_uses(atoms, anchors, ranges, known, settings))
+        _, is_ambiguous = look_up(ambiguous, anchors.entity)
+        ambiguous_ranges = (ranges[0][is_ambiguous], ranges[1][is_ambiguous])
+        anchor_of_word, bins = profiles.words_near(
+            atoms, anchors.text[is_ambiguous], ambiguous_ranges
+        )
+        contexts.append(profiles.count_pairs(anchors.entity[is_ambiguous][anchor_of_word], bins))
+
     slots, is_linked = map(np.concatenate, zip(*uses, strict=True))
-    slots, places, documents = np.unique(slots, return_inverse=True, return_counts=True)
-    linked = np.bincount(places[is_linked > 0], minlength=len(slots))
-    words = profiles.count_pairs(*map(np.concatenate, zip(*contexts, strict=True)))
-    files = out.table("uses", tables.USES, slots, documents, linked)
-    files |= out.table("contexts", tables.CONTEXTS, *words)
+    slots, positions, document_counts = np.unique(slots, return_inverse=True, return_counts=True)
+    linked_counts = np.bincount(positions[is_linked > 0], minlength=len(slots))
+    context_counts = profiles.count_pairs(*map(np.concatenate, zip(*contexts, strict=True)))
+    files = out.table("uses", tables.USES, slots, document_counts, linked_counts)
+    files |= out.table("contexts", tables.CONTEXTS, *context_counts)
     yield partition.holding(files, **partition.counters)
+
+
+def _alias_uses(
+    atoms: Atoms, anchors: Spans, ranges: AtomRanges, known: Aliases, settings: Terms
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each slot once for every document that has it, and whether that document links the alias."""
+    first_atoms, _, alias_rows, _ = find_aliases(atoms, known, _NO_KEYS, settings.any_capitals)
+    slots = alias_rows * len(FORMS) + forms_of(atoms, first_atoms)
+    documents = atoms.text_at(atoms.start[first_atoms])
+    documents, slots = np.divmod(np.unique((documents << _SLOT_BITS) | slots), 1 << _SLOT_BITS)
+    anchor_keys = aliases.spell_ranges(atoms, *ranges)[0]
+    linked = np.sort(linked_keys(anchors.text, anchor_keys))
+    _, is_linked = look_up(linked, linked_keys(documents, known.key[slots // len(FORMS)]))
+    return slots, is_linked
 
 
 def profile_starts(index: Part) -> Iterable[int]:
@@ -150,14 +204,16 @@ def profile_starts(index: Part) -> Iterable[int]:
 
 
 def profile_entities(
-    first: int, index: Part, base: Part, surveys: list[Part], terms: Terms, out: PartWriter
+    first: int, index: Part, base: Part, surveys: list[Part], settings: Terms, out: PartWriter
 ) -> Iterator[Part]:
+    """Builds the context profiles of a block of the entities that share an alias with another."""
     entities = numbers(index.table("ambiguous"), "entity")[first : first + PROFILED_AT_ONCE]
-    contexts, chances = [s.table("contexts") for s in surveys], index.table("chances")
-    found = profiles.build_profiles(
-        KnowledgeBase(base), entities, contexts, numbers(chances, "chance"), terms.words.orthography
+    contexts = [survey.table("contexts") for survey in surveys]
+    word_probabilities = numbers(index.table("chances"), "chance")
+    columns = profiles.build_profiles(
+        KnowledgeBase(base), entities, contexts, word_probabilities, settings.words.orthography
     )
-    yield Part(index=first).holding(out.table("profiles", tables.PROFILES, *found))
+    yield Part(index=first).holding(out.table("profiles", tables.PROFILES, *columns))
 
 
 def assemble_linker(
@@ -165,84 +221,98 @@ def assemble_linker(
     index: Part,
     base: Part,
     surveys: list[Part],
-    terms: Terms,
+    settings: Terms,
     out: PartWriter,
 ) -> Iterator[Part]:
-    files = index.only(ALIASES, "sieve").files | out.text(SETTINGS, terms.dump())
-    barred = _barred(index.table(ALIASES), surveys, terms)
+    barred = _seldom_linked_forms(index.table(ALIASES), surveys, settings)
+    head_tail_keys = (
+        (triples[:, 0].astype(np.int64) << 32) | triples[:, 2]
+        for triples in KnowledgeBase(base).triple_blocks()
+    )
+    related_pairs = np.unique(np.concatenate([np.zeros(0, int), *head_tail_keys]))
+    files = index.only(ALIASES, "sieve").files | out.text(SETTINGS, settings.dump())
     files |= out.table("barred", tables.BARRED, barred)
     files |= out.whole("profiles", pa.concat_tables(part.table("profiles") for part in profiled))
-    ends = (t[:, 0].astype(np.int64) << 32 | t[:, 2] for t in KnowledgeBase(base).triple_blocks())
-    files |= out.table("pairs", tables.PAIRS, np.unique(np.concatenate([np.zeros(0, int), *ends])))
+    files |= out.table("pairs", tables.PAIRS, related_pairs)
     yield Part(files=files | base.only("index", *blocks_of(base, "entities")).files)
 
 
 def entity_blocks(base: Part) -> Iterator[Part]:
+    """A part for each block of entities, whose index is the number of its first entity."""
     names = blocks_of(base, "entities")
     firsts = offsets_of(np.array([len(base.columns(name, "id")) for name in names]))
     for name, first in zip(names, firsts.tolist(), strict=False):
         yield Part(index=first, files={"entities": base.files[name]})
 
 
-def _taught(
-    partition: Part, given: Spans, terms: Terms, known: Aliases | None = None
-) -> Iterator[tuple[Atoms, Spans, tuple[np.ndarray, np.ndarray]]]:
-    """The training documents that have links, some at a time, with those and their atoms."""
-    splits, rows = numbers(partition.table("selection"), "split"), np.unique(given.text)
-    texts = column(partition.table("documents"), "text")
-    for some, own in batches(texts, rows[splits[rows] == Split.TRAIN]):
-        atoms = terms.atoms_of(own)
-        spans = given.among(some).moved(atoms.firsts)
-        terms.drop_clitics(atoms, own, spans, known)
+def _anchored_batches(
+    partition: Part, anchors: Spans, settings: Terms, known: Aliases | None = None
+) -> Iterator[tuple[Atoms, Spans, AtomRanges]]:
+    """Yields the atoms of a batch of linked training documents, its anchors and their ranges."""
+    splits = numbers(partition.table("selection"), "split")
+    rows = np.unique(anchors.text)
+    all_texts = column(partition.table("documents"), "text")
+    for batch_rows, texts in batches(all_texts, rows[splits[rows] == Split.TRAIN]):
+        atoms = settings.atoms_of(texts)
+        spans = anchors.among(batch_rows).moved(atoms.firsts)
+        settings.drop_clitics(atoms, texts, spans, known)
         yield atoms, spans, atoms.within(spans.start, spans.end)
 
 
-def _anchors(
-    atoms: Atoms, given: Spans, ranges: tuple[np.ndarray, np.ndarray], terms: Terms
-) -> tuple[pa.Table, np.ndarray]:
-    ones = np.ones(len(given.text), np.bool_)
-    rules = (
-        aliases.rules_of(atoms, ranges, terms.language, aliases.Style.of_anchors(len(ones)))
-        | aliases.ANCHOR
-    )
-    return aliases.alias_rows(atoms, ranges, given.entity, ones.astype(np.float32), rules)
+def _aliases_of_anchors(
+    atoms: Atoms, anchors: Spans, ranges: AtomRanges, settings: Terms
+) -> AliasRows:
+    count = len(anchors.text)
+    style = aliases.Style.of_anchors(count)
+    rules = aliases.rules_of(atoms, ranges, settings.language, style) | aliases.ANCHOR
+    return aliases.alias_rows(atoms, ranges, anchors.entity, np.ones(count, np.float32), rules)
 
 
-def _write_rows(found: list[tuple[pa.Table, np.ndarray]], out: PartWriter) -> dict[str, File]:
-    rows = pa.concat_tables([tables.ALIAS_ROWS.empty_table(), *(rows for rows, _ in found)])
-    prefixes = np.unique(np.concatenate([_NO_KEYS, *(keys for _, keys in found)]))
+def _write_alias_rows(blocks: list[AliasRows], out: PartWriter) -> dict[str, File]:
+    rows = pa.concat_tables([tables.ALIAS_ROWS.empty_table(), *(rows for rows, _ in blocks)])
+    prefixes = np.unique(np.concatenate([_NO_KEYS, *(keys for _, keys in blocks)]))
     return out.whole("rows", rows) | out.table("prefixes", tables.PREFIXES, prefixes)
 
 
-def _count_words(partition: Part, splits: np.ndarray, terms: Terms) -> list[np.ndarray]:
-    """All of them, since a sample would depend on where the partition begins and ends."""
-    texts = column(partition.table("documents"), "text")
+def _count_words(partition: Part, splits: np.ndarray, settings: Terms) -> list[np.ndarray]:
+    """The columns of `WORD_COUNTS`. A capital counts only where no sentence starts.
+
+    Every word is counted, since a sample would depend on where the partition begins and ends.
+    """
+    all_texts = column(partition.table("documents"), "text")
     counts = np.zeros((3, profiles.BINS), np.int64)
-    for _, some in batches(texts, np.flatnonzero(splits == Split.TRAIN)):
-        atoms = Atoms.of(some, terms.words.orthography)
+    for _, texts in batches(all_texts, np.flatnonzero(splits == Split.TRAIN)):
+        atoms = Atoms.of(texts, settings.words.orthography)
         is_word = atoms.bin > 0
-        is_amid = is_word & (atoms.flags & OPENS == 0)
-        kinds = is_word, is_word & (atoms.capitals == 0), is_amid & (atoms.capitals > 0)
-        for row, kind in zip(counts, kinds, strict=True):
-            np.add.at(row, atoms.bin[kind], 1)
+        is_lower = is_word & (atoms.capitals == 0)
+        is_capitalized = is_word & ((atoms.flags & OPENS) == 0) & (atoms.capitals > 0)
+        for row, is_counted in zip(counts, (is_word, is_lower, is_capitalized), strict=True):
+            np.add.at(row, atoms.bin[is_counted], 1)
     bins = np.flatnonzero(counts[0])
     return [bins, *counts[:, bins]]
 
 
-def _barred(rows: pa.Table, surveys: list[Part], terms: Terms) -> np.ndarray:
-    """A missing link counts against an entity's own alias as far as links lead into the base."""
+def _seldom_linked_forms(alias_table: pa.Table, surveys: list[Part], settings: Terms) -> np.ndarray:
+    """For each alias, a bit for each of its `FORMS` whose link probability is too low.
+
+    For an alias that the knowledge base lists, a missing link counts only in proportion to the
+    share of all links that lead into that base.
+    """
     uses = pa.concat_tables([tables.USES.empty_table(), *(part.table("uses") for part in surveys)])
     uses = uses.group_by("slot").aggregate([("documents", "sum"), ("linked", "sum")])
-    firsts, forms = np.divmod(numbers(uses, "slot"), len(FORMS))
-    documents, linked = numbers(uses, "documents_sum"), numbers(uses, "linked_sum")
+    alias_rows, forms = np.divmod(numbers(uses, "slot"), len(FORMS))
+    documents = numbers(uses, "documents_sum")
+    linked = numbers(uses, "linked_sum")
 
-    known = sum(survey.counters["known_anchors"] for survey in surveys)
-    anchors = sum(survey.counters["training_anchors"] for survey in surveys)
-    keys = numbers(rows, "key")
-    is_listed = look_up(keys[numbers(rows, "rule") & aliases.ANCHOR == 0], keys[firsts])[1]
-    weights = np.where(is_listed, known / max(1, anchors), 1)
-    chances = (linked + 0.5) / (linked + weights * (documents - linked) + 1)
+    known_anchors = sum(survey.counters["known_anchors"] for survey in surveys)
+    all_anchors = sum(survey.counters["training_anchors"] for survey in surveys)
+    keys = numbers(alias_table, "key")
+    listed_keys = keys[(numbers(alias_table, "rule") & aliases.ANCHOR) == 0]
+    _, is_listed = look_up(listed_keys, keys[alias_rows])
+    miss_weights = np.where(is_listed, known_anchors / max(1, all_anchors), 1)
+    link_probabilities = (linked + 0.5) / (linked + miss_weights * (documents - linked) + 1)
 
-    barred, is_seldom = np.zeros(len(rows), np.uint8), chances < terms.linking.min_link_probability
-    np.bitwise_or.at(barred, firsts[is_seldom], (1 << forms[is_seldom]).astype(np.uint8))
+    is_seldom = link_probabilities < settings.linking.min_link_probability
+    barred = np.zeros(len(alias_table), np.uint8)
+    np.bitwise_or.at(barred, alias_rows[is_seldom], (1 << forms[is_seldom]).astype(np.uint8))
     return barred

@@ -1,7 +1,7 @@
 """The `mentions` stage with a knowledge base: makes a linker, and runs it over the text."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import apache_beam as beam
@@ -16,27 +16,26 @@ from ...schemas.config.knowledge import Knowledge, Linking
 from ...schemas.config.refresh import Kept
 from ...schemas.config.settings import Normalization, Splitting
 from ...schemas.errors import TextmillError
-from ...schemas.lazy import resolve
 from ...schemas.sources.knowledge_files import TableFile, list_tables
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Gather, StageTransform
-from ..engine.store import PartWriter, Store
+from ..engine.steps import BeamCollection, Gather, StageTransform
+from ..engine.store import PartWriter, Store, Unkeyed
 from ..text.kernels.arrays import column, numbers
 from ..text.linking.atoms import batches
-from ..text.linking.linker import Linker, Terms
+from ..text.linking.linker import Linker, Reranker, Terms
 from ..text.linking.spans import Spans
 from ..text.words.splitter import Splitter
-from ..words.lines import beside
+from ..words.lines import with_files_of
 from . import linker_building as building
-from .entities import PAGE_FILES
-from .linker_warnings import account
+from .linker_warnings import warn_if_nothing_is_linked, with_warnings
 from .parsing import parse_claims
 from .wiki_links import FollowRedirects
 
-# The networks that a step may run. Only a worker that is handed one imports torch.
-TAGGER = "...trainers.knowledge.tagger:open_tagger"
-RERANKER = "...trainers.knowledge.vectors.blink:open_reranker"
-COUNTERS = {
+# Each takes the part that holds a network. A tagger finds the spans of names in texts.
+TaggerOpener = Callable[[Part], Callable[[pa.Array], Spans]]
+RerankerOpener = Callable[[Part], Reranker]
+
+MENTION_COUNTERS = {
     "by_links": Mention.LINK,
     "given": Mention.GIVEN,
     "by_aliases": Mention.ALIAS,
@@ -46,10 +45,18 @@ COUNTERS = {
 }
 
 
-class LinkMentions(StageTransform):
-    """`(documents, entities)` in, then a tagger's checkpoint and a reranker if the settings say so.
+@dataclass(frozen=True)
+class NetworkOpeners(Unkeyed):
+    """How a worker loads the networks. A call's key has the networks' files, and not this."""
 
-    Out, one part with the linker, then the mentions that are `linked` in each partition.
+    tagger: TaggerOpener | None
+    reranker: RerankerOpener | None
+
+
+class LinkMentions(StageTransform):
+    """Takes `(documents, entities)`, then the tagger and the reranker that the settings name.
+
+    Gives one part with the linker, then the mentions that are `linked` in each partition.
     """
 
     name = "mentions"
@@ -62,124 +69,196 @@ class LinkMentions(StageTransform):
         words: Splitting | None = None,
         files: Sequence[TableFile] | None = None,
         kept: Kept | None = None,
+        open_tagger: TaggerOpener | None = None,
+        open_reranker: RerankerOpener | None = None,
     ):
-        """Without `files`, those of `settings.mentions` are listed now."""
+        """Without `files`, those of `settings.mentions` are listed now.
+
+        `open_tagger` and `open_reranker` are needed where the settings name such a network. Workers
+        call them with its part, so they must be picklable.
+        """
         super().__init__(store)
-        self.settings, form = settings, (text or Normalization()).normalize
-        self._files = list_tables(settings, "mentions") if files is None else files
-        self._words = kept and kept.ids  # how often the corpus has each word
-        splitter = Splitter.of(words or Splitting(language=settings.language))
-        self._terms = Terms(settings.only(Linking), settings.language, form, splitter)
+        if settings.tagger and not open_tagger:
+            raise TextmillError(
+                "Give LinkMentions `open_tagger`, since its settings name a tagger."
+            )
+        if settings.reranker and not open_reranker:
+            raise TextmillError(
+                "Give LinkMentions `open_reranker`, since its settings ask for one."
+            )
+        self.settings = settings
+        self._openers = NetworkOpeners(tagger=open_tagger, reranker=open_reranker)
+        self._claim_files = list_tables(settings, "mentions") if files is None else files
+        self._frozen_word_counts = kept.ids if kept else None
+        self._linker_settings = Terms(
+            linking=settings.only(Linking),
+            language=settings.language,
+            normalize=(text or Normalization()).normalize,
+            words=Splitter.of(words or Splitting(language=settings.language)),
+        )
 
-    def expand(self, input_or_inputs: Any) -> Any:
+    def expand(self, input_or_inputs: Any) -> BeamCollection:
         documents, entities, *networks = input_or_inputs
-        how, terms, pipeline = self.settings, self._terms, documents.pipeline
-        wanted = bool(how.tagger), bool(how.reranker)
-        if len(networks) != sum(wanted):
-            raise TextmillError("Give LinkMentions the tagger and reranker that its settings name.")
-        tagger, reranker = (AsSingleton(networks.pop(0)) if w else None for w in wanted)
-
-        bases = entities | "Take the base" >> beam.FlatMap(_base_alone, wanted[0])
-        base, dumps = AsSingleton(bases), entities | beam.Filter(lambda p: "documents" in p.files)
+        tagger, reranker = self._network_inputs(networks)
+        may_be_empty = bool(self.settings.tagger)
+        base = entities | "Take the base" >> beam.FlatMap(_only_the_base, may_be_empty)
+        dumps = entities | "Dumps" >> beam.Filter(lambda part: "documents" in part.files)
         redirects = (documents, dumps) | "All pages" >> beam.Flatten() | FollowRedirects(self)
-        parsed = (
-            pipeline
-            | "List claims" >> beam.Create([*enumerate(self._files)], reshuffle=False)
-            | "Parse claims" >> self.each(parse_claims, base, how.id_prefixes, holds_gil=True)
-        )
-        claims = AsSingleton(parsed | "Gather claims" >> Gather(), default_value=[])
+        claims = self._parse_claims(base)
 
-        def given_in(partitions: Any, name: str, claims: Any) -> Any:
-            known = AsSingleton(redirects), base, claims, terms
-            partitions |= f"Take {name}" >> beam.Map(Part.only, *PAGE_FILES[:3])
-            return partitions | f"Find given in {name}" >> self.each(building.find_given, *known)
-
-        own = given_in(documents, "documents", claims)
-        given = (own, given_in(dumps, "dumps", [])) | "All given" >> beam.Flatten()
-        blocks = bases | "Blocks" >> beam.FlatMap(building.entity_blocks)
-        named = blocks | "List aliases" >> self.each(building.list_aliases, terms)
-        listed = (named, given) | "All aliases" >> beam.Flatten() | "Gather aliases" >> Gather()
-        if self._words:
-            words = pipeline | "Kept words" >> beam.Create([self._words], reshuffle=False)
-        else:
-            words = listed | "Sum words" >> self.each(building.sum_words)
-        indexes = (
-            listed
-            | "Teaching" >> beam.Map(building.teaching)
-            | "Index" >> self.each(building.index_aliases, AsSingleton(words), base, terms)
+        # The links of a dump in the knowledge base teach the linker too, but it is not linked.
+        corpus = self._find_given(documents, "documents", redirects, base, claims)
+        pages = self._find_given(dumps, "dumps", redirects, base, claims=[])
+        partitions = (corpus, pages) | "All given" >> beam.Flatten()
+        entity_aliases = (
+            base
+            | "Blocks" >> beam.FlatMap(building.entity_blocks)
+            | "List aliases" >> self.each(building.list_aliases, self._linker_settings)
         )
-        index = AsSingleton(indexes)
+        alias_parts = (
+            (entity_aliases, partitions)
+            | "All aliases" >> beam.Flatten()
+            | "Gather aliases" >> Gather()
+        )
+        word_counts = AsSingleton(self._word_counts(alias_parts))
+        linker = self._build_linker(alias_parts, partitions, word_counts, AsSingleton(base))
+
+        link = self.each(
+            link_text, AsSingleton(linker), tagger, reranker, self.settings.match, self._openers
+        )
+        linked = (
+            corpus
+            | "Take text" >> beam.Map(Part.only, "documents", "selection", "given", "claimed")
+            | "Link" >> link
+        )
+        annotated_linker = (
+            linker
+            | "Add the words" >> beam.Map(with_files_of, word_counts)
+            | "Add warnings"
+            >> beam.Map(with_warnings, AsSingleton(alias_parts), claims, self._linker_settings)
+        )
+        return (
+            (annotated_linker, linked)
+            | "Output" >> beam.Flatten()
+            | "Gather output" >> Gather()
+            | "Check" >> beam.FlatMap(warn_if_nothing_is_linked)
+        )
+
+    def _network_inputs(
+        self, networks: list[BeamCollection]
+    ) -> tuple[AsSingleton | None, AsSingleton | None]:
+        """The tagger and the reranker, from the inputs that follow `entities`."""
+        has_tagger = bool(self.settings.tagger)
+        has_reranker = bool(self.settings.reranker)
+        if len(networks) != has_tagger + has_reranker:
+            raise TextmillError("Give LinkMentions the tagger and reranker that its settings name.")
+        tagger = AsSingleton(networks[0]) if has_tagger else None
+        reranker = AsSingleton(networks[-1]) if has_reranker else None
+        return tagger, reranker
+
+    def _parse_claims(self, base: BeamCollection) -> AsSingleton:
+        parse = self.each(
+            parse_claims, AsSingleton(base), self.settings.id_prefixes, holds_gil=True
+        )
+        return AsSingleton(
+            base.pipeline
+            | "List claims" >> beam.Create(list(enumerate(self._claim_files)), reshuffle=False)
+            | "Parse claims" >> parse
+            | "Gather claims" >> Gather(),
+            default_value=[],
+        )
+
+    def _find_given(
+        self,
+        partitions: BeamCollection,
+        label: str,
+        redirects: BeamCollection,
+        base: BeamCollection,
+        claims: AsSingleton | list[Part],
+    ) -> BeamCollection:
+        arguments = (AsSingleton(redirects), AsSingleton(base), claims, self._linker_settings)
+        return (
+            partitions
+            | f"Take {label}" >> beam.Map(Part.only, "documents", "selection", "links")
+            | f"Find given in {label}" >> self.each(building.find_given, *arguments)
+        )
+
+    def _word_counts(self, alias_parts: BeamCollection) -> BeamCollection:
+        """How often the corpus has each word, or had it when the ids were frozen."""
+        if self._frozen_word_counts:
+            frozen = beam.Create([self._frozen_word_counts], reshuffle=False)
+            return alias_parts.pipeline | "Frozen words" >> frozen
+        return alias_parts | "Sum words" >> self.each(building.sum_words)
+
+    def _build_linker(
+        self,
+        alias_parts: BeamCollection,
+        partitions: BeamCollection,
+        word_counts: AsSingleton,
+        base: AsSingleton,
+    ) -> BeamCollection:
+        settings = self._linker_settings
+        index = (
+            alias_parts
+            | "Drop unanchored" >> beam.Map(building.drop_unanchored)
+            | "Index" >> self.each(building.index_aliases, word_counts, base, settings)
+        )
         surveys = AsSingleton(
-            given
+            partitions
             | "With links" >> beam.Filter(lambda part: part.counters["anchors"])
-            | "Survey" >> self.each(building.survey_links, index, terms)
+            | "Survey" >> self.each(building.survey_links, AsSingleton(index), settings)
             | "Gather surveys" >> Gather(),
             default_value=[],
         )
-        linker = (
-            indexes
-            | "Plan profiles" >> beam.FlatMap(building.profile_starts)
-            | "Profile" >> self.each(building.profile_entities, index, base, surveys, terms)
-            | "Gather profiles" >> Gather()
-            | "Assemble" >> self.each(building.assemble_linker, index, base, surveys, terms)
-        )
-        linked = (
-            own
-            | "Take text" >> beam.Map(Part.only, "documents", "selection", "given", "claimed")
-            | "Link" >> self.each(link_text, AsSingleton(linker), tagger, reranker, how.match)
-        )
-        told = (
-            linker
-            | "Add the words" >> beam.Map(beside, AsSingleton(words))
-            | "Account" >> beam.Map(account, AsSingleton(listed), claims, terms)
-        )
+        arguments = (AsSingleton(index), base, surveys, settings)
         return (
-            (told, linked)
-            | "Output" >> beam.Flatten()
-            | "Gather output" >> Gather()
-            | "Check" >> beam.FlatMap(_with_a_warning)
+            index
+            | "Plan profiles" >> beam.FlatMap(building.profile_starts)
+            | "Profile" >> self.each(building.profile_entities, *arguments)
+            | "Gather profiles" >> Gather()
+            | "Assemble" >> self.each(building.assemble_linker, *arguments)
         )
 
 
-def _base_alone(part: Part, may_be_empty: bool) -> list[Part]:
-    if "index" in part.files and not (part.counters["entities"] or may_be_empty):
+def _only_the_base(part: Part, may_be_empty: bool) -> list[Part]:
+    if "index" not in part.files:
+        return []
+    if not part.counters["entities"] and not may_be_empty:
         raise TextmillError(
             "There are no entities to link. Name a table of them as knowledge.entities, or a model "
             "that tags names as knowledge.tagger."
         )
-    return [replace(part, notes=[])] * ("index" in part.files)
-
-
-def _with_a_warning(parts: list[Part]) -> list[Part]:
-    if any(part.counters.get("documents_with_entities") for part in parts):
-        return parts
-    none = (
-        "No entity was found in the text. Check the aliases, and for text without capitals set "
-        "knowledge.case to ignore."
-    )
-    return [replace(parts[0], notes=[*parts[0].notes, none]), *parts[1:]]
+    return [replace(part, notes=[])]
 
 
 def link_text(
     partition: Part,
-    files: Part,
-    tagger: Part | None,
-    reranker: Part | None,
+    linker_part: Part,
+    tagger_part: Part | None,
+    reranker_part: Part | None,
     match: str,
+    openers: NetworkOpeners,
     out: PartWriter,
 ) -> Iterator[Part]:
-    linker = Linker(files, reranker and resolve(RERANKER, __package__)(reranker))
-    find_names = resolve(TAGGER, __package__)(tagger) if tagger else lambda _: None
-    splits, given = numbers(partition.table("selection"), "split"), partition.table("given")
-    matched = np.full(len(splits), match != "none")
-    matched[numbers(partition.table("claimed"), "document")] = match == "all"
-    found, kept = [tables.LINKED.empty_table()], np.flatnonzero(splits <= Split.TEST)
-    for rows, texts in batches(column(partition.table("documents"), "text"), kept):
-        table = linker.find(texts, Spans.of(given).among(rows), matched[rows], find_names(texts))
-        found.append(table.set_column(0, "document", [rows[numbers(table, "document")]]))
-    linked = pa.concat_tables(found).combine_chunks()
-    kinds = np.bincount(numbers(linked, "kind"), minlength=len(Mention))
-    covered = np.unique(numbers(linked, "document")[numbers(linked, "entity") >= 0])
-    counters = {name: kinds[kind] for name, kind in COUNTERS.items() if kinds[kind]}
-    counters["documents_with_entities"] = len(covered)
+    """`match` says in which documents aliases are looked for, beside the given mentions."""
+    reranker = openers.reranker(reranker_part) if reranker_part and openers.reranker else None
+    tagger = openers.tagger(tagger_part) if tagger_part and openers.tagger else None
+    linker = Linker(linker_part, reranker)
+
+    splits = numbers(partition.table("selection"), "split")
+    given_spans = Spans.of(partition.table("given"))
+    is_matched = np.full(len(splits), match != "none")
+    is_matched[numbers(partition.table("claimed"), "document")] = match == "all"
+    kept_rows = np.flatnonzero(splits <= Split.TEST)
+    mention_tables = [tables.LINKED.empty_table()]
+    for rows, texts in batches(column(partition.table("documents"), "text"), kept_rows):
+        names = tagger(texts) if tagger else None
+        table = linker.find(texts, given_spans.among(rows), is_matched[rows], names)
+        mention_tables.append(table.set_column(0, "document", [rows[numbers(table, "document")]]))
+    linked = pa.concat_tables(mention_tables).combine_chunks()
+
+    counts = np.bincount(numbers(linked, "kind"), minlength=len(Mention))
+    counters = {name: counts[kind] for name, kind in MENTION_COUNTERS.items() if counts[kind]}
+    with_entities = np.unique(numbers(linked, "document")[numbers(linked, "entity") >= 0])
+    counters["documents_with_entities"] = len(with_entities)
     yield partition.holding(out.whole("linked", linked), mentions=len(linked), **counters)

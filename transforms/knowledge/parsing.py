@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,7 @@ from ...schemas.arrow import knowledge_tables as tables
 from ...schemas.arrow.tables import Split
 from ...schemas.errors import TextmillError
 from ...schemas.sources.knowledge_files import TableFile
-from ...schemas.workspace.artifacts import Part
+from ...schemas.workspace.artifacts import File, Part
 from ..engine.store import PartWriter
 from ..text.kernels.arrays import pc
 from ..text.knowledge.base import KnowledgeBase, keys_of
@@ -27,68 +26,79 @@ BLOCK_ROWS = 100_000
 def parse_table(
     task: tuple[int, TableFile], language: str, ends_are_entities: bool, out: PartWriter
 ) -> Iterator[Part]:
-    """Blocks of `rows` and `statements`. The last part has the file's counters and notes."""
-    (number, file), passed_over, found = task, Counter[str](), 0
-    describes = file.key == "entities" or ends_are_entities
-    place = Part(number, file.table.path)
+    """Yields blocks of `rows` and `statements`, and last a part with the file's counters and notes.
+
+    With `ends_are_entities` there is no table of entities, so the triples' ends stand in for one.
+    """
+    file_number, file = task
+    describes_entities = file.key == "entities" or ends_are_entities
+    skipped: Counter[str] = Counter()
+    row_count = 0
+    position = Part(batch=file_number, source=file.table.path)
     with Opened(file.key, file.table) as opened:
         items = read_items(opened, language)
         while block := list(islice(items, BLOCK_ROWS)):
-            rows = [item for item in block if isinstance(item, Entity)]
+            entities = [item for item in block if isinstance(item, Entity)]
             statements = [item for item in block if isinstance(item, Statement)]
-            passed_over.update(item for item in block if isinstance(item, str))
-            if not describes:
-                passed_over["labels_among_triples"] += len(rows)
-                rows = []
+            skipped.update(item for item in block if isinstance(item, str))
+            if not describes_entities:
+                skipped["labels_among_triples"] += len(entities)
+                entities = []
             if ends_are_entities:
-                ends = dict.fromkeys(end for each in statements for end in (each.head, each.tail))
-                rows += map(Entity, ends)
-            found += len(rows) + len(statements)
-            files = _write("rows", tables.ENTITIES, rows, out)
-            files |= _write("statements", tables.STATEMENTS, statements, out)
-            yield place.holding(
+                ends = (end for statement in statements for end in (statement.head, statement.tail))
+                entities += map(Entity, dict.fromkeys(ends))
+            row_count += len(entities) + len(statements)
+            files = _write_rows("rows", tables.ENTITIES, entities, out)
+            files |= _write_rows("statements", tables.STATEMENTS, statements, out)
+            yield position.holding(
                 files,
                 split=Split[file.table.split.upper()],
                 synonyms=file.table.synonyms,
                 has_prefix=file.table.id_prefix is not None,
             )
-            place = replace(place, index=place.index + 1)
-    if not found:
-        lack = f" None has a label in {language!r} (knowledge.language)." * bool(+passed_over)
-        raise TextmillError(f"{file.table.path} has no {file.key}.{lack}")
-    yield replace(place.holding({}, **+passed_over), notes=opened.notes)
+            position = replace(position, index=position.index + 1)
+
+    counters = {reason: count for reason, count in skipped.items() if count}
+    if not row_count:
+        hint = f" None has a label in {language!r} (knowledge.language)." if counters else ""
+        raise TextmillError(f"{file.table.path} has no {file.key}.{hint}")
+    yield replace(position.holding({}, **counters), notes=opened.notes)
 
 
 def parse_claims(
-    task: tuple[int, TableFile], base: Part, prefixes: list[str], out: PartWriter
+    task: tuple[int, TableFile], base_part: Part, prefixes: list[str], out: PartWriter
 ) -> Iterator[Part]:
-    """Blocks of the mentions that the user's linker wrote."""
-    (number, file), index = task, 0
+    """Yields blocks of `claims`, which are the mentions that the user's own linker wrote."""
+    file_number, file = task
+    path = file.table.path
+    base = KnowledgeBase(base_part)
+    index = 0
     with Opened(file.key, file.table) as opened:
         claims = read_claims(opened)
         while block := list(islice(claims, BLOCK_ROWS)):
-            names, starts, ends, ids, texts, lines = zip(*block, strict=True)
-            keys = keys_of(pa.array(names))
-            entities = KnowledgeBase(base).find(pa.array(ids))
+            documents, starts, ends, ids, texts, lines = zip(*block, strict=True)
+            keys = keys_of(pa.array(documents))
+            entities = base.find(pa.array(ids))
             if file.table.id_prefix is None:
-                refuse_bare_ids(pa.array(ids), KnowledgeBase(base), prefixes, file.table.path)
+                refuse_bare_ids(pa.array(ids), base, prefixes, path)
             table = pa.table([keys, starts, ends, entities, texts, lines], schema=tables.CLAIMS)
             files = out.whole("claims", table.take(np.argsort(keys, kind="stable")))
-            unknown = [at for at in np.flatnonzero(entities < 0).tolist() if ids[at]]
-            counts = {"claims": len(block), "mentions_of_unknown_entities": len(unknown)}
-            notes = [f"{file.table.path}, line {lines[at]}: {ids[at]!r}" for at in unknown[:1]]
-            yield Part(number, file.table.path, index, files, counts, notes)
+            unknown = [row for row in np.flatnonzero(entities < 0).tolist() if ids[row]]
+            counters = {"claims": len(block), "mentions_of_unknown_entities": len(unknown)}
+            notes = [f"{path}, line {lines[unknown[0]]}: {ids[unknown[0]]!r}"] if unknown else []
+            yield Part(file_number, path, index, files, counters, notes)
             index += 1
     if not index:
-        raise TextmillError(f"{file.table.path} has no mentions.")
+        raise TextmillError(f"{path} has no mentions.")
 
 
 def refuse_bare_ids(ids: pa.Array, base: KnowledgeBase, prefixes: list[str], path: str) -> None:
     """A file that does not say whose ids it has would lose its rows, or give them to others."""
     for prefix in prefixes:
         prefixed = pc.binary_replace_slice(ids, 0, 0, prefix)
-        if len(rows := np.flatnonzero(base.find(prefixed) >= 0)):
-            id = ids[rows[0]].as_py()
+        ambiguous = np.flatnonzero(base.find(prefixed) >= 0)
+        if len(ambiguous):
+            id = ids[ambiguous[0]].as_py()
             raise TextmillError(
                 f"{path} has the id {id!r}, which may mean {prefix + id!r}. Say whose ids it has, "
                 f"as in {{path: ..., id_prefix: {prefix!r}}}, or with '' that they are whole. "
@@ -96,5 +106,7 @@ def refuse_bare_ids(ids: pa.Array, base: KnowledgeBase, prefixes: list[str], pat
             )
 
 
-def _write(name: str, schema: pa.Schema, rows: Sequence[Any], out: PartWriter) -> dict[str, Any]:
+def _write_rows(
+    name: str, schema: pa.Schema, rows: Sequence[Entity | Statement], out: PartWriter
+) -> dict[str, File]:
     return out.table(name, schema, *zip(*rows, strict=True)) if rows else {}

@@ -1,27 +1,29 @@
 """The `mentions` stage: the links of wiki pages, each resolved to the article that it leads to."""
 
 from collections.abc import Iterator
-from typing import Any
+from itertools import groupby
+from operator import itemgetter
 
 import apache_beam as beam
+import numpy as np
 import pyarrow as pa
 from apache_beam.pvalue import AsSingleton
 
 from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Gather, StageTransform
+from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter
 from ..text.kernels.arrays import column, numbers
 from ..text.wiki.redirects import follow, targets_of
 
 
 class ResolveMentions(StageTransform):
-    """Partitions of documents in. Out, the `mentions` in each one's kept documents."""
+    """Takes partitions of documents, and gives the `mentions` in each one's kept documents."""
 
     name = "mentions"
 
-    def expand(self, input_or_inputs: Any) -> Any:
+    def expand(self, input_or_inputs: BeamCollection) -> BeamCollection:
         redirects = input_or_inputs | FollowRedirects(self)
         return (
             input_or_inputs
@@ -31,13 +33,13 @@ class ResolveMentions(StageTransform):
 
 
 class FollowRedirects(beam.PTransform):
-    """Parts in. Out, one part with the end of each of their `redirects`."""
+    """Takes partitions, and gives one part with the final target of each of their `redirects`."""
 
     def __init__(self, stage: StageTransform):
         super().__init__()
         self.stage = stage
 
-    def expand(self, input_or_inputs: Any) -> Any:
+    def expand(self, input_or_inputs: BeamCollection) -> BeamCollection:
         return (
             input_or_inputs
             | "Take redirects" >> beam.Map(Part.only, "redirects")
@@ -47,17 +49,18 @@ class FollowRedirects(beam.PTransform):
         )
 
 
-def apart(mentions: Any) -> tuple[Any, Any]:
-    """Of the output of `LinkMentions`: the linker's files, and the partitions that it linked."""
+def split_linker_output(mentions: BeamCollection) -> tuple[BeamCollection, BeamCollection]:
+    """Divides the output of `LinkMentions` into the linker's files and the linked partitions."""
     linker = mentions | "Linker" >> beam.FlatMap(
-        lambda part: [Part(files=part.files)] * ("sieve" in part.files)
+        lambda part: [Part(files=part.files)] if "sieve" in part.files else []
     )
-    return linker, mentions | "Linked" >> beam.Filter(lambda part: "linked" in part.files)
+    linked = mentions | "Linked" >> beam.Filter(lambda part: "linked" in part.files)
+    return linker, linked
 
 
 def follow_redirects(partitions: list[Part], out: PartWriter) -> Iterator[Part]:
-    found = [part.table("redirects") for part in partitions]
-    table = pa.concat_tables(found or [tables.REDIRECTS.empty_table()])
+    redirects = [part.table("redirects") for part in partitions]
+    table = pa.concat_tables(redirects or [tables.REDIRECTS.empty_table()])
     yield Part(files=out.table("redirects", tables.REDIRECTS, *follow(table)))
 
 
@@ -65,13 +68,19 @@ def resolve_links(partition: Part, redirects: Part, out: PartWriter) -> Iterator
     links = partition.table("links") if "links" in partition.files else tables.LINKS.empty_table()
     splits = numbers(partition.table("selection"), "split")
     links = links.filter(pa.array(splits[numbers(links, "document")] <= Split.TEST))
-    entities, redirected = targets_of(links, redirects.table("redirects"))
-
+    entities, is_redirected = targets_of(links, redirects.table("redirects"))
     spans = [numbers(links, name) for name in ("document", "char_start", "char_end")]
-    texts, text, current, words = column(partition.table("documents"), "text"), "", -1, []
-    for document, start, end in zip(*(values.tolist() for values in spans), strict=True):
-        if document != current:
-            text, current = texts[document].as_py(), document
-        words.append(text[start:end])
-    files = out.table("mentions", tables.MENTIONS, *spans, words, entities)
-    yield partition.holding(files, mentions=len(links), redirected=redirected.sum())
+    anchor_texts = _anchor_texts(column(partition.table("documents"), "text"), *spans)
+    files = out.table("mentions", tables.MENTIONS, *spans, anchor_texts, entities)
+    yield partition.holding(files, mentions=len(links), redirected=is_redirected.sum())
+
+
+def _anchor_texts(
+    texts: pa.Array, documents: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> list[str]:
+    anchor_texts = []
+    links = zip(documents.tolist(), starts.tolist(), ends.tolist(), strict=True)
+    for document, document_links in groupby(links, key=itemgetter(0)):
+        text = texts[document].as_py()
+        anchor_texts += [text[start:end] for _, start, end in document_links]
+    return anchor_texts

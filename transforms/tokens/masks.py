@@ -20,7 +20,7 @@ from ...schemas.config.settings import Mix
 from ...schemas.config.tokens import Masks
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Gather, StageTransform
+from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column, numbers, spread_ranges
 from ..text.kernels.random import seeds_of
@@ -34,35 +34,39 @@ from ..text.tokenizers.tokenizer import TextTokenizer
 
 BLOCK_TOKENS = 2 << 20
 HELD_OUT_TOKENS = 1 << 16
-POOL_TOKENS = 1 << 19  # of the examples whose names are swapped into a block's
-HIDE = strategies.MASKING_STRATEGIES | entities.HIDE
+SWAP_POOL_TOKENS = 1 << 19  # of the examples whose names are swapped into a block's
+STRATEGIES = strategies.MASKING_STRATEGIES | entities.HIDE
 
-# `validation` has training's kind of masks. `probe` has the same passages and hidden words under
+# `validation` has training's kind of masks. `probe` has the same passages and masked words under
 # every method, so that models can be compared on it.
 STREAMS = {"train": Split.TRAIN, "validation": Split.VALIDATION, "probe": Split.VALIDATION}
-NUMBERS = {stream: number for number, stream in enumerate(STREAMS)}
+STREAM_NUMBERS = {stream: number for number, stream in enumerate(STREAMS)}
 
 
 @dataclass(frozen=True)
-class Block:
+class StreamBlock:
+    """A half-open range of the rows of one stream."""
+
     stream: str
     start: int
     end: int
     replay: Replay | None = None
 
 
-class Cut(NamedTuple):
+class PassageRule(NamedTuple):
+    """How a shard is cut into the passages of one stream."""
+
     tokens: int  # of text in an example
     packed: bool = False
     # "whole" cuts through no mention. "any" also drops passages with none, and "entity" those with
-    # none that is linked.
+    # none that is linked. "" ignores mentions.
     mentions: str = ""
 
 
 class MaskSpans(StageTransform):
-    """`(shards, tokenizer)` in, and a lexicon after them if n-grams are to be hidden.
+    """Takes `(shards, tokenizer)`, and a lexicon after them if n-grams are to be masked.
 
-    Out, blocks of `train` rows, then `validation` and `probe`.
+    Gives blocks of `train` rows, then `validation` and `probe`.
     """
 
     name = "masks"
@@ -71,44 +75,66 @@ class MaskSpans(StageTransform):
         self, settings: Masks, store: Store, mix: Mix | None = None, replay: Replay | None = None
     ):
         super().__init__(store)
-        self.settings, self.mix, self.replay = settings, mix or Mix(), replay
+        self.settings = settings
+        self.mix = mix or Mix()
+        self.replay = replay
 
-    def expand(self, input_or_inputs: Any) -> Any:
-        shards, tokenizer, *lexicon = input_or_inputs
-        if self.settings.hide == "ngrams" and not lexicon:
-            raise TextmillError("To hide n-grams, give MaskSpans (shards, tokenizer, lexicon).")
-        how = self.settings.model_copy(update={"rows": 0})  # so a longer stream keeps the blocks
-        cuts = {stream: _cut_of(stream, how) for stream in STREAMS}
-        passages = shards | "Cut passages" >> self.each(cut_shard, cuts) | "Gather" >> Gather()
+    def expand(self, input_or_inputs: Any) -> BeamCollection:
+        shards, tokenizer, *lexicons = input_or_inputs
+        if self.settings.hide == "ngrams" and not lexicons:
+            raise TextmillError("To mask n-grams, give MaskSpans (shards, tokenizer, lexicon).")
+        # The steps are not told the number of rows, so a longer stream reuses the earlier blocks.
+        settings = self.settings.model_copy(update={"rows": 0})
+        rules = {stream: _passage_rule(stream, settings) for stream in STREAMS}
+        passages = shards | "Cut passages" >> self.each(cut_shard, rules) | "Gather" >> Gather()
         if self.replay:
-            passages |= "Divide by age" >> beam.Map(by_age, self.replay, _held_out_rows(how))
+            passages |= "Pin held-out text" >> beam.Map(
+                pin_held_out_text, self.replay, _held_out_rows(settings)
+            )
         frequencies = passages | "Sum frequencies" >> self.each(sum_frequencies)
-        corpus = map(AsSingleton, (passages, frequencies, tokenizer))
-        known = AsSingleton(lexicon[0]) if lexicon else None
+        mask = self.each(
+            mask_block,
+            AsSingleton(passages),
+            AsSingleton(frequencies),
+            AsSingleton(tokenizer),
+            AsSingleton(lexicons[0]) if lexicons else None,
+            settings,
+            self.mix,
+        )
         return (
             passages
             | "Plan blocks" >> beam.FlatMap(plan_blocks, self.settings, self.replay)
-            | "Mask" >> self.each(mask_block, *corpus, known, how, self.mix)
+            | "Mask" >> mask
         )
 
 
-def _cut_of(stream: str, how: Masks) -> Cut:
+def _passage_rule(stream: str, settings: Masks) -> PassageRule:
     if stream == "probe":
-        return Cut(how.length - FRAME_TOKENS)
-    needs = {"units": "whole", "swaps": "entity", "mention": "entity"}.get(how.hide, "any")
-    return Cut(strategies.text_length(how), how.layout == "packed", needs * how.reads_mentions)
+        return PassageRule(tokens=settings.length - FRAME_TOKENS)
+    mentions = ""
+    if settings.reads_mentions:
+        by_strategy = {"units": "whole", "swaps": "entity", "mention": "entity"}
+        mentions = by_strategy.get(settings.hide, "any")
+    return PassageRule(
+        tokens=strategies.text_length(settings),
+        packed=settings.layout == "packed",
+        mentions=mentions,
+    )
 
 
-def cut_shard(shard: Part, cuts: dict[str, Cut], out: PartWriter) -> Iterator[Part]:
+def cut_shard(shard: Part, rules: dict[str, PassageRule], out: PartWriter) -> Iterator[Part]:
+    """Adds each stream's passages to a shard, and counts its examples under the stream's name."""
     table = shard.table("shard")
-    starts, splits = Ragged.of(column(table, "word_starts")), numbers(table, "split")
-    files, counters = dict(shard.files), {}
+    word_starts = Ragged.of(column(table, "word_starts"))
+    splits = numbers(table, "split")
+    files = dict(shard.files)
+    counters = {}
     for stream, split in STREAMS.items():
-        cut = Cut(*cuts[stream])
-        if cut.mentions:
-            bounds, firsts = _cut_at_mentions(shard, starts, splits == split, cut)
+        rule = rules[stream]
+        if rule.mentions:
+            bounds, firsts = _cut_at_mentions(shard, word_starts, splits == split, rule)
         else:
-            bounds, firsts = cut_passages(starts, splits == split, cut.tokens, cut.packed)
+            bounds, firsts = cut_passages(word_starts, splits == split, rule.tokens, rule.packed)
         files |= out.table(f"passages-{stream}", tables.PASSAGES, *bounds)
         files |= out.table(f"firsts-{stream}", tables.STARTS, firsts)
         counters[stream] = len(firsts) - 1
@@ -116,124 +142,157 @@ def cut_shard(shard: Part, cuts: dict[str, Cut], out: PartWriter) -> Iterator[Pa
 
 
 def _cut_at_mentions(
-    shard: Part, word_starts: Ragged, wanted: np.ndarray, cut: Cut
+    shard: Part, word_starts: Ragged, is_in_split: np.ndarray, rule: PassageRule
 ) -> tuple[np.ndarray, np.ndarray]:
     if "mentions" not in shard.files:
-        raise TextmillError("To hide mentions, give EncodeShards (chunks, tokenizer, mentions).")
-    table, flags = shard.table("mentions"), word_starts.values.copy()
-    starts, ends = numbers(table, "token_start"), numbers(table, "token_end")
-    flags[spread_ranges(starts + 1, ends)[1]] = False
-    bounds, firsts = cut_passages(Ragged(word_starts.offsets, flags).frozen(), wanted, cut.tokens)
-    if cut.mentions == "whole":
+        raise TextmillError("To mask mentions, give EncodeShards (chunks, tokenizer, mentions).")
+    mentions = shard.table("mentions")
+    starts, ends = numbers(mentions, "token_start"), numbers(mentions, "token_end")
+    _, inner_tokens = spread_ranges(starts + 1, ends)
+    may_cut = word_starts.values.copy()
+    may_cut[inner_tokens] = False
+    cut_points = Ragged(word_starts.offsets, may_cut).frozen()
+    bounds, firsts = cut_passages(cut_points, is_in_split, rule.tokens)
+    if rule.mentions == "whole":
         return bounds, firsts
-    counted = (numbers(table, "entity") >= 0) | (cut.mentions == "any")
-    lasts = np.searchsorted(ends[counted], bounds[1], "right")
-    bounds = bounds[:, np.searchsorted(starts[counted], bounds[0]) < lasts]
+
+    qualifies = (numbers(mentions, "entity") >= 0) | (rule.mentions == "any")
+    first_mention = np.searchsorted(starts[qualifies], bounds[0])
+    end_mention = np.searchsorted(ends[qualifies], bounds[1], "right")
+    bounds = bounds[:, first_mention < end_mention]
     return bounds, np.arange(bounds.shape[1] + 1)
 
 
-def _held_out_rows(how: Masks) -> int:
-    return max(64, HELD_OUT_TOKENS // how.length)
+def _held_out_rows(settings: Masks) -> int:
+    return max(64, HELD_OUT_TOKENS // settings.length)
 
 
-def by_age(shards: list[Part], replay: Replay, rows: int) -> list[Part]:
-    """The held-out streams keep to the generation's first text, if that has enough of them."""
-    first = sum(shard.counters["validation"] for shard in shards if shard.batch <= replay.pinned)
-    if 4 * first < rows:
+def pin_held_out_text(shards: list[Part], replay: Replay, held_out_rows: int) -> list[Part]:
+    """Keeps the held-out streams to the batches up to `replay.pinned`, if those have enough."""
+    pinned_rows = sum(
+        shard.counters["validation"] for shard in shards if shard.batch <= replay.pinned
+    )
+    if 4 * pinned_rows < held_out_rows:
         return shards
+
+    def without_held_out_text(shard: Part) -> Part:
+        return shard.holding(shard.files, **shard.counters | {"validation": 0, "probe": 0})
+
     return [
-        shard.holding(shard.files, **shard.counters | {"validation": 0, "probe": 0})
-        if shard.batch > replay.pinned
-        else shard
-        for shard in shards
+        without_held_out_text(shard) if shard.batch > replay.pinned else shard for shard in shards
     ]
 
 
 def sum_frequencies(shards: list[Part], out: PartWriter) -> Iterator[Part]:
-    if not (frequencies := token_frequencies(shards)).any():
+    frequencies = token_frequencies(shards)
+    if not frequencies.any():
         raise TextmillError("The tokenizer finds no tokens in the training text. Check the corpus.")
     yield Part(files=out.table("frequencies", tables.FREQUENCIES, frequencies))
 
 
-def plan_blocks(shards: list[Part], masks: Masks, replay: Replay | None) -> Iterator[Block]:
-    size = BLOCK_TOKENS // masks.length
-    if not any(shard.counters["train"] for shard in shards) and masks.reads_mentions:
+def plan_blocks(
+    shards: list[Part], settings: Masks, replay: Replay | None
+) -> Iterator[StreamBlock]:
+    if settings.reads_mentions and not any(shard.counters["train"] for shard in shards):
         raise TextmillError(
             "The training text mentions no entity, so this method has nothing to learn from. See "
             "`textmill show WORKSPACE mentions`, and check the aliases and knowledge.case."
         )
-    replay = replay and settled(replay, shards, "train", masks.rows)
-    for start in range(0, masks.rows, size):
-        yield Block("train", start, min(start + size, masks.rows), replay)
+    if replay:
+        replay = settled(replay, shards, "train", settings.rows)
+    block_rows = BLOCK_TOKENS // settings.length
+    for start in range(0, settings.rows, block_rows):
+        yield StreamBlock("train", start, min(start + block_rows, settings.rows), replay)
     for stream in ("validation", "probe"):
-        held_out = sum(shard.counters[stream] for shard in shards)
-        yield Block(stream, 0, min(held_out, _held_out_rows(masks)))
+        available = sum(shard.counters[stream] for shard in shards)
+        yield StreamBlock(stream, 0, min(available, _held_out_rows(settings)))
 
 
 def choose_text(
-    block: Block, shards: list[Part], tokens: TextTokenizer, how: Masks, mix: Mix
+    block: StreamBlock, shards: list[Part], tokenizer: TextTokenizer, settings: Masks, mix: Mix
 ) -> tuple[Segments, Ragged, np.ndarray]:
     """The block's segments and labels, and the seeds that its masks are drawn from."""
-    stream, rows = block.stream, np.arange(block.start, block.end)
-    mix = mix if stream == "train" else Mix()
-    # Each refresh replays other text.
-    seed = how.seed ^ (block.replay.since + 1 << 20 if block.replay else 0)
-    wanted = draw_rows(rows, shards, stream, mix, seed, block.replay)
-    if how.copies and stream == "train":  # all else then follows from the passage and its copy
-        rows = wanted * how.copies + rows // sum(s.counters[stream] for s in shards) % how.copies
-    seeds = seeds_of(rows, seed, NUMBERS[stream])
-    segments = Segments.find(shards, stream, wanted)
-    if how.layout != "pairs" or stream == "probe":
-        return segments, Ragged(np.zeros(len(rows) + 1, np.int64), np.zeros(0, np.int64)), seeds
+    stream = block.stream
+    rows = np.arange(block.start, block.end)
+    if stream != "train":
+        mix = Mix()
+    seed = settings.seed
+    if block.replay:  # each refresh replays other text
+        seed ^= (block.replay.since + 1) << 20
+    examples = draw_rows(rows, shards, stream, mix, seed, block.replay)
+    if settings.copies and stream == "train":  # all else then follows from the passage and its copy
+        epochs = rows // sum(shard.counters[stream] for shard in shards)
+        rows = examples * settings.copies + epochs % settings.copies
+    seeds = seeds_of(rows, seed, STREAM_NUMBERS[stream])
+    segments = Segments.find(shards, stream, examples)
+    if settings.layout != "pairs" or stream == "probe":
+        no_labels = Ragged(np.zeros(len(rows) + 1, np.int64), np.zeros(0, np.int64))
+        return segments, no_labels, seeds
 
-    def others(attempt: int) -> Segments:
+    def draw_others(attempt: int) -> Segments:
         drawn = draw_rows(rows * TRIES + attempt, shards, stream, mix, seed ^ 0x5EED, block.replay)
         return Segments.find(shards, stream, drawn)
 
-    length = strategies.text_length(how)
-    segments, labels = draw_pairs(shards, segments, others, length, tokens.ends_sentence, seeds)
+    length = strategies.text_length(settings)
+    segments, labels = draw_pairs(
+        shards, segments, draw_others, length, tokenizer.ends_sentence, seeds
+    )
     return segments, Ragged(np.arange(len(rows) + 1), labels), seeds
 
 
 def mask_block(
-    block: Block,
+    block: StreamBlock,
     shards: list[Part],
     frequencies: Part,
-    tokenizer: Part,
+    tokenizer_part: Part,
     lexicon: Part | None,
-    how: Masks,
+    settings: Masks,
     mix: Mix,
     out: PartWriter,
 ) -> Iterator[Part]:
-    stream, tokens = block.stream, TextTokenizer.of(tokenizer, how.suiting)
+    stream = block.stream
+    tokenizer = TextTokenizer.of(tokenizer_part, settings.suiting)
+    token_counts = token_frequencies([frequencies])
     ngrams = Ragged.of(column(lexicon.table("lexicon"), "tokens")) if lexicon else None
-    corpus, cut = (tokens, token_frequencies([frequencies]), ngrams), _cut_of(stream, how)
+    rule = _passage_rule(stream, settings)
 
-    def read(block: Block) -> tuple[Segments, Ragged, strategies.Text]:
-        segments, labels, seeds = choose_text(block, shards, tokens, how, mix)
-        passages, mentions = Passages.read(shards, segments, cut.tokens), None
-        if cut.mentions:
+    def read(block: StreamBlock) -> tuple[Segments, Ragged, strategies.Text]:
+        segments, labels, seeds = choose_text(block, shards, tokenizer, settings, mix)
+        passages = Passages.read(shards, segments, rule.tokens)
+        mentions = None
+        if rule.mentions:
             mentions = Placed.read(lambda shard: shards[shard].table("mentions"), *segments[:4])
-        return segments, labels, strategies.Text(passages, seeds, *corpus, mentions)
+        text = strategies.Text(passages, seeds, tokenizer, token_counts, ngrams, mentions)
+        return segments, labels, text
 
     segments, labels, text = read(block)
-    passages, seeds = text.passages, text.seeds
-    if cut.mentions and how.hide == "swaps":  # equally many, wherever the stream ends
-        end = block.start + POOL_TOKENS // how.length * bool(len(seeds))
-        text = text._replace(others=read(replace(block, end=end))[2])
-    edits = (strategies.probe if stream == "probe" else HIDE[how.hide])(text, how)
+    row_count = len(text.seeds)
+    if rule.mentions and settings.hide == "swaps":
+        # The pool has equally many rows, wherever the stream ends.
+        pool_rows = SWAP_POOL_TOKENS // settings.length if row_count else 0
+        _, _, pool = read(replace(block, end=block.start + pool_rows))
+        text = text._replace(others=pool)
+    strategy = strategies.probe if stream == "probe" else STRATEGIES[settings.hide]
+    edits = strategy(text, settings)
 
-    places = pa.StructArray.from_arrays(segments[1:4], type=tables.SEGMENT)
-    columns = pa.LargeListArray.from_arrays(segments.offsets, places), edits, labels.as_lists()
-    files = out.table(stream, tables.MASKS, *columns)
-    part = Part(batch=NUMBERS[stream], index=block.start)
+    segment_structs = pa.StructArray.from_arrays(segments[1:4], type=tables.SEGMENT)
+    segment_lists = pa.LargeListArray.from_arrays(segments.offsets, segment_structs)
+    files = out.table(stream, tables.MASKS, segment_lists, edits, labels.as_lists())
+    position = Part(batch=STREAM_NUMBERS[stream], index=block.start)
     if stream == "train":
-        starts, ends = (edits.values.field(f"token_{n}").to_numpy() for n in ("start", "end"))
-        counts = {"spans": len(starts), "tokens": passages.lengths.sum()}
-        counts["masked_tokens"] = (ends - starts).sum()
-        counts = {"tokens": counts["tokens"]} if how.hide == "nothing" else counts
-        yield part.holding(files, rows=len(seeds), **counts)
-    else:
-        none = "No text is held out, so there will be no validation scores (corpus.validation)."
-        part = part.holding(files, **{f"{stream}_rows": len(seeds)})
-        yield replace(part, notes=[] if len(seeds) else [none])
+        yield position.holding(files, rows=row_count, **_count_masks(edits, text, settings))
+        return
+    part = position.holding(files, **{f"{stream}_rows": row_count})
+    if not row_count:
+        note = "No text is held out, so there will be no validation scores (corpus.validation)."
+        part = replace(part, notes=[note])
+    yield part
+
+
+def _count_masks(edits: pa.Array, text: strategies.Text, settings: Masks) -> dict[str, int]:
+    tokens = text.passages.lengths.sum()
+    if settings.hide == "nothing":
+        return {"tokens": tokens}
+    starts = edits.values.field("token_start").to_numpy()
+    ends = edits.values.field("token_end").to_numpy()
+    return {"spans": len(starts), "tokens": tokens, "masked_tokens": (ends - starts).sum()}

@@ -11,9 +11,9 @@ from ...schemas.arrow import knowledge_tables, tables
 from ...schemas.arrow.tables import Split
 from ...schemas.config.settings import Splitting
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import Join, StageTransform
+from ..engine.steps import BeamCollection, Join, StageTransform
 from ..engine.store import PartWriter, Store
-from ..knowledge.wiki_links import apart
+from ..knowledge.wiki_links import split_linker_output
 from ..text.kernels.arrays import Ragged, column, expand, histogram, numbers, offsets_of, pc
 from ..text.kernels.distinct import hash_strings
 from ..text.knowledge.base import KnowledgeBase
@@ -25,9 +25,11 @@ from ..text.words.chunks import chunks_of
 from ..text.words.scripts import LANGUAGES
 from ..text.words.splitter import Splitter, find_words, word_edges
 
+MIN_PLACED_SHARE = 0.98  # the user is told if fewer of the mentions than this can be kept
+
 
 class EncodeShards(StageTransform):
-    """`(chunks, tokenizer)` in. Out, each partition's `shard` and its token `frequencies`.
+    """Takes `(chunks, tokenizer)`, and gives each partition's `shard` and token `frequencies`.
 
     Given the output of `LinkMentions` as a third input, each also has its `mentions`.
     """
@@ -39,148 +41,215 @@ class EncodeShards(StageTransform):
         super().__init__(store)
         self.words = words
 
-    def expand(self, input_or_inputs: Any) -> Any:
-        chunks, tokenizer, *mentions = input_or_inputs
-        vocabulary, words = AsSingleton(tokenizer), Splitter.of(self.words)
-        shards = chunks | "Encode" >> self.each(encode_partition, vocabulary, words)
+    def expand(self, input_or_inputs: Any) -> BeamCollection:
+        chunks, tokenizers, *mentions = input_or_inputs
+        tokenizer = AsSingleton(tokenizers)
+        splitter = Splitter.of(self.words)
+        shards = chunks | "Encode" >> self.each(encode_partition, tokenizer, splitter)
         if not mentions:
             return shards
-        linker, linked = apart(mentions[0])
+        linker, linked = split_linker_output(mentions[0])
         placed = (
             (chunks, linked)
             | "Join text" >> Join()
-            | "Place" >> self.each(place_in_tokens, vocabulary, AsSingleton(linker))
+            | "Place" >> self.each(place_in_tokens, tokenizer, AsSingleton(linker))
         )
         return (shards, placed) | "Join shards" >> Join()
 
 
+def _is_native_bpe(tokenizer_part: Part) -> bool:
+    """Whether textmill trained the tokenizer, so that its own kernels can encode with it."""
+    return "tokens" in tokenizer_part.files
+
+
 def encode_partition(
-    partition: Part, tokenizer: Part, how: Splitter, out: PartWriter
+    partition: Part, tokenizer_part: Part, splitter: Splitter, out: PartWriter
 ) -> Iterator[Part]:
     """Encodes each distinct chunk once, and looks the documents up."""
-    dictionary, table = partition.table("dictionary"), partition.table("chunks")
-    documents, splits = Ragged.of(column(table, "chunks")), numbers(table, "split")
+    table = partition.table("chunks")
+    documents = Ragged.of(column(table, "chunks"))
+    splits = numbers(table, "split")
     chunks, languages = chunks_of(partition)
-    firsts, ends = find_words(chunks, how, languages)
-    words = np.diff(np.searchsorted(firsts[chunks.values[firsts] != ord("\n")], chunks.offsets))
-    edges = word_edges(chunks, firsts, ends)
-    if "tokens" in tokenizer.files:
-        encoded, flags = _encode_ours(tokenizer, chunks, edges)
+    word_starts, word_ends = find_words(chunks, splitter, languages)
+    is_word_edge = word_edges(chunks, word_starts, word_ends)
+
+    unknown_id = -1
+    if _is_native_bpe(tokenizer_part):
+        tokens, starts = _encode_with_native_bpe(tokenizer_part, documents, chunks, is_word_edge)
     else:
-        if joined := join_chunks(TextTokenizer.of(tokenizer), chunks, documents):
-            edges = expand(joined.runs, Ragged(chunks.offsets, edges)).values
-            chunks, documents = expand(joined.runs, chunks), joined.documents
-        encoded, flags = _encode_theirs(tokenizer, chunks, languages, edges)
-    starts = Ragged(encoded.offsets, flags)
+        tokenizer = TextTokenizer.of(tokenizer_part)
+        tokens, starts = _encode_with_library(tokenizer, documents, chunks, languages, is_word_edge)
+        unknown_id = tokenizer.id("unk")
 
-    tokens, starts = expand(documents, encoded), expand(documents, starts)
-    if (
-        "tokens" not in tokenizer.files
-        and (kept := TextTokenizer.of(tokenizer).tidy(tokens)) is not None
-    ):
-        tokens, starts = tokens.where(kept), starts.where(kept)
-    columns = tokens.as_lists(), starts.as_lists()
-    frequencies = histogram(tokens, splits == Split.TRAIN, tokenizer.counters["vocabulary"])
-    unknown = -1 if "tokens" in tokenizer.files else TextTokenizer.of(tokenizer).id("unk")
-    yield partition.holding(
-        out.table("shard", tables.SHARD, column(table, "document"), splits, *columns)
-        | out.table("frequencies", tables.FREQUENCIES, frequencies),
-        tokens=len(tokens.values),
-        training_tokens=frequencies.sum(),
-        training_words=int(words @ numbers(dictionary, "count")),
-        **({"unknown_tokens": frequencies[unknown]} if unknown >= 0 else {}),
-    )
+    frequencies = histogram(tokens, splits == Split.TRAIN, tokenizer_part.counters["vocabulary"])
+    is_line_end = chunks.values[word_starts] == ord("\n")
+    words_per_chunk = np.diff(np.searchsorted(word_starts[~is_line_end], chunks.offsets))
+    counters = {
+        "tokens": len(tokens.values),
+        "training_tokens": frequencies.sum(),
+        "training_words": int(words_per_chunk @ numbers(partition.table("dictionary"), "count")),
+    }
+    if unknown_id >= 0:
+        counters["unknown_tokens"] = frequencies[unknown_id]
+    columns = (column(table, "document"), splits, tokens.as_lists(), starts.as_lists())
+    files = out.table("shard", tables.SHARD, *columns)
+    files |= out.table("frequencies", tables.FREQUENCIES, frequencies)
+    yield partition.holding(files, **counters)
 
 
-def place_in_tokens(
-    partition: Part, tokenizer: Part, linker: Part, out: PartWriter
-) -> Iterator[Part]:
-    """A mention is left out if it has no token of its own, or one that holds other letters too."""
-    tokens, (chunks, languages) = TextTokenizer.of(tokenizer), chunks_of(partition)
-    documents = Ragged.of(column(partition.table("chunks"), "chunks"))
-    if "tokens" not in tokenizer.files and (joined := join_chunks(tokens, chunks, documents)):
-        chunks, documents = expand(joined.runs, chunks), joined.documents
-    encoded, starts, ends = _token_spans(tokenizer, chunks, languages)
-    first, last = place_mentions(partition, encoded.offsets, starts, ends, (chunks, documents))
-    text = expand(documents, encoded)
-    ids = np.append(text.values, 0)
-    is_wider = tokens.wordlike[ids[first.unit]] & (first.beyond > tokens.spaced[ids[first.unit]])
-    is_wider |= tokens.wordlike[ids[last.unit]] & (last.beyond > 0)
-    starts, ends = first.unit, last.unit + 1
-    kept = (starts < ends) & (starts >= np.append(0, ends[:-1])) & ~is_wider
-    if (remaining := tokens.tidy(text)) is not None:
-        starts, ends = offsets_of(remaining)[[starts, ends]]
-    linked = partition.table("linked").filter(kept)
-    entities, places = np.unique(numbers(linked, "entity"), return_inverse=True)
-    types = column(KnowledgeBase(linker).take(entities[entities >= 0], "type"), "type")
-    types = hash_strings(Ragged.of(pc.replace_substring_regex(types, r"\|.*", "")))
-    types = np.append(np.zeros(len(entities) - len(types), np.uint32), types)[places]
-    choice = (column(linked, name) for name in knowledge_tables.PLACED.names[2:-2])
-    tails = find_tails(linked, starts[kept], numbers(linker.table("pairs"), "key"))
-    columns = starts[kept], ends[kept], *choice, types, tails
-    files = out.table("mentions", knowledge_tables.PLACED, *columns)
-    lost = {"mentions_without_own_tokens": (~kept).sum()} if not kept.all() else {}
-    note = (
-        "Some mentions share a token with the text beside them, and are left out. A smaller "
-        "tokenizer.size has fewer such tokens."
-    )
-    part = partition.holding(files, mentions=len(linked), **lost)
-    yield replace(part, notes=[note] * bool(len(kept) and kept.mean() < 0.98))
+def _encode_with_native_bpe(
+    tokenizer_part: Part, documents: Ragged, chunks: Ragged, is_word_edge: np.ndarray
+) -> tuple[Ragged, Ragged]:
+    """Each document's token ids, and whether each starts a word.
 
-
-def _token_spans(
-    tokenizer: Part, chunks: Ragged, languages: np.ndarray | None
-) -> tuple[Ragged, np.ndarray, np.ndarray]:
-    """Each chunk's tokens, and the characters of it where they start and end."""
-    if "tokens" not in tokenizer.files:
-        encoded, spans = _encode_chunks(TextTokenizer.of(tokenizer), chunks, languages)
-        return encoded, spans[:, 0], spans[:, 1]
-    vocabulary, characters = Vocabulary.of(tokenizer.table("tokens")), characters_before(chunks)
+    `is_word_edge` has a flag for each byte of the chunks. A token across an edge joins two words.
+    """
+    vocabulary = Vocabulary.of(tokenizer_part.table("tokens"))
     encoded = vocabulary.encode(chunks)
-    edges = offsets_of(vocabulary.sizes[encoded.values])
-    bases = characters[chunks.offsets[:-1]].repeat(encoded.lengths)
-    return encoded, characters[edges[:-1] + 1] - 1 - bases, characters[edges[1:]] - bases
+    sizes = vocabulary.sizes[encoded.values]
+    starts_word = is_word_edge[np.cumsum(sizes) - sizes]
+    return expand(documents, encoded), expand(documents, Ragged(encoded.offsets, starts_word))
+
+
+def _encode_with_library(
+    tokenizer: TextTokenizer,
+    documents: Ragged,
+    chunks: Ragged,
+    languages: np.ndarray | None,
+    is_word_edge: np.ndarray,
+) -> tuple[Ragged, Ragged]:
+    """Each document's token ids, and whether each starts a word.
+
+    The tokens of other tokenizers may skip characters, such as spaces, or share one. So a token
+    starts a word if there is an edge anywhere between it and the token before it.
+    """
+    if joined := join_chunks(tokenizer, chunks, documents):
+        is_word_edge = expand(joined.runs, Ragged(chunks.offsets, is_word_edge)).values
+        chunks = expand(joined.runs, chunks)
+        documents = joined.documents
+    encoded, spans = _encode_chunks(tokenizer, chunks, languages)
+
+    character_bytes = np.flatnonzero((chunks.values & 0xC0) != 0x80)  # the first byte of each
+    chunk_starts = np.searchsorted(character_bytes, chunks.offsets[:-1]).repeat(encoded.lengths)
+    char_starts, char_ends = spans.T + chunk_starts
+    edges_before = np.append(offsets_of(is_word_edge[character_bytes]), 0)
+    starts_word = np.ones(len(char_starts), np.bool_)
+    starts_word[1:] = edges_before[char_starts[1:] + 1] > edges_before[char_ends[:-1]]
+    starts_word[encoded.offsets[:-1][encoded.lengths > 0]] = True
+
+    tokens = expand(documents, encoded)
+    starts = expand(documents, Ragged(encoded.offsets, starts_word))
+    is_kept = tokenizer.tidy(tokens)
+    if is_kept is None:
+        return tokens, starts
+    return tokens.where(is_kept), starts.where(is_kept)
 
 
 def _encode_chunks(
-    tokens: TextTokenizer, chunks: Ragged, languages: np.ndarray | None
+    tokenizer: TextTokenizer, chunks: Ragged, languages: np.ndarray | None
 ) -> tuple[Ragged, np.ndarray]:
-    """A tokenizer of words would take each chunk for a document, and tell its language from it."""
-    texts, words = chunks.as_strings(), tokens.config.get(WORDS)
-    if languages is None or not words or words["segmenter"] != "auto":
-        return tokens.encode(texts.to_pylist())
-    owners, ids, spans = [], [], []
+    """Each chunk's token ids, and their spans of characters as [tokens, (start, end)]."""
+    texts = chunks.as_strings()
+    word_settings = tokenizer.config.get(WORDS)
+    if languages is None or not word_settings or word_settings["segmenter"] != "auto":
+        return tokenizer.encode(texts.to_pylist())
+
+    # A tokenizer of words would take each chunk for a document, and guess its language from that.
+    chunk_of_token = []
+    ids = []
+    spans = []
     for language in np.unique(languages):
         rows = np.flatnonzero(languages == language)
-        config = tokens.config | {WORDS: words | {"segmenter": LANGUAGES[language]}}
-        encoded, found = tokens.make(tokens.tokenizer, config).encode(texts.take(rows).to_pylist())
-        owners.append(rows.repeat(encoded.lengths))
+        config = tokenizer.config | {WORDS: word_settings | {"segmenter": LANGUAGES[language]}}
+        for_language = tokenizer.make(tokenizer.tokenizer, config)
+        encoded, language_spans = for_language.encode(texts.take(rows).to_pylist())
+        chunk_of_token.append(rows.repeat(encoded.lengths))
         ids.append(encoded.values)
-        spans.append(found)
-    owners = np.concatenate(owners)
-    order = np.argsort(owners, kind="stable")
-    offsets = offsets_of(np.bincount(owners, minlength=len(texts)))
+        spans.append(language_spans)
+    chunk_of_token = np.concatenate(chunk_of_token)
+    order = np.argsort(chunk_of_token, kind="stable")
+    offsets = offsets_of(np.bincount(chunk_of_token, minlength=len(texts)))
     return Ragged(offsets, np.concatenate(ids)[order]), np.concatenate(spans)[order]
 
 
-def _encode_ours(tokenizer: Part, chunks: Ragged, edges: np.ndarray) -> tuple[Ragged, np.ndarray]:
-    """The chunks' ids, and whether each starts a word. One that straddles an edge joins two."""
-    vocabulary = Vocabulary.of(tokenizer.table("tokens"))
+def place_in_tokens(
+    partition: Part, tokenizer_part: Part, linker: Part, out: PartWriter
+) -> Iterator[Part]:
+    """A mention is left out if it has no token of its own, or one that holds other letters too."""
+    starts, ends, is_kept = _mention_token_spans(partition, tokenizer_part)
+    starts, ends = starts[is_kept], ends[is_kept]
+    linked = partition.table("linked").filter(is_kept)
+    copied_columns = (column(linked, name) for name in knowledge_tables.PLACED.names[2:-2])
+    types = _type_hashes(numbers(linked, "entity"), KnowledgeBase(linker))
+    tails = find_tails(linked, starts, numbers(linker.table("pairs"), "key"))
+    columns = (starts, ends, *copied_columns, types, tails)
+    files = out.table("mentions", knowledge_tables.PLACED, *columns)
+
+    counters = {"mentions": len(linked)}
+    if not is_kept.all():
+        counters["mentions_without_own_tokens"] = int((~is_kept).sum())
+    notes = []
+    if len(is_kept) and is_kept.mean() < MIN_PLACED_SHARE:
+        notes.append(
+            "Some mentions share a token with the text beside them, and are left out. A smaller "
+            "tokenizer.size has fewer such tokens."
+        )
+    yield replace(partition.holding(files, **counters), notes=notes)
+
+
+def _mention_token_spans(
+    partition: Part, tokenizer_part: Part
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where each mention starts and ends among the shard's tokens, and whether it can be kept."""
+    tokenizer = TextTokenizer.of(tokenizer_part)
+    chunks, languages = chunks_of(partition)
+    documents = Ragged.of(column(partition.table("chunks"), "chunks"))
+    if _is_native_bpe(tokenizer_part):
+        encoded, char_starts, char_ends = _native_token_spans(tokenizer_part, chunks)
+    else:
+        if joined := join_chunks(tokenizer, chunks, documents):
+            chunks = expand(joined.runs, chunks)
+            documents = joined.documents
+        encoded, spans = _encode_chunks(tokenizer, chunks, languages)
+        char_starts, char_ends = spans[:, 0], spans[:, 1]
+    first, last = place_mentions(
+        partition, encoded.offsets, char_starts, char_ends, (chunks, documents)
+    )
+
+    tokens = expand(documents, encoded)
+    ids = np.append(tokens.values, 0)
+    first_ids, last_ids = ids[first.unit], ids[last.unit]
+    starts_early = tokenizer.wordlike[first_ids] & (first.beyond > tokenizer.spaced[first_ids])
+    ends_late = tokenizer.wordlike[last_ids] & (last.beyond > 0)
+    starts, ends = first.unit, last.unit + 1
+    overlaps_previous = starts < np.append(0, ends[:-1])
+    is_kept = (starts < ends) & ~(overlaps_previous | starts_early | ends_late)
+
+    is_token_kept = tokenizer.tidy(tokens)
+    if is_token_kept is not None:
+        starts, ends = offsets_of(is_token_kept)[[starts, ends]]
+    return starts, ends, is_kept
+
+
+def _native_token_spans(
+    tokenizer_part: Part, chunks: Ragged
+) -> tuple[Ragged, np.ndarray, np.ndarray]:
+    """Each chunk's token ids, and the characters of the chunk at which they start and end."""
+    vocabulary = Vocabulary.of(tokenizer_part.table("tokens"))
     encoded = vocabulary.encode(chunks)
-    sizes = vocabulary.sizes[encoded.values]
-    return encoded, edges[np.cumsum(sizes) - sizes]
+    byte_offsets = offsets_of(vocabulary.sizes[encoded.values])
+    characters = characters_before(chunks)
+    chunk_starts = characters[chunks.offsets[:-1]].repeat(encoded.lengths)
+    # A token may start in the middle of a character, and then starts at that character.
+    char_starts = characters[byte_offsets[:-1] + 1] - 1 - chunk_starts
+    char_ends = characters[byte_offsets[1:]] - chunk_starts
+    return encoded, char_starts, char_ends
 
 
-def _encode_theirs(
-    tokenizer: Part, chunks: Ragged, languages: np.ndarray | None, edges: np.ndarray
-) -> tuple[Ragged, np.ndarray]:
-    """Their tokens may skip characters, such as spaces, or share one."""
-    encoded, spans = _encode_chunks(TextTokenizer.of(tokenizer), chunks, languages)
-    characters = np.flatnonzero(chunks.values & 0xC0 != 0x80)
-    firsts = np.searchsorted(characters, chunks.offsets[:-1]).repeat(encoded.lengths)
-    starts, ends = spans.T + firsts
-    edges_before = np.append(offsets_of(edges[characters]), 0)
-    flags = np.ones(len(starts), np.bool_)
-    flags[1:] = edges_before[starts[1:] + 1] > edges_before[ends[:-1]]
-    flags[encoded.offsets[:-1][encoded.lengths > 0]] = True
-    return encoded, flags
+def _type_hashes(entities: np.ndarray, base: KnowledgeBase) -> np.ndarray:
+    """The hash of each entity's first type, and 0 for a mention that is not linked."""
+    distinct, positions = np.unique(entities, return_inverse=True)
+    types = column(base.take(distinct[distinct >= 0], "type"), "type")
+    hashes = hash_strings(Ragged.of(pc.replace_substring_regex(types, r"\|.*", "")))
+    unlinked = np.zeros(len(distinct) - len(hashes), np.uint32)
+    return np.append(unlinked, hashes)[positions]

@@ -1,13 +1,12 @@
 """The `tokenizer` stage of a language model that reads whole words."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import apache_beam as beam
 
 from ...schemas.config.settings import Normalization, Words
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import StageTransform
+from ..engine.steps import BeamCollection, StageTransform
 from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import pc
 from ..text.tokenizers.tokenizer import FILES
@@ -17,29 +16,33 @@ from ..text.words.splitter import Splitter
 
 
 class ListWords(StageTransform):
-    """The output of `CountWords` in. Out, one part with `tokenizer.json` and its configuration."""
+    """Takes the output of `CountWords`. Gives one part with `tokenizer.json` and its config."""
 
     name = "tokenizer"
 
     def __init__(self, words: Words, store: Store, text: Normalization | None = None):
         """`words` must be the settings that the vocabulary was counted with."""
         super().__init__(store)
-        self.settings = Splitter.of(words), words.lowercase, (text or Normalization()).normalize
+        self.splitter = Splitter.of(words)
+        self.lowercase = words.lowercase
+        self.normalize = (text or Normalization()).normalize
 
-    def expand(self, input_or_inputs: Any) -> Any:
+    def expand(self, input_or_inputs: BeamCollection) -> BeamCollection:
         return (
             input_or_inputs
             | "Spellings" >> beam.Map(Part.only, "spellings")
-            | "List" >> self.each(list_words, *self.settings)
+            | "List" >> self.each(list_words, self.splitter, self.lowercase, self.normalize)
         )
 
 
 def list_words(
-    vocabulary: Part, how: Splitter, lowercase: bool, normalize: str, out: PartWriter
+    vocabulary: Part, splitter: Splitter, lowercase: bool, normalize: str, out: PartWriter
 ) -> Iterator[Part]:
     words = spellings_of(vocabulary)
-    tokenizer, config = word_tokenizer(words, how, lowercase, normalize)
-    size = UNKNOWN + 1 + len(words) - (pc.index(words, UNKNOWN_WORD).as_py() >= 0)
-    yield Part().holding(
-        out.text(FILES[0], tokenizer) | out.text(FILES[1], config), vocabulary=size
-    )
+    tokenizer_json, config_json = word_tokenizer(words, splitter, lowercase, normalize)
+    tokenizer_file, config_file = FILES
+    files = out.text(tokenizer_file, tokenizer_json) | out.text(config_file, config_json)
+    size = UNKNOWN + 1 + len(words)  # the special tokens come first, and `UNKNOWN` is their last
+    if pc.index(words, UNKNOWN_WORD).as_py() >= 0:
+        size -= 1
+    yield Part().holding(files, vocabulary=size)

@@ -13,7 +13,7 @@ from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
 from ...schemas.config.settings import Words
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import StageTransform
+from ..engine.steps import BeamCollection, StageTransform
 from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column, expand, numbers, pc
 from ..text.words.chunks import chunks_of
@@ -23,7 +23,7 @@ from ..text.words.word_lists import stop_words
 
 
 class EncodeLines(StageTransform):
-    """`(chunks, words)` in. Out, each partition's `ids` and `starts`, beside the `words`."""
+    """Takes `(chunks, words)`. Gives each partition's `ids` and `starts`, beside the `words`."""
 
     name = "lines"
 
@@ -32,54 +32,63 @@ class EncodeLines(StageTransform):
         super().__init__(store)
         self.words = words
 
-    def expand(self, input_or_inputs: Any) -> Any:
+    def expand(self, input_or_inputs: Any) -> BeamCollection:
         chunks, vocabulary = input_or_inputs
-        words = self.words
-        stop = stop_words(words) if words.unknown else None
-        how = Splitter.of(words), words.lowercase, stop
+        settings = self.words
+        splitter = Splitter.of(settings)
+        stop_list = stop_words(settings) if settings.unknown else None
         spellings = AsSingleton(vocabulary | "Spellings" >> beam.Map(Part.only, "spellings"))
+        look_up = self.each(look_up_words, spellings, splitter, settings.lowercase, stop_list)
         return (
             chunks
-            | "Look up" >> self.each(look_up_words, spellings, *how)
-            | "Add the words" >> beam.Map(beside, AsSingleton(vocabulary))
+            | "Look up" >> look_up
+            # The counts are added afterwards, so that the ids stay cached when only they change.
+            | "Add the words" >> beam.Map(with_files_of, AsSingleton(vocabulary))
         )
 
 
-def beside(lines: Part, vocabulary: Part) -> Part:
-    """Only afterwards, since the ids stand when the counts change."""
-    return replace(lines, files=lines.files | vocabulary.files)
+def with_files_of(part: Part, other: Part) -> Part:
+    return replace(part, files=part.files | other.files)
 
 
 def look_up_words(
     partition: Part,
     vocabulary: Part,
-    how: Splitter,
+    splitter: Splitter,
     lowercase: bool,
-    stop: list[str] | None,
+    stop_list: list[str] | None,
     out: PartWriter,
 ) -> Iterator[Part]:
-    """Given `stop` words, only those leave gaps, and the rare ones become the unknown word."""
+    """A word that is not in the vocabulary leaves a gap.
+
+    Given a `stop_list`, only its words leave gaps, and the rare ones become the unknown word.
+    """
     chunks, languages = chunks_of(partition)
-    words, offsets = split_words(chunks, how, lowercase, languages)
-    known = spellings_of(vocabulary)
-    ids = np.array(pc.index_in(words, known).fill_null(GAP))
-    unknown = -1 if stop is None else pc.index(known, UNKNOWN_WORD).as_py()
-    if unknown >= 0:
-        ids[(ids == GAP) & ~np.asarray(pc.is_in(words, pa.array(stop, words.type)))] = unknown
+    words, offsets = split_words(chunks, splitter, lowercase, languages)
+    spellings = spellings_of(vocabulary)
+    ids = np.array(pc.index_in(words, spellings).fill_null(GAP))
+    unknown_id = -1 if stop_list is None else pc.index(spellings, UNKNOWN_WORD).as_py()
+    if unknown_id >= 0:
+        is_stop_word = np.asarray(pc.is_in(words, pa.array(stop_list, words.type)))
+        ids[(ids == GAP) & ~is_stop_word] = unknown_id
     ids[np.asarray(pc.equal(words, LINE_END))] = END
 
     documents = partition.table("chunks")
-    training = numbers(documents, "split") == Split.TRAIN
-    text = expand(Ragged.of(column(documents, "chunks")), Ragged(offsets, ids), training)
-    edges = np.append(text.offsets[:-1][training], len(text.values))
-    starts = (edges + np.arange(len(edges)))[:-1]
-    yield write_lines(partition, np.insert(text.values, edges, END), starts, unknown, out)
+    is_training = numbers(documents, "split") == Split.TRAIN
+    text = expand(Ragged.of(column(documents, "chunks")), Ragged(offsets, ids), is_training)
+    # A line end goes before each document, and after the last.
+    boundaries = np.append(text.offsets[:-1][is_training], len(text.values))
+    stream = np.insert(text.values, boundaries, END)
+    starts = (boundaries + np.arange(len(boundaries)))[:-1]
+    yield write_lines(partition, stream, starts, unknown_id, out)
 
 
 def write_lines(
-    partition: Part, ids: np.ndarray, starts: np.ndarray, unknown: int, out: PartWriter
+    partition: Part, ids: np.ndarray, starts: np.ndarray, unknown_id: int, out: PartWriter
 ) -> Part:
+    """`unknown_id` is negative if the vocabulary has no unknown word."""
     files = out.table("ids", tables.WORD_IDS, ids) | out.table("starts", tables.STARTS, starts)
-    words, gaps = (int(np.count_nonzero(found)) for found in (ids >= 0, ids == GAP))
-    rare = {"unknown_words": int((ids == unknown).sum())} if unknown >= 0 else {}
-    return partition.holding(files, words=words, gaps=gaps, **rare)
+    counters = {"words": int(np.count_nonzero(ids >= 0)), "gaps": int(np.count_nonzero(ids == GAP))}
+    if unknown_id >= 0:
+        counters["unknown_words"] = int((ids == unknown_id).sum())
+    return partition.holding(files, **counters)

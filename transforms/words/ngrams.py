@@ -1,7 +1,6 @@
 """The `ngrams` stage: the runs of words that recur, with their counts."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import apache_beam as beam
 import numpy as np
@@ -10,7 +9,7 @@ import pyarrow as pa
 from ...schemas.arrow import tables
 from ...schemas.config.settings import Ngrams
 from ...schemas.workspace.artifacts import Part
-from ..engine.steps import StageTransform
+from ..engine.steps import BeamCollection, StageTransform
 from ..engine.store import PartWriter, Store
 from ..engine.sums import SumCounts, write_counts
 from ..text.kernels.arrays import column, pc
@@ -18,7 +17,7 @@ from ..text.words.lines import UNKNOWN_WORD, ids_of, spellings_of
 
 
 class CountNgrams(StageTransform):
-    """Lines in. Out, one part of `ngrams` for each range of their hashes."""
+    """Takes lines, and gives one part of `ngrams` for each range of their hashes."""
 
     name = "ngrams"
 
@@ -26,7 +25,7 @@ class CountNgrams(StageTransform):
         super().__init__(store)
         self.settings = settings
 
-    def expand(self, input_or_inputs: Any) -> Any:
+    def expand(self, input_or_inputs: BeamCollection) -> BeamCollection:
         orders = range(2, self.settings.longest + 1)
         return (
             input_or_inputs
@@ -40,14 +39,15 @@ class CountNgrams(StageTransform):
 
 
 def count_ngrams(task: tuple[Part, int], out: PartWriter) -> Iterator[Part]:
-    """None crosses a line end, or a word that is not in the vocabulary."""
+    """Counts the n-grams of one order that have no line end and no unknown word in them."""
     partition, order = task
-    ids, words = ids_of(partition), spellings_of(partition)
-    known = (ids >= 0) & (ids != pc.index(words, UNKNOWN_WORD).as_py())
-    before = np.concatenate([[0], np.cumsum(known, dtype=np.int32)])
-    starts = np.flatnonzero(before[order:] - before[:-order] == order)
-    places = (words.take(ids[starts + place]) for place in range(order))
-    ngrams = pc.binary_join_element_wise(*places, pa.scalar(" ", words.type))
+    ids = ids_of(partition)
+    spellings = spellings_of(partition)
+    is_known = (ids >= 0) & (ids != pc.index(spellings, UNKNOWN_WORD).as_py())
+    known_before = np.concatenate([[0], np.cumsum(is_known, dtype=np.int32)])
+    starts = np.flatnonzero(known_before[order:] - known_before[:-order] == order)
+    words = (spellings.take(ids[starts + offset]) for offset in range(order))
+    ngrams = pc.binary_join_element_wise(*words, pa.scalar(" ", spellings.type))
     yield partition.holding(write_counts(ngrams, np.ones(len(ngrams), np.int64), out))
 
 

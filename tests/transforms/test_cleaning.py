@@ -31,8 +31,8 @@ def edited(text, share, seed=0):
     """With words changed so that about this share of the shingles of both are common to them."""
     words = text.split()
     changes = round(len(words) * (1 - share) / (1 + share) / 5)
-    for at in random.Random(seed).sample(range(5, len(words) - 5, 6), changes):
-        words[at] = "changed"
+    for position in random.Random(seed).sample(range(5, len(words) - 5, 6), changes):
+        words[position] = "changed"
     return " ".join(words)
 
 
@@ -69,7 +69,8 @@ def test_dropped_documents_are_counted_and_name_their_twin(corpus_of):
     ids=["long", "short", "near"],
 )
 def test_the_held_out_copy_wins(corpus_of, tmp_path, split, text, held_out, reason):
-    recipe, listed = corpus_of([text, "other"]), write_jsonl(tmp_path / "z.jsonl", [held_out])
+    recipe = corpus_of([text, "other"])
+    listed = write_jsonl(tmp_path / "z.jsonl", [held_out])
     build(recipe, "corpus.dedup=near", f"corpus.{split}=[{listed}]", stage="documents")
 
     assert [row["split"] for row in rows(recipe, "documents")] == ["train", split]
@@ -99,9 +100,8 @@ def test_near_copies_go_across_partitions_and_ranges_and_others_stay(corpus_of, 
     originals = [prose(300, seed) for seed in range(200)]
     copies = [edited(text, 0.92).upper().replace(" ", ", ") for text in originals[:100]]
     texts = [*originals, *copies, *(edited(text, 0.55) for text in originals[100:])]
-    build(
-        recipe := corpus_of(texts), "corpus.dedup=near", "corpus.validation=0.3", stage="documents"
-    )
+    recipe = corpus_of(texts)
+    build(recipe, "corpus.dedup=near", "corpus.validation=0.3", stage="documents")
 
     def line(name):
         return int(name.rpartition(":")[2]) - 1
@@ -113,7 +113,7 @@ def test_near_copies_go_across_partitions_and_ranges_and_others_stay(corpus_of, 
 @pytest.mark.parametrize("share", [0.3, 0.6, 0.9])
 def test_signatures_agree_as_often_as_the_sets_do(share):
     texts = [t for seed in range(50) for t in (prose(400, seed), edited(prose(400, seed), share))]
-    sets = [{*zip(*(t.split()[n:] for n in range(5)), strict=False)} for t in texts]
+    sets = [set(zip(*(t.split()[n:] for n in range(5)), strict=False)) for t in texts]
     jaccard = np.array(
         [len(a & b) / len(a | b) for a, b in zip(sets[::2], sets[1::2], strict=True)]
     )
@@ -132,24 +132,27 @@ def test_shingles_are_equal_just_when_their_words_are(texts, words):
         for end in range(len(tokens) + 1):
             runs = (tuple(tokens[start:end]) for start in reversed(range(end)))
             wide = (run for run in runs if sum(1 if t in "日本" else 2 for t in run) >= 2 * words)
-            yield from [run] if (run := next(wide, None)) else []
+            if shortest := next(wide, None):
+                yield shortest
 
-    found = rows_of(find_shingles(ragged(texts), words))
-    expected = [[*by_definition(t)] for t in texts]
+    shingles = rows_of(find_shingles(ragged(texts), words))
+    expected = [list(by_definition(text)) for text in texts]
 
-    assert [*map(len, found)] == [*map(len, expected)]
-    pairs = {pair for a, b in zip(found, expected, strict=True) for pair in zip(a, b, strict=True)}
+    assert list(map(len, shingles)) == list(map(len, expected))
+    pairs = {
+        pair for a, b in zip(shingles, expected, strict=True) for pair in zip(a, b, strict=True)
+    }
     assert len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
 
 
 @given(st.sets(st.integers(0, 400)), st.integers(0, 400))
-def test_a_shingle_is_found_just_if_it_is_known(known, wanted):
+def test_a_shingle_is_found_just_if_it_is_known(known, query):
     every = find_shingles(ragged([str(n) for n in range(401)]), 1).values
     listed = np.array(sorted(known, key=every.__getitem__), np.int64)
 
-    found = find_overlaps(find_shingles(ragged([str(wanted)]), 1), every[listed], listed)
+    overlaps = find_overlaps(find_shingles(ragged([str(query)]), 1), every[listed], listed)
 
-    assert found.tolist() == [wanted if wanted in known else -1]
+    assert overlaps.tolist() == [query if query in known else -1]
 
 
 @pytest.mark.parametrize("key", ["overlap.files", "test"])
@@ -185,7 +188,8 @@ def test_each_filter_drops_what_is_past_its_limit(text, fault):
 
 
 def test_filters_are_off_unless_set_and_spare_listed_files(corpus_of, tmp_path):
-    recipe, listed = corpus_of(["$$$", "some words"]), write_jsonl(tmp_path / "z.jsonl", ["%%%"])
+    recipe = corpus_of(["$$$", "some words"])
+    listed = write_jsonl(tmp_path / "z.jsonl", ["%%%"])
     build(recipe, stage="documents")
     assert drops(recipe) == []
 
@@ -201,7 +205,8 @@ def test_dropping_everything_says_why(corpus_of):
 
 
 def test_an_evaluation_file_takes_nothing_from_the_held_out_text(corpus_of, tmp_path):
-    shared, other = "the same question " * 9, "some other text"
+    shared = "the same question " * 9
+    other = "some other text"
     for name in ("dev", "questions"):
         write_jsonl(tmp_path / f"{name}.jsonl", [shared])
     held_out = f"corpus.validation={tmp_path}/dev.jsonl", f"corpus.overlap.files={tmp_path}/q*"

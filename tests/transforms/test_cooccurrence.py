@@ -23,10 +23,10 @@ def counts_by_definition(lines, window):
     return counts
 
 
-def shown(recipe):
-    found = rows(recipe, "cooccurrence")
-    assert len(found) == manifest(recipe, "cooccurrence").counters["cells"]
-    return {(row["word"], row["context"]): row["weight"] for row in found}
+def stored_weights(recipe):
+    stored = rows(recipe, "cooccurrence")
+    assert len(stored) == manifest(recipe, "cooccurrence").counters["cells"]
+    return {(row["word"], row["context"]): row["weight"] for row in stored}
 
 
 def count(lines, start, end, window):
@@ -37,9 +37,9 @@ def count(lines, start, end, window):
 
 def cells(counted, window):
     words = np.repeat(counted.words, np.diff(counted.offsets))
-    found = zip(words.tolist(), counted.contexts.tolist(), counted.weights.tolist(), strict=True)
+    triples = zip(words.tolist(), counted.contexts.tolist(), counted.weights.tolist(), strict=True)
     unit = pairs.weights_of(Cooccurrence(window=window))[1]
-    return [((w, c), Fraction(weight, unit)) for w, c, weight in found]
+    return [((w, c), Fraction(weight, unit)) for w, c, weight in triples]
 
 
 ids = st.sampled_from([0, 1, 2, 63, 64, 4095, 4096, 70_000])
@@ -67,7 +67,7 @@ def test_the_worked_example(corpus_of):
     recipe = corpus_of(["a b a"], models={"m": {"method": "glove", "window": 2}})
     build(recipe, stage="cooccurrence")
 
-    assert shown(recipe) == {("a", "b"): 2, ("b", "a"): 2, ("a", "a"): 1}
+    assert stored_weights(recipe) == {("a", "b"): 2, ("b", "a"): 2, ("a", "a"): 1}
 
 
 @pytest.mark.parametrize("scale", [300, 1500, 10**6])
@@ -85,14 +85,15 @@ def test_the_stage_matches_the_definition_however_it_is_cut(corpus_of, monkeypat
     known = {row["word"] for row in rows(recipe, "words")}
     lines = "\n".join(texts).replace(".", "").split("\n")
     expected = counts_by_definition([[w for w in line.split() if w in known] for line in lines], 10)
-    assert shown(recipe) == {cell: float(weight) for cell, weight in expected.items()}
+    assert stored_weights(recipe) == {cell: float(weight) for cell, weight in expected.items()}
 
 
 @pytest.mark.parametrize("weighting", ["flat", "ramped"])
 def test_other_windows_keep_before_and_after_apart(corpus_of, monkeypatch, weighting):
     monkeypatch.setattr(parsing, "PARTITION_BYTES", 2000)
     monkeypatch.setattr(cooccurrence, "GROUP_WORDS", 500)
-    texts, model = list(sentences(40)), {"method": "hal", "window": 3, "weighting": weighting}
+    texts = list(sentences(40))
+    model = {"method": "hal", "window": 3, "weighting": weighting}
     build(recipe := corpus_of(texts, models={"m": model}), stage="cooccurrence")
 
     expected = Counter()
@@ -101,6 +102,6 @@ def test_other_windows_keep_before_and_after_apart(corpus_of, monkeypatch, weigh
             if abs(i - j) <= 3:
                 weight = 1 if weighting == "flat" else 4 - abs(i - j)
                 expected[words[i], words[j], "after" if j > i else "before"] += weight
-    found = rows(recipe, "cooccurrence")
-    assert {(r["word"], r["context"], r["side"]): r["weight"] for r in found} == expected
+    stored = rows(recipe, "cooccurrence")
+    assert {(r["word"], r["context"], r["side"]): r["weight"] for r in stored} == expected
     assert manifest(recipe, "cooccurrence").counters["cells"] == len(expected)

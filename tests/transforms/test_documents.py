@@ -31,7 +31,8 @@ def test_nothing_is_lost_between_partitions(corpus_of, monkeypatch):
 
 def test_shares_are_met_and_independent_of_each_other():
     hashes = np.random.default_rng(0).integers(2**64, size=(100_000, 2), dtype=np.uint64)
-    sizes, listed = np.ones(len(hashes)), np.zeros(len(hashes), np.uint8)
+    sizes = np.ones(len(hashes))
+    listed = np.zeros(len(hashes), np.uint8)
 
     chosen, other = (choose_splits(hashes, sizes, listed, share, 0.2) for share in (0.1, 0.3))
 
@@ -41,7 +42,8 @@ def test_shares_are_met_and_independent_of_each_other():
 
 def test_a_file_of_blank_lines_is_refused_alone_and_noted_among_others(corpus_of, tmp_path):
     recipe = corpus_of(["text"])
-    (blank := tmp_path / "blank.txt").write_text("\n \n")
+    blank = tmp_path / "blank.txt"
+    blank.write_text("\n \n")
     with pytest.raises(TextmillError, match=r"blank\.txt has no text"):
         build(recipe, f"corpus.sources=[{blank}]", stage="documents")
 
@@ -56,7 +58,8 @@ def test_holding_everything_out_is_refused(corpus_of):
 
 
 def test_a_file_that_changes_under_the_run_is_not_cached(corpus_of, tmp_path, monkeypatch):
-    recipe, reader = corpus_of(["one", "two"]), parsing.Reader
+    recipe = corpus_of(["one", "two"])
+    reader = parsing.Reader
 
     def rewritten_meanwhile(*arguments):
         write_jsonl(tmp_path / "texts.jsonl", ["one"])
@@ -70,9 +73,22 @@ def test_a_file_that_changes_under_the_run_is_not_cached(corpus_of, tmp_path, mo
     assert [row["text"] for row in rows(recipe, "documents")] == ["one", "two"]
 
 
-@pytest.mark.parametrize("name", ["a.jsonl.gz", "a.json", "a.csv", "a.txt", "a.parquet"])
-def test_one_large_file_is_shared_and_reads_the_same(corpus_of, tmp_path, monkeypatch, name):
-    texts, path = list(sentences(600)), tmp_path / name
+@pytest.mark.parametrize(
+    ("name", "uses_processes"),
+    [
+        ("a.jsonl.gz", False),
+        ("a.json", False),
+        ("a.csv", False),
+        ("a.txt", False),
+        ("a.parquet", False),
+        pytest.param("a.csv", True, marks=pytest.mark.slow),
+    ],
+)
+def test_one_large_file_is_shared_and_reads_the_same(
+    corpus_of, tmp_path, monkeypatch, name, uses_processes
+):
+    texts = list(sentences(600))
+    path = tmp_path / name
     records = [{"text": text} for text in texts]
     if name == "a.parquet":
         pa.parquet.write_table(pa.Table.from_pylist(records), path)
@@ -84,7 +100,7 @@ def test_one_large_file_is_shared_and_reads_the_same(corpus_of, tmp_path, monkey
     build(whole := corpus_of([]), f"corpus.sources={path}", stage="documents")
     monkeypatch.setattr(documents, "LARGE_BYTES", 0)
     monkeypatch.setattr(stream, "BLOCK_BYTES", 20_000)
-    monkeypatch.setattr(pool, "THREADS_FIRST_SECONDS", 0 if name == "a.csv" else 100)
+    monkeypatch.setattr(pool, "THREADS_FIRST_SECONDS", 0 if uses_processes else 100)
     shared = whole | {"workspace": str(tmp_path / "shared")}
 
     build(shared, f"corpus.sources={path}", "compute.data.workers=2", stage="documents")
@@ -100,7 +116,8 @@ def test_one_large_file_is_shared_and_reads_the_same(corpus_of, tmp_path, monkey
 def test_what_cannot_be_read_stops_the_run_or_is_set_aside(corpus_of, tmp_path, monkeypatch, large):
     monkeypatch.setattr(documents, "LARGE_BYTES", large)
     monkeypatch.setattr(documents, "ENOUGH_FILES", 10**9)
-    (folder := tmp_path / "mixed").mkdir()
+    folder = tmp_path / "mixed"
+    folder.mkdir()
     (folder / "a.jsonl").write_text('{"text": "one"}\n{"text": tw\n{"text": "three"}\n')
     (folder / "b.txt.gz").write_bytes(gzip.compress(b"four\nfive\nsi")[:-8])
     (folder / "c.pdf").write_bytes(b"%PDF-1.7")
@@ -125,8 +142,9 @@ def test_what_cannot_be_read_stops_the_run_or_is_set_aside(corpus_of, tmp_path, 
 
 
 def test_a_document_longer_than_a_partition_becomes_several(corpus_of, monkeypatch):
-    monkeypatch.setattr(parsing, "LONGEST_DOCUMENT", 100)
-    build(recipe := corpus_of([text := "a few words " * 20 + "日本語" * 50]), stage="documents")
+    monkeypatch.setattr(parsing, "MAX_DOCUMENT_BYTES", 100)
+    text = "a few words " * 20 + "日本語" * 50
+    build(recipe := corpus_of([text]), stage="documents")
 
     pieces = [row["text"] for row in rows(recipe, "documents")]
     assert "".join(pieces) == text

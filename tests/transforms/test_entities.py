@@ -26,13 +26,13 @@ def read(tmp_path):
     return read
 
 
-def named_triples(found):
-    base = KnowledgeBase(found.parts[0])
+def named_triples(stage):
+    base = KnowledgeBase(stage.parts[0])
     ids = base.take(range(len(base)), "id")["id"].to_pylist()
     return [(ids[h], base.relations[r], ids[t]) for h, r, t in base.triples().tolist()]
 
 
-TWO = [
+TWO_ENTITIES = [
     {
         "id": "007",
         "name": "NA",
@@ -62,20 +62,20 @@ TWO = [
             "name\tid\ttype\taliases\tdescription\n"
             'NA\t007\tplace\tNorth America|N, A\t\nBern\tb\t\t\ta "city"\n',
         ),
-        ("a.jsonl", "\n".join(map(json.dumps, TWO))),
-        ("a.json", json.dumps(TWO, indent=1)),
+        ("a.jsonl", "\n".join(map(json.dumps, TWO_ENTITIES))),
+        ("a.json", json.dumps(TWO_ENTITIES, indent=1)),
     ],
 )
 def test_every_format_gives_the_same_entities(read, name, text):
-    assert read(text, name=name)[0] == TWO
+    assert read(text, name=name)[0] == TWO_ENTITIES
 
 
 def test_rows_with_one_id_are_merged(read):
-    found, _ = read(
+    entity_rows, _ = read(
         "id,name,aliases,type\n1,Bern,Berne,city\n2,Basel,,\n1,Berna,Berne|Bern,capital\n"
     )
 
-    assert [(row["id"], row["name"], row["aliases"], row["type"]) for row in found] == [
+    assert [(row["id"], row["name"], row["aliases"], row["type"]) for row in entity_rows] == [
         ("1", "Bern", ["Berne", "Berna"], "city|capital"),
         ("2", "Basel", [], ""),
     ]
@@ -86,9 +86,9 @@ def test_other_columns_can_be_mapped_and_the_error_says_how(read):
     with pytest.raises(TextmillError, match=r"no column 'id'.*sku, product, price.*columns"):
         read(table)
 
-    found, stage = read(table, columns={"id": "sku", "name": "product"})
+    entity_rows, stage = read(table, columns={"id": "sku", "name": "product"})
 
-    assert [(row["id"], row["name"]) for row in found] == [("k1", "Kettle")]
+    assert [(row["id"], row["name"]) for row in entity_rows] == [("k1", "Kettle")]
     assert "not read: price" in stage.notes[0]
 
 
@@ -130,7 +130,8 @@ def test_a_header_of_triples_is_never_taken_for_one(read):
 
 
 def test_triples_that_are_listed_as_held_out_stay_so(tmp_path):
-    (graph := tmp_path / "graph").mkdir()
+    graph = tmp_path / "graph"
+    graph.mkdir()
     (graph / "train.tsv").write_text("a\ton\tb\n")
     (graph / "test.tsv").write_text("b\ton\tc\n")
     files = [{"path": str(graph / "test.tsv"), "split": "test"}, str(graph)]
@@ -151,13 +152,13 @@ def test_aliases_in_other_forms_are_read_or_remarked_on(read):
 
 def test_n_triples_bring_labels_and_facts(read):
     label = "<http://www.w3.org/2000/01/rdf-schema#label>"
-    found, stage = read(
+    entity_rows, stage = read(
         triples=f'<http://x.org/B> {label} "B\\u00e2le"@fr .\n'
         f'<http://x.org/B> {label} "Basel"@en .\n'
         "# a comment\n<http://x.org/B> <http://x.org/on> <http://x.org/The_Rhine> .\n"
     )
 
-    assert [row["name"] for row in found] == ["Basel", "The Rhine"]
+    assert [row["name"] for row in entity_rows] == ["Basel", "The Rhine"]
     assert len(named_triples(stage)) == 1
 
 
@@ -178,12 +179,13 @@ def test_wikidata_dumps(read, data, name):
     ]
     labels = {i["id"]: i["labels"]["en"]["value"] for i in items if "en" in (i.get("labels") or {})}
 
-    found, _ = read(dump, name="dump.json.bz2")
+    entity_rows, _ = read(dump, name="dump.json.bz2")
 
-    assert {row["id"]: row["name"] for row in found} == labels
+    assert {row["id"]: row["name"] for row in entity_rows} == labels
 
 
-PEOPLE, PRODUCTS = "id,name\n1,Ann Lee\n2,Bob Stone\n", "id,name\n1,Widget\n2,Gizmo Max\n"
+PEOPLE = "id,name\n1,Ann Lee\n2,Bob Stone\n"
+PRODUCTS = "id,name\n1,Widget\n2,Gizmo Max\n"
 
 
 @pytest.fixture
@@ -195,8 +197,8 @@ def combine(tmp_path, monkeypatch):
         for name, text in files.items():
             (tmp_path / name).write_text(text, "utf-8")
         build(recipe := {"workspace": "w", "knowledge": knowledge})
-        found = {row["id"]: [row["name"], *row["aliases"]] for row in rows(recipe, "entities")}
-        return found, manifest(recipe, "entities")
+        names = {row["id"]: [row["name"], *row["aliases"]] for row in rows(recipe, "entities")}
+        return names, manifest(recipe, "entities")
 
     return combine
 
@@ -212,9 +214,9 @@ def test_tables_of_the_same_entities_are_merged(combine):
     more = "id,name,aliases\n1,ANN  LEE,Annie\n2,Robert Stone,Bob Stone\n1,,Lee\n"
     files = {"a.csv": PEOPLE, "b.csv": more, "c.csv": "id,name\n2,Bobby\n"}
 
-    found, _ = combine(files, entities=["a.csv", "b.csv", {"path": "c.csv", "synonyms": True}])
+    names, _ = combine(files, entities=["a.csv", "b.csv", {"path": "c.csv", "synonyms": True}])
 
-    assert found == {
+    assert names == {
         "1": ["Ann Lee", "ANN  LEE", "Annie", "Lee"],
         "2": ["Bob Stone", "Robert Stone", "Bobby"],
     }
@@ -231,9 +233,9 @@ def test_a_prefix_keeps_a_tables_ids_apart_and_triples_must_say_whose_they_have(
         combine(files, entities=entities, triples="t.tsv")
 
     triples = [{"path": "t.tsv", "id_prefix": {"tail": "p"}}, "u.tsv"]
-    found, stage = combine(files, entities=entities, triples=triples)
+    names, stage = combine(files, entities=entities, triples=triples)
 
-    assert found == {"1": ["Ann Lee"], "2": ["Bob Stone"], "p1": ["Widget"], "p2": ["Gizmo Max"]}
+    assert names == {"1": ["Ann Lee"], "2": ["Bob Stone"], "p1": ["Widget"], "p2": ["Gizmo Max"]}
     assert named_triples(stage) == [("1", "sells", "p2"), ("p2", "in", "p1")]
 
 
@@ -242,9 +244,9 @@ def test_one_file_may_be_listed_for_several_of_its_columns(combine):
         {"path": "a.csv", "columns": {"id": n, "name": f"{n}_name"}} for n in ("who", "sku")
     ]
 
-    found, _ = combine({"a.csv": "who,who_name,sku,sku_name\n1,Ann,k,Kettle\n"}, entities=entities)
+    names, _ = combine({"a.csv": "who,who_name,sku,sku_name\n1,Ann,k,Kettle\n"}, entities=entities)
 
-    assert found == {"1": ["Ann"], "k": ["Kettle"]}
+    assert names == {"1": ["Ann"], "k": ["Kettle"]}
 
 
 def test_blank_nodes_of_two_files_are_not_one_entity(combine):
@@ -252,9 +254,9 @@ def test_blank_nodes_of_two_files_are_not_one_entity(combine):
     with pytest.raises(TextmillError, match="both have the blank node _:b0"):
         combine(files, triples="*.nt")
 
-    found, _ = combine(files, triples=["a.nt", {"path": "b.nt", "id_prefix": "b"}])
+    names, _ = combine(files, triples=["a.nt", {"path": "b.nt", "id_prefix": "b"}])
 
-    assert [*found] == ["_:b0", "http://x.org/a", "b_:b0", "http://x.org/b"]
+    assert list(names) == ["_:b0", "http://x.org/a", "b_:b0", "http://x.org/b"]
 
 
 def test_an_iri_is_not_taken_for_another_that_ends_alike(read):
@@ -267,9 +269,9 @@ def test_an_iri_is_not_taken_for_another_that_ends_alike(read):
 
 
 def test_markdown_fences_are_no_rows(read):
-    found, stage = read(f"Here it is:\n\n```csv\n{PEOPLE}```\n", "```\n1\tknows\t2\n```")
+    entity_rows, stage = read(f"Here it is:\n\n```csv\n{PEOPLE}```\n", "```\n1\tknows\t2\n```")
 
-    assert [row["id"] for row in found] == ["1", "2"]
+    assert [row["id"] for row in entity_rows] == ["1", "2"]
     assert named_triples(stage) == [("1", "knows", "2")]
     with pytest.raises(TextmillError, match="line 6: the table ends at the Markdown fence"):
         read(f"```csv\n{PEOPLE}```\nAnything else?\n")

@@ -16,13 +16,14 @@ from textmill.transforms.text.masking.passages import Passages
 
 def split(text, ngrams, word_starts=None):
     starts = np.array([word_starts or [True] * len(text)], np.bool_)
-    tokens = np.array([[*text.encode()]], np.uint32)
-    lexicon = pa.array([[*ngram.encode()] for ngram in ngrams], pa.large_list(pa.uint32()))
+    tokens = np.array([list(text.encode())], np.uint32)
+    lexicon = pa.array([list(ngram.encode()) for ngram in ngrams], pa.large_list(pa.uint32()))
     units = segment(Passages(np.array([len(text)]), tokens, starts, starts), Ragged.of(lexicon))
-    found = "".join("|" * int(first) + c for first, c in zip(units.starts[0], text, strict=True))
-    found = found.split("|")[1:]
-    assert [ngrams[id] for id in units.ngrams[0] if id >= 0] == [u for u in found if len(u) > 1]
-    return found
+    letters = zip(text, units.starts[0], strict=True)
+    marked = "".join(f"|{letter}" if starts_unit else letter for letter, starts_unit in letters)
+    pieces = marked.split("|")[1:]
+    assert [ngrams[id] for id in units.ngrams[0] if id >= 0] == [u for u in pieces if len(u) > 1]
+    return pieces
 
 
 def test_the_t_score_of_the_worked_example():
@@ -44,8 +45,10 @@ def test_an_ngram_covers_whole_words():
 def test_no_split_has_fewer_units(text, ngrams):
     @cache
     def fewest(rest):
+        if not rest:
+            return 0
         firsts = [unit for unit in (rest[:1], *ngrams) if rest.startswith(unit)]
-        return rest and min(1 + (fewest(rest[len(unit) :]) or 0) for unit in firsts)
+        return min(1 + fewest(rest[len(unit) :]) for unit in firsts)
 
     assert len(split(text, sorted(ngrams))) == fewest(text)
 
@@ -65,14 +68,14 @@ def test_the_stage_ranks_as_a_plain_count_does(corpus_of):
     def t(ngram):
         total = counts[len(ngram)].total()
         p = counts[len(ngram)][ngram] / total
-        by_chance = math.prod(counts[1][(word,)] / counts[1].total() for word in ngram)
-        return (p - by_chance) / math.sqrt(p * (1 - p) / total)
+        if_independent = math.prod(counts[1][(word,)] / counts[1].total() for word in ngram)
+        return (p - if_independent) / math.sqrt(p * (1 - p) / total)
 
     build(recipe, stage="lexicon")
 
-    found = {tuple(row["ngram"].split()): row["t"] for row in rows(recipe, "lexicon")}
-    assert next(iter(found)) == ("sea", "salt")
-    assert found == pytest.approx({ngram: t(ngram) for ngram in found})
+    scores = {tuple(row["ngram"].split()): row["t"] for row in rows(recipe, "lexicon")}
+    assert next(iter(scores)) == ("sea", "salt")
+    assert scores == pytest.approx({ngram: t(ngram) for ngram in scores})
     for n, kept in ((2, 20), (3, 10)):
         best = sorted((t(ngram) for ngram, count in counts[n].items() if count >= 5), reverse=True)
-        assert [found[ngram] for ngram in found if len(ngram) == n] == pytest.approx(best[:kept])
+        assert [scores[ngram] for ngram in scores if len(ngram) == n] == pytest.approx(best[:kept])

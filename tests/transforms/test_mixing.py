@@ -23,7 +23,8 @@ def mixed(tmp_path):
 
 def test_examples_follow_the_weights_also_after_they_change(mixed):
     shares = []
-    for mixed["corpus"]["sources"][0]["weight"] in (3, 1):
+    for weight in (3, 1):
+        mixed["corpus"]["sources"][0]["weight"] = weight
         build(mixed, stage="masks")
         texts = ["".join(p["text"] for p in row["pieces"]) for row in rows(mixed, "masks")]
         shares.append(Counter(texts))
@@ -50,7 +51,8 @@ def test_a_weighted_source_with_no_training_text_is_named(mixed, tmp_path):
 )
 def test_each_source_has_its_share_and_repeats_no_item_early(sizes, weight, start):
     parts = [Part(counters={"n": n}, origin=o) for n, o in zip(sizes, "abab", strict=True)]
-    origins, mix = np.repeat([*"abab"], sizes), Mix(weights={"a": weight, "b": 1})
+    origins = np.repeat(list("abab"), sizes)
+    mix = Mix(weights={"a": weight, "b": 1})
 
     items = draw_rows(np.arange(start, start + 600), parts, "n", mix, seed=1)
 

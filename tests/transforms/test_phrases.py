@@ -19,7 +19,8 @@ def lines_of(recipe, stage="lines"):
 
 
 def test_rare_words_leave_gaps_or_become_the_unknown_word(corpus_of, tmp_path):
-    (stop := tmp_path / "stop.txt").write_text("The\n")
+    stop = tmp_path / "stop.txt"
+    stop.write_text("The\n")
     recipe = corpus_of(["a x the a\nthe y", "a"], words={"min_count": 2, "stop_words": [str(stop)]})
 
     build(recipe, stage="lines")
@@ -50,7 +51,8 @@ def test_ngrams_are_those_of_the_definition_however_they_are_cut(corpus_of, monk
 
 def test_an_ngram_scores_as_its_weakest_cut():
     names = pa.array(["a b", "b c", "a b c"], pa.large_string())
-    ngrams, words = pa.table({"ngram": names, "count": [10, 8, 6]}), pa.array([*"abc"], names.type)
+    ngrams = pa.table({"ngram": names, "count": [10, 8, 6]})
+    words = pa.array(["a", "b", "c"], names.type)
 
     scores = score_ngrams(ngrams, words, np.array([20, 30, 50]), 5)
 
@@ -62,25 +64,26 @@ def test_an_ngram_scores_as_its_weakest_cut():
     st.sets(st.lists(st.integers(0, 2), min_size=2, max_size=4).map(tuple), max_size=6),
 )
 def test_the_longest_phrase_from_the_left_is_joined(ids, phrases):
-    phrases, expected, at = sorted(phrases), [], 0
+    phrases = sorted(phrases)
+    expected = []
+    at = 0
     while at < len(ids):
-        found = max(
+        longest = max(
             (p for p in phrases if tuple(ids[at : at + len(p)]) == p), key=len, default=None
         )
-        expected.append(10 + phrases.index(found) if found else ids[at])
-        at += len(found) if found else 1
+        expected.append(10 + phrases.index(longest) if longest else ids[at])
+        at += len(longest) if longest else 1
 
     listed = Ragged.of(pa.array(phrases, pa.large_list(pa.uint32())))
-    meanings = np.arange(10, 10 + len(phrases), dtype=np.int32)
-    assert join_phrases(np.array(ids, np.int32), listed, meanings).tolist() == expected
+    phrase_ids = np.arange(10, 10 + len(phrases), dtype=np.int32)
+    assert join_phrases(np.array(ids, np.int32), listed, phrase_ids).tolist() == expected
 
 
 def test_every_kind_of_model_learns_phrases(corpus_of):
     texts = [text.replace("anchor", "New York", 1) for text in sentences(200)]
     models = {"g": VECTORS, "s": {"method": "skipgram", "dim": 8}, "l": {"method": "lsa", "dim": 4}}
-    result = build(
-        recipe := corpus_of(texts, words={"phrases": True, "phrase_score": 20}, models=models)
-    )
+    recipe = corpus_of(texts, words={"phrases": True, "phrase_score": 20}, models=models)
+    result = build(recipe)
 
     assert lines_of(recipe, "phrases") == [
         t.replace("New York", "new_york")[:-1].split() for t in texts

@@ -51,7 +51,8 @@ def test_a_replacement_may_name_groups_and_stays_as_it_is_spelled():
 
 @given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=8))
 def test_links_stay_on_their_text(words):
-    text, links = "", []
+    text = ""
+    links = []
     for number, (is_linked, has_note) in enumerate(words):
         word = f"wörd{number}"
         if is_linked:
@@ -62,5 +63,5 @@ def test_links_stay_on_their_text(words):
 
     after = with_steps(document, steps, "NFC", "a page")
 
-    found = [after.text.decode()[link.char_start : link.char_end] for link in after.page.links]
-    assert found == [link.target for link in links]
+    anchors = [after.text.decode()[link.char_start : link.char_end] for link in after.page.links]
+    assert anchors == [link.target for link in links]

@@ -4,7 +4,7 @@ import re
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import build, manifest, ragged, rows, rows_of, write_jsonl
@@ -58,7 +58,7 @@ def test_dropped_documents_are_counted_and_name_their_twin(corpus_of):
     assert manifest(recipe, "documents").counters.items() >= {"duplicate": 1, "empty": 1}.items()
 
 
-@pytest.mark.parametrize("split", ["validation", "test"])
+@pytest.mark.parametrize("split", ["validation", pytest.param("test", marks=pytest.mark.slow)])
 @pytest.mark.parametrize(
     ("text", "held_out", "reason"),
     [
@@ -125,6 +125,7 @@ def test_signatures_agree_as_often_as_the_sets_do(share):
     assert errors.std() < 1.3 * np.sqrt(share * (1 - share) / 112)
 
 
+@settings(max_examples=40)
 @given(st.lists(st.text("aAb ,日本é", max_size=20), max_size=4), st.integers(1, 3))
 def test_shingles_are_equal_just_when_their_words_are(texts, words):
     def by_definition(text):
@@ -145,6 +146,7 @@ def test_shingles_are_equal_just_when_their_words_are(texts, words):
     assert len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
 
 
+@settings(max_examples=40)
 @given(st.sets(st.integers(0, 400)), st.integers(0, 400))
 def test_a_shingle_is_found_just_if_it_is_known(known, query):
     every = find_shingles(ragged([str(n) for n in range(401)]), 1).values

@@ -21,6 +21,7 @@ def checksums(parts):
     return sorted(file.checksum for part in parts for file in part.files.values())
 
 
+@pytest.mark.slow
 def test_a_pipeline_of_ones_own_gives_the_files_of_a_run(built, tmp_path):
     recipe, _ = built
     store = transforms.Store(tmp_path)

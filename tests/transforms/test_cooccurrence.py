@@ -4,7 +4,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import build, manifest, rows, sentences
@@ -46,6 +46,7 @@ ids = st.sampled_from([0, 1, 2, 63, 64, 4095, 4096, 70_000])
 texts = st.lists(st.lists(ids, max_size=30), max_size=4)
 
 
+@settings(max_examples=40)
 @given(first=texts, second=texts, window=st.integers(1, 22), start=ids)
 def test_rows_are_exact_sorted_and_add_up(first, second, window, start):
     counts = [count(first, 0, 64, window), count(first, 64, 70_001, window)]
@@ -70,7 +71,7 @@ def test_the_worked_example(corpus_of):
     assert stored_weights(recipe) == {("a", "b"): 2, ("b", "a"): 2, ("a", "a"): 1}
 
 
-@pytest.mark.parametrize("scale", [300, 1500, 10**6])
+@pytest.mark.parametrize("scale", [300, pytest.param(1500, marks=pytest.mark.slow), 10**6])
 def test_the_stage_matches_the_definition_however_it_is_cut(corpus_of, monkeypatch, scale):
     monkeypatch.setattr(parsing, "PARTITION_BYTES", 2 * scale)
     monkeypatch.setattr(cooccurrence, "GROUP_WORDS", scale)

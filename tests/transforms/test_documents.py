@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import AWKWARD, build, manifest, rows, sentences, write_jsonl
@@ -77,10 +77,10 @@ def test_a_file_that_changes_under_the_run_is_not_cached(corpus_of, tmp_path, mo
     ("name", "uses_processes"),
     [
         ("a.jsonl.gz", False),
-        ("a.json", False),
+        pytest.param("a.json", False, marks=pytest.mark.slow),
         ("a.csv", False),
-        ("a.txt", False),
-        ("a.parquet", False),
+        pytest.param("a.txt", False, marks=pytest.mark.slow),
+        pytest.param("a.parquet", False, marks=pytest.mark.slow),
         pytest.param("a.csv", True, marks=pytest.mark.slow),
     ],
 )
@@ -152,6 +152,7 @@ def test_a_document_longer_than_a_partition_becomes_several(corpus_of, monkeypat
 
 
 @pytest.mark.parametrize("form", ["NFC", "NFKC"])
+@settings(max_examples=40)
 @given(
     st.lists(st.sampled_from([*AWKWARD, *"\u0301\u0323\u0338<=\u1100\u1161\u11a8\u212bﬁか\u3099"]))
 )

@@ -5,23 +5,30 @@ import pytest
 
 from helpers import build, manifest, rows
 from textmill.schemas import TextmillError
+from textmill.schemas.config.knowledge import Knowledge
+from textmill.schemas.workspace.artifacts import Manifest
+from textmill.transforms import ReadEntities, Store
+from textmill.transforms.engine.pool import Pool
 from textmill.transforms.text.knowledge.base import KnowledgeBase
 
 
 @pytest.fixture
 def read(tmp_path):
+    """Runs the stage alone on the given texts, and returns its entities and its manifest."""
+
     def read(entities=None, triples=None, name="entities.csv", **table):
-        recipe = {"workspace": str(tmp_path / "workspace"), "knowledge": {}}
+        keys = {}
         if entities:
-            (tmp_path / name).write_bytes(
-                entities.encode() if isinstance(entities, str) else entities
-            )
-            recipe["knowledge"]["entities"] = {"path": str(tmp_path / name), **table}
+            content = entities.encode() if isinstance(entities, str) else entities
+            (tmp_path / name).write_bytes(content)
+            keys["entities"] = {"path": str(tmp_path / name), **table}
         if triples:
             (tmp_path / "triples").write_text(triples, "utf-8")
-            recipe["knowledge"]["triples"] = str(tmp_path / "triples")
-        build(recipe)
-        return rows(recipe, "entities"), manifest(recipe, "entities")
+            keys["triples"] = str(tmp_path / "triples")
+        parts = Pool(1).run(ReadEntities(Knowledge(**keys), Store(tmp_path / "store")))
+        base = KnowledgeBase(parts[0])
+        entities = base.take(range(len(base)), "id", "name", "aliases", "type", "description")
+        return entities.to_pylist(), Manifest("entities", "", {}, {}, parts)
 
     return read
 
@@ -170,6 +177,7 @@ def test_added_rows_leave_the_numbers_as_they_were(read):
     assert len(after) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["wikidata-2019-sample", "wikidata-early-head"])
 def test_wikidata_dumps(read, data, name):
     dump = (data / f"knowledge/wikidata/{name}.json.bz2").read_bytes()

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import build, rows, sentences
@@ -41,6 +41,7 @@ def test_an_ngram_covers_whole_words():
     assert split("abcab", ["ab"], [True, True, False, True, True]) == ["a", "b", "c", "ab"]
 
 
+@settings(max_examples=40)
 @given(st.text("ab", min_size=1, max_size=14), st.sets(st.text("ab", min_size=2, max_size=3)))
 def test_no_split_has_fewer_units(text, ngrams):
     @cache

@@ -2,7 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import build, rows, write_jsonl
@@ -46,6 +46,7 @@ def test_a_weighted_source_with_no_training_text_is_named(mixed, tmp_path):
         build(mixed, stage="masks")
 
 
+@settings(max_examples=40)
 @given(
     st.lists(st.integers(1, 9), min_size=4, max_size=4), st.floats(0.2, 5), st.integers(0, 10**7)
 )

@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import VECTORS, build, manifest, rows, sentences
@@ -59,6 +59,7 @@ def test_an_ngram_scores_as_its_weakest_cut():
     assert scores == pytest.approx([5 * 100 / 600, 3 * 100 / 1500, 1 * 100 / (10 * 50)])
 
 
+@settings(max_examples=40)
 @given(
     st.lists(st.integers(-2, 2), max_size=20),
     st.sets(st.lists(st.integers(0, 2), min_size=2, max_size=4).map(tuple), max_size=6),

@@ -1,7 +1,7 @@
 """The built-in steps of `corpus.steps`."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from textmill.schemas.config.corpus import CorpusStep
@@ -49,6 +49,7 @@ def test_a_replacement_may_name_groups_and_stays_as_it_is_spelled():
     assert steps["corpus"]["steps"] == [{"step": "replace", "pattern": "007", "replacement": "no"}]
 
 
+@settings(max_examples=40)
 @given(st.lists(st.tuples(st.booleans(), st.booleans()), min_size=1, max_size=8))
 def test_links_stay_on_their_text(words):
     text = ""

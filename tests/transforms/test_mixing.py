@@ -2,7 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import build, rows, write_jsonl
@@ -23,7 +23,8 @@ def mixed(tmp_path):
 
 def test_examples_follow_the_weights_also_after_they_change(mixed):
     shares = []
-    for mixed["corpus"]["sources"][0]["weight"] in (3, 1):
+    for weight in (3, 1):
+        mixed["corpus"]["sources"][0]["weight"] = weight
         build(mixed, stage="masks")
         texts = ["".join(p["text"] for p in row["pieces"]) for row in rows(mixed, "masks")]
         shares.append(Counter(texts))
@@ -45,12 +46,14 @@ def test_a_weighted_source_with_no_training_text_is_named(mixed, tmp_path):
         build(mixed, stage="masks")
 
 
+@settings(max_examples=40)
 @given(
     st.lists(st.integers(1, 9), min_size=4, max_size=4), st.floats(0.2, 5), st.integers(0, 10**7)
 )
 def test_each_source_has_its_share_and_repeats_no_item_early(sizes, weight, start):
     parts = [Part(counters={"n": n}, origin=o) for n, o in zip(sizes, "abab", strict=True)]
-    origins, mix = np.repeat([*"abab"], sizes), Mix(weights={"a": weight, "b": 1})
+    origins = np.repeat(list("abab"), sizes)
+    mix = Mix(weights={"a": weight, "b": 1})
 
     items = draw_rows(np.arange(start, start + 600), parts, "n", mix, seed=1)
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 
-from .jit import kernel
+from .jit import bare_kernel
 
-pc: Any = pyarrow.compute  # its functions are made at import, out of a type checker's sight
+pc: Any = pyarrow.compute  # A type checker cannot see its functions, which are made at import.
 
 
 class Ragged(NamedTuple):
@@ -19,7 +19,7 @@ class Ragged(NamedTuple):
 
     @classmethod
     def of(cls, array: pa.Array) -> "Ragged":
-        """From large lists, or from large strings as their UTF-8 bytes."""
+        """Views large lists, or large strings as their UTF-8 bytes."""
         if len(array) == 0:
             offsets = np.zeros(1, np.int64)
         else:
@@ -29,21 +29,20 @@ class Ragged(NamedTuple):
         else:
             values = np.frombuffer(array.buffers()[2] or b"", np.uint8)
         start, end = offsets[0], offsets[-1]
-        return cls(offsets - start if start else offsets, values[start:end]).frozen()
+        if start:
+            offsets = offsets - start
+        return cls(offsets, values[start:end]).frozen()
 
     @property
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
 
     def frozen(self) -> "Ragged":
-        """Read-only, as mapped files are. numba would compile a kernel once for each kind."""
-        offsets, values = self.offsets.view(), self.values.view()
-        offsets.flags.writeable = values.flags.writeable = False
-        return Ragged(offsets, values)
+        return Ragged(read_only(self.offsets), read_only(self.values))
 
-    def where(self, wanted: np.ndarray) -> "Ragged":
-        """The same rows, with only the wanted values."""
-        return Ragged(offsets_of(wanted)[self.offsets], self.values[wanted])
+    def where(self, keep: np.ndarray) -> "Ragged":
+        """The same rows, with only the values that `keep` flags."""
+        return Ragged(offsets_of(keep)[self.offsets], self.values[keep])
 
     def as_lists(self) -> pa.Array:
         return pa.LargeListArray.from_arrays(pa.array(self.offsets), pa.array(self._used()))
@@ -53,8 +52,15 @@ class Ragged(NamedTuple):
         return pa.Array.from_buffers(pa.large_string(), len(self.offsets) - 1, buffers)
 
     def _used(self) -> np.ndarray:
-        """Arrow would pad a file with whatever lies in the spare room, and no two would match."""
+        """Arrow would pad a file with whatever lies past the last row, and no two would match."""
         return self.values[: self.offsets[-1]]
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A read-only view, as of a mapped file. numba compiles a kernel anew for a writable array."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def column(table: pa.Table, name: str) -> pa.Array:
@@ -70,16 +76,17 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64, copy=False)
 
 
-def look_up(keys: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each is among the sorted keys, and whether it is there."""
-    rows = np.searchsorted(keys, wanted)
-    found = rows < len(keys)
-    found[found] = keys[rows[found]] == wanted[found]
-    return rows, found
+def look_up(keys: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The index of each query among the sorted keys, and whether it is there."""
+    indices = np.searchsorted(keys, queries)
+    in_range = indices < len(keys)
+    is_present = np.zeros(indices.shape, np.bool_)
+    is_present[in_range] = keys[indices[in_range]] == queries[in_range]
+    return indices, is_present
 
 
 def spread_ranges(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For every number in each range, in order: which range it is in, and the number."""
+    """Lists every number in each range, in order. Returns the range's index, and the number."""
     sizes = np.maximum(ends - starts, 0)
     owners = np.arange(len(sizes)).repeat(sizes)
     return owners, np.arange(len(owners)) + (starts - offsets_of(sizes)[:-1])[owners]
@@ -90,51 +97,57 @@ def padded(data: np.ndarray) -> np.ndarray:
     return np.concatenate([data, np.zeros(8, np.uint8)])
 
 
-def expand(rows: Ragged, entries: Ragged, wanted: np.ndarray | None = None) -> Ragged:
-    """Replaces each id in `rows` by that row of `entries`. Rows not `wanted` become empty."""
-    if wanted is None:
-        wanted = np.ones(len(rows.offsets) - 1, np.bool_)
-    rows, entries = rows.frozen(), entries.frozen()
-    offsets = _expanded_offsets(rows, entries.offsets, wanted)
+def expand(rows: Ragged, entries: Ragged, selected: np.ndarray | None = None) -> Ragged:
+    """Replaces each id in `rows` by that row of `entries`. Rows not `selected` become empty."""
+    if selected is None:
+        selected = np.ones(len(rows.offsets) - 1, np.bool_)
+    rows = rows.frozen()
+    offsets = np.zeros(len(selected) + 1, np.int64)
+    _expanded_offsets(rows, read_only(entries.offsets), selected, offsets)
     values = np.empty(offsets[-1], entries.values.dtype)
-    _expand(rows, entries, wanted, values)
+    # The kernel only copies values, so one compilation serves all types of one width.
+    raw = np.dtype(f"u{values.itemsize}")
+    raw_entries = Ragged(entries.offsets, entries.values.view(raw)).frozen()
+    _expand(rows, raw_entries, selected, values.view(raw))
     return Ragged(offsets, values)
 
 
-def histogram(rows: Ragged, wanted: np.ndarray, size: int) -> np.ndarray:
-    """How often each id below `size` occurs in the wanted rows."""
+def histogram(rows: Ragged, selected: np.ndarray, size: int) -> np.ndarray:
+    """How often each id below `size` occurs in the selected rows."""
     counts = np.zeros(size, np.int64)
-    _histogram(rows.frozen(), wanted, counts)
+    _histogram(rows.frozen(), selected, counts)
     return counts
 
 
-@kernel
-def _expanded_offsets(rows: Ragged, entry_offsets: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    offsets, size = np.zeros(len(wanted) + 1, np.int64), 0
-    for row in range(len(wanted)):
-        if wanted[row]:
+@bare_kernel
+def _expanded_offsets(
+    rows: Ragged, entry_offsets: np.ndarray, selected: np.ndarray, offsets: np.ndarray
+) -> None:
+    size = 0
+    for row in range(len(selected)):
+        if selected[row]:
             for entry in rows.values[rows.offsets[row] : rows.offsets[row + 1]]:
                 size += entry_offsets[entry + 1] - entry_offsets[entry]
         offsets[row + 1] = size
-    return offsets
 
 
-@kernel
-def _expand(rows: Ragged, entries: Ragged, wanted: np.ndarray, out: np.ndarray) -> None:
+@bare_kernel
+def _expand(rows: Ragged, entries: Ragged, selected: np.ndarray, out: np.ndarray) -> None:
     offsets, values = entries
     size = 0
-    for row in range(len(wanted)):
-        if wanted[row]:
+    for row in range(len(selected)):
+        if selected[row]:
             for entry in rows.values[rows.offsets[row] : rows.offsets[row + 1]]:
                 at, end = offsets[entry], offsets[entry + 1]
-                while at < end:  # most entries have one value: too few for a vector copy
+                while at < end:  # Most entries have one value, too few for a vector copy.
                     out[size] = values[at]
-                    at, size = at + 1, size + 1
+                    at += 1
+                    size += 1
 
 
-@kernel
-def _histogram(rows: Ragged, wanted: np.ndarray, counts: np.ndarray) -> None:
-    for row in range(len(wanted)):
-        if wanted[row]:
+@bare_kernel
+def _histogram(rows: Ragged, selected: np.ndarray, counts: np.ndarray) -> None:
+    for row in range(len(selected)):
+        if selected[row]:
             for value in rows.values[rows.offsets[row] : rows.offsets[row + 1]]:
                 counts[value] += 1

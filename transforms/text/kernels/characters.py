@@ -4,26 +4,31 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .jit import inlined, kernel
+from .jit import bare_kernel, helper
+
+_CODE_POINTS = 0x110000
 
 
-def character_table(data: np.ndarray, value_of: Callable[[str], int], kind: type) -> np.ndarray:
-    """By code point, for the characters in this valid UTF-8."""
-    present = np.zeros(0x110000, np.uint8)
+def character_table(data: np.ndarray, value_of: Callable[[str], int], dtype: type) -> np.ndarray:
+    """A table by code point, filled in for the characters in this valid UTF-8."""
+    present = np.zeros(_CODE_POINTS, np.uint8)
     _mark_present(data, present)
-    table, points = np.zeros(len(present), kind), np.flatnonzero(present)
+    points = np.flatnonzero(present)
+    table = np.zeros(_CODE_POINTS, dtype)
     table[points] = [value_of(chr(point)) for point in points.tolist()]
     return table
 
 
 def classify_bytes(data: np.ndarray, class_of: Callable[[str], int]) -> np.ndarray:
     """For each byte of valid UTF-8, the class of the character that it belongs to."""
-    return _look_up(data, character_table(data, class_of, np.uint8))
+    classes = np.empty(len(data), np.uint8)
+    _classify(data, character_table(data, class_of, np.uint8), classes)
+    return classes
 
 
-@inlined
+@helper
 def code_point_at(data: np.ndarray, at: int) -> tuple[int, int]:
-    """The character that starts at this byte, and where the next one does."""
+    """Decodes the character that starts at this byte. Also returns where the next one starts."""
     point = np.int64(data[at])
     end = at + 1
     if point >= 0x80:
@@ -35,7 +40,7 @@ def code_point_at(data: np.ndarray, at: int) -> tuple[int, int]:
     return int(point), end
 
 
-@kernel
+@bare_kernel
 def _mark_present(data: np.ndarray, table: np.ndarray) -> None:
     at = 0
     while at < len(data):
@@ -43,12 +48,11 @@ def _mark_present(data: np.ndarray, table: np.ndarray) -> None:
         table[point] = 1
 
 
-@kernel
-def _look_up(data: np.ndarray, table: np.ndarray) -> np.ndarray:
-    classes, at = np.empty(len(data), np.uint8), 0
+@bare_kernel
+def _classify(data: np.ndarray, table: np.ndarray, classes: np.ndarray) -> None:
+    at = 0
     while at < len(data):
         point, end = code_point_at(data, at)
         while at < end:
             classes[at] = table[point]
             at += 1
-    return classes

@@ -12,13 +12,14 @@ import pyarrow as pa
 from ....schemas.workspace.artifacts import Part
 from .arrays import numbers
 
-BUCKETS = 1 << 16
+BUCKET_BITS = 16
+BUCKETS = 1 << BUCKET_BITS
 RANGE_BYTES = 48 << 20
 
 
 def bucket_order(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted buckets of unsigned hashes, and the order of the rows that gives them."""
-    buckets = (hashes >> 8 * hashes.itemsize - 16).astype(np.uint16)
+    buckets = (hashes >> (8 * hashes.itemsize - BUCKET_BITS)).astype(np.uint16)
     order = np.argsort(buckets, kind="stable")
     return buckets[order], order
 
@@ -32,13 +33,16 @@ def plan_ranges(parts: Sequence[Part], name: str) -> list[tuple[int, int]]:
 def read_range(
     parts: Sequence[Part], name: str, edges: tuple[int, int], by: str = "bucket"
 ) -> Iterator[pa.Table]:
-    """A copy of each part's rows in the range. The rest of its file is never brought in."""
+    """Yields a copy of each part's rows in the range. The rest of its file is never paged in."""
+    start, end = edges
     for part in parts:
         table = part.table(name)
         keys = numbers(table, by)
-        # An edge of another type would have numpy convert all the keys.
-        start, end = (
-            np.searchsorted(keys, keys.dtype.type(edge - 1), "right") if edge else 0
-            for edge in edges
-        )
-        yield table.take(pa.array(np.arange(start, end)))
+        yield table.take(pa.array(np.arange(_count_below(keys, start), _count_below(keys, end))))
+
+
+def _count_below(keys: np.ndarray, limit: int) -> int:
+    if not limit:
+        return 0
+    # Given a value of another type, numpy would convert all keys. `limit` may not fit their type.
+    return int(np.searchsorted(keys, keys.dtype.type(limit - 1), "right"))

@@ -1,81 +1,104 @@
-"""Which documents are held out, and which of two copies stays."""
+"""Decides which documents are held out, and which of two duplicates is kept."""
 
 import numpy as np
 
 from ....schemas.arrow.tables import Split
 from ..kernels.arrays import Ragged
-from ..kernels.jit import kernel
+from ..kernels.jit import bare_kernel
 
 # Shorter documents, such as queries and headings, repeat for a reason, within one split.
 SHORTEST_DUPLICATE_BYTES = 100
 
-# By how firmly they are held out. A document never gives way to one further down.
+# A document is never dropped for a duplicate in a split further down this list.
 _PRECEDENCE = (Split.TEST, Split.VALIDATION, Split.EVALUATION, Split.TRAIN)
-_SPLIT_SHIFT, _BATCH_SHIFT = np.uint64(62), np.uint64(38)
+
+# Of duplicates, the one with the lowest rank is kept. From its highest bits down, a rank has 2 bits
+# for the split's precedence, 24 for the batch, 37 of the text's hash, and 1 for a short text.
+_SPLIT_SHIFT = np.uint64(62)
+_BATCH_SHIFT = np.uint64(38)
+_TEXT_BITS = np.uint64((1 << 38) - 1)
+_SHORT_BIT = np.uint64(1)
 
 
 def choose_splits(
     hashes: np.ndarray, sizes: np.ndarray, listed: np.ndarray, validation: float, test: float
 ) -> np.ndarray:
-    """By the text's hash, so that a document keeps its split whatever else comes or goes.
+    """Splits by the text's hash, so that a document keeps its split whatever else comes or goes.
 
     The two shares are taken from opposite ends, so that changing one leaves the other's text.
     """
-    place = (hashes[:, 0] >> np.uint64(11)) / 2**53
+    draws = (hashes[:, 0] >> np.uint64(11)) / 2**53
     splits = listed.copy()
-    splits[(listed == Split.TRAIN) & (place < validation)] = Split.VALIDATION
-    splits[(listed == Split.TRAIN) & (place >= 1 - test)] = Split.TEST
+    splits[(listed == Split.TRAIN) & (draws < validation)] = Split.VALIDATION
+    splits[(listed == Split.TRAIN) & (draws >= 1 - test)] = Split.TEST
     splits[(listed <= Split.TEST) & (sizes == 0)] = Split.EMPTY
     return splits
 
 
 def competes(splits: np.ndarray) -> np.ndarray:
+    """Whether each document takes part in deduplication."""
     return np.isin(splits, _PRECEDENCE)
 
 
 def rank_documents(
     hashes: np.ndarray, sizes: np.ndarray, splits: np.ndarray, batches: np.ndarray
 ) -> np.ndarray:
-    """From the highest bits down: the split, the batch, the hash, and whether the text is short."""
-    place = np.select([splits == split for split in _PRECEDENCE], range(4)).astype(np.uint64)
-    tie = hashes[:, 0] << np.uint64(26) >> np.uint64(27) << np.uint64(1)
-    short = (sizes < SHORTEST_DUPLICATE_BYTES).astype(np.uint64)
-    return place << _SPLIT_SHIFT | batches.astype(np.uint64) << _BATCH_SHIFT | tie | short
+    in_split = [splits == split for split in _PRECEDENCE]
+    precedence = np.select(in_split, range(len(_PRECEDENCE))).astype(np.uint64)
+    tie_breaker = hashes[:, 0] & _TEXT_BITS & ~_SHORT_BIT
+    is_short = (sizes < SHORTEST_DUPLICATE_BYTES).astype(np.uint64)
+    batch = batches.astype(np.uint64)
+    return precedence << _SPLIT_SHIFT | batch << _BATCH_SHIFT | tie_breaker | is_short
 
 
 def pair_up(
     keys: np.ndarray, bands: np.ndarray, ranks: np.ndarray, documents: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """[pair, loser or winner] of identical documents, and then of those that may be similar.
+    """Returns the exact duplicates and the candidate near-duplicates, as [pair, loser or winner].
 
-    Of documents that share a key, each meets the best. In a band it also meets the next better,
-    because the best may share no more than a boilerplate with both.
+    The keys of band 0 are hashes of whole texts, and the others are MinHash bands. Of documents
+    that share a key, each is paired with the best. In a MinHash band it is also paired with the
+    next better one, because the best may share no more than boilerplate with both.
     """
     order = np.lexsort((ranks, keys))
-    keys, bands, ranks, documents = keys[order], bands[order], ranks[order], documents[order]
-    later = np.flatnonzero(keys[1:] == keys[:-1]) + 1
-    firsts = np.arange(len(keys))
-    firsts[later] = 0
-    best = np.maximum.accumulate(firsts)[later]
-    # A key is 64 bits of the text's hash, and the rank has 37 more.
-    same_text = (ranks[later] ^ ranks[best]) << np.uint64(26) == 0
-    other_split = (ranks[later] ^ ranks[best]) >> _SPLIT_SHIFT > 0
-    loses = (bands[later] == 0) & same_text & (other_split | (ranks[later] & np.uint64(1) == 0))
+    keys, bands, ranks, documents = (array[order] for array in (keys, bands, ranks, documents))
+    losers = np.flatnonzero(keys[1:] == keys[:-1]) + 1
+    group_starts = np.arange(len(keys))
+    group_starts[losers] = 0
+    winners = np.maximum.accumulate(group_starts)[losers]
+    pairs = np.stack([losers, winners], axis=1)
     # An evaluation file is never trained on, so its own repeats do not matter.
-    losing = ranks[later] >> _SPLIT_SHIFT != _PRECEDENCE.index(Split.EVALUATION)
-    pairs = np.stack([later, best], axis=1)
-    met = pairs[(bands[later] > 0) & losing]
-    neighbours = met[met[:, 0] - 1 > met[:, 1], :1] - np.array([0, 1])
-    return documents[pairs[loses & losing]], documents[np.concatenate([met, neighbours])]
+    may_drop = ranks[losers] >> _SPLIT_SHIFT != _PRECEDENCE.index(Split.EVALUATION)
+
+    # A key is 64 bits of the text's hash, and the rank has 37 more.
+    differences = ranks[losers] ^ ranks[winners]
+    is_same_text = (bands[losers] == 0) & (differences & _TEXT_BITS == 0)
+    is_other_split = differences >> _SPLIT_SHIFT > 0
+    is_long = ranks[losers] & _SHORT_BIT == 0
+    exact = pairs[may_drop & is_same_text & (is_other_split | is_long)]
+
+    with_best = pairs[may_drop & (bands[losers] > 0)]
+    third_or_later = with_best[with_best[:, 0] - 1 > with_best[:, 1], 0]
+    with_next_better = np.stack([third_or_later, third_or_later - 1], axis=1)
+    return documents[exact], documents[np.concatenate([with_best, with_next_better])]
 
 
-@kernel
 def find_overlaps(shingles: Ragged, keys: np.ndarray, documents: np.ndarray) -> np.ndarray:
     """For each text, the document of its first shingle that is among the sorted keys, or -1."""
-    found = np.full(len(shingles.offsets) - 1, -1, np.int64)
-    for row in range(len(found) if len(keys) else 0):
+    matches = np.full(len(shingles.offsets) - 1, -1, np.int64)
+    if len(keys):
+        _match_shingles(shingles, keys, documents, matches)
+    return matches
+
+
+@bare_kernel
+def _match_shingles(
+    shingles: Ragged, keys: np.ndarray, documents: np.ndarray, matches: np.ndarray
+) -> None:
+    for row in range(len(matches)):
         for key in shingles.values[shingles.offsets[row] : shingles.offsets[row + 1]]:
-            at = 0  # hashes are spread evenly, so a key's size says about where it lies
+            # Hashes are spread evenly, so an interpolation search lands close in a few steps.
+            at = 0
             for _ in range(4):
                 step = (float(key) - float(keys[at])) * 2.0**-64 * len(keys)
                 at = min(max(at + int(step), 0), len(keys) - 1)
@@ -84,6 +107,5 @@ def find_overlaps(shingles: Ragged, keys: np.ndarray, documents: np.ndarray) -> 
             while at < len(keys) - 1 and keys[at] < key:
                 at += 1
             if keys[at] == key:
-                found[row] = documents[at]
+                matches[row] = documents[at]
                 break
-    return found

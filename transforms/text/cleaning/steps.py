@@ -64,7 +64,7 @@ STEPS: dict[str, Callable[..., str | None]] = {
 
 
 class TextSteps:
-    """A recipe's steps, ready to be applied. Making them finds wrong names and options."""
+    """A recipe's steps, ready to be applied. The constructor refuses bad names and options."""
 
     def __init__(self, steps: Sequence[CorpusStep]):
         self._functions = [(step.step, _function_of(step)) for step in steps]
@@ -73,7 +73,7 @@ class TextSteps:
         return bool(self._functions)
 
     def apply(self, text: str, document: str) -> tuple[str, str | None]:
-        """The text after all steps, or else the name of the step that dropped it."""
+        """Returns the text after all steps, and the name of the step that dropped it, if any."""
         for name, function in self._functions:
             try:
                 result = function(text)
@@ -81,7 +81,7 @@ class TextSteps:
                     return "", name
                 if not isinstance(result, str):
                     raise TypeError(f"it returned a {type(result).__name__}, and not a str or None")
-                result.encode()  # a lone surrogate is this step's mistake, and not a later stage's
+                result.encode()  # A lone surrogate must fail here, and not in a later stage.
             except Exception as error:
                 raise PluginError(
                     f"corpus.steps: {name} failed on {document}: {describe(error, name)}"
@@ -91,7 +91,7 @@ class TextSteps:
 
 
 def _function_of(step: CorpusStep) -> Callable[[str], str | None]:
-    name, options = step.step, step.options
+    name = step.step
     if not is_reference(name) and name not in STEPS:
         raise TextmillError(
             f"corpus.steps: unknown step {name!r}. {suggest(name, STEPS)} Name one of your own "
@@ -99,12 +99,12 @@ def _function_of(step: CorpusStep) -> Callable[[str], str | None]:
         )
     function = STEPS.get(name) or load_reference(name)
     try:
-        inspect.signature(function).bind("", **options)
+        inspect.signature(function).bind("", **step.options)
         if name in STEPS:
-            function("", **options)  # compiles its pattern
+            function("", **step.options)  # This compiles its pattern.
     except (TypeError, ValueError) as error:
         raise TextmillError(f"corpus.steps: {name}: {error}.") from None
-    return partial(function, **options)
+    return partial(function, **step.options)
 
 
 @lru_cache(256)

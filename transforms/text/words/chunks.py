@@ -11,22 +11,24 @@ from ....schemas.workspace.artifacts import Part
 from ..kernels.arrays import Ragged, column, numbers, padded
 from ..kernels.characters import code_point_at
 from ..kernels.distinct import number_distinct
-from ..kernels.jit import inlined, kernel, load_word, trailing_zeros
-from .scripts import HAN, KANA, LANGUAGES, count_scripts, languages_of
+from ..kernels.jit import bare_kernel, helper, load_word, trailing_zeros
+from .scripts import HAN, KANA, LANGUAGES, NONE, count_scripts, languages_of
 
-# Beside a dictionary with any Han or kana: the language of the documents that each chunk is from.
+# A dictionary with any Han or kana is stored with the language of each chunk's documents.
 CHUNK_LANGUAGES = pa.schema({"language": pa.uint8()})
 SPACE = 32
 _WIDE_SPACES = (0x85, 0xA0, 0x1680, 0x2028, 0x2029, 0x202F, 0x205F, 0x3000, *range(0x2000, 0x200B))
 _EACH_BYTE = np.uint64(0x0101010101010101)
 _LOW_BITS = np.uint64(0x7F7F7F7F7F7F7F7F)
+_GATHER_BITS = np.uint64(0x0102040810204080)  # moves each byte's lowest bit into the top byte
 
 
 def cut_chunks(texts: Ragged) -> tuple[pa.Array, Ragged]:
     """The distinct chunks in order of appearance, and each text as their ids."""
     data = padded(texts.values)
     cuts = np.empty(len(data) // 2 + len(texts.offsets), np.int64)
-    offsets = _cut(data, texts.offsets, cuts)
+    offsets = np.zeros(len(texts.offsets), np.int64)
+    _find_cuts(data, texts.offsets, cuts, offsets)
     dictionary, ids = number_distinct(Ragged(cuts[: offsets[-1] + 1], texts.values))
     return dictionary, Ragged(offsets, ids)
 
@@ -34,23 +36,28 @@ def cut_chunks(texts: Ragged) -> tuple[pa.Array, Ragged]:
 def separate_languages(
     dictionary: pa.Array, documents: Ragged
 ) -> tuple[pa.Array, Ragged, np.ndarray | None]:
-    """A chunk with Han or kana gets an entry for each language whose documents have it.
+    """Gives a chunk with Han or kana one entry for each language whose documents have it.
 
-    Also gives the entries' languages, if there is such a chunk.
+    Returns the new dictionary and documents, and the entries' languages if there is such a chunk.
     """
     counts = count_scripts(Ragged.of(dictionary))
     is_unspaced = counts[:, HAN] + counts[:, KANA] > 0
     if not is_unspaced.any():
         return dictionary, documents, None
-    languages = languages_of(_sum_by_document(documents.frozen(), counts))
-    if not languages.any():  # text that only quotes some names
+    document_counts = np.zeros((len(documents.offsets) - 1, counts.shape[1]), np.int64)
+    _sum_by_document(documents.frozen(), counts, document_counts)
+    document_languages = languages_of(document_counts)
+    if not document_languages.any():  # The text only quotes some names.
         return dictionary, documents, np.zeros(len(dictionary), np.uint8)
-    of_chunks = np.where(is_unspaced[documents.values], languages.repeat(documents.lengths), 0)
-    pairs = documents.values.astype(np.int64) * len(LANGUAGES) + of_chunks
+
+    languages = document_languages.repeat(documents.lengths)
+    languages[~is_unspaced[documents.values]] = NONE
+    pairs = documents.values.astype(np.int64) * len(LANGUAGES) + languages
     is_used = np.bincount(pairs) > 0
-    chunks, of_entries = np.divmod(np.flatnonzero(is_used), len(LANGUAGES))
-    ids = (np.cumsum(is_used) - 1).astype(documents.values.dtype)[pairs]
-    return dictionary.take(chunks), Ragged(documents.offsets, ids), of_entries.astype(np.uint8)
+    entry_chunks, entry_languages = np.divmod(np.flatnonzero(is_used), len(LANGUAGES))
+    entry_ids = (np.cumsum(is_used) - 1).astype(documents.values.dtype)
+    renumbered = Ragged(documents.offsets, entry_ids[pairs])
+    return dictionary.take(entry_chunks), renumbered, entry_languages.astype(np.uint8)
 
 
 def chunks_of(partition: Part) -> tuple[Ragged, np.ndarray | None]:
@@ -61,17 +68,15 @@ def chunks_of(partition: Part) -> tuple[Ragged, np.ndarray | None]:
     return chunks, numbers(partition.table("languages"), "language")
 
 
-@kernel
-def _sum_by_document(documents: Ragged, counts: np.ndarray) -> np.ndarray:
-    sums = np.zeros((len(documents.offsets) - 1, counts.shape[1]), np.int64)
+@bare_kernel
+def _sum_by_document(documents: Ragged, counts: np.ndarray, sums: np.ndarray) -> None:
     for row in range(len(sums)):
         for chunk in documents.values[documents.offsets[row] : documents.offsets[row + 1]]:
             for field in range(counts.shape[1]):
                 sums[row, field] += counts[chunk, field]
-    return sums
 
 
-@inlined
+@helper
 def _follows_white_space(data: np.ndarray, end: int) -> bool:
     at = end - 1
     while data[at] & 0xC0 == 0x80:
@@ -80,20 +85,28 @@ def _follows_white_space(data: np.ndarray, end: int) -> bool:
     return point <= SPACE or (point >= 0x80 and point in _WIDE_SPACES)
 
 
-@kernel
-def _cut(data: np.ndarray, text_offsets: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-    offsets, count = np.zeros(len(text_offsets), np.int64), 0
+@helper
+def _space_bits(data: np.ndarray, at: int) -> np.uint64:
+    """Tests eight bytes at once. Bit i of the result is set if byte `at + i` is a space."""
+    word = load_word(data, at) ^ _EACH_BYTE * np.uint64(SPACE)
+    zero_bytes = ~((word & _LOW_BITS) + _LOW_BITS | word | _LOW_BITS) >> np.uint64(7)
+    return zero_bytes * _GATHER_BITS >> np.uint64(56)
+
+
+@bare_kernel
+def _find_cuts(
+    data: np.ndarray, text_offsets: np.ndarray, cuts: np.ndarray, offsets: np.ndarray
+) -> None:
+    count = 0
     for row in range(len(offsets) - 1):
         start, end = text_offsets[row], text_offsets[row + 1]
-        cuts[count] = start
-        count += end > start
+        if end > start:
+            cuts[count] = start
+            count += 1
         for block in range(start + 1, end, 64):
             spaces = np.uint64(0)  # a bit for each of the block's bytes
             for at in range(block, min(block + 64, end), 8):
-                word = load_word(data, at) ^ _EACH_BYTE * np.uint64(SPACE)
-                zeros = ~((word & _LOW_BITS) + _LOW_BITS | word | _LOW_BITS) >> np.uint64(7)
-                packed = zeros * np.uint64(0x0102040810204080) >> np.uint64(56)
-                spaces |= packed << np.uint64(at - block)
+                spaces |= _space_bits(data, at) << np.uint64(at - block)
             while spaces:
                 at = block + np.int64(trailing_zeros(spaces))
                 spaces &= spaces - np.uint64(1)
@@ -102,4 +115,3 @@ def _cut(data: np.ndarray, text_offsets: np.ndarray, cuts: np.ndarray) -> np.nda
                     count += 1
         offsets[row + 1] = count
     cuts[count] = text_offsets[-1]
-    return offsets

@@ -13,16 +13,18 @@ import regex
 from .orthography import Orthography
 
 TAKES_CLITICS = regex.compile(r"[\p{Hangul}\p{Arabic}\p{Hebrew}]")
-LONGEST_PREFIX, LONGEST_PARTICLES = 5, 8  # letters
+MAX_PREFIX_LETTERS = 5
+MAX_PARTICLE_LETTERS = 8
 # These have the script of Arabic or Hebrew, and not the prefixes.
-_WITHOUT_PREFIXES = ("fa", "ur", "ps", "ku", "ckb", "sd", "ug", "yi")
+_LANGUAGES_WITHOUT_PREFIXES = ("fa", "ur", "ps", "ku", "ckb", "sd", "ug", "yi")
 # A name is seldom found with one prefix this many times as often as without any.
-_MOST_PREFIXED, _LEAST_LISTED = 5, 1e-6
+_MAX_PREFIXED_RATIO = 5
+_MIN_LISTED_FREQUENCY = 1e-6
 
-# And, so; with, like, to; the. After `to`, `the` loses its first letter.
+# The prefixes mean, in order: and, so; with, like, to; the. After `to`, `the` loses a letter.
 _ARABIC = re.compile("[وف]?(?:[بك]?(?:ال)?|لل?)")
 _ELIDED_ARTICLE = re.compile("[وف]?ل(?=ل)")
-# And; that, when, since; in, like, to, from; the.
+# The prefixes mean, in order: and; that, when, since; in, like, to, from; the.
 _HEBREW = re.compile("ו?(?:ש|כש|מש|לכש)?(?:[בכל]|מ?ה?)")
 
 _CASES = (
@@ -37,10 +39,14 @@ _COPULAS = (
     "(?:이었|였)(?:다|고|던|으며|으나|지만|는데|습니다|어요)|인|인데|인가|인지|임을|입니다|예요|야|이야)"
 )
 _PARTICLE = "|".join(f"{_CASES} {_AUXILIARIES}".split())
-# A plural or an honorific, up to three particles, and a form of `to be`. Each is optional.
+# A word may end in an honorific, a plural, up to three particles, and a form of `to be`.
 _KOREAN = re.compile(f"[님씨]?들?(?:{_PARTICLE}){{0,3}}{_COPULAS}?")
-_AFTER_A_VOWEL, _AFTER_A_CONSONANT = "가는를와랑나로라란며고였예", "은을과으"
-_FIRST_SYLLABLE, _FINALS, _FINAL_RIEUL = 0xAC00, 28, 8
+_AFTER_A_VOWEL = "가는를와랑나로라란며고였예"
+_AFTER_A_CONSONANT = "은을과으"
+# Unicode orders Hangul syllables so that their final consonants cycle, with 0 for none.
+_FIRST_SYLLABLE = 0xAC00
+_FINAL_CONSONANTS = 28
+_FINAL_RIEUL = 8
 
 
 class Stem(NamedTuple):
@@ -54,30 +60,33 @@ class Stem(NamedTuple):
 
 @lru_cache(1 << 16)
 def stems_of(word: str, language: str = "") -> tuple[Stem, ...]:
-    """All that the letters allow, the longest first. `language` is that of the text."""
-    places = [*Orthography.UNICODE.essential_places(word), len(word)]
-    plain = "".join(word[at] for at in places[:-1])
-    stems = [*_without_particles(plain)]
-    if re.split("[-_]", language.lower())[0] not in _WITHOUT_PREFIXES:
+    """All stems that the letters allow, the longest first. `language` is that of the text."""
+    positions = list(Orthography.UNICODE.essential_places(word))
+    plain = "".join(word[position] for position in positions)
+    stems = list(_without_particles(plain))
+    base_language = re.split("[-_]", language.lower())[0]
+    if base_language not in _LANGUAGES_WITHOUT_PREFIXES:
         stems += _without_prefixes(plain)
-    return tuple(stem._replace(start=places[stem.start], end=places[stem.end]) for stem in stems)
+    edges = [*positions, len(word)]
+    return tuple(stem._replace(start=edges[stem.start], end=edges[stem.end]) for stem in stems)
 
 
-def is_chance_stem(word: str, stem: Stem) -> bool:
-    """Whether the word is another one that only looks so, as 고양이 (cat) is not of 고양 (Goyang).
+def is_false_stem(word: str, stem: Stem) -> bool:
+    """Whether the word only seems to have this stem, as 고양이 (cat) seems to have 고양 (Goyang).
 
-    The Korean list has no word with a particle. The others do have words with prefixes.
+    The Korean word list has no word with a particle. The others do have words with prefixes.
     """
-    frequencies, spell = _frequencies(stem.language), Orthography.UNICODE.spell
+    frequencies = _frequencies(stem.language)
+    spell = Orthography.UNICODE.spell
     if stem.language == "ko":
         return any(spell(word[:end]) in frequencies for end in range(stem.end + 1, len(word) + 1))
-    most = _MOST_PREFIXED * frequencies.get(spell(stem.spelling), _LEAST_LISTED)
-    return any(frequencies.get(spell(word[start:]), 0) > most for start in range(stem.start))
+    limit = _MAX_PREFIXED_RATIO * frequencies.get(spell(stem.spelling), _MIN_LISTED_FREQUENCY)
+    return any(frequencies.get(spell(word[start:]), 0) > limit for start in range(stem.start))
 
 
 def _without_prefixes(word: str) -> Iterator[Stem]:
     elided = _ELIDED_ARTICLE.match(word)
-    for start in range(1, min(LONGEST_PREFIX + 1, len(word) - 1)):
+    for start in range(1, min(MAX_PREFIX_LETTERS + 1, len(word) - 1)):
         if elided and start == elided.end():
             yield Stem(start, len(word), "\N{ARABIC LETTER ALEF}" + word[start:], "ar")
         for language, prefix in (("ar", _ARABIC), ("he", _HEBREW)):
@@ -86,16 +95,16 @@ def _without_prefixes(word: str) -> Iterator[Stem]:
 
 
 def _without_particles(word: str) -> Iterator[Stem]:
-    for end in reversed(range(max(1, len(word) - LONGEST_PARTICLES), len(word))):
+    for end in reversed(range(max(1, len(word) - MAX_PARTICLE_LETTERS), len(word))):
         if _KOREAN.fullmatch(word, end) and _may_follow(word[end - 1], word[end:]):
             yield Stem(0, end, word[:end], "ko")
 
 
 def _may_follow(last: str, particles: str) -> bool:
     """Many particles have one form after a vowel, and another after a consonant."""
-    if not "가" <= last <= "힣":  # the sound of a foreign word or a figure is unknown
+    if not "가" <= last <= "힣":  # The sound of a foreign word or a number is unknown.
         return True
-    final = (ord(last) - _FIRST_SYLLABLE) % _FINALS
+    final = (ord(last) - _FIRST_SYLLABLE) % _FINAL_CONSONANTS
     if not final:
         return particles != "이" and particles[0] not in _AFTER_A_CONSONANT
     return particles[0] not in _AFTER_A_VOWEL or (particles[0] == "로" and final == _FINAL_RIEUL)

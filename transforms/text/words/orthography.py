@@ -22,7 +22,7 @@ _ARABIC_VOWELS = (
 )
 _SYRIAC_VOWELS = "\u0730-\u074a"
 _TATWEEL = "\u0640"
-# What a word is the same word without. Exported tokenizers use this pattern too.
+# A word is the same word with or without these. Exported tokenizers use this pattern too.
 OPTIONAL = (
     f"[{_INVISIBLE}{_HEBREW_POINTS}{_ARABIC_VOWELS}{_SYRIAC_VOWELS}{_TATWEEL}]"
     f"|[{STRESS_MARKS}](?<=[{STRESSED_VOWELS}].)"
@@ -32,7 +32,8 @@ SOUTHEAST_ASIAN = r"[\p{Line_Break=SA}&&[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]]"
 
 _OPTIONAL = regex.compile(OPTIONAL, regex.V1)
 _SOUTHEAST_ASIAN = regex.compile(SOUTHEAST_ASIAN, regex.V1)
-_HAN, _KANA = regex.compile(r"\p{Han}"), regex.compile(r"[\p{Hiragana}\p{Katakana}]")
+HAN_CHARACTER = regex.compile(r"\p{Han}")
+KANA_CHARACTER = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 _GREEK = regex.compile(r"\p{Greek}")
 
 
@@ -48,11 +49,11 @@ class Role(Enum):
 
 
 class Orthography(StrEnum):
-    """The rules by which text was read. A stored model goes on reading by its own."""
+    """The rules by which text was read. A stored model keeps the rules it was built with."""
 
     UNICODE = "unicode"
-    TURKIC = "turkic"  # the capital of i has a dot, and that of the dotless i has none
-    LEGACY = "0.1.0"  # no character is optional, and a run of Thai letters is one word
+    TURKIC = "turkic"  # The capital of i has a dot, and that of the dotless i has none.
+    LEGACY = "0.1.0"  # No character is optional, and a run of Thai letters is one word.
 
     @classmethod
     def of(cls, language: str | None) -> "Orthography":
@@ -60,11 +61,11 @@ class Orthography(StrEnum):
 
     @property
     def special_capitals(self) -> dict[str, str]:
-        """Those that `str.lower` gets wrong, with their small letters. Their order matters."""
+        """The capitals that `str.lower` gets wrong, with their small letters. Order matters."""
         return _SPECIAL_CAPITALS[self]
 
     def role(self, character: str) -> Role:
-        return _role(character, self is Orthography.LEGACY)
+        return _role(character, is_legacy=self is Orthography.LEGACY)
 
     def spell(self, word: str, lowercase: bool = True) -> str:
         """The word as a vocabulary lists it."""
@@ -72,7 +73,7 @@ class Orthography(StrEnum):
         return self.lowercase(word) if lowercase else word
 
     def plain(self, word: str) -> str:
-        """Without its optional characters. An emoji keeps its joiners."""
+        """The word without its optional characters. An emoji keeps its joiners."""
         if self is Orthography.LEGACY or not _OPTIONAL.search(word):
             return word
         plain = _OPTIONAL.sub("", word)
@@ -84,7 +85,7 @@ class Orthography(StrEnum):
         return text.lower()
 
     def caseless(self, text: str) -> str:
-        """Equal for a word and its capitals, which have SS for ß and no Greek accents."""
+        """Folds case so that a word matches its capitals, which lack ß and Greek accents."""
         if self is Orthography.LEGACY:
             return "".join(character.lower()[0] for character in text).replace("ς", "σ")
         return "".join(map(_folded, self.lowercase(text)))
@@ -94,7 +95,7 @@ class Orthography(StrEnum):
         if self is Orthography.LEGACY or not _OPTIONAL.search(text):
             return range(len(text))
         optional = {match.start() for match in _OPTIONAL.finditer(text)}
-        return [at for at in range(len(text)) if at not in optional]
+        return [index for index in range(len(text)) if index not in optional]
 
 
 _SPECIAL_CAPITALS = {
@@ -125,9 +126,9 @@ def _role(character: str, is_legacy: bool) -> Role:
         return Role.MARK
     if category not in "LN":
         return Role.OTHER
-    if _HAN.match(character):
+    if HAN_CHARACTER.match(character):
         return Role.HAN
-    if _KANA.match(character):
+    if KANA_CHARACTER.match(character):
         return Role.KANA
     if not is_legacy and _SOUTHEAST_ASIAN.match(character):
         return Role.SOUTHEAST_ASIAN

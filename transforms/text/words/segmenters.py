@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache
 from importlib import import_module
 from itertools import accumulate, pairwise
+from types import ModuleType
 from typing import Any
 
 import regex
@@ -13,14 +14,16 @@ from ....schemas.errors import TextmillError
 from .orthography import SOUTHEAST_ASIAN, Orthography
 
 ICU = "icu"
-LONGEST_RUN = 4000  # characters that a segmenter is given at once
-_SCRIPT_RUN = regex.compile(f"({SOUTHEAST_ASIAN}+)|[^{SOUTHEAST_ASIAN}]+", regex.V1)
+MAX_RUN_CHARACTERS = 4000  # A longer run goes to the segmenter in parts.
+_SCRIPT_RUN = regex.compile(
+    f"(?P<southeast_asian>{SOUTHEAST_ASIAN}+)|[^{SOUTHEAST_ASIAN}]+", regex.V1
+)
 
-# The lengths of the words of a run of letters.
+# Takes a run of letters, and gives the lengths of its words.
 Segmenter = Callable[[str], Iterable[int]]
 
 
-def _need(module: str, language: str) -> Any:
+def _import_extra(module: str, language: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError:
@@ -34,37 +37,42 @@ def _need(module: str, language: str) -> Any:
 
 def chinese() -> Segmenter:
     """jieba knows only simplified characters, so it is shown those, one for one."""
-    jieba, simplified = _need("rjieba", "chinese"), _simplified()
+    jieba = _import_extra("rjieba", "chinese")
+    simplified = _simplified_characters()
     return lambda run: map(len, jieba.cut(run.translate(simplified)))
 
 
 @cache
-def _simplified() -> dict[int, str]:
+def _simplified_characters() -> dict[int, str]:
     points = range(0x3400, 0xA000)
-    converter = _need("opencc", "chinese").OpenCC("t2s")
+    converter = _import_extra("opencc", "chinese").OpenCC("t2s")
     converted = converter.convert(" ".join(map(chr, points))).split(" ")
     return {point: new for point, new in zip(points, converted, strict=True) if len(new) == 1}
 
 
 def japanese() -> Segmenter:
-    """Sudachi's middle units, which keep affixes on their words but take long compounds apart."""
-    tokenizer = _sudachi().tokenizer("B", fields=set())
+    """Uses Sudachi's middle units, which keep affixes on their words but split long compounds."""
+    tokenizer = _sudachi_dictionary().tokenizer("B", fields=set())
     return lambda run: (len(word) for word in tokenizer.tokenize(run))
 
 
 @cache
-def _sudachi() -> Any:
-    _need("sudachidict_core", "japanese")
-    return _need("sudachipy", "japanese").Dictionary(dict="core")
+def _sudachi_dictionary() -> Any:
+    _import_extra("sudachidict_core", "japanese")
+    return _import_extra("sudachipy", "japanese").Dictionary(dict="core")
 
 
 def southeast_asian() -> Segmenter:
-    """Thai, Lao, Khmer and Burmese. ICU would leave one joined to a Latin word or a number."""
+    """Segments Thai, Lao, Khmer and Burmese with ICU."""
     from icu4py.breakers import WordBreaker
 
     def lengths(run: str) -> Iterator[int]:
-        for part in _SCRIPT_RUN.finditer(run):
-            yield from map(len, WordBreaker(part[0], "und") if part[1] else [part[0]])
+        # ICU alone would leave a word of these scripts joined to a Latin word or a number.
+        for match in _SCRIPT_RUN.finditer(run):
+            if match["southeast_asian"]:
+                yield from map(len, WordBreaker(match[0], "und"))
+            else:
+                yield len(match[0])
 
     return lengths
 
@@ -75,29 +83,33 @@ SEGMENTERS = {"chinese": chinese, "japanese": japanese, ICU: southeast_asian}
 def segment(
     runs: Iterable[str], name: str, dictionary: tuple[str, ...], orthography: Orthography
 ) -> Iterator[str]:
-    """The words that the runs are made of. The segmenter is shown no optional characters."""
+    """Yields the words of the runs. The segmenter is shown no optional characters."""
     segmenter = SEGMENTERS[name]()
-    listed = _matcher(dictionary) if dictionary else None
-
-    def unlisted(text: str) -> Iterator[int]:
-        for start in range(0, len(text), LONGEST_RUN):
-            yield from segmenter(text[start : start + LONGEST_RUN])
-
-    def lengths(run: str) -> Iterator[int]:
-        at = 0
-        for _, start, end in listed.find_matches_as_indexes(run) if listed else ():
-            yield from unlisted(run[at:start])
-            yield end - start
-            at = end
-        yield from unlisted(run[at:])
-
+    matcher = _dictionary_matcher(dictionary) if dictionary else None
     for run in runs:
-        places = orthography.essential_places(run)
-        plain = run if len(places) == len(run) else "".join(run[at] for at in places)
-        cuts = [places[end] for end in accumulate(lengths(plain)) if end < len(plain)]
+        positions = orthography.essential_places(run)
+        plain = run if len(positions) == len(run) else "".join(run[at] for at in positions)
+        word_ends = accumulate(_word_lengths(plain, segmenter, matcher))
+        cuts = [positions[end] for end in word_ends if end < len(plain)]
         yield from (run[start:end] for start, end in pairwise([0, *cuts, len(run)]))
 
 
+def _word_lengths(run: str, segmenter: Segmenter, matcher: AhoCorasick | None) -> Iterator[int]:
+    """The words of the user's dictionary stay whole, and the segmenter divides what is between."""
+    matches = matcher.find_matches_as_indexes(run) if matcher else []
+    done = 0
+    for _, start, end in matches:
+        yield from _segment_in_parts(run[done:start], segmenter)
+        yield end - start
+        done = end
+    yield from _segment_in_parts(run[done:], segmenter)
+
+
+def _segment_in_parts(text: str, segmenter: Segmenter) -> Iterator[int]:
+    for start in range(0, len(text), MAX_RUN_CHARACTERS):
+        yield from segmenter(text[start : start + MAX_RUN_CHARACTERS])
+
+
 @lru_cache(2)
-def _matcher(dictionary: tuple[str, ...]) -> AhoCorasick:
+def _dictionary_matcher(dictionary: tuple[str, ...]) -> AhoCorasick:
     return AhoCorasick(list(dictionary), MatchKind.LeftmostLongest)

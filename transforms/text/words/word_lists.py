@@ -12,7 +12,7 @@ from ..readers.decoding import read_lines
 from .lines import escaped
 from .orthography import Orthography
 
-# Dictionaries for jieba and MeCab go on with a frequency and tags.
+# In dictionaries for jieba and MeCab, a frequency and tags follow the word.
 _ENTRY = re.compile(r".[^\s,]*")
 
 
@@ -22,8 +22,10 @@ def read_words(paths: list[str], key: str) -> list[str]:
     for path in paths:
         if not locate(path).is_file():
             raise TextmillError(f"{path}: no such file. words.{key} names files of words.")
-        lines = (line.strip() for _, line in read_lines(path) if not line.startswith("# "))
-        words |= {entry[0] for line in lines if (entry := _ENTRY.match(line))}
+        for _, line in read_lines(path):
+            entry = _ENTRY.match(line.strip())
+            if entry and not line.startswith("# "):
+                words.add(entry[0])
     forms = {unicodedata.normalize(form, word) for word in words for form in ("NFC", "NFKC")}
     return sorted(words | forms)
 

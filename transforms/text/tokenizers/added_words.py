@@ -1,4 +1,4 @@
-"""Makes single tokens of words that a checkpoint's tokenizer splits."""
+"""Extends a checkpoint's vocabulary, so that words which it splits become single tokens."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -8,50 +8,71 @@ from tokenizers import Tokenizer
 
 from .tokenizer import TextTokenizer
 
+_UNKNOWN_PIECE_SCORE = -20.0
 
-def as_piece(tokenizer: Tokenizer, word: str) -> str | None:
-    """How the vocabulary would write a word that follows a space, if it takes it as one."""
-    normal = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
-    if not tokenizer.pre_tokenizer:  # its normaliser marks the start of a text, and each space
-        return normal(f"a {word}").removeprefix(normal("a"))
-    pieces = tokenizer.pre_tokenizer.pre_tokenize_str(normal(f" {word}"))
+
+def as_piece(backend: Tokenizer, word: str) -> str | None:
+    """How the vocabulary would spell a word after a space, or None if it pre-tokenizes in parts."""
+    normalize = backend.normalizer.normalize_str if backend.normalizer else str
+    if not backend.pre_tokenizer:
+        # Such a tokenizer's normalizer marks the start of a text as well as each space.
+        return normalize(f"a {word}").removeprefix(normalize("a"))
+    pieces = backend.pre_tokenizer.pre_tokenize_str(normalize(f" {word}"))
     return pieces[0][0] if len(pieces) == 1 else None
 
 
-def is_addable(tokenizer: Tokenizer, piece: str) -> bool:
-    """Whether it is new. A merge cannot make a piece of tokens that stand for unknown bytes."""
-    if tokenizer.token_to_id(piece) is not None:
+def is_addable(backend: Tokenizer, piece: str) -> bool:
+    """A piece must be new, and no merge can build one from byte-fallback tokens."""
+    if backend.token_to_id(piece) is not None:
         return False
-    if not getattr(tokenizer.model, "byte_fallback", False):
+    if not getattr(backend.model, "byte_fallback", False):
         return True
-    return "".join(part.value for part in tokenizer.model.tokenize(piece)) == piece
+    return "".join(_split_piece(backend, piece)) == piece
 
 
-def with_pieces(tokens: TextTokenizer, pieces: Iterable[str]) -> TextTokenizer:
-    """Each becomes one token of the model itself, after all the ids that there are."""
-    tokenizer = tokens.tokenizer
-    fields = orjson.loads(tokenizer.to_str())
-    model, names = fields["model"], {tokenizer.id_to_token(id): id for id in range(len(tokens))}
-    split = {piece: [part.value for part in tokenizer.model.tokenize(piece)] for piece in pieces}
-    ranks: dict[tuple[str, str], int] = {}
+def with_pieces(tokenizer: TextTokenizer, pieces: Iterable[str]) -> TextTokenizer:
+    """Each piece joins the model's own vocabulary, with an id after all existing ones."""
+    backend = tokenizer.tokenizer
+    fields = orjson.loads(backend.to_str())
+    model = fields["model"]
+    vocabulary = {backend.id_to_token(id): id for id in range(len(tokenizer))}
+    parts_by_piece = {piece: _split_piece(backend, piece) for piece in pieces}
+
     if model["type"] == "BPE":
-        for parts in split.values():
-            _merge_whole(parts, ranks)
-        model["merges"] += map(list, ranks)
-    for piece in map("".join, ranks) if model["type"] == "BPE" else split:
-        names.setdefault(piece, len(names))
-    if model["type"] == "Unigram":  # a piece wins if it scores more than its parts together
-        scores = dict(model["vocab"])
-        scores |= {p: max(scores.get(part, -20.0) for part in split[p]) for p in split}
-        model["vocab"] = [[name, scores.get(name, 0.0)] for name in names]
+        merges = _merges_for(parts_by_piece.values())
+        model["merges"] += [list(pair) for pair in merges]
+        new_tokens = [left + right for left, right in merges]
     else:
-        model["vocab"] = names
-    return TextTokenizer.make(Tokenizer.from_buffer(orjson.dumps(fields)), tokens.config)
+        new_tokens = list(parts_by_piece)
+    for token in new_tokens:
+        vocabulary.setdefault(token, len(vocabulary))
+
+    if model["type"] == "Unigram":
+        # With the score of its best part, a piece beats the sum of its parts' log probabilities.
+        scores = dict(model["vocab"])
+        scores |= {
+            piece: max(scores.get(part, _UNKNOWN_PIECE_SCORE) for part in parts)
+            for piece, parts in parts_by_piece.items()
+        }
+        model["vocab"] = [[token, scores.get(token, 0.0)] for token in vocabulary]
+    else:
+        model["vocab"] = vocabulary
+    return TextTokenizer.make(Tokenizer.from_buffer(orjson.dumps(fields)), tokenizer.config)
 
 
-def _merge_whole(parts: list[str], ranks: dict[tuple[str, str], int]) -> None:
-    """Adds the merges that make one token of these, after those that were added before."""
-    while pairs := list(pairwise(parts)):
-        pair = min(pairs, key=lambda pair: ranks.get(pair, len(ranks)))
-        ranks.setdefault(pair, len(ranks))
-        parts[(at := pairs.index(pair)) : at + 2] = ["".join(pair)]
+def _split_piece(backend: Tokenizer, piece: str) -> list[str]:
+    return [token.value for token in backend.model.tokenize(piece)]
+
+
+def _merges_for(words: Iterable[list[str]]) -> list[tuple[str, str]]:
+    """The merges, in order of rank, that join each word's parts into one token."""
+    ranks: dict[tuple[str, str], int] = {}
+    for word in words:
+        parts = list(word)
+        while pairs := list(pairwise(parts)):
+            # The encoder applies the merges of earlier words first, so they come first here too.
+            best = min(pairs, key=lambda pair: ranks.get(pair, len(ranks)))
+            ranks.setdefault(best, len(ranks))
+            index = pairs.index(best)
+            parts[index : index + 2] = ["".join(best)]
+    return list(ranks)

@@ -1,6 +1,6 @@
 """Learns BPE merges from the counts of distinct pieces (Sennrich et al. 2016).
 
-Each pair has a list of the places where it occurs, so a merge costs only its own occurrences.
+Each pair has a list of the positions where it occurs, so a merge costs only its own occurrences.
 """
 
 from typing import NamedTuple
@@ -8,174 +8,217 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.arrays import Ragged
-from ..kernels.jit import inlined, kernel
+from ..kernels.jit import bare_kernel, helper
 from .bpe import FIRST_BYTE, FIRST_MERGE
 
 NONE = -1
+_BYTE_PAIRS = FIRST_MERGE**2  # Pairs of bytes have fixed ids below this, and others follow.
 
-# A place is the first byte of a token, and `pair` is what it forms with the next token.
-_PLACE = np.dtype(
-    [("weight", "i8"), ("token", "i4"), ("before", "i4"), ("after", "i4"), ("pair", "i4")]
+# The tokens of a piece form a linked list, with a node at each token's first byte. `weight` is the
+# piece's count, and `pair` is the id of the pair that the token forms with the next one.
+_NODE = np.dtype(
+    [("weight", "i8"), ("token", "i4"), ("previous", "i4"), ("next", "i4"), ("pair", "i4")]
 )
+# `first` and `last` are the ends of the pair's linked list of occurrences, which 0 terminates.
 _PAIR = np.dtype(
     [("count", "i8"), ("left", "i4"), ("right", "i4"), ("first", "i4"), ("last", "i4")]
 )
-_OCCURRENCE = np.dtype([("place", "i4"), ("next", "i4")])
-_QUEUED = np.dtype([("count", "i8"), ("left", "i4"), ("right", "i4"), ("pair", "i8")])
+_OCCURRENCE = np.dtype([("node", "i4"), ("next", "i4")])
+_HEAP_ENTRY = np.dtype([("count", "i8"), ("left", "i4"), ("right", "i4"), ("pair", "i8")])
 
 
-class _Spelling(NamedTuple):
-    """A token is `size` bytes of `text` from `start`."""
+class _TokenBytes(NamedTuple):
+    """Token i is the `size[i]` bytes of `text` from `start[i]`."""
 
-    text: np.ndarray
+    text: np.ndarray  # all 256 bytes, and then the pieces
     start: np.ndarray
     size: np.ndarray
 
 
-def learn_merges(pieces: Ragged, counts: np.ndarray, most: int) -> np.ndarray:
-    """[merge, 2] token ids. Of equally common pairs, the first in byte order wins.
+def learn_merges(pieces: Ragged, counts: np.ndarray, max_merges: int) -> np.ndarray:
+    """Returns token ids as [merge, 2]. Of equally common pairs, the first in byte order wins.
 
     Three occurrences a byte are numbered in 32 bits, which is the limit of `tokenizer.sample`.
     """
     size = len(pieces.values)
-    most = min(most, size)
-    places = np.empty(size, _PLACE)
-    places["weight"] = np.repeat(counts, pieces.lengths)
-    places["token"] = pieces.values.astype(np.int32) + FIRST_BYTE
-    places["before"], places["after"] = np.arange(-1, size - 1), np.arange(1, size + 1)
-    places["before"][pieces.offsets[:-1]] = places["after"][pieces.offsets[1:] - 1] = NONE
-    places["pair"] = NONE
-    spelling = _Spelling(
-        np.concatenate([np.arange(256, dtype=np.uint8), pieces.values]),
-        np.arange(FIRST_MERGE + most) - FIRST_BYTE,
-        np.ones(FIRST_MERGE + most, np.int64),
+    max_merges = min(max_merges, size)
+    max_tokens = FIRST_MERGE + max_merges
+    token_bytes = _TokenBytes(
+        text=np.concatenate([np.arange(256, dtype=np.uint8), pieces.values]),
+        start=np.arange(max_tokens) - FIRST_BYTE,
+        size=np.ones(max_tokens, np.int64),
     )
     # Each of the at most `size` joins makes two new pairs. Unused pages cost no memory.
-    pairs, queue = (np.zeros(FIRST_MERGE**2 + 2 * size, kind) for kind in (_PAIR, _QUEUED))
-    merges = np.empty((most, 2), np.int32)
+    pairs = np.zeros(_BYTE_PAIRS + 2 * size, _PAIR)
+    heap = np.zeros(len(pairs), _HEAP_ENTRY)
     occurrences = np.empty(3 * size + 1, _OCCURRENCE)
-    return merges[: _learn(places, pairs, occurrences, queue, spelling, merges)]
+    # Every new pair holds the newest token, so its other token and side find it with no hashing.
+    newest_pairs = np.zeros((2, max_tokens), np.int64)
+    merges = np.empty((max_merges, 2), np.int32)
+    nodes = _byte_nodes(pieces, counts)
+    learned = _learn(nodes, pairs, occurrences, heap, newest_pairs, token_bytes, merges)
+    return merges[:learned]
 
 
-@inlined
-def _note(
-    places: np.ndarray, pairs: np.ndarray, occurrences: np.ndarray, at: int, pair: int, entry: int
+def _byte_nodes(pieces: Ragged, counts: np.ndarray) -> np.ndarray:
+    size = len(pieces.values)
+    nodes = np.empty(size, _NODE)
+    nodes["weight"] = np.repeat(counts, pieces.lengths)
+    nodes["token"] = pieces.values.astype(np.int32) + FIRST_BYTE
+    nodes["previous"] = np.arange(-1, size - 1)
+    nodes["previous"][pieces.offsets[:-1]] = NONE
+    nodes["next"] = np.arange(1, size + 1)
+    nodes["next"][pieces.offsets[1:] - 1] = NONE
+    nodes["pair"] = NONE
+    return nodes
+
+
+@helper
+def _add_occurrence(
+    nodes: np.ndarray, pairs: np.ndarray, occurrences: np.ndarray, at: int, pair: int, entry: int
 ) -> None:
-    """Makes `entry` the pair's last occurrence. Lists thus run left to right, as merging must."""
-    place, record = places[at], pairs[pair]
+    """Appends `entry` to the pair's list. Lists thus run left to right, as merging must."""
+    node = nodes[at]
+    record = pairs[pair]
     if record["first"] == 0:
         record["first"] = entry
-        record["left"], record["right"] = place["token"], places[place["after"]]["token"]
+        record["left"] = node["token"]
+        record["right"] = nodes[node["next"]]["token"]
     else:
         occurrences[record["last"]]["next"] = entry
-    occurrences[entry]["place"], occurrences[entry]["next"] = at, 0
-    record["last"], place["pair"] = entry, pair
-    record["count"] += place["weight"]
+    occurrences[entry]["node"] = at
+    occurrences[entry]["next"] = 0
+    record["last"] = entry
+    record["count"] += node["weight"]
+    node["pair"] = pair
 
 
-@kernel
+@bare_kernel
 def _learn(
-    places: np.ndarray,
+    nodes: np.ndarray,
     pairs: np.ndarray,
     occurrences: np.ndarray,
-    queue: np.ndarray,
-    spelling: _Spelling,
+    heap: np.ndarray,
+    newest_pairs: np.ndarray,
+    token_bytes: _TokenBytes,
     merges: np.ndarray,
 ) -> int:
+    """Fills `merges`, and returns how many there are."""
     entries = 0
-    for at in range(len(places)):
-        if places[at]["after"] != NONE:
+    for at in range(len(nodes)):
+        if nodes[at]["next"] != NONE:
             entries += 1
-            pair = places[at]["token"] * FIRST_MERGE + places[at + 1]["token"]
-            _note(places, pairs, occurrences, at, pair, entries)
-    # Every new pair holds the newest token, so its other token and side find it with no hashing.
-    newest = np.zeros((2, len(spelling.size)), np.int64)
-    first_new, known, queued = 0, FIRST_MERGE**2, 0
+            pair = nodes[at]["token"] * FIRST_MERGE + nodes[at + 1]["token"]
+            _add_occurrence(nodes, pairs, occurrences, at, pair, entries)
+
+    first_new_pair = 0
+    pair_count = _BYTE_PAIRS
+    heap_size = 0
     for merge in range(len(merges)):
-        for pair in range(first_new, known):
-            queued = _push(queue, queued, pairs, pair, spelling)
-        best, queued = _pop_commonest(queue, queued, pairs, spelling)
+        for pair in range(first_new_pair, pair_count):
+            heap_size = _push(heap, heap_size, pairs, pair, token_bytes)
+        first_new_pair = pair_count
+        best, heap_size = _pop_commonest(heap, heap_size, pairs, token_bytes)
         if best == NONE:
             return merge
         left, right = pairs[best]["left"], pairs[best]["right"]
-        merges[merge, 0], merges[merge, 1] = left, right
-        token, first_new, entry = FIRST_MERGE + merge, known, pairs[best]["first"]
-        spelling.size[token] = spelling.size[left] + spelling.size[right]
+        merges[merge, 0] = left
+        merges[merge, 1] = right
+        token = FIRST_MERGE + merge
+        token_bytes.size[token] = token_bytes.size[left] + token_bytes.size[right]
+
+        entry = pairs[best]["first"]
         while entry:
-            at, entry = occurrences[entry]["place"], occurrences[entry]["next"]
-            place = places[at]
-            if place["pair"] != best:
+            at = np.int64(occurrences[entry]["node"])
+            entry = occurrences[entry]["next"]
+            node = nodes[at]
+            if node["pair"] != best:  # An earlier join has consumed one of its tokens.
                 continue
-            before, second = place["before"], place["after"]
-            for old in (before, at, second):
-                if old != NONE and places[old]["pair"] != NONE:
-                    pairs[places[old]["pair"]]["count"] -= place["weight"]
-                    places[old]["pair"] = NONE
-            after = places[second]["after"]
-            place["token"], place["after"], spelling.start[token] = token, after, 256 + at
+            before = np.int64(node["previous"])
+            second = np.int64(node["next"])
+            after = np.int64(nodes[second]["next"])
+            for broken in (before, at, second):
+                if broken != NONE and nodes[broken]["pair"] != NONE:
+                    pairs[nodes[broken]["pair"]]["count"] -= node["weight"]
+                    nodes[broken]["pair"] = NONE
+
+            node["token"] = token
+            node["next"] = after
+            token_bytes.start[token] = 256 + at
             if after != NONE:
-                places[after]["before"] = at
-            for side, start, other in ((0, before, before), (1, at, after)):
-                if other != NONE:
-                    if newest[side, places[other]["token"]] < first_new:
-                        newest[side, places[other]["token"]], known = known, known + 1
+                nodes[after]["previous"] = at
+
+            for side, pair_start, neighbour in ((0, before, before), (1, at, after)):
+                if neighbour != NONE:
+                    other_token = nodes[neighbour]["token"]
+                    if newest_pairs[side, other_token] < first_new_pair:
+                        newest_pairs[side, other_token] = pair_count
+                        pair_count += 1
                     entries += 1
-                    pair = newest[side, places[other]["token"]]
-                    _note(places, pairs, occurrences, start, pair, entries)
+                    pair = newest_pairs[side, other_token]
+                    _add_occurrence(nodes, pairs, occurrences, pair_start, pair, entries)
     return len(merges)
 
 
-@kernel
-def _compare(a: int, b: int, spelling: _Spelling) -> int:
-    text, start, size = spelling
-    for at in range(min(size[a], size[b])):
-        if text[start[a] + at] != text[start[b] + at]:
-            return -1 if text[start[a] + at] < text[start[b] + at] else 1
-    return size[a] - size[b]
-
-
-@inlined
-def _precedes(a: np.ndarray, b: np.ndarray, spelling: _Spelling) -> bool:
+@helper
+def _precedes(a: np.ndarray, b: np.ndarray, token_bytes: _TokenBytes) -> bool:
+    """Whether pair `a` is commoner than `b`, or as common and earlier in byte order."""
     if a["count"] != b["count"]:
         return bool(a["count"] > b["count"])
     if a["left"] != b["left"]:
-        return _compare(a["left"], b["left"], spelling) < 0
-    return _compare(a["right"], b["right"], spelling) < 0
+        first, second = a["left"], b["left"]
+    else:
+        first, second = a["right"], b["right"]
+    text, start, size = token_bytes
+    for at in range(min(size[first], size[second])):
+        if text[start[first] + at] != text[start[second] + at]:
+            return text[start[first] + at] < text[start[second] + at]
+    return size[first] < size[second]
 
 
-@kernel
-def _push(queue: np.ndarray, size: int, pairs: np.ndarray, pair: int, spelling: _Spelling) -> int:
-    """`queue` is a binary heap. numba's `heapq` cannot break ties by spelling."""
-    new = pairs[pair]
-    if new["count"] == 0:
+@helper
+def _push(
+    heap: np.ndarray, size: int, pairs: np.ndarray, pair: int, token_bytes: _TokenBytes
+) -> int:
+    """Returns the binary heap's new size. numba's `heapq` could not break ties by spelling."""
+    record = pairs[pair]
+    if record["count"] == 0:
         return size
-    node = size
-    while node and _precedes(new, queue[(node - 1) // 2], spelling):
-        queue[node] = queue[(node - 1) // 2]
-        node = (node - 1) // 2
-    slot = queue[node]
-    slot["count"], slot["left"], slot["right"] = new["count"], new["left"], new["right"]
-    slot["pair"] = pair
+    index = size
+    while index and _precedes(record, heap[(index - 1) // 2], token_bytes):
+        heap[index] = heap[(index - 1) // 2]
+        index = (index - 1) // 2
+    entry = heap[index]
+    entry["count"] = record["count"]
+    entry["left"] = record["left"]
+    entry["right"] = record["right"]
+    entry["pair"] = pair
     return size + 1
 
 
-@kernel
+@helper
 def _pop_commonest(
-    queue: np.ndarray, size: int, pairs: np.ndarray, spelling: _Spelling
+    heap: np.ndarray, size: int, pairs: np.ndarray, token_bytes: _TokenBytes
 ) -> tuple[int, int]:
-    """A queued pair's count can only fall, so one that is out of date is just queued again."""
+    """Returns the pair and the heap's new size.
+
+    A queued pair's count can only fall, so an entry that is out of date is just pushed again.
+    """
     while size:
-        pair, count, size, node = queue[0]["pair"], queue[0]["count"], size - 1, 0
-        while 2 * node + 1 < size:
-            child = 2 * node + 1
-            if child + 1 < size and _precedes(queue[child + 1], queue[child], spelling):
+        pair = heap[0]["pair"]
+        queued_count = heap[0]["count"]
+        size -= 1
+        index = 0
+        while 2 * index + 1 < size:
+            child = 2 * index + 1
+            if child + 1 < size and _precedes(heap[child + 1], heap[child], token_bytes):
                 child += 1
-            if not _precedes(queue[child], queue[size], spelling):
+            if not _precedes(heap[child], heap[size], token_bytes):
                 break
-            queue[node] = queue[child]
-            node = child
-        queue[node] = queue[size]
-        if pairs[pair]["count"] == count:
+            heap[index] = heap[child]
+            index = child
+        heap[index] = heap[size]
+        if pairs[pair]["count"] == queued_count:
             return pair, size
-        size = _push(queue, size, pairs, pair, spelling)
+        size = _push(heap, size, pairs, pair, token_bytes)
     return NONE, 0

@@ -1,9 +1,10 @@
-"""Which chunks a checkpoint's tokenizer has to read together to give the ids of the whole text.
+"""Finds the chunks that a checkpoint's tokenizer must read together to match the whole text.
 
 Each distinct chunk is encoded once, which is right wherever the tokenizer itself starts afresh at
 a space. Where it may not, a chunk is joined to the next. At worst that leaves whole documents.
 """
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,118 +16,138 @@ from tokenizers import Tokenizer, models
 from ..kernels.arrays import Ragged, expand, offsets_of, pc
 from .tokenizer import WORDS, TextTokenizer
 
-SAMPLED_DOCUMENTS, SAMPLED_RUNS = 32, 128  # of a partition, and of each such document
-_SPACES = " ▁Ġ"  # as text, SentencePiece and byte-level BPE write one
+SAMPLED_DOCUMENTS = 32  # per partition
+SAMPLED_RUNS = 128  # per sampled document
+_SPACES = " ▁Ġ"  # a space in plain text, in SentencePiece and in byte-level BPE
 _INNER_SPACE = regex.compile(f"[^{_SPACES}][{_SPACES}]")
 
 
-class Joined(NamedTuple):
-    runs: Ragged  # of chunk ids
-    documents: Ragged  # of the runs' ids
+class JoinedChunks(NamedTuple):
+    runs: Ragged  # the chunk ids of each run
+    documents: Ragged  # the run ids of each document
 
 
-def join_chunks(tokens: TextTokenizer, chunks: Ragged, documents: Ragged) -> Joined | None:
-    """None if each chunk can be encoded alone. A sample of the documents confirms the result."""
-    if WORDS in tokens.config or not len(documents.values):
+def join_chunks(tokenizer: TextTokenizer, chunks: Ragged, documents: Ragged) -> JoinedChunks | None:
+    """Returns None if each chunk can be encoded alone. A sample of documents checks the result."""
+    if WORDS in tokenizer.config or not len(documents.values):
         return None
-    everywhere = np.ones(len(chunks.lengths), np.bool_)
-    if _reads_across_spaces(tokens):
-        return _join(documents, everywhere)
+    join_all = np.ones(len(chunks.lengths), np.bool_)
+    if _reads_across_spaces(tokenizer):
+        return _join(documents, join_all)
     texts = chunks.as_strings()
-    joins_next = _ends_oddly(tokens, texts) | _may_start_a_phrase(tokens.tokenizer, texts)
+    joins_next = _ends_merge_with_space(tokenizer, texts)
+    joins_next |= _may_start_added_phrase(tokenizer.tokenizer, texts)
     joined = _join(documents, joins_next)
-    if not _is_confirmed(tokens, chunks, documents, joined):
-        return _join(documents, everywhere)
+    if not _sample_matches(tokenizer, chunks, documents, joined):
+        return _join(documents, join_all)
     return joined
 
 
 @lru_cache(2)
-def _reads_across_spaces(tokens: TextTokenizer) -> bool:
-    """Llama's BPE gets all of a text as one word, but has no token that goes on past a word."""
-    tokenizer = tokens.tokenizer
-    added = tokenizer.get_added_tokens_decoder().values()
+def _reads_across_spaces(tokenizer: TextTokenizer) -> bool:
+    backend = tokenizer.tokenizer
+    added = backend.get_added_tokens_decoder().values()
     if any(token.single_word and token.content[0].isspace() for token in added):
-        return True  # it looks at the character before the space
-    if tokenizer.pre_tokenizer and len(tokenizer.pre_tokenizer.pre_tokenize_str("a b")) > 1:
+        return True  # Matching such a token looks at the character before its space.
+    if backend.pre_tokenizer and len(backend.pre_tokenizer.pre_tokenize_str("a b")) > 1:
         return False
-    if not isinstance(tokenizer.model, models.BPE):
+    if not isinstance(backend.model, models.BPE):
         return True
-    pieces = tokenizer.get_vocab().keys() - {token.content for token in added}
+    # Llama's BPE gets a whole text as one word, but none of its tokens continues past a word.
+    pieces = backend.get_vocab().keys() - {token.content for token in added}
     return any(map(_INNER_SPACE.search, pieces))
 
 
-def _ends_oddly(tokens: TextTokenizer, texts: pa.Array) -> np.ndarray:
+def _ends_merge_with_space(tokenizer: TextTokenizer, texts: pa.Array) -> np.ndarray:
     """Some last characters merge with the space after them, such as one that becomes a space."""
-    lasts = pc.utf8_slice_codeunits(texts, -1).dictionary_encode()
-    is_odd = [_is_odd(tokens, last) for last in lasts.dictionary.to_pylist()]
-    return np.array(is_odd, np.bool_)[lasts.indices.to_numpy()]
+    last_characters = pc.utf8_slice_codeunits(texts, -1).dictionary_encode()
+    distinct = last_characters.dictionary.to_pylist()
+    merges = [_merges_with_space(tokenizer, character) for character in distinct]
+    return np.array(merges, np.bool_)[last_characters.indices.to_numpy()]
 
 
 @lru_cache(1 << 15)
-def _is_odd(tokens: TextTokenizer, last: str) -> bool:
-    if last.isspace():  # such a chunk ends its document
+def _merges_with_space(tokenizer: TextTokenizer, character: str) -> bool:
+    if character.isspace():  # Only the last chunk of a document ends in white space.
         return False
-    return _differs(tokens, [f"a{last}", f" {last}", f"  1{last}", f" \n{last}", " "])
+    chunks = [f"a{character}", f" {character}", f"  1{character}", f" \n{character}", " "]
+    return not _encodes_the_same_apart(tokenizer, chunks)
 
 
-def _may_start_a_phrase(tokenizer: Tokenizer, texts: pa.Array) -> np.ndarray:
-    """Whether a chunk ends in a word of an added token that goes on over the next space."""
-    normal = tokenizer.normalizer.normalize_str if tokenizer.normalizer else str
-    raw_words, normal_words = set(), set()
-    for token in tokenizer.get_added_tokens_decoder().values():
+def _may_start_added_phrase(backend: Tokenizer, texts: pa.Array) -> np.ndarray:
+    """Whether each chunk ends in a word of an added token that continues over the next space."""
+    normalize = backend.normalizer.normalize_str if backend.normalizer else str
+    raw_words: set[str] = set()
+    normalized_words: set[str] = set()
+    for token in backend.get_added_tokens_decoder().values():
         if token.special:
             continue
-        text = normal(token.content) if token.normalized else token.content
-        words = regex.findall(r"[^\s▁]+(?=[\s▁])", f"{text} " if token.rstrip else text)
-        (normal_words if token.normalized else raw_words).update(words)
-    found = np.zeros(len(texts), np.bool_)
+        phrase = normalize(token.content) if token.normalized else token.content
+        if token.rstrip:
+            phrase += " "
+        words = regex.findall(r"[^\s▁]+(?=[\s▁])", phrase)
+        if token.normalized:
+            normalized_words.update(words)
+        else:
+            raw_words.update(words)
+
+    may_start = np.zeros(len(texts), np.bool_)
     if raw_words:
-        found |= _end_in(texts.to_pylist(), raw_words)
-    if normal_words:
-        found |= _end_in([*map(normal, texts.to_pylist())], normal_words)
-    return found
+        may_start |= _end_in(texts.to_pylist(), raw_words)
+    if normalized_words:
+        may_start |= _end_in([normalize(text) for text in texts.to_pylist()], normalized_words)
+    return may_start
 
 
 def _end_in(texts: list[str], words: set[str]) -> np.ndarray:
-    """A blank text counts too, since the phrase may go on through it."""
+    """A blank text counts too, since the phrase may continue through it."""
     sizes = {len(word) for word in words}
-    stripped = (text.rstrip(_SPACES[:2]) for text in texts)
+    stripped = (text.rstrip(" ▁") for text in texts)
     return np.array([not text or any(text[-n:] in words for n in sizes) for text in stripped])
 
 
-def _join(documents: Ragged, joins_next: np.ndarray) -> Joined | None:
-    """Chunks that still stand alone somewhere come first, and then each longer run."""
+def _join(documents: Ragged, joins_next: np.ndarray) -> JoinedChunks | None:
+    """The distinct chunks that still stand alone get the first ids, and each longer run its own."""
     if not joins_next.any():
         return None
-    is_last = ~joins_next[documents.values]
-    is_last[documents.offsets[1:][documents.lengths > 0] - 1] = True
-    edges = np.append(0, np.flatnonzero(is_last) + 1)
-    sizes = np.diff(edges)
-    is_long, firsts = sizes > 1, documents.values[edges[:-1]]
-    is_alone = np.bincount(firsts[~is_long], minlength=len(joins_next)) > 0
-    alone = np.flatnonzero(is_alone).astype(firsts.dtype)
-    ids = np.where(is_long, len(alone) + np.cumsum(is_long), np.cumsum(is_alone)[firsts]) - 1
+    ends_run = ~joins_next[documents.values]
+    ends_run[documents.offsets[1:][documents.lengths > 0] - 1] = True
+    run_offsets = np.append(0, np.flatnonzero(ends_run) + 1)
+    run_lengths = np.diff(run_offsets)
+    is_long = run_lengths > 1
+    first_chunks = documents.values[run_offsets[:-1]]
+
+    stands_alone = np.bincount(first_chunks[~is_long], minlength=len(joins_next)) > 0
+    lone_chunks = np.flatnonzero(stands_alone).astype(first_chunks.dtype)
     runs = Ragged(
-        offsets_of(np.append(np.ones(len(alone), np.int64), sizes[is_long])),
-        np.append(alone, documents.values[is_long.repeat(sizes)]),
+        offsets_of(np.append(np.ones(len(lone_chunks), np.int64), run_lengths[is_long])),
+        np.append(lone_chunks, documents.values[is_long.repeat(run_lengths)]),
     )
-    return Joined(runs, Ragged(np.searchsorted(edges, documents.offsets), ids.astype(firsts.dtype)))
+
+    lone_ids = np.cumsum(stands_alone)[first_chunks] - 1
+    long_ids = len(lone_chunks) + np.cumsum(is_long) - 1
+    run_ids = np.where(is_long, long_ids, lone_ids).astype(first_chunks.dtype)
+    return JoinedChunks(runs, Ragged(np.searchsorted(run_offsets, documents.offsets), run_ids))
 
 
-def _is_confirmed(
-    tokens: TextTokenizer, chunks: Ragged, documents: Ragged, joined: Joined | None
+def _sample_matches(
+    tokenizer: TextTokenizer, chunks: Ragged, documents: Ragged, joined: JoinedChunks | None
 ) -> bool:
-    """Whether the starts of documents from all over have the same ids in runs as whole."""
-    documents = joined.documents if joined else documents
+    """Whether the starts of evenly spread documents get the same ids run by run as in one piece."""
+    if joined:
+        documents = joined.documents
     rows = np.flatnonzero(documents.lengths > 1)
-    for row in rows[:: max(1, -(-len(rows) // SAMPLED_DOCUMENTS))]:
+    stride = max(1, math.ceil(len(rows) / SAMPLED_DOCUMENTS))
+    for row in rows[::stride]:
         ids = documents.values[documents.offsets[row] : documents.offsets[row + 1]][:SAMPLED_RUNS]
         sample = Ragged(np.arange(len(ids) + 1), ids)
-        sample = expand(sample, joined.runs) if joined else sample
-        if _differs(tokens, expand(sample, chunks).as_strings().to_pylist()):
+        if joined:
+            sample = expand(sample, joined.runs)
+        texts = expand(sample, chunks).as_strings().to_pylist()
+        if not _encodes_the_same_apart(tokenizer, texts):
             return False
     return True
 
 
-def _differs(tokens: TextTokenizer, texts: list[str]) -> bool:
-    return tokens.ids("".join(texts)) != [id for text in texts for id in tokens.ids(text)]
+def _encodes_the_same_apart(tokenizer: TextTokenizer, texts: list[str]) -> bool:
+    return tokenizer.ids("".join(texts)) == [id for text in texts for id in tokenizer.ids(text)]

@@ -1,4 +1,4 @@
-"""A checkpoint's tokenizer from the files that it has, as `transformers` builds it."""
+"""Builds a checkpoint's tokenizer from the files that it has, as `transformers` would."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,177 +9,220 @@ from tokenizers import AddedToken, Tokenizer
 
 from ....schemas.errors import TextmillError
 from .template import Template
-from .tokenizer import ADDED, END_OF_TEXT, ENDS, TextTokenizer, content_of
-from .tokenizer_classes import BERT, CLASSES, GPT2, Config, class_for, class_name
+from .tokenizer import ADDED_TOKENS, BOS_EOS_KEYS, END_OF_TEXT, TextTokenizer, content_of
+from .tokenizer_classes import BERT, CLASSES, GPT2, Config, TokenizerClass, class_for, class_name_of
 
-# One of a checkpoint's files, if it has that file.
-Find = Callable[[str], bytes | None]
+# Returns the content of a checkpoint's file by name, or None if there is no such file.
+ReadFile = Callable[[str], bytes | None]
 
 # An uncased vocabulary may have a few entries with capitals, and a cased one has about a third.
-CASED_SHARE = 0.01
+MAX_CASED_SHARE = 0.01
 # These find words with a segmenter that no `tokenizer.json` describes.
-_SEGMENTING = ("bertjapanese", "roformer", "phobert", "bertweet")
-_GENERIC = ("", "pretrained", "tokenizersbackend")
+_SEGMENTING_CLASSES = ("bertjapanese", "roformer", "phobert", "bertweet")
+_GENERIC_CLASSES = ("", "pretrained", "tokenizersbackend")
 
 
-def read_tokenizer(name: str, find: Find) -> TextTokenizer:
+def read_tokenizer(name: str, read_file: ReadFile) -> TextTokenizer:
     try:
-        return _read(find)
+        return _build_tokenizer(read_file)
     except TextmillError:
         raise
-    except Exception as error:  # the library raises nothing more particular
+    except Exception as error:  # `tokenizers` raises plain Exception.
         raise TextmillError(f"{name}: its tokenizer cannot be read: {error}.") from None
 
 
-def _read(find: Find) -> TextTokenizer:
-    config, model = _config(find), _fields(find("config.json"))
-    kind = class_name(config, model)
-    if kind in _SEGMENTING:
+def _build_tokenizer(read_file: ReadFile) -> TextTokenizer:
+    config = _read_config(read_file)
+    model_config = _parse_json(read_file("config.json"))
+    class_name = class_name_of(config, model_config)
+    if class_name in _SEGMENTING_CLASSES:
         raise ValueError(
             "it finds words with a segmenter that textmill lacks. Choose another checkpoint"
         )
-    if whole := find("tokenizer.json"):
-        tokenizer = Tokenizer.from_buffer(whole)
-        _add_tokens(tokenizer, config, find)
+
+    tokenizer_json = read_file("tokenizer.json")
+    if tokenizer_json:
+        backend = Tokenizer.from_buffer(tokenizer_json)
+        _add_listed_tokens(backend, config, read_file)
     else:
-        tokenizer = _from_vocabulary(kind, config, find)
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    if isinstance(tokenizer.model, tokenizers.models.BPE):
-        tokenizer.model.dropout = None
-    if found := class_for(kind, tokenizer):
-        config = dict(found.defaults, **config)
-        found.configure(tokenizer, config)
-        tokenizer = Tokenizer.from_str(tokenizer.to_str())  # added tokens are normalised anew
-    if found is BERT or not whole:
-        _require_same_case(tokenizer)
-    tokens = TextTokenizer.make(tokenizer, _without_ends(config))
-    return TextTokenizer.make(tokenizer, tokens.config | _ends(tokens, config, model))
+        backend = _from_vocabulary_files(class_name, config, read_file)
+    backend.no_padding()
+    backend.no_truncation()
+    if isinstance(backend.model, tokenizers.models.BPE):
+        backend.model.dropout = None
+
+    tokenizer_class = class_for(class_name, backend)
+    if tokenizer_class:
+        config = dict(tokenizer_class.defaults, **config)
+        tokenizer_class.configure(backend, config)
+        # Reloading makes the new normalizer apply to the added tokens.
+        backend = Tokenizer.from_str(backend.to_str())
+    if tokenizer_class is BERT or not tokenizer_json:
+        _check_casing(backend)
+
+    tokenizer = TextTokenizer.make(backend, _without_bos_eos(config))
+    bos_eos = _choose_bos_eos(tokenizer, config, model_config)
+    return TextTokenizer.make(backend, tokenizer.config | bos_eos)
 
 
-def _fields(data: bytes | None) -> dict[str, Any]:
+def _parse_json(data: bytes | None) -> dict[str, Any]:
     return orjson.loads(data) if data else {}
 
 
-def _lines(data: bytes) -> list[str]:
-    """Only a line feed ends one: a vocabulary may have other line breaks as tokens."""
+def _split_lines(data: bytes) -> list[str]:
+    """Only a line feed ends a line, because a vocabulary may have other line breaks as tokens."""
     return [line.removesuffix("\r") for line in data.decode("utf-8-sig").rstrip("\n").split("\n")]
 
 
-def _config(find: Find) -> Config:
-    """The map of special tokens has the last word, unless the newer list of tokens is there."""
-    config, special = (
-        _fields(find("tokenizer_config.json")),
-        _fields(find("special_tokens_map.json")),
-    )
-    return special | config if ADDED in config else config | special
+def _read_config(read_file: ReadFile) -> Config:
+    """The map of special tokens takes precedence, unless the config has the newer token list."""
+    config = _parse_json(read_file("tokenizer_config.json"))
+    special_tokens = _parse_json(read_file("special_tokens_map.json"))
+    if ADDED_TOKENS in config:
+        return special_tokens | config
+    return config | special_tokens
 
 
-def _without_ends(config: Config) -> Config:
-    return {key: value for key, value in config.items() if key not in ENDS}
+def _without_bos_eos(config: Config) -> Config:
+    return {key: value for key, value in config.items() if key not in BOS_EOS_KEYS}
 
 
-def _from_vocabulary(kind: str, config: Config, find: Find) -> Tokenizer:
-    def is_read_by(reader: object) -> bool:
-        return kind in _GENERIC or CLASSES.get(kind) is reader
+def _from_vocabulary_files(class_name: str, config: Config, read_file: ReadFile) -> Tokenizer:
+    def may_be(tokenizer_class: TokenizerClass) -> bool:
+        return class_name in _GENERIC_CLASSES or CLASSES.get(class_name) is tokenizer_class
 
-    if is_read_by(BERT) and (pieces := find("vocab.txt")):
-        ids = {piece: id for id, piece in enumerate(_lines(pieces))}
-        names = {
-            key: content_of(config.get(key)) for key in ("unk_token", "sep_token", "cls_token")
-        }
-        names = {key: name for key, name in names.items() if name in ids}
-        tokenizer = Tokenizer.from_str(tokenizers.BertWordPieceTokenizer(ids, **names).to_str())
-        BERT.configure(tokenizer, config)
-        _add_tokens(tokenizer, config, find)
-        return tokenizer
-    if is_read_by(GPT2) and (vocabulary := find("vocab.json")) and (merges := find("merges.txt")):
-        pairs: Any = [tuple(m.split(" ")) for m in _lines(merges) if not m.startswith("#version")]
-        built = tokenizers.ByteLevelBPETokenizer(_fields(vocabulary), pairs)
-        tokenizer = Tokenizer.from_str(built.to_str())
-        GPT2.configure(tokenizer, config)
-        _add_tokens(tokenizer, config, find)
-        _add_frame(tokenizer, config)
-        return tokenizer
-    raise ValueError(
-        "it needs a tokenizer.json, BERT's vocab.txt, or GPT-2's vocab.json with merges.txt. To "
-        "make the first, open the tokenizer in transformers and call save_pretrained"
-    )
+    backend = None
+    if may_be(BERT):
+        backend = _read_wordpiece(config, read_file)
+    if backend is None and may_be(GPT2):
+        backend = _read_byte_level_bpe(config, read_file)
+    if backend is None:
+        raise ValueError(
+            "it needs a tokenizer.json, BERT's vocab.txt, or GPT-2's vocab.json with merges.txt. "
+            "To make the first, open the tokenizer in transformers and call save_pretrained"
+        )
+    return backend
 
 
-def _add_frame(tokenizer: Tokenizer, config: Config) -> None:
+def _read_wordpiece(config: Config, read_file: ReadFile) -> Tokenizer | None:
+    vocab_txt = read_file("vocab.txt")
+    if not vocab_txt:
+        return None
+    ids = {piece: id for id, piece in enumerate(_split_lines(vocab_txt))}
+    named = {key: content_of(config.get(key)) for key in ("unk_token", "sep_token", "cls_token")}
+    special_tokens = {key: token for key, token in named.items() if token in ids}
+    backend = Tokenizer.from_str(tokenizers.BertWordPieceTokenizer(ids, **special_tokens).to_str())
+    BERT.configure(backend, config)
+    _add_listed_tokens(backend, config, read_file)
+    return backend
+
+
+def _read_byte_level_bpe(config: Config, read_file: ReadFile) -> Tokenizer | None:
+    vocab_json = read_file("vocab.json")
+    merges_txt = read_file("merges.txt") if vocab_json else None
+    if not merges_txt:
+        return None
+    lines = [line for line in _split_lines(merges_txt) if not line.startswith("#version")]
+    merges: Any = [tuple(line.split(" ")) for line in lines]
+    bpe = tokenizers.ByteLevelBPETokenizer(_parse_json(vocab_json), merges)
+    backend = Tokenizer.from_str(bpe.to_str())
+    GPT2.configure(backend, config)
+    _add_listed_tokens(backend, config, read_file)
+    _add_special_tokens(backend, config)
+    return backend
+
+
+def _add_special_tokens(backend: Tokenizer, config: Config) -> None:
     """A byte-level vocabulary does not say which tokens are special, or go around a text."""
-    roles = TextTokenizer(tokenizer, _without_ends(config)).roles
-    tokenizer.add_special_tokens([AddedToken(t, lstrip=r == "mask") for r, t in roles.items()])
-    start = tokenizer.token_to_id(content_of(config.get("bos_token")) or END_OF_TEXT)
-    if config.get("add_bos_token") and start is not None:
-        tokenizer.post_processor = Template([start], [start], []).processor(tokenizer)
-    elif {"cls", "sep"} <= set(roles):
-        ends: Any = [(roles[r], tokenizer.token_to_id(roles[r])) for r in ("sep", "cls")]
-        tokenizer.post_processor = tokenizers.processors.RobertaProcessing(*ends)
+    roles = TextTokenizer(backend, _without_bos_eos(config)).roles
+    backend.add_special_tokens(
+        [AddedToken(token, lstrip=role == "mask") for role, token in roles.items()]
+    )
+    bos = backend.token_to_id(content_of(config.get("bos_token")) or END_OF_TEXT)
+    if config.get("add_bos_token") and bos is not None:
+        backend.post_processor = Template(first=[bos], middle=[bos], last=[]).processor(backend)
+    elif "cls" in roles and "sep" in roles:
+        ids = backend.get_vocab()
+        backend.post_processor = tokenizers.processors.RobertaProcessing(
+            (roles["sep"], ids[roles["sep"]]), (roles["cls"], ids[roles["cls"]])
+        )
 
 
-def _add_tokens(tokenizer: Tokenizer, config: Config, find: Find) -> None:
-    """Those that the configuration lists, or else those of the older `added_tokens.json`."""
-    present = {token.content: token for token in tokenizer.get_added_tokens_decoder().values()}
-    if ADDED in config:
-        listed = {int(id): AddedToken(**token) for id, token in config[ADDED].items()}
+def _add_listed_tokens(backend: Tokenizer, config: Config, read_file: ReadFile) -> None:
+    """Adds the tokens that the config lists, or else those of the older `added_tokens.json`."""
+    present = {token.content: token for token in backend.get_added_tokens_decoder().values()}
+    if ADDED_TOKENS in config:
+        listed = {int(id): AddedToken(**token) for id, token in config[ADDED_TOKENS].items()}
     else:
-        special = _named_tokens(config)
+        special = _special_token_names(config)
         listed = {
             id: AddedToken(text, special=text in special, normalized=text not in special)
-            for text, id in _fields(find("added_tokens.json")).items()
+            for text, id in _parse_json(read_file("added_tokens.json")).items()
             if text not in present
         }
-    for id, token in sorted(listed.items()):
-        if not (token.special and token.content in present and present[token.content].special):
-            tokenizer.add_tokens([token])
-        if (found := tokenizer.token_to_id(token.content)) != id:
+    for listed_id, token in sorted(listed.items()):
+        is_already_special = token.content in present and present[token.content].special
+        if not (token.special and is_already_special):
+            backend.add_tokens([token])
+        actual_id = backend.token_to_id(token.content)
+        if actual_id != listed_id:
             raise ValueError(
-                f"the added token {token.content!r} is listed with the id {id}, and would get "
-                f"{found}. Save the tokenizer again from the one that the model was trained with"
+                f"the added token {token.content!r} is listed with the id {listed_id}, and would "
+                f"get {actual_id}. Save the tokenizer again from the one that the model was "
+                "trained with"
             )
 
 
-def _named_tokens(config: Config) -> set[str | None]:
-    named = [value for key, value in config.items() if key.endswith("_token")]
-    named += config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
-    return {content_of(token) for token in named}
+def _special_token_names(config: Config) -> set[str | None]:
+    tokens = [value for key, value in config.items() if key.endswith("_token")]
+    tokens += config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
+    return {content_of(token) for token in tokens}
 
 
-def _require_same_case(tokenizer: Tokenizer) -> None:
-    if not getattr(tokenizer.normalizer, "lowercase", False):
+def _check_casing(backend: Tokenizer) -> None:
+    """Refuses a cased vocabulary whose normalizer would lower-case the text."""
+    if not getattr(backend.normalizer, "lowercase", False):
         return
-    added = {token.content for token in tokenizer.get_added_tokens_decoder().values()}
-    pieces = tokenizer.get_vocab().keys() - added
+    added = {token.content for token in backend.get_added_tokens_decoder().values()}
+    pieces = backend.get_vocab().keys() - added
     cased = sorted(piece for piece in pieces if piece != piece.lower() and piece[0] not in "[<")
-    if len(cased) > CASED_SHARE * len(pieces):
+    if len(cased) > MAX_CASED_SHARE * len(pieces):
+        example = cased[-1 - len(cased) // 4]
         raise ValueError(
             f"it would lower-case all text, though {len(cased):,} of its tokens have capitals, "
-            f'such as {cased[-1 - len(cased) // 4]!r}. Put "do_lower_case": false in the '
+            f'such as {example!r}. Put "do_lower_case": false in the '
             "tokenizer_config.json of a local copy"
         )
 
 
-def _ends(tokens: TextTokenizer, config: Config, model: Config) -> dict[str, str]:
-    """A language model's start and end tokens, unless `TextTokenizer` would choose the same."""
-    tokenizer = tokens.tokenizer
-    if "mask" in tokens.roles and model.get("model_type") not in ("gpt2", "llama"):
+def _choose_bos_eos(
+    tokenizer: TextTokenizer, config: Config, model_config: Config
+) -> dict[str, str]:
+    """A language model's BOS and EOS tokens, or nothing if `TextTokenizer` defaults to the same."""
+    backend = tokenizer.tokenizer
+    if "mask" in tokenizer.roles and model_config.get("model_type") not in ("gpt2", "llama"):
         return {}
 
-    def named(key: str) -> str | None:
-        name = content_of(config.get(key))
-        return name if name and tokenizer.token_to_id(name) is not None else None
+    def from_config(key: str) -> str | None:
+        token = content_of(config.get(key))
+        return token if token and backend.token_to_id(token) is not None else None
 
-    def numbered(key: str) -> str | None:
-        id = ids[0] if isinstance(ids := model.get(f"{key}_id"), list) and ids else ids
-        token = tokenizer.get_added_tokens_decoder().get(id) if isinstance(id, int) else None
+    def from_model_config(key: str) -> str | None:
+        id = model_config.get(key)
+        if isinstance(id, list) and id:
+            id = id[0]
+        token = backend.get_added_tokens_decoder().get(id) if isinstance(id, int) else None
         return token.content if token and token.special else None
 
-    framed = tokenizer.encode("a")
-    leading = framed.tokens[0] if framed.special_tokens_mask[:1] == [1] else None
-    end = named("eos_token") or tokens.roles.get("sep") or numbered("eos_token") or END_OF_TEXT
-    start = leading or named("bos_token") or numbered("bos_token") or end
-    if start == end == tokens.roles.get("sep", END_OF_TEXT):
+    example = backend.encode("a")
+    prepended = example.tokens[0] if example.special_tokens_mask[:1] == [1] else None
+    eos = (
+        from_config("eos_token")
+        or tokenizer.roles.get("sep")
+        or from_model_config("eos_token_id")
+        or END_OF_TEXT
+    )
+    bos = prepended or from_config("bos_token") or from_model_config("bos_token_id") or eos
+    if bos == eos == tokenizer.roles.get("sep", END_OF_TEXT):
         return {}
-    return {"bos_token": start, "eos_token": end}
+    return {"bos_token": bos, "eos_token": eos}

@@ -13,20 +13,25 @@ class Template(NamedTuple):
     middle: list[int]
     last: list[int]
 
-    def is_followed_by(self, tokenizer: Tokenizer, pairs: bool, segments: bool) -> bool:
-        """For one text, and if asked for a pair's ids, and for its segments."""
-        text = tokenizer.encode("a", add_special_tokens=False).ids
-        before, after = self.first + text + self.middle, text + self.last
-        pair = tokenizer.encode("a", "a")
-        if pairs and pair.ids != before + after:
+    def is_applied_by(self, backend: Tokenizer, *, pairs: bool, segments: bool) -> bool:
+        """Checks a single text and, if asked, a pair's ids and its segment ids."""
+        text = backend.encode("a", add_special_tokens=False).ids
+        first_segment = self.first + text + self.middle
+        second_segment = text + self.last
+        pair = backend.encode("a", "a")
+        if pairs and pair.ids != first_segment + second_segment:
             return False
-        if segments and pair.type_ids != [0] * len(before) + [1] * len(after):
+        if segments and pair.type_ids != [0] * len(first_segment) + [1] * len(second_segment):
             return False
-        return tokenizer.encode("a").ids == self.first + text + self.last
+        return backend.encode("a").ids == self.first + text + self.last
 
-    def processor(self, tokenizer: Tokenizer) -> TemplateProcessing:
-        names = {id: str(tokenizer.id_to_token(id)) for ids in self for id in ids}
-        first, middle, last = ([names[id] for id in ids] for ids in self)
-        pair = [*first, "$A", *middle, "$B:1", *(f"{name}:1" for name in last)]
-        special = [(name, id) for id, name in names.items()]
-        return TemplateProcessing([*first, "$A", *last], pair, special)
+    def processor(self, backend: Tokenizer) -> TemplateProcessing:
+        names = {id: str(backend.id_to_token(id)) for id in self.first + self.middle + self.last}
+        first = [names[id] for id in self.first]
+        middle = [names[id] for id in self.middle]
+        last = [names[id] for id in self.last]
+        return TemplateProcessing(
+            single=[*first, "$A", *last],
+            pair=[*first, "$A", *middle, "$B:1", *(f"{name}:1" for name in last)],
+            special_tokens=[(name, id) for id, name in names.items()],
+        )

@@ -1,8 +1,12 @@
-"""Any tokenizer, ours or a checkpoint's: its special tokens, what its ids spell, and encoding."""
+"""Any tokenizer, ours or a checkpoint's: its special tokens, what its ids spell, and encoding.
+
+A `backend` is the `tokenizers.Tokenizer` inside a `TextTokenizer`, and a `config` is the content
+of a `tokenizer_config.json`.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
-from itertools import chain, count, pairwise, takewhile
+from itertools import chain, count, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,13 +18,16 @@ from tokenizers import AddedToken, Tokenizer
 from ....schemas.errors import TextmillError
 from ....schemas.lazy import resolve
 from ....schemas.storage.atomic import write_json
-from ....schemas.workspace.artifacts import Part
+from ....schemas.workspace.artifacts import File, Part
 from ..kernels.arrays import Ragged, offsets_of
 from .template import Template
 
-FILES = ("tokenizer.json", "tokenizer_config.json")
-# What each role's token is called, where the configuration does not say.
-ROLES = {
+TOKENIZER_JSON = "tokenizer.json"
+CONFIG_JSON = "tokenizer_config.json"
+FILES = (TOKENIZER_JSON, CONFIG_JSON)
+
+# The usual names of each role's token, for a config that names none.
+DEFAULT_TOKENS = {
     "pad": ("[PAD]", "<pad>"),
     "cls": ("[CLS]", "<s>"),
     "sep": ("[SEP]", "</s>"),
@@ -29,18 +36,21 @@ ROLES = {
     "bos": (),
     "eos": (),
 }
-ENDS = ("bos_token", "eos_token")  # in a configuration, a language model's start and end
 SENTINELS = 100
 END_OF_TEXT = "<|endoftext|>"
-WORDS = "words"  # in a configuration, how a vocabulary of whole words finds them
-ADDED = "added_tokens_decoder"  # in a configuration, the added tokens by id
-_AT_ONCE = 250_000  # characters, since the library keeps about 100 bytes for each token
-_GROUP = 128  # texts
+
+# These are keys of a config.
+BOS_EOS_KEYS = ("bos_token", "eos_token")
+WORDS = "words"  # how a word-level tokenizer splits text
+ADDED_TOKENS = "added_tokens_decoder"  # the added tokens by id
+
+_BATCH_CHARACTERS = 250_000  # `tokenizers` keeps about 100 bytes for each token of a batch.
+_TEXTS_PER_GROUP = 128
 _SENTENCE_END = regex.compile(r"[\p{Sentence_Terminal}\n][\p{Pe}\p{Pf}\"']*\s*$")
 
 
 class SpecialTokens(NamedTuple):
-    """The ids around an example's text. An encoder-decoder's has nothing before it: `cls` is -1."""
+    """The ids around an example's text. `cls` is -1 for an encoder-decoder, which has none."""
 
     cls: int
     sep: int
@@ -48,231 +58,251 @@ class SpecialTokens(NamedTuple):
 
 
 class TextTokenizer:
-    def __init__(self, tokenizer: Tokenizer, config: Mapping[str, Any]):
-        """`config` is a `tokenizer_config.json`."""
-        self.tokenizer, self.roles = tokenizer, {}
-        for role, usual in ROLES.items():
-            names = (content_of(config.get(f"{role}_token")), *usual)
-            known = (name for name in names if name and tokenizer.token_to_id(name) is not None)
-            if name := next(known, None):
-                self.roles[role] = name
+    def __init__(self, backend: Tokenizer, config: Mapping[str, Any]):
+        self.tokenizer = backend
+        self.roles = _find_roles(backend, config)
         self.decodes = bool(config.get("decodes"))
 
     @staticmethod
-    def make(tokenizer: Tokenizer, config: Mapping[str, Any]) -> "TextTokenizer":
-        kind = (
-            resolve(".word_tokens:WordTokenizer", __package__) if WORDS in config else TextTokenizer
-        )
-        return kind(tokenizer, config)
+    def make(backend: Tokenizer, config: Mapping[str, Any]) -> "TextTokenizer":
+        if WORDS in config:
+            return resolve(".word_tokens:WordTokenizer", __package__)(backend, config)
+        return TextTokenizer(backend, config)
 
     @classmethod
     def open(cls, files: Mapping[str, Path]) -> "TextTokenizer":
-        config = orjson.loads(files[FILES[1]].read_bytes()) if FILES[1] in files else {}
-        return cls.make(restored(files[FILES[0]].read_bytes(), config), config)
-
-    def write(self, folder: Path, fills_blanks: bool = False, **config: Any) -> None:
-        """So that other tools too read a special token in a text as text, unless it is a blank.
-
-        `tokenizers` finds in a text whatever the first file lists as added, so only the second
-        lists those. `transformers` finds all of them or none, and a model of blanks needs its own.
-        """
-        fields = orjson.loads(self.tokenizer.to_str())
-        added, model = fields["added_tokens"], self.tokenizer.model
-        blanks = {self.id("mask"), *self.sentinels} if fills_blanks else set()
-
-        def is_listed(token: dict[str, Any]) -> bool:
-            has_no_other_id = model.token_to_id(token["content"]) != token["id"]
-            return has_no_other_id or token["id"] in blanks or not token["special"]
-
-        if fields["model"]["type"] != "Unigram":  # which would find them among its pieces
-            fields["added_tokens"] = [*filter(is_listed, added)]
-        (folder / FILES[0]).write_bytes(orjson.dumps(fields))
-        by_id = {token["id"]: {k: v for k, v in token.items() if k != "id"} for token in added}
-        reading = {"split_special_tokens": not fills_blanks, ADDED: by_id}
-        write_json(folder / FILES[1], config | self.config | reading)
+        config = orjson.loads(files[CONFIG_JSON].read_bytes()) if CONFIG_JSON in files else {}
+        return cls.make(_load_backend(files[TOKENIZER_JSON].read_bytes(), config), config)
 
     @classmethod
     def of(cls, part: Part, decodes: bool | None = None) -> "TextTokenizer":
-        """Given whether a network `decodes`, it has the special tokens that the network needs."""
-        return _kept(tuple((n, part.files[n]) for n in FILES if n in part.files), decodes)
+        """If `decodes` says whether the network has a decoder, its special tokens are added."""
+        files = tuple((name, part.files[name]) for name in FILES if name in part.files)
+        return _open_cached(files, decodes)
+
+    def write(self, folder: Path, fills_blanks: bool = False, **config: Any) -> None:
+        """Writes files with which other tools, too, read a special token in a text as plain text.
+
+        `tokenizers` matches whatever `tokenizer.json` lists as added, so only the config lists the
+        special tokens. `transformers` matches all of them or none, and a model that `fills_blanks`
+        needs its mask and its sentinels matched.
+        """
+        fields = orjson.loads(self.tokenizer.to_str())
+        added = fields["added_tokens"]
+        blanks = {self.id("mask"), *self.sentinels} if fills_blanks else set()
+
+        def must_stay_listed(token: dict[str, Any]) -> bool:
+            is_in_vocabulary = self.tokenizer.model.token_to_id(token["content"]) == token["id"]
+            return not is_in_vocabulary or token["id"] in blanks or not token["special"]
+
+        # A Unigram model would find the special tokens among its pieces anyway.
+        if fields["model"]["type"] != "Unigram":
+            fields["added_tokens"] = [token for token in added if must_stay_listed(token)]
+        (folder / TOKENIZER_JSON).write_bytes(orjson.dumps(fields))
+
+        added_by_id = {
+            token["id"]: {key: value for key, value in token.items() if key != "id"}
+            for token in added
+        }
+        matching = {"split_special_tokens": not fills_blanks, ADDED_TOKENS: added_by_id}
+        write_json(folder / CONFIG_JSON, config | self.config | matching)
 
     def suited(self, decodes: bool) -> "TextTokenizer":
-        """Missing tokens come last, so the ids of text stay as they are."""
+        """Adds the special tokens that an encoder needs, or an encoder-decoder if it `decodes`.
+
+        New tokens come last, so the ids of text stay as they are.
+        """
         roles = ("pad", "sep") if decodes else ("pad", "cls", "sep", "mask")
-        missing = [ROLES[role][0] for role in roles if role not in self.roles]
+        missing = [DEFAULT_TOKENS[role][0] for role in roles if role not in self.roles]
         if decodes and not self.sentinels:
             missing += [f"<extra_id_{number}>" for number in range(SENTINELS)]
-        tokenizer = Tokenizer.from_str(self.tokenizer.to_str()) if missing else self.tokenizer
-        tokenizer.add_special_tokens([AddedToken(t, lstrip=True, special=True) for t in missing])
-        suited = self.make(tokenizer, self.config | dict.fromkeys(ENDS) | {"decodes": decodes})
-        if missing:
-            cls, sep = [] if decodes else [suited.id("cls")], [suited.id("sep")]
-            tokenizer.post_processor = Template(cls, sep, sep).processor(tokenizer)
-        return suited
+        config = self.config | dict.fromkeys(BOS_EOS_KEYS) | {"decodes": decodes}
+        if not missing:
+            return self.make(self.tokenizer, config)
+
+        backend = self._copy_backend()
+        backend.add_special_tokens(
+            [AddedToken(token, lstrip=True, special=True) for token in missing]
+        )
+        extended = self.make(backend, config)
+        first = [] if decodes else [extended.id("cls")]
+        sep = extended.id("sep")
+        backend.post_processor = Template(first, middle=[sep], last=[sep]).processor(backend)
+        return extended
 
     def predicting(self) -> "TextTokenizer":
-        """For a language model. Its `start` stands before a text, and its `sep` ends one."""
-        end, tokens = self.roles.get("eos") or self.roles.get("sep", END_OF_TEXT), self
-        if end != self.roles.get("sep"):
-            tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
-            tokenizer.add_special_tokens([end])
-            tokens = self.make(tokenizer, self.config | {"sep_token": end})
-        return tokens.following(tokens.template(causal=True))
-
-    @property
-    def start(self) -> int:
-        """What a language model reads before a text. One with no `bos` token reads its end."""
-        return self.id("bos" if "bos" in self.roles else "sep")
-
-    def template(self, causal: bool) -> Template:
-        """A language model's has a start only where the tokenizer adds any token to a text."""
-        cls, sep, _ = self.frame
-        if causal:
-            return Template([self.start] if self._adds_tokens else [], [sep], [])
-        has_two = self.tokenizer.num_special_tokens_to_add(True) == 4
-        return Template([cls] if cls >= 0 else [], [sep, sep] if has_two else [sep], [sep])
+        """The tokenizer of a language model: `start` comes before a text, and `sep` ends one."""
+        eos = self.roles.get("eos") or self.roles.get("sep", END_OF_TEXT)
+        tokenizer = self
+        if eos != self.roles.get("sep"):
+            backend = self._copy_backend()
+            backend.add_special_tokens([eos])
+            tokenizer = self.make(backend, self.config | {"sep_token": eos})
+        return tokenizer.following(tokenizer.template(causal=True))
 
     def following(
         self, template: Template, pairs: bool = False, segments: bool = False
     ) -> "TextTokenizer":
-        """With a tokenizer that gives other tools this template."""
-        if template.is_followed_by(self.tokenizer, pairs, segments):
+        """The same tokenizer, with a post-processor that applies this template in other tools."""
+        if template.is_applied_by(self.tokenizer, pairs=pairs, segments=segments):
             return self
-        tokenizer = Tokenizer.from_str(self.tokenizer.to_str())
-        tokenizer.post_processor = template.processor(tokenizer)
-        return self.make(tokenizer, self.config | {"decodes": self.decodes})
+        backend = self._copy_backend()
+        backend.post_processor = template.processor(backend)
+        return self.make(backend, self.config | {"decodes": self.decodes})
 
-    def prompt(self, text: str) -> list[int]:
-        """With `start` before it where `transformers` would put one, or where there is no text."""
-        return self.template(causal=True).first + self.ids(text) or [self.start]
-
-    def tidy(self, documents: Ragged) -> np.ndarray | None:
-        """Which of the tokens of their chunks remain in whole documents, if not all."""
-        return None
-
-    @cached_property
-    def _adds_tokens(self) -> bool:
-        return self.tokenizer.num_special_tokens_to_add(False) > 0
+    def template(self, causal: bool) -> Template:
+        """A causal template has a start token only if the backend adds any token to a text."""
+        cls, sep, _ = self.frame
+        if causal:
+            first = [self.start] if self._adds_special_tokens else []
+            return Template(first, middle=[sep], last=[])
+        has_double_sep = self.tokenizer.num_special_tokens_to_add(is_pair=True) == 4
+        first = [cls] if cls >= 0 else []
+        middle = [sep, sep] if has_double_sep else [sep]
+        return Template(first, middle, last=[sep])
 
     def __len__(self) -> int:
         return self.tokenizer.get_vocab_size()
 
     @property
     def config(self) -> dict[str, Any]:
-        return {f"{role}_token": name for role, name in self.roles.items()}
+        return {f"{role}_token": token for role, token in self.roles.items()}
 
     def id(self, role: str) -> int:
-        """-1 if no token has this role."""
+        """The id of the token with this role, or -1 if there is none."""
         id = self.tokenizer.token_to_id(self.roles[role]) if role in self.roles else None
         return -1 if id is None else id
 
     @property
+    def start(self) -> int:
+        """The id that a language model reads before a text: its BOS token, or else its EOS."""
+        return self.id("bos" if "bos" in self.roles else "sep")
+
+    @property
     def frame(self) -> SpecialTokens:
-        return SpecialTokens(-1 if self.decodes else self.id("cls"), self.id("sep"), self.id("pad"))
+        cls = -1 if self.decodes else self.id("cls")
+        return SpecialTokens(cls, self.id("sep"), self.id("pad"))
 
     @cached_property
     def sentinels(self) -> list[int]:
-        ids: Any = (self.tokenizer.token_to_id(f"<extra_id_{number}>") for number in count())
-        return list(takewhile(lambda id: id is not None, ids))
+        ids = []
+        for number in count():
+            id = self.tokenizer.token_to_id(f"<extra_id_{number}>")
+            if id is None:
+                break
+            ids.append(id)
+        return ids
 
     @cached_property
     def special(self) -> np.ndarray:
-        """For each id, whether it is no text."""
+        """For each id, whether it is a special token."""
         added = self.tokenizer.get_added_tokens_decoder()
         ids = [id for id, token in added.items() if token.special]
-        return np.isin(np.arange(len(self)), [*ids, *map(self.id, self.roles), *self.sentinels])
+        ids += [self.id(role) for role in self.roles]
+        return np.isin(np.arange(len(self)), ids + self.sentinels)
 
     @cached_property
     def wordlike(self) -> np.ndarray:
-        """Whether a token has a letter or a digit, or is a fragment of a character."""
-        found = [any(c.isalnum() or c == "\ufffd" for c in text) for text in self._texts]
-        return np.array(found) & ~self.special
+        """For each id, whether it has a letter or a digit, or is a fragment of a character."""
+        flags = [any(c.isalnum() or c == "\ufffd" for c in text) for text in self._token_texts]
+        return np.array(flags) & ~self.special
 
     @cached_property
     def ends_sentence(self) -> np.ndarray:
-        return np.array([bool(_SENTENCE_END.search(text)) for text in self._texts])
+        return np.array([bool(_SENTENCE_END.search(text)) for text in self._token_texts])
 
     @cached_property
     def spaced(self) -> np.ndarray:
-        """Whether a token holds the space before it."""
-        names = (self.tokenizer.id_to_token(id) or "" for id in range(len(self)))
-        return np.array([name.startswith(("\u0120", "\u2581")) for name in names])
+        """For each id, whether the token includes the space before it."""
+        tokens = (self.tokenizer.id_to_token(id) or "" for id in range(len(self)))
+        return np.array([token.startswith(("\u0120", "\u2581")) for token in tokens])
 
     def spell(self, ids: Sequence[int]) -> str:
-        """As they read amid a text, and so with the space before a word."""
-        first = max(0, self.id("sep"))  # a decoder drops the space at the start
-        before = self.tokenizer.decode([first], False)
-        return self.tokenizer.decode([first, *ids], False)[len(before) :]
+        """Decodes ids as they read in the middle of a text, with the space before a word."""
+        # A decoder drops the space at the start, so another token goes first.
+        leading = max(0, self.id("sep"))
+        prefix = self.tokenizer.decode([leading], skip_special_tokens=False)
+        return self.tokenizer.decode([leading, *ids], skip_special_tokens=False)[len(prefix) :]
 
     def ids(self, text: str) -> list[int]:
         require_unicode(text)
-        return self._reader.encode(text, add_special_tokens=False).ids
+        return self._text_encoder.encode(text, add_special_tokens=False).ids
 
     def ids_amid(self, text: str) -> list[int]:
-        """After a word and a space, since some tokenizers add a token at the start of a text."""
-        before, both = self.ids("a"), self.ids(f"a {text}")
-        return both[len(before) :] if both[: len(before)] == before else self.ids(f" {text}")
+        """Encodes text as if after a word, since some tokenizers add a token at a text's start."""
+        prefix = self.ids("a")
+        with_prefix = self.ids(f"a {text}")
+        if with_prefix[: len(prefix)] == prefix:
+            return with_prefix[len(prefix) :]
+        return self.ids(f" {text}")
+
+    def prompt(self, text: str) -> list[int]:
+        """Puts `start` first where `transformers` would, and also where there is no text."""
+        ids = self.template(causal=True).first + self.ids(text)
+        return ids or [self.start]
 
     def encode(self, texts: Sequence[str]) -> tuple[Ragged, np.ndarray]:
-        """Each text's ids, and the first and last character of each token, as [token, 2]."""
-        lengths, ids = [np.zeros(0, np.int64)], [np.zeros(0, np.uint32)]
+        """Returns each text's ids, and the character span of every token as [token, 2]."""
+        lengths = [np.zeros(0, np.int64)]
+        ids = [np.zeros(0, np.uint32)]
         spans = [np.zeros(0, np.int64)]
         for batch in _batches(texts):
-            # As the words of one input, texts are still read apart, and share one costly record.
-            groups = [batch[at : at + _GROUP] for at in range(0, len(batch), _GROUP)]
-            found = self._reader.encode_batch(
+            # Passed as the words of one input, texts are still encoded separately, but they share
+            # one Encoding, which is costly to make.
+            starts = range(0, len(batch), _TEXTS_PER_GROUP)
+            groups = [batch[start : start + _TEXTS_PER_GROUP] for start in starts]
+            encodings = self._text_encoder.encode_batch(
                 groups, is_pretokenized=True, add_special_tokens=False
             )
-            for group, each in zip(groups, found, strict=True):
-                lengths.append(np.bincount(np.array(each.word_ids, np.int64), minlength=len(group)))
-                ids.append(np.array(each.ids, np.uint32))
-                spans.append(np.fromiter(chain.from_iterable(each.offsets), np.int64))
+            for group, encoding in zip(groups, encodings, strict=True):
+                text_of_token = np.array(encoding.word_ids, np.int64)
+                lengths.append(np.bincount(text_of_token, minlength=len(group)))
+                ids.append(np.array(encoding.ids, np.uint32))
+                spans.append(np.fromiter(chain.from_iterable(encoding.offsets), np.int64))
         encoded = Ragged(offsets_of(np.concatenate(lengths)), np.concatenate(ids))
         return encoded, np.concatenate(spans).reshape(-1, 2)
 
-    @cached_property
-    def _texts(self) -> list[str]:
-        return self.tokenizer.decode_batch([[id] for id in range(len(self))], False)
+    def tidy(self, documents: Ragged) -> np.ndarray | None:
+        """Which tokens to keep of documents that were encoded chunk by chunk. None keeps all."""
+        return None
+
+    def _copy_backend(self) -> Tokenizer:
+        return Tokenizer.from_str(self.tokenizer.to_str())
 
     @cached_property
-    def _reader(self) -> Tokenizer:
-        """A copy to which special tokens in a text are text."""
+    def _adds_special_tokens(self) -> bool:
+        return self.tokenizer.num_special_tokens_to_add(is_pair=False) > 0
+
+    @cached_property
+    def _token_texts(self) -> list[str]:
+        singles = [[id] for id in range(len(self))]
+        return self.tokenizer.decode_batch(singles, skip_special_tokens=False)
+
+    @cached_property
+    def _text_encoder(self) -> Tokenizer:
+        """A copy of the backend that encodes a special token in a text as plain text."""
         fields = orjson.loads(self.tokenizer.to_str())
         fields["post_processor"] = fields["truncation"] = fields["padding"] = None
-        if fields["model"]["type"] == "Unigram":  # they are pieces too, until they hold a space
+        if fields["model"]["type"] == "Unigram":
+            # Here special tokens are also pieces. A piece with a plain space never matches.
             pieces = fields["model"]["vocab"]
-            hidden = {*np.flatnonzero(self.special[: len(pieces)]).tolist()}
-            for id in hidden:
+            disabled = set(np.flatnonzero(self.special[: len(pieces)]).tolist())
+            for id in disabled:
                 pieces[id][0] = f" {pieces[id][0]}"
             # Left in this list, they would get new ids and push the other added tokens up.
-            fields["added_tokens"] = [t for t in fields["added_tokens"] if t["id"] not in hidden]
+            fields["added_tokens"] = [
+                token for token in fields["added_tokens"] if token["id"] not in disabled
+            ]
         for token in fields["added_tokens"]:
             token["special"] = bool(self.special[token["id"]])
-        reader = Tokenizer.from_buffer(orjson.dumps(fields))
-        reader.encode_special_tokens = True
-        return reader
-
-
-def restored(data: bytes, config: Mapping[str, Any]) -> Tokenizer:
-    """A `tokenizer.json`, with the special tokens that only its configuration lists."""
-    tokenizer = Tokenizer.from_buffer(data)
-    added = tokenizer.get_added_tokens_decoder()
-    for id, token in config.get(ADDED, {}).items():
-        is_unlisted = int(id) not in added and tokenizer.token_to_id(token["content"]) == int(id)
-        if is_unlisted and token.get("special"):
-            tokenizer.add_special_tokens([AddedToken(**token)])
-    return tokenizer
+        encoder = Tokenizer.from_buffer(orjson.dumps(fields))
+        encoder.encode_special_tokens = True
+        return encoder
 
 
 def content_of(token: str | dict[str, Any] | None) -> str | None:
-    """A configuration names a token by its text, or by a record that has the text."""
+    """A config names a token by its text, or by a record that has the text."""
     return token["content"] if isinstance(token, dict) else token
-
-
-def _batches(texts: Sequence[str]) -> Iterator[Sequence[str]]:
-    before = offsets_of(np.fromiter(map(len, texts), np.int64))
-    edges = sorted({0, *np.searchsorted(before, range(0, before[-1], _AT_ONCE)), len(texts)})
-    return (texts[start:end] for start, end in pairwise(edges))
 
 
 def require_unicode(text: str) -> None:
@@ -284,7 +314,36 @@ def require_unicode(text: str) -> None:
         ) from None
 
 
+def _find_roles(backend: Tokenizer, config: Mapping[str, Any]) -> dict[str, str]:
+    """For each role, the config's token or else a usual one, if the vocabulary has it."""
+    roles = {}
+    for role, defaults in DEFAULT_TOKENS.items():
+        for token in (content_of(config.get(f"{role}_token")), *defaults):
+            if token and backend.token_to_id(token) is not None:
+                roles[role] = token
+                break
+    return roles
+
+
+def _load_backend(tokenizer_json: bytes, config: Mapping[str, Any]) -> Tokenizer:
+    """Restores the special tokens that only the config lists, as `write` leaves them."""
+    backend = Tokenizer.from_buffer(tokenizer_json)
+    added = backend.get_added_tokens_decoder()
+    for id, token in config.get(ADDED_TOKENS, {}).items():
+        is_unlisted = int(id) not in added and backend.token_to_id(token["content"]) == int(id)
+        if is_unlisted and token.get("special"):
+            backend.add_special_tokens([AddedToken(**token)])
+    return backend
+
+
 @lru_cache(2)
-def _kept(files: tuple[Any, ...], decodes: bool | None) -> TextTokenizer:
-    tokens = TextTokenizer.open({name: file.local() for name, file in files})
-    return tokens if decodes is None else tokens.suited(decodes)
+def _open_cached(files: tuple[tuple[str, File], ...], decodes: bool | None) -> TextTokenizer:
+    tokenizer = TextTokenizer.open({name: file.local() for name, file in files})
+    return tokenizer if decodes is None else tokenizer.suited(decodes)
+
+
+def _batches(texts: Sequence[str]) -> Iterator[Sequence[str]]:
+    char_offsets = offsets_of(np.fromiter(map(len, texts), np.int64))
+    cuts = np.searchsorted(char_offsets, range(0, char_offsets[-1], _BATCH_CHARACTERS))
+    edges = sorted({0, *cuts, len(texts)})
+    return (texts[start:end] for start, end in pairwise(edges))

@@ -1,4 +1,4 @@
-"""The ways to hide text that read its mentions."""
+"""The masking strategies that need a text's entity mentions."""
 
 from collections.abc import Callable
 
@@ -10,16 +10,126 @@ from ....schemas.arrow.tables import Edit
 from ....schemas.config.tokens import Masks
 from ..kernels.arrays import Ragged, column, offsets_of, spread_ranges
 from ..kernels.random import uniforms
+from ..tokenizers.tokenizer import TextTokenizer
 from . import span_sampling
-from .edits import Runs, mask_all, merged
+from .edits import MaskedRuns, mask_all, merge_edits
 from .lexicon import NO_NGRAM, segment
 from .mention_offsets import Placed
 from .passages import Passages
 from .sentence_pairs import sentence_starts
-from .strategies import Text, corrupt_picked, put_sentinels, room_for_swaps
+from .strategies import MENTION_MARKERS, Text, corrupt_picked, put_sentinels, room_for_swaps
 
-SWAPPED = 0.5  # of the mentions that may be
-TRIES = 8  # to draw another entity's name
+SWAP_PROBABILITY = 0.5
+MAX_SWAP_DRAWS = 8  # attempts to draw another entity's name
+
+
+def _mask_units(text: Text, settings: Masks) -> pa.Array:
+    """Baidu's ERNIE, where each example masks at the level of words, phrases or entities.
+
+    A mention or a phrase is always picked whole. The units of the example's level are drawn first.
+    """
+    mentions = _mentions(text)
+    starts = _unit_starts(text)
+    levels = text.draw_per_example()[:, None]
+    preferred = mentions.covering(starts.shape) & (levels < settings.entity_share)
+    tails = mentions.where(_preferred_tails(text, settings)).covering(starts.shape)
+    if text.lexicon is not None:
+        units = segment(text.passages._replace(word_starts=starts), text.lexicon)
+        starts = starts & units.starts
+        preferred |= (units.ngrams != NO_NGRAM) & (levels >= 1 - settings.phrase_share)
+    preferred = np.where(tails.any(axis=1, keepdims=True), tails, preferred)
+    picked = _pick_units(text, settings, starts, preferred)
+    return corrupt_picked(text, settings, picked)
+
+
+def _mask_salient_spans(text: Text, settings: Masks) -> pa.Array:
+    """Masks one mention in each sentence that has any."""
+    mentions = _mentions(text)
+    shape = text.passages.tokens.shape
+    starts_sentence = sentence_starts(text.passages, text.tokenizer.ends_sentence)
+    starts_sentence &= ~mentions.covering(shape, skip_first=True)
+    starts_sentence |= text.passages.segment_starts
+    sentence_ids = starts_sentence.cumsum().reshape(shape)[mentions.row, mentions.start]
+
+    draws = uniforms(text.seeds, mentions.row)
+    draws[_preferred_tails(text, settings)] -= 1
+    chosen = mentions.where(_lowest_in_each_group(sentence_ids, draws))
+    if settings.decodes:
+        return put_sentinels(text, chosen.covering(shape))
+    return mask_all(_as_runs(chosen, text), text.tokenizer.id("mask"))
+
+
+def _mark_mention(text: Text, _: Masks) -> pa.Array:
+    """Marks one mention with a mask on either side. Links and annotations go before aliases."""
+    linked = _linked_mentions(text)
+    draws = uniforms(text.seeds, linked.row)
+    draws[linked.field("kind") == Mention.ALIAS] += 1
+    chosen = linked.where(_lowest_in_each_group(linked.row, draws))
+
+    offsets, tokens = _tokens_of(chosen, text.passages)
+    marked = np.insert(tokens, np.append(offsets[:-1], offsets[1:]), text.tokenizer.id("mask"))
+    replacements = Ragged(offsets + MENTION_MARKERS * np.arange(len(offsets)), marked)
+    entities = pa.array(chosen.field("entity"), pa.int64())
+    return _as_runs(chosen, text).edits(Edit.MENTION, replacements, targets=entities)
+
+
+def _swap_mentions(text: Text, settings: Masks) -> pa.Array:
+    """WKLM's entity replacement, with masked words outside the mentions.
+
+    The other names come from the text too, so that a rare spelling gives nothing away.
+    """
+    assert text.others is not None
+    linked = _linked_mentions(text)
+    names = _tokens_of(linked, text.passages)
+    pool = _linked_mentions(text.others)
+    pool_names = _tokens_of(pool, text.others.passages)
+
+    drawn = _draw_substitutes(text, linked, names, pool, pool_names)
+    is_eligible = (uniforms(text.seeds, linked.row) < SWAP_PROBABILITY) & (drawn >= 0)
+    growth = np.append(pool_names.lengths, 0)[drawn] - names.lengths
+    is_swapped = span_sampling.pick_apart(linked.row, is_eligible, growth, room_for_swaps(settings))
+
+    all_names = pa.concat_arrays([names.as_lists(), pool_names.as_lists()])
+    name_indices = np.where(is_swapped, len(drawn) + drawn, np.arange(len(drawn)))
+    mention_edits = _as_runs(linked, text).edits(
+        kinds=np.where(is_swapped, Edit.SWAP, Edit.MENTION),
+        replacements=Ragged.of(all_names.take(name_indices)),
+    )
+
+    outside = ~_mentions(text).covering(text.passages.tokens.shape)
+    picked = _pick_units(text, settings, _unit_starts(text), preferred=outside)
+    return merge_edits(mention_edits, corrupt_picked(text, settings, picked & outside))
+
+
+def _draw_substitutes(
+    text: Text, mentions: Placed, names: Ragged, pool: Placed, pool_names: Ragged
+) -> np.ndarray:
+    """For each mention, one from the pool with its type that is no alias of its entity, or -1."""
+    groups = _swap_groups(mentions, names, text.tokenizer)
+    pool_groups = _swap_groups(pool, pool_names, text.tokenizer)
+    pool_order = np.argsort(pool_groups, kind="stable")
+    group_starts = np.searchsorted(pool_groups[pool_order], groups, "left")
+    group_sizes = np.searchsorted(pool_groups[pool_order], groups, "right") - group_starts
+
+    candidates = Ragged.of(column(pool.table, "candidates"))
+    drawn = np.full(len(groups), -1)
+    for _ in range(MAX_SWAP_DRAWS):
+        ranks = group_starts + (uniforms(text.seeds, mentions.row) * group_sizes).astype(np.int64)
+        pending = np.flatnonzero((drawn < 0) & (group_sizes > 0))
+        proposals = pool_order[ranks[pending]]
+        owners, indices = spread_ranges(
+            candidates.offsets[proposals], candidates.offsets[proposals + 1]
+        )
+        is_alias = candidates.values[indices] == mentions.field("entity")[pending][owners]
+        is_accepted = np.bincount(owners[is_alias], minlength=len(pending)) == 0
+        drawn[pending[is_accepted]] = proposals[is_accepted]
+    return drawn
+
+
+def _swap_groups(mentions: Placed, names: Ragged, tokenizer: TextTokenizer) -> np.ndarray:
+    """Two names can be swapped if they have one type, and both or neither start with a space."""
+    starts_with_space = tokenizer.spaced[names.values[names.offsets[:-1]]]
+    return mentions.field("type").astype(np.int64) * 2 + starts_with_space
 
 
 def _mentions(text: Text) -> Placed:
@@ -27,123 +137,58 @@ def _mentions(text: Text) -> Placed:
     return text.mentions
 
 
-def _runs(mentions: Placed, examples: int) -> Runs:
-    offsets = offsets_of(np.bincount(mentions.row, minlength=examples))
-    return Runs(offsets, mentions.row, mentions.start, mentions.end)
+def _linked_mentions(text: Text) -> Placed:
+    mentions = _mentions(text)
+    return mentions.where(mentions.field("entity") >= 0)
+
+
+def _as_runs(mentions: Placed, text: Text) -> MaskedRuns:
+    offsets = offsets_of(np.bincount(mentions.row, minlength=len(text.seeds)))
+    return MaskedRuns(offsets, mentions.row, mentions.start, mentions.end)
 
 
 def _tokens_of(mentions: Placed, passages: Passages) -> Ragged:
-    owners, places = spread_ranges(mentions.start, mentions.end)
-    values = passages.tokens[mentions.row[owners], places]
-    return Ragged(offsets_of(mentions.end - mentions.start), values)
+    owners, positions = spread_ranges(mentions.start, mentions.end)
+    tokens = passages.tokens[mentions.row[owners], positions]
+    return Ragged(offsets_of(mentions.end - mentions.start), tokens)
 
 
-def _one_in_each(groups: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """Of each group, the member with the lowest draw."""
+def _lowest_in_each_group(groups: np.ndarray, draws: np.ndarray) -> np.ndarray:
     order = np.lexsort((draws, groups))
     return order[np.diff(groups[order], prepend=-1) != 0]
 
 
-def _tails(text: Text, how: Masks) -> np.ndarray:
-    """Which mentions go first: those that end a triple, in `fact_share` of the examples."""
-    asks = uniforms(text.seeds, np.arange(len(text.seeds))) < how.fact_share
-    return asks[_mentions(text).row] & _mentions(text).field("is_tail")
+def _preferred_tails(text: Text, settings: Masks) -> np.ndarray:
+    """Flags the mentions that are the tail of a triple, in `fact_share` of the examples."""
+    mentions = _mentions(text)
+    prefers_facts = text.draw_per_example() < settings.fact_share
+    return prefers_facts[mentions.row] & mentions.field("is_tail")
 
 
 def _unit_starts(text: Text) -> np.ndarray:
-    """Words, where a mention counts as one."""
-    mentions, starts = _mentions(text), text.passages.word_starts
-    starts = np.pad(starts & ~mentions.covering(starts.shape), ((0, 0), (0, 1)))
-    starts[mentions.row, mentions.start] = starts[mentions.row, mentions.end] = True
+    """Word starts, as [example, length], where each mention counts as one word."""
+    mentions = _mentions(text)
+    word_starts = text.passages.word_starts
+    starts = word_starts & ~mentions.covering(word_starts.shape)
+    starts = np.pad(starts, ((0, 0), (0, 1)))  # A mention may end with its row.
+    starts[mentions.row, mentions.start] = True
+    starts[mentions.row, mentions.end] = True
     return np.ascontiguousarray(starts[:, :-1])
 
 
-def _units(text: Text, how: Masks) -> pa.Array:
-    """Baidu's three levels. A mention or a phrase is always picked whole, and first at its own."""
-    starts, lengths = _unit_starts(text), text.passages.lengths
-    levels = uniforms(text.seeds, np.arange(len(lengths)))[:, None]
-    first = _mentions(text).covering(starts.shape) & (levels < how.entity_share)
-    tails = _mentions(text).where(_tails(text, how)).covering(starts.shape)
-    if text.lexicon is not None:
-        units = segment(text.passages._replace(word_starts=starts), text.lexicon)
-        starts = starts & units.starts
-        first |= (units.ngrams != NO_NGRAM) & (levels >= 1 - how.phrase_share)
-    every, first = np.ones_like(starts), np.where(tails.any(axis=1, keepdims=True), tails, first)
-    picked = span_sampling.pick_groups(starts, every, lengths, how.mask_rate, text.seeds, first)
-    return corrupt_picked(text, how, picked)
-
-
-def _salient(text: Text, how: Masks) -> pa.Array:
-    mentions, shape = _mentions(text), text.passages.tokens.shape
-    opens = sentence_starts(text.passages, text.tokens.ends_sentence)
-    opens = opens & ~mentions.covering(shape, inner=True) | text.passages.segment_starts
-    sentences = opens.cumsum().reshape(shape)[mentions.row, mentions.start]
-    draws = uniforms(text.seeds, mentions.row) - _tails(text, how)
-    chosen = mentions.where(_one_in_each(sentences, draws))
-    if how.decodes:
-        return put_sentinels(text, chosen.covering(shape))
-    return mask_all(_runs(chosen, shape[0]), text.tokens.id("mask"))
-
-
-def _mention(text: Text, _: Masks) -> pa.Array:
-    """One mention between two masks, which mark it. A given one is taken before any other."""
-    linked = _mentions(text).where(_mentions(text).field("entity") >= 0)
-    draws = uniforms(text.seeds, linked.row) + (linked.field("kind") == Mention.ALIAS)
-    chosen = linked.where(_one_in_each(linked.row, draws))
-    offsets, tokens = _tokens_of(chosen, text.passages)
-    marked = np.insert(tokens, np.append(offsets[:-1], offsets[1:]), text.tokens.id("mask"))
-    put = Ragged(offsets + 2 * np.arange(len(offsets)), marked)
-    entities = pa.array(chosen.field("entity"), pa.int64())
-    return _runs(chosen, len(text.seeds)).edits(Edit.MENTION, put, entities)
-
-
-def _swaps(text: Text, how: Masks) -> pa.Array:
-    """WKLM's. Other names come from the text too, so that a rare spelling gives nothing away."""
-    assert text.others is not None
-    passages, mentions = text.passages, _mentions(text)
-    linked, pool = (m.where(m.field("entity") >= 0) for m in (mentions, _mentions(text.others)))
-    own, names = _tokens_of(linked, passages), _tokens_of(pool, text.others.passages)
-    drawn = _draw_others(linked, own, pool, names, text)
-    wanted = (uniforms(text.seeds, linked.row) < SWAPPED) & (drawn >= 0)
-    growth = np.append(names.lengths, 0)[drawn] - own.lengths
-    swapped = span_sampling.pick_apart(linked.row, wanted, growth, room_for_swaps(how))
-    both = pa.concat_arrays([own.as_lists(), names.as_lists()])
-    put = Ragged.of(both.take(np.where(swapped, len(drawn) + drawn, np.arange(len(drawn)))))
-    kinds = np.where(swapped, Edit.SWAP, Edit.MENTION)
-
-    outside, starts = ~mentions.covering(passages.tokens.shape), _unit_starts(text)
-    counts = np.ones_like(starts), passages.lengths, how.mask_rate, text.seeds, outside
-    words = corrupt_picked(text, how, span_sampling.pick_groups(starts, *counts) & outside)
-    return merged(_runs(linked, len(starts)).edits(kinds, put), words)
-
-
-def _draw_others(
-    linked: Placed, own: Ragged, pool: Placed, names: Ragged, text: Text
+def _pick_units(
+    text: Text, settings: Masks, starts: np.ndarray, preferred: np.ndarray
 ) -> np.ndarray:
-    """For each mention one of the pool, or -1: of its type, and no alias of its entity."""
-
-    def groups(mentions: Placed, tokens: Ragged) -> np.ndarray:
-        is_spaced = text.tokens.spaced[tokens.values[tokens.offsets[:-1]]]
-        return mentions.field("type").astype(np.int64) * 2 + is_spaced
-
-    order, wanted = np.argsort(groups(pool, names), kind="stable"), groups(linked, own)
-    low, high = (np.searchsorted(groups(pool, names)[order], wanted, s) for s in ("left", "right"))
-    candidates, drawn = Ragged.of(column(pool.table, "candidates")), np.full(len(wanted), -1)
-    for _ in range(TRIES):
-        places = low + (uniforms(text.seeds, linked.row) * (high - low)).astype(np.int64)
-        asked = np.flatnonzero((drawn < 0) & (low < high))
-        others = order[places[asked]]
-        owners, at = spread_ranges(candidates.offsets[others], candidates.offsets[others + 1])
-        is_alias = candidates.values[at] == linked.field("entity")[asked][owners]
-        fits = np.bincount(owners[is_alias], minlength=len(asked)) == 0
-        drawn[asked[fits]] = others[fits]
-    return drawn
+    every_token = np.ones_like(starts)
+    return span_sampling.pick_groups(
+        starts, every_token, text.passages.lengths, settings.mask_rate, text.seeds, preferred
+    )
 
 
 HIDE: dict[str, Callable[[Text, Masks], pa.Array]] = {
-    "units": _units,
-    "salient": _salient,
-    "salient-sentinels": _salient,
-    "swaps": _swaps,
-    "mention": _mention,
+    "units": _mask_units,
+    "salient": _mask_salient_spans,
+    "salient-sentinels": _mask_salient_spans,
+    "swaps": _swap_mentions,
+    "mention": _mark_mention,
 }

@@ -1,66 +1,90 @@
-"""ERNIE-Gram's n-grams: how they are ranked, and how a text falls into them."""
+"""ERNIE-Gram's n-grams: how they are ranked, and how a text is segmented into them."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from ..kernels.arrays import Ragged
-from ..kernels.jit import kernel
+from ..kernels.jit import bare_kernel
 from ..kernels.random import mix
+from ..kernels.search import lower_bound
 from .passages import Passages
 
-LONGEST_NGRAM = 16  # tokens
+LONGEST_NGRAM = 16  # in tokens
 NO_NGRAM = -1
 
 
-def t_scores(counts: np.ndarray, total: int, by_chance: np.ndarray) -> np.ndarray:
-    """`by_chance` is the product of an n-gram's unigram probabilities."""
-    seen = counts / total
-    return (seen - by_chance) / np.sqrt(np.maximum(seen * (1 - seen), 1e-300) / total)
+def t_scores(counts: np.ndarray, total: int, expected: np.ndarray) -> np.ndarray:
+    """`expected` is the product of an n-gram's unigram probabilities."""
+    observed = counts / total
+    variance = np.maximum(observed * (1 - observed), 1e-300)
+    return (observed - expected) / np.sqrt(variance / total)
 
 
-class Units(NamedTuple):
-    """Each as [example, length]. Outside the n-grams, every token is a unit."""
+class NgramUnits(NamedTuple):
+    """Both fields are [example, length]. Outside the n-grams, every token is a unit."""
 
     starts: np.ndarray
     ngrams: np.ndarray  # the id of the n-gram that starts at a token
 
 
-def segment(passages: Passages, ngrams: Ragged) -> Units:
-    """The fewest units, and of equally few the longer on the left. N-grams cover whole words."""
-    keys = _keys(ngrams)
-    order = np.argsort(keys, kind="stable")
-    return Units(*_segment(passages, keys[order], order))
-
-
-@kernel
-def _keys(ngrams: Ragged) -> np.ndarray:
+def segment(passages: Passages, ngrams: Ragged) -> NgramUnits:
+    """Finds the fewest units, and in a tie the longer on the left. N-grams cover whole words."""
     keys = np.zeros(len(ngrams.offsets) - 1, np.uint64)
+    _hash_ngrams(ngrams.frozen(), keys)
+    order = np.argsort(keys, kind="stable")
+    units = NgramUnits(
+        starts=np.zeros_like(passages.word_starts),
+        ngrams=np.full(passages.tokens.shape, NO_NGRAM, np.int32),
+    )
+    fewest_units, first_ends, first_ngrams = np.zeros((3, passages.tokens.shape[1] + 1), np.int64)
+    _segment(passages, keys[order], order, fewest_units, first_ends, first_ngrams, units)
+    return units
+
+
+@bare_kernel
+def _hash_ngrams(ngrams: Ragged, keys: np.ndarray) -> None:
     for id in range(len(keys)):
         for at in range(ngrams.offsets[id], ngrams.offsets[id + 1]):
             keys[id] = mix(keys[id], ngrams.values[at])
-    return keys
 
 
-@kernel
-def _segment(passages: Passages, keys: np.ndarray, ids: np.ndarray) -> tuple[np.ndarray, ...]:
+@bare_kernel
+def _segment(
+    passages: Passages,
+    keys: np.ndarray,
+    ngram_ids: np.ndarray,
+    fewest_units: np.ndarray,
+    first_ends: np.ndarray,
+    first_ngrams: np.ndarray,
+    units: NgramUnits,
+) -> None:
+    """Dynamic programming from the right.
+
+    For the text from each token on, it keeps the fewest units, and the end and id of the first.
+    """
     lengths, tokens, word_starts, _ = passages
-    starts, ngrams = np.zeros_like(word_starts), np.full(tokens.shape, NO_NGRAM, np.int32)
-    # From each token on: the fewest units, and the end and id of the first.
-    fewest, ends, first = np.zeros((3, tokens.shape[1] + 1), np.int64)
-    for row, length in enumerate(lengths):
-        fewest[length] = 0
-        for at in range(length - 1, -1, -1):
-            fewest[at], ends[at], first[at] = 1 + fewest[at + 1], at + 1, NO_NGRAM
+    for row in range(len(lengths)):
+        length = lengths[row]
+        fewest_units[length] = 0
+        for start in range(length - 1, -1, -1):
+            fewest_units[start] = 1 + fewest_units[start + 1]
+            first_ends[start] = start + 1
+            first_ngrams[start] = NO_NGRAM
+            if not word_starts[row, start]:
+                continue
             key = np.uint64(0)
-            for end in range(at + 1, min(length, at + LONGEST_NGRAM * word_starts[row, at]) + 1):
+            for end in range(start + 1, min(length, start + LONGEST_NGRAM) + 1):
                 key = mix(key, tokens[row, end - 1])
-                if (end == length or word_starts[row, end]) and 1 + fewest[end] <= fewest[at]:
-                    found = np.searchsorted(keys, key)
-                    if found < len(keys) and keys[found] == key:
-                        fewest[at], ends[at], first[at] = 1 + fewest[end], end, ids[found]
+                ends_word = end == length or word_starts[row, end]
+                if ends_word and 1 + fewest_units[end] <= fewest_units[start]:
+                    index = lower_bound(keys, key)
+                    if index < len(keys) and keys[index] == key:
+                        fewest_units[start] = 1 + fewest_units[end]
+                        first_ends[start] = end
+                        first_ngrams[start] = ngram_ids[index]
         at = 0
         while at < length:
-            starts[row, at], ngrams[row, at] = True, first[at]
-            at = ends[at]
-    return starts, ngrams
+            units.starts[row, at] = True
+            units.ngrams[row, at] = first_ngrams[at]
+            at = first_ends[at]

@@ -1,4 +1,7 @@
-"""Mixes the entries of `corpus.sources` by their weights, and new text with old."""
+"""Mixes the entries of `corpus.sources` by their weights, and new text with replayed old text.
+
+Throughout, `counter` names the counter that gives a part's size, such as its words or examples.
+"""
 
 from collections.abc import Sequence
 
@@ -11,50 +14,75 @@ from ....schemas.workspace.artifacts import Part
 from ..kernels.arrays import offsets_of
 from ..kernels.random import shuffled
 
-PERIOD = 1 << 16  # rows after which the turns of the sources repeat
-MOST_PASSES = 4  # over the old text or the new, unless their shares are given
+PERIOD = 1 << 16  # The order in which the strata take turns repeats after about this many rows.
+MAX_PASSES = 4  # over the old text or the new, unless the recipe sets their shares
+
+# A boolean mask over the parts, and their share of training.
+Stratum = tuple[np.ndarray, float]
 
 
 def scales_of(parts: Sequence[Part], counter: str, mix: Mix) -> dict[str, float]:
-    """What each origin's text must count for, so that it has its share of an unchanged total."""
-    sizes = _sizes(parts, counter, mix)
-    whole = sum(sizes.values()) / (sum(mix.weights.values()) or 1)
-    return {"": 1.0} | {name: whole * mix.weights[name] / size for name, size in sizes.items()}
+    """The factor for each origin's counts that gives it its share of an unchanged total."""
+    sizes = _sizes_by_origin(parts, counter, mix)
+    size_per_weight = sum(sizes.values()) / (sum(mix.weights.values()) or 1)
+    scales = {name: size_per_weight * mix.weights[name] / size for name, size in sizes.items()}
+    return {"": 1.0} | scales
 
 
 def strata_of(
     parts: Sequence[Part], counter: str, mix: Mix, replay: Replay | None = None
-) -> list[tuple[np.ndarray, float]]:
-    """Sets of parts, each with its share of training: by age, and within that by origin."""
-    _sizes(parts, counter, mix)
-    has_text = np.array([part.counters[counter] > 0 for part in parts])
-    is_new = np.array([bool(replay) and part.batch > replay.since for part in parts])
-    ages = [(has_text, 1.0)]
-    if replay and (has_text & is_new).any() and (has_text & ~is_new).any():
-        ages = [(has_text & is_new, 1 - (replay.share or 0)), (has_text & ~is_new, replay.share)]
-    origins, strata = np.array([part.origin for part in parts]), []
-    for members, share in (age for age in ages if age[1]):
-        own = [(members & (origins == name), weight) for name, weight in mix.weights.items()]
-        own = [each for each in own if each[0].any()] or [(members, 1.0)]
-        strata += [(some, share * w / sum(weight for _, weight in own)) for some, w in own]
+) -> list[Stratum]:
+    """Divides the parts by age, and within each age by origin."""
+    _sizes_by_origin(parts, counter, mix)  # This refuses an origin without text.
+    origins = np.array([part.origin for part in parts])
+    strata = []
+    for of_age, share in _strata_by_age(parts, counter, replay):
+        groups = [(of_age & (origins == name), weight) for name, weight in mix.weights.items()]
+        groups = [(members, weight) for members, weight in groups if members.any()]
+        if not groups:
+            groups = [(of_age, 1.0)]
+        total_weight = sum(weight for _, weight in groups)
+        strata += [(members, share * weight / total_weight) for members, weight in groups]
     return strata
 
 
+def _strata_by_age(parts: Sequence[Part], counter: str, replay: Replay | None) -> list[Stratum]:
+    has_text = np.array([part.counters[counter] > 0 for part in parts])
+    if not replay:
+        return [(has_text, 1.0)]
+    is_new = np.array([part.batch > replay.since for part in parts])
+    old, new = has_text & ~is_new, has_text & is_new
+    if not (old.any() and new.any()):
+        return [(has_text, 1.0)]
+    old_share = replay.share or 0
+    return [
+        (members, share) for members, share in ((new, 1 - old_share), (old, old_share)) if share
+    ]
+
+
 def sizes_by_age(parts: Sequence[Part], counter: str, replay: Replay) -> tuple[int, int]:
-    """Of the older text, and of the new."""
+    """The size of the old text, and that of the new."""
+    total = sum(part.counters[counter] for part in parts)
     new = sum(part.counters[counter] for part in parts if part.batch > replay.since)
-    return sum(part.counters[counter] for part in parts) - new, new
+    return total - new, new
 
 
 def settled(replay: Replay, parts: Sequence[Part], counter: str, rows: int) -> Replay:
-    """With its share of so many rows."""
+    """Fills in the old text's share of `rows` training rows, unless the recipe has set it.
+
+    It is half, or as near to that as keeps both ages within `MAX_PASSES`. If no share does, each
+    age gets its share of the text.
+    """
     if replay.share is not None:
         return replay
     old, new = sizes_by_age(parts, counter, replay)
-    if MOST_PASSES * (old + new) <= rows:
-        return replay.model_copy(update={"share": old / max(1, old + new)})
-    bounds = 1 - MOST_PASSES * new / max(1, rows), MOST_PASSES * old / max(1, rows)
-    return replay.model_copy(update={"share": min(max(0.5, bounds[0]), bounds[1])})
+    if MAX_PASSES * (old + new) <= rows:
+        share = old / max(1, old + new)
+    else:
+        min_share = 1 - MAX_PASSES * new / max(1, rows)
+        max_share = MAX_PASSES * old / max(1, rows)
+        share = min(max(0.5, min_share), max_share)
+    return replay.model_copy(update={"share": share})
 
 
 def draw_rows(
@@ -65,7 +93,7 @@ def draw_rows(
     seed: int,
     replay: Replay | None = None,
 ) -> np.ndarray:
-    """Which item, numbered through all parts, stands at these rows of an endless stream.
+    """The item, numbered through all parts, at each of these rows of an endless stream.
 
     The strata take turns, evenly spread. Each goes through all its items before it repeats one.
     """
@@ -73,27 +101,38 @@ def draw_rows(
     if not (mix.weights or replay):
         return shuffled(rows, counts.sum(), seed)
     strata = strata_of(parts, counter, mix, replay)
-    turns = np.maximum(1, np.rint([PERIOD * share for _, share in strata])).astype(np.int64)
-    order = np.argsort(np.concatenate([(np.arange(n) + 0.5) / n for n in turns]), kind="stable")
-    periods, places = np.divmod(rows, len(order))
-    turn = np.searchsorted(np.cumsum(turns), order[places], "right")
-    own_rows = periods * turns[turn] + order[places] - offsets_of(turns)[turn]
+    stratum_of_row, row_in_stratum = _interleave(rows, [share for _, share in strata])
+
+    part_offsets = offsets_of(counts)
     items = np.empty(len(rows), np.int64)
-    for number, (members, _) in enumerate(strata):
-        before = offsets_of(counts * members)
-        own = shuffled(own_rows[turn == number], int(before[-1]), seed ^ number)
-        homes = np.searchsorted(before, own, "right") - 1
-        items[turn == number] = offsets_of(counts)[homes] + own - before[homes]
+    for stratum, (members, _) in enumerate(strata):
+        selected = stratum_of_row == stratum
+        member_offsets = offsets_of(np.where(members, counts, 0))
+        drawn = shuffled(row_in_stratum[selected], int(member_offsets[-1]), seed ^ stratum)
+        drawn_parts = np.searchsorted(member_offsets, drawn, "right") - 1
+        items[selected] = part_offsets[drawn_parts] + drawn - member_offsets[drawn_parts]
     return items
 
 
-def _sizes(parts: Sequence[Part], counter: str, mix: Mix) -> dict[str, int]:
-    sizes = {
-        name: sum(p.counters[counter] for p in parts if p.origin == name) for name in mix.weights
-    }
-    if empty := [name for name, size in sizes.items() if not size]:
-        raise TextmillError(
-            f"{empty[0]} is to have a share of training, but none of its text is left for that. "
-            "Take it out of corpus.sources."
-        )
+def _interleave(rows: np.ndarray, shares: list[float]) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, the stratum whose turn it is, and how many turns that has had before."""
+    turns = np.maximum(1, np.rint([PERIOD * share for share in shares])).astype(np.int64)
+    # Each stratum's turns are evenly spaced over one period, and then all are sorted by time.
+    times = np.concatenate([(np.arange(count) + 0.5) / count for count in turns])
+    schedule = np.argsort(times, kind="stable")
+    periods, positions = np.divmod(rows, len(schedule))
+    strata = np.searchsorted(np.cumsum(turns), schedule[positions], "right")
+    turn_in_period = schedule[positions] - offsets_of(turns)[strata]
+    return strata, periods * turns[strata] + turn_in_period
+
+
+def _sizes_by_origin(parts: Sequence[Part], counter: str, mix: Mix) -> dict[str, int]:
+    sizes = {}
+    for name in mix.weights:
+        sizes[name] = sum(part.counters[counter] for part in parts if part.origin == name)
+        if not sizes[name]:
+            raise TextmillError(
+                f"{name} is to have a share of training, but none of its text is left for that. "
+                "Take it out of corpus.sources."
+            )
     return sizes

@@ -1,45 +1,115 @@
-"""Chooses the tokens to hide. Each function gives flags, as [example, length]."""
+"""Chooses the tokens to mask, and returns them as boolean arrays of shape [example, length]."""
 
 import math
 
 import numpy as np
 
 from ....schemas.config.tokens import SpanLengths
-from ..kernels.jit import inlined, kernel
+from ..kernels.jit import bare_kernel, helper
 from ..kernels.random import first_above, uniform
 from .passages import Passages, word_at
 
-_MOST_MISSES = 32
+_MAX_FAILED_SPANS = 32
+_START, _END, _COST = range(3)  # the fields of a group
 
 
-def span_lengths(how: SpanLengths) -> np.ndarray:
-    """The chances of 1, 2, ... words: geometric, and renormalised rather than clamped."""
-    chances = (1 - how.span_p) ** np.arange(how.max_span)
-    return chances / chances.sum()
+def span_length_probabilities(settings: SpanLengths) -> np.ndarray:
+    """The probabilities of 1, 2, ... words are geometric, and renormalised rather than clamped."""
+    weights = (1 - settings.span_p) ** np.arange(settings.max_span)
+    return weights / weights.sum()
 
 
-def pick_spans(passages: Passages, rate: float, how: SpanLengths, seeds: np.ndarray) -> np.ndarray:
-    """Spans of whole words, up to the budget of tokens (SpanBERT, section 3.1).
+def pick_spans(
+    passages: Passages, rate: float, settings: SpanLengths, seeds: np.ndarray
+) -> np.ndarray:
+    """Picks spans of whole words, up to the budget of tokens (SpanBERT, section 3.1).
 
     The authors' code stops inside a word once the budget is met. We follow the paper, which masks
     complete words: a span ends before a word that does not fit, and another is drawn for the rest.
     """
-    return _pick_spans(passages, rate, np.cumsum(span_lengths(how)), seeds)
+    cumulative = np.cumsum(span_length_probabilities(settings))
+    picked = np.zeros_like(passages.word_starts)
+    _pick_spans(passages.word_starts, passages.lengths, rate, cumulative, seeds, picked)
+    return picked
 
 
-def corruption_counts(tokens: int, rate: float, mean_span: float, most: int) -> tuple[int, int]:
-    """How many of T5's tokens are hidden, and in how many spans."""
-    hidden = min(max(round(tokens * rate), 1), tokens - 1)
-    return hidden, min(max(round(hidden / mean_span), 1), hidden, tokens - hidden, most)
+@bare_kernel
+def _pick_spans(
+    word_starts: np.ndarray,
+    lengths: np.ndarray,
+    rate: float,
+    cumulative: np.ndarray,
+    seeds: np.ndarray,
+    picked: np.ndarray,
+) -> None:
+    for row in range(len(lengths)):
+        length = lengths[row]
+        budget = max(1, math.ceil(rate * length - 1e-9))
+        used = failures = 0
+        while used < budget and failures < _MAX_FAILED_SPANS:
+            words_left = 1 + first_above(cumulative, uniform(seeds, row))
+            token = int(uniform(seeds, row) * length)
+            while picked[row, token]:
+                token = int(uniform(seeds, row) * length)
+            used_before = used
+            while words_left and token < length:
+                start, end = word_at(word_starts, row, length, token)
+                if not picked[row, start]:
+                    if used and used + end - start > budget:  # The first word is always taken.
+                        break
+                    for at in range(start, end):
+                        picked[row, at] = True
+                    used += end - start
+                token = end
+                words_left -= 1
+            if used == used_before:
+                failures += 1
+
+
+def corruption_counts(
+    tokens: int, rate: float, mean_span: float, max_spans: int
+) -> tuple[int, int]:
+    """How many of its tokens T5 masks, and in how many spans."""
+    masked = min(max(round(tokens * rate), 1), tokens - 1)
+    spans = max(round(masked / mean_span), 1)
+    return masked, min(spans, masked, tokens - masked, max_spans)
 
 
 def pick_runs(
-    passages: Passages, rate: float, mean_span: float, most: int, seeds: np.ndarray
+    passages: Passages, rate: float, mean_span: float, max_spans: int, seeds: np.ndarray
 ) -> np.ndarray:
-    """T5's spans: kept and hidden runs take turns, from a kept one to a hidden one."""
-    sizes = range(passages.tokens.shape[1] + 1)
-    counts = np.array([corruption_counts(size, rate, mean_span, most) for size in sizes])
-    return _pick_runs(passages, counts, seeds)
+    """Picks T5's spans: kept and masked runs alternate, from a kept one to a masked one."""
+    lengths = range(passages.tokens.shape[1] + 1)
+    counts = np.array([corruption_counts(length, rate, mean_span, max_spans) for length in lengths])
+    picked = np.zeros_like(passages.word_starts)
+    _pick_runs(passages.lengths, counts, seeds, picked)
+    return picked
+
+
+@helper
+def _draw_first_part(total: int, parts: int, seeds: np.ndarray, row: int) -> int:
+    """The size of the first of `parts` non-empty parts, where all divisions are equally likely."""
+    size = 1
+    while size < total and uniform(seeds, row) * (total - size) >= parts - 1:
+        size += 1
+    return size
+
+
+@bare_kernel
+def _pick_runs(
+    lengths: np.ndarray, counts_by_length: np.ndarray, seeds: np.ndarray, picked: np.ndarray
+) -> None:
+    for row in range(len(lengths)):
+        length = lengths[row]
+        masked_left = counts_by_length[length, 0]
+        end = 0
+        for spans_left in range(counts_by_length[length, 1], 0, -1):
+            kept_left = length - end - masked_left
+            start = end + _draw_first_part(kept_left, spans_left, seeds, row)
+            end = start + _draw_first_part(masked_left, spans_left, seeds, row)
+            masked_left -= end - start
+            for at in range(start, end):
+                picked[row, at] = True
 
 
 def pick_groups(
@@ -48,125 +118,107 @@ def pick_groups(
     lengths: np.ndarray,
     rate: float,
     seeds: np.ndarray,
-    first: np.ndarray | None = None,
+    preferred: np.ndarray | None = None,
 ) -> np.ndarray:
     """BERT's draw: groups in random order, each taken whole if it fits, and the first in any case.
 
     The budget is `rate` of the `counted` tokens, and a group costs as many as it has of those.
-    Groups with a token that is flagged `first` are drawn before the rest.
+    Groups with a `preferred` token are drawn before the rest.
     """
-    first = np.zeros_like(starts) if first is None else first
-    return _pick_groups(starts, counted, lengths, rate, seeds, first)
+    if preferred is None:
+        preferred = np.zeros_like(starts)
+    groups = np.empty((2, starts.shape[1], 3), np.int64)  # [tier, group, field]
+    tier_sizes = np.zeros(2, np.int64)
+    picked = np.zeros_like(starts)
+    _pick_groups(starts, counted, preferred, lengths, rate, seeds, groups, tier_sizes, picked)
+    return picked
 
 
-@kernel
+@bare_kernel
 def _pick_groups(
     starts: np.ndarray,
     counted: np.ndarray,
+    preferred: np.ndarray,
     lengths: np.ndarray,
     rate: float,
     seeds: np.ndarray,
-    first: np.ndarray,
-) -> np.ndarray:
-    picked, groups = np.zeros_like(starts), np.empty((2, starts.shape[1], 3), np.int64)
-    counts = np.zeros(2, np.int64)
-    for row, length in enumerate(lengths):
-        counts[0] = counts[1] = total = end = used = 0
-        while end < length:
-            start, end = word_at(starts, row, length, end)
+    groups: np.ndarray,
+    tier_sizes: np.ndarray,
+    picked: np.ndarray,
+) -> None:
+    """Tier 1 has the preferred groups, and tier 0 the others."""
+    for row in range(len(lengths)):
+        tier_sizes[0] = tier_sizes[1] = 0
+        total_cost = end = 0
+        while end < lengths[row]:
+            start, end = word_at(starts, row, lengths[row], end)
             cost = tier = 0
             for at in range(start, end):
-                cost, tier = cost + counted[row, at], tier | first[row, at]
-            at = counts[tier]
-            groups[tier, at, 0], groups[tier, at, 1], groups[tier, at, 2] = start, end, cost
-            counts[tier], total = at + 1, total + cost
-        budget = max(1, round(rate * total))
+                cost += counted[row, at]
+                tier |= preferred[row, at]
+            group = tier_sizes[tier]
+            groups[tier, group, _START] = start
+            groups[tier, group, _END] = end
+            groups[tier, group, _COST] = cost
+            tier_sizes[tier] += 1
+            total_cost += cost
+
+        budget = max(1, round(rate * total_cost))
+        used = 0
         for tier in (1, 0):
-            count = counts[tier]
-            while count and used < budget:
-                drawn, count = int(uniform(seeds, row) * count), count - 1
-                if not used or used + groups[tier, drawn, 2] <= budget:
-                    used += groups[tier, drawn, 2]
-                    for at in range(groups[tier, drawn, 0], groups[tier, drawn, 1]):
+            remaining = tier_sizes[tier]
+            while remaining and used < budget:
+                drawn = int(uniform(seeds, row) * remaining)
+                if not used or used + groups[tier, drawn, _COST] <= budget:
+                    used += groups[tier, drawn, _COST]
+                    for at in range(groups[tier, drawn, _START], groups[tier, drawn, _END]):
                         picked[row, at] = True
-                for field in range(3):
-                    groups[tier, drawn, field] = groups[tier, count, field]
-    return picked
+                remaining -= 1
+                for field in range(3):  # The last group takes the place of the drawn one.
+                    groups[tier, drawn, field] = groups[tier, remaining, field]
 
 
-@kernel
-def pick_apart(rows: np.ndarray, wanted: np.ndarray, costs: np.ndarray, room: int) -> np.ndarray:
-    """Of the `wanted` items, those that follow no picked one and that their row has room for."""
-    picked, left = np.zeros_like(wanted), room
-    for at in range(len(rows)):
-        follows = at > 0 and rows[at] == rows[at - 1]
-        left = left if follows else room
-        picked[at] = wanted[at] and costs[at] <= left and not (follows and picked[at - 1])
-        left -= costs[at] * picked[at]
-    return picked
-
-
-@kernel
 def pick_lone_words(
     passages: Passages, wordlike: np.ndarray, rate: float, seeds: np.ndarray
 ) -> np.ndarray:
-    """Single whole words that do not touch, and no punctuation."""
+    """Picks single whole words that do not touch, and no punctuation."""
     picked = np.zeros_like(passages.word_starts)
-    for row, length in enumerate(passages.lengths):
+    _pick_lone_words(passages, wordlike, rate, seeds, picked)
+    return picked
+
+
+@bare_kernel
+def _pick_lone_words(
+    passages: Passages, wordlike: np.ndarray, rate: float, seeds: np.ndarray, picked: np.ndarray
+) -> None:
+    lengths, tokens, word_starts, _ = passages
+    for row in range(len(lengths)):
         end = 0
-        while end < length:
-            start, end = word_at(passages.word_starts, row, length, end)
-            apart = start == 0 or not picked[row, start - 1]
-            if apart and wordlike[passages.tokens[row, end - 1]] and uniform(seeds, row) < rate:
+        while end < lengths[row]:
+            start, end = word_at(word_starts, row, lengths[row], end)
+            follows_picked = start > 0 and picked[row, start - 1]
+            if not follows_picked and wordlike[tokens[row, end - 1]] and uniform(seeds, row) < rate:
                 for at in range(start, end):
                     picked[row, at] = True
+
+
+def pick_apart(rows: np.ndarray, eligible: np.ndarray, costs: np.ndarray, room: int) -> np.ndarray:
+    """Flags each eligible item that follows no picked one in its row, and fits the row's `room`."""
+    picked = np.zeros_like(eligible)
+    _pick_apart(rows, eligible, costs, room, picked)
     return picked
 
 
-@kernel
-def _pick_spans(
-    passages: Passages, rate: float, cumulative: np.ndarray, seeds: np.ndarray
-) -> np.ndarray:
-    starts, picked = passages.word_starts, np.zeros_like(passages.word_starts)
-    for row, length in enumerate(passages.lengths):
-        budget, used, misses = max(1, math.ceil(rate * length - 1e-9)), 0, 0
-        while used < budget and misses < _MOST_MISSES:
-            words = 1 + first_above(cumulative, uniform(seeds, row))
-            token = int(uniform(seeds, row) * length)
-            while picked[row, token]:
-                token = int(uniform(seeds, row) * length)
-            before = used
-            while words and token < length:
-                start, token = word_at(starts, row, length, token)
-                if not picked[row, start]:
-                    if used and used + token - start > budget:  # a first word is always taken
-                        break
-                    for at in range(start, token):
-                        picked[row, at] = True
-                    used += token - start
-                words -= 1
-            misses += used == before
-    return picked
-
-
-@inlined
-def _first_part(total: int, parts: int, seeds: np.ndarray, row: int) -> int:
-    """The size of the first of `parts` non-empty parts, where all divisions are equally likely."""
-    size = 1
-    while size < total and uniform(seeds, row) * (total - size) >= parts - 1:
-        size += 1
-    return size
-
-
-@kernel
-def _pick_runs(passages: Passages, counts: np.ndarray, seeds: np.ndarray) -> np.ndarray:
-    picked = np.zeros_like(passages.word_starts)
-    for row, length in enumerate(passages.lengths):
-        end, hidden = 0, counts[length, 0]
-        for spans in range(counts[length, 1], 0, -1):
-            start = end + _first_part(length - end - hidden, spans, seeds, row)
-            end = start + _first_part(hidden, spans, seeds, row)
-            hidden -= end - start
-            for at in range(start, end):
-                picked[row, at] = True
-    return picked
+@bare_kernel
+def _pick_apart(
+    rows: np.ndarray, eligible: np.ndarray, costs: np.ndarray, room: int, picked: np.ndarray
+) -> None:
+    room_left = room
+    for item in range(len(rows)):
+        continues_row = item > 0 and rows[item] == rows[item - 1]
+        if not continues_row:
+            room_left = room
+        follows_picked = continues_row and picked[item - 1]
+        if eligible[item] and costs[item] <= room_left and not follows_picked:
+            picked[item] = True
+            room_left -= costs[item]

@@ -1,6 +1,6 @@
-"""Text as what aliases are made of: words, marks, and the single letters of unspaced scripts.
+"""Splits text into atoms, the units of an alias: words, marks, and letters of unspaced scripts.
 
-Places count characters, through all the texts laid end to end. White space is no atom, and an
+Offsets count characters through all the texts laid end to end. White space is no atom, and an
 invisible character is at most part of one.
 """
 
@@ -16,7 +16,7 @@ import regex
 
 from ..kernels.arrays import Ragged, offsets_of
 from ..kernels.characters import character_table, code_point_at
-from ..kernels.jit import inlined, kernel
+from ..kernels.jit import bare_kernel, helper
 from ..words.clitics import TAKES_CLITICS
 from ..words.orthography import (
     STRESS_MARKS,
@@ -28,40 +28,56 @@ from ..words.orthography import (
 )
 from ..words.splitter import Splitter, find_words
 
-WORD, DIGIT, LETTERED, UNSPACED = 1, 2, 4, 8  # DIGIT: it starts with one
-OPENS = 16  # a sentence or a line
-JOINED = 32  # to the atom before it
-INNER = 64  # of a segmenter's word
-BARRIER = 128  # it starts a text or a paragraph, so no mention runs into it
-# An atom has these if one of its letters does.
-CASELESS, WITH_CLITICS, SOUTHEAST_ASIAN = 256, 512, 1024
-_TRAITS = CASELESS | WITH_CLITICS | SOUTHEAST_ASIAN
+# These are the flags of an atom.
+WORD = 1
+DIGIT = 2  # starts with a digit
+LETTERED = 4  # has a letter
+UNSPACED = 8  # is a letter of a script without spaces
+OPENS = 16  # starts a sentence or a line
+JOINED = 32  # touches the atom before it
+INNER = 64  # lies inside a word that a segmenter has found
+BARRIER = 128  # starts a text or a paragraph, so no mention runs into it
+# An atom has these flags if one of its letters does.
+CASELESS = 256
+WITH_CLITICS = 512
+SOUTHEAST_ASIAN = 1024
+_LETTER_FLAGS = CASELESS | WITH_CLITICS | SOUTHEAST_ASIAN
 
-BIN_BITS = 20  # words of the context are hashed to bins. Bin 0 is for what is no word
+BIN_BITS = 20  # Context words are hashed to bins. Bin 0 is for atoms that are no words.
 BATCH_BYTES = 2 << 20
 
-# The kinds of character. An atom goes on through those from _INVISIBLE up to a limit.
+# These are the classes of characters. An atom continues through the classes from _INVISIBLE up to
+# a limit, which its first character sets.
 _SPACE, _LINE, _MARK, _STOP, _IDEOGRAPH, _CLUSTER = range(6)
 _INVISIBLE, _OPTIONAL, _STRESS, _JOINER, _NUMERAL, _LETTER, _CAPITAL = range(6, 13)
-_KIND, _ACCENTED, _TAKES_STRESS = 15, 16, 32  # the low bits of a character's entry
-_KINDS = {
+_CLASS_BY_ROLE = {
     Role.INVISIBLE: _INVISIBLE,
     Role.OPTIONAL: _OPTIONAL,
     Role.MARK: _JOINER,
     Role.SOUTHEAST_ASIAN: _CLUSTER,
 }
+# From its lowest bits up, a character's table entry has its class, two bits of its own, its letter
+# flags, and its case folding as up to three code points.
+_CLASS_MASK = 15
+_ACCENTED = 16
+_TAKES_STRESS = 32
+_FOLDING_SHIFT = 11
+_POINT_BITS = 18
+
 _IDEOGRAPHS = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}ー]")
 _STOPS = regex.compile(r"[\p{Sentence_Terminal}:]")
-_ALIKE = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u2010\u2011\u2013", "'''\"\"---")
+_TO_ASCII_MARKS = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u2010\u2011\u2013", "'''\"\"---")
 _HEBREW_QUOTES = str.maketrans("\u05f3\u05f4", "'\"")
-# Above its flags, an entry has the character's case folding: up to three code points.
-_FOLDED, _POINT_BITS = 11, 18
-_PRIME = np.uint64(0x9E3779B97F4A7C15)
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+_PLURAL_S = ord("s")
+
+# For each of some spans, the index of its first atom, and the index after its last.
+AtomRanges = tuple[np.ndarray, np.ndarray]
 
 
 class Atoms(NamedTuple):
-    offsets: np.ndarray  # of each text's atoms
-    firsts: np.ndarray  # of each text's characters
+    offsets: np.ndarray  # Text i has the atoms from `offsets[i]` to the next.
+    firsts: np.ndarray  # Text i has the characters from `firsts[i]` to the next.
     start: np.ndarray
     end: np.ndarray
     key: np.ndarray  # a hash of the atom, without case or optional characters
@@ -75,16 +91,28 @@ class Atoms(NamedTuple):
         cls, texts: pa.Array, orthography: Orthography = Orthography.UNICODE, cased: bool = True
     ) -> "Atoms":
         data = Ragged.of(texts.cast(pa.large_string()))
-        kinds = np.int64, np.int64, np.uint64, np.uint32, np.uint32, np.uint32, np.uint16
-        edges = np.zeros((2, len(texts) + 1), np.int64)
-        room = cls(*edges, *(np.empty(len(data.values), kind) for kind in kinds))
-        _split(data, character_table(data.values, partial(_describe, orthography), np.uint64), room)
-        atoms = cls(*edges, *(field[: room.offsets[-1]] for field in room[2:]))
+        max_atoms = len(data.values)
+        buffers = cls(
+            offsets=np.zeros(len(texts) + 1, np.int64),
+            firsts=np.zeros(len(texts) + 1, np.int64),
+            start=np.empty(max_atoms, np.int64),
+            end=np.empty(max_atoms, np.int64),
+            key=np.empty(max_atoms, np.uint64),
+            bin=np.empty(max_atoms, np.uint32),
+            capitals=np.empty(max_atoms, np.uint32),
+            spelling=np.empty(max_atoms, np.uint32),
+            flags=np.empty(max_atoms, np.uint16),
+        )
+        table = character_table(data.values, partial(_table_entry, orthography), np.uint64)
+        _split_atoms(data, table, buffers)
+        offsets, firsts, *per_atom = buffers
+        atoms = cls(offsets, firsts, *(field[: offsets[-1]] for field in per_atom))
         if not cased:
-            atoms.capitals[:] = atoms.spelling[:] = 0
+            atoms.capitals[:] = 0
+            atoms.spelling[:] = 0
         return atoms
 
-    def within(self, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def within(self, starts: np.ndarray, ends: np.ndarray) -> AtomRanges:
         """The range of the atoms that each range of characters touches."""
         return np.searchsorted(self.end, starts, "right"), np.searchsorted(self.start, ends)
 
@@ -93,136 +121,178 @@ class Atoms(NamedTuple):
 
 
 def batches(texts: pa.Array, rows: np.ndarray) -> Iterator[tuple[np.ndarray, pa.Array]]:
-    """These rows and their texts, a few megabytes at a time."""
-    numbers = offsets_of(Ragged.of(texts).lengths[rows])[:-1] // BATCH_BYTES
-    for some in np.split(rows, np.flatnonzero(np.diff(numbers)) + 1) if len(rows) else ():
-        yield some, texts.take(some)
-
-
-def mark_inner(atoms: Atoms, texts: pa.Array, words: Splitter) -> None:
-    """Flags the unspaced letters that start no word. With no segmenter, any Han or kana may."""
-    wanted = SOUTHEAST_ASIAN if words.segmenter == "none" else UNSPACED
-    places = np.flatnonzero(atoms.flags & wanted)
-    places = places[1:][np.diff(places) == 1]
-    if not len(places):
+    """Yields these rows and their texts, a few megabytes at a time."""
+    if not len(rows):
         return
-    rows, ranks = np.unique(atoms.text_at(atoms.start[places]), return_inverse=True)
+    batch_numbers = offsets_of(Ragged.of(texts).lengths[rows])[:-1] // BATCH_BYTES
+    for batch in np.split(rows, np.flatnonzero(np.diff(batch_numbers)) + 1):
+        yield batch, texts.take(batch)
+
+
+def mark_inner(atoms: Atoms, texts: pa.Array, splitter: Splitter) -> None:
+    """Flags the unspaced letters that start no word. With no segmenter, any Han or kana may."""
+    segmented_flag = SOUTHEAST_ASIAN if splitter.segmenter == "none" else UNSPACED
+    letters = np.flatnonzero(atoms.flags & segmented_flag)
+    letters = letters[1:][np.diff(letters) == 1]  # The first of each run starts a word anyway.
+    if not len(letters):
+        return
+    rows, row_indices = np.unique(atoms.text_at(atoms.start[letters]), return_inverse=True)
     data = Ragged.of(texts.take(rows).cast(pa.large_string()))
-    is_edge = np.zeros(len(data.values), np.bool_)
-    is_edge[find_words(data, replace(words, split="unicode"))[0]] = True
+    word_starts, _ = find_words(data, replace(splitter, split="unicode"))
+    byte_starts_word = np.zeros(len(data.values), np.bool_)
+    byte_starts_word[word_starts] = True
+    character_starts_word = byte_starts_word[data.values & 0xC0 != 0x80]
+
+    # These shifts take an offset in all texts to one in the segmented texts alone.
     shifts = offsets_of(np.diff(atoms.firsts)[rows])[:-1] - atoms.firsts[rows]
-    is_edge = is_edge[data.values & 0xC0 != 0x80][atoms.start[places] + shifts[ranks]]
-    atoms.flags[places[~is_edge]] |= INNER
+    starts_word = character_starts_word[atoms.start[letters] + shifts[row_indices]]
+    atoms.flags[letters[~starts_word]] |= INNER
 
 
 @cache
-def _describe(orthography: Orthography, character: str) -> int:
-    """Its entry in the table that `_split` reads."""
-    folded = orthography.caseless(character).translate(_ALIKE)
-    entry = _kind_of(orthography, character)
+def _table_entry(orthography: Orthography, character: str) -> int:
+    folded = orthography.caseless(character).translate(_TO_ASCII_MARKS)
+    entry = _class_of(orthography, character)
     if orthography is not Orthography.LEGACY:
-        folded, entry = folded.translate(_HEBREW_QUOTES), entry | _traits_of(character)
-    points = sum(ord(each) << _POINT_BITS * at for at, each in enumerate(folded))
-    return points << _FOLDED | entry
+        folded = folded.translate(_HEBREW_QUOTES)
+        entry |= _flags_of(character)
+    points = sum(ord(letter) << (_POINT_BITS * index) for index, letter in enumerate(folded))
+    return points << _FOLDING_SHIFT | entry
 
 
-def _kind_of(orthography: Orthography, character: str) -> int:
-    role, category = orthography.role(character), unicodedata.category(character)
+def _class_of(orthography: Orthography, character: str) -> int:
     if character in STRESS_MARKS and orthography is not Orthography.LEGACY:
         return _STRESS
-    if role in _KINDS:
-        return _KINDS[role]
+    role = orthography.role(character)
+    if role in _CLASS_BY_ROLE:
+        return _CLASS_BY_ROLE[role]
     if character.isspace() or character in (ZERO_WIDTH_SPACE, "\ufeff"):
         return _LINE if character == "\n" else _SPACE
     if _IDEOGRAPHS.match(character):
         return _IDEOGRAPH
-    if character == "_" or (category[0] == "L" and character.translate(_ALIKE) != "'"):
+    category = unicodedata.category(character)
+    if character == "_" or (category[0] == "L" and character.translate(_TO_ASCII_MARKS) != "'"):
         return _CAPITAL if category in ("Lu", "Lt") else _LETTER
     if category == "Nd":
         return _NUMERAL
     return _STOP if _STOPS.match(character) else _MARK
 
 
-def _traits_of(character: str) -> int:
-    role = Orthography.UNICODE.role(character)
+def _flags_of(character: str) -> int:
     is_caseless = unicodedata.category(character) == "Lo"
-    traits = {
+    conditions = {
         CASELESS: is_caseless,
         WITH_CLITICS: is_caseless and TAKES_CLITICS.match(character),
-        SOUTHEAST_ASIAN: role is Role.SOUTHEAST_ASIAN,
+        SOUTHEAST_ASIAN: Orthography.UNICODE.role(character) is Role.SOUTHEAST_ASIAN,
         _ACCENTED: has_greek_accent(character),
         _TAKES_STRESS: character in STRESSED_VOWELS,
     }
-    return sum(trait for trait, holds in traits.items() if holds)
+    return sum(flag for flag, holds in conditions.items() if holds)
 
 
-@inlined
-def _hashed(key: np.uint64, point: np.uint64) -> np.uint64:
-    return (key ^ key >> np.uint64(29) ^ point) * _PRIME
+@helper
+def _hash_point(key: np.uint64, point: np.uint64) -> np.uint64:
+    return (key ^ key >> np.uint64(29) ^ point) * _MULTIPLIER
 
 
-@inlined
-def _extended(key: np.uint64, points: np.uint64) -> np.uint64:
+@helper
+def _hash_folding(key: np.uint64, points: np.uint64) -> np.uint64:
     while points >> np.uint64(_POINT_BITS):
-        key = _hashed(key, points & np.uint64((1 << _POINT_BITS) - 1))
+        key = _hash_point(key, points & np.uint64((1 << _POINT_BITS) - 1))
         points >>= np.uint64(_POINT_BITS)
-    return _hashed(key, points)
+    return _hash_point(key, points)
 
 
-@kernel
-def _split(texts: Ragged, table: np.ndarray, out: Atoms) -> None:
+@helper
+def _start_atom(first_class: int) -> tuple[int, int]:
+    """The flags that a first character gives its atom, and the last class that continues it."""
+    if first_class == _NUMERAL:
+        return WORD | DIGIT, _CAPITAL
+    if first_class > _NUMERAL:
+        return WORD | LETTERED, _CAPITAL
+    if first_class == _CLUSTER:
+        return WORD | LETTERED | UNSPACED, _JOINER
+    if first_class == _IDEOGRAPH:
+        return WORD | LETTERED | UNSPACED, _OPTIONAL
+    return 0, _OPTIONAL
+
+
+@bare_kernel
+def _split_atoms(texts: Ragged, table: np.ndarray, out: Atoms) -> None:
+    """`at` counts bytes, and `position` counts characters."""
     offsets, data = texts
-    count = place = 0
+    count = position = 0
     for text in range(len(offsets) - 1):
-        at, last, lines, pending = offsets[text], offsets[text + 1], 0, OPENS | BARRIER
-        before = np.uint64(0)  # the unspaced letter before this one
-        while at < last:
+        at, text_end = offsets[text], offsets[text + 1]
+        next_flags = OPENS | BARRIER  # what the next atom gets from the text before it
+        line_breaks = 0
+        previous_unspaced = np.uint64(0)  # the last atom's letter, if it was an unspaced one
+        while at < text_end:
             point, at = code_point_at(data, at)
-            entry, first = np.int64(table[point]), table[point] >> np.uint64(_FOLDED)
-            kind, start, place = entry & _KIND, place, place + 1
-            if kind <= _LINE:
-                lines += kind == _LINE
-                pending = pending & ~JOINED | OPENS * (lines > 0) | BARRIER * (lines > 1)
+            start = position
+            position += 1
+            entry = np.int64(table[point])
+            first_class = entry & _CLASS_MASK
+            if first_class <= _LINE:
+                next_flags &= ~JOINED
+                if first_class == _LINE:
+                    line_breaks += 1
+                    next_flags |= OPENS if line_breaks == 1 else BARRIER
                 continue
-            if kind in (_INVISIBLE, _OPTIONAL):
+            if _INVISIBLE <= first_class <= _OPTIONAL:
                 continue
-            flags, limit = pending, _OPTIONAL
-            if kind >= _NUMERAL:
-                flags, limit = flags | WORD | (DIGIT if kind == _NUMERAL else LETTERED), _CAPITAL
-            elif kind in (_IDEOGRAPH, _CLUSTER):
-                flags |= WORD | LETTERED | UNSPACED
-                limit = _JOINER if kind == _CLUSTER else _OPTIONAL
 
-            key = stem = _extended(np.uint64(0), first)
-            capitals, accents = np.int64(kind == _CAPITAL), entry & _ACCENTED
-            traits, size, end = entry, 1, place
-            while at < last:
-                point, following = code_point_at(data, at)
+            flags, max_class = _start_atom(first_class)
+            flags |= next_flags | (entry & _LETTER_FLAGS)
+            first_letter = table[point] >> np.uint64(_FOLDING_SHIFT)
+            key = stem = _hash_folding(np.uint64(0), first_letter)
+            capitals = np.int64(first_class == _CAPITAL)
+            accents = entry & _ACCENTED
+            letters = 1
+            end = position
+            while at < text_end:
+                point, after = code_point_at(data, at)
                 next_entry = np.int64(table[point])
-                next_kind = next_entry & _KIND
-                if next_kind < _INVISIBLE or next_kind > limit:
+                next_class = next_entry & _CLASS_MASK
+                if next_class < _INVISIBLE or next_class > max_class:
                     break
-                at, place = following, place + 1
-                if next_kind == _INVISIBLE:
+                at = after
+                position += 1
+                if next_class == _INVISIBLE:
                     continue
-                end = place
-                if next_kind == _OPTIONAL or (next_kind == _STRESS and entry & _TAKES_STRESS):
+                end = position
+                if next_class == _OPTIONAL or (next_class == _STRESS and entry & _TAKES_STRESS):
                     continue
-                entry, folded = next_entry, table[point] >> np.uint64(_FOLDED)
-                flags |= LETTERED * (next_kind >= _LETTER)
-                capitals |= np.int64(next_kind == _CAPITAL) << min(size, 31)
-                accents |= (entry & _ACCENTED) << size % 16
-                shorter, key = key, _extended(key, folded)
-                stem = shorter if folded == 115 and size > 2 else key  # a plural's s
-                traits, size = traits | entry, size + 1
+                entry = next_entry
+                flags |= entry & _LETTER_FLAGS
+                if next_class >= _LETTER:
+                    flags |= LETTERED
+                capitals |= np.int64(next_class == _CAPITAL) << min(letters, 31)
+                accents |= (entry & _ACCENTED) << (letters % 16)
+                letter = table[point] >> np.uint64(_FOLDING_SHIFT)
+                without_letter = key
+                key = _hash_folding(key, letter)
+                stem = without_letter if letter == _PLURAL_S and letters > 2 else key
+                letters += 1
 
-            if flags & UNSPACED:  # a pair of these says about as much as a word
-                stem = _hashed(key, before)
-            out.start[count], out.end[count], out.key[count] = start, end, key
+            if flags & UNSPACED:  # A pair of such letters says about as much as a word.
+                stem = _hash_point(key, previous_unspaced)
+            out.start[count] = start
+            out.end[count] = end
+            out.key[count] = key
             out.bin[count] = stem >> np.uint64(64 - BIN_BITS) if flags & WORD else 0
-            out.capitals[count], out.spelling[count] = capitals, capitals ^ accents << 12
-            out.flags[count] = flags | traits & _TRAITS
-            pending = JOINED | (OPENS if kind == _STOP else 0 if flags & WORD else pending & OPENS)
-            count, lines = count + 1, 0
-            before = first if flags & UNSPACED else np.uint64(0)
-        out.offsets[text + 1], out.firsts[text + 1] = count, place
+            out.capitals[count] = capitals
+            out.spelling[count] = capitals ^ (accents << 12)
+            out.flags[count] = flags
+            count += 1
+
+            if first_class == _STOP:
+                next_flags = JOINED | OPENS
+            elif flags & WORD:
+                next_flags = JOINED
+            else:  # A quotation mark or the like passes the opening of a sentence on.
+                next_flags = JOINED | (next_flags & OPENS)
+            line_breaks = 0
+            previous_unspaced = first_letter if flags & UNSPACED else np.uint64(0)
+        out.offsets[text + 1] = count
+        out.firsts[text + 1] = position

@@ -9,32 +9,37 @@ import pyarrow as pa
 from ..kernels.arrays import look_up
 from .atoms import Atoms
 
+MAX_ZIPF = 9
+
 
 class CommonWords(NamedTuple):
-    """Sorted by key. A Zipf value is the decimal logarithm of a word's uses in a billion."""
+    """Words sorted by key. A Zipf value is the decimal logarithm of a word's uses in a billion."""
 
     keys: np.ndarray
     bins: np.ndarray
     zipf: np.ndarray
 
     def zipf_of(self, keys: np.ndarray) -> np.ndarray:
-        """0 for a word of under 3, which is not listed."""
-        rows, found = look_up(self.keys, keys)
-        return np.append(self.zipf, 0)[np.where(found, rows, -1)]
+        """Words with a Zipf value under 3 are not listed, and get 0."""
+        rows, is_listed = look_up(self.keys, keys)
+        return np.append(self.zipf, 0)[np.where(is_listed, rows, -1)]
 
 
 @cache
 def common_words(language: str) -> CommonWords:
-    """None are known of a language that has no list."""
+    """The result is empty for a language that `wordfreq` does not cover."""
     import wordfreq
 
     try:
+        # Each band holds the words that are a hundredth of a Zipf unit rarer than the last band's.
         bands = wordfreq.get_frequency_list(language, "small")
     except (LookupError, ValueError):
         bands = []
     atoms = Atoms.of(pa.array([word for band in bands for word in band], pa.large_string()))
-    zipf = (9 - np.arange(len(bands)) / 100).repeat([len(band) for band in bands] or 0)
-    whole = np.diff(atoms.offsets) == 1
-    firsts = atoms.offsets[:-1][whole]
-    keys, commonest = np.unique(atoms.key[firsts], return_index=True)
-    return CommonWords(keys, atoms.bin[firsts][commonest], zipf[whole][commonest])
+    band_sizes = np.array([len(band) for band in bands], np.int64)
+    zipf = (MAX_ZIPF - np.arange(len(bands)) / 100).repeat(band_sizes)
+
+    is_one_atom = np.diff(atoms.offsets) == 1
+    word_atoms = atoms.offsets[:-1][is_one_atom]
+    keys, commonest = np.unique(atoms.key[word_atoms], return_index=True)
+    return CommonWords(keys, atoms.bin[word_atoms][commonest], zipf[is_one_atom][commonest])

@@ -1,4 +1,4 @@
-"""Dates: in figures, with English months, or with the Chinese and Japanese units."""
+"""Finds dates: in figures, with English months, or with the Chinese and Japanese units."""
 
 import re
 from functools import cache
@@ -13,11 +13,13 @@ from .spans import Spans
 
 _MONTHS = "january february march april may june july august september october november december"
 _SUFFIXES = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd", 31: "st"}
-_REACH = 2  # atoms from a figure
+_MAX_DISTANCE = 2  # in atoms, between a number and any other part of its date
 
-# The pattern reads one letter for each atom, after a + if it is joined to the last or else a _.
-_LETTERS = {
-    "Y": [*map(str, range(1000, 2100))],
+# The date pattern reads two characters for each atom. The first is + if the atom is joined to the
+# one before, _ if a space divides them, and | after a break. The second is the atom's code in this
+# table, or else n for a number and x for anything else.
+_WORDS_BY_CODE = {
+    "Y": [str(year) for year in range(1000, 2100)],
     "S": [f"{decade}s" for decade in range(1000, 2100, 10)],
     "D": [*map(str, range(1, 32)), *(f"0{day}" for day in range(1, 10))],
     "O": [f"{day}{_SUFFIXES.get(day, 'th')}" for day in range(1, 32)],
@@ -28,7 +30,7 @@ _LETTERS = {
     "y": ["年"],
     "m": ["月"],
     "d": ["日", "号"],
-    "$": [*"$€£¥#%"],
+    "$": list("$€£¥#%"),
 } | {mark: [mark] for mark in "-/.,:"}
 _DATE = re.compile(
     rb"""(?: (?<![nDY]\+[.,:/])(?<!\$)\+ | [_|] ) (?:
@@ -42,27 +44,41 @@ _DATE = re.compile(
 
 
 def find_dates(atoms: Atoms) -> Spans:
-    """Only what is near a figure is looked at."""
-    figures = np.flatnonzero(atoms.flags & DIGIT)
-    is_near = np.zeros(len(atoms.flags) + 2 * _REACH, np.bool_)
-    for step in range(2 * _REACH + 1):
-        is_near[figures + step] = True
-    near = np.flatnonzero(is_near[_REACH:-_REACH])
-    (keys, letters), flags = _table(), atoms.flags[near]
-    rows, found = look_up(keys, atoms.key[near])
-    code = np.empty((len(near), 2), np.uint8)
-    code[:, 1] = np.where(found, letters[rows * found], np.where(flags & DIGIT, ord("n"), ord("x")))
-    code[np.isin(code[:, 1], [*b"ME"]) & (atoms.capitals[near] == 0), 1] = ord("x")
-    code[:, 0] = np.where(flags & JOINED, ord("+"), ord("_"))
-    code[(flags & BARRIER > 0) | (np.diff(near, prepend=-2) > 1), 0] = ord("|")
-    spans = [match.span() for match in _DATE.finditer(code.tobytes())]
-    firsts, lasts = np.array(spans, np.int64).reshape(-1, 2).T // 2
+    near = _atoms_near_numbers(atoms)
+    matches = [match.span() for match in _DATE.finditer(_encode_atoms(atoms, near))]
+    firsts, lasts = np.array(matches, np.int64).reshape(-1, 2).T // 2
     starts, ends = atoms.start[near[firsts]], atoms.end[near[lasts - 1]]
     return Spans.unlinked(atoms.text_at(starts), starts, ends, Mention.DATE)
 
 
+def _atoms_near_numbers(atoms: Atoms) -> np.ndarray:
+    numbers = np.flatnonzero(atoms.flags & DIGIT)
+    is_near = np.zeros(len(atoms.flags) + 2 * _MAX_DISTANCE, np.bool_)
+    for shift in range(2 * _MAX_DISTANCE + 1):
+        is_near[numbers + shift] = True
+    return np.flatnonzero(is_near[_MAX_DISTANCE:-_MAX_DISTANCE])
+
+
+def _encode_atoms(atoms: Atoms, indices: np.ndarray) -> bytes:
+    """Spells these atoms in the two characters each that the date pattern reads."""
+    flags = atoms.flags[indices]
+    keys, codes_by_key = _codes_by_key()
+    rows, is_listed = look_up(keys, atoms.key[indices])
+    codes = np.where(flags & DIGIT, ord("n"), ord("x"))
+    codes[is_listed] = codes_by_key[rows[is_listed]]
+    # Months and eras need a capital, or `may` and `ad` would count.
+    codes[np.isin(codes, list(b"ME")) & (atoms.capitals[indices] == 0)] = ord("x")
+
+    separators = np.where(flags & JOINED, ord("+"), ord("_"))
+    follows_gap = np.diff(indices, prepend=-2) > 1
+    separators[(flags & BARRIER > 0) | follows_gap] = ord("|")
+    return np.stack([separators, codes], axis=1).astype(np.uint8).tobytes()
+
+
 @cache
-def _table() -> tuple[np.ndarray, np.ndarray]:
-    letters = {word: ord(letter) for letter, words in _LETTERS.items() for word in words}
-    keys = Atoms.of(pa.array(letters)).key
-    return np.sort(keys), np.array([*letters.values()])[np.argsort(keys)]
+def _codes_by_key() -> tuple[np.ndarray, np.ndarray]:
+    """The sorted keys of the listed words, and their codes."""
+    codes = {word: ord(code) for code, words in _WORDS_BY_CODE.items() for word in words}
+    keys = Atoms.of(pa.array(list(codes))).key
+    order = np.argsort(keys)
+    return keys[order], np.array(list(codes.values()))[order]

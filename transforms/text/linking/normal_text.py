@@ -1,35 +1,40 @@
-"""Texts in the corpus's normal form, with the way back to the characters that were given."""
+"""Normalises texts as the corpus was, and maps spans back to the original characters."""
 
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import regex
 
+from ..cleaning.normalization import unicode_form
 from ..kernels.arrays import numbers
 
-_CLUSTER = regex.compile(r"\X")
+_GRAPHEME = regex.compile(r"\X")
 
 
-class NormalText:
+class NormalizedTexts:
     def __init__(self, texts: Sequence[str], normalize: str):
-        form: Any = normalize.upper()
-        normal, self._places = list(texts), {}
-        for number, text in enumerate(texts):
-            if normalize != "none" and not unicodedata.is_normalized(form, text):
-                clusters = list(_CLUSTER.finditer(text))
-                pieces = [unicodedata.normalize(form, cluster[0]) for cluster in clusters]
-                spans = np.array([cluster.span() for cluster in clusters])
-                normal[number] = "".join(pieces)
-                self._places[number] = spans.repeat([len(piece) for piece in pieces], axis=0)
-        self.texts = pa.array(normal, pa.large_string())
+        # For each text that changed, the original span of every new character, as [character, 2].
+        self._original_spans: dict[int, np.ndarray] = {}
+        normalized = list(texts)
+        form = unicode_form(normalize)
+        for index, text in enumerate(texts):
+            if form is None or unicodedata.is_normalized(form, text):
+                continue
+            graphemes = list(_GRAPHEME.finditer(text))
+            pieces = [unicodedata.normalize(form, grapheme[0]) for grapheme in graphemes]
+            spans = np.array([grapheme.span() for grapheme in graphemes])
+            normalized[index] = "".join(pieces)
+            self._original_spans[index] = spans.repeat([len(piece) for piece in pieces], axis=0)
+        self.texts = pa.array(normalized, pa.large_string())
 
-    def restore(self, linked: pa.Table) -> pa.Table:
-        names = "document", "char_start", "char_end"
-        texts, starts, ends = (numbers(linked, name).copy() for name in names)
-        for number, places in self._places.items():
-            own = texts == number
-            starts[own], ends[own] = places[starts[own], 0], places[ends[own] - 1, 1]
-        return linked.set_column(1, names[1], [starts]).set_column(2, names[2], [ends])
+    def restore_offsets(self, linked: pa.Table) -> pa.Table:
+        documents = numbers(linked, "document")
+        starts = numbers(linked, "char_start").copy()
+        ends = numbers(linked, "char_end").copy()
+        for index, spans in self._original_spans.items():
+            rows = documents == index
+            starts[rows] = spans[starts[rows], 0]
+            ends[rows] = spans[ends[rows] - 1, 1]
+        return linked.set_column(1, "char_start", [starts]).set_column(2, "char_end", [ends])

@@ -1,7 +1,8 @@
-"""The words that speak for an entity, and how loudly those around a mention do.
+"""The context words that are evidence for an entity, and the score of a mention's context.
 
 An entity's profile is a unigram model of its description, its neighbours' names and the text
-around its links. Mixed with the corpus's own model, it gives each word a likelihood ratio.
+around its links. Mixed with the corpus's own model, it gives each word a likelihood ratio. Words
+are represented by their hash bins.
 """
 
 from collections.abc import Sequence
@@ -11,22 +12,25 @@ import numpy as np
 import pyarrow as pa
 
 from ..kernels.arrays import Ragged, column, numbers, offsets_of, spread_ranges
-from ..kernels.jit import kernel
+from ..kernels.jit import bare_kernel
+from ..kernels.search import lower_bound
 from ..knowledge.base import KnowledgeBase
 from ..words.orthography import Orthography
-from .atoms import BIN_BITS, Atoms
-from .common_words import common_words
+from .atoms import BIN_BITS, AtomRanges, Atoms
+from .common_words import MAX_ZIPF, common_words
 
 BINS = 1 << BIN_BITS
-WINDOW, LINK_WINDOW = (
-    100,
-    20,
-)  # atoms on each side: of a mention, and of a link that is learned from
-MOST_WORDS, MOST_NEIGHBOURS = 64, 40
-OWN_ODDS = 0.05  # that a word near a mention comes from its entity's model
-UNSEEN_WORDS = 20  # are added to each profile, so that a short one is not too sure
-GENERAL_WORDS = 20_000  # of the language at large are added to the corpus's
-LINK_WEIGHT = 0.5  # of a word near a link, beside one of the description
+MENTION_WINDOW = 100  # atoms on each side of a mention that is scored
+LINK_WINDOW = 20  # atoms on each side of a link that is learned from
+MAX_PROFILE_WORDS = 64
+MAX_NEIGHBOURS = 40
+ENTITY_WORD_ODDS = 0.05  # that a word near a mention comes from its entity's model
+PROFILE_SMOOTHING = 20  # unseen words added to each profile, so that a short one is not too sure
+CORPUS_SMOOTHING = 20_000  # words of the language at large added to the corpus's
+LINK_WEIGHT = 0.5  # of a word near a link, where a word of the description has 1
+
+# Parallel arrays of entities, word bins and counts.
+WordCounts = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 class Profiles(NamedTuple):
@@ -36,108 +40,156 @@ class Profiles(NamedTuple):
 
     @classmethod
     def of(cls, table: pa.Table) -> "Profiles":
-        bins, weights = (Ragged.of(column(table, name)) for name in ("bins", "weights"))
-        return cls(numbers(table, "entity"), bins, weights.values)
+        return cls(
+            entities=numbers(table, "entity"),
+            bins=Ragged.of(column(table, "bins")),
+            weights=Ragged.of(column(table, "weights")).values,
+        )
 
 
 def word_chances(counts: np.ndarray, language: str) -> np.ndarray:
+    """The corpus's unigram model: the smoothed probability of each bin."""
     common = common_words(language)
-    counts = counts + np.bincount(common.bins, GENERAL_WORDS * 10 ** (common.zipf - 9), BINS)
-    return np.maximum(counts / max(counts.sum(), GENERAL_WORDS), 1e-5).astype(np.float32)
+    pseudo_counts = CORPUS_SMOOTHING * 10 ** (common.zipf - MAX_ZIPF)
+    counts = counts + np.bincount(common.bins, pseudo_counts, BINS)
+    return np.maximum(counts / max(counts.sum(), CORPUS_SMOOTHING), 1e-5).astype(np.float32)
 
 
 def count_pairs(
     entities: np.ndarray, bins: np.ndarray, weights: np.ndarray | None = None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each entity and word once, sorted, with its count."""
-    pairs, numbers = np.unique(entities.astype(np.int64) << BIN_BITS | bins, return_inverse=True)
-    counts, words = np.bincount(numbers, weights, len(pairs)), pairs % BINS > 0
-    return pairs[words] >> BIN_BITS, pairs[words] % BINS, counts[words]
+) -> WordCounts:
+    """Counts the distinct pairs of an entity and a word, and returns them sorted."""
+    pairs, pair_ids = np.unique(entities.astype(np.int64) << BIN_BITS | bins, return_inverse=True)
+    counts = np.bincount(pair_ids, weights, len(pairs))
+    is_word = pairs % BINS > 0
+    return pairs[is_word] >> BIN_BITS, pairs[is_word] % BINS, counts[is_word]
 
 
 def words_near(
-    atoms: Atoms, texts: np.ndarray, ranges: tuple[np.ndarray, np.ndarray]
+    atoms: Atoms, texts: np.ndarray, ranges: AtomRanges
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For every atom near one of the ranges: which range, and the atom's bin."""
-    starts = np.maximum(ranges[0] - LINK_WINDOW, atoms.offsets[texts]), ranges[1]
-    ends = ranges[0], np.minimum(ranges[1] + LINK_WINDOW, atoms.offsets[texts + 1])
-    owners, places = spread_ranges(np.concatenate(starts), np.concatenate(ends))
-    return owners % max(1, len(texts)), atoms.bin[places]
+    """For every atom near one of the ranges, returns the range's index and the atom's bin."""
+    firsts, lasts = ranges
+    window_starts = np.maximum(firsts - LINK_WINDOW, atoms.offsets[texts])
+    window_ends = np.minimum(lasts + LINK_WINDOW, atoms.offsets[texts + 1])
+    sides, positions = spread_ranges(
+        np.concatenate([window_starts, lasts]), np.concatenate([firsts, window_ends])
+    )
+    return sides % max(1, len(texts)), atoms.bin[positions]
 
 
 def build_profiles(
     base: KnowledgeBase,
     entities: np.ndarray,
     contexts: Sequence[pa.Table],
-    chances: np.ndarray,
+    word_probabilities: np.ndarray,
     orthography: Orthography,
 ) -> list[pa.Array | np.ndarray]:
     """The columns of `PROFILES`, for these sorted entities."""
     owners, neighbours = _neighbours(base, entities)
-    names = column(base.take(neighbours, "name"), "name")
-    found = []
-    for own, texts in ((entities, base.texts(entities)), (owners, names)):
-        atoms = Atoms.of(texts, orthography)
-        found.append((own.repeat(np.diff(atoms.offsets)), atoms.bin, np.ones(len(atoms.bin))))
-    for table in contexts if len(entities) else ():
-        own, bins, counts = (numbers(table, name) for name in table.column_names)
-        rows = slice(*np.searchsorted(own, [entities[0], entities[-1] + 1]))
-        found.append((own[rows], bins[rows], LINK_WEIGHT * counts[rows]))
-    own, bins, counts = count_pairs(*map(np.concatenate, zip(*found, strict=True)))
-    own = np.searchsorted(entities, own)
-    shares = counts / (np.bincount(own, counts)[own] + UNSEEN_WORDS)
-    weights = np.log1p(OWN_ODDS * shares / chances[bins])
-    kept = _firsts(own, np.lexsort((-counts * weights, own)), MOST_WORDS)
-    offsets = offsets_of(np.bincount(own[kept], minlength=len(entities)))
-    lists = bins[kept].astype(np.int32), weights[kept].astype(np.float32)
-    return [entities, *(Ragged(offsets, values).as_lists() for values in lists)]
+    neighbour_names = column(base.take(neighbours, "name"), "name")
+    sources = [
+        _words_of_texts(entities, base.texts(entities), orthography),
+        _words_of_texts(owners, neighbour_names, orthography),
+    ]
+    if len(entities):
+        sources += [_words_near_links(entities, table) for table in contexts]
+    word_entities, bins, counts = count_pairs(*map(np.concatenate, zip(*sources, strict=True)))
+
+    rows = np.searchsorted(entities, word_entities)
+    probabilities = counts / (np.bincount(rows, counts)[rows] + PROFILE_SMOOTHING)
+    weights = np.log1p(ENTITY_WORD_ODDS * probabilities / word_probabilities[bins])
+    kept = _first_of_each(rows, np.lexsort((-counts * weights, rows)), MAX_PROFILE_WORDS)
+    offsets = offsets_of(np.bincount(rows[kept], minlength=len(entities)))
+    return [
+        entities,
+        Ragged(offsets, bins[kept].astype(np.int32)).as_lists(),
+        Ragged(offsets, weights[kept].astype(np.float32)).as_lists(),
+    ]
+
+
+def _words_of_texts(entities: np.ndarray, texts: pa.Array, orthography: Orthography) -> WordCounts:
+    atoms = Atoms.of(texts, orthography)
+    return entities.repeat(np.diff(atoms.offsets)), atoms.bin, np.ones(len(atoms.bin))
+
+
+def _words_near_links(entities: np.ndarray, contexts: pa.Table) -> WordCounts:
+    targets, bins, counts = (numbers(contexts, name) for name in contexts.column_names)
+    start, end = np.searchsorted(targets, [entities[0], entities[-1] + 1])
+    return targets[start:end], bins[start:end], LINK_WEIGHT * counts[start:end]
 
 
 def _neighbours(base: KnowledgeBase, entities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    is_wanted, found = np.zeros(len(base), np.bool_), [np.zeros((0, 2), np.int32)]
-    is_wanted[entities] = True
-    for ends in ([0, 2], [2, 0]):
-        found += (block[is_wanted[block[:, ends[0]]]][:, ends] for block in base.triple_blocks())
-    pairs = np.concatenate(found)
-    kept = _firsts(pairs[:, 0], np.argsort(pairs[:, 0], kind="stable"), MOST_NEIGHBOURS)
-    return pairs[kept, 0], pairs[kept, 1]
+    """Pairs each entity with some of those that share a triple with it, its tails first."""
+    is_profiled = np.zeros(len(base), np.bool_)
+    is_profiled[entities] = True
+    head, tail = 0, 2
+    blocks = [np.zeros((0, 2), np.int32)]
+    for near, far in ((head, tail), (tail, head)):
+        for triples in base.triple_blocks():
+            blocks.append(triples[is_profiled[triples[:, near]]][:, [near, far]])
+    owners, neighbours = np.concatenate(blocks).T
+    kept = _first_of_each(owners, np.argsort(owners, kind="stable"), MAX_NEIGHBOURS)
+    return owners[kept], neighbours[kept]
 
 
-def _firsts(owners: np.ndarray, order: np.ndarray, most: int) -> np.ndarray:
-    """Of an `order` that sorts the owners, so many for each."""
-    ranked = owners[order]
-    return order[np.arange(len(order)) - np.searchsorted(ranked, ranked) < most]
+def _first_of_each(groups: np.ndarray, order: np.ndarray, limit: int) -> np.ndarray:
+    """Cuts an `order` that sorts the groups to at most `limit` indices for each group."""
+    sorted_groups = groups[order]
+    ranks = np.arange(len(order)) - np.searchsorted(sorted_groups, sorted_groups)
+    return order[ranks < limit]
 
 
-@kernel
 def score_contexts(
     atoms: Atoms,
     profiles: Profiles,
     texts: np.ndarray,
-    firsts: np.ndarray,
-    lasts: np.ndarray,
+    ranges: AtomRanges,
     candidates: Ragged,
-    wanted: np.ndarray,
+    is_scored: np.ndarray,
 ) -> np.ndarray:
-    """For each candidate of the `wanted` mentions, the weights of its words that stand near."""
-    entities, (offsets, words), weights = profiles
-    scores, present = np.zeros(len(candidates.values)), np.zeros(BINS, np.uint8)
-    bins, low, high = atoms.bin, 0, 0
-    for number in wanted:
-        start = max(firsts[number] - WINDOW, atoms.offsets[texts[number]])
-        end = min(lasts[number] + WINDOW, atoms.offsets[texts[number] + 1])
-        for at in range(low, min(start, high)):
-            present[bins[at]] -= 1
-        for at in range(max(start, high), end):
-            present[bins[at]] += 1
-        low, high = start, end
-        for at in range(firsts[number], lasts[number]):
-            present[bins[at]] -= 1
-        for place in range(candidates.offsets[number], candidates.offsets[number + 1]):
-            row = np.searchsorted(entities, candidates.values[place])
-            if row < len(entities) and entities[row] == candidates.values[place]:
-                for word in range(offsets[row], offsets[row + 1]):
-                    scores[place] += weights[word] * (present[words[word]] > 0)
-        for at in range(firsts[number], lasts[number]):
-            present[bins[at]] += 1
+    """For each candidate of a scored mention, sums the weights of its words that stand near."""
+    firsts, lasts = ranges
+    window_starts = np.maximum(firsts - MENTION_WINDOW, atoms.offsets[texts])
+    window_ends = np.minimum(lasts + MENTION_WINDOW, atoms.offsets[texts + 1])
+    edges = np.stack([window_starts, firsts, lasts, window_ends], axis=1)
+    in_window = np.zeros(BINS, np.uint8)
+    scores = np.zeros(len(candidates.values))
+    mentions = np.flatnonzero(is_scored)
+    _score_windows(atoms.bin, profiles, edges, candidates, mentions, in_window, scores)
     return scores
+
+
+@bare_kernel
+def _score_windows(
+    bins: np.ndarray,
+    profiles: Profiles,
+    edges: np.ndarray,
+    candidates: Ragged,
+    mentions: np.ndarray,
+    in_window: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """`in_window` counts each bin in a window that slides from one mention to the next."""
+    offsets, words = profiles.bins
+    previous_start = previous_end = 0
+    for mention in mentions:
+        start, end = edges[mention, 0], edges[mention, 3]
+        first, last = edges[mention, 1], edges[mention, 2]
+        for at in range(previous_start, min(start, previous_end)):
+            in_window[bins[at]] -= 1
+        for at in range(max(start, previous_end), end):
+            in_window[bins[at]] += 1
+        previous_start, previous_end = start, end
+
+        for at in range(first, last):  # A mention's own words are no evidence.
+            in_window[bins[at]] -= 1
+        for candidate in range(candidates.offsets[mention], candidates.offsets[mention + 1]):
+            entity = candidates.values[candidate]
+            row = lower_bound(profiles.entities, entity)
+            if row < len(profiles.entities) and profiles.entities[row] == entity:
+                for word in range(offsets[row], offsets[row + 1]):
+                    # Multiplying saves a branch that would often be mispredicted.
+                    scores[candidate] += profiles.weights[word] * (in_window[words[word]] > 0)
+        for at in range(first, last):
+            in_window[bins[at]] += 1

@@ -1,4 +1,4 @@
-"""Ranges of characters, and what they mention."""
+"""Ranges of characters, and the entities that they mention."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,17 +9,21 @@ import pyarrow as pa
 from ....schemas.arrow.knowledge_tables import GIVEN, NO_ENTITY, Mention
 from ..kernels.arrays import look_up, numbers
 
+_PAST_THE_END = 2**62
+
 
 class Spans(NamedTuple):
-    text: np.ndarray
+    text: np.ndarray  # the index of each span's text
     start: np.ndarray
     end: np.ndarray
     entity: np.ndarray
-    kind: np.ndarray
+    kind: np.ndarray  # a `Mention`
 
     @classmethod
     def of(cls, table: pa.Table | None = None) -> "Spans":
-        table = GIVEN.empty_table() if table is None else table
+        """Reads rows of `GIVEN`. Without a table there are no spans."""
+        if table is None:
+            return cls.of(GIVEN.empty_table())
         return cls(*(numbers(table, name) for name in GIVEN.names))
 
     @classmethod
@@ -30,33 +34,46 @@ class Spans(NamedTuple):
         return cls(texts, starts, ends, entities, np.full(len(texts), kind, np.uint8))
 
     @classmethod
-    def joined(cls, each: Sequence["Spans"]) -> "Spans":
-        """In reading order, and of two that start together the longer first."""
-        spans = cls(*map(np.concatenate, zip(*each, strict=True)))
+    def joined(cls, groups: Sequence["Spans"]) -> "Spans":
+        """Merges spans into reading order. Of two that start together, the longer comes first."""
+        spans = cls(*map(np.concatenate, zip(*groups, strict=True)))
         return spans.where(np.lexsort((-spans.end, spans.start, spans.text)))
 
-    def where(self, wanted: np.ndarray) -> "Spans":
-        return Spans(*(field[wanted] for field in self))
+    def where(self, selection: np.ndarray) -> "Spans":
+        return Spans(*(field[selection] for field in self))
 
     def among(self, texts: np.ndarray) -> "Spans":
-        """Those in these texts, which are numbered anew."""
-        rows, found = look_up(texts, self.text)
-        return self._replace(text=rows).where(found)
+        """The spans in these sorted texts, with each text renumbered by its index among them."""
+        indices, is_present = look_up(texts, self.text)
+        return self._replace(text=indices).where(is_present)
 
-    def moved(self, by: np.ndarray) -> "Spans":
-        """`by` has a distance for each text."""
-        return self._replace(start=self.start + by[self.text], end=self.end + by[self.text])
+    def moved(self, shifts: np.ndarray) -> "Spans":
+        """`shifts` has a distance for each text."""
+        return self._replace(start=self.start + shifts[self.text], end=self.end + shifts[self.text])
 
     def apart(self) -> "Spans":
-        """Without those that start inside an earlier one."""
-        base = self.text.astype(np.int64) << 40
-        reached = np.maximum.accumulate(np.append(-1, base + self.end))[:-1]
-        return self.where(base + self.start >= reached)
+        """Drops the spans that start inside an earlier one."""
+        text_starts = self.text.astype(np.int64) << 40
+        furthest_end = np.maximum.accumulate(np.append(-1, text_starts + self.end))[:-1]
+        return self.where(text_starts + self.start >= furthest_end)
 
-    def meet(self, others: "Spans", inside: bool = False) -> np.ndarray:
-        """Whether each overlaps one of these, or lies `inside` a longer one. Places are flat."""
+    def overlaps(self, others: "Spans") -> np.ndarray:
+        """Whether each span overlaps one of the others."""
+        other_starts, _ = self._next_of(others)
+        return other_starts < self.end
+
+    def lies_within(self, others: "Spans") -> np.ndarray:
+        """Whether each span lies within a longer one of the others."""
+        other_starts, other_ends = self._next_of(others)
+        is_shorter = self.end - self.start < other_ends - other_starts
+        return (other_starts <= self.start) & (self.end <= other_ends) & is_shorter
+
+    def _next_of(self, others: "Spans") -> tuple[np.ndarray, np.ndarray]:
+        """For each span, the start and end of the first other one that ends after its start.
+
+        The offsets of both must count through all texts laid end to end.
+        """
         nearest = np.searchsorted(others.end, self.start, "right")
-        starts, ends = (np.append(edges, 2**62)[nearest] for edges in (others.start, others.end))
-        if not inside:
-            return starts < self.end
-        return (starts <= self.start) & (self.end <= ends) & (ends - starts > self.end - self.start)
+        starts = np.append(others.start, _PAST_THE_END)
+        ends = np.append(others.end, _PAST_THE_END)
+        return starts[nearest], ends[nearest]

@@ -4,7 +4,6 @@ import json
 import random
 from functools import cache, partial
 
-import transformers as hf
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
 from tokenizers.processors import TemplateProcessing
 
@@ -35,20 +34,29 @@ _LLAMA = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
 _LLAMA_3 = r"[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 
 
+def transformers():
+    """Imports it on first use, since only slow tests need it and the import takes seconds."""
+    import transformers
+
+    return transformers
+
+
 def odd_texts(count, seed, words=(*WORDS, *PHRASES)):
     draw = random.Random(seed)
 
     def text():
-        parts = (draw.choice(own) for _ in range(draw.randrange(12)) for own in (words, SPACES))
+        parts = (
+            draw.choice(choices) for _ in range(draw.randrange(12)) for choices in (words, SPACES)
+        )
         return draw.choice(["", "", "", " ", "\n"]) + "".join(parts) + draw.choice(words)
 
     return [text() for _ in range(count)]
 
 
-def _learned(splitter, special, size, normalizer=None, **options):
-    """By BPE, the one trainer that always gives the same. Some words are left unknown."""
+def _train_bpe(pre_tokenizer, special, size, normalizer=None, **options):
+    """BPE is the one trainer whose result is deterministic. Some words are left unknown."""
     tokenizer = Tokenizer(models.BPE())
-    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizer
     options |= {"vocab_size": size, "special_tokens": [*special], "show_progress": False}
     tokenizer.train_from_iterator(odd_texts(200, 0, WORDS[:-4]), trainers.BpeTrainer(**options))
     fields = json.loads(tokenizer.to_str())["model"]
@@ -58,26 +66,26 @@ def _learned(splitter, special, size, normalizer=None, **options):
 @cache
 def _wordpiece(lowercase):
     normalizer = normalizers.BertNormalizer(lowercase=lowercase)
-    pieces = [*_learned(pre_tokenizers.BertPreTokenizer(), [], 160, normalizer)[0]]
+    pieces = [*_train_bpe(pre_tokenizers.BertPreTokenizer(), [], 160, normalizer)[0]]
     return {piece: id for id, piece in enumerate([*_BERT, *pieces, *(f"##{p}" for p in pieces)])}
 
 
 @cache
 def _bytes(*special, words=True):
-    splitter = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=words)
-    return _learned(splitter, special, 420, initial_alphabet=splitter.alphabet())
+    pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=words)
+    return _train_bpe(pre_tokenizer, special, 420, initial_alphabet=pre_tokenizer.alphabet())
 
 
 @cache
 def _unigram(*special):
-    pieces, _ = _learned(pre_tokenizers.Metaspace(), special, 220)
+    pieces, _ = _train_bpe(pre_tokenizers.Metaspace(), special, 220)
     return [(piece, 0.0 if piece in special else -5 - id / 100) for piece, id in pieces.items()]
 
 
 @cache
 def _byte_fallback(words=True):
     """Llama 2 has no token that goes on past a word, but it has some for runs of spaces."""
-    vocabulary, merges = _learned(pre_tokenizers.Metaspace(split=words), _LLAMA, 480)
+    vocabulary, merges = _train_bpe(pre_tokenizers.Metaspace(split=words), _LLAMA, 480)
     if words:
         return vocabulary | {"▁▁": len(vocabulary)}, [("▁", "▁"), *merges]
     return vocabulary, merges
@@ -90,42 +98,46 @@ def edit(path, **fields):
 
 
 def bert(lowercase=True):
-    return hf.BertTokenizer(_wordpiece(lowercase), do_lower_case=lowercase)
+    return transformers().BertTokenizer(_wordpiece(lowercase), do_lower_case=lowercase)
 
 
 def gpt2(**options):
-    return hf.GPT2Tokenizer(*_bytes("<|endoftext|>"), **options)
+    return transformers().GPT2Tokenizer(*_bytes("<|endoftext|>"), **options)
 
 
 def roberta(**options):
-    return hf.RobertaTokenizer(*_bytes(*_ROBERTA), **options)
+    return transformers().RobertaTokenizer(*_bytes(*_ROBERTA), **options)
 
 
 def llama(words=True, **options):
-    return hf.LlamaTokenizer(*_byte_fallback(words), add_bos_token=True, **options)
+    return transformers().LlamaTokenizer(*_byte_fallback(words), add_bos_token=True, **options)
 
 
 def chat():
     """Its texts start and end with other tokens than the `<|endoftext|>` that it also has."""
     vocabulary = _bytes("<|endoftext|>", "<|im_start|>", "<|im_end|>")
-    return hf.GPT2Tokenizer(*vocabulary, bos_token="<|im_start|>", eos_token="<|im_end|>")
+    return transformers().GPT2Tokenizer(
+        *vocabulary, bos_token="<|im_start|>", eos_token="<|im_end|>"
+    )
 
 
 def xlm_roberta():
-    return hf.XLMRobertaTokenizer(_unigram(*_ROBERTA))
+    return transformers().XLMRobertaTokenizer(_unigram(*_ROBERTA))
 
 
 def t5():
     sentinels = [(f"<extra_id_{number}>", 0.0) for number in range(99, -1, -1)]
-    return hf.T5Tokenizer(_unigram("<pad>", "</s>", "<unk>") + sentinels)
+    return transformers().T5Tokenizer(_unigram("<pad>", "</s>", "<unk>") + sentinels)
 
 
 def generic(base, **steps):
-    """The same vocabulary under no particular class, so that these steps count."""
+    """Wraps the same vocabulary in no particular class, so that these steps take effect."""
     tokenizer = Tokenizer.from_str(base.backend_tokenizer.to_str())
     for name, step in steps.items():
         setattr(tokenizer, name, step)
-    return hf.PreTrainedTokenizerFast(tokenizer_object=tokenizer, **base.special_tokens_map)
+    return transformers().PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, **base.special_tokens_map
+    )
 
 
 def _modernbert():
@@ -158,14 +170,14 @@ def _phrase_bpe():
         pre_tokenizers.Split(" b", "merged_with_next"),
         pre_tokenizers.ByteLevel(False, use_regex=False),
     ]
-    base = hf.GPT2Tokenizer(*_bytes("<|endoftext|>", words=False))
+    base = transformers().GPT2Tokenizer(*_bytes("<|endoftext|>", words=False))
     return generic(base, pre_tokenizer=pre_tokenizers.Sequence(steps))
 
 
 # How each is made, its `model_type`, and what is then changed in its `tokenizer_config.json`.
 FAMILIES = {
     "bert-uncased": (bert, "bert", {}),
-    "bert-cased": (partial(bert, False), "bert", {}),
+    "bert-cased": (partial(bert, lowercase=False), "bert", {}),
     "bert-told-to-keep-case": (bert, "bert", {"do_lower_case": False}),
     "bert-told-to-keep-accents": (
         bert,
@@ -185,7 +197,7 @@ FAMILIES = {
     "llama-2-no-prefix": (llama, "llama", {"add_prefix_space": False}),
     "llama-2-older": (_prepending, "llama", {"tokenizer_class": "LlamaTokenizer"}),
     "llama-2-older-generic": (_prepending, "llama", {}),
-    "llama-2-phrases": (partial(llama, False), "llama", {}),
+    "llama-2-phrases": (partial(llama, words=False), "llama", {}),
     "llama-3": (_llama_3, "llama", {}),
     "llama-chat": (chat, "llama", {}),
     "phrase-bpe": (_phrase_bpe, "gpt2", {}),
@@ -194,15 +206,16 @@ FAMILIES = {
 
 def save_tokenizer(family, folder, added=()):
     make, model_type, changes = FAMILIES[family]
-    (tokenizer := make()).add_tokens([*added])
+    tokenizer = make()
+    tokenizer.add_tokens(list(added))
     tokenizer.save_pretrained(folder)
     edit(folder / "tokenizer_config.json", **changes)
     edit(folder / "config.json", model_type=model_type)
     return folder
 
 
-def tokens_in(folder):
-    def find(name):
+def open_tokenizer(folder):
+    def read_file(name):
         return (folder / name).read_bytes() if (folder / name).exists() else None
 
-    return read_tokenizer("start", find)
+    return read_tokenizer("start", read_file)

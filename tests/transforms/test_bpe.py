@@ -18,10 +18,10 @@ from textmill.transforms.text.tokenizers.pretokenizer import cut_pieces
 from textmill.transforms.text.words.chunks import cut_chunks
 
 
-def merges_by_definition(counts, most):
+def merges_by_definition(counts, max_merges):
     words = {tuple(bytes([b]) for b in word.encode()): n for word, n in counts.items()}
     merges = []
-    while len(merges) < most:
+    while len(merges) < max_merges:
         pairs = Counter()
         for word, n in words.items():
             for pair in pairwise(word):
@@ -43,8 +43,10 @@ def merged(word, pair):
     return tuple(out)
 
 
-def learn(counts, most):
-    merges = learn_merges(ragged(list(counts)), np.array(list(counts.values()), np.int64), most)
+def learn(counts, max_merges):
+    merges = learn_merges(
+        ragged(list(counts)), np.array(list(counts.values()), np.int64), max_merges
+    )
     return Vocabulary.from_merges(merges)
 
 
@@ -79,10 +81,10 @@ def test_the_worked_example():
         st.sampled_from([1, 2, 3, 3_000_000_000]),
         min_size=1,
     ),
-    most=st.integers(0, 40),
+    max_merges=st.integers(0, 40),
 )
-def test_merges_match_their_definition(counts, most):
-    assert merges_of(learn(counts, most)) == merges_by_definition(counts, most)
+def test_merges_match_their_definition(counts, max_merges):
+    assert merges_of(learn(counts, max_merges)) == merges_by_definition(counts, max_merges)
 
 
 @given(awkward_texts)
@@ -121,17 +123,21 @@ def test_the_stage_learns_from_the_training_text_alone(corpus_of):
     assert merges_of(vocabulary) == merges_by_definition(pieces, 330 - FIRST_MERGE)
 
 
+@pytest.mark.slow
 def test_a_piece_of_megabytes_is_learned_from_and_encoded(corpus_of):
     text = "".join(np.random.default_rng(0).choice(list("acgt"), 2_000_000))
-    build(recipe := corpus_of([text], tokenizer={"size": 400}), stage="shards")
+    recipe = corpus_of([text], tokenizer={"size": 400})
+    build(recipe, stage="shards")
 
     assert [row["tokens"] for row in rows(recipe, "shards")] == reference_of(recipe)([text])
 
 
+@pytest.mark.slow
 def test_ids_beyond_16_bits_survive_storage(corpus_of):
     words = ["".join(letters) for letters in product("abcdefghijklmnopq", repeat=4)]
     texts = [" ".join(words[start::50]) for start in range(50)]
-    build(recipe := corpus_of(texts, tokenizer={"size": 72_000}), stage="shards")
+    recipe = corpus_of(texts, tokenizer={"size": 72_000})
+    build(recipe, stage="shards")
 
     ids = [row["tokens"] for row in rows(recipe, "shards")]
     assert max(map(max, ids)) > 70_000
@@ -154,20 +160,23 @@ def test_word_starts_follow_the_word_splitter(corpus_of):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["corpus/enwiki/part-03.jsonl.gz", "zh/zhwiki.jsonl.gz"])
 def test_real_text_gets_the_ids_of_tokenizers(corpus_of, data, path):
     with gzip.open(data / path) as file:
         texts = [json.loads(line)["text"] for line in islice(file, 150)]
-    build(recipe := corpus_of(texts, tokenizer={"size": 8000}), stage="shards")
+    recipe = corpus_of(texts, tokenizer={"size": 8000})
+    build(recipe, stage="shards")
 
     assert [row["tokens"] for row in rows(recipe, "shards")] == reference_of(recipe)(texts)
 
 
+@pytest.mark.slow
 def test_a_sample_of_the_pieces_gives_nearly_as_good_a_vocabulary(corpus_of):
     draw = np.random.default_rng(0)
     syllables = ["".join(letters) for letters in product("bdgklmnst", "aeiou")]
-    chances = 1 / np.arange(1, 46)
-    words = ["".join(draw.choice(syllables, 4, p=chances / chances.sum())) for _ in range(5000)]
+    weights = 1 / np.arange(1, 46)
+    words = ["".join(draw.choice(syllables, 4, p=weights / weights.sum())) for _ in range(5000)]
     texts = [" ".join(words[rank % 5000] for rank in draw.zipf(1.1, 100)) for _ in range(300)]
     recipe, tokens = corpus_of(texts, tokenizer={"size": 400}), []
 

@@ -59,39 +59,44 @@ def originals(recipe, name, what="tokens"):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bert", "roberta", "whole", "spanbert"])
-def test_fifteen_percent_are_hidden_and_of_those_80_10_10(wikipedia, name):
-    layout, hidden, _ = batch_of(wikipedia, name)
-    put, text = layout.ids[hidden.row, hidden.slot], sum(map(len, originals(wikipedia, name)))
+def test_fifteen_percent_are_masked_and_of_those_80_10_10(wikipedia, name):
+    layout, masked, _ = batch_of(wikipedia, name)
+    inputs = layout.ids[masked.row, masked.slot]
+    text_tokens = sum(map(len, originals(wikipedia, name)))
 
-    assert len(put) / text == pytest.approx(0.15, abs=0.008)
-    shares = [(hidden.kind == kind).mean() for kind in (Edit.MASK, Edit.RANDOM, Edit.KEEP)]
+    assert len(inputs) / text_tokens == pytest.approx(0.15, abs=0.008)
+    shares = [(masked.kind == kind).mean() for kind in (Edit.MASK, Edit.RANDOM, Edit.KEEP)]
     assert shares == pytest.approx([0.8, 0.1, 0.1], abs=0.015)
-    assert ((put == MASK) == (hidden.kind == Edit.MASK)).all()
-    assert (put == hidden.token)[hidden.kind == Edit.KEEP].all()
-    assert min(hidden.token.min(), put[hidden.kind == Edit.RANDOM].min()) > MASK
-    assert name == "spanbert" or np.bincount(hidden.row).max() <= 20
+    assert ((inputs == MASK) == (masked.kind == Edit.MASK)).all()
+    assert (inputs == masked.token)[masked.kind == Edit.KEEP].all()
+    assert min(masked.token.min(), inputs[masked.kind == Edit.RANDOM].min()) > MASK
+    assert name == "spanbert" or np.bincount(masked.row).max() <= 20
 
 
+@pytest.mark.slow
 def test_berts_random_tokens_are_uniform(wikipedia):
-    layout, hidden, _ = batch_of(wikipedia, "bert")
+    layout, masked, _ = batch_of(wikipedia, "bert")
 
-    assert layout.ids[hidden.row, hidden.slot][hidden.kind == Edit.RANDOM].mean() == pytest.approx(
+    assert layout.ids[masked.row, masked.slot][masked.kind == Edit.RANDOM].mean() == pytest.approx(
         2000, rel=0.04
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["whole", "spanbert", "gram"])
-def test_no_word_is_partly_hidden(wikipedia, name):
+def test_no_word_is_partly_masked(wikipedia, name):
     pairs = zip(stored(wikipedia, name), originals(wikipedia, name, "word_starts"), strict=True)
     for row, starts in pairs:
-        hidden, words = np.zeros(len(starts)), np.cumsum(starts)
+        masked, words = np.zeros(len(starts)), np.cumsum(starts)
         for edit in row["edits"]:
-            hidden[edit["token_start"] : edit["token_end"]] = 1
-        sizes, covered = np.bincount(words), np.bincount(words, hidden)
+            masked[edit["token_start"] : edit["token_end"]] = 1
+        sizes, covered = np.bincount(words), np.bincount(words, masked)
         assert ((covered == 0) | (covered == sizes) | (sizes > 32)).all()
 
 
+@pytest.mark.slow
 def test_half_of_berts_pairs_follow_on_and_a_tenth_are_short(wikipedia):
     layout, _, labels = batch_of(wikipedia, "bert")
     pairs = [row["segments"] for row in stored(wikipedia, "bert")]
@@ -107,6 +112,7 @@ def test_half_of_berts_pairs_follow_on_and_a_tenth_are_short(wikipedia):
         assert (ids[0], last, segments[:length].sum()) == (CLS, length - 1, last - middle)
 
 
+@pytest.mark.slow
 def test_packed_rows_are_full_and_their_documents_do_not_see_each_other(wikipedia):
     layout = batch_of(wikipedia, "roberta").layout
     documents = np.where(layout.real, np.cumsum(layout.ids == CLS, axis=1), 0)
@@ -116,6 +122,7 @@ def test_packed_rows_are_full_and_their_documents_do_not_see_each_other(wikipedi
     assert ((layout.positions == 0) == (layout.ids == CLS))[layout.real].all()
 
 
+@pytest.mark.slow
 def test_an_ngram_is_one_mask_and_its_class_is_the_lexicons(wikipedia):
     lexicon = [
         row["tokens"]
@@ -128,49 +135,53 @@ def test_an_ngram_is_one_mask_and_its_class_is_the_lexicons(wikipedia):
             assert edit["replacement"] == [MASK]
             assert unit == (unit[:1] if edit["target"] is None else lexicon[edit["target"]])
             seen.update(sampled=edit["kind"] == Edit.SAMPLE, ngrams=edit["target"] is not None)
-    layout, hidden, _ = batch_of(wikipedia, "contiguous")
+    layout, masked, _ = batch_of(wikipedia, "contiguous")
 
-    assert layout.positions is None and (layout.ids == MASK).sum() == len(hidden.row)
-    assert (hidden.token == batch_of(wikipedia, "gram").targets.token).all()
-    assert seen["sampled"] / (hidden.offset == 0).sum() == pytest.approx(0.5, abs=0.02)
+    assert layout.positions is None and (layout.ids == MASK).sum() == len(masked.row)
+    assert (masked.token == batch_of(wikipedia, "gram").targets.token).all()
+    assert seen["sampled"] / (masked.offset == 0).sum() == pytest.approx(0.5, abs=0.02)
     assert seen["ngrams"] > 100
 
 
+@pytest.mark.slow
 def test_the_lexicon_has_real_phrases(wikipedia):
     assert "United States" in [row["ngram"].strip() for row in rows(wikipedia, "lexicon")[:5]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["t5", "prefix"])
 def test_splicing_the_target_into_the_input_restores_the_text(wikipedia, name):
     batch, sentinels = batch_of(wikipedia, name), tokens_of(wikipedia, True).sentinels
     targets, marks = decoder_targets(batch, sentinels, SEP), set(sentinels)
 
     for number, original in enumerate(originals(wikipedia, name)):
-        *given, end = batch.layout.ids[number, : batch.layout.lengths[number]].tolist()
-        spans = {None: (span := [])}
+        *source, end = batch.layout.ids[number, : batch.layout.lengths[number]].tolist()
+        span = []
+        spans = {None: span}
         for id in targets[number][:-1]:
             if id in marks:
                 spans[id] = span = []
             else:
                 span.append(id)
-        assert [t for id in given for t in spans.get(id, [id])] + spans[None] == original.tolist()
+        assert [t for id in source for t in spans.get(id, [id])] + spans[None] == original.tolist()
         assert end == targets[number][-1] == SEP
         if len(original) == 568:
-            assert (len(given) + 1, len(targets[number])) == (512, 114)
+            assert (len(source) + 1, len(targets[number])) == (512, 114)
     assert batch.layout.lengths.max() == (512 if name == "t5" else 127)
 
 
 def test_t5s_example():
     words = "_ </s> <X> <Y> <Z> thank you me to your party week for inviting last".split()
-    given = [words.index(w) for w in "thank you <X> me to your party <Y> week </s>".split()]
-    batch = batch_with([(0, 2, 4), (0, 7, 8)], [10], np.array([given]))
-    hidden = batch.targets._replace(token=np.array([12, 13, 14]), kind=np.full(3, Edit.SENTINEL))
+    source = [words.index(w) for w in "thank you <X> me to your party <Y> week </s>".split()]
+    batch = batch_with([(0, 2, 4), (0, 7, 8)], [10], np.array([source]))
+    masked = batch.targets._replace(token=np.array([12, 13, 14]), kind=np.full(3, Edit.SENTINEL))
 
-    [written] = decoder_targets(batch._replace(targets=hidden), [2, 3, 4], 1)
+    [written] = decoder_targets(batch._replace(targets=masked), [2, 3, 4], 1)
 
     assert " ".join(words[id] for id in written) == "<X> for inviting <Y> last <Z> </s>"
 
 
+@pytest.mark.slow
 def test_the_encoders_share_one_probe(wikipedia):
     names = ("bert", "roberta", "whole", "spanbert", "gram", "contiguous")
     first, *others = (

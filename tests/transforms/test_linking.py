@@ -5,8 +5,8 @@ from itertools import pairwise
 import pyarrow as pa
 import pytest
 import regex
-from hypothesis import given
-from tokenizer_files import save_tokenizer, tokens_in
+from hypothesis import given, settings
+from tokenizer_files import open_tokenizer, save_tokenizer
 from tokenizers import AddedToken
 
 from helpers import awkward_texts, build, manifest, rows, tokens_of, write_jsonl
@@ -41,7 +41,8 @@ def recipe_of(folder, texts, entities=ENTITIES, **knowledge):
 
 
 def linker_of(folder, texts=("Some text of York.",), **keys):
-    build(recipe := recipe_of(folder, texts, **keys))
+    recipe = recipe_of(folder, texts, **keys)
+    build(recipe)
     return open_linker(recipe["workspace"])
 
 
@@ -95,6 +96,7 @@ def test_an_unsure_mention_keeps_its_candidates(linker):
     assert link.candidates == {"planet": 0.5, "metal": 0.5}
 
 
+@settings(max_examples=40)
 @given(awkward_texts)
 def test_mentions_are_in_order_and_cover_their_text(linker, pieces):
     text = " NYC, ".join(pieces)
@@ -139,13 +141,16 @@ def test_dates(text, dates):
     assert [text[a:b] for a, b in zip(found.start, found.end, strict=True)] == dates
 
 
+@pytest.mark.slow
 def test_the_case_settings(tmp_path):
     assert linked(linker_of(tmp_path, case="ignore"), "it was in nyc") == [("nyc", "ny")]
     assert linked(linker_of(tmp_path, case="exact"), "in ZÜRICH, Zürich") == [("Zürich", "zurich")]
 
 
+@pytest.mark.slow
 def test_aliases_that_are_never_linked_are_reported(tmp_path):
-    build(recipe := recipe_of(tmp_path, ["Nothing here."]))
+    recipe = recipe_of(tmp_path, ["Nothing here."])
+    build(recipe)
     stage = manifest(recipe, "mentions")
 
     assert stage.counters["aliases_never_linked"] == 1
@@ -175,33 +180,29 @@ def test_a_wiki_teaches_priors_and_which_words_are_links(tmp_path):
     }
     pages |= {"Ruins": "In [[Lutetia|the old town]] and again the old town."}
     corpus = {"sources": [dump(tmp_path, pages)], "validation": 0}
-    build(
-        recipe := {"workspace": str(tmp_path / "w"), "corpus": corpus, "knowledge": {"wiki": True}}
-    )
+    recipe = {"workspace": str(tmp_path / "w"), "corpus": corpus, "knowledge": {"wiki": True}}
+    build(recipe)
 
     lutetia, paris = open_linker(recipe["workspace"]).link("A journey to Lutetia or to Paris")
 
     assert lutetia.entity == paris.entity == "Paris"
-    assert paris.candidates == pytest.approx(
-        {"Paris": 9 / 10, "Paris, Texas": 1 / 10}
-    )  # 8 links and a name
+    # Paris has eight links and its own name.
+    assert paris.candidates == pytest.approx({"Paris": 9 / 10, "Paris, Texas": 1 / 10})
     assert [(row["entity"], row["kind"]) for row in rows(recipe, "mentions")[-2:]] == [
         ("Paris", "link"),
         ("Paris", "alias"),
     ]
 
 
+@pytest.mark.slow
 def test_held_out_links_teach_nothing(tmp_path):
-    (held := tmp_path / "held").mkdir()
+    held = tmp_path / "held"
+    held.mkdir()
     sources = [dump(tmp_path, {"Trip": "We saw [[Paris]]."})]
     corpus = {"sources": sources, "validation": [dump(held, {"Song": "Oh [[Paris|Paname]]!"})]}
-    build(
-        recipe := {
-            "workspace": str(tmp_path / "w"),
-            "corpus": corpus,
-            "knowledge": {"entities": sources},
-        }
-    )
+    knowledge = {"entities": sources}
+    recipe = {"workspace": str(tmp_path / "w"), "corpus": corpus, "knowledge": knowledge}
+    build(recipe)
 
     assert linked(open_linker(recipe["workspace"]), "to Paname, to Paris") == [("Paris", "Paris")]
 
@@ -226,6 +227,7 @@ def test_the_users_own_mentions_are_taken_and_learned_from(tmp_path):
     assert with_claims(tmp_path, "a,9,15,unknown,", match="none")[1] == [("a", "Gotham", None)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("claim", "message"),
     [
@@ -259,13 +261,14 @@ def test_shards_carry_mentions_in_token_positions(tmp_path):
     assert expected[:2] == ["Zürich", "New York Times"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gpt2", "llama-2-older-generic"])
 def test_mentions_are_placed_where_a_tokenizer_reads_across_spaces(tmp_path, family):
     folder = save_tokenizer(family, tmp_path / "start", [AddedToken("heart attack")])
     texts = [f"{n} heart attack in New York Times , heart attack" for n in range(3)]
     recipe = recipe_of(tmp_path, texts) | {"tokenizer": {"pretrained": str(folder)}}
     build(recipe | {"models": {"e": {"method": "wklm"}}}, stage="shards")
-    [shard], tokens = manifest(recipe, "shards").parts, tokens_in(folder)
+    [shard], tokens = manifest(recipe, "shards").parts, open_tokenizer(folder)
 
     ids, placed = shard_tokens(shard.table("shard")), shard.table("mentions").to_pylist()
     spelled = [tokens.spell(ids[m["token_start"] : m["token_end"]].tolist()) for m in placed]
@@ -273,6 +276,7 @@ def test_mentions_are_placed_where_a_tokenizer_reads_across_spaces(tmp_path, fam
     assert [text.strip() for text in spelled] == ["New York Times"] * 3
 
 
+@pytest.mark.slow
 def test_a_mention_that_shares_a_token_with_other_letters_is_left_out_and_counted(tmp_path):
     texts = [f"{n} 他在中国 York" for n in range(30)]
     recipe = recipe_of(tmp_path, texts) | {"tokenizer": {"size": 300}}
@@ -283,6 +287,7 @@ def test_a_mention_that_shares_a_token_with_other_letters_is_left_out_and_counte
     assert "share a token" in shards.notes[0]
 
 
+@pytest.mark.slow
 def test_given_mentions_name_files_by_enough_of_their_paths(tmp_path):
     recipe = recipe_of(tmp_path, [], mentions=str(tmp_path / "given.csv"))
     for folder in "ab":
@@ -303,7 +308,8 @@ def test_given_mentions_name_files_by_enough_of_their_paths(tmp_path):
 @pytest.mark.slow
 def test_a_tagger_marks_the_names_that_the_base_lacks(tmp_path):
     text = "Volunteers from Greenpeace met in York, and in Yorkshire Dales."
-    build(recipe := recipe_of(tmp_path, [text], tagger="dslim/bert-base-NER"))
+    recipe = recipe_of(tmp_path, [text], tagger="dslim/bert-base-NER")
+    build(recipe)
 
     assert [(row["text"], row["kind"]) for row in rows(recipe, "mentions")] == [
         ("Greenpeace", "name"),
@@ -316,6 +322,7 @@ OURS = "id,name,aliases\n1,search,\n2,target,\n3,Bob Stone,Bob\n4,Kettle,\n5,Atl
 ON_OURS = "We asked Bob about search, target, the North, a kettle and the Atlas Team."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "name"), [(0, ""), (5005, "Zq{}x"), (50, "zq{}x")])
 def test_other_entities_change_no_link(tmp_path, count, name):
     others = "".join(f"x{n},{name.format(n)},\n" for n in range(count))
@@ -325,6 +332,7 @@ def test_other_entities_change_no_link(tmp_path, count, name):
     assert [entity for _, entity in found] == ["3", "1", "2", "5", "4", "5"]
 
 
+@pytest.mark.slow
 def test_an_encyclopedias_entities_are_not_linked_by_common_words(tmp_path):
     table = "id,name,page\nQ1,search,\nb,target,Target\nc,payments,\n"
 
@@ -337,6 +345,7 @@ def test_an_encyclopedias_entities_are_not_linked_by_common_words(tmp_path):
     assert found(scope="general") == []
 
 
+@pytest.mark.slow
 def test_the_linker_does_not_depend_on_where_partitions_end(tmp_path):
     texts = [f"Toxic metal {n}, or the orbit of sun {n * n}." for n in range(1500)]
     recipe = recipe_of(tmp_path, texts)
@@ -353,6 +362,7 @@ def test_the_linker_does_not_depend_on_where_partitions_end(tmp_path):
     assert (len(partitions), linker.files["profiles"].checksum) == (2, whole)
 
 
+@pytest.mark.slow
 def test_given_mentions_take_the_prefix_of_their_table(tmp_path):
     recipe = recipe_of(tmp_path, [], mentions=str(tmp_path / "given.csv"))
     (tmp_path / "text.jsonl").write_text('{"id": "a", "text": "Gotham sleeps."}')

@@ -97,10 +97,12 @@ def marked(linker, text):
     return text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("language", CASES)
 def test_mentions_cover_exactly_the_names(tmp_path, language):
     names, expected = CASES[language]
-    build(recipe := recipe_of(tmp_path, names, language=language))
+    recipe = recipe_of(tmp_path, names, language=language)
+    build(recipe)
     linker = open_linker(recipe["workspace"])
 
     assert [marked(linker, re.sub(r"[][]", "", text)) for text in expected] == expected
@@ -115,8 +117,10 @@ def test_a_given_mention_teaches_its_name_without_the_particle(tmp_path):
     assert marked(open_linker(recipe["workspace"]), "누리넷을 샀다") == "[누리넷]을 샀다"
 
 
+@pytest.mark.slow
 def test_a_linker_of_the_first_release_hashes_words_as_it_did(tmp_path):
-    build(recipe := recipe_of(tmp_path, "Lisbon"))
+    recipe = recipe_of(tmp_path, "Lisbon")
+    build(recipe)
     part = manifest(recipe, "mentions").parts[0]
     files = {LEGACY_ALIASES if name == ALIASES else name: f for name, f in part.files.items()}
     stored = replace(part, files=files)

@@ -14,7 +14,7 @@ from textmill.schemas.config.tokens import Masks, SpanLengths
 from textmill.transforms.text.kernels.arrays import Ragged
 from textmill.transforms.text.kernels.random import seeds_of, shuffled
 from textmill.transforms.text.masking import span_sampling
-from textmill.transforms.text.masking.edits import Runs, corrupt
+from textmill.transforms.text.masking.edits import MaskedRuns, corrupt
 from textmill.transforms.text.masking.passages import Passages, cut_passages
 from textmill.transforms.text.masking.strategies import text_length
 from textmill.transforms.text.tokenizers.bpe import MASK
@@ -32,10 +32,10 @@ def seeds(count, seed=0):
 
 
 def test_span_lengths_are_those_of_the_paper():
-    chances = span_sampling.span_lengths(SpanLengths())
+    probabilities = span_sampling.span_length_probabilities(SpanLengths())
 
-    assert (chances[0], chances[9]) == pytest.approx((0.2241, 0.0301), abs=5e-5)
-    assert chances @ np.arange(1, 11) == pytest.approx(3.797, abs=5e-4)
+    assert (probabilities[0], probabilities[9]) == pytest.approx((0.2241, 0.0301), abs=5e-5)
+    assert probabilities @ np.arange(1, 11) == pytest.approx(3.797, abs=5e-4)
 
 
 def test_drawn_spans_have_those_lengths():
@@ -84,7 +84,7 @@ def test_t5s_568_tokens_are_85_in_28_spans_and_an_input_of_512():
     picked = span_sampling.pick_runs(passages_of([1] * 568, 50), 0.15, 3, 99, seeds(50))
 
     assert set(picked.sum(axis=1)) == {85}
-    assert set(np.diff(Runs.of(picked, np.zeros_like(picked)).offsets)) == {28}
+    assert set(np.diff(MaskedRuns.of(picked, np.zeros_like(picked)).offsets)) == {28}
     assert not picked[:, 0].any() and picked[:, -1].all()
     assert text_length(Masks(rows=0, length=512, hide="sentinels")) == 568
 
@@ -92,7 +92,7 @@ def test_t5s_568_tokens_are_85_in_28_spans_and_an_input_of_512():
 def test_t5_divides_its_tokens_in_every_way_equally_often():
     picked = span_sampling.pick_runs(passages_of([1] * 8, 9000), 0.5, 2, 99, seeds(9000))
 
-    ways = Counter(map(bytes, picked))  # four kept and four hidden, each cut in one of three places
+    ways = Counter(map(bytes, picked))  # four kept and four masked, each cut in one of three places
     assert list(ways.values()) == pytest.approx([1000] * 9, rel=0.1)
 
 
@@ -101,20 +101,22 @@ def test_a_span_has_one_fate_and_random_tokens_follow_frequency():
     picked = span_sampling.pick_spans(passages, 0.15, SpanLengths(), seeds(5000))
     frequencies = np.array([0, 0, 0, 0, 0, 3 * 10**10, 10**10])
 
-    runs = Runs.of(picked, passages.segment_starts)
+    runs = MaskedRuns.of(picked, passages.segment_starts)
     edits = corrupt(passages.tokens, runs, MASK, frequencies, seeds(5000, 1))
 
-    put, spans_seen = {kind: Counter() for kind in [*tables.Edit][:3]}, Counter()
+    replacements, spans_seen = {kind: Counter() for kind in [*tables.Edit][:3]}, Counter()
     for row in edits.to_pylist():
         assert all(a["token_end"] < b["token_start"] for a, b in pairwise(row))
         for edit in row:
-            put[edit["kind"]].update(edit["replacement"])
+            replacements[edit["kind"]].update(edit["replacement"])
             spans_seen[edit["kind"]] += 1
-    shares = [spans_seen[kind] / spans_seen.total() for kind in put]
+    shares = [spans_seen[kind] / spans_seen.total() for kind in replacements]
     assert shares == pytest.approx([0.8, 0.1, 0.1], abs=0.01)
-    assert [set(tokens) for tokens in put.values()] == [{MASK}, {5, 6}, {9}]
-    assert put[tables.Edit.RANDOM][5] / put[tables.Edit.RANDOM][6] == pytest.approx(3, rel=0.1)
-    assert sum(tokens.total() for tokens in put.values()) == picked.sum()
+    assert [set(tokens) for tokens in replacements.values()] == [{MASK}, {5, 6}, {9}]
+    assert replacements[tables.Edit.RANDOM][5] / replacements[tables.Edit.RANDOM][
+        6
+    ] == pytest.approx(3, rel=0.1)
+    assert sum(tokens.total() for tokens in replacements.values()) == picked.sum()
 
 
 @given(size=st.integers(1, 300), seed=st.integers(0, 2**62))
@@ -139,6 +141,7 @@ def test_passages_cover_each_document_and_end_with_words(documents, packed):
     assert not any(a < edge < b for a, b in bounds for edge in starts.offsets)
 
 
+@pytest.mark.slow
 def test_a_row_depends_on_its_index_and_the_seed_alone(recipe, monkeypatch):
     build(recipe, stage="masks")
     short = rows(recipe, "masks")

@@ -21,12 +21,12 @@ def examples(tmp_path_factory):
     return examples
 
 
-def hidden(row):
+def masked(row):
     return [piece for piece in row["pieces"] if "kind" in piece]
 
 
-def test_salient_spans_hide_one_whole_name_or_date_in_each_sentence_that_has_one(examples):
-    found = [[piece["text"].strip() for piece in hidden(row)] for row in examples("salient-spans")]
+def test_salient_spans_mask_one_whole_name_or_date_in_each_sentence_that_has_one(examples):
+    found = [[piece["text"].strip() for piece in masked(row)] for row in examples("salient-spans")]
     texts = [text for row in found for text in row]
 
     assert {len(row) for row in found} == {2}
@@ -34,13 +34,15 @@ def test_salient_spans_hide_one_whole_name_or_date_in_each_sentence_that_has_one
     assert np.mean([text in FIRMS for text in texts]) == pytest.approx(0.5, abs=0.06)
 
 
+@pytest.mark.slow
 def test_for_a_decoder_each_salient_span_is_one_sentinel(examples):
     row = examples("salient-spans", decoder=True)[0]
 
-    assert [piece["input"].strip() for piece in hidden(row)] == ["<extra_id_0>", "<extra_id_1>"]
-    assert hidden(row)[1]["text"].strip() in row["answer"]
+    assert [piece["input"].strip() for piece in masked(row)] == ["<extra_id_0>", "<extra_id_1>"]
+    assert masked(row)[1]["text"].strip() in row["answer"]
 
 
+@pytest.mark.slow
 def test_baidus_masks_pick_no_mention_in_part_and_prefer_them_at_their_level(examples):
     def share(**keys):
         found, whole = examples("ernie-baidu", phrase_share=0, **keys), 0
@@ -53,7 +55,7 @@ def test_baidus_masks_pick_no_mention_in_part_and_prefer_them_at_their_level(exa
             assert set(words) - {"\0"} <= set(text.replace(".", " ").split()) | {","} | {
                 w.rstrip(",") for w in text.split()
             }
-            whole += sum(name in piece["text"] for name in NAMES for piece in hidden(row))
+            whole += sum(name in piece["text"] for name in NAMES for piece in masked(row))
         return whole / len(found)
 
     assert share(entity_share=1) > 1.5 * share(entity_share=0) > 0
@@ -61,7 +63,7 @@ def test_baidus_masks_pick_no_mention_in_part_and_prefer_them_at_their_level(exa
 
 def test_a_swap_is_another_entity_of_the_type_and_never_next_to_one(examples):
     found = [
-        [p for p in hidden(row) if p["kind"] in ("swap", "mention")] for row in examples("wklm")
+        [p for p in masked(row) if p["kind"] in ("swap", "mention")] for row in examples("wklm")
     ]
     swaps = [
         (p["text"].strip(), p["input"].strip()) for row in found for p in row if p["kind"] == "swap"
@@ -75,10 +77,12 @@ def test_a_swap_is_another_entity_of_the_type_and_never_next_to_one(examples):
     assert len(swaps) / (3 * len(found)) == pytest.approx((1 / 2 + 1 / 4 + 3 / 8) / 3, abs=0.04)
 
 
+@pytest.mark.slow
 def test_a_longer_stream_of_swaps_begins_with_the_shorter(examples):
     assert examples("wklm", steps=3)[:40] == examples("wklm", steps=2)
 
 
+@pytest.mark.slow
 def test_all_methods_share_the_probe(examples):
     def probe(method):
         examples(method)
@@ -87,6 +91,7 @@ def test_all_methods_share_the_probe(examples):
     assert probe("salient-spans") == probe("wklm") == probe("spanbert")
 
 
+@pytest.mark.slow
 def test_text_without_mentions_is_refused(tmp_path):
     recipe = firm_recipe(tmp_path, e={"method": "wklm"})
     (tmp_path / "text.jsonl").write_text('{"text": "Nothing of note."}')

@@ -133,6 +133,7 @@ def test_a_taggers_words_are_in_order_and_miss_no_letter(text):
     }
 
 
+@pytest.mark.slow
 def test_thai_beside_chinese_is_divided_in_every_stage(corpus_of):
     texts = ["ฉันชอบกินข้าว", "我们喜欢学习历史。"]
     recipe = corpus_of(texts, words={"min_count": 1}, models={"m": {"method": "ngram"}})
@@ -142,6 +143,7 @@ def test_thai_beside_chinese_is_divided_in_every_stage(corpus_of):
     assert spelled == ["ฉัน ชอบ กิน ข้าว", "我们 喜欢 学习 历史"]
 
 
+@pytest.mark.slow
 def test_the_language_reaches_the_vocabulary_and_the_stop_list(corpus_of, tmp_path):
     (tmp_path / "stop.txt").write_text("ARTIQ\n", "utf-8")
     settings = {"stop_words": str(tmp_path / "stop.txt")}

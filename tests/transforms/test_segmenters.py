@@ -13,8 +13,8 @@ from textmill.transforms.text.tokenizers.bpe import Vocabulary
 from textmill.transforms.text.words.splitter import Splitter, split_words
 
 
-def words(*texts, **how):
-    return split_words(ragged(texts), Splitter(**how), lowercase=True)[0].to_pylist()
+def words(*texts, **settings):
+    return split_words(ragged(texts), Splitter(**settings), lowercase=True)[0].to_pylist()
 
 
 @pytest.mark.parametrize(
@@ -46,10 +46,12 @@ def test_segmenting_only_divides_words(segmenter, text):
     assert all(found)
 
 
+@pytest.mark.slow
 def test_a_run_of_any_length_is_segmented():
     assert len(words("東京の歴史" * 10_000)) > 29_000
 
 
+@pytest.mark.slow
 def test_the_dictionary_and_the_stop_list_reach_words_and_masks(corpus_of, tmp_path):
     (tmp_path / "terms.txt").write_bytes("\ufeff云端磨坊 100 n\n".encode("gb18030"))
     (tmp_path / "stop.txt").write_text("的\n", "utf-8")
@@ -74,6 +76,7 @@ def test_the_extra_is_named_only_when_it_is_needed(monkeypatch):
         words("我们喜欢学习历史")
 
 
+@pytest.mark.slow
 def test_chinese_words_mostly_agree_with_a_treebanks(data):
     def spans(sentence):
         return set(pairwise(accumulate(map(len, sentence), initial=0)))
@@ -89,11 +92,10 @@ def test_chinese_words_mostly_agree_with_a_treebanks(data):
     assert 2 * common / total > 0.7  # single characters score 0.3
 
 
+@pytest.mark.slow
 def test_words_of_other_scripts_stay_whole_within_chinese(corpus_of):
-    build(
-        recipe := corpus_of(["印地语हिन्दी是一种语言。我们在café喝咖啡，Москва是首都"]),
-        stage="words",
-    )
+    recipe = corpus_of(["印地语हिन्दी是一种语言。我们在café喝咖啡，Москва是首都"])
+    build(recipe, stage="words")
 
     assert {"हिन्दी", "café", "москва", "语言"} <= {row["word"] for row in rows(recipe, "words")}
 
@@ -110,6 +112,7 @@ def test_a_texts_words_do_not_depend_on_the_texts_beside_it():
     assert words(CHINESE)[-1] == "历史"
 
 
+@pytest.mark.slow
 def test_each_stage_divides_a_document_as_a_query_would_be(corpus_of):
     texts = [" ".join(f"word{n}" for n in range(900)), CHINESE, QUOTING, JAPANESE]
     recipe = corpus_of(texts, words={"min_count": 1}, models={"m": {"method": "ngram"}})
@@ -124,6 +127,7 @@ def test_each_stage_divides_a_document_as_a_query_would_be(corpus_of):
     assert [spell(row["tokens"]).split() for row in rows(recipe, "shards")] == expected
 
 
+@pytest.mark.slow
 def test_english_that_quotes_names_needs_no_extra(corpus_of, monkeypatch):
     for module in ("rjieba", "sudachipy"):
         monkeypatch.setitem(sys.modules, module, None)
@@ -133,7 +137,8 @@ def test_english_that_quotes_names_needs_no_extra(corpus_of, monkeypatch):
         "I love 北京大学",
         "Pokémon (ポケットモンスター, Poketto Monsutā)",
     ]
-    build(recipe := corpus_of(texts), stage="words")
+    recipe = corpus_of(texts)
+    build(recipe, stage="words")
 
     assert {"北京", "北京大学", "ポケットモンスター"} <= {
         row["word"] for row in rows(recipe, "words")

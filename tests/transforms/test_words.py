@@ -89,6 +89,7 @@ def test_marks_and_joiners_stay_in_their_words_and_make_none(words):
     assert [text.encode()[a:b].decode() for a, b in zip(starts, ends, strict=True)] == words
 
 
+@pytest.mark.slow
 def test_stop_words_leave_the_vocabulary_and_an_edit_of_the_list_counts(corpus_of, tmp_path):
     recipe = corpus_of(["The cat and the dog"], words={"stop_words": str(tmp_path / "stop.txt")})
     found = []
@@ -101,12 +102,15 @@ def test_stop_words_leave_the_vocabulary_and_an_edit_of_the_list_counts(corpus_o
     assert manifest(recipe, "words").counters["stop_words"] == 3
 
 
+@pytest.mark.slow
 def test_every_word_of_a_huge_line_without_spaces_is_counted(corpus_of):
-    build(recipe := corpus_of(["ab,c," * 1_000_000]), stage="words")
+    recipe = corpus_of(["ab,c," * 1_000_000])
+    build(recipe, stage="words")
 
     assert rows(recipe, "words") == [{"word": w, "count": 1_000_000} for w in ("ab", "c")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"), [("a b a", "No word occurs 3 times"), ("?! ...", "has no words")]
 )

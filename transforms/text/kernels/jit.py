@@ -37,7 +37,8 @@ def vectorised_kernel(function: Compiled) -> Compiled:
 
 
 def _compile_cached(function: Compiled, **options: Any) -> Compiled:
-    compiled: Any = numba.njit(nogil=True, no_cfunc_wrapper=True, **options)(function)
+    options["no_cfunc_wrapper"] = True  # Only a kernel that is passed as a C pointer needs one.
+    compiled: Any = numba.njit(nogil=True, **options)(function)
     with suppress(RuntimeError):  # No folder is writable, so each process compiles for itself.
         compiled.enable_caching()
     return compiled

@@ -111,7 +111,7 @@ def _rank_candidates(
             form = WrittenForm(
                 queries.spelling[mention],
                 queries.lowered_spelling[mention],
-                flags[atom] & OPENS > 0,
+                bool(flags[atom] & OPENS),
                 has_forced_capitals(capitals, flags, atom),
                 queries.in_capitals[mention],
             )

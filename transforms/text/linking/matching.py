@@ -114,7 +114,7 @@ def _find_aliases(
                 form = WrittenForm(
                     np.uint32(mix(later_spellings, spellings[first])),
                     np.uint32(mix(later_spellings, spellings[first] >> 1 << 1)),
-                    flags[first] & OPENS > 0,
+                    bool(flags[first] & OPENS),
                     has_forced_capitals(capitals, flags, first),
                     any_capitals and is_in_capitals(atoms, first, end),
                 )

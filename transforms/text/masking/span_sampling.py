@@ -149,9 +149,10 @@ def _pick_groups(
     """Tier 1 has the preferred groups, and tier 0 the others."""
     for row in range(len(lengths)):
         tier_sizes[0] = tier_sizes[1] = 0
+        length = lengths[row]
         total_cost = end = 0
-        while end < lengths[row]:
-            start, end = word_at(starts, row, lengths[row], end)
+        while end < length:
+            start, end = word_at(starts, row, length, end)
             cost = tier = 0
             for at in range(start, end):
                 cost += counted[row, at]

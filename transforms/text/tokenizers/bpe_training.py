@@ -172,8 +172,8 @@ def _precedes(a: np.ndarray, b: np.ndarray, token_bytes: _TokenBytes) -> bool:
     text, start, size = token_bytes
     for at in range(min(size[first], size[second])):
         if text[start[first] + at] != text[start[second] + at]:
-            return text[start[first] + at] < text[start[second] + at]
-    return size[first] < size[second]
+            return bool(text[start[first] + at] < text[start[second] + at])
+    return bool(size[first] < size[second])
 
 
 @helper

@@ -155,7 +155,7 @@ def _find_positions(ids: np.ndarray, start: int, end: int, positions: np.ndarray
     for at in range(len(ids)):
         positions[np.uint64(count)] = at
         count += np.uint64(ids[at] - start) < np.uint64(end - start)
-    return count
+    return int(count)
 
 
 @bare_kernel

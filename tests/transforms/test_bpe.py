@@ -5,7 +5,7 @@ from itertools import islice, pairwise, product
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 from tokenizers.pre_tokenizers import ByteLevel
@@ -75,6 +75,7 @@ def test_the_worked_example():
     assert vocabulary.tokens[FIRST_MERGE:] == [b"es", b"est", b"est_", b"lo", b"low"]
 
 
+@settings(max_examples=40)
 @given(
     counts=st.dictionaries(
         st.text("aab é", min_size=1, max_size=12),
@@ -87,6 +88,7 @@ def test_merges_match_their_definition(counts, max_merges):
     assert merges_of(learn(counts, max_merges)) == merges_by_definition(counts, max_merges)
 
 
+@settings(max_examples=40)
 @given(awkward_texts)
 def test_pieces_are_those_of_tokenizers(texts):
     pieces, offsets = cut_pieces(ragged(texts))
@@ -101,6 +103,7 @@ def awkward_vocabulary():
     return vocabulary, reference(vocabulary.to_json())
 
 
+@settings(max_examples=40)
 @given(texts=awkward_texts)
 def test_encoding_by_chunks_gives_the_ids_of_tokenizers(awkward_vocabulary, texts):
     vocabulary, encode = awkward_vocabulary

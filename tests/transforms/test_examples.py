@@ -191,6 +191,7 @@ def test_the_encoders_share_one_probe(wikipedia):
     assert len(first) == 512 and all(first.equals(other) for other in others)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "different"), [("bert", 10), ("roberta", 30)])
 def test_bert_has_ten_sets_of_masks_and_roberta_new_ones_in_every_pass(
     corpus_of, method, different

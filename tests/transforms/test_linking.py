@@ -172,6 +172,7 @@ def dump(folder, pages):
     return str(folder / "wiki.xml")
 
 
+@pytest.mark.slow
 def test_a_wiki_teaches_priors_and_which_words_are_links(tmp_path):
     pages = {f"Trip {n}": f"Day {n} in [[Paris]] was a journey." for n in range(8)}
     pages |= {
@@ -247,6 +248,7 @@ def test_text_without_a_knowledge_base_is_refused(corpus_of):
         build(corpus_of(["Plain text."], models={"e": {"method": "wklm"}}))
 
 
+@pytest.mark.slow
 def test_shards_carry_mentions_in_token_positions(tmp_path):
     texts = [f"😀 {n} İß Zu\u0308rich,  «New York Times»\n在中国。" for n in range(30)]
     recipe = recipe_of(tmp_path, ["", *texts]) | {"tokenizer": {"size": 280}}

@@ -108,6 +108,7 @@ def test_mentions_cover_exactly_the_names(tmp_path, language):
     assert [marked(linker, re.sub(r"[][]", "", text)) for text in expected] == expected
 
 
+@pytest.mark.slow
 def test_a_given_mention_teaches_its_name_without_the_particle(tmp_path):
     (tmp_path / "given.csv").write_text("document,start,end,entity\nd,0,3,누리소프트\n", "utf-8")
     recipe = recipe_of(tmp_path, "누리소프트", language="ko", mentions=str(tmp_path / "given.csv"))

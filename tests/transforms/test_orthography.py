@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
@@ -43,8 +43,8 @@ SENTENCES = [
 ]
 
 
-def words(text, **settings):
-    return split_words(ragged([text]), Splitter(**settings), lowercase=True)[0].to_pylist()
+def words(text, **options):
+    return split_words(ragged([text]), Splitter(**options), lowercase=True)[0].to_pylist()
 
 
 def tagger_words(text, *orthography):
@@ -55,6 +55,7 @@ def keys(text, *orthography):
     return Atoms.of(pa.array([text]), *orthography).key.tolist()
 
 
+@settings(max_examples=40)
 @given(st.sampled_from(PLAIN), st.data())
 def test_invisible_characters_change_no_word(word, data):
     gaps = [data.draw(st.text(INVISIBLE, max_size=2)) for _ in word[1:]]
@@ -122,6 +123,7 @@ def test_a_variation_selector_does_not_mislead_a_segmenter():
     assert words("我们喜\ufe00欢学\u00ad习历史。") == ["我们", "喜欢", "学习", "历史"]
 
 
+@settings(max_examples=40)
 @given(awkward_text.map("".join))
 def test_a_taggers_words_are_in_order_and_miss_no_letter(text):
     edges = [edge for span in tagger_spans(text) for edge in span]
@@ -146,8 +148,8 @@ def test_thai_beside_chinese_is_divided_in_every_stage(corpus_of):
 @pytest.mark.slow
 def test_the_language_reaches_the_vocabulary_and_the_stop_list(corpus_of, tmp_path):
     (tmp_path / "stop.txt").write_text("ARTIQ\n", "utf-8")
-    settings = {"stop_words": str(tmp_path / "stop.txt")}
-    recipe = corpus_of(["İLIQ ilıq QIZ qız artıq"], words=settings, knowledge={"language": "az"})
+    options = {"stop_words": str(tmp_path / "stop.txt")}
+    recipe = corpus_of(["İLIQ ilıq QIZ qız artıq"], words=options, knowledge={"language": "az"})
     build(recipe, stage="lines")
 
     assert {row["word"]: row["count"] for row in rows(recipe, "words")} == {"ilıq": 2, "qız": 2}

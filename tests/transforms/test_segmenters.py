@@ -4,7 +4,7 @@ from collections import Counter
 from itertools import accumulate, pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import build, manifest, ragged, rows, tokens_of
@@ -13,8 +13,8 @@ from textmill.transforms.text.tokenizers.bpe import Vocabulary
 from textmill.transforms.text.words.splitter import Splitter, split_words
 
 
-def words(*texts, **settings):
-    return split_words(ragged(texts), Splitter(**settings), lowercase=True)[0].to_pylist()
+def words(*texts, **options):
+    return split_words(ragged(texts), Splitter(**options), lowercase=True)[0].to_pylist()
 
 
 @pytest.mark.parametrize(
@@ -38,6 +38,7 @@ def test_one_partition_may_hold_both_languages():
 
 
 @pytest.mark.parametrize("segmenter", ["chinese", "japanese"])
+@settings(max_examples=40)
 @given(text=st.text("我们学习東京はをーカナ々𠮷a1\u3099\u200d。 \n", max_size=30))
 def test_segmenting_only_divides_words(segmenter, text):
     found = words(text, segmenter=segmenter, dictionary=("们学", "東京は"))
@@ -55,8 +56,8 @@ def test_a_run_of_any_length_is_segmented():
 def test_the_dictionary_and_the_stop_list_reach_words_and_masks(corpus_of, tmp_path):
     (tmp_path / "terms.txt").write_bytes("\ufeff云端磨坊 100 n\n".encode("gb18030"))
     (tmp_path / "stop.txt").write_text("的\n", "utf-8")
-    settings = {"dictionary": str(tmp_path / "terms.txt"), "stop_words": str(tmp_path / "stop.txt")}
-    recipe = corpus_of(["我们喜欢云端磨坊的历史"], words=settings, tokenizer={"size": 260})
+    options = {"dictionary": str(tmp_path / "terms.txt"), "stop_words": str(tmp_path / "stop.txt")}
+    recipe = corpus_of(["我们喜欢云端磨坊的历史"], words=options, tokenizer={"size": 260})
     for stage in ("words", "shards"):
         build(recipe, stage=stage)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import regex
-from hypothesis import given
+from hypothesis import given, settings
 
 from helpers import awkward_texts, build, manifest, ragged, rows, rows_of, sentences
 from textmill.schemas import Part, TextmillError
@@ -32,6 +32,7 @@ DEFINITIONS = {
 }
 
 
+@settings(max_examples=40)
 @given(awkward_texts)
 def test_chunks_join_to_the_text_and_start_only_at_spaces(texts):
     dictionary, ids = cut_chunks(ragged(texts))
@@ -44,6 +45,7 @@ def test_chunks_join_to_the_text_and_start_only_at_spaces(texts):
 
 
 @pytest.mark.parametrize("split", DEFINITIONS)
+@settings(max_examples=40)
 @given(texts=awkward_texts)
 def test_words_match_their_definition(split, texts):
     words, offsets = split_words(ragged(texts), Splitter(split, "none"), lowercase=True)

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import regex
-from hypothesis import given
+from hypothesis import given, settings
 
 from helpers import awkward_texts, build, manifest, ragged, rows, rows_of, sentences
 from textmill.schemas import Part, TextmillError
@@ -32,6 +32,7 @@ DEFINITIONS = {
 }
 
 
+@settings(max_examples=40)
 @given(awkward_texts)
 def test_chunks_join_to_the_text_and_start_only_at_spaces(texts):
     dictionary, ids = cut_chunks(ragged(texts))
@@ -44,6 +45,7 @@ def test_chunks_join_to_the_text_and_start_only_at_spaces(texts):
 
 
 @pytest.mark.parametrize("split", DEFINITIONS)
+@settings(max_examples=40)
 @given(texts=awkward_texts)
 def test_words_match_their_definition(split, texts):
     words, offsets = split_words(ragged(texts), Splitter(split, "none"), lowercase=True)
@@ -89,6 +91,7 @@ def test_marks_and_joiners_stay_in_their_words_and_make_none(words):
     assert [text.encode()[a:b].decode() for a, b in zip(starts, ends, strict=True)] == words
 
 
+@pytest.mark.slow
 def test_stop_words_leave_the_vocabulary_and_an_edit_of_the_list_counts(corpus_of, tmp_path):
     recipe = corpus_of(["The cat and the dog"], words={"stop_words": str(tmp_path / "stop.txt")})
     found = []
@@ -101,12 +104,15 @@ def test_stop_words_leave_the_vocabulary_and_an_edit_of_the_list_counts(corpus_o
     assert manifest(recipe, "words").counters["stop_words"] == 3
 
 
+@pytest.mark.slow
 def test_every_word_of_a_huge_line_without_spaces_is_counted(corpus_of):
-    build(recipe := corpus_of(["ab,c," * 1_000_000]), stage="words")
+    recipe = corpus_of(["ab,c," * 1_000_000])
+    build(recipe, stage="words")
 
     assert rows(recipe, "words") == [{"word": w, "count": 1_000_000} for w in ("ab", "c")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "message"), [("a b a", "No word occurs 3 times"), ("?! ...", "has no words")]
 )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from http import HTTPStatus
 
 import psutil
 from httpx import HTTPError, HTTPStatusError
@@ -21,16 +21,20 @@ from ..prefect_flow import pipeline, refreshing, require_server
 from ..reaper import identity_of, living
 from ..telemetry import NO_ANALYTICS
 from . import schedules
-from .form import FOLDER, SERVED, SHOWN, WITHDRAWN, WRITTEN, Fields, form_of
+from .form import DEPLOYED, FOLDER, SERVED, WITHDRAWN, WRITTEN, form_of
+from .form_fields import Fields
 from .run_states import FLOW, waiting_runs
-from .saved_parameters import carried_defaults, carried_parameters
+from .saved_parameters import carry_defaults, carry_parameters
 
-WHOLE, STAGE, REFRESH = "", "-stage", "-refresh"
-# By the end of a deployment's name: its flow, and what it does.
-KINDS = {
-    WHOLE: (pipeline, "Builds all that is stale in the recipe's workspace."),
-    STAGE: (pipeline, "Builds one stage or model in the recipe's workspace."),
-    REFRESH: (refreshing, "Takes in new text, and has each model go on from its last version."),
+# A recipe has three deployments, whose names are the recipe's with these suffixes.
+WHOLE = ""
+STAGE = "-stage"
+REFRESH = "-refresh"
+SUFFIXES = (WHOLE, STAGE, REFRESH)
+_DESCRIPTIONS = {
+    WHOLE: "Builds everything that is stale in the recipe's workspace.",
+    STAGE: "Builds one stage or model in the recipe's workspace.",
+    REFRESH: "Ingests new text, and continues training each model from its last version.",
 }
 
 Say = Callable[[str], None]
@@ -47,139 +51,168 @@ def deploy(
     served: bool = False,
     say: Say = print,
 ) -> list[str]:
-    """Gives the deployments' names. What was set in the UI is kept.
+    """Creates or updates the deployments, and returns their names. What was set in the UI is kept.
 
-    `folder` is where the recipe's relative paths started, if not here. What is `served` is
-    withdrawn by the next `textmill serve` that is not given it.
+    `folder` is where the recipe's relative paths start, if not at the working folder. A recipe that
+    is `served` is withdrawn by the next `textmill serve` that is not given it.
     """
     crons = {WHOLE: cron, STAGE: None, REFRESH: recipe.refresh.cron}
-    for given in crons.values():
-        schedules.new_schedule(given, timezone)  # a mistake shows before anything is changed
-    if unfit := set(name) & set("/%&><"):
-        raise TextmillError(f"A deployment's name cannot hold {min(unfit)!r}. Choose another.")
+    for expression in crons.values():
+        schedules.new_schedule(expression, timezone)  # a mistake shows before anything is changed
+    if forbidden := set(name) & set("/%&><"):
+        raise TextmillError(f"A deployment's name cannot hold {min(forbidden)!r}. Choose another.")
+    schemas = {suffix: _new_schema(recipe, suffix, folder, served) for suffix in SUFFIXES}
+
     url = require_server()
-    with get_client(sync_client=True) as client, _refusals(url):
-        if pool not in (pools := [found.name for found in client.read_work_pools()]):
-            raise TextmillError(
-                f"{url} has no work pool {pool!r}. {suggest(pool, pools)} "
-                "`prefect work-pool create NAME --type process` makes one."
-            )
-        for kind, own_cron in crons.items():
-            schema, _ = form_of(recipe, kind == STAGE, rebuilds=kind == WHOLE, folder=folder)
-            if served:
-                schema[SERVED] = identity_of(psutil.Process())
-            if not (old := _find(client, name + kind)):
-                _create(client, name, kind, pool, schema, own_cron, timezone)
+    with get_client(sync_client=True) as client, _explaining_http_errors(url):
+        _require_pool(client, pool, url)
+        for suffix, schema in schemas.items():
+            existing = _find(client, name + suffix)
+            if not existing:
+                _create(client, name, suffix, pool, schema, crons[suffix], timezone)
                 continue
             if served:
-                _refuse_to_take_over(old, schema)
-            remarks = _update(client, old, kind, pool, schema)
-            if kind == REFRESH:
-                old_cron = _schema(old).get(WRITTEN, {}).get("refresh", {}).get("cron")
-                schedules.follow_refresh_cron(client, old, old_cron, own_cron, timezone)
-            elif own_cron:
-                schedules.set_schedule(client, old, own_cron, timezone)
-            if own_cron:
-                remarks.append(schedules.remark_on(client.read_deployment(old.id)))
-            for remark in filter(None, remarks):
-                say(f"{FLOW}/{old.name}: {remark}")
-    return [f"{FLOW}/{name}{kind}" for kind in KINDS]
+                _refuse_to_take_over(existing, schema)
+            messages = _update(client, existing, suffix, pool, schema)
+            messages += _update_schedule(client, existing, suffix, crons[suffix], timezone)
+            for message in messages:
+                say(f"{FLOW}/{existing.name}: {message}")
+    return [f"{FLOW}/{name}{suffix}" for suffix in SUFFIXES]
 
 
 def withdraw(name: str, say: Say) -> None:
-    """Stops a served recipe's deployments from training, until it is deployed again."""
+    """Stops a served recipe's deployments from running, until it is deployed again."""
     with get_client(sync_client=True) as client:
-        for kind in KINDS:
-            if (found := _find(client, name + kind)) and SERVED in _schema(found):
-                _withdraw(client, found, say)
+        for deployment in _served_deployments(client, name):
+            _withdraw(client, deployment, say)
 
 
 def withdraw_abandoned(pool: str, say: Say) -> None:
-    """Those of a `textmill serve` that has ended. Others that will fire in the pool are named."""
+    """Withdraws the deployments of every `textmill serve` that has ended.
+
+    It also names the pool's other scheduled deployments, since this worker will run them.
+    """
     in_pool = WorkPoolFilter.model_validate({"name": {"any_": [pool]}})
     with get_client(sync_client=True) as client:
         deployments: list[DeploymentResponse] = []
         while page := client.read_deployments(work_pool_filter=in_pool, offset=len(deployments)):
             deployments += page
-        for found in deployments:
-            if server := _schema(found).get(SERVED):
+        for deployment in deployments:
+            name = deployment.name
+            if server := _schema_of(deployment).get(SERVED):
                 if not living(server):
-                    _withdraw(client, found, say)
-            elif not found.paused and any(schedule.active for schedule in found.schedules):
-                say(f"The deployment {found.name} is in this pool too, and runs on its schedule.")
+                    _withdraw(client, deployment, say)
+            elif not deployment.paused and any(each.active for each in deployment.schedules):
+                say(f"The deployment {name} is in this pool too, and runs on its schedule.")
 
 
-def _withdraw(client: SyncPrefectClient, found: DeploymentResponse, say: Say) -> None:
-    if WITHDRAWN in _schema(found):
+def _withdraw(client: SyncPrefectClient, deployment: DeploymentResponse, say: Say) -> None:
+    if WITHDRAWN in _schema_of(deployment):
         return
-    schema = _schema(found) | {WITHDRAWN: {"was_paused": found.paused}}
+    schema = _schema_of(deployment) | {WITHDRAWN: {"was_paused": deployment.paused}}
     client.update_deployment(
-        found.id, DeploymentUpdate(paused=True, parameter_openapi_schema=schema)
+        deployment.id, DeploymentUpdate(paused=True, parameter_openapi_schema=schema)
     )
-    for run in waiting_runs(client, found.id):
+    for run in waiting_runs(client, deployment.id):
         with suppress(ObjectNotFound):
             client.set_flow_run_state(run.id, Cancelled(message="It is no longer served."))
-    say(f"Paused {FLOW}/{found.name}, whose recipe is no longer served")
+    say(f"Paused {FLOW}/{deployment.name}, whose recipe is no longer served")
+
+
+def _new_schema(recipe: Recipe, suffix: str, folder: Location | None, served: bool) -> Fields:
+    schema, _ = form_of(recipe, one_stage=suffix == STAGE, rebuilds=suffix == WHOLE, folder=folder)
+    if served:
+        schema[SERVED] = identity_of(psutil.Process())
+    return schema
+
+
+def _require_pool(client: SyncPrefectClient, pool: str, url: str) -> None:
+    pools = [work_pool.name for work_pool in client.read_work_pools()]
+    if pool not in pools:
+        raise TextmillError(
+            f"{url} has no work pool {pool!r}. {suggest(pool, pools)} "
+            "`prefect work-pool create NAME --type process` makes one."
+        )
 
 
 def _create(
     client: SyncPrefectClient,
     name: str,
-    kind: str,
+    suffix: str,
     pool: str,
     schema: Fields,
     cron: str | None,
     timezone: str | None,
 ) -> None:
+    has_schedule = bool(cron) or suffix == REFRESH
     client.create_deployment(
         client.create_flow_from_name(FLOW),
-        name + kind,
-        description=KINDS[kind][1],
-        entrypoint=_entrypoint(kind),
+        name + suffix,
+        description=_DESCRIPTIONS[suffix],
+        entrypoint=_entrypoint(suffix),
         work_pool_name=pool,
-        parameters=schema[SHOWN],
+        parameters=schema[DEPLOYED],
         parameter_openapi_schema=schema,
         enforce_parameter_schema=True,
-        schedules=[schedules.new_schedule(cron, timezone)] if cron or kind == REFRESH else [],
+        schedules=[schedules.new_schedule(cron, timezone)] if has_schedule else [],
         concurrency_limit=1,  # a late run queues on the server, and not as a waiting process
         job_variables={"env": NO_ANALYTICS},
     )
 
 
 def _update(
-    client: SyncPrefectClient, old: DeploymentResponse, kind: str, pool: str, schema: Fields
+    client: SyncPrefectClient, existing: DeploymentResponse, suffix: str, pool: str, schema: Fields
 ) -> list[str]:
-    """Changes only what comes from the recipe. Gives what became of the saved defaults."""
-    old_schema, variables = _schema(old), old.job_variables or {}
-    for schedule in old.schedules:
-        carried = carried_parameters(old_schema, old.parameters, schema, schedule.parameters)
-        if carried != schedule.parameters:
-            client.update_deployment_schedule(old.id, schedule.id, parameters=carried)
-    for run in waiting_runs(client, old.id):
-        carried = carried_parameters(old_schema, old.parameters, schema, run.parameters)
-        with _unless_gone():
-            client.update_flow_run(run.id, parameters=carried)
+    """Changes only what comes from the recipe. Returns messages about the saved defaults."""
+    old_schema = _schema_of(existing)
+    for schedule in existing.schedules:
+        parameters = carry_parameters(old_schema, existing.parameters, schema, schedule.parameters)
+        if parameters != schedule.parameters:
+            client.update_deployment_schedule(existing.id, schedule.id, parameters=parameters)
+    for run in waiting_runs(client, existing.id):
+        parameters = carry_parameters(old_schema, existing.parameters, schema, run.parameters)
+        with _ignoring_not_found():
+            client.update_flow_run(run.id, parameters=parameters)
 
-    defaults, remarks = carried_defaults(old_schema, old.parameters, schema)
-    changes: dict[str, Any] = {
-        "entrypoint": _entrypoint(kind),
+    defaults, messages = carry_defaults(old_schema, existing.parameters, schema)
+    variables = existing.job_variables or {}
+    changes: Fields = {
+        "entrypoint": _entrypoint(suffix),
         "parameters": defaults,
         "parameter_openapi_schema": schema,
         "job_variables": variables | {"env": NO_ANALYTICS | variables.get("env", {})},
     }
-    if old.work_pool_name != pool:
+    if existing.work_pool_name != pool:
         changes["work_pool_name"] = pool
     if WITHDRAWN in old_schema:
         changes["paused"] = old_schema[WITHDRAWN]["was_paused"]
-    client.update_deployment(old.id, DeploymentUpdate(**changes))
-    return remarks
+    client.update_deployment(existing.id, DeploymentUpdate(**changes))
+    return messages
 
 
-def _refuse_to_take_over(old: DeploymentResponse, schema: Fields) -> None:
-    folder = _schema(old).get(FOLDER, schema[FOLDER])
-    if SERVED not in _schema(old) and folder != schema[FOLDER]:
+def _update_schedule(
+    client: SyncPrefectClient,
+    existing: DeploymentResponse,
+    suffix: str,
+    cron: str | None,
+    timezone: str | None,
+) -> list[str]:
+    """Returns a message if the schedule that was asked for will not fire."""
+    if suffix == REFRESH:
+        old_cron = _schema_of(existing).get(WRITTEN, {}).get("refresh", {}).get("cron")
+        schedules.follow_refresh_cron(client, existing, old_cron, cron, timezone)
+    elif cron:
+        schedules.set_schedule(client, existing, cron, timezone)
+    reason = cron and schedules.why_inactive(client.read_deployment(existing.id))
+    return [reason] if reason else []
+
+
+def _refuse_to_take_over(existing: DeploymentResponse, schema: Fields) -> None:
+    old_schema = _schema_of(existing)
+    folder = old_schema.get(FOLDER, schema[FOLDER])
+    if SERVED not in old_schema and folder != schema[FOLDER]:
         raise TextmillError(
-            f"`textmill deploy` made {FLOW}/{old.name} from a recipe in {folder}. "
+            f"`textmill deploy` made {FLOW}/{existing.name} from a recipe in {folder}. "
             "Rename this recipe, or delete that one's deployments."
         )
 
@@ -191,27 +224,34 @@ def _find(client: SyncPrefectClient, name: str) -> DeploymentResponse | None:
         return None
 
 
-def _schema(deployment: DeploymentResponse) -> Fields:
+def _served_deployments(client: SyncPrefectClient, name: str) -> Iterator[DeploymentResponse]:
+    for suffix in SUFFIXES:
+        deployment = _find(client, name + suffix)
+        if deployment and SERVED in _schema_of(deployment):
+            yield deployment
+
+
+def _schema_of(deployment: DeploymentResponse) -> Fields:
     return deployment.parameter_openapi_schema or {}
 
 
-def _entrypoint(kind: str) -> str:
-    """A module's name, so that workers need no checkout."""
-    function = KINDS[kind][0].fn
-    return f"{function.__module__}.{function.__name__}"
+def _entrypoint(suffix: str) -> str:
+    """The flow is named by its module and not by a file, so that workers need no checkout."""
+    flow = refreshing if suffix == REFRESH else pipeline
+    return f"{flow.fn.__module__}.{flow.fn.__name__}"
 
 
 @contextmanager
-def _unless_gone() -> Iterator[None]:
+def _ignoring_not_found() -> Iterator[None]:
     try:
         yield
     except HTTPStatusError as error:
-        if error.response.status_code != 404:
+        if error.response.status_code != HTTPStatus.NOT_FOUND:
             raise
 
 
 @contextmanager
-def _refusals(url: str) -> Iterator[None]:
+def _explaining_http_errors(url: str) -> Iterator[None]:
     try:
         yield
     except HTTPError as error:

@@ -22,17 +22,17 @@ _FINAL = ["COMPLETED", "FAILED", "CANCELLED", "CRASHED"]
 
 
 def waiting_runs(client: SyncPrefectClient, deployment: UUID) -> list[FlowRun]:
-    """Those that have not read their parameters yet."""
-    wanted = _in_state("SCHEDULED", "PENDING") | {"deployment_id": {"any_": [deployment]}}
+    """Returns the deployment's runs that have not read their parameters yet."""
+    criteria = _in_state("SCHEDULED", "PENDING") | {"deployment_id": {"any_": [deployment]}}
     runs: list[FlowRun] = []
-    matching = FlowRunFilter.model_validate(wanted)
+    matching = FlowRunFilter.model_validate(criteria)
     while page := client.read_flow_runs(flow_run_filter=matching, offset=len(runs)):
         runs += page
     return runs
 
 
 def cancel_runs_of(worker: psutil.Process, pool: str, say: Callable[[str], None]) -> None:
-    """As the UI's Cancel does. Returns when they have ended."""
+    """Cancels the worker's runs as the UI's Cancel does, and waits until they have ended."""
     with suppress(HTTPError, psutil.Error), get_client(sync_client=True) as client:
         children = {child.pid for child in worker.children(recursive=True)}
         runs = [run for run in _started_runs(client, pool) if _pid_of(run) in children]
@@ -49,18 +49,21 @@ def close_dead_runs(pool: str) -> None:
     """A run that ended with its worker would stay Running, and keep the next one waiting."""
     with suppress(HTTPError), get_client(sync_client=True) as client:
         for run in _started_runs(client, pool):
-            if (pid := _pid_of(run)) and psutil.pid_exists(pid):
+            pid = _pid_of(run)
+            if pid and psutil.pid_exists(pid):
                 continue
-            closed = Cancelled if run.state and run.state.is_cancelling() else Crashed
-            client.set_flow_run_state(run.id, closed(message="Its worker ended."), force=True)
+            final_state = Cancelled if run.state and run.state.is_cancelling() else Crashed
+            client.set_flow_run_state(run.id, final_state(message="Its worker ended."), force=True)
         for task in _unfinished_tasks(client, _in_state(*_FINAL)):
-            if task.flow_run_id and (ended := client.read_flow_run(task.flow_run_id).state):
-                state = State(type=ended.type, message="Its flow run has ended.")
+            if not task.flow_run_id:
+                continue
+            if flow_state := client.read_flow_run(task.flow_run_id).state:
+                state = State(type=flow_state.type, message="Its flow run has ended.")
                 client.set_task_run_state(task.id, state, force=True)
 
 
 def close_tasks_of(flow_run: str) -> None:
-    """For a run that is stopped, whose process may end before its tasks' states are recorded."""
+    """Cancels a stopped run's tasks, since its process may end before their states are recorded."""
     with suppress(HTTPError), get_client(sync_client=True) as client:
         for task in _unfinished_tasks(client, {"id": {"any_": [flow_run]}}):
             state = Cancelled(message="The run was stopped.")
@@ -68,7 +71,7 @@ def close_tasks_of(flow_run: str) -> None:
 
 
 def _unfinished_tasks(client: SyncPrefectClient, flow_runs: dict[str, Any]) -> list[TaskRun]:
-    """Once the states that were on their way have had time to arrive."""
+    """Waits first for the states that are still on their way to the server."""
 
     def read() -> list[TaskRun]:
         return client.read_task_runs(

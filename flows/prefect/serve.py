@@ -22,7 +22,7 @@ from ..terminal import Terminal
 POOL = "textmill"
 START_SECONDS = 300
 MISSING_SECONDS = 10  # an editor takes a file away only for a moment, as it saves it
-_DEFAULTS = {
+_PREFECT_DEFAULTS = {
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     "PREFECT_WORKER_QUERY_SECONDS": "2",
     "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
@@ -32,15 +32,14 @@ _DEFAULTS = {
 def serve(recipes: Sequence[Path], port: int) -> None:
     """Returns after Ctrl-C. A recipe that is edited meanwhile is deployed again."""
     names = [path.stem for path in recipes]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise TextmillError(f"Two recipes are named {twice[0]}. Rename one of them.")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise TextmillError(f"Two recipes are named {repeated[0]}. Rename one of them.")
     for path in recipes:
         RunGraph(load_recipe(path), None)
-    _require_free(port)
-    address, display = f"http://127.0.0.1:{port}", Terminal()
-    keep_prefect_at_home()
-    os.environ.update(_DEFAULTS | dict(os.environ), PREFECT_API_URL=f"{address}/api")
-    os.environ.update(PREFECT_SERVER_UI_API_URL="/api")  # so it also works through an SSH tunnel
+    _require_free_port(port)
+    address = f"http://127.0.0.1:{port}"
+    terminal = Terminal()
+    _configure_prefect(address)
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
 
@@ -50,28 +49,39 @@ def serve(recipes: Sequence[Path], port: int) -> None:
         from .deployments import withdraw_abandoned
         from .run_states import cancel_runs_of, close_dead_runs
 
-        (home := get_current_settings().home).mkdir(parents=True, exist_ok=True)
-        (log := home / f"textmill-serve-{port}.log").write_bytes(b"")
+        home = get_current_settings().home
+        home.mkdir(parents=True, exist_ok=True)
+        log = home / f"textmill-serve-{port}.log"
+        log.write_bytes(b"")
         # Prefect would copy the UI's files into its own package, which may be read-only.
         os.environ.setdefault("PREFECT_UI_STATIC_DIRECTORY", str(home / "textmill-ui"))
-        display.say(f"Starting Prefect. Its messages go to {log}")
+        terminal.say(f"Starting Prefect. Its messages go to {log}")
         server = stack.enter_context(_running([f"{__package__}.server", str(port)], log))
-        _prepare(server, log)
+        _await_server_and_create_pool(server, log)
         close_dead_runs(POOL)
         stack.callback(close_dead_runs, POOL)
-        served = [_Served(path, display) for path in recipes]
-        withdraw_abandoned(POOL, display.say)
+        served = [_ServedRecipe(path, terminal) for path in recipes]
+        withdraw_abandoned(POOL, terminal.say)
         worker = stack.enter_context(_running(["prefect", "worker", "start", "--pool", POOL], log))
-        stack.callback(cancel_runs_of, psutil.Process(worker.pid), POOL, display.say)
-        display.console.print(f"The UI is at {address}/v2/deployments. Ctrl-C ends it all.")
+        stack.callback(cancel_runs_of, psutil.Process(worker.pid), POOL, terminal.say)
+        terminal.console.print(f"The UI is at {address}/v2/deployments. Ctrl-C ends it all.")
         while server.poll() is None and worker.poll() is None:
             time.sleep(1)
             for recipe in served:
-                recipe.follow()
+                recipe.redeploy_if_changed()
         raise TextmillError(f"Prefect has stopped. The cause is in {log}.")
 
 
-def _require_free(port: int) -> None:
+def _configure_prefect(address: str) -> None:
+    """Prefect reads its settings from the environment when it is first imported."""
+    keep_prefect_at_home()
+    for name, value in _PREFECT_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    os.environ["PREFECT_API_URL"] = f"{address}/api"
+    os.environ["PREFECT_SERVER_UI_API_URL"] = "/api"  # relative, to work through an SSH tunnel
+
+
+def _require_free_port(port: int) -> None:
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
@@ -83,13 +93,14 @@ def _require_free(port: int) -> None:
 
 @contextmanager
 def _running(module: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
-    """Out of Ctrl-C's reach, so that the runs end first and the server hears of it."""
+    """Starts a module out of Ctrl-C's reach, so that runs end first and the server records it."""
     command = [sys.executable, "-P", "-m", *module]
     with log.open("ab") as output:
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
-    with guarding([handle := psutil.Process(process.pid)]):
+    handle = psutil.Process(process.pid)
+    with guarding([handle]):
         try:
             yield process
         finally:
@@ -97,7 +108,7 @@ def _running(module: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
             process.wait()
 
 
-def _prepare(server: subprocess.Popen[bytes], log: Path) -> None:
+def _await_server_and_create_pool(server: subprocess.Popen[bytes], log: Path) -> None:
     from prefect import get_client
     from prefect.client.schemas.actions import WorkPoolCreate
     from prefect.exceptions import ObjectAlreadyExists
@@ -116,36 +127,40 @@ def _prepare(server: subprocess.Popen[bytes], log: Path) -> None:
             )
 
 
-class _Served:
-    """A recipe's file, which the deployments follow."""
+class _ServedRecipe:
+    """A recipe's file, which the deployments redeploy_if_changed."""
 
-    def __init__(self, path: Path, display: Terminal):
-        self._path, self._display = path, display
+    def __init__(self, path: Path, terminal: Terminal):
+        self._path = path
+        self._terminal = terminal
         self._text: bytes | None = path.read_bytes()  # None while it is withdrawn
         self._last_read = time.monotonic()
         self._deploy()
 
-    def follow(self) -> None:
+    def redeploy_if_changed(self) -> None:
         from .deployments import withdraw
 
         try:
             text = self._path.read_bytes()
         except OSError:
             if self._text is not None and time.monotonic() - self._last_read > MISSING_SECONDS:
-                withdraw(self._path.stem, self._display.say)
+                withdraw(self._path.stem, self._terminal.say)
                 self._text = None
             return
-        changed, self._text, self._last_read = text != self._text, text, time.monotonic()
+        self._last_read = time.monotonic()
+        if text == self._text:
+            return
+        self._text = text
         try:
-            if changed:
-                self._deploy()
+            self._deploy()
         except TextmillError as error:
-            self._display.say(f"{error} The deployments stay as they were.")
+            self._terminal.say(f"{error} The deployments stay as they were.")
 
     def _deploy(self) -> None:
         from .deployments import deploy
 
-        path, say = self._path, self._display.say
+        path = self._path
+        say = self._terminal.say
         folder = path.absolute().parent
         names = deploy(load_recipe(path), path.stem, POOL, folder=folder, served=True, say=say)
         say(f"Deployed {', '.join(names)}")

@@ -12,12 +12,12 @@ from http import HTTPStatus
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-PATIENCE_SECONDS = 10
+RETRY_SECONDS = 10
 PAUSE_SECONDS = 0.1
 
 
-def patient(app: ASGIApp, seconds: float = PATIENCE_SECONDS) -> ASGIApp:
-    """Repeats a request that is answered 503. After `seconds`, that answer goes out."""
+def retrying_503(app: ASGIApp, seconds: float = RETRY_SECONDS) -> ASGIApp:
+    """Retries a request that is answered with 503. After `seconds`, the client gets that answer."""
 
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -27,7 +27,7 @@ def patient(app: ASGIApp, seconds: float = PATIENCE_SECONDS) -> ASGIApp:
             request.append(await receive())
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
-            if await _answered(app, dict(scope), _replaying(request, receive), send):
+            if await _try_request(app, dict(scope), _replaying(request, receive), send):
                 return
             await asyncio.sleep(PAUSE_SECONDS)
         await app(scope, _replaying(request, receive), send)
@@ -36,29 +36,30 @@ def patient(app: ASGIApp, seconds: float = PATIENCE_SECONDS) -> ASGIApp:
 
 
 def _replaying(request: list[Message], receive: Receive) -> Receive:
-    left = iter(request)
+    remaining = iter(request)
 
-    async def again() -> Message:
-        return next(left, None) or await receive()
+    async def replay() -> Message:
+        return next(remaining, None) or await receive()
 
-    return again
+    return replay
 
 
-async def _answered(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> bool:
-    refused = False
+async def _try_request(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> bool:
+    """Returns whether the client was answered. A 503 is held back."""
+    is_unavailable = False
 
-    async def unless_refused(message: Message) -> None:
-        nonlocal refused
-        refused |= message.get("status") == HTTPStatus.SERVICE_UNAVAILABLE
-        if not refused:
+    async def send_unless_unavailable(message: Message) -> None:
+        nonlocal is_unavailable
+        is_unavailable |= message.get("status") == HTTPStatus.SERVICE_UNAVAILABLE
+        if not is_unavailable:
             await send(message)
 
     try:
-        await app(scope, receive, unless_refused)
+        await app(scope, receive, send_unless_unavailable)
     except Exception:  # Starlette raises an error again once it has answered it
-        if not refused:
+        if not is_unavailable:
             raise
-    return not refused
+    return not is_unavailable
 
 
 def main(port: int) -> None:
@@ -67,7 +68,7 @@ def main(port: int) -> None:
 
     settings = get_current_settings().server
     uvicorn.run(
-        patient(create_app(final=True)),
+        retrying_503(create_app(final=True)),
         host="127.0.0.1",
         port=port,
         log_level=settings.logging_level.lower(),

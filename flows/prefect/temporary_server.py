@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from prefect.server.api.server import SubprocessASGIServer
 from prefect.settings import get_current_settings
@@ -19,40 +18,45 @@ from ..reaper import descendants, guarding
 
 @cache
 def start() -> None:
-    """It lives until this process ends, and Prefect's clients find it by themselves."""
-    before, until_exit = descendants(), ExitStack()
-    _log().parent.mkdir(parents=True, exist_ok=True)
-    _log().write_bytes(b"")
+    """The server lives until this process ends, and Prefect's clients find it by themselves."""
+    earlier_processes = descendants()
+    _log_path().parent.mkdir(parents=True, exist_ok=True)
+    _log_path().write_bytes(b"")
     try:
-        _OffTheTerminal().start()
+        _QuietServer().start()
     except RuntimeError:
         raise TextmillError(
-            f"Prefect's temporary server did not start. Its messages are in {_log()}. "
+            f"Prefect's temporary server did not start. Its messages are in {_log_path()}. "
             "With --local, a run needs no server."
         ) from None
-    until_exit.enter_context(guarding([*descendants() - before]))
+    until_exit = ExitStack()
+    until_exit.enter_context(guarding(list(descendants() - earlier_processes)))
     atexit.register(until_exit.close)
 
 
-class _OffTheTerminal(SubprocessASGIServer):
-    """It prints tracebacks if it is still busy when Prefect stops it, at the end of a good run."""
+class _QuietServer(SubprocessASGIServer):
+    """Prints to a log and not to the terminal.
 
-    def _run_uvicorn_command(self) -> subprocess.Popen[Any]:
-        # Prefect gives the server no streams and no process group but this process's.
-        with _printing_to(_log()), _blocking_ctrl_c():
+    If the server is still busy when Prefect stops it, it prints tracebacks, even after a good run.
+    """
+
+    def _run_uvicorn_command(self) -> subprocess.Popen[bytes]:
+        # Prefect offers no way to give the server its own streams or process group.
+        with _redirecting_output(_log_path()), _blocking_ctrl_c():
             return super()._run_uvicorn_command()
 
 
-def _log() -> Path:
+def _log_path() -> Path:
     return get_current_settings().home / "textmill-temporary-server.log"
 
 
 @contextmanager
-def _printing_to(log: Path) -> Iterator[None]:
+def _redirecting_output(log: Path) -> Iterator[None]:
     with log.open("ab") as file, ExitStack() as undo:
         for stream in (1, 2):
-            undo.callback(os.close, kept := os.dup(stream))
-            undo.callback(os.dup2, kept, stream)
+            original = os.dup(stream)
+            undo.callback(os.close, original)
+            undo.callback(os.dup2, original, stream)
             os.dup2(file.fileno(), stream)
         yield
 
@@ -62,6 +66,6 @@ def _blocking_ctrl_c() -> Iterator[None]:
     """A child inherits the block. So the server outlives a Ctrl-C, and records the run's end."""
     with ExitStack() as undo:
         if hasattr(signal, "pthread_sigmask"):  # Windows has none
-            before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+            old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, old_mask)
         yield

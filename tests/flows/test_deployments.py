@@ -100,8 +100,8 @@ def test_deploying_again_replaces_its_own_schedule_and_keeps_the_users(client, r
     ("arguments", "message"),
     [
         (("news", "taem"), "no work pool 'taem'. Did you mean 'team'"),
-        (("news", "team", "daily"), "no cron schedule"),
-        (("news", "team", "0 3 * * *", "Mars"), "no time zone"),
+        (("news", "team", "daily"), "not a cron schedule"),
+        (("news", "team", "0 3 * * *", "Mars"), "not a time zone"),
         (("a/b", "team"), "cannot hold '/'"),
     ],
 )
@@ -212,7 +212,7 @@ def test_a_worker_without_the_recipes_folder_takes_only_whole_paths(project, tmp
     project.carry_out(project.submit({}))
 
     assert project.kept() == 30
-    with pytest.raises(TextmillError, match="project, which is no folder on this worker"):
+    with pytest.raises(TextmillError, match="project, which is not a folder on this worker"):
         project.carry_out(project.submit({"recipe": {"workspace": "../second"}}))
 
 

@@ -13,7 +13,8 @@ ONLY_LOOPBACK = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 def chromium_page(width):
     from playwright.sync_api import sync_playwright
 
-    if not (chromium := shutil.which("chromium")):
+    chromium = shutil.which("chromium")
+    if not chromium:
         pytest.skip("this needs chromium")
     options = [*QUIET.split(), ONLY_LOOPBACK, "--no-first-run"]
     with sync_playwright() as playwright:

@@ -24,17 +24,17 @@ def answers(url):
 
 
 def wait_until(condition, process=None, seconds=300):
-    """Gives what the condition gave. The process must live that long."""
+    """Returns the condition's first true value. It fails if `process` ends before that."""
     deadline = time.monotonic() + seconds
-    while not (found := condition()):
+    while not (result := condition()):
         assert process is None or process.poll() is None, f"{process.args} has ended"
-        assert time.monotonic() < deadline, "waited in vain"
+        assert time.monotonic() < deadline, f"the condition was still false after {seconds} seconds"
         time.sleep(0.1)
-    return found
+    return result
 
 
 def minio(folder, address):
-    """The command of an S3 server that looks for no updates and has no console."""
+    """Returns the command for an S3 server that looks for no updates and has no console."""
     if not shutil.which("minio"):
         pytest.skip("this needs MinIO's `minio` on the PATH")
     user, password = S3_KEYS.values()

@@ -1,5 +1,7 @@
 """Deploys a recipe to a Prefect server: the whole pipeline, a single stage, and the refresh."""
 
+import copy
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
@@ -21,8 +23,8 @@ from ..prefect_flow import pipeline, refreshing, require_server
 from ..reaper import identity_of, living
 from ..telemetry import NO_ANALYTICS
 from . import schedules
-from .form import DEPLOYED, FOLDER, SERVED, WITHDRAWN, WRITTEN, form_of
-from .form_fields import Fields
+from .form import DEPLOYED, ERROR, FOLDER, SERVED, WITHDRAWN, WRITTEN, form_of
+from .form_fields import Fields, keys_in, show_fields, shown_parameters
 from .run_states import FLOW, waiting_runs
 from .saved_parameters import carry_defaults, carry_parameters
 
@@ -36,6 +38,7 @@ _DESCRIPTIONS = {
     STAGE: "Builds one stage or model in the recipe's workspace.",
     REFRESH: "Ingests new text, and continues training each model from its last version.",
 }
+ERROR_TAG = "recipe-is-invalid"
 
 Say = Callable[[str], None]
 
@@ -78,6 +81,32 @@ def deploy(
             for message in messages:
                 say(f"{FLOW}/{existing.name}: {message}")
     return [f"{FLOW}/{name}{suffix}" for suffix in SUFFIXES]
+
+
+def show_recipe_error(name: str, error: str) -> None:
+    """Says in the UI that a served recipe's file is invalid, until it is deployed again.
+
+    The deployments get a tag, and the error goes above their descriptions and their forms.
+    """
+    notice = (
+        "**The recipe's file has an error, so runs still use its last valid version.**\n\n"
+        f"{textwrap.indent(error, '    ')}\n\n"  # a code block, so that it is not read as Markdown
+    )
+    with suppress(HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
+        for deployment in _served_deployments(client, name):
+            schema = copy.deepcopy(_schema_of(deployment)) | {ERROR: notice}
+            schema["properties"]["recipe"]["description"] = notice
+            update = DeploymentUpdate(
+                description=notice + _description_without_error(deployment),
+                tags=list(dict.fromkeys([*deployment.tags, ERROR_TAG])),
+                parameter_openapi_schema=schema,
+            )
+            client.update_deployment(deployment.id, update)
+
+
+def _description_without_error(deployment: DeploymentResponse) -> str:
+    notice = _schema_of(deployment).get(ERROR, "")
+    return (deployment.description or "").replace(notice, "")
 
 
 def withdraw(name: str, say: Say) -> None:
@@ -151,7 +180,7 @@ def _create(
         description=_DESCRIPTIONS[suffix],
         entrypoint=_entrypoint(suffix),
         work_pool_name=pool,
-        parameters=schema[DEPLOYED],
+        parameters=shown_parameters(schema, schema[DEPLOYED]),
         parameter_openapi_schema=schema,
         enforce_parameter_schema=True,
         schedules=[schedules.new_schedule(cron, timezone)] if has_schedule else [],
@@ -167,6 +196,7 @@ def _update(
     old_schema = _schema_of(existing)
     for schedule in existing.schedules:
         parameters = carry_parameters(old_schema, existing.parameters, schema, schedule.parameters)
+        show_fields(schema, keys_in(parameters))
         if parameters != schedule.parameters:
             client.update_deployment_schedule(existing.id, schedule.id, parameters=parameters)
     for run in waiting_runs(client, existing.id):
@@ -186,6 +216,9 @@ def _update(
         changes["work_pool_name"] = pool
     if WITHDRAWN in old_schema:
         changes["paused"] = old_schema[WITHDRAWN]["was_paused"]
+    if ERROR in old_schema:
+        changes["description"] = _description_without_error(existing)
+        changes["tags"] = [tag for tag in existing.tags if tag != ERROR_TAG]
     client.update_deployment(existing.id, DeploymentUpdate(**changes))
     return messages
 

@@ -4,7 +4,6 @@ Only the fields that the user changed are applied to the recipe as it was writte
 depends on another key, as `steps` depends on `size`, follows that key.
 """
 
-import copy
 from collections.abc import Sequence
 from contextlib import chdir
 from pathlib import Path
@@ -17,7 +16,14 @@ from ...schemas.plugins import CodeSnapshot
 from ...schemas.storage.paths import Location
 from ..engine.graph import RunGraph
 from ..engine.stages import STAGES
-from .form_fields import Fields, changed_values, field_values, with_values, without_nulls
+from .form_fields import (
+    Fields,
+    changed_values,
+    field_values,
+    shown_parameters,
+    with_values,
+    without_nulls,
+)
 from .form_schema import recipe_schema
 
 # What a deployment has to remember is stored in its parameter schema, which the UI never edits.
@@ -27,10 +33,14 @@ FOLDER = "x-textmill-folder"  # the folder that the recipe's relative paths star
 CODE = "x-textmill-code"  # the user's modules, for a worker that cannot see that folder
 SERVED = "x-textmill-served"  # the process of `textmill serve` that deployed it, if one did
 WITHDRAWN = "x-textmill-withdrawn"  # present while the recipe is no longer served
+ERROR = "x-textmill-error"  # the notice that is shown while the served file is invalid
+
+_KNOWLEDGE_STAGES = {"entities", "anchors"}
 
 _OVERRIDES = {
     "title": "overrides",
-    "description": "Further settings as KEY=VALUE, such as models.encoder.steps=5000.",
+    "description": "Sets any key of the recipe as KEY=VALUE, such as `words.min_count=2`. An "
+    "override wins over the fields above.",
     "type": "array",
     "items": {"type": "string"},
 }
@@ -74,17 +84,31 @@ def form_of(
             for position, (name, field) in enumerate(fields.items())
         },
         WRITTEN: recipe_fields(recipe),
-        DEPLOYED: copy.deepcopy(values),
+        DEPLOYED: values,
         FOLDER: str(folder or Path.cwd()),
     }
     if recipe.code:
         schema[CODE] = CodeSnapshot.installed().modules
-    return schema, values
+    return schema, shown_parameters(schema, values)
 
 
 def _stage_choices(recipe: Recipe) -> list[str]:
-    nodes = RunGraph(recipe, "documents" if recipe.has_data else None).nodes
-    return list(dict.fromkeys([*STAGES, *(name for node in nodes for name in node.names)]))
+    """Lists the data stages that the recipe has the inputs for, and then its models and tasks."""
+    nodes = RunGraph(recipe, "documents" if recipe.corpus.sources else None).nodes
+    used = {node.stage for node in nodes}
+    stages = [stage for stage in STAGES if stage in used or _can_add(recipe, stage)]
+    return list(dict.fromkeys([*stages, *(name for node in nodes for name in node.names)]))
+
+
+def _can_add(recipe: Recipe, stage: str) -> bool:
+    """Returns whether the recipe can build a stage that none of its models needs."""
+    if stage in _KNOWLEDGE_STAGES and not recipe.knowledge.is_given:
+        return False
+    try:
+        RunGraph(recipe, stage)
+    except TextmillError:
+        return False
+    return True
 
 
 def submitted_recipe(

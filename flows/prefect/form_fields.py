@@ -1,7 +1,14 @@
-"""Reads and sets the fields of a form, whose parameters nest as the recipe's keys do."""
+"""Reads and sets the fields of a form, whose parameters nest as the recipe's keys do.
+
+Most fields are hidden, to keep the form short. A group lists those under `patternProperties`, where
+Prefect's UI does not draw them and its server still validates them. So a run that is started from
+the command line or the API can set any key, and a misspelled key is still refused.
+"""
 
 import copy
 import json
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...schemas.errors import TextmillError
@@ -10,11 +17,61 @@ Fields = dict[str, Any]  # a JSON object: a schema, or the parameters that it de
 Key = tuple[str, ...]  # the path of one field, such as ("recipe", "corpus", "where")
 
 
+HIDDEN = "patternProperties"
+
+
+def pattern_for(name: str) -> str:
+    return f"^{re.escape(name)}$"
+
+
 def field_at(schema: Fields, key: Key) -> Fields:
-    """Returns the field's schema, which is empty if the form has no such field."""
+    """Returns the schema of a shown or hidden field, which is empty if there is no such field."""
     for name in key:
-        schema = schema.get("properties", {}).get(name, {})
+        shown = schema.get("properties", {}).get(name)
+        schema = shown or schema.get(HIDDEN, {}).get(pattern_for(name), {})
     return schema
+
+
+def keys_in(value: Any) -> Iterator[Key]:
+    """Yields the key of every value, at any depth. The items of a list share its key."""
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield (name,)
+            yield from ((name, *key) for key in keys_in(inner))
+    elif isinstance(value, list):
+        for item in value:
+            yield from keys_in(item)
+
+
+def show_fields(schema: Fields, keys: Iterable[Key]) -> None:
+    """Shows these fields, with the groups around them. A key that is not a field is ignored."""
+    for key in keys:
+        _show_field(schema, key)
+
+
+def _show_field(group: Fields, key: Key) -> bool:
+    """Returns whether the key is a field. A group is not one, so it is never shown empty."""
+    name = key[0]
+    field = field_at(group, (name,))
+    if not field:
+        return False
+    if len(key) > 1:
+        is_field = _show_field(field.get("items", field), key[1:])
+    else:
+        is_field = "properties" not in field
+    if is_field and name not in group["properties"]:
+        group["properties"][name] = group[HIDDEN].pop(pattern_for(name))
+    return is_field
+
+
+def shown_parameters(schema: Fields, parameters: Fields) -> Fields:
+    """Leaves out the values of hidden fields."""
+    shown = {}
+    for name, value in parameters.items():
+        if field := schema["properties"].get(name):
+            is_group = "properties" in field and isinstance(value, dict)
+            shown[name] = shown_parameters(field, value) if is_group else copy.deepcopy(value)
+    return shown
 
 
 def field_values(schema: Fields, parameters: Fields) -> dict[Key, Any]:

@@ -5,7 +5,16 @@ from typing import Any, NamedTuple
 
 from ...schemas.errors import TextmillError
 from .form import DEPLOYED, WRITTEN, submitted_recipe
-from .form_fields import Fields, Key, changed_values, field_at, field_values, with_values
+from .form_fields import (
+    Fields,
+    Key,
+    changed_values,
+    field_at,
+    field_values,
+    show_fields,
+    shown_parameters,
+    with_values,
+)
 
 
 class SavedDefault(NamedTuple):
@@ -23,10 +32,11 @@ class SavedDefault(NamedTuple):
 def carry_defaults(old_schema: Fields, saved: Fields, schema: Fields) -> tuple[Fields, list[str]]:
     """Returns the new form's defaults with the saved ones applied, and messages about those.
 
-    Where the recipe has changed the same key, the recipe is the more recent choice and wins.
+    Where the recipe has changed the same key, the recipe is the more recent choice and wins. The
+    field of a default that is kept is shown in `schema`, so that no default applies unseen.
     """
     if DEPLOYED not in old_schema:
-        return _defaults_with(schema, []), _lost_defaults(old_schema, saved, schema)
+        return shown_parameters(schema, schema[DEPLOYED]), _lost_defaults(old_schema, saved, schema)
 
     candidates: list[SavedDefault] = []
     messages: list[str] = []
@@ -51,7 +61,8 @@ def carry_defaults(old_schema: Fields, saved: Fields, schema: Fields) -> tuple[F
                 kept.append(default)
     if kept:
         messages.append(f"the defaults saved in the UI still hold: {', '.join(map(str, kept))}.")
-    return _defaults_with(schema, kept), messages
+    show_fields(schema, [default.key for default in kept if not default.override])
+    return shown_parameters(schema, _defaults_with(schema, kept)), messages
 
 
 def carry_parameters(

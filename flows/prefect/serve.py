@@ -128,7 +128,7 @@ def _await_server_and_create_pool(server: subprocess.Popen[bytes], log: Path) ->
 
 
 class _ServedRecipe:
-    """A recipe's file, which the deployments redeploy_if_changed."""
+    """A recipe's file, whose deployments are kept in step with it."""
 
     def __init__(self, path: Path, terminal: Terminal):
         self._path = path
@@ -138,7 +138,7 @@ class _ServedRecipe:
         self._deploy()
 
     def redeploy_if_changed(self) -> None:
-        from .deployments import withdraw
+        from .deployments import show_recipe_error, withdraw
 
         try:
             text = self._path.read_bytes()
@@ -155,6 +155,7 @@ class _ServedRecipe:
             self._deploy()
         except TextmillError as error:
             self._terminal.say(f"{error} The deployments stay as they were.")
+            show_recipe_error(self._path.stem, str(error))
 
     def _deploy(self) -> None:
         from .deployments import deploy

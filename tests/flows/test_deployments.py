@@ -8,41 +8,110 @@ import pytest
 import typer
 import yaml
 
-from helpers import TEXTMILL, VECTORS, manifest, sentences
+from helpers import TEXTMILL, VECTORS, build, manifest, sentences
 from servers import free_port
 from textmill.flows.cli.main import app
 from textmill.flows.prefect.form import form_of, submitted_recipe
+from textmill.flows.prefect.form_fields import HIDDEN, field_at, field_values
+from textmill.flows.prefect.saved_parameters import carry_defaults
 from textmill.schemas import TextmillError
 from textmill.schemas.config.loading import load_recipe
 
 
-def fields_of(schema):
-    for field in schema.get("properties", {}).values():
+def fields_of(schema, hidden=True):
+    fields = schema.get("properties", {}) | (schema.get(HIDDEN, {}) if hidden else {})
+    for field in fields.values():
         yield field
-        yield from fields_of(field.get("items", field))
+        yield from fields_of(field.get("items", field), hidden)
+
+
+def stage_choices(recipe):
+    schema, _ = form_of(load_recipe(recipe), one_stage=True)
+    return schema["properties"]["stage"]["enum"]
 
 
 def test_every_field_of_the_form_is_described(recipe):
     schema, _ = form_of(load_recipe(recipe), one_stage=True)
 
-    assert len([*fields_of(schema)]) > 60
+    assert len(list(fields_of(schema))) > 60
     assert [field["title"] for field in fields_of(schema) if not field.get("description")] == []
-    assert {"words", "masks", "encoder"} < set(schema["properties"]["stage"]["enum"])
+
+
+def test_the_form_shows_what_the_recipe_sets_and_a_few_common_keys(recipe):
+    schema, defaults = form_of(load_recipe(recipe), one_stage=False)
+
+    shown = {".".join(key[1:]) for key in field_values(schema, defaults)}
+
+    assert {"corpus.validation", "models.vectors.window", "seed", "models.encoder.rate"} < shown
+    assert not shown & {"models.vectors.x_max", "words.min_count", "refresh.keep"}
+    assert len(list(fields_of(schema, hidden=False))) < 35
+    assert all(field.get("properties", True) for field in fields_of(schema, hidden=False))
+
+
+def test_a_hidden_key_is_set_by_a_parameter_or_an_override(recipe):
+    schema, defaults = form_of(load_recipe(recipe), one_stage=False)
+    hidden = {"models": {"vectors": {"x_max": 50}}, "words": {"min_count": 2}}
+
+    submitted = submitted_recipe(schema, defaults, hidden, ["refresh.keep=9"])
+
+    overrides = ["models.vectors.x_max=50", "words.min_count=2", "refresh.keep=9"]
+    assert submitted == load_recipe(recipe, overrides)
+
+
+def test_a_saved_default_of_a_hidden_key_is_kept_and_shown(recipe):
+    old_schema, saved = form_of(load_recipe(recipe), one_stage=False)
+    saved["recipe"]["words"] = {"min_count": 2}
+    schema, _ = form_of(load_recipe(recipe, ["seed=1"]), one_stage=False)
+
+    defaults, messages = carry_defaults(old_schema, saved, schema)
+
+    assert messages == ["the defaults saved in the UI still hold: words.min_count=2."]
+    assert defaults["recipe"]["words"] == {"min_count": 2}
+    assert "min_count" in [field["title"] for field in fields_of(schema, hidden=False)]
+
+
+def test_the_method_is_fixed_and_the_override_that_it_suggests_changes_it(recipe):
+    schema, defaults = form_of(load_recipe(recipe), one_stage=False)
+    method = field_at(schema, ("recipe", "models", "vectors", "method"))
+    override = method["description"].split("`")[1].replace("OTHER", "skipgram")
+
+    submitted = submitted_recipe(schema, defaults, defaults["recipe"], [override])
+
+    assert method["enum"] == ["glove"]
+    assert submitted.models["vectors"].method == "skipgram"
+
+
+def test_only_the_stages_that_the_recipe_has_inputs_for_are_offered(recipe, tmp_path):
+    triples_only = {
+        "workspace": recipe["workspace"],
+        "knowledge": {"triples": [str(tmp_path / "triples.tsv")]},
+        "models": {"graph": {"method": "transe"}},
+    }
+
+    assert {"words", "masks", "encoder"} < set(stage_choices(recipe))
+    assert not {"init", "tagger", "entities", "anchors"} & set(stage_choices(recipe))
+    assert stage_choices(triples_only) == ["entities", "graph"]
+
+
+@pytest.mark.slow
+def test_every_stage_that_is_offered_can_be_built(recipe):
+    recipe["models"] = {}
+
+    for stage in stage_choices(recipe):
+        build(recipe, stage=stage)
 
 
 @pytest.mark.parametrize("whole", [True, False], ids=["form", "only the change"])
 def test_one_changed_field_leaves_the_others_as_the_recipe_has_them(recipe, whole):
     recipe["corpus"]["encoding"] = "utf-8"
     schema, defaults = form_of(load_recipe(recipe), one_stage=False)
-    filled = (
-        form_of(load_recipe(recipe), False)[1]["recipe"] if whole else {"models": {"encoder": {}}}
-    )
+    filled = copy.deepcopy(defaults["recipe"]) if whole else {"models": {"encoder": {}}}
     filled["models"]["encoder"]["size"] = "base"
 
-    found = submitted_recipe(schema, defaults, filled)
+    submitted = submitted_recipe(schema, defaults, filled)
 
-    assert found == load_recipe(recipe, ["models.encoder.size=base"])
-    assert (found.models["encoder"].steps, found.models["encoder"].rate) == (10, 1e-4)
+    assert submitted == load_recipe(recipe, ["models.encoder.size=base"])
+    assert (submitted.models["encoder"].steps, submitted.models["encoder"].rate) == (10, 1e-4)
 
 
 def test_a_default_that_was_edited_in_the_ui_counts_unless_a_run_sets_it_back(recipe):
@@ -75,6 +144,7 @@ def client(prefect_server):
         yield client
 
 
+@pytest.mark.slow
 def test_deploying_again_replaces_its_own_schedule_and_keeps_the_users(client, recipe):
     from prefect.client.schemas.schedules import CronSchedule
 
@@ -87,13 +157,14 @@ def test_deploying_again_replaces_its_own_schedule_and_keeps_the_users(client, r
     deploy(load_recipe(recipe, ["seed=7"]), "news", "team", "0 5 1 1 *", "Europe/Paris")
     deploy(load_recipe(recipe, ["seed=8"]), "news", "team")
 
-    found = client.read_deployment(first.id)
+    deployment = client.read_deployment(first.id)
     assert names == ["textmill/news", "textmill/news-stage", "textmill/news-refresh"]
-    assert found.parameters["recipe"]["seed"] == 8
-    schedules = {(s.schedule.cron, s.schedule.timezone, s.active) for s in found.schedules}
+    assert deployment.parameters["recipe"]["seed"] == 8
+    schedules = {(s.schedule.cron, s.schedule.timezone, s.active) for s in deployment.schedules}
     assert schedules == {("0 4 1 1 *", None, False), ("0 5 1 1 *", "Europe/Paris", True)}
-    with pytest.raises(Exception, match="409"):
-        client.create_flow_run_from_deployment(first.id, parameters={"recipe": {"seed": -1}})
+    for invalid in ({"seed": -1}, {"words": {"min_count": -1}}, {"words": {"misspelled": 1}}):
+        with pytest.raises(Exception, match="409"):
+            client.create_flow_run_from_deployment(first.id, parameters={"recipe": invalid})
 
 
 @pytest.mark.parametrize(
@@ -105,6 +176,7 @@ def test_deploying_again_replaces_its_own_schedule_and_keeps_the_users(client, r
         (("a/b", "team"), "cannot hold '/'"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_in_deploying_is_named(client, recipe, arguments, message):
     from textmill.flows.prefect.deployments import deploy
 
@@ -112,6 +184,7 @@ def test_a_mistake_in_deploying_is_named(client, recipe, arguments, message):
         deploy(load_recipe(recipe), *arguments)
 
 
+@pytest.mark.slow
 def test_a_server_that_does_not_answer_is_named(recipe, tmp_path):
     (tmp_path / "r.yaml").write_text(yaml.safe_dump(recipe))
     environment = os.environ | {"PREFECT_API_URL": f"http://127.0.0.1:{free_port()}/api"}
@@ -127,7 +200,9 @@ class Project:
     """A recipe file with relative paths, as `textmill deploy` and a worker treat it."""
 
     def __init__(self, client, folder, capsys):
-        self.client, self.folder, self.capsys = client, folder, capsys
+        self.client = client
+        self.folder = folder
+        self.capsys = capsys
         self.name = f"news-{uuid.uuid4().hex}"
         self.recipe = {
             "workspace": "runs/first",
@@ -143,28 +218,29 @@ class Project:
         (folder / "all.jsonl").write_text("".join(json.dumps(each) + "\n" for each in records))
 
     def deploy(self, *arguments):
-        """Gives what is printed."""
-        (path := self.folder / f"{self.name}.yaml").write_text(yaml.safe_dump(self.recipe))
+        """Returns what the command printed."""
+        path = self.folder / f"{self.name}.yaml"
+        path.write_text(yaml.safe_dump(self.recipe))
         command = ["deploy", str(path), "--pool", "team", *arguments]
         typer.main.get_command(app)(command, standalone_mode=False)
         return self.capsys.readouterr().out
 
-    def deployment(self, kind="-stage"):
-        return self.client.read_deployment_by_name(f"textmill/{self.name}{kind}")
+    def deployment(self, suffix="-stage"):
+        return self.client.read_deployment_by_name(f"textmill/{self.name}{suffix}")
 
     def form(self):
         return copy.deepcopy(self.deployment().parameters)
 
-    def edit(self, kind="-stage", **changes):
+    def edit(self, suffix="-stage", **changes):
         from prefect.client.schemas.actions import DeploymentUpdate
 
-        self.client.update_deployment(self.deployment(kind).id, DeploymentUpdate(**changes))
+        self.client.update_deployment(self.deployment(suffix).id, DeploymentUpdate(**changes))
 
     def submit(self, parameters):
         deployed = self.deployment().id
         return self.client.create_flow_run_from_deployment(deployed, parameters=parameters)
 
-    def carry_out(self, run):
+    def execute(self, run):
         from prefect.flow_engine import run_flow
 
         from textmill.flows.prefect_flow import pipeline
@@ -172,7 +248,7 @@ class Project:
         run = self.client.read_flow_run(run.id)
         run_flow(pipeline, run, run.parameters)
 
-    def kept(self, workspace="runs/first"):
+    def kept_documents(self, workspace="runs/first"):
         counters = manifest({"workspace": self.folder / workspace}, "documents").counters
         return counters["train"] + counters.get("validation", 0)
 
@@ -186,8 +262,8 @@ def project(client, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path / "worker")
     project = Project(client, tmp_path / "project", capsys)
     yield project
-    for kind in ("", "-stage", "-refresh"):
-        client.delete_deployment(project.deployment(kind).id)
+    for suffix in ("", "-stage", "-refresh"):
+        client.delete_deployment(project.deployment(suffix).id)
 
 
 @pytest.mark.slow
@@ -195,11 +271,11 @@ def test_a_runs_relative_paths_start_at_the_recipes_folder(project, tmp_path):
     project.deploy()
     form = project.form()
     form["recipe"]["workspace"] = "runs/second"
-    project.carry_out(project.submit(form))
+    project.execute(project.submit(form))
     overrides = ["workspace=../third", "corpus.sources=[all.jsonl]"]
-    project.carry_out(project.submit({"overrides": overrides}))
+    project.execute(project.submit({"overrides": overrides}))
 
-    assert (project.kept("runs/second"), project.kept("../third")) == (30, 30)
+    assert (project.kept_documents("runs/second"), project.kept_documents("../third")) == (30, 30)
     assert list((tmp_path / "worker").iterdir()) == []
 
 
@@ -209,11 +285,11 @@ def test_a_worker_without_the_recipes_folder_takes_only_whole_paths(project, tmp
     project.deploy(f"workspace={moved}/runs/first", f"corpus.sources=[{moved}/all.jsonl]")
     project.folder = project.folder.rename(moved)
 
-    project.carry_out(project.submit({}))
+    project.execute(project.submit({}))
 
-    assert project.kept() == 30
+    assert project.kept_documents() == 30
     with pytest.raises(TextmillError, match="project, which is not a folder on this worker"):
-        project.carry_out(project.submit({"recipe": {"workspace": "../second"}}))
+        project.execute(project.submit({"recipe": {"workspace": "../second"}}))
 
 
 @pytest.mark.parametrize(
@@ -226,9 +302,9 @@ def test_an_edited_mapping_replaces_the_recipes(project, where, kept):
     form = project.form()
     form["recipe"]["corpus"]["where"] = {"__prefect_kind": "json", "value": json.dumps(where)}
 
-    project.carry_out(project.submit(form))
+    project.execute(project.submit(form))
 
-    assert project.kept() == kept
+    assert project.kept_documents() == kept
 
 
 def test_a_mappings_example_is_the_json_that_its_editor_takes(recipe):
@@ -243,14 +319,16 @@ def test_a_mappings_example_is_the_json_that_its_editor_takes(recipe):
 def test_a_paused_schedule_stays_paused_and_goes_with_its_key(project):
     project.recipe["refresh"] = {"cron": "0 3 1 1 *"}
     project.deploy("--cron", "0 1 1 1 *")
-    for kind in ("", "-refresh"):
-        found = project.deployment(kind)
-        project.client.update_deployment_schedule(found.id, found.schedules[0].id, active=False)
+    for suffix in ("", "-refresh"):
+        deployment = project.deployment(suffix)
+        project.client.update_deployment_schedule(
+            deployment.id, deployment.schedules[0].id, active=False
+        )
 
     assert "its schedule stays paused" in project.deploy("--cron", "0 2 1 1 *")
     assert project.refresh_schedules() == [("0 3 1 1 *", False)]
-    [own] = project.deployment("").schedules
-    assert (own.schedule.cron, own.active) == ("0 2 1 1 *", False)
+    [schedule] = project.deployment("").schedules
+    assert (schedule.schedule.cron, schedule.active) == ("0 2 1 1 *", False)
     project.deploy("refresh.cron=0 4 1 1 *")
     assert project.refresh_schedules() == [("0 4 1 1 *", False)]
 
@@ -269,8 +347,8 @@ def test_deleting_refresh_cron_removes_its_schedule(project):
 @pytest.mark.slow
 def test_a_schedule_that_was_deleted_in_the_ui_does_not_come_back(project):
     project.deploy("refresh.cron=0 3 1 1 *")
-    found = project.deployment("-refresh")
-    project.client.delete_deployment_schedule(found.id, found.schedules[0].id)
+    deployment = project.deployment("-refresh")
+    project.client.delete_deployment_schedule(deployment.id, deployment.schedules[0].id)
 
     assert "was deleted in the UI" in project.deploy("refresh.cron=0 3 1 1 *")
     assert project.refresh_schedules() == []
@@ -291,19 +369,23 @@ def test_what_edit_saved_survives_unless_the_recipe_changes_that_key(project):
     printed = project.deploy("refresh.keep=2")
     project.deploy("refresh.keep=2")
 
-    found = project.deployment()
-    recipe, vectors = found.parameters["recipe"], found.parameters["recipe"]["models"]["vectors"]
+    deployment = project.deployment()
+    recipe = deployment.parameters["recipe"]
+    vectors = recipe["models"]["vectors"]
     assert (vectors["epochs"], vectors["dim"], recipe["corpus"]["where"]) == (7, 16, {})
-    assert (found.parameters["stage"], found.parameters["overrides"]) == ("words", ["seed=3"])
-    assert (found.tags, found.description) == (["nightly"], "Ours.")
-    assert found.global_concurrency_limit.limit == 2
+    assert (deployment.parameters["stage"], deployment.parameters["overrides"]) == (
+        "words",
+        ["seed=3"],
+    )
+    assert (deployment.tags, deployment.description) == (["nightly"], "Ours.")
+    assert deployment.global_concurrency_limit.limit == 2
     assert "models.vectors.dim=48 is dropped, as the recipe changed that key" in printed
     assert "refresh.keep=9 is dropped, as the recipe changed that key" in printed
     assert "models.gone.dim=5 is dropped, as the recipe has no such part" in printed
     assert "models.other.x_max=50 is dropped, as it does not fit" in printed
     assert "still hold: corpus.where={}, models.vectors.epochs=7" in printed
-    project.carry_out(project.submit({}))
-    assert project.kept() == 60
+    project.execute(project.submit({}))
+    assert project.kept_documents() == 60
 
 
 @pytest.mark.slow
@@ -319,27 +401,50 @@ def test_the_form_that_a_schedule_or_a_waiting_run_holds_does_not_undo_a_new_rec
 
     project.deploy("corpus.where={year: 2025}")
 
-    project.carry_out(waiting)
-    assert project.kept("runs/second") == 20
+    project.execute(waiting)
+    assert project.kept_documents("runs/second") == 20
     [schedule] = project.deployment().schedules
     assert schedule.parameters["recipe"] == {"workspace": form["recipe"]["workspace"]}
 
 
 @pytest.mark.slow
 def test_a_deployment_that_knows_only_its_recipe_runs_and_is_brought_up_to_date(project):
-    """As the first release made them."""
+    """The first release made its deployments so."""
     project.deploy()
-    schema, form = project.deployment().parameter_openapi_schema, project.form()
+    schema = project.deployment().parameter_openapi_schema
+    form = project.form()
     form["recipe"]["corpus"]["where"] = {}
     bare = {key: schema[key] for key in ("type", "properties", "x-textmill-recipe")}
     project.edit(parameters=form, parameter_openapi_schema=bare)
 
-    project.carry_out(project.submit({}))
+    project.execute(project.submit({}))
 
-    assert project.kept() == 60
+    assert project.kept_documents() == 60
     with pytest.raises(TextmillError, match="deploy the recipe again"):
-        project.carry_out(project.submit({"overrides": ["workspace=second"]}))
+        project.execute(project.submit({"overrides": ["workspace=second"]}))
     assert "Save any that were yours again: corpus.where={}." in project.deploy()
+
+
+@pytest.mark.slow
+def test_an_invalid_save_is_shown_until_the_next_valid_one(project, recipe):
+    from textmill.flows.prefect.deployments import ERROR_TAG, deploy, show_recipe_error
+
+    deploy(load_recipe(recipe), project.name, "team", served=True)
+    project.edit(tags=["nightly"], description="Ours.")
+
+    show_recipe_error(project.name, "The first error.")
+    show_recipe_error(project.name, "The second error.")
+
+    deployment = project.deployment()
+    assert set(deployment.tags) == {"nightly", ERROR_TAG}
+    assert deployment.description.endswith("The second error.\n\nOurs.")
+    assert "The first error." not in deployment.model_dump_json()
+
+    deploy(load_recipe(recipe), project.name, "team", served=True)
+
+    deployment = project.deployment()
+    assert (deployment.tags, deployment.description) == (["nightly"], "Ours.")
+    assert "The second error." not in deployment.model_dump_json()
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ import signal
 import sqlite3
 import subprocess
 import threading
+import time
 from contextlib import closing, contextmanager, suppress
 from types import SimpleNamespace
 
@@ -52,9 +53,11 @@ def serving(folder, port, *recipes):
 def served(tmp_path_factory):
     if not shutil.which("chromium"):
         pytest.skip("this needs chromium")
-    folder, port = tmp_path_factory.mktemp("served"), free_port()
+    folder = tmp_path_factory.mktemp("served")
+    port = free_port()
     (folder / f"{MARKUP}.txt").write_text("bread butter 9\nbread anchor 1\nsailor anchor 8\n")
     recipe = small_recipe(folder) | {"evaluation": {"similarity": [str(folder / f"{MARKUP}.txt")]}}
+    recipe["models"]["encoder"]["checkpoint_seconds"] = 600  # so that the form shows this key
     (folder / "notes.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
     old = recipe | {"workspace": "old", "refresh": {"cron": "0 3 1 1 *"}}
     (folder / "old.yaml").write_text(yaml.safe_dump(old))
@@ -65,15 +68,16 @@ def served(tmp_path_factory):
 
 @pytest.fixture
 def page(served):
-    asked = []
+    requested = []
     with chromium_page(1400) as page:
         page.set_default_timeout(90_000)
-        page.on("request", lambda request: asked.append(request.url))
+        page.on("request", lambda request: requested.append(request.url))
         yield page
-    assert [url for url in asked if not url.startswith((served.url, "data:", "blob:"))] == []
+    assert [url for url in requested if not url.startswith((served.url, "data:", "blob:"))] == []
 
 
 def flow_runs(served):
+    time.sleep(1)  # as in state_of
     return httpx.post(f"{served.url}/api/flow_runs/filter", timeout=60).json()
 
 
@@ -81,22 +85,25 @@ def deployment(served, name):
     return httpx.get(f"{served.url}/api/deployments/name/textmill/{name}", timeout=60).json()
 
 
-def stored(served, query, *values):
+def query_database(served, query, *values):
     with closing(sqlite3.connect(served.folder / "prefect/prefect.db", 60)) as database:
         return database.execute(query, values).fetchall()
 
 
 def task_states(served, run):
-    return dict(stored(served, "select name, state_type from task_run where flow_run_id = ?", run))
+    return dict(
+        query_database(served, "select name, state_type from task_run where flow_run_id = ?", run)
+    )
 
 
 def log_of(served, run):
-    lines = stored(served, "select message from log where flow_run_id = ?", run)
+    lines = query_database(served, "select message from log where flow_run_id = ?", run)
     return "\n".join(line for (line,) in lines)
 
 
 def state_of(served, run):
-    return next(found for found in flow_runs(served) if found["id"] == run)["state_type"]
+    time.sleep(0.5)  # faster polling would take the server's CPU from the run
+    return httpx.get(f"{served.url}/api/flow_runs/{run}", timeout=60).json()["state_type"]
 
 
 def open_deployment(page, served, name):
@@ -138,10 +145,10 @@ def start_long_training(page, served):
     page.get_by_role("button", name="Select stage").click()
     page.get_by_role("option", name="encoder").click()
     page.get_by_role("spinbutton", name=re.compile("^steps")).first.fill("50000")
-    for field in page.get_by_role("spinbutton", name="checkpoint_seconds").all():
-        field.fill("1")
+    page.get_by_role("spinbutton", name="checkpoint_seconds").fill("1")
     training = served.folder / "workspace/training/encoder"
-    earlier, run = set(training.rglob("step-*")), submit(page)
+    earlier = set(training.rglob("step-*"))
+    run = submit(page)
     wait_until(lambda: set(training.rglob("step-*")) - earlier, served.process)
     return run
 
@@ -153,12 +160,15 @@ def alive(processes):
 def test_a_run_from_the_form_shows_its_stages_and_artifacts(served, page):
     open_form(page, served, "notes")
     page.get_by_text("Passes over the counts.").wait_for()
+    page.get_by_text("This is fixed, since the other fields are the keys of glove.").wait_for()
+    assert page.get_by_role("textbox", name="method").count() == 0
+    assert page.get_by_role("button", name="Submit").bounding_box()["y"] < 5000
     page.get_by_role("spinbutton", name="epochs").first.fill("7")
     run = submit(page)
 
     assert await_end(served, run) == "COMPLETED"
-    about = json.loads((served.folder / "workspace/models/vectors/model.json").read_text())
-    assert (about["epochs"], about["dim"], about["window"]) == (7, 12, 4)
+    settings = json.loads((served.folder / "workspace/models/vectors/model.json").read_text())
+    assert (settings["epochs"], settings["dim"], settings["window"]) == (7, 12, 4)
     tasks = open_tab(page, served, run, "Task Runs")
     for name in ("documents", "masks", "vectors", "encoder"):
         tasks.get_by_role("link", name=name, exact=True).wait_for()
@@ -185,8 +195,8 @@ def test_a_schedule_added_in_the_ui_fires_and_reuses_what_is_there(served, page)
 
     assert await_end(served, run) == "COMPLETED"
     open_tab(page, served, run, "Task Runs").get_by_text("Reused").first.wait_for()
-    about = json.loads((served.folder / "workspace/models/vectors/model.json").read_text())
-    assert (about["epochs"], about["words"]["lowercase"]) == (4, True)
+    settings = json.loads((served.folder / "workspace/models/vectors/model.json").read_text())
+    assert (settings["epochs"], settings["words"]["lowercase"]) == (4, True)
 
 
 def test_a_schedule_is_saved_once_though_the_database_was_locked(served):
@@ -203,15 +213,27 @@ def test_a_schedule_is_saved_once_though_the_database_was_locked(served):
     assert len(httpx.get(schedules, timeout=60).json()) == 1
 
 
+def test_an_invalid_save_of_the_recipe_is_shown_in_the_ui(served, page):
+    (served.folder / "notes.yaml").write_text(yaml.safe_dump(served.recipe | {"sede": 1}))
+    wait_until(lambda: deployment(served, "notes")["tags"], served.process, seconds=60)
+
+    page.goto(f"{served.url}/v2/deployments")
+    page.get_by_text("recipe-is-invalid").first.wait_for()
+    open_form(page, served, "notes")
+    page.wait_for_url("**/run*")
+    page.get_by_text("unknown key 'sede'. Did you mean 'seed'?").wait_for()
+
+
 def test_an_edited_recipe_is_deployed_again_with_its_schedules(served):
     edited = served.recipe | {"tracking": []}
     (served.folder / "notes.yaml").write_text(yaml.safe_dump(edited))
 
     wait_until(
-        lambda: deployment(served, "notes")["parameters"]["recipe"]["tracking"] == [],
+        lambda: deployment(served, "notes")["parameters"]["recipe"].get("tracking") == [],
         served.process,
     )
 
+    assert deployment(served, "notes")["tags"] == []
     assert [schedule["active"] for schedule in deployment(served, "notes")["schedules"]] == [False]
 
 
@@ -227,10 +249,10 @@ def test_a_default_saved_with_edit_outlasts_a_save_of_the_recipe(served, page):
     edited = served.recipe | {"tracking": [], "refresh": {"keep": 7}}
     (served.folder / "notes.yaml").write_text(yaml.safe_dump(edited))
 
-    wait_until(lambda: defaults()["refresh"]["keep"] == 7, served.process)
+    wait_until(lambda: defaults().get("refresh") == {"keep": 7}, served.process)
     assert defaults()["models"]["vectors"]["epochs"] == 9
-    said = "textmill/notes: the defaults saved in the UI still hold: models.vectors.epochs=9."
-    wait_until(lambda: said in (served.folder / "printed").read_text(), seconds=30)
+    message = "textmill/notes: the defaults saved in the UI still hold: models.vectors.epochs=9."
+    wait_until(lambda: message in (served.folder / "printed").read_text(), seconds=30)
 
 
 def test_a_recipe_whose_file_is_gone_is_paused_and_comes_back_as_it_was(served):
@@ -262,8 +284,8 @@ def test_another_recipe_can_be_deployed_to_the_served_pool(served):
 def test_cancelling_ends_the_workers_and_frees_the_workspace(served, page):
     before = set(served.process.children(recursive=True))
     run = start_long_training(page, served)
-    theirs = set(served.process.children(recursive=True)) - before
-    assert any("RayTrainWorker" in process.name() for process in theirs)
+    run_processes = set(served.process.children(recursive=True)) - before
+    assert any("RayTrainWorker" in process.name() for process in run_processes)
 
     page.goto(f"{served.url}/v2/runs/flow-run/{run}")
     page.get_by_role("button", name="Open menu").first.click()
@@ -271,7 +293,7 @@ def test_cancelling_ends_the_workers_and_frees_the_workspace(served, page):
     press(page, "Cancel Flow Run", "**/set_state")
 
     wait_until(lambda: state_of(served, run) == "CANCELLED", seconds=120)
-    wait_until(lambda: not alive(theirs), seconds=60)
+    wait_until(lambda: not alive(run_processes), seconds=60)
     assert build(served.recipe).built == []
     wait_until(lambda: "Finished in state" in log_of(served, run), seconds=60)
     assert "Crash" not in log_of(served, run)
@@ -280,24 +302,26 @@ def test_cancelling_ends_the_workers_and_frees_the_workspace(served, page):
 
 def test_ctrl_c_ends_everything_even_in_the_middle_of_a_run(served, page):
     run = start_long_training(page, served)
-    family = served.process.children(recursive=True)
-    page.goto("about:blank")
+    descendants = served.process.children(recursive=True)
+    page.goto("settings:blank")
 
     served.process.send_signal(signal.SIGINT)
 
     assert served.process.wait(90) == 0
-    wait_until(lambda: not alive(family), seconds=30)
+    wait_until(lambda: not alive(descendants), seconds=30)
     assert "Traceback" not in (served.folder / "printed").read_text()
     tasks = task_states(served, run)
     assert (tasks.pop("encoder"), set(tasks.values())) == ("CANCELLED", {"COMPLETED"})
-    assert stored(served, "select state_type from flow_run where id = ?", run) == [("CANCELLED",)]
+    assert query_database(served, "select state_type from flow_run where id = ?", run) == [
+        ("CANCELLED",)
+    ]
     assert "Crash" not in log_of(served, run)
 
 
 def test_a_restart_keeps_what_was_set_and_stops_what_is_no_longer_served(served):
     def waiting(name):
         query = "select id from flow_run where state_type = 'SCHEDULED' and deployment_id = ?"
-        return stored(served, query, deployment(served, name)["id"])
+        return query_database(served, query, deployment(served, name)["id"])
 
     with serving(served.folder, served.port, "notes.yaml"):
         assert deployment(served, "old-refresh")["paused"]

@@ -1,1 +1,1 @@
-"""The HTML report, the model cards, and the wording that they share with the terminal."""
+"""The HTML report, the model cards, and the formatting that they share with the terminal."""

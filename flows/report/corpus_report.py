@@ -1,4 +1,4 @@
-"""What the report says of the corpus. It shows none of the text that was dropped."""
+"""Gathers the report's section on the corpus. It shows none of the text that was dropped."""
 
 import posixpath
 from collections import Counter, defaultdict
@@ -15,9 +15,9 @@ from .curves import draw_lengths, draw_zipf
 from .formatting import REASONS
 from .redaction import Redactor
 
-MOST_SOURCES = 16
-EXAMPLES = 3
-MOST_TEMPLATES = 20
+MAX_SOURCES = 16
+EXAMPLES_PER_REASON = 3
+MAX_TEMPLATES = 20
 
 
 def describe_corpus(
@@ -27,52 +27,65 @@ def describe_corpus(
         return None
     documents = workspace.manifest(stages["documents"].path)
     sources, lengths = _measure(documents)
-    counters, words = documents.counters, stages.get("words")
+    counters = documents.counters
+    words = stages.get("words")
     templates: Counter[str] = Counter()
     for part in documents.having("templates"):
-        templates.update(dict(zip(*part.table("templates").to_pydict().values(), strict=True)))
+        names, counts = part.table("templates").to_pydict().values()
+        templates.update(dict(zip(names, counts, strict=True)))
     return {
-        "sources": _grouped(sources, redactor),
+        "sources": _group_by_folder(sources, redactor),
         "total": sum(sources.values(), Counter()),
         "lengths": draw_lengths(lengths.tolist()),
-        "zipf": words and _zipf(workspace.manifest(words.path)),
+        "zipf": _draw_word_counts(workspace.manifest(words.path)) if words else None,
         "tokens_per_word": {
             name: record.counters["training_tokens"] / record.counters["training_words"]
             for name, record in stages.items()
             if record.counters.get("training_words")
         },
         "drops": [
-            (reason, meaning, counters[reason], _places(documents, reason, redactor))
+            (reason, meaning, counters[reason], _dropped_examples(documents, reason, redactor))
             for reason, meaning in REASONS.items()
             if counters.get(reason)
         ],
-        "templates": templates.most_common(MOST_TEMPLATES),
+        "templates": templates.most_common(MAX_TEMPLATES),
     }
 
 
-def _places(documents: Manifest, reason: str, redactor: Redactor) -> list[tuple[str, str]]:
-    """Some files and lines, each with its twin's. Those of an excluded document may be its id."""
-    rows = islice(dropped_rows(documents, reason), 0 if reason == "excluded" else EXAMPLES)
-    places = ((r.get("source") or r["id"], r.get("twin_source") or r.get("twin", "")) for r in rows)
-    return [(redactor.text(place), redactor.text(twin)) for place, twin in places]
+def _dropped_examples(
+    documents: Manifest, reason: str, redactor: Redactor
+) -> list[tuple[str, str]]:
+    """Returns where a few dropped documents are, and where the documents that they match are."""
+    if reason == "excluded":  # a file and line may be the very id that was excluded
+        return []
+    examples = []
+    for row in islice(dropped_rows(documents, reason), EXAMPLES_PER_REASON):
+        location = row.get("source") or row["id"]
+        match_location = row.get("twin_source") or row.get("twin", "")
+        examples.append((redactor.text(location), redactor.text(match_location)))
+    return examples
 
 
 def _measure(documents: Manifest) -> tuple[dict[str, Counter[str]], np.ndarray]:
-    """Each file's counts, and the kept documents by the binary logarithm of their size."""
+    """Returns each file's counts, and a histogram of kept documents by log2 of their bytes."""
     sources: dict[str, Counter[str]] = defaultdict(Counter)
     lengths = np.zeros(64, np.int64)
     for part in documents.parts:
-        if not len(table := part.columns("documents", "source", "size")):
+        table = part.columns("documents", "source", "size")
+        if not len(table):
             continue
-        splits, sizes = part.table("selection")["split"].to_numpy(), table["size"].to_numpy()
-        files, kept = table["source"].chunk(0), splits <= Split.TEST
+        splits = part.table("selection")["split"].to_numpy()
+        sizes = table["size"].to_numpy()
+        kept = splits <= Split.TEST
+        training = splits == Split.TRAIN
         lengths += np.bincount(np.log2(sizes[kept]).astype(int), minlength=len(lengths))
-        names, training = files.dictionary.to_pylist(), splits == Split.TRAIN
+        files = table["source"].chunk(0)
+        names = files.dictionary.to_pylist()
         columns = {
             "train": training,
             "held_out": kept & ~training,
             "dropped": ~kept,
-            "bytes": sizes * kept,
+            "bytes": np.where(kept, sizes, 0),
         }
         for key, values in columns.items():
             sums = np.bincount(files.indices.to_numpy(), values, len(names)).astype(int).tolist()
@@ -82,24 +95,26 @@ def _measure(documents: Manifest) -> tuple[dict[str, Counter[str]], np.ndarray]:
     return sources, lengths
 
 
-def _grouped(files: dict[str, Counter[str]], redactor: Redactor) -> list[tuple[str, Counter[str]]]:
-    """The largest first. Where files are many, their folders stand for them."""
+def _group_by_folder(
+    files: dict[str, Counter[str]], redactor: Redactor
+) -> list[tuple[str, Counter[str]]]:
+    """Merges files into their folders until few rows are left. The largest comes first."""
     groups: dict[str, Counter[str]] = defaultdict(Counter)
     for path, counts in files.items():
         groups[redactor.text(path).replace("\\", "/")].update(counts)
-    while len(groups) > MOST_SOURCES and any("/" in name for name in groups):
+    while len(groups) > MAX_SOURCES and any("/" in name for name in groups):
         folders: dict[str, Counter[str]] = defaultdict(Counter)
         depth = max(name.count("/") for name in groups)
         for name, counts in groups.items():
-            folders[name.rpartition("/")[0] if name.count("/") == depth else name].update(counts)
+            is_deepest = name.count("/") == depth
+            folders[name.rpartition("/")[0] if is_deepest else name].update(counts)
         groups = folders
-    shared = posixpath.commonprefix(list(groups)).rfind("/") + 1
-    return sorted(
-        ((name[shared:], c) for name, c in groups.items()), key=lambda row: -row[1]["bytes"]
-    )
+    prefix_length = posixpath.commonprefix(list(groups)).rfind("/") + 1
+    rows = [(name[prefix_length:], counts) for name, counts in groups.items()]
+    return sorted(rows, key=lambda row: -row[1]["bytes"])
 
 
-def _zipf(words: Manifest) -> str:
+def _draw_word_counts(words: Manifest) -> str:
     counts = words.parts[0].columns("words", "count")["count"].to_numpy()
     counts = -np.sort(-counts[counts > 0]) if counts.any() else np.ones(1, int)
     ranks = np.unique(np.geomspace(1, len(counts), 200).round().astype(int))

@@ -1,10 +1,10 @@
-"""Charts as SVG data URIs, for the report and for Prefect's UI."""
+"""Draws charts as SVG data URIs, for the report and for Prefect's UI."""
 
 import base64
 import io
 from collections.abc import Sequence
 from statistics import median
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import atomic
@@ -12,97 +12,114 @@ from ...schemas.storage.paths import locate
 from ...trainers.methods import stored_method
 from .formatting import LOSSES
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from matplotlib.figure import Figure
+
+    from .task_comparison import Comparison
+
 
 def draw_curves(history: list[dict[str, float]], settings: dict[str, Any]) -> str:
+    """Draws each loss in its own colour, as a line for training and as dots for validation."""
     from matplotlib.ticker import MaxNLocator
 
-    axes = _axes(stored_method(settings).settings.unit, "loss")
+    def points(key: str) -> tuple[list[float], list[float]]:
+        records = [record for record in history if key in record]
+        return [record["step"] for record in records], [record[key] for record in records]
+
+    figure, axes = _new_chart(x_label=stored_method(settings).settings.unit, y_label="loss")
     labels = {"loss": "loss"} | LOSSES
     terms = [term for term in labels if any(f"train/{term}" in record for record in history)]
-    for colour, term in enumerate(terms):
-        for split, style in (("train", "-" if len(history) > 30 else ".-"), ("validation", "o")):
-            name = f"{split}/{term}"
-            if points := [(record["step"], record[name]) for record in history if name in record]:
-                label = labels[term] if split == "train" else "held out" * (term == terms[-1])
-                axes.plot(*zip(*points, strict=True), style, c=f"C{colour}", label=label or None)
+    line_style = "-" if len(history) > 30 else ".-"
+    for number, term in enumerate(terms):
+        colour = f"C{number}"
+        axes.plot(*points(f"train/{term}"), line_style, color=colour, label=labels[term])
+        steps, losses = points(f"validation/{term}")
+        if steps:
+            label = "held out" if term == terms[-1] else None  # one entry explains all the dots
+            axes.plot(steps, losses, "o", color=colour, label=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
-    return _picture(axes)
+    return as_uri(figure)
 
 
 def draw_lengths(counts: Sequence[int]) -> str:
     """`counts[n]` documents have from 2^n up to 2^(n + 1) bytes."""
-    axes = _axes("bytes in a document", "documents")
+    figure, axes = _new_chart(x_label="bytes in a document", y_label="documents")
     used = [power for power, count in enumerate(counts) if count]
     powers = range(used[0], used[-1] + 2)
-    axes.stairs([counts[n] for n in powers[:-1]], [2**n for n in powers], fill=True)
-    _logarithmic(axes.set_xscale, axes.xaxis)
-    return _picture(axes)
+    axes.stairs([counts[power] for power in powers[:-1]], [2**power for power in powers], fill=True)
+    axes.set_xscale("log")
+    _simplify_ticks(axes.xaxis)
+    return as_uri(figure)
 
 
 def draw_zipf(ranks: Sequence[int], counts: Sequence[int]) -> str:
-    axes = _axes("rank of a word", "occurrences")
+    figure, axes = _new_chart(x_label="rank of a word", y_label="occurrences")
     axes.plot(ranks, counts, label="this corpus")
     scale = median(rank * count for rank, count in zip(ranks, counts, strict=True))
-    axes.plot(ranks, [scale / rank for rank in ranks], "--", c="0.5", label="Zipf's law: 1 / rank")
-    _logarithmic(axes.set_xscale, axes.xaxis)
-    _logarithmic(axes.set_yscale, axes.yaxis)
+    expected = [scale / rank for rank in ranks]
+    axes.plot(ranks, expected, "--", color="0.5", label="Zipf's law: 1 / rank")
+    axes.set(xscale="log", yscale="log")
+    _simplify_ticks(axes.xaxis)
+    _simplify_ticks(axes.yaxis)
     axes.legend(frameon=False)
-    return _picture(axes)
+    return as_uri(figure)
 
 
-def draw_scores(tables: Sequence[Any]) -> Any:
-    """A figure with each model's seeds, their mean, and its interval."""
+def draw_scores(comparisons: "Sequence[Comparison]") -> "Figure":
+    """Draws each model's score for each seed, with their mean and its confidence interval."""
     from matplotlib.figure import Figure
 
-    heights = [0.9 + 0.35 * len(table.scored) for table in tables]
+    heights = [0.9 + 0.35 * len(comparison.scored) for comparison in comparisons]
     figure = Figure((6, sum(heights)), layout="constrained")
-    rows = figure.subplots(len(tables), squeeze=False, height_ratios=heights)
-    for [axes], table in zip(rows, tables, strict=True):
-        for row, (name, (value, _, low, high)) in enumerate(table.estimates.items()):
-            axes.plot([100 * low, 100 * high], [row, row], c="C0")
-            axes.plot(100 * value, row, "o", c="C0")
-            axes.plot(
-                100 * (seeds := table.scored[name].by_seed), [row] * len(seeds), "|", c="C1", ms=12
-            )
-        axes.set_yticks(range(len(table.scored)), [*table.scored], parse_math=False)
-        axes.set(xlabel=f"{table.title}, in %", ylim=(len(table.scored) - 0.5, -0.5))
-        _plain(axes)
+    panels = figure.subplots(len(comparisons), squeeze=False, height_ratios=heights)
+    for [axes], comparison in zip(panels, comparisons, strict=True):
+        names = list(comparison.scored)
+        for row, name in enumerate(names):
+            estimate = comparison.estimates[name]
+            by_seed = comparison.scored[name].by_seed
+            axes.plot([100 * estimate.low, 100 * estimate.high], [row, row], color="C0")
+            axes.plot(100 * estimate.value, row, "o", color="C0")
+            axes.plot(100 * by_seed, [row] * len(by_seed), "|", color="C1", markersize=12)
+        axes.set_yticks(range(len(names)), names, parse_math=False)
+        axes.set(xlabel=f"{comparison.title}, in %", ylim=(len(names) - 0.5, -0.5))
+        _apply_style(axes)
     return figure
 
 
-def save_scores(tables: Sequence[Any], path: str) -> None:
-    if (kind := path.rpartition(".")[2].lower()) not in ("svg", "png", "pdf"):
+def save_scores(comparisons: "Sequence[Comparison]", path: str) -> None:
+    image_format = path.rpartition(".")[2].lower()
+    if image_format not in ("svg", "png", "pdf"):
         raise TextmillError(f"{path} must end in .svg, .png or .pdf.")
     with atomic(locate(path)) as temporary:
-        draw_scores(tables).savefig(temporary, format=kind, dpi=150)
+        draw_scores(comparisons).savefig(temporary, format=image_format, dpi=150)
 
 
-def _axes(x: str, y: str) -> Any:
+def as_uri(figure: "Figure") -> str:
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _new_chart(x_label: str, y_label: str) -> "tuple[Figure, Axes]":
     from matplotlib.figure import Figure
 
-    return Figure((6, 3.2)).add_axes((0.13, 0.15, 0.84, 0.82), xlabel=x, ylabel=y)
+    figure = Figure((6, 3.2))
+    axes = figure.add_axes((0.13, 0.15, 0.84, 0.82), xlabel=x_label, ylabel=y_label)
+    _apply_style(axes)
+    return figure, axes
 
 
-def _logarithmic(set_scale: Any, axis: Any) -> None:
-    """Minor ticks and labels in TeX would take a second to lay out."""
-    from matplotlib.ticker import EngFormatter, NullLocator
-
-    set_scale("log")
-    axis.set_major_formatter(EngFormatter(sep=""))
-    axis.set_minor_locator(NullLocator())
-
-
-def _plain(axes: Any) -> None:
+def _apply_style(axes: "Axes") -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
 
 
-def _picture(axes: Any) -> str:
-    _plain(axes)
-    return as_uri(axes.figure)
+def _simplify_ticks(axis: "Axis") -> None:
+    """A logarithmic axis's minor ticks and TeX labels would take a second to lay out."""
+    from matplotlib.ticker import EngFormatter, NullLocator
 
-
-def as_uri(figure: Any) -> str:
-    figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
-    return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
+    axis.set_major_formatter(EngFormatter(sep=""))
+    axis.set_minor_locator(NullLocator())

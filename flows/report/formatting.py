@@ -1,11 +1,12 @@
-"""Counters and metrics in words, for the terminal, the report and the model card alike."""
+"""Formats counters and metrics for the terminal, the report and the model card."""
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from typing import Any
 
 from ...schemas.workspace.workspace import StageRecord
-from .task_formatting import SCORES, task_lines
+from .task_formatting import SCORES, Line, Metrics, task_lines
 
 LOSSES = {
     "mlm": "masked-LM",
@@ -26,14 +27,14 @@ LOSSES = {
     "unlikelihood": "unlikelihood",
     "repeats": "repeated 4-gram",
 }
-_SHARES = {
-    "hidden_entities": "hidden entities found",
-    "linked": "mentions linked as the corpus has them",
-    "swaps_found": "replaced mentions found",
+_ACCURACIES = {
+    "hidden_entities": "masked entities predicted",
+    "linked": "mentions linked as in the corpus",
+    "swaps_found": "replaced mentions detected",
     "true_found": "true mentions accepted",
-    "retrieved": "entities found among their batch's",
+    "retrieved": "in-batch entity retrieval accuracy",
 }
-_WHOLE_WORDS = {
+_WHOLE_WORD_LOSSES = {
     "mlm": "masked-LM loss",
     "sbo": "span boundary loss",
     "frequency": "baseline: token frequency",
@@ -43,79 +44,104 @@ _HEADS = {
     "head": "masked-LM head",
     "next": "next-sentence head",
     "boundary": "span boundary head",
-    "ngrams": "n-gram rows",
+    "ngrams": "n-gram embeddings",
     "detector": "replaced-token head",
     "knowledge": "knowledge layers",
     "denoiser": "entity denoising head",
     "judge": "replaced-mention head",
     "reverse": "backward layers",
-    "choices": "choice of entities",
-    "describer": "encoder of descriptions",
+    "choices": "entity prediction head",
+    "describer": "description encoder",
 }
-# Why a document is dropped: what `Split` says, in words. This module must not import Arrow.
+# Why a document is dropped, by the label of its `Split`. That class is not used here, because this
+# module must not import Arrow.
 REASONS = {
     "broken": "cannot be read",
-    "not_text": "a picture or another file with no prose",
+    "not_text": "is a picture or another file with no prose",
     "empty": "has no text",
     "filtered": "does not match corpus.where",
-    "too_short": "under corpus.filters.min_length",
-    "too_long": "over corpus.filters.max_length",
-    "symbols": "over corpus.filters.max_symbols",
-    "repetition": "over corpus.filters.max_repetition",
-    "duplicate": "identical to its twin",
-    "near_duplicate": "nearly the same as its twin",
-    "overlap": "shares a passage with its twin, in an evaluation file",
-    "redirect": "a wiki's redirect",
-    "other_namespace": "a wiki's page that is no article",
-    "replaced": "a later record has its id",
+    "too_short": "is shorter than corpus.filters.min_length",
+    "too_long": "is longer than corpus.filters.max_length",
+    "symbols": "exceeds corpus.filters.max_symbols",
+    "repetition": "exceeds corpus.filters.max_repetition",
+    "duplicate": "is identical to a document that was kept",
+    "near_duplicate": "is nearly the same as a document that was kept",
+    "overlap": "shares a passage with a document in an evaluation file",
+    "redirect": "is a wiki redirect",
+    "other_namespace": "is a wiki page outside the article namespace",
+    "replaced": "was replaced by a later record with the same id",
     "excluded": "is named in corpus.exclude, or is a copy of one that is. Its text is not stored",
-    "evaluation": "in corpus.overlap.files, and only compared with",
+    "evaluation": "is in corpus.overlap.files, and is used only to find overlaps",
 }
-# What two versions are compared on.
+# The held-out sets on which the gate compares two versions.
 COMPARED = {"pinned": "the held-out examples", "new": "new held-out text"}
 
 
 def printable(text: str) -> str:
-    """Users' text on one line, with nothing in it that a terminal would obey."""
+    """Escapes control characters, so that a user's text is one line and cannot drive a terminal."""
     if text.isprintable():
         return text
-    return "".join(repr(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
+    return "".join(
+        repr(char)[1:-1] if unicodedata.category(char) == "Cc" else char for char in text
+    )
+
+
+def printable_lines(text: str) -> str:
+    """Escapes control characters other than newlines and tabs."""
+    return re.sub(r"[^\n\t]+", lambda match: printable(match[0]), text)
 
 
 def duration(seconds: float) -> str:
     if seconds >= 7200:
         return f"{seconds / 3600:.1f} h"
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+    if seconds >= 120:
+        return f"{seconds / 60:.1f} min"
+    return f"{seconds:.1f} s"
 
 
 def pace(per_second: float) -> str:
     if per_second < 1:
         return f"{duration(1 / per_second)} each"
-    return f"{per_second:,.{int(per_second < 100)}f}/s"
+    if per_second < 100:
+        return f"{per_second:.1f}/s"
+    return f"{per_second:,.0f}/s"
 
 
-def size(count: float) -> str:
-    units = (("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
-    return next(
-        (f"{count / n:,.1f} {unit}" for unit, n in units if count >= n), f"{count:.0f} bytes"
-    )
+def size(byte_count: float) -> str:
+    for unit, unit_bytes in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if byte_count >= unit_bytes:
+            return f"{byte_count / unit_bytes:,.1f} {unit}"
+    return f"{byte_count:.0f} bytes"
 
 
 def counters_line(counters: dict[str, int]) -> str:
-    def phrase(name: str, count: int) -> str:
-        name = "in the vocabulary" if name == "vocabulary" else name.replace("_", " ")
-        one = re.sub(r"^(\w+?)(?:(ies)|(?<=as)es|s)\b", lambda m: m[1] + "y" * bool(m[2]), name)
-        one = one if one != name else name.replace("ies", "y").removesuffix("s")
-        return f"{count:,} {one if count == 1 and not name.startswith('by ') else name}"
+    """Lists the counters, except for those of dropped documents."""
+    return ", ".join(
+        _count_phrase(name, count) for name, count in counters.items() if name not in REASONS
+    )
 
-    return ", ".join(phrase(name, count) for name, count in counters.items() if name not in REASONS)
+
+def _count_phrase(counter: str, count: int) -> str:
+    noun = "in the vocabulary" if counter == "vocabulary" else counter.replace("_", " ")
+    if count == 1 and not noun.startswith("by "):
+        noun = _singular(noun)
+    return f"{count:,} {noun}"
+
+
+def _singular(phrase: str) -> str:
+    """The plural is the first word, as in "documents with entities", or else the last."""
+    first, space, rest = phrase.partition(" ")
+    for plural, singular in (("ies", "y"), ("ases", "as"), ("s", "")):
+        if first.endswith(plural):
+            return first.removesuffix(plural) + singular + space + rest
+    return phrase.replace("ies", "y").removesuffix("s")
 
 
 def drops_line(counters: dict[str, int]) -> str | None:
-    if not (drops := {name: counters[name] for name in REASONS if counters.get(name)}):
+    drops = [f"{counters[reason]:,} {reason}" for reason in REASONS if counters.get(reason)]
+    if not drops:
         return None
-    listed = ", ".join(f"{count:,} {name}" for name, count in drops.items())
-    return f"Dropped: {listed}. See `textmill show WORKSPACE dropped`."
+    return f"Dropped: {', '.join(drops)}. See `textmill show WORKSPACE dropped`."
 
 
 def resources_line(resources: dict[str, float]) -> str:
@@ -123,89 +149,118 @@ def resources_line(resources: dict[str, float]) -> str:
 
 
 def record_line(record: StageRecord) -> str:
-    """A stage's counters, or a model's version."""
+    """Summarises a stage by its counters, and a model by its version."""
     if dropped := sum(record.counters.get(reason, 0) for reason in REASONS):
         return counters_line(record.counters | {"dropped": dropped})
     return counters_line(record.counters) or f"version {record.path.rpartition('/')[2]}"
 
 
-def metric_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
+def metric_lines(metrics: Metrics) -> list[Line]:
+    """Returns a label and a value for each score in a model's `metrics.json`."""
     if "task" in metrics:
         return task_lines(metrics)
-    lines = [("training loss", f"{metrics['loss']:.4f}")] if "loss" in metrics else []
+    return [
+        *_vector_lines(metrics),
+        *_language_model_lines(metrics),
+        *_network_lines(metrics),
+        *comparison_rows(metrics.get("refresh", {})),
+        *(("note", note) for note in metrics.get("notes", ())),
+    ]
+
+
+def _vector_lines(metrics: Metrics) -> Iterator[Line]:
+    if "loss" in metrics:
+        yield "training loss", f"{metrics['loss']:.4f}"
     if "explained" in metrics:
-        lines.append(("share of the matrix explained", f"{metrics['explained']:.1%}"))
-    for kind, score, form in (("similarity", "spearman", ".3f"), ("analogies", "accuracy", ".1%")):
-        for name, found in metrics.get(kind, {}).items():
-            value = "none" if found[score] is None else format(found[score], form)
-            lines.append((f"{name}, {score}", f"{value} (coverage {found['coverage']:.0%})"))
+        yield "share of the matrix explained", f"{metrics['explained']:.1%}"
+    tests = [("similarity", "spearman", ".3f"), ("analogies", "accuracy", ".1%")]
+    for test, measure, number_format in tests:
+        for name, scores in metrics.get(test, {}).items():
+            value = "none" if scores[measure] is None else format(scores[measure], number_format)
+            yield f"{name}, {measure}", f"{value} (coverage {scores['coverage']:.0%})"
     for split, ranks in metrics.get("ranking", {}).items():
-        found = f"{ranks['mrr']:.3f} (Hits@10 {ranks['hits@10']:.3f}, {ranks['triples']:,} triples)"
-        lines.append((f"{split} triples, filtered MRR", found))
+        details = f"Hits@10 {ranks['hits@10']:.3f}, {ranks['triples']:,} triples"
+        yield f"{split} triples, filtered MRR", f"{ranks['mrr']:.3f} ({details})"
+
+
+def _language_model_lines(metrics: Metrics) -> Iterator[Line]:
     if "ngrams" in metrics:
-        lines.append(("n-grams by order", " + ".join(f"{n:,}" for n in metrics["ngrams"])))
+        yield "n-grams by order", " + ".join(f"{count:,}" for count in metrics["ngrams"])
     if "from_vectors" in metrics:
-        lines.append(("embeddings started from vectors", f"{metrics['from_vectors']:,}"))
-    if store := metrics.get("store"):
-        mix = f"weight {store['weight']:g}, temperature {store['temperature']:.3g}"
-        lines.append(("stored contexts", f"{store['keys']:,} ({mix})"))
-    if own := metrics.get("held_out"):
-        beside = f", {own['base']:,.2f} without the store" if "base" in own else ""
-        found = f"{own['perplexity']:,.2f} ({own['tokens']:,} tokens{beside})"
-        lines.append(("held-out perplexity", found))
+        yield "embeddings initialised from vectors", f"{metrics['from_vectors']:,}"
+    if datastore := metrics.get("store"):
+        details = f"weight {datastore['weight']:g}, temperature {datastore['temperature']:.3g}"
+        yield "datastore keys", f"{datastore['keys']:,} ({details})"
+    if held_out := metrics.get("held_out"):
+        details = f"{held_out['tokens']:,} tokens"
+        if "base" in held_out:
+            details += f", {held_out['base']:,.2f} without the datastore"
+        yield "held-out perplexity", f"{held_out['perplexity']:,.2f} ({details})"
+
+
+def _network_lines(metrics: Metrics) -> Iterator[Line]:
     if created := metrics.get("created"):
-        lines.append(
-            ("created, as init lacks them", ", ".join(_HEADS.get(h, str(h)) for h in created))
-        )
-    losses, baselines = metrics.get("validation", {}), metrics.get("baselines", {})
-    for term in (term for term in LOSSES if term in losses):
-        beside = f" (baseline {baselines[term]:.2f})" if term in baselines else ""
-        lines.append((f"held-out examples, {LOSSES[term]} loss", f"{losses[term]:.2f}{beside}"))
-    lines += [
-        (f"held-out examples, {_SHARES[s]}", f"{losses[s]:.1%}") for s in _SHARES if s in losses
-    ]
-    words, before = metrics.get("whole_words", {}), metrics.get("before", {})
-    for key in (key for key in _WHOLE_WORDS if key in words):
-        beside = f" (before training {before[key]:.2f})" if key == "mlm" and before else ""
-        lines.append((f"held-out words, {_WHOLE_WORDS[key]}", f"{words[key]:.2f}{beside}"))
-    lines += comparison_rows(metrics.get("refresh", {}))
-    return lines + [("note", note) for note in metrics.get("notes", ())]
+        heads = ", ".join(_HEADS.get(head, str(head)) for head in created)
+        yield "newly initialised", heads
+
+    validation = metrics.get("validation", {})
+    baselines = metrics.get("baselines", {})
+    for term, label in LOSSES.items():
+        if term in validation:
+            baseline = f" (baseline {baselines[term]:.2f})" if term in baselines else ""
+            yield f"held-out examples, {label} loss", f"{validation[term]:.2f}{baseline}"
+    for term, label in _ACCURACIES.items():
+        if term in validation:
+            yield f"held-out examples, {label}", f"{validation[term]:.1%}"
+
+    whole_words = metrics.get("whole_words", {})
+    for term, label in _WHOLE_WORD_LOSSES.items():
+        if term in whole_words:
+            value = f"{whole_words[term]:.2f}"
+            if term == "mlm" and metrics.get("before"):
+                value += f" (before training {metrics['before'][term]:.2f})"
+            yield f"held-out words, {label}", value
 
 
-def comparison_rows(compared: dict[str, Any]) -> list[tuple[str, str]]:
-    """Of a version with the one that was published before it."""
-    rows = [
-        (f"{compared['measure']} on {text}", f"{losses['before']:.3f} → {losses['after']:.3f}")
-        for key, text in COMPARED.items()
-        if (losses := compared.get(key))
-    ]
-    if own := compared.get("task"):
-        label = f"{SCORES[own['score']]} on the dev examples of {own['name']}"
-        rows.append((label, f"{own['before']:.1%} → {own['after']:.1%}"))
-    cosines = compared.get("cosine", {}).items()
-    return rows + [(f"cosine of frequent {kind} with before", f"{c:.3f}") for kind, c in cosines]
+def comparison_rows(compared: Metrics) -> list[Line]:
+    """Compares a version with the one that was published before it."""
+    rows = []
+    for key, held_out_set in COMPARED.items():
+        if losses := compared.get(key):
+            label = f"{compared['measure']} on {held_out_set}"
+            rows.append((label, f"{losses['before']:.3f} → {losses['after']:.3f}"))
+    if task := compared.get("task"):
+        label = f"{SCORES[task['score']]} on the dev examples of {task['name']}"
+        rows.append((label, f"{task['before']:.1%} → {task['after']:.1%}"))
+    for items, cosine in compared.get("cosine", {}).items():
+        rows.append((f"cosine of frequent {items} with the previous version", f"{cosine:.3f}"))
+    return rows
 
 
-def comparison_line(compared: dict[str, Any]) -> str:
+def comparison_line(compared: Metrics) -> str:
     line = "; ".join(f"{label}: {value}" for label, value in comparison_rows(compared))
-    return line and f"{line[0].upper()}{line[1:]}."
+    return f"{line[0].upper()}{line[1:]}." if line else ""
 
 
-def cloze_rows(scores: dict[str, Any]) -> tuple[list[list[str]], list[str]]:
-    """A table's rows and headers."""
+def cloze_rows(scores: Metrics) -> tuple[list[list[str]], list[str]]:
+    """Returns the rows and the headers of a table of cloze accuracy by relation."""
     columns = {"p@1": "P@1", "majority": "majority", "shuffled": "entity vectors shuffled"}
     keys = [key for key in columns if key in scores]
     rows = [
-        [name, f"{own['facts']:,}", *(f"{own[key]:.1%}" for key in keys)]
-        for name, own in [*scores["relations"].items(), ("mean", scores)]
+        [name, f"{relation['facts']:,}", *(f"{relation[key]:.1%}" for key in keys)]
+        for name, relation in [*scores["relations"].items(), ("mean", scores)]
     ]
     return rows, ["relation", "facts", *(columns[key] for key in keys)]
 
 
 def edit_label(piece: dict[str, Any]) -> str:
-    """What became of a piece of an example, unless it is simply masked."""
-    kind = {"mask": "", "sample": "sampled", "sentinel": piece["input"].strip()}
-    kind["swap"] = f"{piece['input'].strip()} replaces"
-    return " ".join(
-        filter(None, [kind.get(piece["kind"], piece["kind"]), "n-gram" * ("ngram" in piece)])
-    )
+    """Says how a piece of an example was corrupted. Plain masking needs no label."""
+    replacement = piece["input"].strip()
+    labels = {
+        "mask": "",
+        "sample": "sampled",
+        "sentinel": replacement,
+        "swap": f"{replacement} replaces",
+    }
+    label = labels.get(piece["kind"], piece["kind"])
+    return f"{label} n-gram".lstrip() if "ngram" in piece else label

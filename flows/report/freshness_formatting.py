@@ -1,57 +1,80 @@
-"""A workspace's freshness in words, for the terminal and the report alike."""
+"""Formats a workspace's drift, backlog and versions for the terminal and the report."""
 
 import time
 from typing import Any
 
 from .formatting import counters_line, duration, metric_lines, size
 
-_DRIFTS = {
-    "words_outside": ("{:.1%}", "of the words are outside the vocabulary"),
-    "tokens_per_word": ("{:.2f}", "tokens make a word"),
+Freshness = dict[str, Any]  # what `describe_freshness` returns, or its entry for one model
+
+# Each measure of drift has a number format, and the words that follow the number.
+_DRIFT_MEASURES = {
+    "words_outside": (".1%", "of the words are outside the vocabulary"),
+    "tokens_per_word": (".2f", "tokens make a word"),
 }
-# Scores that say the same of every version, or that follow from the columns beside them.
-_LEFT_OUT = ("note", "created", "held-out words, baseline", "held-out words, control", "training")
+# These scores are the same for every version, or follow from the others.
+_OMITTED_LABELS = (
+    "note",
+    "newly initialised",
+    "held-out words, baseline",
+    "held-out words, control",
+    "training",
+)
 
 
 def drift_line(drift: dict[str, dict[str, float]]) -> str | None:
-    said = [
-        f"{form.format(own['new'])} {what}"
-        + (f" (at first {form.format(own['first'])})" if "first" in own else "")
-        for name, (form, what) in _DRIFTS.items()
-        if (own := drift.get(name))
+    clauses = []
+    for name, (number_format, meaning) in _DRIFT_MEASURES.items():
+        if values := drift.get(name):
+            clause = f"{values['new']:{number_format}} {meaning}"
+            if "first" in values:
+                clause += f" (at first {values['first']:{number_format}})"
+            clauses.append(clause)
+    if not clauses:
+        return None
+    return f"In the text that came after the vocabulary was frozen, {', and '.join(clauses)}."
+
+
+def backlog_rows(freshness: Freshness) -> list[tuple[str, str, str]]:
+    """Returns the name, backlog and lag of the sources and of each model."""
+    backlogs = [("sources", "files", freshness["backlog"])]
+    backlogs += [
+        (name, "documents", model["backlog"]) for name, model in freshness["models"].items()
     ]
-    return f"In the text that came after the ids, {', and '.join(said)}." if said else None
+    rows = []
+    for name, unit, backlog in backlogs:
+        if not backlog:
+            continue
+        if backlog[unit]:
+            amount = f"{counters_line({unit: backlog[unit]})}, {size(backlog['bytes'])}"
+            rows.append((name, amount, duration(backlog["lag"])))
+        else:
+            rows.append((name, "none", ""))
+    return rows
 
 
-def backlog_rows(freshness: dict[str, Any]) -> list[tuple[str, str, str]]:
-    """Who is behind, by what, and since when."""
-    behind = [("sources", "files", freshness["backlog"])]
-    behind += [(name, "documents", own["backlog"]) for name, own in freshness["models"].items()]
-    return [
-        (name, f"{counters_line({unit: own[unit]})}, {size(own['bytes'])}", duration(own["lag"]))
-        if own[unit]
-        else (name, "none", "")
-        for name, unit, own in behind
-        if own
-    ]
-
-
-def version_rows(model: dict[str, Any]) -> tuple[list[list[str]], list[str]]:
-    """A table with a column for each version, and its headers."""
+def version_rows(model: Freshness) -> tuple[list[list[str]], list[str]]:
+    """Returns the rows and the headers of a table with a column for each version."""
     versions = model["versions"]
     scores = [dict(metric_lines(version["metrics"])) for version in versions]
-    labels = dict.fromkeys(label for own in scores for label in own)
-    labels = [label for label in labels if not label.startswith(_LEFT_OUT)] or [*labels]
+    all_labels = list(dict.fromkeys(label for column in scores for label in column))
+    labels = [label for label in all_labels if not label.startswith(_OMITTED_LABELS)]
 
-    def state(version: dict[str, Any]) -> str:
+    def state(version: Freshness) -> str:
         if version["version"] == model["published"]:
             return "published"
         return "refused" if version["refusal"] else ""
 
     rows = [
-        ["", *map(state, versions)],
-        ["made", *(time.strftime("%Y-%m-%d %H:%M", time.localtime(v["time"])) for v in versions)],
-        ["went on from", *(str(version["from"] or "") for version in versions)],
-        *([label, *(own.get(label, "").partition(" (")[0] for own in scores)] for label in labels),
+        ["state", *map(state, versions)],
+        ["created", *(_local_time(version["time"]) for version in versions)],
+        ["continued from", *(str(version["from"] or "") for version in versions)],
     ]
+    for label in labels or all_labels:
+        # A value's details, in brackets, would make its column too wide.
+        rows.append([label, *(column.get(label, "").partition(" (")[0] for column in scores)])
     return rows, ["version", *(str(version["version"]) for version in versions)]
+
+
+def _local_time(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(timestamp))

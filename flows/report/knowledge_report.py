@@ -1,103 +1,163 @@
-"""What the report says of the mentions: linked text, coverage, and the aliases to look into."""
+"""Gathers the report's section on mentions: linked text, coverage, and aliases to check."""
 
+import math
 from collections import Counter, defaultdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from ...schemas.arrow.knowledge_tables import Mention
+from ...schemas.workspace.artifacts import Manifest
 from ...schemas.workspace.workspace import StageRecord, Workspace
 from ...transforms.text.kernels.arrays import numbers
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ...transforms.text.linking.linker import Link, describe
 
-SAMPLED_MENTIONS, ALIASES_SHOWN = 20_000, 12
-EXAMPLES, EXAMPLE_CHARACTERS = 5, 500
+SAMPLED_MENTIONS = 20_000
+ALIASES_SHOWN = 12
+ENTITIES_PER_ALIAS = 4
+EXAMPLES = 5
+EXAMPLE_CHARACTERS = 500
+LEADING_CHARACTERS = 100  # of an example, before its first link
+
+Excerpt = list[tuple[str, Link | None]]  # pieces of text, each with its link if it is a mention
+
+
+class LinkedDocument(NamedTuple):
+    text: str
+    links: list[Link]
+
+
+class AliasRow(NamedTuple):
+    text: str
+    mentions: int
+    unsure: int
+    entities: list[tuple[str, str, int]]  # each one's name, id and number of mentions
 
 
 def describe_knowledge(
     workspace: Workspace, stages: dict[str, StageRecord]
 ) -> dict[str, Any] | None:
-    records = (stages[name] for name in sorted(stages))  # the plain name first
-    record = next((r for r in records if "documents_with_entities" in r.counters), None)
+    records = (stages[name] for name in sorted(stages))  # `mentions` before `mentions@MODEL`
+    record = next((each for each in records if "documents_with_entities" in each.counters), None)
     if not record:
         return None
-    manifest, pages = map(workspace.manifest, (record.path, record.input_paths["documents"]))
-    base, counters = KnowledgeBase(manifest.parts[0]), record.counters
-    is_mentioned, links, examples = np.zeros(len(base), np.bool_), list[Link](), []
-    parts = [*zip(manifest.having("linked"), pages.parts, strict=True)]
-    for part, _ in parts:
-        entities = numbers(part.columns("linked", "entity"), "entity")
-        is_mentioned[entities[entities >= 0]] = True
-    parts = [pair for pair in parts if pair[0].counters["mentions"]]
-    for part, source in (parts := parts[:: 1 + len(parts) // EXAMPLES]):
-        linked, texts = part.table("linked"), source.table("documents")["text"]
-        documents = _sample(linked, SAMPLED_MENTIONS // len(parts), base, texts)
-        links += (link for _, own in documents for link in own)
-        shown = [each for each in documents if any(link.entity for link in each[1])] or documents
-        count = -(-EXAMPLES // len(parts))
-        examples += (_pieces(*each) for each in shown[:: 1 + len(shown) // (count + 1)][:count])
-    kept = sum(pages.counters.get(split, 0) for split in ("train", "validation", "test"))
+    mentions = workspace.manifest(record.path)
+    documents = workspace.manifest(record.input_paths["documents"])
+    base = KnowledgeBase(mentions.parts[0])
+    links, excerpts = _sample_corpus(mentions, documents, base)
+    kept = sum(documents.counters.get(split, 0) for split in ("train", "validation", "test"))
+    commonest, ambiguous = _alias_tables(links, base)
     return {
         "coverage": [
-            ("Entities that the text mentions", int(is_mentioned.sum()), len(base)),
-            ("Documents that mention an entity", counters["documents_with_entities"], kept),
+            ("Entities that the text mentions", _count_mentioned(mentions, len(base)), len(base)),
+            ("Documents that mention an entity", record.counters["documents_with_entities"], kept),
         ],
-        "sampled": len(links) if len(links) < counters["mentions"] else None,
-        "examples": examples[:EXAMPLES],
-        **_aliases(links, base),
+        "sampled": len(links) if len(links) < record.counters["mentions"] else None,
+        "examples": excerpts[:EXAMPLES],
+        "commonest": commonest,
+        "ambiguous": ambiguous,
     }
 
 
-def _sample(
-    linked: pa.Table, most: int, base: KnowledgeBase, texts: Any
-) -> list[tuple[str, list[Link]]]:
-    """Documents from all over a partition, with their first mentions."""
-    documents = numbers(linked, "document")
-    chosen = np.unique(documents)[:: 1 + len(documents) // most]
-    rows = np.flatnonzero(np.isin(documents, chosen))[:most]
-    own = {number: texts[number].as_py() for number in np.unique(documents[rows]).tolist()}
-    found = defaultdict(list)
-    for number, link in zip(
-        documents[rows].tolist(), describe(linked.take(rows), base, own.__getitem__), strict=True
-    ):
-        found[number].append(link)
-    return [(own[number], links) for number, links in found.items()]
+def _count_mentioned(mentions: Manifest, entity_count: int) -> int:
+    is_mentioned = np.zeros(entity_count, np.bool_)
+    for part in mentions.having("linked"):
+        entities = numbers(part.columns("linked", "entity"), "entity")
+        is_mentioned[entities[entities >= 0]] = True
+    return int(is_mentioned.sum())
 
 
-def _pieces(text: str, links: list[Link]) -> list[tuple[str, Link | None]]:
+def _sample_corpus(
+    mentions: Manifest, documents: Manifest, base: KnowledgeBase
+) -> tuple[list[Link], list[Excerpt]]:
+    """Returns links and excerpts from a few partitions, which are spread over the corpus."""
+    pairs = zip(mentions.having("linked"), documents.parts, strict=True)
+    partitions = [(linked, source) for linked, source in pairs if linked.counters["mentions"]]
+    partitions = partitions[:: 1 + len(partitions) // EXAMPLES]
+    links: list[Link] = []
+    excerpts: list[Excerpt] = []
+    for linked, source in partitions:
+        texts = source.table("documents")["text"]
+        max_mentions = SAMPLED_MENTIONS // len(partitions)
+        sample = _sample_partition(linked.table("linked"), texts, max_mentions, base)
+        links += (link for document in sample for link in document.links)
+
+        with_entities = [each for each in sample if any(link.entity for link in each.links)]
+        candidates = with_entities or sample
+        count = math.ceil(EXAMPLES / len(partitions))
+        stride = 1 + len(candidates) // (count + 1)
+        excerpts += map(_excerpt, candidates[::stride][:count])
+    return links, excerpts
+
+
+def _sample_partition(
+    linked: pa.Table, texts: pa.ChunkedArray, max_mentions: int, base: KnowledgeBase
+) -> list[LinkedDocument]:
+    """Takes documents from all over a partition, until they have `max_mentions` mentions."""
+    document_of = numbers(linked, "document")  # [mention]
+    chosen = np.unique(document_of)[:: 1 + len(document_of) // max_mentions]
+    rows = np.flatnonzero(np.isin(document_of, chosen))[:max_mentions]
+    sample = {
+        number: LinkedDocument(texts[number].as_py(), [])
+        for number in np.unique(document_of[rows]).tolist()
+    }
+    links = describe(linked.take(rows), base, lambda number: sample[number].text)
+    for number, link in zip(document_of[rows].tolist(), links, strict=True):
+        sample[number].links.append(link)
+    return list(sample.values())
+
+
+def _excerpt(document: LinkedDocument) -> Excerpt:
+    """Cuts out the text around the first linked entity, starting at the start of a word."""
+    text, links = document
     first = next((link for link in links if link.entity), links[0]).char_start
-    at = 0 if first < 100 else text.find(" ", first - 100, first) + 1 or first
-    end, pieces = at + EXAMPLE_CHARACTERS, list[tuple[str, Link | None]]([("… " * (at > 0), None)])
-    for link in (link for link in links if at <= link.char_start < end):
-        pieces += [(text[at : link.char_start], None), (link.text, link)]
-        at = link.char_end
-    return [*pieces, (text[at:end] + " …" * (end < len(text)), None)]
+    start = 0
+    if first >= LEADING_CHARACTERS:
+        space = text.find(" ", first - LEADING_CHARACTERS, first)
+        start = space + 1 if space >= 0 else first
+    end = start + EXAMPLE_CHARACTERS
+
+    pieces: Excerpt = [("… ", None)] if start > 0 else []
+    position = start
+    for link in links:
+        if position <= link.char_start < end:
+            pieces += [(text[position : link.char_start], None), (link.text, link)]
+            position = link.char_end
+    pieces.append((text[position:end], None))
+    if end < len(text):
+        pieces.append((" …", None))
+    return pieces
 
 
-def _aliases(links: list[Link], base: KnowledgeBase) -> dict[str, Any]:
-    """An alias is the more ambiguous, the more of its uses did not go to its likeliest entity."""
-    uses: dict[str, Counter[str]] = defaultdict(Counter)
-    candidates, unsure = {}, Mention.UNSURE.name.lower()
-    for link in (link for link in links if link.entity or link.kind == unsure):
-        uses[link.text][link.entity or ""] += 1
-        candidates[link.text] = link.candidates
-    doubts = {
-        text: own.total() - max((count for id, count in own.items() if id), default=0)
-        for text, own in uses.items()
-        if len(candidates[text]) > 1
-    }
+def _alias_tables(links: list[Link], base: KnowledgeBase) -> tuple[list[AliasRow], list[AliasRow]]:
+    """Returns the most frequent aliases, and the most ambiguous.
 
-    def rows(ranks: dict[str, int]) -> list[tuple[str, int, int, list[tuple[str, str, int]]]]:
-        found = []
-        for text in sorted(ranks, key=lambda text: -ranks[text])[:ALIASES_SHOWN]:
-            counts = dict.fromkeys(candidates[text], 0) | uses[text]
-            ids = sorted(filter(None, counts), key=lambda id: -counts[id])[:4]
-            names = base.take(base.find(pa.array(ids)), "name")["name"].to_pylist()
-            entities = [(name, id, counts[id]) for name, id in zip(names, ids, strict=True)]
-            found.append((text, uses[text].total(), uses[text][""], entities))
-        return found
+    An alias's ambiguity is the number of its mentions that did not go to its most frequent entity.
+    """
+    uses: dict[str, Counter[str]] = defaultdict(Counter)  # by entity id, with "" for unsure
+    candidates = {}
+    for link in links:
+        if link.entity or link.kind == Mention.UNSURE.name.lower():
+            uses[link.text][link.entity or ""] += 1
+            candidates[link.text] = link.candidates
 
-    totals = {text: own.total() for text, own in uses.items()}
-    return {"commonest": rows(totals), "ambiguous": rows(doubts)}
+    def row(alias: str) -> AliasRow:
+        counts = dict.fromkeys(candidates[alias], 0) | uses[alias]
+        ids = sorted(filter(None, counts), key=lambda id: -counts[id])[:ENTITIES_PER_ALIAS]
+        names = base.take(base.find(pa.array(ids)), "name")["name"].to_pylist()
+        entities = [(name, id, counts[id]) for name, id in zip(names, ids, strict=True)]
+        return AliasRow(alias, uses[alias].total(), uses[alias][""], entities)
+
+    frequency: Counter[str] = Counter()
+    ambiguity: Counter[str] = Counter()
+    for alias, counts in uses.items():
+        frequency[alias] = counts.total()
+        if len(candidates[alias]) > 1:
+            top_count = max((count for id, count in counts.items() if id), default=0)
+            ambiguity[alias] = counts.total() - top_count
+    return (
+        [row(alias) for alias, _ in frequency.most_common(ALIASES_SHOWN)],
+        [row(alias) for alias, _ in ambiguity.most_common(ALIASES_SHOWN)],
+    )

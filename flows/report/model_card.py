@@ -1,4 +1,4 @@
-"""The `README.md` of a published model."""
+"""Writes the model card: the `README.md` of a published model."""
 
 import json
 import re
@@ -10,9 +10,9 @@ from ...schemas.workspace.artifacts import Manifest
 from ...trainers.hub import embedder
 from ...trainers.hub.families import CONFIG, OURS, TEXT_ONLY, without_paths
 from ...trainers.methods import stored_method
-from .formatting import counters_line, metric_lines
+from .formatting import Metrics, counters_line, metric_lines
 
-_USE = {
+_USAGE = {
     "vectors": 'textmill.trainers.load(FOLDER).neighbors("word")\n'
     'gensim.models.KeyedVectors.load_word2vec_format(f"{FOLDER}/vectors.txt")',
     "entities": 'textmill.trainers.load(FOLDER).neighbors("a name or an id")\n'
@@ -23,15 +23,15 @@ _USE = {
     "task": 'textmill.trainers.load(FOLDER).predict(["One text.", {"text": "And another."}])\n'
     'textmill.trainers.load(FOLDER).evaluate(["labelled-file"])',
 }
-_TEXT_ONLY = (
-    "`transformers` refuses this folder, since none of its classes gives this model's outputs. "
-    "`textmill export FOLDER --format text-only -o OTHER` writes the transformer alone."
+_TEXT_ONLY_NOTE = (
+    "`transformers` refuses this folder, since none of its classes reproduces this model's "
+    "outputs. `textmill export FOLDER --format text-only -o OTHER` writes the transformer alone."
 )
-_NO_EMBEDDER = (
-    "This is a plain encoder, to fine-tune. It is no sentence embedder, even though its start may "
-    "have been one."
+_PLAIN_ENCODER_NOTE = (
+    "This is a plain encoder, meant for fine-tuning. It is no sentence embedder, even if the "
+    "checkpoint that it started from was one."
 )
-# The files that list entities, and what each has of them.
+# The files that list entities, and what each one holds.
 _ENTITY_FILES = {
     "linker-entities*.arrow": "the entity table: the id, name, aliases, type and description of "
     "every entity",
@@ -42,54 +42,69 @@ _ENTITY_FILES = {
 _FOLDERS = re.compile(r"(?<![\w.)/])(?:\w+:/)?(?:[A-Za-z]:)?(?:[/\\]\S[^/\\\n,:;]*)+[/\\](?=\S)")
 
 
-def _use(about: dict[str, Any], folder: Path) -> str:
-    kind, config = about["kind"], read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
-    lines, remarks = [_USE[kind]], []
-    if (folder / embedder.FILE).exists():
-        lines.append('textmill.trainers.load(FOLDER).embed(["One sentence.", "And another."])')
-    classes = config.get("architectures") if config.get("model_type") != OURS else None
-    if classes and not (kind == "task" and classes[0].endswith(("LM", "LMHeadModel"))):
-        lines.append(f"transformers.{classes[0]}.from_pretrained(FOLDER)")
-    if TEXT_ONLY in config:
-        remarks.append(_TEXT_ONLY)
-    if about.get("plain_encoder") and kind != "task":
-        remarks.append(_NO_EMBEDDER)
-    return "\n\n".join(["\n".join(["```python", *lines, "```"]), *remarks])
-
-
-def _carried(folder: Path) -> str | None:
-    """What sharing this folder gives away of the knowledge base."""
-    found = [f"- `{n}` has {what}." for n, what in _ENTITY_FILES.items() if any(folder.glob(n))]
-    if not found:
-        return None
-    opening = (
-        "This folder carries data from the knowledge base, including entities that the training "
-        "text never mentions. Whoever has the folder can read it."
-    )
-    return "\n".join(["## Entities in this folder", "", opening, "", *found])
-
-
 def model_card(
     name: str,
-    about: dict[str, Any],
-    metrics: dict[str, Any],
+    model_json: dict[str, Any],
+    metrics: Metrics,
     inputs: dict[str, Manifest],
     folder: Path,
 ) -> str:
-    settings = without_paths({k: v for k, v in about.items() if k not in ("format", "kind")})
+    settings = {key: value for key, value in model_json.items() if key not in ("format", "kind")}
     data = [
-        f"- {stage}: {counters_line(found.counters)}"
-        for stage, found in inputs.items()
-        if found.counters
+        f"- {stage}: {counters_line(manifest.counters)}"
+        for stage, manifest in inputs.items()
+        if manifest.counters
     ]
     scores = [_FOLDERS.sub("", f"- {label}: {value}") for label, value in metric_lines(metrics)]
-    sections = [
+    summary = stored_method(model_json).settings.__doc__
+    paragraphs = [
         f"# {name}",
-        f"{stored_method(about).settings.__doc__} Made by textmill from `recipe.yaml`.",
-        f"## Use\n\n{_use(about, folder)}",
-        _carried(folder),
-        "## Data\n\n" + "\n".join(data),
-        "## Scores\n\n" + ("\n".join(scores) or "None: no text was held out."),
-        f"## Settings\n\n```json\n{json.dumps(settings, indent=1)}\n```",
+        f"{summary} textmill trained this model with the recipe in `recipe.yaml`.",
+        "## Usage",
+        *_usage(model_json, folder),
+        *_entity_disclosure(folder),
+        "## Training data",
+        "These are the counts of the pipeline stages that the model was trained on.",
+        "\n".join(data),
+        "## Scores",
+        "\n".join(scores) or "The model has no scores, because no text was held out.",
+        "## Settings",
+        f"```json\n{json.dumps(without_paths(settings), indent=1)}\n```",
     ]
-    return "\n\n".join(filter(None, sections)) + "\n"
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _usage(model_json: dict[str, Any], folder: Path) -> list[str]:
+    is_fine_tuned = model_json["kind"] == "task"
+    config = read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
+    code = [_USAGE[model_json["kind"]]]
+    if (folder / embedder.FILE).exists():
+        code.append('textmill.trainers.load(FOLDER).embed(["One sentence.", "And another."])')
+    if config.get("architectures") and config.get("model_type") != OURS:
+        architecture = config["architectures"][0]
+        # A fine-tuned model that is stored as a language model would not do its task there.
+        if not (is_fine_tuned and architecture.endswith(("LM", "LMHeadModel"))):
+            code.append(f"transformers.{architecture}.from_pretrained(FOLDER)")
+
+    paragraphs = ["\n".join(["```python", *code, "```"])]
+    if TEXT_ONLY in config:
+        paragraphs.append(_TEXT_ONLY_NOTE)
+    if model_json.get("plain_encoder") and not is_fine_tuned:
+        paragraphs.append(_PLAIN_ENCODER_NOTE)
+    return paragraphs
+
+
+def _entity_disclosure(folder: Path) -> list[str]:
+    """Says what sharing this folder gives away of the knowledge base."""
+    files = [
+        f"- `{pattern}` holds {content}."
+        for pattern, content in _ENTITY_FILES.items()
+        if any(folder.glob(pattern))
+    ]
+    if not files:
+        return []
+    warning = (
+        "This folder carries data from the knowledge base, including entities that the training "
+        "text never mentions. Whoever has the folder can read it."
+    )
+    return ["## Entities in this folder", warning, "\n".join(files)]

@@ -1,6 +1,7 @@
-"""`report.html`: one page about a workspace, which needs no other file."""
+"""Writes `report.html`, a self-contained page about a workspace."""
 
 import time
+from functools import cache
 from importlib.resources import files
 from itertools import islice
 from typing import Any
@@ -17,7 +18,7 @@ from ...trainers.tasks.files import ATTENTION
 from ..engine.stages import MODEL
 from ..incremental.freshness import describe_freshness
 from ..incremental.provenance import excluded_in
-from ..show.rows import read_rows
+from ..show.rows import Row, read_rows
 from .corpus_report import describe_corpus
 from .curves import as_uri, draw_curves, draw_scores
 from .formatting import duration, edit_label, metric_lines, record_line
@@ -27,31 +28,30 @@ from .redaction import Redactor
 from .task_comparison import tables_of, tuned_in
 from .word_map import HEIGHT, WIDTH
 
-MASKED_EXAMPLES, NGRAMS_SHOWN = 6, 60
-_SIGNATURE = b"A textmill workspace"
+MASKED_EXAMPLES = 6
+NGRAMS_SHOWN = 60
+_SIGNATURE = b"A textmill workspace"  # it tells our report from a file of the user's
 
 
 def write_report(workspace: Workspace) -> None:
-    """People pass it on, so it has no text that was left out, no excluded id and no local path."""
+    """People share the report, so it holds no dropped text, excluded id or local path."""
     if workspace.report.exists() and _SIGNATURE not in workspace.report.read_bytes():
         raise TextmillError(f"{workspace.report} is not textmill's report. Move it, and run again.")
-    state, ledger = workspace.read_state(), Ledger.read(workspace.ledger)
-    redactor, freshness = Redactor(state.inputs, state.variables), describe_freshness(workspace)
-    stages = {name: _shared(record, redactor) for name, record in state.stages.items()}
-    state.forget_outdated()  # what was made of earlier documents may have text that is left out now
+    state = workspace.read_state()
+    ledger = Ledger.read(workspace.ledger)
+    redactor = Redactor(state.inputs, state.variables)
+    freshness = describe_freshness(workspace)
+    stages = {name: _redacted(record, redactor) for name, record in state.stages.items()}
+    state.forget_outdated()  # an outdated artifact may hold text that has since been dropped
     intact = {name: record for name, record in state.stages.items() if workspace.is_intact(record)}
     tuned = {name: folder for name, folder in tuned_in(workspace).items() if name in intact}
-    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-    pages.filters |= {"duration": duration, "summary": record_line, "count": "{:,}".format}
-    pages.filters["label"] = edit_label
-    template = files(__package__ or "").joinpath("report.html").read_text("utf-8")
-    page = pages.from_string(template).render(
+    page = _template().render(
         title=redactor.name(workspace.root.name),
         stages=stages,
         written=time.strftime("%Y-%m-%d %H:%M %Z"),
         backlog=backlog_rows(freshness),
         drift=drift_line(freshness["drift"]),
-        set_aside=[*map(redactor.text, freshness["set_aside"])],
+        set_aside=[redactor.text(path) for path in freshness["set_aside"]],
         histories={
             name: redactor.fields([*version_rows(model), model["refusal"]])
             for name, model in freshness["models"].items()
@@ -59,45 +59,60 @@ def write_report(workspace: Workspace) -> None:
         map_size=(WIDTH, HEIGHT),
         corpus=describe_corpus(workspace, intact, redactor),
         knowledge=describe_knowledge(workspace, intact),
-        longest=max(0.001, *(record.seconds for record in stages.values())),
+        max_seconds=max(0.001, *(record.seconds for record in stages.values())),
         models={
-            name: _model(workspace, stages[name], ledger, redactor)
+            name: _describe_model(workspace, stages[name], ledger, redactor)
             for name, record in intact.items()
             if record.stage == MODEL
         },
-        comparisons=[(t, as_uri(draw_scores([t]))) for t in tables_of(tuned)],
+        comparisons=[
+            (comparison, as_uri(draw_scores([comparison]))) for comparison in tables_of(tuned)
+        ],
         masks=_first_rows(workspace, intact, "masks", MASKED_EXAMPLES),
         lexicons=_first_rows(workspace, intact, "lexicon", NGRAMS_SHOWN),
     )
     write_text(workspace.report, page)
 
 
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
+    environment.filters |= {
+        "duration": duration,
+        "summary": record_line,
+        "count": "{:,}".format,
+        "label": edit_label,
+    }
+    source = files(__package__ or "").joinpath("report.html").read_text("utf-8")
+    return environment.from_string(source)
+
+
 def _first_rows(
     workspace: Workspace, records: dict[str, StageRecord], stage: str, count: int
-) -> dict[str, list[Any]]:
+) -> dict[str, list[Row]]:
     names = (name for name, record in records.items() if record.stage == stage)
     return {name: list(islice(read_rows(workspace, name), count)) for name in names}
 
 
-def _shared(record: StageRecord, redactor: Redactor) -> StageRecord:
+def _redacted(record: StageRecord, redactor: Redactor) -> StageRecord:
     notes = [redactor.text(note) for note in record.notes if not note.startswith(UNMATCHED)]
     return record.model_copy(update={"notes": notes, "settings": redactor.fields(record.settings)})
 
 
-def _model(
+def _describe_model(
     workspace: Workspace, record: StageRecord, ledger: Ledger, redactor: Redactor
 ) -> dict[str, Any]:
-    folder, method = workspace.root / record.path, stored_method(record.settings).settings
+    folder = workspace.root / record.path
     history = read_json(folder / "history.json")
     has_excluded_text = bool(excluded_in(workspace.manifest(record.path), ledger))
 
-    def sample(name: str, otherwise: Any) -> Any:
-        """Of its words."""
+    def read_sample(name: str) -> object:
+        """A sample of the model's words is not shown if some may come from excluded text."""
         is_shown = (folder / name).exists() and not has_excluded_text
-        return read_json(folder / name) if is_shown else otherwise
+        return read_json(folder / name) if is_shown else None
 
     return {
-        "summary": method.__doc__,
+        "summary": stored_method(record.settings).settings.__doc__,
         "version": folder.name,
         "settings": {
             key: value
@@ -106,7 +121,7 @@ def _model(
         },
         "metrics": metric_lines(redactor.fields(read_json(folder / "metrics.json"))),
         "curves": draw_curves(history, record.settings) if history else None,
-        "neighbors": sample("neighbors.json", {}),
-        "attention": sample(ATTENTION, None),
-        "map": sample("map.json", []),
+        "neighbors": read_sample("neighbors.json"),
+        "attention": read_sample(ATTENTION),
+        "map": read_sample("map.json") or [],
     }

@@ -1,11 +1,10 @@
-"""Fine-tuned models side by side, for `textmill compare` and the report."""
+"""Compares fine-tuned models, for `textmill compare` and the report."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import mean
-from typing import Any
 
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json
@@ -15,145 +14,179 @@ from ...schemas.workspace.versions import Versions, find_model
 from ...schemas.workspace.workspace import MODEL, Workspace
 from ...trainers.declarations import TASK
 from ...trainers.methods import stored_method
-from ...trainers.tasks.significance import Estimate, Scored
+from ...trainers.tasks.significance import Scored
 from .formatting import duration
-from .task_formatting import SCORES, gain_line, spread_of
+from .task_formatting import SCORES, Metrics, gain_line, spread_of
 
-BAR = 25  # characters
+BAR_WIDTH = 50  # characters
 
 
-class Table:
+class Comparison:
     """Models that were scored on the same examples. The others are compared with the first."""
 
     def __init__(self, scored: dict[str, Scored]):
-        self.scored, self.first = scored, next(iter(scored.values()))
-        self.estimates = {name: own.estimate() for name, own in scored.items()}
-        self.gains = {name: own.gain_over(self.first) for name, own in [*scored.items()][1:]}
-        self.score, about = SCORES[self.first.name], self.first.metrics["task"]
-        self.trivial = self.first.metrics["trivial"][self.first.split][self.first.name]
-        count = f"{about['examples'][self.first.split]:,} {self.first.split} examples"
-        self.title = f"{about['kind']}: {self.score} on {count}"
+        self.scored = scored
+        self.first_name, *other_names = scored
+        self.first = scored[self.first_name]
+        self.estimates = {name: model.estimate() for name, model in scored.items()}
+        self.gains = {name: scored[name].gain_over(self.first) for name in other_names}
+
+        task = self.first.metrics["task"]
+        split = self.first.split
+        self.score = SCORES[self.first.name]
+        self.trivial = self.first.metrics["trivial"][split][self.first.name]
+        self.title = f"{task['kind']}: {self.score} on {task['examples'][split]:,} {split} examples"
 
     @property
     def headers(self) -> list[str]:
-        costs = "seeds", "weights", "fine-tuning", "examples/s"
-        return ["model", self.score, "95% interval", "beside the first", *costs]
+        costs = ["seeds", "parameters", "fine-tuning", "examples/s"]
+        return ["model", self.score, "95% interval", "gain over the first", *costs]
 
     def rows(self) -> Iterator[list[str]]:
-        for name, own in self.scored.items():
-            _, _, low, high = self.estimates[name]
+        for name, model in self.scored.items():
+            estimate = self.estimates[name]
             gain = self.gains.get(name)
-            runs = own.metrics["seeds"]
+            runs = model.metrics["seeds"]
             yield [
                 name,
-                spread_of(own.by_seed.tolist()),
-                f"{100 * low:.1f} to {100 * high:.1f}",
+                spread_of(model.by_seed.tolist()),
+                f"{100 * estimate.low:.1f} to {100 * estimate.high:.1f}",
                 gain_line(gain.value, gain.low, gain.high) if gain else "",
                 str(len(runs)),
-                f"{own.metrics['task']['parameters'] / 1e6:,.1f}M",
+                f"{model.metrics['task']['parameters'] / 1e6:,.1f}M",
                 duration(mean(run["seconds"] for run in runs)),
                 f"{mean(run['per_second'] for run in runs):,.0f}",
             ]
 
     def bars(self) -> Iterator[tuple[str, str]]:
-        """Each interval as a line of text, and then their axis."""
-        low = min(e.low for e in self.estimates.values())
-        high = max(e.high for e in self.estimates.values())
+        """Draws each model's interval as a line of text, and then their axis."""
+        low = min(estimate.low for estimate in self.estimates.values())
+        high = max(estimate.high for estimate in self.estimates.values())
 
-        def bar(estimate: Estimate) -> str:
-            places = (estimate.low, estimate.value, estimate.high)
-            start, middle, end = (round(2 * BAR * (x - low) / (high - low or 1)) for x in places)
-            return " " * start + "─" * (middle - start) + "●" + "─" * (end - middle)
+        def column(score: float) -> int:
+            return round(BAR_WIDTH * (score - low) / (high - low or 1))
 
-        yield from ((name, bar(estimate)) for name, estimate in self.estimates.items())
-        yield "", f"{low:<{BAR}.1%}{high:>{BAR + 1}.1%}"
+        for name, estimate in self.estimates.items():
+            start, middle, end = map(column, (estimate.low, estimate.value, estimate.high))
+            yield name, " " * start + "─" * (middle - start) + "●" + "─" * (end - middle)
+        half = BAR_WIDTH // 2
+        yield "", f"{low:<{half}.1%}{high:>{half + 1}.1%}"
 
     def remarks(self) -> list[str]:
-        said = [f"The trivial baseline has {self.trivial:.1%}."]
-        if noisy := [name for name, gain in self.gains.items() if gain.is_noise]:
-            first = next(iter(self.scored))
-            said.append(f"The difference from {first} may be noise for {', '.join(noisy)}.")
-        if any(len(own.by_seed) == 1 for own in self.scored.values()):
-            said.append("With one seed, an interval leaves out how much seeds differ. Set seeds=3.")
-        return said
+        remarks = [f"The trivial baseline scores {self.trivial:.1%}."]
+        if noisy := ", ".join(name for name, gain in self.gains.items() if gain.is_noise):
+            remarks.append(f"The difference from {self.first_name} may be noise for {noisy}.")
+        if any(len(model.by_seed) == 1 for model in self.scored.values()):
+            remarks.append(
+                "With one seed, an interval leaves out the variance between seeds. Set seeds=3."
+            )
+        return remarks
 
-    def fields(self) -> dict[str, Any]:
-        models = {
-            name: self.estimates[name]._asdict()
-            | {"seeds": own.metrics["seeds"], "parameters": own.metrics["task"]["parameters"]}
-            | ({"gain": g._asdict() | {"noise": g.is_noise}} if (g := self.gains.get(name)) else {})
-            for name, own in self.scored.items()
+    def as_json(self) -> Metrics:
+        models: Metrics = {}
+        for name, model in self.scored.items():
+            models[name] = self.estimates[name]._asdict() | {
+                "seeds": model.metrics["seeds"],
+                "parameters": model.metrics["task"]["parameters"],
+            }
+            if gain := self.gains.get(name):
+                models[name]["gain"] = gain._asdict() | {"noise": gain.is_noise}
+        return {
+            "kind": self.first.metrics["task"]["kind"],
+            "split": self.first.split,
+            "score": self.first.name,
+            "trivial": self.trivial,
+            "models": models,
         }
-        about = {"kind": self.first.metrics["task"]["kind"], "split": self.first.split}
-        return about | {"score": self.first.name, "trivial": self.trivial, "models": models}
 
 
-def against_baseline(folder: Path, name: str, baseline: Manifest) -> dict[str, Any]:
-    other = Scored.read(lambda file: baseline.parts[0].files[file].local())
-    gain = Scored.read(folder.joinpath).gain_over(other)
-    own = {"gain": gain.value, "low": gain.low, "high": gain.high}
-    return {"name": name, "mean": other.by_seed.mean(), **own}
+def against_baseline(folder: Path, name: str, baseline: Manifest) -> Metrics:
+    """Returns the gain of the model in `folder` over its baseline, which is called `name`."""
+    baseline_scores = Scored.read(lambda file: baseline.parts[0].files[file].local())
+    gain = Scored.read(folder.joinpath).gain_over(baseline_scores)
+    return {
+        "name": name,
+        "mean": baseline_scores.by_seed.mean(),
+        "gain": gain.value,
+        "low": gain.low,
+        "high": gain.high,
+    }
 
 
-def tables_of(folders: dict[str, Location], split: str | None = None) -> list[Table]:
-    groups = defaultdict[tuple[str, str], dict[str, Scored]](dict)
+def tables_of(folders: dict[str, Location], split: str | None = None) -> list[Comparison]:
+    """Groups the models by the examples that they were scored on."""
+    groups: dict[tuple[str, str], dict[str, Scored]] = defaultdict(dict)
     for name, folder in folders.items():
         if split and split not in read_json(folder / "metrics.json"):
             raise TextmillError(
                 f"{name} has no scores on {split!r}. Choose dev, or test if it has one."
             )
-        with ExitStack() as stack:
-            own = Scored.read(
-                lambda file, at=folder: stack.enter_context(on_disk(at / file)), split
-            )
-        groups[own.examples][name] = own
-    return [*map(Table, groups.values())]
+        scored = _read_scores(folder, split)
+        groups[scored.examples][name] = scored
+    return [Comparison(group) for group in groups.values()]
+
+
+def _read_scores(folder: Location, split: str | None) -> Scored:
+    with ExitStack() as stack:
+        return Scored.read(lambda file: stack.enter_context(on_disk(folder / file)), split)
 
 
 def tuned_in(workspace: Workspace) -> dict[str, Location]:
-    """The published ones. A baseline comes before those that are compared with it."""
-    records = [(n, r) for n, r in workspace.read_state().stages.items() if r.stage == MODEL]
-    records.sort(key=lambda each: "baseline" in each[1].inputs)
-    return {
-        n: workspace.root / r.path for n, r in records if stored_method(r.settings).kind == TASK
+    """Finds the published fine-tuned models. A baseline comes before those that it is one for."""
+    records = {
+        name: record
+        for name, record in workspace.read_state().stages.items()
+        if record.stage == MODEL and stored_method(record.settings).kind == TASK
     }
+    names = sorted(records, key=lambda name: "baseline" in records[name].inputs)
+    return {name: workspace.root / records[name].path for name in names}
 
 
 def find_tuned(paths: Sequence[str]) -> dict[str, Location]:
-    """A workspace stands for all its fine-tuned models, and a pretrained model for its own."""
-    found = [(path, name, folder) for path in paths for name, folder in _tuned_at(path)]
-    names = [name for _, name, _ in found]
-    return {
-        name if names.count(name) == 1 else path if path.endswith(name) else f"{path}: {name}": at
-        for path, name, at in found
-    }
+    """Finds the fine-tuned models that these paths stand for, under names that are distinct.
+
+    A workspace stands for all of its own, and a pretrained model for those fine-tuned from it.
+    """
+    models = [(path, name, folder) for path in paths for name, folder in _find_tuned_at(path)]
+    names = [name for _, name, _ in models]
+    folders = {}
+    for path, name, folder in models:
+        if names.count(name) == 1:
+            folders[name] = folder
+        elif path.endswith(name):
+            folders[path] = folder
+        else:
+            folders[f"{path}: {name}"] = folder
+    return folders
 
 
-def _tuned_at(path: str) -> list[tuple[str, Location]]:
-    if (workspace := Workspace(path)).read_state().stages:
-        found = [*tuned_in(workspace).items()]
-    elif read_json((folder := find_model(path)) / "model.json")["kind"] == TASK:
-        found = [(locate(path).name, folder)]
+def _find_tuned_at(path: str) -> list[tuple[str, Location]]:
+    workspace = Workspace(path)
+    if workspace.read_state().stages:
+        models = list(tuned_in(workspace).items())
     else:
-        found = [*_tuned_from(folder)]
-    if not found:
+        folder = find_model(path)
+        is_fine_tuned = read_json(folder / "model.json")["kind"] == TASK
+        models = [(locate(path).name, folder)] if is_fine_tuned else list(_tuned_from(folder))
+    if not models:
         raise TextmillError(
             f"{path} has no scores on a task. Give its recipe `tasks`, or run `textmill finetune` "
             "and compare the models that it makes."
         )
-    return found
+    return models
 
 
-def _tuned_from(version: Location) -> Iterator[tuple[str, Location]]:
-    """For each name, the newest that was fine-tuned from this version."""
-    own, root = Manifest.read(version / MANIFEST), version.parent.parent.parent
-    for name in sorted(folder.name for folder in children(root / "versions")) if own else ():
+def _tuned_from(pretrained: Location) -> Iterator[tuple[str, Location]]:
+    """Yields the newest version of each model that was fine-tuned from this version's folder."""
+    manifest = Manifest.read(pretrained / MANIFEST)
+    if not manifest:
+        return
+    root = pretrained.parent.parent.parent
+    for name in sorted(folder.name for folder in children(root / "versions")):
         versions = Versions(root, name)
-        for each in filter(None, map(versions.read, reversed(versions.numbers()))):
-            settings, inputs = each.manifest.settings, each.manifest.inputs
-            if own and inputs.get("init") == own.content and settings.get("random") is False:
-                yield (
-                    name if each.number == versions.current() else f"{name}@{each.number}",
-                    each.folder,
-                )
+        for version in filter(None, map(versions.read, reversed(versions.numbers()))):
+            started_from_it = version.manifest.inputs.get("init") == manifest.content
+            if started_from_it and version.manifest.settings.get("random") is False:
+                is_published = version.number == versions.current()
+                yield name if is_published else f"{name}@{version.number}", version.folder
                 break

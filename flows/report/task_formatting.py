@@ -1,10 +1,15 @@
-"""A task's scores in words."""
+"""Formats a fine-tuned model's scores."""
 
-from collections.abc import Iterator
 from statistics import mean, stdev
 from typing import Any
 
-SCORES = {name: name for name in ("accuracy", "precision", "recall")} | {
+Metrics = dict[str, Any]  # a model's `metrics.json`, or a part of it
+Line = tuple[str, str]  # a label and its value
+
+SCORES = {
+    "accuracy": "accuracy",
+    "precision": "precision",
+    "recall": "recall",
     "f1": "F1",
     "micro_f1": "micro F1",
     "matthews": "Matthews' correlation",
@@ -26,32 +31,63 @@ SCORES = {name: name for name in ("accuracy", "precision", "recall")} | {
 
 
 def spread_of(values: list[float]) -> str:
-    """The mean, and the standard deviation."""
-    return f"{mean(values):.1%}" + (f" ± {100 * stdev(values):.1f}" if len(values) > 1 else "")
+    """Formats the mean in percent, with the standard deviation if there are several values."""
+    if len(values) == 1:
+        return f"{values[0]:.1%}"
+    return f"{mean(values):.1%} ± {100 * stdev(values):.1f}"
 
 
 def gain_line(gain: float, low: float, high: float) -> str:
-    verdict = "better" if low > 0 else "worse" if high < 0 else "within noise"
+    """Formats a difference in percentage points, with its confidence interval and a verdict."""
+    if low > 0:
+        verdict = "better"
+    elif high < 0:
+        verdict = "worse"
+    else:
+        verdict = "within noise"
     return f"{100 * gain:+.1f} ({100 * low:+.1f} to {100 * high:+.1f}): {verdict}"
 
 
-def task_lines(metrics: dict[str, Any]) -> list[tuple[str, str]]:
-    about, seeds, lines = metrics["task"], metrics["seeds"], []
-    for split in (split for split in ("test", "dev") if split in metrics):
-        for place, name in enumerate(metrics[split]):
-            trivial = f" (trivial baseline {metrics['trivial'][split][name]:.1%})" * (not place)
-            if split == about["split"] or not place:
-                own = spread_of([run[split][name] for run in seeds])
-                lines.append((f"{split} {SCORES[name]}", own + trivial))
-    if own := metrics.get("baseline"):
-        lines.append((f"beside {own['name']}", gain_line(own["gain"], own["low"], own["high"])))
-    chosen = f"seed {about['seed']} of {len(seeds)}, the best on dev; " * (len(seeds) > 1)
-    cost = f"{about['steps']:,} steps in {mean(run['seconds'] for run in seeds):,.0f} s"
-    lines.append(("training", f"{chosen}{about['network']}, {cost}"))
-    return lines + [("note", note) for note in (*metrics["notes"], *_advice(metrics))]
+def task_lines(metrics: Metrics) -> list[Line]:
+    lines = []
+    for split in ("test", "dev"):
+        if split in metrics:
+            lines += _score_lines(metrics, split)
+    if baseline := metrics.get("baseline"):
+        gain = gain_line(baseline["gain"], baseline["low"], baseline["high"])
+        lines.append((f"gain over {baseline['name']}", gain))
+    lines.append(("training", _training_summary(metrics)))
+    lines += [("note", note) for note in metrics["notes"]]
+    if _has_learned_nothing(metrics):
+        advice = "Try more epochs or another learning rate."
+        lines.append(("note", f"On dev it is no better than the trivial baseline. {advice}"))
+    return lines
 
 
-def _advice(metrics: dict[str, Any]) -> Iterator[str]:
+def _score_lines(metrics: Metrics, split: str) -> list[Line]:
+    """Lists every score of the split that the task is judged on, and the other's main score."""
+
+    def over_seeds(score: str) -> str:
+        return spread_of([run[split][score] for run in metrics["seeds"]])
+
+    main, *others = metrics[split]
+    trivial = metrics["trivial"][split][main]
+    lines = [(f"{split} {SCORES[main]}", f"{over_seeds(main)} (trivial baseline {trivial:.1%})")]
+    if split == metrics["task"]["split"]:
+        lines += [(f"{split} {SCORES[score]}", over_seeds(score)) for score in others]
+    return lines
+
+
+def _training_summary(metrics: Metrics) -> str:
+    task = metrics["task"]
+    runs = metrics["seeds"]
+    seconds = mean(run["seconds"] for run in runs)
+    summary = f"{task['network']}, {task['steps']:,} steps in {seconds:,.0f} s"
+    if len(runs) > 1:
+        return f"seed {task['seed']} of {len(runs)}, the best on dev; {summary}"
+    return summary
+
+
+def _has_learned_nothing(metrics: Metrics) -> bool:
     name, score = next(iter(metrics["dev"].items()))
-    if metrics["task"]["steps"] and score <= metrics["trivial"]["dev"][name]:
-        yield "On dev it is no better than the trivial baseline. Try more epochs or another rate."
+    return metrics["task"]["steps"] > 0 and score <= metrics["trivial"]["dev"][name]

@@ -1,1 +1,1 @@
-"""Each stage's artifact as rows that a person can read, for `textmill show`."""
+"""Turns each stage's artifact into readable rows, for `textmill show` and the report."""

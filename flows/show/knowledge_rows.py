@@ -1,52 +1,58 @@
-"""Entities and mentions as rows that a person can read."""
+"""Turns entities, mentions and anchors into readable rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache, lru_cache, partial
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from ...schemas.workspace.artifacts import Manifest
+from ...schemas.workspace.artifacts import Manifest, Part
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ...transforms.text.linking.linker import describe
 from ...transforms.text.words.lines import vocabulary_of
 from .document_rows import name_of
+from .tables import OpenInput, Row, iter_rows
 
-Row = dict[str, Any]
-Inputs = Callable[[str], Manifest]
-AT_ONCE = 512
+BATCH_ROWS = 512
 
 
-def entity_rows(manifest: Manifest, _: Inputs) -> Iterator[Row]:
+def entity_rows(manifest: Manifest, _: OpenInput) -> Iterator[Row]:
     for block in KnowledgeBase(manifest.parts[0]).blocks:
-        for batch in block.drop_columns("page").to_batches(AT_ONCE):
-            yield from batch.to_pylist()
+        yield from iter_rows(block.drop_columns("page"))
 
 
-def mention_rows(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
-    """With no knowledge base, an entity is the title that a wiki's link leads to."""
+def mention_rows(manifest: Manifest, open_input: OpenInput) -> Iterator[Row]:
+    """Without a knowledge base, a mention's entity is the title that its wiki link leads to."""
     base = KnowledgeBase(manifest.parts[0])
     parts = manifest.having("linked") or manifest.parts
-    for part, pages in zip(parts, inputs("documents").parts, strict=True):
-        documents = pages.table("documents")
-        name = cache(partial(name_of, documents))
-        text_of = lru_cache(1)(lambda row, texts=documents["text"]: texts[row].as_py())
-        table = part.table("linked" if "linked" in part.files else "mentions")
-        for at in range(0, len(table), AT_ONCE):
-            some = table.slice(at, AT_ONCE)
-            rows = some.to_pylist()
-            if "linked" in part.files:
-                rows = [link._asdict() for link in describe(some, base, text_of)]
-            for document, row in zip(some["document"].to_pylist(), rows, strict=True):
-                yield {"document": None} | row | {"document": name(document)}
+    for part, source in zip(parts, open_input("documents").parts, strict=True):
+        yield from _partition_mentions(part, source.table("documents"), base)
 
 
-def anchor_rows(manifest: Manifest, inputs: Inputs) -> Iterator[Row]:
-    words = vocabulary_of(inputs("lines").parts[0])[0].to_pylist()
-    base = KnowledgeBase(inputs("mentions").parts[0])
-    for batch in (b for part in manifest.parts for b in part.table("anchors").to_batches(AT_ONCE)):
-        ids = base.take(np.asarray(batch["entity"]), "id")["id"].to_pylist()
-        for id, row in zip(ids, batch.to_pylist(), strict=True):
-            yield {"entity": id} | {
-                s: [words[word] for word in row[s]] for s in ("before", "after")
-            }
+def _partition_mentions(part: Part, documents: pa.Table, base: KnowledgeBase) -> Iterator[Row]:
+    document_name = cache(partial(name_of, documents))
+    document_text = lru_cache(1)(lambda row: documents["text"][row].as_py())
+    is_linked = "linked" in part.files
+    table = part.table("linked" if is_linked else "mentions")
+    for start in range(0, len(table), BATCH_ROWS):
+        batch = table.slice(start, BATCH_ROWS)
+        if is_linked:
+            rows = [link._asdict() for link in describe(batch, base, document_text)]
+        else:
+            rows = batch.drop_columns("document").to_pylist()
+        for document, row in zip(batch["document"].to_pylist(), rows, strict=True):
+            yield {"document": document_name(document)} | row
+
+
+def anchor_rows(manifest: Manifest, open_input: OpenInput) -> Iterator[Row]:
+    words = vocabulary_of(open_input("lines").parts[0])[0].to_pylist()
+    base = KnowledgeBase(open_input("mentions").parts[0])
+    for part in manifest.parts:
+        for batch in part.table("anchors").to_batches(BATCH_ROWS):
+            entities = base.take(np.asarray(batch["entity"]), "id")["id"].to_pylist()
+            for entity, row in zip(entities, batch.to_pylist(), strict=True):
+                yield {
+                    "entity": entity,
+                    "before": [words[word] for word in row["before"]],
+                    "after": [words[word] for word in row["after"]],
+                }

@@ -1,8 +1,7 @@
-"""The `masks` stage's examples as a person reads them."""
+"""Turns the `masks` stage's examples into readable rows."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -16,102 +15,108 @@ from ...trainers.neural.examples import Examples
 from ...transforms.text.masking.sentence_pairs import NEXT
 from ...transforms.text.tokenizers.shards import shard_tokens
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
+from .tables import OpenInput, Row, iter_rows
 
-Row = dict[str, Any]
-Spell = Callable[[list[int]], str]
-SLOTS_SHOWN = 6  # of the text, beside an attention mask's queries
+Decode = Callable[[list[int]], str]
+TOKENS_SHOWN = 6  # of the text, in the excerpt of an attention mask
 
 
-def mask_rows(manifest: Manifest, inputs: Callable[[str], Manifest]) -> Iterator[Row]:
-    how = Masks(**{k: v for k, v in manifest.settings.items() if k in Masks.model_fields})
-    tokens, shards = (
-        TextTokenizer.of(inputs("tokenizer").parts[0], how.suiting),
-        inputs("shards").parts,
-    )
-    shard = cache(lambda number: shard_tokens(shards[number].table("shard")))
-    examples = Examples(manifest.parts, shards, "train", tokens.frame)
+def mask_rows(manifest: Manifest, open_input: OpenInput) -> Iterator[Row]:
+    stored = {key: value for key, value in manifest.settings.items() if key in Masks.model_fields}
+    settings = Masks(**stored)
+    tokenizer = TextTokenizer.of(open_input("tokenizer").parts[0], settings.suiting)
+    shards = open_input("shards").parts
+    examples = Examples(manifest.parts, shards, "train", tokenizer.frame)
+    tokens_of_shard = cache(lambda number: shard_tokens(shards[number].table("shard")))
+
     for part in manifest.having("train"):
-        stored = (row for some in part.table("train").to_batches(64) for row in some.to_pylist())
-        for number, row in enumerate(stored, part.index):
-            texts = [shard(s["shard"])[s["token_start"] : s["token_end"]] for s in row["segments"]]
-            row["tokens"] = np.concatenate(texts).tolist()
-            edits = row["edits"] if how.hide in ("ngrams", "swaps") else _joined(row["edits"])
-            breaks = np.cumsum([len(text) for text in texts])[:-1].tolist()
-            row["pieces"] = masked_pieces(row["tokens"], edits, tokens.spell, breaks)
+        for number, row in enumerate(iter_rows(part.table("train")), part.index):
+            segments = [
+                tokens_of_shard(segment["shard"])[segment["token_start"] : segment["token_end"]]
+                for segment in row["segments"]
+            ]
+            row["tokens"] = np.concatenate(segments).tolist()
+            edits = row["edits"]
+            if settings.hide not in ("ngrams", "swaps"):
+                edits = _merge_adjacent(edits)
+            breaks = np.cumsum([len(segment) for segment in segments])[:-1].tolist()
+            row["pieces"] = _pieces(row["tokens"], edits, breaks, tokenizer.spell)
+
             if row["labels"]:
                 row["answer"] = "B follows A" if row["labels"] == [NEXT] else "B is random"
-            if how.decodes:
+            if settings.decodes:
                 batch = examples.batch(range(number, number + 1))
-                [written] = decoder_targets(batch, tokens.sentinels, tokens.frame.sep)
-                row["answer"] = tokens.spell(written).strip()
-            if how.hide == "ngrams" and how.merge:
-                row |= _attention(examples.batch(range(number, number + 1)), tokens.spell)
+                [targets] = decoder_targets(batch, tokenizer.sentinels, tokenizer.frame.sep)
+                row["answer"] = tokenizer.spell(targets).strip()
+            if settings.hide == "ngrams" and settings.merge:
+                batch = examples.batch(range(number, number + 1))
+                if attention := _attention_excerpt(batch, tokenizer.spell):
+                    row["attention"] = attention
             yield {"row": number, **row}
 
 
-def masked_pieces(
-    tokens: list[int], edits: list[Row], spell: Spell, breaks: list[int] | None = None
-) -> list[Row]:
-    """The text in order. An edited piece has a `kind`, and the `input` that is put there.
+def _pieces(tokens: list[int], edits: list[Row], breaks: list[int], decode: Decode) -> list[Row]:
+    """Cuts the text into pieces. An edited piece has a `kind`, and the `input` that replaces it.
 
-    At each of the `breaks` between segments stands a piece of the kind `break`.
+    A piece of the kind `break` stands at each of the `breaks` between segments.
     """
-    marks = [Row(token_start=at, token_end=at) for at in breaks or []]
-    pieces, at = [], 0
-    for edit in sorted(marks + edits, key=lambda edit: edit["token_start"]):
-        pieces.append({"text": spell(tokens[at : edit["token_start"]])})
-        at = max(at, edit["token_end"])
+    separators: list[Row] = [{"token_start": index, "token_end": index} for index in breaks]
+    pieces: list[Row] = []
+    position = 0
+    for edit in sorted(separators + edits, key=lambda edit: edit["token_start"]):
+        pieces.append({"text": decode(tokens[position : edit["token_start"]])})
+        position = max(position, edit["token_end"])
         if "kind" not in edit:
             pieces.append({"text": "", "kind": "break", "input": ""})
             continue
-        piece = {
-            "text": spell(tokens[edit["token_start"] : at]),
-            "input": spell(edit["replacement"]),
+        piece: Row = {
+            "text": decode(tokens[edit["token_start"] : position]),
+            "input": decode(edit["replacement"]),
+            "kind": Edit(edit["kind"]).name.lower(),
         }
-        is_ngram = (
-            {"ngram": True} if edit["target"] is not None and edit["kind"] != Edit.MENTION else {}
-        )
-        pieces.append(piece | {"kind": Edit(edit["kind"]).name.lower()} | is_ngram)
-    pieces.append({"text": spell(tokens[at:])})
+        if edit["target"] is not None and edit["kind"] != Edit.MENTION:
+            piece["ngram"] = True
+        pieces.append(piece)
+    pieces.append({"text": decode(tokens[position:])})
     return [piece for piece in pieces if any(piece.values())]
 
 
-def _joined(edits: list[Row]) -> list[Row]:
-    """Tokens that touch and share a fate read better as one piece."""
-    joined: list[Row] = []
+def _merge_adjacent(edits: list[Row]) -> list[Row]:
+    """Adjacent tokens with the same kind of edit read better as one piece."""
+    merged: list[Row] = []
     for edit in edits:
-        if joined and (joined[-1]["token_end"], joined[-1]["kind"]) == (
-            edit["token_start"],
-            edit["kind"],
-        ):
-            put = joined[-1]["replacement"] + edit["replacement"]
-            joined[-1] = joined[-1] | {"token_end": edit["token_end"], "replacement": put}
+        last = merged[-1] if merged else None
+        if last and last["token_end"] == edit["token_start"] and last["kind"] == edit["kind"]:
+            replacement = last["replacement"] + edit["replacement"]
+            merged[-1] = last | {"token_end": edit["token_end"], "replacement": replacement}
         else:
-            joined.append(edit)
-    return joined
+            merged.append(edit)
+    return merged
 
 
-def _attention(batch: Batch, spell: Spell) -> Row:
-    """A corner of the comprehensive objective's mask, around the example's first masked n-gram."""
-    hidden = batch.targets
-    if not len(ngrams := hidden.slot[hidden.target >= 0]):
-        return {}
-    layout, asked = with_queries(batch)
+def _attention_excerpt(batch: Batch, decode: Decode) -> list[Row]:
+    """Returns the comprehensive objective's attention mask around the first masked n-gram."""
+    masked = batch.targets
+    ngram_slots = masked.slot[masked.target >= 0]
+    if not len(ngram_slots):
+        return []
+    layout, query_slots = with_queries(batch)
     assert layout.positions is not None and layout.visible is not None
-    first = max(0, ngrams[0] - 2)
-    text = range(first, min(first + SLOTS_SHOWN, batch.layout.lengths[0]))
-    lines = [(slot, spell([layout.ids[0, slot]]), hidden.slot == slot) for slot in text]
-    for number in np.flatnonzero(np.isin(hidden.slot, text)):
-        lines.append((asked[number], f"[M{hidden.offset[number] + 1}]", asked == asked[number]))
-    slots = [slot for slot, *_ in lines]
-    return {
-        "attention": [
-            {
-                "input": shown.strip(),
-                "position": int(layout.positions[0, slot]),
-                "target": spell(hidden.token[own].tolist()).strip(),
-                "sees": layout.visible[0, slot, slots].astype(int).tolist(),
-            }
-            for slot, shown, own in lines
-        ]
-    }
+    start = max(0, ngram_slots[0] - 2)
+    text_slots = range(start, min(start + TOKENS_SHOWN, batch.layout.lengths[0]))
+
+    # Each line has a slot of the input, its label, and which masked tokens it has to predict.
+    lines = [(slot, decode([layout.ids[0, slot]]), masked.slot == slot) for slot in text_slots]
+    for index in np.flatnonzero(np.isin(masked.slot, text_slots)):
+        slot = query_slots[index]
+        lines.append((slot, f"[M{masked.offset[index] + 1}]", query_slots == slot))
+    slots = [slot for slot, _, _ in lines]
+    return [
+        {
+            "input": label.strip(),
+            "position": int(layout.positions[0, slot]),
+            "target": decode(masked.token[is_target].tolist()).strip(),
+            "sees": layout.visible[0, slot, slots].astype(int).tolist(),
+        }
+        for slot, label, is_target in lines
+    ]

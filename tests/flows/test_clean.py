@@ -236,7 +236,7 @@ def test_the_commands(tmp_path):
     status = textmill("status", "workspace")
     report = (tmp_path / "workspace/report.html").read_text()
     for shown in (status, report):
-        assert all(words in shown for words in ("Set aside:", " documents, ", "went on from"))
+        assert all(words in shown for words in ("Set aside:", " documents, ", "continued from"))
     assert "&lt;b&gt;.pdf" in report
     cleaned = textmill("clean", "r.yaml", "corpus.exclude=[new-3, first-7]")
     assert "vectors@1 is published, and stays: first-7\n" in cleaned

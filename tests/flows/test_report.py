@@ -58,7 +58,8 @@ def test_the_report_describes_the_corpus(corpus_of, tmp_path):
 
     assert "texts.jsonl1102 120 Bytes more.txt1100 8 Bytes" in text
     assert f"{128 / 43:.2f} tokens per word" in text  # with no merges, a token is a byte
-    assert "duplicateidentical to its twin1 texts.jsonl:2, twin of texts.jsonl:1" in text
+    assert "duplicateThe document is identical to a document that was kept.1" in text
+    assert "texts.jsonl:2, which matches texts.jsonl:1" in text
     assert re.search(r"too_short.*texts\.jsonl:3", text)
     assert "tiny" not in text
 

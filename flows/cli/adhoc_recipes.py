@@ -1,8 +1,8 @@
-"""The recipes that `textmill train` and `textmill finetune` stand for."""
+"""Builds the recipes that `textmill train` and `textmill finetune` stand for."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import xxhash
 
@@ -22,18 +22,23 @@ from ..engine.runner import Result
 from ..report.redaction import paths_in
 
 _HEADER = "# Saved by `textmill train`, which will write over it"
+# A key without a prefix belongs to the first of these sections that has it, or else to the model.
+_SECTIONS = {"": Recipe, "words.": Words, "corpus.": Corpus, "knowledge.": Knowledge}
+# In `textmill finetune` these keys are the recipe's, and all others are the task's.
+_RECIPE_KEYS = ("seed=", "compute.", "tracking=")
 
 
 def train_one(method: str, arguments: list[str], workspace: str, force: bool = False) -> Result:
+    """Trains one model, and saves its recipe in the workspace."""
     recipe = one_model_recipe(method, arguments, workspace)
-    saved = Workspace(recipe.workspace).recipe
-    if str(saved) in paths_in(recipe):
-        raise TextmillError(f"{saved} is a source, and would be written over. Move it.")
-    if saved.exists() and not (force or _is_as_saved(saved.read_bytes())):
-        raise TextmillError(f"{saved} would be written over. Move it, or pass --force.")
+    path = Workspace(recipe.workspace).recipe
+    if str(path) in paths_in(recipe):
+        raise TextmillError(f"{path} is a source, and would be written over. Move it.")
+    if path.exists() and not (force or _is_unedited(path.read_bytes())):
+        raise TextmillError(f"{path} would be written over. Move it, or pass --force.")
     result = run(recipe, local=True, force=force)
     text = dump_recipe(recipe)
-    write_text(saved, _header(text.encode()) + text)
+    write_text(path, _header(text.encode()) + text)
     return result
 
 
@@ -41,57 +46,70 @@ def _header(text: bytes) -> str:
     return f"{_HEADER} unless it is edited ({xxhash.xxh32_hexdigest(text)}).\n"
 
 
-def _is_as_saved(data: bytes) -> bool:
-    """One with no checksum in its first line counts as unedited."""
-    header, _, text = data.partition(b"\n")
+def _is_unedited(saved_recipe: bytes) -> bool:
+    """A recipe whose header has no checksum counts as unedited."""
+    header, _, text = saved_recipe.partition(b"\n")
     return header + b"\n" in (_header(text).encode(), f"{_HEADER}.\n".encode())
 
 
 def one_model_recipe(method: str, arguments: list[str], workspace: str) -> Recipe:
-    """Bare keys are the model's, but for those of the recipe, its corpus, words and knowledge."""
+    """`arguments` are files and KEY=VALUE settings, in any order."""
     if method not in METHODS:
-        raise TextmillError((why := unknown_method(method, METHODS))[0].upper() + why[1:])
-    files, overrides = [], []
+        message = unknown_method(method, METHODS)
+        raise TextmillError(message[0].upper() + message[1:])
+    name = method
+    files: list[str] = []
+    overrides: list[str] = []
     for argument in arguments:
         setting = re.match(r"(\w+)[\w.-]*=", argument)
-        if not setting or Path(argument).exists():
-            files.append(argument)
-        elif setting[1] in Recipe.model_fields:
-            overrides.append(argument)
-        elif setting[1] in Words.model_fields:
-            overrides.append(f"words.{argument}")
-        elif setting[1] in Corpus.model_fields:
-            overrides.append(f"corpus.{argument}")
-        elif setting[1] in Knowledge.model_fields:
-            overrides.append(f"knowledge.{argument}")
+        if setting and not Path(argument).exists():
+            overrides.append(_prefix_for(setting[1], name) + argument)
         else:
-            overrides.append(f"models.{method}.{argument}")
+            files.append(argument)
     if not files:
         raise TextmillError("Name at least one file, folder or glob to train on.")
-    if method == "transe" and any(each.startswith("knowledge.triples=") for each in overrides):
+
+    if method != "transe":
+        inputs = {"corpus": {"sources": files}}
+    elif any(override.startswith("knowledge.triples=") for override in overrides):
         raise TextmillError("The files of transe are its triples. List them all without triples=.")
-    models = {method: {"method": method}}
-    read = (
-        {"knowledge": {"triples": files}} if method == "transe" else {"corpus": {"sources": files}}
-    )
-    fields = {"workspace": workspace, **read, "models": models}
+    else:
+        inputs = {"knowledge": {"triples": files}}
+    fields = {"workspace": workspace, **inputs, "models": {name: {"method": method}}}
     return load_recipe(fields, overrides)
 
 
+def _prefix_for(key: str, model: str) -> str:
+    for prefix, section in _SECTIONS.items():
+        if key in section.model_fields:
+            return prefix
+    return f"models.{model}."
+
+
 def one_task_recipe(
-    model: str, kind: str, name: str, files: dict[str, Any], settings: list[str], workspace: str
+    model: str,
+    kind: str,
+    name: str | None,
+    splits: Mapping[str, list[str] | None],
+    settings: list[str],
+    workspace: str,
 ) -> Recipe:
-    """Bare keys are the task's, but for those of the recipe."""
+    """`splits` has each split's files. In their place, dev and test may have a fraction."""
     if kind not in TASK_KINDS:
         raise TextmillError(f"There is no task {kind!r}. {suggest(kind, TASK_KINDS)}")
-    task = {"kind": kind, "init": model, "seeds": 1}
-    for split, paths in ((split, paths) for split, paths in files.items() if paths):
-        is_share = split != "train" and len(paths) == 1 and re.fullmatch(r"0?\.\d+", paths[0])
-        task[split] = float(paths[0]) if is_share else paths
-    if stray := [setting for setting in settings if "=" not in setting]:
-        raise TextmillError(
-            f"{stray[0]!r} is no KEY=VALUE. Each file needs its own --train, --dev or --test."
-        )
-    shared = ("seed=", "compute.", "tracking=")
-    overrides = [own if own.startswith(shared) else f"tasks.{name}.{own}" for own in settings]
+    name = name or kind
+    task: dict[str, object] = {"kind": kind, "init": model, "seeds": 1}
+    for split, paths in splits.items():
+        if not paths:
+            continue
+        is_fraction = split != "train" and len(paths) == 1 and re.fullmatch(r"0?\.\d+", paths[0])
+        task[split] = float(paths[0]) if is_fraction else paths
+
+    overrides = []
+    for setting in settings:
+        if "=" not in setting:
+            raise TextmillError(
+                f"{setting!r} is not KEY=VALUE. Each file needs its own --train, --dev or --test."
+            )
+        overrides.append(setting if setting.startswith(_RECIPE_KEYS) else f"tasks.{name}.{setting}")
     return load_recipe({"workspace": workspace, "tasks": {name: task}}, overrides)

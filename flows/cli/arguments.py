@@ -10,10 +10,12 @@ Overrides = Annotated[
 ]
 RecipeArgument = Annotated[str, Argument(help="The recipe's YAML file.")]
 WorkspaceArgument = Annotated[str, Argument(help="A workspace's folder or URL.")]
-Output = Annotated[str, Option("--output", "-o", metavar="WORKSPACE", help="The workspace.")]
-Local = Annotated[bool, Option("--local", help="Use neither Prefect nor Ray.")]
+Output = Annotated[
+    str, Option("--output", "-o", metavar="WORKSPACE", help="The workspace to write to.")
+]
+Local = Annotated[bool, Option("--local", help="Run in this process, without Prefect or Ray.")]
 OneStage = Annotated[
-    str | None, Option(metavar="NAME", help="Only this stage or model, and what it needs.")
+    str | None, Option(metavar="NAME", help="Build only this stage or model, and its inputs.")
 ]
 Force = Annotated[
     bool, Option("--force", help="Publish a new version even if the gate would refuse it.")

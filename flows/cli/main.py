@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that --help is instant."""
 
 import gc
+import io
 import sys
 from itertools import islice
 from pathlib import Path
@@ -25,7 +26,7 @@ from .arguments import (
 )
 
 app = typer.Typer(
-    help="From your own text to word vectors, language models and encoders.",
+    help="Train word vectors, language models and encoders on your own text.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -52,11 +53,12 @@ def demo(
     from .printing import end_run
     from .row_printing import masked_text
 
-    console, workspace = new_console(), Workspace(output)
+    console = new_console()
+    workspace = Workspace(output)
     workspace.create()
     console.print("Reading the documentation of Python and the installed packages", style="dim")
     result = api.run(prepare(workspace, force), overrides or (), local=local, force=force)
-    for example in islice(read_rows(workspace, "masks@encoder"), 1):
+    if example := next(read_rows(workspace, "masks@encoder"), None):
         console.print("\nA masked example", style="bold")
         console.print(masked_text(example["pieces"]))
     end_run(result)
@@ -70,11 +72,11 @@ def run(
     stage: OneStage = None,
     dry_run: DryRun = False,
     rebuild: Annotated[
-        bool, Option("--rebuild", help="Derive new ids where a refresh has kept them.")
+        bool, Option("--rebuild", help="Build new vocabularies where a refresh has frozen them.")
     ] = False,
     force: Force = False,
 ) -> None:
-    """Build what is stale in a recipe."""
+    """Build the stages and models of a recipe that are out of date."""
     from ...schemas.config.loading import load_recipe
     from .. import api
     from ..engine.run_options import RunOptions
@@ -82,24 +84,27 @@ def run(
     from .printing import end_run, print_table
 
     if dry_run:
-        order = RunOptions(stage, rebuild=rebuild, force=force)
-        print_table(Run(load_recipe(recipe, overrides or ()), order).explain())
+        options = RunOptions(stage, rebuild=rebuild, force=force)
+        print_table(Run(load_recipe(recipe, overrides or ()), options).explain())
         return
-    end_run(
-        api.run(recipe, overrides or (), local=local, stage=stage, rebuild=rebuild, force=force)
+    result = api.run(
+        recipe, overrides or (), local=local, stage=stage, rebuild=rebuild, force=force
     )
+    end_run(result)
 
 
 @app.command()
 def train(
-    method: Annotated[str, Argument(help="See `textmill methods`.")],
+    method: Annotated[str, Argument(help="One of those that `textmill methods` lists.")],
     files: Annotated[
         list[str],
-        Argument(metavar="FILE... [KEY=VALUE]...", help="Sources, and settings such as dim=50."),
+        Argument(
+            metavar="FILE... [KEY=VALUE]...", help="Files to train on, and settings such as dim=50."
+        ),
     ],
     output: Output,
     force: Annotated[
-        bool, Option("--force", help="Replace WORKSPACE/recipe.yaml, and pass over the gate.")
+        bool, Option("--force", help="Replace WORKSPACE/recipe.yaml, and skip the gate.")
     ] = False,
 ) -> None:
     """Train one model on this machine, with no recipe to write."""
@@ -112,7 +117,9 @@ def train(
 @app.command()
 def serve(
     recipes: Annotated[list[Path], Argument(help="The recipes' YAML files.")],
-    port: Annotated[int, Option(min=1, max=65535, help="On 127.0.0.1.")] = 4200,
+    port: Annotated[
+        int, Option(min=1, max=65535, help="The port to listen on, at 127.0.0.1.")
+    ] = 4200,
 ) -> None:
     """Start Prefect's server, UI and a worker, with the recipes deployed."""
     from ..prefect.serve import serve
@@ -125,22 +132,24 @@ def deploy(
     recipe: RecipeArgument,
     overrides: Overrides = None,
     pool: Annotated[str, Option(help="The work pool that takes the runs.")] = "textmill",
-    cron: Annotated[str | None, Option(help="A schedule, such as '0 3 * * *'.")] = None,
-    timezone: Annotated[str | None, Option(help="Of the schedules. Default: UTC.")] = None,
-    name: Annotated[str | None, Option(help="Default: the recipe file's name.")] = None,
+    cron: Annotated[str | None, Option(help="A cron schedule, such as '0 3 * * *'.")] = None,
+    timezone: Annotated[str | None, Option(help="The schedules' time zone. Default: UTC.")] = None,
+    name: Annotated[
+        str | None, Option(help="The deployment's name. Default: the recipe file's.")
+    ] = None,
 ) -> None:
     """Deploy a recipe to the Prefect server that PREFECT_API_URL names."""
     from ...schemas.config.loading import load_recipe
     from ...schemas.storage.paths import locate
     from ..telemetry import keep_prefect_at_home
 
-    checked = load_recipe(recipe, overrides or ())
+    loaded = load_recipe(recipe, overrides or ())
     keep_prefect_at_home()
     from ..prefect.deployments import deploy
 
     file = locate(recipe)
     name = name or Path(file.name).stem
-    for deployed in deploy(checked, name, pool, cron, timezone, folder=file.parent):
+    for deployed in deploy(loaded, name, pool, cron, timezone, folder=file.parent):
         print(f"Deployed {deployed} to the pool {pool}")
 
 
@@ -158,11 +167,15 @@ def show(
     workspace: WorkspaceArgument,
     stage: Annotated[
         str,
-        Argument(help="Such as documents, words or masks. `dropped` is the documents left out."),
+        Argument(help="A stage such as words or masks, or `dropped` for dropped documents."),
     ],
-    json: Annotated[bool, Option("--json", help="Print JSON lines, with nothing cut.")] = False,
-    limit: Annotated[int, Option(min=0, help="Rows to print; 0 is all.")] = 10,
-    reason: Annotated[str | None, Option(help="Only those dropped for it, such as broken.")] = None,
+    json: Annotated[
+        bool, Option("--json", help="Print JSON lines, without shortening them.")
+    ] = False,
+    limit: Annotated[int, Option(min=0, help="The number of rows to print, or 0 for all.")] = 10,
+    reason: Annotated[
+        str | None, Option(help="Show only documents dropped for this reason, such as broken.")
+    ] = None,
 ) -> None:
     """Print a stage's rows."""
     from ...schemas.workspace.workspace import Workspace
@@ -179,8 +192,10 @@ def methods() -> None:
     from ...trainers.methods import METHODS
     from .printing import print_table
 
-    rows = ((name, ", ".join(m.needs), m.settings.__doc__) for name, m in METHODS.items())
-    print_table(rows, ("method", "reads", "what it is"))
+    rows = [
+        (name, ", ".join(method.needs), method.settings.__doc__) for name, method in METHODS.items()
+    ]
+    print_table(rows, headers=("method", "input stages", "description"))
 
 
 def main() -> None:
@@ -188,7 +203,8 @@ def main() -> None:
     gc.set_threshold(200_000)
     limit_thread_pools()
     for stream in (sys.stdout, sys.stderr):
-        getattr(stream, "reconfigure", dict)(errors="backslashreplace")
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         app()
     except Exception as error:
@@ -201,4 +217,4 @@ def main() -> None:
         print("Error:", "\n".join(lines), file=sys.stderr)
         sys.exit(2)
     finally:
-        gc.freeze()  # nor is there any need to collect them on the way out
+        gc.freeze()  # so that those objects are not collected at exit either

@@ -1,4 +1,4 @@
-"""The commands that try a published model, or another tool's vectors."""
+"""The commands that query, score or export a published model, or another tool's vectors."""
 
 import sys
 from typing import Annotated
@@ -11,26 +11,28 @@ from .arguments import Json, Replace
 
 app = typer.Typer()
 
-Model = Annotated[str, Argument(help="WORKSPACE/models/NAME, or NAME@N for version N.")]
-Vectors = Annotated[
-    str, Argument(help="WORKSPACE/models/NAME[@N], or a file of word2vec, GloVe or fastText.")
+ModelArgument = Annotated[str, Argument(help="WORKSPACE/models/NAME, or NAME@N for version N.")]
+VectorsArgument = Annotated[
+    str, Argument(help="WORKSPACE/models/NAME[@N], or a word2vec, GloVe or fastText file.")
 ]
-Count = Annotated[int, Option("--count", "-n", min=1, help="How many to list.")]
+Count = Annotated[int, Option("--count", "-n", min=1, help="The number of results to list.")]
 
 
 @app.command()
-def neighbors(model: Vectors, words: list[str], count: Count = 10) -> None:
+def neighbors(model: VectorsArgument, words: list[str], count: Count = 10) -> None:
     """List the words nearest to each given word."""
     from ...trainers.loading import load_kind
     from .printing import print_nearest
 
     vectors = load_kind(model, "vectors")
-    for word, nearest in [(word, vectors.neighbors(word, count)) for word in words]:
+    # An unknown word stops the command before anything is printed.
+    results = [(word, vectors.neighbors(word, count)) for word in words]
+    for word, nearest in results:
         print_nearest(word, nearest)
 
 
 @app.command()
-def analogy(model: Vectors, a: str, b: str, c: str, count: Count = 5) -> None:
+def analogy(model: VectorsArgument, a: str, b: str, c: str, count: Count = 5) -> None:
     """A is to B as C is to what? For example: man king woman."""
     from ...trainers.loading import load_kind
     from .printing import print_nearest
@@ -39,14 +41,14 @@ def analogy(model: Vectors, a: str, b: str, c: str, count: Count = 5) -> None:
 
 
 @app.command()
-def senses(model: Model, words: list[str], count: Count = 8) -> None:
+def senses(model: ModelArgument, words: list[str], count: Count = 8) -> None:
     """List each given word's senses, with their nearest words."""
     from ...trainers.loading import load_kind
     from .printing import print_table
 
     vectors = load_kind(model, "vectors")
     rows = [
-        (f"{word} {number}", f"{sense.share:.0%}", ", ".join(near for near, _ in sense.neighbors))
+        (f"{word} {number}", f"{sense.share:.0%}", ", ".join(other for other, _ in sense.neighbors))
         for word in words
         for number, sense in enumerate(vectors.senses(word, count), 1)
     ]
@@ -55,22 +57,27 @@ def senses(model: Model, words: list[str], count: Count = 8) -> None:
 
 @app.command()
 def evaluate(
-    model: Vectors,
+    model: VectorsArgument,
     files: Annotated[
         list[str],
         Argument(
-            help="Similarity or analogy files. For an encoder, facts: LAMA, BEAR, triples. For a "
-            "language model, text as a corpus has it. For a fine-tuned model, labelled files."
+            help="Word vectors take similarity or analogy files. An encoder takes facts, as LAMA, "
+            "BEAR or triples. A language model takes text in any corpus format, and a fine-tuned "
+            "model takes labelled files."
         ),
     ],
     templates: Annotated[
         list[str] | None,
-        Option(metavar="FILE", help="A relation, a tab and `[X] is made by [Y].` on each line."),
+        Option(
+            metavar="FILE",
+            help="Cloze templates. Each line has a relation, a tab, and a template such as "
+            "`[X] is made by [Y].`",
+        ),
     ] = None,
     json: Json = False,
-    each: Annotated[bool, Option("--each", help="Score each document of the text.")] = False,
+    each: Annotated[bool, Option("--each", help="Score each document separately.")] = False,
     documents: Annotated[
-        str | None, Option(help="What one is in plain text: line, paragraph or file.")
+        str | None, Option(help="What counts as a document in plain text: line, paragraph or file.")
     ] = None,
     text_field: Annotated[
         list[str] | None, Option(help="The field or column that holds the text.")
@@ -79,63 +86,81 @@ def evaluate(
         str | None, Option(metavar="MODEL", help="For seq2seq, the encoder that BERTScore uses.")
     ] = None,
     relabel: Annotated[
-        list[str] | None, Option(metavar="FROM=TO", help="A label to read as another.")
+        list[str] | None, Option(metavar="FROM=TO", help="Read the label FROM as TO.")
     ] = None,
     offsets: Annotated[
-        list[str] | None, Option(metavar="RULE", help="How spans count, such as utf-16.")
+        list[str] | None,
+        Option(metavar="RULE", help="How span offsets are counted, such as utf-16."),
     ] = None,
 ) -> None:
     """Score a model on files of word pairs, facts, text or labelled examples."""
-    from ..commands.evaluate import report
+    from ..commands.evaluate import print_evaluation
 
-    reading = {k: v for k, v in (("documents", documents), ("text_field", text_field)) if v}
-    if wrong := [pair for pair in relabel or () if "=" not in pair]:
-        raise TextmillError(f"--relabel {wrong[0]} has no new name. Write it as FROM=TO.")
-    renamed = dict(pair.rsplit("=", 1) for pair in relabel or ())
-    labelling = {k: v for k, v in (("relabel", renamed), ("offsets", offsets)) if v}
-    report(
+    for pair in relabel or ():
+        if "=" not in pair:
+            raise TextmillError(f"--relabel {pair} has no new name. Write it as FROM=TO.")
+    new_labels = dict(pair.rsplit("=", 1) for pair in relabel or ())
+    print_evaluation(
         model,
         files,
-        templates or [],
-        reading,
-        each,
-        json,
-        bertscore,
-        labelling,
+        templates=templates or [],
+        corpus_options=_without_unset(documents=documents, text_field=text_field),
+        label_options=_without_unset(relabel=new_labels, offsets=offsets),
+        bertscore_encoder=bertscore,
+        per_document=each,
+        as_json=json,
     )
+
+
+def _without_unset(**options: object) -> dict[str, object]:
+    return {name: value for name, value in options.items() if value}
 
 
 @app.command()
 def generate(
-    model: Model,
+    model: ModelArgument,
     prompt: Annotated[
-        str, Argument(help="The text to go on with, or - for the standard input.")
+        str, Argument(help="The text to continue, or - for the standard input.")
     ] = "",
-    max_tokens: Annotated[int, Option("--max-tokens", "-n", help="The most that it writes.")] = 50,
-    beams: Annotated[int, Option(help="Search so many texts at once.")] = 1,
+    max_tokens: Annotated[
+        int, Option("--max-tokens", "-n", help="The maximum number of new tokens.")
+    ] = 50,
+    beams: Annotated[int, Option(help="The beam size. 1 is greedy decoding.")] = 1,
     length_penalty: Annotated[
-        float, Option(help="Beams are ranked by log probability over length to this power.")
+        float, Option(help="Rank beams by log probability divided by length to this power.")
     ] = 1.0,
-    temperature: Annotated[float | None, Option(help="Sample, with the logits so divided.")] = None,
-    top_k: Annotated[int | None, Option(help="Sample among so many likeliest tokens.")] = None,
-    top_p: Annotated[float | None, Option(help="Sample among those that make this share.")] = None,
-    seed: Annotated[int | None, Option(help="Makes sampling repeatable.")] = None,
+    temperature: Annotated[float | None, Option(help="Sample at this temperature.")] = None,
+    top_k: Annotated[int | None, Option(help="Sample among the K most likely tokens.")] = None,
+    top_p: Annotated[
+        float | None, Option(help="Sample from the nucleus with this probability mass.")
+    ] = None,
+    seed: Annotated[int | None, Option(help="The random seed for sampling.")] = None,
     fact: Annotated[
         list[str] | None,
-        Option(metavar="HEAD|RELATION|TAIL", help="For a kglm, a fact to put in place of its own."),
+        Option(
+            metavar="HEAD|RELATION|TAIL",
+            help="For a kglm, a fact that replaces the one in its graph.",
+        ),
     ] = None,
 ) -> None:
-    """Write with a language model or T5: greedily, unless told to search or to sample."""
-    from ..commands.generate import print_writing
+    """Generate text with a language model or T5. Decoding is greedy by default."""
+    from ..commands.generate import print_generation
 
-    how = dict(max_tokens=max_tokens, beams=beams, length_penalty=length_penalty, seed=seed)
-    how |= dict(temperature=temperature, top_k=top_k, top_p=top_p)
-    text = _text_or_input(prompt).removesuffix("\n") if prompt == "-" else prompt
-    print_writing(model, text, how, fact or [])
+    decoding = dict(
+        max_tokens=max_tokens,
+        beams=beams,
+        length_penalty=length_penalty,
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        seed=seed,
+    )
+    text = _read_standard_input().removesuffix("\n") if prompt == "-" else prompt
+    print_generation(model, text, decoding, facts=fact or [])
 
 
-def _text_or_input(text: str) -> str:
-    return sys.stdin.buffer.read().decode(errors="surrogateescape") if text == "-" else text
+def _read_standard_input() -> str:
+    return sys.stdin.buffer.read().decode(errors="surrogateescape")
 
 
 @app.command()
@@ -148,7 +173,7 @@ def link(
     from ..commands.evaluate import open_linker
     from .row_printing import print_rows
 
-    links = open_linker(model).link(_text_or_input(text))
+    links = open_linker(model).link(_read_standard_input() if text == "-" else text)
     print_rows((link._asdict() for link in links), json)
     if not (links or json):
         print("No mention was found.")
@@ -156,8 +181,11 @@ def link(
 
 @app.command()
 def export(
-    model: Vectors,
-    output: Annotated[str, Option("--output", "-o", help="A file, or a format's folder.")],
+    model: VectorsArgument,
+    output: Annotated[
+        str,
+        Option("--output", "-o", help="The file to write, or a folder if the format has several."),
+    ],
     format: Annotated[
         str,
         Option(
@@ -169,21 +197,23 @@ def export(
     force: Replace = False,
 ) -> None:
     """Write word vectors in another tool's format, or a model's transformer alone."""
-    from ..commands import export as exporting
+    from ..commands.export import export_model
 
-    print(exporting.export(model, format, output, force))
+    print(export_model(model, format, output, force))
 
 
 @app.command()
 def fill(
-    model: Model,
+    model: ModelArgument,
     text: Annotated[str, Argument(help="Text with [MASK] for a blank, or [MASK*3] for 3 tokens.")],
     count: Count = 5,
 ) -> None:
-    """List the likeliest fillings for each blank in a text."""
+    """List the most likely tokens for each [MASK] in a text."""
     from ...trainers.loading import load_kind
     from .printing import print_table
 
-    for number, best in enumerate(load_kind(model, "encoder").fill(text, count), 1):
-        rows = ((token.removeprefix(" "), f"{chance:.3f}") for token, chance in best)
+    for number, candidates in enumerate(load_kind(model, "encoder").fill(text, count), 1):
+        rows = (
+            (token.removeprefix(" "), f"{probability:.3f}") for token, probability in candidates
+        )
         print_table(rows, (f"blank {number}", "probability"))

@@ -1,15 +1,15 @@
-"""What the commands print: tables, results, and the state of a workspace."""
+"""Prints tables, results and the state of a workspace."""
 
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rich.table import Column, Table
 from rich.text import Text
 
 from ...schemas.storage.atomic import read_json
-from ...schemas.workspace.workspace import Workspace
+from ...schemas.workspace.workspace import Workspace, WorkspaceState
 from ..engine.runner import Result
 from ..incremental.freshness import describe_freshness
 from ..report.formatting import (
@@ -21,17 +21,20 @@ from ..report.formatting import (
     record_line,
     size,
 )
-from ..report.freshness_formatting import backlog_rows, drift_line, version_rows
+from ..report.freshness_formatting import Freshness, backlog_rows, drift_line, version_rows
 from ..terminal import new_console
 
-_IDS_SHOWN = 5
+if TYPE_CHECKING:
+    from ..commands.rollback_clean import CleanResult
+    from ..report.task_comparison import Comparison
+
 REFUSED_STATUS = 3
+_MAX_IDS_SHOWN = 5
 
 
-def print_table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> None:
-    console = new_console()
+def print_table(rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> None:
     table = Table(
-        *(Column(Text(printable(h))) for h in headers),
+        *(Column(Text(printable(header))) for header in headers),
         box=None,
         show_header=bool(headers),
         pad_edge=False,
@@ -40,8 +43,10 @@ def print_table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> N
         table.add_row(*(cell if isinstance(cell, Text) else printable(str(cell)) for cell in row))
     for column in table.columns:
         column.overflow = "fold"
+
+    console = new_console()
     if not console.is_terminal:
-        console.width = 10_000  # in a pipe or a file, a row is a line
+        console.width = 10_000  # in a pipe or a file, a row is one line
     for line in console.render_lines(table, pad=False):
         text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
         text.rstrip()
@@ -49,103 +54,118 @@ def print_table(rows: Iterable[Sequence[Any]], headers: Sequence[str] = ()) -> N
 
 
 def print_nearest(title: str, nearest: list[tuple[str, float]]) -> None:
-    print_table(((word, f"{cosine:.3f}") for word, cosine in nearest), (title, "cosine"))
+    print_table(((word, f"{cosine:.3f}") for word, cosine in nearest), headers=(title, "cosine"))
 
 
-def print_result(result: Result, only: Sequence[str] | None = None) -> None:
+def print_result(result: Result, only: Sequence[str]) -> None:
+    """Prints the scores of the models that `only` names, unless the gate refused them."""
     console = new_console()
     for name, folder in result.models.items():
-        if only is not None and name not in only:
+        if name not in only or name in result.refused:
             continue
         console.print(Text.assemble("\n", (name, "bold"), f"  {folder}"))
         lines = metric_lines(result.metrics[name])
         if (folder / "neighbors.json").exists():
-            nearest = read_json(folder / "neighbors.json").items()
-            lines += [(f"near {word}", ", ".join(w for w, _ in near)) for word, near in nearest]
+            for word, nearest in read_json(folder / "neighbors.json").items():
+                lines.append((f"near {word}", ", ".join(other for other, _ in nearest)))
         print_table((f"  {label}", value) for label, value in lines)
     console.print(f"\nReport: {result.report}")
-
-
-def print_refusals(result: Result) -> None:
-    lines = [f"Refused: {name}: {why}." for name, why in result.refused.items()]
-    if lines:
-        print_remarks([*lines, "Mend the data, or publish the new version with --force."])
+    if result.refused:
+        print_remarks(f"Refused: {name}: {reason}." for name, reason in result.refused.items())
+        print_remarks(["Mend the data, or publish the new version with --force."])
 
 
 def end_run(result: Result) -> None:
-    """A script that runs a recipe must not take a refusal for a success."""
-    print_result(result, only=[name for name in result.models if name not in result.refused])
-    print_refusals(result)
+    """Prints the result. A refusal exits with its own status, so that scripts notice it."""
+    print_result(result, only=list(result.models))
     if result.refused:
         sys.exit(REFUSED_STATUS)
 
 
 def print_remarks(remarks: Iterable[str]) -> None:
-    """Apart from the output, which may go to a file."""
+    """Prints to the standard error, since the standard output may be going to a file."""
     sys.stderr.writelines(f"{printable(remark)}\n" for remark in remarks)
 
 
-def print_comparisons(tables: Sequence[Any], as_json: bool) -> None:
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=1))
+
+
+def print_comparisons(comparisons: "Sequence[Comparison]", as_json: bool) -> None:
     if as_json:
-        return print(json.dumps([table.fields() for table in tables], indent=1))
+        print_json([comparison.as_json() for comparison in comparisons])
+        return
     console = new_console()
-    for table in tables:
-        console.print("\n" * (table is not tables[0]) + table.title, style="bold")
-        print_table(table.rows(), table.headers)
+    for number, comparison in enumerate(comparisons):
+        if number:
+            console.print()
+        console.print(comparison.title, style="bold")
+        print_table(comparison.rows(), comparison.headers)
         console.print()
-        print_table(table.bars())
-        console.print(*map(printable, table.remarks()), sep="\n")
-    if len(tables) > 1:
+        print_table(comparison.bars())
+        console.print(*map(printable, comparison.remarks()), sep="\n")
+    if len(comparisons) > 1:
         console.print(
             "\nEach table has its own examples, so only models within one are comparable."
         )
 
 
 def print_status(workspace: Workspace, as_json: bool) -> None:
-    state, freshness, console = workspace.read_state(), describe_freshness(workspace), new_console()
-    generation, is_kept = state.generation.number, state.generation.kept is not None
+    state = workspace.read_state()
+    freshness = describe_freshness(workspace)
+    generation = state.generation.number
+    are_ids_kept = state.generation.kept is not None
     if as_json:
         stages = {
             name: record.model_dump(exclude={"input_paths"})
             | {"path": str(workspace.root / record.path)}
             for name, record in state.stages.items()
         }
-        about = {"stages": stages, "generation": generation, "kept": is_kept}
-        print(json.dumps(about | freshness, indent=1))
+        print_json({"stages": stages, "generation": generation, "kept": are_ids_kept} | freshness)
         return
-    print_table(
-        (
-            (name, r.key[:8], duration(r.seconds), record_line(r))
-            for name, r in state.stages.items()
-        ),
-        ("stage", "key", "time", "counters"),
-    )
-    read = state.stages.get("documents")
-    lines = [drops_line(read.counters) if read else None, drift_line(freshness["drift"])]
-    lines += [f"Set aside: {printable(fault)}" for fault in freshness["set_aside"].values()]
+
+    rows = [
+        (name, record.key[:8], duration(record.seconds), record_line(record))
+        for name, record in state.stages.items()
+    ]
+    print_table(rows, headers=("stage", "key", "time", "counters"))
+    _print_data_status(state, freshness)
+    _print_versions(freshness)
+    kept = ", whose ids are kept" if are_ids_kept else ""
+    new_console().print(f"\nGeneration {generation}{kept}. Report: {workspace.report}")
+
+
+def _print_data_status(state: WorkspaceState, freshness: Freshness) -> None:
+    console = new_console()
+    documents = state.stages.get("documents")
+    lines = [drops_line(documents.counters) if documents else None, drift_line(freshness["drift"])]
+    lines += [f"Set aside: {printable(error)}" for error in freshness["set_aside"].values()]
     if any(lines):
         console.print("", *filter(None, lines), sep="\n")
     if rows := backlog_rows(freshness):
         console.print()
-        print_table(rows, ("", "backlog", "lag"))
+        print_table(rows, headers=("", "backlog", "lag"))
+
+
+def _print_versions(freshness: Freshness) -> None:
+    console = new_console()
     for name, model in freshness["models"].items():
         if len(model["versions"]) > 1 or model["refusal"]:
             rows, headers = version_rows(model)
             console.print()
-            print_table(rows, (name, *headers[1:]))
+            print_table(rows, headers=(name, *headers[1:]))
         if model["refusal"]:
             console.print(f"Its last new version was not published: {model['refusal']}.")
-    kept = ", whose ids are kept" * is_kept
-    console.print(f"\nGeneration {generation}{kept}. Report: {workspace.report}")
 
 
-def print_cleaned(cleaned: Any) -> None:
-    console, freed = new_console(), cleaned.freed
-    console.print(f"Removed {counters_line({'files': freed.files})}, {size(freed.bytes)}.")
+def print_cleaned(cleaned: "CleanResult") -> None:
+    console = new_console()
+    files = counters_line({"files": cleaned.freed.files})
+    console.print(f"Removed {files}, {size(cleaned.freed.bytes)}.")
     if cleaned.excluded is None:
         return
     excluded = counters_line({"documents": cleaned.excluded})
-    console.print(f"Excluded: {excluded}, whose text no data artifact has.")
+    console.print(f"Excluded: {excluded}. No data artifact holds the excluded text.")
     for remark in cleaned.remarks:
         console.print(printable(remark))
     if not cleaned.learned:
@@ -153,9 +173,11 @@ def print_cleaned(cleaned: Any) -> None:
         return
     console.print("These versions have learned from those documents:")
     for version, ids in cleaned.learned.items():
-        fate = "is published, and stays" if version in cleaned.published else "is removed"
-        more = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
-        console.print(printable(f"  {version} {fate}: {', '.join(ids[:_IDS_SHOWN])}{more}"))
+        outcome = "is published, and stays" if version in cleaned.published else "is removed"
+        listed = ", ".join(ids[:_MAX_IDS_SHOWN])
+        if len(ids) > _MAX_IDS_SHOWN:
+            listed += f" and {len(ids) - _MAX_IDS_SHOWN:,} more"
+        console.print(printable(f"  {version} {outcome}: {listed}"))
     if cleaned.published:
         console.print(
             "Run or refresh the recipe to replace what is published, and then clean again.",

@@ -21,20 +21,19 @@ def refresh(
     dry_run: DryRun = False,
     force: Force = False,
 ) -> None:
-    """Take in new text with the ids kept, and have each model go on."""
+    """Ingest new text with the vocabularies frozen, and continue training each model."""
     from ...schemas.config.loading import load_recipe
     from .. import api
     from ..engine.run_options import RunOptions
     from ..engine.runner import Run
-    from .printing import print_refusals, print_result, print_table
+    from .printing import print_result, print_table
 
     if dry_run:
-        order = RunOptions(stage, refresh=True, force=force)
-        print_table(Run(load_recipe(recipe, overrides or ()), order).explain())
+        options = RunOptions(stage, refresh=True, force=force)
+        print_table(Run(load_recipe(recipe, overrides or ()), options).explain())
         return
     result = api.refresh(recipe, overrides or (), local=local, stage=stage, force=force)
-    print_result(result, only=[name for name in result.built if name not in result.refused])
-    print_refusals(result)
+    print_result(result, only=result.built)
 
 
 @app.command()
@@ -51,30 +50,30 @@ def watch(recipe: RecipeArgument, overrides: Overrides = None, local: Local = Fa
 @app.command()
 def rollback(
     model: Annotated[
-        str, Argument(help="WORKSPACE/models/NAME for the version before, or NAME@N for that one.")
+        str,
+        Argument(help="WORKSPACE/models/NAME for the last good version, or NAME@N for version N."),
     ],
 ) -> None:
     """Publish an earlier version of a model."""
     from ..commands.rollback_clean import roll_back
     from ..terminal import Terminal
 
-    before, now = roll_back(model, Terminal().say)
-    print(
-        f"Version {now} is published"
-        + f", in place of {before}" * (before not in (None, now))
-        + "."
-    )
+    previous, published = roll_back(model, Terminal().say)
+    if previous in (None, published):
+        print(f"Version {published} is published.")
+    else:
+        print(f"Version {published} is published, in place of {previous}.")
 
 
 @app.command()
 def clean(
     workspace: Annotated[
-        str, Argument(help="A workspace. Or a recipe, whose data stages then run first.")
+        str, Argument(help="A workspace, or a recipe. A recipe's data stages run first.")
     ],
     overrides: Overrides = None,
-    local: Annotated[bool, Option("--local", hidden=True)] = True,  # it always is
+    local: Annotated[bool, Option("--local", hidden=True)] = True,  # cleaning is always local
 ) -> None:
-    """Remove what nothing refers to, excluded text, and the versions that learned from it."""
+    """Remove unused artifacts, excluded text, and the versions that were trained on it."""
     from ...schemas.config.loading import load_recipe
     from ...schemas.errors import TextmillError
     from ...schemas.storage.paths import locate
@@ -85,11 +84,14 @@ def clean(
     from ..terminal import Terminal
     from .printing import print_cleaned
 
-    display = Terminal()
-    if is_a_recipe := locate(workspace).is_file() or workspace.endswith((".yaml", ".yml")):
+    terminal = Terminal()
+    is_recipe = locate(workspace).is_file() or workspace.endswith((".yaml", ".yml"))
+    if is_recipe:
         recipe = load_recipe(workspace, overrides or ())
-        Workspace.existing(workspace := recipe.workspace)
-        api.carry_out(recipe, RunOptions(trains=False), True, display, wait=True)
+        target = Workspace.existing(recipe.workspace)
+        api.carry_out(recipe, RunOptions(trains=False), True, terminal, wait=True)
     elif overrides:
-        raise TextmillError(f"{workspace} is no recipe, so it has no {overrides[0]!r} to change.")
-    print_cleaned(rollback_clean.clean(Workspace.existing(workspace), display.say, is_a_recipe))
+        raise TextmillError(f"{workspace} is not a recipe, so it has no {overrides[0]!r} to set.")
+    else:
+        target = Workspace.existing(workspace)
+    print_cleaned(rollback_clean.clean(target, terminal.say, has_just_run=is_recipe))

@@ -1,71 +1,83 @@
-"""The rows of a stage or of predictions, as a table or as JSON lines."""
+"""Prints the rows of a stage or of predictions, as a table or as JSON lines."""
 
 import json
 import sys
 from collections.abc import Iterable
-from typing import Any
+from itertools import islice
 
 from rich.text import Text
 
 from ..report.formatting import edit_label, printable
+from ..show.tables import Row
 from .printing import print_table
 
 _EDIT_COLOURS = {"random": "magenta", "keep": "cyan", "sample": "green", "swap": "red"}
-_LONGEST_CELL = 300
+_MAX_CELL_LENGTH = 300
+_PAGE_ROWS = 1000  # so that the rows of a large artifact are never all in memory
+_PATH_COLUMNS = ("id", "twin", "source", "twin_source")
 
 
-def print_rows(rows: Iterable[dict[str, Any]], as_json: bool) -> None:
+def print_rows(rows: Iterable[Row], as_json: bool) -> None:
     if as_json:
         sys.stdout.writelines(json.dumps(row) + "\n" for row in rows)
         return
-    rows = iter(rows)
-    # A page at a time, so that all the rows of a large artifact never stand in memory.
-    while page := [_readable(row) for _, row in zip(range(1000), rows, strict=False)]:
+    formatted = map(_format_row, rows)
+    while page := list(islice(formatted, _PAGE_ROWS)):
         headers = list(dict.fromkeys(name for row in page for name in row))
-        headers.sort(key=lambda name: name == "text" and "entity" not in headers)
+        if "text" in headers and "entity" not in headers:  # a long text reads best at the end
+            headers.remove("text")
+            headers.append("text")
         print_table(([row.get(name, "") for name in headers] for row in page), headers)
 
 
 def masked_text(pieces: list[dict[str, str]]) -> Text:
-    """Edited spans are coloured, and bracketed for where there is no colour."""
+    """Colours the edited spans, and brackets them for terminals that have no colour."""
     text = Text()
     for piece in pieces:
-        words, kind = printable(piece["text"]), piece.get("kind")
-        if kind == "break":
-            text.append(" ‖ ", "bold")
-        elif kind:
-            text.append(" " * words.startswith(" "))
-            label = edit_label(piece)
-            style = f"black on {_EDIT_COLOURS.get(kind, 'yellow')}"
-            text.append(f"[{label and f'{label}: '}{words.removeprefix(' ')}]", style)
-        else:
+        words = printable(piece["text"])
+        edit = piece.get("kind")
+        if not edit:
             text.append(words)
+        elif edit == "break":
+            text.append(" ‖ ", "bold")
+        else:
+            if words.startswith(" "):
+                text.append(" ")
+            label = edit_label(piece)
+            prefix = f"{label}: " if label else ""
+            style = f"black on {_EDIT_COLOURS.get(edit, 'yellow')}"
+            text.append(f"[{prefix}{words.removeprefix(' ')}]", style)
     return text
 
 
-def _readable(row: dict[str, Any]) -> dict[str, Any]:
+def _format_row(row: Row) -> Row:
     if "pieces" in row:
-        example = masked_text(row["pieces"])
-        if "answer" in row:
-            example.append(f"\n→ {printable(row['answer'])}", "bold")
-        for line in row.get("attention", []):
-            sees, target = " ".join("·1"[bit] for bit in line["sees"]), printable(line["target"])
-            shown = f"{line['position']:>4}  {printable(line['input'])}{target and f' → {target}'}"
-            example.append(f"\n    {sees}{shown}")
-        return {"row": row["row"], "example": example}
-    return {name: _cell(value, name) for name, value in row.items() if name != "word_starts"}
+        return {"row": row["row"], "example": _format_example(row)}
+    return {name: _format_cell(value, name) for name, value in row.items() if name != "word_starts"}
 
 
-def _cell(value: Any, name: str) -> str:
+def _format_example(row: Row) -> Text:
+    example = masked_text(row["pieces"])
+    if "answer" in row:
+        example.append(f"\n→ {printable(row['answer'])}", "bold")
+    for query in row.get("attention", []):
+        mask = " ".join("1" if is_visible else "·" for is_visible in query["sees"])
+        target = f" → {printable(query['target'])}" if query["target"] else ""
+        example.append(f"\n    {mask}{query['position']:>4}  {printable(query['input'])}{target}")
+    return example
+
+
+def _format_cell(value: object, column: str) -> str:
     if value is None:
         return ""
-    if isinstance(value, dict):
-        value = ", ".join(f"{key} {share:.2f}" for key, share in value.items())
     if isinstance(value, float):
         return f"{value:.3f}"
-    if isinstance(value, list):
-        value = " ".join(map(repr, value[:_LONGEST_CELL]))
-    if name in ("id", "twin", "source", "twin_source") and str(value).count("/") > 2:
-        value = ".../" + "/".join(value.split("/")[-2:])
-    text = repr(value) if name == "token" else str(value)
-    return text if len(text) <= _LONGEST_CELL else f"{text[:_LONGEST_CELL]}..."
+    if isinstance(value, dict):
+        text = ", ".join(f"{key} {probability:.2f}" for key, probability in value.items())
+    elif isinstance(value, list):
+        text = " ".join(map(repr, value[:_MAX_CELL_LENGTH]))
+    else:
+        text = repr(value) if column == "token" else str(value)
+    if column in _PATH_COLUMNS and text.count("/") > 2:
+        text = ".../" + "/".join(text.split("/")[-2:])
+    return text if len(text) <= _MAX_CELL_LENGTH else f"{text[:_MAX_CELL_LENGTH]}..."

@@ -9,7 +9,10 @@ from .arguments import Force, Json, Output, Overrides, Replace
 
 app = typer.Typer()
 
-Held = Annotated[list[str] | None, Option(metavar="FILE", help="Or a share of the training files.")]
+HeldOutFiles = Annotated[
+    list[str] | None,
+    Option(metavar="FILE", help="Labelled examples, or a fraction of --train such as 0.1."),
+]
 
 
 @app.command()
@@ -25,9 +28,9 @@ def finetune(
     ],
     train: Annotated[list[str], Option(metavar="FILE", help="Labelled examples. May be repeated.")],
     output: Output,
-    dev: Held = None,
-    test: Held = None,
-    name: Annotated[str | None, Option(help="Of the new model. Default: the kind.")] = None,
+    dev: HeldOutFiles = None,
+    test: HeldOutFiles = None,
+    name: Annotated[str | None, Option(help="The new model's name. Default: the kind.")] = None,
     overrides: Overrides = None,
     force: Force = False,
 ) -> None:
@@ -36,8 +39,8 @@ def finetune(
     from .adhoc_recipes import one_task_recipe
     from .printing import end_run
 
-    files = {"train": train, "dev": dev, "test": test}
-    recipe = one_task_recipe(model, kind, name or kind, files, overrides or [], output)
+    splits = {"train": train, "dev": dev, "test": test}
+    recipe = one_task_recipe(model, kind, name, splits, overrides or [], output)
     end_run(run(recipe, local=True, force=force))
 
 
@@ -48,19 +51,23 @@ def predict(
         list[str],
         Argument(
             metavar="TEXT_OR_FILE...",
-            help="Texts, files like its training files or with a text on each line, or - for the "
-            "standard input. Mark a mention as [[so]], and a relation's tail as <<so>>.",
+            help="Texts, files, or - for the standard input. A file is in the format of the "
+            "training files, or has a text on each line. Mark a mention as [[this]], and a "
+            "relation's tail as <<this>>.",
         ),
     ],
-    question: Annotated[str | None, Option(help="For qa, what is asked of each text.")] = None,
-    pair: Annotated[str | None, Option(help="The second text, for a model of pairs.")] = None,
+    question: Annotated[
+        str | None, Option(help="For qa, the question to ask about each text.")
+    ] = None,
+    pair: Annotated[str | None, Option(help="The second text, for a model of text pairs.")] = None,
     json: Json = False,
 ) -> None:
-    """Use a fine-tuned model. A parser prints CoNLL-U."""
+    """Run a fine-tuned model on new text. A parser prints CoNLL-U."""
     from ..commands.predict import print_predictions
 
-    more = {"question": question, "pair": pair}
-    print_predictions(model, inputs, {k: v for k, v in more.items() if v is not None}, json)
+    options = {"question": question, "pair": pair}
+    extra_fields = {name: text for name, text in options.items() if text is not None}
+    print_predictions(model, inputs, extra_fields, json)
 
 
 @app.command()
@@ -72,10 +79,11 @@ def compare(
         ),
     ],
     split: Annotated[
-        str | None, Option(help="dev or test. Default: test, if there is one.")
+        str | None, Option(help="The split to compare on: dev or test. Default: test, if any.")
     ] = None,
     output: Annotated[
-        str | None, Option("--output", "-o", help="Also draw it to this .svg, .png or .pdf file.")
+        str | None,
+        Option("--output", "-o", help="Also draw a chart in this .svg, .png or .pdf file."),
     ] = None,
     force: Replace = False,
     json: Json = False,
@@ -87,22 +95,22 @@ def compare(
     from ..report.task_comparison import find_tuned, tables_of
     from .printing import print_comparisons
 
-    tables = tables_of(find_tuned(models), split)
+    comparisons = tables_of(find_tuned(models), split)
     if output:
         require_writable([locate(output)], models, force)
-        save_scores(tables, output)
-    print_comparisons(tables, json)
+        save_scores(comparisons, output)
+    print_comparisons(comparisons, json)
 
 
 @app.command()
 def align(
     files: Annotated[
-        list[str], Argument(help="Two files whose lines belong together, or files of records.")
+        list[str], Argument(help="Two parallel files with a sentence on each line, or records.")
     ],
     word: Annotated[
-        list[str] | None, Option(help="List this word's translations, and no alignments.")
+        list[str] | None, Option(help="List this word's translations instead of the alignments.")
     ] = None,
-    rounds: Annotated[int, Option(min=1, help="Of expectation and maximisation.")] = 10,
+    rounds: Annotated[int, Option(min=1, help="The number of EM iterations.")] = 10,
     json: Json = False,
 ) -> None:
     """Align the words of translated sentences, by IBM Model 1."""

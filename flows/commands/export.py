@@ -1,4 +1,4 @@
-"""What `textmill export` does."""
+"""`textmill export`: writes a model in another tool's format."""
 
 import tempfile
 from pathlib import Path
@@ -15,18 +15,19 @@ from .output_paths import require_writable
 TEXT_ONLY = "text-only"
 
 
-def export(model: str, format: str, output: str, force: bool) -> str:
-    """Says what it has written."""
-    if format not in (formats := [*import_export.FORMATS, TEXT_ONLY]):
+def export_model(model: str, format: str, output: str, force: bool) -> str:
+    """Returns a message that says what was written."""
+    formats = [*import_export.FORMATS, TEXT_ONLY]
+    if format not in formats:
         raise TextmillError(f"There is no format {format!r}. {suggest(format, formats)}")
-    place = locate(output)
+    path = locate(output)
     with explaining_a_full_disk(output):
         if format == TEXT_ONLY:
-            _export_text_only(model, place, force)
+            _export_text_only(model, path, force)
             return f"Wrote the transformer alone to {output}. Its README.md says what it lacks."
-        _require_room(import_export.files_of(format, place), model, place, force)
+        _check_targets(import_export.files_of(format, path), model, path, force)
         vectors = load_kind(model, "vectors")
-        import_export.export(vectors, format, place)
+        import_export.export(vectors, format, path)
         return f"Wrote {len(vectors):,} words to {output}"
 
 
@@ -35,17 +36,20 @@ def _export_text_only(model: str, folder: Location, force: bool) -> None:
 
     with on_disk(find_model(model)) as source, tempfile.TemporaryDirectory() as scratch:
         require_intact(source, model)
-        write_text_only(source, model, draft := Path(scratch))
-        files = {folder / relative(f, draft): f for f in sorted(draft.rglob("*")) if f.is_file()}
-        _require_room([*files], model, folder, force)
+        draft = Path(scratch)
+        write_text_only(source, model, draft)
+        drafted = sorted(file for file in draft.rglob("*") if file.is_file())
+        files = {folder / relative(file, draft): file for file in drafted}
+        _check_targets(list(files), model, folder, force)
         for target, file in files.items():
             with atomic(target) as temporary:
                 copy_file(file, temporary)
 
 
-def _require_room(files: list[Location], model: str, output: Location, force: bool) -> None:
+def _check_targets(files: list[Location], model: str, output: Location, force: bool) -> None:
     if files != [output] and output.is_file():
         raise TextmillError(f"{output} is a file, and this format is a folder. Choose another.")
-    if folder := next((file for file in files if isinstance(file, Path) and file.is_dir()), None):
-        raise TextmillError(f"{folder} is a folder. Name the file to write.")
+    for file in files:
+        if isinstance(file, Path) and file.is_dir():
+            raise TextmillError(f"{file} is a folder. Name the file to write.")
     require_writable(files, [model], force)

@@ -1,27 +1,32 @@
-"""What `textmill generate` does."""
+"""`textmill generate`: prints a model's text as it is decoded."""
 
-import re
 from collections.abc import Sequence
-from itertools import chain
 from typing import Any
 
 from ...schemas.errors import TextmillError
 from ...schemas.methods.language import DecodingSettings
 from ...trainers.loading import load_writer
-from ..report.formatting import printable
+from ..report.formatting import printable_lines
 
 
-def print_writing(path: str, prompt: str, how: dict[str, Any], facts: Sequence[str]) -> None:
-    """A language model's text follows the prompt. T5's stands alone."""
-    DecodingSettings.checked(how)
+def print_generation(
+    path: str, prompt: str, decoding: dict[str, Any], facts: Sequence[str]
+) -> None:
+    """A language model's text is printed after the prompt, and T5's without it."""
+    DecodingSettings.checked(decoding)
     model = load_writer(path)
     for fact in facts:
         if not hasattr(model, "set_fact"):
             raise TextmillError(f"{path} has no graph. Only a kglm takes --fact.")
-        if len(parts := [part.strip() for part in fact.split("|")]) != 3:
+        parts = [part.strip() for part in fact.split("|")]
+        if len(parts) != 3:
             raise TextmillError(f"--fact {fact!r} is not HEAD|RELATION|TAIL.")
         model.set_fact(*parts)
     prompt = prompt.rstrip(" ")  # a space belongs to the token after it
-    pieces = model.stream(prompt, **how)
-    for piece in chain([] if hasattr(model, "fill") else [prompt], pieces, "\n"):
-        print(re.sub(r"[^\n\t]+", lambda run: printable(run[0]), piece), end="", flush=True)
+    pieces = model.stream(prompt, **decoding)
+    is_encoder_decoder = hasattr(model, "fill")
+    if not is_encoder_decoder:
+        print(printable_lines(prompt), end="", flush=True)
+    for piece in pieces:
+        print(printable_lines(piece), end="", flush=True)
+    print()

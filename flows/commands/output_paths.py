@@ -1,4 +1,4 @@
-"""Where a command may write the file that it is asked for."""
+"""Checks that a command's output would not overwrite anything that matters."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,17 +14,21 @@ from ...schemas.workspace.workspace_files import is_workspace
 
 
 def require_writable(targets: Iterable[Location], inputs: Sequence[str], force: bool) -> None:
-    """`inputs` are the models, workspaces and files that the command reads.
+    """Refuses a target that exists, unless `force` is set.
 
-    Even with `force`, no target is one of those, a file that a workspace was made from, or a part
-    of a workspace or a model. Links are followed.
+    `inputs` are the models, workspaces and files that the command reads. Even with `force`, a
+    target may not be one of those, a file that a workspace was made from, or a part of a workspace
+    or a model. Links are followed.
     """
-    targets, read = [*targets], [*map(locate, inputs)]
-    folders = dict.fromkeys(folder for place in (*read, *targets) for folder in _lineage(place))
+    targets = list(targets)
+    input_paths = [locate(path) for path in inputs]
+    folders = dict.fromkeys(
+        folder for path in (*input_paths, *targets) for folder in _with_ancestors(path)
+    )
     workspaces = [Workspace(folder) for folder in folders if is_workspace(folder)]
     sources = [source for workspace in workspaces for source in _sources(workspace)]
     for target in targets:
-        if reason := _reason_to_keep(target, read, sources, workspaces):
+        if reason := _protection_of(target, input_paths, sources, workspaces):
             raise TextmillError(f"{target} {reason}, so it is never written to. Choose another.")
     for target in targets:
         is_link = isinstance(target, Path) and target.is_symlink()
@@ -32,14 +36,14 @@ def require_writable(targets: Iterable[Location], inputs: Sequence[str], force: 
             raise TextmillError(f"{target} exists. Choose another name, or add --force.")
 
 
-def _reason_to_keep(
-    target: Location, read: list[Location], sources: list[Location], workspaces: list[Workspace]
+def _protection_of(
+    target: Location, inputs: list[Location], sources: list[Location], workspaces: list[Workspace]
 ) -> str | None:
-    if _is_among(target, read):
+    if _is_among(target, inputs):
         return "is what this command reads"
     if _is_among(target, sources):
         return "is a file that a workspace is made from"
-    for folder in _lineage(target):
+    for folder in _with_ancestors(target):
         if _is_model(folder):
             return f"lies in the model {folder}"
         for workspace in workspaces:
@@ -48,49 +52,52 @@ def _reason_to_keep(
     return None
 
 
-def _lineage(place: Location) -> Iterator[Location]:
-    """The place and the folders above it, as it is spelled and as its links lead."""
-    starts = [place]
-    if isinstance(place, Path):
+def _with_ancestors(path: Location) -> Iterator[Location]:
+    """Yields the path and the folders above it, both as written and with links resolved."""
+    starts = [path]
+    if isinstance(path, Path):
         # Writing replaces a link itself, so where that lies counts as well as where it leads.
-        real_parent = Path(os.path.realpath(place.parent))
-        starts = [Path(os.path.realpath(place)), Path(os.path.normpath(real_parent / place.name))]
-        starts += [] if ".." in place.parts else [place]
+        real_parent = Path(os.path.realpath(path.parent))
+        starts = [Path(os.path.realpath(path)), Path(os.path.normpath(real_parent / path.name))]
+        if ".." not in path.parts:
+            starts.append(path)
     for folder in starts:
         yield folder
         while folder.parent != folder:
-            yield (folder := folder.parent)
+            folder = folder.parent
+            yield folder
 
 
 def _is_model(folder: Location) -> bool:
-    return _has(folder, "model.json") and _has(folder, MANIFEST)
+    return _contains(folder, "model.json") and _contains(folder, MANIFEST)
 
 
-def _has(folder: Location, name: str) -> bool:
+def _contains(folder: Location, name: str) -> bool:
     try:
         return (folder / name).exists()
-    except (PermissionError, TextmillError):  # a user's rights may begin further down
+    except (PermissionError, TextmillError):  # the user may have rights only to folders below
         return False
 
 
 def _sources(workspace: Workspace) -> list[Location]:
-    """The corpus as it was last read, and the files that the recipe's other keys name now."""
+    """Lists the corpus's files as last read, and those that the recipe's other keys name now."""
     ledger = Ledger.read(workspace.ledger)
     corpus = {source["path"] for source in ledger.corpus.get("sources", ())}
-    named = set(workspace.read_state().inputs) - corpus - {str(workspace.root)}
-    tables = (file for path in named for file in files_at(path, [], "", {}))
+    other_inputs = set(workspace.read_state().inputs) - corpus - {str(workspace.root)}
+    tables = (file for path in other_inputs for file in files_at(path, [], "", {}))
     return [*map(locate, ledger.entries), *tables, workspace.recipe]
 
 
-def _is_among(place: Location, others: Sequence[Location]) -> bool:
-    """Under any of its names, also on a disk that ignores case."""
-    return _identity(place) in map(_identity, others)
+def _is_among(path: Location, others: Sequence[Location]) -> bool:
+    """Matches a file under any of its names, also on a disk that ignores case."""
+    return _identity(path) in map(_identity, others)
 
 
-def _identity(place: Location) -> object:
-    if not isinstance(place, Path):
-        return place.scheme, place.key
+def _identity(path: Location) -> object:
+    if not isinstance(path, Path):
+        return path.scheme, path.key
     try:
-        return (stat := place.stat()).st_dev, stat.st_ino
+        stat = path.stat()
     except OSError:
-        return os.path.realpath(place)
+        return os.path.realpath(path)
+    return stat.st_dev, stat.st_ino

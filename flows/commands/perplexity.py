@@ -1,8 +1,7 @@
-"""What `textmill evaluate` does with a language model, on any files that a corpus may have."""
+"""Scores a language model for `textmill evaluate`, on files in any corpus format."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 from ...schemas.arrow.tables import Split, document_name
 from ...schemas.config.corpus import Corpus
@@ -10,83 +9,111 @@ from ...schemas.errors import TextmillError
 from ...schemas.sources.listing import list_files
 from ...trainers.language.model import LanguageModel, TextScore
 from ...transforms.text.readers import Reader
-from ..report.formatting import REASONS
+from ..cli.printing import print_json, print_remarks, print_table
+from ..cli.row_printing import print_rows
+from ..report.formatting import REASONS, Metrics
 
 BATCH_CHARACTERS = 1 << 21
 
 
 class Documents:
-    """Batches of names and texts. Those with no text to score are counted in `passed_over`."""
+    """Iterates over batches of document names and texts, and counts the documents it skips."""
 
-    def __init__(self, files: Sequence[str], reading: dict[str, Any]):
-        self._files = list_files(Corpus.checked({"sources": [*files], **reading}))
-        self.passed_over, self.notes = Counter[str](), list[str]()
+    def __init__(self, files: Sequence[str], corpus_options: Mapping[str, object]):
+        self._files = list_files(Corpus.checked({"sources": list(files), **corpus_options}))
+        self._skipped: Counter[str] = Counter()
+        self._notes: list[str] = []
 
     def __iter__(self) -> Iterator[tuple[list[str], list[str]]]:
-        names, texts, size, count = [], [], 0, 0
-        for name, text in self._each():
+        names: list[str] = []
+        texts: list[str] = []
+        characters = 0
+        has_text = False
+        for name, text in self._read():
+            has_text = True
             names.append(name)
             texts.append(text)
-            if (size := size + len(text)) > BATCH_CHARACTERS:
+            characters += len(text)
+            if characters > BATCH_CHARACTERS:
                 yield names, texts
-                names, texts, size = [], [], 0
-            count += 1
-        if not count:
+                names = []
+                texts = []
+                characters = 0
+        if not has_text:
             raise TextmillError(f"There is no text to score in {', '.join(map(str, self._files))}.")
         if texts:
             yield names, texts
 
-    def _each(self) -> Iterator[tuple[str, str]]:
-        for place, listing in self._files.items():
-            for document in (reader := Reader(str(place), listing.reading)):
-                line, dropped, data = document.line, document.dropped, document.text
-                if dropped == Split.BROKEN:
-                    raise TextmillError(f"{place}, {reader.unit} {line}: {document.detail}")
-                if dropped or not (text := data.decode()).strip():
-                    self.passed_over[(dropped or Split.EMPTY).label] += 1
+    def _read(self) -> Iterator[tuple[str, str]]:
+        for path, listing in self._files.items():
+            reader = Reader(str(path), listing.reading)
+            for document in reader:
+                if document.dropped == Split.BROKEN:
+                    raise TextmillError(f"{path}, {reader.unit} {document.line}: {document.detail}")
+                text = "" if document.dropped else document.text.decode()
+                if text.strip():
+                    yield document_name(document.id, str(path), document.line), text
                 else:
-                    yield document_name(document.id, str(place), line), text
-            self.notes += (f"{place}: {note}" for note in reader.notes)
+                    self._skipped[(document.dropped or Split.EMPTY).label] += 1
+            self._notes += (f"{path}: {note}" for note in reader.notes)
 
     def remarks(self) -> list[str]:
-        left = self.passed_over.items()
-        return self.notes + [f"Passed over: {n:,} (each {REASONS[why]})." for why, n in left]
+        return self._notes + [
+            f"Passed over: {count:,} (each {REASONS[reason]})."
+            for reason, count in self._skipped.items()
+        ]
 
 
-def score_all(model: LanguageModel, documents: Documents) -> dict[str, Any]:
-    """Repetition is tested on the first batch."""
-    total, count, repetition = TextScore(), 0, None
+def print_perplexity(
+    model: LanguageModel, documents: Documents, per_document: bool, as_json: bool
+) -> None:
+    if per_document:
+        print_rows(score_each(model, documents), as_json)
+    elif as_json:
+        print_json(score_all(model, documents))
+    else:
+        print_table(_score_lines(score_all(model, documents)))
+    print_remarks(documents.remarks())
+
+
+def score_all(model: LanguageModel, documents: Documents) -> Metrics:
+    """Scores the documents together. Repetition is measured on the first batch only."""
+    total = TextScore()
+    count = 0
+    repetition = None
     for _, texts in documents:
-        total, count = TextScore.total([total, *model.score(texts)]), count + len(texts)
-        repetition = model.repetition(texts) if repetition is None else repetition
-    return {"documents": count, **_fields(total), "repeated_4grams": repetition}
+        total = TextScore.total([total, *model.score(texts)])
+        count += len(texts)
+        if repetition is None:
+            repetition = model.repetition(texts)
+    return {"documents": count, **_as_metrics(total), "repeated_4grams": repetition}
 
 
-def score_each(model: LanguageModel, documents: Documents) -> Iterator[dict[str, Any]]:
+def score_each(model: LanguageModel, documents: Documents) -> Iterator[Metrics]:
     for names, texts in documents:
         for name, score in zip(names, model.score(texts), strict=True):
-            yield {"document": name, **_fields(score)}
+            yield {"document": name, **_as_metrics(score)}
 
 
-def score_lines(scores: dict[str, Any]) -> list[tuple[str, str]]:
+def _score_lines(scores: Metrics) -> list[tuple[str, str]]:
     lines = [
         ("documents", f"{scores['documents']:,}"),
-        ("tokens, with each end", f"{scores['tokens']:,}"),
+        ("tokens, with end-of-text", f"{scores['tokens']:,}"),
         ("perplexity", f"{scores['perplexity']:,.2f}"),
         ("bits per byte", f"{scores['bits_per_byte']:.3f}"),
     ]
-    if share := scores["unknown"] / scores["tokens"]:
-        lines.append(("unknown tokens", f"{share:.1%}, whose spelling costs it nothing"))
-    if own := scores["repeated_4grams"]:
-        lines.append(
-            ("repeated 4-grams", f"{own['greedy']:.1%} of its own, {own['text']:.1%} of the text's")
-        )
+    if unknown := scores["unknown"] / scores["tokens"]:
+        lines.append(("unknown tokens", f"{unknown:.1%}, whose spelling is not scored"))
+    if repeats := scores["repeated_4grams"]:
+        rates = f"{repeats['greedy']:.1%} in greedy decoding, {repeats['text']:.1%} in the text"
+        lines.append(("repeated 4-grams", rates))
     return lines
 
 
-def _fields(score: TextScore) -> dict[str, Any]:
-    rates = {"perplexity": score.perplexity, "bits_per_byte": score.bits_per_byte}
-    return {name: round(value, 4) for name, value in rates.items()} | {
+def _as_metrics(score: TextScore) -> Metrics:
+    return {
+        "perplexity": round(score.perplexity, 4),
+        "bits_per_byte": round(score.bits_per_byte, 4),
         "tokens": score.tokens,
         "unknown": score.unknown,
     }

@@ -19,123 +19,168 @@ from ..report.report import write_report
 Say = Callable[[str], None]
 
 
-class Cleaned(NamedTuple):
+class CleanResult(NamedTuple):
     freed: Freed
-    excluded: int | None  # documents, if any id is excluded
-    learned: dict[str, list[str]]  # by `NAME@N`, the excluded ids that it has learned from
-    published: list[str]  # those of them that had to stay
+    excluded: int | None  # the number of excluded documents, or None if no id is excluded
+    learned: dict[str, list[str]]  # the excluded ids that each version, as `NAME@N`, was trained on
+    published: list[str]  # those versions that were kept because they are published
     remarks: list[str]
 
 
 def roll_back(model: str, say: Say) -> tuple[int | None, int]:
-    """The numbers that were published before and are now. Without `@N`, the last good one."""
-    place = locate(model)
-    name, at, number = place.name.rpartition("@")
-    name, wanted = (name, int(number)) if at and number.isdecimal() else (place.name, None)
-    versions = Versions(place.parent.parent, name)
-    if wanted is not None or not versions.numbers():
-        find_model(place)
-    if place.parent.name != "models" or not versions.numbers():
-        raise TextmillError(f"{model} is in no workspace. Name WORKSPACE/models/NAME.")
-    workspace = Workspace.existing(place.parent.parent)
+    """Publishes version N of `NAME@N`, or the last good version of `NAME`.
+
+    Returns the numbers of the version that was published before, and of the one that is now.
+    """
+    path = locate(model)
+    name, number = _split_version(path.name)
+    versions = Versions(path.parent.parent, name)
+    if number is not None or not versions.numbers():
+        find_model(path)  # it explains what is missing
+    if path.parent.name != "models" or not versions.numbers():
+        raise TextmillError(f"{model} is not in a workspace. Name WORKSPACE/models/NAME.")
+
+    workspace = Workspace.existing(path.parent.parent)
     with workspace.locked(say):
-        before, ledger = versions.current(), Ledger.read(workspace.ledger)
-        wanted = wanted or _last_good(versions, before or 0, name, ledger)
-        path = relative(versions.path(wanted), workspace.root)
-        found, published = workspace.manifest(path), versions.read(before)
-        if wanted != before and excluded_in(found, ledger):
+        previous = versions.current()
+        ledger = Ledger.read(workspace.ledger)
+        number = number or _last_good_version(versions, previous or 0, name, ledger)
+        version_path = relative(versions.path(number), workspace.root)
+        manifest = workspace.manifest(version_path)
+        if number != previous and excluded_in(manifest, ledger):
             raise TextmillError(
-                f"Version {wanted} of {name} has learned from excluded text, so it cannot be "
+                f"Version {number} of {name} has learned from excluded text, so it cannot be "
                 "published. `textmill clean` removes it."
             )
+        replaced = versions.read(previous)
         with workspace.changing_state() as state:
-            _lower_the_bar(state, name, versions, wanted)
-            if published:  # so that the same text does not undo this
-                given = state.last_given(name, published)
-                state.attempts[name] = given.model_copy(update={"time": time.time(), "refusal": ""})
+            _reset_gate(state, name, versions, number)
+            if replaced:  # so that a refresh on the same text does not undo the rollback
+                attempt = state.last_given(name, replaced)
+                state.attempts[name] = attempt.model_copy(
+                    update={"time": time.time(), "refusal": ""}
+                )
             if record := state.stages.get(name):
-                about = {"key": found.key, "settings": found.settings, "inputs": found.inputs}
-                state.stages[name] = record.model_copy(update=about | {"path": path})
-        versions.publish(wanted)
+                state.stages[name] = record.model_copy(
+                    update={
+                        "key": manifest.key,
+                        "settings": manifest.settings,
+                        "inputs": manifest.inputs,
+                        "path": version_path,
+                    }
+                )
+        versions.publish(number)
         write_report(workspace)
-    return before, wanted
+    return previous, number
 
 
-def _last_good(versions: Versions, current: int, name: str, ledger: Ledger) -> int:
-    barred = []
-    for number in (n for n in reversed(versions.numbers()) if n < current):
-        version, manifest = versions.read(number), Manifest.read(versions.path(number) / MANIFEST)
+def _split_version(model: str) -> tuple[str, int | None]:
+    name, separator, number = model.rpartition("@")
+    if separator and number.isdecimal():
+        return name, int(number)
+    return model, None
+
+
+def _last_good_version(versions: Versions, current: int, name: str, ledger: Ledger) -> int:
+    """A good version was not refused by the gate, and not trained on excluded text."""
+    tainted = []
+    for number in reversed(versions.numbers()):
+        if number >= current:
+            continue
+        version = versions.read(number)
+        manifest = Manifest.read(versions.path(number) / MANIFEST)
+        was_refused = version and version.lineage.basis.refusal
         if manifest and excluded_in(manifest, ledger):
-            barred.append(str(number))
-        elif manifest and not (version and version.lineage.basis.refusal):
+            tainted.append(str(number))
+        elif manifest and not was_refused:
             return number
-    known = ", ".join(map(str, versions.numbers()))
-    why = f" These have learned from excluded text: {', '.join(barred)}." if barred else ""
-    raise TextmillError(f"{name} has no good version before {current}. It has: {known}.{why}")
+    existing = ", ".join(map(str, versions.numbers()))
+    message = f"{name} has no good version before {current}. It has: {existing}."
+    if tainted:
+        message += f" These have learned from excluded text: {', '.join(tainted)}."
+    raise TextmillError(message)
 
 
-def _lower_the_bar(state: WorkspaceState, name: str, versions: Versions, wanted: int) -> None:
-    """The gate must not hold later versions to one that the user has turned down."""
-    if not (gate := state.gates.get(name)) or wanted == versions.current():
+def _reset_gate(state: WorkspaceState, name: str, versions: Versions, number: int) -> None:
+    """The gate must not compare later versions with one that the user has rolled back."""
+    gate = state.gates.get(name)
+    if not gate or number == versions.current():
         return
-    version = versions.read(wanted)
-    if gate.best > wanted or not version or version.lineage.basis.refusal:
-        gate.best, gate.task_best = wanted, {}
+    version = versions.read(number)
+    if gate.best > number or not version or version.lineage.basis.refusal:
+        gate.best = number
+        gate.task_best = {}
     gate.size = 0
 
 
-def clean(workspace: Workspace, say: Say, has_just_run: bool = False) -> Cleaned:
-    """If its recipe `has_just_run`, the ids of the stages that are out of date are of no use."""
+def clean(workspace: Workspace, say: Say, has_just_run: bool = False) -> CleanResult:
+    """If the recipe `has_just_run`, the pinned ids of outdated stages are forgotten too."""
     with workspace.locked(say):
         with workspace.changing_state() as state:
             state.forget_outdated()
-            identities = state.generation.identities
-            for name in identities.keys() - state.stages.keys() if has_just_run else ():
-                del identities[name]
+            if has_just_run:
+                identities = state.generation.identities
+                for name in identities.keys() - state.stages.keys():
+                    del identities[name]
         ledger = Ledger.read(workspace.ledger)
-        learned, published, freed = _remove_learners(workspace, ledger)
-        models = {version.partition("@")[0] for version in learned}
-        freed += [sweep(workspace), *_remove_checkpoints(workspace, models)]
+        learned, published, freed = _remove_tainted_versions(workspace, ledger)
+        tainted_models = {version.partition("@")[0] for version in learned}
+        freed.append(sweep(workspace))
+        freed += _remove_checkpoints(workspace, tainted_models)
         write_report(workspace)
-    read = state.stages.get("documents")
-    remarks = [note for note in (read.notes if read else ()) if note.startswith(UNMATCHED)]
-    found = read.counters.get("excluded", 0) if read else 0
-    total = Freed(*map(sum, zip(*freed, strict=True)))
-    return Cleaned(total, found if ledger.excluded else None, learned, published, remarks)
+
+    documents = state.stages.get("documents")
+    notes = documents.notes if documents else []
+    excluded = documents.counters.get("excluded", 0) if documents else 0
+    return CleanResult(
+        freed=Freed(sum(part.files for part in freed), sum(part.bytes for part in freed)),
+        excluded=excluded if ledger.excluded else None,
+        learned=learned,
+        published=published,
+        remarks=[note for note in notes if note.startswith(UNMATCHED)],
+    )
 
 
-def _remove_learners(
+def _remove_tainted_versions(
     workspace: Workspace, ledger: Ledger
 ) -> tuple[dict[str, list[str]], list[str], list[Freed]]:
-    """The versions that have learned from excluded text go, but for a published one."""
-    learned, published, freed = {}, [], []
+    """Removes the versions that were trained on excluded text, unless they are published."""
+    learned: dict[str, list[str]] = {}
+    published: list[str] = []
+    freed: list[Freed] = []
+    if not ledger.excluded:
+        return learned, published, freed
     for name in sorted(folder.name for folder in children(workspace.root / "versions")):
         versions = Versions(workspace.root, name)
-        for number in versions.numbers() if ledger.excluded else ():
-            version = Manifest.read(versions.path(number) / MANIFEST)
-            if not (version and (ids := excluded_in(version, ledger))):
+        for number in versions.numbers():
+            manifest = Manifest.read(versions.path(number) / MANIFEST)
+            if not manifest:
+                continue
+            ids = excluded_in(manifest, ledger)
+            if not ids:
                 continue
             learned[f"{name}@{number}"] = ids
             if number == versions.current():
                 published.append(f"{name}@{number}")
                 continue
-            sizes = [file.size for file in version.parts[0].files.values()]
+            sizes = [file.size for file in manifest.parts[0].files.values()]
             freed.append(Freed(len(sizes), sum(sizes)))
             remove_versions(workspace, name, [number])
     return learned, published, freed
 
 
-def _remove_checkpoints(workspace: Workspace, all_of: set[str]) -> list[Freed]:
-    """A model's latest stay, since a stopped or a longer training goes on from them.
+def _remove_checkpoints(workspace: Workspace, tainted_models: set[str]) -> list[Freed]:
+    """Keeps each model's latest checkpoints, from which a stopped or longer training resumes.
 
-    Those of the models in `all_of` may have learned from excluded text, and all go.
+    Those of `tainted_models` may have been trained on excluded text, so all of them are removed.
     """
     freed = []
     for model in children(workspace.training):
-        runs = {run: [*training_files(run).values()] for run in children(model)}
+        runs = {run: list(training_files(run).values()) for run in children(model)}
         runs = {run: stats for run, stats in runs.items() if stats}
         by_age = sorted(runs, key=lambda run: max(stat.st_mtime_ns for stat in runs[run]))
-        for run in by_age if model.name in all_of else by_age[:-1]:
+        unneeded = by_age if model.name in tainted_models else by_age[:-1]
+        for run in unneeded:
             remove_training(run)
             freed.append(Freed(len(runs[run]), sum(stat.st_size for stat in runs[run])))
     return freed

@@ -1,4 +1,4 @@
-"""A file from the hub, or why it does not come."""
+"""Downloads a file from the Hugging Face hub, and explains a failure."""
 
 import os
 from pathlib import Path
@@ -7,14 +7,17 @@ from ...schemas.errors import TextmillError, TransientError
 
 
 def download(repository: str, revision: str | None, name: str) -> Path | None:
-    """The hub's own client honours HF_ENDPOINT, HF_HUB_OFFLINE, HF_HOME and HF_TOKEN."""
+    """Returns the cached file, or None if the repository has no such file.
+
+    The hub's client honours HF_ENDPOINT, HF_HUB_OFFLINE, HF_HOME and HF_TOKEN.
+    """
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import constants, errors, hf_hub_download
 
     try:
         return Path(hf_hub_download(repository, name, revision=revision))
     except errors.LocalEntryNotFoundError as error:
-        # A mirror may not say what it is that it lacks.
+        # A mirror may answer with a bare 404, which the client does not take for a missing file.
         status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
         if status == 404 or (constants.HF_HUB_OFFLINE and name != "config.json"):
             return None

@@ -1,6 +1,7 @@
-"""The checkpoints that a recipe starts from: checked at once, and brought in by `init`."""
+"""The checkpoints that a recipe starts from. The `init` stage copies them into the workspace."""
 
 import json
+import math
 import re
 import shutil
 from functools import cached_property, partial
@@ -28,75 +29,83 @@ from ...trainers.neural.transformer.model_config import ModelConfig
 from ...trainers.tasks.files import VECTORS_FILE, own_files
 from .downloads import download
 
-# The first that a checkpoint has is read. An index lists further files.
-_WEIGHTS = [
-    f"{n}{i}" for n in ("model.safetensors", "pytorch_model.bin") for i in ("", ".index.json")
+# The first of these that a checkpoint has is used. An index lists the shards of the weights.
+_WEIGHT_FILES = [
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
 ]
-_READ = re.compile(
+_RELEVANT_FILES = re.compile(
     r"(tokenizer|special_tokens|added_tokens|vocab|merges|config|heads|(pytorch_)?model).*"
 )
 
 
 class Start:
-    """A folder, or a model of the hub. Nothing large is fetched until it is needed."""
+    """A checkpoint in a folder or on the hub. Nothing large is downloaded until it is needed."""
 
     def __init__(self, init: Init):
-        self.name, self._weights = init.name, init.weights
+        self.name = init.name
+        self._needs_weights = init.weights
         self._repository, _, self._revision = init.name.partition("@")
 
     @cached_property
     def digest(self) -> str:
         if not is_hub_name(self.name):
-            files = (f for f in children(self._folder) if _READ.fullmatch(f.name) and f.is_file())
+            files = [
+                file
+                for file in children(self._folder)
+                if _RELEVANT_FILES.fullmatch(file.name) and file.is_file()
+            ]
             return fingerprint(sorted((file.name, content_of(file)) for file in files))
-        # All files then come from one commit, whose name the hub's cache gives to their folder.
+        # The hub's cache names a file's folder after its commit. Pinning that revision makes all
+        # later downloads come from the same commit.
         first = self._find("config.json") or self._find("tokenizer.json")
         self._revision = (first or self._require("config.json")).parent.name
         return self._revision
 
     @cached_property
     def model_config(self) -> ModelConfig:
-        config = self._fields("config.json")
+        config = self._read_json("config.json")
         require_plain_config(self.name, config)
         return read_shape(config, self.name)
 
     @cached_property
     def is_embedder(self) -> bool:
-        if is_hub_name(self.name) and not self._bytes(embedder.MODULES):
+        if is_hub_name(self.name) and not self._read_bytes(embedder.MODULES):
             return False
-        return embedder.is_embedder(self.name, self._bytes)
+        return embedder.is_embedder(self.name, self._read_bytes)
 
     def require_tags(self) -> None:
-        config = self._fields("config.json")
-        if (
-            self.model_config.decoder_layers
-            or self.model_config.causal
-            or "O" not in dict(config.get("id2label") or {}).values()
-        ):
+        """Refuses a checkpoint that cannot serve as a named entity tagger."""
+        labels = self._read_json("config.json").get("id2label") or {}
+        is_encoder = not (self.model_config.decoder_layers or self.model_config.causal)
+        if not is_encoder or "O" not in dict(labels).values():
             raise TextmillError(
                 f"knowledge.tagger: {self.name} tags no names: its config.json has no label O. "
                 "Choose a model for token classification, such as dslim/bert-base-NER."
             )
 
     def bring(self, folder: Location) -> Part:
-        """Workers then need neither the hub nor the user's folder."""
+        """Copies the checkpoint, so that workers need neither the hub nor the user's folder."""
         from ...transforms.text.tokenizers.pretrained import read_tokenizer
         from ...transforms.text.tokenizers.tokenizer import FILES
 
         if not is_hub_name(self.name):
             require_intact(self._folder, self.name)
-        places = self._weight_files() if self._weights else []
-        tokens, files = read_tokenizer(self.name, self._bytes), {}
-        texts = tokens.tokenizer.to_str(), json.dumps(tokens.config)
-        for name, text in zip(FILES, texts, strict=True):
-            files[name] = File.write(folder / name, partial(Path.write_bytes, data=text.encode()))
-        files |= {place.name: _copy(place, folder / place.name) for place in places}
-        if self._weights:
-            self._check({name: file.local() for name, file in files.items()})
-        size = sum(file.size for file in files.values())
-        return Part().holding(files, vocabulary=len(tokens), megabytes=-(-size // 10**6))
+        weight_files = self._weight_files() if self._needs_weights else []
+        tokenizer = read_tokenizer(self.name, self._read_bytes)
+        texts = (tokenizer.tokenizer.to_str(), json.dumps(tokenizer.config))
+        files = {
+            name: _write(folder / name, text.encode())
+            for name, text in zip(FILES, texts, strict=True)
+        }
+        files |= {path.name: _copy(path, folder / path.name) for path in weight_files}
+        if self._needs_weights:
+            self._check_weights({name: file.local() for name, file in files.items()})
+        return Part().holding(files, vocabulary=len(tokenizer), megabytes=_megabytes(files))
 
-    def _check(self, files: dict[str, Path]) -> None:
+    def _check_weights(self, files: dict[str, Path]) -> None:
         from ...trainers.encoders.model import read_network
         from ...trainers.hub.checkpoint import stored_tensors
         from ...trainers.language.neural import plain_network, read_predictor
@@ -108,30 +117,33 @@ class Start:
             read_network(files, self.name)
 
     def _weight_files(self) -> list[Location]:
-        require_plain_config(self.name, self._fields("config.json"))
+        require_plain_config(self.name, self._read_json("config.json"))
         require_no_adapter(self.name, self._find(ADAPTER_CONFIG) is not None)
-        if not (found := next(filter(None, map(self._find, _WEIGHTS)), None)):
+        weights = next(filter(None, map(self._find, _WEIGHT_FILES)), None)
+        if not weights:
             raise TextmillError(f"{self.name} has neither model.safetensors nor pytorch_model.bin.")
-        names = [found.name]
-        if found.name.endswith(".json"):
-            names = sorted(
-                {Path(n).name for n in self._fields(found.name).get("weight_map", {}).values()}
-            )
-        heads = self._find("heads.safetensors")
-        return [*map(self._require, ["config.json", *names]), *([heads] if heads else [])]
+        names = [weights.name]
+        if weights.name.endswith(".index.json"):
+            shards = self._read_json(weights.name).get("weight_map", {}).values()
+            names = sorted({Path(shard).name for shard in shards})
+        files = [self._require(name) for name in ["config.json", *names]]
+        if heads := self._find("heads.safetensors"):
+            files.append(heads)
+        return files
 
-    def _fields(self, name: str) -> dict[str, Any]:
+    def _read_json(self, name: str) -> dict[str, Any]:
         try:
             return dict(json.loads(self._require(name).read_bytes()))
         except (ValueError, TypeError):
             raise TextmillError(f"{self.name}: {name} is not a JSON object.") from None
 
-    def _bytes(self, name: str) -> bytes | None:
-        return place.read_bytes() if (place := self._find(name)) else None
+    def _read_bytes(self, name: str) -> bytes | None:
+        path = self._find(name)
+        return path.read_bytes() if path else None
 
     def _require(self, name: str) -> Location:
-        if found := self._find(name):
-            return found
+        if path := self._find(name):
+            return path
         require_no_adapter(self.name, self._find(ADAPTER_CONFIG) is not None)
         if is_hub_name(self.name):
             raise TextmillError(f"{self.name} is no folder, and the hub has no {name} for it.")
@@ -139,13 +151,14 @@ class Start:
 
     @cached_property
     def _folder(self) -> Location:
-        place = locate(self.name)
-        if place.parent.name == "models" and (place.parent.parent / "versions").exists():
-            return find_model(place)
-        if not children(place):
-            what = "is a file. Name its folder" if place.is_file() else "is empty or does not exist"
-            raise TextmillError(f"The checkpoint {self.name} {what}.")
-        return place
+        path = locate(self.name)
+        if path.parent.name == "models" and (path.parent.parent / "versions").exists():
+            return find_model(path)
+        if children(path):
+            return path
+        if path.is_file():
+            raise TextmillError(f"The checkpoint {self.name} is a file. Name its folder.")
+        raise TextmillError(f"The checkpoint {self.name} is empty or does not exist.")
 
     def _find(self, name: str) -> Location | None:
         if is_hub_name(self.name):
@@ -153,51 +166,59 @@ class Start:
         return self._folder / name if (self._folder / name).is_file() else None
 
 
-class Whole(Start):
-    """What a task starts from: any checkpoint, any of our models, or a file of vectors."""
+class TaskCheckpoint(Start):
+    """A task starts from a checkpoint, from any textmill model, or from a file of vectors."""
 
     @cached_property
     def digest(self) -> str:
-        own = sorted((name, content_of(place)) for name, place in self._own.items())
-        if own:
-            return fingerprint(own)
+        if files := self._textmill_files:
+            return fingerprint(sorted((name, content_of(path)) for name, path in files.items()))
         digest = super().digest
         return fingerprint(digest, self._embedder) if self._embedder else digest
 
     def bring(self, folder: Location) -> Part:
-        if not self._own:
+        if not self._textmill_files:
             part = super().bring(folder)
             if self._embedder:
-                fill = partial(Path.write_bytes, data=self._embedder.dump())
-                part.files[embedder.FILE] = File.write(folder / embedder.FILE, fill)
+                part.files[embedder.FILE] = _write(folder / embedder.FILE, self._embedder.dump())
             return part
         if not locate(self.name).is_file():
             require_intact(self._folder, self.name)
-        files = {name: _copy(place, folder / name) for name, place in self._own.items()}
-        return Part().holding(files, megabytes=-(-sum(f.size for f in files.values()) // 10**6))
+        files = {name: _copy(path, folder / name) for name, path in self._textmill_files.items()}
+        return Part().holding(files, megabytes=_megabytes(files))
 
     @cached_property
     def _embedder(self) -> Embedder | None:
         if not self.is_embedder:
             return None
         return Embedder.read(
-            self.name, self._bytes, self.model_config.width, self.model_config.length
+            self.name, self._read_bytes, self.model_config.width, self.model_config.length
         )
 
     @cached_property
-    def _own(self) -> dict[str, Location]:
+    def _textmill_files(self) -> dict[str, Location]:
+        """The files of a textmill model or of vectors, which are copied as they are."""
         if is_hub_name(self.name):
             return {}
-        if (place := locate(self.name)).is_file():
-            return {VECTORS_FILE: place}
+        path = locate(self.name)
+        if path.is_file():
+            return {VECTORS_FILE: path}
         files = {file.name: file for file in children(self._folder) if file.is_file()}
         if "model.json" not in files and (self._folder / "models").exists():
-            find_model(self._folder)
+            find_model(self._folder)  # it explains that a workspace is not a model
         return own_files(files) if "model.json" in files else {}
 
 
 def start_for(init: Init) -> Start:
-    return (Whole if isinstance(init, TaskInit) else Start)(init)
+    return TaskCheckpoint(init) if isinstance(init, TaskInit) else Start(init)
+
+
+def _megabytes(files: dict[str, File]) -> int:
+    return math.ceil(sum(file.size for file in files.values()) / 10**6)
+
+
+def _write(target: Location, data: bytes) -> File:
+    return File.write(target, partial(Path.write_bytes, data=data))
 
 
 def _copy(source: Location, target: Location) -> File:

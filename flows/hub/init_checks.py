@@ -1,4 +1,4 @@
-"""Whether each model can go on from its `init`, which is known before any work."""
+"""Checks, before any work, that each model's method is compatible with its `init`."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,8 +18,8 @@ _LSTMS = {"lstm", "bilm", "kglm"}
 
 
 def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
-    """Refuses a model that cannot go on from its `init`, and fits the others to theirs."""
-    shapes: dict[str, ModelConfig] = {}
+    """Refuses a model that cannot start from its `init`, and adapts the others to theirs."""
+    configs: dict[str, ModelConfig] = {}
     models = dict(recipe.models)
     for name, model in recipe.models.items():
         if not isinstance(model, WarmStartSettings):
@@ -27,53 +27,68 @@ def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
         if isinstance(model, KnnLmSettings):
             require_extra("knn", "faiss", f"models.{name}: knn-lm")
         if not model.init:
-            shapes[name] = ModelConfig.new(model, 0)
+            configs[name] = ModelConfig.new(model, 0)
             continue
-        start = starts.get(Init(name=model.init, weights=True))
-        if not (shape := start.model_config if start else shapes.get(model.init)):
-            continue  # no part of this run
-        shapes[name] = shape
+        checkpoint = starts.get(Init(name=model.init, weights=True))
+        config = checkpoint.model_config if checkpoint else configs.get(model.init)
+        if not config:
+            continue  # the model is not a part of this run
+
         if isinstance(model, SalientSpansSettings):
-            models[name] = model = model.model_copy(update={"decoder": shape.decoder_layers > 0})
-        if problem := _mismatch(model, shape):
+            model = model.model_copy(update={"decoder": config.decoder_layers > 0})
+        if problem := _incompatibility(model, config):
             raise TextmillError(f"models.{name}: {model.init} {problem}")
-        if (
-            start
-            and isinstance(model, DenoisingSettings)
-            and not model.plain_encoder
-            and start.is_embedder
-        ):
-            raise TextmillError(
-                f"models.{name}: {model.init} is a sentence embedder, and {model.method} would "
-                "ruin its embeddings. Start from an encoder such as google-bert/bert-base-uncased, "
-                f"or set models.{name}.plain_encoder: true to make a plain encoder of this one."
-            )
-        if not isinstance(model, NeuralSettings):
-            continue
-        if shape.cell:
-            shapes[name] = replace(shape, cell=getattr(model, "method", ""))
-        if shape.longest and model.length > shape.longest:
-            models[name] = model = model.model_copy(update={"length": shape.longest})
-        if shape.attention != "full" and getattr(model, "packed", False):
-            models[name] = model.model_copy(update={"packed": False})
+        if checkpoint and isinstance(model, DenoisingSettings):
+            _refuse_embedder(name, model, checkpoint)
+        configs[name] = config
+        if isinstance(model, NeuralSettings):
+            if config.cell:
+                configs[name] = replace(config, cell=model.method_name)
+            models[name] = model.model_copy(update=_forced_settings(model, config))
     return recipe.model_copy(update={"models": models})
 
 
-def _mismatch(model: Any, shape: ModelConfig) -> str | None:
-    own = shape.cell or "gpt"
-    if shape.causal != isinstance(model, NeuralLanguageSettings | KnnLmSettings):
-        kind = f"a language model. Use the method {own}." if shape.causal else "no language model."
-        return f"is {kind}"
+def _forced_settings(model: NeuralSettings, config: ModelConfig) -> dict[str, object]:
+    """Returns the settings that have to change to fit the checkpoint's architecture."""
+    settings: dict[str, object] = {}
+    if config.longest and model.length > config.longest:
+        settings["length"] = config.longest
+    if config.attention != "full" and getattr(model, "packed", False):
+        settings["packed"] = False
+    return settings
+
+
+def _refuse_embedder(name: str, model: DenoisingSettings, checkpoint: Start) -> None:
+    if not model.plain_encoder and checkpoint.is_embedder:
+        raise TextmillError(
+            f"models.{name}: {model.init} is a sentence embedder, and {model.method_name} would "
+            "ruin its embeddings. Start from an encoder such as google-bert/bert-base-uncased, "
+            f"or set models.{name}.plain_encoder: true to make a plain encoder of this one."
+        )
+
+
+def _incompatibility(model: Any, config: ModelConfig) -> str | None:
+    """Returns the rest of a sentence that starts with the checkpoint's name, or None if it fits."""
+    init_method = config.cell or "gpt"
+    needs_causal = isinstance(model, NeuralLanguageSettings | KnnLmSettings)
+    if config.causal and not needs_causal:
+        return f"is a language model. Use the method {init_method}."
+    if needs_causal and not config.causal:
+        return "is no language model."
     if isinstance(model, KnnLmSettings):
-        return "is a kglm, whose probabilities rest on entities too." if own == "kglm" else None
-    if shape.causal and model.method != own and not {model.method, own} <= _LSTMS:
-        return f"is another kind of network. Use the method {own}."
-    if shape.decoder_layers and not model.decodes:
+        if init_method == "kglm":
+            return "is a kglm, whose probabilities rest on entities too."
+        return None
+
+    are_both_lstms = {model.method, init_method} <= _LSTMS
+    if config.causal and model.method != init_method and not are_both_lstms:
+        return f"is another kind of network. Use the method {init_method}."
+    if config.decoder_layers and not model.decodes:
         return f"has a decoder, which {model.method} does not train. Use the method t5."
-    if model.decodes and not shape.decoder_layers:
+    if model.decodes and not config.decoder_layers:
         return "has no decoder, which t5 needs. Use roberta, spanbert or another encoder's method."
-    if shape.longest and model.length > shape.longest and "length" in model.model_fields_set:
-        return f"reads at most {shape.longest} tokens. Lower length, which is {model.length}."
-    if shape.attention != "full" and getattr(model, "objective", "") == "comprehensive":
-        return f"has {shape.attention} attention, which takes no mask. Set objective to explicit."
+    if config.longest and model.length > config.longest and "length" in model.model_fields_set:
+        return f"reads at most {config.longest} tokens. Lower length, which is {model.length}."
+    if config.attention != "full" and getattr(model, "objective", "") == "comprehensive":
+        return f"has {config.attention} attention, which takes no mask. Set objective to explicit."
     return None

@@ -13,6 +13,7 @@ from ...schemas.config.recipe import Recipe
 from ...schemas.config.settings import Words
 from ...schemas.errors import TextmillError, suggest
 from ...schemas.methods.registry import unknown_method
+from ...schemas.plugins import is_reference
 from ...schemas.storage.atomic import write_text
 from ...schemas.workspace.workspace import Workspace
 from ...trainers.methods import METHODS
@@ -54,10 +55,10 @@ def _is_unedited(saved_recipe: bytes) -> bool:
 
 def one_model_recipe(method: str, arguments: list[str], workspace: str) -> Recipe:
     """`arguments` are files and KEY=VALUE settings, in any order."""
-    if method not in METHODS:
+    if method not in METHODS and not is_reference(method):
         message = unknown_method(method, METHODS)
         raise TextmillError(message[0].upper() + message[1:])
-    name = method
+    name = _default_name(method)
     files: list[str] = []
     overrides: list[str] = []
     for argument in arguments:
@@ -79,7 +80,14 @@ def one_model_recipe(method: str, arguments: list[str], workspace: str) -> Recip
     return load_recipe(fields, overrides)
 
 
+def _default_name(method: str) -> str:
+    """A model is named after its method or kind, which for `module:name` is the name."""
+    return method.rpartition(":")[2]
+
+
 def _prefix_for(key: str, model: str) -> str:
+    if key == "steps":  # the number of training steps is meant, and not `corpus.steps`
+        return f"models.{model}."
     for prefix, section in _SECTIONS.items():
         if key in section.model_fields:
             return prefix
@@ -95,9 +103,9 @@ def one_task_recipe(
     workspace: str,
 ) -> Recipe:
     """`splits` has each split's files. In their place, dev and test may have a fraction."""
-    if kind not in TASK_KINDS:
+    if kind not in TASK_KINDS and not is_reference(kind):
         raise TextmillError(f"There is no task {kind!r}. {suggest(kind, TASK_KINDS)}")
-    name = name or kind
+    name = name or _default_name(kind)
     task: dict[str, object] = {"kind": kind, "init": model, "seeds": 1}
     for split, paths in splits.items():
         if not paths:

@@ -95,7 +95,9 @@ def run(
 
 @app.command()
 def train(
-    method: Annotated[str, Argument(help="One of those that `textmill methods` lists.")],
+    method: Annotated[
+        str, Argument(help="One that `textmill methods` lists, or your own as module:name.")
+    ],
     files: Annotated[
         list[str],
         Argument(

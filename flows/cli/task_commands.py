@@ -24,7 +24,11 @@ def finetune(
         ),
     ],
     kind: Annotated[
-        str, Argument(help="classify, tag, qa, coref, relation, typing, parse or seq2seq.")
+        str,
+        Argument(
+            help="classify, tag, qa, coref, relation, typing, parse or seq2seq, or your own "
+            "kind as module:name."
+        ),
     ],
     train: Annotated[list[str], Option(metavar="FILE", help="Labelled examples. May be repeated.")],
     output: Output,

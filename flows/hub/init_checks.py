@@ -80,11 +80,11 @@ def _incompatibility(model: Any, config: ModelConfig) -> str | None:
             return "is a kglm, whose probabilities rest on entities too."
         return None
 
-    are_both_lstms = {model.method, init_method} <= _LSTMS
-    if config.causal and model.method != init_method and not are_both_lstms:
+    are_both_lstms = {model.method_name, init_method} <= _LSTMS
+    if config.causal and model.method_name != init_method and not are_both_lstms:
         return f"is another kind of network. Use the method {init_method}."
     if config.decoder_layers and not model.decodes:
-        return f"has a decoder, which {model.method} does not train. Use the method t5."
+        return f"has a decoder, which {model.method_name} does not train. Use the method t5."
     if model.decodes and not config.decoder_layers:
         return "has no decoder, which t5 needs. Use roberta, spanbert or another encoder's method."
     if config.longest and model.length > config.longest and "length" in model.model_fields_set:

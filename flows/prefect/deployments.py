@@ -94,7 +94,8 @@ def show_recipe_error(name: str, error: str) -> None:
     )
     with suppress(HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
         for deployment in _served_deployments(client, name):
-            schema = copy.deepcopy(_schema_of(deployment)) | {ERROR: notice}
+            schema = copy.deepcopy(_schema_of(deployment))
+            schema[ERROR] = notice
             schema["properties"]["recipe"]["description"] = notice
             update = DeploymentUpdate(
                 description=notice + _description_without_error(deployment),

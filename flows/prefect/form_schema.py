@@ -73,7 +73,10 @@ def _adapt(schema: Fields, title: str, definitions: Fields | None = None) -> Fie
         for position, name in enumerate(sorted(schema["properties"], key=_rank)):
             inner = _adapt(schema["properties"][name], name, definitions) | {"position": position}
             field[HIDDEN][pattern_for(name)] = inner
-        show_fields(field, [(name,) for name in schema.get("required", ())])
+        for name in schema.get("required", ()):
+            show_fields(field, [(name,)])
+            # A list entry's defining key, such as a step's name, may rely on the entry's text.
+            field_at(field, (name,)).setdefault("description", field.get("description", ""))
     elif field.get("type") == "object":
         # A recipe accepts more than its schema says, such as a number, or one value for a list.
         field["additionalProperties"] = True

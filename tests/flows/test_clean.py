@@ -1,12 +1,12 @@
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
+from commands import call, invoke
 from streams import deliver, files_in, ids_in, published, records, stream_recipe, take_in
 
-from helpers import ENCODER, TEXTMILL, VECTORS, build, manifest, rows, sentences, write_jsonl
+from helpers import ENCODER, VECTORS, build, manifest, rows, sentences, write_jsonl
 from textmill.flows import run
 from textmill.flows.commands.rollback_clean import clean, roll_back
 from textmill.schemas import TextmillError
@@ -17,44 +17,47 @@ from textmill.transforms.corpus import documents
 SECRET = {"id": "secret", "text": "bread zqxjkv " * 6}
 
 
-def holding(recipe, word):
-    found = (path for path in files_in(recipe) if word.encode() in path.read_bytes())
-    return [path.relative_to(recipe["workspace"]) for path in found]
+def files_containing(recipe, word):
+    matching = (path for path in files_in(recipe) if word.encode() in path.read_bytes())
+    return [path.relative_to(recipe["workspace"]) for path in matching]
 
 
-@pytest.mark.parametrize("bring", [build, take_in])
+@pytest.mark.parametrize("update", [build, take_in])
 @pytest.mark.parametrize("large", [1000, 10**9], ids=["a large file", "a small file"])
+@pytest.mark.slow
 def test_excluded_text_is_purged_with_the_versions_that_learned_it(
-    tmp_path, monkeypatch, bring, large
+    tmp_path, monkeypatch, update, large
 ):
     monkeypatch.setattr(documents, "LARGE_BYTES", large)
     recipe = stream_recipe(tmp_path, vectors=VECTORS, encoder=ENCODER)
-    recipe["corpus"]["validation"], recipe["refresh"] = 0, {"tolerance": 9}
+    recipe["corpus"]["validation"] = 0
+    recipe["refresh"] = {"tolerance": 9}
     deliver(recipe, "first.jsonl", [*records("first", 200), SECRET])
-    bring(recipe)
-    assert holding(recipe, "zqxjkv")
+    update(recipe)
+    assert files_containing(recipe, "zqxjkv")
     recipe["corpus"]["exclude"] = ["secret", "misspelled"]
 
-    bring(recipe)
+    update(recipe)
     cleaned = clean(Workspace(recipe["workspace"]), print)
 
-    assert holding(recipe, "zqxjkv") == []
+    assert files_containing(recipe, "zqxjkv") == []
     assert not [path for path in files_in(recipe) if path.suffix == ".lz4"]
     assert cleaned.learned == {f"{name}@1": ["secret"] for name in recipe["models"]}
     assert [published(recipe, name) for name in recipe["models"]] == [2, 2]
     assert [(r["id"], r["reason"]) for r in rows(recipe, "dropped")] == [("secret", "excluded")]
     assert "such as 'misspelled'" in manifest(recipe, "documents").notes[0]
-    assert bring(recipe).built == []
+    assert update(recipe).built == []
 
     deliver(recipe, "again.jsonl", [SECRET, *records("again", 3)])
-    bring(recipe, stage="chunks")
-    assert holding(recipe, "zqxjkv") == []
+    update(recipe, stage="chunks")
+    assert files_containing(recipe, "zqxjkv") == []
 
 
 def test_only_the_partition_with_an_excluded_id_is_read_again_and_it_can_come_back(
     tmp_path, capsys
 ):
-    take_in(recipe := stream_recipe(tmp_path), stage="documents")
+    recipe = stream_recipe(tmp_path)
+    take_in(recipe, stage="documents")
     path = deliver(recipe, "new.jsonl", [{"text": "no id"}, SECRET])
     take_in(recipe, stage="documents")
     old = manifest(recipe, "documents").parts[0].files["documents"]
@@ -71,50 +74,58 @@ def test_only_the_partition_with_an_excluded_id_is_read_again_and_it_can_come_ba
         take_in(recipe, f"corpus.exclude={tmp_path / 'ids.txt'}")
 
 
+@pytest.mark.slow
 def test_no_word_of_excluded_text_is_left_by_a_model_that_is_not_refreshed(tmp_path):
     recipe = stream_recipe(tmp_path, vectors=VECTORS)
-    recipe["corpus"]["validation"], recipe["words"] = 0, {"min_count": 50}
+    recipe["corpus"]["validation"] = 0
+    recipe["words"] = {"min_count": 50}
     text = "\n".join(sentences(200)).replace("bread", "zqxjkv")
     deliver(recipe, "more.jsonl", [SECRET | {"text": text}])
     take_in(recipe)
-    assert Path("report.html") in holding(recipe, "zqxjkv")
-    recipe["corpus"]["exclude"], workspace = ["secret", "typo"], Workspace(recipe["workspace"])
+    assert Path("report.html") in files_containing(recipe, "zqxjkv")
+    recipe["corpus"]["exclude"] = ["secret", "typo"]
 
     take_in(recipe | {"models": {}}, stage="chunks")
 
-    cleaned = clean(workspace, print)
+    cleaned = clean(Workspace(recipe["workspace"]), print)
     assert "'typo'" in cleaned.remarks[0]
     assert cleaned.published == ["vectors@1"]
-    assert {path.parts[:3] for path in holding(recipe, "zqxjkv")} == {("versions", "vectors", "1")}
+    assert {path.parts[:3] for path in files_containing(recipe, "zqxjkv")} == {
+        ("versions", "vectors", "1")
+    }
 
 
 def texts_in(recipe):
     return [row["text"] for row in rows(recipe, "documents")]
 
 
-@pytest.mark.parametrize("bring", [build, take_in])
-def test_an_exclusion_by_line_follows_its_document(tmp_path, bring):
-    recipe, texts = stream_recipe(tmp_path), ["one", "two", SECRET["text"], "four"]
+@pytest.mark.parametrize("update", [build, take_in])
+@pytest.mark.slow
+def test_an_exclusion_by_line_follows_its_document(tmp_path, update):
+    recipe = stream_recipe(tmp_path)
+    texts = ["one", "two", SECRET["text"], "four"]
     path = write_jsonl(tmp_path / "inbox/log.jsonl", texts)
-    bring(recipe, stage="chunks")
+    update(recipe, stage="chunks")
     recipe["corpus"]["exclude"] = [f"{path}:3"]
 
     write_jsonl(path, ["zero", *texts])
-    bring(recipe, stage="chunks")
+    update(recipe, stage="chunks")
     assert texts_in(recipe)[-4:] == ["zero", "one", "two", "four"]
 
     path.rename(tmp_path / "inbox/log-1.jsonl")
     write_jsonl(path, ["five", "six", "seven"])
-    bring(recipe, stage="chunks")
+    update(recipe, stage="chunks")
     clean(Workspace(recipe["workspace"]), print)
     assert len(texts_in(recipe)) == 207
-    assert holding(recipe, "zqxjkv") == []
+    assert files_containing(recipe, "zqxjkv") == []
 
 
 @pytest.mark.parametrize("named", ["secret", "copy"])
 @pytest.mark.parametrize("when", ["from the start", "later", "as its file goes"])
+@pytest.mark.slow
 def test_an_exclusion_covers_exact_copies(tmp_path, named, when):
-    recipe, text = stream_recipe(tmp_path), SECRET["text"] * 3
+    recipe = stream_recipe(tmp_path)
+    text = SECRET["text"] * 3
     paths = {
         id: deliver(recipe, f"{id}.jsonl", [{"id": id, "text": text}]) for id in ("secret", "copy")
     }
@@ -127,12 +138,14 @@ def test_an_exclusion_covers_exact_copies(tmp_path, named, when):
     clean(Workspace(recipe["workspace"]), print)
 
     assert len(texts_in(recipe)) == 200
-    assert holding(recipe, "zqxjkv") == []
+    assert files_containing(recipe, "zqxjkv") == []
 
 
+@pytest.mark.slow
 def test_no_command_publishes_a_version_that_learned_from_excluded_text(tmp_path, capsys):
     recipe = stream_recipe(tmp_path, ngram={"method": "ngram"})
-    recipe["refresh"], model = {"grow": False}, f"{recipe['workspace']}/models/ngram"
+    recipe["refresh"] = {"grow": False}
+    model = f"{recipe['workspace']}/models/ngram"
     take_in(recipe)
     deliver(recipe, "secret.jsonl", [SECRET])
     take_in(recipe)
@@ -145,26 +158,30 @@ def test_no_command_publishes_a_version_that_learned_from_excluded_text(tmp_path
     with pytest.raises(TextmillError, match="Version 3 of ngram has learned from excluded text"):
         roll_back(f"{model}@3", print)
     assert roll_back(model, print) == (4, 1)
-    assert [*clean(Workspace(recipe["workspace"]), print).learned] == ["ngram@2", "ngram@3"]
+    assert list(clean(Workspace(recipe["workspace"]), print).learned) == ["ngram@2", "ngram@3"]
     assert Versions(Path(recipe["workspace"]), "ngram").numbers() == [1, 4]
 
 
-def test_the_examples_that_judge_do_not_outlive_an_exclusion(tmp_path):
-    take_in(recipe := stream_recipe(tmp_path, vectors=VECTORS))
+@pytest.mark.slow
+def test_the_gates_held_out_examples_do_not_outlive_an_exclusion(tmp_path):
+    recipe = stream_recipe(tmp_path, vectors=VECTORS)
+    take_in(recipe)
     held_out = next(row for row in rows(recipe, "documents") if row["split"] == "validation")
-    assert any(path.parts[0] == "ids" for path in holding(recipe, held_out["text"]))
+    assert any(path.parts[0] == "ids" for path in files_containing(recipe, held_out["text"]))
 
     take_in(recipe, f"corpus.exclude={held_out['id']}")
     clean(Workspace(recipe["workspace"]), print)
 
-    assert holding(recipe, held_out["text"]) == []
+    assert files_containing(recipe, held_out["text"]) == []
     assert published(recipe, "vectors") == 1
 
 
+@pytest.mark.slow
 def test_no_file_of_the_users_is_removed_wherever_it_lies(tmp_path):
     recipe = stream_recipe(tmp_path, vectors=VECTORS)
     recipe |= {"tracking": ["tensorboard"], "refresh": {"keep": 1, "tolerance": 1}}
-    root, mine = Path(recipe["workspace"]), {}
+    root = Path(recipe["workspace"])
+    mine = {}
     for number in range(3):
         deliver(recipe, f"{number}.jsonl", records(f"more{number}", 20))
         take_in(recipe)
@@ -173,7 +190,8 @@ def test_no_file_of_the_users_is_removed_wherever_it_lies(tmp_path):
         for folder in (folder for folder in folders if "models" not in folder.parts):
             folder.mkdir(exist_ok=True)
             for name in ("gold.csv", "notes.json", "old.lz4"):
-                (folder / name).write_text(mine.setdefault(folder / name, '{"text": "mine"}'))
+                mine[folder / name] = '{"text": "mine"}'
+                (folder / name).write_text(mine[folder / name])
     recipe["corpus"]["sources"] += [str(root / "data/documents/notes.json")]
 
     take_in(recipe, "corpus.exclude=first-1")
@@ -187,23 +205,27 @@ def test_no_file_of_the_users_is_removed_wherever_it_lies(tmp_path):
 
 def test_a_log_that_the_user_writes_makes_no_folder_a_workspace(recipe):
     for name in ("logs/textmill.log", "report.html"):
-        (path := Path(recipe["workspace"], name)).parent.mkdir(parents=True, exist_ok=True)
+        path = Path(recipe["workspace"], name)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text("mine")
 
     with pytest.raises(TextmillError, match=r"has its own report\.html"):
         build(recipe)
 
 
+@pytest.mark.slow
 def test_cleaning_keeps_all_that_the_next_run_needs(tmp_path):
-    build(recipe := stream_recipe(tmp_path, vectors=VECTORS), "words.min_count=300")
+    recipe = stream_recipe(tmp_path, vectors=VECTORS)
+    build(recipe, "words.min_count=300")
     build(recipe)
-    (mine := Path(recipe["workspace"], "data/mine.txt")).write_text("mine")
+    mine = Path(recipe["workspace"], "data/mine.txt")
+    mine.write_text("mine")
     old = manifest(recipe, "chunks").parts[0].files
 
     freed = clean(Workspace(recipe["workspace"]), print).freed
 
     assert freed.files > 10
-    assert len([*Path(recipe["workspace"]).glob("data/cooccurrence/*/manifest.json")]) == 1
+    assert len(list(Path(recipe["workspace"]).glob("data/cooccurrence/*/manifest.json"))) == 1
     assert mine.exists()
     assert clean(Workspace(recipe["workspace"]), print).freed == (0, 0)
     assert build(recipe).built == []
@@ -212,40 +234,36 @@ def test_cleaning_keeps_all_that_the_next_run_needs(tmp_path):
     assert manifest(recipe, "chunks").parts[0].files == old
 
 
-def test_the_commands(tmp_path):
-    def textmill(*arguments):
-        done = subprocess.run([TEXTMILL, *arguments], capture_output=True, text=True, cwd=tmp_path)
-        return done.stdout + done.stderr
-
-    build(recipe := stream_recipe(tmp_path, vectors=VECTORS) | {"refresh": {"tolerance": 1}})
+def test_status_refresh_rollback_and_clean_from_the_command_line(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recipe = stream_recipe(tmp_path, vectors=VECTORS) | {"refresh": {"tolerance": 1}}
+    build(recipe)
     (tmp_path / "r.yaml").write_text(yaml.safe_dump(recipe))
     deliver(recipe, "new.jsonl", records("new", 30))
     (tmp_path / "inbox/<b>.pdf").write_text("%PDF-")
-    assert json.loads(textmill("status", "workspace", "--json"))["backlog"]["files"] == 2
-    assert "would run: sources changed" in textmill("refresh", "r.yaml", "--dry-run")
+    assert json.loads(call("status", "workspace", "--json"))["backlog"]["files"] == 2
+    assert "would run: sources changed" in call("refresh", "r.yaml", "--dry-run")
 
-    assert "Version 2 went on from 1" in textmill("refresh", "r.yaml", "--local")
-    idle = textmill("refresh", "r.yaml")
+    assert "Version 2 went on from 1" in call("refresh", "r.yaml", "--local")
+    idle = call("refresh", "r.yaml")
     assert "No source has anything new." in idle
     assert "Prefect" not in idle
     assert (
-        textmill("rollback", "workspace/models/vectors")
-        == "Version 1 is published, in place of 2.\n"
+        call("rollback", "workspace/models/vectors") == "Version 1 is published, in place of 2.\n"
     )
-    assert "is no model" in textmill("rollback", "workspace/models/vector")
-    status = textmill("status", "workspace")
+    with pytest.raises(TextmillError, match="is no model"):
+        call("rollback", "workspace/models/vector")
+    status = call("status", "workspace")
     report = (tmp_path / "workspace/report.html").read_text()
     for shown in (status, report):
         assert all(words in shown for words in ("Set aside:", " documents, ", "continued from"))
     assert "&lt;b&gt;.pdf" in report
-    cleaned = textmill("clean", "r.yaml", "corpus.exclude=[new-3, first-7]")
+    cleaned = call("clean", "r.yaml", "corpus.exclude=[new-3, first-7]")
     assert "vectors@1 is published, and stays: first-7\n" in cleaned
     assert "vectors@2 is removed: first-7, new-3\n" in cleaned
 
-    textmill("run", "r.yaml", "--local")
+    invoke("run", "r.yaml", "--local")
     deliver(recipe, "first.jsonl", records("first", 5))
-    refused = subprocess.run(
-        [TEXTMILL, "run", "r.yaml", "--local"], capture_output=True, cwd=tmp_path
-    )
-    assert refused.returncode == 3
-    assert b"Refused: vectors: its data has shrunk by over half" in refused.stderr
+    refused = invoke("run", "r.yaml", "--local")
+    assert refused.exit_code == 3
+    assert "Refused: vectors: its data has shrunk by over half" in refused.stderr

@@ -1,23 +1,56 @@
+import gc
 import gzip
 import json
+import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
-from typer.testing import CliRunner
+from commands import call
+from labelled import write_set
 
-from helpers import TEXTMILL, build, sentences
-from textmill.flows.cli.demo import documentation
-from textmill.flows.cli.main import app
+from helpers import ROOT, TEXTMILL, build, sentences, write_jsonl
+from textmill.flows.cli import demo
+from textmill.flows.cli.adhoc_recipes import one_model_recipe
+from textmill.flows.cli.main import main
+from textmill.schemas.plugins import CodeSnapshot
 from textmill.trainers.methods import METHODS
 
 HEAVY = {"apache_beam", "numba", "prefect", "ray", "torch", "transformers"}
 
 
-def call(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+PLUGIN_KIND = """
+from textmill.schemas import ClassifySettings
+from textmill.trainers import PooledClassifier, TaskKind, TaskNetwork
+
+class MySettings(ClassifySettings):
+    knob: int = 0
+
+topics = TaskKind(
+    settings=MySettings, label_format="classify", networks={"pooler": TaskNetwork(PooledClassifier)}
+)
+"""
+ONE_THREAD = "compute.train.threads=1"
+
+
+@pytest.fixture
+def run_main(tmp_path, monkeypatch):
+    """Runs the entry point in this process, and undoes what it does to the process."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(gc, "set_threshold", lambda _: None)
+    monkeypatch.setattr(gc, "freeze", lambda: None)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(arguments):
+        monkeypatch.setattr(sys, "argv", ["textmill", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code
+
+    return run
 
 
 def modules_after(*arguments):
@@ -32,6 +65,7 @@ def test_help_imports_nothing_heavy():
     assert not modules_after("--help") & {*HEAVY, "numpy", "pydantic"}
 
 
+@pytest.mark.slow
 def test_train_is_light_and_saves_a_recipe_that_is_up_to_date(tmp_path):
     (tmp_path / "a=b.txt.gz").write_bytes(gzip.compress("\n".join(sentences(50)).encode()))
     settings = ["dim=7", "seed=3", "min_count=2"]
@@ -45,6 +79,15 @@ def test_train_is_light_and_saves_a_recipe_that_is_up_to_date(tmp_path):
     assert (saved["seed"], saved["words"]["min_count"]) == (3, 2)
     assert call("run", out / "recipe.yaml", "--dry-run").count("up to date") == 6
     assert not modules_after("run", out / "recipe.yaml", "--local") & HEAVY
+
+
+def test_a_bare_key_of_train_goes_to_its_section_and_steps_to_the_model():
+    settings = ["steps=7", "seed=3", "min_count=2", "corpus.steps=[mask_emails]"]
+
+    recipe = one_model_recipe("bert", ["a.txt", *settings], "w")
+
+    assert (recipe.models["bert"].steps, recipe.seed, recipe.words.min_count) == (7, 3, 2)
+    assert len(recipe.corpus.steps) == 1
 
 
 def test_status_lists_keys_paths_and_counters(built):
@@ -79,23 +122,24 @@ def test_show_prints_every_stage(built, stage, keys):
 
 
 def test_a_limit_of_zero_is_all(built):
-    assert (
-        len(call("show", built[0]["workspace"], "masks", "--json", "--limit", 0).splitlines()) == 60
-    )
+    printed = call("show", built[0]["workspace"], "masks", "--json", "--limit", 0)
+
+    assert len(printed.splitlines()) == 60
 
 
 def test_users_text_is_neither_markup_nor_an_escape(corpus_of):
-    build(recipe := corpus_of(["[bold]x[/red] :smile: \x1b[2J"]), stage="documents")
+    recipe = corpus_of(["[bold]x[/red] :smile: \x1b[2J"])
+    build(recipe, stage="documents")
 
     assert "[bold]x[/red] :smile: \\x1b[2J" in call("show", recipe["workspace"], "documents")
 
 
-def test_models_can_be_tried(built):
+def test_models_can_be_queried_and_methods_listed(built):
     models = built[1].models
 
     assert len(call("neighbors", f"{models['vectors']}@1", "bread", "-n", 4).splitlines()) == 5
     assert call("fill", models["encoder"], "the [MASK] and [MASK]").count("probability") == 2
-    assert [line.split()[0] for line in call("methods").splitlines()][1:] == [*METHODS]
+    assert [line.split()[0] for line in call("methods").splitlines()][1:] == list(METHODS)
 
 
 @pytest.mark.parametrize(
@@ -108,6 +152,11 @@ def test_models_can_be_tried(built):
         ("train glove a.txt -o a.txt", "cannot be a workspace"),
         ("train glove a.txt -o .", "recipe.yaml would be written over"),
         ("train glove ~nobody-at-all/a.txt -o w", "no such file"),
+        ("train nowhere:mine a.txt -o w", "there is no module 'nowhere'"),
+        ("finetune random nowhere:mine --train a.txt -o w", "there is no module 'nowhere'"),
+        ("serve a/news.yaml b/news.yaml", "Two recipes are named news"),
+        ("deploy nothing.yaml", "nothing.yaml: cannot read the recipe"),
+        ("watch nothing.yaml --local", "nothing.yaml: cannot read the recipe"),
         ("status .", "is no workspace"),
         ("show {w} word", "Did you mean 'words'?"),
         ("neighbors {w} bread", "is no model"),
@@ -115,15 +164,80 @@ def test_models_can_be_tried(built):
         ("fill {w}/models/vectors [MASK]", "is a glove model"),
     ],
 )
-def test_a_mistake_gets_status_two_and_one_line(built, tmp_path, arguments, message):
+def test_a_mistake_gets_status_two_and_one_line(
+    built, run_main, tmp_path, capsys, arguments, message
+):
     (tmp_path / "a.txt").write_text("some text")
     (tmp_path / "recipe.yaml").write_text("# mine")
-    command = [TEXTMILL, *arguments.format(w=built[0]["workspace"]).split()]
 
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    status = run_main(arguments.format(w=built[0]["workspace"]).split())
+
+    [line] = capsys.readouterr().err.splitlines()
+    assert status == 2
+    assert message in line
+
+
+@pytest.mark.slow
+def test_the_installed_command_prints_nothing_else_with_a_mistake(built):
+    command = [TEXTMILL, "neighbors", built[1].models["vectors"], "braed"]
+
+    done = subprocess.run(command, capture_output=True, text=True)
 
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
-    assert message in done.stderr
+
+
+def test_a_language_model_is_trained_and_generates(tmp_path):
+    (tmp_path / "a.txt").write_text("one two three\n" * 3)
+
+    call("train", "ngram", tmp_path / "a.txt", "-o", tmp_path / "w", "min_count=1", "validation=0")
+
+    assert call("generate", tmp_path / "w/models/ngram", "one") == "one two three\n"
+
+
+def test_align_links_the_words_that_occur_together(tmp_path):
+    (tmp_path / "text.de").write_text("das haus\ndas buch\nein buch\n")
+    (tmp_path / "text.en").write_text("the house\nthe book\na book\n")
+
+    assert call("align", tmp_path / "text.de", tmp_path / "text.en") == "0-0 1-1\n" * 3
+
+
+@pytest.fixture
+def plugins(tmp_path, monkeypatch):
+    """The working folder has a module with a method, and one with a kind of task."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(ROOT / "docs/examples/objectives.py", tmp_path)
+    (tmp_path / "my_kinds.py").write_text(PLUGIN_KIND)
+    yield
+    CodeSnapshot().install()
+
+
+def test_train_and_finetune_take_the_users_own_method_and_kind(plugins, tmp_path):
+    write_jsonl(tmp_path / "texts.jsonl", sentences(40))
+    labels = write_set(tmp_path, "classify", 20)
+    shared = ["tracking=[]", ONE_THREAD]
+    settings = ["steps=1", "batch=2", "length=16", "tokenizer.size=270", "detection_weight=0.5"]
+
+    call("train", "objectives:detection", "texts.jsonl", "-o", "w", *settings, *shared)
+    finetune = ["finetune", "w/models/detection", "my_kinds:topics", "--train", labels, "-o", "t"]
+    call(*finetune, "epochs=1", "knob=3", *shared)
+
+    trained = json.loads(Path("w/models/detection/model.json").read_text())
+    assert (trained["method"], trained["detection_weight"]) == ("objectives:detection", 0.5)
+    assert json.loads(Path("t/models/topics/model.json").read_text())["knob"] == 3
+    assert "label" in json.loads(call("predict", "t/models/topics", "bread", "--json"))
+    assert "would run" not in call("run", "w/recipe.yaml", "--dry-run")
+
+
+def test_the_demo_runs_on_a_little_text_and_its_workspace_links(tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "CORPUS_CHARACTERS", 20_000)
+    encoder = "encoder: {method: spanbert, steps: 1, batch: 2, length: 16}"
+    overrides = [f"models={{{encoder}}}", "tokenizer.size=270", "tracking=[]", ONE_THREAD]
+
+    printed = call("demo", "-o", tmp_path / "demo", "--local", *overrides)
+
+    assert "A masked example" in printed
+    entity = json.loads((tmp_path / "demo/entities.jsonl").read_text().splitlines()[-1])
+    assert entity["id"] in call("link", tmp_path / "demo", f"See the {entity['name']}.", "--json")
 
 
 def test_the_demo_reads_prose_without_importing(tmp_path):
@@ -133,4 +247,4 @@ def test_the_demo_reads_prose_without_importing(tmp_path):
     for name in ("a.py", "copy.py"):
         (tmp_path / name).write_text(code)
 
-    assert list(documentation(tmp_path)) == [{"id": "a.py", "text": prose}]
+    assert list(demo.documentation(tmp_path)) == [{"id": "a.py", "text": prose}]

@@ -4,16 +4,12 @@ import shutil
 from pathlib import Path
 
 import pytest
+from commands import call
 from labelled import task_of, tune
 
 from helpers import build, small_recipe
-from textmill.flows.cli.main import app
 from textmill.schemas import TextmillError
 from textmill.schemas.storage.atomic import read_json, write_json
-
-
-def command(*arguments):
-    app([*map(str, arguments)], standalone_mode=False)
 
 
 def contents(folder):
@@ -23,7 +19,7 @@ def contents(folder):
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
-    build(small_recipe(folder), "models.encoder.steps=1")
+    build(small_recipe(folder), "models.encoder.steps=1", "tracking=[]", "compute.train.threads=1")
     (folder / "labels.csv").write_text("text,label\n")
     state = folder / "workspace/workspace.json"
     write_json(state, read_json(state) | {"inputs": [str(folder / "labels.csv")]})
@@ -43,15 +39,16 @@ def project(tmp_path_factory):
     ],
 )
 def test_a_file_is_replaced_only_by_force(project, tmp_path, model, format, taken):
-    (mine := tmp_path / taken).parent.mkdir(exist_ok=True)
+    mine = tmp_path / taken
+    mine.parent.mkdir(exist_ok=True)
     mine.write_text("mine")
     export = "export", project / "workspace/models" / model, "-f", format, "-o", tmp_path / "out"
 
     with pytest.raises(TextmillError, match=f"{mine.name} exists.*--force"):
-        command(*export)
+        call(*export)
     assert contents(tmp_path) == {mine: b"mine"}
 
-    command(*export, "--force")
+    call(*export, "--force")
     assert mine.read_text() != "mine"
 
 
@@ -71,7 +68,7 @@ def test_sources_and_the_workspace_are_never_written_to(project, model, target):
     before = contents(project)
 
     with pytest.raises(TextmillError, match="never written to"):
-        command("export", project / model, "-o", project / target, "--force")
+        call("export", project / model, "-o", project / target, "--force")
 
     assert contents(project) == before
 
@@ -82,23 +79,26 @@ def test_a_file_of_vectors_and_a_copied_model_are_kept_too(project, tmp_path):
 
     for target in (file, copy / "vectors.txt"):
         with pytest.raises(TextmillError, match="never written to"):
-            command("export", file, "-f", "glove", "-o", target, "--force")
+            call("export", file, "-f", "glove", "-o", target, "--force")
 
 
 def test_a_new_file_may_lie_beside_the_workspaces_own(project):
-    command("export", project / "latest", "-o", out := project / "workspace/vectors.txt")
+    out = project / "workspace/vectors.txt"
+
+    call("export", project / "latest", "-o", out)
 
     assert out.read_bytes() == (project / "latest/vectors.txt").read_bytes()
 
 
 def test_compare_draws_over_a_picture_only_by_force(tmp_path):
     model = tune(tmp_path, task_of(tmp_path, "classify", 20, epochs=1), "random")[0]
-    (picture := tmp_path / "scores.svg").write_text("mine")
+    picture = tmp_path / "scores.svg"
+    picture.write_text("mine")
 
     with pytest.raises(TextmillError, match="--force"):
-        command("compare", model, "-o", picture)
+        call("compare", model, "-o", picture)
     with pytest.raises(TextmillError, match="never written to"):
-        command("compare", model, "-o", Path(model, "scores.svg"), "--force")
-    command("compare", model, "-o", picture, "--force")
+        call("compare", model, "-o", Path(model, "scores.svg"), "--force")
+    call("compare", model, "-o", picture, "--force")
 
     assert "<svg" in picture.read_text()

@@ -154,7 +154,7 @@ def test_cancel_stops_the_runs_ray_job_and_frees_the_workspace(head, recipe, tmp
     wait_until(lambda: request("/health"), relay)
     worker = head.start("env", "PREFECT_WORKER_QUERY_SECONDS=1", *START_WORKER)
     wait_until(lambda: request(f"/work_pools/{POOL}"), worker)
-    overrides = [f"compute.ray={dashboard}", "models.vectors.epochs=1000000"]
+    overrides = [f"compute.ray={dashboard}", "models.vectors.epochs=100000"]
     head.run("textmill", "deploy", path, "--pool", POOL, *overrides)
     run = start_run(request, "endless")
     wait_until(lambda: head.running(TRAINER) or state_of(request, run) in FINAL_STATES, worker)

@@ -7,7 +7,7 @@ import pytest
 from browser import chromium_page
 from labelled import task_of, tune
 
-from helpers import ENCODER, VECTORS, build, rows, sentences
+from helpers import ENCODER, ONE_THREAD, VECTORS, build, rows, sentences, write_jsonl
 
 HOSTILE = "<script>document.title='ran'</script> <img/src=x> \"onclick=\" {{7*7}} <b>bolder</b> "
 
@@ -15,7 +15,8 @@ HOSTILE = "<script>document.title='ran'</script> <img/src=x> \"onclick=\" {{7*7}
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
-        self.tags, self.text = [], ""
+        self.tags = []
+        self.text = ""
         self.feed(html)
 
     def handle_starttag(self, tag, attributes):
@@ -25,11 +26,18 @@ class Page(HTMLParser):
         self.text += data
 
 
-@pytest.fixture
-def hostile_report(corpus_of):
-    models = {"v": VECTORS, "e": ENCODER}
-    recipe = corpus_of([HOSTILE * 9, HOSTILE], models=models, words={"split": "whitespace"})
-    return build(recipe, "corpus.filters.min_length=100").report
+@pytest.fixture(scope="module")
+def hostile_report(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hostile")
+    source = write_jsonl(folder / "texts.jsonl", [HOSTILE * 9, HOSTILE])
+    recipe = {
+        "workspace": str(folder / "workspace"),
+        "corpus": {"sources": [str(source)], "validation": 0, "filters": {"min_length": 100}},
+        "words": {"split": "whitespace"},
+        "models": {"vectors": VECTORS, "encoder": ENCODER | {"steps": 2}},
+        "tracking": [],
+    }
+    return build(recipe | ONE_THREAD).report
 
 
 def test_the_report_has_stages_curves_neighbours_and_masks(built):
@@ -40,6 +48,7 @@ def test_the_report_has_stages_curves_neighbours_and_masks(built):
     assert "300 documents" in page.text
     assert f"{result.metrics['encoder']['whole_words']['frequency']:.2f}" in page.text
     assert "Nearest words" in page.text
+    assert "The control gives the model the context of another example" in page.text
     labels = {(a["x"], a["y"]) for tag, a in page.tags if tag == "text"}
     assert len(labels) == len(json.loads((result.models["vectors"] / "map.json").read_text())) > 10
     assert [a["src"][:18] for tag, a in page.tags if tag == "img"] == ["data:image/svg+xml"] * 4

@@ -1,18 +1,21 @@
-"""The report and a model's folder are passed on, so they hold nothing private."""
+"""The report and a model's folder are shared with others, so they hold nothing private."""
 
 import pytest
 from labelled import task_of
 from streams import lines_of, records, take_in
 
-from checkpoints import save_checkpoint
 from helpers import ENCODER, ONE_THREAD, VECTORS, build
 from textmill.flows.report.redaction import Redactor
 
 PLANTED = ["unconsented", "halfwritten", "jane.doe", "retracted", "acmecorp", "privatehome"]
 
 
+@pytest.mark.slow
 def test_nothing_that_was_left_out_or_is_local_is_shared(tmp_path, monkeypatch):
-    (home := tmp_path / "privatehome and more/acmecorp").mkdir(parents=True)
+    from checkpoints import save_checkpoint
+
+    home = tmp_path / "privatehome and more/acmecorp"
+    home.mkdir(parents=True)
     monkeypatch.setenv("CLIENT", "acmecorp")
     monkeypatch.setenv("DATA", str(home))
     kept = [record | {"consent": "yes"} for record in records("first", 100)]
@@ -41,13 +44,13 @@ def test_nothing_that_was_left_out_or_is_local_is_shared(tmp_path, monkeypatch):
         result.report,
         *(path for model in result.models.values() for path in model.iterdir()),
     ]
-    found = [
+    leaks = [
         (path.name, word)
         for path in shared
         for word in PLANTED
         if word.encode() in path.read_bytes()
     ]
-    assert found == []
+    assert leaks == []
     assert "${CLIENT}-tickets.jsonl:101" in result.report.read_text()
     assert take_in(recipe).built == []
 

@@ -12,7 +12,7 @@ from helpers import TEXTMILL
 from servers import wait_until
 
 # The server's Python dies at once, with a message that passes through no logger.
-DOOMED = """
+FAILING_SERVER = """
 import os, sys
 from textmill.flows.prefect_flow import ensure_server
 from textmill.schemas import TextmillError
@@ -25,10 +25,12 @@ except TextmillError as error:
 """
 
 
+@pytest.mark.slow
 def test_what_the_server_prints_goes_to_a_log_that_its_failure_names(tmp_path):
     settings = {"PREFECT_HOME": str(tmp_path), "PREFECT_API_URL": ""}
     settings["PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS"] = "2"
-    command, log = [sys.executable, "-c", DOOMED], tmp_path / "textmill-temporary-server.log"
+    command = [sys.executable, "-c", FAILING_SERVER]
+    log = tmp_path / "textmill-temporary-server.log"
 
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
 
@@ -50,7 +52,7 @@ def test_ctrl_c_in_a_terminal_leaves_the_run_and_its_task_cancelled(recipe, tmp_
 
     (tmp_path / "r.yaml").write_text(yaml.safe_dump(recipe))
     process = subprocess.Popen(
-        [TEXTMILL, "run", tmp_path / "r.yaml", "models.vectors.epochs=1000000", "--stage=vectors"],
+        [TEXTMILL, "run", tmp_path / "r.yaml", "models.vectors.epochs=100000", "--stage=vectors"],
         env=os.environ | {"PREFECT_HOME": str(tmp_path)},
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
@@ -63,5 +65,5 @@ def test_ctrl_c_in_a_terminal_leaves_the_run_and_its_task_cancelled(recipe, tmp_
     finally:
         process.kill()
 
-    assert [*states("flow_run").values()] == ["CANCELLED"]
+    assert list(states("flow_run").values()) == ["CANCELLED"]
     assert states("task_run")["vectors"] == "CANCELLED"

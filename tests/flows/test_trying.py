@@ -2,18 +2,13 @@ import json
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
+from commands import call
 
 from helpers import build
-from textmill.flows.cli.main import app
 from textmill.trainers import load
 from textmill.trainers.methods import METHODS
 
 VECTORS = "man 1 0 0\nwoman 1 1 0\nking 1 0 1\nqueen 1 1 1\napple -1 0 0.1\n"
-
-
-def call(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 @pytest.fixture
@@ -29,7 +24,8 @@ def test_an_analogy_leaves_out_its_own_words(vectors):
 
 
 def test_evaluate_tells_the_kinds_of_files_apart(vectors, tmp_path):
-    (sets := tmp_path / "sets").mkdir()
+    sets = tmp_path / "sets"
+    sets.mkdir()
     (sets / "pairs.csv").write_text(
         ",a,b,rating\n0,man,king,9\n1,man,queen,5\n2,man,apple,1\n3,x,y,2\n"
     )
@@ -41,10 +37,11 @@ def test_evaluate_tells_the_kinds_of_files_apart(vectors, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_evaluate_reads_every_published_set(vectors, data):
-    found = json.loads(call("evaluate", vectors, data / "eval/words", "--json"))
+    results = json.loads(call("evaluate", vectors, data / "eval/words", "--json"))
 
-    sizes = {name: scores["pairs"] for name, scores in found["similarity"].items()}
+    sizes = {name: scores["pairs"] for name, scores in results["similarity"].items()}
     assert sizes == {
         "mc-30": 30,
         "men": 3000,
@@ -53,7 +50,7 @@ def test_evaluate_reads_every_published_set(vectors, data):
         "simlex999": 999,
         "wordsim353": 353,
     }
-    assert found["analogies"]["questions-words"]["questions"] == 19_544
+    assert results["analogies"]["questions-words"]["questions"] == 19_544
 
 
 def test_an_export_answers_as_its_model_does(built, tmp_path):

@@ -71,6 +71,7 @@ def test_senses_are_listed_with_their_shares(recipe):
     assert sum(int(row[2].rstrip("%")) for row in rows) == pytest.approx(100, abs=1)
 
 
+@pytest.mark.slow
 def test_every_method_trains_on_a_few_words_and_answers(corpus_of):
     """In lower case, J with a caron is no longer in normal form."""
     models = {

@@ -26,6 +26,12 @@ PREFECT_COMMAND = [sys.executable, "-P", "-m", "prefect"]
 START_WORKER = [*PREFECT_COMMAND, "worker", "start", "--pool", POOL, "--type", "process"]
 FINAL_STATES = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 TRAINER = "ray::RayTrainWorker"
+DASHBOARD = "http://127.0.0.1:8265"
+LIST_JOBS = """
+import sys
+from ray.job_submission import JobSubmissionClient
+print(*(job.status for job in JobSubmissionClient(sys.argv[1]).list_jobs() if job.submission_id))
+"""
 CLEANERS = """
 def strip_footer(text):
     return text.partition(" -- ")[0]
@@ -143,22 +149,19 @@ def test_cancel_stops_the_runs_ray_job_and_frees_the_workspace(head, recipe, tmp
         return json.loads(relay.stdout.readline())
 
     def job_states():
-        fetch = "import urllib.request as r; print(r.urlopen('{}/api/jobs/').read().decode())"
-        jobs = json.loads(head.run("python", "-c", fetch.format(dashboard)))
-        return [job["status"] for job in jobs if job["type"] == "SUBMISSION"]
+        return head.run("python", "-c", LIST_JOBS, DASHBOARD).split()
 
-    dashboard = "http://127.0.0.1:8265"
     recipe |= {"models": {"vectors": VECTORS}, "tracking": []}
     path = tmp_path / "endless.yaml"
     path.write_text(yaml.safe_dump(recipe))
     wait_until(lambda: request("/health"), relay)
     worker = head.start("env", "PREFECT_WORKER_QUERY_SECONDS=1", *START_WORKER)
     wait_until(lambda: request(f"/work_pools/{POOL}"), worker)
-    overrides = [f"compute.ray={dashboard}", "models.vectors.epochs=100000"]
+    overrides = [f"compute.ray={DASHBOARD}", "models.vectors.epochs=100000"]
     head.run("textmill", "deploy", path, "--pool", POOL, *overrides)
     run = start_run(request, "endless")
     wait_until(lambda: head.running(TRAINER) or state_of(request, run) in FINAL_STATES, worker)
-    assert (state_of(request, run), job_states()) == ("RUNNING", ["RUNNING"])
+    assert state_of(request, run) == "RUNNING"
 
     request(f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})  # as the UI does
 

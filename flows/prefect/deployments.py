@@ -88,15 +88,14 @@ def show_recipe_error(name: str, error: str) -> None:
 
     The deployments get a tag, and the error goes above their descriptions and their forms.
     """
-    notice = (
-        "**The recipe's file has an error, so runs still use its last valid version.**\n\n"
-        f"{textwrap.indent(error, '    ')}\n\n"  # a code block, so that it is not read as Markdown
-    )
+    heading = "The recipe's file has an error, so runs still use its last valid version."
+    # A deployment's description is Markdown, where the error is a code block. A form's is not.
+    notice = f"**{heading}**\n\n{textwrap.indent(error, '    ')}\n\n"
     with suppress(HTTPError, ObjectNotFound), get_client(sync_client=True) as client:
         for deployment in _served_deployments(client, name):
             schema = copy.deepcopy(_schema_of(deployment))
             schema[ERROR] = notice
-            schema["properties"]["recipe"]["description"] = notice
+            schema["properties"]["recipe"]["description"] = f"{heading} {error}"
             update = DeploymentUpdate(
                 description=notice + _description_without_error(deployment),
                 tags=list(dict.fromkeys([*deployment.tags, ERROR_TAG])),

@@ -1,4 +1,4 @@
-"""Keeps the libraries' chatter off the terminal."""
+"""Keeps the libraries' log records and warnings off the terminal."""
 
 import logging
 import os
@@ -17,7 +17,7 @@ from ..schemas.workspace.workspace import Workspace
 def logging_to(workspace: Workspace | None) -> Iterator[None]:
     """Sends log records and warnings to the workspace's log file, in place of the terminal."""
     root = logging.getLogger()
-    before = root.handlers[:]
+    previous_handlers = root.handlers[:]
     with _log_file(workspace) as path:
         handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
@@ -28,23 +28,27 @@ def logging_to(workspace: Workspace | None) -> Iterator[None]:
             yield
         finally:
             logging.captureWarnings(False)
-            root.handlers[:] = before
+            root.handlers[:] = previous_handlers
             with suppress(OSError):
                 handler.close()
 
 
 @contextmanager
 def _log_file(workspace: Workspace | None) -> Iterator[Path]:
-    """An object cannot be appended to, so a bucket gets a run's log at its end."""
-    if workspace:
-        workspace.create()
-    if not isinstance(log := workspace.log if workspace else Path(os.devnull), Url):
+    """An object in a bucket cannot be appended to, so there a run's log is added at its end."""
+    if not workspace:
+        yield Path(os.devnull)
+        return
+    workspace.create()
+    log = workspace.log
+    if not isinstance(log, Url):
         yield log
         return
     with tempfile.TemporaryDirectory(prefix="textmill-") as folder:
+        local_log = Path(folder, "log")
         try:
-            yield Path(folder, "log")
+            yield local_log
         finally:
             with suppress(TextmillError, OSError):
-                if text := Path(folder, "log").read_text("utf-8"):
+                if text := local_log.read_text("utf-8"):
                     write_text(log, log.read_text() + text)

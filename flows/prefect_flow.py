@@ -26,7 +26,8 @@ class RefusedRun(TextmillError):
     """What calling a flow raises if it ends in the state Refused."""
 
     def __init__(self, result: Result):
-        super().__init__(" ".join(refusal_line(name, why) for name, why in result.refused.items()))
+        lines = [refusal_line(name, reason) for name, reason in result.refused.items()]
+        super().__init__(" ".join(lines))
         self.result = result
 
     def __reduce__(self) -> tuple[type["RefusedRun"], tuple[Result]]:
@@ -50,7 +51,7 @@ def pipeline(
         rebuild: Derives new ids where a refresh has kept them.
         force: Publishes a new version even if the gate would refuse it.
     """
-    return _carry_out(recipe, overrides or [], RunOptions(stage, rebuild=rebuild, force=force))
+    return _run_in_flow(recipe, overrides or [], RunOptions(stage, rebuild=rebuild, force=force))
 
 
 @flow(name=FLOW, persist_result=False)
@@ -68,11 +69,11 @@ def refreshing(
         stage: Refreshes only this stage or model, and what it needs.
         force: Publishes a new version even if the gate would refuse it.
     """
-    return _carry_out(recipe, overrides or [], RunOptions(stage, refresh=True, force=force))
+    return _run_in_flow(recipe, overrides or [], RunOptions(stage, refresh=True, force=force))
 
 
 def result_of(run: Callable[..., Result | State], recipe: dict[str, Any], **options: Any) -> Result:
-    """Runs a flow in this process, which gets the result of a refused run too."""
+    """Runs a flow in this process, and returns its result even if a model was refused."""
     try:
         return cast(Result, run(recipe, **options))
     except RefusedRun as refused:
@@ -81,14 +82,14 @@ def result_of(run: Callable[..., Result | State], recipe: dict[str, Any], **opti
         raise KeyboardInterrupt from None
 
 
-def _carry_out(
+def _run_in_flow(
     recipe: str | dict[str, Any], overrides: list[str], options: RunOptions
 ) -> Result | State:
     # Nobody is there to start a scheduled run again, so it waits for a workspace that is in use.
     wait = bool(deployment.id or FEED.get())
     tasks = PrefectTasks()
     try:
-        result = run_on_ray(_recipe_of(recipe, overrides), options, tasks, wait)
+        result = run_on_ray(_load_submitted_recipe(recipe, overrides), options, tasks, wait)
     except KeyboardInterrupt:  # Prefect would call it a crash
         close_tasks_of(str(flow_run.id))
         return Cancelled(message="Ctrl-C ended it.")
@@ -101,26 +102,27 @@ def _carry_out(
     if not result.refused:
         return result
     refused = RefusedRun(result)
-    logging.getLogger("prefect.flow_runs").addFilter(_is_no_refusals_traceback)
+    logging.getLogger("prefect.flow_runs").addFilter(_hide_refusal_traceback)
     return Failed(name=REFUSED, message=str(refused), data=refused)
 
 
-def _is_no_refusals_traceback(record: logging.LogRecord) -> bool:
-    """A worker's run would end its log with one, as an "unexpected exception"."""
-    return not (record.exc_info and isinstance(record.exc_info[1], RefusedRun))
+def _hide_refusal_traceback(record: logging.LogRecord) -> bool:
+    """A log filter. Without it, a worker logs a refused run as an "unexpected exception"."""
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, RefusedRun)
 
 
-def _recipe_of(recipe: str | dict[str, Any], overrides: list[str]) -> Recipe:
+def _load_submitted_recipe(recipe: str | dict[str, Any], overrides: list[str]) -> Recipe:
     if not deployment.id or isinstance(recipe, str):
         return load_recipe(recipe, overrides)
     with get_client(sync_client=True) as client:
-        found = client.read_deployment(str(deployment.id))
-    schema = found.parameter_openapi_schema or {}
+        deployed = client.read_deployment(str(deployment.id))
+    schema = deployed.parameter_openapi_schema or {}
     if WITHDRAWN in schema:
         raise TextmillError(
-            f"The recipe of {found.name} is no longer served. Name it to `textmill serve` again."
+            f"The recipe of {deployed.name} is no longer served. Name it to `textmill serve` again."
         )
-    return submitted_recipe(schema, found.parameters, recipe, overrides)
+    return submitted_recipe(schema, deployed.parameters, recipe, overrides)
 
 
 def ensure_server() -> None:
@@ -135,8 +137,9 @@ def ensure_server() -> None:
 
 
 def require_server() -> str:
-    """The API of the server that the user has named."""
-    if not (url := get_current_settings().api.url):
+    """Returns the API URL of the server that the user has named, after a health check."""
+    url = get_current_settings().api.url
+    if not url:
         raise TextmillError(
             "No Prefect server is named. Set PREFECT_API_URL, or try `textmill serve`."
         )

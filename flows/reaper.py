@@ -11,19 +11,22 @@ import psutil
 
 @contextmanager
 def guarding(processes: list[psutil.Process]) -> Iterator[None]:
-    """The guard waits for the end of a pipe from this process. It is dismissed after the block."""
-    known = []
+    """Starts a reaper, which ends these processes if this one dies within the block.
+
+    The reaper runs this file, and learns of that death when its standard input is closed.
+    """
+    identities = []
     for process in processes:
         with suppress(psutil.Error):
-            known.append(identity_of(process))
-    command = [sys.executable, "-P", __file__, *known]
+            identities.append(identity_of(process))
+    command = [sys.executable, "-P", __file__, *identities]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
-    ) as guard:
+    ) as reaper:
         try:
             yield
         finally:
-            guard.kill()
+            reaper.kill()
 
 
 def descendants() -> set[psutil.Process]:
@@ -31,6 +34,7 @@ def descendants() -> set[psutil.Process]:
 
 
 def identity_of(process: psutil.Process) -> str:
+    """It includes the start time, since process ids are reused."""
     return f"{process.pid}:{process.create_time()}"
 
 
@@ -38,14 +42,14 @@ def living(identity: str) -> psutil.Process | None:
     pid, created = identity.split(":")
     with suppress(psutil.Error):
         process = psutil.Process(int(pid))
-        is_the_same = abs(process.create_time() - float(created)) < 1  # ids are reused
+        is_the_same = abs(process.create_time() - float(created)) < 1
         if is_the_same and process.status() != psutil.STATUS_ZOMBIE:
             return process
     return None
 
 
 def end(process: psutil.Process, seconds: float = 20) -> None:
-    """Asks a process to end, and then in turn those that it leaves. What does not is killed."""
+    """Terminates a process and then its descendants. Each is killed if it outlasts `seconds`."""
     with suppress(psutil.Error):
         for member in [process, *process.children(recursive=True)]:  # parents come first
             with suppress(psutil.NoSuchProcess):
@@ -56,12 +60,12 @@ def end(process: psutil.Process, seconds: float = 20) -> None:
                 member.kill()
 
 
-def _guard(known: list[str]) -> None:
+def _reap(identities: list[str]) -> None:
     sys.stdin.read()
-    for identity in known:
+    for identity in identities:
         if process := living(identity):
-            end(process, 0)
+            end(process, seconds=0)
 
 
 if __name__ == "__main__":
-    _guard(sys.argv[1:])
+    _reap(sys.argv[1:])

@@ -1,4 +1,4 @@
-"""How Prefect and Ray are started, so that they call nobody and leave the terminal alone."""
+"""Configures Prefect and Ray so that they send no telemetry and do not write to the terminal."""
 
 import logging
 import os
@@ -20,8 +20,14 @@ PREFECT_ENVIRONMENT = NO_ANALYTICS | {
     "PREFECT_SERVER_EPHEMERAL_ENABLED": "true",
     "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "180",
 }
-TRACKER_VARIABLES = ["MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"]
-TRACKER_VARIABLES += ["WANDB_BASE_URL", "WANDB_ENTITY", "WANDB_MODE", "WANDB_PROJECT"]
+TRACKER_VARIABLES = [
+    "MLFLOW_TRACKING_URI",
+    "MLFLOW_EXPERIMENT_NAME",
+    "WANDB_BASE_URL",
+    "WANDB_ENTITY",
+    "WANDB_MODE",
+    "WANDB_PROJECT",
+]
 HUB_VARIABLES = ["HF_ENDPOINT", "HF_HUB_OFFLINE"]
 RAY_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -34,18 +40,24 @@ RAY_ENVIRONMENT = {
 
 
 def keep_prefect_at_home() -> None:
-    """Prefect reads these when it is imported. The user's own values stand."""
+    """Call this before Prefect is imported. Variables that the user has set are left alone."""
     for name, value in PREFECT_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
 
 
 def runtime_env(compute: Compute) -> dict[str, Any]:
-    """The recipe's, and where buckets, trackers and the hub are. Nodes bring their credentials."""
-    names = (*ADDRESS_VARIABLES, *TRACKER_VARIABLES, *HUB_VARIABLES)
-    named = {name: os.environ.get(name) for name in names}
-    addresses = {name: value for name, value in named.items() if value and "@" not in value}
-    given = compute.runtime_env.get("env_vars") or {}
-    return compute.runtime_env | {"env_vars": addresses | {k: str(v) for k, v in given.items()}}
+    """The recipe's runtime environment, plus the addresses of buckets, trackers and the hub.
+
+    No credentials are sent: nodes must have their own.
+    """
+    variables = {}
+    for name in (*ADDRESS_VARIABLES, *TRACKER_VARIABLES, *HUB_VARIABLES):
+        value = os.environ.get(name)
+        if value and "@" not in value:  # a URL with an @ may hold a password
+            variables[name] = value
+    from_recipe = compute.runtime_env.get("env_vars") or {}
+    variables |= {name: str(value) for name, value in from_recipe.items()}
+    return compute.runtime_env | {"env_vars": variables}
 
 
 def start_ray(address: str, **options: Any) -> None:
@@ -54,8 +66,10 @@ def start_ray(address: str, **options: Any) -> None:
     import ray.train
 
     for name in ("ray", "ray.train", "ray.data"):
-        logging.getLogger(name).handlers, logging.getLogger(name).propagate = [], True
-    handler = signal.getsignal(signal.SIGTERM)
+        logger = logging.getLogger(name)
+        logger.handlers = []
+        logger.propagate = True
+    sigterm_handler = signal.getsignal(signal.SIGTERM)
     ray.init(address, configure_logging=False, log_to_driver=False, **options)
     with suppress(ValueError, TypeError):  # off the main thread, Ray could not take it either
-        signal.signal(signal.SIGTERM, handler)
+        signal.signal(signal.SIGTERM, sigterm_handler)

@@ -17,17 +17,18 @@ from ...schemas.workspace.ownership import (
     remove_listed,
 )
 from ...schemas.workspace.versions import Versions
-from ...schemas.workspace.workspace import IDS_PROVENANCE, MODEL, Workspace
+from ...schemas.workspace.workspace import IDS_PROVENANCE, MODEL, Workspace, WorkspaceState
 
+# A listing is a JSON file that names other files: an artifact's manifest, or a receipt, which is
+# the cache entry of one call of a step.
 _LISTING = re.compile(rf"data/\w+/(receipts/{KEY}\.json|{KEY}/manifest\.json)")
-# A step signs each file with the key of its call, so those of a call that was killed before it
-# wrote its receipt are known too. The marks of a user's Beam runner are named after receipts.
-_SIGNED = re.compile(
+# A step puts the key of its call in each file's name. So the files of a call that was killed before
+# it wrote its receipt are recognised too. A user's Beam runner leaves marks named after receipts.
+_STEP_OUTPUT = re.compile(
     rf"data/\w+/{KEY}/([\w-]+-{KEY}(-\d+\.(arrow|lz4)|\.json)|used/\w+,receipts,{KEY}\.json)"
 )
 
-# The fields of manifests and receipts, by their paths in the workspace.
-Listings = dict[str, dict[str, Any]]
+Listings = dict[str, dict[str, Any]]  # the fields of each, by its path in the workspace
 
 
 class Freed(NamedTuple):
@@ -35,51 +36,53 @@ class Freed(NamedTuple):
     bytes: int
 
 
-def sweep(workspace: Workspace, also: Iterable[str] = ()) -> Freed:
+def sweep(workspace: Workspace, also_keep: Iterable[str] = ()) -> Freed:
     """Keeps the current artifacts, their inputs, and the work that their next build will reuse.
 
-    The artifacts at the paths in `also` stay too.
+    The artifacts at the paths in `also_keep` stay too.
     """
-    state, root = workspace.read_state(), workspace.root
-    current = [record for record in state.stages.values() if record.stage != MODEL]
-    paths = {*also} | {path for r in current for path in (r.path, *r.input_paths.values())}
-    in_use = _read_all(workspace, [f"{path}/{MANIFEST}" for path in paths])
-    used = (in_use[f"{record.path}/{MANIFEST}"].get("receipts", ()) for record in current)
-    in_use |= _read_all(workspace, {f"data/{receipt}" for receipts in used for receipt in receipts})
-    kept = {*in_use} | _paths_in(in_use)
+    state = workspace.read_state()
+    in_use = _listings_in_use(workspace, state, also_keep)
+    kept = set(in_use) | _listed_paths(in_use)
+    unused = {path: size for path, size in _data_file_sizes(workspace).items() if path not in kept}
 
-    unused = {name: size for name, size in _stored(workspace).items() if name not in kept}
-    found = _read_all(workspace, filter(_LISTING.fullmatch, unused))
-    outdated = {name: listing for name, listing in found.items() if listing}
-    listed = _paths_in(outdated)
-    files = [name for name in unused if name in listed or _SIGNED.fullmatch(name)]
-    if isinstance(root, Url):
-        _forget_copies(outdated.values(), in_use.values())
-    # A listing that has lost a file counts as absent. It goes last, as it says what is ours.
-    for names in (files, outdated):
-        remove_files((root / name for name in names), workspace.data)
-
-    in_ids = {*state.generation.identities.values(), *state.held_out_folders(), IDS_PROVENANCE}
-    for folder in children(workspace.ids):
-        if folder.name not in in_ids:
-            remove_listed(folder)
+    unused_listings = _read_listings(workspace, filter(_LISTING.fullmatch, unused))
+    outdated = {path: listing for path, listing in unused_listings.items() if listing}
+    outdated_paths = _listed_paths(outdated)
+    files = [path for path in unused if path in outdated_paths or _STEP_OUTPUT.fullmatch(path)]
+    if isinstance(workspace.root, Url):
+        _evict_from_cache(outdated, in_use)
+    # Listings go last, as only they prove that a file is ours. One that has lost a file counts as
+    # absent, so an interruption does no harm.
+    remove_files((workspace.root / path for path in files), workspace.data)
+    remove_files((workspace.root / path for path in outdated), workspace.data)
+    _remove_unused_ids(workspace, state)
     removed = [*files, *outdated]
-    return Freed(len(removed), sum(unused[name] for name in removed))
+    return Freed(files=len(removed), bytes=sum(unused[path] for path in removed))
 
 
 def prune_versions(workspace: Workspace, name: str, keep: int) -> None:
-    """The published one, the best and the newest stay. A refused one pushes out no good one."""
-    versions, gate = Versions(workspace.root, name), workspace.read_state().gates.get(name)
-    found = {number: versions.read(number) for number in versions.numbers()}
-    good = [n for n, version in found.items() if version and not version.lineage.basis.refusal]
-    kept = {*good[-keep:], versions.current(), gate and gate.best, max(found, default=0)}
-    remove_versions(workspace, name, [number for number in found if number not in kept])
+    """Keeps the published, the best and the newest version, and the last `keep` not refused."""
+    versions = Versions(workspace.root, name)
+    numbers = versions.numbers()
+    accepted = []
+    for number in numbers:
+        version = versions.read(number)
+        if version and not version.lineage.basis.refusal:
+            accepted.append(number)
+    kept = {*accepted[-keep:], versions.current(), max(numbers, default=0)}
+    if gate := workspace.read_state().gates.get(name):
+        kept.add(gate.best)
+    remove_versions(workspace, name, [number for number in numbers if number not in kept])
 
 
 def remove_versions(workspace: Workspace, name: str, numbers: list[int]) -> None:
-    """With their loss curves, unless a version that stays has the same key."""
+    """Removes their loss curves too, unless a version that stays has the same key."""
     versions = Versions(workspace.root, name)
-    keys = {n: read_listing(versions.path(n) / MANIFEST).get("key") for n in versions.numbers()}
+    keys = {
+        number: read_listing(versions.path(number) / MANIFEST).get("key")
+        for number in versions.numbers()
+    }
     for number in numbers:
         key = keys.pop(number)
         versions.remove(number)
@@ -87,41 +90,75 @@ def remove_versions(workspace: Workspace, name: str, numbers: list[int]) -> None
             remove_events(workspace.logs / "tensorboard" / name / key)
 
 
-def _stored(workspace: Workspace) -> dict[str, int]:
-    start, root = len(str(workspace.root)) + 1, workspace.root
+def _listings_in_use(
+    workspace: Workspace, state: WorkspaceState, also_keep: Iterable[str]
+) -> Listings:
+    records = [record for record in state.stages.values() if record.stage != MODEL]
+    artifacts = set(also_keep)
+    for record in records:
+        artifacts.add(record.path)
+        artifacts.update(record.input_paths.values())
+    manifests = _read_listings(workspace, [f"{path}/{MANIFEST}" for path in artifacts])
+    receipts = {
+        f"data/{receipt}"
+        for record in records
+        for receipt in manifests[f"{record.path}/{MANIFEST}"].get("receipts", ())
+    }
+    return manifests | _read_listings(workspace, receipts)
+
+
+def _remove_unused_ids(workspace: Workspace, state: WorkspaceState) -> None:
+    in_use = {*state.generation.identities.values(), *state.held_out_folders(), IDS_PROVENANCE}
+    for folder in children(workspace.ids):
+        if folder.name not in in_use:
+            remove_listed(folder)
+
+
+def _data_file_sizes(workspace: Workspace) -> dict[str, int]:
+    root = workspace.root
+    prefix_length = len(str(root)) + 1
+    sizes = {}
+    for folder in children(workspace.data):
+        if folder.name not in STAGE_VERSIONS:
+            continue
+        for file, stat in files_under(folder).items():
+            # Slicing is much faster than `Path.relative_to`.
+            path = (
+                relative(file, root) if isinstance(file, Url) else file.as_posix()[prefix_length:]
+            )
+            sizes[path] = stat.st_size
+    return sizes
+
+
+def _read_listings(workspace: Workspace, paths: Iterable[str]) -> Listings:
+    paths = list(paths)
+    map_paths = at_once if isinstance(workspace.root, Url) else map
+    listings = map_paths(lambda path: read_listing(workspace.root / path), paths)
+    return dict(zip(paths, listings, strict=True))
+
+
+def _listed_paths(listings: Listings) -> set[str]:
     return {
-        relative(place, root) if isinstance(place, Url) else place.as_posix()[start:]: stat.st_size
-        for folder in children(workspace.data)
-        if folder.name in STAGE_VERSIONS
-        for place, stat in files_under(folder).items()
+        posixpath.normpath(f"{posixpath.dirname(path)}/{file['path']}")
+        for path, listing in listings.items()
+        for file in _listed_files(listing)
     }
 
 
-def _read_all(workspace: Workspace, names: Iterable[str]) -> Listings:
-    names = list(names)
-    each = at_once if isinstance(workspace.root, Url) else map
-    listings = each(lambda name: read_listing(workspace.root / name), names)
-    return dict(zip(names, listings, strict=True))
+def _listed_files(listing: dict[str, Any], with_blocks: bool = False) -> list[dict[str, Any]]:
+    """A large source's blocks are left out by default, being of no use once they are parsed."""
+    return [
+        file
+        for part in listing.get("parts", ())
+        for name, file in part["files"].items()
+        if with_blocks or name != "block"
+    ]
 
 
-def _paths_in(listings: Listings) -> set[str]:
-    return {
-        posixpath.normpath(f"{posixpath.dirname(name)}/{file['path']}")
-        for name, listing in listings.items()
-        for file in _files_of(listing)
-    }
-
-
-def _files_of(listing: dict[str, Any], blocks: bool = False) -> list[dict[str, Any]]:
-    """A large source's blocks are of no use once they are parsed."""
-    files = (each for part in listing.get("parts", ()) for each in part["files"].items())
-    return [file for name, file in files if blocks or name != "block"]
-
-
-def _forget_copies(stale: Iterable[dict[str, Any]], kept: Iterable[dict[str, Any]]) -> None:
-    """Those in this machine's cache."""
-    kept = [*kept]
-    wanted = {file["checksum"] for listing in kept for file in _files_of(listing)}
-    for file in (file for listing in (*stale, *kept) for file in _files_of(listing, blocks=True)):
-        if file["checksum"] not in wanted:
-            cache.place_of(file["checksum"]).unlink(missing_ok=True)
+def _evict_from_cache(outdated: Listings, in_use: Listings) -> None:
+    """Removes this machine's copies of the bucket's files that are no longer needed."""
+    needed = {file["checksum"] for listing in in_use.values() for file in _listed_files(listing)}
+    for listing in (outdated | in_use).values():
+        for file in _listed_files(listing, with_blocks=True):
+            if file["checksum"] not in needed:
+                cache.place_of(file["checksum"]).unlink(missing_ok=True)

@@ -1,10 +1,14 @@
-"""Which documents a version, or a generation's ids, have learned from: hashes of ids and texts."""
+"""Records which documents a model's version, or a generation's ids, have learned from.
+
+The record is a set of 64-bit keys: one for each document's id, and one for its text.
+"""
 
 import shutil
 import tempfile
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,17 +22,25 @@ from ...transforms.text.kernels.arrays import column, numbers
 from ...transforms.text.knowledge.base import keys_of
 
 PROVENANCE_FILE = "trained-on.arrow"
-# A file without this has no texts' hashes, and knows a document without an id by its FILE:LINE.
+# A file without this metadata has no keys of texts. It names a document that has no id FILE:LINE.
 _HAS_TEXTS = {b"texts": b"hashed"}
 
 
-def write_provenance(out: Path, documents: Manifest | None, forebears: Iterable[Manifest]) -> None:
-    """What the models that it rests on have learned from counts too."""
-    keys = [np.zeros(0, np.uint64), *(_read(forebear)[0] for forebear in forebears)]
-    for part in documents.parts if documents else ():
+class _Provenance(NamedTuple):
+    keys: np.ndarray
+    has_text_keys: bool
+
+
+def write_provenance(out: Path, documents: Manifest | None, ancestors: Iterable[Manifest]) -> None:
+    """Records the training documents, and all that the `ancestors` have learned from."""
+    keys = [np.zeros(0, np.uint64)]
+    keys += [_read_provenance(ancestor).keys for ancestor in ancestors]
+    partitions = documents.parts if documents else []
+    for part in partitions:
         is_training = numbers(part.table("selection"), "split") == Split.TRAIN
         rows = part.columns("documents", "id", "hash").filter(is_training)
-        keys += [keys_of(column(rows, "id").drop_null()), _text_keys(column(rows, "hash"))]
+        keys.append(keys_of(column(rows, "id").drop_null()))
+        keys.append(_text_keys(column(rows, "hash")))
     batch = pa.record_batch({"key": np.unique(np.concatenate(keys))}, metadata=_HAS_TEXTS)
     with (
         pa.OSFile(str(out / PROVENANCE_FILE), "wb") as sink,
@@ -38,48 +50,55 @@ def write_provenance(out: Path, documents: Manifest | None, forebears: Iterable[
 
 
 def extend_provenance(
-    folder: Location, documents: Manifest | None, forebears: Iterable[Manifest] = ()
+    folder: Location, documents: Manifest | None, ancestors: Iterable[Manifest] = ()
 ) -> None:
-    """Of a folder that holds nothing else."""
-    before, old_files = Manifest.read(folder / MANIFEST), listed_files(folder)[:-1]
+    """Adds to the record in `folder`, which must hold nothing else."""
+    previous = Manifest.read(folder / MANIFEST)
+    old_files = listed_files(folder)[:-1]  # the last is the manifest
     with tempfile.TemporaryDirectory(prefix="textmill-") as scratch:
-        write_provenance(Path(scratch), documents, filter(None, [before, *forebears]))
+        write_provenance(Path(scratch), documents, filter(None, [previous, *ancestors]))
         written = File.at(Path(scratch, PROVENANCE_FILE))
-        place = folder / f"{written.checksum}.arrow"
-        file = File.write(place, partial(shutil.copyfile, written.path), sync=True)
-    Manifest("provenance", "", {}, {}, [Part(files={PROVENANCE_FILE: file})]).write(
-        folder / MANIFEST
-    )
-    remove_files((old for old in old_files if old != place), folder)
+        path = folder / f"{written.checksum}.arrow"
+        file = File.write(path, partial(shutil.copyfile, written.path), sync=True)
+    manifest = Manifest("provenance", "", {}, {}, [Part(files={PROVENANCE_FILE: file})])
+    manifest.write(folder / MANIFEST)
+    remove_files((old for old in old_files if old != path), folder)
 
 
-def excluded_in(learner: Manifest, ledger: Ledger) -> list[str]:
-    """The excluded ids whose documents, or copies of them, it has learned from."""
+def excluded_in(artifact: Manifest, ledger: Ledger) -> list[str]:
+    """The excluded ids whose documents, or copies of them, the artifact has learned from."""
     if not ledger.excluded:
         return []
-    keys, has_texts = _read(learner)
-    names = ledger.excluded if has_texts else [*ledger.excluded, *ledger.excluded_copies]
-    is_named = np.isin(keys_of(pa.array(names, pa.string())), keys)
-    found = {name for name, is_found in zip(names, is_named, strict=True) if is_found}
-    texts = [(name, digest) for name, known in ledger.excluded_texts.items() for digest in known]
+    provenance = _read_provenance(artifact)
+    ids = list(ledger.excluded)
+    if not provenance.has_text_keys:
+        ids += ledger.excluded_copies
+    has_id = np.isin(keys_of(pa.array(ids, pa.string())), provenance.keys)
+    learned = {ids[row] for row in np.flatnonzero(has_id)}
+
+    texts = [(id, digest) for id, digests in ledger.excluded_texts.items() for digest in digests]
     hashes = pa.array([bytes.fromhex(digest) for _, digest in texts], pa.binary(16))
-    found.update(texts[row][0] for row in np.flatnonzero(np.isin(_text_keys(hashes), keys)))
-    return sorted(found)
+    has_text = np.isin(_text_keys(hashes), provenance.keys)
+    learned.update(texts[row][0] for row in np.flatnonzero(has_text))
+    return sorted(learned)
 
 
-def has_trained_on(version: Manifest, names: pa.Array, hashes: pa.Array) -> np.ndarray:
-    """For each of these documents."""
-    keys, has_texts = _read(version)
-    return np.isin(_text_keys(hashes) if has_texts else keys_of(names), keys)
+def has_trained_on(version: Manifest, ids: pa.Array, hashes: pa.Array) -> np.ndarray:
+    """A mask over the documents that have these ids and these hashes of their texts."""
+    provenance = _read_provenance(version)
+    keys = _text_keys(hashes) if provenance.has_text_keys else keys_of(ids)
+    return np.isin(keys, provenance.keys)
 
 
 def _text_keys(hashes: pa.Array) -> np.ndarray:
+    """The first 64 bits of each 128-bit hash."""
     halves = np.frombuffer(hashes.buffers()[1] or b"", "<u8", 2 * (hashes.offset + len(hashes)))
     return halves[2 * hashes.offset :: 2]
 
 
-def _read(learner: Manifest) -> tuple[np.ndarray, bool]:
-    if PROVENANCE_FILE not in (part := learner.parts[0]).files:
-        return np.zeros(0, np.uint64), True
+def _read_provenance(artifact: Manifest) -> _Provenance:
+    part = artifact.parts[0]
+    if PROVENANCE_FILE not in part.files:
+        return _Provenance(np.zeros(0, np.uint64), has_text_keys=True)
     table = part.table(PROVENANCE_FILE)
-    return numbers(table, "key"), table.schema.metadata == _HAS_TEXTS
+    return _Provenance(numbers(table, "key"), has_text_keys=table.schema.metadata == _HAS_TEXTS)

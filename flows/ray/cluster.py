@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xxhash
 
@@ -13,6 +13,9 @@ from ...schemas.config.compute import Compute
 from ...schemas.environment import environment
 from ...schemas.errors import TextmillError, TransientError
 from ..telemetry import RAY_ENVIRONMENT, runtime_env, start_ray
+
+if TYPE_CHECKING:
+    from ray import ObjectRef
 
 ANSWER_SECONDS = 20
 # The first task on a node may have to install the runtime environment.
@@ -26,7 +29,7 @@ RayNode = dict[str, Any]  # as `ray.nodes` gives it
 
 @contextmanager
 def joined(compute: Compute) -> Iterator[None]:
-    """If this process has already joined a Ray, that one is used."""
+    """Connects to the recipe's cluster, unless this process is already connected to one."""
     # Within a Ray job, the job's environment and the recipe's are merged.
     with environment(**RAY_ENVIRONMENT, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):
         import ray
@@ -53,77 +56,90 @@ def joined(compute: Compute) -> Iterator[None]:
 
 @cache
 def code_digest() -> str:
-    """Versions do not tell two checkouts apart, and a stage's bytes depend on its code."""
-    here, digest = Path(__file__).parents[2], xxhash.xxh3_64()
+    """A hash of the code that workers run. Version numbers do not tell two checkouts apart."""
+    package = Path(__file__).parents[2]
+    digest = xxhash.xxh3_64()
     for folder in ("schemas", "transforms", "trainers"):
-        for path in sorted((here / folder).rglob("*.py"), key=Path.as_posix):
+        for path in sorted((package / folder).rglob("*.py"), key=Path.as_posix):
             digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
     return digest.hexdigest()
 
 
-def living_nodes(files: Sequence[str], known: Container[str]) -> list[RayNode]:
-    """Those that answer, since Ray goes on listing a lost one for some time.
+def living_nodes(files: Sequence[str], checked_ids: Container[str]) -> list[RayNode]:
+    """The nodes that answer a task. Ray itself goes on listing a lost node for some time.
 
-    One whose id is not `known` must also have this code, and see these files.
+    A node that has not been checked before must also have this code, and see these files.
     """
     import ray
 
-    def look() -> str | None:  # an inner function travels whole, even to where textmill is absent
+    digest = code_digest()
+    advice = INSTALL_ADVICE
+
+    # An inner function is pickled by value, so it runs even where textmill is not installed.
+    def find_problem() -> str | None:
         try:
             from textmill.flows.ray.cluster import code_digest as their_digest  # pyright: ignore
             from textmill.schemas.storage.paths import locate  # pyright: ignore
         except ImportError as error:
-            return f"cannot import textmill ({error}). {install}"
+            return f"cannot import textmill ({error}). {advice}"
         if their_digest() != digest:
-            return f"has another version of textmill. {install}"
+            return f"has another version of textmill. {advice}"
         for file in files:
             if not locate(file).exists():
                 return f"cannot see {file}. Use a bucket, or a disk that all nodes share."
         return None
 
-    digest, install = code_digest(), INSTALL_ADVICE
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
-    old, new = ([n for n in nodes if (n["NodeID"] in known) == is_old] for is_old in (True, False))
-    answers = _ask(old, lambda: None, ANSWER_SECONDS) + _ask(new, look, FIRST_ANSWER_SECONDS)
-    for node, complaint in answers:
-        if complaint:
-            raise TextmillError(f"The Ray node {node['NodeManagerAddress']} {complaint}")
+    checked = [node for node in nodes if node["NodeID"] in checked_ids]
+    unchecked = [node for node in nodes if node["NodeID"] not in checked_ids]
+    answers = _run_on_each(checked, lambda: None, ANSWER_SECONDS)
+    answers += _run_on_each(unchecked, find_problem, FIRST_ANSWER_SECONDS)
+    for node, problem in answers:
+        if problem:
+            raise TextmillError(f"The Ray node {node['NodeManagerAddress']} {problem}")
     return [node for node, _ in answers]
 
 
 def room_for(resources: dict[str, float], nodes: list[RayNode]) -> int:
     """How many workers fit, if nothing else is running."""
+    needs = {name: amount for name, amount in resources.items() if amount}
     return sum(
-        int(min(node["Resources"].get(name, 0) / n for name, n in resources.items() if n))
+        int(min(node["Resources"].get(name, 0) / amount for name, amount in needs.items()))
         for node in nodes
     )
 
 
-def _ask(
-    nodes: list[RayNode], question: Callable[[], Any], seconds: float
-) -> list[tuple[RayNode, Any]]:
+def _run_on_each(
+    nodes: list[RayNode], function: Callable[[], str | None], timeout: float
+) -> list[tuple[RayNode, str | None]]:
+    """The nodes that answer in time, each with the function's result."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-    ask: Any = ray.remote(num_cpus=0, max_retries=0)(question)
-    places = (NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes)
-    asked = [ask.options(scheduling_strategy=place).remote() for place in places]
-    ready = ray.wait(asked, num_returns=len(asked), timeout=seconds)[0] if asked else []
+    if not nodes:
+        return []
+    remote: Any = ray.remote(num_cpus=0, max_retries=0)(function)
+    strategies = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
+    tasks = [remote.options(scheduling_strategy=strategy).remote() for strategy in strategies]
+    finished, _ = ray.wait(tasks, num_returns=len(tasks), timeout=timeout)
     answers = []
-    for node, answer in zip(nodes, asked, strict=True):
-        with suppress(TransientError):
-            answers += [(node, result_of(answer))] if answer in ready else []
+    for node, task in zip(nodes, tasks, strict=True):
+        if task in finished:
+            with suppress(TransientError):
+                answers.append((node, result_of(task)))
     return answers
 
 
-def result_of(task: Any) -> Any:
+def result_of(task: "ObjectRef[Any]") -> Any:
     """A task's result, or its error as the task raised it."""
     from ray import exceptions
 
     try:
         return task.future().result()
     except exceptions.RayTaskError as error:
-        raise error.cause if isinstance(error.cause, TextmillError | OSError) else error from None
+        if isinstance(error.cause, TextmillError | OSError):
+            raise error.cause from None
+        raise error from None
     except exceptions.RuntimeEnvSetupError as error:
         cause = str(error).strip().rpartition("\n")[2].strip()
         raise TextmillError(f"compute.runtime_env cannot be set up: {cause}") from None

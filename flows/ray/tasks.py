@@ -12,13 +12,15 @@ from ...schemas.workspace.artifacts import Part
 from ...transforms.engine.store import Store
 from .cluster import INSTALL_ADVICE, code_digest, result_of
 
-WATCH_SECONDS = 1.0
-_VANISHED = 2  # Ray's reason of death for a node that did not take its leave
+POLL_SECONDS = 1.0
+_UNEXPECTED_TERMINATION = 2  # Ray's `DeathReason` for a node that stopped answering
 
 
 class RayTasks:
-    """Ray repeats a task whose worker dies. If the node goes silent it waits seven minutes first,
-    so here all unfinished calls are then sent again, and the first answer counts.
+    """Sends calls to the cluster, and sends the unfinished ones again when a node is lost.
+
+    Ray itself retries a task whose worker dies, but if the node goes silent it waits seven minutes
+    first. Of a call's attempts, the first to finish counts.
     """
 
     def __init__(self, resources: dict[str, float], stopping: threading.Event):
@@ -31,46 +33,51 @@ class RayTasks:
         remote = ray.remote(
             **options, resources=custom, scheduling_strategy="SPREAD", max_retries=3
         )
-        self._task: Any = remote(_call)
+        self._remote_call: Any = remote(_call)
         self._stopping = stopping
-        self._unfinished: set[Any] = set()
-        self._vanished, self._over = _count_vanished(), threading.Event()
-        self._watcher = threading.Thread(target=self._watch, daemon=True)
-        self.nodes: Counter[str] = Counter()  # how many calls each has answered
+        self._unfinished: set[ray.ObjectRef] = set()
+        self._lost_nodes = _count_lost_nodes()
+        self._closed = threading.Event()
+        self._monitor = threading.Thread(target=self._monitor_nodes, daemon=True)
+        self.nodes: Counter[str] = Counter()  # the number of finished calls, by node address
 
     def __enter__(self) -> Self:
-        self._watcher.start()
+        self._monitor.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._over.set()
-        self._watcher.join()
+        self._closed.set()
+        self._monitor.join()
         for task in list(self._unfinished):
             ray.cancel(task, force=True)
 
     def send(self, *arguments: Any) -> list[Part]:
-        attempts, sent_at = {}, None
-        while not self._over.is_set():
+        attempts = {}  # Ray's tasks, by their futures
+        lost_nodes_when_sent = None
+        while not self._closed.is_set():
             if self._stopping.is_set():
                 raise TextmillError("The run was stopped.")
-            if sent_at != self._vanished:
-                sent_at, task = self._vanished, self._task.remote(code_digest(), *arguments)
+            if lost_nodes_when_sent != self._lost_nodes:
+                lost_nodes_when_sent = self._lost_nodes
+                task = self._remote_call.remote(code_digest(), *arguments)
                 attempts[task.future()] = task
                 self._unfinished.add(task)
-            for answer in wait(attempts, WATCH_SECONDS, FIRST_COMPLETED).done:
-                self._unfinished.discard(attempts[answer])
-                node, parts = result_of(attempts[answer])
+            if finished := wait(attempts, POLL_SECONDS, FIRST_COMPLETED).done:
+                task = attempts[finished.pop()]
+                self._unfinished.discard(task)
+                node, parts = result_of(task)
                 self.nodes[node] += 1
                 return parts
         return []  # the stage has failed, and nobody reads this
 
-    def _watch(self) -> None:
-        while not self._over.wait(WATCH_SECONDS):
-            self._vanished = _count_vanished()
+    def _monitor_nodes(self) -> None:
+        while not self._closed.wait(POLL_SECONDS):
+            self._lost_nodes = _count_lost_nodes()
 
 
-def _count_vanished() -> int:
-    return sum(not node["Alive"] and node.get("DeathReason") == _VANISHED for node in ray.nodes())
+def _count_lost_nodes() -> int:
+    dead = [node for node in ray.nodes() if not node["Alive"]]
+    return sum(node.get("DeathReason") == _UNEXPECTED_TERMINATION for node in dead)
 
 
 def _call(digest: str, store: Store, *arguments: Any) -> tuple[str, list[Part]]:

@@ -9,10 +9,14 @@ from typing import Any, NamedTuple
 
 from ...schemas.errors import TextmillError
 
+MAX_MLFLOW_BATCH = 1000  # the metrics that one request may hold
+
 Record = dict[str, float]
 
 
 class Subject(NamedTuple):
+    """The training that is tracked."""
+
     project: str
     model: str
     key: str
@@ -40,7 +44,7 @@ class TensorBoard(Tracker):
         self._writer = Writer(str(folder))
 
     def log(self, records: list[Record]) -> None:
-        for step, values in map(_split, records):
+        for step, values in map(_step_and_values, records):
             for name, value in values.items():
                 self._writer.add_scalar(name, value, step)
         self._writer.flush()
@@ -59,27 +63,32 @@ class MLflow(Tracker):
         server = os.environ.get("MLFLOW_TRACKING_URI")
         self._client = client = MlflowClient(server or f"sqlite:///{folder / 'mlflow.db'}")
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", subject.project)
-        found, files = client.get_experiment_by_name(name), None if server else folder.as_uri()
-        experiment = found.experiment_id if found else client.create_experiment(name, files)
+        if experiment := client.get_experiment_by_name(name):
+            experiment_id = experiment.experiment_id
+        else:
+            artifact_location = None if server else folder.as_uri()
+            experiment_id = client.create_experiment(name, artifact_location)
         tags = {"textmill.key": subject.key}
-        self._run = client.create_run(experiment, tags=tags, run_name=subject.model).info.run_id
-        client.log_batch(self._run, params=[Param(k, str(v)) for k, v in subject.settings.items()])
+        run = client.create_run(experiment_id, tags=tags, run_name=subject.model)
+        self._run_id = run.info.run_id
+        params = [Param(key, str(value)) for key, value in subject.settings.items()]
+        client.log_batch(self._run_id, params=params)
 
     def log(self, records: list[Record]) -> None:
         from mlflow.entities import Metric
 
-        now = int(1000 * time.time())
+        now_ms = int(1000 * time.time())
         metrics = [
-            Metric(re.sub(r"[^\w/ -]", "_", name), value, now, step)
-            for step, values in map(_split, records)
+            Metric(re.sub(r"[^\w/ -]", "_", name), value, now_ms, step)
+            for step, values in map(_step_and_values, records)
             for name, value in values.items()
         ]
-        for start in range(0, len(metrics), 1000):  # the most that a request may hold
-            self._client.log_batch(self._run, metrics[start : start + 1000])
+        for start in range(0, len(metrics), MAX_MLFLOW_BATCH):
+            self._client.log_batch(self._run_id, metrics[start : start + MAX_MLFLOW_BATCH])
 
     def close(self, scores: Record | None) -> None:
         self.log([{"step": 0} | (scores or {})])
-        self._client.set_terminated(self._run, "FAILED" if scores is None else "FINISHED")
+        self._client.set_terminated(self._run_id, "FAILED" if scores is None else "FINISHED")
 
 
 class WeightsAndBiases(Tracker):
@@ -87,24 +96,25 @@ class WeightsAndBiases(Tracker):
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        mode: Any = os.environ.get("WANDB_MODE")
+        default_mode = "online" if os.environ.get("WANDB_API_KEY") else "offline"
+        mode: Any = os.environ.get("WANDB_MODE") or default_mode
         self._run = wandb.init(
             project=os.environ.get("WANDB_PROJECT", re.sub(r"[^\w.-]", "-", subject.project)),
             name=subject.model,
             config=subject.settings | {"key": subject.key},
             dir=folder,
-            mode=mode or ("online" if os.environ.get("WANDB_API_KEY") else "offline"),
+            mode=mode,
             reinit="create_new",
             settings=wandb.Settings(silent=True, console="off", x_disable_stats=True),
         )
 
     def log(self, records: list[Record]) -> None:
-        for step, values in map(_split, records):
+        for step, values in map(_step_and_values, records):
             self._run.log(values, step=step)
 
     def close(self, scores: Record | None) -> None:
         self._run.summary.update(scores or {})
-        self._run.finish(exit_code=int(scores is None))
+        self._run.finish(exit_code=1 if scores is None else 0)
 
 
 TRACKERS = {"tensorboard": TensorBoard, "mlflow": MLflow, "wandb": WeightsAndBiases}
@@ -118,5 +128,6 @@ def require_trackers(names: list[str]) -> None:
             )
 
 
-def _split(record: Record) -> tuple[int, Record]:
-    return int(record["step"]), {name: v for name, v in record.items() if name != "step"}
+def _step_and_values(record: Record) -> tuple[int, Record]:
+    values = {name: value for name, value in record.items() if name != "step"}
+    return int(record["step"]), values

@@ -23,7 +23,7 @@ from streams import (
 
 from helpers import ENCODER, TEXTMILL, VECTORS, build
 from servers import wait_until
-from textmill.flows.incremental.file_stability import Settling
+from textmill.flows.incremental.file_stability import FileStability
 from textmill.flows.incremental.watcher import Watcher
 from textmill.schemas import TextmillError
 from textmill.schemas.config.loading import load_recipe
@@ -42,7 +42,7 @@ def version(recipe, name="vectors"):
 
 
 def test_a_file_has_settled_once_it_is_closed_and_at_rest(tmp_path, monkeypatch):
-    settling, path, now = Settling(), tmp_path / "file", [0]
+    settling, path, now = FileStability(), tmp_path / "file", [0]
     settling.seconds = 100
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
 
@@ -72,12 +72,12 @@ def test_it_waits_for_a_file_that_is_being_written_and_follows_one_that_grows(st
         print("the first half", end=" ", file=slow, flush=True)
         print(lines_of(records("log", 2)) + '{"id": "last", ', end="", file=log, flush=True)
         time.sleep(0.3)
-        watcher.turn()
+        watcher.poll()
         assert ids_in(stream)[200:] == ["log-0", "log-1"]
         print("and the second", file=slow)
         print('"text": "done"}', file=log)
 
-    wait_until(lambda: watcher.turn() and len(ids_in(stream)) == 204, seconds=60)
+    wait_until(lambda: watcher.poll() and len(ids_in(stream)) == 204, seconds=60)
     assert '"the first half and the second"' in "".join(unordered(stream, "documents"))
 
 
@@ -86,28 +86,28 @@ def test_it_trains_once_enough_text_or_time_has_built_up(stream, tmp_path, capsy
     watcher, seen = Watcher(recipe, ["refresh.min_text=20kB"], local=True), []
     for name, count in (("a", 0), ("b", 30), ("c", 30), ("d", 1)):
         deliver(stream, f"{name}.jsonl", records(name, count))
-        watcher.turn()
+        watcher.poll()
         seen.append(version(stream))
     assert seen == [1, 1, 2, 2]
 
     recipe.write_text("workspace: [")
-    watcher.turn()
-    watcher.turn()
+    watcher.poll()
+    watcher.poll()
     assert capsys.readouterr().out.count("not valid YAML") == 1
 
     stream["refresh"]["max_wait"] = "0.01s"
     recipe.write_text(yaml.safe_dump(stream))
-    watcher.turn()
+    watcher.poll()
     assert version(stream) == 3
 
 
 def test_it_starts_on_an_empty_folder(stream, tmp_path, capsys):
     (tmp_path / "inbox/first.jsonl").unlink()
-    (watcher := Watcher(stream, local=True)).turn()
+    (watcher := Watcher(stream, local=True)).poll()
     assert "No source has any text yet." in capsys.readouterr().out
 
     deliver(stream, "first.jsonl", records("first", 100))
-    watcher.turn()
+    watcher.poll()
 
     assert "bread" in load(f"{stream['workspace']}/models/vectors")
 
@@ -125,12 +125,12 @@ def test_text_is_taken_in_while_a_model_trains_and_is_new_to_the_next(stream, mo
     deliver(stream, "early.jsonl", records("early", 20))
     with monkeypatch.context() as patch:
         patch.setattr(methods, "train", slowly)
-        watcher.turn()
+        watcher.poll()
 
     told = freshness(stream)["models"]["vectors"]
     assert told["published"] == 2
     assert 10 < told["backlog"]["documents"] <= 20
-    watcher.turn()
+    watcher.poll()
     assert version(stream) == 3
 
 

@@ -19,15 +19,19 @@ from textmill.flows.telemetry import NO_ANALYTICS
 
 HEAD = "10.77.0.1"
 PREFECT = "http://127.0.0.1:4200/api"
-OWN = ["--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+NAMESPACES = ["--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 # Ray takes a minute to give up on a silent node. These make it a quarter of that.
-IMPATIENT = {"RAY_health_check_timeout_ms": "4000", "RAY_health_check_failure_threshold": "3"}
+QUICK_HEALTH_CHECKS = {
+    "RAY_health_check_timeout_ms": "4000",
+    "RAY_health_check_failure_threshold": "3",
+}
 
 
 class Node:
     def __init__(self, address, launcher, scratch):
-        self.address, self.scratch = address, scratch
-        self._holder = psutil.Popen([*launcher, *OWN, "sleep", "infinity"])
+        self.address = address
+        self.scratch = scratch
+        self._holder = psutil.Popen([*launcher, *NAMESPACES, "sleep", "infinity"])
         [self._init] = wait_until(self._holder.children, self._holder)
         wait_until(lambda: self._init.name() == "sleep", self._holder)
         self.pid = self._init.pid
@@ -40,7 +44,7 @@ class Node:
     def start(self, *command, **options):
         ours = ("PREFECT", "RAY", "GLOO", "AWS", "TEXTMILL", "XDG")
         environment = {k: v for k, v in os.environ.items() if not k.startswith(ours)}
-        environment |= S3_KEYS | IMPATIENT | NO_ANALYTICS
+        environment |= S3_KEYS | QUICK_HEALTH_CHECKS | NO_ANALYTICS
         environment |= dict.fromkeys(("HOME", "TMPDIR"), self.scratch)
         environment |= {
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
@@ -61,13 +65,15 @@ class Node:
         return printed
 
     def running(self, title):
-        """This node's processes whose name starts so."""
-        space, found = Path(f"/proc/{self.pid}/ns/pid").readlink(), []
+        """This node's processes whose command line starts with `title`."""
+        namespace = Path(f"/proc/{self.pid}/ns/pid").readlink()
+        processes = []
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
-                if Path(f"/proc/{process.pid}/ns/pid").readlink() == space:
-                    found += [process] * "".join(process.cmdline()).startswith(title)
-        return found
+                is_on_node = Path(f"/proc/{process.pid}/ns/pid").readlink() == namespace
+                if is_on_node and "".join(process.cmdline()).startswith(title):
+                    processes.append(process)
+        return processes
 
     def end(self):
         with suppress(psutil.Error):
@@ -80,12 +86,13 @@ class Cluster:
 
     def __init__(self):
         tools = all(map(shutil.which, ("unshare", "nsenter", "ip")))
-        if not tools or subprocess.call(["unshare", "--map-root-user", *OWN, "true"]):
+        if not tools or subprocess.call(["unshare", "--map-root-user", *NAMESPACES, "true"]):
             pytest.skip("this needs Linux's namespaces, and ip")
         self._scratch = tempfile.mkdtemp(dir="/tmp")  # short, for Ray's sockets
         self._store = minio(self._scratch, f"{HEAD}:9000")
         self.head = Node(HEAD, ["unshare", "--map-root-user"], self._scratch)
-        self.worker, self._nodes = None, [self.head]
+        self.worker = None
+        self._nodes = [self.head]
 
     def boot(self):
         bridge = f"ip link add name hub type bridge && ip address add {HEAD}/24 dev hub"
@@ -102,8 +109,9 @@ class Cluster:
         )
 
     def add_worker(self):
-        number, launcher = len(self._nodes) + 1, [*self.head.entering(), "unshare"]
-        self._nodes.append(node := Node(f"10.77.0.{number}", launcher, self._scratch))
+        number = len(self._nodes) + 1
+        node = Node(f"10.77.0.{number}", [*self.head.entering(), "unshare"], self._scratch)
+        self._nodes.append(node)
         cable = (
             f"ip link add name to{number} master hub up type veth peer name eth0 netns {node.pid}"
         )

@@ -12,7 +12,7 @@ from textmill.schemas.workspace.workspace import Workspace
 
 
 def records(name, count, seed=None):
-    """Each text is long enough to be a duplicate's twin, and no other has its first words."""
+    """Each text is long enough for deduplication to consider it, and begins like no other."""
     texts = sentences(count, name if seed is None else seed)
     return [
         {"id": f"{name}-{n}", "text": f"{name} {n} {text} {text} {text}"}
@@ -20,14 +20,14 @@ def records(name, count, seed=None):
     ]
 
 
-def lines_of(listed):
-    return "".join(json.dumps(record) + "\n" for record in listed)
+def lines_of(batch):
+    return "".join(json.dumps(record) + "\n" for record in batch)
 
 
-def deliver(recipe, name, listed):
-    """All at once, as a careful producer does."""
+def deliver(recipe, name, batch):
+    """Writes a source file atomically, as a careful producer does."""
     path = Path(recipe["corpus"]["sources"][0], name)
-    path.with_name(".new").write_text(lines_of(listed))
+    path.with_name(".new").write_text(lines_of(batch))
     return path.with_name(".new").replace(path)
 
 

@@ -170,8 +170,8 @@ def test_a_portable_runner_gives_the_same_artifacts(cluster, recipe, equals_a_lo
     options = "--runner=PortableRunner, --job_endpoint=127.0.0.1:8099, --environment_type=LOOPBACK"
 
     for stage in ("cooccurrence", "masks"):  # and so every stage that Beam builds
-        given = ["workspace=s3://mill/beam", f"compute.beam=[{options}]", f"--stage={stage}"]
-        with running(cluster, recipe, *given) as run:
+        arguments = ["workspace=s3://mill/beam", f"compute.beam=[{options}]", f"--stage={stage}"]
+        with running(cluster, recipe, *arguments) as run:
             pass
         assert "Ray tasks" not in run.printed()
 

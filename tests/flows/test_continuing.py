@@ -1,4 +1,4 @@
-"""Models that go on from their last version, the gate, and the way back."""
+"""Continued training in a refresh, its refusal by the gate, and rollback."""
 
 import json
 import random
@@ -97,9 +97,9 @@ def test_a_ruinous_refresh_is_not_published_and_a_gentler_one_then_is(stream, sc
     assert sorted(result.refused) == ["encoder", "vectors"]
     assert capsys.readouterr().out.count("Version 1 stays.") == 2
     assert [folder.resolve().name for folder in result.models.values()] == ["1", "1"]
-    told = freshness(stream)["models"]["encoder"]
-    assert told["refusal"] == result.refused["encoder"]
-    assert told["backlog"]["documents"] > 80
+    status = freshness(stream)["models"]["encoder"]
+    assert status["refusal"] == result.refused["encoder"]
+    assert status["backlog"]["documents"] > 80
     assert take_in(stream, *ruinous).built == []
 
     assert take_in(stream).refused == {}
@@ -107,7 +107,7 @@ def test_a_ruinous_refresh_is_not_published_and_a_gentler_one_then_is(stream, sc
 
 
 def test_a_rollback_stands_until_new_text_comes_and_few_versions_are_kept(stream):
-    del (models := dict(stream["models"]))["encoder"]
+    models = {"vectors": stream["models"]["vectors"]}
     stream |= {"models": models, "refresh": {"keep": 2, "tolerance": 1}}
     model = f"{stream['workspace']}/models/vectors"
     for number in range(3):
@@ -156,7 +156,8 @@ def test_a_version_from_before_lineages_gets_one_without_training(stream, monkey
 
 def test_other_text_is_new_though_no_file_is_and_undoing_it_is_not(tmp_path):
     take_in(stream := stream_recipe(tmp_path, vectors=VECTORS) | {"words": {"min_count": 50}})
-    model, stream["refresh"] = f"{stream['workspace']}/models/vectors", {"tolerance": 1}
+    stream["refresh"] = {"tolerance": 1}
+    model = f"{stream['workspace']}/models/vectors"
 
     for number, shortest in ((2, 150), (3, 200)):
         take_in(stream, f"corpus.filters.min_length={shortest}", stage="vectors")
@@ -199,7 +200,9 @@ def test_every_kind_of_word_vectors_stays_aligned(tmp_path):
 
     result = take_in(recipe, "refresh.grow=true", "refresh.tolerance=1")
 
-    cosines = {name: own["refresh"]["cosine"]["words"] for name, own in result.metrics.items()}
+    cosines = {
+        name: metrics["refresh"]["cosine"]["words"] for name, metrics in result.metrics.items()
+    }
     assert [name for name in WORD_METHODS if not cosines[name] > 0.8] == []
     assert all(np.isfinite(load(folder)["tulip"]).all() for folder in result.models.values())
     assert {"word": "quartz", "count": 0} in rows(recipe, "words")

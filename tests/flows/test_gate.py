@@ -19,11 +19,11 @@ from textmill.trainers import load
 MODELS = {"vectors": {"method": "ppmi", "dim": 8}, "ngram": {"method": "ngram", "order": 2}}
 
 
-def shuffled(listed, seed=0):
+def shuffled(batch, seed=0):
     """The same words, with nothing to learn from their order."""
-    words = [word for record in listed for word in record["text"].split()]
+    words = [word for record in batch for word in record["text"].split()]
     draw = random.Random(seed)
-    return [record | {"text": " ".join(draw.choices(words, k=70))} for record in listed]
+    return [record | {"text": " ".join(draw.choices(words, k=70))} for record in batch]
 
 
 @pytest.fixture(scope="module")
@@ -39,21 +39,21 @@ def stream(first_run, tmp_path):
     return first_run | {"workspace": str(tmp_path / "workspace"), "corpus": corpus}
 
 
-def numbers(recipe):
+def published_versions(recipe):
     return [published(recipe, name) for name in recipe["models"]]
 
 
-@pytest.mark.parametrize("bring", [run, refresh])
-def test_a_corpus_that_has_lost_most_of_its_text_trains_nothing_unless_forced(stream, bring):
+@pytest.mark.parametrize("command", [run, refresh])
+def test_a_corpus_that_has_lost_most_of_its_text_trains_nothing_unless_forced(stream, command):
     deliver(stream, "first.jsonl", records("first", 80))
 
-    result = bring(stream, local=True)
+    result = command(stream, local=True)
 
     assert all("shrunk by over half" in result.refused[name] for name in MODELS)
     assert not set(MODELS) & set(result.built)
-    assert numbers(stream) == [1, 1]
-    assert bring(stream, local=True, force=True).refused == {}
-    assert numbers(stream) == [2, 2]
+    assert published_versions(stream) == [1, 1]
+    assert command(stream, local=True, force=True).refused == {}
+    assert published_versions(stream) == [2, 2]
 
 
 def test_losses_of_text_add_up(stream):
@@ -68,11 +68,11 @@ def test_a_source_of_shuffled_words_replaces_nothing_and_is_forgotten_once_mende
 
     assert sorted(first(stream).refused) == sorted(build(stream).refused) == ["ngram", "vectors"]
     assert sorted(build(stream, "models.ngram.order=3").refused) == ["ngram", "vectors"]
-    assert numbers(stream) == [1, 1]
+    assert published_versions(stream) == [1, 1]
 
     deliver(stream, "first.jsonl", records("first", 200))
     assert take_in(stream).refused == {}
-    assert numbers(stream) == [1, 1]
+    assert published_versions(stream) == [1, 1]
     assert [model["refusal"] for model in freshness(stream)["models"].values()] == [None, None]
 
     deliver(stream, "more.jsonl", records("more", 100))
@@ -149,7 +149,7 @@ def test_new_settings_are_published_beside_the_old_score_and_set_the_bar(stream,
     assert f"{compared['before']:.3f} → {compared['after']:.3f}" in capsys.readouterr().out
     deliver(stream, "more.jsonl", records("more", 20))
     assert take_in(stream).refused == {}
-    assert numbers(stream) == [3]
+    assert published_versions(stream) == [3]
 
 
 def test_a_refresh_that_goes_back_to_the_recipes_settings_says_so(stream, capsys):
@@ -163,15 +163,15 @@ def test_a_refresh_that_goes_back_to_the_recipes_settings_says_so(stream, capsys
     assert "No source has anything new" not in printed
 
 
-@pytest.mark.parametrize("bring", [build, take_in])
-def test_what_cannot_be_judged_replaces_nothing(tmp_path, bring):
+@pytest.mark.parametrize("command", [build, take_in])
+def test_what_cannot_be_judged_replaces_nothing(tmp_path, command):
     recipe = stream_recipe(tmp_path, vectors=VECTORS)
     recipe["corpus"]["validation"] = 0
     build(recipe)
     deliver(recipe, "more.jsonl", records("more", 50))
 
-    assert "too little is held out" in bring(recipe).refused["vectors"]
-    assert numbers(recipe) == [1]
+    assert "too little is held out" in command(recipe).refused["vectors"]
+    assert published_versions(recipe) == [1]
 
 
 def test_a_model_that_began_with_nothing_held_out_is_judged_on_later_text(tmp_path):
@@ -181,7 +181,7 @@ def test_a_model_that_began_with_nothing_held_out_is_judged_on_later_text(tmp_pa
     take_in(recipe)
     deliver(recipe, "more.jsonl", records("more", 200))
 
-    assert (take_in(recipe).refused, numbers(recipe)) == ({}, [2])
+    assert (take_in(recipe).refused, published_versions(recipe)) == ({}, [2])
 
 
 def test_no_network_is_trained_on_the_new_tokens_from_weights_that_have_the_old(tmp_path):

@@ -18,14 +18,17 @@ from textmill.trainers import load
 
 CHANGES = ("add", "add", "add noise", "edit", "cut", "break", "delete", "exclude", "exclude")
 COMMANDS = ("refresh", "refresh", "refresh", "run", "run", "clean", "rollback", "rebuild")
-STEPS, TOLERANCE = 12, 0.02
+STEPS = 12
+TOLERANCE = 0.02
 
 
 class History:
     """A user, and what they may expect. An n-gram model spells out all that it has seen."""
 
     def __init__(self, folder, seed):
-        self.draw, self.folder, self.root = random.Random(seed), folder, folder / "workspace"
+        self.draw = random.Random(seed)
+        self.folder = folder
+        self.root = folder / "workspace"
         self.recipe = stream_recipe(folder, ngram={"method": "ngram", "order": 2})
         self.recipe |= {"words": {"min_count": 1}, "refresh": {"keep": 2, "grow": seed % 2 == 1}}
         self.recipe["corpus"]["exclude"] = self.excluded = []
@@ -33,7 +36,7 @@ class History:
         self.readable = {}  # by file name, its records, or None while it is broken
         self.taken_in = {}  # the same as of the last run, where a broken file kept what it had
         self.known_exclusions = []
-        self.mine = {}
+        self.user_files = {}
         for name in ("a", "b", "c"):
             self.write(name, self.new_records(name, 70))
         take_in(self.recipe)
@@ -58,7 +61,7 @@ class History:
 
     def keep(self, path, data):
         path.write_bytes(data)
-        self.mine[path] = data
+        self.user_files[path] = data
 
     def change(self, what, step):
         name = self.draw.choice(sorted(self.readable))
@@ -74,7 +77,7 @@ class History:
             self.write(name, self.new_records(name, 10), ending="oops\n")
         elif what == "delete" and sum(map(bool, self.readable.values())) > 2:
             self.path_of(name).unlink()
-            del self.readable[name], self.mine[self.path_of(name)]
+            del self.readable[name], self.user_files[self.path_of(name)]
         elif what == "exclude" and self.taken_in.get(name):
             self.excluded.append(self.draw.choice(self.taken_in[name][:3])["id"])
         folders = [path for path in self.root.glob("*/*") if path.parent.name != "models"]
@@ -119,7 +122,7 @@ class History:
         return sum(score.loss + score.unknown * math.log(1e6) for score in scores)
 
     def check(self, step):
-        assert {path: path.read_bytes() for path in self.mine} == self.mine
+        assert {path: path.read_bytes() for path in self.user_files} == self.user_files
 
         (inbox := self.folder / f"rebuilt-{step}/inbox").mkdir(parents=True)
         for name, listed in self.taken_in.items():

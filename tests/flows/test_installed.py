@@ -57,8 +57,8 @@ def textmill(repository, tmp_path_factory):
 
 def installed_files(textmill):
     [package] = textmill.parents[1].glob("lib/*/site-packages/textmill")
-    own = (path for path in package.rglob("*.*") if path.suffix != ".pyc")
-    return {path.relative_to(package).as_posix(): path.read_bytes() for path in own}
+    files = (path for path in package.rglob("*.*") if path.suffix != ".pyc")
+    return {path.relative_to(package).as_posix(): path.read_bytes() for path in files}
 
 
 def run_demo(command, folder):

@@ -58,8 +58,8 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(command, tmp_path)
     assert not list(workspace.rglob("*.textmill-tmp"))
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_a_stopped_flow_leaves_no_process_and_the_next_resumes(command, tmp_path, how):
+@pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_flow_leaves_no_process_and_the_next_resumes(command, tmp_path, signal_number):
     flow = command("w", "compute.train={workers: 2, threads: 1}", "models.encoder.dropout=0")
     flow += ["--stage=encoder"]
     process = subprocess.Popen(
@@ -68,7 +68,7 @@ def test_a_stopped_flow_leaves_no_process_and_the_next_resumes(command, tmp_path
     wait_for(lambda: any(tmp_path.glob("w/training/encoder/*/step-*")), process)
     family = psutil.Process(process.pid).children(recursive=True)
     try:
-        process.send_signal(how)
+        process.send_signal(signal_number)
         assert process.wait(60) != 0
         psutil.wait_procs(family, 60)
         alive = [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]

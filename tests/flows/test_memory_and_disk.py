@@ -51,9 +51,9 @@ def test_a_full_disk_is_named_and_the_run_goes_on_once_there_is_room(
 
     if status == 99:
         pytest.skip("a tmpfs cannot be mounted here")
-    told = (tmp_path / "full.txt").read_text()
-    assert "no space left on the disk" in told
-    assert "Traceback" not in told
+    printed = (tmp_path / "full.txt").read_text()
+    assert "no space left on the disk" in printed
+    assert "Traceback" not in printed
     assert status == 0
     for model, name in (("vectors", "vectors.txt"), ("encoder", "model.safetensors")):
         assert (tmp_path / name).read_bytes() == (built[1].models[model] / name).read_bytes()

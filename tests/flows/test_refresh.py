@@ -1,4 +1,4 @@
-"""The data side of a refresh: what comes in, and that it comes to what a rebuild would."""
+"""The data side of a refresh: what it takes in, and that the result equals a rebuild's."""
 
 import gzip
 import random
@@ -41,17 +41,17 @@ def inbox(stream):
     return Path(stream["corpus"]["sources"][0])
 
 
-def counted(recipe, *overrides):
+def count_pairs(recipe, *overrides):
     return take_in(recipe, *overrides, stage="cooccurrence")
 
 
-def read(recipe, *overrides):
+def refreshed_ids(recipe, *overrides):
     take_in(recipe, *overrides, stage="documents")
     return ids_in(recipe)
 
 
-def names(*listed):
-    return sorted(record["id"] for some in listed for record in some)
+def ids_of(*batches):
+    return sorted(record["id"] for batch in batches for record in batch)
 
 
 @pytest.mark.parametrize(
@@ -69,20 +69,21 @@ def test_any_history_of_files_comes_to_a_rebuild_with_the_same_ids(
     monkeypatch.setattr(sums, "SMALL_LAYER_BYTES", 0)
     stream |= keys
     build(stream, stage="cooccurrence")
-    draw, first = random.Random(0), [row["word"] for row in rows(stream, "words")]
-    for step, what in enumerate("new new grow new edit grow delete new".split()):
-        some = draw.choice(sorted(inbox.glob("n*")) or [None])
-        if what == "delete":
-            some.unlink()
-        elif what == "grow":
-            some.write_text(some.read_text() + lines_of(records(f"more{step}", 9)))
+    draw = random.Random(0)
+    first = [row["word"] for row in rows(stream, "words")]
+    for step, change in enumerate("new new grow new edit grow delete new".split()):
+        file = draw.choice(sorted(inbox.glob("n*")) or [None])
+        if change == "delete":
+            file.unlink()
+        elif change == "grow":
+            file.write_text(file.read_text() + lines_of(records(f"more{step}", 9)))
         else:
             deliver(
-                stream, some.name if what == "edit" else f"n{step}.jsonl", records(f"n{step}", 20)
+                stream, file.name if change == "edit" else f"n{step}.jsonl", records(f"n{step}", 20)
             )
-        counted(stream)
+        count_pairs(stream)
 
-    counted(rebuilt := with_the_same_ids(stream, tmp_path / "rebuilt"))
+    count_pairs(rebuilt := with_the_same_ids(stream, tmp_path / "rebuilt"))
 
     assert len({part.batch for part in manifest(stream, "cooccurrence").parts}) > 1
     assert [unordered(stream, s) == unordered(rebuilt, s) for s in COUNTS] == [True] * 3
@@ -94,10 +95,10 @@ def test_any_history_of_files_comes_to_a_rebuild_with_the_same_ids(
 def test_with_every_word_appended_the_counts_are_those_of_a_fresh_workspace(stream, tmp_path):
     stream |= {"words": {"min_count": 2}, "refresh": {"grow": True}}
     deliver(stream, "rare.jsonl", [{"text": "bread zebra butter"}])
-    counted(stream)
+    count_pairs(stream)
     deliver(stream, "later.jsonl", [{"text": "zebra zebra anchor"}, *records("later", 30)])
 
-    counted(stream)
+    count_pairs(stream)
 
     build(fresh := stream | {"workspace": str(tmp_path / "fresh")}, stage="cooccurrence")
     assert {"word": "zebra", "context": "bread", "weight": 1} in rows(stream, "cooccurrence")
@@ -111,7 +112,8 @@ def test_a_new_file_leaves_the_tokenizer_and_the_old_shards_alone(stream, capsys
     before = {file.path: Path(file.path).stat().st_mtime_ns for file in old.files.values()}
     deliver(stream, "new.jsonl", [{"text": f"bread {'quartz ' * n}"} for n in range(1, 30)])
 
-    result, _ = take_in(stream, stage="shards"), take_in(stream, stage="lines")
+    result = take_in(stream, stage="shards")
+    take_in(stream, stage="lines")
 
     assert result.built == ["documents", "chunks", "shards"]
     assert manifest(stream, "tokenizer").content == tokenizer
@@ -154,7 +156,7 @@ def test_lost_ids_are_named(stream):
     take_in(stream, stage="words")
     next(Path(stream["workspace"]).glob("ids/words-*/*.arrow")).unlink()
 
-    with pytest.raises(TextmillError, match=r"lost some of this generation's ids.*--rebuild"):
+    with pytest.raises(TextmillError, match=r"lost file of this generation's ids.*--rebuild"):
         take_in(stream, stage="words")
 
 
@@ -162,32 +164,33 @@ def test_a_late_copy_gives_way_until_the_first_is_deleted(stream, inbox):
     stream["corpus"] |= {"dedup": "near", "validation": 0}
     text = " ".join(f"word{n}" for n in range(200))
     deliver(stream, "z.jsonl", [{"id": "monday", "text": text}])
-    read(stream)
+    refreshed_ids(stream)
     deliver(stream, "a.jsonl", [{"id": "friday", "text": f"{text} again"}])
 
-    assert "friday" not in read(stream)
+    assert "friday" not in refreshed_ids(stream)
     assert [(r["id"], r["twin"]) for r in rows(stream, "dropped")] == [("friday", "monday")]
 
     (inbox / "z.jsonl").unlink()
-    assert "friday" in read(stream)
+    assert "friday" in refreshed_ids(stream)
 
 
 def test_a_later_record_replaces_the_one_with_its_id(stream, inbox):
-    stream["corpus"]["id_field"], first = "id", records("first", 200)
+    stream["corpus"]["id_field"] = "id"
+    first = records("first", 200)
     copy = {"id": "copy", "text": first[0]["text"]}
-    read(stream)
+    refreshed_ids(stream)
     deliver(stream, "b.jsonl", [copy])
-    read(stream)
+    refreshed_ids(stream)
     update = [{"id": "first-0", "text": "one"}, {"id": "first-0", "text": "two"}, first[1]]
     deliver(stream, "a.jsonl", [*update, {"id": "first-2", "text": ""}])
 
-    assert read(stream) == names(first[:2], first[3:], [copy])
+    assert refreshed_ids(stream) == ids_of(first[:2], first[3:], [copy])
     assert {r["id"]: r["text"] for r in rows(stream, "documents")}["first-0"] == "two"
     replaced = [row for row in rows(stream, "dropped") if row["reason"] == "replaced"]
     assert [row["twin_source"][-9:] for row in replaced] == [f"a.jsonl:{n}" for n in (2, 3, 4, 2)]
 
     (inbox / "a.jsonl").unlink()
-    assert read(stream) == names(first)
+    assert refreshed_ids(stream) == ids_of(first)
 
 
 @pytest.mark.parametrize(
@@ -205,14 +208,14 @@ def test_files_that_each_count_from_one_are_no_updates_unless_one_says_so(stream
     )
 
 
-@pytest.mark.parametrize("bring", [build, take_in])
+@pytest.mark.parametrize("command", [build, take_in])
 @pytest.mark.parametrize("sizes", [(40, 40), (40, 12), (9, 9)])
-def test_a_guessed_id_discards_nothing_whenever_the_files_come(stream, inbox, bring, sizes):
+def test_a_guessed_id_discards_nothing_whenever_the_files_come(stream, inbox, command, sizes):
     (inbox / "first.jsonl").unlink()
     for number, size in enumerate(sizes):
         rows_of_a_table = enumerate(records(f"table{number}", size), 1)
         deliver(stream, f"{number}.jsonl", [row | {"id": id} for id, row in rows_of_a_table])
-        bring(stream, stage="documents")
+        command(stream, stage="documents")
 
     assert len(ids_in(stream)) == sum(sizes)
 
@@ -223,7 +226,7 @@ def test_only_the_sources_with_an_id_field_replace_and_delete(stream, inbox, tmp
     deletions = [{"id": f"first-{n}", "text": None} for n in range(40)]
     (updates / "a.jsonl").write_text(lines_of([*records("first", 100, seed=1), *deletions]))
 
-    assert read(stream) == names(records("first", 200), records("first", 100)[40:])
+    assert refreshed_ids(stream) == ids_of(records("first", 200), records("first", 100)[40:])
 
 
 def test_files_of_one_batch_replace_in_the_order_of_their_numbers(stream):
@@ -231,7 +234,7 @@ def test_files_of_one_batch_replace_in_the_order_of_their_numbers(stream):
     for number in (2, 9, 10):
         deliver(stream, f"export-{number}.jsonl", [{"id": "x", "text": f"as of {number}"}])
 
-    read(stream)
+    refreshed_ids(stream)
 
     assert [row["text"] for row in rows(stream, "documents") if row["id"] == "x"] == ["as of 10"]
 
@@ -241,19 +244,21 @@ def test_a_file_that_breaks_keeps_its_last_good_text(stream, inbox, monkeypatch,
     monkeypatch.setattr(documents, "LARGE_BYTES", large)
     first, packed, edited = records("first", 200), records("packed", 30), records("edited", 30)
     (path := inbox / "packed.jsonl.gz").write_bytes(gzip.compress(lines_of(packed).encode()))
-    read(stream)
+    refreshed_ids(stream)
     path.write_bytes(gzip.compress((lines_of(edited) + "oops\n").encode()))
 
-    assert read(stream) == names(first, packed)
+    assert refreshed_ids(stream) == ids_of(first, packed)
     assert "Its last good text stays." in capsys.readouterr().out
     assert take_in(stream, stage="documents").built == []
 
     deliver(stream, "first.jsonl", first[:150])  # which shared its partition
-    assert read(stream, "corpus.exclude=packed-3") == names(first[:150], packed[:3], packed[4:])
+    assert refreshed_ids(stream, "corpus.exclude=packed-3") == ids_of(
+        first[:150], packed[:3], packed[4:]
+    )
     assert [row["text"] for row in rows(stream, "dropped")] == [""]
 
     path.write_bytes(gzip.compress(lines_of(edited).encode()))
-    assert read(stream) == names(first[:150], edited)
+    assert refreshed_ids(stream) == ids_of(first[:150], edited)
 
 
 def test_a_wiki_that_breaks_keeps_its_links(stream, inbox):
@@ -271,11 +276,11 @@ def test_a_wiki_that_breaks_keeps_its_links(stream, inbox):
 
 
 def test_a_file_that_a_wrong_key_made_unreadable_is_read_once_the_key_is_mended(stream):
-    read(stream)
+    refreshed_ids(stream)
     deliver(stream, "new.jsonl", new := records("new", 5))
-    assert read(stream, "corpus.text_field=txet") == names(records("first", 200))
+    assert refreshed_ids(stream, "corpus.text_field=txet") == ids_of(records("first", 200))
 
-    assert read(stream) == names(records("first", 200), new)
+    assert refreshed_ids(stream) == ids_of(records("first", 200), new)
 
 
 @pytest.mark.parametrize(("count", "share"), [(10, 0.01), (200, 0.1), (4000, 0.1), (8000, 0.05)])
@@ -295,11 +300,11 @@ def test_within_a_generation_no_held_out_text_moves_into_training(stream):
         return {row["id"] for row in rows(stream, "documents") if row["split"] == "validation"}
 
     del stream["corpus"]["validation"]
-    read(stream)
+    refreshed_ids(stream)
     first = held_out()
     deliver(stream, "more.jsonl", records("more", 8000))
 
-    read(stream)
+    refreshed_ids(stream)
 
     assert len(first) > 10
     assert first < held_out()
@@ -314,7 +319,7 @@ def test_a_file_that_grows_is_read_line_by_line_however_it_is_cut(stream, inbox)
 
     for cut in [*cuts, len(data)]:
         (inbox / "log.jsonl").write_bytes(data[:cut])
-        assert read(stream) == names(listed[: sum(end < cut for end in ends)])
+        assert refreshed_ids(stream) == ids_of(listed[: sum(end < cut for end in ends)])
         assert freshness(stream)["backlog"]["files"] == (cut == cuts[3])
 
     assert [row["text"] for row in rows(stream, "documents")] == [r["text"] for r in listed]
@@ -322,30 +327,31 @@ def test_a_file_that_grows_is_read_line_by_line_however_it_is_cut(stream, inbox)
 
 
 def test_a_broken_line_that_is_added_keeps_nothing_else_out(stream, inbox):
-    read(stream)
+    refreshed_ids(stream)
     with (inbox / "first.jsonl").open("a") as file:
         file.write('{"text": oops}\n' + lines_of(more := records("more", 3)))
 
-    assert read(stream) == names(records("first", 200), more)
+    assert refreshed_ids(stream) == ids_of(records("first", 200), more)
     assert [(r["id"][-9:], r["reason"]) for r in rows(stream, "dropped")] == [
         ("jsonl:201", "broken")
     ]
 
 
 def test_a_log_that_is_rotated_or_a_folder_that_moves_brings_nothing_new(stream, inbox, tmp_path):
-    log, every = inbox / "log.jsonl", names(records("first", 200), records("log", 4))
+    log = inbox / "log.jsonl"
+    expected = ids_of(records("first", 200), records("log", 4))
     for added in (lines_of(records("log", 2)), "oops\n", lines_of(records("log", 4)[2:])):
-        read(stream)
+        refreshed_ids(stream)
         with log.open("a") as file:
             file.write(added)
     log.rename(inbox / "log-1.jsonl")
     log.write_text(lines_of(records("next", 1)))
 
-    assert read(stream) == sorted([*every, "next-0"])
+    assert refreshed_ids(stream) == sorted([*expected, "next-0"])
 
     before = [part.batch for part in manifest(stream, "documents").parts]
     stream["corpus"]["sources"] = [str(inbox.rename(tmp_path / "moved"))]
-    assert len(read(stream)) == 205
+    assert len(refreshed_ids(stream)) == 205
     assert [part.batch for part in manifest(stream, "documents").parts] == before
 
 
@@ -362,11 +368,11 @@ def test_a_rebuild_that_fails_leaves_the_generation(stream, inbox):
 def test_a_source_with_a_weight_may_be_empty_for_a_while(stream, tmp_path):
     (tmp_path / "other").mkdir()
     stream["corpus"]["sources"] += [{"path": str(tmp_path / "other"), "weight": 3}]
-    counted(stream)
+    count_pairs(stream)
     alone = sum(row["weight"] for row in rows(stream, "cooccurrence") if row["word"] == "anchor")
 
     write_jsonl(tmp_path / "other/new.jsonl", [f"bread butter {n}" for n in range(50)])
-    counted(stream)
+    count_pairs(stream)
 
     mixed = sum(row["weight"] for row in rows(stream, "cooccurrence") if row["word"] == "anchor")
     assert mixed == pytest.approx(alone / 4, rel=0.02)
@@ -376,7 +382,7 @@ def test_bad_files_are_set_aside_and_reported_until_they_are_mended(stream, inbo
     first, good, late = (
         records(name, n) for name, n in (("first", 200), ("good", 5), ("late", 50))
     )
-    read(stream)
+    refreshed_ids(stream)
     packed = gzip.compress(lines_of(late).encode())
     (inbox / "cut.jsonl.gz").write_bytes(packed[:-50])
     (inbox / "bad.jsonl").write_text('{"text": "fine"}\n{"text": oops}\n')
@@ -385,7 +391,7 @@ def test_bad_files_are_set_aside_and_reported_until_they_are_mended(stream, inbo
     (inbox / "link").symlink_to("nowhere")
     deliver(stream, "good.jsonl", good)
 
-    assert read(stream) == names(first, good)
+    assert refreshed_ids(stream) == ids_of(first, good)
     assert capsys.readouterr().out.count("Set aside:") == 3
     aside = {Path(path).name: why for path, why in freshness(stream)["set_aside"].items()}
     assert sorted(aside) == ["bad.jsonl", "cut.jsonl.gz", "scan.pdf"]
@@ -393,25 +399,27 @@ def test_bad_files_are_set_aside_and_reported_until_they_are_mended(stream, inbo
     assert take_in(stream, stage="documents").built == []
 
     (inbox / "cut.jsonl.gz").write_bytes(packed)
-    assert read(stream) == names(first, good, late)
+    assert refreshed_ids(stream) == ids_of(first, good, late)
 
 
 def test_a_folder_that_has_vanished_is_no_deletion(stream, inbox, tmp_path):
-    stream["corpus"]["sources"] += [str(write_jsonl(tmp_path / "own.jsonl", ["some text"]))]
-    read(stream)
+    stream["corpus"]["sources"] += [str(write_jsonl(tmp_path / "own.jsonl", ["file text"]))]
+    refreshed_ids(stream)
     (tmp_path / "own.jsonl").unlink()
-    assert len(read(stream)) == 200
+    assert len(refreshed_ids(stream)) == 200
 
     shutil.rmtree(inbox)
     with pytest.raises(TextmillError, match="inbox is gone, with all its files"):
-        read(stream)
+        refreshed_ids(stream)
 
 
 @pytest.mark.long
 def test_small_batches_come_to_share_their_files(stream, inbox, tmp_path):
-    stream["corpus"]["id_field"], counts, every = "id", [], records("first", 200)
+    stream["corpus"]["id_field"] = "id"
+    counts = []
+    expected = records("first", 200)
     for number in range(36):
-        every += (new := records(f"b{number}", 3))
+        expected += (new := records(f"b{number}", 3))
         again = {"id": "again", "text": f"in batch {number}"}
         with (inbox / ("log.jsonl" if number % 2 else f"{99 - number}.jsonl")).open("a") as file:
             file.write(lines_of([*new, again]))
@@ -421,17 +429,17 @@ def test_small_batches_come_to_share_their_files(stream, inbox, tmp_path):
             again["text"]
         ]
 
-    assert ids_in(stream) == names(every, [again])
+    assert ids_in(stream) == ids_of(expected, [again])
     assert max(counts[24:]) <= 1.1 * max(counts[:12])
 
 
 def test_a_large_file_is_not_cut_again_once_its_blocks_are_gone(stream, monkeypatch):
     monkeypatch.setattr(documents, "LARGE_BYTES", 1000)
-    read(stream)
+    refreshed_ids(stream)
     deliver(stream, "new.jsonl", [{"id": "new", "text": "new"}])
     old = manifest(stream, "documents").parts[0].files["documents"]
 
-    assert len(read(stream)) == 201
+    assert len(refreshed_ids(stream)) == 201
     assert manifest(stream, "documents").parts[0].files["documents"] == old
     assert not [path for path in files_in(stream) if path.suffix == ".lz4"]
 
@@ -486,9 +494,9 @@ def test_a_prefix_of_a_bucket_is_followed_into_a_bucket(s3, tmp_path):
 
     result = take_in(recipe)
 
-    assert ids_in(recipe) == names(records("a", 100), edited, records("d", 20))
+    assert ids_in(recipe) == ids_of(records("a", 100), edited, records("d", 20))
     assert "refresh" in result.metrics["vectors"]
     best = Workspace(s3 / "w").read_state().gates["vectors"].best
-    stored = {place.name for place in (s3 / "w/versions/vectors").iterdir()}
+    stored = {folder.name for folder in (s3 / "w/versions/vectors").iterdir()}
     assert stored == {str(best), "2", "current"}
     assert take_in(recipe).built == []

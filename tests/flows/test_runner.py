@@ -11,7 +11,7 @@ from textmill.schemas.config.loading import load_recipe
 from textmill.schemas.workspace.workspace import Workspace
 from textmill.trainers import load, methods
 
-ALL = [*"documents chunks words lines cooccurrence tokenizer shards masks vectors encoder".split()]
+ALL = "documents chunks words lines cooccurrence tokenizer shards masks vectors encoder".split()
 
 
 def explain(recipe, *overrides):
@@ -165,9 +165,9 @@ def test_what_can_be_known_is_said_before_any_work(recipe, overrides, stage, mes
     assert not Path(recipe["workspace"]).exists()
 
 
-@pytest.mark.parametrize("own", ["models/vectors/mine.bin", "data/mine.txt", "report.html"])
-def test_a_workspace_never_takes_the_place_of_the_users_files(recipe, own):
-    (mine := Path(recipe["workspace"], own)).parent.mkdir(parents=True)
+@pytest.mark.parametrize("name", ["models/vectors/mine.bin", "data/mine.txt", "report.html"])
+def test_a_workspace_never_takes_the_place_of_the_users_files(recipe, name):
+    (mine := Path(recipe["workspace"], name)).parent.mkdir(parents=True)
     mine.write_text("mine")
 
     with pytest.raises(TextmillError, match="Choose a new folder"):

@@ -42,13 +42,15 @@ def version(recipe, name="vectors"):
 
 
 def test_a_file_has_settled_once_it_is_closed_and_at_rest(tmp_path, monkeypatch):
-    settling, path, now = FileStability(), tmp_path / "file", [0]
-    settling.seconds = 100
+    stability = FileStability()
+    path = tmp_path / "file"
+    now = [0]
+    stability.settle_seconds = 100
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
 
     def after(seconds, may_grow=False):
         now[0] += seconds
-        return settling.is_settled(path, may_grow)
+        return stability.is_settled(path, may_grow)
 
     with path.open("w", buffering=1) as file:
         assert not after(0)
@@ -83,7 +85,8 @@ def test_it_waits_for_a_file_that_is_being_written_and_follows_one_that_grows(st
 
 def test_it_trains_once_enough_text_or_time_has_built_up(stream, tmp_path, capsys):
     (recipe := tmp_path / "r.yaml").write_text(yaml.safe_dump(stream))
-    watcher, seen = Watcher(recipe, ["refresh.min_text=20kB"], local=True), []
+    watcher = Watcher(recipe, ["refresh.min_text=20kB"], local=True)
+    seen = []
     for name, count in (("a", 0), ("b", 30), ("c", 30), ("d", 1)):
         deliver(stream, f"{name}.jsonl", records(name, count))
         watcher.poll()
@@ -114,7 +117,8 @@ def test_it_starts_on_an_empty_folder(stream, tmp_path, capsys):
 
 def test_text_is_taken_in_while_a_model_trains_and_is_new_to_the_next(stream, monkeypatch):
     take_in(stream)
-    watcher, train = Watcher(stream, ["refresh.min_text=1"], local=True), methods.train
+    watcher = Watcher(stream, ["refresh.min_text=1"], local=True)
+    train = methods.train
 
     def slowly(job):
         for step in range(4):  # each outdates, and then removes, what the one before it made
@@ -127,9 +131,9 @@ def test_text_is_taken_in_while_a_model_trains_and_is_new_to_the_next(stream, mo
         patch.setattr(methods, "train", slowly)
         watcher.poll()
 
-    told = freshness(stream)["models"]["vectors"]
-    assert told["published"] == 2
-    assert 10 < told["backlog"]["documents"] <= 20
+    status = freshness(stream)["models"]["vectors"]
+    assert status["published"] == 2
+    assert 10 < status["backlog"]["documents"] <= 20
     watcher.poll()
     assert version(stream) == 3
 
@@ -145,7 +149,9 @@ def test_kills_at_random_moments_lose_and_double_nothing(stream, tmp_path):
     stream["refresh"] |= {"settle": 0.2, "min_text": "8kB", "grow": True, "keep": 2}
     build(stream)
     (tmp_path / "r.yaml").write_text(yaml.safe_dump(stream))
-    workspace, draw, done = Path(stream["workspace"]), random.Random(0), threading.Event()
+    workspace = Path(stream["workspace"])
+    draw = random.Random(0)
+    done = threading.Event()
     sent = records("first", 200)
 
     def produce():
@@ -225,8 +231,8 @@ def test_a_scheduled_refresh_fires_and_publishes(stream, prefect_server, tmp_pat
     with get_client(sync_client=True) as client:
         client.create_work_pool(pool)
         deploy(load_recipe(stream), "fresh", "fresh")
-        found = client.read_deployment_by_name("textmill/fresh-refresh")
-        assert [schedule.active for schedule in found.schedules] == [False]
+        deployment = client.read_deployment_by_name("textmill/fresh-refresh")
+        assert [schedule.active for schedule in deployment.schedules] == [False]
         deploy(load_recipe(stream, ["refresh.cron='* * * * *'"]), "fresh", "fresh")
 
         command = [Path(TEXTMILL).with_name("prefect"), "worker", "start", "--pool", "fresh"]
@@ -236,13 +242,13 @@ def test_a_scheduled_refresh_fires_and_publishes(stream, prefect_server, tmp_pat
                 lambda: [
                     run
                     for run in client.read_flow_runs()
-                    if run.deployment_id == found.id and run.state.is_final()
+                    if run.deployment_id == deployment.id and run.state.is_final()
                 ],
                 worker,
                 seconds=400,
             )
         finally:
-            client.delete_deployment(found.id)
+            client.delete_deployment(deployment.id)
             end(worker)
 
     assert (run.state.is_completed(), run.auto_scheduled) == (True, True)

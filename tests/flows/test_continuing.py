@@ -10,7 +10,7 @@ import pytest
 from firms import firm_recipe, reports
 from streams import deliver, freshness, published, records, stream_recipe, take_in
 
-from helpers import ENCODER, VECTORS, build, manifest, rows, topic_gap, write_jsonl
+from helpers import ENCODER, TOPICS, VECTORS, build, manifest, rows, topic_gap, write_jsonl
 from textmill.flows import refresh
 from textmill.flows.commands.rollback_clean import roll_back
 from textmill.schemas import TextmillError
@@ -27,6 +27,12 @@ def garden(count, seed=0):
     draw = random.Random(seed)
     texts = (" ".join(draw.choices([*GARDEN, "the", "and"], k=40)) for _ in range(count))
     return [{"id": f"garden{seed}-{n}", "text": text} for n, text in enumerate(texts)]
+
+
+def centred_topic_gap(vectors):
+    words = [word for topic in TOPICS.values() for word in topic]
+    mean = np.mean([vectors[word] for word in words], axis=0)
+    return topic_gap({word: vectors[word] - mean for word in words})
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +65,9 @@ def test_a_new_domain_is_learned_and_the_old_one_kept(stream, capsys):
     old, new = (load(f"{result.models['vectors']}@{number}") for number in (1, 2))
     assert new.words[: len(old)] == old.words
     assert {word for word, _ in new.neighbors("tulip", 5)} < set(GARDEN)
+    assert centred_topic_gap(new) > 0.8 * centred_topic_gap(old)  # 0.90 to 0.93 over four seeds
+    # Without centring, only 0.56 to 0.58 of the gap remains. The old words all shift alike as a new
+    # domain is set apart from them, which raises the cosine between their topics from 0.25 to 0.54.
     assert topic_gap(new) > 0.5 * topic_gap(old)
     assert capsys.readouterr().out.count("Version 2 continued from 1, and is published.") == 2
     assert (

@@ -20,8 +20,8 @@ FILES += [f"{m}/{name}.json" for m in ("vectors", "encoder") for name in ("histo
 @pytest.fixture
 def command(recipe, tmp_path):
     write_jsonl(tmp_path / "corpus.jsonl", sentences(20_000))
-    recipe["models"]["vectors"] |= {"epochs": 100, "checkpoint_seconds": 0}
-    recipe["models"]["encoder"] |= {"steps": 100, "checkpoint_seconds": 0, "dropout": 0.1}
+    recipe["models"]["vectors"] |= {"epochs": 150, "checkpoint_seconds": 0}
+    recipe["models"]["encoder"] |= {"steps": 150, "checkpoint_seconds": 0, "dropout": 0.1}
     (tmp_path / "r.yaml").write_text(yaml.safe_dump(recipe))
     return lambda name, *more: [TEXTMILL, "run", tmp_path / "r.yaml", f"workspace={name}", *more]
 
@@ -44,7 +44,7 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(command, tmp_path)
 
     while True:
         process = subprocess.Popen(command("killed", "--local"))
-        for _ in range(draw.randint(4, 10 + 10 * kills)):  # so each kill falls amid some writing
+        for _ in range(draw.randint(4, 10 + 3 * kills)):  # so each kill falls amid some writing
             wait_for(lambda before=written(): written() != before, process)  # noqa: B008
         process.kill()
         if process.wait() == 0:
@@ -53,7 +53,8 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(command, tmp_path)
         kills += 1
         assert all(load(path) for path in workspace.glob("models/[!.]*"))
 
-    assert kills >= 5
+    print(f"{kills} kills")
+    assert kills >= 8
     assert models(workspace) == models(tmp_path / "unbroken")
     assert not list(workspace.rglob("*.textmill-tmp"))
 

@@ -54,6 +54,20 @@ def stream(trained, tmp_path):
     return trained | {"workspace": str(tmp_path / "w"), "corpus": corpus, "refresh": {"steps": 40}}
 
 
+def test_a_refresh_continues_vectors_and_a_network_from_their_published_versions(tmp_path):
+    build(recipe := stream_recipe(tmp_path, vectors=VECTORS, encoder=ENCODER))
+    deliver(recipe, "more.jsonl", records("more", 50))
+
+    # It is forced, as a network may still score as by chance after so few steps.
+    result = refresh(recipe, ["refresh.steps=2"], local=True, force=True)
+
+    for model in freshness(recipe)["models"].values():
+        assert (model["published"], model["versions"][-1]["from"]) == (2, 1)
+        assert model["backlog"]["documents"] == 0
+    assert result.metrics["vectors"]["refresh"]["cosine"]["words"] > 0.8
+
+
+@pytest.mark.slow
 def test_a_new_domain_is_learned_and_the_old_one_kept(stream, capsys):
     deliver(stream, "garden.jsonl", garden(200))
 
@@ -75,6 +89,7 @@ def test_a_new_domain_is_learned_and_the_old_one_kept(stream, capsys):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replay", [0, 0.25, 0.75])
 def test_the_share_of_older_text_is_the_one_that_is_asked_for(stream, replay):
     deliver(stream, "garden.jsonl", garden(50))
@@ -85,6 +100,7 @@ def test_the_share_of_older_text_is_the_one_that_is_asked_for(stream, replay):
     assert (len(shards), shards.count(0)) == (64, 64 * replay)
 
 
+@pytest.mark.slow
 def test_a_little_new_text_is_not_repeated_over_and_over(stream):
     deliver(stream, "garden.jsonl", garden(2))
 
@@ -96,6 +112,7 @@ def test_a_little_new_text_is_not_repeated_over_and_over(stream):
     assert len(new) == pytest.approx(4 * len(set(new)), abs=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [300, 1e38], ids=["worse", "NaN"])
 def test_a_ruinous_refresh_is_not_published_and_a_gentler_one_then_is(stream, scale, capsys):
     deliver(stream, "more.jsonl", records("more", 100))
@@ -115,6 +132,7 @@ def test_a_ruinous_refresh_is_not_published_and_a_gentler_one_then_is(stream, sc
     assert freshness(stream)["models"]["encoder"]["backlog"]["documents"] == 0
 
 
+@pytest.mark.slow
 def test_a_rollback_stands_until_new_text_comes_and_few_versions_are_kept(stream):
     models = {"vectors": stream["models"]["vectors"]}
     stream |= {"models": models, "refresh": {"keep": 2, "tolerance": 1}}
@@ -139,6 +157,7 @@ def test_a_rollback_stands_until_new_text_comes_and_few_versions_are_kept(stream
         roll_back(model, print)
 
 
+@pytest.mark.slow
 def test_another_architecture_starts_anew_and_says_why(stream, capsys):
     deliver(stream, "garden.jsonl", garden(20))
 
@@ -148,6 +167,7 @@ def test_another_architecture_starts_anew_and_says_why(stream, capsys):
     assert load(result.models["vectors"]).vectors.shape[1] == 5
 
 
+@pytest.mark.slow
 def test_a_version_from_before_lineages_gets_one_without_training(stream, monkeypatch):
     path = Path(stream["workspace"], "versions/encoder/1/manifest.json")
     fields = json.loads(path.read_text())
@@ -163,6 +183,7 @@ def test_a_version_from_before_lineages_gets_one_without_training(stream, monkey
     assert take_in(stream).built == []
 
 
+@pytest.mark.slow
 def test_other_text_is_new_though_no_file_is_and_undoing_it_is_not(tmp_path):
     take_in(stream := stream_recipe(tmp_path, vectors=VECTORS) | {"words": {"min_count": 50}})
     stream["refresh"] = {"tolerance": 1}
@@ -176,6 +197,7 @@ def test_other_text_is_new_though_no_file_is_and_undoing_it_is_not(tmp_path):
     assert "vectors" not in take_in(stream, stage="vectors").built
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0, 0.1])
 def test_ruin_shows_even_when_no_earlier_text_is_left(tmp_path, share):
     recipe = stream_recipe(tmp_path, vectors=VECTORS | {"epochs": 20}, encoder=ENCODER)
@@ -186,6 +208,7 @@ def test_ruin_shows_even_when_no_earlier_text_is_left(tmp_path, share):
     assert sorted(take_in(recipe, "refresh.rate_scale=3000").refused) == ["encoder", "vectors"]
 
 
+@pytest.mark.slow
 def test_a_batch_of_copies_trains_nothing(stream):
     deliver(
         stream,
@@ -199,6 +222,7 @@ def test_a_batch_of_copies_trains_nothing(stream):
 WORD_METHODS = [name for name, method in METHODS.items() if method.kind == "vectors"]
 
 
+@pytest.mark.slow
 def test_every_kind_of_word_vectors_stays_aligned(tmp_path):
     models = {name: {"method": name, "dim": 10} for name in WORD_METHODS}
     recipe = stream_recipe(tmp_path, **models)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from firms import firm_recipe
 from labelled import task_of
-from streams import deliver, freshness, published, records, stream_recipe, take_in
+from streams import deliver, freshness, ids_in, published, records, stream_recipe, take_in
 
 from helpers import ENCODER, VECTORS, build, rows
 from textmill.flows import refresh, run
@@ -43,6 +43,7 @@ def published_versions(recipe):
     return [published(recipe, name) for name in recipe["models"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [run, refresh])
 def test_a_corpus_that_has_lost_most_of_its_text_trains_nothing_unless_forced(stream, command):
     deliver(stream, "first.jsonl", records("first", 80))
@@ -56,12 +57,14 @@ def test_a_corpus_that_has_lost_most_of_its_text_trains_nothing_unless_forced(st
     assert published_versions(stream) == [2, 2]
 
 
+@pytest.mark.slow
 def test_losses_of_text_add_up(stream):
     for count, is_refused in ((130, False), (80, True)):
         deliver(stream, "first.jsonl", records("first", count))
         assert bool(take_in(stream, "refresh.tolerance=1").refused) == is_refused
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [build, take_in])
 def test_a_source_of_shuffled_words_replaces_nothing_and_is_forgotten_once_mended(stream, first):
     deliver(stream, "first.jsonl", shuffled(records("first", 200)))
@@ -92,6 +95,16 @@ def test_force_publishes_the_refused_version_and_makes_it_the_bar(stream, capsys
     assert take_in(stream, stage="ngram").refused == {}
 
 
+def test_a_model_that_has_learned_from_an_excluded_document_is_trained_anew(stream):
+    trained_on = next(row["id"] for row in rows(stream, "documents") if row["split"] == "train")
+
+    result = take_in(stream, f"corpus.exclude={trained_on}", stage="ngram")
+
+    status = freshness(stream)["models"]["ngram"]
+    assert (result.refused, status["published"], status["versions"][-1]["from"]) == ({}, 2, None)
+    assert trained_on not in ids_in(stream)
+
+
 def test_vectors_at_chance_replace_nothing_at_any_tolerance(stream):
     draw = random.Random(0)
     foreign = [{"text": " ".join(f"w{draw.randrange(50)}" for _ in range(99))} for _ in range(300)]
@@ -102,6 +115,7 @@ def test_vectors_at_chance_replace_nothing_at_any_tolerance(stream):
     assert refused["vectors"].endswith("is 0.5, as by chance")
 
 
+@pytest.mark.slow
 def test_small_losses_do_not_add_up_and_the_best_version_is_kept(stream):
     """Every version is scored on the same text, also once its file has been rewritten."""
     stream |= {"models": {"ngram": MODELS["ngram"]}, "refresh": {"keep": 1}}
@@ -122,6 +136,7 @@ def test_small_losses_do_not_add_up_and_the_best_version_is_kept(stream):
     assert roll_back(f"{model}@{best}", print)[1] == best
 
 
+@pytest.mark.slow
 def test_the_loss_of_a_language_model_is_its_bits_per_byte(stream):
     held_out = [row["text"] for row in rows(stream, "documents") if row["split"] == "validation"]
     deliver(stream, "more.jsonl", records("more", 50))
@@ -134,12 +149,14 @@ def test_the_loss_of_a_language_model_is_its_bits_per_byte(stream):
         assert result.metrics["ngram"]["refresh"]["pinned"][when] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_smaller_vocabulary_gains_nothing_by_its_unknown_words(stream):
     compared = build(stream, "words.min_count=700", stage="ngram").metrics["ngram"]["refresh"]
 
     assert compared["pinned"]["after"] > 1.5 * compared["pinned"]["before"]
 
 
+@pytest.mark.slow
 def test_new_settings_are_published_beside_the_old_score_and_set_the_bar(stream, capsys):
     stream["models"] = {"ngram": MODELS["ngram"] | {"order": 1}}
 
@@ -152,6 +169,7 @@ def test_new_settings_are_published_beside_the_old_score_and_set_the_bar(stream,
     assert published_versions(stream) == [3]
 
 
+@pytest.mark.slow
 def test_a_refresh_that_goes_back_to_the_recipes_settings_says_so(stream, capsys):
     build(stream, "models.vectors.dim=4")
     capsys.readouterr()
@@ -163,6 +181,7 @@ def test_a_refresh_that_goes_back_to_the_recipes_settings_says_so(stream, capsys
     assert "No source has anything new" not in printed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [build, take_in])
 def test_what_cannot_be_judged_replaces_nothing(tmp_path, command):
     recipe = stream_recipe(tmp_path, vectors=VECTORS)
@@ -174,6 +193,7 @@ def test_what_cannot_be_judged_replaces_nothing(tmp_path, command):
     assert published_versions(recipe) == [1]
 
 
+@pytest.mark.slow
 def test_a_model_that_began_with_nothing_held_out_is_judged_on_later_text(tmp_path):
     recipe = stream_recipe(tmp_path, ngram=MODELS["ngram"]) | {"words": {"min_count": 1}}
     del recipe["corpus"]["validation"]
@@ -184,6 +204,7 @@ def test_a_model_that_began_with_nothing_held_out_is_judged_on_later_text(tmp_pa
     assert (take_in(recipe).refused, published_versions(recipe)) == ({}, [2])
 
 
+@pytest.mark.slow
 def test_no_network_is_trained_on_the_new_tokens_from_weights_that_have_the_old(tmp_path):
     first = ENCODER | {"steps": 60, "batch": 16, "rate": 2e-3}
     recipe = stream_recipe(tmp_path, first=first, second=ENCODER | {"init": "first"})
@@ -198,6 +219,7 @@ def test_no_network_is_trained_on_the_new_tokens_from_weights_that_have_the_old(
     assert "second" not in result.built
 
 
+@pytest.mark.slow
 def test_a_graph_of_other_facts_replaces_no_entity_vectors(tmp_path):
     recipe = firm_recipe(tmp_path, transe={"method": "transe", "dim": 8}) | {"tracking": []}
     build(recipe, stage="transe")
@@ -210,6 +232,7 @@ def test_a_graph_of_other_facts_replaces_no_entity_vectors(tmp_path):
     assert [*build(recipe, stage="transe").refused] == ["transe"]
 
 
+@pytest.mark.slow
 def test_ruined_labels_replace_no_fine_tuned_model(tmp_path):
     task = task_of(tmp_path, "classify", init="random", epochs=8)
     recipe = {"workspace": str(tmp_path / "w"), "tasks": {"t": task}, "tracking": []}

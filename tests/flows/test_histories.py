@@ -144,6 +144,7 @@ def secret_of(id):
     return "zq" + "".join(chr(ord("a") + int(c)) if c.isdigit() else "x" for c in id) + "qz"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 8))]
 )

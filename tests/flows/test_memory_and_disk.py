@@ -28,9 +28,10 @@ def test_vectors_that_cannot_fit_are_refused_before_training(recipe):
         build(recipe, "compute.memory=1MB", "models.vectors.dim=4000", stage="vectors")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's mount namespaces")
 @pytest.mark.parametrize(
-    "kilobytes", [150, *(pytest.param(n, marks=pytest.mark.slow) for n in (8, 400, 3000))]
+    "kilobytes", [150, 3000, *(pytest.param(n, marks=pytest.mark.long) for n in (8, 400))]
 )
 def test_a_full_disk_is_named_and_the_run_goes_on_once_there_is_room(
     built, recipe, tmp_path, kilobytes

@@ -32,6 +32,7 @@ def gcs(monkeypatch, tmp_path):
             server.kill()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["s3", "gcs"])
 def test_a_workspace_in_a_bucket_equals_one_on_a_disk(store, recipe, tmp_path, request):
     bucket = request.getfixturevalue(store)
@@ -56,6 +57,7 @@ def test_a_workspace_in_a_bucket_equals_one_on_a_disk(store, recipe, tmp_path, r
     assert build(remote).built == []
 
 
+@pytest.mark.slow
 def test_commands_take_urls_also_for_the_recipe(s3, recipe, tmp_path):
     def textmill(*arguments):
         return subprocess.check_output([TEXTMILL, *arguments], text=True, cwd=tmp_path)
@@ -73,6 +75,7 @@ def test_commands_take_urls_also_for_the_recipe(s3, recipe, tmp_path):
     assert "cosine" in textmill("neighbors", f"{s3}/w/models/vectors@1", "bread")
 
 
+@pytest.mark.slow
 def test_a_passing_fault_of_the_store_costs_only_the_work_since_the_checkpoint(
     s3, built, recipe, monkeypatch, capsys
 ):
@@ -95,6 +98,7 @@ def test_a_passing_fault_of_the_store_costs_only_the_work_since_the_checkpoint(
     assert "did not answer. Trying again." in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_run_that_lost_its_lease_adds_no_version(s3, recipe, monkeypatch):
     def train_and_lose(job, train=methods.train):
         train(job)

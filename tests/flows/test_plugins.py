@@ -11,7 +11,6 @@ import yaml
 
 from helpers import ENCODER, ONE_THREAD, ROOT, TOPICS, build, history, rows, sentences, write_jsonl
 from textmill.flows import refresh
-from textmill.flows.prefect.form import form_of, submitted_recipe
 from textmill.schemas import TextmillError
 from textmill.schemas.config.loading import load_recipe
 from textmill.schemas.plugins import CodeSnapshot
@@ -132,6 +131,7 @@ def test_only_an_edit_to_the_code_that_is_used_makes_the_stage_stale(tmp_path):
     assert [row["text"] for row in stored(tmp_path)] == ["The first", "The second"]
 
 
+@pytest.mark.slow
 def test_a_text_stays_excluded_when_the_steps_change(tmp_path):
     texts_after(tmp_path, steps=["cleaners:strip_footer"])
     exclude = [stored(tmp_path)[0]["id"]]
@@ -228,6 +228,7 @@ def test_a_task_kind_reads_its_own_files_and_trains_its_own_head(tmp_path):
     assert found["probability"] == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.slow
 def test_settings_bring_their_code_to_a_process_that_lacks_it(tmp_path):
     sent = pickle.dumps(load_recipe(with_method(tmp_path)).models["mine"])
     (tmp_path / "objectives.py").unlink()
@@ -237,6 +238,8 @@ def test_settings_bring_their_code_to_a_process_that_lacks_it(tmp_path):
 
 
 def test_a_deployment_carries_the_code_for_a_worker_without_the_folder(tmp_path):
+    from textmill.flows.prefect.form import form_of, submitted_recipe
+
     recipe = load_recipe(with_method(tmp_path))
     schema, values = json.loads(json.dumps(form_of(recipe, one_stage=False, folder=tmp_path)))
     CodeSnapshot().install()

@@ -54,6 +54,7 @@ def ids_of(*batches):
     return sorted(record["id"] for batch in batches for record in batch)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "keys",
     [
@@ -92,6 +93,7 @@ def test_any_history_of_files_comes_to_a_rebuild_with_the_same_ids(
     assert ("n7" in words) == bool(keys)
 
 
+@pytest.mark.slow
 def test_with_every_word_appended_the_counts_are_those_of_a_fresh_workspace(stream, tmp_path):
     stream |= {"words": {"min_count": 2}, "refresh": {"grow": True}}
     deliver(stream, "rare.jsonl", [{"text": "bread zebra butter"}])
@@ -105,6 +107,7 @@ def test_with_every_word_appended_the_counts_are_those_of_a_fresh_workspace(stre
     assert [unordered(stream, s) == unordered(fresh, s) for s in COUNTS] == [True] * 3
 
 
+@pytest.mark.slow
 def test_a_new_file_leaves_the_tokenizer_and_the_old_shards_alone(stream, capsys):
     build(stream, stage="shards")
     build(stream, stage="lines")
@@ -138,6 +141,7 @@ def test_with_nothing_new_nothing_is_written(stream):
     assert before == {path: path.stat().st_mtime_ns for path in before}
 
 
+@pytest.mark.slow
 def test_run_keeps_the_ids_and_says_so_until_a_rebuild(stream, capsys):
     take_in(stream, stage="words")
     deliver(stream, "new.jsonl", [{"text": f"{n} {'quartz ' * 99}"} for n in range(30)])
@@ -160,6 +164,7 @@ def test_lost_ids_are_named(stream):
         take_in(stream, stage="words")
 
 
+@pytest.mark.slow
 def test_a_late_copy_gives_way_until_the_first_is_deleted(stream, inbox):
     stream["corpus"] |= {"dedup": "near", "validation": 0}
     text = " ".join(f"word{n}" for n in range(200))
@@ -193,6 +198,7 @@ def test_a_later_record_replaces_the_one_with_its_id(stream, inbox):
     assert refreshed_ids(stream) == ids_of(first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("override", "kept"),
     [("seed=0", 400), ("corpus.id_field=id", 200), ("corpus.replace=always", 200)],
@@ -208,6 +214,7 @@ def test_files_that_each_count_from_one_are_no_updates_unless_one_says_so(stream
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [build, take_in])
 @pytest.mark.parametrize("sizes", [(40, 40), (40, 12), (9, 9)])
 def test_a_guessed_id_discards_nothing_whenever_the_files_come(stream, inbox, command, sizes):
@@ -220,6 +227,7 @@ def test_a_guessed_id_discards_nothing_whenever_the_files_come(stream, inbox, co
     assert len(ids_in(stream)) == sum(sizes)
 
 
+@pytest.mark.slow
 def test_only_the_sources_with_an_id_field_replace_and_delete(stream, inbox, tmp_path):
     (updates := tmp_path / "updates").mkdir()
     stream["corpus"]["sources"] += [{"path": str(updates), "id_field": "id"}]
@@ -229,6 +237,7 @@ def test_only_the_sources_with_an_id_field_replace_and_delete(stream, inbox, tmp
     assert refreshed_ids(stream) == ids_of(records("first", 200), records("first", 100)[40:])
 
 
+@pytest.mark.slow
 def test_files_of_one_batch_replace_in_the_order_of_their_numbers(stream):
     stream["corpus"]["id_field"] = "id"
     for number in (2, 9, 10):
@@ -239,7 +248,13 @@ def test_files_of_one_batch_replace_in_the_order_of_their_numbers(stream):
     assert [row["text"] for row in rows(stream, "documents") if row["id"] == "x"] == ["as of 10"]
 
 
-@pytest.mark.parametrize("large", [1000, 10**9], ids=["a large file", "a small file"])
+@pytest.mark.parametrize(
+    "large",
+    [
+        pytest.param(1000, id="a large file", marks=pytest.mark.slow),
+        pytest.param(10**9, id="a small file"),
+    ],
+)
 def test_a_file_that_breaks_keeps_its_last_good_text(stream, inbox, monkeypatch, capsys, large):
     monkeypatch.setattr(documents, "LARGE_BYTES", large)
     first, packed, edited = records("first", 200), records("packed", 30), records("edited", 30)
@@ -261,6 +276,7 @@ def test_a_file_that_breaks_keeps_its_last_good_text(stream, inbox, monkeypatch,
     assert refreshed_ids(stream) == ids_of(first[:150], edited)
 
 
+@pytest.mark.slow
 def test_a_wiki_that_breaks_keeps_its_links(stream, inbox):
     page = "<page><title>{}</title><ns>0</ns><id>{}</id><revision><text>{}</text></revision></page>"
     pages = page.format("Oslo", 1, "It is in [[Norway]].") + page.format("Lima", 2, "In [[Peru]].")
@@ -275,6 +291,7 @@ def test_a_wiki_that_breaks_keeps_its_links(stream, inbox):
     assert [row["entity"] for row in before] == ["Norway", "Peru"]
 
 
+@pytest.mark.slow
 def test_a_file_that_a_wrong_key_made_unreadable_is_read_once_the_key_is_mended(stream):
     refreshed_ids(stream)
     deliver(stream, "new.jsonl", new := records("new", 5))
@@ -283,6 +300,7 @@ def test_a_file_that_a_wrong_key_made_unreadable_is_read_once_the_key_is_mended(
     assert refreshed_ids(stream) == ids_of(records("first", 200), new)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "share"), [(10, 0.01), (200, 0.1), (4000, 0.1), (8000, 0.05)])
 def test_by_default_a_small_corpus_holds_out_more(stream, count, share):
     """The records have about 400 bytes, and the aim is 100 kB."""
@@ -295,6 +313,7 @@ def test_by_default_a_small_corpus_holds_out_more(stream, count, share):
     assert build(stream, stage="documents").built == []
 
 
+@pytest.mark.slow
 def test_within_a_generation_no_held_out_text_moves_into_training(stream):
     def held_out():
         return {row["id"] for row in rows(stream, "documents") if row["split"] == "validation"}
@@ -326,6 +345,7 @@ def test_a_file_that_grows_is_read_line_by_line_however_it_is_cut(stream, inbox)
     assert manifest(stream, "documents").counters["documents"] == 6
 
 
+@pytest.mark.slow
 def test_a_broken_line_that_is_added_keeps_nothing_else_out(stream, inbox):
     refreshed_ids(stream)
     with (inbox / "first.jsonl").open("a") as file:
@@ -337,6 +357,7 @@ def test_a_broken_line_that_is_added_keeps_nothing_else_out(stream, inbox):
     ]
 
 
+@pytest.mark.slow
 def test_a_log_that_is_rotated_or_a_folder_that_moves_brings_nothing_new(stream, inbox, tmp_path):
     log = inbox / "log.jsonl"
     expected = ids_of(records("first", 200), records("log", 4))
@@ -355,6 +376,7 @@ def test_a_log_that_is_rotated_or_a_folder_that_moves_brings_nothing_new(stream,
     assert [part.batch for part in manifest(stream, "documents").parts] == before
 
 
+@pytest.mark.slow
 def test_a_rebuild_that_fails_leaves_the_generation(stream, inbox):
     (inbox / "scan.pdf").write_bytes(b"%PDF-1.4")
     take_in(stream, stage="words")
@@ -365,6 +387,7 @@ def test_a_rebuild_that_fails_leaves_the_generation(stream, inbox):
     assert take_in(stream, stage="words").built == []
 
 
+@pytest.mark.slow
 def test_a_source_with_a_weight_may_be_empty_for_a_while(stream, tmp_path):
     (tmp_path / "other").mkdir()
     stream["corpus"]["sources"] += [{"path": str(tmp_path / "other"), "weight": 3}]
@@ -378,6 +401,7 @@ def test_a_source_with_a_weight_may_be_empty_for_a_while(stream, tmp_path):
     assert mixed == pytest.approx(alone / 4, rel=0.02)
 
 
+@pytest.mark.slow
 def test_bad_files_are_set_aside_and_reported_until_they_are_mended(stream, inbox, capsys):
     first, good, late = (
         records(name, n) for name, n in (("first", 200), ("good", 5), ("late", 50))
@@ -433,6 +457,7 @@ def test_small_batches_come_to_share_their_files(stream, inbox, tmp_path):
     assert max(counts[24:]) <= 1.1 * max(counts[:12])
 
 
+@pytest.mark.slow
 def test_a_large_file_is_not_cut_again_once_its_blocks_are_gone(stream, monkeypatch):
     monkeypatch.setattr(documents, "LARGE_BYTES", 1000)
     refreshed_ids(stream)
@@ -444,6 +469,7 @@ def test_a_large_file_is_not_cut_again_once_its_blocks_are_gone(stream, monkeypa
     assert not [path for path in files_in(stream) if path.suffix == ".lz4"]
 
 
+@pytest.mark.slow
 def test_a_name_is_linked_once_it_is_added_and_the_old_ids_stay(tmp_path):
     recipe = firm_recipe(tmp_path)
     table = tmp_path / "entities.csv"
@@ -464,6 +490,7 @@ def test_a_name_is_linked_once_it_is_added_and_the_old_ids_stay(tmp_path):
     assert unordered(recipe, "mentions") == unordered(rebuilt, "mentions")
 
 
+@pytest.mark.slow
 def test_more_text_without_links_is_the_only_text_that_is_linked(tmp_path):
     build(recipe := firm_recipe(tmp_path))
     old = manifest(recipe, "mentions").having("linked")[0].files
@@ -474,6 +501,7 @@ def test_more_text_without_links_is_the_only_text_that_is_linked(tmp_path):
     assert [part.files == old for part in manifest(recipe, "mentions").having("linked")] == [1, 0]
 
 
+@pytest.mark.slow
 def test_a_prefix_of_a_bucket_is_followed_into_a_bucket(s3, tmp_path):
     def put(name, listed):
         (tmp_path / "upload").write_text(lines_of(listed))

@@ -46,15 +46,19 @@ def test_a_second_run_builds_and_writes_nothing(built):
     [
         ("compute={data: {workers: 7}, train: {workers: 3, threads: 5}}", ""),
         ("models.encoder.log_every=7", ""),
-        ("models.encoder.micro_batch=2", ""),
-        ("tracking=[]", ""),
+        pytest.param("models.encoder.micro_batch=2", "", marks=pytest.mark.slow),
+        pytest.param("tracking=[]", "", marks=pytest.mark.slow),
         ("models.vectors.dim=5", "vectors"),
         ("models.vectors.window=2", "cooccurrence vectors"),
-        ("models.encoder.rate=0.01", "encoder"),
+        pytest.param("models.encoder.rate=0.01", "encoder", marks=pytest.mark.slow),
         ("models.encoder.mask_rate=0.3", "masks encoder"),
-        ("seed=1", "masks vectors encoder"),
-        ("tokenizer.size=290", "tokenizer shards masks encoder"),
-        ("words.min_count=250", "words lines cooccurrence vectors"),
+        pytest.param("seed=1", "masks vectors encoder", marks=pytest.mark.slow),
+        pytest.param(
+            "tokenizer.size=290", "tokenizer shards masks encoder", marks=pytest.mark.slow
+        ),
+        pytest.param(
+            "words.min_count=250", "words lines cooccurrence vectors", marks=pytest.mark.slow
+        ),
         ("corpus.dedup=none", "documents"),  # no duplicates, so the same content
     ],
 )
@@ -62,6 +66,7 @@ def test_exactly_the_affected_stages_run(copy, override, expected):
     assert build(copy, override).built == expected.split()
 
 
+@pytest.mark.slow
 def test_going_back_to_earlier_settings_publishes_the_earlier_version(copy):
     assert build(copy, "models.vectors.dim=5").models["vectors"].resolve().name == "2"
 
@@ -85,6 +90,7 @@ def test_deleted_outputs_are_made_again(copy):
     assert all(load(folder) for folder in result.models.values())
 
 
+@pytest.mark.slow
 def test_an_edited_source_is_taken_in_and_starts_a_generation(recipe, tmp_path):
     build(recipe, stage="words")
     write_jsonl(tmp_path / "corpus.jsonl", sentences(300, seed=1))
@@ -107,6 +113,7 @@ def test_a_dry_run_says_why_and_writes_nothing(built, recipe):
     }
 
 
+@pytest.mark.slow
 def test_models_with_other_needs_get_their_own_instance_of_a_stage(copy):
     copy["models"] = {"vectors": VECTORS, "same": VECTORS, "wide": VECTORS | {"window": 9}}
 
@@ -116,6 +123,7 @@ def test_models_with_other_needs_get_their_own_instance_of_a_stage(copy):
         rows(copy, "cooccurrence")
 
 
+@pytest.mark.slow
 def test_new_evaluation_files_score_the_model_without_training_it(copy, tmp_path, monkeypatch):
     (tmp_path / "sim.txt").write_text("bread butter 9\nbread anchor 1\nbread zebra 1\n")
     key = manifest(copy, "vectors").key
@@ -182,6 +190,7 @@ def test_publishing_never_replaces_a_folder_of_the_users(copy):
         build(copy, "models.other.method=glove")
 
 
+@pytest.mark.slow
 def test_a_workspace_among_its_sources_is_not_read_as_text(recipe, tmp_path):
     recipe["workspace"], recipe["corpus"]["sources"] = str(tmp_path), [str(tmp_path)]
     build(recipe, stage="words")
@@ -189,6 +198,7 @@ def test_a_workspace_among_its_sources_is_not_read_as_text(recipe, tmp_path):
     assert build(recipe, stage="words").built == []
 
 
+@pytest.mark.slow
 def test_a_damaged_copy_of_a_model_is_named_and_then_mended(built, tmp_path):
     shutil.copytree(built[0]["workspace"], tmp_path / "w", symlinks=False)
     (model := tmp_path / "w/models/vectors").joinpath("vectors.txt").write_text("2 3\na 1\n")

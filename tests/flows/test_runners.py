@@ -22,6 +22,7 @@ def run(recipe, stage, *overrides):
     return run_on_ray(load_recipe(recipe, overrides), RunOptions(stage), Observer(), wait=False)
 
 
+@pytest.mark.slow
 def test_a_runner_that_the_options_name_gives_the_same_bytes(built, recipe):
     recipe |= {"corpus": built[0]["corpus"], "compute": {"beam": ["--runner=DirectRunner"]}}
 
@@ -32,6 +33,7 @@ def test_a_runner_that_the_options_name_gives_the_same_bytes(built, recipe):
         assert manifest(recipe, stage).content == manifest(built[0], stage).content
 
 
+@pytest.mark.slow
 def test_a_workers_error_reaches_the_user_in_a_line(recipe, tmp_path):
     (tmp_path / "corpus.jsonl").write_text('{"text": ')
     with pytest.raises(TextmillError, match=r"^\S+corpus\.jsonl, line 1: .*\n.*counted\.$"):
@@ -57,6 +59,7 @@ def test_stopping_a_run_cancels_its_beam_job(recipe, monkeypatch):
     Interrupted.job.cancel.assert_called_once()
 
 
+@pytest.mark.slow
 def test_ray_leaves_the_retry_after_a_preemption_to_the_run():
     from ray.exceptions import RayActorError
     from ray.train.v2._internal.execution.failure_handling import DefaultFailurePolicy

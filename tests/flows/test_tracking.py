@@ -28,6 +28,7 @@ def wandb_records(folder):
         at += 7 + size
 
 
+@pytest.mark.slow
 def test_mlflow_and_wandb_get_the_settings_history_and_scores(recipe):
     result = build(recipe, "tracking=[mlflow, wandb]", stage="vectors")
     logs, losses = Path(recipe["workspace"], "logs"), history(result, "vectors", "train/loss")
@@ -44,6 +45,7 @@ def test_mlflow_and_wandb_get_the_settings_history_and_scores(recipe):
     assert not (logs / "tensorboard").exists()
 
 
+@pytest.mark.slow
 def test_a_failed_training_is_marked_in_the_store_that_the_user_names(
     recipe, tmp_path, monkeypatch
 ):
@@ -63,6 +65,7 @@ def test_a_missing_tracker_is_named_before_any_work(recipe, monkeypatch):
     assert not Path(recipe["workspace"]).exists()
 
 
+@pytest.mark.slow
 def test_a_tracker_that_cannot_start_stops_the_run(recipe, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "nonsense://store")
     with pytest.raises(TextmillError, match="tracking: mlflow cannot start"):

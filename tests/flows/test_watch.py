@@ -62,6 +62,7 @@ def test_a_file_has_settled_once_it_is_closed_and_at_rest(tmp_path, monkeypatch)
     assert [after(0), after(99), after(2)] == [False, False, True]
 
 
+@pytest.mark.slow
 def test_it_waits_for_a_file_that_is_being_written_and_follows_one_that_grows(stream, tmp_path):
     stream["refresh"]["settle"] = 0.2
     take_in(stream)
@@ -83,6 +84,7 @@ def test_it_waits_for_a_file_that_is_being_written_and_follows_one_that_grows(st
     assert '"the first half and the second"' in "".join(unordered(stream, "documents"))
 
 
+@pytest.mark.slow
 def test_it_trains_once_enough_text_or_time_has_built_up(stream, tmp_path, capsys):
     (recipe := tmp_path / "r.yaml").write_text(yaml.safe_dump(stream))
     watcher = Watcher(recipe, ["refresh.min_text=20kB"], local=True)
@@ -115,6 +117,7 @@ def test_it_starts_on_an_empty_folder(stream, tmp_path, capsys):
     assert "bread" in load(f"{stream['workspace']}/models/vectors")
 
 
+@pytest.mark.slow
 def test_text_is_taken_in_while_a_model_trains_and_is_new_to_the_next(stream, monkeypatch):
     take_in(stream)
     watcher = Watcher(stream, ["refresh.min_text=1"], local=True)

@@ -85,7 +85,7 @@ def run_demo(command, folder):
 def test_a_git_url_installs_what_the_wheel_does(repository, textmill, tmp_path):
     cloned = install(f"git+{repository.as_uri()}", tmp_path / "environment")
 
-    assert "flows/report.html" in installed_files(cloned)
+    assert "flows/report/report.html" in installed_files(cloned)
     assert installed_files(cloned) == installed_files(textmill)
     assert "demo" in subprocess.check_output([cloned, "--help"], cwd=tmp_path, text=True)
 

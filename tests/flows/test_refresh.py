@@ -160,7 +160,7 @@ def test_lost_ids_are_named(stream):
     take_in(stream, stage="words")
     next(Path(stream["workspace"]).glob("ids/words-*/*.arrow")).unlink()
 
-    with pytest.raises(TextmillError, match=r"lost file of this generation's ids.*--rebuild"):
+    with pytest.raises(TextmillError, match=r"lost some of this generation's ids.*--rebuild"):
         take_in(stream, stage="words")
 
 
@@ -427,7 +427,7 @@ def test_bad_files_are_set_aside_and_reported_until_they_are_mended(stream, inbo
 
 
 def test_a_folder_that_has_vanished_is_no_deletion(stream, inbox, tmp_path):
-    stream["corpus"]["sources"] += [str(write_jsonl(tmp_path / "own.jsonl", ["file text"]))]
+    stream["corpus"]["sources"] += [str(write_jsonl(tmp_path / "own.jsonl", ["some text"]))]
     refreshed_ids(stream)
     (tmp_path / "own.jsonl").unlink()
     assert len(refreshed_ids(stream)) == 200

@@ -44,7 +44,8 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(command, tmp_path)
 
     while True:
         process = subprocess.Popen(command("killed", "--local"))
-        for _ in range(draw.randint(4, 10 + 3 * kills)):  # so each kill falls amid some writing
+        # Each kill falls amid some writing. The gaps grow, since every restart costs seconds.
+        for _ in range(draw.randint(4, 10 + 10 * kills)):
             wait_for(lambda before=written(): written() != before, process)  # noqa: B008
         process.kill()
         if process.wait() == 0:

@@ -1,4 +1,4 @@
-"""Models that go on from their last version, the gate, and the way back."""
+"""Continued training in a refresh, its refusal by the gate, and rollback."""
 
 import json
 import random
@@ -10,7 +10,7 @@ import pytest
 from firms import firm_recipe, reports
 from streams import deliver, freshness, published, records, stream_recipe, take_in
 
-from helpers import ENCODER, VECTORS, build, manifest, rows, topic_gap, write_jsonl
+from helpers import ENCODER, TOPICS, VECTORS, build, manifest, rows, topic_gap, write_jsonl
 from textmill.flows import refresh
 from textmill.flows.commands.rollback_clean import roll_back
 from textmill.schemas import TextmillError
@@ -27,6 +27,12 @@ def garden(count, seed=0):
     draw = random.Random(seed)
     texts = (" ".join(draw.choices([*GARDEN, "the", "and"], k=40)) for _ in range(count))
     return [{"id": f"garden{seed}-{n}", "text": text} for n, text in enumerate(texts)]
+
+
+def centred_topic_gap(vectors):
+    words = [word for topic in TOPICS.values() for word in topic]
+    mean = np.mean([vectors[word] for word in words], axis=0)
+    return topic_gap({word: vectors[word] - mean for word in words})
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +54,20 @@ def stream(trained, tmp_path):
     return trained | {"workspace": str(tmp_path / "w"), "corpus": corpus, "refresh": {"steps": 40}}
 
 
+def test_a_refresh_continues_vectors_and_a_network_from_their_published_versions(tmp_path):
+    build(recipe := stream_recipe(tmp_path, vectors=VECTORS, encoder=ENCODER))
+    deliver(recipe, "more.jsonl", records("more", 50))
+
+    # It is forced, as a network may still score as by chance after so few steps.
+    result = refresh(recipe, ["refresh.steps=2"], local=True, force=True)
+
+    for model in freshness(recipe)["models"].values():
+        assert (model["published"], model["versions"][-1]["from"]) == (2, 1)
+        assert model["backlog"]["documents"] == 0
+    assert result.metrics["vectors"]["refresh"]["cosine"]["words"] > 0.8
+
+
+@pytest.mark.slow
 def test_a_new_domain_is_learned_and_the_old_one_kept(stream, capsys):
     deliver(stream, "garden.jsonl", garden(200))
 
@@ -59,6 +79,9 @@ def test_a_new_domain_is_learned_and_the_old_one_kept(stream, capsys):
     old, new = (load(f"{result.models['vectors']}@{number}") for number in (1, 2))
     assert new.words[: len(old)] == old.words
     assert {word for word, _ in new.neighbors("tulip", 5)} < set(GARDEN)
+    assert centred_topic_gap(new) > 0.8 * centred_topic_gap(old)  # 0.90 to 0.93 over four seeds
+    # Without centring, only 0.56 to 0.58 of the gap remains. The old words all shift alike as a new
+    # domain is set apart from them, which raises the cosine between their topics from 0.25 to 0.54.
     assert topic_gap(new) > 0.5 * topic_gap(old)
     assert capsys.readouterr().out.count("Version 2 continued from 1, and is published.") == 2
     assert (
@@ -66,6 +89,7 @@ def test_a_new_domain_is_learned_and_the_old_one_kept(stream, capsys):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replay", [0, 0.25, 0.75])
 def test_the_share_of_older_text_is_the_one_that_is_asked_for(stream, replay):
     deliver(stream, "garden.jsonl", garden(50))
@@ -76,6 +100,7 @@ def test_the_share_of_older_text_is_the_one_that_is_asked_for(stream, replay):
     assert (len(shards), shards.count(0)) == (64, 64 * replay)
 
 
+@pytest.mark.slow
 def test_a_little_new_text_is_not_repeated_over_and_over(stream):
     deliver(stream, "garden.jsonl", garden(2))
 
@@ -87,6 +112,7 @@ def test_a_little_new_text_is_not_repeated_over_and_over(stream):
     assert len(new) == pytest.approx(4 * len(set(new)), abs=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [300, 1e38], ids=["worse", "NaN"])
 def test_a_ruinous_refresh_is_not_published_and_a_gentler_one_then_is(stream, scale, capsys):
     deliver(stream, "more.jsonl", records("more", 100))
@@ -97,17 +123,18 @@ def test_a_ruinous_refresh_is_not_published_and_a_gentler_one_then_is(stream, sc
     assert sorted(result.refused) == ["encoder", "vectors"]
     assert capsys.readouterr().out.count("Version 1 stays.") == 2
     assert [folder.resolve().name for folder in result.models.values()] == ["1", "1"]
-    told = freshness(stream)["models"]["encoder"]
-    assert told["refusal"] == result.refused["encoder"]
-    assert told["backlog"]["documents"] > 80
+    status = freshness(stream)["models"]["encoder"]
+    assert status["refusal"] == result.refused["encoder"]
+    assert status["backlog"]["documents"] > 80
     assert take_in(stream, *ruinous).built == []
 
     assert take_in(stream).refused == {}
     assert freshness(stream)["models"]["encoder"]["backlog"]["documents"] == 0
 
 
+@pytest.mark.slow
 def test_a_rollback_stands_until_new_text_comes_and_few_versions_are_kept(stream):
-    del (models := dict(stream["models"]))["encoder"]
+    models = {"vectors": stream["models"]["vectors"]}
     stream |= {"models": models, "refresh": {"keep": 2, "tolerance": 1}}
     model = f"{stream['workspace']}/models/vectors"
     for number in range(3):
@@ -130,6 +157,7 @@ def test_a_rollback_stands_until_new_text_comes_and_few_versions_are_kept(stream
         roll_back(model, print)
 
 
+@pytest.mark.slow
 def test_another_architecture_starts_anew_and_says_why(stream, capsys):
     deliver(stream, "garden.jsonl", garden(20))
 
@@ -139,6 +167,7 @@ def test_another_architecture_starts_anew_and_says_why(stream, capsys):
     assert load(result.models["vectors"]).vectors.shape[1] == 5
 
 
+@pytest.mark.slow
 def test_a_version_from_before_lineages_gets_one_without_training(stream, monkeypatch):
     path = Path(stream["workspace"], "versions/encoder/1/manifest.json")
     fields = json.loads(path.read_text())
@@ -154,9 +183,11 @@ def test_a_version_from_before_lineages_gets_one_without_training(stream, monkey
     assert take_in(stream).built == []
 
 
+@pytest.mark.slow
 def test_other_text_is_new_though_no_file_is_and_undoing_it_is_not(tmp_path):
     take_in(stream := stream_recipe(tmp_path, vectors=VECTORS) | {"words": {"min_count": 50}})
-    model, stream["refresh"] = f"{stream['workspace']}/models/vectors", {"tolerance": 1}
+    stream["refresh"] = {"tolerance": 1}
+    model = f"{stream['workspace']}/models/vectors"
 
     for number, shortest in ((2, 150), (3, 200)):
         take_in(stream, f"corpus.filters.min_length={shortest}", stage="vectors")
@@ -166,6 +197,7 @@ def test_other_text_is_new_though_no_file_is_and_undoing_it_is_not(tmp_path):
     assert "vectors" not in take_in(stream, stage="vectors").built
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0, 0.1])
 def test_ruin_shows_even_when_no_earlier_text_is_left(tmp_path, share):
     recipe = stream_recipe(tmp_path, vectors=VECTORS | {"epochs": 20}, encoder=ENCODER)
@@ -176,6 +208,7 @@ def test_ruin_shows_even_when_no_earlier_text_is_left(tmp_path, share):
     assert sorted(take_in(recipe, "refresh.rate_scale=3000").refused) == ["encoder", "vectors"]
 
 
+@pytest.mark.slow
 def test_a_batch_of_copies_trains_nothing(stream):
     deliver(
         stream,
@@ -189,6 +222,7 @@ def test_a_batch_of_copies_trains_nothing(stream):
 WORD_METHODS = [name for name, method in METHODS.items() if method.kind == "vectors"]
 
 
+@pytest.mark.slow
 def test_every_kind_of_word_vectors_stays_aligned(tmp_path):
     models = {name: {"method": name, "dim": 10} for name in WORD_METHODS}
     recipe = stream_recipe(tmp_path, **models)
@@ -199,7 +233,9 @@ def test_every_kind_of_word_vectors_stays_aligned(tmp_path):
 
     result = take_in(recipe, "refresh.grow=true", "refresh.tolerance=1")
 
-    cosines = {name: own["refresh"]["cosine"]["words"] for name, own in result.metrics.items()}
+    cosines = {
+        name: metrics["refresh"]["cosine"]["words"] for name, metrics in result.metrics.items()
+    }
     assert [name for name in WORD_METHODS if not cosines[name] > 0.8] == []
     assert all(np.isfinite(load(folder)["tulip"]).all() for folder in result.models.values())
     assert {"word": "quartz", "count": 0} in rows(recipe, "words")

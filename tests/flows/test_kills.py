@@ -20,8 +20,8 @@ FILES += [f"{m}/{name}.json" for m in ("vectors", "encoder") for name in ("histo
 @pytest.fixture
 def command(recipe, tmp_path):
     write_jsonl(tmp_path / "corpus.jsonl", sentences(20_000))
-    recipe["models"]["vectors"] |= {"epochs": 100, "checkpoint_seconds": 0}
-    recipe["models"]["encoder"] |= {"steps": 100, "checkpoint_seconds": 0, "dropout": 0.1}
+    recipe["models"]["vectors"] |= {"epochs": 150, "checkpoint_seconds": 0}
+    recipe["models"]["encoder"] |= {"steps": 150, "checkpoint_seconds": 0, "dropout": 0.1}
     (tmp_path / "r.yaml").write_text(yaml.safe_dump(recipe))
     return lambda name, *more: [TEXTMILL, "run", tmp_path / "r.yaml", f"workspace={name}", *more]
 
@@ -44,7 +44,8 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(command, tmp_path)
 
     while True:
         process = subprocess.Popen(command("killed", "--local"))
-        for _ in range(draw.randint(4, 10 + 10 * kills)):  # so each kill falls amid some writing
+        # Each kill falls amid some writing. The gaps grow, since every restart costs seconds.
+        for _ in range(draw.randint(4, 10 + 10 * kills)):
             wait_for(lambda before=written(): written() != before, process)  # noqa: B008
         process.kill()
         if process.wait() == 0:
@@ -53,13 +54,14 @@ def test_a_run_killed_again_and_again_ends_as_an_unbroken_one(command, tmp_path)
         kills += 1
         assert all(load(path) for path in workspace.glob("models/[!.]*"))
 
-    assert kills >= 5
+    print(f"{kills} kills")
+    assert kills >= 8
     assert models(workspace) == models(tmp_path / "unbroken")
     assert not list(workspace.rglob("*.textmill-tmp"))
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
-def test_a_stopped_flow_leaves_no_process_and_the_next_resumes(command, tmp_path, how):
+@pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_flow_leaves_no_process_and_the_next_resumes(command, tmp_path, signal_number):
     flow = command("w", "compute.train={workers: 2, threads: 1}", "models.encoder.dropout=0")
     flow += ["--stage=encoder"]
     process = subprocess.Popen(
@@ -68,7 +70,7 @@ def test_a_stopped_flow_leaves_no_process_and_the_next_resumes(command, tmp_path
     wait_for(lambda: any(tmp_path.glob("w/training/encoder/*/step-*")), process)
     family = psutil.Process(process.pid).children(recursive=True)
     try:
-        process.send_signal(how)
+        process.send_signal(signal_number)
         assert process.wait(60) != 0
         psutil.wait_procs(family, 60)
         alive = [p for p in family if p.is_running() and p.status() != psutil.STATUS_ZOMBIE]

@@ -28,9 +28,10 @@ def test_vectors_that_cannot_fit_are_refused_before_training(recipe):
         build(recipe, "compute.memory=1MB", "models.vectors.dim=4000", stage="vectors")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's mount namespaces")
 @pytest.mark.parametrize(
-    "kilobytes", [150, *(pytest.param(n, marks=pytest.mark.slow) for n in (8, 400, 3000))]
+    "kilobytes", [150, 3000, *(pytest.param(n, marks=pytest.mark.long) for n in (8, 400))]
 )
 def test_a_full_disk_is_named_and_the_run_goes_on_once_there_is_room(
     built, recipe, tmp_path, kilobytes
@@ -51,9 +52,9 @@ def test_a_full_disk_is_named_and_the_run_goes_on_once_there_is_room(
 
     if status == 99:
         pytest.skip("a tmpfs cannot be mounted here")
-    told = (tmp_path / "full.txt").read_text()
-    assert "no space left on the disk" in told
-    assert "Traceback" not in told
+    printed = (tmp_path / "full.txt").read_text()
+    assert "no space left on the disk" in printed
+    assert "Traceback" not in printed
     assert status == 0
     for model, name in (("vectors", "vectors.txt"), ("encoder", "model.safetensors")):
         assert (tmp_path / name).read_bytes() == (built[1].models[model] / name).read_bytes()

@@ -23,7 +23,7 @@ from streams import (
 
 from helpers import ENCODER, TEXTMILL, VECTORS, build
 from servers import wait_until
-from textmill.flows.incremental.file_stability import Settling
+from textmill.flows.incremental.file_stability import FileStability
 from textmill.flows.incremental.watcher import Watcher
 from textmill.schemas import TextmillError
 from textmill.schemas.config.loading import load_recipe
@@ -42,13 +42,15 @@ def version(recipe, name="vectors"):
 
 
 def test_a_file_has_settled_once_it_is_closed_and_at_rest(tmp_path, monkeypatch):
-    settling, path, now = Settling(), tmp_path / "file", [0]
-    settling.seconds = 100
+    stability = FileStability()
+    path = tmp_path / "file"
+    now = [0]
+    stability.settle_seconds = 100
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
 
     def after(seconds, may_grow=False):
         now[0] += seconds
-        return settling.is_settled(path, may_grow)
+        return stability.is_settled(path, may_grow)
 
     with path.open("w", buffering=1) as file:
         assert not after(0)
@@ -60,6 +62,7 @@ def test_a_file_has_settled_once_it_is_closed_and_at_rest(tmp_path, monkeypatch)
     assert [after(0), after(99), after(2)] == [False, False, True]
 
 
+@pytest.mark.slow
 def test_it_waits_for_a_file_that_is_being_written_and_follows_one_that_grows(stream, tmp_path):
     stream["refresh"]["settle"] = 0.2
     take_in(stream)
@@ -72,49 +75,53 @@ def test_it_waits_for_a_file_that_is_being_written_and_follows_one_that_grows(st
         print("the first half", end=" ", file=slow, flush=True)
         print(lines_of(records("log", 2)) + '{"id": "last", ', end="", file=log, flush=True)
         time.sleep(0.3)
-        watcher.turn()
+        watcher.poll()
         assert ids_in(stream)[200:] == ["log-0", "log-1"]
         print("and the second", file=slow)
         print('"text": "done"}', file=log)
 
-    wait_until(lambda: watcher.turn() and len(ids_in(stream)) == 204, seconds=60)
+    wait_until(lambda: watcher.poll() and len(ids_in(stream)) == 204, seconds=60)
     assert '"the first half and the second"' in "".join(unordered(stream, "documents"))
 
 
+@pytest.mark.slow
 def test_it_trains_once_enough_text_or_time_has_built_up(stream, tmp_path, capsys):
     (recipe := tmp_path / "r.yaml").write_text(yaml.safe_dump(stream))
-    watcher, seen = Watcher(recipe, ["refresh.min_text=20kB"], local=True), []
+    watcher = Watcher(recipe, ["refresh.min_text=20kB"], local=True)
+    seen = []
     for name, count in (("a", 0), ("b", 30), ("c", 30), ("d", 1)):
         deliver(stream, f"{name}.jsonl", records(name, count))
-        watcher.turn()
+        watcher.poll()
         seen.append(version(stream))
     assert seen == [1, 1, 2, 2]
 
     recipe.write_text("workspace: [")
-    watcher.turn()
-    watcher.turn()
+    watcher.poll()
+    watcher.poll()
     assert capsys.readouterr().out.count("not valid YAML") == 1
 
     stream["refresh"]["max_wait"] = "0.01s"
     recipe.write_text(yaml.safe_dump(stream))
-    watcher.turn()
+    watcher.poll()
     assert version(stream) == 3
 
 
 def test_it_starts_on_an_empty_folder(stream, tmp_path, capsys):
     (tmp_path / "inbox/first.jsonl").unlink()
-    (watcher := Watcher(stream, local=True)).turn()
+    (watcher := Watcher(stream, local=True)).poll()
     assert "No source has any text yet." in capsys.readouterr().out
 
     deliver(stream, "first.jsonl", records("first", 100))
-    watcher.turn()
+    watcher.poll()
 
     assert "bread" in load(f"{stream['workspace']}/models/vectors")
 
 
+@pytest.mark.slow
 def test_text_is_taken_in_while_a_model_trains_and_is_new_to_the_next(stream, monkeypatch):
     take_in(stream)
-    watcher, train = Watcher(stream, ["refresh.min_text=1"], local=True), methods.train
+    watcher = Watcher(stream, ["refresh.min_text=1"], local=True)
+    train = methods.train
 
     def slowly(job):
         for step in range(4):  # each outdates, and then removes, what the one before it made
@@ -125,12 +132,12 @@ def test_text_is_taken_in_while_a_model_trains_and_is_new_to_the_next(stream, mo
     deliver(stream, "early.jsonl", records("early", 20))
     with monkeypatch.context() as patch:
         patch.setattr(methods, "train", slowly)
-        watcher.turn()
+        watcher.poll()
 
-    told = freshness(stream)["models"]["vectors"]
-    assert told["published"] == 2
-    assert 10 < told["backlog"]["documents"] <= 20
-    watcher.turn()
+    status = freshness(stream)["models"]["vectors"]
+    assert status["published"] == 2
+    assert 10 < status["backlog"]["documents"] <= 20
+    watcher.poll()
     assert version(stream) == 3
 
 
@@ -145,7 +152,9 @@ def test_kills_at_random_moments_lose_and_double_nothing(stream, tmp_path):
     stream["refresh"] |= {"settle": 0.2, "min_text": "8kB", "grow": True, "keep": 2}
     build(stream)
     (tmp_path / "r.yaml").write_text(yaml.safe_dump(stream))
-    workspace, draw, done = Path(stream["workspace"]), random.Random(0), threading.Event()
+    workspace = Path(stream["workspace"])
+    draw = random.Random(0)
+    done = threading.Event()
     sent = records("first", 200)
 
     def produce():
@@ -225,8 +234,8 @@ def test_a_scheduled_refresh_fires_and_publishes(stream, prefect_server, tmp_pat
     with get_client(sync_client=True) as client:
         client.create_work_pool(pool)
         deploy(load_recipe(stream), "fresh", "fresh")
-        found = client.read_deployment_by_name("textmill/fresh-refresh")
-        assert [schedule.active for schedule in found.schedules] == [False]
+        deployment = client.read_deployment_by_name("textmill/fresh-refresh")
+        assert [schedule.active for schedule in deployment.schedules] == [False]
         deploy(load_recipe(stream, ["refresh.cron='* * * * *'"]), "fresh", "fresh")
 
         command = [Path(TEXTMILL).with_name("prefect"), "worker", "start", "--pool", "fresh"]
@@ -236,13 +245,13 @@ def test_a_scheduled_refresh_fires_and_publishes(stream, prefect_server, tmp_pat
                 lambda: [
                     run
                     for run in client.read_flow_runs()
-                    if run.deployment_id == found.id and run.state.is_final()
+                    if run.deployment_id == deployment.id and run.state.is_final()
                 ],
                 worker,
                 seconds=400,
             )
         finally:
-            client.delete_deployment(found.id)
+            client.delete_deployment(deployment.id)
             end(worker)
 
     assert (run.state.is_completed(), run.auto_scheduled) == (True, True)

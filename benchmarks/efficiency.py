@@ -17,7 +17,7 @@ import torch
 from torch.utils import flop_counter
 
 from textmill.flows import run
-from textmill.schemas.memory import reusing_memory
+from textmill.schemas.memory import retaining_freed_memory
 from textmill.schemas.methods.encoders import RobertaSettings
 from textmill.schemas.methods.neural import SIZES
 from textmill.trainers.neural.batches import Batch, BatchSource
@@ -133,7 +133,7 @@ def main() -> None:
     if not given.data:
         parser.error("--data must name a folder with corpus/enwiki/*.jsonl.gz")
     torch.set_num_threads(given.threads)
-    with reusing_memory():
+    with retaining_freed_memory():
         utilisation(given.data, given.folder, given.rounds)
         long_input(given.rounds)
 

@@ -17,10 +17,10 @@ import torch
 import transformers as hf
 
 from textmill.flows import run
-from textmill.flows.report.task_formatting import SCORES, spread_of
+from textmill.flows.report.task_formatting import SCORE_LABELS, mean_and_deviation
 from textmill.schemas.config.tasks import LabelSettings
 from textmill.trainers.tasks.heads.qa import best_span
-from textmill.trainers.tasks.metrics import MEASURES
+from textmill.trainers.tasks.metrics import TASK_METRICS
 from textmill.transforms.text.labelled.splits import read_splits
 from textmill.transforms.text.labelled.tags import spans_of, tags_of
 from textmill.transforms.text.labelled.words import words_in
@@ -143,7 +143,7 @@ def theirs(name: str, task: dict[str, Any], seed: int, folder: Path) -> tuple[fl
     trainer.train()
     arguments.train_sampling_strategy = "random"  # or it would predict in another order
     logits = trainer.predict(peer.features(test := splits["test"])).predictions
-    measure = MEASURES[peer.measure]
+    measure = TASK_METRICS[peer.measure]
     score = measure.main(measure.tally(test, peer.predictions(test, logits)))
     return score, time.perf_counter() - started
 
@@ -180,7 +180,7 @@ def main() -> None:
         scores, *columns = map(list, zip(*rounds, strict=True))
         for who, (values, seconds) in (("textmill", columns[:2]), ("Trainer", columns[2:])):
             each = ", ".join(f"{value:.1%}" for value in values)
-            told = f"{SCORES[scores[0]]} {spread_of(values)} ({each}) in {median(seconds):.0f} s"
+            told = f"{SCORE_LABELS[scores[0]]} {mean_and_deviation(values)} ({each}) in {median(seconds):.0f} s"
             print(f"= {name}, {who}: {told}")
         ratios = np.divide(columns[3], columns[1])
         spread = f"{ratios.min():.2f} to {ratios.max():.2f}"

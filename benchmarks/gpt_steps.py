@@ -22,21 +22,21 @@ def job_in(folder: Path, settings: Any, threads: int) -> Any:
 
 
 def stream_of(job: Any, name: str) -> Any:
-    from textmill.trainers.language.publishing import tokens_of
+    from textmill.trainers.language.publishing import tokenizer_of
     from textmill.trainers.language.sequences import Sequences
 
-    return Sequences(job, name, tokens_of(job), has_gaps=False)
+    return Sequences(job, name, tokenizer_of(job), has_gaps=False)
 
 
 class Ours:
     def __init__(self, job: Any):
         from textmill.trainers.language.networks.gpt import Gpt
-        from textmill.trainers.language.publishing import tokens_of
+        from textmill.trainers.language.publishing import tokenizer_of
         from textmill.trainers.neural.optimiser import Optimiser
         from textmill.trainers.neural.parallelize import Replica
         from textmill.trainers.neural.transformer.model_config import ModelConfig
 
-        tokens, self.job = tokens_of(job), job
+        tokens, self.job = tokenizer_of(job), job
         self.model = Gpt(ModelConfig.new(job.settings, len(tokens)), tokens.id("sep"), job.settings)
         self.model.initialise()
         self.network = Replica(self.model, job)
@@ -59,10 +59,10 @@ class Theirs:
         from transformers import GPT2Config, GPT2LMHeadModel
 
         from textmill.trainers.hub.checkpoint import PretrainedCheckpoint
-        from textmill.trainers.language.publishing import tokens_of
+        from textmill.trainers.language.publishing import tokenizer_of
         from textmill.trainers.neural.transformer.model_config import ModelConfig
 
-        tokens, self.settings = tokens_of(job), job.settings
+        tokens, self.settings = tokenizer_of(job), job.settings
         config = PretrainedCheckpoint.new(
             ModelConfig.new(self.settings, len(tokens)), tokens
         ).config
@@ -110,13 +110,13 @@ def _time(kind: type[Ours | Theirs], dropout: float, setting: Setting, clock: Cl
 
     import torch
 
-    from textmill.schemas.memory import reusing_memory
+    from textmill.schemas.memory import retaining_freed_memory
     from textmill.schemas.methods.language import GptSettings
 
     torch.set_num_threads(setting.threads)
     job = job_in(setting.folder / "workspace", GptSettings(**_model(dropout)), setting.threads)
     step, examples = kind(job).step, stream_of(job, "train")
-    with reusing_memory() if kind is Ours else nullcontext():
+    with retaining_freed_memory() if kind is Ours else nullcontext():
         losses = [step(examples, number) for number in range(1, WARM_STEPS + 1)]
         with clock.running():
             losses += [step(examples, WARM_STEPS + number) for number in range(1, STEPS + 1)]

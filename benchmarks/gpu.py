@@ -16,7 +16,7 @@ import torch
 
 from textmill.schemas.config.compute import TrainCompute
 from textmill.schemas.methods.neural import SIZES
-from textmill.trainers.neural.devices import choose_device, precision_on
+from textmill.trainers.neural.devices import autocast_for, choose_device
 from textmill.trainers.neural.transformer.model_config import ModelConfig
 
 from .steps import MASK_RATE, RandomRows, masked_lm_step
@@ -66,7 +66,7 @@ def theirs(shape: ModelConfig, batch: int, micro_batch: int, compute: TrainCompu
             labels = np.full_like(ids, -100)
             labels[targets.row, targets.slot] = targets.token
             ids, labels = (torch.from_numpy(array).to(device) for array in (ids, labels))
-            with precision_on(device, compute):
+            with autocast_for(device, compute):
                 loss = forward(ids, attention_mask=ids != 0, labels=labels).loss / len(starts)
             loss.backward()
             total += loss.detach()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from textmill.flows import run
-from textmill.flows.commands.perplexity import Documents, score_all
+from textmill.flows.commands.perplexity import DocumentBatches, score_all
 from textmill.trainers import load
 
 NETWORK = {"size": "mini", "steps": 4_000, "validate_every": 1_000}
@@ -72,7 +72,7 @@ def main() -> None:
         path = run(recipe, local=True).models[name]
         if not timed.exists():
             timed.write_text(json.dumps(time.perf_counter() - started))
-        documents = Documents([file_of(given.data, given.split)], {"documents": "file"})
+        documents = DocumentBatches([file_of(given.data, given.split)], {"documents": "file"})
         scores = score_all(load(path), documents)
         print(
             f"{name}: perplexity {scores['perplexity']:.2f} over {scores['tokens']:,} tokens, "

@@ -12,7 +12,7 @@ from contextlib import nullcontext
 import torch
 
 from textmill.flows import run
-from textmill.schemas.memory import reusing_memory
+from textmill.schemas.memory import retaining_freed_memory
 from textmill.schemas.methods.language import GptSettings
 
 from .gpt_steps import Ours, Theirs, job_in, stream_of
@@ -44,7 +44,7 @@ def main() -> None:
         examples = stream_of(job, "train")
         held_out = stream_of(job, "validation")
         started = time.perf_counter()
-        with reusing_memory() if kind is Ours else nullcontext():
+        with retaining_freed_memory() if kind is Ours else nullcontext():
             for number in range(1, settings.steps + 1):
                 learner.step(examples, number)
         seconds, rows = time.perf_counter() - started, range(len(held_out))

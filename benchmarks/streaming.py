@@ -28,7 +28,7 @@ from textmill.flows.report.formatting import comparison_line
 from textmill.flows.show.rows import read_rows
 from textmill.schemas.workspace.workspace import Workspace
 from textmill.transforms.text.words.cooccurrence import sum_rows
-from textmill.transforms.text.words.matrix import Counts
+from textmill.transforms.text.words.matrix import CooccurrenceMatrix
 
 from .refreshing import MODELS, articles, data_stages, write_entities, write_lines
 
@@ -63,7 +63,9 @@ def exact(data: Path, corpus: list[Path], folder: Path, grow: bool) -> None:
 
 def _matrix(workspace: Workspace) -> Any:
     words = workspace.record("words").counters["vocabulary"]
-    counts = Counts(workspace.manifest(workspace.record("cooccurrence").path).parts, words)
+    counts = CooccurrenceMatrix(
+        workspace.manifest(workspace.record("cooccurrence").path).parts, words
+    )
     return sum_rows(map(counts.rows, counts.ranges), 0, words)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from textmill.flows import run
-from textmill.flows.report.task_formatting import SCORES
+from textmill.flows.report.task_formatting import SCORE_LABELS
 from textmill.trainers import load
 
 from .language import parser_of
@@ -136,7 +136,7 @@ def main() -> None:
         result = run(recipe, overrides, local=True)
         for own, metrics in result.metrics.items():
             scores, trivial = metrics[given.split], metrics["trivial"][given.split]
-            listed = ", ".join(f"{SCORES[key]} {value:.1%}" for key, value in scores.items())
+            listed = ", ".join(f"{SCORE_LABELS[key]} {value:.1%}" for key, value in scores.items())
             seconds = metrics["seeds"][0]["seconds"]
             about = f"trivial {next(iter(trivial.values())):.1%}, {seconds:.0f} s"
             print(f"= {name} {own}: {listed} ({about})", flush=True)

@@ -89,7 +89,7 @@ def own_scores(setting: Setting) -> str:
     from textmill.trainers import load
     from textmill.trainers.vectors.scores import WordTests
 
-    found = WordTests.of_files([str(setting.data / "eval/words")]).score(
+    found = WordTests.from_files([str(setting.data / "eval/words")]).score(
         load(setting.scratch / "models/v")
     )
     similarity, analogies = found["similarity"], found["analogies"]["questions-words"]["accuracy"]

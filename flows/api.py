@@ -13,7 +13,7 @@ from .engine.graph import RunGraph
 from .engine.run_options import FEED, RunOptions
 from .engine.runner import Result, Run
 from .logs import logging_to
-from .telemetry import keep_prefect_at_home
+from .telemetry import disable_prefect_telemetry
 from .terminal import Terminal
 
 
@@ -74,18 +74,18 @@ def carry_out(
 
 
 def _run_flow(recipe: Recipe, options: RunOptions, terminal: Terminal, wait: bool) -> Result:
-    keep_prefect_at_home()
+    disable_prefect_telemetry()
     os.environ.setdefault("PREFECT_HOME", str(writable_or_temporary(Path.home() / ".prefect")))
-    from .prefect_flow import ensure_server, pipeline, refreshing, result_of
+    from .prefect_flow import call_flow, ensure_server, pipeline, refreshing
 
     terminal.say("Starting the Prefect flow")
     ensure_server()
     fields = recipe_fields(recipe)
     parameters = {"stage": options.stage, "force": options.force}
     if not options.refresh:
-        return result_of(pipeline, fields, rebuild=options.rebuild, **parameters)
+        return call_flow(pipeline, fields, rebuild=options.rebuild, **parameters)
     token = FEED.set(options.feed if wait else None)
     try:
-        return result_of(refreshing, fields, **parameters)
+        return call_flow(refreshing, fields, **parameters)
     finally:
         FEED.reset(token)

@@ -72,7 +72,7 @@ def refreshing(
     return _run_in_flow(recipe, overrides or [], RunOptions(stage, refresh=True, force=force))
 
 
-def result_of(run: Callable[..., Result | State], recipe: dict[str, Any], **options: Any) -> Result:
+def call_flow(run: Callable[..., Result | State], recipe: dict[str, Any], **options: Any) -> Result:
     """Runs a flow in this process, and returns its result even if a model was refused."""
     try:
         return cast(Result, run(recipe, **options))

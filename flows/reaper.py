@@ -10,7 +10,7 @@ import psutil
 
 
 @contextmanager
-def guarding(processes: list[psutil.Process]) -> Iterator[None]:
+def reaping(processes: list[psutil.Process]) -> Iterator[None]:
     """Starts a reaper, which ends these processes if this one dies within the block.
 
     The reaper runs this file, and learns of that death when its standard input is closed.
@@ -38,7 +38,7 @@ def identity_of(process: psutil.Process) -> str:
     return f"{process.pid}:{process.create_time()}"
 
 
-def living(identity: str) -> psutil.Process | None:
+def find_process(identity: str) -> psutil.Process | None:
     pid, created = identity.split(":")
     with suppress(psutil.Error):
         process = psutil.Process(int(pid))
@@ -63,7 +63,7 @@ def end(process: psutil.Process, seconds: float = 20) -> None:
 def _reap(identities: list[str]) -> None:
     sys.stdin.read()
     for identity in identities:
-        if process := living(identity):
+        if process := find_process(identity):
             end(process, seconds=0)
 
 

@@ -39,7 +39,7 @@ RAY_ENVIRONMENT = {
 }
 
 
-def keep_prefect_at_home() -> None:
+def disable_prefect_telemetry() -> None:
     """Call this before Prefect is imported. Variables that the user has set are left alone."""
     for name, value in PREFECT_ENVIRONMENT.items():
         os.environ.setdefault(name, value)

@@ -15,7 +15,7 @@ class TransientError(TextmillError):
     """A store, a node or the network failed. The same work may well succeed a little later."""
 
 
-class Diverged(TextmillError):
+class DivergedError(TextmillError):
     """A loss became NaN or infinite."""
 
 

@@ -18,7 +18,7 @@ _MMAP_THRESHOLD = -3
 _ARENA_MAX = -8
 
 
-def memory_here(setting: str | None) -> int:
+def memory_budget(setting: str | None) -> int:
     """Returns the number of bytes that `compute.memory` allows on this machine."""
     if not setting:
         return installed_memory() // 2
@@ -34,7 +34,7 @@ def _mallopt(parameter: int, value: int) -> None:
 
 
 @contextmanager
-def reusing_memory() -> Iterator[None]:
+def retaining_freed_memory() -> Iterator[None]:
     """Keeps freed memory in the process while the block runs.
 
     glibc would otherwise return each training step's tensors to the system, and page-fault them in
@@ -48,7 +48,7 @@ def reusing_memory() -> Iterator[None]:
         _mallopt(_TRIM_THRESHOLD, 64 << 20)
 
 
-def use_one_heap() -> None:
+def use_one_malloc_arena() -> None:
     """Limits a long-lived process to one malloc arena, since each arena retains freed memory."""
     _mallopt(_ARENA_MAX, 1)
 

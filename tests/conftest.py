@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from helpers import build, small_recipe, write_jsonl
 from servers import S3_KEYS, answers, free_port, minio, wait_until
-from textmill.flows.telemetry import keep_prefect_at_home
+from textmill.flows.telemetry import disable_prefect_telemetry
 from textmill.schemas.storage.paths import locate
 
 RAY_NICENESS = 15
@@ -30,7 +30,7 @@ def pytest_configure(config):
     for name in [name for name in os.environ if name.startswith(("AWS_", "MLFLOW_", "WANDB_"))]:
         del os.environ[name]
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "TEXTMILL_CACHE": f"{home}/cache"}
-    keep_prefect_at_home()
+    disable_prefect_telemetry()
     if hasattr(config, "workerinput"):
         share_the_cores()
 

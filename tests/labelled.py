@@ -7,7 +7,7 @@ from pathlib import Path
 
 from helpers import ONE_THREAD, TOPICS
 from textmill.flows import run
-from textmill.schemas.config.tasks import Labelling
+from textmill.schemas.config.tasks import LabelFileOptions
 from textmill.schemas.workspace.artifacts import File, Manifest, Part
 from textmill.trainers.job import Job
 from textmill.trainers.tasks.kinds import TASK_KINDS
@@ -149,6 +149,6 @@ def read_as(folder, kind, content, name="a.jsonl", labelled=True, **settings):
     if isinstance(content, list):
         content = "".join(json.dumps(record) + "\n" for record in content)
     (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    settings = Labelling(kind=kind, **settings)
+    settings = LabelFileOptions(kind=kind, **settings)
     remarks = Remarks()
     return read_examples([str(folder / name)], settings, remarks, labelled), remarks.lines()

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from textmill.schemas.arrow.tables import Edit
+from textmill.schemas.arrow.tables import EditKind
 from textmill.schemas.methods import encoders
 from textmill.trainers.encoders.ernie_gram import ErnieGram
 from textmill.trainers.encoders.masked_lm import MaskedLM
@@ -44,7 +44,7 @@ def batch_with(spans, lengths, ids=None):
     if ids is None:
         ids = np.random.default_rng(0).integers(4, 50, (len(lengths), max(lengths)))
     targets = [
-        (row, slot, ids[row, slot], start, end, slot - start, Edit.MASK, -1)
+        (row, slot, ids[row, slot], start, end, slot - start, EditKind.MASK, -1)
         for row, start, end in spans
         for slot in range(start, end)
     ]
@@ -69,7 +69,7 @@ class Counting:
         spans = zip(range(len(rows)), starts, starts + 2, strict=True)
         layout, targets, labels = batch_with(spans, lengths, ids)
         if self.method in ("ernie-gram", "t5"):
-            edit = Edit.SENTINEL if self.method == "t5" else Edit.SAMPLE
+            edit = EditKind.SENTINEL if self.method == "t5" else EditKind.SAMPLE
             targets = targets._replace(
                 slot=targets.span_start,
                 span_end=targets.span_start + 1,

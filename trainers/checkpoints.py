@@ -12,8 +12,8 @@ import numpy as np
 import xxhash
 from safetensors import SafetensorError, safe_open
 
-from ..schemas.storage.atomic import atomic, checksum
-from ..schemas.storage.paths import Location, children, on_disk
+from ..schemas.storage.atomic import atomic_write, checksum
+from ..schemas.storage.paths import Location, children, local_copy
 from ..schemas.workspace.artifacts import FORMAT, check_format
 from .job import Job
 from .tensors import HEADER_START, Sliceable, read_into, write_tensors
@@ -108,7 +108,7 @@ class _ChecksumMismatch(Exception):
 
 def _write(location: Location, arrays: Mapping[str, Sliceable], notes: dict[str, Any]) -> None:
     metadata = {"checksum": _BLANK_CHECKSUM, "notes": json.dumps({"format": FORMAT, **notes})}
-    with atomic(location) as path:
+    with atomic_write(location) as path:
         write_tensors(path, arrays, metadata)
         digest = checksum(path)
         with path.open("rb+") as file:
@@ -119,7 +119,7 @@ def _write(location: Location, arrays: Mapping[str, Sliceable], notes: dict[str,
 def _read(
     step: int, location: Location, into: Mapping[str, Sliceable] | None
 ) -> TrainingCheckpoint:
-    with on_disk(location) as path:
+    with local_copy(location) as path:
         _verify_checksum(path)
         with safe_open(path, "np") as file:
             notes = json.loads(file.metadata()["notes"])

@@ -28,7 +28,7 @@ def require_intact(folder: Location, name: object, only: Collection[str] | None 
     except (ValueError, LookupError, TypeError, AttributeError):
         damaged = [MANIFEST]
     else:
-        damaged = [file_name for file_name, file in files.items() if not file.has_its_content()]
+        damaged = [file_name for file_name, file in files.items() if not file.matches_checksum()]
     if damaged:
         raise TextmillError(
             f"{name} has missing or damaged files: {', '.join(damaged)}. Run its recipe again, or "

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 from ..schemas.config.compute import TrainCompute
 from ..schemas.config.refresh import Replay
 from ..schemas.config.settings import ModelSettings
-from ..schemas.errors import Diverged
+from ..schemas.errors import DivergedError
 from ..schemas.storage.atomic import write_json
 from ..schemas.storage.paths import Location
 from ..schemas.workspace.artifacts import Manifest
@@ -56,7 +56,7 @@ class Job(Generic[SettingsType]):
     def require_finite(self, value: float, when: str) -> None:
         if not math.isfinite(value):
             rate = getattr(self.settings, "rate", 0)
-            raise Diverged(
+            raise DivergedError(
                 f"{self.name}: the loss became NaN or infinite {when}, and nothing was published. "
                 f"Lower models.{self.name}.rate, which is {rate:g}."
             )

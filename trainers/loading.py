@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 from ..schemas.errors import TextmillError
 from ..schemas.lazy import resolve
 from ..schemas.storage.atomic import read_json
-from ..schemas.storage.paths import Location, locate, on_disk
+from ..schemas.storage.paths import Location, local_copy, locate
 from ..schemas.workspace.artifacts import check_format
 from ..schemas.workspace.versions import find_model
 from .declarations import TASK, resolved
@@ -20,7 +20,7 @@ _MODEL_CLASSES = {
     "entities": ".knowledge.vectors.model:EntityVectors",
     TASK: ".tasks.model:FineTunedModel",
 }
-_LINKER = ".knowledge.bundling:carried_linker"
+_LINKER = ".knowledge.bundling:bundled_linker"
 
 
 def load(path: str | Location) -> Any:
@@ -35,10 +35,10 @@ def load(path: str | Location) -> Any:
     if locate(path).is_file():
         return resolve(".vectors.formats.import_export:open_file", __package__)(locate(path))
     if (locate(path) / MODULES).is_file():
-        with on_disk(locate(path)) as files:
+        with local_copy(locate(path)) as files:
             return resolve(".encoders.sentences:SentenceEmbedder", __package__).open(files)
     folder, about = _find(path)
-    with on_disk(folder) as files:
+    with local_copy(folder) as files:
         require_intact(files, path)
         method = stored_method(about, to_open=True)
         model_class = method.model_class or _MODEL_CLASSES[about["kind"]]
@@ -73,7 +73,7 @@ def load_linker(path: str | Location) -> Any:
     if "mentions" not in stored_method(about).needs:
         linked = [name for name, method in METHODS.items() if "mentions" in method.needs]
         _refuse(path, about, linked)
-    with on_disk(folder) as files:
+    with local_copy(folder) as files:
         require_intact(files, path)
         return resolve(_LINKER, __package__)(files, about)
 

@@ -8,7 +8,7 @@ from typing import Any
 from ..schemas.config.settings import ModelSettings
 from ..schemas.config.tasks import TaskSettings
 from ..schemas.methods import encoders, knowledge, language, vectors
-from ..schemas.plugins import blaming, code_digest, is_reference
+from ..schemas.plugins import code_digest, explaining_plugin_errors, is_reference
 from ..schemas.plugins.settings import load_declaration
 from .declarations import TASK, Method, resolved
 from .job import Job
@@ -111,7 +111,7 @@ METHODS: dict[str, Method] = {
     "bilm": _language_model(
         settings=language.BiLmSettings,
         train=".language.networks.bilm:train",
-        model_class=".language.networks.bilm:BiModel",
+        model_class=".language.networks.bilm:BiLmModel",
     ),
     "gpt": _language_model(settings=language.GptSettings),
     "knn-lm": _language_model(
@@ -125,7 +125,7 @@ METHODS: dict[str, Method] = {
         settings=language.KglmSettings,
         train=".language.kglm.model:train",
         needs=(*_TOKENS, "entities", "mentions", "masks"),
-        model_class=".language.kglm.model:GraphModel",
+        model_class=".language.kglm.model:KglmModel",
     ),
 }
 TRAINERS: dict[str, Method] = METHODS | TASK_KINDS
@@ -179,5 +179,5 @@ def stored_method(stored: Mapping[str, Any], to_open: bool = False) -> Method:
 
 
 def train(job: Job) -> None:
-    with blaming(job.method):
+    with explaining_plugin_errors(job.method):
         resolved(method_of(job.settings).train)(job)

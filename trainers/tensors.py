@@ -36,7 +36,7 @@ class Reordered:
         self.array[self.rows[index]] = values
 
 
-class Outline(NamedTuple):
+class ArraySpec(NamedTuple):
     """The shape and dtype of an array whose values will be written later."""
 
     shape: tuple[int, ...]
@@ -53,7 +53,7 @@ def slices(shape: tuple[int, ...]) -> Iterator[slice]:
 
 
 def write_header(
-    file: BinaryIO, arrays: Mapping[str, Sliceable | Outline], metadata: dict[str, str]
+    file: BinaryIO, arrays: Mapping[str, Sliceable | ArraySpec], metadata: dict[str, str]
 ) -> dict[str, int]:
     """Returns the offset in the file at which each array must start, in rising order."""
     # With the widest dtypes first, every array is aligned.
@@ -101,7 +101,7 @@ def map_tensors(path: Path) -> dict[str, np.ndarray]:
     return arrays
 
 
-def rows_in(path: Path, name: str) -> int:
+def stored_row_count(path: Path, name: str) -> int:
     with safe_open(path, "np") as file:
         return file.get_slice(name).get_shape()[0]
 

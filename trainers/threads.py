@@ -9,7 +9,7 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 
-def in_turn(
+def map_in_order(
     work: Callable[[Task], Result], tasks: Iterable[Task], threads: int
 ) -> Iterator[Result]:
     """Yields the results in order. Unlike a pool's `map`, it runs only `threads` tasks ahead."""

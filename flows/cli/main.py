@@ -143,10 +143,10 @@ def deploy(
     """Deploy a recipe to the Prefect server that PREFECT_API_URL names."""
     from ...schemas.config.loading import load_recipe
     from ...schemas.storage.paths import locate
-    from ..telemetry import keep_prefect_at_home
+    from ..telemetry import disable_prefect_telemetry
 
     loaded = load_recipe(recipe, overrides or ())
-    keep_prefect_at_home()
+    disable_prefect_telemetry()
     from ..prefect.deployments import deploy
 
     file = locate(recipe)

@@ -96,10 +96,10 @@ def compare(
     from ...schemas.storage.paths import locate
     from ..commands.output_paths import require_writable
     from ..report.curves import save_scores
-    from ..report.task_comparison import find_tuned, tables_of
+    from ..report.task_comparison import compare_models, find_fine_tuned
     from .printing import print_comparisons
 
-    comparisons = tables_of(find_tuned(models), split)
+    comparisons = compare_models(find_fine_tuned(models), split)
     if output:
         require_writable([locate(output)], models, force)
         save_scores(comparisons, output)

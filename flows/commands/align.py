@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...schemas.config.tasks import Labelling
+from ...schemas.config.tasks import LabelFileOptions
 from ...schemas.errors import TextmillError
 from ...trainers.tasks.alignment import Aligner
 from ...transforms.text.labelled import read_examples
@@ -17,7 +17,7 @@ def print_alignments(
 ) -> None:
     """Prints a line for each sentence pair, even an empty one, or the translations of `words`."""
     remarks = Remarks()
-    examples = read_examples(files, Labelling(kind="seq2seq"), remarks, labelled=False)
+    examples = read_examples(files, LabelFileOptions(kind="seq2seq"), remarks, labelled=False)
     if not any(example["text"] and example["target"] for example in examples):
         raise TextmillError(f"{', '.join(files)}: no text has a target to be aligned with.")
     sources = [words_in({"text": example["text"]}) for example in examples]

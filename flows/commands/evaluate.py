@@ -50,9 +50,9 @@ def print_evaluation(
         raise TextmillError(f"{path} is no language model, and only those score documents.")
 
     if is_language_model:
-        from .perplexity import Documents, print_perplexity
+        from .perplexity import DocumentBatches, print_perplexity
 
-        print_perplexity(model, Documents(files, corpus_options), per_document, as_json)
+        print_perplexity(model, DocumentBatches(files, corpus_options), per_document, as_json)
     elif is_fine_tuned:
         from .predict import print_task_scores
 
@@ -84,7 +84,7 @@ def evaluate_model(
             f"{path} has no words to score. For transe, list held-out triples under "
             "knowledge.triples with `split: test`, and its run ranks them."
         )
-    return WordTests.of_files(list(files)).score(model)
+    return WordTests.from_files(list(files)).score(model)
 
 
 def _print_scores(scores: Metrics, as_json: bool) -> None:

@@ -4,8 +4,8 @@ import tempfile
 from pathlib import Path
 
 from ...schemas.errors import TextmillError, explaining_a_full_disk, suggest
-from ...schemas.storage.atomic import atomic
-from ...schemas.storage.paths import Location, copy_file, locate, on_disk, relative
+from ...schemas.storage.atomic import atomic_write
+from ...schemas.storage.paths import Location, copy_file, local_copy, locate, relative_path
 from ...schemas.workspace.versions import find_model
 from ...trainers.integrity import require_intact
 from ...trainers.loading import load_kind
@@ -25,7 +25,7 @@ def export_model(model: str, format: str, output: str, force: bool) -> str:
         if format == TEXT_ONLY:
             _export_text_only(model, path, force)
             return f"Wrote the transformer alone to {output}. Its README.md says what it lacks."
-        _check_targets(import_export.files_of(format, path), model, path, force)
+        _check_targets(import_export.exported_files(format, path), model, path, force)
         vectors = load_kind(model, "vectors")
         import_export.export(vectors, format, path)
         return f"Wrote {len(vectors):,} words to {output}"
@@ -34,15 +34,15 @@ def export_model(model: str, format: str, output: str, force: bool) -> str:
 def _export_text_only(model: str, folder: Location, force: bool) -> None:
     from ...trainers.hub.text_only import write_text_only
 
-    with on_disk(find_model(model)) as source, tempfile.TemporaryDirectory() as scratch:
+    with local_copy(find_model(model)) as source, tempfile.TemporaryDirectory() as scratch:
         require_intact(source, model)
         draft = Path(scratch)
         write_text_only(source, model, draft)
         drafted = sorted(file for file in draft.rglob("*") if file.is_file())
-        files = {folder / relative(file, draft): file for file in drafted}
+        files = {folder / relative_path(file, draft): file for file in drafted}
         _check_targets(list(files), model, folder, force)
         for target, file in files.items():
-            with atomic(target) as temporary:
+            with atomic_write(target) as temporary:
                 copy_file(file, temporary)
 
 

@@ -47,7 +47,7 @@ def _protection_of(
         if _is_model(folder):
             return f"lies in the model {folder}"
         for workspace in workspaces:
-            if _is_among(folder, [*workspace.own_paths, workspace.logs]):
+            if _is_among(folder, [*workspace.reserved_paths, workspace.logs]):
                 return f"belongs to the workspace {workspace.root}"
     return None
 

@@ -11,12 +11,12 @@ from ...trainers.language.model import LanguageModel, TextScore
 from ...transforms.text.readers import Reader
 from ..cli.printing import print_json, print_remarks, print_table
 from ..cli.row_printing import print_rows
-from ..report.formatting import REASONS, Metrics
+from ..report.formatting import DROP_REASONS, Metrics
 
 BATCH_CHARACTERS = 1 << 21
 
 
-class Documents:
+class DocumentBatches:
     """Iterates over batches of document names and texts, and counts the documents it skips."""
 
     def __init__(self, files: Sequence[str], corpus_options: Mapping[str, object]):
@@ -59,13 +59,13 @@ class Documents:
 
     def remarks(self) -> list[str]:
         return self._notes + [
-            f"Passed over: {count:,} (each {REASONS[reason]})."
+            f"Passed over: {count:,} (each {DROP_REASONS[reason]})."
             for reason, count in self._skipped.items()
         ]
 
 
 def print_perplexity(
-    model: LanguageModel, documents: Documents, per_document: bool, as_json: bool
+    model: LanguageModel, documents: DocumentBatches, per_document: bool, as_json: bool
 ) -> None:
     if per_document:
         print_rows(score_each(model, documents), as_json)
@@ -76,7 +76,7 @@ def print_perplexity(
     print_remarks(documents.remarks())
 
 
-def score_all(model: LanguageModel, documents: Documents) -> Metrics:
+def score_all(model: LanguageModel, documents: DocumentBatches) -> Metrics:
     """Scores the documents together. Repetition is measured on the first batch only."""
     total = TextScore()
     count = 0
@@ -89,7 +89,7 @@ def score_all(model: LanguageModel, documents: Documents) -> Metrics:
     return {"documents": count, **_as_metrics(total), "repeated_4grams": repetition}
 
 
-def score_each(model: LanguageModel, documents: Documents) -> Iterator[Metrics]:
+def score_each(model: LanguageModel, documents: DocumentBatches) -> Iterator[Metrics]:
     for names, texts in documents:
         for name, score in zip(names, model.score(texts), strict=True):
             yield {"document": name, **_as_metrics(score)}

@@ -11,7 +11,7 @@ from ...transforms.text.labelled.trees import as_conllu
 from ..cli.printing import print_json, print_remarks, print_table
 from ..cli.row_printing import print_rows
 from ..report.formatting import printable, printable_lines
-from ..report.task_formatting import SCORES
+from ..report.task_formatting import SCORE_LABELS
 from ..show.tables import Row
 from .predict_inputs import read_input
 
@@ -69,7 +69,7 @@ def print_task_scores(
     if as_json:
         print_json(scores)
     else:
-        rows = [(SCORES[name], f"{score:.1%}") for name, score in scores.items()]
+        rows = [(SCORE_LABELS[name], f"{score:.1%}") for name, score in scores.items()]
         print_table([("examples", f"{len(examples):,}"), *rows])
     _print_warnings(model, remarks)
 

@@ -51,7 +51,7 @@ def _read_standard_input(settings: TaskSettings, remarks: Remarks) -> list[Examp
 
 def _read_file(path: str, settings: TaskSettings, remarks: Remarks) -> list[Example]:
     file = LabelledFile(path, settings, remarks, False)
-    [is_structured] = file.explaining(lambda opened: iter([_is_structured(opened)]))
+    [is_structured] = file.read_with(lambda opened: iter([_is_structured(opened)]))
     if is_structured:
         return read_examples([path], settings, remarks, labelled=False)
     return _plain_examples("\n".join(file.lines) + "\n", settings)

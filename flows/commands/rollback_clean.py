@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...schemas.config.corpus import UNMATCHED
+from ...schemas.config.corpus import UNMATCHED_IDS_NOTE
 from ...schemas.errors import TextmillError
-from ...schemas.storage.paths import children, locate, relative
+from ...schemas.storage.paths import children, locate, relative_path
 from ...schemas.workspace.artifacts import MANIFEST, Manifest
 from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.ownership import remove_training, training_files
@@ -45,7 +45,7 @@ def roll_back(model: str, say: Say) -> tuple[int | None, int]:
         previous = versions.current()
         ledger = Ledger.read(workspace.ledger)
         number = number or _last_good_version(versions, previous or 0, name, ledger)
-        version_path = relative(versions.path(number), workspace.root)
+        version_path = relative_path(versions.path(number), workspace.root)
         manifest = workspace.manifest(version_path)
         if number != previous and excluded_in(manifest, ledger):
             raise TextmillError(
@@ -53,10 +53,10 @@ def roll_back(model: str, say: Say) -> tuple[int | None, int]:
                 "published. `textmill clean` removes it."
             )
         replaced = versions.read(previous)
-        with workspace.changing_state() as state:
+        with workspace.updating_state() as state:
             _reset_gate(state, name, versions, number)
             if replaced:  # so that a refresh on the same text does not undo the rollback
-                attempt = state.last_given(name, replaced)
+                attempt = state.last_training_inputs(name, replaced)
                 state.attempts[name] = attempt.model_copy(
                     update={"time": time.time(), "refusal": ""}
                 )
@@ -116,7 +116,7 @@ def _reset_gate(state: WorkspaceState, name: str, versions: Versions, number: in
 def clean(workspace: Workspace, say: Say, has_just_run: bool = False) -> CleanResult:
     """If the recipe `has_just_run`, the pinned ids of outdated stages are forgotten too."""
     with workspace.locked(say):
-        with workspace.changing_state() as state:
+        with workspace.updating_state() as state:
             state.forget_outdated()
             if has_just_run:
                 identities = state.generation.identities
@@ -137,7 +137,7 @@ def clean(workspace: Workspace, say: Say, has_just_run: bool = False) -> CleanRe
         excluded=excluded if ledger.excluded else None,
         learned=learned,
         published=published,
-        remarks=[note for note in notes if note.startswith(UNMATCHED)],
+        remarks=[note for note in notes if note.startswith(UNMATCHED_IDS_NOTE)],
     )
 
 

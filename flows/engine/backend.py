@@ -81,7 +81,7 @@ class Backend:
     ) -> list[Part]:
         from ...transforms.engine.pool import Pool
 
-        return Pool(self.compute.data_workers_here(), self._report_calls).run(transform, *inputs)
+        return Pool(self.compute.local_data_workers(), self._report_calls).run(transform, *inputs)
 
     def _train(self, job: Job) -> None:
         train = self.compute.train

@@ -6,15 +6,14 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ...schemas.storage import cache
-from ...schemas.storage.paths import Url, at_once, children, relative
+from ...schemas.storage.paths import Url, children, map_concurrently, relative_path
 from ...schemas.workspace.artifacts import MANIFEST, STAGE_VERSIONS
 from ...schemas.workspace.ownership import (
-    KEY,
     files_under,
-    read_listing,
+    read_manifest_fields,
     remove_events,
     remove_files,
-    remove_listed,
+    remove_manifest_files,
 )
 from ...schemas.workspace.versions import Versions
 from ...schemas.workspace.workspace import IDS_PROVENANCE, MODEL, Workspace, WorkspaceState
@@ -80,7 +79,7 @@ def remove_versions(workspace: Workspace, name: str, numbers: list[int]) -> None
     """Removes their loss curves too, unless a version that stays has the same key."""
     versions = Versions(workspace.root, name)
     keys = {
-        number: read_listing(versions.path(number) / MANIFEST).get("key")
+        number: read_manifest_fields(versions.path(number) / MANIFEST).get("key")
         for number in versions.numbers()
     }
     for number in numbers:
@@ -111,7 +110,7 @@ def _remove_unused_ids(workspace: Workspace, state: WorkspaceState) -> None:
     in_use = {*state.generation.identities.values(), *state.held_out_folders(), IDS_PROVENANCE}
     for folder in children(workspace.ids):
         if folder.name not in in_use:
-            remove_listed(folder)
+            remove_manifest_files(folder)
 
 
 def _data_file_sizes(workspace: Workspace) -> dict[str, int]:
@@ -124,7 +123,9 @@ def _data_file_sizes(workspace: Workspace) -> dict[str, int]:
         for file, stat in files_under(folder).items():
             # Slicing is much faster than `Path.relative_to`.
             path = (
-                relative(file, root) if isinstance(file, Url) else file.as_posix()[prefix_length:]
+                relative_path(file, root)
+                if isinstance(file, Url)
+                else file.as_posix()[prefix_length:]
             )
             sizes[path] = stat.st_size
     return sizes
@@ -132,8 +133,8 @@ def _data_file_sizes(workspace: Workspace) -> dict[str, int]:
 
 def _read_listings(workspace: Workspace, paths: Iterable[str]) -> Listings:
     paths = list(paths)
-    map_paths = at_once if isinstance(workspace.root, Url) else map
-    listings = map_paths(lambda path: read_listing(workspace.root / path), paths)
+    map_paths = map_concurrently if isinstance(workspace.root, Url) else map
+    listings = map_paths(lambda path: read_manifest_fields(workspace.root / path), paths)
     return dict(zip(paths, listings, strict=True))
 
 
@@ -161,4 +162,4 @@ def _evict_from_cache(outdated: Listings, in_use: Listings) -> None:
     for listing in (outdated | in_use).values():
         for file in _listed_files(listing, with_blocks=True):
             if file["checksum"] not in needed:
-                cache.place_of(file["checksum"]).unlink(missing_ok=True)
+                cache.entry_path(file["checksum"]).unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """What the steps of one run share: the workspace as the run found it, and what it has made."""
 
 from ...schemas.sources.knowledge_files import list_tables
-from ...schemas.storage.paths import relative
+from ...schemas.storage.paths import relative_path
 from ...schemas.workspace.artifacts import Manifest
 from ...schemas.workspace.versions import Versions
 from ...schemas.workspace.workspace import MODEL
@@ -45,7 +45,7 @@ class RunContext:
 
     def path_of(self, node: Node) -> str:
         """The folder of its artifact, within the workspace."""
-        return relative(self.artifacts[node].folder, self.workspace.root)
+        return relative_path(self.artifacts[node].folder, self.workspace.root)
 
     def versions_of(self, name: str) -> Versions:
         return Versions(self.workspace.root, name)

@@ -10,7 +10,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.methods.language import GptSettings, KglmSettings, NeuralLanguageSettings
 from ...schemas.methods.neural import WarmStartSettings
 from ...trainers.methods import method_of
-from ...trainers.tasks.kinds import fitting
+from ...trainers.tasks.kinds import compatible_networks
 
 
 class FineTuning(NamedTuple):
@@ -106,4 +106,4 @@ def _can_start_from(settings: TaskSettings, model: ModelSettings) -> bool:
         start = "vectors"
     else:
         return False
-    return bool(fitting(settings, start))
+    return bool(compatible_networks(settings, start))

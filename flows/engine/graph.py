@@ -3,7 +3,7 @@
 from ...schemas.config.recipe import Recipe
 from ...schemas.config.settings import Settings
 from ...schemas.config.tasks import RANDOM
-from ...schemas.config.tokens import TaskInit
+from ...schemas.config.tokens import TaskCheckpointImport
 from ...schemas.errors import TextmillError, suggest
 from ...schemas.methods.knowledge import (
     EntityEncoderSettings,
@@ -39,7 +39,7 @@ class RunGraph:
         models = [self._add_model(name) for name in recipe.models]
         models += [self._add_fine_tuning(each) for each in fine_tunings_of(recipe)]
         knowledge = []
-        if recipe.knowledge.is_given:  # it is built even if no model reads it
+        if recipe.knowledge.is_configured:  # it is built even if no model reads it
             knowledge = [self._add_stage("mentions" if recipe.corpus.sources else "entities")]
         if target in STAGES and all(node.stage != target for node in self._stages.values()):
             self._add_stage(str(target))
@@ -86,7 +86,9 @@ class RunGraph:
         if start in self._recipe.models:
             needs[INIT] = self._add_model(start)
         elif start != RANDOM:
-            needs[INIT] = self._add_import(INIT, {INIT: TaskInit(name=start)}, user=name)
+            needs[INIT] = self._add_import(
+                INIT, {INIT: TaskCheckpointImport(name=start)}, user=name
+            )
         if fine_tuning.baseline:
             needs[BASELINE] = self._add_fine_tuning(fine_tuning.baseline)
         node = Node(

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 from ...schemas.config.corpus import Corpus
 from ...schemas.config.recipe import Recipe
 from ...schemas.errors import TextmillError
-from ...schemas.sources.file_segments import content_of
+from ...schemas.sources.file_segments import content_id
 from ...schemas.sources.knowledge_files import list_tables
 from ...schemas.sources.listing import list_files
 from ...schemas.storage.paths import locate
 from ...schemas.workspace.artifacts import fingerprint
 from ...schemas.workspace.versions import Versions, find_model
 from ...schemas.workspace.workspace import Workspace, WorkspaceState
-from ..hub.init_checkpoints import start_for
-from ..hub.init_checks import suited
+from ..hub.init_checkpoints import checkpoint_for
+from ..hub.init_checks import adapt_to_checkpoints
 from ..incremental.source_changes import without_empty_sources
 from ..tracking.trackers import require_trackers
 from .graph import RunGraph
@@ -44,12 +44,12 @@ def check_recipe(recipe: Recipe, options: RunOptions) -> CheckedRecipe:
     _check_steps(recipe.corpus)
     recipe = _fit_to_checkpoints(recipe, options)
     workspace = Workspace(recipe.workspace)
-    workspace.refuse_strangers()
+    workspace.refuse_foreign_files()
 
     # In a stream, a source that has no files yet is no error.
     empty_sources = {} if is_stream(options, workspace.read_state(), has_data) else None
     corpus = recipe.corpus
-    sources = [str(path) for path in list_files(corpus, workspace.not_sources(), empty_sources)]
+    sources = [str(path) for path in list_files(corpus, workspace.paths_to_skip(), empty_sources)]
     recipe = without_empty_sources(recipe, empty_sources or {})
     recipe = _without_wikis_read_twice(recipe, set(sources))
 
@@ -59,7 +59,7 @@ def check_recipe(recipe: Recipe, options: RunOptions) -> CheckedRecipe:
     first_tables = [files[0].table.path for files in tables if files]
     models = [node for node in graph.wanted if node.is_model]
     for node in models:
-        Versions(workspace.root, node.name).refuse_strangers()
+        Versions(workspace.root, node.name).refuse_foreign_files()
         require_trackers(list(recipe.tracking))
     word_models = [node for node in models if node.has_words]
     return CheckedRecipe(
@@ -93,10 +93,10 @@ def _fit_to_checkpoints(recipe: Recipe, options: RunOptions) -> Recipe:
     for node in RunGraph(recipe, options.stage).wanted:
         if node.stage in FETCHED:
             init = node.setting(INIT)
-            checkpoint = checkpoints.setdefault(init, start_for(init))
+            checkpoint = checkpoints.setdefault(init, checkpoint_for(init))
             if node.stage == TAGGER:
-                checkpoint.require_tags()
-    return suited(recipe, checkpoints)
+                checkpoint.require_tagger()
+    return adapt_to_checkpoints(recipe, checkpoints)
 
 
 def _without_wikis_read_twice(recipe: Recipe, sources: set[str]) -> Recipe:
@@ -138,7 +138,7 @@ def _init_vector_digests(word_models: list[Node]) -> dict[str, str]:
             path = find_model(init) / "vectors.txt"
         if not path.is_file():
             raise TextmillError(f"{init} has no word vectors to start from. Check init.")
-        digests[init] = content_of(path)
+        digests[init] = content_id(path)
     return digests
 
 

@@ -14,7 +14,7 @@ def record_artifact(run: RunContext, node: Node, seconds: float, reused: bool) -
     is_first_of_new_ids = node.ids and run.options.rebuild and not run.ids.roots
     if is_first_of_new_ids:  # the old ids are dropped only once there are new ones
         start_generation(run.workspace)
-    with run.workspace.changing_state() as state:
+    with run.workspace.updating_state() as state:
         state.inputs = paths_in(run.recipe)
         state.variables = state.variables | run.recipe.variables
         earlier = next((old for old in state.stages.values() if old.key == record.key), None)

@@ -5,9 +5,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...schemas.config.tokens import Init
+from ...schemas.config.tokens import CheckpointImport
 from ...schemas.storage.paths import Location
-from ..hub.init_checkpoints import Start
+from ..hub.init_checkpoints import InitCheckpoint
 
 # The suffixes of a download or a copy that has not ended.
 UNFINISHED_SUFFIXES = (".tmp", ".temp", ".part", ".partial", ".crdownload", "._COPYING_", "~")
@@ -28,7 +28,7 @@ class SourceFeed:
 
     def __init__(self) -> None:
         # Kept from run to run, so that a watcher asks the hub about each only once.
-        self.checkpoints: dict[Init, Start] = {}
+        self.checkpoints: dict[CheckpointImport, InitCheckpoint] = {}
 
     def is_ready(self, path: Location, may_grow: bool) -> bool:
         return not path.name.endswith(UNFINISHED_SUFFIXES)

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...schemas.config.corpus import UNMATCHED
+from ...schemas.config.corpus import UNMATCHED_IDS_NOTE
 from ...schemas.config.recipe import Recipe
 from ...schemas.errors import explaining_a_full_disk
 from ...schemas.machine import limit_thread_pools
@@ -130,7 +130,9 @@ class Run:
         warnings = run.sources.problems()
         for node, artifact in run.artifacts.items():
             if node.stage == DOCUMENTS:
-                warnings += [note for note in artifact.manifest.notes if note.startswith(UNMATCHED)]
+                warnings += [
+                    note for note in artifact.manifest.notes if note.startswith(UNMATCHED_IDS_NOTE)
+                ]
         if not run.sources.ledger.excluded:
             return warnings
         for name, record in self.workspace.read_state().stages.items():

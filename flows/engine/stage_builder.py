@@ -9,7 +9,6 @@ from ...schemas.errors import TextmillError, explaining_a_full_disk
 from ...schemas.storage.paths import Location, children
 from ...schemas.workspace.artifacts import MANIFEST, Part
 from ...schemas.workspace.ledger import UnreadableFile
-from ...schemas.workspace.ownership import KEY
 from ..incremental.pinned_ids import ids_have_excluded_text
 from .backend import Backend
 from .context import RunContext
@@ -130,7 +129,7 @@ def _import_files(run: RunContext, node: Node, folder: Location) -> Part:
 
         return write_splits(node.setting("settings"), folder)
     with explaining_a_full_disk(folder):
-        return run.options.feed.checkpoints[node.setting(INIT)].bring(folder)
+        return run.options.feed.checkpoints[node.setting(INIT)].copy_to(folder)
 
 
 def _transform(node: Node, store: "Store", arguments: dict[str, Any]) -> Any:

@@ -3,12 +3,12 @@
 from typing import Any
 
 from ...schemas.config.corpus import Corpus
-from ...schemas.config.knowledge import COLUMNS
-from ...schemas.config.refresh import Kept
+from ...schemas.config.knowledge import KNOWLEDGE_COLUMNS
+from ...schemas.config.refresh import KeptIds
 from ...schemas.config.settings import Settings
 from ...schemas.config.tasks import SPLITS, LabelSettings
 from ...schemas.plugins import code_digest, is_reference
-from ...schemas.sources.file_segments import content_of
+from ...schemas.sources.file_segments import content_id
 from ...schemas.sources.listing import files_at
 from ...schemas.workspace.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint
 from ..incremental.pinned_ids import ids_digest
@@ -16,7 +16,7 @@ from .context import RunContext
 from .nodes import ALL_FILES, DOCUMENTS, FETCHED, INIT, LABELS, Artifact, Node, NodePlan
 
 # These settings name files, which count by their content and not by their paths.
-_PATH_KEYS = {"sources", "exclude", "exclude_files", *COLUMNS}
+_PATH_KEYS = {"sources", "exclude", "exclude_files", *KNOWLEDGE_COLUMNS}
 # With `refresh.grow`, these append new words to the kept ids.
 _VOCABULARIES = ("words", "phrases")
 # These count the text after the kept batch in layers of its own.
@@ -38,18 +38,18 @@ def settings_groups(run: RunContext, node: Node) -> dict[str, Settings]:
     return {"corpus": node.settings["corpus"].model_copy(update={"validation": share})}
 
 
-def kept_ids_argument(run: RunContext, node: Node) -> Kept | None:
+def kept_ids_argument(run: RunContext, node: Node) -> KeptIds | None:
     """For a stage that extends the generation's ids, or that counts later batches apart."""
     if run.kept_batch is None or node.ids == ALL_FILES:
         return None
     if pinned := run.ids.pinned(node):
         grows = node.stage in _VOCABULARIES and run.recipe.refresh.grow
-        return Kept(run.kept_batch, pinned.manifest.parts[0], grows)
+        return KeptIds(run.kept_batch, pinned.manifest.parts[0], grows)
     if node.stage not in _LAYERED:
         return None
     parts = (part for need in node.needs.values() for part in run.manifest_of(need).parts)
     has_later_text = any(part.batch > run.kept_batch for part in parts)
-    return Kept(run.kept_batch) if has_later_text else None
+    return KeptIds(run.kept_batch) if has_later_text else None
 
 
 def code_settings(node: Node) -> dict[str, Any]:
@@ -161,13 +161,13 @@ def _flat_settings(run: RunContext, node: Node) -> dict[str, Any]:
 
 def _labelled_files_digest(settings: LabelSettings) -> str:
     """A file's name counts too, since it says how the file is read."""
-    from ...transforms.text.labelled.tools.class_labels import info_beside
+    from ...transforms.text.labelled.tools.class_labels import dataset_info_beside
 
     def digest(split: list[str] | float | None) -> object:
         if not isinstance(split, list):  # a share of the training examples, or none
             return split
         files = [file for path in split for file in files_at(path, (), "tasks")]
-        label_names = filter(None, map(info_beside, files))
-        return [(file.name, content_of(file)) for file in [*files, *label_names]]
+        label_names = filter(None, map(dataset_info_beside, files))
+        return [(file.name, content_id(file)) for file in [*files, *label_names]]
 
     return fingerprint([digest(getattr(settings, split)) for split in SPLITS])

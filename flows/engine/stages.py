@@ -12,10 +12,10 @@ from ...schemas.config.settings import (
     ModelSettings,
     Normalization,
     Settings,
-    Splitting,
     Window,
+    WordSplitting,
 )
-from ...schemas.config.tokens import Init, Lexicon, Masks, Tokenizer
+from ...schemas.config.tokens import CheckpointImport, Lexicon, Masks, Tokenizer
 from ...schemas.errors import TextmillError
 from ...schemas.methods.encoders import DenoisingSettings, SpanBertSettings
 from ...schemas.methods.language import NeuralLanguageSettings, NgramSettings, Order
@@ -65,16 +65,16 @@ def _cooccurrence(recipe: Recipe, model: User) -> Arguments:
 
 def _init(recipe: Recipe, model: User) -> Arguments:
     if name := getattr(_first_ancestor(recipe, model), "init", None):
-        return {"init": Init(name=name, weights=True)}
+        return {"init": CheckpointImport(name=name, weights=True)}
     if not recipe.tokenizer.pretrained:
         raise TextmillError("No model has an init from outside, and no tokenizer is pretrained.")
-    return {"init": Init(name=recipe.tokenizer.pretrained, weights=False)}
+    return {"init": CheckpointImport(name=recipe.tokenizer.pretrained, weights=False)}
 
 
 def _tagger(recipe: Recipe, model: User) -> Arguments:
     if not recipe.knowledge.tagger:
         raise TextmillError("The recipe names no knowledge.tagger.")
-    return {"init": Init(name=recipe.knowledge.tagger, weights=True)}
+    return {"init": CheckpointImport(name=recipe.knowledge.tagger, weights=True)}
 
 
 def _linker(recipe: Recipe, model: User) -> Arguments:
@@ -100,8 +100,8 @@ def _tokenizer(recipe: Recipe, model: User) -> Arguments:
 
 
 def _shards(recipe: Recipe, model: User) -> Arguments:
-    keys = recipe.resolved_words.model_dump(include=set(Splitting.model_fields))
-    return {"words": Splitting(**keys)}
+    keys = recipe.resolved_words.model_dump(include=set(WordSplitting.model_fields))
+    return {"words": WordSplitting(**keys)}
 
 
 def _masks(recipe: Recipe, model: User) -> Arguments:
@@ -195,7 +195,7 @@ def stage_for(name: str, recipe: Recipe, model: User) -> Stage:
     stage = STAGES[name]
     if name == "documents" and not recipe.corpus.sources:
         raise TextmillError("corpus: this key is required. Only transe does without any text.")
-    if name == "entities" and recipe.knowledge.reads_the_corpus:
+    if name == "entities" and recipe.knowledge.takes_entities_from_corpus:
         return replace(stage, needs=("documents",))
     if name == "mentions":
         return _mentions_stage(recipe)
@@ -217,7 +217,7 @@ def stage_for(name: str, recipe: Recipe, model: User) -> Stage:
 def _mentions_stage(recipe: Recipe) -> Stage:
     knowledge = recipe.knowledge
     is_read = any("mentions" in method_of(model).needs for model in recipe.models.values())
-    if not (knowledge.is_given or is_read):
+    if not (knowledge.is_configured or is_read):
         return _WIKI_LINKS
     needs = list(STAGES["mentions"].needs)
     if knowledge.tagger:

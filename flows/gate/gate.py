@@ -11,13 +11,13 @@ from typing import Any
 import pyarrow as pa
 
 from ...schemas.arrow.tables import HELD_OUT
-from ...schemas.storage.paths import Location, on_disk
+from ...schemas.storage.paths import Location, local_copy
 from ...schemas.workspace.artifacts import MANIFEST, Manifest
 from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.lineage import Version
 from ...schemas.workspace.versions import Versions
 from ...schemas.workspace.workspace import MODEL, GateRecord, Workspace
-from ...trainers.gate import GateMetric, cosines, measure_of
+from ...trainers.gate import GateMetric, cosines, gate_metric_for
 from ...trainers.gate.score import ScoringContext
 from ...trainers.methods import stored_method
 from ..engine.backend import Backend
@@ -43,7 +43,7 @@ class Gate:
         self._node = node
         self._inputs = inputs
         self._decision = inputs.decision
-        self._metric = measure_of(node.model.method_name, node.method.kind)
+        self._metric = gate_metric_for(node.model.method_name, node.method.kind)
         self._kind = EXAMPLE_KINDS[self._metric.examples]
         self._judges_on_text = self._metric.examples == "texts"
         self._record = run.workspace.read_state().gates.get(node.name)
@@ -71,7 +71,7 @@ class Gate:
         last = self._comparable_version()
         if not last:
             return Verdict()
-        with on_disk(location) as folder:
+        with local_copy(location) as folder:
             scores, compared = self._measure(folder, new, last, ledger)
             verdict = self._verdict(scores, compared, last)
             if self._decision.check is Check.AS_GOOD_AS_BEST and not verdict.refusal:
@@ -102,7 +102,7 @@ class Gate:
             task, score = str(on_task["labels"]), float(on_task["after"])
             task_best = {task: max(score, task_best.get(task, score))}
         folder = held_out.store(self._run.workspace, examples)
-        with self._run.workspace.changing_state() as state:
+        with self._run.workspace.updating_state() as state:
             state.gates[self._node.name] = GateRecord(
                 best=best, examples=folder, size=size, task_best=task_best
             )
@@ -125,7 +125,7 @@ class Gate:
         """The scores that decide, if enough is held out, and all figures for `metrics.json`."""
         rivals = self._rivals(last, ledger)
         compared: dict[str, Any] = {"measure": self._metric.name, "with": last.number}
-        with on_disk(last.folder) as last_folder:
+        with local_copy(last.folder) as last_folder:
             entities = self._data.parts[0] if self._metric.examples == "triples" else None
             context = ScoringContext(self._run.recipe.resolved_words, last_folder, entities)
 
@@ -212,12 +212,12 @@ def adopt_published(workspace: Workspace) -> None:
         if data and published:
             examples = held_out.store(workspace, kind.sample(data))
             record = GateRecord(best=published, examples=examples, size=kind.size(data))
-            with workspace.changing_state() as changing:
+            with workspace.updating_state() as changing:
                 changing.gates[name] = record
 
 
 def _stored_metric(settings: dict[str, Any]) -> GateMetric:
-    return measure_of(settings["method"], stored_method(settings).kind)
+    return gate_metric_for(settings["method"], stored_method(settings).kind)
 
 
 def _cosines(node: Node, last: Path, new: Path) -> dict[str, float]:

@@ -15,7 +15,7 @@ import xxhash
 from ...schemas.arrow.tables import HELD_OUT, Split, document_names
 from ...schemas.workspace.artifacts import MANIFEST, File, Manifest, Part, fingerprint
 from ...schemas.workspace.ledger import Ledger
-from ...schemas.workspace.ownership import remove_listed
+from ...schemas.workspace.ownership import remove_manifest_files
 from ...schemas.workspace.workspace import Workspace
 from ...transforms.text.kernels.arrays import column, numbers, pc
 from ...transforms.text.knowledge.base import KnowledgeBase
@@ -128,11 +128,11 @@ def remove_excluded(workspace: Workspace, ledger: Ledger) -> None:
 
 def _replace_examples(workspace: Workspace, old_name: str, examples: pa.Table) -> None:
     new_name = store(workspace, examples)
-    with workspace.changing_state() as state:
+    with workspace.updating_state() as state:
         for gate in state.gates.values():
             if gate.examples == old_name:
                 gate.examples = new_name
-    remove_listed(workspace.ids / old_name)
+    remove_manifest_files(workspace.ids / old_name)
 
 
 def _split_into_passages(text: str) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...schemas.storage.paths import on_disk
+from ...schemas.storage.paths import local_copy
 from ...schemas.workspace.lineage import Version
 from ...trainers.gate import GateMetric
 from ...trainers.gate.score import GateScore, ScoringContext
@@ -53,7 +53,7 @@ def score_versions(
 ) -> Scores | None:
     scores = [metric.score(new, examples, context)]
     for version in versions.values():
-        with on_disk(version.folder) as folder:
+        with local_copy(version.folder) as folder:
             scores.append(metric.score(folder, examples, context))
     if None in scores:
         return None

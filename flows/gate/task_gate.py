@@ -5,15 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from ...schemas.workspace.artifacts import File, Manifest, Part, fingerprint
-from ...trainers.tasks.significance import Scored
+from ...trainers.tasks.significance import SplitScores
 from ..engine.backend import Backend
 from ..engine.context import RunContext
 from ..engine.nodes import INIT, LABELS, Node
 from ..models.jobs import fine_tuning_jobs, run_job
 from ..models.reuse import learning_settings
-from ..report.task_formatting import SCORES
-from ..tracking.session import Tracking
-from ..tracking.trackers import Subject
+from ..report.task_formatting import SCORE_LABELS
+from ..tracking.session import TrackingSession
+from ..tracking.trackers import TrackedTraining
 
 
 def compare_on_task(
@@ -22,13 +22,15 @@ def compare_on_task(
     """Fine-tunes the published version and the one in `folder`, and reads their scores on dev."""
     files = {path.name: File.at(path) for path in folder.iterdir()}
     new = replace(last, parts=[Part(files=files)])
-    untracked = Tracking([], Subject("", task.name, "", {}), run.workspace.logs, backend.observer)
+    untracked = TrackingSession(
+        [], TrackedTraining("", task.name, "", {}), run.workspace.logs, backend.observer
+    )
     starts = [{LABELS: labels, INIT: version} for version in (last, new)]
     scores = []
     for job in fine_tuning_jobs(run, task, starts, folder):
         with run.versions_of(task.name).draft() as scratch:
             run_job(run, replace(job, out=scratch), backend, untracked)
-            scores.append(Scored.read(scratch.joinpath, "dev"))
+            scores.append(SplitScores.read(scratch.joinpath, "dev"))
     before, after = scores
     return {
         "name": task.users[0],
@@ -46,7 +48,7 @@ def task_refusal(compared: dict[str, Any], best: float | None, tolerance: float)
     before = before if best is None else max(before, best)
     if after >= before - tolerance * abs(before) - 2 * compared["noise"]:
         return ""
-    score = SCORES.get(compared["score"], compared["score"])
+    score = SCORE_LABELS.get(compared["score"], compared["score"])
     return (
         f"its {score} on the dev examples of {compared['name']} fell from "
         f"{before:.1%} to {after:.1%}, by more than {100 * tolerance:g}% (refresh.tolerance)"

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from ...schemas.config.recipe import is_hub_name
-from ...schemas.config.tokens import Init, TaskInit
+from ...schemas.config.tokens import CheckpointImport, TaskCheckpointImport
 from ...schemas.errors import TextmillError
-from ...schemas.sources.file_segments import content_of
-from ...schemas.storage.paths import Location, children, locate, on_disk
+from ...schemas.sources.file_segments import content_id
+from ...schemas.storage.paths import Location, children, local_copy, locate
 from ...schemas.workspace.artifacts import File, Part, fingerprint
 from ...schemas.workspace.versions import find_model
 from ...trainers.hub import embedder
-from ...trainers.hub.embedder import Embedder
-from ...trainers.hub.families import read_shape
+from ...trainers.hub.embedder import EmbedderConfig
+from ...trainers.hub.families import read_model_config
 from ...trainers.hub.plain_weights import (
     ADAPTER_CONFIG,
     require_no_adapter,
@@ -26,7 +26,7 @@ from ...trainers.hub.plain_weights import (
 )
 from ...trainers.integrity import require_intact
 from ...trainers.neural.transformer.model_config import ModelConfig
-from ...trainers.tasks.files import VECTORS_FILE, own_files
+from ...trainers.tasks.files import VECTORS_FILE, backbone_files
 from .downloads import download
 
 # The first of these that a checkpoint has is used. An index lists the shards of the weights.
@@ -41,10 +41,10 @@ _RELEVANT_FILES = re.compile(
 )
 
 
-class Start:
+class InitCheckpoint:
     """A checkpoint in a folder or on the hub. Nothing large is downloaded until it is needed."""
 
-    def __init__(self, init: Init):
+    def __init__(self, init: CheckpointImport):
         self.name = init.name
         self._needs_weights = init.weights
         self._repository, _, self._revision = init.name.partition("@")
@@ -57,7 +57,7 @@ class Start:
                 for file in children(self._folder)
                 if _RELEVANT_FILES.fullmatch(file.name) and file.is_file()
             ]
-            return fingerprint(sorted((file.name, content_of(file)) for file in files))
+            return fingerprint(sorted((file.name, content_id(file)) for file in files))
         # The hub's cache names a file's folder after its commit. Pinning that revision makes all
         # later downloads come from the same commit.
         first = self._find("config.json") or self._find("tokenizer.json")
@@ -68,7 +68,7 @@ class Start:
     def model_config(self) -> ModelConfig:
         config = self._read_json("config.json")
         require_plain_config(self.name, config)
-        return read_shape(config, self.name)
+        return read_model_config(config, self.name)
 
     @cached_property
     def is_embedder(self) -> bool:
@@ -76,7 +76,7 @@ class Start:
             return False
         return embedder.is_embedder(self.name, self._read_bytes)
 
-    def require_tags(self) -> None:
+    def require_tagger(self) -> None:
         """Refuses a checkpoint that cannot serve as a named entity tagger."""
         labels = self._read_json("config.json").get("id2label") or {}
         is_encoder = not (self.model_config.decoder_layers or self.model_config.causal)
@@ -86,7 +86,7 @@ class Start:
                 "Choose a model for token classification, such as dslim/bert-base-NER."
             )
 
-    def bring(self, folder: Location) -> Part:
+    def copy_to(self, folder: Location) -> Part:
         """Copies the checkpoint, so that workers need neither the hub nor the user's folder."""
         from ...transforms.text.tokenizers.pretrained import read_tokenizer
         from ...transforms.text.tokenizers.tokenizer import FILES
@@ -103,16 +103,16 @@ class Start:
         files |= {path.name: _copy(path, folder / path.name) for path in weight_files}
         if self._needs_weights:
             self._check_weights({name: file.local() for name, file in files.items()})
-        return Part().holding(files, vocabulary=len(tokenizer), megabytes=_megabytes(files))
+        return Part().with_files(files, vocabulary=len(tokenizer), megabytes=_megabytes(files))
 
     def _check_weights(self, files: dict[str, Path]) -> None:
         from ...trainers.encoders.model import read_network
         from ...trainers.hub.checkpoint import stored_tensors
-        from ...trainers.language.neural import plain_network, read_predictor
+        from ...trainers.language.neural import build_predictor, read_predictor
 
         require_plain_tensors(self.name, stored_tensors(files, self.name))
         if self.model_config.causal:
-            read_predictor(files, plain_network, self.name)
+            read_predictor(files, build_predictor, self.name)
         else:
             read_network(files, self.name)
 
@@ -166,32 +166,32 @@ class Start:
         return self._folder / name if (self._folder / name).is_file() else None
 
 
-class TaskCheckpoint(Start):
+class TaskCheckpoint(InitCheckpoint):
     """A task starts from a checkpoint, from any textmill model, or from a file of vectors."""
 
     @cached_property
     def digest(self) -> str:
         if files := self._textmill_files:
-            return fingerprint(sorted((name, content_of(path)) for name, path in files.items()))
+            return fingerprint(sorted((name, content_id(path)) for name, path in files.items()))
         digest = super().digest
         return fingerprint(digest, self._embedder) if self._embedder else digest
 
-    def bring(self, folder: Location) -> Part:
+    def copy_to(self, folder: Location) -> Part:
         if not self._textmill_files:
-            part = super().bring(folder)
+            part = super().copy_to(folder)
             if self._embedder:
                 part.files[embedder.FILE] = _write(folder / embedder.FILE, self._embedder.dump())
             return part
         if not locate(self.name).is_file():
             require_intact(self._folder, self.name)
         files = {name: _copy(path, folder / name) for name, path in self._textmill_files.items()}
-        return Part().holding(files, megabytes=_megabytes(files))
+        return Part().with_files(files, megabytes=_megabytes(files))
 
     @cached_property
-    def _embedder(self) -> Embedder | None:
+    def _embedder(self) -> EmbedderConfig | None:
         if not self.is_embedder:
             return None
-        return Embedder.read(
+        return EmbedderConfig.read(
             self.name, self._read_bytes, self.model_config.width, self.model_config.length
         )
 
@@ -206,11 +206,11 @@ class TaskCheckpoint(Start):
         files = {file.name: file for file in children(self._folder) if file.is_file()}
         if "model.json" not in files and (self._folder / "models").exists():
             find_model(self._folder)  # it explains that a workspace is not a model
-        return own_files(files) if "model.json" in files else {}
+        return backbone_files(files) if "model.json" in files else {}
 
 
-def start_for(init: Init) -> Start:
-    return TaskCheckpoint(init) if isinstance(init, TaskInit) else Start(init)
+def checkpoint_for(init: CheckpointImport) -> InitCheckpoint:
+    return TaskCheckpoint(init) if isinstance(init, TaskCheckpointImport) else InitCheckpoint(init)
 
 
 def _megabytes(files: dict[str, File]) -> int:
@@ -222,5 +222,5 @@ def _write(target: Location, data: bytes) -> File:
 
 
 def _copy(source: Location, target: Location) -> File:
-    with on_disk(source) as path:
+    with local_copy(source) as path:
         return File.write(target, partial(shutil.copyfile, path))

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...schemas.config.recipe import Recipe
-from ...schemas.config.tokens import Init
+from ...schemas.config.tokens import CheckpointImport
 from ...schemas.errors import TextmillError
 from ...schemas.extras import require_extra
 from ...schemas.methods.encoders import DenoisingSettings
@@ -12,12 +12,12 @@ from ...schemas.methods.knowledge import SalientSpansSettings
 from ...schemas.methods.language import KnnLmSettings, NeuralLanguageSettings
 from ...schemas.methods.neural import NeuralSettings, WarmStartSettings
 from ...trainers.neural.transformer.model_config import ModelConfig
-from .init_checkpoints import Start
+from .init_checkpoints import InitCheckpoint
 
 _LSTMS = {"lstm", "bilm", "kglm"}
 
 
-def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
+def adapt_to_checkpoints(recipe: Recipe, starts: dict[CheckpointImport, InitCheckpoint]) -> Recipe:
     """Refuses a model that cannot start from its `init`, and adapts the others to theirs."""
     configs: dict[str, ModelConfig] = {}
     models = dict(recipe.models)
@@ -29,7 +29,7 @@ def suited(recipe: Recipe, starts: dict[Init, Start]) -> Recipe:
         if not model.init:
             configs[name] = ModelConfig.new(model, 0)
             continue
-        checkpoint = starts.get(Init(name=model.init, weights=True))
+        checkpoint = starts.get(CheckpointImport(name=model.init, weights=True))
         config = checkpoint.model_config if checkpoint else configs.get(model.init)
         if not config:
             continue  # the model is not a part of this run
@@ -58,7 +58,7 @@ def _forced_settings(model: NeuralSettings, config: ModelConfig) -> dict[str, ob
     return settings
 
 
-def _refuse_embedder(name: str, model: DenoisingSettings, checkpoint: Start) -> None:
+def _refuse_embedder(name: str, model: DenoisingSettings, checkpoint: InitCheckpoint) -> None:
     if not model.plain_encoder and checkpoint.is_embedder:
         raise TextmillError(
             f"models.{name}: {model.init} is a sentence embedder, and {model.method_name} would "

@@ -10,7 +10,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.sources.listing import list_files
 from ...schemas.storage.atomic import read_json
 from ...schemas.workspace.artifacts import MANIFEST, Manifest, Part
-from ...schemas.workspace.ledger import Entry, Ledger, stamp_of
+from ...schemas.workspace.ledger import Ledger, LedgerEntry, stamp_of
 from ...schemas.workspace.lineage import Version
 from ...schemas.workspace.versions import Versions
 from ...schemas.workspace.workspace import MODEL, Workspace, WorkspaceState
@@ -85,7 +85,7 @@ def _file_backlog(workspace: Workspace, ledger: Ledger) -> dict[str, float] | No
     if not ledger.corpus.get("sources"):
         return None
     try:
-        paths = list_files(Corpus.model_validate(ledger.corpus), workspace.not_sources(), {})
+        paths = list_files(Corpus.model_validate(ledger.corpus), workspace.paths_to_skip(), {})
     except (TextmillError, OSError, ValueError):
         return None
     deleted = ledger.entries.keys() - map(str, paths)
@@ -100,7 +100,7 @@ def _file_backlog(workspace: Workspace, ledger: Ledger) -> dict[str, float] | No
     return {"files": len(deleted) + len(sizes), "bytes": sum(sizes), "lag": _lag(change_times)}
 
 
-def _unread_bytes(stamp: list[int], entry: Entry | None) -> int:
+def _unread_bytes(stamp: list[int], entry: LedgerEntry | None) -> int:
     """A file that has become longer is taken to have been appended to."""
     size = stamp[0]
     if not entry:

@@ -16,7 +16,7 @@ from ...schemas.storage.atomic import read_json
 from ...schemas.storage.paths import Location, children
 from ...schemas.workspace.artifacts import MANIFEST, File, Manifest, Part, fingerprint
 from ...schemas.workspace.ledger import Ledger
-from ...schemas.workspace.ownership import listed_files, remove_files, remove_listed
+from ...schemas.workspace.ownership import manifest_files, remove_files, remove_manifest_files
 from ...schemas.workspace.versions import Versions
 from ...schemas.workspace.workspace import (
     IDS_PROVENANCE,
@@ -114,7 +114,7 @@ def _tokenizer_files(init: Manifest) -> Part:
 
 def start_generation(workspace: Workspace, kept: int | None = None) -> None:
     """Drops the pinned ids. With `kept`, the last batch so far, the new ones are pinned in turn."""
-    with workspace.changing_state() as state:
+    with workspace.updating_state() as state:
         if state.generation.kept is not None:
             state.generation = Generation(number=state.generation.number + 1, kept=kept)
         state.attempts = {}
@@ -123,7 +123,7 @@ def start_generation(workspace: Workspace, kept: int | None = None) -> None:
 
 def pin_ids(workspace: Workspace) -> None:
     """Pins the ids that the workspace has. Those that it lacks are pinned once they are made."""
-    with workspace.changing_state() as state:
+    with workspace.updating_state() as state:
         if state.generation.kept is not None:
             return
         _remove_ids(workspace, state)
@@ -189,7 +189,7 @@ def _remove_ids(workspace: Workspace, state: WorkspaceState) -> None:
     folders = sorted(children(workspace.ids), key=lambda folder: folder.name == IDS_PROVENANCE)
     for folder in folders:
         if folder.name not in state.held_out_folders():
-            remove_listed(folder)
+            remove_manifest_files(folder)
 
 
 def _copy_ids(built: Manifest, prefixes: tuple[str, ...], root: str, folder: Location) -> None:
@@ -200,7 +200,7 @@ def _copy_ids(built: Manifest, prefixes: tuple[str, ...], root: str, folder: Loc
         write = partial(shutil.copyfile, file.local())
         return File.write(folder / f"{file.checksum}{suffix}", write, sync=True)
 
-    old_paths = listed_files(folder)
+    old_paths = manifest_files(folder)
     files = {name: copy(file) for name, file in _id_files(built, prefixes).items()}
     part = replace(built.parts[0], files=files) if prefixes == ALL_FILES else Part(files=files)
     Manifest(built.stage, built.key, built.settings, {ROOT: root}, [part]).write(folder / MANIFEST)

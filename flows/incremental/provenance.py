@@ -17,9 +17,9 @@ from ...schemas.arrow.tables import Split
 from ...schemas.storage.paths import Location
 from ...schemas.workspace.artifacts import MANIFEST, File, Manifest, Part
 from ...schemas.workspace.ledger import Ledger
-from ...schemas.workspace.ownership import listed_files, remove_files
+from ...schemas.workspace.ownership import manifest_files, remove_files
 from ...transforms.text.kernels.arrays import column, numbers
-from ...transforms.text.knowledge.base import keys_of
+from ...transforms.text.knowledge.base import hash_keys
 
 PROVENANCE_FILE = "trained-on.arrow"
 # A file without this metadata has no keys of texts. It names a document that has no id FILE:LINE.
@@ -39,7 +39,7 @@ def write_provenance(out: Path, documents: Manifest | None, ancestors: Iterable[
     for part in partitions:
         is_training = numbers(part.table("selection"), "split") == Split.TRAIN
         rows = part.columns("documents", "id", "hash").filter(is_training)
-        keys.append(keys_of(column(rows, "id").drop_null()))
+        keys.append(hash_keys(column(rows, "id").drop_null()))
         keys.append(_text_keys(column(rows, "hash")))
     batch = pa.record_batch({"key": np.unique(np.concatenate(keys))}, metadata=_HAS_TEXTS)
     with (
@@ -54,7 +54,7 @@ def extend_provenance(
 ) -> None:
     """Adds to the record in `folder`, which must hold nothing else."""
     previous = Manifest.read(folder / MANIFEST)
-    old_files = listed_files(folder)[:-1]  # the last is the manifest
+    old_files = manifest_files(folder)[:-1]  # the last is the manifest
     with tempfile.TemporaryDirectory(prefix="textmill-") as scratch:
         write_provenance(Path(scratch), documents, filter(None, [previous, *ancestors]))
         written = File.at(Path(scratch, PROVENANCE_FILE))
@@ -73,7 +73,7 @@ def excluded_in(artifact: Manifest, ledger: Ledger) -> list[str]:
     ids = list(ledger.excluded)
     if not provenance.has_text_keys:
         ids += ledger.excluded_copies
-    has_id = np.isin(keys_of(pa.array(ids, pa.string())), provenance.keys)
+    has_id = np.isin(hash_keys(pa.array(ids, pa.string())), provenance.keys)
     learned = {ids[row] for row in np.flatnonzero(has_id)}
 
     texts = [(id, digest) for id, digests in ledger.excluded_texts.items() for digest in digests]
@@ -86,7 +86,7 @@ def excluded_in(artifact: Manifest, ledger: Ledger) -> list[str]:
 def has_trained_on(version: Manifest, ids: pa.Array, hashes: pa.Array) -> np.ndarray:
     """A mask over the documents that have these ids and these hashes of their texts."""
     provenance = _read_provenance(version)
-    keys = _text_keys(hashes) if provenance.has_text_keys else keys_of(ids)
+    keys = _text_keys(hashes) if provenance.has_text_keys else hash_keys(ids)
     return np.isin(keys, provenance.keys)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from ...schemas.config.corpus import AUTO_SHARES, LEAST_HELD_OUT_BYTES, Corpus, share_to_hold_out
+from ...schemas.config.corpus import AUTO_SHARES, MIN_HELD_OUT_BYTES, Corpus, share_to_hold_out
 from ...schemas.config.recipe import Recipe
 from ...schemas.errors import TextmillError
 from ...schemas.plugins import PluginError
@@ -14,7 +14,7 @@ from ...schemas.sources.file_segments import FileSegment
 from ...schemas.sources.listing import list_files
 from ...schemas.storage.paths import locate
 from ...schemas.workspace.artifacts import Manifest, Part
-from ...schemas.workspace.ledger import Entry, IsReady, Ledger, UnreadableFile
+from ...schemas.workspace.ledger import Ledger, LedgerEntry, ReadinessCheck, UnreadableFile
 from ...schemas.workspace.workspace import Workspace
 from ..report.formatting import counters_line
 
@@ -24,7 +24,7 @@ _FILE_ERROR = re.compile(r", (?:line|row) \d+: | (?P<changed>changed) while it w
 _WILDCARD = re.compile(r"[*?]")
 
 
-class NoText(TextmillError):
+class NoTextYet(TextmillError):
     """No source of a refresh has any text yet."""
 
 
@@ -35,7 +35,7 @@ class SourceChanges:
         self,
         corpus: Corpus,
         workspace: Workspace,
-        is_ready: IsReady | None,
+        is_ready: ReadinessCheck | None,
         barriers: Collection[int],
     ):
         """A refresh passes `is_ready`. A bad file is then set aside, and does not stop the run.
@@ -48,7 +48,7 @@ class SourceChanges:
         self._is_refresh = is_ready is not None
         self._listing_errors: dict[str, str] = {}  # by the source's path
         self._listings = list_files(
-            corpus, workspace.not_sources(), self._listing_errors if is_ready else None
+            corpus, workspace.paths_to_skip(), self._listing_errors if is_ready else None
         )
         self._previous = Ledger.read(workspace.ledger)
         self._refuse_lost_folders()
@@ -79,7 +79,7 @@ class SourceChanges:
                 {path: replace(self.ledger.entries[path], pieces=[]) for path in lost}
             )
         if not self.files:
-            raise NoText("\n".join(["No source has any text yet.", *self.problems()]))
+            raise NoTextYet("\n".join(["No source has any text yet.", *self.problems()]))
         return {
             "files": self.files,
             "excluded": self.ledger.excluded,
@@ -104,7 +104,7 @@ class SourceChanges:
                 # A file without a stamp is read again by the next run.
                 stamp = [] if match["changed"] else self.ledger.entries[path].stamp
                 previous = self._previous.entries.get(path)
-                entries[path] = Entry(stamp, previous.pieces if previous else [], fault=line)
+                entries[path] = LedgerEntry(stamp, previous.pieces if previous else [], fault=line)
         self._set_entries(entries)
         return bool(entries)
 
@@ -175,7 +175,7 @@ class SourceChanges:
             for path, entry in previous.entries.items()
             if entry.fault
         }
-        return ledger.having(retried)
+        return ledger.with_entries(retried)
 
     def _may_split_anew(self, documents: Manifest) -> bool:
         if self._previous.validation is None:  # text that was split before keeps that split
@@ -187,7 +187,7 @@ class SourceChanges:
         """Within a generation the share can only grow, and only if too little is held out."""
         count, size = size_of_text(documents)
         share = self.corpus.share("validation")
-        holds_out_enough = share * size > 2 * LEAST_HELD_OUT_BYTES
+        holds_out_enough = share * size > 2 * MIN_HELD_OUT_BYTES
         if not (keeps_ids and self._previous.batches and holds_out_enough):
             max_share = max(AUTO_SHARES[0], (1 - self._corpus.share("test")) / 2)
             target = min(share_to_hold_out(count, size), max_share)
@@ -196,17 +196,17 @@ class SourceChanges:
 
     def _find_excluded_texts(self, partitions: Sequence[Part]) -> None:
         from ...schemas.arrow.tables import document_names
-        from ...transforms.corpus.exclusions import excluded_rows, find_texts
+        from ...transforms.corpus.exclusions import excluded_rows, find_excluded_texts
 
         ids = self.ledger.excluded
-        texts = find_texts(partitions, ids, self.ledger.excluded_texts)
+        texts = find_excluded_texts(partitions, ids, self.ledger.excluded_texts)
         tables = excluded_rows(partitions) if ids else ()
         dropped = {id for table in tables for id in document_names(table).to_pylist()}
         copies = sorted(dropped.difference(ids))
         self.ledger = replace(self.ledger, excluded_texts=texts, excluded_copies=copies)
 
-    def _set_entries(self, entries: dict[str, Entry]) -> None:
-        self.ledger = self.ledger.having(entries)
+    def _set_entries(self, entries: dict[str, LedgerEntry]) -> None:
+        self.ledger = self.ledger.with_entries(entries)
         self.files = self.ledger.files(self._listings)
 
     @cached_property

@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from ...schemas.config.knowledge import COLUMNS
+from ...schemas.config.knowledge import KNOWLEDGE_COLUMNS
 from ...schemas.config.loading import RecipeLike, load_recipe
 from ...schemas.config.recipe import Recipe
 from ...schemas.errors import TextmillError, TransientError
-from ...schemas.memory import use_one_heap
+from ...schemas.memory import use_one_malloc_arena
 from ...schemas.plugins import CodeSnapshot
-from ...schemas.sources.file_segments import GROWING_SUFFIXES
+from ...schemas.sources.file_segments import APPENDABLE_SUFFIXES
 from ...schemas.sources.listing import files_at, list_files
 from ...schemas.storage.paths import Location, Url, is_url, locate
 from ...schemas.workspace.ledger import stamp_of
@@ -27,7 +27,7 @@ from ..logs import logging_to
 from ..report.formatting import duration
 from ..terminal import Terminal
 from .file_stability import FileStability, FileState
-from .source_changes import NoText
+from .source_changes import NoTextYet
 
 POLL_SECONDS = 0.25
 BUCKET_POLL_SECONDS = 2.0
@@ -78,7 +78,7 @@ class Watcher(SourceFeed):
         self._backoff_until = 0.0
 
     def watch(self) -> None:
-        use_one_heap()
+        use_one_malloc_arena()
         with logging_to(self._workspace):
             self._terminal.say(
                 f"Watching for new text. Ctrl-C ends it. Report: {self._workspace.report}"
@@ -189,8 +189,10 @@ class Watcher(SourceFeed):
     def _snapshot(self) -> Snapshot | None:
         """The files that a run would read. None while a table or a list of ids is being written."""
         recipe = self._recipe
-        sources = list_files(recipe.corpus, self._workspace.not_sources(), {})
-        table_paths = [table.path for key in COLUMNS for table in getattr(recipe.knowledge, key)]
+        sources = list_files(recipe.corpus, self._workspace.paths_to_skip(), {})
+        table_paths = [
+            table.path for key in KNOWLEDGE_COLUMNS for table in getattr(recipe.knowledge, key)
+        ]
         table_paths += recipe.corpus.exclude_files
         tables = [file for path in table_paths for file in files_at(path, [], "knowledge", {})]
         self._stability.settle_seconds = recipe.refresh.settle
@@ -206,7 +208,7 @@ class Watcher(SourceFeed):
         return {
             path: state
             for path, state in states.items()
-            if state.is_settled or path.name.lower().endswith(GROWING_SUFFIXES)
+            if state.is_settled or path.name.lower().endswith(APPENDABLE_SUFFIXES)
         }
 
     def _write_report(self) -> None:
@@ -226,7 +228,7 @@ class Watcher(SourceFeed):
         except (TextmillError, OSError) as error:
             if isinstance(error, TransientError | OSError):
                 self._retry_at = time.monotonic() + RETRY_SECONDS
-            self._print_once([str(error) if isinstance(error, NoText) else f"Error: {error}"])
+            self._print_once([str(error) if isinstance(error, NoTextYet) else f"Error: {error}"])
 
     def _print_once(self, messages: list[str]) -> None:
         for message in messages:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ...schemas.storage.atomic import read_json, write_json, write_text
-from ...schemas.storage.paths import relative
+from ...schemas.storage.paths import relative_path
 from ...schemas.workspace.artifacts import FORMAT, MANIFEST, File, Manifest, Part
 from ...schemas.workspace.lineage import LINEAGE, Lineage
 from ...schemas.workspace.workspace import MODEL
@@ -36,9 +36,9 @@ class Draft:
         about = {"format": FORMAT, **settings, "kind": self.plan.node.method.kind}
         write_json(self.folder / "model.json", about)
         if "mentions" in manifests:
-            from ...trainers.knowledge.bundling import carry
+            from ...trainers.knowledge.bundling import bundle_knowledge
 
-            carry(manifests, self.folder)
+            bundle_knowledge(manifests, self.folder)
         ancestors = [m for role, m in manifests.items() if m.stage == MODEL and role != BASELINE]
         last = self.inputs.decision.last
         if last and self.inputs.replay:
@@ -61,10 +61,10 @@ class Draft:
         if node.has_vectors:
             metrics |= self._evaluate_vectors()
         if node.is_task and BASELINE in self.inputs.manifests:
-            from ..report.task_comparison import against_baseline
+            from ..report.task_comparison import gain_over_baseline
 
             baseline = self.inputs.manifests[BASELINE]
-            metrics[BASELINE] = against_baseline(self.folder, node.needs[BASELINE].name, baseline)
+            metrics[BASELINE] = gain_over_baseline(self.folder, node.needs[BASELINE].name, baseline)
         write_json(self.folder / "metrics.json", metrics)
 
     def add_lineage(self, verdict: Verdict | None) -> None:
@@ -102,7 +102,7 @@ class Draft:
         run.workspace.confirm_lock()
         versions = run.versions_of(name)
         stored = versions.path(versions.add(folder))
-        return Artifact(stored, run.workspace.manifest(relative(stored, run.workspace.root)))
+        return Artifact(stored, run.workspace.manifest(relative_path(stored, run.workspace.root)))
 
     def _evaluate_vectors(self) -> dict[str, Any]:
         from ..report.word_map import map_words

@@ -7,11 +7,11 @@ from ...schemas.storage.paths import Url, children, copy_folder, remove_folder
 from ...schemas.workspace.artifacts import STAGE_VERSIONS, Manifest, fingerprint
 from ...schemas.workspace.ownership import remove_training
 from ...trainers.job import Job
-from ...trainers.tasks.files import own_files
+from ...trainers.tasks.files import backbone_files
 from ..engine.backend import Backend
 from ..engine.context import RunContext
 from ..engine.nodes import BASELINE, INIT, LABELS, MASKS, Node, NodePlan
-from ..tracking.session import Tracking
+from ..tracking.session import TrackingSession
 from ..tracking.training_monitor import monitoring
 from .policy import ModelInputs
 from .reuse import learning_settings
@@ -83,7 +83,7 @@ def fine_tuning_jobs(
     jobs = []
     for manifests in starts:
         inputs = {role: manifest for role, manifest in manifests.items() if role != BASELINE}
-        weights = own_files(inputs[INIT].parts[0].files) if INIT in inputs else {}
+        weights = backbone_files(inputs[INIT].parts[0].files) if INIT in inputs else {}
         job = Job(
             name=node.name,
             settings=node.model,
@@ -100,7 +100,7 @@ def fine_tuning_jobs(
     return jobs
 
 
-def run_job(run: RunContext, job: Job, backend: Backend, tracking: Tracking) -> None:
+def run_job(run: RunContext, job: Job, backend: Backend, tracking: TrackingSession) -> None:
     """With a bucket, the draft is on this machine, so workers hand over through the bucket."""
     out = job.folder / "out" if isinstance(job.folder, Url) else job.out
     with monitoring(job, backend.observer, tracking):

@@ -8,7 +8,7 @@ from typing import Any
 from ...schemas.config.refresh import Refresh, Replay
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Manifest, fingerprint
-from ...schemas.workspace.lineage import Basis, Version
+from ...schemas.workspace.lineage import TrainingInputs, Version
 from ..engine.context import RunContext
 from ..engine.nodes import BASELINE, DOCUMENTS, INIT, LABELS, MASKS, Node, NodePlan
 from ..engine.stages import replay_masks
@@ -86,7 +86,7 @@ class ModelPlanner:
         for node, decision in self._postponed.items():
             if decision.action is Action.TRAIN or not decision.last:
                 return 0
-            seen = self._run.state.last_given(node.name, decision.last)
+            seen = self._run.state.last_training_inputs(node.name, decision.last)
             documents = self._documents_of(node)
             if documents and backlog_of(documents, seen)[1] >= refresh.min_bytes:
                 return 0
@@ -114,7 +114,7 @@ class ModelPlanner:
         situation = Situation(
             now=basis,
             published=last.lineage.basis,
-            attempted=run.state.last_given(node.name, last),
+            attempted=run.state.last_training_inputs(node.name, last),
             is_task=node.is_task,
             has_excluded_text=is_tainted,
             has_changed_settings=bool(changed),
@@ -145,7 +145,7 @@ class ModelPlanner:
         last = decision.last
         if self._run.options.force or not last:
             return ""
-        if decision.basis.has_the_sources_of(last.lineage.basis):
+        if decision.basis.same_sources_as(last.lineage.basis):
             return ""
         from ..gate.gate import Gate
 
@@ -174,7 +174,7 @@ class ModelPlanner:
             roots.setdefault(INIT, run.manifest_of(node.upstream[INIT]).content)
         return roots
 
-    def _basis(self, node: Node, settings: dict[str, Any], roots: dict[str, str]) -> Basis:
+    def _basis(self, node: Node, settings: dict[str, Any], roots: dict[str, str]) -> TrainingInputs:
         run = self._run
         id_sources = _id_sources(node)
         ids = [ids_digest(run.manifest_of(source), source.ids) for source in id_sources.values()]
@@ -195,7 +195,7 @@ class ModelPlanner:
         if settings.get("random") and INIT in roots:  # a control learns nothing of a later version
             inputs[INIT] = roots[INIT]
         documents = self._documents_of(node)
-        return Basis(
+        return TrainingInputs(
             settings=fingerprint(node.method.version, settings),
             refresh=fingerprint(run.recipe.refresh.model_dump(include=Refresh.keyed)),
             inputs=inputs,
@@ -252,6 +252,6 @@ def _incompatible_changes(
     node: Node, changed: list[str], roots: dict[str, str], last: Version
 ) -> str:
     """What has changed so that the last version's weights no longer fit."""
-    names = [key for key in changed if key not in node.model.adjustable]
+    names = [key for key in changed if key not in node.model.refresh_adjustable_keys]
     names += [name for name, root in roots.items() if last.lineage.roots.get(name) != root]
     return f"{', '.join(dict.fromkeys(names))} changed" if names else ""

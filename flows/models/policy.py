@@ -1,6 +1,6 @@
 """The retraining policy: whether a model is kept, continued or trained from scratch.
 
-The policy compares three `Basis` records, each of which says what a training is given:
+The policy compares three `TrainingInputs` records, each of which says what a training is given:
 
     now         what the model would be given in this run
     published   what its published version was given
@@ -13,7 +13,7 @@ from typing import Any
 
 from ...schemas.config.refresh import Replay
 from ...schemas.workspace.artifacts import TEXT_DIGEST, Manifest
-from ...schemas.workspace.lineage import Basis, Version
+from ...schemas.workspace.lineage import TrainingInputs, Version
 from ..engine.run_options import RunOptions
 
 
@@ -35,9 +35,9 @@ class Check(Enum):
 class Situation:
     """All that the policy knows of a model that has a published version."""
 
-    now: Basis
-    published: Basis
-    attempted: Basis
+    now: TrainingInputs
+    published: TrainingInputs
+    attempted: TrainingInputs
     is_task: bool  # a fine-tuned model, which is never continued
     has_excluded_text: bool  # the published version has learned from some
     has_changed_settings: bool
@@ -50,7 +50,7 @@ class Situation:
 @dataclass(frozen=True, kw_only=True)
 class Decision:
     action: Action
-    basis: Basis
+    basis: TrainingInputs
     roots: dict[str, str]  # the ids and models that it rests on
     check: Check = Check.NOTHING
     # The published version. If that is damaged or has learned from excluded text, it is the newest
@@ -86,7 +86,7 @@ def choose_action(model: Situation, options: RunOptions) -> Action:
 def _action_in_run(model: Situation, options: RunOptions) -> Action:
     if not (model.is_task or model.has_history):
         return Action.TRAIN  # its key then tells whether the published version can be reused
-    if model.now.is_the_same_as(model.published):
+    if model.now.same_inputs_as(model.published):
         return Action.KEEP
     if not _is_same_attempt(model):
         return Action.TRAIN
@@ -99,9 +99,9 @@ def _action_in_refresh(model: Situation, options: RunOptions) -> Action:
     overrules_refusal = options.force and bool(attempted.refusal)
     if model.cannot_continue:
         return Action.KEEP if _is_same_attempt(model) and not overrules_refusal else Action.TRAIN
-    if now.has_the_data_of(model.published):
+    if now.same_data_as(model.published):
         return Action.KEEP
-    if overrules_refusal or not now.has_the_data_of(attempted):
+    if overrules_refusal or not now.same_data_as(attempted):
         return Action.CONTINUE
     # This very data was refused or rolled back. Only other settings earn it another try.
     has_other_settings = (attempted.settings, attempted.refresh) != (now.settings, now.refresh)
@@ -109,7 +109,7 @@ def _action_in_refresh(model: Situation, options: RunOptions) -> Action:
 
 
 def _is_same_attempt(model: Situation) -> bool:
-    return model.now.is_the_same_as(model.attempted)
+    return model.now.same_inputs_as(model.attempted)
 
 
 def _respects_refusals(options: RunOptions) -> bool:
@@ -123,9 +123,9 @@ def choose_check(model: Situation, action: Action) -> Check:
         return Check.AS_GOOD_AS_BEST
     if model.has_excluded_text:  # a version that must go sets no bar
         return Check.BETTER_THAN_CHANCE
-    if model.now.has_the_sources_of(model.published):
+    if model.now.same_sources_as(model.published):
         return Check.NOTHING
-    data_was_refused = model.attempted.refusal and model.now.has_the_sources_of(model.attempted)
+    data_was_refused = model.attempted.refusal and model.now.same_sources_as(model.attempted)
     if model.has_changed_settings and not data_was_refused:
         return Check.BETTER_THAN_CHANCE
     return Check.AS_GOOD_AS_BEST
@@ -141,7 +141,7 @@ def text_digest(documents: Manifest) -> int:
     return sum(part.counters.get(TEXT_DIGEST, 0) for part in documents.parts)
 
 
-def backlog_of(documents: Manifest, seen: Basis) -> tuple[int, int]:
+def backlog_of(documents: Manifest, seen: TrainingInputs) -> tuple[int, int]:
     """The training documents that came after a model was last given any, and about their bytes."""
     count = size = 0
     if seen.text == text_digest(documents):

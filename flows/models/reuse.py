@@ -20,7 +20,7 @@ _WORD_KEYS = {"split", "lowercase", "unknown", "language"}
 
 def learning_settings(model: ModelSettings, recipe: Recipe) -> dict[str, Any]:
     """Those of the model's own settings that change what it learns."""
-    settings = model.model_dump(mode="json", exclude=set(model.unkeyed))
+    settings = model.model_dump(mode="json", exclude=set(model.unhashed_keys))
     if group_size := getattr(model, "group_size", 0):
         settings["micro_batch"] = group_size  # the name that it has in stored keys
     if not settings.get("plain_encoder"):

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...schemas.errors import Diverged, TextmillError
+from ...schemas.errors import DivergedError, TextmillError
 from ...schemas.memory import release_memory
 from ...schemas.storage.paths import copy_file
 from ...schemas.workspace.lineage import LINEAGE, Version
@@ -14,8 +14,8 @@ from ..engine.nodes import Artifact, Node, NodePlan
 from ..engine.observer import Progress
 from ..engine.run_options import ActiveTraining
 from ..gate.verdicts import Verdict, verdict_line
-from ..tracking.session import Tracking
-from ..tracking.trackers import Subject
+from ..tracking.session import TrackingSession
+from ..tracking.trackers import TrackedTraining
 from .draft import Draft
 from .jobs import forget_refresh_checkpoints, run_job, training_job
 from .policy import Action, Decision, ModelInputs
@@ -72,7 +72,7 @@ def _find_or_make_version(
         return _evaluate_again(run, plan, inputs, same_weights), None
     try:
         return _train_version(run, plan, inputs, backend)
-    except Diverged:
+    except DivergedError:
         if not inputs.replay:  # the user's settings are at fault, and not new text
             raise
         return None, Verdict(refusal="its loss became NaN or infinite")
@@ -83,12 +83,12 @@ def _train_version(
 ) -> tuple[Artifact, Verdict]:
     """The version is stored with its verdict, so a run that is killed comes to the same one."""
     node, wanted, workspace = plan.node, plan.wanted, run.workspace
-    subject = Subject(workspace.root.name, node.name, wanted.key, wanted.settings)
+    subject = TrackedTraining(workspace.root.name, node.name, wanted.key, wanted.settings)
     training = ActiveTraining(run.sources.ledger.batches, [*map(run.path_of, run.artifacts)])
     with ExitStack() as stack:
         folder = stack.enter_context(run.versions_of(node.name).draft())
         tracking = stack.enter_context(
-            Tracking(list(run.recipe.tracking), subject, workspace.logs, backend.observer)
+            TrackingSession(list(run.recipe.tracking), subject, workspace.logs, backend.observer)
         )
         draft = Draft(run, plan, inputs, folder)
         with run.options.feed.during(training):
@@ -140,10 +140,10 @@ def _record_attempt(run: RunContext, node: Node, decision: Decision, refusal: st
     if decision.action is Action.KEEP and not refusal:
         attempt, last = run.state.attempts.get(node.name), decision.last
         was_refused = attempt is not None and bool(attempt.refusal)
-        has_old_data_back = last and decision.basis.has_the_sources_of(last.lineage.basis)
+        has_old_data_back = last and decision.basis.same_sources_as(last.lineage.basis)
         if not (was_refused and has_old_data_back) or decision.has_excluded_text:
             return
-    with run.workspace.changing_state() as state:
+    with run.workspace.updating_state() as state:
         state.attempts.pop(node.name, None)
         if refusal:
             state.attempts[node.name] = decision.basis.model_copy(update={"refusal": refusal})

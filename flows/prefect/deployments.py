@@ -20,10 +20,10 @@ from ...schemas.config.recipe import Recipe
 from ...schemas.errors import TextmillError, suggest
 from ...schemas.storage.paths import Location
 from ..prefect_flow import pipeline, refreshing, require_server
-from ..reaper import identity_of, living
+from ..reaper import find_process, identity_of
 from ..telemetry import NO_ANALYTICS
 from . import schedules
-from .form import DEPLOYED, ERROR, FOLDER, SERVED, WITHDRAWN, WRITTEN, form_of
+from .form import DEPLOYED, ERROR, FOLDER, SERVED, WITHDRAWN, WRITTEN, build_form
 from .form_fields import Fields, keys_in, show_fields, shown_parameters
 from .run_states import FLOW, waiting_runs
 from .saved_parameters import carry_defaults, carry_parameters
@@ -129,7 +129,7 @@ def withdraw_abandoned(pool: str, say: Say) -> None:
         for deployment in deployments:
             name = deployment.name
             if server := _schema_of(deployment).get(SERVED):
-                if not living(server):
+                if not find_process(server):
                     _withdraw(client, deployment, say)
             elif not deployment.paused and any(each.active for each in deployment.schedules):
                 say(f"The deployment {name} is in this pool too, and runs on its schedule.")
@@ -149,7 +149,9 @@ def _withdraw(client: SyncPrefectClient, deployment: DeploymentResponse, say: Sa
 
 
 def _new_schema(recipe: Recipe, suffix: str, folder: Location | None, served: bool) -> Fields:
-    schema, _ = form_of(recipe, one_stage=suffix == STAGE, rebuilds=suffix == WHOLE, folder=folder)
+    schema, _ = build_form(
+        recipe, one_stage=suffix == STAGE, rebuilds=suffix == WHOLE, folder=folder
+    )
     if served:
         schema[SERVED] = identity_of(psutil.Process())
     return schema

@@ -56,7 +56,7 @@ _FORCE = {
 }
 
 
-def form_of(
+def build_form(
     recipe: Recipe, one_stage: bool, rebuilds: bool = False, folder: Location | None = None
 ) -> tuple[Fields, Fields]:
     """Returns a deployment's parameter schema and its parameters. `folder` holds the recipe."""
@@ -102,7 +102,7 @@ def _stage_choices(recipe: Recipe) -> list[str]:
 
 def _can_add(recipe: Recipe, stage: str) -> bool:
     """Returns whether the recipe can build a stage that none of its models needs."""
-    if stage in _KNOWLEDGE_STAGES and not recipe.knowledge.is_given:
+    if stage in _KNOWLEDGE_STAGES and not recipe.knowledge.is_configured:
         return False
     try:
         RunGraph(recipe, stage)

@@ -98,7 +98,7 @@ def _rank(key: str) -> int:
     """Keys that do not affect the model, such as `log_every`, come last."""
     if key in _FIRST_KEYS:
         return _FIRST_KEYS.index(key)
-    return len(_FIRST_KEYS) + (1 if key in NeuralSettings.unkeyed else 0)
+    return len(_FIRST_KEYS) + (1 if key in NeuralSettings.unhashed_keys else 0)
 
 
 def _with_json_examples(description: str) -> str:

@@ -15,8 +15,8 @@ import psutil
 from ...schemas.config.loading import load_recipe
 from ...schemas.errors import TextmillError
 from ..engine.graph import RunGraph
-from ..reaper import end, guarding
-from ..telemetry import keep_prefect_at_home
+from ..reaper import end, reaping
+from ..telemetry import disable_prefect_telemetry
 from ..terminal import Terminal
 
 POOL = "textmill"
@@ -74,7 +74,7 @@ def serve(recipes: Sequence[Path], port: int) -> None:
 
 def _configure_prefect(address: str) -> None:
     """Prefect reads its settings from the environment when it is first imported."""
-    keep_prefect_at_home()
+    disable_prefect_telemetry()
     for name, value in _PREFECT_DEFAULTS.items():
         os.environ.setdefault(name, value)
     os.environ["PREFECT_API_URL"] = f"{address}/api"
@@ -100,7 +100,7 @@ def _running(module: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
             command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
     handle = psutil.Process(process.pid)
-    with guarding([handle]):
+    with reaping([handle]):
         try:
             yield process
         finally:

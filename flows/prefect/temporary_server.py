@@ -13,7 +13,7 @@ from prefect.server.api.server import SubprocessASGIServer
 from prefect.settings import get_current_settings
 
 from ...schemas.errors import TextmillError
-from ..reaper import descendants, guarding
+from ..reaper import descendants, reaping
 
 
 @cache
@@ -30,7 +30,7 @@ def start() -> None:
             "With --local, a run needs no server."
         ) from None
     until_exit = ExitStack()
-    until_exit.enter_context(guarding(list(descendants() - earlier_processes)))
+    until_exit.enter_context(reaping(list(descendants() - earlier_processes)))
     atexit.register(until_exit.close)
 
 

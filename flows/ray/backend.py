@@ -9,7 +9,7 @@ from ...schemas.config.compute import Compute
 from ...schemas.config.recipe import Recipe
 from ...schemas.errors import TextmillError
 from ...schemas.machine import cores
-from ...schemas.memory import TASK_BYTES, memory_here
+from ...schemas.memory import TASK_BYTES, memory_budget
 from ...schemas.storage.paths import is_url
 from ...schemas.workspace.artifacts import Part
 from ...trainers.declarations import Method
@@ -63,9 +63,9 @@ class RayConnection:
         if not self.is_open:
             observer.advance(Progress("starting Ray" if is_local else "joining Ray"))
             train = self._compute.train
-            cpus = max(cores(), train.workers * train.threads_here())
+            cpus = max(cores(), train.workers * train.local_threads())
             self._stack.enter_context(
-                local_ray(cpus) if is_local else cluster.joined(self._compute)
+                local_ray(cpus) if is_local else cluster.connection_to(self._compute)
             )
             self.is_open = True
         import ray
@@ -108,8 +108,8 @@ class RayBackend(Backend):
         if not node.is_model and self.compute.beam:
             return 1.0  # nothing says how much a runner takes, and only the main thread cancels it
         if not node.is_model and self._is_local:
-            workers = self.compute.data_workers_here()
-            return max(workers / cores(), workers * TASK_BYTES / memory_here(self.compute.memory))
+            workers = self.compute.local_data_workers()
+            return max(workers / cores(), workers * TASK_BYTES / memory_budget(self.compute.memory))
         if not (self.connection.is_open or is_idle):
             return 1.0  # starting Ray changes this process's environment for a moment
         nodes = self.connection.living_nodes(self.observer)
@@ -161,13 +161,13 @@ class RayBackend(Backend):
         self.observer.advance(Progress("starting the workers"))
         memory = self.compute.memory
         if self._is_local:
-            memory = str(int(memory_here(memory) * self.slot.memory_share) // workers)
+            memory = str(int(memory_budget(memory) * self.slot.memory_share) // workers)
         job = replace(job, threads=request.threads, memory=memory)
         train_on_ray(job, workers, request.resources, self._is_local, self.slot)
 
     def _request(self, method: Method) -> WorkerRequest:
         train = self.compute.train
-        threads = train.threads_here() if self._is_local else train.threads or 1
+        threads = train.local_threads() if self._is_local else train.threads or 1
         if self._is_local and not method.distributed:  # its one worker has the threads of all
             threads *= train.workers
         resources = {"CPU": float(threads)}

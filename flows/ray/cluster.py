@@ -28,7 +28,7 @@ RayNode = dict[str, Any]  # as `ray.nodes` gives it
 
 
 @contextmanager
-def joined(compute: Compute) -> Iterator[None]:
+def connection_to(compute: Compute) -> Iterator[None]:
     """Connects to the recipe's cluster, unless this process is already connected to one."""
     # Within a Ray job, the job's environment and the recipe's are merged.
     with environment(**RAY_ENVIRONMENT, RAY_OVERRIDE_JOB_RUNTIME_ENV="1"):
@@ -126,11 +126,11 @@ def _run_on_each(
     for node, task in zip(nodes, tasks, strict=True):
         if task in finished:
             with suppress(TransientError):
-                answers.append((node, result_of(task)))
+                answers.append((node, task_result(task)))
     return answers
 
 
-def result_of(task: "ObjectRef[Any]") -> Any:
+def task_result(task: "ObjectRef[Any]") -> Any:
     """A task's result, or its error as the task raised it."""
     from ray import exceptions
 

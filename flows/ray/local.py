@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ...schemas.environment import environment
-from ..reaper import descendants, guarding
+from ..reaper import descendants, reaping
 from ..telemetry import RAY_ENVIRONMENT, start_ray
 
 LOCAL_ENVIRONMENT = RAY_ENVIRONMENT | {
@@ -45,7 +45,7 @@ def local_ray(cpus: int) -> Iterator[None]:
                     object_store_memory=100 << 20,  # the data stays in the workspace
                 )
             # Ray's agents would outlive a driver that is killed.
-            with guarding(list(descendants() - already_running)):
+            with reaping(list(descendants() - already_running)):
                 yield
         finally:
             ray.shutdown()

@@ -10,7 +10,7 @@ import ray
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Part
 from ...transforms.engine.store import Store
-from .cluster import INSTALL_ADVICE, code_digest, result_of
+from .cluster import INSTALL_ADVICE, code_digest, task_result
 
 POLL_SECONDS = 1.0
 _UNEXPECTED_TERMINATION = 2  # Ray's `DeathReason` for a node that stopped answering
@@ -65,7 +65,7 @@ class RayTasks:
             if finished := wait(attempts, POLL_SECONDS, FIRST_COMPLETED).done:
                 task = attempts[finished.pop()]
                 self._unfinished.discard(task)
-                node, parts = result_of(task)
+                node, parts = task_result(task)
                 self.nodes[node] += 1
                 return parts
         return []  # the stage has failed, and nobody reads this

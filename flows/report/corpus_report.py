@@ -12,7 +12,7 @@ from ...schemas.workspace.artifacts import Manifest
 from ...schemas.workspace.workspace import StageRecord, Workspace
 from ..show.document_rows import dropped_rows
 from .curves import draw_lengths, draw_zipf
-from .formatting import REASONS
+from .formatting import DROP_REASONS
 from .redaction import Redactor
 
 MAX_SOURCES = 16
@@ -30,7 +30,7 @@ def describe_corpus(
     counters = documents.counters
     words = stages.get("words")
     templates: Counter[str] = Counter()
-    for part in documents.having("templates"):
+    for part in documents.parts_with("templates"):
         names, counts = part.table("templates").to_pydict().values()
         templates.update(dict(zip(names, counts, strict=True)))
     return {
@@ -45,7 +45,7 @@ def describe_corpus(
         },
         "drops": [
             (reason, meaning, counters[reason], _dropped_examples(documents, reason, redactor))
-            for reason, meaning in REASONS.items()
+            for reason, meaning in DROP_REASONS.items()
             if counters.get(reason)
         ],
         "templates": templates.most_common(MAX_TEMPLATES),

@@ -7,10 +7,10 @@ from statistics import median
 from typing import TYPE_CHECKING, Any
 
 from ...schemas.errors import TextmillError
-from ...schemas.storage.atomic import atomic
+from ...schemas.storage.atomic import atomic_write
 from ...schemas.storage.paths import locate
 from ...trainers.methods import stored_method
-from .formatting import LOSSES
+from .formatting import LOSS_LABELS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,7 +29,7 @@ def draw_curves(history: list[dict[str, float]], settings: dict[str, Any]) -> st
         return [record["step"] for record in records], [record[key] for record in records]
 
     figure, axes = _new_chart(x_label=stored_method(settings).settings.unit, y_label="loss")
-    labels = {"loss": "loss"} | LOSSES
+    labels = {"loss": "loss"} | LOSS_LABELS
     terms = [term for term in labels if any(f"train/{term}" in record for record in history)]
     line_style = "-" if len(history) > 30 else ".-"
     for number, term in enumerate(terms):
@@ -93,7 +93,7 @@ def save_scores(comparisons: "Sequence[Comparison]", path: str) -> None:
     image_format = path.rpartition(".")[2].lower()
     if image_format not in ("svg", "png", "pdf"):
         raise TextmillError(f"{path} must end in .svg, .png or .pdf.")
-    with atomic(locate(path)) as temporary:
+    with atomic_write(locate(path)) as temporary:
         draw_scores(comparisons).savefig(temporary, format=image_format, dpi=150)
 
 

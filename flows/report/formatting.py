@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...schemas.workspace.workspace import StageRecord
-from .task_formatting import SCORES, Line, Metrics, task_lines
+from .task_formatting import SCORE_LABELS, Line, Metrics, task_lines
 
-LOSSES = {
+LOSS_LABELS = {
     "mlm": "masked-LM",
     "nsp": "next-sentence",
     "sbo": "span boundary",
@@ -55,7 +55,7 @@ _HEADS = {
 }
 # Why a document is dropped, by the label of its `Split`. That class is not used here, because this
 # module must not import Arrow.
-REASONS = {
+DROP_REASONS = {
     "broken": "cannot be read",
     "not_text": "is a picture or another file with no prose",
     "empty": "has no text",
@@ -117,7 +117,7 @@ def size(byte_count: float) -> str:
 def counters_line(counters: dict[str, int]) -> str:
     """Lists the counters, except for those of dropped documents."""
     return ", ".join(
-        _count_phrase(name, count) for name, count in counters.items() if name not in REASONS
+        _count_phrase(name, count) for name, count in counters.items() if name not in DROP_REASONS
     )
 
 
@@ -138,7 +138,7 @@ def _singular(phrase: str) -> str:
 
 
 def drops_line(counters: dict[str, int]) -> str | None:
-    drops = [f"{counters[reason]:,} {reason}" for reason in REASONS if counters.get(reason)]
+    drops = [f"{counters[reason]:,} {reason}" for reason in DROP_REASONS if counters.get(reason)]
     if not drops:
         return None
     return f"Dropped: {', '.join(drops)}. See `textmill show WORKSPACE dropped`."
@@ -150,7 +150,7 @@ def resources_line(resources: dict[str, float]) -> str:
 
 def record_line(record: StageRecord) -> str:
     """Summarises a stage by its counters, and a model by its version."""
-    if dropped := sum(record.counters.get(reason, 0) for reason in REASONS):
+    if dropped := sum(record.counters.get(reason, 0) for reason in DROP_REASONS):
         return counters_line(record.counters | {"dropped": dropped})
     return counters_line(record.counters) or f"version {record.path.rpartition('/')[2]}"
 
@@ -205,7 +205,7 @@ def _network_lines(metrics: Metrics) -> Iterator[Line]:
 
     validation = metrics.get("validation", {})
     baselines = metrics.get("baselines", {})
-    for term, label in LOSSES.items():
+    for term, label in LOSS_LABELS.items():
         if term in validation:
             baseline = f" (baseline {baselines[term]:.2f})" if term in baselines else ""
             yield f"held-out examples, {label} loss", f"{validation[term]:.2f}{baseline}"
@@ -230,7 +230,7 @@ def comparison_rows(compared: Metrics) -> list[Line]:
             label = f"{compared['measure']} on {held_out_set}"
             rows.append((label, f"{losses['before']:.3f} → {losses['after']:.3f}"))
     if task := compared.get("task"):
-        label = f"{SCORES[task['score']]} on the dev examples of {task['name']}"
+        label = f"{SCORE_LABELS[task['score']]} on the dev examples of {task['name']}"
         rows.append((label, f"{task['before']:.1%} → {task['after']:.1%}"))
     for items, cosine in compared.get("cosine", {}).items():
         rows.append((f"cosine of frequent {items} with the previous version", f"{cosine:.3f}"))

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ...schemas.arrow.knowledge_tables import Mention
+from ...schemas.arrow.knowledge_tables import MentionKind
 from ...schemas.workspace.artifacts import Manifest
 from ...schemas.workspace.workspace import StageRecord, Workspace
 from ...transforms.text.kernels.arrays import numbers
 from ...transforms.text.knowledge.base import KnowledgeBase
-from ...transforms.text.linking.linker import Link, describe
+from ...transforms.text.linking.linker import LinkedMention, describe_mentions
 
 SAMPLED_MENTIONS = 20_000
 ALIASES_SHOWN = 12
@@ -21,12 +21,14 @@ EXAMPLES = 5
 EXAMPLE_CHARACTERS = 500
 LEADING_CHARACTERS = 100  # of an example, before its first link
 
-Excerpt = list[tuple[str, Link | None]]  # pieces of text, each with its link if it is a mention
+Excerpt = list[
+    tuple[str, LinkedMention | None]
+]  # pieces of text, each with its link if it is a mention
 
 
 class LinkedDocument(NamedTuple):
     text: str
-    links: list[Link]
+    links: list[LinkedMention]
 
 
 class AliasRow(NamedTuple):
@@ -63,7 +65,7 @@ def describe_knowledge(
 
 def _count_mentioned(mentions: Manifest, entity_count: int) -> int:
     is_mentioned = np.zeros(entity_count, np.bool_)
-    for part in mentions.having("linked"):
+    for part in mentions.parts_with("linked"):
         entities = numbers(part.columns("linked", "entity"), "entity")
         is_mentioned[entities[entities >= 0]] = True
     return int(is_mentioned.sum())
@@ -71,12 +73,12 @@ def _count_mentioned(mentions: Manifest, entity_count: int) -> int:
 
 def _sample_corpus(
     mentions: Manifest, documents: Manifest, base: KnowledgeBase
-) -> tuple[list[Link], list[Excerpt]]:
+) -> tuple[list[LinkedMention], list[Excerpt]]:
     """Returns links and excerpts from a few partitions, which are spread over the corpus."""
-    pairs = zip(mentions.having("linked"), documents.parts, strict=True)
+    pairs = zip(mentions.parts_with("linked"), documents.parts, strict=True)
     partitions = [(linked, source) for linked, source in pairs if linked.counters["mentions"]]
     partitions = partitions[:: 1 + len(partitions) // EXAMPLES]
-    links: list[Link] = []
+    links: list[LinkedMention] = []
     excerpts: list[Excerpt] = []
     for linked, source in partitions:
         texts = source.table("documents")["text"]
@@ -103,7 +105,7 @@ def _sample_partition(
         number: LinkedDocument(texts[number].as_py(), [])
         for number in np.unique(document_of[rows]).tolist()
     }
-    links = describe(linked.take(rows), base, lambda number: sample[number].text)
+    links = describe_mentions(linked.take(rows), base, lambda number: sample[number].text)
     for number, link in zip(document_of[rows].tolist(), links, strict=True):
         sample[number].links.append(link)
     return list(sample.values())
@@ -131,7 +133,9 @@ def _excerpt(document: LinkedDocument) -> Excerpt:
     return pieces
 
 
-def _alias_tables(links: list[Link], base: KnowledgeBase) -> tuple[list[AliasRow], list[AliasRow]]:
+def _alias_tables(
+    links: list[LinkedMention], base: KnowledgeBase
+) -> tuple[list[AliasRow], list[AliasRow]]:
     """Returns the most frequent aliases, and the most ambiguous.
 
     An alias's ambiguity is the number of its mentions that did not go to its most frequent entity.
@@ -139,7 +143,7 @@ def _alias_tables(links: list[Link], base: KnowledgeBase) -> tuple[list[AliasRow
     uses: dict[str, Counter[str]] = defaultdict(Counter)  # by entity id, with "" for unsure
     candidates = {}
     for link in links:
-        if link.entity or link.kind == Mention.UNSURE.name.lower():
+        if link.entity or link.kind == MentionKind.UNSURE.name.lower():
             uses[link.text][link.entity or ""] += 1
             candidates[link.text] = link.candidates
 

@@ -8,7 +8,7 @@ from typing import Any
 from ...schemas.storage.atomic import read_json
 from ...schemas.workspace.artifacts import Manifest
 from ...trainers.hub import embedder
-from ...trainers.hub.families import CONFIG, OURS, TEXT_ONLY, without_paths
+from ...trainers.hub.families import CONFIG, TEXT_ONLY, TEXTMILL_MODEL_TYPE, without_paths
 from ...trainers.methods import stored_method
 from .formatting import Metrics, counters_line, metric_lines
 
@@ -80,7 +80,7 @@ def _usage(model_json: dict[str, Any], folder: Path) -> list[str]:
     code = [_USAGE[model_json["kind"]]]
     if (folder / embedder.FILE).exists():
         code.append('textmill.trainers.load(FOLDER).embed(["One sentence.", "And another."])')
-    if config.get("architectures") and config.get("model_type") != OURS:
+    if config.get("architectures") and config.get("model_type") != TEXTMILL_MODEL_TYPE:
         architecture = config["architectures"][0]
         # A fine-tuned model that is stored as a language model would not do its task there.
         if not (is_fine_tuned and architecture.endswith(("LM", "LMHeadModel"))):

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from ...schemas.config.corpus import UNMATCHED
+from ...schemas.config.corpus import UNMATCHED_IDS_NOTE
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json, write_text
 from ...schemas.workspace.ledger import Ledger
@@ -24,7 +24,7 @@ from .formatting import duration, edit_label, metric_lines, record_line
 from .freshness_formatting import backlog_rows, drift_line, version_rows
 from .knowledge_report import describe_knowledge
 from .redaction import Redactor
-from .task_comparison import tables_of, tuned_in
+from .task_comparison import compare_models, fine_tuned_in
 from .word_map import HEIGHT, WIDTH
 
 MASKED_EXAMPLES = 6
@@ -43,7 +43,7 @@ def write_report(workspace: Workspace) -> None:
     stages = {name: _redacted(record, redactor) for name, record in state.stages.items()}
     state.forget_outdated()  # an outdated artifact may hold text that has since been dropped
     intact = {name: record for name, record in state.stages.items() if workspace.is_intact(record)}
-    tuned = {name: folder for name, folder in tuned_in(workspace).items() if name in intact}
+    tuned = {name: folder for name, folder in fine_tuned_in(workspace).items() if name in intact}
     page = _template().render(
         title=redactor.name(workspace.root.name),
         stages=stages,
@@ -65,7 +65,7 @@ def write_report(workspace: Workspace) -> None:
             if record.stage == MODEL
         },
         comparisons=[
-            (comparison, as_uri(draw_scores([comparison]))) for comparison in tables_of(tuned)
+            (comparison, as_uri(draw_scores([comparison]))) for comparison in compare_models(tuned)
         ],
         masks=_first_rows(workspace, intact, "masks", MASKED_EXAMPLES),
         lexicons=_first_rows(workspace, intact, "lexicon", NGRAMS_SHOWN),
@@ -94,7 +94,9 @@ def _first_rows(
 
 
 def _redacted(record: StageRecord, redactor: Redactor) -> StageRecord:
-    notes = [redactor.text(note) for note in record.notes if not note.startswith(UNMATCHED)]
+    notes = [
+        redactor.text(note) for note in record.notes if not note.startswith(UNMATCHED_IDS_NOTE)
+    ]
     return record.model_copy(update={"notes": notes, "settings": redactor.fields(record.settings)})
 
 

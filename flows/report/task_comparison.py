@@ -8,15 +8,15 @@ from statistics import mean
 
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json
-from ...schemas.storage.paths import Location, children, locate, on_disk
+from ...schemas.storage.paths import Location, children, local_copy, locate
 from ...schemas.workspace.artifacts import MANIFEST, Manifest
 from ...schemas.workspace.versions import Versions, find_model
 from ...schemas.workspace.workspace import MODEL, Workspace
 from ...trainers.declarations import TASK
 from ...trainers.methods import stored_method
-from ...trainers.tasks.significance import Scored
+from ...trainers.tasks.significance import SplitScores
 from .formatting import duration
-from .task_formatting import SCORES, Metrics, gain_line, spread_of
+from .task_formatting import SCORE_LABELS, Metrics, gain_line, mean_and_deviation
 
 BAR_WIDTH = 50  # characters
 
@@ -24,7 +24,7 @@ BAR_WIDTH = 50  # characters
 class Comparison:
     """Models that were scored on the same examples. The others are compared with the first."""
 
-    def __init__(self, scored: dict[str, Scored]):
+    def __init__(self, scored: dict[str, SplitScores]):
         self.scored = scored
         self.first_name, *other_names = scored
         self.first = scored[self.first_name]
@@ -33,7 +33,7 @@ class Comparison:
 
         task = self.first.metrics["task"]
         split = self.first.split
-        self.score = SCORES[self.first.name]
+        self.score = SCORE_LABELS[self.first.name]
         self.trivial = self.first.metrics["trivial"][split][self.first.name]
         self.title = f"{task['kind']}: {self.score} on {task['examples'][split]:,} {split} examples"
 
@@ -49,7 +49,7 @@ class Comparison:
             runs = model.metrics["seeds"]
             yield [
                 name,
-                spread_of(model.by_seed.tolist()),
+                mean_and_deviation(model.by_seed.tolist()),
                 f"{100 * estimate.low:.1f} to {100 * estimate.high:.1f}",
                 gain_line(gain.value, gain.low, gain.high) if gain else "",
                 str(len(runs)),
@@ -100,10 +100,10 @@ class Comparison:
         }
 
 
-def against_baseline(folder: Path, name: str, baseline: Manifest) -> Metrics:
+def gain_over_baseline(folder: Path, name: str, baseline: Manifest) -> Metrics:
     """Returns the gain of the model in `folder` over its baseline, which is called `name`."""
-    baseline_scores = Scored.read(lambda file: baseline.parts[0].files[file].local())
-    gain = Scored.read(folder.joinpath).gain_over(baseline_scores)
+    baseline_scores = SplitScores.read(lambda file: baseline.parts[0].files[file].local())
+    gain = SplitScores.read(folder.joinpath).gain_over(baseline_scores)
     return {
         "name": name,
         "mean": baseline_scores.by_seed.mean(),
@@ -113,9 +113,9 @@ def against_baseline(folder: Path, name: str, baseline: Manifest) -> Metrics:
     }
 
 
-def tables_of(folders: dict[str, Location], split: str | None = None) -> list[Comparison]:
+def compare_models(folders: dict[str, Location], split: str | None = None) -> list[Comparison]:
     """Groups the models by the examples that they were scored on."""
-    groups: dict[tuple[str, str], dict[str, Scored]] = defaultdict(dict)
+    groups: dict[tuple[str, str], dict[str, SplitScores]] = defaultdict(dict)
     for name, folder in folders.items():
         if split and split not in read_json(folder / "metrics.json"):
             raise TextmillError(
@@ -126,12 +126,12 @@ def tables_of(folders: dict[str, Location], split: str | None = None) -> list[Co
     return [Comparison(group) for group in groups.values()]
 
 
-def _read_scores(folder: Location, split: str | None) -> Scored:
+def _read_scores(folder: Location, split: str | None) -> SplitScores:
     with ExitStack() as stack:
-        return Scored.read(lambda file: stack.enter_context(on_disk(folder / file)), split)
+        return SplitScores.read(lambda file: stack.enter_context(local_copy(folder / file)), split)
 
 
-def tuned_in(workspace: Workspace) -> dict[str, Location]:
+def fine_tuned_in(workspace: Workspace) -> dict[str, Location]:
     """Finds the published fine-tuned models. A baseline comes before those that it is one for."""
     records = {
         name: record
@@ -142,7 +142,7 @@ def tuned_in(workspace: Workspace) -> dict[str, Location]:
     return {name: workspace.root / records[name].path for name in names}
 
 
-def find_tuned(paths: Sequence[str]) -> dict[str, Location]:
+def find_fine_tuned(paths: Sequence[str]) -> dict[str, Location]:
     """Finds the fine-tuned models that these paths stand for, under names that are distinct.
 
     A workspace stands for all of its own, and a pretrained model for those fine-tuned from it.
@@ -163,7 +163,7 @@ def find_tuned(paths: Sequence[str]) -> dict[str, Location]:
 def _find_tuned_at(path: str) -> list[tuple[str, Location]]:
     workspace = Workspace(path)
     if workspace.read_state().stages:
-        models = list(tuned_in(workspace).items())
+        models = list(fine_tuned_in(workspace).items())
     else:
         folder = find_model(path)
         is_fine_tuned = read_json(folder / "model.json")["kind"] == TASK

@@ -6,7 +6,7 @@ from typing import Any
 Metrics = dict[str, Any]  # a model's `metrics.json`, or a part of it
 Line = tuple[str, str]  # a label and its value
 
-SCORES = {
+SCORE_LABELS = {
     "accuracy": "accuracy",
     "precision": "precision",
     "recall": "recall",
@@ -30,7 +30,7 @@ SCORES = {
 }
 
 
-def spread_of(values: list[float]) -> str:
+def mean_and_deviation(values: list[float]) -> str:
     """Formats the mean in percent, with the standard deviation if there are several values."""
     if len(values) == 1:
         return f"{values[0]:.1%}"
@@ -68,13 +68,15 @@ def _score_lines(metrics: Metrics, split: str) -> list[Line]:
     """Lists every score of the split that the task is judged on, and the other's main score."""
 
     def over_seeds(score: str) -> str:
-        return spread_of([run[split][score] for run in metrics["seeds"]])
+        return mean_and_deviation([run[split][score] for run in metrics["seeds"]])
 
     main, *others = metrics[split]
     trivial = metrics["trivial"][split][main]
-    lines = [(f"{split} {SCORES[main]}", f"{over_seeds(main)} (trivial baseline {trivial:.1%})")]
+    lines = [
+        (f"{split} {SCORE_LABELS[main]}", f"{over_seeds(main)} (trivial baseline {trivial:.1%})")
+    ]
     if split == metrics["task"]["split"]:
-        lines += [(f"{split} {SCORES[score]}", over_seeds(score)) for score in others]
+        lines += [(f"{split} {SCORE_LABELS[score]}", over_seeds(score)) for score in others]
     return lines
 
 

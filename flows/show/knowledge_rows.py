@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ...schemas.workspace.artifacts import Manifest, Part
 from ...transforms.text.knowledge.base import KnowledgeBase
-from ...transforms.text.linking.linker import describe
+from ...transforms.text.linking.linker import describe_mentions
 from ...transforms.text.words.lines import vocabulary_of
 from .document_rows import name_of
 from .tables import OpenInput, Row, iter_rows
@@ -24,7 +24,7 @@ def entity_rows(manifest: Manifest, _: OpenInput) -> Iterator[Row]:
 def mention_rows(manifest: Manifest, open_input: OpenInput) -> Iterator[Row]:
     """Without a knowledge base, a mention's entity is the title that its wiki link leads to."""
     base = KnowledgeBase(manifest.parts[0])
-    parts = manifest.having("linked") or manifest.parts
+    parts = manifest.parts_with("linked") or manifest.parts
     for part, source in zip(parts, open_input("documents").parts, strict=True):
         yield from _partition_mentions(part, source.table("documents"), base)
 
@@ -37,7 +37,7 @@ def _partition_mentions(part: Part, documents: pa.Table, base: KnowledgeBase) ->
     for start in range(0, len(table), BATCH_ROWS):
         batch = table.slice(start, BATCH_ROWS)
         if is_linked:
-            rows = [link._asdict() for link in describe(batch, base, document_text)]
+            rows = [link._asdict() for link in describe_mentions(batch, base, document_text)]
         else:
             rows = batch.drop_columns("document").to_pylist()
         for document, row in zip(batch["document"].to_pylist(), rows, strict=True):

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from ...schemas.arrow.tables import Edit
+from ...schemas.arrow.tables import EditKind
 from ...schemas.config.tokens import Masks
 from ...schemas.workspace.artifacts import Manifest
 from ...trainers.encoders.decoder_targets import decoder_targets
@@ -24,12 +24,12 @@ TOKENS_SHOWN = 6  # of the text, in the excerpt of an attention mask
 def mask_rows(manifest: Manifest, open_input: OpenInput) -> Iterator[Row]:
     stored = {key: value for key, value in manifest.settings.items() if key in Masks.model_fields}
     settings = Masks(**stored)
-    tokenizer = TextTokenizer.of(open_input("tokenizer").parts[0], settings.suiting)
+    tokenizer = TextTokenizer.of(open_input("tokenizer").parts[0], settings.needs_decoder_tokens)
     shards = open_input("shards").parts
     examples = Examples(manifest.parts, shards, "train", tokenizer.frame)
     tokens_of_shard = cache(lambda number: shard_tokens(shards[number].table("shard")))
 
-    for part in manifest.having("train"):
+    for part in manifest.parts_with("train"):
         for number, row in enumerate(iter_rows(part.table("train")), part.index):
             segments = [
                 tokens_of_shard(segment["shard"])[segment["token_start"] : segment["token_end"]]
@@ -72,9 +72,9 @@ def _pieces(tokens: list[int], edits: list[Row], breaks: list[int], decode: Deco
         piece: Row = {
             "text": decode(tokens[edit["token_start"] : position]),
             "input": decode(edit["replacement"]),
-            "kind": Edit(edit["kind"]).name.lower(),
+            "kind": EditKind(edit["kind"]).name.lower(),
         }
-        if edit["target"] is not None and edit["kind"] != Edit.MENTION:
+        if edit["target"] is not None and edit["kind"] != EditKind.MENTION:
             piece["ngram"] = True
         pieces.append(piece)
     pieces.append({"text": decode(tokens[position:])})

@@ -13,7 +13,7 @@ from ...schemas.workspace.workspace import Workspace
 from ...transforms.text.tokenizers.bpe import FIRST_MERGE, Vocabulary
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...transforms.text.words.lines import END, ids_of, vocabulary_of
-from ...transforms.text.words.matrix import Counts
+from ...transforms.text.words.matrix import CooccurrenceMatrix
 from .document_rows import document_rows, dropped_rows
 from .knowledge_rows import anchor_rows, entity_rows, mention_rows
 from .mask_rows import mask_rows
@@ -69,7 +69,7 @@ def _lines(manifest: Manifest, _: OpenInput) -> Iterator[Row]:
 
 
 def _language_model_ngrams(manifest: Manifest, open_input: OpenInput) -> Iterator[Row]:
-    tokenizer = TextTokenizer.of(open_input("tokenizer").parts[0]).predicting().tokenizer
+    tokenizer = TextTokenizer.of(open_input("tokenizer").parts[0]).for_language_model().tokenizer
     for part in manifest.parts:
         for row in iter_rows(part.table("histories")):
             *history, token, count = row.values()  # the history is stored latest first
@@ -81,7 +81,7 @@ def _language_model_ngrams(manifest: Manifest, open_input: OpenInput) -> Iterato
 
 
 def _ngrams(manifest: Manifest, open_input: OpenInput) -> Iterator[Row]:
-    if manifest.having("histories"):
+    if manifest.parts_with("histories"):
         return _language_model_ngrams(manifest, open_input)
     ranges = (iter_rows(part.table("ngrams")) for part in manifest.parts)
     return heapq.merge(*ranges, key=lambda row: (-row["count"], row["ngram"]))
@@ -90,7 +90,7 @@ def _ngrams(manifest: Manifest, open_input: OpenInput) -> Iterator[Row]:
 def _cooccurrence(manifest: Manifest, open_input: OpenInput) -> Iterator[Row]:
     """Yields both halves of the matrix, though only one is stored."""
     words = vocabulary_of(open_input("lines").parts[0])[0].to_pylist()
-    counts = Counts(manifest.parts, len(words))
+    counts = CooccurrenceMatrix(manifest.parts, len(words))
     for rows in map(counts.rows, counts.ranges):
         for word, (start, end) in enumerate(pairwise(rows.offsets), rows.start):
             columns = rows.contexts[start:end].tolist()
@@ -150,9 +150,9 @@ def _checkpoint_files(manifest: Manifest, _: OpenInput) -> Iterator[Row]:
 
 
 def _labels(manifest: Manifest, _: OpenInput) -> Iterator[Row]:
-    from ...transforms.text.labelled.splits import stored_splits
+    from ...transforms.text.labelled.splits import load_splits
 
-    for split, examples in stored_splits(manifest.parts[0]).items():
+    for split, examples in load_splits(manifest.parts[0]).items():
         for example in examples:
             shown = {key: value for key, value in example.items() if key not in ("words", "group")}
             yield {"split": split} | shown

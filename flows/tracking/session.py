@@ -14,18 +14,20 @@ from ...schemas.errors import TextmillError
 from ...schemas.storage.paths import Location, Url, copy_folder, remove_folder
 from ...schemas.workspace.ownership import remove_events
 from ..engine.observer import Observer
-from .trackers import TRACKERS, Record, Subject, Tracker
+from .trackers import TRACKERS, Record, TrackedTraining, Tracker
 
 UPLOAD_SECONDS = 60
 
 
-class Tracking:
+class TrackingSession:
     """One attempt at a training. It logs the whole history, also what came before a checkpoint.
 
     A tracker that cannot start stops the run. One that fails later is reported and left out.
     """
 
-    def __init__(self, names: list[str], subject: Subject, logs: Location, observer: Observer):
+    def __init__(
+        self, names: list[str], subject: TrackedTraining, logs: Location, observer: Observer
+    ):
         self.records = 0  # how many of the history's records have been logged
         self.metrics: dict[str, Any] | None = None  # set if the training succeeds
         self._names = names

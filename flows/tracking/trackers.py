@@ -14,7 +14,7 @@ MAX_MLFLOW_BATCH = 1000  # the metrics that one request may hold
 Record = dict[str, float]
 
 
-class Subject(NamedTuple):
+class TrackedTraining(NamedTuple):
     """The training that is tracked."""
 
     project: str
@@ -26,7 +26,7 @@ class Subject(NamedTuple):
 class Tracker:
     """Keeps its files in `folder`, unless the environment names a server."""
 
-    def __init__(self, subject: Subject, folder: Path):
+    def __init__(self, subject: TrackedTraining, folder: Path):
         raise NotImplementedError
 
     def log(self, records: list[Record]) -> None:
@@ -38,7 +38,7 @@ class Tracker:
 
 
 class TensorBoard(Tracker):
-    def __init__(self, subject: Subject, folder: Path):
+    def __init__(self, subject: TrackedTraining, folder: Path):
         from tensorboard.summary import Writer
 
         self._writer = Writer(str(folder))
@@ -54,7 +54,7 @@ class TensorBoard(Tracker):
 
 
 class MLflow(Tracker):
-    def __init__(self, subject: Subject, folder: Path):
+    def __init__(self, subject: TrackedTraining, folder: Path):
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
         from mlflow import MlflowClient
@@ -92,7 +92,7 @@ class MLflow(Tracker):
 
 
 class WeightsAndBiases(Tracker):
-    def __init__(self, subject: Subject, folder: Path):
+    def __init__(self, subject: TrackedTraining, folder: Path):
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 

@@ -9,7 +9,7 @@ from ...schemas.storage.atomic import read_json
 from ...schemas.storage.paths import Url
 from ...trainers.job import Job
 from ..engine.observer import Observer, Progress
-from .session import Tracking
+from .session import TrackingSession
 
 DISK_POLL_SECONDS = 0.25
 BUCKET_POLL_SECONDS = 2.0
@@ -18,7 +18,7 @@ UNREADABLE_FOR_NOW = (OSError, ValueError, TextmillError)
 
 
 @contextmanager
-def monitoring(job: Job, observer: Observer, tracking: Tracking) -> Iterator[None]:
+def monitoring(job: Job, observer: Observer, tracking: TrackingSession) -> Iterator[None]:
     """Passes the job's progress to the observer, and its history to the trackers."""
     for stale in (job.progress, job.history):
         stale.unlink(missing_ok=True)

@@ -10,7 +10,7 @@ import pyarrow as pa
 NO_ENTITY = -1
 
 
-class Mention(IntEnum):
+class MentionKind(IntEnum):
     """Where a mention came from. Only the kinds before UNSURE are linked to an entity."""
 
     LINK = 0  # a link in a wiki
@@ -39,7 +39,7 @@ ENTITIES = pa.schema(
 # The entities' ids alone, which stay fixed within a generation.
 IDS = pa.schema({"id": _TEXT})
 # Triples as they are written in a file, before their ends are resolved to entities.
-STATEMENTS = pa.schema({"head": _TEXT, "relation": _TEXT, "tail": _TEXT, "line": pa.int64()})
+RAW_TRIPLES = pa.schema({"head": _TEXT, "relation": _TEXT, "tail": _TEXT, "line": pa.int64()})
 # The entity of each of the files' rows. A sorted set of entities has this schema too.
 ROWS = pa.schema({"entity": pa.int32()})
 # The sorted hashes of the strings that identify exactly one entity: ids, then pages, names and the
@@ -54,7 +54,7 @@ TRIPLES = pa.schema(
 PAIRS = pa.schema({"key": pa.int64()})
 
 # The user's mentions, sorted by a hash of the document's name.
-CLAIMS = pa.schema(
+USER_MENTIONS = pa.schema(
     {
         "key": pa.uint64(),
         "char_start": pa.int64(),
@@ -65,7 +65,7 @@ CLAIMS = pa.schema(
     }
 )
 # The documents of a partition that the user's mentions refer to.
-NAMED = pa.schema(
+MENTIONED_DOCUMENTS = pa.schema(
     {"key": pa.uint64(), "name": _TEXT, "document": pa.int64(), "is_kept": pa.bool_()}
 )
 # A wiki's links and the user's mentions, in reading order and without overlaps.
@@ -94,18 +94,18 @@ ALIAS_ROWS = ALIASES.append(pa.field("bin", pa.uint32()))
 PREFIXES = pa.schema({"key": pa.uint64()})
 # A prefilter that is indexed by a key's low bits. The flag 1 says that an alias may have such a
 # key, and the flag 2 that an alias may start with it.
-SIEVE = pa.schema({"bits": pa.uint8()})
+ALIAS_PREFILTER = pa.schema({"bits": pa.uint8()})
 # The counts behind link probabilities. `slot` is an alias's first row together with its form. Among
 # the documents with links, `documents` contain that alias and `linked` also link it.
-USES = pa.schema({"slot": pa.int64(), "documents": pa.int64(), "linked": pa.int64()})
+LINK_COUNTS = pa.schema({"slot": pa.int64(), "documents": pa.int64(), "linked": pa.int64()})
 # For each row of ALIASES, a bit for each form whose link probability is too low.
-BARRED = pa.schema({"barred": pa.uint8()})
+RARELY_LINKED = pa.schema({"barred": pa.uint8()})
 # Words are hashed to bins. Capitals are not counted at the start of a sentence.
 WORD_COUNTS = pa.schema(
     {"bin": pa.uint32(), "count": pa.int64(), "lower": pa.int64(), "capital": pa.int64()}
 )
 # The unigram probability of the words in each hash bin.
-CHANCES = pa.schema({"chance": pa.float32()})
+WORD_PROBABILITIES = pa.schema({"chance": pa.float32()})
 CONTEXTS = pa.schema({"entity": pa.int32(), "bin": pa.int32(), "count": pa.float64()})
 # For each entity that shares an alias, the weighted context words that disambiguate it.
 PROFILES = pa.schema(
@@ -126,7 +126,7 @@ LINKED = pa.schema(
 )
 # The mentions as offsets into a shard's tokens, taken as one flat array. `type` is a hash of the
 # entity's first type. `is_tail` marks the tail of a triple whose head is mentioned nearby.
-PLACED = pa.schema(
+TOKEN_MENTIONS = pa.schema(
     {"token_start": pa.int64(), "token_end": pa.int64()}
     | _LINK_COLUMNS
     | {"type": pa.uint32(), "is_tail": pa.bool_()}

@@ -37,7 +37,7 @@ class Split(IntEnum):
 DROPPED = [split.label for split in Split if split > Split.TEST]
 
 
-class Edit(IntEnum):
+class EditKind(IntEnum):
     """How masking changed a range of tokens. The values are stored, so append new ones."""
 
     MASK = 0
@@ -79,14 +79,14 @@ STEPPED_DOCUMENTS = DOCUMENTS.append(pa.field("source_hash", pa.binary(16)))
 SELECTION = pa.schema({"split": pa.uint8()})
 # The rows that were dropped in favour of another document. `twin` is that retained document,
 # numbered across all partitions.
-TWINS = pa.schema({"row": pa.int64(), "twin": pa.int64()})
+DUPLICATES = pa.schema({"row": pa.int64(), "twin": pa.int64()})
 
 # Tables with a `bucket` are sorted by it, so that a step can read one range of each partition.
 
 # The deduplication keys that equal or similar documents share. `band` is 0 for the text's hash, and
 # higher for MinHash's bands. Of two documents, the one with the lower `rank` is kept: first a
 # held-out one, then the one from the earlier batch, then the one with the lower hash.
-KEYS = pa.schema(
+DEDUP_KEYS = pa.schema(
     {
         "bucket": pa.uint16(),
         "key": pa.uint64(),
@@ -96,7 +96,7 @@ KEYS = pa.schema(
     }
 )
 # The documents that have an id. `key` is a hash of that id.
-NAMES = pa.schema(
+DOCUMENT_IDS = pa.schema(
     {
         "bucket": pa.uint16(),
         "key": pa.uint64(),
@@ -108,7 +108,7 @@ NAMES = pa.schema(
 )
 # For each row of DOCUMENTS, what is known before deduplication. `signature` is its MinHash
 # signature, and may be empty.
-SURVEY = pa.schema(
+DEDUP_INPUTS = pa.schema(
     {"split": pa.uint8(), "twin": pa.int64(), "signature": pa.large_list(pa.uint16())}
 )
 # Pairs of duplicates, sorted by `loser`, the one that is dropped. Both documents are numbered
@@ -213,7 +213,7 @@ MASKS = pa.schema(
 )
 
 
-def histories(order: int) -> pa.Schema:
+def lm_ngram_schema(order: int) -> pa.Schema:
     """Returns the schema of a language model's n-gram counts, which are sorted by these columns.
 
     `back_1` is the token before `token`. The end-of-text token also pads the start of a text.

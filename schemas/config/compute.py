@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from ..machine import cores
-from ..memory import TASK_BYTES, memory_here
-from .settings import Names, Settings
+from ..memory import TASK_BYTES, memory_budget
+from .settings import Settings, StringList
 
 Resources = dict[str, Annotated[float, Field(gt=0)]]
 _RESOURCES_DESCRIPTION = (
@@ -79,7 +79,7 @@ class TrainCompute(Settings):
             return self.device in ("cuda", "mps")
         return self.vectors == "torch"
 
-    def threads_here(self) -> int:
+    def local_threads(self) -> int:
         """Returns each worker's number of threads, when all workers share this machine."""
         return self.threads or max(1, cores() // self.workers)
 
@@ -98,7 +98,7 @@ class Compute(Settings):
         description="The runtime environment that Ray sets up on a cluster, such as `{pip: "
         "[WHEEL]}`.",
     )
-    beam: Names = Field(
+    beam: StringList = Field(
         default=[],
         description="Pipeline options for Beam, such as `[--runner=FlinkRunner]`. The data stages "
         "then run on that runner.",
@@ -118,9 +118,9 @@ class Compute(Settings):
     data: DataCompute = DataCompute()
     train: TrainCompute = TrainCompute()
 
-    def data_workers_here(self) -> int:
+    def local_data_workers(self) -> int:
         """Returns how many partitions this machine's cores and memory allow at once."""
-        fitting_in_memory = memory_here(self.memory) // TASK_BYTES
+        fitting_in_memory = memory_budget(self.memory) // TASK_BYTES
         return max(1, min(self.data.workers or cores(), fitting_in_memory))
 
     @property
@@ -140,7 +140,7 @@ class Compute(Settings):
     @classmethod
     def _check_size(cls, size: str | None) -> str | None:
         with suppress(ValueError):
-            if size is None or memory_here(size) >= 10**6:
+            if size is None or memory_budget(size) >= 10**6:
                 return size
         raise ValueError(f"{size!r} is no amount of memory such as 4GB or 512MiB")
 

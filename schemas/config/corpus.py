@@ -15,19 +15,19 @@ from pydantic import (
 
 from ..errors import suggest
 from ..plugins import is_reference
-from .settings import Names, Normalization, Settings, as_list
+from .settings import Normalization, Settings, StringList, as_list
 
 # The wildcards of `text_field`: all fields that hold prose, and all strings.
 EVERY_FIELD = "*"
 EVERY_STRING = "**"
 # The start of the note about excluded ids that match no document.
-UNMATCHED = "No source has"
+UNMATCHED_IDS_NOTE = "No source has"
 # The shares that `validation: auto` chooses among, and how much it aims to hold out.
 AUTO_SHARES = (0.01, 0.02, 0.05, 0.1)
 ENOUGH_HELD_OUT_BYTES = 100_000
 ENOUGH_HELD_OUT_DOCUMENTS = 30
 # Where the largest share would give less than this, holding out more would only cost text.
-LEAST_HELD_OUT_BYTES = 1_500
+MIN_HELD_OUT_BYTES = 1_500
 MIN_HELD_OUT_DOCUMENTS = 3
 # YAML reads these words as booleans.
 _TRUE_WORDS = ("true", "yes", "on")
@@ -37,7 +37,7 @@ _FALSE_WORDS = ("false", "no", "off")
 def share_to_hold_out(documents: int, size: int) -> float:
     """Returns the smallest share of a corpus that is enough to score on. `size` is in bytes."""
     max_share = AUTO_SHARES[-1]
-    if max_share * size < LEAST_HELD_OUT_BYTES or max_share * documents < MIN_HELD_OUT_DOCUMENTS:
+    if max_share * size < MIN_HELD_OUT_BYTES or max_share * documents < MIN_HELD_OUT_DOCUMENTS:
         return AUTO_SHARES[0]
     needed = max(ENOUGH_HELD_OUT_BYTES / size, ENOUGH_HELD_OUT_DOCUMENTS / documents)
     return next((share for share in AUTO_SHARES if share >= needed), max_share)
@@ -177,7 +177,7 @@ class TableOptions(Settings):
         return int(value) if isinstance(value, bool) else value
 
 
-class Reading(TableOptions):
+class ReadOptions(TableOptions):
     """How to read a file."""
 
     format: Annotated[str, AfterValidator(_check_format)] = Field(
@@ -186,7 +186,7 @@ class Reading(TableOptions):
         "`arrow`, `tagged`, `wet`, `subtitles` or `mediawiki`. `auto` detects it from the file's "
         "name, and then from its first bytes. `module:function` names a reader of your own.",
     )
-    text_field: Names | None = Field(
+    text_field: StringList | None = Field(
         default=None,
         description="The fields or columns that hold the text, with dots for nested fields. "
         "Several are joined by a blank line. `*` takes all fields that hold prose, and `**` every "
@@ -216,7 +216,7 @@ class Reading(TableOptions):
     )
 
 
-class Source(Reading):
+class Source(ReadOptions):
     """One entry of `corpus.sources`, which may override how its files are read."""
 
     path: str = Field(description="A file, a folder or a glob, on a disk or in a bucket.")
@@ -303,7 +303,7 @@ class MinHash(Settings):
 class Overlap(Settings):
     """Decontamination, which keeps evaluation text out of the training text."""
 
-    files: Names = Field(
+    files: StringList = Field(
         default=[],
         description="Evaluation files that training text must not overlap with, such as a "
         "benchmark's questions. They are used only for this comparison. Files under `validation` "
@@ -318,7 +318,7 @@ class Overlap(Settings):
     )
 
 
-class Corpus(Reading, Normalization):
+class Corpus(ReadOptions, Normalization):
     """The text to train on, and how it is read, cleaned and split."""
 
     sources: Annotated[list[Source], BeforeValidator(_parse_sources)] = Field(
@@ -337,12 +337,12 @@ class Corpus(Reading, Normalization):
         description="Whether a later record replaces an earlier one with the same id: `always`, "
         "`never`, or with `auto` only in the sources that have an `id_field`.",
     )
-    exclude: Names = Field(
+    exclude: StringList = Field(
         default=[],
         description="The ids of documents whose text must never be stored or trained on. Their "
         "exact copies are excluded too.",
     )
-    exclude_files: Names = Field(
+    exclude_files: StringList = Field(
         default=[], description="Files that list the ids of documents to exclude, one on each line."
     )
     steps: Annotated[list[CorpusStep], BeforeValidator(_parse_steps)] = Field(

@@ -185,7 +185,7 @@ EQUIVALENTS: dict[tuple[str, ...], list[Equivalent]] = {
             note="It is a minimum count, not a number of words.",
         ),
     ],
-    ("Reading",): [
+    ("ReadOptions",): [
         Equivalent("text_column text_column_name text_key", "text_field"),
         Equivalent("train_file data_files", "sources"),
         Equivalent("validation_file", "validation"),

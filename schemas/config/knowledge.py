@@ -18,7 +18,7 @@ from .settings import LANGUAGE_CODE, Settings, as_list
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 # The columns of each kind of file, with the names that are recognised without a `columns` mapping.
-COLUMNS = {
+KNOWLEDGE_COLUMNS = {
     "entities": {
         "id": ("id", "entity_id", "entity", "qid", "_id"),
         "name": ("name", "label", "title"),
@@ -126,12 +126,12 @@ class KnowledgeBaseSettings(Settings):
         return sorted({prefix for prefix in prefixes if prefix and isinstance(prefix, str)})
 
     @property
-    def reads_the_corpus(self) -> bool:
+    def takes_entities_from_corpus(self) -> bool:
         """Whether entities are taken from the pages of the corpus's wiki dumps."""
         return self.wiki or not (self.entities or self.triples)
 
 
-class Linking(Settings):
+class LinkerSettings(Settings):
     """How the entity linker finds aliases in text."""
 
     case: Literal["auto", "exact", "ignore"] = Field(
@@ -183,7 +183,7 @@ class Linking(Settings):
     dates: bool = Field(default=True, description="Mark dates as mentions too.")
 
 
-class Knowledge(Linking, KnowledgeBaseSettings):
+class Knowledge(LinkerSettings, KnowledgeBaseSettings):
     """The knowledge base, and how its entities are found in the text."""
 
     mentions: Tables = Field(
@@ -205,7 +205,7 @@ class Knowledge(Linking, KnowledgeBaseSettings):
 
     @model_validator(mode="after")
     def _check_tables(self) -> Self:
-        for key, known_columns in COLUMNS.items():
+        for key, known_columns in KNOWLEDGE_COLUMNS.items():
             for table in getattr(self, key):
                 if unknown := [name for name in table.columns if name not in known_columns]:
                     advice = suggest(unknown[0], known_columns)
@@ -220,7 +220,7 @@ class Knowledge(Linking, KnowledgeBaseSettings):
         return self
 
     @property
-    def is_given(self) -> bool:
+    def is_configured(self) -> bool:
         """Whether the recipe names any source of entities or mentions."""
         return bool(self.entities or self.triples or self.wiki or self.mentions or self.tagger)
 

@@ -17,7 +17,7 @@ from .limits import MAX_RECIPE_BYTES, exceeded_limits
 from .recipe import Recipe, absolute_path
 from .recipe_yaml import MAX_DEPTH, YamlLimitError, decode_recipe, parse_override, parse_recipe
 from .settings import as_list
-from .tasks import COLUMNS
+from .tasks import TASK_COLUMNS
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails
@@ -181,7 +181,7 @@ def _describe_problem(problem: "ErrorDetails") -> str:
         case "missing":
             text = "this key is required."
         case "union_tag_not_found" if section == "tasks":
-            text = f"a task needs a kind: {', '.join(COLUMNS)}."
+            text = f"a task needs a kind: {', '.join(TASK_COLUMNS)}."
         case "union_tag_invalid" if section == "tasks":
             text = f"unknown kind {context['tag']!r}. {suggest(context['tag'], COLUMNS)}"
         case "union_tag_not_found":

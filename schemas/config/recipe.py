@@ -18,13 +18,13 @@ from ..methods.language import (
 from ..methods.neural import NeuralSettings, WarmStartSettings
 from ..methods.registry import Model
 from ..methods.vectors import VectorSettings
-from ..storage.paths import Location, Url, follow, locate
+from ..storage.paths import Location, Url, locate, resolve_relative
 from ..workspace.artifacts import STAGE_VERSIONS
 from .compute import Compute
 from .corpus import Corpus
-from .knowledge import COLUMNS, Knowledge
+from .knowledge import KNOWLEDGE_COLUMNS, Knowledge
 from .refresh import Refresh
-from .settings import ModelSettings, Names, Ngrams, Settings, Words, is_turkic
+from .settings import ModelSettings, Ngrams, Settings, StringList, Words, is_turkic
 from .tasks import RANDOM, SPLITS, Task
 from .tokens import Tokenizer
 
@@ -34,12 +34,12 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 class Evaluation(Settings):
     """Files that word vectors are scored on."""
 
-    similarity: Names = Field(
+    similarity: StringList = Field(
         default=[],
         description="Word similarity files, such as WordSim-353, with two words and a rating on "
         "each line.",
     )
-    analogies: Names = Field(
+    analogies: StringList = Field(
         default=[],
         description="Word analogy files, such as the Google analogies, with four words on each "
         "line.",
@@ -267,7 +267,7 @@ def _make_paths_absolute(fields: dict[str, Any], folder: Location) -> None:
         fields["code"] = absolute_path(fields["code"], folder)
     corpus = fields.get("corpus", {})
     knowledge = fields.get("knowledge", {})
-    tables = [table for key in COLUMNS for table in knowledge.get(key, [])]
+    tables = [table for key in KNOWLEDGE_COLUMNS for table in knowledge.get(key, [])]
     for entry in corpus.get("sources", []) + tables:
         entry["path"] = absolute_path(entry["path"], folder)
     # Each of these that is a list is a list of paths.
@@ -307,5 +307,5 @@ def absolute_path(path: str, folder: Location) -> str:
         return os.environ[name]
 
     expanded = os.path.expanduser(_VARIABLE.sub(value_of, path))  # noqa: PTH111
-    location = follow(locate(folder), expanded)
+    location = resolve_relative(locate(folder), expanded)
     return os.path.normpath(location) if isinstance(location, Path) else str(location)

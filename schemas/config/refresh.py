@@ -128,7 +128,7 @@ class Replay(Settings):
 
 
 @dataclass(frozen=True)
-class Kept:
+class KeptIds:
     """The frozen ids that a stage must keep during a refresh."""
 
     batch: int  # the last batch that the ids were derived from

@@ -70,7 +70,7 @@ def as_list(value: object) -> list[Any]:
     return [str(item) if hasattr(item, "__fspath__") else item for item in items]
 
 
-Names = Annotated[list[str], BeforeValidator(as_list)]
+StringList = Annotated[list[str], BeforeValidator(as_list)]
 
 
 class ModelSettings(Settings):
@@ -78,13 +78,13 @@ class ModelSettings(Settings):
 
     # These keys change how training is monitored or fitted into memory, and not its result, so they
     # are left out of the model's cache key.
-    unkeyed: ClassVar[set[str]] = {"checkpoint_seconds"}
+    unhashed_keys: ClassVar[set[str]] = {"checkpoint_seconds"}
     # The key for the length of training, if any. Raising its value resumes from a checkpoint.
     duration: ClassVar[str] = ""
     # What the training history counts in, such as "steps" or "epochs".
     unit: ClassVar[str] = ""
     # A refresh continues from the last version even if these keys have changed.
-    adjustable: ClassVar[set[str]] = {
+    refresh_adjustable_keys: ClassVar[set[str]] = {
         "seed",
         "weights",
         "steps",
@@ -158,7 +158,7 @@ def is_turkic(language: str | None) -> bool:
     return code.lower() in ("tr", "tur", "az", "aze")
 
 
-class Splitting(Settings):
+class WordSplitting(Settings):
     """How text is split into words."""
 
     split: str = Field(
@@ -174,7 +174,7 @@ class Splitting(Settings):
         "the extra of its name to be installed. All but `none` also segment Thai, Lao, Khmer and "
         "Burmese.",
     )
-    dictionary: Names = Field(
+    dictionary: StringList = Field(
         default=[],
         description="Files of words that the segmenter must keep whole, with one word at the start "
         "of each line.",
@@ -196,13 +196,13 @@ class Splitting(Settings):
         return split
 
 
-class Words(Splitting):
+class Words(WordSplitting):
     """The vocabulary of word vectors."""
 
     lowercase: bool = Field(
         default=True, description="Convert words to lower case before they are counted."
     )
-    stop_words: Names = Field(
+    stop_words: StringList = Field(
         default=[],
         description="Files of stop words, one on each line, which are left out of the vocabulary.",
     )

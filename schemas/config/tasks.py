@@ -10,12 +10,12 @@ from ..methods.neural import SIZES
 from ..plugins import is_reference
 from ..plugins.settings import load_declaration, or_plugin
 from .corpus import TableOptions
-from .settings import ModelSettings, Names, as_list, with_default
+from .settings import ModelSettings, StringList, as_list, with_default
 
 RANDOM = "random"  # as an `init` or a `baseline`, this stands for random weights
 SPLITS = ("train", "dev", "test")
 # The keys that `columns` may have, for each kind of task.
-COLUMNS = {
+TASK_COLUMNS = {
     "classify": ("text", "pair", "label"),
     "tag": ("text", "words", "tags", "spans"),
     "qa": ("text", "question", "answers"),
@@ -41,7 +41,7 @@ OffsetRule = Literal[
 ]
 
 
-class Labelling(TableOptions):
+class LabelFileOptions(TableOptions):
     """How to read labelled files."""
 
     kind: str
@@ -80,17 +80,17 @@ class Labelling(TableOptions):
 
     @model_validator(mode="after")
     def _check_columns(self) -> Self:
-        known = COLUMNS[self.label_format]
+        known = TASK_COLUMNS[self.label_format]
         for name in self.columns:
             if name not in known:
                 raise ValueError(f"columns: {self.kind} has no {name!r}. {suggest(name, known)}")
         return self
 
 
-class LabelSettings(Labelling):
+class LabelSettings(LabelFileOptions):
     """A task's examples."""
 
-    train: Names = Field(min_length=1, description="The labelled files to train on.")
+    train: StringList = Field(min_length=1, description="The labelled files to train on.")
     dev: ShareOrFiles = Field(
         default=0.1,
         description="The validation set, on which models are selected: labelled files, or a share "
@@ -101,7 +101,7 @@ class LabelSettings(Labelling):
         description="The test set, whose score is only reported: labelled files, or a share of "
         "`train` to hold out.",
     )
-    distinct_labels: Names = Field(
+    distinct_labels: StringList = Field(
         default=[],
         exclude_if=operator.not_,
         description="Labels that are separate classes, although they differ from another label "
@@ -120,7 +120,7 @@ def _network_field(description: str) -> Any:
 class TaskSettings(LabelSettings, ModelSettings):
     """The settings that every kind of task has."""
 
-    unkeyed = ModelSettings.unkeyed | {
+    unhashed_keys = ModelSettings.unhashed_keys | {
         *SPLITS,
         "models",
         "baseline",
@@ -131,7 +131,7 @@ class TaskSettings(LabelSettings, ModelSettings):
     unit = "steps"
     architecture: ClassVar[tuple[str, ...]] = ()
 
-    models: Names | None = Field(
+    models: StringList | None = Field(
         default=None,
         description="The recipe's models to fine-tune and score on this task. If unset, all that "
         "suit the task are used.",

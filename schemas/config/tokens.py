@@ -47,14 +47,14 @@ class Tokenizer(Settings):
         return self
 
 
-class Init(Settings):
+class CheckpointImport(Settings):
     """A pretrained checkpoint to import into the workspace."""
 
     name: str
     weights: bool  # whether its weights are needed, or only its tokenizer
 
 
-class TaskInit(Init):
+class TaskCheckpointImport(CheckpointImport):
     """The checkpoint of a task. A textmill model or a file of vectors is imported whole."""
 
     weights: bool = True
@@ -197,7 +197,7 @@ class Masks(SpanLengths):
         return self.hide in ("sentinels", "suffix", "salient-sentinels")
 
     @property
-    def suiting(self) -> bool | None:
+    def needs_decoder_tokens(self) -> bool | None:
         """Which special tokens the tokenizer must have.
 
         True asks for those of an encoder-decoder, and False for those of an encoder. None asks for

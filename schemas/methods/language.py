@@ -106,7 +106,7 @@ class NeuralLanguageSettings(LanguageModelSettings, NeuralSettings):
     """The settings that all neural language models share."""
 
     architecture = ("size", "tokens")
-    adjustable = NeuralSettings.adjustable | {
+    refresh_adjustable_keys = NeuralSettings.refresh_adjustable_keys | {
         "unlikelihood",
         "sequence_unlikelihood",
         "sampling",
@@ -125,7 +125,7 @@ class NeuralLanguageSettings(LanguageModelSettings, NeuralSettings):
     )
 
     def masks(self) -> dict[str, Any]:
-        return {"length": self.period * self.length, "layout": "packed", "hide": "nothing"}
+        return {"length": self.steps_per_row * self.length, "layout": "packed", "hide": "nothing"}
 
 
 class UnlikelihoodSettings(Settings):
@@ -244,7 +244,7 @@ class RecurrentSettings(NeuralLanguageSettings):
         return RECURRENT_SIZES[size]
 
     @property
-    def period(self) -> int:
+    def steps_per_row(self) -> int:
         return max(1, CARRIED_TOKENS // self.length) if self.carries else 1
 
 
@@ -338,7 +338,12 @@ class KglmSettings(GatedSettings):
 class KnnLmSettings(WarmStartSettings):
     """A language model interpolated with a nearest-neighbour search (Khandelwal et al. 2020)."""
 
-    adjustable = WarmStartSettings.adjustable | {"neighbors", "weight", "temperature", "most_keys"}
+    refresh_adjustable_keys = WarmStartSettings.refresh_adjustable_keys | {
+        "neighbors",
+        "weight",
+        "temperature",
+        "most_keys",
+    }
 
     method: Literal["knn-lm"] = method_field("knn-lm")
     init: str | None = Field(
@@ -395,7 +400,7 @@ class DecodingSettings(Settings):
         return self
 
 
-def gold_share(settings: UnlikelihoodSettings, step: int) -> float:
+def teacher_forcing_share(settings: UnlikelihoodSettings, step: int) -> float:
     """Returns the share of input tokens that are the true ones, under scheduled sampling."""
     progress = step / settings.sampling_half  # each schedule reaches one half where this is 1
     match settings.sampling:

@@ -95,7 +95,7 @@ class WarmStartSettings(ModelSettings):
 class NeuralSettings(WarmStartSettings):
     """The settings of the training loop, which all neural methods share."""
 
-    unkeyed = ModelSettings.unkeyed | {"micro_batch", "log_every", "validate_every"}
+    unhashed_keys = ModelSettings.unhashed_keys | {"micro_batch", "log_every", "validate_every"}
     duration = "steps"
     unit = "steps"
     adam: ClassVar[tuple[float, float, float]] = (0.9, 0.999, 1e-8)  # the betas and epsilon
@@ -159,14 +159,14 @@ class NeuralSettings(WarmStartSettings):
     )
 
     @property
-    def period(self) -> int:
+    def steps_per_row(self) -> int:
         """The number of steps that one batch of rows lasts. It is over 1 under truncated BPTT."""
         return 1
 
     @property
     def rows(self) -> int:
         """The number of rows that the whole training reads from the `masks` stage."""
-        return math.ceil(self.steps / self.period) * self.batch
+        return math.ceil(self.steps / self.steps_per_row) * self.batch
 
     @classmethod
     def defaults_of(cls, size: str, fields: dict[str, Any]) -> dict[str, Any]:

@@ -33,7 +33,7 @@ def load_reference(reference: str) -> Any:
                 "the recipe, install it, or name its folder in PYTHONPATH."
             ) from None
         raise PluginError(
-            f"{reference} cannot be imported: {describe(error, reference)}"
+            f"{reference} cannot be imported: {describe_plugin_error(error, reference)}"
         ) from error
     if not hasattr(module, attribute):
         known = [member for member in vars(module) if not member.startswith("_")]
@@ -66,7 +66,7 @@ def _installed_source(name: str) -> dict[str, ModuleSource]:
     return read_modules(import_root, [name], lambda package: package == top_package(name))
 
 
-def describe(error: BaseException, reference: str) -> str:
+def describe_plugin_error(error: BaseException, reference: str) -> str:
     """Returns the exception as a sentence, with the last line of the user's code that it passed."""
     message = f"{type(error).__name__}: {error}".strip().rstrip(".:")
     line = _last_user_line(error, reference)
@@ -74,7 +74,7 @@ def describe(error: BaseException, reference: str) -> str:
 
 
 @contextmanager
-def blaming(reference: str) -> Iterator[None]:
+def explaining_plugin_errors(reference: str) -> Iterator[None]:
     """Turns an exception that has passed through the user's code into an error that names it."""
     try:
         yield
@@ -83,7 +83,9 @@ def blaming(reference: str) -> Iterator[None]:
     except Exception as error:
         if not (is_reference(reference) and _last_user_line(error, reference)):
             raise
-        raise PluginError(f"{reference} failed: {describe(error, reference)}") from error
+        raise PluginError(
+            f"{reference} failed: {describe_plugin_error(error, reference)}"
+        ) from error
 
 
 def _last_user_line(error: BaseException, reference: str) -> str:

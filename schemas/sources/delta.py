@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from ..errors import TextmillError
-from ..storage.paths import Location, follow
+from ..storage.paths import Location, resolve_relative
 
 LOG_FOLDER = "_delta_log"
 _COMMIT = re.compile(r"(\d{20})\.json")
@@ -34,7 +34,7 @@ def live_files(table: Location, log: list[Location]) -> set[Location]:
         raise _unreadable_table(table, "its files hold rows that deletion vectors remove")
     if configuration.get("delta.columnMapping.mode", "none") != "none":
         raise _unreadable_table(table, "its files have other names for its columns")
-    return {follow(table, unquote(path)) for path in added}
+    return {resolve_relative(table, unquote(path)) for path in added}
 
 
 def _log_files_to_replay(table: Location, log: list[Location]) -> Iterator[Location]:

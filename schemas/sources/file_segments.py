@@ -14,7 +14,7 @@ import xxhash
 from ..storage.atomic import checksum
 from ..storage.paths import Location, Url
 
-GROWING_SUFFIXES = (".jsonl", ".ndjson")
+APPENDABLE_SUFFIXES = (".jsonl", ".ndjson")
 _BLOCK_BYTES = 1 << 20
 
 
@@ -26,24 +26,24 @@ class FileSegment(NamedTuple):
     batch: int  # the ledger's batch in which it arrived
 
 
-def content_of(source: Location) -> str:
+def content_id(source: Location) -> str:
     """Returns a local file's checksum, or an object's ETag, which costs no download."""
     return source.tag() if isinstance(source, Url) else checksum(source)
 
 
 def may_grow(path: Location) -> bool:
     """Whether this is a local JSON Lines file, in an encoding whose newline is a single byte."""
-    if isinstance(path, Url) or path.suffix.lower() not in GROWING_SUFFIXES:
+    if isinstance(path, Url) or path.suffix.lower() not in APPENDABLE_SUFFIXES:
         return False
     with path.open("rb") as file:
         first_line = file.readline(64 * _BLOCK_BYTES)
     return b"\0" not in first_line and _is_json_record(first_line)
 
 
-def still_has(path: Location, segments: Sequence[FileSegment]) -> bool:
+def segments_unchanged(path: Location, segments: Sequence[FileSegment]) -> bool:
     """Whether the bytes of these segments are unchanged in the file."""
     if isinstance(path, Url) or not may_grow(path):
-        return segments[0].start == 0 and content_of(path) == segments[0].checksum
+        return segments[0].start == 0 and content_id(path) == segments[0].checksum
     with path.open("rb") as file:
         return all(
             _read_range(file, segment.start, segment.end).checksum == segment.checksum

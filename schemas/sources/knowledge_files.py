@@ -7,7 +7,7 @@ from ..config.knowledge import KnowledgeTable
 from ..config.settings import Settings
 from ..errors import TextmillError
 from ..storage.paths import Location
-from .file_segments import content_of
+from .file_segments import content_id
 from .listing import conflicting_keys, files_at
 
 
@@ -31,7 +31,7 @@ def list_tables(settings: Settings, *keys: str) -> list[TableFile]:
     files = []
     for (key, path), tables in tables_by_file.items():
         try:
-            checksum = content_of(path)
+            checksum = content_id(path)
         except OSError as error:
             raise TextmillError(f"{path}: cannot read this file: {error.strerror}.") from None
         files += [TableFile(key, table, checksum) for table in tables]

@@ -9,36 +9,36 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..config.corpus import EVERY_STRING, Corpus, Reading, Source
+from ..config.corpus import EVERY_STRING, Corpus, ReadOptions, Source
 from ..errors import TextmillError
-from ..storage.paths import Location, Url, locate, relative
+from ..storage.paths import Location, Url, locate, relative_path
 from ..workspace.workspace_files import is_workspace, possible_workspace, written_paths
 from .bookkeeping import without_bookkeeping
 
 _WILDCARD = re.compile(r"[*?\[]")
 
 
-class Listing(NamedTuple):
+class FileListing(NamedTuple):
     """What the recipe says about one file."""
 
     split: str
-    reading: Reading
+    reading: ReadOptions
     origin: str  # the entry of `corpus.sources` whose weight applies, if the sources have weights
 
 
 def list_files(
     corpus: Corpus, skip: Sequence[Location] = (), faults: dict[str, str] | None = None
-) -> dict[Location, Listing]:
+) -> dict[Location, FileListing]:
     """Lists each file once. A file that is both a source and held out counts as held out.
 
     Folders and globs leave out the paths in `skip`, so that a workspace may lie among its sources.
     If `faults` is given, an entry that matches nothing or a file that cannot be a source is
     recorded there by its path, and raises no error.
     """
-    corpus_reading = Reading(**corpus.model_dump(include=set(Reading.model_fields)))
-    evaluation_reading = Reading(text_field=[EVERY_STRING], encoding=corpus.encoding)
+    corpus_reading = ReadOptions(**corpus.model_dump(include=set(ReadOptions.model_fields)))
+    evaluation_reading = ReadOptions(text_field=[EVERY_STRING], encoding=corpus.encoding)
     has_weights = bool(corpus.weights)
-    files: dict[Location, Listing] = {}
+    files: dict[Location, FileListing] = {}
     options_by_file: dict[Location, dict[str, Any]] = {}
     for split, source in _sources_with_splits(corpus):
         paths = files_at(source.path, skip, "corpus", faults)
@@ -57,7 +57,7 @@ def list_files(
             reading = evaluation_reading if split == "evaluation" else corpus_reading
             if overrides := {key: value for key, value in options.items() if key != "weight"}:
                 reading = reading.model_copy(update=overrides)
-            files[path] = Listing(split, reading, origin=options.get("weight", ""))
+            files[path] = FileListing(split, reading, origin=options.get("weight", ""))
     return files
 
 
@@ -196,7 +196,7 @@ def _expand_url(url: Url, skip: Sequence[Location]) -> list[Location]:
     files = [
         file
         for file in objects
-        if _path_matches(relative(file, root).split("/"), pattern)
+        if _path_matches(relative_path(file, root).split("/"), pattern)
         and not any(map(file.is_relative_to, skipped))
     ]
     return without_bookkeeping(sorted(files), root)

@@ -21,7 +21,7 @@ def temporary_name(path: Path) -> Path:
 
 
 @contextmanager
-def atomic(path: Location, sync: bool = True) -> Iterator[Path]:
+def atomic_write(path: Location, sync: bool = True) -> Iterator[Path]:
     """Yields a temporary path to write to, which replaces `path` if the block succeeds."""
     if isinstance(path, Url):
         with tempfile.TemporaryDirectory(prefix="textmill-") as folder:
@@ -34,19 +34,19 @@ def atomic(path: Location, sync: bool = True) -> Iterator[Path]:
     try:
         yield temporary
         if sync:
-            flush(temporary)
+            fsync_file(temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def flush(path: Path) -> None:
+def fsync_file(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
 
 
 def write_text(path: Location, text: str, sync: bool = True) -> None:
-    with atomic(path, sync) as temporary:
+    with atomic_write(path, sync) as temporary:
         temporary.write_bytes(text.encode())
 
 

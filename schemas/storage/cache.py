@@ -39,13 +39,13 @@ def writable_or_temporary(default: Path) -> Path:
     return Path(temporary)
 
 
-def place_of(checksum: str) -> Path:
+def entry_path(checksum: str) -> Path:
     return folder() / "files" / checksum
 
 
 def find(checksum: str, size: int) -> Path | None:
     """Returns the entry if it is cached, and marks it as recently used."""
-    path = place_of(checksum)
+    path = entry_path(checksum)
     with suppress(FileNotFoundError):
         if path.stat().st_size == size:
             os.utime(path)
@@ -53,7 +53,7 @@ def find(checksum: str, size: int) -> Path | None:
     return None
 
 
-def make_room() -> None:
+def evict_if_full() -> None:
     """Evicts entries down to TEXTMILL_CACHE_GB, or else to half of what the disk can offer."""
     global _last_eviction
     files = folder() / "files"

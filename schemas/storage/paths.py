@@ -89,7 +89,7 @@ class Url:
 
     def iterdir(self) -> Iterator["Url"]:
         """Derives the children from the objects' keys, since not every store lists folders."""
-        names = {relative(file, self).partition("/")[0] for file in self.files()}
+        names = {relative_path(file, self).partition("/")[0] for file in self.files()}
         return (self / name for name in sorted(names))
 
     def files(self) -> dict["Url", Stat]:
@@ -141,7 +141,7 @@ class Url:
                 sink.write(data)
 
         with pa.memory_map(str(path)) as source:
-            at_once(send, [source.read_buffer()])
+            map_concurrently(send, [source.read_buffer()])
 
     def unlink(self, missing_ok: bool = False) -> None:
         try:
@@ -198,7 +198,7 @@ def locate(path: "str | Location") -> Location:
     return Url(SCHEMES[scheme], posixpath.normpath(key.strip("/")), query)
 
 
-def relative(path: Location, folder: Location) -> str:
+def relative_path(path: Location, folder: Location) -> str:
     """Returns the path relative to the folder, or in full if the two are in different stores."""
     if isinstance(path, Path) and isinstance(folder, Path):
         return Path(os.path.relpath(path, folder)).as_posix()
@@ -207,7 +207,7 @@ def relative(path: Location, folder: Location) -> str:
     return str(path)
 
 
-def follow(folder: Location, path: str) -> Location:
+def resolve_relative(folder: Location, path: str) -> Location:
     """Resolves a path against a folder. It is the inverse of `relative`."""
     if is_url(path) or Path(path).is_absolute():
         return locate(path)
@@ -222,14 +222,14 @@ def children(folder: Location) -> list[Location]:
         return []
 
 
-def at_once(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def map_concurrently(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Maps over the items in threads, for requests to a bucket, which mostly wait."""
     with ThreadPoolExecutor(_MAX_CONCURRENT_REQUESTS) as threads:
         return list(threads.map(request, items))
 
 
 @contextmanager
-def on_disk(path: Location) -> Iterator[Path]:
+def local_copy(path: Location) -> Iterator[Path]:
     """Yields a local file or folder as it is, and a temporary copy of one in a bucket."""
     if isinstance(path, Path):
         yield path
@@ -244,7 +244,7 @@ def on_disk(path: Location) -> Iterator[Path]:
 
 
 @contextmanager
-def to_fill(folder: Location) -> Iterator[Path]:
+def writable_folder(folder: Location) -> Iterator[Path]:
     """Yields a local folder to write to. For a bucket, its files are uploaded after the block."""
     if isinstance(folder, Path):
         yield folder
@@ -257,14 +257,14 @@ def to_fill(folder: Location) -> Iterator[Path]:
 def copy_folder(source: Location, target: Location, last: str = "") -> None:
     """Copies a folder to or from a disk. The file named `last` is copied after all the others."""
     if isinstance(source, Url):
-        names = [relative(file, source) for file in source.files()]
+        names = [relative_path(file, source) for file in source.files()]
     else:
-        names = [relative(path, source) for path in source.rglob("*") if path.is_file()]
+        names = [relative_path(path, source) for path in source.rglob("*") if path.is_file()]
 
     def copy(name: str) -> None:
         copy_file(source / name, target / name)
 
-    at_once(copy, (name for name in names if name != last))
+    map_concurrently(copy, (name for name in names if name != last))
     if last in names:
         copy(last)
 
@@ -283,6 +283,6 @@ def copy_file(source: Location, target: Location) -> None:
 
 def remove_folder(folder: Location) -> None:
     if isinstance(folder, Url):
-        at_once(lambda file: file.unlink(missing_ok=True), folder.files())
+        map_concurrently(lambda file: file.unlink(missing_ok=True), folder.files())
     else:
         shutil.rmtree(folder, ignore_errors=True)

@@ -17,8 +17,8 @@ from pydantic import BaseModel
 
 from ..errors import TextmillError
 from ..storage import cache
-from ..storage.atomic import atomic, checksum, read_json, temporary_name, write_json
-from ..storage.paths import Location, Url, at_once, follow, locate, relative
+from ..storage.atomic import atomic_write, checksum, read_json, temporary_name, write_json
+from ..storage.paths import Location, Url, locate, map_concurrently, relative_path, resolve_relative
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -93,16 +93,16 @@ class File:
         A file that is uploaded to a bucket also stays in the local cache.
         """
         if isinstance(path, Path):
-            with atomic(path, sync) as temporary:
+            with atomic_write(path, sync) as temporary:
                 fill(temporary)
             return cls.at(path)
-        cache.make_room()
-        temporary = temporary_name(cache.place_of("new"))
+        cache.evict_if_full()
+        temporary = temporary_name(cache.entry_path("new"))
         try:
             fill(temporary)
             file = dataclasses.replace(cls.at(temporary), path=str(path))
             path.upload(temporary)
-            temporary.replace(cache.place_of(file.checksum))
+            temporary.replace(cache.entry_path(file.checksum))
         finally:
             temporary.unlink(missing_ok=True)
         return file
@@ -111,16 +111,16 @@ class File:
         """Returns the file's path or that of its cached copy, after verifying its checksum."""
         path = locate(self.path)
         if isinstance(path, Path):
-            if self.checksum and not self.has_its_content():
+            if self.checksum and not self.matches_checksum():
                 raise TextmillError(f"{path} is missing or damaged. Run the recipe to mend it.")
             return path
         if not self.cached():
-            cache.make_room()
-            with atomic(cache.place_of(self.checksum), sync=False) as temporary:
+            cache.evict_if_full()
+            with atomic_write(cache.entry_path(self.checksum), sync=False) as temporary:
                 path.download(temporary)
                 if checksum(temporary) != self.checksum:
                     raise TextmillError(f"{path} is damaged. Delete it and run again.")
-        return cache.place_of(self.checksum)
+        return cache.entry_path(self.checksum)
 
     def cached(self) -> Path | None:
         """Returns this machine's copy of a file in a bucket, if it has an intact one."""
@@ -134,7 +134,7 @@ class File:
         copy.unlink(missing_ok=True)
         return None
 
-    def has_its_content(self) -> bool:
+    def matches_checksum(self) -> bool:
         """Whether the file exists, with the recorded size and checksum."""
         path = locate(self.path)
         try:
@@ -160,7 +160,7 @@ def _are_intact(files: list[File], manifest_written_ns: int, in_bucket: bool) ->
     Those of a copied workspace are such files. A marker in the local cache records that they were
     intact, so they are read only once.
     """
-    map_files = at_once if in_bucket else map
+    map_files = map_concurrently if in_bucket else map
     try:
         all_stamps = map_files(lambda file: _stamp(locate(file.path)), files)
         stamps = dict(zip(files, all_stamps, strict=True))
@@ -173,7 +173,7 @@ def _are_intact(files: list[File], manifest_written_ns: int, in_bucket: bool) ->
         marker = cache.folder() / "sound" / key
         if os.path.exists(marker):  # noqa: PTH110
             return True
-        if not all(map_files(File.has_its_content, touched)):
+        if not all(map_files(File.matches_checksum, touched)):
             return False
     except OSError:
         return False
@@ -223,14 +223,14 @@ class Part:
             options = pa.ipc.IpcReadOptions(included_fields=indices)
             return pa.ipc.open_file(source, options=options).read_all()
 
-    def holding(self, files: dict[str, File], /, **counters: int) -> "Part":
+    def with_files(self, files: dict[str, File], /, **counters: int) -> "Part":
         """Returns a part at this one's position, with other files and counters and no notes."""
         counters = {name: int(count) for name, count in counters.items()}
         return Part(self.batch, self.source, self.index, files, counters, origin=self.origin)
 
     def only(self, *names: str) -> "Part":
         """Keeps only the named files, so that a step's cache key ignores those it does not read."""
-        return self.holding({name: self.files[name] for name in names if name in self.files})
+        return self.with_files({name: self.files[name] for name in names if name in self.files})
 
 
 @dataclass(frozen=True)
@@ -265,14 +265,14 @@ class Manifest:
         """Returns local paths to the files of a model or a checkpoint, which has a single part."""
         return {name: file.local() for name, file in self.parts[0].files.items()}
 
-    def having(self, name: str) -> list[Part]:
+    def parts_with(self, name: str) -> list[Part]:
         """Returns the parts that have a file of this name."""
         return [part for part in self.parts if name in part.files]
 
     def write(self, path: Location, sync: bool = True) -> None:
         def to_json(file: File) -> dict[str, Any]:
             # Paths are stored relative to the manifest, so that a workspace can be moved.
-            return vars(file) | {"path": relative(locate(file.path), path.parent)}
+            return vars(file) | {"path": relative_path(locate(file.path), path.parent)}
 
         parts = [
             vars(part) | {"files": {name: to_json(file) for name, file in part.files.items()}}
@@ -306,7 +306,7 @@ class Manifest:
 
 def _part_from_json(fields: dict[str, Any], folder: Location) -> Part:
     files = {
-        name: File(str(follow(folder, file["path"])), file["size"], file["checksum"])
+        name: File(str(resolve_relative(folder, file["path"])), file["size"], file["checksum"])
         for name, file in fields["files"].items()
     }
     return dataclasses.replace(Part(**fields), files=files)

@@ -34,7 +34,7 @@ def merge_into_tiers(
     return [range(start, end) for start, end in pairwise([*starts, len(sizes)])]
 
 
-def layers_of(
+def tiers_of(
     parts: list[Part], size_of: Callable[[Part], int], base: int | None, small: int
 ) -> list[list[Part]]:
     """Groups sorted parts into tiers of whole batches. A tier below the size `small` is merged.

@@ -15,20 +15,20 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..config.corpus import Corpus, Reading
+from ..config.corpus import Corpus, ReadOptions
 from ..errors import TextmillError
 from ..plugins import is_reference
 from ..sources.file_segments import (
-    GROWING_SUFFIXES,
+    APPENDABLE_SUFFIXES,
     FileSegment,
-    content_of,
+    content_id,
     extend_segments,
     may_grow,
-    still_has,
+    segments_unchanged,
 )
-from ..sources.listing import Listing, list_files
+from ..sources.listing import FileListing, list_files
 from ..storage.atomic import read_json, write_json
-from ..storage.paths import Location, Url, at_once, locate
+from ..storage.paths import Location, Url, locate, map_concurrently
 from .artifacts import FORMAT, check_format
 from .compaction import merge_into_tiers
 
@@ -46,11 +46,11 @@ TRUSTED_AGE_NS = 60 * 10**9
 
 # Says whether a new or changed file is complete. Its second argument is whether the file is a log,
 # which may keep growing for ever.
-IsReady = Callable[[Location, bool], bool]
+ReadinessCheck = Callable[[Location, bool], bool]
 
 
 @dataclass(frozen=True)
-class Entry:
+class LedgerEntry:
     """The ledger's record of one file.
 
     An edit moves the file to a new batch. Lines that are appended form a segment of their own.
@@ -71,7 +71,7 @@ class SourceFile:
     batch: int  # the last batch of its group
     pieces: list[FileSegment]
     split: str
-    reading: Reading
+    reading: ReadOptions
     origin: str  # the entry of `corpus.sources` whose weight applies, if the sources have weights
 
     @property
@@ -98,7 +98,7 @@ class Ledger:
     """The content of `ledger.json`."""
 
     batches: int  # the number of the latest batch
-    entries: dict[str, Entry]  # by path
+    entries: dict[str, LedgerEntry]  # by path
     # The first and the last batch of each run of batches that compaction has merged.
     groups: list[list[int]] = field(default_factory=list)
     times: dict[str, float] = field(default_factory=dict)  # when each batch was found
@@ -136,13 +136,15 @@ class Ledger:
         ledger = self.updated(listed)
         return ledger, ledger.files(listed)
 
-    def updated(self, listed: Collection[Location], is_ready: IsReady | None = None) -> "Ledger":
+    def updated(
+        self, listed: Collection[Location], is_ready: ReadinessCheck | None = None
+    ) -> "Ledger":
         """Returns a ledger of these files, in which all that is new or changed is the next batch.
 
         With `is_ready` the files are treated as a stream: incomplete ones are left for later,
         unreadable ones are recorded and raise no error, and renamed ones keep their batches.
         """
-        map_files = at_once if any(isinstance(path, Url) for path in listed) else map
+        map_files = map_concurrently if any(isinstance(path, Url) for path in listed) else map
         results = map_files(partial(self._current_entry, is_ready=is_ready), listed)
         entries = {str(path): entry for path, entry in zip(listed, results, strict=True) if entry}
         if is_ready:
@@ -151,7 +153,7 @@ class Ledger:
         times = {str(batch): self.times.get(str(batch)) or time.time() for batch in batches}
         return replace(self, batches=max([self.batches, *batches]), entries=entries, times=times)
 
-    def files(self, listed: Mapping[Location, Listing]) -> list[SourceFile]:
+    def files(self, listed: Mapping[Location, FileListing]) -> list[SourceFile]:
         """Returns the listed files that the ledger knows, in the order in which they arrived."""
         files: list[SourceFile] = []
         for path, listing in listed.items():
@@ -166,7 +168,7 @@ class Ledger:
                     files.append(SourceFile(str(path), group, segments, *listing))
         return sorted(files, key=lambda file: (file.batch, file.pieces[0].batch, file.path))
 
-    def having(self, entries: Mapping[str, Entry]) -> "Ledger":
+    def with_entries(self, entries: Mapping[str, LedgerEntry]) -> "Ledger":
         """Returns a copy with these entries added or replaced."""
         return replace(self, entries=self.entries | dict(entries))
 
@@ -211,14 +213,14 @@ class Ledger:
         return batch
 
     def _grouped(
-        self, segments: list[FileSegment], reading: Reading
+        self, segments: list[FileSegment], reading: ReadOptions
     ) -> list[tuple[int, list[FileSegment]]]:
         if segments and is_reference(reading.format):  # a user's reader takes the whole file
             return [(self._group_of(segments[-1].batch), segments)]
         groups = groupby(segments, lambda segment: self._group_of(segment.batch))
         return [(group, list(members)) for group, members in groups]
 
-    def _renamed_entries(self, entries: dict[str, Entry]) -> dict[str, Entry]:
+    def _renamed_entries(self, entries: dict[str, LedgerEntry]) -> dict[str, LedgerEntry]:
         """Returns entries for the new files whose text has only moved, and so keeps its batches."""
         first_segments = {path: entry.pieces[0] for path, entry in entries.items() if entry.pieces}
         new_paths = [path for path, first in first_segments.items() if first.batch > self.batches]
@@ -237,13 +239,13 @@ class Ledger:
         new_logs = {
             path: entries[path]
             for path in new_paths
-            if path not in renamed and path.endswith(GROWING_SUFFIXES)
+            if path not in renamed and path.endswith(APPENDABLE_SUFFIXES)
         }
         return renamed | self._rotated_logs(new_logs, list(vanished.values()))
 
     def _rotated_logs(
-        self, new_logs: dict[str, Entry], vanished: list[_VanishedFile]
-    ) -> dict[str, Entry]:
+        self, new_logs: dict[str, LedgerEntry], vanished: list[_VanishedFile]
+    ) -> dict[str, LedgerEntry]:
         """Returns entries for the new logs that start with all segments of a vanished file."""
         candidates = vanished[:MAX_ROTATION_CANDIDATES]
         rotated = {}
@@ -255,16 +257,20 @@ class Ledger:
                 if old.path == name or size < old.segments[-1].end:
                     continue
                 with suppress(OSError):
-                    if isinstance(path, Path) and may_grow(path) and still_has(path, old.segments):
+                    if (
+                        isinstance(path, Path)
+                        and may_grow(path)
+                        and segments_unchanged(path, old.segments)
+                    ):
                         segments, is_unfinished = extend_segments(
                             path, old.segments, size, self.batches + 1
                         )
-                        rotated[name] = Entry(stamp, segments, unfinished=is_unfinished)
+                        rotated[name] = LedgerEntry(stamp, segments, unfinished=is_unfinished)
                         candidates.remove(old)
                         break
         return rotated
 
-    def _current_entry(self, path: Location, is_ready: IsReady | None) -> Entry | None:
+    def _current_entry(self, path: Location, is_ready: ReadinessCheck | None) -> LedgerEntry | None:
         """Returns None for a file that a stream leaves out, as gone, empty or not yet complete."""
         known = self.entries.get(str(path))
         try:
@@ -280,11 +286,15 @@ class Ledger:
                 raise TextmillError(fault) from None
             if isinstance(error, FileNotFoundError):
                 return None
-            return Entry(stamp=[], pieces=known.pieces if known else [], fault=fault)
+            return LedgerEntry(stamp=[], pieces=known.pieces if known else [], fault=fault)
 
     def _read_entry(
-        self, path: Location, stamp: list[int], known: Entry | None, is_ready: IsReady | None
-    ) -> Entry | None:
+        self,
+        path: Location,
+        stamp: list[int],
+        known: LedgerEntry | None,
+        is_ready: ReadinessCheck | None,
+    ) -> LedgerEntry | None:
         old_segments = known.pieces if known else []
         size = stamp[0]
         batch = self.batches + 1
@@ -294,21 +304,21 @@ class Ledger:
                 # Appended lines are taken at once, but a log that is being rewritten is waited for.
                 is_only_appended = segments[: len(old_segments)] == old_segments
                 if is_only_appended or is_ready(path, True):
-                    return Entry(stamp, segments, unfinished=is_unfinished)
+                    return LedgerEntry(stamp, segments, unfinished=is_unfinished)
                 return known
             if segments == old_segments and not is_unfinished:
-                return Entry(stamp, old_segments)
+                return LedgerEntry(stamp, old_segments)
 
         has_changed = not known or known.stamp != stamp
         if is_ready and has_changed and not is_ready(path, False):
             return known
-        whole_file = FileSegment(start=0, end=size, line=1, checksum=content_of(path), batch=batch)
+        whole_file = FileSegment(start=0, end=size, line=1, checksum=content_id(path), batch=batch)
         if len(old_segments) == 1 and old_segments[0].checksum == whole_file.checksum:
             whole_file = old_segments[0]
         if is_ready and size == 0:
             return None
         is_young = isinstance(path, Url) and time.time_ns() - stamp[1] < TRUSTED_AGE_NS
-        return Entry(stamp, [whole_file], young=is_young)
+        return LedgerEntry(stamp, [whole_file], young=is_young)
 
 
 def stamp_of(path: Location) -> list[int]:
@@ -326,12 +336,12 @@ def _first_line_from(segments: list[FileSegment], offset: int) -> int:
     return next((segment.line for segment in segments if segment.start >= offset), sys.maxsize)
 
 
-def _entry_from_json(fields: dict[str, Any]) -> Entry:
+def _entry_from_json(fields: dict[str, Any]) -> LedgerEntry:
     if "pieces" not in fields:  # it was written when a file could have only one segment
         size = fields["size"]
         whole_file = FileSegment(
             start=0, end=size, line=1, checksum=fields["checksum"], batch=fields["batch"]
         )
-        return Entry(stamp=[size, *fields["changed_ns"]], pieces=[whole_file])
+        return LedgerEntry(stamp=[size, *fields["changed_ns"]], pieces=[whole_file])
     segments = [FileSegment(*segment) for segment in fields["pieces"]]
-    return replace(Entry(**fields), pieces=segments)
+    return replace(LedgerEntry(**fields), pieces=segments)

@@ -11,7 +11,7 @@ from .artifacts import MANIFEST, Manifest
 LINEAGE = "lineage.json"
 
 
-class Basis(BaseModel):
+class TrainingInputs(BaseModel):
     """The data and the settings that one training was given."""
 
     settings: str  # a digest of the model's settings
@@ -25,11 +25,11 @@ class Basis(BaseModel):
     time: float
     refusal: str = ""  # why the trained model was not published, if it was not
 
-    def is_the_same_as(self, other: "Basis") -> bool:
+    def same_inputs_as(self, other: "TrainingInputs") -> bool:
         """Whether the settings and all inputs are the same."""
         return self.settings == other.settings and self.inputs == other.inputs
 
-    def has_the_sources_of(self, other: "Basis") -> bool:
+    def same_sources_as(self, other: "TrainingInputs") -> bool:
         """Whether the user's data is the same, whatever ids were derived from it."""
         if self.text != other.text:
             return False
@@ -38,7 +38,7 @@ class Basis(BaseModel):
             return all(self.inputs.get(stage) == other.inputs.get(stage) for stage in stages)
         return self.tables == other.tables
 
-    def has_the_data_of(self, other: "Basis") -> bool:
+    def same_data_as(self, other: "TrainingInputs") -> bool:
         """Whether the text, its mix and the ids derived from it are the same."""
         return self.ids == other.ids and self.text == other.text and self.weights == other.weights
 
@@ -46,7 +46,7 @@ class Basis(BaseModel):
 class Lineage(BaseModel):
     """The content of a version's `lineage.json`."""
 
-    basis: Basis
+    basis: TrainingInputs
     roots: dict[str, str]  # the ids and the other models that it depends on, as they first were
     origin: str  # the key of the first version in its chain of continued trainings
     parent: int | None = None  # the number of the version that it was continued from

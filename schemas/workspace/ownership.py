@@ -12,14 +12,22 @@ from pathlib import Path
 from typing import Any
 
 from ..storage.atomic import read_json
-from ..storage.paths import Location, Stat, Url, at_once, children, follow, relative
+from ..storage.paths import (
+    Location,
+    Stat,
+    Url,
+    children,
+    map_concurrently,
+    relative_path,
+    resolve_relative,
+)
 from .artifacts import MANIFEST
 
 # The hash that names an artifact, a call of a step, or a training.
-KEY = "[0-9a-f]{16}"
+KEY_PATTERN = "[0-9a-f]{16}"
 
 # A training has no manifest. Its files are recognised by these names, in a folder named by its key.
-_TRAINING_FOLDER = re.compile(f"(refresh-)?{KEY}")
+_TRAINING_FOLDER = re.compile(f"(refresh-)?{KEY_PATTERN}")
 _TRAINING_FILE = re.compile(
     r"(fit-\d+/)?step-\d+(-of-\d+)?\.safetensors|(progress|history)\.json|seed-\d+\.(json|weights)"
     r"|out/[^/]+"  # on its way through a bucket
@@ -34,7 +42,7 @@ def files_under(folder: Location) -> dict[Location, Stat | os.stat_result]:
     return {path: path.lstat() for path in paths}
 
 
-def read_listing(path: Location) -> dict[str, Any]:
+def read_manifest_fields(path: Location) -> dict[str, Any]:
     """Reads a manifest or a step's cache entry. The result is empty for any other file, or none."""
     try:
         fields = dict(read_json(path))
@@ -43,25 +51,25 @@ def read_listing(path: Location) -> dict[str, Any]:
     return fields if {"format", "stage", "key", "parts"} <= fields.keys() else {}
 
 
-def listed_files(folder: Location) -> list[Location]:
+def manifest_files(folder: Location) -> list[Location]:
     """Returns the files in the folder that its manifest lists, and last the manifest itself."""
-    listing = read_listing(folder / MANIFEST)
+    listing = read_manifest_fields(folder / MANIFEST)
     if not listing:
         return []
     names = {file["path"] for part in listing["parts"] for file in part["files"].values()}
-    paths = (follow(folder, name) for name in sorted(names))
+    paths = (resolve_relative(folder, name) for name in sorted(names))
     return [path for path in paths if path.parent == folder] + [folder / MANIFEST]
 
 
-def unlisted_files(folder: Location) -> list[Location]:
+def foreign_files(folder: Location) -> list[Location]:
     """Returns the files that somebody else has put into a folder with a manifest."""
-    listed = set(listed_files(folder))
+    listed = set(manifest_files(folder))
     return [path for path in files_under(folder) if path not in listed]
 
 
-def remove_listed(folder: Location) -> None:
+def remove_manifest_files(folder: Location) -> None:
     """Removes the manifest after its files, so that an interrupted removal can be finished."""
-    if files := listed_files(folder):
+    if files := manifest_files(folder):
         remove_files(files[:-1], folder)
         remove_files(files[-1:], folder)
 
@@ -73,7 +81,7 @@ def training_files(folder: Location) -> dict[Location, Stat | os.stat_result]:
     return {
         path: stat
         for path, stat in files_under(folder).items()
-        if _TRAINING_FILE.fullmatch(relative(path, folder))
+        if _TRAINING_FILE.fullmatch(relative_path(path, folder))
     }
 
 
@@ -91,7 +99,7 @@ def remove_files(files: Iterable[Location], top: Location) -> None:
     """Removes the files, and those of their folders that are then empty, including `top`."""
     files = list(files)
     if isinstance(top, Url):
-        at_once(lambda file: file.unlink(missing_ok=True), files)
+        map_concurrently(lambda file: file.unlink(missing_ok=True), files)
         return
     for file in files:
         file.unlink(missing_ok=True)

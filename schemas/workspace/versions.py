@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import TextmillError, suggest
-from ..storage.atomic import flush, temporary_name, write_text
-from ..storage.paths import Location, Url, children, copy_folder, locate, on_disk, remove_folder
+from ..storage.atomic import fsync_file, temporary_name, write_text
+from ..storage.paths import Location, Url, children, copy_folder, local_copy, locate, remove_folder
 from .artifacts import MANIFEST, Manifest
 from .lineage import Version
-from .ownership import listed_files, remove_listed, unlisted_files
+from .ownership import foreign_files, manifest_files, remove_manifest_files
 
 
 class Versions:
@@ -49,21 +49,21 @@ class Versions:
     def remove(self, number: int) -> None:
         """Removes a version, atomically if it is on a disk. Files that the user put in it stay."""
         folder = self.path(number)
-        if isinstance(folder, Path) and not unlisted_files(folder):
+        if isinstance(folder, Path) and not foreign_files(folder):
             remove_folder(folder.rename(temporary_name(folder)))
         else:
-            remove_listed(folder)
+            remove_manifest_files(folder)
 
-    def refuse_strangers(self) -> None:
+    def refuse_foreign_files(self) -> None:
         """Raises if publishing would replace anything but a link to a version or a copy of one."""
         path = self.published
         if isinstance(path, Url):
-            is_ours = self.current() is not None or bool(listed_files(path))
+            is_ours = self.current() is not None or bool(manifest_files(path))
         elif path.is_symlink():
             is_ours = path.readlink().parts[-3:-1] == ("versions", path.name)
         else:
-            is_ours = bool(listed_files(path))
-            added = unlisted_files(path) if is_ours else []
+            is_ours = bool(manifest_files(path))
+            added = foreign_files(path) if is_ours else []
             if added:
                 raise TextmillError(f"{added[0]} is in a folder that publishing replaces. Move it.")
         if not is_ours and path.exists():
@@ -89,20 +89,20 @@ class Versions:
             copy_folder(draft, folder, last=MANIFEST)
         else:
             for file in draft.iterdir():
-                flush(file)
+                fsync_file(file)
             draft.rename(folder)
         return number
 
     def publish(self, number: int) -> None:
         version = self.path(number)
         if self.current() != number:
-            self.refuse_strangers()
+            self.refuse_foreign_files()
             write_text(self._pointer, str(number))
         if isinstance(version, Path) and isinstance(self.published, Path):
             _link(version, self.published)
         elif _content_digest(version) != _content_digest(self.published):
-            with on_disk(version) as copy:
-                remove_listed(self.published)
+            with local_copy(version) as copy:
+                remove_manifest_files(self.published)
                 copy_folder(copy, self.published, last=MANIFEST)
 
 

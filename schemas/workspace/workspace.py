@@ -12,8 +12,8 @@ from ..storage import locks
 from ..storage.atomic import read_json, write_json, write_text
 from ..storage.paths import Location, Url, children, locate
 from .artifacts import FORMAT, MANIFEST, Manifest, check_format
-from .lineage import Basis, Version
-from .ownership import read_listing
+from .lineage import TrainingInputs, Version
+from .ownership import read_manifest_fields
 
 MODEL = "model"  # the `stage` in the record and the manifest of a model
 MARKER = ".textmill"
@@ -61,7 +61,7 @@ class WorkspaceState(BaseModel):
     generation: Generation = Generation()
     stages: dict[str, StageRecord] = {}
     # By model, the inputs of its last training, if the result was refused or rolled back.
-    attempts: dict[str, Basis] = {}
+    attempts: dict[str, TrainingInputs] = {}
     gates: dict[str, GateRecord] = {}
     # The files, folders and globs that the last run's recipe named, and the variables in them.
     inputs: list[str] = []
@@ -91,7 +91,7 @@ class WorkspaceState(BaseModel):
             if record.stage != MODEL and any(map(is_outdated, record.input_paths.values()))
         ]
 
-    def last_given(self, name: str, published: Version) -> Basis:
+    def last_training_inputs(self, name: str, published: Version) -> TrainingInputs:
         """Returns the inputs of a model's latest training, whether or not it was published."""
         published_basis = published.lineage.basis
         attempt = self.attempts.get(name)
@@ -121,16 +121,16 @@ class Workspace:
         return workspace
 
     @property
-    def own_paths(self) -> list[Location]:
+    def reserved_paths(self) -> list[Location]:
         """The files and folders that a run writes to, and which the user must not already have."""
         folders = [self.data, self.ids, self.training, self.root / "models", self.root / "versions"]
         return [*folders, self.ledger, self.report, self._state]
 
-    def refuse_strangers(self) -> None:
+    def refuse_foreign_files(self) -> None:
         """Raises if a new workspace would overwrite the user's files. It may lie beside them."""
         if self.exists():
             return
-        if taken := [path.name for path in self.own_paths if path.exists()]:
+        if taken := [path.name for path in self.reserved_paths if path.exists()]:
             raise TextmillError(
                 f"{self.root} is no workspace, and has its own {', '.join(taken)}, which a run "
                 "would write to. Choose a new folder as the workspace."
@@ -147,14 +147,14 @@ class Workspace:
         cache_entries = (
             child for stage in children(self.data) for child in children(stage / "receipts")
         )
-        return any(map(read_listing, cache_entries))
+        return any(map(read_manifest_fields, cache_entries))
 
-    def not_sources(self) -> list[Location]:
+    def paths_to_skip(self) -> list[Location]:
         """Returns the paths that a corpus's folders and globs must skip."""
-        return [self.root, *self.own_paths, self.logs, self.recipe]
+        return [self.root, *self.reserved_paths, self.logs, self.recipe]
 
     def create(self) -> None:
-        self.refuse_strangers()
+        self.refuse_foreign_files()
         try:
             if not self._marker.exists():
                 write_text(self._marker, "This folder is a textmill workspace.\n")
@@ -189,7 +189,7 @@ class Workspace:
             ) from None
 
     @contextmanager
-    def changing_state(self) -> Iterator[WorkspaceState]:
+    def updating_state(self) -> Iterator[WorkspaceState]:
         """Yields the state, and saves it if the block changes it. The caller must hold the lock."""
         state = self.read_state()
         before = state.model_copy(deep=True)

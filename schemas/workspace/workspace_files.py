@@ -6,12 +6,12 @@ from contextlib import suppress
 from ..errors import TextmillError
 from ..storage.paths import Location, children
 from .artifacts import STAGE_VERSIONS
-from .ownership import KEY
+from .ownership import KEY_PATTERN
 from .workspace import MARKER, Workspace
 
 _STATE_FILES = ("workspace.json", "ledger.json")
 _LOG_NAMES = ("textmill.log", "tensorboard", "mlflow", "wandb")
-_ARTIFACT_FOLDER = re.compile(f"{KEY}|receipts")
+_ARTIFACT_FOLDER = re.compile(f"{KEY_PATTERN}|receipts")
 
 
 def is_workspace(folder: Location) -> bool:
@@ -31,7 +31,7 @@ def written_paths(root: Location) -> list[Location]:
     `data/` and `logs/` are common names, so within them only textmill's own entries count.
     """
     workspace = Workspace(root)
-    paths = [path for path in workspace.own_paths if path != workspace.data]
+    paths = [path for path in workspace.reserved_paths if path != workspace.data]
     paths += [workspace.recipe, *(workspace.logs / name for name in _LOG_NAMES)]
     paths += [log for log in children(workspace.logs) if log.name.startswith("textmill.log.")]
     for stage in STAGE_VERSIONS:

@@ -11,7 +11,7 @@ import yaml
 from helpers import TEXTMILL, VECTORS, build, manifest, sentences
 from servers import free_port
 from textmill.flows.cli.main import app
-from textmill.flows.prefect.form import form_of, submitted_recipe
+from textmill.flows.prefect.form import build_form, submitted_recipe
 from textmill.flows.prefect.form_fields import HIDDEN, field_at, field_values
 from textmill.flows.prefect.saved_parameters import carry_defaults
 from textmill.schemas import TextmillError
@@ -26,19 +26,19 @@ def fields_of(schema, hidden=True):
 
 
 def stage_choices(recipe):
-    schema, _ = form_of(load_recipe(recipe), one_stage=True)
+    schema, _ = build_form(load_recipe(recipe), one_stage=True)
     return schema["properties"]["stage"]["enum"]
 
 
 def test_every_field_of_the_form_is_described(recipe):
-    schema, _ = form_of(load_recipe(recipe), one_stage=True)
+    schema, _ = build_form(load_recipe(recipe), one_stage=True)
 
     assert len(list(fields_of(schema))) > 60
     assert [field["title"] for field in fields_of(schema) if not field.get("description")] == []
 
 
 def test_the_form_shows_what_the_recipe_sets_and_a_few_common_keys(recipe):
-    schema, defaults = form_of(load_recipe(recipe), one_stage=False)
+    schema, defaults = build_form(load_recipe(recipe), one_stage=False)
 
     shown = {".".join(key[1:]) for key in field_values(schema, defaults)}
 
@@ -49,7 +49,7 @@ def test_the_form_shows_what_the_recipe_sets_and_a_few_common_keys(recipe):
 
 
 def test_a_hidden_key_is_set_by_a_parameter_or_an_override(recipe):
-    schema, defaults = form_of(load_recipe(recipe), one_stage=False)
+    schema, defaults = build_form(load_recipe(recipe), one_stage=False)
     hidden = {"models": {"vectors": {"x_max": 50}}, "words": {"min_count": 2}}
 
     submitted = submitted_recipe(schema, defaults, hidden, ["refresh.keep=9"])
@@ -59,9 +59,9 @@ def test_a_hidden_key_is_set_by_a_parameter_or_an_override(recipe):
 
 
 def test_a_saved_default_of_a_hidden_key_is_kept_and_shown(recipe):
-    old_schema, saved = form_of(load_recipe(recipe), one_stage=False)
+    old_schema, saved = build_form(load_recipe(recipe), one_stage=False)
     saved["recipe"]["words"] = {"min_count": 2}
-    schema, _ = form_of(load_recipe(recipe, ["seed=1"]), one_stage=False)
+    schema, _ = build_form(load_recipe(recipe, ["seed=1"]), one_stage=False)
 
     defaults, messages = carry_defaults(old_schema, saved, schema)
 
@@ -71,7 +71,7 @@ def test_a_saved_default_of_a_hidden_key_is_kept_and_shown(recipe):
 
 
 def test_the_method_is_fixed_and_the_override_that_it_suggests_changes_it(recipe):
-    schema, defaults = form_of(load_recipe(recipe), one_stage=False)
+    schema, defaults = build_form(load_recipe(recipe), one_stage=False)
     method = field_at(schema, ("recipe", "models", "vectors", "method"))
     override = method["description"].split("`")[1].replace("OTHER", "skipgram")
 
@@ -104,7 +104,7 @@ def test_every_stage_that_is_offered_can_be_built(recipe):
 @pytest.mark.parametrize("whole", [True, False], ids=["form", "only the change"])
 def test_one_changed_field_leaves_the_others_as_the_recipe_has_them(recipe, whole):
     recipe["corpus"]["encoding"] = "utf-8"
-    schema, defaults = form_of(load_recipe(recipe), one_stage=False)
+    schema, defaults = build_form(load_recipe(recipe), one_stage=False)
     filled = copy.deepcopy(defaults["recipe"]) if whole else {"models": {"encoder": {}}}
     filled["models"]["encoder"]["size"] = "base"
 
@@ -115,7 +115,7 @@ def test_one_changed_field_leaves_the_others_as_the_recipe_has_them(recipe, whol
 
 
 def test_a_default_that_was_edited_in_the_ui_counts_unless_a_run_sets_it_back(recipe):
-    schema, defaults = form_of(load_recipe(recipe), one_stage=False)
+    schema, defaults = build_form(load_recipe(recipe), one_stage=False)
     defaults["recipe"]["seed"] = 5
 
     seeds = [submitted_recipe(schema, defaults, f).seed for f in ({}, {"seed": 0})]
@@ -125,7 +125,7 @@ def test_a_default_that_was_edited_in_the_ui_counts_unless_a_run_sets_it_back(re
 
 def test_a_schedules_json_fields_are_read_and_its_empty_ones_change_nothing(recipe):
     recipe["compute"] = {"train": {"resources": {"kept": 1}}}
-    schema, defaults = form_of(load_recipe(recipe), one_stage=False)
+    schema, defaults = build_form(load_recipe(recipe), one_stage=False)
     empty = {"__prefect_kind": "json"}
     sent = {"train": {"resources": empty}, "data": {"resources": empty | {"value": '{"new": 2}'}}}
 
@@ -308,7 +308,7 @@ def test_an_edited_mapping_replaces_the_recipes(project, where, kept):
 
 
 def test_a_mappings_example_is_the_json_that_its_editor_takes(recipe):
-    schema, _ = form_of(load_recipe(recipe), one_stage=False)
+    schema, _ = build_form(load_recipe(recipe), one_stage=False)
 
     where = next(field for field in fields_of(schema) if field["title"] == "where")
 

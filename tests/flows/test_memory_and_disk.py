@@ -13,7 +13,7 @@ from textmill.schemas.config.compute import Compute
     ("memory", "workers"), [("100MB", 1), ("1GB", 2), ("2 GiB", 4), ("9GB", 8)]
 )
 def test_no_more_steps_run_at_once_than_fit_in_memory(memory, workers):
-    assert Compute(memory=memory, data={"workers": 8}).data_workers_here() == workers
+    assert Compute(memory=memory, data={"workers": 8}).local_data_workers() == workers
 
 
 def test_little_memory_gives_the_same_vectors(built, recipe):

@@ -238,10 +238,10 @@ def test_settings_bring_their_code_to_a_process_that_lacks_it(tmp_path):
 
 
 def test_a_deployment_carries_the_code_for_a_worker_without_the_folder(tmp_path):
-    from textmill.flows.prefect.form import form_of, submitted_recipe
+    from textmill.flows.prefect.form import build_form, submitted_recipe
 
     recipe = load_recipe(with_method(tmp_path))
-    schema, values = json.loads(json.dumps(form_of(recipe, one_stage=False, folder=tmp_path)))
+    schema, values = json.loads(json.dumps(build_form(recipe, one_stage=False, folder=tmp_path)))
     CodeSnapshot().install()
     shutil.rmtree(tmp_path)
 

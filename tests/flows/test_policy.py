@@ -4,7 +4,7 @@ import pytest
 
 from textmill.flows.engine.run_options import RunOptions
 from textmill.flows.models.policy import Action, Check, Situation, choose_action, choose_check
-from textmill.schemas.workspace.lineage import Basis
+from textmill.schemas.workspace.lineage import TrainingInputs
 
 KEEP, CONTINUE, TRAIN = Action.KEEP, Action.CONTINUE, Action.TRAIN
 BEST, CHANCE, NOTHING = Check.AS_GOOD_AS_BEST, Check.BETTER_THAN_CHANCE, Check.NOTHING
@@ -19,7 +19,7 @@ COMMANDS = {
 
 def basis(text=1, tables="facts", settings="first", refresh="first", refusal=""):
     """Without arguments, it is what the published version was given."""
-    return Basis(
+    return TrainingInputs(
         settings=settings,
         refresh=refresh,
         inputs={"shards": f"of text {text}", "entities": tables},

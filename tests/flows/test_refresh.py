@@ -493,12 +493,15 @@ def test_a_name_is_linked_once_it_is_added_and_the_old_ids_stay(tmp_path):
 @pytest.mark.slow
 def test_more_text_without_links_is_the_only_text_that_is_linked(tmp_path):
     build(recipe := firm_recipe(tmp_path))
-    old = manifest(recipe, "mentions").having("linked")[0].files
+    old = manifest(recipe, "mentions").parts_with("linked")[0].files
     recipe["corpus"]["sources"] += [str(write_jsonl(tmp_path / "more.jsonl", reports(50, seed=1)))]
 
     take_in(recipe)
 
-    assert [part.files == old for part in manifest(recipe, "mentions").having("linked")] == [1, 0]
+    assert [part.files == old for part in manifest(recipe, "mentions").parts_with("linked")] == [
+        1,
+        0,
+    ]
 
 
 @pytest.mark.slow

@@ -9,8 +9,8 @@ from streams import deliver, published, records, stream_recipe, take_in
 
 from helpers import ENCODER, ONE_THREAD, TEXTMILL, VECTORS, build
 from textmill.flows.commands.predict import print_predictions, print_task_scores
-from textmill.flows.prefect.form import form_of
-from textmill.flows.report.task_comparison import find_tuned, tables_of
+from textmill.flows.prefect.form import build_form
+from textmill.flows.report.task_comparison import compare_models, find_fine_tuned
 from textmill.schemas.config.loading import load_recipe
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
@@ -125,12 +125,14 @@ def test_each_model_is_scored_beside_its_baseline_and_nothing_twice(recipe, tmp_
         "topic-more": "topic-encoder",
     }
     assert "accuracy on 20 dev examples" in result.report.read_text()
-    [table] = tables_of(find_tuned([str(result.models[name]) for name in ("encoder", "more")]))
+    [table] = compare_models(
+        find_fine_tuned([str(result.models[name]) for name in ("encoder", "more")])
+    )
     assert table.gains["topic-more"].value == result.metrics["topic-more"]["baseline"]["gain"]
     assert build(recipe).built == []
     more = build(recipe, "tasks.topic.seeds=3", stage="topic-vectors").metrics["topic-vectors"]
     assert more["seeds"][:2] == result.metrics["topic-vectors"]["seeds"]
-    schema, _ = form_of(load_recipe(recipe), True)
+    schema, _ = build_form(load_recipe(recipe), True)
     assert "$ref" not in json.dumps(schema)
 
 

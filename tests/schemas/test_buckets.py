@@ -21,8 +21,8 @@ from textmill.schemas import Corpus, TextmillError
 from textmill.schemas.errors import TransientError
 from textmill.schemas.sources.listing import list_files
 from textmill.schemas.storage import cache, locks
-from textmill.schemas.storage.atomic import atomic, write_json, write_text
-from textmill.schemas.storage.paths import Url, children, locate, relative
+from textmill.schemas.storage.atomic import atomic_write, write_json, write_text
+from textmill.schemas.storage.paths import Url, children, locate, relative_path
 from textmill.schemas.workspace.artifacts import File, Manifest, Part
 from textmill.schemas.workspace.ledger import Ledger
 from textmill.schemas.workspace.versions import Versions, find_model
@@ -50,7 +50,7 @@ def test_a_source_names_the_same_files_as_on_a_disk(s3, tmp_path, pattern):
             write_text(root / name, "text")
 
     remote, local = (
-        {relative(file, root) for file in list_files(Corpus(sources=[f"{root}/{pattern}"]))}
+        {relative_path(file, root) for file in list_files(Corpus(sources=[f"{root}/{pattern}"]))}
         for root in (s3, tmp_path)
     )
 
@@ -73,7 +73,7 @@ def test_an_object_that_is_written_over_joins_the_next_batch(s3):
 def test_objects_are_read_as_they_are_and_a_cut_off_one_is_named(s3):
     packed = gzip.compress(b"one\ntwo\n")
     for name, data in (("whole.gz", packed), ("cut.gz", packed[:-9])):
-        with atomic(s3 / name) as path:
+        with atomic_write(s3 / name) as path:
             path.write_bytes(data)
 
     assert list(read_lines(str(s3 / "whole.gz"))) == [(1, "one"), (2, "two")]
@@ -84,7 +84,7 @@ def test_objects_are_read_as_they_are_and_a_cut_off_one_is_named(s3):
 @pytest.mark.slow
 def test_a_failed_write_leaves_the_old_object(s3):
     write_text(s3 / "f", "old")
-    with pytest.raises(KeyboardInterrupt), atomic(s3 / "f") as temporary:
+    with pytest.raises(KeyboardInterrupt), atomic_write(s3 / "f") as temporary:
         temporary.write_text("half")
         raise KeyboardInterrupt
 
@@ -143,7 +143,7 @@ def test_copies_are_fetched_once_checked_and_make_room(s3, monkeypatch):
     os.utime(old.local(), (0, 0))
     monkeypatch.setenv("TEXTMILL_CACHE_GB", "150e-9")
     monkeypatch.setattr(cache, "_last_eviction", -1e9)
-    cache.make_room()
+    cache.evict_if_full()
 
     assert os.listdir(cache.folder() / "files") == [new.checksum]  # noqa: PTH208
     with pytest.raises(TextmillError, match="a is damaged"):

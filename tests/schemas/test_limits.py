@@ -8,7 +8,7 @@ import pytest
 from helpers import build
 from textmill.schemas import TextmillError
 from textmill.schemas.config import patterns
-from textmill.schemas.config.corpus import Reading
+from textmill.schemas.config.corpus import ReadOptions
 from textmill.schemas.config.loading import load_recipe
 from textmill.transforms.text.readers import Reader
 
@@ -109,7 +109,7 @@ def test_a_network_that_does_not_fit_in_memory_is_explained():
 
 
 def blocks_of(path):
-    return list(Reader(str(path), Reading()).blocks())
+    return list(Reader(str(path), ReadOptions()).blocks())
 
 
 @pytest.mark.parametrize("line", [b"a b c\n", b"a\r"])

@@ -47,7 +47,7 @@ def quota(folder, microseconds):
 def test_cores_follow_the_tightest_quota(groups, membership, files, expected):
     groups(membership, files)
 
-    assert machine.cores() == Compute().train.threads_here() == expected
+    assert machine.cores() == Compute().train.local_threads() == expected
 
 
 @pytest.mark.parametrize(

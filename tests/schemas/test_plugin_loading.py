@@ -6,7 +6,12 @@ import pytest
 
 from textmill.schemas import Corpus, TextmillError
 from textmill.schemas.config.loading import load_recipe
-from textmill.schemas.plugins import CodeSnapshot, blaming, code_digest, load_reference
+from textmill.schemas.plugins import (
+    CodeSnapshot,
+    code_digest,
+    explaining_plugin_errors,
+    load_reference,
+)
 from textmill.schemas.plugins.snapshot import ModuleSource
 
 CLEANERS = "def strip(text):\n    return text.strip()\n"
@@ -124,5 +129,8 @@ def test_an_error_with_a_note_is_described_by_its_message(tmp_path):
     write_module(tmp_path / "cleaners.py", code)
     load_with_step()
 
-    with pytest.raises(TextmillError, match="ValueError: no footer"), blaming("cleaners:strip"):
+    with (
+        pytest.raises(TextmillError, match="ValueError: no footer"),
+        explaining_plugin_errors("cleaners:strip"),
+    ):
         load_reference("cleaners:strip")(ValueError("no footer"))

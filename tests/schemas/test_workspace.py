@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from textmill.schemas import Part, TextmillError
-from textmill.schemas.storage.atomic import atomic, read_json, temporary_name, write_json
+from textmill.schemas.storage.atomic import atomic_write, read_json, temporary_name, write_json
 from textmill.schemas.workspace.artifacts import File, Manifest
 from textmill.schemas.workspace.versions import Versions, find_model
 from textmill.schemas.workspace.workspace import Workspace
@@ -44,7 +44,7 @@ def test_a_later_format_is_refused(manifest_path):
 
 def test_a_failed_write_leaves_the_old_file_and_no_other(tmp_path):
     (tmp_path / "f").write_text("old")
-    with pytest.raises(KeyboardInterrupt), atomic(tmp_path / "f") as temporary:
+    with pytest.raises(KeyboardInterrupt), atomic_write(tmp_path / "f") as temporary:
         temporary.write_text("half")
         raise KeyboardInterrupt
 

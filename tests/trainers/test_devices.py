@@ -28,7 +28,7 @@ def train(folder, steps=6, dropout=0.0, group=None, method="spanbert", muon=Fals
         objective = OBJECTIVES[method](dropout)
         initialise(objective)
         if muon:
-            objective.orthogonalises = lambda name: name.endswith(("up.weight", "down.weight"))
+            objective.uses_muon = lambda name: name.endswith(("up.weight", "down.weight"))
         return objective
 
     settings = SpanBertSettings(steps=steps, batch=7, micro_batch=3, warmup=2, decay=0, log_every=1)

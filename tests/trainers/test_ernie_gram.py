@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from networks import LEXICON, Counting, batch_with, config_of
-from textmill.schemas.arrow.tables import Edit
+from textmill.schemas.arrow.tables import EditKind
 from textmill.schemas.methods import encoders
 from textmill.trainers.encoders.ernie_gram import ErnieGram
 from textmill.trainers.encoders.masked_lm import MaskedLM
@@ -113,7 +113,7 @@ def test_the_main_model_reads_the_samples_and_a_true_one_counts_as_original(draw
     seen = []
     model.ngrams.bias.data[drawn] = 1e4
     model.encoder.place = lambda x, layout: seen.append(x) or x
-    targets = EXAMPLE.targets._replace(kind=np.full(3, Edit.SAMPLE))
+    targets = EXAMPLE.targets._replace(kind=np.full(3, EditKind.SAMPLE))
 
     losses = model(EXAMPLE._replace(targets=targets))
 

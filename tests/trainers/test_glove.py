@@ -20,7 +20,7 @@ from textmill.trainers.vectors.glove.ring import BlockRing
 from textmill.trainers.vectors.glove.tiles import count_blocks, make_tiles
 from textmill.trainers.vectors.spill import Spill
 from textmill.transforms.text.words import cooccurrence as pairs
-from textmill.transforms.text.words.matrix import Counts
+from textmill.transforms.text.words.matrix import CooccurrenceMatrix
 
 
 @numba.njit
@@ -71,7 +71,13 @@ def test_an_epoch_visits_every_cell_once_with_the_papers_cost(built):
     with ThreadPoolExecutor(2) as pool:
         parts, spills = manifest(recipe, "cooccurrence").parts, (Spill(None), Spill(None))
         tiles = make_tiles(
-            Counts(parts, len(ids)), len(ids), ring.local_blocks, settings, 0, pool, *spills
+            CooccurrenceMatrix(parts, len(ids)),
+            len(ids),
+            ring.local_blocks,
+            settings,
+            0,
+            pool,
+            *spills,
         )
         parameters = glove.GloveParameters.empty(tiles.blocks * tiles.block_size, 5)
         views = list(parameters.views(5).values())

@@ -186,7 +186,7 @@ def test_probing_agrees_with_filling_blanks(trained, tmp_path, name):
     model = load(path)
     words = ("is", "in")
     tokens = dict(model.fill("Zortex [MASK*1] here.", 1000)[0])
-    scores = model.rank([["Zortex ", " here."]], [model.ids_amid(word) for word in words])[0]
+    scores = model.rank([["Zortex ", " here."]], [model.ids_mid_text(word) for word in words])[0]
     assert np.exp(scores) == pytest.approx([tokens[f" {word}"] for word in words], rel=1e-3)
 
     best, other = words if scores[0] > scores[1] else words[::-1]

@@ -91,7 +91,7 @@ def test_the_optimiser_is_clipped_adamw_without_decay_on_vectors():
 def test_a_restored_optimiser_takes_the_same_steps(uses_muon):
     """The bias has a rate scale of its own, and no gradient in the first step."""
     objective = SimpleNamespace(
-        orthogonalises=lambda name: uses_muon and name == "weight",
+        uses_muon=lambda name: uses_muon and name == "weight",
         rate_scale=lambda name: 0.5 if name == "bias" else 1.0,
     )
 

@@ -59,8 +59,10 @@ def write_inputs(folder, lines):
     rows = pairs.count_rows(stream, 0, WORDS, by_distance, 1)
     schema = tables.COOCCURRENCE.with_metadata({"unit": str(unit), "sides": "1"})
     lists = (Ragged(rows.offsets, values).as_lists() for values in (rows.contexts, rows.weights))
-    counts = Part().holding(out.table("cooccurrence", schema, rows.words, *lists), cells=rows.cells)
-    parts = {"lines": Part().holding(files, words=ids.size), "cooccurrence": counts}
+    counts = Part().with_files(
+        out.table("cooccurrence", schema, rows.words, *lists), cells=rows.cells
+    )
+    parts = {"lines": Part().with_files(files, words=ids.size), "cooccurrence": counts}
     return {stage: Manifest(stage, "", {}, {}, [part]) for stage, part in parts.items()}
 
 

@@ -12,7 +12,11 @@ from textmill.trainers import checkpoints, load
 from textmill.trainers.vectors.word2vec import train as word2vec
 from textmill.trainers.vectors.word2vec.kernels import Word2VecNetwork, train_windows
 from textmill.trainers.vectors.word2vec.lanes import aligned_zeros
-from textmill.trainers.vectors.word2vec.sampling import Noise, keep_chances, subsample
+from textmill.trainers.vectors.word2vec.sampling import (
+    NoiseDistribution,
+    subsample,
+    subsampling_probabilities,
+)
 from textmill.transforms.text.kernels.arrays import Ragged
 
 SMALL = {"dim": 12, "sample": 0, "epochs": 3}
@@ -25,7 +29,7 @@ def network(dim, negatives, noise_word, is_cbow=False, subword_rows=NO_SUBWORDS,
     random = np.random.default_rng(0)
     for table in (inputs, outputs):
         table[:, :dim] = random.normal(0, dim**-0.25, (len(table), dim))
-    noise = Noise.of(np.eye(words)[noise_word], 1)
+    noise = NoiseDistribution.of(np.eye(words)[noise_word], 1)
     return Word2VecNetwork(inputs, outputs, subword_rows, 3, noise, window, negatives, is_cbow, 6)
 
 
@@ -101,7 +105,7 @@ def test_a_word_at_distance_j_is_used_as_often_as_the_radius_reaches_it():
 
 @given(st.lists(st.integers(1, 10**9), min_size=1, max_size=20))
 def test_negatives_are_drawn_by_the_power_of_their_counts(counts):
-    thresholds, aliases = Noise.of(np.array(counts), 0.75)
+    thresholds, aliases = NoiseDistribution.of(np.array(counts), 0.75)
 
     stays = thresholds / 2**32
     probabilities = (stays + np.bincount(aliases, 1 - stays, len(counts))) / len(counts)
@@ -111,7 +115,7 @@ def test_negatives_are_drawn_by_the_power_of_their_counts(counts):
 
 
 def test_common_words_are_subsampled_and_lines_are_kept_by_their_share():
-    probabilities = keep_chances(np.array([100, 1, 9899]), 1e-3)
+    probabilities = subsampling_probabilities(np.array([100, 1, 9899]), 1e-3)
     ids = np.array([0, -2, 1, -1] * 20_000, np.int32)
 
     assert probabilities[:2] == pytest.approx([0.416, 1], abs=1e-3)

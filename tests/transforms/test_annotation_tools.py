@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from labelled import read_as
 
-from textmill.schemas.config.tasks import Labelling, LabelSettings
+from textmill.schemas.config.tasks import LabelFileOptions, LabelSettings
 from textmill.schemas.errors import TextmillError
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks
@@ -391,7 +391,7 @@ def test_a_text_that_one_of_doccanos_annotators_never_saw_is_no_example(tmp_path
         records = [{"id": 1, "text": TEXT, "label": spans, "Comments": []}]
         (tmp_path / f"{name}.jsonl").write_text(json.dumps(records[0]))
 
-    examples = read_examples([str(tmp_path)], Labelling(kind="tag"), Remarks())
+    examples = read_examples([str(tmp_path)], LabelFileOptions(kind="tag"), Remarks())
 
     assert [example["spans"] for example in examples] == [SPANS]
 

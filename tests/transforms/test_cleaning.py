@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from helpers import build, manifest, ragged, rows, rows_of, write_jsonl
-from textmill.flows.report.formatting import REASONS
+from textmill.flows.report.formatting import DROP_REASONS
 from textmill.schemas import TextmillError
 from textmill.schemas.arrow.tables import DROPPED, Split
 from textmill.schemas.config.corpus import Filters
 from textmill.transforms.corpus import parsing
 from textmill.transforms.text.cleaning import minhash
-from textmill.transforms.text.cleaning.quality import find_faults
+from textmill.transforms.text.cleaning.quality import drop_reasons
 from textmill.transforms.text.cleaning.selection import find_overlaps
 from textmill.transforms.text.cleaning.shingles import find_shingles
 from textmill.transforms.text.kernels import disk_shuffle
@@ -45,7 +45,7 @@ def drops(recipe):
 
 
 def test_every_reason_has_its_words():
-    assert sorted(REASONS) == sorted(DROPPED)
+    assert sorted(DROP_REASONS) == sorted(DROPPED)
 
 
 def test_dropped_documents_are_counted_and_name_their_twin(corpus_of):
@@ -118,7 +118,7 @@ def test_signatures_agree_as_often_as_the_sets_do(share):
         [len(a & b) / len(a | b) for a, b in zip(sets[::2], sets[1::2], strict=True)]
     )
 
-    signatures = minhash.sign(find_shingles(ragged(texts), 5), 112)
+    signatures = minhash.minhash_signatures(find_shingles(ragged(texts), 5), 112)
 
     errors = (signatures[::2] == signatures[1::2]).mean(axis=1) - jaccard
     assert abs(errors.mean()) < 0.02
@@ -186,7 +186,7 @@ def test_training_text_that_shares_a_passage_with_an_evaluation_file_goes(corpus
 def test_each_filter_drops_what_is_past_its_limit(text, fault):
     filters = Filters(min_length=5, max_length=100, max_symbols=0.5, max_repetition=0.5)
 
-    assert find_faults(pa.array([text], pa.large_string()), filters).tolist() == [fault]
+    assert drop_reasons(pa.array([text], pa.large_string()), filters).tolist() == [fault]
 
 
 def test_filters_are_off_unless_set_and_spare_listed_files(corpus_of, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from helpers import build, examples_of, manifest, rows, tokens_of
 from networks import batch_with
-from textmill.schemas.arrow.tables import Edit
+from textmill.schemas.arrow.tables import EditKind
 from textmill.trainers.encoders.decoder_targets import decoder_targets
 from textmill.transforms.text.kernels.arrays import Ragged, column
 from textmill.transforms.text.masking.sentence_pairs import NEXT
@@ -39,7 +39,7 @@ def wikipedia(data, tmp_path_factory):
 
 
 def stored(recipe, name):
-    return manifest(recipe, f"masks@{name}").having("train")[0].table("train").to_pylist()
+    return manifest(recipe, f"masks@{name}").parts_with("train")[0].table("train").to_pylist()
 
 
 def batch_of(recipe, name):
@@ -67,11 +67,13 @@ def test_fifteen_percent_are_masked_and_of_those_80_10_10(wikipedia, name):
     text_tokens = sum(map(len, originals(wikipedia, name)))
 
     assert len(inputs) / text_tokens == pytest.approx(0.15, abs=0.008)
-    shares = [(masked.kind == kind).mean() for kind in (Edit.MASK, Edit.RANDOM, Edit.KEEP)]
+    shares = [
+        (masked.kind == kind).mean() for kind in (EditKind.MASK, EditKind.RANDOM, EditKind.KEEP)
+    ]
     assert shares == pytest.approx([0.8, 0.1, 0.1], abs=0.015)
-    assert ((inputs == MASK) == (masked.kind == Edit.MASK)).all()
-    assert (inputs == masked.token)[masked.kind == Edit.KEEP].all()
-    assert min(masked.token.min(), inputs[masked.kind == Edit.RANDOM].min()) > MASK
+    assert ((inputs == MASK) == (masked.kind == EditKind.MASK)).all()
+    assert (inputs == masked.token)[masked.kind == EditKind.KEEP].all()
+    assert min(masked.token.min(), inputs[masked.kind == EditKind.RANDOM].min()) > MASK
     assert name == "spanbert" or np.bincount(masked.row).max() <= 20
 
 
@@ -79,9 +81,9 @@ def test_fifteen_percent_are_masked_and_of_those_80_10_10(wikipedia, name):
 def test_berts_random_tokens_are_uniform(wikipedia):
     layout, masked, _ = batch_of(wikipedia, "bert")
 
-    assert layout.ids[masked.row, masked.slot][masked.kind == Edit.RANDOM].mean() == pytest.approx(
-        2000, rel=0.04
-    )
+    assert layout.ids[masked.row, masked.slot][
+        masked.kind == EditKind.RANDOM
+    ].mean() == pytest.approx(2000, rel=0.04)
 
 
 @pytest.mark.slow
@@ -134,7 +136,7 @@ def test_an_ngram_is_one_mask_and_its_class_is_the_lexicons(wikipedia):
             unit = tokens[edit["token_start"] : edit["token_end"]].tolist()
             assert edit["replacement"] == [MASK]
             assert unit == (unit[:1] if edit["target"] is None else lexicon[edit["target"]])
-            seen.update(sampled=edit["kind"] == Edit.SAMPLE, ngrams=edit["target"] is not None)
+            seen.update(sampled=edit["kind"] == EditKind.SAMPLE, ngrams=edit["target"] is not None)
     layout, masked, _ = batch_of(wikipedia, "contiguous")
 
     assert layout.positions is None and (layout.ids == MASK).sum() == len(masked.row)
@@ -174,7 +176,9 @@ def test_t5s_example():
     words = "_ </s> <X> <Y> <Z> thank you me to your party week for inviting last".split()
     source = [words.index(w) for w in "thank you <X> me to your party <Y> week </s>".split()]
     batch = batch_with([(0, 2, 4), (0, 7, 8)], [10], np.array([source]))
-    masked = batch.targets._replace(token=np.array([12, 13, 14]), kind=np.full(3, Edit.SENTINEL))
+    masked = batch.targets._replace(
+        token=np.array([12, 13, 14]), kind=np.full(3, EditKind.SENTINEL)
+    )
 
     [written] = decoder_targets(batch._replace(targets=masked), [2, 3, 4], 1)
 
@@ -185,7 +189,7 @@ def test_t5s_example():
 def test_the_encoders_share_one_probe(wikipedia):
     names = ("bert", "roberta", "whole", "spanbert", "gram", "contiguous")
     first, *others = (
-        manifest(wikipedia, f"masks@{n}").having("probe")[0].table("probe") for n in names
+        manifest(wikipedia, f"masks@{n}").parts_with("probe")[0].table("probe") for n in names
     )
 
     assert len(first) == 512 and all(first.equals(other) for other in others)

@@ -15,7 +15,7 @@ from textmill.schemas.config.knowledge import KnowledgeTable
 from textmill.transforms.text.knowledge.items import Entity, Statement
 from textmill.transforms.text.knowledge.merging import merge_rows
 from textmill.transforms.text.knowledge.reading import read_items
-from textmill.transforms.text.knowledge.records import Opened
+from textmill.transforms.text.knowledge.records import KnowledgeFile
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def read(tmp_path):
         """Entities by the end of their ids, and triples."""
         if content is not None:
             (tmp_path / name).write_text(content, "utf-8")
-        with Opened(key, KnowledgeTable(path=str(tmp_path / name), **table)) as file:
+        with KnowledgeFile(key, KnowledgeTable(path=str(tmp_path / name), **table)) as file:
             items = list(read_items(file, language))
         rows = [item for item in items if isinstance(item, Entity)]
         ids = [*dict.fromkeys(row.id for row in rows)]

@@ -10,7 +10,7 @@ from hypothesis import given
 from labelled import conllu
 
 from helpers import awkward_text
-from textmill.schemas.config.tasks import Labelling, LabelSettings
+from textmill.schemas.config.tasks import LabelFileOptions, LabelSettings
 from textmill.schemas.errors import TextmillError
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import LabelledFile, Remarks
@@ -28,7 +28,7 @@ def read(tmp_path):
             content = "".join(json.dumps(record) + "\n" for record in content)
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         read.remarks = Remarks()
-        labelling = Labelling(kind=kind, **settings)
+        labelling = LabelFileOptions(kind=kind, **settings)
         return read_examples([str(tmp_path / name)], labelling, read.remarks, labelled)
 
     return read
@@ -285,7 +285,7 @@ def test_shares_keep_an_article_together_and_doubts_are_told(tmp_path):
     ],
 )
 def test_the_public_sets_are_read_whole(data, kind, path, count, flaws):
-    examples = read_examples([str(data / path)], Labelling(kind=kind), remarks := Remarks())
+    examples = read_examples([str(data / path)], LabelFileOptions(kind=kind), remarks := Remarks())
 
     assert (len(examples), remarks.flaws.total()) == (count, flaws)
     if kind == "classify":
@@ -379,8 +379,8 @@ def test_a_custom_reader_has_its_errors_and_flaws_located(tmp_path):
     path = tmp_path / "a.txt"
     path.write_text("Ana says yes\n\nno\n")
     remarks = Remarks()
-    file = LabelledFile(str(path), Labelling(kind="classify"), remarks, labelled=True)
+    file = LabelledFile(str(path), LabelFileOptions(kind="classify"), remarks, labelled=True)
 
     with pytest.raises(TextmillError, match=r"a\.txt, line 3: nobody says this"):
-        file.explaining(read)
+        file.read_with(read)
     assert remarks.lines() == [f"Left out, blank: 1, first in {path}, line 2."]

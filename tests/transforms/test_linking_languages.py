@@ -9,7 +9,7 @@ import pytest
 
 from helpers import build, manifest, write_jsonl
 from textmill.flows.commands.evaluate import open_linker
-from textmill.transforms.text.linking.linker import ALIASES, LEGACY_ALIASES, Linker, Terms
+from textmill.transforms.text.linking.linker import ALIASES, LEGACY_ALIASES, Linker, LinkerConfig
 from textmill.transforms.text.words.orthography import Orthography
 
 RELEASED_KEYS = [
@@ -127,6 +127,6 @@ def test_a_linker_of_the_first_release_hashes_words_as_it_did(tmp_path):
     stored = replace(part, files=files)
     text = pa.array(["Gießen Αθήνας كَتَب เชียงใหม่ İz\u200cm"])
 
-    assert Terms.read(part).words.orthography is Orthography.UNICODE
+    assert LinkerConfig.read(part).words.orthography is Orthography.UNICODE
     assert marked(Linker(stored), "to Lisbon") == "to [Lisbon]"
-    assert Terms.read(stored).atoms_of(text).key.tolist() == RELEASED_KEYS
+    assert LinkerConfig.read(stored).atoms_of(text).key.tolist() == RELEASED_KEYS

@@ -5,11 +5,11 @@ import pytest
 
 from helpers import write_jsonl
 from textmill.schemas import Corpus, Part, TextmillError
-from textmill.schemas.arrow.knowledge_tables import NO_ENTITY, Mention
+from textmill.schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
 from textmill.schemas.config.knowledge import Knowledge
 from textmill.transforms import LinkMentions, ReadDocuments, ReadEntities, Store
 from textmill.transforms.engine.pool import Pool
-from textmill.transforms.text.linking.spans import Spans
+from textmill.transforms.text.linking.spans import MentionSpans
 
 
 @pytest.mark.parametrize(
@@ -32,8 +32,8 @@ def test_a_tagger_is_opened_by_the_function_that_is_given_and_that_is_in_no_key(
 
     def open_tagger(part):
         assert part.source == "a checkpoint"
-        span = (0, 0, len("Greenpeace"), NO_ENTITY, Mention.NAME)
-        return lambda _texts: Spans(*(np.array([value]) for value in span))
+        span = (0, 0, len("Greenpeace"), NO_ENTITY, MentionKind.NAME)
+        return lambda _texts: MentionSpans(*(np.array([value]) for value in span))
 
     def refuse_to_open(_part):
         raise AssertionError("The cached mentions should have been used.")
@@ -42,4 +42,7 @@ def test_a_tagger_is_opened_by_the_function_that_is_given_and_that_is_in_no_key(
         stage = LinkMentions(settings, store, open_tagger=opener)
         _, partition = Pool(1).run(stage, documents, entities, [checkpoint])
 
-        assert partition.table("linked")["kind"].to_pylist() == [Mention.NAME, Mention.ALIAS]
+        assert partition.table("linked")["kind"].to_pylist() == [
+            MentionKind.NAME,
+            MentionKind.ALIAS,
+        ]

@@ -104,7 +104,7 @@ def test_a_span_has_one_fate_and_random_tokens_follow_frequency():
     runs = MaskedRuns.of(picked, passages.segment_starts)
     edits = corrupt(passages.tokens, runs, MASK, frequencies, seeds(5000, 1))
 
-    replacements, spans_seen = {kind: Counter() for kind in [*tables.Edit][:3]}, Counter()
+    replacements, spans_seen = {kind: Counter() for kind in [*tables.EditKind][:3]}, Counter()
     for row in edits.to_pylist():
         assert all(a["token_end"] < b["token_start"] for a, b in pairwise(row))
         for edit in row:
@@ -113,7 +113,7 @@ def test_a_span_has_one_fate_and_random_tokens_follow_frequency():
     shares = [spans_seen[kind] / spans_seen.total() for kind in replacements]
     assert shares == pytest.approx([0.8, 0.1, 0.1], abs=0.01)
     assert [set(tokens) for tokens in replacements.values()] == [{MASK}, {5, 6}, {9}]
-    assert replacements[tables.Edit.RANDOM][5] / replacements[tables.Edit.RANDOM][
+    assert replacements[tables.EditKind.RANDOM][5] / replacements[tables.EditKind.RANDOM][
         6
     ] == pytest.approx(3, rel=0.1)
     assert sum(tokens.total() for tokens in replacements.values()) == picked.sum()
@@ -160,6 +160,6 @@ def test_each_stream_draws_on_its_own_split(built):
     split_at = np.repeat(shard["split"], Ragged.of(shard["tokens"].chunk(0)).lengths)
 
     for stream, split in masks.STREAMS.items():
-        [block] = manifest(recipe, "masks").having(stream)
+        [block] = manifest(recipe, "masks").parts_with(stream)
         starts = [row[0]["token_start"] for row in block.table(stream)["segments"].to_pylist()]
         assert set(split_at[starts]) == {split}

@@ -86,7 +86,7 @@ def test_a_longer_stream_of_swaps_begins_with_the_shorter(examples):
 def test_all_methods_share_the_probe(examples):
     def probe(method):
         examples(method)
-        return manifest(examples.recipe, "masks").having("probe")[0].table("probe")
+        return manifest(examples.recipe, "masks").parts_with("probe")[0].table("probe")
 
     assert probe("salient-spans") == probe("wklm") == probe("spanbert")
 

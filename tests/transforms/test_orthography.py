@@ -131,7 +131,7 @@ def test_a_taggers_words_are_in_order_and_miss_no_letter(text):
 
     assert edges == sorted(edges)
     assert covered >= {
-        at for at in Orthography.UNICODE.essential_places(text) if text[at].isalnum()
+        at for at in Orthography.UNICODE.essential_positions(text) if text[at].isalnum()
     }
 
 

@@ -61,13 +61,15 @@ def shard_of(tokenizer, texts, folder):
     files |= out.table("chunks", tables.CHUNKS, rows, splits, documents.as_lists())
     tokenizer_files = out.text(FILES[0], tokenizer.tokenizer.to_str())
     tokenizer_files |= out.text(FILES[1], json.dumps(tokenizer.config))
-    stored = Part().holding(tokenizer_files, vocabulary=len(tokenizer))
+    stored = Part().with_files(tokenizer_files, vocabulary=len(tokenizer))
     [part] = encode_partition(Part(files=files), stored, Splitter(segmenter="none"), out)
     return part.table("shard").to_pydict()
 
 
 def exported(tokenizer, folder, causal, task=None):
-    tokenizer = tokenizer.predicting() if causal else tokenizer.suited(decodes=False)
+    tokenizer = (
+        tokenizer.for_language_model() if causal else tokenizer.with_special_tokens(decodes=False)
+    )
     export = folder / "export"
     export.mkdir()
     config = ModelConfig(1, 8, 1, len(tokenizer), 64, causal=causal, segments=0 if causal else 2)
@@ -233,7 +235,7 @@ def test_a_language_model_keeps_its_start_and_end_and_its_export_agrees(family, 
     export = exported(open_tokenizer(tmp_path), tmp_path, causal=True)
 
     for tokenizer in (open_tokenizer(tmp_path), open_tokenizer(export)):
-        tokenizer = tokenizer.predicting()
+        tokenizer = tokenizer.for_language_model()
         assert (tokenizer.start, tokenizer.id("sep")) == ends
         assert (tokenizer.prompt(text), tokenizer.prompt("")) == (theirs(text).input_ids, [ends[0]])
     after = transformers().AutoTokenizer.from_pretrained(export)
@@ -253,7 +255,7 @@ def test_a_stored_model_that_was_trained_to_start_with_its_end_still_does(tmp_pa
         TextTokenizer.open({name: export / name for name in FILES}),
         open_tokenizer(export),
     ):
-        assert again.predicting().prompt("the") == [2, *tokenizer.ids("the")]
+        assert again.for_language_model().prompt("the") == [2, *tokenizer.ids("the")]
 
 
 def test_ends_that_only_the_models_configuration_names_are_taken_from_there(tmp_path):
@@ -261,7 +263,7 @@ def test_ends_that_only_the_models_configuration_names_are_taken_from_there(tmp_
     edit(tmp_path / "tokenizer_config.json", bos_token=..., eos_token=...)
     edit(tmp_path / "config.json", bos_token_id=1, eos_token_id=[2, 0])
 
-    tokenizer = open_tokenizer(tmp_path).predicting()
+    tokenizer = open_tokenizer(tmp_path).for_language_model()
 
     assert (tokenizer.start, tokenizer.id("sep")) == (1, 2)
 
@@ -307,5 +309,5 @@ def test_words_are_added_to_a_llama_unless_it_spells_them_in_bytes(family, tmp_p
 
     grown = with_pieces(tokenizer, [p for p in pieces if is_addable(tokenizer.tokenizer, p)])
 
-    assert len(tokenizer.ids_amid("heartattack")) > len(grown.ids_amid("heartattack")) == 1
+    assert len(tokenizer.ids_mid_text("heartattack")) > len(grown.ids_mid_text("heartattack")) == 1
     assert grown.tokenizer.decode(grown.ids("a heartattack heartΩ")) == "a heartattack heartΩ"

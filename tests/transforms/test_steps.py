@@ -8,7 +8,7 @@ from textmill.schemas.config.corpus import CorpusStep
 from textmill.schemas.config.recipe_yaml import parse_recipe
 from textmill.transforms.corpus.document_steps import with_steps
 from textmill.transforms.text.cleaning.steps import TextSteps, mask_emails, mask_phones, replace
-from textmill.transforms.text.readers.formats import Document, Link, Page
+from textmill.transforms.text.readers.formats import Document, Page, WikiLink
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_links_stay_on_their_text(words):
     for number, (is_linked, has_note) in enumerate(words):
         word = f"wörd{number}"
         if is_linked:
-            links.append(Link(len(text), len(text) + len(word), word))
+            links.append(WikiLink(len(text), len(text) + len(word), word))
         text += f"{word} stands here in a line{'[note]' if has_note else ''} of text. "
     document = Document(1, None, text.encode(), page=Page("wiki", "Title", links=links))
     steps = TextSteps([CorpusStep(step="remove", pattern=r"\[note\]")])

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from helpers import build, manifest, rows
 from textmill.schemas import TextmillError
 from textmill.schemas.arrow.tables import Split
-from textmill.schemas.config.corpus import Reading
+from textmill.schemas.config.corpus import ReadOptions
 from textmill.transforms.corpus import parsing
 from textmill.transforms.text.readers import Reader
 from textmill.transforms.text.wiki.markup import read_wikitext
-from textmill.transforms.text.wiki.redirects import follow
+from textmill.transforms.text.wiki.redirects import resolve_redirects
 from textmill.transforms.text.wiki.site import Site
 
 SITE = Site("test", capitalises=True, namespaces={"datei": 6, "kategorie": 14, "hilfe": 12})
@@ -158,7 +158,7 @@ def test_a_chain_of_redirects_is_followed_to_its_end_and_a_loop_ends_in_itself()
         }
     )
 
-    _, _, ends, titles = follow(redirects)
+    _, _, ends, titles = resolve_redirects(redirects)
 
     end_of = dict(zip(titles.to_pylist(), ends.to_pylist(), strict=True))
     assert {end_of[title] for title in "abc"} == {"z"}
@@ -206,7 +206,7 @@ def write_damaged_dump(folder, damage):
 
 @pytest.mark.parametrize(("damage", "message"), DAMAGES)
 def test_damage_to_a_dump_is_located_and_costs_no_other_page(tmp_path, damage, message):
-    documents = list(Reader(str(write_damaged_dump(tmp_path, damage)), Reading()))
+    documents = list(Reader(str(write_damaged_dump(tmp_path, damage)), ReadOptions()))
 
     (broken,) = [document for document in documents if document.dropped]
     assert broken.dropped == Split.BROKEN

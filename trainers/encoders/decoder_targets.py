@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...schemas.arrow.tables import Edit
+from ...schemas.arrow.tables import EditKind
 from ..neural.batches import Batch
 
 
@@ -16,7 +16,7 @@ def decoder_targets(batch: Batch, sentinels: Sequence[int], end: int) -> list[li
     span_counts = [0] * len(sequences)
     ends_with_text = [False] * len(sequences)
 
-    starts_span = (targets.offset == 0) & (targets.kind == Edit.SENTINEL)
+    starts_span = (targets.offset == 0) & (targets.kind == EditKind.SENTINEL)
     text_follows = targets.span_end < layout.lengths[targets.row] - 1
     columns = (array.tolist() for array in (targets.row, targets.token, starts_span, text_follows))
     for row, token, needs_sentinel, has_text_after in zip(*columns, strict=True):

@@ -12,14 +12,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...schemas.arrow.tables import Edit
+from ...schemas.arrow.tables import EditKind
 from ...schemas.methods.encoders import ErnieGramSettings
 from ...transforms.text.kernels.arrays import Ragged, column
-from ...transforms.text.masking.lexicon import LONGEST_NGRAM
+from ...transforms.text.masking.lexicon import MAX_NGRAM_TOKENS
 from ..job import Job
 from ..neural import noise
 from ..neural.batches import Batch, Layout, Targets
-from ..neural.devices import send
+from ..neural.devices import to_device
 from ..neural.objective import Objective, summed_loss
 from ..neural.transformer.model import Stack
 from ..neural.transformer.model_config import ModelConfig
@@ -38,8 +38,8 @@ class NgramEmbeddings(nn.Module):
 
     def __init__(self, config: ModelConfig, lexicon: Ragged):
         super().__init__()
-        tokens = np.full((len(lexicon.lengths), LONGEST_NGRAM), -1)
-        tokens[np.arange(LONGEST_NGRAM) < lexicon.lengths[:, None]] = lexicon.values
+        tokens = np.full((len(lexicon.lengths), MAX_NGRAM_TOKENS), -1)
+        tokens[np.arange(MAX_NGRAM_TOKENS) < lexicon.lengths[:, None]] = lexicon.values
         self.register_buffer("tokens", torch.from_numpy(tokens))
         self.rows = nn.Embedding(len(tokens), config.width)
         self.bias = nn.Parameter(torch.zeros(len(tokens)))
@@ -91,7 +91,7 @@ class ErnieGram(MaskedLM):
         self.queries = self.generator = self.detector = None
         if settings.objective == "comprehensive":
             # Added to a query's mask embedding, to say which token of the unit it asks for.
-            self.queries = nn.Embedding(LONGEST_NGRAM, config.width)
+            self.queries = nn.Embedding(MAX_NGRAM_TOKENS, config.width)
             self.terms["tokens"] = 1.0
         if settings.generates:
             self.generator = NgramGenerator(config)
@@ -131,7 +131,7 @@ class ErnieGram(MaskedLM):
             x, is_replaced = self._insert_samples(x, layout, units, generator_logits.detach())
             places.append(at_text)
         if self.queries:
-            offsets = self.queries(send(targets.offset, x.device))
+            offsets = self.queries(to_device(targets.offset, x.device))
             indices = _flat_indices(layout, *at_queries, x.device)
             x = x.flatten(0, 1).index_add(0, indices, offsets).view_as(x)
 
@@ -192,17 +192,19 @@ class ErnieGram(MaskedLM):
         It also returns, as [row * slot], 1 where a sample differs from the text, and 0 elsewhere.
         """
         device = x.device
-        indices = np.flatnonzero(units.kind == Edit.SAMPLE)
+        indices = np.flatnonzero(units.kind == EditKind.SAMPLE)
         sampled = units.where(indices)
         # Sampling by the inverse CDF takes one number per unit, which can follow its example.
-        cdf = logits.index_select(0, send(indices, device)).float().softmax(-1).cumsum(-1)
-        thresholds = send(noise.draw(self, sampled.row), device)[:, None] * cdf[:, -1:]
+        cdf = logits.index_select(0, to_device(indices, device)).float().softmax(-1).cumsum(-1)
+        thresholds = (
+            to_device(noise.uniform_by_row(self, sampled.row), device)[:, None] * cdf[:, -1:]
+        )
         samples = torch.searchsorted(cdf, thresholds)[:, 0].clamp(max=cdf.shape[1] - 1)
 
         embeddings = torch.cat([self.encoder.tokens.weight, self.ngrams.rows.weight])
         slots = _flat_indices(layout, sampled.row, sampled.slot, device)
         x = x.flatten(0, 1).index_copy(0, slots, F.embedding(samples, embeddings)).view_as(x)
-        is_wrong = samples != send(self._classes(sampled), device)
+        is_wrong = samples != to_device(self._classes(sampled), device)
         return x, torch.zeros(layout.ids.size, device=device).index_copy(0, slots, is_wrong.float())
 
 
@@ -217,7 +219,7 @@ def _is_detection_target(batch: Batch) -> np.ndarray:
     is_target = layout.real & batch.scored[:, None]
     is_target[:, 0] = False
     is_target[np.arange(len(is_target)), layout.lengths - 1] = False
-    masks = targets.where(targets.kind != Edit.SAMPLE)
+    masks = targets.where(targets.kind != EditKind.SAMPLE)
     is_target[masks.row, masks.slot] = False
     return is_target
 
@@ -225,7 +227,7 @@ def _is_detection_target(batch: Batch) -> np.ndarray:
 def _flat_indices(
     layout: Layout, rows: np.ndarray, slots: np.ndarray, device: torch.device
 ) -> Tensor:
-    return send(rows * layout.ids.shape[1] + slots, device)
+    return to_device(rows * layout.ids.shape[1] + slots, device)
 
 
 def train(job: Job[ErnieGramSettings]) -> None:

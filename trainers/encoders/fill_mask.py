@@ -45,7 +45,7 @@ def find_blanks(text: str) -> tuple[list[str], list[int | None]]:
     return [*(piece.rstrip() for piece in pieces[:-1]), pieces[-1]], sizes
 
 
-def search(
+def search_fillings(
     next_chances: Callable[[list[list[int]]], Tensor],
     size: int | None,
     count: int,

@@ -6,10 +6,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..neural.batches import Batch, Layout
-from ..neural.devices import send
+from ..neural.devices import to_device
 from ..neural.objective import Objective, summed_loss
-from ..neural.transformer.layers import norm_of
-from ..neural.transformer.model import Around, Stack, Transformer
+from ..neural.transformer.layers import make_norm
+from ..neural.transformer.model import LayerHook, Stack, Transformer
 from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.onednn_linear import Linear, linear
 
@@ -22,7 +22,7 @@ class TokenHead(nn.Module):
     def __init__(self, config: ModelConfig, input_width: int | None = None):
         super().__init__()
         self.dense = Linear(input_width or config.width, config.width, bias=config.biases)
-        self.norm = norm_of(config)
+        self.norm = make_norm(config)
         self.bias = nn.Parameter(torch.zeros(config.vocabulary))
 
     def forward(self, states: Tensor, embeddings: Tensor) -> Tensor:
@@ -49,7 +49,12 @@ class States:
     """
 
     def __init__(
-        self, stack: Stack, x: Tensor, layout: Layout, *places: Places, around: Around | None = None
+        self,
+        stack: Stack,
+        x: Tensor,
+        layout: Layout,
+        *places: Places,
+        around: LayerHook | None = None,
     ):
         self._is_computed = np.zeros(layout.ids.shape, np.bool_)
         for rows, slots in places:
@@ -67,7 +72,9 @@ class States:
             raise ValueError(
                 "Some of these states were not computed. Pass their (rows, slots) to `losses`."
             )
-        return self._states.index_select(0, send(self._indices[rows, slots], self._states.device))
+        return self._states.index_select(
+            0, to_device(self._indices[rows, slots], self._states.device)
+        )
 
 
 class MaskedLM(Objective):
@@ -123,7 +130,7 @@ class MaskedLM(Objective):
         return losses
 
     def losses(
-        self, batch: Batch, *places: Places, around: Around | None = None
+        self, batch: Batch, *places: Places, around: LayerHook | None = None
     ) -> tuple[dict[str, Tensor], States]:
         """Runs the encoder once, and returns the summed `mlm` and `nsp` losses with its states.
 

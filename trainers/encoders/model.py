@@ -15,12 +15,12 @@ from ...schemas.errors import TextmillError
 from ...schemas.methods.language import DecodingSettings
 from ...transforms.text.tokenizers.tokenizer import SENTINELS, TextTokenizer
 from ..hub.checkpoint import PretrainedCheckpoint
-from ..language.decoding import spelled, write
+from ..language.decoding import generate_tokens, stream_text
 from ..language.model import TextGenerator
 from ..neural.batches import Layout
 from ..neural.objective import Objective
 from ..neural.transformer.blocks import LayerCache, Memory
-from .fill_mask import Cloze, ClozeLoss, Filling, find_blanks, search
+from .fill_mask import Cloze, ClozeLoss, Filling, find_blanks, search_fillings
 from .masked_lm import MaskedLM
 from .t5 import T5
 
@@ -41,7 +41,7 @@ def read_network(
     """
     checkpoint = PretrainedCheckpoint.read(files, name)
     config = checkpoint.model_config
-    tokenizer = TextTokenizer.open(files).suited(config.decoder_layers > 0)
+    tokenizer = TextTokenizer.open(files).with_special_tokens(config.decoder_layers > 0)
     network = T5(config, tokenizer) if tokenizer.decodes else MaskedLM(config)
     checkpoint.check(network)
     return checkpoint, network, tokenizer
@@ -148,9 +148,9 @@ class Encoder:
         uniform_nats = len(ids) * math.log(len(self._tokens))
         return ClozeLoss(nats, uniform_nats, ids.count(self._tokens.id("unk")))
 
-    def ids_amid(self, text: str, is_spaced: bool = True) -> list[int]:
+    def ids_mid_text(self, text: str, is_spaced: bool = True) -> list[int]:
         """The text's ids in the middle of a sentence, where a space comes before it or not."""
-        return self._tokens.ids_amid(text) if is_spaced else self._tokens.ids(text)
+        return self._tokens.ids_mid_text(text) if is_spaced else self._tokens.ids(text)
 
     def single_tokens(self) -> list[tuple[int]]:
         """Every token that can fill a blank, as options for `rank`."""
@@ -199,7 +199,9 @@ class Encoder:
             return self.network.logits(self.network.read(layout, is_next)).softmax(dim=-1)
 
         for start, size in zip(blank_starts, sizes, strict=True):
-            yield search(partial(next_probabilities, start), size or 1, count, self._is_banned)
+            yield search_fillings(
+                partial(next_probabilities, start), size or 1, count, self._is_banned
+            )
 
     def _read(self, texts: Sequence[Sequence[str]]) -> list[Pieces]:
         """Tokenizes texts, each of which is given as the pieces around its blanks."""
@@ -247,8 +249,8 @@ class EncoderDecoderModel(Encoder, TextGenerator):
             states = network.decode(memory, Layout.full(ids), past)[:, -1]
             return network.logits(states).log_softmax(dim=-1).numpy()
 
-        ids = write(next_log_probabilities, [network.start], settings, network.end)
-        return spelled(self._tokens, ids, opens=True)
+        ids = generate_tokens(next_log_probabilities, [network.start], settings, network.end)
+        return stream_text(self._tokens, ids, opens=True)
 
     def _cloze_nats(self, texts: list[Pieces], answers: list[Pieces]) -> float:
         """The decoder writes each word after its sentinel, and the sentinels are not scored."""
@@ -312,7 +314,7 @@ class EncoderDecoderModel(Encoder, TextGenerator):
         ends = [*sentinels, network.end]
         for sentinel, size in zip(sentinels, sizes, strict=False):
             decoded.append(sentinel)
-            fillings = search(next_probabilities, size, count, self._is_banned, ends)
+            fillings = search_fillings(next_probabilities, size, count, self._is_banned, ends)
             yield fillings
             best_ids, _ = fillings[0]
             decoded += best_ids

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from ...schemas.methods.encoders import DenoisingSettings
-from ...schemas.storage.paths import to_fill
+from ...schemas.storage.paths import writable_folder
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
-from ..hub.load_init import start_of
+from ..hub.load_init import starting_checkpoint
 from ..job import Job
-from ..neural.devices import memory_advice, seed_on
+from ..neural.devices import memory_advice, seed_torch
 from ..neural.loop import fit
 from ..neural.objective import Objective
 from ..neural.transformer.initialisation import initialise
@@ -48,13 +48,13 @@ def pretrain(
     """
     tokenizer = TextTokenizer.of(job.inputs["tokenizer"].parts[0], job.settings.decodes)
     special = tokenizer.frame
-    start = start_of(job, tokenizer, job.last or job.inputs.get("init"))
+    start = starting_checkpoint(job, tokenizer, job.last or job.inputs.get("init"))
     metrics: dict[str, Any] = {"steps": job.settings.steps}
     if notes:
         metrics["notes"] = list(notes)
 
     def build() -> Objective:
-        seed_on(torch.device("cpu"), job.seed)  # Every worker starts alike, on any device.
+        seed_torch(torch.device("cpu"), job.seed)  # Every worker starts alike, on any device.
         objective = make_objective(start.model_config, tokenizer)
         initialise(objective)
         objective.initialise()
@@ -78,7 +78,7 @@ def pretrain(
     if job.process_group.is_rank_zero:
         # Heads of the starting checkpoint that this objective does not use are kept.
         checkpoint = replace(start, weights=start.weights | trained.cpu().state_dict())
-        with to_fill(job.out) as folder:
+        with writable_folder(job.out) as folder:
             checkpoint.write(folder, tokenizer)
             if add_files:
                 add_files(trained, folder)

@@ -12,7 +12,7 @@ from ...schemas.errors import TextmillError
 from ...transforms.text.tokenizers.pretrained import read_tokenizer
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..hub.checkpoint import PretrainedCheckpoint, stored_tensors
-from ..hub.embedder import Embedder
+from ..hub.embedder import EmbedderConfig
 from ..hub.families import CONFIG
 from ..hub.plain_weights import (
     ADAPTER_CONFIG,
@@ -21,8 +21,8 @@ from ..hub.plain_weights import (
     require_plain_tensors,
 )
 from ..neural.batches import Layout
-from ..neural.devices import send
-from ..neural.transformer.attention import HIDDEN
+from ..neural.devices import to_device
+from ..neural.transformer.attention import MASKED_LOGIT
 from ..neural.transformer.model import Transformer
 from .masked_lm import MaskedLM
 
@@ -30,7 +30,7 @@ BATCH_SIZE = 32
 
 
 def pool(
-    embedder: Embedder,
+    embedder: EmbedderConfig,
     tokenizer: TextTokenizer,
     states: Tensor,
     layout: Layout,
@@ -43,18 +43,18 @@ def pool(
         if prompt_text:
             first_slot = 1 + len(tokenizer.ids(prompt_text))
     slots = np.arange(states.shape[1])
-    is_pooled = send(layout.real & (slots >= first_slot), states.device)[..., None]
-    last_slots = send(layout.lengths - 1, states.device)
+    is_pooled = to_device(layout.real & (slots >= first_slot), states.device)[..., None]
+    last_slots = to_device(layout.lengths - 1, states.device)
 
     def mean(weights: Tensor, power: float = 1) -> Tensor:
         return (states * weights).sum(dim=1) / weights.sum(dim=1).clamp(min=1) ** power
 
     poolings = {
         "cls": lambda: states[:, 0],
-        "max": lambda: states.masked_fill(~is_pooled, HIDDEN).amax(dim=1),
+        "max": lambda: states.masked_fill(~is_pooled, MASKED_LOGIT).amax(dim=1),
         "mean": lambda: mean(is_pooled),
         "mean_sqrt_len_tokens": lambda: mean(is_pooled, power=0.5),
-        "weightedmean": lambda: mean(is_pooled * send(slots + 1, states.device)[:, None]),
+        "weightedmean": lambda: mean(is_pooled * to_device(slots + 1, states.device)[:, None]),
         "lasttoken": lambda: states[torch.arange(len(states)), last_slots],
     }
     vectors = torch.cat([poolings[mode]() for mode in embedder.pooling], dim=1)
@@ -62,7 +62,7 @@ def pool(
 
 
 class SentenceEmbedder:
-    def __init__(self, encoder: Transformer, tokenizer: TextTokenizer, embedder: Embedder):
+    def __init__(self, encoder: Transformer, tokenizer: TextTokenizer, embedder: EmbedderConfig):
         self._encoder = encoder.eval()
         self._tokenizer = tokenizer
         self._embedder = embedder
@@ -77,7 +77,7 @@ class SentenceEmbedder:
         name = str(folder)
         checkpoint = _read_encoder({path.name: path for path in folder.iterdir()}, name)
         config = checkpoint.model_config
-        embedder = Embedder.read(name, read_file, config.width, config.length)
+        embedder = EmbedderConfig.read(name, read_file, config.width, config.length)
         embedder.require_known_modules(name)
         network = MaskedLM(config)
         checkpoint.load_into(network)

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from ...schemas.methods.encoders import SpanBertSettings
 from ..job import Job
 from ..neural.batches import Batch, Targets
-from ..neural.devices import send
+from ..neural.devices import to_device
 from ..neural.objective import summed_loss
-from ..neural.transformer.layers import norm_of
+from ..neural.transformer.layers import make_norm
 from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.onednn_linear import Linear
 from .masked_lm import MaskedLM, States, TokenHead
@@ -26,14 +26,14 @@ class SpanBoundary(nn.Module):
         super().__init__()
         self.offset = nn.Embedding(MAX_TARGETS, OFFSET_WIDTH)
         self.mix = nn.Sequential(
-            Linear(2 * config.width + OFFSET_WIDTH, config.width), nn.GELU(), norm_of(config)
+            Linear(2 * config.width + OFFSET_WIDTH, config.width), nn.GELU(), make_norm(config)
         )
         self.head = TokenHead(config)
 
     def forward(self, states: States, targets: Targets, embeddings: Tensor) -> Tensor:
         before = states.at(targets.row, targets.span_start - 1)  # [target, width]
         after = states.at(targets.row, targets.span_end)
-        offset = self.offset(send(targets.offset, before.device))
+        offset = self.offset(to_device(targets.offset, before.device))
         logits = self.head(self.mix(torch.cat([before, after, offset], dim=-1)), embeddings)
         return summed_loss(logits, targets.token)
 

@@ -10,7 +10,7 @@ from ...schemas.methods.encoders import T5Settings
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.batches import Batch, Layout
-from ..neural.devices import send
+from ..neural.devices import to_device
 from ..neural.objective import Objective, summed_loss
 from ..neural.transformer.blocks import LayerCache, Memory
 from ..neural.transformer.model import Stack, Transformer, additive_mask
@@ -46,7 +46,7 @@ class T5(Objective):
         shifted = np.roll(targets.ids, 1, axis=1)
         shifted[:, 0] = self.start
         states = self.decode(self.encode(batch.layout), targets._replace(ids=shifted))
-        scored = send(np.flatnonzero(is_scored), states.device)
+        scored = to_device(np.flatnonzero(is_scored), states.device)
         logits = self.logits(states.flatten(0, 1).index_select(0, scored))
         return dict.fromkeys(self.terms, summed_loss(logits, targets.ids[is_scored]))
 

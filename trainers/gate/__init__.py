@@ -45,5 +45,5 @@ _BY_METHOD = {
 }
 
 
-def measure_of(method: str, kind: str) -> GateMetric:
+def gate_metric_for(method: str, kind: str) -> GateMetric:
     return _BY_METHOD.get(method) or _BY_KIND[kind]

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ...transforms.text.kernels.arrays import numbers
-from ..knowledge.vectors.entity_table import FILE, EntityTable
+from ..knowledge.vectors.entity_table import ENTITIES_FILE, EntityTable
 from ..loading import load
 from ..vectors.model import unit_rows
 
@@ -23,8 +23,8 @@ def word_cosine(last: Path, new: Path) -> float:
 
 def entity_cosine(last: Path, new: Path) -> float:
     """The mean cosine over the most frequent entities that both versions have."""
-    before = EntityTable(last / FILE)
-    after = EntityTable(new / FILE)
+    before = EntityTable(last / ENTITIES_FILE)
+    after = EntityTable(new / ENTITIES_FILE)
     by_frequency = before.entities[np.argsort(-numbers(before.table, "count"), kind="stable")]
     shared = by_frequency[after.has(by_frequency)][:MAX_COMPARED]
     return _mean_cosine(before.raw(shared), after.raw(shared))

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import logsumexp
 
-from ...schemas.arrow.knowledge_tables import Mention
+from ...schemas.arrow.knowledge_tables import MentionKind
 from ...transforms.text.kernels.arrays import Ragged, column, pc
-from ...transforms.text.linking.spans import Spans
+from ...transforms.text.linking.spans import MentionSpans
 from ..knowledge.vectors.blink import read_reranker
-from ..knowledge.vectors.entity_table import FILE, EntityTable
+from ..knowledge.vectors.entity_table import ENTITIES_FILE, EntityTable
 from ..loading import load_linker
 from .score import GateScore, ScoringContext, first_texts
 
@@ -38,13 +38,13 @@ def retrieval_loss(folder: Path, texts: list[str], context: ScoringContext) -> G
     if len(links) < MIN_MENTIONS or len(ids) < 2:
         return None
 
-    table = EntityTable(folder / FILE)
+    table = EntityTable(folder / ENTITIES_FILE)
     stored_ids = column(table.table, "id")
     rows = np.asarray(pc.index_in(pa.array(ids, stored_ids.type), stored_ids).fill_null(-1))
     entities = np.where(rows >= 0, table.entities[rows], -1)  # A missing entity has a zero vector.
     offsets = np.array([(index, link.char_start, link.char_end) for index, link in links])
     text_indices, char_starts, char_ends = offsets.T
-    spans = Spans.unlinked(text_indices, char_starts, char_ends, Mention.ALIAS)
+    spans = MentionSpans.unlinked(text_indices, char_starts, char_ends, MentionKind.ALIAS)
     # Every mention has all the entities as its candidates.
     candidates = Ragged(np.arange(len(links) + 1) * len(ids), np.tile(entities, len(links)))
 

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from ...schemas.arrow.tables import Split
 from ...transforms.text.kernels.arrays import column, pc
 from ...transforms.text.knowledge.base import KnowledgeBase
-from ..knowledge.vectors.entity_table import FILE, RELATIONS, EntityTable
+from ..knowledge.vectors.entity_table import ENTITIES_FILE, RELATIONS_FILE, EntityTable
 from ..knowledge.vectors.link_prediction import rank_triples
 from .score import GateScore, ScoringContext
 
@@ -88,7 +88,7 @@ def _renumbered(
 
 def _entity_vectors(folder: Path, ids: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """A vector for each id, and whether it is really that entity's."""
-    table = EntityTable(folder / FILE)
+    table = EntityTable(folder / ENTITIES_FILE)
     stored_ids = column(table.table, "id")
     rows = np.asarray(pc.index_in(pa.array(ids, stored_ids.type), stored_ids).fill_null(-1))
     return table.vectors[rows], rows >= 0
@@ -96,9 +96,9 @@ def _entity_vectors(folder: Path, ids: list[str]) -> tuple[np.ndarray, np.ndarra
 
 def _relation_vectors(folder: Path, names: list[str], width: int) -> tuple[np.ndarray, np.ndarray]:
     """A vector for each name, and whether it is really that relation's."""
-    if not (folder / RELATIONS).exists():
+    if not (folder / RELATIONS_FILE).exists():
         return np.zeros((len(names), width), np.float32), np.zeros(len(names), bool)
-    with safe_open(folder / RELATIONS, "np") as file:
+    with safe_open(folder / RELATIONS_FILE, "np") as file:
         row_of = {name: int(row) for row, name in file.metadata().items()}
         rows = np.array([row_of.get(name, -1) for name in names])
         return file.get_tensor("vectors")[rows], rows >= 0

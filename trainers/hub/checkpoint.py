@@ -21,11 +21,11 @@ from ..neural.transformer.positions import sinusoid_frequencies, sinusoid_table
 from .families import (
     CONFIG,
     FAMILIES,
-    OURS,
+    TEXTMILL_MODEL_TYPE,
     Family,
     HubConfig,
     new_hub_config,
-    read_shape,
+    read_model_config,
     transformer_config,
     without_paths,
 )
@@ -77,7 +77,7 @@ class PretrainedCheckpoint:
     @classmethod
     def read(cls, files: Mapping[str, Path], name: str) -> "PretrainedCheckpoint":
         config = transformer_config(read_json(files[CONFIG]))
-        empty = cls(config, read_shape(config, name), weights={}, name=name)
+        empty = cls(config, read_model_config(config, name), weights={}, name=name)
         stored = dict(_normalised_tensors(files, name))
         heads = load_file(files[HEADS]) if HEADS in files else {}
         weights = empty._to_our_names(stored, heads)
@@ -165,7 +165,7 @@ class PretrainedCheckpoint:
         if config.decoder_layers and config.tied and not config.scaled_output:
             # To `transformers`, a tied T5 is also a scaled one, so this one is stored as untied.
             remaining["output.weight"] = remaining["encoder.tokens.weight"]
-        if self._model_type == OURS:
+        if self._model_type == TEXTMILL_MODEL_TYPE:
             main = [key for key in remaining if key.startswith((*_BODY_PREFIXES, "head."))]
             return {key: remaining.pop(key) for key in main}, remaining
 
@@ -197,7 +197,7 @@ class PretrainedCheckpoint:
                     yield f"{module.format(layer)}.{parameter}", hub_names
 
     def _config_to_write(self, tokenizer: TextTokenizer) -> HubConfig:
-        if self._model_type == OURS:
+        if self._model_type == TEXTMILL_MODEL_TYPE:
             return self.config | {"shape": asdict(self.model_config)}
         config = {key: value for key, value in self.config.items() if key not in _STALE_CONFIG_KEYS}
         if self.model_config.causal:
@@ -213,7 +213,7 @@ class PretrainedCheckpoint:
         has_segments = config.segments > 1
         # A task's head has learned pairs of texts in textmill's template, so that is written too.
         template = tokenizer.template(config.causal)
-        tokenizer = tokenizer.following(
+        tokenizer = tokenizer.with_template(
             template, pairs=has_task, segments=has_task and has_segments
         )
 

@@ -36,7 +36,7 @@ def is_embedder(name: str, read_file: ReadFile) -> bool:
 
 
 @dataclass(frozen=True)
-class Embedder:
+class EmbedderConfig:
     """How a transformer's states become a text's vector. The fields are the keys of `FILE`."""
 
     pooling: list[str]
@@ -51,7 +51,7 @@ class Embedder:
     other_modules: list[str]  # the modules that textmill cannot run
 
     @classmethod
-    def read(cls, name: str, read_file: ReadFile, width: int, max_length: int) -> "Embedder":
+    def read(cls, name: str, read_file: ReadFile, width: int, max_length: int) -> "EmbedderConfig":
         """Reads the files of sentence-transformers. The sizes are those of the transformer."""
         modules = _modules(name, read_file)
         classes = [module for module, _ in modules]
@@ -90,7 +90,7 @@ class Embedder:
             )
 
     @classmethod
-    def stored(cls, files: Mapping[str, Path]) -> "Embedder | None":
+    def stored(cls, files: Mapping[str, Path]) -> "EmbedderConfig | None":
         return cls(**read_json(files[FILE])) if FILE in files else None
 
     def dump(self) -> bytes:

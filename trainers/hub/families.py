@@ -18,7 +18,7 @@ from ..neural.transformer.model_config import (
 from . import weight_names
 
 HubConfig = dict[str, Any]  # the content of a `config.json`
-OURS = "textmill"  # the `model_type` of a model that `transformers` has no class for
+TEXTMILL_MODEL_TYPE = "textmill"  # the `model_type` of a model that `transformers` has no class for
 CONFIG = "config.json"
 # Under this key, such a model may have the config of its transformer. It is wrapped in a list,
 # because a class of `transformers` would search a nested mapping for its own `model_type`.
@@ -105,7 +105,7 @@ def _bert(config: HubConfig, **overrides: int) -> ModelConfig:
         "segments": config.get("type_vocab_size", 2),
         "epsilon": config.get("layer_norm_eps", 1e-12),
     }
-    return ModelConfig(**fields | config.get(OURS, {}) | overrides)
+    return ModelConfig(**fields | config.get(TEXTMILL_MODEL_TYPE, {}) | overrides)
 
 
 def _roberta(config: HubConfig) -> ModelConfig:
@@ -282,14 +282,14 @@ FAMILIES = {
         read_config=_bert,
         names=lambda _: weight_names.ROFORMER,
     ),
-    OURS: Family(architecture="", base="", read_config=_ours, names=lambda _: {}),
+    TEXTMILL_MODEL_TYPE: Family(architecture="", base="", read_config=_ours, names=lambda _: {}),
 }
-_READ_ONLY_IF_WE_WROTE_IT = ("roformer", OURS)
+_READ_ONLY_IF_WE_WROTE_IT = ("roformer", TEXTMILL_MODEL_TYPE)
 
 
 def transformer_config(config: HubConfig) -> HubConfig:
     """The config itself, or its transformer's if the model is more than a transformer."""
-    is_wrapped = config.get("model_type") == OURS and TEXT_ONLY in config
+    is_wrapped = config.get("model_type") == TEXTMILL_MODEL_TYPE and TEXT_ONLY in config
     return config[TEXT_ONLY][0] if is_wrapped else config
 
 
@@ -309,11 +309,11 @@ def without_paths(config: HubConfig) -> HubConfig:
     return cleaned(config)
 
 
-def read_shape(config: HubConfig, name: str) -> ModelConfig:
+def read_model_config(config: HubConfig, name: str) -> ModelConfig:
     """Reads the `config.json` of the checkpoint of this name, or says why it is not supported."""
     config = transformer_config(config)
     model_type = str(config.get("model_type"))
-    is_foreign_roformer = model_type == "roformer" and OURS not in config
+    is_foreign_roformer = model_type == "roformer" and TEXTMILL_MODEL_TYPE not in config
     if model_type not in FAMILIES or is_foreign_roformer:
         problem = f"is a {model_type} model" if "model_type" in config else "names no model_type"
         supported = ", ".join(known for known in FAMILIES if known not in _READ_ONLY_IF_WE_WROTE_IT)
@@ -342,7 +342,7 @@ def new_hub_config(config: ModelConfig, pad_id: int, end_id: int) -> HubConfig:
     if config.decoder_layers:
         return _new_t5_config(config, pad_id, end_id)
     if config.cell or config.attention != "full" or "relative" in config.positions:
-        return {"model_type": OURS, "shape": asdict(config)}
+        return {"model_type": TEXTMILL_MODEL_TYPE, "shape": asdict(config)}
     if config.causal:
         return _new_causal_config(config, end_id)
     return _new_bert_config(config, pad_id)
@@ -392,5 +392,5 @@ def _new_bert_config(config: ModelConfig, pad_id: int) -> HubConfig:
         "type_vocab_size": config.segments,
         "pad_token_id": pad_id,
         "tie_word_embeddings": True,
-        OURS: {"positions": config.positions},
+        TEXTMILL_MODEL_TYPE: {"positions": config.positions},
     }

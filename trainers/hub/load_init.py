@@ -10,7 +10,9 @@ from .checkpoint import PretrainedCheckpoint
 from .resize_embeddings import resize_embeddings
 
 
-def start_of(job: Job, tokenizer: TextTokenizer, init: Manifest | None) -> PretrainedCheckpoint:
+def starting_checkpoint(
+    job: Job, tokenizer: TextTokenizer, init: Manifest | None
+) -> PretrainedCheckpoint:
     """The `init` model, fitted to this job's tokenizer and dropout, or else one with no weights."""
     if not init:
         return PretrainedCheckpoint.new(ModelConfig.new(job.settings, len(tokenizer)), tokenizer)

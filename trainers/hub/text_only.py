@@ -10,8 +10,8 @@ from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json, write_json, write_text
 from ...transforms.text.tokenizers.tokenizer import FILES
 from .checkpoint import WEIGHTS
-from .embedder import Embedder
-from .families import CONFIG, OURS, TEXT_ONLY, transformer_config, without_paths
+from .embedder import EmbedderConfig
+from .families import CONFIG, TEXT_ONLY, TEXTMILL_MODEL_TYPE, transformer_config, without_paths
 
 # The auto classes refuse our `model_type`. Any other class looks for this missing file, and fails.
 _NO_WEIGHTS = "open-with-textmill-or-export-as-text-only.safetensors"
@@ -28,8 +28,8 @@ model's scores do not hold for it.
 def reserve_for_textmill(folder: Path) -> None:
     """Rewrites `config.json`, so that `transformers` refuses the folder."""
     config = read_json(folder / CONFIG)
-    if config["model_type"] != OURS:
-        stub = {"model_type": OURS, "transformers_weights": _NO_WEIGHTS}
+    if config["model_type"] != TEXTMILL_MODEL_TYPE:
+        stub = {"model_type": TEXTMILL_MODEL_TYPE, "transformers_weights": _NO_WEIGHTS}
         write_json(folder / CONFIG, stub | {TEXT_ONLY: [without_paths(config)]})
 
 
@@ -37,7 +37,10 @@ def write_text_only(model: Path, name: str, out: Path) -> None:
     """Exports a model's transformer alone, as a folder that `transformers` opens."""
     method = read_json(model / "model.json")["method"]
     config = transformer_config(read_json(model / CONFIG)) if (model / CONFIG).is_file() else {}
-    if config.get("model_type", OURS) == OURS or not (model / WEIGHTS).is_file():
+    if (
+        config.get("model_type", TEXTMILL_MODEL_TYPE) == TEXTMILL_MODEL_TYPE
+        or not (model / WEIGHTS).is_file()
+    ):
         raise TextmillError(
             f"{name} is a {method} model, with no transformer that `transformers` has a class for."
         )
@@ -45,5 +48,5 @@ def write_text_only(model: Path, name: str, out: Path) -> None:
         shutil.copyfile(model / file, out / file)
     write_json(out / CONFIG, without_paths(config))
     write_text(out / "README.md", _CARD.format(method=method))
-    if embedder := Embedder.stored({path.name: path for path in model.iterdir()}):
+    if embedder := EmbedderConfig.stored({path.name: path for path in model.iterdir()}):
         embedder.write_modules(out)

@@ -7,23 +7,25 @@ from typing import Any
 
 from ...schemas.workspace.artifacts import File, Manifest, Part
 from ...transforms.text.linking.linker import SETTINGS, Linker
-from .vectors.entity_table import FILE
+from .vectors.entity_table import ENTITIES_FILE
 
 LINKER_PREFIX = "linker-"
 _UNBUNDLED_TABLES = ("pairs", "words")
 
 
-def carry(inputs: Mapping[str, Manifest], out: Path) -> None:
+def bundle_knowledge(inputs: Mapping[str, Manifest], out: Path) -> None:
     """Copies the linker's files, and any entity vectors, into a model's folder."""
     for name, file in inputs["mentions"].parts[0].files.items():
         if name not in _UNBUNDLED_TABLES:
             file_name = name if name == SETTINGS else f"{LINKER_PREFIX}{name}.arrow"
             shutil.copyfile(file.local(), out / file_name)
     if "vectors" in inputs:
-        shutil.copyfile(inputs["vectors"].parts[0].files[FILE].local(), out / FILE)
+        shutil.copyfile(
+            inputs["vectors"].parts[0].files[ENTITIES_FILE].local(), out / ENTITIES_FILE
+        )
 
 
-def carried_linker(folder: Path, metadata: dict[str, Any]) -> Linker:
+def bundled_linker(folder: Path, metadata: dict[str, Any]) -> Linker:
     """Opens a model's bundled linker. That of a `blink` model reranks with the model itself."""
     files = {path.name: path for path in folder.iterdir()}
     reranker = None
@@ -31,10 +33,10 @@ def carried_linker(folder: Path, metadata: dict[str, Any]) -> Linker:
         from .vectors.blink import read_reranker
 
         reranker = read_reranker(files)
-    return Linker(carried_part(files), reranker)
+    return Linker(bundled_part(files), reranker)
 
 
-def carried_part(files: Mapping[str, Path]) -> Part:
+def bundled_part(files: Mapping[str, Path]) -> Part:
     """Presents the bundled linker's files under the names that they had in the workspace."""
     paths = {
         name.removeprefix(LINKER_PREFIX).removesuffix(".arrow"): path

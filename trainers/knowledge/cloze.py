@@ -59,7 +59,7 @@ def _askable_facts(model: Encoder, relation: ProbedRelation, left_out: Counter[s
     if relation.options is not None:
         return facts
     answers = {fact.answer for fact in facts}
-    single_tokens = {answer for answer in answers if len(model.ids_amid(answer)) == 1}
+    single_tokens = {answer for answer in answers if len(model.ids_mid_text(answer)) == 1}
     askable = [fact for fact in facts if fact.answer in single_tokens]
     left_out["several_tokens"] += len(facts) - len(askable)
     return askable
@@ -111,7 +111,9 @@ def _ask(
 ) -> Iterator[bool]:
     """Yields whether each answer ranks first, once the subject's other true ones are left out."""
     labels = {fact.answer for fact, _ in questions} | set(options or ())
-    ids = {label: tuple(model.ids_amid(label, is_spaced or options is None)) for label in labels}
+    ids = {
+        label: tuple(model.ids_mid_text(label, is_spaced or options is None)) for label in labels
+    }
     candidates = sorted(set(ids.values()) - {()} if options else model.single_tokens())
     columns = {candidate: column for column, candidate in enumerate(candidates)}
     for start in range(0, len(questions), QUESTION_BATCH):

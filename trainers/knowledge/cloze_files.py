@@ -17,8 +17,8 @@ from ...schemas.storage.paths import Location, locate
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ...transforms.text.knowledge.items import Statement
 from ...transforms.text.knowledge.reading import read_items
-from ...transforms.text.knowledge.records import Opened
-from ...transforms.text.readers.records import Fault
+from ...transforms.text.knowledge.records import KnowledgeFile
+from ...transforms.text.readers.records import RecordError
 
 # LAMA and BEAR keep their templates in these files, beside their facts or one folder above.
 DEFAULT_TEMPLATE_FILES = ("relations.jsonl", "metadata_relations.json")
@@ -105,16 +105,16 @@ def _default_template_files(fact_files: Sequence[Location]) -> list[Location]:
     return [file for file in candidates if file.is_file()]
 
 
-def _json_lines(file: Opened) -> Iterator[tuple[int, dict[str, Any]]]:
+def _json_lines(file: KnowledgeFile) -> Iterator[tuple[int, dict[str, Any]]]:
     for number, line in file.lines():
         try:
             yield number, dict(json.loads(line))
         except (ValueError, TypeError):
-            raise Fault(number, "not a JSON object. Each line must be one.") from None
+            raise RecordError(number, "not a JSON object. Each line must be one.") from None
 
 
 def _read_templates(path: str) -> Iterator[_TemplateRecord]:
-    with Opened("triples", KnowledgeTable(path=path)) as file:
+    with KnowledgeFile("triples", KnowledgeTable(path=path)) as file:
         if not file.head.lstrip().startswith(b"{"):
             records = _delimited_templates(file)
         elif b'"templates"' in file.head:
@@ -124,13 +124,13 @@ def _read_templates(path: str) -> Iterator[_TemplateRecord]:
         for record in records:
             template = record.template  # JSON may have put anything there
             if not (isinstance(template, str) and "[X]" in template and template.count("[Y]") == 1):
-                raise Fault(
+                raise RecordError(
                     record.line, "a template has [X] for the subject, and one [Y] for the answer."
                 )
             yield record
 
 
-def _delimited_templates(file: Opened) -> Iterator[_TemplateRecord]:
+def _delimited_templates(file: KnowledgeFile) -> Iterator[_TemplateRecord]:
     for number, line in file.lines():
         text = line.decode(errors="replace").strip()
         first_delimiter = re.search("[\t;,]", text)
@@ -145,7 +145,7 @@ def _delimited_templates(file: Opened) -> Iterator[_TemplateRecord]:
             yield _TemplateRecord(number, relation.strip(), template.strip())
 
 
-def _bear_templates(file: Opened) -> Iterator[_TemplateRecord]:
+def _bear_templates(file: KnowledgeFile) -> Iterator[_TemplateRecord]:
     try:
         relations = json.loads(b"\n".join(line for _, line in file.lines()))
         for relation, fields in relations.items():
@@ -153,10 +153,12 @@ def _bear_templates(file: Opened) -> Iterator[_TemplateRecord]:
             for template in fields["templates"]:
                 yield _TemplateRecord(1, relation, template, options)
     except (ValueError, TypeError, KeyError, AttributeError):
-        raise Fault(1, "expected one JSON object, with `templates` for each relation.") from None
+        raise RecordError(
+            1, "expected one JSON object, with `templates` for each relation."
+        ) from None
 
 
-def _lama_templates(file: Opened) -> Iterator[_TemplateRecord]:
+def _lama_templates(file: KnowledgeFile) -> Iterator[_TemplateRecord]:
     stem = PurePath(locate(file.table.path).name).name.partition(".")[0]
     for number, row in _json_lines(file):
         template = row.get("template", row.get("pattern", ""))
@@ -164,7 +166,7 @@ def _lama_templates(file: Opened) -> Iterator[_TemplateRecord]:
 
 
 def _read_facts(path: str, base: KnowledgeBase | None) -> Iterator[_FactRecord]:
-    with Opened("triples", KnowledgeTable(path=path)) as file:
+    with KnowledgeFile("triples", KnowledgeTable(path=path)) as file:
         if b'"obj_label"' in file.head:
             stem = locate(path).name.partition(".")[0].removesuffix("_test")
             yield from _labelled_facts(file, default_relation=stem)
@@ -172,13 +174,13 @@ def _read_facts(path: str, base: KnowledgeBase | None) -> Iterator[_FactRecord]:
             yield from _triple_facts(file, base)
 
 
-def _labelled_facts(file: Opened, default_relation: str) -> Iterator[_FactRecord]:
+def _labelled_facts(file: KnowledgeFile, default_relation: str) -> Iterator[_FactRecord]:
     """Reads the JSON lines of LAMA or BEAR."""
     for number, row in _json_lines(file):
         subject = row.get("sub_label", "")
         answer = row.get("obj_label")
         if not (isinstance(subject, str) and isinstance(answer, str) and answer.strip()):
-            raise Fault(number, "a fact needs the texts sub_label and obj_label.")
+            raise RecordError(number, "a fact needs the texts sub_label and obj_label.")
         sentence = str(next(iter(row.get("masked_sentences") or ()), ""))
         template = sentence.replace("[MASK]", "[Y]") if sentence.count("[MASK]") == 1 else ""
         relation = str(row.get("predicate_id", default_relation))
@@ -186,7 +188,7 @@ def _labelled_facts(file: Opened, default_relation: str) -> Iterator[_FactRecord
         yield _FactRecord(relation, fact, is_multiple_choice="answer_idx" in row)
 
 
-def _triple_facts(file: Opened, base: KnowledgeBase | None) -> Iterator[_FactRecord]:
+def _triple_facts(file: KnowledgeFile, base: KnowledgeBase | None) -> Iterator[_FactRecord]:
     triples = [item for item in read_items(file, "en") if isinstance(item, Statement)]
     names = _entity_names([end for triple in triples for end in (triple.head, triple.tail)], base)
     for head, relation, tail, _ in triples:

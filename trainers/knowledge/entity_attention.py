@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..neural.devices import send
-from ..neural.transformer.attention import HIDDEN
+from ..neural.devices import to_device
+from ..neural.transformer.attention import MASKED_LOGIT
 from ..neural.transformer.layers import Dropout
 
 MAX_HEADS = 4
@@ -39,8 +39,8 @@ class MentionGrid(NamedTuple):
         is_filled = np.arange(max(1, counts.max())) < counts[:, None]
         visible = is_filled.copy()
         visible[is_filled] = is_visible
-        attention_mask = torch.where(send(visible, device), 0.0, HIDDEN)[:, None, None]
-        return cls(is_filled, send(np.flatnonzero(is_filled), device), attention_mask)
+        attention_mask = torch.where(to_device(visible, device), 0.0, MASKED_LOGIT)[:, None, None]
+        return cls(is_filled, to_device(np.flatnonzero(is_filled), device), attention_mask)
 
     def pad(self, values: Tensor) -> Tensor:
         """Turns [mention, width] into [row, mention, width], padded with zeros."""

@@ -16,7 +16,7 @@ from ..hub.text_only import reserve_for_textmill
 from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions
 from ..neural.objective import Objective
-from ..neural.transformer.model import Around
+from ..neural.transformer.model import LayerHook
 from ..neural.transformer.model_config import ModelConfig
 from .vectors.entity_table import EntityTable
 
@@ -31,7 +31,7 @@ class EntityEncoder(MaskedLM):
         self.table = table
         self.is_probe = False
 
-    def layer_hook(self, layout: Layout) -> Around:
+    def layer_hook(self, layout: Layout) -> LayerHook:
         """Returns the hook that feeds the layout's mentions, uncorrupted, into the layers."""
         raise NotImplementedError
 

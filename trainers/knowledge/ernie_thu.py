@@ -15,17 +15,17 @@ import torch
 from torch import Tensor, nn
 
 from ...schemas.arrow.knowledge_tables import NO_ENTITY
-from ...schemas.arrow.tables import Edit
+from ...schemas.arrow.tables import EditKind
 from ...schemas.errors import TextmillError
 from ...schemas.methods.knowledge import ErnieThuSettings
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions
-from ..neural.devices import send
+from ..neural.devices import to_device
 from ..neural.objective import summed_loss
-from ..neural.transformer.attention import HIDDEN
+from ..neural.transformer.attention import MASKED_LOGIT
 from ..neural.transformer.layers import Dropout
-from ..neural.transformer.model import Around
+from ..neural.transformer.model import LayerHook
 from ..neural.transformer.model_config import ModelConfig
 from .entity_attention import EntityAttention, MentionGrid
 from .entity_encoder import EntityEncoder, has_target, mentions_of, train_entity_encoder
@@ -107,16 +107,18 @@ class ErnieThu(EntityEncoder):
         entities, in_group = in_batch_classes(batch, self._aligned_entities)
         is_class = in_group[mentions.row]
         targets = np.searchsorted(entities, mentions.entity)
-        logits = predictions @ send(self.table[entities], device).T / math.sqrt(self.table.width)
-        logits = logits.masked_fill(send(~is_class, device), HIDDEN)
-        is_correct = logits.argmax(dim=1) == send(targets, device)
+        logits = (
+            predictions @ to_device(self.table[entities], device).T / math.sqrt(self.table.width)
+        )
+        logits = logits.masked_fill(to_device(~is_class, device), MASKED_LOGIT)
+        is_correct = logits.argmax(dim=1) == to_device(targets, device)
         return losses | {
             "dea": summed_loss(logits, targets),
             "dea_baseline": torch.tensor(uniform_loss(is_class), device=device),
-            "hidden_entities": (is_correct & send(is_masked, device)).sum().float(),
+            "hidden_entities": (is_correct & to_device(is_masked, device)).sum().float(),
         }
 
-    def layer_hook(self, layout: Layout) -> Around:
+    def layer_hook(self, layout: Layout) -> LayerHook:
         return self._fusing_hook(layout, self._aligned_mentions(layout))
 
     def _aligned_mentions(self, layout: Layout) -> Mentions:
@@ -133,11 +135,11 @@ class ErnieThu(EntityEncoder):
         all_entities = self.table.entities
         random_rows = (draws / RANDOM_SHARE % 1 * len(all_entities)).astype(np.int64)
         input_entities = np.where(draws < RANDOM_SHARE, all_entities[random_rows], mentions.entity)
-        changed = batch._replace(targets=batch.targets.where(batch.targets.kind != Edit.KEEP))
+        changed = batch._replace(targets=batch.targets.where(batch.targets.kind != EditKind.KEEP))
         is_masked = (draws >= 1 - MASKED_SHARE) | has_target(mentions, changed)
         return CorruptedAlignments(mentions, input_entities, is_masked)
 
-    def _fusing_hook(self, layout: Layout, mentions: Mentions) -> Around:
+    def _fusing_hook(self, layout: Layout, mentions: Mentions) -> LayerHook:
         """An entity is aligned with the first token of its mention."""
         device = self.head.bias.device
         first_layer = self.encoder.model_config.layers - len(self.knowledge)
@@ -148,8 +150,8 @@ class ErnieThu(EntityEncoder):
         has_entity_slot = is_aligned | attends
         rows, _ = has_entity_slot.nonzero()
         grid = MentionGrid.of(rows, len(layout.ids), device, is_visible=is_aligned[has_entity_slot])
-        slots = send(np.flatnonzero(has_entity_slot), device)
-        entities = send(self.table[entity_at[has_entity_slot]], device)  # [slot, entity width]
+        slots = to_device(np.flatnonzero(has_entity_slot), device)
+        entities = to_device(self.table[entity_at[has_entity_slot]], device)  # [slot, entity width]
 
         def hook(layer: int, x: Tensor, run_layer: Callable[..., Any]) -> Tensor:
             nonlocal entities

@@ -20,7 +20,7 @@ def in_batch_classes(
     if not len(entities):
         entities = np.zeros(1, np.int64)
     in_group = np.stack([np.isin(entities, group_entities) for group_entities in by_group])
-    return entities, in_group[groups.of_row]
+    return entities, in_group[groups.group_of_row]
 
 
 def uniform_loss(is_class: np.ndarray) -> float:

@@ -14,10 +14,10 @@ from ...schemas.methods.knowledge import KnowBertSettings
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions
-from ..neural.devices import send
-from ..neural.transformer.attention import HIDDEN
-from ..neural.transformer.layers import norm_of
-from ..neural.transformer.model import Around
+from ..neural.devices import to_device
+from ..neural.transformer.attention import MASKED_LOGIT
+from ..neural.transformer.layers import make_norm
+from ..neural.transformer.model import LayerHook
 from ..neural.transformer.model_config import ModelConfig
 from .entity_attention import EntityAttention, MentionGrid
 from .entity_encoder import EntityEncoder, has_target, mentions_of, train_entity_encoder
@@ -49,7 +49,7 @@ class Recontextualiser(nn.Module):
         self.back = EntityAttention(entity_width, 4 * entity_width, config.dropout)  # from tokens
         self.score = nn.Sequential(nn.Linear(2, 100), nn.ReLU(), nn.Linear(100, 1))
         self.special = nn.Embedding(2, entity_width)  # the NULL and MASK entities
-        self.norm = nn.Identity() if config.norm_first else norm_of(config)
+        self.norm = nn.Identity() if config.norm_first else make_norm(config)
 
     @torch.no_grad()
     def initialise(self) -> None:
@@ -84,7 +84,9 @@ class Recontextualiser(nn.Module):
         in_span = np.zeros((*grid.is_filled.shape, len(slots)), np.bool_)  # [row, mention, slot]
         starts, ends = mentions.start[:, None], mentions.end[:, None]
         in_span[grid.is_filled] = (starts <= slots) & (slots < ends)
-        logits = torch.where(send(in_span, projected.device), self.pool(projected).mT, HIDDEN)
+        logits = torch.where(
+            to_device(in_span, projected.device), self.pool(projected).mT, MASKED_LOGIT
+        )
         spans = self.span_norm(logits.softmax(dim=-1) @ projected)
         return grid.unpad(self.across(spans, spans, grid.attention_mask))
 
@@ -96,17 +98,17 @@ class Recontextualiser(nn.Module):
         Candidates with a negative score get no weight. A mention with no other gets NULL.
         """
         device = spans.device
-        candidates = send(mentions.candidates, device)
+        candidates = to_device(mentions.candidates, device)
         null_vector, mask_vector = self.special.weight
         is_mask = candidates == MASK_ENTITY
-        entities = self.entity_norm(send(vectors, device))
+        entities = self.entity_norm(to_device(vectors, device))
         entities = torch.where(is_mask[..., None], mask_vector, entities)
         similarities = (entities @ spans[..., None])[..., 0] / math.sqrt(spans.shape[1])
-        features = torch.stack([similarities, send(mentions.priors, device)], dim=-1)
+        features = torch.stack([similarities, to_device(mentions.priors, device)], dim=-1)
         scores = self.score(features)[..., 0]
 
         is_kept = is_mask | ((candidates >= 0) & (scores >= 0))
-        weights = scores.masked_fill(~is_kept, HIDDEN).softmax(dim=1)
+        weights = scores.masked_fill(~is_kept, MASKED_LOGIT).softmax(dim=1)
         weighted = (weights[..., None] * entities).sum(dim=1)
         return torch.where(is_kept.any(dim=1, keepdim=True), weighted, null_vector), scores
 
@@ -161,17 +163,17 @@ class KnowBert(EntityEncoder):
         [scores] = recorded_scores
 
         gold = _is_gold(mentions)
-        is_gold = send(gold, scores.device)
+        is_gold = to_device(gold, scores.device)
         supervised = gold.any(axis=1, keepdims=True) & (mentions.candidates >= 0)
-        is_supervised = send(supervised, scores.device)
+        is_supervised = to_device(supervised, scores.device)
         hinges = (LINKING_MARGIN + torch.where(is_gold, -scores, scores)).relu()
-        best = scores.masked_fill(~is_supervised, HIDDEN).argmax(dim=1, keepdim=True)
+        best = scores.masked_fill(~is_supervised, MASKED_LOGIT).argmax(dim=1, keepdim=True)
         return losses | {
             "link": (hinges * is_supervised).sum(),
             "linked": is_gold.gather(1, best).sum().float(),
         }
 
-    def layer_hook(self, layout: Layout) -> Around:
+    def layer_hook(self, layout: Layout) -> LayerHook:
         """Outside the probe, a run of mask tokens is taken for a mention that has been masked."""
         mentions = self._usable_mentions(layout)
         if not self.is_probe:
@@ -211,7 +213,7 @@ class KnowBert(EntityEncoder):
         )
         return _mask_candidates(mentions, is_masked & (mentions.draw < MASKED_SHARE))
 
-    def _linking_hook(self, mentions: Mentions, recorded_scores: list[Tensor]) -> Around:
+    def _linking_hook(self, mentions: Mentions, recorded_scores: list[Tensor]) -> LayerHook:
         def hook(layer: int, x: Tensor, run_layer: Callable[..., Tensor]) -> Tensor:
             if layer == self._layers_below:
                 x, scores = self.knowledge(x, mentions, self.table[mentions.candidates])

@@ -16,7 +16,7 @@ from ..methods import METHODS
 from ..neural.batches import Layout, Mentions
 from ..neural.transformer.model_config import ModelConfig
 from .entity_encoder import EntityEncoder
-from .vectors.entity_table import FILE, EntityTable
+from .vectors.entity_table import ENTITIES_FILE, EntityTable
 
 NETWORKS = {"ernie-thu": ".ernie_thu:ErnieThu", "knowbert": ".knowbert:KnowBert"}
 BLANK = "\ufffc"  # stands for a blank in the text that the linker sees
@@ -30,7 +30,7 @@ class MentionToken(int):
     link: LinkRow
 
 
-def reader_of(
+def build_entity_encoder(
     config: ModelConfig,
     tokenizer: TextTokenizer,
     files: Mapping[str, Path],
@@ -41,7 +41,7 @@ def reader_of(
     fields = {key: value for key, value in metadata.items() if key in settings_class.model_fields}
     settings = settings_class.model_construct(**fields)
     network_class = resolve(NETWORKS[metadata["method"]], __package__)
-    return network_class(config, tokenizer, EntityTable(files[FILE]), settings)
+    return network_class(config, tokenizer, EntityTable(files[ENTITIES_FILE]), settings)
 
 
 class LinkedEncoder(Encoder):
@@ -51,7 +51,7 @@ class LinkedEncoder(Encoder):
     def open(folder: Path, about: dict[str, Any]) -> "LinkedEncoder":
         files = {path.name: path for path in folder.iterdir()}
         checkpoint, _, tokenizer = read_network(files, str(folder))
-        network = reader_of(checkpoint.model_config, tokenizer, files, about)
+        network = build_entity_encoder(checkpoint.model_config, tokenizer, files, about)
         checkpoint.load_into(network)
         return LinkedEncoder(network.eval(), tokenizer)
 

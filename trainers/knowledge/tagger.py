@@ -10,10 +10,10 @@ import pyarrow as pa
 import torch
 import torch.nn.functional as F
 
-from ...schemas.arrow.knowledge_tables import Mention
+from ...schemas.arrow.knowledge_tables import MentionKind
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import File, Part
-from ...transforms.text.linking.spans import Spans
+from ...transforms.text.linking.spans import MentionSpans
 from ..encoders.masked_lm import MaskedLM
 from ..encoders.model import read_network
 from ..neural.batches import Layout
@@ -25,7 +25,7 @@ OPENING_PREFIXES = ("B", "S", "U")  # of the tags that start a name, in BIO, BIO
 FIRST_CJK = "\u2e80"  # the scripts from here on put no spaces between words
 
 
-def open_tagger(checkpoint: Part) -> Callable[[pa.Array], Spans]:
+def open_tagger(checkpoint: Part) -> Callable[[pa.Array], MentionSpans]:
     return _cached_tagger(tuple(checkpoint.files.items())).find
 
 
@@ -59,7 +59,7 @@ class NameTagger:
         self._labels = [labels[id] for id in sorted(labels)]
         self._window_tokens = min(MAX_WINDOW_TOKENS, checkpoint.model_config.length - 2)
 
-    def find(self, texts: pa.Array) -> Spans:
+    def find(self, texts: pa.Array) -> MentionSpans:
         strings = texts.to_pylist()
         ids, char_spans = self._tokenizer.encode(strings)
         offsets = ids.offsets.tolist()
@@ -70,7 +70,9 @@ class NameTagger:
             names = name_spans(strings[number], char_spans[first:stop].tolist(), labels)
             rows += [(number, start, end) for start, end in names]
         text_numbers, starts, ends = np.array(rows, np.int64).reshape(-1, 3).T
-        return Spans.unlinked(text_numbers, starts, ends, Mention.NAME).apart()
+        return MentionSpans.unlinked(
+            text_numbers, starts, ends, MentionKind.NAME
+        ).without_overlaps()
 
     @torch.no_grad()
     def _predict_tags(self, ids: list[int], offsets: list[int]) -> np.ndarray:

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...schemas.arrow.tables import Edit
+from ...schemas.arrow.tables import EditKind
 from ...schemas.methods.knowledge import WklmSettings
 from ...transforms.text.kernels.arrays import pc
 from ...transforms.text.knowledge.base import KnowledgeBase
@@ -15,7 +15,7 @@ from ..encoders.masked_lm import MaskedLM
 from ..encoders.pretraining import pretrain
 from ..job import Job
 from ..neural.batches import Batch, Targets
-from ..neural.devices import send
+from ..neural.devices import to_device
 from ..neural.objective import Objective
 from ..neural.transformer.model_config import ModelConfig
 
@@ -33,7 +33,7 @@ class Wklm(MaskedLM):
         return super().answers(_with_only_mlm_targets(batch))
 
     def counts(self, batch: Batch) -> dict[str, int]:
-        is_swapped = _mention_targets(batch).kind == Edit.SWAP
+        is_swapped = _mention_targets(batch).kind == EditKind.SWAP
         return super().counts(batch) | {
             "swaps": len(is_swapped),
             "replaced": len(is_swapped),
@@ -48,7 +48,7 @@ class Wklm(MaskedLM):
         losses, states = self.losses(_with_only_mlm_targets(batch), before, after)
         boundaries = torch.cat([states.at(*before), states.at(*after)], dim=1)
         logits = self.judge(boundaries)[:, 0].float()
-        is_swapped = send(mentions.kind == Edit.SWAP, logits.device)
+        is_swapped = to_device(mentions.kind == EditKind.SWAP, logits.device)
         is_flagged = logits.sigmoid() > DECISION_THRESHOLD
         labels = is_swapped.float()
         return losses | {
@@ -65,12 +65,14 @@ class Wklm(MaskedLM):
 
 
 def _with_only_mlm_targets(batch: Batch) -> Batch:
-    return batch._replace(targets=batch.targets.where(batch.targets.kind < Edit.MENTION))
+    return batch._replace(targets=batch.targets.where(batch.targets.kind < EditKind.MENTION))
 
 
 def _mention_targets(batch: Batch) -> Targets:
     """Returns the first token of each mention, whether it was replaced or not."""
-    return batch.targets.where((batch.targets.kind >= Edit.MENTION) & (batch.targets.offset == 0))
+    return batch.targets.where(
+        (batch.targets.kind >= EditKind.MENTION) & (batch.targets.offset == 0)
+    )
 
 
 def train(job: Job[WklmSettings]) -> None:

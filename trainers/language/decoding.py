@@ -29,7 +29,7 @@ def sampling_probabilities(log_probs: np.ndarray, settings: DecodingSettings) ->
     return weights / weights.sum()
 
 
-def write(
+def generate_tokens(
     step: DecodeStep, prompt: Sequence[int], settings: DecodingSettings, end: int
 ) -> Iterator[int]:
     """Yields the tokens before `end`. A beam search yields nothing until it is over."""
@@ -67,7 +67,7 @@ def repeated_ngrams(rows: np.ndarray) -> np.ndarray:
     return np.tril(is_same, -1).any(axis=2)
 
 
-def spelled(tokenizer: TextTokenizer, ids: Iterator[int], opens: bool) -> Iterator[str]:
+def stream_text(tokenizer: TextTokenizer, ids: Iterator[int], opens: bool) -> Iterator[str]:
     """Yields pieces of text as they are complete. If it `opens` a text, no space comes first."""
     generated = []
     text = ""

@@ -12,9 +12,9 @@ from ...schemas.arrow.tables import Split
 from ...schemas.errors import TextmillError
 from ...schemas.methods.language import KnnLmSettings
 from ...schemas.storage.atomic import read_json, write_json
-from ...schemas.storage.paths import to_fill
+from ...schemas.storage.paths import writable_folder
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
-from ..hub.load_init import start_of
+from ..hub.load_init import starting_checkpoint
 from ..hub.text_only import reserve_for_textmill
 from ..job import Job
 from ..neural.batches import Batch
@@ -22,9 +22,9 @@ from ..neural.devices import choose_device
 from .decoding import DecodeStep
 from .key_index import KeyIndex, new_index
 from .model import TokenizedText
-from .neural import NeuralModel, plain_network, read_predictor
+from .neural import NeuralModel, build_predictor, read_predictor
 from .predictor import IncrementalDecoder, Predictor, at_targets
-from .publishing import held_out_scores, sample_texts, tokens_of
+from .publishing import held_out_scores, sample_texts, tokenizer_of
 
 INDEX_FILE = "store.faiss"
 SETTINGS_FILE = "store.json"
@@ -82,7 +82,7 @@ class KnnModel(NeuralModel[Predictor]):
         index = new_index()
         interpolation = Interpolation(**read_json(files[SETTINGS_FILE]))
         index.read(files[INDEX_FILE])
-        network, tokenizer = read_predictor(files, plain_network)
+        network, tokenizer = read_predictor(files, build_predictor)
         return cls(network, tokenizer, index, interpolation)
 
     def nearest(self, keys: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -110,7 +110,7 @@ class KnnModel(NeuralModel[Predictor]):
         @torch.no_grad()
         def step(rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
             states, keys = decoder.advance(rows, ids)
-            log_probs = self.network.softmax.log_chances(states).cpu().numpy()
+            log_probs = self.network.softmax.log_probs(states).cpu().numpy()
             distances, tokens = self.nearest(keys)
             weights = neighbor_weights(distances, self.interpolation.temperature)
             weights[tokens < 0] = 0
@@ -131,13 +131,13 @@ class KnnModel(NeuralModel[Predictor]):
 
 def train(job: Job[KnnLmSettings]) -> None:
     settings = job.settings
-    tokenizer = tokens_of(job)
+    tokenizer = tokenizer_of(job)
     end = tokenizer.id("sep")
     shards = job.inputs["shards"].parts
     torch.set_num_threads(job.threads)
 
-    checkpoint = start_of(job, tokenizer, job.inputs["init"])
-    network = plain_network(checkpoint.model_config, end)
+    checkpoint = starting_checkpoint(job, tokenizer, job.inputs["init"])
+    network = build_predictor(checkpoint.model_config, end)
     checkpoint.load_into(network)
     base = NeuralModel(network.to(choose_device(job.compute, 1)), tokenizer)
     base.scored_tokens = KnnModel.scored_tokens
@@ -157,7 +157,7 @@ def train(job: Job[KnnLmSettings]) -> None:
     metrics["store"] = model.interpolation._asdict() | {"keys": index.size()}
     if base_metrics := held_out_scores(job, base):
         metrics["held_out"]["base"] = base_metrics["held_out"]["perplexity"]
-    with to_fill(job.out) as out:
+    with writable_folder(job.out) as out:
         checkpoint.write(out, tokenizer)
         reserve_for_textmill(out)
         index.write(out / INDEX_FILE)

@@ -10,7 +10,7 @@ import numpy as np
 from ...schemas.methods.language import DecodingSettings
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..neural.batches import Mentions
-from .decoding import DecodeStep, generate_greedily, repeated_ngrams, spelled, write
+from .decoding import DecodeStep, generate_greedily, generate_tokens, repeated_ngrams, stream_text
 
 # These size the measurement of repetition.
 MAX_PROMPTS = 64
@@ -134,6 +134,8 @@ class LanguageModel(TextGenerator):
         }
 
     def _write(self, prompt: str, settings: DecodingSettings, /) -> Iterator[str]:
-        ids = write(self.start_decoding(prompt), self.tokens.prompt(prompt), settings, self.end)
+        ids = generate_tokens(
+            self.start_decoding(prompt), self.tokens.prompt(prompt), settings, self.end
+        )
         is_empty_or_spaced = not prompt[-1:].strip()
-        return spelled(self.tokens, ids, opens=is_empty_or_spaced)
+        return stream_text(self.tokens, ids, opens=is_empty_or_spaced)

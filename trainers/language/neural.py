@@ -9,24 +9,24 @@ import numpy as np
 import torch
 
 from ...schemas.methods.language import NeuralLanguageSettings
-from ...schemas.storage.paths import to_fill
+from ...schemas.storage.paths import writable_folder
 from ...schemas.workspace.artifacts import Part
 from ...transforms.text.tokenizers.shards import token_frequencies
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..hub.checkpoint import PretrainedCheckpoint
-from ..hub.load_init import start_of
+from ..hub.load_init import starting_checkpoint
 from ..job import Job
 from ..neural.batches import Batch, Layout
-from ..neural.devices import choose_device, memory_advice, seed_on
+from ..neural.devices import choose_device, memory_advice, seed_torch
 from ..neural.loop import fit
 from ..neural.transformer.model_config import ModelConfig
 from .decoding import DecodeStep
 from .model import LanguageModel, TokenizedText
 from .networks.embeddings import init_from_word_vectors
 from .networks.gpt import Gpt
-from .networks.recurrent import Recurrent
+from .networks.recurrent import RecurrentLm
 from .predictor import IncrementalDecoder, Predictor
-from .publishing import held_out_scores, tokens_of
+from .publishing import held_out_scores, tokenizer_of
 from .sequences import Sequences
 from .windows import sliding_windows
 
@@ -35,10 +35,10 @@ NetworkType = TypeVar("NetworkType", bound=Predictor)
 NetworkFactory = Callable[[ModelConfig, int, NeuralLanguageSettings | None], NetworkType]
 
 
-def plain_network(
+def build_predictor(
     config: ModelConfig, end: int, settings: NeuralLanguageSettings | None = None
 ) -> Predictor:
-    network_class = Recurrent if config.cell else Gpt
+    network_class = RecurrentLm if config.cell else Gpt
     return network_class(config, end, settings)
 
 
@@ -49,14 +49,14 @@ class NeuralModel(LanguageModel, Generic[NetworkType]):
 
     @classmethod
     def from_files(cls, files: Mapping[str, Path]) -> Self:
-        network, tokenizer = read_predictor(files, plain_network)
+        network, tokenizer = read_predictor(files, build_predictor)
         return cls(cast(NetworkType, network), tokenizer)
 
     @torch.no_grad()
     def logits(self, ids: Sequence[int]) -> torch.Tensor:
         """Returns [position, vocabulary]: the log probabilities of what follows each id."""
         [states] = self.network.read(Layout.of([list(ids)]))
-        return self.network.softmax.log_chances(states)
+        return self.network.softmax.log_probs(states)
 
     @torch.no_grad()
     def token_log_probs(self, texts: Sequence[TokenizedText]) -> list[np.ndarray]:
@@ -82,14 +82,14 @@ def read_predictor(
     files: Mapping[str, Path], make_network: NetworkFactory[NetworkType], name: str = ""
 ) -> tuple[NetworkType, TextTokenizer]:
     checkpoint = PretrainedCheckpoint.read(files, name or str(files["config.json"].parent))
-    tokenizer = TextTokenizer.open(files).predicting()
+    tokenizer = TextTokenizer.open(files).for_language_model()
     network = make_network(checkpoint.model_config, tokenizer.id("sep"), None)
     checkpoint.load_into(network)
     return network, tokenizer
 
 
 def train(job: Job[NeuralLanguageSettings]) -> None:
-    train_and_publish(job, plain_network, NeuralModel)
+    train_and_publish(job, build_predictor, NeuralModel)
 
 
 def train_and_publish(
@@ -98,16 +98,16 @@ def train_and_publish(
     make_model: Callable[[NetworkType, TextTokenizer], LanguageModel],
     add_files: Callable[[Path], None] | None = None,
 ) -> None:
-    tokenizer = tokens_of(job)
+    tokenizer = tokenizer_of(job)
     metrics: dict[str, Any] = {"steps": job.settings.steps}
-    checkpoint = start_of(job, tokenizer, job.last or job.inputs.get("init"))
+    checkpoint = starting_checkpoint(job, tokenizer, job.last or job.inputs.get("init"))
     is_recurrent = bool(checkpoint.model_config.cell)
     if is_recurrent:
         config = replace(checkpoint.model_config, cell=job.method)
         checkpoint = replace(checkpoint, model_config=config)
 
     def build() -> NetworkType:
-        seed_on(torch.device("cpu"), job.seed)  # so every worker starts alike, on any device
+        seed_torch(torch.device("cpu"), job.seed)  # so every worker starts alike, on any device
         network = make_network(checkpoint.model_config, tokenizer.id("sep"), job.settings)
         network.initialise()
         if checkpoint.weights:
@@ -131,7 +131,7 @@ def train_and_publish(
         weights = checkpoint.weights | trained.state_dict()
         trained.to(choose_device(job.compute, job.process_group.size))
         metrics |= held_out_scores(job, make_model(cast(NetworkType, trained), tokenizer))
-    with to_fill(job.out) as out:
+    with writable_folder(job.out) as out:
         replace(checkpoint, weights=weights).write(out, tokenizer)
         if add_files:
             add_files(out)

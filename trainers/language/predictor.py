@@ -7,10 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...schemas.methods.language import NeuralLanguageSettings, UnlikelihoodSettings, gold_share
+from ...schemas.methods.language import (
+    NeuralLanguageSettings,
+    UnlikelihoodSettings,
+    teacher_forcing_share,
+)
 from ..neural import noise
 from ..neural.batches import Batch, Layout
-from ..neural.devices import send
+from ..neural.devices import to_device
 from ..neural.objective import Objective
 from ..neural.transformer.blocks import LayerCache
 from ..neural.transformer.model_config import ModelConfig
@@ -34,7 +38,7 @@ class Predictor(Objective):
         self.model_config = config
         self.end = end
         # Truncated backpropagation through time: a row's state is carried for this many steps.
-        self._steps_per_row = settings.period if settings else 1
+        self._steps_per_row = settings.steps_per_row if settings else 1
         self._carried_states: dict[int, LayerCache] = {}  # by a micro-batch's first row in a step
 
         if isinstance(settings, UnlikelihoodSettings):
@@ -91,7 +95,7 @@ class Predictor(Objective):
         if self._settings.unlikelihood and self.training:
             # Column 0 has the target, and the others have the inputs of its row.
             tokens = np.column_stack([targets, batch.layout.ids[batch.targets.row]])
-            log_probs = self.softmax.log_chances(states).gather(1, send(tokens, states.device))
+            log_probs = self.softmax.log_probs(states).gather(1, to_device(tokens, states.device))
             losses["next"] = -log_probs[:, 0].sum()
             is_penalised = negative_candidates(batch, self.end)
             losses["unlikelihood"] = unlikelihood_loss(log_probs[:, 1:], is_penalised)
@@ -129,11 +133,13 @@ class Predictor(Objective):
         with self._evaluating():
             states = at_targets(self.read(layout, past and dict(past)), batch)
             is_next_input = np.pad(layout.positions > 0, ((0, 0), (0, 1)))[row, slot + 1]
-            is_chosen = noise.draw(self, row) >= gold_share(self._settings, self.step)
+            is_chosen = noise.uniform_by_row(self, row) >= teacher_forcing_share(
+                self._settings, self.step
+            )
             is_replaced = is_next_input & is_chosen
-            log_probs = self.softmax.log_chances(states[send(is_replaced, states.device)])
+            log_probs = self.softmax.log_probs(states[to_device(is_replaced, states.device)])
             cumulative = log_probs.exp().cumsum(dim=1)
-            uniforms = send(noise.draw(self, row[is_replaced]), cumulative.device)
+            uniforms = to_device(noise.uniform_by_row(self, row[is_replaced]), cumulative.device)
             samples = (cumulative < uniforms[:, None] * cumulative[:, -1:]).sum(dim=1)
         ids = layout.ids.copy()
         ids[row[is_replaced], slot[is_replaced] + 1] = samples.cpu().numpy()
@@ -160,7 +166,7 @@ class Predictor(Objective):
         inputs = np.hstack([prompts, generated[:, :-1]])
         states = self.read(Layout.full(inputs))[:, prompt_length - 1 :]
         is_penalised = in_repeated_ngram(generated) & batch.scored[:, None]
-        indices = send(np.flatnonzero(is_penalised), states.device)
+        indices = to_device(np.flatnonzero(is_penalised), states.device)
         states = states.flatten(0, 1).index_select(0, indices)
         log_probs = self.softmax.scores(states, generated[is_penalised])
         return unlikelihood_loss(log_probs, np.ones(len(log_probs), np.bool_))
@@ -178,7 +184,7 @@ class Predictor(Objective):
 def at_targets(states: Tensor, batch: Batch) -> Tensor:
     """Selects [target, width] from [row, slot, width]."""
     indices = batch.targets.row * states.shape[1] + batch.targets.slot
-    return states.flatten(0, 1).index_select(0, send(indices, states.device))
+    return states.flatten(0, 1).index_select(0, to_device(indices, states.device))
 
 
 class IncrementalDecoder:
@@ -199,7 +205,9 @@ class IncrementalDecoder:
             self._ids = ids
         else:
             if not np.array_equal(rows, np.arange(len(self._ids))):
-                self._cache = {name: x[send(rows, x.device)] for name, x in self._cache.items()}
+                self._cache = {
+                    name: x[to_device(rows, x.device)] for name, x in self._cache.items()
+                }
             self._ids = np.hstack([self._ids[rows], ids])
         max_length = self._network.model_config.longest
         if max_length and self._ids.shape[1] > max_length:
@@ -214,4 +222,4 @@ class IncrementalDecoder:
     def step(self, rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
         """This method is a `DecodeStep`."""
         states, _ = self.advance(rows, ids)
-        return self._network.softmax.log_chances(states).cpu().numpy()
+        return self._network.softmax.log_probs(states).cpu().numpy()

@@ -9,7 +9,7 @@ import numpy as np
 from ...schemas.arrow.tables import Split
 from ...schemas.workspace.artifacts import Part
 from ...transforms.text.kernels.arrays import Ragged, column, numbers
-from ...transforms.text.masking.mention_offsets import Placed
+from ...transforms.text.masking.mention_offsets import ExampleMentions
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.batches import Mentions
@@ -18,8 +18,8 @@ from .model import LanguageModel, TextScore, TokenizedText
 MIN_TRUNCATED_TOKENS = 1_000  # no document is cut to fewer
 
 
-def tokens_of(job: Job) -> TextTokenizer:
-    return TextTokenizer.of(job.inputs["tokenizer"].parts[0]).predicting()
+def tokenizer_of(job: Job) -> TextTokenizer:
+    return TextTokenizer.of(job.inputs["tokenizer"].parts[0]).for_language_model()
 
 
 def sample_texts(
@@ -73,5 +73,5 @@ def _mentions_between(shard: Part, token_start: int, token_end: int) -> Mentions
     # The range is read as one example with one segment, which is in shard 0.
     offsets = np.array([0, 1])
     segment = np.array([[0], [token_start], [token_end]])
-    placed = Placed.read(lambda _: shard.table("mentions"), offsets, *segment)
+    placed = ExampleMentions.read(lambda _: shard.table("mentions"), offsets, *segment)
     return Mentions.listed(placed.table, placed.row, placed.start, placed.end)

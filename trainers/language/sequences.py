@@ -6,7 +6,7 @@ import numpy as np
 
 from ...schemas.methods.language import NeuralLanguageSettings
 from ...transforms.text.kernels.arrays import Ragged, column
-from ...transforms.text.masking.mention_offsets import Placed
+from ...transforms.text.masking.mention_offsets import ExampleMentions
 from ...transforms.text.tokenizers.tokenizer import SpecialTokens, TextTokenizer
 from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions, Targets
@@ -51,7 +51,7 @@ class Sequences(Examples):
         slots = slice(None)
         if self._is_training:
             step, first_in_step = divmod(rows.start, settings.batch)
-            stored_batch, part = divmod(step, settings.period)
+            stored_batch, part = divmod(step, settings.steps_per_row)
             rows_in_step = first_in_step + np.arange(len(rows))
             first_stored = stored_batch * settings.batch + first_in_step
             rows = range(first_stored, first_stored + len(rows))
@@ -63,7 +63,7 @@ class Sequences(Examples):
 
     def _whole_rows(self, rows: range) -> tuple[np.ndarray, Mentions | None]:
         """Returns the inputs, targets and positions as [3, row, slot], and the mentions."""
-        length = self._settings.period * self._settings.length
+        length = self._settings.steps_per_row * self._settings.length
         offsets, segments = self.segments(rows)
         grid = np.full((3, len(rows), length), self._end_token)
         inputs, targets, positions = grid
@@ -81,7 +81,9 @@ class Sequences(Examples):
         shards = self._linked_shards
         if not shards:
             return grid, None
-        placed = Placed.read(lambda number: shards[number].table("mentions"), offsets, *segments.T)
+        placed = ExampleMentions.read(
+            lambda number: shards[number].table("mentions"), offsets, *segments.T
+        )
         # A row opens with a gap, and each earlier segment adds an end token and another gap.
         shift = 1 + 2 * placed.segment
         mentions = Mentions.listed(

@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from ..neural.batches import Batch
-from ..neural.devices import send
+from ..neural.devices import to_device
 from .decoding import REPEAT_ORDER, repeated_ngrams
 
 MIN_COMPLEMENT = 1e-5  # the floor under 1 - p
@@ -13,7 +13,7 @@ MIN_COMPLEMENT = 1e-5  # the floor under 1 - p
 def unlikelihood_loss(log_probs: Tensor, is_penalised: np.ndarray) -> Tensor:
     """Sums -log(1 - p) over the penalised entries."""
     complement = (1 - log_probs.exp()).clamp(min=MIN_COMPLEMENT)
-    return -(complement.log() * send(is_penalised, log_probs.device)).sum()
+    return -(complement.log() * to_device(is_penalised, log_probs.device)).sum()
 
 
 def negative_candidates(batch: Batch, end: int) -> np.ndarray:

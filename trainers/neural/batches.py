@@ -72,7 +72,7 @@ class Mentions(NamedTuple):
 class Groups(NamedTuple):
     """For a loss that compares examples: every group that a micro-batch has a row of, in full."""
 
-    of_row: np.ndarray  # for each row of the micro-batch, its group's index in `batches`
+    group_of_row: np.ndarray  # for each row of the micro-batch, its group's index in `batches`
     batches: "list[Batch]"
 
 

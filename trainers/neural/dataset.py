@@ -20,7 +20,7 @@ class ShardDataset(Dataset[torch.Tensor]):
         if split not in _SPLITS:
             raise TextmillError(f"There is no split {split!r}. {suggest(split, _SPLITS)}")
         opened = Workspace.existing(workspace)
-        self._shards = opened.manifest(opened.record(stage).path).having("shard")
+        self._shards = opened.manifest(opened.record(stage).path).parts_with("shard")
         self._rows_by_shard = [
             np.flatnonzero(numbers(shard.table("shard"), "split") == _SPLITS[split])
             for shard in self._shards

@@ -30,7 +30,7 @@ def choose_device(compute: TrainCompute, workers: int) -> torch.device:
     return torch.device(name, torch.cuda.current_device()) if name == "cuda" else torch.device(name)
 
 
-def precision_on(device: torch.device, compute: TrainCompute) -> AbstractContextManager[object]:
+def autocast_for(device: torch.device, compute: TrainCompute) -> AbstractContextManager[object]:
     has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     if compute.precision == "bf16" or (compute.precision == "auto" and has_bf16):
         return torch.autocast(device.type, torch.bfloat16)
@@ -56,7 +56,7 @@ def memory_advice(name: str) -> Iterator[None]:
         ) from None
 
 
-def send(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
+def to_device(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     """Copies values to the device, without waiting for a GPU to finish its queued work."""
     tensor = torch.as_tensor(values, device="cpu")
     if device.type == "cuda":
@@ -64,7 +64,7 @@ def send(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     return tensor.to(device)
 
 
-def seed_on(device: torch.device, *entropy: int) -> None:
+def seed_torch(device: torch.device, *entropy: int) -> None:
     """Seeds torch's generators for the CPU and the device with a hash of these numbers."""
     seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
     torch.default_generator.manual_seed(seed)

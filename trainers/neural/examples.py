@@ -11,7 +11,7 @@ from ...schemas.workspace.artifacts import Part
 from ...transforms.text.kernels.arrays import Ragged, column, offsets_of
 from ...transforms.text.kernels.jit import kernel
 from ...transforms.text.kernels.random import seeds_of, uniforms
-from ...transforms.text.masking.mention_offsets import Placed
+from ...transforms.text.masking.mention_offsets import ExampleMentions
 from ...transforms.text.tokenizers.shards import shard_tokens
 from ...transforms.text.tokenizers.tokenizer import SpecialTokens
 from .batches import Batch, Layout, Mentions, Targets
@@ -155,7 +155,7 @@ class LinkedExamples(Examples):
     def batch(self, rows: range) -> Batch:
         batch = super().batch(rows)
         offsets, segments = self.segments(rows)
-        placed = Placed.read(self._mentions, offsets, *segments.T)
+        placed = ExampleMentions.read(self._mentions, offsets, *segments.T)
         special_before = 1 + placed.segment  # [CLS], and a [SEP] for each earlier segment
         mentions = Mentions.listed(
             placed.table, placed.row, placed.start + special_before, placed.end + special_before

@@ -7,13 +7,13 @@ from functools import lru_cache, partial
 import numpy as np
 import torch
 
-from ...schemas.memory import reusing_memory
+from ...schemas.memory import retaining_freed_memory
 from ...schemas.methods.neural import NeuralSettings
 from ..checkpoints import Checkpoints
 from ..job import Job
 from ..metrics_log import History, MetricsLog
 from .batches import Batch, BatchSource, Groups
-from .devices import seed_on, send
+from .devices import seed_torch, to_device
 from .noise import StepRandomness, using_randomness
 from .objective import Objective
 from .optimiser import Optimiser, decay_start, learning_rate_at
@@ -32,14 +32,14 @@ def fit(
     """
     settings = job.settings
     torch.set_num_threads(job.threads)
-    seed_on(torch.device("cpu"), job.seed)  # Every worker starts alike, on any device.
+    seed_torch(torch.device("cpu"), job.seed)  # Every worker starts alike, on any device.
     network = Replica(build(), job)
     shard_group = job.process_group if network.is_sharded else None
     optimiser = Optimiser(network.weights, settings, shard_group, network.objective)
     gather_state = partial(optimiser.arrays, keep=job.process_group.is_rank_zero)
 
     # Within a period of truncated BPTT, a network has hidden state that no checkpoint holds.
-    period = settings.period
+    period = settings.steps_per_row
     checkpoints = Checkpoints(job, settings.steps, shared=decay_start(settings) // period * period)
     first_step = 1
     history: History = []
@@ -50,7 +50,7 @@ def fit(
         history = saved.notes["history"]
         unlogged = saved.notes["recent"]
 
-    with reusing_memory(), MetricsLog(job, settings.steps, "steps", history) as log:
+    with retaining_freed_memory(), MetricsLog(job, settings.steps, "steps", history) as log:
         for step in range(first_step, settings.steps + 1):
             is_last = step == settings.steps
             metrics = train_step(job, network, optimiser, training, step)
@@ -87,7 +87,7 @@ def train_step(
     settings = job.settings
     objective = network.objective
     group = job.process_group
-    seed_on(network.device, job.seed, step, group.rank)  # So a checkpoint needs no random state.
+    seed_torch(network.device, job.seed, step, group.rank)  # So a checkpoint needs no random state.
     start = (step - 1) * settings.batch
     batches = list(micro_batches(job, examples, start, settings.batch))
     objective.train()
@@ -95,10 +95,10 @@ def train_step(
 
     # Each loss is divided by its number of targets over all workers and micro-batches.
     local_counts = np.sum([_counts(objective, batch) for batch in batches], axis=0)
-    counts = send(group.sum(local_counts).clip(1).astype(np.float32), network.device)
+    counts = to_device(group.sum(local_counts).clip(1).astype(np.float32), network.device)
     # The workers' gradients will be averaged, and multiplying by their number makes that a sum.
     term_weights = np.array(list(objective.terms.values()), np.float32)
-    loss_weights = send(group.size * term_weights, network.device)
+    loss_weights = to_device(group.size * term_weights, network.device)
 
     optimiser.zero_grad()
     local_losses = torch.zeros_like(counts)
@@ -115,7 +115,7 @@ def train_step(
     gradient_norm = optimiser.clip()
     mean_losses = group.sum(local_losses.tolist())
     job.require_finite(mean_losses.sum() + gradient_norm, f"at step {step}")
-    learning_rate = objective.own_rate() or learning_rate_at(settings, step)
+    learning_rate = objective.scheduled_learning_rate() or learning_rate_at(settings, step)
     optimiser.step(learning_rate)
     metrics = dict(zip(objective.terms, mean_losses.tolist(), strict=True))
     return metrics | {"gradient_norm": gradient_norm, "rate": learning_rate}

@@ -69,7 +69,7 @@ def using_randomness(randomness: StepRandomness | None) -> Iterator[None]:
         _CURRENT.reset(token)
 
 
-def numbered(keys: np.ndarray) -> AbstractContextManager[None]:
+def with_row_keys(keys: np.ndarray) -> AbstractContextManager[None]:
     """Within the block, the rows are not the batch's examples, and these keys identify them."""
     randomness = _CURRENT.get()
     if randomness is None:
@@ -77,7 +77,7 @@ def numbered(keys: np.ndarray) -> AbstractContextManager[None]:
     return using_randomness(replace(randomness, row_keys=keys.astype(np.int64)))
 
 
-def parts_of(owners: np.ndarray) -> AbstractContextManager[None]:
+def as_parts_of(owners: np.ndarray) -> AbstractContextManager[None]:
     """Within the block, row `i` is a part of example `owners[i]`, such as a window of its text."""
     randomness = _CURRENT.get()
     if randomness is None:
@@ -85,7 +85,7 @@ def parts_of(owners: np.ndarray) -> AbstractContextManager[None]:
     return using_randomness(replace(randomness, row_keys=randomness.keys(owners)))
 
 
-def alone(row: int) -> AbstractContextManager[None]:
+def single_example(row: int) -> AbstractContextManager[None]:
     """Within the block, the network reads only this example of the batch."""
     randomness = _CURRENT.get()
     if randomness is None:
@@ -99,12 +99,12 @@ def replay_contexts() -> tuple[AbstractContextManager[None], AbstractContextMana
     return nullcontext(), using_randomness(randomness.fork() if randomness else None)
 
 
-def draw(module: nn.Module, owners: np.ndarray) -> np.ndarray:
+def uniform_by_row(module: nn.Module, owners: np.ndarray) -> np.ndarray:
     """A uniform number in [0, 1) for each item. `owners` has the items' rows, in rising order."""
-    return draw_for(module, current().keys(owners))
+    return uniform_by_key(module, current().keys(owners))
 
 
-def draw_for(module: nn.Module, keys: np.ndarray) -> np.ndarray:
+def uniform_by_key(module: nn.Module, keys: np.ndarray) -> np.ndarray:
     """A uniform number in [0, 1) for each key, whichever row its item is in."""
     seeds = current().seeds(module, keys)
     return uniforms(seeds, np.arange(len(seeds))).astype(np.float32)

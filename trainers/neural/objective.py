@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .batches import Batch
-from .devices import send
+from .devices import to_device
 
 
 class Objective(nn.Module):
@@ -63,11 +63,11 @@ class Objective(nn.Module):
         """The factor on AdamW's learning rate for the parameter of this name. It is asked once."""
         return 1.0
 
-    def own_rate(self) -> float | None:
+    def scheduled_learning_rate(self) -> float | None:
         """The learning rate at `self.step`, or None to follow the recipe's schedule."""
         return None
 
-    def orthogonalises(self, name: str) -> bool:
+    def uses_muon(self, name: str) -> bool:
         """Whether Muon updates the matrix of this name, in place of AdamW."""
         return False
 
@@ -88,4 +88,4 @@ class Objective(nn.Module):
 
 def summed_loss(logits: Tensor, answers: np.ndarray) -> Tensor:
     """The cross-entropy of [target, class] logits, summed over the targets."""
-    return F.cross_entropy(logits, send(answers, logits.device), reduction="sum")
+    return F.cross_entropy(logits, to_device(answers, logits.device), reduction="sum")

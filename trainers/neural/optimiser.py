@@ -45,7 +45,7 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 def muon_step(weight: Tensor, momentum: Tensor, learning_rate: float, weight_decay: float) -> None:
     """Updates one matrix with Muon, and overwrites its gradient. The tensors may be sharded.
 
-    `torch.optim.Muon` is the same algorithm, but it needs torch 2.9, and it always orthogonalises
+    `torch.optim.Muon` is the same algorithm, but it needs torch 2.9, and it always uses_muon
     in bfloat16, which is many times slower on a CPU that has no such instructions.
     """
     gradient = weight.grad
@@ -84,7 +84,7 @@ class Optimiser:
             "square": {name: torch.zeros_like(weight) for name, weight in weights.items()},
             "steps": {name: torch.zeros(1, device=w.device) for name, w in weights.items()},
         }
-        self._muon_names = [name for name in weights if objective.orthogonalises(name)]
+        self._muon_names = [name for name in weights if objective.uses_muon(name)]
         self._adamw_shards = {
             name: local_shard(weight)
             for name, weight in self._state["weight"].items()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ...schemas.config.compute import TrainCompute
 from ..job import Job
 from .batches import Batch
-from .devices import choose_device, precision_on
+from .devices import autocast_for, choose_device
 from .noise import replay_contexts
 from .objective import Objective
 from .transformer.blocks import TransformerBlock
@@ -51,7 +51,7 @@ class Replica:
     def __call__(self, batch: Batch) -> Tensor:
         """The summed losses, in the order of the objective's terms."""
         module = self.objective if self._ddp is None else self._ddp
-        with precision_on(self.device, self._compute):
+        with autocast_for(self.device, self._compute):
             losses = module(batch)
         return torch.stack([losses[term] for term in self.objective.terms])
 

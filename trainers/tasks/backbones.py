@@ -16,10 +16,10 @@ from ...transforms.text.labelled.words import Span
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..hub.checkpoint import PretrainedCheckpoint
 from ..neural.batches import Mentions
-from ..neural.devices import send
+from ..neural.devices import to_device
 from ..vectors.formats.import_export import open_file
 from ..vectors.model import WordVectors
-from .files import BASE_DESCRIPTION, VECTORS_FILE, own_files
+from .files import BASE_DESCRIPTION, VECTORS_FILE, backbone_files
 
 MASKED_LOGIT = -1e4  # stands for minus infinity, and is finite in half precision
 
@@ -48,7 +48,7 @@ class BackboneSource:
         _ = self.description  # refuses a method that no task can start from
         if "config.json" not in self.files:
             return None
-        return PretrainedCheckpoint.read(own_files(self.files), self.name)
+        return PretrainedCheckpoint.read(backbone_files(self.files), self.name)
 
     @property
     def required_checkpoint(self) -> PretrainedCheckpoint:
@@ -60,8 +60,8 @@ class BackboneSource:
         tokenizer = TextTokenizer.open(self.files)
         config = self.required_checkpoint.model_config
         if config.causal:
-            return tokenizer.predicting()
-        return tokenizer.suited(config.decoder_layers > 0)
+            return tokenizer.for_language_model()
+        return tokenizer.with_special_tokens(config.decoder_layers > 0)
 
     @cached_property
     def vectors(self) -> WordVectors | None:
@@ -128,10 +128,10 @@ def pad_rows(rows: Sequence[Sequence[int] | np.ndarray], value: int = 0) -> np.n
 def length_mask(rows: Sequence[Sized], device: torch.device) -> Tensor:
     """Returns [row, position], which is false where `pad_rows` would pad."""
     lengths = np.array([len(row) for row in rows])
-    return send(np.arange(lengths.max(initial=1)) < lengths[:, None], device)
+    return to_device(np.arange(lengths.max(initial=1)) < lengths[:, None], device)
 
 
 def gather_rows(matrix: Tensor, indices: np.ndarray) -> Tensor:
     """Returns `matrix[indices]`, with a gradient that is the same in every run."""
-    rows = matrix.index_select(0, send(indices.ravel(), matrix.device))
+    rows = matrix.index_select(0, to_device(indices.ravel(), matrix.device))
     return rows.view(*indices.shape, matrix.shape[1])

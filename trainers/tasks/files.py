@@ -29,6 +29,6 @@ _NOT_BACKBONE = DESCRIPTIONS | {"store.faiss", "store.json", TASK_WEIGHTS, LEXIC
 FileType = TypeVar("FileType")
 
 
-def own_files(files: Mapping[str, FileType]) -> dict[str, FileType]:
+def backbone_files(files: Mapping[str, FileType]) -> dict[str, FileType]:
     """Leaves out the files that only describe a model, and those of an earlier task's head."""
     return {name: file for name, file in files.items() if name not in _NOT_BACKBONE}

@@ -13,17 +13,17 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from ...schemas.config.tasks import TaskSettings
-from ...schemas.errors import Diverged, TextmillError
+from ...schemas.errors import DivergedError, TextmillError
 from ...schemas.methods.neural import NeuralSettings
-from ...schemas.storage.atomic import atomic, checksum, read_json, write_json
-from ...schemas.storage.paths import Location, children, on_disk, to_fill
+from ...schemas.storage.atomic import atomic_write, checksum, read_json, write_json
+from ...schemas.storage.paths import Location, children, local_copy, writable_folder
 from ...transforms.text.labelled.affixes import Affixes
 from ...transforms.text.labelled.files import Example
-from ...transforms.text.labelled.splits import labels_in, stored_splits
+from ...transforms.text.labelled.splits import labels_in, load_splits
 from ...transforms.text.labelled.words import words_in
 from ...transforms.text.words.orthography import Orthography
 from ..job import Job
-from ..neural.devices import choose_device, memory_advice, seed_on
+from ..neural.devices import choose_device, memory_advice, seed_torch
 from ..neural.loop import fit
 from .backbones import BackboneSource
 from .files import ATTENTION, STATISTICS
@@ -78,7 +78,7 @@ def train(job: Job[TaskSettings]) -> None:
     torch.set_num_threads(job.threads)
     settings = job.settings
     labels = job.inputs["labels"]
-    splits = stored_splits(labels.parts[0])
+    splits = load_splits(labels.parts[0])
     held_out = {split: examples for split, examples in splits.items() if split != "train"}
     init_files = job.inputs["init"].local_files() if "init" in job.inputs else {}
     source = BackboneSource(init_files, settings.init or "")
@@ -94,7 +94,7 @@ def train(job: Job[TaskSettings]) -> None:
     best = max(records, key=_main_dev_score)
 
     head = head_class(setup).eval()
-    with on_disk(job.folder / f"seed-{best['seed']}.weights") as path:
+    with local_copy(job.folder / f"seed-{best['seed']}.weights") as path:
         head.load_state_dict(load_file(path), strict=False)
     model = FineTunedModel(head)
     trivial_scores = {
@@ -135,7 +135,7 @@ def _write_files(
     statistics: dict[str, Any] = {
         split: np.array([record["rows"][split] for record in records]) for split in held_out
     }
-    with to_fill(out) as folder:
+    with writable_folder(out) as folder:
         model.write(folder)
         np.savez_compressed(folder / STATISTICS, **statistics)
         if attention := model.head.attention_map(held_out["dev"][:ATTENTION_MAP_CANDIDATES]):
@@ -185,7 +185,7 @@ def _run_seed(
     seed_job = replace(job, seed=seed, turn=progress_label)
     head, record = _fit_head(seed_job, head_class, setup, train_examples)
     record |= {"seed": seed, "seconds": time.perf_counter() - started, "rows": {}}
-    with atomic(weights_path) as path:
+    with atomic_write(weights_path) as path:
         save_file(trained_weights(head, with_transformer=True), path)
         record["checksum"] = checksum(path)
 
@@ -224,7 +224,7 @@ def _fit_head(
     job: Job[TaskSettings], head_class: type[TaskHead], setup: HeadSetup, examples: list[Example]
 ) -> tuple[TaskHead, SeedRecord]:
     def build_head(steps: int = 0, steps_per_epoch: int = 1) -> TaskHead:
-        seed_on(torch.device("cpu"), job.seed)
+        seed_torch(torch.device("cpu"), job.seed)
         head = head_class(setup)
         head.load_pretrained_head()
         head.plan_steps(steps, steps_per_epoch)
@@ -255,8 +255,8 @@ def _fit_head(
             batches,
             no_validation,
         )
-    except Diverged:
-        raise Diverged(
+    except DivergedError:
+        raise DivergedError(
             f"{job.name}: the loss became NaN or infinite, and nothing was published. Lower the "
             f"task's rate, which is {loop_settings.rate:g}."
         ) from None

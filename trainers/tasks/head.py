@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from ...schemas.config.tasks import TaskSettings
 from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.files import Example
-from ...transforms.text.labelled.words import spans_in
+from ...transforms.text.labelled.words import word_spans_of
 from ...transforms.text.words.orthography import Orthography
 from ..hub.checkpoint import CheckpointHead
-from ..hub.embedder import Embedder
+from ..hub.embedder import EmbedderConfig
 from ..hub.families import FAMILIES
 from ..neural.objective import Objective
 from ..neural.transformer.layers import Dropout
@@ -96,7 +96,7 @@ class TaskHead(Objective):
     scratch_epochs: ClassVar[float] = 10
     is_deep: ClassVar[bool] = False
     base: Any
-    embedder: Embedder | None = None  # set if it reads the vector of a sentence embedder
+    embedder: EmbedderConfig | None = None  # set if it reads the vector of a sentence embedder
 
     def __init__(self, setup: HeadSetup, lstm_layers: int = 1, extra_width: int = 0):
         """The last two arguments shape a `WordBackbone`, and a transformer ignores them."""
@@ -207,7 +207,7 @@ class TaskHead(Objective):
     def tokenize_words(self, examples: Sequence[Example]) -> list[TokenizedText]:
         """Tokenizes each example's text with its word boundaries, ready for `self.base(...)`."""
         texts = [example["text"] for example in examples]
-        return self.base.tokenize(texts, [spans_in(example) for example in examples])
+        return self.base.tokenize(texts, [word_spans_of(example) for example in examples])
 
     @torch.no_grad()
     def predict(self, examples: Sequence[Example]) -> list[Example]:

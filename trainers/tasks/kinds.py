@@ -99,7 +99,7 @@ def task_kind(name: str) -> TaskKind:
     return TASK_KINDS.get(name) or load_declaration("kind", name)
 
 
-def fitting(settings: TaskSettings, start: str) -> list[str]:
+def compatible_networks(settings: TaskSettings, start: str) -> list[str]:
     """Returns the networks that the settings allow and that can be built on this kind of model."""
     requested = getattr(settings, "network", "auto")
     return [
@@ -115,7 +115,7 @@ def choose_network(
     """Returns the name and the class of the first network that fits."""
     networks = task_kind(settings.kind).networks
     start = _start_of(source)
-    if names := fitting(settings, start):
+    if names := compatible_networks(settings, start):
         return names[0], resolved(networks[names[0]].head)
 
     subject = settings.kind
@@ -123,7 +123,9 @@ def choose_network(
     if alternatives := [name for name, network in networks.items() if start in network.starts]:
         subject = getattr(settings, "network", "")
         advice = f" Set network to {' or '.join(alternatives)}."
-    possible = " or ".join(name for other, name in _START_NAMES.items() if fitting(settings, other))
+    possible = " or ".join(
+        name for other, name in _START_NAMES.items() if compatible_networks(settings, other)
+    )
     raise TextmillError(
         f"{source.name} is {_START_NAMES[start]}, and {subject} starts from {possible}.{advice}"
     )

@@ -15,7 +15,7 @@ from ...schemas.errors import TextmillError, suggest
 from ...schemas.storage.atomic import read_json, write_json
 from ...transforms.text.labelled import read_examples
 from ...transforms.text.labelled.files import Example, Remarks
-from ...transforms.text.labelled.mentions import marked
+from ...transforms.text.labelled.mentions import parse_marked_text
 from ...transforms.text.labelled.spellings import refuse_numbers_for_names, refuse_respellings
 from ...transforms.text.labelled.splits import labels_in, unknown_labels
 from ...transforms.text.labelled.words import find_words
@@ -27,7 +27,7 @@ from ..hub.checkpoint import HEADS, CheckpointHead
 from ..hub.families import CONFIG, without_paths
 from ..hub.text_only import reserve_for_textmill
 from .backbones import BackboneSource
-from .files import BASE_DESCRIPTION, LEXICON, TASK_WEIGHTS, own_files
+from .files import BASE_DESCRIPTION, LEXICON, TASK_WEIGHTS, backbone_files
 from .head import HeadSetup, TaskHead
 from .heads.classify import parse_score
 from .kinds import choose_network, task_kind
@@ -74,7 +74,7 @@ class FineTunedModel:
     def write(self, folder: Path) -> None:
         head = self.head
         source = head.setup.source
-        for name, path in own_files(source.files).items():
+        for name, path in backbone_files(source.files).items():
             if self._keeps_source_file(name):
                 shutil.copyfile(path, folder / name)
         exported = None
@@ -136,7 +136,7 @@ class FineTunedModel:
         if self.kind not in _MENTIONS_PER_EXAMPLE or "mentions" in example:
             return example
         try:
-            return example | marked(example["text"], _MENTIONS_PER_EXAMPLE[self.kind])
+            return example | parse_marked_text(example["text"], _MENTIONS_PER_EXAMPLE[self.kind])
         except ValueError as error:
             message = str(error)
             raise TextmillError(message[0].upper() + message[1:]) from None

@@ -29,7 +29,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass
-class Scored:
+class SplitScores:
     """A model's main score on one split, for each seed and each bootstrap sample."""
 
     metrics: dict[str, Any]
@@ -37,7 +37,7 @@ class Scored:
     rows: np.ndarray  # [seed, example, statistic]
 
     @classmethod
-    def read(cls, path_of: Callable[[str], Path], split: str | None = None) -> "Scored":
+    def read(cls, path_of: Callable[[str], Path], split: str | None = None) -> "SplitScores":
         """`path_of` finds one of the model's files by its name."""
         metrics = read_json(path_of("metrics.json"))
         name: str = split or metrics["task"]["split"]
@@ -73,7 +73,7 @@ class Scored:
     def estimate(self) -> Estimate:
         return _estimate(self.by_seed.mean(), self.bootstrap_scores, [self.by_seed])
 
-    def gain_over(self, other: "Scored") -> Estimate:
+    def gain_over(self, other: "SplitScores") -> Estimate:
         gain = self.by_seed.mean() - other.by_seed.mean()
         bootstrap_gains = self.bootstrap_scores - other.bootstrap_scores
         return _estimate(gain, bootstrap_gains, [self.by_seed, other.by_seed])

@@ -148,7 +148,7 @@ class TransformerBackbone(Backbone):
             selected[row, starts[row] + positions] = True
         if not selected_count:  # padding needs a state to point at
             selected[-1, -1] = True
-        with noise.parts_of(np.array(text_of_row)):
+        with noise.as_parts_of(np.array(text_of_row)):
             return gather_rows(self.states(layout, selected), pad_rows(state_of_word))
 
     def tuned_checkpoint(self) -> PretrainedCheckpoint:
@@ -164,9 +164,11 @@ class TransformerBackbone(Backbone):
     def _build_network(self) -> Any:
         config = self.model_config
         if self.reads_entities:
-            from ..knowledge.model import reader_of
+            from ..knowledge.model import build_entity_encoder
 
-            return reader_of(config, self.tokenizer, self.source.files, self.source.description)
+            return build_entity_encoder(
+                config, self.tokenizer, self.source.files, self.source.description
+            )
         if config.causal:
             return Gpt(config, self.tokenizer.id("sep"))
         if config.decoder_layers:
@@ -176,9 +178,9 @@ class TransformerBackbone(Backbone):
     @cached_property
     def _linker(self) -> "Linker":
         from ...transforms.text.linking.linker import Linker
-        from ..knowledge.bundling import carried_part
+        from ..knowledge.bundling import bundled_part
 
-        return Linker(carried_part(self.source.files))
+        return Linker(bundled_part(self.source.files))
 
     def _with_mentions(
         self, tokenized: list[TokenizedText], texts: Sequence[str]

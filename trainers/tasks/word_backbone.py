@@ -20,10 +20,10 @@ from ...schemas.errors import TextmillError
 from ...transforms.text.labelled.words import Span, find_words
 from ...transforms.text.words.orthography import Orthography
 from ..language.networks.bilm import BiLm
-from ..language.networks.recurrent import Recurrent
+from ..language.networks.recurrent import RecurrentLm
 from ..neural import noise
 from ..neural.batches import Layout
-from ..neural.devices import send
+from ..neural.devices import to_device
 from ..neural.transformer.layers import Dropout
 from ..vectors.model import WordVectors
 from .backbones import (
@@ -49,10 +49,10 @@ def common_words(words: Iterable[str]) -> list[str]:
 
 def recurrent_lm(
     source: BackboneSource, loads_weights: bool, dropout: float = 0
-) -> BiLm | Recurrent:
+) -> BiLm | RecurrentLm:
     checkpoint = source.required_checkpoint
     config = replace(checkpoint.model_config, dropout=dropout)
-    network_class = BiLm if config.cell == "bilm" else Recurrent
+    network_class = BiLm if config.cell == "bilm" else RecurrentLm
     network = network_class(config, source.tokenizer.id("sep"))
     network.initialise()
     if loads_weights:
@@ -166,11 +166,11 @@ class WordBackbone(Backbone):
         words = [self._orthography.plain(word) for word in words]
         ids = np.array([self._word_ids.get(self._orthography.lowercase(word), 0) for word in words])
         if self.training:
-            ids[noise.draw_for(self, ids) < WORD_DROPOUT] = 0
-        characters = self.letters(send(_byte_ids(words), device))  # [word, byte, width]
+            ids[noise.uniform_by_key(self, ids) < WORD_DROPOUT] = 0
+        characters = self.letters(to_device(_byte_ids(words), device))  # [word, byte, width]
         spelling = self.filters(characters.transpose(1, 2)).amax(dim=2)
-        pretrained = send(np.stack([self._pretrained_vector(word) for word in words]), device)
-        return torch.cat([self.learned(send(ids, device)), spelling.tanh(), pretrained], dim=1)
+        pretrained = to_device(np.stack([self._pretrained_vector(word) for word in words]), device)
+        return torch.cat([self.learned(to_device(ids, device)), spelling.tanh(), pretrained], dim=1)
 
     def _scaled_vector(self, word: str) -> np.ndarray:
         """The vector's entries have a mean square of 1/4, whichever method made it."""
@@ -196,12 +196,12 @@ class WordBackbone(Backbone):
         return np.zeros(width)
 
     @torch.no_grad()
-    def _lm_states(self, network: BiLm | Recurrent, texts: Sequence[TokenizedText]) -> Tensor:
+    def _lm_states(self, network: BiLm | RecurrentLm, texts: Sequence[TokenizedText]) -> Tensor:
         start_id = self.source.tokenizer.start
         layout = Layout.of([[start_id, *text.ids.tolist(), network.end] for text in texts])
         directions = [network.read(layout)]
         if isinstance(network, BiLm):  # it resets its state after padding, as it does between texts
-            directions.append(network.read_back(layout.ids, np.where(layout.real, 0, -1)))
+            directions.append(network.read_backward(layout.ids, np.where(layout.real, 0, -1)))
         row_starts = np.arange(len(texts))[:, None] * layout.ids.shape[1]
         positions = row_starts + 1 + pad_rows([text.first_tokens for text in texts])
         states = gather_rows(torch.cat(directions, dim=2).flatten(0, 1), positions)

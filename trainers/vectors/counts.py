@@ -22,7 +22,7 @@ from ...schemas.methods.vectors import (
 from ...transforms.text.kernels.arrays import numbers
 from ...transforms.text.masking.mixing import scales_of
 from ...transforms.text.words.lines import ids_of, vocabulary_of
-from ...transforms.text.words.matrix import Counts
+from ...transforms.text.words.matrix import CooccurrenceMatrix
 from ..job import Job
 from ..metrics_log import MetricsLog
 from .publishing import procrustes_rotation, publish, require_memory
@@ -150,8 +150,8 @@ def _reweighted_matrix(job: Job[FactorisedVectorSettings], vocabulary_size: int)
 
 def _cooccurrence_matrix(job: Job[FactorisedVectorSettings], vocabulary_size: int) -> CsrMatrix:
     """Only the lower triangle is stored. The rest is its mirror image, with the sides exchanged."""
-    counts = Counts(job.inputs["cooccurrence"].parts, vocabulary_size)
-    _require_memory(job, vocabulary_size, cells=counts.most_cells, columns=vocabulary_size)
+    counts = CooccurrenceMatrix(job.inputs["cooccurrence"].parts, vocabulary_size)
+    _require_memory(job, vocabulary_size, cells=counts.max_cells, columns=vocabulary_size)
     blocks = []
     sides = 1  # or 2, where left and right contexts have alternate columns
     for rows in map(counts.rows, counts.ranges):

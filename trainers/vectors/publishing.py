@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from ...schemas.errors import TextmillError
-from ...schemas.memory import memory_here
+from ...schemas.memory import memory_budget
 from ...schemas.methods.vectors import IterativeVectorSettings, VectorSettings
-from ...schemas.storage.paths import to_fill
+from ...schemas.storage.paths import writable_folder
 from ..job import Job
 from ..loading import load_kind
 from ..metrics_log import History
@@ -18,12 +18,12 @@ from ..tensors import Reordered, slices, write_tensors
 from .formats.writers import read_vectors, write_vectors
 from .model import unit_rows
 
-STATE = "training.safetensors"  # what a refresh needs to continue training, beside the vectors
+STATE_FILE = "training.safetensors"  # what a refresh needs to continue training, beside the vectors
 ALIGNED_WORDS = 10_000
 
 
 def require_memory(job: Job[VectorSettings], vocabulary_size: int, needed_bytes: int) -> None:
-    if job.memory and needed_bytes > memory_here(job.memory):
+    if job.memory and needed_bytes > memory_budget(job.memory):
         raise TextmillError(
             f"{job.name}: {vocabulary_size:,} words of {job.settings.dim:,} numbers take "
             f"{needed_bytes / 1e6:,.0f} MB to train, and cannot stay on the disk. Raise "
@@ -58,10 +58,10 @@ def initial_vectors(
     return ids, pretrained.vectors[rows[ids]]
 
 
-def keep_state(job: Job, arrays: Mapping[str, np.ndarray | Reordered]) -> None:
+def save_state(job: Job, arrays: Mapping[str, np.ndarray | Reordered]) -> None:
     if job.process_group.is_rank_zero:
-        with to_fill(job.out) as out:
-            write_tensors(out / STATE, arrays, {})
+        with writable_folder(job.out) as out:
+            write_tensors(out / STATE_FILE, arrays, {})
 
 
 def procrustes_rotation(job: Job, vectors: np.ndarray) -> np.ndarray | None:
@@ -88,7 +88,7 @@ def publish(
         job.require_finite(total, "at the end")
     if not job.process_group.is_rank_zero:
         return
-    with to_fill(job.out) as out, ThreadPoolExecutor(job.threads) as pool:
+    with writable_folder(job.out) as out, ThreadPoolExecutor(job.threads) as pool:
         write_vectors(out / "vectors.txt", words, vectors, pool)
         for name, arrays in extras.items():
             write_tensors(out / f"{name}.safetensors", arrays, {})

@@ -27,7 +27,7 @@ class WordTests(NamedTuple):
         )
 
     @classmethod
-    def of_files(cls, files_or_folders: list[str]) -> "WordTests":
+    def from_files(cls, files_or_folders: list[str]) -> "WordTests":
         """Tells the two kinds of set apart by their content."""
         paths = [path for entry in files_or_folders for path in _files_in(entry)]
         analogy_paths = [path for path in paths if has_analogies(path)]

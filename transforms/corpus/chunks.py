@@ -41,4 +41,6 @@ def cut_partition(partition: Part, out: PartWriter) -> Iterator[Part]:
     files |= out.table("chunks", tables.CHUNKS, kept, splits, documents.as_lists())
     if languages is not None:
         files |= out.table("languages", CHUNK_LANGUAGES, languages)
-    yield partition.holding(files, chunks=len(documents.values), dictionary_entries=len(dictionary))
+    yield partition.with_files(
+        files, chunks=len(documents.values), dictionary_entries=len(dictionary)
+    )

@@ -19,7 +19,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import TEXT_DIGEST, Part
 from ..engine.store import PartWriter
 from ..text.cleaning import minhash, selection
-from ..text.cleaning.quality import find_faults
+from ..text.cleaning.quality import drop_reasons
 from ..text.cleaning.shingles import find_shingles
 from ..text.kernels.arrays import Ragged, column, numbers, offsets_of, pc
 from ..text.kernels.disk_shuffle import bucket_order, read_range
@@ -74,14 +74,14 @@ def survey(
     splits = _provisional_splits(table, hashes, settings)
 
     # Band 0 has the hash of the whole text, and the bands after it are those of MinHash.
-    rows = np.flatnonzero(selection.competes(splits) & (settings.dedup != "none"))
+    rows = np.flatnonzero(selection.is_deduplicated(splits) & (settings.dedup != "none"))
     keys = hashes[rows, 1]
     bands = np.zeros(len(rows), np.uint8)
     signed_rows = rows[:0]
     signatures = np.zeros((0, 0), np.uint16)
     if settings.minhash:
         band_count = settings.minhash.bands
-        long_rows = rows[sizes[rows] >= selection.SHORTEST_DUPLICATE_BYTES]
+        long_rows = rows[sizes[rows] >= selection.MIN_DUPLICATE_BYTES]
         signed_rows, min_hashes = _min_hashes(partition, long_rows, settings.minhash)
         signatures = min_hashes.astype(np.uint16)  # enough to tell whether two agree
         band_numbers = np.arange(band_count, dtype=np.uint8) + 1
@@ -96,9 +96,9 @@ def survey(
     signature_lists = Ragged(offsets_of(signature_lengths), signatures.ravel()).as_lists()
     buckets, order = bucket_order(keys)
 
-    files = out.table("survey", tables.SURVEY, splits, overlaps, signature_lists)
+    files = out.table("survey", tables.DEDUP_INPUTS, splits, overlaps, signature_lists)
     files |= out.table(
-        "keys", tables.KEYS, buckets, keys[order], bands[order], rows[order], ranks[order]
+        "keys", tables.DEDUP_KEYS, buckets, keys[order], bands[order], rows[order], ranks[order]
     )
     files |= write_names(table, out)
     yield replace(partition, files=partition.files | files)
@@ -115,7 +115,7 @@ def _provisional_splits(
     )
     if settings.filters == Filters():
         return splits
-    faults = find_faults(column(documents, "text"), settings.filters)
+    faults = drop_reasons(column(documents, "text"), settings.filters)
     return np.where((listed == Split.TRAIN) & (sizes > 0) & (faults > 0), faults, splits)
 
 
@@ -124,7 +124,7 @@ def _min_hashes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows that have any shingle, and their signatures as [rows, hashes]."""
     shingles = find_shingles(_texts(partition, rows), settings.shingle, whole=True)
-    signatures = minhash.sign(shingles, settings.bands * settings.rows)
+    signatures = minhash.minhash_signatures(shingles, settings.bands * settings.rows)
     has_shingles = shingles.lengths > 0
     return rows[has_shingles], signatures[has_shingles]
 
@@ -157,7 +157,7 @@ def match_range(
     documents = corpus_numbers(keys, slices, partitions)
     is_current = ~np.isin(documents, losers_of(replaced))
     hashes, bands, ranks = (numbers(keys, name)[is_current] for name in ("key", "band", "rank"))
-    exact, similar = selection.pair_up(hashes, bands, ranks, documents[is_current])
+    exact, similar = selection.duplicate_pairs(hashes, bands, ranks, documents[is_current])
     if minhash_settings and len(similar):
         similar = _verify_candidates(similar, partitions, minhash_settings)
     pairs = np.concatenate([exact, similar])  # [pairs, (loser, winner)]
@@ -229,7 +229,7 @@ def select(
     files |= out.table("selection", tables.SELECTION, splits)
     displaced = np.flatnonzero(winners >= 0)
     if len(displaced):
-        files |= out.table("twins", tables.TWINS, displaced, winners[displaced])
+        files |= out.table("twins", tables.DUPLICATES, displaced, winners[displaced])
     counters = _count_selection(partition, documents, splits)
     notes = [*partition.notes, *{note for part in replaced for note in part.notes}]
     yield replace(partition, files=files, counters=counters, notes=notes)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...schemas.arrow.tables import Split
 from ..text.cleaning.normalization import normalised
 from ..text.cleaning.steps import TextSteps
-from ..text.readers.formats import Document, Link
+from ..text.readers.formats import Document, WikiLink
 
 CONTEXT_CHARACTERS = 12  # beside a link's text, by which the link is found again
 
@@ -32,7 +32,7 @@ def with_steps(document: Document, steps: TextSteps, form: str, name: str) -> Do
     return replace(document, text=text, page=page)
 
 
-def _moved_links(links: list[Link], before: str, after: str) -> list[Link]:
+def _moved_links(links: list[WikiLink], before: str, after: str) -> list[WikiLink]:
     """A link is kept if its text still stands beside what came before it or after it."""
     moved = []
     position = 0
@@ -46,6 +46,6 @@ def _moved_links(links: list[Link], before: str, after: str) -> list[Link]:
             match_start = after.find(head + anchor + tail, max(0, position - len(head)))
             if match_start >= 0:
                 position = match_start + len(head) + len(anchor)
-                moved.append(Link(position - len(anchor), position, target))
+                moved.append(WikiLink(position - len(anchor), position, target))
                 break
     return moved

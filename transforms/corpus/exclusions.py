@@ -15,7 +15,7 @@ import pyarrow.compute
 import xxhash
 
 from ...schemas.arrow.tables import Split, document_name, document_names
-from ...schemas.config.corpus import UNMATCHED, Corpus
+from ...schemas.config.corpus import UNMATCHED_IDS_NOTE, Corpus
 from ...schemas.workspace.artifacts import Part
 from ..engine.store import PartWriter, Unkeyed
 from ..text.cleaning.normalization import normalised
@@ -84,7 +84,7 @@ def excluded_ids(corpus: Corpus) -> list[str]:
     return sorted({*corpus.exclude, *listed})
 
 
-def find_texts(
+def find_excluded_texts(
     partitions: Sequence[Part], names: Sequence[str], known: ExcludedTexts
 ) -> dict[str, list[str]]:
     """For each name, the hashes that are already `known` and those of its texts in the parts."""
@@ -119,7 +119,7 @@ def account_for(
     if unmatched:
         first, *others = partitions
         examples = ", ".join(map(repr, unmatched[:IDS_SHOWN]))
-        note = f"{UNMATCHED} {len(unmatched):,} of the excluded ids, such as {examples}."
+        note = f"{UNMATCHED_IDS_NOTE} {len(unmatched):,} of the excluded ids, such as {examples}."
         partitions = [replace(first, notes=[note, *first.notes]), *others]
     yield from partitions
 

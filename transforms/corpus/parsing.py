@@ -21,7 +21,7 @@ from ...schemas.arrow.tables import Split
 from ...schemas.config.corpus import Corpus, CorpusStep
 from ...schemas.errors import TextmillError, TransientError
 from ...schemas.plugins import CodeSnapshot, PluginError, code_digest
-from ...schemas.sources.file_segments import may_grow, still_has
+from ...schemas.sources.file_segments import may_grow, segments_unchanged
 from ...schemas.storage.paths import locate
 from ...schemas.workspace.artifacts import File, Part
 from ...schemas.workspace.ledger import SourceFile
@@ -29,7 +29,7 @@ from ..engine.store import PartWriter, Unkeyed
 from ..text.cleaning.normalization import normalised, normalised_between
 from ..text.cleaning.steps import TextSteps
 from ..text.readers import Reader, format_of
-from ..text.readers.formats import Document, Link
+from ..text.readers.formats import Document, WikiLink
 from ..text.readers.plain import last_break
 from ..text.readers.stream import Block
 from .document_steps import with_steps
@@ -94,7 +94,7 @@ def cut_file(file: SourceFile, settings: CorpusParsing, out: PartWriter) -> Iter
         if layout is None:
             (layout,) = out.text(f"layout-{out.key}.json", reader.layout()).values()
         files = {"layout": layout} | out.compressed("block", block.data)
-        part = position.holding(files, line=block.line, last=block.last)
+        part = position.with_files(files, line=block.line, last=block.last)
         yield replace(part, notes=list(reader.notes))
     _require_unchanged(file)
 
@@ -105,7 +105,7 @@ def parse_files(
     files, block_part = task
     first = files[0]
     if block_part:
-        builder = _PartitionBuilder(block_part.holding({}), settings, exclusions, out)
+        builder = _PartitionBuilder(block_part.with_files({}), settings, exclusions, out)
         yield from _parse_block(first, block_part, builder)
     else:
         position = Part(first.batch, first.path, origin=first.origin)
@@ -179,7 +179,7 @@ def _reader_of(file: SourceFile) -> Reader:
 
 def _require_unchanged(file: SourceFile) -> None:
     with suppress(FileNotFoundError):
-        if still_has(locate(file.path), file.pieces):
+        if segments_unchanged(locate(file.path), file.pieces):
             return
     raise TextmillError(f"{file.path} changed while it was read. Run again once it is whole.")
 
@@ -283,7 +283,7 @@ class _PartitionBuilder:
     def flush(self) -> Part:
         """Writes the pending documents as a partition, even if there are none."""
         files, counters = _write_partition(self.pending, bool(self._steps), self._out)
-        part = self._position.holding(files, **counters)
+        part = self._position.with_files(files, **counters)
         part = replace(part, notes=_summarize_notes(self.pending.notes))
         self._position = replace(self._position, index=self._position.index + 1)
         self.pending = _PendingPartition()
@@ -315,7 +315,7 @@ def _normalize(document: Document, form: str) -> None:
     links = document.page.links
     offsets = [offset for link in links for offset in (link.char_start, link.char_end)]
     page_text, offsets = normalised_between(document.text.decode(), offsets, form)
-    links[:] = map(Link, offsets[::2], offsets[1::2], [link.target for link in links])
+    links[:] = map(WikiLink, offsets[::2], offsets[1::2], [link.target for link in links])
     document.text = page_text.encode()
 
 

@@ -11,7 +11,7 @@ from ...schemas.workspace.artifacts import File, Part
 from ..engine.store import PartWriter
 from ..text.kernels.arrays import column, numbers
 from ..text.kernels.disk_shuffle import bucket_order, read_range
-from ..text.knowledge.base import keys_of
+from ..text.knowledge.base import hash_keys
 
 SHARED_IDS_NOTE = (
     "Some records have the same id, and all of them are kept. If a later record should replace "
@@ -24,14 +24,14 @@ def write_names(documents: pa.Table, out: PartWriter) -> dict[str, File]:
     ids = column(documents, "id")
     batches = numbers(documents, "batch")
     rows = np.flatnonzero(np.asarray(ids.is_valid(), bool) & (batches > 0))
-    title_keys = keys_of(column(documents, "title").take(rows).fill_null(""))
-    keys = keys_of(ids.take(rows)) + np.uint64(3) * title_keys
+    title_keys = hash_keys(column(documents, "title").take(rows).fill_null(""))
+    keys = hash_keys(ids.take(rows)) + np.uint64(3) * title_keys
     buckets, order = bucket_order(keys)
     rows = rows[order]
     sources = column(documents, "source").take(rows)
     lines = numbers(documents, "line")[rows]
     return out.table(
-        "names", tables.NAMES, buckets, keys[order], rows, batches[rows], sources, lines
+        "names", tables.DOCUMENT_IDS, buckets, keys[order], rows, batches[rows], sources, lines
     )
 
 

@@ -101,7 +101,7 @@ def _merge_parts(parts: list[Part]) -> Part:
     files = dict(sorted(item for part in parts for item in part.files.items()))
     counters = {name: count for part in parts for name, count in part.counters.items()}
     notes = [note for part in parts for note in part.notes]
-    return replace(parts[0].holding(files, **counters), notes=notes)
+    return replace(parts[0].with_files(files, **counters), notes=notes)
 
 
 def feed(pipeline: beam.Pipeline, inputs: Sequence[Sequence[Part]]) -> Any:

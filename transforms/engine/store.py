@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...schemas.errors import explaining_a_full_disk
-from ...schemas.storage.atomic import flush
+from ...schemas.storage.atomic import fsync_file
 from ...schemas.storage.paths import Location, locate
 from ...schemas.workspace.artifacts import STAGE_VERSIONS, File, Manifest, Part, fingerprint
 from ..text.kernels.arrays import column
@@ -101,7 +101,7 @@ class Store:
                 parts = list(step(*arguments, writer))
             for path in writer.written:
                 if isinstance(path, Path):
-                    flush(path)
+                    fsync_file(path)
             # An entry that a power cut loses only costs its work again.
             Manifest(stage, key, settings={}, inputs={}, parts=parts).write(entry, sync=False)
         return parts
@@ -126,6 +126,6 @@ def _read_cache_entry(entry: Location, arguments: tuple[Any, ...]) -> list[Part]
     manifest = Manifest.read(entry)
     if not manifest:
         return None
-    unkeyed = (argument for argument in arguments if isinstance(argument, Unkeyed))
-    is_valid = all(argument.accepts(manifest.parts) for argument in unkeyed)
+    unhashed_keys = (argument for argument in arguments if isinstance(argument, Unkeyed))
+    is_valid = all(argument.accepts(manifest.parts) for argument in unhashed_keys)
     return manifest.parts if is_valid else None

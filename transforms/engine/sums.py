@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ...schemas.arrow import tables
 from ...schemas.workspace.artifacts import File, Part
-from ...schemas.workspace.compaction import layers_of
+from ...schemas.workspace.compaction import tiers_of
 from ..text.kernels.arrays import Ragged, column, numbers
 from ..text.kernels.disk_shuffle import bucket_order, plan_ranges, read_range
 from ..text.kernels.distinct import hash_strings, number_distinct
@@ -46,7 +46,7 @@ class SumCounts(beam.PTransform):
 
 
 def plan_sums(parts: list[Part], base_batch: int | None) -> Iterator[SumTask]:
-    layers = layers_of(parts, lambda part: part.files["counts"].size, base_batch, SMALL_LAYER_BYTES)
+    layers = tiers_of(parts, lambda part: part.files["counts"].size, base_batch, SMALL_LAYER_BYTES)
     for layer in layers:
         for bucket_range in plan_ranges(layer, "counts"):
             yield bucket_range, layer

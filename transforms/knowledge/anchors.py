@@ -98,7 +98,7 @@ def collect_anchors(
     edges = _page_links(partition, KnowledgeBase(linker), documents, entities)
     files = out.table("anchors", tables.ANCHORS, entities, before.as_lists(), after.as_lists())
     files |= out.table("edges", tables.EDGES, *edges)
-    yield partition.holding(files, anchors=len(entities), page_links=edges.shape[1])
+    yield partition.with_files(files, anchors=len(entities), page_links=edges.shape[1])
 
 
 def _known_words(ids: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Ragged:

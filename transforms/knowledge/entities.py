@@ -14,7 +14,7 @@ from apache_beam.pvalue import AsSingleton, PCollection
 from ...schemas.arrow import knowledge_tables as tables
 from ...schemas.config.corpus import Corpus, Source
 from ...schemas.config.knowledge import KnowledgeBaseSettings
-from ...schemas.config.refresh import Kept
+from ...schemas.config.refresh import KeptIds
 from ...schemas.errors import TextmillError
 from ...schemas.sources.knowledge_files import TableFile, list_tables
 from ...schemas.workspace.artifacts import File, Part
@@ -22,9 +22,9 @@ from ..corpus.documents import ReadDocuments
 from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import column, numbers, pc
-from ..text.knowledge.base import KnowledgeBase, blocks_of, keys_of, numbered, take_rows
-from ..text.knowledge.clashes import Rows, check_ids
-from ..text.knowledge.merging import index_of, merge_rows, number_rows
+from ..text.knowledge.base import KnowledgeBase, blocks_of, hash_keys, number_blocks, take_rows
+from ..text.knowledge.clashes import EntityBlock, check_ids
+from ..text.knowledge.merging import build_name_index, merge_rows, number_rows
 from ..text.knowledge.reading import is_wiki
 from ..text.knowledge.wiki_pages import entities_of_pages
 from .parsing import BLOCK_ROWS, parse_table, refuse_bare_ids
@@ -48,7 +48,7 @@ class ReadEntities(StageTransform):
         settings: KnowledgeBaseSettings,
         store: Store,
         files: Sequence[TableFile] | None = None,
-        kept: Kept | None = None,
+        kept: KeptIds | None = None,
     ):
         """Without `files`, those of the settings are listed now."""
         super().__init__(store)
@@ -124,7 +124,7 @@ def _only_pages(part: Part) -> Part:
 def list_pages(partition: Part, redirects: Part, out: PartWriter) -> Iterator[Part]:
     rows = entities_of_pages(partition, redirects.table("redirects"))
     position = replace(partition, batch=partition.batch + _PAGES_BATCH_OFFSET)
-    yield position.holding(out.whole("rows", rows))
+    yield position.with_files(out.whole("rows", rows))
 
 
 def number_entities(parsed: list[Part], frozen_ids: Part | None, out: PartWriter) -> Iterator[Part]:
@@ -136,12 +136,12 @@ def number_entities(parsed: list[Part], frozen_ids: Part | None, out: PartWriter
         Part(files=_write_placeholders(ids, out)) for ids in _blocks_of_ids(frozen_ids or Part())
     ]
     blocks = [part for part in [*placeholders, *parsed] if "rows" in part.files]
-    keys = [keys_of(column(part.table("rows"), "id")) for part in blocks]
+    keys = [hash_keys(column(part.table("rows"), "id")) for part in blocks]
     block_sizes = list(map(len, keys))
     entity_of_row, first_rows = number_rows(np.concatenate(keys))
-    files = out.table("numbers", tables.ROWS, entity_of_row) | numbered("rows", blocks)
+    files = out.table("numbers", tables.ROWS, entity_of_row) | number_blocks("rows", blocks)
     placeholder_rows = sum(block_sizes[: len(placeholders)])
-    part = Part().holding(files, entities=len(first_rows), known=placeholder_rows)
+    part = Part().with_files(files, entities=len(first_rows), known=placeholder_rows)
 
     # Placeholders have no source and no names, and a table of synonyms is meant to add names.
     is_checked = [bool(block.source) and not block.counters.get("synonyms") for block in blocks]
@@ -150,9 +150,11 @@ def number_entities(parsed: list[Part], frozen_ids: Part | None, out: PartWriter
     yield replace(part, notes=notes)
 
 
-def _rows_of(block: Part) -> Rows:
+def _rows_of(block: Part) -> EntityBlock:
     has_pages = block.batch >= _PAGES_BATCH_OFFSET
-    return Rows("the wiki's pages" if has_pages else block.source, block.table("rows"), has_pages)
+    return EntityBlock(
+        "the wiki's pages" if has_pages else block.source, block.table("rows"), has_pages
+    )
 
 
 def _blocks_of_ids(base: Part) -> Iterator[pa.Array]:
@@ -188,7 +190,7 @@ def merge_block(first: int, numbering: Part, out: PartWriter) -> Iterator[Part]:
         counters["retired_entities"] = int((~is_listed).sum())
     files = out.table("entities", tables.ENTITIES, ids, names, aliases, *other_columns)
     files |= out.table("ids", tables.IDS, ids)
-    yield Part(index=first).holding(files, **counters)
+    yield Part(index=first).with_files(files, **counters)
 
 
 def index_entities(
@@ -198,16 +200,16 @@ def index_entities(
     relations = dict.fromkeys(
         relation for table in statements for relation in pc.unique(table["relation"]).to_pylist()
     )
-    files = numbered("entities", blocks) | numbered("ids", blocks)
+    files = number_blocks("entities", blocks) | number_blocks("ids", blocks)
     files |= out.table(
-        "index", tables.INDEX, *index_of([part.table("entities") for part in blocks])
+        "index", tables.INDEX, *build_name_index([part.table("entities") for part in blocks])
     )
     files |= out.table("relations", tables.RELATIONS, list(relations))
     file_summaries = [part for part in parsed if not part.files]
     counters = _sum_counters([*blocks, *file_summaries])
     notes = [note for part in [*parsed, numbering] for note in part.notes]
     # Its batch sorts it before the blocks of triples.
-    yield replace(Part(batch=-1).holding(files, **counters), notes=notes)
+    yield replace(Part(batch=-1).with_files(files, **counters), notes=notes)
 
 
 def resolve_triples(
@@ -223,7 +225,7 @@ def resolve_triples(
     splits = np.full(len(table), block.counters["split"], np.uint8)
     is_known = (heads >= 0) & (tails >= 0)
     triples = pa.table([heads, relations, tails, splits], schema=tables.TRIPLES).filter(is_known)
-    part = block.holding(out.whole("triples", triples), triples=len(triples))
+    part = block.with_files(out.whole("triples", triples), triples=len(triples))
     if is_known.all():
         yield part
         return
@@ -252,4 +254,6 @@ def _assemble(parts: list[Part]) -> Part:
             f"Left out: {unknown:,} of {unknown + counters['triples']:,} triples, with an end that "
             f"is no entity's id, nor the name of just one. The first is in {first}."
         )
-    return Part(files=base.files | numbered("triples", triples), counters=counters, notes=notes)
+    return Part(
+        files=base.files | number_blocks("triples", triples), counters=counters, notes=notes
+    )

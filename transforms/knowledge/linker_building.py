@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...schemas.arrow import knowledge_tables as tables
-from ...schemas.arrow.knowledge_tables import NO_ENTITY, Mention
+from ...schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
 from ...schemas.arrow.tables import Split
 from ...schemas.workspace.artifacts import File, Part
 from ..engine.store import PartWriter
@@ -18,9 +18,9 @@ from ..text.linking import aliases, profiles
 from ..text.linking.aliases import Aliases
 from ..text.linking.atoms import OPENS, Atoms, batches
 from ..text.linking.given import claims_of, links_of
-from ..text.linking.linker import ALIASES, SETTINGS, Terms
+from ..text.linking.linker import ALIASES, SETTINGS, LinkerConfig
 from ..text.linking.matching import FORMS, find_aliases, forms_of, linked_keys
-from ..text.linking.spans import Spans
+from ..text.linking.spans import MentionSpans
 
 # These weights are relative to an entity's name or to one link, each of which weighs 1.
 ALIAS_WEIGHT = 0.3
@@ -35,7 +35,7 @@ AtomRanges = tuple[np.ndarray, np.ndarray]
 AliasRows = tuple[pa.Table, np.ndarray]
 
 
-def list_aliases(block: Part, settings: Terms, out: PartWriter) -> Iterator[Part]:
+def list_aliases(block: Part, settings: LinkerConfig, out: PartWriter) -> Iterator[Part]:
     """Lists a block's names and aliases. `block.index` is the number of its first entity."""
     table = block.table("entities")
     alias_lists = column(table, "aliases")
@@ -44,7 +44,7 @@ def list_aliases(block: Part, settings: Terms, out: PartWriter) -> Iterator[Part
     normalized = normalise(texts, settings.normalize)
     atoms = Atoms.of(normalized, settings.words.orthography, settings.cased)
     ranges = (atoms.offsets[:-1], atoms.offsets[1:])
-    style = aliases.Style.of(table, entities, settings.linking.scope)
+    style = aliases.AliasStyle.of(table, entities, settings.linking.scope)
     rules = aliases.rules_of(atoms, ranges, settings.language, style)
     weights = np.where(style.is_name, 1, ALIAS_WEIGHT)
     listed = aliases.alias_rows(atoms, ranges, entities + block.index, weights, rules)
@@ -60,8 +60,8 @@ def list_aliases(block: Part, settings: Terms, out: PartWriter) -> Iterator[Part
     )
 
     is_blank = np.diff(atoms.offsets) == 0
-    never_linked = texts.filter(((rules & aliases.RULE) == aliases.NEVER) & ~is_blank)
-    part = block.holding(
+    never_linked = texts.filter(((rules & aliases.RULE_MASK) == aliases.NEVER) & ~is_blank)
+    part = block.with_files(
         _write_alias_rows([listed, unlisted], out),
         aliases_never_linked=len(never_linked),
         general_entities=style.is_general[: len(table)].sum(),
@@ -75,7 +75,7 @@ def find_given(
     redirects: Part,
     base: Part,
     claims: list[Part],
-    settings: Terms,
+    settings: LinkerConfig,
     out: PartWriter,
 ) -> Iterator[Part]:
     """Finds the `given` mentions, which are wiki links and the user's claims, and need no linker.
@@ -86,22 +86,22 @@ def find_given(
     claimed, claimed_documents = claims_of(partition, claims, settings.normalize)
     links = links_of(partition, redirects, KnowledgeBase(base))
     # In a document that has claims, they take the place of its links.
-    spans = Spans.joined([claimed, links.where(~np.isin(links.text, claimed.text))])
+    spans = MentionSpans.joined([claimed, links.where(~np.isin(links.text, claimed.text))])
     spans = spans.where((splits[spans.text] <= Split.TEST) & (spans.end > spans.start))
-    anchors = spans.apart()
+    anchors = spans.without_overlaps()
     learned = [
         _aliases_of_anchors(atoms, batch_anchors, ranges, settings)
         for atoms, batch_anchors, ranges in _anchored_batches(partition, anchors, settings)
     ]
     training_targets = anchors.entity[splits[anchors.text] == Split.TRAIN]
-    marked = anchors._replace(kind=np.where(anchors.entity < 0, Mention.NAME, anchors.kind))
+    marked = anchors._replace(kind=np.where(anchors.entity < 0, MentionKind.NAME, anchors.kind))
 
     files = partition.only("documents", "selection").files
     files |= out.table("given", tables.GIVEN, *marked)
     files |= _write_alias_rows(learned, out)
     files |= out.whole("claimed", claimed_documents)
     files |= out.table("words", tables.WORD_COUNTS, *_count_words(partition, splits, settings))
-    yield partition.holding(
+    yield partition.with_files(
         files,
         overlapping_mentions=len(spans.text) - len(anchors.text),
         anchors=len(anchors.text),
@@ -133,7 +133,7 @@ def _read_word_counts(parts: list[Part]) -> np.ndarray:
 
 
 def index_aliases(
-    alias_parts: list[Part], words: Part, base: Part, settings: Terms, out: PartWriter
+    alias_parts: list[Part], words: Part, base: Part, settings: LinkerConfig, out: PartWriter
 ) -> Iterator[Part]:
     word_counts, lower_counts, capital_counts = _read_word_counts([words])
     degrees = np.zeros(base.counters["entities"], np.int64)
@@ -149,14 +149,16 @@ def index_aliases(
     word_probabilities = profiles.word_chances(word_counts, settings.language)
 
     files = out.table(ALIASES, tables.ALIASES, *columns)
-    files |= out.table("sieve", tables.SIEVE, aliases.sieve_of(keys, prefixes))
-    files |= out.table("barred", tables.BARRED, np.zeros(len(keys), np.uint8))
+    files |= out.table("sieve", tables.ALIAS_PREFILTER, aliases.sieve_of(keys, prefixes))
+    files |= out.table("barred", tables.RARELY_LINKED, np.zeros(len(keys), np.uint8))
     files |= out.table("ambiguous", tables.ROWS, ambiguous)
-    files |= out.table("chances", tables.CHANCES, word_probabilities)
-    yield Part().holding(files, ambiguous=len(ambiguous))
+    files |= out.table("chances", tables.WORD_PROBABILITIES, word_probabilities)
+    yield Part().with_files(files, ambiguous=len(ambiguous))
 
 
-def survey_links(partition: Part, index: Part, settings: Terms, out: PartWriter) -> Iterator[Part]:
+def survey_links(
+    partition: Part, index: Part, settings: LinkerConfig, out: PartWriter
+) -> Iterator[Part]:
     """Counts how often the documents that have links do link each alias, and the words near links.
 
     A slot stands for one alias in one of the `FORMS` that it may be written in.
@@ -166,7 +168,7 @@ def survey_links(partition: Part, index: Part, settings: Terms, out: PartWriter)
     empty = np.zeros(0, np.int64)
     uses = [(empty, empty)]
     contexts = [(empty, empty, empty)]
-    all_anchors = Spans.of(partition.table("given"))
+    all_anchors = MentionSpans.of(partition.table("given"))
     for atoms, anchors, ranges in _anchored_batches(partition, all_anchors, settings, known):
         uses.append(_alias_uses(atoms, anchors, ranges, known, settings))
         _, is_ambiguous = look_up(ambiguous, anchors.entity)
@@ -180,20 +182,20 @@ def survey_links(partition: Part, index: Part, settings: Terms, out: PartWriter)
     slots, positions, document_counts = np.unique(slots, return_inverse=True, return_counts=True)
     linked_counts = np.bincount(positions[is_linked > 0], minlength=len(slots))
     context_counts = profiles.count_pairs(*map(np.concatenate, zip(*contexts, strict=True)))
-    files = out.table("uses", tables.USES, slots, document_counts, linked_counts)
+    files = out.table("uses", tables.LINK_COUNTS, slots, document_counts, linked_counts)
     files |= out.table("contexts", tables.CONTEXTS, *context_counts)
-    yield partition.holding(files, **partition.counters)
+    yield partition.with_files(files, **partition.counters)
 
 
 def _alias_uses(
-    atoms: Atoms, anchors: Spans, ranges: AtomRanges, known: Aliases, settings: Terms
+    atoms: Atoms, anchors: MentionSpans, ranges: AtomRanges, known: Aliases, settings: LinkerConfig
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each slot once for every document that has it, and whether that document links the alias."""
     first_atoms, _, alias_rows, _ = find_aliases(atoms, known, _NO_KEYS, settings.any_capitals)
     slots = alias_rows * len(FORMS) + forms_of(atoms, first_atoms)
     documents = atoms.text_at(atoms.start[first_atoms])
     documents, slots = np.divmod(np.unique((documents << _SLOT_BITS) | slots), 1 << _SLOT_BITS)
-    anchor_keys = aliases.spell_ranges(atoms, *ranges)[0]
+    anchor_keys = aliases.hash_ranges(atoms, *ranges)[0]
     linked = np.sort(linked_keys(anchors.text, anchor_keys))
     _, is_linked = look_up(linked, linked_keys(documents, known.key[slots // len(FORMS)]))
     return slots, is_linked
@@ -204,7 +206,12 @@ def profile_starts(index: Part) -> Iterable[int]:
 
 
 def profile_entities(
-    first: int, index: Part, base: Part, surveys: list[Part], settings: Terms, out: PartWriter
+    first: int,
+    index: Part,
+    base: Part,
+    surveys: list[Part],
+    settings: LinkerConfig,
+    out: PartWriter,
 ) -> Iterator[Part]:
     """Builds the context profiles of a block of the entities that share an alias with another."""
     entities = numbers(index.table("ambiguous"), "entity")[first : first + PROFILED_AT_ONCE]
@@ -213,7 +220,7 @@ def profile_entities(
     columns = profiles.build_profiles(
         KnowledgeBase(base), entities, contexts, word_probabilities, settings.words.orthography
     )
-    yield Part(index=first).holding(out.table("profiles", tables.PROFILES, *columns))
+    yield Part(index=first).with_files(out.table("profiles", tables.PROFILES, *columns))
 
 
 def assemble_linker(
@@ -221,7 +228,7 @@ def assemble_linker(
     index: Part,
     base: Part,
     surveys: list[Part],
-    settings: Terms,
+    settings: LinkerConfig,
     out: PartWriter,
 ) -> Iterator[Part]:
     barred = _seldom_linked_forms(index.table(ALIASES), surveys, settings)
@@ -231,7 +238,7 @@ def assemble_linker(
     )
     related_pairs = np.unique(np.concatenate([np.zeros(0, int), *head_tail_keys]))
     files = index.only(ALIASES, "sieve").files | out.text(SETTINGS, settings.dump())
-    files |= out.table("barred", tables.BARRED, barred)
+    files |= out.table("barred", tables.RARELY_LINKED, barred)
     files |= out.whole("profiles", pa.concat_tables(part.table("profiles") for part in profiled))
     files |= out.table("pairs", tables.PAIRS, related_pairs)
     yield Part(files=files | base.only("index", *blocks_of(base, "entities")).files)
@@ -246,24 +253,24 @@ def entity_blocks(base: Part) -> Iterator[Part]:
 
 
 def _anchored_batches(
-    partition: Part, anchors: Spans, settings: Terms, known: Aliases | None = None
-) -> Iterator[tuple[Atoms, Spans, AtomRanges]]:
+    partition: Part, anchors: MentionSpans, settings: LinkerConfig, known: Aliases | None = None
+) -> Iterator[tuple[Atoms, MentionSpans, AtomRanges]]:
     """Yields the atoms of a batch of linked training documents, its anchors and their ranges."""
     splits = numbers(partition.table("selection"), "split")
     rows = np.unique(anchors.text)
     all_texts = column(partition.table("documents"), "text")
     for batch_rows, texts in batches(all_texts, rows[splits[rows] == Split.TRAIN]):
         atoms = settings.atoms_of(texts)
-        spans = anchors.among(batch_rows).moved(atoms.firsts)
+        spans = anchors.among(batch_rows).shifted(atoms.firsts)
         settings.drop_clitics(atoms, texts, spans, known)
         yield atoms, spans, atoms.within(spans.start, spans.end)
 
 
 def _aliases_of_anchors(
-    atoms: Atoms, anchors: Spans, ranges: AtomRanges, settings: Terms
+    atoms: Atoms, anchors: MentionSpans, ranges: AtomRanges, settings: LinkerConfig
 ) -> AliasRows:
     count = len(anchors.text)
-    style = aliases.Style.of_anchors(count)
+    style = aliases.AliasStyle.of_anchors(count)
     rules = aliases.rules_of(atoms, ranges, settings.language, style) | aliases.ANCHOR
     return aliases.alias_rows(atoms, ranges, anchors.entity, np.ones(count, np.float32), rules)
 
@@ -274,7 +281,7 @@ def _write_alias_rows(blocks: list[AliasRows], out: PartWriter) -> dict[str, Fil
     return out.whole("rows", rows) | out.table("prefixes", tables.PREFIXES, prefixes)
 
 
-def _count_words(partition: Part, splits: np.ndarray, settings: Terms) -> list[np.ndarray]:
+def _count_words(partition: Part, splits: np.ndarray, settings: LinkerConfig) -> list[np.ndarray]:
     """The columns of `WORD_COUNTS`. A capital counts only where no sentence starts.
 
     Every word is counted, since a sample would depend on where the partition begins and ends.
@@ -292,13 +299,17 @@ def _count_words(partition: Part, splits: np.ndarray, settings: Terms) -> list[n
     return [bins, *counts[:, bins]]
 
 
-def _seldom_linked_forms(alias_table: pa.Table, surveys: list[Part], settings: Terms) -> np.ndarray:
+def _seldom_linked_forms(
+    alias_table: pa.Table, surveys: list[Part], settings: LinkerConfig
+) -> np.ndarray:
     """For each alias, a bit for each of its `FORMS` whose link probability is too low.
 
     For an alias that the knowledge base lists, a missing link counts only in proportion to the
     share of all links that lead into that base.
     """
-    uses = pa.concat_tables([tables.USES.empty_table(), *(part.table("uses") for part in surveys)])
+    uses = pa.concat_tables(
+        [tables.LINK_COUNTS.empty_table(), *(part.table("uses") for part in surveys)]
+    )
     uses = uses.group_by("slot").aggregate([("documents", "sum"), ("linked", "sum")])
     alias_rows, forms = np.divmod(numbers(uses, "slot"), len(FORMS))
     documents = numbers(uses, "documents_sum")

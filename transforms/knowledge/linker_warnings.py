@@ -10,7 +10,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Part
 from ..text.kernels.arrays import numbers
 from ..text.linking.common_words import common_words
-from ..text.linking.linker import Terms
+from ..text.linking.linker import LinkerConfig
 
 _HOW_DOCUMENTS_ARE_NAMED = (
     "A document is named by the `id` that `textmill show WORKSPACE documents` prints."
@@ -18,7 +18,7 @@ _HOW_DOCUMENTS_ARE_NAMED = (
 
 
 def with_warnings(
-    linker: Part, alias_parts: list[Part], claims: list[Part], settings: Terms
+    linker: Part, alias_parts: list[Part], claims: list[Part], settings: LinkerConfig
 ) -> Part:
     """Gives the linker's part the counters and notes of all that went into it.
 

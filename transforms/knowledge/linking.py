@@ -10,11 +10,11 @@ import pyarrow as pa
 from apache_beam.pvalue import AsSingleton
 
 from ...schemas.arrow import knowledge_tables as tables
-from ...schemas.arrow.knowledge_tables import Mention
+from ...schemas.arrow.knowledge_tables import MentionKind
 from ...schemas.arrow.tables import Split
-from ...schemas.config.knowledge import Knowledge, Linking
-from ...schemas.config.refresh import Kept
-from ...schemas.config.settings import Normalization, Splitting
+from ...schemas.config.knowledge import Knowledge, LinkerSettings
+from ...schemas.config.refresh import KeptIds
+from ...schemas.config.settings import Normalization, WordSplitting
 from ...schemas.errors import TextmillError
 from ...schemas.sources.knowledge_files import TableFile, list_tables
 from ...schemas.workspace.artifacts import Part
@@ -22,8 +22,8 @@ from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter, Store, Unkeyed
 from ..text.kernels.arrays import column, numbers
 from ..text.linking.atoms import batches
-from ..text.linking.linker import Linker, Reranker, Terms
-from ..text.linking.spans import Spans
+from ..text.linking.linker import Linker, LinkerConfig, Reranker
+from ..text.linking.spans import MentionSpans
 from ..text.words.splitter import Splitter
 from ..words.lines import with_files_of
 from . import linker_building as building
@@ -32,16 +32,16 @@ from .parsing import parse_claims
 from .wiki_links import FollowRedirects
 
 # Each takes the part that holds a network. A tagger finds the spans of names in texts.
-TaggerOpener = Callable[[Part], Callable[[pa.Array], Spans]]
+TaggerOpener = Callable[[Part], Callable[[pa.Array], MentionSpans]]
 RerankerOpener = Callable[[Part], Reranker]
 
 MENTION_COUNTERS = {
-    "by_links": Mention.LINK,
-    "given": Mention.GIVEN,
-    "by_aliases": Mention.ALIAS,
-    "unsure": Mention.UNSURE,
-    "other_names": Mention.NAME,
-    "dates": Mention.DATE,
+    "by_links": MentionKind.LINK,
+    "given": MentionKind.GIVEN,
+    "by_aliases": MentionKind.ALIAS,
+    "unsure": MentionKind.UNSURE,
+    "other_names": MentionKind.NAME,
+    "dates": MentionKind.DATE,
 }
 
 
@@ -66,9 +66,9 @@ class LinkMentions(StageTransform):
         settings: Knowledge,
         store: Store,
         text: Normalization | None = None,
-        words: Splitting | None = None,
+        words: WordSplitting | None = None,
         files: Sequence[TableFile] | None = None,
-        kept: Kept | None = None,
+        kept: KeptIds | None = None,
         open_tagger: TaggerOpener | None = None,
         open_reranker: RerankerOpener | None = None,
     ):
@@ -90,11 +90,11 @@ class LinkMentions(StageTransform):
         self._openers = NetworkOpeners(tagger=open_tagger, reranker=open_reranker)
         self._claim_files = list_tables(settings, "mentions") if files is None else files
         self._frozen_word_counts = kept.ids if kept else None
-        self._linker_settings = Terms(
-            linking=settings.only(Linking),
+        self._linker_settings = LinkerConfig(
+            linking=settings.only(LinkerSettings),
             language=settings.language,
             normalize=(text or Normalization()).normalize,
-            words=Splitter.of(words or Splitting(language=settings.language)),
+            words=Splitter.of(words or WordSplitting(language=settings.language)),
         )
 
     def expand(self, input_or_inputs: Any) -> BeamCollection:
@@ -246,7 +246,7 @@ def link_text(
     linker = Linker(linker_part, reranker)
 
     splits = numbers(partition.table("selection"), "split")
-    given_spans = Spans.of(partition.table("given"))
+    given_spans = MentionSpans.of(partition.table("given"))
     is_matched = np.full(len(splits), match != "none")
     is_matched[numbers(partition.table("claimed"), "document")] = match == "all"
     kept_rows = np.flatnonzero(splits <= Split.TEST)
@@ -257,8 +257,8 @@ def link_text(
         mention_tables.append(table.set_column(0, "document", [rows[numbers(table, "document")]]))
     linked = pa.concat_tables(mention_tables).combine_chunks()
 
-    counts = np.bincount(numbers(linked, "kind"), minlength=len(Mention))
+    counts = np.bincount(numbers(linked, "kind"), minlength=len(MentionKind))
     counters = {name: counts[kind] for name, kind in MENTION_COUNTERS.items() if counts[kind]}
     with_entities = np.unique(numbers(linked, "document")[numbers(linked, "entity") >= 0])
     counters["documents_with_entities"] = len(with_entities)
-    yield partition.holding(out.whole("linked", linked), mentions=len(linked), **counters)
+    yield partition.with_files(out.whole("linked", linked), mentions=len(linked), **counters)

@@ -15,10 +15,10 @@ from ...schemas.sources.knowledge_files import TableFile
 from ...schemas.workspace.artifacts import File, Part
 from ..engine.store import PartWriter
 from ..text.kernels.arrays import pc
-from ..text.knowledge.base import KnowledgeBase, keys_of
+from ..text.knowledge.base import KnowledgeBase, hash_keys
 from ..text.knowledge.items import Entity, Statement
 from ..text.knowledge.reading import read_claims, read_items
-from ..text.knowledge.records import Opened
+from ..text.knowledge.records import KnowledgeFile
 
 BLOCK_ROWS = 100_000
 
@@ -35,7 +35,7 @@ def parse_table(
     skipped: Counter[str] = Counter()
     row_count = 0
     position = Part(batch=file_number, source=file.table.path)
-    with Opened(file.key, file.table) as opened:
+    with KnowledgeFile(file.key, file.table) as opened:
         items = read_items(opened, language)
         while block := list(islice(items, BLOCK_ROWS)):
             entities = [item for item in block if isinstance(item, Entity)]
@@ -49,8 +49,8 @@ def parse_table(
                 entities += map(Entity, dict.fromkeys(ends))
             row_count += len(entities) + len(statements)
             files = _write_rows("rows", tables.ENTITIES, entities, out)
-            files |= _write_rows("statements", tables.STATEMENTS, statements, out)
-            yield position.holding(
+            files |= _write_rows("statements", tables.RAW_TRIPLES, statements, out)
+            yield position.with_files(
                 files,
                 split=Split[file.table.split.upper()],
                 synonyms=file.table.synonyms,
@@ -62,7 +62,7 @@ def parse_table(
     if not row_count:
         hint = f" None has a label in {language!r} (knowledge.language)." if counters else ""
         raise TextmillError(f"{file.table.path} has no {file.key}.{hint}")
-    yield replace(position.holding({}, **counters), notes=opened.notes)
+    yield replace(position.with_files({}, **counters), notes=opened.notes)
 
 
 def parse_claims(
@@ -73,15 +73,17 @@ def parse_claims(
     path = file.table.path
     base = KnowledgeBase(base_part)
     index = 0
-    with Opened(file.key, file.table) as opened:
+    with KnowledgeFile(file.key, file.table) as opened:
         claims = read_claims(opened)
         while block := list(islice(claims, BLOCK_ROWS)):
             documents, starts, ends, ids, texts, lines = zip(*block, strict=True)
-            keys = keys_of(pa.array(documents))
+            keys = hash_keys(pa.array(documents))
             entities = base.find(pa.array(ids))
             if file.table.id_prefix is None:
                 refuse_bare_ids(pa.array(ids), base, prefixes, path)
-            table = pa.table([keys, starts, ends, entities, texts, lines], schema=tables.CLAIMS)
+            table = pa.table(
+                [keys, starts, ends, entities, texts, lines], schema=tables.USER_MENTIONS
+            )
             files = out.whole("claims", table.take(np.argsort(keys, kind="stable")))
             unknown = [row for row in np.flatnonzero(entities < 0).tolist() if ids[row]]
             counters = {"claims": len(block), "mentions_of_unknown_entities": len(unknown)}

@@ -15,7 +15,7 @@ from ...schemas.workspace.artifacts import Part
 from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter
 from ..text.kernels.arrays import column, numbers
-from ..text.wiki.redirects import follow, targets_of
+from ..text.wiki.redirects import resolve_redirects, targets_of
 
 
 class ResolveMentions(StageTransform):
@@ -61,7 +61,7 @@ def split_linker_output(mentions: BeamCollection) -> tuple[BeamCollection, BeamC
 def follow_redirects(partitions: list[Part], out: PartWriter) -> Iterator[Part]:
     redirects = [part.table("redirects") for part in partitions]
     table = pa.concat_tables(redirects or [tables.REDIRECTS.empty_table()])
-    yield Part(files=out.table("redirects", tables.REDIRECTS, *follow(table)))
+    yield Part(files=out.table("redirects", tables.REDIRECTS, *resolve_redirects(table)))
 
 
 def resolve_links(partition: Part, redirects: Part, out: PartWriter) -> Iterator[Part]:
@@ -72,7 +72,7 @@ def resolve_links(partition: Part, redirects: Part, out: PartWriter) -> Iterator
     spans = [numbers(links, name) for name in ("document", "char_start", "char_end")]
     anchor_texts = _anchor_texts(column(partition.table("documents"), "text"), *spans)
     files = out.table("mentions", tables.MENTIONS, *spans, anchor_texts, entities)
-    yield partition.holding(files, mentions=len(links), redirected=is_redirected.sum())
+    yield partition.with_files(files, mentions=len(links), redirected=is_redirected.sum())
 
 
 def _anchor_texts(

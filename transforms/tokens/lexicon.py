@@ -18,7 +18,7 @@ from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter, Store
 from ..engine.sums import SumCounts, write_counts
 from ..text.kernels.arrays import Ragged, column, numbers, pc
-from ..text.masking.lexicon import LONGEST_NGRAM, t_scores
+from ..text.masking.lexicon import MAX_NGRAM_TOKENS, t_scores
 from ..text.tokenizers.tokenizer import TextTokenizer
 
 SHARE_BY_ORDER = {2: 2 / 3, 3: 1 / 3}  # how much of the lexicon is bigrams, and how much trigrams
@@ -90,7 +90,7 @@ def _words_of(shard: Part) -> tuple[pa.Array, np.ndarray]:
 def count_words(shard: Part, out: PartWriter) -> Iterator[Part]:
     words, words_left = _words_of(shard)
     totals = {f"{order}-grams": (words_left >= order).sum() for order in (1, *SHARE_BY_ORDER)}
-    yield shard.holding(write_counts(words, np.ones(len(words), np.int64), out), **totals)
+    yield shard.with_files(write_counts(words, np.ones(len(words), np.int64), out), **totals)
 
 
 def choose_words(
@@ -116,7 +116,7 @@ def choose_words(
     size = settings.lexicon
     if size is None:
         size = min(max(totals["1-grams"] // WORDS_PER_NGRAM, MIN_DEFAULT_SIZE), MAX_DEFAULT_SIZE)
-    yield Part().holding(files, size=size, **totals)
+    yield Part().with_files(files, size=size, **totals)
 
 
 def count_ngrams(shard: Part, vocabulary: Part, out: PartWriter) -> Iterator[Part]:
@@ -132,7 +132,7 @@ def count_ngrams(shard: Part, vocabulary: Part, out: PartWriter) -> Iterator[Par
         columns = (words.take(starts + offset) for offset in range(order))
         ngrams.append(pc.binary_join_element_wise(*columns, pa.scalar(" ", words.type)))
     keys = pa.concat_arrays(ngrams)
-    yield shard.holding(write_counts(keys, np.ones(len(keys), np.int64), out))
+    yield shard.with_files(write_counts(keys, np.ones(len(keys), np.int64), out))
 
 
 def score_ngrams(
@@ -157,9 +157,9 @@ def score_ngrams(
     tokens = keys_to_ids(keys)
     columns = [keys, orders, table["count"], scores, tokens.as_lists()]
     scored = pa.table(columns, schema=tables.LEXICON)
-    eligible = scored.filter((scores > 0) & (tokens.lengths <= LONGEST_NGRAM))
+    eligible = scored.filter((scores > 0) & (tokens.lengths <= MAX_NGRAM_TOKENS))
     best = _keep_best(eligible, vocabulary.counters["size"])
-    yield counts.holding(out.whole("lexicon", best))
+    yield counts.with_files(out.whole("lexicon", best))
 
 
 def rank_ngrams(
@@ -172,7 +172,7 @@ def rank_ngrams(
     other_columns = (column(best, name) for name in best.column_names[1:])
     files = out.table("lexicon", tables.LEXICON, texts, *other_columns)
     orders = numbers(best, "words")
-    part = Part().holding(files, bigrams=(orders == 2).sum(), trigrams=(orders == 3).sum())
+    part = Part().with_files(files, bigrams=(orders == 2).sum(), trigrams=(orders == 3).sum())
     if size > 0 and not len(best):
         note = "No n-gram recurs, so only words will be masked (lexicon_min_count)."
         part = replace(part, notes=[note])

@@ -51,7 +51,7 @@ class CountHistories(StageTransform):
 
 
 def _end_of_text_id(tokenizer_part: Part) -> int:
-    return TextTokenizer.of(tokenizer_part).predicting().id("sep")
+    return TextTokenizer.of(tokenizer_part).for_language_model().id("sep")
 
 
 def count_histories(shard: Part, end_id: int, order: int, out: PartWriter) -> Iterator[Part]:
@@ -67,9 +67,9 @@ def count_histories(shard: Part, end_id: int, order: int, out: PartWriter) -> It
     while len(history) < order - 1:
         history.append(np.where(history[0] == end_id, np.uint32(end_id), np.roll(history[-1], 1)))
     columns, counts = _sum_equal_rows([*history, tokens], counts=None)
-    files = out.table("histories", tables.histories(order), *columns, counts)
+    files = out.table("histories", tables.lm_ngram_schema(order), *columns, counts)
     files |= out.table("rows", tables.FREQUENCIES, np.bincount(columns[0]))
-    yield shard.holding(files)
+    yield shard.with_files(files)
 
 
 def plan_ranges(parts: list[Part]) -> Iterator[SumTask]:
@@ -98,7 +98,7 @@ def sum_histories(task: SumTask, out: PartWriter) -> Iterator[Part]:
     if len(slices) > 1:
         columns, counts = _sum_equal_rows(columns, counts)
     files = out.table("histories", table.schema, *columns, counts)
-    yield Part(index=token_range[0]).holding(files, ngrams=len(counts), tokens=counts.sum())
+    yield Part(index=token_range[0]).with_files(files, ngrams=len(counts), tokens=counts.sum())
 
 
 def _sum_equal_rows(

@@ -25,17 +25,17 @@ from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column, numbers, spread_ranges
 from ..text.kernels.random import seeds_of
 from ..text.masking import entities, strategies
-from ..text.masking.mention_offsets import Placed
-from ..text.masking.mixing import draw_rows, settled
+from ..text.masking.mention_offsets import ExampleMentions
+from ..text.masking.mixing import draw_rows, with_replay_share
 from ..text.masking.passages import FRAME_TOKENS, Passages, Segments, cut_passages
-from ..text.masking.sentence_pairs import TRIES, draw_pairs
+from ..text.masking.sentence_pairs import MAX_PAIR_DRAWS, draw_pairs
 from ..text.tokenizers.shards import token_frequencies
 from ..text.tokenizers.tokenizer import TextTokenizer
 
 BLOCK_TOKENS = 2 << 20
 HELD_OUT_TOKENS = 1 << 16
 SWAP_POOL_TOKENS = 1 << 19  # of the examples whose names are swapped into a block's
-STRATEGIES = strategies.MASKING_STRATEGIES | entities.HIDE
+STRATEGIES = strategies.MASKING_STRATEGIES | entities.MENTION_STRATEGIES
 
 # `validation` has training's kind of masks. `probe` has the same passages and masked words under
 # every method, so that models can be compared on it.
@@ -138,7 +138,7 @@ def cut_shard(shard: Part, rules: dict[str, PassageRule], out: PartWriter) -> It
         files |= out.table(f"passages-{stream}", tables.PASSAGES, *bounds)
         files |= out.table(f"firsts-{stream}", tables.STARTS, firsts)
         counters[stream] = len(firsts) - 1
-    yield shard.holding(files, **counters)
+    yield shard.with_files(files, **counters)
 
 
 def _cut_at_mentions(
@@ -176,7 +176,7 @@ def pin_held_out_text(shards: list[Part], replay: Replay, held_out_rows: int) ->
         return shards
 
     def without_held_out_text(shard: Part) -> Part:
-        return shard.holding(shard.files, **shard.counters | {"validation": 0, "probe": 0})
+        return shard.with_files(shard.files, **shard.counters | {"validation": 0, "probe": 0})
 
     return [
         without_held_out_text(shard) if shard.batch > replay.pinned else shard for shard in shards
@@ -199,7 +199,7 @@ def plan_blocks(
             "`textmill show WORKSPACE mentions`, and check the aliases and knowledge.case."
         )
     if replay:
-        replay = settled(replay, shards, "train", settings.rows)
+        replay = with_replay_share(replay, shards, "train", settings.rows)
     block_rows = BLOCK_TOKENS // settings.length
     for start in range(0, settings.rows, block_rows):
         yield StreamBlock("train", start, min(start + block_rows, settings.rows), replay)
@@ -230,7 +230,9 @@ def choose_text(
         return segments, no_labels, seeds
 
     def draw_others(attempt: int) -> Segments:
-        drawn = draw_rows(rows * TRIES + attempt, shards, stream, mix, seed ^ 0x5EED, block.replay)
+        drawn = draw_rows(
+            rows * MAX_PAIR_DRAWS + attempt, shards, stream, mix, seed ^ 0x5EED, block.replay
+        )
         return Segments.find(shards, stream, drawn)
 
     length = strategies.text_length(settings)
@@ -251,18 +253,20 @@ def mask_block(
     out: PartWriter,
 ) -> Iterator[Part]:
     stream = block.stream
-    tokenizer = TextTokenizer.of(tokenizer_part, settings.suiting)
+    tokenizer = TextTokenizer.of(tokenizer_part, settings.needs_decoder_tokens)
     token_counts = token_frequencies([frequencies])
     ngrams = Ragged.of(column(lexicon.table("lexicon"), "tokens")) if lexicon else None
     rule = _passage_rule(stream, settings)
 
-    def read(block: StreamBlock) -> tuple[Segments, Ragged, strategies.Text]:
+    def read(block: StreamBlock) -> tuple[Segments, Ragged, strategies.MaskingInput]:
         segments, labels, seeds = choose_text(block, shards, tokenizer, settings, mix)
         passages = Passages.read(shards, segments, rule.tokens)
         mentions = None
         if rule.mentions:
-            mentions = Placed.read(lambda shard: shards[shard].table("mentions"), *segments[:4])
-        text = strategies.Text(passages, seeds, tokenizer, token_counts, ngrams, mentions)
+            mentions = ExampleMentions.read(
+                lambda shard: shards[shard].table("mentions"), *segments[:4]
+            )
+        text = strategies.MaskingInput(passages, seeds, tokenizer, token_counts, ngrams, mentions)
         return segments, labels, text
 
     segments, labels, text = read(block)
@@ -280,16 +284,16 @@ def mask_block(
     files = out.table(stream, tables.MASKS, segment_lists, edits, labels.as_lists())
     position = Part(batch=STREAM_NUMBERS[stream], index=block.start)
     if stream == "train":
-        yield position.holding(files, rows=row_count, **_count_masks(edits, text, settings))
+        yield position.with_files(files, rows=row_count, **_count_masks(edits, text, settings))
         return
-    part = position.holding(files, **{f"{stream}_rows": row_count})
+    part = position.with_files(files, **{f"{stream}_rows": row_count})
     if not row_count:
         note = "No text is held out, so there will be no validation scores (corpus.validation)."
         part = replace(part, notes=[note])
     yield part
 
 
-def _count_masks(edits: pa.Array, text: strategies.Text, settings: Masks) -> dict[str, int]:
+def _count_masks(edits: pa.Array, text: strategies.MaskingInput, settings: Masks) -> dict[str, int]:
     tokens = text.passages.lengths.sum()
     if settings.hide == "nothing":
         return {"tokens": tokens}

@@ -46,7 +46,7 @@ class ImportTokenizer(StageTransform):
 
 def take_tokenizer(checkpoint: Part, _: PartWriter) -> Iterator[Part]:
     files = checkpoint.only(*FILES).files
-    yield Part().holding(files, vocabulary=len(TextTokenizer.of(checkpoint)))
+    yield Part().with_files(files, vocabulary=len(TextTokenizer.of(checkpoint)))
 
 
 def count_cased_words(partition: Part, out: PartWriter) -> Iterator[Part]:
@@ -54,7 +54,7 @@ def count_cased_words(partition: Part, out: PartWriter) -> Iterator[Part]:
     chunks = Ragged.of(column(dictionary, "chunk"))
     words, offsets = split_words(chunks, Splitter(segmenter="none"), lowercase=False)
     counts = np.repeat(numbers(dictionary, "count"), np.diff(offsets))
-    yield partition.holding(write_counts(words, counts, out))
+    yield partition.with_files(write_counts(words, counts, out))
 
 
 def add_words(
@@ -77,7 +77,7 @@ def add_words(
     tokenizer_file, config_file = FILES
     files = out.text(tokenizer_file, extended.tokenizer.to_str())
     files |= out.text(config_file, json.dumps(extended.config))
-    part = Part().holding(files, vocabulary=len(extended), added_words=len(pieces))
+    part = Part().with_files(files, vocabulary=len(extended), added_words=len(pieces))
     if len(pieces) < max_words:
         note = (
             f"Only {len(pieces):,} words that the tokenizer splits occur {MIN_COUNT} times or more "

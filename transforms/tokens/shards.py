@@ -9,7 +9,7 @@ from apache_beam.pvalue import AsSingleton
 
 from ...schemas.arrow import knowledge_tables, tables
 from ...schemas.arrow.tables import Split
-from ...schemas.config.settings import Splitting
+from ...schemas.config.settings import WordSplitting
 from ...schemas.workspace.artifacts import Part
 from ..engine.steps import BeamCollection, Join, StageTransform
 from ..engine.store import PartWriter, Store
@@ -36,7 +36,7 @@ class EncodeShards(StageTransform):
 
     name = "shards"
 
-    def __init__(self, words: Splitting, store: Store):
+    def __init__(self, words: WordSplitting, store: Store):
         """`words` says where words start, for masks that cover whole words."""
         super().__init__(store)
         self.words = words
@@ -94,7 +94,7 @@ def encode_partition(
     columns = (column(table, "document"), splits, tokens.as_lists(), starts.as_lists())
     files = out.table("shard", tables.SHARD, *columns)
     files |= out.table("frequencies", tables.FREQUENCIES, frequencies)
-    yield partition.holding(files, **counters)
+    yield partition.with_files(files, **counters)
 
 
 def _encode_with_native_bpe(
@@ -139,7 +139,7 @@ def _encode_with_library(
 
     tokens = expand(documents, encoded)
     starts = expand(documents, Ragged(encoded.offsets, starts_word))
-    is_kept = tokenizer.tidy(tokens)
+    is_kept = tokenizer.tokens_to_keep(tokens)
     if is_kept is None:
         return tokens, starts
     return tokens.where(is_kept), starts.where(is_kept)
@@ -179,11 +179,11 @@ def place_in_tokens(
     starts, ends, is_kept = _mention_token_spans(partition, tokenizer_part)
     starts, ends = starts[is_kept], ends[is_kept]
     linked = partition.table("linked").filter(is_kept)
-    copied_columns = (column(linked, name) for name in knowledge_tables.PLACED.names[2:-2])
+    copied_columns = (column(linked, name) for name in knowledge_tables.TOKEN_MENTIONS.names[2:-2])
     types = _type_hashes(numbers(linked, "entity"), KnowledgeBase(linker))
     tails = find_tails(linked, starts, numbers(linker.table("pairs"), "key"))
     columns = (starts, ends, *copied_columns, types, tails)
-    files = out.table("mentions", knowledge_tables.PLACED, *columns)
+    files = out.table("mentions", knowledge_tables.TOKEN_MENTIONS, *columns)
 
     counters = {"mentions": len(linked)}
     if not is_kept.all():
@@ -194,7 +194,7 @@ def place_in_tokens(
             "Some mentions share a token with the text beside them, and are left out. A smaller "
             "tokenizer.size has fewer such tokens."
         )
-    yield replace(partition.holding(files, **counters), notes=notes)
+    yield replace(partition.with_files(files, **counters), notes=notes)
 
 
 def _mention_token_spans(
@@ -225,7 +225,7 @@ def _mention_token_spans(
     overlaps_previous = starts < np.append(0, ends[:-1])
     is_kept = (starts < ends) & ~(overlaps_previous | starts_early | ends_late)
 
-    is_token_kept = tokenizer.tidy(tokens)
+    is_token_kept = tokenizer.tokens_to_keep(tokens)
     if is_token_kept is not None:
         starts, ends = offsets_of(is_token_kept)[[starts, ends]]
     return starts, ends, is_kept

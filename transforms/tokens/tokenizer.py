@@ -48,7 +48,7 @@ def count_pieces(partition: Part, out: PartWriter) -> Iterator[Part]:
     dictionary = partition.table("dictionary")
     pieces, offsets = cut_pieces(Ragged.of(column(dictionary, "chunk")))
     counts = np.repeat(numbers(dictionary, "count"), np.diff(offsets))
-    yield partition.holding(write_counts(pieces.as_strings(), counts, out))
+    yield partition.with_files(write_counts(pieces.as_strings(), counts, out))
 
 
 def sample_pieces(ranges: list[Part], max_bytes: int) -> tuple[pa.Array, np.ndarray, int]:
@@ -89,7 +89,7 @@ def learn_vocabulary(
     files = out.text("tokenizer.json", vocabulary.to_json(normalize))
     files |= out.table("tokens", tables.TOKENS, vocabulary.tokens, *vocabulary.halves.T)
     distinct_pieces = sum(len(part.table("counts")) for part in ranges)
-    part = Part().holding(files, vocabulary=len(vocabulary), distinct_pieces=distinct_pieces)
+    part = Part().with_files(files, vocabulary=len(vocabulary), distinct_pieces=distinct_pieces)
     notes = []
     if len(vocabulary) < size:
         notes.append(

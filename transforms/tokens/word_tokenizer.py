@@ -45,4 +45,4 @@ def list_words(
     size = UNKNOWN + 1 + len(words)  # the special tokens come first, and `UNKNOWN` is their last
     if pc.index(words, UNKNOWN_WORD).as_py() >= 0:
         size -= 1
-    yield Part().holding(files, vocabulary=size)
+    yield Part().with_files(files, vocabulary=size)

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from ...schemas.arrow import tables
-from ...schemas.config.refresh import Kept
+from ...schemas.config.refresh import KeptIds
 from ...schemas.config.settings import Cooccurrence, Mix
 from ...schemas.workspace.artifacts import File, Part
-from ...schemas.workspace.compaction import layers_of
+from ...schemas.workspace.compaction import tiers_of
 from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column
 from ..text.masking.mixing import scales_of
 from ..text.words.cooccurrence import (
-    Rows,
+    CooccurrenceRows,
     count_rows,
     ranges_to_count,
     ranges_to_sum,
@@ -43,7 +43,11 @@ class CountCooccurrences(StageTransform):
     name = "cooccurrence"
 
     def __init__(
-        self, settings: Cooccurrence, store: Store, mix: Mix | None = None, kept: Kept | None = None
+        self,
+        settings: Cooccurrence,
+        store: Store,
+        mix: Mix | None = None,
+        kept: KeptIds | None = None,
     ):
         super().__init__(store)
         self.settings = settings
@@ -75,7 +79,7 @@ def form_groups(
     partitions: list[Part], mix: Mix, base_batch: int | None
 ) -> Iterator[PartitionGroup]:
     weights = scales_of(partitions, "words", mix)
-    layers = layers_of(partitions, _max_id_count, base_batch, SMALL_LAYER_WORDS)
+    layers = tiers_of(partitions, _max_id_count, base_batch, SMALL_LAYER_WORDS)
     for number, layer in enumerate(layers):
         for index, group in enumerate(_group_by_origin_and_size(layer)):
             scale = max(1, round(weights[group[0].origin] * WEIGHT_SCALE)) if mix.weights else 0
@@ -117,7 +121,7 @@ def join_group(group: PartitionGroup, window: int, out: PartWriter) -> Iterator[
         counts = new_counts + np.pad(counts, (0, len(new_counts) - len(counts)))
     files = out.table("ids", tables.WORD_IDS, stream[:size])
     for start, end in reversed(ranges_to_count(counts[1:], window)):
-        yield group.position.holding(files, start=start, end=end, scale=group.scale)
+        yield group.position.with_files(files, start=start, end=end, scale=group.scale)
 
 
 def count_range(group: Part, settings: Cooccurrence, out: PartWriter) -> Iterator[Part]:
@@ -154,7 +158,7 @@ def plan_sums(counts: list[Part], _: PartWriter) -> Iterator[Part]:
         counters = {"end": end}
         if [spans[i] for i in overlapping] == [(start, end)]:
             counters["cells"] = counts[overlapping[0]].counters["cells"]
-        yield Part(counts[0].batch, index=start).holding(files, **counters)
+        yield Part(counts[0].batch, index=start).with_files(files, **counters)
 
 
 def sum_range(task: Part, out: PartWriter) -> Iterator[Part]:
@@ -162,15 +166,15 @@ def sum_range(task: Part, out: PartWriter) -> Iterator[Part]:
         files = {"cooccurrence": task.files["0"]}
         cells = task.counters["cells"]
     else:
-        counts = (Rows.of(task.table(name)) for name in task.files)
+        counts = (CooccurrenceRows.of(task.table(name)) for name in task.files)
         total = sum_rows(counts, task.index, task.counters["end"])
         files = _write_rows(total, task.table("0").schema, out)
         cells = total.cells
     counter = "later_cells" if task.batch else "cells"  # a cell may occur in several layers
-    yield task.holding(files, **{counter: cells})
+    yield task.with_files(files, **{counter: cells})
 
 
-def _write_rows(rows: Rows, schema: pa.Schema, out: PartWriter) -> dict[str, File]:
+def _write_rows(rows: CooccurrenceRows, schema: pa.Schema, out: PartWriter) -> dict[str, File]:
     contexts = Ragged(rows.offsets, rows.contexts).as_lists()
     weights = Ragged(rows.offsets, rows.weights).as_lists()
     return out.table("cooccurrence", schema, rows.words, contexts, weights)

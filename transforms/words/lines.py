@@ -91,4 +91,4 @@ def write_lines(
     counters = {"words": int(np.count_nonzero(ids >= 0)), "gaps": int(np.count_nonzero(ids == GAP))}
     if unknown_id >= 0:
         counters["unknown_words"] = int((ids == unknown_id).sum())
-    return partition.holding(files, **counters)
+    return partition.with_files(files, **counters)

@@ -48,7 +48,7 @@ def count_ngrams(task: tuple[Part, int], out: PartWriter) -> Iterator[Part]:
     starts = np.flatnonzero(known_before[order:] - known_before[:-order] == order)
     words = (spellings.take(ids[starts + offset]) for offset in range(order))
     ngrams = pc.binary_join_element_wise(*words, pa.scalar(" ", spellings.type))
-    yield partition.holding(write_counts(ngrams, np.ones(len(ngrams), np.int64), out))
+    yield partition.with_files(write_counts(ngrams, np.ones(len(ngrams), np.int64), out))
 
 
 def keep_common(counts: Part, min_count: int, out: PartWriter) -> Iterator[Part]:
@@ -56,4 +56,4 @@ def keep_common(counts: Part, min_count: int, out: PartWriter) -> Iterator[Part]
     kept = table.filter(pc.greater_equal(table["count"], min_count))
     kept = kept.sort_by([("count", "descending"), ("key", "ascending")])
     files = out.table("ngrams", tables.NGRAMS, column(kept, "key"), column(kept, "count"))
-    yield counts.holding(files, ngrams=len(kept), rare_ngrams=len(table) - len(kept))
+    yield counts.with_files(files, ngrams=len(kept), rare_ngrams=len(table) - len(kept))

@@ -9,7 +9,7 @@ import pyarrow as pa
 from apache_beam.pvalue import AsSingleton
 
 from ...schemas.arrow import tables
-from ...schemas.config.refresh import Kept
+from ...schemas.config.refresh import KeptIds
 from ...schemas.config.settings import Ngrams, Words
 from ...schemas.workspace.artifacts import Part
 from ..engine.steps import BeamCollection, Gather, StageTransform
@@ -26,7 +26,7 @@ class JoinPhrases(StageTransform):
 
     name = "phrases"
 
-    def __init__(self, words: Words, ngrams: Ngrams, store: Store, kept: Kept | None = None):
+    def __init__(self, words: Words, ngrams: Ngrams, store: Store, kept: KeptIds | None = None):
         super().__init__(store)
         self.min_score = words.phrase_score
         self.min_count = ngrams.min_count
@@ -105,11 +105,11 @@ def count_joined(partition: Part, phrases: Part, out: PartWriter) -> Iterator[Pa
     # GAP and END are the two negative ids, and their counts are left out.
     unit_count = len(phrases.table("units"))
     counts = np.bincount(_unit_ids(partition, phrases) - GAP, minlength=unit_count + 2)[2:]
-    yield partition.holding(out.table("frequencies", tables.FREQUENCIES, counts))
+    yield partition.with_files(out.table("frequencies", tables.FREQUENCIES, counts))
 
 
 def rank_joined(
-    partitions: list[Part], phrases: Part, frozen: Kept | None, out: PartWriter
+    partitions: list[Part], phrases: Part, frozen: KeptIds | None, out: PartWriter
 ) -> Iterator[Part]:
     """A word that occurs only in phrases gets no id."""
     units = column(phrases.table("units"), "word")

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...schemas.arrow import tables
-from ...schemas.config.refresh import Kept
+from ...schemas.config.refresh import KeptIds
 from ...schemas.config.settings import Words
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import File, Part
@@ -31,7 +31,7 @@ class CountWords(StageTransform):
 
     name = "words"
 
-    def __init__(self, settings: Words, store: Store, kept: Kept | None = None):
+    def __init__(self, settings: Words, store: Store, kept: KeptIds | None = None):
         super().__init__(store)
         self.settings = settings
         self.kept = kept
@@ -77,7 +77,7 @@ def count_words(
     words, offsets = split_words(chunks, splitter, lowercase, languages)
     counts = np.repeat(numbers(dictionary, "count"), np.diff(offsets))
     counts[np.asarray(pc.equal(words, LINE_END))] = 0
-    yield partition.holding(write_counts(words, counts, out))
+    yield partition.with_files(write_counts(words, counts, out))
 
 
 def rank_words(
@@ -85,7 +85,7 @@ def rank_words(
     min_count: int | None,
     stop_list: list[str],
     has_unknown_word: bool,
-    frozen: Kept | None,
+    frozen: KeptIds | None,
     out: PartWriter,
 ) -> Iterator[Part]:
     """Chooses the vocabulary. A `frozen` one keeps its order, and can only grow at its end."""
@@ -122,11 +122,11 @@ def rank_words(
     counters |= growth
     if stop_list:
         counters["stop_words"] = stop_total
-    yield replace(Part().holding(vocabulary.write(out), **counters), notes=notes)
+    yield replace(Part().with_files(vocabulary.write(out), **counters), notes=notes)
 
 
 def update_frozen(
-    frozen: Kept, candidates: WordCounts, count_tables: Iterable[pa.Table]
+    frozen: KeptIds, candidates: WordCounts, count_tables: Iterable[pa.Table]
 ) -> tuple[WordCounts, pa.Array]:
     """The frozen vocabulary with its present counts, and the candidates that it did not have.
 

@@ -11,10 +11,10 @@ from textmill.schemas.errors import TextmillError
 from textmill.schemas.methods.language import DecodingSettings
 from textmill.trainers.encoders import fill_mask
 from textmill.trainers.language.decoding import (
+    generate_tokens,
     repeated_ngrams,
     sampling_probabilities,
-    spelled,
-    write,
+    stream_text,
 )
 
 PROBABILITIES = np.array([0.15, 0.5, 0.05, 0.3])
@@ -48,7 +48,7 @@ def test_what_is_sampled_from(options, expected):
 def test_samples_follow_the_probabilities_and_the_seed():
     def sample(seed):
         settings = DecodingSettings(temperature=1, seed=seed, max_tokens=4000)
-        return list(write(lambda *_: np.log(PROBABILITIES)[None], [0], settings, end=-1))
+        return list(generate_tokens(lambda *_: np.log(PROBABILITIES)[None], [0], settings, end=-1))
 
     counts = Counter(sample(1))
 
@@ -59,10 +59,10 @@ def test_samples_follow_the_probabilities_and_the_seed():
 def test_top_1_and_no_temperature_are_greedy():
     for seed in range(100):
         _, step = markov_chain(seed)
-        greedy = list(write(step, [1], DecodingSettings(max_tokens=6), end=0))
+        greedy = list(generate_tokens(step, [1], DecodingSettings(max_tokens=6), end=0))
         for options in ({"top_k": 1}, {"temperature": 0}, {"top_p": 1e-6}):
             settings = DecodingSettings(max_tokens=6, **options)
-            assert list(write(step, [1], settings, end=0)) == greedy
+            assert list(generate_tokens(step, [1], settings, end=0)) == greedy
 
 
 def log_prob(table, text):
@@ -78,7 +78,7 @@ def test_a_wide_beam_finds_the_best_text(penalty):
         table, step = markov_chain(seed)
         scores = {text: log_prob(table, text) / len(text) ** penalty for text in texts}
 
-        generated = (*write(step, [1], settings, end=0), 0)[:4]
+        generated = (*generate_tokens(step, [1], settings, end=0), 0)[:4]
 
         assert scores[generated] == pytest.approx(max(scores.values()))
 
@@ -101,7 +101,7 @@ def test_a_blanks_fillings_are_the_likeliest_of_all(size, monkeypatch):
                 ending = 1 if size else np.exp(table[text[-1], :2]).sum()
                 expected[text] = np.exp(log_prob(table, text)) * ending
 
-        fillings = fill_mask.search(next_probabilities, size, 3, barred, ends=[0, 1])
+        fillings = fill_mask.search_fillings(next_probabilities, size, 3, barred, ends=[0, 1])
 
         best = sorted(expected.values(), reverse=True)[:3]
         assert [probability for _, probability in fillings] == pytest.approx(best)
@@ -119,8 +119,8 @@ def test_no_piece_of_a_stream_ends_amid_a_character(built):
     text = " the 日本 😀é"
     ids = tokenizer.ids(text)
 
-    assert list(spelled(tokenizer, iter(ids), opens=False))[-5:] == list("日本 😀é")
-    assert "".join(spelled(tokenizer, iter(ids), opens=True)) == text[1:]
+    assert list(stream_text(tokenizer, iter(ids), opens=False))[-5:] == list("日本 😀é")
+    assert "".join(stream_text(tokenizer, iter(ids), opens=True)) == text[1:]
 
 
 @pytest.mark.parametrize(

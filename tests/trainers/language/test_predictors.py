@@ -6,12 +6,12 @@ import torch
 from torch import nn
 
 from textmill.schemas.methods import language
-from textmill.schemas.methods.language import gold_share
+from textmill.schemas.methods.language import teacher_forcing_share
 from textmill.trainers.language.model import TokenizedText
 from textmill.trainers.language.networks import softmax
 from textmill.trainers.language.networks.bilm import BiLm
-from textmill.trainers.language.networks.cells import Lstm
-from textmill.trainers.language.neural import plain_network
+from textmill.trainers.language.networks.cells import LstmLayer
+from textmill.trainers.language.neural import build_predictor
 from textmill.trainers.language.predictor import IncrementalDecoder
 from textmill.trainers.language.unlikelihood import in_repeated_ngram, negative_candidates
 from textmill.trainers.language.windows import sliding_windows
@@ -31,7 +31,7 @@ IDS = np.random.default_rng(0).integers(1, 50, (3, 14))
 OTHER_START = np.hstack([IDS[:, :3] + 1, IDS[:, 3:]]) % 50  # only the first 3 slots differ
 
 
-def network_of(name, make=plain_network, **keys):
+def network_of(name, make=build_predictor, **keys):
     settings_class, defaults = NETWORKS[name]
     torch.manual_seed(0)
     settings = settings_class(**defaults | keys)
@@ -98,7 +98,7 @@ def test_a_window_sees_only_its_window():
 
 
 def test_the_lstm_is_torchs_and_an_open_forget_gate_keeps_the_cell():
-    ours = Lstm(4, 6)
+    ours = LstmLayer(4, 6)
     theirs = nn.LSTM(4, 6, batch_first=True)
     x = torch.randn(2, 5, 4)
     weights = ours.input.weight, ours.recurrent.weight, ours.input.bias, torch.zeros(24)
@@ -114,7 +114,7 @@ def test_the_lstm_is_torchs_and_an_open_forget_gate_keeps_the_cell():
 def test_the_backward_half_sees_only_what_follows():
     network = network_of("lstm", BiLm)
 
-    same = (network.read_back(IDS) == network.read_back(OTHER_START)).all(2).all(0)
+    same = (network.read_backward(IDS) == network.read_backward(OTHER_START)).all(2).all(0)
 
     assert same.tolist() == [False] * 3 + [True] * 11
 
@@ -125,7 +125,7 @@ def test_the_fused_loss_has_autograds_gradient(name, monkeypatch):
     monkeypatch.setattr(softmax, "MIN_CHUNK_ROWS", 7)
     network = network_of(name)
     batch = batch_of(IDS)
-    log_probs = network.softmax.log_chances(network.read(batch.layout).flatten(0, 1))
+    log_probs = network.softmax.log_probs(network.read(batch.layout).flatten(0, 1))
     losses = (
         network(batch)["next"],
         nn.functional.nll_loss(log_probs, torch.tensor(batch.targets.token), reduction="sum"),
@@ -143,7 +143,7 @@ def test_a_new_network_starts_at_the_frequencies():
 
     network.init_output_bias(frequencies)
 
-    [log_probs] = network.softmax.log_chances(torch.zeros(1, 12))
+    [log_probs] = network.softmax.log_probs(torch.zeros(1, 12))
     assert log_probs.exp().tolist() == pytest.approx(frequencies, 1e-5)
 
 
@@ -199,8 +199,8 @@ def test_scheduled_sampling_feeds_its_share_of_true_tokens(schedule):
     kept = network._scheduled_sampling(batch, None).ids == batch.layout.ids
 
     assert kept[:, 0].all() and kept[:, 1:].mean() == pytest.approx(0.51, abs=0.03)
-    assert gold_share(network._settings, 0) == pytest.approx(1, abs=0.01)
-    assert gold_share(network._settings, 10**9) == pytest.approx(0)
+    assert teacher_forcing_share(network._settings, 0) == pytest.approx(1, abs=0.01)
+    assert teacher_forcing_share(network._settings, 10**9) == pytest.approx(0)
 
 
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="the peer came with torch 2.9")

@@ -7,7 +7,7 @@ import pytest
 from labelled import tune_directly
 
 from helpers import ENCODER, ONE_THREAD, build, write_jsonl
-from textmill.schemas.config.tasks import Labelling
+from textmill.schemas.config.tasks import LabelFileOptions
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.affixes import Affixes
 from textmill.transforms.text.labelled.files import Remarks
@@ -39,7 +39,7 @@ def write(path, records):
 def read(folder, records):
     path = write(folder / "spans.jsonl", records)
     remarks = Remarks()
-    return read_examples([path], Labelling(kind="tag"), remarks), remarks.lines()
+    return read_examples([path], LabelFileOptions(kind="tag"), remarks), remarks.lines()
 
 
 def test_every_training_span_is_kept_and_can_be_tagged(tmp_path):

@@ -14,18 +14,18 @@ from textmill.trainers.tasks.heads.qa import best_span
 from textmill.trainers.tasks.heads.transitions import ParserState, oracle
 from textmill.trainers.tasks.heads.translator import LuongAttention
 from textmill.trainers.tasks.heads.trees import edmonds, eisner
-from textmill.trainers.tasks.metrics import MEASURES
+from textmill.trainers.tasks.metrics import TASK_METRICS
 from textmill.trainers.tasks.metrics.texts import chrf
-from textmill.trainers.tasks.significance import Scored
+from textmill.trainers.tasks.significance import SplitScores
 from textmill.transforms.text.labelled.tags import spans_of
 from textmill.transforms.text.labelled.trees import is_tree
-from textmill.transforms.text.labelled.words import joined
+from textmill.transforms.text.labelled.words import example_from_words
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 def scores(name, truth, predicted):
-    return MEASURES[name].scores(MEASURES[name].tally(truth, predicted))
+    return TASK_METRICS[name].scores(TASK_METRICS[name].tally(truth, predicted))
 
 
 def examples_with(key, values):
@@ -62,7 +62,7 @@ def test_spans_agree_with_seqeval(edges):
     predicted = [
         [tag if draw.random() < 0.8 else draw.choice(tags) for tag in row] for row in truth
     ]
-    text = joined(["w"] * 8)
+    text = example_from_words(["w"] * 8)
 
     ours = scores(
         "spans",
@@ -281,7 +281,7 @@ def scored(hits):
     seeds = [{"dev": {"accuracy": row.mean()}} for row in hits]
     about = {"measure": "tags", "digests": {"dev": ""}}
     rows = np.stack([hits, np.ones_like(hits)], axis=2).astype(float)
-    return Scored({"dev": seeds[0]["dev"], "seeds": seeds, "task": about}, "dev", rows)
+    return SplitScores({"dev": seeds[0]["dev"], "seeds": seeds, "task": about}, "dev", rows)
 
 
 def test_an_interval_is_the_binomials_and_a_paired_gain_is_sharper():

@@ -1,6 +1,6 @@
 import pytest
 
-from textmill.schemas.config.corpus import Reading
+from textmill.schemas.config.corpus import ReadOptions
 from textmill.transforms.text.readers import Reader, stream
 
 
@@ -16,7 +16,7 @@ class Files:
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(stream, "BLOCK_BYTES", block)
-            documents = list(reader := Reader(str(path), Reading(**reading)))
+            documents = list(reader := Reader(str(path), ReadOptions(**reading)))
         self.notes = reader.notes
         return documents
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from textmill.schemas import TextmillError
 from textmill.schemas.config.corpus import TableOptions
 from textmill.transforms.text.readers.records import RecordFile
-from textmill.transforms.text.readers.tabular.rows import Expected
+from textmill.transforms.text.readers.tabular.rows import TableHints
 
 ROWS = [{"code": "#a1", "river": "Aare"}, {"code": "b2", "river": "Upper Rhine"}]
 BODY = "#a1\tAare\nb2\tUpper Rhine\n"
@@ -21,7 +21,7 @@ def records(path, content=None, names=("code", "river"), **options):
     if content is not None:
         path.write_text(content, "utf-8")
     with RecordFile(str(path), TableOptions(**options), "the task's ") as file:
-        return [record.fields for record in file.records(Expected(names))]
+        return [record.fields for record in file.records(TableHints(names))]
 
 
 @pytest.mark.parametrize("delimiter", "\t,;")

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from textmill.schemas.config.corpus import Reading
+from textmill.schemas.config.corpus import ReadOptions
 from textmill.transforms.text.readers import Reader
 
 TEXTS = ["One, two; three.", 'She said "no" twice', "A third text"]
@@ -172,7 +172,7 @@ def test_views_and_dictionaries_do_not_grow_in_blocks(read, encode, wrap, field)
     with pa.ipc.new_file(path := str(read.folder / "a.arrow"), table.schema) as writer:
         writer.write_table(table)
 
-    blocks = Reader(path, Reading(text_field=field)).blocks()
+    blocks = Reader(path, ReadOptions(text_field=field)).blocks()
 
     assert sum(len(block.data) for block in blocks) < 2 * sum(map(len, texts))
     assert read.texts("a.arrow", None, text_field=field) == texts

@@ -20,7 +20,7 @@ from ....schemas.workspace.artifacts import File, Part
 from ....transforms.text.kernels.arrays import Ragged
 from ....transforms.text.knowledge.base import KnowledgeBase
 from ....transforms.text.linking.linker import Reranker
-from ....transforms.text.linking.spans import Spans
+from ....transforms.text.linking.spans import MentionSpans
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...encoders.pretraining import pretrain
 from ...hub.checkpoint import PretrainedCheckpoint
@@ -28,13 +28,13 @@ from ...hub.text_only import reserve_for_textmill
 from ...job import Job
 from ...neural import noise
 from ...neural.batches import Batch, Layout, Targets
-from ...neural.devices import send
+from ...neural.devices import to_device
 from ...neural.objective import Objective, summed_loss
-from ...neural.transformer.attention import HIDDEN
+from ...neural.transformer.attention import MASKED_LOGIT
 from ...neural.transformer.model import Transformer
 from ...neural.transformer.model_config import ModelConfig
 from ..in_batch_negatives import in_batch_classes, uniform_loss
-from .entity_table import FILE, EntityTable
+from .entity_table import ENTITIES_FILE, EntityTable
 from .model import write_entities
 
 BATCH_ROWS = 128
@@ -103,15 +103,15 @@ class BiEncoder(Objective):
         is_class = in_group[queries.row]
         contexts = cls_states(self.encoder, batch.layout)
         device = contexts.device
-        contexts = contexts.index_select(0, send(queries.row, device))
-        with noise.numbered(entities):
+        contexts = contexts.index_select(0, to_device(queries.row, device))
+        with noise.with_row_keys(entities):
             descriptions = cls_states(self.describer, Layout.of(self.description_rows(entities)))
-        logits = (contexts @ descriptions.T).masked_fill(send(~is_class, device), HIDDEN)
+        logits = (contexts @ descriptions.T).masked_fill(to_device(~is_class, device), MASKED_LOGIT)
         targets = np.searchsorted(entities, queries.target)
         return {
             "retrieval": summed_loss(logits, targets),
             "retrieval_baseline": torch.tensor(uniform_loss(is_class), device=device),
-            "retrieved": (logits.argmax(dim=1) == send(targets, device)).sum().float(),
+            "retrieved": (logits.argmax(dim=1) == to_device(targets, device)).sum().float(),
         }
 
     def description_rows(self, entities: np.ndarray) -> list[list[int]]:
@@ -123,8 +123,8 @@ class BiEncoder(Objective):
         for entity in self._base.take(entities, "name", "type", "description").to_pylist():
             types = entity["type"].replace("|", ", ")
             description = " ".join(f"{types} {entity['description']}".split())
-            name_ids = self._tokenizer.ids_amid(entity["name"][:max_characters])
-            description_ids = self._tokenizer.ids_amid(description[:max_characters])
+            name_ids = self._tokenizer.ids_mid_text(entity["name"][:max_characters])
+            description_ids = self._tokenizer.ids_mid_text(description[:max_characters])
             ids = [cls, *name_ids, sep, *description_ids]
             rows.append([*ids[: length - 1], sep])
         return rows
@@ -157,7 +157,7 @@ def train(job: Job[BlinkSettings]) -> None:
         blocks = np.split(entities, range(ENTITIES_PER_BLOCK, len(base), ENTITIES_PER_BLOCK))
         vectors = [encode_rows(network.describer, network.description_rows(b)) for b in blocks]
         mention_counts = np.zeros(len(base), np.int64)
-        for part in job.inputs["mentions"].having("linked"):
+        for part in job.inputs["mentions"].parts_with("linked"):
             linked = part.columns("linked", "entity")["entity"].to_numpy()
             mention_counts += np.bincount(linked[linked >= 0], minlength=len(base))
         write_entities(out, base, entities, mention_counts, np.concatenate(vectors))
@@ -179,14 +179,14 @@ def _cached_reranker(files: tuple[tuple[str, File], ...]) -> Reranker:
 
 def read_reranker(files: Mapping[str, Path]) -> Reranker:
     checkpoint = PretrainedCheckpoint.read(files, "blink")
-    table = EntityTable(files[FILE])
-    tokenizer = TextTokenizer.open(files).suited(False)
+    table = EntityTable(files[ENTITIES_FILE])
+    tokenizer = TextTokenizer.open(files).with_special_tokens(False)
     length = read_json(files["model.json"])["length"]
     encoder = Transformer(checkpoint.model_config).eval()
     weights = {name: checkpoint.weights[f"encoder.{name}"] for name in encoder.state_dict()}
     encoder.load_state_dict(weights)
 
-    def rerank(texts: pa.Array, spans: Spans, candidates: Ragged) -> np.ndarray:
+    def rerank(texts: pa.Array, spans: MentionSpans, candidates: Ragged) -> np.ndarray:
         """The best candidate gets 0, so that the priors still say how likely any of them is."""
         if not len(spans.text):
             return np.zeros(0)

@@ -11,8 +11,8 @@ import pyarrow as pa
 from ....schemas.workspace.artifacts import Manifest
 from ....transforms.text.kernels.arrays import column, look_up, numbers
 
-FILE = "entities.arrow"
-RELATIONS = "relations.safetensors"
+ENTITIES_FILE = "entities.arrow"
+RELATIONS_FILE = "relations.safetensors"
 MAX_SAMPLED_ROWS = 100_000  # from which the mean and the standard deviation are estimated
 
 
@@ -38,7 +38,7 @@ class EntityTable:
 
     @classmethod
     def of(cls, model: Manifest) -> "EntityTable":
-        return cls(model.parts[0].files[FILE].local())
+        return cls(model.parts[0].files[ENTITIES_FILE].local())
 
     def shuffled(self, seed: int) -> "EntityTable":
         """Returns a view in which the vectors are assigned to the entities at random."""

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from ....transforms.text.kernels.arrays import column, numbers, pc
-from ....transforms.text.knowledge.base import KnowledgeBase, keys_of
+from ....transforms.text.knowledge.base import KnowledgeBase, hash_keys
 from ...vectors.formats.writers import read_vectors, write_vectors
 from ...vectors.model import WordVectors
-from .entity_table import FILE, EntityTable, write_entity_table
+from .entity_table import ENTITIES_FILE, EntityTable, write_entity_table
 
 ENTITY_PREFIX = "ENTITY/"
 
@@ -31,7 +31,7 @@ def write_entities(
     names = column(records, "name")
     names = pc.if_else(pc.equal(names, ""), ids, names)  # a retired entity has no name
     columns = {"entity": entities.astype(np.int32), "id": ids, "name": names, "count": counts}
-    write_entity_table(out / FILE, columns, vectors[len(vectors) - len(entities) :])
+    write_entity_table(out / ENTITIES_FILE, columns, vectors[len(vectors) - len(entities) :])
     keys = _entity_keys(ids, names)
     if words is not None:
         keys = pa.concat_arrays([words, keys])
@@ -48,7 +48,7 @@ def _entity_keys(ids: pa.Array, names: pa.Array) -> pa.Array:
         return pc.replace_substring_regex(joined, r"[\s\pZ\pC]+", "_")
 
     keys = join(ENTITY_PREFIX, names)
-    _, inverse, counts = np.unique(keys_of(keys), return_inverse=True, return_counts=True)
+    _, inverse, counts = np.unique(hash_keys(keys), return_inverse=True, return_counts=True)
     is_shared = counts[inverse] > 1
     return pc.if_else(is_shared, join(keys, " (", ids, ")"), keys)
 
@@ -63,7 +63,7 @@ class EntityVectors(WordVectors):
         lowercase = about.get("words", {}).get("lowercase", False)
         normalize = about.get("normalize", "none")
         model = cls(*read_vectors(folder / "vectors.txt"), lowercase, normalize)
-        model.entities = EntityTable(folder / FILE).table
+        model.entities = EntityTable(folder / ENTITIES_FILE).table
         return model
 
     def sample_words(self, count: int = 8) -> list[str]:

@@ -10,17 +10,17 @@ from safetensors.torch import load_file
 
 from ....schemas.arrow.tables import Split
 from ....schemas.errors import TextmillError
-from ....schemas.memory import memory_here, reusing_memory
+from ....schemas.memory import memory_budget, retaining_freed_memory
 from ....schemas.methods.knowledge import TransESettings
-from ....schemas.storage.paths import to_fill
+from ....schemas.storage.paths import writable_folder
 from ....transforms.text.knowledge.base import KnowledgeBase
 from ...checkpoints import Checkpoints
 from ...job import Job
 from ...metrics_log import History, MetricsLog
-from ...neural.devices import choose_device, seed_on
+from ...neural.devices import choose_device, seed_torch
 from ...tensors import write_tensors
-from ...vectors.publishing import STATE, keep_state
-from .entity_table import FILE, RELATIONS, EntityTable
+from ...vectors.publishing import STATE_FILE, save_state
+from .entity_table import ENTITIES_FILE, RELATIONS_FILE, EntityTable
 from .link_prediction import rank_triples
 from .model import write_entities
 from .text_vectors import vectors_from_descriptions
@@ -40,7 +40,7 @@ def train(job: Job[TransESettings]) -> None:
         torch.set_num_threads(job.threads)
         model, history = _fit(job, base, triples)
         state = model.state().items()
-        keep_state(job, {name: x.cpu().numpy() for name, x in state if name.endswith("/squares")})
+        save_state(job, {name: x.cpu().numpy() for name, x in state if name.endswith("/squares")})
         entity_vectors = model.entities.values.cpu().numpy()
         relation_vectors = model.relations.values.cpu().numpy()
         metrics = {"loss": history[-1]["train/loss"]} | _ranking_metrics(job, model, base)
@@ -52,11 +52,11 @@ def train(job: Job[TransESettings]) -> None:
         metrics = {"notes": [note]}
 
     degrees = np.bincount(triples[:, ::2].ravel(), minlength=len(base))
-    with to_fill(job.out) as out:
+    with writable_folder(job.out) as out:
         write_entities(out, base, np.arange(len(base)), degrees, entity_vectors)
         if relation_vectors is not None:
             names = {str(number): name for number, name in enumerate(base.relations)}
-            write_tensors(out / RELATIONS, {"vectors": relation_vectors}, names)
+            write_tensors(out / RELATIONS_FILE, {"vectors": relation_vectors}, names)
     job.finish(metrics, history)
 
 
@@ -66,7 +66,7 @@ def _check_size(job: Job[TransESettings], entity_count: int) -> None:
             f"{job.name}: there are no entities. Set knowledge.entities or triples."
         )
     table_bytes = 4 * job.settings.dim * entity_count
-    if job.memory and table_bytes > memory_here(job.memory):
+    if job.memory and table_bytes > memory_budget(job.memory):
         raise TextmillError(
             f"{job.name}: {entity_count:,} entities of {job.settings.dim:,} numbers take "
             f"{table_bytes / 1e6:,.0f} MB to train. Raise compute.memory, or lower dim."
@@ -80,7 +80,7 @@ def _fit(
     device = choose_device(job.compute, 1)
     steps_per_epoch = math.ceil(len(triples) / settings.batch)
     epochs = settings.epochs or _default_epochs(steps_per_epoch, is_warm_start=bool(job.last))
-    seed_on(device, job.seed)
+    seed_torch(device, job.seed)
     model = TransE(len(base), len(base.relations), settings, device)
     _warm_start(job, model, base)
 
@@ -96,9 +96,9 @@ def _fit(
     def state_arrays() -> dict[str, np.ndarray]:
         return {name: tensor.cpu().numpy() for name, tensor in model.state().items()}
 
-    with reusing_memory(), MetricsLog(job, epochs, "epochs", history) as log:
+    with retaining_freed_memory(), MetricsLog(job, epochs, "epochs", history) as log:
         for epoch in range(epochs_done + 1, epochs + 1):
-            seed_on(device, job.seed, epoch)
+            seed_torch(device, job.seed, epoch)
             # The learning rate is constant for half of the epochs, and then decays linearly.
             learning_rate = settings.rate * min(1, 2 * (epochs + 0.5 - epoch) / epochs)
             total_loss = 0
@@ -120,11 +120,11 @@ def _default_epochs(steps_per_epoch: int, is_warm_start: bool) -> int:
 
 def _warm_start(job: Job[TransESettings], model: TransE, base: KnowledgeBase) -> None:
     """Copies in any last version. Entities are matched by number, and relations by name."""
-    if entities_file := job.last_file(FILE):
+    if entities_file := job.last_file(ENTITIES_FILE):
         vectors = torch.tensor(EntityTable(entities_file).vectors)
         model.entities.values[: len(vectors)] = vectors
-    state_file = job.last_file(STATE)
-    relations_file = job.last_file(RELATIONS)
+    state_file = job.last_file(STATE_FILE)
+    relations_file = job.last_file(RELATIONS_FILE)
     if not (state_file and relations_file):
         return
 

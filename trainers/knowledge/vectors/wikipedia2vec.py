@@ -12,7 +12,7 @@ import numpy as np
 
 from ....schemas.errors import TextmillError
 from ....schemas.methods.knowledge import Wikipedia2VecSettings
-from ....schemas.storage.paths import to_fill
+from ....schemas.storage.paths import writable_folder
 from ....schemas.workspace.artifacts import Part
 from ....transforms.text.kernels.arrays import Ragged, column, numbers
 from ....transforms.text.kernels.jit import kernel
@@ -20,9 +20,9 @@ from ....transforms.text.kernels.random import mix
 from ....transforms.text.knowledge.base import KnowledgeBase
 from ...job import Job
 from ...vectors.word2vec.kernels import train_pairs
-from ...vectors.word2vec.sampling import Noise, keep_chances
-from ...vectors.word2vec.text import Text
-from ...vectors.word2vec.train import Round, fit, keep_network, new_network
+from ...vectors.word2vec.sampling import NoiseDistribution, subsampling_probabilities
+from ...vectors.word2vec.text import TrainingText
+from ...vectors.word2vec.train import TrainingRound, fit, new_network, save_network
 from .model import write_entities
 
 # The default minimum count applies only if it leaves enough entities. Otherwise it is 1.
@@ -54,7 +54,7 @@ class _EntityTask(NamedTuple):
 
 def train(job: Job[Wikipedia2VecSettings]) -> None:
     settings = job.settings
-    text = Text.of(job)
+    text = TrainingText.of(job)
     base = KnowledgeBase(job.inputs["entities"].parts[0])
     parts = job.inputs["anchors"].parts
     anchors = [Anchors.read(part) for part in parts]
@@ -70,8 +70,10 @@ def train(job: Job[Wikipedia2VecSettings]) -> None:
     edge_pairs = _edge_pairs(edges, entity_rows, job.seed)
 
     network = new_network(job, text, entities=kept)
-    entity_noise = Noise.of(np.ones(len(kept)), 0)  # negative entities are drawn uniformly
-    keep_probabilities = keep_chances(text.counts, settings.sample_for(text.size))
+    entity_noise = NoiseDistribution.of(
+        np.ones(len(kept)), 0
+    )  # negative entities are drawn uniformly
+    keep_probabilities = subsampling_probabilities(text.counts, settings.sample_for(text.size))
 
     def run_task(task: _EntityTask, learning_rate: float, seed: int) -> None:
         anchors, start, stop = task
@@ -84,7 +86,7 @@ def train(job: Job[Wikipedia2VecSettings]) -> None:
             )
             train_pairs(pairs, network, network.noise, 0, learning_rate, seed + 1)
 
-    def train_entities(round: Round) -> None:
+    def train_entities(round: TrainingRound) -> None:
         tasks = list(_tasks_of(round, settings, anchors, len(edge_pairs)))
 
         def run(number: int) -> None:
@@ -97,9 +99,9 @@ def train(job: Job[Wikipedia2VecSettings]) -> None:
     history = fit(job, text, network, also=train_entities)
     vectors = network.inputs[:, : settings.dim]
     job.require_finite(float(vectors.sum()), "at the end")
-    keep_network(job, network, kept)
+    save_network(job, network, kept)
     if job.process_group.is_rank_zero:
-        with to_fill(job.out) as out:
+        with writable_folder(job.out) as out:
             write_entities(out, base, kept, counts[kept], vectors, text.words)
         job.finish({"loss": history[-1]["train/loss"], "entities": len(kept)}, history)
 
@@ -124,7 +126,7 @@ def _edge_pairs(edges: np.ndarray, entity_rows: np.ndarray, seed: int) -> np.nda
 
 
 def _tasks_of(
-    round: Round, settings: Wikipedia2VecSettings, anchors: list[Anchors], edge_count: int
+    round: TrainingRound, settings: Wikipedia2VecSettings, anchors: list[Anchors], edge_count: int
 ) -> Iterator[_EntityTask]:
     """A round of an epoch has its share of each partition's anchors, and of the edges."""
     sources: list[tuple[Anchors | None, int]] = []

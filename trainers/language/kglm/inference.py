@@ -153,7 +153,7 @@ class Forecast:
         count = len(self._prefixes)
         rendering = network.render(state.expand(count, -1), self._entities, self._prefixes)
         states = torch.cat([state[None], rendering.states])
-        probabilities = _to_numpy(network.softmax.log_chances(states).exp())
+        probabilities = _to_numpy(network.softmax.log_probs(states).exp())
         sources = _to_numpy(rendering.source_log_probs.exp())
         in_mentions = probabilities[1:]
         in_mentions *= sources[:, :1]

@@ -17,7 +17,7 @@ from ....transforms.text.knowledge.base import KnowledgeBase
 from ....transforms.text.linking.linker import Linker
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...job import Job
-from ...knowledge.bundling import carried_part
+from ...knowledge.bundling import bundled_part
 from ...knowledge.vectors import entity_table
 from ...knowledge.vectors.entity_table import EntityTable
 from ...neural.batches import Batch, Mentions
@@ -25,7 +25,7 @@ from ..decoding import DecodeStep
 from ..model import TokenizedText
 from ..neural import NeuralModel, read_predictor, train_and_publish
 from ..predictor import IncrementalDecoder
-from ..publishing import tokens_of
+from ..publishing import tokenizer_of
 from .copying import EntityNames
 from .graph import FILE as GRAPH_FILE
 from .graph import FactGraph
@@ -33,7 +33,7 @@ from .inference import Belief, Forecast, estimate_log_probs
 from .network import KglmKnowledge, KglmNetwork
 
 
-class GraphModel(NeuralModel[KglmNetwork]):
+class KglmModel(NeuralModel[KglmNetwork]):
     linker: Linker  # set by `load`
 
     def __init__(self, network: KglmNetwork, tokenizer: TextTokenizer, samples: int):
@@ -43,12 +43,12 @@ class GraphModel(NeuralModel[KglmNetwork]):
     @classmethod
     def from_files(cls, files: Mapping[str, Path]) -> Self:
         metadata = read_json(files["model.json"])
-        table = EntityTable(files[entity_table.FILE])
-        base = KnowledgeBase(carried_part(files)).opened()
+        table = EntityTable(files[entity_table.ENTITIES_FILE])
+        base = KnowledgeBase(bundled_part(files)).opened()
         knowledge = KglmKnowledge(
             table=table,
             graph=FactGraph.read(files[GRAPH_FILE], table.has),
-            names=EntityNames(base, TextTokenizer.open(files).predicting()),
+            names=EntityNames(base, TextTokenizer.open(files).for_language_model()),
             local_graph_tokens=metadata["reach"],
         )
         network, tokenizer = read_predictor(files, partial(KglmNetwork, knowledge))
@@ -74,7 +74,7 @@ class GraphModel(NeuralModel[KglmNetwork]):
         tokenized = super().tokenize(texts)
         linked = self.linker.read(texts)
         encoded, char_spans = self.tokens.encode(texts)
-        is_kept = self.tokens.tidy(encoded)
+        is_kept = self.tokens.tokens_to_keep(encoded)
         if is_kept is not None:
             encoded = encoded.where(is_kept)
             char_spans = char_spans[is_kept]
@@ -138,10 +138,12 @@ def train(job: Job[KglmSettings]) -> None:
         raise TextmillError(
             f"{job.name} needs triples whose ends have vectors. Check knowledge.triples."
         )
-    knowledge = KglmKnowledge(table, graph, EntityNames(base, tokens_of(job)), job.settings.reach)
+    knowledge = KglmKnowledge(
+        table, graph, EntityNames(base, tokenizer_of(job)), job.settings.reach
+    )
     train_and_publish(
         job,
         make_network=partial(KglmNetwork, knowledge),
-        make_model=partial(GraphModel, samples=job.settings.samples),
+        make_model=partial(KglmModel, samples=job.settings.samples),
         add_files=lambda out: graph.write(out / GRAPH_FILE),
     )

@@ -16,10 +16,10 @@ from ....schemas.methods.language import NeuralLanguageSettings
 from ....transforms.text.kernels.arrays import spread_ranges
 from ...knowledge.vectors.entity_table import EntityTable
 from ...neural.batches import Batch, Layout, Mentions
-from ...neural.devices import send
-from ...neural.transformer.attention import HIDDEN
+from ...neural.devices import to_device
+from ...neural.transformer.attention import MASKED_LOGIT
 from ...neural.transformer.model_config import ModelConfig
-from ..networks.recurrent import Recurrent
+from ..networks.recurrent import RecurrentLm
 from .copying import MAX_COPY_CANDIDATES, EntityNames, TokenIds
 from .graph import RELATION_WIDTH, FactGraph
 
@@ -69,7 +69,7 @@ class KglmHeads(nn.Module):
         self.by_status = nn.Parameter(torch.tensor([-1.0, -4, 4, 0]))
 
 
-class KglmNetwork(Recurrent):
+class KglmNetwork(RecurrentLm):
     scoring_window = 256
     scoring_overlap = 64
     entity_vectors: Tensor
@@ -119,13 +119,13 @@ class KglmNetwork(Recurrent):
         candidates = mentions.candidates
         first_states = _select_rows(states, first_target_indices(batch, mentions))
         parents = self._parents(batch.layout, mentions)
-        candidate_rows = send(self.table_rows(candidates), device)
+        candidate_rows = to_device(self.table_rows(candidates), device)
         new_log_probs = self.new_entity_log_probs(first_states).gather(1, candidate_rows)
 
         edges, shares = self._edges_between(parents, candidates)
-        mention, candidate, parent, relation = send(edges, device).T
+        mention, candidate, parent, relation = to_device(edges, device).T
         parent_logits, relation_probabilities = self.score_parents(first_states, parents)
-        by_edge = relation_probabilities[mention, parent, relation] * send(shares, device)
+        by_edge = relation_probabilities[mention, parent, relation] * to_device(shares, device)
         edge_probabilities = by_edge.new_zeros(*candidates.shape, parents.shape[1]).index_put(
             (mention, candidate, parent), by_edge.clamp(min=MIN_PROBABILITY), accumulate=True
         )
@@ -173,12 +173,14 @@ class KglmNetwork(Recurrent):
             statuses[row] = candidates.status
 
         states = states + heads.mix(torch.cat([states, self._vectors_of(entities)], dim=1)).tanh()
-        embedded = self.embeddings(send(copy_tokens.clip(0), device))  # [mention, token, width]
+        embedded = self.embeddings(
+            to_device(copy_tokens.clip(0), device)
+        )  # [mention, token, width]
         copy_logits = (embedded @ heads.copy(states)[..., None])[..., 0]
-        copy_logits = copy_logits + heads.by_kind[send(matches, device)]
+        copy_logits = copy_logits + heads.by_kind[to_device(matches, device)]
         copy_logits = copy_logits + _logit_mask(copy_tokens < 0, device)
         continue_logits, vocabulary_logits = heads.gates(states).T
-        continue_logits = continue_logits + heads.by_status[send(statuses, device)]
+        continue_logits = continue_logits + heads.by_status[to_device(statuses, device)]
         source_logits = torch.cat([vocabulary_logits[:, None], copy_logits], dim=1)
         return Rendering(continue_logits, states, source_logits.log_softmax(dim=1), copy_tokens)
 
@@ -221,13 +223,13 @@ class KglmNetwork(Recurrent):
         from_copying = _logit_mask(rendering.copy_tokens != targets[:, None], device)
         by_source = rendering.source_log_probs + torch.cat([from_vocabulary, from_copying], dim=1)
         is_token = offset < lengths[mention]
-        log_probs = by_source.logsumexp(dim=1) * send(is_token, device)
+        log_probs = by_source.logsumexp(dim=1) * to_device(is_token, device)
         # Every step but a mention's first also decides whether the mention continues.
-        signs = send(np.where(is_token, 1, -1), device)
+        signs = to_device(np.where(is_token, 1, -1), device)
         decisions = F.logsigmoid(rendering.continue_logits * signs)
-        log_probs = log_probs + decisions * send(offset > 0, device)
+        log_probs = log_probs + decisions * to_device(offset > 0, device)
         return log_probs.new_zeros(mentions.candidates.shape).index_put(
-            (send(mention, device), send(candidate, device)), log_probs, accumulate=True
+            (to_device(mention, device), to_device(candidate, device)), log_probs, accumulate=True
         )
 
     def _parents(self, layout: Layout, mentions: Mentions) -> np.ndarray:
@@ -256,7 +258,7 @@ class KglmNetwork(Recurrent):
         return np.array(edges, np.int64).reshape(-1, 4), np.array(shares, np.float32)
 
     def _vectors_of(self, entities: np.ndarray) -> Tensor:
-        return self.entity_vectors[send(self.table_rows(entities), self.entity_vectors.device)]
+        return self.entity_vectors[to_device(self.table_rows(entities), self.entity_vectors.device)]
 
 
 def first_target_indices(batch: Batch, mentions: Mentions) -> np.ndarray:
@@ -296,8 +298,8 @@ def _in_mention(batch: Batch, mentions: Mentions) -> np.ndarray:
 
 def _logit_mask(is_excluded: np.ndarray, device: torch.device) -> Tensor:
     """Returns what to add to logits so that the excluded ones get no probability."""
-    return torch.where(send(is_excluded, device), HIDDEN, 0.0)
+    return torch.where(to_device(is_excluded, device), MASKED_LOGIT, 0.0)
 
 
 def _select_rows(states: Tensor, indices: np.ndarray) -> Tensor:
-    return states.index_select(0, send(indices, states.device))
+    return states.index_select(0, to_device(indices, states.device))

@@ -13,10 +13,10 @@ from ...job import Job
 from ...neural.batches import Batch, Layout
 from ...neural.transformer.model_config import ModelConfig
 from ..neural import NeuralModel, read_predictor, train_and_publish
-from .recurrent import CellStack, Recurrent
+from .recurrent import CellStack, RecurrentLm
 
 
-class BiLm(Recurrent):
+class BiLm(RecurrentLm):
     def __init__(
         self, config: ModelConfig, end: int, settings: NeuralLanguageSettings | None = None
     ):
@@ -24,7 +24,7 @@ class BiLm(Recurrent):
         self.reverse = CellStack(config, weight_drop=getattr(settings, "weight_drop", 0))
         self.terms["previous"] = 1.0
 
-    def read_back(self, ids: np.ndarray, positions: np.ndarray | None = None) -> Tensor:
+    def read_backward(self, ids: np.ndarray, positions: np.ndarray | None = None) -> Tensor:
         """Each slot's state has seen its own token and those after it."""
         flipped_positions = None if positions is None else positions[:, ::-1]
         return self.reverse(self.look_up(ids[:, ::-1]), flipped_positions).flip(1)
@@ -38,13 +38,13 @@ class BiLm(Recurrent):
         row, slot, token, *_ = batch.targets
         backward_inputs = np.full_like(batch.layout.ids, self.end)
         backward_inputs[row, slot] = token
-        states = self.read_back(backward_inputs, batch.layout.positions)
+        states = self.read_backward(backward_inputs, batch.layout.positions)
         states, backward_losses = self._regularise(states, batch)
         backward_losses["previous"] = self.softmax.loss(states, batch.layout.ids[row, slot])
         return {term: loss + backward_losses.get(term, 0) for term, loss in forward_losses.items()}
 
 
-class BiModel(NeuralModel[BiLm]):
+class BiLmModel(NeuralModel[BiLm]):
     """A published biLM. It scores and generates with its forward half."""
 
     @classmethod
@@ -57,10 +57,10 @@ class BiModel(NeuralModel[BiLm]):
         ids = self.tokens.ids(text)
         framed = np.array([[self.tokens.start, *ids, self.end]])
         forward = self.network.read(Layout.full(framed))
-        backward = self.network.read_back(framed)
+        backward = self.network.read_backward(framed)
         tokens = [self.tokens.spell([id]).removeprefix(" ") for id in ids]
         return tokens, torch.cat([forward, backward], dim=2)[0, 1:-1].cpu().numpy()
 
 
 def train(job: Job[BiLmSettings]) -> None:
-    train_and_publish(job, BiLm, BiModel)
+    train_and_publish(job, BiLm, BiLmModel)

@@ -59,7 +59,7 @@ class ElmanCell(nn.Module):
         return torch.stack(outputs, dim=1), hidden
 
 
-class Lstm(nn.Module):
+class LstmLayer(nn.Module):
     """The gates are in torch's order: input, forget, candidate, output.
 
     The state is [row, 2, width]: the hidden state, and then the cell.

@@ -48,7 +48,7 @@ class Gpt(Predictor):
             return MODERN_EMBEDDING_RATE_SCALE
         return 1.0
 
-    def orthogonalises(self, name: str) -> bool:
+    def uses_muon(self, name: str) -> bool:
         return self._is_modern and ".blocks." in name and "norm" not in name
 
     @property

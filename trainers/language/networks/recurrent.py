@@ -8,12 +8,12 @@ from torch import Tensor, nn
 
 from ....schemas.methods.language import NeuralLanguageSettings
 from ...neural.batches import Batch, Layout
-from ...neural.devices import send
+from ...neural.devices import to_device
 from ...neural.transformer.blocks import LayerCache
 from ...neural.transformer.layers import Dropout
 from ...neural.transformer.model_config import ModelConfig
 from ..predictor import Predictor, at_targets
-from .cells import ElmanCell, Lstm, WindowCell
+from .cells import ElmanCell, LstmLayer, WindowCell
 from .softmax import Softmax
 
 EMBEDDING_STD = 0.1
@@ -46,7 +46,7 @@ class CellStack(nn.Module):
             elif config.cell == "rnn":
                 cell = ElmanCell(input_width, output_width)
             else:
-                cell = Lstm(input_width, output_width, weight_drop)
+                cell = LstmLayer(input_width, output_width, weight_drop)
             self.cells.append(cell)
 
     def forward(
@@ -55,7 +55,7 @@ class CellStack(nn.Module):
         states = LayerCache() if past is None else past
         device_positions = None
         if positions is not None:
-            device_positions = send(np.ascontiguousarray(positions), x.device)
+            device_positions = to_device(np.ascontiguousarray(positions), x.device)
         for layer, cell in enumerate(self.cells):
             key = str(layer)
             x, states[key] = cell(self.dropout(x), device_positions, states.get(key))
@@ -71,7 +71,7 @@ class SoftmaxHead(nn.Module):
         self.clusters = nn.Linear(config.width, len(config.cutoffs)) if config.cutoffs else None
 
 
-class Recurrent(Predictor):
+class RecurrentLm(Predictor):
     scoring_window = 1024
     scoring_overlap = 128
 
@@ -118,7 +118,7 @@ class Recurrent(Predictor):
 
     def look_up(self, ids: np.ndarray) -> Tensor:
         """Embedding dropout zeroes every occurrence of a token (Merity et al. 2018)."""
-        device_ids = send(np.ascontiguousarray(ids), self.head.bias.device)
+        device_ids = to_device(np.ascontiguousarray(ids), self.head.bias.device)
         if not self.token_dropout.rate:
             return self.embeddings(device_ids)
         scales = self.token_dropout.shared(torch.ones_like(self.head.bias))  # [vocabulary]

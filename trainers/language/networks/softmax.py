@@ -9,8 +9,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...neural.devices import send
-from ...neural.transformer.onednn_linear import ROWS, linear, times, weight_gradient
+from ...neural.devices import to_device
+from ...neural.transformer.onednn_linear import (
+    ROW_MULTIPLE,
+    linear,
+    linear_no_grad,
+    weight_gradient,
+)
 
 # On a CPU, logits are computed in chunks of about this many, and of at least this many rows.
 CHUNK_LOGITS = 1 << 21
@@ -63,7 +68,7 @@ class Softmax(NamedTuple):
             log_probs = log_probs.index_add(0, part.rows, torch.cat(losses), alpha=-1)
         return log_probs
 
-    def log_chances(self, states: Tensor) -> Tensor:
+    def log_probs(self, states: Tensor) -> Tensor:
         """Returns the log probabilities of all tokens, as [state, vocabulary]."""
         head, *tails = (
             linear(states, weight, bias).float().log_softmax(dim=1)
@@ -93,15 +98,15 @@ class Softmax(NamedTuple):
         for cluster, (start, end) in enumerate(pairwise([*self.cutoffs, len(self.weight)])):
             members = np.flatnonzero((targets >= start) & (targets < end))
             head_classes[members] = self.cutoffs[0] + cluster
-            rows = send(members, device)
-            classes = send(targets[members] - start, device)
+            rows = to_device(members, device)
+            classes = to_device(targets[members] - start, device)
             yield _SoftmaxInput(rows, states.index_select(0, rows), *tails[cluster], classes)
         all_rows = torch.arange(len(states), device=device)
-        yield _SoftmaxInput(all_rows, states, *head, send(head_classes, device))
+        yield _SoftmaxInput(all_rows, states, *head, to_device(head_classes, device))
 
 
 def _chunk_rows(weight: Tensor) -> int:
-    return max(MIN_CHUNK_ROWS, CHUNK_LOGITS // len(weight) // ROWS * ROWS)
+    return max(MIN_CHUNK_ROWS, CHUNK_LOGITS // len(weight) // ROW_MULTIPLE * ROW_MULTIPLE)
 
 
 class _FusedCrossEntropy(torch.autograd.Function):
@@ -123,13 +128,13 @@ class _FusedCrossEntropy(torch.autograd.Function):
             chunk = slice(start, start + size)
             x = states[chunk]
             targets = classes[chunk, None]
-            logits = times(x, weight, bias)
+            logits = linear_no_grad(x, weight, bias)
             log_probs = torch.log_softmax(logits, 1, out=logits)
             loss -= log_probs.gather(1, targets).sum()
             # Probabilities so small that they would be denormal make a product many times slower.
             probabilities = log_probs.clamp_(min=-60).exp_()
             logits_grad = probabilities.scatter_(1, targets, -1.0, reduce="add")
-            states_grad[chunk] = times(logits_grad, weight.T)
+            states_grad[chunk] = linear_no_grad(logits_grad, weight.T)
             weight_grad += weight_gradient(logits_grad, x)
             if bias_grad is not None:
                 bias_grad += logits_grad.sum(dim=0)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ....transforms.text.kernels.arrays import Ragged, padded
 from ....transforms.text.kernels.jit import bare_kernel, helper, load_word, store_word
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
-from ...threads import in_turn
+from ...threads import map_in_order
 from .trie import TrieLevel
 
 FILE = "model.arpa"
@@ -39,7 +39,7 @@ def write_arpa(path: Path, levels: list[TrieLevel], tokenizer: TextTokenizer, th
             if order == 1:
                 file.writelines(f"{line}\n".encode() for line in extra_unigrams)
             firsts = range(0, len(level.tokens), LINES_PER_TASK)
-            blocks = in_turn(partial(formatter.lines, order), firsts, threads)
+            blocks = map_in_order(partial(formatter.lines, order), firsts, threads)
             file.writelines(block.data for block in blocks)
         file.write(b"\n\\end\\\n")
 

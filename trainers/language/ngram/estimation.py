@@ -11,7 +11,7 @@ from ....schemas.errors import TextmillError
 from ....schemas.methods.language import NgramSettings
 from ....schemas.workspace.artifacts import Part
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
-from ...threads import in_turn
+from ...threads import map_in_order
 from .smoothing import (
     FALLBACK_DISCOUNTS,
     OrderCounts,
@@ -59,7 +59,7 @@ def estimate(
         return levels
 
     unigram_level = {1: partial_level(smoothed_unigrams, no_parents)}
-    higher_levels = in_turn(smooth_range, ranges if settings.order > 1 else [], threads)
+    higher_levels = map_in_order(smooth_range, ranges if settings.order > 1 else [], threads)
     write_trie(path, sizes, chain([unigram_level], higher_levels))
 
     metrics: dict[str, Any] = {"ngrams": sizes[:, 1].tolist(), "notes": []}
@@ -100,7 +100,9 @@ def _survey(
     raw = np.zeros(vocabulary_size, np.int64)
     continuations = np.zeros(vocabulary_size, np.int64)
     statistics = np.zeros((max(2, settings.order), 6), np.int64)  # bigrams are always counted
-    for range_raw, range_continuations, range_statistics in in_turn(survey_range, ranges, threads):
+    for range_raw, range_continuations, range_statistics in map_in_order(
+        survey_range, ranges, threads
+    ):
         raw += range_raw
         continuations += range_continuations
         statistics[1:] += range_statistics

@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 
 from ....schemas.methods.language import NgramSettings
-from ....schemas.storage.paths import to_fill
+from ....schemas.storage.paths import writable_folder
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...job import Job
 from ..decoding import DecodeStep
 from ..model import LanguageModel, TokenizedText
-from ..publishing import held_out_scores, tokens_of
+from ..publishing import held_out_scores, tokenizer_of
 from . import arpa, trie
 from .estimation import estimate
 from .trie import TrieLevel, read_trie
@@ -74,9 +74,9 @@ class NgramModel(LanguageModel):
 
 
 def train(job: Job[NgramSettings]) -> None:
-    tokenizer = tokens_of(job)
+    tokenizer = tokenizer_of(job)
     ranges = job.inputs["ngrams"].parts
-    with to_fill(job.out) as out:
+    with writable_folder(job.out) as out:
         metrics = estimate(out / trie.FILE, ranges, job.settings, tokenizer, job.threads)
         model = NgramModel(read_trie(out / trie.FILE), tokenizer)
         arpa.write_arpa(out / arpa.FILE, model.levels, tokenizer, job.threads)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....transforms.text.kernels.jit import kernel
-from ...tensors import Outline, map_tensors, write_header
+from ...tensors import ArraySpec, map_tensors, write_header
 from .smoothing import SmoothedOrder
 
 FILE = "ngrams.safetensors"
@@ -86,19 +86,19 @@ def write_trie(path: Path, sizes: np.ndarray, parts: Iterable[Mapping[int, TrieL
                     append(name, values)
 
 
-def _outlines(sizes: np.ndarray) -> dict[str, Outline]:
+def _outlines(sizes: np.ndarray) -> dict[str, ArraySpec]:
     offset_type = np.dtype(np.uint32 if sizes.max() < 2**32 else np.int64)
     token_type = np.dtype(np.uint32)
     log_type = np.dtype(np.float32)
     outlines = {}
     parents = 0
     for order, (histories, ngrams) in enumerate(sizes.tolist(), 1):
-        outlines[f"children-{order}"] = Outline((parents + 1,), offset_type)
-        outlines[f"oldest-{order}"] = Outline((histories,), token_type)
-        outlines[f"backoffs-{order}"] = Outline((histories,), log_type)
-        outlines[f"starts-{order}"] = Outline((histories + 1,), offset_type)
-        outlines[f"tokens-{order}"] = Outline((ngrams,), token_type)
-        outlines[f"chances-{order}"] = Outline((ngrams,), log_type)
+        outlines[f"children-{order}"] = ArraySpec((parents + 1,), offset_type)
+        outlines[f"oldest-{order}"] = ArraySpec((histories,), token_type)
+        outlines[f"backoffs-{order}"] = ArraySpec((histories,), log_type)
+        outlines[f"starts-{order}"] = ArraySpec((histories + 1,), offset_type)
+        outlines[f"tokens-{order}"] = ArraySpec((ngrams,), token_type)
+        outlines[f"chances-{order}"] = ArraySpec((ngrams,), log_type)
         parents = histories
     return outlines
 

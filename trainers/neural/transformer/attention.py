@@ -10,11 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..devices import send
+from ..devices import to_device
 from .layers import Dropout
 from .model_config import ModelConfig
 
-HIDDEN = -1e9  # The logit of a masked key is finite, so a query that sees nothing gives no NaN.
+MASKED_LOGIT = (
+    -1e9
+)  # The logit of a masked key is finite, so a query that sees nothing gives no NaN.
 
 
 class FullAttention(nn.Module):
@@ -95,7 +97,7 @@ class BigBirdAttention(FullAttention):
 
         pattern = self.pattern[self.GLOBAL_BLOCKS : block_count]
         is_absent = ((pattern < 0) | (pattern >= block_count)).repeat(self.block_size, axis=1)
-        key_blocks = send(pattern.clip(0, block_count - 1).ravel(), q.device)
+        key_blocks = to_device(pattern.clip(0, block_count - 1).ravel(), q.device)
 
         def to_blocks(x: Tensor, size: int) -> Tensor:  # [row and head, block, slot, width]
             if padding := block_count * size - x.shape[2]:
@@ -111,10 +113,10 @@ class BigBirdAttention(FullAttention):
         global_output = attend_to_all(global_q.reshape(rows, heads, -1, width), few_queries=True)
 
         key_mask = q.new_zeros(rows, length) if mask is None else mask[:, 0, 0]
-        key_mask = F.pad(key_mask, (0, -length % self.block_size), value=HIDDEN)
+        key_mask = F.pad(key_mask, (0, -length % self.block_size), value=MASKED_LOGIT)
         key_mask = key_mask.view(rows, block_count, -1).index_select(1, key_blocks)
         key_mask = key_mask.view(rows, len(pattern), -1)
-        key_mask = key_mask.masked_fill(send(is_absent, q.device), HIDDEN)
+        key_mask = key_mask.masked_fill(to_device(is_absent, q.device), MASKED_LOGIT)
         key_mask = key_mask.repeat_interleave(heads, dim=0)[:, :, None]
         sparse_output = self.attend(
             sparse_q, gather_visible(k), gather_visible(v), key_mask, few_queries=True

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..devices import send
+from ..devices import to_device
 from .attention import ATTENTIONS, FullAttention
-from .layers import ACTIVATIONS, Dropout, norm_of
+from .layers import ACTIVATIONS, Dropout, make_norm
 from .model_config import ModelConfig
 from .onednn_linear import Linear, linear
 from .positions import apply_rotary
@@ -44,8 +44,8 @@ class SelectedSlots(NamedTuple):
         block_starts = np.arange(0, length, block_size)[:, None]
         query_slots = (selected_first + block_starts).reshape(rows, -1)
         return cls(
-            flat_indices=send(np.flatnonzero(selected), device),
-            packed_indices=send(np.flatnonzero(is_real_query), device),
+            flat_indices=to_device(np.flatnonzero(selected), device),
+            packed_indices=to_device(np.flatnonzero(is_real_query), device),
             query_slots=query_slots.clip(max=length - 1),
             rows=selected.nonzero()[0],
         )
@@ -71,7 +71,7 @@ class CrossAttention(nn.Module):
         super().__init__()
         self._cache_key = f"memory {layer}"
         self.heads = config.heads
-        self.norm = norm_of(config)
+        self.norm = make_norm(config)
         self.attention = FullAttention(config, layer)
         self.query = Linear(config.width, config.attention_width, bias=config.biases)
         self.key_value = Linear(config.width, 2 * config.attention_width, bias=config.biases)
@@ -101,8 +101,8 @@ class TransformerBlock(nn.Module):
         self.up = Linear(config.width, up_width, bias=config.biases)
         self.down = Linear(config.inner_width, config.width, bias=config.biases)
         input_is_normed = layer == 0 and config.norm_first and config.embedding_norm
-        self.attention_norm = nn.Identity() if input_is_normed else norm_of(config)
-        self.output_norm = norm_of(config)
+        self.attention_norm = nn.Identity() if input_is_normed else make_norm(config)
+        self.output_norm = make_norm(config)
 
     def forward(
         self,

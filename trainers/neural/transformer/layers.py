@@ -20,7 +20,7 @@ _INT16_VALUES = 2**16
 _INT16_MIN = -(2**15)
 
 
-def norm_of(config: ModelConfig, width: int | None = None) -> nn.Module:
+def make_norm(config: ModelConfig, width: int | None = None) -> nn.Module:
     if config.norm == "rms":
         return nn.RMSNorm(width or config.width, config.epsilon)
     return nn.LayerNorm(width or config.width, config.epsilon, bias=config.biases)
@@ -61,5 +61,5 @@ class Dropout(nn.Module):
         """Drops entries of a weight, with one mask for all the examples of a step."""
         if not self.rate:
             return weight
-        with noise.numbered(np.zeros(1)):
+        with noise.with_row_keys(np.zeros(1)):
             return self(weight[None])[0]

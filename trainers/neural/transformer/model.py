@@ -13,8 +13,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..batches import Layout
-from ..devices import send
-from .attention import HIDDEN
+from ..devices import to_device
+from .attention import MASKED_LOGIT
 from .blocks import (
     AttentionContext,
     LayerCache,
@@ -23,20 +23,20 @@ from .blocks import (
     TransformerBlock,
     cached_length,
 )
-from .layers import Dropout, norm_of
+from .layers import Dropout, make_norm
 from .model_config import ROTARY_BASE, ModelConfig
 from .positions import Sinusoids, relative_buckets, rotary_cos_sin
 
 # A hook that is called in place of each layer, with the layer's index, its input, and a function
 # that runs the layer. That function takes the input and, optionally, the block's `added`.
-Around = Callable[[int, Tensor, Callable[..., Any]], Tensor]
+LayerHook = Callable[[int, Tensor, Callable[..., Any]], Tensor]
 
 
 def additive_mask(visible: np.ndarray, device: torch.device) -> Tensor | None:
     """From booleans of [row, query, key] to what is added to each head's logits."""
     if visible.all():
         return None
-    return torch.where(send(visible, device), 0.0, HIDDEN)[:, None]
+    return torch.where(to_device(visible, device), 0.0, MASKED_LOGIT)[:, None]
 
 
 class Stack(nn.Module):
@@ -53,7 +53,7 @@ class Stack(nn.Module):
         )
         is_relative = "relative" in config.positions
         self.relative = nn.Embedding(config.buckets[0], config.heads) if is_relative else None
-        self.final_norm = norm_of(config) if config.norm_first else None
+        self.final_norm = make_norm(config) if config.norm_first else None
 
     def read(
         self,
@@ -61,7 +61,7 @@ class Stack(nn.Module):
         layout: Layout,
         selected: np.ndarray | None = None,
         memory: Memory | None = None,
-        around: Around | None = None,
+        around: LayerHook | None = None,
         past: LayerCache | None = None,
     ) -> Tensor:
         """Runs the layers on `x`, and returns the last states as [row, slot, width].
@@ -133,14 +133,16 @@ class Stack(nn.Module):
 
         if self.relative is not None:
             buckets = relative_buckets(offsets(), config, causal=self.decodes)
-            bias = self.relative(send(buckets, device)).permute(0, 3, 1, 2)
+            bias = self.relative(to_device(buckets, device)).permute(0, 3, 1, 2)
             mask = bias if mask is None else mask + bias
         if config.positions != "rotary":
             return AttentionContext(mask)
         # Keys in the cache are already rotated, so only the new ones need angles.
         for_queries = rotary_cos_sin(torch.from_numpy(query_positions), config, rotary_base)
         for_keys = rotary_cos_sin(torch.from_numpy(new_positions), config, rotary_base)
-        return AttentionContext(mask, rotary=(send(for_queries, device), send(for_keys, device)))
+        return AttentionContext(
+            mask, rotary=(to_device(for_queries, device), to_device(for_keys, device))
+        )
 
 
 class Transformer(Stack):
@@ -155,7 +157,7 @@ class Transformer(Stack):
         elif config.positions == "sinusoidal":
             self.positions = Sinusoids(config.length, config.width)
         self.segments = nn.Embedding(config.segments, config.width) if config.segments else None
-        self.norm = norm_of(config) if config.embedding_norm else nn.Identity()
+        self.norm = make_norm(config) if config.embedding_norm else nn.Identity()
 
     def forward(
         self, layout: Layout, selected: np.ndarray | None = None, past: LayerCache | None = None
@@ -164,20 +166,22 @@ class Transformer(Stack):
         return self.read(x, layout, selected, past=past)
 
     def look_up(self, ids: np.ndarray) -> Tensor:
-        return self.tokens(send(ids, self.tokens.weight.device))
+        return self.tokens(to_device(ids, self.tokens.weight.device))
 
     def place(self, x: Tensor, layout: Layout, past_length: int = 0) -> Tensor:
         """Adds the position and segment embeddings to the token embeddings, and normalises."""
         config = self.model_config
         embeddings = []
         if self.positions is not None:
-            positions = send(_positions(layout) + past_length + config.first_position, x.device)
+            positions = to_device(
+                _positions(layout) + past_length + config.first_position, x.device
+            )
             embeddings.append(F.embedding(positions, self.positions.weight))
         if self.segments is not None:
             if layout.segments is None or config.segments == 1:
                 embeddings.append(self.segments.weight[0])
             else:
-                embeddings.append(self.segments(send(layout.segments, x.device)))
+                embeddings.append(self.segments(to_device(layout.segments, x.device)))
         if embeddings:
             # They are often the same for all rows, so it is cheaper to sum them first.
             x = x + sum(embeddings[1:], start=embeddings[0])

@@ -86,7 +86,7 @@ class ModelConfig:
             width=settings.width,
             heads=1,
             vocabulary=vocabulary,
-            length=settings.period * settings.length,
+            length=settings.steps_per_row * settings.length,
             dropout=settings.dropout,
             inner=settings.hidden,
             segments=0,

@@ -12,7 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 MIN_MULTIPLICATIONS = 1 << 22  # In a smaller product, the library makes no difference.
-ROWS = 32  # oneDNN compiles a kernel for each shape, so rows are padded to a multiple of this.
+ROW_MULTIPLE = (
+    32  # oneDNN compiles a kernel for each shape, so rows are padded to a multiple of this.
+)
 
 
 class Linear(nn.Linear):
@@ -27,7 +29,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return y.unflatten(0, x.shape[:-1])
 
 
-def times(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def linear_no_grad(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`linear` for a two-dimensional `x`, where no gradient is needed."""
     if not _suits_onednn(x, weight):
         return F.linear(x, weight, bias)
@@ -62,7 +64,7 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
         not torch.compiler.is_compiling()
         and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
-        and x.numel() >= ROWS * x.shape[-1]
+        and x.numel() >= ROW_MULTIPLE * x.shape[-1]
         and x.numel() * len(weight) >= MIN_MULTIPLICATIONS
         and not torch.is_autocast_enabled("cpu")
         and prefers_onednn()
@@ -70,7 +72,7 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
 
 
 def _pad_rows(x: Tensor) -> Tensor:
-    padding = -len(x) % ROWS
+    padding = -len(x) % ROW_MULTIPLE
     return F.pad(x, (0, 0, 0, padding)) if padding else x.contiguous()
 
 
@@ -89,7 +91,7 @@ class _OnednnLinear(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(x, weight)
         # Autograd would not let the caller change a view in place, so it is detached.
-        return times(x, weight, bias).detach()
+        return linear_no_grad(x, weight, bias).detach()
 
     @staticmethod
     def backward(ctx: Any, *output_gradients: Tensor) -> tuple[Tensor | None, ...]:
@@ -97,7 +99,7 @@ class _OnednnLinear(torch.autograd.Function):
         needs_x, needs_weight, needs_bias = ctx.needs_input_grad
         gradient = _pad_rows(output_gradients[0])
         return (
-            times(gradient, weight.T)[: len(x)] if needs_x else None,
+            linear_no_grad(gradient, weight.T)[: len(x)] if needs_x else None,
             weight_gradient(gradient, _pad_rows(x)) if needs_weight else None,
             gradient.sum(dim=0) if needs_bias else None,
         )

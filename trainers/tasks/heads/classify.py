@@ -16,9 +16,9 @@ from ....transforms.text.labelled.files import Example
 from ....transforms.text.labelled.splits import are_scores
 from ...encoders.sentences import pool
 from ...hub.checkpoint import CheckpointHead
-from ...hub.embedder import Embedder
+from ...hub.embedder import EmbedderConfig
 from ...neural.batches import Layout
-from ...neural.devices import send
+from ...neural.devices import to_device
 from ...neural.objective import summed_loss
 from ..backbones import MASKED_LOGIT, BackboneSource, TokenizedText, length_mask
 from ..head import HeadSetup, HfHead, Item, Lexicon, TaskHead, bert_linear, most_common
@@ -110,7 +110,7 @@ class Classifier(TaskHead):
         if self.labels:
             return summed_loss(logits, targets)
         mean, deviation = self.setup.lexicon["moments"]
-        standardised = send(((targets - mean) / deviation).astype(np.float32), logits.device)
+        standardised = to_device(((targets - mean) / deviation).astype(np.float32), logits.device)
         return (logits[:, 0] - standardised).square().sum()
 
     def answer(self, items: Sequence[Item]) -> list[Example]:
@@ -161,7 +161,7 @@ class PooledClassifier(Classifier):
         width = self.base.width
         self._pooling = _POOLING_BY_FAMILY.get(self.base.family, _Pooling(torch.tanh))
         if not setup.settings.plain_encoder:
-            self.embedder = Embedder.stored(setup.source.files)
+            self.embedder = EmbedderConfig.stored(setup.source.files)
         if self.embedder:
             self.embedder.require_known_modules(setup.source.name)
             self._pooling = _Pooling()  # a new layer before the output would only blur its vector
@@ -205,7 +205,7 @@ class PooledClassifier(Classifier):
                 vectors = vectors * math.sqrt(vectors.shape[1])
             return vectors
         if config.decoder_layers:
-            return masked_mean(self.base.states(layout), send(layout.real, self.device))
+            return masked_mean(self.base.states(layout), to_device(layout.real, self.device))
         positions = layout.lengths - 1 if config.causal else np.zeros_like(layout.lengths)
         return self.base.states(layout, np.arange(layout.ids.shape[1]) == positions[:, None])
 

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from ....schemas.config.tasks import CorefSettings
 from ....schemas.errors import TextmillError
 from ....transforms.text.labelled.files import Example
-from ....transforms.text.labelled.words import Span, spans_in, words_in
+from ....transforms.text.labelled.words import Span, word_spans_of, words_in
 from ...neural import noise
-from ...neural.devices import send
+from ...neural.devices import to_device
 from ...neural.transformer.onednn_linear import Linear
 from ..backbones import MASKED_LOGIT, TokenizedText, gather_rows
 from ..head import HeadSetup, Item, TaskHead
@@ -116,7 +116,7 @@ class MentionRanking(TaskHead):
             target = self._cluster_ids(example, candidates) if training else None
             if candidates or not training:
                 ranges = np.array(candidates, np.int64).reshape(-1, 2)
-                document = CorefDocument(text, ranges, spans_in(example))
+                document = CorefDocument(text, ranges, word_spans_of(example))
                 items.append(Item(len(text.ids), document, target))
         return items
 
@@ -147,11 +147,13 @@ class MentionRanking(TaskHead):
         as_anaphor, as_antecedent = self.sides(g).chunk(2, dim=1)
         hidden = as_anaphor[:, None] + gather_rows(as_antecedent, antecedents)
         hidden = hidden + self.product(g[:, None] * gather_rows(g, antecedents))
-        hidden = hidden + self.distances(send(np.searchsorted(BUCKETS, distances), self.device))
+        hidden = hidden + self.distances(
+            to_device(np.searchsorted(BUCKETS, distances), self.device)
+        )
         matches = _string_matches(document, kept, antecedents)
-        hidden = hidden + self.matches(send(matches, self.device))
+        hidden = hidden + self.matches(to_device(matches, self.device))
         s = s_m + gather_rows(s_m, antecedents)[..., 0] + self.link(hidden)[..., 0]
-        link_scores = s.float().masked_fill(send(earlier < 0, self.device), MASKED_LOGIT)
+        link_scores = s.float().masked_fill(to_device(earlier < 0, self.device), MASKED_LOGIT)
         return _CorefScores(mention_scores, kept, antecedents, link_scores)
 
     def prune(self, document: CorefDocument, mention_scores: Tensor) -> np.ndarray:
@@ -160,13 +162,13 @@ class MentionRanking(TaskHead):
     def loss(self, items: Sequence[Item]) -> Tensor:
         losses = []
         for row, item in enumerate(items):
-            with noise.alone(row):
+            with noise.single_example(row):
                 mention_scores, kept, antecedents, link_scores = self.scores(item.inputs)
             cluster_ids = item.target[kept]
             exists = np.arange(len(kept))[:, None] > np.arange(antecedents.shape[1])
             is_mention = cluster_ids[:, None] > 0
             corefers = (cluster_ids[:, None] == cluster_ids[antecedents]) & is_mention & exists
-            link_loss = self.link_loss(link_scores, send(corefers, self.device))
+            link_loss = self.link_loss(link_scores, to_device(corefers, self.device))
             losses.append(link_loss + self.mention_loss(mention_scores, item.target > 0))
         return torch.stack(losses).sum()
 
@@ -220,7 +222,7 @@ class MentionRanking(TaskHead):
         cumulative = torch.cat([weights, weights * x], dim=1).to(precise).cumsum(dim=0)
         cumulative = F.pad(cumulative, (0, 0, 1, 0))
         sums = (gather_rows(cumulative, ends) - gather_rows(cumulative, starts)).to(x.dtype)
-        widths = self.widths(send(np.searchsorted(BUCKETS, ends - starts), x.device))
+        widths = self.widths(to_device(np.searchsorted(BUCKETS, ends - starts), x.device))
         first_words = gather_rows(x, starts)
         last_words = gather_rows(x, ends - 1)
         return torch.cat([first_words, last_words, sums[:, 1:] / sums[:, :1], widths], dim=1)
@@ -261,7 +263,7 @@ class SpanRanking(MentionRanking):
         return prune_crossing(document.candidates, best_first, count)
 
     def mention_loss(self, mention_scores: Tensor, is_mention: np.ndarray) -> Tensor:
-        targets = send(is_mention.astype(np.float32), self.device)
+        targets = to_device(is_mention.astype(np.float32), self.device)
         return F.binary_cross_entropy_with_logits(mention_scores.float(), targets, reduction="sum")
 
     def baseline_candidates(self, example: Example) -> list[WordRange]:

@@ -14,7 +14,7 @@ from torch import Tensor
 from ....schemas.config.tasks import ClassifySettings, TaskSettings
 from ....schemas.errors import TextmillError
 from ....transforms.text.labelled.files import Example
-from ...language.neural import plain_network
+from ...language.neural import build_predictor
 from ...neural.batches import Layout
 from ...neural.transformer.blocks import LayerCache
 from ..backbones import Backbone, BackboneSource
@@ -29,7 +29,7 @@ class FrozenLmBackbone(Backbone):
     def __init__(self, setup: HeadSetup):
         super().__init__()
         checkpoint = setup.source.required_checkpoint
-        self.frozen = plain_network(checkpoint.model_config, setup.source.tokenizer.id("sep"))
+        self.frozen = build_predictor(checkpoint.model_config, setup.source.tokenizer.id("sep"))
         self.frozen.requires_grad_(False)
         self.frozen.initialise()
         if not setup.settings.random:
@@ -42,7 +42,7 @@ class FewShotClassifier(Classifier):
     def __init__(self, setup: HeadSetup):
         super().__init__(setup)
         self._tokenizer = setup.source.tokenizer
-        self._label_tokens = [self._tokenizer.ids_amid(label) for label in self.labels]
+        self._label_tokens = [self._tokenizer.ids_mid_text(label) for label in self.labels]
         are_distinct = len(set(map(tuple, self._label_tokens))) == len(self.labels)
         if not (are_distinct and all(self._label_tokens)):
             raise TextmillError(
@@ -94,7 +94,7 @@ class FewShotClassifier(Classifier):
         for ids in inputs:
             cache = dict(shots_cache)
             last_state = network.read(Layout.of([ids]), cache)[:, -1]
-            first_token = network.softmax.log_chances(last_state)[0]
+            first_token = network.softmax.log_probs(last_state)[0]
             by_label = [
                 first_token[tokens[0]] + self._later_tokens_log_probability(tokens, cache)
                 for tokens in self._label_tokens

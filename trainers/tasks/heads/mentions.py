@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from ....schemas.config.tasks import TaskSettings
 from ....transforms.text.labelled.files import Example
-from ....transforms.text.labelled.words import spans_in
-from ...neural.devices import send
+from ....transforms.text.labelled.words import word_spans_of
+from ...neural.devices import to_device
 from ..backbones import Backbone, BackboneSource, TokenizedText
 from ..head import HeadSetup, Item, Lexicon, TaskHead, most_common
 from .classify import Classifier, masked_max, masked_mean
@@ -38,7 +38,7 @@ class MentionPooler(nn.Module):
         for row, marked in enumerate(inputs):
             masks[:, row, : marked.masks.shape[1]] = marked.masks
         pooled = []
-        for mask in send(masks, states.device):
+        for mask in to_device(masks, states.device):
             pooled += [masked_mean(states, mask), masked_max(states, mask)]
         hidden = self.hidden(self.dropout(torch.cat(pooled, dim=1)))
         return self.output(self.dropout(F.gelu(hidden)))
@@ -47,7 +47,7 @@ class MentionPooler(nn.Module):
 def _encode_mentions(head: TaskHead, examples: Sequence[Example]) -> list[Item]:
     items = []
     for text, example in zip(head.tokenize_words(examples), examples, strict=True):
-        word_starts, word_ends = np.array(spans_in(example)).reshape(-1, 2).T
+        word_starts, word_ends = np.array(word_spans_of(example)).reshape(-1, 2).T
         starts, ends = np.array([*example["mentions"], (0, len(example["text"]))]).T
         overlaps = (word_starts < ends[:, None]) & (starts[:, None] < word_ends)
         items.append(Item(size=len(text.ids), inputs=MarkedText(text, overlaps)))
@@ -105,7 +105,7 @@ class EntityTyper(TaskHead):
         for row, item in enumerate(items):
             targets[row, item.target] = 1
         return F.binary_cross_entropy_with_logits(
-            logits, send(targets, self.device), reduction="sum"
+            logits, to_device(targets, self.device), reduction="sum"
         )
 
     def answer(self, items: Sequence[Item]) -> list[Example]:

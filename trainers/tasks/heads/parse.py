@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ....schemas.config.tasks import ParseSettings, TaskSettings
 from ....schemas.errors import TextmillError
 from ....transforms.text.labelled.files import Example
-from ...neural.devices import send
+from ...neural.devices import to_device
 from ...neural.objective import summed_loss
 from ...neural.transformer.onednn_linear import Linear
 from ..backbones import MASKED_LOGIT, BackboneSource, gather_rows, pad_rows
@@ -77,7 +77,7 @@ class DependencyParser(TaskHead):
         if not self.tags:
             x = self.base(texts)
         else:
-            tags = self.tags(send(pad_rows(tag_ids), self.device))
+            tags = self.tags(to_device(pad_rows(tag_ids), self.device))
             if self.on_transformer:
                 x = torch.cat([self.base(texts), tags], dim=2)
             else:
@@ -126,7 +126,7 @@ class BiaffineParser(DependencyParser):
         views = self.dropout(F.leaky_relu(self.views(self.states(items)), 0.1))
         arc_dependent, arc_head, label_dependent, label_head = views.split(self._view_widths, dim=2)
         lengths = np.array([item.size + 1 for item in items])
-        is_padding = send(np.arange(views.shape[1]) >= lengths[:, None], self.device)
+        is_padding = to_device(np.arange(views.shape[1]) >= lengths[:, None], self.device)
         arcs = (self.arc(arc_dependent) @ arc_head.transpose(1, 2)).float()
         arcs = arcs.masked_fill(is_padding[:, None], MASKED_LOGIT)
         # A constant 1 turns the bilinear form into a biaffine one.

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ....schemas.config.tasks import QaSettings, TaskSettings
 from ....transforms.text.labelled.files import Example
 from ....transforms.text.labelled.words import Span, find_words
-from ...neural.devices import send
+from ...neural.devices import to_device
 from ...neural.objective import summed_loss
 from ...neural.transformer.onednn_linear import Linear
 from ..backbones import MASKED_LOGIT, BackboneSource, TokenizedText, length_mask
@@ -135,7 +135,7 @@ class TransformerQa(ExtractiveQa):
 
     def logits(self, inputs: Sequence[_QaWindow]) -> tuple[Tensor, np.ndarray]:
         layout, passage_starts = self.base.collate(inputs)
-        is_padding = send(~layout.real, self.device)[..., None]
+        is_padding = to_device(~layout.real, self.device)[..., None]
         logits = self.output(self.base.states(layout))
         return logits.masked_fill(is_padding, MASKED_LOGIT), passage_starts
 

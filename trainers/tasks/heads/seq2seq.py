@@ -16,10 +16,10 @@ from ....schemas.methods.neural import SIZES
 from ....transforms.text.labelled.files import Example
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...hub.checkpoint import PretrainedCheckpoint
-from ...language.decoding import write
+from ...language.decoding import generate_tokens
 from ...language.networks.softmax import Softmax
 from ...neural.batches import Layout
-from ...neural.devices import send
+from ...neural.devices import to_device
 from ...neural.transformer.blocks import LayerCache, Memory
 from ...neural.transformer.model_config import T5_LAYOUT, ModelConfig
 from ..backbones import Backbone, BackboneSource, gather_rows
@@ -161,14 +161,16 @@ class Seq2SeqHead(TaskHead):
         def next_log_probabilities(parents: np.ndarray, ids: np.ndarray) -> np.ndarray:
             """`parents` has the earlier beam that each row of `ids` continues."""
             for name, tensor in cache.items():
-                cache[name] = tensor[send(parents, tensor.device)]
+                cache[name] = tensor[to_device(parents, tensor.device)]
             states = self.decode(Layout.full(ids), cache)[:, -1]
-            return self.softmax.log_chances(states).cpu().numpy()
+            return self.softmax.log_probs(states).cpu().numpy()
 
         max_tokens = min(self.max_length, 3 * len(source) + 50)
         decoding = DecodingSettings(max_tokens=max_tokens, beams=self.settings.beams)
         end_id = source[-1]
-        return list(write(next_log_probabilities, self.decoder_prompt(source), decoding, end_id))
+        return list(
+            generate_tokens(next_log_probabilities, self.decoder_prompt(source), decoding, end_id)
+        )
 
 
 class RecurrentSeq2Seq(Seq2SeqHead):

@@ -14,8 +14,8 @@ from ....schemas.config.tasks import TaskSettings
 from ....transforms.text.labelled.affixes import Affixes
 from ....transforms.text.labelled.files import Example
 from ....transforms.text.labelled.tags import OUTSIDE, spans_of, tags_of
-from ....transforms.text.labelled.words import Span, spans_in, words_in
-from ...neural.devices import send
+from ....transforms.text.labelled.words import Span, word_spans_of, words_in
+from ...neural.devices import to_device
 from ..backbones import BackboneSource, TokenizedText, length_mask, pad_rows, tokenize_texts
 from ..head import HeadSetup, HfHead, Item, Lexicon, TaskHead, bert_linear, most_common
 from .crf import Crf
@@ -68,7 +68,7 @@ class LinearTagger(TaskHead):
         logits = torch.cat([self.output(states), self.later(states)], dim=2)
         by_rank = logits.unflatten(2, (1 + MAX_LATER_WORDS, -1))
         ranks = pad_rows([_ranks_within_tokens(text) for text in texts]).clip(max=MAX_LATER_WORDS)
-        chosen = F.one_hot(send(ranks, self.device), 1 + MAX_LATER_WORDS)
+        chosen = F.one_hot(to_device(ranks, self.device), 1 + MAX_LATER_WORDS)
         return (by_rank * chosen[..., None]).sum(dim=2)
 
     def items(self, examples: Sequence[Example], training: bool) -> list[Item]:
@@ -78,7 +78,7 @@ class LinearTagger(TaskHead):
             if training and not text.words:
                 continue
             target = [self.label_ids[tag] for tag in tags_of(example)] if training else None
-            items.append(Item(len(text.ids), _TaggerInputs(text, spans_in(example)), target))
+            items.append(Item(len(text.ids), _TaggerInputs(text, word_spans_of(example)), target))
         return items
 
     def count(self, item: Item) -> int:
@@ -86,7 +86,9 @@ class LinearTagger(TaskHead):
 
     def loss(self, items: Sequence[Item]) -> Tensor:
         logits = self.logits([item.inputs.text for item in items]).flatten(0, 1)
-        targets = send(pad_rows([item.target for item in items], value=-1).ravel(), self.device)
+        targets = to_device(
+            pad_rows([item.target for item in items], value=-1).ravel(), self.device
+        )
         return F.cross_entropy(logits, targets, ignore_index=-1, reduction="sum")
 
     def best_tags(self, texts: Sequence[TokenizedText]) -> Tensor:
@@ -138,7 +140,7 @@ def _tags_share_tokens(examples: Sequence[Example], source: BackboneSource) -> b
     if source.kind != "transformer":
         return False
     texts = [example["text"] for example in examples]
-    word_spans = [spans_in(example) for example in examples]
+    word_spans = [word_spans_of(example) for example in examples]
     tokenized = tokenize_texts(source.tokenizer, texts, word_spans)
     for example, text in zip(examples, tokenized, strict=True):
         tagged = zip(text.first_tokens.tolist(), tags_of(example), text.words, strict=True)
@@ -177,7 +179,7 @@ class TagLm(LinearTagger):
     def loss(self, items: Sequence[Item]) -> Tensor:
         logits = self.logits([item.inputs.text for item in items])
         targets = [item.target for item in items]
-        tags = send(pad_rows(targets), self.device)
+        tags = to_device(pad_rows(targets), self.device)
         return self.crf.loss(logits, tags, length_mask(targets, self.device))
 
     def best_tags(self, texts: Sequence[TokenizedText]) -> Tensor:

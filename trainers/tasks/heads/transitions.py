@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ....transforms.text.labelled.files import Example
-from ...neural.devices import send
+from ...neural.devices import to_device
 from ...neural.objective import summed_loss
 from ...neural.transformer.onednn_linear import Linear
 from ..backbones import gather_rows
@@ -155,7 +155,7 @@ class TransitionParser(DependencyParser):
         features = features.astype(np.int64) + 1  # NO_WORD becomes 0
         positions = rows[:, None] * word_vectors.shape[1] + features[:, :WORD_FEATURES]
         words = gather_rows(word_vectors.flatten(0, 1), positions)
-        labels = self.children_labels(send(features[:, WORD_FEATURES:], self.device))
+        labels = self.children_labels(to_device(features[:, WORD_FEATURES:], self.device))
         hidden = self.hidden(torch.cat([words.flatten(1), labels.flatten(1)], dim=1))
         return self.output(self.dropout(hidden.relu(), rows))
 

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...language.networks.cells import Lstm
+from ...language.networks.cells import LstmLayer
 from ...language.networks.softmax import Softmax
 from ...neural.batches import Layout
-from ...neural.devices import send
+from ...neural.devices import to_device
 from ...neural.transformer.blocks import LayerCache
 from ...neural.transformer.layers import Dropout
 from ...neural.transformer.onednn_linear import Linear
@@ -48,7 +48,7 @@ class Translator(nn.Module):
         self.bias = nn.Parameter(torch.zeros(vocabulary))
         nn.init.normal_(self.tokens.weight, std=EMBEDDING_STD)
         self.encoder = BiLstm(width, width // 2)
-        self.decoder = Lstm(width, width)
+        self.decoder = LstmLayer(width, width)
         self.bridge = Linear(width, 2 * width)
         self.attention = None if score == "none" else LuongAttention(score, width)
         self.combine = Linear(2 * width if self.attention else width, width)
@@ -61,10 +61,12 @@ class Translator(nn.Module):
         """The decoder's hidden and cell states start from the last state of each direction."""
         source = self.encoder(self._embed(layout.ids), layout.lengths)
         forward, backward = source.chunk(2, dim=2)
-        last_forward = forward[torch.arange(len(forward)), send(layout.lengths - 1, source.device)]
+        last_forward = forward[
+            torch.arange(len(forward)), to_device(layout.lengths - 1, source.device)
+        ]
         summary = torch.cat([last_forward, backward[:, 0]], dim=1)
         state = self.bridge(summary).tanh().unflatten(1, (2, -1))
-        return {"source": source, "mask": send(layout.real, source.device), "state": state}
+        return {"source": source, "mask": to_device(layout.real, source.device), "state": state}
 
     def decode(self, layout: Layout, cache: LayerCache) -> Tensor:
         states, cache["state"] = self.decoder(self._embed(layout.ids), None, cache["state"])
@@ -74,4 +76,4 @@ class Translator(nn.Module):
         return self.dropout(self.combine(states).tanh())
 
     def _embed(self, ids: np.ndarray) -> Tensor:
-        return self.dropout(self.tokens(send(ids, self.bias.device)) / EMBEDDING_STD)
+        return self.dropout(self.tokens(to_device(ids, self.bias.device)) / EMBEDDING_STD)

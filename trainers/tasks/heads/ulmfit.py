@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ....transforms.text.labelled.words import Span
 from ...neural import noise
 from ...neural.batches import Layout
-from ...neural.devices import send
+from ...neural.devices import to_device
 from ..backbones import Backbone, TokenizedText, gather_rows, tokenize_texts
 from ..head import HeadSetup, Item
 from ..word_backbone import recurrent_lm
@@ -86,7 +86,7 @@ class Ulmfit(Classifier):
     def _is_lm_stage(self) -> bool:
         return self.step <= self._lm_steps
 
-    def own_rate(self) -> float:
+    def scheduled_learning_rate(self) -> float:
         if self._is_lm_stage:
             share = slanted_triangle(self.step - 1, self._lm_steps)
         else:
@@ -112,7 +112,7 @@ class Ulmfit(Classifier):
     def _lm_loss(self, items: Sequence[Item]) -> Tensor:
         network = self.base.network
         layout = self.base.collate([text for item in items for text in item.inputs])
-        with noise.parts_of(np.arange(len(items)).repeat(len(self.text_keys))):
+        with noise.as_parts_of(np.arange(len(items)).repeat(len(self.text_keys))):
             states = gather_rows(network.read(layout).flatten(0, 1), np.flatnonzero(layout.real))
             states = self.dropout(states, layout.real.nonzero()[0])
         # A text's last token is followed by padding or by the row's first token, and both are ends.
@@ -125,7 +125,7 @@ class Ulmfit(Classifier):
         for texts in zip(*inputs, strict=True):  # all the first texts, then any second ones
             layout = self.base.collate(texts)
             states = self.base.network.read(layout)
-            mask = send(layout.real, self.device)
+            mask = to_device(layout.real, self.device)
             last_positions = np.arange(len(texts)) * layout.ids.shape[1] + layout.lengths - 1
             last = gather_rows(states.flatten(0, 1), last_positions)
             pooled = [last, masked_max(states, mask), masked_mean(states, mask)]

@@ -50,7 +50,7 @@ class TaskMetric(NamedTuple):
         return next(iter(self.scores(rows).values()))
 
 
-MEASURES = {
+TASK_METRICS = {
     "classes": TaskMetric(rows=labels.class_rows, scores=labels.class_scores),
     "scores": TaskMetric(rows=labels.regression_rows, scores=labels.correlations),
     "spans": TaskMetric(rows=labels.span_rows, scores=labels.span_scores),
@@ -65,7 +65,7 @@ MEASURES = {
 
 def metric_named(name: str) -> TaskMetric:
     """A head of the user's own may name a `TaskMetric` of theirs as `module:name`."""
-    metric = MEASURES.get(name) or load_reference(name)
+    metric = TASK_METRICS.get(name) or load_reference(name)
     if not isinstance(metric, TaskMetric):
         raise PluginError(f"{name} is no textmill.trainers.TaskMetric.")
     return metric

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ....schemas.errors import TextmillError, suggest
-from ....schemas.storage.atomic import atomic, write_text
+from ....schemas.storage.atomic import atomic_write, write_text
 from ....schemas.storage.paths import Location
-from ....transforms.text.readers.decoding import Unreadable, decompressed, is_compressed
+from ....transforms.text.readers.decoding import UnreadableError, decompressed, is_compressed
 from ..model import WordVectors
 from .fasttext_bin import MAGIC, read_fasttext, write_fasttext
 from .readers import FileContent, is_binary, read_binary, read_text
@@ -26,7 +26,7 @@ def open_file(location: Location) -> WordVectors:
     """The format is known by the content. Queries are lower-cased if all the words are."""
     try:
         model = _read_any_format(location)
-    except Unreadable as error:
+    except UnreadableError as error:
         raise TextmillError(f"{location}: {error}") from None
     not_finite = np.flatnonzero(~np.isfinite(model.vectors.sum(axis=1)))
     if len(not_finite):
@@ -55,7 +55,7 @@ def _content(location: Location) -> FileContent:
     return b"".join(decompressed(location))
 
 
-def files_of(format: str, location: Location) -> list[Location]:
+def exported_files(format: str, location: Location) -> list[Location]:
     """Lists the files that `export` writes."""
     return [location / name for name in _PROJECTOR_FILES] if format == "projector" else [location]
 
@@ -65,7 +65,7 @@ def export(model: WordVectors, format: str, location: Location) -> None:
         raise TextmillError(f"There is no format {format!r}. {suggest(format, FORMATS)}")
     vectors_file = location
     if format == "projector":  # a folder, for `tensorboard --logdir`
-        words_file, config_file, vectors_file = files_of(format, location)
+        words_file, config_file, vectors_file = exported_files(format, location)
         write_text(words_file, "".join(f"{word}\n" for word in model.words))
         write_text(config_file, _PROJECTOR_CONFIG)
     elif isinstance(location, Path) and location.is_dir():
@@ -74,7 +74,7 @@ def export(model: WordVectors, format: str, location: Location) -> None:
         for word in model.words:
             if " " in word:
                 raise TextmillError(f"The word {word!r} has a space, which {format} cannot hold.")
-    with atomic(vectors_file) as path:
+    with atomic_write(vectors_file) as path:
         FORMATS[format](path, model)
 
 

@@ -15,8 +15,8 @@ from ....schemas.methods.vectors import GloveSettings
 from ....transforms.text.kernels.arrays import Ragged, offsets_of
 from ....transforms.text.kernels.jit import inlined, kernel
 from ....transforms.text.kernels.random import mix
-from ....transforms.text.words.cooccurrence import Rows
-from ....transforms.text.words.matrix import Counts
+from ....transforms.text.words.cooccurrence import CooccurrenceRows
+from ....transforms.text.words.matrix import CooccurrenceMatrix
 from ..spill import Spill, SpilledArray
 
 WORDS_PER_BLOCK = 512
@@ -52,7 +52,7 @@ def count_blocks(vocabulary_size: int) -> int:
 
 
 def make_tiles(
-    counts: Counts,
+    counts: CooccurrenceMatrix,
     vocabulary_size: int,
     local_blocks: range,
     settings: GloveSettings,
@@ -120,7 +120,7 @@ def _number_tiles(is_local: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _tile_sizes(rows: Rows, block_of: np.ndarray, tile_of: np.ndarray) -> np.ndarray:
+def _tile_sizes(rows: CooccurrenceRows, block_of: np.ndarray, tile_of: np.ndarray) -> np.ndarray:
     blocks = len(tile_of)
     sizes = np.zeros((blocks // 2 + 1) * blocks + 1, np.int64)  # the last entry counts tile -1
     for row in range(len(rows.offsets) - 1):
@@ -131,7 +131,7 @@ def _tile_sizes(rows: Rows, block_of: np.ndarray, tile_of: np.ndarray) -> np.nda
 
 @kernel
 def _fill_tiles(
-    rows: Rows,
+    rows: CooccurrenceRows,
     block_of: np.ndarray,
     index_in_block: np.ndarray,
     tile_of: np.ndarray,

@@ -11,18 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ....schemas.errors import TextmillError
-from ....schemas.memory import TASK_BYTES, memory_here, release_memory
+from ....schemas.memory import TASK_BYTES, memory_budget, release_memory
 from ....schemas.methods.vectors import GloveSettings
 from ....schemas.storage import cache
 from ....transforms.text.kernels.arrays import Ragged
 from ....transforms.text.kernels.jit import inlined, kernel
 from ....transforms.text.words.lines import vocabulary_of
-from ....transforms.text.words.matrix import Counts
+from ....transforms.text.words.matrix import CooccurrenceMatrix
 from ...checkpoints import Checkpoints
 from ...job import Job
 from ...metrics_log import MetricsLog
-from ...tensors import Reordered, read_into, rows_in, slices
-from ..publishing import STATE, initial_vectors, keep_state, publish, require_memory
+from ...tensors import Reordered, read_into, slices, stored_row_count
+from ..publishing import STATE_FILE, initial_vectors, publish, require_memory, save_state
 from ..spill import Spill
 from .ring import BlockRing
 from .simd import adagrad, dot, new_table
@@ -60,8 +60,8 @@ class GloveParameters(NamedTuple):
 def train(job: Job[GloveSettings]) -> None:
     settings = job.settings
     words, _ = vocabulary_of(job.inputs["lines"].parts[0])
-    counts = Counts(job.inputs["cooccurrence"].parts, len(words))
-    if not counts.most_cells:
+    counts = CooccurrenceMatrix(job.inputs["cooccurrence"].parts, len(words))
+    if not counts.max_cells:
         raise TextmillError(
             f"{job.name}: no two words of the vocabulary share a line, so there are no counts to "
             "learn from. Add running text, or lower words.min_count."
@@ -69,7 +69,7 @@ def train(job: Job[GloveSettings]) -> None:
     checkpoints = Checkpoints(job, settings.epochs, shared=settings.epochs)
     ring = BlockRing(job.process_group, count_blocks(len(words)))
     pretrained_ids, pretrained_vectors = initial_vectors(job, words)
-    spill_folder = _spill_folder(job, len(words), counts.most_cells)
+    spill_folder = _spill_folder(job, len(words), counts.max_cells)
 
     with ThreadPoolExecutor(job.threads) as pool, Spill(spill_folder) as storage:
         tiles = _prepare_tiles(job, counts, len(words), ring, spill_folder, storage)
@@ -96,7 +96,7 @@ def train(job: Job[GloveSettings]) -> None:
                 # The last epoch is always saved, and so leaves every worker with all the rows.
                 checkpoints.save_if_due(epoch, gather_tables, {"history": log.history})
 
-    keep_state(job, in_word_order)
+    save_state(job, in_word_order)
     vectors = views["words"][:, 0]
     vectors += views["contexts"][:, 0]
     publish(job, words, Reordered(vectors, rows), log.history)
@@ -106,21 +106,21 @@ def _spill_folder(job: Job[GloveSettings], vocabulary_size: int, cells: int) -> 
     """Returns None if the tiles fit in memory. Half of the cells are held, for a while twice."""
     model_bytes = vocabulary_size * job.settings.dim * 16  # two vectors, and their AdaGrad sums
     require_memory(job, vocabulary_size, model_bytes)
-    if model_bytes + cells * CELL.itemsize + TASK_BYTES <= memory_here(job.memory):
+    if model_bytes + cells * CELL.itemsize + TASK_BYTES <= memory_budget(job.memory):
         return None
     return job.folder if isinstance(job.folder, Path) else cache.folder()
 
 
 def _prepare_tiles(
     job: Job[GloveSettings],
-    counts: Counts,
+    counts: CooccurrenceMatrix,
     vocabulary_size: int,
     ring: BlockRing,
     spill_folder: Path | None,
     storage: Spill,
 ) -> Tiles:
     """Each thread holds a range of the counts, so memory limits their number."""
-    threads = max(1, min(job.threads, memory_here(job.memory) // TASK_BYTES))
+    threads = max(1, min(job.threads, memory_budget(job.memory) // TASK_BYTES))
     with ThreadPoolExecutor(threads) as pool, Spill(spill_folder) as scratch:
         tiles = make_tiles(
             counts,
@@ -151,8 +151,8 @@ def _initialise(
             weights[batch] = (rng.random(weights[batch].shape, np.float32) - 0.5) / job.settings.dim
     for name in ("words", "contexts"):  # what is published is their sum
         views[name][rows[pretrained_ids], 0] = pretrained_vectors / 2
-    if state := job.last_file(STATE):
-        old_rows = rows[: rows_in(state, "words")]
+    if state := job.last_file(STATE_FILE):
+        old_rows = rows[: stored_row_count(state, "words")]
         read_into(state, {name: Reordered(view, old_rows) for name, view in views.items()})
 
 

@@ -7,14 +7,14 @@ from ....transforms.text.kernels.arrays import Ragged
 from ...job import Job
 from ..publishing import publish
 from .subwords import NgramHasher
-from .text import Text
-from .train import fit, keep_network, mean_vectors, new_network, restore_rows
+from .text import TrainingText
+from .train import fit, mean_vectors, new_network, restore_rows, save_network
 
 
 def train(job: Job[FastTextSettings]) -> None:
     """The input table has the words' rows, and then one for each bucket that some word uses."""
     settings = job.settings
-    text = Text.of(job)
+    text = TrainingText.of(job)
     size = len(text.words)
     hasher = NgramHasher(settings.min_n, settings.max_n, settings.buckets)
     ngrams = hasher.buckets_of(text.words.to_pylist())
@@ -28,7 +28,7 @@ def train(job: Job[FastTextSettings]) -> None:
     if previous := job.last_file("subwords.safetensors"):
         restore_rows(previous, "used", used_buckets, rows=bucket_vectors)
     history = fit(job, text, network)
-    keep_network(job, network)
+    save_network(job, network)
     vectors = mean_vectors(network.inputs, subword_rows)[:, : settings.dim]
     subwords = {"used": used_buckets, "rows": bucket_vectors}
     publish(job, text.words, vectors, history, subwords=subwords)

@@ -28,7 +28,7 @@ from .lanes import (
     prefetch,
     store,
 )
-from .sampling import Noise, draw_noise
+from .sampling import NoiseDistribution, draw_noise
 
 GROUP_SIZE = 6  # output rows that are worked on together; the kernels are unrolled for this
 LOSS_INTERVAL = 16  # steps, since a logarithm costs as much as a step
@@ -40,7 +40,7 @@ class Word2VecNetwork(NamedTuple):
     outputs: np.ndarray
     subword_rows: Ragged  # the input rows whose mean is each word; empty except in fastText
     max_subword_rows: int
-    noise: Noise
+    noise: NoiseDistribution
     window: int
     negatives: int  # 0 for the full softmax
     is_cbow: bool
@@ -74,7 +74,7 @@ def train_windows(
 def train_pairs(
     pairs: np.ndarray,
     network: Word2VecNetwork,
-    noise: Noise,
+    noise: NoiseDistribution,
     first_noise_row: int,
     learning_rate: float,
     seed: int,
@@ -108,7 +108,7 @@ def _new_scratch(network: Word2VecNetwork) -> _Scratch:
 def _train_pairs(
     pairs: np.ndarray,
     network: Word2VecNetwork,
-    noise: Noise,
+    noise: NoiseDistribution,
     first_noise_row: int,
     scratch: _Scratch,
     learning_rate: float,

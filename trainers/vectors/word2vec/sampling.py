@@ -11,7 +11,7 @@ from ....transforms.text.words.lines import END
 _HALF_BITS = np.uint64(32)
 
 
-class Noise(NamedTuple):
+class NoiseDistribution(NamedTuple):
     """The distribution of negatives, as Walker's alias table.
 
     A word is drawn uniformly. It stands if 32 random bits fall below its threshold, and otherwise
@@ -22,12 +22,12 @@ class Noise(NamedTuple):
     aliases: np.ndarray
 
     @classmethod
-    def of(cls, counts: np.ndarray, power: float) -> "Noise":
+    def of(cls, counts: np.ndarray, power: float) -> "NoiseDistribution":
         weights = counts.astype(np.float64) ** power
         return cls(*_alias_table(weights * len(weights) / weights.sum()))
 
 
-def keep_chances(counts: np.ndarray, sample: float) -> np.ndarray:
+def subsampling_probabilities(counts: np.ndarray, sample: float) -> np.ndarray:
     """min(1, (sqrt(f / t) + 1) t / f) for a word of relative frequency f, as in word2vec."""
     if not sample:
         return np.ones(len(counts))

@@ -7,8 +7,8 @@ from ...job import Job
 from ...metrics_log import MetricsLog
 from ..model import unit_rows
 from ..publishing import publish
-from .text import Text
-from .train import fit, keep_network, new_network
+from .text import TrainingText
+from .train import fit, new_network, save_network
 
 WORDS_PER_ATOM = 15  # by default, so that a small vocabulary gets fewer atoms
 MAX_DEFAULT_ATOMS = 2000
@@ -19,10 +19,10 @@ WORDS_AT_ONCE = 4096
 
 def train(job: Job[SenseAtomsSettings]) -> None:
     settings = job.settings
-    text = Text.of(job)
+    text = TrainingText.of(job)
     network = new_network(job, text)
     history = fit(job, text, network)
-    keep_network(job, network)
+    save_network(job, network)
     if not job.process_group.is_rank_zero:
         return
 

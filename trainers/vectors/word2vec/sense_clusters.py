@@ -17,8 +17,8 @@ from ...job import Job
 from ...metrics_log import History
 from ..model import unit_rows
 from ..publishing import procrustes_rotation, publish, require_memory
-from .text import Text
-from .train import fit, keep_network, new_network
+from .text import TrainingText
+from .train import fit, new_network, save_network
 
 CONTEXT_RADIUS = 5  # words on each side of a use
 MAX_CLUSTERED_USES = 1000  # of one word
@@ -40,13 +40,13 @@ class SenseInventory(NamedTuple):
 
 def train(job: Job[SenseClustersSettings]) -> None:
     dim = job.settings.dim
-    text = Text.of(job)
+    text = TrainingText.of(job)
     word_network = new_network(job, text)
     history = fit(job, text, word_network, phases=2)
-    keep_network(job, word_network)
+    save_network(job, word_network)
 
     if job.replay:  # the senses are found anew, so they learn from all of the text
-        text = Text.of(replace(job, replay=None))
+        text = TrainingText.of(replace(job, replay=None))
     senses = _find_senses(job, text, _context_vectors(job, text, word_network.inputs[:, :dim]))
     sense_text = _relabelled_text(text, senses)
     sense_network = new_network(replace(job, last=None), sense_text)
@@ -60,7 +60,7 @@ def train(job: Job[SenseClustersSettings]) -> None:
 
 def _publish(
     job: Job[SenseClustersSettings],
-    text: Text,
+    text: TrainingText,
     senses: SenseInventory,
     sense_counts: np.ndarray,
     sense_vectors: np.ndarray,
@@ -86,7 +86,7 @@ def _publish(
     publish(job, text.words, vectors, history, senses=table)
 
 
-def _context_vectors(job: Job, text: Text, vectors: np.ndarray) -> np.ndarray:
+def _context_vectors(job: Job, text: TrainingText, vectors: np.ndarray) -> np.ndarray:
     """Centres the vectors on the text's mean, and gives each the length of its word's idf."""
     frequencies = (text.counts / text.counts.sum()).astype(np.float32)
     return unit_rows(vectors - frequencies @ vectors) * _idf(job, len(vectors))[:, None]
@@ -102,7 +102,7 @@ def _idf(job: Job, vocabulary_size: int) -> np.ndarray:
 
 
 def _find_senses(
-    job: Job[SenseClustersSettings], text: Text, context_vectors: np.ndarray
+    job: Job[SenseClustersSettings], text: TrainingText, context_vectors: np.ndarray
 ) -> SenseInventory:
     """Only common words have enough uses. After a refresh they may not be the first words."""
     settings = job.settings
@@ -133,7 +133,7 @@ def _find_senses(
     return SenseInventory(offsets_of(sense_counts), all_centres, context_vectors)
 
 
-def _relabelled_text(text: Text, senses: SenseInventory) -> Text:
+def _relabelled_text(text: TrainingText, senses: SenseInventory) -> TrainingText:
     counts = np.zeros(len(senses.centres), np.int64)
     for ids in text.streams:
         labels = _relabel(ids, senses)

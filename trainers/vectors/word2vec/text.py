@@ -27,7 +27,7 @@ BLOCK = np.dtype([("stream", "i4"), ("start", "i8"), ("end", "i8"), ("share", "f
 
 
 @dataclass(frozen=True)
-class Text:
+class TrainingText:
     words: pa.Array
     counts: np.ndarray
     streams: list[np.ndarray]  # the word ids of each partition, with END between lines

@@ -20,11 +20,11 @@ from ...distributed import ProcessGroup
 from ...job import Job
 from ...metrics_log import History, MetricsLog
 from ...tensors import slices
-from ..publishing import STATE, initial_vectors, keep_state, publish, require_memory
+from ..publishing import STATE_FILE, initial_vectors, publish, require_memory, save_state
 from .kernels import Word2VecNetwork, train_windows
 from .lanes import aligned_zeros
-from .sampling import Noise, keep_chances, subsample
-from .text import Text, expected_sizes
+from .sampling import NoiseDistribution, subsample, subsampling_probabilities
+from .text import TrainingText, expected_sizes
 
 FINAL_LEARNING_RATE_SHARE = 1e-4
 MAX_SOFTMAX_WORDS = 20_000
@@ -42,7 +42,7 @@ class _BlockTask(NamedTuple):
     seed: int  # for the subsampling; the steps use the next number
 
 
-class Round(NamedTuple):
+class TrainingRound(NamedTuple):
     number: int  # within its epoch
     rounds: int  # of an epoch
     rate: float  # the learning rate in its middle
@@ -50,16 +50,16 @@ class Round(NamedTuple):
 
 
 def train(job: Job[Word2VecSettings]) -> None:
-    text = Text.of(job)
+    text = TrainingText.of(job)
     network = new_network(job, text)
     history = fit(job, text, network)
-    keep_network(job, network)
+    save_network(job, network)
     publish(job, text.words, network.inputs[:, : job.settings.dim], history)
 
 
 def new_network(
     job: Job[Word2VecSettings],
-    text: Text,
+    text: TrainingText,
     subword_rows: Ragged | None = None,
     entities: np.ndarray = _NO_ENTITIES,
 ) -> Word2VecNetwork:
@@ -81,7 +81,7 @@ def new_network(
 
     inputs = _initial_inputs(job, text, input_rows, subword_rows)
     outputs = aligned_zeros(output_rows, dim)
-    if state := job.last_file(STATE):
+    if state := job.last_file(STATE_FILE):
         keys = _row_keys(output_rows, entities)
         restore_rows(state, "keys", keys, inputs=inputs[:, :dim], outputs=outputs[:, :dim])
     return Word2VecNetwork(
@@ -89,7 +89,7 @@ def new_network(
         outputs=outputs,
         subword_rows=subword_rows,
         max_subword_rows=int(subword_rows.lengths.max(initial=0)),
-        noise=Noise.of(text.counts, settings.noise_power),
+        noise=NoiseDistribution.of(text.counts, settings.noise_power),
         window=settings.window,
         negatives=0 if settings.loss == "softmax" else settings.negatives,
         is_cbow=job.method == "cbow",
@@ -98,7 +98,7 @@ def new_network(
 
 
 def _initial_inputs(
-    job: Job[Word2VecSettings], text: Text, rows: int, subword_rows: Ragged
+    job: Job[Word2VecSettings], text: TrainingText, rows: int, subword_rows: Ragged
 ) -> np.ndarray:
     dim = job.settings.dim
     inputs = aligned_zeros(rows, dim)
@@ -116,7 +116,7 @@ def _initial_inputs(
     return inputs
 
 
-def keep_network(
+def save_network(
     job: Job[Word2VecSettings], network: Word2VecNetwork, entities: np.ndarray = _NO_ENTITIES
 ) -> None:
     """Stores the rows of the words and entities, for a refresh to continue from."""
@@ -127,7 +127,7 @@ def keep_network(
         "outputs": network.outputs[:, :dim],
         "keys": _row_keys(rows, entities),
     }
-    keep_state(job, state)
+    save_state(job, state)
 
 
 def _row_keys(rows: int, entities: np.ndarray) -> np.ndarray:
@@ -153,11 +153,11 @@ def mean_vectors(inputs: np.ndarray, subword_rows: Ragged) -> np.ndarray:
 
 def fit(
     job: Job[Word2VecSettings],
-    text: Text,
+    text: TrainingText,
     network: Word2VecNetwork,
     earlier_history: History | None = None,
     phases: int = 1,
-    also: Callable[[Round], None] | None = None,
+    also: Callable[[TrainingRound], None] | None = None,
 ) -> History:
     """Trains the network in place, from the last checkpoint if there is one.
 
@@ -171,7 +171,7 @@ def fit(
     rounds = min(rounds, len(text.blocks))
     epochs = settings.epochs_for(text.size)
     steps = epochs * rounds
-    keep_probabilities = keep_chances(text.counts, settings.sample_for(text.size))
+    keep_probabilities = subsampling_probabilities(text.counts, settings.sample_for(text.size))
 
     phase = 1 if earlier_history else 0
     checkpoints = Checkpoints(replace(job, folder=job.folder / f"fit-{phase}"), steps, shared=steps)
@@ -192,7 +192,7 @@ def fit(
             loss_sum, loss_count = group.sum(totals)
             if also:
                 middle = tasks[len(tasks) // 2]
-                also(Round(step % rounds, rounds, middle.learning_rate, middle.seed))
+                also(TrainingRound(step % rounds, rounds, middle.learning_rate, middle.seed))
             for name, old_table in before.items():
                 merge_updates(tables[name], old_table, group)
 
@@ -211,7 +211,7 @@ def fit(
 
 
 def _plan_round(
-    job: Job[Word2VecSettings], text: Text, step: int, rounds: int, epochs: int
+    job: Job[Word2VecSettings], text: TrainingText, step: int, rounds: int, epochs: int
 ) -> tuple[list[_BlockTask], float]:
     """Returns the round's tasks for all workers, and how many epochs are done after it."""
     epoch, number = divmod(step, rounds)
@@ -233,7 +233,7 @@ def _plan_round(
 
 def _train_blocks(
     job: Job[Word2VecSettings],
-    text: Text,
+    text: TrainingText,
     network: Word2VecNetwork,
     keep_probabilities: np.ndarray,
     tasks: list[_BlockTask],

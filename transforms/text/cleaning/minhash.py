@@ -7,7 +7,7 @@ from ..kernels.jit import bare_kernel
 from ..kernels.random import mix, seeds_of
 
 
-def sign(shingles: Ragged, hashes: int) -> np.ndarray:
+def minhash_signatures(shingles: Ragged, hashes: int) -> np.ndarray:
     """Signatures as [text, hash]: the minimum of (a x + b) mod 2^32 over a text's shingles x."""
     a = seeds_of(np.arange(hashes), seed=0, stream=0).astype(np.uint32) | np.uint32(1)
     b = seeds_of(np.arange(hashes), seed=0, stream=1).astype(np.uint32)

@@ -19,7 +19,7 @@ REPEATED_WORDS = 5  # Repetition is measured on runs of this many words.
 SPACE, LETTER, SYMBOL = CLASSES = range(3)
 
 
-def find_faults(texts: pa.Array, filters: Filters) -> np.ndarray:
+def drop_reasons(texts: pa.Array, filters: Filters) -> np.ndarray:
     """For each text, the first reason to drop it as a `Split`, or 0."""
     lengths = np.asarray(pc.utf8_length(texts))
     utf8 = Ragged.of(texts)

@@ -7,7 +7,7 @@ from ..kernels.arrays import Ragged
 from ..kernels.jit import bare_kernel
 
 # Shorter documents, such as queries and headings, repeat for a reason, within one split.
-SHORTEST_DUPLICATE_BYTES = 100
+MIN_DUPLICATE_BYTES = 100
 
 # A document is never dropped for a duplicate in a split further down this list.
 _PRECEDENCE = (Split.TEST, Split.VALIDATION, Split.EVALUATION, Split.TRAIN)
@@ -35,7 +35,7 @@ def choose_splits(
     return splits
 
 
-def competes(splits: np.ndarray) -> np.ndarray:
+def is_deduplicated(splits: np.ndarray) -> np.ndarray:
     """Whether each document takes part in deduplication."""
     return np.isin(splits, _PRECEDENCE)
 
@@ -46,12 +46,12 @@ def rank_documents(
     in_split = [splits == split for split in _PRECEDENCE]
     precedence = np.select(in_split, range(len(_PRECEDENCE))).astype(np.uint64)
     tie_breaker = hashes[:, 0] & _TEXT_BITS & ~_SHORT_BIT
-    is_short = (sizes < SHORTEST_DUPLICATE_BYTES).astype(np.uint64)
+    is_short = (sizes < MIN_DUPLICATE_BYTES).astype(np.uint64)
     batch = batches.astype(np.uint64)
     return precedence << _SPLIT_SHIFT | batch << _BATCH_SHIFT | tie_breaker | is_short
 
 
-def pair_up(
+def duplicate_pairs(
     keys: np.ndarray, bands: np.ndarray, ranks: np.ndarray, documents: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the exact duplicates and the candidate near-duplicates, as [pair, loser or winner].

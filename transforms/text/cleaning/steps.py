@@ -9,7 +9,7 @@ import regex
 from ....schemas.config.corpus import CorpusStep
 from ....schemas.config.patterns import SECONDS_PER_CHARACTER, SPARE_SECONDS, check_pattern
 from ....schemas.errors import TextmillError, suggest
-from ....schemas.plugins import PluginError, describe, is_reference, load_reference
+from ....schemas.plugins import PluginError, describe_plugin_error, is_reference, load_reference
 
 # The lookbehind keeps the search linear on long runs of letters.
 _EMAIL = regex.compile(
@@ -84,7 +84,7 @@ class TextSteps:
                 result.encode()  # A lone surrogate must fail here, and not in a later stage.
             except Exception as error:
                 raise PluginError(
-                    f"corpus.steps: {name} failed on {document}: {describe(error, name)}"
+                    f"corpus.steps: {name} failed on {document}: {describe_plugin_error(error, name)}"
                 ) from error
             text = result
         return text, None

@@ -17,7 +17,7 @@ from ..kernels.distinct import long_hashes
 IRI_SCHEME = "^[a-z]+://"
 
 
-def numbered(name: str, parts: Sequence[Part]) -> dict[str, File]:
+def number_blocks(name: str, parts: Sequence[Part]) -> dict[str, File]:
     """Collects the parts' files of this name as the blocks `name-0`, `name-1` and so on."""
     files = [part.files[name] for part in parts if name in part.files]
     return {f"{name}-{number}": file for number, file in enumerate(files)}
@@ -29,7 +29,7 @@ def blocks_of(part: Part, name: str) -> list[str]:
     return list(takewhile(lambda block_name: block_name in part.files, block_names))
 
 
-def keys_of(strings: pa.Array) -> np.ndarray:
+def hash_keys(strings: pa.Array) -> np.ndarray:
     """The 64-bit hash of each string."""
     return long_hashes(Ragged.of(strings.cast(pa.large_string())))
 
@@ -62,9 +62,9 @@ def _look_up_entities(index: pa.Table, names: pa.Array) -> np.ndarray:
     keys = numbers(index, "key")
     if not len(keys):
         return np.full(len(names), NO_ENTITY, np.int32)
-    rows, is_found = look_up(keys, keys_of(names))
+    rows, is_found = look_up(keys, hash_keys(names))
     is_missing = ~is_found
-    fallback_keys = keys_of(local_names(names.filter(is_missing)))
+    fallback_keys = hash_keys(local_names(names.filter(is_missing)))
     rows[is_missing], is_found[is_missing] = look_up(keys, fallback_keys)
     entities = np.full(len(names), NO_ENTITY, np.int32)
     entities[is_found] = numbers(index, "entity")[rows[is_found]]

@@ -17,7 +17,7 @@ from .rdf import BLANK_NODE
 BATCH_ROWS = 50_000
 
 
-class Rows(NamedTuple):
+class EntityBlock(NamedTuple):
     """A block of entity rows from one source."""
 
     source: str  # This is a file, or whatever else has its own namespace of ids.
@@ -32,7 +32,7 @@ class _Naming(NamedTuple):
     aliases: set[str]  # These are normalised.
 
 
-def check_ids(blocks: Sequence[Rows], entities: np.ndarray) -> list[str]:
+def check_ids(blocks: Sequence[EntityBlock], entities: np.ndarray) -> list[str]:
     """Refuses an id that two sources name differently. If one source does, it returns a warning.
 
     `entities` has the number of each row's id.
@@ -58,7 +58,7 @@ def check_ids(blocks: Sequence[Rows], entities: np.ndarray) -> list[str]:
 
 
 def _repeated_ids(
-    blocks: Sequence[Rows], entities: np.ndarray
+    blocks: Sequence[EntityBlock], entities: np.ndarray
 ) -> Iterator[tuple[str, dict[str, _Naming]]]:
     """Yields each id that may clash, with what each source calls it."""
     if not blocks:
@@ -84,7 +84,9 @@ def _repeated_ids(
     yield id, namings
 
 
-def _suspect_rows(blocks: Sequence[Rows], starts: np.ndarray, entities: np.ndarray) -> np.ndarray:
+def _suspect_rows(
+    blocks: Sequence[EntityBlock], starts: np.ndarray, entities: np.ndarray
+) -> np.ndarray:
     """The rows of repeated ids, sorted by entity. IRIs are global, so they cannot clash."""
     is_suspect = np.zeros(int(entities.max(initial=0)) + 1, np.bool_)
     for start, block in zip(starts, blocks, strict=False):

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ....schemas.arrow import knowledge_tables as tables
 from ..kernels.arrays import column, look_up, offsets_of, pc
-from .base import block_starts, keys_of, local_names
+from .base import block_starts, hash_keys, local_names
 
 
 def number_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -26,7 +26,7 @@ def number_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return numbers, np.sort(first_rows)
 
 
-def index_of(blocks: Sequence[pa.Table]) -> tuple[np.ndarray, np.ndarray]:
+def build_name_index(blocks: Sequence[pa.Table]) -> tuple[np.ndarray, np.ndarray]:
     """The sorted hashes of all unambiguous names, and the entity of each.
 
     Ids take precedence over pages, then come names, and last the local names of IRIs.
@@ -55,7 +55,7 @@ def _sorted_keys(blocks: Sequence[pa.Table], field: str) -> tuple[np.ndarray, np
         is_useful = pc.not_equal(names, "")
         if field != "id":
             is_useful = pc.and_(is_useful, pc.not_equal(names, ids))
-        keys.append(keys_of(names.filter(is_useful)))
+        keys.append(hash_keys(names.filter(is_useful)))
         entities.append((start + np.flatnonzero(np.asarray(is_useful, bool))).astype(np.int32))
     keys = np.concatenate(keys)
     order = np.argsort(keys)
@@ -83,7 +83,7 @@ def merge_rows(rows: pa.Table, entities: np.ndarray) -> list[pa.Array]:
         """Each entity's distinct, non-empty values, without its own entry of `exclude`."""
         values = lists.flatten()
         owners = entities[np.asarray(pc.list_parent_indices(lists))]
-        pair_keys = keys_of(values) + owners.astype(np.uint64)
+        pair_keys = hash_keys(values) + owners.astype(np.uint64)
         kept = np.sort(np.unique(pair_keys, return_index=True)[1])
         kept = kept[np.asarray(pc.binary_length(values))[kept] > 0]
         if exclude is not None:

@@ -5,7 +5,7 @@ from itertools import groupby, islice
 
 from .items import Entity, Item, Statement
 from .rdf import FIELD_BY_PREDICATE, Triple, local_name, read_triples
-from .records import Opened
+from .records import KnowledgeFile
 from .wikidata import label_codes
 from .wikidata_rdf import WikidataSubjects
 
@@ -13,7 +13,7 @@ MAX_SUBJECT_TRIPLES = 100_000  # A subject with more triples is read in several 
 _TYPE_PREDICATES = ("22-rdf-syntax-ns#type", "/prop/direct/P31")
 
 
-def read_ntriples(file: Opened, language: str) -> Iterator[Item]:
+def read_ntriples(file: KnowledgeFile, language: str) -> Iterator[Item]:
     wikidata = WikidataSubjects(file, language)
     codes = label_codes(language)
     for _, subject_triples in groupby(read_triples(file), key=lambda triple: triple.head):

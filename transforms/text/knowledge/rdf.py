@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..readers.records import Fault, RecordFile
+from ..readers.records import RecordError, RecordFile
 
 BLANK_NODE = "_:"
 # The keys are the predicates' local names, so this covers RDFS, SKOS, FOAF, DC and schema.org.
@@ -39,7 +39,9 @@ def read_triples(file: RecordFile) -> Iterator[Triple]:
             continue
         match = _TRIPLE.fullmatch(line.decode())
         if not match:
-            raise Fault(number, "expected `<subject> <predicate> <object> .`, as in N-Triples.")
+            raise RecordError(
+                number, "expected `<subject> <predicate> <object> .`, as in N-Triples."
+            )
         head_iri, head_blank, predicate, tail_iri, tail_blank, literal, language = match.groups()
         head = _unescape(head_iri or head_blank or "")
         relation = _unescape(predicate)
@@ -49,7 +51,7 @@ def read_triples(file: RecordFile) -> Iterator[Triple]:
             continue
         tail = _unescape(tail_iri or tail_blank or "")
         if not (head and relation and tail):
-            raise Fault(number, "an IRI is empty. Mend the triple.")
+            raise RecordError(number, "an IRI is empty. Mend the triple.")
         yield Triple(head, relation, tail, number)
 
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 
 from ....schemas.config.knowledge import KnowledgeTable
-from ..readers.records import Fault
+from ..readers.records import RecordError
 from ..readers.tabular.printed import printed_list
 from ..readers.values import is_null, stringify
 from .base import IRI_SCHEME
 from .items import Entity, Item, Statement
 from .ntriples import read_ntriples
-from .records import Opened
+from .records import KnowledgeFile
 from .wikidata import is_wikidata, read_wikidata
 
 _OFFSET = re.compile("[0-9]{1,12}")
@@ -21,25 +21,27 @@ _TURTLE = re.compile(rb"(?im)^\s*@?(prefix|base)\s+\S*\s*<")
 
 
 def is_wiki(table: KnowledgeTable) -> bool:
-    with Opened("entities", table) as file:
+    with KnowledgeFile("entities", table) as file:
         return file.format == "delimited" and bool(_WIKI.match(file.head))
 
 
-def read_items(file: Opened, language: str) -> Iterator[Item]:
+def read_items(file: KnowledgeFile, language: str) -> Iterator[Item]:
     items = _read_any_format(file, language)
     return (_add_prefixes(item, file.table) for item in items) if file.table.id_prefix else items
 
 
-def read_claims(file: Opened) -> Iterator[tuple[str, int, int, str, str, int]]:
+def read_claims(file: KnowledgeFile) -> Iterator[tuple[str, int, int, str, str, int]]:
     """Yields the document, start, end, entity, text and line of each of the user's mentions."""
     for line, (document, start, end, entity, text) in file.values():
         start = _cell_text(start).removesuffix(".0")
         end = _cell_text(end).removesuffix(".0")
         if not (_OFFSET.fullmatch(start) and _OFFSET.fullmatch(end) and int(start) < int(end)):
-            raise Fault(line, f"{start!r} to {end!r} is no range of characters. They count from 0.")
+            raise RecordError(
+                line, f"{start!r} to {end!r} is no range of characters. They count from 0."
+            )
         document = _cell_text(document)
         if not document:
-            raise Fault(line, "this mention names no document.")
+            raise RecordError(line, "this mention names no document.")
         entity = _prefixed(_cell_text(entity), file.table.prefix_of("entity"))
         yield document, int(start), int(end), entity, _cell_text(text), line
 
@@ -58,7 +60,7 @@ def _prefixed(id: str, prefix: str | None) -> str:
     return prefix + id if prefix and id and not re.match(IRI_SCHEME, id) else id
 
 
-def _read_any_format(file: Opened, language: str) -> Iterator[Item]:
+def _read_any_format(file: KnowledgeFile, language: str) -> Iterator[Item]:
     if file.format != "columnar":
         if is_wikidata(file.head):
             return read_wikidata(file, language)
@@ -66,7 +68,7 @@ def _read_any_format(file: Opened, language: str) -> Iterator[Item]:
             return read_ntriples(file, language)
         is_rdf_xml = file.head.lstrip().startswith((b"<?xml", b"<rdf"))
         if is_rdf_xml or _TURTLE.search(file.head, 0, 4096):
-            raise Fault(1, "RDF is read only as N-Triples. Convert the file, as `riot` does.")
+            raise RecordError(1, "RDF is read only as N-Triples. Convert the file, as `riot` does.")
     return _read_entities(file) if file.key == "entities" else _read_statements(file)
 
 
@@ -84,18 +86,18 @@ def _cell_list(value: object, line: int) -> list[str]:
     try:
         items = printed_list(value)
     except ValueError as error:
-        raise Fault(line, error) from None
+        raise RecordError(line, error) from None
     texts = _cell_text(value).split("|") if items is None else map(_cell_text, items)
     return [text for text in map(str.strip, texts) if text]
 
 
-def _read_entities(file: Opened) -> Iterator[Entity]:
+def _read_entities(file: KnowledgeFile) -> Iterator[Entity]:
     aliases_have_bars = False
     aliases_have_commas = False
     for line, (id_cell, name_cell, alias_cell, type_cell, description, page) in file.values():
         id = _cell_text(id_cell)
         if not id:
-            raise Fault(line, "this entity has no id. Give it one, or take the row out.")
+            raise RecordError(line, "this entity has no id. Give it one, or take the row out.")
         if isinstance(name_cell, list):
             name, *aliases = _cell_list(name_cell, line) or [""]
         else:
@@ -112,9 +114,11 @@ def _read_entities(file: Opened) -> Iterator[Entity]:
         file.note(f"{file.table.path}: only | divides aliases. A comma or ; is part of one.")
 
 
-def _read_statements(file: Opened) -> Iterator[Statement]:
+def _read_statements(file: KnowledgeFile) -> Iterator[Statement]:
     for line, values in file.values():
         head, relation, tail = map(_cell_text, values)
         if not (head and relation and tail):
-            raise Fault(line, "a triple needs a head, a relation and a tail, divided by tabs.")
+            raise RecordError(
+                line, "a triple needs a head, a relation and a tail, divided by tabs."
+            )
         yield Statement(head, relation, tail, line)

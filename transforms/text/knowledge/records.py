@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from ....schemas.config.knowledge import COLUMNS, KnowledgeTable
-from ..readers.decoding import Unreadable
+from ....schemas.config.knowledge import KNOWLEDGE_COLUMNS, KnowledgeTable
+from ..readers.decoding import UnreadableError
 from ..readers.fields import SAMPLE_RECORDS
-from ..readers.records import Fault, JsonObject, RecordFile
+from ..readers.records import JsonObject, RecordError, RecordFile
 from ..readers.tabular.dialects import DELIMITERS, HEADER_ROWS
-from ..readers.tabular.rows import Expected
+from ..readers.tabular.rows import TableHints
 from ..readers.values import field_names, fold, value_at
 
 # A row is its line, and a value for each role in COLUMNS. A value is None if the file lacks it.
@@ -22,7 +22,7 @@ _JSON_LIST = re.compile(rb'\s*\[\s*("|\d+\s*,)')
 _COMMENT_FENCE_OR_BLANK = re.compile(rb"\s*(#\s|#$|```|~~~|$)")
 
 
-class Opened(RecordFile):
+class KnowledgeFile(RecordFile):
     """A file of a knowledge base. `key` says what it holds: entities, triples or mentions."""
 
     def __init__(self, key: str, table: KnowledgeTable):
@@ -31,7 +31,7 @@ class Opened(RecordFile):
         self.table = table
         self._names_by_role = {
             role: (table.columns[role],) if role in table.columns else usual_names
-            for role, usual_names in COLUMNS[key].items()
+            for role, usual_names in KNOWLEDGE_COLUMNS[key].items()
         }
         self._known_names = set(map(fold, chain(*self._names_by_role.values())))
 
@@ -42,7 +42,7 @@ class Opened(RecordFile):
                 return
             if not self.table.delimiter and _has_spaced_triples(self.head):
                 self.options = self.options.model_copy(update={"delimiter": " "})
-        expected = Expected(self._known_names, is_header=self._is_header, short_rows=True)
+        expected = TableHints(self._known_names, is_header=self._is_header, short_rows=True)
         records = self.records(expected)
         sample = list(islice(records, SAMPLE_RECORDS))
         if not sample:
@@ -67,7 +67,7 @@ class Opened(RecordFile):
         names = {fold(cell).lstrip("# ") for cell in cells if not cell.isdigit()}
         configured = self.table.columns.values()
         if configured and all(map(str.isdigit, configured)):
-            usual_names = set(chain(*COLUMNS[self.key].values()))
+            usual_names = set(chain(*KNOWLEDGE_COLUMNS[self.key].values()))
             return len(names & usual_names) > 1
         if self.key == "triples" and not configured:
             return len(names & self._known_names) > 1 or bool(names & {"relation", "predicate"})
@@ -76,8 +76,8 @@ class Opened(RecordFile):
     def _choose_columns(self, names: list[str], line: int) -> list[str | None]:
         """The file's column for each role, given the `names` of all its columns."""
         if self.key == "triples" and not self.table.columns and all(map(str.isdigit, names)):
-            if len(names) != len(COLUMNS["triples"]):
-                raise Fault(line, "expected triples: a head, a relation and a tail.")
+            if len(names) != len(KNOWLEDGE_COLUMNS["triples"]):
+                raise RecordError(line, "expected triples: a head, a relation and a tail.")
             return list(names)
 
         by_number = {str(number): name for number, name in enumerate(names, 1)}
@@ -90,7 +90,7 @@ class Opened(RecordFile):
         required = [*self.table.columns, *list(columns)[: _REQUIRED_COLUMNS[self.key]]]
         for role in required:
             if columns[role] is None:
-                raise Unreadable(
+                raise UnreadableError(
                     f"there is no column {self._names_by_role[role][0]!r}. The file has: "
                     f"{', '.join(names[:30]) or 'none'}. Say which is which, as in knowledge."
                     f"{self.key}: {{path: ..., columns: {{{role}: ...}}}}. A table with no "
@@ -105,7 +105,9 @@ class Opened(RecordFile):
             try:
                 head, relation, tail = json.loads(line)
             except (ValueError, TypeError):
-                raise Fault(number, "expected a JSON list of head, relation and tail.") from None
+                raise RecordError(
+                    number, "expected a JSON list of head, relation and tail."
+                ) from None
             yield number, [head, relation, tail]
 
 

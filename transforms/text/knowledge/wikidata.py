@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import orjson
 
-from ..readers.records import Fault, JsonObject
-from ..readers.tabular.rows import Expected
+from ..readers.records import JsonObject, RecordError
+from ..readers.tabular.rows import TableHints
 from .items import Entity, Item, Statement
-from .records import Opened
+from .records import KnowledgeFile
 
 INSTANCE_OF = "P31"
 ALL_LANGUAGES = "mul"
@@ -47,29 +47,29 @@ def wikipedia_of(language: str) -> str:
     return _WIKIPEDIA_CODES.get(base, base)
 
 
-def read_wikidata(file: Opened, language: str) -> Iterator[Item]:
+def read_wikidata(file: KnowledgeFile, language: str) -> Iterator[Item]:
     codes = label_codes(language)
     site = wikipedia_of(language).replace("-", "_") + "wiki"
     if _ONE_LINE.match(file.head):
         records = _read_dump(file)
     else:
-        records = file.records(Expected(names=["entities", "id"]))
+        records = file.records(TableHints(names=["entities", "id"]))
     for line, record in records:
         try:
             items = record.get("entities", [record])  # The API wraps its items in `entities`.
             for item in items.values() if isinstance(items, dict) else items:
                 yield from _convert_item(item, line, codes, site)
         except (KeyError, TypeError, AttributeError):
-            raise Fault(line, "this is not a Wikidata item. Replace the file.") from None
+            raise RecordError(line, "this is not a Wikidata item. Replace the file.") from None
 
 
-def _read_dump(file: Opened) -> Iterator[tuple[int, JsonObject]]:
+def _read_dump(file: KnowledgeFile) -> Iterator[tuple[int, JsonObject]]:
     """A dump is one JSON array, but each of its lines can be parsed alone."""
     for number, line in file.lines():
         try:
             records = orjson.loads(b"[%s]" % line.strip().strip(b"[], "))
         except orjson.JSONDecodeError as error:
-            raise Fault(number, f"not valid JSON ({error.msg}). Replace the file.") from None
+            raise RecordError(number, f"not valid JSON ({error.msg}). Replace the file.") from None
         for record in records:
             yield number, record
 

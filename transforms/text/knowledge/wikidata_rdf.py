@@ -10,7 +10,7 @@ import numpy as np
 
 from .items import Entity, Item, Statement
 from .rdf import BLANK_NODE, FIELD_BY_PREDICATE, Triple, local_name
-from .records import Opened
+from .records import KnowledgeFile
 from .wikidata import INSTANCE_OF, label_codes, wikipedia_of
 
 _ITEM = re.compile(r"http://www\.wikidata\.org/entity/Q(\d{1,15})")
@@ -30,7 +30,7 @@ class WikidataSubjects:
     A label's rank is the position of its language among the accepted ones, so 0 is the best.
     """
 
-    def __init__(self, file: Opened, language: str):
+    def __init__(self, file: KnowledgeFile, language: str):
         self._file = file
         self._wikipedia = f"https://{wikipedia_of(language)}.wikipedia.org/"
         self._ranks = {code: rank for rank, code in enumerate([*label_codes(language), ""])}
@@ -117,7 +117,7 @@ class WikidataSubjects:
         """
         keys = array("q")
         has_labels = False
-        for _, line in Opened(self._file.key, self._file.table).lines():
+        for _, line in KnowledgeFile(self._file.key, self._file.table).lines():
             if label := _LABEL.match(line):
                 has_labels = True
                 item_number, language = label.groups(default=b"")

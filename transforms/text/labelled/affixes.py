@@ -11,7 +11,7 @@ from typing import Any
 
 from ..words.clitics import stems_of
 from .files import Example
-from .words import spans_in, words_in
+from .words import word_spans_of, words_in
 
 MAX_AFFIX_LENGTH = 40
 # An affix is kept if a span ends at it in this share of the training words that have it. This stops
@@ -60,7 +60,7 @@ class Affixes:
         if not self.known:
             return example
         pieces = []
-        for start, end in spans_in(example):
+        for start, end in word_spans_of(example):
             cuts = sorted(start + cut for cut in self._cuts(example["text"][start:end]))
             pieces += pairwise([start, *cuts, end])
         return example | {"words": pieces}

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from .conll import Sentence, column_cells, is_conllu, read_sentences
 from .files import Example, LabelledFile
-from .words import joined
+from .words import example_from_words
 
 Mention = tuple[int, int]
 
@@ -47,7 +47,7 @@ def _read_document(file: LabelledFile, sentences: list[Sentence]) -> Example:
             matcher.add(_brackets_of(row, is_corefud), row_start, row_end=len(words))
         sentence_lengths.append(len(words) - sentence_start)
     clusters = _without_shared_mentions(file, matcher.finish())
-    return joined(words) | {"sentences": sentence_lengths, "clusters": clusters}
+    return example_from_words(words) | {"sentences": sentence_lengths, "clusters": clusters}
 
 
 def _brackets_of(row: list[str], is_corefud: bool) -> str:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from ....schemas.config.tasks import Labelling
+from ....schemas.config.tasks import LabelFileOptions
 from ....schemas.errors import TextmillError
-from ....schemas.plugins import blaming, is_reference
+from ....schemas.plugins import explaining_plugin_errors, is_reference
 from ....schemas.plugins.settings import load_declaration
 from ....schemas.sources.listing import files_at
 from .aligned import read_aligned
@@ -34,7 +34,7 @@ def files_of(paths: Sequence[str]) -> list[str]:
 
 
 def read_examples(
-    paths: Sequence[str], settings: Labelling, remarks: Remarks, labelled: bool = True
+    paths: Sequence[str], settings: LabelFileOptions, remarks: Remarks, labelled: bool = True
 ) -> list[Example]:
     """With `labelled=False`, as for prediction, labels are not read and no example is dropped."""
     files = [LabelledFile(path, settings, remarks, labelled) for path in files_of(paths)]
@@ -47,15 +47,15 @@ def read_examples(
     return examples
 
 
-def _read_files(files: list[LabelledFile], settings: Labelling) -> list[Example]:
+def _read_files(files: list[LabelledFile], settings: LabelFileOptions) -> list[Example]:
     user_reader = None
     if is_reference(settings.kind):
         user_reader = load_declaration("kind", settings.kind).read
     if user_reader:
-        with blaming(settings.kind):
-            return [example for file in files for example in file.explaining(user_reader)]
+        with explaining_plugin_errors(settings.kind):
+            return [example for file in files for example in file.read_with(user_reader)]
     if settings.label_format == "seq2seq":
         return list(read_aligned(files))
-    by_file = {file: file.explaining(READERS[settings.label_format]) for file in files}
+    by_file = {file: file.read_with(READERS[settings.label_format]) for file in files}
     doccano.drop_blank_copies({file: by_file[file] for file in files if file.tool == "doccano"})
     return [example for file in files for example in by_file[file]]

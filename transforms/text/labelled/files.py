@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 
 import orjson
 
-from ....schemas.config.tasks import Labelling
+from ....schemas.config.tasks import LabelFileOptions
 from ....schemas.errors import TextmillError
-from ..readers.decoding import Decoder, Unreadable
+from ..readers.decoding import Decoder, UnreadableError
 from ..readers.encodings import encoding_advice, is_text
 from ..readers.records import JsonObject, Record, RecordFile, reword_settings
 from ..readers.registry import UNSUPPORTED_SUFFIXES, format_by_suffix, suffix_of
-from ..readers.tabular.rows import Expected
+from ..readers.tabular.rows import TableHints
 from ..readers.values import field_names, fold, is_null, stringify, value_at
 
 T = TypeVar("T")
@@ -83,7 +83,7 @@ class LabelledFile:
         tool: The annotation tool that exported the file, if any, once `records` has been read.
     """
 
-    def __init__(self, path: str, settings: Labelling, remarks: Remarks, labelled: bool):
+    def __init__(self, path: str, settings: LabelFileOptions, remarks: Remarks, labelled: bool):
         self.path = path
         self.settings = settings
         self.labelled = labelled
@@ -248,11 +248,11 @@ class LabelledFile:
         """Turns a reader's ValueError into a TextmillError that starts with the `location`."""
         try:
             yield
-        except (ValueError, Unreadable) as error:
+        except (ValueError, UnreadableError) as error:
             message = reword_settings(str(error), _SETTINGS_OWNER)
             raise TextmillError(f"{self.location}: {message}") from None
 
-    def explaining(self, read: Callable[["LabelledFile"], Iterable[T]]) -> list[T]:
+    def read_with(self, read: Callable[["LabelledFile"], Iterable[T]]) -> list[T]:
         """Runs a reader on this file to its end, within `locating_errors`."""
         with self.locating_errors():
             return list(read(self))
@@ -264,7 +264,7 @@ class LabelledFile:
     def _read_records(self) -> list[Record]:
         configured = [name for name in self.settings.columns.values() if not name.isdecimal()]
         with RecordFile(self.path, self.settings, owner=_SETTINGS_OWNER) as file:
-            records = list(file.records(Expected(names=[*_USUAL_NAMES, *configured])))
+            records = list(file.records(TableHints(names=[*_USUAL_NAMES, *configured])))
             self._unit = file.unit
         for note in file.notes:
             self.note(note)

@@ -9,7 +9,15 @@ from ..readers.tabular.printed import parse_printed
 from ..readers.values import stringify, value_at
 from .files import Example, LabelledFile
 from .marks import END_KEYS, START_KEYS, infer_offsets, parse_mark, require_span, span_of_words
-from .words import TEXT_COLUMNS, WORD_COLUMNS, Span, find_words, joined, list_at, text_at
+from .words import (
+    TEXT_COLUMNS,
+    WORD_COLUMNS,
+    Span,
+    example_from_words,
+    find_words,
+    list_at,
+    text_at,
+)
 
 _INLINE_MENTION = re.compile(r"\[\[(?P<head>.+?)\]\]|<<(?P<tail>.+?)>>", re.DOTALL)
 _MARKER_LENGTH = len("[[]]")
@@ -39,7 +47,7 @@ def read_types(file: LabelledFile) -> Iterator[Example]:
         yield example
 
 
-def marked(text: str, count: int) -> Example:
+def parse_marked_text(text: str, count: int) -> Example:
     """Parses a text that marks `count` mentions: the first as [[so]], and a second as <<so>>."""
     heads: list[Span] = []
     tails: list[Span] = []
@@ -72,7 +80,7 @@ def _read_mentions(
     pending: list[tuple[Example, list[Mark | str]]] = []
     for fields in file.iter_fields():
         if words_column:
-            example = joined(list(map(stringify, list_at(fields, words_column))))
+            example = example_from_words(list(map(stringify, list_at(fields, words_column))))
         else:
             example = {"text": text_at(fields, text_column)}
         mentions = []
@@ -84,7 +92,7 @@ def _read_mentions(
 
     for fields, (example, mentions) in zip(file.iter_fields(), pending, strict=True):
         if not mentions:
-            yield fields, marked(example["text"], count=len(columns))
+            yield fields, parse_marked_text(example["text"], count=len(columns))
             continue
         spans: list[Span] = []
         for mention in mentions:
@@ -97,7 +105,7 @@ def _read_mentions(
 
 def _read_open_entity(file: LabelledFile) -> Iterator[tuple[JsonObject, Example]]:
     for fields in file.iter_fields():
-        parts = joined([text_at(fields, column) for column in _OPEN_ENTITY_COLUMNS])
+        parts = example_from_words([text_at(fields, column) for column in _OPEN_ENTITY_COLUMNS])
         _, mention, _ = parts["words"]
         yield fields, {"text": parts["text"], "mentions": [mention]}
 

@@ -31,7 +31,7 @@ def write_splits(settings: LabelSettings, folder: Location) -> Part:
     return Part(files=files, counters=counters, notes=remarks.lines())
 
 
-def stored_splits(part: Part) -> Splits:
+def load_splits(part: Part) -> Splits:
     return {
         split: list(map(orjson.loads, file.local().read_bytes().splitlines()))
         for split, file in part.files.items()

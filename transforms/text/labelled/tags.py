@@ -9,7 +9,7 @@ from ..readers.values import fold, stringify, value_at
 from .conll import CONLLU_COLUMNS, Sentence, column_cells, is_conllu, read_sentences
 from .files import Example, LabelledFile
 from .spans import DEFAULT_LABEL, OUTSIDE, PLAIN_SPAN_COLUMNS, SPAN_COLUMNS, read_spans
-from .words import TEXT_COLUMNS, WORD_COLUMNS, Span, joined, list_at, text_at
+from .words import TEXT_COLUMNS, WORD_COLUMNS, Span, example_from_words, list_at, text_at
 
 CHUNK_TAG = re.compile(r"O|[BIESLUM](-.+)?")
 # A space usually separates two tags, but it may be part of an entity type, as in B-FIRST NAME.
@@ -110,7 +110,7 @@ def _tagged_example(
     file: LabelledFile, words: Sequence[object], raw_tags: Sequence[object]
 ) -> Example:
     """The example also has its `line`, for errors that show only once all tags are known."""
-    example = joined(list(map(stringify, words)))
+    example = example_from_words(list(map(stringify, words)))
     if not file.labelled:
         return example
     tags = [_relabel_tag(file, tag) for tag in raw_tags] if len(words) == len(raw_tags) else None

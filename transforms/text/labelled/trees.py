@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from .conll import CONLLU_COLUMNS, column_cells, read_sentences
 from .files import Example, LabelledFile
-from .words import joined, spans_in
+from .words import example_from_words, word_spans_of
 
 HEAD = CONLLU_COLUMNS.index("head")
 RELATION = CONLLU_COLUMNS.index("deprel")
@@ -25,7 +25,10 @@ def read_trees(file: LabelledFile) -> Iterator[Example]:
         expected_ids = [str(number) for number in range(1, len(words.rows) + 1)]
         if not words.rows or columns["id"] != expected_ids:
             raise ValueError("the words of this sentence are not numbered 1, 2, 3 and so on.")
-        example = joined(columns["form"]) | {"upos": columns["upos"], "xpos": columns["xpos"]}
+        example = example_from_words(columns["form"]) | {
+            "upos": columns["upos"],
+            "xpos": columns["xpos"],
+        }
         if not file.labelled:
             yield example | {"comments": sentence.comments, "rows": sentence.rows}
             continue
@@ -64,6 +67,6 @@ def as_conllu(example: Example, number: int) -> str:
 
 def _blank_rows(example: Example) -> Iterator[list[str]]:
     text = example["text"]
-    for number, (start, end) in enumerate(spans_in(example), 1):
+    for number, (start, end) in enumerate(word_spans_of(example), 1):
         misc = "SpaceAfter=No" if text[end : end + 1].strip() else "_"
         yield [str(number), text[start:end], *["_"] * 7, misc]

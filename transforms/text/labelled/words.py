@@ -29,7 +29,7 @@ def find_words(text: str, orthography: Orthography = Orthography.UNICODE) -> lis
     if text.isascii() or orthography is Orthography.LEGACY:
         return [match.span() for match in _WORD.finditer(text)]
     # Words are found among the essential characters, and then mapped back to the whole text.
-    offsets = [*orthography.essential_places(text), len(text)]
+    offsets = [*orthography.essential_positions(text), len(text)]
     essential = "".join(text[offset] for offset in offsets[:-1]).replace(ZERO_WIDTH_SPACE, " ")
     spans = []
     for essential_start, essential_end in _segment_words(essential):
@@ -50,14 +50,14 @@ def _segment_words(text: str) -> Iterator[tuple[int, int]]:
 
 
 def words_in(example: Example) -> list[str]:
-    return [example["text"][start:end] for start, end in spans_in(example)]
+    return [example["text"][start:end] for start, end in word_spans_of(example)]
 
 
-def spans_in(example: Example) -> list[Span]:
+def word_spans_of(example: Example) -> list[Span]:
     return example["words"] if "words" in example else find_words(example["text"])
 
 
-def joined(words: Sequence[str]) -> Example:
+def example_from_words(words: Sequence[str]) -> Example:
     """Makes an example of words that are already split, with a space between each two."""
     spans = []
     start = 0

@@ -18,7 +18,7 @@ ANY_CASE = 0  # Any case matches, though the alias's own counts for more.
 SAME_CASE = 1  # Only its own case matches, but for the capital that opens a sentence.
 MID_SENTENCE = 2  # As SAME_CASE, and not where any word would have these capitals.
 NEVER = 3
-RULE = 3  # the mask of those bits
+RULE_MASK = 3  # the mask of those bits
 FAMILIAR = 4  # The alias is a word that many longer names have.
 ANCHOR = 8  # The row comes from the anchor text of links.
 
@@ -44,7 +44,7 @@ SHORT_IN_CAPITALS = 6
 _PUBLIC_ID = r"^((wd:)?Q[0-9]+|https?://([a-z-]+\.)?(wikidata|dbpedia)\.org/.*)$"
 
 
-class Style(NamedTuple):
+class AliasStyle(NamedTuple):
     """What is known of each alias from its entity's record alone, whatever the other entities."""
 
     is_name: np.ndarray
@@ -52,7 +52,7 @@ class Style(NamedTuple):
     capitals_matter: np.ndarray  # Its source would write a common noun without capitals.
 
     @classmethod
-    def of(cls, entities: pa.Table, owners: np.ndarray, scope: str) -> "Style":
+    def of(cls, entities: pa.Table, owners: np.ndarray, scope: str) -> "AliasStyle":
         """`owners` has each alias's entity. The entities' names come first, in order."""
         if scope == "auto":
             is_public = pc.match_substring_regex(entities["id"], _PUBLIC_ID)
@@ -65,7 +65,7 @@ class Style(NamedTuple):
         return cls(is_name, is_general[owners], capitals_matter[owners])
 
     @classmethod
-    def of_anchors(cls, count: int) -> "Style":
+    def of_anchors(cls, count: int) -> "AliasStyle":
         return cls(
             is_name=np.ones(count, np.bool_),
             is_general=np.zeros(count, np.bool_),
@@ -99,7 +99,7 @@ class _AliasTraits(NamedTuple):
     is_all_capitals: np.ndarray
 
 
-def rules_of(atoms: Atoms, ranges: AtomRanges, language: str, style: Style) -> np.ndarray:
+def rules_of(atoms: Atoms, ranges: AtomRanges, language: str, style: AliasStyle) -> np.ndarray:
     """The rule of each alias. The commoner its words are, the more exactly it must be spelled."""
     zipf = np.where(atoms.flags & WORD, common_words(language).zipf_of(atoms.key), MAX_ZIPF)
     traits = _traits_of(atoms, ranges, zipf)
@@ -126,7 +126,7 @@ def rules_of(atoms: Atoms, ranges: AtomRanges, language: str, style: Style) -> n
     return rules.astype(np.uint8)
 
 
-def _is_too_common(traits: _AliasTraits, style: Style, is_trusted: np.ndarray) -> np.ndarray:
+def _is_too_common(traits: _AliasTraits, style: AliasStyle, is_trusted: np.ndarray) -> np.ndarray:
     # In a script without case, an alias's lack of capitals says nothing.
     threshold = np.where(
         traits.flags & CASELESS,
@@ -184,7 +184,7 @@ class RangeHashes(NamedTuple):
     prefix_keys: np.ndarray  # the keys of all proper prefixes of all ranges
 
 
-def spell_ranges(atoms: Atoms, firsts: np.ndarray, lasts: np.ndarray) -> RangeHashes:
+def hash_ranges(atoms: Atoms, firsts: np.ndarray, lasts: np.ndarray) -> RangeHashes:
     hashes = RangeHashes(
         keys=np.empty(len(firsts), np.uint64),
         spellings=np.empty(len(firsts), np.uint32),
@@ -219,9 +219,9 @@ def alias_rows(
     atoms: Atoms, ranges: AtomRanges, entities: np.ndarray, weights: np.ndarray, rules: np.ndarray
 ) -> tuple[pa.Table, np.ndarray]:
     """Returns the rows of the aliases that may be linked, and the keys of their prefixes."""
-    kept = rules & RULE != NEVER
+    kept = rules & RULE_MASK != NEVER
     firsts, lasts = ranges[0][kept], ranges[1][kept]
-    hashes = spell_ranges(atoms, firsts, lasts)
+    hashes = hash_ranges(atoms, firsts, lasts)
     bins = np.where(lasts - firsts == 1, atoms.bin[firsts], 0)
     columns = [hashes.keys, entities[kept], hashes.spellings, weights[kept], rules[kept], bins]
     rows = pa.table(columns, tables.ALIAS_ROWS.names).cast(tables.ALIAS_ROWS)
@@ -247,9 +247,9 @@ def index_rows(
     is_from_base = (rules & ANCHOR == 0) & (entities >= 0)
     weights[is_from_base] *= np.sqrt(1 + degrees, dtype=np.float32)[entities[is_from_base]]
     if exact_case:
-        rules[rules & RULE == ANY_CASE] += SAME_CASE - ANY_CASE
+        rules[rules & RULE_MASK == ANY_CASE] += SAME_CASE - ANY_CASE
     is_everyday_word = (rules & FAMILIAR > 0) & is_mostly_lower[bins]
-    rules[(rules & RULE == SAME_CASE) & is_everyday_word] += MID_SENTENCE - SAME_CASE
+    rules[(rules & RULE_MASK == SAME_CASE) & is_everyday_word] += MID_SENTENCE - SAME_CASE
 
     is_first = np.zeros(len(keys), np.bool_)
     is_first[:1] = True

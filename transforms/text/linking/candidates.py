@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....schemas.config.knowledge import Linking
+from ....schemas.config.knowledge import LinkerSettings
 from ..kernels.arrays import Ragged, read_only
 from ..kernels.jit import bare_kernel, helper
-from .aliases import Aliases, spell_ranges
+from .aliases import Aliases, hash_ranges
 from .atoms import OPENS, AtomRanges, Atoms
 from .capitals import WrittenForm, are_in_capitals, case_weight, has_forced_capitals
 
@@ -41,12 +41,12 @@ def candidates_of(
     aliases: Aliases,
     ranges: AtomRanges,
     known_entities: np.ndarray,
-    settings: Linking,
+    settings: LinkerSettings,
     any_capitals: bool,
 ) -> Candidates:
     """A mention's known entity, unless that is negative, is always among its candidates."""
     firsts, lasts = ranges
-    hashes = spell_ranges(atoms, firsts, lasts)
+    hashes = hash_ranges(atoms, firsts, lasts)
     queries = _Queries(
         row_start=np.searchsorted(aliases.key, hashes.keys, "left"),
         row_end=np.searchsorted(aliases.key, hashes.keys, "right"),

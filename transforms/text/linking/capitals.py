@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.jit import bare_kernel, helper
-from .aliases import ANY_CASE, MID_SENTENCE, RULE, SHORT
+from .aliases import ANY_CASE, MID_SENTENCE, RULE_MASK, SHORT
 from .atoms import LETTERED, OPENS, WORD, Atoms
 
 OTHER_CASE_WEIGHT = 0.1  # for an alias that is not spelled as the table has it
@@ -24,12 +24,12 @@ class WrittenForm(NamedTuple):
 @helper
 def case_weight(rule: int, spelling: int, form: WrittenForm) -> float:
     """The factor for an alias row's weight where the text has this form. 0 means no match."""
-    may_be_everyday_word = rule & RULE == MID_SENTENCE and form.has_forced_capitals
+    may_be_everyday_word = rule & RULE_MASK == MID_SENTENCE and form.has_forced_capitals
     if spelling == form.spelling:
         return 0.0 if may_be_everyday_word else 1.0
     if form.opens_sentence and spelling == form.lowered_spelling:
         return 1.0
-    if rule & RULE == ANY_CASE or (form.in_capitals and not may_be_everyday_word):
+    if rule & RULE_MASK == ANY_CASE or (form.in_capitals and not may_be_everyday_word):
         return OTHER_CASE_WEIGHT
     return 0.0
 

@@ -6,10 +6,10 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.arrow.knowledge_tables import Mention
+from ....schemas.arrow.knowledge_tables import MentionKind
 from ..kernels.arrays import look_up
 from .atoms import BARRIER, DIGIT, JOINED, Atoms
-from .spans import Spans
+from .spans import MentionSpans
 
 _MONTHS = "january february march april may june july august september october november december"
 _SUFFIXES = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd", 31: "st"}
@@ -43,12 +43,12 @@ _DATE = re.compile(
 )
 
 
-def find_dates(atoms: Atoms) -> Spans:
+def find_dates(atoms: Atoms) -> MentionSpans:
     near = _atoms_near_numbers(atoms)
     matches = [match.span() for match in _DATE.finditer(_encode_atoms(atoms, near))]
     firsts, lasts = np.array(matches, np.int64).reshape(-1, 2).T // 2
     starts, ends = atoms.start[near[firsts]], atoms.end[near[lasts - 1]]
-    return Spans.unlinked(atoms.text_at(starts), starts, ends, Mention.DATE)
+    return MentionSpans.unlinked(atoms.text_at(starts), starts, ends, MentionKind.DATE)
 
 
 def _atoms_near_numbers(atoms: Atoms) -> np.ndarray:

@@ -11,16 +11,16 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.arrow.knowledge_tables import GIVEN, NAMED, Mention
+from ....schemas.arrow.knowledge_tables import GIVEN, MENTIONED_DOCUMENTS, MentionKind
 from ....schemas.arrow.tables import Split, document_name
 from ....schemas.errors import TextmillError
 from ....schemas.workspace.artifacts import Part
 from ..cleaning.normalization import normalise
 from ..kernels.arrays import column, numbers, spread_ranges
-from ..knowledge.base import KnowledgeBase, keys_of
+from ..knowledge.base import KnowledgeBase, hash_keys
 from ..offsets import CHARACTERS, UTF_16, Mark, Offsets, fits_better
 from ..wiki.redirects import targets_of
-from .spans import Spans
+from .spans import MentionSpans
 
 # Cleaning may have moved a mention by this many characters, plus this share of its offset.
 SHIFT_CHARACTERS = 20
@@ -42,24 +42,26 @@ class _Source(NamedTuple):
     file: str
 
 
-def links_of(partition: Part, redirects: Part, base: KnowledgeBase) -> Spans:
+def links_of(partition: Part, redirects: Part, base: KnowledgeBase) -> MentionSpans:
     if "links" not in partition.files:
-        return Spans.of()
+        return MentionSpans.of()
     links = partition.table("links")
     titles = targets_of(links, redirects.table("redirects"))[0]
     documents, starts, ends = (numbers(links, name) for name in GIVEN.names[:3])
-    kinds = np.full(len(links), Mention.LINK, np.uint8)
-    return Spans(documents, starts, ends, base.find(titles), kinds)
+    kinds = np.full(len(links), MentionKind.LINK, np.uint8)
+    return MentionSpans(documents, starts, ends, base.find(titles), kinds)
 
 
-def claims_of(partition: Part, claim_blocks: Sequence[Part], form: str) -> tuple[Spans, pa.Table]:
-    """The claimed mentions in kept documents, and a `NAMED` row for each document name used."""
+def claims_of(
+    partition: Part, claim_blocks: Sequence[Part], form: str
+) -> tuple[MentionSpans, pa.Table]:
+    """The claimed mentions in kept documents, and a `MENTIONED_DOCUMENTS` row for each document name used."""
     if not claim_blocks:
-        return Spans.of(), NAMED.empty_table()
+        return MentionSpans.of(), MENTIONED_DOCUMENTS.empty_table()
     documents = partition.table("documents")
     is_kept = numbers(partition.table("selection"), "split") <= Split.TEST
     names = list(_document_names(documents))
-    keys = keys_of(pa.array([name for _, name in names], pa.large_string()))
+    keys = hash_keys(pa.array([name for _, name in names], pa.large_string()))
 
     used_names: set[int] = set()
     claims: list[tuple[_Source, _Claim]] = []
@@ -80,7 +82,7 @@ def claims_of(partition: Part, claim_blocks: Sequence[Part], form: str) -> tuple
         for index, (document, name) in enumerate(names)
         if index in used_names
     ]
-    return _locate_claims(claims, documents, form), pa.Table.from_pylist(named, NAMED)
+    return _locate_claims(claims, documents, form), pa.Table.from_pylist(named, MENTIONED_DOCUMENTS)
 
 
 def _document_names(documents: pa.Table) -> Iterator[tuple[int, str]]:
@@ -101,7 +103,9 @@ def _document_names(documents: pa.Table) -> Iterator[tuple[int, str]]:
             yield row, name
 
 
-def _locate_claims(claims: list[tuple[_Source, _Claim]], documents: pa.Table, form: str) -> Spans:
+def _locate_claims(
+    claims: list[tuple[_Source, _Claim]], documents: pa.Table, form: str
+) -> MentionSpans:
     """The spans keep the order of the claims."""
     by_source: dict[_Source, list[_Claim]] = defaultdict(list)
     for source, claim in claims:
@@ -116,10 +120,10 @@ def _locate_claims(claims: list[tuple[_Source, _Claim]], documents: pa.Table, fo
     rows = []
     for source, claim in claims:
         start, end = next(spans_by_source[source])
-        rows.append((source.document, start, end, claim["entity"], Mention.GIVEN))
+        rows.append((source.document, start, end, claim["entity"], MentionKind.GIVEN))
     if not rows:
-        return Spans.of()
-    return Spans.of(pa.table(list(zip(*rows, strict=True)), schema=GIVEN))
+        return MentionSpans.of()
+    return MentionSpans.of(pa.table(list(zip(*rows, strict=True)), schema=GIVEN))
 
 
 def _require_quotes(by_source: dict[_Source, list[_Claim]], documents: pa.Table) -> None:

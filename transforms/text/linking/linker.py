@@ -9,15 +9,15 @@ import orjson
 import pyarrow as pa
 
 from ....schemas.arrow import knowledge_tables as tables
-from ....schemas.arrow.knowledge_tables import NO_ENTITY, Mention
-from ....schemas.config.knowledge import Linking
+from ....schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
+from ....schemas.config.knowledge import LinkerSettings
 from ....schemas.errors import TextmillError
 from ....schemas.workspace.artifacts import Part
 from ..kernels.arrays import Ragged, look_up
 from ..knowledge.base import KnowledgeBase
 from ..words.orthography import Orthography
 from ..words.splitter import Splitter
-from .aliases import Aliases, spell_ranges
+from .aliases import Aliases, hash_ranges
 from .atoms import WITH_CLITICS, AtomRanges, Atoms, mark_inner
 from .candidates import Candidates, candidates_of
 from .capitals import are_in_capitals, are_in_longer_names
@@ -25,7 +25,7 @@ from .dates import find_dates
 from .matching import find_aliases, linked_keys
 from .normal_text import NormalizedTexts
 from .profiles import Profiles, score_contexts
-from .spans import Spans
+from .spans import MentionSpans
 from .stems import Stems, narrow_to_stems
 
 SETTINGS = "linker.json"
@@ -40,14 +40,14 @@ COHERENCE_BONUS = 2.0  # added to the logit of an entity that the same text sure
 NAME_PART_PROBABILITY = 0.4  # that a familiar word beside another capital is a name of its own
 
 # Given texts, mentions in them and their candidates, returns a logit for each candidate.
-Reranker = Callable[[pa.Array, Spans, Ragged], np.ndarray]
+Reranker = Callable[[pa.Array, MentionSpans, Ragged], np.ndarray]
 
 
 @dataclass(frozen=True)
-class Terms:
+class LinkerConfig:
     """All the settings of a linker, which are stored with it."""
 
-    linking: Linking
+    linking: LinkerSettings
     language: str
     normalize: str
     words: Splitter
@@ -68,7 +68,7 @@ class Terms:
         return atoms
 
     def drop_clitics(
-        self, atoms: Atoms, texts: pa.Array, annotated: Spans, aliases: Aliases | None
+        self, atoms: Atoms, texts: pa.Array, annotated: MentionSpans, aliases: Aliases | None
     ) -> None:
         if (atoms.flags & WITH_CLITICS).any():
             stems = Stems.of(atoms, texts, self.language, self.words.orthography)
@@ -81,19 +81,19 @@ class Terms:
         return orjson.dumps(fields).decode()
 
     @classmethod
-    def read(cls, linker: Part) -> "Terms":
+    def read(cls, linker: Part) -> "LinkerConfig":
         fields = orjson.loads(linker.files[SETTINGS].local().read_bytes())
         if ALIASES in linker.files:
             fields["words"].setdefault("orthography", Orthography.UNICODE)
         return cls(
-            linking=Linking(**fields["linking"]),
+            linking=LinkerSettings(**fields["linking"]),
             language=fields["language"],
             normalize=fields["normalize"],
             words=Splitter.read(fields["words"]),
         )
 
 
-class Link(NamedTuple):
+class LinkedMention(NamedTuple):
     """A mention. `entity` is an id, and None unless `kind` is link, given or alias."""
 
     char_start: int
@@ -109,28 +109,28 @@ class Link(NamedTuple):
 class _Detected(NamedTuple):
     """Mentions whose entities are not chosen yet. Offsets count through all texts."""
 
-    spans: Spans
+    spans: MentionSpans
     ranges: AtomRanges  # empty for a span that can have no entity
     candidates: Candidates
     in_longer_name: np.ndarray
 
     @property
     def is_alias(self) -> np.ndarray:
-        return self.spans.kind == Mention.ALIAS
+        return self.spans.kind == MentionKind.ALIAS
 
 
 class Linker:
     def __init__(self, part: Part, reranker: Reranker | None = None):
-        self.terms = Terms.read(part)
+        self.terms = LinkerConfig.read(part)
         self.base = KnowledgeBase(part).opened()
         self.reranker = reranker
         alias_table = part.table(ALIASES if ALIASES in part.files else LEGACY_ALIASES)
         self._aliases = Aliases.of(alias_table, part.table("sieve"), part.table("barred"))
         self._profiles = Profiles.of(part.table("profiles"))
 
-    def link(self, text: str) -> list[Link]:
+    def link(self, text: str) -> list[LinkedMention]:
         """The mentions of a text, in order. Their offsets count its characters as it was given."""
-        return describe(self.read([text]), self.base, lambda _: text)
+        return describe_mentions(self.read([text]), self.base, lambda _: text)
 
     def read(self, texts: Sequence[str]) -> pa.Table:
         """Returns rows of `LINKED`, for texts that may not be normalised yet."""
@@ -143,9 +143,9 @@ class Linker:
     def find(
         self,
         texts: pa.Array,
-        annotated: Spans | None = None,
+        annotated: MentionSpans | None = None,
         is_searched: np.ndarray | None = None,
-        tagged_names: Spans | None = None,
+        tagged_names: MentionSpans | None = None,
     ) -> pa.Table:
         """Returns rows of `LINKED`. Aliases are matched in the texts that `is_searched` flags.
 
@@ -153,8 +153,8 @@ class Linker:
         aliases, dates and tagged names. But an alias gives way to a longer date or name around it.
         """
         atoms = self.terms.atoms_of(texts)
-        annotated = (annotated or Spans.of()).moved(atoms.firsts)
-        tagged_names = (tagged_names or Spans.of()).moved(atoms.firsts)
+        annotated = (annotated or MentionSpans.of()).shifted(atoms.firsts)
+        tagged_names = (tagged_names or MentionSpans.of()).shifted(atoms.firsts)
         self.terms.drop_clitics(atoms, texts, annotated, self._aliases)
 
         detected = self._detect(atoms, annotated, is_searched, tagged_names)
@@ -162,7 +162,7 @@ class Linker:
 
         entities, priors = detected.candidates
         columns = [
-            *spans.moved(-atoms.firsts),
+            *spans.shifted(-atoms.firsts),
             entities.as_lists(),
             Ragged(entities.offsets, priors).as_lists(),
             confidence,
@@ -170,10 +170,14 @@ class Linker:
         return pa.table(columns, tables.LINKED.names).cast(tables.LINKED)
 
     def _detect(
-        self, atoms: Atoms, annotated: Spans, is_searched: np.ndarray | None, tagged_names: Spans
+        self,
+        atoms: Atoms,
+        annotated: MentionSpans,
+        is_searched: np.ndarray | None,
+        tagged_names: MentionSpans,
     ) -> _Detected:
         settings = self.terms.linking
-        dates = find_dates(atoms) if settings.dates else Spans.of()
+        dates = find_dates(atoms) if settings.dates else MentionSpans.of()
         matches, starts_in_longer_names = self._match_aliases(atoms, annotated)
         is_kept = ~(
             matches.overlaps(annotated)
@@ -184,24 +188,26 @@ class Linker:
             is_kept &= is_searched[matches.text]
         spans = annotated
         for additions in (matches.where(is_kept), dates, tagged_names):
-            spans = Spans.joined([spans, additions.where(~additions.overlaps(spans))])
+            spans = MentionSpans.joined([spans, additions.where(~additions.overlaps(spans))])
 
         firsts, lasts = atoms.within(spans.start, spans.end)
-        ranges = (firsts, np.where(spans.kind > Mention.ALIAS, firsts, lasts))
+        ranges = (firsts, np.where(spans.kind > MentionKind.ALIAS, firsts, lasts))
         candidates = candidates_of(
             atoms, self._aliases, ranges, spans.entity, settings, self.terms.any_capitals
         )
         _, in_longer_name = look_up(starts_in_longer_names, spans.start)
         return _Detected(spans, ranges, candidates, in_longer_name)
 
-    def _match_aliases(self, atoms: Atoms, annotated: Spans) -> tuple[Spans, np.ndarray]:
+    def _match_aliases(
+        self, atoms: Atoms, annotated: MentionSpans
+    ) -> tuple[MentionSpans, np.ndarray]:
         """Also returns the starts of the matches that may be only part of a longer name."""
-        annotated_keys = spell_ranges(atoms, *atoms.within(annotated.start, annotated.end)).keys
+        annotated_keys = hash_ranges(atoms, *atoms.within(annotated.start, annotated.end)).keys
         linked = np.sort(linked_keys(annotated.text, annotated_keys))
         any_capitals = self.terms.any_capitals
         firsts, lasts, _, familiar = find_aliases(atoms, self._aliases, linked, any_capitals)
         starts, ends = atoms.start[firsts], atoms.end[lasts - 1]
-        matches = Spans.unlinked(atoms.text_at(starts), starts, ends, Mention.ALIAS)
+        matches = MentionSpans.unlinked(atoms.text_at(starts), starts, ends, MentionKind.ALIAS)
 
         in_longer_name = are_in_longer_names(atoms, firsts, lasts, familiar > 0)
         if any_capitals:  # In a heading, a neighbour's capitals mean nothing.
@@ -210,7 +216,7 @@ class Linker:
 
     def _disambiguate(
         self, texts: pa.Array, atoms: Atoms, detected: _Detected
-    ) -> tuple[Spans, np.ndarray]:
+    ) -> tuple[MentionSpans, np.ndarray]:
         """Takes a softmax over each alias's candidates and "no entity", and links the best.
 
         Returns the spans with their entities, and the confidence of each.
@@ -249,7 +255,7 @@ class Linker:
         is_alias = detected.is_alias
         is_confident = confidence >= self.terms.linking.min_confidence - 1e-5
         is_linked = is_alias & has_candidates & is_confident
-        unlinked_kinds = np.where(has_candidates, Mention.UNSURE, Mention.NAME)
+        unlinked_kinds = np.where(has_candidates, MentionKind.UNSURE, MentionKind.NAME)
         chosen = spans._replace(
             entity=np.where(is_linked, best_entities, spans.entity),
             kind=np.where(is_alias & ~is_linked, unlinked_kinds, spans.kind),
@@ -263,7 +269,7 @@ def _reranker_logits(
     """The reranker sees only the aliases with several candidates. Other candidates get 0."""
     entities = detected.candidates.entities
     is_reranked = detected.is_alias & (entities.lengths > 1)
-    spans = detected.spans.moved(-atoms.firsts).where(is_reranked)
+    spans = detected.spans.shifted(-atoms.firsts).where(is_reranked)
     reranked_entities = Ragged.of(entities.as_lists().filter(is_reranked))
     logits = np.zeros(len(entities.values))
     logits[is_reranked.repeat(entities.lengths)] = reranker(texts, spans, reranked_entities)
@@ -305,7 +311,9 @@ def _row_maxima(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return maxima
 
 
-def describe(linked: pa.Table, base: KnowledgeBase, text_of: Callable[[int], str]) -> list[Link]:
+def describe_mentions(
+    linked: pa.Table, base: KnowledgeBase, text_of: Callable[[int], str]
+) -> list[LinkedMention]:
     """Turns rows of `LINKED` into links with their texts, and their entities' ids and names."""
     rows = linked.to_pylist()
     entities = sorted({entity for row in rows for entity in row["candidates"]})
@@ -313,13 +321,13 @@ def describe(linked: pa.Table, base: KnowledgeBase, text_of: Callable[[int], str
     ids = dict(zip(entities, records["id"].to_pylist(), strict=True))
     names = dict(zip(entities, records["name"].to_pylist(), strict=True))
     return [
-        Link(
+        LinkedMention(
             char_start=row["char_start"],
             char_end=row["char_end"],
             text=text_of(row["document"])[row["char_start"] : row["char_end"]],
             entity=ids.get(row["entity"]),
             name=names.get(row["entity"]),
-            kind=Mention(row["kind"]).name.lower(),
+            kind=MentionKind(row["kind"]).name.lower(),
             confidence=row["confidence"],
             candidates={
                 ids[entity]: prior

@@ -6,21 +6,21 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.arrow.knowledge_tables import GIVEN, NO_ENTITY, Mention
+from ....schemas.arrow.knowledge_tables import GIVEN, NO_ENTITY, MentionKind
 from ..kernels.arrays import look_up, numbers
 
 _PAST_THE_END = 2**62
 
 
-class Spans(NamedTuple):
+class MentionSpans(NamedTuple):
     text: np.ndarray  # the index of each span's text
     start: np.ndarray
     end: np.ndarray
     entity: np.ndarray
-    kind: np.ndarray  # a `Mention`
+    kind: np.ndarray  # a `MentionKind`
 
     @classmethod
-    def of(cls, table: pa.Table | None = None) -> "Spans":
+    def of(cls, table: pa.Table | None = None) -> "MentionSpans":
         """Reads rows of `GIVEN`. Without a table there are no spans."""
         if table is None:
             return cls.of(GIVEN.empty_table())
@@ -28,47 +28,47 @@ class Spans(NamedTuple):
 
     @classmethod
     def unlinked(
-        cls, texts: np.ndarray, starts: np.ndarray, ends: np.ndarray, kind: Mention
-    ) -> "Spans":
+        cls, texts: np.ndarray, starts: np.ndarray, ends: np.ndarray, kind: MentionKind
+    ) -> "MentionSpans":
         entities = np.full(len(texts), NO_ENTITY, np.int32)
         return cls(texts, starts, ends, entities, np.full(len(texts), kind, np.uint8))
 
     @classmethod
-    def joined(cls, groups: Sequence["Spans"]) -> "Spans":
+    def joined(cls, groups: Sequence["MentionSpans"]) -> "MentionSpans":
         """Merges spans into reading order. Of two that start together, the longer comes first."""
         spans = cls(*map(np.concatenate, zip(*groups, strict=True)))
         return spans.where(np.lexsort((-spans.end, spans.start, spans.text)))
 
-    def where(self, selection: np.ndarray) -> "Spans":
-        return Spans(*(field[selection] for field in self))
+    def where(self, selection: np.ndarray) -> "MentionSpans":
+        return MentionSpans(*(field[selection] for field in self))
 
-    def among(self, texts: np.ndarray) -> "Spans":
+    def among(self, texts: np.ndarray) -> "MentionSpans":
         """The spans in these sorted texts, with each text renumbered by its index among them."""
         indices, is_present = look_up(texts, self.text)
         return self._replace(text=indices).where(is_present)
 
-    def moved(self, shifts: np.ndarray) -> "Spans":
+    def shifted(self, shifts: np.ndarray) -> "MentionSpans":
         """`shifts` has a distance for each text."""
         return self._replace(start=self.start + shifts[self.text], end=self.end + shifts[self.text])
 
-    def apart(self) -> "Spans":
+    def without_overlaps(self) -> "MentionSpans":
         """Drops the spans that start inside an earlier one."""
         text_starts = self.text.astype(np.int64) << 40
         furthest_end = np.maximum.accumulate(np.append(-1, text_starts + self.end))[:-1]
         return self.where(text_starts + self.start >= furthest_end)
 
-    def overlaps(self, others: "Spans") -> np.ndarray:
+    def overlaps(self, others: "MentionSpans") -> np.ndarray:
         """Whether each span overlaps one of the others."""
         other_starts, _ = self._next_of(others)
         return other_starts < self.end
 
-    def lies_within(self, others: "Spans") -> np.ndarray:
+    def lies_within(self, others: "MentionSpans") -> np.ndarray:
         """Whether each span lies within a longer one of the others."""
         other_starts, other_ends = self._next_of(others)
         is_shorter = self.end - self.start < other_ends - other_starts
         return (other_starts <= self.start) & (self.end <= other_ends) & is_shorter
 
-    def _next_of(self, others: "Spans") -> tuple[np.ndarray, np.ndarray]:
+    def _next_of(self, others: "MentionSpans") -> tuple[np.ndarray, np.ndarray]:
         """For each span, the start and end of the first other one that ends after its start.
 
         The offsets of both must count through all texts laid end to end.

@@ -11,7 +11,7 @@ from ..words.orthography import Orthography
 from .aliases import Aliases
 from .atoms import WITH_CLITICS, Atoms
 from .matching import find_aliases, longest_aliases_with
-from .spans import Spans
+from .spans import MentionSpans
 
 _ANNOTATED_SCORE = np.iinfo(np.int32).max
 
@@ -47,7 +47,7 @@ class Stems(NamedTuple):
 
 
 def narrow_to_stems(
-    atoms: Atoms, stems: Stems, annotated: Spans, aliases: Aliases | None, cased: bool
+    atoms: Atoms, stems: Stems, annotated: MentionSpans, aliases: Aliases | None, cased: bool
 ) -> None:
     """Replaces words in `atoms` by their best stems.
 

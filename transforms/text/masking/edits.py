@@ -6,15 +6,15 @@ import numpy as np
 import pyarrow as pa
 
 from ....schemas.arrow import tables
-from ....schemas.arrow.tables import Edit
+from ....schemas.arrow.tables import EditKind
 from ..kernels.arrays import Ragged, offsets_of
 from ..kernels.jit import bare_kernel
 from ..kernels.random import first_above, uniform, uniforms
 
 # A uniform draw below the first of these gives MASK, below the second RANDOM, and else KEEP.
 _CORRUPTION_THRESHOLDS = (0.8, 0.9)
-_RANDOM = int(Edit.RANDOM)
-_KEEP = int(Edit.KEEP)
+_RANDOM = int(EditKind.RANDOM)
+_KEEP = int(EditKind.KEEP)
 
 
 class MaskedRuns(NamedTuple):
@@ -34,7 +34,7 @@ class MaskedRuns(NamedTuple):
         return cls(offsets, rows[:count], starts[:count], ends[:count])
 
     def edits(
-        self, kinds: np.ndarray | Edit, replacements: Ragged, targets: pa.Array | None = None
+        self, kinds: np.ndarray | EditKind, replacements: Ragged, targets: pa.Array | None = None
     ) -> pa.Array:
         """Returns a list of edits for each example. The arguments have one entry for each run."""
         fields = [
@@ -63,7 +63,7 @@ def merge_edits(*edit_lists: pa.Array) -> pa.Array:
 
 def mask_all(runs: MaskedRuns, mask_id: int) -> pa.Array:
     offsets = offsets_of(runs.end - runs.start)
-    return runs.edits(Edit.MASK, Ragged(offsets, np.full(offsets[-1], mask_id)))
+    return runs.edits(EditKind.MASK, Ragged(offsets, np.full(offsets[-1], mask_id)))
 
 
 def corrupt(

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.arrow.knowledge_tables import Mention
-from ....schemas.arrow.tables import Edit
+from ....schemas.arrow.knowledge_tables import MentionKind
+from ....schemas.arrow.tables import EditKind
 from ....schemas.config.tokens import Masks
 from ..kernels.arrays import Ragged, column, offsets_of, spread_ranges
 from ..kernels.random import uniforms
@@ -14,16 +14,16 @@ from ..tokenizers.tokenizer import TextTokenizer
 from . import span_sampling
 from .edits import MaskedRuns, mask_all, merge_edits
 from .lexicon import NO_NGRAM, segment
-from .mention_offsets import Placed
+from .mention_offsets import ExampleMentions
 from .passages import Passages
 from .sentence_pairs import sentence_starts
-from .strategies import MENTION_MARKERS, Text, corrupt_picked, put_sentinels, room_for_swaps
+from .strategies import MENTION_MARKERS, MaskingInput, corrupt_picked, put_sentinels, room_for_swaps
 
 SWAP_PROBABILITY = 0.5
 MAX_SWAP_DRAWS = 8  # attempts to draw another entity's name
 
 
-def _mask_units(text: Text, settings: Masks) -> pa.Array:
+def _mask_units(text: MaskingInput, settings: Masks) -> pa.Array:
     """Baidu's ERNIE, where each example masks at the level of words, phrases or entities.
 
     A mention or a phrase is always picked whole. The units of the example's level are drawn first.
@@ -42,7 +42,7 @@ def _mask_units(text: Text, settings: Masks) -> pa.Array:
     return corrupt_picked(text, settings, picked)
 
 
-def _mask_salient_spans(text: Text, settings: Masks) -> pa.Array:
+def _mask_salient_spans(text: MaskingInput, settings: Masks) -> pa.Array:
     """Masks one mention in each sentence that has any."""
     mentions = _mentions(text)
     shape = text.passages.tokens.shape
@@ -59,21 +59,21 @@ def _mask_salient_spans(text: Text, settings: Masks) -> pa.Array:
     return mask_all(_as_runs(chosen, text), text.tokenizer.id("mask"))
 
 
-def _mark_mention(text: Text, _: Masks) -> pa.Array:
+def _mark_mention(text: MaskingInput, _: Masks) -> pa.Array:
     """Marks one mention with a mask on either side. Links and annotations go before aliases."""
     linked = _linked_mentions(text)
     draws = uniforms(text.seeds, linked.row)
-    draws[linked.field("kind") == Mention.ALIAS] += 1
+    draws[linked.field("kind") == MentionKind.ALIAS] += 1
     chosen = linked.where(_lowest_in_each_group(linked.row, draws))
 
     offsets, tokens = _tokens_of(chosen, text.passages)
     marked = np.insert(tokens, np.append(offsets[:-1], offsets[1:]), text.tokenizer.id("mask"))
     replacements = Ragged(offsets + MENTION_MARKERS * np.arange(len(offsets)), marked)
     entities = pa.array(chosen.field("entity"), pa.int64())
-    return _as_runs(chosen, text).edits(Edit.MENTION, replacements, targets=entities)
+    return _as_runs(chosen, text).edits(EditKind.MENTION, replacements, targets=entities)
 
 
-def _swap_mentions(text: Text, settings: Masks) -> pa.Array:
+def _swap_mentions(text: MaskingInput, settings: Masks) -> pa.Array:
     """WKLM's entity replacement, with masked words outside the mentions.
 
     The other names come from the text too, so that a rare spelling gives nothing away.
@@ -92,7 +92,7 @@ def _swap_mentions(text: Text, settings: Masks) -> pa.Array:
     all_names = pa.concat_arrays([names.as_lists(), pool_names.as_lists()])
     name_indices = np.where(is_swapped, len(drawn) + drawn, np.arange(len(drawn)))
     mention_edits = _as_runs(linked, text).edits(
-        kinds=np.where(is_swapped, Edit.SWAP, Edit.MENTION),
+        kinds=np.where(is_swapped, EditKind.SWAP, EditKind.MENTION),
         replacements=Ragged.of(all_names.take(name_indices)),
     )
 
@@ -102,7 +102,11 @@ def _swap_mentions(text: Text, settings: Masks) -> pa.Array:
 
 
 def _draw_substitutes(
-    text: Text, mentions: Placed, names: Ragged, pool: Placed, pool_names: Ragged
+    text: MaskingInput,
+    mentions: ExampleMentions,
+    names: Ragged,
+    pool: ExampleMentions,
+    pool_names: Ragged,
 ) -> np.ndarray:
     """For each mention, one from the pool with its type that is no alias of its entity, or -1."""
     groups = _swap_groups(mentions, names, text.tokenizer)
@@ -126,28 +130,28 @@ def _draw_substitutes(
     return drawn
 
 
-def _swap_groups(mentions: Placed, names: Ragged, tokenizer: TextTokenizer) -> np.ndarray:
+def _swap_groups(mentions: ExampleMentions, names: Ragged, tokenizer: TextTokenizer) -> np.ndarray:
     """Two names can be swapped if they have one type, and both or neither start with a space."""
     starts_with_space = tokenizer.spaced[names.values[names.offsets[:-1]]]
     return mentions.field("type").astype(np.int64) * 2 + starts_with_space
 
 
-def _mentions(text: Text) -> Placed:
+def _mentions(text: MaskingInput) -> ExampleMentions:
     assert text.mentions is not None
     return text.mentions
 
 
-def _linked_mentions(text: Text) -> Placed:
+def _linked_mentions(text: MaskingInput) -> ExampleMentions:
     mentions = _mentions(text)
     return mentions.where(mentions.field("entity") >= 0)
 
 
-def _as_runs(mentions: Placed, text: Text) -> MaskedRuns:
+def _as_runs(mentions: ExampleMentions, text: MaskingInput) -> MaskedRuns:
     offsets = offsets_of(np.bincount(mentions.row, minlength=len(text.seeds)))
     return MaskedRuns(offsets, mentions.row, mentions.start, mentions.end)
 
 
-def _tokens_of(mentions: Placed, passages: Passages) -> Ragged:
+def _tokens_of(mentions: ExampleMentions, passages: Passages) -> Ragged:
     owners, positions = spread_ranges(mentions.start, mentions.end)
     tokens = passages.tokens[mentions.row[owners], positions]
     return Ragged(offsets_of(mentions.end - mentions.start), tokens)
@@ -158,14 +162,14 @@ def _lowest_in_each_group(groups: np.ndarray, draws: np.ndarray) -> np.ndarray:
     return order[np.diff(groups[order], prepend=-1) != 0]
 
 
-def _preferred_tails(text: Text, settings: Masks) -> np.ndarray:
+def _preferred_tails(text: MaskingInput, settings: Masks) -> np.ndarray:
     """Flags the mentions that are the tail of a triple, in `fact_share` of the examples."""
     mentions = _mentions(text)
     prefers_facts = text.draw_per_example() < settings.fact_share
     return prefers_facts[mentions.row] & mentions.field("is_tail")
 
 
-def _unit_starts(text: Text) -> np.ndarray:
+def _unit_starts(text: MaskingInput) -> np.ndarray:
     """Word starts, as [example, length], where each mention counts as one word."""
     mentions = _mentions(text)
     word_starts = text.passages.word_starts
@@ -177,7 +181,7 @@ def _unit_starts(text: Text) -> np.ndarray:
 
 
 def _pick_units(
-    text: Text, settings: Masks, starts: np.ndarray, preferred: np.ndarray
+    text: MaskingInput, settings: Masks, starts: np.ndarray, preferred: np.ndarray
 ) -> np.ndarray:
     every_token = np.ones_like(starts)
     return span_sampling.pick_groups(
@@ -185,7 +189,7 @@ def _pick_units(
     )
 
 
-HIDE: dict[str, Callable[[Text, Masks], pa.Array]] = {
+MENTION_STRATEGIES: dict[str, Callable[[MaskingInput, Masks], pa.Array]] = {
     "units": _mask_units,
     "salient": _mask_salient_spans,
     "salient-sentinels": _mask_salient_spans,

@@ -10,7 +10,7 @@ from ..kernels.random import mix
 from ..kernels.search import lower_bound
 from .passages import Passages
 
-LONGEST_NGRAM = 16  # in tokens
+MAX_NGRAM_TOKENS = 16  # in tokens
 NO_NGRAM = -1
 
 
@@ -74,7 +74,7 @@ def _segment(
             if not word_starts[row, start]:
                 continue
             key = np.uint64(0)
-            for end in range(start + 1, min(length, start + LONGEST_NGRAM) + 1):
+            for end in range(start + 1, min(length, start + MAX_NGRAM_TOKENS) + 1):
                 key = mix(key, tokens[row, end - 1])
                 ends_word = end == length or word_starts[row, end]
                 if ends_word and 1 + fewest_units[end] <= fewest_units[start]:

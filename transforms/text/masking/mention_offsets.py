@@ -94,7 +94,7 @@ def find_tails(linked: pa.Table, token_starts: np.ndarray, pairs: np.ndarray) ->
     return is_tail
 
 
-class Placed(NamedTuple):
+class ExampleMentions(NamedTuple):
     """The mentions that lie wholly within some examples, in reading order."""
 
     row: np.ndarray  # the example
@@ -111,9 +111,9 @@ class Placed(NamedTuple):
         shards: np.ndarray,
         starts: np.ndarray,
         ends: np.ndarray,
-    ) -> "Placed":
+    ) -> "ExampleMentions":
         """Example i has the segments from `offsets[i]` to the next, each a range of a shard."""
-        shard_tables = [tables.PLACED.empty_table()]
+        shard_tables = [tables.TOKEN_MENTIONS.empty_table()]
         shard_segments = [np.zeros(0, np.int64)]
         for shard in np.unique(shards).tolist():
             in_shard = np.flatnonzero(shards == shard)
@@ -140,11 +140,13 @@ class Placed(NamedTuple):
             table=table,
         )
 
-    def where(self, selection: np.ndarray) -> "Placed":
+    def where(self, selection: np.ndarray) -> "ExampleMentions":
         """Selects mentions by a boolean mask or by their indices."""
         kept = np.flatnonzero(selection) if selection.dtype == np.bool_ else selection
         table = self.table.take(kept)
-        return Placed(self.row[kept], self.segment[kept], self.start[kept], self.end[kept], table)
+        return ExampleMentions(
+            self.row[kept], self.segment[kept], self.start[kept], self.end[kept], table
+        )
 
     def field(self, name: str) -> np.ndarray:
         return column(self.table, name).to_numpy(zero_copy_only=False)

@@ -67,7 +67,7 @@ def sizes_by_age(parts: Sequence[Part], counter: str, replay: Replay) -> tuple[i
     return total - new, new
 
 
-def settled(replay: Replay, parts: Sequence[Part], counter: str, rows: int) -> Replay:
+def with_replay_share(replay: Replay, parts: Sequence[Part], counter: str, rows: int) -> Replay:
     """Fills in the old text's share of `rows` training rows, unless the recipe has set it.
 
     It is half, or as near to that as keeps both ages within `MAX_PASSES`. If no share does, each

@@ -12,7 +12,7 @@ from .passages import Passages, Segments, word_at
 NEXT = 0
 RANDOM = 1
 SHORT_PAIR_PROBABILITY = 0.1
-TRIES = 10  # attempts to draw a passage from another document
+MAX_PAIR_DRAWS = 10  # attempts to draw a passage from another document
 
 
 def draw_pairs(
@@ -67,7 +67,7 @@ def sentence_starts(passages: Passages, ends_sentence: np.ndarray) -> np.ndarray
 
 def _draw_from_other_documents(anchors: Segments, draw: Callable[[int], Segments]) -> Segments:
     others = draw(0)
-    for attempt in range(1, TRIES):
+    for attempt in range(1, MAX_PAIR_DRAWS):
         is_same = (others.shard == anchors.shard) & (others.document_end == anchors.document_end)
         if not is_same.any():
             break

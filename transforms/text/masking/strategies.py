@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.arrow.tables import Edit
+from ....schemas.arrow.tables import EditKind
 from ....schemas.config.tokens import Masks
 from ..kernels.arrays import Ragged
 from ..kernels.random import uniforms
@@ -14,14 +14,14 @@ from ..tokenizers.tokenizer import SENTINELS, TextTokenizer
 from . import span_sampling
 from .edits import MaskedRuns, corrupt, mask_all, one_token_each
 from .lexicon import NO_NGRAM, segment
-from .mention_offsets import Placed
+from .mention_offsets import ExampleMentions
 from .passages import FRAME_TOKENS, Passages
 
 PROBE_RATE = 0.15
 MENTION_MARKERS = 2  # the masks on either side of a marked mention
 
 
-class Text(NamedTuple):
+class MaskingInput(NamedTuple):
     """A block of examples to mask, with a seed for each, and what is known of their corpus."""
 
     passages: Passages
@@ -29,8 +29,8 @@ class Text(NamedTuple):
     tokenizer: TextTokenizer
     frequencies: np.ndarray  # of each token in the training text
     lexicon: Ragged | None = None
-    mentions: Placed | None = None
-    others: "Text | None" = None  # examples whose mentions may be swapped into these
+    mentions: ExampleMentions | None = None
+    others: "MaskingInput | None" = None  # examples whose mentions may be swapped into these
 
     @property
     def max_spans(self) -> int:
@@ -79,7 +79,7 @@ def _length_before_corruption(settings: Masks) -> int:
     return tokens
 
 
-def corrupt_picked(text: Text, settings: Masks, picked: np.ndarray) -> pa.Array:
+def corrupt_picked(text: MaskingInput, settings: Masks, picked: np.ndarray) -> pa.Array:
     if settings.merge:
         # SpanBERT corrupts a span as a whole, and draws random tokens by frequency.
         runs = MaskedRuns.of(picked, breaks=text.passages.segment_starts)
@@ -91,22 +91,22 @@ def corrupt_picked(text: Text, settings: Masks, picked: np.ndarray) -> pa.Array:
     return corrupt(text.passages.tokens, runs, text.tokenizer.id("mask"), frequencies, text.seeds)
 
 
-def put_sentinels(text: Text, picked: np.ndarray, max_spans: int | None = None) -> pa.Array:
+def put_sentinels(text: MaskingInput, picked: np.ndarray, max_spans: int | None = None) -> pa.Array:
     """Replaces an example's n-th span by the n-th sentinel. Spans past the limit stay as text."""
     starts_span = picked & np.diff(picked, axis=1, prepend=False)
     span_numbers = np.cumsum(starts_span, axis=1)  # [example, length], counted from 1
     within_limit = span_numbers <= (max_spans or text.max_spans)
     runs = MaskedRuns.of(picked & within_limit, breaks=text.passages.segment_starts)
     sentinels = np.array(text.tokenizer.sentinels)[span_numbers[runs.row, runs.start] - 1]
-    return runs.edits(Edit.SENTINEL, one_token_each(sentinels))
+    return runs.edits(EditKind.SENTINEL, one_token_each(sentinels))
 
 
-def _mask_spans(text: Text, settings: Masks) -> pa.Array:
+def _mask_spans(text: MaskingInput, settings: Masks) -> pa.Array:
     picked = span_sampling.pick_spans(text.passages, settings.mask_rate, settings, text.seeds)
     return corrupt_picked(text, settings, picked)
 
 
-def _mask_words_or_tokens(text: Text, settings: Masks) -> pa.Array:
+def _mask_words_or_tokens(text: MaskingInput, settings: Masks) -> pa.Array:
     passages = text.passages
     every_token = np.ones_like(passages.word_starts)
     group_starts = passages.word_starts if settings.hide == "words" else every_token
@@ -116,7 +116,7 @@ def _mask_words_or_tokens(text: Text, settings: Masks) -> pa.Array:
     return corrupt_picked(text, settings, picked)
 
 
-def _mask_ngrams(text: Text, settings: Masks) -> pa.Array:
+def _mask_ngrams(text: MaskingInput, settings: Masks) -> pa.Array:
     """The pieces of a word outside the n-grams are units of their own, but are picked together."""
     assert text.lexicon is not None
     passages = text.passages
@@ -133,35 +133,35 @@ def _mask_ngrams(text: Text, settings: Masks) -> pa.Array:
     ngram_ids = units.ngrams[runs.row, runs.start].astype(np.int64)
     is_sampled = uniforms(text.seeds, runs.row) < settings.sampled
     return runs.edits(
-        kinds=np.where(is_sampled, Edit.SAMPLE, Edit.MASK),
+        kinds=np.where(is_sampled, EditKind.SAMPLE, EditKind.MASK),
         replacements=one_token_each(np.full(len(ngram_ids), mask_id)),
         targets=pa.array(ngram_ids, mask=ngram_ids == NO_NGRAM),
     )
 
 
-def _mask_with_sentinels(text: Text, settings: Masks) -> pa.Array:
+def _mask_with_sentinels(text: MaskingInput, settings: Masks) -> pa.Array:
     picked = span_sampling.pick_runs(
         text.passages, settings.mask_rate, settings.mean_span, text.max_spans, text.seeds
     )
     return put_sentinels(text, picked)
 
 
-def _mask_suffix(text: Text, _: Masks) -> pa.Array:
+def _mask_suffix(text: MaskingInput, _: Masks) -> pa.Array:
     lengths = text.passages.lengths
     prefix_lengths = 1 + (text.draw_per_example() * (lengths - 1)).astype(np.int64)
     positions = np.arange(text.passages.tokens.shape[1])
     in_suffix = (prefix_lengths[:, None] <= positions) & (positions < lengths[:, None])
     runs = MaskedRuns.of(in_suffix, breaks=text.passages.segment_starts)
     no_replacements = Ragged(np.zeros(len(runs.row) + 1, np.int64), np.zeros(0))
-    return runs.edits(Edit.SUFFIX, no_replacements)
+    return runs.edits(EditKind.SUFFIX, no_replacements)
 
 
-def _mask_nothing(text: Text, _: Masks) -> pa.Array:
+def _mask_nothing(text: MaskingInput, _: Masks) -> pa.Array:
     no_tokens = np.zeros_like(text.passages.word_starts)
     return mask_all(MaskedRuns.of(no_tokens, breaks=no_tokens), mask_id=0)
 
 
-def probe(text: Text, settings: Masks) -> pa.Array:
+def probe(text: MaskingInput, settings: Masks) -> pa.Array:
     """Masks single whole words, the same ones under every method that fills in blanks."""
     if settings.hide in ("suffix", "nothing"):
         return MASKING_STRATEGIES[settings.hide](text, settings)
@@ -178,7 +178,7 @@ def probe(text: Text, settings: Masks) -> pa.Array:
     return mask_all(runs, text.tokenizer.id("mask"))
 
 
-MASKING_STRATEGIES: dict[str, Callable[[Text, Masks], pa.Array]] = {
+MASKING_STRATEGIES: dict[str, Callable[[MaskingInput, Masks], pa.Array]] = {
     "spans": _mask_spans,
     "words": _mask_words_or_tokens,
     "tokens": _mask_words_or_tokens,

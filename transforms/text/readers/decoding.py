@@ -52,7 +52,7 @@ _READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
 codecs.register_error("textmill.invalid", lambda error: ("\udcff", error.end))  # pyright: ignore
 
 
-class Unreadable(Exception):
+class UnreadableError(Exception):
     """The file, or the rest of it, cannot be read. The message gives the cause and the remedy."""
 
 
@@ -126,7 +126,7 @@ def decompressed(path: Location) -> Iterator[bytes]:
     except _READ_ERRORS as error:
         yield b"".join(pieces)
         cause = getattr(error, "strerror", None) or f"the archive is cut off or damaged ({error})"
-        raise Unreadable(f"{cause}. Replace the file.") from None
+        raise UnreadableError(f"{cause}. Replace the file.") from None
 
 
 def _read_span(path: Location, span: range) -> Iterator[bytes]:
@@ -136,7 +136,7 @@ def _read_span(path: Location, span: range) -> Iterator[bytes]:
             for offset in span[::READ_BYTES]:
                 yield file.read(min(READ_BYTES, span.stop - offset))
     except OSError as error:
-        raise Unreadable(f"{error.strerror}. Replace the file.") from None
+        raise UnreadableError(f"{error.strerror}. Replace the file.") from None
 
 
 def _find_opener(head: bytes) -> Opener | None:
@@ -153,7 +153,7 @@ def max_decompressed_size(compressed_size: int) -> int:
 
 def check_compression_ratio(decompressed_size: int, compressed_size: int) -> None:
     if decompressed_size > max_decompressed_size(compressed_size):
-        raise Unreadable(
+        raise UnreadableError(
             f"it unpacks to over {MAX_COMPRESSION_RATIO} times its size, with {RECORD_BYTES} bytes "
             "counted for each line or row, which real text does not. If it is meant to, store it "
             "as plain text or JSON lines without compression."
@@ -164,7 +164,7 @@ def read_lines(path: str) -> Iterator[tuple[int, str]]:
     """Yields the numbered, non-blank lines of a small file, such as a list of words."""
     try:
         lines = b"".join(Decoder(path, "auto", notes=[])).split(b"\n")
-    except Unreadable as error:
+    except UnreadableError as error:
         raise TextmillError(f"{path}: {error}") from None
     for number, line in enumerate(lines, 1):
         if not is_text(line):
@@ -179,7 +179,7 @@ def _decode(decoder: codecs.IncrementalDecoder, chunk: bytes) -> bytes:
     try:
         return decoder.decode(chunk, final=not chunk).encode(errors="surrogateescape")
     except UnicodeError as error:
-        raise Unreadable(f"{error}. Check corpus.encoding, such as utf-16-le.") from None
+        raise UnreadableError(f"{error}. Check corpus.encoding, such as utf-16-le.") from None
 
 
 @contextmanager

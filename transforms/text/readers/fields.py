@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 
 from ....schemas.arrow.tables import Split
-from ....schemas.config.corpus import EVERY_FIELD, EVERY_STRING, Reading
-from .decoding import Unreadable
+from ....schemas.config.corpus import EVERY_FIELD, EVERY_STRING, ReadOptions
+from .decoding import UnreadableError
 from .formats import Document
 from .values import MISSING, field_names, fold, get_field, leaves, stringify, text_of, texts_among
 
@@ -35,7 +35,7 @@ class Fields:
 
     @classmethod
     def choose(
-        cls, sample: Sequence[object], reading: Reading, notes: list[str], fixed: bool = False
+        cls, sample: Sequence[object], reading: ReadOptions, notes: list[str], fixed: bool = False
     ) -> "Fields":
         """Chooses from the first records. `fixed` means that later ones have no other fields."""
         records = [record for record in sample[:SAMPLE_RECORDS] if isinstance(record, dict)]
@@ -144,7 +144,9 @@ def _guess_text_field(
     if len(candidates) == 1:
         return candidates[0]
     listed = ", ".join(candidates or columns)
-    raise Unreadable(f"it is not clear which field has the text. Set corpus.text_field: {listed}.")
+    raise UnreadableError(
+        f"it is not clear which field has the text. Set corpus.text_field: {listed}."
+    )
 
 
 def _describe_guess(text_field: str, prose_fields: list[str]) -> str:
@@ -173,7 +175,7 @@ def _encode(text: str) -> bytes:
 
 def _require_field(records: Sequence[object], name: str, setting: str) -> None:
     if all(get_field(record, name) is MISSING for record in records):
-        raise Unreadable(_missing_field_message(records, name, setting))
+        raise UnreadableError(_missing_field_message(records, name, setting))
 
 
 def _missing_field_message(records: Sequence[object], name: str, setting: str) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
 from ....schemas.arrow.tables import Split
-from ....schemas.config.corpus import Reading
+from ....schemas.config.corpus import ReadOptions
 from ....schemas.storage.paths import Location
 from .encodings import encoding_advice, is_text
 from .stream import Block, Stream
@@ -14,7 +14,7 @@ from .stream import Block, Stream
 MAX_BROKEN_BYTES = 1 << 16  # Only this much of a broken record is kept to show to the user.
 
 
-class Link(NamedTuple):
+class WikiLink(NamedTuple):
     char_start: int
     char_end: int
     target: str
@@ -27,7 +27,7 @@ class Page:
     wiki: str
     title: str
     redirect: str | None = None
-    links: list[Link] = field(default_factory=list)
+    links: list[WikiLink] = field(default_factory=list)
     unknown_templates: Counter[str] = field(default_factory=Counter)
 
 
@@ -56,7 +56,7 @@ class Format:
     unit: ClassVar[str] = "line"
 
     @classmethod
-    def detect(cls, stream: Stream, reading: Reading, notes: list[str]) -> Self:
+    def detect(cls, stream: Stream, reading: ReadOptions, notes: list[str]) -> Self:
         """Inspects the start of the stream, and consumes whatever precedes the first record."""
         raise NotImplementedError
 
@@ -74,6 +74,6 @@ class BinaryFormat(Format):
 
     @classmethod
     def open(
-        cls, path: Location, reading: Reading, notes: list[str]
+        cls, path: Location, reading: ReadOptions, notes: list[str]
     ) -> tuple[Self, Iterator[Block]]:
         raise NotImplementedError

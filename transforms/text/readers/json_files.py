@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
 
-from ....schemas.config.corpus import Reading
+from ....schemas.config.corpus import ReadOptions
 from .fields import SAMPLE_RECORDS, USUAL_TEXT_FIELDS, Fields
 from .formats import Document, Format, broken_document
 from .json_layouts import (
@@ -33,14 +33,14 @@ class Json(Format):
     records: str | None
 
     @classmethod
-    def detect(cls, stream: Stream, reading: Reading, notes: list[str]) -> Self:
+    def detect(cls, stream: Stream, reading: ReadOptions, notes: list[str]) -> Self:
         self, sample = cls.detect_with_sample(stream, reading, notes)
         self.fields = Fields.choose(sample, reading, notes)
         return self
 
     @classmethod
     def detect_with_sample(
-        cls, stream: Stream, reading: Reading, notes: list[str]
+        cls, stream: Stream, reading: ReadOptions, notes: list[str]
     ) -> tuple[Self, list[object]]:
         """Detects the layout without choosing fields, and also returns the first records."""
         for head, is_whole in stream.heads():

@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 import orjson
 
-from ....schemas.config.corpus import Reading
-from .decoding import Unreadable
+from ....schemas.config.corpus import ReadOptions
+from .decoding import UnreadableError
 from .encodings import is_text
 from .fields import USUAL_TEXT_FIELDS
 from .values import fold
@@ -67,7 +67,7 @@ def starts_with_a_record(head: bytes) -> bool:
 
 
 def detect_layout(
-    head: bytes, is_whole: bool, reading: Reading, notes: list[str]
+    head: bytes, is_whole: bool, reading: ReadOptions, notes: list[str]
 ) -> tuple[Layout, int] | None:
     """The layout and the offset of its first record, or None if more of the file is needed."""
     start = len(head) - len(head.lstrip())
@@ -126,7 +126,7 @@ def _detect_named_list(
 
 
 def _detect_object_layout(
-    head: bytes, start: int, is_whole: bool, reading: Reading, notes: list[str]
+    head: bytes, start: int, is_whole: bool, reading: ReadOptions, notes: list[str]
 ) -> tuple[Layout, int] | None:
     """The file starts with an object, which may be a record, a table or a wrapper of records."""
     values, _ = find_values(head, start)
@@ -145,7 +145,7 @@ def _detect_object_layout(
     if not record_lists:
         return ("values", start) if is_whole or values else None
     if prose := [name for name, offset in members.items() if _LONG_TEXT.match(head, offset)]:
-        raise Unreadable(
+        raise UnreadableError(
             f"it is not clear where the text is. Set corpus.text_field: {', '.join(prose)}; or "
             f"corpus.records: {', '.join(record_lists)}."
         )
@@ -155,12 +155,12 @@ def _detect_object_layout(
     return "wrapped", lists[record_lists[0]] + 1
 
 
-def _unknown_list_error(record_lists: list[str]) -> Unreadable:
+def _unknown_list_error(record_lists: list[str]) -> UnreadableError:
     names = ", ".join(record_lists) or "none"
-    return Unreadable(f"set corpus.records to the list of records. This file has: {names}.")
+    return UnreadableError(f"set corpus.records to the list of records. This file has: {names}.")
 
 
-def _has_text_member(head: bytes, members: Members, reading: Reading) -> bool:
+def _has_text_member(head: bytes, members: Members, reading: ReadOptions) -> bool:
     """A member counts if `corpus.text_field` names it, or if it is a string with a usual name."""
     if reading.text_field:
         roots = {fold(name).partition(".")[0] for name in reading.text_field}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import yaml
 
-from ....schemas.config.corpus import Reading
+from ....schemas.config.corpus import ReadOptions
 from .encodings import first_invalid_line, is_text
 from .formats import Document, Format, broken_document
 from .plain import PlainText, split_documents
@@ -39,7 +39,7 @@ class Html(Format):
     documents: str
 
     @classmethod
-    def detect(cls, stream: Stream, reading: Reading, notes: list[str]) -> Self:
+    def detect(cls, stream: Stream, reading: ReadOptions, notes: list[str]) -> Self:
         return cls("file" if reading.documents == "auto" else reading.documents)
 
     def cut(self, data: bytes) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from ....schemas.config.corpus import Reading
+from ....schemas.config.corpus import ReadOptions
 from .encodings import first_invalid_line, is_text
 from .formats import Document, Format, broken_document
 from .stream import SAMPLE_BYTES, Block, Stream
@@ -21,7 +21,7 @@ class PlainText(Format):
     documents: str
 
     @classmethod
-    def detect(cls, stream: Stream, reading: Reading, notes: list[str]) -> Self:
+    def detect(cls, stream: Stream, reading: ReadOptions, notes: list[str]) -> Self:
         if reading.documents != "auto":
             return cls(reading.documents)
         unit = "paragraph" if _has_paragraphs(stream.peek(SAMPLE_BYTES).strip()) else "line"

@@ -6,10 +6,10 @@ import orjson
 from pydantic import TypeAdapter
 
 from ....schemas.arrow.tables import Split
-from ....schemas.config.corpus import Reading
+from ....schemas.config.corpus import ReadOptions
 from ....schemas.plugins import is_reference
 from ....schemas.storage.paths import locate
-from .decoding import Decoder, Unreadable
+from .decoding import Decoder, UnreadableError
 from .formats import BinaryFormat, Document, Format
 from .registry import (
     NON_TEXT_SUFFIXES,
@@ -28,7 +28,7 @@ class Reader:
     `notes` collects the choices that were made automatically, for the user to see.
     """
 
-    def __init__(self, path: str, reading: Reading, span: range | None = None, line: int = 1):
+    def __init__(self, path: str, reading: ReadOptions, span: range | None = None, line: int = 1):
         """JSON lines can be read in part: `span` is a range of bytes that starts on `line`."""
         self.path = path
         self.notes: list[str] = []
@@ -77,7 +77,7 @@ class Reader:
                     stream.line = self._first_line
                 blocks = stream.blocks(self.format.cut)
             yield from blocks
-        except Unreadable as error:
+        except UnreadableError as error:
             yield Document(stream.line, None, b"", dropped=Split.BROKEN, detail=str(error))
 
     @property

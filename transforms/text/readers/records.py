@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-from ....schemas.config.corpus import EVERY_STRING, Reading, TableOptions
+from ....schemas.config.corpus import EVERY_STRING, ReadOptions, TableOptions
 from ....schemas.errors import TextmillError
 from ....schemas.storage.paths import locate
-from .decoding import Decoder, Unreadable
+from .decoding import Decoder, UnreadableError
 from .encodings import encoding_advice, first_invalid_line, is_text
 from .json_files import Json
 from .registry import COLUMNAR_MAGIC, UNSUPPORTED_SUFFIXES, format_by_suffix, suffix_of
 from .stream import SAMPLE_BYTES, Block, Stream
 from .tabular.columnar import metadata_of, records_of
-from .tabular.rows import DelimitedTable, Expected
+from .tabular.rows import DelimitedTable, TableHints
 
 JsonObject = dict[str, Any]
 
@@ -27,7 +27,7 @@ class Record(NamedTuple):
     fields: JsonObject
 
 
-class Fault(Exception):
+class RecordError(Exception):
     """An error in one line or row of a file."""
 
     def __init__(self, line: int, reason: object):
@@ -59,8 +59,8 @@ class RecordFile:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        if isinstance(error, Fault | Unreadable):
-            position = f", {self.unit} {error.line}" if isinstance(error, Fault) else ""
+        if isinstance(error, RecordError | UnreadableError):
+            position = f", {self.unit} {error.line}" if isinstance(error, RecordError) else ""
             message = reword_settings(str(error), self._owner)
             raise TextmillError(f"{self.path}{position}: {message}") from None
 
@@ -103,12 +103,12 @@ class RecordFile:
                 if line.strip():
                     yield number, line
 
-    def records(self, expected: Expected) -> Iterator[Record]:
+    def records(self, expected: TableHints) -> Iterator[Record]:
         """A table with no header, or a JSON list, has the fields `1`, `2` and so on."""
         if self.format == "columnar":
             return map(Record._make, enumerate(records_of(locate(self.path)), 1))
         if b"\0\0" in self.head or suffix_of(self.path) in UNSUPPORTED_SUFFIXES:
-            raise Unreadable(
+            raise UnreadableError(
                 "this is not a text file. Export it as CSV, TSV, JSON lines or Parquet."
             )
         return self._read_json(expected) if self.format == "json" else self._read_table(expected)
@@ -117,21 +117,21 @@ class RecordFile:
         for block in self._stream.blocks(cut):
             if not is_text(block.data):
                 index, line = first_invalid_line(block.data)
-                raise Fault(block.line + index, encoding_advice(line))
+                raise RecordError(block.line + index, encoding_advice(line))
             yield block
 
-    def _read_json(self, expected: Expected) -> Iterator[Record]:
-        reading = Reading(text_field=list(expected.names) or [EVERY_STRING])
+    def _read_json(self, expected: TableHints) -> Iterator[Record]:
+        reading = ReadOptions(text_field=list(expected.names) or [EVERY_STRING])
         json_format, _ = Json.detect_with_sample(self._stream, reading, notes=[])
         for block in self._blocks(json_format.cut):
-            for line, value in json_format.values(block, make_error=Fault):
+            for line, value in json_format.values(block, make_error=RecordError):
                 if isinstance(value, list):
                     value = {str(number): item for number, item in enumerate(value, 1)}
                 if not isinstance(value, dict):
-                    raise Fault(line, "not a JSON object. Each record must be one.")
+                    raise RecordError(line, "not a JSON object. Each record must be one.")
                 yield Record(line, value)
 
-    def _read_table(self, expected: Expected) -> Iterator[Record]:
+    def _read_table(self, expected: TableHints) -> Iterator[Record]:
         if format_by_suffix(self.path) == "csv":
             expected = expected._replace(delimiter=",")
         table, _ = DelimitedTable.detect(self._stream, self.options, expected, self._notes)
@@ -139,6 +139,6 @@ class RecordFile:
         for block in self._blocks(table.dialect.cut):
             for row, error in table.rows(block):
                 if error:
-                    raise Fault(row.line, error)
+                    raise RecordError(row.line, error)
                 record = table.record(row)
                 yield Record(row.line, record if len(record) == len(blank) else blank | record)

@@ -4,9 +4,9 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from ....schemas.config.corpus import Reading
+from ....schemas.config.corpus import ReadOptions
 from ....schemas.lazy import resolve
-from .decoding import COMPRESSED_SUFFIXES, Decoder, Unreadable
+from .decoding import COMPRESSED_SUFFIXES, Decoder, UnreadableError
 from .formats import Format
 from .json_layouts import starts_with_a_record
 from .stream import SAMPLE_BYTES, Stream
@@ -69,12 +69,12 @@ def format_by_suffix(name: str) -> str | None:
     return _FORMAT_BY_SUFFIX.get(suffix_of(name))
 
 
-def format_by_content(stream: Stream, decoder: Decoder, suffix: str, reading: Reading) -> str:
+def format_by_content(stream: Stream, decoder: Decoder, suffix: str, reading: ReadOptions) -> str:
     """Detects the format of a file whose suffix names none, such as a Spark job's part-00000."""
     head = stream.peek(SAMPLE_BYTES)
     if suffix in UNSUPPORTED_SUFFIXES or head.startswith(b"%PDF-"):
         unsupported = suffix if suffix in UNSUPPORTED_SUFFIXES else ".pdf"
-        raise Unreadable(
+        raise UnreadableError(
             f"textmill does not read {unsupported} files. Unpack it or export its text, or leave "
             "it out."
         )
@@ -85,13 +85,13 @@ def format_by_content(stream: Stream, decoder: Decoder, suffix: str, reading: Re
     if head.startswith(b"WARC/1."):
         return "wet"
     if suffix == ".xml":
-        raise Unreadable(
+        raise UnreadableError(
             "this XML is not a MediaWiki dump. Set corpus.format to html to take all of its text."
         )
     if decoder.magic.startswith(COLUMNAR_MAGIC):
         return "parquet"
     if head.count(b"\0") > 2 + len(head) // 1000:
-        raise Unreadable(
+        raise UnreadableError(
             "this is not a text file. Leave it out, or set corpus.format or corpus.encoding."
         )
     return "json" if reading.documents == "auto" and starts_with_a_record(head) else "text"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from .decoding import Unreadable
+from .decoding import UnreadableError
 
 BLOCK_BYTES = 12 << 20
 SAMPLE_BYTES = 1 << 20  # A file's layout is detected from this much of its start.
@@ -25,7 +25,7 @@ class Stream:
         self._buffer = b""
         self._is_exhausted = False
         # A read error is deferred, because the text that came before it is still good.
-        self._error: Unreadable | None = None
+        self._error: UnreadableError | None = None
 
     def peek(self, size: int) -> bytes:
         """Returns the next `size` bytes, or all that are left, without consuming them."""
@@ -38,7 +38,7 @@ class Stream:
                     buffered += len(pieces[-1])
             except StopIteration:
                 self._is_exhausted = True
-            except Unreadable as error:
+            except UnreadableError as error:
                 self._is_exhausted = True
                 self._error = error
             self._buffer = b"".join(pieces)
@@ -51,7 +51,7 @@ class Stream:
         while len(head) == size:
             yield head, False
             if size >= MAX_RECORD_BYTES:
-                raise Unreadable(
+                raise UnreadableError(
                     f"this record is longer than the limit of {MAX_RECORD_BYTES >> 20} MB. Divide "
                     "it, or look for a quote or a bracket that is never closed."
                 )

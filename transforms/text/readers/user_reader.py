@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from tempfile import TemporaryFile
 
 from ....schemas.errors import TextmillError
-from ....schemas.plugins import describe, load_reference
+from ....schemas.plugins import describe_plugin_error, load_reference
 from ....schemas.storage.paths import Location
-from .decoding import Unreadable, decompressed
+from .decoding import UnreadableError, decompressed
 
 
 def json_lines_of(reference: str, path: Location) -> Iterator[bytes]:
@@ -21,10 +21,12 @@ def json_lines_of(reference: str, path: Location) -> Iterator[bytes]:
         file.seek(0)
         try:
             yield from map(_as_json_line, read(file))
-        except (TextmillError, Unreadable):
+        except (TextmillError, UnreadableError):
             raise
         except Exception as error:
-            raise Unreadable(f"{reference} failed: {describe(error, reference)}") from error
+            raise UnreadableError(
+                f"{reference} failed: {describe_plugin_error(error, reference)}"
+            ) from error
 
 
 def _as_json_line(record: object) -> bytes:

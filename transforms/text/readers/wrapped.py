@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import ClassVar, Self
 
-from ....schemas.config.corpus import Reading
+from ....schemas.config.corpus import ReadOptions
 from .encodings import is_text
 from .formats import Document, Format, broken_document
 from .pages import visible_text
@@ -34,7 +34,7 @@ class Wrapped(Format):
     opening: ClassVar[re.Pattern[bytes]]
 
     @classmethod
-    def detect(cls, stream: Stream, reading: Reading, notes: list[str]) -> Self:
+    def detect(cls, stream: Stream, reading: ReadOptions, notes: list[str]) -> Self:
         return cls(reading.documents)
 
     def cut(self, data: bytes) -> int:

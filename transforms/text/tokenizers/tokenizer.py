@@ -107,7 +107,7 @@ class TextTokenizer:
         matching = {"split_special_tokens": not fills_blanks, ADDED_TOKENS: added_by_id}
         write_json(folder / CONFIG_JSON, config | self.config | matching)
 
-    def suited(self, decodes: bool) -> "TextTokenizer":
+    def with_special_tokens(self, decodes: bool) -> "TextTokenizer":
         """Adds the special tokens that an encoder needs, or an encoder-decoder if it `decodes`.
 
         New tokens come last, so the ids of text stay as they are.
@@ -130,7 +130,7 @@ class TextTokenizer:
         backend.post_processor = Template(first, middle=[sep], last=[sep]).processor(backend)
         return extended
 
-    def predicting(self) -> "TextTokenizer":
+    def for_language_model(self) -> "TextTokenizer":
         """The tokenizer of a language model: `start` comes before a text, and `sep` ends one."""
         eos = self.roles.get("eos") or self.roles.get("sep", END_OF_TEXT)
         tokenizer = self
@@ -138,9 +138,9 @@ class TextTokenizer:
             backend = self._copy_backend()
             backend.add_special_tokens([eos])
             tokenizer = self.make(backend, self.config | {"sep_token": eos})
-        return tokenizer.following(tokenizer.template(causal=True))
+        return tokenizer.with_template(tokenizer.template(causal=True))
 
-    def following(
+    def with_template(
         self, template: Template, pairs: bool = False, segments: bool = False
     ) -> "TextTokenizer":
         """The same tokenizer, with a post-processor that applies this template in other tools."""
@@ -228,7 +228,7 @@ class TextTokenizer:
         require_unicode(text)
         return self._text_encoder.encode(text, add_special_tokens=False).ids
 
-    def ids_amid(self, text: str) -> list[int]:
+    def ids_mid_text(self, text: str) -> list[int]:
         """Encodes text as if after a word, since some tokenizers add a token at a text's start."""
         prefix = self.ids("a")
         with_prefix = self.ids(f"a {text}")
@@ -262,7 +262,7 @@ class TextTokenizer:
         encoded = Ragged(offsets_of(np.concatenate(lengths)), np.concatenate(ids))
         return encoded, np.concatenate(spans).reshape(-1, 2)
 
-    def tidy(self, documents: Ragged) -> np.ndarray | None:
+    def tokens_to_keep(self, documents: Ragged) -> np.ndarray | None:
         """Which tokens to keep of documents that were encoded chunk by chunk. None keeps all."""
         return None
 
@@ -339,7 +339,7 @@ def _load_backend(tokenizer_json: bytes, config: Mapping[str, Any]) -> Tokenizer
 @lru_cache(2)
 def _open_cached(files: tuple[tuple[str, File], ...], decodes: bool | None) -> TextTokenizer:
     tokenizer = TextTokenizer.open({name: file.local() for name, file in files})
-    return tokenizer if decodes is None else tokenizer.suited(decodes)
+    return tokenizer if decodes is None else tokenizer.with_special_tokens(decodes)
 
 
 def _batches(texts: Sequence[str]) -> Iterator[Sequence[str]]:

@@ -40,7 +40,7 @@ class WordTokenizer(TextTokenizer):
     def config(self) -> dict[str, Any]:
         return super().config | {WORDS: self._settings}
 
-    def tidy(self, documents: Ragged) -> np.ndarray:
+    def tokens_to_keep(self, documents: Ragged) -> np.ndarray:
         """Drops each `END` that repeats another, or lacks a word on one side in its document."""
         ends = np.flatnonzero(documents.values == END)
         document_of_end = np.searchsorted(documents.offsets, ends, "right") - 1
@@ -64,7 +64,7 @@ class WordTokenizer(TextTokenizer):
         require_unicode(text)
         normalized = normalise(pa.array([text], pa.large_string()), self._settings["normalize"])
         encoded, _ = self.encode(normalized.to_pylist())
-        return encoded.values[self.tidy(encoded)].tolist()
+        return encoded.values[self.tokens_to_keep(encoded)].tolist()
 
     def encode(self, texts: Sequence[str]) -> tuple[Ragged, np.ndarray]:
         data = Ragged.of(pa.array(texts, pa.large_string()))

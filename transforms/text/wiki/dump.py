@@ -8,8 +8,8 @@ from typing import Self
 from xml.etree import ElementTree
 
 from ....schemas.arrow.tables import Split
-from ....schemas.config.corpus import Reading
-from ..readers.decoding import Unreadable
+from ....schemas.config.corpus import ReadOptions
+from ..readers.decoding import UnreadableError
 from ..readers.formats import Document, Format, Page, broken_document
 from ..readers.stream import SAMPLE_BYTES, Block, Stream
 from .markup import read_wikitext
@@ -27,7 +27,7 @@ class Dump(Format):
     site: Site
 
     @classmethod
-    def detect(cls, stream: Stream, reading: Reading, notes: list[str]) -> Self:
+    def detect(cls, stream: Stream, reading: ReadOptions, notes: list[str]) -> Self:
         match = re.search(rb"(?s)<siteinfo>.*?</siteinfo>", stream.peek(SAMPLE_BYTES))
         try:
             info = ElementTree.fromstring(match[0] if match else "<siteinfo/>")
@@ -37,7 +37,9 @@ class Dump(Format):
                 if namespace.text
             }
         except (ElementTree.ParseError, KeyError, ValueError) as error:
-            raise Unreadable(f"its <siteinfo> is damaged ({error}). Replace the file.") from None
+            raise UnreadableError(
+                f"its <siteinfo> is damaged ({error}). Replace the file."
+            ) from None
         site = Site(
             name=info.findtext("dbname") or info.findtext("base") or "",
             capitalises=info.findtext("case") != "case-sensitive",

@@ -8,7 +8,7 @@ and LINK_END.
 import re
 from collections import Counter
 
-from ..readers.formats import Link
+from ..readers.formats import WikiLink
 from .expansion import expand_templates, remove_tags
 from .site import LinkKind, Site, decode_entities
 
@@ -56,7 +56,7 @@ _REFERENCE_HEADINGS = set(
 )
 
 
-def read_wikitext(wikitext: str, site: Site, unknown: Counter[str]) -> tuple[str, list[Link]]:
+def read_wikitext(wikitext: str, site: Site, unknown: Counter[str]) -> tuple[str, list[WikiLink]]:
     """The text has a line per paragraph, heading and item. `unknown` counts unknown templates."""
     for control in map(chr, range(9)):  # These include our own markers.
         wikitext = wikitext.replace(control, "")
@@ -191,7 +191,7 @@ def _tidy(line: str) -> str:
     return _SPACE_BEFORE_PUNCTUATION.sub("", " ".join(line.split()))
 
 
-def _extract_links(text: str, targets: list[str]) -> tuple[str, list[Link]]:
+def _extract_links(text: str, targets: list[str]) -> tuple[str, list[WikiLink]]:
     """Removes the links' markers, and returns where each link is in the final text."""
     before_links, *from_each_link = text.split(LINK_START)
     pieces = [before_links.replace(LINK_END, "")]
@@ -203,7 +203,7 @@ def _extract_links(text: str, targets: list[str]) -> tuple[str, list[Link]]:
         words = label.strip()
         if is_closed and words:
             start = length + label.index(words)
-            links.append(Link(start, start + len(words), targets[int(number)]))
+            links.append(WikiLink(start, start + len(words), targets[int(number)]))
         piece = label + after_label.replace(LINK_END, "")
         pieces.append(piece)
         length += len(piece)

@@ -6,7 +6,7 @@ import pyarrow as pa
 from ..kernels.arrays import column, look_up, numbers, pc
 
 
-def follow(redirects: pa.Table) -> list[pa.Array | np.ndarray]:
+def resolve_redirects(redirects: pa.Table) -> list[pa.Array | np.ndarray]:
     """Resolves each redirect to the end of its chain. A loop ends at one of its own titles.
 
     Returns the columns key, target key, target and title, sorted by key.

@@ -61,7 +61,7 @@ class Stem(NamedTuple):
 @lru_cache(1 << 16)
 def stems_of(word: str, language: str = "") -> tuple[Stem, ...]:
     """All stems that the letters allow, the longest first. `language` is that of the text."""
-    positions = list(Orthography.UNICODE.essential_places(word))
+    positions = list(Orthography.UNICODE.essential_positions(word))
     plain = "".join(word[position] for position in positions)
     stems = list(_without_particles(plain))
     base_language = re.split("[-_]", language.lower())[0]

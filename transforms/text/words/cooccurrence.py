@@ -26,7 +26,7 @@ _MAX_EXACT_DISTANCE = 22
 _PREFETCH_DISTANCE = 12
 
 
-class Rows(NamedTuple):
+class CooccurrenceRows(NamedTuple):
     """The rows of the matrix from word `start` on, in compressed sparse row form."""
 
     start: int
@@ -36,7 +36,7 @@ class Rows(NamedTuple):
     sides: int  # With 2, context 2c is c before the word, and 2c + 1 is c after it.
 
     @classmethod
-    def of(cls, table: pa.Table) -> "Rows":
+    def of(cls, table: pa.Table) -> "CooccurrenceRows":
         contexts = Ragged.of(column(table, "contexts"))
         return cls(
             start=int(numbers(table, "word")[0]),
@@ -46,7 +46,7 @@ class Rows(NamedTuple):
             sides=int(table.schema.metadata[b"sides"]),
         )
 
-    def frozen(self) -> "Rows":
+    def frozen(self) -> "CooccurrenceRows":
         return self._replace(
             offsets=read_only(self.offsets),
             contexts=read_only(self.contexts),
@@ -100,7 +100,7 @@ def _even_ranges(costs: np.ndarray) -> list[tuple[int, int]]:
     return list(pairwise(sorted({0, *edges.tolist(), len(costs)})))
 
 
-def sum_rows(counts: Iterable[Rows], start: int, end: int) -> Rows:
+def sum_rows(counts: Iterable[CooccurrenceRows], start: int, end: int) -> CooccurrenceRows:
     """Adds up the rows from `start` to `end` of several counts, each of which has some of them."""
     from scipy.sparse import csr_array
 
@@ -114,12 +114,14 @@ def sum_rows(counts: Iterable[Rows], start: int, end: int) -> Rows:
         contexts = rows.contexts[cells].view(np.int32)
         offsets = (offsets - offsets[0]).astype(np.int32)
         total = total + csr_array((rows.weights[cells], contexts, offsets), total.shape)
-    return Rows(
+    return CooccurrenceRows(
         start, total.indptr.astype(np.int64), total.indices.astype(np.uint32), total.data, sides
     )
 
 
-def count_rows(ids: np.ndarray, start: int, end: int, by_distance: np.ndarray, sides: int) -> Rows:
+def count_rows(
+    ids: np.ndarray, start: int, end: int, by_distance: np.ndarray, sides: int
+) -> CooccurrenceRows:
     """Counts the rows from `start` to `end` in a stream of word ids."""
     ids = read_only(ids)
     window = len(by_distance)
@@ -134,7 +136,7 @@ def count_rows(ids: np.ndarray, start: int, end: int, by_distance: np.ndarray, s
     touched = np.empty(len(sums) + 1, np.uint32)
     bitset = np.zeros(len(sums) // 64 + 1, np.uint64)
     summary = np.zeros(len(bitset) // 64 + 1, np.uint64)
-    rows = Rows(start, offsets, contexts, weights, sides)
+    rows = CooccurrenceRows(start, offsets, contexts, weights, sides)
     _accumulate(ids, positions, by_distance, sums, touched, bitset, summary, rows)
     return rows._replace(contexts=contexts[: offsets[-1]], weights=weights[: offsets[-1]])
 
@@ -181,7 +183,7 @@ def _accumulate(
     touched: np.ndarray,
     bitset: np.ndarray,
     summary: np.ndarray,
-    out: Rows,
+    out: CooccurrenceRows,
 ) -> None:
     start, offsets, contexts, weights, sides = out
     window = len(by_distance)

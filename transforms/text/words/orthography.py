@@ -90,7 +90,7 @@ class Orthography(StrEnum):
             return "".join(character.lower()[0] for character in text).replace("ς", "σ")
         return "".join(map(_folded, self.lowercase(text)))
 
-    def essential_places(self, text: str) -> Sequence[int]:
+    def essential_positions(self, text: str) -> Sequence[int]:
         """The index of each character that is not optional."""
         if self is Orthography.LEGACY or not _OPTIONAL.search(text):
             return range(len(text))

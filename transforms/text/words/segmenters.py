@@ -87,7 +87,7 @@ def segment(
     segmenter = SEGMENTERS[name]()
     matcher = _dictionary_matcher(dictionary) if dictionary else None
     for run in runs:
-        positions = orthography.essential_places(run)
+        positions = orthography.essential_positions(run)
         plain = run if len(positions) == len(run) else "".join(run[at] for at in positions)
         word_ends = accumulate(_word_lengths(plain, segmenter, matcher))
         cuts = [positions[end] for end in word_ends if end < len(plain)]

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ....schemas.config.patterns import TimedPattern
-from ....schemas.config.settings import Splitting
+from ....schemas.config.settings import WordSplitting
 from ..kernels.arrays import Ragged, offsets_of, pc
 from ..kernels.characters import classify_bytes
 from ..kernels.jit import bare_kernel
@@ -38,7 +38,7 @@ _CLASS_BY_ROLE = {
 
 @dataclass(frozen=True)
 class Splitter:
-    """The settings of `Splitting`, with the words of its dictionary in place of their files."""
+    """The settings of `WordSplitting`, with the words of its dictionary in place of their files."""
 
     split: str = "unicode"
     segmenter: str = "auto"
@@ -46,7 +46,7 @@ class Splitter:
     orthography: Orthography = Orthography.UNICODE
 
     @classmethod
-    def of(cls, settings: Splitting) -> "Splitter":
+    def of(cls, settings: WordSplitting) -> "Splitter":
         orthography = Orthography.of(settings.language)
         words = map(orthography.plain, read_words(settings.dictionary, "dictionary"))
         dictionary = tuple(word for word in words if _has_unspaced_script(word, orthography))

@@ -13,7 +13,7 @@ from ..files import LabelledFile
 INFO_FILE = "dataset_info.json"
 
 
-def info_beside(path: Location) -> Location | None:
+def dataset_info_beside(path: Location) -> Location | None:
     info_path = path.parent / INFO_FILE
     return info_path if info_path.is_file() else None
 
@@ -43,7 +43,7 @@ def _read_features(file: LabelledFile) -> JsonObject:
     """Looks in the metadata of the file's schema, and then in an info file beside it."""
     if metadata := RecordFile(file.path, file.settings).metadata.get(b"huggingface"):
         return json.loads(metadata).get("info", {}).get("features") or {}
-    info_path = info_beside(locate(file.path))
+    info_path = dataset_info_beside(locate(file.path))
     if not info_path:
         return {}
     try:

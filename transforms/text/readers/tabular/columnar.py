@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 
-from .....schemas.config.corpus import Reading
+from .....schemas.config.corpus import ReadOptions
 from .....schemas.storage.paths import Location, Url
 from .. import stream
 from ..decoding import (
     RECORD_BYTES,
-    Unreadable,
+    UnreadableError,
     check_compression_ratio,
     is_compressed,
     max_decompressed_size,
@@ -37,7 +37,7 @@ class Columnar(BinaryFormat):
 
     @classmethod
     def open(
-        cls, path: Location, reading: Reading, notes: list[str]
+        cls, path: Location, reading: ReadOptions, notes: list[str]
     ) -> tuple[Self, Iterator[Block]]:
         with closing(records_of(path)) as records:
             sample = list(islice(records, SAMPLE_RECORDS))
@@ -122,7 +122,7 @@ def _open_batches(
             yield _limit_size(_read_batches(file, columns), file.size())
     except (pa.ArrowException, OSError) as error:
         cause = str(error).partition("\n")[0].rstrip(". ")
-        raise Unreadable(f"the file is cut off or damaged ({cause}). Replace it.") from None
+        raise UnreadableError(f"the file is cut off or damaged ({cause}). Replace it.") from None
 
 
 def _limit_size(batches: Iterator[pa.RecordBatch], file_size: int) -> Iterator[pa.RecordBatch]:
@@ -156,7 +156,7 @@ def _read_batches(file: pa.NativeFile, columns: list[str] | None) -> Iterator[pa
         yield from parquet.iter_batches(batch_rows, columns=columns, use_threads=False)
         return
     if is_compressed(magic):
-        raise Unreadable("Parquet and Arrow files are not read within an archive. Unpack it.")
+        raise UnreadableError("Parquet and Arrow files are not read within an archive. Unpack it.")
     if magic.startswith(b"ARROW1"):
         reader = pa.ipc.open_file(file)
         batches = map(reader.get_batch, range(reader.num_record_batches))

@@ -5,15 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from .....schemas.config.corpus import Reading
-from ..decoding import Unreadable
+from .....schemas.config.corpus import ReadOptions
+from ..decoding import UnreadableError
 from ..fields import USUAL_TEXT_FIELDS, Fields
 from ..formats import Document, Format, broken_document
 from ..stream import Block, Stream
 from ..values import fold
 from .headers import count_words
 from .printed import parse_printed
-from .rows import DelimitedTable, Expected
+from .rows import DelimitedTable, TableHints
 
 _NO_HEADER_ADVICE = " If the table has no header, set corpus.header to 0."
 
@@ -27,10 +27,10 @@ class Csv(Format):
     default_delimiter: ClassVar[str] = ","
 
     @classmethod
-    def detect(cls, stream: Stream, reading: Reading, notes: list[str]) -> Self:
+    def detect(cls, stream: Stream, reading: ReadOptions, notes: list[str]) -> Self:
         text_names = reading.text_field or USUAL_TEXT_FIELDS
         names = [*text_names, *filter(None, [reading.id_field]), *reading.where]
-        expected = Expected(names, delimiter=cls.default_delimiter)
+        expected = TableHints(names, delimiter=cls.default_delimiter)
         table, rows = DelimitedTable.detect(stream, reading, expected, notes)
         if not table.columns:
             return cls(table, Fields.only_text(["text"]), printed=[])
@@ -48,8 +48,8 @@ class Csv(Format):
         advice = _NO_HEADER_ADVICE if is_header_doubtful else ""
         try:
             fields = Fields.choose(sample, reading, notes, fixed=True)
-        except Unreadable as error:
-            raise Unreadable(f"{error}{advice}") from None
+        except UnreadableError as error:
+            raise UnreadableError(f"{error}{advice}") from None
         if advice and not reading.text_field and count_words(fields.text[0]) > 2:
             notes[-1] += advice
         return cls(table, fields, printed=fields.needed_columns(printed))

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple, Self
 
 from .....schemas.config.corpus import TableOptions
-from ..decoding import Unreadable
+from ..decoding import UnreadableError
 from ..encodings import encoding_advice, is_text
 from ..stream import Block, Stream
 from ..values import fold
@@ -32,7 +32,7 @@ _LINE_END_IN_A_CELL = (
 )
 
 
-class Expected(NamedTuple):
+class TableHints(NamedTuple):
     """Hints about a table that help to detect its layout."""
 
     names: Collection[str] = ()  # Its columns may have these names.
@@ -52,7 +52,7 @@ class DelimitedTable:
 
     @classmethod
     def detect(
-        cls, stream: Stream, options: TableOptions, expected: Expected, notes: list[str]
+        cls, stream: Stream, options: TableOptions, expected: TableHints, notes: list[str]
     ) -> tuple[Self, list[Row]]:
         """Consumes whatever precedes the data. Returns the table and a sample of its data rows."""
         options = _take_sep_line(stream, options)
@@ -169,7 +169,7 @@ def _sample_stream(
         if len(rows) > 2:
             break
     if rows and not is_text(rows[0].data) and not all(is_text(row.data) for row in rows[1:3]):
-        raise Unreadable(encoding_advice(head))
+        raise UnreadableError(encoding_advice(head))
     return dialect, rows
 
 
@@ -229,12 +229,12 @@ def _has_a_name(comment: str, names: set[str], comment_mark: str) -> bool:
 
 
 def _choose_header(
-    rows: list[Row], options: TableOptions, names: set[str], expected: Expected, notes: list[str]
+    rows: list[Row], options: TableOptions, names: set[str], expected: TableHints, notes: list[str]
 ) -> Row | None:
     if options.header is not None:
         header = next((row for row in rows if row.line == options.header), None)
         if options.header and not header:
-            raise Unreadable(f"no row starts on line {options.header}. Check corpus.header.")
+            raise UnreadableError(f"no row starts on line {options.header}. Check corpus.header.")
         return header
     header = find_header(rows, names)
     if header and expected.is_header and not expected.is_header(header.cells or []):

@@ -180,7 +180,8 @@ def main() -> None:
         scores, *columns = map(list, zip(*rounds, strict=True))
         for who, (values, seconds) in (("textmill", columns[:2]), ("Trainer", columns[2:])):
             each = ", ".join(f"{value:.1%}" for value in values)
-            told = f"{SCORE_LABELS[scores[0]]} {mean_and_deviation(values)} ({each}) in {median(seconds):.0f} s"
+            label = SCORE_LABELS[scores[0]]
+            told = f"{label} {mean_and_deviation(values)} ({each}) in {median(seconds):.0f} s"
             print(f"= {name}, {who}: {told}")
         ratios = np.divide(columns[3], columns[1])
         spread = f"{ratios.min():.2f} to {ratios.max():.2f}"

@@ -1,100 +1,110 @@
 # What programs may rely on: arguments with their positions, flags, and the keys of recipes.
-bert: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention, projection,
-  block, whole_words, copies]
-bilm: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden, tied, cutoffs,
-  embedding_drop, weight_drop, activation_penalty, slowness_penalty]
-blink: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention, projection,
-  block, hard_negatives]
+bert: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions,
+  attention, projection, block, whole_words, copies]
+bilm: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
+  clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden,
+  tied, cutoffs, embedding_drop, weight_drop, activation_penalty, slowness_penalty]
+blink: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions,
+  attention, projection, block, hard_negatives]
 cbow: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power, sample]
-classify: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
-  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
-  rate, length, dropout, hidden, language, network, regression, plain_encoder, shots, template]
+classify: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
+  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
+  batch, micro_batch, rate, length, dropout, hidden, language, network, regression, plain_encoder,
+  shots, template]
 coals: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, columns]
-coref: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
-  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
-  rate, length, dropout, hidden, language, network, longest, spans_per_word, antecedents]
+coref: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
+  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
+  batch, micro_batch, rate, length, dropout, hidden, language, network, longest, spans_per_word,
+  antecedents]
 ernie-baidu: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention,
-  projection, block, lexicon, lexicon_min_count, lexicon_stop, entity_share, phrase_share]
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions,
+  attention, projection, block, lexicon, lexicon_min_count, lexicon_stop, entity_share, phrase_share]
 ernie-gram: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention,
-  projection, block, lexicon, lexicon_min_count, lexicon_stop, objective, sampled, detection_weight]
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions,
+  attention, projection, block, lexicon, lexicon_min_count, lexicon_stop, objective, sampled,
+  detection_weight]
 ernie-thu: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention,
-  projection, block, vectors, masking, fact_share, next_sentence, knowledge_layers, masks_attend]
-fasttext: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power, sample,
-  min_n, max_n, buckets]
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions,
+  attention, projection, block, vectors, masking, fact_share, next_sentence, knowledge_layers,
+  masks_attend]
+fasttext: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
+  sample, min_n, max_n, buckets]
 glove: [checkpoint_seconds, dim, init, window, weighting, epochs, x_max, alpha, rate]
-gpt: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, tokens, vectors, unlikelihood, sequence_unlikelihood,
+gpt: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
+  clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, unlikelihood, sequence_unlikelihood,
   sampling, sampling_half, preset]
 hal: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting]
 hellinger: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, columns]
-kglm: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden, tied, cutoffs,
-  embedding_drop, weight_drop, activation_penalty, slowness_penalty, reach, samples]
+kglm: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
+  clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden,
+  tied, cutoffs, embedding_drop, weight_drop, activation_penalty, slowness_penalty, reach, samples]
 knn-lm: [checkpoint_seconds, init, neighbors, weight, temperature, most_keys]
 knowbert: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention,
-  projection, block, vectors, masking, fact_share, next_sentence, layer]
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions,
+  attention, projection, block, vectors, masking, fact_share, next_sentence, layer]
 lsa: [checkpoint_seconds, dim, counts, clip, power, iterations, word_weights]
-lstm: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden, tied, cutoffs,
-  embedding_drop, weight_drop, activation_penalty, slowness_penalty, unlikelihood, sequence_unlikelihood,
-  sampling, sampling_half]
+lstm: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
+  clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden,
+  tied, cutoffs, embedding_drop, weight_drop, activation_penalty, slowness_penalty, unlikelihood,
+  sequence_unlikelihood, sampling, sampling_half]
 ngram: [checkpoint_seconds, tokens, order, smoothing, delta, prune]
-parse: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
+parse: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
+  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
+  batch, micro_batch, rate, length, dropout, hidden, language, network, decoder, tags]
+ppmi: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, smoothing,
+  shift]
+qa: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
   train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
-  rate, length, dropout, hidden, language, network, decoder, tags]
-ppmi: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, smoothing, shift]
-qa: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets, train,
-  dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch, rate,
-  length, dropout, hidden, language, network, stride, longest]
-recipe: [workspace, seed, corpus.normalize, corpus.encoding, corpus.delimiter, corpus.header, corpus.quotes,
-  corpus.comments, corpus.format, corpus.text_field, corpus.id_field, corpus.where, corpus.documents,
-  corpus.records, corpus.sources, corpus.on_error, corpus.replace, corpus.exclude, corpus.exclude_files,
-  corpus.filters.min_length, corpus.filters.max_length, corpus.filters.max_symbols, corpus.filters.max_repetition,
-  corpus.dedup, corpus.minhash.threshold, corpus.minhash.shingle, corpus.minhash.bands, corpus.minhash.rows,
-  corpus.validation, corpus.test, corpus.overlap.files, corpus.overlap.words, knowledge.entities, knowledge.triples,
-  knowledge.wiki, knowledge.language, knowledge.case, knowledge.scope, knowledge.candidates, knowledge.min_prior,
-  knowledge.min_link_probability, knowledge.min_confidence, knowledge.rerank, knowledge.dates, knowledge.mentions,
-  knowledge.match, knowledge.tagger, words.split, words.segmenter, words.dictionary, words.language,
-  words.lowercase, words.stop_words, words.min_count, words.unknown, words.phrases, words.phrase_score,
-  ngrams.longest, ngrams.min_count, tokenizer.size, tokenizer.sample, tokenizer.pretrained, tokenizer.add_words,
-  models, tasks, evaluation.similarity, evaluation.analogies, refresh.steps, refresh.epochs, refresh.rate_scale,
-  refresh.replay, refresh.grow, refresh.tolerance, refresh.gate, refresh.keep, refresh.min_text, refresh.max_wait,
-  refresh.settle, refresh.cron, tracking, compute.ray, compute.runtime_env, compute.beam, compute.memory,
-  compute.data.workers, compute.data.resources, compute.train.workers, compute.train.threads, compute.train.resources,
-  compute.train.device, compute.train.vectors, compute.train.precision, compute.train.strategy, compute.train.compile,
-  compute.train.activation_checkpointing, variables]
-relation: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
-  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
-  rate, length, dropout, hidden, language]
-rnn: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden, tied, cutoffs,
-  embedding_drop, unlikelihood, sequence_unlikelihood, sampling, sampling_half]
-roberta: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention, projection,
-  block, whole_words, packed]
+  rate, length, dropout, hidden, language, network, stride, longest]
+recipe: [workspace, seed, corpus.normalize, corpus.encoding, corpus.delimiter, corpus.header,
+  corpus.quotes, corpus.comments, corpus.format, corpus.text_field, corpus.id_field, corpus.where,
+  corpus.documents, corpus.records, corpus.sources, corpus.on_error, corpus.replace, corpus.exclude,
+  corpus.exclude_files, corpus.steps, corpus.filters.min_length, corpus.filters.max_length,
+  corpus.filters.max_symbols, corpus.filters.max_repetition, corpus.dedup, corpus.minhash.threshold,
+  corpus.minhash.shingle, corpus.minhash.bands, corpus.minhash.rows, corpus.validation, corpus.test,
+  corpus.overlap.files, corpus.overlap.words, knowledge.entities, knowledge.triples, knowledge.wiki,
+  knowledge.language, knowledge.case, knowledge.scope, knowledge.candidates, knowledge.min_prior,
+  knowledge.min_link_probability, knowledge.min_confidence, knowledge.rerank, knowledge.dates,
+  knowledge.mentions, knowledge.match, knowledge.tagger, words.split, words.segmenter, words.dictionary,
+  words.language, words.lowercase, words.stop_words, words.min_count, words.unknown, words.phrases,
+  words.phrase_score, ngrams.longest, ngrams.min_count, tokenizer.size, tokenizer.sample, tokenizer.pretrained,
+  tokenizer.add_words, models, tasks, evaluation.similarity, evaluation.analogies, refresh.steps,
+  refresh.epochs, refresh.rate_scale, refresh.replay, refresh.grow, refresh.tolerance, refresh.gate,
+  refresh.keep, refresh.min_text, refresh.max_wait, refresh.settle, refresh.cron, tracking,
+  compute.ray, compute.runtime_env, compute.beam, compute.memory, compute.concurrency, compute.data.workers,
+  compute.data.resources, compute.train.workers, compute.train.threads, compute.train.resources,
+  compute.train.device, compute.train.vectors, compute.train.precision, compute.train.strategy,
+  compute.train.compile, compute.train.activation_checkpointing, code, variables]
+relation: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
+  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
+  batch, micro_batch, rate, length, dropout, hidden, language]
+rnn: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
+  clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden,
+  tied, cutoffs, embedding_drop, unlikelihood, sequence_unlikelihood, sampling, sampling_half]
+roberta: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions,
+  attention, projection, block, whole_words, packed]
 salient-spans: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention,
-  projection, block, decoder, fact_share]
-sense-atoms: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power, sample,
-  senses, atoms, iterations]
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions,
+  attention, projection, block, decoder, fact_share]
+sense-atoms: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
+  sample, senses, atoms, iterations]
 sense-clusters: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
   sample, senses, min_uses]
-seq2seq: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
-  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
-  rate, length, dropout, hidden, language, network, attention, size, vocabulary, prefix, beams]
-skipgram: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power, sample]
+seq2seq: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
+  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
+  batch, micro_batch, rate, length, dropout, hidden, language, network, attention, size, vocabulary,
+  prefix, beams]
+skipgram: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
+  sample]
 spanbert: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
-  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention,
-  projection, block, span_p, max_span, masking, boundary, next_sentence]
-t5: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, objective, mean_span]
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions,
+  attention, projection, block, span_p, max_span, masking, boundary, next_sentence]
+t5: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, objective,
+  mean_span]
 tag: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
   train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
   rate, length, dropout, hidden, language, network]
@@ -109,8 +119,8 @@ textmill evaluate: [--templates, --json, --each, --documents, --text-field, --be
 textmill export: [--output, -o, --format, -f, --force]
 textmill fill: [--count, -n]
 textmill finetune: [--train, --output, -o, --dev, --test, --name, --force]
-textmill generate: [--max-tokens, -n, --beams, --length-penalty, --temperature, --top-k, --top-p, --seed,
-  --fact]
+textmill generate: [--max-tokens, -n, --beams, --length-penalty, --temperature, --top-k, --top-p,
+  --seed, --fact]
 textmill link: [--json]
 textmill methods: []
 textmill neighbors: [--count, -n]
@@ -127,28 +137,52 @@ textmill watch: [--local]
 textmill.flows.Result: [models/0, metrics/1, report/2, built/3, refused/4]
 textmill.flows.refresh: [recipe/0, overrides/1, local, stage, force]
 textmill.flows.run: [recipe/0, overrides/1, local, stage, rebuild, force]
+textmill.schemas.ClassifySettings: [checkpoint_seconds, encoding, delimiter, header, quotes,
+  comments, kind, columns, relabel, offsets, train, dev, test, distinct_labels, models, init,
+  baseline, random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden, language,
+  network, regression, plain_encoder, shots, template]
 textmill.schemas.Cooccurrence: [window, weighting, sides]
-textmill.schemas.Corpus: [normalize, encoding, delimiter, header, quotes, comments, format, text_field,
-  id_field, where, documents, records, sources, on_error, replace, exclude, exclude_files, filters,
-  dedup, minhash, validation, test, overlap]
+textmill.schemas.Corpus: [normalize, encoding, delimiter, header, quotes, comments, format,
+  text_field, id_field, where, documents, records, sources, on_error, replace, exclude, exclude_files,
+  steps, filters, dedup, minhash, validation, test, overlap]
 textmill.schemas.Knowledge: [entities, triples, wiki, language, case, scope, candidates, min_prior,
   min_link_probability, min_confidence, rerank, dates, mentions, match, tagger]
 textmill.schemas.Lexicon: [lexicon, lexicon_min_count, lexicon_stop]
-textmill.schemas.Masks: [span_p, max_span, rows, seed, length, mask_rate, layout, hide, merge, copies,
-  mean_span, sampled, entity_share, fact_share, phrase_share]
+textmill.schemas.Masks: [span_p, max_span, rows, seed, length, mask_rate, layout, hide, merge,
+  copies, mean_span, sampled, entity_share, fact_share, phrase_share]
 textmill.schemas.Mix: [weights]
 textmill.schemas.Ngrams: [longest, min_count]
 textmill.schemas.Normalization: [normalize]
 textmill.schemas.Order: [order]
 textmill.schemas.Part: [batch/0, source/1, index/2, files/3, counters/4, notes/5, origin/6]
-textmill.schemas.Recipe: [workspace, seed, corpus, knowledge, words, ngrams, tokenizer, models, tasks,
-  evaluation, refresh, tracking, compute, variables]
+textmill.schemas.Recipe: [workspace, seed, corpus, knowledge, words, ngrams, tokenizer, models,
+  tasks, evaluation, refresh, tracking, compute, code, variables]
+textmill.schemas.RobertaSettings: [checkpoint_seconds, init, size, steps, batch, length, rate,
+  warmup, decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
+  plain_encoder, positions, attention, projection, block, method, whole_words, packed]
+textmill.schemas.TaskSettings: [checkpoint_seconds, encoding, delimiter, header, quotes, comments,
+  kind, columns, relabel, offsets, train, dev, test, distinct_labels, models, init, baseline,
+  random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden, language]
 textmill.schemas.Tokenizer: [size, sample, pretrained, add_words]
 textmill.schemas.Window: [window, weighting]
-textmill.schemas.Words: [split, segmenter, dictionary, language, lowercase, stop_words, min_count, unknown,
-  phrases, phrase_score]
+textmill.schemas.Words: [split, segmenter, dictionary, language, lowercase, stop_words, min_count,
+  unknown, phrases, phrase_score]
+textmill.trainers.Batch: [layout/0, targets/1, labels/2]
+textmill.trainers.Item: [size/0, inputs/1, target/2]
+textmill.trainers.Job: [name/0, settings/1, seed/2, inputs/3, folder/4, out/5, compute/6, threads/7,
+  memory/8, weights/9, process_group/10, last/11, replay/12, notices/13, turn/14]
+textmill.trainers.MaskedLM: [config/0, next_sentence/1]
+textmill.trainers.Method: [settings, train, needs, kind, uses_gpu, distributed, version, model_class]
+textmill.trainers.Objective: [args/0, kwargs/1]
+textmill.trainers.PooledClassifier: [setup/0]
 textmill.trainers.ShardDataset: [workspace/0, split/1, stage/2]
+textmill.trainers.TaskHead: [setup/0, lstm_layers/1, extra_width/2]
+textmill.trainers.TaskKind: [settings, uses_gpu, version, model_class, networks, label_format,
+  read]
+textmill.trainers.TaskMetric: [rows/0, scores/1]
+textmill.trainers.TaskNetwork: [head/0, starts/1]
 textmill.trainers.load: [path/0]
+textmill.trainers.pretrain: [job/0, make_objective/1, add_files/2, notes/3]
 textmill.transforms.CollectAnchors: [words/0, reach/1, store/2]
 textmill.transforms.CountCooccurrences: [settings/0, store/1, mix/2, kept/3]
 textmill.transforms.CountHistories: [settings/0, store/1]
@@ -159,24 +193,27 @@ textmill.transforms.EncodeLines: [words/0, store/1]
 textmill.transforms.EncodeShards: [words/0, store/1]
 textmill.transforms.ImportTokenizer: [settings/0, store/1]
 textmill.transforms.JoinPhrases: [words/0, ngrams/1, store/2, kept/3]
-textmill.transforms.LinkMentions: [settings/0, store/1, text/2, words/3, files/4, kept/5]
+textmill.transforms.LinkMentions: [settings/0, store/1, text/2, words/3, files/4, kept/5, open_tagger/6,
+  open_reranker/7]
 textmill.transforms.ListWords: [words/0, store/1, text/2]
 textmill.transforms.MaskSpans: [settings/0, store/1, mix/2, replay/3]
 textmill.transforms.MineLexicon: [settings/0, store/1]
-textmill.transforms.ReadDocuments: [corpus/0, store/1, files/2, excluded/3, excluded_texts/4, last_good/5]
+textmill.transforms.ReadDocuments: [corpus/0, store/1, files/2, excluded/3, excluded_texts/4,
+  last_good/5]
 textmill.transforms.ReadEntities: [settings/0, store/1, files/2, kept/3]
 textmill.transforms.ResolveMentions: [store/0]
 textmill.transforms.Store: [root/0, artifact/1]
 textmill.transforms.TrainTokenizer: [settings/0, store/1, text/2]
 transe: [checkpoint_seconds, dim, epochs, loss, negatives, margin, batch, rate]
-typing: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
-  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
-  rate, length, dropout, hidden, language]
-wikipedia2vec: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power, sample,
-  min_entity_count, anchors, graph]
-window: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden, tied, cutoffs,
-  embedding_drop, unlikelihood, sequence_unlikelihood, sampling, sampling_half, window]
-wklm: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay, clip,
-  dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions, attention, projection,
-  block]
+typing: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
+  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
+  batch, micro_batch, rate, length, dropout, hidden, language]
+wikipedia2vec: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
+  sample, min_entity_count, anchors, graph]
+window: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
+  clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden,
+  tied, cutoffs, embedding_drop, unlikelihood, sequence_unlikelihood, sampling, sampling_half,
+  window]
+wklm: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
+  clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions,
+  attention, projection, block]

@@ -13,12 +13,13 @@ if TYPE_CHECKING:
     from .neural.batches import Batch
     from .neural.dataset import ShardDataset
     from .neural.objective import Objective
-    from .tasks.head import TaskHead
+    from .tasks.head import Item, TaskHead
     from .tasks.heads.classify import PooledClassifier
     from .tasks.metrics import TaskMetric
 
 __all__ = [
     "Batch",
+    "Item",
     "Job",
     "MaskedLM",
     "Method",
@@ -37,6 +38,7 @@ __getattr__ = exports(
     __name__,
     {
         "Batch": ".neural.batches",
+        "Item": ".tasks.head",
         "Job": ".job",
         "MaskedLM": ".encoders.masked_lm",
         "Method": ".declarations",

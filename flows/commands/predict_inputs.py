@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from ...schemas.config.tasks import TaskSettings
 from ...transforms.text.labelled import files_of, read_examples
+from ...transforms.text.labelled.examples import open_labelled
 from ...transforms.text.labelled.files import Example, LabelledFile, Remarks
 from ...transforms.text.labelled.tags import CHUNK_TAG
 from ...transforms.text.labelled.tools import fasttext
@@ -50,7 +51,7 @@ def _read_standard_input(settings: TaskSettings, remarks: Remarks) -> list[Examp
 
 
 def _read_file(path: str, settings: TaskSettings, remarks: Remarks) -> list[Example]:
-    file = LabelledFile(path, settings, remarks, False)
+    file = open_labelled(path, settings, remarks, False)
     [is_structured] = file.read_with(lambda opened: iter([_is_structured(opened)]))
     if is_structured:
         return read_examples([path], settings, remarks, labelled=False)

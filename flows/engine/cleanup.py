@@ -9,6 +9,7 @@ from ...schemas.storage import cache
 from ...schemas.storage.paths import Url, children, map_concurrently, relative_path
 from ...schemas.workspace.artifacts import MANIFEST, STAGE_VERSIONS
 from ...schemas.workspace.ownership import (
+    KEY_PATTERN,
     files_under,
     read_manifest_fields,
     remove_events,
@@ -20,11 +21,11 @@ from ...schemas.workspace.workspace import IDS_PROVENANCE, MODEL, Workspace, Wor
 
 # A listing is a JSON file that names other files: an artifact's manifest, or a receipt, which is
 # the cache entry of one call of a step.
-_LISTING = re.compile(rf"data/\w+/(receipts/{KEY}\.json|{KEY}/manifest\.json)")
+_LISTING = re.compile(rf"data/\w+/(receipts/{KEY_PATTERN}\.json|{KEY_PATTERN}/manifest\.json)")
 # A step puts the key of its call in each file's name. So the files of a call that was killed before
 # it wrote its receipt are recognised too. A user's Beam runner leaves marks named after receipts.
 _STEP_OUTPUT = re.compile(
-    rf"data/\w+/{KEY}/([\w-]+-{KEY}(-\d+\.(arrow|lz4)|\.json)|used/\w+,receipts,{KEY}\.json)"
+    rf"data/\w+/{KEY_PATTERN}/([\w-]+-{KEY_PATTERN}(-\d+\.(arrow|lz4)|\.json)|used/\w+,receipts,{KEY_PATTERN}\.json)"
 )
 
 Listings = dict[str, dict[str, Any]]  # the fields of each, by its path in the workspace

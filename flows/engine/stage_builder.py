@@ -9,6 +9,7 @@ from ...schemas.errors import TextmillError, explaining_a_full_disk
 from ...schemas.storage.paths import Location, children
 from ...schemas.workspace.artifacts import MANIFEST, Part
 from ...schemas.workspace.ledger import UnreadableFile
+from ...schemas.workspace.ownership import KEY_PATTERN
 from ..incremental.pinned_ids import ids_have_excluded_text
 from .backend import Backend
 from .context import RunContext
@@ -30,7 +31,7 @@ from .stage_planner import code_settings, kept_ids_argument, plan_stage, setting
 if TYPE_CHECKING:
     from ...transforms.engine.store import Store
 
-_SOURCE_BLOCK = re.compile(rf"block-{KEY}-\d+\.lz4")
+_SOURCE_BLOCK = re.compile(rf"block-{KEY_PATTERN}-\d+\.lz4")
 
 
 def execute_stage(run: RunContext, plan: NodePlan, backend: Backend) -> Artifact:

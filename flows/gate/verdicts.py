@@ -34,7 +34,7 @@ def verdict_line(
     elif new and new.number != published:
         sentences.append(f"Version {new.number} is published, in place of {published}.")
         if decision.why_not_continued:
-            sentences.append(f"It was trained from scratch, since {decision.why_not_continued}.")
+            sentences.append(f"It was retrained, since {decision.why_not_continued}.")
     if last != published and (verdict.refusal or not new):
         sentences.append(
             f"Version {last} is published again, since {published} is damaged or has learned from "

@@ -2,14 +2,18 @@
 
 import base64
 import io
-from collections.abc import Sequence
+import pickle
+from collections.abc import Callable, Sequence
+from functools import wraps
 from statistics import median
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec
+
+import xxhash
 
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import atomic_write
 from ...schemas.storage.paths import locate
-from ...trainers.methods import stored_method
+from ...trainers.methods import PLUGIN, stored_method
 from .formatting import LOSS_LABELS
 
 if TYPE_CHECKING:
@@ -19,7 +23,27 @@ if TYPE_CHECKING:
 
     from .task_comparison import Comparison
 
+REMEMBERED_PICTURES = 32
+Arguments = ParamSpec("Arguments")
 
+
+def _remembered(draw: Callable[Arguments, str]) -> Callable[Arguments, str]:
+    """A chart takes a tenth of a second, and each report of a watcher redraws unchanged ones."""
+    pictures: dict[str, str] = {}
+
+    @wraps(draw)
+    def remembering(*arguments: Arguments.args, **options: Arguments.kwargs) -> str:
+        key = xxhash.xxh3_128_hexdigest(pickle.dumps((arguments, options)))
+        if key not in pictures:
+            if len(pictures) >= REMEMBERED_PICTURES:
+                del pictures[next(iter(pictures))]
+            pictures[key] = draw(*arguments, **options)
+        return pictures[key]
+
+    return remembering
+
+
+@_remembered
 def draw_curves(history: list[dict[str, float]], settings: dict[str, Any]) -> str:
     """Draws each loss in its own colour, as a line for training and as dots for validation."""
     from matplotlib.ticker import MaxNLocator
@@ -30,6 +54,10 @@ def draw_curves(history: list[dict[str, float]], settings: dict[str, Any]) -> st
 
     figure, axes = _new_chart(x_label=stored_method(settings).settings.unit, y_label="loss")
     labels = {"loss": "loss"} | LOSS_LABELS
+    if PLUGIN in settings:  # the user's losses go by their own names
+        keys = {key for record in history for key in record if key.startswith("train/")}
+        names = {key.removeprefix("train/") for key in keys} - {"gradient_norm", "rate"}
+        labels |= {name: name for name in sorted(names - labels.keys())}
     terms = [term for term in labels if any(f"train/{term}" in record for record in history)]
     line_style = "-" if len(history) > 30 else ".-"
     for number, term in enumerate(terms):
@@ -44,6 +72,7 @@ def draw_curves(history: list[dict[str, float]], settings: dict[str, Any]) -> st
     return as_uri(figure)
 
 
+@_remembered
 def draw_lengths(counts: Sequence[int]) -> str:
     """`counts[n]` documents have from 2^n up to 2^(n + 1) bytes."""
     figure, axes = _new_chart(x_label="bytes in a document", y_label="documents")
@@ -55,6 +84,7 @@ def draw_lengths(counts: Sequence[int]) -> str:
     return as_uri(figure)
 
 
+@_remembered
 def draw_zipf(ranks: Sequence[int], counts: Sequence[int]) -> str:
     figure, axes = _new_chart(x_label="rank of a word", y_label="occurrences")
     axes.plot(ranks, counts, label="this corpus")

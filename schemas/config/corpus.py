@@ -238,7 +238,7 @@ class CorpusStep(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="allow")
 
-    step: str
+    step: str = Field(description="A built-in step's name, or `module:function`.")
 
     @property
     def options(self) -> dict[str, Any]:

@@ -183,7 +183,7 @@ def _describe_problem(problem: "ErrorDetails") -> str:
         case "union_tag_not_found" if section == "tasks":
             text = f"a task needs a kind: {', '.join(TASK_COLUMNS)}."
         case "union_tag_invalid" if section == "tasks":
-            text = f"unknown kind {context['tag']!r}. {suggest(context['tag'], COLUMNS)}"
+            text = f"unknown kind {context['tag']!r}. {suggest(context['tag'], TASK_COLUMNS)}"
         case "union_tag_not_found":
             text = "a model needs a method, such as {method: glove}. See `textmill methods`."
         case "union_tag_invalid":

@@ -154,7 +154,7 @@ def test_no_command_publishes_a_version_that_learned_from_excluded_text(tmp_path
 
     take_in(recipe, "corpus.exclude=secret")
 
-    assert "Version 4 went on from 1" in capsys.readouterr().out
+    assert "Version 4 continued from 1" in capsys.readouterr().out
     with pytest.raises(TextmillError, match="Version 3 of ngram has learned from excluded text"):
         roll_back(f"{model}@3", print)
     assert roll_back(model, print) == (4, 1)
@@ -244,7 +244,7 @@ def test_status_refresh_rollback_and_clean_from_the_command_line(tmp_path, monke
     assert json.loads(call("status", "workspace", "--json"))["backlog"]["files"] == 2
     assert "would run: sources changed" in call("refresh", "r.yaml", "--dry-run")
 
-    assert "Version 2 went on from 1" in call("refresh", "r.yaml", "--local")
+    assert "Version 2 continued from 1" in call("refresh", "r.yaml", "--local")
     idle = call("refresh", "r.yaml")
     assert "No source has anything new." in idle
     assert "Prefect" not in idle

@@ -163,7 +163,7 @@ def test_another_architecture_starts_anew_and_says_why(stream, capsys):
 
     result = take_in(stream, "models.vectors.dim=5", stage="vectors")
 
-    assert "It was trained from scratch, since dim changed." in capsys.readouterr().out
+    assert "It was retrained, since dim changed." in capsys.readouterr().out
     assert load(result.models["vectors"]).vectors.shape[1] == 5
 
 

@@ -48,8 +48,8 @@ class SmoothedSettings(ClassifySettings):
 
 class SmoothedClassifier(PooledClassifier):
     def loss(self, items):
-        logits = self.logits([item.given for item in items])
-        labels = torch.tensor([item.wanted for item in items], device=logits.device)
+        logits = self.logits([item.inputs for item in items])
+        labels = torch.tensor([item.target for item in items], device=logits.device)
         smoothing = self.settings.smoothing
         return F.cross_entropy(logits, labels, reduction="sum", label_smoothing=smoothing)
 

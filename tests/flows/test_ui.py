@@ -159,7 +159,7 @@ def alive(processes):
 
 def test_a_run_from_the_form_shows_its_stages_and_artifacts(served, page):
     open_form(page, served, "notes")
-    page.get_by_text("Passes over the counts.").wait_for()
+    page.get_by_text("The number of passes over the co-occurrence counts.").wait_for()
     page.get_by_text("This is fixed, since the other fields are the keys of glove.").wait_for()
     assert page.get_by_role("textbox", name="method").count() == 0
     assert page.get_by_role("button", name="Submit").bounding_box()["y"] < 5000

@@ -13,7 +13,8 @@ from helpers import awkward_text
 from textmill.schemas.config.tasks import LabelFileOptions, LabelSettings
 from textmill.schemas.errors import TextmillError
 from textmill.transforms.text.labelled import read_examples
-from textmill.transforms.text.labelled.files import LabelledFile, Remarks
+from textmill.transforms.text.labelled.examples import open_labelled
+from textmill.transforms.text.labelled.files import Remarks
 from textmill.transforms.text.labelled.splits import are_scores, labels_in, read_splits
 from textmill.transforms.text.labelled.trees import as_conllu
 from textmill.transforms.text.labelled.words import words_in
@@ -379,7 +380,7 @@ def test_a_custom_reader_has_its_errors_and_flaws_located(tmp_path):
     path = tmp_path / "a.txt"
     path.write_text("Ana says yes\n\nno\n")
     remarks = Remarks()
-    file = LabelledFile(str(path), LabelFileOptions(kind="classify"), remarks, labelled=True)
+    file = open_labelled(str(path), LabelFileOptions(kind="classify"), remarks, labelled=True)
 
     with pytest.raises(TextmillError, match=r"a\.txt, line 3: nobody says this"):
         file.read_with(read)

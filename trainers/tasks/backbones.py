@@ -78,7 +78,7 @@ class BackboneSource:
         return "recurrent" if self.checkpoint.model_config.cell else "transformer"
 
 
-class TokenizedText(NamedTuple):
+class BackboneInput(NamedTuple):
     ids: np.ndarray  # [token]
     char_spans: np.ndarray  # [token, 2]
     first_tokens: np.ndarray  # [word]: the position of each word's first token
@@ -88,7 +88,7 @@ class TokenizedText(NamedTuple):
 
 def tokenize_texts(
     tokenizer: TextTokenizer, texts: Sequence[str], word_spans: Sequence[Sequence[Span]] | None
-) -> list[TokenizedText]:
+) -> list[BackboneInput]:
     (offsets, all_ids), all_char_spans = tokenizer.encode(texts)
     tokenized = []
     for index, text in enumerate(texts):
@@ -102,7 +102,7 @@ def tokenize_texts(
         spans = word_spans[index] if word_spans else []
         first_tokens = np.searchsorted(char_spans[:, 1], [start for start, _ in spans], "right")
         words = [text[start:end] for start, end in spans]
-        tokenized.append(TokenizedText(ids, char_spans, first_tokens.clip(max=len(ids) - 1), words))
+        tokenized.append(BackboneInput(ids, char_spans, first_tokens.clip(max=len(ids) - 1), words))
     return tokenized
 
 
@@ -113,7 +113,7 @@ class Backbone(nn.Module):
 
     def tokenize(
         self, texts: Sequence[str], word_spans: Sequence[Sequence[Span]] | None = None
-    ) -> list[TokenizedText]:
+    ) -> list[BackboneInput]:
         raise NotImplementedError
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -214,9 +214,7 @@ def _read_intact_record(record_path: Location, weights_path: Location) -> SeedRe
         actual_checksum = checksum(weights_path)
         if record.get("checksum", actual_checksum) == actual_checksum:
             return record
-    logging.getLogger(__name__).warning(
-        "Passing over %s: it or its record is damaged", weights_path
-    )
+    logging.getLogger(__name__).warning("Skipping %s: it or its record is damaged", weights_path)
     return None
 
 
@@ -248,9 +246,10 @@ def _fit_head(
     del planner
 
     no_validation = BucketedBatches([], batch_size=1, seed=0)
+    loop_job = cast("Job[NeuralSettings]", replace(job, settings=loop_settings))
     try:
         head, history = fit(
-            replace(job, settings=loop_settings),
+            loop_job,
             lambda: build_head(steps, steps_per_epoch),
             batches,
             no_validation,

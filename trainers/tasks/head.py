@@ -18,7 +18,7 @@ from ..hub.embedder import EmbedderConfig
 from ..hub.families import FAMILIES
 from ..neural.objective import Objective
 from ..neural.transformer.layers import Dropout
-from .backbones import Backbone, BackboneSource, TokenizedText
+from .backbones import Backbone, BackboneInput, BackboneSource
 from .transformer_backbone import TransformerBackbone
 from .word_backbone import WordBackbone
 
@@ -204,7 +204,7 @@ class TaskHead(Objective):
         """Whether the backbone is a pretrained transformer, and not a new one or word features."""
         return self.on_transformer and self.setup.source.kind != "nothing"
 
-    def tokenize_words(self, examples: Sequence[Example]) -> list[TokenizedText]:
+    def tokenize_words(self, examples: Sequence[Example]) -> list[BackboneInput]:
         """Tokenizes each example's text with its word boundaries, ready for `self.base(...)`."""
         texts = [example["text"] for example in examples]
         return self.base.tokenize(texts, [word_spans_of(example) for example in examples])

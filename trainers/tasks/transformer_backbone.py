@@ -20,8 +20,8 @@ from ..neural.batches import Layout, Mentions
 from ..neural.transformer.initialisation import initialise, initialise_plainly
 from .backbones import (
     Backbone,
+    BackboneInput,
     BackboneSource,
-    TokenizedText,
     gather_rows,
     pad_rows,
     tokenize_texts,
@@ -37,7 +37,7 @@ _TUNED_PREFIXES = ("encoder.", "decoder.", "output.", "knowledge.")
 class TextSlice(NamedTuple):
     """A range of a text's tokens. An input row has one, or two for a pair of texts."""
 
-    text: TokenizedText
+    text: BackboneInput
     start: int
     stop: int
 
@@ -81,7 +81,7 @@ class TransformerBackbone(Backbone):
 
     def tokenize(
         self, texts: Sequence[str], word_spans: Sequence[Sequence[Span]] | None = None
-    ) -> list[TokenizedText]:
+    ) -> list[BackboneInput]:
         tokenized = tokenize_texts(self.tokenizer, texts, word_spans)
         return list(self._with_mentions(tokenized, texts)) if self.reads_entities else tokenized
 
@@ -125,7 +125,7 @@ class TransformerBackbone(Backbone):
         """Unlike `states`, it leaves out the layer that ModernBERT's heads share."""
         return self.network.encoder(layout)
 
-    def forward(self, texts: Sequence[TokenizedText]) -> Tensor:
+    def forward(self, texts: Sequence[BackboneInput]) -> Tensor:
         """A word has its first token's state. A long text is read in windows that overlap."""
         rows = []
         text_of_row = []
@@ -183,8 +183,8 @@ class TransformerBackbone(Backbone):
         return Linker(bundled_part(self.source.files))
 
     def _with_mentions(
-        self, tokenized: list[TokenizedText], texts: Sequence[str]
-    ) -> Iterator[TokenizedText]:
+        self, tokenized: list[BackboneInput], texts: Sequence[str]
+    ) -> Iterator[BackboneInput]:
         """Links the texts, and keeps the mentions that have candidates and share no token."""
         table = self._linker.read(texts)
         documents, char_starts, char_ends = (

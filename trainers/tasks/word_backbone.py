@@ -28,8 +28,8 @@ from ..neural.transformer.layers import Dropout
 from ..vectors.model import WordVectors
 from .backbones import (
     Backbone,
+    BackboneInput,
     BackboneSource,
-    TokenizedText,
     gather_rows,
     pad_rows,
     tokenize_texts,
@@ -129,7 +129,7 @@ class WordBackbone(Backbone):
 
     def tokenize(
         self, texts: Sequence[str], word_spans: Sequence[Sequence[Span]] | None = None
-    ) -> list[TokenizedText]:
+    ) -> list[BackboneInput]:
         word_spans = word_spans or [find_words(text, self._orthography) for text in texts]
         if self.frozen:
             return tokenize_texts(self.source.tokenizer, texts, word_spans)
@@ -137,11 +137,11 @@ class WordBackbone(Backbone):
         for text, spans in zip(texts, word_spans, strict=True):
             positions = np.arange(len(spans))  # without a tokenizer, each word counts as a token
             words = [text[start:end] for start, end in spans]
-            tokenized.append(TokenizedText(positions, positions, positions, words))
+            tokenized.append(BackboneInput(positions, positions, positions, words))
         return tokenized
 
     def forward(
-        self, texts: Sequence[TokenizedText], extra_features: Tensor | None = None
+        self, texts: Sequence[BackboneInput], extra_features: Tensor | None = None
     ) -> Tensor:
         distinct = {"": 0}  # features are computed once for each distinct word
         word_indices = pad_rows(
@@ -196,7 +196,7 @@ class WordBackbone(Backbone):
         return np.zeros(width)
 
     @torch.no_grad()
-    def _lm_states(self, network: BiLm | RecurrentLm, texts: Sequence[TokenizedText]) -> Tensor:
+    def _lm_states(self, network: BiLm | RecurrentLm, texts: Sequence[BackboneInput]) -> Tensor:
         start_id = self.source.tokenizer.start
         layout = Layout.of([[start_id, *text.ids.tolist(), network.end] for text in texts])
         directions = [network.read(layout)]

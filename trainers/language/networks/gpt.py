@@ -38,8 +38,8 @@ class Gpt(Predictor):
         initialise_plainly(self)
         residual_scale = 0 if self._is_modern else 1 / math.sqrt(2 * self.model_config.layers)
         for block in self.encoder.blocks:
-            for layer in (block.out, block.down):
-                layer.weight *= residual_scale
+            for name in ("out.weight", "down.weight"):
+                block.get_parameter(name).mul_(residual_scale)
         if self._is_modern:
             self.embeddings.weight.normal_(std=MODERN_EMBEDDING_STD)
 
@@ -67,7 +67,7 @@ class Gpt(Predictor):
     ) -> tuple[Tensor, Tensor]:
         """A key is the input of the last feed-forward layer (Khandelwal et al. 2020)."""
         keys = []
-        norm = self.encoder.blocks[-1].output_norm
+        norm = self.encoder.blocks[-1].get_submodule("output_norm")
         with norm.register_forward_hook(lambda _, __, output: keys.append(output)):
             states = self.read(layout, past)
         return states, keys[0]

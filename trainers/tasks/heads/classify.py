@@ -20,7 +20,7 @@ from ...hub.embedder import EmbedderConfig
 from ...neural.batches import Layout
 from ...neural.devices import to_device
 from ...neural.objective import summed_loss
-from ..backbones import MASKED_LOGIT, BackboneSource, TokenizedText, length_mask
+from ..backbones import MASKED_LOGIT, BackboneInput, BackboneSource, length_mask
 from ..head import HeadSetup, HfHead, Item, Lexicon, TaskHead, bert_linear, most_common
 from ..transformer_backbone import TextSlice
 
@@ -240,7 +240,7 @@ class BagClassifier(Classifier):
         self.hidden = nn.Linear(width, self.settings.hidden)
         self.output = nn.Linear(self.settings.hidden, self.output_width)
 
-    def logits(self, inputs: Sequence[Sequence[TokenizedText]]) -> Tensor:
+    def logits(self, inputs: Sequence[Sequence[BackboneInput]]) -> Tensor:
         vectors = []
         for texts in zip(*inputs, strict=True):  # all the first texts, then any second ones
             states = self.base(texts)

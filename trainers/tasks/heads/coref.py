@@ -18,7 +18,7 @@ from ....transforms.text.labelled.words import Span, word_spans_of, words_in
 from ...neural import noise
 from ...neural.devices import to_device
 from ...neural.transformer.onednn_linear import Linear
-from ..backbones import MASKED_LOGIT, TokenizedText, gather_rows
+from ..backbones import MASKED_LOGIT, BackboneInput, gather_rows
 from ..head import HeadSetup, Item, TaskHead
 
 FEATURE_WIDTH = 20
@@ -30,7 +30,7 @@ WordRange = tuple[int, int]
 
 
 class CorefDocument(NamedTuple):
-    text: TokenizedText
+    text: BackboneInput
     candidates: np.ndarray  # [candidate, 2]: ranges of words, in reading order
     word_spans: Sequence[Span]  # in characters
 

@@ -13,13 +13,13 @@ from ....schemas.config.tasks import TaskSettings
 from ....transforms.text.labelled.files import Example
 from ....transforms.text.labelled.words import word_spans_of
 from ...neural.devices import to_device
-from ..backbones import Backbone, BackboneSource, TokenizedText
+from ..backbones import Backbone, BackboneInput, BackboneSource
 from ..head import HeadSetup, Item, Lexicon, TaskHead, most_common
 from .classify import Classifier, masked_max, masked_mean
 
 
 class MarkedText(NamedTuple):
-    text: TokenizedText
+    text: BackboneInput
     masks: np.ndarray  # [span, word]: the words of each mention, and last those of the whole text
 
 

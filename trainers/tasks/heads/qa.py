@@ -14,7 +14,7 @@ from ....transforms.text.labelled.words import Span, find_words
 from ...neural.devices import to_device
 from ...neural.objective import summed_loss
 from ...neural.transformer.onednn_linear import Linear
-from ..backbones import MASKED_LOGIT, BackboneSource, TokenizedText, length_mask
+from ..backbones import MASKED_LOGIT, BackboneInput, BackboneSource, length_mask
 from ..head import HeadSetup, HfHead, Item, Lexicon, TaskHead, batches_by_size, bert_linear
 from ..transformer_backbone import TextSlice
 from ..word_backbone import BiLstm
@@ -84,7 +84,7 @@ class ExtractiveQa(TaskHead):
 
     def tokenize_pairs(
         self, examples: Sequence[Example]
-    ) -> Iterator[tuple[Example, TokenizedText, TokenizedText]]:
+    ) -> Iterator[tuple[Example, BackboneInput, BackboneInput]]:
         """Yields each example with its question and its passage. A passage is tokenized once."""
         texts = list(dict.fromkeys(example["text"] for example in examples))
         passages = dict(zip(texts, self.base.tokenize(texts), strict=True))
@@ -172,7 +172,7 @@ class TransformerQa(ExtractiveQa):
         char_spans = passage.char_spans[start:stop]
         return score, int(char_spans[first, 0]), int(char_spans[last, 1])
 
-    def _windows(self, question: TokenizedText, passage: TokenizedText) -> Iterator[_QaWindow]:
+    def _windows(self, question: BackboneInput, passage: BackboneInput) -> Iterator[_QaWindow]:
         max_tokens = self.base.max_text_tokens(texts_per_row=2)
         question_length = min(len(question.ids), MAX_QUESTION_TOKENS, max_tokens // 2)
         window_length = max_tokens - question_length
@@ -196,8 +196,8 @@ class Highway(nn.Module):
 
 
 class _BidafInputs(NamedTuple):
-    question: TokenizedText
-    passage: TokenizedText
+    question: BackboneInput
+    passage: BackboneInput
     text: str
     word_spans: np.ndarray  # [word, 2], in characters
 
@@ -270,7 +270,7 @@ class Bidaf(ExtractiveQa):
                 predictions.append(_prediction(text, int(spans[first, 0]), int(spans[last, 1])))
         return predictions
 
-    def _contextual_states(self, texts: Sequence[TokenizedText]) -> tuple[Tensor, Tensor]:
+    def _contextual_states(self, texts: Sequence[BackboneInput]) -> tuple[Tensor, Tensor]:
         """Returns [row, word, width], and the mask that is false on padding."""
         x = self.highway(self.dropout(self.base(texts)))
         states = self.context(x, [len(text.words) for text in texts])

@@ -16,7 +16,7 @@ from ....transforms.text.labelled.files import Example
 from ....transforms.text.labelled.tags import OUTSIDE, spans_of, tags_of
 from ....transforms.text.labelled.words import Span, word_spans_of, words_in
 from ...neural.devices import to_device
-from ..backbones import BackboneSource, TokenizedText, length_mask, pad_rows, tokenize_texts
+from ..backbones import BackboneInput, BackboneSource, length_mask, pad_rows, tokenize_texts
 from ..head import HeadSetup, HfHead, Item, Lexicon, TaskHead, bert_linear, most_common
 from .crf import Crf
 
@@ -25,7 +25,7 @@ MAX_LATER_WORDS = 7  # within one token, that are told apart after its first wor
 
 
 class _TaggerInputs(NamedTuple):
-    text: TokenizedText
+    text: BackboneInput
     word_spans: list[Span]  # in characters
 
 
@@ -57,7 +57,7 @@ class LinearTagger(TaskHead):
             **affixes.as_lexicon(),
         }
 
-    def logits(self, texts: Sequence[TokenizedText]) -> Tensor:
+    def logits(self, texts: Sequence[BackboneInput]) -> Tensor:
         """Returns [row, word, tag].
 
         The words within one token have one state, so each later one has an output layer of its own.
@@ -91,7 +91,7 @@ class LinearTagger(TaskHead):
         )
         return F.cross_entropy(logits, targets, ignore_index=-1, reduction="sum")
 
-    def best_tags(self, texts: Sequence[TokenizedText]) -> Tensor:
+    def best_tags(self, texts: Sequence[BackboneInput]) -> Tensor:
         return self.logits(texts).argmax(dim=2)
 
     def answer(self, items: Sequence[Item]) -> list[Example]:
@@ -130,7 +130,7 @@ class LinearTagger(TaskHead):
         return {"spans": spans_of(tags, word_spans)}
 
 
-def _ranks_within_tokens(text: TokenizedText) -> np.ndarray:
+def _ranks_within_tokens(text: BackboneInput) -> np.ndarray:
     """Counts, for each word, the earlier words that start in the same token."""
     return np.arange(len(text.first_tokens)) - text.first_tokens.searchsorted(text.first_tokens)
 
@@ -162,7 +162,7 @@ class WindowTagger(LinearTagger):
         )
         self.output = nn.Linear(hidden, len(self.labels))
 
-    def logits(self, texts: Sequence[TokenizedText]) -> Tensor:
+    def logits(self, texts: Sequence[BackboneInput]) -> Tensor:
         mask = length_mask([text.words for text in texts], self.device)
         x = self.base(texts) * mask[..., None]
         hidden = self.hidden(self.dropout(x).transpose(1, 2)).transpose(1, 2)
@@ -182,6 +182,6 @@ class TagLm(LinearTagger):
         tags = to_device(pad_rows(targets), self.device)
         return self.crf.loss(logits, tags, length_mask(targets, self.device))
 
-    def best_tags(self, texts: Sequence[TokenizedText]) -> Tensor:
+    def best_tags(self, texts: Sequence[BackboneInput]) -> Tensor:
         mask = length_mask([text.words for text in texts], self.device)
         return self.crf.viterbi(self.logits(texts), mask)

@@ -15,7 +15,7 @@ from ....transforms.text.labelled.words import Span
 from ...neural import noise
 from ...neural.batches import Layout
 from ...neural.devices import to_device
-from ..backbones import Backbone, TokenizedText, gather_rows, tokenize_texts
+from ..backbones import Backbone, BackboneInput, gather_rows, tokenize_texts
 from ..head import HeadSetup, Item
 from ..word_backbone import recurrent_lm
 from .classify import Classifier, masked_max, masked_mean, pair_features, pair_features_width
@@ -44,10 +44,10 @@ class RecurrentBackbone(Backbone):
 
     def tokenize(
         self, texts: Sequence[str], word_spans: Sequence[Sequence[Span]] | None = None
-    ) -> list[TokenizedText]:
+    ) -> list[BackboneInput]:
         return tokenize_texts(self.tokenizer, texts, word_spans=None)
 
-    def collate(self, texts: Sequence[TokenizedText]) -> Layout:
+    def collate(self, texts: Sequence[BackboneInput]) -> Layout:
         """Rows open with the start token, and are padded with the end token."""
         rows = [[self.tokenizer.start, *text.ids.tolist()] for text in texts]
         return Layout.of(rows, self.network.end)
@@ -119,7 +119,7 @@ class Ulmfit(Classifier):
         next_ids = np.roll(layout.ids, -1, axis=1)
         return network.softmax.loss(states, next_ids[layout.real])
 
-    def logits(self, inputs: Sequence[Sequence[TokenizedText]]) -> Tensor:
+    def logits(self, inputs: Sequence[Sequence[BackboneInput]]) -> Tensor:
         """Concat pooling: a text is its last state, and the maximum and the mean of all states."""
         vectors = []
         for texts in zip(*inputs, strict=True):  # all the first texts, then any second ones

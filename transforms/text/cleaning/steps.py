@@ -83,9 +83,8 @@ class TextSteps:
                     raise TypeError(f"it returned a {type(result).__name__}, and not a str or None")
                 result.encode()  # A lone surrogate must fail here, and not in a later stage.
             except Exception as error:
-                raise PluginError(
-                    f"corpus.steps: {name} failed on {document}: {describe_plugin_error(error, name)}"
-                ) from error
+                cause = describe_plugin_error(error, name)
+                raise PluginError(f"corpus.steps: {name} failed on {document}: {cause}") from error
             text = result
         return text, None
 

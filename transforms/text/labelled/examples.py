@@ -14,7 +14,7 @@ from .clusters import read_clusters
 from .files import Example, LabelledFile, Remarks
 from .mentions import read_relations, read_types
 from .tags import read_tags
-from .tools import doccano
+from .tools import doccano, plain_records
 from .trees import read_trees
 
 # These read one file at a time. `seq2seq` is not listed, because its files may come in pairs.
@@ -33,11 +33,17 @@ def files_of(paths: Sequence[str]) -> list[str]:
     return [str(file) for path in paths for file in files_at(path, (), "tasks")]
 
 
+def open_labelled(
+    path: str, settings: LabelFileOptions, remarks: Remarks, labelled: bool
+) -> LabelledFile:
+    return LabelledFile(path, settings, remarks, labelled, plain_records)
+
+
 def read_examples(
     paths: Sequence[str], settings: LabelFileOptions, remarks: Remarks, labelled: bool = True
 ) -> list[Example]:
     """With `labelled=False`, as for prediction, labels are not read and no example is dropped."""
-    files = [LabelledFile(path, settings, remarks, labelled) for path in files_of(paths)]
+    files = [open_labelled(path, settings, remarks, labelled) for path in files_of(paths)]
     examples = _read_files(files, settings)
     if settings.label_format == "classify" and labelled:
         examples = list(resolve_rejections(examples, remarks))

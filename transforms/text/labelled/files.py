@@ -83,7 +83,16 @@ class LabelledFile:
         tool: The annotation tool that exported the file, if any, once `records` has been read.
     """
 
-    def __init__(self, path: str, settings: LabelFileOptions, remarks: Remarks, labelled: bool):
+    def __init__(
+        self,
+        path: str,
+        settings: LabelFileOptions,
+        remarks: Remarks,
+        labelled: bool,
+        read_records: Callable[["LabelledFile"], list[Record]],
+    ):
+        """Use `open_labelled`, which passes the function that knows the annotation tools."""
+        self._read_records = read_records
         self.path = path
         self.settings = settings
         self.labelled = labelled
@@ -123,9 +132,7 @@ class LabelledFile:
         An annotation tool's export is converted to one flat record for each example, according to
         the task's label format. The numbers of a Hugging Face `ClassLabel` become its names.
         """
-        from .tools import plain_records  # The tools' modules import this one.
-
-        records = plain_records(self)
+        records = self._read_records(self)
         self.line = 0
         return records
 

@@ -55,7 +55,7 @@ def links_of(partition: Part, redirects: Part, base: KnowledgeBase) -> MentionSp
 def claims_of(
     partition: Part, claim_blocks: Sequence[Part], form: str
 ) -> tuple[MentionSpans, pa.Table]:
-    """The claimed mentions in kept documents, and a `MENTIONED_DOCUMENTS` row for each document name used."""
+    """The user's mentions in kept documents, and a row for each document name that they use."""
     if not claim_blocks:
         return MentionSpans.of(), MENTIONED_DOCUMENTS.empty_table()
     documents = partition.table("documents")

@@ -89,10 +89,10 @@ class LabelledFile:
         settings: LabelFileOptions,
         remarks: Remarks,
         labelled: bool,
-        read_records: Callable[["LabelledFile"], list[Record]],
+        plain_records: Callable[["LabelledFile"], list[Record]],
     ):
         """Use `open_labelled`, which passes the function that knows the annotation tools."""
-        self._read_records = read_records
+        self._plain_records = plain_records
         self.path = path
         self.settings = settings
         self.labelled = labelled
@@ -132,7 +132,7 @@ class LabelledFile:
         An annotation tool's export is converted to one flat record for each example, according to
         the task's label format. The numbers of a Hugging Face `ClassLabel` become its names.
         """
-        records = self._read_records(self)
+        records = self._plain_records(self)
         self.line = 0
         return records
 

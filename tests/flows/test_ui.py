@@ -179,6 +179,28 @@ def test_a_run_from_the_form_shows_its_stages_and_artifacts(served, page):
     page.wait_for_function("document.querySelector('main img[src^=data]')?.naturalWidth > 100")
 
 
+def test_the_runs_page_draws_a_graph_with_edges(served, page, tmp_path):
+    """The graph is a canvas, so its edges are read from the answer that the page draws."""
+    [run] = flow_runs(served)
+
+    with page.expect_response(lambda response: "/graph-v2" in response.url) as answer:
+        page.goto(f"{served.url}/v2/runs/flow-run/{run['id']}")
+
+    nodes = dict(answer.value.json()["nodes"])
+    parents = {
+        node["label"]: {nodes[parent["id"]]["label"] for parent in node["parents"]}
+        for node in nodes.values()
+    }
+    assert parents["documents"] == set()
+    assert parents["chunks"] == {"documents"}
+    assert parents["vectors"] == {"lines", "cooccurrence"}
+    assert parents["encoder"] == {"tokenizer", "shards", "masks"}
+    page.locator("main canvas").first.wait_for()
+    page.wait_for_timeout(2000)
+    page.screenshot(path=tmp_path / "graph.png")
+    assert "The report is " in log_of(served, run["id"])
+
+
 def test_a_schedule_added_in_the_ui_fires_and_reuses_what_is_there(served, page):
     def fired():
         done = (r for r in flow_runs(served) if r["auto_scheduled"] and r["start_time"])

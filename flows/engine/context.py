@@ -26,14 +26,14 @@ class RunContext:
 
         streams = is_stream(options, self.state, checked.has_data)
         # The last batch of text that the kept ids came from. None if ids are derived anew.
-        self.kept_batch = self.state.generation.kept if streams else None
+        self.last_pinned_batch = self.state.generation.kept if streams else None
         self.sources = SourceChanges(
             checked.corpus,
             self.workspace,
             is_ready=options.feed.is_ready if streams else None,
             barriers=self._compaction_barriers(streams),
         )
-        self.ids = PinnedIds(self.workspace, self.kept_batch is not None, self.artifacts)
+        self.ids = PinnedIds(self.workspace, self.last_pinned_batch is not None, self.artifacts)
         self.tables = {
             node: list_tables(self.recipe.knowledge, *node.tables)
             for node in checked.graph.wanted
@@ -52,15 +52,15 @@ class RunContext:
 
     def start_new_generation(self) -> None:
         """Drops the kept ids. Those that this run derives are kept in their place."""
-        self.kept_batch = self.sources.ledger.batches
-        start_generation(self.workspace, kept=self.kept_batch)
+        self.last_pinned_batch = self.sources.ledger.batches
+        start_generation(self.workspace, kept=self.last_pinned_batch)
         self.state = self.workspace.read_state()
         self.ids = PinnedIds(self.workspace, True, self.artifacts)
 
     def _compaction_barriers(self, streams: bool) -> list[int]:
         """The batches after which text is new to a model or to the ids. None is merged across."""
         batches = {attempt.batch for attempt in self.state.attempts.values()}
-        batches.add(self.kept_batch or 0)
+        batches.add(self.last_pinned_batch or 0)
         if self.options.active_training:
             batches.add(self.options.active_training.batch)
         for name, record in self.state.stages.items():

@@ -55,7 +55,7 @@ class Planner:
     def _masks_on_demand(self) -> bool:
         """In a stream, masks are made only for a model that is about to train on them."""
         options = self._run.options
-        return self._run.kept_batch is not None or options.refresh or not options.trains
+        return self._run.last_pinned_batch is not None or options.refresh or not options.trains
 
     def _explain(self, node: Node) -> str:
         run = self._run

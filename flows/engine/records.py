@@ -31,7 +31,7 @@ def record_artifact(run: RunContext, node: Node, seconds: float, reused: bool) -
 
 def _new_record(run: RunContext, node: Node, seconds: float) -> StageRecord:
     manifest = run.manifest_of(node)
-    is_pinned_copy = node.ids == ALL_FILES and run.kept_batch is not None
+    is_pinned_copy = node.ids == ALL_FILES and run.last_pinned_batch is not None
     needs = {} if is_pinned_copy else node.needs
     return StageRecord(
         stage=node.stage,

@@ -22,7 +22,7 @@ from ...schemas.storage.atomic import read_json
 from ...schemas.storage.paths import Location
 from ...schemas.workspace.workspace import MODEL
 from ..incremental.freshness import drift_of
-from ..incremental.pinned_ids import pin_ids, require_provenance
+from ..incremental.pinned_ids import ensure_ids_provenance, pin_ids
 from ..models.reuse import has_excluded_text
 from ..models.update import update_model
 from ..report.formatting import comparison_rows
@@ -88,12 +88,12 @@ class Run:
     def bring_up_to_date(self, backend: Backend, observer: Observer) -> Result:
         """The caller holds the workspace's lock."""
         with explaining_a_full_disk(self.workspace.root):
-            self._preserve_baselines()
+            self._save_gate_examples_and_ids()
             self._open()
-            run = self._context
-            if run.kept_batch is not None and not self.options.refresh:
+            context = self._context
+            if context.last_pinned_batch is not None and not self.options.refresh:
                 observer.say(
-                    f"The ids of generation {run.state.generation.number} are kept. "
+                    f"The ids of generation {context.state.generation.number} are kept. "
                     "`textmill run --rebuild` derives new ones."
                 )
             at_once = 1 if self.options.feed.works_during_training else backend.concurrency
@@ -123,21 +123,21 @@ class Run:
     def drift(self) -> str:
         """How well the kept ids fit the new text."""
         manifests = [artifact.manifest for artifact in self._context.artifacts.values()]
-        return drift_line(drift_of(manifests, self._context.kept_batch)) or ""
+        return drift_line(drift_of(manifests, self._context.last_pinned_batch)) or ""
 
     def warnings(self) -> list[str]:
-        run = self._context
-        warnings = run.sources.problems()
-        for node, artifact in run.artifacts.items():
+        context = self._context
+        warnings = context.sources.problems()
+        for node, artifact in context.artifacts.items():
             if node.stage == DOCUMENTS:
                 warnings += [
                     note for note in artifact.manifest.notes if note.startswith(UNMATCHED_IDS_NOTE)
                 ]
-        if not run.sources.ledger.excluded:
+        if not context.sources.ledger.excluded:
             return warnings
         for name, record in self.workspace.read_state().stages.items():
             published = self.workspace.current(name) if record.stage == MODEL else None
-            if published and has_excluded_text(published, run.sources.ledger):
+            if published and has_excluded_text(published, context.sources.ledger):
                 warnings.append(
                     f"{name} has learned from excluded text, and is published until it is trained "
                     "again."
@@ -145,7 +145,7 @@ class Run:
         return warnings
 
     def next_training_time(self) -> float:
-        """When a watcher should train the models that this run left, if no more text comes."""
+        """When a watcher should train the models that this run postponed, if no more text comes."""
         return self._planner.models.next_training_time()
 
     def _open(self) -> None:
@@ -160,26 +160,26 @@ class Run:
         return self._update_stage(plan, backend, started)
 
     def _update_stage(self, plan: NodePlan, backend: Backend, started: float) -> Outcome:
-        run, node = self._context, plan.node
+        context, node = self._context, plan.node
         if RERANKER in node.needs and not plan.stored:
             self._planner.models.require_current_ids(node.needs[RERANKER])
-        artifact = run.artifacts[node] = execute_stage(run, plan, backend)
+        artifact = context.artifacts[node] = execute_stage(context, plan, backend)
         reused = plan.stored is not None and plan.stored.manifest.key == artifact.manifest.key
         self._finish_node(node, reused)
         if node.stage == DOCUMENTS:
-            commit_documents(run, backend.observer)
-        record = record_artifact(run, node, time.monotonic() - started, reused)
+            commit_documents(context, backend.observer)
+        record = record_artifact(context, node, time.monotonic() - started, reused)
         return Outcome(name=node.name, record=record, reused=reused)
 
     def _update_model(self, plan: NodePlan, backend: Backend, started: float) -> Outcome:
-        run, node = self._context, plan.node
-        release = update_model(run, plan, self._planner.models.inputs_of(node), backend)
-        run.artifacts[node] = release.published
+        context, node = self._context, plan.node
+        release = update_model(context, plan, self._planner.models.inputs_of(node), backend)
+        context.artifacts[node] = release.published
         reused = plan.stored is not None
         self._finish_node(node, reused)
         return Outcome(
             name=node.name,
-            record=record_artifact(run, node, time.monotonic() - started, reused),
+            record=record_artifact(context, node, time.monotonic() - started, reused),
             reused=reused and not release.summary,
             metrics=read_json(release.published.folder / "metrics.json"),
             history=read_json(release.published.folder / "history.json"),
@@ -194,7 +194,7 @@ class Run:
             release_memory()
         self.workspace.confirm_lock()
 
-    def _preserve_baselines(self) -> None:
+    def _save_gate_examples_and_ids(self) -> None:
         """Stores the gate's examples and the ids, before this run replaces what they came from."""
         state = self.workspace.read_state()
         models = {name for name, record in state.stages.items() if record.stage == MODEL}
@@ -207,7 +207,7 @@ class Run:
         was_refused = any(attempt and attempt.refusal for attempt in attempts)
         if self.options.refresh and not was_refused:
             pin_ids(self.workspace)
-        require_provenance(self.workspace)
+        ensure_ids_provenance(self.workspace)
 
     def _remove_outdated_artifacts(self) -> None:
         """Those that were current before this run stay, since someone may still be reading them."""
@@ -217,7 +217,7 @@ class Run:
         sweep(self.workspace, in_use)
 
     def _summarise(self, result: Result, observer: Observer) -> None:
-        if self._context.kept_batch is not None or self.options.refresh:
+        if self._context.last_pinned_batch is not None or self.options.refresh:
             if news := self.news():
                 observer.say(news)
             elif not self._has_acted:

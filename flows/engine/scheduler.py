@@ -3,6 +3,9 @@
 One lock covers all of a run's bookkeeping: keys, the workspace's state, the gate and publishing. A
 node lets go of it only while the backend runs its stage or its training. So the results are those
 of a run that does one thing at a time.
+
+Room is one number. A node's share is the fraction that it takes of whatever it runs short of first,
+be that cores, GPUs or memory, and the shares of the running nodes add up to 1 at most.
 """
 
 import contextvars
@@ -76,21 +79,25 @@ class Scheduler:
             self._waiting.remove(node)
             if 0 < share < 1:
                 context = contextvars.copy_context()  # Prefect's flow run is in there
-                future = threads.submit(context.run, self._follow, node, share)
+                unfinished = 1 + len(self._waiting) + len(self._running)
+                memory_share = max(share, 1 / min(self._at_once, unfinished))
+                future = threads.submit(context.run, self._run_node, node, memory_share)
                 self._running[future] = _Running(node, share)
             else:  # in the main thread, which Ctrl-C reaches at once
-                self._outcomes[node] = self._follow(node, share=1.0)
+                self._outcomes[node] = self._run_node(node, memory_share=1.0)
             return True
         return False
 
     def _is_ready(self, node: Node) -> bool:
         running = [each.node for each in self._running.values()]
-        if any(need in self._waiting or need in running for need in node.needs.values()):
+        needs = [*node.needs.values(), *node.upstream.values()]  # masks may be added only later
+        if any(need in self._waiting or need in running for need in needs):
             return False
         # Two instances of a data stage may come to the same key, and so to the same folder.
         return node.is_model or all(other.stage != node.stage for other in running)
 
     def _expand(self, node: Node) -> None:
+        """Decides what becomes of a model, which may add its masks to the run or leave it out."""
         with self._bookkeeping:
             nodes = self._planner.expand(node)
         added = [other for other in nodes if other not in self._order]
@@ -111,22 +118,23 @@ class Scheduler:
 
         def share() -> float:
             with self._bookkeeping:
-                if self._planner.plan(node).stored:
-                    return 0.0
+                is_stored = self._planner.plan(node).stored is not None
+            if is_stored:  # the gate may still have to fine-tune it on a task
+                return 1.0 if node.gate_task else 0.0
             return min(1.0, self._backend.share_of(node, is_idle=not self._running))
 
         return with_retries(share, self._observer)
 
-    def _follow(self, node: Node, share: float) -> Outcome:
-        models = sum(other.is_model for other in self._order)
+    def _run_node(self, node: Node, memory_share: float) -> Outcome:
         slot = Slot(
             bookkeeping=self._bookkeeping,
             stopping=self._stopping,
-            memory_share=max(share, 1 / min(self._at_once, max(1, models))),
+            memory_share=memory_share,
         )
 
         def work(observer: Observer) -> Outcome:
             with self._bookkeeping:
+                slot.raise_if_stopping()
                 return self._update(node, self._backend.for_node(observer, slot))
 
         inputs = [need.name for need in node.needs.values() if need in self._outcomes]

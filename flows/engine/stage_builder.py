@@ -55,7 +55,7 @@ def commit_documents(run: RunContext, observer: Observer) -> None:
     from ..gate.held_out import remove_excluded
 
     remove_excluded(run.workspace, ledger)
-    may_drop_ids = run.kept_batch is not None and not run.options.active_training
+    may_drop_ids = run.last_pinned_batch is not None and not run.options.active_training
     if may_drop_ids and ids_have_excluded_text(run.workspace, ledger):
         observer.say("The kept ids came from excluded text, so a new generation starts.")
         run.start_new_generation()
@@ -66,7 +66,7 @@ def _read_documents(run: RunContext, plan: NodePlan, backend: Backend) -> Artifa
     sources, node = run.sources, plan.node
     while True:
         artifact = plan.stored or _try_reading(run, node, backend)
-        keeps_ids = run.kept_batch is not None
+        keeps_ids = run.last_pinned_batch is not None
         if artifact and not sources.revise(artifact.manifest, keeps_ids, run.options.rebuild):
             return artifact
         plan = plan_stage(run, node)

@@ -40,16 +40,16 @@ def settings_groups(run: RunContext, node: Node) -> dict[str, Settings]:
 
 def kept_ids_argument(run: RunContext, node: Node) -> KeptIds | None:
     """For a stage that extends the generation's ids, or that counts later batches apart."""
-    if run.kept_batch is None or node.ids == ALL_FILES:
+    if run.last_pinned_batch is None or node.ids == ALL_FILES:
         return None
     if pinned := run.ids.pinned(node):
         grows = node.stage in _VOCABULARIES and run.recipe.refresh.grow
-        return KeptIds(run.kept_batch, pinned.manifest.parts[0], grows)
+        return KeptIds(run.last_pinned_batch, pinned.manifest.parts[0], grows)
     if node.stage not in _LAYERED:
         return None
     parts = (part for need in node.needs.values() for part in run.manifest_of(need).parts)
-    has_later_text = any(part.batch > run.kept_batch for part in parts)
-    return KeptIds(run.kept_batch) if has_later_text else None
+    has_later_text = any(part.batch > run.last_pinned_batch for part in parts)
+    return KeptIds(run.last_pinned_batch) if has_later_text else None
 
 
 def code_settings(node: Node) -> dict[str, Any]:

@@ -57,16 +57,18 @@ def describe_freshness(workspace: Workspace) -> dict[str, Any]:
     }
 
 
-def drift_of(manifests: Iterable[Manifest], kept_batch: int | None) -> dict[str, dict[str, float]]:
+def drift_of(
+    manifests: Iterable[Manifest], last_pinned_batch: int | None
+) -> dict[str, dict[str, float]]:
     """How well the kept ids fit the text that they came from (`first`), and later text (`new`)."""
-    if kept_batch is None:
+    if last_pinned_batch is None:
         return {}
     drift = {}
     for manifest in manifests:
         ratio = _DRIFT_BY_STAGE.get(manifest.stage)
         if not ratio:
             continue
-        first = [part for part in manifest.parts if part.batch <= kept_batch]
+        first = [part for part in manifest.parts if part.batch <= last_pinned_batch]
         values = {}
         for period, parts in (("first", first), ("new", manifest.parts[len(first) :])):
             if total := _sum_counters(parts, ratio.denominator):

@@ -138,7 +138,7 @@ def pin_ids(workspace: Workspace) -> None:
         state.generation.kept = Ledger.read(workspace.ledger).batches or 1
 
 
-def require_provenance(workspace: Workspace) -> None:
+def ensure_ids_provenance(workspace: Workspace) -> None:
     """Ids that have just been pinned came from today's documents, or from the published models'."""
     state = workspace.read_state()
     if state.generation.kept is None or not state.generation.identities:

@@ -12,7 +12,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.plugins import PluginError
 from ...schemas.sources.file_segments import FileSegment
 from ...schemas.sources.listing import list_files
-from ...schemas.storage.paths import locate
+from ...schemas.storage.paths import Location, locate
 from ...schemas.workspace.artifacts import Manifest, Part
 from ...schemas.workspace.ledger import Ledger, LedgerEntry, ReadinessCheck, UnreadableFile
 from ...schemas.workspace.workspace import Workspace
@@ -21,7 +21,6 @@ from ..report.formatting import counters_line
 MAX_FILES_SHOWN = 5
 # What follows a file's path in an error of the `documents` stage.
 _FILE_ERROR = re.compile(r", (?:line|row) \d+: | (?P<changed>changed) while it was read")
-_WILDCARD = re.compile(r"[*?]")
 
 
 class NoTextYet(TextmillError):
@@ -38,14 +37,14 @@ class SourceChanges:
         is_ready: ReadinessCheck | None,
         barriers: Collection[int],
     ):
-        """A refresh passes `is_ready`. A bad file is then set aside, and does not stop the run.
+        """A run that keeps the ids passes `is_ready`. It sets a bad file aside, and goes on.
 
         `barriers` are the batches after which text is new to a model or to the ids. Compaction
         does not merge batches across them.
         """
         self._corpus = corpus
         self._workspace = workspace
-        self._is_refresh = is_ready is not None
+        self._tolerates_bad_files = is_ready is not None
         self._listing_errors: dict[str, str] = {}  # by the source's path
         self._listings = list_files(
             corpus, workspace.paths_to_skip(), self._listing_errors if is_ready else None
@@ -90,9 +89,9 @@ class SourceChanges:
     def set_aside(self, error: TextmillError) -> bool:
         """The files that an error of the `documents` stage names go back to their last good text.
 
-        Returns whether any did. Only a refresh sets files aside.
+        Returns whether any did. Only a run that keeps the ids sets files aside.
         """
-        if isinstance(error, PluginError) or not self._is_refresh:
+        if isinstance(error, PluginError) or not self._tolerates_bad_files:
             return False
         paths = {file.path for file in self.files}
         entries = {}
@@ -216,17 +215,21 @@ class SourceChanges:
 
     def _refuse_lost_folders(self) -> None:
         """A disk that is not mounted must not pass for a deletion of all that was on it."""
-        for folder in map(locate, self._listing_errors):
-            while _WILDCARD.search(folder.name) or _WILDCARD.search(folder.parent.name):
+        for source in map(locate, self._listing_errors):
+            # The nearest folder that had files. No file lies below a part that has a wildcard.
+            folder = source
+            while folder != folder.parent and not self._had_files_in(folder):
                 folder = folder.parent
-            if folder.exists():
-                continue
-            known_files = map(locate, self._previous.entries)
-            if any(file != folder and file.is_relative_to(folder) for file in known_files):  # pyright: ignore
+            was_a_file = str(source) in self._previous.entries
+            if not was_a_file and self._had_files_in(folder) and not folder.exists():
                 raise TextmillError(
                     f"{folder} is gone, with all its files. Bring it back, or take it out of "
                     "corpus.sources."
                 )
+
+    def _had_files_in(self, folder: Location) -> bool:
+        files = map(locate, self._previous.entries)
+        return any(file != folder and file.is_relative_to(folder) for file in files)  # pyright: ignore
 
 
 def size_of_text(documents: Manifest, with_excluded: bool = False) -> tuple[int, int]:

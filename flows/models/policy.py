@@ -5,6 +5,12 @@ The policy compares three `TrainingInputs` records, each of which says what a tr
     now         what the model would be given in this run
     published   what its published version was given
     attempted   what it was last given. That differs from `published` after a refusal or a rollback
+
+Two records can agree in three ways:
+
+    same_sources_as   the user's text and tables
+    same_data_as      the text, the ids and the sources' weights, which is what a refresh follows
+    same_inputs_as    the model's settings and all of its input artifacts
 """
 
 from dataclasses import dataclass
@@ -50,8 +56,8 @@ class Situation:
 @dataclass(frozen=True, kw_only=True)
 class Decision:
     action: Action
-    basis: TrainingInputs
-    roots: dict[str, str]  # the ids and models that it rests on
+    basis: TrainingInputs  # what the model would be given now
+    roots: dict[str, str]  # digests of the ids and models that it rests on, before any refresh
     check: Check = Check.NOTHING
     # The published version. If that is damaged or has learned from excluded text, it is the newest
     # good one before it, where there is one.
@@ -90,6 +96,7 @@ def _action_in_run(model: Situation, options: RunOptions) -> Action:
         return Action.KEEP
     if not _is_same_attempt(model):
         return Action.TRAIN
+    # It was tried and not refused, and yet it is not what is published.
     was_rolled_back = not model.attempted.refusal
     return Action.KEEP if was_rolled_back or _respects_refusals(options) else Action.TRAIN
 

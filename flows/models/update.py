@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...schemas.errors import DivergedError, TextmillError
 from ...schemas.memory import release_memory
 from ...schemas.storage.paths import copy_file
-from ...schemas.workspace.lineage import LINEAGE, Version
+from ...schemas.workspace.lineage import LINEAGE, TrainingInputs, Version
 from ..engine.backend import Backend
 from ..engine.cleanup import prune_versions
 from ..engine.context import RunContext
@@ -73,7 +73,8 @@ def _find_or_make_version(
     try:
         return _train_version(run, plan, inputs, backend)
     except DivergedError:
-        if not inputs.replay:  # the user's settings are at fault, and not new text
+        if inputs.decision.action is not Action.CONTINUE:
+            # The user's settings are at fault, and not new text.
             raise
         return None, Verdict(refusal="its loss became NaN or infinite")
 
@@ -135,13 +136,22 @@ def _gate(run: RunContext, node: Node, inputs: ModelInputs) -> "Gate":
     return Gate(run, node, inputs)
 
 
+def _is_undone(refused: TrainingInputs, decision: Decision) -> bool:
+    """Whether the user has gone back from what was refused to what the published version had."""
+    if not decision.last or decision.has_excluded_text:
+        return False
+    now = decision.basis
+    published = decision.last.lineage.basis
+    # The sources may never have changed, as when only their weights did.
+    is_still_refused = now.same_data_as(refused) and not now.same_data_as(published)
+    return now.same_sources_as(published) and not is_still_refused
+
+
 def _record_attempt(run: RunContext, node: Node, decision: Decision, refusal: str) -> None:
     """Notes a refusal, so that the same data is not tried again, or forgets an earlier one."""
     if decision.action is Action.KEEP and not refusal:
-        attempt, last = run.state.attempts.get(node.name), decision.last
-        was_refused = attempt is not None and bool(attempt.refusal)
-        has_old_data_back = last and decision.basis.same_sources_as(last.lineage.basis)
-        if not (was_refused and has_old_data_back) or decision.has_excluded_text:
+        attempt = run.state.attempts.get(node.name)
+        if not (attempt and attempt.refusal and _is_undone(attempt, decision)):
             return
     with run.workspace.updating_state() as state:
         state.attempts.pop(node.name, None)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from firms import firm_recipe, reports
-from streams import deliver, freshness, published, records, stream_recipe, take_in
+from streams import deliver, freshness, lines_of, published, records, stream_recipe, take_in
 
 from helpers import ENCODER, TOPICS, VECTORS, build, manifest, rows, topic_gap, write_jsonl
 from textmill.flows import refresh
@@ -130,6 +130,21 @@ def test_a_ruinous_refresh_is_not_published_and_a_gentler_one_then_is(stream, sc
 
     assert take_in(stream).refused == {}
     assert freshness(stream)["models"]["encoder"]["backlog"]["documents"] == 0
+
+
+@pytest.mark.slow
+def test_a_refusal_of_other_weights_is_not_forgotten(stream, tmp_path):
+    inbox = stream["corpus"]["sources"][0]
+    other = tmp_path / "other.jsonl"
+    other.write_text(lines_of(records("other", 50)))
+    stream["models"] = {"vectors": stream["models"]["vectors"]}
+    stream["corpus"]["sources"] = [{"path": inbox}, {"path": str(other), "weight": 1}]
+    take_in(stream, "refresh.tolerance=1")
+    stream["corpus"]["sources"][1]["weight"] = 5
+    ruinous = "refresh.rate_scale=1e38"
+    assert list(take_in(stream, ruinous).refused) == ["vectors"]
+
+    assert [take_in(stream, ruinous).built for _ in range(2)] == [[], []]
 
 
 @pytest.mark.slow

@@ -531,3 +531,15 @@ def test_a_prefix_of_a_bucket_is_followed_into_a_bucket(s3, tmp_path):
     stored = {folder.name for folder in (s3 / "w/versions/vectors").iterdir()}
     assert stored == {str(best), "2", "current"}
     assert take_in(recipe).built == []
+
+
+def test_a_lost_folder_is_noticed_behind_any_glob(tmp_path):
+    recipe = stream_recipe(tmp_path)
+    (tmp_path / "disk/2024/text/en").mkdir(parents=True)
+    (tmp_path / "disk/2024/text/en/a.jsonl").write_text(lines_of(records("disk", 20)))
+    recipe["corpus"]["sources"].append(str(tmp_path / "disk/*/text/en/*.jsonl"))
+    take_in(recipe, stage="documents")
+    shutil.rmtree(tmp_path / "disk")
+
+    with pytest.raises(TextmillError, match="disk is gone, with all its files"):
+        take_in(recipe, stage="documents")

@@ -52,8 +52,10 @@ for line in sys.stdin:
 
 
 def start_run(request, name):
-    deployment = request(f"/deployments/name/textmill/{name}")
-    return request(f"/deployments/{deployment['id']}/create_flow_run", {})["id"]
+    """Prefect's own server answers 503 while its database is locked, so requests are repeated."""
+    deployment = wait_until(lambda: request(f"/deployments/name/textmill/{name}"), seconds=60)
+    path = f"/deployments/{deployment['id']}/create_flow_run"
+    return wait_until(lambda: request(path, {}), seconds=60)["id"]
 
 
 def state_of(request, run):

@@ -163,7 +163,7 @@ def test_a_version_that_only_the_task_finds_worse_is_refused(tmp_path):
     deliver(recipe, "second.jsonl", records("second", 100))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("textmill.flows.gate.gate._Scores.refusal", lambda *_: "")
+        patch.setattr("textmill.flows.gate.scores.Scores.refusal", lambda *_: "")
         result = take_in(recipe)
 
     assert "accuracy on the dev examples of topic fell" in result.refused["m"]

@@ -181,7 +181,7 @@ def test_a_run_from_the_form_shows_its_stages_and_artifacts(served, page):
 
 def test_the_runs_page_draws_a_graph_with_edges(served, page, tmp_path):
     """The graph is a canvas, so its edges are read from the answer that the page draws."""
-    [run] = flow_runs(served)
+    [run] = [run for run in flow_runs(served) if run["state_type"] == "COMPLETED"]
 
     with page.expect_response(lambda response: "/graph-v2" in response.url) as answer:
         page.goto(f"{served.url}/v2/runs/flow-run/{run['id']}")

@@ -325,7 +325,7 @@ def test_cancelling_ends_the_workers_and_frees_the_workspace(served, page):
 def test_ctrl_c_ends_everything_even_in_the_middle_of_a_run(served, page):
     run = start_long_training(page, served)
     descendants = served.process.children(recursive=True)
-    page.goto("settings:blank")
+    page.goto("about:blank")
 
     served.process.send_signal(signal.SIGINT)
 

@@ -21,8 +21,8 @@ from textmill.flows.report.task_formatting import SCORE_LABELS, mean_and_deviati
 from textmill.schemas.config.tasks import LabelSettings
 from textmill.trainers.tasks.heads.qa import best_span
 from textmill.trainers.tasks.metrics import TASK_METRICS
+from textmill.transforms.text.labelled.formats.tags import spans_of, tags_of
 from textmill.transforms.text.labelled.splits import read_splits
-from textmill.transforms.text.labelled.tags import spans_of, tags_of
 from textmill.transforms.text.labelled.words import words_in
 
 from .language import parser_of

@@ -9,9 +9,9 @@ from ..schemas.config.loading import RecipeLike, load_recipe, recipe_fields
 from ..schemas.config.recipe import Recipe
 from ..schemas.storage.cache import writable_or_temporary
 from .engine.backend import Backend
-from .engine.graph import RunGraph
 from .engine.run_options import FEED, RunOptions
 from .engine.runner import Result, Run
+from .graph.builder import RunGraph
 from .logs import logging_to
 from .telemetry import disable_prefect_telemetry
 from .terminal import Terminal

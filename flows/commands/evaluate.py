@@ -10,7 +10,7 @@ from ...schemas.workspace.workspace import Workspace
 from ...trainers.loading import load, load_linker
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ..cli.printing import print_json, print_table
-from ..engine.nodes import RERANKER
+from ..graph.nodes import RERANKER
 from ..report.formatting import Metrics, cloze_rows, metric_lines
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ...trainers.declarations import TASK
 from ...trainers.loading import load_kind
 from ...transforms.text.labelled.files import Example, Remarks
-from ...transforms.text.labelled.trees import as_conllu
+from ...transforms.text.labelled.formats.trees import as_conllu
 from ..cli.printing import print_json, print_remarks, print_table
 from ..cli.row_printing import print_rows
 from ..report.formatting import printable, printable_lines

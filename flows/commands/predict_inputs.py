@@ -11,7 +11,7 @@ from ...schemas.config.tasks import TaskSettings
 from ...transforms.text.labelled import files_of, read_examples
 from ...transforms.text.labelled.examples import open_labelled
 from ...transforms.text.labelled.files import Example, LabelledFile, Remarks
-from ...transforms.text.labelled.tags import CHUNK_TAG
+from ...transforms.text.labelled.formats.tags import CHUNK_TAG
 from ...transforms.text.labelled.tools import fasttext
 from ...transforms.text.readers import suffix_of
 

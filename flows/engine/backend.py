@@ -12,7 +12,7 @@ from ...schemas.machine import cores
 from ...schemas.workspace.artifacts import Part
 from ...trainers import methods
 from ...trainers.job import Job
-from .nodes import Node
+from ..graph.nodes import Node
 from .observer import Observer, Progress
 
 if TYPE_CHECKING:

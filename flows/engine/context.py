@@ -5,10 +5,10 @@ from ...schemas.storage.paths import relative_path
 from ...schemas.workspace.artifacts import Manifest
 from ...schemas.workspace.versions import Versions
 from ...schemas.workspace.workspace import MODEL
+from ..graph.nodes import Artifact, Node
 from ..incremental.pinned_ids import PinnedIds, start_generation
 from ..incremental.source_changes import SourceChanges
 from ..report.redaction import Redactor
-from .nodes import Artifact, Node
 from .preflight import CheckedRecipe, is_stream
 from .run_options import RunOptions
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from ..graph.nodes import MASKS, Node, NodePlan
 from ..models.planner import ModelPlanner
 from .context import RunContext
-from .nodes import MASKS, Node, NodePlan
 from .stage_planner import plan_stage
 
 UP_TO_DATE = "up to date"

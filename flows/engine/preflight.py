@@ -13,12 +13,12 @@ from ...schemas.storage.paths import locate
 from ...schemas.workspace.artifacts import fingerprint
 from ...schemas.workspace.versions import Versions, find_model
 from ...schemas.workspace.workspace import Workspace, WorkspaceState
+from ..graph.builder import RunGraph
+from ..graph.nodes import FETCHED, INIT, TAGGER, Node
 from ..hub.init_checkpoints import checkpoint_for
 from ..hub.init_checks import adapt_to_checkpoints
 from ..incremental.source_changes import without_empty_sources
 from ..tracking.trackers import require_trackers
-from .graph import RunGraph
-from .nodes import FETCHED, INIT, TAGGER, Node
 from .run_options import RunOptions
 
 if TYPE_CHECKING:

@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 
 from ...schemas.workspace.workspace import StageRecord, WorkspaceState
+from ..graph.nodes import ALL_FILES, Node
 from ..incremental.pinned_ids import start_generation
 from ..report.redaction import paths_in
 from .context import RunContext
-from .nodes import ALL_FILES, Node
 
 
 def record_artifact(run: RunContext, node: Node, seconds: float, reused: bool) -> StageRecord:

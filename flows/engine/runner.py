@@ -21,6 +21,7 @@ from ...schemas.memory import release_memory
 from ...schemas.storage.atomic import read_json
 from ...schemas.storage.paths import Location
 from ...schemas.workspace.workspace import MODEL
+from ..graph.nodes import DOCUMENTS, RERANKER, Node, NodePlan
 from ..incremental.freshness import drift_of
 from ..incremental.pinned_ids import ensure_ids_provenance, pin_ids
 from ..models.reuse import has_excluded_text
@@ -30,7 +31,6 @@ from ..report.freshness_formatting import drift_line
 from .backend import Backend
 from .cleanup import sweep
 from .context import RunContext
-from .nodes import DOCUMENTS, RERANKER, Node, NodePlan
 from .observer import Observer, Outcome
 from .planner import UP_TO_DATE, Planner
 from .preflight import check_recipe

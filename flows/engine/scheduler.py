@@ -14,8 +14,8 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
+from ..graph.nodes import Node
 from .backend import Backend, Slot
-from .nodes import Node
 from .observer import Observer, Outcome, with_retries
 from .planner import Planner
 

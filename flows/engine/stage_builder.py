@@ -10,10 +10,7 @@ from ...schemas.storage.paths import Location, children
 from ...schemas.workspace.artifacts import MANIFEST, Part
 from ...schemas.workspace.ledger import UnreadableFile
 from ...schemas.workspace.ownership import KEY_PATTERN
-from ..incremental.pinned_ids import ids_have_excluded_text
-from .backend import Backend
-from .context import RunContext
-from .nodes import (
+from ..graph.nodes import (
     ALL_FILES,
     DOCUMENTS,
     FETCHED,
@@ -25,6 +22,9 @@ from .nodes import (
     Node,
     NodePlan,
 )
+from ..incremental.pinned_ids import ids_have_excluded_text
+from .backend import Backend
+from .context import RunContext
 from .observer import Observer
 from .stage_planner import code_settings, kept_ids_argument, plan_stage, settings_groups
 

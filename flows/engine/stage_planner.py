@@ -11,9 +11,9 @@ from ...schemas.plugins import code_digest, is_reference
 from ...schemas.sources.file_segments import content_id
 from ...schemas.sources.listing import files_at
 from ...schemas.workspace.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint
+from ..graph.nodes import ALL_FILES, DOCUMENTS, FETCHED, INIT, LABELS, Artifact, Node, NodePlan
 from ..incremental.pinned_ids import ids_digest
 from .context import RunContext
-from .nodes import ALL_FILES, DOCUMENTS, FETCHED, INIT, LABELS, Artifact, Node, NodePlan
 
 # These settings name files, which count by their content and not by their paths.
 _PATH_KEYS = {"sources", "exclude", "exclude_files", *KNOWLEDGE_COLUMNS}

@@ -22,7 +22,7 @@ from ...trainers.gate.score import ScoringContext
 from ...trainers.methods import stored_method
 from ..engine.backend import Backend
 from ..engine.context import RunContext
-from ..engine.nodes import Node
+from ..graph.nodes import Node
 from ..incremental.provenance import excluded_in
 from ..models.policy import Action, Check, ModelInputs
 from . import held_out

@@ -8,7 +8,7 @@ from ...schemas.workspace.artifacts import File, Manifest, Part, fingerprint
 from ...trainers.tasks.significance import SplitScores
 from ..engine.backend import Backend
 from ..engine.context import RunContext
-from ..engine.nodes import INIT, LABELS, Node
+from ..graph.nodes import INIT, LABELS, Node
 from ..models.jobs import fine_tuning_jobs, run_job
 from ..models.reuse import learning_settings
 from ..report.task_formatting import SCORE_LABELS

@@ -25,8 +25,8 @@ from ...schemas.workspace.workspace import (
     Workspace,
     WorkspaceState,
 )
-from ..engine.nodes import ALL_FILES, DOCUMENTS, INIT, Artifact, Node
-from ..engine.stages import STAGES
+from ..graph.nodes import ALL_FILES, DOCUMENTS, INIT, Artifact, Node
+from ..graph.stages import STAGES
 
 # No setting changes how these stages number things.
 _INDEPENDENT_OF_SETTINGS = ("entities", "mentions")

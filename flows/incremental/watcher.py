@@ -19,10 +19,10 @@ from ...schemas.workspace.ledger import stamp_of
 from ...schemas.workspace.workspace import Workspace
 from ..api import carry_out
 from ..engine.backend import Backend
-from ..engine.graph import RunGraph
 from ..engine.observer import Observer, Outcome
 from ..engine.run_options import ActiveTraining, RunOptions, SourceFeed
 from ..engine.runner import Result, Run
+from ..graph.builder import RunGraph
 from ..logs import logging_to
 from ..report.formatting import duration
 from ..terminal import Terminal

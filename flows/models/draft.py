@@ -11,8 +11,8 @@ from ...schemas.workspace.lineage import LINEAGE, Lineage
 from ...schemas.workspace.workspace import MODEL
 from ...trainers.loading import load
 from ..engine.context import RunContext
-from ..engine.nodes import BASELINE, Artifact, NodePlan
 from ..gate.verdicts import Verdict
+from ..graph.nodes import BASELINE, Artifact, NodePlan
 from ..report.model_card import model_card
 from ..report.redaction import shared_recipe
 from .policy import ModelInputs

@@ -10,7 +10,7 @@ from ...trainers.job import Job
 from ...trainers.tasks.files import backbone_files
 from ..engine.backend import Backend
 from ..engine.context import RunContext
-from ..engine.nodes import BASELINE, INIT, LABELS, MASKS, Node, NodePlan
+from ..graph.nodes import BASELINE, INIT, LABELS, MASKS, Node, NodePlan
 from ..tracking.session import TrackingSession
 from ..tracking.training_monitor import monitoring
 from .policy import ModelInputs

@@ -10,8 +10,8 @@ from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Manifest, fingerprint
 from ...schemas.workspace.lineage import TrainingInputs, Version
 from ..engine.context import RunContext
-from ..engine.nodes import BASELINE, DOCUMENTS, INIT, LABELS, MASKS, Node, NodePlan
-from ..engine.stages import replay_masks
+from ..graph.nodes import BASELINE, DOCUMENTS, INIT, LABELS, MASKS, Node, NodePlan
+from ..graph.stages import replay_masks
 from ..incremental.pinned_ids import ids_digest
 from .policy import (
     Action,

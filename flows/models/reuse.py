@@ -12,7 +12,7 @@ from ...schemas.workspace.lineage import LINEAGE
 from ...schemas.workspace.workspace import MODEL
 from ...trainers.methods import plugin_record
 from ..engine.context import RunContext
-from ..engine.nodes import BASELINE, Artifact, Node
+from ..graph.nodes import BASELINE, Artifact, Node
 from .policy import Action, Decision
 
 _WORD_KEYS = {"split", "lowercase", "unknown", "language"}

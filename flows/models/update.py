@@ -10,10 +10,10 @@ from ...schemas.workspace.lineage import LINEAGE, TrainingInputs, Version
 from ..engine.backend import Backend
 from ..engine.cleanup import prune_versions
 from ..engine.context import RunContext
-from ..engine.nodes import Artifact, Node, NodePlan
 from ..engine.observer import Progress
 from ..engine.run_options import ActiveTraining
 from ..gate.verdicts import Verdict, verdict_line
+from ..graph.nodes import Artifact, Node, NodePlan
 from ..tracking.session import TrackingSession
 from ..tracking.trackers import TrackedTraining
 from .draft import Draft

@@ -14,8 +14,8 @@ from ...schemas.config.recipe import Recipe
 from ...schemas.errors import TextmillError
 from ...schemas.plugins import CodeSnapshot
 from ...schemas.storage.paths import Location
-from ..engine.graph import RunGraph
-from ..engine.stages import STAGES
+from ..graph.builder import RunGraph
+from ..graph.stages import STAGES
 from .form_fields import (
     Fields,
     changed_values,

@@ -14,7 +14,7 @@ import psutil
 
 from ...schemas.config.loading import load_recipe
 from ...schemas.errors import TextmillError
-from ..engine.graph import RunGraph
+from ..graph.builder import RunGraph
 from ..reaper import end, reaping
 from ..telemetry import disable_prefect_telemetry
 from ..terminal import Terminal

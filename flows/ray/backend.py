@@ -16,10 +16,10 @@ from ...trainers.declarations import Method
 from ...trainers.job import Job
 from ...trainers.methods import method_of
 from ..engine.backend import Backend
-from ..engine.nodes import Node
 from ..engine.observer import Observer, Progress
 from ..engine.run_options import RunOptions
 from ..engine.runner import Result, Run
+from ..graph.nodes import Node
 from ..logs import logging_to
 from ..report.formatting import resources_line
 from . import cluster

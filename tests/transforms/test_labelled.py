@@ -15,8 +15,8 @@ from textmill.schemas.errors import TextmillError
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.examples import open_labelled
 from textmill.transforms.text.labelled.files import Remarks
+from textmill.transforms.text.labelled.formats.trees import as_conllu
 from textmill.transforms.text.labelled.splits import are_scores, labels_in, read_splits
-from textmill.transforms.text.labelled.trees import as_conllu
 from textmill.transforms.text.labelled.words import words_in
 
 ROWS = [("a fine film, truly", "1"), ("dull café food", "0"), ("I said so twice", "1")]

@@ -15,7 +15,7 @@ from ...schemas.errors import TextmillError, suggest
 from ...schemas.storage.atomic import read_json, write_json
 from ...transforms.text.labelled import read_examples
 from ...transforms.text.labelled.files import Example, Remarks
-from ...transforms.text.labelled.mentions import parse_marked_text
+from ...transforms.text.labelled.formats.mentions import parse_marked_text
 from ...transforms.text.labelled.spellings import refuse_numbers_for_names, refuse_respellings
 from ...transforms.text.labelled.splits import labels_in, unknown_labels
 from ...transforms.text.labelled.words import find_words

@@ -30,7 +30,7 @@ from ..text.cleaning.normalization import normalised, normalised_between
 from ..text.cleaning.steps import TextSteps
 from ..text.readers import Reader, format_of
 from ..text.readers.formats import Document, WikiLink
-from ..text.readers.plain import last_break
+from ..text.readers.prose.plain import last_break
 from ..text.readers.stream import Block
 from .document_steps import with_steps
 from .exclusions import CHANGED_BY_STEPS, Exclusions

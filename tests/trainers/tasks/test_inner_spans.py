@@ -11,7 +11,7 @@ from textmill.schemas.config.tasks import LabelFileOptions
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.affixes import Affixes
 from textmill.transforms.text.labelled.files import Remarks
-from textmill.transforms.text.labelled.tags import spans_of, tags_of
+from textmill.transforms.text.labelled.formats.tags import spans_of, tags_of
 from textmill.transforms.text.labelled.words import words_in
 
 # Names, and the texts that they stand in.

@@ -17,8 +17,8 @@ from textmill.trainers.tasks.heads.trees import edmonds, eisner
 from textmill.trainers.tasks.metrics import TASK_METRICS
 from textmill.trainers.tasks.metrics.texts import chrf
 from textmill.trainers.tasks.significance import SplitScores
-from textmill.transforms.text.labelled.tags import spans_of
-from textmill.transforms.text.labelled.trees import is_tree
+from textmill.transforms.text.labelled.formats.tags import spans_of
+from textmill.transforms.text.labelled.formats.trees import is_tree
 from textmill.transforms.text.labelled.words import example_from_words
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ....schemas.config.tasks import TaskSettings
 from ....transforms.text.labelled.affixes import Affixes
 from ....transforms.text.labelled.files import Example
-from ....transforms.text.labelled.tags import OUTSIDE, spans_of, tags_of
+from ....transforms.text.labelled.formats.tags import OUTSIDE, spans_of, tags_of
 from ....transforms.text.labelled.words import Span, word_spans_of, words_in
 from ...neural.devices import to_device
 from ..backbones import BackboneInput, BackboneSource, length_mask, pad_rows, tokenize_texts

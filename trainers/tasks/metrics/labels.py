@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ....transforms.text.labelled.files import Example
-from ....transforms.text.labelled.tags import tags_of
+from ....transforms.text.labelled.formats.tags import tags_of
 
 Examples = Sequence[Example]
 StatisticRows = list[Sequence[float]]

@@ -7,15 +7,15 @@ from ....schemas.errors import TextmillError
 from ....schemas.plugins import explaining_plugin_errors, is_reference
 from ....schemas.plugins.settings import load_declaration
 from ....schemas.sources.listing import files_at
-from .aligned import read_aligned
-from .answers import read_questions
-from .classes import read_classes, resolve_rejections
-from .clusters import read_clusters
 from .files import Example, LabelledFile, Remarks
-from .mentions import read_relations, read_types
-from .tags import read_tags
+from .formats.aligned import read_aligned
+from .formats.answers import read_questions
+from .formats.classes import read_classes, resolve_rejections
+from .formats.clusters import read_clusters
+from .formats.mentions import read_relations, read_types
+from .formats.tags import read_tags
+from .formats.trees import read_trees
 from .tools import doccano, plain_records
-from .trees import read_trees
 
 # These read one file at a time. `seq2seq` is not listed, because its files may come in pairs.
 READERS: dict[str, Callable[[LabelledFile], Iterable[Example]]] = {

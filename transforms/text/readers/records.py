@@ -10,7 +10,7 @@ from ....schemas.errors import TextmillError
 from ....schemas.storage.paths import locate
 from .decoding import Decoder, UnreadableError
 from .encodings import encoding_advice, first_invalid_line, is_text
-from .json_files import Json
+from .json.reader import Json
 from .registry import COLUMNAR_MAGIC, UNSUPPORTED_SUFFIXES, format_by_suffix, suffix_of
 from .stream import SAMPLE_BYTES, Block, Stream
 from .tabular.columnar import metadata_of, records_of

@@ -8,7 +8,7 @@ from ....schemas.config.corpus import ReadOptions
 from ....schemas.lazy import resolve
 from .decoding import COMPRESSED_SUFFIXES, Decoder, UnreadableError
 from .formats import Format
-from .json_layouts import starts_with_a_record
+from .json.layouts import starts_with_a_record
 from .stream import SAMPLE_BYTES, Stream
 
 
@@ -18,19 +18,19 @@ class FormatEntry(NamedTuple):
 
 
 FORMATS = {
-    "text": FormatEntry(reader=".plain:PlainText"),
-    "markdown": FormatEntry(reader=".pages:Markdown", suffixes=(".md", ".markdown")),
-    "html": FormatEntry(reader=".pages:Html", suffixes=(".html", ".htm", ".xhtml")),
-    "json": FormatEntry(reader=".json_files:Json", suffixes=(".json", ".jsonl", ".ndjson")),
+    "text": FormatEntry(reader=".prose.plain:PlainText"),
+    "markdown": FormatEntry(reader=".prose.pages:Markdown", suffixes=(".md", ".markdown")),
+    "html": FormatEntry(reader=".prose.pages:Html", suffixes=(".html", ".htm", ".xhtml")),
+    "json": FormatEntry(reader=".json.reader:Json", suffixes=(".json", ".jsonl", ".ndjson")),
     "csv": FormatEntry(reader=".tabular.delimited:Csv", suffixes=(".csv",)),
     "tsv": FormatEntry(reader=".tabular.delimited:Tsv", suffixes=(".tsv", ".tab")),
     "parquet": FormatEntry(reader=".tabular.columnar:Columnar", suffixes=(".parquet", ".pq")),
     "arrow": FormatEntry(
         reader=".tabular.columnar:Columnar", suffixes=(".arrow", ".arrows", ".feather", ".ipc")
     ),
-    "tagged": FormatEntry(reader=".wrapped:Tagged"),
-    "wet": FormatEntry(reader=".wrapped:Wet", suffixes=(".wet",)),
-    "subtitles": FormatEntry(reader=".subtitles:Subtitles", suffixes=(".srt", ".vtt")),
+    "tagged": FormatEntry(reader=".prose.wrapped:Tagged"),
+    "wet": FormatEntry(reader=".prose.wrapped:Wet", suffixes=(".wet",)),
+    "subtitles": FormatEntry(reader=".prose.subtitles:Subtitles", suffixes=(".srt", ".vtt")),
     "mediawiki": FormatEntry(reader="..wiki.dump:Dump"),
 }
 _FORMAT_BY_SUFFIX = {suffix: name for name, entry in FORMATS.items() for suffix in entry.suffixes}

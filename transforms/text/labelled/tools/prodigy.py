@@ -5,8 +5,8 @@ from typing import Any
 
 from ...readers.records import JsonObject, Record
 from ...readers.values import stringify
-from ..classes import LABEL_COLUMNS
 from ..files import REJECTED, LabelledFile
+from ..formats.classes import LABEL_COLUMNS
 from ..words import list_at
 from .annotations import Annotation, are_spans
 

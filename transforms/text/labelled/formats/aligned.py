@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from ....schemas.errors import TextmillError
-from .files import Example, LabelledFile
-from .words import text_at
+from .....schemas.errors import TextmillError
+from ..files import Example, LabelledFile
+from ..words import text_at
 
 _SOURCES = ("source", "src", "input", "text", "document", "article", "prompt", "1")
 _TARGETS = ("target", "tgt", "output", "summary", "highlights", "completion", "reference", "2")

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from ..offsets import Mark, Offsets
-from ..readers.records import JsonObject
-from ..readers.tabular.printed import parse_printed
-from ..readers.values import stringify, value_at
-from .files import Example, LabelledFile
-from .marks import END_KEYS, START_KEYS, infer_offsets, parse_mark, require_span, span_of_words
-from .words import (
+from ...offsets import Mark, Offsets
+from ...readers.records import JsonObject
+from ...readers.tabular.printed import parse_printed
+from ...readers.values import stringify, value_at
+from ..files import Example, LabelledFile
+from ..marks import END_KEYS, START_KEYS, infer_offsets, parse_mark, require_span, span_of_words
+from ..words import (
     TEXT_COLUMNS,
     WORD_COLUMNS,
     Span,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .files import LabelledFile
+from ..files import LabelledFile
 
 CONLLU_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _COMMENT = re.compile(r"#\s*(new(doc|par)\b|(begin|end) document|[\w.:-]+( id)?\s+=(\s|$))")

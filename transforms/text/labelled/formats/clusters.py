@@ -7,9 +7,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from ..files import Example, LabelledFile
+from ..words import example_from_words
 from .conll import Sentence, column_cells, is_conllu, read_sentences
-from .files import Example, LabelledFile
-from .words import example_from_words
 
 Mention = tuple[int, int]
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..readers.records import JsonObject
-from ..readers.tabular.printed import parse_printed
-from ..readers.values import fold, stringify, value_at
-from .files import REJECTED, Example, LabelledFile, Remarks
-from .words import TEXT_COLUMNS, find_words, text_at
+from ...readers.records import JsonObject
+from ...readers.tabular.printed import parse_printed
+from ...readers.values import fold, stringify, value_at
+from ..files import REJECTED, Example, LabelledFile, Remarks
+from ..words import TEXT_COLUMNS, find_words, text_at
 
 LABEL_COLUMNS = tuple("label gold_label labels class category target sentiment score".split())
 _FIRST_TEXT_COLUMNS = (

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import ClassVar, Self
 
-from ....schemas.config.corpus import ReadOptions
-from .encodings import is_text
-from .formats import Document, Format, broken_document
+from .....schemas.config.corpus import ReadOptions
+from ..encodings import is_text
+from ..formats import Document, Format, broken_document
+from ..stream import Block, Stream
 from .pages import visible_text
 from .plain import split_documents
-from .stream import Block, Stream
 
 _DOC = re.compile(rb"(?is)<doc((?:\s(?:[^>\"\n]|\"[^\n]*?\"(?=[\s>]))*+)?)>(.*)</doc>(.*)")
 _ID = re.compile(rb"""(?i)\b(?:doc)?id=["']?([^"'\s>]+)""")

@@ -6,9 +6,9 @@ can be written back with everything else unchanged.
 
 from collections.abc import Iterator
 
+from ..files import Example, LabelledFile
+from ..words import example_from_words, word_spans_of
 from .conll import CONLLU_COLUMNS, column_cells, read_sentences
-from .files import Example, LabelledFile
-from .words import example_from_words, word_spans_of
 
 HEAD = CONLLU_COLUMNS.index("head")
 RELATION = CONLLU_COLUMNS.index("deprel")

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..offsets import CharSpan, Mark, Offsets
-from ..readers.records import JsonObject
-from ..readers.tabular.printed import parse_printed
-from ..readers.values import fold, stringify, value_at
-from .files import Example, LabelledFile
-from .marks import END_KEYS, find_span, infer_offsets, parse_mark, require_span
-from .words import list_at, text_at
+from ...offsets import CharSpan, Mark, Offsets
+from ...readers.records import JsonObject
+from ...readers.tabular.printed import parse_printed
+from ...readers.values import fold, stringify, value_at
+from ..files import Example, LabelledFile
+from ..marks import END_KEYS, find_span, infer_offsets, parse_mark, require_span
+from ..words import list_at, text_at
 
 _PRINTED = re.compile(r"""\[\]$|[\[{]+['"]""")  # An answer such as [1] does not match.
 _NO_OFFSET = -1

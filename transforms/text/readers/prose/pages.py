@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Self
 
 import yaml
 
-from ....schemas.config.corpus import ReadOptions
-from .encodings import first_invalid_line, is_text
-from .formats import Document, Format, broken_document
+from .....schemas.config.corpus import ReadOptions
+from ..encodings import first_invalid_line, is_text
+from ..formats import Document, Format, broken_document
+from ..stream import Block, Stream
 from .plain import PlainText, split_documents
-from .stream import Block, Stream
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt

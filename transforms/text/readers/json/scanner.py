@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..kernels.jit import kernel
+from ...kernels.jit import kernel
 
 _QUOTE = ord('"')
 _BACKSLASH = ord("\\")

@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 import orjson
 
-from ....schemas.config.corpus import ReadOptions
-from .decoding import UnreadableError
-from .encodings import is_text
-from .fields import USUAL_TEXT_FIELDS
-from .values import fold
+from .....schemas.config.corpus import ReadOptions
+from ..decoding import UnreadableError
+from ..encodings import is_text
+from ..fields import USUAL_TEXT_FIELDS
+from ..values import fold
 
 Layout = Literal[
     "lines",  # Each line is a record.
@@ -55,7 +55,7 @@ def parse_json(source: bytes) -> Any:
 
 def find_values(data: bytes, start: int = 0) -> tuple[list[list[int]], int]:
     """Imports the scanner only when it is needed, so that JSON lines are read without numba."""
-    from .json_values import scan_values
+    from .scanner import scan_values
 
     return scan_values(data, start)
 

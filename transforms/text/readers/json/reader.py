@@ -8,19 +8,12 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Self
 
-from ....schemas.config.corpus import ReadOptions
-from .fields import SAMPLE_RECORDS, USUAL_TEXT_FIELDS, Fields
-from .formats import Document, Format, broken_document
-from .json_layouts import (
-    InvalidJson,
-    Layout,
-    detect_layout,
-    find_values,
-    parse_json,
-    trailing_error,
-)
-from .stream import Block, Stream
-from .values import fold, get_field
+from .....schemas.config.corpus import ReadOptions
+from ..fields import SAMPLE_RECORDS, USUAL_TEXT_FIELDS, Fields
+from ..formats import Document, Format, broken_document
+from ..stream import Block, Stream
+from ..values import fold, get_field
+from .layouts import InvalidJson, Layout, detect_layout, find_values, parse_json, trailing_error
 
 # orjson rounds integers beyond 64 bits, so records that may have one are parsed again with `json`.
 _LONG_NUMBER = re.compile(rb"\d{19}")

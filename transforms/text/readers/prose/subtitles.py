@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from html import escape, unescape
 
+from ..stream import Block
 from .pages import Html
-from .stream import Block
 
 _TIMES = re.compile(r"(?m)^ *[\d:]+[.,]\d+ *--> *[\d:]+[.,]\d+.*\n?")
 _STYLE = re.compile(r"</?(?:[biucv]|font|lang|ruby|rt)(?:[ .][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}")

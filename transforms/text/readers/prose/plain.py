@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from ....schemas.config.corpus import ReadOptions
-from .encodings import first_invalid_line, is_text
-from .formats import Document, Format, broken_document
-from .stream import SAMPLE_BYTES, Block, Stream
+from .....schemas.config.corpus import ReadOptions
+from ..encodings import first_invalid_line, is_text
+from ..formats import Document, Format, broken_document
+from ..stream import SAMPLE_BYTES, Block, Stream
 
 MAX_MEAN_PARAGRAPH_LINES = 50
 _BLANK_LINES = re.compile(rb"\n\s*\n")

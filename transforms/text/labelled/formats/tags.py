@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..readers.records import Record
-from ..readers.values import fold, stringify, value_at
+from ...readers.records import Record
+from ...readers.values import fold, stringify, value_at
+from ..files import Example, LabelledFile
+from ..spans import DEFAULT_LABEL, OUTSIDE, PLAIN_SPAN_COLUMNS, SPAN_COLUMNS, read_spans
+from ..words import TEXT_COLUMNS, WORD_COLUMNS, Span, example_from_words, list_at, text_at
 from .conll import CONLLU_COLUMNS, Sentence, column_cells, is_conllu, read_sentences
-from .files import Example, LabelledFile
-from .spans import DEFAULT_LABEL, OUTSIDE, PLAIN_SPAN_COLUMNS, SPAN_COLUMNS, read_spans
-from .words import TEXT_COLUMNS, WORD_COLUMNS, Span, example_from_words, list_at, text_at
 
 CHUNK_TAG = re.compile(r"O|[BIESLUM](-.+)?")
 # A space usually separates two tags, but it may be part of an entity type, as in B-FIRST NAME.

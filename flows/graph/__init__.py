@@ -1,0 +1,1 @@
+"""The graph of stages and models that a recipe stands for."""

@@ -1,0 +1,1 @@
+"""Reads JSON in its usual layouts."""

@@ -1,0 +1,1 @@
+"""Reads running text: plain, HTML, Markdown, subtitles, and documents in wrappers."""

@@ -145,6 +145,7 @@ def test_a_run_survives_losing_a_node_in_each_phase(cluster, recipe, equals_a_lo
     equals_a_local_run("s3://mill/losses")
 
 
+@pytest.mark.long
 def test_stopping_the_submitter_stops_its_job(cluster, recipe):
     job = ["compute.ray=http://127.0.0.1:8265", "workspace=s3://mill/stopped", "--stage=vectors"]
     with running(cluster, recipe, *job, "models.vectors.epochs=100000", status=130) as run:

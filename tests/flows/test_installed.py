@@ -82,6 +82,7 @@ def run_demo(command, folder):
     )
 
 
+@pytest.mark.long
 def test_a_git_url_installs_what_the_wheel_does(repository, textmill, tmp_path):
     cloned = install(f"git+{repository.as_uri()}", tmp_path / "environment")
 

@@ -102,7 +102,7 @@ def test_tensorboard_finds_the_projectors_files(subwords, tmp_path):
     [
         b"2 2\r\nCat 1 2 \r\n. . . 3 4e-1 \r\n",
         "\ufeffCat\t1\t2\n\n. . .\t3\t.4".encode(),
-        gzip.compress(b"Cat 1.0 2.0\n. . . 3 0.4\n"),
+        gzip.compress(b"Cat 1.0 2.0\n. . . 3 0.4\n", mtime=0),
     ],
 )
 def test_text_as_other_tools_write_it(tmp_path, content):

@@ -47,7 +47,7 @@ def table(form, header=""):
         ("a.tsv", table("x\t{1}\t\t{0}")),
         ("a.csv", table('"{}",{}', "Sentence,Label\n").replace("\n", "\r\n").encode("utf-8-sig")),
         ("a.csv", table("{};{}", "remark;stars\n").encode("utf-16")),
-        ("a.tsv.gz", gzip.compress(table("7\t{}\t{}", "idx\ttext\tlabel\n").encode())),
+        ("a.tsv.gz", gzip.compress(table("7\t{}\t{}", "idx\ttext\tlabel\n").encode(), mtime=0)),
         ("a.jsonl", [{"text": text, "label": int(label)} for text, label in ROWS]),
         ("a", json.dumps([{"text": t, "label": float(x)} for t, x in ROWS], indent=1)),
     ],

@@ -42,7 +42,7 @@ def test_all_of_the_text_is_read(read, name, content, reading, expected):
         ("a.csv", "id,text,tag\n1,this line breaks\nin the middle,b\n", "line 3: this row seems"),
         ("a.csv", "编号,内容\n1,今天天气很好\n".encode("gb18030"), "corpus.encoding"),
         ("a.json", json.dumps({"story": A * 20, "by": [{"name": B}]}), "story; or corpus.records"),
-        ("a.parquet.gz", gzip.compress(b"PAR1"), "Unpack it"),
+        ("a.parquet.gz", gzip.compress(b"PAR1", mtime=0), "Unpack it"),
     ],
 )
 def test_what_is_doubtful_is_named(read, name, content, message):

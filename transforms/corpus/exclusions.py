@@ -23,7 +23,7 @@ from ..text.cleaning.normalization import normalised
 pc: Any = pyarrow.compute  # its functions are generated, so type checkers cannot see them
 IDS_SHOWN = 3
 # A counter of the partitions that went through `corpus.steps`: how many texts those changed.
-CHANGED_BY_STEPS = "changed_by_steps"
+CHANGED_BY_STEPS = "documents_changed_by_steps"
 
 # For each excluded name, the hexadecimal hashes of the texts that it has been found to stand for.
 ExcludedTexts = Mapping[str, Sequence[str]]

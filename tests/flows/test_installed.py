@@ -91,6 +91,7 @@ def test_a_git_url_installs_what_the_wheel_does(repository, textmill, tmp_path):
     assert "demo" in subprocess.check_output([cloned, "--help"], cwd=tmp_path, text=True)
 
 
+@pytest.mark.long
 def test_a_wheel_deploys_to_a_teams_server_and_its_worker_needs_no_checkout(
     textmill, prefect_server, recipe, tmp_path
 ):

@@ -219,6 +219,7 @@ def test_kills_at_random_moments_lose_and_double_nothing(stream, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_scheduled_refresh_fires_and_publishes(stream, prefect_server, tmp_path):
     from prefect import get_client
     from prefect.client.schemas.actions import WorkPoolCreate

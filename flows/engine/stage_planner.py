@@ -62,9 +62,8 @@ def code_settings(node: Node) -> dict[str, Any]:
     corpus: Corpus = node.setting("corpus")
     if not (corpus.steps or corpus.references):
         return {}
-    digests = [code_digest(reference) for reference in corpus.references]
     names = [step.step for step in corpus.steps]
-    return {"steps": names, "code": fingerprint(corpus.steps, digests)}
+    return {"steps": names, "code": fingerprint(corpus.steps, corpus.code_digests())}
 
 
 def _wanted_manifest(run: RunContext, node: Node) -> Manifest:

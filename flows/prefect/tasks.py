@@ -23,12 +23,11 @@ from ..engine.observer import (
     RetryPolicy,
 )
 from ..report.formatting import drops_line, record_line
-from ..terminal import Terminal
+from ..terminal import MAX_NOTES, Terminal
 from .artifacts import ProgressArtifact, create_artifacts
 
 PROGRESS_SECONDS = 2.0  # between two updates of a progress artifact
 LOG_SECONDS = 30.0  # between two lines of progress in the log
-MAX_NOTES = 5
 # This state is of the type Failed, so that the UI shows it in red and alerts on failures fire.
 REFUSED = "Refused"
 

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from ..errors import suggest
-from ..plugins import is_reference
+from ..plugins import code_digest, is_reference
 from .settings import Normalization, Settings, StringList, as_list
 
 # The wildcards of `text_field`: all fields that hold prose, and all strings.
@@ -381,6 +381,10 @@ class Corpus(ReadOptions, Normalization):
         formats = [source.format for source in self.sources]
         names = [*(step.step for step in self.steps), self.format, *formats]
         return sorted(set(filter(is_reference, names)))
+
+    def code_digests(self) -> list[str]:
+        """A hash of the source of each of the `references`."""
+        return [code_digest(reference) for reference in self.references]
 
     def share(self, split: Literal["validation", "test"]) -> float:
         """Returns the share of documents that is held out, which is 0 if files are listed."""

@@ -20,7 +20,7 @@ from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
 from ...schemas.config.corpus import Corpus, CorpusStep
 from ...schemas.errors import TextmillError, TransientError
-from ...schemas.plugins import CodeSnapshot, PluginError, code_digest
+from ...schemas.plugins import CodeSnapshot, PluginError
 from ...schemas.sources.file_segments import may_grow, segments_unchanged
 from ...schemas.storage.paths import locate
 from ...schemas.workspace.artifacts import File, Part
@@ -59,7 +59,7 @@ class CorpusParsing(BaseModel):
             normalize=corpus.normalize,
             on_error=corpus.on_error,
             steps=corpus.steps,
-            digests=[code_digest(reference) for reference in corpus.references],
+            digests=corpus.code_digests(),
             code=CodeSnapshot.installed(),
         )
 

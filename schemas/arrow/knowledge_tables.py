@@ -40,10 +40,14 @@ ENTITIES = pa.schema(
 IDS = pa.schema({"id": _TEXT})
 # Triples as they are written in a file, before their ends are resolved to entities.
 RAW_TRIPLES = pa.schema({"head": _TEXT, "relation": _TEXT, "tail": _TEXT, "line": pa.int64()})
+# Old and alternative ids as they are written in a file. `current` may be an old id itself.
+RAW_ALTERNATIVE_IDS = pa.schema({"id": _TEXT, "current": _TEXT})
+# The same with their entities, by which they are sorted. An id may have several.
+ALTERNATIVE_IDS = pa.schema({"id": _TEXT, "entity": pa.int32()})
 # The entity of each of the files' rows. A sorted set of entities has this schema too.
 ROWS = pa.schema({"entity": pa.int32()})
-# The sorted hashes of the strings that identify exactly one entity: ids, then pages, names and the
-# last parts of IRIs.
+# The sorted hashes of the strings that identify exactly one entity: ids, then alternative ids,
+# pages, names and the last parts of IRIs.
 INDEX = pa.schema({"key": pa.uint64(), "entity": pa.int32()})
 RELATIONS = pa.schema({"relation": _TEXT})
 TRIPLES = pa.schema(

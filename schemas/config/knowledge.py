@@ -26,6 +26,10 @@ KNOWLEDGE_COLUMNS = {
         "type": ("type", "types"),
         "description": ("description",),
         "page": ("page",),
+        "parents": ("parent_ids", "parent_id"),
+        "alternative_ids": ("alternative_ids", "alternative_id", "alt_ids", "alt_id"),
+        "obsolete": (),
+        "replaced_by": (),
     },
     "triples": {
         "head": ("head", "subject", "source", "from", "src", "entity1", "head_id", "subject_id"),
@@ -49,7 +53,8 @@ class KnowledgeTable(TableOptions):
     columns: dict[str, str] = Field(
         default={},
         description="A mapping from textmill's column names to the file's, such as `{id: sku, "
-        "name: product}`. A table with no header has the columns `1`, `2` and so on.",
+        "name: product}`. A table with no header has the columns `1`, `2` and so on. An optional "
+        "column that is mapped to `''` is not read.",
     )
     split: Literal["train", "validation", "test"] = Field(
         default="train",

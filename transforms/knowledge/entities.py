@@ -22,7 +22,15 @@ from ..corpus.documents import ReadDocuments
 from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import column, numbers, pc
-from ..text.knowledge.base import KnowledgeBase, blocks_of, hash_keys, number_blocks, take_rows
+from ..text.knowledge.alternatives import resolve_alternatives
+from ..text.knowledge.base import (
+    ALTERNATIVE_IDS,
+    KnowledgeBase,
+    blocks_of,
+    hash_keys,
+    number_blocks,
+    take_rows,
+)
 from ..text.knowledge.clashes import EntityBlock, check_ids
 from ..text.knowledge.merging import build_name_index, merge_rows, number_rows
 from ..text.knowledge.reading import is_wiki
@@ -201,12 +209,18 @@ def index_entities(
         relation for table in statements for relation in pc.unique(table["relation"]).to_pylist()
     )
     files = number_blocks("entities", blocks) | number_blocks("ids", blocks)
-    files |= out.table(
-        "index", tables.INDEX, *build_name_index([part.table("entities") for part in blocks])
-    )
+    entities = [part.table("entities") for part in blocks]
+    alternatives = [part.table("alternatives") for part in parsed if "alternatives" in part.files]
+    alternative_ids = tables.ALTERNATIVE_IDS.empty_table()
+    if alternatives:
+        alternative_ids = resolve_alternatives(pa.concat_tables(alternatives), entities)
+    files |= out.table("index", tables.INDEX, *build_name_index(entities, alternative_ids))
     files |= out.table("relations", tables.RELATIONS, list(relations))
     file_summaries = [part for part in parsed if not part.files]
     counters = _sum_counters([*blocks, *file_summaries])
+    if len(alternative_ids):
+        files |= out.whole(ALTERNATIVE_IDS, alternative_ids)
+        counters["alternative_ids"] = len(alternative_ids)
     notes = [note for part in [*parsed, numbering] for note in part.notes]
     # Its batch sorts it before the blocks of triples.
     yield replace(Part(batch=-1).with_files(files, **counters), notes=notes)

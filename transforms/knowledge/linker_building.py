@@ -241,7 +241,9 @@ def assemble_linker(
     files |= out.table("barred", tables.RARELY_LINKED, barred)
     files |= out.whole("profiles", pa.concat_tables(part.table("profiles") for part in profiled))
     files |= out.table("pairs", tables.PAIRS, related_pairs)
-    yield Part(files=files | base.only("index", *blocks_of(base, "entities")).files)
+    yield Part(
+        files=files | base.only("index", "alternative_ids", *blocks_of(base, "entities")).files
+    )
 
 
 def entity_blocks(base: Part) -> Iterator[Part]:

@@ -16,7 +16,7 @@ from ...schemas.workspace.artifacts import File, Part
 from ..engine.store import PartWriter
 from ..text.kernels.arrays import pc
 from ..text.knowledge.base import KnowledgeBase, hash_keys
-from ..text.knowledge.items import Entity, Statement
+from ..text.knowledge.items import OBSOLETE, AlternativeId, Entity, Statement
 from ..text.knowledge.reading import read_claims, read_items
 from ..text.knowledge.records import KnowledgeFile
 
@@ -26,7 +26,7 @@ BLOCK_ROWS = 100_000
 def parse_table(
     task: tuple[int, TableFile], language: str, ends_are_entities: bool, out: PartWriter
 ) -> Iterator[Part]:
-    """Yields blocks of `rows` and `statements`, and last a part with the file's counters and notes.
+    """Yields blocks of rows, statements and alternative ids, then the counters and notes.
 
     With `ends_are_entities` there is no table of entities, so the triples' ends stand in for one.
     """
@@ -40,6 +40,7 @@ def parse_table(
         while block := list(islice(items, BLOCK_ROWS)):
             entities = [item for item in block if isinstance(item, Entity)]
             statements = [item for item in block if isinstance(item, Statement)]
+            alternatives = [item for item in block if isinstance(item, AlternativeId)]
             skipped.update(item for item in block if isinstance(item, str))
             if not describes_entities:
                 skipped["labels_among_triples"] += len(entities)
@@ -50,17 +51,21 @@ def parse_table(
             row_count += len(entities) + len(statements)
             files = _write_rows("rows", tables.ENTITIES, entities, out)
             files |= _write_rows("statements", tables.RAW_TRIPLES, statements, out)
+            files |= _write_rows("alternatives", tables.RAW_ALTERNATIVE_IDS, alternatives, out)
             yield position.with_files(
                 files,
                 split=Split[file.table.split.upper()],
                 synonyms=file.table.synonyms,
-                has_prefix=file.table.id_prefix is not None,
+                # The statements in a file of entities use that file's own ids.
+                has_prefix=file.table.id_prefix is not None or file.key == "entities",
             )
             position = replace(position, index=position.index + 1)
 
     counters = {reason: count for reason, count in skipped.items() if count}
     if not row_count:
         hint = f" None has a label in {language!r} (knowledge.language)." if counters else ""
+        if OBSOLETE in counters:
+            hint = " Its terms are obsolete."
         raise TextmillError(f"{file.table.path} has no {file.key}.{hint}")
     yield replace(position.with_files({}, **counters), notes=opened.notes)
 
@@ -109,6 +114,9 @@ def refuse_bare_ids(ids: pa.Array, base: KnowledgeBase, prefixes: list[str], pat
 
 
 def _write_rows(
-    name: str, schema: pa.Schema, rows: Sequence[Entity | Statement], out: PartWriter
+    name: str,
+    schema: pa.Schema,
+    rows: Sequence[Entity | Statement | AlternativeId],
+    out: PartWriter,
 ) -> dict[str, File]:
     return out.table(name, schema, *zip(*rows, strict=True)) if rows else {}

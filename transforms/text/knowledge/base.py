@@ -1,5 +1,6 @@
 """Lookups in the output of the `entities` stage: blocks of entities, an index and triples."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import count, takewhile
@@ -13,8 +14,17 @@ from ....schemas.arrow.tables import Split
 from ....schemas.workspace.artifacts import File, Part
 from ..kernels.arrays import Ragged, column, look_up, numbers, offsets_of, pc
 from ..kernels.distinct import long_hashes
+from .id_index import IdIndex
 
 IRI_SCHEME = "^[a-z]+://"
+PARENT = "parent"  # the relation from a term to a broader one
+ALTERNATIVE_IDS = "alternative_ids"  # A knowledge base has this file only if it has such ids.
+
+# These match whole names, and the ends of IRIs and of prefixed names such as `rdfs:subClassOf`.
+_TO_PARENT = re.compile(
+    r"(?i)(^|[/#:])(is[ _-]?a|sub[ _-]?class[ _-]?of|broader|(has[ _-]?)?parent|P279)$"
+)
+_TO_CHILD = re.compile(r"(?i)(^|[/#:])narrower$")
 
 
 def number_blocks(name: str, parts: Sequence[Part]) -> dict[str, File]:
@@ -57,6 +67,13 @@ def take_rows(blocks: Sequence[pa.Table], rows: np.ndarray) -> pa.Table:
     return table.take(requested_order).combine_chunks()
 
 
+def is_replaced(block: pa.Table, alternative_ids: pa.Table) -> np.ndarray:
+    """Whether each entity is retired, and so has no name, and has left its id to another."""
+    is_retired = pc.equal(column(block, "name"), "")
+    is_alternative = pc.is_in(column(block, "id"), column(alternative_ids, "id"))
+    return np.asarray(pc.and_(is_retired, is_alternative), bool)
+
+
 def _look_up_entities(index: pa.Table, names: pa.Array) -> np.ndarray:
     """Tries each name as it is, and then the local name of an IRI."""
     keys = numbers(index, "key")
@@ -93,9 +110,15 @@ class KnowledgeBase:
     def _index(self) -> pa.Table:
         return self.part.table("index")
 
+    @cached_property
+    def alternative_ids(self) -> pa.Table:
+        if ALTERNATIVE_IDS not in self.part.files:
+            return tables.ALTERNATIVE_IDS.empty_table()
+        return self.part.table(ALTERNATIVE_IDS)
+
     def opened(self) -> "KnowledgeBase":
         """Maps the entities and the index into memory now, so that their files may be deleted."""
-        _ = self.blocks, self._index
+        _ = self.blocks, self._index, self.alternative_ids
         return self
 
     def __len__(self) -> int:
@@ -107,17 +130,37 @@ class KnowledgeBase:
         return take_rows(blocks, np.asarray(entities, np.int64))
 
     def find(self, names: pa.Array) -> np.ndarray:
-        """Finds entities by id, page, name or an IRI's local name. The rest get NO_ENTITY.
+        """Finds entities by id, alternative id, page, name or an IRI's local name.
 
-        An IRI never finds an entity that has another IRI, even if their local names are the same.
+        The rest get NO_ENTITY. An IRI never finds an entity that has another IRI, even if their
+        local names are the same, unless it is an alternative id.
         """
         entities = _look_up_entities(self._index, names)
         is_iri = pc.match_substring_regex(names.cast(pa.large_string()), IRI_SCHEME)
         rows = np.flatnonzero(np.asarray(is_iri, bool) & (entities >= 0))
         if len(rows):
             ids = column(self.take(entities[rows], "id"), "id")
-            entities[rows[_are_different_iris(ids, names.take(rows))]] = NO_ENTITY
+            iris = names.take(rows).cast(pa.large_string())
+            is_alternative = np.asarray(pc.is_in(iris, column(self.alternative_ids, "id")), bool)
+            entities[rows[_are_different_iris(ids, iris) & ~is_alternative]] = NO_ENTITY
         return entities
+
+    def entities_of(self, ids: Sequence[str]) -> list[list[int]]:
+        """For each id, the entity whose id it is, and then those with it as an alternative id.
+
+        If there are none, it may have or lack a prefix, or stand for an IRI. Names never match.
+        """
+        return [self._id_index.entities_of(id) for id in ids]
+
+    @cached_property
+    def _id_index(self) -> IdIndex:
+        alternatives = self.alternative_ids.to_pydict()
+        ids: list[tuple[str, int]] = []
+        for start, block in zip(block_starts(self.blocks), self.blocks, strict=False):
+            rows = np.flatnonzero(~is_replaced(block, self.alternative_ids))
+            block_ids = column(block, "id").take(rows).to_pylist()
+            ids += zip(block_ids, (start + rows).tolist(), strict=True)
+        return IdIndex([*ids, *zip(alternatives["id"], alternatives["entity"], strict=True)])
 
     @cached_property
     def relations(self) -> list[str]:
@@ -133,6 +176,17 @@ class KnowledgeBase:
 
     def triples(self, split: Split = Split.TRAIN) -> np.ndarray:
         return np.concatenate([np.zeros((0, 3), np.int32), *self.triple_blocks(split)])
+
+    def parent_pairs(self) -> np.ndarray:
+        """The distinct (child, parent) pairs of the training triples, sorted: [pairs, 2]."""
+        to_parent = np.flatnonzero([bool(_TO_PARENT.search(name)) for name in self.relations])
+        to_child = np.flatnonzero([bool(_TO_CHILD.search(name)) for name in self.relations])
+        blocks = [np.zeros((0, 2), np.int32)]
+        for triples in self.triple_blocks():
+            blocks.append(triples[np.isin(triples[:, 1], to_parent)][:, [0, 2]])
+            blocks.append(triples[np.isin(triples[:, 1], to_child)][:, [2, 0]])
+        pairs = np.unique(np.concatenate(blocks), axis=0)
+        return pairs[pairs[:, 0] != pairs[:, 1]]
 
     def texts(self, entities: np.ndarray) -> pa.Array:
         """Each entity's name, types and description, joined by spaces."""

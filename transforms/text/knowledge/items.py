@@ -20,5 +20,14 @@ class Statement(NamedTuple):
     line: int
 
 
+class AlternativeId(NamedTuple):
+    """Another id of the entity `current`, or the id of an obsolete term that it replaces."""
+
+    id: str
+    current: str
+
+
+OBSOLETE = "obsolete_terms"
+
 # A string stands for something that was skipped, and is the name of its counter.
-Item = Entity | Statement | str
+Item = Entity | Statement | AlternativeId | str

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ....schemas.arrow import knowledge_tables as tables
 from ..kernels.arrays import column, look_up, offsets_of, pc
-from .base import block_starts, hash_keys, local_names
+from .base import block_starts, hash_keys, is_replaced, local_names
 
 
 def number_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -26,15 +26,17 @@ def number_rows(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return numbers, np.sort(first_rows)
 
 
-def build_name_index(blocks: Sequence[pa.Table]) -> tuple[np.ndarray, np.ndarray]:
+def build_name_index(
+    blocks: Sequence[pa.Table], alternative_ids: pa.Table
+) -> tuple[np.ndarray, np.ndarray]:
     """The sorted hashes of all unambiguous names, and the entity of each.
 
-    Ids take precedence over pages, then come names, and last the local names of IRIs.
+    Ids take precedence over alternative ids. Then come pages, names and the local names of IRIs.
     """
     keys = np.zeros(0, np.uint64)
     entities = np.zeros(0, np.int32)
-    for field in ("id", "page", "name", "local_name"):
-        new_keys, new_entities = _sorted_keys(blocks, field)
+    for field in ("id", "alternative_id", "page", "name", "local_name"):
+        new_keys, new_entities = _sorted_keys(blocks, alternative_ids, field)
         # Key i is unique if it differs from both neighbours, which are edges i and i + 1.
         is_edge = np.ones(len(new_keys) + 1, np.bool_)
         is_edge[1:-1] = new_keys[1:] != new_keys[:-1]
@@ -45,15 +47,23 @@ def build_name_index(blocks: Sequence[pa.Table]) -> tuple[np.ndarray, np.ndarray
     return keys, entities
 
 
-def _sorted_keys(blocks: Sequence[pa.Table], field: str) -> tuple[np.ndarray, np.ndarray]:
+def _sorted_keys(
+    blocks: Sequence[pa.Table], alternative_ids: pa.Table, field: str
+) -> tuple[np.ndarray, np.ndarray]:
     """The hashes of one field with their entities, except where it is empty or repeats the id."""
+    if field == "alternative_id":
+        keys = hash_keys(column(alternative_ids, "id"))
+        order = np.argsort(keys)
+        return keys[order], np.asarray(column(alternative_ids, "entity"))[order]
     keys = []
     entities = []
     for start, block in zip(block_starts(blocks), blocks, strict=False):
         ids = column(block, "id")
         names = local_names(ids) if field == "local_name" else column(block, field)
         is_useful = pc.not_equal(names, "")
-        if field != "id":
+        if field == "id":
+            is_useful = pc.and_(is_useful, pa.array(~is_replaced(block, alternative_ids)))
+        else:
             is_useful = pc.and_(is_useful, pc.not_equal(names, ids))
         keys.append(hash_keys(names.filter(is_useful)))
         entities.append((start + np.flatnonzero(np.asarray(is_useful, bool))).astype(np.int32))

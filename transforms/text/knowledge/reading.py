@@ -7,12 +7,15 @@ from ....schemas.config.knowledge import KnowledgeTable
 from ..readers.records import RecordError
 from ..readers.tabular.printed import printed_list
 from ..readers.values import is_null, stringify
-from .base import IRI_SCHEME
-from .items import Entity, Item, Statement
+from .base import IRI_SCHEME, PARENT
+from .items import OBSOLETE, AlternativeId, Entity, Item, Statement
 from .ntriples import read_ntriples
 from .records import KnowledgeFile
 from .wikidata import is_wikidata, read_wikidata
 
+_TRUE = ("true", "t", "yes", "y", "1", "1.0")
+_FALSE = ("false", "f", "no", "n", "0", "0.0", "")
+_WHOLE_FLOAT = re.compile(r"^(\d+)\.0$")
 _OFFSET = re.compile("[0-9]{1,12}")
 _WIKI = re.compile(rb"\s*(<\?xml[^>]*>\s*)?<mediawiki[\s>]")
 _NTRIPLES = re.compile(rb"(\s*#[^\n]*\n)*\s*(<[^<>\s]*>|_:\S+)\s*<[^<>\s]*>[^\n]*\.[ \t]*(\n|#|$)")
@@ -53,6 +56,8 @@ def _add_prefixes(item: Item, table: KnowledgeTable) -> Item:
         return item._replace(head=head, tail=tail)
     if isinstance(item, Entity):
         return item._replace(id=_prefixed(item.id, table.prefix_of("head")))
+    if isinstance(item, AlternativeId):
+        return AlternativeId(*(_prefixed(id, table.prefix_of("head")) for id in item))
     return item
 
 
@@ -91,13 +96,43 @@ def _cell_list(value: object, line: int) -> list[str]:
     return [text for text in map(str.strip, texts) if text]
 
 
-def _read_entities(file: KnowledgeFile) -> Iterator[Entity]:
+def _cell_ids(value: object, row_id: str, line: int) -> list[str]:
+    """The distinct ids in a cell, other than that of its row."""
+    if value is None:
+        return []
+    ids = _cell_list(value, line)
+    if row_id.isdigit():  # pandas writes a column of integers as floats if it has an empty cell.
+        ids = [_WHOLE_FLOAT.sub(r"\1", id) for id in ids]
+    return [id for id in dict.fromkeys(ids) if id != row_id]
+
+
+def _is_obsolete(value: object, line: int) -> bool:
+    text = _cell_text(value)
+    if text.lower() not in (*_TRUE, *_FALSE):
+        raise RecordError(
+            line,
+            f"{text!r} does not say whether this term is obsolete. Write true or false, or keep "
+            "all terms with {path: ..., columns: {obsolete: ''}}.",
+        )
+    return text.lower() in _TRUE
+
+
+def _read_entities(file: KnowledgeFile) -> Iterator[Item]:
     aliases_have_bars = False
     aliases_have_commas = False
-    for line, (id_cell, name_cell, alias_cell, type_cell, description, page) in file.values():
+    for line, cells in file.values():
+        id_cell, name_cell, alias_cell, type_cell, description, page, *term_cells = cells
+        parent_cell, alternative_cell, obsolete_cell, replacement_cell = term_cells
         id = _cell_text(id_cell)
         if not id:
             raise RecordError(line, "this entity has no id. Give it one, or take the row out.")
+        for alternative in _cell_ids(alternative_cell, id, line):
+            yield AlternativeId(alternative, id)
+        if obsolete_cell and _is_obsolete(obsolete_cell, line):
+            yield OBSOLETE
+            for replacement in _cell_ids(replacement_cell, id, line):
+                yield AlternativeId(id, replacement)
+            continue
         if isinstance(name_cell, list):
             name, *aliases = _cell_list(name_cell, line) or [""]
         else:
@@ -110,6 +145,8 @@ def _read_entities(file: KnowledgeFile) -> Iterator[Entity]:
                 aliases_have_commas |= ";" in alias_cell or "," in alias_cell
         types = "|".join(_cell_list(type_cell, line)) if type_cell else ""
         yield Entity(id, name, aliases, types, _cell_text(description), _cell_text(page))
+        for parent in _cell_ids(parent_cell, id, line):
+            yield Statement(id, PARENT, parent, line)
     if aliases_have_commas and not aliases_have_bars:
         file.note(f"{file.table.path}: only | divides aliases. A comma or ; is part of one.")
 

@@ -13,6 +13,7 @@ from ..readers.records import JsonObject, RecordError, RecordFile
 from ..readers.tabular.dialects import DELIMITERS, HEADER_ROWS
 from ..readers.tabular.rows import TableHints
 from ..readers.values import field_names, fold, value_at
+from .columns import terminology_columns
 
 # A row is its line, and a value for each role in COLUMNS. A value is None if the file lacks it.
 Values = tuple[int, list[Any]]
@@ -33,6 +34,8 @@ class KnowledgeFile(RecordFile):
             role: (table.columns[role],) if role in table.columns else usual_names
             for role, usual_names in KNOWLEDGE_COLUMNS[key].items()
         }
+        self._names_by_role |= {role: () for role, name in table.columns.items() if not name}
+        self._configured = {role: name for role, name in table.columns.items() if name}
         self._known_names = set(map(fold, chain(*self._names_by_role.values())))
 
     def values(self) -> Iterator[Values]:
@@ -65,7 +68,7 @@ class KnowledgeFile(RecordFile):
     def _is_header(self, cells: list[str]) -> bool:
         """Triples, and tables whose columns are mapped by number, may well have no header."""
         names = {fold(cell).lstrip("# ") for cell in cells if not cell.isdigit()}
-        configured = self.table.columns.values()
+        configured = self._configured.values()
         if configured and all(map(str.isdigit, configured)):
             usual_names = set(chain(*KNOWLEDGE_COLUMNS[self.key].values()))
             return len(names & usual_names) > 1
@@ -87,11 +90,18 @@ class KnowledgeFile(RecordFile):
             role: _first_present(available, list(map(fold, candidates)))
             for role, candidates in self._names_by_role.items()
         }
-        required = [*self.table.columns, *list(columns)[: _REQUIRED_COLUMNS[self.key]]]
+        if self.key == "entities":
+            found = terminology_columns(names, columns)
+            found = {role: name for role, name in found.items() if role not in self.table.columns}
+            columns |= found
+            if found:
+                choices = ", ".join(f"{name} as {role}" for role, name in found.items())
+                self.note(f"{self.path}: read {choices} (columns).")
+        required = [*self._configured, *list(columns)[: _REQUIRED_COLUMNS[self.key]]]
         for role in required:
             if columns[role] is None:
                 raise UnreadableError(
-                    f"there is no column {self._names_by_role[role][0]!r}. The file has: "
+                    f"there is no column {self._configured.get(role, role)!r}. The file has: "
                     f"{', '.join(names[:30]) or 'none'}. Say which is which, as in knowledge."
                     f"{self.key}: {{path: ..., columns: {{{role}: ...}}}}. A table with no "
                     "header has the columns 1, 2 and so on."

@@ -17,8 +17,20 @@ BATCH_ROWS = 512
 
 
 def entity_rows(manifest: Manifest, _: OpenInput) -> Iterator[Row]:
-    for block in KnowledgeBase(manifest.parts[0]).blocks:
-        yield from iter_rows(block.drop_columns("page"))
+    """The rows have `parents` and `alternative_ids` only if some entity does."""
+    base = KnowledgeBase(manifest.parts[0])
+    # `searchsorted` would copy an array of another type or layout on every call.
+    children, parents = np.ascontiguousarray(base.parent_pairs().T, np.int64)
+    id_owners = np.asarray(base.alternative_ids["entity"], np.int64)
+    rows = (row for block in base.blocks for row in iter_rows(block.drop_columns("page")))
+    for entity, row in enumerate(rows):
+        if len(children):
+            start, end = children.searchsorted([entity, entity + 1])
+            row["parents"] = base.take(parents[start:end], "id")["id"].to_pylist()
+        if len(id_owners):
+            start, end = id_owners.searchsorted([entity, entity + 1])
+            row["alternative_ids"] = base.alternative_ids["id"][start:end].to_pylist()
+        yield row
 
 
 def mention_rows(manifest: Manifest, open_input: OpenInput) -> Iterator[Row]:

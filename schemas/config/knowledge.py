@@ -101,7 +101,8 @@ class KnowledgeBaseSettings(Settings):
     entities: Tables = Field(
         default=[],
         description="The files of entities: CSV, TSV, Parquet or JSON with `id`, `name`, and "
-        "optionally `aliases` (split by `|`), `type`, `description` and `page`; N-Triples; or a "
+        "optionally `aliases` (split by `|`), `type`, `description`, `page`, `parent_ids` and "
+        "`alt_ids`; OBO; RDF, including SKOS and OWL; or a "
         "dump of Wikidata or a wiki. If unset, the entities are the heads and tails of the "
         "triples, or else the pages of a wiki in the corpus. An entry may also be `{path: ...}` "
         "with `columns`, `id_prefix`, `synonyms`, and the corpus's keys from `encoding` to "
@@ -109,8 +110,7 @@ class KnowledgeBaseSettings(Settings):
     )
     triples: Tables = Field(
         default=[],
-        description="The files of triples: tables with `head`, `relation` and `tail`, or "
-        "N-Triples.",
+        description="The files of triples: tables with `head`, `relation` and `tail`, or RDF.",
     )
     wiki: bool = Field(
         default=False,
@@ -121,7 +121,7 @@ class KnowledgeBaseSettings(Settings):
         default="en",
         pattern=LANGUAGE_CODE,
         description="The language of the text. It decides which labels are read from Wikidata and "
-        "N-Triples, which common words are not linked, and which casing rules apply.",
+        "RDF, which common words are not linked, and which casing rules apply.",
     )
 
     @property

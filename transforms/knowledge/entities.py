@@ -246,7 +246,8 @@ def resolve_triples(
     row = int(is_known.argmin())
     statement = table.slice(row, 1).to_pylist()[0]
     unknown_end = statement["head" if heads[row] < 0 else "tail"]
-    example = f"{block.source}, line {statement['line']}: {unknown_end!r}"
+    line = f", line {statement['line']}" if statement["line"] else ""
+    example = f"{block.source}{line}: {unknown_end!r}"
     counters = part.counters | {"triples_with_unknown_ends": int((~is_known).sum())}
     yield replace(part, counters=counters, notes=[example])
 

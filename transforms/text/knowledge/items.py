@@ -28,6 +28,7 @@ class AlternativeId(NamedTuple):
 
 
 OBSOLETE = "obsolete_terms"
+INEXACT_SYNONYM = "broad_or_narrow_synonyms"  # These name something else than their term.
 
 # A string stands for something that was skipped, and is the name of its counter.
 Item = Entity | Statement | AlternativeId | str

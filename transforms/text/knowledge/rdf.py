@@ -25,7 +25,7 @@ class Triple(NamedTuple):
     head: str
     relation: str
     tail: str
-    line: int
+    line: int  # This is 0 if it is not known.
     language: str | None = None  # This is None unless the tail is a literal, and "" if untagged.
 
 
@@ -33,7 +33,20 @@ def local_name(iri: str) -> str:
     return iri[max(iri.rfind("/"), iri.rfind("#")) + 1 :]
 
 
-def read_triples(file: RecordFile) -> Iterator[Triple]:
+def is_in_language(literal: Triple, codes: list[str]) -> bool:
+    """`codes` are the accepted languages, best first. A literal with no language fits any."""
+    base_language = (literal.language or "").partition("-")[0]
+    return literal.language in codes or base_language in ("", codes[0].partition("-")[0])
+
+
+def has_only_ntriples(head: bytes) -> bool:
+    """Whether each whole line at the start of a file is a triple, a comment or blank."""
+    text = head.decode(errors="replace")
+    lines = map(str.strip, text.split("\n")[:-1] or [text])
+    return all(_TRIPLE.fullmatch(line) for line in lines if line and not line.startswith("#"))
+
+
+def read_ntriples(file: RecordFile) -> Iterator[Triple]:
     for number, line in file.lines():
         if line.lstrip().startswith(b"#"):
             continue

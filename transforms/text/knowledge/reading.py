@@ -5,11 +5,15 @@ from collections.abc import Iterator
 
 from ....schemas.config.knowledge import KnowledgeTable
 from ..readers.records import RecordError
+from ..readers.registry import suffix_of
 from ..readers.tabular.printed import printed_list
 from ..readers.values import is_null, stringify
 from .base import IRI_SCHEME, PARENT
+from .biosyn import is_dictionary, read_dictionary
+from .graphs import read_graph
 from .items import OBSOLETE, AlternativeId, Entity, Item, Statement
-from .ntriples import read_ntriples
+from .obo import is_obo, read_obo
+from .rdf_syntaxes import rdf_syntax
 from .records import KnowledgeFile
 from .wikidata import is_wikidata, read_wikidata
 
@@ -18,9 +22,7 @@ _FALSE = ("false", "f", "no", "n", "0", "0.0", "")
 _WHOLE_FLOAT = re.compile(r"^(\d+)\.0$")
 _OFFSET = re.compile("[0-9]{1,12}")
 _WIKI = re.compile(rb"\s*(<\?xml[^>]*>\s*)?<mediawiki[\s>]")
-_NTRIPLES = re.compile(rb"(\s*#[^\n]*\n)*\s*(<[^<>\s]*>|_:\S+)\s*<[^<>\s]*>[^\n]*\.[ \t]*(\n|#|$)")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_TURTLE = re.compile(rb"(?im)^\s*@?(prefix|base)\s+\S*\s*<")
 
 
 def is_wiki(table: KnowledgeTable) -> bool:
@@ -69,11 +71,12 @@ def _read_any_format(file: KnowledgeFile, language: str) -> Iterator[Item]:
     if file.format != "columnar":
         if is_wikidata(file.head):
             return read_wikidata(file, language)
-        if _NTRIPLES.match(file.head):
-            return read_ntriples(file, language)
-        is_rdf_xml = file.head.lstrip().startswith((b"<?xml", b"<rdf"))
-        if is_rdf_xml or _TURTLE.search(file.head, 0, 4096):
-            raise RecordError(1, "RDF is read only as N-Triples. Convert the file, as `riot` does.")
+        if rdf_syntax(file):
+            return read_graph(file, language)
+        if is_obo(file.head) or suffix_of(file.path) == ".obo":
+            return read_obo(file)
+        if is_dictionary(file):
+            return read_dictionary(file)
     return _read_entities(file) if file.key == "entities" else _read_statements(file)
 
 

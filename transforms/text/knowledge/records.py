@@ -38,6 +38,18 @@ class KnowledgeFile(RecordFile):
         self._configured = {role: name for role, name in table.columns.items() if name}
         self._known_names = set(map(fold, chain(*self._names_by_role.values())))
 
+    def reopened(self) -> "KnowledgeFile":
+        """The same file, for another pass."""
+        return KnowledgeFile(self.key, self.table)
+
+    def text_blocks(self) -> Iterator[bytes]:
+        """The whole text as UTF-8, in blocks of lines."""
+        return (block.data for block in self._blocks(lambda data: data.rfind(b"\n") + 1))
+
+    def has_known_names(self, cells: list[str]) -> bool:
+        """Whether two of the cells are names of columns, as in a header."""
+        return len(set(map(fold, cells)) & self._known_names) > 1
+
     def values(self) -> Iterator[Values]:
         if self.key == "triples" and self.format != "columnar":
             if _JSON_LIST.match(self.head):
@@ -91,6 +103,12 @@ class KnowledgeFile(RecordFile):
             for role, candidates in self._names_by_role.items()
         }
         if self.key == "entities":
+            # A column that the recipe gives to one role does not also hold ids for another.
+            taken = {columns[role] for role in self._configured}
+            for role in {"parents", "alternative_ids"} - self._configured.keys():
+                if columns[role] in taken:
+                    columns[role] = None
+                    self._names_by_role[role] = ()
             found = terminology_columns(names, columns)
             found = {role: name for role, name in found.items() if role not in self.table.columns}
             columns |= found

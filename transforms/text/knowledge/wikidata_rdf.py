@@ -1,4 +1,4 @@
-"""Reads Wikidata's N-Triples, so that they give the same entities as its JSON."""
+"""Reads Wikidata's RDF, so that it gives the same entities as its JSON."""
 
 import re
 from array import array
@@ -10,6 +10,7 @@ import numpy as np
 
 from .items import Entity, Item, Statement
 from .rdf import BLANK_NODE, FIELD_BY_PREDICATE, Triple, local_name
+from .rdf_syntaxes import NTRIPLES, rdf_syntax, read_triples
 from .records import KnowledgeFile
 from .wikidata import INSTANCE_OF, label_codes, wikipedia_of
 
@@ -117,14 +118,25 @@ class WikidataSubjects:
         """
         keys = array("q")
         has_labels = False
-        for _, line in KnowledgeFile(self._file.key, self._file.table).lines():
-            if label := _LABEL.match(line):
-                has_labels = True
-                item_number, language = label.groups(default=b"")
-                rank = self._ranks.get(language.decode().lower())
-                if rank is not None:
-                    keys.append(int(item_number) * len(self._ranks) + rank)
+        for item_number, language in _labels(self._file.reopened()):
+            has_labels = True
+            rank = self._ranks.get(language)
+            if rank is not None:
+                keys.append(item_number * len(self._ranks) + rank)
         return np.sort(np.frombuffer(keys, np.int64)) if has_labels else None
+
+
+def _labels(file: KnowledgeFile) -> Iterator[tuple[int, str]]:
+    """The item's number and the language of each label. Lines of N-Triples need no parsing."""
+    if rdf_syntax(file) == NTRIPLES:
+        for _, line in file.lines():
+            if label := _LABEL.match(line):
+                yield int(label[1]), (label[2] or b"").decode().lower()
+        return
+    for head, relation, _, _, language in read_triples(file):
+        is_label = FIELD_BY_PREDICATE.get(local_name(relation)) == "name"
+        if is_label and language is not None and (item := _ITEM.fullmatch(head)):
+            yield int(item[1]), language
 
 
 def _is_fact(triple: Triple) -> bool:

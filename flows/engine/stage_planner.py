@@ -9,7 +9,6 @@ from ...schemas.config.settings import Settings
 from ...schemas.config.tasks import SPLITS, LabelSettings
 from ...schemas.plugins import code_digest, is_reference
 from ...schemas.sources.file_segments import content_id
-from ...schemas.sources.listing import files_at
 from ...schemas.workspace.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint
 from ..graph.nodes import ALL_FILES, DOCUMENTS, FETCHED, INIT, LABELS, Artifact, Node, NodePlan
 from ..incremental.pinned_ids import ids_digest
@@ -160,13 +159,11 @@ def _flat_settings(run: RunContext, node: Node) -> dict[str, Any]:
 
 def _labelled_files_digest(settings: LabelSettings) -> str:
     """A file's name counts too, since it says how the file is read."""
-    from ...transforms.text.labelled.tools.class_labels import dataset_info_beside
+    from ...transforms.text.labelled.examples import files_read_for
 
     def digest(split: list[str] | float | None) -> object:
         if not isinstance(split, list):  # a share of the training examples, or none
             return split
-        files = [file for path in split for file in files_at(path, (), "tasks")]
-        label_names = filter(None, map(dataset_info_beside, files))
-        return [(file.name, content_id(file)) for file in [*files, *label_names]]
+        return [(file.name, content_id(file)) for file in files_read_for(split)]
 
     return fingerprint([digest(getattr(settings, split)) for split in SPLITS])

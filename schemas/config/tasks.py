@@ -24,7 +24,7 @@ TASK_COLUMNS = {
     "typing": ("text", "words", "mention", "labels"),
     "parse": (),
     "seq2seq": ("text", "target"),
-    "link": ("text", "spans"),
+    "link": ("text", "spans", "id"),
 }
 
 

@@ -250,6 +250,10 @@ class LabelledFile:
             Record(number, _replace_surrogates(fields)) for number, fields in enumerate(objects, 1)
         ]
 
+    def open_companion(self, path: str) -> "LabelledFile":
+        """Opens another file that belongs with this one, with the same settings."""
+        return LabelledFile(path, self.settings, self._remarks, self.labelled, self._plain_records)
+
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
         """Turns a reader's ValueError into a TextmillError that starts with the `location`."""

@@ -20,7 +20,8 @@ END_KEYS = ("end", "end_offset", "end_char", "char_end", "endOffset")
 LABEL_KEYS = ("label", "labels", "type", "tag", "entity_group", "entity")
 # Like `text`, these may quote a span. But they may also name its entity in other words, so they
 # count only if the text contains them.
-_QUOTE_KEYS = ("span_text", "surface", "quote", "mention", "word", "name", "value")
+SURFACE_KEYS = ("span_text", "surface", "quote", "mention", "word")
+_QUOTE_KEYS = (*SURFACE_KEYS, "name", "value")
 
 
 def first_value(span: JsonObject, keys: Sequence[str]) -> object:
@@ -28,15 +29,19 @@ def first_value(span: JsonObject, keys: Sequence[str]) -> object:
     return next((span[key] for key in keys if key in span), None)
 
 
-def parse_mark(file: LabelledFile, span: object, text: str) -> Mark:
+def parse_mark(
+    file: LabelledFile, span: object, text: str, quote_keys: Sequence[str] = _QUOTE_KEYS
+) -> Mark:
     """Accepts an object, or a list of a start, an end, and perhaps a label and a quote."""
     quote = None
     edges = []
     possible_quotes = []
     if isinstance(span, dict):
         edges = [first_value(span, START_KEYS), first_value(span, END_KEYS)]
+        if edges == [None, None] and isinstance(span.get("span"), list | tuple):
+            edges = span["span"]
         quote = span.get("text")
-        possible_quotes = [span.get(key) for key in _QUOTE_KEYS]
+        possible_quotes = [span.get(key) for key in quote_keys]
     elif isinstance(span, list | tuple):
         edges = span[:2]
         possible_quotes = span[3:4]
@@ -92,6 +97,15 @@ def require_span(file: LabelledFile, offsets: Offsets, mark: Mark) -> CharSpan:
         f"{text[start:end][:50]!r} there. It fits no other way of counting either. If the text "
         "was changed after it was labelled, export it again."
     )
+
+
+def trim_mention(text: str, span: CharSpan) -> CharSpan:
+    """The span without the white space at its ends."""
+    start, end = span
+    covered = text[start:end]
+    if not covered.strip():
+        raise ValueError(f"the span from {start} to {end} covers only white space. Mend it.")
+    return end - len(covered.lstrip()), start + len(covered.rstrip())
 
 
 def span_of_words(mark: Mark, words: Sequence[Sequence[int]]) -> CharSpan | None:

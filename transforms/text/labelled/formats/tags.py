@@ -7,7 +7,15 @@ from typing import Any
 from ...readers.records import Record
 from ...readers.values import fold, stringify, value_at
 from ..files import Example, LabelledFile
-from ..spans import DEFAULT_LABEL, OUTSIDE, PLAIN_SPAN_COLUMNS, SPAN_COLUMNS, read_spans
+from ..spans import (
+    DEFAULT_LABEL,
+    OUTSIDE,
+    PLAIN_SPAN_COLUMNS,
+    SPAN_COLUMNS,
+    read_spans,
+    read_standoff_spans,
+)
+from ..standoff import is_standoff
 from ..words import TEXT_COLUMNS, WORD_COLUMNS, Span, example_from_words, list_at, text_at
 from .conll import CONLLU_COLUMNS, Sentence, column_cells, is_conllu, read_sentences
 
@@ -76,6 +84,8 @@ def tags_of(example: Example) -> list[str]:
 
 def _read_any_layout(file: LabelledFile) -> Iterator[Example]:
     """A TSV file is read as CoNLL, unless it has a header and cells of several words."""
+    if is_standoff(file):
+        return read_standoff_spans(file)
     if file.is_json or (file.is_table and not re.search(r"(?i)\.t(sv|ab)\b", file.path)):
         return _read_records(file)
     header_line = _header_line(file)

@@ -1,13 +1,14 @@
 """A form of annotation that all tools share, and its conversion to the records of a task."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...readers.records import JsonObject, Record
 from ...readers.values import fold, stringify, value_at
 from ..files import LabelledFile
+from ..ids import ID_KEYS
 from ..marks import END_KEYS, LABEL_KEYS, START_KEYS, first_value
 from ..words import TEXT_COLUMNS
 
@@ -20,6 +21,7 @@ _TARGET_ROLES = {
     "qa": "answers",
     "typing": "mention",
     "relation": "label",
+    "link": "spans",
 }
 _SPAN_KEYS = {"start": START_KEYS, "end": END_KEYS, "text": ("text",), "label": LABEL_KEYS}
 
@@ -99,6 +101,11 @@ class _AnnotationConverter:
         self._columns = {
             role: file.configured_column(role) or role for role in file.settings.columns
         }
+        # These fields of a span are kept, besides its offsets, quote and label.
+        self._id_keys: Sequence[str] = ()
+        if self._format == "link":
+            id_column = file.settings.columns.get("id")
+            self._id_keys = [id_column] if id_column else ID_KEYS
         # The reader of `classify` can guess its own text column.
         knows_text_column = self._format == "classify" or "text" in self._columns
         self._text_field = None if knows_text_column else _only_text_field(annotations)
@@ -143,7 +150,7 @@ class _AnnotationConverter:
             for mention, types in _group_types(_sorted_spans(answers)):
                 yield data | {self._column("mention"): mention, self._column("labels"): types}
         else:
-            yield data | {self._column(self._target_role): _sorted_spans(answers)}
+            yield data | {self._column(self._target_role): _sorted_spans(answers, self._id_keys)}
 
     def _column(self, role: str) -> str:
         return self._columns.get(role, role)
@@ -194,25 +201,26 @@ def _only_text_field(annotations: list[Annotation]) -> str | None:
     return None if fold(name) in TEXT_COLUMNS else name
 
 
-def _canonical_span(span: object) -> JsonObject:
+def _canonical_span(span: object, kept_keys: Sequence[str] = ()) -> JsonObject:
     """Drops ids and scores, which would make the equal answers of two annotators differ."""
     if isinstance(span, list | tuple):
         return dict(zip(("start", "end", "label"), span, strict=False))
     if not isinstance(span, dict):
         raise ValueError("a relation joins something that is not a span of the text.")
-    return {
+    canonical = {
         name: first_value(span, keys) for name, keys in _SPAN_KEYS.items() if span.keys() & keys
     }
+    return canonical | {key: span[key] for key in kept_keys if key in span}
 
 
-def _sorted_spans(answers: list[list[Any]]) -> list[JsonObject]:
+def _sorted_spans(answers: list[list[Any]], kept_keys: Sequence[str] = ()) -> list[JsonObject]:
     """The distinct spans of all the answers, in order of their starts."""
 
     def order(span: JsonObject) -> tuple[str, str]:
         # The start has not been validated yet, so it is compared as a padded string.
         return stringify(span.get("start")).zfill(12), stringify(span)
 
-    spans = (_canonical_span(span) for answer in answers for span in answer)
+    spans = (_canonical_span(span, kept_keys) for answer in answers for span in answer)
     distinct = {stringify(span): span for span in spans}
     return sorted(distinct.values(), key=order)
 

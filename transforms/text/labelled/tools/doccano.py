@@ -51,17 +51,21 @@ def drop_blank_copies(exports: dict[LabelledFile, list[Example]]) -> None:
         example["text"]
         for examples in exports.values()
         for example in examples
-        if example.get("spans")
+        if _has_spans(example)
     }
     for file, examples in exports.items():
         file.line = 0
         kept = []
         for example in examples:
-            if example.get("spans") or example["text"] not in annotated_texts:
+            if _has_spans(example) or example["text"] not in annotated_texts:
                 kept.append(example)
             else:
                 file.count_flaw("Left out, texts with no span that another annotator has labelled")
         examples[:] = kept
+
+
+def _has_spans(example: Example) -> bool:
+    return bool(example.get("spans") or example.get("links"))
 
 
 def _add_answer(file: LabelledFile, annotation: Annotation, name: str, answer: Any) -> None:

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from .....schemas.errors import TextmillError
+from ...offsets import Mark
 from ...readers.records import JsonObject
 from ...readers.values import is_null, stringify, value_at
 from ..files import Example, LabelledFile
@@ -12,7 +13,7 @@ from ..ids import ID_KEYS, SERIAL_KEY, known_ids
 from ..marks import SURFACE_KEYS, infer_offsets, parse_mark, require_span, trim_mention
 from ..spans import PLAIN_SPAN_COLUMNS
 from ..standoff import is_standoff, read_documents
-from ..standoff.documents import Document, Mention
+from ..standoff.documents import AnnotatedDocument, AnnotatedMention
 from ..words import TEXT_COLUMNS, list_at, text_at
 
 _SPAN_COLUMNS = (*PLAIN_SPAN_COLUMNS, "mentions", "links", "annotations", "labels", "label")
@@ -46,7 +47,7 @@ def refuse_missing_ids(examples: Sequence[Example], paths: Sequence[str]) -> Non
         )
 
 
-def _links_of(file: LabelledFile, document: Document) -> list[list[Any]]:
+def _links_of(file: LabelledFile, document: AnnotatedDocument) -> list[list[Any]]:
     links: dict[tuple[int, int, frozenset[str]], list[Any]] = {}
     for start, end, _, written_ids in document.mentions:
         ids = known_ids(file, written_ids)
@@ -58,7 +59,7 @@ def _links_of(file: LabelledFile, document: Document) -> list[list[Any]]:
     return sorted(links.values())
 
 
-def _read_records(file: LabelledFile) -> Iterator[Document]:
+def _read_records(file: LabelledFile) -> Iterator[AnnotatedDocument]:
     if not file.is_json and not file.is_table:
         raise ValueError(
             "this is not PubTator, which starts with ID|t|title, nor JSON, Parquet, CSV or TSV. "
@@ -72,8 +73,7 @@ def _read_records(file: LabelledFile) -> Iterator[Document]:
         text = text_at(fields, text_column)
         spans = _spans_at(fields, span_column)
         spans_by_record.append(spans)
-        # A span's `name` is that of its entity, which the text may well have somewhere else.
-        marks_by_record.append([parse_mark(file, span, text, SURFACE_KEYS) for span in spans])
+        marks_by_record.append([_parse_mark(file, span, text) for span in spans])
     file.line = 0
     id_key = _choose_id_key(file, spans_by_record)
     offsets = infer_offsets(file, [mark for marks in marks_by_record for mark in marks])
@@ -84,8 +84,10 @@ def _read_records(file: LabelledFile) -> Iterator[Document]:
         for span, mark in zip(spans, marks, strict=True):
             start, end = trim_mention(mark.text, require_span(file, offsets, mark))
             value = _id_value(file, span, id_key, has_quote=bool(mark.quote))
-            mentions.append(Mention(start, end, "", value if isinstance(value, list) else [value]))
-        yield Document(text_at(fields, text_column), mentions, file.line)
+            mentions.append(
+                AnnotatedMention(start, end, "", value if isinstance(value, list) else [value])
+            )
+        yield AnnotatedDocument(text_at(fields, text_column), mentions, file.line)
 
 
 def _spans_at(fields: JsonObject, column: str | None) -> list[Any]:
@@ -97,6 +99,13 @@ def _spans_at(fields: JsonObject, column: str | None) -> list[Any]:
         rows = zip(*value.values(), strict=True)
         return [dict(zip(value, row, strict=True)) for row in rows]
     return list_at(fields, column)
+
+
+def _parse_mark(file: LabelledFile, span: object, text: str) -> Mark:
+    """An entity's name or id is never taken for a quote, although the text may contain it."""
+    if isinstance(span, list | tuple) and "id" in file.settings.columns:
+        span = span[:2]
+    return parse_mark(file, span, text, SURFACE_KEYS)
 
 
 def _choose_id_key(file: LabelledFile, spans_by_record: list[list[Any]]) -> str:

@@ -15,11 +15,11 @@ from ...readers.registry import suffix_of
 from ..files import LabelledFile, Remarks
 from ..ids import UNKNOWN_IDS
 from ..marks import infer_offsets, trim_mention
-from .documents import Document, Mention, place_quoted
+from .documents import AnnotatedDocument, AnnotatedMention, place_quoted
 
 _TEXT_BOUND = re.compile(r"(T\S*)\s+(\S+)\s+(\d+ +\d+(?: *; *\d+ +\d+)*)(?:\s(.*))?")
-# An id may have spaces only if tabs set it apart from the entity's name, as brat's own files do.
-_NORMALISATION = re.compile(r"N\S*(?:\t\S+ +(\S+) +([^\t]+)| +\S+ +(\S+) +(\S+)).*")
+# An id may have spaces only if a tab sets it apart from the entity's name, as in brat's own files.
+_NORMALISATION = re.compile(r"N\S*\s+\S+\s+(\S+)\s+([^\t]+(?=\t)|\S+).*")
 # These are relations, events, attributes, modifications, notes and equivalences.
 _OTHER_ANNOTATION = re.compile(r"([REAM]\S*\d\S*|#\S*|\*)(\s.*)?")
 
@@ -59,17 +59,17 @@ def without_companions(files: Sequence[Location], remarks: Remarks) -> list[Loca
     return kept
 
 
-def read_document(file: LabelledFile) -> Document:
+def read_document(file: LabelledFile) -> AnnotatedDocument:
     text = _read_text(file)
     text_bounds = _parse_annotations(file, text) if file.labelled else []
     offsets = infer_offsets(file, [mark for bound in text_bounds for mark in bound.fragments])
     mentions = [_place_mention(file, text, bound, offsets) for bound in text_bounds]
-    return Document(text.rstrip(), mentions, line=0)
+    return AnnotatedDocument(text.rstrip(), mentions, line=0)
 
 
 def _stem(path: Location) -> str:
-    """The name without its suffix, and without that of its compression."""
-    return path.name[: path.name.lower().rindex(suffix_of(path.name))]
+    """The name without .ann or .txt, and without the suffix of its compression."""
+    return re.sub(r"(?is)(.*)\.(?:ann|txt).*", r"\1", path.name)
 
 
 def _read_text(file: LabelledFile) -> str:
@@ -93,7 +93,7 @@ def _parse_annotations(file: LabelledFile, text: str) -> list[_TextBound]:
             fragments = _parse_fragments(file, text, ranges, quote)
             text_bounds[name] = _TextBound(entity_type, fragments, ids=[])
         elif match := _NORMALISATION.fullmatch(line):
-            target, entity_id = filter(None, match.groups())
+            target, entity_id = match.groups()
             references.append((file.line, target, entity_id.strip()))
         elif _OTHER_ANNOTATION.fullmatch(line):
             file.count_flaw("Left out, relations, events, attributes and notes")
@@ -128,11 +128,13 @@ def _parse_fragments(file: LabelledFile, text: str, ranges: str, quote: str) -> 
     return marks
 
 
-def _place_mention(file: LabelledFile, text: str, bound: _TextBound, offsets: Offsets) -> Mention:
+def _place_mention(
+    file: LabelledFile, text: str, bound: _TextBound, offsets: Offsets
+) -> AnnotatedMention:
     """A discontinuous mention becomes one span, which includes the words between its fragments."""
     spans = sorted(place_quoted(file, offsets, mark) for mark in bound.fragments)
     # brat also cuts a mention at each line break, which leaves only white space in the gap.
     if any(text[before[1] : after[0]].strip() for before, after in pairwise(spans)):
         file.count_flaw("Discontinuous mentions, read from their first word to their last")
     start, end = trim_mention(text, (spans[0][0], max(end for _, end in spans)))
-    return Mention(start, end, bound.entity_type, bound.ids)
+    return AnnotatedMention(start, end, bound.entity_type, bound.ids)

@@ -8,16 +8,16 @@ from ..files import LabelledFile
 from ..marks import find_span, require_span
 
 
-class Mention(NamedTuple):
+class AnnotatedMention(NamedTuple):
     char_start: int
     char_end: int
     entity_type: str
     ids: list[str]  # These are as the file writes them, so they may include NIL and its like.
 
 
-class Document(NamedTuple):
+class AnnotatedDocument(NamedTuple):
     text: str
-    mentions: list[Mention]
+    mentions: list[AnnotatedMention]
     line: int
 
 

@@ -12,7 +12,7 @@ from ...offsets import Mark, Offsets
 from ...readers.registry import suffix_of
 from ..files import LabelledFile
 from ..marks import infer_offsets, trim_mention
-from .documents import Document, Mention, place_quoted
+from .documents import AnnotatedDocument, AnnotatedMention, place_quoted
 
 _PASSAGE = re.compile(r"([^|\t]+)\|([ta])\|(.*)")
 _TITLE = re.compile(r"\s*[^|\s]+\|t\|")
@@ -51,7 +51,7 @@ def recognises(file: LabelledFile) -> bool:
     return bool(_TITLE.match(first_line))
 
 
-def read_documents(file: LabelledFile) -> list[Document]:
+def read_documents(file: LabelledFile) -> list[AnnotatedDocument]:
     articles = _parse_articles(file)
     marks_by_article = [_marks_of(article) for article in articles]
     offsets = infer_offsets(file, [mark for marks in marks_by_article for mark in marks])
@@ -130,9 +130,9 @@ def _marks_of(article: _Article) -> list[Mark]:
 
 def _place_mentions(
     file: LabelledFile, article: _Article, marks: list[Mark], offsets: Offsets
-) -> Document:
+) -> AnnotatedDocument:
     mentions = []
     for mention, mark in zip(article.mentions, marks, strict=True):
         start, end = trim_mention(mark.text, place_quoted(file, offsets, mark))
-        mentions.append(Mention(start, end, mention.entity_type, mention.ids))
-    return Document(article.text.rstrip(), mentions, article.line)
+        mentions.append(AnnotatedMention(start, end, mention.entity_type, mention.ids))
+    return AnnotatedDocument(article.text.rstrip(), mentions, article.line)

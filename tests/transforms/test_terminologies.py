@@ -192,6 +192,14 @@ def test_the_language_chooses_the_labels_and_a_term_without_one_keeps_its_englis
     assert base.part.counters["terms_named_in_another_language"] == 1
 
 
+def test_a_name_in_obo_may_have_braces_and_exclamation_marks(read):
+    names = ["2-{[a]b}c", "Yahoo! Mail ! A comment.", r'a\, \{b\} {source="us"}']
+
+    base = read("a.obo", "".join(f"[Term]\nid: T:{n}\nname: {names[n]}\n" for n in range(3)))
+
+    assert [term[0] for term in terms_of(base).values()] == ["2-{[a]b}c", "Yahoo! Mail", "a, {b}"]
+
+
 def test_an_individual_has_its_class_as_its_type(read):
     base = read("a.ttl", f"{PREFIXES}:Saw a owl:Class . <#My_saw> a owl:NamedIndividual, :Saw .")
 
@@ -242,6 +250,12 @@ def test_vague_columns_of_a_plain_table_are_read_only_on_request(read):
     assert checksums(read("a.csv", with_ids, columns={"parents": ""})) == plain
     assert read("a.csv", table, columns={"parents": "parent"}).part.counters["obsolete_terms"] == 1
     assert read("a.csv", with_ids).parent_pairs().tolist() == [[1, 0]]
+
+
+def test_a_tables_columns_may_come_in_any_order(read):
+    lines = (line.removeprefix("# ").split("\t") for line in TABLE.splitlines() if "\t" in line)
+
+    assert terms_of(read("a.tsv", "\n".join("\t".join(cells[::-1]) for cells in lines))) == TERMS
 
 
 def test_a_prefix_goes_before_parents_and_alternative_ids_too(read):

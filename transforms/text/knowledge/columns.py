@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import chain
 
 from ....schemas.config.knowledge import KNOWLEDGE_COLUMNS
 
@@ -46,12 +47,17 @@ def terminology_columns(names: Sequence[str], known: dict[str, str | None]) -> d
 def _subject_of(names: Sequence[str]) -> str:
     """What the rows are: `product`, if the columns are `ProductID` and `ProductName`.
 
-    It is empty if there are two such pairs, or if the first column is about something else.
+    It is empty if there are two such pairs, or if a column about something else comes before them.
     """
     keys = list(map(_key, names))
     stems = {key.removesuffix("id") for key in keys if key.endswith("id")}
     subjects = [stem for stem in stems if f"{stem}name" in keys and not stem.startswith("parent")]
-    return subjects[0] if len(subjects) == 1 and keys[0].startswith(subjects[0]) else ""
+    if len(subjects) != 1:
+        return ""
+    role_names = chain(*KNOWLEDGE_COLUMNS["entities"].values(), *_TERMINOLOGY_NAMES.values())
+    role_keys = set(map(_key, role_names))
+    first_key = next((key for key in keys if key not in role_keys), "")
+    return subjects[0] if subjects[0] in first_key else ""
 
 
 def _key(name: str) -> str:

@@ -1,6 +1,7 @@
 """Reads the terms of an ontology in OBO's flat format."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,10 +12,9 @@ from .records import KnowledgeFile
 
 _START = re.compile(rb"(\s*![^\n]*\n)*\s*(format-version:|\[(Term|Typedef|Instance)\]\s*\n)")
 _CLAUSE = re.compile(r"([^\s:]+)\s*:\s*(.*)")
-_PLAIN_TAGS = {
-    *("id", "name", "namespace", "comment", "alt_id"),
-    *("is_a", "relationship", "is_obsolete", "replaced_by"),
-}
+_PLAIN_TAGS = ("id", "namespace", "alt_id", "is_a", "relationship", "is_obsolete", "replaced_by")
+_MODIFIERS_OR_COMMENT = re.compile(r"(?:^|\s)(?:\{[^\s{}=]+=|!)")
+_ESCAPE_OR_MARK = re.compile(r"(\\.)|[{!]")
 _QUOTED = re.compile(r'("(?:[^"\\]|\\.)*")\s*(EXACT|BROAD|NARROW|RELATED)?')
 
 
@@ -61,6 +61,11 @@ def _needed_part(tag: str, value: str) -> str | None:
     """
     if tag in _PLAIN_TAGS:
         return f"{tag}: {value}" if value else None
+    if tag in ("name", "comment"):
+        # Few writers escape the braces in a chemical's name.
+        text = _MODIFIERS_OR_COMMENT.split(value)[0]
+        text = _ESCAPE_OR_MARK.sub(lambda mark: mark[1] or f"\\{mark[0]}", text)
+        return f"{tag}: {text}" if text else None
     if tag == "instance_of":
         return f"relationship: {tag} {value}"
     quoted = _QUOTED.match(value)
@@ -88,7 +93,7 @@ def _convert_term(stanza: _Stanza) -> Iterator[Item]:
         raise RecordError(line, f"not valid OBO ({error.msg}). Mend the line.") from None
 
     id = str(term.id)
-    values: dict[str, list[str]] = {}
+    values: dict[str, list[str]] = defaultdict(list)
     statements: list[Statement] = []
     for line, clause in zip(lines[1:], term, strict=True):
         match tag := clause.raw_tag():
@@ -99,23 +104,25 @@ def _convert_term(stanza: _Stanza) -> Iterator[Item]:
             case "synonym" if clause.synonym.scope in ("BROAD", "NARROW"):
                 yield INEXACT_SYNONYM
             case "synonym":
-                values.setdefault(tag, []).append(clause.synonym.desc.strip())
+                values[tag].append(clause.synonym.desc.strip())
+            case "name" | "comment":
+                values[tag].append(getattr(clause, tag).strip())
             case "def":
-                values.setdefault(tag, []).append(clause.definition.strip())
+                values[tag].append(clause.definition.strip())
             case _:
-                values.setdefault(tag, []).append(clause.raw_value().strip())
+                values[tag].append(clause.raw_value().strip())
 
-    yield from (AlternativeId(alternative, id) for alternative in values.get("alt_id", []))
-    if "true" in values.get("is_obsolete", []):
+    yield from (AlternativeId(alternative, id) for alternative in values["alt_id"])
+    if "true" in values["is_obsolete"]:
         yield OBSOLETE
-        yield from (AlternativeId(id, current) for current in values.get("replaced_by", []))
+        yield from (AlternativeId(id, current) for current in values["replaced_by"])
         return
-    name, *other_names = values.get("name", [""])
+    name, *other_names = values["name"] or [""]
     yield Entity(
         id=id,
         name=name,
-        aliases=other_names + values.get("synonym", []),
-        type="|".join(values.get("namespace", [])),
-        description=(values.get("def") or values.get("comment") or [""])[0],
+        aliases=other_names + values["synonym"],
+        type="|".join(values["namespace"]),
+        description=(values["def"] or values["comment"] or [""])[0],
     )
     yield from statements

@@ -75,6 +75,8 @@ def _parse(file: KnowledgeFile, syntax: str) -> Iterator[Triple]:
             else:
                 yield Triple(head, quad.predicate.value, text_of(tail), 0)
     except SyntaxError as error:
+        if "remote context" in error.msg:
+            raise UnreadableError("its context is not fetched. Put it into the file.") from None
         reason = f"not valid {rdf_format and rdf_format.name} ({error.msg}). Mend the file."
         if error.lineno:
             raise RecordError(error.lineno, reason) from None

@@ -44,6 +44,10 @@ knn-lm: [checkpoint_seconds, init, neighbors, weight, temperature, most_keys]
 knowbert: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
   clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder, positions,
   attention, projection, block, vectors, masking, fact_share, next_sentence, layer]
+link: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
+  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
+  micro_batch, rate, length, dropout, hidden, language, name_epochs, min_confidence]
+linker: [checkpoint_seconds, init, name_epochs, detector, detector_characters]
 lsa: [checkpoint_seconds, dim, counts, clip, power, iterations, word_weights]
 lstm: [checkpoint_seconds, init, size, steps, batch, length, rate, warmup, decay, weight_decay,
   clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers, width, hidden,
@@ -65,15 +69,17 @@ recipe: [workspace, seed, corpus.normalize, corpus.encoding, corpus.delimiter, c
   corpus.filters.max_symbols, corpus.filters.max_repetition, corpus.dedup, corpus.minhash.threshold,
   corpus.minhash.shingle, corpus.minhash.bands, corpus.minhash.rows, corpus.validation, corpus.test,
   corpus.overlap.files, corpus.overlap.words, knowledge.entities, knowledge.triples, knowledge.wiki,
-  knowledge.language, knowledge.case, knowledge.scope, knowledge.candidates, knowledge.min_prior,
+  knowledge.language, knowledge.matching, knowledge.always_link, knowledge.never_link,
+  knowledge.case, knowledge.scope, knowledge.candidates, knowledge.min_prior,
   knowledge.min_link_probability, knowledge.min_confidence, knowledge.rerank, knowledge.dates,
-  knowledge.mentions, knowledge.match, knowledge.tagger, words.split, words.segmenter, words.dictionary,
-  words.language, words.lowercase, words.stop_words, words.min_count, words.unknown, words.phrases,
-  words.phrase_score, ngrams.longest, ngrams.min_count, tokenizer.size, tokenizer.sample, tokenizer.pretrained,
-  tokenizer.add_words, models, tasks, evaluation.similarity, evaluation.analogies, refresh.steps,
-  refresh.epochs, refresh.rate_scale, refresh.replay, refresh.grow, refresh.tolerance, refresh.gate,
-  refresh.keep, refresh.min_text, refresh.max_wait, refresh.settle, refresh.cron, tracking,
-  compute.ray, compute.runtime_env, compute.beam, compute.memory, compute.concurrency, compute.data.workers,
+  knowledge.mentions, knowledge.match, knowledge.tagger, knowledge.linker, words.split,
+  words.segmenter, words.dictionary, words.language, words.lowercase, words.stop_words,
+  words.min_count, words.unknown, words.phrases, words.phrase_score, ngrams.longest,
+  ngrams.min_count, tokenizer.size, tokenizer.sample, tokenizer.pretrained, tokenizer.add_words,
+  models, tasks, evaluation.similarity, evaluation.analogies, refresh.steps, refresh.epochs,
+  refresh.rate_scale, refresh.replay, refresh.grow, refresh.tolerance, refresh.gate, refresh.keep,
+  refresh.min_text, refresh.max_wait, refresh.settle, refresh.cron, tracking, compute.ray,
+  compute.runtime_env, compute.beam, compute.memory, compute.concurrency, compute.data.workers,
   compute.data.resources, compute.train.workers, compute.train.threads, compute.train.resources,
   compute.train.device, compute.train.vectors, compute.train.precision, compute.train.strategy,
   compute.train.compile, compute.train.activation_checkpointing, code, variables]
@@ -115,13 +121,13 @@ textmill compare: [--split, --output, -o, --force, --json]
 textmill demo: [--output, -o, --local, --force]
 textmill deploy: [--pool, --cron, --timezone, --name]
 textmill evaluate: [--templates, --json, --each, --documents, --text-field, --bertscore, --relabel,
-  --offsets]
+  --offsets, --links]
 textmill export: [--output, -o, --format, -f, --force]
 textmill fill: [--count, -n]
 textmill finetune: [--train, --output, -o, --dev, --test, --name, --force]
 textmill generate: [--max-tokens, -n, --beams, --length-penalty, --temperature, --top-k, --top-p,
   --seed, --fact]
-textmill link: [--json]
+textmill link: [--spans, --json]
 textmill methods: []
 textmill neighbors: [--count, -n]
 textmill predict: [--question, --pair, --json]
@@ -145,8 +151,9 @@ textmill.schemas.Cooccurrence: [window, weighting, sides]
 textmill.schemas.Corpus: [normalize, encoding, delimiter, header, quotes, comments, format,
   text_field, id_field, where, documents, records, sources, on_error, replace, exclude, exclude_files,
   steps, filters, dedup, minhash, validation, test, overlap]
-textmill.schemas.Knowledge: [entities, triples, wiki, language, case, scope, candidates, min_prior,
-  min_link_probability, min_confidence, rerank, dates, mentions, match, tagger]
+textmill.schemas.Knowledge: [entities, triples, wiki, language, matching, always_link, never_link,
+  case, scope, candidates, min_prior, min_link_probability, min_confidence, rerank, dates, mentions,
+  match, tagger, linker]
 textmill.schemas.Lexicon: [lexicon, lexicon_min_count, lexicon_stop]
 textmill.schemas.Masks: [span_p, max_span, rows, seed, length, mask_rate, layout, hide, merge,
   copies, mean_span, sampled, entity_share, fact_share, phrase_share]
@@ -172,13 +179,14 @@ textmill.trainers.Item: [size/0, inputs/1, target/2]
 textmill.trainers.Job: [name/0, settings/1, seed/2, inputs/3, folder/4, out/5, compute/6, threads/7,
   memory/8, weights/9, process_group/10, last/11, replay/12, notices/13, turn/14]
 textmill.trainers.MaskedLM: [config/0, next_sentence/1]
-textmill.trainers.Method: [settings, train, needs, kind, uses_gpu, distributed, version, model_class]
+textmill.trainers.Method: [settings, train, needs, kind, uses_gpu, distributed, version,
+  follows_text, model_class]
 textmill.trainers.Objective: [args/0, kwargs/1]
 textmill.trainers.PooledClassifier: [setup/0]
 textmill.trainers.ShardDataset: [workspace/0, split/1, stage/2]
 textmill.trainers.TaskHead: [setup/0, lstm_layers/1, extra_width/2]
-textmill.trainers.TaskKind: [settings, uses_gpu, version, model_class, networks, label_format,
-  read]
+textmill.trainers.TaskKind: [settings, needs, uses_gpu, version, follows_text, model_class,
+  networks, label_format, read]
 textmill.trainers.TaskMetric: [rows/0, scores/1]
 textmill.trainers.TaskNetwork: [head/0, starts/1]
 textmill.trainers.load: [path/0]
@@ -194,7 +202,7 @@ textmill.transforms.EncodeShards: [words/0, store/1]
 textmill.transforms.ImportTokenizer: [settings/0, store/1]
 textmill.transforms.JoinPhrases: [words/0, ngrams/1, store/2, kept/3]
 textmill.transforms.LinkMentions: [settings/0, store/1, text/2, words/3, files/4, kept/5, open_tagger/6,
-  open_reranker/7]
+  open_reranker/7, open_linker/8]
 textmill.transforms.ListWords: [words/0, store/1, text/2]
 textmill.transforms.MaskSpans: [settings/0, store/1, mix/2, replay/3]
 textmill.transforms.MineLexicon: [settings/0, store/1]

@@ -102,6 +102,13 @@ class Checkpoints:
         return files
 
 
+def remove_checkpoints(folder: Location) -> None:
+    """Clears the way for another training in the same folder."""
+    for path in children(folder):
+        if path.name.startswith("step-"):
+            path.unlink(missing_ok=True)
+
+
 class _ChecksumMismatch(Exception):
     pass
 

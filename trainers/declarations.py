@@ -13,7 +13,7 @@ from ..schemas.config.tasks import TaskSettings
 from ..schemas.lazy import resolve
 
 TASK = "task"
-ModelKind = Literal["vectors", "entities", "encoder", "language", "task"]
+ModelKind = Literal["vectors", "entities", "encoder", "language", "linker", "task"]
 
 # What a task's network may start from.
 WORDS = ("vectors", "nothing", "recurrent")
@@ -31,6 +31,7 @@ class Method:
     uses_gpu: bool = True
     distributed: bool = True  # whether several workers can train it together
     version: int = 1  # raise it when the same job would give another model
+    follows_text: bool = True  # whether a refresh trains it again when only the text is new
     model_class: type | str | None = None  # opens its models, if the class of its kind does not
 
 
@@ -50,7 +51,7 @@ class TaskKind(Method):
     read: Callable[[Any], Iterable[dict[str, Any]]] | None = None
 
     train: Callable[[Any], None] | str = field(default=".tasks.finetune:train", init=False)
-    needs: tuple[str, ...] = field(default=("labels",), init=False)
+    needs: tuple[str, ...] = ("labels",)
     kind: ModelKind = field(default=TASK, init=False)
     distributed: bool = field(default=False, init=False)
 

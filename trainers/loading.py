@@ -18,9 +18,10 @@ _MODEL_CLASSES = {
     "vectors": ".vectors.model:WordVectors",
     "encoder": ".encoders.model:Encoder",
     "entities": ".knowledge.vectors.model:EntityVectors",
+    "linker": ".knowledge.linker.opening:LinkerModel",
     TASK: ".tasks.model:FineTunedModel",
 }
-_LINKER = ".knowledge.bundling:bundled_linker"
+_LINKER = ".knowledge.linker.opening:bundled_linker"
 
 
 def load(path: str | Location) -> Any:
@@ -43,7 +44,7 @@ def load(path: str | Location) -> Any:
         method = stored_method(about, to_open=True)
         model_class = method.model_class or _MODEL_CLASSES[about["kind"]]
         model = resolved(model_class).open(files, about)
-        if "mentions" in method.needs:
+        if "mentions" in method.needs and not hasattr(model, "linker"):
             model.linker = resolve(_LINKER, __package__)(files, about)
         return model
 
@@ -68,10 +69,10 @@ def load_writer(path: str | Location) -> Any:
 
 
 def load_linker(path: str | Location) -> Any:
-    """The linker of a model, without its network."""
+    """The linker of a model, without any network that takes no part in linking."""
     folder, about = _find(path)
     if "mentions" not in stored_method(about).needs:
-        linked = [name for name, method in METHODS.items() if "mentions" in method.needs]
+        linked = [name for name, method in TRAINERS.items() if "mentions" in method.needs]
         _refuse(path, about, linked)
     with local_copy(folder) as files:
         require_intact(files, path)

@@ -78,6 +78,14 @@ METHODS: dict[str, Method] = {
     "blink": _with_mentions(
         settings=knowledge.BlinkSettings, train=".knowledge.vectors.blink:train", kind="entities"
     ),
+    "linker": Method(
+        settings=knowledge.TrainedLinkerSettings,
+        train=".knowledge.linker.method:train",
+        needs=("documents", "mentions"),
+        kind="linker",
+        distributed=False,
+        follows_text=False,
+    ),
     "ernie-baidu": _with_mentions(
         settings=knowledge.ErnieBaiduSettings,
         train=".knowledge.entity_masking:train",

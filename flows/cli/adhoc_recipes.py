@@ -26,7 +26,7 @@ _HEADER = "# Saved by `textmill train`, which will write over it"
 # A key without a prefix belongs to the first of these sections that has it, or else to the model.
 _SECTIONS = {"": Recipe, "words.": Words, "corpus.": Corpus, "knowledge.": Knowledge}
 # In `textmill finetune` these keys are the recipe's, and all others are the task's.
-_RECIPE_KEYS = ("seed=", "compute.", "tracking=")
+_RECIPE_KEYS = ("seed=", "compute.", "tracking=", "knowledge.", "corpus.")
 
 
 def train_one(method: str, arguments: list[str], workspace: str, force: bool = False) -> Result:

@@ -63,7 +63,7 @@ def evaluate(
         Argument(
             help="Word vectors take similarity or analogy files. An encoder takes facts, as LAMA, "
             "BEAR or triples. A language model takes text in any corpus format, and a fine-tuned "
-            "model takes labelled files."
+            "model takes labelled files. A workspace or a linker takes labelled mentions."
         ),
     ],
     templates: Annotated[
@@ -92,6 +92,9 @@ def evaluate(
         list[str] | None,
         Option(metavar="RULE", help="How span offsets are counted, such as utf-16."),
     ] = None,
+    links: Annotated[
+        bool, Option("--links", help="Score the linker that the model carries, and not the model.")
+    ] = False,
 ) -> None:
     """Score a model on files of word pairs, facts, text or labelled examples."""
     from ..commands.evaluate import print_evaluation
@@ -109,6 +112,7 @@ def evaluate(
         bertscore_encoder=bertscore,
         per_document=each,
         as_json=json,
+        links=links,
     )
 
 
@@ -167,16 +171,20 @@ def _read_standard_input() -> str:
 def link(
     model: Annotated[str, Argument(help="WORKSPACE/models/NAME[@N], or a workspace.")],
     text: Annotated[str, Argument(help="The text, or - to read it from the standard input.")],
+    spans: Annotated[
+        bool,
+        Option(
+            "--spans",
+            help="Link just the spans that are marked as [[this]], or else the whole text, to the "
+            "entities with the nearest names.",
+        ),
+    ] = False,
     json: Json = False,
 ) -> None:
     """Find the entities and dates in a text."""
-    from ..commands.evaluate import open_linker
-    from .row_printing import print_rows
+    from ..commands.linking import print_links
 
-    links = open_linker(model).link(_read_standard_input() if text == "-" else text)
-    print_rows((link._asdict() for link in links), json)
-    if not (links or json):
-        print("No mention was found.")
+    print_links(model, _read_standard_input() if text == "-" else text, spans, json)
 
 
 @app.command()

@@ -26,7 +26,7 @@ def finetune(
     kind: Annotated[
         str,
         Argument(
-            help="classify, tag, qa, coref, relation, typing, parse or seq2seq, or your own "
+            help="classify, tag, qa, coref, relation, typing, parse, seq2seq or link, or your own "
             "kind as module:name."
         ),
     ],

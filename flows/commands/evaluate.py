@@ -1,20 +1,17 @@
-"""`textmill evaluate` and `textmill link`. How a model is scored depends on what it can do."""
+"""`textmill evaluate`. How a model is scored depends on what it can do."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ...schemas.config.tasks import LabelFileOptions
 from ...schemas.errors import TextmillError
-from ...schemas.lazy import resolve
 from ...schemas.storage.paths import locate
 from ...schemas.workspace.workspace import Workspace
-from ...trainers.loading import load, load_linker
+from ...trainers.loading import load
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ..cli.printing import print_json, print_table
-from ..graph.nodes import RERANKER
 from ..report.formatting import Metrics, cloze_rows, metric_lines
-
-if TYPE_CHECKING:
-    from ...transforms.text.linking.linker import Linker
+from .linking import open_linker, print_link_scores
 
 _SKIP_REASONS = {
     "no_template": "whose relation has no template",
@@ -32,9 +29,22 @@ def print_evaluation(
     bertscore_encoder: str | None,
     per_document: bool,
     as_json: bool,
+    links: bool = False,
 ) -> None:
-    """`corpus_options` say how text is read, and `label_options` how labelled files are."""
-    model = load(path)
+    """`corpus_options` say how text is read, and `label_options` how labelled files are.
+
+    With `links`, the linker that a model carries is scored, and not the model.
+    """
+    is_workspace = bool(Workspace(path).read_state().stages)
+    model = None if links or is_workspace else load(path)
+    if model is None or hasattr(model, "link"):
+        if templates or corpus_options or bertscore_encoder or per_document:
+            raise TextmillError("A linker is scored with no options but --relabel and --offsets.")
+        if hasattr(model, "settings"):  # a task's files are read as its training files were
+            label_options = _merged_with_task(label_options, model)
+        linker = model.linker if model else open_linker(path)
+        print_link_scores(linker, files, label_options, as_json)
+        return
     is_encoder = hasattr(model, "fill")
     is_fine_tuned = hasattr(model, "predict")
     is_language_model = hasattr(model, "perplexity")
@@ -59,6 +69,13 @@ def print_evaluation(
         print_task_scores(model, files, bertscore_encoder, as_json, **label_options)
     else:
         _print_scores(evaluate_model(path, files, templates, model), as_json)
+
+
+def _merged_with_task(label_options: dict[str, Any], model: Any) -> dict[str, Any]:
+    stored = model.settings.model_dump(include=set(LabelFileOptions.model_fields) - {"kind"})
+    return (
+        stored | label_options | {"relabel": stored["relabel"] | label_options.get("relabel", {})}
+    )
 
 
 def evaluate_model(
@@ -98,29 +115,6 @@ def _print_scores(scores: Metrics, as_json: bool) -> None:
             print(f"Asked as written: {count:,} of the facts, whose head or tail is not an entity.")
     else:
         print_table(metric_lines(scores))
-
-
-def open_linker(path: str) -> "Linker":
-    """Opens the linker that a model carries, or that of a workspace's `mentions` stage."""
-    from ...transforms.text.linking.linker import Linker
-
-    workspace = Workspace(path)
-    stages = workspace.read_state().stages
-    if not stages:
-        return load_linker(path)
-    linked = [
-        record
-        for _, record in sorted(stages.items())
-        if record.stage == "mentions" and "entities" in record.inputs
-    ]
-    if not linked:
-        raise TextmillError(f"{path} has no linker. Give its recipe `knowledge`, and run it.")
-    record = linked[0]
-    reranker = None
-    if reranker_path := record.input_paths.get(RERANKER):
-        open_reranker = resolve("...trainers.knowledge.vectors.blink:open_reranker", __package__)
-        reranker = open_reranker(workspace.manifest(reranker_path).parts[0])
-    return Linker(workspace.manifest(record.path).parts[0], reranker)
 
 
 def _workspace_knowledge_base(model: str) -> KnowledgeBase | None:

@@ -95,6 +95,11 @@ def _table_rows(example: Example, prediction: Example) -> list[Row]:
         text = example["text"]
         rows = [{"entity": span["text"], **span, "text": text} for span in prediction["spans"]]
         return rows or [{"entity": "(none)", "text": text}]
+    if "links" in prediction:
+        rows = [
+            _select(link, "text", "entity", "name", "confidence") for link in prediction["links"]
+        ]
+        return rows or [{"text": example["text"], "entity": "(none)", "name": "", "confidence": ""}]
     if "tags" in prediction:
         tagged = zip(prediction["words"], prediction["tags"], strict=True)
         return [{"word": word, "tag": tag} for word, tag in tagged]

@@ -8,16 +8,19 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ...schemas.config.tasks import TaskSettings
+from ...schemas.storage.paths import locate
 from ...transforms.text.labelled import files_of, read_examples
 from ...transforms.text.labelled.examples import open_labelled
 from ...transforms.text.labelled.files import Example, LabelledFile, Remarks
 from ...transforms.text.labelled.formats.tags import CHUNK_TAG
+from ...transforms.text.labelled.standoff import STANDOFF_KINDS, is_standoff
+from ...transforms.text.labelled.standoff.brat import without_companions
 from ...transforms.text.labelled.tools import fasttext
 from ...transforms.text.readers import suffix_of
 
 # An argument like this is taken for a file even if there is none, so that a typo is an error.
 _FILE_NAME = re.compile(
-    r"(s3|gs)://.*|\S+\.(txt|jsonl?|ndjson|[ct]sv|tab|conllu?|bio|iob2?|parquet)(\.\w+)?"
+    r"(s3|gs)://.*|\S+\.(txt|jsonl?|ndjson|[ct]sv|tab|conllu?|bio|iob2?|parquet|ann|pubtator)(\.\w+)?"
 )
 _SNIFFED_LINES = 200
 
@@ -26,8 +29,11 @@ def read_input(argument: str, settings: TaskSettings, remarks: Remarks) -> Itera
     if argument == "-":
         yield from _read_standard_input(settings, remarks)
     elif _names_files(argument):
-        for path in files_of([argument]):
-            yield from _read_file(path, settings, remarks)
+        paths = [locate(path) for path in files_of([argument])]
+        if settings.label_format in STANDOFF_KINDS:
+            paths = without_companions(paths, remarks)
+        for path in paths:
+            yield from _read_file(str(path), settings, remarks)
     else:
         yield {"text": argument}
 
@@ -60,7 +66,7 @@ def _read_file(path: str, settings: TaskSettings, remarks: Remarks) -> list[Exam
 
 def _plain_examples(text: str, settings: TaskSettings) -> list[Example]:
     """Each line is an example, except for the tasks that read whole documents."""
-    if settings.label_format in ("qa", "coref"):
+    if settings.label_format in ("qa", "coref", "link"):
         return [{"text": text}]
     return [{"text": line} for line in re.split(r"\r?\n", text.removesuffix("\n"))]
 
@@ -70,6 +76,8 @@ def _is_structured(file: LabelledFile) -> bool:
     if file.is_table or file.is_json or suffix_of(file.path).startswith((".conll", ".iob", ".bio")):
         return True
     if fasttext.recognises(file):
+        return True
+    if file.settings.label_format in STANDOFF_KINDS and is_standoff(file):
         return True
     lines = "\n".join(file.lines[:_SNIFFED_LINES]).strip().split("\n")
     if not _looks_like_columns(lines, file.settings.label_format):

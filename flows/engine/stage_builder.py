@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ... import transforms
@@ -144,12 +145,13 @@ def _arguments(run: RunContext, node: Node) -> dict[str, Any]:
     if node.tables:
         arguments["files"] = run.tables[node]
     # Transforms know nothing of networks, so the linker is handed the ways to open them.
+    device = "cpu" if run.recipe.compute.train.device == "cpu" else "auto"
     if TAGGER in node.needs:
         from ...trainers.knowledge.tagger import open_tagger
 
-        arguments["open_tagger"] = open_tagger
+        arguments["open_tagger"] = partial(open_tagger, device=device)
     if RERANKER in node.needs:
-        from ...trainers.knowledge.vectors.blink import open_reranker
+        from ...trainers.knowledge.linker.opening import open_shared_linker
 
-        arguments["open_reranker"] = open_reranker
+        arguments["open_linker"] = partial(open_shared_linker, device=device)
     return arguments

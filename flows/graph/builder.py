@@ -2,12 +2,13 @@
 
 from ...schemas.config.recipe import Recipe
 from ...schemas.config.settings import Settings
-from ...schemas.config.tasks import RANDOM
+from ...schemas.config.tasks import RANDOM, LinkSettings
 from ...schemas.config.tokens import TaskCheckpointImport
 from ...schemas.errors import TextmillError, suggest
 from ...schemas.methods.knowledge import (
     EntityEncoderSettings,
     EntityVectorsSettings,
+    TrainedLinkerSettings,
     TransESettings,
 )
 from ...schemas.methods.language import KglmSettings, NeuralLanguageSettings
@@ -34,10 +35,10 @@ class RunGraph:
         self._models: dict[str, Node] = {}
         self._unfinished: set[str] = set()  # the models whose needs are being added
 
-        if recipe.knowledge.reranker:
-            self._add_reranker(recipe.knowledge.reranker)
+        fine_tunings = fine_tunings_of(recipe)
+        self._add_linking_models(fine_tunings)
         models = [self._add_model(name) for name in recipe.models]
-        models += [self._add_fine_tuning(each) for each in fine_tunings_of(recipe)]
+        models += [self._add_fine_tuning(each) for each in fine_tunings]
         knowledge = []
         if recipe.knowledge.is_configured:  # it is built even if no model reads it
             knowledge = [self._add_stage("mentions" if recipe.corpus.sources else "entities")]
@@ -51,13 +52,30 @@ class RunGraph:
         wanted |= {node.gate_task.needs[LABELS] for node in wanted if node.gate_task}
         self.wanted = [node for node in self.nodes if node in wanted]
 
-    def _add_reranker(self, name: str) -> None:
-        """It learns from mentions that it has not chosen itself."""
+    def _add_linking_models(self, fine_tunings: list[FineTuning]) -> None:
+        """A reranker or a trained linker learns from mentions that no network has chosen."""
         recipe = self._recipe
-        knowledge = recipe.knowledge.model_copy(update={"rerank": "context"})
-        self._recipe = recipe.model_copy(update={"knowledge": knowledge})
-        self._add_model(name)
+        knowledge = recipe.knowledge
+        plain = {"linker": None} | ({"rerank": "context"} if knowledge.reranker else {})
+        self._recipe = recipe.model_copy(update={"knowledge": knowledge.model_copy(update=plain)})
+        if knowledge.reranker:
+            self._add_model(knowledge.reranker)
+        linkers = [
+            self._add_model(name).name
+            for name, model in recipe.models.items()
+            if isinstance(model, TrainedLinkerSettings)
+        ]
+        linkers += [
+            self._add_fine_tuning(each).name
+            for each in fine_tunings
+            if isinstance(each.settings, LinkSettings)
+        ]
         self._recipe = recipe
+        if knowledge.linker and knowledge.linker not in linkers:
+            raise TextmillError(
+                f"knowledge.linker: {knowledge.linker!r} is no `linker` model, nor the model of a "
+                f"`link` task. {suggest(knowledge.linker, linkers)}"
+            )
 
     def _add_model(self, name: str) -> Node:
         if name in self._models:
@@ -82,6 +100,9 @@ class RunGraph:
         if name in self._models:
             return self._models[name]
         needs = {LABELS: self._add_import(LABELS, {"settings": settings.labels}, user=task)}
+        for stage in method_of(settings).needs:
+            if stage != LABELS:
+                needs[stage] = self._add_stage(stage, task)
         start = str(settings.init)
         if start in self._recipe.models:
             needs[INIT] = self._add_model(start)
@@ -108,7 +129,7 @@ class RunGraph:
         """With `words.phrases`, those stand in for the lines, except where they are made."""
         recipe = self._recipe
         if name == RERANKER:
-            return self._add_model(recipe.knowledge.rerank)
+            return self._models[str(recipe.knowledge.network)]
         if name not in STAGES:
             raise TextmillError(f"{user} needs the unknown stage {name!r}. {suggest(name, STAGES)}")
         if name == "lines" and with_phrases and recipe.words.phrases:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...schemas.config.recipe import Recipe
 from ...schemas.config.settings import ModelSettings
-from ...schemas.config.tasks import RANDOM, TaskSettings
+from ...schemas.config.tasks import RANDOM, LinkSettings, TaskSettings
 from ...schemas.errors import TextmillError
 from ...schemas.methods.language import GptSettings, KglmSettings, NeuralLanguageSettings
 from ...schemas.methods.neural import WarmStartSettings
@@ -46,6 +46,11 @@ def _of_task(recipe: Recipe, task: str) -> list[FineTuning]:
     language = recipe.resolved_words.language
     if language and not settings.language:
         settings = settings.model_copy(update={"language": language})
+    if isinstance(settings, LinkSettings) and not recipe.corpus.sources:
+        raise TextmillError(
+            f"tasks.{task}: a linker also learns which words are common in your text. Name some "
+            "under corpus.sources."
+        )
     for name in settings.models or [settings.init, settings.baseline]:
         model = recipe.models.get(name or "")
         if model and not _can_start_from(settings, model):
@@ -55,11 +60,13 @@ def _of_task(recipe: Recipe, task: str) -> list[FineTuning]:
             )
 
     is_gate = task == recipe.refresh.gate
+    suitable = [name for name, model in recipe.models.items() if _can_start_from(settings, model)]
+    if isinstance(settings, LinkSettings) and not (settings.init or settings.models or suitable):
+        settings = settings.model_copy(update={"init": RANDOM})  # the table gives it a start
     if settings.init:  # the result then has the task's own name
         baseline = _baseline(recipe, task, settings, settings.init)
         is_gate = is_gate and settings.init in recipe.models
         return [FineTuning(task, task, settings, baseline, is_gate)]
-    suitable = [name for name, model in recipe.models.items() if _can_start_from(settings, model)]
     starts = settings.models or suitable
     if not starts:
         raise TextmillError(f"tasks.{task}: no model of the recipe suits it. Add one, or set init.")

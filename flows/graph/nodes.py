@@ -20,7 +20,7 @@ FETCHED = (INIT, TAGGER)
 
 # The roles under which a node needs a model.
 VECTORS = "vectors"
-RERANKER = "reranker"
+RERANKER = "reranker"  # also a trained linker
 BASELINE = "baseline"
 
 # As `Node.ids`: a generation keeps all files of the stage.

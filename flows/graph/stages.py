@@ -216,13 +216,14 @@ def stage_for(name: str, recipe: Recipe, model: User) -> Stage:
 
 def _mentions_stage(recipe: Recipe) -> Stage:
     knowledge = recipe.knowledge
-    is_read = any("mentions" in method_of(model).needs for model in recipe.models.values())
+    users = [*recipe.models.values(), *recipe.tasks.values()]
+    is_read = any("mentions" in method_of(model).needs for model in users)
     if not (knowledge.is_configured or is_read):
         return _WIKI_LINKS
     needs = list(STAGES["mentions"].needs)
     if knowledge.tagger:
         needs.append(TAGGER)
-    if knowledge.reranker:
+    if knowledge.network:
         needs.append(RERANKER)
     return replace(STAGES["mentions"], needs=tuple(needs))
 

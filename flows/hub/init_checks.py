@@ -8,7 +8,7 @@ from ...schemas.config.tokens import CheckpointImport
 from ...schemas.errors import TextmillError
 from ...schemas.extras import require_extra
 from ...schemas.methods.encoders import DenoisingSettings
-from ...schemas.methods.knowledge import SalientSpansSettings
+from ...schemas.methods.knowledge import SalientSpansSettings, TrainedLinkerSettings
 from ...schemas.methods.language import KnnLmSettings, NeuralLanguageSettings
 from ...schemas.methods.neural import NeuralSettings, WarmStartSettings
 from ...trainers.neural.transformer.model_config import ModelConfig
@@ -22,7 +22,8 @@ def adapt_to_checkpoints(recipe: Recipe, starts: dict[CheckpointImport, InitChec
     configs: dict[str, ModelConfig] = {}
     models = dict(recipe.models)
     for name, model in recipe.models.items():
-        if not isinstance(model, WarmStartSettings):
+        # A linker's detector is a task's head, and so takes any network.
+        if not isinstance(model, WarmStartSettings) or isinstance(model, TrainedLinkerSettings):
             continue
         if isinstance(model, KnnLmSettings):
             require_extra("knn", "faiss", f"models.{name}: knn-lm")

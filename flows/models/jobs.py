@@ -10,7 +10,7 @@ from ...trainers.job import Job
 from ...trainers.tasks.files import backbone_files
 from ..engine.backend import Backend
 from ..engine.context import RunContext
-from ..graph.nodes import BASELINE, INIT, LABELS, MASKS, Node, NodePlan
+from ..graph.nodes import BASELINE, INIT, MASKS, Node, NodePlan
 from ..tracking.session import TrackingSession
 from ..tracking.training_monitor import monitoring
 from .policy import ModelInputs
@@ -84,12 +84,13 @@ def fine_tuning_jobs(
     for manifests in starts:
         inputs = {role: manifest for role, manifest in manifests.items() if role != BASELINE}
         weights = backbone_files(inputs[INIT].parts[0].files) if INIT in inputs else {}
+        data = [each.content for role, each in inputs.items() if role != INIT]
         job = Job(
             name=node.name,
             settings=node.model,
             seed=run.recipe.seed,
             inputs=inputs,
-            folder=home / fingerprint(settings, weights, inputs[LABELS].content),
+            folder=home / fingerprint(settings, weights, *data),
             out=out,
             compute=run.recipe.compute.train,
         )

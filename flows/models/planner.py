@@ -72,10 +72,10 @@ class ModelPlanner:
             gate_labels=run.manifest_of(gate_task.needs[LABELS]) if gate_task else None,
         )
 
-    def require_current_ids(self, reranker: Node) -> None:
-        if self._has_earlier_ids(reranker):
+    def require_current_ids(self, network: Node) -> None:
+        if self._has_earlier_ids(network):
             raise TextmillError(
-                f"The linker needs {reranker.name}, whose published version has other entities. "
+                f"The linker needs {network.name}, whose published version has other entities. "
                 "Mend the data, or publish a new one with --force."
             )
 
@@ -116,6 +116,7 @@ class ModelPlanner:
             published=last.lineage.basis,
             attempted=run.state.last_training_inputs(node.name, last),
             is_task=node.is_task,
+            follows_text=node.method.follows_text,
             has_excluded_text=is_tainted,
             has_changed_settings=bool(changed),
             cannot_continue=bool(why_not_continued),

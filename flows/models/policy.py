@@ -45,6 +45,7 @@ class Situation:
     published: TrainingInputs
     attempted: TrainingInputs
     is_task: bool  # a fine-tuned model, which is never continued
+    follows_text: bool = True  # a trained linker does not, so that old text keeps its links
     has_excluded_text: bool  # the published version has learned from some
     has_changed_settings: bool
     cannot_continue: bool  # its architecture, its ids or a model below it has changed
@@ -84,6 +85,8 @@ def choose_action(model: Situation, options: RunOptions) -> Action:
     if model.has_excluded_text:
         was_just_refused = bool(model.attempted.refusal) and _is_same_attempt(model)
         return Action.KEEP if was_just_refused and _respects_refusals(options) else Action.TRAIN
+    if options.refresh and not model.follows_text and _has_only_new_text(model):
+        return Action.KEEP
     if options.refresh and not model.is_task:
         return _action_in_refresh(model, options)
     return _action_in_run(model, options)
@@ -113,6 +116,12 @@ def _action_in_refresh(model: Situation, options: RunOptions) -> Action:
     # This very data was refused or rolled back. Only other settings earn it another try.
     has_other_settings = (attempted.settings, attempted.refresh) != (now.settings, now.refresh)
     return Action.CONTINUE if attempted.refusal and has_other_settings else Action.KEEP
+
+
+def _has_only_new_text(model: Situation) -> bool:
+    now, published = model.now, model.published
+    is_same_data = (now.ids, now.tables) == (published.ids, published.tables)
+    return is_same_data and now.settings == published.settings
 
 
 def _is_same_attempt(model: Situation) -> bool:

@@ -143,7 +143,8 @@ class RayBackend(Backend):
 
         # Tasks that wait keep the workers busy, and make an autoscaling cluster grow.
         at_once = self.compute.data.workers or 2 * room or FIRST_TASKS
-        with RayTasks(resources, self.slot.stopping) as tasks:
+        offers_gpu = self.compute.train.device != "cpu" and self._has_gpus()
+        with RayTasks(resources, self.slot.stopping, offers_gpu) as tasks:
             parts = Pool(at_once, self._report_calls, tasks.send).run(transform, *inputs)
         calls = ", ".join(f"{count:,} on {node}" for node, count in sorted(tasks.nodes.items()))
         self.observer.say(f"Ray tasks of {transform.name}: {calls}")

@@ -9,7 +9,7 @@ import ray
 
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Part
-from ...transforms.engine.store import Store
+from ...transforms.engine.store import Store, Unkeyed
 from .cluster import INSTALL_ADVICE, code_digest, task_result
 
 POLL_SECONDS = 1.0
@@ -23,7 +23,10 @@ class RayTasks:
     first. Of a call's attempts, the first to finish counts.
     """
 
-    def __init__(self, resources: dict[str, float], stopping: threading.Event):
+    def __init__(
+        self, resources: dict[str, float], stopping: threading.Event, offers_gpu: bool = False
+    ):
+        """With `offers_gpu`, a call that runs a network gets one."""
         custom = dict(resources)
         options: dict[str, Any] = {
             "num_cpus": custom.pop("CPU"),
@@ -34,6 +37,8 @@ class RayTasks:
             **options, resources=custom, scheduling_strategy="SPREAD", max_retries=3
         )
         self._remote_call: Any = remote(_call)
+        gpus = options["num_gpus"] or int(offers_gpu)
+        self._remote_network_call: Any = self._remote_call.options(num_gpus=gpus)
         self._stopping = stopping
         self._unfinished: set[ray.ObjectRef] = set()
         self._lost_nodes = _count_lost_nodes()
@@ -54,12 +59,14 @@ class RayTasks:
     def send(self, *arguments: Any) -> list[Part]:
         attempts = {}  # Ray's tasks, by their futures
         lost_nodes_when_sent = None
+        uses_gpu = any(isinstance(each, Unkeyed) and each.uses_gpu for each in arguments)
+        remote_call = self._remote_network_call if uses_gpu else self._remote_call
         while not self._closed.is_set():
             if self._stopping.is_set():
                 raise TextmillError("The run was stopped.")
             if lost_nodes_when_sent != self._lost_nodes:
                 lost_nodes_when_sent = self._lost_nodes
-                task = self._remote_call.remote(code_digest(), *arguments)
+                task = remote_call.remote(code_digest(), *arguments)
                 attempts[task.future()] = task
                 self._unfinished.add(task)
             if finished := wait(attempts, POLL_SECONDS, FIRST_COMPLETED).done:

@@ -163,6 +163,7 @@ def metric_lines(metrics: Metrics) -> list[Line]:
         *_vector_lines(metrics),
         *_language_model_lines(metrics),
         *_network_lines(metrics),
+        *_linker_lines(metrics),
         *comparison_rows(metrics.get("refresh", {})),
         *(("note", note) for note in metrics.get("notes", ())),
     ]
@@ -196,6 +197,14 @@ def _language_model_lines(metrics: Metrics) -> Iterator[Line]:
         if "base" in held_out:
             details += f", {held_out['base']:,.2f} without the datastore"
         yield "held-out perplexity", f"{held_out['perplexity']:,.2f} ({details})"
+
+
+def _linker_lines(metrics: Metrics) -> Iterator[Line]:
+    if synonyms := metrics.get("synonyms"):
+        details = f"by characters alone {synonyms['characters']:.1%}, {synonyms['count']:,} names"
+        yield "held-out synonyms, accuracy", f"{synonyms['encoder']:.1%} ({details})"
+    if "sure_links" in metrics:
+        yield "mentions that the detector learned from", f"{metrics['sure_links']:,}"
 
 
 def _network_lines(metrics: Metrics) -> Iterator[Line]:

@@ -13,6 +13,7 @@ from ...schemas.workspace.workspace import StageRecord, Workspace
 from ...transforms.text.kernels.arrays import numbers
 from ...transforms.text.knowledge.base import KnowledgeBase
 from ...transforms.text.linking.linker import LinkedMention, describe_mentions
+from .unlinked_names import unlinked_names
 
 SAMPLED_MENTIONS = 20_000
 ALIASES_SHOWN = 12
@@ -48,7 +49,8 @@ def describe_knowledge(
     mentions = workspace.manifest(record.path)
     documents = workspace.manifest(record.input_paths["documents"])
     base = KnowledgeBase(mentions.parts[0])
-    links, excerpts = _sample_corpus(mentions, documents, base)
+    sample, excerpts = _sample_corpus(mentions, documents, base)
+    links = [link for document in sample for link in document.links]
     kept = sum(documents.counters.get(split, 0) for split in ("train", "validation", "test"))
     commonest, ambiguous = _alias_tables(links, base)
     return {
@@ -60,6 +62,7 @@ def describe_knowledge(
         "examples": excerpts[:EXAMPLES],
         "commonest": commonest,
         "ambiguous": ambiguous,
+        "unlinked": unlinked_names(sample, base),
     }
 
 
@@ -73,25 +76,25 @@ def _count_mentioned(mentions: Manifest, entity_count: int) -> int:
 
 def _sample_corpus(
     mentions: Manifest, documents: Manifest, base: KnowledgeBase
-) -> tuple[list[LinkedMention], list[Excerpt]]:
-    """Returns links and excerpts from a few partitions, which are spread over the corpus."""
+) -> tuple[list[LinkedDocument], list[Excerpt]]:
+    """Returns documents and excerpts from a few partitions, which are spread over the corpus."""
     pairs = zip(mentions.parts_with("linked"), documents.parts, strict=True)
     partitions = [(linked, source) for linked, source in pairs if linked.counters["mentions"]]
     partitions = partitions[:: 1 + len(partitions) // EXAMPLES]
-    links: list[LinkedMention] = []
+    sampled: list[LinkedDocument] = []
     excerpts: list[Excerpt] = []
     for linked, source in partitions:
         texts = source.table("documents")["text"]
         max_mentions = SAMPLED_MENTIONS // len(partitions)
         sample = _sample_partition(linked.table("linked"), texts, max_mentions, base)
-        links += (link for document in sample for link in document.links)
+        sampled += sample
 
         with_entities = [each for each in sample if any(link.entity for link in each.links)]
         candidates = with_entities or sample
         count = math.ceil(EXAMPLES / len(partitions))
         stride = 1 + len(candidates) // (count + 1)
         excerpts += map(_excerpt, candidates[::stride][:count])
-    return links, excerpts
+    return sampled, excerpts
 
 
 def _sample_partition(

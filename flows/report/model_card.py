@@ -20,6 +20,7 @@ _USAGE = {
     "encoder": 'textmill.trainers.load(FOLDER).fill("Text with a [MASK] in it.")',
     "language": 'textmill.trainers.load(FOLDER).generate("A text may start", top_p=0.9)\n'
     'textmill.trainers.load(FOLDER).perplexity(["One text.", "And another."])',
+    "linker": 'textmill.trainers.load(FOLDER).link("A text that names some entities.")',
     "task": 'textmill.trainers.load(FOLDER).predict(["One text.", {"text": "And another."}])\n'
     'textmill.trainers.load(FOLDER).evaluate(["labelled-file"])',
 }
@@ -35,7 +36,9 @@ _PLAIN_ENCODER_NOTE = (
 _ENTITY_FILES = {
     "linker-entities*.arrow": "the entity table: the id, name, aliases, type and description of "
     "every entity",
+    "linker-parents.arrow": "each entity's parents",
     "entities.arrow": "the id, name and vector of entities",
+    "*labelled-names.arrow": "the words of every labelled training mention, with its entity",
     "facts.graph": "the triples",
 }
 # A path from the root, or a URL, up to its last name. A folder's name may have spaces.

@@ -25,6 +25,7 @@ from .freshness_formatting import backlog_rows, drift_line, version_rows
 from .knowledge_report import describe_knowledge
 from .redaction import Redactor
 from .task_comparison import compare_models, fine_tuned_in
+from .task_formatting import ERROR_HEADERS, error_rows
 from .word_map import HEIGHT, WIDTH
 
 MASKED_EXAMPLES = 6
@@ -55,6 +56,7 @@ def write_report(workspace: Workspace) -> None:
             name: redactor.fields([*version_rows(model), model["refusal"]])
             for name, model in freshness["models"].items()
         },
+        error_headers=ERROR_HEADERS,
         map_size=(WIDTH, HEIGHT),
         corpus=describe_corpus(workspace, intact, redactor),
         knowledge=describe_knowledge(workspace, intact),
@@ -105,6 +107,7 @@ def _describe_model(
 ) -> dict[str, Any]:
     folder = workspace.root / record.path
     history = read_json(folder / "history.json")
+    metrics = redactor.fields(read_json(folder / "metrics.json"))
     has_excluded_text = bool(excluded_in(workspace.manifest(record.path), ledger))
 
     def read_sample(name: str) -> object:
@@ -120,7 +123,8 @@ def _describe_model(
             for key, value in record.settings.items()
             if key not in ("words", "normalize", "refresh") and value not in (None, {}, "")
         },
-        "metrics": metric_lines(redactor.fields(read_json(folder / "metrics.json"))),
+        "metrics": metric_lines(metrics),
+        "errors": error_rows(metrics.get("errors", [])),
         "curves": draw_curves(history, record.settings) if history else None,
         "neighbors": read_sample("neighbors.json"),
         "attention": read_sample(ATTENTION),

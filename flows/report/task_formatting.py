@@ -12,6 +12,7 @@ SCORE_LABELS = {
     "recall": "recall",
     "f1": "F1",
     "micro_f1": "micro F1",
+    "span_accuracy": "accuracy on given spans",
     "matthews": "Matthews' correlation",
     "spearman": "Spearman's correlation",
     "pearson": "Pearson's correlation",
@@ -28,6 +29,17 @@ SCORE_LABELS = {
     "rouge_l": "ROUGE-L",
     "bertscore": "BERTScore",
 }
+
+
+ERROR_HEADERS = ("error", "times", "text", "linked as", "labelled as")
+
+
+def error_rows(errors: list[Metrics]) -> list[tuple[str, ...]]:
+    """Formats a linker's commonest errors."""
+    return [
+        (error["kind"], f"{error['count']:,}", error["text"], error["predicted"], error["labelled"])
+        for error in errors
+    ]
 
 
 def mean_and_deviation(values: list[float]) -> str:
@@ -60,7 +72,9 @@ def task_lines(metrics: Metrics) -> list[Line]:
     lines += [("note", note) for note in metrics["notes"]]
     if _has_learned_nothing(metrics):
         advice = "Try more epochs or another learning rate."
-        lines.append(("note", f"On dev it is no better than the trivial baseline. {advice}"))
+        lines.append(
+            ("note", f"On dev it is no better than the {_baseline_name(metrics)}. {advice}")
+        )
     return lines
 
 
@@ -72,12 +86,15 @@ def _score_lines(metrics: Metrics, split: str) -> list[Line]:
 
     main, *others = metrics[split]
     trivial = metrics["trivial"][split][main]
-    lines = [
-        (f"{split} {SCORE_LABELS[main]}", f"{over_seeds(main)} (trivial baseline {trivial:.1%})")
-    ]
+    baseline = f"{_baseline_name(metrics)} {trivial:.1%}"
+    lines = [(f"{split} {SCORE_LABELS[main]}", f"{over_seeds(main)} ({baseline})")]
     if split == metrics["task"]["split"]:
         lines += [(f"{split} {SCORE_LABELS[score]}", over_seeds(score)) for score in others]
     return lines
+
+
+def _baseline_name(metrics: Metrics) -> str:
+    return "default linker" if metrics["task"].get("kind") == "link" else "trivial baseline"
 
 
 def _training_summary(metrics: Metrics) -> str:

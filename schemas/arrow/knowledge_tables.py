@@ -8,6 +8,7 @@ from enum import IntEnum
 import pyarrow as pa
 
 NO_ENTITY = -1
+OPEN_ENTITY = -2  # in the user's mentions, for a span whose entity the linker is to find
 
 
 class MentionKind(IntEnum):
@@ -57,6 +58,8 @@ TRIPLES = pa.schema(
 # Each training triple's head and tail as one number, sorted.
 PAIRS = pa.schema({"key": pa.int64()})
 
+PARENTS = pa.schema({"child": pa.int32(), "parent": pa.int32()})
+
 # The user's mentions, sorted by a hash of the document's name.
 USER_MENTIONS = pa.schema(
     {
@@ -94,6 +97,33 @@ ALIASES = pa.schema(
 )
 # ALIASES before sorting, with the hash bin of each alias that is a single word.
 ALIAS_ROWS = ALIASES.append(pa.field("bin", pa.uint32()))
+# The aliases of one word, as rows that would match it in lower case.
+ONE_WORD_ALIASES = pa.schema(
+    [*ALIAS_ROWS, ("folded_key", pa.uint64()), ("zipf", pa.float64()), ("has_capital", pa.bool_())]
+)
+# The folded words that occur in each entity's aliases.
+ALIAS_WORDS = pa.schema({"key": pa.uint64(), "entity": pa.int32(), "is_lower": pa.bool_()})
+# The parts of each folded alias of several words. Its `head` lacks the last word, and its `tail`
+# the first. `last_words` is the key of its last two.
+NAME_EDGES = pa.schema(
+    {
+        "entity": pa.int32(),
+        "weight": pa.float32(),
+        "first_word": pa.uint64(),
+        "tail": pa.uint64(),
+        "head": pa.uint64(),
+        "head_spelling": pa.uint32(),
+        "head_rule": pa.uint8(),
+        "head_words": pa.uint8(),
+        "is_proper_head": pa.bool_(),
+        "last_word": pa.uint64(),
+        "last_words": pa.uint64(),
+        "is_numbered": pa.bool_(),
+    }
+)
+# What makes a name into another one. `side` is 0 for a word before it, 1 for a word after it, and 2
+# for a name that a number may follow.
+MODIFIERS = pa.schema({"key": pa.uint64(), "side": pa.uint8()})
 # The keys of the first words of longer aliases.
 PREFIXES = pa.schema({"key": pa.uint64()})
 # A prefilter that is indexed by a key's low bits. The flag 1 says that an alias may have such a
@@ -115,6 +145,9 @@ CONTEXTS = pa.schema({"entity": pa.int32(), "bin": pa.int32(), "count": pa.float
 PROFILES = pa.schema(
     {"entity": pa.int32(), "bins": _ID_LIST, "weights": pa.large_list(pa.float32())}
 )
+
+# A trained linker's labelled mentions, as folded words, and in how many documents each was so.
+LABELLED_NAMES = pa.schema({"name": _TEXT, "entity": pa.int32(), "documents": pa.int32()})
 
 _LINK_COLUMNS = {
     "entity": pa.int32(),

@@ -1,7 +1,7 @@
 """The settings of the `entities` and `mentions` stages."""
 
 import operator
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -13,7 +13,7 @@ from pydantic import (
 
 from ..errors import suggest
 from .corpus import TableOptions
-from .settings import LANGUAGE_CODE, Settings, as_list
+from .settings import LANGUAGE_CODE, Settings, StringList, as_list
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
@@ -80,6 +80,11 @@ class KnowledgeTable(TableOptions):
         unset = {key for key in ("header", "quotes") if getattr(self, key) is None}
         return {key: value for key, value in serialize(self).items() if key not in unset}
 
+    @property
+    def has_open_spans(self) -> bool:
+        """Whether it is a file of mentions without entities, which textmill is to link."""
+        return self.columns.get("entity") == ""
+
     def prefix_of(self, column: str) -> str | None:
         """Returns the `id_prefix` for a column's ids, or None if the recipe sets none."""
         if isinstance(self.id_prefix, dict):
@@ -136,9 +141,29 @@ class KnowledgeBaseSettings(Settings):
         return self.wiki or not (self.entities or self.triples)
 
 
+MatchingRule = Literal["variants", "abbreviations", "longer-names", "common-words"]
+
+
 class LinkerSettings(Settings):
     """How the entity linker finds aliases in text."""
 
+    matching: Annotated[list[MatchingRule], BeforeValidator(as_list)] = Field(
+        default=list(get_args(MatchingRule)),
+        exclude_if=lambda rules: set(rules) == set(get_args(MatchingRule)),
+        description="What the linker does beyond matching aliases as they are written. It matches "
+        "their `variants`, follows the `abbreviations` that a document defines, leaves a match "
+        "inside `longer-names` unlinked, and judges `common-words` by the corpus and the table.",
+    )
+    always_link: StringList = Field(
+        default=[],
+        exclude_if=operator.not_,
+        description="Names and aliases that are linked in any case, however common they are.",
+    )
+    never_link: StringList = Field(
+        default=[],
+        exclude_if=operator.not_,
+        description="Names and aliases that are never linked, in any case or variant.",
+    )
     case: Literal["auto", "exact", "ignore"] = Field(
         default="auto",
         description="Whether aliases are matched case-sensitively. `auto` does so for short "
@@ -194,7 +219,9 @@ class Knowledge(LinkerSettings, KnowledgeBaseSettings):
     mentions: Tables = Field(
         default=[],
         description="Files of mentions from your own entity linker, with the columns `document`, "
-        "`char_start`, `char_end`, `entity`, and optionally `text`.",
+        "`char_start`, `char_end`, `entity`, and optionally `text`. With "
+        "`columns: {entity: ''}` the file has only spans, and textmill links each to the entity "
+        "with the nearest name.",
     )
     match: Literal["rest", "all", "none"] = Field(
         default="rest",
@@ -207,6 +234,20 @@ class Knowledge(LinkerSettings, KnowledgeBaseSettings):
         description="A named entity recognition model, as a hub name or a folder, such as "
         "`dslim/bert-base-NER`. It marks the names that the knowledge base lacks.",
     )
+
+    linker: str | None = Field(
+        default=None,
+        min_length=1,
+        exclude_if=lambda name: name is None,
+        description="The trained linker that finds the corpus's mentions: one of the recipe's "
+        "`linker` models, or the model of a `link` task. If unset, aliases are matched.",
+    )
+
+    @model_validator(mode="after")
+    def _check_one_network(self) -> Self:
+        if self.linker and self.reranker:
+            raise ValueError("a trained linker ranks its own candidates. Take out rerank.")
+        return self
 
     @model_validator(mode="after")
     def _check_tables(self) -> Self:
@@ -233,6 +274,11 @@ class Knowledge(LinkerSettings, KnowledgeBaseSettings):
     def reranker(self) -> str | None:
         """The name of the `blink` model that reranks candidates, if there is one."""
         return None if self.rerank in ("context", "prior") else self.rerank
+
+    @property
+    def network(self) -> str | None:
+        """The name of the recipe's model that takes part in linking, if there is one."""
+        return self.linker or self.reranker
 
     def only(self, base: type[SettingsT]) -> SettingsT:
         """Returns the settings of one base class, so that a stage's key ignores the others."""

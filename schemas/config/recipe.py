@@ -8,7 +8,12 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from ..errors import TextmillError, suggest
-from ..methods.knowledge import BlinkSettings, EntityEncoderSettings, EntityVectorsSettings
+from ..methods.knowledge import (
+    BlinkSettings,
+    EntityEncoderSettings,
+    EntityVectorsSettings,
+    TrainedLinkerSettings,
+)
 from ..methods.language import (
     KglmSettings,
     KnnLmSettings,
@@ -253,6 +258,8 @@ def _check_init(name: str, model: WarmStartSettings, earlier: dict[str, ModelSet
         reason = "no plain network"
     elif isinstance(init, EntityVectorsSettings):
         reason = "entity vectors"
+    elif isinstance(init, TrainedLinkerSettings):
+        reason = "a linker"
     elif isinstance(model, NeuralLanguageSettings):
         reason = "word vectors. Name them under vectors"
     else:

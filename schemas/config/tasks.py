@@ -1,11 +1,12 @@
 """The settings of tasks: labelled files, and how a model is fine-tuned on them."""
 
 import operator
-from typing import Annotated, Any, ClassVar, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
-from ..errors import suggest
+from ..errors import TextmillError, suggest
 from ..methods.neural import SIZES
 from ..plugins import is_reference
 from ..plugins.settings import load_declaration, or_plugin
@@ -40,6 +41,16 @@ ShareOrFiles = Annotated[float | list[str], BeforeValidator(_parse_held_out)]
 OffsetRule = Literal[
     "characters", "utf-16", "utf-8", "crlf-as-one", "lf-as-two", "inclusive", "from-1"
 ]
+
+
+def check_offset_rules(names: Sequence[str]) -> None:
+    """Checks rules that come from a command or a call, and not from a recipe."""
+    rules = get_args(OffsetRule)
+    for name in names:
+        if name not in rules:
+            raise TextmillError(f"Offsets cannot count as {name!r}. {suggest(name, rules)}")
+    if len(set(names) & {"characters", "utf-16", "utf-8"}) > 1:
+        raise TextmillError("Offsets can count in only one of characters, utf-16 and utf-8.")
 
 
 class LabelFileOptions(TableOptions):
@@ -384,6 +395,32 @@ class Seq2SeqSettings(TaskSettings):
     )
 
 
+def name_epochs_field() -> Any:
+    return Field(
+        default=10,
+        ge=0,
+        description="The number of passes that the name encoder makes over the table's synonyms. "
+        "With 0, names are compared by their characters alone.",
+    )
+
+
+class LinkSettings(TaskSettings):
+    """Finds the mentions in a text, and gives each the id of an entity in the knowledge base."""
+
+    kind: Literal["link"] = _kind_field("link")  # pyright: ignore
+    seeds: int = with_default(TaskSettings, "seeds", 1)
+    batch: int = with_default(TaskSettings, "batch", 16)
+    baseline: str = with_default(TaskSettings, "baseline", "none")
+    name_epochs: float = name_epochs_field()
+    min_confidence: float = Field(
+        default=0.35,
+        ge=0,
+        le=1,
+        description="A mention is left unsure if its span and its best candidate together have a "
+        "lower probability than this.",
+    )
+
+
 Task = Annotated[
     ClassifySettings
     | TagSettings
@@ -392,7 +429,8 @@ Task = Annotated[
     | RelationSettings
     | TypingSettings
     | ParseSettings
-    | Seq2SeqSettings,
+    | Seq2SeqSettings
+    | LinkSettings,
     Field(discriminator="kind"),
     or_plugin("kind"),
     SerializeAsAny(),  # pyright: ignore[reportCallIssue]

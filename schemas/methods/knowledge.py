@@ -7,8 +7,10 @@ from pydantic import Field, model_validator
 
 from ..config.refresh import Refresh
 from ..config.settings import ModelSettings, method_field, with_default
+from ..config.tasks import name_epochs_field
 from ..config.tokens import Lexicon
 from .encoders import DenoisingSettings, EncoderSettings
+from .neural import WarmStartSettings
 from .vectors import VectorSettings, Word2VecSettings
 
 # The number of examples whose entities serve as each other's in-batch negatives.
@@ -100,6 +102,37 @@ class BlinkSettings(EncoderSettings, EntityVectorsSettings):
 
     def masks(self) -> dict[str, Any]:
         return {"length": self.length, "hide": "mention"}
+
+
+class TrainedLinkerSettings(WarmStartSettings):
+    """A linker that needs no labels: it learns from the table's synonyms and from sure links."""
+
+    unit = "steps"
+
+    method: Literal["linker"] = method_field("linker")
+    init: str | None = Field(
+        default=None,
+        min_length=1,
+        description="The encoder that the mention detector starts from: a hub `name[@revision]`, a "
+        "folder, or a model that is listed above this one. If unset, it is a small new LSTM.",
+    )
+    name_epochs: float = name_epochs_field()
+    detector: bool = Field(
+        default=False,
+        description="Also train a mention detector on the corpus's sure links. It adds mentions "
+        "that no alias matches.",
+    )
+    detector_characters: int = Field(
+        default=3_000_000,
+        ge=1,
+        description="How much of the corpus the detector is trained on, in characters.",
+    )
+
+    @model_validator(mode="after")
+    def _check_detector(self) -> Self:
+        if self.init and not self.detector:
+            raise ValueError("init is for the detector. Set detector: true, or take init out.")
+        return self
 
 
 def _fact_share_field(default: float) -> Any:

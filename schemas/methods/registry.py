@@ -29,6 +29,7 @@ Model = Annotated[
     | knowledge.TransESettings
     | knowledge.Wikipedia2VecSettings
     | knowledge.BlinkSettings
+    | knowledge.TrainedLinkerSettings
     | knowledge.ErnieBaiduSettings
     | knowledge.SalientSpansSettings
     | knowledge.ErnieThuSettings

@@ -31,9 +31,9 @@ TEXT_DIGEST = "text_digest"
 # Raise a stage's version when it would write other bytes for the same input.
 STAGE_VERSIONS = {
     "documents": 8,
-    "entities": 4,
+    "entities": 5,
     "tagger": 2,
-    "mentions": 4,
+    "mentions": 5,
     "chunks": 3,
     "words": 4,
     "lines": 3,

@@ -10,7 +10,8 @@ import torch
 from firms import CITIES, FIRMS, firm_recipe
 
 from helpers import build, history, manifest, tokens_of
-from textmill.flows.commands.evaluate import evaluate_model, open_linker
+from textmill.flows.commands.evaluate import evaluate_model
+from textmill.flows.commands.linking import open_linker
 from textmill.schemas import TextmillError
 from textmill.schemas.arrow.knowledge_tables import NO_ENTITY
 from textmill.trainers import load

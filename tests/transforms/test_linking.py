@@ -10,7 +10,7 @@ from tokenizer_files import open_tokenizer, save_tokenizer
 from tokenizers import AddedToken
 
 from helpers import awkward_texts, build, manifest, rows, tokens_of, write_jsonl
-from textmill.flows.commands.evaluate import open_linker
+from textmill.flows.commands.linking import open_linker
 from textmill.schemas import TextmillError
 from textmill.transforms.text.linking.atoms import Atoms
 from textmill.transforms.text.linking.dates import find_dates

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from helpers import build, manifest, write_jsonl
-from textmill.flows.commands.evaluate import open_linker
+from textmill.flows.commands.linking import open_linker
 from textmill.transforms.text.linking.linker import ALIASES, LEGACY_ALIASES, Linker, LinkerConfig
 from textmill.transforms.text.words.orthography import Orthography
 

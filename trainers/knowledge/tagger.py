@@ -17,6 +17,7 @@ from ...transforms.text.linking.spans import MentionSpans
 from ..encoders.masked_lm import MaskedLM
 from ..encoders.model import read_network
 from ..neural.batches import Layout
+from .linker.opening import torch_device
 
 MAX_WINDOW_TOKENS = 254
 MAX_CONTEXT_TOKENS = 16  # on each side of a window, these are read but not tagged
@@ -25,13 +26,13 @@ OPENING_PREFIXES = ("B", "S", "U")  # of the tags that start a name, in BIO, BIO
 FIRST_CJK = "\u2e80"  # the scripts from here on put no spaces between words
 
 
-def open_tagger(checkpoint: Part) -> Callable[[pa.Array], MentionSpans]:
-    return _cached_tagger(tuple(checkpoint.files.items())).find
+def open_tagger(checkpoint: Part, device: str = "cpu") -> Callable[[pa.Array], MentionSpans]:
+    return _cached_tagger(tuple(checkpoint.files.items()), device).find
 
 
 @lru_cache(1)
-def _cached_tagger(files: tuple[tuple[str, File], ...]) -> "NameTagger":
-    return NameTagger(Part(files=dict(files)))
+def _cached_tagger(files: tuple[tuple[str, File], ...], device: str) -> "NameTagger":
+    return NameTagger(Part(files=dict(files)), torch_device(device))
 
 
 class _TaggedWindow(NamedTuple):
@@ -44,16 +45,17 @@ class _TaggedWindow(NamedTuple):
 
 
 class NameTagger:
-    def __init__(self, part: Part):
+    def __init__(self, part: Part, device: torch.device | None = None):
         files = {name: file.local() for name, file in part.files.items()}
         checkpoint, network, self._tokenizer = read_network(files, "The tagger")
         checkpoint.load_into(network)
-        self._network = cast(MaskedLM, network.eval())
+        self._network = cast(MaskedLM, network.eval().to(device))
         weights = checkpoint.weights
         if "classifier.weight" not in weights:
             raise TextmillError("knowledge.tagger has no classifier of tokens among its weights.")
-        self._classifier_weight = weights["classifier.weight"]
-        self._classifier_bias = weights.get("classifier.bias")
+        self._classifier_weight = weights["classifier.weight"].to(device)
+        bias = weights.get("classifier.bias")
+        self._classifier_bias = None if bias is None else bias.to(device)
         self._has_head_transform = checkpoint.config["model_type"] == "modernbert"
         labels = {int(id): str(label) for id, label in checkpoint.config["id2label"].items()}
         self._labels = [labels[id] for id in sorted(labels)]
@@ -86,7 +88,7 @@ class NameTagger:
             if self._has_head_transform:
                 states = self._network.head.transform(states)
             logits = F.linear(states, self._classifier_weight, self._classifier_bias)
-            for row_tags, window in zip(logits.argmax(dim=-1).numpy(), batch, strict=True):
+            for row_tags, window in zip(logits.argmax(dim=-1).cpu().numpy(), batch, strict=True):
                 context_start, start, end, _ = window
                 skipped = 1 + start - context_start  # [CLS] and the context
                 tags[start:end] = row_tags[skipped : skipped + end - start]

@@ -6,6 +6,8 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import numpy as np
@@ -16,12 +18,13 @@ from ...schemas.config.tasks import TaskSettings
 from ...schemas.errors import DivergedError, TextmillError
 from ...schemas.methods.neural import NeuralSettings
 from ...schemas.storage.atomic import atomic_write, checksum, read_json, write_json
-from ...schemas.storage.paths import Location, children, local_copy, writable_folder
+from ...schemas.storage.paths import Location, local_copy, writable_folder
 from ...transforms.text.labelled.affixes import Affixes
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.splits import labels_in, load_splits
 from ...transforms.text.labelled.words import words_in
 from ...transforms.text.words.orthography import Orthography
+from ..checkpoints import remove_checkpoints
 from ..job import Job
 from ..neural.devices import choose_device, memory_advice, seed_torch
 from ..neural.loop import fit
@@ -76,15 +79,21 @@ class BucketedBatches:
 
 def train(job: Job[TaskSettings]) -> None:
     torch.set_num_threads(job.threads)
+    with TemporaryDirectory() as folder:
+        _train(job, Path(folder))
+
+
+def _train(job: Job[TaskSettings], head_folder: Path) -> None:
     settings = job.settings
     labels = job.inputs["labels"]
     splits = load_splits(labels.parts[0])
     held_out = {split: examples for split, examples in splits.items() if split != "train"}
-    init_files = job.inputs["init"].local_files() if "init" in job.inputs else {}
-    source = BackboneSource(init_files, settings.init or "")
+    source = backbone_source(job)
     network, head_class = choose_network(settings, source)
-    lexicon = _build_lexicon(splits["train"], settings, source, head_class)
-    setup = HeadSetup(source, settings, lexicon)
+    head_class.build_files(job, splits["train"], head_folder)
+    lexicon = build_lexicon(splits["train"], settings, source, head_class)
+    files = {path.name: path for path in head_folder.iterdir()}
+    setup = HeadSetup(source, settings, lexicon, files=files)
 
     with memory_advice(job.name):
         records = [
@@ -121,8 +130,14 @@ def train(job: Job[TaskSettings]) -> None:
         "examples": {split: len(examples) for split, examples in splits.items()},
         "digests": {split: labels.parts[0].files[split].checksum for split in held_out},
     }
-    metrics["notes"] = [*labels.notes, *best["notes"]]
+    metrics |= head.details(splits["train"], splits["dev"])
+    metrics["notes"] = [*labels.notes, *best["notes"], *metrics.get("notes", ())]
     job.finish(metrics, best["history"])
+
+
+def backbone_source(job: Job[TaskSettings]) -> BackboneSource:
+    files = job.inputs["init"].local_files() if "init" in job.inputs else {}
+    return BackboneSource(files, job.settings.init or "")
 
 
 def _main_dev_score(record: SeedRecord) -> float:
@@ -142,7 +157,7 @@ def _write_files(
             write_json(folder / ATTENTION, attention)
 
 
-def _build_lexicon(
+def build_lexicon(
     examples: list[Example],
     settings: TaskSettings,
     source: BackboneSource,
@@ -183,7 +198,7 @@ def _run_seed(
     seeds = job.settings.seeds
     progress_label = f"seed {seed - job.seed + 1}/{seeds}" if seeds > 1 else ""
     seed_job = replace(job, seed=seed, turn=progress_label)
-    head, record = _fit_head(seed_job, head_class, setup, train_examples)
+    head, record = fit_head(seed_job, head_class, setup, train_examples)
     record |= {"seed": seed, "seconds": time.perf_counter() - started, "rows": {}}
     with atomic_write(weights_path) as path:
         save_file(trained_weights(head, with_transformer=True), path)
@@ -200,9 +215,7 @@ def _run_seed(
     record["notes"] = [f"{flaw}: {count:,}." for flaw, count in flaws.items()]
 
     # The next seed uses the same folder, and must not resume from these checkpoints.
-    for path in children(job.folder):
-        if path.name.startswith("step-"):
-            path.unlink(missing_ok=True)
+    remove_checkpoints(job.folder)
     write_json(record_path, record)
     return record
 
@@ -218,7 +231,7 @@ def _read_intact_record(record_path: Location, weights_path: Location) -> SeedRe
     return None
 
 
-def _fit_head(
+def fit_head(
     job: Job[TaskSettings], head_class: type[TaskHead], setup: HeadSetup, examples: list[Example]
 ) -> tuple[TaskHead, SeedRecord]:
     def build_head(steps: int = 0, steps_per_epoch: int = 1) -> TaskHead:

@@ -1,8 +1,9 @@
 """The base class of every task's network."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -10,12 +11,14 @@ from torch import Tensor, nn
 
 from ...schemas.config.tasks import TaskSettings
 from ...schemas.errors import TextmillError
+from ...schemas.workspace.artifacts import Part
 from ...transforms.text.labelled.files import Example
 from ...transforms.text.labelled.words import word_spans_of
 from ...transforms.text.words.orthography import Orthography
 from ..hub.checkpoint import CheckpointHead
 from ..hub.embedder import EmbedderConfig
 from ..hub.families import FAMILIES
+from ..job import Job
 from ..neural.objective import Objective
 from ..neural.transformer.layers import Dropout
 from .backbones import Backbone, BackboneInput, BackboneSource
@@ -53,6 +56,8 @@ class HeadSetup:
     settings: Any  # an instance of the task kind's subclass of `TaskSettings`
     lexicon: Lexicon
     is_published: bool = False
+    files: Mapping[str, Path] = field(default_factory=dict)  # with those of `build_files`
+    linker_part: Part | None = None  # an alias matcher to use in place of the bundled one
 
     @property
     def loads_weights(self) -> bool:
@@ -77,7 +82,8 @@ class TaskHead(Objective):
 
     Attributes:
         measure: The metric that scores its predictions: `classes`, `scores`, `spans`, `tags`,
-            `types`, `arcs`, `answers`, `clusters`, `texts`, or a `TaskMetric` as `module:name`.
+            `types`, `arcs`, `answers`, `clusters`, `links`, `texts`, or a `TaskMetric` as
+            `module:name`.
         pretrained_epochs: The default number of epochs on a pretrained transformer.
         scratch_epochs: The default number of epochs on any other backbone.
         is_deep: Whether it adds so many layers that, on a pretrained transformer, they need a
@@ -152,6 +158,17 @@ class TaskHead(Objective):
         """
         return {}
 
+    @classmethod
+    def build_files(cls, job: Job[Any], examples: Sequence[Example], folder: Path) -> None:
+        """Writes what is too large for the lexicon, once for all seeds.
+
+        The files are published with the model, and a head finds them in `setup.files`.
+        """
+
+    def references(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """The labelled examples in the form that its metric compares with predictions."""
+        return examples
+
     def build_backbone(self, lstm_layers: int, extra_width: int) -> Backbone:
         setup = self.setup
         if setup.source.kind == "transformer":
@@ -172,6 +189,10 @@ class TaskHead(Objective):
     def hf_head(self) -> HfHead | None:
         """Names the matching class of `transformers`, so that its weights can be exchanged."""
         return None
+
+    def details(self, train: Sequence[Example], dev: Sequence[Example]) -> dict[str, Any]:
+        """Returns further entries of the published `metrics.json`, such as more `notes`."""
+        return {}
 
     def attention_map(self, examples: Sequence[Example]) -> dict[str, Any] | None:
         """Returns the attention weights on one of the examples, for the report to draw."""

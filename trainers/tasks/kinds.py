@@ -83,6 +83,14 @@ TASK_KINDS = {
             "transition": _network("transitions:TransitionParser", starts=_ANY_START),
         },
     ),
+    "link": TaskKind(
+        settings=tasks.LinkSettings,
+        label_format="link",
+        networks={"tagger": _network("link:LinkHead", starts=_ANY_START)},
+        needs=("labels", "mentions"),
+        follows_text=False,
+        model_class=".tasks.link_model:LinkModel",
+    ),
     "seq2seq": TaskKind(
         settings=tasks.Seq2SeqSettings,
         label_format="seq2seq",

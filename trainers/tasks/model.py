@@ -4,15 +4,16 @@ import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ...schemas.config.tasks import OffsetRule
-from ...schemas.errors import TextmillError, suggest
+from ...schemas.config.tasks import check_offset_rules
+from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json, write_json
+from ...schemas.workspace.artifacts import Part
 from ...transforms.text.labelled import read_examples
 from ...transforms.text.labelled.files import Example, Remarks
 from ...transforms.text.labelled.formats.mentions import parse_marked_text
@@ -51,6 +52,30 @@ def trained_weights(head: TaskHead, with_transformer: bool = False) -> dict[str,
     }
 
 
+def open_head(
+    files: Mapping[str, Path],
+    description: dict[str, Any],
+    name: str,
+    linker_part: Part | None = None,
+) -> TaskHead:
+    """Takes a published model's files, and the content of its `model.json`."""
+    kind = description["method"]
+    settings_class = task_kind(kind).settings
+    fields = {key: description[key] for key in description.keys() & settings_class.model_fields}
+    settings = settings_class.model_construct(**fields | {"kind": kind})
+    files = {name: path for name, path in files.items() if name != "model.json"}
+    source = BackboneSource(files, name)
+    _, head_class = choose_network(settings, source)
+    lexicon = read_json(files[LEXICON])
+    head = head_class(
+        HeadSetup(
+            source, settings, lexicon, is_published=True, files=files, linker_part=linker_part
+        )
+    )
+    head.load_state_dict(load_file(files[TASK_WEIGHTS]), strict=False)
+    return head.eval()
+
+
 class FineTunedModel:
     def __init__(self, head: TaskHead):
         self.head = head
@@ -59,23 +84,18 @@ class FineTunedModel:
 
     @classmethod
     def open(cls, folder: Path, description: dict[str, Any]) -> "FineTunedModel":
-        kind = description["method"]
-        settings_class = task_kind(kind).settings
-        fields = {key: description[key] for key in description.keys() & settings_class.model_fields}
-        settings = settings_class.model_construct(**fields | {"kind": kind})
-        files = {path.name: path for path in folder.iterdir() if path.name != "model.json"}
-        source = BackboneSource(files, str(folder))
-        _, head_class = choose_network(settings, source)
-        head = head_class(HeadSetup(source, settings, read_json(files[LEXICON]), is_published=True))
-        head.load_state_dict(load_file(files[TASK_WEIGHTS]), strict=False)
+        head = open_head({path.name: path for path in folder.iterdir()}, description, str(folder))
         model_class = FineTunedEmbedder if head.embedder else cls
-        return model_class(head.eval())
+        return model_class(head)
 
     def write(self, folder: Path) -> None:
         head = self.head
         source = head.setup.source
         for name, path in backbone_files(source.files).items():
             if self._keeps_source_file(name):
+                shutil.copyfile(path, folder / name)
+        for name, path in head.setup.files.items():
+            if path != folder / name:
                 shutil.copyfile(path, folder / name)
         exported = None
         if head.on_transformer:
@@ -158,10 +178,7 @@ class FineTunedModel:
         offsets: Sequence[str] = (),
     ) -> list[Example]:
         """Reads labelled files, and checks that their labels can be compared with this model's."""
-        rules = get_args(OffsetRule)
-        for rule in offsets:
-            if rule not in rules:
-                raise TextmillError(f"Offsets cannot count as {rule!r}. {suggest(rule, rules)}")
+        check_offset_rules(offsets)
         labels = set(self.head.labels)
         if self.head.measure == "spans":
             labels = {tag[2:] for tag in labels}  # without `B-` and `I-`
@@ -189,7 +206,7 @@ class FineTunedModel:
         if name == "scores":
             references = [{"label": parse_score(example["label"])} for example in references]
         metric = metric_named(name)
-        statistics = metric.tally(references, predictions)
+        statistics = metric.tally(self.head.references(references), predictions)
         scores = dict(metric.scores(statistics))
         if name == "texts":
             scores["chrf"] = chrf(references, predictions)

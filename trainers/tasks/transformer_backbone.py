@@ -177,10 +177,10 @@ class TransformerBackbone(Backbone):
 
     @cached_property
     def _linker(self) -> "Linker":
-        from ...transforms.text.linking.linker import Linker
         from ..knowledge.bundling import bundled_part
+        from ..knowledge.linker.opening import open_linker
 
-        return Linker(bundled_part(self.source.files))
+        return open_linker(bundled_part(self.source.files))
 
     def _with_mentions(
         self, tokenized: list[BackboneInput], texts: Sequence[str]

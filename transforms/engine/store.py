@@ -22,6 +22,11 @@ CACHE_FOLDER = "receipts"  # in each stage's folder, with one entry for each cal
 class Unkeyed:
     """An argument that is left out of a call's cache key."""
 
+    @property
+    def uses_gpu(self) -> bool:
+        """Whether a call with this argument should get a GPU, where the cluster has one."""
+        return False
+
     def accepts(self, parts: list[Part]) -> bool:
         """Whether the cached result of the call is valid for this argument."""
         return True

@@ -9,22 +9,29 @@ import pyarrow as pa
 from ...schemas.arrow import knowledge_tables as tables
 from ...schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
 from ...schemas.arrow.tables import Split
+from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import File, Part
 from ..engine.store import PartWriter
-from ..text.cleaning.normalization import normalise
-from ..text.kernels.arrays import column, look_up, numbers, offsets_of, pc
+from ..text.kernels.arrays import column, look_up, numbers, offsets_of
 from ..text.knowledge.base import KnowledgeBase, blocks_of
 from ..text.linking import aliases, profiles
 from ..text.linking.aliases import Aliases
 from ..text.linking.atoms import OPENS, Atoms, batches
+from ..text.linking.common_aliases import (
+    CorpusWords,
+    alias_words,
+    judge_common_words,
+    one_word_aliases,
+)
+from ..text.linking.config import ALIASES, SETTINGS, LinkerConfig
 from ..text.linking.given import claims_of, links_of
-from ..text.linking.linker import ALIASES, SETTINGS, LinkerConfig
+from ..text.linking.listing import AliasList, AliasLists, folded_keys_of
 from ..text.linking.matching import FORMS, find_aliases, forms_of, linked_keys
+from ..text.linking.name_edges import edges_of, read_edges
 from ..text.linking.spans import MentionSpans
 
-# These weights are relative to an entity's name or to one link, each of which weighs 1.
-ALIAS_WEIGHT = 0.3
-UNLISTED_WEIGHT = 2.0  # of all the bearers of an alias who are not in the knowledge base
+# The weight of all the bearers of an alias who are not in the knowledge base. A name weighs 1.
+UNLISTED_WEIGHT = 2.0
 PROFILED_AT_ONCE = 50_000
 _SLOT_BITS = 34  # of a key that packs a document's number with a slot
 _NO_KEYS = np.zeros(0, np.uint64)
@@ -38,36 +45,44 @@ AliasRows = tuple[pa.Table, np.ndarray]
 def list_aliases(block: Part, settings: LinkerConfig, out: PartWriter) -> Iterator[Part]:
     """Lists a block's names and aliases. `block.index` is the number of its first entity."""
     table = block.table("entities")
-    alias_lists = column(table, "aliases")
-    texts = pa.concat_arrays([column(table, "name"), alias_lists.flatten()])
-    entities = np.append(np.arange(len(table)), pc.list_parent_indices(alias_lists))
-    normalized = normalise(texts, settings.normalize)
-    atoms = Atoms.of(normalized, settings.words.orthography, settings.cased)
-    ranges = (atoms.offsets[:-1], atoms.offsets[1:])
-    style = aliases.AliasStyle.of(table, entities, settings.linking.scope)
-    rules = aliases.rules_of(atoms, ranges, settings.language, style)
-    weights = np.where(style.is_name, 1, ALIAS_WEIGHT)
-    listed = aliases.alias_rows(atoms, ranges, entities + block.index, weights, rules)
+    lists = AliasLists.of(table, block.index, settings)
+    files = _write_alias_rows([rows for each in lists for rows in _rows_of(each)], out)
+    files |= out.whole("one-word", one_word_aliases(lists))
+    files |= out.whole("alias-words", alias_words(lists.folded))
+    forced = np.unique(lists.written.folded_key[lists.written.rule & aliases.FORCED > 0])
+    files |= out.table("forced", tables.PREFIXES, forced)
+    files |= out.whole("edges", edges_of(lists.folded))
+    part = block.with_files(
+        files, general_entities=lists.written.style.is_general[: len(table)].sum()
+    )
+    yield _with_unlinkable(part, lists.written)
 
+
+def _rows_of(listed: AliasList) -> list[AliasRows]:
+    atoms, ranges, style = listed.atoms, listed.ranges, listed.style
+    rules = np.where(listed.is_listed, listed.rule, aliases.NEVER)
     # `John` is the alias of a pope, and of many whom an encyclopedia lacks.
-    may_be_unlisted = style.is_general & ~style.is_name & ((rules & aliases.FAMILIAR) > 0)
+    may_be_unlisted = style.is_general & ~style.is_name & (rules & aliases.FAMILIAR > 0)
     unlisted = aliases.alias_rows(
         atoms,
         ranges,
-        np.full(len(texts), NO_ENTITY),
-        np.full(len(texts), UNLISTED_WEIGHT),
+        np.full(len(rules), NO_ENTITY),
+        np.full(len(rules), UNLISTED_WEIGHT),
         np.where(may_be_unlisted, rules, aliases.NEVER),
     )
+    return [aliases.alias_rows(atoms, ranges, listed.entity, listed.weight, rules), unlisted]
 
-    is_blank = np.diff(atoms.offsets) == 0
-    never_linked = texts.filter(((rules & aliases.RULE_MASK) == aliases.NEVER) & ~is_blank)
-    part = block.with_files(
-        _write_alias_rows([listed, unlisted], out),
-        aliases_never_linked=len(never_linked),
-        general_entities=style.is_general[: len(table)].sum(),
+
+def _with_unlinkable(part: Part, written: AliasList) -> Part:
+    """Counts the aliases that are never linked, and keeps some examples as notes."""
+    is_blank = np.diff(written.atoms.offsets) == 0
+    unlinkable = written.texts.filter(
+        (written.rule & aliases.RULE_MASK == aliases.NEVER) & ~is_blank
     )
-    examples = [text[:40] for text in never_linked[:5].to_pylist()]
-    yield replace(part, notes=examples)
+    counters = part.counters | {"aliases_never_linked": len(unlinkable)}
+    return replace(
+        part, counters=counters, notes=[text[:40] for text in unlinkable[:5].to_pylist()]
+    )
 
 
 def find_given(
@@ -88,13 +103,18 @@ def find_given(
     # In a document that has claims, they take the place of its links.
     spans = MentionSpans.joined([claimed, links.where(~np.isin(links.text, claimed.text))])
     spans = spans.where((splits[spans.text] <= Split.TEST) & (spans.end > spans.start))
-    anchors = spans.without_overlaps()
+    given = spans.without_overlaps()
+    is_open = given.entity == tables.OPEN_ENTITY
+    anchors = given.where(~is_open)
     learned = [
         _aliases_of_anchors(atoms, batch_anchors, ranges, settings)
         for atoms, batch_anchors, ranges in _anchored_batches(partition, anchors, settings)
     ]
     training_targets = anchors.entity[splits[anchors.text] == Split.TRAIN]
-    marked = anchors._replace(kind=np.where(anchors.entity < 0, MentionKind.NAME, anchors.kind))
+    kinds = np.select(
+        [is_open, given.entity < 0], [MentionKind.UNSURE, MentionKind.NAME], given.kind
+    )
+    marked = given._replace(entity=np.maximum(given.entity, NO_ENTITY), kind=kinds.astype(np.uint8))
 
     files = partition.only("documents", "selection").files
     files |= out.table("given", tables.GIVEN, *marked)
@@ -103,7 +123,7 @@ def find_given(
     files |= out.table("words", tables.WORD_COUNTS, *_count_words(partition, splits, settings))
     yield partition.with_files(
         files,
-        overlapping_mentions=len(spans.text) - len(anchors.text),
+        overlapping_mentions=len(spans.text) - len(given.text),
         anchors=len(anchors.text),
         training_anchors=len(training_targets),
         known_anchors=(training_targets >= 0).sum(),
@@ -135,25 +155,53 @@ def _read_word_counts(parts: list[Part]) -> np.ndarray:
 def index_aliases(
     alias_parts: list[Part], words: Part, base: Part, settings: LinkerConfig, out: PartWriter
 ) -> Iterator[Part]:
-    word_counts, lower_counts, capital_counts = _read_word_counts([words])
+    corpus_words = CorpusWords(*_read_word_counts([words]))
     degrees = np.zeros(base.counters["entities"], np.int64)
     for triples in KnowledgeBase(base).triple_blocks():
         np.add.at(degrees, triples[:, ::2].ravel(), 1)  # the heads and the tails
-    rows = [part.table("rows") for part in alias_parts]
-    is_mostly_lower = lower_counts > capital_counts
+
+    def gathered(name: str) -> pa.Table:
+        return pa.concat_tables(part.table(name) for part in alias_parts if name in part.files)
+
+    _require_names(settings, numbers(gathered("forced"), "key"))
+    rows = gathered("rows")
+    modifiers, shortened = read_edges(gathered("edges"), rows)
+    if settings.uses("variants"):
+        rows = pa.concat_tables([rows, shortened])
+    if settings.uses("common-words"):
+        parents = KnowledgeBase(base).parent_pairs()
+        verdicts = judge_common_words(
+            gathered("one-word"), gathered("alias-words"), corpus_words, parents, len(degrees)
+        )
+        rows = pa.concat_tables([verdicts.restrict(rows), verdicts.admitted])
+    rows = rows.filter(
+        ~np.isin(numbers(rows, "key"), folded_keys_of(settings.linking.never_link, settings))
+    )
+    is_mostly_lower = corpus_words.lower > corpus_words.capital
     is_case_exact = settings.linking.case == "exact"
     columns = aliases.index_rows(rows, degrees, is_mostly_lower, is_case_exact)
     keys, entities = columns[:2]
     prefixes = [numbers(part.table("prefixes"), "key") for part in alias_parts]
     ambiguous = aliases.ambiguous_entities(keys, entities)
-    word_probabilities = profiles.word_chances(word_counts, settings.language)
+    word_probabilities = profiles.word_chances(corpus_words.total, settings.language)
 
     files = out.table(ALIASES, tables.ALIASES, *columns)
     files |= out.table("sieve", tables.ALIAS_PREFILTER, aliases.sieve_of(keys, prefixes))
     files |= out.table("barred", tables.RARELY_LINKED, np.zeros(len(keys), np.uint8))
+    files |= out.table("modifiers", tables.MODIFIERS, *modifiers.columns())
     files |= out.table("ambiguous", tables.ROWS, ambiguous)
     files |= out.table("chances", tables.WORD_PROBABILITIES, word_probabilities)
     yield Part().with_files(files, ambiguous=len(ambiguous))
+
+
+def _require_names(settings: LinkerConfig, forced_keys: np.ndarray) -> None:
+    names = settings.linking.always_link
+    for name, key in zip(names, folded_keys_of(names, settings), strict=True):
+        if key not in forced_keys:
+            raise TextmillError(
+                f"knowledge.always_link: no entity has the name or alias {name!r}. Add it to the "
+                "table, which says what it is to be linked to."
+            )
 
 
 def survey_links(
@@ -168,7 +216,8 @@ def survey_links(
     empty = np.zeros(0, np.int64)
     uses = [(empty, empty)]
     contexts = [(empty, empty, empty)]
-    all_anchors = MentionSpans.of(partition.table("given"))
+    given = MentionSpans.of(partition.table("given"))
+    all_anchors = given.where(given.kind != MentionKind.UNSURE)
     for atoms, anchors, ranges in _anchored_batches(partition, all_anchors, settings, known):
         uses.append(_alias_uses(atoms, anchors, ranges, known, settings))
         _, is_ambiguous = look_up(ambiguous, anchors.entity)
@@ -237,9 +286,10 @@ def assemble_linker(
         for triples in KnowledgeBase(base).triple_blocks()
     )
     related_pairs = np.unique(np.concatenate([np.zeros(0, int), *head_tail_keys]))
-    files = index.only(ALIASES, "sieve").files | out.text(SETTINGS, settings.dump())
+    files = index.only(ALIASES, "sieve", "modifiers").files | out.text(SETTINGS, settings.dump())
     files |= out.table("barred", tables.RARELY_LINKED, barred)
     files |= out.whole("profiles", pa.concat_tables(part.table("profiles") for part in profiled))
+    files |= out.table("parents", tables.PARENTS, *KnowledgeBase(base).parent_pairs().T)
     files |= out.table("pairs", tables.PAIRS, related_pairs)
     yield Part(
         files=files | base.only("index", "alternative_ids", *blocks_of(base, "entities")).files
@@ -273,13 +323,16 @@ def _aliases_of_anchors(
 ) -> AliasRows:
     count = len(anchors.text)
     style = aliases.AliasStyle.of_anchors(count)
-    rules = aliases.rules_of(atoms, ranges, settings.language, style) | aliases.ANCHOR
+    zipf = aliases.zipf_of(atoms, settings.language)
+    rules = aliases.rules_of(atoms, ranges, zipf, style) | aliases.ANCHOR
+    rules[anchors.kind == MentionKind.LINK] |= aliases.GENERAL
     return aliases.alias_rows(atoms, ranges, anchors.entity, np.ones(count, np.float32), rules)
 
 
 def _write_alias_rows(blocks: list[AliasRows], out: PartWriter) -> dict[str, File]:
     rows = pa.concat_tables([tables.ALIAS_ROWS.empty_table(), *(rows for rows, _ in blocks)])
-    prefixes = np.unique(np.concatenate([_NO_KEYS, *(keys for _, keys in blocks)]))
+    prefixes = np.sort(np.concatenate([_NO_KEYS, *(keys for _, keys in blocks)]))
+    prefixes = prefixes[np.diff(prefixes, prepend=~prefixes[:1]) != 0]  # faster than `np.unique`
     return out.whole("rows", rows) | out.table("prefixes", tables.PREFIXES, prefixes)
 
 

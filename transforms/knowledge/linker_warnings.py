@@ -10,7 +10,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Part
 from ..text.kernels.arrays import numbers
 from ..text.linking.common_words import common_words
-from ..text.linking.linker import LinkerConfig
+from ..text.linking.config import LinkerConfig
 
 _HOW_DOCUMENTS_ARE_NAMED = (
     "A document is named by the `id` that `textmill show WORKSPACE documents` prints."

@@ -22,7 +22,15 @@ from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter, Store, Unkeyed
 from ..text.kernels.arrays import column, numbers
 from ..text.linking.atoms import batches
-from ..text.linking.linker import Linker, LinkerConfig, Reranker
+from ..text.linking.config import (
+    RERANKER_PREFIX,
+    TRAINED_PREFIX,
+    LinkerConfig,
+    network_of,
+    with_network,
+)
+from ..text.linking.disambiguation import Reranker
+from ..text.linking.linker import Linker
 from ..text.linking.spans import MentionSpans
 from ..text.words.splitter import Splitter
 from ..words.lines import with_files_of
@@ -34,6 +42,8 @@ from .wiki_links import FollowRedirects
 # Each takes the part that holds a network. A tagger finds the spans of names in texts.
 TaggerOpener = Callable[[Part], Callable[[pa.Array], MentionSpans]]
 RerankerOpener = Callable[[Part], Reranker]
+# It takes a linker's part, which has its networks' files.
+LinkerOpener = Callable[[Part], Linker]
 
 MENTION_COUNTERS = {
     "by_links": MentionKind.LINK,
@@ -51,10 +61,21 @@ class NetworkOpeners(Unkeyed):
 
     tagger: TaggerOpener | None
     reranker: RerankerOpener | None
+    linker: LinkerOpener | None
+
+    @property
+    def uses_gpu(self) -> bool:
+        return bool(self.tagger or self.reranker or self.linker)
+
+    def open(self, part: Part) -> Linker:
+        if self.linker:
+            return self.linker(part)
+        reranker = network_of(part, RERANKER_PREFIX)
+        return Linker(part, self.reranker(reranker) if self.reranker and reranker.files else None)
 
 
 class LinkMentions(StageTransform):
-    """Takes `(documents, entities)`, then the tagger and the reranker that the settings name.
+    """Takes `(documents, entities)`, then any tagger, and the reranker or the trained linker.
 
     Gives one part with the linker, then the mentions that are `linked` in each partition.
     """
@@ -71,23 +92,27 @@ class LinkMentions(StageTransform):
         kept: KeptIds | None = None,
         open_tagger: TaggerOpener | None = None,
         open_reranker: RerankerOpener | None = None,
+        open_linker: LinkerOpener | None = None,
     ):
         """Without `files`, those of `settings.mentions` are listed now.
 
         `open_tagger` and `open_reranker` are needed where the settings name such a network. Workers
-        call them with its part, so they must be picklable.
+        call them with its part, so they must be picklable. `open_linker` opens a trained linker,
+        or a whole linker with its reranker in place of `open_reranker`.
         """
         super().__init__(store)
         if settings.tagger and not open_tagger:
             raise TextmillError(
                 "Give LinkMentions `open_tagger`, since its settings name a tagger."
             )
-        if settings.reranker and not open_reranker:
+        if settings.reranker and not (open_reranker or open_linker):
             raise TextmillError(
                 "Give LinkMentions `open_reranker`, since its settings ask for one."
             )
+        if settings.linker and not open_linker:
+            raise TextmillError("Give LinkMentions `open_linker`, since its settings name one.")
         self.settings = settings
-        self._openers = NetworkOpeners(tagger=open_tagger, reranker=open_reranker)
+        self._openers = NetworkOpeners(open_tagger, open_reranker, open_linker)
         self._claim_files = list_tables(settings, "mentions") if files is None else files
         self._frozen_word_counts = kept.ids if kept else None
         self._linker_settings = LinkerConfig(
@@ -99,7 +124,7 @@ class LinkMentions(StageTransform):
 
     def expand(self, input_or_inputs: Any) -> BeamCollection:
         documents, entities, *networks = input_or_inputs
-        tagger, reranker = self._network_inputs(networks)
+        tagger, network = self._network_inputs(networks)
         may_be_empty = bool(self.settings.tagger)
         base = entities | "Take the base" >> beam.FlatMap(_only_the_base, may_be_empty)
         dumps = entities | "Dumps" >> beam.Filter(lambda part: "documents" in part.files)
@@ -122,10 +147,11 @@ class LinkMentions(StageTransform):
         )
         word_counts = AsSingleton(self._word_counts(alias_parts))
         linker = self._build_linker(alias_parts, partitions, word_counts, AsSingleton(base))
+        if network:
+            prefix = TRAINED_PREFIX if self.settings.linker else RERANKER_PREFIX
+            linker |= "Add the network" >> beam.Map(with_network, network, prefix)
 
-        link = self.each(
-            link_text, AsSingleton(linker), tagger, reranker, self.settings.match, self._openers
-        )
+        link = self.each(link_text, AsSingleton(linker), tagger, self.settings.match, self._openers)
         linked = (
             corpus
             | "Take text" >> beam.Map(Part.only, "documents", "selection", "given", "claimed")
@@ -147,14 +173,14 @@ class LinkMentions(StageTransform):
     def _network_inputs(
         self, networks: list[BeamCollection]
     ) -> tuple[AsSingleton | None, AsSingleton | None]:
-        """The tagger and the reranker, from the inputs that follow `entities`."""
+        """Of the inputs after `entities`: the tagger, and the reranker or the trained linker."""
         has_tagger = bool(self.settings.tagger)
-        has_reranker = bool(self.settings.reranker)
-        if len(networks) != has_tagger + has_reranker:
+        has_network = bool(self.settings.network)
+        if len(networks) != has_tagger + has_network:
             raise TextmillError("Give LinkMentions the tagger and reranker that its settings name.")
         tagger = AsSingleton(networks[0]) if has_tagger else None
-        reranker = AsSingleton(networks[-1]) if has_reranker else None
-        return tagger, reranker
+        network = AsSingleton(networks[-1]) if has_network else None
+        return tagger, network
 
     def _parse_claims(self, base: BeamCollection) -> AsSingleton:
         parse = self.each(
@@ -235,15 +261,13 @@ def link_text(
     partition: Part,
     linker_part: Part,
     tagger_part: Part | None,
-    reranker_part: Part | None,
     match: str,
     openers: NetworkOpeners,
     out: PartWriter,
 ) -> Iterator[Part]:
     """`match` says in which documents aliases are looked for, beside the given mentions."""
-    reranker = openers.reranker(reranker_part) if reranker_part and openers.reranker else None
     tagger = openers.tagger(tagger_part) if tagger_part and openers.tagger else None
-    linker = Linker(linker_part, reranker)
+    linker = openers.open(linker_part)
 
     splits = numbers(partition.table("selection"), "split")
     given_spans = MentionSpans.of(partition.table("given"))

@@ -84,7 +84,9 @@ def parse_claims(
             documents, starts, ends, ids, texts, lines = zip(*block, strict=True)
             keys = hash_keys(pa.array(documents))
             entities = base.find(pa.array(ids))
-            if file.table.id_prefix is None:
+            if file.table.has_open_spans:
+                entities[:] = tables.OPEN_ENTITY
+            elif file.table.id_prefix is None:
                 refuse_bare_ids(pa.array(ids), base, prefixes, path)
             table = pa.table(
                 [keys, starts, ends, entities, texts, lines], schema=tables.USER_MENTIONS

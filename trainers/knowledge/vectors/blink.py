@@ -5,7 +5,6 @@ a name, so a checkpoint needs no new tokens.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import cast
 
@@ -16,10 +15,9 @@ from torch import Tensor
 
 from ....schemas.methods.knowledge import BlinkSettings
 from ....schemas.storage.atomic import read_json
-from ....schemas.workspace.artifacts import File, Part
 from ....transforms.text.kernels.arrays import Ragged
 from ....transforms.text.knowledge.base import KnowledgeBase
-from ....transforms.text.linking.linker import Reranker
+from ....transforms.text.linking.disambiguation import Reranker
 from ....transforms.text.linking.spans import MentionSpans
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...encoders.pretraining import pretrain
@@ -166,18 +164,7 @@ def train(job: Job[BlinkSettings]) -> None:
     pretrain(job, build, add_entity_vectors)
 
 
-def open_reranker(model: Part) -> Reranker:
-    return _cached_reranker(tuple(model.files.items()))
-
-
-@lru_cache(1)
-def _cached_reranker(files: tuple[tuple[str, File], ...]) -> Reranker:
-    unneeded = ("link", "vec")  # the bundled linker and the vectors as text are not fetched
-    paths = {name: file.local() for name, file in files if not name.startswith(unneeded)}
-    return read_reranker(paths)
-
-
-def read_reranker(files: Mapping[str, Path]) -> Reranker:
+def read_reranker(files: Mapping[str, Path], device: torch.device | None = None) -> Reranker:
     checkpoint = PretrainedCheckpoint.read(files, "blink")
     table = EntityTable(files[ENTITIES_FILE])
     tokenizer = TextTokenizer.open(files).with_special_tokens(False)
@@ -185,6 +172,7 @@ def read_reranker(files: Mapping[str, Path]) -> Reranker:
     encoder = Transformer(checkpoint.model_config).eval()
     weights = {name: checkpoint.weights[f"encoder.{name}"] for name in encoder.state_dict()}
     encoder.load_state_dict(weights)
+    encoder.to(device)
 
     def rerank(texts: pa.Array, spans: MentionSpans, candidates: Ragged) -> np.ndarray:
         """The best candidate gets 0, so that the priors still say how likely any of them is."""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ....schemas.plugins import PluginError, load_reference
+from ....transforms.text.linking import scoring
 from . import answers, clusters, labels, texts
 from .labels import Examples
 
@@ -59,6 +60,7 @@ TASK_METRICS = {
     "arcs": TaskMetric(rows=labels.arc_rows, scores=labels.arc_scores),
     "answers": TaskMetric(rows=answers.answer_rows, scores=answers.answer_scores),
     "clusters": TaskMetric(rows=clusters.cluster_rows, scores=clusters.cluster_scores),
+    "links": TaskMetric(rows=scoring.link_rows, scores=scoring.link_scores),
     "texts": TaskMetric(rows=texts.text_rows, scores=texts.text_scores),
 }
 

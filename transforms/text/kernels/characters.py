@@ -13,7 +13,7 @@ def character_table(data: np.ndarray, value_of: Callable[[str], int], dtype: typ
     """A table by code point, filled in for the characters in this valid UTF-8."""
     present = np.zeros(_CODE_POINTS, np.uint8)
     _mark_present(data, present)
-    points = np.flatnonzero(present)
+    points = np.flatnonzero(present.view(np.bool_))  # which is far faster than for integers
     table = np.zeros(_CODE_POINTS, dtype)
     table[points] = [value_of(chr(point)) for point in points.tolist()]
     return table

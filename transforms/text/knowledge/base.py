@@ -129,6 +129,14 @@ class KnowledgeBase:
         blocks = [block.select(columns or block.column_names) for block in self.blocks]
         return take_rows(blocks, np.asarray(entities, np.int64))
 
+    def names_of(self, entity: int) -> list[str]:
+        """One entity's name, and then its aliases."""
+        for block in self.blocks:
+            if entity < len(block):
+                return [block["name"][entity].as_py(), *block["aliases"][entity].as_py()]
+            entity -= len(block)
+        raise IndexError(entity)
+
     def find(self, names: pa.Array) -> np.ndarray:
         """Finds entities by id, alternative id, page, name or an IRI's local name.
 

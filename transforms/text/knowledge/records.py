@@ -116,6 +116,8 @@ class KnowledgeFile(RecordFile):
                 choices = ", ".join(f"{name} as {role}" for role, name in found.items())
                 self.note(f"{self.path}: read {choices} (columns).")
         required = [*self._configured, *list(columns)[: _REQUIRED_COLUMNS[self.key]]]
+        if self.table.has_open_spans:
+            required.remove("entity")
         for role in required:
             if columns[role] is None:
                 raise UnreadableError(

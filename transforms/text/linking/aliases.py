@@ -21,6 +21,10 @@ NEVER = 3
 RULE_MASK = 3  # the mask of those bits
 FAMILIAR = 4  # The alias is a word that many longer names have.
 ANCHOR = 8  # The row comes from the anchor text of links.
+VARIANT = 16  # The row is derived from an alias, and gives way to any that has its key.
+FORCED = 32  # The user has asked for the alias to be linked.
+GENERAL = 64  # The entity is an encyclopedia's.
+STRIPPED = 128  # The variant has lost the ending of a capitalised last word.
 
 # These are the bits of the sieve, which is a filter on the keys of aliases and of their prefixes.
 MAY_END = 1
@@ -64,6 +68,9 @@ class AliasStyle(NamedTuple):
         is_name = np.arange(len(owners)) < len(entities)
         return cls(is_name, is_general[owners], capitals_matter[owners])
 
+    def where(self, selection: np.ndarray) -> "AliasStyle":
+        return AliasStyle(*(field[selection] for field in self))
+
     @classmethod
     def of_anchors(cls, count: int) -> "AliasStyle":
         return cls(
@@ -99,9 +106,13 @@ class _AliasTraits(NamedTuple):
     is_all_capitals: np.ndarray
 
 
-def rules_of(atoms: Atoms, ranges: AtomRanges, language: str, style: AliasStyle) -> np.ndarray:
+def zipf_of(atoms: Atoms, language: str) -> np.ndarray:
+    """A mark counts as the commonest of words."""
+    return np.where(atoms.flags & WORD, common_words(language).zipf_of(atoms.key), MAX_ZIPF)
+
+
+def rules_of(atoms: Atoms, ranges: AtomRanges, zipf: np.ndarray, style: AliasStyle) -> np.ndarray:
     """The rule of each alias. The commoner its words are, the more exactly it must be spelled."""
-    zipf = np.where(atoms.flags & WORD, common_words(language).zipf_of(atoms.key), MAX_ZIPF)
     traits = _traits_of(atoms, ranges, zipf)
     rarest = traits.rarest_zipf
     is_one_word = traits.words == 1
@@ -109,7 +120,8 @@ def rules_of(atoms: Atoms, ranges: AtomRanges, language: str, style: AliasStyle)
 
     is_common = rarest >= np.where(is_one_word, COMMON_WORD, EVERYDAY_WORD)
     is_short = traits.characters <= np.where(traits.is_all_capitals, SHORT_IN_CAPITALS, SHORT)
-    is_proper = style.capitals_matter & traits.has_capitals & (rarest >= LISTED_WORD)
+    is_proper = style.capitals_matter & traits.has_capitals
+    is_proper &= is_one_word | (rarest >= LISTED_WORD)
     rules = np.where(is_common | is_short | is_proper, SAME_CASE, ANY_CASE)
 
     # Whether a longer name such as `İstanbul` is also an everyday word, the corpus shows.
@@ -120,6 +132,10 @@ def rules_of(atoms: Atoms, ranges: AtomRanges, language: str, style: AliasStyle)
     has_article = (first_zipf >= ARTICLE) & ~is_one_word
     rules[has_article & style.is_general & ~style.is_name] = NEVER  # such as `the North`
     rules[_is_too_common(traits, style, is_trusted) | _is_malformed(traits, ranges)] = NEVER
+
+    # In an encyclopedia, a single word in lower case is linked only if it is an entity's name.
+    is_cased_word = style.is_general & is_one_word & (traits.flags & CASELESS == 0)
+    rules[is_cased_word & ~style.is_name & ~traits.has_capitals] = NEVER
 
     is_known_word = rarest >= np.where(style.is_general, LISTED_WORD, COMMON_WORD)
     rules[is_capitalised_word & is_known_word] |= FAMILIAR
@@ -225,29 +241,28 @@ def alias_rows(
     bins = np.where(lasts - firsts == 1, atoms.bin[firsts], 0)
     columns = [hashes.keys, entities[kept], hashes.spellings, weights[kept], rules[kept], bins]
     rows = pa.table(columns, tables.ALIAS_ROWS.names).cast(tables.ALIAS_ROWS)
-    return rows, np.unique(hashes.prefix_keys)
+    return rows, hashes.prefix_keys
 
 
 def index_rows(
-    blocks: Sequence[pa.Table], degrees: np.ndarray, is_mostly_lower: np.ndarray, exact_case: bool
+    rows: pa.Table, degrees: np.ndarray, is_mostly_lower: np.ndarray, exact_case: bool
 ) -> list[np.ndarray]:
     """Sorts alias rows into the columns of `ALIASES`. Rows that differ only in weight become one.
 
     `is_mostly_lower` says of each bin whether the corpus mostly writes it without a capital.
     """
-
-    def concatenated(name: str) -> np.ndarray:
-        return np.concatenate([numbers(block, name) for block in blocks])
-
-    order = _sort_order(concatenated("key"), concatenated("entity"), concatenated("spelling"))
+    order = _sort_order(*(numbers(rows, name) for name in ("key", "entity", "spelling")))
+    order = order[
+        ~_are_needless_variants(numbers(rows, "key")[order], numbers(rows, "rule")[order])
+    ]
     keys, entities, spellings, weights, rules, bins = (
-        concatenated(name)[order] for name in ("key", "entity", "spelling", "weight", "rule", "bin")
+        numbers(rows, name)[order] for name in tables.ALIAS_ROWS.names
     )
     # An entity with many triples is likelier to be meant. Links bring their own counts.
     is_from_base = (rules & ANCHOR == 0) & (entities >= 0)
     weights[is_from_base] *= np.sqrt(1 + degrees, dtype=np.float32)[entities[is_from_base]]
     if exact_case:
-        rules[rules & RULE_MASK == ANY_CASE] += SAME_CASE - ANY_CASE
+        rules[rules & (RULE_MASK | FORCED) == ANY_CASE] += SAME_CASE - ANY_CASE
     is_everyday_word = (rules & FAMILIAR > 0) & is_mostly_lower[bins]
     rules[(rules & RULE_MASK == SAME_CASE) & is_everyday_word] += MID_SENTENCE - SAME_CASE
 
@@ -258,6 +273,15 @@ def index_rows(
     if len(keys):
         weights = np.add.reduceat(weights, np.flatnonzero(is_first))
     return [keys[is_first], entities[is_first], spellings[is_first], weights, rules[is_first]]
+
+
+def _are_needless_variants(keys: np.ndarray, rules: np.ndarray) -> np.ndarray:
+    """Flags the variants whose sorted key is also that of an alias as it is written."""
+    runs = np.cumsum(np.diff(keys, prepend=keys[:1]) != 0)
+    is_variant = rules & VARIANT > 0
+    is_written = np.zeros(len(keys), np.bool_)
+    is_written[runs[~is_variant]] = True
+    return is_variant & is_written[runs]
 
 
 def _sort_order(keys: np.ndarray, entities: np.ndarray, spellings: np.ndarray) -> np.ndarray:

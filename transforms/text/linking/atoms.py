@@ -42,6 +42,9 @@ CASELESS = 256
 WITH_CLITICS = 512
 SOUTHEAST_ASIAN = 1024
 _LETTER_FLAGS = CASELESS | WITH_CLITICS | SOUTHEAST_ASIAN
+HAS_LATER_DIGIT = 2048
+ENDS_IN_S = 4096
+FOLDED = 8192  # differs from the text: its key is folded, or a filler before it is left out
 
 BIN_BITS = 20  # Context words are hashed to bins. Bin 0 is for atoms that are no words.
 BATCH_BYTES = 2 << 20
@@ -112,12 +115,31 @@ class Atoms(NamedTuple):
             atoms.spelling[:] = 0
         return atoms
 
+    def where(self, is_kept: np.ndarray) -> "Atoms":
+        kept = np.flatnonzero(is_kept)
+        offsets = np.searchsorted(kept, self.offsets)
+        return Atoms(offsets, self.firsts, *(field[kept] for field in self[2:]))
+
     def within(self, starts: np.ndarray, ends: np.ndarray) -> AtomRanges:
         """The range of the atoms that each range of characters touches."""
         return np.searchsorted(self.end, starts, "right"), np.searchsorted(self.start, ends)
 
     def text_at(self, starts: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.firsts, starts, "right") - 1
+
+
+@cache
+def keys_of(strings: tuple[str, ...]) -> np.ndarray:
+    """The keys of strings that are one atom each."""
+    return Atoms.of(pa.array(strings, pa.large_string())).key.copy()
+
+
+def is_any_of(keys: np.ndarray, strings: tuple[str, ...]) -> np.ndarray:
+    """Whether each key is that of one of these few words or marks."""
+    is_one = np.zeros(len(keys), np.bool_)
+    for key in keys_of(strings):
+        is_one |= keys == key
+    return is_one
 
 
 def batches(texts: pa.Array, rows: np.ndarray) -> Iterator[tuple[np.ndarray, pa.Array]]:
@@ -267,6 +289,8 @@ def _split_atoms(texts: Ragged, table: np.ndarray, out: Atoms) -> None:
                 flags |= entry & _LETTER_FLAGS
                 if next_class >= _LETTER:
                     flags |= LETTERED
+                elif next_class == _NUMERAL:
+                    flags |= HAS_LATER_DIGIT
                 capitals |= np.int64(next_class == _CAPITAL) << min(letters, 31)
                 accents |= (entry & _ACCENTED) << (letters % 16)
                 letter = table[point] >> np.uint64(_FOLDING_SHIFT)
@@ -275,6 +299,8 @@ def _split_atoms(texts: Ragged, table: np.ndarray, out: Atoms) -> None:
                 stem = without_letter if letter == _PLURAL_S and letters > 2 else key
                 letters += 1
 
+            if stem != key:
+                flags |= ENDS_IN_S
             if flags & UNSPACED:  # A pair of such letters says about as much as a word.
                 stem = _hash_point(key, previous_unspaced)
             out.start[count] = start

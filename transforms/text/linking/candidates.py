@@ -7,6 +7,7 @@ import numpy as np
 from ....schemas.config.knowledge import LinkerSettings
 from ..kernels.arrays import Ragged, read_only
 from ..kernels.jit import bare_kernel, helper
+from ..kernels.search import equal_ranges
 from .aliases import Aliases, hash_ranges
 from .atoms import OPENS, AtomRanges, Atoms
 from .capitals import WrittenForm, are_in_capitals, case_weight, has_forced_capitals
@@ -22,6 +23,14 @@ class Candidates(NamedTuple):
         """For each candidate, the mention that it belongs to."""
         lengths = self.entities.lengths
         return np.arange(len(lengths)).repeat(lengths)
+
+    def merged(self, others: "Candidates") -> "Candidates":
+        """Each mention's candidates, followed by its candidates among the others."""
+        owners = np.append(self.mention_indices(), others.mention_indices())
+        order = np.argsort(owners, kind="stable")
+        entities = np.append(self.entities.values, others.entities.values)[order]
+        offsets = self.entities.offsets + others.entities.offsets
+        return Candidates(Ragged(offsets, entities), np.append(self.priors, others.priors)[order])
 
 
 class _Queries(NamedTuple):
@@ -47,9 +56,10 @@ def candidates_of(
     """A mention's known entity, unless that is negative, is always among its candidates."""
     firsts, lasts = ranges
     hashes = hash_ranges(atoms, firsts, lasts)
+    row_start, row_end = equal_ranges(aliases.key, hashes.keys)
     queries = _Queries(
-        row_start=np.searchsorted(aliases.key, hashes.keys, "left"),
-        row_end=np.searchsorted(aliases.key, hashes.keys, "right"),
+        row_start=row_start,
+        row_end=row_end,
         first_atom=firsts,
         spelling=hashes.spellings,
         lowered_spelling=hashes.lowered_spellings,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..kernels.arrays import look_up
+from ..kernels.search import equal_ranges
 from .atoms import Atoms
 
 MAX_ZIPF = 9
@@ -21,8 +21,8 @@ class CommonWords(NamedTuple):
 
     def zipf_of(self, keys: np.ndarray) -> np.ndarray:
         """Words with a Zipf value under 3 are not listed, and get 0."""
-        rows, is_listed = look_up(self.keys, keys)
-        return np.append(self.zipf, 0)[np.where(is_listed, rows, -1)]
+        rows, ends = equal_ranges(self.keys, keys)
+        return np.append(self.zipf, 0)[np.where(rows < ends, rows, -1)]
 
 
 @cache

@@ -1,96 +1,33 @@
 """The linker, which finds the mentions in raw text and needs no more than its own files."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import groupby, pairwise
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
-import orjson
 import pyarrow as pa
 
-from ....schemas.arrow import knowledge_tables as tables
 from ....schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
-from ....schemas.config.knowledge import LinkerSettings
-from ....schemas.errors import TextmillError
 from ....schemas.workspace.artifacts import Part
-from ..kernels.arrays import Ragged, look_up
+from ..kernels.arrays import numbers
 from ..knowledge.base import KnowledgeBase
-from ..words.orthography import Orthography
-from ..words.splitter import Splitter
-from .aliases import Aliases, hash_ranges
-from .atoms import WITH_CLITICS, AtomRanges, Atoms, mark_inner
-from .candidates import Candidates, candidates_of
-from .capitals import are_in_capitals, are_in_longer_names
-from .dates import find_dates
-from .matching import find_aliases, linked_keys
+from .abbreviations import link_abbreviations
+from .aliases import GENERAL, Aliases
+from .atoms import Atoms
+from .config import ALIASES, LEGACY_ALIASES, LinkerConfig
+from .detection import AliasDetector
+from .disambiguation import Disambiguator, Reranker
+from .longer_names import Neighbours
+from .name_edges import Modifiers
 from .normal_text import NormalizedTexts
-from .profiles import Profiles, score_contexts
-from .spans import MentionSpans
-from .stems import Stems, narrow_to_stems
+from .profiles import Profiles
+from .ranking import Query, Ranker
+from .short_forms import long_forms_in, spelled_out
+from .spans import MentionSpans, Span, in_reading_order, linked_rows, with_spans
 
-SETTINGS = "linker.json"
-# The table's name says by which orthography its keys were made. If the settings said so, every
-# linker would have other bytes than 0.1.0 stored, and the models that rest on it be trained again.
-ALIASES = "caseless-aliases"
-LEGACY_ALIASES = "aliases"
-
-CONTEXT_WEIGHT = 0.25  # Words are not independent, so their summed evidence is discounted.
-CONTEXT_BASELINE = 0.5  # The context gives any candidate this much, so "no entity" gets it too.
-COHERENCE_BONUS = 2.0  # added to the logit of an entity that the same text surely mentions
-NAME_PART_PROBABILITY = 0.4  # that a familiar word beside another capital is a name of its own
-
-# Given texts, mentions in them and their candidates, returns a logit for each candidate.
-Reranker = Callable[[pa.Array, MentionSpans, Ragged], np.ndarray]
-
-
-@dataclass(frozen=True)
-class LinkerConfig:
-    """All the settings of a linker, which are stored with it."""
-
-    linking: LinkerSettings
-    language: str
-    normalize: str
-    words: Splitter
-
-    @property
-    def cased(self) -> bool:
-        return self.linking.case != "ignore"
-
-    @property
-    def any_capitals(self) -> bool:
-        """Whether a case-sensitive name is also linked where it is written all in capitals."""
-        return self.linking.case == "auto" and self.words.orthography is not Orthography.LEGACY
-
-    def atoms_of(self, texts: pa.Array) -> Atoms:
-        """Splits texts into atoms, and marks the word edges in scripts without spaces."""
-        atoms = Atoms.of(texts, self.words.orthography, self.cased)
-        mark_inner(atoms, texts, self.words)
-        return atoms
-
-    def drop_clitics(
-        self, atoms: Atoms, texts: pa.Array, annotated: MentionSpans, aliases: Aliases | None
-    ) -> None:
-        if (atoms.flags & WITH_CLITICS).any():
-            stems = Stems.of(atoms, texts, self.language, self.words.orthography)
-            narrow_to_stems(atoms, stems, annotated, aliases, self.cased)
-
-    def dump(self) -> str:
-        fields = asdict(self) | {"linking": self.linking.model_dump()}
-        if self.words.orthography is Orthography.UNICODE:
-            del fields["words"]["orthography"]
-        return orjson.dumps(fields).decode()
-
-    @classmethod
-    def read(cls, linker: Part) -> "LinkerConfig":
-        fields = orjson.loads(linker.files[SETTINGS].local().read_bytes())
-        if ALIASES in linker.files:
-            fields["words"].setdefault("orthography", Orthography.UNICODE)
-        return cls(
-            linking=LinkerSettings(**fields["linking"]),
-            language=fields["language"],
-            normalize=fields["normalize"],
-            words=Splitter.read(fields["words"]),
-        )
+MAX_NAME_CHARACTERS = 300  # A longer span is ranked by its start.
 
 
 class LinkedMention(NamedTuple):
@@ -103,41 +40,52 @@ class LinkedMention(NamedTuple):
     name: str | None
     kind: str
     confidence: float
-    candidates: dict[str, float]  # the prior of each entity id
-
-
-class _Detected(NamedTuple):
-    """Mentions whose entities are not chosen yet. Offsets count through all texts."""
-
-    spans: MentionSpans
-    ranges: AtomRanges  # empty for a span that can have no entity
-    candidates: Candidates
-    in_longer_name: np.ndarray
-
-    @property
-    def is_alias(self) -> np.ndarray:
-        return self.spans.kind == MentionKind.ALIAS
+    candidates: dict[str, float]  # each entity id's prior, or for a nearest name its probability
 
 
 class Linker:
+    """Matches aliases, and ranks the nearest names of spans that it is given."""
+
     def __init__(self, part: Part, reranker: Reranker | None = None):
         self.terms = LinkerConfig.read(part)
         self.base = KnowledgeBase(part).opened()
-        self.reranker = reranker
         alias_table = part.table(ALIASES if ALIASES in part.files else LEGACY_ALIASES)
         self._aliases = Aliases.of(alias_table, part.table("sieve"), part.table("barred"))
-        self._profiles = Profiles.of(part.table("profiles"))
+        self._detector = AliasDetector(self.terms, self._aliases)
+        profiles = Profiles.of(part.table("profiles"))
+        self._disambiguator = Disambiguator(self.terms.linking, profiles, reranker)
+        self.parents = part.table("parents") if "parents" in part.files else None
+        if self.terms.uses("longer-names"):
+            self._modifiers = Modifiers.of(part.table("modifiers"))
 
-    def link(self, text: str) -> list[LinkedMention]:
-        """The mentions of a text, in order. Their offsets count its characters as it was given."""
-        return describe_mentions(self.read([text]), self.base, lambda _: text)
+    @cached_property
+    def ranker(self) -> Ranker:
+        """It indexes all names in memory, and so is built only when a span is to be ranked."""
+        return Ranker(self.base, self.terms, self.parents)
+
+    @property
+    def min_confidence(self) -> float:
+        return self.terms.linking.min_confidence
+
+    def link(self, text: str, spans: Sequence[Span] | None = None) -> list[LinkedMention]:
+        """The mentions of a text, in order. Their offsets count its characters as it was given.
+
+        With `spans`, as pairs of offsets, it links just those, to the entities of nearest names.
+        """
+        return self.link_all([text], None if spans is None else [spans])[0]
+
+    def link_all(
+        self, texts: Sequence[str], spans: Sequence[Sequence[Span]] | None = None
+    ) -> list[list[LinkedMention]]:
+        """As `link`, for many texts at once."""
+        linked = self.read(texts) if spans is None else self._read_spans(texts, spans)
+        mentions = describe_mentions(linked, self.base, texts.__getitem__)
+        offsets = np.searchsorted(numbers(linked, "document"), np.arange(len(texts) + 1))
+        return [mentions[start:end] for start, end in pairwise(offsets.tolist())]
 
     def read(self, texts: Sequence[str]) -> pa.Table:
         """Returns rows of `LINKED`, for texts that may not be normalised yet."""
-        try:
-            normalized = NormalizedTexts(texts, self.terms.normalize)
-        except UnicodeError:
-            raise TextmillError("The text is not valid Unicode. Check its encoding.") from None
+        normalized = NormalizedTexts(texts, self.terms.normalize)
         return normalized.restore_offsets(self.find(normalized.texts))
 
     def find(
@@ -149,166 +97,125 @@ class Linker:
     ) -> pa.Table:
         """Returns rows of `LINKED`. Aliases are matched in the texts that `is_searched` flags.
 
-        By default that is all of them. Where spans overlap, annotated mentions come first, then
-        aliases, dates and tagged names. But an alias gives way to a longer date or name around it.
+        By default that is all of them. Tagged names that match no alias, and annotated spans of
+        the kind UNSURE, are ranked by their nearest names.
         """
-        atoms = self.terms.atoms_of(texts)
+        linked = self.match(texts, annotated, is_searched, tagged_names)
+        spans = MentionSpans.of(linked)
+        is_open = np.zeros(len(linked), np.bool_)
+        if tagged_names:
+            is_open |= (spans.kind == MentionKind.NAME) & spans.are_among(tagged_names)
+        if annotated:
+            is_open |= spans.are_among(annotated.where(annotated.kind == MentionKind.UNSURE))
+        if not is_open.any():
+            return linked
+        ranked = self.rank(texts, spans.where(is_open), linked)
+        return in_reading_order([linked.filter(~is_open), ranked])
+
+    def match(
+        self,
+        texts: pa.Array,
+        annotated: MentionSpans | None = None,
+        is_searched: np.ndarray | None = None,
+        tagged_names: MentionSpans | None = None,
+    ) -> pa.Table:
+        """As `find`, by the aliases alone."""
+        atoms = self.atoms_of(texts, annotated)
         annotated = (annotated or MentionSpans.of()).shifted(atoms.firsts)
         tagged_names = (tagged_names or MentionSpans.of()).shifted(atoms.firsts)
+        if is_searched is None:
+            is_searched = np.ones(len(texts), np.bool_)
+        folded = self.terms.fold(atoms, texts)
+
+        detected = self._detector.detect(atoms, folded, annotated, is_searched, tagged_names)
+        spans, confidence = self._disambiguator.choose(texts, atoms, detected)
+        linked = linked_rows(spans, *detected.candidates, confidence)
+        linked = self.add_abbreviations(linked, texts, atoms, is_searched)
+        general_starts = spans.start[detected.rules & GENERAL > 0]
+        spans = MentionSpans.of(linked)
+        if self.terms.uses("longer-names"):
+            spans = self._grow(atoms, folded, spans, annotated, general_starts)
+        return with_spans(linked, spans.shifted(-atoms.firsts))
+
+    def atoms_of(self, texts: pa.Array, annotated: MentionSpans | None = None) -> Atoms:
+        """The texts' atoms, without the particles and prefixes that mentions leave out."""
+        atoms = self.terms.atoms_of(texts)
+        annotated = (annotated or MentionSpans.of()).shifted(atoms.firsts)
         self.terms.drop_clitics(atoms, texts, annotated, self._aliases)
+        return atoms
 
-        detected = self._detect(atoms, annotated, is_searched, tagged_names)
-        spans, confidence = self._disambiguate(texts, atoms, detected)
+    def rank(
+        self,
+        texts: pa.Array,
+        spans: MentionSpans,
+        matched: pa.Table,
+        certainty: np.ndarray | float = 1,
+    ) -> pa.Table:
+        """Returns a row of `LINKED` for each span. `matched` is what `match` gives.
 
-        entities, priors = detected.candidates
-        columns = [
-            *spans.shifted(-atoms.firsts),
-            entities.as_lists(),
-            Ragged(entities.offsets, priors).as_lists(),
-            confidence,
-        ]
-        return pa.table(columns, tables.LINKED.names).cast(tables.LINKED)
+        `certainty` is the probability that each span is a mention at all.
+        """
+        entities, probabilities = self.ranker.rank(self.queries(texts, spans, matched))
+        has_candidates = entities.lengths > 0
+        firsts = np.where(has_candidates, entities.offsets[:-1], -1)
+        confidence = certainty * np.append(probabilities, 0)[firsts]
+        is_linked = has_candidates & (confidence >= self.min_confidence)
+        unlinked_kinds = np.where(has_candidates, MentionKind.UNSURE, MentionKind.NAME)
+        spans = spans._replace(
+            entity=np.append(entities.values, NO_ENTITY)[np.where(is_linked, firsts, -1)],
+            kind=np.where(is_linked, MentionKind.ALIAS, unlinked_kinds),
+        )
+        return linked_rows(spans, entities, probabilities, confidence)
 
-    def _detect(
+    def queries(self, texts: pa.Array, spans: MentionSpans, matched: pa.Table) -> list[Query]:
+        links = MentionSpans.of(matched)
+        choices = zip(links.entity.tolist(), numbers(matched, "confidence").tolist(), strict=True)
+        choice_at = dict(zip(links.tuples(), choices, strict=True))
+        queries = []
+        for document, group in groupby(spans.tuples(), key=itemgetter(0)):
+            text = texts[document].as_py()
+            offsets = [span[1:] for span in group]
+            long_forms = long_forms_in(text, offsets) if self.terms.uses("abbreviations") else {}
+            for start, end in offsets:
+                name = spelled_out(text[start : min(end, start + MAX_NAME_CHARACTERS)], long_forms)
+                queries.append(Query(document, name, *choice_at.get((document, start, end), ())))
+        return queries
+
+    def _read_spans(self, texts: Sequence[str], spans: Sequence[Sequence[Span]]) -> pa.Table:
+        given = MentionSpans.listed(texts, spans)
+        normalized = NormalizedTexts(texts, self.terms.normalize)
+        moved = normalized.moved(given)
+        ranked = self.rank(normalized.texts, moved, self.match(normalized.texts))
+        return with_spans(
+            ranked, MentionSpans.of(ranked)._replace(start=given.start, end=given.end)
+        )
+
+    def _grow(
         self,
         atoms: Atoms,
+        folded: Atoms,
+        spans: MentionSpans,
         annotated: MentionSpans,
-        is_searched: np.ndarray | None,
-        tagged_names: MentionSpans,
-    ) -> _Detected:
-        settings = self.terms.linking
-        dates = find_dates(atoms) if settings.dates else MentionSpans.of()
-        matches, starts_in_longer_names = self._match_aliases(atoms, annotated)
-        is_kept = ~(
-            matches.overlaps(annotated)
-            | matches.lies_within(dates)
-            | matches.lies_within(tagged_names)
-        )
-        if is_searched is not None:
-            is_kept &= is_searched[matches.text]
-        spans = annotated
-        for additions in (matches.where(is_kept), dates, tagged_names):
-            spans = MentionSpans.joined([spans, additions.where(~additions.overlaps(spans))])
+        general_starts: np.ndarray,
+    ) -> MentionSpans:
+        """Widens the matches that are part of a longer name or of a list."""
+        neighbours = Neighbours(atoms, folded.key, spans, self.terms.language)
+        is_alias = (spans.kind == MentionKind.ALIAS) | (spans.kind == MentionKind.UNSURE)
+        is_alias &= ~spans.overlaps(annotated)
+        is_general = np.isin(spans.start, general_starts)
+        of_domain = np.flatnonzero(is_alias & ~is_general)
+        neighbours.join_conjuncts(of_domain, self._aliases)
+        neighbours.add_modifiers(of_domain, self._modifiers)
+        neighbours.add_capitalised_words(np.flatnonzero(is_alias & is_general))
+        return neighbours.spans()
 
-        firsts, lasts = atoms.within(spans.start, spans.end)
-        ranges = (firsts, np.where(spans.kind > MentionKind.ALIAS, firsts, lasts))
-        candidates = candidates_of(
-            atoms, self._aliases, ranges, spans.entity, settings, self.terms.any_capitals
-        )
-        _, in_longer_name = look_up(starts_in_longer_names, spans.start)
-        return _Detected(spans, ranges, candidates, in_longer_name)
-
-    def _match_aliases(
-        self, atoms: Atoms, annotated: MentionSpans
-    ) -> tuple[MentionSpans, np.ndarray]:
-        """Also returns the starts of the matches that may be only part of a longer name."""
-        annotated_keys = hash_ranges(atoms, *atoms.within(annotated.start, annotated.end)).keys
-        linked = np.sort(linked_keys(annotated.text, annotated_keys))
-        any_capitals = self.terms.any_capitals
-        firsts, lasts, _, familiar = find_aliases(atoms, self._aliases, linked, any_capitals)
-        starts, ends = atoms.start[firsts], atoms.end[lasts - 1]
-        matches = MentionSpans.unlinked(atoms.text_at(starts), starts, ends, MentionKind.ALIAS)
-
-        in_longer_name = are_in_longer_names(atoms, firsts, lasts, familiar > 0)
-        if any_capitals:  # In a heading, a neighbour's capitals mean nothing.
-            in_longer_name &= ~are_in_capitals(atoms, firsts, lasts)
-        return matches, starts[in_longer_name]
-
-    def _disambiguate(
-        self, texts: pa.Array, atoms: Atoms, detected: _Detected
-    ) -> tuple[MentionSpans, np.ndarray]:
-        """Takes a softmax over each alias's candidates and "no entity", and links the best.
-
-        Returns the spans with their entities, and the confidence of each.
-        """
-        spans, _, candidates, in_longer_name = detected
-        offsets, entities = candidates.entities
-        has_candidates = candidates.entities.lengths > 0
-        owners = candidates.mention_indices()
-        count = len(spans.start)
-        nil_priors = (1 - np.bincount(owners, candidates.priors, count)).clip(1e-9)
-
-        logits = np.log(candidates.priors, dtype=np.float64)
-        is_mentioned_elsewhere = np.zeros(len(entities), np.bool_)
-        if self.terms.linking.rerank != "prior":
-            has_rivals = (candidates.entities.lengths > 1) | (nil_priors > 0.01)
-            is_ambiguous = detected.is_alias & has_rivals
-            if self.reranker:
-                logits += _reranker_logits(self.reranker, texts, atoms, detected)
-            else:
-                logits += _context_logits(self._profiles, atoms, detected, is_ambiguous)
-            is_mentioned_elsewhere = _mentioned_elsewhere(detected, is_ambiguous | in_longer_name)
-            logits[is_mentioned_elsewhere] += COHERENCE_BONUS
-
-        max_logits = _row_maxima(logits, offsets)
-        totals = np.bincount(owners, np.exp(logits - max_logits[owners]), count)
-        confidence = np.where(has_candidates, 1 / (totals + nil_priors * np.exp(-max_logits)), 0)
-
-        # These are reversed so that the first of equally good candidates is written last.
-        winners = np.flatnonzero(logits == max_logits[owners])[::-1]
-        best_entities = np.full(count, NO_ENTITY)
-        best_entities[owners[winners]] = entities[winners]
-        is_doubtful = in_longer_name.copy()
-        is_doubtful[owners[winners[is_mentioned_elsewhere[winners]]]] = False
-        confidence[is_doubtful] *= NAME_PART_PROBABILITY
-
-        is_alias = detected.is_alias
-        is_confident = confidence >= self.terms.linking.min_confidence - 1e-5
-        is_linked = is_alias & has_candidates & is_confident
-        unlinked_kinds = np.where(has_candidates, MentionKind.UNSURE, MentionKind.NAME)
-        chosen = spans._replace(
-            entity=np.where(is_linked, best_entities, spans.entity),
-            kind=np.where(is_alias & ~is_linked, unlinked_kinds, spans.kind),
-        )
-        return chosen, np.where(is_alias, confidence, 1).astype(np.float32)
-
-
-def _reranker_logits(
-    reranker: Reranker, texts: pa.Array, atoms: Atoms, detected: _Detected
-) -> np.ndarray:
-    """The reranker sees only the aliases with several candidates. Other candidates get 0."""
-    entities = detected.candidates.entities
-    is_reranked = detected.is_alias & (entities.lengths > 1)
-    spans = detected.spans.shifted(-atoms.firsts).where(is_reranked)
-    reranked_entities = Ragged.of(entities.as_lists().filter(is_reranked))
-    logits = np.zeros(len(entities.values))
-    logits[is_reranked.repeat(entities.lengths)] = reranker(texts, spans, reranked_entities)
-    return logits
-
-
-def _context_logits(
-    profiles: Profiles, atoms: Atoms, detected: _Detected, is_ambiguous: np.ndarray
-) -> np.ndarray:
-    entities = detected.candidates.entities
-    scores = CONTEXT_WEIGHT * score_contexts(
-        atoms, profiles, detected.spans.text, detected.ranges, entities, is_ambiguous
-    )
-    baselines = np.minimum(CONTEXT_BASELINE, _row_maxima(scores, entities.offsets))
-    return scores - baselines[detected.candidates.mention_indices()]
-
-
-def _mentioned_elsewhere(detected: _Detected, is_uncertain: np.ndarray) -> np.ndarray:
-    """Flags each candidate of an uncertain mention that a certain one in the same text names."""
-    spans = detected.spans
-    entities = detected.candidates.entities.values
-    owners = detected.candidates.mention_indices()
-    text_and_entity = spans.text[owners] << 32 | entities
-
-    of_uncertain = is_uncertain[owners]
-    is_certain = (detected.is_alias[owners] & ~of_uncertain) | (entities == spans.entity[owners])
-    _, is_named = look_up(np.unique(text_and_entity[is_certain]), text_and_entity[of_uncertain])
-    flags = np.zeros(len(entities), np.bool_)
-    flags[of_uncertain] = is_named
-    return flags
-
-
-def _row_maxima(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """An empty row gets 0."""
-    maxima = np.zeros(len(offsets) - 1)
-    filled = np.flatnonzero(np.diff(offsets))
-    if len(filled):
-        maxima[filled] = np.maximum.reduceat(values, offsets[filled])
-    return maxima
+    def add_abbreviations(
+        self, linked: pa.Table, texts: pa.Array, atoms: Atoms, is_searched: np.ndarray
+    ) -> pa.Table:
+        """Takes and returns rows of `LINKED` whose offsets count through all texts."""
+        if not self.terms.uses("abbreviations"):
+            return linked
+        return link_abbreviations(linked, texts, atoms, is_searched, self.base, self.terms)
 
 
 def describe_mentions(

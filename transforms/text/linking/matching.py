@@ -1,11 +1,13 @@
 """Finds the longest aliases in a text."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from ..kernels.jit import bare_kernel, helper
+from ..kernels.jit import bare_kernel, helper, prefetch
 from ..kernels.random import mix
-from ..kernels.search import lower_bound
-from .aliases import FAMILIAR, MAX_ATOMS, MAX_UNSPACED_ATOMS, MAY_CONTINUE, MAY_END, Aliases
+from ..kernels.search import hash_lower_bound
+from .aliases import MAX_ATOMS, MAX_UNSPACED_ATOMS, MAY_CONTINUE, MAY_END, Aliases
 from .atoms import BARRIER, INNER, OPENS, SOUTHEAST_ASIAN, Atoms
 from .capitals import WrittenForm, case_weight, has_forced_capitals, is_in_capitals
 
@@ -15,8 +17,23 @@ LOWER, CAPITAL, OPENING = FORMS = range(3)
 # ICU takes a name that it does not know apart, and often joins a piece to the next word. So a name
 # that it has divided needs no word edge of its own, if it has this many letters.
 DISTINCTIVE_LETTERS = 4
+_PREFETCH_DISTANCE = 12  # atoms
 
-_FIRST, _END, _ROW, _IS_FAMILIAR = range(4)  # the fields of a match
+_FIRST, _END, _ROW, _RULE = range(4)  # the fields of `Matches`, for the kernel
+
+
+class Matches(NamedTuple):
+    first: np.ndarray  # the first atom
+    last: np.ndarray  # the atom after the last
+    row: np.ndarray  # the alias's first row
+    rule: np.ndarray  # that of the first row which allows the match
+
+    def where(self, selection: np.ndarray) -> "Matches":
+        return Matches(*(field[selection] for field in self))
+
+    def offsets(self, atoms: Atoms) -> tuple[np.ndarray, np.ndarray]:
+        """The characters at which they start and end."""
+        return atoms.start[self.first], atoms.end[self.last - 1]
 
 
 def forms_of(atoms: Atoms, firsts: np.ndarray) -> np.ndarray:
@@ -30,22 +47,23 @@ def linked_keys(texts: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def find_aliases(
-    atoms: Atoms, aliases: Aliases, linked: np.ndarray, any_capitals: bool
-) -> np.ndarray:
-    """Returns [field, match]: the first atom, the end, the alias's first row, and FAMILIAR.
+    atoms: Atoms, aliases: Aliases, linked: np.ndarray, any_capitals: bool, required_flag: int = 0
+) -> Matches:
+    """The longest match at each position that no earlier match covers.
 
     An alias that is seldom linked counts only in the texts that link it, whose `linked_keys` are
     `linked`. With `any_capitals`, a case-sensitive alias may also be written all in capitals.
+    With a `required_flag`, some atom of each match has it.
     """
     matches = np.empty((len(atoms.flags), 4), np.int64)
-    count = _find_aliases(atoms, aliases, linked, any_capitals, matches)
-    return matches[:count].T.copy()
+    count = _find_aliases(atoms, aliases, linked, any_capitals, required_flag, matches)
+    return Matches(*matches[:count].T.copy())
 
 
 @helper
 def _find_row(keys: np.ndarray, key: np.uint64) -> int:
     """The first index of this key, or -1."""
-    row = lower_bound(keys, key)
+    row = hash_lower_bound(keys, key)
     return row if row < len(keys) and keys[row] == key else -1
 
 
@@ -83,7 +101,12 @@ def _row_for_form(aliases: Aliases, first_row: int, form: WrittenForm) -> int:
 
 @bare_kernel
 def _find_aliases(
-    atoms: Atoms, aliases: Aliases, linked: np.ndarray, any_capitals: bool, matches: np.ndarray
+    atoms: Atoms,
+    aliases: Aliases,
+    linked: np.ndarray,
+    any_capitals: bool,
+    required_flag: int,
+    matches: np.ndarray,
 ) -> int:
     capitals = atoms.capitals
     spellings = atoms.spelling
@@ -93,8 +116,14 @@ def _find_aliases(
     for text in range(len(atoms.offsets) - 1):
         first, text_end = atoms.offsets[text], atoms.offsets[text + 1]
         while first < text_end:
+            if first + _PREFETCH_DISTANCE + 1 < text_end:  # A large sieve is not in the cache.
+                key = mix(np.uint64(0), atoms.key[first + _PREFETCH_DISTANCE])
+                prefetch(aliases.sieve, key & sieve_mask)
+                key = mix(key, atoms.key[first + _PREFETCH_DISTANCE + 1])
+                prefetch(aliases.sieve, key & sieve_mask)
             key = later_spellings = np.uint64(0)
             end = best_end = first
+            missing_flag = required_flag
             may_continue = not _splits_han_word(flags[first])
             while may_continue and end < min(text_end, first + MAX_UNSPACED_ATOMS):
                 if end > first:
@@ -102,10 +131,11 @@ def _find_aliases(
                         break
                     later_spellings = mix(later_spellings, spellings[end])
                 key = mix(key, atoms.key[end])
+                missing_flag &= ~np.int64(flags[end])
                 end += 1
                 sieve_bits = aliases.sieve[key & sieve_mask]
                 may_continue = sieve_bits & MAY_CONTINUE > 0
-                if not sieve_bits & MAY_END:
+                if missing_flag or not sieve_bits & MAY_END:
                     continue
                 first_row = _find_row(aliases.key, key)
                 if first_row < 0 or not _has_word_edges(flags, first, end, text_end):
@@ -129,7 +159,7 @@ def _find_aliases(
                     continue
                 best_end = end
                 matches[count, _ROW] = first_row
-                matches[count, _IS_FAMILIAR] = aliases.rule[row] & FAMILIAR > 0
+                matches[count, _RULE] = aliases.rule[row]
 
             if best_end > first:
                 matches[count, _FIRST] = first

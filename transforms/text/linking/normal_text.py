@@ -7,8 +7,10 @@ import numpy as np
 import pyarrow as pa
 import regex
 
+from ....schemas.errors import TextmillError
 from ..cleaning.normalization import unicode_form
 from ..kernels.arrays import numbers
+from .spans import MentionSpans
 
 _GRAPHEME = regex.compile(r"\X")
 
@@ -27,7 +29,19 @@ class NormalizedTexts:
             spans = np.array([grapheme.span() for grapheme in graphemes])
             normalized[index] = "".join(pieces)
             self._original_spans[index] = spans.repeat([len(piece) for piece in pieces], axis=0)
-        self.texts = pa.array(normalized, pa.large_string())
+        try:
+            self.texts = pa.array(normalized, pa.large_string())
+        except UnicodeError:
+            raise TextmillError("The text is not valid Unicode. Check its encoding.") from None
+
+    def moved(self, spans: MentionSpans) -> MentionSpans:
+        """Maps spans of the original texts to the normalised ones."""
+        starts, ends = spans.start.copy(), spans.end.copy()
+        for index, originals in self._original_spans.items():
+            rows = spans.text == index
+            starts[rows] = np.searchsorted(originals[:, 1], starts[rows], "right")
+            ends[rows] = np.searchsorted(originals[:, 0], ends[rows])
+        return spans._replace(start=starts, end=ends)
 
     def restore_offsets(self, linked: pa.Table) -> pa.Table:
         documents = numbers(linked, "document")

@@ -10,11 +10,12 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from textmill.flows import run
-from textmill.flows.commands.evaluate import open_linker
+from textmill.flows.commands.linking import open_linker
 from textmill.flows.show.rows import read_rows
 from textmill.schemas.workspace.workspace import Workspace
 
@@ -58,7 +59,8 @@ def choices(linker: Any, pages: list[Page]) -> Iterator[tuple[bool, bool]]:
     for text, labels, _ in pages:
         true = {(start, end): entity for own in labels for start, end, entity in own}
         for link in linker.link(text):
-            if (entity := true.get(link[:2])) in link.candidates and len(link.candidates) > 1:
+            entity = true.get(link[:2])
+            if link.entity and entity in link.candidates and len(link.candidates) > 1:
                 yield next(iter(link.candidates)) == entity, link.entity == entity
 
 
@@ -130,6 +132,23 @@ def on_wiki_fair(data: Path, dumps: list[str], folder: Path, split: str) -> None
     for name, sources in (("with anchors", [texts, *dumps]), ("without", [texts])):
         compare(f"Wiki-Fair, {name}", folder / name, pages, sources, knowledge)
         print_choices("ambiguous among its own links", open_linker(str(folder / name)), linked)
+        sentences = [*fewrel_pages(data, split)]
+        print_choices("ambiguous in FewRel's sentences", open_linker(str(folder / name)), sentences)
+
+
+def fewrel_pages(data: Path, split: str) -> Iterator[Page]:
+    """Each sentence has two linked spans, so it has many more ambiguous ones than Wiki-Fair."""
+    relations = json.loads("".join(read_lines(next(data.glob("knowledge/fewrel/val*")))))
+    for example in [each for examples in relations.values() for each in examples][
+        split == "test" :: 2
+    ]:
+        starts = [0, *accumulate(len(token) + 1 for token in example["tokens"])]
+        labels = [
+            {(starts[tokens[0]], starts[tokens[-1] + 1] - 1, entity)}
+            for _, entity, spans in (example["h"], example["t"])
+            for tokens in spans
+        ]
+        yield Page(" ".join(example["tokens"]), labels, None)
 
 
 def main() -> None:

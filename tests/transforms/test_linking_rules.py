@@ -257,7 +257,10 @@ def test_a_proper_name_inside_a_longer_one_is_not_an_encyclopedias_entity(tmp_pa
         "President [Barack Obama|Q3]"
     )
 
-    assert marked(linker_of(tmp_path, entities), unmarked(expected)) == expected
+    linker = linker_of(tmp_path, entities)
+
+    assert marked(linker, unmarked(expected)) == expected
+    assert linker.link_all(["at the University", "of Maryland"])[1][0].entity == "Q2"
 
 
 @pytest.mark.parametrize(

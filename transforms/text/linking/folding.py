@@ -105,6 +105,7 @@ class WordFolder:
         keys = self._folded_keys(atoms, examples, texts)[ids]
 
         numbered = np.flatnonzero(is_any_of(keys[:-1], _NUMBERED)) + 1
+        numbered = numbered[atoms.flags[numbered] & BARRIER == 0]
         for letter, number in _LETTER_NUMERALS.items():
             keys[numbered[is_any_of(keys[numbered], (letter,))]] = keys_of((number,))[0]
         return atoms._replace(key=keys)
@@ -193,6 +194,7 @@ def are_fillers(atoms: Atoms) -> np.ndarray:
     is_possessive = is_apostrophe & is_before_word & is_at(1, "s") & is_word(2)
     is_plural_possessive = is_apostrophe & is_word(1) & ~is_before_word
     is_abbreviation = is_at(0, "(") & is_word(1) & is_at(2, ")") & is_word(3)
+    is_abbreviation &= flags[marks + 2] & BARRIER == 0
     is_abbreviation[is_abbreviation] = atoms.capitals[marks[is_abbreviation] + 1] > 1
 
     is_filler = np.zeros(len(atoms.key), np.bool_)

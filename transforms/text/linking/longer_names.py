@@ -114,7 +114,8 @@ class Neighbours:
 
         before = self._first[words] - 1
         before -= self._is(before, _OF) | self._is_hyphen(before)
-        is_continued = self._is_capitalised(before) & self._follows_on(self._first[words])
+        is_continued = self._is_capitalised(before) & self._follows_on(before + 1)
+        is_continued &= self._follows_on(self._first[words])
         self._is_part[words[is_continued]] = True
         self._grow_left(words[is_continued], before[is_continued])
 
@@ -123,7 +124,7 @@ class Neighbours:
         last = self._last[rows] - 1
         last -= self._is(last, (".",))
         is_letter = self._atoms.end[last] - self._atoms.start[last] == 1
-        is_initial = is_letter & self._is(last + 1, (".",))
+        is_initial = is_letter & self._is(last + 1, (".",)) & self._follows_on(last + 1)
         is_continued = self._flags[last + 2] & (JOINED | WORD) == JOINED | WORD
         self._is_part[rows[is_initial & (is_continued | (last == self._first[rows]))]] = True
 
@@ -132,7 +133,8 @@ class Neighbours:
         word = self._last[rows]
         rows = rows[~self._is_taken[word] & self._follows_on(word)]
         word = self._last[rows]
-        rows = rows[is_numeral(self._atoms, word) & ~self._is(word + 1, _UNITS)]
+        is_quantity = self._is(word + 1, _UNITS) & self._follows_on(word + 1)
+        rows = rows[is_numeral(self._atoms, word) & ~is_quantity]
         keys = hash_ranges(self._folded, self._first[rows], self._last[rows]).keys
         self._is_part[self._grow_right(rows[has_hashes(numbered, keys)])] = True
 

@@ -251,7 +251,7 @@ def test_a_name_to_overrule_that_the_table_lacks_is_refused(tmp_path, terminolog
 
 
 def test_a_proper_name_inside_a_longer_one_is_not_an_encyclopedias_entity(tmp_path):
-    entities = {"Q1": ["Pakistan"], "Q2": ["Maryland"], "Q3": ["Barack Obama"]}
+    entities = {"Q1": ["Pakistan"], "Q2": ["Maryland"], "Q3": ["Barack Obama"], "Q4": ["Ecuador"]}
     expected = (
         "the [Pakistan Navy|?] in [Pakistan|Q1], the [University of Maryland|?], and "
         "President [Barack Obama|Q3]"
@@ -260,6 +260,7 @@ def test_a_proper_name_inside_a_longer_one_is_not_an_encyclopedias_entity(tmp_pa
     linker = linker_of(tmp_path, entities)
 
     assert marked(linker, unmarked(expected)) == expected
+    assert marked(linker, "an Ecuadorian port") == "an [Ecuadorian|Q4] port"
     assert linker.link_all(["at the University", "of Maryland"])[1][0].entity == "Q2"
 
 

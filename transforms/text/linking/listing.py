@@ -25,7 +25,7 @@ from .aliases import (
 from .atoms import ENDS_IN_S, AtomRanges, Atoms
 from .config import LinkerConfig
 from .folding import are_fillers, is_english
-from .variants import respell
+from .variants import ADJECTIVES, REARRANGEMENTS, Respellings, respell
 
 ALIAS_WEIGHT = 0.3  # relative to an entity's name or to one link, each of which weighs 1
 
@@ -56,7 +56,8 @@ class AliasList(NamedTuple):
 class AliasLists(NamedTuple):
     written: AliasList  # as the table has them
     folded: AliasList  # the same aliases, with their words folded
-    respelled: AliasList  # folded too
+    rearranged: AliasList  # folded too, as the next are
+    adjectives: AliasList
 
     @classmethod
     def of(cls, entities: pa.Table, first_entity: int, config: LinkerConfig) -> "AliasLists":
@@ -68,14 +69,25 @@ class AliasLists(NamedTuple):
         owners += first_entity
         written, folded = _listed(texts, owners, style, config)
 
-        sources, respellings = respell(texts if config.uses("variants") else texts[:0])
-        _, respelled = _listed(respellings, owners[sources], style.where(sources), config)
-        is_new = written.is_listed[sources] & (written.rule[sources] & RULE_MASK != NEVER)
-        is_changed = (folded.key != written.key) & config.uses("variants")
+        has_variants = config.uses("variants")
+        is_open = written.is_listed & (written.rule & RULE_MASK != NEVER) & has_variants
+
+        def respelled(
+            respellings: Respellings, is_source: np.ndarray, style: AliasStyle
+        ) -> AliasList:
+            sources, new_texts = respell(texts, respellings, is_source)
+            return _listed(new_texts, owners[sources], style.where(sources), config)[1]
+
+        is_changed = (folded.key != written.key) & has_variants
+        may_be_place = is_open & style.is_general & is_english(config.language)
         return cls(
-            written,
-            folded._replace(is_listed=folded.is_listed & is_changed),
-            respelled._replace(is_listed=respelled.is_listed & is_new),
+            written=written,
+            folded=folded._replace(is_listed=folded.is_listed & is_changed),
+            rearranged=respelled(REARRANGEMENTS, is_open, style),
+            # As mere aliases, they are linked only to entities that are well known.
+            adjectives=respelled(
+                ADJECTIVES, may_be_place, style._replace(is_name=np.zeros_like(style.is_name))
+            ),
         )
 
 

@@ -12,24 +12,38 @@ from .matching import Matches, find_aliases
 
 _TWO_PARTS = r"^([^,]+), ([^,]+)$"
 _THREE_PARTS = r"^([^,]+), ([^,]+), ([^,]+)$"
-# Each is a pattern of the aliases that are respelled, and its replacements.
-_RESPELLINGS = (
+
+# Each entry is a pattern of the aliases that are respelled, and its replacements.
+Respellings = tuple[tuple[str, tuple[str, ...]], ...]
+REARRANGEMENTS = (
     (_TWO_PARTS, (r"\2 \1", r"\1 \2")),  # Bolt, Hexagonal
     (_THREE_PARTS, (r"\3 \2 \1", r"\2 \3 \1", r"\2 \1 \3", r"\1 \2 \3")),
     (r"(\pL)-(\pL|\pN)", (r"\1\2",)),  # Wi-Fi
     (r"(\pL)(\pN)", (r"\1 \2",)),  # IL2, which then also matches IL-2
 )
+# English makes adjectives of the names of places.
+_NAME = r"^(\p{Lu}\p{Ll}{2,}"
+ADJECTIVES = (
+    (_NAME + r")[ao]$", (r"\1an",)),  # America, Mexico
+    (_NAME + r")es?$", (r"\1ean",)),  # Europe, Andes
+    (_NAME + r"[^aeiouy])[ay]?$", (r"\1ian",)),  # Italy, Canada, Ecuador
+    (_NAME + r"[lmnq])a?$", (r"\1ese", r"\1i")),  # Japan, Iraq
+)
 
 
-def respell(aliases: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """Returns aliases in another order or divided otherwise, after the index of their sources."""
+def respell(
+    aliases: pa.Array, respellings: Respellings, is_open: np.ndarray
+) -> tuple[np.ndarray, pa.Array]:
+    """Returns the respellings of the aliases that `is_open` flags, after their sources' indices."""
     sources = []
     respelled = []
-    for pattern, replacements in _RESPELLINGS:
+    open_indices = np.flatnonzero(is_open)
+    aliases = aliases.take(open_indices)
+    for pattern, replacements in respellings:
         indices = np.flatnonzero(np.asarray(pc.match_substring_regex(aliases, pattern), bool))
         matching = aliases.take(indices)
         for replacement in replacements:
-            sources.append(indices)
+            sources.append(open_indices[indices])
             respelled.append(pc.replace_substring_regex(matching, pattern, replacement))
     return np.concatenate(sources), pa.concat_arrays(respelled)
 

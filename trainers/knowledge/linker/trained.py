@@ -17,6 +17,9 @@ from ....transforms.text.linking.longer_names import Neighbours
 from ....transforms.text.linking.spans import MentionSpans, in_reading_order, with_spans
 from .ranker_files import read_ranker
 
+# Without labels, a link that no alias supports needs this much. Lower ones are wrong too often.
+MIN_GUESS_CONFIDENCE = 0.75
+
 
 class Detector(Protocol):
     overrules_aliases: (
@@ -58,15 +61,13 @@ class TrainedLinker(Linker):
 
         ranked = self.rank(texts, spans.shifted(-atoms.firsts), matched, probabilities[is_open])
         ranked = with_spans(ranked, MentionSpans.of(ranked).shifted(atoms.firsts))
-        is_match = (found.kind == MentionKind.ALIAS) | (found.kind == MentionKind.UNSURE)
+        matched = with_spans(matched, found)
         if self.detector and self.detector.overrules_aliases:
-            is_kept = is_given | ~is_match
+            is_match = (found.kind == MentionKind.ALIAS) | (found.kind == MentionKind.UNSURE)
+            linked = _replacing(matched.filter(is_given | ~is_match), ranked)
+            linked = self.add_abbreviations(linked, texts, atoms, is_searched)
         else:
-            ranked = ranked.filter(_are_new_links(ranked, with_spans(matched, found)))
-            is_kept = np.ones_like(is_match)
-        is_kept &= ~found.overlaps(MentionSpans.of(ranked))
-        linked = in_reading_order([with_spans(matched, found).filter(is_kept), ranked])
-        linked = self.add_abbreviations(linked, texts, atoms, is_searched)
+            linked = _replacing(matched, ranked.filter(_are_new_links(ranked, matched)))
         return with_spans(linked, MentionSpans.of(linked).shifted(-atoms.firsts))
 
     @property
@@ -96,12 +97,19 @@ class TrainedLinker(Linker):
         return spans, certainty
 
 
+def _replacing(linked: pa.Table, additions: pa.Table) -> pa.Table:
+    """The additions, and the other rows that none of them overlaps."""
+    is_kept = ~MentionSpans.of(linked).overlaps(MentionSpans.of(additions))
+    return in_reading_order([linked.filter(is_kept), additions])
+
+
 def _are_new_links(ranked: pa.Table, matched: pa.Table) -> np.ndarray:
-    """Whether each row has an entity that the matcher has not weighed already at that place.
+    """Whether each row is sure of an entity that the matcher has not weighed at that place.
 
     A longer name is always near the name within it, and yet is not to be taken for it.
     """
     candidates = Ragged.of(column(matched, "candidates"))
     weighed = numbers(matched, "char_start").repeat(candidates.lengths) << 32 | candidates.values
     entities = numbers(ranked, "entity")
-    return (entities >= 0) & ~np.isin(numbers(ranked, "char_start") << 32 | entities, weighed)
+    is_sure = (entities >= 0) & (numbers(ranked, "confidence") >= MIN_GUESS_CONFIDENCE)
+    return is_sure & ~np.isin(numbers(ranked, "char_start") << 32 | entities, weighed)

@@ -27,6 +27,7 @@ from .atoms import DIGIT, ENDS_IN_S, HAS_LATER_DIGIT, UNSPACED, WORD, Atoms
 from .common_aliases import ORDINARY_WORD
 from .listing import AliasList
 
+MAX_SUFFIX_LETTERS = 4
 MIN_OMISSIONS = 2  # entities that are named both with a last word and without
 
 
@@ -90,7 +91,14 @@ def _are_proper(aliases: AliasList, firsts: np.ndarray, lasts: np.ndarray) -> np
     atoms = aliases.atoms
     max_zipf = np.where(lasts - firsts > 1, ORDINARY_WORD, LISTED_WORD)
     rarest = np.minimum(aliases.zipf[firsts], aliases.zipf[lasts - 1])
-    return ~is_numeral(atoms, lasts - 1) & (atoms.capitals[lasts - 1] == 1) & (rarest < max_zipf)
+    # A single word is left over only by a suffix such as `Inc` or `GmbH`.
+    is_enough = (lasts - firsts > 1) | (atoms.end[lasts] - atoms.start[lasts] <= MAX_SUFFIX_LETTERS)
+    return (
+        is_enough
+        & ~is_numeral(atoms, lasts - 1)
+        & (atoms.capitals[lasts - 1] == 1)
+        & (rarest < max_zipf)
+    )
 
 
 class AliasIndex(NamedTuple):

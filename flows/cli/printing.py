@@ -12,6 +12,7 @@ from ...schemas.storage.atomic import read_json
 from ...schemas.workspace.workspace import Workspace, WorkspaceState
 from ..engine.runner import Result
 from ..incremental.freshness import describe_freshness
+from ..report.assessment import Standing, assess_models, leading_names
 from ..report.formatting import (
     counters_line,
     drops_line,
@@ -30,6 +31,12 @@ if TYPE_CHECKING:
 
 REFUSED_STATUS = 3
 _MAX_IDS_SHOWN = 5
+_STANDING_STYLES = {
+    Standing.BETTER: "bold green",
+    Standing.SAME: "bold yellow",
+    Standing.WORSE: "bold red",
+    Standing.UNKNOWN: "bold",
+}
 
 
 def print_table(rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> None:
@@ -58,11 +65,12 @@ def print_nearest(title: str, nearest: list[tuple[str, float]]) -> None:
 
 
 def print_result(result: Result, only: Sequence[str]) -> None:
-    """Prints the scores of the models that `only` names, unless the gate refused them."""
+    """Prints the verdicts and scores of the models in `only`, unless the gate refused them."""
     console = new_console()
-    for name, folder in result.models.items():
-        if name not in only or name in result.refused:
-            continue
+    shown = [name for name in result.models if name in only and name not in result.refused]
+    _print_verdicts(result, shown)
+    for name in shown:
+        folder = result.models[name]
         console.print(Text.assemble("\n", (name, "bold"), f"  {folder}"))
         lines = metric_lines(result.metrics[name])
         if (folder / "neighbors.json").exists():
@@ -73,6 +81,21 @@ def print_result(result: Result, only: Sequence[str]) -> None:
     if result.refused:
         print_remarks(f"Refused: {name}: {reason}." for name, reason in result.refused.items())
         print_remarks(["Mend the data, or publish the new version with --force."])
+
+
+def _print_verdicts(result: Result, names: Sequence[str]) -> None:
+    console = new_console()
+    records = Workspace(result.report.parent).read_state().stages
+    # A refused model's record has the inputs of the version that was not published.
+    records = {name: record for name, record in records.items() if name not in result.refused}
+    metrics = {name: result.metrics[name] for name in names}
+    assessments = assess_models(result.metrics, records)
+    for name in leading_names(metrics, records):
+        for assessment in assessments[name]:
+            headline, *details = map(printable, assessment.sentences)
+            style = _STANDING_STYLES[assessment.standing]
+            console.print(Text.assemble("\n", (f"{name}: ", "bold"), (headline, style)))
+            print_table(("", line) for line in details)
 
 
 def end_run(result: Result) -> None:

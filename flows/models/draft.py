@@ -13,6 +13,7 @@ from ...trainers.loading import load
 from ..engine.context import RunContext
 from ..gate.verdicts import Verdict
 from ..graph.nodes import BASELINE, Artifact, NodePlan
+from ..report.assessment import HELD_OUT_GAIN
 from ..report.model_card import model_card
 from ..report.redaction import shared_recipe
 from .policy import ModelInputs
@@ -53,13 +54,15 @@ class Draft:
         return replace(self.plan.wanted, parts=[Part(files=files)])
 
     def evaluate(self) -> None:
-        """Adds the scores that are no trainer's business: word tests, and a task's baseline."""
+        """Adds the scores that are no trainer's business: word tests, and gains over baselines."""
         node = self.plan.node
         metrics = read_json(self.folder / "metrics.json")
         outdated = [BASELINE] if node.is_task else ["similarity", "analogies"]
         metrics = {name: value for name, value in metrics.items() if name not in outdated}
         if node.has_vectors:
             metrics |= self._evaluate_vectors()
+        if not node.is_task and HELD_OUT_GAIN not in metrics:
+            self._add_held_out_gain(metrics)
         if node.is_task and BASELINE in self.inputs.manifests:
             from ..report.task_comparison import gain_over_baseline
 
@@ -103,6 +106,15 @@ class Draft:
         versions = run.versions_of(name)
         stored = versions.path(versions.add(folder))
         return Artifact(stored, run.workspace.manifest(relative_path(stored, run.workspace.root)))
+
+    def _add_held_out_gain(self, metrics: dict[str, Any]) -> None:
+        from .held_out_gain import HeldOutComparison
+
+        comparison = HeldOutComparison(self.plan.node, self.inputs, self.folder, self.provenance())
+        if gain := comparison.measure(metrics, self.run.recipe.resolved_words):
+            metrics[HELD_OUT_GAIN] = gain._asdict()
+        for scores in ("before", "whole_words"):  # An encoder's blocks serve only the interval.
+            metrics.get(scores, {}).pop("blocks", None)
 
     def _evaluate_vectors(self) -> dict[str, Any]:
         from ..report.word_map import map_words

@@ -1,4 +1,4 @@
-"""The artifacts that Prefect's UI shows of a task: progress, counters, scores and loss curves."""
+"""What Prefect's UI shows of a task: progress, counters, verdict, scores and curves."""
 
 import logging
 import re
@@ -10,6 +10,7 @@ from prefect import artifacts
 
 from ...schemas.workspace.workspace import MODEL
 from ..engine.observer import Outcome
+from ..report.assessment import Assessment, assess, assess_start
 from ..report.curves import draw_curves
 from ..report.formatting import metric_lines
 
@@ -67,6 +68,19 @@ def _create_model_artifacts(outcome: Outcome) -> None:
         picture = draw_curves(outcome.history, outcome.record.settings)
         key, description = _titles(name, "curves")
         artifacts.create_image_artifact(picture, key, f"{description} of {version}.")
+    # The UI lists the newest artifact first, and shows the newest of those that share a key.
+    _create_verdict(name, assess(outcome.metrics), version)
+    if not outcome.refusal and (found := assess_start(name, metrics, outcome.record)):
+        start, assessment = found
+        start_number = outcome.record.input_paths["init"].rpartition("/")[2]
+        _create_verdict(start, assessment, f"version {start_number}")
+
+
+def _create_verdict(name: str, assessment: Assessment, version: str) -> None:
+    headline, evidence, advice = assessment.sentences
+    key, description = _titles(name, "verdict")
+    markdown = f"**{headline}** {evidence}\n\n{advice}"
+    artifacts.create_markdown_artifact(markdown, key, f"{description} on {version}. {headline}")
 
 
 def _titles(name: str, kind: str) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from .assessment import HELD_OUT_GAIN, assess
 from .formatting import counters_line, duration, metric_lines, size
 
 Freshness = dict[str, Any]  # what `describe_freshness` returns, or its entry for one model
@@ -63,13 +64,17 @@ def version_rows(model: Freshness) -> tuple[list[list[str]], list[str]]:
     def state(version: Freshness) -> str:
         if version["version"] == model["published"]:
             return "published"
-        return "refused" if version["refusal"] else ""
+        return "refused" if version["refusal"] else "not in use"
 
     rows = [
         ["state", *map(state, versions)],
         ["created", *(_local_time(version["time"]) for version in versions)],
-        ["continued from", *(str(version["from"] or "") for version in versions)],
+        ["continued from", *(str(version["from"] or "none") for version in versions)],
     ]
+    if any(HELD_OUT_GAIN in version["metrics"] for version in versions):
+        rows.append(
+            ["held-out verdict", *(assess(each["metrics"]).standing.value for each in versions)]
+        )
     for label in labels or all_labels:
         # A value's details, in brackets, would make its column too wide.
         rows.append([label, *(column.get(label, "").partition(" (")[0] for column in scores)])

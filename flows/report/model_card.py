@@ -10,6 +10,7 @@ from ...schemas.workspace.artifacts import Manifest
 from ...trainers.hub import embedder
 from ...trainers.hub.families import CONFIG, TEXT_ONLY, TEXTMILL_MODEL_TYPE, without_paths
 from ...trainers.methods import stored_method
+from .assessment import assess
 from .formatting import Metrics, counters_line, metric_lines
 
 _USAGE = {
@@ -27,6 +28,10 @@ _USAGE = {
 _TEXT_ONLY_NOTE = (
     "`transformers` refuses this folder, since none of its classes reproduces this model's "
     "outputs. `textmill export FOLDER --format text-only -o OTHER` writes the transformer alone."
+)
+_BEFORE_TASKS_NOTE = (
+    "This card was written before any task was run on the model. The workspace's report has the "
+    "verdict of each task."
 )
 _PLAIN_ENCODER_NOTE = (
     "This is a plain encoder, meant for fine-tuning. It is no sentence embedder, even if the "
@@ -62,6 +67,7 @@ def model_card(
     summary = stored_method(model_json).settings.__doc__
     paragraphs = [
         f"# {name}",
+        *_verdict(metrics),
         f"{summary} textmill trained this model with the recipe in `recipe.yaml`.",
         "## Usage",
         *_usage(model_json, folder),
@@ -75,6 +81,14 @@ def model_card(
         f"```json\n{json.dumps(without_paths(settings), indent=1)}\n```",
     ]
     return "\n\n".join(paragraphs) + "\n"
+
+
+def _verdict(metrics: Metrics) -> list[str]:
+    headline, evidence, advice = assess(metrics).sentences
+    paragraphs = [f"**{headline}** {evidence}", advice]
+    if "task" not in metrics:
+        paragraphs.append(_BEFORE_TASKS_NOTE)
+    return paragraphs
 
 
 def _usage(model_json: dict[str, Any], folder: Path) -> list[str]:

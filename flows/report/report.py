@@ -12,24 +12,27 @@ from ...schemas.config.corpus import UNMATCHED_IDS_NOTE
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json, write_text
 from ...schemas.workspace.ledger import Ledger
+from ...schemas.workspace.versions import Versions
 from ...schemas.workspace.workspace import MODEL, StageRecord, Workspace
 from ...trainers.methods import stored_method
 from ...trainers.tasks.files import ATTENTION
 from ..incremental.freshness import describe_freshness
 from ..incremental.provenance import excluded_in
 from ..show.rows import Row, read_rows
+from .assessment import assess_models, leading_names
 from .corpus_report import describe_corpus
 from .curves import as_uri, draw_curves, draw_scores
 from .formatting import duration, edit_label, metric_lines, record_line
-from .freshness_formatting import backlog_rows, drift_line, version_rows
+from .freshness_formatting import Freshness, backlog_rows, drift_line, version_rows
 from .knowledge_report import describe_knowledge
 from .redaction import Redactor
 from .task_comparison import compare_models, fine_tuned_in
-from .task_formatting import ERROR_HEADERS, error_rows
-from .word_map import HEIGHT, WIDTH
+from .task_formatting import ERROR_HEADERS, Metrics, error_rows
+from .word_map import arrange_labels
 
 MASKED_EXAMPLES = 6
 NGRAMS_SHOWN = 60
+_HIDDEN_SETTINGS = ("words", "normalize", "refresh")
 _SIGNATURE = b"A textmill workspace"  # it tells our report from a file of the user's
 
 
@@ -45,6 +48,14 @@ def write_report(workspace: Workspace) -> None:
     state.forget_outdated()  # an outdated artifact may hold text that has since been dropped
     intact = {name: record for name, record in state.stages.items() if workspace.is_intact(record)}
     tuned = {name: folder for name, folder in fine_tuned_in(workspace).items() if name in intact}
+    models = {name: record for name, record in intact.items() if record.stage == MODEL}
+    metrics = {
+        name: redactor.fields(read_json(workspace.root / record.path / "metrics.json"))
+        for name, record in models.items()
+    }
+    # A refused model's record has the inputs of the version that was not published.
+    refused_tasks = {name for name in tuned if freshness["models"][name]["refusal"]}
+    current = {name: record for name, record in models.items() if name not in refused_tasks}
     page = _template().render(
         title=redactor.name(workspace.root.name),
         stages=stages,
@@ -53,18 +64,17 @@ def write_report(workspace: Workspace) -> None:
         drift=drift_line(freshness["drift"]),
         set_aside=[redactor.text(path) for path in freshness["set_aside"]],
         histories={
-            name: redactor.fields([*version_rows(model), model["refusal"]])
+            name: redactor.fields([*_version_table(workspace, name, model), model["refusal"]])
             for name, model in freshness["models"].items()
         },
         error_headers=ERROR_HEADERS,
-        map_size=(WIDTH, HEIGHT),
+        assessments=assess_models(metrics, current),
+        leading=leading_names(metrics, current),
         corpus=describe_corpus(workspace, intact, redactor),
         knowledge=describe_knowledge(workspace, intact),
         max_seconds=max(0.001, *(record.seconds for record in stages.values())),
         models={
-            name: _describe_model(workspace, stages[name], ledger, redactor)
-            for name, record in intact.items()
-            if record.stage == MODEL
+            name: _describe_model(workspace, stages[name], metrics[name], ledger) for name in models
         },
         comparisons=[
             (comparison, as_uri(draw_scores([comparison]))) for comparison in compare_models(tuned)
@@ -102,15 +112,29 @@ def _redacted(record: StageRecord, redactor: Redactor) -> StageRecord:
     return record.model_copy(update={"notes": notes, "settings": redactor.fields(record.settings)})
 
 
+def _version_table(
+    workspace: Workspace, name: str, model: Freshness
+) -> tuple[list[list[str]], list[str]]:
+    """Adds a row for each setting in which the versions differ."""
+    rows, headers = version_rows(model)
+    versions = Versions(workspace.root, name)
+    stored = [versions.read(version["version"]) for version in model["versions"]]
+    settings = [version.manifest.settings if version else {} for version in stored]
+    for key in dict.fromkeys(key for each in settings for key in each):
+        values = [str(each.get(key, "")) for each in settings]
+        if key not in _HIDDEN_SETTINGS and len(set(values)) > 1:
+            rows.append([f"setting: {key}", *values])
+    return rows, headers
+
+
 def _describe_model(
-    workspace: Workspace, record: StageRecord, ledger: Ledger, redactor: Redactor
+    workspace: Workspace, record: StageRecord, metrics: Metrics, ledger: Ledger
 ) -> dict[str, Any]:
     folder = workspace.root / record.path
     history = read_json(folder / "history.json")
-    metrics = redactor.fields(read_json(folder / "metrics.json"))
     has_excluded_text = bool(excluded_in(workspace.manifest(record.path), ledger))
 
-    def read_sample(name: str) -> object:
+    def read_sample(name: str) -> Any:
         """A sample of the model's words is not shown if some may come from excluded text."""
         is_shown = (folder / name).exists() and not has_excluded_text
         return read_json(folder / name) if is_shown else None
@@ -121,12 +145,12 @@ def _describe_model(
         "settings": {
             key: value
             for key, value in record.settings.items()
-            if key not in ("words", "normalize", "refresh") and value not in (None, {}, "")
+            if key not in _HIDDEN_SETTINGS and value not in (None, {}, "")
         },
         "metrics": metric_lines(metrics),
         "errors": error_rows(metrics.get("errors", [])),
         "curves": draw_curves(history, record.settings) if history else None,
         "neighbors": read_sample("neighbors.json"),
         "attention": read_sample(ATTENTION),
-        "map": read_sample("map.json") or [],
+        "map": arrange_labels(read_sample("map.json") or []),
     }

@@ -73,7 +73,7 @@ def task_lines(metrics: Metrics) -> list[Line]:
     if _has_learned_nothing(metrics):
         advice = "Try more epochs or another learning rate."
         lines.append(
-            ("note", f"On dev it is no better than the {_baseline_name(metrics)}. {advice}")
+            ("note", f"On dev it is no better than the {trivial_baseline_name(metrics)}. {advice}")
         )
     return lines
 
@@ -86,14 +86,14 @@ def _score_lines(metrics: Metrics, split: str) -> list[Line]:
 
     main, *others = metrics[split]
     trivial = metrics["trivial"][split][main]
-    baseline = f"{_baseline_name(metrics)} {trivial:.1%}"
+    baseline = f"{trivial_baseline_name(metrics)} {trivial:.1%}"
     lines = [(f"{split} {SCORE_LABELS[main]}", f"{over_seeds(main)} ({baseline})")]
     if split == metrics["task"]["split"]:
         lines += [(f"{split} {SCORE_LABELS[score]}", over_seeds(score)) for score in others]
     return lines
 
 
-def _baseline_name(metrics: Metrics) -> str:
+def trivial_baseline_name(metrics: Metrics) -> str:
     return "default linker" if metrics["task"].get("kind") == "link" else "trivial baseline"
 
 

@@ -1,6 +1,8 @@
 """Lays out a sample of words in two dimensions, for the report."""
 
-from typing import TYPE_CHECKING
+import unicodedata
+from itertools import count
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +15,26 @@ if TYPE_CHECKING:
 WIDTH = 960
 HEIGHT = 520
 MARGINS = np.array([80, 30])  # horizontal and vertical
-LABEL_HEIGHT = 17
-LETTER_WIDTH = 7.5
+LABEL_HEIGHT = 18
+LETTER_WIDTH = 8.5  # of the report's monospace font
+LABEL_GAP = 8
+MAX_LETTERS = 30
 ITERATIONS = 200
+
+
+class MapLabel(NamedTuple):
+    text: str
+    x: int  # of its centre
+    y: int
+    width: float
+    group: int
+    sampled: bool
+
+
+class WordMap(NamedTuple):
+    labels: list[MapLabel]
+    width: int
+    height: int
 
 
 def map_words(
@@ -30,18 +49,32 @@ def map_words(
     points = _multidimensional_scaling(1 - vectors @ vectors.T)  # [word, 2]
     points = (points - points.min(axis=0)) / np.maximum(1e-9, np.ptp(points, axis=0))
     points = points * ((WIDTH, HEIGHT) - 2 * MARGINS) + MARGINS
-    sizes = np.array([(_label_width(word), LABEL_HEIGHT) for word in group_of])
-    points = _separate_labels(points, sizes)
     return [
         {"word": word, "x": round(x), "y": round(y), "group": group, "sampled": word in neighbors}
         for (word, group), (x, y) in zip(group_of.items(), points.tolist(), strict=True)
     ]
 
 
-def _label_width(word: str) -> float:
-    """Averaging bytes and characters counts a CJK character as two letters."""
-    letters = min(30, len(word.encode()) + len(word)) / 2
-    return LETTER_WIDTH * letters + 8
+def arrange_labels(points: list[dict[str, Any]]) -> WordMap:
+    """Gives each word the nearest line in which it overlaps no other. A full map grows down."""
+    placed: list[MapLabel] = []
+    for point in sorted(points, key=lambda point: not point["sampled"]):
+        word = point["word"]
+        text = word if len(word) <= MAX_LETTERS else f"{word[: MAX_LETTERS - 1]}…"
+        width = _label_width(text)
+        x = round(min(max(point["x"], width / 2 + 1), WIDTH - width / 2 - 1))
+        taken = {other.y for other in placed if abs(other.x - x) < (other.width + width) / 2}
+        wanted = LABEL_HEIGHT * round(point["y"] / LABEL_HEIGHT)
+        lines = (wanted + side * step for step in count(0, LABEL_HEIGHT) for side in (1, -1))
+        y = next(line for line in lines if line > 0 and line not in taken)
+        placed.append(MapLabel(text, x, y, width, point["group"], point["sampled"]))
+    return WordMap(placed, WIDTH, max([HEIGHT, *(label.y + LABEL_HEIGHT for label in placed)]))
+
+
+def _label_width(text: str) -> float:
+    """A CJK character is as wide as two letters."""
+    letters = sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in text)
+    return LETTER_WIDTH * letters + LABEL_GAP
 
 
 def _multidimensional_scaling(distances: np.ndarray) -> np.ndarray:
@@ -53,17 +86,4 @@ def _multidimensional_scaling(distances: np.ndarray) -> np.ndarray:
         offsets = points[:, None] - points  # [word, word, 2]
         ratios = distances / np.maximum(1e-9, np.linalg.norm(offsets, axis=2))
         points = (ratios[..., None] * offsets).mean(axis=1)
-    return points
-
-
-def _separate_labels(points: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Moves overlapping labels up or down, a pixel at a time."""
-    order = np.arange(len(points))
-    tie_breaks = 1e-6 * (order[:, None] - order)
-    for _ in range(ITERATIONS):
-        offsets = points[:, None] - points  # [word, word, 2]
-        overlaps = (np.abs(offsets) < (sizes[:, None] + sizes) / 2).all(axis=2)
-        directions = np.sign(offsets[..., 1] + tie_breaks)
-        points[:, 1] += np.where(overlaps, directions, 0).sum(axis=1)
-        points = np.clip(points, sizes / 2, (WIDTH, HEIGHT) - sizes / 2)
     return points

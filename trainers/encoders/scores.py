@@ -3,6 +3,8 @@
 import math
 from collections import defaultdict
 from dataclasses import replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from ..neural.parallelize import Replica
 
 BASELINE_TOKENS = 2 << 20  # The baselines count the answers in this much training text.
 ROWS_PER_READ = 16
+BLOCKS = 20  # of the held-out words, whose losses give a verdict its interval
 
 Scores = dict[str, float]
 
@@ -60,8 +63,11 @@ def held_out_scores(
 
 def whole_word_scores(
     job: Job[DenoisingSettings], objective: Objective, special: SpecialTokens
-) -> Scores:
-    """The loss on the held-out whole words that all methods share, and two controls."""
+) -> dict[str, Any]:
+    """The loss on the held-out whole words that all methods share, and two controls.
+
+    `blocks` has the summed losses of each block of rows, so that two models can be paired.
+    """
     examples = open_examples(job, "probe", special)
     masked_lm = objective.for_probe()
     if masked_lm is None or not len(examples):
@@ -70,19 +76,45 @@ def whole_word_scores(
     if not len(tokens):
         return {}
     mismatched = open_examples(job, "probe", special, MismatchedContexts)
-    return _mean_losses(job, masked_lm, examples) | {
-        "frequency": float(-np.log(_unigram_probabilities(job)[tokens]).mean()),
+    frequency_losses = -np.log(_unigram_probabilities(job))
+    network = _whole_network(job, masked_lm)
+    sums: Scores = defaultdict(float)
+    counts: dict[str, int] = defaultdict(int)
+    blocks: dict[str, list[float]] = {"mlm": [], "frequency": [], "tokens": []}
+    for rows in _blocks(len(examples)):
+        means = evaluate(job, network, micro_batches(job, examples, rows.start, len(rows)))
+        batch = examples.batch(rows)
+        block_counts = masked_lm.counts(batch)
+        for term, loss in means.items():
+            sums[term] += loss * block_counts[term]
+            counts[term] += block_counts[term]
+        targets = batch.targets.token
+        blocks["mlm"].append(means.get("mlm", 0.0) * len(targets))
+        blocks["frequency"].append(float(frequency_losses[targets].sum()))
+        blocks["tokens"].append(len(targets))
+    return {term: sums[term] / counts[term] for term in sums} | {
+        "frequency": float(frequency_losses[tokens].mean()),
         "other_context": _mean_losses(job, masked_lm, mismatched)["mlm"],
         "tokens": len(tokens),
+        "blocks": blocks,
     }
 
 
+def _blocks(row_count: int) -> list[range]:
+    count = min(BLOCKS, row_count)
+    bounds = [row_count * block // count for block in range(count + 1)]
+    return [range(start, stop) for start, stop in pairwise(bounds)]
+
+
 def _mean_losses(job: Job[DenoisingSettings], objective: Objective, examples: Examples) -> Scores:
+    return evaluate(job, _whole_network(job, objective), micro_batches(job, examples))
+
+
+def _whole_network(job: Job[DenoisingSettings], objective: Objective) -> Replica:
     """Each worker has the whole network here, and scores its share of the examples."""
     compute = job.compute.model_copy(update={"compile": False, "activation_checkpointing": False})
     single_worker = replace(job, process_group=ProcessGroup(), compute=compute)
-    network = Replica(objective, single_worker, workers=job.process_group.size)
-    return evaluate(job, network, micro_batches(job, examples))
+    return Replica(objective, single_worker, workers=job.process_group.size)
 
 
 def _unigram_probabilities(job: Job[DenoisingSettings], min_classes: int = 0) -> np.ndarray:

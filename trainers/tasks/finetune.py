@@ -33,6 +33,7 @@ from .files import ATTENTION, STATISTICS
 from .head import HeadSetup, Item, Lexicon, TaskHead
 from .kinds import choose_network
 from .model import FineTunedModel, trained_weights
+from .significance import SplitScores
 from .word_backbone import common_words
 
 # By default a small training set gets more epochs, to reach MIN_STEPS, but at most MAX_EPOCHS.
@@ -106,8 +107,8 @@ def _train(job: Job[TaskSettings], head_folder: Path) -> None:
     with local_copy(job.folder / f"seed-{best['seed']}.weights") as path:
         head.load_state_dict(load_file(path), strict=False)
     model = FineTunedModel(head)
-    trivial_scores = {
-        split: model.measured(examples, head.trivial(splits["train"], examples))[0]
+    trivial = {
+        split: model.measured(examples, head.trivial(splits["train"], examples))
         for split, examples in held_out.items()
     }
     _write_files(job.out, model, records, held_out)
@@ -118,7 +119,7 @@ def _train(job: Job[TaskSettings], head_folder: Path) -> None:
         {key: record[key] for key in ("seed", "seconds", "per_second", *held_out)}
         for record in records
     ]
-    metrics["trivial"] = trivial_scores
+    metrics["trivial"] = {split: scores for split, (scores, _) in trivial.items()}
     metrics["task"] = {
         "kind": settings.kind,
         "network": network,
@@ -130,6 +131,10 @@ def _train(job: Job[TaskSettings], head_folder: Path) -> None:
         "examples": {split: len(examples) for split, examples in splits.items()},
         "digests": {split: labels.parts[0].files[split].checksum for split in held_out},
     }
+    rows = np.array([record["rows"][reported_split] for record in records])
+    _, trivial_rows = trivial[reported_split]
+    gain = SplitScores(metrics, reported_split, rows).gain_over_trivial(trivial_rows)
+    metrics["trivial_gain"] = {"gain": gain.value, "low": gain.low, "high": gain.high}
     metrics |= head.details(splits["train"], splits["dev"])
     metrics["notes"] = [*labels.notes, *best["notes"], *metrics.get("notes", ())]
     job.finish(metrics, best["history"])

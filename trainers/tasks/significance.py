@@ -78,6 +78,12 @@ class SplitScores:
         bootstrap_gains = self.bootstrap_scores - other.bootstrap_scores
         return _estimate(gain, bootstrap_gains, [self.by_seed, other.by_seed])
 
+    def gain_over_trivial(self, rows: np.ndarray) -> Estimate:
+        """`rows` are the trivial baseline's statistics, as [example, statistic]."""
+        gain = self.by_seed.mean() - self.metrics["trivial"][self.split][self.name]
+        trivial = SplitScores(self.metrics, self.split, rows[None])
+        return _estimate(gain, self.bootstrap_scores - trivial.bootstrap_scores, [self.by_seed])
+
 
 def _estimate(value: float, bootstrap: np.ndarray, seed_scores: list[np.ndarray]) -> Estimate:
     """Adds the variance from the examples to that from each model's seeds.

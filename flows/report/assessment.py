@@ -1,6 +1,5 @@
 """The verdict on a model, which the terminal, the report, the model card and Prefect lead with."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -77,7 +76,9 @@ class _Margin:
 
     def _line(self) -> str:
         if self.is_loss:
-            scores = f"{self.score:.3f} against {self.reference:.3f} (lower is better)"
+            scores = (
+                f"{self._loss(self.score)} against {self._loss(self.reference)} (lower is better)"
+            )
         else:
             scores = f"{self.score:.1%} against {self.reference:.1%}"
         points = "" if self.is_loss else " points"
@@ -89,7 +90,12 @@ class _Margin:
         return f"{line} (95% interval {low} to {high}, over {self.sample})."
 
     def _difference(self, gain: float) -> str:
-        return f"{gain:+.3f}" if self.is_loss else f"{100 * gain:+.1f}"
+        return self._loss(gain, sign="+") if self.is_loss else f"{100 * gain:+.1f}"
+
+    def _loss(self, value: float, sign: str = "") -> str:
+        """A small gain gets more decimals, so that it does not read as zero."""
+        decimals = 3 if abs(self.gain) >= 0.005 else 5
+        return f"{value:{sign}.{decimals}f}"
 
 
 def assess_models(
@@ -228,7 +234,8 @@ def _task_margin(metrics: Metrics, reference: float, gain: Metrics | None) -> _M
     split = metrics["task"]["split"]
     main = next(iter(metrics[split]))
     seeds = metrics["seeds"]
-    has_interval = gain and math.isfinite(gain["low"])
+    # A bootstrap whose samples all agree says nothing about other examples.
+    has_interval = gain and gain["low"] < gain["high"]
     seed_count = "1 seed" if len(seeds) == 1 else f"{len(seeds)} seeds"
     return _Margin(
         measure=SCORE_LABELS[main],

@@ -28,7 +28,7 @@ from .knowledge_report import describe_knowledge
 from .redaction import Redactor
 from .task_comparison import compare_models, fine_tuned_in
 from .task_formatting import ERROR_HEADERS, Metrics, error_rows
-from .word_map import arrange_labels
+from .word_map import PHONE_WIDTH, WIDTH, arrange_labels
 
 MASKED_EXAMPLES = 6
 NGRAMS_SHOWN = 60
@@ -139,6 +139,7 @@ def _describe_model(
         is_shown = (folder / name).exists() and not has_excluded_text
         return read_json(folder / name) if is_shown else None
 
+    points = read_sample("map.json") or []
     return {
         "summary": stored_method(record.settings).settings.__doc__,
         "version": folder.name,
@@ -152,5 +153,8 @@ def _describe_model(
         "curves": draw_curves(history, record.settings) if history else None,
         "neighbors": read_sample("neighbors.json"),
         "attention": read_sample(ATTENTION),
-        "map": arrange_labels(read_sample("map.json") or []),
+        "maps": {
+            "desktop": arrange_labels(points, WIDTH),
+            "phone": arrange_labels(points, PHONE_WIDTH),
+        },
     }

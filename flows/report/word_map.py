@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # Sizes are in pixels.
 WIDTH = 960
+PHONE_WIDTH = 400
 HEIGHT = 520
 MARGINS = np.array([80, 30])  # horizontal and vertical
 LABEL_HEIGHT = 18
@@ -55,20 +56,21 @@ def map_words(
     ]
 
 
-def arrange_labels(points: list[dict[str, Any]]) -> WordMap:
+def arrange_labels(points: list[dict[str, Any]], map_width: int) -> WordMap:
     """Gives each word the nearest line in which it overlaps no other. A full map grows down."""
     placed: list[MapLabel] = []
     for point in sorted(points, key=lambda point: not point["sampled"]):
         word = point["word"]
         text = word if len(word) <= MAX_LETTERS else f"{word[: MAX_LETTERS - 1]}…"
         width = _label_width(text)
-        x = round(min(max(point["x"], width / 2 + 1), WIDTH - width / 2 - 1))
+        margin = min(width / 2 + 1, map_width / 2)
+        x = round(np.clip(point["x"] * map_width / WIDTH, margin, map_width - margin))
         taken = {other.y for other in placed if abs(other.x - x) < (other.width + width) / 2}
         wanted = LABEL_HEIGHT * round(point["y"] / LABEL_HEIGHT)
         lines = (wanted + side * step for step in count(0, LABEL_HEIGHT) for side in (1, -1))
         y = next(line for line in lines if line > 0 and line not in taken)
         placed.append(MapLabel(text, x, y, width, point["group"], point["sampled"]))
-    return WordMap(placed, WIDTH, max([HEIGHT, *(label.y + LABEL_HEIGHT for label in placed)]))
+    return WordMap(placed, map_width, max([HEIGHT, *(label.y + LABEL_HEIGHT for label in placed)]))
 
 
 def _label_width(text: str) -> float:

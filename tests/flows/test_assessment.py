@@ -4,7 +4,6 @@ import random
 
 import numpy as np
 import pytest
-from browser import chromium_page
 from labelled import task_of
 from scipy import stats
 
@@ -14,6 +13,8 @@ from textmill.flows.report.assessment import Standing, assess, assess_models, le
 from textmill.flows.report.word_map import arrange_labels
 from textmill.schemas.workspace.workspace import StageRecord
 from textmill.trainers.gate.gains import PairedLosses, held_out_gain
+from textmill.trainers.tasks.metrics import metric_named
+from textmill.trainers.tasks.significance import SplitScores
 
 
 def gain_of(model, reference, sizes):
@@ -75,6 +76,24 @@ def test_the_interval_decides(low, high, opening):
 
     assert assessment.headline == f"{opening} plain on the test examples."
     assert "80.0% against 75.0%, a gain of +5.0 points" in assessment.evidence
+
+
+def test_the_gain_over_the_trivial_baseline_has_the_paired_standard_error():
+    right = np.random.default_rng(0).random((2, 200)) < [[0.8], [0.5]]
+    metric = metric_named("classes")
+    labels = [{"label": "a"}, {"label": "b"}] * 100
+    rows = [
+        metric.tally(labels, [labels[index + ok - 1] for index, ok in enumerate(answers.tolist())])
+        for answers in right
+    ]
+    metrics = tuned(right[0].mean(), trivial=right[1].mean())
+    metrics["task"]["measure"] = "classes"
+
+    gain = SplitScores(metrics, "test", rows[0][None]).gain_over_trivial(rows[1])
+
+    differences = right[0].astype(int) - right[1]
+    assert gain.value == pytest.approx(differences.mean())
+    assert gain.error == pytest.approx(stats.sem(differences), rel=0.1)
 
 
 def test_models_of_earlier_releases_are_given_no_interval():
@@ -161,7 +180,9 @@ def test_warm_starts_are_compared_with_their_starts_and_tasks_with_baselines(bui
     )
     assert gains["longer"]["reference_loss"] == gains["lm"]["loss"]
     assert "t-vectors-random on the dev examples of t-vectors." in result.report.read_text()
-    assert "95% interval" in assess(result.metrics["t-vectors-random"]).evidence
+    control = result.metrics["t-vectors-random"]
+    over_trivial = control["accuracy"] - control["trivial"]["dev"]["accuracy"]
+    assert control["trivial_gain"]["gain"] == pytest.approx(over_trivial)
 
 
 def test_no_label_of_a_crowded_map_overlaps_another_or_the_edge():
@@ -170,22 +191,11 @@ def test_no_label_of_a_crowded_map_overlaps_another_or_the_edge():
         {"word": draw.choice("w語") * draw.randint(1, 40), "x": draw.choice([0, 480, 960]), "y": 0}
         for _ in range(120)
     ]
+    points = [point | {"group": 0, "sampled": False} for point in points]
 
-    labels, width, height = arrange_labels([p | {"group": 0, "sampled": False} for p in points])
+    labels, width, height = arrange_labels(points, 960)
 
     assert all(a.x - a.width / 2 >= 0 and a.x + a.width / 2 <= width for a in labels)
     assert all(9 <= a.y <= height - 9 for a in labels)
     for a, b in itertools.combinations(labels, 2):
         assert abs(a.y - b.y) >= 18 or abs(a.x - b.x) >= (a.width + b.width) / 2
-
-
-@pytest.mark.slow
-def test_the_report_fits_a_phone_and_its_contents_lead_somewhere(built):
-    with chromium_page(390) as page:
-        page.goto(built[1].report.as_uri())
-        dropped = page.get_by_text("Dropped", exact=True).bounding_box()
-        targets = page.eval_on_selector_all("a", "links => links.map(link => link.hash)")
-
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390
-        assert dropped["x"] + dropped["width"] <= 390
-        assert targets and all(page.locator(target).count() == 1 for target in targets)

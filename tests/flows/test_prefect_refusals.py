@@ -76,6 +76,9 @@ def test_a_refused_refresh_says_so_and_claims_no_gain(client, tmp_path):
     scores = artifacts_of(client, run)["vectors-scores"]
     assert "of version 2, which stays published" in scores.description
     assert {row["version"] for row in json.loads(scores.data)} == {2}
+    verdict = artifacts_of(client, run)["vectors-verdict"]
+    assert "on version 2, which stays published" in verdict.description
+    assert verdict.data.startswith("**Better than chance on held-out text.**")
     assert [row for row in json.loads(scores.data) if "→" in row["value"]] == []
 
 

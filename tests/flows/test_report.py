@@ -49,8 +49,9 @@ def test_the_report_has_stages_curves_neighbours_and_masks(built):
     assert f"{result.metrics['encoder']['whole_words']['frequency']:.2f}" in page.text
     assert "Nearest words" in page.text
     assert "The control gives the model the context of another example" in page.text
-    labels = {(a["x"], a["y"]) for tag, a in page.tags if tag == "text"}
-    assert len(labels) == len(json.loads((result.models["vectors"] / "map.json").read_text())) > 10
+    labels = [(a["x"], a["y"]) for tag, a in page.tags if tag == "text"]
+    words = len(json.loads((result.models["vectors"] / "map.json").read_text()))
+    assert len(set(labels[:words])) == len(set(labels[words:])) == words > 10  # desktop and phone
     assert [a["src"][:18] for tag, a in page.tags if tag == "img"] == ["data:image/svg+xml"] * 4
     marks = [a["class"] for tag, a in page.tags if tag == "mark" and "title" in a]
     assert marks == [piece["kind"] for e in examples for piece in e["pieces"] if "kind" in piece]
@@ -85,12 +86,17 @@ def test_users_text_stays_text(hostile_report):
 
 
 @pytest.mark.slow
-def test_a_browser_shows_it_as_text(hostile_report):
-    with chromium_page(1100) as page:
+def test_a_browser_shows_it_as_text_that_fits_a_phone(hostile_report):
+    with chromium_page(390) as page:
         page.goto(hostile_report.as_uri())
+        dropped = page.get_by_text("Dropped", exact=True).bounding_box()
+        targets = page.eval_on_selector_all("a", "links => links.map(link => link.hash)")
 
         assert page.title() == "workspace · textmill"
         assert "<b>bolder</b>" in page.inner_text("body")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert dropped["x"] + dropped["width"] <= 390
+        assert targets and all(page.locator(target).count() == 1 for target in targets)
 
 
 @pytest.mark.slow

@@ -1,9 +1,11 @@
 """The memory budget, and the tuning of glibc's allocator."""
 
 import ctypes
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from pydantic import ByteSize, TypeAdapter
 
@@ -16,6 +18,8 @@ TASK_BYTES = 450_000_000
 _TRIM_THRESHOLD = -1
 _MMAP_THRESHOLD = -3
 _ARENA_MAX = -8
+
+HUGE_PAGE_MODE = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
 def memory_budget(setting: str | None) -> int:
@@ -38,7 +42,8 @@ def retaining_freed_memory() -> Iterator[None]:
     """Keeps freed memory in the process while the block runs.
 
     glibc would otherwise return each training step's tensors to the system, and page-fault them in
-    again in the next step.
+    again in the next step. Blocks of over 32 MB are still returned: keeping those too fragments the
+    heap, and glibc does it only for the main thread, which is not the one that trains under Ray.
     """
     _mallopt(_MMAP_THRESHOLD, 32 << 20)  # the highest that it would reach by itself
     _mallopt(_TRIM_THRESHOLD, 2**31 - 1)
@@ -46,6 +51,16 @@ def retaining_freed_memory() -> Iterator[None]:
         yield
     finally:
         _mallopt(_TRIM_THRESHOLD, 64 << 20)
+
+
+def use_huge_pages() -> None:
+    """Has torch ask for huge pages, so a large new tensor takes one page fault for each 2 MB.
+
+    torch reads the variable when it allocates its first tensor. The user's own value is kept.
+    """
+    with suppress(OSError):  # only Linux has the file
+        if "[madvise]" in HUGE_PAGE_MODE.read_text():  # in the other modes, asking changes nothing
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def use_one_malloc_arena() -> None:

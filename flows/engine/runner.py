@@ -17,7 +17,7 @@ from ...schemas.config.corpus import UNMATCHED_IDS_NOTE
 from ...schemas.config.recipe import Recipe
 from ...schemas.errors import explaining_a_full_disk
 from ...schemas.machine import limit_thread_pools
-from ...schemas.memory import release_memory
+from ...schemas.memory import release_memory, use_huge_pages
 from ...schemas.storage.atomic import read_json
 from ...schemas.storage.paths import Location
 from ...schemas.workspace.workspace import MODEL
@@ -58,6 +58,7 @@ class Run:
     def __init__(self, recipe: Recipe, options: RunOptions | None = None):
         """Raises for the mistakes that can be known before any work."""
         limit_thread_pools()
+        use_huge_pages()
         self.options = options or RunOptions()
         self.checked = check_recipe(recipe, self.options)
         self.recipe = self.checked.recipe

@@ -24,6 +24,7 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from ...schemas.errors import TextmillError, TransientError
+from ...schemas.memory import use_huge_pages
 from ...trainers import methods
 from ...trainers.distributed import ProcessGroup
 from ...trainers.job import Job
@@ -114,6 +115,7 @@ def _off_the_main_thread(fit: Callable[[], object], slot: Slot) -> None:
 
 def _work(config: dict[str, Any]) -> None:
     """What each of Ray Train's workers runs."""
+    use_huge_pages()
     context = ray.train.get_context()
     group = ProcessGroup(context.get_world_rank(), context.get_world_size())
     job = replace(config["job"], process_group=group)

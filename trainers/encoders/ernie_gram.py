@@ -24,6 +24,7 @@ from ..neural.objective import Objective, summed_loss
 from ..neural.transformer.model import Stack
 from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.onednn_linear import Linear, linear
+from ..neural.vocabulary_loss import vocabulary_loss
 from .masked_lm import MaskedLM, States, TokenHead
 from .pretraining import pretrain
 from .queries import with_queries
@@ -137,9 +138,9 @@ class ErnieGram(MaskedLM):
 
         states = States(self.encoder, self.encoder.place(x, layout), layout, *places)
         logits = self.ngrams.logits(self.head, states.at(*at_masks), self.encoder.tokens.weight)
-        losses["units"] = summed_loss(logits, classes)
+        losses["units"] = vocabulary_loss(logits, classes)
         if self.queries:
-            losses["tokens"] = summed_loss(self.logits(states.at(*at_queries)), targets.token)
+            losses["tokens"] = vocabulary_loss(self.logits(states.at(*at_queries)), targets.token)
         if self.detector and is_replaced is not None:
             truth = is_replaced.index_select(0, _flat_indices(layout, *at_text, x.device))
             guesses = self.detector(states.at(*at_text))[:, 0]

@@ -12,6 +12,7 @@ from ..neural.transformer.layers import make_norm
 from ..neural.transformer.model import LayerHook, Stack, Transformer
 from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.onednn_linear import Linear, linear
+from ..neural.vocabulary_loss import vocabulary_loss
 
 Places = tuple[np.ndarray, np.ndarray]  # parallel arrays of rows and slots
 
@@ -147,7 +148,7 @@ class MaskedLM(Objective):
         at_cls = np.arange(len(labels)), np.zeros_like(labels)
         x = self.encoder.place(self.encoder.look_up(layout.ids), layout)
         states = States(self.encoder, x, layout, at_masks, at_cls, *places, around=around)
-        losses = {"mlm": summed_loss(self.logits(states.at(*at_masks)), targets.token)}
+        losses = {"mlm": vocabulary_loss(self.logits(states.at(*at_masks)), targets.token)}
         if self.next:
             losses["nsp"] = summed_loss(self.next(states.at(*at_cls)), labels)
         return losses, states

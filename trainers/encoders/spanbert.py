@@ -8,10 +8,10 @@ from ...schemas.methods.encoders import SpanBertSettings
 from ..job import Job
 from ..neural.batches import Batch, Targets
 from ..neural.devices import to_device
-from ..neural.objective import summed_loss
 from ..neural.transformer.layers import make_norm
 from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.onednn_linear import Linear
+from ..neural.vocabulary_loss import vocabulary_loss
 from .masked_lm import MaskedLM, States, TokenHead
 from .pretraining import pretrain
 
@@ -35,7 +35,7 @@ class SpanBoundary(nn.Module):
         after = states.at(targets.row, targets.span_end)
         offset = self.offset(to_device(targets.offset, before.device))
         logits = self.head(self.mix(torch.cat([before, after, offset], dim=-1)), embeddings)
-        return summed_loss(logits, targets.token)
+        return vocabulary_loss(logits, targets.token)
 
 
 def boundary_targets(batch: Batch) -> Targets:

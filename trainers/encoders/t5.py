@@ -11,11 +11,12 @@ from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.batches import Batch, Layout
 from ..neural.devices import to_device
-from ..neural.objective import Objective, summed_loss
+from ..neural.objective import Objective
 from ..neural.transformer.blocks import LayerCache, Memory
 from ..neural.transformer.model import Stack, Transformer, additive_mask
 from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.onednn_linear import Linear, linear
+from ..neural.vocabulary_loss import vocabulary_loss
 from .decoder_targets import decoder_targets
 from .pretraining import pretrain
 
@@ -48,7 +49,7 @@ class T5(Objective):
         states = self.decode(self.encode(batch.layout), targets._replace(ids=shifted))
         scored = to_device(np.flatnonzero(is_scored), states.device)
         logits = self.logits(states.flatten(0, 1).index_select(0, scored))
-        return dict.fromkeys(self.terms, summed_loss(logits, targets.ids[is_scored]))
+        return dict.fromkeys(self.terms, vocabulary_loss(logits, targets.ids[is_scored]))
 
     def read(self, layout: Layout) -> Tensor:
         return self.encoder(layout)

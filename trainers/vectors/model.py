@@ -14,6 +14,7 @@ from ...schemas.errors import TextmillError
 from ...transforms.text.words.lines import UNKNOWN_WORD
 from ...transforms.text.words.orthography import Orthography
 from .formats.writers import read_vectors
+from .split_advice import split_advice
 from .word2vec.subwords import NgramHasher, SubwordTable
 
 Neighbors = list[tuple[str, float]]  # words with their cosines, the nearest first
@@ -43,6 +44,7 @@ class WordVectors:
         self.subwords: SubwordTable | None = None
         self._unicode_form: Any = normalize.upper()
         self._ids = {word: id for id, word in reversed(list(enumerate(words)))}
+        self._split = "whitespace"  # of the training text. Another tool's file does not say
         self._unknown_id: int | None = None
         self._senses: dict[str, np.ndarray] = {}
 
@@ -62,6 +64,7 @@ class WordVectors:
             normalize=description["normalize"],
             language=word_settings.get("language"),
         )
+        model._split = word_settings.get("split", model._split)
         if word_settings["unknown"]:
             model._unknown_id = model._ids.get(UNKNOWN_WORD)
         if "buckets" in description:
@@ -185,9 +188,22 @@ class WordVectors:
             sums, counts = self.subwords.ngram_sums([_as_phrase(self._fold(word))])
             if sums.any():
                 return sums[0] / int(counts[0])
-        near = ", ".join(get_close_matches(self._fold(word), self.words))
-        advice = f" Near spellings: {near}." if near else ""
-        raise TextmillError(f"{word!r} is not among the {len(self):,} words.{advice}")
+        sentences = [f"{word!r} is not among the {len(self):,} words."]
+        if near := get_close_matches(self._fold(word), self.words):
+            sentences.append(f"Near spellings: {', '.join(near)}.")
+        if advice := self._split_advice(word):
+            sentences.append(advice)
+        raise TextmillError(" ".join(sentences))
+
+    def _split_advice(self, query: str) -> str:
+        """Says how to keep the first word of the query that the training text had in pieces."""
+        if query == UNKNOWN_WORD:
+            return ""
+        query = self._normalise_unicode(query)
+        if self._split == "unicode" and any("_" in word for word in self.words):
+            query = query.replace("_", " ")  # under this split, only phrases have underscores
+        advice = (split_advice(word, self._split, self.orthography) for word in query.split())
+        return next(filter(None, advice), "")
 
 
 def _as_phrase(words: str) -> str:

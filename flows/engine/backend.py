@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
@@ -12,6 +12,7 @@ from ...schemas.machine import cores
 from ...schemas.workspace.artifacts import Part
 from ...trainers import methods
 from ...trainers.job import Job
+from ...trainers.timing import StepsTimed
 from ..graph.nodes import Node
 from .observer import Observer, Progress
 
@@ -88,7 +89,8 @@ class Backend:
         threads = train.workers * train.threads if train.threads else cores()
         # A recipe that was written for a cluster may ask for more than this machine has.
         threads = min(threads, max(cores(), train.threads or 1))
-        methods.train(replace(job, threads=threads, memory=self.compute.memory))
+        with suppress(StepsTimed):
+            methods.train(replace(job, threads=threads, memory=self.compute.memory))
 
     def _report_calls(self, step: str, done: int, total: int) -> None:
         self.slot.raise_if_stopping()

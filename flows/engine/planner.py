@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ..graph.nodes import MASKS, Node, NodePlan
+from ..models.budgets import has_budget
 from ..models.planner import ModelPlanner
 from .context import RunContext
 from .stage_planner import plan_stage
@@ -34,13 +35,22 @@ class Planner:
             return [node] if self._run.options.trains else []
         if not node.is_model:
             return [node]
-        decision = self.models.decide(node)
-        if not (decision.last or self._run.options.trains):
-            return []
+        if not self.awaits_timing(node):
+            decision = self.models.decide(node)
+            if not (decision.last or self._run.options.trains):
+                return []
         masks = node.needs.get(MASKS)
-        if self._masks_on_demand and masks and masks not in artifacts:
+        if (
+            masks
+            and masks not in artifacts
+            and (self._masks_on_demand or masks not in self.nodes())
+        ):
             return [masks, node]
         return [node]
+
+    def awaits_timing(self, node: Node) -> bool:
+        """Whether its budget must be turned into steps before anything is decided about it."""
+        return self._run.options.trains and has_budget(node)
 
     def plan(self, node: Node) -> NodePlan:
         return self.models.plan(node) if node.is_model else plan_stage(self._run, node)
@@ -62,6 +72,8 @@ class Planner:
         missing = [need.name for need in node.needs.values() if need not in run.artifacts]
         if missing:
             return f"would run: it needs {' and '.join(missing)}"
+        if self.awaits_timing(node):
+            return "would run: its budget has not been turned into steps yet"
         plan = self.plan(node)
         if plan.stored:
             run.artifacts[node] = plan.stored

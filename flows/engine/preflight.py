@@ -18,6 +18,7 @@ from ..graph.nodes import FETCHED, INIT, TAGGER, Node
 from ..hub.init_checkpoints import checkpoint_for
 from ..hub.init_checks import adapt_to_checkpoints
 from ..incremental.source_changes import without_empty_sources
+from ..models.budgets import with_recorded_steps
 from ..tracking.trackers import require_trackers
 from .run_options import RunOptions
 
@@ -45,9 +46,11 @@ def check_recipe(recipe: Recipe, options: RunOptions) -> CheckedRecipe:
     recipe = _fit_to_checkpoints(recipe, options)
     workspace = Workspace(recipe.workspace)
     workspace.refuse_foreign_files()
+    state = workspace.read_state()
+    recipe = with_recorded_steps(recipe, state)
 
     # In a stream, a source that has no files yet is no error.
-    empty_sources = {} if is_stream(options, workspace.read_state(), has_data) else None
+    empty_sources = {} if is_stream(options, state, has_data) else None
     corpus = recipe.corpus
     sources = [str(path) for path in list_files(corpus, workspace.paths_to_skip(), empty_sources)]
     recipe = without_empty_sources(recipe, empty_sources or {})

@@ -73,6 +73,11 @@ class Scheduler:
             if node not in self._expanded:
                 self._expand(node)
                 return True
+            if self._planner.awaits_timing(node):
+                if self._running:  # they would slow its steps down
+                    continue
+                self._settle_budget(node)
+                return True
             share = self._share_of(node)
             if sum(running.share for running in self._running.values()) + share > 1 + ROUNDING:
                 continue
@@ -107,6 +112,18 @@ class Scheduler:
         if node not in nodes:
             self._waiting.remove(node)
         self._waiting = [each for each in self._order if each in self._waiting or each in added]
+
+    def _settle_budget(self, node: Node) -> None:
+        """The node is then expanded again, which adds the masks for all of its steps."""
+        slot = Slot(bookkeeping=self._bookkeeping, stopping=self._stopping)
+        backend = self._backend.for_node(self._observer, slot)
+
+        def settle() -> None:
+            with self._bookkeeping:
+                self._planner.models.settle_budget(node, backend)
+
+        with_retries(settle, self._observer)
+        self._expanded.remove(node)
 
     def _share_of(self, node: Node) -> float:
         """The part of the backend's room that it takes: 0 if it is reused, and 1 to run alone."""

@@ -240,7 +240,16 @@ def _tokenizer_stage(recipe: Recipe, model: User) -> Stage:
 
 def replay_masks(model: Node, recipe: Recipe, replay: Replay) -> Node:
     """The masks on which a network is continued: new text, mixed with some of the old."""
-    masks = model.needs[MASKS]
     settings = _masks(recipe, model.model.continued(recipe.refresh)) | {"replay": replay}
+    return _own_masks(model, settings)
+
+
+def resized_masks(model: Node, recipe: Recipe) -> Node:
+    """The masks of a network whose steps have become known since the graph was built."""
+    return _own_masks(model, _masks(recipe, model.model))
+
+
+def _own_masks(model: Node, settings: Arguments) -> Node:
+    masks = model.needs[MASKS]
     names = [f"{MASKS}@{model.name}"] if len(masks.names) > 1 else masks.names
     return replace(masks, settings=settings, names=names)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from ...schemas.methods.neural import NeuralSettings
 from ...schemas.storage.paths import Url, children, copy_folder, remove_folder
 from ...schemas.workspace.artifacts import STAGE_VERSIONS, Manifest, fingerprint
 from ...schemas.workspace.ownership import remove_training
@@ -52,6 +53,23 @@ def training_job(run: RunContext, plan: NodePlan, inputs: ModelInputs, out: Path
         folder=home / f"{_REFRESH_PREFIX}{plan.wanted.key}",
         last=last.manifest,
         replay=inputs.replay,
+    )
+
+
+def timing_job(
+    run: RunContext, node: Node, settings: NeuralSettings, key: str
+) -> Job[NeuralSettings]:
+    """The job by which a budget is turned into steps. It writes no checkpoint and no model."""
+    folder = run.workspace.training / node.name / key
+    return Job(
+        name=node.name,
+        settings=settings,
+        seed=run.recipe.seed,
+        inputs={role: run.manifest_of(need) for role, need in node.needs.items()},
+        folder=folder,
+        out=folder / "out",
+        compute=run.recipe.compute.train,
+        weights=run.recipe.corpus.weights,
     )
 
 

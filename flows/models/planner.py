@@ -7,12 +7,16 @@ from typing import Any
 
 from ...schemas.config.refresh import Refresh, Replay
 from ...schemas.errors import TextmillError
+from ...schemas.methods.neural import NeuralSettings
 from ...schemas.workspace.artifacts import Manifest, fingerprint
 from ...schemas.workspace.lineage import TrainingInputs, Version
+from ..engine.backend import Backend
 from ..engine.context import RunContext
 from ..graph.nodes import BASELINE, DOCUMENTS, INIT, LABELS, MASKS, Node, NodePlan
-from ..graph.stages import replay_masks
+from ..graph.stages import replay_masks, resized_masks
 from ..incremental.pinned_ids import ids_digest
+from .budgets import budget_key, measure_steps
+from .jobs import timing_job
 from .policy import (
     Action,
     Check,
@@ -33,6 +37,27 @@ class ModelPlanner:
         self._run = run
         self.decisions: dict[Node, Decision] = {}
         self._postponed: dict[Node, Decision] = {}  # by a run that only takes in text
+
+    def settle_budget(self, node: Node, backend: Backend) -> None:
+        """Gives the node steps in place of its budget, and masks for as many."""
+        run = self._run
+        model = node.model
+        as_written = run.recipe.models[node.name]  # without what the graph has filled in
+        assert isinstance(model, NeuralSettings) and isinstance(as_written, NeuralSettings)
+        key = budget_key(run.recipe, node.name)
+        # Read anew, since a network of the same shape may have been timed in this run.
+        steps = run.workspace.read_state().budgets.get(key)
+        if not steps:
+            steps = measure_steps(timing_job(run, node, model, key), run.recipe, backend)
+            run.workspace.confirm_lock()
+            with run.workspace.updating_state() as state:
+                state.budgets[key] = steps
+
+        models = run.recipe.models | {node.name: as_written.with_steps(steps)}
+        run.recipe = run.recipe.model_copy(update={"models": models})
+        node.settings = {"model": model.with_steps(steps)}
+        if MASKS in node.needs:
+            node.needs = node.needs | {MASKS: resized_masks(node, run.recipe)}
 
     def decide(self, node: Node) -> Decision:
         """Applies the policy, and gives the node the masks that its decision calls for."""

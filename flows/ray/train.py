@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from importlib import import_module
@@ -28,6 +28,7 @@ from ...schemas.memory import use_huge_pages
 from ...trainers import methods
 from ...trainers.distributed import ProcessGroup
 from ...trainers.job import Job
+from ...trainers.timing import StepsTimed
 from ..engine.backend import Slot
 from ..report.formatting import resources_line
 from .metrics import reporting_metrics
@@ -127,7 +128,11 @@ def _work(config: dict[str, Any]) -> None:
         from ray.train.torch import get_device
 
         torch.cuda.set_device(get_device())
-    with _torch_distributed(group, on_gpu, config.get("scratch")), reporting_metrics(job):
+    with (
+        _torch_distributed(group, on_gpu, config.get("scratch")),
+        reporting_metrics(job),
+        suppress(StepsTimed),
+    ):
         methods.train(job)
 
 

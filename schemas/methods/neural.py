@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer, model_validator
 
-from ..config.refresh import Refresh
+from ..config.refresh import Refresh, Seconds
 from ..config.settings import ModelSettings
 
 
@@ -67,6 +67,7 @@ SIZES = {
 # The defaults of a model with an `init`. They are gentle enough for a checkpoint of any size.
 WARM_START_DEFAULTS = dict(steps=1_000, batch=32, length=128, rate=1e-4, warmup=100, dropout=0.1)
 REFRESH_STEPS = 500
+MAX_TIMED_STEPS = 50  # that are taken to turn a budget into steps
 
 
 def by_size(
@@ -96,6 +97,7 @@ class NeuralSettings(WarmStartSettings):
     """The settings of the training loop, which all neural methods share."""
 
     unhashed_keys = ModelSettings.unhashed_keys | {"micro_batch", "log_every", "validate_every"}
+    refresh_adjustable_keys = ModelSettings.refresh_adjustable_keys | {"budget"}
     duration = "steps"
     unit = "steps"
     adam: ClassVar[tuple[float, float, float]] = (0.9, 0.999, 1e-8)  # the betas and epsilon
@@ -109,6 +111,13 @@ class NeuralSettings(WarmStartSettings):
         "and the defaults of several other keys.",
     )
     steps: int = by_size("steps", "The number of optimiser steps.", ge=0)
+    budget: Seconds | None = Field(
+        default=None,
+        exclude_if=lambda budget: budget is None,
+        description="The time to train for, such as `20m` or `6h`, in place of `steps`. The first "
+        "run times some steps and records how many fit, and later runs keep that number. Unless "
+        "`warmup` is set, it is at most a tenth of them.",
+    )
     batch: int = by_size(
         "batch",
         "The global batch size: the examples in one optimiser step, over all workers.",
@@ -165,8 +174,17 @@ class NeuralSettings(WarmStartSettings):
 
     @property
     def rows(self) -> int:
-        """The number of rows that the whole training reads from the `masks` stage."""
-        return math.ceil(self.steps / self.steps_per_row) * self.batch
+        """The number of rows that the whole training reads from the `masks` stage.
+
+        Until a budget has been turned into steps, it is the number that timing them reads.
+        """
+        steps = MAX_TIMED_STEPS if self.budget else self.steps
+        return math.ceil(steps / self.steps_per_row) * self.batch
+
+    def with_steps(self, steps: int) -> Self:
+        """Returns these settings with the steps that the budget has come to, in its place."""
+        warmup = self.warmup if "warmup" in self.model_fields_set else min(self.warmup, steps // 10)
+        return self.model_copy(update={"budget": None, "steps": steps, "warmup": warmup})
 
     @classmethod
     def defaults_of(cls, size: str, fields: dict[str, Any]) -> dict[str, Any]:
@@ -183,6 +201,15 @@ class NeuralSettings(WarmStartSettings):
         }
         return self.model_copy(update=update)
 
+    @model_serializer(mode="wrap")
+    def _without_unknown_steps(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leaves out the defaults that a budget replaces, so that a saved recipe loads again."""
+        fields = serialize(self)
+        if self.budget:
+            for key in {"steps", "warmup"} - self.model_fields_set:
+                fields.pop(key, None)
+        return fields
+
     @model_validator(mode="wrap")
     @classmethod
     def _apply_size_defaults(cls, fields: Any, validate: Callable[[Any], Self]) -> Self:
@@ -193,6 +220,10 @@ class NeuralSettings(WarmStartSettings):
             return validate(fields)
         defaults = WARM_START_DEFAULTS if fields.get("init") else cls.defaults_of(size, fields)
         settings = validate(defaults | fields)
+        if settings.budget == 0:
+            raise ValueError("budget must be above 0. To train nothing, set steps to 0 instead.")
+        if settings.budget and "steps" in fields:
+            raise ValueError("budget and steps both say how long to train. Take out one of them.")
         if settings.init:
             for key in cls.architecture:
                 if getattr(settings, key) != cls.model_fields[key].default:

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from ..errors import TextmillError, suggest
 from ..storage import locks
@@ -63,6 +63,8 @@ class WorkspaceState(BaseModel):
     # By model, the inputs of its last training, if the result was refused or rolled back.
     attempts: dict[str, TrainingInputs] = {}
     gates: dict[str, GateRecord] = {}
+    # The steps that each `budget` has come to, by a digest of the network's settings.
+    budgets: dict[str, int] = Field(default={}, exclude_if=lambda budgets: not budgets)
     # The files, folders and globs that the last run's recipe named, and the variables in them.
     inputs: list[str] = []
     variables: dict[str, str] = {}

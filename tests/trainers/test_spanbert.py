@@ -128,5 +128,7 @@ def test_fill_refuses_what_it_cannot_answer(built, text, message):
 def test_a_corpus_too_small_to_hold_text_out_still_trains(corpus_of):
     result = build(corpus_of(["Hi"], models={"e": {"method": "spanbert", "steps": 2}}))
 
-    assert result.metrics["e"] == {"steps": 2}
+    # Two steps of 32 rows each read the text's one token.
+    note = "Training read 64 tokens, which is 64.0 times the training text."
+    assert result.metrics["e"] == {"steps": 2, "notes": [note]}
     assert len(load(result.models["e"]).fill("[MASK]")[0]) == 5

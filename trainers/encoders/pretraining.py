@@ -12,6 +12,7 @@ from ...schemas.storage.paths import writable_folder
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..hub.load_init import starting_checkpoint
 from ..job import Job
+from ..neural.coverage import note_coverage
 from ..neural.devices import memory_advice, seed_torch
 from ..neural.loop import fit
 from ..neural.objective import Objective
@@ -66,7 +67,7 @@ def pretrain(
 
     torch.set_num_threads(job.threads)
     with memory_advice(job.name):
-        if start.weights:
+        if start.weights and not job.settings.budget:  # A job with a budget is only timed.
             scores_before = whole_word_scores(job, build(), special)
             if scores_before:
                 metrics["before"] = scores_before
@@ -82,4 +83,5 @@ def pretrain(
             checkpoint.write(folder, tokenizer)
             if add_files:
                 add_files(trained, folder)
+        note_coverage(job, metrics)
         job.finish(metrics, history)

@@ -17,6 +17,7 @@ from ..hub.checkpoint import PretrainedCheckpoint
 from ..hub.load_init import starting_checkpoint
 from ..job import Job
 from ..neural.batches import Batch, Layout
+from ..neural.coverage import note_coverage
 from ..neural.devices import choose_device, memory_advice, seed_torch
 from ..neural.loop import fit
 from ..neural.transformer.model_config import ModelConfig
@@ -135,6 +136,7 @@ def train_and_publish(
         replace(checkpoint, weights=weights).write(out, tokenizer)
         if add_files:
             add_files(out)
+    note_coverage(job, metrics)
     job.finish(metrics, history)
 
 

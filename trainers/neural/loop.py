@@ -12,6 +12,7 @@ from ...schemas.methods.neural import NeuralSettings
 from ..checkpoints import Checkpoints
 from ..job import Job
 from ..metrics_log import History, MetricsLog
+from ..timing import time_steps
 from .batches import Batch, BatchSource, Groups
 from .devices import seed_torch, to_device
 from .noise import StepRandomness, using_randomness
@@ -37,6 +38,9 @@ def fit(
     shard_group = job.process_group if network.is_sharded else None
     optimiser = Optimiser(network.weights, settings, shard_group, network.objective)
     gather_state = partial(optimiser.arrays, keep=job.process_group.is_rank_zero)
+    if settings.budget:
+        with retaining_freed_memory():
+            time_steps(job, settings.budget, partial(train_step, job, network, optimiser, training))
 
     # Within a period of truncated BPTT, a network has hidden state that no checkpoint holds.
     period = settings.steps_per_row

@@ -1,0 +1,27 @@
+"""How much of the training text a network has read."""
+
+from typing import Any
+
+from ...schemas.methods.neural import NeuralSettings
+from ...transforms.text.tokenizers.shards import token_frequencies
+from ..job import Job
+
+
+def note_coverage(job: Job[NeuralSettings], metrics: dict[str, Any]) -> None:
+    """Adds a note for the user. A token that is read twice counts twice."""
+    settings = job.settings
+    if not settings.steps:
+        return
+    # Under truncated BPTT, training may end partway through its last rows.
+    steps_in_stream = settings.rows // settings.batch * settings.steps_per_row
+    read = job.inputs["masks"].counters["tokens"] * settings.steps // steps_in_stream
+    total = int(token_frequencies(job.inputs["shards"].parts).sum())
+    reader = "This refresh" if job.last else "Training"
+    note = f"{reader} read {read:,} tokens, which is {_amount(read / total)} the training text."
+    metrics.setdefault("notes", []).append(note)
+
+
+def _amount(passes: float) -> str:
+    if passes >= 1:
+        return f"{passes:,.1f} times"
+    return f"{passes:.1%} of" if passes >= 0.001 else "under 0.1% of"

@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from importlib import import_module
@@ -24,9 +24,11 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from ...schemas.errors import TextmillError, TransientError
+from ...schemas.memory import use_huge_pages
 from ...trainers import methods
 from ...trainers.distributed import ProcessGroup
 from ...trainers.job import Job
+from ...trainers.timing import StepsTimed
 from ..engine.backend import Slot
 from ..report.formatting import resources_line
 from .metrics import reporting_metrics
@@ -114,6 +116,7 @@ def _off_the_main_thread(fit: Callable[[], object], slot: Slot) -> None:
 
 def _work(config: dict[str, Any]) -> None:
     """What each of Ray Train's workers runs."""
+    use_huge_pages()
     context = ray.train.get_context()
     group = ProcessGroup(context.get_world_rank(), context.get_world_size())
     job = replace(config["job"], process_group=group)
@@ -125,7 +128,11 @@ def _work(config: dict[str, Any]) -> None:
         from ray.train.torch import get_device
 
         torch.cuda.set_device(get_device())
-    with _torch_distributed(group, on_gpu, config.get("scratch")), reporting_metrics(job):
+    with (
+        _torch_distributed(group, on_gpu, config.get("scratch")),
+        reporting_metrics(job),
+        suppress(StepsTimed),
+    ):
         methods.train(job)
 
 

@@ -124,6 +124,7 @@ NAME_EDGES = pa.schema(
 # What makes a name into another one. `side` is 0 for a word before it, 1 for a word after it, and 2
 # for a name that a number may follow.
 MODIFIERS = pa.schema({"key": pa.uint64(), "side": pa.uint8()})
+KEYED_TEXTS = pa.schema({"key": pa.uint64(), "text": _TEXT})
 # The keys of the first words of longer aliases.
 PREFIXES = pa.schema({"key": pa.uint64()})
 # A prefilter that is indexed by a key's low bits. The flag 1 says that an alias may have such a

@@ -1,7 +1,6 @@
-"""The steps that make a linker of a knowledge base and of the training text's links."""
+"""The steps that teach a linker from the training text's links, and that assemble it."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,80 +8,22 @@ import pyarrow as pa
 from ...schemas.arrow import knowledge_tables as tables
 from ...schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
 from ...schemas.arrow.tables import Split
-from ...schemas.errors import TextmillError
-from ...schemas.workspace.artifacts import File, Part
+from ...schemas.workspace.artifacts import Part
 from ..engine.store import PartWriter
-from ..text.kernels.arrays import column, look_up, numbers, offsets_of
+from ..text.kernels.arrays import column, look_up, numbers
 from ..text.knowledge.base import KnowledgeBase, blocks_of
 from ..text.linking import aliases, profiles
 from ..text.linking.aliases import Aliases
-from ..text.linking.atoms import OPENS, Atoms, batches
-from ..text.linking.common_aliases import (
-    CorpusWords,
-    alias_words,
-    judge_common_words,
-    one_word_aliases,
-)
+from ..text.linking.atoms import OPENS, AtomRanges, Atoms, batches
 from ..text.linking.config import ALIASES, SETTINGS, LinkerConfig
 from ..text.linking.given import claims_of, links_of
-from ..text.linking.listing import AliasList, AliasLists, folded_keys_of
 from ..text.linking.matching import FORMS, find_aliases, forms_of, linked_keys
-from ..text.linking.name_edges import edges_of, read_edges
 from ..text.linking.spans import MentionSpans
+from .alias_index import AliasRows, write_alias_rows
 
-# The weight of all the bearers of an alias who are not in the knowledge base. A name weighs 1.
-UNLISTED_WEIGHT = 2.0
 PROFILED_AT_ONCE = 50_000
 _SLOT_BITS = 34  # of a key that packs a document's number with a slot
 _NO_KEYS = np.zeros(0, np.uint64)
-
-# The first atom of each span, and the atom after its last.
-AtomRanges = tuple[np.ndarray, np.ndarray]
-# Rows of `ALIAS_ROWS`, and the keys of those aliases' prefixes.
-AliasRows = tuple[pa.Table, np.ndarray]
-
-
-def list_aliases(block: Part, settings: LinkerConfig, out: PartWriter) -> Iterator[Part]:
-    """Lists a block's names and aliases. `block.index` is the number of its first entity."""
-    table = block.table("entities")
-    lists = AliasLists.of(table, block.index, settings)
-    files = _write_alias_rows([rows for each in lists for rows in _rows_of(each)], out)
-    files |= out.whole("one-word", one_word_aliases(lists))
-    files |= out.whole("alias-words", alias_words(lists.folded))
-    forced = np.unique(lists.written.folded_key[lists.written.rule & aliases.FORCED > 0])
-    files |= out.table("forced", tables.PREFIXES, forced)
-    files |= out.whole("edges", edges_of(lists.folded))
-    part = block.with_files(
-        files, general_entities=lists.written.style.is_general[: len(table)].sum()
-    )
-    yield _with_unlinkable(part, lists.written)
-
-
-def _rows_of(listed: AliasList) -> list[AliasRows]:
-    atoms, ranges, style = listed.atoms, listed.ranges, listed.style
-    rules = np.where(listed.is_listed, listed.rule, aliases.NEVER)
-    # `John` is the alias of a pope, and of many whom an encyclopedia lacks.
-    may_be_unlisted = style.is_general & ~style.is_name & (rules & aliases.FAMILIAR > 0)
-    unlisted = aliases.alias_rows(
-        atoms,
-        ranges,
-        np.full(len(rules), NO_ENTITY),
-        np.full(len(rules), UNLISTED_WEIGHT),
-        np.where(may_be_unlisted, rules, aliases.NEVER),
-    )
-    return [aliases.alias_rows(atoms, ranges, listed.entity, listed.weight, rules), unlisted]
-
-
-def _with_unlinkable(part: Part, written: AliasList) -> Part:
-    """Counts the aliases that are never linked, and keeps some examples as notes."""
-    is_blank = np.diff(written.atoms.offsets) == 0
-    unlinkable = written.texts.filter(
-        (written.rule & aliases.RULE_MASK == aliases.NEVER) & ~is_blank
-    )
-    counters = part.counters | {"aliases_never_linked": len(unlinkable)}
-    return replace(
-        part, counters=counters, notes=[text[:40] for text in unlinkable[:5].to_pylist()]
-    )
 
 
 def find_given(
@@ -118,7 +59,7 @@ def find_given(
 
     files = partition.only("documents", "selection").files
     files |= out.table("given", tables.GIVEN, *marked)
-    files |= _write_alias_rows(learned, out)
+    files |= write_alias_rows(learned, out)
     files |= out.whole("claimed", claimed_documents)
     files |= out.table("words", tables.WORD_COUNTS, *_count_words(partition, splits, settings))
     yield partition.with_files(
@@ -128,80 +69,6 @@ def find_given(
         training_anchors=len(training_targets),
         known_anchors=(training_targets >= 0).sum(),
     )
-
-
-def drop_unanchored(alias_parts: list[Part]) -> list[Part]:
-    """Text without links teaches no alias, so more of it leaves the cached index valid."""
-    return [part for part in alias_parts if part.counters.get("anchors") != 0]
-
-
-def sum_words(alias_parts: list[Part], out: PartWriter) -> Iterator[Part]:
-    counts = _read_word_counts([part for part in alias_parts if "words" in part.files])
-    bins = np.flatnonzero(counts.any(axis=0))
-    yield Part(files=out.table("words", tables.WORD_COUNTS, bins, *counts[:, bins]))
-
-
-def _read_word_counts(parts: list[Part]) -> np.ndarray:
-    """The parts' summed counts as [(all, lower case, capitalised), hash bins]."""
-    counts = np.zeros((3, profiles.BINS), np.int64)
-    for part in parts:
-        table = part.table("words")
-        counts[:, numbers(table, "bin")] += [
-            numbers(table, name) for name in table.column_names[1:]
-        ]
-    return counts
-
-
-def index_aliases(
-    alias_parts: list[Part], words: Part, base: Part, settings: LinkerConfig, out: PartWriter
-) -> Iterator[Part]:
-    corpus_words = CorpusWords(*_read_word_counts([words]))
-    degrees = np.zeros(base.counters["entities"], np.int64)
-    for triples in KnowledgeBase(base).triple_blocks():
-        np.add.at(degrees, triples[:, ::2].ravel(), 1)  # the heads and the tails
-
-    def gathered(name: str) -> pa.Table:
-        return pa.concat_tables(part.table(name) for part in alias_parts if name in part.files)
-
-    _require_names(settings, numbers(gathered("forced"), "key"))
-    rows = gathered("rows")
-    modifiers, shortened = read_edges(gathered("edges"), rows)
-    if settings.uses("variants"):
-        rows = pa.concat_tables([rows, shortened])
-    if settings.uses("common-words"):
-        parents = KnowledgeBase(base).parent_pairs()
-        verdicts = judge_common_words(
-            gathered("one-word"), gathered("alias-words"), corpus_words, parents, len(degrees)
-        )
-        rows = pa.concat_tables([verdicts.restrict(rows), verdicts.admitted])
-    rows = rows.filter(
-        ~np.isin(numbers(rows, "key"), folded_keys_of(settings.linking.never_link, settings))
-    )
-    is_mostly_lower = corpus_words.lower > corpus_words.capital
-    is_case_exact = settings.linking.case == "exact"
-    columns = aliases.index_rows(rows, degrees, is_mostly_lower, is_case_exact)
-    keys, entities = columns[:2]
-    prefixes = [numbers(part.table("prefixes"), "key") for part in alias_parts]
-    ambiguous = aliases.ambiguous_entities(keys, entities)
-    word_probabilities = profiles.word_chances(corpus_words.total, settings.language)
-
-    files = out.table(ALIASES, tables.ALIASES, *columns)
-    files |= out.table("sieve", tables.ALIAS_PREFILTER, aliases.sieve_of(keys, prefixes))
-    files |= out.table("barred", tables.RARELY_LINKED, np.zeros(len(keys), np.uint8))
-    files |= out.table("modifiers", tables.MODIFIERS, *modifiers.columns())
-    files |= out.table("ambiguous", tables.ROWS, ambiguous)
-    files |= out.table("chances", tables.WORD_PROBABILITIES, word_probabilities)
-    yield Part().with_files(files, ambiguous=len(ambiguous))
-
-
-def _require_names(settings: LinkerConfig, forced_keys: np.ndarray) -> None:
-    names = settings.linking.always_link
-    for name, key in zip(names, folded_keys_of(names, settings), strict=True):
-        if key not in forced_keys:
-            raise TextmillError(
-                f"knowledge.always_link: no entity has the name or alias {name!r}. Add it to the "
-                "table, which says what it is to be linked to."
-            )
 
 
 def survey_links(
@@ -296,14 +163,6 @@ def assemble_linker(
     )
 
 
-def entity_blocks(base: Part) -> Iterator[Part]:
-    """A part for each block of entities, whose index is the number of its first entity."""
-    names = blocks_of(base, "entities")
-    firsts = offsets_of(np.array([len(base.columns(name, "id")) for name in names]))
-    for name, first in zip(names, firsts.tolist(), strict=False):
-        yield Part(index=first, files={"entities": base.files[name]})
-
-
 def _anchored_batches(
     partition: Part, anchors: MentionSpans, settings: LinkerConfig, known: Aliases | None = None
 ) -> Iterator[tuple[Atoms, MentionSpans, AtomRanges]]:
@@ -327,13 +186,6 @@ def _aliases_of_anchors(
     rules = aliases.rules_of(atoms, ranges, zipf, style) | aliases.ANCHOR
     rules[anchors.kind == MentionKind.LINK] |= aliases.GENERAL
     return aliases.alias_rows(atoms, ranges, anchors.entity, np.ones(count, np.float32), rules)
-
-
-def _write_alias_rows(blocks: list[AliasRows], out: PartWriter) -> dict[str, File]:
-    rows = pa.concat_tables([tables.ALIAS_ROWS.empty_table(), *(rows for rows, _ in blocks)])
-    prefixes = np.sort(np.concatenate([_NO_KEYS, *(keys for _, keys in blocks)]))
-    prefixes = prefixes[np.diff(prefixes, prepend=~prefixes[:1]) != 0]  # faster than `np.unique`
-    return out.whole("rows", rows) | out.table("prefixes", tables.PREFIXES, prefixes)
 
 
 def _count_words(partition: Part, splits: np.ndarray, settings: LinkerConfig) -> list[np.ndarray]:
@@ -379,6 +231,8 @@ def _seldom_linked_forms(
     link_probabilities = (linked + 0.5) / (linked + miss_weights * (documents - linked) + 1)
 
     is_seldom = link_probabilities < settings.linking.min_link_probability
+    forced_keys = keys[numbers(alias_table, "rule") & aliases.FORCED > 0]
+    is_seldom &= ~np.isin(keys[alias_rows], forced_keys)
     barred = np.zeros(len(alias_table), np.uint8)
     np.bitwise_or.at(barred, alias_rows[is_seldom], (1 << forms[is_seldom]).astype(np.uint8))
     return barred

@@ -9,8 +9,9 @@ import pyarrow as pa
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Part
 from ..text.kernels.arrays import numbers
+from ..text.kernels.search import has_hashes
 from ..text.linking.common_words import common_words
-from ..text.linking.config import LinkerConfig
+from ..text.linking.config import ALIASES, LinkerConfig
 
 _HOW_DOCUMENTS_ARE_NAMED = (
     "A document is named by the `id` that `textmill show WORKSPACE documents` prints."
@@ -46,7 +47,9 @@ def with_warnings(
             f"Marked only as names: {unknown:,} of the given mentions, whose entity is not in the "
             f"knowledge base. The first is in {first}."
         )
-    if examples := [repr(note) for part in alias_parts for note in part.notes][:5]:
+    unlinkable = _unlinkable_aliases(linker, alias_parts)
+    counters["aliases_never_linked"] = len(unlinkable)
+    if examples := [repr(text[:40]) for text in unlinkable[:5].to_pylist()]:
         notes.append(
             "Never linked: aliases that are one character, a number or a common word, such as "
             f"{', '.join(examples)}."
@@ -77,6 +80,13 @@ def warn_if_nothing_is_linked(parts: list[Part]) -> list[Part]:
         "knowledge.case to ignore."
     )
     return [replace(linker, notes=[*linker.notes, note]), *partitions]
+
+
+def _unlinkable_aliases(linker: Part, alias_parts: list[Part]) -> pa.ChunkedArray:
+    blocks = [part.table("unlinkable") for part in alias_parts if "unlinkable" in part.files]
+    aliases = pa.concat_tables(blocks)
+    is_admitted = has_hashes(numbers(linker.table(ALIASES), "key"), numbers(aliases, "key"))
+    return aliases["text"].filter(~is_admitted)
 
 
 def _count_unplaced_claims(alias_parts: list[Part], claims: list[Part]) -> int:

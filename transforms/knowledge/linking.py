@@ -34,6 +34,7 @@ from ..text.linking.linker import Linker
 from ..text.linking.spans import MentionSpans
 from ..text.words.splitter import Splitter
 from ..words.lines import with_files_of
+from . import alias_index
 from . import linker_building as building
 from .linker_warnings import warn_if_nothing_is_linked, with_warnings
 from .parsing import parse_claims
@@ -137,8 +138,8 @@ class LinkMentions(StageTransform):
         partitions = (corpus, pages) | "All given" >> beam.Flatten()
         entity_aliases = (
             base
-            | "Blocks" >> beam.FlatMap(building.entity_blocks)
-            | "List aliases" >> self.each(building.list_aliases, self._linker_settings)
+            | "Blocks" >> beam.FlatMap(alias_index.entity_blocks)
+            | "List aliases" >> self.each(alias_index.list_aliases, self._linker_settings)
         )
         alias_parts = (
             (entity_aliases, partitions)
@@ -214,7 +215,7 @@ class LinkMentions(StageTransform):
         if self._frozen_word_counts:
             frozen = beam.Create([self._frozen_word_counts], reshuffle=False)
             return alias_parts.pipeline | "Frozen words" >> frozen
-        return alias_parts | "Sum words" >> self.each(building.sum_words)
+        return alias_parts | "Sum words" >> self.each(alias_index.sum_words)
 
     def _build_linker(
         self,
@@ -226,8 +227,8 @@ class LinkMentions(StageTransform):
         settings = self._linker_settings
         index = (
             alias_parts
-            | "Drop unanchored" >> beam.Map(building.drop_unanchored)
-            | "Index" >> self.each(building.index_aliases, word_counts, base, settings)
+            | "Drop unanchored" >> beam.Map(alias_index.drop_unanchored)
+            | "Index" >> self.each(alias_index.index_aliases, word_counts, base, settings)
         )
         surveys = AsSingleton(
             partitions

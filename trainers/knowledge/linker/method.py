@@ -1,8 +1,9 @@
 """The method `linker`, which needs no labels. It learns from the table, and from sure links."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from ....schemas.config.tasks import LinkSettings
 from ....schemas.methods.knowledge import TrainedLinkerSettings
 from ....schemas.storage.atomic import read_json
 from ....schemas.storage.paths import writable_folder
+from ....schemas.workspace.artifacts import Part
 from ....transforms.text.kernels.arrays import numbers, pc
 from ....transforms.text.labelled.files import Example
 from ....transforms.text.linking.linker import Linker
@@ -49,48 +51,57 @@ def train(job: Job[TrainedLinkerSettings]) -> None:
     job.finish(metrics, history)
 
 
+class _Document(NamedTuple):
+    hash: bytes
+    size: int
+    partition: int
+    row: int
+
+
 def sure_links(job: Job[TrainedLinkerSettings]) -> list[Example]:
     """Training documents with their mentions. They are chosen by their hashes, and so at random."""
-    parts = list(
-        zip(job.inputs["documents"].parts, job.inputs["mentions"].parts_with("linked"), strict=True)
-    )
-    sample: list[tuple[Any, int, int, int]] = []  # the hash, the size, the part and the row
-    for index, (documents, mentions) in enumerate(parts):
-        linked = mentions.columns("linked", "document", "entity")
-        rows = np.unique(numbers(linked, "document")[numbers(linked, "entity") >= 0])
-        rows = rows[numbers(documents.table("selection"), "split")[rows] == Split.TRAIN]
-        table = documents.table("documents")
-        sizes = np.asarray(pc.binary_length(table["text"]))[rows].tolist()
-        hashes = table["hash"].take(rows).to_pylist()
-        sample += [
-            (*pair, index, row) for *pair, row in zip(hashes, sizes, rows.tolist(), strict=True)
-        ]
-        sample.sort()
-        starts = np.cumsum([0, *(size for _, size, *_ in sample)])[:-1]
-        del sample[np.searchsorted(starts, job.settings.detector_characters) :]
+    documents = job.inputs["documents"].parts
+    mentions = job.inputs["mentions"].parts_with("linked")
+    limit = job.settings.detector_characters
+    sample: list[_Document] = []
+    for partition, parts in enumerate(zip(documents, mentions, strict=True)):
+        sample = sorted([*sample, *_linked_documents(partition, *parts)])
+        starts = np.cumsum([0, *(document.size for document in sample)])[:-1]
+        del sample[np.searchsorted(starts, limit) :]
 
     examples = {}
-    for index, (documents, mentions) in enumerate(parts):
-        rows = {row: hash for hash, _, part, row in sample if part == index}
-        if not rows:
-            continue
-        texts = documents.table("documents")["text"]
-        spans = MentionSpans.of(mentions.table("linked"))
+    for partition in {document.partition for document in sample}:
+        texts = documents[partition].table("documents")["text"]
+        spans = MentionSpans.of(mentions[partition].table("linked"))
         spans = spans.where(spans.kind <= MentionKind.UNSURE)
-        for row, hash in rows.items():
-            start, end = np.searchsorted(spans.text, [row, row + 1])
-            links = [[*span[1:], []] for span in spans.where(np.arange(start, end)).tuples()]
-            text = texts[row].as_py()[: job.settings.detector_characters]
-            examples[hash] = {
-                "text": text,
-                "links": [link for link in links if link[1] <= len(text)],
-            }
-    return [examples[hash] for hash in sorted(examples)]
+        for document in (each for each in sample if each.partition == partition):
+            text = texts[document.row].as_py()[:limit]
+            rows = np.arange(*np.searchsorted(spans.text, [document.row, document.row + 1]))
+            links = [
+                [start, end, []] for _, start, end in spans.where(rows).tuples() if end <= len(text)
+            ]
+            examples[document] = {"text": text, "links": links}
+    return [examples[document] for document in sample]
+
+
+def _linked_documents(partition: int, documents: Part, mentions: Part) -> Iterator[_Document]:
+    linked = mentions.columns("linked", "document", "entity")
+    rows = np.unique(numbers(linked, "document")[numbers(linked, "entity") >= 0])
+    rows = rows[numbers(documents.table("selection"), "split")[rows] == Split.TRAIN]
+    table = documents.table("documents")
+    sizes = np.asarray(pc.binary_length(table["text"]))[rows].tolist()
+    for hash, size, row in zip(
+        table["hash"].take(rows).to_pylist(), sizes, rows.tolist(), strict=True
+    ):
+        yield _Document(hash, size, partition, row)
 
 
 def _train_detector(job: Job[TrainedLinkerSettings], examples: list[Example], out: Path) -> History:
+    """It is trained as a `link` task's tagger would be, for one pass."""
     bundle_knowledge(job.inputs, out)
-    settings = detector_settings(job.settings.model_dump())
+    settings = LinkSettings.model_construct(
+        init=job.settings.init, checkpoint_seconds=job.settings.checkpoint_seconds, epochs=1
+    )
     task_job: Any = replace(job, settings=settings, turn="mentions")
     files = {path.name: path for path in out.iterdir()}
     source = backbone_source(task_job)
@@ -99,10 +110,3 @@ def _train_detector(job: Job[TrainedLinkerSettings], examples: list[Example], ou
     head, record = fit_head(task_job, LinkHead, setup, examples)
     FineTunedModel(head).write(out)
     return record["history"]
-
-
-def detector_settings(fields: dict[str, Any]) -> LinkSettings:
-    """The detector is trained as a `link` task would be, for one pass."""
-    return LinkSettings.model_construct(
-        init=fields["init"], checkpoint_seconds=fields["checkpoint_seconds"], epochs=1
-    )

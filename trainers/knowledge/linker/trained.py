@@ -12,7 +12,9 @@ from ....schemas.arrow.knowledge_tables import MentionKind
 from ....schemas.workspace.artifacts import Part
 from ....transforms.text.kernels.arrays import Ragged, column, numbers
 from ....transforms.text.linking.atoms import Atoms
+from ....transforms.text.linking.folding import concatenated
 from ....transforms.text.linking.linker import Linker
+from ....transforms.text.linking.listing import folded_keys_of
 from ....transforms.text.linking.longer_names import Neighbours
 from ....transforms.text.linking.spans import MentionSpans, in_reading_order, with_spans
 from .ranker_files import read_ranker
@@ -57,6 +59,7 @@ class TrainedLinker(Linker):
         is_given = found.overlaps((annotated or MentionSpans.of()).shifted(atoms.firsts))
         spans, probabilities = self._open_spans(texts, atoms, found)
         is_open = is_searched[spans.text] & ~spans.overlaps(found.where(is_given))
+        is_open &= ~self._are_banned(texts, spans)
         spans = spans.where(is_open)
 
         ranked = self.rank(texts, spans.shifted(-atoms.firsts), matched, probabilities[is_open])
@@ -75,6 +78,14 @@ class TrainedLinker(Linker):
         if self.detector and self.detector.min_confidence is not None:
             return self.detector.min_confidence
         return super().min_confidence
+
+    def _are_banned(self, texts: pa.Array, spans: MentionSpans) -> np.ndarray:
+        banned = folded_keys_of(self.terms.linking.never_link, self.terms)
+        if not len(banned):
+            return np.zeros(len(spans.start), np.bool_)
+        text = concatenated(texts)
+        names = [text[start:end] for _, start, end in spans.tuples()]
+        return np.isin(folded_keys_of(names, self.terms), banned)
 
     def _open_spans(
         self, texts: pa.Array, atoms: Atoms, found: MentionSpans

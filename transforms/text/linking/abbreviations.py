@@ -70,6 +70,7 @@ def link_abbreviations(
     _, lasts = atoms.within(spans.start[rows], spans.end[rows])
     zipf = common_words(config.language).zipf_of(atoms.key.take(lasts + 1, mode="clip"))
 
+    banned = {name.casefold() for name in config.linking.never_link}
     meanings: dict[tuple[int, str], int] = {}  # the row for each document's short form
     long_starts: dict[int, int] = {}  # by row, where the long form starts that a mention only ends
     mentions = zip(rows.tolist(), spans.where(rows).tuples(), zipf >= ORDINARY_WORD, strict=True)
@@ -78,7 +79,7 @@ def link_abbreviations(
         window = text[offset : min(firsts[document + 1], end + _MARGIN)]
         for definition in _definitions(window, start - offset, end - offset, is_before_known_word):
             short_form, long_form, is_mention, extra_characters = definition
-            if (document, short_form) in meanings:
+            if (document, short_form) in meanings or short_form.casefold() in banned:
                 continue
             if is_mention or not _may_name(base, spans.entity[row], short_form, long_form):
                 meanings[document, short_form] = row if is_mention else -1

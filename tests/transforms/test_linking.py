@@ -12,8 +12,8 @@ from tokenizers import AddedToken
 from helpers import awkward_texts, build, manifest, rows, tokens_of, write_jsonl
 from textmill.flows.commands.linking import open_linker
 from textmill.schemas import TextmillError
-from textmill.transforms.text.linking.atoms import Atoms
-from textmill.transforms.text.linking.dates import find_dates
+from textmill.transforms.text.linking.matches.dates import find_dates
+from textmill.transforms.text.linking.words.atoms import Atoms
 from textmill.transforms.text.tokenizers.shards import shard_tokens
 from textmill.transforms.text.words.orthography import OPTIONAL, STRESS_MARKS
 

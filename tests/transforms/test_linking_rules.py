@@ -14,9 +14,9 @@ from helpers import build, rows, write_jsonl
 from textmill.flows.commands.linking import open_linker
 from textmill.schemas import TextmillError
 from textmill.transforms.text.kernels.search import equal_ranges
-from textmill.transforms.text.linking.folding import fold_words
-from textmill.transforms.text.linking.nearest import Trigrams
-from textmill.transforms.text.linking.short_forms import long_form_start
+from textmill.transforms.text.linking.choice.nearest import Trigrams
+from textmill.transforms.text.linking.matches.short_forms import long_form_start
+from textmill.transforms.text.linking.words.folding import fold_words
 
 # The first is the name. A catalogue capitalises everything, as many terminologies do.
 CATALOGUE = {

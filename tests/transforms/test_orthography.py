@@ -14,7 +14,7 @@ from textmill.schemas import Recipe
 from textmill.trainers.vectors import scores
 from textmill.trainers.vectors.model import WordVectors
 from textmill.transforms.text.labelled.words import find_words as tagger_spans
-from textmill.transforms.text.linking.atoms import Atoms
+from textmill.transforms.text.linking.words.atoms import Atoms
 from textmill.transforms.text.tokenizers.word_tokens import WordTokenizer, word_tokenizer
 from textmill.transforms.text.words.orthography import Orthography
 from textmill.transforms.text.words.splitter import Splitter, split_words

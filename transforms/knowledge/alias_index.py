@@ -12,16 +12,17 @@ from ...schemas.workspace.artifacts import File, Part
 from ..engine.store import PartWriter
 from ..text.kernels.arrays import numbers, offsets_of
 from ..text.knowledge.base import KnowledgeBase, blocks_of
-from ..text.linking import aliases, profiles
-from ..text.linking.common_aliases import (
+from ..text.linking.choice import profiles
+from ..text.linking.config import ALIASES, LinkerConfig
+from ..text.linking.table import aliases
+from ..text.linking.table.common_aliases import (
     CorpusWords,
     alias_words,
     judge_common_words,
     one_word_aliases,
 )
-from ..text.linking.config import ALIASES, LinkerConfig
-from ..text.linking.listing import AliasList, AliasLists, folded_keys_of
-from ..text.linking.name_edges import edges_of, read_edges
+from ..text.linking.table.listing import AliasList, AliasLists, folded_keys_of
+from ..text.linking.table.name_edges import edges_of, read_edges
 
 # The weight of all the bearers of an alias who are not in the knowledge base. A name weighs 1.
 UNLISTED_WEIGHT = 2.0

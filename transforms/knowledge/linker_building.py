@@ -12,13 +12,14 @@ from ...schemas.workspace.artifacts import Part
 from ..engine.store import PartWriter
 from ..text.kernels.arrays import column, look_up, numbers
 from ..text.knowledge.base import KnowledgeBase, blocks_of
-from ..text.linking import aliases, profiles
-from ..text.linking.aliases import Aliases
-from ..text.linking.atoms import OPENS, AtomRanges, Atoms, batches
+from ..text.linking.choice import profiles
 from ..text.linking.config import ALIASES, SETTINGS, LinkerConfig
 from ..text.linking.given import claims_of, links_of
-from ..text.linking.matching import FORMS, find_aliases, forms_of, linked_keys
+from ..text.linking.matches.matching import FORMS, find_aliases, forms_of, linked_keys
 from ..text.linking.spans import MentionSpans
+from ..text.linking.table import aliases
+from ..text.linking.table.aliases import Aliases
+from ..text.linking.words.atoms import OPENS, AtomRanges, Atoms, batches
 from .alias_index import AliasRows, write_alias_rows
 
 PROFILED_AT_ONCE = 50_000

@@ -10,8 +10,8 @@ from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Part
 from ..text.kernels.arrays import numbers
 from ..text.kernels.search import has_hashes
-from ..text.linking.common_words import common_words
 from ..text.linking.config import ALIASES, LinkerConfig
+from ..text.linking.words.common_words import common_words
 
 _HOW_DOCUMENTS_ARE_NAMED = (
     "A document is named by the `id` that `textmill show WORKSPACE documents` prints."

@@ -21,7 +21,7 @@ from ...schemas.workspace.artifacts import Part
 from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter, Store, Unkeyed
 from ..text.kernels.arrays import column, numbers
-from ..text.linking.atoms import batches
+from ..text.linking.choice.disambiguation import Reranker
 from ..text.linking.config import (
     RERANKER_PREFIX,
     TRAINED_PREFIX,
@@ -29,9 +29,9 @@ from ..text.linking.config import (
     network_of,
     with_network,
 )
-from ..text.linking.disambiguation import Reranker
 from ..text.linking.linker import Linker
 from ..text.linking.spans import MentionSpans
+from ..text.linking.words.atoms import batches
 from ..text.words.splitter import Splitter
 from ..words.lines import with_files_of
 from . import alias_index

@@ -21,7 +21,7 @@ from torch import Tensor, nn
 
 from ....schemas.methods.neural import NeuralSettings
 from ....transforms.text.kernels.arrays import offsets_of
-from ....transforms.text.linking.nearest import NameList
+from ....transforms.text.linking.choice.nearest import NameList
 from ...job import Job
 from ...metrics_log import History
 from ...neural.devices import to_device

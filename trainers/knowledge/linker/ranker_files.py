@@ -13,9 +13,9 @@ from ....schemas.arrow.knowledge_tables import LABELLED_NAMES
 from ....schemas.storage.atomic import atomic_write, read_json, write_json
 from ....schemas.storage.paths import Location, local_copy
 from ....transforms.text.kernels.arrays import column, numbers
+from ....transforms.text.linking.choice.nearest import NameList
+from ....transforms.text.linking.choice.ranking import FEATURES, Ranker
 from ....transforms.text.linking.linker import Linker
-from ....transforms.text.linking.nearest import NameList
-from ....transforms.text.linking.ranking import FEATURES, Ranker
 from ...checkpoints import remove_checkpoints
 from ...job import Job
 from .name_encoder import NameEncoder, train_name_encoder

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.optimize import minimize
 
-from ....transforms.text.linking.linker import Linker
-from ....transforms.text.linking.nearest import (
+from ....transforms.text.linking.choice.nearest import (
     Encoded,
     NameIndex,
     NameList,
@@ -16,7 +15,8 @@ from ....transforms.text.linking.nearest import (
     Trigrams,
     plain_names,
 )
-from ....transforms.text.linking.ranking import Query, Ranker
+from ....transforms.text.linking.choice.ranking import Query, Ranker
+from ....transforms.text.linking.linker import Linker
 from ....transforms.text.linking.spans import MentionSpans
 
 FOLDS = 10
@@ -45,7 +45,7 @@ class LabelledSpans(NamedTuple):
         return cls(queries, plain_names(names, linker.terms), entities)
 
     def names(self, without_fold: int | None = None) -> NameList:
-        """Their `count` is the number of documents that label them so."""
+        """Their `uses` are the documents that label them so."""
         uses = {
             (query.document, name, entity): None
             for query, name, entities in zip(

@@ -11,12 +11,12 @@ import torch
 from ....schemas.arrow.knowledge_tables import MentionKind
 from ....schemas.workspace.artifacts import Part
 from ....transforms.text.kernels.arrays import Ragged, column, numbers
-from ....transforms.text.linking.atoms import Atoms
-from ....transforms.text.linking.folding import concatenated
 from ....transforms.text.linking.linker import Linker
-from ....transforms.text.linking.listing import folded_keys_of
-from ....transforms.text.linking.longer_names import Neighbours
+from ....transforms.text.linking.matches.longer_names import Neighbours
 from ....transforms.text.linking.spans import MentionSpans, in_reading_order, with_spans
+from ....transforms.text.linking.table.listing import folded_keys_of
+from ....transforms.text.linking.words.atoms import Atoms
+from ....transforms.text.linking.words.folding import concatenated
 from .ranker_files import read_ranker
 
 # Without labels, a link that no alias supports needs this much. Lower ones are wrong too often.

@@ -17,7 +17,7 @@ from ....schemas.methods.knowledge import BlinkSettings
 from ....schemas.storage.atomic import read_json
 from ....transforms.text.kernels.arrays import Ragged
 from ....transforms.text.knowledge.base import KnowledgeBase
-from ....transforms.text.linking.disambiguation import Reranker
+from ....transforms.text.linking.choice.disambiguation import Reranker
 from ....transforms.text.linking.spans import MentionSpans
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...encoders.pretraining import pretrain

@@ -5,8 +5,8 @@ from scipy.sparse import csr_array
 
 from ....transforms.text.kernels.random import seeds_of, uniforms
 from ....transforms.text.knowledge.base import KnowledgeBase
-from ....transforms.text.linking.atoms import Atoms
-from ....transforms.text.linking.profiles import BINS, count_pairs
+from ....transforms.text.linking.choice.profiles import BINS, count_pairs
+from ....transforms.text.linking.words.atoms import Atoms
 from ...vectors.model import unit_rows
 
 ENTITIES_PER_BLOCK = 50_000

@@ -20,8 +20,6 @@ from ....schemas.config.tasks import TaskSettings
 from ....schemas.storage.atomic import read_json
 from ....transforms.text.kernels.arrays import look_up, spread_ranges
 from ....transforms.text.labelled.files import Example
-from ....transforms.text.linking.atoms import JOINED, OPENS, Atoms
-from ....transforms.text.linking.folding import concatenated
 from ....transforms.text.linking.linker import Linker
 from ....transforms.text.linking.scoring import (
     check_ids,
@@ -30,6 +28,8 @@ from ....transforms.text.linking.scoring import (
     with_table_ids,
 )
 from ....transforms.text.linking.spans import MentionSpans
+from ....transforms.text.linking.words.atoms import JOINED, OPENS, Atoms
+from ....transforms.text.linking.words.folding import concatenated
 from ...job import Job
 from ...knowledge.bundling import bundle_knowledge, bundled_part
 from ...knowledge.linker.ranker_files import RANKER, train_ranker
@@ -142,8 +142,8 @@ class LinkHead(TaskHead):
         """Returns [passage, word, tag]."""
         states = self.dropout(self.base([passage.text for passage in passages]))
         features = np.zeros((*states.shape[:2], MATCH_FEATURES + TABLE_FEATURES), np.float32)
-        for row, passage in zip(features, passages, strict=True):
-            row[: len(passage.features)] = passage.features
+        for row, passage in enumerate(passages):
+            features[row, : len(passage.features)] = passage.features
         evidence = to_device(features, self.device)
         lengths = [len(passage.features) for passage in passages]
         states = self.lstm(torch.cat([states, evidence], dim=2), lengths)

@@ -9,11 +9,11 @@ from ....schemas.config.knowledge import LinkerSettings, MatchingRule
 from ....schemas.workspace.artifacts import Part
 from ..words.orthography import Orthography
 from ..words.splitter import Splitter
-from .aliases import Aliases
-from .atoms import WITH_CLITICS, Atoms, mark_inner
-from .folding import word_folder
 from .spans import MentionSpans
-from .stems import Stems, narrow_to_stems
+from .table.aliases import Aliases
+from .words.atoms import WITH_CLITICS, Atoms, mark_inner
+from .words.folding import word_folder
+from .words.stems import Stems, narrow_to_stems
 
 SETTINGS = "linker.json"
 # The table's name says by which orthography its keys were made. If the settings said so, every

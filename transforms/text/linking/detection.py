@@ -5,16 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ....schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
-from .aliases import FAMILIAR, Aliases, hash_ranges
-from .atoms import AtomRanges, Atoms
-from .candidates import Candidates, candidates_of
-from .capitals import are_in_capitals, are_in_longer_names
+from .choice.candidates import Candidates, candidates_of
 from .config import LinkerConfig
-from .dates import find_dates
-from .folding import without_fillers
-from .matching import Matches, find_aliases, linked_keys
+from .matches.capitals import are_in_capitals, are_in_longer_names
+from .matches.dates import find_dates
+from .matches.matching import Matches, find_aliases, linked_keys
+from .matches.variants import find_variants, with_variants, without_bare_stems
 from .spans import MentionSpans
-from .variants import find_variants, with_variants, without_bare_stems
+from .table.aliases import FAMILIAR, Aliases, hash_ranges
+from .words.atoms import AtomRanges, Atoms
+from .words.folding import without_fillers
 
 
 class Detected(NamedTuple):

@@ -13,19 +13,19 @@ from ....schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
 from ....schemas.workspace.artifacts import Part
 from ..kernels.arrays import numbers
 from ..knowledge.base import KnowledgeBase
-from .abbreviations import link_abbreviations
-from .aliases import GENERAL, Aliases
-from .atoms import Atoms
+from .choice.disambiguation import Disambiguator, Reranker
+from .choice.profiles import Profiles
+from .choice.ranking import Query, Ranker
 from .config import ALIASES, LEGACY_ALIASES, LinkerConfig
 from .detection import AliasDetector
-from .disambiguation import Disambiguator, Reranker
-from .longer_names import Neighbours
-from .name_edges import Modifiers
-from .normal_text import NormalizedTexts
-from .profiles import Profiles
-from .ranking import Query, Ranker
-from .short_forms import long_forms_in, spelled_out
+from .matches.abbreviations import link_abbreviations
+from .matches.longer_names import Neighbours
+from .matches.short_forms import long_forms_in, spelled_out
 from .spans import MentionSpans, Span, in_reading_order, linked_rows, with_spans
+from .table.aliases import GENERAL, Aliases
+from .table.name_edges import Modifiers
+from .words.atoms import Atoms
+from .words.normal_text import NormalizedTexts
 
 MAX_NAME_CHARACTERS = 300  # A longer span is ranked by its start.
 

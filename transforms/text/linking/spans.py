@@ -47,7 +47,8 @@ class MentionSpans(NamedTuple):
                         f"{start} to {end} is no span of a text of {len(text)} characters."
                     )
                 rows.append((index, start, end))
-        return cls.unlinked(*np.array(rows, np.int64).reshape(-1, 3).T, MentionKind.UNSURE)
+        indices, starts, ends = np.array(rows, np.int64).reshape(-1, 3).T
+        return cls.unlinked(indices, starts, ends, MentionKind.UNSURE)
 
     @classmethod
     def joined(cls, groups: Sequence["MentionSpans"]) -> "MentionSpans":
@@ -79,8 +80,10 @@ class MentionSpans(NamedTuple):
 
     def are_among(self, others: "MentionSpans") -> np.ndarray:
         """Whether one of the others starts where each span does, in the same text."""
-        keys = [spans.text.astype(np.int64) << 40 | spans.start for spans in (self, others)]
-        return np.isin(*keys)
+        keys, other_keys = (
+            each.text.astype(np.int64) << 40 | each.start for each in (self, others)
+        )
+        return np.isin(keys, other_keys)
 
     def overlaps(self, others: "MentionSpans") -> np.ndarray:
         """Whether each span overlaps one of the others."""

@@ -2,15 +2,25 @@
 
 import numpy as np
 
-from ....schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
-from ..kernels.arrays import spread_ranges
-from ..kernels.search import has_hashes
-from .aliases import Aliases, hash_ranges
-from .atoms import BARRIER, CASELESS, JOINED, LETTERED, OPENS, UNSPACED, WORD, Atoms, is_any_of
-from .common_aliases import ORDINARY_WORD
-from .common_words import common_words
-from .name_edges import Modifiers, is_numeral
-from .spans import MentionSpans
+from .....schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
+from ...kernels.arrays import spread_ranges
+from ...kernels.search import has_hashes
+from ..spans import MentionSpans
+from ..table.aliases import Aliases, hash_ranges
+from ..table.common_aliases import ORDINARY_WORD
+from ..table.name_edges import Modifiers, is_numeral
+from ..words.atoms import (
+    BARRIER,
+    CASELESS,
+    JOINED,
+    LETTERED,
+    OPENS,
+    UNSPACED,
+    WORD,
+    Atoms,
+    is_any_of,
+)
+from ..words.common_words import common_words
 
 MAX_MODIFIERS = 4  # on each side
 _NEGATIONS = ("non", "pseudo", "anti")

@@ -10,8 +10,10 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csgraph, csr_array
 
-from ....schemas.arrow import knowledge_tables as tables
-from ..kernels.arrays import look_up, numbers
+from .....schemas.arrow import knowledge_tables as tables
+from ...kernels.arrays import look_up, numbers
+from ..words.atoms import LETTERED, UNSPACED
+from ..words.common_words import MAX_ZIPF
 from .aliases import (
     ANY_CASE,
     COMMON_WORD,
@@ -26,8 +28,6 @@ from .aliases import (
     VARIANT,
     hash_ranges,
 )
-from .atoms import LETTERED, UNSPACED
-from .common_words import MAX_ZIPF
 from .listing import AliasList, AliasLists
 
 ORDINARY_WORD = 4.0  # the Zipf value from which a word needs evidence

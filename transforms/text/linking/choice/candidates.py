@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....schemas.config.knowledge import LinkerSettings
-from ..kernels.arrays import Ragged, read_only
-from ..kernels.jit import bare_kernel, helper
-from ..kernels.search import equal_ranges
-from .aliases import Aliases, hash_ranges
-from .atoms import OPENS, AtomRanges, Atoms
-from .capitals import WrittenForm, are_in_capitals, case_weight, has_forced_capitals
+from .....schemas.config.knowledge import LinkerSettings
+from ...kernels.arrays import Ragged, read_only
+from ...kernels.jit import bare_kernel, helper
+from ...kernels.search import equal_ranges
+from ..matches.capitals import WrittenForm, are_in_capitals, case_weight, has_forced_capitals
+from ..table.aliases import Aliases, hash_ranges
+from ..words.atoms import OPENS, AtomRanges, Atoms
 
 
 class Candidates(NamedTuple):

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.arrow import knowledge_tables as tables
-from ..kernels.arrays import numbers, pc, read_only
-from ..kernels.jit import bare_kernel
-from ..kernels.random import mix
-from .atoms import CASELESS, LETTERED, UNSPACED, WORD, AtomRanges, Atoms
-from .common_words import MAX_ZIPF, common_words
+from .....schemas.arrow import knowledge_tables as tables
+from ...kernels.arrays import numbers, pc, read_only
+from ...kernels.jit import bare_kernel
+from ...kernels.random import mix
+from ..words.atoms import CASELESS, LETTERED, UNSPACED, WORD, AtomRanges, Atoms
+from ..words.common_words import MAX_ZIPF, common_words
 
 # The low bits of a row's rule say how the text must spell the alias.
 ANY_CASE = 0  # Any case matches, though the alias's own counts for more.

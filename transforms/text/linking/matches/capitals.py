@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.jit import bare_kernel, helper
-from .aliases import ANY_CASE, MID_SENTENCE, RULE_MASK, SHORT
-from .atoms import LETTERED, OPENS, WORD, Atoms
+from ...kernels.jit import bare_kernel, helper
+from ..table.aliases import ANY_CASE, MID_SENTENCE, RULE_MASK, SHORT
+from ..words.atoms import LETTERED, OPENS, WORD, Atoms
 
 OTHER_CASE_WEIGHT = 0.1  # for an alias that is not spelled as the table has it
 

@@ -6,10 +6,10 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.arrow.knowledge_tables import MentionKind
-from ..kernels.arrays import look_up
-from .atoms import BARRIER, DIGIT, JOINED, Atoms
-from .spans import MentionSpans
+from .....schemas.arrow.knowledge_tables import MentionKind
+from ...kernels.arrays import look_up
+from ..spans import MentionSpans
+from ..words.atoms import BARRIER, DIGIT, JOINED, Atoms
 
 _MONTHS = "january february march april may june july august september october november december"
 _SUFFIXES = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd", 31: "st"}

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
-from ....schemas.config.knowledge import LinkerSettings
-from ..kernels.arrays import Ragged, look_up
-from .atoms import Atoms
-from .detection import Detected
+from .....schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
+from .....schemas.config.knowledge import LinkerSettings
+from ...kernels.arrays import Ragged, look_up
+from ..detection import Detected
+from ..spans import MentionSpans
+from ..words.atoms import Atoms
 from .profiles import Profiles, score_contexts
-from .spans import MentionSpans
 
 CONTEXT_WEIGHT = 0.25  # Words are not independent, so their summed evidence is discounted.
 CONTEXT_BASELINE = 0.5  # The context gives any candidate this much, so "no entity" gets it too.

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..kernels.arrays import Ragged, numbers
-from ..knowledge.base import KnowledgeBase
-from .aliases import AliasStyle
-from .config import LinkerConfig
+from ...kernels.arrays import Ragged, numbers
+from ...knowledge.base import KnowledgeBase
+from ..config import LinkerConfig
+from ..table.aliases import AliasStyle
 from .disambiguation import row_maxima
 from .nearest import Encoded, NameIndex, NameList, NameVectors, Trigrams, plain_names
 
@@ -82,7 +82,7 @@ class Ranker:
         self.table = NameIndex(names, self._trigrams, encoder)
         self.weights = np.array(list(FEATURES.values()))
         self.nil_logit = NIL_LOGIT
-        self.remember(NameList(names.plain[:0], names.entity[:0], names.count[:0]))
+        self.remember(NameList(names.plain[:0], names.entity[:0], names.uses[:0]))
 
         scope = config.linking.scope
         styles = [AliasStyle.of(block, np.arange(len(block)), scope) for block in base.blocks]
@@ -174,7 +174,7 @@ class Ranker:
         offsets, names = self.table.rows_of(entities)
         labelled_offsets, labelled = self.labelled.rows_of(entities)
         owners = np.arange(len(entities)).repeat(np.diff(labelled_offsets))
-        documents = self.labelled.names.count[labelled]
+        documents = self.labelled.names.uses[labelled]
         uses = np.where(labelled_spelling[labelled] > SAME, documents, 0)
 
         best_spelling = row_maxima(spelling[names], offsets)

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..kernels.arrays import Ragged
-from ..words.clitics import Stem, is_false_stem, stems_of
-from ..words.orthography import Orthography
-from .aliases import Aliases
+from ...kernels.arrays import Ragged
+from ...words.clitics import Stem, is_false_stem, stems_of
+from ...words.orthography import Orthography
+from ..matches.matching import find_aliases, longest_aliases_with
+from ..spans import MentionSpans
+from ..table.aliases import Aliases
 from .atoms import WITH_CLITICS, Atoms
-from .matching import find_aliases, longest_aliases_with
-from .spans import MentionSpans
 
 _ANNOTATED_SCORE = np.iinfo(np.int32).max
 

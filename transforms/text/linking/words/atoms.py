@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 import regex
 
-from ..kernels.arrays import Ragged, offsets_of
-from ..kernels.characters import character_table, code_point_at
-from ..kernels.jit import bare_kernel, helper
-from ..words.clitics import TAKES_CLITICS
-from ..words.orthography import (
+from ...kernels.arrays import Ragged, offsets_of
+from ...kernels.characters import character_table, code_point_at
+from ...kernels.jit import bare_kernel, helper
+from ...words.clitics import TAKES_CLITICS
+from ...words.orthography import (
     STRESS_MARKS,
     STRESSED_VOWELS,
     ZERO_WIDTH_SPACE,
@@ -26,7 +26,7 @@ from ..words.orthography import (
     Role,
     has_greek_accent,
 )
-from ..words.splitter import Splitter, find_words
+from ...words.splitter import Splitter, find_words
 
 # These are the flags of an atom.
 WORD = 1

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from ..kernels.arrays import Ragged, column, look_up, offsets_of, pc, spread_ranges
-from ..knowledge.base import KnowledgeBase, hash_keys
-from .config import LinkerConfig
-from .folding import concatenated, fold_words
+from ...kernels.arrays import Ragged, column, look_up, offsets_of, pc, spread_ranges
+from ...knowledge.base import KnowledgeBase, hash_keys
+from ..config import LinkerConfig
+from ..words.folding import concatenated, fold_words
 
 # The factor on the similarity of names that differ in a number or a negation, as M6 and M8 do.
 OTHER_NUMBERS = 0.75
@@ -56,7 +56,7 @@ class NameList(NamedTuple):
 
     plain: pa.Array
     entity: np.ndarray
-    count: np.ndarray  # how often each was listed
+    uses: np.ndarray  # how often each was listed
 
     @classmethod
     def of(cls, plain: pa.Array, entities: np.ndarray) -> "NameList":
@@ -68,7 +68,7 @@ class NameList(NamedTuple):
         return cls(plain.take(firsts[order]), entities[firsts[order]], counts[order])
 
     def where(self, is_kept: np.ndarray) -> "NameList":
-        return NameList(self.plain.filter(is_kept), self.entity[is_kept], self.count[is_kept])
+        return NameList(self.plain.filter(is_kept), self.entity[is_kept], self.uses[is_kept])
 
     @classmethod
     def of_table(cls, base: KnowledgeBase, config: LinkerConfig) -> "NameList":
@@ -152,7 +152,7 @@ class NameIndex:
 
     def similarities(self, queries: Encoded) -> Similarities:
         factors = np.where(queries.numbers[:, None] == self._encoded.numbers, *_NUMBER_FACTORS)
-        spelling = (queries.trigrams @ self._by_trigram).toarray() * factors
+        spelling = csr_array(queries.trigrams @ self._by_trigram).toarray() * factors
         if queries.vectors is None or self._encoded.vectors is None:
             return Similarities(spelling, spelling)
         return Similarities(spelling, queries.vectors @ self._encoded.vectors.T * factors)

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..kernels.arrays import Ragged, column, numbers, offsets_of, spread_ranges
-from ..kernels.jit import bare_kernel
-from ..kernels.search import lower_bound
-from ..knowledge.base import KnowledgeBase
-from ..words.orthography import Orthography
-from .atoms import BIN_BITS, AtomRanges, Atoms
-from .common_words import MAX_ZIPF, common_words
+from ...kernels.arrays import Ragged, column, numbers, offsets_of, spread_ranges
+from ...kernels.jit import bare_kernel
+from ...kernels.search import lower_bound
+from ...knowledge.base import KnowledgeBase
+from ...words.orthography import Orthography
+from ..words.atoms import BIN_BITS, AtomRanges, Atoms
+from ..words.common_words import MAX_ZIPF, common_words
 
 BINS = 1 << BIN_BITS
 MENTION_WINDOW = 100  # atoms on each side of a mention that is scored

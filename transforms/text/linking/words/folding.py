@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import Stemmer
 
-from ..kernels.arrays import Ragged, pc
-from ..kernels.distinct import number_distinct
-from ..kernels.search import equal_ranges
-from ..words.orthography import Orthography
+from ...kernels.arrays import Ragged, pc
+from ...kernels.distinct import number_distinct
+from ...kernels.search import equal_ranges
+from ...words.orthography import Orthography
 from .atoms import BARRIER, FOLDED, JOINED, UNSPACED, WITH_CLITICS, WORD, Atoms, is_any_of, keys_of
 
 MAX_CACHED_WORDS = 1 << 21

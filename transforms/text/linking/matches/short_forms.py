@@ -6,7 +6,7 @@ The long form is found as by Schwartz and Hearst (2003).
 import re
 from collections.abc import Mapping, Sequence
 
-from .spans import Span
+from ..spans import Span
 
 MAX_LONG_FORM = 150  # characters
 MAX_FUNCTION_WORD = 3  # letters of a word that a short form may skip

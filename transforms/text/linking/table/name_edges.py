@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.arrow import knowledge_tables as tables
-from ..kernels.arrays import numbers, pc
-from ..kernels.search import has_hashes
+from .....schemas.arrow import knowledge_tables as tables
+from ...kernels.arrays import numbers, pc
+from ...kernels.search import has_hashes
+from ..words.atoms import DIGIT, ENDS_IN_S, HAS_LATER_DIGIT, UNSPACED, WORD, Atoms
 from .aliases import (
     FAMILIAR,
     LISTED_WORD,
@@ -23,7 +24,6 @@ from .aliases import (
     hash_ranges,
     rules_of,
 )
-from .atoms import DIGIT, ENDS_IN_S, HAS_LATER_DIGIT, UNSPACED, WORD, Atoms
 from .common_aliases import ORDINARY_WORD
 from .listing import AliasList
 

@@ -3,11 +3,19 @@
 import numpy as np
 import pyarrow as pa
 
-from ..kernels.arrays import pc
-from .aliases import ANY_CASE, COMMON_WORD, GENERAL, LISTED_WORD, RULE_MASK, STRIPPED, Aliases
-from .atoms import ENDS_IN_S, FOLDED, OPENS, Atoms
-from .common_words import common_words
-from .folding import is_english
+from ...kernels.arrays import pc
+from ..table.aliases import (
+    ANY_CASE,
+    COMMON_WORD,
+    GENERAL,
+    LISTED_WORD,
+    RULE_MASK,
+    STRIPPED,
+    Aliases,
+)
+from ..words.atoms import ENDS_IN_S, FOLDED, OPENS, Atoms
+from ..words.common_words import common_words
+from ..words.folding import is_english
 from .matching import Matches, find_aliases
 
 _TWO_PARTS = r"^([^,]+), ([^,]+)$"

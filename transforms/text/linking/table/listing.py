@@ -5,8 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..cleaning.normalization import normalise
-from ..kernels.arrays import column, pc
+from ...cleaning.normalization import normalise
+from ...kernels.arrays import column, pc
+from ..config import LinkerConfig
+from ..matches.variants import ADJECTIVES, REARRANGEMENTS, Respellings, respell
+from ..words.atoms import ENDS_IN_S, AtomRanges, Atoms
+from ..words.folding import are_fillers, is_english
 from .aliases import (
     ANY_CASE,
     COMMON_WORD,
@@ -22,10 +26,6 @@ from .aliases import (
     rules_of,
     zipf_of,
 )
-from .atoms import ENDS_IN_S, AtomRanges, Atoms
-from .config import LinkerConfig
-from .folding import are_fillers, is_english
-from .variants import ADJECTIVES, REARRANGEMENTS, Respellings, respell
 
 ALIAS_WEIGHT = 0.3  # relative to an entity's name or to one link, each of which weighs 1
 

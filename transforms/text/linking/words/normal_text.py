@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import regex
 
-from ....schemas.errors import TextmillError
-from ..cleaning.normalization import unicode_form
-from ..kernels.arrays import numbers
-from .spans import MentionSpans
+from .....schemas.errors import TextmillError
+from ...cleaning.normalization import unicode_form
+from ...kernels.arrays import numbers
+from ..spans import MentionSpans
 
 _GRAPHEME = regex.compile(r"\X")
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.jit import bare_kernel, helper, prefetch
-from ..kernels.random import mix
-from ..kernels.search import hash_lower_bound
-from .aliases import MAX_ATOMS, MAX_UNSPACED_ATOMS, MAY_CONTINUE, MAY_END, Aliases
-from .atoms import BARRIER, INNER, OPENS, SOUTHEAST_ASIAN, Atoms
+from ...kernels.jit import bare_kernel, helper, prefetch
+from ...kernels.random import mix
+from ...kernels.search import hash_lower_bound
+from ..table.aliases import MAX_ATOMS, MAX_UNSPACED_ATOMS, MAY_CONTINUE, MAY_END, Aliases
+from ..words.atoms import BARRIER, INNER, OPENS, SOUTHEAST_ASIAN, Atoms
 from .capitals import WrittenForm, case_weight, has_forced_capitals, is_in_capitals
 
 # An alias may start in lower case, with a capital, or with a capital that opens a sentence. Whether

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..kernels.search import equal_ranges
+from ...kernels.search import equal_ranges
 from .atoms import Atoms
 
 MAX_ZIPF = 9

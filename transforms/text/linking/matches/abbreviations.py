@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
-from ..knowledge.base import KnowledgeBase
-from .atoms import BIN_BITS, LETTERED, Atoms, is_any_of
-from .common_aliases import ORDINARY_WORD
-from .common_words import common_words
-from .config import LinkerConfig
-from .folding import concatenated
+from .....schemas.arrow.knowledge_tables import NO_ENTITY, MentionKind
+from ...knowledge.base import KnowledgeBase
+from ..config import LinkerConfig
+from ..spans import MentionSpans, with_spans
+from ..table.common_aliases import ORDINARY_WORD
+from ..words.atoms import BIN_BITS, LETTERED, Atoms, is_any_of
+from ..words.common_words import common_words
+from ..words.folding import concatenated
 from .short_forms import (
     IN_BRACKETS,
     MAX_LONG_FORM,
@@ -26,7 +27,6 @@ from .short_forms import (
     long_form_start,
     singular,
 )
-from .spans import MentionSpans, with_spans
 
 MAX_TITLE_CASE_SHORT_FORM = 4  # characters, as in `Dmd`
 MIN_SHARED_WORDS = 0.6  # the share that a long form needs with a name, to stand for its entity

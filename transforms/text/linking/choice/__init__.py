@@ -1,0 +1,1 @@
+"""Lists the entities that a mention may name, and chooses among them."""

@@ -1,0 +1,1 @@
+"""How the linker reads text: as atoms, which may be narrowed to stems or folded."""

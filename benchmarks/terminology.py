@@ -42,15 +42,17 @@ TASKS = {
     "link-20-documents": {},
     "link-no-encoder": {"name_epochs": 0},
     "link": {},
+    "link-medic-2012": {},  # with the version of MEDIC that the papers use
     "link-minilm": {"init": MINILM},
 }
 
 
 def build(row: str, data: Path, folder: Path) -> Linker:
+    table = "medic_06Jul2012.txt.gz" if row.endswith("2012") else "CTD_diseases.tsv.gz"
     recipe: dict[str, Any] = {
         "workspace": str(folder),
         "corpus": {"sources": [str(data / "unlabelled")]},
-        "knowledge": {"entities": str(data / "vocab/CTD_diseases.tsv.gz"), **MATCHERS.get(row, {})},
+        "knowledge": {"entities": str(data / "vocab" / table), **MATCHERS.get(row, {})},
     }
     if row in MODELS:
         recipe["models"] = {row: {"method": "linker", **MODELS[row]}}

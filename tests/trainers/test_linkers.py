@@ -70,7 +70,6 @@ def recipe_of(folder):
         "dev": write_records(folder / "dev.jsonl", labelled(60, seed=2)),
         "epochs": 10,
         "hidden": 32,
-        "name_epochs": 0,
     }
     return {
         "workspace": str(folder / "workspace"),

@@ -5,7 +5,7 @@ as well as a small transformer and is a hundred times as fast. The loss is a sof
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -36,6 +36,9 @@ MAX_WORD_CHARACTERS = 40
 PAIRS_PER_STEP = 512
 LOGIT_SCALE = 12
 LEARNING_RATE = 0.01
+LABELLED_PER_STEP = 256
+LABELLED_EPOCHS = 8
+LABELLED_RATE = 0.003
 MIN_STEPS = 30
 MAX_STEPS = 4_000
 NAMES_AT_ONCE = 8_192
@@ -103,10 +106,15 @@ def _sum_rows(matrix: Tensor, rows: Sequence[Sequence[int] | np.ndarray]) -> Ten
 
 
 class SynonymPairs:
-    """Row i is the batch of step i: two names for each of some distinct entities."""
+    """Row i is the batch of step i: two names for each of some distinct entities.
 
-    def __init__(self, names: NameList, seed: int):
-        self._plain = names.plain
+    Where there are labelled mentions, some of the pairs are one of those and one of the table's.
+    """
+
+    def __init__(self, names: NameList, labelled: NameList, seed: int):
+        self._names = names
+        self._labelled = labelled.where(np.isin(labelled.entity, names.entity))
+        self._plain = pa.concat_arrays([names.plain, self._labelled.plain])
         _, firsts, sizes = np.unique(names.entity, return_index=True, return_counts=True)
         self._firsts = firsts[sizes > 1]
         self._sizes = sizes[sizes > 1]
@@ -118,33 +126,60 @@ class SynonymPairs:
 
     def batch(self, rows: range) -> Any:
         rng = np.random.default_rng([self._seed, rows.start])
+        pairs = np.hstack([self._labelled_pairs(rng), self._synonym_pairs(rng)])
+        _, one_each = np.unique(self._names.entity[pairs[1]], return_index=True)
+        return [self._plain.take(pairs[:, one_each].ravel()).to_pylist()]
+
+    def _synonym_pairs(self, rng: np.random.Generator) -> np.ndarray:
+        """Returns [2, pair], as indices of the names."""
         weights = np.sqrt(self._sizes)  # An entity with many synonyms has more to teach.
         drawn = np.unique(rng.choice(len(weights), PAIRS_PER_STEP, p=weights / weights.sum()))
         sizes = self._sizes[drawn]
         first = rng.integers(sizes)
         second = (first + rng.integers(1, sizes)) % sizes
-        indices = np.tile(self._firsts[drawn], 2) + np.append(first, second)
-        return [self._plain.take(indices).to_pylist()]
+        return self._firsts[drawn] + np.stack([first, second])
+
+    def _labelled_pairs(self, rng: np.random.Generator) -> np.ndarray:
+        drawn = rng.permutation(len(self._labelled.entity))[:LABELLED_PER_STEP]
+        entities = self._labelled.entity[drawn]
+        starts = np.searchsorted(self._names.entity, entities)
+        ends = np.searchsorted(self._names.entity, entities, "right")
+        return np.stack([len(self._names.entity) + drawn, rng.integers(starts, ends)])
 
 
-def train_name_encoder(
-    job: Job[Any], names: NameList, epochs: float
-) -> tuple[NameEncoder, History]:
+def train_name_encoder(job: Job[Any], names: NameList) -> tuple[NameEncoder, History]:
     """`names` must have some synonyms."""
-    pairs = SynonymPairs(names, job.seed)
-    steps = min(MAX_STEPS, max(MIN_STEPS, math.ceil(epochs * len(pairs) / 2 / PAIRS_PER_STEP)))
+    pairs = SynonymPairs(names, names.none(), job.seed)
+    steps = math.ceil(job.settings.name_epochs * len(pairs) / 2 / PAIRS_PER_STEP)
+    buckets = min(MAX_BUCKETS, 1 << (16 * len(names.entity)).bit_length())
+    return _fit(job, lambda: NameEncoder(buckets), pairs, max(MIN_STEPS, steps), LEARNING_RATE)
+
+
+def tune_name_encoder(
+    job: Job[Any], start: Path, names: NameList, labelled: NameList
+) -> NameEncoder:
+    """Goes on for a little while with labelled mentions among the synonyms."""
+    pairs = SynonymPairs(names, labelled, job.seed + 1)
+    steps = math.ceil(LABELLED_EPOCHS * len(labelled.entity) / LABELLED_PER_STEP)
+    return _fit(job, lambda: NameEncoder.read(start), pairs, max(1, steps), LABELLED_RATE)[0]
+
+
+def _fit(
+    job: Job[Any], build: Callable[[], NameEncoder], pairs: SynonymPairs, steps: int, rate: float
+) -> tuple[NameEncoder, History]:
+    steps = min(steps, MAX_STEPS)
     settings = NeuralSettings.model_construct(
         checkpoint_seconds=job.settings.checkpoint_seconds,
         steps=steps,
         batch=1,
-        rate=LEARNING_RATE,
+        rate=rate,
         warmup=steps // 20,
         decay=0.5,
         weight_decay=0.0,
         log_every=max(1, steps // 50),
     )
-    buckets = min(MAX_BUCKETS, 1 << (16 * len(names.entity)).bit_length())
-    no_validation = SynonymPairs(NameList(*(field[:0] for field in names)), job.seed)
-    loop_job = replace(job, settings=settings, turn="names")
-    encoder, history = fit(loop_job, lambda: NameEncoder(buckets), pairs, no_validation)
+    no_validation: Any = ()
+    encoder, history = fit(
+        replace(job, settings=settings, turn="names"), build, pairs, no_validation
+    )
     return cast(NameEncoder, encoder), history

@@ -67,6 +67,9 @@ class NameList(NamedTuple):
         order = order[np.asarray(pc.binary_length(plain))[firsts[order]] > 0]
         return cls(plain.take(firsts[order]), entities[firsts[order]], counts[order])
 
+    def none(self) -> "NameList":
+        return self.where(np.zeros(len(self.entity), np.bool_))
+
     def where(self, is_kept: np.ndarray) -> "NameList":
         return NameList(self.plain.filter(is_kept), self.entity[is_kept], self.uses[is_kept])
 

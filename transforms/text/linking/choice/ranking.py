@@ -82,7 +82,7 @@ class Ranker:
         self.table = NameIndex(names, self._trigrams, encoder)
         self.weights = np.array(list(FEATURES.values()))
         self.nil_logit = NIL_LOGIT
-        self.remember(NameList(names.plain[:0], names.entity[:0], names.uses[:0]))
+        self.remember(names.none())
 
         scope = config.linking.scope
         styles = [AliasStyle.of(block, np.arange(len(block)), scope) for block in base.blocks]

@@ -14,7 +14,7 @@ NAMES_SHOWN = 12  # of each sort
 MIN_DOCUMENTS = 2
 MAX_NAME_CHARACTERS = 80
 # Capitalised words in the middle of a sentence.
-_PROPER_NAME = regex.compile(r"(?<=[\p{Ll},] )\p{Lu}[\w-]*\p{Ll}[\w-]*(?: [\p{Lu}\d][\w-]+){0,3}")
+_PROPER_NAME = regex.compile(r"(?<=[\p{Ll},] )\p{Lu}[\w-]+\p{Ll}[\w-]*(?: [\p{Lu}\d][\w-]+){0,3}")
 
 
 class UnlinkedName(NamedTuple):
@@ -37,6 +37,10 @@ def unlinked_names(
         mentions.update(dict.fromkeys((link.text for link in unlinked), 1))
         nearest |= {link.text: next(iter(link.candidates)) for link in unlinked if link.candidates}
         others.update(dict.fromkeys(_other_names(text, links), 1))
+
+    # A heading's word is no name, and shows that by being in lower case elsewhere.
+    words = {word for text, _ in documents for word in text.split() if word.islower()}
+    others = Counter({text: n for text, n in others.items() if text.lower() not in words})
 
     rows = []
     for counts in (mentions, others):

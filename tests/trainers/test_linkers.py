@@ -3,6 +3,8 @@
 import json
 import random
 import shutil
+import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,8 +14,12 @@ from helpers import ONE_THREAD, build, manifest, rows, write_jsonl
 from textmill.flows import refresh
 from textmill.flows.cli.main import app
 from textmill.flows.commands.linking import open_linker
-from textmill.schemas import TextmillError
+from textmill.schemas import Knowledge, Part, TextmillError
 from textmill.trainers import load
+from textmill.trainers.knowledge.linker.opening import open_shared_linker
+from textmill.transforms import LinkMentions, Store
+from textmill.transforms.engine.pool import Pool
+from textmill.transforms.knowledge.linking import NetworkOpeners
 from textmill.transforms.text.linking.scoring import link_rows, link_scores
 
 # The two words of a pair share no letters, so only the table's synonyms can teach that they agree.
@@ -239,3 +245,34 @@ def test_a_refresh_links_only_new_text_until_the_table_changes(tmp_path):
 
     for name in ("names", "parts"):
         assert load(result.models[name]).link("quuxly pumps", [(0, 12)])[0].entity == "new"
+
+
+@pytest.mark.slow
+def test_on_ray_only_the_calls_that_run_a_network_take_a_gpu(trained, tmp_path, monkeypatch):
+    """The GPU is one that Ray is told of, and the networks run on the CPU."""
+    from textmill.flows.ray.local import local_ray
+    from textmill.flows.ray.tasks import RayTasks
+
+    recipe, _ = trained
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
+
+    def count_gpus(element, *_):
+        import ray
+
+        yield Part(counters={"gpus": len(ray.get_gpu_ids())})
+
+    store = Store(tmp_path)
+    openers = partial(open_shared_linker, device="cpu")
+    stage = LinkMentions(Knowledge(**recipe["knowledge"]), store, open_linker=openers)
+    inputs = [manifest(recipe, name).parts for name in ("documents", "entities", "parts")]
+    with local_ray(2), RayTasks({"CPU": 1}, threading.Event(), offers_gpu=True) as tasks:
+        counts = [
+            tasks.send(store, "mentions", count_gpus, number, NetworkOpeners(None, None, opener))
+            for number, opener in enumerate([None, openers])
+        ]
+        _, partition = Pool(1, send=tasks.send).run(stage, *inputs)
+
+    assert [part.counters["gpus"] for [part] in counts] == [0, 1]
+    [local] = manifest(recipe, "mentions").parts_with("linked")
+    columns = ["document", "char_start", "char_end", "entity"]
+    assert partition.table("linked").select(columns) == local.table("linked").select(columns)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from itertools import pairwise
 
 import numpy as np
@@ -333,3 +334,17 @@ def test_the_search_of_hashes_agrees_with_binary_search_however_they_lie(seed):
 
     assert starts.tolist() == np.searchsorted(keys, queries).tolist()
     assert ends.tolist() == np.searchsorted(keys, queries, "right").tolist()
+
+
+def test_the_report_lists_frequent_names_that_are_never_linked(tmp_path):
+    texts = [
+        f"We sold a galvanised hinge to Globex Trading, in Order {n} of an order for a gasket."
+        for n in range(3)
+    ]
+    page = build(recipe_of(tmp_path, CATALOGUE, texts)).report.read_text()
+    section = page.partition("Names that the table may lack")[2].partition("</table>")[0]
+
+    assert re.findall(r"<tr><td>(.*?)</td><td[^>]*>(\d+)</td><td>(.*?)</td>", section) == [
+        ("galvanised hinge", "3", "Hinge"),
+        ("Globex Trading", "3", ""),
+    ]

@@ -90,15 +90,12 @@ class LinkHead(TaskHead):
     ) -> Lexicon:
         return {"mentions": sum(len(example["links"]) for example in examples)}
 
+    @property
+    def has_too_few_labels(self) -> bool:
+        return self.setup.lexicon["mentions"] < MIN_MENTIONS and self.settings.epochs is None
+
     def plan_steps(self, steps: int, steps_per_epoch: int) -> int:
-        mentions = self.setup.lexicon["mentions"]
-        if mentions >= MIN_MENTIONS or self.settings.epochs is not None:
-            return steps
-        problem = (
-            f"Only the ranking was trained, since a tagger needs {MIN_MENTIONS} mentions. There are"
-        )
-        self.flaws[problem] = mentions
-        return 0
+        return 0 if self.has_too_few_labels else steps
 
     @cached_property
     def linker(self) -> TrainedLinker:
@@ -176,6 +173,8 @@ class LinkHead(TaskHead):
     def details(self, train: Sequence[Example], dev: Sequence[Example]) -> dict[str, Any]:
         record = read_json(self.setup.files[RANKER])
         notes = [*check_ids(train, self.linker, "the training files"), *record["notes"]]
+        if self.has_too_few_labels:
+            notes.append(f"Only the ranking was trained. A tagger needs {MIN_MENTIONS} mentions.")
         return {"errors": evaluate_linker(self.linker, dev)[1], "notes": notes}
 
     def _features(self, texts: pa.Array, atoms: Atoms, matched: MentionSpans) -> np.ndarray:

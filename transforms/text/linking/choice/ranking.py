@@ -37,6 +37,7 @@ FEATURES = {
 NIL_LOGIT = 9.0  # of "no entity": that of a candidate whose similarities are all about 0.65
 TABLE_CANDIDATES = 12
 LABELLED_CANDIDATES = 6
+MIN_LISTED = 3  # So many candidates are listed, however unlikely.
 MIN_SIMILARITY = 0.35  # A name that is further away is no candidate.
 SAME = 0.999
 MAX_CELLS = 1 << 23  # of a matrix of similarities
@@ -108,7 +109,12 @@ class Ranker:
         totals = np.bincount(owners, odds, len(queries)) + np.exp(self.nil_logit - highest)
         order = np.lexsort((-logits, owners))
         probabilities = (odds / totals[owners])[order].astype(np.float32)
-        return Ranking(Ragged(offsets, entities[order].astype(np.int32)), probabilities)
+        ranks = np.arange(len(owners)) - offsets[owners]
+        settings = self._config.linking
+        is_kept = (ranks < MIN_LISTED) | (probabilities >= settings.min_prior)
+        is_kept &= ranks < settings.candidates
+        ranked = Ragged(offsets, entities[order].astype(np.int32))
+        return Ranking(ranked.where(is_kept), probabilities[is_kept])
 
     def features(self, queries: Sequence[Query]) -> CandidateFeatures:
         names = pa.array([query.name for query in queries], pa.large_string())

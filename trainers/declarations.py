@@ -52,6 +52,7 @@ class TaskKind(Method):
 
     train: Callable[[Any], None] | str = field(default=".tasks.finetune:train", init=False)
     needs: tuple[str, ...] = ("labels",)
+    version: int = 2
     kind: ModelKind = field(default=TASK, init=False)
     distributed: bool = field(default=False, init=False)
 

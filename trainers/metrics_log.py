@@ -14,6 +14,7 @@ SHORT_PAUSE_SECONDS = 0.2
 LONG_PAUSE_SECONDS = 2.0
 
 History = list[dict[str, float]]
+DEV_SCORE = "dev/score"  # in the history of a fine-tuning that its dev score stops
 
 
 class MetricsLog:

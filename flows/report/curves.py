@@ -14,6 +14,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import atomic_write
 from ...schemas.storage.paths import locate
 from ...trainers.methods import PLUGIN, stored_method
+from ...trainers.metrics_log import DEV_SCORE
 from .formatting import LOSS_LABELS
 
 if TYPE_CHECKING:
@@ -69,6 +70,11 @@ def draw_curves(history: list[dict[str, float]], settings: dict[str, Any]) -> st
             axes.plot(steps, losses, "o", color=colour, label=label)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.legend(frameon=False)
+    steps, scores = points(DEV_SCORE)
+    if steps:
+        right = axes.twinx()
+        right.plot(steps, [100 * score for score in scores], "o-", color="C1")
+        right.set_ylabel("dev score", color="C1")
     return as_uri(figure)
 
 

@@ -176,8 +176,8 @@ class TaskSettings(LabelSettings, ModelSettings):
     epochs: float | None = Field(
         default=None,
         ge=0,
-        description="The number of passes over the training examples. If unset, it depends on the "
-        "network, and is higher for a small training set.",
+        description="The number of passes over the training examples. If unset, training goes on "
+        "until the score on `dev` stops rising, and the best weights are kept.",
     )
     batch: int = Field(
         default=32, ge=1, description="The batch size, in examples for each optimiser step."

@@ -15,6 +15,7 @@ from ..metrics_log import History, MetricsLog
 from ..timing import time_steps
 from .batches import Batch, BatchSource, Groups
 from .devices import seed_torch, to_device
+from .early_stopping import EarlyStopping, StoppingRule
 from .noise import StepRandomness, using_randomness
 from .objective import Objective
 from .optimiser import Optimiser, decay_start, learning_rate_at
@@ -26,8 +27,9 @@ def fit(
     build: Callable[[], Objective],
     training: BatchSource,
     validation: BatchSource,
+    stopping_rule: StoppingRule | None = None,
 ) -> tuple[Objective, History]:
-    """Trains from the last checkpoint, if there is one.
+    """Trains from the last checkpoint, if there is one. A stopping rule needs a single worker.
 
     Every worker gets back the whole network, on the CPU, and its history.
     """
@@ -37,7 +39,12 @@ def fit(
     network = Replica(build(), job)
     shard_group = job.process_group if network.is_sharded else None
     optimiser = Optimiser(network.weights, settings, shard_group, network.objective)
-    gather_state = partial(optimiser.arrays, keep=job.process_group.is_rank_zero)
+    stopping = stopping_rule and EarlyStopping(stopping_rule, network)
+
+    def gather_state() -> dict[str, np.ndarray]:
+        arrays = optimiser.arrays(keep=job.process_group.is_rank_zero)
+        return arrays | stopping.arrays() if stopping else arrays
+
     if settings.budget:
         with retaining_freed_memory():
             time_steps(job, settings.budget, partial(train_step, job, network, optimiser, training))
@@ -50,6 +57,8 @@ def fit(
     unlogged: History = []  # the metrics of each step since the last record
     if saved := checkpoints.latest():
         optimiser.restore(saved.arrays)
+        if stopping:
+            stopping.restore(saved.arrays)
         first_step = saved.step + 1
         history = saved.notes["history"]
         unlogged = saved.notes["recent"]
@@ -59,6 +68,8 @@ def fit(
             is_last = step == settings.steps
             metrics = train_step(job, network, optimiser, training, step)
             unlogged.append(metrics)
+            if stopping:
+                log.total = stopping.after_step(step, log.history)
             terms = network.objective.terms
             log.advance(step, sum(weight * metrics[term] for term, weight in terms.items()))
             if step % settings.log_every == 0 or is_last:
@@ -68,6 +79,9 @@ def fit(
                 losses = evaluate(job, network, micro_batches(job, validation))
                 job.require_finite(sum(losses.values()), f"in the validation at step {step}")
                 log.record(step, {f"validation/{term}": loss for term, loss in losses.items()})
+            if stopping and step == log.total:
+                stopping.keep_best()
+                break
             if step % period == 0 or is_last:
                 notes = {"history": log.history, "recent": unlogged}
                 checkpoints.save_if_due(step, gather_state, notes)

@@ -27,6 +27,7 @@ from ...transforms.text.words.orthography import Orthography
 from ..checkpoints import remove_checkpoints
 from ..job import Job
 from ..neural.devices import choose_device, memory_advice, seed_torch
+from ..neural.early_stopping import StoppingRule, best_step
 from ..neural.loop import fit
 from .backbones import BackboneSource
 from .files import ATTENTION, STATISTICS
@@ -36,7 +37,7 @@ from .model import FineTunedModel, trained_weights
 from .significance import SplitScores
 from .word_backbone import common_words
 
-# By default a small training set gets more epochs, to reach MIN_STEPS, but at most MAX_EPOCHS.
+# A small training set gets more than a head's own epochs, to reach MIN_STEPS, but not MAX_EPOCHS.
 MIN_STEPS = 200
 MAX_EPOCHS = 50
 WARMUP_FRACTION = 0.1
@@ -203,7 +204,7 @@ def _run_seed(
     seeds = job.settings.seeds
     progress_label = f"seed {seed - job.seed + 1}/{seeds}" if seeds > 1 else ""
     seed_job = replace(job, seed=seed, turn=progress_label)
-    head, record = fit_head(seed_job, head_class, setup, train_examples)
+    head, record = fit_head(seed_job, head_class, setup, train_examples, held_out["dev"])
     record |= {"seed": seed, "seconds": time.perf_counter() - started, "rows": {}}
     with atomic_write(weights_path) as path:
         save_file(trained_weights(head, with_transformer=True), path)
@@ -237,8 +238,18 @@ def _read_intact_record(record_path: Location, weights_path: Location) -> SeedRe
 
 
 def fit_head(
-    job: Job[TaskSettings], head_class: type[TaskHead], setup: HeadSetup, examples: list[Example]
+    job: Job[TaskSettings],
+    head_class: type[TaskHead],
+    setup: HeadSetup,
+    examples: list[Example],
+    dev: Sequence[Example] = (),
 ) -> tuple[TaskHead, SeedRecord]:
+    """Unless the settings or the head fix the steps, it goes on for as long as `dev` improves."""
+
+    def dev_score(head: TaskHead) -> float:
+        scores, _ = FineTunedModel(head).measured(dev, head.predict(dev))
+        return next(iter(scores.values()))
+
     def build_head(steps: int = 0, steps_per_epoch: int = 1) -> TaskHead:
         seed_torch(torch.device("cpu"), job.seed)
         head = head_class(setup)
@@ -261,6 +272,10 @@ def fit_head(
     if not total_steps:
         return build_head(), record
     loop_settings = _loop_settings(job.settings, total_steps, batch_size, planner.learning_rate)
+    rule = None
+    if dev and job.settings.epochs is None and not planner.plans_its_steps:
+        rule = StoppingRule(dev_score, min_steps=total_steps)
+        loop_settings = loop_settings.model_copy(update={"steps": rule.checks[-1], "decay": 0})
     del planner
 
     no_validation = BucketedBatches([], batch_size=1, seed=0)
@@ -271,6 +286,7 @@ def fit_head(
             lambda: build_head(steps, steps_per_epoch),
             batches,
             no_validation,
+            rule,
         )
     except DivergedError:
         raise DivergedError(
@@ -278,7 +294,7 @@ def fit_head(
             f"task's rate, which is {loop_settings.rate:g}."
         ) from None
     assert isinstance(head, TaskHead)
-    return head, record | {"history": history}
+    return head, record | {"history": history, "steps": best_step(history) if rule else total_steps}
 
 
 def _epochs(head: TaskHead, steps_per_epoch: int) -> float:

@@ -84,8 +84,8 @@ class TaskHead(Objective):
         measure: The metric that scores its predictions: `classes`, `scores`, `spans`, `tags`,
             `types`, `arcs`, `answers`, `clusters`, `links`, `texts`, or a `TaskMetric` as
             `module:name`.
-        pretrained_epochs: The default number of epochs on a pretrained transformer.
-        scratch_epochs: The default number of epochs on any other backbone.
+        pretrained_epochs: The least number of epochs on a pretrained transformer, by default.
+        scratch_epochs: The same on any other backbone.
         is_deep: Whether it adds so many layers that, on a pretrained transformer, they need a
             higher learning rate than the transformer's.
         settings: The task's settings from the recipe.
@@ -224,6 +224,11 @@ class TaskHead(Objective):
     def is_pretrained(self) -> bool:
         """Whether the backbone is a pretrained transformer, and not a new one or word features."""
         return self.on_transformer and self.setup.source.kind != "nothing"
+
+    @property
+    def plans_its_steps(self) -> bool:
+        """Whether it overrides `plan_steps`, and so is not stopped by its dev score."""
+        return type(self).plan_steps is not TaskHead.plan_steps
 
     def tokenize_words(self, examples: Sequence[Example]) -> list[BackboneInput]:
         """Tokenizes each example's text with its word boundaries, ready for `self.base(...)`."""

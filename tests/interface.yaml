@@ -78,7 +78,7 @@ recipe: [workspace, seed, corpus.normalize, corpus.encoding, corpus.delimiter, c
   words.segmenter, words.dictionary, words.language, words.lowercase, words.stop_words,
   words.min_count, words.unknown, words.phrases, words.phrase_score, ngrams.longest,
   ngrams.min_count, tokenizer.size, tokenizer.sample, tokenizer.pretrained, tokenizer.add_words,
-  models, tasks, evaluation.similarity, evaluation.analogies, refresh.steps, refresh.epochs,
+  models, tasks, search, evaluation.similarity, evaluation.analogies, refresh.steps, refresh.epochs,
   refresh.rate_scale, refresh.replay, refresh.grow, refresh.tolerance, refresh.gate, refresh.keep,
   refresh.min_text, refresh.max_wait, refresh.settle, refresh.cron, tracking, compute.ray,
   compute.runtime_env, compute.beam, compute.memory, compute.concurrency, compute.data.workers,
@@ -166,7 +166,7 @@ textmill.schemas.Normalization: [normalize]
 textmill.schemas.Order: [order]
 textmill.schemas.Part: [batch/0, source/1, index/2, files/3, counters/4, notes/5, origin/6]
 textmill.schemas.Recipe: [workspace, seed, corpus, knowledge, words, ngrams, tokenizer, models,
-  tasks, evaluation, refresh, tracking, compute, code, variables]
+  tasks, search, evaluation, refresh, tracking, compute, code, variables]
 textmill.schemas.RobertaSettings: [checkpoint_seconds, init, size, steps, budget, batch, length,
   rate, warmup, decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every,
   mask_rate, plain_encoder, positions, attention, projection, block, method, whole_words, packed]

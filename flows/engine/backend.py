@@ -17,6 +17,7 @@ from ..graph.nodes import Node
 from .observer import Observer, Progress
 
 if TYPE_CHECKING:
+    from ...trainers.trials import Trial, TrialResult
     from ...transforms.engine.steps import StageTransform
 
 
@@ -76,6 +77,25 @@ class Backend:
     def train(self, job: Job) -> None:
         with self.slot.heavy_work():
             self._train(job)
+
+    def search(self, trials: Sequence["Trial"]) -> list["TrialResult"]:
+        """Tune needs Ray, so even this backend starts it, on this machine and for the search."""
+        from ..ray.local import local_ray
+
+        threads = min(cores(), self.compute.train.local_threads())
+        with local_ray(cores()):
+            return self._tune(trials, {"CPU": threads}, one_machine=True)
+
+    def _tune(
+        self, trials: Sequence["Trial"], resources: dict[str, float], one_machine: bool
+    ) -> list["TrialResult"]:
+        from ..ray.tune import run_trials
+
+        def report(done: int) -> None:
+            self.observer.advance(Progress("trials", done, len(trials)))
+
+        report(0)
+        return run_trials(trials, resources, one_machine, report)
 
     def _run_stage(
         self, transform: "StageTransform", inputs: Sequence[Sequence[Part]]

@@ -72,6 +72,9 @@ class Planner:
         missing = [need.name for need in node.needs.values() if need not in run.artifacts]
         if missing:
             return f"would run: it needs {' and '.join(missing)}"
+        for search in run.checked.searches:
+            if search.node is node:
+                return f"would run: it needs a search of {len(search.trials)} trials"
         if self.awaits_timing(node):
             return "would run: its budget has not been turned into steps yet"
         plan = self.plan(node)

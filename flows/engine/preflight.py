@@ -19,6 +19,7 @@ from ..hub.init_checkpoints import checkpoint_for
 from ..hub.init_checks import adapt_to_checkpoints
 from ..incremental.source_changes import without_empty_sources
 from ..models.budgets import with_recorded_steps
+from ..search.winners import PendingSearch, settle_searches, with_winners
 from ..tracking.trackers import require_trackers
 from .run_options import RunOptions
 
@@ -33,6 +34,7 @@ class CheckedRecipe:
     has_data: bool  # to pretrain on, and not only labels
     workspace: Workspace
     graph: RunGraph
+    searches: list[PendingSearch]  # that have no winner yet, each after those that it rests on
     shared_files: list[str]  # every worker must see these
     word_list_digests: dict[str, str]  # by key of `words`
     init_vector_digests: dict[str, str]  # by path, of the word vectors that models start from
@@ -43,10 +45,11 @@ def check_recipe(recipe: Recipe, options: RunOptions) -> CheckedRecipe:
     """Writes nothing."""
     has_data = recipe.has_data
     _check_steps(recipe.corpus)
-    recipe = _fit_to_checkpoints(recipe, options)
     workspace = Workspace(recipe.workspace)
     workspace.refuse_foreign_files()
     state = workspace.read_state()
+    written = recipe
+    recipe = _fit_to_checkpoints(with_winners(recipe, state), options)
     recipe = with_recorded_steps(recipe, state)
 
     # In a stream, a source that has no files yet is no error.
@@ -71,6 +74,7 @@ def check_recipe(recipe: Recipe, options: RunOptions) -> CheckedRecipe:
         has_data=has_data,
         workspace=workspace,
         graph=graph,
+        searches=settle_searches(written, graph, state),
         shared_files=[str(workspace.log), *sources[:1], *first_tables],
         word_list_digests=word_list_digests,
         init_vector_digests=_init_vector_digests(word_models),

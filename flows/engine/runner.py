@@ -10,7 +10,7 @@ A node is planned only then, because its key depends on the content of its input
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...schemas.config.corpus import UNMATCHED_IDS_NOTE
@@ -28,6 +28,7 @@ from ..models.reuse import has_excluded_text
 from ..models.update import update_model
 from ..report.formatting import comparison_rows
 from ..report.freshness_formatting import drift_line
+from ..search.winners import PendingSearch
 from .backend import Backend
 from .cleanup import sweep
 from .context import RunContext
@@ -60,10 +61,11 @@ class Run:
         limit_thread_pools()
         use_huge_pages()
         self.options = options or RunOptions()
+        self._written = recipe
         self.checked = check_recipe(recipe, self.options)
         self.recipe = self.checked.recipe
         self.workspace = self.checked.workspace
-        self._built: set[Node] = set()
+        self._built: set[str] = set()
         self._has_acted = False
 
     def explain(self) -> Iterator[tuple[str, str]]:
@@ -90,6 +92,8 @@ class Run:
         """The caller holds the workspace's lock."""
         with explaining_a_full_disk(self.workspace.root):
             self._save_gate_examples_and_ids()
+            while self.checked.searches and self.options.trains:
+                self._search(self.checked.searches[0], backend, observer)
             self._open()
             context = self._context
             if context.last_pinned_batch is not None and not self.options.refresh:
@@ -97,9 +101,7 @@ class Run:
                     f"The ids of generation {context.state.generation.number} are kept. "
                     "`textmill run --rebuild` derives new ones."
                 )
-            at_once = 1 if self.options.feed.works_during_training else backend.concurrency
-            scheduler = Scheduler(self._planner, self._update_node, backend, observer, at_once)
-            outcomes = scheduler.run()
+            outcomes = self._visit_nodes(backend, observer)
             self._has_acted = not all(outcome.reused for outcome in outcomes.values())
             if self.options.refresh and self._built:
                 self._remove_outdated_artifacts()
@@ -108,7 +110,7 @@ class Run:
             models={model.name: self.workspace.root / "models" / model.name for model in models},
             metrics={model.name: model.metrics for model in models},
             report=self.workspace.report,
-            built=[node.name for node in outcomes if node in self._built],
+            built=[node.name for node in outcomes if node.name in self._built],
             refused={model.name: model.refusal for model in models if model.refusal},
         )
 
@@ -153,6 +155,24 @@ class Run:
         self._context = RunContext(self.checked, self.options)
         self._planner = Planner(self._context)
 
+    def _visit_nodes(self, backend: Backend, observer: Observer) -> dict[Node, Outcome]:
+        at_once = 1 if self.options.feed.works_during_training else backend.concurrency
+        return Scheduler(self._planner, self._update_node, backend, observer, at_once).run()
+
+    def _search(self, search: PendingSearch, backend: Backend, observer: Observer) -> None:
+        """Builds what the trials need, runs them, and checks the recipe anew with the winner."""
+        from ..search.results import run_search
+        from ..search.trials import TrialPlanner, recipe_with_trials
+
+        options = replace(self.options, stage=None)
+        checked = check_recipe(recipe_with_trials(self._written, search), options)
+        self._context = RunContext(checked, options)
+        self._planner = planner = TrialPlanner(self._context, search)
+        self._visit_nodes(backend, observer)
+        run_search(search, planner.trials(), self.workspace, backend, observer)
+        self.checked = check_recipe(self._written, self.options)
+        self.recipe = self.checked.recipe
+
     def _update_node(self, node: Node, backend: Backend) -> Outcome:
         started = time.monotonic()
         plan = self._planner.plan(node)
@@ -191,7 +211,7 @@ class Run:
 
     def _finish_node(self, node: Node, reused: bool) -> None:
         if not reused:
-            self._built.add(node)
+            self._built.update(node.names)
             release_memory()
         self.workspace.confirm_lock()
 

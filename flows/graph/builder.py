@@ -47,8 +47,8 @@ class RunGraph:
         self._name_stages(plainly_named=knowledge)
 
         stages = sorted(self._stages.values(), key=_urgency)
-        self.nodes = _in_dependency_order([*stages, *models])
-        wanted = set(_in_dependency_order(self._targets(target)))
+        self.nodes = in_dependency_order([*stages, *models])
+        wanted = set(in_dependency_order(self._targets(target)))
         wanted |= {node.gate_task.needs[LABELS] for node in wanted if node.gate_task}
         self.wanted = [node for node in self.nodes if node in wanted]
 
@@ -193,7 +193,7 @@ def _urgency(node: Node) -> int:
     return 1 if node.stage == DOCUMENTS else 0
 
 
-def _in_dependency_order(nodes: list[Node]) -> list[Node]:
+def in_dependency_order(nodes: list[Node]) -> list[Node]:
     """These and all that they need."""
     ordered: dict[Node, None] = {}
 

@@ -66,7 +66,8 @@ def measure_steps(job: Job[NeuralSettings], recipe: Recipe, backend: Backend) ->
 
     steps = max(1, int(float(f"{budget / seconds:.2g}")))  # a timing has no more digits than two
     model = job.settings.with_steps(steps)
-    if problems := exceeded_limits(recipe.model_copy(update={"models": {job.name: model}})):
+    alone = recipe.model_copy(update={"models": {job.name: model}, "search": {}})
+    if problems := exceeded_limits(alone):
         raise TextmillError(f"models.{job.name}.budget is too long. {problems[0]}")
     backend.observer.say(
         f"{job.name}: A step takes {seconds:.3g} s, so its budget comes to `steps: {steps}` and "

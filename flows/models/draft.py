@@ -21,6 +21,12 @@ from .policy import ModelInputs
 NEIGHBOURS_SHOWN = 6
 
 
+def model_description(run: RunContext, plan: NodePlan) -> dict[str, Any]:
+    """The content of its `model.json`."""
+    settings = run.redactor.fields(plan.wanted.settings)
+    return {"format": FORMAT, **settings, "kind": plan.node.method.kind}
+
+
 @dataclass(frozen=True)
 class Draft:
     run: RunContext
@@ -33,9 +39,7 @@ class Draft:
         from ..incremental.provenance import write_provenance
 
         manifests = self.inputs.manifests
-        settings = self.run.redactor.fields(self.plan.wanted.settings)
-        about = {"format": FORMAT, **settings, "kind": self.plan.node.method.kind}
-        write_json(self.folder / "model.json", about)
+        write_json(self.folder / "model.json", model_description(self.run, self.plan))
         if "mentions" in manifests:
             from ...trainers.knowledge.bundling import bundle_knowledge
 

@@ -27,6 +27,7 @@ from .cluster import RayNode
 from .local import local_ray
 
 if TYPE_CHECKING:
+    from ...trainers.trials import Trial, TrialResult
     from ...transforms.engine.steps import StageTransform
 
 FIRST_TASKS = 16  # that wait for a cluster which has no room yet
@@ -119,6 +120,14 @@ class RayBackend(Backend):
             workers, resources = self.compute.data.workers, self._data_resources
         room = cluster.room_for(resources, nodes)
         return workers / room if workers and room else 1.0
+
+    def search(self, trials: Sequence["Trial"]) -> list["TrialResult"]:
+        """Each trial has one worker, with what its training or its judge asks for."""
+        self.connection.living_nodes(self.observer)
+        resources: dict[str, float] = {}
+        for job in filter(None, [trials[0].judge, trials[0].job]):
+            resources |= self._request(method_of(job.settings)).resources
+        return self._tune(trials, resources, self._is_local)
 
     @property
     def _data_resources(self) -> dict[str, float]:

@@ -26,6 +26,7 @@ from .formatting import duration, edit_label, metric_lines, record_line
 from .freshness_formatting import Freshness, backlog_rows, drift_line, version_rows
 from .knowledge_report import describe_knowledge
 from .redaction import Redactor
+from .search_formatting import is_winner, search_table
 from .task_comparison import compare_models, fine_tuned_in
 from .task_formatting import ERROR_HEADERS, Metrics, error_rows
 from .word_map import PHONE_WIDTH, WIDTH, arrange_labels
@@ -75,6 +76,11 @@ def write_report(workspace: Workspace) -> None:
         max_seconds=max(0.001, *(record.seconds for record in stages.values())),
         models={
             name: _describe_model(workspace, stages[name], metrics[name], ledger) for name in models
+        },
+        searches={
+            name: (search.task, search_table(search))
+            for name, search in state.searches.items()
+            if name in models and is_winner(models[name], search)
         },
         comparisons=[
             (comparison, as_uri(draw_scores([comparison]))) for comparison in compare_models(tuned)

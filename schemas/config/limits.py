@@ -8,6 +8,7 @@ from ..methods.language import BiLmSettings, GatedSettings, RecurrentSettings, W
 from ..methods.neural import NeuralSettings
 from ..methods.vectors import FastTextSettings
 from .recipe import Recipe
+from .search import with_values
 from .settings import ModelSettings, Settings
 
 MAX_RECIPE_BYTES = 4 << 20
@@ -41,7 +42,18 @@ class _Product(NamedTuple):
 
 def exceeded_limits(recipe: Recipe) -> list[str]:
     """Returns a message for each. Products are checked only once every key is within its limit."""
-    return list(_exceeded_keys(recipe, path="")) or list(_exceeded_products(recipe))
+    for each in (recipe, *_trial_recipes(recipe)):
+        if problems := list(_exceeded_keys(each, path="")) or list(_exceeded_products(each)):
+            return problems
+    return []
+
+
+def _trial_recipes(recipe: Recipe) -> Iterator[Recipe]:
+    for section in ("models", "tasks"):
+        for name, settings in getattr(recipe, section).items():
+            search = recipe.search.get(name)
+            for values in search.combinations(recipe.seed) if search else ():
+                yield recipe.model_copy(update={section: {name: with_values(settings, values)}})
 
 
 def _exceeded_keys(value: object, path: str) -> Iterator[str]:

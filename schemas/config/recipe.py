@@ -29,6 +29,7 @@ from .compute import Compute
 from .corpus import Corpus
 from .knowledge import KNOWLEDGE_COLUMNS, Knowledge
 from .refresh import Refresh
+from .search import Search
 from .settings import ModelSettings, Ngrams, Settings, StringList, Words, is_turkic
 from .tasks import RANDOM, SPLITS, Task
 from .tokens import Tokenizer
@@ -73,6 +74,11 @@ class Recipe(Settings):
     tasks: dict[str, Task] = Field(
         default={},
         description="The labelled tasks that models are fine-tuned and scored on, by name.",
+    )
+    search: dict[str, Search] = Field(
+        default={},
+        exclude_if=lambda searches: not searches,
+        description="The values to try for a model's or a task's keys, by its name.",
     )
     evaluation: Evaluation = Evaluation()
     refresh: Refresh = Refresh()
@@ -155,6 +161,23 @@ class Recipe(Settings):
         if gate and gate not in self.tasks:
             advice = suggest(gate, self.tasks)
             raise ValueError(f"refresh.gate: there is no task {gate!r}. {advice}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_searches(self) -> Self:
+        searchable = self.models | self.tasks
+        for name, search in self.search.items():
+            if name not in searchable:
+                advice = suggest(name, searchable)
+                raise ValueError(f"search: there is no model or task {name!r}. {advice}")
+            tasks = [name] if name in self.tasks else list(self.tasks)
+            if search.task and search.task not in tasks:
+                advice = suggest(search.task, tasks)
+                raise ValueError(f"search.{name}.task: {search.task!r} cannot judge it. {advice}")
+            try:
+                search.check(searchable[name], self.seed)
+            except ValueError as error:
+                raise ValueError(f"search.{name}.values: {error}") from None
         return self
 
     @field_validator("workspace", mode="before")

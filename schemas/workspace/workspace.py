@@ -14,6 +14,7 @@ from ..storage.paths import Location, Url, children, locate
 from .artifacts import FORMAT, MANIFEST, Manifest, check_format
 from .lineage import TrainingInputs, Version
 from .ownership import read_manifest_fields
+from .searches import SearchRecord
 
 MODEL = "model"  # the `stage` in the record and the manifest of a model
 MARKER = ".textmill"
@@ -65,6 +66,8 @@ class WorkspaceState(BaseModel):
     gates: dict[str, GateRecord] = {}
     # The steps that each `budget` has come to, by a digest of the network's settings.
     budgets: dict[str, int] = Field(default={}, exclude_if=lambda budgets: not budgets)
+    # The last search of each model or fine-tuning that has had one.
+    searches: dict[str, SearchRecord] = Field(default={}, exclude_if=lambda searches: not searches)
     # The files, folders and globs that the last run's recipe named, and the variables in them.
     inputs: list[str] = []
     variables: dict[str, str] = {}

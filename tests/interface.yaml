@@ -1,4 +1,8 @@
 # What programs may rely on: arguments with their positions, flags, and the keys of recipes.
+adapt: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
+  weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
+  positions, attention, projection, block, epochs, add_words, vectors, links, name_share,
+  task_weight]
 bert: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
   positions, attention, projection, block, whole_words, copies]
@@ -158,8 +162,8 @@ textmill.schemas.Knowledge: [entities, triples, wiki, language, matching, always
   case, scope, candidates, min_prior, min_link_probability, min_confidence, rerank, dates, mentions,
   match, tagger, linker]
 textmill.schemas.Lexicon: [lexicon, lexicon_min_count, lexicon_stop]
-textmill.schemas.Masks: [span_p, max_span, rows, seed, length, mask_rate, layout, hide, merge,
-  copies, mean_span, sampled, entity_share, fact_share, phrase_share]
+textmill.schemas.Masks: [span_p, max_span, rows, epochs, seed, length, mask_rate, layout, hide,
+  merge, copies, mean_span, sampled, entity_share, fact_share, phrase_share]
 textmill.schemas.Mix: [weights]
 textmill.schemas.Ngrams: [longest, min_count]
 textmill.schemas.Normalization: [normalize]
@@ -193,7 +197,7 @@ textmill.trainers.TaskKind: [settings, needs, uses_gpu, version, follows_text, m
 textmill.trainers.TaskMetric: [rows/0, scores/1]
 textmill.trainers.TaskNetwork: [head/0, starts/1]
 textmill.trainers.load: [path/0]
-textmill.trainers.pretrain: [job/0, make_objective/1, add_files/2, notes/3]
+textmill.trainers.pretrain: [job/0, make_objective/1, add_files/2, notes/3, mix]
 textmill.transforms.CollectAnchors: [words/0, reach/1, store/2]
 textmill.transforms.CountCooccurrences: [settings/0, store/1, mix/2, kept/3]
 textmill.transforms.CountHistories: [settings/0, store/1]

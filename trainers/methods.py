@@ -7,7 +7,7 @@ from typing import Any
 
 from ..schemas.config.settings import ModelSettings
 from ..schemas.config.tasks import TaskSettings
-from ..schemas.methods import encoders, knowledge, language, vectors
+from ..schemas.methods import adaptation, encoders, knowledge, language, vectors
 from ..schemas.plugins import code_digest, explaining_plugin_errors, is_reference
 from ..schemas.plugins.settings import load_declaration
 from .declarations import TASK, Method, resolved
@@ -52,6 +52,7 @@ METHODS: dict[str, Method] = {
     "sense-atoms": _from_lines(
         settings=vectors.SenseAtomsSettings, train=".vectors.word2vec.sense_atoms:train"
     ),
+    "adapt": _encoder(settings=adaptation.AdaptSettings, train=".encoders.adapt.method:train"),
     "bert": _encoder(settings=encoders.BertSettings, train=".encoders.bert:train"),
     "roberta": _encoder(settings=encoders.RobertaSettings, train=".encoders.bert:train"),
     "spanbert": _encoder(settings=encoders.SpanBertSettings, train=".encoders.spanbert:train"),

@@ -14,6 +14,7 @@ from ..schemas.workspace.workspace import MODEL
 from . import methods
 from .job import Job
 from .knowledge.bundling import bundle_knowledge
+from .neural.coverage import fitted_to_stream
 from .tasks.significance import SplitScores
 
 
@@ -55,7 +56,7 @@ class Trial:
 
 def _train(job: Job, effort: int, out: Path) -> Path:
     """The effort decides the share of the steps, the epochs or the seeds."""
-    settings = job.settings
+    settings = fitted_to_stream(job).settings
     duration = math.ceil(getattr(settings, settings.duration) * effort / REDUCTION)
     out.mkdir()
     shortened = settings.model_copy(update={settings.duration: duration})

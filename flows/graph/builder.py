@@ -5,22 +5,20 @@ from ...schemas.config.settings import Settings
 from ...schemas.config.tasks import RANDOM, LinkSettings
 from ...schemas.config.tokens import TaskCheckpointImport
 from ...schemas.errors import TextmillError, suggest
+from ...schemas.methods.adaptation import AdaptSettings
 from ...schemas.methods.knowledge import (
     EntityEncoderSettings,
-    EntityVectorsSettings,
     TrainedLinkerSettings,
-    TransESettings,
 )
-from ...schemas.methods.language import KglmSettings, NeuralLanguageSettings
+from ...schemas.methods.language import NeuralLanguageSettings
 from ...schemas.methods.neural import WarmStartSettings
 from ...schemas.workspace.artifacts import fingerprint
 from ...schemas.workspace.workspace import MODEL
 from ...trainers.methods import method_of
 from .fine_tunings import FineTuning, fine_tunings_of
+from .implied_inputs import with_implied_inputs
 from .nodes import BASELINE, DOCUMENTS, INIT, LABELS, RERANKER, VECTORS, Node
 from .stages import STAGES, stage_for
-
-ADDED_VECTORS = "entity-vectors"  # the model that is added where a recipe needs one and has none
 
 
 class RunGraph:
@@ -30,12 +28,12 @@ class RunGraph:
     """
 
     def __init__(self, recipe: Recipe, target: str | None):
-        self._recipe = recipe = _with_entity_vectors(recipe)
+        self._fine_tunings = fine_tunings = fine_tunings_of(recipe)  # of no implied model
+        self._recipe = recipe = with_implied_inputs(recipe)
         self._stages: dict[str, Node] = {}  # by a digest of their settings and needs
         self._models: dict[str, Node] = {}
         self._unfinished: set[str] = set()  # the models whose needs are being added
 
-        fine_tunings = fine_tunings_of(recipe)
         self._add_linking_models(fine_tunings)
         models = [self._add_model(name) for name in recipe.models]
         models += [self._add_fine_tuning(each) for each in fine_tunings]
@@ -90,16 +88,30 @@ class RunGraph:
                 needs[INIT] = self._add_model(model.init)
             else:
                 needs[INIT] = self._add_stage(INIT, name)
-        if isinstance(model, EntityEncoderSettings | NeuralLanguageSettings) and model.vectors:
+        reads_vectors = EntityEncoderSettings | NeuralLanguageSettings | AdaptSettings
+        if isinstance(model, reads_vectors) and model.vectors:
             needs[VECTORS] = self._add_model(model.vectors)
+        if isinstance(model, AdaptSettings):
+            needs |= self._add_adaptation_inputs(name, model)
         self._models[name] = Node(stage=MODEL, settings={"model": model}, needs=needs, names=[name])
         return self._models[name]
+
+    def _add_adaptation_inputs(self, name: str, model: AdaptSettings) -> dict[str, Node]:
+        """The table's names, and the examples of each task that fine-tunes the model."""
+        needs = {"entities": self._add_stage("entities", name)} if model.links else {}
+        tasks = [each for each in self._fine_tunings if each.settings.init == name]
+        for number, each in enumerate(tasks if model.task_weight else []):
+            needs[f"{LABELS}-{number + 1}"] = self._add_labels(each)
+        return needs
+
+    def _add_labels(self, fine_tuning: FineTuning) -> Node:
+        return self._add_import(LABELS, {"settings": fine_tuning.settings.labels}, fine_tuning.task)
 
     def _add_fine_tuning(self, fine_tuning: FineTuning) -> Node:
         name, task, settings = fine_tuning.name, fine_tuning.task, fine_tuning.settings
         if name in self._models:
             return self._models[name]
-        needs = {LABELS: self._add_import(LABELS, {"settings": settings.labels}, user=task)}
+        needs = {LABELS: self._add_labels(fine_tuning)}
         for stage in method_of(settings).needs:
             if stage != LABELS:
                 needs[stage] = self._add_stage(stage, task)
@@ -206,24 +218,3 @@ def in_dependency_order(nodes: list[Node]) -> list[Node]:
     for node in nodes:
         visit(node)
     return list(ordered)
-
-
-def _with_entity_vectors(recipe: Recipe) -> Recipe:
-    """Every model that reads entity vectors then names them. The default is the recipe's first."""
-    models = dict(recipe.models)
-    lacking = [
-        name
-        for name, model in models.items()
-        if isinstance(model, EntityEncoderSettings | KglmSettings) and not model.vectors
-    ]
-    if not lacking:
-        return recipe
-    vectors = [name for name, model in models.items() if isinstance(model, EntityVectorsSettings)]
-    if not vectors:
-        if ADDED_VECTORS in models:
-            raise TextmillError(f"{lacking[0]} needs entity vectors. Rename {ADDED_VECTORS}.")
-        models = {ADDED_VECTORS: TransESettings()} | models
-        vectors = [ADDED_VECTORS]
-    for name in lacking:
-        models[name] = models[name].model_copy(update={VECTORS: vectors[0]})
-    return recipe.model_copy(update={"models": models})

@@ -51,11 +51,15 @@ def _normalization(recipe: Recipe) -> Normalization:
     return Normalization(normalize=recipe.corpus.normalize)
 
 
-def _first_ancestor(recipe: Recipe, model: User) -> User:
+def _lineage(recipe: Recipe, model: User) -> list[User]:
     """Follows `init` through the recipe's own models, to one that starts from none of them."""
-    while isinstance(model, WarmStartSettings) and model.init in recipe.models:
-        model = recipe.models[str(model.init)]
-    return model
+    if isinstance(model, WarmStartSettings) and model.init in recipe.models:
+        return [model, *_lineage(recipe, recipe.models[str(model.init)])]
+    return [model]
+
+
+def _first_ancestor(recipe: Recipe, model: User) -> User:
+    return _lineage(recipe, model)[-1]
 
 
 def _cooccurrence(recipe: Recipe, model: User) -> Arguments:
@@ -97,6 +101,12 @@ def _tokenizer(recipe: Recipe, model: User) -> Arguments:
         size = SIZES[ancestor.size].vocabulary
     settings = recipe.tokenizer.model_copy(update={"size": size, "add_words": 0})
     return {"settings": settings, "text": _normalization(recipe)}
+
+
+def _added_words(recipe: Recipe, model: User) -> Arguments:
+    """A model has at least the words that the models which it starts from have added."""
+    counts = [getattr(each, "add_words", 0) for each in _lineage(recipe, model)]
+    return {"settings": Tokenizer(add_words=max(recipe.tokenizer.add_words, *counts))}
 
 
 def _shards(recipe: Recipe, model: User) -> Arguments:
@@ -178,7 +188,7 @@ _WIKI_LINKS = Stage(needs=("documents",), transform="ResolveMentions")
 _PRETRAINED_TOKENIZER = Stage(
     needs=(INIT, "chunks"),
     transform="ImportTokenizer",
-    settings=lambda recipe, _: {"settings": Tokenizer(add_words=recipe.tokenizer.add_words)},
+    settings=_added_words,
     ids=ALL_FILES,
 )
 _WORD_TOKENIZER = Stage(  # it pins no ids, since those of `words` are the ones to keep
@@ -209,15 +219,21 @@ def stage_for(name: str, recipe: Recipe, model: User) -> Stage:
             settings=lambda *_: {"settings": order},
         )
     optional = _OPTIONAL_NEEDS.get(name)
-    if model and optional and optional in method_of(model).needs:
+    if model and optional and optional in _stages_read_by(model):
         return replace(stage, needs=(*stage.needs, optional))
     return stage
+
+
+def _stages_read_by(model: ModelSettings) -> tuple[str, ...]:
+    """`adapt` reads mentions only through its shards, and so is published without a linker."""
+    needs = method_of(model).needs
+    return (*needs, "mentions") if getattr(model, "reads_mentions", False) else needs
 
 
 def _mentions_stage(recipe: Recipe) -> Stage:
     knowledge = recipe.knowledge
     users = [*recipe.models.values(), *recipe.tasks.values()]
-    is_read = any("mentions" in method_of(model).needs for model in users)
+    is_read = any("mentions" in _stages_read_by(model) for model in users)
     if not (knowledge.is_configured or is_read):
         return _WIKI_LINKS
     needs = list(STAGES["mentions"].needs)

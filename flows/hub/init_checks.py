@@ -7,6 +7,7 @@ from ...schemas.config.recipe import Recipe
 from ...schemas.config.tokens import CheckpointImport
 from ...schemas.errors import TextmillError
 from ...schemas.extras import require_extra
+from ...schemas.methods.adaptation import RATE_TIMES_WIDTH, AdaptSettings
 from ...schemas.methods.encoders import DenoisingSettings
 from ...schemas.methods.knowledge import SalientSpansSettings, TrainedLinkerSettings
 from ...schemas.methods.language import KnnLmSettings, NeuralLanguageSettings
@@ -56,6 +57,8 @@ def _forced_settings(model: NeuralSettings, config: ModelConfig) -> dict[str, ob
         settings["length"] = config.longest
     if config.attention != "full" and getattr(model, "packed", False):
         settings["packed"] = False
+    if isinstance(model, AdaptSettings) and "rate" not in model.model_fields_set:
+        settings["rate"] = float(f"{RATE_TIMES_WIDTH / config.width:.2g}")
     return settings
 
 
@@ -90,6 +93,8 @@ def _incompatibility(model: Any, config: ModelConfig) -> str | None:
         return "has no decoder, which t5 needs. Use roberta, spanbert or another encoder's method."
     if config.longest and model.length > config.longest and "length" in model.model_fields_set:
         return f"reads at most {config.longest} tokens. Lower length, which is {model.length}."
+    if config.attention != "full" and isinstance(model, AdaptSettings):
+        return f"has {config.attention} attention, which takes no mask. Use the method roberta."
     if config.attention != "full" and getattr(model, "objective", "") == "comprehensive":
         return f"has {config.attention} attention, which takes no mask. Set objective to explicit."
     return None

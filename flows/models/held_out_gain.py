@@ -45,7 +45,9 @@ class HeldOutComparison:
     def _of_encoder(self, metrics: Metrics) -> HeldOutGain:
         """The trainer has scored the same blocks before and after, so no network is run again."""
         blocks = metrics["whole_words"]["blocks"]
-        start = metrics.get("before") if self._start else None
+        # With words that it has yet to learn, the start would be easy to beat.
+        has_new_words = self._inputs.manifests["tokenizer"].counters.get("added_words")
+        start = metrics.get("before") if self._start and not has_new_words else None
         losses = PairedLosses(
             model=np.array(blocks["mlm"]),
             reference=np.array(start["blocks"]["mlm"] if start else blocks["frequency"]),

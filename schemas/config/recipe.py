@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from ..errors import TextmillError, suggest
+from ..methods.adaptation import AdaptSettings
 from ..methods.knowledge import (
     BlinkSettings,
     EntityEncoderSettings,
@@ -135,7 +136,7 @@ class Recipe(Settings):
             key = f"models.{name}.vectors"
             if isinstance(model, EntityEncoderSettings | KglmSettings):
                 self._require_model(key, model.vectors, EntityVectorsSettings, "entity vectors")
-            elif isinstance(model, NeuralLanguageSettings):
+            elif isinstance(model, NeuralLanguageSettings | AdaptSettings):
                 self._require_model(key, model.vectors, VectorSettings, "word vectors")
         return self
 

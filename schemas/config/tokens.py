@@ -108,6 +108,13 @@ class Masks(SpanLengths):
         description="The number of training examples to write, which is the steps times the batch "
         "size.",
     )
+    epochs: float | None = Field(
+        default=None,
+        gt=0,
+        exclude_if=lambda epochs: epochs is None,
+        description="The number of passes over the text after which the stream ends, if that comes "
+        "before `rows`.",
+    )
     seed: int = Field(
         default=0,
         ge=0,

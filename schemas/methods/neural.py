@@ -191,6 +191,11 @@ class NeuralSettings(WarmStartSettings):
         """Returns the defaults of a new network. `fields` are the keys that the recipe sets."""
         return SIZES[size].defaults
 
+    @classmethod
+    def warm_start_defaults(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Returns the defaults of a network with an `init`."""
+        return WARM_START_DEFAULTS
+
     def continued(self, refresh: Refresh) -> Self:
         steps = refresh.steps or min(self.steps, REFRESH_STEPS)
         update = {
@@ -218,7 +223,8 @@ class NeuralSettings(WarmStartSettings):
         size = str(fields.get("size", "tiny")).lower()
         if size not in SIZES:
             return validate(fields)
-        defaults = WARM_START_DEFAULTS if fields.get("init") else cls.defaults_of(size, fields)
+        is_warm = fields.get("init")
+        defaults = cls.warm_start_defaults(fields) if is_warm else cls.defaults_of(size, fields)
         settings = validate(defaults | fields)
         if settings.budget == 0:
             raise ValueError("budget must be above 0. To train nothing, set steps to 0 instead.")

@@ -7,7 +7,7 @@ from pydantic import Field, SerializeAsAny
 
 from ..errors import suggest
 from ..plugins.settings import or_plugin
-from . import encoders, knowledge, language, vectors
+from . import adaptation, encoders, knowledge, language, vectors
 
 Model = Annotated[
     vectors.SkipGramSettings
@@ -21,6 +21,7 @@ Model = Annotated[
     | vectors.HellingerSettings
     | vectors.SenseClustersSettings
     | vectors.SenseAtomsSettings
+    | adaptation.AdaptSettings
     | encoders.BertSettings
     | encoders.RobertaSettings
     | encoders.SpanBertSettings

@@ -262,8 +262,9 @@ def test_every_other_method_goes_on_with_new_text_and_new_entities(tmp_path):
         "transe": {"method": "transe", "dim": 8},
         "wikipedia2vec": {"method": "wikipedia2vec", "dim": 8},
     }
-    for name in (name for name in METHODS if name not in (*WORD_METHODS, *models)):
+    for name in (name for name in METHODS if name not in (*WORD_METHODS, *models, "adapt")):
         models[name] = {"method": name} | ({} if name in ("ngram", "knn-lm") else NEURAL)
+    models["adapt"] = {"method": "adapt", "init": "roberta", **NEURAL}
     recipe = firm_recipe(tmp_path, **models) | {"tracking": []}
     recipe["knowledge"]["rerank"] = "blink"
     build(recipe)

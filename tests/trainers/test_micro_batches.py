@@ -28,6 +28,7 @@ MODELS = {
     "knowbert": BRIEF,
     "wklm": BRIEF,
     "roberta": BRIEF,
+    "adapt": BRIEF | {"init": "roberta"},
     "ernie-gram": BRIEF,
     "t5": BRIEF,
     "gpt": BRIEF | {"sampling": "linear", "sampling_half": 1, "sequence_unlikelihood": 1},

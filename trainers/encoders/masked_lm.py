@@ -148,10 +148,14 @@ class MaskedLM(Objective):
         at_cls = np.arange(len(labels)), np.zeros_like(labels)
         x = self.encoder.place(self.encoder.look_up(layout.ids), layout)
         states = States(self.encoder, x, layout, at_masks, at_cls, *places, around=around)
-        losses = {"mlm": vocabulary_loss(self.logits(states.at(*at_masks)), targets.token)}
+        losses = {"mlm": self.token_loss(states.at(*at_masks), targets.token)}
         if self.next:
             losses["nsp"] = summed_loss(self.next(states.at(*at_cls)), labels)
         return losses, states
+
+    def token_loss(self, states: Tensor, answers: np.ndarray) -> Tensor:
+        """The summed masked-LM loss, from the states at the masked tokens."""
+        return vocabulary_loss(self.logits(states), answers)
 
     def read(self, layout: Layout, wanted: np.ndarray | None = None) -> Tensor:
         """The last hidden states, as [row, slot, width].

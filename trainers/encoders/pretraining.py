@@ -12,6 +12,7 @@ from ...schemas.storage.paths import writable_folder
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..hub.load_init import starting_checkpoint
 from ..job import Job
+from ..neural.batches import BatchSource
 from ..neural.coverage import note_coverage
 from ..neural.devices import memory_advice, seed_torch
 from ..neural.loop import fit
@@ -26,6 +27,8 @@ def pretrain(
     make_objective: Callable[[ModelConfig, TextTokenizer], Objective],
     add_files: Callable[[Objective, Path], None] | None = None,
     notes: Sequence[str] = (),
+    *,
+    mix: Callable[[BatchSource], BatchSource] | None = None,
 ) -> None:
     """Trains an objective on masked text, and writes the model's folder.
 
@@ -43,6 +46,8 @@ def pretrain(
         add_files: Writes any files of the method's own into the model. It is called on rank 0
             with the trained objective and the folder, after the usual files are there.
         notes: Remarks for the user, which are stored in the model's metrics.
+        mix: Is given the training examples, and returns those to train on in their place. A row
+            must depend only on its index, so that workers and resumed runs agree.
 
     Raises:
         TextmillError: The loss diverged, memory ran out, or the checkpoint does not fit.
@@ -73,7 +78,7 @@ def pretrain(
                 metrics["before"] = scores_before
         training = open_examples(job, "train", special)
         validation = open_examples(job, "validation", special)
-        trained, history = fit(job, build, training, validation)
+        trained, history = fit(job, build, mix(training) if mix else training, validation)
         metrics |= held_out_scores(job, trained, special)
 
     if job.process_group.is_rank_zero:

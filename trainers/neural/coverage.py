@@ -1,10 +1,25 @@
-"""How much of the training text a network has read."""
+"""How much of the training text a network reads."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
+from ...schemas.config.settings import ModelSettings
 from ...schemas.methods.neural import NeuralSettings
 from ...transforms.text.tokenizers.shards import token_frequencies
 from ..job import Job
+
+Settings = TypeVar("Settings", bound=ModelSettings)
+
+
+def fitted_to_stream(job: Job[Settings]) -> Job[Settings]:
+    """Where a network's `epochs` end its stream of masks early, its steps end there too."""
+    settings = job.settings
+    if not (isinstance(settings, NeuralSettings) and getattr(settings, "epochs", None)):
+        return job
+    rows = job.inputs["masks"].counters.get("rows", 0)
+    batch = min(settings.batch, rows) or settings.batch
+    update = {"batch": batch, "steps": min(settings.steps, rows // batch)}
+    return replace(job, settings=settings.model_copy(update=update))
 
 
 def note_coverage(job: Job[NeuralSettings], metrics: dict[str, Any]) -> None:

@@ -4,6 +4,7 @@ A row follows from the seed, the shards and its own index. So every worker and e
 sees the same example at the same place, and a longer stream begins with the shorter one.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -84,7 +85,7 @@ class MaskSpans(StageTransform):
         if self.settings.hide == "ngrams" and not lexicons:
             raise TextmillError("To mask n-grams, give MaskSpans (shards, tokenizer, lexicon).")
         # The steps are not told the number of rows, so a longer stream reuses the earlier blocks.
-        settings = self.settings.model_copy(update={"rows": 0})
+        settings = self.settings.model_copy(update={"rows": 0, "epochs": None})
         rules = {stream: _passage_rule(stream, settings) for stream in STREAMS}
         passages = shards | "Cut passages" >> self.each(cut_shard, rules) | "Gather" >> Gather()
         if self.replay:
@@ -198,11 +199,15 @@ def plan_blocks(
             "The training text mentions no entity, so this method has nothing to learn from. See "
             "`textmill show WORKSPACE mentions`, and check the aliases and knowledge.case."
         )
+    rows = settings.rows
+    if settings.epochs:
+        passages = sum(shard.counters["train"] for shard in shards)
+        rows = min(rows, math.ceil(settings.epochs * passages))
     if replay:
-        replay = with_replay_share(replay, shards, "train", settings.rows)
+        replay = with_replay_share(replay, shards, "train", rows)
     block_rows = BLOCK_TOKENS // settings.length
-    for start in range(0, settings.rows, block_rows):
-        yield StreamBlock("train", start, min(start + block_rows, settings.rows), replay)
+    for start in range(0, rows, block_rows):
+        yield StreamBlock("train", start, min(start + block_rows, rows), replay)
     for stream in ("validation", "probe"):
         available = sum(shard.counters[stream] for shard in shards)
         yield StreamBlock(stream, 0, min(available, _held_out_rows(settings)))

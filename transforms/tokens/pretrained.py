@@ -80,8 +80,8 @@ def add_words(
     part = Part().with_files(files, vocabulary=len(extended), added_words=len(pieces))
     if len(pieces) < max_words:
         note = (
-            f"Only {len(pieces):,} words that the tokenizer splits occur {MIN_COUNT} times or more "
-            "(tokenizer.add_words)."
+            f"It has added all the words that the tokenizer splits, and that occur {MIN_COUNT} "
+            "times or more."
         )
         part = replace(part, notes=[note])
     yield part

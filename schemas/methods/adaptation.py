@@ -1,0 +1,79 @@
+"""The settings of `adapt`, the method for those who simply want a better encoder."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ..config.settings import method_field, with_default
+from .encoders import DenoisingSettings, EncoderSettings
+from .neural import WARM_START_DEFAULTS
+
+EPOCHS = 3
+MAX_STEPS = 100_000  # that the epochs may come to
+RATE_TIMES_WIDTH = 0.128  # A network as wide as BERT-base gets 0.00017.
+
+
+class AdaptSettings(EncoderSettings):
+    """A checkpoint that is adapted to your text, your entities and your tasks' text."""
+
+    adam = (0.9, 0.98, 1e-6)
+
+    method: Literal["adapt"] = method_field("adapt")
+    mask_rate: float = with_default(DenoisingSettings, "mask_rate", 0.2)
+    epochs: float | None = Field(
+        default=None,
+        gt=0,
+        description="The number of passes over the training text, after which training ends even "
+        f"if steps are left. Unless `steps` or `budget` is set, it is {EPOCHS}.",
+    )
+    add_words: int = Field(
+        default=30_000,
+        ge=0,
+        le=1_000_000,
+        description="The most words to add to the checkpoint's vocabulary. They are the corpus's "
+        "most frequent words among those that its tokenizer splits.",
+    )
+    vectors: str | None = Field(
+        default=None,
+        description="The name of the word vectors that the added words start from. If unset, it is "
+        "the recipe's first `skipgram` model, or else one that is added as `word-vectors`.",
+    )
+    links: bool | None = Field(
+        default=None,
+        description="Also learn to tag the mentions that the linker finds. If unset, it does so if "
+        "the recipe has `knowledge`.",
+    )
+    name_share: float = Field(
+        default=0.5,
+        ge=0,
+        le=1,
+        description="The share of the passages with links that are replaced by the surroundings of "
+        "their mentions, with other names from the table in them.",
+    )
+    task_weight: float = Field(
+        default=20,
+        ge=0,
+        description="How many times as often as the corpus's text the training text of its tasks "
+        "is read, without the labels. That text gets at most a quarter of the examples.",
+    )
+
+    @property
+    def reads_mentions(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return bool(self.links)
+
+    @classmethod
+    def warm_start_defaults(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        defaults = WARM_START_DEFAULTS | {"dropout": 0.0, "decay": 0.5}
+        if fields.get("budget") or "steps" in fields:
+            return defaults
+        return defaults | {"steps": MAX_STEPS, "epochs": EPOCHS}
+
+    @model_validator(mode="after")
+    def _check_init(self) -> Self:
+        if not self.init:
+            raise ValueError("adapt needs a checkpoint, as in `init: google-bert/bert-base-cased`.")
+        return self
+
+    def masks(self) -> dict[str, Any]:
+        hide = "units" if self.links else "words"
+        return super().masks() | dict(hide=hide, merge=False, epochs=self.epochs)

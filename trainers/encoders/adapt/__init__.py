@@ -1,0 +1,1 @@
+"""The method `adapt`: a grown vocabulary, masked words, and the linker's mentions as tags."""

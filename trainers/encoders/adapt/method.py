@@ -1,0 +1,78 @@
+"""Puts `adapt` together from what the recipe has: word vectors, a knowledge base and tasks."""
+
+import numpy as np
+from torch import Tensor
+
+from ....schemas.methods.adaptation import AdaptSettings
+from ....schemas.storage.atomic import read_json
+from ....transforms.text.knowledge.base import KnowledgeBase
+from ....transforms.text.masking.passages import FRAME_TOKENS
+from ....transforms.text.tokenizers.shards import token_frequencies
+from ....transforms.text.tokenizers.tokenizer import TextTokenizer
+from ...job import Job
+from ...neural.batches import BatchSource
+from ...neural.coverage import fitted_to_stream
+from ...neural.transformer.model_config import ModelConfig
+from ...vectors.model import WordVectors
+from ..pretraining import pretrain
+from .added_words import mapped_embeddings
+from .mixing import MixedExamples
+from .objective import Adaptation
+from .table_names import TableNames
+from .task_text import task_texts
+
+MAX_TASK_SHARE = 0.25
+
+
+def train(job: Job[AdaptSettings]) -> None:
+    job = fitted_to_stream(job)
+    settings = job.settings
+    tokenizer = TextTokenizer.of(job.inputs["tokenizer"].parts[0], decodes=False)
+    counts = token_frequencies(job.inputs["shards"].parts)
+
+    labels = [manifest for manifest in job.inputs.values() if manifest.stage == "labels"]
+    texts = task_texts(labels, tokenizer, settings.length - FRAME_TOKENS)
+    weighted_tokens = settings.task_weight * sum(map(len, texts))
+    task_share = min(MAX_TASK_SHARE, weighted_tokens / (weighted_tokens + counts.sum()))
+
+    names = None
+    if job.inputs["shards"].counters.get("mentions"):
+        names = TableNames(KnowledgeBase(job.inputs["entities"].parts[0]), tokenizer)
+
+    def make_objective(config: ModelConfig, _: TextTokenizer) -> Adaptation:
+        return Adaptation(
+            config,
+            counts,
+            job.seed,
+            start_embeddings=lambda embeddings: _start_embeddings(job, embeddings, tokenizer),
+            entity_types=names.types if names else None,
+        )
+
+    def mix(passages: BatchSource) -> BatchSource:
+        return MixedExamples(passages, settings, tokenizer, job.seed, texts, task_share, names)
+
+    pretrain(job, make_objective, notes=_notes(job, texts, task_share), mix=mix)
+
+
+def _start_embeddings(
+    job: Job[AdaptSettings], embeddings: Tensor, tokenizer: TextTokenizer
+) -> Tensor:
+    """A refresh adds no words."""
+    if job.last or "vectors" not in job.inputs:
+        return embeddings
+    files = job.inputs["vectors"].local_files()
+    vectors = WordVectors.from_files(files, read_json(files["model.json"]))
+    first_new_id = len(TextTokenizer.open(job.inputs["init"].local_files()))
+    return mapped_embeddings(embeddings, first_new_id, tokenizer, vectors)
+
+
+def _notes(job: Job[AdaptSettings], texts: list[np.ndarray], task_share: float) -> list[str]:
+    notes = []
+    if task_share:
+        notes.append(
+            f"{task_share:.1%} of the examples came from {len(texts):,} training texts of its "
+            "tasks, in place of the corpus's passages."
+        )
+    if job.settings.links and not job.inputs["shards"].counters.get("mentions"):
+        notes.append("The text mentions no entity, so nothing was learned from the table.")
+    return notes

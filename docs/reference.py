@@ -78,6 +78,8 @@ def sizes_section() -> list[str]:
         "A transformer's `size` sets these dimensions and defaults:",
         *table(["size", *dimensions, *SIZES["tiny"].defaults], [*transformers, warm_start]),
         "",
+        "`adapt` has [defaults of its own](../how-to/adapting.md#how-long-it-trains).",
+        "",
         "The language models that are not transformers have these:",
         *table(["size", *RECURRENT_SIZES["tiny"]], recurrent),
         "",
@@ -95,7 +97,8 @@ def recipe_tables() -> list[str]:
 
 
 def method_row(name: str, method: Method) -> str:
-    page = str(method.train).split(".")[1]  # each folder of trainers has a page of its name
+    # Each folder of trainers has a page of its name.
+    page = "adapting" if name == "adapt" else str(method.train).split(".")[1]
     cells = [
         f"`{name}`",
         (method.settings.__doc__ or "").removesuffix("."),

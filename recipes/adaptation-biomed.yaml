@@ -1,4 +1,4 @@
-# `adapt` beside its untouched checkpoint and the papers' methods, on medical abstracts.
+# `adapt` beside its untouched checkpoint, on medical abstracts.
 # `python -m benchmarks.adaptation` first writes the samples of 300 sentences. `--stage TASK` runs
 # one task, and `textmill compare runs/adaptation-biomed` prints the tables.
 workspace: ../runs/adaptation-biomed

@@ -88,7 +88,7 @@ class RunGraph:
                 needs[INIT] = self._add_model(model.init)
             else:
                 needs[INIT] = self._add_stage(INIT, name)
-        reads_vectors = EntityEncoderSettings | NeuralLanguageSettings | AdaptSettings
+        reads_vectors = (EntityEncoderSettings, NeuralLanguageSettings, AdaptSettings)
         if isinstance(model, reads_vectors) and model.vectors:
             needs[VECTORS] = self._add_model(model.vectors)
         if isinstance(model, AdaptSettings):

@@ -61,7 +61,7 @@ class MixedExamples:
     def _masked_task_texts(self, rng: np.random.Generator) -> Iterator[Snippet]:
         """Their tags are unknown, which a mention with no entity says of all its tokens."""
         while True:
-            ids = self.task_texts[rng.integers(len(self.task_texts))]
+            ids = self.task_texts[int(rng.integers(len(self.task_texts)))]
             draws = rng.random(len(ids)) / self.settings.mask_rate
             yield Snippet(
                 ids=np.where(draws < MASK_TOKEN_SHARE, self.tokenizer.id("mask"), ids),

@@ -4,6 +4,7 @@ The end is not known in advance, so the learning rate cannot decay towards it. A
 recent weights takes the place of that decay (Shamir and Zhang 2013), and is what is scored.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ AVERAGE_POWER = 8  # the weights of step s count in proportion to about s to thi
 class StoppingRule(NamedTuple):
     score: Callable[[Any], float]  # of the objective. Higher is better, and 1 is the best
     min_steps: int
+    patient_steps: int = 0  # up to which a score that stands still ends nothing
 
     @property
     def checks(self) -> list[int]:
@@ -39,7 +41,8 @@ class StoppingRule(NamedTuple):
             if score >= scores[last_gain] + MIN_GAIN:
                 last_gain = index
         checks = self.checks
-        return max(self.min_steps, checks[min(last_gain + PATIENCE, len(checks) - 1)])
+        least = bisect_left(checks, max(self.min_steps, self.patient_steps))
+        return checks[min(max(least, last_gain + PATIENCE), len(checks) - 1)]
 
 
 class EarlyStopping:

@@ -40,6 +40,8 @@ from .word_backbone import common_words
 # A small training set gets more than a head's own epochs, to reach MIN_STEPS, but not MAX_EPOCHS.
 MIN_STEPS = 200
 MAX_EPOCHS = 50
+# A network first learns the commonest labels, and its score may then stand still for a while.
+PATIENT_STEPS = 500
 WARMUP_FRACTION = 0.1
 BATCHES_SORTED_TOGETHER = 50
 ATTENTION_MAP_CANDIDATES = 200  # the dev examples among which one is chosen for the report
@@ -274,7 +276,8 @@ def fit_head(
     loop_settings = _loop_settings(job.settings, total_steps, batch_size, planner.learning_rate)
     rule = None
     if dev and job.settings.epochs is None and not planner.plans_its_steps:
-        rule = StoppingRule(dev_score, min_steps=total_steps)
+        patient_steps = min(PATIENT_STEPS, MAX_EPOCHS * steps_per_epoch)
+        rule = StoppingRule(dev_score, total_steps, patient_steps)
         loop_settings = loop_settings.model_copy(update={"steps": rule.checks[-1], "decay": 0})
     del planner
 

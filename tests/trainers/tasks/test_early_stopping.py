@@ -46,6 +46,10 @@ def test_where_training_ends(scores, last_step):
     assert RULE.last_step(scores) == last_step
 
 
+def test_an_early_plateau_ends_nothing():
+    assert RULE._replace(patient_steps=200).last_step([0.5] * 8) == 244
+
+
 @given(st.integers(1, 10_000), st.lists(st.floats(0, 1), min_size=16, max_size=16))
 def test_training_ends_at_a_check_and_its_end_never_comes_nearer(min_steps, scores):
     rule = StoppingRule(float, min_steps)

@@ -61,6 +61,10 @@ class AdaptSettings(EncoderSettings):
     def reads_mentions(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
         return bool(self.links)
 
+    @property
+    def keys_settled_later(self) -> set[str]:
+        return super().keys_settled_later | {"rate"}
+
     @classmethod
     def warm_start_defaults(cls, fields: dict[str, Any]) -> dict[str, Any]:
         defaults = WARM_START_DEFAULTS | {"dropout": 0.0, "decay": 0.5}

@@ -206,13 +206,17 @@ class NeuralSettings(WarmStartSettings):
         }
         return self.model_copy(update=update)
 
+    @property
+    def keys_settled_later(self) -> set[str]:
+        """Those whose defaults only a run can work out."""
+        return {"steps", "warmup"} if self.budget else set()
+
     @model_serializer(mode="wrap")
-    def _without_unknown_steps(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Leaves out the defaults that a budget replaces, so that a saved recipe loads again."""
+    def _without_unknown_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leaves out the defaults that a run replaces, so that a saved recipe means the same."""
         fields = serialize(self)
-        if self.budget:
-            for key in {"steps", "warmup"} - self.model_fields_set:
-                fields.pop(key, None)
+        for key in self.keys_settled_later - self.model_fields_set:
+            fields.pop(key, None)
         return fields
 
     @model_validator(mode="wrap")

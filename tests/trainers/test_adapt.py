@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+import yaml
 from firms import CITIES, FIRMS, firm_recipe, reports
 from labelled import task_of
 
@@ -15,8 +16,9 @@ from checkpoints import open_theirs, save_checkpoint
 from helpers import build, manifest, write_jsonl
 from networks import config_of
 from textmill.flows import refresh
+from textmill.flows.engine.runner import Run
 from textmill.flows.graph.builder import RunGraph
-from textmill.schemas.config.loading import load_recipe
+from textmill.schemas.config.loading import dump_recipe, load_recipe
 from textmill.schemas.errors import TextmillError
 from textmill.schemas.methods.adaptation import AdaptSettings
 from textmill.schemas.workspace.artifacts import Part
@@ -98,6 +100,14 @@ def test_steps_or_a_budget_replace_the_default_epochs():
     assert AdaptSettings(init="start").epochs == 3
     assert AdaptSettings(init="start", steps=5).epochs is None
     assert AdaptSettings(init="start", budget="5m").epochs is None
+
+
+def test_the_rate_follows_the_checkpoints_width_also_in_a_saved_recipe(tmp_path):
+    recipe = load_recipe(adapt_recipe(tmp_path))
+
+    saved = load_recipe(yaml.safe_load(dump_recipe(recipe)))
+
+    assert [Run(each).recipe.models["adapted"].rate for each in (recipe, saved)] == [0.128 / 32] * 2
 
 
 def test_it_needs_only_what_the_recipe_has(tmp_path):

@@ -26,6 +26,10 @@ class _Progress(tune.Callback):
         self._report = report
         self._done = 0
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Tune pickles its settings for a later restore, and an observer cannot be pickled."""
+        return tune.Callback, ()
+
     def on_trial_complete(self, *_: Any, **__: Any) -> None:  # pyright: ignore
         self._done += 1
         self._report(self._done)

@@ -47,13 +47,14 @@ def test_a_released_workspace_opens_answers_resumes_and_refreshes(stored, tmp_pa
 
     train_step = loop.train_step
     monkeypatch.setattr(loop, "train_step", counted_step)
+    recipe["knowledge"]["matching"] = []  # the released linker's rules
     resumed = build(recipe)
 
     remaining = range(STOPPED_AT + 1, UNFINISHED["steps"] + 1)
-    assert steps == [("unfinished", step) for step in remaining]
-    assert {name: published(recipe, name) for name in resumed.models} == dict.fromkeys(
-        [*stored["answers"], "unfinished"], 1
-    )
+    assert [each for each in steps if each[0] != "topics"] == [("unfinished", n) for n in remaining]
+    versions = {name: published(recipe, name) for name in resumed.models}
+    assert versions.pop("topics") == 2  # All tasks are fine-tuned anew, so that they compare.
+    assert versions == dict.fromkeys(stored["answers"].keys() - {"topics"} | {"unfinished"}, 1)
 
     recipe["corpus"]["sources"] += [str(write_jsonl(tmp_path / "more.jsonl", reports(100, seed=1)))]
     refreshed = take_in(recipe, "refresh.tolerance=1")

@@ -15,6 +15,7 @@ from textmill.schemas.config.loading import load_recipe
 from textmill.schemas.config.search import Search
 from textmill.schemas.errors import TextmillError
 from textmill.schemas.workspace.workspace import Workspace
+from textmill.trainers.neural import loop
 
 
 def recipe_with(folder, **search):
@@ -71,18 +72,26 @@ def test_a_model_needs_exactly_one_judge(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_winner_is_published_and_kept(tmp_path, shared_ray, capsys):
+def test_the_winner_is_published_and_kept(tmp_path, shared_ray, capsys, monkeypatch):
     values = {"rate": ["1e30", 0.001], "mask_rate": [0.15, 0.3]}
     recipe = recipe_with(tmp_path / "searched", encoder={"values": values})
     build(recipe, stage="masks")
     assert "search of 4 trials" in dict(Run(load_recipe(recipe)).explain())["encoder"]
 
+    trained_here = set()  # Trials train in Ray's workers.
+
+    def noted_step(job, *others, take_step=loop.train_step):
+        trained_here.add(job.name)
+        return take_step(job, *others)
+
+    monkeypatch.setattr(loop, "train_step", noted_step)
     result = build(recipe)
 
     record = searches_of(recipe)["encoder"]
     assert [trial.has_diverged for trial in record.trials] == [True, True, False, False]
     assert record.winner.final_score == result.metrics["topic-encoder"]["dev"]["accuracy"]
-    assert "Resumed from its checkpoint at 10 of 10" in capsys.readouterr().out
+    assert trained_here == {"topic-encoder"}
+    assert "is best on the dev examples of topic" in capsys.readouterr().out
     assert (
         "<h3>Search</h3>" in result.report.read_text() and "diverged" in result.report.read_text()
     )

@@ -154,10 +154,15 @@ def assemble_linker(
         for triples in KnowledgeBase(base).triple_blocks()
     )
     related_pairs = np.unique(np.concatenate([np.zeros(0, int), *head_tail_keys]))
-    files = index.only(ALIASES, "sieve", "modifiers").files | out.text(SETTINGS, settings.dump())
+    # A linker with none of the matching rules has only the files that 0.1.0 stored, so that the
+    # models and checkpoints which rest on one are kept.
+    modifiers = ["modifiers"] if settings.uses("longer-names") else []
+    files = index.only(ALIASES, "sieve", *modifiers).files | out.text(SETTINGS, settings.dump())
     files |= out.table("barred", tables.RARELY_LINKED, barred)
     files |= out.whole("profiles", pa.concat_tables(part.table("profiles") for part in profiled))
-    files |= out.table("parents", tables.PARENTS, *KnowledgeBase(base).parent_pairs().T)
+    parents = KnowledgeBase(base).parent_pairs()
+    if len(parents) or settings.linking.matching:
+        files |= out.table("parents", tables.PARENTS, *parents.T)
     files |= out.table("pairs", tables.PAIRS, related_pairs)
     yield Part(
         files=files | base.only("index", "alternative_ids", *blocks_of(base, "entities")).files

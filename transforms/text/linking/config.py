@@ -87,6 +87,8 @@ class LinkerConfig:
 
     def dump(self) -> str:
         linking = self.linking.model_dump() | {"matching": sorted(set(self.linking.matching))}
+        if not linking["matching"]:
+            del linking["matching"]
         fields = asdict(self) | {"linking": linking}
         if self.words.orthography is Orthography.UNICODE:
             del fields["words"]["orthography"]

@@ -32,11 +32,14 @@ class SampledSoftmax:
         device = states.device
         ids = to_device(np.concatenate([answers, sample]), device)
         sizes = [len(answers), len(sample)]
-        own_rows, sampled_rows = embeddings.index_select(0, ids).split(sizes)
-        own_bias, sampled_bias = bias.index_select(0, ids).split(sizes)
+        answer_rows, sampled_rows = embeddings.index_select(0, ids).split(sizes)
+        answer_bias, sampled_bias = bias.index_select(0, ids).split(sizes)
 
-        own = (states * own_rows).sum(dim=1) + own_bias
+        answer_logits = (states * answer_rows).sum(dim=1) + answer_bias
         correction = to_device(np.log(self._chances[sample]), device)
-        others = linear(states, sampled_rows, sampled_bias - correction)
-        others = others.masked_fill(to_device(answers[:, None] == sample, device), MASKED_LOGIT)
-        return summed_loss(torch.cat([own[:, None], others], dim=1), np.zeros_like(answers))
+        sampled_logits = linear(states, sampled_rows, sampled_bias - correction)
+        sampled_logits = sampled_logits.masked_fill(
+            to_device(answers[:, None] == sample, device), MASKED_LOGIT
+        )
+        logits = torch.cat([answer_logits[:, None], sampled_logits], dim=1)
+        return summed_loss(logits, np.zeros_like(answers))

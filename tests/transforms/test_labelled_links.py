@@ -67,7 +67,7 @@ def test_pubtator_gives_whole_documents_with_sorted_links(tmp_path):
     [
         PUBTATOR.replace("\n", "\r\n").encode("utf-8-sig"),
         PUBTATOR.encode("utf-16"),
-        gzip.compress(PUBTATOR.encode()),
+        gzip.compress(PUBTATOR.encode(), mtime=0),
         PUBTATOR.replace("\n", "\t\t\n"),
     ],
 )
@@ -104,7 +104,12 @@ def test_bad_pubtator_is_refused(tmp_path, content, message):
 
 @pytest.mark.parametrize("paths", [["."], ["*.ann"], ["*"], ["a.ann", "a.txt", "İ.ann"]])
 def test_brat_reads_each_annotation_file_with_its_text(tmp_path, paths):
-    files = {"a.txt": TEXT, "a.ann": ANN, "İ.txt.gz": gzip.compress(b"Nobody.\n"), "İ.ann": ""}
+    files = {
+        "a.txt": TEXT,
+        "a.ann": ANN,
+        "İ.txt.gz": gzip.compress(b"Nobody.\n", mtime=0),
+        "İ.ann": "",
+    }
     write_files(tmp_path, files | {"annotation.conf": "[entities]\nPlace\n"})
 
     examples, remarks = read(*(tmp_path / path for path in paths), relabel={"WD:Q585": "Q585"})

@@ -66,7 +66,8 @@ def _search_of(node: Node, recipe: Recipe, graph: RunGraph) -> PendingSearch | N
     ]
     if node.is_task:
         return PendingSearch(node, node, _key(recipe, search, node.model), trials)
-    judge = next(other for other in graph.nodes if other.name == _judge_of(recipe, name).name)
+    judge_name = _judge_of(recipe, name).name
+    judge = next(other for other in graph.nodes if other.name == judge_name)
     return PendingSearch(node, judge, _model_search_key(recipe, name), trials)
 
 

@@ -1,5 +1,7 @@
 """Puts `adapt` together from what the recipe has: word vectors, a knowledge base and tasks."""
 
+from functools import cache, partial
+
 import numpy as np
 from torch import Tensor
 
@@ -39,12 +41,15 @@ def train(job: Job[AdaptSettings]) -> None:
     if job.inputs["shards"].counters.get("mentions"):
         names = TableNames(KnowledgeBase(job.inputs["entities"].parts[0]), tokenizer)
 
+    # The objective is built several times, from the same checkpoint.
+    start_embeddings = cache(partial(_start_embeddings, job, tokenizer=tokenizer))
+
     def make_objective(config: ModelConfig, _: TextTokenizer) -> Adaptation:
         return Adaptation(
             config,
             counts,
             job.seed,
-            start_embeddings=lambda embeddings: _start_embeddings(job, embeddings, tokenizer),
+            start_embeddings,
             entity_types=names.types if names else None,
         )
 

@@ -81,6 +81,8 @@ class Checkpoints:
             for file in self._files():
                 if file.step < step and file.total == total:
                     file.location.unlink(missing_ok=True)
+        # A worker that looked for it sooner would resume from another step than the others.
+        self.job.process_group.barrier()
         self._last_save_time = time.monotonic()
 
     def _is_due(self, step: int) -> bool:

@@ -39,6 +39,10 @@ class ProcessGroup:
     def any(self, flag: bool) -> bool:
         return bool(self.sum([flag])[0])
 
+    def barrier(self) -> None:
+        """Returns when every worker has called it."""
+        self.sum([0])
+
     def broadcast(self, array: np.ndarray, source: int) -> None:
         """Replaces every worker's array with that of rank `source`. It need not be contiguous."""
         if self.size > 1 and array.size:

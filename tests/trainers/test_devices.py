@@ -1,7 +1,9 @@
 """Needs no workspace, and so neither Beam, Prefect nor Ray. `pytest -m gpu` runs the CUDA cases."""
 
 import socket
+import time
 from dataclasses import replace
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ from networks import OBJECTIVES, Counting
 from textmill.schemas import TextmillError
 from textmill.schemas.config.compute import TrainCompute
 from textmill.schemas.methods.encoders import SpanBertSettings
+from textmill.trainers import checkpoints
 from textmill.trainers.distributed import ProcessGroup
 from textmill.trainers.job import Job
 from textmill.trainers.neural import loop
@@ -103,7 +106,16 @@ def one_of_two(rank, folder, device, strategy, expected):
     if device == "cuda":
         torch.cuda.set_device(rank)
     backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
-    dist.init_process_group(backend, (folder / "meeting").as_uri(), rank=rank, world_size=2)
+    meeting = (folder / "meeting").as_uri()
+    dist.init_process_group(backend, meeting, timedelta(minutes=5), world_size=2, rank=rank)
+    write = checkpoints._write
+
+    def write_to_slow_disk(location, *contents):
+        """The other rank must not look for the checkpoint before it is there."""
+        time.sleep(2 if location.parent.name == "muon" else 0)
+        write(location, *contents)
+
+    checkpoints._write = write_to_slow_disk
     compute = {"device": device, "strategy": strategy, "precision": "fp32"}
     for case, losses in losses_by_case(folder, group=ProcessGroup(rank, 2), **compute).items():
         assert losses == pytest.approx(expected[case], rel=1e-3), case

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from ..schemas.storage.atomic import write_json
-from ..schemas.workspace.artifacts import File, Manifest, Part
+from ..schemas.workspace.artifacts import Manifest, Part
 from ..schemas.workspace.searches import REDUCTION
 from ..schemas.workspace.workspace import MODEL
 from . import methods
@@ -50,8 +50,7 @@ class Trial:
         write_json(folder / "model.json", self.description)
         if "mentions" in self.job.inputs:
             bundle_knowledge(self.job.inputs, folder)
-        files = {path.name: File.at(path) for path in folder.iterdir()}
-        return Manifest(MODEL, "", {}, {}, [Part(files=files)])
+        return Manifest(MODEL, "", {}, {}, [Part.of_folder(folder)])
 
 
 def _train(job: Job, effort: int, out: Path) -> Path:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...schemas.workspace.artifacts import File, Manifest, Part, fingerprint
+from ...schemas.workspace.artifacts import Manifest, Part, fingerprint
 from ...trainers.tasks.significance import SplitScores
 from ..engine.backend import Backend
 from ..engine.context import RunContext
@@ -20,8 +20,7 @@ def compare_on_task(
     run: RunContext, task: Node, labels: Manifest, last: Manifest, folder: Path, backend: Backend
 ) -> dict[str, Any]:
     """Fine-tunes the published version and the one in `folder`, and reads their scores on dev."""
-    files = {path.name: File.at(path) for path in folder.iterdir()}
-    new = replace(last, parts=[Part(files=files)])
+    new = replace(last, parts=[Part.of_folder(folder)])
     untracked = TrackingSession(
         [], TrackedTraining("", task.name, "", {}), run.workspace.logs, backend.observer
     )

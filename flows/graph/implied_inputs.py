@@ -1,5 +1,8 @@
 """Names the inputs that a recipe leaves open, and adds the models that it lacks for them."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 from ...schemas.config.recipe import Recipe
 from ...schemas.config.settings import ModelSettings
 from ...schemas.errors import TextmillError
@@ -15,22 +18,37 @@ from ...schemas.methods.vectors import SkipGramSettings
 Models = dict[str, ModelSettings]
 
 
+class _Vectors(NamedTuple):
+    accepts: Callable[[ModelSettings], bool]  # which of the recipe's models may serve
+    name: str  # of the model that is added if none does
+    default: ModelSettings
+
+
 def with_implied_inputs(recipe: Recipe) -> Recipe:
     models: Models = dict(recipe.models)
     for name, model in recipe.models.items():
         update: dict[str, object] = {}
-        if isinstance(model, EntityEncoderSettings | KglmSettings) and not model.vectors:
-            listed = [each for each in models if isinstance(models[each], EntityVectorsSettings)]
-            models = models if listed else _with("entity-vectors", TransESettings(), recipe, models)
-            update["vectors"] = listed[0] if listed else "entity-vectors"
-        if isinstance(model, AdaptSettings) and model.add_words and not model.vectors:
-            listed = [each for each in models if models[each].method_name == "skipgram"]
-            models = models if listed else _with("word-vectors", SkipGramSettings(), recipe, models)
-            update["vectors"] = listed[0] if listed else "word-vectors"
+        if wanted := _missing_vectors(model):
+            listed = [each for each in models if wanted.accepts(models[each])]
+            if not listed:
+                models = _with(wanted.name, wanted.default, recipe, models)
+            update["vectors"] = listed[0] if listed else wanted.name
         if isinstance(model, AdaptSettings) and model.links is None:
             update["links"] = recipe.knowledge.is_configured
         models[name] = model.model_copy(update=update)
     return recipe.model_copy(update={"models": models})
+
+
+def _missing_vectors(model: ModelSettings) -> _Vectors | None:
+    if isinstance(model, EntityEncoderSettings | KglmSettings) and not model.vectors:
+        return _Vectors(
+            lambda each: isinstance(each, EntityVectorsSettings), "entity-vectors", TransESettings()
+        )
+    if isinstance(model, AdaptSettings) and model.add_words and not model.vectors:
+        return _Vectors(
+            lambda each: each.method_name == "skipgram", "word-vectors", SkipGramSettings()
+        )
+    return None
 
 
 def _with(name: str, model: ModelSettings, recipe: Recipe, models: Models) -> Models:

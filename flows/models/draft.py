@@ -101,9 +101,8 @@ class Draft:
         card = model_card(name, about, metrics, self.inputs.manifests, folder)
         write_text(folder / "README.md", card)
 
-        files = {path.name: File.at(path) for path in sorted(folder.iterdir())}
         settings = run.redactor.fields(self.plan.wanted.settings)
-        manifest = replace(self.plan.wanted, settings=settings, parts=[Part(files=files)])
+        manifest = replace(self.plan.wanted, settings=settings, parts=[Part.of_folder(folder)])
         manifest.write(folder / MANIFEST)
 
         run.workspace.confirm_lock()

@@ -46,7 +46,8 @@ class HeldOutComparison:
         """The trainer has scored the same blocks before and after, so no network is run again."""
         blocks = metrics["whole_words"]["blocks"]
         # With words that it has yet to learn, the start would be easy to beat.
-        has_new_words = self._inputs.manifests["tokenizer"].counters.get("added_words")
+        counters = self._inputs.manifests["tokenizer"].counters
+        has_new_words = counters.get("added_words") or counters.get("added_name_words")
         start = metrics.get("before") if self._start and not has_new_words else None
         losses = PairedLosses(
             model=np.array(blocks["mlm"]),

@@ -31,7 +31,8 @@ class AdaptSettings(EncoderSettings):
         ge=0,
         le=1_000_000,
         description="The most words to add to the checkpoint's vocabulary. They are the corpus's "
-        "most frequent words among those that its tokenizer splits.",
+        "most frequent words among those that its tokenizer splits. With `links`, up to as many "
+        "again come from the entities' names.",
     )
     vectors: str | None = Field(
         default=None,
@@ -60,6 +61,11 @@ class AdaptSettings(EncoderSettings):
     @property
     def reads_mentions(self) -> bool:  # pyright: ignore[reportIncompatibleVariableOverride]
         return bool(self.links)
+
+    @property
+    def adds_names(self) -> bool:
+        """Whether the words of the entities' names join the vocabulary."""
+        return bool(self.links and self.add_words)
 
     @property
     def keys_settled_later(self) -> set[str]:

@@ -199,6 +199,11 @@ class Part:
     notes: list[str] = field(default_factory=list, compare=False)
     origin: str = field(default="", compare=False)
 
+    @classmethod
+    def of_folder(cls, folder: Path) -> "Part":
+        """Describes all files of a local folder, such as a model's."""
+        return cls(files={path.name: File.at(path) for path in sorted(folder.iterdir())})
+
     def table(self, name: str) -> "pa.Table":
         """Returns one of this part's Arrow files, memory-mapped."""
         import pyarrow as pa

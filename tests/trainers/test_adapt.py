@@ -80,8 +80,8 @@ def test_the_model_is_a_plain_encoder_with_the_corpus_words(adapted):
 
     assert not missing and not list(folder.glob("linker*"))
     assert model.config.vocab_size == len(tokenizer_of(recipe))
-    mentioned, other = map(tokenizer_of(recipe).ids_mid_text, FIRMS[:2])
-    assert len(mentioned) == 1 < len(other)
+    mentioned, only_in_table, other = map(tokenizer_of(recipe).ids_mid_text, [*FIRMS[:2], "Qwyx"])
+    assert len(mentioned) == len(only_in_table) == 1 < len(other)
     assert load(folder).fill("Zortex is based in [MASK].")
     assert result.models.keys() == {"word-vectors", "adapted", "topic-adapted", "topic-start"}
     assert result.metrics["adapted"]["validation"].keys() == {"mlm", "tags"}
@@ -234,6 +234,30 @@ def test_added_words_get_the_rows_that_a_linear_map_gives(tmp_path, family, monk
 
     assert torch.equal(mapped[:first_new], start[:first_new]) and torch.equal(unmapped, start)
     assert len(new) > 10 and F.cosine_similarity(mapped[new], wanted[new]).mean() > 0.95
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+def test_a_word_that_only_the_table_has_starts_near_its_synonyms(tmp_path, family):
+    recipe = adapt_recipe(tmp_path, family)
+    table = tmp_path / "acronyms.csv"
+    table.write_text("id,name,aliases\n1,Zortex,QZX\n2,Zortex,QZX|based in\n3,Xwq,\n")
+    recipe["knowledge"] = {"entities": str(table)}
+    build(recipe, stage="tokenizer")
+    tokenizer = tokenizer_of(recipe)
+    base = KnowledgeBase(manifest(recipe, "entities").parts[0])
+    (acronym,), (lonely,), (firm,), (word,) = map(
+        tokenizer.ids_mid_text, ["QZX", "Xwq", "Zortex", "based"]
+    )
+    torch.manual_seed(0)
+    start = torch.randn(len(tokenizer), 16)
+    centre = start.mean(dim=0)
+
+    is_unknown = np.isin(np.arange(len(tokenizer)), [acronym, lonely])
+    rows = added_words.embeddings_from_names(start, is_unknown, tokenizer, base)
+
+    direction = F.normalize((2 * start[firm] + start[word]) / 3 - centre, dim=0)
+    assert torch.allclose(F.normalize(rows[acronym] - centre, dim=0), direction, atol=1e-5)
+    assert (rows != start).any(dim=1).nonzero().flatten().tolist() == [acronym]
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """T5 (Raffel et al. 2020): an encoder reads masked text, and a decoder writes what was masked."""
 
-import copy
 import re
 
 import numpy as np
@@ -11,7 +10,7 @@ from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..job import Job
 from ..neural.batches import Batch, Layout
 from ..neural.devices import to_device
-from ..neural.objective import Objective
+from ..neural.objective import Objective, with_only_mlm
 from ..neural.transformer.blocks import LayerCache, Memory
 from ..neural.transformer.model import Stack, Transformer, additive_mask
 from ..neural.transformer.model_config import ModelConfig
@@ -70,8 +69,7 @@ class T5(Objective):
 
     def for_probe(self) -> Objective:
         """The same network, scored on the masked text alone, as an encoder is."""
-        probe = copy.copy(self)
-        probe.terms = {"mlm": 1.0}
+        probe = with_only_mlm(self)
         probe.unscored_ids = [*self.sentinels, self.end]
         return probe
 

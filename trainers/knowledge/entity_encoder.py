@@ -1,6 +1,5 @@
 """What the encoders that take entity vectors as input have in common."""
 
-import copy
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -15,7 +14,7 @@ from ..encoders.pretraining import pretrain
 from ..hub.text_only import reserve_for_textmill
 from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions
-from ..neural.objective import Objective
+from ..neural.objective import Objective, with_only_mlm
 from ..neural.transformer.model import LayerHook
 from ..neural.transformer.model_config import ModelConfig
 from .vectors.entity_table import EntityTable
@@ -52,8 +51,7 @@ class EntityEncoder(MaskedLM):
 
     def for_probe(self) -> Objective:
         """The probe is shown no entity whose mention has a masked token."""
-        probe = copy.copy(self)
-        probe.terms = {"mlm": 1.0}
+        probe = with_only_mlm(self)
         probe.is_probe = True
         return probe
 

@@ -1,7 +1,5 @@
 """WKLM (Xiong et al. 2020): judges from the two states beside a mention whether it was replaced."""
 
-import copy
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -16,7 +14,7 @@ from ..encoders.pretraining import pretrain
 from ..job import Job
 from ..neural.batches import Batch, Targets
 from ..neural.devices import to_device
-from ..neural.objective import Objective
+from ..neural.objective import Objective, with_only_mlm
 from ..neural.transformer.model_config import ModelConfig
 
 # About this share of the mentions is replaced, so at this threshold both classes count alike.
@@ -59,9 +57,7 @@ class Wklm(MaskedLM):
         }
 
     def for_probe(self) -> Objective:
-        probe = copy.copy(self)
-        probe.terms = {"mlm": 1.0}
-        return probe
+        return with_only_mlm(self)
 
 
 def _with_only_mlm_targets(batch: Batch) -> Batch:

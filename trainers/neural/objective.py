@@ -1,6 +1,8 @@
 """The interface between a training method and the training loop."""
 
+import copy
 from collections.abc import Mapping
+from typing import TypeVar
 
 import numpy as np
 import torch.nn.functional as F
@@ -84,6 +86,16 @@ class Objective(nn.Module):
         They take precedence over the checkpoint's tensors of the same names.
         """
         return {}
+
+
+ObjectiveType = TypeVar("ObjectiveType", bound=Objective)
+
+
+def with_only_mlm(objective: ObjectiveType) -> ObjectiveType:
+    """A copy that shares the weights, and has no other term. It serves `for_probe`."""
+    probe = copy.copy(objective)
+    probe.terms = {"mlm": 1.0}
+    return probe
 
 
 def summed_loss(logits: Tensor, answers: np.ndarray) -> Tensor:

@@ -9,6 +9,7 @@ from ....schemas.methods.adaptation import AdaptSettings
 from ....schemas.storage.atomic import read_json
 from ....transforms.text.knowledge.base import KnowledgeBase
 from ....transforms.text.masking.passages import FRAME_TOKENS
+from ....transforms.text.tokenizers.added_words import MIN_COUNT
 from ....transforms.text.tokenizers.shards import token_frequencies
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...job import Job
@@ -17,7 +18,7 @@ from ...neural.coverage import fitted_to_stream
 from ...neural.transformer.model_config import ModelConfig
 from ...vectors.model import WordVectors
 from ..pretraining import pretrain
-from .added_words import mapped_embeddings
+from .added_words import embeddings_from_names, mapped_embeddings
 from .mixing import MixedExamples
 from .objective import Adaptation
 from .table_names import TableNames
@@ -42,7 +43,7 @@ def train(job: Job[AdaptSettings]) -> None:
         names = TableNames(KnowledgeBase(job.inputs["entities"].parts[0]), tokenizer)
 
     # The objective is built several times, from the same checkpoint.
-    start_embeddings = cache(partial(_start_embeddings, job, tokenizer=tokenizer))
+    start_embeddings = cache(partial(_start_embeddings, job, tokenizer=tokenizer, counts=counts))
 
     def make_objective(config: ModelConfig, _: TextTokenizer) -> Adaptation:
         return Adaptation(
@@ -60,7 +61,7 @@ def train(job: Job[AdaptSettings]) -> None:
 
 
 def _start_embeddings(
-    job: Job[AdaptSettings], embeddings: Tensor, tokenizer: TextTokenizer
+    job: Job[AdaptSettings], embeddings: Tensor, tokenizer: TextTokenizer, counts: np.ndarray
 ) -> Tensor:
     """A refresh adds no words."""
     if job.last or "vectors" not in job.inputs:
@@ -68,7 +69,12 @@ def _start_embeddings(
     files = job.inputs["vectors"].local_files()
     vectors = WordVectors.from_files(files, read_json(files["model.json"]))
     first_new_id = len(TextTokenizer.open(job.inputs["init"].local_files()))
-    return mapped_embeddings(embeddings, first_new_id, tokenizer, vectors)
+    embeddings = mapped_embeddings(embeddings, first_new_id, tokenizer, vectors)
+    if not job.settings.adds_names:
+        return embeddings
+    is_unknown = (counts < MIN_COUNT) & (np.arange(len(counts)) >= first_new_id)
+    base = KnowledgeBase(job.inputs["entities"].parts[0])
+    return embeddings_from_names(embeddings, is_unknown, tokenizer, base)
 
 
 def _notes(job: Job[AdaptSettings], texts: list[np.ndarray], task_share: float) -> list[str]:

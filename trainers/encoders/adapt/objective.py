@@ -1,6 +1,5 @@
 """The losses of `adapt`: masked words, and with a knowledge base the tags of its mentions."""
 
-import copy
 import math
 from collections.abc import Callable, Mapping
 
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 
 from ....transforms.text.kernels.arrays import spread_ranges
 from ...neural.batches import Batch
-from ...neural.objective import Objective, summed_loss
+from ...neural.objective import Objective, summed_loss, with_only_mlm
 from ...neural.transformer.model_config import ModelConfig
 from ..masked_lm import MaskedLM
 from .sampled_softmax import SampledSoftmax
@@ -79,9 +78,7 @@ class Adaptation(MaskedLM):
         return self._softmax.loss(states, answers, embeddings, self.head.bias, self.step)
 
     def for_probe(self) -> Objective:
-        probe = copy.copy(self)
-        probe.terms = {"mlm": 1.0}
-        return probe
+        return with_only_mlm(self)
 
     def _tags(self, batch: Batch) -> np.ndarray:
         """[row, slot]. A mention that is not linked is taken neither for a name nor for none."""

@@ -137,6 +137,13 @@ class KnowledgeBase:
             entity -= len(block)
         raise IndexError(entity)
 
+    def joined_names(self) -> Iterator[pa.Array]:
+        """Block by block, each entity's name and aliases as one text, each after a space."""
+        nothing, space = (pa.scalar(text, pa.large_string()) for text in ("", " "))
+        for block in self.blocks:
+            aliases = pc.binary_join(column(block, "aliases"), space)
+            yield pc.binary_join_element_wise(nothing, column(block, "name"), aliases, space)
+
     def find(self, names: pa.Array) -> np.ndarray:
         """Finds entities by id, alternative id, page, name or an IRI's local name.
 

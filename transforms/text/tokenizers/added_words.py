@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 
 from .tokenizer import TextTokenizer
 
+MIN_COUNT = 5  # From fewer occurrences, a word's own embedding learns less than its pieces know.
 _UNKNOWN_PIECE_SCORE = -20.0
 
 

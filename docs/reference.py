@@ -78,7 +78,9 @@ def sizes_section() -> list[str]:
         "A transformer's `size` sets these dimensions and defaults:",
         *table(["size", *dimensions, *SIZES["tiny"].defaults], [*transformers, warm_start]),
         "",
-        "`adapt` has [defaults of its own](../how-to/adapting.md#how-long-it-trains).",
+        "With `init`, training ends before those steps if it has read the text three times. "
+        "`blink` takes 1,000 steps, and `adapt` has "
+        "[defaults of its own](../how-to/adapting.md#how-long-it-trains).",
         "",
         "The language models that are not transformers have these:",
         *table(["size", *RECURRENT_SIZES["tiny"]], recurrent),

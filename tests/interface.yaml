@@ -3,13 +3,13 @@ adapt: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warm
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
   positions, attention, projection, block, epochs, add_words, vectors, links, name_share,
   task_weight]
-bert: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
+bert: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
   positions, attention, projection, block, whole_words, copies]
-bilm: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
+bilm: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers,
   width, hidden, tied, cutoffs, embedding_drop, weight_drop, activation_penalty, slowness_penalty]
-blink: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
+blink: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
   positions, attention, projection, block, hard_negatives]
 cbow: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power, sample]
@@ -22,40 +22,41 @@ coref: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, colum
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
   batch, micro_batch, rate, length, dropout, hidden, language, network, longest, spans_per_word,
   antecedents]
-ernie-baidu: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
-  weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
-  positions, attention, projection, block, lexicon, lexicon_min_count, lexicon_stop, entity_share,
-  phrase_share]
-ernie-gram: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
-  weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
-  positions, attention, projection, block, lexicon, lexicon_min_count, lexicon_stop, objective,
-  sampled, detection_weight]
-ernie-thu: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
-  weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
-  positions, attention, projection, block, vectors, masking, fact_share, next_sentence,
-  knowledge_layers, masks_attend]
+ernie-baidu: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
+  decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
+  plain_encoder, positions, attention, projection, block, lexicon, lexicon_min_count, lexicon_stop,
+  entity_share, phrase_share]
+ernie-gram: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
+  decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
+  plain_encoder, positions, attention, projection, block, lexicon, lexicon_min_count, lexicon_stop,
+  objective, sampled, detection_weight]
+ernie-thu: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
+  decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
+  plain_encoder, positions, attention, projection, block, vectors, masking, fact_share,
+  next_sentence, knowledge_layers, masks_attend]
 fasttext: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
   sample, min_n, max_n, buckets]
 glove: [checkpoint_seconds, dim, init, window, weighting, epochs, x_max, alpha, rate]
-gpt: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
+gpt: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, tokens, vectors,
   unlikelihood, sequence_unlikelihood, sampling, sampling_half, preset]
 hal: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting]
 hellinger: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, columns]
-kglm: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
+kglm: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers,
   width, hidden, tied, cutoffs, embedding_drop, weight_drop, activation_penalty, slowness_penalty,
   reach, samples]
 knn-lm: [checkpoint_seconds, init, neighbors, weight, temperature, most_keys]
-knowbert: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
-  weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
-  positions, attention, projection, block, vectors, masking, fact_share, next_sentence, layer]
+knowbert: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
+  decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
+  plain_encoder, positions, attention, projection, block, vectors, masking, fact_share,
+  next_sentence, layer]
 link: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
   train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
   micro_batch, rate, length, dropout, hidden, language, name_epochs, min_confidence]
 linker: [checkpoint_seconds, init, name_epochs, detector, detector_characters]
 lsa: [checkpoint_seconds, dim, counts, clip, power, iterations, word_weights]
-lstm: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
+lstm: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers,
   width, hidden, tied, cutoffs, embedding_drop, weight_drop, activation_penalty, slowness_penalty,
   unlikelihood, sequence_unlikelihood, sampling, sampling_half]
@@ -92,16 +93,16 @@ recipe: [workspace, seed, corpus.normalize, corpus.encoding, corpus.delimiter, c
 relation: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
   batch, micro_batch, rate, length, dropout, hidden, language]
-rnn: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
+rnn: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers,
   width, hidden, tied, cutoffs, embedding_drop, unlikelihood, sequence_unlikelihood, sampling,
   sampling_half]
-roberta: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
+roberta: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
   positions, attention, projection, block, whole_words, packed]
-salient-spans: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
-  weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
-  positions, attention, projection, block, decoder, fact_share]
+salient-spans: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
+  decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
+  plain_encoder, positions, attention, projection, block, decoder, fact_share]
 sense-atoms: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
   sample, senses, atoms, iterations]
 sense-clusters: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
@@ -112,10 +113,11 @@ seq2seq: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, col
   prefix, beams]
 skipgram: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
   sample]
-spanbert: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
-  weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
-  positions, attention, projection, block, span_p, max_span, masking, boundary, next_sentence]
-t5: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
+spanbert: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
+  decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
+  plain_encoder, positions, attention, projection, block, span_p, max_span, masking, boundary,
+  next_sentence]
+t5: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
   objective, mean_span]
 tag: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
@@ -171,8 +173,8 @@ textmill.schemas.Order: [order]
 textmill.schemas.Part: [batch/0, source/1, index/2, files/3, counters/4, notes/5, origin/6]
 textmill.schemas.Recipe: [workspace, seed, corpus, knowledge, words, ngrams, tokenizer, models,
   tasks, search, evaluation, refresh, tracking, compute, code, variables]
-textmill.schemas.RobertaSettings: [checkpoint_seconds, init, size, steps, budget, batch, length,
-  rate, warmup, decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every,
+textmill.schemas.RobertaSettings: [checkpoint_seconds, init, size, steps, epochs, budget, batch,
+  length, rate, warmup, decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every,
   mask_rate, plain_encoder, positions, attention, projection, block, method, whole_words, packed]
 textmill.schemas.TaskSettings: [checkpoint_seconds, encoding, delimiter, header, quotes, comments,
   kind, columns, relabel, offsets, train, dev, test, distinct_labels, models, init, baseline,
@@ -225,10 +227,10 @@ typing: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, colu
   batch, micro_batch, rate, length, dropout, hidden, language]
 wikipedia2vec: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
   sample, min_entity_count, anchors, graph]
-window: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
+window: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers,
   width, hidden, tied, cutoffs, embedding_drop, unlikelihood, sequence_unlikelihood, sampling,
   sampling_half, window]
-wklm: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
+wklm: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
   positions, attention, projection, block]

@@ -188,5 +188,7 @@ def stored_method(stored: Mapping[str, Any], to_open: bool = False) -> Method:
 
 
 def train(job: Job) -> None:
+    from .neural.coverage import fitted_to_stream  # It loads Arrow, which a plan does without.
+
     with explaining_plugin_errors(job.method):
-        resolved(method_of(job.settings).train)(job)
+        resolved(method_of(job.settings).train)(fitted_to_stream(job))

@@ -121,7 +121,7 @@ def _masks(recipe: Recipe, model: User) -> Arguments:
             f"{model.method_name} needs masks, so its settings must derive from those of an "
             "encoder, such as textmill.schemas.RobertaSettings."
         )
-    masks = Masks(**model.masks(), rows=model.rows, seed=recipe.seed)
+    masks = Masks(**model.masks(), rows=model.rows, epochs=model.epochs, seed=recipe.seed)
     return {"settings": masks, **_mix(recipe)}
 
 

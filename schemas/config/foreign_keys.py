@@ -44,11 +44,6 @@ EQUIVALENTS: dict[tuple[str, ...], list[Equivalent]] = {
     ],
     ("NeuralSettings",): [
         Equivalent("max_steps num_train_steps num_training_steps total_steps", "steps"),
-        Equivalent(
-            "num_train_epochs num_epochs epochs",
-            "steps",
-            note="It counts optimiser steps, not epochs.",
-        ),
         Equivalent("warmup_steps num_warmup_steps", "warmup"),
         Equivalent(
             "warmup_ratio warmup_proportion", "warmup", note="It is a number of steps, not a ratio."

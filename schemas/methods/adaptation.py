@@ -6,10 +6,8 @@ from pydantic import Field, model_validator
 
 from ..config.settings import method_field, with_default
 from .encoders import DenoisingSettings, EncoderSettings
-from .neural import WARM_START_DEFAULTS
+from .neural import MAX_STEPS_OF_EPOCHS, WARM_START_DEFAULTS
 
-EPOCHS = 3
-MAX_STEPS = 100_000  # that the epochs may come to
 RATE_TIMES_WIDTH = 0.128  # A network as wide as BERT-base gets 0.00017.
 
 
@@ -20,12 +18,6 @@ class AdaptSettings(EncoderSettings):
 
     method: Literal["adapt"] = method_field("adapt")
     mask_rate: float = with_default(DenoisingSettings, "mask_rate", 0.2)
-    epochs: float | None = Field(
-        default=None,
-        gt=0,
-        description="The number of passes over the training text, after which training ends even "
-        f"if steps are left. Unless `steps` or `budget` is set, it is {EPOCHS}.",
-    )
     add_words: int = Field(
         default=30_000,
         ge=0,
@@ -73,10 +65,7 @@ class AdaptSettings(EncoderSettings):
 
     @classmethod
     def warm_start_defaults(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        defaults = WARM_START_DEFAULTS | {"dropout": 0.0, "decay": 0.5}
-        if fields.get("budget") or "steps" in fields:
-            return defaults
-        return defaults | {"steps": MAX_STEPS, "epochs": EPOCHS}
+        return WARM_START_DEFAULTS | {"steps": MAX_STEPS_OF_EPOCHS, "dropout": 0.0, "decay": 0.5}
 
     @model_validator(mode="after")
     def _check_init(self) -> Self:
@@ -86,4 +75,4 @@ class AdaptSettings(EncoderSettings):
 
     def masks(self) -> dict[str, Any]:
         hide = "units" if self.links else "words"
-        return super().masks() | dict(hide=hide, merge=False, epochs=self.epochs)
+        return super().masks() | dict(hide=hide, merge=False)

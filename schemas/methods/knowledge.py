@@ -91,6 +91,7 @@ class BlinkSettings(EncoderSettings, EntityVectorsSettings):
 
     reads_mentions = True
     group_size = GROUP_SIZE
+    warm_start_epochs = None  # Its task is new to a checkpoint, however little text there is.
 
     method: Literal["blink"] = method_field("blink")
     hard_negatives: int = Field(
@@ -99,6 +100,10 @@ class BlinkSettings(EncoderSettings, EntityVectorsSettings):
         description="The number of each mention's wrong candidates that are added to the in-batch "
         "negatives.",
     )
+
+    @classmethod
+    def warm_start_defaults(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return super().warm_start_defaults(fields) | {"steps": 1_000}
 
     def masks(self) -> dict[str, Any]:
         return {"length": self.length, "hide": "mention"}

@@ -65,7 +65,9 @@ SIZES = {
     ),
 }
 # The defaults of a model with an `init`. They are gentle enough for a checkpoint of any size.
-WARM_START_DEFAULTS = dict(steps=1_000, batch=32, length=128, rate=1e-4, warmup=100, dropout=0.1)
+WARM_START_DEFAULTS = dict(steps=10_000, batch=32, length=128, rate=1e-4, warmup=100, dropout=0.1)
+WARM_START_EPOCHS = 3
+MAX_STEPS_OF_EPOCHS = 100_000  # where a recipe sets `epochs`, and no `steps`
 REFRESH_STEPS = 500
 MAX_TIMED_STEPS = 50  # that are taken to turn a budget into steps
 
@@ -104,6 +106,7 @@ class NeuralSettings(WarmStartSettings):
     architecture = ("size",)
     # For a loss with in-batch negatives, the number of examples that share their negatives.
     group_size: ClassVar[int] = 0
+    warm_start_epochs: ClassVar[float | None] = WARM_START_EPOCHS
 
     size: Literal["tiny", "mini", "small", "medium", "base", "large"] = Field(
         default="tiny",
@@ -111,6 +114,14 @@ class NeuralSettings(WarmStartSettings):
         "and the defaults of several other keys.",
     )
     steps: int = by_size("steps", "The number of optimiser steps.", ge=0)
+    epochs: float | None = Field(
+        default=None,
+        gt=0,
+        exclude_if=lambda epochs: epochs is None,
+        description="The number of passes over the training text, after which training ends even "
+        "if steps are left. `warmup` is then at most a tenth of the steps taken. With `init`, and "
+        f"with neither `steps` nor `budget`, it is {WARM_START_EPOCHS}.",
+    )
     budget: Seconds | None = Field(
         default=None,
         exclude_if=lambda budget: budget is None,
@@ -196,6 +207,16 @@ class NeuralSettings(WarmStartSettings):
         """Returns the defaults of a network with an `init`."""
         return WARM_START_DEFAULTS
 
+    @classmethod
+    def _defaults_for(cls, size: str, fields: dict[str, Any]) -> dict[str, Any]:
+        is_warm = fields.get("init")
+        defaults = cls.warm_start_defaults(fields) if is_warm else cls.defaults_of(size, fields)
+        if "steps" in fields or fields.get("budget"):
+            return defaults
+        if fields.get("epochs"):
+            return defaults | {"steps": MAX_STEPS_OF_EPOCHS}
+        return defaults | {"epochs": cls.warm_start_epochs} if is_warm else defaults
+
     def continued(self, refresh: Refresh) -> Self:
         steps = refresh.steps or min(self.steps, REFRESH_STEPS)
         update = {
@@ -227,9 +248,7 @@ class NeuralSettings(WarmStartSettings):
         size = str(fields.get("size", "tiny")).lower()
         if size not in SIZES:
             return validate(fields)
-        is_warm = fields.get("init")
-        defaults = cls.warm_start_defaults(fields) if is_warm else cls.defaults_of(size, fields)
-        settings = validate(defaults | fields)
+        settings = validate(cls._defaults_for(size, fields) | fields)
         if settings.budget == 0:
             raise ValueError("budget must be above 0. To train nothing, set steps to 0 instead.")
         if settings.budget and "steps" in fields:

@@ -14,6 +14,7 @@ from textmill.flows.engine.run_options import RunOptions
 from textmill.flows.engine.runner import Run
 from textmill.schemas.config.loading import dump_recipe, load_recipe
 from textmill.schemas.errors import TextmillError
+from textmill.schemas.methods.encoders import RobertaSettings
 from textmill.trainers import timing
 from textmill.trainers.neural import loop
 
@@ -115,3 +116,27 @@ def test_a_saved_recipe_keeps_its_budget(tmp_path):
 def test_a_bad_budget_is_refused(tmp_path, keys, message):
     with pytest.raises(TextmillError, match=message):
         load_recipe(recipe_with(tmp_path, m={"method": "bert", **keys}))
+
+
+@pytest.mark.parametrize("method", ["spanbert", "lstm"])
+def test_without_steps_or_a_budget_a_warm_start_reads_its_text_three_times(tmp_path, method):
+    model = {"method": method, "batch": 16, "length": 32}
+    recipe = recipe_with(tmp_path, first=model | {"steps": 1}, next=model | {"init": "first"})
+
+    result = build(recipe)
+
+    (note,) = [note for note in result.metrics["next"]["notes"] if "Training read" in note]
+    assert float(note.partition("which is ")[2].split()[0]) == pytest.approx(3, abs=0.25)
+    assert not build(recipe).built
+
+
+def test_epochs_replace_the_default_steps_and_steps_the_default_epochs():
+    def duration(**keys):
+        settings = RobertaSettings(**keys)
+        return settings.steps, settings.epochs
+
+    assert duration() == (3_000, None)
+    assert duration(init="start") == (10_000, 3)
+    assert duration(init="start", steps=1_000) == (1_000, None)
+    assert duration(epochs=50) == duration(init="start", epochs=50) == (100_000, 50)
+    assert "epochs" not in RobertaSettings(init="start", steps=1_000).model_dump()

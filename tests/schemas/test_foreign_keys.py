@@ -68,7 +68,7 @@ def test_the_error_names_our_key(key, our_key):
     ("key", "advice"),
     [
         ("models.bert.warmup_ratio", "Use 'warmup'. It is a number of steps, not a ratio."),
-        ("models.bert.num_epochs", "Use 'steps'. It counts optimiser steps, not epochs."),
+        ("models.bert.num_epochs", "Use 'epochs'."),
         ("tasks.classify.max_steps", "Use 'epochs'. It counts passes over the data, not"),
         ("models.bert.per_device_train_batch_size", "Use 'batch'. It is the global batch size"),
         ("models.bert.gradient_accumulation_steps", "Use 'micro_batch'. It is the number of"),

@@ -14,11 +14,14 @@ Settings = TypeVar("Settings", bound=ModelSettings)
 def fitted_to_stream(job: Job[Settings]) -> Job[Settings]:
     """Where a network's `epochs` end its stream of masks early, its steps end there too."""
     settings = job.settings
-    if not (isinstance(settings, NeuralSettings) and getattr(settings, "epochs", None)):
+    if not (isinstance(settings, NeuralSettings) and settings.epochs and "masks" in job.inputs):
         return job
     rows = job.inputs["masks"].counters.get("rows", 0)
     batch = min(settings.batch, rows) or settings.batch
-    update = {"batch": batch, "steps": min(settings.steps, rows // batch)}
+    steps = rows // batch * settings.steps_per_row
+    update = {"batch": batch}
+    if steps < settings.steps:
+        update |= {"steps": steps, "warmup": min(settings.warmup, steps // 10)}
     return replace(job, settings=settings.model_copy(update=update))
 
 

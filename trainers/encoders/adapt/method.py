@@ -14,7 +14,6 @@ from ....transforms.text.tokenizers.shards import token_frequencies
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...job import Job
 from ...neural.batches import BatchSource
-from ...neural.coverage import fitted_to_stream
 from ...neural.transformer.model_config import ModelConfig
 from ...vectors.model import WordVectors
 from ..pretraining import pretrain
@@ -28,7 +27,6 @@ MAX_TASK_SHARE = 0.25
 
 
 def train(job: Job[AdaptSettings]) -> None:
-    job = fitted_to_stream(job)
     settings = job.settings
     tokenizer = TextTokenizer.of(job.inputs["tokenizer"].parts[0], decodes=False)
     counts = token_frequencies(job.inputs["shards"].parts)

@@ -3,7 +3,8 @@
     python -m benchmarks.adaptation [--trainer MINUTES]
 
 The peer is the checkpoint after masked-LM training by `transformers.Trainer`, on the same abstracts
-and at the same learning rate as the papers' methods in `recipes/adaptation-methods.yaml`.
+and at the same learning rate as the papers' methods in `recipes/adaptation-methods.yaml`. It gets
+textmill's settings of the allocator too, without which it spends most of its time on page faults.
 """
 
 import gzip
@@ -16,12 +17,14 @@ from typing import Any
 import torch
 import transformers as hf
 
+from textmill.schemas.memory import retaining_freed_memory, use_huge_pages
+
 from .language import parser_of
 from .tasks import TINY
 
 SENTENCES = 300
 BATCH, LENGTH, RATE = 32, 128, 1e-3
-TIMED_STEPS = 10
+TIMED_STEPS = 8
 
 
 def write_samples(data: Path, folder: Path) -> None:
@@ -75,7 +78,9 @@ def main() -> None:
     given.folder.mkdir(parents=True, exist_ok=True)
     write_samples(data, given.folder)
     if given.trainer:
-        train_peer(data, 60 * given.trainer, given.folder / "trainer")
+        use_huge_pages()
+        with retaining_freed_memory():
+            train_peer(data, 60 * given.trainer, given.folder / "trainer")
 
 
 if __name__ == "__main__":

@@ -11,20 +11,14 @@ models: # `adapt` reads the text of its tasks, so each task has a model of its o
   for-300: &adapt
     method: adapt
     init: google/bert_uncased_L-2_H-128_A-2
-  for-all: *adapt
   no-table: {<<: *adapt, links: false}
 tasks:
-  ncbi-300: &ncbi
+  ncbi-300:
     kind: tag
     train: ../runs/benchmarks/adaptation/train-300.conll
     dev: ../runs/benchmarks/adaptation/dev-300.conll
     test: ${TEXTMILL_DATA}/domains/biomed/ncbi-disease/test.conll.gz
     models: [for-300]
-  ncbi:
-    <<: *ncbi
-    train: ${TEXTMILL_DATA}/domains/biomed/ncbi-disease/train.conll.gz
-    dev: ${TEXTMILL_DATA}/domains/biomed/ncbi-disease/dev.conll.gz
-    models: [for-all]
   chemprot:
     kind: classify
     train: ${TEXTMILL_DATA}/domains/biomed/chemprot/train.jsonl.gz

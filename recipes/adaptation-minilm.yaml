@@ -12,15 +12,17 @@ models:
     init: sentence-transformers/all-MiniLM-L6-v2
     plain_encoder: true
     budget: 25m
-tasks:
+tasks: # kept short, since a step takes seconds on one core
   ncbi-300:
     kind: tag
+    seeds: 1
     train: ../runs/benchmarks/adaptation/train-300.conll
     dev: ../runs/benchmarks/adaptation/dev-300.conll
     test: ${TEXTMILL_DATA}/domains/biomed/ncbi-disease/test.conll.gz
   chemprot:
     kind: classify
     seeds: 1
+    epochs: 3
     train: ${TEXTMILL_DATA}/domains/biomed/chemprot/train.jsonl.gz
     dev: ${TEXTMILL_DATA}/domains/biomed/chemprot/dev.jsonl.gz
     test: ${TEXTMILL_DATA}/domains/biomed/chemprot/test.jsonl.gz

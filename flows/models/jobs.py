@@ -18,6 +18,7 @@ from .policy import ModelInputs
 from .reuse import learning_settings
 
 _REFRESH_PREFIX = "refresh-"
+_TIMING_RATE = 1e-6  # One timing serves every rate, so it must not diverge with any of them.
 # These are part of the name of every stored checkpoint's folder, so they never change. The stages
 # count by their content there, and a new version that writes the same must not lose a training.
 _VERSIONS_IN_FOLDER_NAMES = {
@@ -63,7 +64,7 @@ def timing_job(
     folder = run.workspace.training / node.name / key
     return Job(
         name=node.name,
-        settings=settings,
+        settings=settings.model_copy(update={"rate": _TIMING_RATE}),
         seed=run.recipe.seed,
         inputs={role: run.manifest_of(need) for role, need in node.needs.items()},
         folder=folder,

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from labelled import task_of
 
 from helpers import ENCODER, ONE_THREAD, build, sentences, small_recipe, write_jsonl
-from textmill.flows import refresh
+from textmill.flows import refresh, run
 from textmill.flows.engine.runner import Run
 from textmill.schemas.config.loading import load_recipe
 from textmill.schemas.config.search import Search
@@ -124,3 +124,16 @@ def test_a_baseline_gets_a_search_of_its_own(tmp_path, shared_ray):
     recipe["search"]["topic"]["values"]["rate"] = [1e30, 1e31]
     with pytest.raises(TextmillError, match="no trial came to its end"):
         build(recipe)
+
+
+@pytest.mark.slow
+def test_a_search_runs_in_a_flow_with_a_budget(tmp_path, shared_ray, prefect_server):
+    recipe = recipe_with(tmp_path, encoder={"values": {"rate": ["1e30", 0.001]}})
+    model = recipe["models"]["encoder"]
+    del model["steps"]
+    model["budget"] = 1
+
+    result = run(recipe)
+
+    assert searches_of(recipe)["encoder"].winner.values == {"rate": 0.001}
+    assert json.loads((result.models["encoder"] / "model.json").read_text())["rate"] == 0.001

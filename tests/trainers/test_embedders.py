@@ -77,6 +77,24 @@ def test_a_plain_encoder_is_made_on_request_and_is_offered_as_no_embedder(embedd
     assert not {"modules.json", "embedder.json"} & {path.name for path in folder.iterdir()}
 
 
+@pytest.mark.slow
+def test_a_classifier_reads_the_mean_state_of_such_a_plain_encoder(embedder, recipe, tmp_path):
+    recipe["models"] = {"m": ENCODER | {"init": str(embedder), "plain_encoder": True, "steps": 1}}
+    task = task_of(tmp_path, "classify", 20, epochs=1, baseline="none")
+    recipe["tasks"] = {"mean": task, "first": task | {"plain_encoder": True}}
+    models = build(recipe).models
+    out = tmp_path / "out"
+    app(["export", str(models["mean-m"]), "-f", "text-only", "-o", str(out)], standalone_mode=False)
+
+    model = load(models["mean-m"])
+
+    vectors = torch.from_numpy(unit_means(out, TEXTS[::2])) * 32**0.5
+    probabilities = model.head.output(vectors).softmax(dim=1).amax(dim=1)
+    predicted = [prediction["probability"] for prediction in model.predict(TEXTS[::2])]
+    assert predicted == pytest.approx(probabilities.tolist(), 1e-4)
+    assert load(models["first-m"]).head.pooler
+
+
 def test_the_key_of_a_model_that_does_not_ask_for_it_lacks_the_setting(built):
     manifest = json.loads((built[1].models["encoder"] / "manifest.json").read_text())
 

@@ -134,8 +134,9 @@ class PooledClassifier(Classifier):
     """Classifies or scores a text, or a pair of texts, from one vector of a transformer.
 
     That vector is an encoder's first state, GPT's last state, the mean of the states of T5's
-    encoder, or a sentence embedder's embedding. It passes through the family's pooler, if there is
-    one, and then through dropout and the `output` layer.
+    encoder, or a sentence embedder's embedding. An encoder that was pretrained further from an
+    embedder has the mean of its states too. The vector passes through the family's pooler, if
+    there is one, and then through dropout and the `output` layer.
 
     Subclass it to change one part and keep the rest, most often the loss:
 
@@ -160,6 +161,9 @@ class PooledClassifier(Classifier):
         super().__init__(setup)
         width = self.base.width
         self._pooling = _POOLING_BY_FAMILY.get(self.base.family, _Pooling(torch.tanh))
+        self._takes_mean = setup.lexicon.get("pooling") == "mean"
+        if self._takes_mean:
+            self._pooling = _Pooling()
         if not setup.settings.plain_encoder:
             self.embedder = EmbedderConfig.stored(setup.source.files)
         if self.embedder:
@@ -169,6 +173,17 @@ class PooledClassifier(Classifier):
             width *= len(self.embedder.pooling)
         self.pooler = bert_linear(width, width) if self._pooling.activation else None
         self.output = bert_linear(width, self.output_width, bias=not self.base.model_config.causal)
+
+    @classmethod
+    def build_lexicon(
+        cls, examples: Sequence[Example], settings: TaskSettings, source: BackboneSource
+    ) -> Lexicon:
+        """An embedder's first state and pooler are seldom trained, and learn a task slowly."""
+        lexicon = super().build_lexicon(examples, settings, source)
+        was_embedder = source.description.get("plain_encoder")
+        if was_embedder and not getattr(settings, "plain_encoder", False):
+            lexicon["pooling"] = "mean"
+        return lexicon
 
     def encode(self, examples: Sequence[Example]) -> list[Item]:
         """Tokenizes and truncates the examples. Of a pair, the longer text loses tokens first."""
@@ -204,6 +219,10 @@ class PooledClassifier(Classifier):
             if self.embedder.normalize:  # the default learning rate suits the norm of a state
                 vectors = vectors * math.sqrt(vectors.shape[1])
             return vectors
+        if self._takes_mean:
+            states = self.base.encoder_states(layout)
+            means = masked_mean(states, to_device(layout.real, self.device))
+            return F.normalize(means) * math.sqrt(config.width)
         if config.decoder_layers:
             return masked_mean(self.base.states(layout), to_device(layout.real, self.device))
         positions = layout.lengths - 1 if config.causal else np.zeros_like(layout.lengths)

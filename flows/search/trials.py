@@ -51,10 +51,12 @@ class TrialPlanner(Planner):
         by_name = {node.name: node for node in run.checked.graph.nodes}
         self._trials = [by_name[name] for name in trial_names(search)]
         self._judge = None if search.node.is_task else by_name[search.judge.name]
+        labels = [self._judge.needs[LABELS]] if self._judge else []
+        # Listed once, since masks that a budget gives a trial later must count as new to the run.
+        self._nodes = in_dependency_order([*labels, *self._trials])
 
     def nodes(self) -> list[Node]:
-        labels = [self._judge.needs[LABELS]] if self._judge else []
-        return in_dependency_order([*labels, *self._trials])
+        return list(self._nodes)
 
     def expand(self, node: Node) -> list[Node]:
         nodes = super().expand(node)

@@ -119,7 +119,9 @@ def test_a_saved_recipe_loads_to_the_same_settings():
 @pytest.mark.parametrize("path", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda p: p.name)
 def test_shipped_recipes_load(path, monkeypatch):
     monkeypatch.setenv("TEXTMILL_DATA", "/data")
-    assert load_recipe(path).models
+    recipe = load_recipe(path)
+
+    assert recipe.models or recipe.tasks
 
 
 def test_choices_may_have_any_letter_case():

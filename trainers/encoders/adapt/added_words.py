@@ -1,5 +1,7 @@
 """The embeddings that added words start from."""
 
+from typing import Any
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -55,7 +57,7 @@ def embeddings_from_names(
     together = sparse.csr_array(shape, dtype=np.float32)  # [unknown token, known token]
     for names in base.joined_names():
         (offsets, ids), _ = tokenizer.encode(names.to_pylist())
-        counts = sparse.csr_array(
+        counts: Any = sparse.csr_array(
             (np.ones(len(ids), np.float32), ids, offsets), shape=(len(names), shape[1])
         )
         counts.sum_duplicates()

@@ -61,7 +61,9 @@ def embeddings_from_names(
             (np.ones(len(ids), np.float32), ids, offsets), shape=(len(names), shape[1])
         )
         counts.sum_duplicates()
-        together += (counts.sign() * is_unknown).T @ (counts * is_telling)
+        has_unknown = counts.sign() * is_unknown  # [entity, token], as are the counts
+        telling_counts = counts * is_telling
+        together += has_unknown.T @ telling_counts
 
     totals = together.sum(axis=1)
     ids = np.flatnonzero(totals)

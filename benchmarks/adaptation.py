@@ -4,7 +4,7 @@
 
 The peer is the checkpoint after masked-LM training by `transformers.Trainer`, on the same abstracts
 and at the same learning rate as the papers' methods in `recipes/adaptation-methods.yaml`. It gets
-textmill's settings of the allocator too, without which it spends most of its time on page faults.
+textmill's settings of the allocator too, without which its steps take nearly twice as long.
 """
 
 import gzip

@@ -215,7 +215,9 @@ class NeuralSettings(WarmStartSettings):
             return defaults
         if fields.get("epochs"):
             return defaults | {"steps": MAX_STEPS_OF_EPOCHS}
-        return defaults | {"epochs": cls.warm_start_epochs} if is_warm else defaults
+        if is_warm:
+            return defaults | {"epochs": cls.warm_start_epochs}
+        return defaults
 
     def continued(self, refresh: Refresh) -> Self:
         steps = refresh.steps or min(self.steps, REFRESH_STEPS)

@@ -24,7 +24,7 @@ def mapped_embeddings(
 
     The words that both vocabularies have give a linear map from the vectors to the embeddings.
     """
-    words = {id: word for id, word in words_by_id(tokenizer).items() if word in vectors}
+    words = {id: word for id, word in _words_by_id(tokenizer).items() if word in vectors}
     ids = torch.tensor(list(words), dtype=torch.int64)
     is_new = ids >= first_new_id
     if (~is_new).sum() < MIN_SHARED_WORDS_PER_DIMENSION * vectors.vectors.shape[1]:
@@ -36,9 +36,7 @@ def mapped_embeddings(
     known = embeddings[ids[~is_new]]
     centre = known.mean(dim=0)
     mapping = _ridge_regression(sources[~is_new], known - centre)
-    # A regression shrinks what it predicts, so the rows are given the length of the others.
-    length = (known - centre).norm(dim=1).mean()
-    rows = centre + length * F.normalize(sources[is_new] @ mapping)
+    rows = _as_far_out_as(known, directions=sources[is_new] @ mapping)
     return embeddings.index_copy(0, ids[is_new], rows)
 
 
@@ -49,32 +47,46 @@ def embeddings_from_names(
 
     A word that only a table has, such as an acronym, thus starts near its synonyms.
     """
-    is_telling = np.zeros(len(is_unknown), bool)
-    for id, word in words_by_id(tokenizer).items():
+    vocabulary = len(is_unknown)
+    is_telling = np.zeros(vocabulary, bool)
+    for id, word in _words_by_id(tokenizer).items():
         is_telling[id] = len(word) >= MIN_TELLING_LETTERS and not is_unknown[id]
 
-    shape = (len(is_unknown), len(is_unknown))
-    together = sparse.csr_array(shape, dtype=np.float32)  # [unknown token, known token]
+    together = sparse.csr_array((vocabulary, vocabulary), dtype=np.float32)  # [unknown, known]
     for names in base.joined_names():
-        (offsets, ids), _ = tokenizer.encode(names.to_pylist())
-        counts: Any = sparse.csr_array(
-            (np.ones(len(ids), np.float32), ids, offsets), shape=(len(names), shape[1])
-        )
-        counts.sum_duplicates()
-        has_unknown = counts.sign() * is_unknown  # [entity, token], as are the counts
+        counts = _token_counts(names.to_pylist(), tokenizer, vocabulary)  # [entity, token]
+        is_in_names = counts > 0
+        has_unknown = is_in_names * is_unknown
         telling_counts = counts * is_telling
         together += has_unknown.T @ telling_counts
 
     totals = together.sum(axis=1)
     ids = np.flatnonzero(totals)
-    means = together[ids] @ embeddings[: shape[1]].numpy() / totals[ids, None]
-    centre = embeddings.mean(dim=0)
-    length = (embeddings - centre).norm(dim=1).mean()
-    rows = centre + length * F.normalize(torch.from_numpy(means) - centre)
+    means = together[ids] @ embeddings[:vocabulary].numpy() / totals[ids, None]
+    rows = _as_far_out_as(embeddings, directions=torch.from_numpy(means) - embeddings.mean(dim=0))
     return embeddings.index_copy(0, torch.from_numpy(ids), rows)
 
 
-def words_by_id(tokenizer: TextTokenizer) -> dict[int, str]:
+def _token_counts(texts: list[str], tokenizer: TextTokenizer, vocabulary: int) -> Any:
+    """A sparse array of [text, token]."""
+    (offsets, ids), _ = tokenizer.encode(texts)
+    ones = np.ones(len(ids), np.float32)
+    counts = sparse.csr_array((ones, ids, offsets), shape=(len(texts), vocabulary))
+    counts.sum_duplicates()
+    return counts
+
+
+def _as_far_out_as(rows: Tensor, directions: Tensor) -> Tensor:
+    """New rows in these directions from the centre of `rows`, at the mean distance of those.
+
+    A regression or a mean would otherwise give rows that lie too near the centre.
+    """
+    centre = rows.mean(dim=0)
+    distance = (rows - centre).norm(dim=1).mean()
+    return centre + distance * F.normalize(directions)
+
+
+def _words_by_id(tokenizer: TextTokenizer) -> dict[int, str]:
     """The tokens that start a word."""
     spellings = ((id, tokenizer.spell([id])) for id in np.flatnonzero(tokenizer.wordlike).tolist())
     return {id: text[1:] for id, text in spellings if text[:1] == " "}

@@ -249,11 +249,11 @@ def _tokenizer_stage(recipe: Recipe, model: User) -> Stage:
     has_init = bool(getattr(ancestor, "init", None))
     if getattr(ancestor, "tokens", None) == "words" and not has_init:
         return _WORD_TOKENIZER
+    if not (has_init or recipe.tokenizer.pretrained):
+        return STAGES["tokenizer"]
     if any(getattr(each, "adds_names", False) for each in _lineage(recipe, model)):
         return replace(_PRETRAINED_TOKENIZER, needs=(*_PRETRAINED_TOKENIZER.needs, "entities"))
-    if has_init or recipe.tokenizer.pretrained:
-        return _PRETRAINED_TOKENIZER
-    return STAGES["tokenizer"]
+    return _PRETRAINED_TOKENIZER
 
 
 def replay_masks(model: Node, recipe: Recipe, replay: Replay) -> Node:

@@ -140,6 +140,11 @@ def open_tab(page, served, run, tab):
     return page.get_by_role("tabpanel")
 
 
+def epochs_of_vectors(page):
+    """The encoder has such a field too, which is empty. Their order differs from page to page."""
+    return page.get_by_role("spinbutton", name="epochs").and_(page.locator('[value="4"]'))
+
+
 def start_long_training(page, served):
     open_form(page, served, "notes-stage")
     page.get_by_role("button", name="Select stage").click()
@@ -163,7 +168,7 @@ def test_a_run_from_the_form_shows_its_stages_and_artifacts(served, page):
     page.get_by_text("This is fixed, since the other fields are the keys of glove.").wait_for()
     assert page.get_by_role("textbox", name="method").count() == 0
     assert page.get_by_role("button", name="Submit").bounding_box()["y"] < 5000
-    page.get_by_role("spinbutton", name="epochs").first.fill("7")
+    epochs_of_vectors(page).fill("7")
     run = submit(page)
 
     assert await_end(served, run) == "COMPLETED"
@@ -264,7 +269,7 @@ def test_a_default_saved_with_edit_outlasts_a_save_of_the_recipe(served, page):
         return deployment(served, "notes")["parameters"]["recipe"]
 
     page.goto(f"{served.url}/v2/deployments/deployment/{deployment(served, 'notes')['id']}/edit")
-    page.get_by_role("spinbutton", name="epochs").first.fill("9")
+    epochs_of_vectors(page).fill("9")
     with page.expect_response(lambda answer: answer.request.method == "PATCH"):
         page.get_by_role("button", name="Save").click()
 

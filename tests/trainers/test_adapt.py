@@ -124,6 +124,15 @@ def test_it_needs_only_what_the_recipe_has(tmp_path):
         load_recipe(recipe)
 
 
+def test_an_encoder_of_the_recipes_own_keeps_the_tokenizer_that_it_was_trained_with(tmp_path):
+    recipe = adapt_recipe(tmp_path)
+    models = {"own": {"method": "roberta"}, "adapted": {"method": "adapt", "init": "own"}}
+
+    adapted = RunGraph(load_recipe(recipe | {"models": models}), "adapted").wanted[-1]
+
+    assert adapted.needs["tokenizer"] is adapted.needs["init"].needs["tokenizer"]
+
+
 def test_swapped_names_are_the_tables_and_keep_their_type(adapted):
     recipe, _ = adapted
     examples = mixed_examples(recipe)

@@ -11,7 +11,7 @@ models:
     method: adapt
     init: sentence-transformers/all-MiniLM-L6-v2
     plain_encoder: true
-    budget: 25m
+    budget: 30m
 tasks: # kept short, since a step takes seconds on one core
   ncbi-300:
     kind: tag

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 import yaml
 from firms import CITIES, FIRMS, firm_recipe, reports
 from labelled import task_of
+from safetensors.torch import load_file, save_file
 
 from checkpoints import open_theirs, save_checkpoint
 from helpers import build, manifest, write_jsonl
@@ -24,12 +25,15 @@ from textmill.schemas.methods.adaptation import AdaptSettings
 from textmill.schemas.workspace.artifacts import Part
 from textmill.trainers import load
 from textmill.trainers.encoders.adapt import added_words
+from textmill.trainers.encoders.adapt.anchor import Anchor
 from textmill.trainers.encoders.adapt.mixing import MixedExamples
 from textmill.trainers.encoders.adapt.objective import Adaptation
 from textmill.trainers.encoders.adapt.rows import Snippet, batch_of, snippets_of
 from textmill.trainers.encoders.adapt.sampled_softmax import SampledSoftmax
 from textmill.trainers.encoders.adapt.table_names import TableNames
 from textmill.trainers.encoders.adapt.task_text import task_texts
+from textmill.trainers.encoders.masked_lm import MaskedLM
+from textmill.trainers.neural.batches import Layout
 from textmill.trainers.neural.examples import LinkedExamples
 from textmill.trainers.vectors.model import WordVectors
 from textmill.transforms.text.knowledge.base import KnowledgeBase
@@ -173,6 +177,40 @@ def test_unmixed_passages_are_those_of_the_masks(adapted):
     assert np.array_equal(ours.targets[:3], theirs.targets[:3])
     assert np.array_equal(ours.layout.mentions[:4], theirs.layout.mentions[:4])
     assert len(snippets_of(ours)) == 20
+
+
+def test_the_anchor_reads_each_text_in_the_checkpoints_own_pieces():
+    encoder = MaskedLM(config_of(0)).encoder.eval()
+    anchor = Anchor(encoder, [[id] for id in range(64)] + [[7, 8, 9]])
+    layout = batch_of([[snippet([5, 64]), snippet([64, 6])], [snippet([4])]], FRAME).layout
+
+    def alone(*tokens):
+        states = encoder(Layout.of([[id for pieces in tokens for id in pieces]]))[0]
+        return [part.mean(dim=0) for part in states.split(list(map(len, tokens)))]
+
+    word = [7, 8, 9]
+    states = [*alone([1], [5], word, [2]), *alone([1], word, [6], [2]), *alone([1], [4], [2])]
+    is_held = layout.real & (layout.ids != 5)
+    held = torch.stack(states)[is_held[layout.real]]
+
+    assert anchor.drift(held, layout, is_held).item() == pytest.approx(0, abs=1e-5)
+    assert anchor.drift(-held, layout, is_held).item() == pytest.approx(2 * 10)
+
+
+def test_a_checkpoint_without_a_masked_lm_head_is_anchored_also_in_a_refresh(tmp_path):
+    recipe = adapt_recipe(tmp_path, steps=4)
+    weights = load_file(tmp_path / "start/model.safetensors")
+    body = {name: weight for name, weight in weights.items() if not name.startswith("cls.")}
+    save_file(body, tmp_path / "start/model.safetensors")
+
+    result = build(recipe)
+    recipe["corpus"]["sources"].append(str(write_jsonl(tmp_path / "new.jsonl", reports(40, seed=7))))
+    refreshed = refresh(recipe, local=True, force=True)
+
+    assert not open_theirs(result.models["adapted"])[1]
+    for each in (result, refreshed):
+        assert each.metrics["adapted"]["validation"].keys() == {"mlm", "tags", "drift"}
+    assert "adapted" in refreshed.built
 
 
 def test_tags_and_snippets_that_share_a_row():

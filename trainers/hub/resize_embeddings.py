@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from ...transforms.text.tokenizers.tokenizer import WORDS, TextTokenizer
+from ..neural.transformer.model_config import ModelConfig
 from .checkpoint import PretrainedCheckpoint
 
 RARE_WORDS = 100
@@ -20,10 +21,10 @@ def resize_embeddings(
     In a vocabulary of whole words, it starts as the mean of the rarest words.
     """
     config = checkpoint.model_config
-    new_ids = range(min(len(old), config.vocabulary), len(new))
+    new_ids = _new_ids(config, old, new)
     if not new_ids:
         return checkpoint
-    sources = [_source_ids(token_id, old, new, old_size=new_ids.start) for token_id in new_ids]
+    sources = old_pieces(config, old, new)[new_ids.start :]
     weights = dict(checkpoint.weights)
     for key, rows in checkpoint.weights.items():
         if _HAS_ROW_PER_TOKEN.fullmatch(key):
@@ -31,6 +32,17 @@ def resize_embeddings(
             weights[key] = torch.cat([rows[: new_ids.start], means, rows[new_ids.stop :]])
     config = replace(config, vocabulary=max(config.vocabulary, len(new)))
     return replace(checkpoint, model_config=config, weights=weights)
+
+
+def old_pieces(config: ModelConfig, old: TextTokenizer, new: TextTokenizer) -> list[list[int]]:
+    """For each token of `new`, the tokens that stand for it in the checkpoint."""
+    new_ids = _new_ids(config, old, new)
+    unchanged = [[token_id] for token_id in range(new_ids.start)]
+    return unchanged + [_source_ids(token_id, old, new, new_ids.start) for token_id in new_ids]
+
+
+def _new_ids(config: ModelConfig, old: TextTokenizer, new: TextTokenizer) -> range:
+    return range(min(len(old), config.vocabulary), len(new))
 
 
 def _source_ids(token_id: int, old: TextTokenizer, new: TextTokenizer, old_size: int) -> list[int]:

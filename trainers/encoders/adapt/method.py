@@ -12,12 +12,16 @@ from ....transforms.text.masking.passages import FRAME_TOKENS
 from ....transforms.text.tokenizers.added_words import MIN_COUNT
 from ....transforms.text.tokenizers.shards import token_frequencies
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
+from ...hub.checkpoint import PretrainedCheckpoint
+from ...hub.resize_embeddings import old_pieces
 from ...job import Job
 from ...neural.batches import BatchSource
 from ...neural.transformer.model_config import ModelConfig
 from ...vectors.model import WordVectors
+from ..masked_lm import MaskedLM
 from ..pretraining import pretrain
 from .added_words import embeddings_from_names, mapped_embeddings
+from .anchor import Anchor
 from .mixing import MixedExamples
 from .objective import Adaptation
 from .table_names import TableNames
@@ -42,6 +46,7 @@ def train(job: Job[AdaptSettings]) -> None:
 
     # The objective is built several times, from the same checkpoint.
     start_embeddings = cache(partial(_start_embeddings, job, tokenizer=tokenizer, counts=counts))
+    anchor = _anchor(job, tokenizer)
 
     def make_objective(config: ModelConfig, _: TextTokenizer) -> Adaptation:
         return Adaptation(
@@ -50,12 +55,25 @@ def train(job: Job[AdaptSettings]) -> None:
             job.seed,
             start_embeddings,
             entity_types=names.types if names else None,
+            anchor=anchor,
         )
 
     def mix(passages: BatchSource) -> BatchSource:
         return MixedExamples(passages, settings, tokenizer, job.seed, texts, task_share, names)
 
     pretrain(job, make_objective, notes=_notes(job, texts, task_share), mix=mix)
+
+
+def _anchor(job: Job[AdaptSettings], tokenizer: TextTokenizer) -> Anchor | None:
+    """Only a checkpoint without a masked-LM head gets one. A refresh is held near `init` too."""
+    files = job.inputs["init"].local_files()
+    checkpoint = PretrainedCheckpoint.read(files, str(job.settings.init))
+    if "head.dense.weight" in checkpoint.weights:
+        return None
+    network = MaskedLM(checkpoint.model_config)
+    checkpoint.load_into(network)
+    pieces = old_pieces(checkpoint.model_config, TextTokenizer.open(files), tokenizer)
+    return Anchor(network.encoder, pieces)
 
 
 def _start_embeddings(

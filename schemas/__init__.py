@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .config.tokens import Lexicon, Masks, Tokenizer
     from .methods.encoders import RobertaSettings
     from .methods.language import Order
+    from .methods.retrieval import SearchPairs
     from .workspace.artifacts import Part
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "Part",
     "Recipe",
     "RobertaSettings",
+    "SearchPairs",
     "TaskSettings",
     "TextmillError",
     "Tokenizer",
@@ -53,6 +55,7 @@ __getattr__ = exports(
         "Part": ".workspace.artifacts",
         "Recipe": ".config.recipe",
         "RobertaSettings": ".methods.encoders",
+        "SearchPairs": ".methods.retrieval",
         "TaskSettings": ".config.tasks",
         "Tokenizer": ".config.tokens",
         "Window": ".config.settings",

@@ -18,6 +18,9 @@ classify: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, co
   batch, micro_batch, rate, length, dropout, hidden, language, network, regression, plain_encoder,
   shots, template]
 coals: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, columns]
+contrastive: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
+  decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, links, language,
+  dimensions]
 coref: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
   batch, micro_batch, rate, length, dropout, hidden, language, network, longest, spans_per_word,
@@ -93,6 +96,9 @@ recipe: [workspace, seed, corpus.normalize, corpus.encoding, corpus.delimiter, c
 relation: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
   batch, micro_batch, rate, length, dropout, hidden, language]
+retrieval: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
+  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
+  micro_batch, rate, length, dropout, hidden, language, corpus, queries]
 rnn: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers,
   width, hidden, tied, cutoffs, embedding_drop, unlikelihood, sequence_unlikelihood, sampling,
@@ -117,6 +123,8 @@ spanbert: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length,
   decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
   plain_encoder, positions, attention, projection, block, span_p, max_span, masking, boundary,
   next_sentence]
+static: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
+  weight_decay, clip, dropout, micro_batch, log_every, validate_every, links, language, dimensions]
 t5: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
   objective, mean_span]
@@ -143,6 +151,7 @@ textmill predict: [--question, --pair, --json]
 textmill refresh: [--local, --stage, --dry-run, --force]
 textmill rollback: []
 textmill run: [--local, --stage, --dry-run, --rebuild, --force]
+textmill search: [--count, -n, --bm25, --json]
 textmill senses: [--count, -n]
 textmill serve: [--port]
 textmill show: [--json, --limit, --reason]
@@ -176,6 +185,7 @@ textmill.schemas.Recipe: [workspace, seed, corpus, knowledge, words, ngrams, tok
 textmill.schemas.RobertaSettings: [checkpoint_seconds, init, size, steps, epochs, budget, batch,
   length, rate, warmup, decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every,
   mask_rate, plain_encoder, positions, attention, projection, block, method, whole_words, packed]
+textmill.schemas.SearchPairs: [language, seed]
 textmill.schemas.TaskSettings: [checkpoint_seconds, encoding, delimiter, header, quotes, comments,
   kind, columns, relabel, offsets, train, dev, test, distinct_labels, models, init, baseline,
   random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden, language]
@@ -189,13 +199,13 @@ textmill.trainers.Job: [name/0, settings/1, seed/2, inputs/3, folder/4, out/5, c
   memory/8, weights/9, process_group/10, last/11, replay/12, notices/13, turn/14]
 textmill.trainers.MaskedLM: [config/0, next_sentence/1]
 textmill.trainers.Method: [settings, train, needs, kind, uses_gpu, distributed, version,
-  follows_text, model_class]
+  follows_text, fine_tunes, model_class]
 textmill.trainers.Objective: [args/0, kwargs/1]
 textmill.trainers.PooledClassifier: [setup/0]
 textmill.trainers.ShardDataset: [workspace/0, split/1, stage/2]
 textmill.trainers.TaskHead: [setup/0, lstm_layers/1, extra_width/2]
-textmill.trainers.TaskKind: [settings, needs, uses_gpu, version, follows_text, model_class,
-  networks, label_format, read]
+textmill.trainers.TaskKind: [settings, needs, uses_gpu, version, follows_text, fine_tunes,
+  model_class, networks, label_format, read]
 textmill.trainers.TaskMetric: [rows/0, scores/1]
 textmill.trainers.TaskNetwork: [head/0, starts/1]
 textmill.trainers.load: [path/0]
@@ -213,6 +223,7 @@ textmill.transforms.JoinPhrases: [words/0, ngrams/1, store/2, kept/3]
 textmill.transforms.LinkMentions: [settings/0, store/1, text/2, words/3, files/4, kept/5, open_tagger/6,
   open_reranker/7, open_linker/8]
 textmill.transforms.ListWords: [words/0, store/1, text/2]
+textmill.transforms.MakeSearchPairs: [settings/0, store/1]
 textmill.transforms.MaskSpans: [settings/0, store/1, mix/2, replay/3]
 textmill.transforms.MineLexicon: [settings/0, store/1]
 textmill.transforms.ReadDocuments: [corpus/0, store/1, files/2, excluded/3, excluded_texts/4,

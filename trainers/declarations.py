@@ -13,7 +13,7 @@ from ..schemas.config.tasks import TaskSettings
 from ..schemas.lazy import resolve
 
 TASK = "task"
-ModelKind = Literal["vectors", "entities", "encoder", "language", "linker", "task"]
+ModelKind = Literal["vectors", "entities", "encoder", "embedder", "language", "linker", "task"]
 
 # What a task's network may start from.
 WORDS = ("vectors", "nothing", "recurrent")
@@ -32,6 +32,7 @@ class Method:
     distributed: bool = True  # whether several workers can train it together
     version: int = 1  # raise it when the same job would give another model
     follows_text: bool = True  # whether a refresh trains it again when only the text is new
+    fine_tunes: bool = True  # of a task kind: whether it learns from labels, or only scores
     model_class: type | str | None = None  # opens its models, if the class of its kind does not
 
 

@@ -17,6 +17,7 @@ from .methods import METHODS, TRAINERS, stored_method
 _MODEL_CLASSES = {
     "vectors": ".vectors.model:WordVectors",
     "encoder": ".encoders.model:Encoder",
+    "embedder": ".encoders.sentences:SentenceEmbedder",
     "entities": ".knowledge.vectors.model:EntityVectors",
     "linker": ".knowledge.linker.opening:LinkerModel",
     TASK: ".tasks.model:FineTunedModel",
@@ -35,7 +36,7 @@ def load(path: str | Location) -> Any:
     """
     if locate(path).is_file():
         return resolve(".vectors.formats.import_export:open_file", __package__)(locate(path))
-    if (locate(path) / MODULES).is_file():
+    if (locate(path) / MODULES).is_file() and not (locate(path) / "model.json").is_file():
         with local_copy(locate(path)) as files:
             return resolve(".encoders.sentences:SentenceEmbedder", __package__).open(files)
     folder, about = _find(path)

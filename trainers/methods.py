@@ -7,7 +7,7 @@ from typing import Any
 
 from ..schemas.config.settings import ModelSettings
 from ..schemas.config.tasks import TaskSettings
-from ..schemas.methods import adaptation, encoders, knowledge, language, vectors
+from ..schemas.methods import adaptation, encoders, knowledge, language, retrieval, vectors
 from ..schemas.plugins import code_digest, explaining_plugin_errors, is_reference
 from ..schemas.plugins.settings import load_declaration
 from .declarations import TASK, Method, resolved
@@ -24,6 +24,7 @@ _factorised = partial(
 )
 _encoder = partial(Method, kind="encoder", needs=_MASKS, version=2)
 _with_mentions = partial(Method, kind="encoder", needs=("mentions", *_MASKS))
+_embedder = partial(Method, kind="embedder", needs=("search_pairs",))
 _language_model = partial(
     Method,
     kind="language",
@@ -52,7 +53,9 @@ METHODS: dict[str, Method] = {
     "sense-atoms": _from_lines(
         settings=vectors.SenseAtomsSettings, train=".vectors.word2vec.sense_atoms:train"
     ),
-    "adapt": _encoder(settings=adaptation.AdaptSettings, train=".encoders.adapt.method:train"),
+    "adapt": _encoder(
+        settings=adaptation.AdaptSettings, train=".encoders.adapt.method:train", version=3
+    ),
     "bert": _encoder(settings=encoders.BertSettings, train=".encoders.bert:train"),
     "roberta": _encoder(settings=encoders.RobertaSettings, train=".encoders.bert:train"),
     "spanbert": _encoder(settings=encoders.SpanBertSettings, train=".encoders.spanbert:train"),
@@ -62,6 +65,14 @@ METHODS: dict[str, Method] = {
         needs=(*_TOKENS, "lexicon", "masks"),
     ),
     "t5": _encoder(settings=encoders.T5Settings, train=".encoders.t5:train"),
+    "contrastive": _embedder(
+        settings=retrieval.ContrastiveSettings, train=".retrieval.contrastive:train"
+    ),
+    "static": _embedder(
+        settings=retrieval.StaticSettings,
+        train=".retrieval.static:train",
+        model_class=".retrieval.static_model:StaticEmbedder",
+    ),
     "transe": Method(
         settings=knowledge.TransESettings,
         train=".knowledge.vectors.transe:train",

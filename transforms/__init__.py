@@ -8,6 +8,7 @@ from ..schemas.lazy import exports
 if TYPE_CHECKING:
     from .corpus.chunks import CutChunks
     from .corpus.documents import ReadDocuments
+    from .corpus.search_pairs import MakeSearchPairs
     from .engine.store import Store
     from .knowledge.anchors import CollectAnchors
     from .knowledge.entities import ReadEntities
@@ -39,6 +40,7 @@ __all__ = [
     "JoinPhrases",
     "LinkMentions",
     "ListWords",
+    "MakeSearchPairs",
     "MaskSpans",
     "MineLexicon",
     "ReadDocuments",
@@ -63,6 +65,7 @@ _import_by_name = exports(
         "JoinPhrases": ".words.phrases",
         "LinkMentions": ".knowledge.linking",
         "ListWords": ".tokens.word_tokenizer",
+        "MakeSearchPairs": ".corpus.search_pairs",
         "MaskSpans": ".tokens.masks",
         "MineLexicon": ".tokens.lexicon",
         "ReadDocuments": ".corpus.documents",

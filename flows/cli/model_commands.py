@@ -188,6 +188,26 @@ def link(
 
 
 @app.command()
+def search(
+    model: ModelArgument,
+    query: str,
+    count: Count = 10,
+    bm25: Annotated[
+        bool | None,
+        Option(
+            help="Whether to combine the model with BM25. Default: yes, unless a retrieval task "
+            "has found the model better alone."
+        ),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Search the workspace's documents with an embedder."""
+    from ..commands.search import print_search
+
+    print_search(model, query, count, bm25, json)
+
+
+@app.command()
 def export(
     model: VectorsArgument,
     output: Annotated[

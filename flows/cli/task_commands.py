@@ -26,8 +26,8 @@ def finetune(
     kind: Annotated[
         str,
         Argument(
-            help="classify, tag, qa, coref, relation, typing, parse, seq2seq or link, or your own "
-            "kind as module:name."
+            help="classify, tag, qa, coref, relation, typing, parse, seq2seq, link or retrieval, "
+            "or your own kind as module:name."
         ),
     ],
     train: Annotated[list[str], Option(metavar="FILE", help="Labelled examples. May be repeated.")],

@@ -100,6 +100,8 @@ def _table_rows(example: Example, prediction: Example) -> list[Row]:
             _select(link, "text", "entity", "name", "confidence") for link in prediction["links"]
         ]
         return rows or [{"text": example["text"], "entity": "(none)", "name": "", "confidence": ""}]
+    if "documents" in prediction:
+        return [{"query": example["text"]} | document for document in prediction["documents"]]
     if "tags" in prediction:
         tagged = zip(prediction["words"], prediction["tags"], strict=True)
         return [{"word": word, "tag": tag} for word, tag in tagged]

@@ -129,7 +129,7 @@ def _import_files(run: RunContext, node: Node, folder: Location) -> Part:
     if node.stage == LABELS:
         from ...transforms.text.labelled.splits import write_splits
 
-        return write_splits(node.setting("settings"), folder)
+        return write_splits(node.setting("settings"), folder, run.sources.ledger.excluded)
     with explaining_a_full_disk(folder):
         return run.options.feed.checkpoints[node.setting(INIT)].copy_to(folder)
 

@@ -6,7 +6,7 @@ from ...schemas.config.corpus import Corpus
 from ...schemas.config.knowledge import KNOWLEDGE_COLUMNS
 from ...schemas.config.refresh import KeptIds
 from ...schemas.config.settings import Settings
-from ...schemas.config.tasks import SPLITS, LabelSettings
+from ...schemas.config.tasks import LabelSettings, RetrievalFiles
 from ...schemas.plugins import code_digest, is_reference
 from ...schemas.sources.file_segments import content_id
 from ...schemas.workspace.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint
@@ -131,7 +131,11 @@ def _input_digests(run: RunContext, node: Node) -> dict[str, str]:
     if node.stage in FETCHED:
         return {"checkpoint": run.options.feed.checkpoints[node.setting(INIT)].digest}
     if node.stage == LABELS:
-        return {"files": _labelled_files_digest(node.setting("settings"))}
+        settings = node.setting("settings")
+        inputs = {"files": _labelled_files_digest(settings)}
+        if isinstance(settings, RetrievalFiles) and run.sources.ledger.excluded:
+            inputs["excluded"] = fingerprint(run.sources.ledger.excluded)
+        return inputs
     if node.stage == DOCUMENTS:
         inputs = {"sources": fingerprint(run.sources.files)}
         ledger = run.sources.ledger
@@ -146,7 +150,7 @@ def _input_digests(run: RunContext, node: Node) -> dict[str, str]:
 
 def _flat_settings(run: RunContext, node: Node) -> dict[str, Any]:
     """The keys of all its groups. One that an earlier group has too gets its group's name."""
-    path_keys: set[str] = set(SPLITS) if node.stage == LABELS else _PATH_KEYS
+    path_keys = set(node.setting("settings").file_keys) if node.stage == LABELS else _PATH_KEYS
     settings: dict[str, Any] = {}
     for group_name, group in settings_groups(run, node).items():
         for key, value in group.model_dump(mode="json", exclude=path_keys).items():
@@ -166,4 +170,4 @@ def _labelled_files_digest(settings: LabelSettings) -> str:
             return split
         return [(file.name, content_id(file)) for file in files_read_for(split)]
 
-    return fingerprint([digest(getattr(settings, split)) for split in SPLITS])
+    return fingerprint([digest(getattr(settings, split)) for split in settings.file_keys])

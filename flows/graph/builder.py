@@ -12,6 +12,7 @@ from ...schemas.methods.knowledge import (
 )
 from ...schemas.methods.language import NeuralLanguageSettings
 from ...schemas.methods.neural import WarmStartSettings
+from ...schemas.methods.retrieval import EmbedderSettings
 from ...schemas.workspace.artifacts import fingerprint
 from ...schemas.workspace.workspace import MODEL
 from ...trainers.methods import method_of
@@ -86,6 +87,8 @@ class RunGraph:
         if isinstance(model, WarmStartSettings) and model.init:
             if model.init in self._recipe.models:
                 needs[INIT] = self._add_model(model.init)
+            elif isinstance(model, EmbedderSettings):  # It needs the checkpoint's pooling too.
+                needs[INIT] = self._add_task_checkpoint(model.init, name)
             else:
                 needs[INIT] = self._add_stage(INIT, name)
         reads_vectors = (EntityEncoderSettings, NeuralLanguageSettings, AdaptSettings)
@@ -93,16 +96,23 @@ class RunGraph:
             needs[VECTORS] = self._add_model(model.vectors)
         if isinstance(model, AdaptSettings):
             needs |= self._add_adaptation_inputs(name, model)
+        if isinstance(model, EmbedderSettings):
+            tasks = self._tasks_of(name)
+            needs |= self._add_labels_of([each for each in tasks if each.is_retrieval])
         self._models[name] = Node(stage=MODEL, settings={"model": model}, needs=needs, names=[name])
         return self._models[name]
 
     def _add_adaptation_inputs(self, name: str, model: AdaptSettings) -> dict[str, Node]:
         """The table's names, and the examples of each task that fine-tunes the model."""
         needs = {"entities": self._add_stage("entities", name)} if model.links else {}
-        tasks = [each for each in self._fine_tunings if each.settings.init == name]
-        for number, each in enumerate(tasks if model.task_weight else []):
-            needs[f"{LABELS}-{number + 1}"] = self._add_labels(each)
-        return needs
+        return needs | self._add_labels_of(self._tasks_of(name) if model.task_weight else [])
+
+    def _tasks_of(self, model: str) -> list[FineTuning]:
+        return [each for each in self._fine_tunings if each.settings.init == model]
+
+    def _add_labels_of(self, tasks: list[FineTuning]) -> dict[str, Node]:
+        numbered = enumerate(tasks, 1)
+        return {f"{LABELS}-{number}": self._add_labels(each) for number, each in numbered}
 
     def _add_labels(self, fine_tuning: FineTuning) -> Node:
         return self._add_import(LABELS, {"settings": fine_tuning.settings.labels}, fine_tuning.task)
@@ -119,9 +129,7 @@ class RunGraph:
         if start in self._recipe.models:
             needs[INIT] = self._add_model(start)
         elif start != RANDOM:
-            needs[INIT] = self._add_import(
-                INIT, {INIT: TaskCheckpointImport(name=start)}, user=name
-            )
+            needs[INIT] = self._add_task_checkpoint(start, name)
         if fine_tuning.baseline:
             needs[BASELINE] = self._add_fine_tuning(fine_tuning.baseline)
         node = Node(
@@ -131,6 +139,9 @@ class RunGraph:
             needs[INIT].gate_task = node
         self._models[name] = node
         return node
+
+    def _add_task_checkpoint(self, checkpoint: str, user: str) -> Node:
+        return self._add_import(INIT, {INIT: TaskCheckpointImport(name=checkpoint)}, user)
 
     def _add_import(self, stage: str, settings: dict[str, Settings], user: str) -> Node:
         """A stage that brings in the user's files, and needs no other."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ...schemas.config.recipe import Recipe
 from ...schemas.config.settings import ModelSettings
-from ...schemas.config.tasks import RANDOM, LinkSettings, TaskSettings
+from ...schemas.config.tasks import RANDOM, LinkSettings, RetrievalSettings, TaskSettings
 from ...schemas.errors import TextmillError
 from ...schemas.methods.language import GptSettings, KglmSettings, NeuralLanguageSettings
 from ...schemas.methods.neural import WarmStartSettings
@@ -21,6 +21,10 @@ class FineTuning(NamedTuple):
     settings: TaskSettings  # with the `init` that it starts from
     baseline: "FineTuning | None" = None
     is_gate: bool = False  # whether new versions of its start are judged on it (`refresh.gate`)
+
+    @property
+    def is_retrieval(self) -> bool:
+        return isinstance(self.settings, RetrievalSettings)
 
 
 def fine_tunings_of(recipe: Recipe) -> list[FineTuning]:
@@ -43,7 +47,8 @@ def _refuse_name_clashes(recipe: Recipe, fine_tunings: list[FineTuning]) -> None
 
 def _of_task(recipe: Recipe, task: str) -> list[FineTuning]:
     settings: TaskSettings = recipe.tasks[task]
-    language = recipe.resolved_words.language
+    is_retrieval = isinstance(settings, RetrievalSettings)
+    language = recipe.language if is_retrieval else recipe.resolved_words.language
     if language and not settings.language:
         settings = settings.model_copy(update={"language": language})
     if isinstance(settings, LinkSettings) and not recipe.corpus.sources:
@@ -61,6 +66,8 @@ def _of_task(recipe: Recipe, task: str) -> list[FineTuning]:
 
     is_gate = task == recipe.refresh.gate
     suitable = [name for name, model in recipe.models.items() if _can_start_from(settings, model)]
+    if is_retrieval:  # A plain encoder searches poorly, and is scored only if it is named.
+        suitable = [name for name in suitable if method_of(recipe.models[name]).kind == "embedder"]
     if isinstance(settings, LinkSettings) and not (settings.init or settings.models or suitable):
         settings = settings.model_copy(update={"init": RANDOM})  # the table gives it a start
     if settings.init:  # the result then has the task's own name
@@ -100,6 +107,8 @@ def _baseline(recipe: Recipe, task: str, settings: TaskSettings, start: str) -> 
     model = recipe.models[start]
     if isinstance(model, WarmStartSettings) and model.init:
         return _starting_from(model.init, task, settings)
+    if not method_of(settings).fine_tunes:
+        return None
     return _starting_from(start, task, settings, as_control=True)
 
 
@@ -109,6 +118,8 @@ def _can_start_from(settings: TaskSettings, model: ModelSettings) -> bool:
         start = "gpt" if isinstance(model, GptSettings) else "recurrent"
     elif method.kind == "encoder":
         start = "t5" if getattr(model, "decodes", False) else "encoder"
+    elif method.kind == "embedder":
+        start = "static" if model.method_name == "static" else "encoder"
     elif "lines" in method.needs:
         start = "vectors"
     else:

@@ -13,6 +13,7 @@ from ...schemas.methods.knowledge import (
     TransESettings,
 )
 from ...schemas.methods.language import KglmSettings
+from ...schemas.methods.retrieval import EmbedderSettings
 from ...schemas.methods.vectors import SkipGramSettings
 
 Models = dict[str, ModelSettings]
@@ -33,8 +34,10 @@ def with_implied_inputs(recipe: Recipe) -> Recipe:
             if not listed:
                 models = _with(wanted.name, wanted.default, recipe, models)
             update["vectors"] = listed[0] if listed else wanted.name
-        if isinstance(model, AdaptSettings) and model.links is None:
+        if isinstance(model, AdaptSettings | EmbedderSettings) and model.links is None:
             update["links"] = recipe.knowledge.is_configured
+        if isinstance(model, EmbedderSettings) and not model.language:
+            update["language"] = recipe.language
         models[name] = model.model_copy(update=update)
     return recipe.model_copy(update={"models": models})
 

@@ -15,6 +15,7 @@ INIT = "init"
 TAGGER = "tagger"
 MASKS = "masks"
 LABELS = "labels"
+SEARCH_PAIRS = "search_pairs"
 # The run downloads or copies these checkpoints itself, with no Beam job.
 FETCHED = (INIT, TAGGER)
 

@@ -20,8 +20,9 @@ from ...schemas.errors import TextmillError
 from ...schemas.methods.encoders import DenoisingSettings, SpanBertSettings
 from ...schemas.methods.language import NeuralLanguageSettings, NgramSettings, Order
 from ...schemas.methods.neural import SIZES, NeuralSettings, WarmStartSettings
+from ...schemas.methods.retrieval import SearchPairs
 from ...trainers.methods import method_of
-from .nodes import ALL_FILES, INIT, MASKS, RERANKER, TAGGER, Node
+from .nodes import ALL_FILES, INIT, MASKS, RERANKER, SEARCH_PAIRS, TAGGER, Node
 
 # The arguments of a stage's transform, which are also part of its key.
 Arguments = dict[str, Settings]
@@ -125,6 +126,11 @@ def _masks(recipe: Recipe, model: User) -> Arguments:
     return {"settings": masks, **_mix(recipe)}
 
 
+def _search_pairs(recipe: Recipe, model: User) -> Arguments:
+    language = getattr(model, "language", None) or recipe.language
+    return {"settings": SearchPairs(language=language, seed=recipe.seed)}
+
+
 STAGES = {
     "documents": Stage(
         transform="ReadDocuments", settings=lambda recipe, _: {"corpus": recipe.corpus}
@@ -181,6 +187,7 @@ STAGES = {
         needs=("shards", "tokenizer"), transform="MineLexicon", settings=_lexicon, ids=ALL_FILES
     ),
     "masks": Stage(needs=("shards", "tokenizer"), transform="MaskSpans", settings=_masks),
+    SEARCH_PAIRS: Stage(needs=("documents",), transform="MakeSearchPairs", settings=_search_pairs),
 }
 
 # Other forms that some stages take.
@@ -197,7 +204,7 @@ _WORD_TOKENIZER = Stage(  # it pins no ids, since those of `words` are the ones 
     settings=lambda recipe, _: {"words": recipe.resolved_words, "text": _normalization(recipe)},
 )
 # By stage, a further stage that it reads if its model does.
-_OPTIONAL_NEEDS = {"masks": "lexicon", "shards": "mentions"}
+_OPTIONAL_NEEDS = {"masks": "lexicon", "shards": "mentions", SEARCH_PAIRS: "mentions"}
 
 
 def stage_for(name: str, recipe: Recipe, model: User) -> Stage:
@@ -225,7 +232,7 @@ def stage_for(name: str, recipe: Recipe, model: User) -> Stage:
 
 
 def _stages_read_by(model: ModelSettings) -> tuple[str, ...]:
-    """`adapt` reads mentions only through its shards, and so is published without a linker."""
+    """A model that reads mentions only through another stage is published without a linker."""
     needs = method_of(model).needs
     return (*needs, "mentions") if getattr(model, "reads_mentions", False) else needs
 

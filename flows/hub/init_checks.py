@@ -4,14 +4,15 @@ from dataclasses import replace
 from typing import Any
 
 from ...schemas.config.recipe import Recipe
-from ...schemas.config.tokens import CheckpointImport
+from ...schemas.config.tokens import CheckpointImport, TaskCheckpointImport
 from ...schemas.errors import TextmillError
 from ...schemas.extras import require_extra
-from ...schemas.methods.adaptation import RATE_TIMES_WIDTH, AdaptSettings
+from ...schemas.methods.adaptation import AdaptSettings
 from ...schemas.methods.encoders import DenoisingSettings
 from ...schemas.methods.knowledge import SalientSpansSettings, TrainedLinkerSettings
 from ...schemas.methods.language import KnnLmSettings, NeuralLanguageSettings
 from ...schemas.methods.neural import NeuralSettings, WarmStartSettings
+from ...schemas.methods.retrieval import EmbedderSettings
 from ...trainers.neural.transformer.model_config import ModelConfig
 from .init_checkpoints import InitCheckpoint
 
@@ -31,7 +32,9 @@ def adapt_to_checkpoints(recipe: Recipe, starts: dict[CheckpointImport, InitChec
         if not model.init:
             configs[name] = ModelConfig.new(model, 0)
             continue
-        checkpoint = starts.get(CheckpointImport(name=model.init, weights=True))
+        is_embedder = isinstance(model, EmbedderSettings)
+        wanted = TaskCheckpointImport if is_embedder else CheckpointImport
+        checkpoint = starts.get(wanted(name=model.init, weights=True))
         config = checkpoint.model_config if checkpoint else configs.get(model.init)
         if not config:
             continue  # the model is not a part of this run
@@ -40,8 +43,10 @@ def adapt_to_checkpoints(recipe: Recipe, starts: dict[CheckpointImport, InitChec
             model = model.model_copy(update={"decoder": config.decoder_layers > 0})
         if problem := _incompatibility(model, config):
             raise TextmillError(f"models.{name}: {model.init} {problem}")
-        if checkpoint and isinstance(model, DenoisingSettings):
-            _refuse_embedder(name, model, checkpoint)
+        if isinstance(model, DenoisingSettings):
+            is_own_embedder = isinstance(recipe.models.get(str(model.init)), EmbedderSettings)
+            if is_own_embedder or (checkpoint and checkpoint.is_embedder):
+                _refuse_embedder(name, model)
         configs[name] = config
         if isinstance(model, NeuralSettings):
             if config.cell:
@@ -57,13 +62,13 @@ def _forced_settings(model: NeuralSettings, config: ModelConfig) -> dict[str, ob
         settings["length"] = config.longest
     if config.attention != "full" and getattr(model, "packed", False):
         settings["packed"] = False
-    if isinstance(model, AdaptSettings) and "rate" not in model.model_fields_set:
-        settings["rate"] = float(f"{RATE_TIMES_WIDTH / config.width:.2g}")
+    if model.rate_times_width and "rate" not in model.model_fields_set:
+        settings["rate"] = float(f"{model.rate_times_width / config.width:.2g}")
     return settings
 
 
-def _refuse_embedder(name: str, model: DenoisingSettings, checkpoint: InitCheckpoint) -> None:
-    if not model.plain_encoder and checkpoint.is_embedder:
+def _refuse_embedder(name: str, model: DenoisingSettings) -> None:
+    if not model.plain_encoder:
         raise TextmillError(
             f"models.{name}: {model.init} is a sentence embedder, and {model.method_name} would "
             "ruin its embeddings. Start from an encoder such as google-bert/bert-base-uncased, "
@@ -87,6 +92,8 @@ def _incompatibility(model: Any, config: ModelConfig) -> str | None:
     are_both_lstms = {model.method_name, init_method} <= _LSTMS
     if config.causal and model.method_name != init_method and not are_both_lstms:
         return f"is another kind of network. Use the method {init_method}."
+    if config.decoder_layers and isinstance(model, EmbedderSettings):
+        return "has a decoder, and only an encoder can become an embedder."
     if config.decoder_layers and not model.decodes:
         return f"has a decoder, which {model.method_name} does not train. Use the method t5."
     if model.decodes and not config.decoder_layers:

@@ -31,9 +31,11 @@ class _Provenance(NamedTuple):
     has_text_keys: bool
 
 
-def write_provenance(out: Path, documents: Manifest | None, ancestors: Iterable[Manifest]) -> None:
-    """Records the training documents, and all that the `ancestors` have learned from."""
-    keys = [np.zeros(0, np.uint64)]
+def write_provenance(
+    out: Path, documents: Manifest | None, ancestors: Iterable[Manifest], ids: Iterable[str] = ()
+) -> None:
+    """Records the training documents, these further ids, and all that `ancestors` have learned."""
+    keys = [hash_keys(pa.array(ids, pa.string()))]
     keys += [_read_provenance(ancestor).keys for ancestor in ancestors]
     partitions = documents.parts if documents else []
     for part in partitions:

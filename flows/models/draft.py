@@ -1,5 +1,6 @@
 """A model's new version while it is completed: provenance, scores, lineage and its model card."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from ...schemas.workspace.workspace import MODEL
 from ...trainers.loading import load
 from ..engine.context import RunContext
 from ..gate.verdicts import Verdict
-from ..graph.nodes import BASELINE, Artifact, NodePlan
+from ..graph.nodes import BASELINE, LABELS, Artifact, NodePlan
 from ..report.assessment import HELD_OUT_GAIN
 from ..report.model_card import model_card
 from ..report.redaction import shared_recipe
@@ -48,7 +49,7 @@ class Draft:
         last = self.inputs.decision.last
         if last and self.inputs.replay:
             ancestors.append(last.manifest)
-        write_provenance(self.folder, self.inputs.documents, ancestors)
+        write_provenance(self.folder, self.inputs.documents, ancestors, self._task_document_ids())
 
     def provenance(self) -> Manifest:
         """A manifest with only that file, from which the gate learns what the model has seen."""
@@ -109,6 +110,19 @@ class Draft:
         versions = run.versions_of(name)
         stored = versions.path(versions.add(folder))
         return Artifact(stored, run.workspace.manifest(relative_path(stored, run.workspace.root)))
+
+    def _task_document_ids(self) -> Iterator[str]:
+        """A retrieval task's model holds all of its documents, and an embedder learns from some."""
+        from ...transforms.text.labelled.splits import DOCUMENTS, load_records
+
+        for manifest in self.inputs.manifests.values():
+            for labels in manifest.parts_with(DOCUMENTS) if manifest.stage == LABELS else ():
+                ids = {document["id"] for document in load_records(labels, DOCUMENTS)}
+                if not self.plan.node.is_task:
+                    ids &= {
+                        id for query in load_records(labels, "train") for id in query["relevant"]
+                    }
+                yield from ids
 
     def _add_held_out_gain(self, metrics: dict[str, Any]) -> None:
         from .held_out_gain import HeldOutComparison

@@ -210,7 +210,7 @@ class ModelPlanner:
             tables = entities.inputs.get("files", "")
             knowledge = fingerprint(list(run.tables.values()), run.recipe.knowledge)
             ids += [entities.content, knowledge if "mentions" in node.upstream else ""]
-        if LABELS in node.needs:
+        if LABELS in node.needs and node.method.fine_tunes:
             tables = run.manifest_of(node.needs[LABELS]).parts[0].files["train"].checksum
 
         inputs = {

@@ -6,7 +6,7 @@ from enum import StrEnum
 from statistics import mean
 
 from ...schemas.workspace.workspace import StageRecord
-from .task_formatting import SCORE_LABELS, Metrics, trivial_baseline_name
+from .task_formatting import SCORE_LABELS, Metrics, is_retrieval, trivial_baseline_name
 
 # The keys of `metrics.json` that hold a gain with its interval.
 HELD_OUT_GAIN = "held_out_gain"
@@ -82,7 +82,8 @@ class _Margin:
         else:
             scores = f"{self.score:.1%} against {self.reference:.1%}"
         points = "" if self.is_loss else " points"
-        measure = self.measure[0].upper() + self.measure[1:]
+        is_name = self.measure[1:2].isupper()  # such as nDCG
+        measure = self.measure if is_name else self.measure[0].upper() + self.measure[1:]
         line = f"{measure} {scores}, a gain of {self._difference(self.gain)}{points}"
         if not self.interval:
             return f"{line}. There is no interval, so this may be noise."
@@ -143,7 +144,9 @@ def assess(metrics: Metrics) -> Assessment:
     if found := _held_out_margin(metrics):
         against, margin = found
         advice = _held_out_advice(against, margin, metrics)
-        return margin.assessment(_REFERENCES[against], "held-out text", advice)
+        is_judged = metrics.get(HELD_OUT_GAIN, {}).get("unit") == "dev queries"
+        examples = "the tasks' dev queries" if is_judged else "held-out text"
+        return margin.assessment(_REFERENCES[against], examples, advice)
     if synonyms := metrics.get("synonyms"):
         margin = _Margin("accuracy", synonyms["encoder"], synonyms["characters"], interval=None)
         advice = "To measure its links, score it on labelled mentions with a `link` task."
@@ -193,7 +196,11 @@ def _held_out_advice(against: str, margin: _Margin, metrics: Metrics) -> str:
 def _against_baseline(metrics: Metrics, subject: str = "") -> Assessment:
     baseline = metrics[BASELINE_GAIN]
     margin = _task_margin(metrics, baseline["mean"], baseline)
-    if _trivial_margin(metrics).standing is not Standing.BETTER:
+    if is_retrieval(metrics):
+        is_better = margin.standing is Standing.BETTER
+        choice = "Use it in place of the baseline." if is_better else "Keep the baseline."
+        advice = f"{choice} {_search_advice(metrics)}"
+    elif _trivial_margin(metrics).standing is not Standing.BETTER:
         advice = f"It does not beat {_trivial_name(metrics)} on this task. {_TUNE_MORE}"
     elif margin.standing is Standing.BETTER:
         advice = _confirmation(metrics) or "Use it in place of the baseline."
@@ -210,9 +217,22 @@ def _against_baseline(metrics: Metrics, subject: str = "") -> Assessment:
 def _against_trivial(metrics: Metrics) -> Assessment:
     margin = _trivial_margin(metrics)
     advice = _TUNE_MORE
-    if margin.standing is Standing.BETTER:
+    if is_retrieval(metrics):
+        advice = _search_advice(metrics)
+    elif margin.standing is Standing.BETTER:
         advice = _confirmation(metrics) or "Compare it with another model, as `baseline`."
     return margin.assessment(_trivial_name(metrics), _task_examples(metrics), advice)
+
+
+def _search_advice(metrics: Metrics) -> str:
+    split = metrics["task"]["split"]
+    alone, combined = metrics[split]["ndcg_10"], metrics[split]["ndcg_10_combined"]
+    bm25 = metrics["trivial"][split]["ndcg_10"]
+    if bm25 > max(alone, combined):
+        return f"BM25 alone scores best here, with {bm25:.1%}."
+    if combined > alone:
+        return f"Combine it with BM25, which gives {combined:.1%}. BM25 alone has {bm25:.1%}."
+    return f"Combining it with BM25 adds nothing. BM25 alone has {bm25:.1%}."
 
 
 def _confirmation(metrics: Metrics) -> str:
@@ -237,12 +257,14 @@ def _task_margin(metrics: Metrics, reference: float, gain: Metrics | None) -> _M
     # A bootstrap whose samples all agree says nothing about other examples.
     has_interval = gain and gain["low"] < gain["high"]
     seed_count = "1 seed" if len(seeds) == 1 else f"{len(seeds)} seeds"
+    count = metrics["task"]["examples"][split]
+    sample = "queries" if is_retrieval(metrics) else f"examples and {seed_count}"
     return _Margin(
         measure=SCORE_LABELS[main],
         score=mean(run[split][main] for run in seeds),
         reference=reference,
         interval=(gain["low"], gain["high"]) if gain and has_interval else None,
-        sample=f"{metrics['task']['examples'][split]:,} examples and {seed_count}",
+        sample=f"{count:,} {sample}",
     )
 
 

@@ -21,6 +21,7 @@ LOSS_LABELS = {
     "link": "linking",
     "swaps": "replaced-mention",
     "tags": "mention tag",
+    "drift": "drift",
     "retrieval": "entity retrieval",
     "next": "next-token",
     "previous": "previous-token",

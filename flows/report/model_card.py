@@ -10,6 +10,7 @@ from ...schemas.workspace.artifacts import Manifest
 from ...trainers.hub import embedder
 from ...trainers.hub.families import CONFIG, TEXT_ONLY, TEXTMILL_MODEL_TYPE, without_paths
 from ...trainers.methods import stored_method
+from ...trainers.tasks.files import INDEXED_DOCUMENTS
 from .assessment import assess
 from .formatting import Metrics, counters_line, metric_lines
 
@@ -19,6 +20,9 @@ _USAGE = {
     "entities": 'textmill.trainers.load(FOLDER).neighbors("a name or an id")\n'
     'pyarrow.ipc.open_file(f"{FOLDER}/entities.arrow").read_all()',
     "encoder": 'textmill.trainers.load(FOLDER).fill("Text with a [MASK] in it.")',
+    "embedder": 'textmill.trainers.load(FOLDER).embed(["One text.", "And another."])\n'
+    "sentence_transformers.SentenceTransformer(FOLDER)",
+    "retrieval": 'textmill.trainers.load(FOLDER).predict("A query")',
     "language": 'textmill.trainers.load(FOLDER).generate("A text may start", top_p=0.9)\n'
     'textmill.trainers.load(FOLDER).perplexity(["One text.", "And another."])',
     "linker": 'textmill.trainers.load(FOLDER).link("A text that names some entities.")',
@@ -36,6 +40,10 @@ _BEFORE_TASKS_NOTE = (
 _PLAIN_ENCODER_NOTE = (
     "This is a plain encoder, meant for fine-tuning. It is no sentence embedder, even if the "
     "checkpoint that it started from was one."
+)
+_DOCUMENTS_NOTE = (
+    f"`{INDEXED_DOCUMENTS}` holds the whole text of the task's documents. Whoever has this folder "
+    "can read them."
 )
 # The files that list entities, and what each one holds.
 _ENTITY_FILES = {
@@ -72,6 +80,7 @@ def model_card(
         "## Usage",
         *_usage(model_json, folder),
         *_entity_disclosure(folder),
+        *([_DOCUMENTS_NOTE] if (folder / INDEXED_DOCUMENTS).exists() else []),
         "## Training data",
         "These are the counts of the pipeline stages that the model was trained on.",
         "\n".join(data),
@@ -94,8 +103,10 @@ def _verdict(metrics: Metrics) -> list[str]:
 def _usage(model_json: dict[str, Any], folder: Path) -> list[str]:
     is_fine_tuned = model_json["kind"] == "task"
     config = read_json(folder / CONFIG) if (folder / CONFIG).exists() else {}
-    code = [_USAGE[model_json["kind"]]]
-    if (folder / embedder.FILE).exists():
+    code = [_USAGE.get(model_json["method"]) or _USAGE[model_json["kind"]]]
+    if model_json["kind"] == "embedder" or model_json["method"] == "retrieval":
+        config = {}  # A class of `transformers` would not pool.
+    elif (folder / embedder.FILE).exists():
         code.append('textmill.trainers.load(FOLDER).embed(["One sentence.", "And another."])')
     if config.get("architectures") and config.get("model_type") != TEXTMILL_MODEL_TYPE:
         architecture = config["architectures"][0]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
@@ -16,7 +17,7 @@ from ...trainers.declarations import TASK
 from ...trainers.methods import stored_method
 from ...trainers.tasks.significance import SplitScores
 from .formatting import duration
-from .task_formatting import SCORE_LABELS, Metrics, gain_line, mean_and_deviation
+from .task_formatting import SCORE_LABELS, Metrics, gain_line, is_retrieval, mean_and_deviation
 
 BAR_WIDTH = 50  # characters
 
@@ -73,10 +74,11 @@ class Comparison:
         yield "", f"{low:<{half}.1%}{high:>{half + 1}.1%}"
 
     def remarks(self) -> list[str]:
-        remarks = [f"The trivial baseline scores {self.trivial:.1%}."]
+        searches = is_retrieval(self.first.metrics)
+        remarks = [f"{'BM25' if searches else 'The trivial baseline'} scores {self.trivial:.1%}."]
         if noisy := ", ".join(name for name, gain in self.gains.items() if gain.is_noise):
             remarks.append(f"The difference from {self.first_name} may be noise for {noisy}.")
-        if any(len(model.by_seed) == 1 for model in self.scored.values()):
+        if not searches and any(len(model.by_seed) == 1 for model in self.scored.values()):
             remarks.append(
                 "With one seed, an interval leaves out the variance between seeds. Set seeds=3."
             )
@@ -103,14 +105,19 @@ class Comparison:
 def gain_over_baseline(folder: Path, name: str, baseline: Manifest) -> Metrics:
     """Returns the gain of the model in `folder` over its baseline, which is called `name`."""
     baseline_scores = SplitScores.read(lambda file: baseline.parts[0].files[file].local())
-    gain = SplitScores.read(folder.joinpath).gain_over(baseline_scores)
-    return {
-        "name": name,
-        "mean": baseline_scores.by_seed.mean(),
-        "gain": gain.value,
-        "low": gain.low,
-        "high": gain.high,
-    }
+    scores = SplitScores.read(folder.joinpath)
+
+    def gain_in(score: str) -> Metrics:
+        before = replace(baseline_scores, score=score)
+        gain = replace(scores, score=score).gain_over(before)
+        interval = {"low": gain.low, "high": gain.high}
+        return {"mean": before.by_seed.mean(), "gain": gain.value, **interval}
+
+    main, *others = scores.metrics[scores.split]
+    gains = {"name": name, **gain_in(main)}
+    if is_retrieval(scores.metrics):
+        gains["others"] = {score: gain_in(score) for score in others}
+    return gains
 
 
 def compare_models(folders: dict[str, Location], split: str | None = None) -> list[Comparison]:
@@ -167,7 +174,7 @@ def _find_tuned_at(path: str) -> list[tuple[str, Location]]:
     else:
         folder = find_model(path)
         is_fine_tuned = read_json(folder / "model.json")["kind"] == TASK
-        models = [(locate(path).name, folder)] if is_fine_tuned else list(_tuned_from(folder))
+        models = [(locate(path).name, folder)] if is_fine_tuned else list(tuned_from(folder))
     if not models:
         raise TextmillError(
             f"{path} has no scores on a task. Give its recipe `tasks`, or run `textmill finetune` "
@@ -176,7 +183,7 @@ def _find_tuned_at(path: str) -> list[tuple[str, Location]]:
     return models
 
 
-def _tuned_from(pretrained: Location) -> Iterator[tuple[str, Location]]:
+def tuned_from(pretrained: Location) -> Iterator[tuple[str, Location]]:
     """Yields the newest version of each model that was fine-tuned from this version's folder."""
     manifest = Manifest.read(pretrained / MANIFEST)
     if not manifest:

@@ -28,6 +28,11 @@ SCORE_LABELS = {
     "rouge_2": "ROUGE-2",
     "rouge_l": "ROUGE-L",
     "bertscore": "BERTScore",
+    "ndcg_10": "nDCG@10",
+    "recall_10": "recall@10",
+    "recall_100": "recall@100",
+    "mrr_10": "MRR@10",
+    "ndcg_10_combined": "nDCG@10 with BM25",
 }
 
 
@@ -68,7 +73,11 @@ def task_lines(metrics: Metrics) -> list[Line]:
     if baseline := metrics.get("baseline"):
         gain = gain_line(baseline["gain"], baseline["low"], baseline["high"])
         lines.append((f"gain over {baseline['name']}", gain))
-    lines.append(("training", _training_summary(metrics)))
+        for score, other in baseline.get("others", {}).items():
+            gain = gain_line(other["gain"], other["low"], other["high"])
+            lines.append((f"gain in {SCORE_LABELS[score]}", f"from {other['mean']:.1%}, {gain}"))
+    if not is_retrieval(metrics):
+        lines.append(("training", _training_summary(metrics)))
     lines += [("note", note) for note in metrics["notes"]]
     if _has_learned_nothing(metrics):
         advice = "Try more epochs or another learning rate."
@@ -93,8 +102,13 @@ def _score_lines(metrics: Metrics, split: str) -> list[Line]:
     return lines
 
 
+def is_retrieval(metrics: Metrics) -> bool:
+    return metrics["task"].get("kind") == "retrieval"
+
+
 def trivial_baseline_name(metrics: Metrics) -> str:
-    return "default linker" if metrics["task"].get("kind") == "link" else "trivial baseline"
+    names = {"link": "default linker", "retrieval": "BM25 baseline"}
+    return names.get(metrics["task"].get("kind"), "trivial baseline")
 
 
 def _training_summary(metrics: Metrics) -> str:
@@ -108,5 +122,7 @@ def _training_summary(metrics: Metrics) -> str:
 
 
 def _has_learned_nothing(metrics: Metrics) -> bool:
+    if not metrics["task"]["steps"]:
+        return False
     name, score = next(iter(metrics["dev"].items()))
-    return metrics["task"]["steps"] > 0 and score <= metrics["trivial"]["dev"][name]
+    return score <= metrics["trivial"]["dev"][name]

@@ -145,6 +145,17 @@ def _lexicon(manifest: Manifest, _: OpenInput) -> Iterator[Row]:
     return (row | {"ngram": row["ngram"].strip()} for row in rows)
 
 
+def _search_pairs(manifest: Manifest, _: OpenInput) -> Iterator[Row]:
+    for part in manifest.parts:
+        for row in iter_rows(part.table("pairs")):
+            for query in row["queries"]:
+                yield {
+                    "split": _split_name(row["split"]),
+                    "query": query,
+                    "passage": row["passage"],
+                }
+
+
 def _checkpoint_files(manifest: Manifest, _: OpenInput) -> Iterator[Row]:
     return ({"file": name, "bytes": file.size} for name, file in manifest.parts[0].files.items())
 
@@ -175,5 +186,6 @@ _READERS: dict[str, Callable[[Manifest, OpenInput], Iterator[Row]]] = {
     "shards": _shards,
     "lexicon": _lexicon,
     "masks": mask_rows,
+    "search_pairs": _search_pairs,
     "labels": _labels,
 }

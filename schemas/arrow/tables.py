@@ -211,6 +211,10 @@ MASKS = pa.schema(
         "labels": pa.large_list(pa.int64()),
     }
 )
+# A passage of a training or validation document, and the queries that were made up for it.
+SEARCH_PAIRS = pa.schema(
+    {"split": pa.uint8(), "passage": pa.large_string(), "queries": pa.large_list(pa.large_string())}
+)
 
 
 def lm_ngram_schema(order: int) -> pa.Schema:

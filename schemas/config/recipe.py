@@ -23,6 +23,7 @@ from ..methods.language import (
 )
 from ..methods.neural import NeuralSettings, WarmStartSettings
 from ..methods.registry import Model
+from ..methods.retrieval import StaticSettings
 from ..methods.vectors import VectorSettings
 from ..storage.paths import Location, Url, locate, resolve_relative
 from ..workspace.artifacts import STAGE_VERSIONS
@@ -31,8 +32,8 @@ from .corpus import Corpus
 from .knowledge import KNOWLEDGE_COLUMNS, Knowledge
 from .refresh import Refresh
 from .search import Search
-from .settings import ModelSettings, Ngrams, Settings, StringList, Words, is_turkic
-from .tasks import RANDOM, SPLITS, Task
+from .settings import ModelSettings, Ngrams, Settings, StringList, Words, as_list, is_turkic
+from .tasks import RANDOM, Task
 from .tokens import Tokenizer
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
@@ -107,13 +108,17 @@ class Recipe(Settings):
         return bool(self.corpus.sources or self.knowledge.entities or self.knowledge.triples)
 
     @property
+    def language(self) -> str:
+        return self.words.language or self.knowledge.language
+
+    @property
     def resolved_words(self) -> Words:
         """`words`, with `language` set only if that has casing rules of its own.
 
         Any other language gives the same words, and so must not change a stage's key.
         """
-        language = self.words.language or self.knowledge.language
-        return self.words.model_copy(update={"language": language if is_turkic(language) else None})
+        language = self.language if is_turkic(self.language) else None
+        return self.words.model_copy(update={"language": language})
 
     @model_validator(mode="before")
     @classmethod
@@ -124,6 +129,21 @@ class Recipe(Settings):
         if not (fields.get("knowledge") or fields.get("tasks")):
             return fields
         return {key: value for key, value in fields.items() if key != "corpus"}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_corpus_from_tasks(cls, fields: object) -> object:
+        """Without a corpus, the models learn from the documents that the tasks search."""
+        if not isinstance(fields, dict) or fields.get("corpus") or not fields.get("models"):
+            return fields
+        tasks = fields.get("tasks")
+        files = [
+            file
+            for task in (tasks.values() if isinstance(tasks, dict) else ())
+            if isinstance(task, dict) and task.get("kind") == "retrieval"
+            for file in as_list(task.get("corpus") or [])
+        ]
+        return fields | {"corpus": {"sources": files, "text_field": "*"}} if files else fields
 
     @model_validator(mode="after")
     def _check_model_references(self) -> Self:
@@ -162,6 +182,8 @@ class Recipe(Settings):
         if gate and gate not in self.tasks:
             advice = suggest(gate, self.tasks)
             raise ValueError(f"refresh.gate: there is no task {gate!r}. {advice}")
+        if gate and not self.tasks[gate].has_dev:
+            raise ValueError(f"refresh.gate: the task {gate} has no dev to judge on. Give it one.")
         return self
 
     @model_validator(mode="after")
@@ -172,6 +194,12 @@ class Recipe(Settings):
                 advice = suggest(name, searchable)
                 raise ValueError(f"search: there is no model or task {name!r}. {advice}")
             tasks = [name] if name in self.tasks else list(self.tasks)
+            if len(tasks) == 1 or search.task:
+                judge = self.tasks.get(search.task or tasks[0])
+                if judge and not judge.has_dev:
+                    raise ValueError(
+                        f"search.{name}: its task has no dev to judge on. Give it one."
+                    )
             if search.task and search.task not in tasks:
                 advice = suggest(search.task, tasks)
                 raise ValueError(f"search.{name}.task: {search.task!r} cannot judge it. {advice}")
@@ -255,10 +283,10 @@ class Recipe(Settings):
 
     def _absolute_task(self, task: Task, folder: Location) -> Task:
         update: dict[str, str | list[str]] = {}
-        for split in SPLITS:
-            paths = getattr(task, split)
-            if isinstance(paths, list):
-                update[split] = [absolute_path(path, folder) for path in paths]
+        for key in task.file_keys:
+            paths = getattr(task, key)
+            if paths and isinstance(paths, list):
+                update[key] = [absolute_path(path, folder) for path in paths]
         for key, name in (("init", task.init), ("baseline", task.baseline)):
             if name and name not in (RANDOM, "auto", "none", *self.models):
                 update[key] = _checkpoint_path(name, folder)
@@ -276,9 +304,9 @@ def _check_init(name: str, model: WarmStartSettings, earlier: dict[str, ModelSet
     if model.init not in earlier:
         raise ValueError(f"{name} starts from {model.init}, which must stand above it")
     init = earlier[model.init]
-    if isinstance(init, NeuralSettings):
+    if isinstance(init, NeuralSettings) and not isinstance(init, StaticSettings):
         return
-    if isinstance(init, LanguageModelSettings | KnnLmSettings):
+    if isinstance(init, LanguageModelSettings | KnnLmSettings | StaticSettings):
         reason = "no plain network"
     elif isinstance(init, EntityVectorsSettings):
         reason = "entity vectors"

@@ -26,6 +26,10 @@ TASK_COLUMNS = {
     "parse": (),
     "seq2seq": ("text", "target"),
     "link": ("text", "spans", "id"),
+    "retrieval": (
+        *("id", "title", "text", "query_id", "query"),
+        *("judged_query", "judged_document", "grade", "question", "answer"),
+    ),
 }
 
 
@@ -102,6 +106,8 @@ class LabelFileOptions(TableOptions):
 class LabelSettings(LabelFileOptions):
     """A task's examples."""
 
+    file_keys: ClassVar[tuple[str, ...]] = SPLITS  # Each that is a list is one of paths.
+
     train: StringList = Field(min_length=1, description="The labelled files to train on.")
     dev: ShareOrFiles = Field(
         default=0.1,
@@ -119,6 +125,41 @@ class LabelSettings(LabelFileOptions):
         description="Labels that are separate classes, although they differ from another label "
         "only in case, spacing or trailing punctuation.",
     )
+
+    @property
+    def has_dev(self) -> bool:
+        return isinstance(self.dev, list) or bool(self.train)
+
+
+class RetrievalFiles(LabelSettings):
+    """The documents of a retrieval task, and its judged queries."""
+
+    file_keys = (*SPLITS, "corpus", "queries")
+
+    corpus: StringList = Field(
+        default=[],
+        description="The files of the documents to search, each with an id and a text, and "
+        "optionally a title. If empty, the documents are the answers in the splits' files.",
+    )
+    queries: StringList = Field(
+        default=[],
+        description="The files of the queries, each with an id and a text. The splits' files are "
+        "then judgements. If empty, they are tables of questions and answers.",
+    )
+    train: StringList = Field(
+        default=[],
+        description="Judged queries, on which the embedders that this task scores are trained.",
+    )
+
+    @model_validator(mode="after")
+    def _check_files(self) -> Self:
+        if self.queries and not self.corpus:
+            raise ValueError("judgements name documents by their ids. Give their file as corpus")
+        if not (self.has_dev or isinstance(self.test, list)):
+            raise ValueError("it needs judged queries. Give their file as test, dev or train")
+        if not self.train and isinstance(self.test, float):
+            raise ValueError("test is a share of train, which has no files")
+        return self
 
 
 def _kind_field(name: str) -> Any:
@@ -421,6 +462,28 @@ class LinkSettings(TaskSettings):
     )
 
 
+class RetrievalSettings(RetrievalFiles, TaskSettings):
+    """Ranks documents for a query. A model is scored as it is, and is not fine-tuned."""
+
+    unhashed_keys = TaskSettings.unhashed_keys | set(RetrievalFiles.file_keys)
+
+    kind: Literal["retrieval"] = _kind_field("retrieval")  # pyright: ignore
+    seeds: int = with_default(TaskSettings, "seeds", 1)
+
+    @property
+    def labels(self) -> RetrievalFiles:
+        return RetrievalFiles(**{key: getattr(self, key) for key in RetrievalFiles.model_fields})
+
+    @model_validator(mode="after")
+    def _refuse_training_keys(self) -> Self:
+        for key in ("random", "seeds", "epochs", "batch", "rate", "length", "dropout", "hidden"):
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"a retrieval task fine-tunes nothing. Take out {key}")
+        if RANDOM in (self.init, self.baseline):
+            raise ValueError("a retrieval task fine-tunes nothing, so random weights are of no use")
+        return self
+
+
 Task = Annotated[
     ClassifySettings
     | TagSettings
@@ -430,7 +493,8 @@ Task = Annotated[
     | TypingSettings
     | ParseSettings
     | Seq2SeqSettings
-    | LinkSettings,
+    | LinkSettings
+    | RetrievalSettings,
     Field(discriminator="kind"),
     or_plugin("kind"),
     SerializeAsAny(),  # pyright: ignore[reportCallIssue]

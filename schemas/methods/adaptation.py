@@ -8,13 +8,12 @@ from ..config.settings import method_field, with_default
 from .encoders import DenoisingSettings, EncoderSettings
 from .neural import MAX_STEPS_OF_EPOCHS, WARM_START_DEFAULTS
 
-RATE_TIMES_WIDTH = 0.128  # A network as wide as BERT-base gets 0.00017.
-
 
 class AdaptSettings(EncoderSettings):
     """A checkpoint that is adapted to your text, your entities and your tasks' text."""
 
     adam = (0.9, 0.98, 1e-6)
+    rate_times_width = 0.128  # A network as wide as BERT-base gets 0.00017.
 
     method: Literal["adapt"] = method_field("adapt")
     mask_rate: float = with_default(DenoisingSettings, "mask_rate", 0.2)
@@ -58,10 +57,6 @@ class AdaptSettings(EncoderSettings):
     def adds_names(self) -> bool:
         """Whether the words of the entities' names join the vocabulary."""
         return bool(self.links and self.add_words)
-
-    @property
-    def keys_settled_later(self) -> set[str]:
-        return super().keys_settled_later | {"rate"}
 
     @classmethod
     def warm_start_defaults(cls, fields: dict[str, Any]) -> dict[str, Any]:

@@ -107,6 +107,8 @@ class NeuralSettings(WarmStartSettings):
     # For a loss with in-batch negatives, the number of examples that share their negatives.
     group_size: ClassVar[int] = 0
     warm_start_epochs: ClassVar[float | None] = WARM_START_EPOCHS
+    # If it is set, the default `rate` is this divided by the width of `init`.
+    rate_times_width: ClassVar[float | None] = None
 
     size: Literal["tiny", "mini", "small", "medium", "base", "large"] = Field(
         default="tiny",
@@ -232,7 +234,8 @@ class NeuralSettings(WarmStartSettings):
     @property
     def keys_settled_later(self) -> set[str]:
         """Those whose defaults only a run can work out."""
-        return {"steps", "warmup"} if self.budget else set()
+        keys = {"steps", "warmup"} if self.budget else set()
+        return keys | {"rate"} if self.rate_times_width else keys
 
     @model_serializer(mode="wrap")
     def _without_unknown_keys(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:

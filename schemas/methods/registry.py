@@ -7,7 +7,7 @@ from pydantic import Field, SerializeAsAny
 
 from ..errors import suggest
 from ..plugins.settings import or_plugin
-from . import adaptation, encoders, knowledge, language, vectors
+from . import adaptation, encoders, knowledge, language, retrieval, vectors
 
 Model = Annotated[
     vectors.SkipGramSettings
@@ -27,6 +27,8 @@ Model = Annotated[
     | encoders.SpanBertSettings
     | encoders.ErnieGramSettings
     | encoders.T5Settings
+    | retrieval.ContrastiveSettings
+    | retrieval.StaticSettings
     | knowledge.TransESettings
     | knowledge.Wikipedia2VecSettings
     | knowledge.BlinkSettings

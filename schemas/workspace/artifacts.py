@@ -46,6 +46,7 @@ STAGE_VERSIONS = {
     "shards": 3,
     "lexicon": 1,
     "masks": 4,
+    "search_pairs": 1,
     "labels": 3,
 }
 
@@ -202,7 +203,8 @@ class Part:
     @classmethod
     def of_folder(cls, folder: Path) -> "Part":
         """Describes all files of a local folder, such as a model's."""
-        return cls(files={path.name: File.at(path) for path in sorted(folder.iterdir())})
+        paths = sorted(path for path in folder.rglob("*") if path.is_file())
+        return cls(files={relative_path(path, folder): File.at(path) for path in paths})
 
     def table(self, name: str) -> "pa.Table":
         """Returns one of this part's Arrow files, memory-mapped."""

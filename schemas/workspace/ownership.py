@@ -31,7 +31,7 @@ _TRAINING_FOLDER = re.compile(f"(refresh-)?{KEY_PATTERN}")
 _TRAINING_FILE = re.compile(
     r"(fit-\d+/)?step-\d+(-of-\d+)?\.safetensors|(progress|history)\.json"
     r"|(seed-\d+|names|tuned)\.(json|weights)"
-    r"|out/[^/]+"  # on its way through a bucket
+    r"|out/(1_Pooling/)?[^/]+"  # on its way through a bucket
 )
 
 
@@ -59,7 +59,8 @@ def manifest_files(folder: Location) -> list[Location]:
         return []
     names = {file["path"] for part in listing["parts"] for file in part["files"].values()}
     paths = (resolve_relative(folder, name) for name in sorted(names))
-    return [path for path in paths if path.parent == folder] + [folder / MANIFEST]
+    own = [path for path in paths if folder in (path.parent, path.parent.parent)]
+    return [*own, folder / MANIFEST]
 
 
 def foreign_files(folder: Location) -> list[Location]:

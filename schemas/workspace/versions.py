@@ -88,7 +88,7 @@ class Versions:
         if isinstance(folder, Url):
             copy_folder(draft, folder, last=MANIFEST)
         else:
-            for file in draft.iterdir():
+            for file in filter(Path.is_file, draft.rglob("*")):
                 fsync_file(file)
             draft.rename(folder)
         return number
@@ -124,7 +124,7 @@ def _link(version: Path, published: Path) -> None:
 
 
 def _is_link_or_copy(version: Path, published: Path) -> bool:
-    names = [file.name for file in version.iterdir()]
+    names = [file.name for file in version.iterdir() if file.is_file()]
     if published.resolve() == version.resolve():
         return True
     if published.is_symlink():

@@ -262,9 +262,10 @@ def test_every_other_method_goes_on_with_new_text_and_new_entities(tmp_path):
         "transe": {"method": "transe", "dim": 8},
         "wikipedia2vec": {"method": "wikipedia2vec", "dim": 8},
     }
-    for name in (name for name in METHODS if name not in (*WORD_METHODS, *models, "adapt")):
+    warm = {"adapt": "roberta", "contrastive": "roberta", "static": "contrastive"}
+    for name in (name for name in METHODS if name not in (*WORD_METHODS, *models, *warm)):
         models[name] = {"method": name} | ({} if name in ("ngram", "knn-lm") else NEURAL)
-    models["adapt"] = {"method": "adapt", "init": "roberta", **NEURAL}
+    models |= {name: {"method": name, "init": init, **NEURAL} for name, init in warm.items()}
     recipe = firm_recipe(tmp_path, **models) | {"tracking": []}
     recipe["knowledge"]["rerank"] = "blink"
     build(recipe)

@@ -10,6 +10,7 @@ from contextlib import suppress
 import psutil
 import pytest
 import yaml
+from searching import search_recipe
 
 from helpers import ROOT, build, history, topic_gap
 from servers import wait_until
@@ -127,6 +128,25 @@ def test_training_stopped_on_two_workers_resumes_on_three(recipe, tmp_path, stra
     assert losses == pytest.approx(unbroken, rel=1e-4)
     if not stage:
         assert vectors_of(result) == vectors_of(expected)
+
+
+@pytest.mark.parametrize("strategy", ["ddp", pytest.param("fsdp", marks=pytest.mark.long)])
+def test_embedders_have_one_workers_losses_on_two(tmp_path, strategy):
+    """In each step one worker has a blank micro-batch. `static` takes negatives from both."""
+    brief = {"steps": 4, "batch": 5, "micro_batch": 2, "warmup": 1, "log_every": 1}
+    recipe = search_recipe(tmp_path, **brief)
+    recipe["models"]["fast"] = brief | {
+        "method": "static",
+        "init": recipe["models"]["search"]["init"],
+    }
+    recipe["corpus"] = {"sources": [recipe.pop("tasks")["faq"]["corpus"]]}
+    alone = build(recipe, f"workspace={tmp_path / 'alone'}")
+
+    shared = run(recipe, [TWO_WORKERS, f"compute.train.strategy={strategy}"])
+
+    for name in ("search", "fast"):
+        expected = history(alone, name, "train/ranking")
+        assert history(shared, name, "train/ranking") == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.long

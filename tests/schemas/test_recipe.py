@@ -118,7 +118,8 @@ def test_a_saved_recipe_loads_to_the_same_settings():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "recipes").glob("*.yaml")), ids=lambda p: p.name)
 def test_shipped_recipes_load(path, monkeypatch):
-    monkeypatch.setenv("TEXTMILL_DATA", "/data")
+    for name, value in dict(TEXTMILL_DATA="/data", COLLECTION="scifact", SPLIT="test").items():
+        monkeypatch.setenv(name, value)
     recipe = load_recipe(path)
 
     assert recipe.models or recipe.tasks

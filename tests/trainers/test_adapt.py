@@ -204,7 +204,9 @@ def test_a_checkpoint_without_a_masked_lm_head_is_anchored_also_in_a_refresh(tmp
     save_file(body, tmp_path / "start/model.safetensors")
 
     result = build(recipe)
-    recipe["corpus"]["sources"].append(str(write_jsonl(tmp_path / "new.jsonl", reports(40, seed=7))))
+    recipe["corpus"]["sources"].append(
+        str(write_jsonl(tmp_path / "new.jsonl", reports(40, seed=7)))
+    )
     refreshed = refresh(recipe, local=True, force=True)
 
     assert not open_theirs(result.models["adapted"])[1]

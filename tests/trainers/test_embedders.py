@@ -8,34 +8,13 @@ import torch
 import transformers as hf
 from labelled import task_of, tune
 
-from checkpoints import save_checkpoint
+from checkpoints import PROMPTS, save_embedder
 from helpers import ENCODER, build
 from textmill.flows.cli.main import app
 from textmill.schemas import TextmillError
 from textmill.trainers import load
 
 TEXTS = ["bread and butter", "the anchor " * 20, "onion"]
-PROMPTS = {"query": "the cargo: ", "document": ""}
-
-
-def save_embedder(folder, *modules, pooling=None, default=None):
-    save_checkpoint("bert-body", folder)
-    paths = {"Transformer": "", "Pooling": "1_Pooling"} | {
-        module: f"2_{module}" for module in modules
-    }
-    files = {
-        "modules.json": [
-            {"path": path, "type": f"sentence_transformers.models.{module}"}
-            for module, path in paths.items()
-        ],
-        "1_Pooling/config.json": pooling or {"pooling_mode_mean_tokens": True},
-        "sentence_bert_config.json": {"max_seq_length": 16},
-        "config_sentence_transformers.json": {"prompts": PROMPTS, "default_prompt_name": default},
-    }
-    (folder / "1_Pooling").mkdir()
-    for name, fields in files.items():
-        (folder / name).write_text(json.dumps(fields))
-    return folder
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,10 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...schemas.errors import TextmillError
+from ...schemas.memory import retaining_freed_memory
 from ...transforms.text.tokenizers.pretrained import read_tokenizer
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
 from ..hub.checkpoint import PretrainedCheckpoint, stored_tensors
-from ..hub.embedder import EmbedderConfig
+from ..hub.embedder import EmbedderConfig, Role
 from ..hub.families import CONFIG
 from ..hub.plain_weights import (
     ADAPTER_CONFIG,
@@ -20,13 +22,13 @@ from ..hub.plain_weights import (
     require_plain_config,
     require_plain_tensors,
 )
-from ..neural.batches import Layout
+from ..neural.batches import Layout, batches_by_size
 from ..neural.devices import to_device
 from ..neural.transformer.attention import MASKED_LOGIT
 from ..neural.transformer.model import Transformer
 from .masked_lm import MaskedLM
 
-BATCH_SIZE = 32
+BATCH_TOKENS = 2048
 
 
 def pool(
@@ -62,14 +64,14 @@ def pool(
 
 
 class SentenceEmbedder:
-    def __init__(self, encoder: Transformer, tokenizer: TextTokenizer, embedder: EmbedderConfig):
-        self._encoder = encoder.eval()
-        self._tokenizer = tokenizer
-        self._embedder = embedder
+    def __init__(self, encoder: Transformer, tokenizer: TextTokenizer, config: EmbedderConfig):
+        self.encoder = encoder
+        self.tokenizer = tokenizer
+        self.config = config
 
     @classmethod
-    def open(cls, folder: Path) -> "SentenceEmbedder":
-        """Opens a folder that sentence-transformers wrote."""
+    def open(cls, folder: Path, about: Mapping[str, Any] | None = None) -> "SentenceEmbedder":
+        """Opens a folder in the layout of sentence-transformers."""
 
         def read_file(file: str) -> bytes | None:
             return (folder / file).read_bytes() if (folder / file).is_file() else None
@@ -88,21 +90,31 @@ class SentenceEmbedder:
         """`prompt` is the name of one of the model's prompts, such as `query`."""
         if isinstance(texts, str):
             return self.embed([texts], prompt)[0]
-        embedder = self._embedder
-        rows = [self._input_ids(text, prompt) for text in texts]
-        vectors = np.empty((len(rows), embedder.width * len(embedder.pooling)), np.float32)
-        by_length = sorted(range(len(rows)), key=lambda index: len(rows[index]))
-        for start in range(0, len(rows), BATCH_SIZE):
-            indices = by_length[start : start + BATCH_SIZE]
-            layout = Layout.of([rows[index] for index in indices], self._tokenizer.frame.pad)
-            states = self._encoder(layout)
-            vectors[indices] = pool(embedder, self._tokenizer, states, layout, prompt).cpu().numpy()
+        self.encoder.eval()
+        rows = [self.input_ids(text, prompt) for text in texts]
+        vectors = np.empty((len(rows), self.config.width * len(self.config.pooling)), np.float32)
+        with retaining_freed_memory():
+            for indices in batches_by_size(list(map(len, rows)), BATCH_TOKENS):
+                batch = [rows[index] for index in indices]
+                vectors[indices] = self.vectors(batch, prompt).cpu().numpy()
         return vectors
 
-    def _input_ids(self, text: str, prompt: str | None) -> list[int]:
-        cls, sep, _ = self._tokenizer.frame
-        ids = self._tokenizer.ids(self._embedder.prompted(text, prompt))
-        return [cls, *ids[: self._embedder.length - 2], sep]
+    def search_vectors(self, texts: Sequence[str], role: Role) -> np.ndarray:
+        """The dot product of a query's and a document's vector is their similarity."""
+        vectors = torch.from_numpy(self.embed(texts, self.config.prompt_for(role)))
+        return (F.normalize(vectors) if self.config.compares_directions else vectors).numpy()
+
+    def input_ids(self, text: str, prompt: str | None, length: int | None = None) -> list[int]:
+        """They are cut to `length`, or to the model's own if that is shorter."""
+        cls, sep, _ = self.tokenizer.frame
+        ids = self.tokenizer.ids(self.config.prompted(text, prompt))
+        length = min(length or self.config.length, self.config.length)
+        return [cls, *ids[: length - 2], sep]
+
+    def vectors(self, rows: list[list[int]], prompt: str | None) -> Tensor:
+        """Embeds one batch of `input_ids`, with gradients."""
+        layout = Layout.of(rows, self.tokenizer.frame.pad)
+        return pool(self.config, self.tokenizer, self.encoder(layout), layout, prompt)
 
 
 def _read_encoder(files: Mapping[str, Path], name: str) -> PretrainedCheckpoint:

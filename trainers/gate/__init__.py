@@ -34,6 +34,7 @@ _BY_KIND = {
     "encoder": GateMetric(
         name="bits per masked byte", examples="texts", function=".encoders:bits_per_masked_byte"
     ),
+    "embedder": GateMetric(name="search error", examples="texts", function=".search:search_error"),
     "linker": GateMetric(name="linking error", examples="texts", function=".links:linking_error"),
     "task": GateMetric(name="error", examples="labels", function=".tasks:task_error"),
 }

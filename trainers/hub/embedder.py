@@ -4,15 +4,18 @@ import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ...schemas.errors import TextmillError, suggest
 from ...schemas.storage.atomic import read_json, write_json
 
-FILE = "embedder.json"  # We keep the settings in one file, as a model's folder has no subfolders.
+FILE = "embedder.json"  # the settings that textmill reads, gathered from the files below
 MODULES = "modules.json"
 _INPUT_CONFIG = "sentence_bert_config.json"
 _MODEL_CONFIG = "config_sentence_transformers.json"
+_POOLING_FOLDER = "1_Pooling"
+MODULE_FILES = (MODULES, _INPUT_CONFIG, _MODEL_CONFIG, _POOLING_FOLDER, "1_Pooling/config.json")
+PLAIN_LENGTH = 256  # the most tokens that a plain encoder embeds
 _KNOWN_MODULES = ("Transformer", "Pooling", "Normalize")
 # Each pooling mode and the older flag for it, in the order in which their vectors are concatenated.
 _POOLING_FLAGS = {
@@ -23,6 +26,10 @@ _POOLING_FLAGS = {
     "weightedmean": "pooling_mode_weightedmean_tokens",
     "lasttoken": "pooling_mode_lasttoken",
 }
+
+Role = Literal["query", "document"]
+# The names of the prompts that sentence-transformers looks for, in order.
+_PROMPT_NAMES = {"query": ("query",), "document": ("document", "passage", "corpus")}
 
 # Returns the content of one of a checkpoint's files, or None if it has no such file.
 ReadFile = Callable[[str], bytes | None]
@@ -81,6 +88,32 @@ class EmbedderConfig:
             other_modules=other_modules,
         )
 
+    @classmethod
+    def plain(cls, width: int, max_length: int | None) -> "EmbedderConfig":
+        """For an encoder that was never an embedder."""
+        return cls(
+            pooling=["mean"],
+            width=width,
+            normalize=True,
+            length=min(PLAIN_LENGTH, max_length or PLAIN_LENGTH),
+            lowercase=False,
+            prompts={},
+            default_prompt=None,
+            pools_prompt=True,
+            similarity="cosine",
+            other_modules=[],
+        )
+
+    @property
+    def compares_directions(self) -> bool:
+        """Whether documents rank as by the cosine. Otherwise it is by the dot product."""
+        if self.similarity not in ("cosine", "dot") and not self.normalize:
+            raise TextmillError(f"textmill cannot search by the {self.similarity} distance.")
+        return self.normalize or self.similarity == "cosine"
+
+    def prompt_for(self, role: Role) -> str | None:
+        return next((name for name in _PROMPT_NAMES[role] if self.prompts.get(name)), None)
+
     def require_known_modules(self, name: str) -> None:
         if self.other_modules:
             raise TextmillError(
@@ -107,18 +140,9 @@ class EmbedderConfig:
 
     def write_modules(self, folder: Path) -> None:
         """Makes the transformer in this folder one that sentence-transformers opens."""
-        paths = {"Transformer": "", "Pooling": "1_Pooling"}
+        paths = {"Transformer": "", "Pooling": _POOLING_FOLDER}
         if self.normalize:
             paths["Normalize"] = "2_Normalize"
-        modules = [
-            {
-                "idx": index,
-                "name": str(index),
-                "path": path,
-                "type": f"sentence_transformers.models.{module}",
-            }
-            for index, (module, path) in enumerate(paths.items())
-        ]
         flags = {flag: mode in self.pooling for mode, flag in _POOLING_FLAGS.items()}
         pooling = {"word_embedding_dimension": self.width, "include_prompt": self.pools_prompt}
         input_config = {"max_seq_length": self.length, "do_lower_case": self.lowercase}
@@ -127,10 +151,24 @@ class EmbedderConfig:
             "default_prompt_name": self.default_prompt,
             "similarity_fn_name": self.similarity,
         }
-        write_json(folder / MODULES, modules)
-        write_json(folder / "1_Pooling" / "config.json", flags | pooling)
+        write_module_list(folder, paths)
+        write_json(folder / _POOLING_FOLDER / "config.json", flags | pooling)
         write_json(folder / _INPUT_CONFIG, input_config)
         write_json(folder / _MODEL_CONFIG, model_config)
+
+
+def write_module_list(folder: Path, paths: Mapping[str, str]) -> None:
+    """`paths` has the subfolder of each class of sentence-transformers, in their order."""
+    modules = [
+        {
+            "idx": index,
+            "name": str(index),
+            "path": path,
+            "type": f"sentence_transformers.models.{module}",
+        }
+        for index, (module, path) in enumerate(paths.items())
+    ]
+    write_json(folder / MODULES, modules)
 
 
 def _pooling_modes(pooling: dict[str, Any]) -> list[str]:

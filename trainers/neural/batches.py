@@ -4,6 +4,7 @@ A row is one example of a batch. A slot is an index along a row, counting specia
 padding. It differs from a token's position where several documents are packed into one row.
 """
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -175,3 +176,12 @@ class BatchSource(Protocol):
     def __len__(self) -> int: ...
 
     def batch(self, rows: range) -> Batch: ...
+
+
+def batches_by_size(sizes: Sequence[int], max_tokens: int = 4096) -> Iterator[list[int]]:
+    """Yields lists of indices, with similar sizes together and the largest first."""
+    order = sorted(range(len(sizes)), key=sizes.__getitem__)
+    while order:
+        rows = max(1, max_tokens // max(1, sizes[order[-1]]))
+        yield order[-rows:]
+        del order[-rows:]

@@ -72,7 +72,9 @@ class BackboneSource:
         return None
 
     @property
-    def kind(self) -> Literal["nothing", "vectors", "recurrent", "transformer"]:
+    def kind(self) -> Literal["nothing", "vectors", "static", "recurrent", "transformer"]:
+        if self.description.get("method") == "static":
+            return "static"
         if not self.checkpoint:
             return "vectors" if self.vectors else "nothing"
         return "recurrent" if self.checkpoint.model_config.cell else "transformer"

@@ -3,12 +3,16 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
+from ..hub.embedder import MODULE_FILES
+
 BASE_DESCRIPTION = "base.json"  # the `model.json` of the model that the task started from
 TASK_WEIGHTS = "task.weights"
 LEXICON = "task.json"
 STATISTICS = "statistics.npz"
 ATTENTION = "attention.json"
 VECTORS_FILE = "vectors.given"  # in any tool's format
+INDEXED_DOCUMENTS = "documents.jsonl"  # of a retrieval task
+INDEXED_VECTORS = "documents.npy"
 
 # These describe a model, and have no effect on its answers.
 DESCRIPTIONS = {
@@ -24,7 +28,11 @@ DESCRIPTIONS = {
     STATISTICS,
     ATTENTION,
 }
-_NOT_BACKBONE = DESCRIPTIONS | {"store.faiss", "store.json", TASK_WEIGHTS, LEXICON}
+_NOT_BACKBONE = {
+    *DESCRIPTIONS,
+    *MODULE_FILES,
+    *("store.faiss", "store.json", TASK_WEIGHTS, LEXICON, INDEXED_DOCUMENTS, INDEXED_VECTORS),
+}
 
 FileType = TypeVar("FileType")
 

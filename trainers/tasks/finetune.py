@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -32,7 +33,7 @@ from ..neural.loop import fit
 from .backbones import BackboneSource
 from .files import ATTENTION, STATISTICS
 from .head import HeadSetup, Item, Lexicon, TaskHead
-from .kinds import choose_network
+from .kinds import choose_network, task_kind
 from .model import FineTunedModel, trained_weights
 from .significance import SplitScores
 from .word_backbone import common_words
@@ -91,7 +92,7 @@ def _train(job: Job[TaskSettings], head_folder: Path) -> None:
     settings = job.settings
     labels = job.inputs["labels"]
     splits = load_splits(labels.parts[0])
-    held_out = {split: examples for split, examples in splits.items() if split != "train"}
+    held_out = {split: each for split, each in splits.items() if each and split != "train"}
     source = backbone_source(job)
     network, head_class = choose_network(settings, source)
     head_class.build_files(job, splits["train"], head_folder)
@@ -104,7 +105,7 @@ def _train(job: Job[TaskSettings], head_folder: Path) -> None:
             _run_seed(job, seed, head_class, setup, splits["train"], held_out)
             for seed in range(job.seed, job.seed + settings.seeds)
         ]
-    best = max(records, key=_main_dev_score)
+    best = max(records, key=_main_dev_score) if len(records) > 1 else records[0]
 
     head = head_class(setup).eval()
     with local_copy(job.folder / f"seed-{best['seed']}.weights") as path:
@@ -161,7 +162,8 @@ def _write_files(
     with writable_folder(out) as folder:
         model.write(folder)
         np.savez_compressed(folder / STATISTICS, **statistics)
-        if attention := model.head.attention_map(held_out["dev"][:ATTENTION_MAP_CANDIDATES]):
+        candidates = held_out.get("dev", [])[:ATTENTION_MAP_CANDIDATES]
+        if attention := model.head.attention_map(candidates):
             write_json(folder / ATTENTION, attention)
 
 
@@ -177,7 +179,7 @@ def build_lexicon(
     orthography = Orthography.of(settings.language)
     lexicon: Lexicon = {"labels": labels, "orthography": orthography}
     lexicon |= head_class.build_lexicon(examples, settings, source)
-    if source.kind != "transformer" and "words" not in lexicon:
+    if source.kind not in ("transformer", "static") and "words" not in lexicon:
         # A passage with several questions counts once.
         texts = list({example["text"]: example for example in examples}.values())
         for example in examples:
@@ -206,7 +208,10 @@ def _run_seed(
     seeds = job.settings.seeds
     progress_label = f"seed {seed - job.seed + 1}/{seeds}" if seeds > 1 else ""
     seed_job = replace(job, seed=seed, turn=progress_label)
-    head, record = fit_head(seed_job, head_class, setup, train_examples, held_out["dev"])
+    if task_kind(job.settings.kind).fine_tunes:
+        head, record = fit_head(seed_job, head_class, setup, train_examples, held_out["dev"])
+    else:
+        head, record = head_class(setup), {"steps": 0, "flaws": Counter(), "history": []}
     record |= {"seed": seed, "seconds": time.perf_counter() - started, "rows": {}}
     with atomic_write(weights_path) as path:
         save_file(trained_weights(head, with_transformer=True), path)

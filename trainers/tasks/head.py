@@ -1,7 +1,7 @@
 """The base class of every task's network."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -19,6 +19,7 @@ from ..hub.checkpoint import CheckpointHead
 from ..hub.embedder import EmbedderConfig
 from ..hub.families import FAMILIES
 from ..job import Job
+from ..neural.batches import batches_by_size
 from ..neural.objective import Objective
 from ..neural.transformer.layers import Dropout
 from .backbones import Backbone, BackboneInput, BackboneSource
@@ -27,7 +28,6 @@ from .word_backbone import WordBackbone
 
 SCRATCH_LEARNING_RATE = 3e-3
 LEARNING_RATE_TIMES_WIDTH = 0.0384  # for a pretrained transformer; BERT-base gets 5e-5
-PREDICTION_BATCH_TOKENS = 4096
 
 # What a head works out from the training examples, such as the labels. It is stored as JSON.
 Lexicon = dict[str, Any]
@@ -82,8 +82,8 @@ class TaskHead(Objective):
 
     Attributes:
         measure: The metric that scores its predictions: `classes`, `scores`, `spans`, `tags`,
-            `types`, `arcs`, `answers`, `clusters`, `links`, `texts`, or a `TaskMetric` as
-            `module:name`.
+            `types`, `arcs`, `answers`, `clusters`, `links`, `rankings`, `texts`, or a
+            `TaskMetric` as `module:name`.
         pretrained_epochs: The least number of epochs on a pretrained transformer, by default.
         scratch_epochs: The same on any other backbone.
         is_deep: Whether it adds so many layers that, on a pretrained transformer, they need a
@@ -315,15 +315,6 @@ class TaskHead(Objective):
         if self.base.family == "modernbert":
             config["classifier_pooling"] = "cls"
         return CheckpointHead(weights, config)
-
-
-def batches_by_size(sizes: Sequence[int]) -> Iterator[list[int]]:
-    """Yields lists of indices, with similar sizes together and the largest first."""
-    order = sorted(range(len(sizes)), key=sizes.__getitem__)
-    while order:
-        rows = max(1, PREDICTION_BATCH_TOKENS // max(1, sizes[order[-1]]))
-        yield order[-rows:]
-        del order[-rows:]
 
 
 def bert_linear(in_features: int, out_features: int, bias: bool = True) -> nn.Linear:

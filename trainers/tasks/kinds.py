@@ -18,6 +18,7 @@ _START_NAMES = {
     "vectors": "word vectors",
     "recurrent": "a recurrent language model",
     "encoder": "an encoder",
+    "static": "a static embedder",
     "t5": "T5",
     "gpt": "GPT",
 }
@@ -90,6 +91,13 @@ TASK_KINDS = {
         needs=("labels", "mentions"),
         follows_text=False,
         model_class=".tasks.link_model:LinkModel",
+    ),
+    "retrieval": TaskKind(
+        settings=tasks.RetrievalSettings,
+        label_format="retrieval",
+        networks={"index": _network("retrieval:Retriever", starts=("encoder", "static"))},
+        fine_tunes=False,
+        model_class=".tasks.retrieval_model:RetrievalModel",
     ),
     "seq2seq": TaskKind(
         settings=tasks.Seq2SeqSettings,

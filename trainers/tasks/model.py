@@ -113,7 +113,7 @@ class FineTunedModel:
     def _keeps_source_file(self, name: str) -> bool:
         if name in ("model.json", BASE_DESCRIPTION):
             return False
-        if name == embedder.FILE and not self.head.embedder:
+        if name == embedder.FILE and self.head.on_transformer and not self.head.embedder:
             return False
         is_weights_or_config = name.startswith(("model", "pytorch_model", "config."))
         is_checkpoint_file = is_weights_or_config or name in (HEADS, *FILES)

@@ -30,11 +30,12 @@ class Estimate(NamedTuple):
 
 @dataclass
 class SplitScores:
-    """A model's main score on one split, for each seed and each bootstrap sample."""
+    """One of a model's scores on one split, for each seed and each bootstrap sample."""
 
     metrics: dict[str, Any]
     split: str
     rows: np.ndarray  # [seed, example, statistic]
+    score: str | None = None  # the main one, if none is named
 
     @classmethod
     def read(cls, path_of: Callable[[str], Path], split: str | None = None) -> "SplitScores":
@@ -46,8 +47,8 @@ class SplitScores:
 
     @property
     def name(self) -> str:
-        """The name of the main score, such as `accuracy`."""
-        return next(iter(self.metrics[self.split]))
+        """The name of the score, such as `accuracy`."""
+        return self.score or next(iter(self.metrics[self.split]))
 
     @property
     def examples(self) -> tuple[str, str]:
@@ -67,7 +68,7 @@ class SplitScores:
         scores = []
         for _ in range(BOOTSTRAP_SAMPLES):
             sample = rng.integers(size, size=size)
-            scores.append(np.mean([metric.main(rows[sample]) for rows in self.rows]))
+            scores.append(np.mean([metric.scores(rows[sample])[self.name] for rows in self.rows]))
         return np.array(scores)
 
     def estimate(self) -> Estimate:

@@ -104,6 +104,7 @@ def assert_batching_changes_no_prediction(model, case, dev_file):
 def test_the_cases_cover_every_network():
     covered = {(case.dataset, case.network) for case in ALL_CASES if case.dataset != "scores"}
     covered.add(("link", "tagger"))  # which needs a knowledge base, and is in test_linkers.py
+    covered.add(("retrieval", "index"))  # which trains nothing, and is in test_retrieval.py
 
     assert covered == {
         (name, network) for name in TASK_KINDS for network in TASK_KINDS[name].networks

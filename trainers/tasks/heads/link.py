@@ -34,9 +34,10 @@ from ...job import Job
 from ...knowledge.bundling import bundle_knowledge, bundled_part
 from ...knowledge.linker.ranker_files import RANKER, train_ranker
 from ...knowledge.linker.trained import TrainedLinker
+from ...neural.batches import batches_by_size
 from ...neural.devices import to_device
 from ..backbones import BackboneInput, BackboneSource, pad_rows
-from ..head import HeadSetup, Item, Lexicon, TaskHead, batches_by_size, bert_linear
+from ..head import HeadSetup, Item, Lexicon, TaskHead, bert_linear
 from ..word_backbone import BiLstm
 
 OUTSIDE, BEGIN, INSIDE = TAGS = range(3)

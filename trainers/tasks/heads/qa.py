@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from ....schemas.config.tasks import QaSettings, TaskSettings
 from ....transforms.text.labelled.files import Example
 from ....transforms.text.labelled.words import Span, find_words
+from ...neural.batches import batches_by_size
 from ...neural.devices import to_device
 from ...neural.objective import summed_loss
 from ...neural.transformer.onednn_linear import Linear
 from ..backbones import MASKED_LOGIT, BackboneInput, BackboneSource, length_mask
-from ..head import HeadSetup, HfHead, Item, Lexicon, TaskHead, batches_by_size, bert_linear
+from ..head import HeadSetup, HfHead, Item, Lexicon, TaskHead, bert_linear
 from ..transformer_backbone import TextSlice
 from ..word_backbone import BiLstm
 

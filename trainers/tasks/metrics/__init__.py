@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from ....schemas.plugins import PluginError, load_reference
 from ....transforms.text.linking import scoring
-from . import answers, clusters, labels, texts
+from . import answers, clusters, labels, rankings, texts
 from .labels import Examples
 
 
@@ -61,6 +61,7 @@ TASK_METRICS = {
     "answers": TaskMetric(rows=answers.answer_rows, scores=answers.answer_scores),
     "clusters": TaskMetric(rows=clusters.cluster_rows, scores=clusters.cluster_scores),
     "links": TaskMetric(rows=scoring.link_rows, scores=scoring.link_scores),
+    "rankings": TaskMetric(rows=rankings.ranking_rows, scores=rankings.ranking_scores),
     "texts": TaskMetric(rows=texts.text_rows, scores=texts.text_scores),
 }
 

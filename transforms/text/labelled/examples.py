@@ -13,6 +13,7 @@ from .formats.aligned import read_aligned
 from .formats.answers import read_questions
 from .formats.classes import read_classes, resolve_rejections
 from .formats.clusters import read_clusters
+from .formats.judgements import read_unjudged
 from .formats.links import read_links, refuse_missing_ids
 from .formats.mentions import read_relations, read_types
 from .formats.tags import read_tags
@@ -31,6 +32,7 @@ READERS: dict[str, Callable[[LabelledFile], Iterable[Example]]] = {
     "typing": read_types,
     "parse": read_trees,
     "link": read_links,
+    "retrieval": read_unjudged,  # A `Collection` reads its judged ones.
 }
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,19 +10,25 @@ from pathlib import Path
 import orjson
 import xxhash
 
-from ....schemas.config.tasks import SPLITS, LabelSettings
+from ....schemas.config.tasks import SPLITS, LabelSettings, RetrievalFiles
 from ....schemas.errors import TextmillError
 from ....schemas.storage.paths import Location
 from ....schemas.workspace.artifacts import File, Part
+from .collections import Collection
 from .examples import read_examples
 from .files import Example, Remarks
 from .spellings import refuse_misspellings, refuse_numbers_for_names
 
 Splits = dict[str, list[Example]]
+DOCUMENTS = "documents"  # the further file of a retrieval task, with each `id` and `text`
 
 
-def write_splits(settings: LabelSettings, folder: Location) -> Part:
-    splits, remarks = read_splits(settings)
+def write_splits(settings: LabelSettings, folder: Location, excluded: Iterable[str] = ()) -> Part:
+    """`excluded` has the ids of the documents that a retrieval task must leave out."""
+    if isinstance(settings, RetrievalFiles):
+        splits, remarks = read_collection(settings, frozenset(excluded))
+    else:
+        splits, remarks = read_splits(settings)
     files = {}
     for split, examples in splits.items():
         data = b"".join(orjson.dumps(example) + b"\n" for example in examples)
@@ -32,10 +38,30 @@ def write_splits(settings: LabelSettings, folder: Location) -> Part:
 
 
 def load_splits(part: Part) -> Splits:
-    return {
-        split: list(map(orjson.loads, file.local().read_bytes().splitlines()))
-        for split, file in part.files.items()
-    }
+    return {split: load_records(part, split) for split in part.files if split in SPLITS}
+
+
+def load_records(part: Part, name: str) -> list[Example]:
+    return list(map(orjson.loads, part.files[name].local().read_bytes().splitlines()))
+
+
+def read_collection(
+    settings: RetrievalFiles, excluded: Container[str] = ()
+) -> tuple[Splits, Remarks]:
+    """Gives the `DOCUMENTS` too. Train and dev may be empty."""
+    remarks = Remarks()
+    collection = Collection(settings, remarks, excluded)
+    splits: Splits = {"train": [], "dev": []}
+    sources = {split: getattr(settings, split) for split in SPLITS}
+    for split, paths in sources.items():
+        if paths and isinstance(paths, list):
+            splits[split] = collection.read_split(paths)
+    if splits["train"]:
+        shares = {split: share for split, share in sources.items() if isinstance(share, float)}
+        splits |= _hold_out(splits["train"], shares)
+    remarks.notes = [*_split_warnings(splits, settings), *remarks.notes]
+    documents = [{"id": id, "text": text} for id, text in collection.documents.items()]
+    return splits | {DOCUMENTS: documents}, remarks
 
 
 def read_splits(settings: LabelSettings) -> tuple[Splits, Remarks]:

@@ -20,7 +20,7 @@ classify: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, co
 coals: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, columns]
 contrastive: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
   decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, links, language,
-  dimensions]
+  passages, dimensions]
 coref: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
   batch, micro_batch, rate, length, dropout, hidden, language, network, longest, spans_per_word,
@@ -124,7 +124,8 @@ spanbert: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length,
   plain_encoder, positions, attention, projection, block, span_p, max_span, masking, boundary,
   next_sentence]
 static: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
-  weight_decay, clip, dropout, micro_batch, log_every, validate_every, links, language, dimensions]
+  weight_decay, clip, dropout, micro_batch, log_every, validate_every, links, language, passages,
+  dimensions]
 t5: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
   objective, mean_span]

@@ -1,6 +1,7 @@
 """Executes a data stage: hands its transform to the backend, and stores the artifact."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from ... import transforms
 from ...schemas.errors import TextmillError, explaining_a_full_disk
 from ...schemas.storage.paths import Location, children
 from ...schemas.workspace.artifacts import MANIFEST, Part
-from ...schemas.workspace.ledger import UnreadableFile
+from ...schemas.workspace.ledger import Ledger, UnreadableFile
 from ...schemas.workspace.ownership import KEY_PATTERN
 from ..graph.nodes import (
     ALL_FILES,
@@ -129,9 +130,28 @@ def _import_files(run: RunContext, node: Node, folder: Location) -> Part:
     if node.stage == LABELS:
         from ...transforms.text.labelled.splits import write_splits
 
-        return write_splits(node.setting("settings"), folder, run.sources.ledger.excluded)
+        settings, ledger = node.setting("settings"), run.sources.ledger
+        if not ledger.excluded:
+            return write_splits(settings, folder)
+        return write_splits(settings, folder, _exclusion_test(ledger))
     with explaining_a_full_disk(folder):
         return run.options.feed.checkpoints[node.setting(INIT)].copy_to(folder)
+
+
+def _exclusion_test(ledger: Ledger) -> Callable[[str, str], bool]:
+    """Whether a task's document is an excluded one, by its id or as a copy."""
+    from ...transforms.corpus.exclusions import Exclusions
+    from ...transforms.text.labelled.collections import corpus_forms
+
+    ids = set(ledger.excluded)
+    exclusions = Exclusions.of(ledger.excluded, ledger.excluded_texts)
+
+    def is_excluded(id: str, text: str) -> bool:
+        return id in ids or any(
+            exclusions.matching_hash(form.encode()) for form in corpus_forms(text)
+        )
+
+    return is_excluded
 
 
 def _transform(node: Node, store: "Store", arguments: dict[str, Any]) -> Any:

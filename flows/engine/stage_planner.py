@@ -133,8 +133,9 @@ def _input_digests(run: RunContext, node: Node) -> dict[str, str]:
     if node.stage == LABELS:
         settings = node.setting("settings")
         inputs = {"files": _labelled_files_digest(settings)}
-        if isinstance(settings, RetrievalFiles) and run.sources.ledger.excluded:
-            inputs["excluded"] = fingerprint(run.sources.ledger.excluded)
+        ledger = run.sources.ledger
+        if isinstance(settings, RetrievalFiles) and ledger.excluded:
+            inputs["excluded"] = fingerprint(ledger.excluded, ledger.excluded_texts)
         return inputs
     if node.stage == DOCUMENTS:
         inputs = {"sources": fingerprint(run.sources.files)}

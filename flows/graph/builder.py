@@ -2,7 +2,7 @@
 
 from ...schemas.config.recipe import Recipe
 from ...schemas.config.settings import Settings
-from ...schemas.config.tasks import RANDOM, LinkSettings
+from ...schemas.config.tasks import RANDOM, LinkSettings, RetrievalFiles
 from ...schemas.config.tokens import TaskCheckpointImport
 from ...schemas.errors import TextmillError, suggest
 from ...schemas.methods.adaptation import AdaptSettings
@@ -211,7 +211,10 @@ def _selectors(node: Node) -> list[str]:
 
 
 def _urgency(node: Node) -> int:
+    """A retrieval task's documents come after the corpus's, which tell what texts are excluded."""
     if not node.runs_first:
+        return 3
+    if node.stage == LABELS and isinstance(node.setting("settings"), RetrievalFiles):
         return 2
     return 1 if node.stage == DOCUMENTS else 0
 

@@ -5,13 +5,15 @@ The record is a set of 64-bit keys: one for each document's id, and one for its 
 
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
+import xxhash
 
 from ...schemas.arrow.tables import Split
 from ...schemas.storage.paths import Location
@@ -20,6 +22,8 @@ from ...schemas.workspace.ledger import Ledger
 from ...schemas.workspace.ownership import manifest_files, remove_files
 from ...transforms.text.kernels.arrays import column, numbers
 from ...transforms.text.knowledge.base import hash_keys
+from ...transforms.text.labelled.collections import corpus_forms
+from ...transforms.text.labelled.files import Example
 
 PROVENANCE_FILE = "trained-on.arrow"
 # A file without this metadata has no keys of texts. It names a document that has no id FILE:LINE.
@@ -32,10 +36,15 @@ class _Provenance(NamedTuple):
 
 
 def write_provenance(
-    out: Path, documents: Manifest | None, ancestors: Iterable[Manifest], ids: Iterable[str] = ()
+    out: Path,
+    documents: Manifest | None,
+    ancestors: Iterable[Manifest],
+    others: Sequence[Example] = (),
 ) -> None:
-    """Records the training documents, these further ids, and all that `ancestors` have learned."""
-    keys = [hash_keys(pa.array(ids, pa.string()))]
+    """Records the training documents, `others` from a task, and what `ancestors` have learned."""
+    texts = {normalize("NFC", form) for each in others for form in corpus_forms(each["text"])}
+    hashes = pa.array([xxhash.xxh3_128_digest(text.encode()) for text in texts], pa.binary(16))
+    keys = [hash_keys(pa.array([each["id"] for each in others], pa.string())), _text_keys(hashes)]
     keys += [_read_provenance(ancestor).keys for ancestor in ancestors]
     partitions = documents.parts if documents else []
     for part in partitions:

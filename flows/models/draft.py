@@ -1,6 +1,5 @@
 """A model's new version while it is completed: provenance, scores, lineage and its model card."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -49,7 +48,7 @@ class Draft:
         last = self.inputs.decision.last
         if last and self.inputs.replay:
             ancestors.append(last.manifest)
-        write_provenance(self.folder, self.inputs.documents, ancestors, self._task_document_ids())
+        write_provenance(self.folder, self.inputs.documents, ancestors, self._task_documents())
 
     def provenance(self) -> Manifest:
         """A manifest with only that file, from which the gate learns what the model has seen."""
@@ -111,18 +110,22 @@ class Draft:
         stored = versions.path(versions.add(folder))
         return Artifact(stored, run.workspace.manifest(relative_path(stored, run.workspace.root)))
 
-    def _task_document_ids(self) -> Iterator[str]:
+    def _task_documents(self) -> list[dict[str, Any]]:
         """A retrieval task's model holds all of its documents, and an embedder learns from some."""
         from ...transforms.text.labelled.splits import DOCUMENTS, load_records
 
+        documents = []
         for manifest in self.inputs.manifests.values():
             for labels in manifest.parts_with(DOCUMENTS) if manifest.stage == LABELS else ():
-                ids = {document["id"] for document in load_records(labels, DOCUMENTS)}
-                if not self.plan.node.is_task:
-                    ids &= {
-                        id for query in load_records(labels, "train") for id in query["relevant"]
-                    }
-                yield from ids
+                learned = {
+                    id for query in load_records(labels, "train") for id in query["relevant"]
+                }
+                documents += [
+                    document
+                    for document in load_records(labels, DOCUMENTS)
+                    if self.plan.node.is_task or document["id"] in learned
+                ]
+        return documents
 
     def _add_held_out_gain(self, metrics: dict[str, Any]) -> None:
         from .held_out_gain import HeldOutComparison

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...schemas.config.refresh import Refresh, Replay
+from ...schemas.config.tasks import SPLITS
 from ...schemas.errors import TextmillError
 from ...schemas.methods.neural import NeuralSettings
 from ...schemas.workspace.artifacts import Manifest, fingerprint
@@ -196,6 +197,9 @@ class ModelPlanner:
                 folder = run.artifacts[need].folder
                 version = Version.read(folder)
                 roots[role] = version.lineage.origin if version else folder.name
+            elif need.stage == LABELS and not node.is_task:  # What it learned may now be held out.
+                files = run.manifest_of(need).parts[0].files
+                roots[role] = fingerprint([files.get(split) for split in SPLITS])
         if INIT in node.upstream:
             roots.setdefault(INIT, run.manifest_of(node.upstream[INIT]).content)
         return roots

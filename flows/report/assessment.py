@@ -181,6 +181,10 @@ def _held_out_margin(metrics: Metrics) -> tuple[str, _Margin] | None:
 
 
 def _held_out_advice(against: str, margin: _Margin, metrics: Metrics) -> str:
+    if margin.measure.startswith("search error"):
+        if margin.standing is Standing.WORSE:  # Only a static embedder is published so.
+            return "Use it only where speed matters more."
+        return "To measure its gain, score it on judged test queries with a `retrieval` task."
     words = metrics.get("whole_words", {})
     if against == "start" and words and words["mlm"] >= words["frequency"]:
         return f"It does not yet beat token frequencies ({words['frequency']:.3f}). {_TRAIN_MORE}"

@@ -39,6 +39,9 @@ def recipe_with_trials(recipe: Recipe, search: PendingSearch) -> Recipe:
         for name, task in recipe.tasks.items():
             if task.models and node.name in task.models:
                 tasks[name] = task.model_copy(update={"models": [*task.models, *names]})
+            elif task.init == node.name:  # A trial may learn from the task's training examples too.
+                scored = {"init": None, "models": names, "baseline": "none"}
+                tasks[f"{name}-of-trials"] = task.model_copy(update=scored)
     return recipe.model_copy(update={"models": models, "tasks": tasks})
 
 

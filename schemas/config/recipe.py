@@ -133,8 +133,11 @@ class Recipe(Settings):
     @model_validator(mode="before")
     @classmethod
     def _take_corpus_from_tasks(cls, fields: object) -> object:
-        """Without a corpus, the models learn from the documents that the tasks search."""
-        if not isinstance(fields, dict) or fields.get("corpus") or not fields.get("models"):
+        """Without sources, the models learn from the documents that the tasks search."""
+        if not isinstance(fields, dict) or not fields.get("models"):
+            return fields
+        corpus = fields.get("corpus") or {}
+        if not isinstance(corpus, dict) or corpus.get("sources"):
             return fields
         tasks = fields.get("tasks")
         files = [
@@ -143,7 +146,9 @@ class Recipe(Settings):
             if isinstance(task, dict) and task.get("kind") == "retrieval"
             for file in as_list(task.get("corpus") or [])
         ]
-        return fields | {"corpus": {"sources": files, "text_field": "*"}} if files else fields
+        if not files:
+            return fields
+        return fields | {"corpus": {"text_field": "*"} | corpus | {"sources": files}}
 
     @model_validator(mode="after")
     def _check_model_references(self) -> Self:

@@ -30,6 +30,13 @@ class EmbedderSettings(NeuralSettings):
         default=None,
         description="The language whose stemmer BM25 uses. If unset, it is that of `words`.",
     )
+    passages: int = Field(
+        default=20_000,
+        ge=8,
+        le=10_000_000,
+        description="The most passages to train on, which are a random sample of the corpus. The "
+        "starting model embeds each of them once.",
+    )
     dimensions: list[PositiveInt] = Field(
         default=[],
         exclude_if=operator.not_,

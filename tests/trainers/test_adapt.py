@@ -195,6 +195,9 @@ def test_the_anchor_reads_each_text_in_the_checkpoints_own_pieces():
 
     assert anchor.drift(held, layout, is_held).item() == pytest.approx(0, abs=1e-5)
     assert anchor.drift(-held, layout, is_held).item() == pytest.approx(2 * 10)
+    network = Adaptation(config_of(0), np.ones(64), 0, lambda rows: rows, None, anchor)
+    batch = batch_of([[snippet([4, 5])]], FRAME)
+    assert [network.counts(each)["drift"] for each in (batch, batch.blank())] == [4, 0]
 
 
 def test_a_checkpoint_without_a_masked_lm_head_is_anchored_also_in_a_refresh(tmp_path):

@@ -20,6 +20,7 @@ from textmill.flows.cli.main import app
 from textmill.trainers import load
 from textmill.trainers.retrieval import distillation
 from textmill.trainers.retrieval.index import best_first
+from textmill.trainers.retrieval.passages import _without_quotations
 from textmill.trainers.tasks.metrics.rankings import ranking_rows
 from textmill.transforms.text.retrieval import passages
 from textmill.transforms.text.retrieval.bm25 import Analyser, Bm25
@@ -92,6 +93,14 @@ def test_passages_have_all_of_a_text_and_each_has_a_query(pieces, repeats):
     assert "".join(kept.split()) == "".join(text.split())
     for passage in cut:
         assert passages.made_up_queries(passage, analyser, passages.rarities([text], analyser), rng)
+
+
+def test_no_query_is_made_from_a_held_out_one_that_a_passage_quotes():
+    passage = "How do I pay?\n\nYou pay by card."
+    made_up = ["How do I pay?", "do I", "You pay by card.", "card how", "card pay"]
+
+    assert _without_quotations(passage, made_up, {"how do i pay"}) == made_up[2::2]
+    assert _without_quotations(passage, made_up, {"who are you"}) == made_up
 
 
 def test_the_model_beats_its_start_and_says_so(searched):
@@ -193,9 +202,30 @@ def test_a_refresh_continues_and_a_rollback_and_a_cleaning_keep_whole_models(tmp
 
 
 @pytest.mark.slow
-def test_an_excluded_document_is_left_out_of_the_task_too(tmp_path):
+def test_a_refresh_starts_anew_once_learned_queries_are_held_out(tmp_path):
     recipe = search_recipe(tmp_path, ("train", "test"), steps=3)
-    recipe["corpus"] = {"sources": [recipe["tasks"]["faq"]["corpus"]]}
+    build(recipe)
+    task = recipe["tasks"]["faq"]
+    task["train"], task["test"] = task["test"], task["train"]
+
+    result = refresh(recipe, local=True)
+
+    lineage = json.loads((result.models["search"] / "lineage.json").read_text())
+    assert "search" in result.built and lineage["parent"] is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("as_answers", [False, True])
+def test_an_excluded_document_is_left_out_of_the_task_too(tmp_path, as_answers):
+    recipe = search_recipe(tmp_path, ("train", "test"), steps=3)
+    if as_answers:
+        table = [
+            {"id": each["_id"], "question": each["title"], "answer": each["text"]}
+            for each in documents(150)
+        ]
+        path = write_records(tmp_path / "faq.jsonl", table)
+        recipe["tasks"]["faq"] = {"kind": "retrieval", "train": path}
+        recipe["corpus"] = {"sources": [path], "text_field": "answer"}
     build(recipe)
 
     build(recipe, "corpus.exclude=[d0-0]")

@@ -10,7 +10,7 @@ from ..retrieval.embedders import Embedder, open_embedder
 from .score import GateScore, ScoringContext, first_texts
 
 MAX_CHARACTERS = 1 << 18
-MIN_PASSAGES = 10
+MIN_PASSAGES = 5
 SHOWN_CHARACTERS = 1_000  # of each passage
 
 

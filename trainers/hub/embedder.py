@@ -118,8 +118,8 @@ class EmbedderConfig:
         if self.other_modules:
             raise TextmillError(
                 f"{name} is a sentence embedder with a {self.other_modules[0]} module, which "
-                "textmill cannot run. Choose another, or give the task plain_encoder: true to "
-                "start from its transformer alone."
+                "textmill cannot run. Choose another, or give a classify task plain_encoder: true "
+                "to start from its transformer alone."
             )
 
     @classmethod

@@ -73,10 +73,12 @@ class Distillation(Objective):
     def _losses(self, queries: Tensor, passages: Tensor, scores: np.ndarray) -> Tensor:
         """[query]: the mean over the whole vectors and each of their shorter lengths."""
         targets = to_device(scores, queries.device)
-        losses = [_divergence(queries @ passages.T, targets)]
-        for width in self._dimensions:
-            similarities = F.normalize(queries[:, :width]) @ F.normalize(passages[:, :width]).T
-            losses.append(_divergence(similarities, targets))
+        queries, passages = queries.float(), passages.float()
+        with torch.autocast(queries.device.type, enabled=False):  # Half precision blurs cosines.
+            losses = [_divergence(queries @ passages.T, targets)]
+            for width in self._dimensions:
+                similarities = F.normalize(queries[:, :width]) @ F.normalize(passages[:, :width]).T
+                losses.append(_divergence(similarities, targets))
         return torch.stack(losses).mean(dim=0)
 
     def _own_vectors(self, texts: list[str], own: slice, role: Role) -> Tensor:
@@ -98,9 +100,7 @@ def _replaced(vectors: Tensor, rows: slice, new: Tensor) -> Tensor:
 
 def _divergence(similarities: Tensor, targets: Tensor) -> Tensor:
     """[query]: the KL divergence of its softmax from the teacher's."""
-    ours, theirs = (
-        F.log_softmax(each.float() / TEMPERATURE, 1) for each in (similarities, targets)
-    )
+    ours, theirs = (F.log_softmax(each / TEMPERATURE, 1) for each in (similarities, targets))
     return F.kl_div(ours, theirs, reduction="none", log_target=True).sum(dim=1)
 
 

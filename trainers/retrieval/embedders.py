@@ -1,6 +1,7 @@
 """Opens any model that can search: a sentence embedder, a plain encoder, or a static embedder."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -30,7 +31,7 @@ def open_transformer(
 ) -> SentenceEmbedder:
     """A plain encoder embeds a text as the mean of its states."""
     checkpoint = PretrainedCheckpoint.read(files, name)
-    config = checkpoint.model_config
+    config = replace(checkpoint.model_config, dropout=0.0)
     if any(weight.startswith("knowledge.") for weight in checkpoint.weights):
         raise TextmillError(f"{name} reads entity vectors, and so cannot embed plain text.")
     embedder = EmbedderConfig.stored(files) or EmbedderConfig.plain(config.width, config.longest)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .index import best_first
-from .passages import TrainingQuery, TrainingPassages
+from .passages import TrainingPassages, TrainingQuery
 from .teacher import Teacher
 
 QUERIES_PER_PASSAGE = 4

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import regex
 
 from ...schemas.arrow.tables import Split
 from ...schemas.errors import TextmillError
@@ -16,9 +17,8 @@ from ...transforms.text.retrieval.passages import passages_of
 from ..job import Job
 
 MIN_PASSAGES = 8
-# The teacher embeds every passage, so only as many are taken as the steps can read.
-SAMPLE_SIZES = (8_192, 131_072)
 HELD_OUT_PASSAGES = 512
+MIN_QUOTED_WORDS = 3  # A passage has a shorter query's words by chance.
 OLD_SHARE = 0.5  # of a refresh, unless `refresh.replay` is set
 
 
@@ -43,20 +43,27 @@ class TrainingPassages:
 
 def training_passages(job: Job[EmbedderSettings]) -> TrainingPassages:
     parts = job.inputs["search_pairs"].parts
-    sample_size = int(np.clip(job.settings.steps * job.settings.batch, *SAMPLE_SIZES))
+    tasks = task_labels(job)
+    held_out = {
+        _spelled(example["text"])
+        for labels in tasks
+        for split in labels.files.keys() & {"dev", "test"}
+        for example in load_records(labels, split)
+    }
     rng = np.random.default_rng(job.seed)
     passages = TrainingPassages()
     for some_parts, share in _shares(job, parts):
-        size = max(MIN_PASSAGES, round(share * sample_size))
+        size = max(MIN_PASSAGES, round(share * job.settings.passages))
         rows = _sample(some_parts, Split.TRAIN, size, rng)
         for row in rows:
-            passages.add(row["passage"], row["queries"], weight=share / len(rows))
+            if made_up := _without_quotations(row["passage"], row["queries"], held_out):
+                passages.add(row["passage"], made_up, weight=share / len(rows))
     if len(passages.texts) < MIN_PASSAGES or not sum(passages.weights):
         raise TextmillError(
             f"{job.name}: the training text has {len(passages.texts)} passages, and "
             f"{job.method} needs {MIN_PASSAGES} to tell apart. Give it more documents."
         )
-    _add_judged_queries(passages, task_labels(job))
+    _add_judged_queries(passages, tasks, held_out)
     return passages
 
 
@@ -96,24 +103,36 @@ def _sample(parts: list[Part], split: Split, size: int, rng: np.random.Generator
     return sample
 
 
-def _add_judged_queries(passages: TrainingPassages, tasks: list[Part]) -> None:
-    """A document stands for its first passage. A query that any task holds out is left out."""
-    held_out = {
-        example["text"]
-        for labels in tasks
-        for split in labels.files.keys() & {"dev", "test"}
-        for example in load_records(labels, split)
-    }
-    numbers_by_text = {_words(text): number for number, text in enumerate(passages.texts)}
+def _without_quotations(passage: str, made_up: list[str], held_out: set[str]) -> list[str]:
+    """If its title or a sentence is a held-out query, no query is made from that."""
+    matches = filter(held_out.__contains__, map(_spelled, made_up))
+    quoted = [query for query in matches if len(query.split()) >= MIN_QUOTED_WORDS]
+    if not quoted:
+        return made_up
+    rest = f" {_spelled(passage)} "
+    for query in quoted:
+        rest = rest.replace(f" {query} ", " ")
+    words = set(rest.split())
+    return [
+        query
+        for query, spelled in zip(made_up, map(_spelled, made_up), strict=True)
+        if words.issuperset(spelled.split()) and not any(spelled in each for each in quoted)
+    ]
+
+
+def _add_judged_queries(passages: TrainingPassages, tasks: list[Part], held_out: set[str]) -> None:
+    """A document stands for its first passage."""
+    numbers_by_text = {_spelled(text): number for number, text in enumerate(passages.texts)}
 
     def number_of(document: str) -> int:
         text = next(passages_of(document)).text
-        if _words(text) not in numbers_by_text:
-            numbers_by_text[_words(text)] = passages.add(text, made_up=[], weight=0)
-        return numbers_by_text[_words(text)]
+        if _spelled(text) not in numbers_by_text:
+            numbers_by_text[_spelled(text)] = passages.add(text, made_up=[], weight=0)
+        return numbers_by_text[_spelled(text)]
 
     for labels in tasks:
-        examples = [each for each in load_records(labels, "train") if each["text"] not in held_out]
+        examples = load_records(labels, "train")
+        examples = [each for each in examples if _spelled(each["text"]) not in held_out]
         records = load_records(labels, DOCUMENTS) if examples else []
         documents = {record["id"]: record["text"] for record in records}
         for example in examples:
@@ -122,5 +141,6 @@ def _add_judged_queries(passages: TrainingPassages, tasks: list[Part]) -> None:
                 passages.judged.append(TrainingQuery(example["text"], relevant))
 
 
-def _words(text: str) -> str:
-    return " ".join(text.split())
+def _spelled(text: str) -> str:
+    """Its words alone, without case."""
+    return " ".join(regex.findall(r"\w+", text.casefold()))

@@ -106,7 +106,8 @@ class Adaptation(MaskedLM):
 
     def _is_held(self, batch: Batch) -> np.ndarray:
         """[row, slot]. The states of masked tokens are free, as the anchor cannot fill them in."""
-        is_held = batch.layout.real & ("drift" in self.terms)
+        is_blank = batch.layout.mentions is None and not len(batch.targets.row)
+        is_held = batch.layout.real & ("drift" in self.terms and not is_blank)
         is_held[batch.targets.row, batch.targets.slot] = False
         return is_held
 

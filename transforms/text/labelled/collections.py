@@ -3,7 +3,7 @@
 An example is a query's `text`, and under `relevant` the grade of each document that answers it.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -14,16 +14,28 @@ from .files import Example, LabelledFile, Remarks
 from .formats import judgements
 
 T = TypeVar("T")
+IsExcluded = Callable[[str, str], bool]  # of a document's id and text
+
+
+def nothing_excluded(id: str, text: str) -> bool:
+    return False
+
+
+def corpus_forms(text: str) -> set[str]:
+    """The texts that a document may have in the corpus, which may be read without the titles."""
+    return {text, text.partition("\n\n")[2] or text}
 
 
 class Collection:
     """`documents` has each text by its id. It grows by the answers of the splits that are read."""
 
-    def __init__(self, settings: RetrievalFiles, remarks: Remarks, excluded: Container[str]):
+    def __init__(self, settings: RetrievalFiles, remarks: Remarks, is_excluded: IsExcluded):
         self._settings = settings
         self._remarks = remarks
         documents = self._texts_by_id(settings.corpus, judgements.read_documents, "document")
-        self.documents = {id: text for id, text in documents.items() if id not in excluded}
+        self.documents = {id: text for id, text in documents.items() if not is_excluded(id, text)}
+        self._excluded_texts = {documents[id] for id in documents.keys() - self.documents}
+        self._is_excluded = is_excluded
         self._queries = self._texts_by_id(settings.queries, judgements.read_queries, "query")
         self._ids_by_text = {text: id for id, text in self.documents.items()}
 
@@ -62,6 +74,9 @@ class Collection:
         read = partial(judgements.read_answered_questions, has_corpus=bool(self._settings.corpus))
         relevant: dict[str, dict[str, int]] = {}
         for file, (question, answer, is_id) in self._read(paths, read):
+            if not is_id and (answer in self._excluded_texts or self._is_excluded("", answer)):
+                file.count_flaw("Left out, with an answer that is excluded")
+                continue
             document = answer if is_id else self._id_of(answer, file)
             self._count_if_missing(document, file)
             relevant.setdefault(question, {})[document] = 1

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from ....schemas.config.tasks import SPLITS, LabelSettings, RetrievalFiles
 from ....schemas.errors import TextmillError
 from ....schemas.storage.paths import Location
 from ....schemas.workspace.artifacts import File, Part
-from .collections import Collection
+from .collections import Collection, IsExcluded, nothing_excluded
 from .examples import read_examples
 from .files import Example, Remarks
 from .spellings import refuse_misspellings, refuse_numbers_for_names
@@ -23,10 +23,12 @@ Splits = dict[str, list[Example]]
 DOCUMENTS = "documents"  # the further file of a retrieval task, with each `id` and `text`
 
 
-def write_splits(settings: LabelSettings, folder: Location, excluded: Iterable[str] = ()) -> Part:
-    """`excluded` has the ids of the documents that a retrieval task must leave out."""
+def write_splits(
+    settings: LabelSettings, folder: Location, is_excluded: IsExcluded = nothing_excluded
+) -> Part:
+    """Only a retrieval task has documents to exclude."""
     if isinstance(settings, RetrievalFiles):
-        splits, remarks = read_collection(settings, frozenset(excluded))
+        splits, remarks = read_collection(settings, is_excluded)
     else:
         splits, remarks = read_splits(settings)
     files = {}
@@ -46,11 +48,11 @@ def load_records(part: Part, name: str) -> list[Example]:
 
 
 def read_collection(
-    settings: RetrievalFiles, excluded: Container[str] = ()
+    settings: RetrievalFiles, is_excluded: IsExcluded = nothing_excluded
 ) -> tuple[Splits, Remarks]:
     """Gives the `DOCUMENTS` too. Train and dev may be empty."""
     remarks = Remarks()
-    collection = Collection(settings, remarks, excluded)
+    collection = Collection(settings, remarks, is_excluded)
     splits: Splits = {"train": [], "dev": []}
     sources = {split: getattr(settings, split) for split in SPLITS}
     for split, paths in sources.items():

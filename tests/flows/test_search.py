@@ -7,10 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from labelled import task_of
+from searching import search_recipe
 
 from helpers import ENCODER, ONE_THREAD, build, sentences, small_recipe, write_jsonl
 from textmill.flows import refresh, run
 from textmill.flows.engine.runner import Run
+from textmill.flows.graph.builder import RunGraph
+from textmill.flows.search.trials import recipe_with_trials
 from textmill.schemas.config.loading import load_recipe
 from textmill.schemas.config.search import Search
 from textmill.schemas.errors import TextmillError
@@ -137,3 +140,15 @@ def test_a_search_runs_in_a_flow_with_a_budget(tmp_path, shared_ray, prefect_ser
 
     assert searches_of(recipe)["encoder"].winner.values == {"rate": 0.001}
     assert json.loads((result.models["encoder"] / "model.json").read_text())["rate"] == 0.001
+
+
+def test_trials_get_the_labels_of_a_task_that_names_their_model_as_its_init(tmp_path):
+    recipe = search_recipe(tmp_path, ("train", "dev"))
+    recipe["tasks"]["faq"]["init"] = "search"
+    recipe["search"] = {"search": {"values": {"steps": [1, 2]}}}
+    checked = Run(load_recipe(recipe)).checked
+
+    graph = RunGraph(recipe_with_trials(checked.recipe, checked.searches[0]), None)
+
+    needs = {node.name: node.needs for node in graph.nodes}
+    assert needs["search-trial-1"]["labels-1"] is needs["search"]["labels-1"]

@@ -27,6 +27,9 @@ from .passages import training_passages
 from .teacher import Teacher
 
 EMBEDDING_RATE_SCALE = 10.0  # A token's row gets a gradient in only a few of the steps.
+# An embedder's trained weights are averaged with its old ones (Wortsman et al. 2022). The result
+# searches better than either, and forgets less.
+START_SHARE = 0.5
 # The forward passes over texts of similar length. There are never more than a passage has texts.
 LENGTH_CLASSES = {"query": QUERIES_PER_PASSAGE, "document": 1}
 
@@ -74,6 +77,8 @@ def train(job: Job[ContrastiveSettings]) -> None:
     if not job.process_group.is_rank_zero:
         return
     trained.to(device)
+    if teaching:
+        _move_towards(trained.embedder, start, START_SHARE)
     _hold_to_start(trained.embedder, start, StartComparison(job, start), metrics)
 
     checkpoint = PretrainedCheckpoint.read(files, name)
@@ -85,28 +90,25 @@ def train(job: Job[ContrastiveSettings]) -> None:
     job.finish(metrics, history)
 
 
-@torch.no_grad()
 def _hold_to_start(
     trained: SentenceEmbedder,
     start: SentenceEmbedder,
     comparison: StartComparison,
     metrics: dict[str, Any],
 ) -> None:
-    """If it searches worse than its start, its weights go halfway back, or else all the way."""
+    """If it searches worse than its start, it gets that model's weights."""
     gain = comparison.gain_of(trained)
-    if not gain:
-        metrics["notes"].append("Too little is held out to compare it with its start.")
-        return
-    note = None
-    for share, weights in ((0.5, "lie halfway between the two"), (1.0, "are those of its start")):
-        if not gain or gain.loss <= gain.reference_loss:
-            break
-        note = f"Training made it search worse than its start, so its weights {weights}."
-        for ours, theirs in zip(
-            trained.encoder.parameters(), start.encoder.parameters(), strict=True
-        ):
-            ours.lerp_(theirs, share)
+    if gain and not gain.loss <= gain.reference_loss:
+        _move_towards(trained, start, share=1.0)
+        metrics["notes"].append("Training made it worse, so its weights are those of its start.")
         gain = comparison.gain_of(trained)
-    if note:
-        metrics["notes"].append(note)
-    metrics["held_out_gain"] = gain and gain._asdict()
+    if gain:
+        metrics["held_out_gain"] = gain._asdict()
+    else:
+        metrics["notes"].append("Too little is held out to compare it with its start.")
+
+
+@torch.no_grad()
+def _move_towards(trained: SentenceEmbedder, start: SentenceEmbedder, share: float) -> None:
+    for ours, theirs in zip(trained.encoder.parameters(), start.encoder.parameters(), strict=True):
+        ours.lerp_(theirs, share)

@@ -77,4 +77,4 @@ def _starting_table(embedder: SentenceEmbedder, passages: Sequence[str]) -> Tens
     tokens = np.concatenate([np.unique(embedder.tokenizer.ids(text)) for text in passages])
     frequencies = np.bincount(tokens.astype(np.int64), minlength=len(rows))
     rarity = np.log((len(passages) + 1) / (frequencies + 0.5)).astype(np.float32)
-    return F.normalize(whitened) * torch.from_numpy(rarity)[:, None]
+    return F.normalize(whitened.contiguous()) * torch.from_numpy(rarity)[:, None]

@@ -88,5 +88,5 @@ class StaticSettings(EmbedderSettings):
 
     @classmethod
     def warm_start_defaults(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        own = dict(steps=1_000, batch=128, micro_batch=128, length=512, rate=0.01)
-        return super().warm_start_defaults(fields) | own
+        defaults = dict(steps=1_000, batch=128, micro_batch=128, length=512, rate=0.01)
+        return super().warm_start_defaults(fields) | defaults

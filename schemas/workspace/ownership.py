@@ -59,8 +59,8 @@ def manifest_files(folder: Location) -> list[Location]:
         return []
     names = {file["path"] for part in listing["parts"] for file in part["files"].values()}
     paths = (resolve_relative(folder, name) for name in sorted(names))
-    own = [path for path in paths if folder in (path.parent, path.parent.parent)]
-    return [*own, folder / MANIFEST]
+    inside = [path for path in paths if folder in (path.parent, path.parent.parent)]
+    return [*inside, folder / MANIFEST]
 
 
 def foreign_files(folder: Location) -> list[Location]:

@@ -92,7 +92,7 @@ class SentenceEmbedder:
             return self.embed([texts], prompt)[0]
         self.encoder.eval()
         rows = [self.input_ids(text, prompt) for text in texts]
-        vectors = np.empty((len(rows), self.config.width * len(self.config.pooling)), np.float32)
+        vectors = np.empty((len(rows), self.config.vector_width), np.float32)
         with retaining_freed_memory():
             for indices in batches_by_size(list(map(len, rows)), BATCH_TOKENS):
                 batch = [rows[index] for index in indices]

@@ -105,6 +105,10 @@ class EmbedderConfig:
         )
 
     @property
+    def vector_width(self) -> int:
+        return self.width * len(self.pooling)
+
+    @property
     def compares_directions(self) -> bool:
         """Whether documents rank as by the cosine. Otherwise it is by the dot product."""
         if self.similarity not in ("cosine", "dot") and not self.normalize:

@@ -67,7 +67,7 @@ def train(job: Job[ContrastiveSettings]) -> None:
     name = str(settings.init)
     with memory_advice(job.name):
         init = open_transformer(init_files, name, device)
-        require_shorter(job, init.config.width * len(init.config.pooling))
+        require_shorter(job, init.config.vector_width)
         start = open_transformer(files, name, device) if job.last else init
         passages = training_passages(job)
         teaching = init if embedder_files.FILE in init_files else None

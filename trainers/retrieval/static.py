@@ -45,7 +45,7 @@ def train(job: Job[StaticSettings]) -> None:
     files = job.inputs["init"].local_files()
     with memory_advice(job.name):
         init = open_transformer(files, str(settings.init), device)
-        require_shorter(job, init.config.width * len(init.config.pooling))
+        require_shorter(job, init.config.vector_width)
         tokenizer = Tokenizer.from_str(init.tokenizer.tokenizer.to_str())
         passages = training_passages(job)
         teaching = init if FILE in files else None

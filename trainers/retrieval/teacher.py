@@ -30,9 +30,9 @@ class Teacher:
         self.scale = 1.0  # which brings an embedder's vectors to a mean length of 1
         if embedder:
             share = slice(workers.rank, None, workers.size)
-            own = embedder.search_vectors(passages[share], "document")
-            vectors = np.zeros((len(passages), own.shape[1]), np.float32)
-            vectors[share] = own
+            local_vectors = embedder.search_vectors(passages[share], "document")
+            vectors = np.zeros((len(passages), embedder.config.vector_width), np.float32)
+            vectors[share] = local_vectors
             workers.all_reduce(vectors)
             self.scale = 1 / float(np.linalg.norm(vectors, axis=1).mean())
             self.passage_vectors = self.scale * vectors

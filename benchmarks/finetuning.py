@@ -18,7 +18,7 @@ import transformers as hf
 
 from textmill.flows import run
 from textmill.flows.report.task_formatting import SCORE_LABELS, mean_and_deviation
-from textmill.schemas.config.tasks import LabelSettings
+from textmill.schemas.config.labels import LabelSettings
 from textmill.trainers.tasks.heads.qa import best_span
 from textmill.trainers.tasks.metrics import TASK_METRICS
 from textmill.transforms.text.labelled.formats.tags import spans_of, tags_of

@@ -17,7 +17,7 @@ from typing import Any
 
 from textmill.flows import run
 from textmill.flows.commands.linking import open_linker
-from textmill.schemas.config.tasks import LabelFileOptions
+from textmill.schemas.config.labels import LabelFileOptions
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks
 from textmill.transforms.text.linking.linker import Linker

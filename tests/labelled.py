@@ -7,7 +7,7 @@ from pathlib import Path
 
 from helpers import ONE_THREAD, TOPICS
 from textmill.flows import run
-from textmill.schemas.config.tasks import LabelFileOptions
+from textmill.schemas.config.labels import LabelFileOptions
 from textmill.schemas.workspace.artifacts import File, Manifest, Part
 from textmill.trainers.job import Job
 from textmill.trainers.tasks.kinds import TASK_KINDS

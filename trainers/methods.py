@@ -66,7 +66,7 @@ METHODS: dict[str, Method] = {
     ),
     "t5": _encoder(settings=encoders.T5Settings, train=".encoders.t5:train"),
     "contrastive": _embedder(
-        settings=retrieval.ContrastiveSettings, train=".retrieval.contrastive:train"
+        settings=retrieval.ContrastiveSettings, train=".retrieval.contrastive:train", version=2
     ),
     "static": _embedder(
         settings=retrieval.StaticSettings,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...schemas.config.tasks import LabelFileOptions
+from ...schemas.config.labels import LabelFileOptions
 from ...schemas.errors import TextmillError
 from ...trainers.tasks.alignment import Aligner
 from ...transforms.text.labelled import read_examples

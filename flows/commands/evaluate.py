@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ...schemas.config.tasks import LabelFileOptions
+from ...schemas.config.labels import LabelFileOptions
 from ...schemas.errors import TextmillError
 from ...schemas.storage.paths import locate
 from ...schemas.workspace.workspace import Workspace

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ...schemas.config.tasks import LabelFileOptions, check_offset_rules
+from ...schemas.config.labels import LabelFileOptions, check_offset_rules
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.workspace import Workspace
 from ...trainers.loading import load_linker

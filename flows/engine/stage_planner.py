@@ -4,9 +4,9 @@ from typing import Any
 
 from ...schemas.config.corpus import Corpus
 from ...schemas.config.knowledge import KNOWLEDGE_COLUMNS
+from ...schemas.config.labels import LabelSettings, RetrievalFiles
 from ...schemas.config.refresh import KeptIds
 from ...schemas.config.settings import Settings
-from ...schemas.config.tasks import LabelSettings, RetrievalFiles
 from ...schemas.plugins import code_digest, is_reference
 from ...schemas.sources.file_segments import content_id
 from ...schemas.workspace.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint

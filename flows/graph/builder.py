@@ -1,8 +1,9 @@
 """Builds the graph of stages and models that a recipe stands for."""
 
+from ...schemas.config.labels import RetrievalFiles
 from ...schemas.config.recipe import Recipe
 from ...schemas.config.settings import Settings
-from ...schemas.config.tasks import RANDOM, LinkSettings, RetrievalFiles
+from ...schemas.config.tasks import RANDOM, LinkSettings
 from ...schemas.config.tokens import TaskCheckpointImport
 from ...schemas.errors import TextmillError, suggest
 from ...schemas.methods.adaptation import AdaptSettings

@@ -5,8 +5,8 @@ import time
 from dataclasses import replace
 from typing import Any
 
+from ...schemas.config.labels import SPLITS
 from ...schemas.config.refresh import Refresh, Replay
-from ...schemas.config.tasks import SPLITS
 from ...schemas.errors import TextmillError
 from ...schemas.methods.neural import NeuralSettings
 from ...schemas.workspace.artifacts import Manifest, fingerprint

@@ -13,11 +13,11 @@ from ..errors import TextmillError, suggest
 from ..methods.registry import unknown_method
 from ..plugins import CodeSnapshot, is_reference, module_of
 from ..storage.paths import Location, locate
+from .labels import TASK_COLUMNS
 from .limits import MAX_RECIPE_BYTES, exceeded_limits
 from .recipe import Recipe, absolute_path
 from .recipe_yaml import MAX_DEPTH, YamlLimitError, decode_recipe, parse_override, parse_recipe
 from .settings import as_list
-from .tasks import TASK_COLUMNS
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails

@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BeforeValidator, Field, ValidationError
 
 from ..errors import suggest
+from .labels import LabelSettings
 from .settings import ModelSettings, Settings, as_list
-from .tasks import LabelSettings
 
 SettingsType = TypeVar("SettingsType", bound=ModelSettings)
 Values = dict[str, Any]  # one value for each key that is searched

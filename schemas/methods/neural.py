@@ -199,6 +199,12 @@ class NeuralSettings(WarmStartSettings):
         warmup = self.warmup if "warmup" in self.model_fields_set else min(self.warmup, steps // 10)
         return self.model_copy(update={"budget": None, "steps": steps, "warmup": warmup})
 
+    def ending_after(self, steps: int) -> Self:
+        """Returns these settings with at most so many steps, as `epochs` may allow."""
+        if steps >= self.steps:
+            return self
+        return self.model_copy(update={"steps": steps, "warmup": min(self.warmup, steps // 10)})
+
     @classmethod
     def defaults_of(cls, size: str, fields: dict[str, Any]) -> dict[str, Any]:
         """Returns the defaults of a new network. `fields` are the keys that the recipe sets."""

@@ -76,7 +76,7 @@ class ContrastiveSettings(EmbedderSettings):
 
     @classmethod
     def warm_start_defaults(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return super().warm_start_defaults(fields) | dict(steps=1_200, batch=16)
+        return super().warm_start_defaults(fields) | dict(steps=1_000, batch=16)
 
 
 class StaticSettings(EmbedderSettings):

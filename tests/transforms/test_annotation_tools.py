@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from labelled import read_as
 
-from textmill.schemas.config.tasks import LabelFileOptions, LabelSettings
+from textmill.schemas.config.labels import LabelFileOptions, LabelSettings
 from textmill.schemas.errors import TextmillError
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks

@@ -3,8 +3,8 @@
 import pytest
 
 from textmill.schemas import TextmillError
+from textmill.schemas.config.labels import RetrievalFiles
 from textmill.schemas.config.loading import load_recipe
-from textmill.schemas.config.tasks import RetrievalFiles
 from textmill.transforms.text.labelled.splits import read_collection
 
 CORPUS = '{"_id": "007", "title": "Bread", "text": "It rises."}\n{"_id": 2, "text": "Cargo."}\n'

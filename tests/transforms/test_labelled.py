@@ -10,7 +10,7 @@ from hypothesis import given
 from labelled import conllu
 
 from helpers import awkward_text
-from textmill.schemas.config.tasks import LabelFileOptions, LabelSettings
+from textmill.schemas.config.labels import LabelFileOptions, LabelSettings
 from textmill.schemas.errors import TextmillError
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.examples import open_labelled

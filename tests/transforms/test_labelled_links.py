@@ -10,7 +10,7 @@ import pytest
 from labelled import read_as
 
 from textmill.flows.engine.stage_planner import _labelled_files_digest
-from textmill.schemas.config.tasks import SPLITS, LabelFileOptions, LabelSettings
+from textmill.schemas.config.labels import SPLITS, LabelFileOptions, LabelSettings
 from textmill.schemas.errors import TextmillError
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.files import Remarks

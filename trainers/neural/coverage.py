@@ -19,10 +19,7 @@ def fitted_to_stream(job: Job[Settings]) -> Job[Settings]:
     rows = job.inputs["masks"].counters.get("rows", 0)
     batch = min(settings.batch, rows) or settings.batch
     steps = rows // batch * settings.steps_per_row
-    update = {"batch": batch}
-    if steps < settings.steps:
-        update |= {"steps": steps, "warmup": min(settings.warmup, steps // 10)}
-    return replace(job, settings=settings.model_copy(update=update))
+    return replace(job, settings=settings.ending_after(steps).model_copy(update={"batch": batch}))
 
 
 def note_coverage(job: Job[NeuralSettings], metrics: dict[str, Any]) -> None:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -22,7 +21,6 @@ from ..neural.devices import choose_device, memory_advice
 from .comparison import StartComparison
 from .distillation import Distillation, distil, require_shorter
 from .embedders import open_transformer
-from .lessons import QUERIES_PER_PASSAGE
 from .passages import training_passages
 from .teacher import Teacher
 
@@ -30,8 +28,6 @@ EMBEDDING_RATE_SCALE = 10.0  # A token's row gets a gradient in only a few of th
 # An embedder's trained weights are averaged with its old ones (Wortsman et al. 2022). The result
 # searches better than either, and forgets less.
 START_SHARE = 0.5
-# The forward passes over texts of similar length. There are never more than a passage has texts.
-LENGTH_CLASSES = {"query": QUERIES_PER_PASSAGE, "document": 1}
 
 
 class TransformerStudent(Distillation):
@@ -49,10 +45,7 @@ class TransformerStudent(Distillation):
         embedder = self.embedder
         prompt = embedder.config.prompt_for(role)
         rows = [embedder.input_ids(text, prompt, self._length) for text in texts]
-        by_length = np.argsort([len(row) for row in rows], kind="stable")
-        classes = np.array_split(by_length, LENGTH_CLASSES[role])
-        vectors = torch.cat([embedder.vectors([rows[i] for i in each], prompt) for each in classes])
-        vectors = vectors[np.argsort(by_length)]
+        vectors = embedder.vectors(rows, prompt)
         return (
             F.normalize(vectors) if embedder.config.compares_directions else self._scale * vectors
         )
@@ -70,14 +63,13 @@ def train(job: Job[ContrastiveSettings]) -> None:
         require_shorter(job, init.config.vector_width)
         start = open_transformer(files, name, device) if job.last else init
         passages = training_passages(job)
-        teaching = init if embedder_files.FILE in init_files else None
-        teacher = Teacher(teaching, passages.texts, str(settings.language), job.process_group)
+        teacher = Teacher(job, init, passages.texts)
         build = partial(TransformerStudent, start, settings, teacher)
         trained, metrics, history = distil(job, build, passages, teacher, teacher.passage_vectors)
     if not job.process_group.is_rank_zero:
         return
     trained.to(device)
-    if teaching:
+    if embedder_files.FILE in init_files:
         _move_towards(trained.embedder, start, START_SHARE)
     _hold_to_start(trained.embedder, start, StartComparison(job, start), metrics)
 

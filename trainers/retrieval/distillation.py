@@ -21,7 +21,7 @@ from ..neural.batches import BatchSource
 from ..neural.devices import to_device
 from ..neural.loop import fit
 from ..neural.objective import Objective, ObjectiveType
-from .lessons import QUERIES_PER_PASSAGE, Lesson, Lessons, LessonShare
+from .lessons import Lesson, Lessons, LessonShare
 from .passages import TrainingPassages
 from .teacher import Teacher
 
@@ -52,7 +52,7 @@ class Distillation(Objective):
         return {"ranking": len(batch.lesson.queries[batch.queries])}
 
     def forward(self, batch: Any) -> dict[str, Tensor]:
-        queries = self._own_vectors(batch.lesson.queries, batch.queries, "query")
+        queries = self._share_vectors(batch.lesson.queries, batch.queries, "query")
         if self._bank is None:
             return {"ranking": self._in_batch_loss(batch, queries)}
         self._bank = self._bank.to(queries.device)
@@ -62,7 +62,7 @@ class Distillation(Objective):
     def _in_batch_loss(self, share: LessonShare, queries: Tensor) -> Tensor:
         """Its value is that of the share's queries. Its gradient is that of all the queries."""
         lesson = share.lesson
-        passages = self._own_vectors(lesson.passages, share.passages, "document")
+        passages = self._share_vectors(lesson.passages, share.passages, "document")
         if len(passages) < len(lesson.passages):
             all_queries, all_passages = self._without_gradients(lesson)
             queries = _replaced(all_queries, share.queries, queries)
@@ -81,9 +81,9 @@ class Distillation(Objective):
                 losses.append(_divergence(similarities, targets))
         return torch.stack(losses).mean(dim=0)
 
-    def _own_vectors(self, texts: list[str], own: slice, role: Role) -> Tensor:
-        # A blank share embeds texts too, as all workers must run their layers equally often.
-        return self.vectors(texts[own] or texts[:QUERIES_PER_PASSAGE], role)[: own.stop - own.start]
+    def _share_vectors(self, texts: list[str], share: slice, role: Role) -> Tensor:
+        # A blank share embeds a text too, as all workers must run their layers equally often.
+        return self.vectors(texts[share] or texts[:1], role)[: share.stop - share.start]
 
     @torch.no_grad()
     def _without_gradients(self, lesson: Lesson) -> tuple[Tensor, Tensor]:
@@ -130,8 +130,6 @@ def require_shorter(job: Job[EmbedderSettings], width: int) -> None:
 
 def _fitted_to_passages(settings: EmbedderSettings, count: int) -> EmbedderSettings:
     batch = min(settings.batch, count)
-    steps = settings.steps
     if settings.epochs:
-        steps = min(steps, max(1, int(settings.epochs * count / batch)))
-    warmup = settings.warmup if steps == settings.steps else min(settings.warmup, steps // 10)
-    return settings.model_copy(update={"batch": batch, "steps": steps, "warmup": warmup})
+        settings = settings.ending_after(max(1, int(settings.epochs * count / batch)))
+    return settings.model_copy(update={"batch": batch})

@@ -56,8 +56,12 @@ class SearchIndex:
 
 def combined(similarities: np.ndarray, bm25: np.ndarray) -> np.ndarray:
     """Adds BM25's scores, scaled to the range of each query's similarities (Bruch et al. 2023)."""
-    best = bm25.max(axis=1, keepdims=True).clip(min=1e-9)
-    return similarities + BM25_WEIGHT * np.ptp(similarities, axis=1, keepdims=True) * bm25 / best
+    ranges = np.ptp(similarities, axis=1, keepdims=True)
+    return similarities + BM25_WEIGHT * ranges * shares_of_best(bm25)
+
+
+def shares_of_best(scores: np.ndarray) -> np.ndarray:
+    return scores / scores.max(axis=1, keepdims=True).clip(min=1e-9)
 
 
 def best_first(scores: np.ndarray, count: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from ...schemas.methods.retrieval import StaticSettings
 from ...schemas.storage.paths import writable_folder
 from ..encoders.sentences import SentenceEmbedder
 from ..hub.checkpoint import WEIGHTS
-from ..hub.embedder import FILE, Role
+from ..hub.embedder import Role
 from ..job import Job
 from ..neural.devices import choose_device, memory_advice
 from .comparison import StartComparison
@@ -48,8 +48,7 @@ def train(job: Job[StaticSettings]) -> None:
         require_shorter(job, init.config.vector_width)
         tokenizer = Tokenizer.from_str(init.tokenizer.tokenizer.to_str())
         passages = training_passages(job)
-        teaching = init if FILE in files else None
-        teacher = Teacher(teaching, passages.texts, str(settings.language), job.process_group)
+        teacher = Teacher(job, init, passages.texts)
         last = job.last_file(WEIGHTS)
         table = load_file(last)[TABLE] if last else _starting_table(init, passages.texts)
         build = partial(TableStudent, tokenizer, table, settings)

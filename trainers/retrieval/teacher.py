@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...schemas.methods.retrieval import EmbedderSettings
 from ...transforms.text.retrieval.bm25 import Bm25
-from ..distributed import ProcessGroup
 from ..encoders.sentences import SentenceEmbedder
-from .index import combined
+from ..hub import embedder as embedder_files
+from ..job import Job
+from .index import combined, shares_of_best
 
 BM25_RANGE = 0.5  # what the best passage gets over the worst, where BM25 teaches alone
 REMEMBERED_QUERIES = 1 << 17
@@ -16,23 +18,17 @@ REMEMBERED_QUERIES = 1 << 17
 class Teacher:
     """Its scores are on the scale of cosines. A plain encoder has nothing to add to BM25's."""
 
-    def __init__(
-        self,
-        embedder: SentenceEmbedder | None,
-        passages: Sequence[str],
-        language: str,
-        workers: ProcessGroup,
-    ):
-        self._embedder = embedder
-        self._bm25 = Bm25(passages, language)
+    def __init__(self, job: Job[EmbedderSettings], init: SentenceEmbedder, passages: Sequence[str]):
+        self._init = init
+        self._bm25 = Bm25(passages, str(job.settings.language))
         self._query_vectors: dict[str, np.ndarray] = {}
         self.passage_vectors: np.ndarray | None = None
         self.scale = 1.0  # which brings an embedder's vectors to a mean length of 1
-        if embedder:
+        if embedder_files.FILE in job.inputs["init"].local_files():
+            workers = job.process_group
             share = slice(workers.rank, None, workers.size)
-            local_vectors = embedder.search_vectors(passages[share], "document")
-            vectors = np.zeros((len(passages), embedder.config.vector_width), np.float32)
-            vectors[share] = local_vectors
+            vectors = np.zeros((len(passages), init.config.vector_width), np.float32)
+            vectors[share] = init.search_vectors(passages[share], "document")
             workers.all_reduce(vectors)
             self.scale = 1 / float(np.linalg.norm(vectors, axis=1).mean())
             self.passage_vectors = self.scale * vectors
@@ -41,14 +37,13 @@ class Teacher:
         """[query, passage]"""
         bm25 = self._bm25.scores(queries)
         if self.passage_vectors is None:
-            return BM25_RANGE * bm25 / bm25.max(axis=1, keepdims=True).clip(min=1e-9)
+            return BM25_RANGE * shares_of_best(bm25)
         return combined(self._vectors_of(queries) @ self.passage_vectors.T, bm25)
 
     def _vectors_of(self, queries: Sequence[str]) -> np.ndarray:
-        assert self._embedder
         known = self._query_vectors
         if len(known) > REMEMBERED_QUERIES:
             known.clear()
         new = [query for query in dict.fromkeys(queries) if query not in known]
-        known.update(zip(new, self._embedder.search_vectors(new, "query"), strict=True))
+        known.update(zip(new, self._init.search_vectors(new, "query"), strict=True))
         return self.scale * np.stack([known[query] for query in queries])

@@ -10,7 +10,7 @@ import numpy as np
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ...schemas.config.tasks import check_offset_rules
+from ...schemas.config.labels import check_offset_rules
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json, write_json
 from ...schemas.workspace.artifacts import Part

@@ -7,7 +7,7 @@ import pytest
 from labelled import tune_directly
 
 from helpers import ENCODER, ONE_THREAD, build, write_jsonl
-from textmill.schemas.config.tasks import LabelFileOptions
+from textmill.schemas.config.labels import LabelFileOptions
 from textmill.transforms.text.labelled import read_examples
 from textmill.transforms.text.labelled.affixes import Affixes
 from textmill.transforms.text.labelled.files import Remarks

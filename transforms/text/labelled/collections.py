@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
-from ....schemas.config.tasks import RetrievalFiles
+from ....schemas.config.labels import RetrievalFiles
 from ....schemas.errors import TextmillError
 from .examples import files_of, open_labelled
 from .files import Example, LabelledFile, Remarks

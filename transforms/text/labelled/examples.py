@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from ....schemas.config.tasks import LabelFileOptions
+from ....schemas.config.labels import LabelFileOptions
 from ....schemas.errors import TextmillError
 from ....schemas.plugins import explaining_plugin_errors, is_reference
 from ....schemas.plugins.settings import load_declaration

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import orjson
 
-from ....schemas.config.tasks import LabelFileOptions
+from ....schemas.config.labels import LabelFileOptions
 from ....schemas.errors import TextmillError
 from ..readers.decoding import Decoder, UnreadableError
 from ..readers.encodings import encoding_advice, is_text

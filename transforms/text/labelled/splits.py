@@ -10,7 +10,7 @@ from pathlib import Path
 import orjson
 import xxhash
 
-from ....schemas.config.tasks import SPLITS, LabelSettings, RetrievalFiles
+from ....schemas.config.labels import SPLITS, LabelSettings, RetrievalFiles
 from ....schemas.errors import TextmillError
 from ....schemas.storage.paths import Location
 from ....schemas.workspace.artifacts import File, Part

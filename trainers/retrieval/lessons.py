@@ -16,7 +16,8 @@ from .teacher import Teacher
 QUERIES_PER_PASSAGE = 4
 # These are added to the teacher's scores, which are cosines.
 SOURCE_BONUS = 0.1
-JUDGED_BONUS = 0.3
+JUDGED_BONUS = 1.0
+JUDGED_WEIGHT = 4  # how many times as often as a passage a judged query starts a group
 
 
 class Lesson(NamedTuple):
@@ -99,9 +100,9 @@ class Lessons:
         return list(numbers)
 
     def _draw_start(self, rng: np.random.Generator) -> TrainingQuery:
-        """A judged query starts a group as often as a passage does."""
         judged = self._passages.judged
-        if rng.random() * (len(judged) + len(self)) < len(judged):
+        judged_weight = JUDGED_WEIGHT * len(judged)
+        if rng.random() * (judged_weight + len(self)) < judged_weight:
             return judged[rng.integers(len(judged))]
         number = int(self._chances_up_to.searchsorted(rng.random() * self._chances_up_to[-1]))
         made_up = self._passages.made_up[number]

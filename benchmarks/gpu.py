@@ -1,45 +1,62 @@
-"""Tokens a second and model FLOPs utilisation of a masked-LM step, beside transformers.
+"""Tokens a second and model FLOPs utilisation of RoBERTa's training, beside transformers.
 
     python -m benchmarks.gpu
 
-It needs no data, and neither Beam, Prefect nor Ray. Without a GPU it runs on the CPU.
+textmill runs its whole loop: it reads packed rows from shards on the disk, keeps their documents
+apart, logs, and writes checkpoints. The peer gets the same rows, and does none of that. The tokens
+are random, so it needs no data, and neither Beam, Prefect nor Ray. Without a GPU it uses the CPU.
 """
 
 import argparse
 import time
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import numpy as np
 import torch
 
 from textmill.schemas.config.compute import TrainCompute
+from textmill.schemas.machine import cores
+from textmill.schemas.methods.encoders import RobertaSettings
 from textmill.schemas.methods.neural import SIZES
-from textmill.trainers.neural.devices import autocast_for, choose_device
+from textmill.trainers.encoders.masked_lm import MaskedLM
+from textmill.trainers.job import Job
+from textmill.trainers.neural import loop
+from textmill.trainers.neural.batches import BatchSource
+from textmill.trainers.neural.devices import autocast_for, choose_device, to_device
+from textmill.trainers.neural.throughput import peak_flops
+from textmill.trainers.neural.transformer.initialisation import initialise
 from textmill.trainers.neural.transformer.model_config import ModelConfig
 
-from .steps import MASK_RATE, RandomRows, masked_lm_step
+from .random_shards import random_examples
 
-# The makers' figures for dense bf16, by the first part of the device's name that fits.
-PEAK_TFLOPS = {"H100 PCIe": 756, "H100 NVL": 835, "H100": 989, "H200": 989, "A100": 312}
 WARM_STEPS = 5
 
 Step = Callable[[int], object]
 
 
-def flops_per_token(shape: ModelConfig) -> float:
+def flops_of(shape: ModelConfig, examples: BatchSource, rows: range) -> float:
     """Forward and backward, of what the loss needs. Both contenders are credited with this.
 
-    So the last layer's queries and feed-forward, and the output layer, count at masked places only.
+    So padding does not count, nor attention between documents. The last layer's queries and
+    feed-forward, and the output layer, count at masked places only.
     """
-    width = shape.width
-    keys_and_values, the_rest = 4 * width**2, 20 * width**2 + 4 * shape.length * width
-    layers = shape.layers * keys_and_values + (shape.layers - 1 + MASK_RATE) * the_rest
-    return 3 * (layers + MASK_RATE * 2 * width * (width + shape.vocabulary))
+    layout, targets, _ = examples.batch(rows)
+    tokens, masked, width = layout.lengths.sum(), len(targets.row), shape.width
+    lengths = layout.lengths
+    if layout.positions is not None:
+        lengths = np.diff(np.flatnonzero(layout.positions[layout.real] == 0), append=tokens)
+    per_query = 20 * width**2 + 4 * width * (lengths**2).sum() / tokens
+    layers = shape.layers * tokens * 4 * width**2
+    layers += ((shape.layers - 1) * tokens + masked) * per_query
+    return 3 * float(layers + masked * 2 * width * (width + shape.vocabulary))
 
 
-def theirs(shape: ModelConfig, batch: int, micro_batch: int, compute: TrainCompute) -> Step:
+def their_step(shape: ModelConfig, job: Job[RobertaSettings], examples: BatchSource) -> Step:
     from transformers import BertConfig, BertForMaskedLM
 
     config = BertConfig(
@@ -53,37 +70,58 @@ def theirs(shape: ModelConfig, batch: int, micro_batch: int, compute: TrainCompu
         attention_probs_dropout_prob=shape.dropout,
         attn_implementation="sdpa",
     )
-    device, rows = choose_device(compute, 1), RandomRows(shape)
+    device, settings = choose_device(job.compute, 1), job.settings
     model = BertForMaskedLM(config).to(device).train()
     optimiser = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-    forward = torch.compile(model) if compute.compile else model
+    forward = torch.compile(model) if job.compute.compile else model
 
-    def step(number: int) -> float:
-        total = torch.zeros((), device=device)
-        starts = range((number - 1) * batch, number * batch, micro_batch)
+    def step(number: int) -> None:
+        starts = range((number - 1) * settings.batch, number * settings.batch, settings.micro_batch)
         for start in starts:
-            (ids, *_), targets, _ = rows.batch(range(start, start + micro_batch))
+            layout, targets, _ = examples.batch(range(start, start + settings.micro_batch))
+            ids = np.pad(layout.ids, ((0, 0), (0, shape.length - layout.ids.shape[1])))
             labels = np.full_like(ids, -100)
             labels[targets.row, targets.slot] = targets.token
-            ids, labels = (torch.from_numpy(array).to(device) for array in (ids, labels))
-            with autocast_for(device, compute):
-                loss = forward(ids, attention_mask=ids != 0, labels=labels).loss / len(starts)
-            loss.backward()
-            total += loss.detach()
+            with autocast_for(device, job.compute):
+                loss = forward(to_device(ids, device), labels=to_device(labels, device)).loss
+            (loss / len(starts)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimiser.step()
         optimiser.zero_grad()
-        return total.item()
 
     return step
 
 
-def seconds(step: Step, numbers: range, device: torch.device) -> float:
-    started = time.perf_counter()
-    for number in numbers:
-        step(number)
-    torch.get_device_module(device).synchronize()
-    return time.perf_counter() - started
+def race(
+    shape: ModelConfig, job: Job[RobertaSettings], examples: BatchSource, rounds: list[range]
+) -> tuple[list[float], list[float]]:
+    """The seconds of each round, ours and theirs. Their rounds run within our loop, untimed."""
+    device, theirs = choose_device(job.compute, 1), their_step(shape, job, examples)
+    our_seconds, their_seconds = [], []
+    our_step, resumed = loop.train_step, 0.0
+
+    def now() -> float:
+        torch.get_device_module(device).synchronize()
+        return time.perf_counter()
+
+    def step_after_their_round(*arguments: object) -> dict[str, float]:
+        nonlocal resumed
+        for steps in [steps for steps in rounds if steps.stop == arguments[-1]]:
+            paused = now()
+            for number in steps:
+                theirs(number)
+            our_seconds.append(paused - resumed)
+            resumed = now()
+            their_seconds.append(resumed - paused)
+        return our_step(*arguments)
+
+    def build() -> MaskedLM:
+        initialise(model := MaskedLM(shape))
+        return model
+
+    with patch.object(loop, "train_step", step_after_their_round):
+        loop.fit(job, build, examples, validation=[])
+    return our_seconds, their_seconds
 
 
 def main() -> None:
@@ -91,39 +129,43 @@ def main() -> None:
     add = parser.add_argument
     add("--size", choices=SIZES, default="base")
     add("--length", type=int, default=512)
-    add("--micro-batch", type=int, default=64)
-    add("--accumulate", type=int, default=4, help="micro-batches in a step")
+    add("--tokens", type=int, default=600, help="the median length of a document")
+    add("--batch", type=int, default=32, help="32 is one GPU's share of the default on eight")
+    add("--micro-batch", type=int, default=32)
     add("--dropout", type=float, default=0.1)
-    add("--steps", type=int, default=10, help="in each round")
+    add("--steps", type=int, default=500, help="in each round")
     add("--rounds", type=int, default=3)
     add("--compile", action=argparse.BooleanOptionalAction, default=True, help="both contenders")
     add("--peak", type=float, help="the device's TFLOP/s, if it is not a known one")
     given = parser.parse_args()
 
     shape = ModelConfig(*SIZES[given.size][:4], given.length, given.dropout)
-    batch = given.accumulate * given.micro_batch
-    device = choose_device(compute := TrainCompute(compile=given.compile), 1)
+    starts = range(1 + WARM_STEPS, 1 + WARM_STEPS + given.rounds * given.steps, given.steps)
+    rounds = [range(start, start + given.steps) for start in starts]
+    sizes = {"batch": given.batch, "micro_batch": given.micro_batch, "length": given.length}
+    settings = RobertaSettings(**sizes, steps=rounds[-1].stop, rate=1e-4, decay=0)
+    compute = TrainCompute(compile=given.compile)
+    device = choose_device(compute, 1)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
-    peak = given.peak or next((v for known, v in PEAK_TFLOPS.items() if known in name), None)
-    print(f"{name}: {given.size}, {batch} x {given.length} tokens a step, compile {given.compile}")
+    peak = 1e12 * given.peak if given.peak else peak_flops(device)
+    print(f"{name}: {given.size}, {given.batch} x {given.length} a step, compile {given.compile}")
 
-    ours = masked_lm_step(shape, batch, given.micro_batch, compile=given.compile)
-    steps = {
-        "textmill": partial(ours, RandomRows(shape)),
-        "BertForMaskedLM": theirs(shape, batch, given.micro_batch, compute),
-    }
-    rates: dict[str, list[float]] = {label: [] for label in steps}
-    for step in steps.values():
-        seconds(step, range(1, 1 + WARM_STEPS), device)
-    for first in range(1 + WARM_STEPS, 1 + WARM_STEPS + given.rounds * given.steps, given.steps):
-        for label, step in steps.items():
-            took = seconds(step, range(first, first + given.steps), device)
-            rates[label].append(given.steps * batch * given.length / took)
-    for label, found in rates.items():
-        tflops = median(found) * flops_per_token(shape) / 1e12
-        used = f"{tflops / peak:.1%} of the peak" if peak else "give --peak for the utilisation"
-        print(f"  {label:<18}{median(found):>12,.0f} tokens/s{tflops:>10.3f} TFLOP/s   {used}")
-    ratios = sorted(a / b for a, b in zip(*rates.values(), strict=True))
+    with TemporaryDirectory() as folder:
+        examples = random_examples(Path(folder), settings, shape.vocabulary, given.tokens)
+        job = Job("gpu", settings, 0, {}, Path(folder), Path(folder), compute)
+        warm_up = range(1, rounds[0].start)
+        seconds = race(shape, replace(job, threads=cores()), examples, [warm_up, *rounds])
+        rows = range(min(1024, len(examples)))
+        share = given.steps * given.batch / len(rows)
+        tokens = share * examples.batch(rows).layout.lengths.sum()
+        flops = share * flops_of(shape, examples, rows)
+
+    ours, theirs = (each[1:] for each in seconds)
+    for label, took in (("textmill", median(ours)), ("BertForMaskedLM", median(theirs))):
+        used = f"{flops / took / peak:.1%} of the peak" if peak else "give --peak for utilisation"
+        speeds = f"{tokens / took:>12,.0f} tokens/s{flops / took / 1e12:>10.3f} TFLOP/s"
+        print(f"  {label:<18}{speeds}   {used}")
+    ratios = sorted(b / a for a, b in zip(ours, theirs, strict=True))
     print(f"  textmill is {median(ratios):.2f}x as fast ({ratios[0]:.2f} to {ratios[-1]:.2f})")
 
 

@@ -19,6 +19,10 @@ class DivergedError(TextmillError):
     """A loss became NaN or infinite."""
 
 
+class GpuMemoryError(TextmillError):
+    """A GPU ran out of memory. A smaller micro-batch may fit."""
+
+
 @contextmanager
 def explaining_a_full_disk(path: object) -> Iterator[None]:
     """Turns a full disk into a `TextmillError` that names the path."""

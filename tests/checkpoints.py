@@ -30,6 +30,10 @@ def _bpe():
     return hf.RobertaTokenizer(*_learned(tokenizers.ByteLevelBPETokenizer(), _ROBERTA))
 
 
+def _byte_level():
+    return hf.GPT2Tokenizer(*_learned(tokenizers.ByteLevelBPETokenizer(), ["<|endoftext|>"]))
+
+
 def _pieces(special):
     vocabulary, _ = _learned(tokenizers.SentencePieceUnigramTokenizer(), special, unk_token="<unk>")
     return [tuple(piece) for piece in vocabulary]
@@ -77,8 +81,41 @@ FAMILIES = {
 }
 
 
+_DEBERTA_V3 = dict(
+    relative_attention=True,
+    position_buckets=8,
+    pos_att_type=["p2c", "c2p"],
+    position_biased_input=False,
+    share_att_key=True,
+    norm_rel_ebd="layer_norm",
+)
+WRAPPED_FAMILIES = {
+    "deberta-v3": (_wordpiece, "DebertaV2ForMaskedLM", _SIZE | _DEBERTA_V3),
+    "mpnet": (_bpe, "MPNetForMaskedLM", _SIZE),
+    "electra": (_wordpiece, "ElectraForMaskedLM", _SIZE | {"embedding_size": 16}),
+}
+_GROUPED = _SIZE | dict(num_attention_heads=4, num_key_value_heads=2, max_position_embeddings=64)
+_LLAMA_3_ROPE = dict(
+    rope_type="llama3",
+    rope_theta=500_000,
+    factor=8.0,
+    low_freq_factor=1.0,
+    high_freq_factor=4.0,
+    original_max_position_embeddings=16,
+)
+CAUSAL_FAMILIES = {
+    "llama-grouped": (_byte_level, "LlamaForCausalLM", _GROUPED | {"eos_token_id": 0}),
+    "llama-3": (_byte_level, "LlamaForCausalLM", _GROUPED | {"rope_parameters": _LLAMA_3_ROPE}),
+    "qwen": (
+        _byte_level,
+        "Qwen3ForCausalLM",
+        _GROUPED | dict(head_dim=8, tie_word_embeddings=True),
+    ),
+}
+
+
 def save_checkpoint(family, folder):
-    make_tokenizer, class_name, config = FAMILIES[family]
+    make_tokenizer, class_name, config = (FAMILIES | WRAPPED_FAMILIES | CAUSAL_FAMILIES)[family]
     model_class = getattr(hf, class_name)
     torch.manual_seed(0)
     tokenizer = make_tokenizer()

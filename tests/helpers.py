@@ -89,6 +89,14 @@ def examples_of(recipe, masks="masks", stream="train", decodes=False):
     return Examples(*parts, stream, tokens_of(recipe, decodes).frame)
 
 
+def repeatable(path):
+    """A model file's content, without the timings that a history has."""
+    if path.name != "history.json":
+        return path.read_bytes()
+    records = json.loads(path.read_text())
+    return [{key: record[key] for key in record if "speed/" not in key} for record in records]
+
+
 def history(result, name, key):
     records = json.loads((result.models[name] / "history.json").read_text())
     return [record[key] for record in records if key in record]

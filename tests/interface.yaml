@@ -2,47 +2,47 @@
 adapt: [checkpoint_seconds, init, size, steps, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
   positions, attention, projection, block, epochs, add_words, vectors, links, name_share,
-  task_weight]
+  task_weight, layers, width, heads, fill, preset]
 bert: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
-  positions, attention, projection, block, whole_words, copies]
+  positions, attention, projection, block, whole_words, copies, layers, width, heads, fill, preset]
 bilm: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers,
   width, hidden, tied, cutoffs, embedding_drop, weight_drop, activation_penalty, slowness_penalty]
 blink: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
-  positions, attention, projection, block, hard_negatives]
+  positions, attention, projection, block, hard_negatives, layers, width, heads, fill, preset]
 cbow: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power, sample]
 classify: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
-  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
-  batch, micro_batch, rate, length, dropout, hidden, language, network, regression, plain_encoder,
-  shots, template]
+  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
+  micro_batch, rate, length, dropout, hidden, language, network, regression, plain_encoder, shots,
+  template, workers]
 coals: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, columns]
 contrastive: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
   decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, links, language,
   passages, dimensions]
 coref: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
-  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
-  batch, micro_batch, rate, length, dropout, hidden, language, network, longest, spans_per_word,
-  antecedents]
+  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
+  micro_batch, rate, length, dropout, hidden, language, network, longest, spans_per_word,
+  antecedents, workers]
 ernie-baidu: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
   decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
   plain_encoder, positions, attention, projection, block, lexicon, lexicon_min_count, lexicon_stop,
-  entity_share, phrase_share]
+  entity_share, phrase_share, layers, width, heads, fill, preset]
 ernie-gram: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
   decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
   plain_encoder, positions, attention, projection, block, lexicon, lexicon_min_count, lexicon_stop,
-  objective, sampled, detection_weight]
+  objective, sampled, detection_weight, layers, width, heads, fill, preset]
 ernie-thu: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
   decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
   plain_encoder, positions, attention, projection, block, vectors, masking, fact_share,
-  next_sentence, knowledge_layers, masks_attend]
+  next_sentence, knowledge_layers, masks_attend, layers, width, heads, fill, preset]
 fasttext: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
   sample, min_n, max_n, buckets]
 glove: [checkpoint_seconds, dim, init, window, weighting, epochs, x_max, alpha, rate]
 gpt: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, tokens, vectors,
-  unlikelihood, sequence_unlikelihood, sampling, sampling_half, preset]
+  unlikelihood, sequence_unlikelihood, sampling, sampling_half, preset, layers, width, heads, lora]
 hal: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting]
 hellinger: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, columns]
 kglm: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
@@ -53,10 +53,10 @@ knn-lm: [checkpoint_seconds, init, neighbors, weight, temperature, most_keys]
 knowbert: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
   decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
   plain_encoder, positions, attention, projection, block, vectors, masking, fact_share,
-  next_sentence, layer]
+  next_sentence, layer, layers, width, heads, fill, preset]
 link: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
   train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
-  micro_batch, rate, length, dropout, hidden, language, name_epochs, min_confidence]
+  micro_batch, rate, length, dropout, hidden, language, name_epochs, min_confidence, workers]
 linker: [checkpoint_seconds, init, name_epochs, detector, detector_characters]
 lsa: [checkpoint_seconds, dim, counts, clip, power, iterations, word_weights]
 lstm: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
@@ -65,13 +65,13 @@ lstm: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rat
   unlikelihood, sequence_unlikelihood, sampling, sampling_half]
 ngram: [checkpoint_seconds, tokens, order, smoothing, delta, prune]
 parse: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
-  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
-  batch, micro_batch, rate, length, dropout, hidden, language, network, decoder, tags]
+  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
+  micro_batch, rate, length, dropout, hidden, language, network, decoder, tags, workers]
 ppmi: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, smoothing,
   shift]
 qa: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
-  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
-  rate, length, dropout, hidden, language, network, stride, longest]
+  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
+  micro_batch, rate, length, dropout, hidden, language, network, stride, longest, workers]
 recipe: [workspace, seed, corpus.normalize, corpus.encoding, corpus.delimiter, corpus.header,
   corpus.quotes, corpus.comments, corpus.format, corpus.text_field, corpus.id_field, corpus.where,
   corpus.documents, corpus.records, corpus.sources, corpus.on_error, corpus.replace, corpus.exclude,
@@ -92,46 +92,48 @@ recipe: [workspace, seed, corpus.normalize, corpus.encoding, corpus.delimiter, c
   compute.runtime_env, compute.beam, compute.memory, compute.concurrency, compute.data.workers,
   compute.data.resources, compute.train.workers, compute.train.threads, compute.train.resources,
   compute.train.device, compute.train.vectors, compute.train.precision, compute.train.strategy,
-  compute.train.compile, compute.train.activation_checkpointing, code, variables]
+  compute.train.compile, compute.train.activation_checkpointing, code, variables,
+  compute.train.profile]
 relation: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
-  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
-  batch, micro_batch, rate, length, dropout, hidden, language]
+  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
+  micro_batch, rate, length, dropout, hidden, language, workers]
 retrieval: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
-  micro_batch, rate, length, dropout, hidden, language, corpus, queries]
+  micro_batch, rate, length, dropout, hidden, language, corpus, queries, workers]
 rnn: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers,
   width, hidden, tied, cutoffs, embedding_drop, unlikelihood, sequence_unlikelihood, sampling,
   sampling_half]
 roberta: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
-  positions, attention, projection, block, whole_words, packed]
+  positions, attention, projection, block, whole_words, packed, layers, width, heads, fill, preset]
 salient-spans: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
   decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
-  plain_encoder, positions, attention, projection, block, decoder, fact_share]
+  plain_encoder, positions, attention, projection, block, decoder, fact_share, layers, width, heads,
+  fill, preset]
 sense-atoms: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
   sample, senses, atoms, iterations]
 sense-clusters: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
   sample, senses, min_uses]
 seq2seq: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
-  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
-  batch, micro_batch, rate, length, dropout, hidden, language, network, attention, size, vocabulary,
-  prefix, beams]
+  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
+  micro_batch, rate, length, dropout, hidden, language, network, attention, size, vocabulary,
+  prefix, beams, workers]
 skipgram: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
   sample]
 spanbert: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
   decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
   plain_encoder, positions, attention, projection, block, span_p, max_span, masking, boundary,
-  next_sentence]
+  next_sentence, layers, width, heads, fill, preset]
 static: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, links, language, passages,
   dimensions]
 t5: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
-  objective, mean_span]
+  objective, mean_span, layers, width, heads, fill]
 tag: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
-  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch, micro_batch,
-  rate, length, dropout, hidden, language, network]
+  train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
+  micro_batch, rate, length, dropout, hidden, language, network, workers]
 textmill align: [--word, --rounds, --json]
 textmill analogy: [--count, -n]
 textmill clean: [--local]
@@ -144,11 +146,11 @@ textmill export: [--output, -o, --format, -f, --force]
 textmill fill: [--count, -n]
 textmill finetune: [--train, --output, -o, --dev, --test, --name, --force]
 textmill generate: [--max-tokens, -n, --beams, --length-penalty, --temperature, --top-k, --top-p,
-  --seed, --fact]
+  --seed, --fact, --device]
 textmill link: [--spans, --json]
 textmill methods: []
 textmill neighbors: [--count, -n]
-textmill predict: [--question, --pair, --json]
+textmill predict: [--question, --pair, --json, --device]
 textmill refresh: [--local, --stage, --dry-run, --force]
 textmill rollback: []
 textmill run: [--local, --stage, --dry-run, --rebuild, --force]
@@ -165,7 +167,7 @@ textmill.flows.run: [recipe/0, overrides/1, local, stage, rebuild, force]
 textmill.schemas.ClassifySettings: [checkpoint_seconds, encoding, delimiter, header, quotes,
   comments, kind, columns, relabel, offsets, train, dev, test, distinct_labels, models, init,
   baseline, random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden, language,
-  network, regression, plain_encoder, shots, template]
+  network, regression, plain_encoder, shots, template, workers]
 textmill.schemas.Cooccurrence: [window, weighting, sides]
 textmill.schemas.Corpus: [normalize, encoding, delimiter, header, quotes, comments, format,
   text_field, id_field, where, documents, records, sources, on_error, replace, exclude, exclude_files,
@@ -175,7 +177,7 @@ textmill.schemas.Knowledge: [entities, triples, wiki, language, matching, always
   match, tagger, linker]
 textmill.schemas.Lexicon: [lexicon, lexicon_min_count, lexicon_stop]
 textmill.schemas.Masks: [span_p, max_span, rows, epochs, seed, length, mask_rate, layout, hide,
-  merge, copies, mean_span, sampled, entity_share, fact_share, phrase_share]
+  merge, copies, mean_span, sampled, entity_share, fact_share, phrase_share, fill]
 textmill.schemas.Mix: [weights]
 textmill.schemas.Ngrams: [longest, min_count]
 textmill.schemas.Normalization: [normalize]
@@ -185,11 +187,12 @@ textmill.schemas.Recipe: [workspace, seed, corpus, knowledge, words, ngrams, tok
   tasks, search, evaluation, refresh, tracking, compute, code, variables]
 textmill.schemas.RobertaSettings: [checkpoint_seconds, init, size, steps, epochs, budget, batch,
   length, rate, warmup, decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every,
-  mask_rate, plain_encoder, positions, attention, projection, block, method, whole_words, packed]
+  mask_rate, plain_encoder, positions, attention, projection, block, method, whole_words, packed,
+  layers, width, heads, fill, preset]
 textmill.schemas.SearchPairs: [language, seed]
 textmill.schemas.TaskSettings: [checkpoint_seconds, encoding, delimiter, header, quotes, comments,
   kind, columns, relabel, offsets, train, dev, test, distinct_labels, models, init, baseline,
-  random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden, language]
+  random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden, language, workers]
 textmill.schemas.Tokenizer: [size, sample, pretrained, add_words]
 textmill.schemas.Window: [window, weighting]
 textmill.schemas.Words: [split, segmenter, dictionary, language, lowercase, stop_words, min_count,
@@ -197,7 +200,7 @@ textmill.schemas.Words: [split, segmenter, dictionary, language, lowercase, stop
 textmill.trainers.Batch: [layout/0, targets/1, labels/2]
 textmill.trainers.Item: [size/0, inputs/1, target/2]
 textmill.trainers.Job: [name/0, settings/1, seed/2, inputs/3, folder/4, out/5, compute/6, threads/7,
-  memory/8, weights/9, process_group/10, last/11, replay/12, notices/13, turn/14]
+  memory/8, weights/9, process_group/10, last/11, replay/12, notices/13, turn/14, diverged/15]
 textmill.trainers.MaskedLM: [config/0, next_sentence/1]
 textmill.trainers.Method: [settings, train, needs, kind, uses_gpu, distributed, version,
   follows_text, fine_tunes, model_class]
@@ -209,7 +212,7 @@ textmill.trainers.TaskKind: [settings, needs, uses_gpu, version, follows_text, f
   model_class, networks, label_format, read]
 textmill.trainers.TaskMetric: [rows/0, scores/1]
 textmill.trainers.TaskNetwork: [head/0, starts/1]
-textmill.trainers.load: [path/0]
+textmill.trainers.load: [path/0, device/1]
 textmill.trainers.pretrain: [job/0, make_objective/1, add_files/2, notes/3, mix]
 textmill.transforms.CollectAnchors: [words/0, reach/1, store/2]
 textmill.transforms.CountCooccurrences: [settings/0, store/1, mix/2, kept/3]
@@ -235,8 +238,8 @@ textmill.transforms.Store: [root/0, artifact/1]
 textmill.transforms.TrainTokenizer: [settings/0, store/1, text/2]
 transe: [checkpoint_seconds, dim, epochs, loss, negatives, margin, batch, rate]
 typing: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
-  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs,
-  batch, micro_batch, rate, length, dropout, hidden, language]
+  offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
+  micro_batch, rate, length, dropout, hidden, language, workers]
 wikipedia2vec: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
   sample, min_entity_count, anchors, graph]
 window: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
@@ -245,4 +248,4 @@ window: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, r
   sampling_half, window]
 wklm: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate, plain_encoder,
-  positions, attention, projection, block]
+  positions, attention, projection, block, layers, width, heads, fill, preset]

@@ -17,9 +17,15 @@ FORBIDDEN = {
     "schemas": r"textmill\.(transforms|trainers|flows)|apache_beam|prefect|ray|torch",
     "transforms": r"textmill\.(trainers|flows)|prefect|ray|torch",
     "transforms.text": r"apache_beam|textmill\.transforms\.(?!text)\w+",
-    "trainers": r"textmill\.(flows|transforms(?!\.text))|apache_beam|prefect|ray|transformers",
+    "trainers": r"textmill\.(flows|transforms(?!\.text))|apache_beam|prefect|ray|transformers|peft",
     "trainers.vectors": r"torch",
 }
+# They import it only for a checkpoint or a recipe that needs it.
+USING_THE_EXTRA = [
+    "textmill.trainers.hub.wrapped_families",
+    "textmill.trainers.language.lora",
+    "textmill.trainers.neural.transformer.wrapped",
+]
 LAZY_REFERENCE = re.compile(r"\.+[\w.]+:\w+")
 
 
@@ -66,6 +72,7 @@ def upward_imports(graph, folder):
         and re.match(rf"({FORBIDDEN[folder]})\b", imported)
         # Word vectors import their torch steps only when those are asked for.
         and not (folder == "trainers.vectors" and module.endswith(".torch_steps"))
+        and not (module in USING_THE_EXTRA and imported.startswith(("transformers", "peft")))
     ]
 
 

@@ -1,12 +1,14 @@
 """Training checkpoints. Each is one safetensors file, written atomically, for any worker count."""
 
+import copy
 import json
 import logging
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import xxhash
@@ -44,64 +46,106 @@ class Checkpoints:
     there. A later checkpoint serves only a run of the same total, which is in its file name.
     """
 
-    def __init__(self, job: Job, total: int, shared: int):
+    def __init__(self, job: Job, total: int, shared: int, in_background: bool = False):
+        """`in_background` needs arrays that training does not change, and a `with` block."""
         self.job = job
         self.total = total
         self.shared = shared
         self._last_save_time = time.monotonic()
+        self._thread = ThreadPoolExecutor(1, "textmill-checkpoints") if in_background else None
+        self._writing: Future[None] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._thread:
+            self._thread.shutdown()
+        self._finish_writing()
 
     def latest(self, into: Mapping[str, Sliceable] | None = None) -> TrainingCheckpoint | None:
         """The newest undamaged checkpoint of this run, if there is one.
 
         With `into`, it fills those arrays in place, and the result has no arrays.
         """
-        for step, total, location in sorted(self._files(), reverse=True):
+        saved = next(self.newest_first(self.job.folder, into), None)
+        if saved:
+            progress = f"{saved.step:,} of {self.total:,}"
+            self.job.notices.append(f"Resumed from its checkpoint at {progress}.")
+        return saved
+
+    def newest_first(
+        self, folder: Location, into: Mapping[str, Sliceable] | None = None
+    ) -> Iterator[TrainingCheckpoint]:
+        """The undamaged checkpoints in a folder that serve a run of this length."""
+        for step, total, location in sorted(_files_in(folder), reverse=True):
             if total != self._total_at(step):
                 continue
             try:
-                checkpoint = _read(step, location, into)
+                yield _read(step, location, into)
             except (SafetensorError, _ChecksumMismatch) as error:
                 logging.getLogger(__name__).warning("Skipping %s: %s", location, error)
-                continue
-            self.job.notices.append(f"Resumed from its checkpoint at {step:,} of {self.total:,}.")
-            return checkpoint
-        return None
 
     def save_if_due(
-        self, step: int, arrays: Callable[[], Mapping[str, Sliceable]], notes: dict[str, Any]
-    ) -> None:
-        """All workers call `arrays` together, so that it can gather what each of them holds."""
-        if not self._is_due(step):
-            return
+        self,
+        step: int,
+        arrays: Callable[[], Mapping[str, Sliceable]],
+        notes: dict[str, Any],
+        keep: int = 0,
+    ) -> bool:
+        """All workers call `arrays` together, so that it can gather what each of them holds.
+
+        The new checkpoint replaces the earlier ones, except for that of the step `keep`.
+        """
+        is_lasting = step in (self.shared, self.total)
+        if not (is_lasting or self._is_time()):
+            return False
+        self._finish_writing()
         gathered = arrays()
         if self.job.process_group.is_rank_zero:
-            total = self._total_at(step)
-            name = f"step-{step}-of-{total}" if total else f"step-{step}"
-            _write(self.job.folder / f"{name}.safetensors", gathered, notes)
-            for file in self._files():
-                if file.step < step and file.total == total:
-                    file.location.unlink(missing_ok=True)
+            if self._thread and not is_lasting:
+                copied = copy.deepcopy(notes)
+                self._writing = self._thread.submit(self._save, step, gathered, copied, keep)
+            else:
+                self._save(step, gathered, notes, keep=0 if is_lasting else keep)
         # A worker that looked for it sooner would resume from another step than the others.
         self.job.process_group.barrier()
         self._last_save_time = time.monotonic()
+        return True
 
-    def _is_due(self, step: int) -> bool:
-        if step in (self.shared, self.total):
-            return True
-        # The workers must agree, so only the clock of rank 0 counts.
+    def _save(
+        self, step: int, arrays: Mapping[str, Sliceable], notes: dict[str, Any], keep: int
+    ) -> None:
+        total = self._total_at(step)
+        name = f"step-{step}-of-{total}" if total else f"step-{step}"
+        _write(self.job.folder / f"{name}.safetensors", arrays, notes)
+        for file in _files_in(self.job.folder):
+            if file.step < step and file.total == total and file.step != keep:
+                file.location.unlink(missing_ok=True)
+
+    def _finish_writing(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _is_time(self) -> bool:
+        """The workers must agree, so only the clock of rank 0 counts."""
         group = self.job.process_group
         seconds = time.monotonic() - self._last_save_time
-        return group.any(group.is_rank_zero and seconds >= self.job.settings.checkpoint_seconds)
+        is_idle = not self._writing or self._writing.done()
+        is_due = is_idle and seconds >= self.job.settings.checkpoint_seconds
+        return group.any(group.is_rank_zero and is_due)
 
     def _total_at(self, step: int) -> int:
         return self.total if step > self.shared else 0
 
-    def _files(self) -> list[_CheckpointFile]:
-        files = []
-        for location in children(self.job.folder):
-            if match := _FILE_NAME.fullmatch(location.name):
-                files.append(_CheckpointFile(int(match[1]), int(match[2] or 0), location))
-        return files
+
+def _files_in(folder: Location) -> list[_CheckpointFile]:
+    files = []
+    for location in children(folder):
+        if match := _FILE_NAME.fullmatch(location.name):
+            files.append(_CheckpointFile(int(match[1]), int(match[2] or 0), location))
+    return files
 
 
 def remove_checkpoints(folder: Location) -> None:

@@ -36,6 +36,7 @@ class Job(Generic[SettingsType]):
     replay: Replay | None = None
     notices: list[str] = field(default_factory=list)  # for the user, such as that it has resumed
     turn: str = ""  # which of its several trainings this is, as the progress says
+    diverged: Location | None = None  # the folder of the same training at a rate that was too high
 
     @property
     def method(self) -> str:

@@ -25,7 +25,7 @@ _MODEL_CLASSES = {
 _LINKER = ".knowledge.linker.opening:bundled_linker"
 
 
-def load(path: str | Location) -> Any:
+def load(path: str | Location, device: str = "cpu") -> Any:
     """Opens `WORKSPACE/models/NAME`, or `NAME@N` for an earlier version, or a file of vectors.
 
     Word vectors offer `[word]`, `neighbors`, `analogy` and `senses`. An encoder offers `fill`
@@ -33,7 +33,16 @@ def load(path: str | Location) -> Any:
     `stream`, `score` and `perplexity`. A model that was trained on mentions has a `linker`, which
     offers `link`. A fine-tuned model offers `predict` and `evaluate`. A folder of
     sentence-transformers offers `embed`.
+
+    A model's network runs on `device`, which is `auto` or a name such as `cuda:1`.
     """
+    model = _open(path)
+    if device != "cpu":
+        resolve(".neural.devices:move_networks", __package__)(model, device)
+    return model
+
+
+def _open(path: str | Location) -> Any:
     if locate(path).is_file():
         return resolve(".vectors.formats.import_export:open_file", __package__)(locate(path))
     if (locate(path) / MODULES).is_file() and not (locate(path) / "model.json").is_file():
@@ -50,20 +59,20 @@ def load(path: str | Location) -> Any:
         return model
 
 
-def load_kind(path: str | Location, kind: str) -> Any:
+def load_kind(path: str | Location, kind: str, device: str = "cpu") -> Any:
     if kind == "vectors" and locate(path).is_file():
         return load(path)
     found = _find(path)[1]
     kinds = (kind, "entities") if kind == "vectors" else (kind,)
     if found["kind"] not in kinds:
         _refuse(path, found, [name for name, method in TRAINERS.items() if method.kind in kinds])
-    return load(path)
+    return load(path, device)
 
 
-def load_writer(path: str | Location) -> Any:
+def load_writer(path: str | Location, device: str = "cpu") -> Any:
     """A language model, or an encoder with a decoder."""
     about = _find(path)[1]
-    if about["kind"] in ("language", "encoder") and hasattr(model := load(path), "stream"):
+    if about["kind"] in ("language", "encoder") and hasattr(model := load(path, device), "stream"):
         return model
     language_models = [name for name, method in METHODS.items() if method.kind == "language"]
     _refuse(path, about, [*language_models, "t5"])

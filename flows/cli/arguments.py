@@ -23,3 +23,4 @@ Force = Annotated[
 Replace = Annotated[bool, Option("--force", help="Replace files that exist, but never a source.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would run, and why.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Device = Annotated[str, Option(help="Where the network runs: cpu, auto, cuda, cuda:N or mps.")]

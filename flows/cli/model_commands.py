@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from ...schemas.errors import TextmillError
-from .arguments import Json, Replace
+from .arguments import Device, Json, Replace
 
 app = typer.Typer()
 
@@ -146,6 +146,7 @@ def generate(
             help="For a kglm, a fact that replaces the one in its graph.",
         ),
     ] = None,
+    device: Device = "cpu",
 ) -> None:
     """Generate text with a language model or T5. Decoding is greedy by default."""
     from ..commands.generate import print_generation
@@ -160,7 +161,7 @@ def generate(
         seed=seed,
     )
     text = _read_standard_input().removesuffix("\n") if prompt == "-" else prompt
-    print_generation(model, text, decoding, facts=fact or [])
+    print_generation(model, text, decoding, facts=fact or [], device=device)
 
 
 def _read_standard_input() -> str:
@@ -219,7 +220,7 @@ def export(
         Option(
             "--format",
             "-f",
-            help="word2vec, word2vec-binary, glove, projector, fasttext or text-only.",
+            help="word2vec, word2vec-binary, glove, projector, fasttext, text-only or adapter.",
         ),
     ] = "word2vec",
     force: Replace = False,

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from .arguments import Force, Json, Output, Overrides, Replace
+from .arguments import Device, Force, Json, Output, Overrides, Replace
 
 app = typer.Typer()
 
@@ -65,13 +65,14 @@ def predict(
     ] = None,
     pair: Annotated[str | None, Option(help="The second text, for a model of text pairs.")] = None,
     json: Json = False,
+    device: Device = "cpu",
 ) -> None:
     """Run a fine-tuned model on new text. A parser prints CoNLL-U."""
     from ..commands.predict import print_predictions
 
     options = {"question": question, "pair": pair}
     extra_fields = {name: text for name, text in options.items() if text is not None}
-    print_predictions(model, inputs, extra_fields, json)
+    print_predictions(model, inputs, extra_fields, json, device)
 
 
 @app.command()

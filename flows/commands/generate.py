@@ -10,11 +10,11 @@ from ..report.formatting import printable_lines
 
 
 def print_generation(
-    path: str, prompt: str, decoding: dict[str, Any], facts: Sequence[str]
+    path: str, prompt: str, decoding: dict[str, Any], facts: Sequence[str], device: str
 ) -> None:
     """A language model's text is printed after the prompt, and T5's without it."""
     DecodingSettings.checked(decoding)
-    model = load_writer(path)
+    model = load_writer(path, device)
     for fact in facts:
         if not hasattr(model, "set_fact"):
             raise TextmillError(f"{path} has no graph. Only a kglm takes --fact.")

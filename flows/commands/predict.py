@@ -22,10 +22,10 @@ BATCH_EXAMPLES = 4096
 
 
 def print_predictions(
-    path: str, inputs: Sequence[str], extra_fields: Example, as_json: bool
+    path: str, inputs: Sequence[str], extra_fields: Example, as_json: bool, device: str = "cpu"
 ) -> None:
     """`extra_fields`, such as a question, are added to every example."""
-    model: FineTunedModel = load_kind(path, TASK)
+    model: FineTunedModel = load_kind(path, TASK, device)
     remarks = Remarks()
     examples = [
         model.example(example | extra_fields)

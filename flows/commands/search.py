@@ -18,6 +18,7 @@ from ...trainers.loading import load
 from ...trainers.retrieval.embedders import Embedder, open_embedder
 from ...trainers.retrieval.index import Ranker, SearchIndex
 from ...transforms.text.kernels.arrays import numbers
+from ...transforms.text.retrieval.passages import Passage
 from ...transforms.text.tokenizers.tokenizer import require_unicode
 from ..cli.row_printing import print_rows
 from ..report.task_comparison import tuned_from
@@ -95,7 +96,8 @@ def _embedded_documents(
         kept = part.table("documents").filter(
             numbers(part.table("selection"), "split") <= Split.TEST
         )
-        new_texts = kept["text"].to_pylist()
+        titled = zip(kept["title"].to_pylist(), kept["text"].to_pylist(), strict=True)
+        new_texts = [Passage(title or "", text, start=0).text for title, text in titled]
         entry = cache.entry_path(fingerprint(weights.content, part.only("documents", "selection")))
         if not entry.exists():
             print(f"Embedding {len(kept):,} documents, which is done once.", file=sys.stderr)

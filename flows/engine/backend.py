@@ -1,6 +1,7 @@
 """Where stages and trainings are carried out. This backend uses one process, and no Ray."""
 
 import copy
+import gc
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -8,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 from ...schemas.config.compute import Compute
+from ...schemas.errors import GpuMemoryError
 from ...schemas.machine import cores
 from ...schemas.workspace.artifacts import Part
 from ...trainers import methods
@@ -75,8 +77,18 @@ class Backend:
             return self._run_stage(transform, inputs)
 
     def train(self, job: Job) -> None:
-        with self.slot.heavy_work():
-            self._train(job)
+        """If a GPU's memory runs out, it resumes with half the micro-batch."""
+        while True:
+            size = min(getattr(job.settings, key, 1) for key in ("micro_batch", "batch")) // 2
+            try:
+                with self.slot.heavy_work():
+                    return self._train(job)
+            except GpuMemoryError:
+                if not size:
+                    raise
+            gc.collect()  # The failed step's tensors are held by its traceback.
+            self.observer.say(f"{job.name}: The GPU is full. Going on with `micro_batch: {size}`.")
+            job = replace(job, settings=job.settings.model_copy(update={"micro_batch": size}))
 
     def search(self, trials: Sequence["Trial"]) -> list["TrialResult"]:
         """Tune needs Ray, so even this backend starts it, on this machine and for the search."""

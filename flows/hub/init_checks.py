@@ -9,7 +9,11 @@ from ...schemas.errors import TextmillError
 from ...schemas.extras import require_extra
 from ...schemas.methods.adaptation import AdaptSettings
 from ...schemas.methods.encoders import DenoisingSettings
-from ...schemas.methods.knowledge import SalientSpansSettings, TrainedLinkerSettings
+from ...schemas.methods.knowledge import (
+    EntityEncoderSettings,
+    SalientSpansSettings,
+    TrainedLinkerSettings,
+)
 from ...schemas.methods.language import KnnLmSettings, NeuralLanguageSettings
 from ...schemas.methods.neural import NeuralSettings, WarmStartSettings
 from ...schemas.methods.retrieval import EmbedderSettings
@@ -29,6 +33,8 @@ def adapt_to_checkpoints(recipe: Recipe, starts: dict[CheckpointImport, InitChec
             continue
         if isinstance(model, KnnLmSettings):
             require_extra("knn", "faiss", f"models.{name}: knn-lm")
+        if getattr(model, "lora", None):
+            require_extra("transformers", "peft", f"models.{name}: lora")
         if not model.init:
             configs[name] = ModelConfig.new(model, 0)
             continue
@@ -102,6 +108,10 @@ def _incompatibility(model: Any, config: ModelConfig) -> str | None:
         return f"reads at most {config.longest} tokens. Lower length, which is {model.length}."
     if config.attention != "full" and isinstance(model, AdaptSettings):
         return f"has {config.attention} attention, which takes no mask. Use the method roberta."
+    if config.wrapped and isinstance(model, EntityEncoderSettings):
+        return f"runs in transformers, whose layers {model.method_name} cannot enter. Use adapt."
+    if config.wrapped and getattr(model, "objective", "") == "comprehensive":
+        return "runs in transformers, which cannot hide the queries. Set objective to explicit."
     if config.attention != "full" and getattr(model, "objective", "") == "comprehensive":
         return f"has {config.attention} attention, which takes no mask. Set objective to explicit."
     return None

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from ...schemas.config.compute import TrainCompute
 from ...schemas.methods.neural import NeuralSettings
 from ...schemas.storage.paths import Url, children, copy_folder, remove_folder
 from ...schemas.workspace.artifacts import STAGE_VERSIONS, Manifest, fingerprint
@@ -38,9 +39,9 @@ def training_job(run: RunContext, plan: NodePlan, inputs: ModelInputs, out: Path
         settings=node.model,
         seed=recipe.seed,
         inputs=inputs.manifests,
-        folder=home / _checkpoint_key(plan, inputs.manifests),
+        folder=home / checkpoint_key(plan, inputs.manifests),
         out=out,
-        compute=recipe.compute.train,
+        compute=_compute_of(run, node),
         weights=recipe.corpus.weights,
     )
     last = inputs.decision.last
@@ -69,21 +70,30 @@ def timing_job(
         inputs={role: run.manifest_of(need) for role, need in node.needs.items()},
         folder=folder,
         out=folder / "out",
-        compute=run.recipe.compute.train,
+        compute=_compute_of(run, node),
         weights=run.recipe.corpus.weights,
     )
 
 
-def _checkpoint_key(plan: NodePlan, manifests: dict[str, Manifest]) -> str:
+def _compute_of(run: RunContext, node: Node) -> TrainCompute:
+    """No GPU is reserved for a method that cannot use one, so no part of it may take one."""
+    compute = run.recipe.compute.train
+    if node.method.uses_gpu:
+        return compute
+    return compute.model_copy(update={"device": "cpu", "vectors": "kernels"})
+
+
+def checkpoint_key(plan: NodePlan, manifests: dict[str, Manifest], without: str = "") -> str:
     """It leaves out the steps or epochs, so a longer training resumes from a shorter one.
 
     For the same reason it leaves out the masks, since a longer stream begins with the shorter one.
     """
     node = plan.node
     versions = _VERSIONS_IN_FOLDER_NAMES | {MASKS: STAGE_VERSIONS[MASKS]}
+    left_out = node.model.duration, without
     return fingerprint(
         [node.method.version, *(versions.get(stage) for stage in manifests)],
-        {key: value for key, value in plan.wanted.settings.items() if key != node.model.duration},
+        {key: value for key, value in plan.wanted.settings.items() if key not in left_out},
         {stage: manifest.content for stage, manifest in manifests.items() if stage != MASKS},
     )
 
@@ -111,7 +121,7 @@ def fine_tuning_jobs(
             inputs=inputs,
             folder=home / fingerprint(settings, weights, *data),
             out=out,
-            compute=run.recipe.compute.train,
+            compute=_compute_of(run, node),
         )
         jobs.append(job)
     for folder in children(home):

@@ -7,6 +7,7 @@ from ...schemas.errors import DivergedError, TextmillError
 from ...schemas.memory import release_memory
 from ...schemas.storage.paths import copy_file
 from ...schemas.workspace.lineage import LINEAGE, TrainingInputs, Version
+from ...trainers.job import Job
 from ..engine.backend import Backend
 from ..engine.cleanup import prune_versions
 from ..engine.context import RunContext
@@ -16,8 +17,9 @@ from ..gate.verdicts import Verdict, verdict_line
 from ..graph.nodes import Artifact, Node, NodePlan
 from ..tracking.session import TrackingSession
 from ..tracking.trackers import TrackedTraining
+from .divergence import after_any_divergence
 from .draft import Draft
-from .jobs import forget_refresh_checkpoints, run_job, training_job
+from .jobs import checkpoint_key, forget_refresh_checkpoints, run_job, training_job
 from .policy import Action, Decision, ModelInputs
 from .reuse import versions_with_key
 
@@ -93,7 +95,7 @@ def _train_version(
         )
         draft = Draft(run, plan, inputs, folder)
         with run.options.feed.during(training):
-            run_job(run, training_job(run, plan, inputs, folder), backend, tracking)
+            _train(run, plan, inputs, training_job(run, plan, inputs, folder), backend, tracking)
             release_memory()
             backend.observer.advance(Progress("scoring"))
             draft.add_provenance()
@@ -102,6 +104,20 @@ def _train_version(
             draft.add_lineage(verdict)
         tracking.metrics = draft.metrics()
         return draft.store(), verdict
+
+
+def _train(
+    run: RunContext,
+    plan: NodePlan,
+    inputs: ModelInputs,
+    job: Job,
+    backend: Backend,
+    tracking: TrackingSession,
+) -> None:
+    if plan.node.is_task or job.last:
+        return run_job(run, job, backend, tracking)
+    with after_any_divergence(job, checkpoint_key(plan, inputs.manifests, without="rate")) as job:
+        run_job(run, job, backend, tracking)
 
 
 def _evaluate_again(

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from ...schemas.config.compute import Compute
 from ...schemas.config.recipe import Recipe
+from ...schemas.config.settings import ModelSettings
+from ...schemas.config.tasks import TaskSettings
 from ...schemas.errors import TextmillError
 from ...schemas.machine import cores
 from ...schemas.memory import TASK_BYTES, memory_budget
 from ...schemas.storage.paths import is_url
 from ...schemas.workspace.artifacts import Part
-from ...trainers.declarations import Method
 from ...trainers.job import Job
 from ...trainers.methods import method_of
 from ..engine.backend import Backend
@@ -115,7 +116,7 @@ class RayBackend(Backend):
             return 1.0  # starting Ray changes this process's environment for a moment
         nodes = self.connection.living_nodes(self.observer)
         if node.is_model:
-            workers, _, resources = self._request(node.method)
+            workers, _, resources = self._request(node.model)
         else:
             workers, resources = self.compute.data.workers, self._data_resources
         room = cluster.room_for(resources, nodes)
@@ -126,7 +127,7 @@ class RayBackend(Backend):
         self.connection.living_nodes(self.observer)
         resources: dict[str, float] = {}
         for job in filter(None, [trials[0].judge, trials[0].job]):
-            resources |= self._request(method_of(job.settings)).resources
+            resources |= self._request(job.settings).resources
         return self._tune(trials, resources, self._is_local)
 
     @property
@@ -163,7 +164,7 @@ class RayBackend(Backend):
         nodes = self.connection.living_nodes(self.observer)
         from .train import train_on_ray
 
-        request = self._request(method_of(job.settings))
+        request = self._request(job.settings)
         workers = self._workers_that_fit(job.name, request, nodes)
         if not self._is_local or "GPU" in request.resources:
             each = resources_line(request.resources)
@@ -175,11 +176,14 @@ class RayBackend(Backend):
         job = replace(job, threads=request.threads, memory=memory)
         train_on_ray(job, workers, request.resources, self._is_local, self.slot)
 
-    def _request(self, method: Method) -> WorkerRequest:
-        train = self.compute.train
+    def _request(self, settings: ModelSettings) -> WorkerRequest:
+        train, method = self.compute.train, method_of(settings)
+        workers = train.workers if method.distributed else 1
+        if isinstance(settings, TaskSettings):
+            workers = settings.workers
         threads = train.local_threads() if self._is_local else train.threads or 1
-        if self._is_local and not method.distributed:  # its one worker has the threads of all
-            threads *= train.workers
+        if self._is_local:  # Its workers share the threads of all.
+            threads = max(1, threads * train.workers // workers)
         resources = {"CPU": float(threads)}
         if not self._is_local:
             resources |= train.resources
@@ -188,7 +192,7 @@ class RayBackend(Backend):
             resources.pop("GPU", None)
         elif train.device == "cuda" or (train.device == "auto" and self._has_gpus()):
             resources = {"GPU": 1.0} | resources
-        return WorkerRequest(train.workers if method.distributed else 1, threads, resources)
+        return WorkerRequest(workers, threads, resources)
 
     def _has_gpus(self) -> bool:
         """A lost GPU counts too: waiting for the next beats going on with CPUs."""

@@ -101,7 +101,7 @@ def _attention_excerpt(batch: Batch, decode: Decode) -> list[Row]:
     if not len(ngram_slots):
         return []
     layout, query_slots = with_queries(batch)
-    assert layout.positions is not None and layout.visible is not None
+    assert layout.positions is not None and layout.is_private is not None
     start = max(0, ngram_slots[0] - 2)
     text_slots = range(start, min(start + TOKENS_SHOWN, batch.layout.lengths[0]))
 
@@ -116,7 +116,7 @@ def _attention_excerpt(batch: Batch, decode: Decode) -> list[Row]:
             "input": label.strip(),
             "position": int(layout.positions[0, slot]),
             "target": decode(masked.token[is_target].tolist()).strip(),
-            "sees": layout.visible[0, slot, slots].astype(int).tolist(),
+            "sees": [int(key == slot or not layout.is_private[0, key]) for key in slots],
         }
         for slot, label, is_target in lines
     ]

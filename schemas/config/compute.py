@@ -66,7 +66,15 @@ class TrainCompute(Settings):
         description="The kind of data parallelism. With `ddp`, every worker holds the whole "
         "network. `fsdp` shards the weights, gradients and optimiser state across the workers.",
     )
-    compile: bool = Field(default=False, description="Compile each layer with `torch.compile`.")
+    compile: bool | None = Field(
+        default=None,
+        description="Compile each layer with `torch.compile`. If unset, it does so for a training "
+        "of a billion tokens or more on a CUDA GPU, where Triton and gcc are installed.",
+    )
+    profile: bool = Field(
+        default=False,
+        description="Record three steps of each network with torch's profiler, after ten others.",
+    )
     activation_checkpointing: bool = Field(
         default=False,
         description="Save memory by recomputing each layer's activations in the backward pass, "

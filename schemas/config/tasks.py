@@ -28,6 +28,7 @@ class TaskSettings(LabelSettings, ModelSettings):
         "models",
         "baseline",
         "micro_batch",
+        "workers",
         "distinct_labels",
     }
     duration = "seeds"
@@ -78,6 +79,13 @@ class TaskSettings(LabelSettings, ModelSettings):
         ge=1,
         description="The most examples in one forward pass. Gradients are accumulated until they "
         "cover `batch`.",
+    )
+    workers: int = Field(
+        default=1,
+        ge=1,
+        exclude_if=lambda workers: workers == 1,
+        description="The number of Ray Train workers that share each batch, each with a GPU if "
+        "there are any. More than one pays for a large model or a large batch.",
     )
     rate: float | None = Field(
         default=None,
@@ -326,7 +334,8 @@ class RetrievalSettings(RetrievalFiles, TaskSettings):
 
     @model_validator(mode="after")
     def _refuse_training_keys(self) -> Self:
-        for key in ("random", "seeds", "epochs", "batch", "rate", "length", "dropout", "hidden"):
+        keys = "random seeds epochs batch workers rate length dropout hidden"
+        for key in keys.split():
             if getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"a retrieval task fine-tunes nothing. Take out {key}")
         if RANDOM in (self.init, self.baseline):

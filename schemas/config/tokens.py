@@ -1,5 +1,6 @@
 """The settings of the stages that prepare tokens for neural models."""
 
+import operator
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
@@ -163,6 +164,11 @@ class Masks(SpanLengths):
         ge=1,
         description="The number of epochs after which the masks repeat, like BERT's `dupe_factor`. "
         "If unset, they never do.",
+    )
+    fill: bool = Field(
+        default=False,
+        exclude_if=operator.not_,
+        description="Write as many times the `rows` as an average example fits into `length`.",
     )
     mean_span: float = Field(
         default=3,

@@ -1,19 +1,21 @@
 """The settings of the methods that learn by restoring masked text."""
 
+import operator
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
 from ..config.settings import method_field
 from ..config.tokens import Lexicon, SpanLengths
-from .neural import NeuralSettings
+from .neural import SIZES, TransformerSettings, muon_defaults
 
+FILLED_SIZES = ("medium", "base", "large")  # Their steps have to keep a GPU busy.
 _WHOLE_WORDS = Field(
     default=False, description="Use whole word masking: all tokens of a word are masked together."
 )
 
 
-class DenoisingSettings(NeuralSettings):
+class DenoisingSettings(TransformerSettings):
     """The settings that all masked language models share."""
 
     # Whether its batches include the mentions themselves, and not only masks derived from them.
@@ -24,6 +26,14 @@ class DenoisingSettings(NeuralSettings):
         gt=0,
         lt=1,
         description="The masking probability: the share of tokens that are masked.",
+    )
+    fill: bool = Field(
+        default=False,
+        exclude_if=operator.not_,
+        description="Multiply `batch` and `micro_batch` by the number of average examples that fit "
+        "into `length`, so that a step on short texts has as many tokens as one on long texts. It "
+        f"is the default for a new network of the sizes {', '.join(FILLED_SIZES)}, unless `batch` "
+        "is set.",
     )
     plain_encoder: bool = Field(
         default=False,
@@ -38,14 +48,30 @@ class DenoisingSettings(NeuralSettings):
 
     def masks(self) -> dict[str, Any]:
         """Returns the settings that this method needs from the `masks` stage."""
-        return {"length": self.length, "mask_rate": self.mask_rate}
+        return {"length": self.length, "mask_rate": self.mask_rate, "fill": self.fill}
+
+    @classmethod
+    def _defaults_for(cls, size: str, fields: dict[str, Any]) -> dict[str, Any]:
+        fills = size in FILLED_SIZES and not (fields.get("init") or "batch" in fields)
+        return super()._defaults_for(size, fields) | ({"fill": True} if fills else {})
 
 
 class EncoderSettings(DenoisingSettings):
     """The settings that all transformer encoders share."""
 
-    architecture = ("size", "positions", "attention", "projection", "block")
+    architecture = (
+        *TransformerSettings.architecture,
+        *("preset", "positions", "attention", "projection", "block"),
+    )
 
+    preset: Literal["bert", "modern"] = Field(
+        default="bert",
+        exclude_if=lambda preset: preset == "bert",
+        description="The architecture: `bert`, or `modern`, which has rotary positions, norms "
+        "before each part of a layer and a gated feed-forward layer, is trained by Muon, and is "
+        "published as a ModernBERT. `modern` defaults to 12 times the `rate`, a tenth of the "
+        "`warmup` and `decay` 0.7.",
+    )
     positions: Literal["learned", "sinusoidal", "relative", "learned+relative", "rotary"] = Field(
         default="learned",
         description="The kind of position embeddings: `learned`, `sinusoidal`, `relative` (T5's "
@@ -65,8 +91,17 @@ class EncoderSettings(DenoisingSettings):
         default=64, ge=1, description="The block size of `bigbird` attention, in tokens."
     )
 
+    @classmethod
+    def defaults_of(cls, size: str, fields: dict[str, Any]) -> dict[str, Any]:
+        is_modern = str(fields.get("preset")).lower() == "modern"
+        return muon_defaults(size) if is_modern else SIZES[size].defaults
+
     @model_validator(mode="after")
     def _check_positions(self) -> Self:
+        if self.preset == "modern" and (self.positions, self.attention) != ("learned", "full"):
+            raise ValueError(
+                "the preset modern has its own positions and attention. Leave them out."
+            )
         if "relative" in self.positions and self.attention != "full":
             raise ValueError(
                 f"a relative bias has a value for every pair of tokens, which {self.attention} "

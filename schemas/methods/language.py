@@ -7,7 +7,14 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from ..config.settings import ModelSettings, Settings, method_field, with_default
-from .neural import SIZES, NeuralSettings, WarmStartSettings, by_size
+from .neural import (
+    SIZES,
+    NeuralSettings,
+    TransformerSettings,
+    WarmStartSettings,
+    by_size,
+    muon_defaults,
+)
 
 # Under truncated BPTT, a recurrent state is reset after about this many tokens.
 CARRIED_TOKENS = 512
@@ -41,6 +48,7 @@ RECURRENT_SIZES: dict[str, dict[str, Any]] = {
     ),
 }
 # fmt: on
+LORA_DEFAULTS = dict(rate=5e-4, dropout=0.0, weight_decay=0.0)
 
 
 def _by_recurrent_size(key: str, description: str) -> Any:
@@ -158,10 +166,10 @@ class UnlikelihoodSettings(Settings):
     )
 
 
-class GptSettings(UnlikelihoodSettings, NeuralLanguageSettings):
+class GptSettings(UnlikelihoodSettings, NeuralLanguageSettings, TransformerSettings):
     """A transformer that predicts the next token (Radford et al. 2019)."""
 
-    architecture = ("size", "tokens", "preset")
+    architecture = (*TransformerSettings.architecture, "tokens", "preset")
     adam = (0.9, 0.95, 1e-8)
 
     method: Literal["gpt"] = method_field("gpt")
@@ -173,6 +181,15 @@ class GptSettings(UnlikelihoodSettings, NeuralLanguageSettings):
         "defaults to 12 times the `rate`, a tenth of the `warmup`, `decay` 0.7 and `weight_decay` "
         "0.01.",
     )
+    lora: int | None = Field(
+        default=None,
+        ge=1,
+        le=1024,
+        exclude_if=lambda rank: rank is None,
+        description="The rank of a LoRA adapter, such as 16. Only the adapter is trained, by "
+        f"default at a `rate` of {LORA_DEFAULTS['rate']:g} and with no `dropout`. It needs `init`, "
+        "and the extra `transformers`.",
+    )
     weight_decay: float = with_default(NeuralSettings, "weight_decay", 0.1)
 
     def masks(self) -> dict[str, Any]:
@@ -181,16 +198,19 @@ class GptSettings(UnlikelihoodSettings, NeuralLanguageSettings):
 
     @classmethod
     def defaults_of(cls, size: str, fields: dict[str, Any]) -> dict[str, Any]:
-        defaults = SIZES[size].defaults
-        if str(fields.get("preset")).lower() != "modern":
-            return defaults
-        muon = {
-            "rate": 12 * defaults["rate"],
-            "warmup": defaults["warmup"] // 10,
-            "decay": 0.7,
-            "weight_decay": 0.01,
-        }
-        return defaults | muon
+        is_modern = str(fields.get("preset")).lower() == "modern"
+        return muon_defaults(size) if is_modern else SIZES[size].defaults
+
+    @classmethod
+    def warm_start_defaults(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        defaults = super().warm_start_defaults(fields)
+        return defaults | LORA_DEFAULTS if fields.get("lora") else defaults
+
+    @model_validator(mode="after")
+    def _check_lora(self) -> Self:
+        if self.lora and not self.init:
+            raise ValueError("lora adapts a trained model. Name one as init, or take out lora.")
+        return self
 
 
 class RecurrentSettings(NeuralLanguageSettings):

@@ -69,6 +69,7 @@ WARM_START_DEFAULTS = dict(steps=10_000, batch=32, length=128, rate=1e-4, warmup
 WARM_START_EPOCHS = 3
 MAX_STEPS_OF_EPOCHS = 100_000  # where a recipe sets `epochs`, and no `steps`
 REFRESH_STEPS = 500
+HEAD_WIDTH = 64  # at every size
 MAX_TIMED_STEPS = 50  # that are taken to turn a budget into steps
 
 
@@ -78,6 +79,13 @@ def by_size(
     """Declares a field whose default depends on `size`. `defaults` are those of `tiny`."""
     description = f"{description} The default depends on `size`."
     return Field(default=defaults[key], description=description, **bounds)
+
+
+def _optional_size(description: str, most: int) -> Any:
+    description = f"{description} If unset, it follows from `size`."
+    return Field(
+        default=None, ge=1, le=most, exclude_if=lambda size: size is None, description=description
+    )
 
 
 class WarmStartSettings(ModelSettings):
@@ -271,3 +279,39 @@ class NeuralSettings(WarmStartSettings):
         # The defaults do not count as set, so that they follow a later override of `size`.
         settings.model_fields_set.intersection_update(fields)
         return settings
+
+
+class TransformerSettings(NeuralSettings):
+    """The dimensions of a new transformer. `size` still gives the defaults of its training."""
+
+    architecture = ("size", "layers", "width", "heads")
+
+    layers: int | None = _optional_size("The number of layers.", most=256)
+    width: int | None = _optional_size("The size of the hidden states.", most=16_384)
+    heads: int | None = _optional_size(
+        f"The number of attention heads. A `width` gets one for every {HEAD_WIDTH}.", most=256
+    )
+
+    @property
+    def shape(self) -> SizePreset:
+        size = SIZES[self.size]
+        width = self.width or size.width
+        heads = self.heads or max(1, width // HEAD_WIDTH)
+        return size._replace(layers=self.layers or size.layers, width=width, heads=heads)
+
+    @model_validator(mode="after")
+    def _check_heads(self) -> Self:
+        _, width, heads, *_ = self.shape
+        if width % (4 * heads):
+            raise ValueError(
+                f"{heads} heads cannot share a width of {width}, since each needs a multiple of 4. "
+                "Change width or heads."
+            )
+        return self
+
+
+def muon_defaults(size: str) -> dict[str, Any]:
+    """The defaults of the presets `modern`, whose matrices Muon trains."""
+    defaults = SIZES[size].defaults
+    rate, warmup = 12 * defaults["rate"], defaults["warmup"] // 10
+    return defaults | dict(rate=rate, warmup=warmup, decay=0.7, weight_decay=0.01)

@@ -9,7 +9,7 @@ import psutil
 import pytest
 import yaml
 
-from helpers import TEXTMILL, sentences, write_jsonl
+from helpers import TEXTMILL, repeatable, sentences, write_jsonl
 from textmill.trainers import load
 
 pytestmark = pytest.mark.slow
@@ -27,7 +27,7 @@ def command(recipe, tmp_path):
 
 
 def models(workspace):
-    return {name: (workspace / "models" / name).read_bytes() for name in FILES}
+    return {name: repeatable(workspace / "models" / name) for name in FILES}
 
 
 def wait_for(condition, process):

@@ -10,8 +10,11 @@ from contextlib import suppress
 import psutil
 import pytest
 import yaml
+from firms import firm_recipe
+from labelled import task_of
 from searching import search_recipe
 
+from checkpoints import save_checkpoint
 from helpers import ROOT, build, history, topic_gap
 from servers import wait_until
 from textmill.flows import run
@@ -147,6 +150,28 @@ def test_embedders_have_one_workers_losses_on_two(tmp_path, strategy):
     for name in ("search", "fast"):
         expected = history(alone, name, "train/ranking")
         assert history(shared, name, "train/ranking") == pytest.approx(expected, rel=1e-3)
+
+
+def test_packed_rows_lora_blink_and_a_task_have_one_workers_results_on_two(tmp_path):
+    brief = {"steps": 3, "batch": 5, "micro_batch": 2, "warmup": 1, "log_every": 1}
+    start = save_checkpoint("qwen", tmp_path / "start")
+    recipe = firm_recipe(
+        tmp_path,
+        packed=brief | {"method": "roberta", "dropout": 0.1},
+        lora=brief | {"method": "gpt", "init": start, "lora": 2, "length": 48, "rate": 0.01},
+        blink=brief | {"method": "blink"},
+    )
+    task = task_of(tmp_path, "classify", 10, init="packed", epochs=2, batch=5, micro_batch=2)
+    recipe |= {"tasks": {"topics": task | {"workers": 2}}, "tracking": []}
+    alone = build(recipe, f"workspace={tmp_path / 'alone'}")
+
+    shared = run(recipe, [TWO_WORKERS])
+
+    for name in ("packed", "lora", "blink", "topics"):
+        expected = history(alone, name, "train/gradient_norm")
+        assert history(shared, name, "train/gradient_norm") == pytest.approx(expected, rel=1e-3)
+    ours, expected = (load(result.models["blink"]).vectors for result in (shared, alone))
+    assert ours == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.long

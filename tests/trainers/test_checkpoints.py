@@ -240,8 +240,7 @@ def as_an_adapter(folder):
 @pytest.mark.parametrize(
     ("change", "keys", "message"),
     [
-        (configured(model_type="deberta-v2"), {}, "is a deberta-v2 model"),
-        (configured(hidden_act="relu"), {}, "hidden_act is 'relu'"),
+        (configured(model_type="bart"), {}, "T5 is the only architecture with a decoder"),
         (configured(num_attention_heads=0), {}, "cannot be read"),
         (configured(), {"method": "t5"}, "has no decoder"),
         (configured(), {"length": 600}, "at most 512 tokens"),

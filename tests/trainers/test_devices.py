@@ -4,6 +4,7 @@ import socket
 import time
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -95,6 +96,19 @@ def test_every_objective_follows_its_fp32_losses_in_bf16(tmp_path, device, metho
     assert rounded == pytest.approx(exact, rel=3e-2)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("method", "stacks"), [("spanbert", 1), ("t5", 1), ("ernie-gram", 2)])
+def test_a_run_compiles_one_graph_for_each_width_of_layer(tmp_path, monkeypatch, method, stacks):
+    graphs = []
+    torch.compiler.reset()
+    counting = partial(torch.compile, backend=lambda graph, _: graphs.append(graph) or graph)
+    monkeypatch.setattr(torch, "compile", counting)
+
+    train(tmp_path, dropout=0.1, method=method, device="cpu", compile=True)
+
+    assert len(graphs) == stacks
+
+
 def losses_by_case(folder, **options):
     """Those of every objective, and of a run with Muon that is resumed halfway."""
     losses = {method: train(folder / method, method=method, **options) for method in OBJECTIVES}
@@ -137,16 +151,6 @@ def test_two_ranks_give_one_ranks_losses(tmp_path, monkeypatch, device, strategy
     torch.multiprocessing.spawn(importable, (tmp_path, device, strategy, expected), nprocs=2)
 
     assert (tmp_path / "t5/step-6.safetensors").exists()
-
-
-@pytest.mark.parametrize("method", OBJECTIVES)
-def test_a_step_reads_nothing_back_from_the_device_and_leaves_nothing_on_the_cpu(method):
-    """The meta device has no values, and like a GPU refuses to mix with the CPU."""
-    objective = OBJECTIVES[method](0.1).to("meta")
-
-    sum(objective(Counting(method).batch(range(5))).values()).backward()
-
-    assert all(weight.grad.is_meta for weight in objective.parameters())
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

@@ -24,6 +24,8 @@ LEARNERS = {
 VARIANTS = {
     "sinusoidal": ({"positions": "sinusoidal"}, "BertForMaskedLM"),
     "rotary": ({"positions": "rotary"}, "RoFormerForMaskedLM"),
+    "modern": ({"preset": "modern"}, "ModernBertForMaskedLM"),
+    "narrow": ({"layers": 3, "width": 48, "heads": 3}, "BertForMaskedLM"),
     "relative": ({"positions": "relative"}, None),
     "linformer": ({"attention": "linformer", "projection": 8}, None),
     "bigbird": ({"attention": "bigbird", "block": 2}, None),

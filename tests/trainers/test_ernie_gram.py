@@ -1,6 +1,7 @@
 """The example's units are x1, x2 x3, x4, x5 and x6. The second and the fourth are picked."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from textmill.trainers.encoders.masked_lm import MaskedLM
 from textmill.trainers.encoders.queries import with_queries
 from textmill.trainers.neural.batches import Batch, Layout, Targets
 from textmill.trainers.neural.transformer.initialisation import initialise
-from textmill.trainers.neural.transformer.model import Transformer
+from textmill.trainers.neural.transformer.model import Stack, Transformer
 from textmill.transforms.text.kernels.arrays import Ragged
 
 M = 3  # [MASK]
@@ -31,13 +32,21 @@ def model_of(lexicon=LEXICON, positions="learned+relative", **settings):
     )
 
 
+def seen_by_each_token(layout):
+    """[query, key]: whether the query's state after one layer depends on the key's input."""
+    stack = Stack(replace(config_of(0), layers=1))
+    x = torch.randn(*layout.ids.shape, stack.model_config.width)
+    gradients = torch.autograd.functional.jacobian(lambda x: stack.read(x, layout)[0, :, 0], x)
+    return gradients[:, 0].any(dim=2).int()
+
+
 def test_the_examples_mask_has_43_ones():
     layout, query_slots = with_queries(EXAMPLE)
 
     context = [[1, 1, 1, 1, 1, 0, 0, 0]] * 5
     queries = [[1, 1, 1, 1, 1, 1, 0, 0], [1, 1, 1, 1, 1, 0, 1, 0], [1, 1, 1, 1, 1, 0, 0, 1]]
-    assert layout.visible[0].tolist() == context + queries
-    assert layout.visible.sum() == 43
+    assert seen_by_each_token(layout).tolist() == context + queries
+    assert seen_by_each_token(layout).sum() == 43
     assert (layout.positions[0] + 1).tolist() == [1, 2, 3, 4, 5, 2, 2, 4]
     assert query_slots.tolist() == [5, 6, 7]
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from helpers import ONE_THREAD, build, examples_of, history, rows
+from helpers import ONE_THREAD, build, examples_of, history, repeatable, rows
 from textmill.schemas.config.compute import TrainCompute
 from textmill.schemas.methods.encoders import SpanBertSettings
 from textmill.schemas.storage.atomic import read_json
@@ -14,13 +14,13 @@ from textmill.trainers import ShardDataset, checkpoints
 from textmill.trainers.distributed import ProcessGroup
 from textmill.trainers.encoders import spanbert
 from textmill.trainers.job import Job
-from textmill.trainers.neural import loop
+from textmill.trainers.neural import loading, loop
 from textmill.trainers.neural.optimiser import Optimiser, learning_rate_at
 from textmill.trainers.neural.parallelize import Replica
 from textmill.trainers.neural.transformer.layers import Dropout
 from textmill.trainers.neural.transformer.model_config import ModelConfig
 from textmill.transforms.text.tokenizers.bpe import CLS, PAD, SEP
-from textmill.transforms.tokens import masks
+from textmill.transforms.tokens import mask_blocks
 
 
 def gradient(examples, **settings):
@@ -44,7 +44,7 @@ def same_model(a, b):
     """Only a later version has a comparison with the one before it among its metrics."""
     names = ("model.safetensors", "heads.safetensors", "history.json")
     first, second = (read_json(folder / "metrics.json") | {"refresh": None} for folder in (a, b))
-    return first == second and all((a / n).read_bytes() == (b / n).read_bytes() for n in names)
+    return first == second and all(repeatable(a / n) == repeatable(b / n) for n in names)
 
 
 def test_the_schedule_warms_up_holds_and_decays():
@@ -80,7 +80,7 @@ def test_the_optimiser_is_clipped_adamw_without_decay_on_vectors():
         reference.zero_grad()
         (ours(x).square().sum() + theirs(x).square().sum()).backward()
         norm = torch.nn.utils.clip_grad_norm_(theirs.parameters(), 0.7)
-        assert optimiser.clip() == pytest.approx(norm.item(), rel=1e-4)
+        assert optimiser.clip(optimiser.local_norm().item()) == pytest.approx(norm.item(), rel=1e-4)
         optimiser.step(0.1)
         reference.step()
 
@@ -164,7 +164,9 @@ def test_workers_take_equal_turns_with_no_row_lost_or_doubled(size, workers):
         Job("m", SpanBertSettings(), 0, {}, Path(), Path(), process_group=group) for group in groups
     ]
 
-    shares = [list(loop.micro_batches(job, SimpleNamespace(batch=Rows), 500, size)) for job in jobs]
+    shares = [
+        list(loading.micro_batches(job, SimpleNamespace(batch=Rows), 500, size)) for job in jobs
+    ]
 
     taken = [row for share in shares for batch in share for row in batch]
     assert taken == list(range(500, 500 + size))
@@ -172,7 +174,7 @@ def test_workers_take_equal_turns_with_no_row_lost_or_doubled(size, workers):
 
 
 def test_batches_are_the_stored_rows_across_blocks(recipe, monkeypatch):
-    monkeypatch.setattr(masks, "BLOCK_TOKENS", 7 * 24)
+    monkeypatch.setattr(mask_blocks, "BLOCK_TOKENS", 7 * 24)
     build(recipe, stage="masks")
 
     batch = examples_of(recipe).batch(range(5, 30))
@@ -248,3 +250,15 @@ def test_the_dataset_has_a_splits_documents(built):
     expected = [row["tokens"] for row in rows(recipe, "shards") if row["split"] == "validation"]
 
     assert [ids.tolist() for ids in ShardDataset(recipe["workspace"], "validation")] == expected
+
+
+def test_fill_gives_a_step_on_short_texts_as_many_tokens_as_it_has_room_for(recipe, monkeypatch):
+    tokens, train_step = [], loop.train_step
+    monkeypatch.setattr(loop, "train_step", lambda *a: tokens.append(a[3].tokens) or train_step(*a))
+    recipe["models"]["encoder"] |= {"fill": True, "length": 512, "batch": 4, "steps": 3}
+
+    build(recipe, stage="encoder")
+
+    assert tokens == pytest.approx([4 * 512] * 3, rel=0.2)
+    sizes = [{"size": "base"}, {"size": "base", "batch": 8}, {"size": "small"}, {"init": "m"}]
+    assert [SpanBertSettings(**keys).fill for keys in sizes] == [True, False, False, False]

@@ -72,6 +72,16 @@ def test_only_distances_count(positions):
     torch.testing.assert_close(moved, encoder(layout), atol=1e-4, rtol=0)
 
 
+def test_a_recipe_may_set_each_dimension():
+    config = ModelConfig.new(BertSettings(size="mini", layers=3, width=192), 50)
+
+    assert (config.layers, config.width, config.heads) == (3, 192, 3)
+    with pytest.raises(ValueError, match="5 heads cannot share a width of 128"):
+        BertSettings(heads=5)
+    with pytest.raises(ValueError, match="Take out layers, or init"):
+        BertSettings(layers=3, init="m")
+
+
 def test_sinusoids_are_those_of_the_paper():
     expected = [math.sin(3), math.cos(3), math.sin(0.03), math.cos(0.03)]
 

@@ -14,7 +14,7 @@ from textmill.schemas import Cooccurrence, Corpus, Masks, Tokenizer, Words
 from textmill.transforms.corpus import documents
 from textmill.transforms.engine.pool import Pool
 from textmill.transforms.engine.runners import run_on_runner
-from textmill.transforms.tokens import masks
+from textmill.transforms.tokens import mask_blocks
 
 
 def checksums(parts):
@@ -53,7 +53,7 @@ def test_a_pipeline_of_ones_own_gives_the_files_of_a_run(built, tmp_path):
 
 def test_artifacts_are_the_same_bytes_at_any_number_of_workers(recipe, tmp_path, monkeypatch):
     monkeypatch.setattr(documents, "BUNDLE_BYTES", 1)
-    monkeypatch.setattr(masks, "BLOCK_TOKENS", 500)
+    monkeypatch.setattr(mask_blocks, "BLOCK_TOKENS", 500)
     files = [str(write_jsonl(tmp_path / f"{n}.jsonl", sentences(40, n))) for n in range(5)]
     contents = []
     for workers, sources in ((1, files), (4, files[::-1])):

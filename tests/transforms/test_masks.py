@@ -18,7 +18,7 @@ from textmill.transforms.text.masking.edits import MaskedRuns, corrupt
 from textmill.transforms.text.masking.passages import Passages, cut_passages
 from textmill.transforms.text.masking.strategies import text_length
 from textmill.transforms.text.tokenizers.bpe import MASK
-from textmill.transforms.tokens import masks
+from textmill.transforms.tokens import mask_blocks
 
 
 def passages_of(word_sizes, count=1):
@@ -145,7 +145,7 @@ def test_passages_cover_each_document_and_end_with_words(documents, packed):
 def test_a_row_depends_on_its_index_and_the_seed_alone(recipe, monkeypatch):
     build(recipe, stage="masks")
     short = rows(recipe, "masks")
-    monkeypatch.setattr(masks, "BLOCK_TOKENS", 7 * 24)
+    monkeypatch.setattr(mask_blocks, "BLOCK_TOKENS", 7 * 24)
     build(recipe, "models.encoder.steps=20", "models.encoder.batch=5", stage="masks")
 
     assert (len(short), len(longer := rows(recipe, "masks"))) == (60, 100)
@@ -159,7 +159,7 @@ def test_each_stream_draws_on_its_own_split(built):
     shard = manifest(recipe, "shards").parts[0].table("shard")
     split_at = np.repeat(shard["split"], Ragged.of(shard["tokens"].chunk(0)).lengths)
 
-    for stream, split in masks.STREAMS.items():
+    for stream, split in mask_blocks.STREAMS.items():
         [block] = manifest(recipe, "masks").parts_with(stream)
         starts = [row[0]["token_start"] for row in block.table(stream)["segments"].to_pylist()]
         assert set(split_at[starts]) == {split}

@@ -42,7 +42,7 @@ class NgramEmbeddings(nn.Module):
         tokens = np.full((len(lexicon.lengths), MAX_NGRAM_TOKENS), -1)
         tokens[np.arange(MAX_NGRAM_TOKENS) < lexicon.lengths[:, None]] = lexicon.values
         self.register_buffer("tokens", torch.from_numpy(tokens))
-        self.rows = nn.Embedding(len(tokens), config.width)
+        self.rows = nn.Embedding(len(tokens), config.token_width)
         self.bias = nn.Parameter(torch.zeros(len(tokens)))
 
     def logits(self, head: TokenHead, states: Tensor, token_embeddings: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ class NgramGenerator(nn.Module):
                 attention=main.attention,
                 attention_size=main.attention_size,
             )
-        self.narrow = Linear(main.width, config.width)
+        self.narrow = Linear(main.token_width, config.width)
         self.stack = Stack(config)
         self.head = TokenHead(main, input_width=config.width)
 

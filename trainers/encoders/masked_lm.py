@@ -2,16 +2,16 @@
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..neural.batches import Batch, Layout
 from ..neural.devices import to_device
 from ..neural.objective import Objective, summed_loss
-from ..neural.transformer.layers import make_norm
-from ..neural.transformer.model import LayerHook, Stack, Transformer
+from ..neural.transformer.layers import ACTIVATIONS, make_norm
+from ..neural.transformer.model import LayerHook, Stack
 from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.onednn_linear import Linear, linear
+from ..neural.transformer.wrapped import make_transformer
 from ..neural.vocabulary_loss import vocabulary_loss
 
 Places = tuple[np.ndarray, np.ndarray]  # parallel arrays of rows and slots
@@ -22,15 +22,16 @@ class TokenHead(nn.Module):
 
     def __init__(self, config: ModelConfig, input_width: int | None = None):
         super().__init__()
-        self.dense = Linear(input_width or config.width, config.width, bias=config.biases)
-        self.norm = make_norm(config)
+        self.dense = Linear(input_width or config.width, config.token_width, bias=config.biases)
+        self.activation = ACTIVATIONS[config.head_activation]
+        self.norm = make_norm(config, config.token_width)
         self.bias = nn.Parameter(torch.zeros(config.vocabulary))
 
     def forward(self, states: Tensor, embeddings: Tensor) -> Tensor:
         return linear(self.transform(states), embeddings, self.bias)
 
     def transform(self, states: Tensor) -> Tensor:
-        return self.norm(F.gelu(self.dense(states)))
+        return self.norm(self.activation(self.dense(states)))
 
 
 class NextSentenceHead(nn.Module):
@@ -99,12 +100,14 @@ class MaskedLM(Objective):
         head: The masked-LM head, whose output layer is those embeddings.
     """
 
+    has_muon = False  # `pretrain` sets it for the preset `modern`
+
     def __init__(self, config: ModelConfig, next_sentence: bool = False):
         """`config` is what `pretrain` hands to `make_objective`. `next_sentence` needs batches of
         sentence pairs, as `BertSettings` asks for.
         """
         super().__init__()
-        self.encoder = Transformer(config)
+        self.encoder = make_transformer(config)
         self.head = TokenHead(config)
         self.terms = {"mlm": 1.0}
         self.next = None
@@ -117,6 +120,10 @@ class MaskedLM(Objective):
         """For pairs, [CLS] starts with no position, so it attends to all tokens and not to one."""
         if self.next and isinstance(self.encoder.positions, nn.Embedding):
             self.encoder.positions.weight[0] = 0
+
+    def uses_muon(self, name: str) -> bool:
+        is_matrix = name.endswith(".weight") and "norm" not in name
+        return self.has_muon and is_matrix and name.startswith("encoder.blocks.")
 
     def answers(self, batch: Batch) -> dict[str, np.ndarray]:
         """The true classes: each masked token's id for `mlm`, and each row's label for `nsp`."""

@@ -18,7 +18,7 @@ from ..hub.checkpoint import PretrainedCheckpoint
 from ..language.decoding import generate_tokens, stream_text
 from ..language.model import TextGenerator
 from ..neural.batches import Layout
-from ..neural.objective import Objective
+from ..neural.objective import Objective, summed_loss
 from ..neural.transformer.blocks import LayerCache, Memory
 from .fill_mask import Cloze, ClozeLoss, Filling, find_blanks, search_fillings
 from .masked_lm import MaskedLM
@@ -72,7 +72,7 @@ class Encoder:
     @torch.no_grad()
     def logits(self, ids: list[int]) -> Tensor:
         """The logits as [position, vocabulary], for ids that include [CLS] and [SEP]."""
-        return self.network.logits(self.network.read(self._layout([ids]))[0])
+        return self.network.logits(self.network.read(self._layout([ids]))[0]).cpu()
 
     @torch.no_grad()
     def fill(self, text: str, count: int = 5) -> list[list[tuple[str, float]]]:
@@ -102,8 +102,8 @@ class Encoder:
             indices, rows = zip(*windows[-batch_size:], strict=True)
             del windows[-batch_size:]
             layout = self._layout(list(rows))
-            states = self.network.read(layout) * torch.from_numpy(layout.real)[..., None]
-            sums.index_add_(0, torch.tensor(indices), states.sum(dim=1))
+            states = self.network.read(layout)  # Those of padding are zeros.
+            sums.index_add_(0, torch.tensor(indices), states.sum(dim=1).cpu())
         return F.normalize(sums).numpy()
 
     @torch.no_grad()
@@ -114,7 +114,7 @@ class Encoder:
         is_text = torch.ones(len(ids), dtype=torch.bool)
         is_text[0] = self._tokens.frame.cls < 0
         is_text[-1] = False
-        return self.network.read(self._layout([ids]))[0], is_text
+        return self.network.read(self._layout([ids]))[0].cpu(), is_text
 
     @torch.no_grad()
     def rank(self, texts: Sequence[Sequence[str]], options: Sequence[Sequence[int]]) -> np.ndarray:
@@ -132,7 +132,7 @@ class Encoder:
             for start in range(0, len(tokenized), batch_size):
                 rows = slice(start, start + batch_size)
                 log_probabilities = self._option_log_probabilities(tokenized[rows], option_ids)
-                scores[rows, columns] = log_probabilities.mean(dim=-1).numpy()
+                scores[rows, columns] = log_probabilities.mean(dim=-1).cpu().numpy()
         return scores
 
     @torch.no_grad()
@@ -181,7 +181,7 @@ class Encoder:
             rows += self._windows(ids)
         layout = self._layout(rows)
         logits = self.network.logits(self.network.read(layout, layout.real & (layout.ids == mask)))
-        return F.cross_entropy(logits, torch.tensor(targets), reduction="sum").item()
+        return summed_loss(logits, np.array(targets)).item()
 
     def _fill(self, pieces: Pieces, sizes: list[int | None], count: int) -> Iterator[list[Filling]]:
         """Fills each blank while the others stay masked."""
@@ -196,7 +196,7 @@ class Encoder:
             rows = [ids[:start] + prefix + ids[start + len(prefix) :] for prefix in prefixes]
             layout = self._layout(rows)
             is_next = layout.real & (np.arange(len(ids)) == start + len(prefixes[0]))
-            return self.network.logits(self.network.read(layout, is_next)).softmax(dim=-1)
+            return self.network.logits(self.network.read(layout, is_next)).softmax(dim=-1).cpu()
 
         for start, size in zip(blank_starts, sizes, strict=True):
             yield search_fillings(
@@ -235,7 +235,7 @@ class EncoderDecoderModel(Encoder, TextGenerator):
         """
         memory = self.network.encode(self._layout([ids]))
         decoder_input = self._layout([written or [self.network.start]])
-        return self.network.logits(self.network.decode(memory, decoder_input)[0])
+        return self.network.logits(self.network.decode(memory, decoder_input)[0]).cpu()
 
     @torch.no_grad()
     def _write(self, prompt: str, settings: DecodingSettings) -> Iterator[str]:
@@ -247,7 +247,7 @@ class EncoderDecoderModel(Encoder, TextGenerator):
         def next_log_probabilities(parent_rows: np.ndarray, ids: np.ndarray) -> np.ndarray:
             past.update({name: cached[parent_rows] for name, cached in past.items()})
             states = network.decode(memory, Layout.full(ids), past)[:, -1]
-            return network.logits(states).log_softmax(dim=-1).numpy()
+            return network.logits(states).log_softmax(dim=-1).cpu().numpy()
 
         ids = generate_tokens(next_log_probabilities, [network.start], settings, network.end)
         return stream_text(self._tokens, ids, opens=True)
@@ -272,8 +272,7 @@ class EncoderDecoderModel(Encoder, TextGenerator):
         next_ids = decoder_input.ids[:, 1:]
         is_scored = decoder_input.real[:, 1:] & ~np.isin(next_ids, sentinels)
         logits = network.logits(states[torch.from_numpy(is_scored)])
-        targets = torch.from_numpy(next_ids[is_scored])
-        return F.cross_entropy(logits, targets, reduction="sum").item()
+        return summed_loss(logits, next_ids[is_scored]).item()
 
     def _option_log_probabilities(self, texts: list[Pieces], options: Tensor) -> Tensor:
         """Scores each token after those before it. Options that start alike are decoded once."""
@@ -309,7 +308,8 @@ class EncoderDecoderModel(Encoder, TextGenerator):
         def next_probabilities(prefixes: list[list[int]]) -> Tensor:
             memory = Memory(encoded.expand(len(prefixes), -1, -1), mask=None)
             decoder_input = self._layout([decoded + prefix for prefix in prefixes])
-            return network.logits(network.decode(memory, decoder_input)[:, -1]).softmax(dim=-1)
+            states = network.decode(memory, decoder_input)[:, -1]
+            return network.logits(states).softmax(dim=-1).cpu()
 
         ends = [*sentinels, network.end]
         for sentinel, size in zip(sentinels, sizes, strict=False):

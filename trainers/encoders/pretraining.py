@@ -19,6 +19,7 @@ from ..neural.loop import fit
 from ..neural.objective import Objective
 from ..neural.transformer.initialisation import initialise
 from ..neural.transformer.model_config import ModelConfig
+from .masked_lm import MaskedLM
 from .scores import held_out_scores, open_examples, whole_word_scores
 
 
@@ -29,7 +30,7 @@ def pretrain(
     notes: Sequence[str] = (),
     *,
     mix: Callable[[BatchSource], BatchSource] | None = None,
-) -> None:
+) -> Objective:
     """Trains an objective on masked text, and writes the model's folder.
 
     It starts from the recipe's `init`, from the previous version in a refresh, or from new
@@ -49,6 +50,9 @@ def pretrain(
         mix: Is given the training examples, and returns those to train on in their place. A row
             must depend only on its index, so that workers and resumed runs agree.
 
+    Returns:
+        The trained objective, on every worker.
+
     Raises:
         TextmillError: The loss diverged, memory ran out, or the checkpoint does not fit.
     """
@@ -62,6 +66,8 @@ def pretrain(
     def build() -> Objective:
         seed_torch(torch.device("cpu"), job.seed)  # Every worker starts alike, on any device.
         objective = make_objective(start.model_config, tokenizer)
+        if isinstance(objective, MaskedLM):
+            objective.has_muon = getattr(job.settings, "preset", "") == "modern"
         initialise(objective)
         objective.initialise()
         if start.weights:
@@ -90,3 +96,4 @@ def pretrain(
                 add_files(trained, folder)
         note_coverage(job, metrics)
         job.finish(metrics, history)
+    return trained

@@ -25,5 +25,4 @@ def with_queries(batch: Batch) -> tuple[Layout, np.ndarray]:
     is_text = np.arange(width) < text.lengths[:, None]
     positions = np.where(is_text, np.arange(width), 0)
     positions[targets.row, query_slots] = targets.slot
-    visible = is_text[:, None] | np.eye(width, dtype=np.bool_)
-    return Layout(ids, lengths, positions, visible=visible), query_slots
+    return Layout(ids, lengths, positions, is_private=~is_text), query_slots

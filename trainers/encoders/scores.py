@@ -14,7 +14,8 @@ from ...transforms.text.tokenizers.tokenizer import SpecialTokens
 from ..distributed import ProcessGroup
 from ..job import Job
 from ..neural.examples import Examples, LinkedExamples, MismatchedContexts
-from ..neural.loop import evaluate, micro_batches
+from ..neural.loading import micro_batches
+from ..neural.loop import evaluate
 from ..neural.objective import Objective
 from ..neural.parallelize import Replica
 

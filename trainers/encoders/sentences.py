@@ -24,7 +24,6 @@ from ..hub.plain_weights import (
 )
 from ..neural.batches import Layout, batches_by_size
 from ..neural.devices import to_device
-from ..neural.packing import Packing
 from ..neural.transformer.attention import MASKED_LOGIT
 from ..neural.transformer.model import Transformer
 from .masked_lm import MaskedLM
@@ -115,13 +114,7 @@ class SentenceEmbedder:
     def vectors(self, rows: list[list[int]], prompt: str | None) -> Tensor:
         """Embeds one batch of `input_ids`, with gradients."""
         layout = Layout.of(rows, self.tokenizer.frame.pad)
-        can_pack = self.encoder.model_config.attention == "full"  # The others mask only padding.
-        if can_pack and 2 * layout.lengths.min() <= layout.lengths.max():
-            packing = Packing.of(layout)
-            states = packing.unpack(self.encoder(packing.layout))
-        else:
-            states = self.encoder(layout)
-        return pool(self.config, self.tokenizer, states, layout, prompt)
+        return pool(self.config, self.tokenizer, self.encoder(layout), layout, prompt)
 
 
 def _read_encoder(files: Mapping[str, Path], name: str) -> PretrainedCheckpoint:

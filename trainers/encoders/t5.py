@@ -15,6 +15,7 @@ from ..neural.transformer.blocks import LayerCache, Memory
 from ..neural.transformer.model import Stack, Transformer, additive_mask
 from ..neural.transformer.model_config import ModelConfig
 from ..neural.transformer.onednn_linear import Linear, linear
+from ..neural.transformer.packing import Packing
 from ..neural.vocabulary_loss import vocabulary_loss
 from .decoder_targets import decoder_targets
 from .pretraining import pretrain
@@ -55,7 +56,8 @@ class T5(Objective):
 
     def encode(self, layout: Layout) -> Memory:
         states = self.encoder(layout)
-        return Memory(states, additive_mask(layout.real[:, None], states.device))
+        mask = additive_mask(layout.real[:, None], states.device)
+        return Memory(states, mask, Packing.of(layout.real, states.device))
 
     def decode(self, memory: Memory, layout: Layout, past: LayerCache | None = None) -> Tensor:
         x = self.encoder.look_up(layout.ids)

@@ -29,6 +29,7 @@ from .families import (
     transformer_config,
     without_paths,
 )
+from .wrapped_families import read_wrapped, wrapped_family
 
 WEIGHTS = "model.safetensors"
 HEADS = "heads.safetensors"
@@ -75,19 +76,26 @@ class PretrainedCheckpoint:
         return cls(hub_config, config, weights={})
 
     @classmethod
-    def read(cls, files: Mapping[str, Path], name: str) -> "PretrainedCheckpoint":
+    def read(
+        cls, files: Mapping[str, Path], name: str, wraps: bool = False
+    ) -> "PretrainedCheckpoint":
+        """With `wraps`, `transformers` runs its layers even if ours could."""
         config = transformer_config(read_json(files[CONFIG]))
-        empty = cls(config, read_model_config(config, name), weights={}, name=name)
+        model_config = read_model_config(config, name, wraps)
         stored = dict(_normalised_tensors(files, name))
         heads = load_file(files[HEADS]) if HEADS in files else {}
-        weights = empty._to_our_names(stored, heads)
+        if model_config.wrapped:
+            model_config, weights = read_wrapped(model_config, stored, name)
+            weights = heads | weights
+        else:
+            weights = cls(config, model_config, {})._to_our_names(stored, heads)
 
         output = weights.get("output.weight")
         embeddings = weights.get("encoder.tokens.weight")
         is_tied = output is None or embeddings is None or torch.equal(output, embeddings)
         if is_tied:
             weights.pop("output.weight", None)
-        return cls(config, replace(empty.model_config, tied=is_tied), weights, name)
+        return cls(config, replace(model_config, tied=is_tied), weights, name)
 
     def load_into(self, objective: Objective) -> list[str]:
         """Loads the weights, and returns the names of the heads that the checkpoint lacks.
@@ -134,6 +142,12 @@ class PretrainedCheckpoint:
         self._write_tokenizer(folder, tokenizer, has_task=task is not None)
 
     @property
+    def architecture(self) -> str:
+        """The class of `transformers` that opens it, if there is one."""
+        config = self.model_config
+        return (wrapped_family(config) if config.wrapped else self._family).architecture
+
+    @property
     def _model_type(self) -> str:
         return self.config["model_type"]
 
@@ -173,8 +187,12 @@ class PretrainedCheckpoint:
         for name, hub_names in self._name_pairs():
             if name in remaining:
                 stacked = self._transpose_if_needed(name, remaining.pop(name))
-                hub_weights.update(zip(hub_names, stacked.chunk(len(hub_names)), strict=True))
-        if self._model_type == "roformer":
+                is_qkv = len(hub_names) == len(config.qkv_widths)
+                parts = (
+                    stacked.split(config.qkv_widths) if is_qkv else stacked.chunk(len(hub_names))
+                )
+                hub_weights.update(zip(hub_names, parts, strict=True))
+        if self._model_type == "roformer" and not config.wrapped:
             frequencies = sinusoid_frequencies(config.width // config.heads)
             table = sinusoid_table(config.length, frequencies)
             sines_first = torch.cat([table[:, ::2], table[:, 1::2]], dim=1)
@@ -182,11 +200,16 @@ class PretrainedCheckpoint:
         return hub_weights, remaining
 
     def _transpose_if_needed(self, name: str, tensor: Tensor) -> Tensor:
-        return tensor.t() if self._family.transposes and ".blocks." in name else tensor
+        return (
+            tensor.t() if name.startswith("encoder.blocks.") and self._family.transposes else tensor
+        )
 
     def _name_pairs(self) -> Iterator[tuple[str, list[str]]]:
         """Each tensor that the family may have: our name, and theirs for each of its parts."""
         config = self.model_config
+        if config.wrapped:
+            yield from ((ours, [theirs]) for ours, theirs in wrapped_family(config).names.items())
+            return
         all_layers = range(max(config.layers, config.decoder_layers))
         for module, hub_modules in self._family.names(config).items():
             layers = all_layers if "{}" in module else [0]
@@ -202,8 +225,9 @@ class PretrainedCheckpoint:
         config = {key: value for key, value in self.config.items() if key not in _STALE_CONFIG_KEYS}
         if self.model_config.causal:
             config |= {"bos_token_id": tokenizer.start, "eos_token_id": tokenizer.id("sep")}
+            config["tie_word_embeddings"] = self.model_config.tied
         return without_paths(config) | {
-            "architectures": [self._family.architecture],
+            "architectures": [self.architecture],
             "vocab_size": self.model_config.vocabulary,
             "dtype": "float32",
         }

@@ -1,11 +1,13 @@
 """The architectures that can be read, and how their `config.json` maps to a `ModelConfig`."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import PureWindowsPath
 from typing import Any, NamedTuple
 
 from ...schemas.errors import TextmillError
+from ...schemas.extras import require_extra
 from ...schemas.storage.paths import is_url
 from ..neural.transformer.model_config import (
     GPT_LAYOUT,
@@ -16,6 +18,7 @@ from ..neural.transformer.model_config import (
     ModelConfig,
 )
 from . import weight_names
+from .wrapped_families import wrapped_model_config
 
 HubConfig = dict[str, Any]  # the content of a `config.json`
 TEXTMILL_MODEL_TYPE = "textmill"  # the `model_type` of a model that `transformers` has no class for
@@ -50,6 +53,7 @@ _DISTILBERT_KEYS = _BERT_KEYS | {
     "heads": "n_heads",
     "inner": "hidden_dim",
 }
+_MODERNBERT_BIASES = ("attention_bias", "mlp_bias", "norm_bias", "classifier_bias")
 _GPT2_KEYS = {
     "layers": "n_layer",
     "width": "n_embd",
@@ -67,6 +71,10 @@ _T5_KEYS = {
 }
 
 
+class _Unsupported(Exception):
+    """Our transformer lacks this variant of its family."""
+
+
 def _read_sizes(config: HubConfig, keys: dict[str, str]) -> dict[str, Any]:
     return {field: int(config[key]) for field, key in keys.items()}
 
@@ -79,12 +87,12 @@ def _require(config: HubConfig, **supported: object) -> None:
     """Raises if any of these keys is set to something other than the one value we implement."""
     for key, value in supported.items():
         if config.get(key, value) not in (value, None):
-            raise ValueError(f"{key} is {config[key]!r}, and textmill has only {value!r}")
+            raise _Unsupported(key)
 
 
 def _activation(name: str) -> str:
     if name not in _ACTIVATIONS:
-        raise ValueError(f"its activation is {name!r}, and textmill has {', '.join(_ACTIVATIONS)}")
+        raise _Unsupported(name)
     return _ACTIVATIONS[name]
 
 
@@ -120,12 +128,11 @@ def _distilbert(config: HubConfig) -> ModelConfig:
 
 
 def _modernbert(config: HubConfig) -> ModelConfig:
+    biases = config.get("attention_bias", False)
+    if any(config.get(key, False) != biases for key in _MODERNBERT_BIASES):
+        raise _Unsupported("biases")
     _require(
         config,
-        attention_bias=False,
-        mlp_bias=False,
-        norm_bias=False,
-        classifier_bias=False,
         classifier_activation="gelu",
         decoder_bias=True,
         tie_word_embeddings=True,
@@ -148,7 +155,7 @@ def _modernbert(config: HubConfig) -> ModelConfig:
         **sizes,
         activation=_activation(config.get("hidden_activation", "gelu")),
         gated=True,
-        biases=False,
+        biases=biases,
         epsilon=config.get("norm_eps", 1e-5),
         norm_first=True,
         segments=0,
@@ -191,14 +198,10 @@ def _gpt2(config: HubConfig) -> ModelConfig:
 
 
 def _llama(config: HubConfig) -> ModelConfig:
-    _require(
-        config,
-        num_key_value_heads=config["num_attention_heads"],
-        rope_scaling=None,
-        attention_bias=False,
-        mlp_bias=False,
-    )
+    _require(config, rope_scaling=None, attention_bias=False, mlp_bias=False)
     fields = _read_sizes(config, _BERT_KEYS) | LLAMA_LAYOUT
+    if config.get("num_key_value_heads") not in (None, fields["heads"]):
+        fields["key_heads"] = config["num_key_value_heads"]
     rope_parameters = {"rope_theta": config.get("rope_theta", ROTARY_BASE)}
     rope_parameters |= config.get("rope_parameters") or {}
     fields |= {
@@ -284,7 +287,6 @@ FAMILIES = {
     ),
     TEXTMILL_MODEL_TYPE: Family(architecture="", base="", read_config=_ours, names=lambda _: {}),
 }
-_READ_ONLY_IF_WE_WROTE_IT = ("roformer", TEXTMILL_MODEL_TYPE)
 
 
 def transformer_config(config: HubConfig) -> HubConfig:
@@ -309,17 +311,24 @@ def without_paths(config: HubConfig) -> HubConfig:
     return cleaned(config)
 
 
-def read_model_config(config: HubConfig, name: str) -> ModelConfig:
-    """Reads the `config.json` of the checkpoint of this name, or says why it is not supported."""
+def read_model_config(config: HubConfig, name: str, wraps: bool = False) -> ModelConfig:
+    """Reads the `config.json` of the checkpoint of this name, or says why it is not supported.
+
+    `transformers` gets what our transformer cannot compute, and with `wraps` anything.
+    """
     config = transformer_config(config)
-    model_type = str(config.get("model_type"))
+    if "model_type" not in config:
+        raise TextmillError(f"{name} names no model_type. Is it a checkpoint of transformers?")
+    model_type = str(config["model_type"])
     is_foreign_roformer = model_type == "roformer" and TEXTMILL_MODEL_TYPE not in config
-    if model_type not in FAMILIES or is_foreign_roformer:
-        problem = f"is a {model_type} model" if "model_type" in config else "names no model_type"
-        supported = ", ".join(known for known in FAMILIES if known not in _READ_ONLY_IF_WE_WROTE_IT)
-        raise TextmillError(f"{name} {problem}. textmill can start from these: {supported}.")
     try:
-        model_config = FAMILIES[model_type].read_config(config)
+        model_config = None
+        if model_type in FAMILIES and not (wraps or is_foreign_roformer):
+            with suppress(_Unsupported):
+                model_config = FAMILIES[model_type].read_config(config)
+        if not model_config:
+            require_extra("transformers", "transformers", f"{name}, a kind of {model_type},")
+            model_config = wrapped_model_config(config)
         _check_sizes(model_config)
     except KeyError as error:
         raise TextmillError(f"{name}: config.json lacks {error}.") from None
@@ -333,7 +342,9 @@ def _check_sizes(config: ModelConfig) -> None:
     for field in ("layers", "width", "heads", "vocabulary", "length"):
         if getattr(config, field) < 1:
             raise ValueError(f"it gives {getattr(config, field)} for its {field}")
-    if config.attention_width % config.heads:
+    if config.key_heads and config.heads % config.key_heads:
+        raise ValueError(f"{config.heads} heads cannot share {config.key_heads} heads of keys")
+    if not config.wrapped and config.attention_width % config.heads:
         raise ValueError(f"{config.heads} heads cannot share a width of {config.width}")
 
 
@@ -345,7 +356,29 @@ def new_hub_config(config: ModelConfig, pad_id: int, end_id: int) -> HubConfig:
         return {"model_type": TEXTMILL_MODEL_TYPE, "shape": asdict(config)}
     if config.causal:
         return _new_causal_config(config, end_id)
+    if config.norm_first:
+        return _new_modernbert_config(config, pad_id, end_id)
     return _new_bert_config(config, pad_id)
+
+
+def _new_modernbert_config(config: ModelConfig, pad_id: int, end_id: int) -> HubConfig:
+    hub_config = _write_sizes(config, _BERT_KEYS) | dict.fromkeys(_MODERNBERT_BIASES, config.biases)
+    dropouts = ("attention_dropout", "embedding_dropout", "mlp_dropout")
+    return (
+        hub_config
+        | dict.fromkeys(dropouts, config.dropout)
+        | {
+            "model_type": "modernbert",
+            "global_attn_every_n_layers": 1,
+            "global_rope_theta": ROTARY_BASE,
+            "norm_eps": config.epsilon,
+            "pad_token_id": pad_id,
+            # Its defaults for these are ids of its own vocabulary.
+            **dict.fromkeys(("bos_token_id", "cls_token_id")),
+            **dict.fromkeys(("eos_token_id", "sep_token_id"), end_id),
+            "tie_word_embeddings": True,
+        }
+    )
 
 
 def _new_t5_config(config: ModelConfig, pad_id: int, end_id: int) -> HubConfig:

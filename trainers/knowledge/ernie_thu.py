@@ -114,7 +114,7 @@ class ErnieThu(EntityEncoder):
         is_correct = logits.argmax(dim=1) == to_device(targets, device)
         return losses | {
             "dea": summed_loss(logits, targets),
-            "dea_baseline": torch.tensor(uniform_loss(is_class), device=device),
+            "dea_baseline": to_device(torch.tensor(uniform_loss(is_class)), device),
             "hidden_entities": (is_correct & to_device(is_masked, device)).sum().float(),
         }
 

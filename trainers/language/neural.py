@@ -13,6 +13,7 @@ from ...schemas.storage.paths import writable_folder
 from ...schemas.workspace.artifacts import Part
 from ...transforms.text.tokenizers.shards import token_frequencies
 from ...transforms.text.tokenizers.tokenizer import TextTokenizer
+from ..hub.adapter import LORA_WEIGHTS
 from ..hub.checkpoint import PretrainedCheckpoint
 from ..hub.load_init import starting_checkpoint
 from ..job import Job
@@ -57,7 +58,7 @@ class NeuralModel(LanguageModel, Generic[NetworkType]):
     def logits(self, ids: Sequence[int]) -> torch.Tensor:
         """Returns [position, vocabulary]: the log probabilities of what follows each id."""
         [states] = self.network.read(Layout.of([list(ids)]))
-        return self.network.softmax.log_probs(states)
+        return self.network.softmax.log_probs(states).cpu()
 
     @torch.no_grad()
     def token_log_probs(self, texts: Sequence[TokenizedText]) -> list[np.ndarray]:
@@ -101,7 +102,10 @@ def train_and_publish(
 ) -> None:
     tokenizer = tokenizer_of(job)
     metrics: dict[str, Any] = {"steps": job.settings.steps}
-    checkpoint = starting_checkpoint(job, tokenizer, job.last or job.inputs.get("init"))
+    # An adapter always belongs to `init`, so a refresh goes on from the last adapter alone.
+    rank = getattr(job.settings, "lora", None)
+    start = job.last if job.last and not rank else job.inputs.get("init")
+    checkpoint = starting_checkpoint(job, tokenizer, start, wraps=bool(rank))
     is_recurrent = bool(checkpoint.model_config.cell)
     if is_recurrent:
         config = replace(checkpoint.model_config, cell=job.method)
@@ -114,6 +118,10 @@ def train_and_publish(
         if checkpoint.weights:
             if created := checkpoint.load_into(network):
                 metrics["created"] = created
+            if rank:
+                from .lora import add_adapter
+
+                add_adapter(network, rank, earlier=job.last_file(LORA_WEIGHTS))
             return network
         network.init_output_bias(_unigram_probabilities(job.inputs["shards"].parts, tokenizer))
         has_word_vectors = "vectors" in job.inputs and "entities" not in job.inputs
@@ -129,6 +137,11 @@ def train_and_publish(
         trained, history = fit(job, build, training, validation)
         if not job.process_group.is_rank_zero:
             return
+        if rank:
+            from .lora import merge_adapter
+
+            with writable_folder(job.out) as out:
+                merge_adapter(trained, job, out)
         weights = checkpoint.weights | trained.state_dict()
         trained.to(choose_device(job.compute, job.process_group.size))
         metrics |= held_out_scores(job, make_model(cast(NetworkType, trained), tokenizer))

@@ -82,9 +82,10 @@ class Layout(NamedTuple):
 
     ids: np.ndarray  # [row, slot], after masking
     lengths: np.ndarray  # [row], without padding
-    positions: np.ndarray | None = None  # [row, slot]; by default they equal the slots
+    # [row, slot]; by default they equal the slots. Each 0 starts a text, which sees no other.
+    positions: np.ndarray | None = None
     segments: np.ndarray | None = None  # [row, slot]: 0 for BERT's sentence A, and 1 for B
-    visible: np.ndarray | None = None  # [row, query, key]; by default all but padding is visible
+    is_private: np.ndarray | None = None  # [row, slot]: the tokens that no other token sees
     mentions: Mentions | None = None
     rows: range | None = None  # the examples' indices in their stream, if the loop read them
     groups: Groups | None = None

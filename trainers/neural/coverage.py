@@ -12,11 +12,17 @@ Settings = TypeVar("Settings", bound=ModelSettings)
 
 
 def fitted_to_stream(job: Job[Settings]) -> Job[Settings]:
-    """Where a network's `epochs` end its stream of masks early, its steps end there too."""
+    """A network's batches grow as `fill` says, and its steps end where `epochs` end its masks."""
     settings = job.settings
-    if not (isinstance(settings, NeuralSettings) and settings.epochs and "masks" in job.inputs):
+    if not (isinstance(settings, NeuralSettings) and "masks" in job.inputs):
         return job
-    rows = job.inputs["masks"].counters.get("rows", 0)
+    counters = job.inputs["masks"].counters
+    factor = counters.get("examples_per_row", 1)
+    sizes = {"batch": factor * settings.batch, "micro_batch": factor * settings.micro_batch}
+    settings = settings.model_copy(update=sizes) if factor > 1 else settings
+    if not settings.epochs:
+        return replace(job, settings=settings)
+    rows = counters.get("rows", 0)
     batch = min(settings.batch, rows) or settings.batch
     steps = rows // batch * settings.steps_per_row
     return replace(job, settings=settings.ending_after(steps).model_copy(update={"batch": batch}))

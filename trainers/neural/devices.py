@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...schemas.config.compute import TrainCompute
-from ...schemas.errors import TextmillError
+from ...schemas.errors import GpuMemoryError, TextmillError
 
 
 def choose_device(compute: TrainCompute, workers: int) -> torch.device:
@@ -30,11 +30,35 @@ def choose_device(compute: TrainCompute, workers: int) -> torch.device:
     return torch.device(name, torch.cuda.current_device()) if name == "cuda" else torch.device(name)
 
 
+def move_networks(model: object, name: str) -> None:
+    """Moves the networks of an opened model to `auto`, or to a device as torch names it."""
+    try:
+        device = choose_device(TrainCompute(), 1) if name == "auto" else torch.device(name)
+        torch.zeros(1, device=device)
+    except (RuntimeError, AssertionError, ImportError):
+        raise TextmillError(
+            f"torch {torch.__version__} finds no device {name!r}. Choose auto, cpu, cuda or mps."
+        ) from None
+    for part in vars(model).values():
+        if isinstance(part, torch.nn.Module):
+            part.to(device)
+
+
 def autocast_for(device: torch.device, compute: TrainCompute) -> AbstractContextManager[object]:
     has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     if compute.precision == "bf16" or (compute.precision == "auto" and has_bf16):
         return torch.autocast(device.type, torch.bfloat16)
     return nullcontext()
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    """An LSTM needs it: under any autocast, cuDNN takes fp16, in which its gradients vanish."""
+    return torch.autocast(device.type, enabled=False)
+
+
+def widened(values: Tensor) -> Tensor:
+    """At 32 bits or more. CUDA's autocast leaves a cross-entropy's softmax in half precision."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
 @contextmanager
@@ -43,9 +67,9 @@ def memory_advice(name: str) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError:
-        raise TextmillError(
-            f"{name}: the GPU is out of memory. Lower models.{name}.micro_batch, which leaves the "
-            "result as it is, or set compute.train.activation_checkpointing or strategy: fsdp."
+        raise GpuMemoryError(
+            f"{name}: the GPU is out of memory, even for one example at a time. Set "
+            "compute.train.activation_checkpointing or strategy: fsdp, or lower its length."
         ) from None
     except RuntimeError as error:
         if not re.search("DefaultCPUAllocator|MPS backend out of memory", str(error)):

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..distributed import ProcessGroup
 from ..metrics_log import DEV_SCORE, History
 from .parallelize import Replica
 
@@ -46,9 +47,10 @@ class StoppingRule(NamedTuple):
 
 
 class EarlyStopping:
-    """Applies a rule to one worker's training. The scores so far are those in its history."""
+    """Applies a rule to a network that is not sharded. The scores so far are in its history."""
 
-    def __init__(self, rule: StoppingRule, network: Replica):
+    def __init__(self, rule: StoppingRule, network: Replica, workers: ProcessGroup):
+        self._workers = workers
         self._rule = rule
         self._network = network
         self._weights = {name: weight.detach() for name, weight in network.weights.items()}
@@ -61,7 +63,8 @@ class EarlyStopping:
         torch._foreach_lerp_(list(self._average.values()), list(self._weights.values()), share)  # pyright: ignore
         if step in self._rule.checks:
             self._swap_in_average()
-            history.append({"step": step, DEV_SCORE: self._rule.score(self._network.objective)})
+            score = self._rule.score(self._network.objective) if self._workers.is_rank_zero else 0
+            history.append({"step": step, DEV_SCORE: float(self._workers.sum([score])[0])})
             self._swap_in_average()
             if best_step(history) == step:
                 _copy(self._average, into=self._best)
@@ -71,7 +74,7 @@ class EarlyStopping:
         _copy(self._best, into=self._weights)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {name: tensor.cpu().numpy() for name, tensor in self._named_state()}
+        return {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self._named_state()}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         for name, tensor in self._named_state():

@@ -97,9 +97,7 @@ class Examples:
         if len(labels):
             layout = layout._replace(segments=segments.clip(0))
         elif segments.max() > 0:
-            segments[~layout.real] = -1
-            is_same_segment = segments[..., None] == segments[:, None]
-            layout = layout._replace(positions=positions, visible=is_same_segment)
+            layout = layout._replace(positions=positions)
         return Batch(layout, Targets(*targets), labels)
 
     def segments(self, rows: range) -> Ragged:

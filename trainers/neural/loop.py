@@ -1,25 +1,29 @@
 """The one training loop of every neural model. It needs neither Ray nor Beam."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, replace
+from functools import partial
 
 import numpy as np
 import torch
 
 from ...schemas.memory import retaining_freed_memory
 from ...schemas.methods.neural import NeuralSettings
-from ..checkpoints import Checkpoints
+from ..checkpoints import Checkpoints, TrainingCheckpoint
 from ..job import Job
 from ..metrics_log import History, MetricsLog
 from ..timing import time_steps
-from .batches import Batch, BatchSource, Groups
+from .batches import Batch, BatchSource
 from .devices import seed_torch, to_device
+from .divergence import Health
 from .early_stopping import EarlyStopping, StoppingRule
+from .loading import Loader, micro_batch_rows, micro_batches
 from .noise import StepRandomness, using_randomness
 from .objective import Objective
 from .optimiser import Optimiser, decay_start, learning_rate_at
 from .parallelize import Replica, full_tensor
+from .throughput import Speedometer, profiling
 
 
 def fit(
@@ -28,67 +32,142 @@ def fit(
     training: BatchSource,
     validation: BatchSource,
     stopping_rule: StoppingRule | None = None,
+    loads_ahead: bool = True,
 ) -> tuple[Objective, History]:
-    """Trains from the last checkpoint, if there is one. A stopping rule needs a single worker.
+    """Trains from the last checkpoint, if there is one.
 
     Every worker gets back the whole network, on the CPU, and its history.
     """
-    settings = job.settings
     torch.set_num_threads(job.threads)
     seed_torch(torch.device("cpu"), job.seed)  # Every worker starts alike, on any device.
-    network = Replica(build(), job)
-    shard_group = job.process_group if network.is_sharded else None
-    optimiser = Optimiser(network.weights, settings, shard_group, network.objective)
-    stopping = stopping_rule and EarlyStopping(stopping_rule, network)
+    run = _Training(job, Replica(build(), job), validation, stopping_rule)
+    with retaining_freed_memory():
+        if job.settings.budget:
+            take_step = partial(train_step, job, run.network, run.optimiser, training)
+            time_steps(job, job.settings.budget, take_step)
+        run.take_steps(Loader(job, training, loads_ahead))
 
-    def gather_state() -> dict[str, np.ndarray]:
-        arrays = optimiser.arrays(keep=job.process_group.is_rank_zero)
-        return arrays | stopping.arrays() if stopping else arrays
-
-    if settings.budget:
-        with retaining_freed_memory():
-            time_steps(job, settings.budget, partial(train_step, job, network, optimiser, training))
-
-    # Within a period of truncated BPTT, a network has hidden state that no checkpoint holds.
-    period = settings.steps_per_row
-    checkpoints = Checkpoints(job, settings.steps, shared=decay_start(settings) // period * period)
-    first_step = 1
-    history: History = []
-    unlogged: History = []  # the metrics of each step since the last record
-    if saved := checkpoints.latest():
-        optimiser.restore(saved.arrays)
-        if stopping:
-            stopping.restore(saved.arrays)
-        first_step = saved.step + 1
-        history = saved.notes["history"]
-        unlogged = saved.notes["recent"]
-
-    with retaining_freed_memory(), MetricsLog(job, settings.steps, "steps", history) as log:
-        for step in range(first_step, settings.steps + 1):
-            is_last = step == settings.steps
-            metrics = train_step(job, network, optimiser, training, step)
-            unlogged.append(metrics)
-            if stopping:
-                log.total = stopping.after_step(step, log.history)
-            terms = network.objective.terms
-            log.advance(step, sum(weight * metrics[term] for term, weight in terms.items()))
-            if step % settings.log_every == 0 or is_last:
-                log.record(step, _training_record(unlogged))
-                unlogged.clear()
-            if (step % settings.validate_every == 0 or is_last) and len(validation):
-                losses = evaluate(job, network, micro_batches(job, validation))
-                job.require_finite(sum(losses.values()), f"in the validation at step {step}")
-                log.record(step, {f"validation/{term}": loss for term, loss in losses.items()})
-            if stopping and step == log.total:
-                stopping.keep_best()
-                break
-            if step % period == 0 or is_last:
-                notes = {"history": log.history, "recent": unlogged}
-                checkpoints.save_if_due(step, gather_state, notes)
-
-    trained = _with_weights_of(network, build())
+    trained = _with_weights_of(run.network, build())
     job.require_finite(sum(p.detach().sum().item() for p in trained.parameters()), "at the end")
-    return trained.eval(), log.history
+    return trained.eval(), run.history
+
+
+class _Training:
+    """All that a checkpoint holds, and what is done between two steps."""
+
+    def __init__(
+        self,
+        job: Job[NeuralSettings],
+        network: Replica,
+        validation: BatchSource,
+        stopping_rule: StoppingRule | None,
+    ):
+        settings, group = job.settings, job.process_group
+        self.job, self.network, self.validation = job, network, validation
+        shard_group = group if network.is_sharded else None
+        self.optimiser = Optimiser(network.weights, settings, shard_group, network.objective)
+        self.stopping = stopping_rule and EarlyStopping(stopping_rule, network, group)
+        # Within a period of truncated BPTT, a network has hidden state that no checkpoint holds.
+        shared = decay_start(settings) // settings.steps_per_row * settings.steps_per_row
+        # From a GPU the arrays are copies, so training can go on while they are written.
+        is_copied = network.device.type != "cpu"
+        self.checkpoints = Checkpoints(job, settings.steps, shared, in_background=is_copied)
+        self.history: History = []
+        self.unlogged: History = []  # the metrics of each step since the last record
+        self.health = Health()
+
+    def take_steps(self, loader: Loader) -> None:
+        job, settings = self.job, self.job.settings
+        first_step = self._resume() + 1
+        speed = Speedometer(job, self.network)
+        log = MetricsLog(job, settings.steps, "steps", self.history)
+        with log, loader, self.checkpoints, profiling(job) as mark_step:
+            for step in range(first_step, settings.steps + 1):
+                is_last = step == settings.steps
+                batches = loader.step(step)
+                metrics = train_step(job, self.network, self.optimiser, batches, step)
+                mark_step()
+                speed.count(batches)
+                loss = self._checked_loss(step, metrics)
+                if self.stopping:
+                    log.total = self.stopping.after_step(step, log.history)
+                log.advance(step, loss)
+                if self.unlogged and (step % settings.log_every == 0 or is_last):
+                    log.record(step, self._training_record() | speed.read())
+                if len(self.validation) and (step % settings.validate_every == 0 or is_last):
+                    log.record(step, self._validation_record(step))
+                if self.stopping and step == log.total:
+                    self.stopping.keep_best()
+                    break
+                if step % settings.steps_per_row == 0 or is_last:
+                    self._save_if_due(step)
+
+    def _checked_loss(self, step: int, metrics: dict[str, float]) -> float | None:
+        """It is None if the step was skipped."""
+        job, terms = self.job, self.network.objective.terms
+        loss = sum(weight * metrics[term] for term, weight in terms.items())
+        is_skipped = not math.isfinite(sum(metrics.values()))
+        self.health.note(step, math.nan if is_skipped else loss)
+        if not is_skipped:
+            self.unlogged.append(metrics)
+            return loss
+        # After the last step, only a validation could show that the network still works.
+        is_unchecked = step == job.settings.steps and not len(self.validation)
+        if is_unchecked or self.health.has_diverged(step, job.settings.steps):
+            job.require_finite(math.nan, f"at step {step}")
+        job.notices.append(f"Step {step:,} is skipped, as its loss or gradient is not finite.")
+        return None
+
+    def _training_record(self) -> dict[str, float]:
+        steps, self.unlogged = self.unlogged, []
+        record = {f"train/{key}": float(np.mean([step[key] for step in steps])) for key in steps[0]}
+        skipped = len(self.health.skipped)
+        return record | {"train/skipped_steps": skipped} if skipped else record
+
+    def _validation_record(self, step: int) -> dict[str, float]:
+        losses = evaluate(self.job, self.network, micro_batches(self.job, self.validation))
+        self.job.require_finite(sum(losses.values()), f"in the validation at step {step}")
+        return {f"validation/{term}": loss for term, loss in losses.items()}
+
+    def _save_if_due(self, step: int) -> None:
+        def gather_state() -> dict[str, np.ndarray]:
+            arrays = self.optimiser.arrays(keep=self.job.process_group.is_rank_zero)
+            return arrays | self.stopping.arrays() if self.stopping else arrays
+
+        health = self.health
+        is_sound = health.is_sound and step not in health.skipped
+        after = replace(health, sound_checkpoint=step) if is_sound else health
+        notes = {"history": self.history, "recent": self.unlogged, "health": asdict(after)}
+        if self.checkpoints.save_if_due(step, gather_state, notes, keep=health.sound_checkpoint):
+            self.health = after
+
+    def _resume(self) -> int:
+        """Returns the number of steps that have been taken."""
+        saved = self.checkpoints.latest() or self._before_divergence()
+        if not saved:
+            return 0
+        self.optimiser.restore(saved.arrays)
+        if self.stopping:
+            self.stopping.restore(saved.arrays)
+        self.history, self.unlogged = saved.notes["history"], saved.notes["recent"]
+        self.health = Health(**saved.notes.get("health", {}))
+        return saved.step
+
+    def _before_divergence(self) -> TrainingCheckpoint | None:
+        """A sound checkpoint of the same training at a higher rate, if possible not its last."""
+        if not self.job.diverged:
+            return None
+        chosen = None
+        for index, saved in enumerate(self.checkpoints.newest_first(self.job.diverged)):
+            if saved.notes.get("health", {}).get("sound_checkpoint") == saved.step:
+                chosen = saved
+                if index > 0:
+                    break
+        if chosen:
+            self.job.notices.append(
+                f"It diverged at a higher rate, and goes on from step {chosen.step:,} of that run."
+            )
+        return chosen
 
 
 def train_step(
@@ -100,7 +179,8 @@ def train_step(
 ) -> dict[str, float]:
     """Takes one optimiser step, and returns its mean losses, gradient norm and learning rate.
 
-    A step reads the same rows at any number of workers.
+    A step reads the same rows at any number of workers. It changes no weight unless all its
+    results are finite.
     """
     settings = job.settings
     objective = network.objective
@@ -120,7 +200,9 @@ def train_step(
 
     optimiser.zero_grad()
     local_losses = torch.zeros_like(counts)
-    for rows, batch in zip(_micro_batch_rows(job, start, settings.batch), batches, strict=True):
+    for rows, batch in zip(micro_batch_rows(job, start, settings.batch), batches, strict=True):
+        if not (rows or objective.uses_all_weights):
+            continue
         randomness = StepRandomness.of(objective, job.seed, step, rows or [start])
         with (
             network.accumulating(more_to_come=batch is not batches[-1]),
@@ -129,12 +211,16 @@ def train_step(
             losses = network(batch) / counts
             (loss_weights * losses).sum().backward()
         local_losses += losses.detach()
+    network.finish_gradients()
 
-    gradient_norm = optimiser.clip()
-    mean_losses = group.sum(local_losses.tolist())
-    job.require_finite(mean_losses.sum() + gradient_norm, f"at step {step}")
+    # They are read together, so that a step waits for the device only once.
+    results = torch.stack([optimiser.local_norm().to(local_losses), *local_losses])
+    local_norm, *loss_shares = results.tolist()
+    gradient_norm = optimiser.clip(local_norm)
+    mean_losses = group.sum(loss_shares)
     learning_rate = objective.scheduled_learning_rate() or learning_rate_at(settings, step)
-    optimiser.step(learning_rate)
+    if math.isfinite(mean_losses.sum() + gradient_norm):
+        optimiser.step(learning_rate)
     metrics = dict(zip(objective.terms, mean_losses.tolist(), strict=True))
     return metrics | {"gradient_norm": gradient_norm, "rate": learning_rate}
 
@@ -156,58 +242,9 @@ def evaluate(
     return {term: loss / count for term, loss, count in by_term if count}
 
 
-def micro_batches(
-    job: Job[NeuralSettings], examples: BatchSource, start: int = 0, size: int | None = None
-) -> Iterator[Batch]:
-    """This worker's share of `size` rows from `start`, or of all rows, in micro-batches.
-
-    Workers communicate in each micro-batch, so those with fewer make up the number with blanks.
-    """
-    if size is None:
-        size = len(examples)
-    read = lru_cache(2)(examples.batch)
-    for rows in _micro_batch_rows(job, start, size):
-        batch = read(rows) if rows else read(range(start, start + 1)).blank()
-        if rows and isinstance(batch, Batch):  # A fine-tuning task's batch is a list of items.
-            groups = _groups(read, rows, range(start, start + size), job.settings.group_size)
-            batch = batch._replace(layout=batch.layout._replace(rows=rows, groups=groups))
-        yield batch
-
-
-def _micro_batch_rows(job: Job[NeuralSettings], start: int, size: int) -> Iterator[range]:
-    """Every worker gets equally many ranges, so a worker's last one may be empty."""
-    group = job.process_group
-    micro_batch = job.settings.micro_batch
-    share_start = start + size * group.rank // group.size
-    share_end = start + size * (group.rank + 1) // group.size
-    largest_share = math.ceil(size / group.size)
-    for row in range(share_start, share_start + largest_share, micro_batch):
-        yield range(row, min(share_end, row + micro_batch))
-
-
-def _groups(
-    read: Callable[[range], Batch], rows: range, all_rows: range, group_size: int
-) -> Groups | None:
-    """The groups that `rows` belong to.
-
-    Groups divide `all_rows`, the whole step or held-out stream, so they do not depend on the
-    workers or the micro-batches.
-    """
-    if not group_size:
-        return None
-    group_of_row = (np.array(rows) - all_rows.start) // group_size
-    indices, index_of_row = np.unique(group_of_row, return_inverse=True)
-    starts = (indices * group_size).tolist()
-    return Groups(index_of_row, [read(all_rows[start : start + group_size]) for start in starts])
-
-
 def _counts(objective: Objective, batch: Batch) -> np.ndarray:
     counts = objective.counts(batch)
     return np.array([counts[term] for term in objective.terms])
-
-
-def _training_record(steps: History) -> dict[str, float]:
-    return {f"train/{name}": float(np.mean([step[name] for step in steps])) for name in steps[0]}
 
 
 def _with_weights_of(network: Replica, objective: Objective) -> Objective:

@@ -47,6 +47,13 @@ class StepRandomness:
         stream = self.module_indices.get(module, 0) << 32 | self.calls[module]
         return seeds_of(keys, self.seed, stream)
 
+    def split(
+        self, module: nn.Module, owners: np.ndarray, groups: list[np.ndarray]
+    ) -> "list[StepRandomness]":
+        """One for each group of items, in which an item draws the same in whichever group it is."""
+        seeds = self.seeds(module, self.keys(owners)).view(np.int64)
+        return [replace(self, row_keys=seeds[group], calls=Counter()) for group in groups]
+
     def fork(self) -> "StepRandomness":
         """An independent copy, which will draw what this one would."""
         return replace(self, calls=self.calls.copy())

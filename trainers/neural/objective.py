@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .batches import Batch
-from .devices import to_device
+from .devices import to_device, widened
 
 
 class Objective(nn.Module):
@@ -30,6 +30,9 @@ class Objective(nn.Module):
 
     terms: dict[str, float]
     step = 0
+    # If it is false, a step may leave weights out. Gradients are then exchanged after the backward
+    # pass and not during it, and the network is not sharded.
+    uses_all_weights = True
 
     def answers(self, batch: Batch) -> dict[str, np.ndarray]:
         """For each term, the true class of each of its targets, as a flat array of integers.
@@ -100,4 +103,4 @@ def with_only_mlm(objective: ObjectiveType) -> ObjectiveType:
 
 def summed_loss(logits: Tensor, answers: np.ndarray) -> Tensor:
     """The cross-entropy of [target, class] logits, summed over the targets."""
-    return F.cross_entropy(logits, to_device(answers, logits.device), reduction="sum")
+    return F.cross_entropy(widened(logits), to_device(answers, logits.device), reduction="sum")

@@ -96,13 +96,15 @@ class Optimiser:
         for weight in self.weights.values():
             weight.grad = None
 
-    def clip(self) -> float:
+    def local_norm(self) -> Tensor:
+        """That of this worker's shard of the gradient. It is still on the device."""
+        return torch.nn.utils.get_total_norm(self._gradients())
+
+    def clip(self, local_norm: float) -> float:
         """Clips the gradient to the maximum norm, and returns its norm before clipping."""
-        gradients = [local_shard(w.grad) for w in self.weights.values() if w.grad is not None]
-        local_norm = torch.nn.utils.get_total_norm(gradients).item()
         norm = math.sqrt(self._shard_group.sum([local_norm * local_norm])[0])
         if norm > self.settings.clip:
-            torch._foreach_mul_(gradients, self.settings.clip / norm)  # pyright: ignore
+            torch._foreach_mul_(self._gradients(), self.settings.clip / norm)  # pyright: ignore
         return norm
 
     def step(self, learning_rate: float) -> None:
@@ -130,6 +132,9 @@ class Optimiser:
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         for name, tensor in self._named_state():
             copy_full_into(tensor, torch.from_numpy(arrays[name]))
+
+    def _gradients(self) -> list[Tensor]:
+        return [local_shard(w.grad) for w in self.weights.values() if w.grad is not None]
 
     def _make_adamw(self, objective: Objective) -> torch.optim.AdamW:
         shards_by_options = defaultdict(list)

@@ -1,23 +1,29 @@
 """Networks are written for one device. This module replicates or shards them across workers."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, TypeGuard
+from importlib.util import find_spec
+from itertools import compress
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import torch
 from torch import Tensor, nn
 
-from ...schemas.config.compute import TrainCompute
+from ...schemas.methods.neural import NeuralSettings
 from ..job import Job
 from .batches import Batch
 from .devices import autocast_for, choose_device
 from .noise import replay_contexts
 from .objective import Objective
 from .transformer.blocks import TransformerBlock
+from .transformer.wrapped import WrappedTransformer
 
 if TYPE_CHECKING:
     from torch.distributed.tensor import DTensor
+
+MIN_TOKENS_TO_COMPILE = 10**9  # about half an hour of a `base` encoder on one H100
 
 
 class Replica:
@@ -31,20 +37,31 @@ class Replica:
         world_size = job.process_group.size
         self.objective = objective
         self.device = choose_device(job.compute, workers or world_size)
-        self.is_sharded = world_size > 1 and job.compute.strategy == "fsdp"
+        overlaps_exchange = world_size > 1 and objective.uses_all_weights
+        self.is_sharded = overlaps_exchange and job.compute.strategy == "fsdp"
+        self._group = job.process_group
         self._compute = job.compute
         self._ddp = None
 
         blocks = [module for module in objective.modules() if isinstance(module, TransformerBlock)]
+        compiles = _compiles(job, self.device)
         for block in blocks:
-            _wrap_forward(block, job.compute)
+            _wrap_forward(block, compiles, job.compute.activation_checkpointing)
+        wrapped = [m.body for m in objective.modules() if isinstance(m, WrappedTransformer)]
+        for body in wrapped if job.compute.activation_checkpointing else []:
+            body.gradient_checkpointing_enable({"use_reentrant": False})
         if self.is_sharded:
             _shard([*blocks, objective], self.device, world_size)
         else:
             objective.to(self.device)
-            if world_size > 1:
+            if overlaps_exchange:
+                # No buffer changes in training, and an entity table may have gigabytes.
                 self._ddp = nn.parallel.DistributedDataParallel(
-                    objective, gradient_as_bucket_view=True, init_sync=False
+                    objective,
+                    broadcast_buffers=False,
+                    find_unused_parameters=bool(wrapped),
+                    gradient_as_bucket_view=True,
+                    init_sync=False,
                 )
         self.weights = {name: w for name, w in objective.named_parameters() if w.requires_grad}
 
@@ -63,6 +80,20 @@ class Replica:
                 yield
         else:
             yield
+
+    def finish_gradients(self) -> None:
+        """Averages them, unless DDP or FSDP has. One that no worker has stays unset."""
+        if self._group.size == 1 or self.objective.uses_all_weights:
+            return
+        weights = list(self.weights.values())
+        holders = self._group.sum([weight.grad is not None for weight in weights])
+        used = list(compress(weights, holders))
+        gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in used]
+        total = nn.utils.parameters_to_vector(gradients)
+        torch.distributed.all_reduce(total)
+        means = total.div_(self._group.size).split([weight.numel() for weight in used])
+        for weight, mean in zip(used, means, strict=True):
+            weight.grad = mean.view_as(weight)
 
 
 def local_shard(tensor: Tensor) -> Tensor:
@@ -89,16 +120,34 @@ def _is_sharded(tensor: Tensor) -> "TypeGuard[DTensor]":
     return hasattr(tensor, "device_mesh")
 
 
-def _wrap_forward(block: TransformerBlock, compute: TrainCompute) -> None:
-    if compute.activation_checkpointing:
+def _compiles(job: Job, device: torch.device) -> bool:
+    if job.compute.compile is not None:
+        return job.compute.compile
+    settings = job.settings
+    is_long = isinstance(settings, NeuralSettings) and (
+        settings.steps * settings.batch * settings.length >= MIN_TOKENS_TO_COMPILE
+    )
+    has_tools = find_spec("triton") and shutil.which("gcc")
+    return bool(is_long and has_tools and device.type == "cuda")
+
+
+def _wrap_forward(block: TransformerBlock, compiles: bool, recomputes: bool) -> None:
+    if compiles:
+        # DDP would cut the graph at its buckets, which gains nothing within one layer.
+        torch._dynamo.config.optimize_ddp = False  # pyright: ignore
+        eager, compiled = block.after_attention, torch.compile(block.after_attention, dynamic=True)
+
+        def after_attention(x: Tensor, *others: Any) -> Any:
+            # Each of these cases would need a graph of its own.
+            is_usual = block.training and torch.is_grad_enabled() and len(x) > 1
+            return (compiled if is_usual else eager)(x, *others)
+
+        block.after_attention = after_attention  # pyright: ignore
+    if recomputes:
         from torch.utils.checkpoint import checkpoint
 
-        recomputed = partial(checkpoint, block.forward, use_reentrant=False)
-        if not compute.compile:  # Compiled code uses torch's dropout, which torch replays itself.
-            recomputed = partial(recomputed, context_fn=replay_contexts)
-        block.forward = recomputed  # pyright: ignore
-    if compute.compile:
-        block.forward = torch.compile(block.forward)
+        options = {"use_reentrant": False, "context_fn": replay_contexts}
+        block.forward = partial(checkpoint, block.forward, **options)  # pyright: ignore
 
 
 def _shard(modules: list[nn.Module], device: torch.device, world_size: int) -> None:

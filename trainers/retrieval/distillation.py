@@ -18,7 +18,7 @@ from ..hub.embedder import Role
 from ..job import Job
 from ..metrics_log import History
 from ..neural.batches import BatchSource
-from ..neural.devices import to_device
+from ..neural.devices import full_precision, to_device
 from ..neural.loop import fit
 from ..neural.objective import Objective, ObjectiveType
 from .lessons import Lesson, Lessons, LessonShare
@@ -55,7 +55,8 @@ class Distillation(Objective):
         queries = self._share_vectors(batch.lesson.queries, batch.queries, "query")
         if self._bank is None:
             return {"ranking": self._in_batch_loss(batch, queries)}
-        self._bank = self._bank.to(queries.device)
+        if self._bank.device != queries.device:
+            self._bank = to_device(self._bank, queries.device)
         losses = self._losses(queries, self._bank, batch.lesson.scores[batch.queries])
         return {"ranking": losses.sum()}
 
@@ -74,7 +75,7 @@ class Distillation(Objective):
         """[query]: the mean over the whole vectors and each of their shorter lengths."""
         targets = to_device(scores, queries.device)
         queries, passages = queries.float(), passages.float()
-        with torch.autocast(queries.device.type, enabled=False):  # Half precision blurs cosines.
+        with full_precision(queries.device):  # Half precision blurs cosines.
             losses = [_divergence(queries @ passages.T, targets)]
             for width in self._dimensions:
                 similarities = F.normalize(queries[:, :width]) @ F.normalize(passages[:, :width]).T
@@ -116,7 +117,9 @@ def distil(
     group_size = GROUP_SIZE if bank is None else 1
     lessons = cast(BatchSource, Lessons(passages, teacher, settings.batch, group_size, job.seed))
     no_validation = cast(BatchSource, [])
-    trained, history = fit(replace(job, settings=settings), build, lessons, no_validation)
+    job = replace(job, settings=settings)
+    # Drawing a lesson runs the teacher, which would only compete with the step for the device.
+    trained, history = fit(job, build, lessons, no_validation, loads_ahead=False)
     notes = [f"It trained on {len(passages.texts):,} passages."]
     if passages.judged:
         notes.append(f"It also learned from {len(passages.judged):,} judged queries of its tasks.")

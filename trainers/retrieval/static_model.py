@@ -14,6 +14,7 @@ from torch import Tensor
 from ...transforms.text.tokenizers.tokenizer import require_unicode
 from ..hub.checkpoint import WEIGHTS
 from ..hub.embedder import Role, write_module_list
+from ..neural.devices import to_device
 
 TABLE = "embedding.weight"  # as sentence-transformers names it
 _TOKENIZER = "tokenizer.json"
@@ -65,4 +66,5 @@ def mean_rows(table: Tensor, texts: Sequence[Sequence[int]]) -> Tensor:
     """[text, width], at length 1."""
     ids = torch.tensor([id for text in texts for id in text], dtype=torch.int64)
     offsets = torch.tensor([0, *map(len, texts[:-1])]).cumsum(0)
-    return F.normalize(F.embedding_bag(ids.to(table.device), table, offsets.to(table.device)))
+    ids, offsets = to_device(ids, table.device), to_device(offsets, table.device)
+    return F.normalize(F.embedding_bag(ids, table, offsets))

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
@@ -51,6 +52,11 @@ Splits = dict[str, list[Example]]
 SeedRecord = dict[str, Any]  # the scores, history and notes of one seed, as stored in JSON
 
 
+class _Items(list[Item]):
+    def blank(self) -> "_Items":
+        return _Items()
+
+
 class BucketedBatches:
     """Repeats the items, epoch after epoch, in shuffled batches of items of similar size."""
 
@@ -59,8 +65,7 @@ class BucketedBatches:
         self._batch_size = batch_size
         self._seed = seed
         self._epoch_size = math.ceil(len(items) / batch_size) * batch_size
-        self._epoch = -1
-        self._order: list[int] = []
+        self._order_of = lru_cache(2)(self._shuffle)
 
     def __len__(self) -> int:
         return self._epoch_size
@@ -68,10 +73,8 @@ class BucketedBatches:
     def batch(self, rows: range) -> Any:
         """Returns a list of items, which the loop hands to the head in place of a `Batch`."""
         epoch, start = divmod(rows.start, self._epoch_size)
-        if epoch != self._epoch:
-            self._order = self._shuffle(epoch)
-            self._epoch = epoch
-        return [self._items[index] for index in self._order[start : start + len(rows)]]
+        indices = self._order_of(epoch)[start : start + len(rows)]
+        return _Items(self._items[index] for index in indices)
 
     def _shuffle(self, epoch: int) -> list[int]:
         rng = np.random.default_rng([self._seed, epoch])
@@ -105,6 +108,8 @@ def _train(job: Job[TaskSettings], head_folder: Path) -> None:
             _run_seed(job, seed, head_class, setup, splits["train"], held_out)
             for seed in range(job.seed, job.seed + settings.seeds)
         ]
+    if not job.process_group.is_rank_zero:
+        return
     best = max(records, key=_main_dev_score) if len(records) > 1 else records[0]
 
     head = head_class(setup).eval()
@@ -213,11 +218,20 @@ def _run_seed(
     else:
         head, record = head_class(setup), {"steps": 0, "flaws": Counter(), "history": []}
     record |= {"seed": seed, "seconds": time.perf_counter() - started, "rows": {}}
-    with atomic_write(weights_path) as path:
-        save_file(trained_weights(head, with_transformer=True), path)
-        record["checksum"] = checksum(path)
+    if job.process_group.is_rank_zero:
+        with atomic_write(weights_path) as path:
+            save_file(trained_weights(head, with_transformer=True), path)
+            record["checksum"] = checksum(path)
+        _add_scores(record, head.to(choose_device(job.compute, job.process_group.size)), held_out)
+        # The next seed uses the same folder, and must not resume from these checkpoints.
+        remove_checkpoints(job.folder)
+        write_json(record_path, record)
+    job.process_group.barrier()
+    return record
 
-    model = FineTunedModel(head.to(choose_device(job.compute, 1)))
+
+def _add_scores(record: SeedRecord, head: TaskHead, held_out: Splits) -> None:
+    model = FineTunedModel(head)
     for split, examples in held_out.items():
         started = time.perf_counter()
         predictions = head.predict(examples)
@@ -226,11 +240,6 @@ def _run_seed(
         record["rows"][split] = statistics.tolist()
     flaws = head.flaws + record.pop("flaws")
     record["notes"] = [f"{flaw}: {count:,}." for flaw, count in flaws.items()]
-
-    # The next seed uses the same folder, and must not resume from these checkpoints.
-    remove_checkpoints(job.folder)
-    write_json(record_path, record)
-    return record
 
 
 def _read_intact_record(record_path: Location, weights_path: Location) -> SeedRecord | None:

@@ -17,7 +17,7 @@ from ...transforms.text.labelled.words import word_spans_of
 from ...transforms.text.words.orthography import Orthography
 from ..hub.checkpoint import CheckpointHead
 from ..hub.embedder import EmbedderConfig
-from ..hub.families import FAMILIES
+from ..hub.wrapped_families import has_task_class
 from ..job import Job
 from ..neural.batches import batches_by_size
 from ..neural.objective import Objective
@@ -97,6 +97,7 @@ class TaskHead(Objective):
         flaws: Counts of problems, such as truncated examples, by the message that the user sees.
     """
 
+    uses_all_weights = False
     measure: str
     pretrained_epochs: ClassVar[float] = 3
     scratch_epochs: ClassVar[float] = 10
@@ -267,7 +268,7 @@ class TaskHead(Objective):
             is_output = module == "output"
             if is_output and not is_same_class:
                 continue
-            prefix = "next.pooler" if hf_name.endswith("pooler.dense") else hf_name
+            prefix = "next.pooler" if hf_name.endswith(".pooler.dense") else hf_name
             for name, weight in self.get_submodule(module).named_parameters():
                 stored = checkpoint.weights.get(f"{prefix}.{name}")
                 if stored is None:
@@ -295,17 +296,22 @@ class TaskHead(Objective):
     def export_head(self) -> CheckpointHead | None:
         """Returns its weights and config as `transformers` names them, if a class there fits."""
         hf_head = self.hf_head()
-        family = FAMILIES[self.base.family]
-        if not (hf_head and family.architecture) or self.base.reads_entities:
+        architecture = self.setup.source.required_checkpoint.architecture if hf_head else ""
+        if not (hf_head and architecture) or self.base.reads_entities:
+            return None
+        architecture = architecture.removesuffix("LMHeadModel").rsplit("For", 1)[0]
+        architecture += hf_head.class_suffix
+        modules = set(hf_head.module_names.values())
+        model_config = self.base.model_config
+        if model_config.wrapped and not has_task_class(model_config, architecture, modules):
             return None
         weights = {
             f"{hf_name}.{name}": weight.detach().cpu()
             for module, hf_name in hf_head.module_names.items()
             for name, weight in self.get_submodule(module).named_parameters()
         }
-        class_prefix = family.architecture.removesuffix("LMHeadModel").partition("For")[0]
         config: dict[str, Any] = {
-            "architectures": [class_prefix + hf_head.class_suffix],
+            "architectures": [architecture],
             "pad_token_id": self.base.pad_id,
         }
         if self.measure != "answers":

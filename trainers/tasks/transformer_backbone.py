@@ -147,7 +147,7 @@ class TransformerBackbone(Backbone):
         for row, positions in enumerate(selected_by_row):
             selected[row, starts[row] + positions] = True
         if not selected_count:  # padding needs a state to point at
-            selected[-1, -1] = True
+            selected[0, 0] = True
         with noise.as_parts_of(np.array(text_of_row)):
             return gather_rows(self.states(layout, selected), pad_rows(state_of_word))
 

@@ -23,7 +23,7 @@ from ..language.networks.bilm import BiLm
 from ..language.networks.recurrent import RecurrentLm
 from ..neural import noise
 from ..neural.batches import Layout
-from ..neural.devices import to_device
+from ..neural.devices import full_precision, to_device, widened
 from ..neural.transformer.layers import Dropout
 from ..vectors.model import WordVectors
 from .backbones import (
@@ -74,8 +74,10 @@ class BiLstm(nn.Module):
         ends = np.array(lengths)[:, None]
         row_starts = np.arange(len(x))[:, None] * len(positions)
         reversal = row_starts + np.where(positions < ends, ends - 1 - positions, positions)
-        backward, _ = self.back(gather_rows(x.flatten(0, 1), reversal))
-        forward, _ = self.ahead(x)
+        x = widened(x)
+        with full_precision(x.device):
+            backward, _ = self.back(gather_rows(x.flatten(0, 1), reversal))
+            forward, _ = self.ahead(x)
         return torch.cat([forward, gather_rows(backward.flatten(0, 1), reversal)], dim=2)
 
 

@@ -7,7 +7,7 @@ from labelled import task_of, tune
 
 from textmill.trainers import load
 
-FAMILIES = ["bert", "distilbert", "roberta", "modernbert"]
+FAMILIES = ["bert", "distilbert", "roberta", "modernbert", "deberta-v3", "mpnet", "electra"]
 BRIEF = {"epochs": 1, "rate": 0.003}
 
 

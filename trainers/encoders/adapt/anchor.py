@@ -28,7 +28,8 @@ class Anchor:
 
     def drift(self, states: Tensor, layout: Layout, is_held: np.ndarray) -> Tensor:
         """The summed cosine distances. `states` are those where `is_held`, in reading order."""
-        wanted = self._states(layout, states.device)[to_device(is_held[layout.real], states.device)]
+        held = to_device(np.flatnonzero(is_held[layout.real]), states.device)
+        wanted = self._states(layout, states.device).index_select(0, held)
         return (1 - F.cosine_similarity(states, wanted)).sum()
 
     @torch.no_grad()
@@ -54,7 +55,6 @@ class Anchor:
         if layout.positions is not None:
             starts_text[is_real] = layout.positions[layout.real][token_of_piece] == 0
         text_starts = np.maximum.accumulate(np.where(starts_text, slots, 0), axis=1)
-        visible = (text_starts[:, :, None] == text_starts[:, None]) & is_real[:, None]
         longest = self._encoder.model_config.longest or len(slots)
         positions = np.minimum(slots - text_starts, longest - 1)
-        return Layout(ids, rows.lengths, positions=positions, visible=visible)
+        return Layout(ids, rows.lengths, positions)

@@ -42,16 +42,15 @@ def batch_of(rows: Sequence[Sequence[Snippet]], special: SpecialTokens) -> Batch
     lengths = np.array([sum(len(snippet.ids) + 2 for snippet in row) for row in rows])
     shape = (len(rows), lengths.max())
     ids, answers = np.full(shape, special.pad), np.full(shape, NO_ANSWER)
-    positions, owners = np.zeros(shape, np.int64), np.full(shape, -1)
+    positions = np.zeros(shape, np.int64)
     spans = []
     for row, snippets in enumerate(rows):
         start = 0
-        for number, snippet in enumerate(snippets):
+        for snippet in snippets:
             end = start + len(snippet.ids) + 2
             ids[row, start:end] = np.concatenate([[special.cls], snippet.ids, [special.sep]])
             answers[row, start + 1 : end - 1] = snippet.answers
             positions[row, start:end] = np.arange(end - start)
-            owners[row, start:end] = number
             shift = start + 1
             spans += [(row, shift + a, shift + b, entity) for a, b, entity in snippet.mentions]
             start = end
@@ -59,7 +58,5 @@ def batch_of(rows: Sequence[Sequence[Snippet]], special: SpecialTokens) -> Batch
     mentions = Mentions.none(len(spans))
     for field, values in zip(mentions, np.array(spans, np.int64).reshape(-1, 4).T, strict=False):
         field[:] = values
-    layout = Layout(ids, lengths, mentions=mentions)
-    if owners.max() > 0:
-        layout = layout._replace(positions=positions, visible=owners[..., None] == owners[:, None])
+    layout = Layout(ids, lengths, positions, mentions=mentions)
     return Batch(layout, Targets.of(answers, answers != NO_ANSWER))

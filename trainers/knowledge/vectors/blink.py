@@ -15,22 +15,25 @@ from torch import Tensor
 
 from ....schemas.methods.knowledge import BlinkSettings
 from ....schemas.storage.atomic import read_json
+from ....schemas.storage.paths import writable_folder
 from ....transforms.text.kernels.arrays import Ragged
 from ....transforms.text.knowledge.base import KnowledgeBase
 from ....transforms.text.linking.choice.disambiguation import Reranker
 from ....transforms.text.linking.spans import MentionSpans
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
+from ...distributed import ProcessGroup
 from ...encoders.pretraining import pretrain
 from ...hub.checkpoint import PretrainedCheckpoint
 from ...hub.text_only import reserve_for_textmill
 from ...job import Job
 from ...neural import noise
 from ...neural.batches import Batch, Layout, Targets
-from ...neural.devices import to_device
+from ...neural.devices import choose_device, to_device
 from ...neural.objective import Objective, summed_loss
 from ...neural.transformer.attention import MASKED_LOGIT
 from ...neural.transformer.model import Transformer
 from ...neural.transformer.model_config import ModelConfig
+from ...neural.transformer.wrapped import make_transformer
 from ..in_batch_negatives import in_batch_classes, uniform_loss
 from .entity_table import ENTITIES_FILE, EntityTable
 from .model import write_entities
@@ -68,8 +71,8 @@ class BiEncoder(Objective):
         settings: BlinkSettings,
     ):
         super().__init__()
-        self.encoder = Transformer(config)
-        self.describer = Transformer(config)
+        self.encoder = make_transformer(config)
+        self.describer = make_transformer(config)
         self.terms = {"retrieval": 1.0, "retrieval_baseline": 0.0, "retrieved": 0.0}
         self._tokenizer = tokenizer
         self._base = base
@@ -108,7 +111,7 @@ class BiEncoder(Objective):
         targets = np.searchsorted(entities, queries.target)
         return {
             "retrieval": summed_loss(logits, targets),
-            "retrieval_baseline": torch.tensor(uniform_loss(is_class), device=device),
+            "retrieval_baseline": to_device(torch.tensor(uniform_loss(is_class)), device),
             "retrieved": (logits.argmax(dim=1) == to_device(targets, device)).sum().float(),
         }
 
@@ -149,19 +152,32 @@ def train(job: Job[BlinkSettings]) -> None:
     def build(config: ModelConfig, tokenizer: TextTokenizer) -> BiEncoder:
         return BiEncoder(config, tokenizer, base, job.settings)
 
-    def add_entity_vectors(trained: Objective, out: Path) -> None:
-        network = cast(BiEncoder, trained)
-        entities = np.arange(len(base))
-        blocks = np.split(entities, range(ENTITIES_PER_BLOCK, len(base), ENTITIES_PER_BLOCK))
-        vectors = [encode_rows(network.describer, network.description_rows(b)) for b in blocks]
-        mention_counts = np.zeros(len(base), np.int64)
-        for part in job.inputs["mentions"].parts_with("linked"):
-            linked = part.columns("linked", "entity")["entity"].to_numpy()
-            mention_counts += np.bincount(linked[linked >= 0], minlength=len(base))
-        write_entities(out, base, entities, mention_counts, np.concatenate(vectors))
-        reserve_for_textmill(out)
+    trained = pretrain(job, build, add_files=lambda _, out: reserve_for_textmill(out))
+    trained.to(choose_device(job.compute, job.process_group.size))
+    vectors = _entity_vectors(cast(BiEncoder, trained), len(base), job.process_group)
+    if not job.process_group.is_rank_zero:
+        return
+    mention_counts = np.zeros(len(base), np.int64)
+    for part in job.inputs["mentions"].parts_with("linked"):
+        linked = part.columns("linked", "entity")["entity"].to_numpy()
+        mention_counts += np.bincount(linked[linked >= 0], minlength=len(base))
+    with writable_folder(job.out) as folder:
+        write_entities(folder, base, np.arange(len(base)), mention_counts, vectors)
 
-    pretrain(job, build, add_entity_vectors)
+
+def _entity_vectors(network: BiEncoder, count: int, workers: ProcessGroup) -> np.ndarray:
+    """Every worker encodes a share of each block. Only rank 0 keeps the vectors."""
+    width = network.describer.model_config.width
+    vectors = np.empty((count if workers.is_rank_zero else 0, width), np.float32)
+    share = slice(workers.rank, None, workers.size)
+    for start in range(0, count, ENTITIES_PER_BLOCK):
+        entities = np.arange(start, min(count, start + ENTITIES_PER_BLOCK))
+        block = np.zeros((len(entities), width), np.float32)
+        block[share] = encode_rows(network.describer, network.description_rows(entities[share]))
+        workers.all_reduce(block)
+        if workers.is_rank_zero:
+            vectors[entities] = block
+    return vectors
 
 
 def read_reranker(files: Mapping[str, Path], device: torch.device | None = None) -> Reranker:
@@ -169,7 +185,7 @@ def read_reranker(files: Mapping[str, Path], device: torch.device | None = None)
     table = EntityTable(files[ENTITIES_FILE])
     tokenizer = TextTokenizer.open(files).with_special_tokens(False)
     length = read_json(files["model.json"])["length"]
-    encoder = Transformer(checkpoint.model_config).eval()
+    encoder = make_transformer(checkpoint.model_config).eval()
     weights = {name: checkpoint.weights[f"encoder.{name}"] for name in encoder.state_dict()}
     encoder.load_state_dict(weights)
     encoder.to(device)

@@ -103,7 +103,7 @@ def _fit(
             learning_rate = settings.rate * min(1, 2 * (epochs + 0.5 - epoch) / epochs)
             total_loss = 0
             for indices in torch.randperm(len(triples)).tensor_split(steps_per_epoch):
-                batch = torch.from_numpy(triples[indices.numpy()]).long().to(device)
+                batch = torch.from_numpy(triples[indices.numpy()]).long()
                 total_loss += model.step(batch, learning_rate)
             loss = float(total_loss) / steps_per_epoch
             job.require_finite(loss, f"in epoch {epoch}")

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ....schemas.methods.knowledge import TransESettings
+from ...neural.devices import to_device
 
 MIN_DISTANCE = 1e-2  # since gradients are divided by distances
 
@@ -24,15 +25,21 @@ class AdaGradTable:
         self.squares = values.new_zeros(len(values))
 
     def update(self, indices: Tensor, gradients: Tensor, learning_rate: float) -> None:
-        """An index may occur more than once."""
-        rows, inverse = indices.unique(return_inverse=True)
+        """An index may occur more than once. They are on the CPU, so no GPU is waited for."""
+        rows, inverse = map(self.moved, indices.unique(return_inverse=True))
         sums = gradients.new_zeros(len(rows), gradients.shape[1]).index_add_(0, inverse, gradients)
         self.squares.index_add_(0, rows, sums.square().mean(dim=1))
         step_sizes = -learning_rate * (self.squares[rows] + 1e-12).rsqrt()
         self.values.index_add_(0, rows, sums.mul_(step_sizes[:, None]))
 
     def normalise(self, indices: Tensor) -> None:
-        self.values[indices] = F.normalize(self.values[indices])
+        self.values[self.moved(indices)] = F.normalize(self[indices])
+
+    def __getitem__(self, indices: Tensor) -> Tensor:
+        return self.values[self.moved(indices)]
+
+    def moved(self, values: Tensor) -> Tensor:
+        return to_device(values, self.values.device)
 
 
 class LossAndGradients(NamedTuple):
@@ -104,16 +111,16 @@ class TransE:
     def step(self, triples: Tensor, learning_rate: float) -> Tensor:
         """Predicts each tail and each head, or under the margin loss one of the two.
 
-        Returns the mean loss.
+        The triples are on the CPU. Returns the mean loss, on the device.
         """
-        vectors = self.entities.values
+        entities = self.entities
         count = len(triples)
         heads, relations, tails = triples.T
         # A tail is head + relation, and a head is tail - relation.
         sources = torch.cat([heads, tails])
         answers = torch.cat([tails, heads])
         relations = relations.repeat(2)
-        signs = vectors.new_tensor([[1], [-1]]).repeat_interleave(count, dim=0)
+        signs = torch.tensor([[1.0], [-1.0]]).repeat_interleave(count, dim=0)
 
         has_margin = self.settings.loss == "margin"
         if has_margin:
@@ -121,17 +128,19 @@ class TransE:
             sources, answers, relations, signs = (
                 x[chosen] for x in (sources, answers, relations, signs)
             )
-            negatives = torch.randint(len(vectors), (count,)).to(vectors.device)
+            negatives = torch.randint(len(entities.values), (count,))
             self.entities.normalise(torch.cat([sources, answers, negatives]))
         else:
-            negatives = self._shared_negatives().to(vectors.device)
+            negatives = self._shared_negatives()
 
-        queries = vectors[sources].addcmul_(signs, self.relations.values[relations])
-        inputs = queries, vectors[answers], vectors[negatives]
+        signs = entities.moved(signs)
+        queries = entities[sources].addcmul_(signs, self.relations[relations])
+        inputs = queries, entities[answers], entities[negatives]
         if has_margin:
             result = margin_loss(*inputs, self.settings.margin)
         else:
-            result = softmax_loss(*inputs, _false_negatives(answers, negatives))
+            rows, columns = map(entities.moved, _false_negatives(answers, negatives))
+            result = softmax_loss(*inputs, (rows, columns))
         self.relations.update(relations, signs * result.queries, learning_rate)
         gradients = torch.cat([result.queries, result.answers, result.negatives])
         self.entities.update(torch.cat([sources, answers, negatives]), gradients, learning_rate)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ...neural.devices import full_precision, widened
 from ...neural.transformer.layers import Dropout
 from ...neural.transformer.onednn_linear import Linear
 from ..sequences import GAP
@@ -74,6 +75,7 @@ class LstmLayer(nn.Module):
     def forward(
         self, x: Tensor, positions: Tensor | None, state: Tensor | None
     ) -> tuple[Tensor, Tensor]:
+        x = widened(x)
         if state is None:
             state = x.new_zeros(len(x), 2, self.recurrent.in_features)
         state = state.to(x.dtype)
@@ -100,7 +102,7 @@ class LstmLayer(nn.Module):
         recurrent_weight = self.dropout.shared(self.recurrent.weight)
         weights = [input_weight, recurrent_weight, bias, torch.zeros_like(bias)]
         initial = [part[None].contiguous() for part in state.unbind(1)]
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), full_precision(x.device):
             warnings.filterwarnings("ignore", "RNN module weights are not part of")
             output, hidden, cell = torch.lstm(
                 x,

@@ -10,9 +10,11 @@ from ....schemas.methods.language import NeuralLanguageSettings
 from ...neural.batches import Layout
 from ...neural.transformer.blocks import LayerCache
 from ...neural.transformer.initialisation import initialise_plainly
-from ...neural.transformer.model import Transformer
 from ...neural.transformer.model_config import ModelConfig
+from ...neural.transformer.packing import Packing
+from ...neural.transformer.wrapped import make_transformer
 from ..predictor import Predictor
+from ..sequences import GAP
 from .softmax import Softmax
 
 # The modern preset's embeddings are not its output layer, so they can be large and learn fast.
@@ -25,7 +27,7 @@ class Gpt(Predictor):
         self, config: ModelConfig, end: int, settings: NeuralLanguageSettings | None = None
     ):
         super().__init__(config, end, settings)
-        self.encoder = Transformer(config)
+        self.encoder = make_transformer(config)
         self.output = None
         if not config.tied:
             self.output = nn.Linear(config.width, config.vocabulary, bias=False)
@@ -60,27 +62,25 @@ class Gpt(Predictor):
         return Softmax((self.output or self.embeddings).weight)
 
     def read(self, layout: Layout, past: LayerCache | None = None) -> Tensor:
-        return self.encoder(_with_texts_apart(layout), past=past)
+        return self.encoder(_without_gaps(layout), past=past)
 
     def read_with_keys(
         self, layout: Layout, past: LayerCache | None = None
     ) -> tuple[Tensor, Tensor]:
         """A key is the input of the last feed-forward layer (Khandelwal et al. 2020)."""
+        if self.model_config.wrapped:
+            return super().read_with_keys(layout, past)
         keys = []
         norm = self.encoder.blocks[-1].get_submodule("output_norm")
         with norm.register_forward_hook(lambda _, __, output: keys.append(output)):
             states = self.read(layout, past)
-        return states, keys[0]
+        return states, Packing.of(_without_gaps(layout).real, states.device).pad(keys[0])
 
 
-def _with_texts_apart(layout: Layout) -> Layout:
-    """Adds an attention mask by which the texts that share a row see only themselves."""
-    positions = layout.positions
-    if positions is None:
+def _without_gaps(layout: Layout) -> Layout:
+    """The slots after a row's last text become padding, and any other gap a text of its own."""
+    if layout.positions is None:
         return layout
-    is_packed = (positions[:, 1:] == 0).any()
-    if not is_packed:
-        return Layout.full(layout.ids)
-    text_numbers = np.cumsum(positions <= 0, axis=1)
-    visible = text_numbers[:, :, None] == text_numbers[:, None]
-    return layout._replace(positions=positions.clip(0), visible=visible)
+    ends = np.arange(1, layout.ids.shape[1] + 1)
+    lengths = (ends * (layout.positions != GAP)).max(axis=1)
+    return layout._replace(lengths=lengths, positions=layout.positions.clip(0))

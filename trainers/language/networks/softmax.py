@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ...neural.devices import to_device
+from ...neural.devices import to_device, widened
 from ...neural.transformer.onednn_linear import (
     ROW_MULTIPLE,
     linear,
@@ -20,6 +20,7 @@ from ...neural.transformer.onednn_linear import (
 # On a CPU, logits are computed in chunks of about this many, and of at least this many rows.
 CHUNK_LOGITS = 1 << 21
 MIN_CHUNK_ROWS = 512
+GPU_CHUNK_LOGITS = 1 << 27
 
 
 class _SoftmaxInput(NamedTuple):
@@ -46,8 +47,7 @@ class Softmax(NamedTuple):
 
     def loss(self, states: Tensor, targets: np.ndarray) -> Tensor:
         """Returns the summed cross-entropy."""
-        is_full_precision_cpu = states.is_cpu and not torch.is_autocast_enabled("cpu")
-        if not (is_full_precision_cpu and torch.is_grad_enabled()):
+        if not torch.is_grad_enabled():
             return -self.scores(states, targets).sum()
         losses = [
             _FusedCrossEntropy.apply(part.states, part.weight, part.bias, part.classes)
@@ -59,12 +59,12 @@ class Softmax(NamedTuple):
         """Returns the log probability of each target."""
         log_probs = torch.zeros(len(states), device=states.device)
         for part in self._split_by_softmax(states, targets):
-            size = _chunk_rows(part.weight) if states.is_cpu else max(1, len(part.states))
+            size = _chunk_rows(part.weight)
             chunks = zip(part.states.split(size), part.classes.split(size), strict=True)
-            losses = [
-                F.cross_entropy(linear(x, part.weight, part.bias), classes, reduction="none")
-                for x, classes in chunks
-            ]
+            losses = []
+            for x, classes in chunks:
+                logits = widened(linear(x, part.weight, part.bias))
+                losses.append(F.cross_entropy(logits, classes, reduction="none"))
             log_probs = log_probs.index_add(0, part.rows, torch.cat(losses), alpha=-1)
         return log_probs
 
@@ -106,7 +106,8 @@ class Softmax(NamedTuple):
 
 
 def _chunk_rows(weight: Tensor) -> int:
-    return max(MIN_CHUNK_ROWS, CHUNK_LOGITS // len(weight) // ROW_MULTIPLE * ROW_MULTIPLE)
+    logits = CHUNK_LOGITS if weight.is_cpu else GPU_CHUNK_LOGITS
+    return max(MIN_CHUNK_ROWS, logits // len(weight) // ROW_MULTIPLE * ROW_MULTIPLE)
 
 
 class _FusedCrossEntropy(torch.autograd.Function):
@@ -119,7 +120,7 @@ class _FusedCrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any, states: Tensor, weight: Tensor, bias: Tensor | None, classes: Tensor
     ) -> Tensor:
-        loss = states.new_zeros(())
+        loss = widened(states.new_zeros(()))
         states_grad = torch.empty_like(states)
         weight_grad = torch.zeros_like(weight)
         bias_grad = None if bias is None else torch.zeros_like(bias)
@@ -129,15 +130,19 @@ class _FusedCrossEntropy(torch.autograd.Function):
             x = states[chunk]
             targets = classes[chunk, None]
             logits = linear_no_grad(x, weight, bias)
-            log_probs = torch.log_softmax(logits, 1, out=logits)
+            if logits.is_cpu and logits.dtype == weight.dtype:
+                log_probs = torch.log_softmax(logits, 1, out=logits)
+            else:
+                log_probs = torch.log_softmax(logits, 1, dtype=torch.float32)
             loss -= log_probs.gather(1, targets).sum()
             # Probabilities so small that they would be denormal make a product many times slower.
             probabilities = log_probs.clamp_(min=-60).exp_()
             logits_grad = probabilities.scatter_(1, targets, -1.0, reduce="add")
-            states_grad[chunk] = linear_no_grad(logits_grad, weight.T)
-            weight_grad += weight_gradient(logits_grad, x)
             if bias_grad is not None:
                 bias_grad += logits_grad.sum(dim=0)
+            logits_grad = logits_grad.to(logits.dtype)
+            states_grad[chunk] = linear_no_grad(logits_grad, weight.T)
+            weight_grad += weight_gradient(logits_grad, x)
         ctx.gradients = states_grad, weight_grad, bias_grad
         return loss
 

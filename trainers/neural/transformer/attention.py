@@ -4,26 +4,31 @@ Each takes queries, keys and values as [row, head, slot, width], and a mask to a
 """
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..devices import to_device
 from .layers import Dropout
 from .model_config import ModelConfig
 
-MASKED_LOGIT = (
-    -1e9
-)  # The logit of a masked key is finite, so a query that sees nothing gives no NaN.
+MASKED_LOGIT = -1e9  # It is finite, so a query that sees nothing gives no NaN.
+# cuDNN's attention is left out, as it would build a new plan for each shape.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class FullAttention(nn.Module):
+    """In a causal network, no mask means that a query sees the keys up to its slot."""
+
     def __init__(self, config: ModelConfig, layer: int):
         super().__init__()
         self.dropout = Dropout(config.dropout)
         self.scale = (config.attention_width // config.heads) ** -0.5 if config.scaled else 1.0
+        self.causal = config.causal
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         return self.attend(q, k, v, mask)
@@ -31,13 +36,19 @@ class FullAttention(nn.Module):
     def attend(
         self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, few_queries: bool = False
     ) -> Tensor:
+        is_causal = self.causal and mask is None and q.shape[2] > 1
         # On a CPU, torch's fused attention has no dropout, and is slow on a few queries at a time.
         if q.is_cpu and (self.dropout.rate or few_queries):
             logits = q * self.scale @ k.mT
+            if is_causal:
+                mask = logits.new_full(logits.shape[-2:], MASKED_LOGIT).triu(1)
             if mask is not None:
                 logits.add_(mask)
             return self.dropout(logits.softmax(-1)) @ v
-        return F.scaled_dot_product_attention(q, k, v, mask, self.dropout.rate, scale=self.scale)
+        with sdpa_kernel(_KERNELS) if q.is_cuda else nullcontext():
+            return F.scaled_dot_product_attention(
+                q, k, v, mask, self.dropout.rate, is_causal, scale=self.scale
+            )
 
 
 class LinformerAttention(FullAttention):

@@ -1,4 +1,4 @@
-"""One layer of a transformer."""
+"""One layer of a transformer. Its states are [token, width], with no padding."""
 
 from typing import NamedTuple
 
@@ -6,11 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..devices import to_device
+from .. import noise
 from .attention import ATTENTIONS, FullAttention
 from .layers import ACTIVATIONS, Dropout, make_norm
+from .masks import AttentionContext, GroupContext
 from .model_config import ModelConfig
 from .onednn_linear import Linear, linear
+from .packing import Packing
 from .positions import apply_rotary
 
 # What a network keeps between steps of decoding: a transformer's KV cache, or a recurrent
@@ -18,52 +20,12 @@ from .positions import apply_rotary
 LayerCache = dict[str, Tensor]
 
 
-class SelectedSlots(NamedTuple):
-    """The only slots whose outputs the last layer computes.
-
-    Their queries are packed to the front of each attention block, so attention costs as much as
-    the fullest block needs. The indices are computed on the CPU, so nothing waits for a GPU.
-    """
-
-    flat_indices: Tensor  # [selected], into the batch flattened to [row * slot]
-    packed_indices: Tensor  # [selected], into the packed queries flattened to [row * query]
-    query_slots: np.ndarray  # [row, query]: the slot that each packed query came from
-    rows: np.ndarray  # [selected]
-
-    @classmethod
-    def of(cls, selected: np.ndarray, block_size: int, device: torch.device) -> "SelectedSlots":
-        """`selected` is a boolean array of [row, slot]."""
-        rows, length = selected.shape
-        padded = np.pad(selected, ((0, 0), (0, -length % block_size)))
-        blocks = padded.reshape(rows, -1, block_size)
-        counts = blocks.sum(axis=2, keepdims=True)
-        queries_per_block = max(1, int(counts.max()))
-        is_real_query = np.arange(queries_per_block) < counts
-
-        selected_first = np.argsort(~blocks, kind="stable")[..., :queries_per_block]
-        block_starts = np.arange(0, length, block_size)[:, None]
-        query_slots = (selected_first + block_starts).reshape(rows, -1)
-        return cls(
-            flat_indices=to_device(np.flatnonzero(selected), device),
-            packed_indices=to_device(np.flatnonzero(is_real_query), device),
-            query_slots=query_slots.clip(max=length - 1),
-            rows=selected.nonzero()[0],
-        )
-
-
-class AttentionContext(NamedTuple):
-    """What self-attention needs beside the hidden states."""
-
-    mask: Tensor | None = None  # added to the logits, with any relative position bias
-    rotary: tuple[Tensor, Tensor] | None = None  # `rotary_cos_sin` of the queries and of the keys
-    past: LayerCache | None = None  # the KV cache, which the new keys and values are appended to
-
-
 class Memory(NamedTuple):
-    """An encoder's states, and the additive mask of their padding."""
+    """An encoder's states as [row, slot, width], and the additive mask of their padding."""
 
     states: Tensor
     mask: Tensor | None
+    packing: Packing | None = None  # spares the decoder from projecting that padding
 
 
 class CrossAttention(nn.Module):
@@ -77,14 +39,19 @@ class CrossAttention(nn.Module):
         self.key_value = Linear(config.width, 2 * config.attention_width, bias=config.biases)
         self.out = Linear(config.attention_width, config.width, bias=config.biases)
 
-    def forward(self, x: Tensor, memory: Memory, past: LayerCache | None) -> Tensor:
+    def forward(
+        self, x: Tensor, context: AttentionContext, memory: Memory, past: LayerCache | None
+    ) -> Tensor:
         past = {} if past is None else past
         if self._cache_key not in past:
-            past[self._cache_key] = self.key_value(memory.states)
-        queries = self.query(self.norm(x))
+            states, _, packing = memory
+            projected = self.key_value(packing.pack(states) if packing else states)
+            past[self._cache_key] = packing.pad(projected) if packing else projected
+        [queries] = context.queries.pad(self.query(self.norm(x)))
         keys, values = past[self._cache_key].chunk(2, dim=-1)
-        q, k, v = (_split_heads(part, self.heads) for part in (queries, keys, values))
-        return self.out(_merge_heads(self.attention(q, k, v, memory.mask)))
+        head_width = queries.shape[-1] // self.heads
+        q, k, v = (_split_heads(part, head_width) for part in (queries, keys, values))
+        return self.out(context.queries.pack([_merge_heads(self.attention(q, k, v, memory.mask))]))
 
 
 class TransformerBlock(nn.Module):
@@ -93,7 +60,7 @@ class TransformerBlock(nn.Module):
         self.model_config = config
         self.layer = layer
         self.dropout = Dropout(config.dropout)
-        self.qkv = Linear(config.width, 3 * config.attention_width, bias=config.biases)
+        self.qkv = Linear(config.width, sum(config.qkv_widths), bias=config.biases)
         self.attention = ATTENTIONS[config.attention](config, layer)
         self.out = Linear(config.attention_width, config.width, bias=config.biases)
         self.cross = CrossAttention(config, layer) if decodes else None
@@ -108,75 +75,79 @@ class TransformerBlock(nn.Module):
         self,
         x: Tensor,
         context: AttentionContext,
-        selected: SelectedSlots | None = None,
+        past: LayerCache | None = None,
         memory: Memory | None = None,
         added: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
-        """Returns [row, slot, width], or [selected, width] at a fraction of the cost.
+        """Returns the states of the context's queries, and extends the KV cache, `past`.
 
         `added` is added to the feed-forward layer's pre-activations. With it, that layer's
         activations are returned too.
         """
-        config = self.model_config
-        pre_norm = config.norm_first
-        rows = None if selected is None else selected.rows
-
-        attended = self._self_attention(
-            self.attention_norm(x) if pre_norm else x, context, selected
-        )
-        x = _select(x, selected) + self.dropout(self.out(attended), rows)
+        normed = self.attention_norm(x) if self.model_config.norm_first else x
+        update = self.out(self._self_attention(normed, context, past))
+        x = context.select(x)
         if self.cross is not None:
-            x = x + self.dropout(self.cross(x, memory, context.past))
-        if not pre_norm:
-            x = self.attention_norm(x)
+            x = x + self.dropout(update, context.rows)
+            update = self.cross(x, context, memory, past)
+        added = None if added is None else context.select(added)
+        return self.after_attention(x, update, context.rows, added)
 
-        inner = self.up(self.output_norm(x) if pre_norm else x)
+    def after_attention(
+        self, x: Tensor, update: Tensor, rows: np.ndarray, added: Tensor | None
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """This part may be compiled. Only its number of tokens varies, so one graph serves."""
+        config = self.model_config
+        x = x + self.dropout(update, rows)
+        if not config.norm_first:
+            x = self.attention_norm(x)
+        inner = self.up(self.output_norm(x) if config.norm_first else x)
         gate = None
         if config.gated:
             inner, gate = inner.chunk(2, dim=-1)
         if added is not None:
-            inner = inner + _select(added, selected)
+            inner = inner + added
         inner = ACTIVATIONS[config.activation](inner)
         if gate is not None:
             inner = inner * gate
         x = x + self.dropout(self.down(inner), rows)
-        if not pre_norm:
+        if not config.norm_first:
             x = self.output_norm(x)
         return x if added is None else (x, inner)
 
     def _self_attention(
-        self, x: Tensor, context: AttentionContext, selected: SelectedSlots | None
+        self, x: Tensor, context: AttentionContext, past: LayerCache | None
     ) -> Tensor:
-        if selected is None:
-            queries, keys, values = self.qkv(x).chunk(3, dim=-1)
-            return self._attend(queries, keys, values, context)
-
-        # Every slot is a key, but only the selected slots are queries.
-        width = self.model_config.attention_width
-        query_weight, key_value_weight = self.qkv.weight.split([width, 2 * width])
-        query_bias = key_value_bias = None
-        if self.model_config.biases:
-            query_bias, key_value_bias = self.qkv.bias.split([width, 2 * width])
-        keys, values = linear(x, key_value_weight, key_value_bias).chunk(2, dim=-1)
-        queries = linear(_select(x, selected), query_weight, query_bias)
-        packed = queries.new_zeros(selected.query_slots.size, width)
-        packed = packed.index_copy(0, selected.packed_indices, queries)
-        attended = self._attend(packed.view(len(x), -1, width), keys, values, context)
-        return attended.flatten(0, 1).index_select(0, selected.packed_indices)
+        widths = self.model_config.qkv_widths
+        if context.selected is None:
+            inputs = [grid.split(widths, dim=-1) for grid in context.keys.pad(self.qkv(x))]
+        else:
+            # Every token is a key, but only the selected ones are queries.
+            sizes = [widths[0], sum(widths[1:])]
+            weights = self.qkv.weight.split(sizes)
+            biases = self.qkv.bias.split(sizes) if self.model_config.biases else (None, None)
+            queries = context.queries.pad(linear(context.select(x), weights[0], biases[0]))
+            others = context.keys.pad(linear(x, weights[1], biases[1]))
+            inputs = [(q, *kv.chunk(2, dim=-1)) for q, kv in zip(queries, others, strict=True)]
+        by_group = zip(inputs, context.groups, strict=True)
+        return context.queries.pack([self._attend(qkv, group, past) for qkv, group in by_group])
 
     def _attend(
-        self, queries: Tensor, keys: Tensor, values: Tensor, context: AttentionContext
+        self, qkv: tuple[Tensor, ...], group: GroupContext, past: LayerCache | None
     ) -> Tensor:
         config = self.model_config
-        q, k, v = (_split_heads(part, config.heads) for part in (queries, keys, values))
-        if context.rotary is not None:
-            query_cos_sin, key_cos_sin = context.rotary
+        q, k, v = (_split_heads(part, config.attention_width // config.heads) for part in qkv)
+        if group.rotary is not None:
+            query_cos_sin, key_cos_sin = group.rotary
             q = apply_rotary(q, query_cos_sin, config.interleaved)
             k = apply_rotary(k, key_cos_sin, config.interleaved)
-        if context.past is not None:
-            k = _append_to_cache(context.past, f"keys {self.layer}", k)
-            v = _append_to_cache(context.past, f"values {self.layer}", v)
-        return _merge_heads(self.attention(q, k, v, context.mask))
+        if past is not None:
+            k = _append_to_cache(past, f"keys {self.layer}", k)
+            v = _append_to_cache(past, f"values {self.layer}", v)
+        if config.key_heads:
+            k, v = (part.repeat_interleave(config.heads // config.key_heads, 1) for part in (k, v))
+        with noise.using_randomness(group.randomness and group.randomness.fork()):
+            return _merge_heads(self.attention(q, k, v, group.mask))
 
 
 def cached_length(past: LayerCache | None) -> int:
@@ -189,13 +160,9 @@ def _append_to_cache(past: LayerCache, key: str, new: Tensor) -> Tensor:
     return past[key]
 
 
-def _select(x: Tensor, selected: SelectedSlots | None) -> Tensor:
-    return x if selected is None else x.flatten(0, 1).index_select(0, selected.flat_indices)
-
-
-def _split_heads(x: Tensor, heads: int) -> Tensor:
-    """From [row, slot, width] to [row, head, slot, head width]."""
-    return x.unflatten(-1, (heads, -1)).transpose(1, 2)
+def _split_heads(x: Tensor, head_width: int) -> Tensor:
+    """From [text, slot, width] to [text, head, slot, head width]."""
+    return x.unflatten(-1, (-1, head_width)).transpose(1, 2)
 
 
 def _merge_heads(x: Tensor) -> Tensor:

@@ -115,8 +115,13 @@ def _aim_by_rotary_positions(stack: Stack) -> None:
         pairs = len(keys) // 4
         scale = math.sqrt(NEIGHBOUR_LOGIT * math.sqrt(len(keys)) / pairs)
         angles = offset * sinusoid_frequencies(len(keys))[:pairs]
-        queries[: 2 * pairs] = scale * torch.stack([angles.cos(), angles.sin()], dim=1).flatten()
-        keys[: 2 * pairs : 2] = scale
+        # These are views of [first or second of its pair, pair].
+        is_interleaved = stack.model_config.interleaved
+        queries, keys = (
+            x.view(-1, 2).T if is_interleaved else x.view(2, -1) for x in (queries, keys)
+        )
+        queries[:, :pairs] = scale * torch.stack([angles.cos(), angles.sin()])
+        keys[0, :pairs] = scale
 
 
 def _aim_by_relative_bias(stack: Stack, bias: Tensor) -> None:

@@ -15,17 +15,12 @@ from torch import Tensor, nn
 from ..batches import Layout
 from ..devices import to_device
 from .attention import MASKED_LOGIT
-from .blocks import (
-    AttentionContext,
-    LayerCache,
-    Memory,
-    SelectedSlots,
-    TransformerBlock,
-    cached_length,
-)
+from .blocks import LayerCache, Memory, TransformerBlock, cached_length
 from .layers import Dropout, make_norm
+from .masks import AttentionContext, AttentionPlan
 from .model_config import ROTARY_BASE, ModelConfig
-from .positions import Sinusoids, relative_buckets, rotary_cos_sin
+from .packing import Packing
+from .positions import Sinusoids
 
 # A hook that is called in place of each layer, with the layer's index, its input, and a function
 # that runs the layer. That function takes the input and, optionally, the block's `added`.
@@ -64,85 +59,45 @@ class Stack(nn.Module):
         around: LayerHook | None = None,
         past: LayerCache | None = None,
     ) -> Tensor:
-        """Runs the layers on `x`, and returns the last states as [row, slot, width].
+        """Runs the layers on `x`, and returns the last states. Both are [row, slot, width].
 
         With `selected`, booleans of [row, slot], it returns only those states, in reading order.
         Rows that continue from a KV cache, `past`, must have no padding.
         """
         config = self.model_config
-        x = self.dropout(x)
-        device = x.device
-        past_length = cached_length(past)
-        final_slots = None
-        if selected is not None:
-            block_size = config.attention_size if config.attention == "bigbird" else x.shape[1]
-            final_slots = SelectedSlots.of(selected, block_size, device)
+        packing = Packing.of(layout.real, x.device)
+        plan = AttentionPlan(self, layout, x.device, None if past is None else cached_length(past))
 
         @cache  # Most layers share their context.
-        def context_for(window: int, rotary_base: float, selects: bool) -> AttentionContext:
-            query_slots = final_slots.query_slots if selects and final_slots else None
-            context = self._context(layout, query_slots, window, rotary_base, past_length, device)
-            return context._replace(past=past)
+        def shared_context(window: int, rotary_base: float, selects: bool) -> AttentionContext:
+            return plan.context(window, rotary_base, selected if selects else None)
 
-        def run_layer(layer: int, x: Tensor, added: Tensor | None = None) -> Tensor:
+        def context_of(layer: int) -> AttentionContext:
             window = config.windows[layer] if config.windows else 0
             rotary_base = config.rotary_bases[layer] if config.rotary_bases else ROTARY_BASE
-            slots = final_slots if layer == len(self.blocks) - 1 else None
-            context = context_for(window, rotary_base, selects=slots is not None)
-            return self.blocks[layer](x, context, slots, memory, added)
+            is_last = layer == len(self.blocks) - 1
+            return shared_context(window, rotary_base, is_last and selected is not None)
 
-        for layer in range(len(self.blocks)):
-            x = around(layer, x, partial(run_layer, layer)) if around else run_layer(layer, x)
-        if self.final_norm is None:
-            return x
-        return self.dropout(self.final_norm(x), None if final_slots is None else final_slots.rows)
+        def run_on_rows(layer: int, x: Tensor, added: Tensor | None = None) -> Any:
+            context = context_of(layer)
+            added = None if added is None else packing.pack(added)
+            output = self.blocks[layer](packing.pack(x), context, past, memory, added)
+            if context.selected is not None:
+                return output
+            return packing.pad(output) if added is None else tuple(map(packing.pad, output))
 
-    def _context(
-        self,
-        layout: Layout,
-        query_slots: np.ndarray | None,
-        window: int,
-        rotary_base: float,
-        past_length: int,
-        device: torch.device,
-    ) -> AttentionContext:
-        """The mask and rotary angles for the queries in `query_slots`, or else in every slot."""
-        config = self.model_config
-        new_positions = _positions(layout) + past_length
-        query_positions = key_positions = new_positions
-        if past_length:
-            key_positions = np.arange(past_length + new_positions.shape[1])[None]
-        visible = layout.real[:, None] if layout.visible is None else layout.visible
-        if query_slots is not None:
-            rows = np.arange(len(query_slots))[:, None]
-            query_positions = np.broadcast_to(key_positions, layout.ids.shape)[rows, query_slots]
-            if layout.visible is not None:
-                visible = visible[rows, query_slots]
-
-        @cache
-        def offsets() -> np.ndarray:  # [row, query, key], which is large and not always needed
-            return key_positions[:, None] - query_positions[:, :, None]
-
-        if window:
-            visible = visible & (np.abs(offsets()) <= window)
-        if self.decodes or config.causal:
-            is_earlier = offsets() <= 0
-            # Padding comes last, so a causal mask already keeps it from every real query.
-            visible = is_earlier if layout.visible is None else is_earlier & visible
-        mask = additive_mask(visible, device)
-
-        if self.relative is not None:
-            buckets = relative_buckets(offsets(), config, causal=self.decodes)
-            bias = self.relative(to_device(buckets, device)).permute(0, 3, 1, 2)
-            mask = bias if mask is None else mask + bias
-        if config.positions != "rotary":
-            return AttentionContext(mask)
-        # Keys in the cache are already rotated, so only the new ones need angles.
-        for_queries = rotary_cos_sin(torch.from_numpy(query_positions), config, rotary_base)
-        for_keys = rotary_cos_sin(torch.from_numpy(new_positions), config, rotary_base)
-        return AttentionContext(
-            mask, rotary=(to_device(for_queries, device), to_device(for_keys, device))
-        )
+        x = self.dropout(packing.pack(x), np.arange(len(x)).repeat(layout.lengths))
+        if around:
+            x = packing.pad(x)
+            for layer in range(len(self.blocks)):
+                x = around(layer, x, partial(run_on_rows, layer))
+            x = packing.pack(x) if selected is None else x
+        else:
+            for layer, block in enumerate(self.blocks):
+                x = block(x, context_of(layer), past, memory)
+        if self.final_norm is not None:
+            x = self.dropout(self.final_norm(x), context_of(len(self.blocks) - 1).rows)
+        return packing.pad(x) if selected is None else x
 
 
 class Transformer(Stack):

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ....schemas.methods.language import GptSettings, RecurrentSettings
-from ....schemas.methods.neural import SIZES
 
 INIT_STD = 0.02
 ROTARY_BASE = 10_000.0
@@ -27,6 +26,7 @@ class ModelConfig:
     activation: str = "gelu"
     gated: bool = False
     head_width: int = 0  # 0 divides `width` among the heads
+    key_heads: int = 0  # the heads of keys and values, if groups of query heads share them
     scaled: bool = True  # whether attention logits are divided by the root of the head's width
     biases: bool = True
 
@@ -51,6 +51,11 @@ class ModelConfig:
     scaled_output: bool = False  # whether a decoder's states are divided by the root of `width`
     causal: bool = False  # true of a language model, whose tokens see only those before them
 
+    # A network whose layers `transformers` runs has its `config.json` here.
+    wrapped: str = ""
+    embedding_width: int = 0  # 0 is `width`
+    head_activation: str = "gelu"  # that of a masked LM's head
+
     # A network that is no transformer has its method here. `inner` is then its hidden width.
     cell: str = ""
     window: int = 0
@@ -61,7 +66,7 @@ class ModelConfig:
         """The architecture of a new network, from the settings of any neural method."""
         if isinstance(settings, RecurrentSettings):
             return cls._recurrent(settings, vocabulary)
-        size = SIZES[settings.size]
+        size = settings.shape
         bert = cls(
             layers=size.layers,
             width=size.width,
@@ -70,10 +75,12 @@ class ModelConfig:
             length=settings.length,
             dropout=settings.dropout,
         )
-        if isinstance(settings, GptSettings) and settings.preset == "modern":
+        if getattr(settings, "preset", "") == "modern":
             # A gated layer of 8/3 the width has as many weights as a plain one of 4 times.
-            inner = 8 * size.width // 3 // 32 * 32
-            return replace(bert, **LLAMA_LAYOUT, inner=inner, tied=False)
+            gated = replace(bert, inner=max(32, 8 * size.width // 3 // 32 * 32))
+            if isinstance(settings, GptSettings):
+                return replace(gated, **LLAMA_LAYOUT, tied=False)
+            return replace(gated, **MODERN_BERT_LAYOUT)
         if isinstance(settings, GptSettings):
             return replace(bert, **GPT_LAYOUT)
         return bert._for_masking(settings)
@@ -119,6 +126,15 @@ class ModelConfig:
         return self.heads * self.head_width or self.width
 
     @property
+    def qkv_widths(self) -> list[int]:
+        key_width = self.attention_width // self.heads * (self.key_heads or self.heads)
+        return [self.attention_width, key_width, key_width]
+
+    @property
+    def token_width(self) -> int:
+        return self.embedding_width or self.width
+
+    @property
     def inner_width(self) -> int:
         return self.inner or 4 * self.width
 
@@ -151,6 +167,14 @@ LLAMA_LAYOUT = GPT_LAYOUT | {
     "biases": False,
     "norm": "rms",
     "epsilon": 1e-6,
+    "positions": "rotary",
+    "interleaved": False,
+}
+MODERN_BERT_LAYOUT: dict[str, Any] = {
+    "gated": True,
+    "epsilon": 1e-5,
+    "norm_first": True,
+    "segments": 0,
     "positions": "rotary",
     "interleaved": False,
 }

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..devices import to_device
 from .model_config import INIT_STD, ROTARY_BASE, ModelConfig
 
 
@@ -57,7 +58,7 @@ def relative_buckets(offsets: np.ndarray, config: ModelConfig, causal: bool) -> 
 def rotary_cos_sin(positions: Tensor, config: ModelConfig, base: float) -> Tensor:
     """From positions as [row, slot] to [cosine or sine, row, 1, slot, pair]."""
     frequencies = sinusoid_frequencies(config.attention_width // config.heads, base)
-    angles = positions[:, None, :, None] * frequencies
+    angles = positions[:, None, :, None] * to_device(frequencies, positions.device)
     return torch.stack([angles.cos(), angles.sin()])
 
 

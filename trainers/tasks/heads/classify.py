@@ -43,8 +43,9 @@ _POOLING_BY_FAMILY = {
     "xlm-roberta": _ROBERTA_POOLING,
     "roformer": _ROBERTA_POOLING._replace(activation=F.gelu),
     "modernbert": _Pooling(output_name="classifier"),
-    "gpt2": _Pooling(output_name="score"),
-    "llama": _Pooling(output_name="score"),
+    "mpnet": _ROBERTA_POOLING,
+    "electra": _ROBERTA_POOLING._replace(activation=F.gelu),
+    "deberta-v2": _Pooling(F.gelu, pooler_name="pooler.dense", output_name="classifier"),
 }
 
 
@@ -161,6 +162,8 @@ class PooledClassifier(Classifier):
         super().__init__(setup)
         width = self.base.width
         self._pooling = _POOLING_BY_FAMILY.get(self.base.family, _Pooling(torch.tanh))
+        if self.base.model_config.causal:
+            self._pooling = _Pooling(output_name="score")
         self._takes_mean = setup.lexicon.get("pooling") == "mean"
         if self._takes_mean:
             self._pooling = _Pooling()

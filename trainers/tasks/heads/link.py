@@ -134,7 +134,7 @@ class LinkHead(TaskHead):
         logits = self.logits([item.inputs for item in items]).flatten(0, 1)
         targets = pad_rows([item.target for item in items], value=IGNORED).ravel()
         targets = to_device(targets, self.device)
-        return F.cross_entropy(logits, targets, ignore_index=IGNORED, reduction="sum")
+        return F.cross_entropy(logits.float(), targets, ignore_index=IGNORED, reduction="sum")
 
     def logits(self, passages: Sequence[_Passage]) -> Tensor:
         """Returns [passage, word, tag]."""

@@ -248,7 +248,7 @@ class TransformerSeq2Seq(Seq2SeqHead):
         return Softmax((network.output or network.encoder.tokens).weight)
 
     def encode(self, sources: Sequence[list[int]]) -> LayerCache:
-        states, mask = self.base.network.encode(Layout.of(list(sources)))
+        states, mask, _ = self.base.network.encode(Layout.of(list(sources)))
         return {"source": states} if mask is None else {"source": states, "mask": mask}
 
     def decode(self, layout: Layout, cache: LayerCache) -> Tensor:

@@ -89,7 +89,7 @@ class LinearTagger(TaskHead):
         targets = to_device(
             pad_rows([item.target for item in items], value=-1).ravel(), self.device
         )
-        return F.cross_entropy(logits, targets, ignore_index=-1, reduction="sum")
+        return F.cross_entropy(logits.float(), targets, ignore_index=-1, reduction="sum")
 
     def best_tags(self, texts: Sequence[BackboneInput]) -> Tensor:
         return self.logits(texts).argmax(dim=2)
@@ -121,7 +121,11 @@ class LinearTagger(TaskHead):
     def hf_head(self) -> HfHead | None:
         if not self.on_transformer or self.base.family == "t5":
             return None
-        name = "score" if self.base.family == "llama" else "classifier"
+        name = (
+            "score"
+            if self.base.model_config.causal and self.base.family != "gpt2"
+            else "classifier"
+        )
         return HfHead("ForTokenClassification", {"output": name})
 
     def _prediction(self, tags: list[str], word_spans: list[Span]) -> Example:

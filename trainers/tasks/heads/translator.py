@@ -61,9 +61,8 @@ class Translator(nn.Module):
         """The decoder's hidden and cell states start from the last state of each direction."""
         source = self.encoder(self._embed(layout.ids), layout.lengths)
         forward, backward = source.chunk(2, dim=2)
-        last_forward = forward[
-            torch.arange(len(forward)), to_device(layout.lengths - 1, source.device)
-        ]
+        rows = torch.arange(len(forward), device=source.device)
+        last_forward = forward[rows, to_device(layout.lengths - 1, source.device)]
         summary = torch.cat([last_forward, backward[:, 0]], dim=1)
         state = self.bridge(summary).tanh().unflatten(1, (2, -1))
         return {"source": source, "mask": to_device(layout.real, source.device), "state": state}

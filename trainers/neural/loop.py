@@ -64,8 +64,7 @@ class _Training:
     ):
         settings, group = job.settings, job.process_group
         self.job, self.network, self.validation = job, network, validation
-        shard_group = group if network.is_sharded else None
-        self.optimiser = Optimiser(network.weights, settings, shard_group, network.objective)
+        self.optimiser = Optimiser(network.weights, settings, group, network.objective)
         self.stopping = stopping_rule and EarlyStopping(stopping_rule, network, group)
         # Within a period of truncated BPTT, a network has hidden state that no checkpoint holds.
         shared = decay_start(settings) // settings.steps_per_row * settings.steps_per_row

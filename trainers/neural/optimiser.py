@@ -10,10 +10,9 @@ from torch import Tensor
 
 from ...schemas.methods.neural import NeuralSettings
 from ..distributed import ProcessGroup
+from .muon import muon_step
 from .objective import Objective
-from .parallelize import copy_full_into, full_tensor, local_shard
-
-MUON_MOMENTUM = 0.95
+from .parallelize import copy_full_into, full_tensor, is_sharded, local_shard
 
 
 def decay_start(settings: NeuralSettings) -> int:
@@ -28,36 +27,6 @@ def learning_rate_at(settings: NeuralSettings, step: int) -> float:
     return settings.rate * min(1.0, warmup) * min(1.0, decay)
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """Brings all singular values near 1, by five Newton-Schulz steps (Jordan et al. 2024)."""
-    is_tall = matrix.shape[0] > matrix.shape[1]
-    x = (matrix.T if is_tall else matrix) / (matrix.norm() + 1e-12)
-    if x.is_cuda:
-        x = x.bfloat16()
-    for _ in range(5):
-        gram = x @ x.T
-        polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
-        x = torch.addmm(x, polynomial, x, beta=3.4445)
-    return (x.T if is_tall else x).to(matrix.dtype)
-
-
-@torch.no_grad()
-def muon_step(weight: Tensor, momentum: Tensor, learning_rate: float, weight_decay: float) -> None:
-    """Updates one matrix with Muon, and overwrites its gradient. The tensors may be sharded.
-
-    `torch.optim.Muon` is the same algorithm, but it needs torch 2.9, and it always uses_muon
-    in bfloat16, which is many times slower on a CPU that has no such instructions.
-    """
-    gradient = weight.grad
-    assert gradient is not None
-    momentum.lerp_(gradient, 1 - MUON_MOMENTUM)
-    nesterov = gradient.lerp_(momentum, MUON_MOMENTUM)
-    copy_full_into(gradient, orthogonalised(full_tensor(nesterov)))
-    weight.mul_(1 - learning_rate * weight_decay)
-    # This factor makes the updates as large as AdamW's (Liu et al. 2025).
-    weight.sub_(gradient, alpha=0.2 * math.sqrt(max(weight.shape)) * learning_rate)
-
-
 class Optimiser:
     """Fused `torch.optim.AdamW`, and Muon for the matrices that the objective picks.
 
@@ -69,14 +38,15 @@ class Optimiser:
         self,
         weights: Mapping[str, Tensor],
         settings: NeuralSettings,
-        shard_group: ProcessGroup | None = None,
+        group: ProcessGroup | None = None,
         objective: Objective | None = None,
     ):
-        """`shard_group` is the process group that the weights are sharded over, if they are."""
         objective = objective or Objective()
         self.weights = weights
         self.settings = settings
-        self._shard_group = shard_group or ProcessGroup()
+        self._group = group or ProcessGroup()
+        has_shards = any(map(is_sharded, weights.values()))
+        self._shard_group = self._group if has_shards else ProcessGroup()
         # The keys are the prefixes of the arrays in a checkpoint. Muon's momentum is its "mean".
         self._state = {
             "weight": {name: weight.detach() for name, weight in weights.items()},
@@ -116,9 +86,8 @@ class Optimiser:
         self._adamw.step()
         for shard in self._adamw_shards.values():
             shard.grad = None  # Otherwise the gradient would outlive `zero_grad`.
-        for name in self._muon_names:
-            momentum = self._state["mean"][name]
-            muon_step(self.weights[name], momentum, learning_rate, self.settings.weight_decay)
+        momenta = {self.weights[name]: self._state["mean"][name] for name in self._muon_names}
+        muon_step(momenta, learning_rate, self.settings.weight_decay, self._group)
 
     def arrays(self, keep: bool = True) -> dict[str, np.ndarray]:
         """Gathers the weights and the state. Every worker must call it, even if it keeps none."""

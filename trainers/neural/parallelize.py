@@ -38,7 +38,6 @@ class Replica:
         self.objective = objective
         self.device = choose_device(job.compute, workers or world_size)
         overlaps_exchange = world_size > 1 and objective.uses_all_weights
-        self.is_sharded = overlaps_exchange and job.compute.strategy == "fsdp"
         self._group = job.process_group
         self._compute = job.compute
         self._ddp = None
@@ -50,7 +49,7 @@ class Replica:
         wrapped = [m.body for m in objective.modules() if isinstance(m, WrappedTransformer)]
         for body in wrapped if job.compute.activation_checkpointing else []:
             body.gradient_checkpointing_enable({"use_reentrant": False})
-        if self.is_sharded:
+        if overlaps_exchange and job.compute.strategy == "fsdp":
             _shard([*blocks, objective], self.device, world_size)
         else:
             objective.to(self.device)
@@ -98,24 +97,24 @@ class Replica:
 
 def local_shard(tensor: Tensor) -> Tensor:
     """A view of this worker's part of a tensor, which is all of it if it is not sharded."""
-    return tensor.to_local() if _is_sharded(tensor) else tensor
+    return tensor.to_local() if is_sharded(tensor) else tensor
 
 
 def full_tensor(tensor: Tensor) -> Tensor:
     """Gathers a tensor that may be sharded. Every worker must call this at the same time."""
-    return tensor.full_tensor() if _is_sharded(tensor) else tensor
+    return tensor.full_tensor() if is_sharded(tensor) else tensor
 
 
 def copy_full_into(tensor: Tensor, value: Tensor) -> None:
     """Overwrites a tensor that may be sharded. Every worker has the whole `value`."""
-    if _is_sharded(tensor):
+    if is_sharded(tensor):
         from torch.distributed.tensor import distribute_tensor
 
         value = distribute_tensor(value, tensor.device_mesh, tensor.placements, src_data_rank=None)
     local_shard(tensor).copy_(local_shard(value))
 
 
-def _is_sharded(tensor: Tensor) -> "TypeGuard[DTensor]":
+def is_sharded(tensor: Tensor) -> "TypeGuard[DTensor]":
     # `isinstance` would need the class, which is slow to import.
     return hasattr(tensor, "device_mesh")
 

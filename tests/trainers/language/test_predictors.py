@@ -16,7 +16,8 @@ from textmill.trainers.language.predictor import IncrementalDecoder
 from textmill.trainers.language.unlikelihood import in_repeated_ngram, negative_candidates
 from textmill.trainers.language.windows import sliding_windows
 from textmill.trainers.neural.batches import Batch, Layout, Targets
-from textmill.trainers.neural.optimiser import Optimiser, orthogonalised
+from textmill.trainers.neural.muon import orthogonalised
+from textmill.trainers.neural.optimiser import Optimiser
 from textmill.trainers.neural.transformer.model_config import ModelConfig
 
 SMALL = {"width": 12, "hidden": 20, "dropout": 0, "length": 16}

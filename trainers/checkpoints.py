@@ -107,7 +107,7 @@ class Checkpoints:
                 copied = copy.deepcopy(notes)
                 self._writing = self._thread.submit(self._save, step, gathered, copied, keep)
             else:
-                self._save(step, gathered, notes, keep=0 if is_lasting else keep)
+                self._save(step, gathered, notes, keep)
         # A worker that looked for it sooner would resume from another step than the others.
         self.job.process_group.barrier()
         self._last_save_time = time.monotonic()

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+from ..schemas.methods.neural import NeuralSettings
 from ..schemas.storage.atomic import write_json
 from ..schemas.workspace.artifacts import Manifest, Part
 from ..schemas.workspace.searches import REDUCTION
@@ -56,8 +57,12 @@ class Trial:
 def _train(job: Job, effort: int, out: Path) -> Path:
     """The effort decides the share of the steps, the epochs or the seeds."""
     settings = fitted_to_stream(job).settings
-    duration = math.ceil(getattr(settings, settings.duration) * effort / REDUCTION)
+    changes = {
+        settings.duration: math.ceil(getattr(settings, settings.duration) * effort / REDUCTION)
+    }
+    if isinstance(job.settings, NeuralSettings):  # The training will apply `fill` itself.
+        changes |= {"batch": job.settings.batch, "micro_batch": job.settings.micro_batch}
     out.mkdir()
-    shortened = settings.model_copy(update={settings.duration: duration})
+    shortened = settings.model_copy(update=changes)
     methods.train(replace(job, settings=shortened, out=out))
     return out

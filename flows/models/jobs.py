@@ -91,9 +91,12 @@ def checkpoint_key(plan: NodePlan, manifests: dict[str, Manifest], without: str 
     node = plan.node
     versions = _VERSIONS_IN_FOLDER_NAMES | {MASKS: STAGE_VERSIONS[MASKS]}
     left_out = node.model.duration, without
+    settings = {key: value for key, value in plan.wanted.settings.items() if key not in left_out}
+    if MASKS in manifests and (factor := manifests[MASKS].counters.get("examples_per_row")):
+        settings["fill"] = factor
     return fingerprint(
         [node.method.version, *(versions.get(stage) for stage in manifests)],
-        {key: value for key, value in plan.wanted.settings.items() if key not in left_out},
+        settings,
         {stage: manifest.content for stage, manifest in manifests.items() if stage != MASKS},
     )
 

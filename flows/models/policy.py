@@ -149,7 +149,8 @@ def choose_check(model: Situation, action: Action) -> Check:
 
 def changed_settings(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
     """The sources' weights do not count, since they also change when a source runs empty."""
-    return [key for key in now if before.get(key) != now[key] and key != "weights"]
+    keys = [key for key in now | before if key not in ("weights", "refresh")]
+    return [key for key in keys if before.get(key) != now.get(key)]
 
 
 def text_digest(documents: Manifest) -> int:

@@ -25,6 +25,7 @@ def learning_settings(model: ModelSettings, recipe: Recipe) -> dict[str, Any]:
         settings["micro_batch"] = group_size  # the name that it has in stored keys
     if not settings.get("plain_encoder"):
         settings.pop("plain_encoder", None)
+    settings.pop("fill", None)  # It counts through the masks, and so only where it has an effect.
     return settings | {"seed": recipe.seed} | plugin_record(model)
 
 

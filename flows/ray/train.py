@@ -23,6 +23,7 @@ from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+from ...schemas.config.tasks import TaskSettings
 from ...schemas.errors import TextmillError, TransientError
 from ...schemas.memory import use_huge_pages
 from ...trainers import methods
@@ -129,7 +130,7 @@ def _work(config: dict[str, Any]) -> None:
 
         torch.cuda.set_device(get_device())
     with (
-        _torch_distributed(group, on_gpu, config.get("scratch")),
+        _torch_distributed(job, on_gpu, config.get("scratch")),
         reporting_metrics(job),
         suppress(StepsTimed),
     ):
@@ -137,8 +138,9 @@ def _work(config: dict[str, Any]) -> None:
 
 
 @contextmanager
-def _torch_distributed(group: ProcessGroup, on_gpu: bool, scratch: str | None) -> Iterator[None]:
+def _torch_distributed(job: Job, on_gpu: bool, scratch: str | None) -> Iterator[None]:
     """Workers on one machine meet in its `scratch` folder. A single one imports no torch."""
+    group = job.process_group
     if group.size == 1:
         yield
         return
@@ -149,6 +151,8 @@ def _torch_distributed(group: ProcessGroup, on_gpu: bool, scratch: str | None) -
         store=_meet_in(scratch) if scratch else _meet_over_tcp(group),
         rank=group.rank,
         world_size=group.size,
+        # In a task, rank 0 alone also scores between the steps.
+        timeout=FINISHING_TIME if isinstance(job.settings, TaskSettings) else None,
     )
     finishing: Any = dist.new_group(backend="gloo", timeout=FINISHING_TIME)
     yield

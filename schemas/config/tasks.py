@@ -319,6 +319,12 @@ class LinkSettings(TaskSettings):
         "lower probability than this.",
     )
 
+    @model_validator(mode="after")
+    def _refuse_workers(self) -> Self:
+        if self.workers > 1:
+            raise ValueError("a link task trains on one worker. Take out workers")
+        return self
+
 
 class RetrievalSettings(RetrievalFiles, TaskSettings):
     """Ranks documents for a query. A model is scored as it is, and is not fine-tuned."""

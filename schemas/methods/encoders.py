@@ -1,6 +1,5 @@
 """The settings of the methods that learn by restoring masked text."""
 
-import operator
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
@@ -29,7 +28,6 @@ class DenoisingSettings(TransformerSettings):
     )
     fill: bool = Field(
         default=False,
-        exclude_if=operator.not_,
         description="Multiply `batch` and `micro_batch` by the number of average examples that fit "
         "into `length`, so that a step on short texts has as many tokens as one on long texts. It "
         f"is the default for a new network of the sizes {', '.join(FILLED_SIZES)}, unless `batch` "

@@ -106,7 +106,7 @@ class BlinkSettings(EncoderSettings, EntityVectorsSettings):
         return super().warm_start_defaults(fields) | {"steps": 1_000}
 
     def masks(self) -> dict[str, Any]:
-        return {"length": self.length, "hide": "mention"}
+        return {"length": self.length, "hide": "mention", "fill": self.fill}
 
 
 class TrainedLinkerSettings(WarmStartSettings):
@@ -194,7 +194,7 @@ class SalientSpansSettings(EncoderSettings):
 
     def masks(self) -> dict[str, Any]:
         strategy = "salient-sentinels" if self.decoder else "salient"
-        return {"length": self.length, "hide": strategy, "fact_share": self.fact_share}
+        return self.model_dump(include={"length", "fact_share", "fill"}) | {"hide": strategy}
 
 
 class EntityEncoderSettings(EncoderSettings):

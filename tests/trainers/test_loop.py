@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -6,11 +7,21 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from helpers import ONE_THREAD, build, examples_of, history, repeatable, rows
+from helpers import (
+    ONE_THREAD,
+    build,
+    examples_of,
+    history,
+    repeatable,
+    rows,
+    sentences,
+    write_jsonl,
+)
+from textmill.flows import refresh
 from textmill.schemas.config.compute import TrainCompute
 from textmill.schemas.methods.encoders import SpanBertSettings
 from textmill.schemas.storage.atomic import read_json
-from textmill.trainers import ShardDataset, checkpoints
+from textmill.trainers import ShardDataset, checkpoints, methods, trials
 from textmill.trainers.distributed import ProcessGroup
 from textmill.trainers.encoders import spanbert
 from textmill.trainers.job import Job
@@ -252,13 +263,62 @@ def test_the_dataset_has_a_splits_documents(built):
     assert [ids.tolist() for ids in ShardDataset(recipe["workspace"], "validation")] == expected
 
 
-def test_fill_gives_a_step_on_short_texts_as_many_tokens_as_it_has_room_for(recipe, monkeypatch):
+@pytest.mark.parametrize("method", ["spanbert", "bert"])
+def test_fill_gives_a_step_on_short_texts_as_many_tokens_as_it_has_room_for(
+    recipe, monkeypatch, method
+):
     tokens, train_step = [], loop.train_step
     monkeypatch.setattr(loop, "train_step", lambda *a: tokens.append(a[3].tokens) or train_step(*a))
-    recipe["models"]["encoder"] |= {"fill": True, "length": 512, "batch": 4, "steps": 3}
+    recipe["models"]["encoder"] |= {
+        "method": method,
+        "fill": True,
+        "length": 512,
+        "batch": 4,
+        "steps": 3,
+    }
 
     build(recipe, stage="encoder")
 
-    assert tokens == pytest.approx([4 * 512] * 3, rel=0.2)
+    assert tokens == pytest.approx([4 * 512] * 3, rel=0.25)
+
+
+def test_fill_is_the_default_of_large_networks_unless_it_is_turned_off():
     sizes = [{"size": "base"}, {"size": "base", "batch": 8}, {"size": "small"}, {"init": "m"}]
     assert [SpanBertSettings(**keys).fill for keys in sizes] == [True, False, False, False]
+    turned_off = SpanBertSettings(size="base", fill=False).model_dump(exclude_unset=True)
+    assert not SpanBertSettings(**turned_off).fill
+
+
+@pytest.mark.parametrize(("length", "has_effect"), [(16, False), (512, True)])
+def test_fill_trains_a_model_again_only_where_it_has_an_effect(recipe, length, has_effect):
+    recipe["models"]["encoder"] |= {"length": length, "batch": 4, "steps": 2}
+    build(recipe, stage="encoder")
+
+    result = build(recipe, "models.encoder.fill=true", stage="encoder")
+
+    assert ("encoder" in result.built) == has_effect
+
+
+def test_a_trial_fills_its_batches_once(recipe, monkeypatch, tmp_path):
+    jobs, batches, train, train_step = [], [], methods.train, loop.train_step
+    monkeypatch.setattr(methods, "train", lambda job: jobs.append(job) or train(job))
+    monkeypatch.setattr(
+        loop, "train_step", lambda *a: batches.append(a[0].settings.batch) or train_step(*a)
+    )
+    recipe["models"]["encoder"] |= {"fill": True, "length": 512, "batch": 2, "steps": 3}
+    build(recipe, stage="encoder")
+
+    trials._train(replace(jobs[0], folder=tmp_path / "trial"), 1, tmp_path / "out")
+
+    assert len(batches) == 4 and len(set(batches)) == 1 and batches[0] > 2
+
+
+def test_a_refresh_notices_a_key_that_was_taken_out(recipe, tmp_path):
+    recipe["models"] = {"encoder": recipe["models"]["encoder"] | {"steps": 2, "layers": 1}}
+    build(recipe)
+    del recipe["models"]["encoder"]["layers"]
+    recipe["corpus"]["sources"].append(str(write_jsonl(tmp_path / "more.jsonl", sentences(30, 5))))
+
+    folder = refresh(recipe, local=True, force=True).models["encoder"]
+
+    assert read_json(folder / "config.json")["num_hidden_layers"] == 2

@@ -95,7 +95,7 @@ def test_a_gpu_that_holds_no_example_gets_advice(recipe, monkeypatch):
 
     spoil(monkeypatch, factor_at)
 
-    with pytest.raises(TextmillError, match="even for one example"):
+    with pytest.raises(TextmillError, match="Set compute"):
         build(recipe, stage="encoder")
 
 

@@ -68,8 +68,8 @@ def memory_advice(name: str) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError:
         raise GpuMemoryError(
-            f"{name}: the GPU is out of memory, even for one example at a time. Set "
-            "compute.train.activation_checkpointing or strategy: fsdp, or lower its length."
+            f"{name}: the GPU is out of memory. Set compute.train.activation_checkpointing or "
+            "strategy: fsdp, or lower its length or any micro_batch above 1."
         ) from None
     except RuntimeError as error:
         if not re.search("DefaultCPUAllocator|MPS backend out of memory", str(error)):

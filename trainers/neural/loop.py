@@ -137,7 +137,12 @@ class _Training:
         is_sound = health.is_sound and step not in health.skipped
         after = replace(health, sound_checkpoint=step) if is_sound else health
         notes = {"history": self.history, "recent": self.unlogged, "health": asdict(after)}
-        if self.checkpoints.save_if_due(step, gather_state, notes, keep=health.sound_checkpoint):
+        # The checkpoints that outlast a training should not be more than it needs.
+        stands_alone = step == self.checkpoints.total or (
+            is_sound and step == self.checkpoints.shared
+        )
+        keep = 0 if stands_alone else health.sound_checkpoint
+        if self.checkpoints.save_if_due(step, gather_state, notes, keep):
             self.health = after
 
     def _resume(self) -> int:

@@ -206,7 +206,9 @@ def _run_seed(
     """Trains and scores one seed, unless the job's folder has its record and weights already."""
     record_path = job.folder / f"seed-{seed}.json"
     weights_path = job.folder / f"seed-{seed}.weights"
-    if record_path.exists() and (record := _read_intact_record(record_path, weights_path)):
+    record = record_path.exists() and _read_intact_record(record_path, weights_path)
+    # All workers look before any goes on, since the first of them may soon write the record.
+    if not job.process_group.any(not record) and record:
         return record
 
     started = time.perf_counter()

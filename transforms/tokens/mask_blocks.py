@@ -173,7 +173,8 @@ def _examples_per_row(shards: list[Part], settings: Masks) -> int:
         starts, ends, _ = (each.to_numpy() for each in shard.table("passages-train").columns)
         examples += len(starts)
         tokens += int((ends - starts).sum()) + FRAME_TOKENS * len(starts)
-    return max(1, settings.length * examples // max(1, tokens))
+    passages_per_example = 2 if settings.layout == "pairs" else 1
+    return max(1, settings.length * examples // max(1, passages_per_example * tokens))
 
 
 def choose_text(
@@ -255,8 +256,9 @@ def mask_block(
         yield position.with_files(files, rows=row_count, **_count_masks(edits, text, settings))
         return
     counters = {f"{stream}_rows": row_count}
-    if settings.fill and stream == "validation":  # There is exactly one such block.
-        counters["examples_per_row"] = _examples_per_row(shards, settings)
+    # There is exactly one such block.
+    if stream == "validation" and (factor := _examples_per_row(shards, settings)) > 1:
+        counters["examples_per_row"] = factor
     part = position.with_files(files, **counters)
     if not row_count:
         note = "No text is held out, so there will be no validation scores (corpus.validation)."

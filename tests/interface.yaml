@@ -16,7 +16,7 @@ cbow: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noi
 classify: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
   micro_batch, rate, length, dropout, hidden, language, network, regression, plain_encoder, shots,
-  template, workers]
+  template, workers, sheet]
 coals: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, columns]
 contrastive: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
   decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, links, language,
@@ -24,7 +24,7 @@ contrastive: [checkpoint_seconds, init, size, steps, epochs, budget, batch, leng
 coref: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
   micro_batch, rate, length, dropout, hidden, language, network, longest, spans_per_word,
-  antecedents, workers]
+  antecedents, workers, sheet]
 ernie-baidu: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
   decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every, mask_rate,
   plain_encoder, positions, attention, projection, block, lexicon, lexicon_min_count, lexicon_stop,
@@ -56,7 +56,7 @@ knowbert: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length,
   next_sentence, layer, layers, width, heads, fill, preset]
 link: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
   train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
-  micro_batch, rate, length, dropout, hidden, language, name_epochs, min_confidence, workers]
+  micro_batch, rate, length, dropout, hidden, language, name_epochs, min_confidence, workers, sheet]
 linker: [checkpoint_seconds, init, name_epochs, detector, detector_characters]
 lsa: [checkpoint_seconds, dim, counts, clip, power, iterations, word_weights]
 lstm: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
@@ -66,12 +66,12 @@ lstm: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rat
 ngram: [checkpoint_seconds, tokens, order, smoothing, delta, prune]
 parse: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
-  micro_batch, rate, length, dropout, hidden, language, network, decoder, tags, workers]
+  micro_batch, rate, length, dropout, hidden, language, network, decoder, tags, workers, sheet]
 ppmi: [checkpoint_seconds, dim, counts, clip, power, iterations, window, weighting, smoothing,
   shift]
 qa: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
   train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
-  micro_batch, rate, length, dropout, hidden, language, network, stride, longest, workers]
+  micro_batch, rate, length, dropout, hidden, language, network, stride, longest, workers, sheet]
 recipe: [workspace, seed, corpus.normalize, corpus.encoding, corpus.delimiter, corpus.header,
   corpus.quotes, corpus.comments, corpus.format, corpus.text_field, corpus.id_field, corpus.where,
   corpus.documents, corpus.records, corpus.sources, corpus.on_error, corpus.replace, corpus.exclude,
@@ -93,13 +93,13 @@ recipe: [workspace, seed, corpus.normalize, corpus.encoding, corpus.delimiter, c
   compute.data.resources, compute.train.workers, compute.train.threads, compute.train.resources,
   compute.train.device, compute.train.vectors, compute.train.precision, compute.train.strategy,
   compute.train.compile, compute.train.activation_checkpointing, code, variables,
-  compute.train.profile]
+  compute.train.profile, corpus.sheet]
 relation: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
-  micro_batch, rate, length, dropout, hidden, language, workers]
+  micro_batch, rate, length, dropout, hidden, language, workers, sheet]
 retrieval: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
-  micro_batch, rate, length, dropout, hidden, language, corpus, queries, workers]
+  micro_batch, rate, length, dropout, hidden, language, corpus, queries, workers, sheet]
 rnn: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,
   weight_decay, clip, dropout, micro_batch, log_every, validate_every, tokens, vectors, layers,
   width, hidden, tied, cutoffs, embedding_drop, unlikelihood, sequence_unlikelihood, sampling,
@@ -118,7 +118,7 @@ sense-clusters: [checkpoint_seconds, dim, init, window, epochs, rate, loss, nega
 seq2seq: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
   micro_batch, rate, length, dropout, hidden, language, network, attention, size, vocabulary,
-  prefix, beams, workers]
+  prefix, beams, workers, sheet]
 skipgram: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
   sample]
 spanbert: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup,
@@ -133,7 +133,7 @@ t5: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate,
   objective, mean_span, layers, width, heads, fill]
 tag: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel, offsets,
   train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
-  micro_batch, rate, length, dropout, hidden, language, network, workers]
+  micro_batch, rate, length, dropout, hidden, language, network, workers, sheet]
 textmill align: [--word, --rounds, --json]
 textmill analogy: [--count, -n]
 textmill clean: [--local]
@@ -167,11 +167,11 @@ textmill.flows.run: [recipe/0, overrides/1, local, stage, rebuild, force]
 textmill.schemas.ClassifySettings: [checkpoint_seconds, encoding, delimiter, header, quotes,
   comments, kind, columns, relabel, offsets, train, dev, test, distinct_labels, models, init,
   baseline, random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden, language,
-  network, regression, plain_encoder, shots, template, workers]
+  network, regression, plain_encoder, shots, template, workers, sheet]
 textmill.schemas.Cooccurrence: [window, weighting, sides]
 textmill.schemas.Corpus: [normalize, encoding, delimiter, header, quotes, comments, format,
-  text_field, id_field, where, documents, records, sources, on_error, replace, exclude, exclude_files,
-  steps, filters, dedup, minhash, validation, test, overlap]
+  text_field, id_field, where, documents, records, sources, on_error, replace, exclude,
+  exclude_files, steps, filters, dedup, minhash, validation, test, overlap, sheet]
 textmill.schemas.Knowledge: [entities, triples, wiki, language, matching, always_link, never_link,
   case, scope, candidates, min_prior, min_link_probability, min_confidence, rerank, dates, mentions,
   match, tagger, linker]
@@ -192,7 +192,8 @@ textmill.schemas.RobertaSettings: [checkpoint_seconds, init, size, steps, epochs
 textmill.schemas.SearchPairs: [language, seed]
 textmill.schemas.TaskSettings: [checkpoint_seconds, encoding, delimiter, header, quotes, comments,
   kind, columns, relabel, offsets, train, dev, test, distinct_labels, models, init, baseline,
-  random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden, language, workers]
+  random, seeds, epochs, batch, micro_batch, rate, length, dropout, hidden, language, workers,
+  sheet]
 textmill.schemas.Tokenizer: [size, sample, pretrained, add_words]
 textmill.schemas.Window: [window, weighting]
 textmill.schemas.Words: [split, segmenter, dictionary, language, lowercase, stop_words, min_count,
@@ -239,7 +240,7 @@ textmill.transforms.TrainTokenizer: [settings/0, store/1, text/2]
 transe: [checkpoint_seconds, dim, epochs, loss, negatives, margin, batch, rate]
 typing: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
-  micro_batch, rate, length, dropout, hidden, language, workers]
+  micro_batch, rate, length, dropout, hidden, language, workers, sheet]
 wikipedia2vec: [checkpoint_seconds, dim, init, window, epochs, rate, loss, negatives, noise_power,
   sample, min_entity_count, anchors, graph]
 window: [checkpoint_seconds, init, size, steps, epochs, budget, batch, length, rate, warmup, decay,

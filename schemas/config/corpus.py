@@ -128,6 +128,17 @@ FORMAT_NAMES = [
     "wet",
     "subtitles",
     "mediawiki",
+    "pdf",
+    "docx",
+    "pptx",
+    "odt",
+    "epub",
+    "xlsx",
+    "eml",
+    "mbox",
+    "warc",
+    "webpage",
+    "xml",
 ]
 
 
@@ -170,6 +181,13 @@ class TableOptions(Settings):
         "If unset, a line is a comment if it starts with `# ` or `##` and has too few cells to be "
         "a row.",
     )
+    sheet: str | None = Field(
+        default=None,
+        min_length=1,
+        exclude_if=lambda name: name is None,
+        description="The name of the sheet to read in a workbook. If unset, a corpus has all "
+        "visible sheets, and any other table is the one sheet whose header fits.",
+    )
 
     @field_validator("header", mode="before")
     @classmethod
@@ -182,9 +200,9 @@ class ReadOptions(TableOptions):
 
     format: Annotated[str, AfterValidator(_check_format)] = Field(
         default="auto",
-        description="The file format: `text`, `markdown`, `html`, `json`, `csv`, `tsv`, `parquet`, "
-        "`arrow`, `tagged`, `wet`, `subtitles` or `mediawiki`. `auto` detects it from the file's "
-        "name, and then from its first bytes. `module:function` names a reader of your own.",
+        description=f"The file format: {', '.join(f'`{name}`' for name in FORMAT_NAMES[1:])}. "
+        "`auto` detects it from the file's name, and then from its first bytes. `module:function` "
+        "names a reader of your own.",
     )
     text_field: StringList | None = Field(
         default=None,
@@ -205,14 +223,15 @@ class ReadOptions(TableOptions):
     )
     documents: Literal["auto", "paragraph", "line", "file"] = Field(
         default="auto",
-        description="What counts as one document in plain text, Markdown or HTML: a `paragraph`, a "
+        description="What counts as one document in a file that holds one text: a `paragraph`, a "
         "`line` or the `file`. For plain text, `auto` takes paragraphs if the start of the file "
         "has many blank lines, and otherwise lines. For the other formats it takes the file.",
     )
     records: str | None = Field(
         default=None,
         description="The field that holds the list of records, in a JSON file that is a single "
-        "object. If unset, it is detected where there is only one such list.",
+        "object. If unset, it is detected where there is only one such list. In XML it is the name "
+        "of a record's element, and by default the records are the root's children.",
     )
 
 
@@ -350,7 +369,8 @@ class Corpus(ReadOptions, Normalization):
         exclude_if=lambda steps: not steps,
         description="Functions that change or drop each document, applied in the order given: "
         "`mask_emails`, `mask_phones`, `{step: remove, pattern: ...}`, `{step: replace, pattern: "
-        "..., replacement: ...}`, or your own as `module:function`.",
+        "..., replacement: ...}`, `{step: keep_languages, languages: [en, de]}`, or your own as "
+        "`module:function`.",
     )
     filters: Filters = Filters()
     dedup: Literal["none", "exact", "near"] = Field(

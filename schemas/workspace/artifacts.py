@@ -30,7 +30,7 @@ TEXT_DIGEST = "text_digest"
 
 # Raise a stage's version when it would write other bytes for the same input.
 STAGE_VERSIONS = {
-    "documents": 8,
+    "documents": 9,
     "entities": 5,
     "tagger": 2,
     "mentions": 5,

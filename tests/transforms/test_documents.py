@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from document_files import column, pdf_of, zip_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -168,3 +169,26 @@ def test_composed_and_decomposed_text_is_one_word_also_in_a_query(corpus_of):
 
     assert vectors.words == ["café", "fin"]
     assert "cafe\u0301" in vectors
+
+
+@pytest.mark.parametrize("large_bytes", [0, 1 << 20])
+def test_an_archive_loses_only_what_is_broken_or_excluded(
+    corpus_of, tmp_path, monkeypatch, large_bytes
+):
+    monkeypatch.setattr(documents, "LARGE_BYTES", large_bytes)
+    monkeypatch.setattr(pool, "THREADS_FIRST_SECONDS", 0)
+    members = {f"{word}.pdf": pdf_of(column(72, 200, word)) for word in ("Kept", "Secret")}
+    (path := tmp_path / "a.zip").write_bytes(zip_of(members | {"cut.pdf": b"%PDF-"}))
+    recipe = corpus_of([])
+    recipe["corpus"] = {
+        "sources": [str(path)],
+        "exclude": [f"{path}/Secret.pdf:1"],
+        "validation": 0,
+    }
+    with pytest.raises(TextmillError, match=r"a\.zip, \w+ 3: cut\.pdf, line 1: it is damaged"):
+        build(recipe, stage="documents")
+
+    build(recipe, "corpus.on_error=skip", "compute.data.workers=2", stage="documents")
+
+    assert [row["text"] for row in rows(recipe, "documents")] == ["Kept"]
+    assert [row["reason"] for row in rows(recipe, "dropped")] == ["excluded", "broken"]

@@ -6,6 +6,7 @@ import conllu as their_conllu
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from document_files import workbook_of
 from hypothesis import given
 from labelled import conllu
 
@@ -385,3 +386,11 @@ def test_a_custom_reader_has_its_errors_and_flaws_located(tmp_path):
     with pytest.raises(TextmillError, match=r"a\.txt, line 3: nobody says this"):
         file.read_with(read)
     assert remarks.lines() == [f"Left out, blank: 1, first in {path}, line 2."]
+
+
+def test_a_workbook_gives_the_examples_of_its_table(read):
+    rows = [["Of May"], [], ["text", "label"], *([text, int(label)] for text, label in ROWS)]
+
+    examples = read("classify", "a.xlsx", workbook_of(about=[["Reviews"]], rows=rows))
+
+    assert examples == read("classify", "a.tsv", table("{}\t{}"))

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from textmill.schemas import TextmillError
 from textmill.schemas.config.corpus import CorpusStep
 from textmill.schemas.config.recipe_yaml import parse_recipe
 from textmill.transforms.corpus.document_steps import with_steps
@@ -66,3 +67,22 @@ def test_links_stay_on_their_text(words):
 
     anchors = [after.text.decode()[link.char_start : link.char_end] for link in after.page.links]
     assert anchors == [link.target for link in links]
+
+
+@pytest.mark.parametrize("languages", [["en", "de"], "EN, de"])
+def test_only_text_that_is_clearly_in_another_language_is_dropped(languages):
+    kept = [
+        "The committee will meet again on Friday to discuss the budget.",
+        "Der Ausschuss trifft sich am Freitag wieder, um den Haushalt zu beraten.",
+        "OK",
+        "404",
+    ]
+    dropped = [
+        "Le comité se réunira de nouveau vendredi pour discuter du budget.",
+        "委员会将于星期五再次开会讨论预算。",
+    ]
+    steps = TextSteps([CorpusStep(step="keep_languages", languages=languages)])
+
+    assert [text for text in kept + dropped if steps.apply(text, "a")[0]] == kept
+    with pytest.raises(TextmillError, match=r"must be among .*en"):
+        TextSteps([CorpusStep(step="keep_languages", languages=["english"])])

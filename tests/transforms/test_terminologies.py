@@ -8,6 +8,7 @@ from itertools import count
 import pyarrow as pa
 import pyoxigraph as ox
 import pytest
+from document_files import workbook_of
 
 from helpers import build, manifest, rows
 from textmill.schemas import TextmillError
@@ -370,3 +371,11 @@ def test_each_term_of_a_published_terminology_is_read_or_obsolete(read, data, pa
     base = read(data / path)
 
     assert len(base) + base.part.counters["obsolete_terms"] == terms
+
+
+def test_a_workbook_is_a_table_of_entities(read):
+    header = ["ID", "Name", "Synonyms", "Definition", "Parent ID"]
+    rows = [["T:1", "tool"], [], ["T:2", "saw", "handsaw|scie à main", 'It "cuts".', "T:1"]]
+    content = workbook_of(notes=[["Ask before editing"]], tools=[["Our tools"], header, *rows])
+
+    assert terms_of(read("tools.xlsx", content)) == TERMS

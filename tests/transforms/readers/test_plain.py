@@ -96,7 +96,7 @@ def test_an_encoding_in_doubt_is_asked_for(read, text, encoding):
         ("a.txt", "one\ntwo".encode("utf-16")[:-1], "line 2: this is not valid in"),
         ("a.txt.gz", gzip.compress(b"text\n" * 999, mtime=0)[:-9], ".*cut off or damaged"),
         ("a.txt.zst", zstd(b"text\n" * 999)[:-3], ".*cut off or damaged"),
-        ("a.docx", b"PK\3\4", "line 1: textmill does not read .docx"),
+        ("a.rtf", b"{\\rtf1", "line 1: textmill does not read .rtf"),
         ("a.xml", "<?xml version='1.0'?><a>b</a>", "line 1: .*corpus.format to html"),
     ],
 )

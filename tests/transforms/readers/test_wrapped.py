@@ -58,7 +58,7 @@ def test_a_wet_file_gives_its_pages(read, block):
         ("http://a.example/4", "A\n\nb"),
         ("http://a.example/1", "C"),
     ]
-    assert "WET files" in read.faults("crawl", record("response", "HTTP/1.1 200 OK"))
+    assert "WET files" in read.faults("a.wet", record("response", "HTTP/1.1 200 OK"))
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from ....schemas.config.corpus import CorpusStep
 from ....schemas.config.patterns import SECONDS_PER_CHARACTER, SPARE_SECONDS, check_pattern
 from ....schemas.errors import TextmillError, suggest
 from ....schemas.plugins import PluginError, describe_plugin_error, is_reference, load_reference
+from .languages import keep_languages
 
 # The lookbehind keeps the search linear on long runs of letters.
 _EMAIL = regex.compile(
@@ -60,6 +61,7 @@ STEPS: dict[str, Callable[..., str | None]] = {
     "replace": replace,
     "mask_emails": mask_emails,
     "mask_phones": mask_phones,
+    "keep_languages": keep_languages,
 }
 
 

@@ -1,12 +1,11 @@
 """Tells RDF's syntaxes apart, and reads any of them as triples."""
 
-import io
 import re
 from collections.abc import Iterator
 from itertools import chain
 from xml.parsers import expat
 
-from ..readers.decoding import UnreadableError
+from ..readers.decoding import UnreadableError, as_file
 from ..readers.records import RecordError
 from ..readers.registry import suffix_of
 from .rdf import BLANK_NODE, Triple, has_only_ntriples, read_ntriples
@@ -64,7 +63,7 @@ def _parse(file: KnowledgeFile, syntax: str) -> Iterator[Triple]:
 
     rdf_format = ox.RdfFormat.from_extension(syntax)
     blocks = _checked_xml(file.text_blocks()) if syntax == "rdf" else file.text_blocks()
-    stream = io.BufferedReader(_BlockReader(blocks))
+    stream = as_file(blocks)
     try:
         for quad in ox.parse(stream, rdf_format, base_iri=_BASE_IRI, lenient=True):
             head = text_of(quad.subject)
@@ -98,20 +97,3 @@ def _checked_xml(blocks: Iterator[bytes]) -> Iterator[bytes]:
         raise RecordError(
             error.lineno, f"the XML is cut off or damaged ({cause}). Replace the file."
         ) from None
-
-
-class _BlockReader(io.RawIOBase):
-    """Presents blocks of bytes as a file."""
-
-    def __init__(self, blocks: Iterator[bytes]):
-        self._blocks = filter(None, blocks)
-        self._block = io.BytesIO()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: memoryview) -> int:  # pyright: ignore[reportIncompatibleMethodOverride]
-        if size := self._block.readinto(buffer):
-            return size
-        self._block = io.BytesIO(next(self._blocks, b""))
-        return self._block.readinto(buffer)

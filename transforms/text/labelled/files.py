@@ -17,7 +17,7 @@ from ....schemas.errors import TextmillError
 from ..readers.decoding import Decoder, UnreadableError
 from ..readers.encodings import encoding_advice, is_text
 from ..readers.records import JsonObject, Record, RecordFile, reword_settings
-from ..readers.registry import UNSUPPORTED_SUFFIXES, format_by_suffix, suffix_of
+from ..readers.registry import OPAQUE_SUFFIXES, format_by_suffix, suffix_of
 from ..readers.tabular.rows import TableHints
 from ..readers.values import field_names, fold, is_null, stringify, value_at
 
@@ -105,8 +105,8 @@ class LabelledFile:
     def lines(self) -> list[str]:
         """All of the file's lines, including blank ones, decoded and without their line ends."""
         suffix = suffix_of(self.path)
-        if suffix in UNSUPPORTED_SUFFIXES:
-            raise ValueError(f"textmill does not read {suffix} files. Unpack it, or export CSV.")
+        if suffix in OPAQUE_SUFFIXES:
+            raise ValueError(f"this task does not read {suffix} files. Unpack it, or export CSV.")
         notes: list[str] = []
         lines = b"".join(Decoder(self.path, self.settings.encoding, notes)).split(b"\n")
         for note in notes:
@@ -217,12 +217,12 @@ class LabelledFile:
 
     @property
     def is_columnar(self) -> bool:
-        """Whether the file is Parquet or Arrow, and so has `records` but no `lines`."""
-        return self._format == "columnar"
+        """Whether the file is Parquet, Arrow or a workbook, and so has `records` but no `lines`."""
+        return self._format == "columnar" or format_by_suffix(self.path) == "xlsx"
 
     @property
     def is_table(self) -> bool:
-        """Whether the file is Parquet or Arrow, or has the suffix of CSV or TSV."""
+        """Whether the file `is_columnar`, or has the suffix of CSV or TSV."""
         return self.is_columnar or format_by_suffix(self.path) in ("csv", "tsv")
 
     @property

@@ -13,6 +13,9 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zipfile import ZipFile
 
 from ....schemas.errors import TextmillError
 from ....schemas.storage.paths import Location, Url, locate
@@ -129,6 +132,37 @@ def decompressed(path: Location) -> Iterator[bytes]:
         raise UnreadableError(f"{cause}. Replace the file.") from None
 
 
+@contextmanager
+def unpacked_copy(path: Location) -> Iterator[Path]:
+    """A local, uncompressed file, for a library that seeks in it."""
+    with TemporaryDirectory(prefix="textmill-") as folder:
+        copy = Path(folder, "copy")
+        with copy.open("wb") as file:
+            file.writelines(decompressed(path))
+        yield copy
+
+
+def as_file(chunks: Iterator[bytes]) -> io.BufferedReader:
+    return io.BufferedReader(_BlockReader(chunks))
+
+
+class _BlockReader(io.RawIOBase):
+    """Presents blocks of bytes as a file."""
+
+    def __init__(self, blocks: Iterator[bytes]):
+        self._blocks = filter(None, blocks)
+        self._block = io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # pyright: ignore[reportIncompatibleMethodOverride]
+        if size := self._block.readinto(buffer):
+            return size
+        self._block = io.BytesIO(next(self._blocks, b""))
+        return self._block.readinto(buffer)
+
+
 def _read_span(path: Location, span: range) -> Iterator[bytes]:
     try:
         with _open(path) as file:
@@ -158,6 +192,13 @@ def check_compression_ratio(decompressed_size: int, compressed_size: int) -> Non
             "counted for each line or row, which real text does not. If it is meant to, store it "
             "as plain text or JSON lines without compression."
         )
+
+
+def check_zip_size(path: Path) -> None:
+    """Checks the sizes that the members declare. `zipfile` unpacks none beyond that."""
+    with ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    check_compression_ratio(size, path.stat().st_size)
 
 
 def read_lines(path: str) -> Iterator[tuple[int, str]]:

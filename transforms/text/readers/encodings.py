@@ -38,6 +38,16 @@ def detect_encoding(data: bytes) -> str:
     return name if confidence >= MIN_CONFIDENCE or name == WESTERN else "utf-8"
 
 
+def decoded(data: bytes, declared: str | None) -> str:
+    """Decodes a message or a page, whose headers may name no encoding or a wrong one."""
+    with suppress(LookupError, UnicodeError):
+        if declared and codecs.lookup(declared).name not in _EXCLUDED_ENCODINGS:
+            return data.decode(declared)
+    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.replace(b"\0", b"")  # A stray one would make it look like UTF-16.
+    return data.decode(detect_encoding(data), errors="replace")
+
+
 def why_not_text(record: bytes) -> str:
     if b"\0" in record:
         return "this is not text: it has a NUL byte."

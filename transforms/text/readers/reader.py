@@ -12,10 +12,11 @@ from ....schemas.storage.paths import locate
 from .decoding import Decoder, UnreadableError
 from .formats import BinaryFormat, Document, Format
 from .registry import (
-    NON_TEXT_SUFFIXES,
     format_by_content,
     format_by_suffix,
     format_class,
+    is_not_text,
+    require_library,
     suffix_of,
 )
 from .stream import Block, Stream
@@ -59,14 +60,17 @@ class Reader:
                 stream = Stream(json_lines_of(self.name, path))
                 span = None
                 self.name = "json"
+            elif format_by_suffix(path.name) == "archive":  # Any `format` is that of its files.
+                self.name = "archive"
             elif self.name == "auto":
                 suffix = suffix_of(path.name)
-                if suffix in NON_TEXT_SUFFIXES or path.name.lower() in NON_TEXT_SUFFIXES:
+                if is_not_text(path.name):
                     yield Document(1, None, b"", dropped=Split.NOT_TEXT, detail=f"a {suffix} file")
                     return
                 by_suffix = format_by_suffix(path.name)
                 self.name = by_suffix or format_by_content(stream, decoder, suffix, reading)
 
+            require_library(self.name, self.path)
             format_type = format_class(self.name)
             if issubclass(format_type, BinaryFormat):
                 self.format, blocks = format_type.open(path, reading, self.notes)
@@ -86,6 +90,7 @@ class Reader:
         if is_reference(self._reading.format):
             return "record"
         name = format_by_suffix(self.path) if self.name == "auto" else self.name
+        require_library(name or "text", self.path)
         return format_class(name or "text").unit
 
     def layout(self) -> str:

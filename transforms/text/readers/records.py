@@ -11,10 +11,11 @@ from ....schemas.storage.paths import locate
 from .decoding import Decoder, UnreadableError
 from .encodings import encoding_advice, first_invalid_line, is_text
 from .json.reader import Json
-from .registry import COLUMNAR_MAGIC, UNSUPPORTED_SUFFIXES, format_by_suffix, suffix_of
+from .registry import COLUMNAR_MAGIC, OPAQUE_SUFFIXES, format_by_suffix, require_library, suffix_of
 from .stream import SAMPLE_BYTES, Block, Stream
 from .tabular.columnar import metadata_of, records_of
 from .tabular.rows import DelimitedTable, TableHints
+from .tabular.workbooks import csv_options, only_table, read_sheets
 
 JsonObject = dict[str, Any]
 
@@ -54,6 +55,7 @@ class RecordFile:
         self._notes: list[str] = []
         self._decoder = Decoder(path, options.encoding, self._notes)
         self._stream = Stream(self._decoder)
+        self._is_workbook = format_by_suffix(path) == "xlsx"
 
     def __enter__(self) -> Self:
         return self
@@ -74,8 +76,8 @@ class RecordFile:
 
     @cached_property
     def head(self) -> bytes:
-        """The start of the file, as UTF-8."""
-        return self._stream.peek(SAMPLE_BYTES)
+        """The start of the file, as UTF-8. A workbook has none."""
+        return b"" if self._is_workbook else self._stream.peek(SAMPLE_BYTES)
 
     @cached_property
     def format(self) -> str:
@@ -89,7 +91,7 @@ class RecordFile:
     @property
     def unit(self) -> str:
         """What a record's `line` counts: lines or rows."""
-        return "row" if self.format == "columnar" else "line"
+        return "row" if self.format == "columnar" or self._is_workbook else "line"
 
     @property
     def metadata(self) -> dict[bytes, bytes]:
@@ -107,7 +109,9 @@ class RecordFile:
         """A table with no header, or a JSON list, has the fields `1`, `2` and so on."""
         if self.format == "columnar":
             return map(Record._make, enumerate(records_of(locate(self.path)), 1))
-        if b"\0\0" in self.head or suffix_of(self.path) in UNSUPPORTED_SUFFIXES:
+        if self._is_workbook:
+            return self._read_workbook(expected)
+        if b"\0\0" in self.head or suffix_of(self.path) in OPAQUE_SUFFIXES:
             raise UnreadableError(
                 "this is not a text file. Export it as CSV, TSV, JSON lines or Parquet."
             )
@@ -130,6 +134,17 @@ class RecordFile:
                 if not isinstance(value, dict):
                     raise RecordError(line, "not a JSON object. Each record must be one.")
                 yield Record(line, value)
+
+    def _read_workbook(self, expected: TableHints) -> Iterator[Record]:
+        require_library("xlsx", self.path)
+        self.options = csv_options(self.options)
+        sheets = read_sheets(locate(self.path), self.options)
+        sheet = only_table(sheets, self.options, expected)
+        if len(sheets) > 1:
+            self.note(f"{self.path}: only the sheet {sheet.name!r} is read (corpus.sheet).")
+        self._stream = Stream([sheet.csv])
+        numbers = sheet.row_numbers()
+        return (Record(numbers[line], fields) for line, fields in self._read_table(expected))
 
     def _read_table(self, expected: TableHints) -> Iterator[Record]:
         if format_by_suffix(self.path) == "csv":

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import yaml
 
@@ -23,6 +23,12 @@ MAX_BLOCK_DEPTH = 100  # This limits the nesting of Markdown's quotes and lists.
 
 _INVISIBLE_TAGS = set("script style template noscript svg iframe select rt rp annotation".split())
 _NAVIGATION = {"nav", "navigation"}
+# A page's element is no part of its text if this is its tag, its role, its id or a class of it.
+_FURNITURE = set(
+    "footer contentinfo site-footer page-footer nav navbar navigation main-menu breadcrumb "
+    "breadcrumbs".split()
+)
+_NEVER_FURNITURE = {"html", "body", "main", "article"}
 _LINE_TAGS = set("br li dt dd tr option summary".split())
 _PARAGRAPH_TAGS = set(
     "address article aside blockquote body caption center details div dl fieldset figcaption "
@@ -38,6 +44,8 @@ _TITLE = re.compile(r"""(?m)^title: *["']?(.*?)["']?$""")
 class Html(Format):
     documents: str
 
+    is_page: ClassVar[bool] = True
+
     @classmethod
     def detect(cls, stream: Stream, reading: ReadOptions, notes: list[str]) -> Self:
         return cls("file" if reading.documents == "auto" else reading.documents)
@@ -51,7 +59,7 @@ class Html(Format):
             index, _ = first_invalid_line(block.data)
             return iter([broken_document(block.line + index, block.data, reason="")])
         try:
-            text = visible_text(self._to_html(block))
+            text = visible_text(self._to_html(block), self.is_page)
         except ValueError as error:
             return iter([broken_document(block.line, block.data, error)])
         if not text:
@@ -64,6 +72,8 @@ class Html(Format):
 
 @dataclass
 class Markdown(Html):
+    is_page = False
+
     def cut(self, data: bytes) -> int:
         return PlainText(documents="file").cut(data)
 
@@ -125,11 +135,14 @@ def _markdown_parser() -> "MarkdownIt":
     return parser
 
 
-def visible_text(html: str) -> str:
-    """Blocks become paragraphs, and items and rows become lines. Scripts and menus are dropped."""
+def visible_text(html: str, is_page: bool = False) -> str:
+    """Blocks become paragraphs, and items and rows become lines.
+
+    Scripts and menus are dropped, and from a page also its footer.
+    """
     from lxml.etree import HTMLParser  # pyright: ignore[reportAttributeAccessIssue]
 
-    collector = _TextCollector()
+    collector = _TextCollector(is_page)
     parser = HTMLParser(target=collector, huge_tree=True, encoding="utf-8")
     if html.strip():
         parser.feed(html.encode())
@@ -143,7 +156,8 @@ def visible_text(html: str) -> str:
 class _TextCollector:
     """A target for lxml's parser, which calls `start`, `end`, `data` and `close`."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_page: bool):
+        self._is_page = is_page
         self._paragraphs: list[list[str]] = [[]]
         self._line_pieces: list[str] = []
         self._depth = 0
@@ -154,9 +168,7 @@ class _TextCollector:
         self._depth += 1
         if self._depth > MAX_ELEMENT_DEPTH:
             raise ValueError(f"elements are nested over {MAX_ELEMENT_DEPTH:,} deep. Close them.")
-        if self._invisible_from_depth is None and (
-            tag in _INVISIBLE_TAGS or tag in _NAVIGATION or attributes.get("role") in _NAVIGATION
-        ):
+        if self._invisible_from_depth is None and self._is_left_out(tag, attributes):
             self._invisible_from_depth = self._depth
         self._break_at(tag)
         if tag == "pre":
@@ -179,6 +191,14 @@ class _TextCollector:
     def close(self) -> list[str]:
         self._break_at("p")
         return ["\n".join(lines) for lines in self._paragraphs if lines]
+
+    def _is_left_out(self, tag: str, attributes: Mapping[str, str]) -> bool:
+        if tag in _INVISIBLE_TAGS or tag in _NAVIGATION or attributes.get("role") in _NAVIGATION:
+            return True
+        if not self._is_page or tag in _NEVER_FURNITURE:
+            return False
+        names = " ".join([tag, *(attributes.get(key, "") for key in ("role", "id", "class"))])
+        return not _FURNITURE.isdisjoint(names.lower().split())
 
     def _break_at(self, tag: str) -> None:
         """Ends the word, the line or the paragraph, as the start or end of this element does."""

@@ -1,0 +1,1 @@
+"""Formats whose text a library extracts: PDF, office files, mail, crawls, XML and archives."""

@@ -93,7 +93,7 @@ recipe: [workspace, seed, corpus.normalize, corpus.encoding, corpus.delimiter, c
   compute.data.resources, compute.train.workers, compute.train.threads, compute.train.resources,
   compute.train.device, compute.train.vectors, compute.train.precision, compute.train.strategy,
   compute.train.compile, compute.train.activation_checkpointing, code, variables,
-  compute.train.profile, corpus.sheet]
+  compute.train.profile, corpus.sheet, outputs]
 relation: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns, relabel,
   offsets, train, dev, test, distinct_labels, models, init, baseline, random, seeds, epochs, batch,
   micro_batch, rate, length, dropout, hidden, language, workers, sheet]
@@ -136,6 +136,7 @@ tag: [checkpoint_seconds, encoding, delimiter, header, quotes, comments, columns
   micro_batch, rate, length, dropout, hidden, language, network, workers, sheet]
 textmill align: [--word, --rounds, --json]
 textmill analogy: [--count, -n]
+textmill apply: [--output, -o, --results, --device, --force]
 textmill clean: [--local]
 textmill compare: [--split, --output, -o, --force, --json]
 textmill demo: [--output, -o, --local, --force]
@@ -184,7 +185,7 @@ textmill.schemas.Normalization: [normalize]
 textmill.schemas.Order: [order]
 textmill.schemas.Part: [batch/0, source/1, index/2, files/3, counters/4, notes/5, origin/6]
 textmill.schemas.Recipe: [workspace, seed, corpus, knowledge, words, ngrams, tokenizer, models,
-  tasks, search, evaluation, refresh, tracking, compute, code, variables]
+  tasks, search, evaluation, refresh, tracking, compute, code, variables, outputs]
 textmill.schemas.RobertaSettings: [checkpoint_seconds, init, size, steps, epochs, budget, batch,
   length, rate, warmup, decay, weight_decay, clip, dropout, micro_batch, log_every, validate_every,
   mask_rate, plain_encoder, positions, attention, projection, block, method, whole_words, packed,
@@ -215,6 +216,7 @@ textmill.trainers.TaskMetric: [rows/0, scores/1]
 textmill.trainers.TaskNetwork: [head/0, starts/1]
 textmill.trainers.load: [path/0, device/1]
 textmill.trainers.pretrain: [job/0, make_objective/1, add_files/2, notes/3, mix]
+textmill.transforms.ApplyModel: [applier/0, model_key/1, store/2]
 textmill.transforms.CollectAnchors: [words/0, reach/1, store/2]
 textmill.transforms.CountCooccurrences: [settings/0, store/1, mix/2, kept/3]
 textmill.transforms.CountHistories: [settings/0, store/1]

@@ -8,6 +8,7 @@ from ..schemas.lazy import exports
 if TYPE_CHECKING:
     from .corpus.chunks import CutChunks
     from .corpus.documents import ReadDocuments
+    from .corpus.outputs import ApplyModel
     from .corpus.search_pairs import MakeSearchPairs
     from .engine.store import Store
     from .knowledge.anchors import CollectAnchors
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from .words.vocabulary import CountWords
 
 __all__ = [
+    "ApplyModel",
     "CollectAnchors",
     "CountCooccurrences",
     "CountHistories",
@@ -54,6 +56,7 @@ _import_by_name = exports(
     __name__,
     {
         "CollectAnchors": ".knowledge.anchors",
+        "ApplyModel": ".corpus.outputs",
         "CountCooccurrences": ".words.cooccurrence",
         "CountHistories": ".tokens.lm_ngrams",
         "CountNgrams": ".words.ngrams",

@@ -210,7 +210,9 @@ def search(
 
 @app.command()
 def export(
-    model: VectorsArgument,
+    model: Annotated[
+        str, Argument(help="WORKSPACE/models/NAME[@N], a file of vectors, or a workspace.")
+    ],
     output: Annotated[
         str,
         Option("--output", "-o", help="The file to write, or a folder if the format has several."),
@@ -220,15 +222,47 @@ def export(
         Option(
             "--format",
             "-f",
-            help="word2vec, word2vec-binary, glove, projector, fasttext, text-only or adapter.",
+            help="word2vec, word2vec-binary, glove, projector, fasttext, text-only or adapter. "
+            "For a workspace, documents or shards[@MODEL].",
         ),
     ] = "word2vec",
     force: Replace = False,
 ) -> None:
-    """Write word vectors in another tool's format, or a model's transformer alone."""
+    """Write word vectors in another tool's format, a part of a model, or a workspace's data."""
     from ..commands.export import export_model
 
     print(export_model(model, format, output, force))
+
+
+@app.command()
+def apply(
+    model: Annotated[
+        str, Argument(help="WORKSPACE/models/NAME[@N], or an encoder's folder or hub name.")
+    ],
+    sources: Annotated[
+        list[str],
+        Argument(
+            metavar="SOURCE... [KEY=VALUE]...",
+            help="Files, folders or globs, and settings such as text_field=body.",
+        ),
+    ],
+    output: Annotated[str, Option("--output", "-o", help="The .parquet or .jsonl file to write.")],
+    results: Annotated[
+        str | None,
+        Option(
+            help="embeddings, mentions, predictions or perplexities. Default: the model's usual."
+        ),
+    ] = None,
+    device: Annotated[
+        str, Option(help="auto, which takes a GPU if there is one, or cpu.")
+    ] = "auto",
+    force: Replace = False,
+) -> None:
+    """Write a model's embeddings, mentions, predictions or perplexities for every document."""
+    from ..commands.apply import apply_model
+
+    apply_model(model, sources, output, results, device, force)
+    print(f"Wrote {output}")
 
 
 @app.command()

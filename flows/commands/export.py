@@ -1,14 +1,16 @@
-"""`textmill export`: writes a model in another tool's format."""
+"""`textmill export`: writes a model or a workspace's data in another tool's format."""
 
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from ...schemas.config.outputs import require_table_name
 from ...schemas.errors import TextmillError, explaining_a_full_disk, suggest
 from ...schemas.lazy import resolve
 from ...schemas.storage.atomic import atomic_write
 from ...schemas.storage.paths import Location, copy_file, local_copy, locate, relative_path
 from ...schemas.workspace.versions import find_model
+from ...schemas.workspace.workspace import Workspace
 from ...trainers.integrity import require_intact
 from ...trainers.loading import load_kind
 from ...trainers.vectors.formats import import_export
@@ -25,11 +27,18 @@ FOLDER_FORMATS = {
         "Wrote the adapter to {}. peft opens it, on top of the model's init.",
     ),
 }
+# The stages that are written as a table, and what reads each.
+DATA_FORMATS = {
+    "documents": "..outputs.datasets:corpus_tables",
+    "shards": "..outputs.datasets:shard_tables",
+}
 
 
 def export_model(model: str, format: str, output: str, force: bool) -> str:
     """Returns a message that says what was written."""
-    formats = [*import_export.FORMATS, *FOLDER_FORMATS]
+    if format.partition("@")[0] in DATA_FORMATS:
+        return _export_data(model, format, output, force)
+    formats = [*import_export.FORMATS, *FOLDER_FORMATS, *DATA_FORMATS]
     if format not in formats:
         raise TextmillError(f"There is no format {format!r}. {suggest(format, formats)}")
     path = locate(output)
@@ -42,6 +51,19 @@ def export_model(model: str, format: str, output: str, force: bool) -> str:
         vectors = load_kind(model, "vectors")
         import_export.export(vectors, format, path)
         return f"Wrote {len(vectors):,} words to {output}"
+
+
+def _export_data(workspace: str, stage: str, output: str, force: bool) -> str:
+    from ..outputs.tables import write_table
+
+    try:
+        path = locate(require_table_name(output))
+    except ValueError as error:
+        raise TextmillError(f"{error}.") from None
+    _check_targets([path], workspace, path, force)
+    read = resolve(DATA_FORMATS[stage.partition("@")[0]], __package__)
+    count = write_table(path, read(Workspace.existing(workspace), stage))
+    return f"Wrote {count:,} documents to {output}"
 
 
 def _export_folder(

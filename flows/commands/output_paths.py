@@ -83,7 +83,8 @@ def _sources(workspace: Workspace) -> list[Location]:
     """Lists the corpus's files as last read, and those that the recipe's other keys name now."""
     ledger = Ledger.read(workspace.ledger)
     corpus = {source["path"] for source in ledger.corpus.get("sources", ())}
-    other_inputs = set(workspace.read_state().inputs) - corpus - {str(workspace.root)}
+    state = workspace.read_state()
+    other_inputs = set(state.inputs) - corpus - {str(workspace.root), *state.outputs}
     tables = (file for path in other_inputs for file in files_at(path, [], "", {}))
     return [*map(locate, ledger.entries), *tables, workspace.recipe]
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from ..graph.nodes import MASKS, Node, NodePlan
+from ..graph.nodes import MASKS, OUTPUTS, Node, NodePlan
 from ..models.budgets import has_budget
 from ..models.planner import ModelPlanner
+from ..outputs.delivery import is_delivered
 from .context import RunContext
 from .stage_planner import plan_stage
 
@@ -86,6 +87,8 @@ class Planner:
             return f"would be refused: {refusal}"
         if not plan.stored:
             return f"would run: {self._why_stale(plan)}"
+        if node.stage == OUTPUTS and not is_delivered(run, node):
+            return "would run: its file is missing or out of date"
         version = plan.stored.folder.name
         if node.is_model and run.versions_of(node.name).current() != int(version):
             return f"would publish version {version}, if it passes the gate"

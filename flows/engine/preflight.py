@@ -14,11 +14,12 @@ from ...schemas.workspace.artifacts import fingerprint
 from ...schemas.workspace.versions import Versions, find_model
 from ...schemas.workspace.workspace import Workspace, WorkspaceState
 from ..graph.builder import RunGraph
-from ..graph.nodes import FETCHED, INIT, TAGGER, Node
+from ..graph.nodes import FETCHED, INIT, OUTPUTS, TAGGER, Node
 from ..hub.init_checkpoints import checkpoint_for
 from ..hub.init_checks import adapt_to_checkpoints
 from ..incremental.source_changes import without_empty_sources
 from ..models.budgets import with_recorded_steps
+from ..outputs.delivery import check_output
 from ..search.winners import PendingSearch, settle_searches, with_winners
 from ..tracking.trackers import require_trackers
 from .run_options import RunOptions
@@ -67,6 +68,9 @@ def check_recipe(recipe: Recipe, options: RunOptions) -> CheckedRecipe:
     for node in models:
         Versions(workspace.root, node.name).refuse_foreign_files()
         require_trackers(list(recipe.tracking))
+    for node in graph.wanted:
+        if node.stage == OUTPUTS:
+            check_output(recipe, node, state, options)
     word_models = [node for node in models if node.has_words]
     return CheckedRecipe(
         recipe=recipe,

@@ -21,11 +21,12 @@ from ...schemas.memory import release_memory, use_huge_pages
 from ...schemas.storage.atomic import read_json
 from ...schemas.storage.paths import Location
 from ...schemas.workspace.workspace import MODEL
-from ..graph.nodes import DOCUMENTS, RERANKER, Node, NodePlan
+from ..graph.nodes import DOCUMENTS, OUTPUTS, RERANKER, Node, NodePlan
 from ..incremental.freshness import drift_of
 from ..incremental.pinned_ids import ensure_ids_provenance, pin_ids
 from ..models.reuse import has_excluded_text
 from ..models.update import update_model
+from ..outputs.delivery import deliver, is_delivered
 from ..report.formatting import comparison_rows
 from ..report.freshness_formatting import drift_line
 from ..search.winners import PendingSearch
@@ -186,6 +187,9 @@ class Run:
             self._planner.models.require_current_ids(node.needs[RERANKER])
         artifact = context.artifacts[node] = execute_stage(context, plan, backend)
         reused = plan.stored is not None and plan.stored.manifest.key == artifact.manifest.key
+        if node.stage == OUTPUTS and not is_delivered(context, node):
+            deliver(context, node)
+            reused = False
         self._finish_node(node, reused)
         if node.stage == DOCUMENTS:
             commit_documents(context, backend.observer)

@@ -18,6 +18,7 @@ from ..graph.nodes import (
     FETCHED,
     INIT,
     LABELS,
+    OUTPUTS,
     RERANKER,
     TAGGER,
     Artifact,
@@ -25,6 +26,7 @@ from ..graph.nodes import (
     NodePlan,
 )
 from ..incremental.pinned_ids import ids_have_excluded_text
+from ..outputs.applied import transform_arguments
 from .backend import Backend
 from .context import RunContext
 from .observer import Observer
@@ -159,13 +161,15 @@ def _transform(node: Node, store: "Store", arguments: dict[str, Any]) -> Any:
 
 
 def _arguments(run: RunContext, node: Node) -> dict[str, Any]:
+    device = "cpu" if run.recipe.compute.train.device == "cpu" else "auto"
+    if node.stage == OUTPUTS:
+        return transform_arguments(run, node, device)
     arguments: dict[str, Any] = dict(node.settings)
     if kept := kept_ids_argument(run, node):
         arguments["kept"] = kept
     if node.tables:
         arguments["files"] = run.tables[node]
     # Transforms know nothing of networks, so the linker is handed the ways to open them.
-    device = "cpu" if run.recipe.compute.train.device == "cpu" else "auto"
     if TAGGER in node.needs:
         from ...trainers.knowledge.tagger import open_tagger
 

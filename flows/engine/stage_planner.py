@@ -10,8 +10,20 @@ from ...schemas.config.settings import Settings
 from ...schemas.plugins import code_digest, is_reference
 from ...schemas.sources.file_segments import content_id
 from ...schemas.workspace.artifacts import MANIFEST, STAGE_VERSIONS, Manifest, fingerprint
-from ..graph.nodes import ALL_FILES, DOCUMENTS, FETCHED, INIT, LABELS, Artifact, Node, NodePlan
+from ..graph.nodes import (
+    ALL_FILES,
+    APPLIED,
+    DOCUMENTS,
+    FETCHED,
+    INIT,
+    LABELS,
+    OUTPUTS,
+    Artifact,
+    Node,
+    NodePlan,
+)
 from ..incremental.pinned_ids import ids_digest
+from ..outputs.applied import applied_model
 from .context import RunContext
 
 # These settings name files, which count by their content and not by their paths.
@@ -144,6 +156,8 @@ def _input_digests(run: RunContext, node: Node) -> dict[str, str]:
             inputs["excluded"] = fingerprint(ledger.excluded, ledger.excluded_texts)
         return inputs
     inputs = {name: run.manifest_of(need).content for name, need in node.needs.items()}
+    if node.stage == OUTPUTS:
+        inputs[APPLIED] = applied_model(run, node).content
     if node.tables:
         inputs["files"] = fingerprint(run.tables[node])
     return inputs

@@ -1,7 +1,8 @@
 """Builds the graph of stages and models that a recipe stands for."""
 
 from ...schemas.config.labels import RetrievalFiles
-from ...schemas.config.recipe import Recipe
+from ...schemas.config.outputs import Results
+from ...schemas.config.recipe import Recipe, is_hub_name
 from ...schemas.config.settings import Settings
 from ...schemas.config.tasks import RANDOM, LinkSettings
 from ...schemas.config.tokens import TaskCheckpointImport
@@ -14,12 +15,13 @@ from ...schemas.methods.knowledge import (
 from ...schemas.methods.language import NeuralLanguageSettings
 from ...schemas.methods.neural import WarmStartSettings
 from ...schemas.methods.retrieval import EmbedderSettings
+from ...schemas.storage.paths import locate
 from ...schemas.workspace.artifacts import fingerprint
 from ...schemas.workspace.workspace import MODEL
 from ...trainers.methods import method_of
 from .fine_tunings import FineTuning, fine_tunings_of
 from .implied_inputs import with_implied_inputs
-from .nodes import BASELINE, DOCUMENTS, INIT, LABELS, RERANKER, VECTORS, Node
+from .nodes import APPLIED, BASELINE, DOCUMENTS, INIT, LABELS, OUTPUTS, RERANKER, VECTORS, Node
 from .stages import STAGES, stage_for
 
 
@@ -39,6 +41,7 @@ class RunGraph:
         self._add_linking_models(fine_tunings)
         models = [self._add_model(name) for name in recipe.models]
         models += [self._add_fine_tuning(each) for each in fine_tunings]
+        outputs = [self._add_output(name) for name in recipe.outputs]
         knowledge = []
         if recipe.knowledge.is_configured:  # it is built even if no model reads it
             knowledge = [self._add_stage("mentions" if recipe.corpus.sources else "entities")]
@@ -46,8 +49,8 @@ class RunGraph:
             self._add_stage(str(target))
         self._name_stages(plainly_named=knowledge)
 
-        stages = sorted(self._stages.values(), key=_urgency)
-        self.nodes = in_dependency_order([*stages, *models])
+        stages = sorted((n for n in self._stages.values() if n not in outputs), key=_urgency)
+        self.nodes = in_dependency_order([*stages, *models, *outputs])
         wanted = set(in_dependency_order(self._targets(target)))
         wanted |= {node.gate_task.needs[LABELS] for node in wanted if node.gate_task}
         self.wanted = [node for node in self.nodes if node in wanted]
@@ -141,6 +144,21 @@ class RunGraph:
         self._models[name] = node
         return node
 
+    def _add_output(self, name: str) -> Node:
+        """A model of another workspace is no node, and is read where it lies."""
+        output = self._recipe.outputs[name]
+        needs = {DOCUMENTS: self._add_stage(DOCUMENTS, name)}
+        if self._recipe.may_name_a_model(output.model):
+            if output.model not in self._models:
+                advice = suggest(output.model, self._models)
+                raise TextmillError(f"outputs.{name}: there is no {output.model!r}. {advice}")
+            needs[APPLIED] = self._models[output.model]
+        elif _is_checkpoint(output.model):
+            needs[APPLIED] = self._add_task_checkpoint(output.model, name)
+        settings: dict[str, Settings] = {"settings": Results(results=output.results)}
+        new = Node(stage=OUTPUTS, settings=settings, needs=needs, transform="ApplyModel")
+        return self._share(fingerprint(OUTPUTS, name), new, name)
+
     def _add_task_checkpoint(self, checkpoint: str, user: str) -> Node:
         return self._add_import(INIT, {INIT: TaskCheckpointImport(name=checkpoint)}, user)
 
@@ -202,6 +220,12 @@ class RunGraph:
             known = dict.fromkeys([*STAGES, *(name for node in self.nodes for name in node.names)])
             raise TextmillError(f"There is no stage {target!r}. {suggest(target, known)}")
         return targets
+
+
+def _is_checkpoint(name: str) -> bool:
+    if is_hub_name(name):
+        return True
+    return (locate(name) / "config.json").is_file() and not (locate(name) / "model.json").is_file()
 
 
 def _selectors(node: Node) -> list[str]:

@@ -16,6 +16,7 @@ TAGGER = "tagger"
 MASKS = "masks"
 LABELS = "labels"
 SEARCH_PAIRS = "search_pairs"
+OUTPUTS = "outputs"
 # The run downloads or copies these checkpoints itself, with no Beam job.
 FETCHED = (INIT, TAGGER)
 
@@ -23,6 +24,7 @@ FETCHED = (INIT, TAGGER)
 VECTORS = "vectors"
 RERANKER = "reranker"  # also a trained linker
 BASELINE = "baseline"
+APPLIED = "applied"
 
 # As `Node.ids`: a generation keeps all files of the stage.
 ALL_FILES = ("",)

@@ -169,6 +169,10 @@ def _labels(manifest: Manifest, _: OpenInput) -> Iterator[Row]:
             yield {"split": split} | shown
 
 
+def _outputs(manifest: Manifest, _: OpenInput) -> Iterator[Row]:
+    return (row for part in manifest.parts for row in iter_rows(part.table("results")))
+
+
 _READERS: dict[str, Callable[[Manifest, OpenInput], Iterator[Row]]] = {
     "documents": _documents,
     "entities": entity_rows,
@@ -188,4 +192,5 @@ _READERS: dict[str, Callable[[Manifest, OpenInput], Iterator[Row]]] = {
     "masks": mask_rows,
     "search_pairs": _search_pairs,
     "labels": _labels,
+    "outputs": _outputs,
 }

@@ -30,6 +30,7 @@ from ..workspace.artifacts import STAGE_VERSIONS
 from .compute import Compute
 from .corpus import Corpus
 from .knowledge import KNOWLEDGE_COLUMNS, Knowledge
+from .outputs import Output
 from .refresh import Refresh
 from .search import Search
 from .settings import ModelSettings, Ngrams, Settings, StringList, Words, as_list, is_turkic
@@ -81,6 +82,11 @@ class Recipe(Settings):
         default={},
         exclude_if=lambda searches: not searches,
         description="The values to try for a model's or a task's keys, by its name.",
+    )
+    outputs: dict[str, Output] = Field(
+        default={},
+        exclude_if=lambda outputs: not outputs,
+        description="Files with a model's results for every document of the corpus, by name.",
     )
     evaluation: Evaluation = Evaluation()
     refresh: Refresh = Refresh()
@@ -219,7 +225,7 @@ class Recipe(Settings):
     def _path_to_string(cls, workspace: object) -> object:
         return str(workspace) if isinstance(workspace, Path | Url) else workspace
 
-    @field_validator("models", "tasks")
+    @field_validator("models", "tasks", "outputs")
     @classmethod
     def _check_names(cls, models: dict[str, ModelSettings]) -> dict[str, ModelSettings]:
         """Each name becomes that of a folder, and is used in commands beside the stages' names."""
@@ -264,7 +270,16 @@ class Recipe(Settings):
             fields["tasks"] = {
                 name: self._absolute_task(task, folder) for name, task in self.tasks.items()
             }
+        for output in fields.get("outputs", {}).values():
+            output["path"] = absolute_path(output["path"], folder)
+            if not self.may_name_a_model(output["model"]):
+                output["model"] = _checkpoint_path(output["model"], folder)
         return Recipe.model_validate(fields)
+
+    def may_name_a_model(self, name: str) -> bool:
+        """A fine-tuned model's name is that of its task, or starts with it."""
+        is_of_task = any(name == task or name.startswith(f"{task}-") for task in self.tasks)
+        return name in self.models or (is_of_task and "/" not in name)
 
     def _refuse_file_under_exclude(self, folder: Location) -> None:
         if isinstance(folder, Url):

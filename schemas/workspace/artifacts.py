@@ -48,6 +48,7 @@ STAGE_VERSIONS = {
     "masks": 4,
     "search_pairs": 1,
     "labels": 3,
+    "outputs": 1,
 }
 
 

@@ -68,6 +68,8 @@ class WorkspaceState(BaseModel):
     budgets: dict[str, int] = Field(default={}, exclude_if=lambda budgets: not budgets)
     # The last search of each model or fine-tuning that has had one.
     searches: dict[str, SearchRecord] = Field(default={}, exclude_if=lambda searches: not searches)
+    # The files that outputs have written, each with a digest of its content and its stamp.
+    outputs: dict[str, str] = Field(default={}, exclude_if=lambda outputs: not outputs)
     # The files, folders and globs that the last run's recipe named, and the variables in them.
     inputs: list[str] = []
     variables: dict[str, str] = {}

@@ -7,11 +7,13 @@ import threading
 import time
 from contextlib import suppress
 
+import numpy as np
 import psutil
 import pytest
 import yaml
 from firms import firm_recipe
 from labelled import task_of
+from pyarrow import parquet
 from searching import search_recipe
 
 from checkpoints import save_checkpoint
@@ -175,6 +177,18 @@ def test_packed_rows_lora_blink_and_a_task_have_one_workers_results_on_two(tmp_p
 
 
 @pytest.mark.long
+def test_an_output_on_ray_is_the_local_one(built, recipe, tmp_path):
+    paths = tmp_path / "ray.parquet", tmp_path / "local.parquet"
+    recipe |= {"models": {}, "outputs": {"o": {"model": str(built[1].models["encoder"])}}}
+
+    run(recipe, [f"outputs.o.path={paths[0]}", "compute.ray=local"])
+    build(recipe | {"workspace": str(tmp_path / "local")}, f"outputs.o.path={paths[1]}")
+
+    ours, local = (parquet.read_table(path).to_pydict() for path in paths)
+    np.testing.assert_allclose(ours.pop("embedding"), local.pop("embedding"), atol=1e-5)
+    assert ours == local
+
+
 def test_two_workers_learn_word2vec_and_take_torchs_steps_together(recipe):
     skipgram = {"method": "skipgram", "dim": 12, "sample": 0, "epochs": 3}
     recipe["models"] = {"skipgram": skipgram, "glove": recipe["models"]["vectors"]}

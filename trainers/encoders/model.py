@@ -106,6 +106,10 @@ class Encoder:
             sums.index_add_(0, torch.tensor(indices), states.sum(dim=1).cpu())
         return F.normalize(sums).numpy()
 
+    def fullness(self, text: str) -> float:
+        """A text's length, as a share of one window."""
+        return len(self._tokens.ids(text)) / (self._config.length - 2)
+
     @torch.no_grad()
     def token_states(self, text: str) -> tuple[Tensor, Tensor]:
         """The last states of as much text as fits, and which of them are not special tokens'."""

@@ -104,6 +104,11 @@ class SentenceEmbedder:
         vectors = torch.from_numpy(self.embed(texts, self.config.prompt_for(role)))
         return (F.normalize(vectors) if self.config.compares_directions else vectors).numpy()
 
+    def fullness(self, text: str) -> float:
+        """A document's length, as a share of what the model reads."""
+        prompted = self.config.prompted(text, self.config.prompt_for("document"))
+        return len(self.tokenizer.ids(prompted)) / (self.config.length - 2)
+
     def input_ids(self, text: str, prompt: str | None, length: int | None = None) -> list[int]:
         """They are cut to `length`, or to the model's own if that is shorter."""
         cls, sep, _ = self.tokenizer.frame

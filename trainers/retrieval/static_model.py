@@ -19,6 +19,7 @@ from ..neural.devices import to_device
 TABLE = "embedding.weight"  # as sentence-transformers names it
 _TOKENIZER = "tokenizer.json"
 TEXTS_AT_ONCE = 4096
+PASSAGE_TOKENS = 256
 
 
 class StaticEmbedder:
@@ -54,6 +55,10 @@ class StaticEmbedder:
 
     def search_vectors(self, texts: Sequence[str], role: Role) -> np.ndarray:
         return self.embed(texts)
+
+    def fullness(self, text: str) -> float:
+        """It reads any length, but the mean of a longer passage would say little."""
+        return len(self.token_ids([text])[0]) / PASSAGE_TOKENS
 
     def token_ids(self, texts: Sequence[str]) -> list[list[int]]:
         for text in texts:

@@ -139,6 +139,14 @@ class FineTunedModel:
             for example, prediction in zip(examples, predictions, strict=True)
         ]
 
+    def fullness(self, text: str) -> float:
+        """A text's length, as a share of what the model reads at once."""
+        head = self.head
+        if not hasattr(getattr(head, "base", None), "max_text_tokens"):
+            return len(text.split()) / self.settings.length
+        prompted = head.embedder.prompted(text) if head.embedder else text
+        return len(head.base.tokenizer.ids(prompted)) / head.base.max_text_tokens(1)
+
     def example(self, entry: str | Mapping[str, Any]) -> Example:
         """Checks one input of `predict`, and finds the mentions that it marks."""
         example = {"text": entry} if isinstance(entry, str) else dict(entry)

@@ -25,6 +25,7 @@ USING_THE_EXTRA = [
     "textmill.trainers.hub.wrapped_families",
     "textmill.trainers.language.lora",
     "textmill.trainers.neural.transformer.wrapped",
+    "textmill.trainers.onnx.export",
 ]
 LAZY_REFERENCE = re.compile(r"\.+[\w.]+:\w+")
 

@@ -56,6 +56,8 @@ def _open(path: str | Location) -> Any:
         model = resolved(model_class).open(files, about)
         if "mentions" in method.needs and not hasattr(model, "linker"):
             model.linker = resolve(_LINKER, __package__)(files, about)
+        if "onnx" in about:
+            resolve(".onnx.runtime:use_graph", __package__)(model, files)
         return model
 
 

@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from ...schemas.machine import limit_thread_pools
-from . import model_commands, refresh_commands, task_commands
+from . import model_commands, output_commands, refresh_commands, task_commands
 from .arguments import (
     DryRun,
     Force,
@@ -35,6 +35,7 @@ app = typer.Typer(
 app.add_typer(refresh_commands.app)
 app.add_typer(model_commands.app)
 app.add_typer(task_commands.app)
+app.add_typer(output_commands.app)
 
 
 @app.command()

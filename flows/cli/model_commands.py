@@ -1,4 +1,4 @@
-"""The commands that query, score or export a published model, or another tool's vectors."""
+"""The commands that query or score a published model, or another tool's vectors."""
 
 import sys
 from typing import Annotated
@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from ...schemas.errors import TextmillError
-from .arguments import Device, Json, Replace
+from .arguments import Device, Json
 
 app = typer.Typer()
 
@@ -206,63 +206,6 @@ def search(
     from ..commands.search import print_search
 
     print_search(model, query, count, bm25, json)
-
-
-@app.command()
-def export(
-    model: Annotated[
-        str, Argument(help="WORKSPACE/models/NAME[@N], a file of vectors, or a workspace.")
-    ],
-    output: Annotated[
-        str,
-        Option("--output", "-o", help="The file to write, or a folder if the format has several."),
-    ],
-    format: Annotated[
-        str,
-        Option(
-            "--format",
-            "-f",
-            help="word2vec, word2vec-binary, glove, projector, fasttext, text-only or adapter. "
-            "For a workspace, documents or shards[@MODEL].",
-        ),
-    ] = "word2vec",
-    force: Replace = False,
-) -> None:
-    """Write word vectors in another tool's format, a part of a model, or a workspace's data."""
-    from ..commands.export import export_model
-
-    print(export_model(model, format, output, force))
-
-
-@app.command()
-def apply(
-    model: Annotated[
-        str, Argument(help="WORKSPACE/models/NAME[@N], or an encoder's folder or hub name.")
-    ],
-    sources: Annotated[
-        list[str],
-        Argument(
-            metavar="SOURCE... [KEY=VALUE]...",
-            help="Files, folders or globs, and settings such as text_field=body.",
-        ),
-    ],
-    output: Annotated[str, Option("--output", "-o", help="The .parquet or .jsonl file to write.")],
-    results: Annotated[
-        str | None,
-        Option(
-            help="embeddings, mentions, predictions or perplexities. Default: the model's usual."
-        ),
-    ] = None,
-    device: Annotated[
-        str, Option(help="auto, which takes a GPU if there is one, or cpu.")
-    ] = "auto",
-    force: Replace = False,
-) -> None:
-    """Write a model's embeddings, mentions, predictions or perplexities for every document."""
-    from ..commands.apply import apply_model
-
-    apply_model(model, sources, output, results, device, force)
-    print(f"Wrote {output}")
 
 
 @app.command()

@@ -16,16 +16,12 @@ from ...trainers.loading import load_kind
 from ...trainers.vectors.formats import import_export
 from .output_paths import require_writable
 
-# The formats that are a folder: what writes each, and what the user is told.
+# The formats that are a folder, and what writes each. That returns a remark for the user.
 FOLDER_FORMATS = {
-    "text-only": (
-        "...trainers.hub.text_only:write_text_only",
-        "Wrote the transformer alone to {}. Its README.md says what it lacks.",
-    ),
-    "adapter": (
-        "...trainers.hub.adapter:write_adapter",
-        "Wrote the adapter to {}. peft opens it, on top of the model's init.",
-    ),
+    "text-only": "...trainers.hub.text_only:write_text_only",
+    "adapter": "...trainers.hub.adapter:write_adapter",
+    "onnx": "...trainers.onnx.export:write_onnx",
+    "onnx-int8": "...trainers.onnx.export:write_int8",
 }
 # The stages that are written as a table, and what reads each.
 DATA_FORMATS = {
@@ -44,9 +40,8 @@ def export_model(model: str, format: str, output: str, force: bool) -> str:
     path = locate(output)
     with explaining_a_full_disk(output):
         if format in FOLDER_FORMATS:
-            writer, message = FOLDER_FORMATS[format]
-            _export_folder(model, resolve(writer, __package__), path, force)
-            return message.format(output)
+            write = resolve(FOLDER_FORMATS[format], __package__)
+            return f"Wrote {output}. {_export_folder(model, write, path, force)}"
         _check_targets(import_export.exported_files(format, path), model, path, force)
         vectors = load_kind(model, "vectors")
         import_export.export(vectors, format, path)
@@ -67,18 +62,19 @@ def _export_data(workspace: str, stage: str, output: str, force: bool) -> str:
 
 
 def _export_folder(
-    model: str, write: Callable[[Path, str, Path], None], folder: Location, force: bool
-) -> None:
+    model: str, write: Callable[[Path, str, Path], str], folder: Location, force: bool
+) -> str:
     with local_copy(find_model(model)) as source, tempfile.TemporaryDirectory() as scratch:
         require_intact(source, model)
         draft = Path(scratch)
-        write(source, model, draft)
+        remark = write(source, model, draft)
         drafted = sorted(file for file in draft.rglob("*") if file.is_file())
         files = {folder / relative_path(file, draft): file for file in drafted}
         _check_targets(list(files), model, folder, force)
         for target, file in files.items():
             with atomic_write(target) as temporary:
                 copy_file(file, temporary)
+    return remark
 
 
 def _check_targets(files: list[Location], model: str, output: Location, force: bool) -> None:

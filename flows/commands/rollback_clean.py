@@ -15,6 +15,7 @@ from ...schemas.workspace.workspace import Workspace, WorkspaceState
 from ..engine.cleanup import Freed, remove_versions, sweep
 from ..incremental.provenance import excluded_in
 from ..report.report import write_report
+from ..sharing.registry import follow
 
 Say = Callable[[str], None]
 
@@ -71,6 +72,8 @@ def roll_back(model: str, say: Say) -> tuple[int | None, int]:
                 )
         versions.publish(number)
         write_report(workspace)
+        if moved := follow(workspace, name):
+            say(moved)
     return previous, number
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from ...schemas.config.corpus import UNMATCHED_IDS_NOTE
 from ...schemas.config.recipe import Recipe
-from ...schemas.errors import explaining_a_full_disk
+from ...schemas.errors import TextmillError, explaining_a_full_disk
 from ...schemas.machine import limit_thread_pools
 from ...schemas.memory import release_memory, use_huge_pages
 from ...schemas.storage.atomic import read_json
@@ -102,7 +102,10 @@ class Run:
                     f"The ids of generation {context.state.generation.number} are kept. "
                     "`textmill run --rebuild` derives new ones."
                 )
-            outcomes = self._visit_nodes(backend, observer)
+            try:
+                outcomes = self._visit_nodes(backend, observer)
+            finally:  # One model's failure leaves the others published.
+                self._update_registry(observer)
             self._has_acted = not all(outcome.reused for outcome in outcomes.values())
             if self.options.refresh and self._built:
                 self._remove_outdated_artifacts()
@@ -233,6 +236,16 @@ class Run:
         if self.options.refresh and not was_refused:
             pin_ids(self.workspace)
         ensure_ids_provenance(self.workspace)
+
+    def _update_registry(self, observer: Observer) -> None:
+        for name in self.workspace.read_state().registered:
+            from ..sharing.registry import follow
+
+            try:
+                if moved := follow(self.workspace, name):
+                    observer.say(moved)
+            except TextmillError as error:
+                observer.warn(str(error))
 
     def _remove_outdated_artifacts(self) -> None:
         """Those that were current before this run stay, since someone may still be reading them."""

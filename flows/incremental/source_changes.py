@@ -12,7 +12,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.plugins import PluginError
 from ...schemas.sources.file_segments import FileSegment
 from ...schemas.sources.listing import list_files
-from ...schemas.storage.paths import Location, locate
+from ...schemas.storage.paths import Location, lies_in, locate
 from ...schemas.workspace.artifacts import Manifest, Part
 from ...schemas.workspace.ledger import Ledger, LedgerEntry, ReadinessCheck, UnreadableFile
 from ...schemas.workspace.workspace import Workspace
@@ -229,7 +229,7 @@ class SourceChanges:
 
     def _had_files_in(self, folder: Location) -> bool:
         files = map(locate, self._previous.entries)
-        return any(file != folder and file.is_relative_to(folder) for file in files)  # pyright: ignore
+        return any(file != folder and lies_in(file, folder) for file in files)
 
 
 def size_of_text(documents: Manifest, with_excluded: bool = False) -> tuple[int, int]:

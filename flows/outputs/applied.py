@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ...schemas.config.outputs import Output, ResultKind
 from ...schemas.errors import TextmillError
 from ...schemas.storage.atomic import read_json
-from ...schemas.storage.paths import Location
-from ...schemas.workspace.artifacts import MANIFEST, Manifest, fingerprint
-from ...schemas.workspace.versions import find_model
+from ...schemas.storage.paths import Location, local_copy
+from ...schemas.workspace.artifacts import MANIFEST, File, Manifest, fingerprint
+from ...schemas.workspace.ownership import shared_files
+from ...schemas.workspace.versions import find_model, version_label
 from ...trainers.methods import stored_method
 from ..graph.nodes import APPLIED, Node
 
@@ -50,12 +51,11 @@ def applied_model(run: "RunContext", node: Node) -> AppliedModel:
     if model and not model.is_model:
         return AppliedModel(run.redactor.text(name), run.manifest_of(model).content, None)
     folder = run.artifacts[model].folder if model else find_model(name)
-    manifest = Manifest.read(folder / MANIFEST)
-    if not manifest:
-        raise TextmillError(f"{name} has lost a file, or its {MANIFEST}. Copy it again.")
-    is_version = folder.name.isdecimal() and folder.parent.parent.name == "versions"
-    label = f"{folder.parent.name}@{folder.name}" if is_version else folder.name
-    return AppliedModel(label, manifest.content, folder)
+    if manifest := Manifest.read(folder / MANIFEST):
+        return AppliedModel(version_label(folder), manifest.content, folder)
+    with local_copy(folder) as copy:  # an export, or a copy that its user has changed
+        checksums = [File.at(file).checksum for file in shared_files(copy)]
+    return AppliedModel(version_label(folder), fingerprint(checksums), folder)
 
 
 def transform_arguments(run: "RunContext", node: Node, device: str) -> dict[str, Any]:

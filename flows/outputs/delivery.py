@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from ...schemas.config.recipe import Recipe
 from ...schemas.errors import TextmillError
-from ...schemas.storage.paths import Location, locate
+from ...schemas.storage.paths import Location, lies_in, locate
 from ...schemas.workspace.artifacts import fingerprint
 from ...schemas.workspace.workspace import WorkspaceState
 from ..commands.output_paths import require_writable
@@ -31,7 +31,7 @@ def check_output(recipe: Recipe, node: Node, state: WorkspaceState, options: Run
         raise TextmillError(f"Two outputs have the path {output.path}. Change one.")
     target = locate(output.path)
     for source in recipe.corpus.sources:
-        if target.is_relative_to(locate(source.path)) or _fits_glob(output.path, source.path):
+        if lies_in(target, locate(source.path)) or _fits_glob(output.path, source.path):
             raise TextmillError(
                 f"{target} lies among the sources, and would be read as text. Put it elsewhere."
             )

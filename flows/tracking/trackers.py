@@ -3,11 +3,10 @@
 import os
 import re
 import time
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...schemas.errors import TextmillError
+from ...schemas.extras import require_extra
 
 MAX_MLFLOW_BATCH = 1000  # the metrics that one request may hold
 
@@ -53,15 +52,20 @@ class TensorBoard(Tracker):
         self._writer.close()
 
 
+def mlflow_client(server: str) -> Any:
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+    from mlflow import MlflowClient
+
+    return MlflowClient(server, registry_uri=server)
+
+
 class MLflow(Tracker):
     def __init__(self, subject: TrackedTraining, folder: Path):
-        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
-        from mlflow import MlflowClient
+        server = os.environ.get("MLFLOW_TRACKING_URI")
+        self._client = client = mlflow_client(server or f"sqlite:///{folder / 'mlflow.db'}")
         from mlflow.entities import Param
 
-        server = os.environ.get("MLFLOW_TRACKING_URI")
-        self._client = client = MlflowClient(server or f"sqlite:///{folder / 'mlflow.db'}")
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME", subject.project)
         if experiment := client.get_experiment_by_name(name):
             experiment_id = experiment.experiment_id
@@ -122,10 +126,7 @@ TRACKERS = {"tensorboard": TensorBoard, "mlflow": MLflow, "wandb": WeightsAndBia
 
 def require_trackers(names: list[str]) -> None:
     for name in names:
-        if not find_spec(name):
-            raise TextmillError(
-                f"tracking: {name} is not installed. Run: pip install 'textmill[{name}]'"
-            )
+        require_extra(name, name, "tracking")
 
 
 def _step_and_values(record: Record) -> tuple[int, Record]:

@@ -198,6 +198,13 @@ def locate(path: "str | Location") -> Location:
     return Url(SCHEMES[scheme], posixpath.normpath(key.strip("/")), query)
 
 
+def lies_in(path: Location, folder: Location) -> bool:
+    """Whether the path is the folder or is below it. They may be in different stores."""
+    if isinstance(path, Url):
+        return path.is_relative_to(folder)
+    return isinstance(folder, Path) and path.is_relative_to(folder)
+
+
 def relative_path(path: Location, folder: Location) -> str:
     """Returns the path relative to the folder, or in full if the two are in different stores."""
     if isinstance(path, Path) and isinstance(folder, Path):

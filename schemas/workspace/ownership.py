@@ -63,6 +63,16 @@ def manifest_files(folder: Location) -> list[Location]:
     return [*inside, folder / MANIFEST]
 
 
+def shared_files(folder: Path) -> list[Path]:
+    """The files of a model that are passed on: those of its manifest, or else all that are visible.
+
+    The recipe stays behind, since an old version's names local paths and excluded documents.
+    """
+    visible = (path for path in folder.rglob("*") if "/." not in f"/{relative_path(path, folder)}")
+    paths = [Path(str(path)) for path in manifest_files(folder)] or sorted(visible)
+    return [path for path in paths if path.is_file() and path.name != "recipe.yaml"]
+
+
 def foreign_files(folder: Location) -> list[Location]:
     """Returns the files that somebody else has put into a folder with a manifest."""
     listed = set(manifest_files(folder))

@@ -161,6 +161,12 @@ def find_model(model: str | Location) -> Location:
     raise TextmillError(f"{model} is no model. {advice}")
 
 
+def version_label(folder: Location) -> str:
+    """`NAME@N` for a version in a workspace, and the folder's own name for any other."""
+    is_version = folder.name.isdecimal() and folder.parent.parent.name == "versions"
+    return f"{folder.parent.name}@{folder.name}" if is_version else folder.name
+
+
 def _models_near(path: Location) -> list[str]:
     """Returns the models that a wrong path may have meant: its workspace's, or its siblings."""
     models = []

@@ -55,6 +55,15 @@ class GateRecord(BaseModel):
     task_best: dict[str, float] = {}  # the best score on `refresh.gate`, by that task's digest
 
 
+class Registration(BaseModel):
+    """Where MLflow's registry follows a model."""
+
+    server: str  # without any password
+    name: str
+    workspace: str  # as it then lay, so that a copy of it moves no alias
+    version: int | None = None  # the one of ours that the alias is on
+
+
 class WorkspaceState(BaseModel):
     """The content of `workspace.json`."""
 
@@ -70,6 +79,7 @@ class WorkspaceState(BaseModel):
     searches: dict[str, SearchRecord] = Field(default={}, exclude_if=lambda searches: not searches)
     # The files that outputs have written, each with a digest of its content and its stamp.
     outputs: dict[str, str] = Field(default={}, exclude_if=lambda outputs: not outputs)
+    registered: dict[str, Registration] = Field(default={}, exclude_if=lambda models: not models)
     # The files, folders and globs that the last run's recipe named, and the variables in them.
     inputs: list[str] = []
     variables: dict[str, str] = {}

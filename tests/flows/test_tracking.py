@@ -6,7 +6,7 @@ import pytest
 
 from helpers import build, history
 from textmill.flows.tracking import trackers
-from textmill.schemas import TextmillError
+from textmill.schemas import TextmillError, extras
 
 
 def mlflow_runs(database):
@@ -58,8 +58,8 @@ def test_a_failed_training_is_marked_in_the_store_that_the_user_names(
 
 
 def test_a_missing_tracker_is_named_before_any_work(recipe, monkeypatch):
-    monkeypatch.setattr(trackers, "find_spec", lambda _: None)
-    with pytest.raises(TextmillError, match=r"pip install 'textmill\[wandb\]'"):
+    monkeypatch.setattr(extras, "find_spec", lambda module: module != "wandb")
+    with pytest.raises(TextmillError, match=r"pip install '.\[wandb\]'"):
         build(recipe, "tracking=[wandb]")
 
     assert not Path(recipe["workspace"]).exists()

@@ -15,6 +15,7 @@ from ...schemas.errors import TextmillError
 from ...schemas.methods.language import DecodingSettings
 from ...transforms.text.tokenizers.tokenizer import SENTINELS, TextTokenizer
 from ..hub.checkpoint import PretrainedCheckpoint
+from ..hub.embedder import EmbedderConfig
 from ..language.decoding import generate_tokens, stream_text
 from ..language.model import TextGenerator
 from ..neural.batches import Layout
@@ -22,6 +23,7 @@ from ..neural.objective import Objective, summed_loss
 from ..neural.transformer.blocks import LayerCache, Memory
 from .fill_mask import Cloze, ClozeLoss, Filling, find_blanks, search_fillings
 from .masked_lm import MaskedLM
+from .sentences import SentenceEmbedder
 from .t5 import T5
 
 EMBEDDING_BATCH_TOKENS = 4096
@@ -105,6 +107,11 @@ class Encoder:
             states = self.network.read(layout)  # Those of padding are zeros.
             sums.index_add_(0, torch.tensor(indices), states.sum(dim=1).cpu())
         return F.normalize(sums).numpy()
+
+    def as_embedder(self) -> SentenceEmbedder:
+        """It gives the vectors of `embed` for short texts, and cuts long ones."""
+        config = EmbedderConfig.plain(self._config.width, self._config.length)
+        return SentenceEmbedder(self.network.encoder, self._tokens, config)
 
     def fullness(self, text: str) -> float:
         """A text's length, as a share of one window."""

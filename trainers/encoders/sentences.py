@@ -45,8 +45,14 @@ def pool(
         if prompt_text:
             first_slot = 1 + len(tokenizer.ids(prompt_text))
     slots = np.arange(states.shape[1])
-    is_pooled = to_device(layout.real & (slots >= first_slot), states.device)[..., None]
-    last_slots = to_device(layout.lengths - 1, states.device)
+    is_pooled = to_device(layout.real & (slots >= first_slot), states.device)
+    return pool_where(embedder, states, is_pooled)
+
+
+def pool_where(embedder: EmbedderConfig, states: Tensor, mask: Tensor) -> Tensor:
+    """`mask` is [row, slot]."""
+    is_pooled = mask[..., None]
+    counts = torch.ones_like(is_pooled, dtype=torch.int64).cumsum(dim=1) * is_pooled
 
     def mean(weights: Tensor, power: float = 1) -> Tensor:
         return (states * weights).sum(dim=1) / weights.sum(dim=1).clamp(min=1) ** power
@@ -56,8 +62,8 @@ def pool(
         "max": lambda: states.masked_fill(~is_pooled, MASKED_LOGIT).amax(dim=1),
         "mean": lambda: mean(is_pooled),
         "mean_sqrt_len_tokens": lambda: mean(is_pooled, power=0.5),
-        "weightedmean": lambda: mean(is_pooled * to_device(slots + 1, states.device)[:, None]),
-        "lasttoken": lambda: states[torch.arange(len(states)), last_slots],
+        "weightedmean": lambda: mean(counts),
+        "lasttoken": lambda: mean(counts == counts.amax(dim=1, keepdim=True)),
     }
     vectors = torch.cat([poolings[mode]() for mode in embedder.pooling], dim=1)
     return F.normalize(vectors) if embedder.normalize else vectors

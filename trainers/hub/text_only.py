@@ -33,7 +33,7 @@ def reserve_for_textmill(folder: Path) -> None:
         write_json(folder / CONFIG, stub | {TEXT_ONLY: [without_paths(config)]})
 
 
-def write_text_only(model: Path, name: str, out: Path) -> None:
+def write_text_only(model: Path, name: str, out: Path) -> str:
     """Exports a model's transformer alone, as a folder that `transformers` opens."""
     method = read_json(model / "model.json")["method"]
     config = transformer_config(read_json(model / CONFIG)) if (model / CONFIG).is_file() else {}
@@ -50,3 +50,4 @@ def write_text_only(model: Path, name: str, out: Path) -> None:
     write_text(out / "README.md", _CARD.format(method=method))
     if embedder := EmbedderConfig.stored({path.name: path for path in model.iterdir()}):
         embedder.write_modules(out)
+    return "It has the transformer alone, and its README.md says what that lacks."

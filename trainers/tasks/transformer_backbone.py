@@ -118,11 +118,14 @@ class TransformerBackbone(Backbone):
     def states(self, layout: Layout, selected: np.ndarray | None = None) -> Tensor:
         """Returns [row, position, width], or [token, width] for a mask of `selected` tokens."""
         encode = self.network.read if self.reads_entities else self.network.encoder
-        states = encode(layout, selected)
+        return self.shared_layer(encode(layout, selected))
+
+    def shared_layer(self, states: Tensor) -> Tensor:
+        """ModernBERT has one before each of its heads."""
         return self.network.head.transform(states) if self.family == "modernbert" else states
 
     def encoder_states(self, layout: Layout) -> Tensor:
-        """Unlike `states`, it leaves out the layer that ModernBERT's heads share."""
+        """Unlike `states`, it leaves out the `shared_layer`."""
         return self.network.encoder(layout)
 
     def forward(self, texts: Sequence[BackboneInput]) -> Tensor:

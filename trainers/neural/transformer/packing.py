@@ -5,6 +5,7 @@ its own, so no mask has to keep them apart. All indices are worked out on the CP
 the number of tokens, and nothing waits for a GPU.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,7 @@ class Packing(NamedTuple):
 
     @classmethod
     def at(cls, places: np.ndarray, shape: tuple[int, ...], device: torch.device) -> "Packing":
-        fills_in_order = len(places) == np.prod(shape) and (np.diff(places) > 0).all()
+        fills_in_order = len(places) == math.prod(shape) and (np.diff(places) > 0).all()
         return cls(shape, None if fills_in_order else to_device(places, device))
 
     def pack(self, padded: Tensor) -> Tensor:
@@ -42,7 +43,7 @@ class Packing(NamedTuple):
     def pad(self, tokens: Tensor) -> Tensor:
         """The padding is zeros."""
         if self.places is not None:
-            zeros = tokens.new_zeros(np.prod(self.shape), tokens.shape[1])
+            zeros = tokens.new_zeros(math.prod(self.shape), tokens.shape[1])
             tokens = zeros.index_copy_(0, self.places, tokens)
         return tokens.unflatten(0, self.shape)
 

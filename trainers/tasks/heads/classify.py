@@ -14,7 +14,7 @@ from ....schemas.config.tasks import TaskSettings
 from ....schemas.errors import TextmillError
 from ....transforms.text.labelled.files import Example
 from ....transforms.text.labelled.splits import are_scores
-from ...encoders.sentences import pool
+from ...encoders.sentences import pool, pool_where
 from ...hub.checkpoint import CheckpointHead
 from ...hub.embedder import EmbedderConfig
 from ...neural.batches import Layout
@@ -209,7 +209,22 @@ class PooledClassifier(Classifier):
     def logits(self, inputs: Sequence[Sequence[TextSlice]]) -> Tensor:
         """Maps the `inputs` of a batch of items to [item, label], or in regression to [item, 1]."""
         layout, _ = self.base.collate(inputs)
-        vectors = self._text_vectors(layout)
+        return self._logits_of_vectors(self._text_vectors(layout))
+
+    def logits_of_states(self, states: Tensor, real: Tensor) -> Tensor:
+        """The same from all of an encoder's states. It uses no NumPy, so ONNX can trace it."""
+        if self.embedder:
+            vectors = pool_where(self.embedder, states, real)
+        elif self._takes_mean:
+            vectors = F.normalize(masked_mean(states, real))
+        else:
+            vectors = self.base.shared_layer(states[:, 0])
+        return self._logits_of_vectors(vectors)
+
+    def _logits_of_vectors(self, vectors: Tensor) -> Tensor:
+        is_unit = self.embedder.normalize if self.embedder else self._takes_mean
+        if is_unit:  # the default learning rate suits the norm of a state
+            vectors = vectors * math.sqrt(vectors.shape[1])
         if self.pooler and self._pooling.activation:
             vectors = self._pooling.activation(self.pooler(vectors))
         return self.output(self.dropout(vectors))
@@ -218,14 +233,10 @@ class PooledClassifier(Classifier):
         config = self.base.model_config
         if self.embedder:
             states = self.base.encoder_states(layout)
-            vectors = pool(self.embedder, self.base.tokenizer, states, layout)
-            if self.embedder.normalize:  # the default learning rate suits the norm of a state
-                vectors = vectors * math.sqrt(vectors.shape[1])
-            return vectors
+            return pool(self.embedder, self.base.tokenizer, states, layout)
         if self._takes_mean:
             states = self.base.encoder_states(layout)
-            means = masked_mean(states, to_device(layout.real, self.device))
-            return F.normalize(means) * math.sqrt(config.width)
+            return F.normalize(masked_mean(states, to_device(layout.real, self.device)))
         if config.decoder_layers:
             return masked_mean(self.base.states(layout), to_device(layout.real, self.device))
         positions = layout.lengths - 1 if config.causal else np.zeros_like(layout.lengths)

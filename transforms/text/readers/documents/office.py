@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 from zipfile import ZipFile
 
-from lxml import html
+from lxml import etree, html
 
 from ..decoding import UnreadableError, check_zip_size
 from ..prose.pages import visible_text
@@ -125,4 +125,4 @@ def _text_of_chapter(xhtml: bytes) -> str:
     body = parse_xml(numbered).find("{*}body")
     if body is None:
         return ""
-    return visible_text(html.tostring(body, encoding="unicode"))
+    return visible_text(etree.tostring(body, method="html", encoding="unicode"))

@@ -3,6 +3,7 @@
 import csv
 import datetime
 import io
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 from zipfile import is_zipfile
@@ -84,7 +85,7 @@ def _sheets(path: Path, wanted: str | None) -> list[Sheet]:
     return [sheet for sheet in sheets if sheet.csv.strip()]
 
 
-def _as_csv(rows: list[list[object]]) -> bytes:
+def _as_csv(rows: Sequence[Sequence[object]]) -> bytes:
     """Columns that are empty throughout are left out."""
     columns = [column for column in zip(*rows, strict=True) if any(cell != "" for cell in column)]
     text = io.StringIO()

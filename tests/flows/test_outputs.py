@@ -258,3 +258,12 @@ def test_the_corpus_and_the_shards_are_exported_as_they_are_shown(built, tmp_pat
     assert [(row["split"], row["input_ids"]) for row in shards] == [
         (row["split"], row["tokens"]) for row in rows(recipe, "shards")
     ]
+
+
+@pytest.mark.slow
+def test_sources_in_a_bucket_are_applied_to_a_local_file(built, s3, tmp_path):
+    (s3 / "texts/a.jsonl").upload(write_records(tmp_path / "a.jsonl", RECORDS))
+
+    call("apply", built[1].models["encoder"], f"{s3}/texts", "-o", tmp_path / "out.parquet")
+
+    assert_all_text_is_covered(read(tmp_path / "out.parquet"))

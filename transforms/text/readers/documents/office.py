@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 from zipfile import ZipFile
 
-from lxml import etree, html
+from lxml import etree, html  # pyright: ignore[reportAttributeAccessIssue]
 
 from ..decoding import UnreadableError, check_zip_size
 from ..prose.pages import visible_text

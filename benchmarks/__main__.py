@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from . import (
+    applying,
     duplicates,
     encoder,
     entities,
@@ -46,6 +47,9 @@ BENCHMARKS = {
     "transe": graphs.TRANSE,
     "transe-fb15k": graphs.FB15K,
     "wikipedia2vec": graphs.WIKIPEDIA2VEC,
+    "apply-embed": applying.EMBED,
+    "apply-classify": applying.CLASSIFY,
+    "apply-memory": applying.MEMORY,
     "refresh": refreshing.cost_benchmark(links=False, cold=False),
     "refresh-linked": refreshing.cost_benchmark(links=True, cold=False),
     "refresh-cold": refreshing.cost_benchmark(links=False, cold=True),

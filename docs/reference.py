@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from textmill.schemas import Recipe
+from textmill.schemas.config.outputs import Output
 from textmill.schemas.methods.language import RECURRENT_SIZES
 from textmill.schemas.methods.neural import SIZES, WARM_START_DEFAULTS
 from textmill.trainers import Method
@@ -94,6 +95,7 @@ def recipe_tables() -> list[str]:
         *key_section("Keys", rows(Recipe)),
         *shared_key_sections(METHODS, title_for_all="every method"),
         *shared_key_sections(TASK_KINDS, title_for_all="every task"),
+        *key_section("Keys of an output", rows(Output)),
         *sizes_section(),
     ]
 

@@ -8,7 +8,7 @@ from ..schemas.lazy import exports
 if TYPE_CHECKING:
     from .corpus.chunks import CutChunks
     from .corpus.documents import ReadDocuments
-    from .corpus.outputs import ApplyModel
+    from .corpus.outputs import Applier, ApplyModel
     from .corpus.search_pairs import MakeSearchPairs
     from .engine.store import Store
     from .knowledge.anchors import CollectAnchors
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .words.vocabulary import CountWords
 
 __all__ = [
+    "Applier",
     "ApplyModel",
     "CollectAnchors",
     "CountCooccurrences",
@@ -55,8 +56,9 @@ __all__ = [
 _import_by_name = exports(
     __name__,
     {
-        "CollectAnchors": ".knowledge.anchors",
+        "Applier": ".corpus.outputs",
         "ApplyModel": ".corpus.outputs",
+        "CollectAnchors": ".knowledge.anchors",
         "CountCooccurrences": ".words.cooccurrence",
         "CountHistories": ".tokens.lm_ngrams",
         "CountNgrams": ".words.ngrams",

@@ -36,6 +36,7 @@ BENCHMARKS = {
     "methods": word2vec.EVERY_METHOD,
     "bpe": tokens.BPE,
     "shards": tokens.SHARDS,
+    "shards-checkpoint": tokens.CHECKPOINT_SHARDS,
     "masks": encoder.MASKS,
     "step": encoder.step_benchmark(dropout=0.1),
     "step-no-dropout": encoder.step_benchmark(dropout=0.0),

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,11 @@ from .harness import Benchmark, Clock, Contender, Setting
 from .inputs import artifact, raw_text, recipe, shards_workspace, texts, tokenizer_json, warm_up
 
 SIZE, SPECIAL = 30_000, ["[PAD]", "[CLS]", "[SEP]", "[MASK]"]
+TOKENIZERS = {
+    "textmill": {"size": SIZE},
+    "gpt2": {"pretrained": "openai-community/gpt2"},
+    "bert": {"pretrained": "google-bert/bert-base-uncased"},
+}
 
 
 def train_textmill(setting: Setting, clock: Clock) -> str:
@@ -114,6 +120,25 @@ def encode_gigatoken(setting: Setting, clock: Clock) -> str:
     return _digest(np.split(ids, np.cumsum(sizes)[:-1]))
 
 
+def _prepare_tokenizers(setting: Setting) -> None:
+    from textmill.flows import run
+
+    for name, tokenizer in TOKENIZERS.items():
+        fields = recipe(setting, setting.corpus, setting.folder / name, tokenizer=tokenizer)
+        run(fields, local=True, stage="tokenizer")
+
+
+def encode_stage(name: str, setting: Setting, clock: Clock) -> None:
+    from textmill.schemas import Words
+    from textmill.transforms import EncodeShards, Store
+    from textmill.transforms.engine.pool import Pool
+
+    warm_up(setting, "shards", tokenizer=TOKENIZERS[name])
+    inputs = [artifact(setting, stage, name).parts for stage in ("chunks", "tokenizer")]
+    with clock.running():
+        Pool(setting.threads).run(EncodeShards(Words(), Store(setting.scratch)), *inputs)
+
+
 def _digest(documents: Iterable[np.ndarray]) -> str:
     digest, count = xxhash.xxh3_64(), 0
     for ids in documents:
@@ -139,4 +164,9 @@ SHARDS = Benchmark(
         "datatrove": Contender(encode_datatrove, needs="datatrove"),
         "gigatoken": Contender(encode_gigatoken, needs="gigatoken"),
     },
+)
+CHECKPOINT_SHARDS = Benchmark(
+    "the `shards` stage, with our tokenizer and with those of checkpoints",
+    _prepare_tokenizers,
+    {name: Contender(partial(encode_stage, name)) for name in TOKENIZERS},
 )

@@ -20,6 +20,7 @@ from ..text.knowledge.base import KnowledgeBase
 from ..text.masking.mention_offsets import characters_before, find_tails, place_mentions
 from ..text.tokenizers.bpe import Vocabulary
 from ..text.tokenizers.joins import join_chunks
+from ..text.tokenizers.shortcuts import encode_all
 from ..text.tokenizers.tokenizer import WORDS, TextTokenizer
 from ..text.words.chunks import chunks_of
 from ..text.words.scripts import LANGUAGES
@@ -149,9 +150,11 @@ def _encode_chunks(
     tokenizer: TextTokenizer, chunks: Ragged, languages: np.ndarray | None
 ) -> tuple[Ragged, np.ndarray]:
     """Each chunk's token ids, and their spans of characters as [tokens, (start, end)]."""
-    texts = chunks.as_strings()
     word_settings = tokenizer.config.get(WORDS)
-    if languages is None or not word_settings or word_settings["segmenter"] != "auto":
+    if not word_settings:
+        return encode_all(tokenizer, chunks)
+    texts = chunks.as_strings()
+    if languages is None or word_settings["segmenter"] != "auto":
         return tokenizer.encode(texts.to_pylist())
 
     # A tokenizer of words would take each chunk for a document, and guess its language from that.

@@ -73,7 +73,9 @@ def numbers(table: pa.Table, name: str) -> np.ndarray:
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64, copy=False)
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    offsets[1:] = lengths
+    return np.cumsum(offsets, out=offsets)
 
 
 def look_up(keys: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ import tokenizers
 from ....schemas.config.tokens import SPECIAL_TOKENS
 from ..kernels.arrays import Ragged, expand, numbers
 from ..kernels.distinct import number_distinct
-from .bpe_encoding import encode_pieces
+from .bpe_encoding import Merges, encode_pieces
 from .pretokenizer import cut_pieces
 
 # The special tokens have the first ids, then come the 256 bytes, and then the merges in order.
@@ -46,10 +46,8 @@ class Vocabulary:
 
     def encode(self, texts: Ragged) -> Ragged:
         """Special tokens in the text stay text: no merge makes one."""
-        pieces, offsets = cut_pieces(texts)
-        distinct, ids = number_distinct(pieces)
-        encoded = encode_pieces(Ragged.of(distinct), self.halves[FIRST_MERGE:], FIRST_BYTE)
-        return expand(Ragged(offsets, ids), encoded)
+        merges = np.column_stack([self.halves, np.arange(len(self))])[FIRST_MERGE:]
+        return encode_texts(texts, Merges.of(merges, FIRST_BYTE + np.arange(256)))
 
     def decode(self, ids: list[int], errors: str = "replace") -> str:
         spelled = (self.tokens[id] or SPECIAL_TOKENS[id].encode() for id in ids)
@@ -60,7 +58,7 @@ class Vocabulary:
 
     def to_json(self, normalize: str = "none") -> str:
         """The file that `tokenizers` and `transformers` open."""
-        names = [*SPECIAL_TOKENS, *(_printable(token) for token in self.tokens[FIRST_BYTE:])]
+        names = [*SPECIAL_TOKENS, *(printable(token) for token in self.tokens[FIRST_BYTE:])]
         backend = tokenizers.Tokenizer(tokenizers.models.BPE())
         if normalize != "none":
             backend.normalizer = getattr(tokenizers.normalizers, normalize.upper())()
@@ -82,10 +80,16 @@ class Vocabulary:
         return orjson.dumps(fields).decode()
 
 
+def encode_texts(texts: Ragged, merges: Merges) -> Ragged:
+    pieces, offsets = cut_pieces(texts)
+    distinct, ids = number_distinct(pieces)
+    return expand(Ragged(offsets, ids), encode_pieces(Ragged.of(distinct), merges))
+
+
 # GPT-2's alphabet: bytes that would not print are shown as the characters from U+0100 on.
 _UNPRINTABLE_BYTES = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
 _ALPHABET = {byte: 0x100 + rank for rank, byte in enumerate(_UNPRINTABLE_BYTES)}
 
 
-def _printable(token: bytes) -> str:
+def printable(token: bytes) -> str:
     return token.decode("latin-1").translate(_ALPHABET)

@@ -3,59 +3,44 @@
 A tree of minima finds each next merge, so a piece of n bytes takes time n log n, and not n².
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from ..kernels.arrays import Ragged, read_only
+from ..kernels.arrays import Ragged
 from ..kernels.jit import bare_kernel, helper
+from .pair_table import pair_table, row_of
 
 _NO_MERGE = np.iinfo(np.int64).max
-# These are the columns of the merge table, which is a hash table with open addressing.
-_LEFT, _RIGHT, _MERGED = range(3)
 
 
-def encode_pieces(pieces: Ragged, merges: np.ndarray, first_byte: int) -> Ragged:
-    """`merges` is [merge, 2]. Byte 0 has the id `first_byte`, and the merges follow the bytes."""
-    first_merge = first_byte + 256
-    slots = 4
-    while slots < 3 * (first_merge + len(merges)):
-        slots *= 2
-    table = np.zeros((slots, 3), np.int32)
-    _fill_table(read_only(np.ascontiguousarray(merges, np.int32)), first_merge, table)
+class Merges(NamedTuple):
+    ranks: np.ndarray  # a table of the pairs of ids that merge
+    results: np.ndarray  # the id that each rank's merge makes
+    of_bytes: np.ndarray  # the id of each byte
 
+    @classmethod
+    def of(cls, merges: np.ndarray, of_bytes: np.ndarray) -> "Merges":
+        """`merges` is [rank, (left, right, result)]."""
+        results = merges[:, 2].astype(np.int32)
+        return cls(pair_table(merges[:, :2]), results, of_bytes.astype(np.int32))
+
+
+def encode_pieces(pieces: Ragged, merges: Merges) -> Ragged:
     longest = pieces.lengths.max(initial=0)
     tokens, previous, following = np.empty((3, longest + 1), np.int32)
     tree = np.empty(2 * longest, np.int64)
     offsets = np.zeros(len(pieces.offsets), np.int64)
     ids = np.empty(len(pieces.values), np.uint32)
-    _encode(pieces, first_byte, table, tokens, previous, following, tree, offsets, ids)
+    _encode(pieces, merges, tokens, previous, following, tree, offsets, ids)
     return Ragged(offsets, ids[: offsets[-1]])
-
-
-@helper
-def _find_slot(table: np.ndarray, left: int, right: int) -> int:
-    """The slot that holds this pair, or else the free slot where it belongs."""
-    slot_mask = len(table) - 1
-    slot = ((left * 0x9E3779B1 + right) * 0x85EBCA6B >> 16) & slot_mask
-    while table[slot, _MERGED] and (table[slot, _LEFT] != left or table[slot, _RIGHT] != right):
-        slot = (slot + 1) & slot_mask
-    return slot
-
-
-@bare_kernel
-def _fill_table(merges: np.ndarray, first_merge: int, table: np.ndarray) -> None:
-    for merge in range(len(merges)):
-        left, right = merges[merge, 0], merges[merge, 1]
-        slot = _find_slot(table, left, right)
-        table[slot, _LEFT] = left
-        table[slot, _RIGHT] = right
-        table[slot, _MERGED] = first_merge + merge
 
 
 @helper
 def _priority(table: np.ndarray, left: int, right: int, position: int) -> int:
     """Orders the merges of a piece: the earliest learned comes first, and then the leftmost."""
-    merged = table[_find_slot(table, left, right), _MERGED]
-    return int(np.int64(merged) << 32 | position) if merged else _NO_MERGE
+    rank = row_of(table, left, right)
+    return int(np.int64(rank) << 32 | position) if rank >= 0 else _NO_MERGE
 
 
 @helper
@@ -70,8 +55,7 @@ def _set_leaf(tree: np.ndarray, node: int, priority: int) -> None:
 @bare_kernel
 def _encode(
     pieces: Ragged,
-    first_byte: int,
-    table: np.ndarray,
+    merges: Merges,
     tokens: np.ndarray,
     previous: np.ndarray,
     following: np.ndarray,
@@ -83,11 +67,12 @@ def _encode(
 
     Leaf `length + position` of the tree has the priority of merging that token with the next.
     """
+    table = merges.ranks
     for piece in range(len(offsets) - 1):
         start = pieces.offsets[piece]
         length = pieces.offsets[piece + 1] - start
         for at in range(length):
-            tokens[at] = first_byte + pieces.values[start + at]
+            tokens[at] = merges.of_bytes[pieces.values[start + at]]
             previous[at] = at - 1
             following[at] = at + 1
         for at in range(length - 1):
@@ -98,7 +83,7 @@ def _encode(
 
         while tree[1] != _NO_MERGE:
             at = tree[1] & 0xFFFFFFFF
-            tokens[at] = tree[1] >> 32
+            tokens[at] = merges.results[tree[1] >> 32]
             _set_leaf(tree, length + following[at], _NO_MERGE)
             left, right = np.int64(previous[at]), following[following[at]]
             following[at] = right

@@ -150,4 +150,5 @@ def _sample_matches(
 
 
 def _encodes_the_same_apart(tokenizer: TextTokenizer, texts: list[str]) -> bool:
-    return tokenizer.ids("".join(texts)) == [id for text in texts for id in tokenizer.ids(text)]
+    apart, _ = tokenizer.encode(texts)
+    return tokenizer.ids("".join(texts)) == apart.values.tolist()

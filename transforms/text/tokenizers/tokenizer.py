@@ -226,7 +226,7 @@ class TextTokenizer:
 
     def ids(self, text: str) -> list[int]:
         require_unicode(text)
-        return self._text_encoder.encode(text, add_special_tokens=False).ids
+        return self.text_encoder.encode(text, add_special_tokens=False).ids
 
     def ids_mid_text(self, text: str) -> list[int]:
         """Encodes text as if after a word, since some tokenizers add a token at a text's start."""
@@ -251,7 +251,7 @@ class TextTokenizer:
             # one Encoding, which is costly to make.
             starts = range(0, len(batch), _TEXTS_PER_GROUP)
             groups = [batch[start : start + _TEXTS_PER_GROUP] for start in starts]
-            encodings = self._text_encoder.encode_batch(
+            encodings = self.text_encoder.encode_batch(
                 groups, is_pretokenized=True, add_special_tokens=False
             )
             for group, encoding in zip(groups, encodings, strict=True):
@@ -279,7 +279,7 @@ class TextTokenizer:
         return self.tokenizer.decode_batch(singles, skip_special_tokens=False)
 
     @cached_property
-    def _text_encoder(self) -> Tokenizer:
+    def text_encoder(self) -> Tokenizer:
         """A copy of the backend that encodes a special token in a text as plain text."""
         fields = orjson.loads(self.tokenizer.to_str())
         fields["post_processor"] = fields["truncation"] = fields["padding"] = None

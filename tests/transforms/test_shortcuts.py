@@ -1,0 +1,99 @@
+"""Our kernels give the ids and spans that `tokenizers` gives, or they are not used."""
+
+import json
+from functools import cache
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import (
+    AddedToken,
+    BertWordPieceTokenizer,
+    ByteLevelBPETokenizer,
+    Tokenizer,
+    models,
+    normalizers,
+    pre_tokenizers,
+)
+
+from helpers import AWKWARD, ragged, rows_of, sentences
+from textmill.transforms.text.tokenizers.added_words import with_pieces
+from textmill.transforms.text.tokenizers.shortcuts import encode_all, shortcut_for
+from textmill.transforms.text.tokenizers.tokenizer import TextTokenizer
+
+ADDED = ["Onion soup", "caf\u00e9", "a.*b", "   "]
+PARTS = [*AWKWARD, *ADDED, *"bread Butter CAFE onion ONION soup ## ##er er q 42 , \x7f \0".split()]
+texts = st.lists(st.lists(st.sampled_from([*PARTS, "a" * 60]), max_size=8).map("".join), max_size=5)
+
+
+def learned(untrained):
+    corpus = [*sentences(40), "Butter 42, it'll aaaaaaaa"]
+    untrained.train_from_iterator(corpus, 400, min_frequency=1, show_progress=False)
+    return Tokenizer.from_str(untrained.to_str())
+
+
+def with_added(backend, **options):
+    backend.add_tokens([AddedToken(token, **options) for token in ADDED])
+    return backend
+
+
+def with_two_ways_to_a_token():
+    vocabulary = [*pre_tokenizers.ByteLevel.alphabet(), "aa", "ab", "aab", "aaba"]
+    merges = [("a", "b"), ("a", "a"), ("aab", "a"), ("aa", "b"), ("a", "ab")]
+    backend = Tokenizer(models.BPE({token: n for n, token in enumerate(vocabulary)}, merges))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    return backend
+
+
+def with_added_words():
+    tokenizer = TextTokenizer(learned(ByteLevelBPETokenizer()), {})
+    return with_pieces(tokenizer, ["soup", "Ġsoup", "ONION"]).tokenizer
+
+
+BACKENDS = {
+    "uncased": lambda: learned(BertWordPieceTokenizer()),
+    "cased": lambda: learned(BertWordPieceTokenizer(lowercase=False, clean_text=False)),
+    "wordpiece with added": lambda: with_added(learned(BertWordPieceTokenizer())),
+    "bpe": lambda: learned(ByteLevelBPETokenizer()),
+    "nfc": lambda: learned(ByteLevelBPETokenizer(unicode_normalizer="nfc")),
+    "bpe with added": lambda: with_added(learned(ByteLevelBPETokenizer()), lstrip=True),
+    "two ways": with_two_ways_to_a_token,
+    "added words": with_added_words,
+}
+
+
+@cache
+def tokenizer_of(name):
+    return TextTokenizer(BACKENDS[name](), {})
+
+
+@pytest.mark.parametrize("name", BACKENDS)
+@settings(max_examples=100, deadline=None)
+@given(texts)
+def test_ids_and_spans_are_those_of_tokenizers(name, texts):
+    tokenizer = tokenizer_of(name)
+
+    ids, spans = encode_all(tokenizer, ragged(texts))
+
+    expected = [tokenizer.text_encoder.encode(text, add_special_tokens=False) for text in texts]
+    assert shortcut_for(tokenizer)
+    assert rows_of(ids) == [each.ids for each in expected]
+    assert spans.tolist() == [list(span) for each in expected for span in each.offsets]
+
+
+@pytest.mark.parametrize(
+    ("name", "section", "changes"),
+    [
+        ("bpe", "pre_tokenizer", {"add_prefix_space": True}),
+        ("bpe", "pre_tokenizer", {"use_regex": False}),
+        ("bpe", "model", {"ignore_merges": True}),
+        ("bpe", "model", {"end_of_word_suffix": "</w>"}),
+        ("nfc", "normalizer", json.loads(normalizers.Lowercase().__getstate__())),
+        ("uncased", "pre_tokenizer", {"type": "Whitespace"}),
+    ],
+)
+def test_a_tokenizer_that_works_otherwise_has_no_shortcut(name, section, changes):
+    fields = json.loads(tokenizer_of(name).tokenizer.to_str())
+    fields[section] |= changes
+
+    assert not shortcut_for(TextTokenizer(Tokenizer.from_str(json.dumps(fields)), {}))

@@ -1,0 +1,109 @@
+"""Encodes many texts with a checkpoint's tokenizer, through our kernels where they equal it.
+
+They do on plain ASCII, for BERT's WordPiece and GPT-2's kind of BPE. The rest goes to `tokenizers`.
+"""
+
+import string
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from ..kernels.arrays import Ragged, expand, offsets_of, pc
+from .bpe import encode_texts, printable
+from .bpe_encoding import Merges
+from .tokenizer import TextTokenizer
+from .wordpiece import WordPiece
+
+# Each text's ids, and each token's span of characters in its text, as [token, 2].
+Encoded = tuple[Ragged, np.ndarray]
+
+_PLAIN = (string.digits + string.ascii_letters + string.punctuation + " \t\n\r").encode()
+_KEEP_ASCII = (None, "NFC", "NFD", "NFKC", "NFKD")  # normalizers
+_BPE_OPTIONS = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
+
+
+class Shortcut(NamedTuple):
+    encode: Callable[[Ragged], Encoded]
+    added_tokens: str  # a pattern for the tokens that `tokenizers` finds before it splits a text
+
+
+def encode_all(tokenizer: TextTokenizer, texts: Ragged) -> Encoded:
+    """The same as `tokenizer.encode`."""
+    strings = texts.as_strings()
+    shortcut = shortcut_for(tokenizer)
+    if not shortcut:
+        return tokenizer.encode(strings.to_pylist())
+    is_odd = np.zeros(len(strings), np.bool_)
+    odd_bytes = np.flatnonzero(~np.isin(np.arange(256), list(_PLAIN))[texts.values])
+    is_odd[np.searchsorted(texts.offsets, odd_bytes, "right") - 1] = True
+    if shortcut.added_tokens:
+        is_odd |= np.asarray(pc.match_substring_regex(strings, shortcut.added_tokens), bool)
+
+    plain, plain_spans = shortcut.encode(Ragged.of(strings.filter(~is_odd)))
+    odd, odd_spans = tokenizer.encode(strings.filter(is_odd).to_pylist())
+    offsets = offsets_of(np.append(plain.lengths, odd.lengths))
+    rows = np.where(is_odd, len(plain.lengths) + np.cumsum(is_odd), np.cumsum(~is_odd)) - 1
+    in_order = Ragged(np.arange(len(rows) + 1), rows.astype(np.uint32))
+    ids = expand(in_order, Ragged(offsets, np.append(plain.values, odd.values)))
+    spans = np.concatenate([plain_spans, odd_spans], dtype=np.int32).view(np.uint64).ravel()
+    spans = expand(in_order, Ragged(offsets, spans)).values
+    return ids, spans.view(np.int32).reshape(-1, 2)
+
+
+@lru_cache(2)
+def shortcut_for(tokenizer: TextTokenizer) -> Shortcut | None:
+    backend = tokenizer.text_encoder
+    fields = orjson.loads(backend.to_str())
+    encode = _wordpiece(fields) or _byte_level_bpe(fields)
+    if not encode:
+        return None
+    added = {token["content"] for token in fields["added_tokens"] if not token["special"]}
+    if backend.normalizer:
+        added |= set(map(backend.normalizer.normalize_str, added))
+    # A normalizer may change the case and the kind of white space.
+    words = sorted({max(token.split(), key=len, default=token) for token in added})
+    pattern = "|".join("".join(f"\\x{{{ord(char):x}}}" for char in word) for word in words)
+    return Shortcut(encode, f"(?i){pattern}" if words else "")
+
+
+def _wordpiece(fields: Mapping[str, Any]) -> Callable[[Ragged], Encoded] | None:
+    model, normalizer = fields["model"], fields["normalizer"] or {}
+    if (
+        model["type"] != "WordPiece"
+        or model["unk_token"] not in model["vocab"]
+        or fields["pre_tokenizer"] != {"type": "BertPreTokenizer"}
+        or normalizer.get("type") not in (*_KEEP_ASCII, "BertNormalizer")
+    ):
+        return None
+    return WordPiece.of(model, lowercase=bool(normalizer.get("lowercase"))).encode
+
+
+def _byte_level_bpe(fields: Mapping[str, Any]) -> Callable[[Ragged], Encoded] | None:
+    model, splitting = fields["model"], fields["pre_tokenizer"] or {}
+    if (
+        model["type"] != "BPE"
+        or any(map(model.get, _BPE_OPTIONS))
+        or splitting.get("type") != "ByteLevel"
+        or splitting["add_prefix_space"]
+        or not splitting["use_regex"]
+        or (fields["normalizer"] or {}).get("type") not in _KEEP_ASCII
+    ):
+        return None
+    ids = model["vocab"]
+    of_bytes = np.array([ids.get(printable(bytes([byte])), -1) for byte in range(256)])
+    if of_bytes[list(_PLAIN)].min() < 0:
+        return None
+    merges = [(ids[left], ids[right], ids[left + right]) for left, right in model["merges"]]
+    sizes = np.zeros(max(ids.values()) + 1, np.int64)
+    sizes[list(ids.values())] = list(map(len, ids))
+    return partial(_encode_bpe, Merges.of(np.array(merges).reshape(-1, 3), of_bytes), sizes)
+
+
+def _encode_bpe(merges: Merges, sizes: np.ndarray, texts: Ragged) -> Encoded:
+    encoded = encode_texts(texts, merges)
+    token_sizes = sizes[encoded.values]
+    ends = np.cumsum(token_sizes) - texts.offsets[:-1].repeat(encoded.lengths)
+    return encoded, np.stack([ends - token_sizes, ends], axis=1)

@@ -27,15 +27,14 @@ def random_examples(
     folder: Path, settings: DenoisingSettings, vocabulary: int, median_tokens: int
 ) -> Examples:
     out = PartWriter(folder, "random")
-    words = SPECIAL_TOKENS + [f"w{id}" for id in range(len(SPECIAL_TOKENS), vocabulary)]
-    backend = BertWordPieceTokenizer({word: id for id, word in enumerate(words)})
-    tokenizer = Part(files=out.text(TOKENIZER_JSON, backend.to_str()))
+    tokenizer = random_tokenizer(vocabulary, out)
     masks = Masks(**settings.masks(), rows=settings.rows)
     rules = {stream: mask_blocks.passage_rule(stream, masks) for stream in mask_blocks.STREAMS}
 
     shards = []
     for index in range(SHARDS):
-        shards += mask_blocks.cut_shard(_shard(index, vocabulary, median_tokens, out), rules, out)
+        shard = random_shard(index, vocabulary, median_tokens, out)
+        shards += mask_blocks.cut_shard(shard, rules, out)
     [frequencies] = mask_blocks.sum_frequencies(shards, out)
     inputs = shards, frequencies, tokenizer, None, masks, Mix(), out
     blocks = [b for b in mask_blocks.plan_blocks(shards, masks, None) if b.stream == "train"]
@@ -43,7 +42,13 @@ def random_examples(
     return Examples(parts, shards, "train", TextTokenizer.of(tokenizer).frame)
 
 
-def _shard(index: int, vocabulary: int, median_tokens: int, out: PartWriter) -> Part:
+def random_tokenizer(vocabulary: int, out: PartWriter) -> Part:
+    words = SPECIAL_TOKENS + [f"w{id}" for id in range(len(SPECIAL_TOKENS), vocabulary)]
+    backend = BertWordPieceTokenizer({word: id for id, word in enumerate(words)})
+    return Part(files=out.text(TOKENIZER_JSON, backend.to_str()))
+
+
+def random_shard(index: int, vocabulary: int, median_tokens: int, out: PartWriter) -> Part:
     """Its tokens follow Zipf's law."""
     random = np.random.default_rng(index)
     count = SHARD_TOKENS // median_tokens

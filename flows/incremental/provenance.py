@@ -5,8 +5,9 @@ The record is a set of 64-bit keys: one for each document's id, and one for its 
 
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
@@ -24,6 +25,7 @@ from ...transforms.text.kernels.arrays import column, numbers
 from ...transforms.text.knowledge.base import hash_keys
 from ...transforms.text.labelled.collections import corpus_forms
 from ...transforms.text.labelled.files import Example
+from .sorted_keys import contains, sort_on_disk
 
 PROVENANCE_FILE = "trained-on.arrow"
 # A file without this metadata has no keys of texts. It names a document that has no id FILE:LINE.
@@ -47,17 +49,23 @@ def write_provenance(
     keys = [hash_keys(pa.array([each["id"] for each in others], pa.string())), _text_keys(hashes)]
     keys += [_read_provenance(ancestor).keys for ancestor in ancestors]
     partitions = documents.parts if documents else []
+    count = sum(map(len, keys)) + 2 * sum(part.counters.get("train", 0) for part in partitions)
+    with tempfile.TemporaryDirectory(prefix="textmill-") as scratch:
+        distinct = sort_on_disk(chain(keys, _training_keys(partitions)), count, Path(scratch))
+        batch = pa.record_batch({"key": distinct}, metadata=_HAS_TEXTS)
+        with (
+            pa.OSFile(str(out / PROVENANCE_FILE), "wb") as sink,
+            pa.ipc.new_file(sink, batch.schema) as file,
+        ):
+            file.write_batch(batch)
+
+
+def _training_keys(partitions: list[Part]) -> Iterator[np.ndarray]:
     for part in partitions:
         is_training = numbers(part.table("selection"), "split") == Split.TRAIN
         rows = part.columns("documents", "id", "hash").filter(is_training)
-        keys.append(hash_keys(column(rows, "id").drop_null()))
-        keys.append(_text_keys(column(rows, "hash")))
-    batch = pa.record_batch({"key": np.unique(np.concatenate(keys))}, metadata=_HAS_TEXTS)
-    with (
-        pa.OSFile(str(out / PROVENANCE_FILE), "wb") as sink,
-        pa.ipc.new_file(sink, batch.schema) as file,
-    ):
-        file.write_batch(batch)
+        yield hash_keys(column(rows, "id").drop_null())
+        yield _text_keys(column(rows, "hash"))
 
 
 def extend_provenance(
@@ -84,12 +92,12 @@ def excluded_in(artifact: Manifest, ledger: Ledger) -> list[str]:
     ids = list(ledger.excluded)
     if not provenance.has_text_keys:
         ids += ledger.excluded_copies
-    has_id = np.isin(hash_keys(pa.array(ids, pa.string())), provenance.keys)
+    has_id = contains(provenance.keys, hash_keys(pa.array(ids, pa.string())))
     learned = {ids[row] for row in np.flatnonzero(has_id)}
 
     texts = [(id, digest) for id, digests in ledger.excluded_texts.items() for digest in digests]
     hashes = pa.array([bytes.fromhex(digest) for _, digest in texts], pa.binary(16))
-    has_text = np.isin(_text_keys(hashes), provenance.keys)
+    has_text = contains(provenance.keys, _text_keys(hashes))
     learned.update(texts[row][0] for row in np.flatnonzero(has_text))
     return sorted(learned)
 
@@ -98,7 +106,7 @@ def has_trained_on(version: Manifest, ids: pa.Array, hashes: pa.Array) -> np.nda
     """A mask over the documents that have these ids and these hashes of their texts."""
     provenance = _read_provenance(version)
     keys = _text_keys(hashes) if provenance.has_text_keys else hash_keys(ids)
-    return np.isin(keys, provenance.keys)
+    return contains(provenance.keys, keys)
 
 
 def _text_keys(hashes: pa.Array) -> np.ndarray:

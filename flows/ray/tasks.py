@@ -1,19 +1,27 @@
 """Makes each call of a Beam step a Ray task. A call may be repeated: it writes the same bytes."""
 
+import pickle
 import threading
 from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, wait
 from typing import Any, Self
+from uuid import uuid4
+from weakref import WeakKeyDictionary
 
+import numpy as np
 import ray
+from ray import cloudpickle
 
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Part
-from ...transforms.engine.store import Store, Unkeyed
+from ...transforms.engine.store import SharedArguments, Step, Store
 from .cluster import INSTALL_ADVICE, code_digest, task_result
 
 POLL_SECONDS = 1.0
 _UNEXPECTED_TERMINATION = 2  # Ray's `DeathReason` for a node that stopped answering
+
+# The shared arguments that this worker has unpickled last, by their token.
+_unpickled: dict[str, SharedArguments] = {}
 
 
 class RayTasks:
@@ -41,6 +49,8 @@ class RayTasks:
         self._remote_network_call: Any = self._remote_call.options(num_gpus=gpus)
         self._stopping = stopping
         self._unfinished: set[ray.ObjectRef] = set()
+        self._stored = WeakKeyDictionary[SharedArguments, tuple[str, ray.ObjectRef]]()
+        self._storing = threading.Lock()
         self._lost_nodes = _count_lost_nodes()
         self._closed = threading.Event()
         self._monitor = threading.Thread(target=self._monitor_nodes, daemon=True)
@@ -56,10 +66,13 @@ class RayTasks:
         for task in list(self._unfinished):
             ray.cancel(task, force=True)
 
-    def send(self, *arguments: Any) -> list[Part]:
+    def send(
+        self, store: Store, stage: str, step: Step, element: Any, shared: SharedArguments
+    ) -> list[Part]:
+        arguments = (store, stage, step, element, *self._store(shared))
         attempts = {}  # Ray's tasks, by their futures
         lost_nodes_when_sent = None
-        uses_gpu = any(isinstance(each, Unkeyed) and each.uses_gpu for each in arguments)
+        uses_gpu = any(each.uses_gpu for each in shared.unkeyed)
         remote_call = self._remote_network_call if uses_gpu else self._remote_call
         while not self._closed.is_set():
             if self._stopping.is_set():
@@ -77,6 +90,14 @@ class RayTasks:
                 return parts
         return []  # the stage has failed, and nobody reads this
 
+    def _store(self, shared: SharedArguments) -> tuple[str, ray.ObjectRef]:
+        """Ray copies a stored array to each node once, and its tasks map it."""
+        with self._storing:
+            if shared not in self._stored:
+                pickled = np.frombuffer(cloudpickle.dumps(shared), np.uint8)
+                self._stored[shared] = uuid4().hex, ray.put(pickled)
+            return self._stored[shared]
+
     def _monitor_nodes(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
             self._lost_nodes = _count_lost_nodes()
@@ -87,10 +108,15 @@ def _count_lost_nodes() -> int:
     return sum(node.get("DeathReason") == _UNEXPECTED_TERMINATION for node in dead)
 
 
-def _call(digest: str, store: Store, *arguments: Any) -> tuple[str, list[Part]]:
+def _call(
+    digest: str, store: Store, stage: str, step: Step, element: Any, token: str, pickled: np.ndarray
+) -> tuple[str, list[Part]]:
     node = ray.util.get_node_ip_address()
     if code_digest() != digest:  # it may have joined in the middle of the stage
         raise TextmillError(
             f"The Ray node {node} has another version of textmill. {INSTALL_ADVICE}"
         )
-    return node, store.call(*arguments)
+    if token not in _unpickled:
+        _unpickled.clear()
+        _unpickled[token] = pickle.loads(pickled.data)
+    return node, store.call(stage, step, element, _unpickled[token])

@@ -1,18 +1,22 @@
 import os
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 import yaml
 
-from helpers import TEXTMILL, build, manifest
+from helpers import TEXTMILL, build, examples_of, manifest
 from servers import answers, free_port, wait_until
 from textmill.flows.engine import observer
 from textmill.schemas.errors import TextmillError, TransientError
 from textmill.schemas.storage.paths import Url, copy_file, locate, remove_folder
 from textmill.trainers import ShardDataset, load, methods
-from textmill.trainers.neural import loop
+from textmill.trainers.neural import loop, prefetching
+from textmill.transforms.corpus import parsing
+from textmill.transforms.text.masking import mixing
+from textmill.transforms.tokens import mask_blocks
 
 STAGES = "documents chunks words lines cooccurrence tokenizer shards masks".split()
 
@@ -124,3 +128,24 @@ def test_a_fault_that_stays_ends_the_run(monkeypatch, forgiven_seconds, expected
         observer.Observer().follow("words", [], work)
 
     assert len(attempts) == expected
+
+
+@pytest.mark.slow
+def test_shards_are_fetched_before_the_steps_that_read_them(s3, recipe, monkeypatch):
+    monkeypatch.setattr(parsing, "PARTITION_BYTES", 2500)
+    monkeypatch.setattr(mixing, "WINDOW_PARTS", 2)
+    monkeypatch.setattr(mask_blocks, "BLOCK_TOKENS", 10 * 24)
+    monkeypatch.setattr(prefetching, "BLOCKS_AHEAD", 8)
+    recipe["workspace"] = f"{s3}/w"
+    build(recipe, "models.encoder.steps=20", stage="masks")
+    shutil.rmtree(os.environ["TEXTMILL_CACHE"])
+    examples, shards = examples_of(recipe), manifest(recipe, "shards").parts
+
+    examples.batch(range(6))
+    for thread in threading.enumerate():
+        if thread.name == "textmill-prefetch":
+            thread.join()
+
+    cached = {number for number, shard in enumerate(shards) if shard.files["shard"].cached()}
+    assert 2 < len(cached) < len(shards) / 2
+    assert cached == set(examples.segments(range(80)).values[:, 0])

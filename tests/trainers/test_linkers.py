@@ -19,6 +19,7 @@ from textmill.trainers import load
 from textmill.trainers.knowledge.linker.opening import open_shared_linker
 from textmill.transforms import LinkMentions, Store
 from textmill.transforms.engine.pool import Pool
+from textmill.transforms.engine.store import SharedArguments
 from textmill.transforms.knowledge.linking import NetworkOpeners
 from textmill.transforms.text.linking.scoring import link_rows, link_scores
 
@@ -267,8 +268,8 @@ def test_on_ray_only_the_calls_that_run_a_network_take_a_gpu(trained, tmp_path, 
     inputs = [manifest(recipe, name).parts for name in ("documents", "entities", "parts")]
     with local_ray(2), RayTasks({"CPU": 1}, threading.Event(), offers_gpu=True) as tasks:
         counts = [
-            tasks.send(store, "mentions", count_gpus, number, NetworkOpeners(None, None, opener))
-            for number, opener in enumerate([None, openers])
+            tasks.send(store, "mentions", count_gpus, number, SharedArguments(each))
+            for number, each in enumerate(NetworkOpeners(None, None, o) for o in (None, openers))
         ]
         _, partition = Pool(1, send=tasks.send).run(stage, *inputs)
 

@@ -10,7 +10,7 @@ from ...transforms.text.masking.mention_offsets import ExampleMentions
 from ...transforms.text.tokenizers.tokenizer import SpecialTokens, TextTokenizer
 from ..job import Job
 from ..neural.batches import Batch, Layout, Mentions, Targets
-from ..neural.examples import Examples
+from ..neural.examples import OPEN_SHARDS, Examples
 
 GAP = -1  # the position of a slot that belongs to no text. A recurrent state is reset there
 
@@ -39,7 +39,7 @@ class Sequences(Examples):
         self._gap_slots = 1 if has_gaps else 0
         self._is_training = stream == "train"
         self._linked_shards = shards if "mentions" in job.inputs else None
-        self._documents = lru_cache(4096)(
+        self._documents = lru_cache(OPEN_SHARDS)(
             lambda number: Ragged.of(column(shards[number].table("shard"), "tokens"))
         )
         micro_batches = settings.batch // min(settings.batch, settings.micro_batch)

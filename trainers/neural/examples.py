@@ -7,14 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...schemas.storage.paths import Url, locate
 from ...schemas.workspace.artifacts import Part
 from ...transforms.text.kernels.arrays import Ragged, column, offsets_of
 from ...transforms.text.kernels.jit import kernel
 from ...transforms.text.kernels.random import seeds_of, uniforms
 from ...transforms.text.masking.mention_offsets import ExampleMentions
+from ...transforms.text.masking.mixing import WINDOW_PARTS
 from ...transforms.text.tokenizers.shards import shard_tokens
 from ...transforms.text.tokenizers.tokenizer import SpecialTokens
 from .batches import Batch, Layout, Mentions, Targets
+from .prefetching import Prefetcher
+
+OPEN_SHARDS = 4 * WINDOW_PARTS  # A shard that is open keeps its room in a bucket's cache.
 
 # The planes of the [3, row, slot] array that `_lay_out` fills.
 _IDS, _POSITIONS, _SEGMENTS = range(3)
@@ -69,8 +74,16 @@ class Examples:
         parts = [part for part in masks if stream in part.files]
         self._special_tokens = special
         self._block_starts = [part.index for part in parts]
-        self._block = lru_cache(2)(lambda index: _MaskBlock.read(parts[index], stream))
-        self._shard = lru_cache(4096)(lambda index: shard_tokens(shards[index].table("shard")))
+        in_bucket = isinstance(locate(shards[0].files["shard"].path), Url)
+        prefetcher = Prefetcher(parts, shards) if in_bucket and stream == "train" else None
+
+        def read_block(index: int) -> _MaskBlock:
+            if prefetcher:
+                prefetcher.reach(index)
+            return _MaskBlock.read(parts[index], stream)
+
+        self._block = lru_cache(2)(read_block)
+        self._shard = lru_cache(OPEN_SHARDS)(lambda at: shard_tokens(shards[at].table("shard")))
         self._size = self._block_starts[-1] + len(parts[-1].table(stream)) if parts else 0
 
     def __len__(self) -> int:
@@ -148,7 +161,7 @@ class LinkedExamples(Examples):
         self, masks: Sequence[Part], shards: Sequence[Part], stream: str, special: SpecialTokens
     ):
         super().__init__(masks, shards, stream, special)
-        self._mentions = lru_cache(4096)(lambda index: shards[index].table("mentions"))
+        self._mentions = lru_cache(OPEN_SHARDS)(lambda index: shards[index].table("mentions"))
 
     def batch(self, rows: range) -> Batch:
         batch = super().batch(rows)

@@ -17,13 +17,14 @@ from ...schemas.arrow.tables import Split
 from ...schemas.config.corpus import Filters, MinHash
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import TEXT_DIGEST, Part
+from ..engine.shuffle import RangeTask, corpus_numbers
 from ..engine.store import PartWriter
 from ..text.cleaning import minhash, selection
 from ..text.cleaning.quality import drop_reasons
 from ..text.cleaning.shingles import find_shingles
 from ..text.kernels.arrays import Ragged, column, numbers, offsets_of, pc
-from ..text.kernels.disk_shuffle import bucket_order, read_range
-from .upserts import corpus_numbers, losers_of, write_names
+from ..text.kernels.disk_shuffle import bucket_order, covering, read_range, span_counters
+from .upserts import losers_of, write_names
 
 PAIRS_AT_ONCE = 200_000
 _SURVEY_FILES = ("survey", "keys", "names")
@@ -46,6 +47,11 @@ def number_documents(partitions: list[Part]) -> list[Part]:
         replace(part, counters=part.counters | {"first": first})
         for part, first in zip(partitions, firsts, strict=False)
     ]
+
+
+def count_documents(numbered: list[Part]) -> int:
+    """At least 1, so that their numbers make a range."""
+    return max(1, numbered[-1].counters["first"] + numbered[-1].counters["documents"])
 
 
 def index_held_out(partitions: list[Part], shingle_words: int, out: PartWriter) -> Iterator[Part]:
@@ -145,16 +151,17 @@ def _find_overlaps(
 
 
 def match_range(
-    bucket_range: tuple[int, int],
+    task: RangeTask,
     partitions: list[Part],
     replaced: list[Part],
     minhash_settings: MinHash | None,
     out: PartWriter,
 ) -> Iterator[Part]:
     """Pairs each duplicate with the document that is kept. Replaced documents take no part."""
-    slices = list(read_range(partitions, "keys", bucket_range))
+    bucket_range, with_keys = task
+    slices = list(read_range(with_keys, "keys", bucket_range))
     keys = pa.concat_tables(slices)
-    documents = corpus_numbers(keys, slices, partitions)
+    documents = corpus_numbers(keys, slices, with_keys)
     is_current = ~np.isin(documents, losers_of(replaced))
     hashes, bands, ranks = (numbers(keys, name)[is_current] for name in ("key", "band", "rank"))
     exact, similar = selection.duplicate_pairs(hashes, bands, ranks, documents[is_current])
@@ -164,7 +171,8 @@ def match_range(
     is_exact = np.arange(len(pairs)) < len(exact)
     order = np.argsort(pairs[:, 0], kind="stable")
     files = out.table("matches", tables.MATCHES, pairs[order, 0], pairs[order, 1], is_exact[order])
-    yield Part(index=bucket_range[0], files=files)
+    counters = span_counters((0, count_documents(partitions)))
+    yield Part(index=bucket_range[0], files=files, counters=counters)
 
 
 def _verify_candidates(pairs: np.ndarray, partitions: list[Part], settings: MinHash) -> np.ndarray:
@@ -213,10 +221,9 @@ def select(
     winners[rows] = originals
     splits[rows] = np.where(is_exact, Split.DUPLICATE, Split.NEAR_DUPLICATE)
 
-    for replacements in read_range(replaced, "matches", document_range, "loser"):
-        rows = numbers(replacements, "loser") - first
-        winners[rows] = numbers(replacements, "winner")
-        splits[rows] = Split.REPLACED
+    rows, replacements, _ = _best_matches(replaced, document_range)
+    winners[rows] = replacements
+    splits[rows] = Split.REPLACED
 
     documents = partition.columns("documents", "hash", "listed")
     digests = pa.array(map(bytes.fromhex, excluded_hashes), pa.binary(16))
@@ -242,7 +249,8 @@ def _best_matches(
 
     An exact match is preferred, and after that the winner that comes first in the corpus.
     """
-    table = pa.concat_tables(read_range(matches, "matches", document_range, "loser"))
+    slices = read_range(covering(matches, document_range), "matches", document_range, "loser")
+    table = pa.concat_tables([tables.MATCHES.empty_table(), *slices])
     losers = numbers(table, "loser") - document_range[0]
     winners = numbers(table, "winner")
     is_exact = column(table, "exact").to_numpy(zero_copy_only=False)

@@ -14,9 +14,9 @@ from apache_beam.pvalue import AsSingleton
 from ...schemas.config.corpus import Corpus
 from ...schemas.workspace.artifacts import Part
 from ...schemas.workspace.ledger import BUNDLE_BYTES, Ledger, SourceFile, UnreadableFile
-from ..engine.steps import BeamCollection, Gather, StageTransform
-from ..engine.store import Store
-from ..text.kernels.disk_shuffle import plan_ranges
+from ..engine.shuffle import Regroup, merge_sorted, plan_tasks
+from ..engine.steps import BeamCollection, CallStep, Gather, StageTransform
+from ..engine.store import SharedArguments, Store
 from . import cleaning
 from .exclusions import ExcludedTexts, Exclusions, account_for, excluded_hashes, excluded_ids
 from .last_good import LastGood, copy_last_good
@@ -95,10 +95,11 @@ class ReadDocuments(StageTransform):
         if not large:
             return small_tasks | "Parse" >> parse
 
+        shared = SharedArguments(settings, exclusions)
         uncached = [
             file
             for file in large.values()
-            if not self.store.is_cached(self.name, keep_parsed, file, settings, exclusions)
+            if not self.store.is_cached(self.name, keep_parsed, file, shared)
         ]
         cut = (
             start
@@ -144,18 +145,11 @@ class ReadDocuments(StageTransform):
         all_surveys = AsSingleton(surveyed)
         replaced = []
         if corpus.replace != "never":
-            replaced = AsSingleton(
-                surveyed
-                | "Plan ranges of ids" >> beam.FlatMap(plan_ranges, "names")
-                | "Match ids" >> self.each(match_names, all_surveys, self._replacing_paths)
-                | "Gather replaced" >> Gather()
-            )
-        matches = AsSingleton(
-            surveyed
-            | "Plan ranges" >> beam.FlatMap(plan_ranges, "keys")
-            | "Match" >> self.each(cleaning.match_range, all_surveys, replaced, settings.minhash)
-            | "Gather matches" >> Gather()
-        )
+            count = AsSingleton(surveyed | "Count" >> beam.Map(cleaning.count_documents))
+            match = self.each(match_names, count, self._replacing_paths)
+            replaced = self._find_matches(surveyed, "names", match)
+        match = self.each(cleaning.match_range, all_surveys, replaced, settings.minhash)
+        matches = self._find_matches(surveyed, "keys", match)
         excluded = []
         if self._excluded:
             excluded = AsSingleton(surveyed | "List excluded texts" >> beam.Map(excluded_hashes))
@@ -165,6 +159,17 @@ class ReadDocuments(StageTransform):
             | "Select" >> self.each(cleaning.select, matches, replaced, excluded)
             | "Gather selections" >> Gather()
             | "Check" >> self.each(cleaning.require_training_text)
+        )
+
+    def _find_matches(self, surveyed: BeamCollection, name: str, match: CallStep) -> AsSingleton:
+        """Shuffles the files called `name` by their keys, and their matches back by document."""
+        return AsSingleton(
+            surveyed
+            | f"Merge {name}" >> Regroup(self, name, merge_sorted, name, "bucket")
+            | f"Plan {name}" >> beam.FlatMap(plan_tasks, name)
+            | f"Match {name}" >> match
+            | f"Gather by {name}" >> Gather()
+            | f"Merge by {name}" >> Regroup(self, "matches", merge_sorted, "matches", "loser")
         )
 
     def _index_held_out(self, partitions: BeamCollection) -> AsSingleton | None:

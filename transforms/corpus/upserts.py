@@ -8,9 +8,10 @@ import pyarrow as pa
 
 from ...schemas.arrow import tables
 from ...schemas.workspace.artifacts import File, Part
+from ..engine.shuffle import RangeTask, corpus_numbers
 from ..engine.store import PartWriter
 from ..text.kernels.arrays import column, numbers
-from ..text.kernels.disk_shuffle import bucket_order, read_range
+from ..text.kernels.disk_shuffle import bucket_order, read_range, span_counters
 from ..text.knowledge.base import hash_keys
 
 SHARED_IDS_NOTE = (
@@ -41,19 +42,14 @@ def natural_order(path: str) -> list[str | int]:
     return [int(piece) if number % 2 else piece for number, piece in enumerate(pieces)]
 
 
-def corpus_numbers(joined: pa.Table, slices: list[pa.Table], partitions: list[Part]) -> np.ndarray:
-    """The corpus-wide number of each `row` of a table that joins one slice of each partition."""
-    firsts = [part.counters["first"] for part in partitions]
-    return numbers(joined, "row") + np.repeat(firsts, [len(table) for table in slices])
-
-
 def match_names(
-    bucket_range: tuple[int, int],
-    partitions: list[Part],
+    task: RangeTask,
+    document_count: int,
     replacing_paths: list[str] | None,
     out: PartWriter,
 ) -> Iterator[Part]:
     """Pairs each record with the last one of its id, among `replacing_paths` or else all files."""
+    bucket_range, partitions = task
     slices = list(read_range(partitions, "names", bucket_range))
     names = pa.concat_tables(slices).unify_dictionaries()
     documents = corpus_numbers(names, slices, partitions)
@@ -80,6 +76,7 @@ def match_names(
     yield Part(
         index=bucket_range[0],
         files=out.table("matches", tables.MATCHES, losers[order], winners[order], is_exact),
+        counters=span_counters((0, document_count)),
         notes=[SHARED_IDS_NOTE] if len(unreplaced) else [],
     )
 

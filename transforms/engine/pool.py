@@ -14,7 +14,7 @@ from ...schemas.workspace.artifacts import Part
 from .local_runner import LocalRunner
 from .processes import WorkerProcesses
 from .steps import CallStep, StageTransform
-from .store import Store, cache_entry_name
+from .store import SharedArguments, Store, cache_entry_name
 
 # Receives a step's name, the number of its calls that are done, and the number of all its calls.
 ProgressCallback = Callable[[str, int, int], None]
@@ -67,7 +67,8 @@ class Pool:
     ) -> list[Part]:
         if transform.holds_gil:
             self._pending_gil_steps -= 1
-        futures = [self._submit(transform, element, arguments) for element in elements]
+        shared = SharedArguments(*arguments)
+        futures = [self._submit(transform, element, shared) for element in elements]
         name = transform.step.__name__.replace("_", " ")
         for done, future in enumerate(as_completed(futures), 1):
             future.result()  # the first failure ends the stage
@@ -76,9 +77,9 @@ class Pool:
         return [part for future in futures for part in future.result()]
 
     def _submit(
-        self, transform: CallStep, element: Any, arguments: list[Any]
+        self, transform: CallStep, element: Any, shared: SharedArguments
     ) -> Future[list[Part]]:
-        call = (transform.stage, transform.step, element, *arguments)
+        call = (transform.stage, transform.step, element, shared)
         self._used_entries.add(cache_entry_name(*call))
         if self._send:
             return self._threads.submit(self._send, transform.store, *call)

@@ -3,6 +3,7 @@
 Only parts cross Beam's shuffle. A part names its files, so the data itself stays on disk.
 """
 
+import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -11,7 +12,7 @@ import apache_beam as beam
 
 from ...schemas.storage.atomic import write_text
 from ...schemas.workspace.artifacts import Part
-from .store import Step, Store, cache_entry_name
+from .store import SharedArguments, Step, Store, cache_entry_name
 
 # A `PCollection`. Beam declares that `|` gives a `PValue`, which its side inputs do not accept, so
 # no pipeline passes a type checker under the real name.
@@ -56,12 +57,17 @@ class CallStep(beam.PTransform):
         store = self.store
         stage = self.stage
         step = self.step
+        hashed: SharedArguments | None = None
 
         def call(element: Any, *arguments: Any) -> Iterable[Part]:
+            nonlocal hashed
+            shared = hashed
+            if not shared or not all(map(operator.is_, arguments, shared.values)):
+                shared = hashed = SharedArguments(*arguments)
             if store.artifact:
-                entry = cache_entry_name(stage, step, element, *arguments)
+                entry = cache_entry_name(stage, step, element, shared)
                 write_text(store.usage_markers(stage) / entry.replace("/", ","), "", sync=False)
-            return store.call(stage, step, element, *arguments)
+            return store.call(stage, step, element, shared)
 
         return (
             input_or_inputs

@@ -32,6 +32,18 @@ class Unkeyed:
         return True
 
 
+class SharedArguments:
+    """What all calls of a step are given after their element.
+
+    They may list every part of the corpus, so they are hashed once, and sent to a node once.
+    """
+
+    def __init__(self, *values: Any):
+        self.values = values
+        self.unkeyed = [value for value in values if isinstance(value, Unkeyed)]
+        self.digest = fingerprint([value for value in values if not isinstance(value, Unkeyed)])
+
+
 class PartWriter:
     """Writes the files of one call of a step."""
 
@@ -91,19 +103,20 @@ class Store:
         self,
         stage: str,
         step: Step,
-        *arguments: Any,
+        element: Any,
+        shared: SharedArguments,
         cpu_slot: AbstractContextManager[object] | None = None,
     ) -> list[Part]:
         """Calls a step unless it is cached. `cpu_slot` is released before the files are synced."""
-        entry = self.root / cache_entry_name(stage, step, *arguments)
-        cached = _read_cache_entry(entry, arguments)
+        entry = self.root / cache_entry_name(stage, step, element, shared)
+        cached = _read_cache_entry(entry, shared)
         if cached is not None:
             return cached
         key = entry.name.removesuffix(".json")
         writer = PartWriter(self.root / stage / (self.artifact or key), key)
         with explaining_a_full_disk(self.root):
             with cpu_slot or nullcontext():
-                parts = list(step(*arguments, writer))
+                parts = list(step(element, *shared.values, writer))
             for path in writer.written:
                 if isinstance(path, Path):
                     fsync_file(path)
@@ -111,26 +124,24 @@ class Store:
             Manifest(stage, key, settings={}, inputs={}, parts=parts).write(entry, sync=False)
         return parts
 
-    def is_cached(self, stage: str, step: Step, *arguments: Any) -> bool:
-        entry = self.root / cache_entry_name(stage, step, *arguments)
-        return _read_cache_entry(entry, arguments) is not None
+    def is_cached(self, stage: str, step: Step, element: Any, shared: SharedArguments) -> bool:
+        entry = self.root / cache_entry_name(stage, step, element, shared)
+        return _read_cache_entry(entry, shared) is not None
 
     def usage_markers(self, stage: str) -> Location:
         """The folder in which a remote runner's workers name the cache entries that they used."""
         return self.root / stage / f"{self.artifact}" / "used"
 
 
-def cache_entry_name(stage: str, step: Step, *arguments: Any) -> str:
+def cache_entry_name(stage: str, step: Step, element: Any, shared: SharedArguments) -> str:
     """The path of a call's cache entry, relative to the store's root."""
-    keyed = [argument for argument in arguments if not isinstance(argument, Unkeyed)]
-    key = fingerprint(stage, STAGE_VERSIONS[stage], step.__name__, keyed)
+    key = fingerprint(stage, STAGE_VERSIONS[stage], step.__name__, element, shared.digest)
     return f"{stage}/{CACHE_FOLDER}/{key}.json"
 
 
-def _read_cache_entry(entry: Location, arguments: tuple[Any, ...]) -> list[Part] | None:
+def _read_cache_entry(entry: Location, shared: SharedArguments) -> list[Part] | None:
     manifest = Manifest.read(entry)
     if not manifest:
         return None
-    unhashed_keys = (argument for argument in arguments if isinstance(argument, Unkeyed))
-    is_valid = all(argument.accepts(manifest.parts) for argument in unhashed_keys)
+    is_valid = all(argument.accepts(manifest.parts) for argument in shared.unkeyed)
     return manifest.parts if is_valid else None

@@ -10,15 +10,13 @@ from ...schemas.arrow import tables
 from ...schemas.workspace.artifacts import File, Part
 from ...schemas.workspace.compaction import tiers_of
 from ..text.kernels.arrays import Ragged, column, numbers
-from ..text.kernels.disk_shuffle import bucket_order, plan_ranges, read_range
+from ..text.kernels.disk_shuffle import bucket_order, read_range
 from ..text.kernels.distinct import hash_strings, number_distinct
+from .shuffle import RangeTask, Regroup, merged_part, plan_groups, plan_tasks
 from .steps import BeamCollection, Gather, StageTransform
 from .store import PartWriter
 
 SMALL_LAYER_BYTES = 1 << 20
-
-# A half-open range of hash buckets, and the parts whose counts in that range are to be summed.
-SumTask = tuple[tuple[int, int], list[Part]]
 
 
 class SumCounts(beam.PTransform):
@@ -33,23 +31,19 @@ class SumCounts(beam.PTransform):
     def expand(self, input_or_inputs: BeamCollection) -> BeamCollection:
         counts = input_or_inputs | "Gather" >> Gather()
         if self.base_batch is not None:
-            counts = self._sum(counts, "layers", self.base_batch)
-        return self._sum(counts, "all", base_batch=None)
+            counts = self._sum(counts | beam.FlatMap(plan_layers, self.base_batch), "layers")
+        counts |= Regroup(self.stage, "counts", sum_counts)
+        return self._sum(counts | beam.FlatMap(plan_tasks, "counts"), "all")
 
-    def _sum(self, counts: BeamCollection, label: str, base_batch: int | None) -> BeamCollection:
-        return (
-            counts
-            | f"Plan {label}" >> beam.FlatMap(plan_sums, base_batch)
-            | f"Sum {label}" >> self.stage.each(sum_counts)
-            | f"Gather {label}" >> Gather()
-        )
+    def _sum(self, tasks: BeamCollection, label: str) -> BeamCollection:
+        sums = tasks | f"Sum {label}" >> self.stage.each(sum_counts)
+        return sums | f"Gather {label}" >> Gather()
 
 
-def plan_sums(parts: list[Part], base_batch: int | None) -> Iterator[SumTask]:
+def plan_layers(parts: list[Part], base_batch: int) -> Iterator[RangeTask]:
     layers = tiers_of(parts, lambda part: part.files["counts"].size, base_batch, SMALL_LAYER_BYTES)
     for layer in layers:
-        for bucket_range in plan_ranges(layer, "counts"):
-            yield bucket_range, layer
+        yield from plan_groups(layer, "counts")
 
 
 def write_counts(keys: pa.Array, counts: np.ndarray, out: PartWriter) -> dict[str, File]:
@@ -63,8 +57,8 @@ def write_counts(keys: pa.Array, counts: np.ndarray, out: PartWriter) -> dict[st
     return out.table("counts", tables.COUNTS, buckets[occurs], distinct.take(order), sums[order])
 
 
-def sum_counts(task: SumTask, out: PartWriter) -> Iterator[Part]:
+def sum_counts(task: RangeTask, out: PartWriter) -> Iterator[Part]:
     bucket_range, partitions = task
     table = pa.concat_tables(read_range(partitions, "counts", bucket_range)).combine_chunks()
     files = write_counts(column(table, "key"), numbers(table, "count"), out)
-    yield Part(partitions[0].batch, index=bucket_range[0], files=files)
+    yield merged_part(task, files)

@@ -24,7 +24,7 @@ from ..text.kernels.arrays import Ragged, column, numbers, spread_ranges
 from ..text.kernels.random import seeds_of
 from ..text.masking import entities, strategies
 from ..text.masking.mention_offsets import ExampleMentions
-from ..text.masking.mixing import draw_rows, with_replay_share
+from ..text.masking.mixing import draw_rows, has_windows, with_replay_share
 from ..text.masking.passages import FRAME_TOKENS, Passages, Segments, cut_passages
 from ..text.masking.sentence_pairs import MAX_PAIR_DRAWS, draw_pairs
 from ..text.tokenizers.shards import token_frequencies
@@ -91,6 +91,7 @@ def cut_shard(shard: Part, rules: dict[str, PassageRule], out: PartWriter) -> It
         files |= out.table(f"passages-{stream}", tables.PASSAGES, *bounds)
         files |= out.table(f"firsts-{stream}", tables.STARTS, firsts)
         counters[stream] = len(firsts) - 1
+        counters[f"{stream}_tokens"] = (bounds[1] - bounds[0] + FRAME_TOKENS).sum()
     yield shard.with_files(files, **counters)
 
 
@@ -168,11 +169,8 @@ def plan_blocks(
 def _examples_per_row(shards: list[Part], settings: Masks) -> int:
     if not settings.fill or settings.layout == "packed":
         return 1
-    examples = tokens = 0
-    for shard in shards:
-        starts, ends, _ = (each.to_numpy() for each in shard.table("passages-train").columns)
-        examples += len(starts)
-        tokens += int((ends - starts).sum()) + FRAME_TOKENS * len(starts)
+    examples = sum(shard.counters["train"] for shard in shards)
+    tokens = sum(shard.counters["train_tokens"] for shard in shards)
     passages_per_example = 2 if settings.layout == "pairs" else 1
     return max(1, settings.length * examples // max(1, passages_per_example * tokens))
 
@@ -182,7 +180,7 @@ def choose_text(
 ) -> tuple[Segments, Ragged, np.ndarray]:
     """The block's segments and labels, and the seeds that its masks are drawn from."""
     stream = block.stream
-    rows = np.arange(block.start, block.end)
+    rows = places = np.arange(block.start, block.end)
     if stream != "train":
         mix = Mix()
     seed = settings.seed
@@ -199,9 +197,11 @@ def choose_text(
         return segments, no_labels, seeds
 
     def draw_others(attempt: int) -> Segments:
-        drawn = draw_rows(
-            rows * MAX_PAIR_DRAWS + attempt, shards, stream, mix, seed ^ 0x5EED, block.replay
-        )
+        if has_windows(shards, stream):
+            drawn = draw_rows(places, shards, stream, mix, seed, block.replay, 1 + attempt)
+        else:
+            draws = rows * MAX_PAIR_DRAWS + attempt
+            drawn = draw_rows(draws, shards, stream, mix, seed ^ 0x5EED, block.replay)
         return Segments.find(shards, stream, drawn)
 
     length = strategies.text_length(settings)

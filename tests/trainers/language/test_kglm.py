@@ -12,6 +12,7 @@ from streams import take_in
 from helpers import build, write_jsonl
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
+from textmill.trainers.language.kglm import entity_softmax, network
 from textmill.trainers.language.kglm.network import NEW, NO_MENTION, RELATED
 from textmill.trainers.language.predictor import at_targets
 
@@ -127,3 +128,15 @@ def test_a_refresh_takes_in_new_text_and_a_new_relation(tmp_path):
     on_new_text = result.metrics["m"]["refresh"]["new"]
     assert on_new_text["after"] < on_new_text["before"]
     assert "allied_with" in load(result.models["m"]).network.knowledge.graph.relations
+
+
+def test_a_sampled_softmax_over_the_entities_learns_as_well(trained, tmp_path, monkeypatch):
+    for module in (entity_softmax, network):
+        monkeypatch.setattr(module, "BLOCK_ENTITIES", 12)
+    recipe, whole = trained
+
+    sampled = build(recipe | {"workspace": str(tmp_path / "workspace")})
+
+    texts = [f"Note 1, 2. {firm} is based in {city_of(firm)}." for firm in TOLD]
+    ours, theirs = (load(result.models["m"]).perplexity(texts) for result in (sampled, whole))
+    assert ours != theirs and ours == pytest.approx(theirs, rel=0.1)

@@ -21,6 +21,7 @@ from ...neural.transformer.attention import MASKED_LOGIT
 from ...neural.transformer.model_config import ModelConfig
 from ..networks.recurrent import RecurrentLm
 from .copying import MAX_COPY_CANDIDATES, EntityNames, TokenIds
+from .entity_softmax import BLOCK_ENTITIES, log_partition, sampled_log_partition
 from .graph import RELATION_WIDTH, FactGraph
 
 NO_MENTION, NEW, RELATED = range(3)  # the paper's mention types
@@ -120,7 +121,7 @@ class KglmNetwork(RecurrentLm):
         first_states = _select_rows(states, first_target_indices(batch, mentions))
         parents = self._parents(batch.layout, mentions)
         candidate_rows = to_device(self.table_rows(candidates), device)
-        new_log_probs = self.new_entity_log_probs(first_states).gather(1, candidate_rows)
+        new_log_probs = self._new_log_probs(first_states, candidate_rows)
 
         edges, shares = self._edges_between(parents, candidates)
         mention, candidate, parent, relation = to_device(edges, device).T
@@ -194,6 +195,18 @@ class KglmNetwork(RecurrentLm):
         horizon = start - np.minimum(tokens_before, self.knowledge.local_graph_tokens)
         oldest = np.searchsorted(row << 32 | end, row << 32 | horizon, "right")
         return [slice(first, mention) for mention, first in enumerate(oldest)]
+
+    def _new_log_probs(self, states: Tensor, rows: Tensor) -> Tensor:
+        """Returns [state, candidate]. In training, the only candidate is the true entity."""
+        vectors = self.entity_vectors
+        if len(vectors) <= BLOCK_ENTITIES:
+            return self.new_entity_log_probs(states).gather(1, rows)
+        queries = self.choices.new(states)
+        if self.training:
+            normaliser = sampled_log_partition(queries, vectors, rows[:, 0], self.step)
+        else:
+            normaliser = log_partition(queries, vectors)
+        return (queries[:, None] * vectors[rows]).sum(dim=2) - normaliser[:, None]
 
     def _text_log_probs(self, states: Tensor, batch: Batch, mentions: Mentions) -> Tensor:
         """Returns [mention, candidate]: the log probability of its tokens, and of its ending."""

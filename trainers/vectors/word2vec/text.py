@@ -1,8 +1,9 @@
 """The training text in short blocks, which each epoch takes in a new order."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from ....transforms.text.masking.mixing import scales_of, sizes_by_age, strata_o
 from ....transforms.text.words.lines import END, ids_of, vocabulary_of
 from ...job import Job
 
+MAPPED_PARTS = 8192  # Linux allows a process about 65,000 mappings.
 MIN_BLOCK_WORDS = 200
 MAX_BLOCK_WORDS = 10_000
 TARGET_BLOCKS = 1000
@@ -26,11 +28,25 @@ FASTTEXT_REPLAY_RATIO = 9
 BLOCK = np.dtype([("stream", "i4"), ("start", "i8"), ("end", "i8"), ("share", "f8")])
 
 
+class Streams:
+    """The word ids of each partition, with END between lines."""
+
+    def __init__(self, parts: list[Part]):
+        self._count = len(parts)
+        self._ids = lru_cache(MAPPED_PARTS)(lambda index: ids_of(parts[index]))
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self._ids(int(index))
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(self._ids, range(self._count))
+
+
 @dataclass(frozen=True)
 class TrainingText:
     words: pa.Array
     counts: np.ndarray
-    streams: list[np.ndarray]  # the word ids of each partition, with END between lines
+    streams: Streams
     blocks: np.ndarray  # of the type BLOCK
     size: float  # the words of the whole text, of which a refresh reads only some
     relabel: Callable[[np.ndarray], np.ndarray] = lambda ids: ids
@@ -38,7 +54,7 @@ class TrainingText:
     @classmethod
     def of(cls, job: Job) -> Self:
         parts = job.inputs["lines"].parts
-        streams = [ids_of(part) for part in parts]
+        streams = Streams(parts)
         total_ids = sum(map(len, streams))
         block_size = int(np.clip(total_ids // TARGET_BLOCKS, MIN_BLOCK_WORDS, MAX_BLOCK_WORDS))
         all_blocks = []

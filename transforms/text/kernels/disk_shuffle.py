@@ -16,6 +16,8 @@ BUCKET_BITS = 16
 BUCKETS = 1 << BUCKET_BITS
 RANGE_BYTES = 48 << 20
 
+KeyRange = tuple[int, int]  # half-open
+
 
 def bucket_order(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted buckets of unsigned hashes, and the order of the rows that gives them."""
@@ -24,14 +26,31 @@ def bucket_order(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return buckets[order], order
 
 
-def plan_ranges(parts: Sequence[Part], name: str) -> list[tuple[int, int]]:
+def span_counters(keys: KeyRange) -> dict[str, int]:
+    """The counters of a part that holds only these keys. Any other may hold every bucket."""
+    return {"keys_start": keys[0], "keys_end": keys[1]}
+
+
+def _span_of(part: Part) -> KeyRange:
+    return part.counters.get("keys_start", 0), part.counters.get("keys_end", BUCKETS)
+
+
+def covering(parts: Sequence[Part], keys: KeyRange) -> list[Part]:
+    spans = zip(parts, map(_span_of, parts), strict=True)
+    return [part for part, (start, end) in spans if start < keys[1] and keys[0] < end]
+
+
+def plan_ranges(parts: Sequence[Part], name: str) -> list[KeyRange]:
+    """Divides the keys that these parts may hold."""
+    starts, ends = zip(*map(_span_of, parts), strict=True)
+    start, width = min(starts), max(ends) - min(starts)
     size = sum(part.files[name].size for part in parts)
-    count = min(BUCKETS, size // RANGE_BYTES + 1)
-    return list(pairwise(BUCKETS * number // count for number in range(count + 1)))
+    count = min(width, size // RANGE_BYTES + 1)
+    return list(pairwise(start + width * number // count for number in range(count + 1)))
 
 
 def read_range(
-    parts: Sequence[Part], name: str, edges: tuple[int, int], by: str = "bucket"
+    parts: Sequence[Part], name: str, edges: KeyRange, by: str = "bucket"
 ) -> Iterator[pa.Table]:
     """Yields a copy of each part's rows in the range. The rest of its file is never paged in."""
     start, end = edges

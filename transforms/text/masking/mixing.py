@@ -3,6 +3,7 @@
 Throughout, `counter` names the counter that gives a part's size, such as its words or examples.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,10 +13,11 @@ from ....schemas.config.settings import Mix
 from ....schemas.errors import TextmillError
 from ....schemas.workspace.artifacts import Part
 from ..kernels.arrays import offsets_of
-from ..kernels.random import shuffled
+from ..kernels.random import seeds_of, shuffled
 
 PERIOD = 1 << 16  # The order in which the strata take turns repeats after about this many rows.
 MAX_PASSES = 4  # over the old text or the new, unless the recipe sets their shares
+WINDOW_PARTS = 256  # that the rows of a stratum come from at any time: about 4 GB of text
 
 # A boolean mask over the parts, and their share of training.
 Stratum = tuple[np.ndarray, float]
@@ -92,26 +94,65 @@ def draw_rows(
     mix: Mix,
     seed: int,
     replay: Replay | None = None,
+    variant: int = 0,
 ) -> np.ndarray:
     """The item, numbered through all parts, at each of these rows of an endless stream.
 
     The strata take turns, evenly spread. Each goes through all its items before it repeats one.
+    Another `variant` gives other items from the same windows of parts.
     """
     counts = np.array([part.counters[counter] for part in parts])
     if not (mix.weights or replay):
-        return shuffled(rows, counts.sum(), seed)
+        return _shuffled_in_windows(rows, counts, seed, variant)
     strata = strata_of(parts, counter, mix, replay)
     stratum_of_row, row_in_stratum = _interleave(rows, [share for _, share in strata])
 
-    part_offsets = offsets_of(counts)
     items = np.empty(len(rows), np.int64)
     for stratum, (members, _) in enumerate(strata):
         selected = stratum_of_row == stratum
-        member_offsets = offsets_of(np.where(members, counts, 0))
-        drawn = shuffled(row_in_stratum[selected], int(member_offsets[-1]), seed ^ stratum)
-        drawn_parts = np.searchsorted(member_offsets, drawn, "right") - 1
-        items[selected] = part_offsets[drawn_parts] + drawn - member_offsets[drawn_parts]
+        own_counts = np.where(members, counts, 0)
+        drawn = _shuffled_in_windows(row_in_stratum[selected], own_counts, seed ^ stratum, variant)
+        items[selected] = _renumber(drawn, np.flatnonzero(members), counts)
     return items
+
+
+def has_windows(parts: Sequence[Part], counter: str) -> bool:
+    return sum(part.counters[counter] > 0 for part in parts) > WINDOW_PARTS
+
+
+def _shuffled_in_windows(
+    rows: np.ndarray, counts: np.ndarray, seed: int, variant: int
+) -> np.ndarray:
+    """Each epoch deals the parts to windows, and goes through one shuffled window after another.
+
+    Neighbouring parts tend to have like text, so a window gets one part from each run of
+    neighbours. It is then a small copy of the whole.
+    """
+    filled = np.flatnonzero(counts)
+    window_count = math.ceil(len(filled) / WINDOW_PARTS)
+    item_seed = seed ^ variant << 48
+    if window_count <= 1:
+        return shuffled(rows, counts.sum(), item_seed)
+    epochs, places = np.divmod(rows, counts.sum())
+    items = np.empty(len(rows), np.int64)
+    for epoch in np.unique(epochs).tolist():
+        deal_seed = int(seeds_of(np.array([epoch]), seed, 0)[0] >> np.uint64(1))
+        window_of_part = shuffled(np.arange(len(filled)), window_count, deal_seed)
+        starts = offsets_of(np.bincount(window_of_part, counts[filled]).astype(np.int64))
+        window_of_row = np.where(epochs == epoch, np.searchsorted(starts, places, "right") - 1, -1)
+        for window in np.unique(window_of_row[window_of_row >= 0]).tolist():
+            inside = window_of_row == window
+            start, end = starts[window : window + 2]
+            drawn = shuffled(places[inside] - start, end - start, item_seed ^ deal_seed ^ window)
+            items[inside] = _renumber(drawn, filled[window_of_part == window], counts)
+    return items
+
+
+def _renumber(items: np.ndarray, members: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """From numbers that count through the parts in `members` to those through all parts."""
+    offsets = offsets_of(counts[members])
+    member = np.searchsorted(offsets, items, "right") - 1
+    return offsets_of(counts)[members[member]] + items - offsets[member]
 
 
 def _interleave(rows: np.ndarray, shares: list[float]) -> tuple[np.ndarray, np.ndarray]:

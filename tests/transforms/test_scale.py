@@ -1,0 +1,136 @@
+"""What a corpus of very many partitions needs, shown with small limits on a small one."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from helpers import ENCODER, build, examples_of, manifest, sentences
+from textmill.schemas import Part
+from textmill.schemas.config.settings import Mix
+from textmill.transforms.corpus import parsing
+from textmill.transforms.engine import shuffle, store
+from textmill.transforms.text.kernels import disk_shuffle
+from textmill.transforms.text.kernels.random import shuffled
+from textmill.transforms.text.masking import mixing
+from textmill.transforms.text.masking.mixing import draw_rows
+from textmill.transforms.tokens import mask_blocks
+
+WINDOW = 4
+
+
+def parts_of(sizes):
+    return [Part(counters={"n": size}, origin="ab"[n % 2]) for n, size in enumerate(sizes)]
+
+
+def draw(rows, sizes, mix=None, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(mixing, "WINDOW_PARTS", WINDOW)
+        return draw_rows(np.array(rows), parts_of(sizes), "n", mix or Mix(), seed=3, **options)
+
+
+@settings(max_examples=60)
+@given(st.lists(st.integers(0, 6), min_size=1, max_size=30).filter(any), st.integers(0, 10**6))
+def test_an_epoch_has_each_item_once_and_few_parts_under_way(sizes, epoch):
+    total = sum(sizes)
+    rows = range(epoch * total, (epoch + 2) * total)
+
+    items = draw(rows, sizes)
+
+    assert sorted(items[:total]) == sorted(items[total:]) == list(range(total))
+    assert [draw([row], sizes)[0] for row in rows[::7]] == items[::7].tolist()
+    order = np.repeat(range(len(sizes)), sizes)[items[:total]].tolist()
+    assert all(len(set(order[:row]) & set(order[row:])) <= WINDOW for row in range(total))
+
+
+def test_a_window_has_the_corpus_in_its_proportions_and_changes_with_the_epoch():
+    windows = (draw(range(800), [10] * 40) // 10).reshape(2, 10, 40)
+
+    for window in windows.reshape(-1, 40):
+        assert Counter(window // 10) == dict.fromkeys(range(4), 10)
+    assert {frozenset(each) for each in windows[0]} != {frozenset(each) for each in windows[1]}
+
+
+def test_a_variant_has_other_items_of_the_same_window():
+    first, other = (draw(range(40), [10] * 40, variant=variant) for variant in (0, 1))
+
+    assert sorted(first) == sorted(other) and (first == other).mean() < 0.2
+
+
+def test_weights_hold_in_windows():
+    items = draw(range(400), [10] * 40, Mix(weights={"a": 1, "b": 1}))
+
+    assert sorted(items) == list(range(400))
+    assert len(set(items[:80] // 10)) == 2 * WINDOW
+
+
+def test_a_corpus_of_one_window_is_shuffled_whole():
+    assert draw(range(90), [10] * WINDOW).tolist() == shuffled(np.arange(90), 40, 3).tolist()
+
+
+@pytest.mark.parametrize("method", ["spanbert", "bert"])
+def test_a_block_of_masks_reads_only_its_windows(recipe, monkeypatch, method):
+    monkeypatch.setattr(parsing, "PARTITION_BYTES", 1000)
+    monkeypatch.setattr(mixing, "WINDOW_PARTS", WINDOW)
+    monkeypatch.setattr(mask_blocks, "BLOCK_TOKENS", 10 * ENCODER["length"])
+    recipe["models"] = {"encoder": ENCODER | {"method": method}}
+
+    build(recipe, stage="masks")
+
+    examples = examples_of(recipe)
+    shards = [set(examples.segments(range(n, n + 10)).values[:, 0]) for n in range(0, 60, 10)]
+    assert len(manifest(recipe, "shards").parts) > 5 * WINDOW
+    assert max(map(len, shards)) <= 2 * WINDOW
+
+
+@pytest.fixture
+def repetitive(tmp_path, monkeypatch):
+    """Many partitions, with copies, near copies and replaced records."""
+    monkeypatch.setattr(parsing, "PARTITION_BYTES", 4000)
+    monkeypatch.setattr(disk_shuffle, "RANGE_BYTES", 12_000)
+    lines = list(sentences(900))
+    texts = [" ".join(lines[start : start + 6]) for start in range(0, 900, 6)]
+    texts += texts[::5] + [f"{text} And so on." for text in texts[1::5]]
+    records = (json.dumps({"id": n % 190, "text": text}) for n, text in enumerate(texts))
+    (tmp_path / "texts.jsonl").write_text("\n".join(records))
+    corpus = {"sources": [str(tmp_path / "texts.jsonl")], "id_field": "id", "dedup": "near"}
+    return lambda name: {"workspace": str(tmp_path / name), "corpus": corpus}
+
+
+def test_merging_in_groups_changes_no_result_and_reads_less(repetitive, monkeypatch):
+    direct, merged, reads = repetitive("direct"), repetitive("merged"), Counter()
+    table = Part.table
+    monkeypatch.setattr(Part, "table", lambda part, name: reads.update([name]) or table(part, name))
+    build(direct, stage="words")
+    direct_reads = reads.copy()
+    reads.clear()
+    monkeypatch.setattr(shuffle, "GROUP_PARTS", 4)
+
+    build(merged, stage="words")
+
+    counters = manifest(direct, "documents").counters
+    assert min(counters[reason] for reason in ("duplicate", "near_duplicate", "replaced")) > 10
+    for stage in ("documents", "words"):
+        assert manifest(merged, stage).content == manifest(direct, stage).content
+    assert all(reads[name] < direct_reads[name] / 2 for name in ("keys", "matches"))
+
+
+def test_the_list_of_shards_is_hashed_as_often_for_any_number_of_blocks(recipe, monkeypatch):
+    monkeypatch.setattr(parsing, "PARTITION_BYTES", 4000)
+    monkeypatch.setattr(mask_blocks, "BLOCK_TOKENS", 6 * ENCODER["length"])
+    build(recipe, stage="shards")
+    fingerprint, mentions = store.fingerprint, []
+
+    def counting(*values):
+        mentions[-1] += repr(values).count("'shard'")
+        return fingerprint(*values)
+
+    monkeypatch.setattr(store, "fingerprint", counting)
+    for steps in (2, 20):
+        mentions.append(0)
+        build(recipe, f"models.encoder.steps={steps}", stage="masks")
+
+    assert mentions[0] == mentions[1] > 0

@@ -11,7 +11,8 @@ import json
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
+from io import StringIO
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -59,7 +60,8 @@ def measure_steps(recipe: dict[str, Any], measure: Callable[..., Any], count: in
             raise Measured
         return dict.fromkeys(arguments[1].objective.terms, 0.0)
 
-    with patch.object(loop, "train_step", measured_step), suppress(Measured):
+    quietly = redirect_stdout(StringIO())
+    with patch.object(loop, "train_step", measured_step), suppress(Measured), quietly:
         run(recipe, local=True)
     return results
 
@@ -150,16 +152,14 @@ def main() -> None:
             "tracking": [],
         }
 
-    lines = []
     for method in given.methods:
         for texts in sources:
             line = packing_line(recipe_of(texts, method=method, size=given.size, length=128))
-            lines.append(f"{method} on {texts}: {line}.")
+            print(f"{method} on {texts}: {line}.", flush=True)
         for length in HOST_LENGTHS if method in HOST_METHODS else []:
             recipe = recipe_of("articles", method=method, width=16, dropout=0, length=length)
             host = median(measure_steps(recipe, host_milliseconds, count=4)[1:])
-            lines.append(f"{method}: {host:.1f} ms on the host, for 32 x {length} tokens.")
-    print(*lines, sep="\n")
+            print(f"{method}: {host:.1f} ms on the host, for 32 x {length} tokens.", flush=True)
 
 
 if __name__ == "__main__":

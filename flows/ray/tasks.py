@@ -94,8 +94,8 @@ class RayTasks:
         """Ray copies a stored array to each node once, and its tasks map it."""
         with self._storing:
             if shared not in self._stored:
-                pickled = np.frombuffer(cloudpickle.dumps(shared), np.uint8)
-                self._stored[shared] = uuid4().hex, ray.put(pickled)
+                pickled = cloudpickle.dumps(shared)  # pyright: ignore[reportPrivateImportUsage]
+                self._stored[shared] = uuid4().hex, ray.put(np.frombuffer(pickled, np.uint8))
             return self._stored[shared]
 
     def _monitor_nodes(self) -> None:

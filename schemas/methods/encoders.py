@@ -67,7 +67,7 @@ class EncoderSettings(DenoisingSettings):
         exclude_if=lambda preset: preset == "bert",
         description="The architecture: `bert`, or `modern`, which has rotary positions, norms "
         "before each part of a layer and a gated feed-forward layer, is trained by Muon, and is "
-        "published as a ModernBERT. `modern` defaults to 12 times the `rate`, a tenth of the "
+        "published as a ModernBERT. `modern` defaults to 3 times the `rate`, a tenth of the "
         "`warmup` and `decay` 0.7.",
     )
     positions: Literal["learned", "sinusoidal", "relative", "learned+relative", "rotary"] = Field(
@@ -92,7 +92,7 @@ class EncoderSettings(DenoisingSettings):
     @classmethod
     def defaults_of(cls, size: str, fields: dict[str, Any]) -> dict[str, Any]:
         is_modern = str(fields.get("preset")).lower() == "modern"
-        return muon_defaults(size) if is_modern else SIZES[size].defaults
+        return muon_defaults(size, rate_factor=3) if is_modern else SIZES[size].defaults
 
     @model_validator(mode="after")
     def _check_positions(self) -> Self:

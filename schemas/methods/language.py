@@ -199,7 +199,7 @@ class GptSettings(UnlikelihoodSettings, NeuralLanguageSettings, TransformerSetti
     @classmethod
     def defaults_of(cls, size: str, fields: dict[str, Any]) -> dict[str, Any]:
         is_modern = str(fields.get("preset")).lower() == "modern"
-        return muon_defaults(size) if is_modern else SIZES[size].defaults
+        return muon_defaults(size, rate_factor=12) if is_modern else SIZES[size].defaults
 
     @classmethod
     def warm_start_defaults(cls, fields: dict[str, Any]) -> dict[str, Any]:

@@ -310,8 +310,8 @@ class TransformerSettings(NeuralSettings):
         return self
 
 
-def muon_defaults(size: str) -> dict[str, Any]:
+def muon_defaults(size: str, rate_factor: int) -> dict[str, Any]:
     """The defaults of the presets `modern`, whose matrices Muon trains."""
     defaults = SIZES[size].defaults
-    rate, warmup = 12 * defaults["rate"], defaults["warmup"] // 10
+    rate, warmup = rate_factor * defaults["rate"], defaults["warmup"] // 10
     return defaults | dict(rate=rate, warmup=warmup, decay=0.7, weight_decay=0.01)

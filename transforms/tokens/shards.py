@@ -1,5 +1,6 @@
 """The `shards` stage: each partition's documents as token ids, with the starts of words."""
 
+import threading
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -20,13 +21,15 @@ from ..text.knowledge.base import KnowledgeBase
 from ..text.masking.mention_offsets import characters_before, find_tails, place_mentions
 from ..text.tokenizers.bpe import Vocabulary
 from ..text.tokenizers.joins import join_chunks
-from ..text.tokenizers.shortcuts import encode_all
+from ..text.tokenizers.shortcuts import encode_all, shortcut_for
 from ..text.tokenizers.tokenizer import WORDS, TextTokenizer
 from ..text.words.chunks import chunks_of
 from ..text.words.scripts import LANGUAGES
 from ..text.words.splitter import Splitter, find_words, word_edges
 
 MIN_PLACED_SHARE = 0.98  # the user is told if fewer of the mentions than this can be kept
+
+_opening = threading.Lock()
 
 
 class EncodeShards(StageTransform):
@@ -78,7 +81,9 @@ def encode_partition(
     if _is_native_bpe(tokenizer_part):
         tokens, starts = _encode_with_native_bpe(tokenizer_part, documents, chunks, is_word_edge)
     else:
-        tokenizer = TextTokenizer.of(tokenizer_part)
+        with _opening:  # Both are cached, but threads that start together would each build them.
+            tokenizer = TextTokenizer.of(tokenizer_part)
+            shortcut_for(tokenizer)
         tokens, starts = _encode_with_library(tokenizer, documents, chunks, languages, is_word_edge)
         unknown_id = tokenizer.id("unk")
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
+from tokenizers import models
 
 from ..kernels.arrays import Ragged, expand, offsets_of, pc
 from .bpe import encode_texts, printable
@@ -55,6 +56,8 @@ def encode_all(tokenizer: TextTokenizer, texts: Ragged) -> Encoded:
 
 @lru_cache(2)
 def shortcut_for(tokenizer: TextTokenizer) -> Shortcut | None:
+    if not isinstance(tokenizer.tokenizer.model, models.BPE | models.WordPiece):
+        return None
     backend = tokenizer.text_encoder
     fields = orjson.loads(backend.to_str())
     encode = _wordpiece(fields) or _byte_level_bpe(fields)

@@ -132,10 +132,10 @@ def test_a_fault_that_stays_ends_the_run(monkeypatch, forgiven_seconds, expected
 
 @pytest.mark.slow
 def test_shards_are_fetched_before_the_steps_that_read_them(s3, recipe, monkeypatch):
-    monkeypatch.setattr(parsing, "PARTITION_BYTES", 2500)
+    monkeypatch.setattr(parsing, "PARTITION_BYTES", 1000)
     monkeypatch.setattr(mixing, "WINDOW_PARTS", 2)
     monkeypatch.setattr(mask_blocks, "BLOCK_TOKENS", 10 * 24)
-    monkeypatch.setattr(prefetching, "BLOCKS_AHEAD", 8)
+    monkeypatch.setattr(prefetching, "BLOCKS_AHEAD", 4)
     recipe["workspace"] = f"{s3}/w"
     build(recipe, "models.encoder.steps=20", stage="masks")
     shutil.rmtree(os.environ["TEXTMILL_CACHE"])
@@ -148,4 +148,4 @@ def test_shards_are_fetched_before_the_steps_that_read_them(s3, recipe, monkeypa
 
     cached = {number for number, shard in enumerate(shards) if shard.files["shard"].cached()}
     assert 2 < len(cached) < len(shards) / 2
-    assert cached == set(examples.segments(range(80)).values[:, 0])
+    assert cached == set(examples.segments(range(40)).values[:, 0])

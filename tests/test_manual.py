@@ -158,7 +158,7 @@ def test_word_vectors(desk, capsys):
 
 @pytest.mark.slow
 def test_language_models(desk, capsys):
-    recipe = yaml.safe_load(*blocks("docs/how-to/language.md", "yaml"))
+    recipe = yaml.safe_load(blocks("docs/how-to/language.md", "yaml")[0])
     del recipe["models"]["tuned"]  # it is the hub's
     write_recipe("notes.yaml", recipe)
     firms = firm_recipe(desk / "firms", kglm={"method": "kglm"}) | {"workspace": "runs/firms"}

@@ -10,7 +10,7 @@ from helpers import TOPICS, build, history, sentences, small_recipe, topic_gap, 
 from textmill.schemas import TextmillError
 from textmill.trainers import checkpoints, load
 from textmill.trainers.vectors.word2vec import train as word2vec
-from textmill.trainers.vectors.word2vec.kernels import Word2VecNetwork, train_windows
+from textmill.trainers.vectors.word2vec.kernels import Word2VecNetwork, train_pairs, train_windows
 from textmill.trainers.vectors.word2vec.lanes import aligned_zeros
 from textmill.trainers.vectors.word2vec.sampling import (
     NoiseDistribution,
@@ -79,6 +79,16 @@ def test_small_steps_follow_the_gradient_of_the_papers_loss(method, negatives, d
 
     for old, new, gradient in zip(before, net[:2], expected, strict=True):
         assert (old - new) / rate == pytest.approx(gradient, abs=0.02 * abs(gradient).max())
+
+
+def test_a_pair_takes_one_step_of_negative_sampling():
+    net = network(dim=20, negatives=1, noise_word=3)
+    before, positive, negative = net.inputs[6].copy(), net.outputs[1].copy(), net.outputs[3].copy()
+
+    train_pairs(np.array([[6, 1]], np.int32), net, net.noise, 0, learning_rate=0.1, seed=0)
+
+    step = positive / (1 + np.exp(before @ positive)) - negative / (1 + np.exp(-before @ negative))
+    assert net.inputs[6] - before == pytest.approx(0.1 * step, abs=1e-4)
 
 
 def test_the_first_loss_is_that_of_six_coin_flips():

@@ -81,6 +81,8 @@ def train_pairs(
 ) -> None:
     """A pair is an input row and an output row. Negatives count from `first_noise_row`."""
     pairs = np.ascontiguousarray(pairs)
+    # Given a constant count of inputs, LLVM has dropped the loops over a row, with AVX-512.
+    network = network._replace(inputs_per_step=1)
     _train_pairs(pairs, network, noise, first_noise_row, _new_scratch(network), learning_rate, seed)
 
 
@@ -134,7 +136,9 @@ def _train_pairs(
             bits = mix(~seed, (pair + 1) * negatives + k + 1)
             next_negatives[k] = first_noise_row + draw_noise(thresholds, aliases, bits)
             _prefetch_row(outputs + next_negatives[k] * row_bytes, row_bytes)
-        _negative_sampling_step(input_rows, 0, 1, output_rows, row_bytes, labels, rates, gradients)
+        _negative_sampling_step(
+            input_rows, 0, network.inputs_per_step, output_rows, row_bytes, labels, rates, gradients
+        )
 
 
 @bare_kernel

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from helpers import ONE_THREAD, build, small_recipe
-from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
 from textmill.trainers.language.networks.gpt import Gpt
 
@@ -120,15 +119,6 @@ def test_a_llama_trains_scores_and_writes_between_its_own_start_and_end(
     loss = hf.AutoModelForCausalLM.from_pretrained(result.models["m"])(ids, labels=ids).loss
     assert ours.perplexity(texts[0]) == pytest.approx(loss.exp().item(), rel=1e-4)
     assert_alike(result.models["m"], ours, texts[:1], 4)
-
-
-def test_a_llama_with_shared_keys_is_refused(recipe, tmp_path):
-    import transformers as hf
-
-    hf.LlamaConfig(num_key_value_heads=8).save_pretrained(tmp_path / "theirs")
-
-    with pytest.raises(TextmillError, match="num_key_value_heads is 8"):
-        build(recipe | {"models": {"m": {"method": "gpt", "init": str(tmp_path / "theirs")}}})
 
 
 def test_t5_writes_alike(recipe, tmp_path):

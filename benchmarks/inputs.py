@@ -4,11 +4,13 @@ import gzip
 import json
 import re
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .harness import Setting
+from .harness import Clock, Setting
 
 
 def texts(setting: Setting) -> Iterator[str]:
@@ -40,6 +42,14 @@ def _written(setting: Setting, name: str, convert: Callable[[str], str]) -> Path
     return path
 
 
+def repeated_corpus(setting: Setting, copies: int) -> list[Path]:
+    """Nothing is dropped as a duplicate, and every copy is worked through again."""
+    links = {setting.scratch / f"{n}-{p.name}": p for n in range(copies) for p in setting.corpus}
+    for link, path in links.items():
+        link.symlink_to(path)
+    return list(links)
+
+
 def recipe(setting: Setting, sources: list[Path], workspace: Path, **keys: Any) -> dict[str, Any]:
     """The peers hold nothing out and drop nothing, so nor do we."""
     return {
@@ -48,6 +58,14 @@ def recipe(setting: Setting, sources: list[Path], workspace: Path, **keys: Any) 
         "compute": {"data": {"workers": setting.threads}, "train": {"threads": setting.threads}},
         **keys,
     }
+
+
+def run_command(setting: Setting, clock: Clock, fields: dict[str, Any], *options: str) -> None:
+    """Times a whole `textmill run`, with its start-up."""
+    (path := setting.scratch / "recipe.yaml").write_text(json.dumps(fields))
+    command = [Path(sys.executable).with_name("textmill"), "run", path, *options]
+    with clock.running():
+        subprocess.run(command, check=True)
 
 
 def warm_up(setting: Setting, stage: str, **keys: Any) -> None:

@@ -1,54 +1,24 @@
 """Every data stage and one epoch of GloVe within 1 GB, on the corpus and on ten times as much."""
 
-import gzip
-import json
-import random
-import re
-from collections import Counter
 from functools import partial
 from itertools import islice
 
 from .harness import Benchmark, Clock, Contender, Setting
 from .inputs import artifact, recipe, texts
+from .varied_corpus import varied_files
 
 COPIES = 10
-FIXED_WORDS, NEIGHBOURS = 100, 100
-RARE = 20
-_WORD = re.compile(r"([^\W_]+)")
-
-
-def _substitutes(counts: Counter[str], copy: int) -> dict[str, str]:
-    """Words trade places with others about as common, and half of the rare ones become new words.
-
-    So the frequencies stay Zipf's, while the vocabulary and the pairs grow.
-    """
-    draw, words = random.Random(copy), [word for word, _ in counts.most_common()][FIXED_WORDS:]
-    groups = (words[start : start + NEIGHBOURS] for start in range(0, len(words), NEIGHBOURS))
-    traded = [word for group in groups for word in draw.sample(group, len(group))]
-    return {
-        old: f"{new}q{chr(ord('a') + copy)}" if counts[new] < RARE and draw.random() < 0.5 else new
-        for old, new in zip(words, traded, strict=True)
-    }
 
 
 def _write_copies(setting: Setting) -> None:
-    if (few := setting.folder / "few.txt").exists():
-        return
-    counts = Counter(word for text in texts(setting) for word in _WORD.findall(text.lower()))
-    for copy in range(COPIES):
-        substitute = _substitutes(counts, copy) if copy else {}
-        substitute |= {old.title(): new.title() for old, new in substitute.items()}
-        with gzip.open(setting.folder / f"varied-{copy}.jsonl.gz", "wt", compresslevel=3) as file:
-            for pieces in map(_WORD.split, texts(setting)):
-                text = "".join(map(substitute.get, pieces, pieces))
-                print(json.dumps({"text": text}), file=file)
-    few.write_text("\n".join(islice(texts(setting), 3)), "utf-8")
+    varied_files(setting, COPIES)
+    (setting.folder / "few.txt").write_text("\n".join(islice(texts(setting), 3)), "utf-8")
 
 
 def within_a_gigabyte(copies: int, local: bool, setting: Setting, clock: Clock) -> str:
     from textmill.flows import run
 
-    sources = [setting.folder / f"varied-{copy}.jsonl.gz" for copy in range(copies)]
+    sources = varied_files(setting, copies)
     models = {"v": {"method": "glove", "epochs": 1}, "e": {"method": "spanbert"}}
     fields = recipe(setting, sources or [setting.folder / "few.txt"], setting.scratch / "w")
     fields["corpus"] |= {"dedup": "near", "validation": 0.01}

@@ -1,13 +1,11 @@
 """A 5-gram Kneser-Ney model, from a text file to an ARPA file, beside KenLM's `lmplz`."""
 
-import json
 import subprocess
-import sys
 from itertools import islice
 from pathlib import Path
 
 from .harness import Benchmark, Clock, Contender, Setting
-from .inputs import recipe, split_text, warm_up
+from .inputs import recipe, run_command, split_text, warm_up
 
 KEYS = {"models": {"m": {"method": "ngram"}}, "words": {"min_count": 1, "split": "whitespace"}}
 
@@ -24,11 +22,7 @@ def _sizes(path: Path) -> str:
 
 def textmill(setting: Setting, clock: Clock) -> str:
     fields = recipe(setting, [split_text(setting)], setting.scratch / "workspace", **KEYS)
-    (path := setting.scratch / "recipe.yaml").write_text(json.dumps(fields))
-    with clock.running():
-        subprocess.run(
-            [Path(sys.executable).with_name("textmill"), "run", path, "--local"], check=True
-        )
+    run_command(setting, clock, fields, "--local")
     return _sizes(setting.scratch / "workspace/models/m/model.arpa")
 
 

@@ -1,17 +1,29 @@
-"""BPE training and token shards, beside tokenizers, datatrove and gigatoken. No start-up counts."""
+"""BPE training and token shards, beside tokenizers, datatrove and gigatoken."""
 
 import json
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xxhash
 
 from .harness import Benchmark, Clock, Contender, Setting
-from .inputs import artifact, raw_text, recipe, shards_workspace, texts, tokenizer_json, warm_up
+from .inputs import (
+    artifact,
+    raw_text,
+    recipe,
+    repeated_corpus,
+    run_command,
+    shards_workspace,
+    texts,
+    tokenizer_json,
+    warm_up,
+)
 
 SIZE, SPECIAL = 30_000, ["[PAD]", "[CLS]", "[SEP]", "[MASK]"]
+COPIES = 4
 TOKENIZERS = {
     "textmill": {"size": SIZE},
     "gpt2": {"pretrained": "openai-community/gpt2"},
@@ -109,14 +121,42 @@ def encode_datatrove(setting: Setting, clock: Clock) -> str:
 
 
 def encode_gigatoken(setting: Setting, clock: Clock) -> str:
-    import awkward
+    import awkward  # noqa: F401
     import gigatoken
 
     tokenizer = gigatoken.Tokenizer(setting.folder / "tokenizer.json")
     with clock.running():
-        rows = tokenizer.encode_files(gigatoken.JsonlFileSource(setting.corpus))
-        ids, sizes = awkward.flatten(rows).to_numpy(), awkward.num(rows).to_numpy()
-        ids.tofile(setting.scratch / "ids")
+        ids, sizes = _write_gigatoken_ids(tokenizer, setting.corpus, setting.scratch)
+    return _digest(np.split(ids, np.cumsum(sizes)[:-1]))
+
+
+def _write_gigatoken_ids(
+    tokenizer: Any, sources: list[Path], folder: Path
+) -> tuple[np.ndarray, np.ndarray]:
+    import awkward
+    import gigatoken
+
+    rows = tokenizer.encode_files(gigatoken.JsonlFileSource(sources))
+    ids, sizes = awkward.flatten(rows).to_numpy(), awkward.num(rows).to_numpy()
+    ids.tofile(folder / "ids")
+    return ids, sizes
+
+
+def gpt2_textmill(setting: Setting, clock: Clock) -> str:
+    sources = repeated_corpus(setting, COPIES)
+    fields = recipe(setting, sources, setting.scratch / "w", tokenizer=TOKENIZERS["gpt2"])
+    run_command(setting, clock, fields, "--local", "--stage", "shards")
+    shards = artifact(setting, "shards", "scratch/w").parts
+    return _digest(row.values for shard in shards for row in shard.table("shard")["tokens"])
+
+
+def gpt2_gigatoken(setting: Setting, clock: Clock) -> str:
+    sources = repeated_corpus(setting, COPIES)
+    path = artifact(setting, "tokenizer", "gpt2").parts[0].files["tokenizer.json"].path
+    with clock.running():
+        import gigatoken
+
+        ids, sizes = _write_gigatoken_ids(gigatoken.Tokenizer(path), sources, setting.scratch)
     return _digest(np.split(ids, np.cumsum(sizes)[:-1]))
 
 
@@ -163,6 +203,14 @@ SHARDS = Benchmark(
         "textmill": Contender(encode_textmill),
         "datatrove": Contender(encode_datatrove, needs="datatrove"),
         "gigatoken": Contender(encode_gigatoken, needs="gigatoken"),
+    },
+)
+GPT2_SHARDS = Benchmark(
+    f"{COPIES} x the corpus to GPT-2's token ids on disk, with start-up",
+    _prepare_tokenizers,
+    {
+        "textmill": Contender(gpt2_textmill),
+        "gigatoken": Contender(gpt2_gigatoken, needs="gigatoken"),
     },
 )
 CHECKPOINT_SHARDS = Benchmark(

@@ -1,14 +1,12 @@
 """Counts and GloVe, beside Stanford's programs. Both start from the same split text."""
 
-import json
 import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .harness import Benchmark, Clock, Contender, Setting
-from .inputs import artifact, recipe, split_text, warm_up
+from .inputs import artifact, recipe, run_command, split_text, warm_up
 
 MODELS = {"v": {"method": "glove", "dim": 100, "window": 10, "epochs": 15, "x_max": 10}}
 WORDS = {"min_count": 5, "split": "whitespace"}
@@ -24,10 +22,7 @@ def _recipe(setting: Setting) -> dict[str, Any]:
 
 
 def textmill_command(stage: str, setting: Setting, clock: Clock) -> None:
-    (path := setting.scratch / "recipe.yaml").write_text(json.dumps(_recipe(setting)))
-    command = [Path(sys.executable).with_name("textmill"), "run", path, "--local", "--stage", stage]
-    with clock.running():
-        subprocess.run(command, check=True)
+    run_command(setting, clock, _recipe(setting), "--local", "--stage", stage)
 
 
 def textmill_started(setting: Setting, clock: Clock) -> None:

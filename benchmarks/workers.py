@@ -3,10 +3,9 @@
 import os
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 
 from .harness import Benchmark, Clock, Contender, Setting
-from .inputs import recipe
+from .inputs import recipe, repeated_corpus
 
 MODELS = {"v": {"method": "glove"}, "e": {"method": "spanbert"}}
 
@@ -23,7 +22,7 @@ def data_stages(on_ray: bool, copies: int, workers: int, setting: Setting, clock
         load_recipe(
             recipe(setting, sources, setting.scratch / name, models=MODELS, compute=compute)
         )
-        for name, sources in (("warm-up", setting.corpus), ("w", _repeated(setting, copies)))
+        for name, sources in (("warm-up", setting.corpus), ("w", repeated_corpus(setting, copies)))
     )
     with (
         local_ray(workers) if on_ray else nullcontext(),
@@ -39,14 +38,6 @@ def data_stages(on_ray: bool, copies: int, workers: int, setting: Setting, clock
                 run.execute(backend, Observer())
     stages = run.workspace.read_state().stages
     return ", ".join(f"{name} {record.seconds:.1f} s" for name, record in stages.items())
-
-
-def _repeated(setting: Setting, copies: int) -> list[Path]:
-    """Nothing is dropped as a duplicate, and every copy is worked through again."""
-    links = {setting.scratch / f"{n}-{p.name}": p for n in range(copies) for p in setting.corpus}
-    for link, path in links.items():
-        link.symlink_to(path)
-    return list(links)
 
 
 def scaling_benchmark(on_ray: bool, copies: int) -> Benchmark:

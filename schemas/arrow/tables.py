@@ -111,9 +111,10 @@ DOCUMENT_IDS = pa.schema(
 DEDUP_INPUTS = pa.schema(
     {"split": pa.uint8(), "twin": pa.int64(), "signature": pa.large_list(pa.uint16())}
 )
-# Pairs of duplicates, sorted by `loser`, the one that is dropped. Both documents are numbered
-# across all partitions.
-MATCHES = pa.schema({"loser": pa.int64(), "winner": pa.int64(), "exact": pa.bool_()})
+# Pairs of documents, of which the `loser` is dropped. Both are numbered across all partitions.
+MATCHES = pa.schema({"loser": pa.int64(), "winner": pa.int64()})
+# Pairs that share a band of MinHash, with the winner's MinHash values.
+SIGNED_MATCHES = MATCHES.append(DEDUP_INPUTS.field("signature"))
 # The hashes of the evaluation files' word n-grams, sorted, each with a document that has it.
 SHINGLES = pa.schema({"key": pa.uint64(), "document": pa.int64()})
 # The examples that the gate scores: each is a passage with its document's name and hash, or a line

@@ -22,6 +22,7 @@ _OPTION = re.compile(r"\?\w+=")
 _ENCODED = "encoded=true"
 _DOWNLOAD_BLOCK_BYTES = 8 << 20
 _MAX_CONCURRENT_REQUESTS = 16
+_MAX_FUTURES = 1024  # each takes over a kilobyte
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -230,9 +231,13 @@ def children(folder: Location) -> list[Location]:
 
 
 def map_concurrently(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Maps over the items in threads, for requests to a bucket, which mostly wait."""
+    """Maps over the items in threads, for work that mostly waits, such as requests to a bucket."""
+    items = list(items)
+    size = len(items) // _MAX_FUTURES + 1
+    batches = (items[start : start + size] for start in range(0, len(items), size))
     with ThreadPoolExecutor(_MAX_CONCURRENT_REQUESTS) as threads:
-        return list(threads.map(request, items))
+        results = threads.map(lambda batch: list(map(request, batch)), batches)
+        return [result for batch in results for result in batch]
 
 
 @contextmanager

@@ -144,7 +144,8 @@ class Ledger:
         With `is_ready` the files are treated as a stream: incomplete ones are left for later,
         unreadable ones are recorded and raise no error, and renamed ones keep their batches.
         """
-        map_files = map_concurrently if any(isinstance(path, Url) for path in listed) else map
+        is_slow = not self.entries or any(isinstance(path, Url) for path in listed)
+        map_files = map_concurrently if is_slow else map  # The first scan checksums every file.
         results = map_files(partial(self._current_entry, is_ready=is_ready), listed)
         entries = {str(path): entry for path, entry in zip(listed, results, strict=True) if entry}
         if is_ready:

@@ -11,7 +11,8 @@ from tokenizers import Tokenizer
 from tokenizers.pre_tokenizers import ByteLevel
 
 from helpers import AWKWARD, awkward_texts, build, manifest, ragged, rows, rows_of, sentences
-from textmill.transforms.text.kernels.arrays import Ragged, expand
+from textmill.transforms.text.kernels.arrays import Ragged
+from textmill.transforms.text.kernels.id_rows import expand
 from textmill.transforms.text.tokenizers.bpe import FIRST_BYTE, FIRST_MERGE, Vocabulary
 from textmill.transforms.text.tokenizers.bpe_training import learn_merges
 from textmill.transforms.text.tokenizers.pretokenizer import cut_pieces

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from helpers import ENCODER, build, examples_of, manifest, sentences
+from helpers import ENCODER, build, examples_of, manifest, rows, sentences
 from textmill.schemas import Part
+from textmill.schemas.arrow.tables import FREQUENCIES
 from textmill.schemas.config.settings import Mix
 from textmill.transforms.corpus import parsing
 from textmill.transforms.engine import shuffle, store
@@ -17,7 +18,10 @@ from textmill.transforms.text.kernels import disk_shuffle
 from textmill.transforms.text.kernels.random import shuffled
 from textmill.transforms.text.masking import mixing
 from textmill.transforms.text.masking.mixing import draw_rows
-from textmill.transforms.tokens import mask_blocks
+from textmill.transforms.text.tokenizers import shards as token_shards
+from textmill.transforms.text.words import cooccurrence as pairs
+from textmill.transforms.tokens import lm_ngrams, mask_blocks
+from textmill.transforms.words import cooccurrence, matrix_sums
 
 WINDOW = 4
 
@@ -97,6 +101,7 @@ def repetitive(tmp_path, monkeypatch):
     records = (json.dumps({"id": n % 190, "text": text}) for n, text in enumerate(texts))
     (tmp_path / "texts.jsonl").write_text("\n".join(records))
     corpus = {"sources": [str(tmp_path / "texts.jsonl")], "id_field": "id", "dedup": "near"}
+    corpus["validation"] = 0.1  # or the stage would run again, once it has chosen a share
     return lambda name: {"workspace": str(tmp_path / name), "corpus": corpus}
 
 
@@ -116,6 +121,36 @@ def test_merging_in_groups_changes_no_result_and_reads_less(repetitive, monkeypa
     for stage in ("documents", "words"):
         assert manifest(merged, stage).content == manifest(direct, stage).content
     assert all(reads[name] < direct_reads[name] / 2 for name in ("keys", "matches"))
+    assert all(reads[name] < direct_reads[name] / 2 for name in ("candidates", "signed"))
+    # Signing and selecting each read a partition's own survey, and no other.
+    assert reads["survey"] <= 3 * len(manifest(merged, "documents").parts)
+
+
+def test_counts_that_are_summed_in_two_rounds_are_the_same(repetitive, monkeypatch):
+    models = {"v": {"method": "glove", "epochs": 1}, "n": {"method": "ngram", "order": 3}}
+    direct, merged = (repetitive(name) | {"models": models} for name in ("direct", "merged"))
+    expected = build(direct).models
+    monkeypatch.setattr(shuffle, "GROUP_PARTS", 4)
+    monkeypatch.setattr(lm_ngrams, "RANGE_ROWS", 300)
+    monkeypatch.setattr(cooccurrence, "GROUP_WORDS", 1000)
+    monkeypatch.setattr(matrix_sums, "FAN_IN", 3)
+    monkeypatch.setattr(pairs, "SUM_CELLS", 500)
+
+    arpa = build(merged).models["n"] / "model.arpa"
+
+    assert len(manifest(merged, "cooccurrence").parts) > 1
+    assert rows(merged, "cooccurrence") == rows(direct, "cooccurrence")
+    assert arpa.read_bytes() == (expected["n"] / "model.arpa").read_bytes()
+
+
+def test_token_frequencies_of_many_shards_are_scaled_up_from_a_sample(tmp_path, monkeypatch):
+    out = store.PartWriter(tmp_path, "key")
+    parts = [Part(files=out.table("frequencies", FREQUENCIES, [n, 1])) for n in range(6)]
+    assert token_shards.token_frequencies(parts).tolist() == [15, 6]
+
+    monkeypatch.setattr(token_shards, "MAX_COUNTED_SHARDS", 2)
+
+    assert token_shards.token_frequencies(parts).tolist() == [3 * (0 + 3), 6]
 
 
 def test_the_list_of_shards_is_hashed_as_often_for_any_number_of_blocks(recipe, monkeypatch):

@@ -11,7 +11,8 @@ from ...schemas.arrow.tables import Split
 from ...schemas.workspace.artifacts import Part
 from ..engine.steps import BeamCollection, StageTransform
 from ..engine.store import PartWriter
-from ..text.kernels.arrays import Ragged, column, histogram, numbers
+from ..text.kernels.arrays import Ragged, column, numbers
+from ..text.kernels.id_rows import histogram
 from ..text.words.chunks import CHUNK_LANGUAGES, cut_chunks, separate_languages
 
 

@@ -23,10 +23,10 @@ from ..text.cleaning import minhash, selection
 from ..text.cleaning.quality import drop_reasons
 from ..text.cleaning.shingles import find_shingles
 from ..text.kernels.arrays import Ragged, column, numbers, offsets_of, pc
-from ..text.kernels.disk_shuffle import bucket_order, covering, read_range, span_counters
+from ..text.kernels.disk_shuffle import KeyRange, bucket_order, covering, read_range, span_counters
+from .near_duplicates import verified_pairs, write_candidates
 from .upserts import losers_of, write_names
 
-PAIRS_AT_ONCE = 200_000
 _SURVEY_FILES = ("survey", "keys", "names")
 _HELD_OUT = [Split.VALIDATION, Split.TEST, Split.EVALUATION]
 
@@ -151,13 +151,12 @@ def _find_overlaps(
 
 
 def match_range(
-    task: RangeTask,
-    partitions: list[Part],
-    replaced: list[Part],
-    minhash_settings: MinHash | None,
-    out: PartWriter,
+    task: RangeTask, document_count: int, replaced: list[Part], out: PartWriter
 ) -> Iterator[Part]:
-    """Pairs each duplicate with the document that is kept. Replaced documents take no part."""
+    """Pairs each duplicate with the document that is kept. Replaced documents take no part.
+
+    Documents that only share a band of MinHash are `candidates`, which are sorted by their winner.
+    """
     bucket_range, with_keys = task
     slices = list(read_range(with_keys, "keys", bucket_range))
     keys = pa.concat_tables(slices)
@@ -165,42 +164,17 @@ def match_range(
     is_current = ~np.isin(documents, losers_of(replaced))
     hashes, bands, ranks = (numbers(keys, name)[is_current] for name in ("key", "band", "rank"))
     exact, similar = selection.duplicate_pairs(hashes, bands, ranks, documents[is_current])
-    if minhash_settings and len(similar):
-        similar = _verify_candidates(similar, partitions, minhash_settings)
-    pairs = np.concatenate([exact, similar])  # [pairs, (loser, winner)]
-    is_exact = np.arange(len(pairs)) < len(exact)
-    order = np.argsort(pairs[:, 0], kind="stable")
-    files = out.table("matches", tables.MATCHES, pairs[order, 0], pairs[order, 1], is_exact[order])
-    counters = span_counters((0, count_documents(partitions)))
-    yield Part(index=bucket_range[0], files=files, counters=counters)
-
-
-def _verify_candidates(pairs: np.ndarray, partitions: list[Part], settings: MinHash) -> np.ndarray:
-    """Of the pairs that share a band, those whose whole signatures are similar enough."""
-    pairs = np.unique(pairs, axis=0)
-    groups = np.split(pairs, range(PAIRS_AT_ONCE, len(pairs), PAIRS_AT_ONCE))
-    hash_count = settings.bands * settings.rows
-    similarities = [_estimate_jaccard(group, partitions, hash_count) for group in groups]
-    return pairs[np.concatenate(similarities) >= settings.threshold]
-
-
-def _estimate_jaccard(pairs: np.ndarray, partitions: list[Part], hash_count: int) -> np.ndarray:
-    """The share of its MinHash values that each pair has in common."""
-    documents, positions = np.unique(pairs, return_inverse=True)
-    signatures = np.empty((len(documents), hash_count), np.uint16)
-    for part in partitions:
-        first = part.counters["first"]
-        start, end = np.searchsorted(documents, [first, first + part.counters["documents"]])
-        if start < end:
-            stored = column(part.table("survey"), "signature").take(documents[start:end] - first)
-            signatures[start:end] = Ragged.of(stored).values.reshape(-1, hash_count)
-    positions = positions.reshape(-1, 2)
-    return (signatures[positions[:, 0]] == signatures[positions[:, 1]]).mean(axis=1)
+    exact = exact[np.argsort(exact[:, 0], kind="stable")]  # [pairs, (loser, winner)]
+    files = out.table("matches", tables.MATCHES, *exact.T)
+    files |= write_candidates(similar, out)
+    yield Part(index=bucket_range[0], files=files, counters=span_counters((0, document_count)))
 
 
 def select(
     partition: Part,
     matches: list[Part],
+    signed: list[Part],
+    minhash_settings: MinHash | None,
     replaced: list[Part],
     excluded_hashes: list[str],
     out: PartWriter,
@@ -208,7 +182,7 @@ def select(
     """Writes each document's final split, and for a dropped one the document that displaced it.
 
     `excluded_hashes` are those of the texts that any partition has excluded. Where several reasons
-    apply, exclusion comes first, then replacement, duplication and overlap.
+    apply, exclusion comes first, then replacement, a copy, a near-duplicate and overlap.
     """
     surveyed = partition.table("survey")
     splits = numbers(surveyed, "split").copy()
@@ -217,13 +191,16 @@ def select(
 
     first = partition.counters["first"]
     document_range = (first, first + len(surveyed))
-    rows, originals, is_exact = _best_matches(matches, document_range)
-    winners[rows] = originals
-    splits[rows] = np.where(is_exact, Split.DUPLICATE, Split.NEAR_DUPLICATE)
-
-    rows, replacements, _ = _best_matches(replaced, document_range)
-    winners[rows] = replacements
-    splits[rows] = Split.REPLACED
+    pairs = {
+        Split.NEAR_DUPLICATE: verified_pairs(partition, signed, minhash_settings),
+        Split.DUPLICATE: _read_matches(matches, document_range),
+        Split.REPLACED: _read_matches(replaced, document_range),
+    }
+    for reason, (losers, rivals) in pairs.items():
+        order = np.argsort(rivals)  # The winner that comes first in the corpus is named.
+        rows, firsts = np.unique(losers[order] - first, return_index=True)
+        winners[rows] = rivals[order[firsts]]
+        splits[rows] = reason
 
     documents = partition.columns("documents", "hash", "listed")
     digests = pa.array(map(bytes.fromhex, excluded_hashes), pa.binary(16))
@@ -242,22 +219,11 @@ def select(
     yield replace(partition, files=files, counters=counters, notes=notes)
 
 
-def _best_matches(
-    matches: list[Part], document_range: tuple[int, int]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows of a partition's duplicates, their winners, and whether each match is exact.
-
-    An exact match is preferred, and after that the winner that comes first in the corpus.
-    """
-    slices = read_range(covering(matches, document_range), "matches", document_range, "loser")
+def _read_matches(matches: list[Part], documents: KeyRange) -> tuple[np.ndarray, np.ndarray]:
+    """The losers among these documents, and their winners."""
+    slices = read_range(covering(matches, documents), "matches", documents, "loser")
     table = pa.concat_tables([tables.MATCHES.empty_table(), *slices])
-    losers = numbers(table, "loser") - document_range[0]
-    winners = numbers(table, "winner")
-    is_exact = column(table, "exact").to_numpy(zero_copy_only=False)
-    order = np.lexsort((winners, ~is_exact))
-    rows, firsts = np.unique(losers[order], return_index=True)
-    best = order[firsts]
-    return rows, winners[best], is_exact[best]
+    return numbers(table, "loser"), numbers(table, "winner")
 
 
 def _count_selection(partition: Part, documents: pa.Table, splits: np.ndarray) -> dict[str, int]:

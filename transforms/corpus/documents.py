@@ -20,8 +20,9 @@ from ..engine.store import SharedArguments, Store
 from . import cleaning
 from .exclusions import ExcludedTexts, Exclusions, account_for, excluded_hashes, excluded_ids
 from .last_good import LastGood, copy_last_good
+from .near_duplicates import sign_winners
 from .parsing import CorpusParsing, NewlyParsed, ParseTask, cut_file, keep_parsed, parse_files
-from .upserts import match_names
+from .upserts import match_ids
 
 # A large file is cut into blocks for all workers, unless enough others keep them busy. The blocks
 # cost a copy of it in the workspace, while the stage runs.
@@ -142,35 +143,47 @@ class ReadDocuments(StageTransform):
             | "Gather" >> Gather()
             | "Number" >> beam.Map(cleaning.number_documents)
         )
-        all_surveys = AsSingleton(surveyed)
+        partitions = surveyed | "Spread" >> beam.FlatMap(lambda parts: parts)
+        count = AsSingleton(surveyed | "Count" >> beam.Map(cleaning.count_documents))
         replaced = []
         if corpus.replace != "never":
-            count = AsSingleton(surveyed | "Count" >> beam.Map(cleaning.count_documents))
-            match = self.each(match_names, count, self._replacing_paths)
-            replaced = self._find_matches(surveyed, "names", match)
-        match = self.each(cleaning.match_range, all_surveys, replaced, settings.minhash)
-        matches = self._find_matches(surveyed, "keys", match)
+            match = self.each(match_ids, count, self._replacing_paths)
+            by_name = self._match(surveyed, "names", match)
+            replaced = self._regroup(by_name, "matches", "loser", "replaced")
+
+        by_key = self._match(surveyed, "keys", self.each(cleaning.match_range, count, replaced))
+        matches = self._regroup(by_key, "matches", "loser", "copies")
+        signed = []
+        if settings.minhash:
+            candidates = self._regroup(by_key, "candidates", "winner", "candidates")
+            sign = self.each(sign_winners, candidates, count)
+            by_winner = partitions | "Sign" >> sign | "Gather signed" >> Gather()
+            signed = self._regroup(by_winner, "signed", "loser", "signed")
+
         excluded = []
         if self._excluded:
             excluded = AsSingleton(surveyed | "List excluded texts" >> beam.Map(excluded_hashes))
+        select = self.each(cleaning.select, matches, signed, settings.minhash, replaced, excluded)
         return (
-            surveyed
-            | "Spread" >> beam.FlatMap(lambda parts: parts)
-            | "Select" >> self.each(cleaning.select, matches, replaced, excluded)
+            partitions
+            | "Select" >> select
             | "Gather selections" >> Gather()
             | "Check" >> self.each(cleaning.require_training_text)
         )
 
-    def _find_matches(self, surveyed: BeamCollection, name: str, match: CallStep) -> AsSingleton:
-        """Shuffles the files called `name` by their keys, and their matches back by document."""
-        return AsSingleton(
+    def _match(self, surveyed: BeamCollection, name: str, match: CallStep) -> BeamCollection:
+        """Shuffles the files called `name` by their keys, and gives one list of the matches."""
+        return (
             surveyed
             | f"Merge {name}" >> Regroup(self, name, merge_sorted, name, "bucket")
             | f"Plan {name}" >> beam.FlatMap(plan_tasks, name)
             | f"Match {name}" >> match
             | f"Gather by {name}" >> Gather()
-            | f"Merge by {name}" >> Regroup(self, "matches", merge_sorted, "matches", "loser")
         )
+
+    def _regroup(self, pairs: BeamCollection, name: str, by: str, label: str) -> AsSingleton:
+        """Shuffles the files called `name` back to the documents in their column `by`."""
+        return AsSingleton(pairs | f"Merge {label}" >> Regroup(self, name, merge_sorted, name, by))
 
     def _index_held_out(self, partitions: BeamCollection) -> AsSingleton | None:
         """The shingles that training text must not share with held-out files, if there are any."""

@@ -28,6 +28,7 @@ from ...schemas.workspace.ledger import SourceFile
 from ..engine.store import PartWriter, Unkeyed
 from ..text.cleaning.normalization import normalised, normalised_between
 from ..text.cleaning.steps import TextSteps
+from ..text.kernels.arrays import Ragged, offsets_of
 from ..text.readers import Reader, format_of
 from ..text.readers.formats import Document, WikiLink
 from ..text.readers.prose.plain import last_break
@@ -333,7 +334,8 @@ def _write_partition(
 
     texts = [document.text for document in documents]
     hashes = list(map(xxhash.xxh3_128_digest, texts))
-    sizes = list(map(len, texts))
+    sizes = np.fromiter(map(len, texts), np.int64, len(texts))
+    joined = Ragged(offsets_of(sizes), np.frombuffer(b"".join(texts), np.uint8))
     for row, (digest, size) in pending.excluded.items():
         hashes[row] = digest
         sizes[row] = size
@@ -348,12 +350,12 @@ def _write_partition(
         [document.detail for document in documents],
         hashes,
         sizes,
-        pa.array(texts, pa.large_binary()).view(pa.large_string()),
+        joined.as_strings(),
     ]
     counters = {
         "files": pending.file_count,
         "documents": len(documents),
-        "bytes": sum(map(len, texts)),
+        "bytes": len(joined.values),
     }
     if excluded_count := int((drop_reasons == Split.EXCLUDED).sum()):
         counters[Split.EXCLUDED.label] = excluded_count

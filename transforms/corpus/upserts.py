@@ -42,7 +42,7 @@ def natural_order(path: str) -> list[str | int]:
     return [int(piece) if number % 2 else piece for number, piece in enumerate(pieces)]
 
 
-def match_names(
+def match_ids(
     task: RangeTask,
     document_count: int,
     replacing_paths: list[str] | None,
@@ -71,11 +71,10 @@ def match_names(
     takes_part = np.array([path in replacing for path in paths], bool)[files]
     losers, winners = match_among(np.flatnonzero(takes_part))
     order = np.argsort(losers)
-    is_exact = np.ones(len(losers), np.bool_)
     unreplaced, _ = match_among(np.flatnonzero(~takes_part))
     yield Part(
         index=bucket_range[0],
-        files=out.table("matches", tables.MATCHES, losers[order], winners[order], is_exact),
+        files=out.table("matches", tables.MATCHES, losers[order], winners[order]),
         counters=span_counters((0, document_count)),
         notes=[SHARED_IDS_NOTE] if len(unreplaced) else [],
     )

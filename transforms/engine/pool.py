@@ -10,11 +10,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from typing import Any
 
+from ...schemas.memory import retaining_freed_memory
 from ...schemas.workspace.artifacts import Part
 from .local_runner import LocalRunner
 from .processes import WorkerProcesses
 from .steps import CallStep, StageTransform
-from .store import SharedArguments, Store, cache_entry_name
+from .store import SharedArguments, Step, Store, cache_entry_name
 
 # Receives a step's name, the number of its calls that are done, and the number of all its calls.
 ProgressCallback = Callable[[str, int, int], None]
@@ -22,7 +23,9 @@ ProgressCallback = Callable[[str, int, int], None]
 Sender = Callable[..., list[Part]]
 
 # Processes take most of a second to start, so only a stage that has lasted this long gets them.
-THREADS_FIRST_SECONDS = 1.5
+THREADS_FIRST_SECONDS = 1.0
+# While an earlier step lasts, such as the cutting of a large file, they start on the idle cores.
+WARM_UP_SECONDS = 0.1
 
 
 class Pool:
@@ -45,17 +48,20 @@ class Pool:
         self._processes_lock = threading.Lock()
         self._may_start_processes = workers > 1 and not send
         self._pending_gil_steps = 0
+        self._gil_steps: list[Step] = []
 
     def run(self, transform: StageTransform, *inputs: Sequence[Part]) -> list[Part]:
         """The sorted output of a transform that is given a collection for each of `inputs`."""
         runner = LocalRunner(self._execute_step)
-        warm_up = threading.Timer(THREADS_FIRST_SECONDS, self._warm_up_processes)
+        warm_up = threading.Timer(WARM_UP_SECONDS, self._warm_up_processes)
         try:
             output = runner.build(transform, inputs)
-            self._pending_gil_steps = sum(step.holds_gil for step in runner.steps)
+            self._gil_steps = [call.step for call in runner.steps if call.holds_gil]
+            self._pending_gil_steps = len(self._gil_steps)
             if self._pending_gil_steps:
                 warm_up.start()
-            parts = runner.evaluate(output)
+            with retaining_freed_memory():
+                parts = runner.evaluate(output)
         finally:
             warm_up.cancel()
             self._close()
@@ -90,11 +96,10 @@ class Pool:
     def _call_holding_gil(self, store: Store, *call: Any) -> list[Part]:
         with self._cpu_slots:
             has_lasted = time.monotonic() - self._start_time > THREADS_FIRST_SECONDS
-            processes = self._start_processes() if has_lasted else None
+            processes = self._start_processes() if has_lasted else self._processes
             return processes.call(store, *call) if processes else store.call(*call)
 
     def _warm_up_processes(self) -> None:
-        """Starts the processes ahead of their step, such as while a large file is being cut."""
         if self._pending_gil_steps:
             self._start_processes()
 
@@ -103,7 +108,7 @@ class Pool:
             if not self._may_start_processes:
                 return None
             if not self._processes:
-                self._processes = WorkerProcesses(self._workers)
+                self._processes = WorkerProcesses(self._workers, self._gil_steps)
             return self._processes
 
     def _close(self) -> None:

@@ -10,17 +10,18 @@ from typing import Any
 
 from ...schemas.errors import TransientError
 from ...schemas.workspace.artifacts import Part
-from .store import Store
+from .store import Step, Store
 
 
 class WorkerProcesses:
     """A loky pool, since the processes of `multiprocessing` would rerun the user's main script."""
 
-    def __init__(self, workers: int):
+    def __init__(self, workers: int, steps: list[Step]):
+        """Each process imports the modules of `steps` as it starts."""
         from loky import ProcessPoolExecutor
 
         self._executor = ProcessPoolExecutor(
-            workers, initializer=_set_up_worker, initargs=(os.getpid(),)
+            workers, initializer=_set_up_worker, initargs=(os.getpid(), steps)
         )
         self._executor.submit(int)  # the first call starts them all
 
@@ -36,7 +37,7 @@ class WorkerProcesses:
         self._executor.shutdown(kill_workers=True)
 
 
-def _set_up_worker(driver_pid: int) -> None:
+def _set_up_worker(driver_pid: int, _steps: list[Step]) -> None:
     """Makes the worker leave Ctrl-C to the driver, and exit when the driver is gone."""
     import psutil
 

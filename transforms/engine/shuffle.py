@@ -4,7 +4,7 @@ If every range read every partition, the reads would grow with the square of the
 partitions are first merged in groups, into files that each hold only some of the keys.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,40 +22,51 @@ GROUP_PARTS = 64
 
 # A range of keys, and the parts that may have rows in it.
 RangeTask = tuple[KeyRange, list[Part]]
+# Divides the rows of the parts' files of one name among tasks.
+Planner = Callable[[list[Part], str], Iterator[RangeTask]]
+
+
+def plan_tasks(parts: list[Part], name: str) -> Iterator[RangeTask]:
+    """Divides the keys evenly, as suits hashes."""
+    for key_range in plan_ranges(parts, name):
+        if holding := covering(parts, key_range):
+            yield key_range, holding
+
+
+def plan_groups(parts: list[Part], name: str, plan: Planner = plan_tasks) -> Iterator[RangeTask]:
+    for start in range(0, len(parts), GROUP_PARTS):
+        yield from plan(parts[start : start + GROUP_PARTS], name)
 
 
 class Regroup(beam.PTransform):
     """Takes one list of parts, and gives one in which few parts hold any one key."""
 
-    def __init__(self, stage: StageTransform, name: str, merge: Step, *arguments: Any):
+    def __init__(
+        self,
+        stage: StageTransform,
+        name: str,
+        merge: Step,
+        *arguments: Any,
+        plan: Planner = plan_tasks,
+    ):
         """`merge` makes one part of a `RangeTask`'s files called `name`, with `merged_part`."""
         super().__init__()
         self.name = name
         self.merge = stage.each(merge, *arguments)
+        self.plan = plan
 
     def expand(self, input_or_inputs: BeamCollection) -> BeamCollection:
         few = input_or_inputs | "Few" >> beam.FlatMap(_if_few)
-        merged = input_or_inputs | beam.FlatMap(_plan_merges, self.name) | "Merge" >> self.merge
-        return (few, merged) | beam.Flatten() | Gather()
+        tasks = input_or_inputs | beam.FlatMap(_plan_merges, self.name, self.plan)
+        return (few, tasks | "Merge" >> self.merge) | beam.Flatten() | Gather()
 
 
 def _if_few(parts: list[Part]) -> list[Part]:
     return parts if len(parts) <= GROUP_PARTS else []
 
 
-def _plan_merges(parts: list[Part], name: str) -> Iterator[RangeTask]:
-    return plan_groups([] if _if_few(parts) else parts, name)
-
-
-def plan_groups(parts: list[Part], name: str) -> Iterator[RangeTask]:
-    for start in range(0, len(parts), GROUP_PARTS):
-        yield from plan_tasks(parts[start : start + GROUP_PARTS], name)
-
-
-def plan_tasks(parts: list[Part], name: str) -> Iterator[RangeTask]:
-    for key_range in plan_ranges(parts, name):
-        if holding := covering(parts, key_range):
-            yield key_range, holding
+def _plan_merges(parts: list[Part], name: str, plan: Planner) -> Iterator[RangeTask]:
+    return plan_groups([] if _if_few(parts) else parts, name, plan)
 
 
 def merged_part(task: RangeTask, files: dict[str, File], **counters: int) -> Part:

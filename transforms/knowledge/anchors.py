@@ -13,7 +13,8 @@ from ...schemas.config.settings import Window, Words
 from ...schemas.workspace.artifacts import Part
 from ..engine.steps import BeamCollection, Gather, Join, StageTransform
 from ..engine.store import PartWriter, Store
-from ..text.kernels.arrays import Ragged, column, expand, numbers, offsets_of, pc, spread_ranges
+from ..text.kernels.arrays import Ragged, column, numbers, offsets_of, pc, spread_ranges
+from ..text.kernels.id_rows import expand
 from ..text.knowledge.base import KnowledgeBase
 from ..text.masking.mention_offsets import characters_before, place_mentions
 from ..text.words.chunks import chunks_of

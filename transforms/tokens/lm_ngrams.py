@@ -17,15 +17,14 @@ from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
 from ...schemas.methods.language import Order
 from ...schemas.workspace.artifacts import Part
+from ..engine.shuffle import RangeTask, Regroup, merged_part
 from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column, numbers, offsets_of
+from ..text.kernels.disk_shuffle import covering, read_range, span_counters, span_of
 from ..text.tokenizers.tokenizer import TextTokenizer
 
 RANGE_ROWS = 1 << 19
-
-# A half-open range of ids of the previous token, and the parts whose rows in it are to be summed.
-SumTask = tuple[tuple[int, int], list[Part]]
 
 
 class CountHistories(StageTransform):
@@ -43,9 +42,10 @@ class CountHistories(StageTransform):
         return (
             shards
             | "Take tokens" >> beam.Map(Part.only, "shard")
-            | "Count" >> self.each(count_histories, end_id, self.order)
+            | "Count" >> self.each(count_partition, end_id, self.order)
             | "Gather" >> Gather()
-            | "Plan ranges" >> beam.FlatMap(plan_ranges)
+            | Regroup(self, "rows", merge_histories, plan=plan_by_rows)
+            | "Plan ranges" >> beam.FlatMap(plan_by_rows, "rows")
             | "Sum" >> self.each(sum_histories)
         )
 
@@ -54,7 +54,7 @@ def _end_of_text_id(tokenizer_part: Part) -> int:
     return TextTokenizer.of(tokenizer_part).for_language_model().id("sep")
 
 
-def count_histories(shard: Part, end_id: int, order: int, out: PartWriter) -> Iterator[Part]:
+def count_partition(shard: Part, end_id: int, order: int, out: PartWriter) -> Iterator[Part]:
     table = shard.table("shard")
     documents = Ragged.of(column(table, "tokens"))
     is_training = numbers(table, "split") == Split.TRAIN
@@ -68,37 +68,50 @@ def count_histories(shard: Part, end_id: int, order: int, out: PartWriter) -> It
         history.append(np.where(history[0] == end_id, np.uint32(end_id), np.roll(history[-1], 1)))
     columns, counts = _sum_equal_rows([*history, tokens], counts=None)
     files = out.table("histories", tables.lm_ngram_schema(order), *columns, counts)
-    files |= out.table("rows", tables.FREQUENCIES, np.bincount(columns[0]))
-    yield shard.with_files(files)
+    rows_per_token = np.bincount(columns[0])
+    files |= out.table("rows", tables.FREQUENCIES, rows_per_token)
+    yield shard.with_files(files, **span_counters((0, len(rows_per_token))))
 
 
-def plan_ranges(parts: list[Part]) -> Iterator[SumTask]:
-    """Divides the ids of the previous token into ranges of about `RANGE_ROWS` rows."""
-    rows_per_token = np.zeros(1, np.int64)
-    for part in parts:
-        row_counts = numbers(part.table("rows"), "count")
-        rows_per_token = np.pad(rows_per_token, (0, max(0, len(row_counts) - len(rows_per_token))))
-        rows_per_token[: len(row_counts)] += row_counts
+def plan_by_rows(parts: list[Part], name: str) -> Iterator[RangeTask]:
+    """Divides the ids of the previous token into ranges of about `RANGE_ROWS` rows.
+
+    A part's file `name` counts its rows for each id of its span.
+    """
+    spans = [span_of(part) for part in parts]
+    rows_per_token = np.zeros(max(end for _, end in spans), np.int64)
+    for part, (start, end) in zip(parts, spans, strict=True):
+        rows_per_token[start:end] += numbers(part.table(name), "count")
     rows_before = offsets_of(rows_per_token)
     cuts = np.searchsorted(rows_before, range(0, rows_before[-1], RANGE_ROWS))
-    boundaries = np.unique([0, *cuts, len(rows_per_token)])
+    boundaries = np.unique([0, *cuts, max(1, len(rows_per_token))])
     for token_range in pairwise(boundaries.tolist()):
-        yield token_range, parts
+        yield token_range, covering(parts, token_range) or parts[:1]
 
 
-def sum_histories(task: SumTask, out: PartWriter) -> Iterator[Part]:
+def merge_histories(task: RangeTask, out: PartWriter) -> Iterator[Part]:
+    (start, end), _ = task
+    table = _summed(task)
+    rows_per_token = np.bincount(numbers(table, "back_1") - start, minlength=end - start)
+    files = out.whole("histories", table) | out.table("rows", tables.FREQUENCIES, rows_per_token)
+    yield merged_part(task, files)
+
+
+def sum_histories(task: RangeTask, out: PartWriter) -> Iterator[Part]:
+    (start, _), _ = task
+    table = _summed(task)
+    counters = {"ngrams": len(table), "tokens": numbers(table, "count").sum()}
+    yield Part(index=start).with_files(out.whole("histories", table), **counters)
+
+
+def _summed(task: RangeTask) -> pa.Table:
     token_range, parts = task
-    slices = []
-    for part in parts:
-        table = part.table("histories")
-        start, end = np.searchsorted(numbers(table, "back_1"), np.array(token_range, np.uint32))
-        slices.append(table.take(np.arange(start, end)))
-    table = pa.concat_tables(slices)
+    table = pa.concat_tables(read_range(parts, "histories", token_range, by="back_1"))
+    if len(parts) == 1:
+        return table
     *columns, counts = (numbers(table, name) for name in table.column_names)
-    if len(slices) > 1:
-        columns, counts = _sum_equal_rows(columns, counts)
-    files = out.table("histories", table.schema, *columns, counts)
-    yield Part(index=token_range[0]).with_files(files, ngrams=len(counts), tokens=counts.sum())
+    columns, counts = _sum_equal_rows(columns, counts)
+    return pa.table([*columns, counts], schema=table.schema)
 
 
 def _sum_equal_rows(

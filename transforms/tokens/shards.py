@@ -15,8 +15,9 @@ from ...schemas.workspace.artifacts import Part
 from ..engine.steps import BeamCollection, Join, StageTransform
 from ..engine.store import PartWriter, Store
 from ..knowledge.wiki_links import split_linker_output
-from ..text.kernels.arrays import Ragged, column, expand, histogram, numbers, offsets_of, pc
+from ..text.kernels.arrays import Ragged, column, numbers, offsets_of, pc
 from ..text.kernels.distinct import hash_strings
+from ..text.kernels.id_rows import expand, histogram
 from ..text.knowledge.base import KnowledgeBase
 from ..text.masking.mention_offsets import characters_before, find_tails, place_mentions
 from ..text.tokenizers.bpe import Vocabulary

@@ -1,31 +1,26 @@
 """The `cooccurrence` stage: how often, and how near, each word occurs to each other word."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import apache_beam as beam
 import numpy as np
-import pyarrow as pa
 
 from ...schemas.arrow import tables
 from ...schemas.config.refresh import KeptIds
 from ...schemas.config.settings import Cooccurrence, Mix
-from ...schemas.workspace.artifacts import File, Part
+from ...schemas.workspace.artifacts import Part
 from ...schemas.workspace.compaction import tiers_of
 from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter, Store
-from ..text.kernels.arrays import Ragged, column
 from ..text.masking.mixing import scales_of
 from ..text.words.cooccurrence import (
-    CooccurrenceRows,
     count_rows,
     ranges_to_count,
-    ranges_to_sum,
-    sum_rows,
     weights_of,
 )
 from ..text.words.lines import END, GAP, ids_of
+from .matrix_sums import SumMatrices, matrix_part
 
 # Partitions are counted together up to this many words. Fewer groups leave less to sum.
 GROUP_WORDS = 32 << 20
@@ -60,10 +55,8 @@ class CountCooccurrences(StageTransform):
             | "Gather partitions" >> Gather()
             | "Form groups" >> beam.FlatMap(form_groups, self.mix, self.base_batch)
             | "Join" >> self.each(join_group, self.settings.window)
-            | "Count" >> self.each(count_range, self.settings)
-            | "Gather layers" >> Gather(lambda part: part.batch)
-            | "Plan sums" >> self.each(plan_sums)
-            | "Sum" >> self.each(sum_range)
+            | "Count" >> self.each(count_group_range, self.settings)
+            | "Sum" >> SumMatrices(self)
         )
 
 
@@ -124,7 +117,7 @@ def join_group(group: PartitionGroup, window: int, out: PartWriter) -> Iterator[
         yield group.position.with_files(files, start=start, end=end, scale=group.scale)
 
 
-def count_range(group: Part, settings: Cooccurrence, out: PartWriter) -> Iterator[Part]:
+def count_group_range(group: Part, settings: Cooccurrence, out: PartWriter) -> Iterator[Part]:
     start, end, scale = (group.counters[name] for name in ("start", "end", "scale"))
     weight_by_distance, unit = weights_of(settings)
     if scale:
@@ -133,48 +126,4 @@ def count_range(group: Part, settings: Cooccurrence, out: PartWriter) -> Iterato
     sides = 2 if settings.sides == "apart" else 1
     rows = count_rows(ids_of(group), start, end, weight_by_distance, sides)
     schema = tables.COOCCURRENCE.with_metadata({"unit": str(unit), "sides": str(sides)})
-    counters = {"cells": int(rows.cells), "start": start, "end": end}
-    yield replace(group, files=_write_rows(rows, schema, out), counters=counters)
-
-
-def plan_sums(counts: list[Part], _: PartWriter) -> Iterator[Part]:
-    """Divides a layer into ranges of rows, each with the files of counts that overlap it.
-
-    A range that is exactly one file needs no summing, and is marked by a counter of its `cells`.
-    """
-    spans = [(part.counters["start"], part.counters["end"]) for part in counts]
-    group_count = sum(start == 0 for start, _ in spans)
-    ranges = spans
-    if group_count > 1:
-        cells = np.zeros(max(end for _, end in spans), np.int64)
-        for part, (start, end) in zip(counts, spans, strict=True):
-            cells[start:end] += Ragged.of(column(part.table("cooccurrence"), "contexts")).lengths
-        ranges = ranges_to_sum(cells)
-    for start, end in ranges:
-        overlapping = [i for i, (low, high) in enumerate(spans) if low < end and start < high]
-        files = {
-            str(number): counts[i].files["cooccurrence"] for number, i in enumerate(overlapping)
-        }
-        counters = {"end": end}
-        if [spans[i] for i in overlapping] == [(start, end)]:
-            counters["cells"] = counts[overlapping[0]].counters["cells"]
-        yield Part(counts[0].batch, index=start).with_files(files, **counters)
-
-
-def sum_range(task: Part, out: PartWriter) -> Iterator[Part]:
-    if "cells" in task.counters:
-        files = {"cooccurrence": task.files["0"]}
-        cells = task.counters["cells"]
-    else:
-        counts = (CooccurrenceRows.of(task.table(name)) for name in task.files)
-        total = sum_rows(counts, task.index, task.counters["end"])
-        files = _write_rows(total, task.table("0").schema, out)
-        cells = total.cells
-    counter = "later_cells" if task.batch else "cells"  # a cell may occur in several layers
-    yield task.with_files(files, **{counter: cells})
-
-
-def _write_rows(rows: CooccurrenceRows, schema: pa.Schema, out: PartWriter) -> dict[str, File]:
-    contexts = Ragged(rows.offsets, rows.contexts).as_lists()
-    weights = Ragged(rows.offsets, rows.weights).as_lists()
-    return out.table("cooccurrence", schema, rows.words, contexts, weights)
+    yield matrix_part(group, rows, schema, out)

@@ -15,7 +15,8 @@ from ...schemas.config.settings import Words
 from ...schemas.workspace.artifacts import Part
 from ..engine.steps import BeamCollection, StageTransform
 from ..engine.store import PartWriter, Store
-from ..text.kernels.arrays import Ragged, column, expand, numbers, pc
+from ..text.kernels.arrays import Ragged, column, numbers, pc
+from ..text.kernels.id_rows import expand
 from ..text.words.chunks import chunks_of
 from ..text.words.lines import END, GAP, UNKNOWN_WORD, spellings_of
 from ..text.words.splitter import LINE_END, Splitter, split_words

@@ -12,7 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ....transforms.text.kernels.arrays import Ragged, expand, offsets_of
+from ....transforms.text.kernels.arrays import Ragged, offsets_of
+from ....transforms.text.kernels.id_rows import expand
 from ...neural.batches import Layout
 from ...neural.devices import to_device
 from ...neural.transformer.model import Transformer

@@ -6,8 +6,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 
-from .jit import bare_kernel
-
 pc: Any = pyarrow.compute  # A type checker cannot see its functions, which are made at import.
 
 
@@ -94,62 +92,6 @@ def spread_ranges(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.
     return owners, np.arange(len(owners)) + (starts - offsets_of(sizes)[:-1])[owners]
 
 
-def padded(data: np.ndarray) -> np.ndarray:
+def padded(data: np.ndarray, padding: int = 8) -> np.ndarray:
     """A copy of these bytes that a kernel can read eight at a time."""
-    return np.concatenate([data, np.zeros(8, np.uint8)])
-
-
-def expand(rows: Ragged, entries: Ragged, selected: np.ndarray | None = None) -> Ragged:
-    """Replaces each id in `rows` by that row of `entries`. Rows not `selected` become empty."""
-    if selected is None:
-        selected = np.ones(len(rows.offsets) - 1, np.bool_)
-    rows = rows.frozen()
-    offsets = np.zeros(len(selected) + 1, np.int64)
-    _expanded_offsets(rows, read_only(entries.offsets), selected, offsets)
-    values = np.empty(offsets[-1], entries.values.dtype)
-    # The kernel only copies values, so one compilation serves all types of one width.
-    raw = np.dtype(f"u{values.itemsize}")
-    raw_entries = Ragged(entries.offsets, entries.values.view(raw)).frozen()
-    _expand(rows, raw_entries, selected, values.view(raw))
-    return Ragged(offsets, values)
-
-
-def histogram(rows: Ragged, selected: np.ndarray, size: int) -> np.ndarray:
-    """How often each id below `size` occurs in the selected rows."""
-    counts = np.zeros(size, np.int64)
-    _histogram(rows.frozen(), selected, counts)
-    return counts
-
-
-@bare_kernel
-def _expanded_offsets(
-    rows: Ragged, entry_offsets: np.ndarray, selected: np.ndarray, offsets: np.ndarray
-) -> None:
-    size = 0
-    for row in range(len(selected)):
-        if selected[row]:
-            for entry in rows.values[rows.offsets[row] : rows.offsets[row + 1]]:
-                size += entry_offsets[entry + 1] - entry_offsets[entry]
-        offsets[row + 1] = size
-
-
-@bare_kernel
-def _expand(rows: Ragged, entries: Ragged, selected: np.ndarray, out: np.ndarray) -> None:
-    offsets, values = entries
-    size = 0
-    for row in range(len(selected)):
-        if selected[row]:
-            for entry in rows.values[rows.offsets[row] : rows.offsets[row + 1]]:
-                at, end = offsets[entry], offsets[entry + 1]
-                while at < end:  # Most entries have one value, too few for a vector copy.
-                    out[size] = values[at]
-                    at += 1
-                    size += 1
-
-
-@bare_kernel
-def _histogram(rows: Ragged, selected: np.ndarray, counts: np.ndarray) -> None:
-    for row in range(len(selected)):
-        if selected[row]:
-            for value in rows.values[rows.offsets[row] : rows.offsets[row + 1]]:
-                counts[value] += 1
+    return np.concatenate([data, np.zeros(padding, np.uint8)])

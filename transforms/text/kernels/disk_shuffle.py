@@ -31,18 +31,18 @@ def span_counters(keys: KeyRange) -> dict[str, int]:
     return {"keys_start": keys[0], "keys_end": keys[1]}
 
 
-def _span_of(part: Part) -> KeyRange:
+def span_of(part: Part) -> KeyRange:
     return part.counters.get("keys_start", 0), part.counters.get("keys_end", BUCKETS)
 
 
 def covering(parts: Sequence[Part], keys: KeyRange) -> list[Part]:
-    spans = zip(parts, map(_span_of, parts), strict=True)
+    spans = zip(parts, map(span_of, parts), strict=True)
     return [part for part, (start, end) in spans if start < keys[1] and keys[0] < end]
 
 
 def plan_ranges(parts: Sequence[Part], name: str) -> list[KeyRange]:
     """Divides the keys that these parts may hold."""
-    starts, ends = zip(*map(_span_of, parts), strict=True)
+    starts, ends = zip(*map(span_of, parts), strict=True)
     start, width = min(starts), max(ends) - min(starts)
     size = sum(part.files[name].size for part in parts)
     count = min(width, size // RANGE_BYTES + 1)

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from ....schemas.arrow import knowledge_tables as tables
 from ....schemas.workspace.artifacts import Part
-from ..kernels.arrays import Ragged, column, expand, look_up, numbers, offsets_of, spread_ranges
+from ..kernels.arrays import Ragged, column, look_up, numbers, offsets_of, spread_ranges
+from ..kernels.id_rows import expand
 
 # A triple's head and tail count as near each other within both of these distances.
 NEAR_MENTIONS = 6

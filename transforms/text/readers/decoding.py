@@ -3,7 +3,6 @@
 Bytes that cannot be decoded are passed on as invalid UTF-8, so that only their record is lost.
 """
 
-import bz2
 import codecs
 import gzip
 import io
@@ -17,6 +16,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZipFile
 
+import numpy as np
+from indexed_bzip2 import IndexedBzip2File
+
 from ....schemas.errors import TextmillError
 from ....schemas.storage.paths import Location, Url, locate
 from .encodings import detect_encoding, is_text, why_not_text
@@ -28,6 +30,7 @@ else:
 
 READ_BYTES = 1 << 20
 REQUEST_BYTES = 16 << 20
+UNPACK_BYTES = 32 << 10  # at a time. The read in which bzip2 meets damage gives nothing.
 # To stop decompression bombs, an archive may unpack to at most this many times its own size.
 MAX_COMPRESSION_RATIO = 500
 UNCHECKED_BYTES = 64 << 20  # Any archive may unpack to this much, however small it is.
@@ -43,14 +46,21 @@ def _open_zstd(file: io.BufferedReader) -> io.BufferedIOBase:
     return zstd.open(file, options={zstd.DecompressionParameter.window_log_max: 31})
 
 
+def _compressed_position(archive: io.BufferedIOBase, file: io.BufferedReader) -> int:
+    if isinstance(archive, IndexedBzip2File):  # It reads through the file's descriptor.
+        return archive.tell_compressed() // 8
+    return file.tell()
+
+
 # The keys are patterns of magic bytes.
 _OPENERS: dict[bytes, Opener] = {
     rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": IndexedBzip2File,  # about ten times as fast as `bz2`
     rb"\xfd7zXZ\x00": lzma.open,
     rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": _open_zstd,
 }
-_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+_BZIP2_ERRORS = (RuntimeError, ValueError)
+_READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError, *_BZIP2_ERRORS)
 
 codecs.register_error("textmill.invalid", lambda error: ("\udcff", error.end))  # pyright: ignore
 
@@ -110,26 +120,31 @@ def decompressed(path: Location) -> Iterator[bytes]:
             if not opener:
                 yield from iter(lambda: file.read(READ_BYTES), b"")
                 return
-            archive = opener(file)
             chunk_size = 0
             total_size = 0
-            # Unlike `read1`, `read` would discard what it had unpacked before an error.
-            while piece := archive.read1(READ_BYTES - chunk_size):
-                pieces.append(piece)
-                chunk_size += len(piece)
-                if chunk_size == READ_BYTES:
-                    chunk = b"".join(pieces)
-                    line_ends = max(chunk.count(b"\n"), chunk.count(b"\r"))
-                    total_size += chunk_size + RECORD_BYTES * line_ends
-                    check_compression_ratio(total_size, file.tell())
-                    yield chunk
-                    pieces = []
-                    chunk_size = 0
+            with opener(file) as archive:
+                # Unlike `read1`, `read` would discard what it had unpacked before an error.
+                while piece := archive.read1(min(UNPACK_BYTES, READ_BYTES - chunk_size)):
+                    pieces.append(piece)
+                    chunk_size += len(piece)
+                    if chunk_size == READ_BYTES:
+                        chunk = b"".join(pieces)
+                        total_size += chunk_size + RECORD_BYTES * _count_line_ends(chunk)
+                        check_compression_ratio(total_size, _compressed_position(archive, file))
+                        yield chunk
+                        pieces = []
+                        chunk_size = 0
             yield b"".join(pieces)
     except _READ_ERRORS as error:
         yield b"".join(pieces)
         cause = getattr(error, "strerror", None) or f"the archive is cut off or damaged ({error})"
         raise UnreadableError(f"{cause}. Replace the file.") from None
+
+
+def _count_line_ends(chunk: bytes) -> int:
+    """numpy counts several times as fast as `bytes.count`."""
+    values = np.frombuffer(chunk, np.uint8)
+    return max(int(np.count_nonzero(values == end)) for end in b"\r\n")
 
 
 @contextmanager
@@ -227,7 +242,7 @@ def _decode(decoder: codecs.IncrementalDecoder, chunk: bytes) -> bytes:
 def _open(path: Location) -> Iterator[io.BufferedReader]:
     """An object in a bucket is streamed in large requests, and is never stored on the disk."""
     if isinstance(path, Url):
-        with path.stream() as stream:
+        with path.random_access() as stream:
             yield io.BufferedReader(stream, REQUEST_BYTES)
     else:
         with path.open("rb") as file:

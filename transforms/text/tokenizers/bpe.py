@@ -9,8 +9,9 @@ import pyarrow as pa
 import tokenizers
 
 from ....schemas.config.tokens import SPECIAL_TOKENS
-from ..kernels.arrays import Ragged, expand, numbers
+from ..kernels.arrays import Ragged, numbers
 from ..kernels.distinct import number_distinct
+from ..kernels.id_rows import expand
 from .bpe_encoding import Merges, encode_pieces
 from .pretokenizer import cut_pieces
 

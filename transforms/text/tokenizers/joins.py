@@ -13,7 +13,9 @@ import pyarrow as pa
 import regex
 from tokenizers import Tokenizer, models
 
-from ..kernels.arrays import Ragged, expand, offsets_of, pc
+from ..kernels.arrays import Ragged, offsets_of, pc
+from ..kernels.id_rows import expand
+from .shortcuts import shortcut_for
 from .tokenizer import WORDS, TextTokenizer
 
 SAMPLED_DOCUMENTS = 32  # per partition
@@ -28,7 +30,7 @@ class JoinedChunks(NamedTuple):
 
 
 def join_chunks(tokenizer: TextTokenizer, chunks: Ragged, documents: Ragged) -> JoinedChunks | None:
-    """Returns None if each chunk can be encoded alone. A sample of documents checks the result."""
+    """Returns None if each chunk can be encoded alone. A sample checks an unknown tokenizer."""
     if WORDS in tokenizer.config or not len(documents.values):
         return None
     join_all = np.ones(len(chunks.lengths), np.bool_)
@@ -38,7 +40,8 @@ def join_chunks(tokenizer: TextTokenizer, chunks: Ragged, documents: Ragged) -> 
     joins_next = _ends_merge_with_space(tokenizer, texts)
     joins_next |= _may_start_added_phrase(tokenizer.tokenizer, texts)
     joined = _join(documents, joins_next)
-    if not _sample_matches(tokenizer, chunks, documents, joined):
+    is_known = shortcut_for(tokenizer) is not None  # It starts afresh at every space.
+    if not is_known and not _sample_matches(tokenizer, chunks, documents, joined):
         return _join(documents, join_all)
     return joined
 

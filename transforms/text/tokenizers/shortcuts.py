@@ -12,7 +12,8 @@ import numpy as np
 import orjson
 from tokenizers import models
 
-from ..kernels.arrays import Ragged, expand, offsets_of, pc
+from ..kernels.arrays import Ragged, offsets_of, pc
+from ..kernels.id_rows import expand
 from .bpe import encode_texts, printable
 from .bpe_encoding import Merges
 from .tokenizer import TextTokenizer

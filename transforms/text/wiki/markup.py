@@ -7,6 +7,7 @@ and LINK_END.
 
 import re
 from collections import Counter
+from operator import itemgetter
 
 from ..readers.formats import WikiLink
 from .expansion import expand_templates, remove_tags
@@ -44,6 +45,7 @@ _SWITCH = re.compile(r"__[A-Z][A-Z_]{1,30}__")
 _STRAY_BRACKETS = re.compile(r"\[\[|\]\]|\{\{+|\}\}+")
 # These are left over where brackets held only templates, such as a pronunciation.
 _EMPTY_BRACKETS = re.compile(r"\([ ,;:]*+\)|（[ ,;:，；：、]*+）|(\(|（)[ ,;，；、]++")
+_BRACKET_BEFORE_GAP = re.compile(r"\([ ,;:，；、)]")
 _WORD = re.compile(r"\w")
 _SPACE_BEFORE_PUNCTUATION = re.compile(r" (?=[,;.](?: |$))")
 _REFERENCE_HEADINGS = set(
@@ -64,13 +66,14 @@ def read_wikitext(wikitext: str, site: Site, unknown: Counter[str]) -> tuple[str
     text = _remove_tables(f"\n{text}")
     if "-{" in text:
         text = _VARIANTS.sub(_first_variant, text)
-    text = _WEB_LINK.sub(r"\1", text)
+    text = _WEB_LINK.sub(itemgetter(1), text)
     text = _POWER.sub("^", text)
     text = _TAG.sub(_replace_tag, text)
     text, targets = _mark_links(text, site)
     text = _EMPHASIS.sub(_replace_emphasis, text)
     text = _SWITCH.sub("", text)
-    text = _STRAY_BRACKETS.sub("", text)
+    if any(brackets in text for brackets in ("[[", "]]", "{{", "}}")):
+        text = _STRAY_BRACKETS.sub("", text)
     return _extract_links(_to_prose(text), targets)
 
 
@@ -184,11 +187,15 @@ def _to_prose(text: str) -> str:
 
 
 def _tidy(line: str) -> str:
-    if "(" in line or "（" in line:
+    """Looking for a substring is several times as fast as a pattern that finds nothing."""
+    if "（" in line or ("(" in line and _BRACKET_BEFORE_GAP.search(line)):
         line = _EMPTY_BRACKETS.sub(r"\1", line)
     if "&" in line:
         line = decode_entities(line)
-    return _SPACE_BEFORE_PUNCTUATION.sub("", " ".join(line.split()))
+    line = " ".join(line.split())
+    if " ," in line or " ." in line or " ;" in line:
+        return _SPACE_BEFORE_PUNCTUATION.sub("", line)
+    return line
 
 
 def _extract_links(text: str, targets: list[str]) -> tuple[str, list[WikiLink]]:

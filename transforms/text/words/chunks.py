@@ -45,7 +45,7 @@ def separate_languages(
     if not is_unspaced.any():
         return dictionary, documents, None
     document_counts = np.zeros((len(documents.offsets) - 1, counts.shape[1]), np.int64)
-    _sum_by_document(documents.frozen(), counts, document_counts)
+    _sum_by_document(documents.frozen(), counts, is_unspaced, document_counts)
     document_languages = languages_of(document_counts)
     if not document_languages.any():  # The text only quotes some names.
         return dictionary, documents, np.zeros(len(dictionary), np.uint8)
@@ -69,11 +69,19 @@ def chunks_of(partition: Part) -> tuple[Ragged, np.ndarray | None]:
 
 
 @bare_kernel
-def _sum_by_document(documents: Ragged, counts: np.ndarray, sums: np.ndarray) -> None:
+def _sum_by_document(
+    documents: Ragged, counts: np.ndarray, is_unspaced: np.ndarray, sums: np.ndarray
+) -> None:
+    """Skips the documents that have no Han or kana, and so no language to choose."""
     for row in range(len(sums)):
-        for chunk in documents.values[documents.offsets[row] : documents.offsets[row + 1]]:
-            for field in range(counts.shape[1]):
-                sums[row, field] += counts[chunk, field]
+        chunks = documents.values[documents.offsets[row] : documents.offsets[row + 1]]
+        has_unspaced = False
+        for chunk in chunks:
+            has_unspaced |= is_unspaced[chunk]
+        if has_unspaced:
+            for chunk in chunks:
+                for field in range(counts.shape[1]):
+                    sums[row, field] += counts[chunk, field]
 
 
 @helper

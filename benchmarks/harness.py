@@ -106,17 +106,21 @@ def _in_a_process(name: str, label: str, seed: int, setting: Setting) -> dict[st
     command = [sys.executable, "-m", "benchmarks", *sys.argv[1:], "--contender", name, label]
     command += ["--seed", str(seed)]
     threads = dict.fromkeys(("RAYON_NUM_THREADS", "OMP_NUM_THREADS"), str(setting.threads))
-    log, peak = setting.folder / "last.log", 0
+    log, peak, private = setting.folder / "last.log", 0, 0
     with log.open("w") as output:
         process = psutil.Popen(command, env=os.environ | threads, stdout=output, stderr=output)
         while process.poll() is None:
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(member.memory_info().rss for member in family))
+                sizes = [member.memory_info() for member in family]
+                peak = max(peak, sum(size.rss for size in sizes))
+                # Pages of mapped files count in each process, and the system may drop them.
+                private = max(private, sum(size.rss - getattr(size, "shared", 0) for size in sizes))
             time.sleep(0.1)
     if process.returncode:
         sys.exit(f"{label} failed:\n{log.read_text()[-3000:]}")
-    return json.loads((setting.scratch / "result.json").read_text()) | {"peak": peak}
+    result = json.loads((setting.scratch / "result.json").read_text())
+    return result | {"peak": peak, "private": private}
 
 
 def _print(results: dict[str, list[dict[str, Any]]]) -> None:
@@ -128,7 +132,8 @@ def _print(results: dict[str, list[dict[str, Any]]]) -> None:
     for label, rounds in results.items():
         cost, peak = median(costs[label]), max(result["peak"] for result in rounds)
         speed = f"{1 / cost:,.0f} tokens/s" if rounds[0]["tokens"] else f"{cost:.2f} s"
-        print(f"  {label:<28}{speed:>20}{peak / 1e9:>7.2f} GB")
+        private = max(result["private"] for result in rounds)
+        print(f"  {label:<28}{speed:>20}{peak / 1e9:>7.2f} GB, {private / 1e9:.2f} without files")
         for quality in dict.fromkeys(result["quality"] for result in rounds if result["quality"]):
             print(f"      {quality}")
     ours = [label for label in results if label.startswith("textmill")]

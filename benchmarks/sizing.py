@@ -1,5 +1,6 @@
 """The data stages as Ray tasks under Prefect, and then a training, on 0.1, 1 and 10 GB of text."""
 
+import shutil
 from collections import Counter
 from functools import partial
 from pathlib import Path
@@ -23,10 +24,14 @@ def on_ray(copies: int, setting: Setting, clock: Clock) -> str:
     fields["compute"] |= {"ray": "auto", "memory": "4GB"}
     with local_ray(setting.threads), clock.running():
         run(fields, stage="cooccurrence")
-        loss = run(fields, stage="e").metrics["e"]["probe"]["mlm"]
+        stages = Workspace(root).read_state().stages
+        sizes = _bytes_by_stage(root / "data")
+        for name in ("lines", "cooccurrence"):  # so that 10 GB of text fit on a disk of 70
+            shutil.rmtree(root / "data" / name)
+        loss = run(fields, stage="e").metrics["e"]["whole_words"]["mlm"]
 
-    stages = Workspace(root).read_state().stages
-    sizes = _bytes_by_stage(root / "data")
+    stages |= Workspace(root).read_state().stages
+    sizes |= _bytes_by_stage(root / "data")
     lines = [
         f"{name}: {stage.seconds:.1f} s, {sizes[name] / 1e9:.2f} GB, {stage.counters}"
         for name, stage in stages.items()

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,7 +15,7 @@ from textmill.schemas.arrow.tables import FREQUENCIES
 from textmill.schemas.config.settings import Mix
 from textmill.transforms.corpus import parsing
 from textmill.transforms.engine import shuffle, store
-from textmill.transforms.text.kernels import disk_shuffle
+from textmill.transforms.text.kernels import disk_shuffle, string_index
 from textmill.transforms.text.kernels.random import shuffled
 from textmill.transforms.text.masking import mixing
 from textmill.transforms.text.masking.mixing import draw_rows
@@ -169,3 +170,16 @@ def test_the_list_of_shards_is_hashed_as_often_for_any_number_of_blocks(recipe, 
         build(recipe, f"models.encoder.steps={steps}", stage="masks")
 
     assert mentions[0] == mentions[1] > 0
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.lists(st.text("aé ", max_size=10), min_size=1, unique=True), st.data(), st.booleans())
+def test_an_index_of_strings_agrees_with_a_list_even_where_hashes_collide(words, data, collides):
+    queries = data.draw(st.lists(st.sampled_from(words) | st.text("aé ", max_size=10)))
+    with pytest.MonkeyPatch.context() as patch:
+        if collides:
+            patch.setattr(string_index, "long_hashes", lambda rows: rows.lengths.astype(np.uint64))
+        index = string_index.StringIndex(pa.array(words))
+        found = index.positions(pa.array(queries, pa.string()), missing=-2)
+
+    assert found.tolist() == [words.index(query) if query in words else -2 for query in queries]

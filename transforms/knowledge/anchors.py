@@ -18,7 +18,7 @@ from ..text.kernels.id_rows import expand
 from ..text.knowledge.base import KnowledgeBase
 from ..text.masking.mention_offsets import characters_before, place_mentions
 from ..text.words.chunks import chunks_of
-from ..text.words.lines import END, GAP, spellings_of
+from ..text.words.lines import END, GAP, word_index
 from ..text.words.splitter import Splitter, find_words, words_at
 from .wiki_links import split_linker_output
 
@@ -87,7 +87,7 @@ def collect_anchors(
 
     # Take the words on either side, up to the edge of the line or the document.
     words = words_at(chunks, byte_starts, byte_ends, splitter.orthography, lowercase)
-    ids = np.array(pc.index_in(words, spellings_of(vocabulary)).fill_null(GAP))
+    ids = word_index(vocabulary).positions(words, missing=GAP)
     ids[chunks.values[byte_starts] == ord("\n")] = END
     text = expand(Ragged.of(column(table, "chunks")), Ragged(word_offsets, ids))
     breaks = np.concatenate([[-1], np.flatnonzero(text.values == END), [len(text.values)]])

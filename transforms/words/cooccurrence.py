@@ -66,6 +66,7 @@ class PartitionGroup(NamedTuple):
     position: Part  # its batch is the layer, and its index is the group's number in that layer
     partitions: list[Part]
     scale: int  # what each count is multiplied by, or 0 if the sources have no weights
+    is_summand: bool  # whether its layer has other groups
 
 
 def form_groups(
@@ -74,9 +75,10 @@ def form_groups(
     weights = scales_of(partitions, "words", mix)
     layers = tiers_of(partitions, _max_id_count, base_batch, SMALL_LAYER_WORDS)
     for number, layer in enumerate(layers):
-        for index, group in enumerate(_group_by_origin_and_size(layer)):
+        groups = _group_by_origin_and_size(layer)
+        for index, group in enumerate(groups):
             scale = max(1, round(weights[group[0].origin] * WEIGHT_SCALE)) if mix.weights else 0
-            yield PartitionGroup(Part(batch=number, index=index), group, scale)
+            yield PartitionGroup(Part(batch=number, index=index), group, scale, len(groups) > 1)
 
 
 def _group_by_origin_and_size(partitions: list[Part]) -> list[list[Part]]:
@@ -113,8 +115,9 @@ def join_group(group: PartitionGroup, window: int, out: PartWriter) -> Iterator[
         new_counts = np.bincount(ids - END, minlength=len(counts))
         counts = new_counts + np.pad(counts, (0, len(new_counts) - len(counts)))
     files = out.table("ids", tables.WORD_IDS, stream[:size])
+    counters = {"scale": group.scale, "is_summand": group.is_summand}
     for start, end in reversed(ranges_to_count(counts[1:], window)):
-        yield group.position.with_files(files, start=start, end=end, scale=group.scale)
+        yield group.position.with_files(files, start=start, end=end, **counters)
 
 
 def count_group_range(group: Part, settings: Cooccurrence, out: PartWriter) -> Iterator[Part]:
@@ -125,5 +128,6 @@ def count_group_range(group: Part, settings: Cooccurrence, out: PartWriter) -> I
         unit *= WEIGHT_SCALE
     sides = 2 if settings.sides == "apart" else 1
     rows = count_rows(ids_of(group), start, end, weight_by_distance, sides)
-    schema = tables.COOCCURRENCE.with_metadata({"unit": str(unit), "sides": str(sides)})
-    yield matrix_part(group, rows, schema, out)
+    if group.counters["is_summand"] and rows.weights.max(initial=0) < 2**32:
+        rows = rows._replace(weights=rows.weights.astype(np.uint32))  # a third less to store
+    yield matrix_part(group, rows, {"unit": str(unit), "sides": str(sides)}, out)

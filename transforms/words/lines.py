@@ -18,7 +18,7 @@ from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column, numbers, pc
 from ..text.kernels.id_rows import expand
 from ..text.words.chunks import chunks_of
-from ..text.words.lines import END, GAP, UNKNOWN_WORD, spellings_of
+from ..text.words.lines import END, GAP, UNKNOWN_WORD, word_index
 from ..text.words.splitter import LINE_END, Splitter, split_words
 from ..text.words.word_lists import stop_words
 
@@ -66,9 +66,9 @@ def look_up_words(
     """
     chunks, languages = chunks_of(partition)
     words, offsets = split_words(chunks, splitter, lowercase, languages)
-    spellings = spellings_of(vocabulary)
-    ids = np.array(pc.index_in(words, spellings).fill_null(GAP))
-    unknown_id = -1 if stop_list is None else pc.index(spellings, UNKNOWN_WORD).as_py()
+    index = word_index(vocabulary)
+    ids = index.positions(words, missing=GAP)
+    unknown_id = -1 if stop_list is None else pc.index(index.strings, UNKNOWN_WORD).as_py()
     if unknown_id >= 0:
         is_stop_word = np.asarray(pc.is_in(words, pa.array(stop_list, words.type)))
         ids[(ids == GAP) & ~is_stop_word] = unknown_id

@@ -48,11 +48,12 @@ class SumMatrices(beam.PTransform):
         return (whole, summed) | f"All {label}" >> beam.Flatten()
 
 
-def matrix_part(position: Part, rows: CooccurrenceRows, schema: pa.Schema, out: PartWriter) -> Part:
+def matrix_part(position: Part, rows: CooccurrenceRows, metadata: dict, out: PartWriter) -> Part:
     """Its file of `sizes` lets the sums be planned without reading the cells."""
     contexts = Ragged(rows.offsets, rows.contexts)
-    weights = Ragged(rows.offsets, rows.weights)
-    files = out.table("cooccurrence", schema, rows.words, contexts.as_lists(), weights.as_lists())
+    weights = Ragged(rows.offsets, rows.weights).as_lists()
+    schema = tables.COOCCURRENCE.set(2, pa.field("weights", weights.type)).with_metadata(metadata)
+    files = out.table("cooccurrence", schema, rows.words, contexts.as_lists(), weights)
     files |= out.table("sizes", tables.FREQUENCIES, contexts.lengths)
     end = rows.start + len(rows.words)
     return position.with_files(files, cells=rows.cells, start=rows.start, end=end)
@@ -79,9 +80,9 @@ def plan_sums(task: tuple[tuple[int, int], list[Part]], _: PartWriter) -> Iterat
 
 
 def sum_matrix_range(task: Part, out: PartWriter) -> Iterator[Part]:
-    counts = (CooccurrenceRows.of(task.table(name)) for name in task.files)
+    counts = [CooccurrenceRows.of(task.table(name)) for name in task.files]
     total = sum_rows(counts, task.counters["start"], task.counters["end"])
-    yield matrix_part(task, total, task.table("0").schema, out)
+    yield matrix_part(task, total, task.table("0").schema.metadata, out)
 
 
 def _in_order(parts: list[Part]) -> list[Part]:

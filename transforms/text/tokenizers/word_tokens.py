@@ -13,6 +13,7 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, pr
 
 from ..cleaning.normalization import normalise
 from ..kernels.arrays import Ragged, pc
+from ..kernels.string_index import StringIndex
 from ..masking.mention_offsets import characters_before
 from ..words.lines import UNKNOWN_WORD
 from ..words.orthography import OPTIONAL
@@ -22,7 +23,6 @@ from .tokenizer import WORDS, TextTokenizer, require_unicode
 END = 0
 UNKNOWN = 1
 END_TOKEN = "</s>"
-FEW_WORDS = 50_000  # For more, it pays that Arrow hashes the whole vocabulary in each look-up.
 # A word of the text that looks like <s> or </s> is stored with one more backslash.
 _LOOKALIKE = r"(\\*</?s>)$"
 _UNICODE_WORD = r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*"
@@ -73,7 +73,7 @@ class WordTokenizer(TextTokenizer):
         words = words_at(
             data, byte_starts, byte_ends, self._splitter.orthography, self._settings["lowercase"]
         )
-        ids = self._look_up(words)
+        ids = self._index.positions(words, missing=UNKNOWN).astype(np.uint32)
         encoded = Ragged(np.searchsorted(byte_starts, data.offsets), ids)
 
         char_at_byte = characters_before(data)
@@ -82,20 +82,14 @@ class WordTokenizer(TextTokenizer):
         char_ends = char_at_byte[byte_ends] - text_starts
         return encoded, np.stack([char_starts, char_ends], axis=1)
 
-    def _look_up(self, words: pa.Array) -> np.ndarray:
-        if len(words) < FEW_WORDS:
-            return np.array([self._ids.get(word, UNKNOWN) for word in words.to_pylist()], np.uint32)
-        ids = pc.index_in(words, self._words.cast(words.type)).fill_null(UNKNOWN)
-        return ids.to_numpy().astype(np.uint32)
-
     @cached_property
     def _words(self) -> pa.Array:
         names = [LINE_END, *map(self.tokenizer.id_to_token, range(END + 1, len(self)))]
         return pc.replace_substring_regex(pa.array(names), rf"^\\{_LOOKALIKE}", r"\1")
 
     @cached_property
-    def _ids(self) -> dict[str, int]:
-        return {word: id for id, word in enumerate(self._words.to_pylist())}
+    def _index(self) -> StringIndex:
+        return StringIndex(self._words)
 
 
 def word_tokenizer(

@@ -5,7 +5,7 @@ matrix is symmetric, so a row has only the contexts up to its own word's id.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -100,23 +100,27 @@ def _even_ranges(costs: np.ndarray) -> list[tuple[int, int]]:
     return list(pairwise(sorted({0, *edges.tolist(), len(costs)})))
 
 
-def sum_rows(counts: Iterable[CooccurrenceRows], start: int, end: int) -> CooccurrenceRows:
+def sum_rows(counts: Sequence[CooccurrenceRows], start: int, end: int) -> CooccurrenceRows:
     """Adds up the rows from `start` to `end` of several counts, each of which has some of them."""
+    total = _sum_in_pairs(counts, start, end)
+    offsets, contexts = total.indptr.astype(np.int64), total.indices.astype(np.uint32)
+    return CooccurrenceRows(start, offsets, contexts, total.data, counts[0].sides)
+
+
+def _sum_in_pairs(counts: Sequence[CooccurrenceRows], start: int, end: int) -> Any:
+    """A running total would be copied once for each of the counts."""
     from scipy.sparse import csr_array
 
-    total: Any = csr_array((end - start, 2 * end), dtype=np.int64)
-    sides = 1
-    for rows in counts:
-        sides = rows.sides
-        indices = np.clip(np.arange(start, end + 1) - rows.start, 0, len(rows.offsets) - 1)
-        offsets = rows.offsets[indices]
-        cells = slice(offsets[0], offsets[-1])
-        contexts = rows.contexts[cells].view(np.int32)
-        offsets = (offsets - offsets[0]).astype(np.int32)
-        total = total + csr_array((rows.weights[cells], contexts, offsets), total.shape)
-    return CooccurrenceRows(
-        start, total.indptr.astype(np.int64), total.indices.astype(np.uint32), total.data, sides
-    )
+    if half := len(counts) // 2:
+        return _sum_in_pairs(counts[:half], start, end) + _sum_in_pairs(counts[half:], start, end)
+    [rows] = counts
+    indices = np.clip(np.arange(start, end + 1) - rows.start, 0, len(rows.offsets) - 1)
+    offsets = rows.offsets[indices]
+    cells = slice(offsets[0], offsets[-1])
+    weights = rows.weights[cells].astype(np.int64)
+    contexts = rows.contexts[cells].view(np.int32)
+    offsets = (offsets - offsets[0]).astype(np.int32)
+    return csr_array((weights, contexts, offsets), (end - start, 2 * end))
 
 
 def count_rows(

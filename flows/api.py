@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -68,17 +69,19 @@ def carry_out(
             return run.execute(Backend(recipe.compute, terminal), terminal, wait)
     # A mistake shows here, before any server has started. A Ray job's files may be out of sight.
     RunGraph(recipe, options.stage)
-    workspace = None if recipe.compute.submits_a_job else Run(recipe, options).workspace
-    with logging_to(workspace):
-        return _run_flow(recipe, options, terminal, wait)
+    run = None if recipe.compute.submits_a_job else Run(recipe, options)
+    from .ray.backend import starting_early
+
+    terminal.say("Starting the Prefect flow")
+    with logging_to(run and run.workspace), starting_early(run) if run else nullcontext():
+        return _run_flow(recipe, options, wait)
 
 
-def _run_flow(recipe: Recipe, options: RunOptions, terminal: Terminal, wait: bool) -> Result:
+def _run_flow(recipe: Recipe, options: RunOptions, wait: bool) -> Result:
     disable_prefect_telemetry()
     os.environ.setdefault("PREFECT_HOME", str(writable_or_temporary(Path.home() / ".prefect")))
     from .prefect_flow import call_flow, ensure_server, pipeline, refreshing
 
-    terminal.say("Starting the Prefect flow")
     ensure_server()
     fields = recipe_fields(recipe)
     parameters = {"stage": options.stage, "force": options.force}

@@ -15,6 +15,7 @@ from typing import Any
 
 from ...schemas.config.corpus import UNMATCHED_IDS_NOTE
 from ...schemas.config.recipe import Recipe
+from ...schemas.config.settings import ModelSettings
 from ...schemas.errors import TextmillError, explaining_a_full_disk
 from ...schemas.machine import limit_thread_pools
 from ...schemas.memory import release_memory, use_huge_pages
@@ -76,6 +77,14 @@ class Run:
 
     def is_up_to_date(self) -> bool:
         return all(action == UP_TO_DATE for _, action in self.explain())
+
+    def first_new_model(self) -> ModelSettings | None:
+        """The settings of the first model that this run trains and the workspace has never had."""
+        if self.checked.searches or not self.options.trains:
+            return None
+        built = self.workspace.read_state().stages
+        models = (node for node in self.checked.graph.wanted if node.is_model)
+        return next((node.model for node in models if node.name not in built), None)
 
     def execute(self, backend: Backend, observer: Observer, wait: bool = False) -> Result:
         """With `wait`, it waits for a workspace that is in use."""

@@ -1,7 +1,8 @@
 """The backend of a flow: training on Ray Train, and on a cluster the data steps as Ray tasks."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
@@ -10,7 +11,7 @@ from ...schemas.config.recipe import Recipe
 from ...schemas.config.settings import ModelSettings
 from ...schemas.config.tasks import TaskSettings
 from ...schemas.errors import TextmillError
-from ...schemas.machine import cores
+from ...schemas.machine import cores, installed_memory
 from ...schemas.memory import TASK_BYTES, memory_budget
 from ...schemas.storage.paths import is_url
 from ...schemas.workspace.artifacts import Part
@@ -25,7 +26,7 @@ from ..logs import logging_to
 from ..report.formatting import resources_line
 from . import cluster
 from .cluster import RayNode
-from .local import local_ray
+from .connection import RayConnection
 
 if TYPE_CHECKING:
     from ...trainers.trials import Trial, TrialResult
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
 
 FIRST_TASKS = 16  # that wait for a cluster which has no room yet
 MAX_AT_ONCE = 16  # nodes of the graph, unless `compute.concurrency` is set
+IDLE_RAY_BYTES = 3 << 30  # with one group of workers
+
+_STARTED_EARLY: ContextVar[RayConnection | None] = ContextVar("started_early", default=None)
 
 
 def run_with_ray_backend(
@@ -50,34 +54,22 @@ def run_with_ray_backend(
         return run.execute(backend, observer, wait)
 
 
-class RayConnection:
-    """Starts or joins Ray for the first work that is stale, and keeps it for the rest."""
+@contextmanager
+def starting_early(run: Run) -> Iterator[None]:
+    """Starts the workers of a model that is sure to train, beside Prefect and the data stages.
 
-    def __init__(self, compute: Compute, shared_files: Sequence[str]):
-        self._compute = compute
-        self._shared_files = shared_files
-        self._stack = ExitStack()
-        self.is_open = False
-        self.seen: dict[str, RayNode] = {}  # all nodes that were alive during this run
-
-    def living_nodes(self, observer: Observer) -> list[RayNode]:
-        is_local = self._compute.ray == "local"
-        if not self.is_open:
-            observer.advance(Progress("starting Ray" if is_local else "joining Ray"))
-            train = self._compute.train
-            cpus = max(cores(), train.workers * train.local_threads())
-            self._stack.enter_context(
-                local_ray(cpus) if is_local else cluster.connection_to(self._compute)
-            )
-            self.is_open = True
-        import ray
-
-        nodes = ray.nodes() if is_local else cluster.living_nodes(self._shared_files, self.seen)
-        self.seen = self.seen | {node["NodeID"]: node for node in nodes}
-        return nodes
-
-    def close(self) -> None:
-        self._stack.close()
+    The backend that is made within the block takes them over.
+    """
+    compute = run.recipe.compute
+    with RayBackend(compute, Observer(), run.checked.shared_files) as backend:
+        has_room = installed_memory() - memory_budget(compute.memory) >= IDLE_RAY_BYTES
+        if backend.keeps_workers and has_room and (model := run.first_new_model()):
+            backend.start_workers(model)
+        token = _STARTED_EARLY.set(backend.connection if backend.connection.is_open else None)
+        try:
+            yield
+        finally:
+            _STARTED_EARLY.reset(token)
 
 
 class WorkerRequest(NamedTuple):
@@ -91,7 +83,7 @@ class WorkerRequest(NamedTuple):
 class RayBackend(Backend):
     def __init__(self, compute: Compute, observer: Observer, shared_files: Sequence[str]):
         super().__init__(compute, observer)
-        self.connection = RayConnection(compute, shared_files)
+        self.connection = _STARTED_EARLY.get() or RayConnection(compute, shared_files)
         self._is_local = compute.ray == "local"
 
     def __enter__(self) -> Self:
@@ -105,6 +97,17 @@ class RayBackend(Backend):
         compute = self.compute
         each_takes_all = self._is_local and not (compute.train.threads or compute.data.workers)
         return 1 if each_takes_all else compute.concurrency or MAX_AT_ONCE
+
+    @property
+    def keeps_workers(self) -> bool:
+        """Idle workers would hold on to what other trainings, or a cluster's other users, need."""
+        return self._is_local and self.concurrency == 1
+
+    def start_workers(self, settings: ModelSettings) -> None:
+        nodes = self.connection.living_nodes(self.observer)
+        workers, _, resources = self._request(settings)
+        if cluster.room_for(resources, nodes) >= workers:
+            self.connection.kept_workers(workers, resources)
 
     def share_of(self, node: Node, is_idle: bool) -> float:
         if not node.is_model and self.compute.beam:
@@ -125,6 +128,7 @@ class RayBackend(Backend):
     def search(self, trials: Sequence["Trial"]) -> list["TrialResult"]:
         """Each trial has one worker, with what its training or its judge asks for."""
         self.connection.living_nodes(self.observer)
+        self.connection.end_workers()
         resources: dict[str, float] = {}
         for job in filter(None, [trials[0].judge, trials[0].job]):
             resources |= self._request(job.settings).resources
@@ -174,7 +178,10 @@ class RayBackend(Backend):
         if self._is_local:
             memory = str(int(memory_budget(memory) * self.slot.memory_share) // workers)
         job = replace(job, threads=request.threads, memory=memory)
-        train_on_ray(job, workers, request.resources, self._is_local, self.slot)
+        if self.keeps_workers:
+            self.connection.kept_workers(workers, request.resources).train(job, self.slot)
+        else:
+            train_on_ray(job, workers, request.resources, self._is_local, self.slot)
 
     def _request(self, settings: ModelSettings) -> WorkerRequest:
         train, method = self.compute.train, method_of(settings)
@@ -196,7 +203,7 @@ class RayBackend(Backend):
 
     def _has_gpus(self) -> bool:
         """A lost GPU counts too: waiting for the next beats going on with CPUs."""
-        from .train import sees_cuda
+        from .worker import sees_cuda
 
         is_listed = any(node["Resources"].get("GPU") for node in self.connection.seen.values())
         return is_listed and (not self._is_local or sees_cuda())

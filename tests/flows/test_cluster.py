@@ -34,10 +34,26 @@ if "encoder" in found:
     about["encoder"] = [record["train/mlm"] for record in history if "train/mlm" in record]
 print(json.dumps(about))
 """
+PUBLISHED = """
+import json, sys
+from textmill.schemas.storage.atomic import read_json
+from textmill.schemas.workspace.workspace import Workspace
+workspace = Workspace(sys.argv[1])
+about = {}
+for name, file in (("vectors", "vectors.txt"), ("ngram", "model.arpa")):
+    about[name] = workspace.current(name).manifest.parts[0].files[file].checksum
+for name in ("gpt", "lstm"):
+    history = read_json(workspace.root / "models" / name / "history.json")
+    key = "train/gradient_norm"
+    about[name] = [record[key] for record in history if key in record]
+about["versions"] = [workspace.current(name).number for name in about]
+print(json.dumps(about))
+"""
 AWAIT_CHECKPOINT = """
 import sys, time
 from textmill.schemas.storage.paths import locate
-while not any(file.name.startswith("step-") for file in locate(sys.argv[1]).files()):
+folder, marks = locate(sys.argv[1]), ["/step-", *sys.argv[2:]]
+while not any(all(mark in str(file) for mark in marks) for file in folder.files()):
     time.sleep(0.1)
 """
 
@@ -97,12 +113,12 @@ def equals_a_local_run(booted, recipe):
 
 
 @contextmanager
-def running(cluster, recipe, *arguments, status=0):
+def running(cluster, recipe, *arguments, status=0, command="run"):
     """Gives the run's process, whose `printed` tells its output so far."""
     log = recipe.with_name("printed")
     with log.open("w") as output:
-        command = ["env", "--default-signal=INT", "textmill", "run", recipe, *arguments]
-        process = cluster.head.start(*command, stdout=output, stderr=subprocess.STDOUT)
+        line = ["env", "--default-signal=INT", "textmill", command, recipe, *arguments]
+        process = cluster.head.start(*line, stdout=output, stderr=subprocess.STDOUT)
     process.printed = log.read_text
     try:
         yield process
@@ -143,6 +159,69 @@ def test_a_run_survives_losing_a_node_in_each_phase(cluster, recipe, equals_a_lo
         assert "room for 1 of 2 workers" in run.printed()
 
     equals_a_local_run("s3://mill/losses")
+
+
+@pytest.mark.long
+def test_watch_and_refresh_survive_a_lost_node_and_equal_local_refreshes(cluster, tmp_path):
+    """The local workspace takes each batch of text after the cluster's has."""
+    network = {"steps": 60, "batch": 4, "length": 32, "warmup": 3, "log_every": 1, "rate": 1e-4}
+    network |= {"dropout": 0, "checkpoint_seconds": 1}
+    fields = {
+        "workspace": "s3://mill/stream",
+        "corpus": {"sources": ["s3://mill/arriving/*.jsonl"]},
+        "tokenizer": {"size": 300},
+        "models": {
+            "gpt": network | {"method": "gpt"},
+            "lstm": network | {"method": "lstm"},
+            "vectors": VECTORS,
+            "ngram": {"method": "ngram"},
+        },
+        "refresh": {"min_text": "1KB", "settle": 0, "steps": 150, "tolerance": 1},
+        "compute": {"ray": f"{HEAD}:6379", "train": {"workers": 2}},
+    }
+    (recipe := tmp_path / "r.yaml").write_text(yaml.safe_dump(fields, sort_keys=False))
+    local = f"workspace={tmp_path / 'local'}"
+
+    def add_text(number):
+        (folder := tmp_path / f"batch-{number}").mkdir()
+        write_jsonl(folder / f"{number}.jsonl", sentences(14_000, seed=number))
+        cluster.head.run("python", "-c", UPLOAD, folder, "s3://mill/arriving")
+
+    def assert_equals_a_local_refresh(version):
+        cluster.head.run("textmill", "refresh", recipe, local, "--local")
+        ours, expected = (
+            json.loads(cluster.head.run("python", "-c", PUBLISHED, workspace))
+            for workspace in (fields["workspace"], tmp_path / "local")
+        )
+        assert ours["versions"] == [version] * 4
+        assert all(expected[name] for name in ("gpt", "lstm"))
+        near = {name: pytest.approx(expected[name], rel=1e-2) for name in ("gpt", "lstm")}
+        assert ours == expected | near
+
+    def await_version(number, run):
+        wait_until(lambda: re.search(rf"\nngram .* version {number}", run.printed()), run, 600)
+
+    add_text(0)
+    with running(cluster, recipe, command="watch") as run:
+        await_version(1, run)
+        assert_equals_a_local_refresh(1)
+        add_text(1)
+        cluster.head.run(
+            "python", "-c", AWAIT_CHECKPOINT, "s3://mill/stream/training/gpt", "refresh-"
+        )
+        assert cluster.worker.running(TRAINER)
+        cluster.lose_worker()
+        await_version(2, run)
+        assert_equals_a_local_refresh(2)
+        psutil.Process(run.pid).children()[0].send_signal(signal.SIGINT)
+    assert "room for 1 of 2 workers" in run.printed()
+
+    cluster.add_worker()
+    add_text(2)
+    with running(cluster, recipe, command="refresh") as run:
+        wait_until(lambda: cluster.worker.running("ray::_call"), run)
+        cluster.lose_worker()
+    assert_equals_a_local_refresh(3)
 
 
 @pytest.mark.long

@@ -248,6 +248,19 @@ def test_a_users_objective_trains_beside_another_model_in_a_true_graph(
     assert f"The model encoder is in {result.models['encoder']}" in log_of_the_last_run()
 
 
+def test_models_that_train_in_turn_share_their_workers(built, recipe):
+    (listeners := Listeners()).start()
+    result = run(recipe, ["compute.train.workers=2"])
+    listeners.over.set()
+
+    workers = {pid for name, pid, *_ in listeners.seen if "RayTrainWorker" in name}
+    assert len(workers) == 2
+    wait_until(lambda: not any(map(psutil.pid_exists, workers)), seconds=30)
+    assert vectors_of(result) == vectors_of(built[1])
+    losses = history(result, "encoder", "train/mlm")
+    assert losses == pytest.approx(history(built[1], "encoder", "train/mlm"), rel=1e-4)
+
+
 def test_a_workers_nan_reaches_the_user_and_fails_the_flow(recipe):
     with pytest.raises(TextmillError, match=r"^vectors: the loss became NaN"):
         run(recipe, ["models.vectors.rate=1e38"], stage="vectors")

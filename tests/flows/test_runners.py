@@ -113,6 +113,7 @@ def test_secrets_reach_neither_a_published_recipe_nor_the_nodes(recipe, monkeypa
 )
 def test_what_workers_ask_for_follows_the_gpus(monkeypatch, ray, gpus, device, cuda, expected):
     from textmill.flows.ray import train as ray_train
+    from textmill.flows.ray import worker
 
     def nodes(_):
         backend.connection.seen |= {f"{count}": (node := {"Resources": {"CPU": 8, "GPU": count}})}
@@ -121,7 +122,7 @@ def test_what_workers_ask_for_follows_the_gpus(monkeypatch, ray, gpus, device, c
     compute = Compute(ray=ray, train={"workers": 2, "threads": 1, "device": device})
     backend, asked = RayBackend(compute, Observer(), []), []
     monkeypatch.setattr(backend.connection, "living_nodes", nodes)
-    monkeypatch.setattr(ray_train, "sees_cuda", lambda: cuda)
+    monkeypatch.setattr(worker, "sees_cuda", lambda: cuda)
     monkeypatch.setattr(ray_train, "train_on_ray", lambda *a: asked.append((a[1], a[2].get("GPU"))))
     for count in gpus:  # noqa: B007
         backend.train(Job("m", SpanBertSettings(), 0, {}, Path(), Path()))

@@ -19,6 +19,7 @@ from . import (
     start_up,
     tokens,
     vectors,
+    windows,
     word2vec,
     workers,
 )
@@ -33,6 +34,7 @@ BENCHMARKS = {
     "memory-ray": memory.memory_benchmark(local=False),
     **{f"size-{size.split()[0]}": sizing.sizing_benchmark(size) for size in sizing.COPIES},
     "start-up": start_up.START_UP,
+    "windows": windows.WINDOWS,
     "counts": vectors.COUNTS,
     "glove": vectors.GLOVE,
     **{method: word2vec.equal_benchmark(method) for method in word2vec.RATES},
@@ -48,6 +50,7 @@ BENCHMARKS = {
     "ngram": ngrams.NGRAM,
     "gpt-step": gpt_steps.step_benchmark(dropout=0.1),
     "gpt-step-no-dropout": gpt_steps.step_benchmark(dropout=0.0),
+    "gpt-step-modern": gpt_steps.step_benchmark(dropout=0.0, preset="modern"),
     "aliases": entities.ALIASES,
     "entities-memory": entities.MEMORY,
     "transe": graphs.TRANSE,

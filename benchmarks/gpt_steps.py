@@ -105,7 +105,7 @@ def _model(dropout: float) -> dict[str, Any]:
     return {"method": "gpt", "dropout": dropout, "warmup": 0, "decay": 0, **size}
 
 
-def _time(kind: type[Ours | Theirs], dropout: float, setting: Setting, clock: Clock) -> str:
+def _time(kind: type[Ours | Theirs], model: dict[str, Any], setting: Setting, clock: Clock) -> str:
     from contextlib import nullcontext
 
     import torch
@@ -114,7 +114,7 @@ def _time(kind: type[Ours | Theirs], dropout: float, setting: Setting, clock: Cl
     from textmill.schemas.methods.language import GptSettings
 
     torch.set_num_threads(setting.threads)
-    job = job_in(setting.folder / "workspace", GptSettings(**_model(dropout)), setting.threads)
+    job = job_in(setting.folder / "workspace", GptSettings(**model), setting.threads)
     step, examples = kind(job).step, stream_of(job, "train")
     with retaining_freed_memory() if kind is Ours else nullcontext():
         losses = [step(examples, number) for number in range(1, WARM_STEPS + 1)]
@@ -124,12 +124,13 @@ def _time(kind: type[Ours | Theirs], dropout: float, setting: Setting, clock: Cl
     return f"loss {losses[0]:.1f} to {losses[-1]:.1f}"
 
 
-def step_benchmark(dropout: float) -> Benchmark:
+def step_benchmark(dropout: float, preset: str = "gpt2") -> Benchmark:
+    model = _model(dropout)
     return Benchmark(
-        f"a GPT step of 4 x 256 on 32 x 128 tokens, dropout {dropout}",
-        partial(shards_workspace, stage="masks", models={"m": _model(dropout)}),
+        f"a GPT step of 4 x 256 on 32 x 128 tokens, dropout {dropout}, our preset {preset}",
+        partial(shards_workspace, stage="masks", models={"m": model}),
         {
-            "textmill": Contender(partial(_time, Ours, dropout)),
-            "GPT2LMHeadModel": Contender(partial(_time, Theirs, dropout), needs="transformers"),
+            "textmill": Contender(partial(_time, Ours, model | {"preset": preset})),
+            "GPT2LMHeadModel": Contender(partial(_time, Theirs, model), needs="transformers"),
         },
     )

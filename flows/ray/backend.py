@@ -169,7 +169,7 @@ class RayBackend(Backend):
         from .train import train_on_ray
 
         request = self._request(job.settings)
-        workers = self._workers_that_fit(job.name, request, nodes)
+        workers = self._workers_that_fit(job, request, nodes)
         if not self._is_local or "GPU" in request.resources:
             each = resources_line(request.resources)
             self.observer.say(f"Ray Train workers of {job.name}: {workers} x {each}")
@@ -208,15 +208,19 @@ class RayBackend(Backend):
         is_listed = any(node["Resources"].get("GPU") for node in self.connection.seen.values())
         return is_listed and (not self._is_local or sees_cuda())
 
-    def _workers_that_fit(self, name: str, request: WorkerRequest, nodes: list[RayNode]) -> int:
-        """A cluster that was always too small may be about to grow. One that has shrunk goes on."""
+    def _workers_that_fit(self, job: Job, request: WorkerRequest, nodes: list[RayNode]) -> int:
+        """A cluster that was always too small may be about to grow. One that has shrunk goes on.
+
+        A refresh is short, so it does not wait for a node that was lost before it began either.
+        """
         wanted, _, resources = request
         room = cluster.room_for(resources, nodes)
         if room >= wanted:
             return wanted
         each = resources_line(resources)
-        shortage = f"{name}: there is room for {room} of {wanted} workers with {each} each."
+        shortage = f"{job.name}: there is room for {room} of {wanted} workers with {each} each."
         has_shrunk = room < cluster.room_for(resources, list(self.connection.seen.values()))
+        has_shrunk |= bool(job.last and cluster.count_lost_nodes())
         if room and (self._is_local or has_shrunk):
             self.observer.say(f"{shortage} Going on with {room}.")
             return room

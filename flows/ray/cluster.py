@@ -23,6 +23,7 @@ FIRST_ANSWER_SECONDS = 900
 INSTALL_ADVICE = (
     "Install the same textmill on every node, or name its wheel in compute.runtime_env."
 )
+_UNEXPECTED_TERMINATION = 2  # Ray's `DeathReason` for a node that stopped answering
 
 RayNode = dict[str, Any]  # as `ray.nodes` gives it
 
@@ -98,6 +99,13 @@ def living_nodes(files: Sequence[str], checked_ids: Container[str]) -> list[RayN
         if problem:
             raise TextmillError(f"The Ray node {node['NodeManagerAddress']} {problem}")
     return [node for node, _ in answers]
+
+
+def count_lost_nodes() -> int:
+    import ray
+
+    dead = [node for node in ray.nodes() if not node["Alive"]]
+    return sum(node.get("DeathReason") == _UNEXPECTED_TERMINATION for node in dead)
 
 
 def room_for(resources: dict[str, float], nodes: list[RayNode]) -> int:

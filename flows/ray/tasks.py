@@ -15,10 +15,9 @@ from ray import cloudpickle
 from ...schemas.errors import TextmillError
 from ...schemas.workspace.artifacts import Part
 from ...transforms.engine.store import SharedArguments, Step, Store
-from .cluster import INSTALL_ADVICE, code_digest, task_result
+from .cluster import INSTALL_ADVICE, code_digest, count_lost_nodes, task_result
 
 POLL_SECONDS = 1.0
-_UNEXPECTED_TERMINATION = 2  # Ray's `DeathReason` for a node that stopped answering
 
 # The shared arguments that this worker has unpickled last, by their token.
 _unpickled: dict[str, SharedArguments] = {}
@@ -51,7 +50,7 @@ class RayTasks:
         self._unfinished: set[ray.ObjectRef] = set()
         self._stored = WeakKeyDictionary[SharedArguments, tuple[str, ray.ObjectRef]]()
         self._storing = threading.Lock()
-        self._lost_nodes = _count_lost_nodes()
+        self._lost_nodes = count_lost_nodes()
         self._closed = threading.Event()
         self._monitor = threading.Thread(target=self._monitor_nodes, daemon=True)
         self.nodes: Counter[str] = Counter()  # the number of finished calls, by node address
@@ -100,12 +99,7 @@ class RayTasks:
 
     def _monitor_nodes(self) -> None:
         while not self._closed.wait(POLL_SECONDS):
-            self._lost_nodes = _count_lost_nodes()
-
-
-def _count_lost_nodes() -> int:
-    dead = [node for node in ray.nodes() if not node["Alive"]]
-    return sum(node.get("DeathReason") == _UNEXPECTED_TERMINATION for node in dead)
+            self._lost_nodes = count_lost_nodes()
 
 
 def _call(

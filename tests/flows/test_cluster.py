@@ -41,12 +41,12 @@ from textmill.schemas.workspace.workspace import Workspace
 workspace = Workspace(sys.argv[1])
 about = {}
 for name, file in (("vectors", "vectors.txt"), ("ngram", "model.arpa")):
-    about[name] = workspace.current(name).manifest.parts[0].files[file].checksum
+    about[name] = workspace.current(name).parts[0].files[file].checksum
 for name in ("gpt", "lstm"):
     history = read_json(workspace.root / "models" / name / "history.json")
     key = "train/gradient_norm"
     about[name] = [record[key] for record in history if key in record]
-about["versions"] = [workspace.current(name).number for name in about]
+about["versions"] = [workspace.record(name).path.rpartition("/")[2] for name in about]
 print(json.dumps(about))
 """
 AWAIT_CHECKPOINT = """
@@ -172,7 +172,7 @@ def test_watch_and_refresh_survive_a_lost_node_and_equal_local_refreshes(cluster
         "tokenizer": {"size": 300},
         "models": {
             "gpt": network | {"method": "gpt"},
-            "lstm": network | {"method": "lstm"},
+            "lstm": network | {"method": "lstm", "rate": 2e-3},
             "vectors": VECTORS,
             "ngram": {"method": "ngram"},
         },
@@ -193,7 +193,7 @@ def test_watch_and_refresh_survive_a_lost_node_and_equal_local_refreshes(cluster
             json.loads(cluster.head.run("python", "-c", PUBLISHED, workspace))
             for workspace in (fields["workspace"], tmp_path / "local")
         )
-        assert ours["versions"] == [version] * 4
+        assert ours["versions"] == [str(version)] * 4
         assert all(expected[name] for name in ("gpt", "lstm"))
         near = {name: pytest.approx(expected[name], rel=1e-2) for name in ("gpt", "lstm")}
         assert ours == expected | near
@@ -222,6 +222,11 @@ def test_watch_and_refresh_survive_a_lost_node_and_equal_local_refreshes(cluster
         wait_until(lambda: cluster.worker.running("ray::_call"), run)
         cluster.lose_worker()
     assert_equals_a_local_refresh(3)
+
+    add_text(3)  # This refresh never sees the node alive.
+    with running(cluster, recipe, "--stage=vectors", command="refresh") as run:
+        pass
+    assert "room for 1 of 2 workers with 1 CPU each. Going on" in run.printed()
 
 
 @pytest.mark.long

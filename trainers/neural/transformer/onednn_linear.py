@@ -12,9 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 MIN_MULTIPLICATIONS = 1 << 22  # In a smaller product, the library makes no difference.
-ROW_MULTIPLE = (
-    32  # oneDNN compiles a kernel for each shape, so rows are padded to a multiple of this.
-)
+# oneDNN compiles a kernel for each shape, so rows are padded to a multiple of this.
+ROW_MULTIPLE = 32
 
 
 class Linear(nn.Linear):
@@ -73,7 +72,8 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
 
 def _pad_rows(x: Tensor) -> Tensor:
     padding = -len(x) % ROW_MULTIPLE
-    return F.pad(x, (0, 0, 0, padding)) if padding else x.contiguous()
+    # `F.pad` would first fill the whole result.
+    return torch.cat([x, x.new_zeros(padding, x.shape[1])]) if padding else x.contiguous()
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -89,17 +89,19 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 class _OnednnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(x, weight)
+        padded = _pad_rows(x)
+        ctx.save_for_backward(padded, weight)
         # Autograd would not let the caller change a view in place, so it is detached.
-        return linear_no_grad(x, weight, bias).detach()
+        return linear_no_grad(padded, weight, bias)[: len(x)].detach()
 
     @staticmethod
     def backward(ctx: Any, *output_gradients: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
+        padded, weight = ctx.saved_tensors
+        rows = len(output_gradients[0])
         needs_x, needs_weight, needs_bias = ctx.needs_input_grad
         gradient = _pad_rows(output_gradients[0])
         return (
-            linear_no_grad(gradient, weight.T)[: len(x)] if needs_x else None,
-            weight_gradient(gradient, _pad_rows(x)) if needs_weight else None,
+            linear_no_grad(gradient, weight.T)[:rows] if needs_x else None,
+            weight_gradient(gradient, padded) if needs_weight else None,
             gradient.sum(dim=0) if needs_bias else None,
         )

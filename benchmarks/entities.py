@@ -66,7 +66,7 @@ def within_memory(name: str, setting: Setting, clock: Clock) -> str:
 
     knowledge = {"entities": str(setting.folder / name)}
     fields = recipe(setting, setting.corpus, setting.scratch / "w", knowledge=knowledge)
-    fields["compute"]["memory"] = "2GB"
+    fields["compute"]["memory"] = "4GB"
     with clock.running():
         run(fields, local=True)
     return f"{artifact(setting, 'entities', 'scratch/w').counters['entities']:,} entities"
@@ -78,10 +78,10 @@ ALIASES = Benchmark(
     {"textmill, linking": Contender(link), "raw text to shards": Contender(to_shards)},
 )
 MEMORY = Benchmark(
-    "entities and mentions, under compute.memory: 2GB",
-    partial(write_entities, 5_000_000),
+    "entities and mentions, under compute.memory: 4GB",
+    partial(write_entities, 10_000_000),
     {
-        "textmill on five million": Contender(partial(within_memory, "entities-5000000.tsv")),
+        "textmill on ten million": Contender(partial(within_memory, "entities-10000000.tsv")),
         "two entities": Contender(partial(within_memory, "two.tsv")),
     },
 )

@@ -47,7 +47,7 @@ def test_a_pipeline_of_ones_own_gives_the_files_of_a_run(built, tmp_path):
     written = sorted(checksum for line in lines for checksum in json.loads(line))
     expected = manifest(recipe, "cooccurrence").parts + manifest(recipe, "masks").parts
     assert written == checksums(expected)
-    steps = {f"CountCooccurrences/{step}" for step in ("Join", "Count", "Gather layers", "Sum")}
+    steps = {f"CountCooccurrences/{step}" for step in ("Join", "Count", "Sum/Gather layers", "Sum")}
     assert steps <= pipeline.applied_labels
 
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
@@ -46,7 +47,7 @@ def _open_zstd(file: io.BufferedReader) -> io.BufferedIOBase:
     return zstd.open(file, options={zstd.DecompressionParameter.window_log_max: 31})
 
 
-def _compressed_position(archive: io.BufferedIOBase, file: io.BufferedReader) -> int:
+def _compressed_position(archive: Any, file: io.BufferedReader) -> int:
     if isinstance(archive, IndexedBzip2File):  # It reads through the file's descriptor.
         return archive.tell_compressed() // 8
     return file.tell()

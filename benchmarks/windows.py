@@ -43,10 +43,11 @@ def one_epoch(window: int, setting: Setting, clock: Clock) -> str:
 
 
 WINDOWS = Benchmark(
-    "one epoch in windows of 8 shards, and under a full shuffle",
+    "one epoch in windows of shards, and under a full shuffle",
     lambda _: None,
     {
-        "textmill in windows": Contender(partial(one_epoch, 8)),
+        "textmill in windows of 8": Contender(partial(one_epoch, 8)),
+        "textmill in windows of 32": Contender(partial(one_epoch, 32)),
         "a full shuffle": Contender(partial(one_epoch, 10**6)),
     },
 )

@@ -21,6 +21,8 @@ _ARENA_MAX = -8
 
 HUGE_PAGE_MODE = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
+_retaining: set[object] = set()  # A watcher runs data stages while a model trains.
+
 
 def memory_budget(setting: str | None) -> int:
     """Returns the number of bytes that `compute.memory` allows on this machine."""
@@ -41,16 +43,20 @@ def _mallopt(parameter: int, value: int) -> None:
 def retaining_freed_memory() -> Iterator[None]:
     """Keeps freed memory in the process while the block runs.
 
-    glibc would otherwise return each training step's tensors to the system, and page-fault them in
+    glibc would otherwise return each step's large arrays to the system, and page-fault them in
     again in the next step. Blocks of over 32 MB are still returned: keeping those too fragments the
     heap, and glibc does it only for the main thread, which is not the one that trains under Ray.
     """
+    block = object()
+    _retaining.add(block)
     _mallopt(_MMAP_THRESHOLD, 32 << 20)  # the highest that it would reach by itself
     _mallopt(_TRIM_THRESHOLD, 2**31 - 1)
     try:
         yield
     finally:
-        _mallopt(_TRIM_THRESHOLD, 64 << 20)
+        _retaining.remove(block)
+        if not _retaining:
+            _mallopt(_TRIM_THRESHOLD, 64 << 20)
 
 
 def use_huge_pages() -> None:

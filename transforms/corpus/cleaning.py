@@ -23,7 +23,13 @@ from ..text.cleaning import minhash, selection
 from ..text.cleaning.quality import drop_reasons
 from ..text.cleaning.shingles import find_shingles
 from ..text.kernels.arrays import Ragged, column, numbers, offsets_of, pc
-from ..text.kernels.disk_shuffle import KeyRange, bucket_order, covering, read_range, span_counters
+from ..text.kernels.disk_shuffle import (
+    KeyRange,
+    bucket_order,
+    read_covering,
+    read_range,
+    span_counters,
+)
 from .near_duplicates import verified_pairs, write_candidates
 from .upserts import losers_of, write_names
 
@@ -221,8 +227,7 @@ def select(
 
 def _read_matches(matches: list[Part], documents: KeyRange) -> tuple[np.ndarray, np.ndarray]:
     """The losers among these documents, and their winners."""
-    slices = read_range(covering(matches, documents), "matches", documents, "loser")
-    table = pa.concat_tables([tables.MATCHES.empty_table(), *slices])
+    table = read_covering(matches, "matches", documents, "loser", tables.MATCHES)
     return numbers(table, "loser"), numbers(table, "winner")
 
 

@@ -7,14 +7,13 @@ which adds its signature, and then to the loser's. No step opens another partiti
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
 
 from ...schemas.arrow import tables
 from ...schemas.config.corpus import MinHash
 from ...schemas.workspace.artifacts import File, Part
 from ..engine.store import PartWriter
 from ..text.kernels.arrays import Ragged, column, numbers
-from ..text.kernels.disk_shuffle import KeyRange, covering, read_range, span_counters
+from ..text.kernels.disk_shuffle import KeyRange, read_covering, span_counters
 
 
 def write_candidates(pairs: np.ndarray, out: PartWriter) -> dict[str, File]:
@@ -27,8 +26,7 @@ def sign_winners(
     partition: Part, candidates: list[Part], document_count: int, out: PartWriter
 ) -> Iterator[Part]:
     documents = _documents_of(partition)
-    slices = read_range(covering(candidates, documents), "candidates", documents, "winner")
-    table = pa.concat_tables([tables.MATCHES.empty_table(), *slices])
+    table = read_covering(candidates, "candidates", documents, "winner", tables.MATCHES)
     pairs = np.column_stack([numbers(table, "loser"), numbers(table, "winner")])
     losers, winners = np.unique(pairs, axis=0).T  # A pair may share several bands.
     signatures = column(partition.table("survey"), "signature").take(winners - documents[0])
@@ -41,13 +39,13 @@ def verified_pairs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The partition's documents that are near-duplicates, and the winners that they resemble."""
     documents = _documents_of(partition)
-    slices = read_range(covering(signed, documents), "signed", documents, "loser")
-    table = pa.concat_tables([tables.SIGNED_MATCHES.empty_table(), *slices])
+    table = read_covering(signed, "signed", documents, "loser", tables.SIGNED_MATCHES)
     losers, winners = numbers(table, "loser"), numbers(table, "winner")
     if not settings:
         return losers, winners
-    own = column(partition.table("survey"), "signature").take(losers - documents[0])
-    agrees = Ragged.of(own).values == Ragged.of(column(table, "signature")).values
+    loser_signatures = column(partition.table("survey"), "signature").take(losers - documents[0])
+    winner_signatures = column(table, "signature")
+    agrees = Ragged.of(loser_signatures).values == Ragged.of(winner_signatures).values
     jaccard = agrees.reshape(-1, settings.bands * settings.rows).mean(axis=1)
     is_similar = jaccard >= settings.threshold
     return losers[is_similar], winners[is_similar]

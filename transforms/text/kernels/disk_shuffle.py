@@ -60,6 +60,14 @@ def read_range(
         yield table.take(pa.array(np.arange(_count_below(keys, start), _count_below(keys, end))))
 
 
+def read_covering(
+    parts: Sequence[Part], name: str, keys: KeyRange, by: str, schema: pa.Schema
+) -> pa.Table:
+    """The rows in the range as one table, from the parts that may have any."""
+    slices = read_range(covering(parts, keys), name, keys, by)
+    return pa.concat_tables([schema.empty_table(), *slices])
+
+
 def _count_below(keys: np.ndarray, limit: int) -> int:
     if not limit:
         return 0

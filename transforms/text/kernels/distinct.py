@@ -6,15 +6,16 @@ import numpy as np
 import pyarrow as pa
 
 from .arrays import Ragged, padded
-from .jit import bare_kernel, helper, load_word, prefetch
+from .jit import bare_kernel, helper, load_word, prefetch, store_word
 from .random import mix
 
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _HALF_BITS = np.uint64(32)
-_PREFETCH_DISTANCE = 16
-_INITIAL_SLOTS = 1 << 10
-# Most strings fit in `head`, and then need no other comparison. A size of 0 marks a free slot.
-_SLOT = np.dtype([("head", "u8"), ("size", "u4"), ("id", "u4")])
+_PREFETCH_DISTANCE = 48
+_MAX_INITIAL_SLOTS = 1 << 19  # enough for the distinct chunks of most partitions
+# Nearly all strings fit in `head` and `tail`, and then need no other comparison. A size of 0 marks
+# a free slot.
+_SLOT = np.dtype([("head", "u8"), ("tail", "u8"), ("size", "u4"), ("id", "u4")])
 
 
 def number_distinct(strings: Ragged) -> tuple[pa.Array, np.ndarray]:
@@ -24,13 +25,13 @@ def number_distinct(strings: Ragged) -> tuple[pa.Array, np.ndarray]:
     # Ids do not depend on the salt, which keeps a text from being crafted to collide.
     ids = _salted_hashes(strings, salt=secrets.randbits(64))
     hash_by_id = np.empty_like(ids)
-    table = np.zeros(_INITIAL_SLOTS, _SLOT)
+    table = np.zeros(min(2 << len(ids).bit_length(), _MAX_INITIAL_SLOTS), _SLOT)
     done = count = 0
     while True:
         done, count = _assign_ids(strings, ids, done, table, distinct, hash_by_id, count)
         if done == len(ids):
             return Ragged(distinct.offsets[: count + 1], distinct.values).as_strings(), ids
-        larger = np.zeros(4 * len(table), _SLOT)
+        larger = np.zeros(2 * len(table), _SLOT)
         _rehash(table, larger, hash_by_id)
         table = larger
 
@@ -63,6 +64,11 @@ def _head(data: np.ndarray, start: int, size: int) -> np.uint64:
     return load_word(data, start) << np.uint64(64 - 8 * min(size, 8))
 
 
+@helper
+def _tail(data: np.ndarray, start: int, size: int) -> np.uint64:
+    return _head(data, start + max(0, size - 8), size)
+
+
 @bare_kernel
 def _hash_64(strings: Ragged, hashes: np.ndarray) -> None:
     offsets, data = strings
@@ -85,7 +91,7 @@ def _hash_32(strings: Ragged, salt: np.uint64, hashes: np.ndarray) -> None:
         while at + 8 < size:
             value = (value ^ value >> _HALF_BITS ^ load_word(data, start + at)) * _MULTIPLIER
             at += 8
-        tail = _head(data, start + max(0, size - 8), size)
+        tail = _tail(data, start, size)
         hashes[row] = (value ^ value >> _HALF_BITS ^ tail) * _MULTIPLIER >> _HALF_BITS
 
 
@@ -111,25 +117,28 @@ def _assign_ids(
         start = starts[done]
         size = starts[done + 1] - start
         head = _head(data, start, size)
+        tail = _tail(data, start, size)
         index = ids[done] & index_mask
         while True:
             slot = table[np.uint64(index)]
-            if slot["head"] == head and slot["size"] == size:
+            if (slot["head"] == head) & (slot["tail"] == tail) & (slot["size"] == size):
                 at = 8
-                while at < size:
-                    stored = _head(distinct_data, distinct_offsets[slot["id"]] + at, size - at)
-                    if stored != _head(data, start + at, size - at):
+                while at + 8 < size:
+                    stored = load_word(distinct_data, distinct_offsets[slot["id"]] + at)
+                    if stored != load_word(data, start + at):
                         break
                     at += 8
-                if at >= size:
+                if at + 8 >= size:
                     break
             elif slot["size"] == 0:
                 slot["head"] = head
+                slot["tail"] = tail
                 slot["size"] = size
                 slot["id"] = count
                 hash_by_id[count] = ids[done]
-                for at in range(size):
-                    distinct_data[distinct_offsets[count] + at] = data[start + at]
+                for at in range(0, size, 8):
+                    word = load_word(data, start + at)
+                    store_word(distinct_data, distinct_offsets[count] + at, word)
                 distinct_offsets[count + 1] = distinct_offsets[count] + size
                 count += 1
                 break

@@ -1,6 +1,7 @@
 """Learns BPE merges from the counts of distinct pieces (Sennrich et al. 2016).
 
 Each pair has a list of the positions where it occurs, so a merge costs only its own occurrences.
+All occurrences of a pair arise in the merge that makes its newer token, so its list never grows.
 """
 
 from typing import NamedTuple
@@ -8,22 +9,24 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.arrays import Ragged
-from ..kernels.jit import bare_kernel, helper
+from ..kernels.jit import bare_kernel, helper, prefetch
 from .bpe import FIRST_BYTE, FIRST_MERGE
 
 NONE = -1
 _BYTE_PAIRS = FIRST_MERGE**2  # Pairs of bytes have fixed ids below this, and others follow.
+_PREFETCH_DISTANCE = 12
+# Most pairs are too rare ever to be merged, so the heap holds only those that reach a minimum
+# count. When none is left, the minimum is divided by this.
+_MINIMUM_DIVISOR = 16
 
 # The tokens of a piece form a linked list, with a node at each token's first byte. `weight` is the
 # piece's count, and `pair` is the id of the pair that the token forms with the next one.
 _NODE = np.dtype(
     [("weight", "i8"), ("token", "i4"), ("previous", "i4"), ("next", "i4"), ("pair", "i4")]
 )
-# `first` and `last` are the ends of the pair's linked list of occurrences, which 0 terminates.
-_PAIR = np.dtype(
-    [("count", "i8"), ("left", "i4"), ("right", "i4"), ("first", "i4"), ("last", "i4")]
-)
-_OCCURRENCE = np.dtype([("node", "i4"), ("next", "i4")])
+# `start` and `end` are the pair's range in the array of all pairs' positions.
+_PAIR = np.dtype([("count", "i8"), ("left", "i4"), ("right", "i4"), ("start", "i4"), ("end", "i4")])
+_OCCURRENCE = np.dtype([("node", "i4"), ("pair", "i4")])
 _HEAP_ENTRY = np.dtype([("count", "i8"), ("left", "i4"), ("right", "i4"), ("pair", "i8")])
 
 
@@ -51,12 +54,13 @@ def learn_merges(pieces: Ragged, counts: np.ndarray, max_merges: int) -> np.ndar
     # Each of the at most `size` joins makes two new pairs. Unused pages cost no memory.
     pairs = np.zeros(_BYTE_PAIRS + 2 * size, _PAIR)
     heap = np.zeros(len(pairs), _HEAP_ENTRY)
-    occurrences = np.empty(3 * size + 1, _OCCURRENCE)
+    positions = np.empty(3 * size, np.int32)
+    found = np.empty(size, _OCCURRENCE)  # those of the newest pairs, until they are listed
     # Every new pair holds the newest token, so its other token and side find it with no hashing.
     newest_pairs = np.zeros((2, max_tokens), np.int64)
     merges = np.empty((max_merges, 2), np.int32)
     nodes = _byte_nodes(pieces, counts)
-    learned = _learn(nodes, pairs, occurrences, heap, newest_pairs, token_bytes, merges)
+    learned = _learn(nodes, pairs, positions, found, heap, newest_pairs, token_bytes, merges)
     return merges[:learned]
 
 
@@ -75,50 +79,76 @@ def _byte_nodes(pieces: Ragged, counts: np.ndarray) -> np.ndarray:
 
 @helper
 def _add_occurrence(
-    nodes: np.ndarray, pairs: np.ndarray, occurrences: np.ndarray, at: int, pair: int, entry: int
+    nodes: np.ndarray, pairs: np.ndarray, occurrence: np.ndarray, at: int, pair: int
 ) -> None:
-    """Appends `entry` to the pair's list. Lists thus run left to right, as merging must."""
+    """Until the pair is listed, its `end` counts its occurrences."""
     node = nodes[at]
     record = pairs[pair]
-    if record["first"] == 0:
-        record["first"] = entry
-        record["left"] = node["token"]
-        record["right"] = nodes[node["next"]]["token"]
-    else:
-        occurrences[record["last"]]["next"] = entry
-    occurrences[entry]["node"] = at
-    occurrences[entry]["next"] = 0
-    record["last"] = entry
+    record["left"] = node["token"]
+    record["right"] = nodes[node["next"]]["token"]
+    record["end"] += 1
     record["count"] += node["weight"]
-    node["pair"] = pair
+    node["pair"] = occurrence["pair"] = pair
+    occurrence["node"] = at
+
+
+@helper
+def _list_positions(
+    found: np.ndarray, pairs: np.ndarray, first_pair: int, positions: np.ndarray, listed: int
+) -> int:
+    """Sorts `found` by pair, into the positions after those `listed`, and returns their new number.
+
+    The sort is stable, so each list runs from left to right, as merging must.
+    """
+    for pair in range(first_pair, len(pairs)):
+        size = pairs[pair]["end"]
+        pairs[pair]["start"] = pairs[pair]["end"] = listed
+        listed += size
+    for occurrence in found:
+        record = pairs[occurrence["pair"]]
+        positions[record["end"]] = occurrence["node"]
+        record["end"] += 1
+    return listed
 
 
 @bare_kernel
 def _learn(
     nodes: np.ndarray,
     pairs: np.ndarray,
-    occurrences: np.ndarray,
+    positions: np.ndarray,
+    found: np.ndarray,
     heap: np.ndarray,
     newest_pairs: np.ndarray,
     token_bytes: _TokenBytes,
     merges: np.ndarray,
 ) -> int:
     """Fills `merges`, and returns how many there are."""
-    entries = 0
+    found_count = 0
+    minimum = 1
     for at in range(len(nodes)):
         if nodes[at]["next"] != NONE:
-            entries += 1
             pair = nodes[at]["token"] * FIRST_MERGE + nodes[at + 1]["token"]
-            _add_occurrence(nodes, pairs, occurrences, at, pair, entries)
+            _add_occurrence(nodes, pairs, found[found_count], at, pair)
+            found_count += 1
+            minimum = max(minimum, pairs[pair]["count"])
 
     first_new_pair = 0
     pair_count = _BYTE_PAIRS
-    heap_size = 0
+    listed = heap_size = 0
     for merge in range(len(merges)):
-        for pair in range(first_new_pair, pair_count):
-            heap_size = _push(heap, heap_size, pairs, pair, token_bytes)
+        listed = _list_positions(
+            found[:found_count], pairs[:pair_count], first_new_pair, positions, listed
+        )
+        found_count = 0
+        while True:
+            for pair in range(first_new_pair, pair_count):
+                heap_size = _push(heap, heap_size, pairs, pair, minimum, token_bytes)
+            best, heap_size = _pop_commonest(heap, heap_size, pairs, minimum, token_bytes)
+            if best != NONE or minimum == 1:
+                break
+            minimum = max(1, minimum // _MINIMUM_DIVISOR)
+            first_new_pair = 0
         first_new_pair = pair_count
-        best, heap_size = _pop_commonest(heap, heap_size, pairs, token_bytes)
         if best == NONE:
             return merge
         left, right = pairs[best]["left"], pairs[best]["right"]
@@ -127,10 +157,9 @@ def _learn(
         token = FIRST_MERGE + merge
         token_bytes.size[token] = token_bytes.size[left] + token_bytes.size[right]
 
-        entry = pairs[best]["first"]
-        while entry:
-            at = np.int64(occurrences[entry]["node"])
-            entry = occurrences[entry]["next"]
+        for entry in range(pairs[best]["start"], pairs[best]["end"]):
+            prefetch(nodes, positions[min(entry + _PREFETCH_DISTANCE, listed - 1)])
+            at = np.int64(positions[entry])
             node = nodes[at]
             if node["pair"] != best:  # An earlier join has consumed one of its tokens.
                 continue
@@ -154,9 +183,9 @@ def _learn(
                     if newest_pairs[side, other_token] < first_new_pair:
                         newest_pairs[side, other_token] = pair_count
                         pair_count += 1
-                    entries += 1
                     pair = newest_pairs[side, other_token]
-                    _add_occurrence(nodes, pairs, occurrences, pair_start, pair, entries)
+                    _add_occurrence(nodes, pairs, found[found_count], pair_start, pair)
+                    found_count += 1
     return len(merges)
 
 
@@ -178,11 +207,16 @@ def _precedes(a: np.ndarray, b: np.ndarray, token_bytes: _TokenBytes) -> bool:
 
 @helper
 def _push(
-    heap: np.ndarray, size: int, pairs: np.ndarray, pair: int, token_bytes: _TokenBytes
+    heap: np.ndarray,
+    size: int,
+    pairs: np.ndarray,
+    pair: int,
+    minimum: int,
+    token_bytes: _TokenBytes,
 ) -> int:
     """Returns the binary heap's new size. numba's `heapq` could not break ties by spelling."""
     record = pairs[pair]
-    if record["count"] == 0:
+    if record["count"] < minimum:
         return size
     index = size
     while index and _precedes(record, heap[(index - 1) // 2], token_bytes):
@@ -198,7 +232,7 @@ def _push(
 
 @helper
 def _pop_commonest(
-    heap: np.ndarray, size: int, pairs: np.ndarray, token_bytes: _TokenBytes
+    heap: np.ndarray, size: int, pairs: np.ndarray, minimum: int, token_bytes: _TokenBytes
 ) -> tuple[int, int]:
     """Returns the pair and the heap's new size.
 
@@ -220,5 +254,5 @@ def _pop_commonest(
         heap[index] = heap[size]
         if pairs[pair]["count"] == queued_count:
             return pair, size
-        size = _push(heap, size, pairs, pair, token_bytes)
+        size = _push(heap, size, pairs, pair, minimum, token_bytes)
     return NONE, 0

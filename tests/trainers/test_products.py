@@ -7,7 +7,9 @@ from textmill.trainers.neural.transformer import onednn_linear
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
 @pytest.mark.parametrize("seed", range(12))
-def test_onednn_gives_torchs_results_and_gradients(monkeypatch, seed):
+@pytest.mark.parametrize("max_padded", [0, 3000, 10**6])
+def test_onednn_gives_torchs_results_and_gradients(monkeypatch, seed, max_padded):
+    monkeypatch.setattr(onednn_linear, "MAX_PADDED_NUMBERS", max_padded)
     monkeypatch.setattr(onednn_linear, "prefers_onednn", lambda: True)
     monkeypatch.setattr(onednn_linear, "MIN_MULTIPLICATIONS", 1)
     torch.manual_seed(seed)

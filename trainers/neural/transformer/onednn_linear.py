@@ -14,6 +14,7 @@ from torch import Tensor, nn
 MIN_MULTIPLICATIONS = 1 << 22  # In a smaller product, the library makes no difference.
 # oneDNN compiles a kernel for each shape, so rows are padded to a multiple of this.
 ROW_MULTIPLE = 32
+MAX_PADDED_NUMBERS = 750_000  # Copying a larger matrix takes longer than compiling for it.
 
 
 class Linear(nn.Linear):
@@ -32,15 +33,16 @@ def linear_no_grad(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
     """`linear` for a two-dimensional `x`, where no gradient is needed."""
     if not _suits_onednn(x, weight):
         return F.linear(x, weight, bias)
-    return _onednn(_pad_rows(x), weight, bias)[: len(x)]
+    return _onednn(_pad_rows(x, weight.shape), weight, bias)[: len(x)]
 
 
 def weight_gradient(output_gradient: Tensor, x: Tensor) -> Tensor:
     """Computes `output_gradient.T @ x`."""
     if not _suits_onednn(x, output_gradient.T):
         return output_gradient.T @ x
-    output_gradient = _pad_rows(output_gradient)
-    x = _pad_rows(x)
+    shape = output_gradient.shape[1], x.shape[1]
+    output_gradient = _pad_rows(output_gradient, shape)
+    x = _pad_rows(x, shape)
     # oneDNN copies its left operand, so the narrower matrix goes there.
     if output_gradient.shape[1] <= x.shape[1]:
         return _onednn(output_gradient.T, x.T)
@@ -70,8 +72,10 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     )
 
 
-def _pad_rows(x: Tensor) -> Tensor:
-    padding = -len(x) % ROW_MULTIPLE
+def _pad_rows(x: Tensor, weight_shape: tuple[int, ...]) -> Tensor:
+    """A layer's input and the gradient of its output get the same padding."""
+    is_small = len(x) * min(weight_shape) <= MAX_PADDED_NUMBERS
+    padding = -len(x) % ROW_MULTIPLE if is_small else 0
     # `F.pad` would first fill the whole result.
     return torch.cat([x, x.new_zeros(padding, x.shape[1])]) if padding else x.contiguous()
 
@@ -89,7 +93,7 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 class _OnednnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        padded = _pad_rows(x)
+        padded = _pad_rows(x, weight.shape)
         ctx.save_for_backward(padded, weight)
         # Autograd would not let the caller change a view in place, so it is detached.
         return linear_no_grad(padded, weight, bias)[: len(x)].detach()
@@ -99,7 +103,7 @@ class _OnednnLinear(torch.autograd.Function):
         padded, weight = ctx.saved_tensors
         rows = len(output_gradients[0])
         needs_x, needs_weight, needs_bias = ctx.needs_input_grad
-        gradient = _pad_rows(output_gradients[0])
+        gradient = _pad_rows(output_gradients[0], weight.shape)
         return (
             linear_no_grad(gradient, weight.T)[:rows] if needs_x else None,
             weight_gradient(gradient, padded) if needs_weight else None,

@@ -39,7 +39,9 @@ def subsampling_probabilities(counts: np.ndarray, sample: float) -> np.ndarray:
 def draw_noise(thresholds: np.ndarray, aliases: np.ndarray, bits: np.uint64) -> np.int64:
     """The high half of the random bits chooses the word, and the low half meets its threshold."""
     word = (bits >> _HALF_BITS) * np.uint64(len(aliases)) >> _HALF_BITS
-    return np.int64(word) if np.uint32(bits) < thresholds[word] else np.int64(aliases[word])
+    alias = np.int64(aliases[word])
+    stands = -np.int64(np.uint32(bits) < thresholds[word])  # a mask, since a branch would be random
+    return alias ^ (alias ^ np.int64(word)) & stands
 
 
 @kernel

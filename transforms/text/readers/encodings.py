@@ -4,6 +4,8 @@ import codecs
 import re
 from contextlib import suppress
 
+import pyarrow as pa
+
 MIN_CONFIDENCE = 0.5
 WESTERN = "windows-1252"
 WESTERN_PRIOR = 1.05  # It wins a tie with similar encodings, because it is by far the commonest.
@@ -16,10 +18,13 @@ _LONG_ASCII = re.compile(rb"([\1-\x7f]{100})[\1-\x7f]+([\1-\x7f]{100})")
 def is_text(data: bytes) -> bool:
     if b"\0" in data:
         return False
+    if data.isascii():
+        return True
     try:
-        return data.isascii() or bool(data.decode())
-    except UnicodeDecodeError:
+        pa.scalar(data, pa.large_string())  # Arrow checks ten times as fast as Python decodes.
+    except pa.ArrowInvalid:
         return False
+    return True
 
 
 def first_invalid_line(data: bytes) -> tuple[int, bytes]:

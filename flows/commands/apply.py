@@ -10,9 +10,11 @@ from ...schemas.config.loading import load_recipe
 from ...schemas.errors import TextmillError
 from ...schemas.storage.paths import locate, remove_folder
 from ...schemas.workspace.workspace import Workspace
-from ..api import run
+from ..api import carry_out
 from ..cli.printing import print_remarks
+from ..engine.run_options import RunOptions
 from ..show.rows import read_rows
+from ..terminal import Terminal
 from .output_paths import require_writable
 
 NAME = "apply"
@@ -48,7 +50,7 @@ def apply_model(
     }
     recipe = load_recipe(fields, overrides)
     is_local = not any(override.startswith(_ELSEWHERE) for override in overrides)
-    run(recipe, local=is_local, force=force)
+    carry_out(recipe, RunOptions(force=force), is_local, Terminal(workspace_stays=False))
     workspace = Workspace(recipe.workspace)
     _name_unread(workspace)
     remove_folder(workspace.root)

@@ -163,8 +163,10 @@ def test_an_archive_of_documents_becomes_json_lines(built, tmp_path):
     members = {"a.pdf": pdf_of(column(72, 200, "Bread and butter")), "scan.pdf": pdf_of([])}
     (source := tmp_path / "a.zip").write_bytes(zip_of(members))
 
-    call("apply", built[1].models["encoder"], source, "-o", tmp_path / "a.jsonl")
+    printed = call("apply", built[1].models["encoder"], source, "-o", tmp_path / "a.jsonl")
 
+    assert "Dropped: 1 " in printed
+    assert "textmill show" not in printed  # It would need the workspace, which is gone.
     [row] = map(json.loads, (tmp_path / "a.jsonl").read_text().splitlines())
     assert (row["id"], row["text"]) == (f"{source}/a.pdf:1", "Bread and butter")
 

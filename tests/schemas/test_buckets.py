@@ -1,3 +1,4 @@
+import bz2
 import gzip
 import json
 import os
@@ -70,15 +71,16 @@ def test_an_object_that_is_written_over_joins_the_next_batch(s3):
 
 
 @pytest.mark.slow
-def test_objects_are_read_as_they_are_and_a_cut_off_one_is_named(s3):
-    packed = gzip.compress(b"one\ntwo\n")
-    for name, data in (("whole.gz", packed), ("cut.gz", packed[:-9])):
+@pytest.mark.parametrize(("suffix", "library"), [("gz", gzip), ("bz2", bz2)])
+def test_objects_are_read_as_they_are_and_a_cut_off_one_is_named(s3, suffix, library):
+    packed = library.compress(b"one\ntwo\n")
+    for name, data in ((f"whole.{suffix}", packed), (f"cut.{suffix}", packed[:-9])):
         with atomic_write(s3 / name) as path:
             path.write_bytes(data)
 
-    assert list(read_lines(str(s3 / "whole.gz"))) == [(1, "one"), (2, "two")]
-    with pytest.raises(TextmillError, match=r"cut\.gz.*cut off"):
-        list(read_lines(str(s3 / "cut.gz")))
+    assert list(read_lines(str(s3 / f"whole.{suffix}"))) == [(1, "one"), (2, "two")]
+    with pytest.raises(TextmillError, match=rf"cut\.{suffix}.*cut off"):
+        list(read_lines(str(s3 / f"cut.{suffix}")))
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from . import (
     applying,
+    driver,
     duplicates,
     encoder,
     entities,
@@ -53,6 +54,7 @@ BENCHMARKS = {
     "gpt-step-modern": gpt_steps.step_benchmark(dropout=0.0, preset="modern"),
     "aliases": entities.ALIASES,
     "entities-memory": entities.MEMORY,
+    "entities-driver": driver.ENTITIES,
     "transe": graphs.TRANSE,
     "transe-fb15k": graphs.FB15K,
     "wikipedia2vec": graphs.WIKIPEDIA2VEC,

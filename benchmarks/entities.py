@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from .harness import Benchmark, Clock, Contender, Setting
 from .inputs import artifact, recipe, texts, warm_up
@@ -61,14 +62,18 @@ def to_shards(setting: Setting, clock: Clock) -> None:
         run(recipe(setting, setting.corpus, setting.scratch / "w"), local=True, stage="shards")
 
 
-def within_memory(name: str, setting: Setting, clock: Clock) -> str:
-    from textmill.flows import run
-
+def large_base_recipe(name: str, setting: Setting) -> dict[str, Any]:
     knowledge = {"entities": str(setting.folder / name)}
     fields = recipe(setting, setting.corpus, setting.scratch / "w", knowledge=knowledge)
     fields["compute"]["memory"] = "4GB"
+    return fields
+
+
+def within_memory(name: str, setting: Setting, clock: Clock) -> str:
+    from textmill.flows import run
+
     with clock.running():
-        run(fields, local=True)
+        run(large_base_recipe(name, setting), local=True)
     return f"{artifact(setting, 'entities', 'scratch/w').counters['entities']:,} entities"
 
 

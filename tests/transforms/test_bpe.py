@@ -2,6 +2,7 @@ import gzip
 import json
 from collections import Counter
 from itertools import islice, pairwise, product
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from helpers import AWKWARD, awkward_texts, build, manifest, ragged, rows, rows_of, sentences
 from textmill.transforms.text.kernels.arrays import Ragged
 from textmill.transforms.text.kernels.id_rows import expand
+from textmill.transforms.text.tokenizers import bpe_encoding
 from textmill.transforms.text.tokenizers.bpe import FIRST_BYTE, FIRST_MERGE, Vocabulary
 from textmill.transforms.text.tokenizers.bpe_training import learn_merges
 from textmill.transforms.text.tokenizers.pretokenizer import cut_pieces
@@ -80,7 +82,7 @@ def test_the_worked_example():
 @given(
     counts=st.dictionaries(
         st.text("aab é", min_size=1, max_size=12),
-        st.sampled_from([1, 2, 3, 3_000_000_000]),
+        st.sampled_from([1, 2, 3, 17, 300, 3_000_000_000]),
         min_size=1,
     ),
     max_merges=st.integers(0, 40),
@@ -110,11 +112,26 @@ def test_encoding_by_chunks_gives_the_ids_of_tokenizers(awkward_vocabulary, text
     vocabulary, encode = awkward_vocabulary
     dictionary, documents = cut_chunks(ragged(texts))
 
-    ids = rows_of(expand(documents, vocabulary.encode(Ragged.of(dictionary))))
+    ids = rows_of(expand(documents, vocabulary.encoder().encode(Ragged.of(dictionary))))
 
     assert ids == encode(texts)
     assert [vocabulary.decode(row) for row in ids] == texts
     assert all(id >= FIRST_BYTE for row in ids for id in row)
+
+
+@pytest.mark.parametrize("remembered_bytes", [0, 40, 10**6])
+@settings(max_examples=20)
+@given(batches=st.lists(awkward_texts, max_size=4))
+def test_ids_do_not_depend_on_what_was_encoded_before(
+    awkward_vocabulary, remembered_bytes, batches
+):
+    vocabulary, encode = awkward_vocabulary
+    encoder = vocabulary.encoder()
+
+    with patch.object(bpe_encoding, "MAX_REMEMBERED_BYTES", remembered_bytes):
+        ids = [rows_of(encoder.encode(ragged(texts))) for texts in batches]
+
+    assert ids == list(map(encode, batches))
 
 
 def test_the_stage_learns_from_the_training_text_alone(corpus_of):

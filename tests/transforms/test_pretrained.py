@@ -26,9 +26,11 @@ from textmill.transforms.text.kernels.arrays import Ragged
 from textmill.transforms.text.tokenizers import joins
 from textmill.transforms.text.tokenizers.added_words import as_piece, is_addable, with_pieces
 from textmill.transforms.text.tokenizers.joins import join_chunks
+from textmill.transforms.text.tokenizers.shortcuts import shortcut_for
 from textmill.transforms.text.tokenizers.tokenizer import FILES, TextTokenizer
 from textmill.transforms.text.words.chunks import cut_chunks
 from textmill.transforms.text.words.splitter import Splitter
+from textmill.transforms.tokens import shards
 from textmill.transforms.tokens.shards import encode_partition
 
 pytestmark = pytest.mark.slow
@@ -146,6 +148,17 @@ def test_words_start_at_the_same_tokens_in_whole_documents_as_in_chunks(tmp_path
     chunks, whole = (shard_of(open_tokenizer(save_tokenizer(f.name, f)), texts, f) for f in layouts)
 
     assert chunks == whole
+
+
+@pytest.mark.parametrize("family", ["gpt2", "roberta"])
+def test_a_shard_from_our_kernels_alone_equals_that_from_the_library(family, tmp_path, monkeypatch):
+    tokenizer = open_tokenizer(save_tokenizer(family, tmp_path))
+    assert shortcut_for(tokenizer).for_any_text
+
+    ours = shard_of(tokenizer, TEXTS, tmp_path / "ours")
+
+    monkeypatch.setattr(shards, "_byte_encoder", lambda _: None)
+    assert ours == shard_of(tokenizer, TEXTS, tmp_path / "theirs")
 
 
 def test_an_added_token_that_looks_behind_its_space_is_found_as_in_the_whole_text(tmp_path):

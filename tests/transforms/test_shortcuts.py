@@ -45,6 +45,13 @@ def with_two_ways_to_a_token():
     return backend
 
 
+def without_a_byte():
+    vocabulary = [byte for byte in pre_tokenizers.ByteLevel.alphabet() if byte != "\u00c3"]
+    backend = Tokenizer(models.BPE({token: n for n, token in enumerate(vocabulary)}, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    return backend
+
+
 def with_added_words():
     tokenizer = TextTokenizer(learned(ByteLevelBPETokenizer()), {})
     return with_pieces(tokenizer, ["soup", "Ġsoup", "ONION"]).tokenizer
@@ -58,6 +65,7 @@ BACKENDS = {
     "nfc": lambda: learned(ByteLevelBPETokenizer(unicode_normalizer="nfc")),
     "bpe with added": lambda: with_added(learned(ByteLevelBPETokenizer()), lstrip=True),
     "two ways": with_two_ways_to_a_token,
+    "without a byte": without_a_byte,
     "added words": with_added_words,
 }
 
@@ -79,6 +87,26 @@ def test_ids_and_spans_are_those_of_tokenizers(name, texts):
     assert shortcut_for(tokenizer)
     assert rows_of(ids) == [each.ids for each in expected]
     assert spans.tolist() == [list(span) for each in expected for span in each.offsets]
+
+
+@pytest.mark.parametrize("name", ["bpe", "two ways"])
+@settings(max_examples=100, deadline=None)
+@given(texts)
+def test_plain_byte_level_bpe_needs_no_library_for_any_text(name, texts):
+    tokenizer = tokenizer_of(name)
+    encoder = shortcut_for(tokenizer).for_any_text
+
+    ids = encoder.encode(ragged(texts))
+
+    expected = [tokenizer.text_encoder.encode(text, add_special_tokens=False) for text in texts]
+    assert rows_of(ids) == [each.ids for each in expected]
+    spans = encoder.spans(ragged(texts), ids)
+    assert spans.tolist() == [list(span) for each in expected for span in each.offsets]
+
+
+@pytest.mark.parametrize("name", ["uncased", "nfc", "bpe with added", "without a byte"])
+def test_other_tokenizers_leave_some_text_to_the_library(name):
+    assert shortcut_for(tokenizer_of(name)).for_any_text is None
 
 
 @pytest.mark.parametrize(

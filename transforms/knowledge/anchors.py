@@ -14,9 +14,10 @@ from ...schemas.workspace.artifacts import Part
 from ..engine.steps import BeamCollection, Gather, Join, StageTransform
 from ..engine.store import PartWriter, Store
 from ..text.kernels.arrays import Ragged, column, numbers, offsets_of, pc, spread_ranges
+from ..text.kernels.characters import characters_before
 from ..text.kernels.id_rows import expand
 from ..text.knowledge.base import KnowledgeBase
-from ..text.masking.mention_offsets import characters_before, place_mentions
+from ..text.masking.mention_offsets import place_mentions
 from ..text.words.chunks import chunks_of
 from ..text.words.lines import END, GAP, word_index
 from ..text.words.splitter import Splitter, find_words, words_at

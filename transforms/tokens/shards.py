@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from apache_beam.pvalue import AsSingleton
 from ...schemas.arrow import knowledge_tables, tables
 from ...schemas.arrow.tables import Split
 from ...schemas.config.settings import WordSplitting
-from ...schemas.workspace.artifacts import Part
+from ...schemas.workspace.artifacts import File, Part
 from ..engine.steps import BeamCollection, Join, StageTransform
 from ..engine.store import PartWriter, Store
 from ..knowledge.wiki_links import split_linker_output
@@ -19,8 +20,9 @@ from ..text.kernels.arrays import Ragged, column, numbers, offsets_of, pc
 from ..text.kernels.distinct import hash_strings
 from ..text.kernels.id_rows import expand, histogram
 from ..text.knowledge.base import KnowledgeBase
-from ..text.masking.mention_offsets import characters_before, find_tails, place_mentions
+from ..text.masking.mention_offsets import find_tails, place_mentions
 from ..text.tokenizers.bpe import Vocabulary
+from ..text.tokenizers.bpe_encoding import ByteEncoder
 from ..text.tokenizers.joins import join_chunks
 from ..text.tokenizers.shortcuts import encode_all, shortcut_for
 from ..text.tokenizers.tokenizer import WORDS, TextTokenizer
@@ -62,9 +64,18 @@ class EncodeShards(StageTransform):
         return (shards, placed) | "Join shards" >> Join()
 
 
-def _is_native_bpe(tokenizer_part: Part) -> bool:
-    """Whether textmill trained the tokenizer, so that its own kernels can encode with it."""
-    return "tokens" in tokenizer_part.files
+def _byte_encoder(tokenizer_part: Part) -> ByteEncoder | None:
+    """Our own kernels, if they encode any text as this tokenizer does."""
+    with _opening:  # All of this is cached, but threads that start together would each build it.
+        if "tokens" in tokenizer_part.files:  # textmill trained it
+            return _trained_encoder(tokenizer_part.files["tokens"])
+        shortcut = shortcut_for(TextTokenizer.of(tokenizer_part))
+        return shortcut.for_any_text if shortcut else None
+
+
+@lru_cache(1)
+def _trained_encoder(tokens: File) -> ByteEncoder:
+    return Vocabulary.of(Part(files={"tokens": tokens}).table("tokens")).encoder()
 
 
 def encode_partition(
@@ -78,13 +89,11 @@ def encode_partition(
     word_starts, word_ends = find_words(chunks, splitter, languages)
     is_word_edge = word_edges(chunks, word_starts, word_ends)
 
-    unknown_id = -1
-    if _is_native_bpe(tokenizer_part):
-        tokens, starts = _encode_with_native_bpe(tokenizer_part, documents, chunks, is_word_edge)
+    if encoder := _byte_encoder(tokenizer_part):
+        tokens, starts = _encode_bytes(encoder, documents, chunks, is_word_edge)
+        unknown_id = -1
     else:
-        with _opening:  # Both are cached, but threads that start together would each build them.
-            tokenizer = TextTokenizer.of(tokenizer_part)
-            shortcut_for(tokenizer)
+        tokenizer = TextTokenizer.of(tokenizer_part)
         tokens, starts = _encode_with_library(tokenizer, documents, chunks, languages, is_word_edge)
         unknown_id = tokenizer.id("unk")
 
@@ -104,18 +113,26 @@ def encode_partition(
     yield partition.with_files(files, **counters)
 
 
-def _encode_with_native_bpe(
-    tokenizer_part: Part, documents: Ragged, chunks: Ragged, is_word_edge: np.ndarray
+def _encode_bytes(
+    encoder: ByteEncoder, documents: Ragged, chunks: Ragged, is_word_edge: np.ndarray
 ) -> tuple[Ragged, Ragged]:
     """Each document's token ids, and whether each starts a word.
 
     `is_word_edge` has a flag for each byte of the chunks. A token across an edge joins two words.
     """
-    vocabulary = Vocabulary.of(tokenizer_part.table("tokens"))
-    encoded = vocabulary.encode(chunks)
-    sizes = vocabulary.sizes[encoded.values]
+    encoded = encoder.encode(chunks)
+    sizes = encoder.sizes[encoded.values]
     starts_word = is_word_edge[np.cumsum(sizes) - sizes]
-    return expand(documents, encoded), expand(documents, Ragged(encoded.offsets, starts_word))
+    return _look_up(documents, encoded, starts_word)
+
+
+def _look_up(documents: Ragged, encoded: Ragged, starts_word: np.ndarray) -> tuple[Ragged, Ragged]:
+    """Replaces the documents' chunks by their tokens. The flags travel in the ids' top bits."""
+    flagged = encoded.values | starts_word.astype(np.uint32) << 31
+    offsets, ids = expand(documents, Ragged(encoded.offsets, flagged))
+    flags = ids >= 1 << 31
+    ids &= (1 << 31) - 1
+    return Ragged(offsets, ids), Ragged(offsets, flags)
 
 
 def _encode_with_library(
@@ -144,8 +161,7 @@ def _encode_with_library(
     starts_word[1:] = edges_before[char_starts[1:] + 1] > edges_before[char_ends[:-1]]
     starts_word[encoded.offsets[:-1][encoded.lengths > 0]] = True
 
-    tokens = expand(documents, encoded)
-    starts = expand(documents, Ragged(encoded.offsets, starts_word))
+    tokens, starts = _look_up(documents, encoded, starts_word)
     is_kept = tokenizer.tokens_to_keep(tokens)
     if is_kept is None:
         return tokens, starts
@@ -213,14 +229,15 @@ def _mention_token_spans(
     tokenizer = TextTokenizer.of(tokenizer_part)
     chunks, languages = chunks_of(partition)
     documents = Ragged.of(column(partition.table("chunks"), "chunks"))
-    if _is_native_bpe(tokenizer_part):
-        encoded, char_starts, char_ends = _native_token_spans(tokenizer_part, chunks)
+    if encoder := _byte_encoder(tokenizer_part):
+        encoded = encoder.encode(chunks)
+        spans = encoder.spans(chunks, encoded)
     else:
         if joined := join_chunks(tokenizer, chunks, documents):
             chunks = expand(joined.runs, chunks)
             documents = joined.documents
         encoded, spans = _encode_chunks(tokenizer, chunks, languages)
-        char_starts, char_ends = spans[:, 0], spans[:, 1]
+    char_starts, char_ends = spans[:, 0], spans[:, 1]
     first, last = place_mentions(
         partition, encoded.offsets, char_starts, char_ends, (chunks, documents)
     )
@@ -238,21 +255,6 @@ def _mention_token_spans(
     if is_token_kept is not None:
         starts, ends = offsets_of(is_token_kept)[[starts, ends]]
     return starts, ends, is_kept
-
-
-def _native_token_spans(
-    tokenizer_part: Part, chunks: Ragged
-) -> tuple[Ragged, np.ndarray, np.ndarray]:
-    """Each chunk's token ids, and the characters of the chunk at which they start and end."""
-    vocabulary = Vocabulary.of(tokenizer_part.table("tokens"))
-    encoded = vocabulary.encode(chunks)
-    byte_offsets = offsets_of(vocabulary.sizes[encoded.values])
-    characters = characters_before(chunks)
-    chunk_starts = characters[chunks.offsets[:-1]].repeat(encoded.lengths)
-    # A token may start in the middle of a character, and then starts at that character.
-    char_starts = characters[byte_offsets[:-1] + 1] - 1 - chunk_starts
-    char_ends = characters[byte_offsets[1:]] - chunk_starts
-    return encoded, char_starts, char_ends
 
 
 def _type_hashes(entities: np.ndarray, base: KnowledgeBase) -> np.ndarray:

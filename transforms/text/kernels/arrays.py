@@ -38,6 +38,10 @@ class Ragged(NamedTuple):
     def frozen(self) -> "Ragged":
         return Ragged(read_only(self.offsets), read_only(self.values))
 
+    def followed_by(self, other: "Ragged") -> "Ragged":
+        offsets = np.append(self.offsets, other.offsets[1:] + self.offsets[-1])
+        return Ragged(offsets, np.append(self._used(), other._used()))
+
     def where(self, keep: np.ndarray) -> "Ragged":
         """The same rows, with only the values that `keep` flags."""
         return Ragged(offsets_of(keep)[self.offsets], self.values[keep])

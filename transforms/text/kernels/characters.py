@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .arrays import Ragged, offsets_of
 from .jit import bare_kernel, helper
 
 _CODE_POINTS = 0x110000
@@ -24,6 +25,11 @@ def classify_bytes(data: np.ndarray, class_of: Callable[[str], int]) -> np.ndarr
     classes = np.empty(len(data), np.uint8)
     _classify(data, character_table(data, class_of, np.uint8), classes)
     return classes
+
+
+def characters_before(texts: Ragged) -> np.ndarray:
+    """For each byte, and for the end, how many characters have begun before it."""
+    return offsets_of(texts.values & 0xC0 != 0x80)
 
 
 @helper

@@ -9,16 +9,12 @@ import pyarrow as pa
 from ....schemas.arrow import knowledge_tables as tables
 from ....schemas.workspace.artifacts import Part
 from ..kernels.arrays import Ragged, column, look_up, numbers, offsets_of, spread_ranges
+from ..kernels.characters import characters_before
 from ..kernels.id_rows import expand
 
 # A triple's head and tail count as near each other within both of these distances.
 NEAR_MENTIONS = 6
 NEAR_TOKENS = 48
-
-
-def characters_before(chunks: Ragged) -> np.ndarray:
-    """For each byte, and for the end, how many characters have begun before it."""
-    return offsets_of(chunks.values & 0xC0 != 0x80)
 
 
 class MentionEdge(NamedTuple):

@@ -1,7 +1,6 @@
-"""A byte-level BPE vocabulary: its ids, its `tokenizer.json`, and encoding."""
+"""A byte-level BPE vocabulary: its ids, its merges and its `tokenizer.json`."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import orjson
@@ -9,11 +8,8 @@ import pyarrow as pa
 import tokenizers
 
 from ....schemas.config.tokens import SPECIAL_TOKENS
-from ..kernels.arrays import Ragged, numbers
-from ..kernels.distinct import number_distinct
-from ..kernels.id_rows import expand
-from .bpe_encoding import Merges, encode_pieces
-from .pretokenizer import cut_pieces
+from ..kernels.arrays import numbers
+from .bpe_encoding import ByteEncoder, Merges
 
 # The special tokens have the first ids, then come the 256 bytes, and then the merges in order.
 PAD, CLS, SEP, MASK = range(len(SPECIAL_TOKENS))
@@ -41,14 +37,10 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    @cached_property
-    def sizes(self) -> np.ndarray:
-        return np.fromiter(map(len, self.tokens), np.int64, len(self))
-
-    def encode(self, texts: Ragged) -> Ragged:
-        """Special tokens in the text stay text: no merge makes one."""
+    def encoder(self) -> ByteEncoder:
         merges = np.column_stack([self.halves, np.arange(len(self))])[FIRST_MERGE:]
-        return encode_texts(texts, Merges.of(merges, FIRST_BYTE + np.arange(256)))
+        sizes = np.fromiter(map(len, self.tokens), np.int64, len(self))
+        return ByteEncoder(Merges.of(merges, FIRST_BYTE + np.arange(256)), sizes)
 
     def decode(self, ids: list[int], errors: str = "replace") -> str:
         spelled = (self.tokens[id] or SPECIAL_TOKENS[id].encode() for id in ids)
@@ -79,12 +71,6 @@ class Vocabulary:
         merges = self.halves[FIRST_MERGE:].tolist()
         fields["model"]["merges"] = [[names[left], names[right]] for left, right in merges]
         return orjson.dumps(fields).decode()
-
-
-def encode_texts(texts: Ragged, merges: Merges) -> Ragged:
-    pieces, offsets = cut_pieces(texts)
-    distinct, ids = number_distinct(pieces)
-    return expand(Ragged(offsets, ids), encode_pieces(Ragged.of(distinct), merges))
 
 
 # GPT-2's alphabet: bytes that would not print are shown as the characters from U+0100 on.

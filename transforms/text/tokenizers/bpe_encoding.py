@@ -1,4 +1,4 @@
-"""Applies BPE merges to pieces of text.
+"""Encodes text with byte-level BPE merges.
 
 A tree of minima finds each next merge, so a piece of n bytes takes time n log n, and not n².
 """
@@ -7,10 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.arrays import Ragged
+from ..kernels.arrays import Ragged, offsets_of
+from ..kernels.characters import characters_before
+from ..kernels.distinct import number_distinct
+from ..kernels.id_rows import expand
 from ..kernels.jit import bare_kernel, helper
 from .pair_table import pair_table, row_of
+from .pretokenizer import cut_pieces
 
+MAX_REMEMBERED_BYTES = 3 << 20  # about 350,000 pieces
+_UTF8_BYTES = [*range(0xC0), *range(0xC2, 0xF5)]  # No valid text has any other.
 _NO_MERGE = np.iinfo(np.int64).max
 
 
@@ -26,7 +32,40 @@ class Merges(NamedTuple):
         return cls(pair_table(merges[:, :2]), results, of_bytes.astype(np.int32))
 
 
-def encode_pieces(pieces: Ragged, merges: Merges) -> Ragged:
+class ByteEncoder:
+    """Remembers the pieces of its first texts, since most of them recur. Threads may share one."""
+
+    def __init__(self, merges: Merges, sizes: np.ndarray):
+        self.sizes = sizes  # of each token, in bytes
+        self.has_every_byte = bool(merges.of_bytes[_UTF8_BYTES].min() >= 0)
+        self._merges = merges
+        no_rows = np.zeros(1, np.int64)
+        pieces, ids = (Ragged(no_rows, np.zeros(0, dtype)) for dtype in (np.uint8, np.uint32))
+        self._known = pieces, ids
+
+    def encode(self, texts: Ragged) -> Ragged:
+        """Special tokens in the text stay text: no merge makes one."""
+        known, known_ids = self._known
+        known_count = len(known.offsets) - 1
+        pieces, offsets = cut_pieces(texts)
+        distinct, rows = number_distinct(known.followed_by(pieces))
+        new_ids = _encode_pieces(Ragged.of(distinct[known_count:]), self._merges)
+        ids = known_ids.followed_by(new_ids)
+        if len(Ragged.of(distinct).values) <= MAX_REMEMBERED_BYTES:
+            self._known = Ragged.of(distinct), ids
+        return expand(Ragged(offsets, rows[known_count:]), ids)
+
+    def spans(self, texts: Ragged, encoded: Ragged) -> np.ndarray:
+        """Each token's span of characters in its text, as [token, 2]."""
+        byte_offsets = offsets_of(self.sizes[encoded.values])
+        characters = characters_before(texts)
+        text_starts = characters[texts.offsets[:-1]].repeat(encoded.lengths)
+        # A token may start in the middle of a character, and then starts at that character.
+        starts = characters[byte_offsets[:-1] + 1] - 1
+        return np.stack([starts - text_starts, characters[byte_offsets[1:]] - text_starts], axis=1)
+
+
+def _encode_pieces(pieces: Ragged, merges: Merges) -> Ragged:
     longest = pieces.lengths.max(initial=0)
     tokens, previous, following = np.empty((3, longest + 1), np.int32)
     tree = np.empty(2 * longest, np.int64)

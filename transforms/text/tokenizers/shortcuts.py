@@ -1,6 +1,7 @@
 """Encodes many texts with a checkpoint's tokenizer, through our kernels where they equal it.
 
-They do on plain ASCII, for BERT's WordPiece and GPT-2's kind of BPE. The rest goes to `tokenizers`.
+They do on plain ASCII, for BERT's WordPiece and GPT-2's kind of BPE. The rest goes to `tokenizers`,
+unless such a BPE has neither a normalizer nor added tokens: then they equal it on any text.
 """
 
 import string
@@ -14,8 +15,8 @@ from tokenizers import models
 
 from ..kernels.arrays import Ragged, offsets_of, pc
 from ..kernels.id_rows import expand
-from .bpe import encode_texts, printable
-from .bpe_encoding import Merges
+from .bpe import printable
+from .bpe_encoding import ByteEncoder, Merges
 from .tokenizer import TextTokenizer
 from .wordpiece import WordPiece
 
@@ -30,6 +31,7 @@ _BPE_OPTIONS = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "i
 class Shortcut(NamedTuple):
     encode: Callable[[Ragged], Encoded]
     added_tokens: str  # a pattern for the tokens that `tokenizers` finds before it splits a text
+    for_any_text: ByteEncoder | None
 
 
 def encode_all(tokenizer: TextTokenizer, texts: Ragged) -> Encoded:
@@ -59,18 +61,21 @@ def encode_all(tokenizer: TextTokenizer, texts: Ragged) -> Encoded:
 def shortcut_for(tokenizer: TextTokenizer) -> Shortcut | None:
     if not isinstance(tokenizer.tokenizer.model, models.BPE | models.WordPiece):
         return None
-    backend = tokenizer.text_encoder
+    backend = tokenizer.tokenizer
     fields = orjson.loads(backend.to_str())
-    encode = _wordpiece(fields) or _byte_level_bpe(fields)
+    bpe = _byte_level_bpe(fields)
+    encode = partial(_encode_bpe, bpe) if bpe else _wordpiece(fields)
     if not encode:
         return None
-    added = {token["content"] for token in fields["added_tokens"] if not token["special"]}
+    listed = backend.get_added_tokens_decoder()
+    added = {token.content for id, token in listed.items() if not tokenizer.special[id]}
+    fits_any_text = bpe and bpe.has_every_byte and not added and not backend.normalizer
     if backend.normalizer:
         added |= set(map(backend.normalizer.normalize_str, added))
     # A normalizer may change the case and the kind of white space.
     words = sorted({max(token.split(), key=len, default=token) for token in added})
     pattern = "|".join("".join(f"\\x{{{ord(char):x}}}" for char in word) for word in words)
-    return Shortcut(encode, f"(?i){pattern}" if words else "")
+    return Shortcut(encode, f"(?i){pattern}" if words else "", bpe if fits_any_text else None)
 
 
 def _wordpiece(fields: Mapping[str, Any]) -> Callable[[Ragged], Encoded] | None:
@@ -85,7 +90,7 @@ def _wordpiece(fields: Mapping[str, Any]) -> Callable[[Ragged], Encoded] | None:
     return WordPiece.of(model, lowercase=bool(normalizer.get("lowercase"))).encode
 
 
-def _byte_level_bpe(fields: Mapping[str, Any]) -> Callable[[Ragged], Encoded] | None:
+def _byte_level_bpe(fields: Mapping[str, Any]) -> ByteEncoder | None:
     model, splitting = fields["model"], fields["pre_tokenizer"] or {}
     if (
         model["type"] != "BPE"
@@ -103,11 +108,9 @@ def _byte_level_bpe(fields: Mapping[str, Any]) -> Callable[[Ragged], Encoded] | 
     merges = [(ids[left], ids[right], ids[left + right]) for left, right in model["merges"]]
     sizes = np.zeros(max(ids.values()) + 1, np.int64)
     sizes[list(ids.values())] = list(map(len, ids))
-    return partial(_encode_bpe, Merges.of(np.array(merges).reshape(-1, 3), of_bytes), sizes)
+    return ByteEncoder(Merges.of(np.array(merges).reshape(-1, 3), of_bytes), sizes)
 
 
-def _encode_bpe(merges: Merges, sizes: np.ndarray, texts: Ragged) -> Encoded:
-    encoded = encode_texts(texts, merges)
-    token_sizes = sizes[encoded.values]
-    ends = np.cumsum(token_sizes) - texts.offsets[:-1].repeat(encoded.lengths)
-    return encoded, np.stack([ends - token_sizes, ends], axis=1)
+def _encode_bpe(encoder: ByteEncoder, texts: Ragged) -> Encoded:
+    encoded = encoder.encode(texts)
+    return encoded, encoder.spans(texts, encoded)

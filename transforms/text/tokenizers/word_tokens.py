@@ -13,8 +13,8 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, pr
 
 from ..cleaning.normalization import normalise
 from ..kernels.arrays import Ragged, pc
+from ..kernels.characters import characters_before
 from ..kernels.string_index import StringIndex
-from ..masking.mention_offsets import characters_before
 from ..words.lines import UNKNOWN_WORD
 from ..words.orthography import OPTIONAL
 from ..words.splitter import LINE_END, Splitter, find_words, words_at

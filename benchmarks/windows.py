@@ -21,7 +21,8 @@ SHARD_BYTES = 64 << 10
 MODEL = {"method": "gpt", "preset": "modern", "epochs": 1}
 
 
-def one_epoch(window: int, setting: Setting, clock: Clock) -> str:
+def one_epoch(window: int, scale: int, setting: Setting, clock: Clock) -> str:
+    """`scale` multiplies the text and the size of a shard."""
     from textmill.flows import run
     from textmill.transforms.corpus import parsing
     from textmill.transforms.text.masking import mixing
@@ -29,11 +30,11 @@ def one_epoch(window: int, setting: Setting, clock: Clock) -> str:
     sources = [setting.scratch / f"{number}.jsonl" for number in range(len(CORPORA))]
     for source, (name, count) in zip(sources, CORPORA.items(), strict=True):
         with gzip.open(setting.data / name) as file:
-            source.write_bytes(b"".join(islice(file, count)))
+            source.write_bytes(b"".join(islice(file, scale * count)))
     fields = recipe(setting, sources, setting.scratch / "w", models={"m": MODEL}, seed=setting.seed)
     fields["corpus"]["validation"] = 0.05
     with (
-        patch.object(parsing, "PARTITION_BYTES", SHARD_BYTES),
+        patch.object(parsing, "PARTITION_BYTES", scale * SHARD_BYTES),
         patch.object(mixing, "WINDOW_PARTS", window),
         clock.running(),
     ):
@@ -42,12 +43,10 @@ def one_epoch(window: int, setting: Setting, clock: Clock) -> str:
     return f"seed {setting.seed}: {loss:.4f} bits a byte, from {shards} shards"
 
 
-WINDOWS = Benchmark(
-    "one epoch in windows of shards, and under a full shuffle",
-    lambda _: None,
-    {
-        "textmill in windows of 8": Contender(partial(one_epoch, 8)),
-        "textmill in windows of 32": Contender(partial(one_epoch, 32)),
-        "a full shuffle": Contender(partial(one_epoch, 10**6)),
-    },
-)
+def windows_benchmark(scale: int, windows: list[int]) -> Benchmark:
+    sizes = {f"textmill in windows of {size}": size for size in windows} | {"a full shuffle": 10**6}
+    return Benchmark(
+        "one epoch in windows of shards, and under a full shuffle",
+        lambda _: None,
+        {name: Contender(partial(one_epoch, size, scale)) for name, size in sizes.items()},
+    )

@@ -154,7 +154,7 @@ def test_aliases_that_are_never_linked_are_reported(tmp_path):
     stage = manifest(recipe, "mentions")
 
     assert stage.counters["aliases_never_linked"] == 1
-    assert "such as '7'" in stage.notes[0]
+    assert "a number, a common word or very long, such as '7'" in stage.notes[0]
     assert "No entity was found" in stage.notes[1]
 
 

@@ -51,8 +51,8 @@ def with_warnings(
     counters["aliases_never_linked"] = len(unlinkable)
     if examples := [repr(text[:40]) for text in unlinkable[:5].to_pylist()]:
         notes.append(
-            "Never linked: aliases that are one character, a number or a common word, such as "
-            f"{', '.join(examples)}."
+            "Never linked: aliases that are one character, a number, a common word or very long, "
+            f"such as {', '.join(examples)}."
         )
     general = counters.pop("general_entities", 0)
     if general and settings.linking.scope == "auto":

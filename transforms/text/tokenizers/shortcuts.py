@@ -13,7 +13,7 @@ import numpy as np
 import orjson
 from tokenizers import models
 
-from ..kernels.arrays import Ragged, offsets_of, pc
+from ..kernels.arrays import Ragged, pc
 from ..kernels.id_rows import expand
 from .bpe import printable
 from .bpe_encoding import ByteEncoder, Merges
@@ -48,12 +48,12 @@ def encode_all(tokenizer: TextTokenizer, texts: Ragged) -> Encoded:
 
     plain, plain_spans = shortcut.encode(Ragged.of(strings.filter(~is_odd)))
     odd, odd_spans = tokenizer.encode(strings.filter(is_odd).to_pylist())
-    offsets = offsets_of(np.append(plain.lengths, odd.lengths))
+    plain_then_odd = plain.followed_by(odd)
     rows = np.where(is_odd, len(plain.lengths) + np.cumsum(is_odd), np.cumsum(~is_odd)) - 1
     in_order = Ragged(np.arange(len(rows) + 1), rows.astype(np.uint32))
-    ids = expand(in_order, Ragged(offsets, np.append(plain.values, odd.values)))
+    ids = expand(in_order, plain_then_odd)
     spans = np.concatenate([plain_spans, odd_spans], dtype=np.int32).view(np.uint64).ravel()
-    spans = expand(in_order, Ragged(offsets, spans)).values
+    spans = expand(in_order, Ragged(plain_then_odd.offsets, spans)).values
     return ids, spans.view(np.int32).reshape(-1, 2)
 
 
@@ -69,13 +69,20 @@ def shortcut_for(tokenizer: TextTokenizer) -> Shortcut | None:
         return None
     listed = backend.get_added_tokens_decoder()
     added = {token.content for id, token in listed.items() if not tokenizer.special[id]}
-    fits_any_text = bpe and bpe.has_every_byte and not added and not backend.normalizer
+    if bpe and bpe.has_every_byte and not added and not backend.normalizer:
+        return Shortcut(encode, added_tokens="", for_any_text=bpe)
     if backend.normalizer:
         added |= set(map(backend.normalizer.normalize_str, added))
-    # A normalizer may change the case and the kind of white space.
-    words = sorted({max(token.split(), key=len, default=token) for token in added})
-    pattern = "|".join("".join(f"\\x{{{ord(char):x}}}" for char in word) for word in words)
-    return Shortcut(encode, f"(?i){pattern}" if words else "", bpe if fits_any_text else None)
+    return Shortcut(encode, added_tokens=_pattern_for(added), for_any_text=None)
+
+
+def _pattern_for(tokens: set[str]) -> str:
+    """Matches each token's longest word, since a normalizer may change case and white space."""
+    if not tokens:
+        return ""
+    words = sorted({max(token.split(), key=len, default=token) for token in tokens})
+    escaped = ("".join(f"\\x{{{ord(char):x}}}" for char in word) for word in words)
+    return "(?i)" + "|".join(escaped)
 
 
 def _wordpiece(fields: Mapping[str, Any]) -> Callable[[Ragged], Encoded] | None:

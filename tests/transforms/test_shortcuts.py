@@ -27,7 +27,7 @@ texts = st.lists(st.lists(st.sampled_from([*PARTS, "a" * 60]), max_size=8).map("
 
 
 def learned(untrained):
-    corpus = [*sentences(40), "Butter 42, it'll aaaaaaaa"]
+    corpus = [*sentences(40), "Butter 42, it'll aaaaaaaa", "Crème – Σοφός ß İ 日本 한국어"]
     untrained.train_from_iterator(corpus, 400, min_frequency=1, show_progress=False)
     return Tokenizer.from_str(untrained.to_str())
 
@@ -104,6 +104,43 @@ def test_plain_byte_level_bpe_needs_no_library_for_any_text(name, texts):
     assert spans.tolist() == [list(span) for each in expected for span in each.offsets]
 
 
+@pytest.mark.parametrize("name", ["uncased", "cased"])
+def test_wordpiece_treats_each_character_as_tokenizers_does(name):
+    tokenizer = tokenizer_of(name)
+    points = [*range(0x3400), *range(0xFA00, 0x10000), *range(0x10000, 0x110000, 997)]
+    texts = [f"{chr(point)}a{chr(point) * 2}" for point in points]
+
+    ids, spans = encode_all(tokenizer, ragged(texts))
+
+    expected_ids, expected_spans = tokenizer.encode(texts)
+    assert rows_of(ids) == rows_of(expected_ids)
+    assert spans.tolist() == expected_spans.tolist()
+
+
+@pytest.mark.parametrize("text", ["Crème", "1990–1995", "Σοφός", "Москва", "日本語", "😀"])
+def test_wordpiece_needs_no_library_for_most_scripts(text):
+    odd_bytes = shortcut_for(tokenizer_of("uncased")).odd_bytes
+
+    assert not odd_bytes(ragged([text]).values).any()
+
+
+@pytest.mark.parametrize("name", ["uncased", "cased"])
+@settings(max_examples=100, deadline=None)
+@given(texts)
+def test_plain_wordpiece_gives_the_same_ids_on_either_side_of_a_space(name, texts):
+    tokenizer = tokenizer_of(name)
+
+    apart, _ = encode_all(tokenizer, ragged([f" {text}" for text in texts]))
+
+    assert shortcut_for(tokenizer).drops_spaces
+    assert apart.values.tolist() == tokenizer.ids(" ".join(texts))
+
+
+@pytest.mark.parametrize("name", ["wordpiece with added", "bpe", "nfc"])
+def test_other_tokenizers_may_read_a_space(name):
+    assert not shortcut_for(tokenizer_of(name)).drops_spaces
+
+
 @pytest.mark.parametrize("name", ["uncased", "nfc", "bpe with added", "without a byte"])
 def test_other_tokenizers_leave_some_text_to_the_library(name):
     assert shortcut_for(tokenizer_of(name)).for_any_text is None
@@ -117,6 +154,7 @@ def test_other_tokenizers_leave_some_text_to_the_library(name):
         ("bpe", "model", {"ignore_merges": True}),
         ("bpe", "model", {"end_of_word_suffix": "</w>"}),
         ("nfc", "normalizer", json.loads(normalizers.Lowercase().__getstate__())),
+        ("uncased", "normalizer", {"type": "NFC"}),
         ("uncased", "pre_tokenizer", {"type": "Whitespace"}),
     ],
 )

@@ -33,6 +33,9 @@ def join_chunks(tokenizer: TextTokenizer, chunks: Ragged, documents: Ragged) -> 
     """Returns None if each chunk can be encoded alone. A sample checks an unknown tokenizer."""
     if WORDS in tokenizer.config or not len(documents.values):
         return None
+    shortcut = shortcut_for(tokenizer)
+    if shortcut and shortcut.drops_spaces:
+        return None
     join_all = np.ones(len(chunks.lengths), np.bool_)
     if _reads_across_spaces(tokenizer):
         return _join(documents, join_all)
@@ -40,8 +43,8 @@ def join_chunks(tokenizer: TextTokenizer, chunks: Ragged, documents: Ragged) -> 
     joins_next = _ends_merge_with_space(tokenizer, texts)
     joins_next |= _may_start_added_phrase(tokenizer.tokenizer, texts)
     joined = _join(documents, joins_next)
-    is_known = shortcut_for(tokenizer) is not None  # It starts afresh at every space.
-    if not is_known and not _sample_matches(tokenizer, chunks, documents, joined):
+    # A tokenizer that has a shortcut is known to start afresh at every space.
+    if not shortcut and not _sample_matches(tokenizer, chunks, documents, joined):
         return _join(documents, join_all)
     return joined
 

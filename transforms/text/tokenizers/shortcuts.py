@@ -1,7 +1,7 @@
 """Encodes many texts with a checkpoint's tokenizer, through our kernels where they equal it.
 
-They do on plain ASCII, for BERT's WordPiece and GPT-2's kind of BPE. The rest goes to `tokenizers`,
-unless such a BPE has neither a normalizer nor added tokens: then they equal it on any text.
+There are kernels for BERT's WordPiece and for GPT-2's kind of BPE. They always equal it on plain
+ASCII without an added token. The texts on which they may not are left to `tokenizers`.
 """
 
 import string
@@ -28,10 +28,16 @@ _KEEP_ASCII = (None, "NFC", "NFD", "NFKC", "NFKD")  # normalizers
 _BPE_OPTIONS = ("dropout", "continuing_subword_prefix", "end_of_word_suffix", "ignore_merges")
 
 
+def _not_plain(data: np.ndarray) -> np.ndarray:
+    return ~np.isin(np.arange(256), list(_PLAIN))[data]
+
+
 class Shortcut(NamedTuple):
     encode: Callable[[Ragged], Encoded]
-    added_tokens: str  # a pattern for the tokens that `tokenizers` finds before it splits a text
-    for_any_text: ByteEncoder | None
+    odd_bytes: Callable[[np.ndarray], np.ndarray] = _not_plain  # flags those that it cannot take
+    added_tokens: str = ""  # a pattern for the tokens that `tokenizers` finds before it splits
+    for_any_text: ByteEncoder | None = None
+    drops_spaces: bool = False  # so that no token has a space, or depends on what lies beyond one
 
 
 def encode_all(tokenizer: TextTokenizer, texts: Ragged) -> Encoded:
@@ -41,7 +47,7 @@ def encode_all(tokenizer: TextTokenizer, texts: Ragged) -> Encoded:
     if not shortcut:
         return tokenizer.encode(strings.to_pylist())
     is_odd = np.zeros(len(strings), np.bool_)
-    odd_bytes = np.flatnonzero(~np.isin(np.arange(256), list(_PLAIN))[texts.values])
+    odd_bytes = np.flatnonzero(shortcut.odd_bytes(texts.values))
     is_odd[np.searchsorted(texts.offsets, odd_bytes, "right") - 1] = True
     if shortcut.added_tokens:
         is_odd |= np.asarray(pc.match_substring_regex(strings, shortcut.added_tokens), bool)
@@ -63,17 +69,22 @@ def shortcut_for(tokenizer: TextTokenizer) -> Shortcut | None:
         return None
     backend = tokenizer.tokenizer
     fields = orjson.loads(backend.to_str())
-    bpe = _byte_level_bpe(fields)
-    encode = partial(_encode_bpe, bpe) if bpe else _wordpiece(fields)
-    if not encode:
-        return None
     listed = backend.get_added_tokens_decoder()
     added = {token.content for id, token in listed.items() if not tokenizer.special[id]}
-    if bpe and bpe.has_every_byte and not added and not backend.normalizer:
-        return Shortcut(encode, added_tokens="", for_any_text=bpe)
     if backend.normalizer:
         added |= set(map(backend.normalizer.normalize_str, added))
-    return Shortcut(encode, added_tokens=_pattern_for(added), for_any_text=None)
+
+    if bpe := _byte_level_bpe(fields):
+        encode = partial(_encode_bpe, bpe)
+        if bpe.has_every_byte and not added and not backend.normalizer:
+            return Shortcut(encode, for_any_text=bpe)
+        return Shortcut(encode, added_tokens=_pattern_for(added))
+    if _is_berts(fields):
+        wordpiece = WordPiece(backend, fields["model"])
+        if not added:
+            return Shortcut(wordpiece.encode, wordpiece.unsupported_bytes, drops_spaces=True)
+        return Shortcut(wordpiece.encode, added_tokens=_pattern_for(added))
+    return None
 
 
 def _pattern_for(tokens: set[str]) -> str:
@@ -85,16 +96,14 @@ def _pattern_for(tokens: set[str]) -> str:
     return "(?i)" + "|".join(escaped)
 
 
-def _wordpiece(fields: Mapping[str, Any]) -> Callable[[Ragged], Encoded] | None:
-    model, normalizer = fields["model"], fields["normalizer"] or {}
-    if (
-        model["type"] != "WordPiece"
-        or model["unk_token"] not in model["vocab"]
-        or fields["pre_tokenizer"] != {"type": "BertPreTokenizer"}
-        or normalizer.get("type") not in (*_KEEP_ASCII, "BertNormalizer")
-    ):
-        return None
-    return WordPiece.of(model, lowercase=bool(normalizer.get("lowercase"))).encode
+def _is_berts(fields: Mapping[str, Any]) -> bool:
+    model = fields["model"]
+    return (
+        model["type"] == "WordPiece"
+        and model["unk_token"] in model["vocab"]
+        and fields["pre_tokenizer"] == {"type": "BertPreTokenizer"}
+        and (fields["normalizer"] or {}).get("type") in (None, "BertNormalizer")
+    )
 
 
 def _byte_level_bpe(fields: Mapping[str, Any]) -> ByteEncoder | None:

@@ -4,7 +4,10 @@ import codecs
 import re
 from contextlib import suppress
 
+import numpy as np
 import pyarrow as pa
+
+from ..kernels.arrays import Ragged
 
 MIN_CONFIDENCE = 0.5
 WESTERN = "windows-1252"
@@ -20,8 +23,9 @@ def is_text(data: bytes) -> bool:
         return False
     if data.isascii():
         return True
+    one_row = Ragged(np.array([0, len(data)]), np.frombuffer(data, np.uint8))
     try:
-        pa.scalar(data, pa.large_string())  # Arrow checks ten times as fast as Python decodes.
+        one_row.as_strings().validate(full=True)  # Unlike decoding, this copies nothing.
     except pa.ArrowInvalid:
         return False
     return True

@@ -26,8 +26,7 @@ def new_console() -> Console:
 class Terminal(Observer):
     """Prints a line for each node that ends, and below them a bar for each that is running."""
 
-    def __init__(self, workspace_stays: bool = True) -> None:
-        self._workspace_stays = workspace_stays
+    def __init__(self) -> None:
         self.console = new_console()
         self.bars = bars.Progress(
             bars.SpinnerColumn(),
@@ -58,8 +57,7 @@ class Terminal(Observer):
             status = duration(record.seconds)
         notes = []
         if not outcome.reused:
-            drops = drops_line(record.counters, with_advice=self._workspace_stays)
-            notes = list(filter(None, [drops, *record.notes]))
+            notes = list(filter(None, [drops_line(record.counters), *record.notes]))
 
         with self._lock:  # so that the lines of two nodes do not mix
             name = (f"{outcome.name:<13}", "bold")

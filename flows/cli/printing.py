@@ -1,6 +1,7 @@
 """Prints tables, results and the state of a workspace."""
 
 import json
+import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -9,7 +10,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ...schemas.storage.atomic import read_json
-from ...schemas.workspace.workspace import Workspace, WorkspaceState
+from ...schemas.workspace.workspace import Workspace
 from ..engine.runner import Result
 from ..incremental.freshness import describe_freshness
 from ..report.assessment import Standing, assess_models, leading_names
@@ -79,11 +80,22 @@ def print_result(result: Result, only: Sequence[str], verdicts_last: bool = Fals
                 lines.append((f"near {word}", ", ".join(other for other, _ in nearest)))
         print_table((f"  {label}", value) for label, value in lines)
     console.print(f"\nReport: {result.report}")
+    workspace = Workspace(result.report.parent)
+    if "documents" in result.built and (drops := _drops_with_command(workspace)):
+        console.print(drops)
     if verdicts_last:
         _print_verdicts(result, shown)
     if result.refused:
         print_remarks(f"Refused: {name}: {reason}." for name, reason in result.refused.items())
         print_remarks(["Mend the data, or publish the new version with --force."])
+
+
+def _drops_with_command(workspace: Workspace) -> str | None:
+    documents = workspace.read_state().stages.get("documents")
+    if not documents or not (drops := drops_line(documents.counters)):
+        return None
+    command = shlex.join(["textmill", "show", str(workspace.root), "dropped"])
+    return printable(f"{drops} To read them: {command}")
 
 
 def _print_verdicts(result: Result, names: Sequence[str]) -> None:
@@ -155,16 +167,15 @@ def print_status(workspace: Workspace, as_json: bool) -> None:
         for name, record in state.stages.items()
     ]
     print_table(rows, headers=("stage", "key", "time", "counters"))
-    _print_data_status(state, freshness)
+    _print_data_status(workspace, freshness)
     _print_versions(freshness)
     kept = ", whose ids are kept" if are_ids_kept else ""
     new_console().print(f"\nGeneration {generation}{kept}. Report: {workspace.report}")
 
 
-def _print_data_status(state: WorkspaceState, freshness: Freshness) -> None:
+def _print_data_status(workspace: Workspace, freshness: Freshness) -> None:
     console = new_console()
-    documents = state.stages.get("documents")
-    lines = [drops_line(documents.counters) if documents else None, drift_line(freshness["drift"])]
+    lines = [_drops_with_command(workspace), drift_line(freshness["drift"])]
     lines += [f"Set aside: {printable(error)}" for error in freshness["set_aside"].values()]
     if any(lines):
         console.print("", *filter(None, lines), sep="\n")

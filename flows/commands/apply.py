@@ -50,7 +50,7 @@ def apply_model(
     }
     recipe = load_recipe(fields, overrides)
     is_local = not any(override.startswith(_ELSEWHERE) for override in overrides)
-    carry_out(recipe, RunOptions(force=force), is_local, Terminal(workspace_stays=False))
+    carry_out(recipe, RunOptions(force=force), is_local, Terminal())
     workspace = Workspace(recipe.workspace)
     _name_unread(workspace)
     remove_folder(workspace.root)

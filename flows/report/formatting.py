@@ -140,12 +140,9 @@ def _singular(phrase: str) -> str:
     return phrase.replace("ies", "y").removesuffix("s")
 
 
-def drops_line(counters: dict[str, int], with_advice: bool = True) -> str | None:
+def drops_line(counters: dict[str, int]) -> str | None:
     drops = [f"{counters[reason]:,} {reason}" for reason in DROP_REASONS if counters.get(reason)]
-    if not drops:
-        return None
-    advice = " See `textmill show WORKSPACE dropped`." if with_advice else ""
-    return f"Dropped: {', '.join(drops)}.{advice}"
+    return f"Dropped: {', '.join(drops)}." if drops else None
 
 
 def resources_line(resources: dict[str, float]) -> str:

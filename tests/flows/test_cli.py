@@ -1,6 +1,7 @@
 import gc
 import gzip
 import json
+import shlex
 import shutil
 import signal
 import subprocess
@@ -88,6 +89,19 @@ def test_a_bare_key_of_train_goes_to_its_section_and_steps_to_the_model():
 
     assert (recipe.models["bert"].steps, recipe.seed, recipe.words.min_count) == (7, 3, 2)
     assert len(recipe.corpus.steps) == 1
+
+
+def test_a_run_and_the_status_give_a_command_that_prints_what_was_dropped(tmp_path):
+    (tmp_path / "a.jsonl").write_text(2 * (json.dumps({"text": "Said twice. " * 50}) + "\n"))
+    workspace = tmp_path / "my runs"
+    corpus = {"sources": ["a.jsonl"], "validation": 0}
+    fields = {"workspace": str(workspace), "corpus": corpus, "models": {"v": {"method": "glove"}}}
+    (recipe := tmp_path / "recipe.yaml").write_text(yaml.safe_dump(fields))
+
+    printed = call("run", recipe, "--local", "--stage", "documents"), call("status", workspace)
+
+    [command] = {text.partition("To read them: ")[2].splitlines()[0] for text in printed}
+    assert "Said twice." in call(*shlex.split(command)[1:])
 
 
 def test_status_lists_keys_paths_and_counters(built):

@@ -38,6 +38,8 @@ BATCHES, ARTICLES_IN_A_BATCH = 200, 3
 
 def exact(data: Path, corpus: list[Path], folder: Path, grow: bool) -> None:
     recipe = _recipe(folder, knowledge=write_entities(data, folder), refresh={"grow": grow})
+    # `auto` would keep the share that suits the first file, and a rebuild would choose a smaller.
+    recipe["corpus"]["validation"] = 0.01
     files = articles(corpus)
     for number, path in enumerate(corpus):
         shutil.copyfile(path, folder / "inbox" / path.name)
@@ -66,7 +68,7 @@ def _matrix(workspace: Workspace) -> Any:
     counts = CooccurrenceMatrix(
         workspace.manifest(workspace.record("cooccurrence").path).parts, words
     )
-    return sum_rows(map(counts.rows, counts.ranges), 0, words)
+    return sum_rows([counts.rows(each) for each in counts.ranges], 0, words)
 
 
 def level(data: Path, corpus: list[Path], folder: Path, grow: bool) -> None:

@@ -4,9 +4,10 @@ import gzip
 import subprocess
 import sys
 from itertools import islice
-from pathlib import Path
 
 import pytest
+
+from helpers import ROOT
 
 
 @pytest.mark.slow
@@ -19,7 +20,7 @@ def test_the_streaming_benchmark_finds_a_refresh_equal_to_a_rebuild(data, tmp_pa
     options = ["--data", tmp_path, "--folder", tmp_path / "run"]
     command = [sys.executable, "-m", "benchmarks.streaming", "exact", *options]
 
-    printed = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
+    printed = subprocess.check_output(command, cwd=ROOT, text=True)
 
     verdicts = [(line.split(":")[0], line.split(", ")[-1]) for line in printed.splitlines()]
     assert verdicts == [(stage, "equal") for stage in ("words", "mentions", "cooccurrence")]

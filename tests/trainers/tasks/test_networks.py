@@ -1,13 +1,12 @@
 import json
 import shutil
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 import torch
 from labelled import task_of, tune, tune_directly, write_set
 
-from helpers import ENCODER, ONE_THREAD, TOPICS, VECTORS, build, small_recipe, write_jsonl
+from helpers import ENCODER, ONE_THREAD, ROOT, TOPICS, VECTORS, build, small_recipe, write_jsonl
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
 from textmill.trainers.tasks.heads.ulmfit import slanted_triangle
@@ -278,7 +277,7 @@ def test_what_cannot_work_is_refused(starts, tmp_path, name, start, settings, me
 
 
 def test_the_manual_names_every_network():
-    page = (Path(__file__).parents[3] / "docs/how-to/tasks.md").read_text()
+    page = (ROOT / "docs/how-to/tasks.md").read_text()
     names = {name for kind in TASK_KINDS.values() for name in kind.networks} - {"mentions"}
 
     assert [name for name in {*names, *TASK_KINDS} if f"`{name}`" not in page] == []

@@ -1,6 +1,7 @@
 """Runs textmill and its peers in turn, and prints ratios, peak memory and quality."""
 
 import argparse
+import compileall
 import os
 from pathlib import Path
 
@@ -100,6 +101,9 @@ def main() -> None:
     if given.contender:  # the harness calls itself so, to have each in a new process
         measure_one(BENCHMARKS[given.contender[0]], given.contender[1], setting)
         return
+    # The peers have the bytecode that pip wrote for them. An editable install may have none.
+    for package in ("schemas", "transforms", "trainers", "flows"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     for name in given.names or BENCHMARKS:
         run_benchmark(name, BENCHMARKS[name], setting, given.rounds, given.fresh)
 

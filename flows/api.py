@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -73,16 +73,26 @@ def carry_out(
     from .ray.backend import starting_early
 
     terminal.say("Starting the Prefect flow")
-    with logging_to(run and run.workspace), starting_early(run) if run else nullcontext():
+    disable_prefect_telemetry()
+    os.environ.setdefault("PREFECT_HOME", str(writable_or_temporary(Path.home() / ".prefect")))
+    with logging_to(run and run.workspace), ExitStack() as stack:
+        from .prefect import temporary_server
+
+        server = temporary_server.start_if_needed()
+        if run:
+            stack.enter_context(starting_early(run))
+        from .prefect_flow import require_server
+
+        if server:
+            stack.enter_context(temporary_server.reporting_to(server))
+        else:
+            require_server()
         return _run_flow(recipe, options, wait)
 
 
 def _run_flow(recipe: Recipe, options: RunOptions, wait: bool) -> Result:
-    disable_prefect_telemetry()
-    os.environ.setdefault("PREFECT_HOME", str(writable_or_temporary(Path.home() / ".prefect")))
-    from .prefect_flow import call_flow, ensure_server, pipeline, refreshing
+    from .prefect_flow import call_flow, pipeline, refreshing
 
-    ensure_server()
     fields = recipe_fields(recipe)
     parameters = {"stage": options.stage, "force": options.force}
     if not options.refresh:

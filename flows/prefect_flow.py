@@ -125,17 +125,6 @@ def _load_submitted_recipe(recipe: str | dict[str, Any], overrides: list[str]) -
     return submitted_recipe(schema, deployed.parameters, recipe, overrides)
 
 
-def ensure_server() -> None:
-    """Unless the user has named a server, starts Prefect's temporary one on loopback."""
-    settings = get_current_settings()
-    if settings.api.url:
-        require_server()
-    elif settings.server.ephemeral.enabled:
-        from .prefect import temporary_server
-
-        temporary_server.start()
-
-
 def require_server() -> str:
     """Returns the API URL of the server that the user has named, after a health check."""
     url = get_current_settings().api.url

@@ -98,6 +98,9 @@ class Backend:
         with local_ray(cores()):
             return self._tune(trials, {"CPU": threads}, one_machine=True)
 
+    def wind_down(self) -> None:
+        """Says that no more work will come, so workers may end while the report is written."""
+
     def _tune(
         self, trials: Sequence["Trial"], resources: dict[str, float], one_machine: bool
     ) -> list["TrialResult"]:

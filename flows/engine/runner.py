@@ -90,6 +90,7 @@ class Run:
         """With `wait`, it waits for a workspace that is in use."""
         with self.workspace.locked(observer.say if wait else None):
             result = self.bring_up_to_date(backend, observer)
+            backend.wind_down()
             self._summarise(result, observer)
             if self.workspace.report_is_stale():
                 from ..report.report import write_report

@@ -3,11 +3,9 @@
 import os
 import signal
 import socket
-import subprocess
-import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -15,9 +13,9 @@ import psutil
 from ...schemas.config.loading import load_recipe
 from ...schemas.errors import TextmillError
 from ..graph.builder import RunGraph
-from ..reaper import end, reaping
 from ..telemetry import disable_prefect_telemetry
 from ..terminal import Terminal
+from .processes import running, starting_server
 
 POOL = "textmill"
 START_SECONDS = 300
@@ -50,22 +48,24 @@ def serve(recipes: Sequence[Path], port: int) -> None:
         from .run_states import cancel_runs_of, close_dead_runs
 
         home = get_current_settings().home
-        home.mkdir(parents=True, exist_ok=True)
         log = home / f"textmill-serve-{port}.log"
-        log.write_bytes(b"")
         # Prefect would copy the UI's files into its own package, which may be read-only.
-        os.environ.setdefault("PREFECT_UI_STATIC_DIRECTORY", str(home / "textmill-ui"))
+        ui = os.environ.get("PREFECT_UI_STATIC_DIRECTORY", str(home / "textmill-ui"))
         terminal.say(f"Starting Prefect. Its messages go to {log}")
-        server = stack.enter_context(_running([f"{__package__}.server", str(port)], log))
-        _await_server_and_create_pool(server, log)
+        server = stack.enter_context(
+            starting_server(port, log, {"PREFECT_UI_STATIC_DIRECTORY": ui})
+        )
+        if not server.answers_within(START_SECONDS):
+            raise TextmillError(f"Prefect's server did not start. The cause is in {log}.")
+        _create_pool()
         close_dead_runs(POOL)
         stack.callback(close_dead_runs, POOL)
         served = [_ServedRecipe(path, terminal) for path in recipes]
         withdraw_abandoned(POOL, terminal.say)
-        worker = stack.enter_context(_running(["prefect", "worker", "start", "--pool", POOL], log))
+        worker = stack.enter_context(running(["prefect", "worker", "start", "--pool", POOL], log))
         stack.callback(cancel_runs_of, psutil.Process(worker.pid), POOL, terminal.say)
         terminal.console.print(f"The UI is at {address}/v2/deployments. Ctrl-C ends it all.")
-        while server.poll() is None and worker.poll() is None:
+        while server.process.poll() is None and worker.poll() is None:
             time.sleep(1)
             for recipe in served:
                 recipe.redeploy_if_changed()
@@ -91,40 +91,16 @@ def _require_free_port(port: int) -> None:
         ) from None
 
 
-@contextmanager
-def _running(module: list[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
-    """Starts a module out of Ctrl-C's reach, so that runs end first and the server records it."""
-    command = [sys.executable, "-P", "-m", *module]
-    with log.open("ab") as output:
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-        )
-    handle = psutil.Process(process.pid)
-    with reaping([handle]):
-        try:
-            yield process
-        finally:
-            end(handle)
-            process.wait()
-
-
-def _await_server_and_create_pool(server: subprocess.Popen[bytes], log: Path) -> None:
+def _create_pool() -> None:
     from prefect import get_client
     from prefect.client.schemas.actions import WorkPoolCreate
     from prefect.exceptions import ObjectAlreadyExists
     from prefect.workers.process import ProcessWorker
 
-    deadline = time.monotonic() + START_SECONDS
-    with get_client(sync_client=True) as client:
-        while client.api_healthcheck():
-            if server.poll() is not None or time.monotonic() > deadline:
-                raise TextmillError(f"Prefect's server did not start. The cause is in {log}.")
-            time.sleep(0.3)
-        template = ProcessWorker.get_default_base_job_template()
-        with suppress(ObjectAlreadyExists):
-            client.create_work_pool(
-                WorkPoolCreate(name=POOL, type="process", base_job_template=template)
-            )
+    template = ProcessWorker.get_default_base_job_template()
+    pool = WorkPoolCreate(name=POOL, type="process", base_job_template=template)
+    with get_client(sync_client=True) as client, suppress(ObjectAlreadyExists):
+        client.create_work_pool(pool)
 
 
 class _ServedRecipe:

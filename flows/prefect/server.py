@@ -1,10 +1,13 @@
-"""The server process of `textmill serve`: Prefect's own, but it waits for a locked database.
+"""The server that textmill starts: Prefect's own, but it waits for a locked database.
 
 Prefect answers 503 when a request that has read from SQLite wants to write while another does.
 Its Python client then asks again. Its UI does not, so the click would be lost.
 """
 
 import asyncio
+import gc
+import os
+import socket
 import sys
 import time
 from http import HTTPStatus
@@ -62,20 +65,30 @@ async def _try_request(app: ASGIApp, scope: Scope, receive: Receive, send: Send)
     return not is_unavailable
 
 
+def _listen(port: int) -> socket.socket:
+    """Prints the API's URL. All that is printed after that goes to the standard error."""
+    listener = socket.create_server(("127.0.0.1", port))
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)  # Connections inherit it.
+    print(f"http://127.0.0.1:{listener.getsockname()[1]}/api", flush=True)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    return listener
+
+
 def main(port: int) -> None:
+    listener = _listen(port)
+    gc.set_threshold(200_000)  # Collecting among the objects of imports takes a fifth of the time.
     from prefect.server.api.server import create_app
     from prefect.settings import get_current_settings
 
     settings = get_current_settings().server
-    uvicorn.run(
+    config = uvicorn.Config(
         retrying_503(create_app(final=True)),
-        host="127.0.0.1",
-        port=port,
         log_level=settings.logging_level.lower(),
         timeout_keep_alive=settings.api.keepalive_timeout,
         ws_ping_interval=settings.api.websocket_ping_interval,
         ws_ping_timeout=settings.api.websocket_ping_timeout,
     )
+    uvicorn.Server(config).run([listener])
 
 
 if __name__ == "__main__":

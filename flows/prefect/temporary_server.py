@@ -1,71 +1,53 @@
-"""Prefect's temporary server, for a run that is given no other."""
+"""Prefect's temporary server, for a run that is given no other.
+
+Prefect would start one too, but only when the flow is called, and after it has imported the whole
+server into this process as well. This one starts first, side by side with Ray.
+"""
 
 import atexit
-import os
-import signal
-import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from pathlib import Path
 
-from prefect.server.api.server import SubprocessASGIServer
-from prefect.settings import get_current_settings
+from prefect.settings import (
+    PREFECT_API_URL,
+    PREFECT_UI_URL,
+    get_current_settings,
+    temporary_settings,
+)
 
 from ...schemas.errors import TextmillError
-from ..reaper import descendants, reaping
+from .processes import Server, starting_server
+
+# With these, Prefect's server has no UI and no scheduler.
+_EPHEMERAL = {"PREFECT__SERVER_EPHEMERAL": "1", "PREFECT_UI_ENABLED": "0"}
+
+
+def start_if_needed() -> Server | None:
+    """Returns at once."""
+    settings = get_current_settings()
+    return _start() if settings.server.ephemeral.enabled and not settings.api.url else None
 
 
 @cache
-def start() -> None:
-    """The server lives until this process ends, and Prefect's clients find it by themselves."""
-    earlier_processes = descendants()
-    _log_path().parent.mkdir(parents=True, exist_ok=True)
-    _log_path().write_bytes(b"")
-    try:
-        _QuietServer().start()
-    except RuntimeError:
-        raise TextmillError(
-            f"Prefect's temporary server did not start. Its messages are in {_log_path()}. "
-            "With --local, a run needs no server."
-        ) from None
+def _start() -> Server:
+    """The server lives until this process ends."""
+    settings = get_current_settings()
+    variables = settings.to_environment_variables(exclude_unset=True) | _EPHEMERAL
+    log = settings.home / "textmill-temporary-server.log"
     until_exit = ExitStack()
-    until_exit.enter_context(reaping(list(descendants() - earlier_processes)))
     atexit.register(until_exit.close)
-
-
-class _QuietServer(SubprocessASGIServer):
-    """Prints to a log and not to the terminal.
-
-    If the server is still busy when Prefect stops it, it prints tracebacks, even after a good run.
-    """
-
-    def _run_uvicorn_command(self) -> subprocess.Popen[bytes]:
-        # Prefect offers no way to give the server its own streams or process group.
-        with _redirecting_output(_log_path()), _blocking_ctrl_c():
-            return super()._run_uvicorn_command()
-
-
-def _log_path() -> Path:
-    return get_current_settings().home / "textmill-temporary-server.log"
+    return until_exit.enter_context(starting_server(0, log, variables))
 
 
 @contextmanager
-def _redirecting_output(log: Path) -> Iterator[None]:
-    with log.open("ab") as file, ExitStack() as undo:
-        for stream in (1, 2):
-            original = os.dup(stream)
-            undo.callback(os.close, original)
-            undo.callback(os.dup2, original, stream)
-            os.dup2(file.fileno(), stream)
-        yield
-
-
-@contextmanager
-def _blocking_ctrl_c() -> Iterator[None]:
-    """A child inherits the block. So the server outlives a Ctrl-C, and records the run's end."""
-    with ExitStack() as undo:
-        if hasattr(signal, "pthread_sigmask"):  # Windows has none
-            old_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, old_mask)
+def reporting_to(server: Server) -> Iterator[None]:
+    """Waits for the server, and has the flows that are called within the block report to it."""
+    if not server.answers_within(get_current_settings().server.ephemeral.startup_timeout_seconds):
+        _start.cache_clear()  # The next run of this process tries a new one.
+        raise TextmillError(
+            f"Prefect's temporary server did not start. Its messages are in {server.log}. "
+            "With --local, a run needs no server."
+        )
+    with temporary_settings({PREFECT_API_URL: server.url, PREFECT_UI_URL: ""}):
         yield

@@ -109,6 +109,9 @@ class RayBackend(Backend):
         if cluster.room_for(resources, nodes) >= workers:
             self.connection.kept_workers(workers, resources)
 
+    def wind_down(self) -> None:
+        self.connection.dismiss_workers()
+
     def share_of(self, node: Node, is_idle: bool) -> float:
         if not node.is_model and self.compute.beam:
             return 1.0  # nothing says how much a runner takes, and only the main thread cancels it

@@ -51,6 +51,10 @@ class RayConnection:
             self._workers = KeptWorkers(workers, resources)
         return self._workers
 
+    def dismiss_workers(self) -> None:
+        if self._workers:
+            self._workers.dismiss()
+
     def end_workers(self) -> None:
         workers, self._workers = self._workers, None
         if workers:

@@ -77,9 +77,13 @@ class KeptWorkers:
         )
         self._is_busy = False
 
+    def dismiss(self) -> None:
+        """They end in the background."""
+        self._mailbox.post(self._posted, None)
+
     def close(self) -> None:
         """It does not wait for a training that was interrupted."""
-        self._mailbox.post(self._posted, None)
+        self.dismiss()
         if not self._is_busy:
             wait([self._run.ended], CLOSING_SECONDS)
         self._scratch.cleanup()

@@ -17,6 +17,8 @@ LOCAL_ENVIRONMENT = RAY_ENVIRONMENT | {
     # Ray is here for a few long-lived actors, so it need not start an idle worker for each core.
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
+    # By default its workers yield to every other program, which a training under --local does not.
+    "RAY_worker_niceness": "0",
 }
 # Ray keeps the first token that it reads, so all the clusters of this process share one.
 _TOKEN = secrets.token_hex(32)

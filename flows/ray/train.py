@@ -11,6 +11,7 @@ from typing import Any
 
 import ray
 import ray.train
+from ray.exceptions import RayActorError
 from ray.train.backend import Backend, BackendConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
@@ -33,6 +34,13 @@ class _Config(BackendConfig):
     @property
     def backend_cls(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         return _SharedGpus
+
+
+class OneMachineTrainer(DataParallelTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        """Starts no process to free a killed controller's cores, since that ends the run."""
+        callbacks = super()._create_default_callbacks()
+        return [each for each in callbacks if "PlacementGroupCleaner" not in type(each).__name__]
 
 
 def train_on_ray(
@@ -60,7 +68,7 @@ class TrainRun:
         self.resources = resources
         machine = Machine(scratch, Path.home()) if one_machine else None
         # Not TorchTrainer: its rendezvous listens on every interface, and GloVe may need no torch.
-        trainer = DataParallelTrainer(
+        trainer = (OneMachineTrainer if one_machine else DataParallelTrainer)(
             train_jobs,
             train_loop_config={"jobs": jobs, "machine": machine},
             backend_config=_Config(),
@@ -84,6 +92,11 @@ class TrainRun:
         except ray.train.TrainingFailedError as error:
             logging.getLogger(__name__).exception("Training %s failed", name)
             raise _explained(error, name, self.workers, self.resources) from None
+        except RayActorError:  # Its workers may still hold their cores, so this is not retried.
+            raise TextmillError(
+                f"{name}: Ray Train's controller was killed. If memory ran out, lower "
+                "compute.memory. Run again, which resumes from the last checkpoint."
+            ) from None
 
 
 def _explained(error: Exception, name: str, workers: int, resources: dict[str, float]) -> Exception:

@@ -219,8 +219,8 @@ def test_a_users_objective_trains_beside_another_model_in_a_true_graph(
         run_config.callbacks.append(Recorder())
         return trainer(*arguments, run_config=run_config, **options)
 
-    trainer = train.DataParallelTrainer
-    monkeypatch.setattr(train, "DataParallelTrainer", trainer_with_recorder)
+    trainer = train.OneMachineTrainer
+    monkeypatch.setattr(train, "OneMachineTrainer", trainer_with_recorder)
     recipe["code"] = str(ROOT / "docs/examples")
     recipe["models"]["encoder"]["method"] = "objectives:detection"
 

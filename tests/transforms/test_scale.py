@@ -18,13 +18,14 @@ from textmill.transforms.engine import shuffle, store
 from textmill.transforms.text.kernels import disk_shuffle, string_index
 from textmill.transforms.text.kernels.random import shuffled
 from textmill.transforms.text.masking import mixing
-from textmill.transforms.text.masking.mixing import draw_rows
+from textmill.transforms.text.masking.mixing import SWEEPS, draw_rows
 from textmill.transforms.text.tokenizers import shards as token_shards
 from textmill.transforms.text.words import cooccurrence as pairs
 from textmill.transforms.tokens import lm_ngrams, mask_blocks
 from textmill.transforms.words import cooccurrence, matrix_sums
 
 WINDOW = 4
+PART = 10 * SWEEPS  # items, so that a window has 40
 
 
 def parts_of(sizes):
@@ -38,38 +39,50 @@ def draw(rows, sizes, mix=None, **options):
 
 
 @settings(max_examples=60)
-@given(st.lists(st.integers(0, 6), min_size=1, max_size=30).filter(any), st.integers(0, 10**6))
-def test_an_epoch_has_each_item_once_and_few_parts_under_way(sizes, epoch):
+@given(st.lists(st.integers(0, 30), min_size=1, max_size=30).filter(any), st.integers(0, 10**6))
+def test_an_epoch_has_each_item_once_and_each_sweep_few_parts_under_way(sizes, epoch):
     total = sum(sizes)
     rows = range(epoch * total, (epoch + 2) * total)
 
     items = draw(rows, sizes)
 
     assert sorted(items[:total]) == sorted(items[total:]) == list(range(total))
-    assert [draw([row], sizes)[0] for row in rows[::7]] == items[::7].tolist()
-    order = np.repeat(range(len(sizes)), sizes)[items[:total]].tolist()
-    assert all(len(set(order[:row]) & set(order[row:])) <= WINDOW for row in range(total))
+    assert [draw([row], sizes)[0] for row in rows[::37]] == items[::37].tolist()
+    parts = np.repeat(range(len(sizes)), sizes)[items[:total]]
+    sweep_sizes = [
+        sum(len(range(sweep, size, SWEEPS)) for size in sizes) for sweep in range(SWEEPS)
+    ]
+    for order in np.split(parts, np.cumsum(sweep_sizes)):
+        assert all(len(set(order[:row]) & set(order[row:])) <= WINDOW for row in range(len(order)))
 
 
-def test_a_window_has_the_corpus_in_its_proportions_and_changes_with_the_epoch():
-    windows = (draw(range(800), [10] * 40) // 10).reshape(2, 10, 40)
+def test_a_sweep_takes_evenly_spread_items_of_every_part():
+    sweeps = draw(range(40 * PART), [PART] * 40).reshape(SWEEPS, -1)
 
-    for window in windows.reshape(-1, 40):
+    for number, items in enumerate(sweeps):
+        assert sorted(items) == list(range(number, 40 * PART, SWEEPS))
+
+
+def test_a_window_has_the_corpus_in_its_proportions_and_changes_with_the_sweep():
+    parts = draw(range(80 * PART), [PART] * 40) // PART
+    sweeps = parts.reshape(2 * SWEEPS, 10, 40)
+
+    for window in sweeps.reshape(-1, 40):
         assert Counter(window // 10) == dict.fromkeys(range(4), 10)
-    assert {frozenset(each) for each in windows[0]} != {frozenset(each) for each in windows[1]}
+    assert len({frozenset(map(frozenset, windows)) for windows in sweeps}) == 2 * SWEEPS
 
 
 def test_a_variant_has_other_items_of_the_same_window():
-    first, other = (draw(range(40), [10] * 40, variant=variant) for variant in (0, 1))
+    first, other = (draw(range(40), [PART] * 40, variant=variant) for variant in (0, 1))
 
     assert sorted(first) == sorted(other) and (first == other).mean() < 0.2
 
 
 def test_weights_hold_in_windows():
-    items = draw(range(400), [10] * 40, Mix(weights={"a": 1, "b": 1}))
+    items = draw(range(40 * PART), [PART] * 40, Mix(weights={"a": 1, "b": 1}))
 
-    assert sorted(items) == list(range(400))
-    assert len(set(items[:80] // 10)) == 2 * WINDOW
+    assert sorted(items) == list(range(40 * PART))
+    assert len(set(items[:80] // PART)) == 2 * WINDOW
 
 
 def test_a_corpus_of_one_window_is_shuffled_whole():

@@ -18,6 +18,9 @@ from ..kernels.random import seeds_of, shuffled
 PERIOD = 1 << 16  # The order in which the strata take turns repeats after about this many rows.
 MAX_PASSES = 4  # over the old text or the new, unless the recipe sets their shares
 WINDOW_PARTS = 256  # that the rows of a stratum come from at any time: about 4 GB of text
+# A model that reads all of a window's text at a stretch fits those few documents. With more sweeps
+# it leaves a window sooner, but a shard that a bucket's cache cannot keep is fetched more often.
+SWEEPS = 8
 
 # A boolean mask over the parts, and their share of training.
 Stratum = tuple[np.ndarray, float]
@@ -112,7 +115,8 @@ def draw_rows(
         selected = stratum_of_row == stratum
         own_counts = np.where(members, counts, 0)
         drawn = _shuffled_in_windows(row_in_stratum[selected], own_counts, seed ^ stratum, variant)
-        items[selected] = _renumber(drawn, np.flatnonzero(members), counts)
+        part, index = _locate(drawn, own_counts)
+        items[selected] = offsets_of(counts)[part] + index
     return items
 
 
@@ -123,8 +127,9 @@ def has_windows(parts: Sequence[Part], counter: str) -> bool:
 def _shuffled_in_windows(
     rows: np.ndarray, counts: np.ndarray, seed: int, variant: int
 ) -> np.ndarray:
-    """Each epoch deals the parts to windows, and goes through one shuffled window after another.
+    """An epoch sweeps over the parts several times. Sweep s takes items s, s + SWEEPS, and so on.
 
+    Each sweep deals the parts to windows anew, and goes through one shuffled window after another.
     Neighbouring parts tend to have like text, so a window gets one part from each run of
     neighbours. It is then a small copy of the whole.
     """
@@ -133,26 +138,34 @@ def _shuffled_in_windows(
     item_seed = seed ^ variant << 48
     if window_count <= 1:
         return shuffled(rows, counts.sum(), item_seed)
+    counts_by_sweep = (counts[filled] - np.arange(SWEEPS)[:, None] + SWEEPS - 1) // SWEEPS
     epochs, places = np.divmod(rows, counts.sum())
+    sweeps, places = _locate(places, counts_by_sweep.sum(axis=1))
+    sweeps += epochs * SWEEPS
+    first_items = offsets_of(counts)[filled]
+
     items = np.empty(len(rows), np.int64)
-    for epoch in np.unique(epochs).tolist():
-        deal_seed = int(seeds_of(np.array([epoch]), seed, 0)[0] >> np.uint64(1))
+    for sweep in np.unique(sweeps).tolist():
+        in_sweep = np.flatnonzero(sweeps == sweep)
+        sweep_counts = counts_by_sweep[sweep % SWEEPS]
+        deal_seed = int(seeds_of(np.array([sweep]), seed, 0)[0] >> np.uint64(1))
         window_of_part = shuffled(np.arange(len(filled)), window_count, deal_seed)
-        starts = offsets_of(np.bincount(window_of_part, counts[filled]).astype(np.int64))
-        window_of_row = np.where(epochs == epoch, np.searchsorted(starts, places, "right") - 1, -1)
-        for window in np.unique(window_of_row[window_of_row >= 0]).tolist():
-            inside = window_of_row == window
-            start, end = starts[window : window + 2]
-            drawn = shuffled(places[inside] - start, end - start, item_seed ^ deal_seed ^ window)
-            items[inside] = _renumber(drawn, filled[window_of_part == window], counts)
+        sizes = np.bincount(window_of_part, sweep_counts).astype(np.int64)
+        windows, window_places = _locate(places[in_sweep], sizes)
+        for window in np.unique(windows).tolist():
+            inside = windows == window
+            members = np.flatnonzero(window_of_part == window)
+            drawn = shuffled(window_places[inside], sizes[window], item_seed ^ deal_seed ^ window)
+            member, index = _locate(drawn, sweep_counts[members])
+            items[in_sweep[inside]] = first_items[members[member]] + index * SWEEPS + sweep % SWEEPS
     return items
 
 
-def _renumber(items: np.ndarray, members: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """From numbers that count through the parts in `members` to those through all parts."""
-    offsets = offsets_of(counts[members])
-    member = np.searchsorted(offsets, items, "right") - 1
-    return offsets_of(counts)[members[member]] + items - offsets[member]
+def _locate(items: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For items that are numbered through groups of these sizes: the group, and the index in it."""
+    offsets = offsets_of(counts)
+    groups = np.searchsorted(offsets, items, "right") - 1
+    return groups, items - offsets[groups]
 
 
 def _interleave(rows: np.ndarray, shares: list[float]) -> tuple[np.ndarray, np.ndarray]:

@@ -62,10 +62,12 @@ class Server:
 
 
 @contextmanager
-def starting_server(port: int, log: Path, variables: Mapping[str, str]) -> Iterator[Server]:
+def starting_server(
+    port: int, log: Path, variables: Mapping[str, str], *options: str
+) -> Iterator[Server]:
     """Returns at once. Port 0 stands for any that is free."""
     log.parent.mkdir(parents=True, exist_ok=True)
     log.write_bytes(b"")
-    module = [f"{__package__}.server", str(port)]
+    module = [f"{__package__}.server", str(port), *options]
     with running(module, log, variables, piped=True) as process:
         yield Server(process, log)

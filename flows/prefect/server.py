@@ -74,7 +74,8 @@ def _listen(port: int) -> socket.socket:
     return listener
 
 
-def main(port: int) -> None:
+def main(port: int, is_temporary: bool) -> None:
+    """A temporary server has no UI and no scheduler."""
     listener = _listen(port)
     gc.set_threshold(200_000)  # Collecting among the objects of imports takes a fifth of the time.
     from prefect.server.api.server import create_app
@@ -82,7 +83,7 @@ def main(port: int) -> None:
 
     settings = get_current_settings().server
     config = uvicorn.Config(
-        retrying_503(create_app(final=True)),
+        retrying_503(create_app(ephemeral=is_temporary, final=True)),
         log_level=settings.logging_level.lower(),
         timeout_keep_alive=settings.api.keepalive_timeout,
         ws_ping_interval=settings.api.websocket_ping_interval,
@@ -92,4 +93,4 @@ def main(port: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(int(sys.argv[1]), "--temporary" in sys.argv)

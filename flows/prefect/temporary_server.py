@@ -19,9 +19,6 @@ from prefect.settings import (
 from ...schemas.errors import TextmillError
 from .processes import Server, starting_server
 
-# With these, Prefect's server has no UI and no scheduler.
-_EPHEMERAL = {"PREFECT__SERVER_EPHEMERAL": "1", "PREFECT_UI_ENABLED": "0"}
-
 
 def start_if_needed() -> Server | None:
     """Returns at once."""
@@ -33,11 +30,11 @@ def start_if_needed() -> Server | None:
 def _start() -> Server:
     """The server lives until this process ends."""
     settings = get_current_settings()
-    variables = settings.to_environment_variables(exclude_unset=True) | _EPHEMERAL
+    variables = settings.to_environment_variables(exclude_unset=True)
     log = settings.home / "textmill-temporary-server.log"
     until_exit = ExitStack()
     atexit.register(until_exit.close)
-    return until_exit.enter_context(starting_server(0, log, variables))
+    return until_exit.enter_context(starting_server(0, log, variables, "--temporary"))
 
 
 @contextmanager

@@ -32,8 +32,7 @@ from textmill.flows import run
 for stage in ("documents", "words"):
     run(sys.argv[1], stage=stage)
 assert "prefect.server.api.server" not in sys.modules, "Prefect started a server of its own"
-servers = [each for each in psutil.Process().children() if "-m" in each.cmdline()]
-print(*(each.pid for each in servers if each.cmdline()[-2].endswith("prefect.server")))
+print(*(each.pid for each in psutil.Process().children() if "--temporary" in each.cmdline()))
 """
 
 

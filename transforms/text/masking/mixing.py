@@ -155,7 +155,8 @@ def _shuffled_in_windows(
         for window in np.unique(windows).tolist():
             inside = windows == window
             members = np.flatnonzero(window_of_part == window)
-            drawn = shuffled(window_places[inside], sizes[window], item_seed ^ deal_seed ^ window)
+            size = int(sizes[window])
+            drawn = shuffled(window_places[inside], size, item_seed ^ deal_seed ^ window)
             member, index = _locate(drawn, sweep_counts[members])
             items[in_sweep[inside]] = first_items[members[member]] + index * SWEEPS + sweep % SWEEPS
     return items

@@ -89,6 +89,13 @@ def look_up(keys: np.ndarray, queries: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return indices, is_present
 
 
+def find_groups(items: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For items that are numbered through groups of these sizes: the group, and the index in it."""
+    offsets = offsets_of(counts)
+    groups = np.searchsorted(offsets, items, "right") - 1
+    return groups, items - offsets[groups]
+
+
 def spread_ranges(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Lists every number in each range, in order. Returns the range's index, and the number."""
     sizes = np.maximum(ends - starts, 0)

@@ -12,7 +12,7 @@ from ....schemas.config.refresh import Replay
 from ....schemas.config.settings import Mix
 from ....schemas.errors import TextmillError
 from ....schemas.workspace.artifacts import Part
-from ..kernels.arrays import offsets_of
+from ..kernels.arrays import find_groups, offsets_of
 from ..kernels.random import seeds_of, shuffled
 
 PERIOD = 1 << 16  # The order in which the strata take turns repeats after about this many rows.
@@ -115,7 +115,7 @@ def draw_rows(
         selected = stratum_of_row == stratum
         own_counts = np.where(members, counts, 0)
         drawn = _shuffled_in_windows(row_in_stratum[selected], own_counts, seed ^ stratum, variant)
-        part, index = _locate(drawn, own_counts)
+        part, index = find_groups(drawn, own_counts)
         items[selected] = offsets_of(counts)[part] + index
     return items
 
@@ -140,7 +140,7 @@ def _shuffled_in_windows(
         return shuffled(rows, counts.sum(), item_seed)
     counts_by_sweep = (counts[filled] - np.arange(SWEEPS)[:, None] + SWEEPS - 1) // SWEEPS
     epochs, places = np.divmod(rows, counts.sum())
-    sweeps, places = _locate(places, counts_by_sweep.sum(axis=1))
+    sweeps, places = find_groups(places, counts_by_sweep.sum(axis=1))
     sweeps += epochs * SWEEPS
     first_items = offsets_of(counts)[filled]
 
@@ -151,22 +151,15 @@ def _shuffled_in_windows(
         deal_seed = int(seeds_of(np.array([sweep]), seed, 0)[0] >> np.uint64(1))
         window_of_part = shuffled(np.arange(len(filled)), window_count, deal_seed)
         sizes = np.bincount(window_of_part, sweep_counts).astype(np.int64)
-        windows, window_places = _locate(places[in_sweep], sizes)
+        windows, window_places = find_groups(places[in_sweep], sizes)
         for window in np.unique(windows).tolist():
             inside = windows == window
             members = np.flatnonzero(window_of_part == window)
             size = int(sizes[window])
             drawn = shuffled(window_places[inside], size, item_seed ^ deal_seed ^ window)
-            member, index = _locate(drawn, sweep_counts[members])
+            member, index = find_groups(drawn, sweep_counts[members])
             items[in_sweep[inside]] = first_items[members[member]] + index * SWEEPS + sweep % SWEEPS
     return items
-
-
-def _locate(items: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For items that are numbered through groups of these sizes: the group, and the index in it."""
-    offsets = offsets_of(counts)
-    groups = np.searchsorted(offsets, items, "right") - 1
-    return groups, items - offsets[groups]
 
 
 def _interleave(rows: np.ndarray, shares: list[float]) -> tuple[np.ndarray, np.ndarray]:
@@ -176,8 +169,7 @@ def _interleave(rows: np.ndarray, shares: list[float]) -> tuple[np.ndarray, np.n
     times = np.concatenate([(np.arange(count) + 0.5) / count for count in turns])
     schedule = np.argsort(times, kind="stable")
     periods, positions = np.divmod(rows, len(schedule))
-    strata = np.searchsorted(np.cumsum(turns), schedule[positions], "right")
-    turn_in_period = schedule[positions] - offsets_of(turns)[strata]
+    strata, turn_in_period = find_groups(schedule[positions], turns)
     return strata, periods * turns[strata] + turn_in_period
 
 

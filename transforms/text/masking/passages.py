@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....schemas.workspace.artifacts import Part
-from ..kernels.arrays import Ragged, column, numbers, offsets_of, spread_ranges
+from ..kernels.arrays import Ragged, column, find_groups, numbers, offsets_of, spread_ranges
 from ..kernels.jit import bare_kernel, helper
 from ..tokenizers.shards import shard_tokens
 
@@ -27,15 +27,15 @@ class Segments(NamedTuple):
     @classmethod
     def find(cls, shards: Sequence[Part], stream: str, examples: np.ndarray) -> "Segments":
         """Looks up examples by their numbers, which count through all shards of a stream."""
-        examples_before = offsets_of(np.array([shard.counters[stream] for shard in shards]))
-        shard_of_example = np.searchsorted(examples_before, examples, "right") - 1
+        counts = np.array([shard.counters[stream] for shard in shards])
+        shard_of_example, index_in_shard = find_groups(examples, counts)
         used_shards = np.unique(shard_of_example).tolist()
 
         first_passages = np.zeros(len(examples), np.int64)
         passage_counts = np.zeros(len(examples), np.int64)
         for shard in used_shards:
             in_shard = shard_of_example == shard
-            local = examples[in_shard] - examples_before[shard]
+            local = index_in_shard[in_shard]
             firsts = numbers(shards[shard].table(f"firsts-{stream}"), "start")
             first_passages[in_shard] = firsts[local]
             passage_counts[in_shard] = firsts[local + 1] - firsts[local]

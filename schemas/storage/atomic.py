@@ -3,8 +3,10 @@
 import json
 import os
 import tempfile
+import threading
 import uuid
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ import xxhash
 from .paths import Location, Url
 
 TEMPORARY_SUFFIX = ".textmill-tmp"
+SYNC_PAUSE_SECONDS = 0.1
 
 
 def temporary_name(path: Path) -> Path:
@@ -43,6 +46,25 @@ def atomic_write(path: Location, sync: bool = True) -> Iterator[Path]:
 def fsync_file(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())
+
+
+@contextmanager
+def syncing(path: Path) -> Iterator[None]:
+    """Has the disk take a large file while it is being written, so that its last sync is brief."""
+    is_done = threading.Event()
+
+    def keep_syncing() -> None:
+        while not is_done.wait(SYNC_PAUSE_SECONDS):
+            if path.exists():
+                fsync_file(path)
+
+    with ThreadPoolExecutor(1) as thread:
+        synced = thread.submit(keep_syncing)
+        try:
+            yield
+        finally:
+            is_done.set()
+    synced.result()  # The system reports a failed write only once.
 
 
 def write_text(path: Location, text: str, sync: bool = True) -> None:

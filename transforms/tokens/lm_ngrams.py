@@ -20,8 +20,9 @@ from ...schemas.workspace.artifacts import Part
 from ..engine.shuffle import RangeTask, Regroup, merged_part
 from ..engine.steps import BeamCollection, Gather, StageTransform
 from ..engine.store import PartWriter, Store
-from ..text.kernels.arrays import Ragged, column, numbers, offsets_of
+from ..text.kernels.arrays import Ragged, column, numbers, offsets_of, read_only
 from ..text.kernels.disk_shuffle import covering, read_range, span_counters, span_of
+from ..text.kernels.jit import bare_kernel
 from ..text.tokenizers.tokenizer import TextTokenizer
 
 RANGE_ROWS = 1 << 19
@@ -131,23 +132,26 @@ def _sum_equal_rows(
 def _sort_order(columns: Sequence[np.ndarray]) -> np.ndarray:
     """The order of the rows by their first column, then their second, and so on.
 
-    This is a radix sort that is faster than `lexsort`. Each pass packs as many columns as fit into
-    one 64-bit key, whose low bits hold the row's position and so make the pass stable.
+    This is a radix sort whose digits are whole token ids. It is many times as fast as `lexsort`.
     """
-    positions = np.arange(len(columns[0]), dtype=np.uint64)
-    position_bits = len(positions).bit_length()
-    column_bits = max(int(values.max(initial=1)) for values in columns).bit_length()
-    columns_per_pass = (64 - position_bits) // column_bits
-    order = positions
-    for end in range(len(columns), 0, -columns_per_pass):
-        keys = np.zeros(len(positions), np.uint64)
-        for values in columns[max(0, end - columns_per_pass) : end]:
-            keys <<= column_bits
-            keys |= values
-        if order is not positions:
-            keys = keys[order.view(np.int64)]
-        keys <<= position_bits
-        keys |= positions
-        keys.sort()
-        order = order[(keys & ((1 << position_bits) - 1)).view(np.int64)]
-    return order.view(np.int64)
+    order = np.arange(len(columns[0]), dtype=np.uint32)
+    spare = np.empty_like(order)
+    for tokens in reversed(columns):
+        cursors = np.zeros(int(tokens.max(initial=0)) + 2, np.uint32)
+        _counting_sort(read_only(tokens), order, cursors, spare)
+        order, spare = spare, order
+    return order.astype(np.intp)
+
+
+@bare_kernel
+def _counting_sort(
+    tokens: np.ndarray, rows: np.ndarray, cursors: np.ndarray, sorted_rows: np.ndarray
+) -> None:
+    """Rows with the same token keep their order."""
+    for token in tokens:
+        cursors[np.uint64(token + 1)] += 1
+    for token in range(1, len(cursors)):
+        cursors[token] += cursors[token - 1]
+    for row in rows:
+        sorted_rows[cursors[tokens[row]]] = row
+        cursors[tokens[row]] += 1

@@ -8,6 +8,7 @@ import pytest
 from helpers import build, rows, sentences
 from textmill.schemas.errors import TextmillError
 from textmill.trainers import load
+from textmill.trainers.language.ngram import arpa
 from textmill.trainers.language.ngram.smoothing import FALLBACK_DISCOUNTS, estimate_discounts
 from textmill.transforms.tokens import lm_ngrams
 
@@ -26,7 +27,7 @@ VARIANTS = {
 
 def zipf_lines(count, seed):
     draw = random.Random(seed)
-    words = [f"w{n}" for n in range(150)]
+    words = [f"w{n}" if n % 10 != 3 else f"w{n:030}" for n in range(150)]
     weights = [(n + 1) ** -1.5 for n in range(150)]
     return [" ".join(draw.choices(words, weights, k=draw.randint(1, 9))) for _ in range(count)]
 
@@ -52,6 +53,7 @@ def models(tmp_path_factory):
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lm_ngrams, "RANGE_ROWS", 200)
+        patch.setattr(arpa, "LINES_PER_TASK", 100)
         return build(recipe).models
 
 

@@ -1,8 +1,10 @@
 """`model.arpa`, the text format that KenLM, SRILM and speech recognisers read."""
 
 import re
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +28,14 @@ _THREE_DIGITS = np.array([int.from_bytes(b"%03d" % n, "little") for n in range(1
 _SPACE_OR_CONTROL = re.compile(r"[\0- \x7f]")
 
 
-def write_arpa(path: Path, levels: list[TrieLevel], tokenizer: TextTokenizer, threads: int) -> None:
+class _Task(NamedTuple):
+    first: int  # n-gram
+    own_histories: np.ndarray | None  # for each, the history of the same tokens, if it is known
+
+
+def write_arpa(
+    path: Path, levels: list[TrieLevel], tokenizer: TextTokenizer, is_pruned: bool, threads: int
+) -> None:
     formatter = _LineFormatter(levels, tokenizer)
     extra_unigrams = formatter.extra_unigram_lines()
     counts = [len(level.tokens) for level in levels]
@@ -34,12 +43,12 @@ def write_arpa(path: Path, levels: list[TrieLevel], tokenizer: TextTokenizer, th
     with path.open("wb") as file:
         file.write(b"\\data\\\n")
         file.writelines(b"ngram %d=%d\n" % (order, n) for order, n in enumerate(counts, 1))
-        for order, level in enumerate(levels, 1):
+        for order in range(1, len(levels) + 1):
             file.write(b"\n\\%d-grams:\n" % order)
             if order == 1:
                 file.writelines(f"{line}\n".encode() for line in extra_unigrams)
-            firsts = range(0, len(level.tokens), LINES_PER_TASK)
-            blocks = map_in_order(partial(formatter.lines, order), firsts, threads)
+            tasks = formatter.tasks(order, is_pruned)
+            blocks = map_in_order(partial(formatter.lines, order), tasks, threads)
             file.writelines(block.data for block in blocks)
         file.write(b"\n\\end\\\n")
 
@@ -66,7 +75,7 @@ class _LineFormatter:
         self._start = np.uint32(len(tokenizer))  # its name comes after those of the vocabulary
         self._has_unknown = tokenizer.id("unk") not in (-1, self._end)
         names = Ragged.of(pa.array([*arpa_names(tokenizer), START], pa.large_string()))
-        self._names = Ragged(names.offsets, padded(names.values))
+        self._names = Ragged(names.offsets, padded(names.values, 16))
         self._name_lengths = self._names.lengths.astype(np.int32)
         ids = np.arange(len(tokenizer))
         self._one_token_histories = np.full(len(ids), -1)
@@ -81,16 +90,37 @@ class _LineFormatter:
             start_line += f"\t{self._levels[1].log_backoffs[history]:.6f}"
         return [start_line] if self._has_unknown else [start_line, f"{LOG_ZERO}\t{UNKNOWN}"]
 
-    def lines(self, order: int, first: int) -> np.ndarray:
-        """Returns the bytes of one task's lines, from the order's n-gram `first` on."""
+    def tasks(self, order: int, is_pruned: bool) -> Iterator[_Task]:
+        """Without pruning, every n-gram that does not end a text is a history of the next level.
+
+        Those that end in the same token then have the same order in both, so none is searched for.
+        """
+        tokens = self._levels[order - 1].tokens
+        firsts = range(0, len(tokens), LINES_PER_TASK)
+        if is_pruned or order in (1, len(self._levels)):
+            yield from (_Task(first, None) for first in firsts)
+            return
+        next_history = self._one_token_histories
+        for level in self._levels[2 : order + 1]:
+            next_history = level.child_offsets[next_history].astype(np.int64)
+        for first in firsts:
+            predicted = tokens[first : first + LINES_PER_TASK]
+            histories = np.empty(len(predicted), np.int64)
+            _take_next(next_history, predicted, self._end, histories)
+            yield _Task(first, histories)
+
+    def lines(self, order: int, task: _Task) -> np.ndarray:
+        """Returns the bytes of one task's lines."""
         level = self._levels[order - 1]
+        first = task.first
         stop = min(first + LINES_PER_TASK, len(level.tokens))
         newest_first = self._ngram_tokens(order, first, stop)
-        log_backoffs = self._log_backoffs(newest_first)
+        log_backoffs = self._log_backoffs(newest_first, task.own_histories)
         words = np.stack(newest_first[::-1])  # [word, line]
         if order > 1:
             words[0, words[0] == self._end] = self._start
-        max_bytes = 8 + 24 * (stop - first) + words.size + self._name_lengths[words].sum()
+        name_bytes = _total_length(words.ravel(), self._name_lengths)
+        max_bytes = 16 + 24 * (stop - first) + words.size + name_bytes
         out = np.empty(max_bytes, np.uint8)
         size = _write_lines(out, level.log_probs[first:stop], words, log_backoffs, *self._names)
         return out[:size]
@@ -107,16 +137,19 @@ class _LineFormatter:
             histories = parents[histories]
         return [predicted, *reversed(oldest_first)]
 
-    def _log_backoffs(self, newest_first: list[np.ndarray]) -> np.ndarray:
+    def _log_backoffs(
+        self, newest_first: list[np.ndarray], histories: np.ndarray | None
+    ) -> np.ndarray:
         """An n-gram's backoff weight is that of the history that has the same tokens."""
         order = len(newest_first)
         predicted, *older = newest_first
         log_backoffs = np.zeros(len(predicted), np.float32)
         if order == len(self._levels):
             return log_backoffs
-        histories = np.where(predicted == self._end, -1, self._one_token_histories[predicted])
-        for level, tokens in zip(self._levels[2:], older, strict=False):
-            histories = level.find_histories(histories, tokens)
+        if histories is None:
+            histories = np.where(predicted == self._end, -1, self._one_token_histories[predicted])
+            for level, tokens in zip(self._levels[2:], older, strict=False):
+                histories = level.find_histories(histories, tokens)
         is_history = histories >= 0
         log_backoffs[is_history] = self._levels[order].log_backoffs[histories[is_history]]
         return log_backoffs
@@ -131,6 +164,21 @@ def _groups_of(offsets: np.ndarray, first: int, stop: int) -> tuple[int, np.ndar
 
 
 @bare_kernel
+def _take_next(next_by_token: np.ndarray, tokens: np.ndarray, end: int, out: np.ndarray) -> None:
+    for index, token in enumerate(tokens):
+        out[index] = -1 if token == end else next_by_token[token]
+        next_by_token[token] += 1
+
+
+@bare_kernel
+def _total_length(words: np.ndarray, lengths: np.ndarray) -> int:
+    total = 0
+    for word in words:
+        total += lengths[word]
+    return total
+
+
+@bare_kernel
 def _write_lines(
     out: np.ndarray,
     log_probs: np.ndarray,
@@ -139,7 +187,7 @@ def _write_lines(
     name_offsets: np.ndarray,
     name_bytes: np.ndarray,
 ) -> int:
-    """Returns how many bytes it wrote. Names are copied eight bytes at a time."""
+    """Returns how many bytes it wrote. Most names fit in the 16 bytes that are always copied."""
     at = 0
     for line in range(len(log_probs)):
         at = _write_number(out, at, min(log_probs[line], 0))
@@ -149,8 +197,10 @@ def _write_lines(
             length = name_offsets[word + 1] - start
             out[at] = _SPACE if position else _TAB
             store_word(out, at + 1, load_word(name_bytes, start))
-            for step in range(8, length, 8):
-                store_word(out, at + 1 + step, load_word(name_bytes, start + step))
+            store_word(out, at + 9, load_word(name_bytes, start + 8))
+            if length > 16:
+                for step in range(16, length, 8):
+                    store_word(out, at + 1 + step, load_word(name_bytes, start + step))
             at += 1 + length
         if log_backoffs[line]:
             out[at] = _TAB

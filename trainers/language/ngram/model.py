@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from ....schemas.methods.language import NgramSettings
+from ....schemas.storage.atomic import syncing
 from ....schemas.storage.paths import writable_folder
 from ....transforms.text.tokenizers.tokenizer import TextTokenizer
 from ...job import Job
@@ -76,10 +77,13 @@ class NgramModel(LanguageModel):
 def train(job: Job[NgramSettings]) -> None:
     tokenizer = tokenizer_of(job)
     ranges = job.inputs["ngrams"].parts
+    is_pruned = any(job.settings.prune)
     with writable_folder(job.out) as out:
-        metrics = estimate(out / trie.FILE, ranges, job.settings, tokenizer, job.threads)
+        with syncing(out / trie.FILE):
+            metrics = estimate(out / trie.FILE, ranges, job.settings, tokenizer, job.threads)
         model = NgramModel(read_trie(out / trie.FILE), tokenizer)
-        arpa.write_arpa(out / arpa.FILE, model.levels, tokenizer, job.threads)
+        with syncing(out / arpa.FILE):
+            arpa.write_arpa(out / arpa.FILE, model.levels, tokenizer, is_pruned, job.threads)
         tokenizer.write(out)
         metrics |= held_out_scores(job, model)
     if job.weights:

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from ....schemas.methods.language import NgramSettings
-from ....transforms.text.kernels.arrays import numbers
+from ....transforms.text.kernels.arrays import numbers, read_only
+from ....transforms.text.kernels.bitset import Bitset, sort_distinct
+from ....transforms.text.kernels.jit import bare_kernel
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)  # for an order whose counts give no estimate
 
@@ -96,16 +98,59 @@ def counts_by_order(table: pa.Table, end: int) -> list[OrderCounts]:
         if length == 1:
             orders.append(counts)
             break
-        # Merge the n-grams that differ only in their oldest token, which gives the order below.
-        keys = counts.parent[history] << 32 | token
-        keys, suffix, adjusted = np.unique(keys, return_inverse=True, return_counts=True)
+        suffix, history, token = _suffixes(counts.parent[history], token)
         is_real = context[length - 2][first_rows] != end
         orders.append(counts._replace(suffix=suffix, is_real=is_real))
-        history = keys >> 32
-        token = keys.astype(np.uint32)
+        adjusted = np.bincount(suffix)
         raw = np.bincount(suffix, weights=raw).astype(np.int64)
         first_rows = first_rows[starts_parent]
     return orders[::-1]
+
+
+def _suffixes(parents: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Merges the n-grams that differ only in their oldest token, which gives the order below.
+
+    Returns each n-gram's index in that order, and then that order's histories and tokens.
+    """
+    token_count = int(tokens.max()) + 1
+    indices = np.empty_like(parents)
+    histories = np.empty_like(parents)
+    merged = np.empty_like(tokens)
+    scratch = Bitset.empty(token_count), np.empty(token_count, np.int64)
+    size = _merge_by_parent(parents, read_only(tokens), *scratch, indices, histories, merged)
+    return indices, histories[:size], merged[:size]
+
+
+@bare_kernel
+def _merge_by_parent(
+    parents: np.ndarray,
+    tokens: np.ndarray,
+    bitset: Bitset,
+    index_of_token: np.ndarray,
+    indices: np.ndarray,
+    histories: np.ndarray,
+    merged: np.ndarray,
+) -> int:
+    size = 0
+    first = 0
+    for stop in range(1, len(parents) + 1):
+        if stop < len(parents) and parents[stop] == parents[first]:
+            continue
+        if stop == first + 1:  # Most long histories are seen once, and need no sorting.
+            histories[size] = parents[first]
+            merged[size] = tokens[first]
+            indices[first] = size
+            size += 1
+        else:
+            count = sort_distinct(tokens[first:stop], merged[size:], bitset)
+            for index in range(size, size + count):
+                histories[index] = parents[first]
+                index_of_token[merged[index]] = index
+            for ngram in range(first, stop):
+                indices[ngram] = index_of_token[tokens[ngram]]
+            size += count
+        first = stop
+    return size
 
 
 def _shared_history_lengths(context: list[np.ndarray]) -> np.ndarray:

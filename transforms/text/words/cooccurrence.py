@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from ....schemas.config.settings import Window
 from ..kernels.arrays import Ragged, column, numbers, read_only
-from ..kernels.jit import bare_kernel, prefetch, trailing_zeros
+from ..kernels.bitset import Bitset, sort_distinct
+from ..kernels.jit import bare_kernel, prefetch
 from .lines import END
 
 # One task counts a range of rows from about this many words, or with about this many cells.
@@ -138,10 +139,8 @@ def count_rows(
 
     sums = np.zeros(sides * end + window, np.int64)
     touched = np.empty(len(sums) + 1, np.uint32)
-    bitset = np.zeros(len(sums) // 64 + 1, np.uint64)
-    summary = np.zeros(len(bitset) // 64 + 1, np.uint64)
     rows = CooccurrenceRows(start, offsets, contexts, weights, sides)
-    _accumulate(ids, positions, by_distance, sums, touched, bitset, summary, rows)
+    _accumulate(ids, positions, by_distance, sums, touched, Bitset.empty(len(sums)), rows)
     return rows._replace(contexts=contexts[: offsets[-1]], weights=weights[: offsets[-1]])
 
 
@@ -185,8 +184,7 @@ def _accumulate(
     by_distance: np.ndarray,
     sums: np.ndarray,
     touched: np.ndarray,
-    bitset: np.ndarray,
-    summary: np.ndarray,
+    bitset: Bitset,
     out: CooccurrenceRows,
 ) -> None:
     start, offsets, contexts, weights, sides = out
@@ -209,7 +207,7 @@ def _accumulate(
             count = _add_windows(
                 ids, positions.values, first, last, by_distance, sides, width, sums, touched
             )
-            _sort_distinct(touched[:count], contexts[size:], bitset, summary)
+            sort_distinct(touched[:count], contexts[size:], bitset)
         for overflow in range(width, width + window):
             sums[overflow] = 0
         for cell in range(size, size + count):
@@ -256,25 +254,3 @@ def _add_windows(
                     count += sums[context] == 0
                 sums[context] += by_distance[distance]
     return count
-
-
-@bare_kernel
-def _sort_distinct(
-    values: np.ndarray, out: np.ndarray, bitset: np.ndarray, summary: np.ndarray
-) -> None:
-    """Sorts by setting bits and clearing them in order. `summary` has a bit per `bitset` word."""
-    one = np.uint64(1)
-    for value in values:
-        bitset[value >> 6] |= one << np.uint64(value & 63)
-        summary[value >> 12] |= one << np.uint64(value >> 6 & 63)
-    size = 0
-    for block in range(len(summary)):
-        while summary[block]:
-            index = block * 64 + np.int64(trailing_zeros(summary[block]))
-            summary[block] &= summary[block] - one
-            bits = bitset[index]
-            bitset[index] = 0
-            while bits:
-                out[size] = index * 64 + np.int64(trailing_zeros(bits))
-                bits &= bits - one
-                size += 1

@@ -22,7 +22,8 @@ _OPENING = re.compile(
 )
 _CLOSING = {name: re.compile(rf"</{name}\s*+>", re.IGNORECASE) for name in _EXTENSION_TAGS}
 _AS_ENTITIES = {ord(mark): f"&#{ord(mark)};" for mark in "[]{}|<>'=*#:;_!-"}
-_BRACES = re.compile(r"\{\{+|\}\}+")
+# Two patterns that each start with a literal are searched several times as fast as one for both.
+_BRACES = (re.compile(r"\{\{+"), re.compile(r"\}\}+"))
 _NAME = re.compile(r"\s*+(?:(?i:template|subst|safesubst):)?([^|:{}]{,100})")
 _DIVIDERS = re.compile(r"\[\[|\]\]|[|=]")
 
@@ -90,8 +91,7 @@ def _find_calls(text: str) -> list[TemplateCall]:
     """Returns the outermost calls. Braces that are never matched remain as text."""
     calls: list[TemplateCall] = []
     stack: list[_OpenBraces] = []
-    for run in _BRACES.finditer(text):
-        position, end = run.span()
+    for position, end in sorted(run.span() for runs in _BRACES for run in runs.finditer(text)):
         if text[position] == "{":
             stack.append(_OpenBraces(position, end - position, len(calls)))
             continue

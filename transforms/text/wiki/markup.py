@@ -19,7 +19,8 @@ LINK_END = "\x03"
 LINE_BREAK = "\x04"
 MAX_LINK_DEPTH = 3  # This allows a link in the caption of a picture within another caption.
 
-_TABLE_EDGE = re.compile(r"\n[ :]*+(?:(\{\|)|\|\})|<(?:(table)\b|/table\s*+>)", re.IGNORECASE)
+# The group matches where a table opens. Apart, each starts with a literal, which is found fast.
+_TABLE_EDGES = (re.compile(r"\n[ :]*+(?:(\{\|)|\|\})"), re.compile(r"<(?i:(table)\b|/table\s*+>)"))
 _TABLE_ROW = re.compile(r"\n[ :]*+(?:\{\||[|!])[^\n]*+")
 _TABLE_BAR = re.compile(r"\n[ :]*+\{?\|")
 _ELEMENTS = (
@@ -61,7 +62,8 @@ _REFERENCE_HEADINGS = set(
 def read_wikitext(wikitext: str, site: Site, unknown: Counter[str]) -> tuple[str, list[WikiLink]]:
     """The text has a line per paragraph, heading and item. `unknown` counts unknown templates."""
     for control in map(chr, range(9)):  # These include our own markers.
-        wikitext = wikitext.replace(control, "")
+        if control in wikitext:
+            wikitext = wikitext.replace(control, "")
     text = expand_templates(remove_tags(wikitext), unknown)
     text = _remove_tables(f"\n{text}")
     if "-{" in text:
@@ -72,7 +74,7 @@ def read_wikitext(wikitext: str, site: Site, unknown: Counter[str]) -> tuple[str
     text, targets = _mark_links(text, site)
     text = _EMPHASIS.sub(_replace_emphasis, text)
     text = _SWITCH.sub("", text)
-    if any(brackets in text for brackets in ("[[", "]]", "{{", "}}")):
+    if any(bracket in text and 2 * bracket in text for bracket in "[]{}"):
         text = _STRAY_BRACKETS.sub("", text)
     return _extract_links(_to_prose(text), targets)
 
@@ -81,9 +83,9 @@ def _remove_tables(text: str) -> str:
     """A table that a template closes seems to have no end, so only its rows are removed."""
     open_starts = []
     tables = []
-    for edge in _TABLE_EDGE.finditer(text):
-        is_opening = edge[1] or edge[2]
-        if is_opening:
+    edges = (edge for pattern in _TABLE_EDGES for edge in pattern.finditer(text))
+    for edge in sorted(edges, key=re.Match.start):
+        if edge[1]:
             open_starts.append(edge.start())
         elif open_starts:
             start = open_starts.pop()

@@ -1,8 +1,10 @@
 """Small corpora, and short ways to run things on them."""
 
 import json
+import os
 import random
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -108,3 +110,11 @@ def topic_gap(vectors):
     a, b = (each / np.linalg.norm(each, axis=1, keepdims=True) for each in (a, b))
     others = ~np.eye(len(a), dtype=bool)
     return ((a @ a.T)[others].mean() + (b @ b.T)[others].mean()) / 2 - (a @ b.T).mean()
+
+
+def spin(part, seconds, _out):
+    """A step that holds the GIL. It is here so that a worker process can import it."""
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        pass
+    yield part.with_files({}, process=os.getpid())

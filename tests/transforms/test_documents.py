@@ -101,7 +101,7 @@ def test_one_large_file_is_shared_and_reads_the_same(
     build(whole := corpus_of([]), f"corpus.sources={path}", stage="documents")
     monkeypatch.setattr(documents, "LARGE_BYTES", 0)
     monkeypatch.setattr(stream, "BLOCK_BYTES", 20_000)
-    monkeypatch.setattr(pool, "THREADS_FIRST_SECONDS", 0 if uses_processes else 100)
+    monkeypatch.setattr(pool, "MIN_SECONDS_FOR_PROCESSES", 0 if uses_processes else 100)
     shared = whole | {"workspace": str(tmp_path / "shared")}
 
     build(shared, f"corpus.sources={path}", "compute.data.workers=2", stage="documents")
@@ -176,7 +176,7 @@ def test_an_archive_loses_only_what_is_broken_or_excluded(
     corpus_of, tmp_path, monkeypatch, large_bytes
 ):
     monkeypatch.setattr(documents, "LARGE_BYTES", large_bytes)
-    monkeypatch.setattr(pool, "THREADS_FIRST_SECONDS", 0)
+    monkeypatch.setattr(pool, "MIN_SECONDS_FOR_PROCESSES", 0)
     members = {f"{word}.pdf": pdf_of(column(72, 200, word)) for word in ("Kept", "Secret")}
     (path := tmp_path / "a.zip").write_bytes(zip_of(members | {"cut.pdf": b"%PDF-"}))
     recipe = corpus_of([])

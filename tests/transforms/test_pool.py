@@ -1,5 +1,6 @@
 """The local runner and its pool, and what they have in common with a user's runner."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -9,7 +10,7 @@ import apache_beam as beam
 import pytest
 from apache_beam.pvalue import AsList
 
-from helpers import sentences, write_jsonl
+from helpers import sentences, spin, write_jsonl
 from textmill.schemas import Corpus, Part, TextmillError, Words
 from textmill.transforms import CountWords, CutChunks, ReadDocuments, Store
 from textmill.transforms.engine.pool import Pool
@@ -206,3 +207,22 @@ def test_importing_and_running_textmill_leaves_beams_functions_as_they_were(tmp_
     source = write_jsonl(tmp_path / "texts.jsonl", sentences(20))
 
     run_script(COMPARE_BEAMS_FUNCTIONS, tmp_path / "workspace", source)
+
+
+@pytest.mark.parametrize(
+    ("workers", "calls", "seconds", "uses_processes"),
+    [
+        (2, 4, 0, False),
+        pytest.param(2, 50, 0.05, True, marks=pytest.mark.slow),  # many brief calls
+        pytest.param(4, 4, 0.5, True, marks=pytest.mark.slow),  # no more calls than workers
+    ],
+)
+def test_only_long_work_in_python_gets_processes(tmp_path, workers, calls, seconds, uses_processes):
+    stage = CustomStage(
+        lambda stage, parts: parts | stage.each(spin, seconds, holds_gil=True), Store(tmp_path)
+    )
+
+    parts = Pool(workers).run(stage, [Part(index=index) for index in range(calls)])
+
+    assert len(parts) == calls
+    assert any(part.counters["process"] != os.getpid() for part in parts) == uses_processes

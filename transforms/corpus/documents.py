@@ -25,7 +25,7 @@ from .parsing import CorpusParsing, NewlyParsed, ParseTask, cut_file, keep_parse
 from .upserts import match_ids
 
 # A large file is cut into blocks for all workers, unless enough others keep them busy. The blocks
-# cost a copy of it in the workspace, while the stage runs.
+# may cost a copy of it in the workspace, while the stage runs.
 LARGE_BYTES = 8 << 20
 ENOUGH_FILES = 32
 
@@ -109,7 +109,7 @@ class ReadDocuments(StageTransform):
         )
         block_tasks = cut | "Blocks" >> beam.FlatMap(_task_of_block, large)
         parsed = (small_tasks, block_tasks) | "All tasks" >> beam.Flatten() | "Parse" >> parse
-        unreadable = cut | "Unreadable" >> beam.Filter(lambda part: "block" not in part.files)
+        unreadable = cut | "Unreadable" >> beam.Filter(lambda part: "layout" not in part.files)
         newly_parsed = AsSingleton(
             (parsed, unreadable)
             | "Parsed" >> beam.Flatten()
@@ -234,6 +234,6 @@ def bundles(files: Sequence[SourceFile]) -> Iterator[list[SourceFile]]:
 
 
 def _task_of_block(part: Part, files: FilesByBatchAndPath) -> list[ParseTask]:
-    if "block" not in part.files:
+    if "layout" not in part.files:
         return []
     return [([files[part.batch, part.source]], part)]

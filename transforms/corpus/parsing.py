@@ -32,7 +32,7 @@ from ..text.kernels.arrays import Ragged, offsets_of
 from ..text.readers import Reader, format_of
 from ..text.readers.formats import Document, WikiLink
 from ..text.readers.prose.plain import last_break
-from ..text.readers.stream import Block
+from .blocks import load_block, store_block
 from .document_steps import with_steps
 from .exclusions import CHANGED_BY_STEPS, Exclusions
 from .wiki_tables import write_wiki_tables
@@ -94,9 +94,8 @@ def cut_file(file: SourceFile, settings: CorpusParsing, out: PartWriter) -> Iter
             continue
         if layout is None:
             (layout,) = out.text(f"layout-{out.key}.json", reader.layout()).values()
-        files = {"layout": layout} | out.compressed("block", block.data)
-        part = position.with_files(files, line=block.line, last=block.last)
-        yield replace(part, notes=list(reader.notes))
+        part = store_block(block, position, out)
+        yield replace(part, files=part.files | {"layout": layout}, notes=list(reader.notes))
     _require_unchanged(file)
 
 
@@ -117,8 +116,9 @@ def parse_files(
 
 def _parse_block(file: SourceFile, part: Part, builder: "_PartitionBuilder") -> Iterator[Part]:
     layout = format_of(part.files["layout"].local().read_bytes())
-    with pa.input_stream(str(part.files["block"].local()), "lz4") as stream:
-        block = Block(part.counters["line"], stream.read(), bool(part.counters["last"]))
+    block = load_block(part)
+    if block is None:
+        _raise_changed(file)
     builder.pending.notes += part.notes
     if part.index == 0 and _is_read_from_start(file):
         builder.pending.file_count = 1
@@ -182,6 +182,10 @@ def _require_unchanged(file: SourceFile) -> None:
     with suppress(FileNotFoundError):
         if segments_unchanged(locate(file.path), file.pieces):
             return
+    _raise_changed(file)
+
+
+def _raise_changed(file: SourceFile) -> NoReturn:
     raise TextmillError(f"{file.path} changed while it was read. Run again once it is whole.")
 
 
@@ -231,15 +235,18 @@ class _PartitionBuilder:
         # A broken line that was appended to a file never keeps the lines after it out.
         first_appended_line = next((piece.line for piece in file.pieces if piece.start), math.inf)
         self.pending.begin_file(file)
+        is_excluded = False
+        excluded_hash = None
         for record in records:
-            is_named = self._exclusions.is_named(record.id, file.path, record.line)
-            excluded_hash = self._exclusions.matching_hash(record.text)
-            is_excluded = is_named or excluded_hash is not None
+            if self._exclusions.ids or self._exclusions.hashes:
+                is_named = self._exclusions.is_named(record.id, file.path, record.line)
+                excluded_hash = self._exclusions.matching_hash(record.text)
+                is_excluded = is_named or excluded_hash is not None
             is_fatal = record.dropped is Split.BROKEN and self._stops_on_error
             if is_fatal and record.line < first_appended_line and not is_excluded:
                 _raise_broken(file, record, unit)
 
-            if self._form != "NONE":
+            if self._form != "NONE" and not record.text.isascii():
                 _normalize(record, self._form)
             source_hash = xxhash.xxh3_128_digest(record.text) if has_steps else b""
             # Evaluation files are only compared with, and a step must not hide one from that.

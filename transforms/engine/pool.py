@@ -22,10 +22,11 @@ ProgressCallback = Callable[[str, int, int], None]
 # Has another machine make a `Store.call`, given the store and the call's arguments.
 Sender = Callable[..., list[Part]]
 
-# Processes take most of a second to start, so only a stage that has lasted this long gets them.
-THREADS_FIRST_SECONDS = 1.0
-# While an earlier step lasts, such as the cutting of a large file, they start on the idle cores.
-WARM_UP_SECONDS = 0.1
+# Processes take most of a second to start, so only a step with this much work left gets them.
+MIN_SECONDS_FOR_PROCESSES = 1.5
+# They also start once it has waited this long for a slow call, or for an earlier step such as the
+# unpacking of a large file.
+PATIENCE_SECONDS = 0.3
 
 
 class Pool:
@@ -37,7 +38,6 @@ class Pool:
         self._workers = workers
         self._progress = progress
         self._send = send
-        self._start_time = time.monotonic()
         self._used_entries: set[str] = set()
 
         # Locally there are more threads than CPU slots, so that the spare ones wait for the disk.
@@ -49,11 +49,14 @@ class Pool:
         self._may_start_processes = workers > 1 and not send
         self._pending_gil_steps = 0
         self._gil_steps: list[Step] = []
+        self._turns = threading.Semaphore(2)  # One call writes or unpacks while the other parses.
+        self._calls_left = 0  # of the running step, if it holds the GIL
+        self._last_call_seconds = 0.0
 
     def run(self, transform: StageTransform, *inputs: Sequence[Part]) -> list[Part]:
         """The sorted output of a transform that is given a collection for each of `inputs`."""
         runner = LocalRunner(self._execute_step)
-        warm_up = threading.Timer(WARM_UP_SECONDS, self._warm_up_processes)
+        warm_up = threading.Timer(PATIENCE_SECONDS, self._warm_up_processes)
         try:
             output = runner.build(transform, inputs)
             self._gil_steps = [call.step for call in runner.steps if call.holds_gil]
@@ -73,6 +76,7 @@ class Pool:
     ) -> list[Part]:
         if transform.holds_gil:
             self._pending_gil_steps -= 1
+            self._calls_left = len(elements)
         shared = SharedArguments(*arguments)
         futures = [self._submit(transform, element, shared) for element in elements]
         name = transform.step.__name__.replace("_", " ")
@@ -94,9 +98,19 @@ class Pool:
         return self._threads.submit(transform.store.call, *call, cpu_slot=self._cpu_slots)
 
     def _call_holding_gil(self, store: Store, *call: Any) -> list[Part]:
+        """Calls take turns in this process, until the work proves long enough for processes."""
         with self._cpu_slots:
-            has_lasted = time.monotonic() - self._start_time > THREADS_FIRST_SECONDS
-            processes = self._start_processes() if has_lasted else self._processes
+            seconds_left = self._calls_left * self._last_call_seconds
+            self._calls_left -= 1
+            is_brief = seconds_left < MIN_SECONDS_FOR_PROCESSES and not self._processes
+            if is_brief and self._turns.acquire(timeout=PATIENCE_SECONDS):
+                started = time.thread_time()
+                try:
+                    return store.call(*call)
+                finally:
+                    self._last_call_seconds = time.thread_time() - started
+                    self._turns.release()
+            processes = self._start_processes()
             return processes.call(store, *call) if processes else store.call(*call)
 
     def _warm_up_processes(self) -> None:

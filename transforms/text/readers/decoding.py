@@ -130,7 +130,8 @@ def decompressed(path: Location) -> Iterator[bytes]:
                     chunk_size += len(piece)
                     if chunk_size == READ_BYTES:
                         chunk = b"".join(pieces)
-                        total_size += chunk_size + RECORD_BYTES * _count_line_ends(chunk)
+                        line_count = max(count_byte(chunk, b"\r"), count_byte(chunk, b"\n"))
+                        total_size += chunk_size + RECORD_BYTES * line_count
                         check_compression_ratio(total_size, _compressed_position(archive, file))
                         yield chunk
                         pieces = []
@@ -142,10 +143,9 @@ def decompressed(path: Location) -> Iterator[bytes]:
         raise UnreadableError(f"{cause}. Replace the file.") from None
 
 
-def _count_line_ends(chunk: bytes) -> int:
+def count_byte(data: bytes, byte: bytes) -> int:
     """numpy counts several times as fast as `bytes.count`."""
-    values = np.frombuffer(chunk, np.uint8)
-    return max(int(np.count_nonzero(values == end)) for end in b"\r\n")
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(byte)))
 
 
 @contextmanager

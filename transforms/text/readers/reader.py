@@ -79,6 +79,7 @@ class Reader:
                 if span and span.start:
                     stream = Stream(Decoder(self.path, decoder.encoding, self.notes, span))
                     stream.line = self._first_line
+                    stream.offset = span.start
                 blocks = stream.blocks(self.format.cut)
             yield from blocks
         except UnreadableError as error:

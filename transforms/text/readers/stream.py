@@ -1,9 +1,10 @@
 """Cuts a file's text into blocks of whole records, which can be parsed independently."""
 
 from collections.abc import Callable, Iterable, Iterator
+from io import BytesIO
 from typing import NamedTuple
 
-from .decoding import UnreadableError
+from .decoding import UnreadableError, count_byte
 
 BLOCK_BYTES = 12 << 20
 SAMPLE_BYTES = 1 << 20  # A file's layout is detected from this much of its start.
@@ -14,13 +15,20 @@ class Block(NamedTuple):
     line: int
     data: bytes
     last: bool
+    start: int = 0  # its offset in the decoded text
+
+
+def lines_of(data: bytes) -> list[bytes]:
+    """Lines without their ends. A file finds those several times as fast as `bytes.split`."""
+    return [line.removesuffix(b"\n") for line in BytesIO(data)]
 
 
 class Stream:
-    """Buffered text. `line` is the number of the first line that has not been taken."""
+    """Buffered text. What has not been taken starts on `line`, and at the byte `offset`."""
 
     def __init__(self, chunks: Iterable[bytes]):
         self.line = 1
+        self.offset = 0
         self._chunks = iter(chunks)
         self._buffer = b""
         self._is_exhausted = False
@@ -63,7 +71,8 @@ class Stream:
 
     def take(self, size: int) -> bytes:
         taken, self._buffer = self._buffer[:size], self._buffer[size:]
-        self.line += taken.count(b"\n")
+        self.line += count_byte(taken, b"\n")
+        self.offset += len(taken)
         return taken
 
     def take_lines(self, count: int) -> None:
@@ -78,7 +87,8 @@ class Stream:
                 size = len(head) if is_last else cut(head)
                 if size:
                     reaches_error = self._error and len(head) == len(self._buffer)
-                    yield Block(self.line, self.take(size), is_last)
+                    start = self.offset
+                    yield Block(self.line, self.take(size), is_last, start)
                     if reaches_error and self._error:
                         raise self._error
                     break

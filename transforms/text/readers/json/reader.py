@@ -11,7 +11,7 @@ from typing import Any, Self
 from .....schemas.config.corpus import ReadOptions
 from ..fields import SAMPLE_RECORDS, USUAL_TEXT_FIELDS, Fields
 from ..formats import Document, Format, broken_document
-from ..stream import Block, Stream
+from ..stream import Block, Stream, lines_of
 from ..values import fold, get_field
 from .layouts import InvalidJson, Layout, detect_layout, find_values, parse_json, trailing_error
 
@@ -103,8 +103,8 @@ class Json(Format):
         """Yields the source of each JSON value in the block, with the line on which it starts."""
         data = block.data
         if self.layout == "lines":
-            for line, source in enumerate(data.split(b"\n"), block.line):
-                if source.strip():
+            for line, source in enumerate(lines_of(data), block.line):
+                if source and not source.isspace():
                     yield line, source
             return
         spans, stop = find_values(data + b"\n")

@@ -8,7 +8,7 @@ from typing import Self
 from .....schemas.config.corpus import ReadOptions
 from ..encodings import first_invalid_line, is_text
 from ..formats import Document, Format, broken_document
-from ..stream import SAMPLE_BYTES, Block, Stream
+from ..stream import SAMPLE_BYTES, Block, Stream, lines_of
 
 MAX_MEAN_PARAGRAPH_LINES = 50
 _BLANK_LINES = re.compile(rb"\n\s*\n")
@@ -43,7 +43,7 @@ def split_documents(text: bytes, first_line: int, unit: str) -> Iterator[Documen
     """Yields a document for each `unit`, which is `line`, `paragraph` or `file`."""
     start = 0
     lines: list[bytes] = []
-    for number, line in enumerate(text.split(b"\n"), first_line):
+    for number, line in enumerate(lines_of(text), first_line):
         # Most lines start with visible ASCII, and need no regular expression.
         is_blank = not line or (not 32 < line[0] < 128 and _WIDE_SPACE.fullmatch(line))
         if unit == "line":

@@ -1,5 +1,6 @@
 import gzip
 import json
+import random
 import unicodedata
 
 import numpy as np
@@ -19,6 +20,8 @@ from textmill.transforms.engine import pool
 from textmill.transforms.text.cleaning.normalization import normalised
 from textmill.transforms.text.cleaning.selection import choose_splits
 from textmill.transforms.text.readers import stream
+from textmill.transforms.text.readers.formats import Format
+from textmill.transforms.text.readers.prose.plain import PlainText
 
 
 def test_nothing_is_lost_between_partitions(corpus_of, monkeypatch):
@@ -192,3 +195,27 @@ def test_an_archive_loses_only_what_is_broken_or_excluded(
 
     assert [row["text"] for row in rows(recipe, "documents")] == ["Kept"]
     assert [row["reason"] for row in rows(recipe, "dropped")] == ["excluded", "broken"]
+
+
+@pytest.mark.parametrize("unit", ["line", "paragraph", "file"])
+def test_texts_that_are_stored_in_bulk_give_the_same_partitions(
+    corpus_of, tmp_path, monkeypatch, unit
+):
+    monkeypatch.setattr(parsing, "PARTITION_BYTES", 1000)
+    draw = random.Random(0)
+    pieces = [*AWKWARD, "\n", "\n\n", "\n \n"]
+    for number in range(4):
+        (tmp_path / f"{number}.txt").write_text("".join(draw.choices(pieces, k=number * 400)))
+    overrides = [f"corpus.sources={tmp_path}/*.txt", f"corpus.documents={unit}"]
+    build(in_bulk := corpus_of([]), *overrides, stage="documents")
+    monkeypatch.setattr(PlainText, "bare_texts", Format.bare_texts)
+    one_by_one = in_bulk | {"workspace": str(tmp_path / "one by one")}
+
+    build(one_by_one, *overrides, stage="documents")
+
+    def partitions(recipe):
+        parts = manifest(recipe, "documents").parts
+        return [(part.counters, part.notes, part.files["documents"].checksum) for part in parts]
+
+    assert len(partitions(in_bulk)) > 1
+    assert partitions(in_bulk) == partitions(one_by_one)

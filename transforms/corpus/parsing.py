@@ -7,39 +7,34 @@ is started to run them is soon ready.
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from itertools import starmap
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
-import numpy as np
-import pyarrow as pa
 import xxhash
 from pydantic import BaseModel, InstanceOf, model_serializer
 
-from ...schemas.arrow import tables
 from ...schemas.arrow.tables import Split
 from ...schemas.config.corpus import Corpus, CorpusStep
 from ...schemas.errors import TextmillError, TransientError
 from ...schemas.plugins import CodeSnapshot, PluginError
 from ...schemas.sources.file_segments import may_grow, segments_unchanged
 from ...schemas.storage.paths import locate
-from ...schemas.workspace.artifacts import File, Part
+from ...schemas.workspace.artifacts import Part
 from ...schemas.workspace.ledger import SourceFile
 from ..engine.store import PartWriter, Unkeyed
 from ..text.cleaning.normalization import normalised, normalised_between
 from ..text.cleaning.steps import TextSteps
-from ..text.kernels.arrays import Ragged, offsets_of
 from ..text.readers import Reader, format_of
-from ..text.readers.formats import Document, WikiLink
+from ..text.readers.formats import Document, Format, WikiLink
 from ..text.readers.prose.plain import last_break
+from ..text.readers.stream import Block
 from .blocks import load_block, store_block
 from .document_steps import with_steps
-from .exclusions import CHANGED_BY_STEPS, Exclusions
-from .wiki_tables import write_wiki_tables
+from .exclusions import Exclusions
+from .pending import PendingPartition
 
 PARTITION_BYTES = 16 << 20
 MAX_DOCUMENT_BYTES = 16 << 20
-ROW_BYTES = 64  # what a document or a link takes beside its text
 INDICES_PER_BLOCK = 1 << 16  # the part indices that are reserved for each block's partitions
 MAX_SIMILAR_NOTES = 3
 MAX_FILES_IN_ERROR = 20
@@ -122,7 +117,7 @@ def _parse_block(file: SourceFile, part: Part, builder: "_PartitionBuilder") -> 
     builder.pending.notes += part.notes
     if part.index == 0 and _is_read_from_start(file):
         builder.pending.file_count = 1
-    yield from builder.add(file, layout.parse(block), layout.unit)
+    yield from builder.add_block(file, layout, block, layout.unit)
 
 
 def _parse_small_files(files: list[SourceFile], builder: "_PartitionBuilder") -> Iterator[Part]:
@@ -132,7 +127,13 @@ def _parse_small_files(files: list[SourceFile], builder: "_PartitionBuilder") ->
         reader = _reader_of(file)
         records_before = builder.record_count
         try:
-            yield from builder.add(file, reader, reader.unit)
+            unit = reader.unit
+            builder.pending.begin_file(file)
+            for block in reader.blocks():
+                if isinstance(block, Document):
+                    yield from builder.add(file, [block], unit)
+                elif reader.format:
+                    yield from builder.add_block(file, reader.format, block, unit)
             _require_unchanged(file)
         except (TransientError, PluginError):
             raise
@@ -189,30 +190,6 @@ def _raise_changed(file: SourceFile) -> NoReturn:
     raise TextmillError(f"{file.path} changed while it was read. Run again once it is whole.")
 
 
-@dataclass
-class _PendingPartition:
-    """The documents of a partition that has not been written yet."""
-
-    by_file: list[tuple[SourceFile, list[Document]]] = field(default_factory=list)
-    # For each excluded row, the hash and size of the text that it had.
-    excluded: dict[int, tuple[bytes, int]] = field(default_factory=dict)
-    # For each row, the hash of its text before `corpus.steps`. It is empty if there are none.
-    source_hashes: list[bytes] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    row_count: int = 0
-    byte_count: int = 0
-    file_count: int = 0
-
-    def begin_file(self, file: SourceFile) -> None:
-        self.by_file.append((file, []))
-
-    def append(self, document: Document) -> None:
-        self.by_file[-1][1].append(document)
-        self.row_count += 1
-        link_count = len(document.page.links) if document.page else 0
-        self.byte_count += len(document.text) + ROW_BYTES * (1 + link_count)
-
-
 class _PartitionBuilder:
     """Takes documents, and writes a partition whenever there are enough."""
 
@@ -222,12 +199,30 @@ class _PartitionBuilder:
         """`position` has the batch, source, index and origin of the first partition."""
         self._position = position
         self._exclusions = exclusions
+        self._has_exclusions = bool(exclusions.ids or exclusions.hashes)
         self._out = out
         self._form = settings.normalize.upper()
         self._stops_on_error = settings.on_error == "stop"
         self._steps = TextSteps(settings.steps)
-        self.pending = _PendingPartition()
+        self.pending = PendingPartition()
         self.record_count = 0
+
+    def add_block(
+        self, file: SourceFile, layout: Format, block: Block, unit: str
+    ) -> Iterator[Part]:
+        """Equals `add` of the block's documents. Texts that need only storing go in bulk."""
+        needs_records = self._steps or self._has_exclusions
+        bare = None if needs_records else layout.bare_texts(block)
+        if bare and self._form != "NONE":
+            bare.texts[:] = [normalised(text, self._form) for text in bare.texts]
+        if not bare or max(map(len, bare.texts), default=0) > MAX_DOCUMENT_BYTES:
+            yield from self.add(file, layout.parse(block), unit)
+            return
+        self.record_count += len(bare.texts)
+        self.pending.begin_file(file)
+        while (bare := self.pending.fill(bare, PARTITION_BYTES)).texts:
+            yield self.flush()
+            self.pending.begin_file(file)
 
     def add(self, file: SourceFile, records: Iterable[Document], unit: str) -> Iterator[Part]:
         """Yields the partitions that fill up. `unit` is what an error calls a record's position."""
@@ -238,7 +233,7 @@ class _PartitionBuilder:
         is_excluded = False
         excluded_hash = None
         for record in records:
-            if self._exclusions.ids or self._exclusions.hashes:
+            if self._has_exclusions:
                 is_named = self._exclusions.is_named(record.id, file.path, record.line)
                 excluded_hash = self._exclusions.matching_hash(record.text)
                 is_excluded = is_named or excluded_hash is not None
@@ -272,7 +267,8 @@ class _PartitionBuilder:
         digest = xxhash.xxh3_128_digest(document.text)
         if not is_record_excluded and digest not in self._exclusions.hashes:
             return document
-        self.pending.excluded[self.pending.row_count] = (record_hash or digest, len(document.text))
+        row = len(self.pending.texts)
+        self.pending.excluded[row] = (record_hash or digest, len(document.text))
         return Document(document.line, document.id, b"", Split.EXCLUDED)
 
     def _split_long(self, record: Document) -> Iterator[Document]:
@@ -290,11 +286,11 @@ class _PartitionBuilder:
 
     def flush(self) -> Part:
         """Writes the pending documents as a partition, even if there are none."""
-        files, counters = _write_partition(self.pending, bool(self._steps), self._out)
+        files, counters = self.pending.write(bool(self._steps), self._out)
         part = self._position.with_files(files, **counters)
         part = replace(part, notes=_summarize_notes(self.pending.notes))
         self._position = replace(self._position, index=self._position.index + 1)
-        self.pending = _PendingPartition()
+        self.pending = PendingPartition()
         return part
 
 
@@ -325,72 +321,6 @@ def _normalize(document: Document, form: str) -> None:
     page_text, offsets = normalised_between(document.text.decode(), offsets, form)
     links[:] = map(WikiLink, offsets[::2], offsets[1::2], [link.target for link in links])
     document.text = page_text.encode()
-
-
-def _write_partition(
-    pending: _PendingPartition, has_steps: bool, out: PartWriter
-) -> tuple[dict[str, File], dict[str, int]]:
-    """Returns the partition's files and counters."""
-    sources = [file for file, _ in pending.by_file]
-    documents = [document for _, rows in pending.by_file for document in rows]
-    row_counts = [len(rows) for _, rows in pending.by_file]
-    source_of_row = np.arange(len(sources), dtype=np.int32).repeat(row_counts)
-    paths = pa.array([file.path for file in sources], pa.string())
-    listed = np.array([Split[file.split.upper()] for file in sources], np.uint8)[source_of_row]
-    drop_reasons = np.array([document.dropped or 0 for document in documents], np.uint8)
-
-    texts = [document.text for document in documents]
-    hashes = list(map(xxhash.xxh3_128_digest, texts))
-    sizes = np.fromiter(map(len, texts), np.int64, len(texts))
-    joined = Ragged(offsets_of(sizes), np.frombuffer(b"".join(texts), np.uint8))
-    for row, (digest, size) in pending.excluded.items():
-        hashes[row] = digest
-        sizes[row] = size
-
-    columns = [
-        [document.id for document in documents],
-        [document.page and document.page.title for document in documents],
-        pa.DictionaryArray.from_arrays(source_of_row, paths),
-        [document.line for document in documents],
-        np.concatenate([np.zeros(0, np.int32), *starmap(_batches_of, pending.by_file)]),
-        np.where(drop_reasons > 0, drop_reasons, listed),
-        [document.detail for document in documents],
-        hashes,
-        sizes,
-        joined.as_strings(),
-    ]
-    counters = {
-        "files": pending.file_count,
-        "documents": len(documents),
-        "bytes": len(joined.values),
-    }
-    if excluded_count := int((drop_reasons == Split.EXCLUDED).sum()):
-        counters[Split.EXCLUDED.label] = excluded_count
-    if has_steps:
-        columns.append(pending.source_hashes)
-        rows = zip(pending.source_hashes, hashes, drop_reasons, strict=True)
-        counters[CHANGED_BY_STEPS] = sum(
-            before != after and not dropped for before, after, dropped in rows
-        )
-    schema = tables.STEPPED_DOCUMENTS if has_steps else tables.DOCUMENTS
-    files = out.table("documents", schema, *columns)
-
-    if pages := {row: document.page for row, document in enumerate(documents) if document.page}:
-        wiki_files, wiki_counters = write_wiki_tables(pages, out)
-        files |= wiki_files
-        counters |= wiki_counters
-    return files, counters
-
-
-def _batches_of(file: SourceFile, documents: list[Document]) -> np.ndarray:
-    """The ledger's batch in which each document arrived. Held-out files are in batch 0."""
-    is_training = file.split == "train"
-    batches = np.array([piece.batch if is_training else 0 for piece in file.pieces], np.int32)
-    if len(batches) == 1:
-        return batches.repeat(len(documents))
-    first_lines = [piece.line for piece in file.pieces[1:]]
-    lines = [document.line for document in documents]
-    return batches[np.searchsorted(first_lines, lines, "right")]
 
 
 def _summarize_notes(notes: list[str]) -> list[str]:

@@ -41,6 +41,13 @@ class Document:
     page: Page | None = None
 
 
+class BareTexts(NamedTuple):
+    """Whole documents that have no id or other field. Lists cost far less than their objects."""
+
+    lines: list[int]
+    texts: list[bytes]
+
+
 def broken_document(line: int, record: bytes, reason: object) -> Document:
     """Stands for a record that cannot be read. An encoding error overrides `reason`."""
     kept = record[:MAX_BROKEN_BYTES]
@@ -66,6 +73,10 @@ class Format:
 
     def parse(self, block: Block) -> Iterator[Document]:
         raise NotImplementedError
+
+    def bare_texts(self, block: Block) -> BareTexts | None:
+        """The documents that `parse` yields, if the format can give them in this form."""
+        return None
 
 
 @dataclass

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise, repeat
 from typing import Self
 
 from .....schemas.config.corpus import ReadOptions
 from ..encodings import first_invalid_line, is_text
-from ..formats import Document, Format, broken_document
+from ..formats import BareTexts, Document, Format, broken_document
 from ..stream import SAMPLE_BYTES, Block, Stream, lines_of
 
 MAX_MEAN_PARAGRAPH_LINES = 50
@@ -38,26 +39,37 @@ class PlainText(Format):
         documents = split_documents(block.data, block.line, self.documents)
         return documents if is_text(block.data) else map(_check_encoding, documents)
 
+    def bare_texts(self, block: Block) -> BareTexts | None:
+        return _split(block.data, block.line, self.documents) if is_text(block.data) else None
+
 
 def split_documents(text: bytes, first_line: int, unit: str) -> Iterator[Document]:
     """Yields a document for each `unit`, which is `line`, `paragraph` or `file`."""
-    start = 0
-    lines: list[bytes] = []
-    for number, line in enumerate(lines_of(text), first_line):
-        # Most lines start with visible ASCII, and need no regular expression.
-        is_blank = not line or (not 32 < line[0] < 128 and _WIDE_SPACE.fullmatch(line))
-        if unit == "line":
-            if not is_blank:
-                yield Document(number, None, line)
-        elif not is_blank or (lines and unit == "file"):
-            if not lines:
-                start = number
-            lines.append(line)
-        elif lines:
-            yield Document(start, None, b"\n".join(lines))
-            lines = []
-    if lines:
-        yield Document(start, None, b"\n".join(lines).rstrip(b"\n"))
+    lines, texts = _split(text, first_line, unit)
+    return map(Document, lines, repeat(None), texts)
+
+
+def _split(text: bytes, first_line: int, unit: str) -> BareTexts:
+    lines = lines_of(text)
+    # Most lines start with visible ASCII, and need no regular expression.
+    filled = [
+        index
+        for index, line in enumerate(lines)
+        if line and (32 < line[0] < 128 or not _WIDE_SPACE.fullmatch(line))
+    ]
+    if unit == "line" or not filled:
+        starts = filled
+        texts = [lines[index] for index in filled]
+    elif unit == "file":
+        starts = filled[:1]
+        texts = [b"\n".join(lines[starts[0] :]).rstrip(b"\n")]
+    else:
+        gaps = [(last, start) for last, start in pairwise(filled) if start > last + 1]
+        starts = [filled[0], *(start for _, start in gaps)]
+        lasts = [*(last for last, _ in gaps), filled[-1]]
+        spans = zip(starts, lasts, strict=True)
+        texts = [b"\n".join(lines[start : last + 1]) for start, last in spans]
+    return BareTexts([first_line + start for start in starts], texts)
 
 
 def last_break(data: bytes) -> int:

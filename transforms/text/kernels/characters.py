@@ -35,7 +35,7 @@ def characters_before(texts: Ragged) -> np.ndarray:
 @helper
 def code_point_at(data: np.ndarray, at: int) -> tuple[int, int]:
     """Decodes the character that starts at this byte. Also returns where the next one starts."""
-    point = np.int64(data[at])
+    point = np.int64(data[np.uint64(at)])  # numba checks a signed index for being negative.
     end = at + 1
     if point >= 0x80:
         size = 2 + (point >= 0xE0) + (point >= 0xF0)
@@ -51,7 +51,7 @@ def _mark_present(data: np.ndarray, table: np.ndarray) -> None:
     at = 0
     while at < len(data):
         point, at = code_point_at(data, at)
-        table[point] = 1
+        table[np.uint64(point)] = 1
 
 
 @bare_kernel
@@ -60,5 +60,5 @@ def _classify(data: np.ndarray, table: np.ndarray, classes: np.ndarray) -> None:
     while at < len(data):
         point, end = code_point_at(data, at)
         while at < end:
-            classes[at] = table[point]
+            classes[np.uint64(at)] = table[np.uint64(point)]
             at += 1

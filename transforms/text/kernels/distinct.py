@@ -18,14 +18,18 @@ _MAX_INITIAL_SLOTS = 1 << 19  # enough for the distinct chunks of most partition
 _SLOT = np.dtype([("head", "u8"), ("tail", "u8"), ("size", "u4"), ("id", "u4")])
 
 
-def number_distinct(strings: Ragged) -> tuple[pa.Array, np.ndarray]:
-    """The distinct strings in order of appearance, and each string's id. No string may be empty."""
+def number_distinct(strings: Ragged, at_least: int = 0) -> tuple[pa.Array, np.ndarray]:
+    """The distinct strings in order of appearance, and each string's id. No string may be empty.
+
+    If `at_least` so many are known to be distinct, the table starts with room for them.
+    """
     strings = _padded(strings)
     distinct = Ragged(np.zeros(len(strings.offsets), np.int64), np.empty_like(strings.values))
     # Ids do not depend on the salt, which keeps a text from being crafted to collide.
     ids = _salted_hashes(strings, salt=secrets.randbits(64))
     hash_by_id = np.empty_like(ids)
-    table = np.zeros(min(2 << len(ids).bit_length(), _MAX_INITIAL_SLOTS), _SLOT)
+    slots = min(2 << len(ids).bit_length(), _MAX_INITIAL_SLOTS)
+    table = np.zeros(max(slots, 2 << at_least.bit_length()), _SLOT)
     done = count = 0
     while True:
         done, count = _assign_ids(strings, ids, done, table, distinct, hash_by_id, count)

@@ -48,7 +48,7 @@ class ByteEncoder:
         known, known_ids = self._known
         known_count = len(known.offsets) - 1
         pieces, offsets = cut_pieces(texts)
-        distinct, rows = number_distinct(known.followed_by(pieces))
+        distinct, rows = number_distinct(known.followed_by(pieces), at_least=known_count)
         new_ids = _encode_pieces(Ragged.of(distinct[known_count:]), self._merges)
         ids = known_ids.followed_by(new_ids)
         if len(Ragged.of(distinct).values) <= MAX_REMEMBERED_BYTES:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.arrays import Ragged
+from ..kernels.arrays import Ragged, read_only
 from ..kernels.jit import bare_kernel, helper, prefetch
 from .bpe import FIRST_BYTE, FIRST_MERGE
 
@@ -59,22 +59,24 @@ def learn_merges(pieces: Ragged, counts: np.ndarray, max_merges: int) -> np.ndar
     # Every new pair holds the newest token, so its other token and side find it with no hashing.
     newest_pairs = np.zeros((2, max_tokens), np.int64)
     merges = np.empty((max_merges, 2), np.int32)
-    nodes = _byte_nodes(pieces, counts)
+    nodes = np.empty(size, _NODE)
+    _link_bytes(pieces.frozen(), read_only(counts), nodes)
     learned = _learn(nodes, pairs, positions, found, heap, newest_pairs, token_bytes, merges)
     return merges[:learned]
 
 
-def _byte_nodes(pieces: Ragged, counts: np.ndarray) -> np.ndarray:
-    size = len(pieces.values)
-    nodes = np.empty(size, _NODE)
-    nodes["weight"] = np.repeat(counts, pieces.lengths)
-    nodes["token"] = pieces.values.astype(np.int32) + FIRST_BYTE
-    nodes["previous"] = np.arange(-1, size - 1)
-    nodes["previous"][pieces.offsets[:-1]] = NONE
-    nodes["next"] = np.arange(1, size + 1)
-    nodes["next"][pieces.offsets[1:] - 1] = NONE
-    nodes["pair"] = NONE
-    return nodes
+@bare_kernel
+def _link_bytes(pieces: Ragged, counts: np.ndarray, nodes: np.ndarray) -> None:
+    offsets, data = pieces
+    for piece in range(len(counts)):
+        start, end = offsets[piece], offsets[piece + 1]
+        for at in range(start, end):
+            node = nodes[at]
+            node["weight"] = counts[piece]
+            node["token"] = data[at] + FIRST_BYTE
+            node["previous"] = at - 1 if at > start else NONE
+            node["next"] = at + 1 if at + 1 < end else NONE
+            node["pair"] = NONE
 
 
 @helper

@@ -139,8 +139,7 @@ class _FusedCrossEntropy(torch.autograd.Function):
     ) -> Tensor:
         loss = widened(states.new_zeros(()))
         states_grad = torch.empty_like(states)
-        # oneDNN gives this layout, and transposing each chunk's share would take longer.
-        transposed_weight_grad = weight.new_zeros(weight.T.shape)
+        weight_grad = torch.zeros_like(weight)
         bias_grad = None if bias is None else torch.zeros_like(bias)
         size = _chunk_rows(weight)
         for start in range(0, len(states), size):
@@ -160,8 +159,10 @@ class _FusedCrossEntropy(torch.autograd.Function):
                 bias_grad += logits_grad.sum(dim=0)
             logits_grad = logits_grad.to(logits.dtype)
             states_grad[chunk] = linear_no_grad(logits_grad, weight.T)
-            transposed_weight_grad += weight_gradient(x, logits_grad)
-        ctx.gradients = states_grad, transposed_weight_grad.T.contiguous(), bias_grad
+            share = weight_gradient(logits_grad, x)
+            # The sum takes the first share's layout, since transposing each would take longer.
+            weight_grad = weight_grad.add_(share) if start else share.to(weight.dtype)
+        ctx.gradients = states_grad, weight_grad.contiguous(), bias_grad
         return loss
 
     @staticmethod

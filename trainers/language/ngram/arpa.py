@@ -175,7 +175,7 @@ def _total_length(words: np.ndarray, lengths: np.ndarray) -> int:
     total = 0
     for word in words:
         total += lengths[word]
-    return total
+    return int(total)
 
 
 @bare_kernel

@@ -37,7 +37,7 @@ def linear_no_grad(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
 
 
 def weight_gradient(output_gradient: Tensor, x: Tensor) -> Tensor:
-    """Computes `output_gradient.T @ x`."""
+    """Computes `output_gradient.T @ x`. oneDNN may give it in a transposed layout."""
     if not _suits_onednn(x, output_gradient.T):
         return output_gradient.T @ x
     shape = output_gradient.shape[1], x.shape[1]
@@ -46,7 +46,7 @@ def weight_gradient(output_gradient: Tensor, x: Tensor) -> Tensor:
     # oneDNN copies its left operand, so the narrower matrix goes there.
     if output_gradient.shape[1] <= x.shape[1]:
         return _onednn(output_gradient.T, x.T)
-    return _onednn(x.T, output_gradient.T).T.contiguous()
+    return _onednn(x.T, output_gradient.T).T
 
 
 @cache
@@ -106,6 +106,6 @@ class _OnednnLinear(torch.autograd.Function):
         gradient = _pad_rows(output_gradients[0], weight.shape)
         return (
             linear_no_grad(gradient, weight.T)[:rows] if needs_x else None,
-            weight_gradient(gradient, padded) if needs_weight else None,
+            weight_gradient(gradient, padded).contiguous() if needs_weight else None,
             gradient.sum(dim=0) if needs_bias else None,
         )

@@ -38,6 +38,7 @@ BENCHMARKS = {
     "start-up": start_up.START_UP,
     "windows": windows.windows_benchmark(scale=1, windows=[8, 32]),
     "windows-larger": windows.windows_benchmark(scale=4, windows=[8]),
+    "windows-256": windows.windows_benchmark(scale=1, windows=[256], shard_bytes=4 << 10),
     "counts": vectors.COUNTS,
     "glove": vectors.GLOVE,
     **{method: word2vec.equal_benchmark(method) for method in word2vec.RATES},

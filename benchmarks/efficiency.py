@@ -17,7 +17,7 @@ import torch
 from torch.utils import flop_counter
 
 from textmill.flows import run
-from textmill.schemas.memory import retaining_freed_memory
+from textmill.schemas.memory import retaining_freed_memory, use_huge_pages
 from textmill.schemas.methods.encoders import RobertaSettings
 from textmill.schemas.methods.neural import SIZES
 from textmill.trainers.neural.batches import Batch, BatchSource
@@ -132,6 +132,7 @@ def main() -> None:
     given = parser.parse_args()
     if not given.data:
         parser.error("--data must name a folder with corpus/enwiki/*.jsonl.gz")
+    use_huge_pages()
     torch.set_num_threads(given.threads)
     with retaining_freed_memory():
         utilisation(given.data, given.folder, given.rounds)

@@ -90,11 +90,12 @@ def _time_steps(step: Callable[[Any, int], float], setting: Setting, clock: Cloc
 
 
 def step_textmill(dropout: float, setting: Setting, clock: Clock) -> str:
-    from textmill.schemas.memory import retaining_freed_memory
+    from textmill.schemas.memory import retaining_freed_memory, use_huge_pages
     from textmill.trainers.neural.transformer.model_config import ModelConfig
 
     from .steps import masked_lm_step
 
+    use_huge_pages()  # as every run does
     step = masked_lm_step(ModelConfig(4, 256, 4, VOCABULARY, LENGTH, dropout), BATCH, device="cpu")
     with retaining_freed_memory():
         return _time_steps(step, setting, clock)

@@ -110,9 +110,11 @@ def _time(kind: type[Ours | Theirs], model: dict[str, Any], setting: Setting, cl
 
     import torch
 
-    from textmill.schemas.memory import retaining_freed_memory
+    from textmill.schemas.memory import retaining_freed_memory, use_huge_pages
     from textmill.schemas.methods.language import GptSettings
 
+    if kind is Ours:
+        use_huge_pages()  # as every run does
     torch.set_num_threads(setting.threads)
     job = job_in(setting.folder / "workspace", GptSettings(**model), setting.threads)
     step, examples = kind(job).step, stream_of(job, "train")

@@ -17,11 +17,10 @@ CORPORA = {
     "domains/biomed/unlabelled/ohsumed.jsonl.gz": 1200,
     "domains/cs/unlabelled/acl-anthology.jsonl.gz": 1400,
 }
-SHARD_BYTES = 64 << 10
 MODEL = {"method": "gpt", "preset": "modern", "epochs": 1}
 
 
-def one_epoch(window: int, scale: int, setting: Setting, clock: Clock) -> str:
+def one_epoch(window: int, scale: int, shard_bytes: int, setting: Setting, clock: Clock) -> str:
     """`scale` multiplies the text and the size of a shard."""
     from textmill.flows import run
     from textmill.transforms.corpus import parsing
@@ -34,7 +33,7 @@ def one_epoch(window: int, scale: int, setting: Setting, clock: Clock) -> str:
     fields = recipe(setting, sources, setting.scratch / "w", models={"m": MODEL}, seed=setting.seed)
     fields["corpus"]["validation"] = 0.05
     with (
-        patch.object(parsing, "PARTITION_BYTES", scale * SHARD_BYTES),
+        patch.object(parsing, "PARTITION_BYTES", scale * shard_bytes),
         patch.object(mixing, "WINDOW_PARTS", window),
         clock.running(),
     ):
@@ -43,10 +42,13 @@ def one_epoch(window: int, scale: int, setting: Setting, clock: Clock) -> str:
     return f"seed {setting.seed}: {loss:.4f} bits a byte, from {shards} shards"
 
 
-def windows_benchmark(scale: int, windows: list[int]) -> Benchmark:
+def windows_benchmark(scale: int, windows: list[int], shard_bytes: int = 64 << 10) -> Benchmark:
     sizes = {f"textmill in windows of {size}": size for size in windows} | {"a full shuffle": 10**6}
     return Benchmark(
         "one epoch in windows of shards, and under a full shuffle",
         lambda _: None,
-        {name: Contender(partial(one_epoch, size, scale)) for name, size in sizes.items()},
+        {
+            name: Contender(partial(one_epoch, size, scale, shard_bytes))
+            for name, size in sizes.items()
+        },
     )

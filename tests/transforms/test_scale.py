@@ -49,18 +49,17 @@ def test_an_epoch_has_each_item_once_and_each_sweep_few_parts_under_way(sizes, e
     assert sorted(items[:total]) == sorted(items[total:]) == list(range(total))
     assert [draw([row], sizes)[0] for row in rows[::37]] == items[::37].tolist()
     parts = np.repeat(range(len(sizes)), sizes)[items[:total]]
-    sweep_sizes = [
-        sum(len(range(sweep, size, SWEEPS)) for size in sizes) for sweep in range(SWEEPS)
-    ]
+    sweep_sizes = [len(range(sweep, total, SWEEPS)) for sweep in range(SWEEPS)]
     for order in np.split(parts, np.cumsum(sweep_sizes)):
         assert all(len(set(order[:row]) & set(order[row:])) <= WINDOW for row in range(len(order)))
 
 
-def test_a_sweep_takes_evenly_spread_items_of_every_part():
-    sweeps = draw(range(40 * PART), [PART] * 40).reshape(SWEEPS, -1)
+@pytest.mark.parametrize("sizes", [[PART] * 40, [3] * 32 + [PART] * 8], ids=["even", "short parts"])
+def test_a_sweep_takes_evenly_spread_items_of_the_whole_corpus(sizes):
+    sweeps = draw(range(sum(sizes)), sizes).reshape(SWEEPS, -1)
 
     for number, items in enumerate(sweeps):
-        assert sorted(items) == list(range(number, 40 * PART, SWEEPS))
+        assert sorted(items) == list(range(number, sum(sizes), SWEEPS))
 
 
 def test_a_window_has_the_corpus_in_its_proportions_and_changes_with_the_sweep():

@@ -138,16 +138,19 @@ def _shuffled_in_windows(
     item_seed = seed ^ variant << 48
     if window_count <= 1:
         return shuffled(rows, counts.sum(), item_seed)
-    counts_by_sweep = (counts[filled] - np.arange(SWEEPS)[:, None] + SWEEPS - 1) // SWEEPS
+    first_items = offsets_of(counts)[filled]
+    # Items are numbered through all parts. Counted within each, short parts would miss late sweeps.
+    skipped_by_sweep = (np.arange(SWEEPS)[:, None] - first_items) % SWEEPS
+    counts_by_sweep = (counts[filled] - skipped_by_sweep + SWEEPS - 1) // SWEEPS
     epochs, places = np.divmod(rows, counts.sum())
     sweeps, places = find_groups(places, counts_by_sweep.sum(axis=1))
     sweeps += epochs * SWEEPS
-    first_items = offsets_of(counts)[filled]
 
     items = np.empty(len(rows), np.int64)
     for sweep in np.unique(sweeps).tolist():
         in_sweep = np.flatnonzero(sweeps == sweep)
         sweep_counts = counts_by_sweep[sweep % SWEEPS]
+        sweep_starts = first_items + skipped_by_sweep[sweep % SWEEPS]
         deal_seed = int(seeds_of(np.array([sweep]), seed, 0)[0] >> np.uint64(1))
         window_of_part = shuffled(np.arange(len(filled)), window_count, deal_seed)
         sizes = np.bincount(window_of_part, sweep_counts).astype(np.int64)
@@ -158,7 +161,7 @@ def _shuffled_in_windows(
             size = int(sizes[window])
             drawn = shuffled(window_places[inside], size, item_seed ^ deal_seed ^ window)
             member, index = find_groups(drawn, sweep_counts[members])
-            items[in_sweep[inside]] = first_items[members[member]] + index * SWEEPS + sweep % SWEEPS
+            items[in_sweep[inside]] = sweep_starts[members[member]] + index * SWEEPS
     return items
 
 

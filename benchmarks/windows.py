@@ -20,8 +20,7 @@ CORPORA = {
 MODEL = {"method": "gpt", "preset": "modern", "epochs": 1}
 
 
-def one_epoch(window: int, scale: int, shard_bytes: int, setting: Setting, clock: Clock) -> str:
-    """`scale` multiplies the text and the size of a shard."""
+def one_epoch(window: int, shard_bytes: int, setting: Setting, clock: Clock) -> str:
     from textmill.flows import run
     from textmill.transforms.corpus import parsing
     from textmill.transforms.text.masking import mixing
@@ -29,11 +28,11 @@ def one_epoch(window: int, scale: int, shard_bytes: int, setting: Setting, clock
     sources = [setting.scratch / f"{number}.jsonl" for number in range(len(CORPORA))]
     for source, (name, count) in zip(sources, CORPORA.items(), strict=True):
         with gzip.open(setting.data / name) as file:
-            source.write_bytes(b"".join(islice(file, scale * count)))
+            source.write_bytes(b"".join(islice(file, count)))
     fields = recipe(setting, sources, setting.scratch / "w", models={"m": MODEL}, seed=setting.seed)
     fields["corpus"]["validation"] = 0.05
     with (
-        patch.object(parsing, "PARTITION_BYTES", scale * shard_bytes),
+        patch.object(parsing, "PARTITION_BYTES", shard_bytes),
         patch.object(mixing, "WINDOW_PARTS", window),
         clock.running(),
     ):
@@ -42,13 +41,10 @@ def one_epoch(window: int, scale: int, shard_bytes: int, setting: Setting, clock
     return f"seed {setting.seed}: {loss:.4f} bits a byte, from {shards} shards"
 
 
-def windows_benchmark(scale: int, windows: list[int], shard_bytes: int = 64 << 10) -> Benchmark:
+def windows_benchmark(windows: list[int], shard_bytes: int) -> Benchmark:
     sizes = {f"textmill in windows of {size}": size for size in windows} | {"a full shuffle": 10**6}
     return Benchmark(
         "one epoch in windows of shards, and under a full shuffle",
         lambda _: None,
-        {
-            name: Contender(partial(one_epoch, size, scale, shard_bytes))
-            for name, size in sizes.items()
-        },
+        {name: Contender(partial(one_epoch, size, shard_bytes)) for name, size in sizes.items()},
     )
